@@ -1,0 +1,43 @@
+PREFIX ?= /usr/local
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
+
+export CGO_ENABLED := 0
+export GOFLAGS := $(GOFLAGS) -trimpath
+BUILD := go build -ldflags '-s -w'
+BUILD_STINT := go build -ldflags '-s -w -X github.com/stintml/stint/internal/version.release=$(VERSION)'
+AGENTS := bin/stint-agent bin/stint-agent-linux-amd64 bin/stint-agent-linux-arm64
+
+.PHONY: build native install demo test lint bench e2e clean
+
+build: native
+	GOOS=linux GOARCH=amd64 $(BUILD) -o bin/stint-agent-linux-amd64 ./cmd/stint-agent
+	GOOS=linux GOARCH=arm64 $(BUILD) -o bin/stint-agent-linux-arm64 ./cmd/stint-agent
+
+# All that jobs on this machine need.
+native:
+	$(BUILD_STINT) -o bin/stint ./cmd/stint
+	$(BUILD) -o bin/stint-agent ./cmd/stint-agent
+
+install: build
+	install -d '$(DESTDIR)$(PREFIX)/bin'
+	install -m 0755 bin/stint $(AGENTS) '$(DESTDIR)$(PREFIX)/bin'
+
+demo: native
+	bin/stint run --on local --name quickstart --workdir examples/quickstart -- python3 train.py
+
+test: native
+	STINT_TEST_BIN='$(CURDIR)/bin' go test ./...
+
+lint:
+	test/lint.sh
+
+bench: build
+	bench/run.sh
+
+# Each end-to-end suite installs and starts the real services that it needs, as root.
+e2e: e2e-kubernetes
+e2e-%: build
+	STINT_TEST_BIN='$(CURDIR)/bin' test/$*/run.sh
+
+clean:
+	rm -rf bin dist

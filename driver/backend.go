@@ -1,0 +1,43 @@
+package driver
+
+import "log/slog"
+
+// Backend is a kind of target.
+type Backend struct {
+	// Name is the value of a target's `backend` setting.
+	Name string
+	// Implicit makes a target of the same name exist with no configuration.
+	Implicit bool
+	// Settings returns a pointer to a new struct that a target's settings are
+	// decoded into, strictly and by their JSON names.
+	Settings func() any
+	// Open returns the target's driver. It reads no credential and opens no
+	// file or connection: the first call that needs one does.
+	Open func(Target) (Driver, error)
+}
+
+// Target is what a driver is opened with.
+type Target struct {
+	Name string
+	// Settings is the value from [Backend.Settings], filled in.
+	Settings any
+	// Queue is the target's default queue. The Client has already applied it to a Request.
+	Queue string
+	// Namespace overrides the configured one, on backends with [Namespaces].
+	Namespace string
+	// StateDir is this target's own folder on this machine. It may not exist yet.
+	StateDir string
+	Programs Programs
+	// Notify tells the user something that is not an error.
+	Notify func(message string)
+	// Logger takes debug output, which must hold no secret.
+	Logger *slog.Logger
+}
+
+// Programs finds stint's own executables.
+type Programs interface {
+	// Agent returns the path of the stint-agent for a platform.
+	Agent(goos, goarch string) (string, error)
+	// Stint returns the path of the stint command, which is also the local scheduler.
+	Stint() (string, error)
+}

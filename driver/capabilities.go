@@ -1,0 +1,53 @@
+package driver
+
+import "slices"
+
+// Capabilities is what a target can do. The Client refuses a Spec that needs more.
+type Capabilities struct {
+	Features []Feature
+	// InputSchemes lists the remote input sources that work, as [job.Input.Scheme] names them.
+	InputSchemes []string
+}
+
+// Has reports whether f is among the features.
+func (c Capabilities) Has(f Feature) bool { return slices.Contains(c.Features, f) }
+
+// Feature is something that not every backend can do. What has no Feature is
+// done by the agent, and so works everywhere.
+type Feature string
+
+// Features that a Spec may need.
+const (
+	Image            Feature = "image"
+	InPlace          Feature = "in-place"
+	CPUs             Feature = "cpus"
+	Memory           Feature = "memory"
+	Disk             Feature = "disk"
+	GPUs             Feature = "gpus"
+	GPUType          Feature = "gpu-type"
+	InstanceType     Feature = "instance-type"
+	MultiNode        Feature = "nodes"
+	Elastic          Feature = "elastic"
+	Queue            Feature = "queue"
+	Priority         Feature = "priority"
+	Share            Feature = "share"
+	Hold             Feature = "hold"
+	After            Feature = "after"
+	Retries          Feature = "retries"
+	Sweep            Feature = "sweep"
+	MaxParallel      Feature = "max-parallel"
+	Resume           Feature = "resume"
+	Interactive      Feature = "interactive"
+	TensorBoard      Feature = "tensorboard"
+	NativeKubernetes Feature = "kubernetes-manifests"
+	NativeSageMaker  Feature = "sagemaker-requests"
+)
+
+// Features of the target itself.
+const (
+	// SameMachine means that jobs run where the Client does: they inherit its
+	// environment, and local inputs are linked rather than uploaded.
+	SameMachine Feature = "same-machine"
+	Namespaces  Feature = "namespaces"
+	Exec        Feature = "exec"
+)

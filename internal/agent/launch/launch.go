@@ -1,0 +1,76 @@
+// Package launch is what the agent's lifecycle shares with the runtimes, which
+// make a command runnable, and the frameworks, which wire it to its peers.
+package launch
+
+import (
+	"context"
+	"io"
+
+	"github.com/stintml/stint/internal/plan"
+	"github.com/stintml/stint/job"
+)
+
+// PortsPerMember is how many free ports each replica sets aside for its framework.
+const PortsPerMember = 4
+
+// Node is one replica in one attempt, as its own agent sees it.
+type Node struct {
+	// Plan has its placeholders, such as {{job_id}}, already replaced.
+	Plan *plan.Plan
+	Slot job.Slot
+	// JobID is the trial's, in a sweep.
+	JobID   string
+	Attempt int
+	// WorkDir is the working directory, and CheckpointDir is STINT_CHECKPOINT_DIR.
+	WorkDir, CheckpointDir string
+	// TempDir is private to this replica and attempt, and removed after it.
+	TempDir string
+	// Agent is the path of this program, for its helper subcommands.
+	Agent string
+	// Secrets holds the reserved ones too.
+	Secrets map[string]string
+	// Log takes the job's output.
+	Log io.Writer
+	// Run runs a step under the agent's supervision, in WorkDir and with its
+	// output in Log, and returns its exit code. Nothing else may start a process,
+	// since the agent reaps them all.
+	Run func(ctx context.Context, p Process) (exitCode int, err error)
+}
+
+// Process is a program to start.
+type Process struct {
+	// Argv[0] is looked up in the PATH of Env, relative to the working directory.
+	Argv []string
+	// Env is the whole environment.
+	Env map[string]string
+	// Stdout, when set, takes the standard output in place of the log.
+	Stdout io.Writer
+}
+
+// Member is one replica, as its peers see it.
+type Member struct {
+	Name  string `json:"name"`
+	Role  string `json:"role"`
+	Index int    `json:"index"`
+	Rank  int    `json:"rank"`
+	// Host is an address at which the others can reach it.
+	Host string `json:"host"`
+	// Ports were free on Host and are held for this replica until its command starts.
+	Ports []int `json:"ports"`
+}
+
+// Launch is how a replica runs, once its peers are known.
+type Launch struct {
+	// Main decides the replica's outcome. With no Argv the replica only serves, until it is stopped.
+	Main Process
+	// Services start before Main and stop after it. If one ends first, the replica fails.
+	Services []Process
+	// Helper means that the chief does not wait for this replica: it is stopped when the chief ends.
+	Helper bool
+	// OnMembers, when set, is told the new membership of an elastic job.
+	OnMembers func([]Member) error
+	// ExitCode, when set, turns a launcher's exit code into that of the worker that failed first.
+	ExitCode func(launcher int) int
+	// Close, when set, is called after every process has ended.
+	Close func()
+}

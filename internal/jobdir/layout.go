@@ -1,0 +1,71 @@
+// Package jobdir defines the tree in which agents keep jobs, and reads it. The
+// tree is the same on a local disk, a shared file system, a volume and a bucket:
+//
+//	bundles/DIGEST.tar.zst         code and inputs, shared between jobs
+//	jobs/ID/                       a job, a sweep (its plan only) or a trial
+//	  plan.json
+//	  stop.json                    why the next SIGTERM is sent
+//	  pulled                       the results were fetched
+//	  checkpoints/                 STINT_CHECKPOINT_DIR
+//	  attempts/N/REPLICA/
+//	    record.json                see Record
+//	    log                        the output, byte for byte
+//	    log.times                  when each stretch of it was written
+//	    telemetry.json             a job.Telemetry
+//	    files/                     the working directory; at the end, only the results
+//	    baseline.json              what files/ held before the command started
+//	    results.json               the list of results, once they are final
+package jobdir
+
+import (
+	"path"
+	"strconv"
+)
+
+// Version is the version of the tree and of the JSON files in it.
+const Version = 1
+
+// The folders at the root.
+const (
+	BundlesDir = "bundles"
+	JobsDir    = "jobs"
+)
+
+// Names inside [Job].
+const (
+	PlanFile       = "plan.json"
+	StopFile       = "stop.json"
+	PulledFile     = "pulled"
+	CheckpointsDir = "checkpoints"
+	AttemptsDir    = "attempts"
+)
+
+// Names inside [Replica].
+const (
+	RecordFile    = "record.json"
+	LogFile       = "log"
+	LogTimesFile  = "log.times"
+	TelemetryFile = "telemetry.json"
+	FilesDir      = "files"
+	BaselineFile  = "baseline.json"
+	ResultsFile   = "results.json"
+)
+
+// Bundle returns the name of a packed snapshot or input.
+func Bundle(digest string) string { return path.Join(BundlesDir, digest+".tar.zst") }
+
+// Job returns the folder of a job or trial.
+func Job(id string) string { return path.Join(JobsDir, id) }
+
+// Checkpoints returns a job's checkpoint folder.
+func Checkpoints(id string) string { return path.Join(Job(id), CheckpointsDir) }
+
+// Attempt returns the folder of one attempt.
+func Attempt(id string, attempt int) string {
+	return path.Join(Job(id), AttemptsDir, strconv.Itoa(attempt))
+}
+
+// Replica returns the folder of one replica in one attempt.
+func Replica(id string, attempt int, replica string) string {
+	return path.Join(Attempt(id, attempt), replica)
+}

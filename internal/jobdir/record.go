@@ -1,0 +1,49 @@
+package jobdir
+
+import (
+	"time"
+
+	"github.com/stintml/stint/job"
+)
+
+// Record is an agent's account of one replica in one attempt. It is replaced
+// atomically as the replica starts and runs. The final one is written after the
+// log and results are complete, so whoever sees it can read them.
+type Record struct {
+	Version int    `json:"version"`
+	Job     string `json:"job"`
+	Attempt int    `json:"attempt"`
+	job.Replica
+	Message    string     `json:"message,omitempty"`
+	StartedAt  *time.Time `json:"startedAt,omitempty"`
+	FinishedAt *time.Time `json:"finishedAt,omitempty"`
+
+	// The rest is known at the end.
+
+	LogSize     int64              `json:"logSize,omitempty"`
+	ResultFiles int                `json:"resultFiles,omitempty"`
+	Warnings    []string           `json:"warnings,omitempty"`
+	Metrics     map[string]float64 `json:"metrics,omitempty"`
+	Model       *job.ModelVersion  `json:"model,omitempty"`
+	// Verdict is rank 0's word on the attempt as a whole. It comes after the
+	// other replicas have written their final records or been given up as lost.
+	Verdict *Verdict `json:"verdict,omitempty"`
+}
+
+// Verdict is how an attempt ended. Replicas is left out, so that a Record stays
+// small enough for a container's termination message.
+type Verdict struct {
+	job.Attempt
+	// Again reports that the retry policy calls for another attempt.
+	Again bool `json:"again,omitempty"`
+}
+
+// Stop is left for an agent before it is sent SIGTERM. A SIGTERM with no Stop
+// for its attempt is a preemption.
+type Stop struct {
+	Version int `json:"version"`
+	// Attempt limits the Stop to one attempt. 0 means all, even those yet to start.
+	Attempt int        `json:"attempt,omitempty"`
+	Reason  job.Reason `json:"reason"`
+	Message string     `json:"message,omitempty"`
+}

@@ -1,0 +1,123 @@
+// Package plan defines the one file that tells an agent what to run. Arguments
+// and environment travel in it, so no shell or backend can change them.
+package plan
+
+import (
+	"encoding/json"
+	"fmt"
+
+	"github.com/stintml/stint/job"
+)
+
+// Version is the version of the plan, and so of the protocol between stint and its agent.
+const Version = 1
+
+// Plan is the same for every replica, attempt and trial of a job. It holds no secret.
+type Plan struct {
+	Version int      `json:"version"`
+	Spec    job.Spec `json:"spec"`
+	// Code names the bundles to unpack.
+	Code job.Code `json:"code,omitzero"`
+	// Links maps paths in the working directory to the absolute paths that are
+	// linked there. A driver that mounts or downloads an input names it here; the
+	// agent itself fetches the s3:// and links the remote: inputs that are left.
+	Links map[string]string `json:"links,omitempty"`
+	// Target is the target's name, for notifications.
+	Target string `json:"target,omitempty"`
+	Site   Site   `json:"site"`
+}
+
+// Site is what a driver knows of the place where its agents run.
+type Site struct {
+	// Root is the folder that holds the jobdir tree that the agent works in.
+	Root string `json:"root"`
+	// Mirror is a folder or s3:// URI that keeps a copy of the job's tree when
+	// Root does not last. The agent takes bundles, checkpoints and earlier
+	// records from it, and copies to it while it runs and before its final record.
+	Mirror string `json:"mirror,omitempty"`
+	// S3 says how to reach s3:// URIs.
+	S3 S3 `json:"s3,omitzero"`
+	// Bundles maps a digest to the files that, joined, hold that bundle, when it
+	// is in neither Root nor Mirror.
+	Bundles map[string][]string `json:"bundles,omitempty"`
+	// CheckpointDir replaces the tree's checkpoint folder, where the backend keeps one itself.
+	CheckpointDir string `json:"checkpointDir,omitempty"`
+
+	// PrivateFile holds the job's [Private] as JSON. It is a path, or an s3:// URI.
+	PrivateFile string `json:"privateFile,omitempty"`
+	// ErasePrivate has rank 0 delete PrivateFile before the job's last record.
+	// It does not apply to sweeps, whose trials share the file.
+	ErasePrivate bool `json:"erasePrivate,omitempty"`
+
+	// Platform names what tells an agent its rank, trial and peers. See the Platform constants.
+	Platform Platform `json:"platform,omitempty"`
+	// Leader is rank 0's HOST:PORT, with {{trial}} for the trial's number. When
+	// neither it nor the Platform gives one, rank 0 takes a free port and leaves
+	// its address in Root, which the replicas must then share.
+	Leader string `json:"leader,omitempty"`
+	// Operator means that a Kubernetes operator has set up the framework's
+	// rendezvous, and the agents do not meet each other.
+	Operator bool `json:"operator,omitempty"`
+
+	// Container names the program that runs Spec.Image on this node: docker,
+	// podman or apptainer. It is empty where the agent is already inside the image.
+	Container string `json:"container,omitempty"`
+
+	// FramedLog also writes the output and the records to standard output, in
+	// the encoding of package logframe.
+	FramedLog bool `json:"framedLog,omitempty"`
+	// TerminationLog is a file that also receives the agent's last record.
+	TerminationLog string `json:"terminationLog,omitempty"`
+	// RetryInPlace has the agents run further attempts themselves. Without it
+	// an agent runs one attempt and the backend starts the next.
+	RetryInPlace bool `json:"retryInPlace,omitempty"`
+	// Notifies has rank 0 send the job's notification.
+	Notifies bool `json:"notifies,omitempty"`
+	// Linger is how long an agent with results stays after its last record, or
+	// until they are marked as pulled.
+	Linger job.Duration `json:"linger,omitempty"`
+	// OnExit is a command that the agent starts, detached, as it leaves.
+	OnExit []string `json:"onExit,omitempty"`
+}
+
+// Platform is a source of an agent's identity.
+type Platform string
+
+// The platforms. With none, the identity comes from the agent's flags alone.
+const (
+	Kubernetes Platform = "kubernetes"
+	Slurm      Platform = "slurm"
+	SageMaker  Platform = "sagemaker"
+	OCI        Platform = "oci"
+)
+
+// S3 locates an S3 service. Credentials come from the agent's environment or [Private].
+type S3 struct {
+	// Endpoint is the URL of a compatible store, which is then addressed by path.
+	Endpoint string `json:"endpoint,omitempty"`
+	Region   string `json:"region,omitempty"`
+}
+
+// Encode returns the plan as the agent reads it.
+func (p *Plan) Encode() ([]byte, error) {
+	versioned := *p
+	versioned.Version = Version
+	return json.Marshal(&versioned)
+}
+
+// Decode reads a plan, and refuses one of a later version.
+func Decode(data []byte) (*Plan, error) {
+	var header struct{ Version int }
+	if err := json.Unmarshal(data, &header); err != nil {
+		return nil, fmt.Errorf("reading the job's plan: %w", err)
+	}
+	if header.Version < 1 || header.Version > Version {
+		return nil, job.Errorf(job.ErrUnsupported,
+			"the job's plan has version %d and this stint reads up to %d: upgrade stint and its agent", header.Version, Version)
+	}
+	var p Plan
+	if err := json.Unmarshal(data, &p); err != nil {
+		return nil, fmt.Errorf("reading the job's plan: %w", err)
+	}
+	return &p, nil
+}

@@ -1,0 +1,28 @@
+package plan
+
+// Private is the part of a job that only its agents may read.
+type Private struct {
+	// Environ, when set, is the environment that the job starts from in place of the agent's own.
+	Environ []string `json:"environ,omitempty"`
+	// Secrets are added to the job's environment, except those named with [ReservedPrefix].
+	Secrets map[string]string `json:"secrets,omitempty"`
+}
+
+// Secrets that are for stint and not for the job's command.
+const (
+	ReservedPrefix = "STINT_"
+	// KeySecret is the random key with which the agents of one job know each other.
+	KeySecret = "STINT_JOB_KEY"
+	// WebhookSecret is the URL that a notification is posted to.
+	WebhookSecret = "STINT_NOTIFY_WEBHOOK"
+)
+
+// Exit codes by which an agent asks its backend to start it again. Otherwise it
+// exits as `stint run` would, and with 1 in place of these two, since the record
+// holds the job's own code.
+const (
+	// ExitDisrupted follows a preemption, or the loss of a peer.
+	ExitDisrupted = 213
+	// ExitRetry follows a failure that the retry policy wants tried again.
+	ExitRetry = 214
+)

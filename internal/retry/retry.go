@@ -1,0 +1,111 @@
+// Package retry decides whether a job gets another attempt. The local scheduler
+// and the agents use the same decision, so it means the same everywhere.
+package retry
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/stintml/stint/job"
+)
+
+const (
+	defaultBackoff    = time.Second
+	defaultMaxBackoff = 5 * time.Minute
+	// DefaultDisruptions is the budget for preemptions and lost nodes.
+	DefaultDisruptions = 100
+)
+
+// Decision is what follows an attempt.
+type Decision struct {
+	Again bool
+	// After is how long to wait first.
+	After time.Duration
+	// Why is a phrase for the job's events. It is empty where there was nothing to decide.
+	Why string
+}
+
+// Decide judges the last of a job's attempts, all of which have ended.
+//
+// A preempted attempt is run again whatever its exit code. A lost one is run
+// again only if the job has retries, since it may have been half done and
+// nothing says that it is safe to repeat. Neither spends a retry.
+func Decide(spec *job.Spec, attempts []job.Attempt) Decision {
+	if len(attempts) == 0 {
+		return Decision{}
+	}
+	last := attempts[len(attempts)-1]
+	if last.Reason != job.ReasonPreempted && last.State != job.Failed {
+		return Decision{}
+	}
+	for i, rule := range spec.Retry.Rules {
+		if !matches(rule, last) {
+			continue
+		}
+		if rule.Action == job.ActionStop {
+			return Decision{Why: fmt.Sprintf("retry rule %d says to stop", i+1)}
+		}
+		break
+	}
+	disruptions := 0
+	for _, a := range attempts {
+		if disrupted(a) {
+			disruptions++
+		}
+	}
+	if disrupted(last) {
+		return afterDisruption(spec, last, disruptions)
+	}
+	failures := len(attempts) - disruptions
+	switch {
+	case spec.Retries == 0:
+		return Decision{}
+	case failures > spec.Retries:
+		return Decision{Why: fmt.Sprintf("all %d retries are spent", spec.Retries)}
+	}
+	return Decision{Again: true, After: backoff(spec.Retry, failures), Why: fmt.Sprintf("retry %d of %d", failures, spec.Retries)}
+}
+
+func afterDisruption(spec *job.Spec, last job.Attempt, count int) Decision {
+	budget := DefaultDisruptions
+	if spec.Retry.Disruptions != nil {
+		budget = *spec.Retry.Disruptions
+	} else if last.Reason == job.ReasonLost && spec.Retries == 0 {
+		return Decision{}
+	}
+	if count > budget {
+		return Decision{Why: fmt.Sprintf("disrupted %d times, and retry.disruptions allows %d", count, budget)}
+	}
+	d := Decision{Again: true, Why: fmt.Sprintf("disruption %d of at most %d", count, budget)}
+	if last.Reason == job.ReasonLost {
+		d.After = backoff(spec.Retry, count)
+	}
+	return d
+}
+
+func disrupted(a job.Attempt) bool {
+	return a.Reason == job.ReasonPreempted || a.Reason == job.ReasonLost
+}
+
+func matches(rule job.RetryRule, a job.Attempt) bool {
+	// A disruption's exit code is only the answer to our signal, so just a rule that names the reason applies.
+	if disrupted(a) && len(rule.Reasons) == 0 {
+		return false
+	}
+	return (len(rule.ExitCodes) == 0 || a.ExitCode != nil && slices.Contains(rule.ExitCodes, *a.ExitCode)) &&
+		(len(rule.Reasons) == 0 || slices.Contains(rule.Reasons, a.Reason))
+}
+
+func backoff(policy job.Retry, failures int) time.Duration {
+	wait := defaultBackoff
+	if policy.Backoff != nil {
+		wait = policy.Backoff.Std()
+	}
+	limit := cmp.Or(policy.MaxBackoff.Std(), max(defaultMaxBackoff, wait))
+	for ; failures > 1 && wait > 0 && wait < limit; failures-- {
+		wait += min(wait, limit-wait)
+	}
+	return min(wait, limit)
+}

@@ -1,0 +1,4 @@
+package job
+
+// AWS holds the settings that only AWS targets read.
+type AWS struct{}

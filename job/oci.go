@@ -1,0 +1,4 @@
+package job
+
+// OCI holds the settings that only OCI targets read.
+type OCI struct{}

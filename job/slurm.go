@@ -1,0 +1,4 @@
+package job
+
+// Slurm holds the settings that only Slurm targets read.
+type Slurm struct{}

@@ -1,0 +1,107 @@
+package job
+
+import (
+	"path"
+	"strings"
+)
+
+// Input is data that is placed in the job's working directory.
+type Input struct {
+	// Source is a local path, a pvc://, s3:// or oci:// URI, or remote:/path.
+	Source string `json:"source"`
+	// Dest is a path inside the working directory. By default a relative local
+	// path keeps its place, and any other source takes its last element.
+	Dest string `json:"dest,omitempty"`
+}
+
+const remotePrefix = "remote:"
+
+// ParseInput reads SRC[:DEST].
+func ParseInput(text string) (Input, error) {
+	start := 0
+	if scheme := (Input{Source: text}).Scheme(); scheme != "" {
+		start = len(scheme) + 1
+	}
+	in := Input{Source: text}
+	if i := strings.LastIndexByte(text[start:], ':'); i >= 0 {
+		in = Input{Source: text[:start+i], Dest: text[start+i+1:]}
+	}
+	if in.Source == "" {
+		return Input{}, Errorf(ErrInvalid, "input %q has no source: write SRC or SRC:DEST", text)
+	}
+	return in, nil
+}
+
+// Scheme returns "pvc", "s3", "oci" and so on for a URI, "remote" for
+// remote:/path, and "" for a local path.
+func (in Input) Scheme() string {
+	if strings.HasPrefix(in.Source, remotePrefix+"/") {
+		return "remote"
+	}
+	if scheme, _, ok := strings.Cut(in.Source, "://"); ok && !strings.ContainsAny(scheme, "/:") {
+		return scheme
+	}
+	return ""
+}
+
+// Destination returns Dest or its default.
+func (in Input) Destination() string {
+	if in.Dest != "" {
+		return path.Clean(in.Dest)
+	}
+	source := path.Clean(in.Source)
+	if in.Scheme() == "" && isInside(source) {
+		return source
+	}
+	return path.Base(source)
+}
+
+// isInside reports whether a clean path names something below the folder that it is relative to.
+func isInside(p string) bool {
+	return !path.IsAbs(p) && p != "." && p != ".." && !strings.HasPrefix(p, "../")
+}
+
+// Git is a repository to run in.
+type Git struct {
+	// URL is anything that `git clone` takes.
+	URL string `json:"url"`
+	// Ref is a branch, tag or commit. The default is the repository's own.
+	Ref string `json:"ref,omitempty"`
+	// Secret names the secret that holds a token, USER:TOKEN or an SSH private key.
+	Secret string `json:"secret,omitempty"`
+}
+
+// ParseGit reads URL[@REF]. The @ of user@host is part of the URL.
+func ParseGit(text string) (Git, error) {
+	pathStart := 0
+	if _, rest, ok := strings.Cut(text, "://"); ok {
+		pathStart = len(text)
+		if i := strings.IndexByte(rest, '/'); i >= 0 {
+			pathStart = len(text) - len(rest) + i
+		}
+	} else if i := strings.IndexAny(text, ":/"); i >= 0 && text[i] == ':' {
+		pathStart = i
+	}
+	g := Git{URL: text}
+	if i := strings.IndexByte(text[pathStart:], '@'); i >= 0 {
+		g = Git{URL: text[:pathStart+i], Ref: text[pathStart+i+1:]}
+	}
+	if g.URL == "" {
+		return Git{}, Errorf(ErrInvalid, "git source %q has no URL: write URL or URL@REF", text)
+	}
+	return g, nil
+}
+
+// Code records what a job was submitted from.
+type Code struct {
+	// Digest identifies the snapshot by content. It is empty when there is none.
+	Digest string `json:"digest,omitempty"`
+	// Folder is the submitter's folder.
+	Folder string `json:"folder,omitempty"`
+	// Commit is the folder's git commit, if it had one.
+	Commit string `json:"commit,omitempty"`
+	// Dirty reports whether the folder differed from Commit.
+	Dirty bool `json:"dirty,omitempty"`
+	// Inputs maps the destination of each uploaded input to its digest.
+	Inputs map[string]string `json:"inputs,omitempty"`
+}

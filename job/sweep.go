@@ -1,0 +1,125 @@
+package job
+
+import (
+	"maps"
+	"strconv"
+	"strings"
+)
+
+// MaxTrials is the most trials that a sweep may have.
+const MaxTrials = 10_000
+
+// Sweep runs a job once for each of Trials crossed with each point of Grid.
+// {{key}} in arguments and env values is replaced by the trial's value.
+type Sweep struct {
+	// Grid lists the values of each key. The last key changes fastest.
+	Grid []Axis `json:"grid,omitempty"`
+	// Trials lists whole sets of parameters.
+	Trials []map[string]string `json:"trials,omitempty"`
+	// MaxParallel is how many trials may run at once.
+	MaxParallel int `json:"maxParallel,omitempty"`
+}
+
+// Axis is one key of a grid.
+type Axis struct {
+	// Key is the name between the braces.
+	Key string `json:"key"`
+	// Values are kept as typed.
+	Values []string `json:"values"`
+}
+
+// Len returns the number of trials, or MaxTrials+1 if there are more than MaxTrials.
+func (s *Sweep) Len() int {
+	n := min(max(len(s.Trials), 1), MaxTrials+1)
+	for _, axis := range s.Grid {
+		n = min(n*len(axis.Values), MaxTrials+1)
+	}
+	return n
+}
+
+// Params returns the parameters of trial i, counted from 0.
+func (s *Sweep) Params(i int) map[string]string {
+	params := map[string]string{}
+	for k := len(s.Grid) - 1; k >= 0; k-- {
+		values := s.Grid[k].Values
+		params[s.Grid[k].Key] = values[i%len(values)]
+		i /= len(values)
+	}
+	if len(s.Trials) > 0 {
+		maps.Copy(params, s.Trials[i])
+	}
+	return params
+}
+
+// TrialID returns the ID of trial i of a sweep.
+func TrialID(sweepID string, i int) string { return sweepID + "." + strconv.Itoa(i) }
+
+// SplitTrialID undoes [TrialID]. For any other ID it returns the ID and false.
+func SplitTrialID(id string) (sweepID string, trial int, ok bool) {
+	sweepID, suffix, _ := strings.Cut(id, ".")
+	trial, err := strconv.Atoi(suffix)
+	if err != nil || trial < 0 || strconv.Itoa(trial) != suffix {
+		return id, 0, false
+	}
+	return sweepID, trial, true
+}
+
+// SweepStatus counts the trials of a sweep.
+type SweepStatus struct {
+	Total  int           `json:"total"`
+	Counts map[State]int `json:"counts"`
+}
+
+// State returns the state of the sweep as a whole. It is final once every trial's is.
+func (s SweepStatus) State() State {
+	ended := 0
+	for state, n := range s.Counts {
+		if state.Final() {
+			ended += n
+		}
+	}
+	switch {
+	case ended >= s.Total:
+		for _, state := range []State{Failed, Unknown, Cancelled, Skipped} {
+			if s.Counts[state] > 0 {
+				return state
+			}
+		}
+		return Succeeded
+	case s.Counts[Running] > 0:
+		return Running
+	case s.Counts[Starting] > 0:
+		return Starting
+	case ended+s.Counts[Held] >= s.Total:
+		return Held
+	}
+	return Queued
+}
+
+// Summarize fills in a sweep's state, counts, times and exit code from its trials, given in order.
+func (s *Status) Summarize(trials []Status) {
+	s.Sweep = &SweepStatus{Total: len(trials), Counts: map[State]int{}}
+	s.StartedAt, s.FinishedAt, s.ExitCode = nil, nil, nil
+	for _, t := range trials {
+		s.Sweep.Counts[t.State]++
+		if t.StartedAt != nil && (s.StartedAt == nil || t.StartedAt.Before(*s.StartedAt)) {
+			s.StartedAt = t.StartedAt
+		}
+	}
+	if s.State = s.Sweep.State(); !s.State.Final() {
+		return
+	}
+	found := false
+	for _, t := range trials {
+		if t.FinishedAt != nil && (s.FinishedAt == nil || t.FinishedAt.After(*s.FinishedAt)) {
+			s.FinishedAt = t.FinishedAt
+		}
+		if t.State == s.State && !found {
+			found, s.Reason, s.ExitCode = true, t.Reason, t.ExitCode
+			if t.State != Succeeded {
+				s.Message = strconv.Itoa(s.Sweep.Counts[t.State]) + " of " + strconv.Itoa(len(trials)) +
+					" trials " + string(t.State) + ", first " + t.ID
+			}
+		}
+	}
+}
