@@ -1,0 +1,121 @@
+// Package agentcli is the command line of stint-agent.
+package agentcli
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"os"
+
+	"github.com/stintml/stint/internal/plan"
+	"github.com/stintml/stint/job"
+)
+
+const usage = `stint-agent runs inside every stint job. It is started by stint, not by hand.
+
+  run --plan FILE [--rank N] [--attempt N] [--trial N] [--nodes N] [--token TEXT] [--gpus LIST]
+                                    run one replica of a job
+  exec AGENT [--tty] [-- CMD...]    run a command or a shell in the job's folder and environment
+  attach AGENT [--tty]              join an interactive job's terminal
+  stop AGENT [--reason WORD] [--message TEXT]
+                                    stop the job, with its grace period
+  scale AGENT WORKERS               set the size of an elastic job
+  sync AGENT                        bring the mirror up to date
+  release AGENT                     mark the results as pulled, which ends lingering
+  connect AGENT                     carry one of the above over standard input and output
+  dial PORT                         join standard input and output to a port of this machine
+  serve ROOT                        serve a folder over standard input and output
+  version                           print the protocol's version
+
+AGENT is --root DIR --job ID [--replica NAME].
+`
+
+const exitUsage = 2
+
+// A command returns its exit code, which with an error may be left at 0.
+type command func(ctx context.Context, args []string) (int, error)
+
+func lookUp(name string) command {
+	switch name {
+	case "exec":
+		return execCommand
+	case "attach":
+		return attachCommand
+	case "stop":
+		return stopCommand
+	case "scale":
+		return scaleCommand
+	case "sync":
+		return syncCommand
+	case "release":
+		return releaseCommand
+	case "connect":
+		return connectCommand
+	case "dial":
+		return dialCommand
+	case "version":
+		return printing(plan.Protocol + "\n")
+	case "help", "-h", "--help":
+		return printing(usage)
+	}
+	return nil
+}
+
+// Main runs stint-agent and returns its exit code.
+func Main(args []string) int {
+	if len(args) == 0 {
+		fmt.Fprint(os.Stderr, usage)
+		return exitUsage
+	}
+	run := lookUp(args[0])
+	if run == nil {
+		fmt.Fprintf(os.Stderr, "stint-agent: unknown command %q: see stint-agent help\n", args[0])
+		return exitUsage
+	}
+	code, err := run(context.Background(), args[1:])
+	var misuse usageError
+	switch {
+	case err == nil:
+		return code
+	case errors.Is(err, flag.ErrHelp):
+		fmt.Print(usage)
+		return 0
+	case errors.As(err, &misuse):
+		fmt.Fprintf(os.Stderr, "stint-agent %s: %v: see stint-agent help\n", args[0], err)
+		return exitUsage
+	}
+	fmt.Fprintf(os.Stderr, "stint-agent: %v\n", err)
+	if code == 0 {
+		return job.ExitStint
+	}
+	return code
+}
+
+func printing(text string) command {
+	return func(context.Context, []string) (int, error) {
+		_, err := io.WriteString(os.Stdout, text)
+		return 0, err
+	}
+}
+
+type usageError struct{ error }
+
+func (e usageError) Unwrap() error { return e.error }
+
+func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
+
+// anyNumber lets parse accept any number of operands.
+const anyNumber = -1
+
+func parse(flags *flag.FlagSet, args []string, operands int) error {
+	flags.SetOutput(io.Discard)
+	if err := flags.Parse(args); err != nil {
+		return usageError{err}
+	}
+	if operands != anyNumber && flags.NArg() != operands {
+		return usagef("it takes %d arguments after its flags, not %d", operands, flags.NArg())
+	}
+	return nil
+}

@@ -1,0 +1,9 @@
+package platform
+
+import (
+	"context"
+
+	"github.com/stintml/stint/internal/plan"
+)
+
+func kubernetes(_ context.Context, p *plan.Plan, _ *Identity) error { return unsupported(p) }

@@ -1,0 +1,191 @@
+// Package proc identifies processes and ends whole trees of them.
+package proc
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"syscall"
+	"time"
+)
+
+// TokenVariable marks, in their environment, the processes of one attempt.
+const TokenVariable = "STINT_TOKEN"
+
+// ID names one process for ever: its number alone is used again.
+type ID struct {
+	PID int `json:"pid"`
+	// Start is when it started, in the system's own unit.
+	Start uint64 `json:"start"`
+	// Boot differs between machines, and after a restart.
+	Boot string `json:"boot"`
+}
+
+// Info is what the system says of a process.
+type Info struct {
+	PID, Parent int
+	Start       uint64
+	// Ended marks a process that has exited and was not yet waited for.
+	Ended bool
+	// CPU is the time that it and the children it waited for have computed, and
+	// Resident its memory in bytes. Both are 0 unless [ReportsUsage].
+	CPU      time.Duration
+	Resident int64
+}
+
+// Identify returns the ID of a process. For one that is gone the error is [fs.ErrNotExist].
+func Identify(pid int) (ID, error) {
+	info, err := inspect(pid)
+	if err != nil {
+		return ID{}, fmt.Errorf("process %d: %w", pid, err)
+	}
+	return ID{PID: pid, Start: info.Start, Boot: bootID()}, nil
+}
+
+// Alive reports whether the process still runs.
+func (id ID) Alive() bool {
+	info, err := inspect(id.PID)
+	return err == nil && !info.Ended && info.Start == id.Start && id.Boot == bootID()
+}
+
+// Signal sends sig to the process. For one that has ended the error is [os.ErrProcessDone].
+func (id ID) Signal(sig syscall.Signal) error {
+	if id.PID <= 0 {
+		return os.ErrProcessDone
+	}
+	// Where the system has process handles, this one pins the number while it is checked.
+	process, err := os.FindProcess(id.PID)
+	if err != nil {
+		return err
+	}
+	defer process.Release() //nolint:errcheck // nothing is left to do about it
+	if !id.Alive() {
+		return os.ErrProcessDone
+	}
+	return process.Signal(sig)
+}
+
+// Wait returns when the process has ended. It need not be a child.
+func (id ID) Wait(ctx context.Context) error {
+	if awaitExit(ctx, id) {
+		return nil
+	}
+	for pause := time.Millisecond; id.Alive(); pause = min(2*pause, 250*time.Millisecond) {
+		if err := sleep(ctx, pause); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Descendants returns the running processes below pid, parents first.
+func Descendants(pid int) []Info {
+	children := childLister()
+	var found []Info
+	seen := map[int]bool{pid: true}
+	for queue := []int{pid}; len(queue) > 0; queue = queue[1:] {
+		for _, child := range children(queue[0]) {
+			if seen[child.PID] {
+				continue
+			}
+			seen[child.PID] = true
+			queue = append(queue, child.PID)
+			if !child.Ended {
+				found = append(found, child)
+			}
+		}
+	}
+	return found
+}
+
+func childrenFromTable() func(pid int) []Info {
+	byParent := map[int][]Info{}
+	for _, info := range all() {
+		byParent[info.Parent] = append(byParent[info.Parent], info)
+	}
+	return func(pid int) []Info { return byParent[pid] }
+}
+
+// Bearing returns the running processes, other than this one, that were started
+// with token as their [TokenVariable], and all below them.
+func Bearing(token string) []Info {
+	if token == "" {
+		return nil
+	}
+	entry, self := TokenVariable+"="+token, os.Getpid()
+	byParent := map[int][]Info{}
+	var queue, found []Info
+	for _, info := range all() {
+		byParent[info.Parent] = append(byParent[info.Parent], info)
+		if !info.Ended && hasEnv(info.PID, entry) {
+			queue = append(queue, info)
+		}
+	}
+	for seen := map[int]bool{self: true}; len(queue) > 0; queue = queue[1:] {
+		if info := queue[0]; !seen[info.PID] && !info.Ended {
+			seen[info.PID] = true
+			found = append(found, info)
+			queue = append(queue, byParent[info.PID]...)
+		}
+	}
+	return found
+}
+
+// KillTree kills every process below pid, and returns when none runs.
+func KillTree(ctx context.Context, pid int) error {
+	return Kill(ctx, func() []Info { return Descendants(pid) })
+}
+
+// KillBearing kills what [Bearing] finds, and returns when none runs.
+func KillBearing(ctx context.Context, token string) error {
+	return Kill(ctx, func() []Info { return Bearing(token) })
+}
+
+// Kill kills what find returns until it returns nothing, since a process may fork as it is found.
+func Kill(ctx context.Context, find func() []Info) error {
+	var killed []ID
+	for pause := time.Millisecond; ; pause = min(2*pause, 100*time.Millisecond) {
+		// A dying process shows no environment, though it may still hold a GPU.
+		left := map[ID]bool{}
+		for _, id := range killed {
+			if id.Alive() {
+				left[id] = true
+			}
+		}
+		for _, info := range find() {
+			left[info.ID()] = true
+		}
+		if len(left) == 0 {
+			return nil
+		}
+		killed = killed[:0]
+		for id := range left {
+			_ = id.Signal(syscall.SIGKILL) // one that survives is found again
+			killed = append(killed, id)
+		}
+		if err := sleep(ctx, pause); err != nil {
+			return fmt.Errorf("%d processes, such as %d, outlived SIGKILL: %w", len(killed), killed[0].PID, err)
+		}
+	}
+}
+
+// ID returns the identity of the process.
+func (i Info) ID() ID { return ID{PID: i.PID, Start: i.Start, Boot: bootID()} }
+
+func sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-time.After(d):
+		return nil
+	}
+}
+
+func gone(err error) error {
+	if errors.Is(err, syscall.ESRCH) {
+		return fs.ErrNotExist
+	}
+	return err
+}

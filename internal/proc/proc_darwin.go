@@ -1,0 +1,63 @@
+package proc
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io/fs"
+	"sync"
+
+	"golang.org/x/sys/unix"
+)
+
+// ReportsUsage says whether [Info] has CPU and memory figures on this system.
+const ReportsUsage = false
+
+// zombie is SZOMB of sys/proc.h.
+const zombie = 5
+
+// AdoptOrphans is unsupported: on macOS orphans are found by their token.
+func AdoptOrphans() error { return errors.ErrUnsupported }
+
+var bootID = sync.OnceValue(func() string {
+	id, _ := unix.Sysctl("kern.bootsessionuuid")
+	return id
+})
+
+func infoOf(p *unix.KinfoProc) Info {
+	return Info{
+		PID:    int(p.Proc.P_pid),
+		Parent: int(p.Eproc.Ppid),
+		Start:  uint64(p.Proc.P_starttime.Nano()),
+		Ended:  p.Proc.P_stat == zombie,
+	}
+}
+
+func inspect(pid int) (Info, error) {
+	found, err := unix.SysctlKinfoProcSlice("kern.proc.pid", pid)
+	if err != nil {
+		return Info{}, gone(err)
+	}
+	if len(found) == 0 {
+		return Info{}, fs.ErrNotExist
+	}
+	return infoOf(&found[0]), nil
+}
+
+func all() []Info {
+	found, _ := unix.SysctlKinfoProcSlice("kern.proc.all")
+	infos := make([]Info, len(found))
+	for i := range found {
+		infos[i] = infoOf(&found[i])
+	}
+	return infos
+}
+
+func childLister() func(pid int) []Info { return childrenFromTable() }
+
+func hasEnv(pid int, entry string) bool {
+	arguments, _ := unix.SysctlRaw("kern.procargs2", pid)
+	return bytes.Contains(arguments, []byte("\x00"+entry+"\x00"))
+}
+
+func awaitExit(context.Context, ID) bool { return false }
