@@ -1,0 +1,166 @@
+package jobdir
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/stintml/stint/job"
+)
+
+// Attempts folds records, in any order, into the attempts that they tell of.
+// An attempt has ended if it has a [Verdict], if a later one has begun, or if over
+// says that the backend runs no agent of the job any more. spec, which may be
+// nil, names the replicas that have left no record.
+func Attempts(spec *job.Spec, records []Record, over bool) []job.Attempt {
+	groups := byAttempt(records)
+	var attempts []job.Attempt
+	for i, group := range groups {
+		attempts = append(attempts, Fold(spec, group[0].Attempt, group, over || i < len(groups)-1))
+	}
+	return attempts
+}
+
+func byAttempt(records []Record) [][]Record {
+	sorted := slices.SortedStableFunc(slices.Values(records), func(a, b Record) int {
+		return cmp.Or(cmp.Compare(a.Attempt, b.Attempt), cmp.Compare(a.Rank, b.Rank))
+	})
+	var groups [][]Record
+	for i, record := range sorted {
+		if i == 0 || record.Attempt != sorted[i-1].Attempt {
+			groups = append(groups, nil)
+		}
+		groups[len(groups)-1] = append(groups[len(groups)-1], record)
+	}
+	return groups
+}
+
+// VerdictOf returns the verdict among the records of one attempt, or nil.
+func VerdictOf(records []Record) *Verdict {
+	for _, record := range records {
+		if record.Verdict != nil {
+			return record.Verdict
+		}
+	}
+	return nil
+}
+
+// Fold makes one attempt of its records, which may be none. See [Attempts].
+func Fold(spec *job.Spec, number int, records []Record, over bool) job.Attempt {
+	records = withAbsent(spec, records)
+	attempt := job.Attempt{State: job.Starting}
+	verdict := VerdictOf(records)
+	switch {
+	case verdict != nil:
+		attempt = verdict.Attempt
+	case over:
+		attempt = judge(records)
+	case slices.ContainsFunc(records, func(r Record) bool { return r.State == job.Running || r.State.Final() }):
+		attempt.State = job.Running
+	}
+	attempt.Number, attempt.Replicas = number, nil
+	var started, finished *time.Time
+	for _, record := range records {
+		replica := record.Replica
+		if attempt.State.Final() && !replica.State.Final() {
+			replica.State, replica.Reason = job.Cancelled, job.ReasonStopped
+			if replica.Name == attempt.FirstFailure || attempt.Reason == job.ReasonLost {
+				replica.State, replica.Reason = attempt.State, attempt.Reason
+			}
+		}
+		attempt.Replicas = append(attempt.Replicas, replica)
+		if t := record.StartedAt; t != nil && (started == nil || t.Before(*started)) {
+			started = t
+		}
+		if t := record.FinishedAt; t != nil && attempt.State.Final() && (finished == nil || t.After(*finished)) {
+			finished = t
+		}
+	}
+	attempt.StartedAt, attempt.FinishedAt = cmp.Or(attempt.StartedAt, started), cmp.Or(attempt.FinishedAt, finished)
+	return attempt
+}
+
+func withAbsent(spec *job.Spec, records []Record) []Record {
+	records = slices.Clone(records)
+	if spec != nil {
+		present := make(map[int]bool, len(records))
+		for _, record := range records {
+			present[record.Rank] = true
+		}
+		for _, slot := range spec.Slots() {
+			if !present[slot.Rank] {
+				records = append(records, Record{Replica: job.Replica{Name: slot.Name(), Role: slot.Role.Name, Rank: slot.Rank, State: job.Queued}})
+			}
+		}
+	}
+	slices.SortStableFunc(records, func(a, b Record) int { return cmp.Compare(a.Rank, b.Rank) })
+	return records
+}
+
+// judge decides an attempt that is over and has no verdict.
+func judge(records []Record) job.Attempt {
+	var failed, silent *Record
+	chiefSucceeded := len(records) > 0 && records[0].State == job.Succeeded
+	for i := range records {
+		switch r := &records[i]; {
+		case r.State == job.Succeeded || r.Reason == job.ReasonStopped:
+		case r.State.Final():
+			if failed == nil || r.FinishedAt != nil && (failed.FinishedAt == nil || r.FinishedAt.Before(*failed.FinishedAt)) {
+				failed = r
+			}
+		case chiefSucceeded && (r.Role == job.RolePS || r.Role == job.RoleEvaluator):
+			// These only serve the chief, and may be removed as soon as it ends.
+		case silent == nil:
+			silent = r
+		}
+	}
+	switch {
+	// A replica that says Lost only saw the silent one go.
+	case failed != nil && (failed.Reason != job.ReasonLost || silent == nil):
+		attempt := job.Attempt{State: failed.State, Reason: failed.Reason, Message: failed.Message, ExitCode: failed.ExitCode}
+		if failed.State == job.Failed {
+			attempt.FirstFailure = failed.Name
+		}
+		return attempt
+	case silent != nil:
+		return job.Attempt{State: job.Failed, Reason: job.ReasonLost, FirstFailure: silent.Name,
+			Message: silent.Name + " went away and left no record of how it ended"}
+	case slices.ContainsFunc(records, func(r Record) bool { return r.State == job.Succeeded }):
+		return job.Attempt{State: job.Succeeded, ExitCode: new(0)}
+	}
+	return job.Attempt{State: job.Failed, Reason: job.ReasonLost, Message: "no replica left a record of why the attempt ended"}
+}
+
+// Apply fills in all that a job's records tell: its state and outcome, times, attempts,
+// replicas, warnings, metrics and model. Unpulled is set if there are results, so the
+// caller clears it if they were pulled. With no records, status is left as it is.
+//
+// A job whose last verdict asks for another attempt is queued, unless it is over. See [Attempts].
+func Apply(status *job.Status, records []Record, over bool) {
+	if len(records) == 0 {
+		return
+	}
+	groups := byAttempt(records)
+	latest := groups[len(groups)-1]
+	status.Attempts = Attempts(status.Spec, records, over)
+	last := status.Attempts[len(status.Attempts)-1]
+	status.Attempt, status.Replicas = last.Number, last.Replicas
+	status.State, status.Reason, status.Message = last.State, last.Reason, last.Message
+	status.ExitCode, status.FinishedAt = last.ExitCode, last.FinishedAt
+	status.StartedAt = cmp.Or(status.Attempts[0].StartedAt, last.StartedAt)
+	if verdict := VerdictOf(latest); verdict != nil && verdict.Again && !over {
+		status.State, status.ExitCode, status.FinishedAt = job.Queued, nil, nil
+	}
+	for _, record := range latest {
+		for _, warning := range record.Warnings {
+			if !slices.Contains(status.Warnings, warning) {
+				status.Warnings = append(status.Warnings, warning)
+			}
+		}
+		if len(status.Metrics) == 0 {
+			status.Metrics = record.Metrics
+		}
+		status.Model = cmp.Or(status.Model, record.Model)
+		status.Unpulled = status.Unpulled || status.State.Final() && record.ResultFiles > 0
+	}
+}

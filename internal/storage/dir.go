@@ -1,0 +1,275 @@
+package storage
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"path"
+	"slices"
+	"strings"
+	"syscall"
+)
+
+// partialPrefix starts the name of a file that Put has not finished. Listings leave it out.
+const partialPrefix = ".stint-partial-"
+
+// Dir is a [Store] and [Waiter] over a folder. No name or symbolic link leads out of it.
+// It holds nothing open, and the folder is made, for its owner alone, by the first Put.
+type Dir struct{ root string }
+
+// NewDir returns the Store that is kept in the folder root.
+func NewDir(root string) *Dir { return &Dir{root: root} }
+
+// Root returns the folder.
+func (d *Dir) Root() string { return d.root }
+
+// CheckName refuses a name that is not clean and relative. "." and "" name the root.
+func CheckName(name string) error {
+	if name == "" || fs.ValidPath(strings.ToValidUTF8(name, "_")) {
+		return nil
+	}
+	return &fs.PathError{Op: "open", Path: name, Err: fs.ErrInvalid}
+}
+
+func (d *Dir) with(ctx context.Context, name string, do func(root *os.Root, name string) error) error {
+	if err := errors.Join(ctx.Err(), CheckName(name)); err != nil {
+		return err
+	}
+	root, err := os.OpenRoot(d.root)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	return do(root, path.Clean(name))
+}
+
+// missing also covers a name whose parent is a file, and one that another NFS client removed.
+func missing(err error) bool {
+	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) || errors.Is(err, syscall.ESTALE)
+}
+
+func asNotExist(name string, err error) error {
+	if missing(err) {
+		return &fs.PathError{Op: "open", Path: name, Err: fs.ErrNotExist}
+	}
+	return err
+}
+
+func unlessMissing(err error) error {
+	if missing(err) {
+		return nil
+	}
+	return err
+}
+
+// Stat implements [Store].
+func (d *Dir) Stat(ctx context.Context, name string) (entry Entry, err error) {
+	err = d.with(ctx, name, func(root *os.Root, name string) error {
+		info, err := root.Lstat(name)
+		if err != nil {
+			return err
+		}
+		// Only opening a file makes NFS ask the server for its size.
+		if info.Mode().IsRegular() {
+			if f, current, err := openRegular(root, name); err == nil {
+				info = current
+				f.Close()
+			}
+		}
+		entry, err = describe(root, name, info)
+		entry.Name = name
+		return err
+	})
+	return entry, asNotExist(name, err)
+}
+
+func describe(root *os.Root, name string, info fs.FileInfo) (entry Entry, err error) {
+	entry = Entry{Size: info.Size(), Mode: info.Mode(), ModTime: info.ModTime()}
+	if info.Mode()&fs.ModeSymlink != 0 {
+		entry.Size = 0
+		entry.Link, err = root.Readlink(name)
+	}
+	return entry, err
+}
+
+// List implements [Store].
+func (d *Dir) List(ctx context.Context, dir string) ([]Entry, error) {
+	return d.ListExcept(ctx, dir, nil)
+}
+
+// ListExcept is List without the files and folders that skip, which may be nil, is true of.
+func (d *Dir) ListExcept(ctx context.Context, dir string, skip func(name string) bool) ([]Entry, error) {
+	var entries []Entry
+	var walk func(parent *os.Root, base, name string) error
+	walk = func(parent *os.Root, base, name string) error {
+		folder, err := parent.OpenRoot(base + "/.")
+		if err != nil {
+			return err
+		}
+		defer folder.Close()
+		children, err := childNames(folder, ".")
+		if err = errors.Join(err, ctx.Err()); err != nil {
+			return err
+		}
+		for _, child := range children {
+			full := path.Join(name, child)
+			if skip != nil && skip(full) {
+				continue
+			}
+			info, err := folder.Lstat(child)
+			switch {
+			case err != nil:
+			case info.IsDir():
+				err = walk(folder, child, full)
+			case info.Mode().IsRegular() || info.Mode()&fs.ModeSymlink != 0:
+				var entry Entry
+				if entry, err = describe(folder, child, info); err == nil {
+					entry.Name = full
+					entries = append(entries, entry)
+				}
+			}
+			if unlessMissing(err) != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	err := d.with(ctx, dir, func(root *os.Root, dir string) error { return walk(root, dir, dir) })
+	slices.SortFunc(entries, func(a, b Entry) int { return strings.Compare(a.Name, b.Name) })
+	return entries, unlessMissing(err)
+}
+
+// Children implements [Store].
+func (d *Dir) Children(ctx context.Context, dir string) (names []string, err error) {
+	err = d.with(ctx, dir, func(root *os.Root, dir string) (err error) {
+		names, err = childNames(root, dir)
+		return err
+	})
+	slices.Sort(names)
+	return names, unlessMissing(err)
+}
+
+func childNames(root *os.Root, dir string) ([]string, error) {
+	f, err := root.OpenFile(dir, os.O_RDONLY|syscall.O_DIRECTORY, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	names, err := f.Readdirnames(-1)
+	return slices.DeleteFunc(names, func(name string) bool { return strings.HasPrefix(name, partialPrefix) }), err
+}
+
+// Open implements [Store].
+func (d *Dir) Open(ctx context.Context, name string, offset int64) (io.ReadCloser, error) {
+	var f *os.File
+	err := d.with(ctx, name, func(root *os.Root, name string) (err error) {
+		if f, _, err = openRegular(root, name); err != nil {
+			return err
+		}
+		if _, err = f.Seek(offset, io.SeekStart); err != nil {
+			f.Close()
+		}
+		return err
+	})
+	if err != nil {
+		return nil, asNotExist(name, err)
+	}
+	return f, nil
+}
+
+// openRegular does not block on a named pipe that a job left behind.
+func openRegular(root *os.Root, name string) (*os.File, fs.FileInfo, error) {
+	f, err := root.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return nil, nil, err
+	}
+	info, err := f.Stat()
+	if err == nil && !info.Mode().IsRegular() {
+		err = &fs.PathError{Op: "open", Path: name, Err: errors.New("not a regular file")}
+	}
+	if err != nil {
+		f.Close()
+		return nil, nil, err
+	}
+	return f, info, nil
+}
+
+// Put implements [Store].
+func (d *Dir) Put(ctx context.Context, name string, content io.Reader) error {
+	return d.PutMode(ctx, name, content, 0o666)
+}
+
+// PutMode is Put with the given permissions, less the umask.
+func (d *Dir) PutMode(ctx context.Context, name string, content io.Reader, mode fs.FileMode) error {
+	if err := os.MkdirAll(d.root, 0o700); err != nil {
+		return err
+	}
+	return d.with(ctx, name, func(root *os.Root, name string) error {
+		if err := root.MkdirAll(path.Dir(name), 0o777); err != nil {
+			return err
+		}
+		partial := path.Join(path.Dir(name), partialPrefix+rand.Text())
+		f, err := root.OpenFile(partial, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode.Perm())
+		if err != nil {
+			return err
+		}
+		_, err = io.Copy(f, contextReader{ctx, content})
+		if err = errors.Join(err, f.Close()); err == nil {
+			err = root.Rename(partial, name)
+		}
+		if err != nil {
+			_ = root.Remove(partial)
+		}
+		return err
+	})
+}
+
+type contextReader struct {
+	ctx context.Context
+	io.Reader
+}
+
+func (r contextReader) Read(p []byte) (int, error) {
+	if err := r.ctx.Err(); err != nil {
+		return 0, err
+	}
+	return r.Reader.Read(p)
+}
+
+// Remove implements [Store].
+func (d *Dir) Remove(ctx context.Context, name string) error {
+	return unlessMissing(d.with(ctx, name, func(root *os.Root, name string) error {
+		err := root.RemoveAll(name)
+		if errors.Is(err, fs.ErrPermission) {
+			unlock(root, name)
+			err = root.RemoveAll(name)
+		}
+		return err
+	}))
+}
+
+// Unlock gives the owner back the right to list and change each folder below name,
+// but for those that skip, which may be nil, is true of. Some tools leave folders read-only.
+func (d *Dir) Unlock(ctx context.Context, name string, skip func(name string) bool) error {
+	return d.with(ctx, name, func(root *os.Root, name string) error {
+		unlockExcept(root, name, skip)
+		return nil
+	})
+}
+
+func unlock(root *os.Root, name string) { unlockExcept(root, name, nil) }
+
+func unlockExcept(root *os.Root, name string, skip func(name string) bool) {
+	info, err := root.Lstat(name)
+	if err != nil || !info.IsDir() || skip != nil && skip(name) {
+		return
+	}
+	_ = root.Chmod(name, info.Mode().Perm()|0o700) // what needed it reports the failure
+	children, _ := childNames(root, name)
+	for _, child := range children {
+		unlockExcept(root, path.Join(name, child), skip)
+	}
+}

@@ -1,0 +1,35 @@
+package storage
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+)
+
+// maxReadFile is the size of the largest file that is read into memory.
+const maxReadFile = 256 << 20
+
+// ReadFile returns the whole of a small file.
+func ReadFile(ctx context.Context, store Store, name string) ([]byte, error) {
+	r, err := store.Open(ctx, name, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer r.Close()
+	data, err := io.ReadAll(io.LimitReader(r, maxReadFile+1))
+	if len(data) > maxReadFile {
+		return nil, fmt.Errorf("%s is over %d MiB", name, maxReadFile>>20)
+	}
+	return data, err
+}
+
+// Exists reports whether there is a file of that name.
+func Exists(ctx context.Context, store Store, name string) (bool, error) {
+	_, err := store.Stat(ctx, name)
+	if errors.Is(err, fs.ErrNotExist) {
+		return false, nil
+	}
+	return err == nil, err
+}
