@@ -71,6 +71,25 @@ type Launch struct {
 	OnMembers func([]Member) error
 	// ExitCode, when set, turns a launcher's exit code into that of the worker that failed first.
 	ExitCode func(launcher int) int
+	// Failed, when set, delivers the exit code of a worker whose failure is the
+	// replica's, as soon as it ends. Its launcher takes long enough to follow
+	// that a peer, which merely lost this worker, could otherwise seem the first.
+	Failed <-chan int
 	// Close, when set, is called after every process has ended.
 	Close func()
 }
+
+// Exit codes of a command that could not start, as a shell gives them.
+const (
+	ExitCannotRun = 126
+	ExitNotFound  = 127
+)
+
+// ExitError is a failure to prepare the command that has an exit code of its
+// own, such as that of a setup step.
+type ExitError struct {
+	Code    int
+	Message string
+}
+
+func (e *ExitError) Error() string { return e.Message }

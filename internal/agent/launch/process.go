@@ -1,0 +1,116 @@
+package launch
+
+import (
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+// Environ returns env as sorted K=V entries.
+func Environ(env map[string]string) []string {
+	entries := make([]string, 0, len(env))
+	for _, name := range slices.Sorted(maps.Keys(env)) {
+		entries = append(entries, name+"="+env[name])
+	}
+	return entries
+}
+
+// ParseEnviron is the inverse of [Environ].
+func ParseEnviron(entries []string) map[string]string {
+	env := make(map[string]string, len(entries))
+	for _, entry := range entries {
+		if name, value, ok := strings.Cut(entry, "="); ok {
+			env[name] = value
+		}
+	}
+	return env
+}
+
+// PrependPath puts dirs at the front of the list that env holds under name.
+func PrependPath(env map[string]string, name string, dirs ...string) {
+	if rest := env[name]; rest != "" {
+		dirs = append(slices.Clone(dirs), rest)
+	}
+	env[name] = strings.Join(dirs, string(os.PathListSeparator))
+}
+
+// Quote returns text as one word for a shell.
+func Quote(text string) string { return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'" }
+
+// Abs resolves a path from the working directory.
+func (n *Node) Abs(path string) string {
+	if filepath.IsAbs(path) {
+		return path
+	}
+	return filepath.Join(n.WorkDir, path)
+}
+
+// LookPath returns the path of the first of the programs that the PATH of env
+// holds, or "". An earlier folder wins over an earlier name.
+func (n *Node) LookPath(env map[string]string, programs ...string) string {
+	for _, program := range programs {
+		if strings.Contains(program, "/") && isExecutable(n.Abs(program)) {
+			return n.Abs(program)
+		}
+	}
+	for _, dir := range filepath.SplitList(env["PATH"]) {
+		for _, program := range programs {
+			if path := n.Abs(filepath.Join(dir, program)); !strings.Contains(program, "/") && isExecutable(path) {
+				return path
+			}
+		}
+	}
+	return ""
+}
+
+func isExecutable(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.Mode().IsRegular() && info.Mode()&0o111 != 0
+}
+
+// Python returns the name of the job's interpreter. It is a name and not a
+// path, so that an entrypoint such as `uv run` can put its own in front.
+func (n *Node) Python(env map[string]string) string {
+	if path := n.LookPath(env, "python3", "python"); path != "" {
+		return filepath.Base(path)
+	}
+	return "python3"
+}
+
+// IsPython reports whether a program is a Python interpreter.
+func IsPython(program string) bool {
+	return strings.TrimRight(filepath.Base(program), "0123456789.") == "python"
+}
+
+// IsLauncher reports whether a word of a command names a program or module that
+// starts a script's processes by itself.
+func IsLauncher(word string) bool {
+	switch filepath.Base(word) {
+	case "torchrun", "hyperpodrun", "torch.distributed.run", "torch.distributed.launch",
+		"accelerate", "accelerate.commands.launch", "deepspeed", "deepspeed.launcher.runner",
+		"mpirun", "mpiexec", "mpiexec.hydra", "horovodrun", "spark-submit":
+		return true
+	}
+	return false
+}
+
+// WriteTemp writes a file in TempDir and returns its path. A reader sees all of
+// the old content or all of the new.
+func (n *Node) WriteTemp(name string, data []byte, mode os.FileMode) (string, error) {
+	path := filepath.Join(n.TempDir, name)
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		return "", err
+	}
+	if err := os.WriteFile(path+".new", data, mode); err != nil {
+		return "", err
+	}
+	return path, os.Rename(path+".new", path)
+}
+
+// NotFound is the error for a program that the job needs and does not have.
+func NotFound(format string, args ...any) error {
+	return &ExitError{Code: ExitNotFound, Message: fmt.Sprintf(format, args...)}
+}

@@ -1,0 +1,92 @@
+package runtimes
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"net/url"
+	"os"
+	"strings"
+
+	"github.com/stintml/stint/internal/agent/launch"
+	"github.com/stintml/stint/job"
+)
+
+// credentialHelper answers git from the environment, with a shell built-in, so
+// that the token is in no process's arguments.
+const credentialHelper = `!f() { [ "$1" != get ] || printf 'username=%s\npassword=%s\n' "$STINT_GIT_USER" "$STINT_GIT_TOKEN"; }; f`
+
+// Checkout fills the working directory from the job's git repository, if it names one.
+func Checkout(ctx context.Context, node *launch.Node, env map[string]string) error {
+	source := node.Plan.Spec.Git
+	if source == nil {
+		return nil
+	}
+	if node.LookPath(env, "git") == "" {
+		return launch.NotFound("cannot fetch the job's repository: git is not installed here. Use an image that has it, or send a folder with --workdir")
+	}
+	env = maps.Clone(env)
+	env["GIT_TERMINAL_PROMPT"] = "0"
+	// A job submitted from a git hook inherits these.
+	for _, name := range []string{"GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE"} {
+		delete(env, name)
+	}
+	options, err := gitCredentials(node, *source, env)
+	if err != nil {
+		return err
+	}
+	ref := cmp.Or(source.Ref, "HEAD")
+	for _, args := range checkoutSteps(source.URL, ref) {
+		argv := append(append([]string{"git"}, options...), args...)
+		if err := step(ctx, node, "fetching "+ref+" from the git repository", launch.Process{Argv: argv, Env: env}); err != nil {
+			return err
+		}
+	}
+	if _, err := os.Stat(node.Abs(".gitmodules")); err == nil {
+		argv := append(append([]string{"git"}, options...), "submodule", "--quiet", "update", "--init", "--recursive")
+		return step(ctx, node, "fetching the repository's submodules", launch.Process{Argv: argv, Env: env})
+	}
+	return nil
+}
+
+// checkoutSteps does not clone, since the folder may already hold inputs.
+func checkoutSteps(remote, ref string) [][]string {
+	steps := [][]string{{"init", "--quiet"}, {"remote", "add", "--", "origin", remote}}
+	if strings.Trim(ref, "0123456789abcdefABCDEF") == "" {
+		// Servers give out a commit only by its whole name, and some not even then.
+		return append(steps, []string{"fetch", "--quiet", "--tags", "origin"},
+			[]string{"-c", "advice.detachedHead=false", "checkout", "--quiet", ref, "--"})
+	}
+	return append(steps, []string{"fetch", "--quiet", "--depth=1", "--", "origin", ref},
+		[]string{"checkout", "--quiet", "--detach", "FETCH_HEAD"})
+}
+
+// gitCredentials puts the repository's secret in env, and returns the options that have git use it.
+func gitCredentials(node *launch.Node, source job.Git, env map[string]string) ([]string, error) {
+	if source.Secret == "" {
+		return nil, nil
+	}
+	secret := strings.TrimSpace(cmp.Or(node.Secrets[source.Secret], env[source.Secret]))
+	if secret == "" {
+		return nil, fmt.Errorf("the git secret %s is empty: set it where you submit the job", source.Secret)
+	}
+	if strings.HasPrefix(secret, "-----BEGIN ") {
+		key, err := node.WriteTemp("git/key", []byte(strings.ReplaceAll(secret, "\r\n", "\n")+"\n"), 0o600)
+		env["GIT_SSH_COMMAND"] = cmp.Or(env["GIT_SSH_COMMAND"], "ssh") + " -i " + launch.Quote(key) +
+			" -o IdentitiesOnly=yes -o BatchMode=yes -o StrictHostKeyChecking=accept-new"
+		return nil, err
+	}
+	remote, err := url.Parse(source.URL)
+	if err != nil || remote.Scheme != "https" && remote.Scheme != "http" {
+		return nil, fmt.Errorf("the git secret %s holds a token, which needs an https:// URL; for SSH it must hold a private key", source.Secret)
+	}
+	user, token, ok := strings.Cut(secret, ":")
+	if !ok {
+		user, token = cmp.Or(remote.User.Username(), "x-access-token"), secret
+	}
+	env["STINT_GIT_USER"], env["STINT_GIT_TOKEN"] = user, token
+	// No other helper may store the token, and no submodule's host may receive it.
+	scope := "credential." + remote.Scheme + "://" + remote.Host + ".helper="
+	return []string{"-c", "credential.helper=", "-c", scope + credentialHelper}, nil
+}

@@ -1,0 +1,67 @@
+package runtimes
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/stintml/stint/internal/agent/launch"
+)
+
+// EnvCommand is the agent's subcommand that runs [PrintEnv].
+const EnvCommand = "__env"
+
+// PrintEnv prints the environment with a NUL after each entry, which not every `env` can.
+func PrintEnv(context.Context, []string) int {
+	if _, err := os.Stdout.WriteString(strings.Join(os.Environ(), "\x00") + "\x00"); err != nil {
+		return 1
+	}
+	return 0
+}
+
+// setUp sources the activation scripts, runs the setup steps in the same shell,
+// and returns the environment that they leave.
+func setUp(ctx context.Context, node *launch.Node, env map[string]string, activate []string) (map[string]string, error) {
+	steps := node.Plan.Spec.Setup
+	if len(activate)+len(steps) == 0 {
+		return env, nil
+	}
+	// The environment holds secrets, so it comes back through a pipe. The steps
+	// do not get the pipe, lest a daemon that they start keep it open.
+	var script strings.Builder
+	script.WriteString("exec 9>&1 1>&2\n{\n")
+	for _, path := range activate {
+		fmt.Fprintf(&script, ". %s\n", launch.Quote(path))
+	}
+	script.WriteString("set -e\n")
+	for _, text := range steps {
+		fmt.Fprintf(&script, "eval %s\n", launch.Quote(text))
+	}
+	fmt.Fprintf(&script, "} 9>&-\nexec %s %s >&9\n", launch.Quote(node.Agent), EnvCommand)
+
+	out, err := output(ctx, node, "setup", env, shell(node, env), "-c", script.String(), "setup")
+	if err != nil {
+		return nil, err
+	}
+	if len(out) == 0 {
+		return nil, errors.New("a setup step ended its shell, so what it exported is lost: leave out its exit or exec")
+	}
+	after := launch.ParseEnviron(strings.Split(string(out), "\x00"))
+	for _, name := range []string{"_", "SHLVL", "PWD", "OLDPWD"} {
+		delete(after, name)
+		if value, ok := env[name]; ok {
+			after[name] = value
+		}
+	}
+	return after, nil
+}
+
+// shell prefers bash, which `source` and conda's activation scripts need.
+func shell(node *launch.Node, env map[string]string) string {
+	if node.LookPath(env, "bash") != "" {
+		return "bash"
+	}
+	return "sh"
+}
