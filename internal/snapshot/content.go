@@ -1,0 +1,174 @@
+package snapshot
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/binary"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/stintml/stint/internal/archive"
+)
+
+// ErrChanged means that a file no longer holds what was scanned. Scanning again may help.
+var ErrChanged = errors.New("changed while the job was being submitted")
+
+// hashFiles fills in every file's sum, and returns how many it had to read.
+func (s *Snapshot) hashFiles(ctx context.Context, known cache) (int, error) {
+	var (
+		unknown []*entry
+		meter   = meter{ctx: ctx, report: s.progress}
+	)
+	for i := range s.entries {
+		e := &s.entries[i]
+		if cached, ok := known.files[e.path]; ok && cached.stat == e.stat {
+			e.sum = cached.sum
+		} else if e.mode.IsRegular() {
+			unknown = append(unknown, e)
+			meter.total += e.stat.size
+		}
+	}
+	var (
+		next  atomic.Int64
+		group *errgroup.Group
+	)
+	group, meter.ctx = errgroup.WithContext(ctx)
+	for range min(workers(), len(unknown)) {
+		group.Go(func() error {
+			buffer := make([]byte, 128<<10)
+			for i := next.Add(1) - 1; i < int64(len(unknown)); i = next.Add(1) - 1 {
+				if err := s.hashFile(unknown[i], &meter, buffer); err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return 0, err
+	}
+	if len(unknown) > 0 {
+		s.entries = slices.DeleteFunc(s.entries, func(e entry) bool { return e.path == "" })
+	}
+	return len(unknown), nil
+}
+
+// hashFile clears the path of a file that has gone since it was listed.
+func (s *Snapshot) hashFile(e *entry, meter *meter, buffer []byte) error {
+	f, err := openForReading(filepath.Join(s.root, e.path))
+	switch {
+	case errors.Is(err, fs.ErrNotExist) && e.path != archive.Self:
+		e.path = ""
+		return nil
+	case errors.Is(err, fs.ErrPermission):
+		return fmt.Errorf("%w: make it readable, or leave it out", err)
+	case err != nil:
+		return err
+	}
+	defer f.Close()
+	hash := sha256.New()
+	if e.stat.size, err = io.CopyBuffer(io.MultiWriter(hash, meter), io.LimitReader(f, e.stat.size), buffer); err != nil {
+		return err
+	}
+	hash.Sum(e.sum[:0])
+	return meter.ctx.Err()
+}
+
+// digest covers names, modes and content, but not times.
+func digest(entries []entry) string {
+	hash := sha256.New()
+	record := []byte("stint snapshot 1\x00")
+	for i := range entries {
+		e := &entries[i]
+		record = append(append(append(append(record, e.path...), 0), e.link...), 0)
+		record = append(binary.LittleEndian.AppendUint32(record, uint32(e.mode)), e.sum[:]...)
+		if len(record) > 8<<10 {
+			hash.Write(record)
+			record = record[:0]
+		}
+	}
+	hash.Write(record)
+	return hex.EncodeToString(hash.Sum(nil))
+}
+
+// Pack writes the snapshot as an archive. Of each file it reads what was
+// scanned, so one that has only grown is no obstacle. Any other change gives
+// [ErrChanged], and what was written is then incomplete.
+func (s *Snapshot) Pack(ctx context.Context, w io.Writer) error {
+	out, err := archive.NewWriter(w)
+	if err != nil {
+		return err
+	}
+	meter := meter{ctx: ctx, report: s.progress, total: s.Size}
+	for i := range s.entries {
+		switch e := &s.entries[i]; {
+		case ctx.Err() != nil:
+			err = ctx.Err()
+		case e.mode.IsDir():
+			err = out.Dir(e.path)
+		case e.mode.IsRegular():
+			err = s.packFile(out, e, &meter)
+		default:
+			err = out.Link(e.path, e.link)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return out.Close()
+}
+
+func (s *Snapshot) packFile(out *archive.Writer, e *entry, meter *meter) error {
+	path := filepath.Join(s.root, e.path)
+	changed := func() error {
+		// The cache may be what is wrong, as after a write through a memory map.
+		_ = os.Remove(s.cachePath)
+		return fmt.Errorf("%s %w: submit again, or leave it out with %s", path, ErrChanged, stintIgnoreName)
+	}
+	f, err := openForReading(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return changed()
+	} else if err != nil {
+		return err
+	}
+	defer f.Close()
+	hash := sha256.New()
+	content := io.TeeReader(f, io.MultiWriter(hash, meter))
+	err = out.File(e.path, e.mode, time.Unix(0, e.stat.modified), e.stat.size, content)
+	if err == nil && [sha256.Size]byte(hash.Sum(nil)) != e.sum {
+		return changed()
+	}
+	if info, statErr := os.Stat(path); err != nil && statErr == nil && (!info.Mode().IsRegular() || info.Size() < e.stat.size) {
+		return changed()
+	}
+	return err
+}
+
+// meter counts the bytes that are read, and stops the reading with its context.
+type meter struct {
+	ctx         context.Context
+	report      func(done, total int64)
+	mu          sync.Mutex
+	done, total int64
+}
+
+func (m *meter) Write(p []byte) (int, error) {
+	if m.report != nil {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		m.done += int64(len(p))
+		m.report(m.done, m.total)
+	}
+	return len(p), m.ctx.Err()
+}

@@ -1,0 +1,205 @@
+package snapshot
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/stintml/stint/job"
+)
+
+const (
+	gitDirName      = ".git"
+	gitIgnoreName   = ".gitignore"
+	stintIgnoreName = ".stintignore"
+	resultsName     = "stint-out"
+
+	maxTextFile = 1 << 20
+)
+
+// scope is what decides on the entries of one folder. Paths are relative to the
+// top of the outermost repository, or to the scanned folder where there is none.
+type scope struct {
+	// dir is the folder, with a final slash unless it is the top.
+	dir  string
+	repo *repository
+	// repoDir is where repo is checked out, in the form of dir.
+	repoDir    string
+	git, stint *ruleFile
+	// ignoredBy is the git rule that covers this whole folder, which is visited
+	// only for what is tracked or what .stintignore names.
+	ignoredBy *rule
+	// whole marks a folder that git ignores and .stintignore takes back.
+	whole bool
+}
+
+// openScope returns the scope of a folder, before its own ignore files are read.
+func openScope(ctx context.Context, dir string) (scope, error) {
+	repo, err := findRepository(ctx, dir)
+	if err != nil {
+		return scope{}, err
+	}
+	if repo.gitDir == "" || repo.top == dir {
+		return scope{repo: repo, git: repo.excludes}, nil
+	}
+	s, at := scope{repo: repo, git: repo.excludes}, repo.top
+	for name := range strings.SplitSeq(strings.TrimPrefix(dir[len(repo.top):], "/"), "/") {
+		if err := s.load(ctx, at, func(name string) bool { return name != gitDirName }); err != nil {
+			return scope{}, err
+		}
+		var ignoredBy *rule
+		if s, ignoredBy = s.judge(name, true); ignoredBy != nil {
+			// Whoever runs in an ignored folder means to ship it, so the repository has no say.
+			repo, err := openRepository(ctx, dir, "")
+			if err != nil {
+				return scope{}, err
+			}
+			return scope{repo: repo, git: repo.excludes}, nil
+		}
+		at = filepath.Join(at, name)
+	}
+	return s, nil
+}
+
+// load reads the ignore files of the scope's folder, which is at abs. It looks only for those that mayExist.
+func (s *scope) load(ctx context.Context, abs string, mayExist func(name string) bool) error {
+	if s.dir != s.repoDir && mayExist(gitDirName) {
+		if gitDir := gitDirOf(abs); gitDir != "" {
+			// A submodule or a clone inside the folder is shipped by its own rules.
+			repo, err := openRepository(ctx, abs, gitDir)
+			if err != nil {
+				return err
+			}
+			if s.repo.tracks(strings.TrimSuffix(s.dir[len(s.repoDir):], "/")) {
+				s.ignoredBy = nil
+			}
+			s.repo, s.repoDir, s.git = repo, s.dir, repo.excludes.rebased(s.dir)
+		}
+	}
+	for name, rules := range map[string]**ruleFile{gitIgnoreName: &s.git, stintIgnoreName: &s.stint} {
+		if !mayExist(name) {
+			continue
+		}
+		text, err := readText(filepath.Join(abs, name))
+		if err != nil {
+			return err
+		}
+		*rules = parseRules(*rules, s.dir+name, s.dir, text, s.repo.ignoreCase)
+	}
+	return nil
+}
+
+func (f *ruleFile) rebased(base string) *ruleFile {
+	if f == nil {
+		return nil
+	}
+	return &ruleFile{base: base, rules: f.rules, outer: f.outer.rebased(base)}
+}
+
+// judge returns the rule that leaves an entry out, or else the scope of what is in it.
+func (s scope) judge(name string, isDir bool) (inner scope, ignoredBy *rule) {
+	path := s.dir + name
+	own := s.stint.decide(path, isDir)
+	if own != nil && !own.negated {
+		return s, own
+	}
+	inRepo := path[len(s.repoDir):]
+	if !isDir && (own != nil || s.whole || s.repo.tracks(inRepo)) {
+		return s, nil
+	}
+	by := s.ignoredBy
+	if by == nil && !s.whole {
+		if r := s.git.decide(path, isDir); r != nil && !r.negated {
+			by = r
+		}
+	}
+	if !isDir {
+		return s, by
+	}
+	s.dir, s.ignoredBy = path+"/", by
+	switch {
+	case by == nil:
+	case own != nil:
+		s.ignoredBy, s.whole = nil, true
+	case !s.repo.tracks(inRepo) && !s.repo.tracksBelow(inRepo) && !s.stint.reachesInto(path):
+		return s, by
+	}
+	return s, nil
+}
+
+// IgnoredBy returns the rule, as FILE:LINE: PATTERN, that keeps the path rel out of dir's snapshot.
+func IgnoredBy(dir, rel string) (rule string, ignored bool) {
+	ctx := context.Background()
+	at, err := realPath(dir)
+	if err != nil || !filepath.IsLocal(rel) {
+		return "", false
+	}
+	s, err := openScope(ctx, at)
+	if err != nil {
+		return "", false
+	}
+	for name := range strings.SplitSeq(filepath.Clean(rel), "/") {
+		if neverShipped(name) {
+			return name + " is never shipped", true
+		}
+		if name == "." || s.load(ctx, at, func(string) bool { return true }) != nil {
+			break
+		}
+		at = filepath.Join(at, name)
+		info, err := os.Lstat(at)
+		inner, by := s.judge(name, err == nil && info.IsDir())
+		if by != nil {
+			return by.String(), true
+		}
+		if err != nil || !info.IsDir() {
+			break
+		}
+		s = inner
+	}
+	return "", false
+}
+
+func neverShipped(name string) bool { return name == gitDirName || name == resultsName }
+
+// readText reads a small text file as editors save it. What is missing or not a file is empty.
+func readText(path string) (string, error) {
+	f, err := openForReading(path)
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) || errors.Is(err, syscall.ELOOP) {
+		return "", nil
+	}
+	if err != nil {
+		return "", fmt.Errorf("reading the ignore rules: %w", err)
+	}
+	defer f.Close()
+	info, err := f.Stat()
+	if err != nil || !info.Mode().IsRegular() {
+		return "", err
+	}
+	if info.Size() > maxTextFile {
+		return "", job.Errorf(job.ErrInvalid, "%s is over the limit of %s: shorten it", path, formatSize(maxTextFile))
+	}
+	text, err := io.ReadAll(transform.NewReader(f, unicode.BOMOverride(transform.Nop)))
+	return string(text), err
+}
+
+// openForReading does not wait for a writer if the file has become a pipe.
+func openForReading(path string) (*os.File, error) {
+	return os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+}
+
+func realPath(path string) (string, error) {
+	abs, err := filepath.Abs(path)
+	if err != nil {
+		return "", err
+	}
+	return filepath.EvalSymlinks(abs)
+}

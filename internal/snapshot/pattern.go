@@ -1,0 +1,280 @@
+package snapshot
+
+import (
+	"fmt"
+	"strings"
+)
+
+// ruleFile holds the rules of one ignore file.
+type ruleFile struct {
+	// base is the folder that the rules are relative to, with a final slash unless it is empty.
+	base  string
+	rules []rule
+	// outer holds the rules that decide what these do not.
+	outer *ruleFile
+}
+
+// rule is one line in the syntax of gitignore(5).
+type rule struct {
+	source, text string
+	line         int
+	negated      bool
+	dirOnly      bool
+	// anchored means that segments match the whole path, and not just its last element.
+	anchored bool
+	segments []segment
+}
+
+func (r *rule) String() string { return fmt.Sprintf("%s:%d: %s", r.source, r.line, r.text) }
+
+// segment matches one element of a path. The nil segment is **, and matches any number.
+type segment []token
+
+// token is a star, or matches one byte.
+type token struct {
+	star bool
+	set  [4]uint64
+}
+
+func (t *token) has(c byte) bool { return t.set[c>>6]&(1<<(c&63)) != 0 }
+
+func (t *token) add(low, high byte, fold bool) {
+	for c := int(low); c <= int(high); c++ {
+		t.set[c>>6] |= 1 << (c & 63)
+		if other := c ^ 0x20; fold && c|0x20 >= 'a' && c|0x20 <= 'z' {
+			t.set[other>>6] |= 1 << (other & 63)
+		}
+	}
+}
+
+// parseRules returns outer with the rules in text laid over it.
+func parseRules(outer *ruleFile, source, base, text string, fold bool) *ruleFile {
+	file := &ruleFile{base: base, outer: outer}
+	number := 0
+	for line := range strings.Lines(text) {
+		number++
+		line = trimSpaces(strings.TrimSuffix(strings.TrimSuffix(line, "\n"), "\r"))
+		if line == "" || line[0] == '#' {
+			continue
+		}
+		r := rule{source: source, line: number, text: line}
+		line, r.negated = strings.CutPrefix(line, "!")
+		line, r.dirOnly = strings.CutSuffix(line, "/")
+		r.anchored = strings.Contains(line, "/")
+		var ok bool
+		if r.segments, ok = compile(strings.TrimPrefix(line, "/"), fold); ok {
+			file.rules = append(file.rules, r)
+		}
+	}
+	if len(file.rules) == 0 {
+		return outer
+	}
+	return file
+}
+
+// trimSpaces drops trailing spaces, but not one that is escaped.
+func trimSpaces(line string) string {
+	trimmed := strings.TrimRight(line, " ")
+	if backslashes := len(trimmed) - len(strings.TrimRight(trimmed, `\`)); backslashes%2 == 1 && trimmed != line {
+		return trimmed + " "
+	}
+	return trimmed
+}
+
+// compile reports false for a malformed pattern, which in git matches nothing.
+func compile(pattern string, fold bool) (segments []segment, ok bool) {
+	current := segment{}
+	for i := 0; i < len(pattern); i++ {
+		var t token
+		switch c := pattern[i]; c {
+		case '/':
+			segments, current = append(segments, collapse(current)), segment{}
+			continue
+		case '*':
+			t.star = true
+		case '?':
+			t.add(0, 255, false)
+		case '[':
+			length, ok := t.addBracket(pattern[i+1:], fold)
+			if !ok {
+				return nil, false
+			}
+			i += length
+		case '\\':
+			if i++; i == len(pattern) {
+				return nil, false
+			}
+			if pattern[i] == '/' {
+				i--
+				continue
+			}
+			t.add(pattern[i], pattern[i], fold)
+		default:
+			t.add(c, c, fold)
+		}
+		current = append(current, t)
+	}
+	if current = collapse(current); current == nil {
+		// A final ** matches what is inside a folder, but not the folder.
+		segments = append(segments, segment{{star: true}})
+	}
+	return append(segments, current), true
+}
+
+func collapse(s segment) segment {
+	for i := range s {
+		if !s[i].star {
+			return s
+		}
+	}
+	if len(s) >= 2 {
+		return nil
+	}
+	return s
+}
+
+// addBracket reads what follows a [, and returns its length with the closing ].
+func (t *token) addBracket(text string, fold bool) (length int, ok bool) {
+	i, previous := 0, -1
+	negated := strings.HasPrefix(text, "!") || strings.HasPrefix(text, "^")
+	if negated {
+		i++
+	}
+	for first := i; i < len(text); i++ {
+		c := text[i]
+		if c == ']' && i > first {
+			for k := 0; negated && k < len(t.set); k++ {
+				t.set[k] = ^t.set[k]
+			}
+			return i + 1, true
+		}
+		if name, _, _ := strings.Cut(text[i:], "]"); len(name) > 2 && strings.HasPrefix(name, "[:") && strings.HasSuffix(name, ":") {
+			ranges := classRanges(name[2 : len(name)-1])
+			if ranges == "" {
+				return 0, false
+			}
+			for ; ranges != ""; ranges = ranges[2:] {
+				t.add(ranges[0], ranges[1], fold)
+			}
+			i, previous = i+len(name), -1
+			continue
+		}
+		isRange := c == '-' && previous >= 0 && i+1 < len(text) && text[i+1] != ']'
+		if isRange {
+			i++
+		}
+		if text[i] == '\\' {
+			if i++; i == len(text) {
+				break
+			}
+		}
+		if isRange {
+			t.add(byte(previous), text[i], fold)
+			previous = -1
+		} else {
+			t.add(text[i], text[i], fold)
+			previous = int(text[i])
+		}
+	}
+	return 0, false
+}
+
+// classRanges returns a POSIX class as pairs of first and last bytes.
+func classRanges(name string) string {
+	return map[string]string{
+		"alnum": "09AZaz", "alpha": "AZaz", "blank": "  \t\t", "cntrl": "\x00\x1f\x7f\x7f", "digit": "09", "graph": "!~",
+		"lower": "az", "print": " ~", "punct": "!/:@[`{~", "space": "\t\n\r\r  ", "upper": "AZ", "xdigit": "09AFaf",
+	}[name]
+}
+
+// matches goes back only to the latest star, so no pattern takes exponential time.
+func (s segment) matches(name string) bool {
+	if n := len(s); n == 0 || name == "" || !s[n-1].star && !s[n-1].has(name[len(name)-1]) {
+		return false
+	}
+	at, star, resume := 0, -1, 0
+	for i := 0; i < len(name); {
+		switch {
+		case at < len(s) && s[at].star:
+			star, resume = at, i
+			at++
+		case at < len(s) && s[at].has(name[i]):
+			at++
+			i++
+		case star >= 0:
+			resume++
+			at, i = star+1, resume
+		default:
+			return false
+		}
+	}
+	for at < len(s) && s[at].star {
+		at++
+	}
+	return at == len(s)
+}
+
+// matchPath is [segment.matches] one level up, with ** for the star.
+func matchPath(segments []segment, path string) bool {
+	at, star, resume := 0, -1, ""
+	for path != "" {
+		name, rest, _ := strings.Cut(path, "/")
+		switch {
+		case at < len(segments) && segments[at] == nil:
+			star, resume = at, path
+			at++
+		case at < len(segments) && segments[at].matches(name):
+			at, path = at+1, rest
+		case star >= 0:
+			_, resume, _ = strings.Cut(resume, "/")
+			at, path = star+1, resume
+		default:
+			return false
+		}
+	}
+	for at < len(segments) && segments[at] == nil {
+		at++
+	}
+	return at == len(segments)
+}
+
+// decide returns the rule that has the last word on a path, or nil.
+func (f *ruleFile) decide(path string, isDir bool) *rule {
+	name := path[strings.LastIndexByte(path, '/')+1:]
+	for ; f != nil; f = f.outer {
+		for i := len(f.rules) - 1; i >= 0; i-- {
+			switch r := &f.rules[i]; {
+			case r.dirOnly && !isDir:
+			case r.anchored && matchPath(r.segments, path[len(f.base):]), !r.anchored && r.segments[0].matches(name):
+				return r
+			}
+		}
+	}
+	return nil
+}
+
+// reachesInto reports whether a negated rule names something below dir.
+func (f *ruleFile) reachesInto(dir string) bool {
+	for ; f != nil; f = f.outer {
+		for i := range f.rules {
+			if r := &f.rules[i]; r.negated && r.anchored && startsBelow(r.segments, dir[len(f.base):]) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+func startsBelow(segments []segment, dir string) bool {
+	for i, s := range segments {
+		if dir == "" || s == nil {
+			// A leading ** names no folder, and must not open every ignored one.
+			return i > 0
+		}
+		var name string
+		if name, dir, _ = strings.Cut(dir, "/"); !s.matches(name) {
+			return false
+		}
+	}
+	return false
+}

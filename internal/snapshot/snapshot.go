@@ -1,0 +1,194 @@
+// Package snapshot decides which files of a folder a job gets, identifies them
+// by content, and packs them.
+//
+// It ships what `git ls-files -co --exclude-standard` lists, without needing git,
+// and also empty folders and what is in submodules. A .stintignore has the same
+// syntax as a .gitignore and the last word.
+package snapshot
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/stintml/stint/internal/archive"
+	"github.com/stintml/stint/job"
+)
+
+const maxWarnings = 10
+
+// Options are the settings of a scan.
+type Options struct {
+	// CacheDir keeps the sums of files, so that unchanged ones are not read again.
+	CacheDir string
+	// Exclude holds files and folders that are never shipped, such as stint's
+	// own state and the job's inputs. Relative ones start at the scanned folder.
+	Exclude []string
+	// Progress is told of the bytes read, first by the scan and then, from 0 again, by each Pack.
+	// It is called often, by one goroutine at a time.
+	Progress func(done, total int64)
+}
+
+// Snapshot is the content of a folder or file at one moment.
+type Snapshot struct {
+	// Digest is a SHA-256, in hex, of the names, modes and content.
+	Digest string
+	// Size is the size of the files.
+	Size int64
+	// Commit is the folder's git commit, if it has one.
+	Commit string
+	// Dirty reports that the folder differs from Commit, or that git is not there to tell.
+	Dirty bool
+	// Linkable holds the ignored top-level .venv, venv, .env and data, as relative
+	// paths. Of one that is partly shipped, it holds the ignored parts.
+	Linkable []string
+	Warnings []string
+
+	root, cachePath string
+	entries         []entry
+	progress        func(done, total int64)
+}
+
+// Scan takes a snapshot of a project's folder. It refuses one that is over the
+// limits, and a home folder that has no .stintignore, with [job.ErrInvalid].
+func Scan(ctx context.Context, dir string, opts Options) (*Snapshot, error) {
+	return scan(ctx, dir, opts, &walker{limits: codeLimits})
+}
+
+// ScanInput takes a snapshot of a file, or of a folder with no regard to ignore rules.
+func ScanInput(ctx context.Context, path string, opts Options) (*Snapshot, error) {
+	return scan(ctx, path, opts, &walker{limits: inputLimits, isInput: true})
+}
+
+func scan(ctx context.Context, path string, opts Options, w *walker) (_ *Snapshot, err error) {
+	start := time.Now()
+	if w.root, err = realPath(path); errors.Is(err, fs.ErrNotExist) {
+		return nil, job.Errorf(job.ErrInvalid, "%s does not exist", path)
+	} else if err != nil {
+		return nil, err
+	}
+	s := &Snapshot{root: w.root, cachePath: cachePath(opts.CacheDir, w.root, w.isInput), progress: opts.Progress}
+	loaded := make(chan cache, 1)
+	go func() { loaded <- loadCache(s.cachePath) }()
+
+	top, err := w.list(ctx, append([]string{opts.CacheDir}, opts.Exclude...))
+	if err != nil {
+		return nil, err
+	}
+	s.collect(top, w)
+	known := <-loaded
+	read, err := s.hashFiles(ctx, known)
+	if err != nil {
+		return nil, err
+	}
+	s.Digest = digest(s.entries)
+	for i := range s.entries {
+		s.Size += s.entries[i].stat.size
+	}
+	state := s.describeCommit(ctx, top.scope.repo, known)
+	if s.cachePath != "" && (read > 0 || state != known.state) {
+		saveCache(s.cachePath, encodeCache(state, s.Dirty, s.entries, start))
+	}
+	return s, ctx.Err()
+}
+
+// list returns the tree to ship, or the refusal of it.
+func (w *walker) list(ctx context.Context, exclude []string) (*folder, error) {
+	var st unix.Stat_t
+	if err := unix.Stat(w.root, &st); err != nil {
+		return nil, &fs.PathError{Op: "stat", Path: w.root, Err: err}
+	}
+	top := &folder{}
+	switch kind := st.Mode & unix.S_IFMT; {
+	case kind == unix.S_IFDIR:
+	case !w.isInput:
+		return nil, job.Errorf(job.ErrInvalid, "%s is not a folder", w.root)
+	case kind != unix.S_IFREG:
+		return nil, job.Errorf(job.ErrInvalid, "%s is not a file or a folder", w.root)
+	case st.Size > w.limits.size:
+		return nil, job.Errorf(job.ErrInvalid, "%s is %s, over the limit of %s. %s",
+			w.root, formatSize(st.Size), formatSize(w.limits.size), w.limits.wayOut)
+	default:
+		top.entries = []entry{fileEntry(archive.Self, &st)}
+		return top, nil
+	}
+
+	w.exclude = map[string]bool{}
+	for _, path := range exclude {
+		path = resolve(w.root, path)
+		if rel, ok := below(w.root, path); ok {
+			w.exclude[rel] = true
+		}
+	}
+	var survey *time.Timer
+	w.refuse = sync.OnceFunc(func() { survey = time.AfterFunc(surveyTime, func() { w.cutShort.Store(true) }) })
+	var err error
+	if !w.isInput {
+		if top.scope, err = openScope(ctx, w.root); err != nil {
+			return nil, err
+		}
+		if isUnguardedHome(w.root) {
+			w.refuse()
+		}
+	}
+	if err = w.walk(ctx, top); survey != nil && ctx.Err() == nil {
+		survey.Stop()
+		return nil, w.refusal(top)
+	}
+	return top, err
+}
+
+// isUnguardedHome matters even for a small home folder, because it holds keys.
+func isUnguardedHome(root string) bool {
+	home, err := filepath.EvalSymlinks(os.Getenv("HOME"))
+	if err != nil || home != root {
+		return false
+	}
+	_, err = os.Stat(filepath.Join(root, stintIgnoreName))
+	return err != nil
+}
+
+func (s *Snapshot) collect(top *folder, w *walker) {
+	s.Linkable = takeLinkable(top)
+	s.entries = make([]entry, 0, w.count.Load())
+	top.each(func(f *folder) {
+		if f != top && f.scope.ignoredBy == nil {
+			s.entries = append(s.entries, entry{path: strings.TrimSuffix(f.path, "/"), mode: fs.ModeDir})
+		}
+		s.entries = append(s.entries, f.entries...)
+		s.Warnings = append(s.Warnings, f.warnings...)
+	})
+	if more := len(s.Warnings) - maxWarnings; more > 1 {
+		s.Warnings = append(s.Warnings[:maxWarnings], fmt.Sprintf("%d more warnings about the folder are not shown", more))
+	}
+}
+
+// describeCommit sets Commit and Dirty. It runs git only if something has changed since known was saved.
+func (s *Snapshot) describeCommit(ctx context.Context, repo *repository, known cache) (state [sha256.Size]byte) {
+	if repo == nil {
+		return state
+	}
+	if s.Commit = repo.commit(ctx); s.Commit == "" {
+		return state
+	}
+	state = sha256.Sum256([]byte(s.Digest + s.Commit + repo.indexSum))
+	if state == known.state {
+		s.Dirty = known.dirty
+		return state
+	}
+	var err error
+	if s.Dirty, err = repo.dirty(ctx, s.root); err != nil {
+		s.Dirty = true
+		return [sha256.Size]byte{}
+	}
+	return state
+}
