@@ -62,6 +62,10 @@ type Site struct {
 	// Operator means that a Kubernetes operator has set up the framework's
 	// rendezvous, and the agents do not meet each other.
 	Operator bool `json:"operator,omitempty"`
+	// Launcher, with Operator, is a program and its flags that stand in for
+	// torchrun and its rendezvous flags. It outlives a failed worker, and the
+	// operator tells it when to start the workers again.
+	Launcher []string `json:"launcher,omitempty"`
 
 	// Container names the program that runs Spec.Image on this node: docker,
 	// podman or apptainer. It is empty where the agent is already inside the image.
