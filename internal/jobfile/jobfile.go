@@ -1,0 +1,138 @@
+// Package jobfile reads job files: stint's own, and the other formats that `run -f` takes.
+package jobfile
+
+import (
+	"errors"
+	"io"
+	"path/filepath"
+	"reflect"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/stintml/stint/internal/strictyaml"
+	"github.com/stintml/stint/internal/textfile"
+	"github.com/stintml/stint/job"
+)
+
+// version is the newest format of job file.
+const version = 1
+
+// Options says how to read a job file.
+type Options struct {
+	// Target chooses among the file's overrides.
+	Target string
+	// Base holds the defaults that the file overrides. It is not changed.
+	Base job.Spec
+	// Stdin is read when the path is "-".
+	Stdin io.Reader
+}
+
+// header holds the keys of a job file that are not a Spec's.
+type header struct {
+	Version int                   `json:"version"`
+	Targets map[string]*yaml.Node `json:"targets"`
+}
+
+// Load reads the job in a file. The notices tell the user of what did not carry over from another format.
+func Load(path string, opts Options) (spec job.Spec, notices []string, err error) {
+	name, text, err := readFile(path, opts.Stdin)
+	if err != nil {
+		return job.Spec{}, nil, err
+	}
+	docs, err := strictyaml.ParseAll(name, text)
+	if err != nil {
+		return job.Spec{}, nil, err
+	}
+	if len(docs) == 0 {
+		return job.Spec{}, nil, job.Errorf(job.ErrInvalid, "%s is empty: `stint init` writes a job file to start from", name)
+	}
+	dir, err := filepath.Abs(filepath.Dir(path))
+	if err != nil {
+		return job.Spec{}, nil, err
+	}
+	spec = opts.Base
+	if format := nativeFormat(docs[0].Root); format != "" {
+		spec.Native = &job.Native{Format: format, Source: name, Data: text}
+		return spec, nil, nil
+	}
+	if err := decodeFile(name, dir, docs, opts.Target, &spec); err != nil {
+		return job.Spec{}, nil, err
+	}
+	return spec, nil, nil
+}
+
+func readFile(path string, stdin io.Reader) (name string, text []byte, err error) {
+	if path == "-" && stdin != nil {
+		text, err = textfile.Read("stdin", stdin, strictyaml.MaxSize)
+		return "stdin", text, err
+	}
+	text, err = textfile.Load(path, strictyaml.MaxSize)
+	return path, text, err
+}
+
+func nativeFormat(root *yaml.Node) job.NativeFormat {
+	has := func(key string) bool { return strictyaml.Lookup(root, key) != nil }
+	switch {
+	case has("apiVersion") && has("kind"):
+		return job.NativeKubernetes
+	case has("AlgorithmSpecification") || has("TrainingJobName") || has("OutputDataConfig"):
+		return job.NativeSageMaker
+	}
+	return ""
+}
+
+func decodeFile(name, dir string, docs []strictyaml.Document, target string, spec *job.Spec) error {
+	root, err := strictyaml.Only(name, docs)
+	if err != nil {
+		return err
+	}
+	if err := strictyaml.CheckVersion(name, root, version); err != nil {
+		return err
+	}
+	r := newReader(name, dir)
+	var head header
+	if err := r.spec(strictyaml.WithoutExtensions(root), spec, &head); err != nil {
+		return err
+	}
+	// The overrides of other targets are checked too, so that a slip shows at once and not on another day.
+	checker := newReader(name, dir)
+	checker.skipFiles = true
+	for key, overrides := range strictyaml.Pairs(strictyaml.Lookup(root, "targets")) {
+		from, into := checker, &job.Spec{}
+		if key.Value == target {
+			from, into = r, spec
+		}
+		if err := from.At("targets."+key.Value, func() error { return from.spec(overrides, into) }); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// DecodeSpec decodes a map that is written as a job file is, and found under key in another file, over spec.
+func DecodeSpec(file, key string, n *yaml.Node, spec *job.Spec) error {
+	dir, err := filepath.Abs(filepath.Dir(file))
+	if err != nil {
+		return err
+	}
+	r := newReader(file, dir)
+	return r.At(key, func() error { return r.spec(n, spec) })
+}
+
+// Set applies one KEY.PATH=VALUE to spec, which an error leaves as it was.
+func Set(spec *job.Spec, assignment string) error {
+	n, err := strictyaml.Assignment(assignment, strictyaml.Fields(reflect.TypeFor[job.Spec]()))
+	if err != nil {
+		return err
+	}
+	const source = "--set"
+	changed := *spec
+	if err := newReader(source, ".").spec(n, &changed); err != nil {
+		if placed, ok := errors.AsType[*strictyaml.Error](err); ok && placed.File == source {
+			return job.Errorf(job.ErrInvalid, "%w", placed.Err)
+		}
+		return err
+	}
+	*spec = changed
+	return nil
+}

@@ -1,0 +1,201 @@
+// Package strictyaml reads YAML and JSON into Go values by their JSON names. It
+// keeps text as typed, refuses what it does not know, and says where.
+package strictyaml
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/stintml/stint/job"
+)
+
+// The limits on a file.
+const (
+	// MaxSize is the size that callers read up to.
+	MaxSize = 4 * job.MiB
+	// MaxDepth is how deeply lists and maps may nest.
+	MaxDepth = 100
+	// maxAliased is how much aliases may repeat, counting a value as its length plus valueWeight.
+	maxAliased  = 16 * job.MiB
+	valueWeight = 16
+)
+
+// Error is a fault at a place in a file. It is of the kind [job.ErrInvalid].
+type Error struct {
+	File string
+	// Line is 0 where there is none.
+	Line int
+	Err  error
+}
+
+func (e *Error) Error() string {
+	if e.Line == 0 {
+		return fmt.Sprintf("%s: %v", e.File, e.Err)
+	}
+	return fmt.Sprintf("%s:%d: %v", e.File, e.Line, e.Err)
+}
+
+func (e *Error) Unwrap() []error { return []error{job.ErrInvalid, e.Err} }
+
+func errorAt(file string, line int, format string, args ...any) error {
+	return &Error{File: file, Line: line, Err: fmt.Errorf(format, args...)}
+}
+
+// Document is one parsed document.
+type Document struct {
+	// Root holds no alias, merge key or repeated key, and only scalars as keys.
+	Root *yaml.Node
+	// Repeats has an error for each repeated key. Root keeps the last value.
+	Repeats []error
+}
+
+// Parse returns the root of the one document in text, or nil if there is none.
+func Parse(file string, text []byte) (*yaml.Node, error) {
+	docs, err := ParseAll(file, text)
+	if err != nil {
+		return nil, err
+	}
+	return Only(file, docs)
+}
+
+// Only returns the root of the one document among docs, which must repeat no key, or nil if there is none.
+func Only(file string, docs []Document) (*yaml.Node, error) {
+	switch {
+	case len(docs) == 0:
+		return nil, nil
+	case len(docs) > 1:
+		return nil, errorAt(file, docs[1].Root.Line, "a second document starts here, and this file may hold only one")
+	case len(docs[0].Repeats) > 0:
+		return nil, docs[0].Repeats[0]
+	}
+	return docs[0].Root, nil
+}
+
+// ParseAll returns the documents in text that are not empty.
+func ParseAll(file string, text []byte) ([]Document, error) {
+	next := yaml.NewDecoder(bytes.NewReader(text)).Decode
+	// YAML parsers refuse some JSON, such as escaped surrogate pairs and long keys.
+	if json.Valid(text) {
+		next = newJSONReader(text).decode
+	}
+	return parseStream(file, text, next)
+}
+
+// ParseJSONLines returns each JSON value in text as a document.
+func ParseJSONLines(file string, text []byte) ([]Document, error) {
+	return parseStream(file, text, newJSONReader(text).decode)
+}
+
+func parseStream(file string, text []byte, next func(any) error) ([]Document, error) {
+	r := resolver{file: file, anchored: map[*yaml.Node]extent{}}
+	var docs []Document
+	for {
+		var doc yaml.Node
+		if err := next(&doc); errors.Is(err, io.EOF) {
+			return docs, nil
+		} else if err != nil {
+			return nil, syntaxError(file, text, err)
+		}
+		r.repeats = nil
+		root, _, err := r.resolve(doc.Content[0], 0)
+		if err != nil {
+			return nil, err
+		}
+		if !IsNull(root) {
+			docs = append(docs, Document{Root: root, Repeats: r.repeats})
+		}
+	}
+}
+
+func syntaxError(file string, text []byte, err error) error {
+	message, line := strings.TrimPrefix(err.Error(), "yaml: "), 0
+	if rest, ok := strings.CutPrefix(message, "line "); ok {
+		number, after, _ := strings.Cut(rest, ": ")
+		line, _ = strconv.Atoi(number)
+		message = after
+	}
+	switch tab := bytes.Index(text, []byte("\n\t")); {
+	case tab >= 0 && (strings.Contains(message, "cannot start any token") || strings.Contains(message, "tab character")):
+		line, message = 2+bytes.Count(text[:tab], []byte("\n")), "this line is indented with a tab: YAML needs spaces"
+	case strings.Contains(message, "mapping values are not allowed"):
+		message += `: check the indentation, and put quotes around a value that holds ": "`
+	case strings.Contains(message, "alphabetic or numeric"), strings.Contains(message, "unknown anchor"),
+		strings.Contains(message, "cannot start any token"):
+		message += ": put quotes around a value that starts with one of * & @ % `"
+	case strings.Contains(message, "did not find expected"):
+		message += ": check the indentation, quotes and brackets from here on"
+	case strings.Contains(message, "exceeded max depth"):
+		message = tooDeep()
+	}
+	return errorAt(file, line, "%s", message)
+}
+
+func tooDeep() string { return fmt.Sprintf("lists and maps nest more than %d deep", MaxDepth) }
+
+// IsNull reports whether n is missing, empty, ~ or null.
+func IsNull(n *yaml.Node) bool {
+	return n == nil || n.Kind == yaml.ScalarNode && n.ShortTag() == "!!null"
+}
+
+// Lookup returns the value of a key, or nil if n has none or is no map.
+func Lookup(n *yaml.Node, key string) *yaml.Node {
+	for k, v := range Pairs(n) {
+		if k.Value == key {
+			return v
+		}
+	}
+	return nil
+}
+
+// Pairs yields the keys and values of a map, and nothing for any other node.
+func Pairs(n *yaml.Node) func(yield func(key, value *yaml.Node) bool) {
+	return func(yield func(key, value *yaml.Node) bool) {
+		if n == nil || n.Kind != yaml.MappingNode {
+			return
+		}
+		for i := 0; i+1 < len(n.Content) && yield(n.Content[i], n.Content[i+1]); i += 2 {
+		}
+	}
+}
+
+// Text returns a node that holds a string.
+func Text(value string) *yaml.Node {
+	return &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!str", Value: value}
+}
+
+// WithoutExtensions returns a map less its x- keys, which are there to hold anchors.
+func WithoutExtensions(n *yaml.Node) *yaml.Node {
+	if n.Kind != yaml.MappingNode {
+		return n
+	}
+	kept := *n
+	kept.Content = nil
+	for key, value := range Pairs(n) {
+		if !strings.HasPrefix(key.Value, "x-") {
+			kept.Content = append(kept.Content, key, value)
+		}
+	}
+	return &kept
+}
+
+// CheckVersion refuses a map whose optional version key is not from 1 to newest.
+func CheckVersion(file string, root *yaml.Node, newest int) error {
+	n := Lookup(root, "version")
+	if n == nil {
+		return nil
+	}
+	switch version, err := strconv.Atoi(n.Value); {
+	case err != nil || version < 1:
+		return errorAt(file, n.Line, "version is that of the file's format: write %d, or leave it out", newest)
+	case version > newest:
+		return errorAt(file, n.Line, "this file has version %d and this stint reads up to %d: upgrade stint", version, newest)
+	}
+	return nil
+}
