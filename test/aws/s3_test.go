@@ -1,0 +1,150 @@
+//go:build e2e
+
+package aws_test
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"testing/iotest"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/stintml/stint/internal/naming"
+	"github.com/stintml/stint/internal/storage"
+	"github.com/stintml/stint/internal/storage/s3"
+	"github.com/stintml/stint/job"
+)
+
+func check(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func need(t testing.TB, variable string) string {
+	t.Helper()
+	value := os.Getenv(variable)
+	if value == "" {
+		t.Fatalf("%s is not set: run test/aws/run.sh", variable)
+	}
+	return value
+}
+
+func newPrefix(t testing.TB) string {
+	return "s3://" + need(t, "STINT_TEST_S3_BUCKET") + "/" + naming.NewID()
+}
+
+func openStore(t testing.TB, uri string) *s3.Store {
+	t.Helper()
+	store, err := s3.New(uri, s3.Options{Endpoint: need(t, "STINT_TEST_S3_ENDPOINT")})
+	check(t, err)
+	return store
+}
+
+func TestS3KeepsOddNames(t *testing.T) {
+	t.Parallel()
+	store := openStore(t, newPrefix(t))
+	names := []string{"d/a b", "d/a+b", "d/lr=1e-3,x", "d/100%", "d/%41", "d/é?#&", "d/<x>", "d/~'(*)!"}
+	for _, name := range names {
+		check(t, store.Put(t.Context(), name, strings.NewReader(name)))
+	}
+	entries, err := store.List(t.Context(), "d")
+	check(t, err)
+	for _, entry := range entries {
+		data, err := storage.ReadFile(t.Context(), store, entry.Name)
+		check(t, err)
+		if string(data) != entry.Name || !slices.Contains(names, entry.Name) {
+			t.Errorf("%q holds %q", entry.Name, data)
+		}
+	}
+	check(t, store.Remove(t.Context(), "d"))
+	if left, err := store.List(t.Context(), ""); len(entries) != len(names) || len(left) > 0 || err != nil {
+		t.Errorf("listed %d of %d, and %v were left (%v)", len(entries), len(names), left, err)
+	}
+}
+
+func TestS3UploadsInParts(t *testing.T) {
+	t.Parallel()
+	store := openStore(t, newPrefix(t))
+	data := make([]byte, 17<<20)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(data)
+	path := filepath.Join(t.TempDir(), "model")
+	check(t, os.WriteFile(path, data, 0o600))
+	file, err := os.Open(path)
+	check(t, err)
+	defer file.Close()
+	for name, c := range map[string]struct {
+		content io.Reader
+		want    []byte
+	}{
+		"file": {file, data}, "stream": {bytes.NewBuffer(data), data}, "whole-parts": {bytes.NewBuffer(data[:8<<20]), data[:8<<20]},
+	} {
+		check(t, store.Put(t.Context(), name, c.content))
+		r, err := store.Open(t.Context(), name, 0)
+		check(t, err)
+		got, err := io.ReadAll(r)
+		check(t, errors.Join(err, r.Close()))
+		if sha256.Sum256(got) != sha256.Sum256(c.want) {
+			t.Errorf("%s: %d bytes came back that are not the %d sent", name, len(got), len(c.want))
+		}
+	}
+	broken := io.MultiReader(bytes.NewReader(data[:9<<20]), iotest.ErrReader(io.ErrUnexpectedEOF))
+	if err := store.Put(t.Context(), "broken", broken); !errors.Is(err, io.ErrUnexpectedEOF) {
+		t.Errorf("Put of a failing reader: %v", err)
+	}
+	if _, err := store.Stat(t.Context(), "broken"); !errors.Is(err, fs.ErrNotExist) {
+		t.Errorf("Stat after a failed Put: %v", err)
+	}
+}
+
+func TestS3ListsAndRemovesPastOnePage(t *testing.T) {
+	t.Parallel()
+	store := openStore(t, newPrefix(t))
+	var group errgroup.Group
+	group.SetLimit(8)
+	for i := range 1010 {
+		group.Go(func() error { return store.Put(t.Context(), fmt.Sprint("d/", i), strings.NewReader("")) })
+	}
+	check(t, group.Wait())
+	names, err := store.Children(t.Context(), "d")
+	check(t, err)
+	check(t, store.Remove(t.Context(), "d"))
+	if left, err := store.List(t.Context(), "d"); len(names) != 1010 || len(left) > 0 || err != nil {
+		t.Errorf("listed %d, and %d were left (%v)", len(names), len(left), err)
+	}
+}
+
+func TestS3CreatesOnce(t *testing.T) {
+	t.Parallel()
+	store := openStore(t, newPrefix(t))
+	check(t, store.Create(t.Context(), "claim", []byte("mine")))
+	check(t, store.Create(t.Context(), "claim", []byte("mine")))
+	if err := store.Create(t.Context(), "claim", []byte("theirs")); !errors.Is(err, fs.ErrExist) {
+		t.Errorf("a second Create: %v", err)
+	}
+}
+
+func TestS3RefusalsKeepTheServersWords(t *testing.T) {
+	t.Parallel()
+	wrongKey, err := s3.New(newPrefix(t), s3.Options{Endpoint: need(t, "STINT_TEST_S3_ENDPOINT"), Getenv: func(name string) string {
+		return map[string]string{"AWS_ACCESS_KEY_ID": os.Getenv("AWS_ACCESS_KEY_ID"), "AWS_SECRET_ACCESS_KEY": "mistyped"}[name]
+	}})
+	check(t, err)
+	if _, err := wrongKey.List(t.Context(), ""); !errors.Is(err, job.ErrForbidden) || !strings.Contains(err.Error(), "SignatureDoesNotMatch") {
+		t.Errorf("with a wrong key: %v", err)
+	}
+	if _, err := openStore(t, "s3://no-such-bucket/x").List(t.Context(), ""); err == nil || !strings.Contains(err.Error(), "NoSuchBucket") {
+		t.Errorf("with a wrong bucket: %v", err)
+	}
+}
