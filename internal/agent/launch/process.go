@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 )
 
 // Environ returns env as sorted K=V entries.
@@ -113,4 +114,12 @@ func (n *Node) WriteTemp(name string, data []byte, mode os.FileMode) (string, er
 // NotFound is the error for a program that the job needs and does not have.
 func NotFound(format string, args ...any) error {
 	return &ExitError{Code: ExitNotFound, Message: fmt.Sprintf(format, args...)}
+}
+
+// ExitCode returns how a process ended, as a shell would: 128+N after signal N.
+func ExitCode(state *os.ProcessState) int {
+	if status, ok := state.Sys().(syscall.WaitStatus); ok && status.Signaled() {
+		return 128 + int(status.Signal())
+	}
+	return state.ExitCode()
 }

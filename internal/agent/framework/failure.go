@@ -1,0 +1,114 @@
+package framework
+
+import (
+	"bufio"
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+	"sync"
+	"syscall"
+
+	"github.com/stintml/stint/internal/agent/launch"
+)
+
+// failure is a worker's word that its command failed.
+type failure struct {
+	Code int
+	// Round counts the times that the launcher has restarted its workers.
+	Round int
+}
+
+// alwaysRestarts is the tolerance of a launcher that decides by itself when to give up.
+const alwaysRestarts = -1
+
+// failureWatch hears the failures of a replica's workers, through a named pipe.
+type failureWatch struct {
+	path   string
+	pipe   *os.File
+	failed chan int
+	done   chan struct{}
+	// tolerated is how many rounds may fail before the replica does.
+	tolerated int
+
+	mutex sync.Mutex
+	// first is the first failure of the latest round that had one, and rounds counts such rounds.
+	first  failure
+	rounds int
+}
+
+func watchFailures(node *launch.Node, name string, tolerated int) (*failureWatch, error) {
+	w := &failureWatch{path: filepath.Join(node.TempDir, name), failed: make(chan int, 1), done: make(chan struct{}), tolerated: tolerated}
+	var err error
+	if w.pipe, err = makePipe(w.path); err != nil {
+		return nil, err
+	}
+	go w.listen()
+	return w, nil
+}
+
+// makePipe makes a named pipe and opens both its ends, which does not block.
+func makePipe(path string) (*os.File, error) {
+	if err := syscall.Mkfifo(path, 0o600); err != nil {
+		return nil, fmt.Errorf("making the pipe %s: %w", path, err)
+	}
+	return os.OpenFile(path, os.O_RDWR, 0)
+}
+
+// listen reads until an empty line.
+func (w *failureWatch) listen() {
+	defer close(w.done)
+	defer w.pipe.Close()
+	for lines := bufio.NewScanner(w.pipe); lines.Scan() && len(lines.Bytes()) > 0; {
+		var f failure
+		if json.Unmarshal(lines.Bytes(), &f) == nil {
+			w.record(f)
+		}
+	}
+}
+
+func (w *failureWatch) record(f failure) {
+	w.mutex.Lock()
+	defer w.mutex.Unlock()
+	if w.first.Code != 0 && w.first.Round == f.Round {
+		return
+	}
+	w.first = f
+	if w.rounds++; w.tolerated != alwaysRestarts && w.rounds > w.tolerated {
+		select {
+		case w.failed <- f.Code:
+		default:
+		}
+	}
+}
+
+// forgive starts the count again, since workers fail when a peer is taken away.
+func (w *failureWatch) forgive() {
+	w.mutex.Lock()
+	defer w.mutex.Unlock()
+	w.rounds = 0
+}
+
+// close returns once every failure that was reported before has been read.
+func (w *failureWatch) close() {
+	_, _ = w.pipe.WriteString("\n") // It is closed already the second time.
+	<-w.done
+}
+
+// launch runs a launcher whose workers report here.
+func (w *failureWatch) launch(launcher launch.Process) launch.Launch {
+	return launch.Launch{Main: launcher, Failed: w.failed, Close: w.close, ExitCode: func(code int) int {
+		if w.close(); code != 0 && w.first.Code != 0 {
+			return w.first.Code
+		}
+		return code
+	}}
+}
+
+// reportFailure never blocks: with nobody listening, the launcher's exit code has to do.
+func reportFailure(path string, f failure) {
+	if pipe, err := os.OpenFile(path, os.O_WRONLY|syscall.O_NONBLOCK, 0); err == nil {
+		_ = json.NewEncoder(pipe).Encode(f)
+		pipe.Close()
+	}
+}

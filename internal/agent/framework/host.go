@@ -1,0 +1,189 @@
+package framework
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"net"
+	"os"
+	"os/exec"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"github.com/stintml/stint/internal/agent/launch"
+	"github.com/stintml/stint/internal/agent/rsh"
+	"github.com/stintml/stint/job"
+)
+
+const (
+	// exitSSH is what ssh exits with when it fails itself.
+	exitSSH = 255
+	// outputDelay is how long output is awaited from what the workers left running.
+	outputDelay = 200 * time.Millisecond
+)
+
+// host is what `stint-agent __host` runs on each node of an MPI job: a server in
+// place of sshd, and on rank 0 the launcher too.
+type host struct {
+	Listen string
+	Key    []byte
+	// Output and Roster are as in [worker].
+	Output, Roster string
+	// Launcher starts with LauncherEnv added to the environment and Withheld taken from it.
+	Launcher    []string
+	LauncherEnv map[string]string
+	Withheld    []string
+	// OwnsWorkers means that the launcher's workers are on the nodes' rosters.
+	OwnsWorkers bool
+}
+
+func runHost(ctx context.Context, args []string) int {
+	stop := make(chan os.Signal, 1)
+	signal.Notify(stop, syscall.SIGTERM, syscall.SIGINT)
+	var h host
+	if err := loadArgument(args, &h); err != nil {
+		return fail(job.ExitStint, err)
+	}
+	code, err := h.run(ctx, stop)
+	if errors.Is(err, exec.ErrNotFound) {
+		return fail(launch.ExitNotFound, err)
+	} else if err != nil {
+		return fail(job.ExitStint, err)
+	}
+	return code
+}
+
+func loadArgument(args []string, value any) error {
+	if len(args) == 0 {
+		return errors.New("this subcommand is for the agent's own use, and takes a file")
+	}
+	return loadJSON(args[0], value)
+}
+
+func (h *host) run(ctx context.Context, stop <-chan os.Signal) (int, error) {
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", h.Listen)
+	if err != nil {
+		return 0, err
+	}
+	defer listener.Close()
+	drain, err := relay(h.Output)
+	if err != nil {
+		return 0, err
+	}
+	failed := make(chan error, 1)
+	go func() { failed <- rsh.Serve(ctx, listener, h.Key, os.Environ()) }()
+
+	ended := make(chan int, 1)
+	launcher, err := h.startLauncher(ended)
+	if err != nil {
+		return 0, err
+	}
+	for {
+		select {
+		case err := <-failed:
+			return 0, err
+		case code := <-ended:
+			if stopWorkers(h.Roster) {
+				<-drain()
+			}
+			select {
+			case <-drain():
+			case <-time.After(outputDelay):
+			}
+			return code, nil
+		case <-stop:
+			// mpirun would kill the workers a second after SIGTERM, so they get it
+			// from here, and have the job's whole grace. mpirun ends when they do.
+			working := stopWorkers(h.Roster)
+			switch {
+			case launcher == nil:
+				<-drain()
+				return 0, nil
+			case !working && !h.OwnsWorkers:
+				_ = syscall.Kill(-launcher.Pid, syscall.SIGTERM)
+			}
+		}
+	}
+}
+
+// startLauncher returns nil on a node that has none.
+func (h *host) startLauncher(ended chan<- int) (*os.Process, error) {
+	if len(h.Launcher) == 0 {
+		return nil, nil
+	}
+	env := launch.ParseEnviron(os.Environ())
+	maps.Copy(env, h.LauncherEnv)
+	for _, name := range h.Withheld {
+		delete(env, name)
+	}
+	// The shell looks the launcher up in its own PATH, which starts with our mpirun.
+	cmd := exec.Command("/bin/sh", append([]string{"-c", `exec "$@"`, "stint"}, h.Launcher...)...)
+	cmd.Env, cmd.Stdin, cmd.Stdout, cmd.Stderr = launch.Environ(env), os.Stdin, os.Stdout, os.Stderr
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	if err := cmd.Start(); err != nil {
+		return nil, err
+	}
+	go func() {
+		_ = cmd.Wait() // The exit code says it all.
+		ended <- launch.ExitCode(cmd.ProcessState)
+	}()
+	return cmd.Process, nil
+}
+
+// relay copies a new named pipe to standard output. After a call to drain, its
+// channel is closed once no process has the pipe open.
+func relay(path string) (drain func() <-chan struct{}, err error) {
+	keeper, err := makePipe(path)
+	if err != nil {
+		return nil, err
+	}
+	pipe, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		_, _ = io.Copy(os.Stdout, pipe)
+	}()
+	return func() <-chan struct{} {
+		keeper.Close()
+		return done
+	}, nil
+}
+
+// peers is what `stint-agent __ssh` knows of the job's nodes.
+type peers struct {
+	// Addresses maps the names that the launcher uses to HOST:PORT.
+	Addresses map[string]string
+	// Port, when set, is that of any host that an operator names.
+	Port     string
+	Key      []byte
+	Patience time.Duration
+}
+
+func runSSH(ctx context.Context, args []string) int {
+	var p peers
+	if err := loadArgument(args, &p); err != nil {
+		return fail(exitSSH, err)
+	}
+	name, text, err := rsh.ParseArgs(args[1:])
+	if err != nil {
+		return fail(exitSSH, fmt.Errorf("the job's stand-in for ssh: %w", err))
+	}
+	address, ok := p.Addresses[name]
+	switch {
+	case p.Port != "":
+		address = net.JoinHostPort(name, p.Port)
+	case !ok:
+		return fail(exitSSH, fmt.Errorf("%s is not one of the job's nodes: take them from the file that STINT_HOSTFILE names", name))
+	}
+	code, err := rsh.Run(ctx, address, p.Key, rsh.Command{Text: text, Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr, Patience: p.Patience})
+	if err != nil {
+		return fail(exitSSH, err)
+	}
+	return code
+}

@@ -1,0 +1,129 @@
+package framework
+
+import (
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/stintml/stint/internal/agent/launch"
+	"github.com/stintml/stint/job"
+)
+
+// operatorPort is where nodes serve when an operator, and not the agents, introduces them.
+const operatorPort = "22022"
+
+// mpi has rank 0 run mpirun, which starts the command on every node.
+func mpi(r *replica) (launch.Launch, error) {
+	if r.Slot.Rank == 0 && !r.launchesItself() && r.LookPath(r.env, "mpirun") == "" {
+		return launch.Launch{}, launch.NotFound("an MPI job needs mpirun, from Open MPI or MPICH, and this node's PATH has none")
+	}
+	return remoteLaunch(r, func(hosts []mpiHost) []string {
+		return []string{"mpirun", "-np", strconv.Itoa(slots(hosts))}
+	})
+}
+
+// remoteLaunch has every node serve remote commands, and rank 0 run a launcher
+// too: the user's own, or the one that launcher returns.
+func remoteLaunch(r *replica, launcher func([]mpiHost) []string) (launch.Launch, error) {
+	key, err := r.key("remote launch")
+	if err != nil {
+		return launch.Launch{}, err
+	}
+	h := host{Listen: ":" + operatorPort, Key: key, Output: filepath.Join(r.TempDir, "output"), Roster: filepath.Join(r.TempDir, "workers")}
+	if !r.Plan.Site.Operator {
+		h.Listen = ":" + strconv.Itoa(r.self().Ports[0])
+		if r.onLoopback() {
+			h.Listen = address(r.self(), 0)
+		}
+	}
+	setMPIVariables(r)
+
+	// Launchers pass their environment on, some in arguments. Workers have their own node's secrets.
+	public := maps.Clone(r.env)
+	maps.DeleteFunc(public, func(name, _ string) bool { _, secret := r.Secrets[name]; return secret })
+	tolerated := 0
+	if r.Plan.Spec.Nodes.Elastic() {
+		tolerated = alwaysRestarts
+	}
+	watch, err := watchFailures(r.Node, "failures", tolerated)
+	if err != nil {
+		return launch.Launch{}, err
+	}
+	work, err := worker{Argv: slices.Concat(r.wrapper, r.command), Env: public, Failures: watch.path, Output: h.Output, Roster: h.Roster}.save(r)
+	var onMembers func([]launch.Member) error
+	if err == nil && r.Slot.Rank == 0 {
+		onMembers = func(members []launch.Member) error { _, err := writeHosts(r, members, key); return err }
+		err = addLauncher(r, &h, work, launcher)
+	}
+	var path string
+	if err == nil {
+		path, err = saveJSON(r.Node, "host.json", h)
+	}
+	if err != nil {
+		watch.close()
+		return launch.Launch{}, err
+	}
+	result := watch.launch(launch.Process{Argv: []string{r.Agent, hostCommand, path}, Env: r.env})
+	result.OnMembers = onMembers
+	return result, nil
+}
+
+// setMPIVariables sets what the daemons and workers of every node need.
+func setMPIVariables(r *replica) {
+	// Open MPI names these files by host, which replicas may share.
+	for _, name := range []string{"OMPI_MCA_orte_tmpdir_base", "PRTE_MCA_prte_tmpdir_base"} {
+		r.suggest(name, r.TempDir)
+	}
+	if !r.onLoopback() {
+		return
+	}
+	for _, name := range []string{"OMPI_MCA_btl_vader_backing_directory", "OMPI_MCA_btl_sm_backing_directory"} {
+		r.suggest(name, r.TempDir)
+	}
+	for _, name := range []string{"OMPI_MCA_btl_tcp_if_include", "OMPI_MCA_oob_tcp_if_include", "PRTE_MCA_oob_tcp_if_include"} {
+		r.suggest(name, r.networkInterface())
+	}
+}
+
+func addLauncher(r *replica, h *host, work []string, launcher func([]mpiHost) []string) error {
+	hosts, err := writeHosts(r, r.members, h.Key)
+	if err != nil {
+		return err
+	}
+	if h.LauncherEnv, err = launcherVariables(r); err != nil {
+		return err
+	}
+	h.Withheld = []string{workerVariable}
+	if r.launchesItself() {
+		h.Launcher = slices.Concat(r.wrapper, r.command)
+		return nil
+	}
+	h.Withheld = slices.AppendSeq(h.Withheld, maps.Keys(r.Secrets))
+	h.OwnsWorkers = r.Slot.Role.Name == job.RoleLauncher
+	h.Launcher = append(launcher(hosts), work...)
+	return nil
+}
+
+// launchesItself reports whether the command calls mpirun or horovodrun, by itself or in its shell script.
+func (r *replica) launchesItself() bool {
+	if r.Slot.Role.Name == job.RoleLauncher && !slices.Equal(r.Slot.Role.Command.Argv(), r.Plan.Spec.Command.Argv()) {
+		return true
+	}
+	text := strings.Join(slices.Concat(r.wrapper, r.command), "\n")
+	if len(r.command) > 1 && filepath.Ext(r.command[1]) == ".sh" {
+		script, _ := os.ReadFile(r.Abs(r.command[1]))
+		text += "\n" + string(script)
+	}
+	for line := range strings.Lines(text) {
+		line, _, _ = strings.Cut(line, "#")
+		for _, word := range strings.FieldsFunc(line, func(c rune) bool { return strings.ContainsRune(" \t\r\n;&|()", c) }) {
+			if name := filepath.Base(word); name == "mpirun" || name == "mpiexec" || name == "horovodrun" {
+				return true
+			}
+		}
+	}
+	return false
+}

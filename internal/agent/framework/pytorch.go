@@ -1,0 +1,145 @@
+package framework
+
+import (
+	"cmp"
+	_ "embed"
+	"fmt"
+	"math"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/stintml/stint/internal/agent/launch"
+	"github.com/stintml/stint/job"
+)
+
+//go:embed run_torch.py
+var torchRunner []byte
+
+const (
+	// elasticRestarts lets torchrun outlive many changes of size, each of which may cost it a restart.
+	elasticRestarts = 1000
+	// elasticFailures is how often an elastic job's workers may fail while its size stays the same.
+	elasticFailures = 3
+)
+
+// pytorch runs a Python program under torchrun. Any other command, the user's
+// own torchrun among them, finds the rendezvous in its environment.
+func pytorch(r *replica) (launch.Launch, error) {
+	setTorchVariables(r)
+	if _, ok := r.pythonArgs(); !ok {
+		return r.asTyped(), nil
+	}
+	return torchrun(r)
+}
+
+func trainers(members []launch.Member) []launch.Member {
+	return inRoles(members, job.RoleLauncher, job.RoleMain, job.RoleWorker)
+}
+
+func setTorchVariables(r *replica) {
+	procs := r.procs(r.Slot.Rank)
+	// Left alone, "auto" would start a process for each of the host's CPUs.
+	r.set("PET_NPROC_PER_NODE", procs)
+	if grace := r.Plan.Spec.Grace; grace != nil {
+		r.set("TORCH_ELASTIC_SHUTDOWN_TIMEOUT", int(math.Ceil(time.Duration(*grace).Seconds())))
+	}
+	if procs == 1 {
+		r.set("LOCAL_RANK", 0)
+		r.set("LOCAL_WORLD_SIZE", 1)
+	}
+	if r.Plan.Site.Operator {
+		completeOperatorVariables(r)
+		return
+	}
+	if r.onLoopback() {
+		r.suggest("GLOO_SOCKET_IFNAME", r.networkInterface())
+	}
+	nodes := trainers(r.members)
+	rank := r.indexIn(nodes)
+	r.set("MASTER_ADDR", nodes[0].Host)
+	r.set("MASTER_PORT", nodes[0].Ports[0])
+	r.set("WORLD_SIZE", len(nodes))
+	r.set("RANK", rank)
+	r.set("NODE_RANK", rank)
+	if r.Plan.Spec.Nodes.Elastic() {
+		setElasticVariables(r, nodes)
+		return
+	}
+	r.set("PET_NNODES", len(nodes))
+	r.set("PET_NODE_RANK", rank)
+	r.set("PET_MASTER_ADDR", r.env["MASTER_ADDR"])
+	r.set("PET_MASTER_PORT", r.env["MASTER_PORT"])
+	r.set("PET_RDZV_BACKEND", "static")
+	r.set("PET_RDZV_ENDPOINT", "")
+}
+
+func setElasticVariables(r *replica, nodes []launch.Member) {
+	size, fixed := r.Plan.Spec.Nodes, len(nodes)-len(inRoles(nodes, job.RoleWorker))
+	r.set("PET_NNODES", fmt.Sprintf("%d:%d", fixed+size.Min, fixed+size.Max))
+	r.set("PET_RDZV_BACKEND", "c10d")
+	r.set("PET_RDZV_ENDPOINT", address(nodes[0], 0))
+	r.set("PET_RDZV_ID", r.JobID)
+	r.set("PET_LOCAL_ADDR", r.self().Host)
+	// By default each round waits 30 s for late nodes. Here a late one only causes another round.
+	r.set("PET_RDZV_CONF", fmt.Sprintf("is_host=%t,last_call_timeout=3,join_timeout=%d,read_timeout=%[2]d",
+		r.indexIn(nodes) == 0, int(r.startTimeout().Seconds())))
+	r.set("PET_MAX_RESTARTS", elasticRestarts)
+	// A store that outlives a round hands the next one the addresses of dead workers.
+	r.set("TORCH_DISABLE_SHARE_RDZV_TCP_STORE", 1)
+}
+
+// completeOperatorVariables fills in the PET_ variables that some operators leave out.
+func completeOperatorVariables(r *replica) {
+	if standalone, ok := r.env["PET_STANDALONE"]; ok && standalone == "" {
+		r.env["PET_STANDALONE"] = "1" // An operator's way to say yes, which torchrun cannot parse.
+	}
+	r.suggest("PET_NNODES", cmp.Or(r.env["NNODES"], strconv.Itoa(len(r.Plan.Spec.Slots()))))
+	if r.env["PET_RDZV_ENDPOINT"] != "" {
+		r.suggest("TORCH_DISABLE_SHARE_RDZV_TCP_STORE", 1)
+		return
+	}
+	for pet, plain := range map[string]string{"PET_NODE_RANK": "RANK", "PET_MASTER_ADDR": "MASTER_ADDR", "PET_MASTER_PORT": "MASTER_PORT"} {
+		if value := cmp.Or(r.env[pet], r.env[plain]); value != "" {
+			r.env[pet] = value
+			r.suggest(plain, value)
+		}
+	}
+	r.suggest("WORLD_SIZE", len(r.Plan.Spec.Slots()))
+}
+
+func torchrun(r *replica) (launch.Launch, error) {
+	runner, err := r.WriteTemp("python/run_torch.py", torchRunner, 0o600)
+	if err != nil {
+		return launch.Launch{}, err
+	}
+	launcher, tolerated := []string{r.command[0], runner}, alwaysRestarts
+	switch restarts := r.env["PET_MAX_RESTARTS"]; {
+	case onHyperPod(r):
+		launcher = []string{"hyperpodrun", "--nnodes=" + r.env["PET_NNODES"], "--nproc-per-node=" + r.env["PET_NPROC_PER_NODE"], "--no-python"}
+	case restarts == "" || restarts == "0":
+		tolerated = 0
+	case restarts == strconv.Itoa(elasticRestarts):
+		tolerated = elasticFailures
+	}
+	watch, err := watchFailures(r.Node, "failures", tolerated)
+	if err != nil {
+		return launch.Launch{}, err
+	}
+	argv, err := worker{Argv: r.command, Failures: watch.path}.save(r)
+	if err != nil {
+		watch.close()
+		return launch.Launch{}, err
+	}
+	result := watch.launch(r.process(slices.Concat(launcher, argv)...))
+	result.OnMembers = func([]launch.Member) error {
+		watch.forgive()
+		return nil
+	}
+	return result, nil
+}
+
+func onHyperPod(r *replica) bool {
+	k := r.Plan.Spec.Kubernetes
+	return r.Plan.Site.Operator && k != nil && k.Kind == "hyperpod"
+}

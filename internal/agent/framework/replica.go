@@ -1,0 +1,147 @@
+package framework
+
+import (
+	"cmp"
+	"crypto/hmac"
+	"crypto/rand"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"math"
+	"net"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/stintml/stint/internal/agent/launch"
+	"github.com/stintml/stint/internal/plan"
+	"github.com/stintml/stint/job"
+)
+
+const defaultStartTimeout = 10 * time.Minute
+
+// replica is what a framework works from.
+type replica struct {
+	*launch.Node
+	members []launch.Member
+	// wrapper is the job's entrypoint, and command what follows it.
+	wrapper, command []string
+	env              map[string]string
+}
+
+// process returns argv inside the job's entrypoint.
+func (r *replica) process(argv ...string) launch.Process {
+	return launch.Process{Argv: slices.Concat(r.wrapper, argv), Env: r.env}
+}
+
+// asTyped runs the job's own command, in the environment set so far.
+func (r *replica) asTyped() launch.Launch { return launch.Launch{Main: r.process(r.command...)} }
+
+// set sets a variable that the job did not set itself. It does replace an
+// inherited one, which may belong to the job that this one was submitted from.
+func (r *replica) set(name string, value any) {
+	if _, own := r.Slot.Role.Env[name]; !own {
+		r.env[name] = fmt.Sprint(value)
+	}
+}
+
+// suggest sets a variable that has no value yet.
+func (r *replica) suggest(name string, value any) {
+	if r.env[name] == "" {
+		r.env[name] = fmt.Sprint(value)
+	}
+}
+
+// self returns this replica among the members.
+func (r *replica) self() launch.Member {
+	if i := r.indexIn(r.members); i >= 0 {
+		return r.members[i]
+	}
+	return launch.Member{Name: r.Slot.Name(), Role: r.Slot.Role.Name, Index: r.Slot.Index, Rank: r.Slot.Rank}
+}
+
+func (r *replica) indexIn(members []launch.Member) int {
+	return slices.IndexFunc(members, func(m launch.Member) bool { return m.Rank == r.Slot.Rank })
+}
+
+// inRoles returns the members that have one of the roles.
+func inRoles(members []launch.Member, roles ...string) []launch.Member {
+	return slices.DeleteFunc(slices.Clone(members), func(m launch.Member) bool { return !slices.Contains(roles, m.Role) })
+}
+
+// procs returns how many processes the framework starts on the replica of a rank.
+func (r *replica) procs(rank int) int {
+	slot, ok := r.Plan.Spec.Slot(rank)
+	if !ok {
+		slot = r.Slot
+	}
+	return cmp.Or(r.Plan.Spec.ProcsPerNode, resources(slot).GPUs, 1)
+}
+
+func resources(slot job.Slot) job.Resources {
+	if slot.Role.Resources == nil {
+		return job.Resources{}
+	}
+	return *slot.Role.Resources
+}
+
+// cores returns the replica's whole CPUs, or 0 if it did not ask for any.
+func cores(slot job.Slot) int { return int(math.Ceil(resources(slot).CPUs)) }
+
+func (r *replica) startTimeout() time.Duration {
+	return cmp.Or(time.Duration(r.Plan.Spec.StartTimeout), defaultStartTimeout)
+}
+
+// key derives a key for one purpose in this attempt, so that the job's own stays with the agent.
+func (r *replica) key(purpose string) ([]byte, error) {
+	secret := r.Secrets[plan.KeySecret]
+	if secret == "" {
+		if len(r.Plan.Spec.Slots()) > 1 || r.Plan.Spec.Nodes.Elastic() {
+			return nil, errors.New("the job has no key with which its replicas could know each other")
+		}
+		secret = rand.Text()
+	}
+	mac := hmac.New(sha256.New, []byte(secret))
+	fmt.Fprintf(mac, "%s\x00%s", purpose, r.JobID)
+	return mac.Sum(nil), nil
+}
+
+// address returns HOST:PORT for one of a member's ports.
+func address(m launch.Member, port int) string {
+	return net.JoinHostPort(m.Host, strconv.Itoa(m.Ports[port]))
+}
+
+// onLoopback reports whether the job's nodes are all this machine.
+func (r *replica) onLoopback() bool {
+	host := r.self().Host
+	return host == "localhost" || net.ParseIP(host).IsLoopback()
+}
+
+// networkInterface returns the name of the interface that the peers reach this replica by, or "".
+func (r *replica) networkInterface() string {
+	ip := net.ParseIP(r.self().Host)
+	interfaces, _ := net.Interfaces() // With none, the framework chooses.
+	for _, candidate := range interfaces {
+		if r.onLoopback() && candidate.Flags&net.FlagLoopback != 0 {
+			return candidate.Name
+		}
+		addresses, _ := candidate.Addrs()
+		for _, a := range addresses {
+			if network, ok := a.(*net.IPNet); ok && network.IP.Equal(ip) {
+				return candidate.Name
+			}
+		}
+	}
+	return ""
+}
+
+// pythonArgs returns what follows the interpreter when the command is a Python
+// program that does not launch its own processes.
+func (r *replica) pythonArgs() (args []string, ok bool) {
+	if len(r.command) < 2 || !launch.IsPython(r.command[0]) || slices.ContainsFunc(r.wrapper, launch.IsLauncher) {
+		return nil, false
+	}
+	args = r.command[1:]
+	program := slices.IndexFunc(args, func(word string) bool { return word == "" || word[0] != '-' })
+	return args, program < 0 || !launch.IsLauncher(args[program])
+}

@@ -1,0 +1,140 @@
+package framework
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"os/exec"
+	"os/signal"
+	"path/filepath"
+	"strconv"
+	"syscall"
+
+	"github.com/stintml/stint/internal/agent/launch"
+	"github.com/stintml/stint/internal/proc"
+	"github.com/stintml/stint/job"
+)
+
+// workerVariable names the file that holds the replica's [worker].
+const workerVariable = "STINT_WORKER"
+
+// worker is what `stint-agent __worker` runs. A launcher starts that in place of
+// the job's command, so it can neither reword the command nor hide its exit code.
+type worker struct {
+	Argv []string
+	Dir  string
+	// Env restores the replica's variables over those that a launcher brings from its own node.
+	Env map[string]string
+	// Failures is the pipe of a [failureWatch].
+	Failures string
+	// Output, when set, is a pipe to the replica's log, and Roster a folder that lists running workers.
+	Output, Roster string
+}
+
+// save writes the worker's file and names it in env. It returns the command that runs it.
+func (w worker) save(r *replica) ([]string, error) {
+	w.Dir = r.WorkDir
+	path, err := saveJSON(r.Node, "worker.json", w)
+	r.env[workerVariable] = path
+	return []string{r.Agent, workerCommand}, err
+}
+
+func saveJSON(node *launch.Node, name string, value any) (string, error) {
+	data, err := json.Marshal(value)
+	if err != nil {
+		return "", err
+	}
+	return node.WriteTemp(name, data, 0o600)
+}
+
+func loadJSON(path string, value any) error {
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return err
+	}
+	return json.Unmarshal(data, value)
+}
+
+func runWorker(context.Context, []string) int {
+	// Launchers signal the whole process group, so the command has these already.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGUSR1, syscall.SIGUSR2)
+	stopped := make(chan os.Signal, 1)
+	signal.Notify(stopped, syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP, syscall.SIGQUIT)
+
+	var w worker
+	if err := loadJSON(os.Getenv(workerVariable), &w); err != nil {
+		return fail(job.ExitStint, fmt.Errorf("reading the worker's command: %w", err))
+	}
+	code, err := w.run()
+	if err != nil {
+		code = fail(launch.ExitCannotRun, err)
+		if errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist) {
+			code = launch.ExitNotFound
+		}
+	}
+	if code != 0 && len(stopped) == 0 {
+		round, _ := strconv.Atoi(os.Getenv("TORCHELASTIC_RESTART_COUNT"))
+		reportFailure(w.Failures, failure{Code: code, Round: round})
+	}
+	return code
+}
+
+func (w worker) run() (int, error) {
+	env := launch.ParseEnviron(os.Environ())
+	maps.Copy(env, w.Env)
+	delete(env, workerVariable)
+	env["PWD"] = w.Dir
+	if err := errors.Join(os.Chdir(w.Dir), os.Setenv("PATH", env["PATH"])); err != nil {
+		return 0, err
+	}
+	if w.Output != "" {
+		leave, err := w.join()
+		if err != nil {
+			return 0, err
+		}
+		defer leave()
+	}
+	cmd := exec.Command(w.Argv[0], w.Argv[1:]...)
+	if errors.Is(cmd.Err, exec.ErrDot) {
+		cmd.Err = nil
+	}
+	// Descriptors that the launcher left open, such as MPICH's PMI_FD, are inherited too.
+	cmd.Env, cmd.Stdin, cmd.Stdout, cmd.Stderr = launch.Environ(env), os.Stdin, os.Stdout, os.Stderr
+	if err := cmd.Run(); cmd.ProcessState == nil {
+		return 0, err
+	}
+	return launch.ExitCode(cmd.ProcessState), nil
+}
+
+// join sends the output to the replica's log and not the launcher's, and puts
+// this process, as the leader of a group, on the roster.
+func (w worker) join() (leave func(), err error) {
+	output, err := os.OpenFile(w.Output, os.O_WRONLY, 0)
+	if err != nil {
+		return nil, err
+	}
+	os.Stdout, os.Stderr = output, output
+	_ = syscall.Setpgid(0, 0) // A session's leader is refused, and leads its group already.
+	id, err := proc.Identify(os.Getpid())
+	if err != nil {
+		return nil, err
+	}
+	entry, err := saveJSON(&launch.Node{TempDir: w.Roster}, strconv.Itoa(id.PID), id)
+	return func() { os.Remove(entry) }, err
+}
+
+// stopWorkers sends SIGTERM to the workers on a roster, and reports whether there were any.
+func stopWorkers(roster string) (found bool) {
+	entries, _ := os.ReadDir(roster) // The first worker makes it.
+	for _, entry := range entries {
+		var id proc.ID
+		if loadJSON(filepath.Join(roster, entry.Name()), &id) == nil && id.Alive() {
+			found = syscall.Kill(-id.PID, syscall.SIGTERM) == nil || found
+		}
+	}
+	return found
+}

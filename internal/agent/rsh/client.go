@@ -1,0 +1,101 @@
+package rsh
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"strings"
+	"time"
+)
+
+// Command is a shell command to run on another replica.
+type Command struct {
+	Text           string
+	Stdin          io.Reader
+	Stdout, Stderr io.Writer
+	// Patience is how long the server may take to come up.
+	Patience time.Duration
+}
+
+// Run runs a command on the server at address and returns its exit code.
+func Run(ctx context.Context, address string, key []byte, command Command) (int, error) {
+	config, err := tlsConfig(key)
+	if err != nil {
+		return 0, err
+	}
+	raw, err := Await(ctx, address, command.Patience)
+	if err != nil {
+		return 0, err
+	}
+	conn := tls.Client(raw, config)
+	defer raw.Close()
+	defer context.AfterFunc(ctx, func() { raw.Close() })()
+	if err := writeFrame(conn, frameCommand, []byte(command.Text)); err != nil {
+		return 0, fmt.Errorf("connecting to %s: %w", address, err)
+	}
+	go func() {
+		if command.Stdin != nil {
+			_, _ = io.Copy(frameWriter{conn, frameInput}, command.Stdin)
+		}
+		_ = writeFrame(conn, frameInputEnd, nil) // The loop below reports a lost connection.
+	}()
+	for {
+		kind, data, err := readFrame(conn)
+		switch {
+		case err != nil:
+			return 0, fmt.Errorf("lost the connection to %s: %w", address, err)
+		case kind == frameOutput:
+			_, err = command.Stdout.Write(data)
+		case kind == frameErrors:
+			_, err = command.Stderr.Write(data)
+		case kind == frameExit && len(data) == 1:
+			return int(data[0]), nil
+		}
+		if err != nil {
+			return 0, err
+		}
+	}
+}
+
+// Await connects to a server that may not listen yet, or whose name may not resolve yet.
+func Await(ctx context.Context, address string, patience time.Duration) (net.Conn, error) {
+	deadline := time.Now().Add(patience)
+	dialer := net.Dialer{Timeout: handshakeTimeout}
+	for pause := 5 * time.Millisecond; ; pause = min(2*pause, 250*time.Millisecond) {
+		conn, err := dialer.DialContext(ctx, "tcp", address)
+		if err == nil || time.Now().After(deadline) {
+			return conn, err
+		}
+		select {
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		case <-time.After(pause):
+		}
+	}
+}
+
+// ParseArgs reads the arguments of ssh, whose options may stand on either side
+// of the host and mean nothing here.
+func ParseArgs(args []string) (host, command string, err error) {
+	const optionsWithValue = "BbcDEeFIiJLlmOopQRSWw"
+	for len(args) > 0 {
+		word := args[0]
+		isOption := len(word) > 1 && word[0] == '-'
+		if !isOption && host != "" {
+			break
+		}
+		args = args[1:]
+		if !isOption {
+			host = word[strings.LastIndexByte(word, '@')+1:]
+		} else if strings.IndexAny(word, optionsWithValue) == len(word)-1 && len(args) > 0 {
+			args = args[1:]
+		}
+	}
+	if host == "" || len(args) == 0 {
+		return "", "", errors.New("it takes a host and a command")
+	}
+	return host, strings.Join(args, " "), nil
+}

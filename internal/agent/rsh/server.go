@@ -1,0 +1,95 @@
+package rsh
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os/exec"
+	"syscall"
+	"time"
+
+	"github.com/stintml/stint/internal/agent/launch"
+)
+
+const (
+	// handshakeTimeout is how long a stranger can hold a connection.
+	handshakeTimeout = 30 * time.Second
+	// drainTimeout is how long output is awaited from what a finished command left running.
+	drainTimeout = time.Second
+)
+
+// Serve runs, with `sh -c` and in environ, the commands that holders of key
+// send. It returns when the listener is closed. A command whose caller goes
+// away gets SIGHUP.
+func Serve(ctx context.Context, listener net.Listener, key []byte, environ []string) error {
+	config, err := tlsConfig(key)
+	if err != nil {
+		return err
+	}
+	for {
+		conn, err := listener.Accept()
+		if errors.Is(err, net.ErrClosed) {
+			return nil
+		}
+		if err != nil {
+			// Out of descriptors, say, which passes as idle connections time out.
+			time.Sleep(100 * time.Millisecond)
+			continue
+		}
+		go serve(ctx, tls.Server(conn, config), environ)
+	}
+}
+
+func serve(ctx context.Context, conn *tls.Conn, environ []string) {
+	defer conn.Close()
+	_ = conn.SetDeadline(time.Now().Add(handshakeTimeout))
+	kind, command, err := readFrame(conn)
+	if err != nil || kind != frameCommand {
+		return
+	}
+	_ = conn.SetDeadline(time.Time{})
+
+	ctx, hangUp := context.WithCancel(ctx)
+	defer hangUp()
+	cmd := exec.CommandContext(ctx, "/bin/sh", "-c", string(command))
+	cmd.Env, cmd.Stdout, cmd.Stderr = environ, frameWriter{conn, frameOutput}, frameWriter{conn, frameErrors}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGHUP) }
+	cmd.WaitDelay = drainTimeout
+	stdin, err := cmd.StdinPipe()
+	if err == nil {
+		err = cmd.Start()
+	}
+	if err != nil {
+		fmt.Fprintf(cmd.Stderr, "stint: %v\n", err)
+		_ = writeFrame(conn, frameExit, []byte{launch.ExitCannotRun})
+		return
+	}
+	go func() {
+		defer hangUp()
+		feed(stdin, conn)
+	}()
+	_ = cmd.Wait() // The exit code says it all.
+	if writeFrame(conn, frameExit, []byte{byte(launch.ExitCode(cmd.ProcessState))}) == nil {
+		// Closing with input unread would reset the connection, and lose the end of the output.
+		<-ctx.Done()
+	}
+}
+
+// feed passes on the caller's input until the caller goes away.
+func feed(stdin io.WriteCloser, conn io.Reader) {
+	for {
+		kind, data, err := readFrame(conn)
+		switch {
+		case err != nil:
+			return
+		case kind == frameInput:
+			_, _ = stdin.Write(data) // The command need not read it.
+		case kind == frameInputEnd:
+			stdin.Close()
+		}
+	}
+}
