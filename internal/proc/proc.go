@@ -27,6 +27,8 @@ type ID struct {
 type Info struct {
 	PID, Parent int
 	Start       uint64
+	// Name is the short name that ps shows.
+	Name string
 	// Ended marks a process that has exited and was not yet waited for.
 	Ended bool
 	// CPU is the time that it and the children it waited for have computed, and

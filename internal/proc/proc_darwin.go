@@ -28,6 +28,7 @@ func infoOf(p *unix.KinfoProc) Info {
 	return Info{
 		PID:    int(p.Proc.P_pid),
 		Parent: int(p.Eproc.Ppid),
+		Name:   unix.ByteSliceToString(p.Proc.P_comm[:]),
 		Start:  uint64(p.Proc.P_starttime.Nano()),
 		Ended:  p.Proc.P_stat == zombie,
 	}

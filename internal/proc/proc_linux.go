@@ -33,8 +33,9 @@ func inspect(pid int) (Info, error) {
 		return Info{}, gone(err)
 	}
 	// The second field is the program's name, which may hold anything.
-	fields := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))
-	if len(fields) < 22 {
+	nameStart, nameEnd := bytes.IndexByte(stat, '(')+1, bytes.LastIndexByte(stat, ')')
+	fields := strings.Fields(string(stat[nameEnd+1:]))
+	if len(fields) < 22 || nameEnd < nameStart {
 		return Info{}, errors.New("its stat file is cut short")
 	}
 	// Fields are numbered as in proc(5).
@@ -45,6 +46,7 @@ func inspect(pid int) (Info, error) {
 	return Info{
 		PID:    pid,
 		Parent: int(field(4)),
+		Name:   string(stat[nameStart:nameEnd]),
 		Start:  uint64(field(22)),
 		// The first thread shows as a zombie while the others still run.
 		Ended:    (fields[0] == "Z" || fields[0] == "X") && field(20) <= 1,

@@ -109,7 +109,7 @@ func (s *Server) answer(f *framer) (int, error) {
 
 // receive passes on what the client sends, until it goes away.
 func receive(f *framer, input *io.PipeWriter, sizes chan driver.TerminalSize) {
-	defer input.Close()
+	defer input.CloseWithError(io.ErrClosedPipe) // not the end of input, which has a frame
 	for {
 		kind, data, err := f.read()
 		var size driver.TerminalSize
