@@ -31,6 +31,11 @@ func readJSON[T any](ctx context.Context, store storage.Store, name string) (*T,
 	} else if err != nil {
 		return nil, err
 	}
+	return Decode[T](name, data)
+}
+
+// Decode reads the content of one of the tree's JSON files, and refuses that of a later version.
+func Decode[T any](name string, data []byte) (*T, error) {
 	var header struct{ Version int }
 	if json.Unmarshal(data, &header) == nil && header.Version > Version {
 		return nil, job.Errorf(job.ErrUnsupported, "%s has version %d and this stint reads up to %d: upgrade stint", name, header.Version, Version)

@@ -2,7 +2,6 @@ package storage
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"io"
 	"io/fs"
@@ -195,81 +194,4 @@ func openRegular(root *os.Root, name string) (*os.File, fs.FileInfo, error) {
 		return nil, nil, err
 	}
 	return f, info, nil
-}
-
-// Put implements [Store].
-func (d *Dir) Put(ctx context.Context, name string, content io.Reader) error {
-	return d.PutMode(ctx, name, content, 0o666)
-}
-
-// PutMode is Put with the given permissions, less the umask.
-func (d *Dir) PutMode(ctx context.Context, name string, content io.Reader, mode fs.FileMode) error {
-	if err := os.MkdirAll(d.root, 0o700); err != nil {
-		return err
-	}
-	return d.with(ctx, name, func(root *os.Root, name string) error {
-		if err := root.MkdirAll(path.Dir(name), 0o777); err != nil {
-			return err
-		}
-		partial := path.Join(path.Dir(name), partialPrefix+rand.Text())
-		f, err := root.OpenFile(partial, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode.Perm())
-		if err != nil {
-			return err
-		}
-		_, err = io.Copy(f, contextReader{ctx, content})
-		if err = errors.Join(err, f.Close()); err == nil {
-			err = root.Rename(partial, name)
-		}
-		if err != nil {
-			_ = root.Remove(partial)
-		}
-		return err
-	})
-}
-
-type contextReader struct {
-	ctx context.Context
-	io.Reader
-}
-
-func (r contextReader) Read(p []byte) (int, error) {
-	if err := r.ctx.Err(); err != nil {
-		return 0, err
-	}
-	return r.Reader.Read(p)
-}
-
-// Remove implements [Store].
-func (d *Dir) Remove(ctx context.Context, name string) error {
-	return unlessMissing(d.with(ctx, name, func(root *os.Root, name string) error {
-		err := root.RemoveAll(name)
-		if errors.Is(err, fs.ErrPermission) {
-			unlock(root, name)
-			err = root.RemoveAll(name)
-		}
-		return err
-	}))
-}
-
-// Unlock gives the owner back the right to list and change each folder below name,
-// but for those that skip, which may be nil, is true of. Some tools leave folders read-only.
-func (d *Dir) Unlock(ctx context.Context, name string, skip func(name string) bool) error {
-	return d.with(ctx, name, func(root *os.Root, name string) error {
-		unlockExcept(root, name, skip)
-		return nil
-	})
-}
-
-func unlock(root *os.Root, name string) { unlockExcept(root, name, nil) }
-
-func unlockExcept(root *os.Root, name string, skip func(name string) bool) {
-	info, err := root.Lstat(name)
-	if err != nil || !info.IsDir() || skip != nil && skip(name) {
-		return
-	}
-	_ = root.Chmod(name, info.Mode().Perm()|0o700) // what needed it reports the failure
-	children, _ := childNames(root, name)
-	for _, child := range children {
-		unlockExcept(root, path.Join(name, child), skip)
-	}
 }

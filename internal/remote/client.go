@@ -1,0 +1,206 @@
+package remote
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"io/fs"
+
+	"github.com/stintml/stint/internal/storage"
+)
+
+var (
+	_ Machine = (*Client)(nil)
+	_ Machine = Local{}
+)
+
+func ask[T any](ctx context.Context, c *Client, req request) (value T, err error) {
+	var encoded bytes.Buffer
+	if _, err = c.do(ctx, req, nil, &encoded, nil); err == nil {
+		err = decode(encoded.Bytes(), &value)
+	}
+	return value, err
+}
+
+func (c *Client) tell(ctx context.Context, req request, body io.Reader) error {
+	_, err := c.do(ctx, req, body, nil, nil)
+	return err
+}
+
+// Stat implements [storage.Store].
+func (c *Client) Stat(ctx context.Context, name string) (storage.Entry, error) {
+	return ask[storage.Entry](ctx, c, request{Op: opStat, Name: name})
+}
+
+// List implements [storage.Store].
+func (c *Client) List(ctx context.Context, dir string) ([]storage.Entry, error) {
+	return ask[[]storage.Entry](ctx, c, request{Op: opList, Name: dir})
+}
+
+// Children implements [storage.Store].
+func (c *Client) Children(ctx context.Context, dir string) ([]string, error) {
+	return ask[[]string](ctx, c, request{Op: opChildren, Name: dir})
+}
+
+// ReadGlob implements [Machine].
+func (c *Client) ReadGlob(ctx context.Context, patterns ...string) (map[string][]byte, error) {
+	return ask[map[string][]byte](ctx, c, request{Op: opReadGlob, Args: patterns})
+}
+
+// Put implements [storage.Store].
+func (c *Client) Put(ctx context.Context, name string, content io.Reader) error {
+	return c.PutMode(ctx, name, content, 0o666)
+}
+
+// PutMode implements [Machine].
+func (c *Client) PutMode(ctx context.Context, name string, content io.Reader, mode fs.FileMode) error {
+	return c.tell(ctx, request{Op: opPut, Name: name, Mode: mode}, content)
+}
+
+// Create implements [Machine].
+func (c *Client) Create(ctx context.Context, name string, data []byte) error {
+	return c.tell(ctx, request{Op: opCreate, Name: name}, bytes.NewReader(data))
+}
+
+// WriteAt implements [Machine].
+func (c *Client) WriteAt(ctx context.Context, name string, offset int64, content io.Reader, mode fs.FileMode) error {
+	return c.tell(ctx, request{Op: opWriteAt, Name: name, Offset: offset, Mode: mode}, content)
+}
+
+// Remove implements [storage.Store].
+func (c *Client) Remove(ctx context.Context, name string) error {
+	return c.tell(ctx, request{Op: opRemove, Name: name}, nil)
+}
+
+// Rename implements [Machine].
+func (c *Client) Rename(ctx context.Context, from, to string) error {
+	return c.tell(ctx, request{Op: opRename, Name: from, To: to}, nil)
+}
+
+// Copy implements [Machine]. The content does not cross the pipe.
+func (c *Client) Copy(ctx context.Context, from, to string) error {
+	return c.tell(ctx, request{Op: opCopy, Name: from, To: to}, nil)
+}
+
+// Run implements [Machine].
+func (c *Client) Run(ctx context.Context, command Command) (int, error) {
+	req := request{Op: opRun, Args: command.Argv, Inherit: command.Inherit, Env: command.Env}
+	if command.Stdin == nil {
+		command.Stdin = bytes.NewReader(nil)
+	}
+	return c.do(ctx, req, command.Stdin, command.Stdout, command.Stderr)
+}
+
+// Open implements [storage.Store].
+func (c *Client) Open(ctx context.Context, name string, offset int64) (io.ReadCloser, error) {
+	call, err := c.startReady(ctx, request{Op: opOpen, Name: name, Offset: offset})
+	if err != nil {
+		return nil, err
+	}
+	return &fileReader{call: call}, nil
+}
+
+type fileReader struct {
+	*call
+	rest []byte
+	err  error
+}
+
+func (r *fileReader) Read(p []byte) (int, error) {
+	for len(r.rest) == 0 && r.err == nil {
+		_, r.rest, r.err = r.next()
+	}
+	if len(r.rest) == 0 {
+		return 0, r.err
+	}
+	n := copy(p, r.rest)
+	r.rest = r.rest[n:]
+	return n, nil
+}
+
+// Changes implements [storage.Waiter]. It also signals when the pipe is cut, so that the next call tells of that.
+func (c *Client) Changes(ctx context.Context, dir string) (<-chan struct{}, error) {
+	call, err := c.startReady(ctx, request{Op: opChanges, Name: dir})
+	if err != nil {
+		return nil, err
+	}
+	changes := make(chan struct{}, 1)
+	go func() {
+		defer call.Close()
+		for err := error(nil); err == nil; {
+			_, _, err = call.next()
+			select {
+			case changes <- struct{}{}:
+			default:
+			}
+		}
+	}()
+	return changes, nil
+}
+
+func (c *Client) startReady(ctx context.Context, req request) (*call, error) {
+	call, err := c.start(ctx, req)
+	if err != nil {
+		return nil, err
+	}
+	if _, _, err := call.next(); err != nil {
+		call.Close()
+		return nil, err
+	}
+	return call, nil
+}
+
+// do makes a request and sees it through.
+func (c *Client) do(ctx context.Context, req request, body io.Reader, stdout, stderr io.Writer) (exitCode int, err error) {
+	call, err := c.start(ctx, req)
+	if err != nil {
+		return 0, err
+	}
+	defer call.Close()
+	if body != nil {
+		sent := make(chan struct{})
+		go func() {
+			defer close(sent)
+			call.send(body)
+		}()
+		if req.Op != opRun { // the caller may use its content again
+			defer func() {
+				call.Close()
+				<-sent
+			}()
+		}
+	}
+	for {
+		kind, data, err := call.next()
+		switch {
+		case err == io.EOF: //nolint:errorlint // a failure that wraps EOF is no success
+			return call.exitCode, nil
+		case kind == frameData && stdout != nil:
+			_, err = stdout.Write(data)
+		case kind == frameStderr && stderr != nil:
+			_, err = stderr.Write(data)
+		}
+		if err != nil {
+			return 0, err
+		}
+	}
+}
+
+// send cancels the call if body fails. If the stream does, reading it tells why.
+func (c *call) send(body io.Reader) {
+	buf := make([]byte, 64<<10)
+	for {
+		n, err := body.Read(buf)
+		if n > 0 && c.write(frameData, buf[:n]) != nil {
+			return
+		}
+		if errors.Is(err, io.EOF) {
+			_ = c.write(frameEnd, nil)
+			return
+		} else if err != nil {
+			c.cancel(err)
+			return
+		}
+	}
+}

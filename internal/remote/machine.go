@@ -1,0 +1,151 @@
+// Package remote reaches a folder, and the machine that holds it, over one byte
+// pipe: the standard input and output of `stint-agent serve`, through ssh or exec.
+package remote
+
+import (
+	"context"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/stintml/stint/internal/storage"
+)
+
+// Machine is a folder and the machine that holds it: a [Local] or a [Client].
+// The methods beyond those of a Store are as [storage.Dir] and [Local] describe them.
+type Machine interface {
+	storage.Store
+	storage.Waiter
+	PutMode(ctx context.Context, name string, content io.Reader, mode fs.FileMode) error
+	Create(ctx context.Context, name string, data []byte) error
+	WriteAt(ctx context.Context, name string, offset int64, content io.Reader, mode fs.FileMode) error
+	Rename(ctx context.Context, from, to string) error
+	Copy(ctx context.Context, from, to string) error
+	ReadGlob(ctx context.Context, patterns ...string) (map[string][]byte, error)
+	Run(ctx context.Context, command Command) (exitCode int, err error)
+}
+
+// Command is a program to run in a Machine's folder. No shell is involved.
+type Command struct {
+	Argv []string
+	// Inherit, unless it is empty, names the only variables that are taken from the machine's environment.
+	Inherit []string
+	// Env holds further variables, as K=V.
+	Env []string
+	// Each stream may be nil. Run does not wait for Stdin to end.
+	Stdin          io.Reader
+	Stdout, Stderr io.Writer
+}
+
+// Local is the Machine that this program runs on.
+type Local struct{ *storage.Dir }
+
+// NewLocal returns this machine, with root as its folder.
+func NewLocal(root string) Local { return Local{storage.NewDir(root)} }
+
+// ReadGlob returns, by name, the content of the small files that match any of the patterns, whose
+// elements are as for [path.Match]. It saves a round trip for each. What may not be read is left out.
+func (l Local) ReadGlob(ctx context.Context, patterns ...string) (map[string][]byte, error) {
+	files, folders := map[string][]byte{}, map[string][]string{}
+	var visit func(dir, pattern string) error
+	visit = func(dir, pattern string) error {
+		if pattern == "" {
+			data, err := storage.ReadFile(ctx, l, dir)
+			if err == nil {
+				files[dir] = data
+			}
+			return unlessUnreadable(err)
+		}
+		element, rest, _ := strings.Cut(pattern, "/")
+		if !strings.ContainsAny(element, `*?[\`) {
+			return visit(path.Join(dir, element), rest)
+		}
+		children, listed := folders[dir]
+		if !listed {
+			var err error
+			if children, err = l.Children(ctx, dir); unlessUnreadable(err) != nil {
+				return err
+			}
+			folders[dir] = children
+		}
+		for _, child := range children {
+			matched, err := path.Match(element, child)
+			if matched {
+				err = visit(path.Join(dir, child), rest)
+			}
+			if err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	for _, pattern := range patterns {
+		if err := visit(".", pattern); err != nil {
+			return nil, err
+		}
+	}
+	return files, nil
+}
+
+func unlessUnreadable(err error) error {
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission) {
+		return nil
+	}
+	return err
+}
+
+// Run runs a command and returns its exit code, which is 128+N after signal N. When ctx ends the
+// command is sent SIGTERM. A program that is not on the PATH gives [exec.ErrNotFound].
+func (l Local) Run(ctx context.Context, command Command) (int, error) {
+	if len(command.Argv) == 0 {
+		return 0, errors.New("no command was given")
+	}
+	cmd := exec.CommandContext(ctx, command.Argv[0], command.Argv[1:]...)
+	cmd.Dir, cmd.Stdout, cmd.Stderr = l.Root(), command.Stdout, command.Stderr
+	// In a group of its own, it does not take the Ctrl-C that is meant for its caller.
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGTERM) }
+	cmd.WaitDelay = 5 * time.Second
+	cmd.Env = append(inherited(cmd, command.Inherit), command.Env...)
+	if command.Stdin != nil {
+		stdin, err := cmd.StdinPipe()
+		if err != nil {
+			return 0, err
+		}
+		go func() {
+			_, _ = io.Copy(stdin, command.Stdin)
+			stdin.Close()
+		}()
+	}
+	err := cmd.Run()
+	var exit *exec.ExitError
+	switch {
+	case ctx.Err() != nil:
+		return 0, ctx.Err()
+	case !errors.As(err, &exit):
+		return 0, err
+	}
+	if status, ok := exit.Sys().(syscall.WaitStatus); ok && status.Signaled() {
+		return 128 + int(status.Signal()), nil
+	}
+	return exit.ExitCode(), nil
+}
+
+func inherited(cmd *exec.Cmd, names []string) []string {
+	if len(names) == 0 {
+		return cmd.Environ()
+	}
+	env := []string{"PWD=" + cmd.Dir}
+	for _, name := range names {
+		if value, ok := os.LookupEnv(name); ok {
+			env = append(env, name+"="+value)
+		}
+	}
+	return env
+}

@@ -1,0 +1,165 @@
+package storage
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"path"
+	"strings"
+)
+
+// Put implements [Store].
+func (d *Dir) Put(ctx context.Context, name string, content io.Reader) error {
+	return d.PutMode(ctx, name, content, 0o666)
+}
+
+// PutMode is Put with the given permissions, less the umask.
+func (d *Dir) PutMode(ctx context.Context, name string, content io.Reader, mode fs.FileMode) error {
+	return d.publish(ctx, name, content, mode, (*os.Root).Rename)
+}
+
+// Create is Put for a file that must be new, and otherwise gives [fs.ErrExist]. Of several
+// callers, on any machines that share the folder, one succeeds.
+func (d *Dir) Create(ctx context.Context, name string, data []byte) error {
+	return d.publish(ctx, name, bytes.NewReader(data), 0o666, func(root *os.Root, partial, name string) error {
+		err := root.Link(partial, name)
+		if err == nil || errors.Is(err, fs.ErrExist) {
+			_ = root.Remove(partial)
+			return err
+		}
+		// Without hard links the name is claimed first, and is empty for a moment.
+		f, err := root.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
+		if err != nil {
+			return err
+		}
+		return errors.Join(f.Close(), root.Rename(partial, name))
+	})
+}
+
+func (d *Dir) publish(ctx context.Context, name string, content io.Reader, mode fs.FileMode, move func(root *os.Root, partial, name string) error) error {
+	return d.withParent(ctx, name, func(root *os.Root, name string) error {
+		partial := path.Join(path.Dir(name), partialPrefix+rand.Text())
+		f, err := root.OpenFile(partial, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode.Perm())
+		if err != nil {
+			return err
+		}
+		_, err = io.Copy(f, contextReader{ctx, content})
+		if err = errors.Join(err, f.Close()); err == nil {
+			err = move(root, partial, name)
+		}
+		if err != nil {
+			_ = root.Remove(partial)
+		}
+		return err
+	})
+}
+
+func (d *Dir) withParent(ctx context.Context, name string, do func(root *os.Root, name string) error) error {
+	if err := os.MkdirAll(d.root, 0o700); err != nil {
+		return err
+	}
+	return d.with(ctx, name, func(root *os.Root, name string) error {
+		if err := root.MkdirAll(path.Dir(name), 0o777); err != nil {
+			return err
+		}
+		return do(root, name)
+	})
+}
+
+// WriteAt writes into a file from offset on, and makes it with mode if it is missing.
+// Unlike Put it keeps what it wrote before a failure, so that an upload can go on from there.
+func (d *Dir) WriteAt(ctx context.Context, name string, offset int64, content io.Reader, mode fs.FileMode) error {
+	return d.withParent(ctx, name, func(root *os.Root, name string) error {
+		f, err := root.OpenFile(name, os.O_WRONLY|os.O_CREATE, mode.Perm())
+		if err != nil {
+			return err
+		}
+		_, err = io.Copy(io.NewOffsetWriter(f, offset), contextReader{ctx, content})
+		return errors.Join(err, f.Close())
+	})
+}
+
+// Rename moves a file, and replaces any that is in its way.
+func (d *Dir) Rename(ctx context.Context, from, to string) error {
+	return d.withParent(ctx, to, func(root *os.Root, to string) error { return root.Rename(from, to) })
+}
+
+// Copy copies the files and links below the folder from to the same places below to,
+// with their modes and times. A missing from is empty.
+func (d *Dir) Copy(ctx context.Context, from, to string) error {
+	entries, err := d.List(ctx, from)
+	if err != nil {
+		return err
+	}
+	for _, entry := range entries {
+		if err := d.copyEntry(ctx, entry, path.Join(to, strings.TrimPrefix(entry.Name, path.Clean(from)+"/"))); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (d *Dir) copyEntry(ctx context.Context, entry Entry, to string) error {
+	if entry.Link != "" {
+		return d.withParent(ctx, to, func(root *os.Root, to string) error {
+			return errors.Join(unlessMissing(root.Remove(to)), root.Symlink(entry.Link, to))
+		})
+	}
+	content, err := d.Open(ctx, entry.Name, 0)
+	if err != nil {
+		return unlessMissing(err)
+	}
+	defer content.Close()
+	return d.publish(ctx, to, content, entry.Mode, func(root *os.Root, partial, name string) error {
+		return errors.Join(root.Chtimes(partial, entry.ModTime, entry.ModTime), root.Rename(partial, name))
+	})
+}
+
+type contextReader struct {
+	ctx context.Context
+	io.Reader
+}
+
+func (r contextReader) Read(p []byte) (int, error) {
+	if err := r.ctx.Err(); err != nil {
+		return 0, err
+	}
+	return r.Reader.Read(p)
+}
+
+// Remove implements [Store].
+func (d *Dir) Remove(ctx context.Context, name string) error {
+	return unlessMissing(d.with(ctx, name, func(root *os.Root, name string) error {
+		err := root.RemoveAll(name)
+		if errors.Is(err, fs.ErrPermission) {
+			unlock(root, name, nil)
+			err = root.RemoveAll(name)
+		}
+		return err
+	}))
+}
+
+// Unlock gives the owner back the right to list and change each folder below name,
+// but for those that skip, which may be nil, is true of. Some tools leave folders read-only.
+func (d *Dir) Unlock(ctx context.Context, name string, skip func(name string) bool) error {
+	return d.with(ctx, name, func(root *os.Root, name string) error {
+		unlock(root, name, skip)
+		return nil
+	})
+}
+
+func unlock(root *os.Root, name string, skip func(name string) bool) {
+	info, err := root.Lstat(name)
+	if err != nil || !info.IsDir() || skip != nil && skip(name) {
+		return
+	}
+	_ = root.Chmod(name, info.Mode().Perm()|0o700) // what needed it reports the failure
+	children, _ := childNames(root, name)
+	for _, child := range children {
+		unlock(root, path.Join(name, child), skip)
+	}
+}
