@@ -55,6 +55,8 @@ func lookUp(name string) command {
 		return connectCommand
 	case "dial":
 		return dialCommand
+	case "serve":
+		return serveCommand
 	case "version":
 		return printing(plan.Protocol + "\n")
 	case "help", "-h", "--help":
