@@ -41,10 +41,14 @@ type Node struct {
 type Process struct {
 	// Argv[0] is looked up in the PATH of Env, relative to the working directory.
 	Argv []string
+	// Dir, when set, is an image's own working directory, for the image's own command.
+	Dir string
 	// Env is the whole environment.
 	Env map[string]string
 	// Stdout, when set, takes the standard output in place of the log.
 	Stdout io.Writer
+	// Forwards says that it passes SIGTERM on, so that what it started must not be sent a second.
+	Forwards bool
 }
 
 // Member is one replica, as its peers see it.
