@@ -1,0 +1,199 @@
+// Package stint runs machine-learning training jobs on the local machine,
+// Kubernetes, Slurm, AWS Batch and OCI Data Science, the same way on each.
+//
+// A [Client] submits a [job.Spec] to a target and returns a [Job], through
+// which the job is followed, fetched and stopped. The stint command is a thin
+// layer over this package and shares its configuration and its jobs.
+package stint
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/stintml/stint/driver"
+	"github.com/stintml/stint/internal/config"
+	"github.com/stintml/stint/internal/home"
+	"github.com/stintml/stint/internal/programs"
+	"github.com/stintml/stint/job"
+)
+
+// Options configures a [Client].
+type Options struct {
+	// Backends are the kinds of target that can be used: all.Backends(), or fewer for a smaller program.
+	Backends []driver.Backend
+	// Home holds config.yaml and all state. The default is STINT_HOME, or else the XDG folders.
+	Home string
+	// BinDir is where to look first for the stint command and its agents,
+	// before the running executable's folder and PATH.
+	BinDir string
+	// Notify receives what stint has to say that is not an error. It may be called concurrently.
+	Notify func(message string)
+	// Progress receives the progress of slow work, in bytes. It may be called concurrently.
+	Progress func(task string, done, total int64)
+	// Logger receives debug output.
+	Logger *slog.Logger
+}
+
+// Client runs jobs on a target. It is safe for concurrent use.
+type Client struct {
+	*shared
+	// chosen is what On was given. Without a name, the default target is used
+	// and a job is also looked for where it was submitted.
+	chosen place
+}
+
+// place is where jobs are: a target and, optionally, a namespace in it.
+type place struct{ target, namespace string }
+
+// shared is common to a Client and those made from it by On.
+type shared struct {
+	options  Options
+	paths    home.Paths
+	config   *config.Config
+	programs *programs.Finder
+
+	mu      sync.Mutex
+	drivers map[place]driver.Driver
+}
+
+// New reads the configuration. It reaches no backend.
+func New(options Options) (*Client, error) {
+	if len(options.Backends) == 0 {
+		return nil, job.Errorf(job.ErrInvalid, "no backends: set Options.Backends, for example to all.Backends()")
+	}
+	if options.Notify == nil {
+		options.Notify = func(string) {}
+	}
+	if options.Progress == nil {
+		options.Progress = func(string, int64, int64) {}
+	}
+	if options.Logger == nil {
+		options.Logger = slog.New(slog.DiscardHandler)
+	}
+	paths, err := home.Find(options.Home)
+	if err != nil {
+		return nil, err
+	}
+	cfg, err := config.Load(paths.ConfigFile, options.Backends)
+	if err != nil {
+		return nil, err
+	}
+	paths.StateDir = cmp.Or(cfg.StateDir, paths.StateDir)
+	return &Client{shared: &shared{
+		options: options, paths: paths, config: cfg,
+		programs: &programs.Finder{Dir: options.BinDir},
+		drivers:  map[place]driver.Driver{},
+	}}, nil
+}
+
+// On returns a Client for another target or namespace. An empty argument keeps
+// c's choice. The two share their connections, so closing one closes both.
+func (c *Client) On(target, namespace string) *Client {
+	return &Client{shared: c.shared, chosen: place{cmp.Or(target, c.chosen.target), cmp.Or(namespace, c.chosen.namespace)}}
+}
+
+// Close releases the connections. Jobs go on running.
+func (c *Client) Close() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	var errs []error
+	for _, d := range c.drivers {
+		errs = append(errs, d.Close())
+	}
+	clear(c.drivers)
+	return errors.Join(errs...)
+}
+
+// Target describes a configured place to run jobs.
+type Target struct {
+	Name    string `json:"name"`
+	Backend string `json:"backend"`
+	Default bool   `json:"default"`
+	// Implicit marks a target that exists without being in the configuration.
+	Implicit bool `json:"implicit"`
+	// Defaults is what a job on the target starts from.
+	Defaults job.Spec `json:"defaults,omitzero"`
+}
+
+// Targets lists the targets by name.
+func (c *Client) Targets() []Target {
+	var targets []Target
+	for _, name := range slices.Sorted(maps.Keys(c.config.Targets)) {
+		t := c.config.Targets[name]
+		defaults := overlay(t.Defaults, job.Spec{})
+		defaults.Queue = cmp.Or(defaults.Queue, t.Queue)
+		targets = append(targets, Target{
+			Name: name, Backend: t.Backend, Default: name == c.defaultTarget(), Implicit: t.Implicit, Defaults: defaults,
+		})
+	}
+	return targets
+}
+
+// Target describes the target that c uses.
+func (c *Client) Target() (Target, error) {
+	for _, t := range c.Targets() {
+		if t.Name == c.place().target {
+			return t, nil
+		}
+	}
+	return Target{}, c.unknownTarget(c.place().target)
+}
+
+// Capabilities says what c's target can do.
+func (c *Client) Capabilities() (driver.Capabilities, error) {
+	d, err := c.driver(c.place())
+	if err != nil {
+		return driver.Capabilities{}, err
+	}
+	return d.Capabilities(), nil
+}
+
+func (s *shared) defaultTarget() string { return cmp.Or(s.config.Default, "local") }
+
+func (c *Client) place() place {
+	return place{cmp.Or(c.chosen.target, c.defaultTarget()), c.chosen.namespace}
+}
+
+func (s *shared) unknownTarget(name string) error {
+	return job.Errorf(job.ErrInvalid, "no target %q: there are %s, and `stint target add` makes another",
+		name, strings.Join(slices.Sorted(maps.Keys(s.config.Targets)), ", "))
+}
+
+func (s *shared) driver(at place) (driver.Driver, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if d, ok := s.drivers[at]; ok {
+		return d, nil
+	}
+	target, ok := s.config.Targets[at.target]
+	backend := slices.IndexFunc(s.options.Backends, func(b driver.Backend) bool { return b.Name == target.Backend })
+	if !ok || backend < 0 {
+		return nil, s.unknownTarget(at.target)
+	}
+	d, err := s.options.Backends[backend].Open(driver.Target{
+		Name: at.target, Namespace: at.namespace, Settings: target.Settings, Queue: target.Queue,
+		StateDir: filepath.Join(s.paths.StateDir, "targets", at.target),
+		Programs: s.programs, Notify: s.options.Notify, Logger: s.options.Logger.With("target", at.target),
+	})
+	if err != nil {
+		return nil, fmt.Errorf("target %q: %w", at.target, err)
+	}
+	if at.namespace != "" && !d.Capabilities().Has(driver.Namespaces) {
+		return nil, errors.Join(job.Errorf(job.ErrUnsupported, "target %q has no namespaces: leave out -n, or choose a Kubernetes target with --on", at.target), d.Close())
+	}
+	s.drivers[at] = d
+	return d, nil
+}
+
+func (s *shared) notifyf(format string, args ...any) { s.options.Notify(fmt.Sprintf(format, args...)) }
+
+func (s *shared) progress(task string) func(done, total int64) {
+	return func(done, total int64) { s.options.Progress(task, done, total) }
+}

@@ -1,0 +1,177 @@
+package stint
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/stintml/stint/driver"
+	"github.com/stintml/stint/job"
+)
+
+// Find returns the job that ref names: an ID, a name (the newest job of that
+// name) or a unique prefix of an ID. Any of them followed by .N names a trial.
+//
+// Unless a target was chosen with [Client.On], it looks on the default target,
+// on this machine, and wherever a job of that ID or name was submitted from here.
+func (c *Client) Find(ctx context.Context, ref string) (*Job, error) {
+	return c.find(ctx, ref, false)
+}
+
+// FindOnly is [Client.Find] for a caller about to stop or delete the job: a name
+// that several jobs bear gives [job.ErrAmbiguous].
+func (c *Client) FindOnly(ctx context.Context, ref string) (*Job, error) {
+	return c.find(ctx, ref, true)
+}
+
+func (c *Client) find(ctx context.Context, ref string, only bool) (*Job, error) {
+	if ref == "" {
+		return nil, job.Errorf(job.ErrInvalid, "an empty text names no job: give an ID or a name")
+	}
+	parent, trial, isTrial := job.SplitTrialID(ref)
+	s := search{shared: c.shared, ref: ref, only: only, failed: map[place]error{}}
+	if note, ok := c.recall(parent); ok && cmp.Or(c.chosen.target, note.Target) == note.Target {
+		if j := s.byID(ctx, []place{{note.Target, cmp.Or(c.chosen.namespace, note.Namespace)}}); j != nil {
+			return j, nil
+		}
+		if err := s.failure(); err != nil {
+			return nil, err
+		}
+	}
+	places := c.placesToLook()
+	if j := s.byID(ctx, places); j != nil {
+		return j, nil
+	}
+	if c.chosen == (place{}) {
+		for _, at := range c.recallMatching(ref) {
+			if !slices.Contains(places, at) {
+				places = append(places, at)
+			}
+		}
+	}
+	if j, err := s.byNameOrPrefix(ctx, places); j != nil || err != nil {
+		return j, err
+	}
+	if err := s.failure(); err != nil {
+		return nil, err
+	}
+	if isTrial {
+		if sweep, err := c.find(ctx, parent, only); err == nil && sweep.Seen().Sweep != nil && sweep.ID() != parent {
+			return c.On(sweep.at.target, sweep.at.namespace).find(ctx, job.TrialID(sweep.ID(), trial), only)
+		}
+	}
+	return nil, job.Errorf(job.ErrNotFound, "no job %q on %s: `stint ls` shows the jobs, and --on looks elsewhere", ref, c.place().target)
+}
+
+// placesToLook returns where to look, with this machine first since that costs no request.
+func (c *Client) placesToLook() []place {
+	var places []place
+	if c.chosen == (place{}) {
+		for _, name := range slices.Sorted(maps.Keys(c.config.Targets)) {
+			if d, err := c.driver(place{target: name}); err == nil && d.Capabilities().Has(driver.SameMachine) {
+				places = append(places, place{target: name})
+			}
+		}
+	}
+	if !slices.Contains(places, c.place()) {
+		places = append(places, c.place())
+	}
+	return places
+}
+
+// search looks for one job in several places. A place that fails is asked no more.
+type search struct {
+	*shared
+	ref    string
+	only   bool
+	failed map[place]error
+}
+
+func (s *search) failure() error { return errors.Join(slices.Collect(maps.Values(s.failed))...) }
+
+func (s *search) byID(ctx context.Context, places []place) *Job {
+	for _, at := range places {
+		d, err := s.driver(at)
+		// Only a cluster holds jobs that others named, whose IDs may be of any form.
+		if err == nil && (job.ValidID(s.ref) || d.Capabilities().Has(driver.Namespaces) && isObjectName(s.ref) || isCloudID(s.ref)) {
+			var status *job.Status
+			if status, err = d.Get(ctx, s.ref); err == nil {
+				return s.newJob(at, d, status)
+			}
+		}
+		if err != nil && !errors.Is(err, job.ErrNotFound) {
+			s.failed[at] = err
+		}
+	}
+	return nil
+}
+
+func isObjectName(ref string) bool {
+	return strings.Trim(ref, "abcdefghijklmnopqrstuvwxyz0123456789-./") == "" && !strings.Contains(ref, "..")
+}
+
+func isCloudID(ref string) bool {
+	return strings.HasPrefix(ref, "ocid1.") && isObjectName(ref) && !strings.Contains(ref, "/")
+}
+
+func (s *search) byNameOrPrefix(ctx context.Context, places []place) (*Job, error) {
+	// One more than is listed in the error, to tell whether there are more.
+	const limit = 6
+	if found := s.list(ctx, places, job.Filter{Name: s.ref, Limit: limit}); len(found) > 0 {
+		if len(found) > 1 && s.only {
+			return nil, ambiguous(fmt.Sprintf("several jobs are named %q", s.ref), found)
+		}
+		if err := s.failure(); err != nil && s.only {
+			return nil, fmt.Errorf("cannot tell whether %q names one job only, so give its ID: %w", s.ref, err)
+		}
+		return found[0], nil
+	}
+	if !job.ValidID(strings.TrimSuffix(s.ref, "-")) {
+		return nil, nil
+	}
+	switch found := s.list(ctx, places, job.Filter{IDPrefix: s.ref, Limit: limit}); len(found) {
+	case 0:
+		return nil, nil
+	case 1:
+		return found[0], nil
+	default:
+		return nil, ambiguous(fmt.Sprintf("several IDs begin with %q", s.ref), found)
+	}
+}
+
+func (s *search) list(ctx context.Context, places []place, filter job.Filter) []*Job {
+	var found []*Job
+	for _, at := range places {
+		if s.failed[at] != nil {
+			continue
+		}
+		jobs, err := s.jobsAt(ctx, at, filter)
+		if err != nil {
+			s.failed[at] = err
+		}
+		for _, j := range jobs {
+			// Two places may be one namespace, named and by default.
+			if !slices.ContainsFunc(found, func(other *Job) bool { return other.ID() == j.ID() && other.at == j.at }) {
+				found = append(found, j)
+			}
+		}
+	}
+	slices.SortStableFunc(found, func(a, b *Job) int { return b.seen.CreatedAt.Compare(a.seen.CreatedAt) })
+	return found
+}
+
+func ambiguous(problem string, found []*Job) error {
+	const shown = 5
+	var choices []string
+	for _, j := range found[:min(len(found), shown)] {
+		choices = append(choices, fmt.Sprintf("%s (%s)", j.ID(), j.seen.State))
+	}
+	if len(found) > shown {
+		choices = append(choices, "and more")
+	}
+	return job.Errorf(job.ErrAmbiguous, "%s, so give an ID: %s", problem, strings.Join(choices, ", "))
+}

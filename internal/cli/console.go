@@ -1,0 +1,110 @@
+package cli
+
+import (
+	"bufio"
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/term"
+
+	"github.com/stintml/stint/internal/present"
+)
+
+// console owns the terminal. The job's output and data go to stdout; all that stint says goes to stderr.
+type console struct {
+	stdin, stdout, stderr *os.File
+	// colour is whether stdout takes colours.
+	colour bool
+
+	mu  sync.Mutex
+	bar progressBar
+}
+
+type progressBar struct {
+	task         string
+	began, drawn time.Time
+	visible      bool
+}
+
+func newConsole(stdin, stdout, stderr *os.File) *console {
+	return &console{stdin: stdin, stdout: stdout, stderr: stderr, colour: canRedraw(stdout) && os.Getenv("NO_COLOR") == ""}
+}
+
+func isTerminal(f *os.File) bool { return term.IsTerminal(int(f.Fd())) }
+
+func canRedraw(f *os.File) bool { return isTerminal(f) && os.Getenv("TERM") != "dumb" }
+
+// say tells the user something, as text whatever it holds.
+func (c *console) say(message string) {
+	c.clearProgress()
+	fmt.Fprintf(c.stderr, "stint: %s\n", present.SafeLines(strings.TrimRight(message, "\n")))
+}
+
+func (c *console) sayf(format string, args ...any) { c.say(fmt.Sprintf(format, args...)) }
+
+func (c *console) complain(err error) { c.say(strings.ReplaceAll(err.Error(), "\n", "\n       ")) }
+
+// jobOutput returns where a job's log goes: untouched, unless a person is watching.
+func (c *console) jobOutput() io.Writer {
+	if c.colour {
+		return &present.LevelWriter{Out: c.stdout}
+	}
+	return c.stdout
+}
+
+// progress draws a bar once a task has proved slow.
+func (c *console) progress(task string, done, total int64) {
+	const slow, redraw, cells = 500 * time.Millisecond, 100 * time.Millisecond, 24
+	if done >= total {
+		c.clearProgress()
+		return
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	now := time.Now()
+	if c.bar.task != task {
+		c.bar.task, c.bar.began = task, now
+	}
+	if now.Sub(c.bar.began) < slow || now.Sub(c.bar.drawn) < redraw {
+		return
+	}
+	if c.bar.drawn = now; !canRedraw(c.stderr) {
+		return
+	}
+	filled := int(cells * float64(done) / float64(total))
+	fmt.Fprintf(c.stderr, "\r\x1b[Kstint: %s [%s%s] %s of %s", present.Shorten(present.Safe(task), 20),
+		strings.Repeat("=", filled), strings.Repeat(" ", cells-filled), present.Size(done), present.Size(total))
+	c.bar.visible = true
+}
+
+func (c *console) clearProgress() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.bar.visible {
+		fmt.Fprint(c.stderr, "\r\x1b[K")
+		c.bar.visible = false
+	}
+}
+
+func (c *console) canAsk() bool { return isTerminal(c.stdin) && isTerminal(c.stderr) }
+
+// confirm asks a question whose safe answer is no.
+func (c *console) confirm(ctx context.Context, question string) bool {
+	fmt.Fprintf(c.stderr, "stint: %s [y/N] ", present.Safe(question))
+	answer := make(chan string, 1)
+	go func() {
+		line, _ := bufio.NewReader(c.stdin).ReadString('\n') // the end of input is a no
+		answer <- strings.ToLower(strings.TrimSpace(line))
+	}()
+	select {
+	case line := <-answer:
+		return line == "y" || line == "yes"
+	case <-ctx.Done():
+		return false
+	}
+}

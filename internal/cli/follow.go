@@ -1,0 +1,287 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/stintml/stint"
+	"github.com/stintml/stint/internal/present"
+	"github.com/stintml/stint/job"
+)
+
+// autoPullLimit is the most that an attached run fetches unasked.
+const autoPullLimit = 1 << 30
+
+type followOptions struct {
+	remove, interactive bool
+	waitTimeout         job.Duration
+}
+
+// follow stays with a job that was just submitted: it shows the logs, brings the results and exits with its code.
+func (a *app) follow(ctx context.Context, j *stint.Job, o followOptions) error {
+	a.sayf("submitted %s (%s) to %s", j.ID(), j.Seen().Name, j.Seen().Target)
+	var gaveUp atomic.Bool
+	if o.waitTimeout > 0 {
+		timer := time.AfterFunc(o.waitTimeout.Std(), func() {
+			gaveUp.Store(true)
+			a.sayf("--wait-timeout of %s is over: cancelling %s", o.waitTimeout, j.ID())
+			if err := j.Cancel(ctx, "not ended after --wait-timeout "+o.waitTimeout.String()); err != nil {
+				a.complain(err)
+			}
+		})
+		defer timer.Stop()
+	}
+	status, err := a.showOutput(ctx, j, o.interactive)
+	if ctx.Err() != nil {
+		a.sayf("detached; %s goes on\n  follow it:  stint logs -f %[1]s\n  cancel it:  stint cancel %[1]s\n  its results:  stint pull %[1]s", j.ID())
+		return exit(job.ExitCancelled)
+	}
+	if err != nil {
+		return fmt.Errorf("%w\nthe job itself is not affected: follow it again with `stint logs -f %s`", err, j.ID())
+	}
+	a.reportEnd(ctx, j, status)
+	code := status.ExitStatus()
+	if gaveUp.Load() && status.State == job.Cancelled {
+		code = job.ExitTimedOut
+	}
+	if err := a.collect(ctx, j, status, o.remove); err != nil {
+		if code == 0 {
+			return err
+		}
+		a.complain(err)
+	}
+	if err := a.print(status, func() error { return nil }); err != nil {
+		return err
+	}
+	return exitWith(code)
+}
+
+// showOutput returns the job's final status, once all that it wrote has been shown.
+func (a *app) showOutput(ctx context.Context, j *stint.Job, interactive bool) (*job.Status, error) {
+	reporter := newWaitReporter(ctx, a, j)
+	defer reporter.stop()
+	if interactive {
+		if attached, err := a.attach(ctx, j, reporter); err != nil {
+			return nil, err
+		} else if attached {
+			return j.Wait(ctx)
+		}
+	}
+	out := &lineEnder{Writer: a.jobOutput()}
+	if a.wantsData() {
+		out.Writer = a.stderr
+	}
+	var last *job.Status
+	err := j.Logs(ctx, out, stint.LogOptions{Follow: true, OnStatus: func(status *job.Status) {
+		last = status
+		reporter.observe(status)
+	}})
+	if out.midLine && isTerminal(a.stdout) {
+		fmt.Fprintln(a.stderr)
+	}
+	if errors.Is(err, job.ErrNotFound) && last != nil && last.State.Final() {
+		a.complain(err) // the log is gone, but how the job ended is known
+		err = nil
+	}
+	return last, err
+}
+
+// lineEnder notes whether the job left its last line open, where stint's own words would run into it.
+type lineEnder struct {
+	io.Writer
+	midLine bool
+}
+
+func (w *lineEnder) Write(p []byte) (int, error) {
+	if len(p) > 0 {
+		w.midLine = p[len(p)-1] != '\n'
+	}
+	return w.Writer.Write(p)
+}
+
+// attach joins an interactive job's terminal. It reports false if the job ended before that could be done.
+func (a *app) attach(ctx context.Context, j *stint.Job, reporter *waitReporter) (bool, error) {
+	attempt := 0
+	for status, err := range j.Watch(ctx) {
+		if err != nil {
+			return false, err
+		}
+		if reporter.observe(status); status.State != job.Running || status.Attempt == attempt {
+			continue
+		}
+		streams, takeBack, err := a.handOver()
+		if err != nil {
+			return false, err
+		}
+		err = j.Attach(ctx, streams)
+		takeBack()
+		if err == nil {
+			attempt = status.Attempt
+		} else if !errors.Is(err, job.ErrState) && !errors.Is(err, job.ErrNotFound) {
+			return false, err
+		}
+	}
+	return attempt > 0, nil
+}
+
+// waitReporter says why a job waits, whenever that changes.
+type waitReporter struct {
+	changes chan *job.Status
+	cancel  context.CancelFunc
+	done    sync.WaitGroup
+}
+
+func newWaitReporter(ctx context.Context, a *app, j *stint.Job) *waitReporter {
+	ctx, cancel := context.WithCancel(ctx)
+	r := &waitReporter{changes: make(chan *job.Status, 1), cancel: cancel}
+	r.done.Go(func() { r.run(ctx, a, j) })
+	return r
+}
+
+func (r *waitReporter) observe(status *job.Status) {
+	select {
+	case <-r.changes:
+	default:
+	}
+	r.changes <- status
+}
+
+func (r *waitReporter) stop() {
+	r.cancel()
+	r.done.Wait()
+}
+
+func (r *waitReporter) run(ctx context.Context, a *app, j *stint.Job) {
+	// Most jobs start at once, and a word about their wait would be noise.
+	const settle, slowest = 700 * time.Millisecond, time.Minute
+	var recheck <-chan time.Time
+	var said string
+	pause := settle
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case status := <-r.changes:
+			if waiting := status.State != job.Running && !status.State.Final(); waiting {
+				pause, recheck = settle, time.After(settle)
+			} else if recheck = nil; said != "" && status.State == job.Running {
+				said = ""
+				a.sayf("%s is running", j.ID())
+			}
+		case <-recheck:
+			// A place in a queue changes without the job's own status changing.
+			pause = min(pause*2, slowest)
+			recheck = time.After(pause)
+			why, err := j.Why(ctx)
+			if err != nil || why.State == job.Running || why.State.Final() {
+				continue
+			}
+			if line := waitingLine(why); line != said && line != "" {
+				said = line
+				a.say(line)
+			}
+		}
+	}
+}
+
+func waitingLine(why *stint.Explanation) string {
+	line := why.ID + " is " + string(why.State)
+	switch {
+	case len(why.Causes) > 0:
+		cause := why.Causes[0]
+		line += ": " + cause.Message
+		if cause.Fix != "" && (cause.Permanent || why.State == job.Held) {
+			line += "; " + cause.Fix
+		}
+	case why.Message != "":
+		line += ": " + why.Message
+	case why.State == job.Starting:
+		return ""
+	}
+	return line
+}
+
+func (a *app) reportEnd(ctx context.Context, j *stint.Job, status *job.Status) {
+	for _, warning := range status.Warnings {
+		a.say(warning)
+	}
+	a.say(endLine(status))
+	if status.State != job.Failed {
+		return
+	}
+	why, err := j.Why(ctx)
+	if err != nil {
+		a.sayf("cannot tell why: %v", err)
+		return
+	}
+	// One replica's last lines are still on the screen. Among several they are hard to find.
+	if len(status.Replicas) <= 1 && status.Sweep == nil {
+		why.FirstFailure, why.LastLines = nil, nil
+	}
+	var text strings.Builder
+	writeExplanation(&text, why)
+	fmt.Fprint(a.stderr, text.String())
+}
+
+// endLine says in one line how a job ended.
+func endLine(status *job.Status) string {
+	line := status.ID + " " + string(status.State)
+	if status.State == job.Unknown {
+		line = status.ID + " is over, and how it ended is unknown"
+	}
+	if elapsed := present.Elapsed(status.StartedAt, status.FinishedAt); elapsed != "" {
+		line += " after " + elapsed
+	}
+	return line + outcome(status.State, status.Reason, status.ExitCode, status.Message)
+}
+
+func outcome(state job.State, reason job.Reason, exitCode *int, message string) string {
+	var facts []string
+	if state == job.Failed && reason != "" && reason != job.ReasonError {
+		facts = append(facts, string(reason))
+	}
+	if state == job.Failed && exitCode != nil {
+		facts = append(facts, fmt.Sprintf("exit code %d", *exitCode))
+	}
+	text := ""
+	if len(facts) > 0 {
+		text = " (" + strings.Join(facts, ", ") + ")"
+	}
+	if message != "" && state != job.Succeeded {
+		text += ": " + message
+	}
+	return text
+}
+
+// collect brings back the results of an ended job and, if asked, then deletes it.
+func (a *app) collect(ctx context.Context, j *stint.Job, status *job.Status, remove bool) error {
+	var pulled stint.Pulled
+	var err error
+	if status.StartedAt != nil {
+		options := stint.PullOptions{MaxBytes: autoPullLimit}
+		if remove {
+			options.MaxBytes = 0
+		}
+		pulled, err = a.pull(ctx, j, "", options)
+	}
+	switch {
+	case errors.Is(err, job.ErrUnsupported):
+		if !status.Foreign && status.Spec != nil {
+			a.complain(err)
+		}
+	case err != nil:
+		return fmt.Errorf("%w\nthe job is kept: try again with `stint pull %s`", err, j.ID())
+	case pulled.TooLarge:
+		a.sayf("the results are %s in %s, so they were not fetched: stint pull %s", present.Size(pulled.Bytes), present.Count(pulled.Files, "file"), j.ID())
+	}
+	if !remove {
+		return nil
+	}
+	return j.Delete(ctx)
+}

@@ -1,0 +1,36 @@
+package cli
+
+import (
+	"github.com/spf13/cobra"
+
+	"github.com/stintml/stint"
+)
+
+func (a *app) retryCommand() *cobra.Command {
+	var options stint.RetryOptions
+	cmd := &cobra.Command{
+		Use:   "retry JOB",
+		Short: "Submit an ended job again, with the same snapshot",
+		Long: `Submit an ended job again, with the same snapshot, and print the new job's ID. The
+environment and secrets are read from this shell. Of a sweep it reruns the trials that did not succeed.`,
+		Args:              oneJob,
+		ValidArgsFunction: a.completeFirstJob,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			old, err := a.find(cmd.Context(), args[0])
+			if err != nil {
+				return err
+			}
+			j, err := old.Retry(cmd.Context(), options)
+			if err != nil {
+				return err
+			}
+			if options.Attached {
+				return a.follow(cmd.Context(), j, followOptions{})
+			}
+			return a.printSubmitted(j)
+		},
+	}
+	cmd.Flags().BoolVar(&options.Resume, "resume", false, "start from a copy of the job's checkpoints")
+	cmd.Flags().BoolVar(&options.Attached, "follow", false, "stay with the new job as run does, and exit with its code")
+	return cmd
+}

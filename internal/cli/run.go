@@ -1,0 +1,179 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/stintml/stint"
+	"github.com/stintml/stint/internal/jobfile"
+	"github.com/stintml/stint/internal/present"
+	"github.com/stintml/stint/job"
+)
+
+type runOptions struct {
+	file           string
+	detach, dryRun bool
+	follow         followOptions
+	spec           *specFlags
+}
+
+func (a *app) runCommand() *cobra.Command {
+	o := runOptions{spec: newSpecFlags()}
+	cmd := &cobra.Command{
+		Use:   "run [flags] [--] CMD...",
+		Short: "Run a job, follow its logs and bring back its results",
+		Long: `Run a job in a snapshot of this folder, follow its logs, bring its results to
+stint-out/ID/, and exit with its code. Ctrl-C detaches: the job goes on.
+
+Flags override the file, and the file overrides the target's defaults. The exit code is the
+job's own, or 124 for a time limit, 125 when stint fails or refuses, 126 or 127 when the
+command cannot start, and 130 when the job was cancelled or skipped or you detached.`,
+		Example: `  stint run -- python train.py --lr 1e-3
+  stint run -d --gpus 1 --sweep lr=1e-3,1e-4 -- python train.py --lr {{lr}}
+  stint run --on cluster -f job.yaml`,
+		Annotations: map[string]string{exitsAsJob: "true"},
+		RunE:        func(cmd *cobra.Command, args []string) error { return a.run(cmd.Context(), o, args) },
+	}
+	mode := pflag.NewFlagSet("Mode", pflag.ContinueOnError)
+	mode.SortFlags = false
+	mode.StringVarP(&o.file, "file", "f", "", "a job `file`, or a backend's own manifest; - is standard input")
+	mode.BoolVarP(&o.detach, "detach", "d", false, "print only the ID and return")
+	mode.BoolVar(&o.dryRun, "dry-run", false, "print what would be submitted, and create nothing")
+	mode.BoolVar(&o.follow.remove, "rm", false, "delete the job once its results are safe")
+	durationFlag(mode, &o.follow.waitTimeout, "wait-timeout", "cancel the job if it has not ended in this `time`, waiting included")
+	groups := append([]*pflag.FlagSet{mode}, o.spec.groups...)
+	for _, group := range groups {
+		cmd.Flags().AddFlagSet(group)
+	}
+	// What follows the command's first word is the command's.
+	cmd.Flags().SetInterspersed(false)
+	cmd.SetUsageFunc(func(cmd *cobra.Command) error { return groupedUsage(cmd, groups) })
+	completeFlag(cmd, "framework", oneOf(job.Frameworks()...))
+	completeFlag(cmd, "kind", oneOf(kinds...))
+	completeFlag(cmd, "after", a.completeJobs)
+	completeFlag(cmd, "resume", a.completeJobs)
+	return cmd
+}
+
+func groupedUsage(cmd *cobra.Command, groups []*pflag.FlagSet) error {
+	var b strings.Builder
+	fmt.Fprintf(&b, "Usage:\n  %s\n  %s [flags] -f FILE\n\nExamples:\n%s\n", cmd.UseLine(), cmd.CommandPath(), cmd.Example)
+	for _, group := range groups {
+		fmt.Fprintf(&b, "\n%s:\n%s", group.Name(), strings.ReplaceAll(group.FlagUsages(), " (default false)", ""))
+	}
+	_, err := fmt.Fprintf(cmd.OutOrStderr(), "%s\nGlobal Flags:\n%s", b.String(), cmd.InheritedFlags().FlagUsages())
+	return err
+}
+
+func (a *app) run(ctx context.Context, o runOptions, args []string) error {
+	switch {
+	case o.detach && o.follow.remove:
+		return usagef("--rm needs stint to stay until the results are safe, so it cannot go with -d")
+	case o.detach && o.follow.waitTimeout > 0:
+		return usagef("--wait-timeout needs stint to stay, so it cannot go with -d; --timeout limits the running time")
+	}
+	client, err := a.client()
+	if err != nil {
+		return err
+	}
+	spec, err := a.buildSpec(client, o, args)
+	if err != nil {
+		return err
+	}
+	if o.detach && spec.Interactive {
+		return usagef("-i needs stint to stay, so it cannot go with -d")
+	}
+	options := stint.SubmitOptions{Attached: !o.detach, NoDefaults: true}
+	if o.dryRun {
+		preview, err := client.DryRun(ctx, spec, options)
+		if err != nil {
+			return err
+		}
+		if a.format == "json" {
+			return present.JSON(a.stdout, preview.Value)
+		}
+		// A backend's own form may be YAML already, and must then stay as that backend takes it.
+		if preview.Text == "" || a.format == "yaml" && strings.HasPrefix(preview.Text, "#!") {
+			return present.YAML(a.stdout, preview.Value)
+		}
+		_, err = a.stdout.WriteString(preview.Text)
+		return err
+	}
+	j, err := client.Submit(ctx, spec, options)
+	if err != nil {
+		return err
+	}
+	if o.detach {
+		return a.printSubmitted(j)
+	}
+	o.follow.interactive = spec.Interactive
+	return a.follow(ctx, j, o.follow)
+}
+
+func (a *app) printSubmitted(j *stint.Job) error {
+	a.clearProgress()
+	return a.print(j.Seen(), func() error {
+		_, err := fmt.Fprintln(a.stdout, j.ID())
+		return err
+	})
+}
+
+// loadSpec returns the job of a file, if there is one, over the target's defaults.
+func (a *app) loadSpec(target stint.Target, file string) (job.Spec, error) {
+	if file == "" {
+		return target.Defaults, nil
+	}
+	spec, notices, err := jobfile.Load(file, jobfile.Options{Target: target.Name, Base: target.Defaults, Stdin: a.stdin})
+	for _, notice := range notices {
+		a.say(notice)
+	}
+	return spec, err
+}
+
+func (a *app) buildSpec(client *stint.Client, o runOptions, args []string) (job.Spec, error) {
+	target, err := client.Target()
+	if err != nil {
+		return job.Spec{}, err
+	}
+	spec, err := a.loadSpec(target, o.file)
+	if err != nil {
+		return spec, err
+	}
+	if err := checkFlagsApply(o.spec.edits, target, spec.Native); err != nil {
+		return spec, err
+	}
+	if len(args) > 0 {
+		if spec.Native != nil {
+			return spec, usagef("%s is submitted as it is, so it takes no command", o.file)
+		}
+		spec.Command = job.Args(args...)
+	}
+	return spec, o.spec.applyTo(&spec)
+}
+
+// checkFlagsApply refuses a flag that the job would ignore. A file may hold
+// sections for other backends, but a flag is typed for this run.
+func checkFlagsApply(edits []specEdit, target stint.Target, native *job.Native) error {
+	backendOf := map[string]string{"kubernetes": "kubernetes", "slurm": "slurm", "aws": "aws-batch", "oci": "oci"}
+	for _, edit := range edits {
+		section := ""
+		switch edit.flag {
+		case "kind":
+			section = "kubernetes"
+		case "set":
+			section = edit.text[:strings.IndexAny(edit.text+"=", ".=")]
+		}
+		if backend, ok := backendOf[section]; ok && backend != target.Backend {
+			return job.Errorf(job.ErrUnsupported, "--%s %s is for %s targets, and %q is %s: choose one with --on", edit.flag, edit.text, backend, target.Name, target.Backend)
+		}
+		if native != nil && !slices.Contains([]string{"name", "id", "label", "hold", "queue", "priority", "share", "retries", "timeout", "set"}, edit.flag) {
+			return job.Errorf(job.ErrUnsupported, "%s is submitted as it is, so --%s cannot apply: change the file instead", native.Source, edit.flag)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,306 @@
+package cli
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/pflag"
+
+	"github.com/stintml/stint/internal/jobfile"
+	"github.com/stintml/stint/job"
+)
+
+// specFlags are the flags that describe a job. Each records an edit, and the
+// edits are made once the file and the target's defaults have been read.
+type specFlags struct {
+	edits []specEdit
+	// groups holds the flags by heading, for help.
+	groups []*pflag.FlagSet
+}
+
+type specEdit struct {
+	flag, text string
+	apply      func(*job.Spec, string) error
+}
+
+// specFlag is the [pflag.Value] of one such flag. It never splits at commas.
+type specFlag struct {
+	owner *specFlags
+	specEdit
+	isSwitch bool
+}
+
+func (f *specFlag) Set(text string) error {
+	edit := f.specEdit
+	edit.text = text
+	f.owner.edits = append(f.owner.edits, edit)
+	return nil
+}
+
+func (f *specFlag) String() string { return "" }
+
+func (f *specFlag) Type() string {
+	if f.isSwitch {
+		return "bool"
+	}
+	return "string"
+}
+
+func (s *specFlags) group(title string) {
+	flags := pflag.NewFlagSet(title, pflag.ContinueOnError)
+	flags.SortFlags = false
+	s.groups = append(s.groups, flags)
+}
+
+// add defines a flag named "name" or "name,n".
+func (s *specFlags) add(name, usage string, apply func(*job.Spec, string) error) *pflag.Flag {
+	name, short, _ := strings.Cut(name, ",")
+	return s.groups[len(s.groups)-1].VarPF(&specFlag{owner: s, specEdit: specEdit{flag: name, apply: apply}}, name, short, usage)
+}
+
+func (s *specFlags) addSwitch(name, usage string, field func(*job.Spec) *bool) {
+	flag := s.add(name, usage, set(strconv.ParseBool, field))
+	flag.NoOptDefVal, flag.DefValue, flag.Value.(*specFlag).isSwitch = "true", "false", true
+}
+
+func (s *specFlags) applyTo(spec *job.Spec) error {
+	for _, edit := range s.edits {
+		if err := edit.apply(spec, edit.text); err != nil {
+			return fmt.Errorf("--%s: %w", edit.flag, err)
+		}
+	}
+	return nil
+}
+
+// set returns the edit that parses a flag's text into a field.
+func set[T any](parse func(string) (T, error), field func(*job.Spec) *T) func(*job.Spec, string) error {
+	return func(spec *job.Spec, text string) (err error) {
+		*field(spec), err = parse(text)
+		return err
+	}
+}
+
+// extend returns the edit that adds to a list.
+func extend[T any](parse func(string) (T, error), field func(*job.Spec) *[]T) func(*job.Spec, string) error {
+	return func(spec *job.Spec, text string) error {
+		item, err := parse(text)
+		*field(spec) = append(slices.Clip(*field(spec)), item)
+		return err
+	}
+}
+
+// pair returns the edit that adds K=V to a map, split at the first =.
+func pair(hint string, field func(*job.Spec) *map[string]string) func(*job.Spec, string) error {
+	return func(spec *job.Spec, text string) error {
+		key, value, ok := strings.Cut(text, "=")
+		if !ok || key == "" {
+			return fmt.Errorf("%q is not KEY=VALUE%s", text, hint)
+		}
+		merged := map[string]string{}
+		maps.Copy(merged, *field(spec))
+		merged[key] = value
+		*field(spec) = merged
+		return nil
+	}
+}
+
+// section returns an optional part of the spec, making it if need be.
+func section[T any](part **T) *T {
+	if *part == nil {
+		*part = new(T)
+	}
+	return *part
+}
+
+func asText(text string) (string, error) { return text, nil }
+
+func asInt(text string) (int, error) {
+	n, err := strconv.Atoi(text)
+	if err != nil {
+		return 0, fmt.Errorf("%q is not a whole number", text)
+	}
+	return n, nil
+}
+
+func asCPUs(text string) (float64, error) {
+	number, milli := strings.CutSuffix(text, "m")
+	cpus, err := strconv.ParseFloat(number, 64)
+	if err != nil {
+		return 0, fmt.Errorf("%q is not a number of cores, such as 4 or 0.5", text)
+	}
+	if milli {
+		cpus /= 1000
+	}
+	return cpus, nil
+}
+
+func pointer[T any](parse func(string) (T, error)) func(string) (*T, error) {
+	return func(text string) (*T, error) {
+		value, err := parse(text)
+		return &value, err
+	}
+}
+
+func newSpecFlags() *specFlags {
+	s := &specFlags{}
+	s.group("Job")
+	s.add("name", "a `name` for the job (default: after its command)", set(asText, func(j *job.Spec) *string { return &j.Name }))
+	s.add("id", "the job's `ID`; a repeat is refused", set(asText, func(j *job.Spec) *string { return &j.ID }))
+	s.add("label", "a label, as `K=V`", pair("", func(j *job.Spec) *map[string]string { return &j.Labels }))
+	s.addSwitch("hold", "submit the job held, until stint release", func(j *job.Spec) *bool { return &j.Hold })
+	s.addSwitch("interactive,i", "give rank 0 a terminal, for pdb; Ctrl-C goes to the job", func(j *job.Spec) *bool { return &j.Interactive })
+	s.add("set", "set any field of a job file, as `PATH=VALUE`", jobfile.Set)
+	s.addCodeFlags()
+	s.addEnvironmentFlags()
+	s.addSizeFlags()
+	s.addPolicyFlags()
+
+	s.group("Reporting")
+	s.add("metric", "a `regexp` whose named groups are training curves", extend(asText, func(j *job.Spec) *[]string { return &j.Metrics }))
+	s.add("tensorboard", "serve TensorBoard while the job runs; --tensorboard=`DIR` names its log folder",
+		set(asText, func(j *job.Spec) *string { return &j.TensorBoard })).NoOptDefVal = "."
+	s.add("model-name", "register the results with MLflow as a version of this `model`", set(asText, func(j *job.Spec) *string { return &section(&j.Model).Name }))
+	s.add("model-path", "the `path` of the model among the results", set(asText, func(j *job.Spec) *string { return &section(&j.Model).Path }))
+	s.add("notify", "a shell `command` to run when the job ends", set(asText, func(j *job.Spec) *string { return &section(&j.Notify).Command }))
+	s.add("notify-webhook", "a Slack-style webhook `URL` to post to when the job ends", set(asText, func(j *job.Spec) *string {
+		section(&j.Notify).WebhookSecret = ""
+		return &j.Notify.Webhook
+	}))
+
+	s.group("Kubernetes")
+	s.add("kind", "the `kind` of resource: "+strings.Join(kinds, ", "), set(asText, func(j *job.Spec) *string { return &section(&j.Kubernetes).Kind }))
+	return s
+}
+
+var kinds = []string{"job", "pytorchjob", "tfjob", "mpijob", "trainjob", "volcano", "etjob", "spark", "hyperpod"}
+
+func (s *specFlags) addCodeFlags() {
+	s.group("Code")
+	s.add("workdir", "the `folder` to snapshot and run in (default .)", set(asText, func(j *job.Spec) *string { return &j.Workdir }))
+	s.addSwitch("no-workdir", "run in an empty folder", func(j *job.Spec) *bool { return &j.NoWorkdir })
+	s.addSwitch("in-place", "run in the folder itself, with no snapshot", func(j *job.Spec) *bool { return &j.InPlace })
+	s.add("git", "run in a clone of `URL[@REF]`", func(j *job.Spec, text string) error {
+		git, err := job.ParseGit(text)
+		git.Secret = section(&j.Git).Secret
+		j.Git = &git
+		return err
+	})
+	s.add("git-secret", "the `variable` that holds a token or SSH key for --git", set(asText, func(j *job.Spec) *string { return &section(&j.Git).Secret }))
+	s.add("input", "data to place in the working directory, as `SRC[:DEST]`", extend(job.ParseInput, func(j *job.Spec) *[]job.Input { return &j.Inputs }))
+	s.add("keep", "keep only the results that match this `glob`", extend(asText, func(j *job.Spec) *[]string { return &j.Keep }))
+	s.add("output-uri", "also copy the results to this folder or `URI`", set(asText, func(j *job.Spec) *string { return &j.Output }))
+	s.add("resume", "start from a copy of the checkpoints of `JOB`", set(asText, func(j *job.Spec) *string { return &j.Resume }))
+	s.add("module,m", "run this Python `module`; CMD is its arguments", set(asText, func(j *job.Spec) *string { return &section(&j.Python).Module }))
+	s.add("python-path", "a `folder` to add to Python's import path", extend(asText, func(j *job.Spec) *[]string { return &section(&j.Python).Path }))
+}
+
+func (s *specFlags) addEnvironmentFlags() {
+	s.group("Environment")
+	s.add("image", "the container `image`", set(asText, func(j *job.Spec) *string { return &j.Image }))
+	s.add("entrypoint", "a `wrapper` to put before CMD, split into words as a shell would", set(splitWords, func(j *job.Spec) *[]string { return &j.Entrypoint }))
+	s.add("conda", "a conda `environment`: a name, a prefix or a file", set(asText, func(j *job.Spec) *string { return &j.Conda }))
+	s.add("setup", "a shell `command` to run first, on every node", extend(asText, func(j *job.Spec) *[]string { return &j.Setup }))
+	s.add("env,e", "an environment variable, as `K=V`", pair("; to pass a value from your environment, use --secret", func(j *job.Spec) *map[string]string { return &j.Env }))
+	s.add("env-file", "a `file` of K=V lines", extend(asText, func(j *job.Spec) *[]string { return &j.EnvFiles }))
+	s.add("secret", "pass the variable `NAME` from your environment, and show it nowhere", extend(asText, func(j *job.Spec) *[]string { return &j.Secrets }))
+	s.add("secret-file", "a `file` of K=V lines whose values are secrets", extend(asText, func(j *job.Spec) *[]string { return &j.SecretFiles }))
+}
+
+func (s *specFlags) addSizeFlags() {
+	s.group("Size, for each node")
+	s.add("cpus", "the `number` of cores", set(asCPUs, func(j *job.Spec) *float64 { return &j.Resources.CPUs }))
+	s.add("memory", "the memory, a `size` such as 16Gi", set(job.ParseBytes, func(j *job.Spec) *job.Bytes { return &j.Resources.Memory }))
+	s.add("disk", "the scratch space, a `size` such as 100Gi", set(job.ParseBytes, func(j *job.Spec) *job.Bytes { return &j.Resources.Disk }))
+	s.add("gpus", "the `number` of GPUs; without it the job sees none", set(asInt, func(j *job.Spec) *int { return &j.Resources.GPUs }))
+	s.add("gpu-type", "a `type` of GPU that the target knows", set(asText, func(j *job.Spec) *string { return &j.Resources.GPUType }))
+	s.add("instance-type", "a cloud's instance `type` or shape", set(asText, func(j *job.Spec) *string { return &j.Resources.InstanceType }))
+	s.add("nodes", "the number of nodes, `N`, or MIN:MAX for an elastic job", set(job.ParseNodes, func(j *job.Spec) *job.Nodes { return &j.Nodes }))
+	s.add("procs-per-node", "the `number` of processes on each node (default: one for each GPU)", set(asInt, func(j *job.Spec) *int { return &j.ProcsPerNode }))
+	s.add("framework", "the `framework`: pytorch, tensorflow, mpi, horovod, deepspeed, spark, dask or jax", func(j *job.Spec, text string) error {
+		j.Framework = job.Framework(text)
+		return nil
+	})
+	s.add("role", "a group of replicas, as `NAME=COUNT`", setRole)
+}
+
+func (s *specFlags) addPolicyFlags() {
+	s.group("Policy")
+	s.add("queue", "the `queue` or partition to wait in", set(asText, func(j *job.Spec) *string { return &j.Queue }))
+	s.add("priority", "the priority, a `number`; higher goes first", set(pointer(asInt), func(j *job.Spec) **int { return &j.Priority }))
+	s.add("share", "the fair-share `account`", set(asText, func(j *job.Spec) *string { return &j.Share }))
+	s.add("timeout", "the `time` limit of each attempt", set(job.ParseDuration, func(j *job.Spec) *job.Duration { return &j.Timeout }))
+	s.add("grace", "the `time` between SIGTERM and SIGKILL (default 30s)", set(pointer(job.ParseDuration), func(j *job.Spec) **job.Duration { return &j.Grace }))
+	s.add("start-timeout", "the `time` that replicas wait for each other (default 10m)", set(job.ParseDuration, func(j *job.Spec) *job.Duration { return &j.StartTimeout }))
+	s.add("retries", "the `number` of times to run a failed job again", set(asInt, func(j *job.Spec) *int { return &j.Retries }))
+	s.add("hang-timeout", "fail an attempt that prints nothing for this `time`", set(job.ParseDuration, func(j *job.Spec) *job.Duration { return &j.HangTimeout }))
+	s.add("after", "start only once `JOB` has succeeded", extend(asText, func(j *job.Spec) *[]string { return &j.After }))
+	s.add("sweep", "run once for each of `K=V1,V2`; {{K}} in arguments and env is replaced", setAxis)
+	s.add("trials", "run once for each row of this YAML, JSON or CSV `file`", set(jobfile.LoadTrials, func(j *job.Spec) *[]map[string]string { return &section(&j.Sweep).Trials }))
+	s.add("max-parallel", "the `number` of trials that may run at once", set(asInt, func(j *job.Spec) *int { return &section(&j.Sweep).MaxParallel }))
+}
+
+func setRole(spec *job.Spec, text string) error {
+	name, number, _ := strings.Cut(text, "=")
+	count, err := strconv.Atoi(number)
+	if err != nil || count < 1 {
+		return fmt.Errorf("%q is not NAME=COUNT with a count from 1", text)
+	}
+	spec.Roles = slices.Clone(spec.Roles)
+	if i := slices.IndexFunc(spec.Roles, func(r job.Role) bool { return r.Name == name }); i >= 0 {
+		spec.Roles[i].Count = count
+	} else {
+		spec.Roles = append(spec.Roles, job.Role{Name: name, Count: count})
+	}
+	return nil
+}
+
+func setAxis(spec *job.Spec, text string) error {
+	key, values, ok := strings.Cut(text, "=")
+	if !ok || values == "" {
+		return fmt.Errorf("%q is not KEY=V1,V2", text)
+	}
+	sweep := section(&spec.Sweep)
+	sweep.Grid = slices.DeleteFunc(slices.Clone(sweep.Grid), func(a job.Axis) bool { return a.Key == key })
+	sweep.Grid = append(sweep.Grid, job.Axis{Key: key, Values: strings.Split(values, ",")})
+	return nil
+}
+
+// splitWords splits at spaces outside quotes. It expands nothing.
+func splitWords(text string) ([]string, error) {
+	var words []string
+	var word strings.Builder
+	var quote rune
+	inWord, escaped := false, false
+	for _, r := range text {
+		switch {
+		case escaped:
+			word.WriteRune(r)
+			escaped = false
+		case r == '\\' && quote != '\'':
+			inWord, escaped = true, true
+		case r == quote && quote != 0:
+			quote = 0
+		case quote == 0 && (r == '\'' || r == '"'):
+			inWord, quote = true, r
+		case quote == 0 && (r == ' ' || r == '\t' || r == '\n'):
+			if inWord {
+				words = append(words, word.String())
+			}
+			word.Reset()
+			inWord = false
+		default:
+			inWord = true
+			word.WriteRune(r)
+		}
+	}
+	if quote != 0 || escaped {
+		return nil, fmt.Errorf("%q ends inside a quote or after a backslash", text)
+	}
+	if inWord {
+		words = append(words, word.String())
+	}
+	return words, nil
+}

@@ -1,0 +1,30 @@
+package cli
+
+import (
+	"runtime"
+
+	"github.com/spf13/cobra"
+
+	"github.com/stintml/stint/internal/plan"
+	"github.com/stintml/stint/internal/version"
+)
+
+func (a *app) versionCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "version",
+		Short: "Print stint's version",
+		Args:  noArgs,
+		RunE: func(*cobra.Command, []string) error {
+			info := struct {
+				Version  string `json:"version"`
+				Protocol int    `json:"protocol"`
+				Go       string `json:"go"`
+				Platform string `json:"platform"`
+			}{version.String(), plan.Version, runtime.Version(), runtime.GOOS + "/" + runtime.GOARCH}
+			return a.print(info, func() error {
+				a.printf("stint %s (%s, %s)\n", info.Version, info.Platform, info.Go)
+				return nil
+			})
+		},
+	}
+}

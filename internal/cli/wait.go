@@ -1,0 +1,77 @@
+package cli
+
+import (
+	"context"
+	"errors"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/stintml/stint"
+	"github.com/stintml/stint/job"
+)
+
+func (a *app) waitCommand() *cobra.Command {
+	var timeout job.Duration
+	cmd := &cobra.Command{
+		Use:               "wait JOB...",
+		Short:             "Wait for jobs to end",
+		Long:              "Wait until all the jobs have ended, and exit as run would for the first that did not succeed.",
+		Args:              someJobs,
+		ValidArgsFunction: a.completeJobs,
+		Annotations:       map[string]string{exitsAsJob: "true"},
+		RunE: func(cmd *cobra.Command, args []string) error {
+			ctx := cmd.Context()
+			if cmd.Flags().Changed("timeout") {
+				var cancel context.CancelFunc
+				ctx, cancel = context.WithTimeout(ctx, timeout.Std())
+				defer cancel()
+			}
+			err := a.wait(ctx, args)
+			if err != nil && !errors.As(err, new(exit)) && errors.Is(ctx.Err(), context.DeadlineExceeded) {
+				a.sayf("not ended after %s; nothing was cancelled", timeout)
+				return exit(job.ExitTimedOut)
+			}
+			return err
+		},
+	}
+	durationFlag(cmd.Flags(), &timeout, "timeout", "stop waiting after this `time`, and exit 124; the jobs go on")
+	return cmd
+}
+
+func (a *app) wait(ctx context.Context, refs []string) error {
+	client, err := a.client()
+	if err != nil {
+		return err
+	}
+	// All are found first, so that a misspelt name is not learnt of hours later.
+	jobs := make([]*stint.Job, len(refs))
+	finders, findCtx := errgroup.WithContext(ctx)
+	finders.SetLimit(32)
+	for i, ref := range refs {
+		finders.Go(func() (err error) {
+			jobs[i], err = client.Find(findCtx, ref)
+			return err
+		})
+	}
+	if err := finders.Wait(); err != nil {
+		return err
+	}
+	ended, code := make([]job.Status, len(jobs)), 0
+	for i, j := range jobs {
+		if ended[i] = j.Seen(); !ended[i].State.Final() {
+			status, err := j.Wait(ctx)
+			if err != nil {
+				return err
+			}
+			ended[i] = *status
+		}
+		if a.say(endLine(&ended[i])); code == 0 {
+			code = ended[i].ExitStatus()
+		}
+	}
+	if err := a.print(ended, func() error { return nil }); err != nil {
+		return err
+	}
+	return exitWith(code)
+}

@@ -1,0 +1,161 @@
+// Package diagnose names the cause of a failed job from its status and last lines.
+package diagnose
+
+import (
+	"fmt"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/stintml/stint/job"
+)
+
+// Evidence is what is known of a failure.
+type Evidence struct {
+	Status *job.Status
+	// Lines are the last lines of the replica that failed first.
+	Lines []string
+	// LeftOut returns the ignore rule that kept a file of the submitter's folder out of the snapshot.
+	LeftOut func(relative string) (rule string, ok bool)
+}
+
+type signature struct {
+	reason  job.Reason
+	pattern *regexp.Regexp
+	// message and fix may use $1 for the pattern's first group.
+	message, fix string
+}
+
+// signatures is ordered: a cause comes before the errors that it brings about in its turn.
+var signatures = sync.OnceValue(func() []signature {
+	re := regexp.MustCompile
+	return []signature{
+		{"CUDAOutOfMemory", re(`CUDA out of memory|CUDA error: out of memory|CUDA_ERROR_OUT_OF_MEMORY|OOM when allocating tensor|RESOURCE_EXHAUSTED: Out of memory|CUBLAS_STATUS_ALLOC_FAILED`),
+			"the GPU ran out of memory",
+			"lower the batch size, use mixed precision or gradient checkpointing, or ask for a larger --gpu-type"},
+		{"SharedMemory", re(`(?i)insufficient shared memory|out of shared memory|unable to (?:write to file|allocate shared memory|open shared memory object).*(?:/torch_|shm)|error while creating shared memory segment|/dev/shm.*No space left`),
+			"shared memory (/dev/shm) ran out",
+			"use fewer data loader workers, or give the job more --memory, by which /dev/shm is sized in a container"},
+		{"DiskFull", re(`No space left on device|Disk quota exceeded`),
+			"the disk is full",
+			"ask for more --disk, keep fewer checkpoints, or free space with `stint prune`"},
+		{job.ReasonOutOfMemory, re(`\bMemoryError\b|Cannot allocate memory|DefaultCPUAllocator: (?:can't allocate|not enough) memory|std::bad_alloc|java\.lang\.OutOfMemoryError`),
+			"the host ran out of memory", moreMemory},
+		{"WrongArchitecture", re(`(?i)exec format error|cannot execute binary file`),
+			"a program was built for another CPU architecture, or a script has no #! line",
+			"build the image or program for the node (docker build --platform linux/amd64), or name the script's interpreter"},
+		{"MissingModule", re(`No module named '?([\w.]+)'?`),
+			"Python has no module $1",
+			"install it: --setup 'pip install -r requirements.txt', or choose a --conda environment or --image that has it"},
+		{"NCCLTimeout", re(`Watchdog caught collective operation timeout|NCCL (?:communicator was aborted|operations have failed or timed out|[Tt]imeout)|ncclTimeout`),
+			"an NCCL collective timed out: one rank did not reach it, or the nodes cannot reach each other",
+			"see where each rank stopped with `stint logs --rank N`, and run again with -e NCCL_DEBUG=INFO to check the network"},
+		{"MissingCommand", re(`([\w./+-]+): (?:command )?not found\s*$`),
+			"there is no command $1", installCommand},
+	}
+})
+
+const (
+	moreMemory     = "ask for more --memory, or use a smaller batch or fewer data loader workers"
+	installCommand = "check its spelling, install it with --setup, or choose an --image or --conda environment that has it"
+)
+
+// Failure returns the cause of a failed job. One that it cannot name has the reason Unknown.
+func Failure(e Evidence) job.Cause {
+	if cause, ok := leftOutFile(e); ok {
+		return cause
+	}
+	if cause, ok := fromReason(e.Status); ok {
+		return cause
+	}
+	lines := append(slices.Clone(e.Lines), e.Status.Message)
+	for _, s := range signatures() {
+		for _, line := range slices.Backward(lines) {
+			if match := s.pattern.FindStringSubmatchIndex(line); match != nil {
+				return job.Cause{Reason: s.reason, Message: string(s.pattern.ExpandString(nil, s.message, line, match)), Fix: s.fix}
+			}
+		}
+	}
+	switch status := e.Status; {
+	case status.Reason == job.ReasonCannotStart && status.ExitStatus() == 126:
+		return job.Cause{Reason: "NotExecutable", Message: "the command cannot be executed", Fix: "make it executable with chmod +x, or name its interpreter"}
+	case status.Reason == job.ReasonCannotStart:
+		return job.Cause{Reason: "MissingCommand", Message: "the command was not found", Fix: installCommand}
+	case status.Reason == job.ReasonSetupFailed:
+		return job.Cause{Reason: status.Reason, Message: "the job's code or environment could not be prepared", Fix: "mend the step that the message and the last lines name"}
+	case status.Reason == job.ReasonHung:
+		return job.Cause{Reason: status.Reason, Message: "the watchdog saw no progress", Fix: "raise --hang-timeout if the pause is normal, or add --retries to restart from the checkpoint"}
+	}
+	return job.Cause{Reason: "Unknown", Message: "the cause is unknown: it is none that stint recognises", Fix: "read the whole output: stint logs " + e.Status.ID}
+}
+
+// fromReason explains the endings that stint or the backend brought about, whatever the log says.
+func fromReason(status *job.Status) (job.Cause, bool) {
+	cause := job.Cause{Reason: status.Reason}
+	switch status.Reason {
+	case job.ReasonOutOfMemory:
+		cause.Message, cause.Fix = "the host ran out of memory, and the kernel killed the job", moreMemory
+	case job.ReasonTimedOut:
+		cause.Message = "the job reached its time limit"
+		cause.Fix = "raise --timeout, or go on from its checkpoints: stint retry --resume " + status.ID
+	case job.ReasonPreempted:
+		cause.Message, cause.Fix = "the job was preempted more often than it allows", "raise --priority or retry.disruptions, then: stint retry --resume "+status.ID
+	case job.ReasonLost:
+		cause.Message, cause.Fix = "the job's agent or node went away", "with --retries it would restart by itself; now: stint retry --resume "+status.ID
+	case job.ReasonStartTimeout:
+		cause.Message, cause.Fix = "the replicas did not all start in time", "check that they all fit at once and can reach each other (stint doctor --probe), or raise --start-timeout"
+	default:
+		return cause, false
+	}
+	return cause, true
+}
+
+var missingFile = sync.OnceValues(func() (complaint, word *regexp.Regexp) {
+	return regexp.MustCompile(`(?i)no such file|not found|does not exist|doesn't exist|can't open|cannot open|could not find|No module named`),
+		regexp.MustCompile(`'[^']+'|"[^"]+"|[\w./+@-]+`)
+})
+
+// leftOutFile looks for a file that the job missed and the user has, but ignores.
+func leftOutFile(e Evidence) (job.Cause, bool) {
+	complaint, word := missingFile()
+	for _, line := range slices.Backward(append(slices.Clone(e.Lines), e.Status.Message)) {
+		if e.LeftOut == nil || !complaint.MatchString(line) {
+			continue
+		}
+		for _, text := range word.FindAllString(line, 64) {
+			for _, name := range readings(strings.Trim(text, `'"`), strings.Contains(line, "No module named")) {
+				if rule, ok := e.LeftOut(name); ok {
+					return job.Cause{
+						Reason:  "IgnoredFile",
+						Message: fmt.Sprintf("%s is in your folder, but the ignore rule %s kept it out of the job", name, rule),
+						Fix:     fmt.Sprintf("pass it with --input %s, or add the line !%[1]s to .stintignore", name),
+					}, true
+				}
+			}
+		}
+	}
+	return job.Cause{}, false
+}
+
+// readings returns the relative paths that a word of an error message may stand for.
+func readings(text string, module bool) []string {
+	if module {
+		folder := strings.ReplaceAll(text, ".", "/")
+		return []string{folder + ".py", folder}
+	}
+	name := path.Clean(text)
+	if !path.IsAbs(name) {
+		if name == "." || strings.HasPrefix(name, "..") {
+			return nil
+		}
+		return []string{name}
+	}
+	// The job's working directory is somewhere in an absolute path.
+	var tails []string
+	for rest := name[1:]; rest != ""; _, rest, _ = strings.Cut(rest, "/") {
+		tails = append(tails, rest)
+	}
+	return tails
+}

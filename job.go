@@ -1,0 +1,194 @@
+package stint
+
+import (
+	"context"
+	"net"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/stintml/stint/driver"
+	"github.com/stintml/stint/job"
+)
+
+// Job is a handle on a job, a sweep or one trial. It is safe for concurrent use.
+type Job struct {
+	*shared
+	at     place
+	driver driver.Driver
+	seen   job.Status
+}
+
+func (s *shared) newJob(at place, d driver.Driver, status *job.Status) *Job {
+	if d.Capabilities().Has(driver.Namespaces) && at.namespace == "" {
+		at.namespace = status.Namespace
+	}
+	return &Job{shared: s, at: at, driver: d, seen: *complete(status, at.target)}
+}
+
+// ID returns the job's ID.
+func (j *Job) ID() string { return j.seen.ID }
+
+// Seen returns the status that the job had when the handle was made. It asks nothing of the backend.
+func (j *Job) Seen() job.Status { return j.seen }
+
+// Status returns the job's present status, in full.
+func (j *Job) Status(ctx context.Context) (*job.Status, error) {
+	status, err := j.driver.Get(ctx, j.ID())
+	if err != nil {
+		return nil, err
+	}
+	if address := j.config.Targets[j.at.target].Grafana; address != "" {
+		status.Links = append(status.Links, job.Link{Name: "Grafana", URL: grafanaLink(address, status)})
+	}
+	return complete(status, j.at.target), nil
+}
+
+// grafanaLink narrows a dashboard to the job's time, and fills in {{job_id}} and {{namespace}}.
+func grafanaLink(address string, status *job.Status) string {
+	address = strings.NewReplacer("{{job_id}}", url.QueryEscape(status.ID), "{{namespace}}", url.QueryEscape(status.Namespace)).Replace(address)
+	link, err := url.Parse(address)
+	if err != nil || status.StartedAt == nil {
+		return address
+	}
+	query := link.Query()
+	query.Set("from", strconv.FormatInt(status.StartedAt.UnixMilli(), 10))
+	query.Set("to", "now")
+	if status.FinishedAt != nil {
+		query.Set("to", strconv.FormatInt(status.FinishedAt.UnixMilli(), 10))
+	}
+	link.RawQuery = query.Encode()
+	return link.String()
+}
+
+// Trials returns the trials of a sweep, in order, and nothing for any other job.
+func (j *Job) Trials(ctx context.Context) ([]*Job, error) {
+	if j.seen.Sweep == nil {
+		return nil, nil
+	}
+	return j.jobsAt(ctx, j.at, job.Filter{TrialsOf: j.ID()})
+}
+
+// Cancel asks the job to stop, with its grace period, and keeps its logs and
+// results. It does not wait, and does nothing to a job that has ended.
+func (j *Job) Cancel(ctx context.Context, reason string) error {
+	return j.driver.Cancel(ctx, j.ID(), reason)
+}
+
+// Delete removes the job with its logs and results, stopping it first if need be.
+func (j *Job) Delete(ctx context.Context) error {
+	if sweep, _, isTrial := job.SplitTrialID(j.ID()); isTrial && !j.seen.Foreign {
+		return job.Errorf(job.ErrInvalid, "%s is one trial of a sweep: cancel it, or delete all of %s", j.ID(), sweep)
+	}
+	// Another tool's job has no agent to stop it gently, and deleting it is how that tool stops it.
+	if !j.seen.State.Final() && !j.seen.Foreign {
+		if err := j.Cancel(ctx, "deleted"); err != nil {
+			return err
+		}
+		if _, err := j.Wait(ctx); err != nil {
+			return err
+		}
+	}
+	return j.remove(ctx)
+}
+
+func (j *Job) remove(ctx context.Context) error {
+	if err := j.driver.Delete(ctx, j.ID()); err != nil {
+		return err
+	}
+	j.forget(j.ID())
+	return nil
+}
+
+// Hold keeps a waiting job from starting.
+func (j *Job) Hold(ctx context.Context) error { return j.driver.Hold(ctx, j.ID()) }
+
+// Release lets a held job start.
+func (j *Job) Release(ctx context.Context) error { return j.driver.Release(ctx, j.ID()) }
+
+// SetPriority changes the job's priority. Higher goes first.
+func (j *Job) SetPriority(ctx context.Context, priority int) error {
+	return j.driver.SetPriority(ctx, j.ID(), priority)
+}
+
+// Scale sets the number of workers of an elastic job.
+func (j *Job) Scale(ctx context.Context, workers int) error {
+	status, err := j.Status(ctx)
+	if err != nil {
+		return err
+	}
+	if spec := status.Spec; spec != nil && !status.Foreign {
+		if !spec.Nodes.Elastic() {
+			return job.Errorf(job.ErrInvalid, "%s has a fixed size: only a job started with --nodes MIN:MAX can be scaled", j.ID())
+		}
+		if workers < spec.Nodes.Min || workers > spec.Nodes.Max {
+			return job.Errorf(job.ErrInvalid, "%s runs on %d to %d nodes, so it cannot have %d", j.ID(), spec.Nodes.Min, spec.Nodes.Max, workers)
+		}
+	}
+	if status.State.Final() {
+		return job.Errorf(job.ErrState, "%s has ended (%s), so it cannot be scaled", j.ID(), status.State)
+	}
+	return j.driver.Scale(ctx, j.ID(), workers)
+}
+
+// Exec runs a command inside a running replica, or in rank 0 if replica is
+// empty, and returns its exit code. With no argv it starts a shell.
+func (j *Job) Exec(ctx context.Context, replica string, argv []string, streams driver.Streams) (int, error) {
+	name, err := j.runningReplica(ctx, replica)
+	if err != nil {
+		return 0, err
+	}
+	if len(argv) == 0 {
+		argv = []string{"sh", "-c", "if command -v bash >/dev/null; then exec bash; fi; exec sh"}
+	}
+	return j.driver.Exec(ctx, j.ID(), name, argv, streams)
+}
+
+// Attach joins the terminal of a running interactive job until its command ends.
+func (j *Job) Attach(ctx context.Context, streams driver.Streams) error {
+	return j.driver.Attach(ctx, j.ID(), streams)
+}
+
+// Dial connects to a port in a running replica, or in rank 0 if replica is empty.
+func (j *Job) Dial(ctx context.Context, replica string, port int) (net.Conn, error) {
+	name, err := j.runningReplica(ctx, replica)
+	if err != nil {
+		return nil, err
+	}
+	return j.driver.Dial(ctx, j.ID(), name, port)
+}
+
+// Telemetry returns each replica's recent use of its node and its training curves.
+func (j *Job) Telemetry(ctx context.Context) ([]job.Telemetry, error) {
+	return j.driver.Telemetry(ctx, j.ID())
+}
+
+func (j *Job) runningReplica(ctx context.Context, ref string) (string, error) {
+	status, err := j.Status(ctx)
+	switch {
+	case err != nil:
+		return "", err
+	case status.Sweep != nil:
+		return "", job.Errorf(job.ErrInvalid, "%s is a sweep: name one of its trials, such as %s", j.ID(), job.TrialID(j.ID(), 0))
+	case status.State != job.Running || len(status.Replicas) == 0:
+		return "", job.Errorf(job.ErrState, "%s is not running: its state is %s", j.ID(), status.State)
+	case ref == "":
+		return status.Replicas[0].Name, nil
+	}
+	return pickReplica(status.ID, status.Replicas, ref)
+}
+
+// pickReplica finds a replica by its name or rank.
+func pickReplica(id string, replicas []job.Replica, ref string) (string, error) {
+	var names []string
+	for _, r := range replicas {
+		if r.Name == ref || strconv.Itoa(r.Rank) == ref {
+			return r.Name, nil
+		}
+		if !slices.Contains(names, r.Name) {
+			names = append(names, r.Name)
+		}
+	}
+	return "", job.Errorf(job.ErrNotFound, "%s has no replica %s: it has %s", id, ref, strings.Join(names, ", "))
+}

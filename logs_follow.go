@@ -1,0 +1,134 @@
+package stint
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/stintml/stint/internal/backoff"
+	"github.com/stintml/stint/job"
+)
+
+// follow copies each attempt from first on as it happens. One attempt's logs are
+// drained before the next one's begin.
+func (c *logCopier) follow(ctx context.Context, view logView, first int, onStatus func(*job.Status)) error {
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	var readers errgroup.Group
+	attempt, started := first, map[string]bool{}
+	finish := func(err error) error {
+		if err != nil {
+			stop(err)
+		}
+		if readErr := readers.Wait(); readErr != nil || err != nil {
+			return context.Cause(ctx)
+		}
+		return nil
+	}
+	for status, err := range view.job.Watch(ctx) {
+		if err != nil {
+			return finish(err)
+		}
+		for ; attempt <= latestAttempt(status); attempt, started = attempt+1, map[string]bool{} {
+			if attempt > first && len(started) == 0 && view.label == "" {
+				view.job.notifyf("attempt %d of %s", attempt, view.job.ID())
+			}
+			for _, source := range view.sources(status, attempt) {
+				if !started[source.replica] {
+					started[source.replica] = true
+					readers.Go(func() error {
+						err := c.copy(ctx, source)
+						if err != nil {
+							stop(err)
+						}
+						return err
+					})
+				}
+			}
+			if !attemptOver(status, attempt) {
+				break
+			}
+			if err := finish(nil); err != nil || c.options.Attempt > 0 {
+				return err
+			}
+		}
+		if onStatus != nil {
+			onStatus(status)
+		}
+	}
+	return finish(nil)
+}
+
+func attemptOver(status *job.Status, attempt int) bool {
+	for _, a := range status.Attempts {
+		if a.Number == attempt && a.State.Final() {
+			return true
+		}
+	}
+	return status.State.Final() || attempt < status.Attempt
+}
+
+func (c *logCopier) copy(ctx context.Context, source logSource) error {
+	stream := c.mux.Stream(source.prefix)
+	for chunk, err := range c.chunks(ctx, source) {
+		if err == nil {
+			err = stream.Write(chunk.Time, chunk.Data)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return stream.Close()
+}
+
+// sweep copies the logs of every trial that has started, with the trial in the prefix.
+func (c *logCopier) sweep(ctx context.Context, j *Job) error {
+	const mostFollowed = 64
+	group, ctx := errgroup.WithContext(ctx)
+	started := map[string]bool{}
+	copyNew := func() error {
+		trials, err := j.Trials(ctx)
+		for i, trial := range trials {
+			if !started[trial.ID()] && latestAttempt(&trial.seen) > 0 {
+				started[trial.ID()] = true
+				group.Go(func() error { return c.job(ctx, trial, trialFolder(i), nil) })
+			}
+		}
+		return err
+	}
+	if !c.options.Follow {
+		group.SetLimit(1)
+		err := copyNew()
+		return cmp.Or(group.Wait(), err)
+	}
+	group.SetLimit(mostFollowed)
+	var listed time.Time
+	for status, err := range j.Watch(ctx) {
+		if err == nil && !status.State.Final() {
+			// Listing costs as much as the sweep is large, so changes are taken in batches.
+			err = backoff.Sleep(ctx, 250*time.Millisecond-time.Since(listed))
+		}
+		outage := j.outage(followPatience)
+		for err == nil {
+			if err = copyNew(); err == nil {
+				break
+			}
+			err = outage.Endure(ctx, err)
+		}
+		if err != nil {
+			group.Go(func() error { return err })
+			break
+		}
+		if listed = time.Now(); status.State.Final() {
+			if err := group.Wait(); err != nil {
+				return err
+			}
+		}
+		if c.options.OnStatus != nil {
+			c.options.OnStatus(status)
+		}
+	}
+	return group.Wait()
+}

@@ -1,0 +1,134 @@
+package stint
+
+import (
+	"crypto/rand"
+	"maps"
+	"net/url"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/stintml/stint/driver"
+	"github.com/stintml/stint/internal/envfile"
+	"github.com/stintml/stint/internal/plan"
+	"github.com/stintml/stint/job"
+)
+
+// mergeEnvFiles moves the content of the env files into Env, which wins over them.
+func mergeEnvFiles(spec *job.Spec) error {
+	if len(spec.EnvFiles) == 0 {
+		return nil
+	}
+	env := map[string]string{}
+	for _, file := range spec.EnvFiles {
+		values, err := envfile.Load(file)
+		if err != nil {
+			return err
+		}
+		maps.Copy(env, values)
+	}
+	maps.Copy(env, spec.Env)
+	spec.Env, spec.EnvFiles = env, nil
+	return nil
+}
+
+// addPrivate gathers what only the job's agents may read, and leaves none of it in the spec.
+func (s *shared) addPrivate(req *driver.Request, environ []string, capabilities driver.Capabilities) error {
+	if environ == nil {
+		environ = os.Environ()
+	}
+	if capabilities.Has(driver.SameMachine) {
+		req.Environ = environ
+	}
+	secrets, err := readSecrets(&req.Spec, environ)
+	if err != nil {
+		return err
+	}
+	if err := s.addWebhook(&req.Spec, environ, secrets); err != nil {
+		return err
+	}
+	if len(req.Spec.Slots()) > 1 || req.Spec.Nodes.Elastic() {
+		secrets[plan.KeySecret] = rand.Text() + rand.Text()
+	}
+	if len(secrets) > 0 {
+		req.Secrets = secrets
+	}
+	return nil
+}
+
+func readSecrets(spec *job.Spec, environ []string) (map[string]string, error) {
+	secrets := map[string]string{}
+	for i, file := range spec.SecretFiles {
+		values, err := envfile.Load(file)
+		if err != nil {
+			return nil, err
+		}
+		maps.Copy(secrets, values)
+		// A retry reads the file again, perhaps from another folder.
+		if spec.SecretFiles[i], err = filepath.Abs(file); err != nil {
+			return nil, err
+		}
+	}
+	names := slices.Clone(spec.Secrets)
+	if spec.Git != nil && spec.Git.Secret != "" && secrets[spec.Git.Secret] == "" {
+		names = append(names, spec.Git.Secret)
+	}
+	for _, name := range names {
+		value, ok := lookupEnv(environ, name)
+		if !ok {
+			return nil, job.Errorf(job.ErrInvalid, "secret %s is not set in your environment: export it first", name)
+		}
+		secrets[name] = value
+	}
+	for name, value := range secrets {
+		if strings.HasPrefix(name, plan.ReservedPrefix) {
+			return nil, job.Errorf(job.ErrInvalid, "secret %s: names that begin with %s are stint's own; choose another", name, plan.ReservedPrefix)
+		}
+		if !utf8.ValidString(value) || strings.ContainsRune(value, 0) {
+			return nil, job.Errorf(job.ErrInvalid, "secret %s is not UTF-8 text: encode it, with base64 for example", name)
+		}
+		// An env file often holds the same variable, and Env is shown with the job.
+		delete(spec.Env, name)
+		for _, role := range spec.Roles {
+			delete(role.Env, name)
+		}
+	}
+	return secrets, nil
+}
+
+// addWebhook moves the notification's URL to the secrets, since whoever has it can post.
+func (s *shared) addWebhook(spec *job.Spec, environ []string, secrets map[string]string) error {
+	notify := spec.Notify
+	if notify == nil || notify.Webhook+notify.WebhookSecret == "" {
+		return nil
+	}
+	address := notify.Webhook
+	if address != "" {
+		notify.Webhook, notify.WebhookSecret = "", plan.WebhookSecret
+	} else if address, _ = lookupEnv(environ, notify.WebhookSecret); address == "" {
+		if notify.WebhookSecret != plan.WebhookSecret {
+			return job.Errorf(job.ErrInvalid, "notify.webhookSecret: %s is not set in your environment: export it first", notify.WebhookSecret)
+		}
+		s.notifyf("the webhook's URL was not kept, so nothing will be posted; set %s to give it again", plan.WebhookSecret)
+		if notify.WebhookSecret = ""; notify.Command == "" {
+			spec.Notify = nil
+		}
+		return nil
+	}
+	if u, err := url.Parse(address); err != nil || u.Host == "" || u.Scheme != "https" && u.Scheme != "http" {
+		return job.Errorf(job.ErrInvalid, "the notification's webhook must be an https:// or http:// URL")
+	}
+	secrets[plan.WebhookSecret] = address
+	return nil
+}
+
+func lookupEnv(environ []string, name string) (string, bool) {
+	for _, entry := range slices.Backward(environ) {
+		if value, ok := strings.CutPrefix(entry, name+"="); ok {
+			return value, true
+		}
+	}
+	return "", false
+}

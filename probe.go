@@ -1,0 +1,113 @@
+package stint
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"strings"
+	"time"
+
+	"github.com/stintml/stint/driver"
+	"github.com/stintml/stint/job"
+)
+
+const (
+	probeFile   = "probe.txt"
+	probeScript = `echo "probe on $(uname -sm)"; echo "$STINT_JOB_ID" > ` + probeFile + `; echo ok > "$STINT_CHECKPOINT_DIR/probe-$STINT_RANK"`
+)
+
+// Probe runs a short job in the image, queue and size of spec, in place of its
+// command, to check that it starts, that its nodes reach each other and that
+// logs and results come back. The job is deleted afterwards.
+func (c *Client) Probe(ctx context.Context, spec job.Spec) ([]job.Check, error) {
+	capabilities, err := c.Capabilities()
+	if err != nil {
+		return nil, err
+	}
+	probe := job.Spec{
+		Name: "stint-probe", Command: job.Script(probeScript), NoWorkdir: true,
+		Image: spec.Image, Resources: spec.Resources, Queue: spec.Queue, Share: spec.Share, Priority: spec.Priority,
+		Timeout: job.Duration(time.Minute), StartTimeout: spec.StartTimeout,
+		Kubernetes: spec.Kubernetes, Slurm: spec.Slurm, AWS: spec.AWS, OCI: spec.OCI,
+	}
+	if capabilities.Has(driver.MultiNode) && (spec.Nodes.Min != 1 || spec.Nodes.Elastic()) {
+		probe.Nodes = job.Nodes{Min: 2, Max: 2}
+	}
+	j, err := c.Submit(ctx, probe, SubmitOptions{Attached: true, NoDefaults: true})
+	if err != nil {
+		return []job.Check{failed("probe: submit", err.Error(), "")}, nil //nolint:nilerr // the refusal is the finding
+	}
+	defer func() {
+		cleanup, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Minute)
+		defer cancel()
+		if err := j.Delete(cleanup); err != nil {
+			c.notifyf("the probe job %s is still there: %v", j.ID(), err)
+		}
+	}()
+	var log bytes.Buffer
+	logErr := j.Logs(ctx, &log, LogOptions{Follow: true})
+	status, err := j.Wait(ctx)
+	if err != nil || status.State != job.Succeeded {
+		return []job.Check{j.probeFailure(ctx, err)}, nil
+	}
+	checks := []job.Check{passed("probe: image", "a job ran in "+cmp.Or(probe.Image, "the target's own environment"))}
+	if probe.Nodes.Min > 1 {
+		// The agents start the command only after they have all met.
+		checks = append(checks, passed("probe: network", "two nodes reached each other"))
+	}
+	if logErr != nil || !strings.Contains(log.String(), "probe on") {
+		checks = append(checks, failed("probe: logs", fmt.Sprint("the job's output did not come back: ", cmp.Or(logErr, io.ErrUnexpectedEOF)), "check your right to read the target's logs"))
+	} else {
+		checks = append(checks, passed("probe: logs", "the job's output came back"))
+	}
+	if err := j.readProbeFile(ctx); err != nil {
+		return append(checks, failed("probe: storage", err.Error(), "check the target's storage setting, and that the job may write there")), nil
+	}
+	return append(checks, passed("probe: storage", "a file that the job wrote came back")), nil
+}
+
+func passed(name, message string) job.Check {
+	return job.Check{Name: name, Level: job.CheckOK, Message: message}
+}
+
+func failed(name, message, fix string) job.Check {
+	return job.Check{Name: name, Level: job.CheckFailed, Message: message, Fix: fix}
+}
+
+func (j *Job) probeFailure(ctx context.Context, waitErr error) job.Check {
+	// The wait may have ended with ctx, and why the job was still waiting is the finding.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 15*time.Second)
+	defer cancel()
+	why, err := j.Why(ctx)
+	if err != nil {
+		return failed("probe: run", cmp.Or(waitErr, err).Error(), "")
+	}
+	check := failed("probe: run", strings.TrimSuffix("the job is "+string(why.State)+": "+why.Message, ": "), "")
+	if len(why.Causes) > 0 {
+		check.Message, check.Fix = check.Message+"; "+why.Causes[0].Message, why.Causes[0].Fix
+	}
+	return check
+}
+
+func (j *Job) readProbeFile(ctx context.Context) error {
+	files, err := j.Files(ctx, PullOptions{})
+	if err != nil {
+		return err
+	}
+	for _, file := range files {
+		if file.Path != probeFile {
+			continue
+		}
+		r, err := j.Open(ctx, file, 0)
+		if err != nil {
+			return err
+		}
+		defer r.Close()
+		if content, err := io.ReadAll(r); err != nil || strings.TrimSpace(string(content)) == j.ID() {
+			return err
+		}
+	}
+	return fmt.Errorf("the file that job %s wrote did not come back", j.ID())
+}

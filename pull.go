@@ -1,0 +1,190 @@
+package stint
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	"github.com/bmatcuk/doublestar/v4"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/stintml/stint/internal/fetch"
+	"github.com/stintml/stint/job"
+)
+
+// PullOptions configures [Job.Pull] and [Job.Files].
+type PullOptions struct {
+	// Only selects the files that match one of these globs or lie in a folder that does.
+	Only []string
+	// Checkpoints selects the checkpoint folder in place of the results.
+	Checkpoints bool
+	// Force replaces local files that differ.
+	Force bool
+	// MaxBytes, when set, fetches nothing if the files add up to more, and sets [Pulled.TooLarge].
+	MaxBytes int64
+}
+
+// Pulled is what [Job.Pull] did.
+type Pulled struct {
+	// Files and Bytes count what was selected, whether it was fetched or there already.
+	Files int   `json:"files"`
+	Bytes int64 `json:"bytes"`
+	// Conflicts are the local files that differ and were left as they are.
+	Conflicts []string `json:"conflicts,omitempty"`
+	TooLarge  bool     `json:"tooLarge,omitempty"`
+}
+
+// trialFolder is where a trial's files are among its sweep's.
+func trialFolder(trial int) string { return "trial-" + strconv.Itoa(trial) }
+
+// Files lists the job's results, also while it runs. A sweep's are under trial-N/.
+func (j *Job) Files(ctx context.Context, options PullOptions) ([]job.File, error) {
+	for _, glob := range options.Only {
+		if !doublestar.ValidatePattern(glob) {
+			return nil, job.Errorf(job.ErrInvalid, "%q is not a glob", glob)
+		}
+	}
+	if j.seen.Sweep != nil {
+		return j.sweepFiles(ctx, options)
+	}
+	list := j.driver.Results
+	if options.Checkpoints {
+		list = j.driver.Checkpoints
+	}
+	files, err := list(ctx, j.ID())
+	return slices.DeleteFunc(files, func(f job.File) bool { return !selected(f.Path, options.Only) }), err
+}
+
+func selected(name string, globs []string) bool {
+	return len(globs) == 0 || slices.ContainsFunc(globs, func(glob string) bool {
+		glob = path.Clean(glob)
+		// As in an ignore file, a glob with no slash matches at any depth.
+		if !strings.Contains(glob, "/") {
+			glob = "**/" + glob
+		}
+		return doublestar.MatchUnvalidated(glob, name) || doublestar.MatchUnvalidated(glob+"/**", name)
+	})
+}
+
+func (j *Job) sweepFiles(ctx context.Context, options PullOptions) ([]job.File, error) {
+	trials, err := j.Trials(ctx)
+	if err != nil {
+		return nil, err
+	}
+	lists := make([][]job.File, len(trials))
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(parallelTransfers)
+	for i, trial := range trials {
+		if latestAttempt(&trial.seen) == 0 {
+			continue
+		}
+		group.Go(func() (err error) {
+			lists[i], err = trial.Files(ctx, options)
+			for k := range lists[i] {
+				lists[i][k].Path = trialFolder(i) + "/" + lists[i][k].Path
+			}
+			return err
+		})
+	}
+	err = group.Wait()
+	return slices.Concat(lists...), err
+}
+
+// Open reads one of [Job.Files], from offset.
+func (j *Job) Open(ctx context.Context, file job.File, offset int64) (io.ReadCloser, error) {
+	id := j.ID()
+	if j.seen.Sweep != nil {
+		folder, rest, _ := strings.Cut(file.Path, "/")
+		trial, err := strconv.Atoi(strings.TrimPrefix(folder, "trial-"))
+		if err != nil {
+			return nil, job.Errorf(job.ErrNotFound, "%s has no file %s", id, file.Path)
+		}
+		id, file.Path = job.TrialID(id, trial), rest
+	}
+	return j.driver.OpenFile(ctx, id, file, offset)
+}
+
+const parallelTransfers = 8
+
+// Pull fetches the job's results into dir, which it creates if there are any.
+// It goes on from where an earlier pull stopped. Files that differ from local
+// ones give [job.ErrExists] once the rest have been fetched.
+func (j *Job) Pull(ctx context.Context, dir string, options PullOptions) (Pulled, error) {
+	var pulled Pulled
+	// Asked first, so that only a list made after the end counts as all of the results.
+	status, err := j.driver.Get(ctx, j.ID())
+	if err != nil {
+		return pulled, err
+	}
+	files, err := j.Files(ctx, options)
+	if err != nil {
+		return pulled, err
+	}
+	pulled.Files = len(files)
+	for _, file := range files {
+		pulled.Bytes += file.Size
+	}
+	if pulled.TooLarge = options.MaxBytes > 0 && pulled.Bytes > options.MaxBytes; pulled.TooLarge {
+		return pulled, nil
+	}
+	if len(files) > 0 {
+		folder := &fetch.Folder{Force: options.Force, Growing: !status.State.Final()}
+		if pulled.Conflicts, err = j.fetch(ctx, dir, folder, files, pulled.Bytes); err != nil {
+			return pulled, err
+		}
+	}
+	if n := len(pulled.Conflicts); n > 0 {
+		return pulled, job.Errorf(job.ErrExists, "kept %d file(s) in %s that differ from the job's (%s): use --force to replace them, or --to for another folder",
+			n, dir, strings.Join(pulled.Conflicts[:min(n, 3)], ", "))
+	}
+	if status.State.Final() && len(options.Only) == 0 && !options.Checkpoints && (len(files) > 0 || status.Unpulled) {
+		return pulled, j.driver.MarkPulled(ctx, j.ID())
+	}
+	return pulled, nil
+}
+
+func (j *Job) fetch(ctx context.Context, dir string, folder *fetch.Folder, files []job.File, total int64) (conflicts []string, err error) {
+	if err := os.MkdirAll(dir, 0o777); err != nil {
+		return nil, err
+	}
+	if folder.Root, err = os.OpenRoot(dir); err != nil {
+		return nil, err
+	}
+	defer folder.Root.Close()
+	var done atomic.Int64
+	report := j.progress("pulling")
+	defer report(total, total)
+	folder.OnBytes = func(n int64) { report(done.Add(n), total) }
+
+	var mu sync.Mutex
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(parallelTransfers)
+	for _, file := range files {
+		group.Go(func() error {
+			outcome, err := folder.Get(ctx, file, func(ctx context.Context, offset int64) (io.ReadCloser, error) {
+				return j.Open(ctx, file, offset)
+			})
+			switch {
+			case err != nil:
+				return fmt.Errorf("pulling %s: %w", file.Path, err)
+			case outcome == fetch.Unsafe:
+				j.notifyf("left out %q: it leads outside the results", file.Path)
+			case outcome == fetch.Differs:
+				mu.Lock()
+				defer mu.Unlock()
+				conflicts = append(conflicts, file.Path)
+			}
+			return nil
+		})
+	}
+	err = group.Wait()
+	slices.Sort(conflicts)
+	return conflicts, err
+}

@@ -1,0 +1,96 @@
+package stint
+
+import (
+	"context"
+
+	"github.com/stintml/stint/driver"
+	"github.com/stintml/stint/internal/naming"
+	"github.com/stintml/stint/job"
+)
+
+// RetryOptions configures [Job.Retry].
+type RetryOptions struct {
+	// Resume starts the new job from a copy of this one's checkpoints.
+	Resume bool
+	// Attached and Environ are as in [SubmitOptions].
+	Attached bool
+	Environ  []string
+}
+
+// Retry submits an ended job again as a new one, with the same snapshot. The
+// environment and secrets are read afresh. Of a sweep it reruns the trials that did not succeed.
+func (j *Job) Retry(ctx context.Context, options RetryOptions) (*Job, error) {
+	old, err := j.Status(ctx)
+	if err != nil {
+		return nil, err
+	}
+	switch {
+	case !old.State.Final():
+		return nil, job.Errorf(job.ErrState, "%s is still %s: retry is for jobs that have ended, so wait for it or cancel it", j.ID(), old.State)
+	case old.Foreign || old.Spec == nil:
+		return nil, job.Errorf(job.ErrUnsupported, "%s was not made from a stint spec, so it cannot be retried: submit its file again", j.ID())
+	}
+	source, _, _ := job.SplitTrialID(j.ID())
+	req := &driver.Request{Spec: overlay(job.Spec{}, *old.Spec), RetryOf: source, Attached: options.Attached}
+	spec := &req.Spec
+	spec.ID, spec.After, spec.Hold, spec.Interactive = naming.NewID(), nil, false, false
+	if options.Resume {
+		if old.Sweep != nil {
+			return nil, job.Errorf(job.ErrInvalid, "each trial has its own checkpoints: resume one, such as %s", job.TrialID(j.ID(), 0))
+		}
+		spec.Resume = j.ID()
+	}
+	if err := j.narrowSweep(ctx, old, spec); err != nil {
+		return nil, err
+	}
+	capabilities := j.driver.Capabilities()
+	if err := checkCapabilities(spec, j.at.target, capabilities); err != nil {
+		return nil, err
+	}
+	if err := j.addPrivate(req, options.Environ, capabilities); err != nil {
+		return nil, err
+	}
+	if old.Code != nil {
+		req.Code = *old.Code
+	}
+	if req.Code.Digest != "" {
+		req.Bundles = append(req.Bundles, driver.Bundle{Digest: req.Code.Digest})
+	}
+	for _, digest := range req.Code.Inputs {
+		req.Bundles = append(req.Bundles, driver.Bundle{Digest: digest})
+	}
+	if capabilities.Has(driver.SameMachine) {
+		if err := j.addInputs(ctx, req, req.Code.Folder, true); err != nil {
+			return nil, err
+		}
+		j.linkIgnored(req, req.Code.Linked)
+	}
+	return j.submit(ctx, j.at, req)
+}
+
+// narrowSweep leaves in the spec only the trials to run again.
+func (j *Job) narrowSweep(ctx context.Context, old *job.Status, spec *job.Spec) error {
+	whole := spec.Sweep
+	if whole == nil {
+		return nil
+	}
+	spec.Sweep = &job.Sweep{MaxParallel: whole.MaxParallel}
+	if _, i, ok := job.SplitTrialID(old.ID); ok {
+		spec.Sweep.Trials = append(spec.Sweep.Trials, whole.Params(i))
+		return nil
+	}
+	trials, err := j.Trials(ctx)
+	if err != nil {
+		return err
+	}
+	for _, trial := range trials {
+		if _, i, _ := job.SplitTrialID(trial.ID()); trial.Seen().State != job.Succeeded {
+			spec.Sweep.Trials = append(spec.Sweep.Trials, whole.Params(i))
+		}
+	}
+	if len(spec.Sweep.Trials) == 0 {
+		return job.Errorf(job.ErrState, "every trial of %s succeeded; to run one again, name it, as in %s", old.ID, job.TrialID(old.ID, 0))
+	}
+	return nil
+}
+

@@ -1,0 +1,189 @@
+package stint
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/stintml/stint/driver"
+	"github.com/stintml/stint/internal/naming"
+	"github.com/stintml/stint/internal/snapshot"
+	"github.com/stintml/stint/job"
+)
+
+// SubmitOptions configures [Client.Submit] and [Client.DryRun].
+type SubmitOptions struct {
+	// Attached promises that the caller will wait for the job and pull its
+	// results, which lets a target with no storage hand them over.
+	Attached bool
+	// NoDefaults takes the Spec as it is. Otherwise the target's defaults fill in its zero fields.
+	NoDefaults bool
+	// Environ is the environment that secrets are read from and a local job
+	// inherits. The default is this process's.
+	Environ []string
+}
+
+// Submit checks the spec, snapshots its folder and hands it to the target. It
+// returns once the target has recorded the job.
+func (c *Client) Submit(ctx context.Context, spec job.Spec, options SubmitOptions) (*Job, error) {
+	// A file that is saved between the scan and the packing spoils the snapshot.
+	const tries = 3
+	for try := 1; ; try++ {
+		req, err := c.request(ctx, spec, options)
+		if err != nil {
+			return nil, err
+		}
+		j, err := c.submit(ctx, c.place(), req)
+		if try == tries || !errors.Is(err, snapshot.ErrChanged) {
+			return j, err
+		}
+	}
+}
+
+// DryRun returns what [Client.Submit] would send, and creates nothing.
+func (c *Client) DryRun(ctx context.Context, spec job.Spec, options SubmitOptions) (driver.Preview, error) {
+	req, err := c.request(ctx, spec, options)
+	if err != nil {
+		return driver.Preview{}, err
+	}
+	req.DryRun = true
+	d, err := c.driver(c.place())
+	if err != nil {
+		return driver.Preview{}, err
+	}
+	submission, err := d.Render(ctx, req)
+	if err != nil {
+		return driver.Preview{}, err
+	}
+	return submission.Preview(), nil
+}
+
+func (s *shared) submit(ctx context.Context, at place, req *driver.Request) (*Job, error) {
+	d, err := s.driver(at)
+	if err != nil {
+		return nil, err
+	}
+	submission, err := d.Render(ctx, req)
+	if err != nil {
+		return nil, err
+	}
+	status, err := submission.Submit(ctx)
+	if err != nil {
+		return nil, err
+	}
+	j := s.newJob(at, d, status)
+	if !d.Capabilities().Has(driver.SameMachine) {
+		if err := s.remember(j.Seen()); err != nil {
+			s.notifyf("could not note where %s runs, so other commands will need --on %s: %v", j.ID(), at.target, err)
+		}
+	}
+	return j, nil
+}
+
+// request does all that comes before the driver: defaults, checks, environment and snapshot.
+func (c *Client) request(ctx context.Context, spec job.Spec, options SubmitOptions) (*driver.Request, error) {
+	target, err := c.Target()
+	if err != nil {
+		return nil, err
+	}
+	capabilities, err := c.Capabilities()
+	if err != nil {
+		return nil, err
+	}
+	if options.NoDefaults || spec.Native != nil {
+		target.Defaults = job.Spec{}
+	}
+	req := &driver.Request{Spec: overlay(target.Defaults, spec), Attached: options.Attached}
+	if err := mergeEnvFiles(&req.Spec); err != nil {
+		return nil, err
+	}
+	if err := errors.Join(req.Spec.Validate(), checkCapabilities(&req.Spec, target.Name, capabilities)); err != nil {
+		return nil, err
+	}
+	c.noteUnusedKeys(req.Spec)
+	if req.Spec.ID == "" {
+		req.Spec.ID = naming.NewID()
+	}
+	if req.Spec.Name == "" && req.Spec.Native == nil {
+		req.Spec.Name = defaultName(&req.Spec)
+	}
+	if err := c.addPrivate(req, options.Environ, capabilities); err != nil {
+		return nil, err
+	}
+	if err := c.resolveReferences(ctx, &req.Spec); err != nil {
+		return nil, err
+	}
+	return req, c.addCode(ctx, req, capabilities)
+}
+
+// resolveReferences replaces the names and prefixes of other jobs with their IDs.
+func (c *Client) resolveReferences(ctx context.Context, spec *job.Spec) error {
+	here := c.On(c.place().target, "")
+	resolve := func(flag string, ref *string) error {
+		other, err := here.Find(ctx, *ref)
+		if err != nil {
+			return fmt.Errorf("%s: %w", flag, err)
+		}
+		if flag == "--resume" && other.Seen().Sweep != nil {
+			return job.Errorf(job.ErrInvalid, "--resume: %s is a sweep; name one of its trials, such as %s", other.ID(), job.TrialID(other.ID(), 0))
+		}
+		*ref = other.ID()
+		return nil
+	}
+	for i := range spec.After {
+		if err := resolve("--after", &spec.After[i]); err != nil {
+			return err
+		}
+	}
+	if spec.Resume == "" {
+		return nil
+	}
+	return resolve("--resume", &spec.Resume)
+}
+
+// noteUnusedKeys points out sweep keys that reach the job nowhere, which is most often a typing mistake.
+func (s *shared) noteUnusedKeys(spec job.Spec) {
+	if spec.Sweep == nil {
+		return
+	}
+	keys := slices.Sorted(maps.Keys(spec.Sweep.Params(0)))
+	spec.Sweep = nil
+	text, _ := json.Marshal(spec) // plain data
+	for _, key := range keys {
+		if !strings.Contains(string(text), "{{"+key+"}}") {
+			s.notifyf("sweep key %s changes nothing: write {{%[1]s}} in an argument or an env value", key)
+		}
+	}
+}
+
+// defaultName names a job after what it runs: "train" for `python train.py`.
+func defaultName(spec *job.Spec) string {
+	stem := func(file string) string { return strings.TrimSuffix(path.Base(file), path.Ext(file)) }
+	name := "job"
+	args := spec.ResolvedRoles()[0].Command.Args
+	switch {
+	case spec.Notebook != nil:
+		name = stem(spec.Notebook.Path)
+	case spec.Python != nil && spec.Python.Module+spec.Python.Function != "":
+		name = spec.Python.Module + path.Base(spec.Python.Function)
+		name = strings.TrimSuffix(name, ".")
+	case len(args) > 0:
+		name = filepath.Base(args[0])
+		for _, arg := range args {
+			if ext := path.Ext(arg); (ext == ".py" || ext == ".sh") && !strings.ContainsAny(arg, " \n=") {
+				name = stem(arg)
+				break
+			}
+		}
+	}
+	if (&job.Spec{Name: name, Command: job.Args("true")}).Validate() != nil || name == "" {
+		return "job"
+	}
+	return name
+}

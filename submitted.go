@@ -1,0 +1,61 @@
+package stint
+
+import (
+	"encoding/json"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/stintml/stint/job"
+)
+
+// submission notes where a remote job was sent, so that its ID needs no --on.
+// It is only a hint: the backend is the record.
+type submission struct {
+	Version   int    `json:"version"`
+	Target    string `json:"target"`
+	Namespace string `json:"namespace,omitempty"`
+	Name      string `json:"name"`
+}
+
+const submissionVersion = 1
+
+func (s *shared) submittedDir() string { return filepath.Join(s.paths.StateDir, "submitted") }
+
+func (s *shared) remember(status job.Status) error {
+	data, err := json.Marshal(submission{submissionVersion, status.Target, status.Namespace, status.Name})
+	if err != nil {
+		return err
+	}
+	if err := os.MkdirAll(s.submittedDir(), 0o700); err != nil {
+		return err
+	}
+	return os.WriteFile(filepath.Join(s.submittedDir(), filepath.Base(status.ID)), data, 0o600)
+}
+
+func (s *shared) forget(id string) {
+	// A hint that stays behind only costs a look in the wrong place.
+	_ = os.Remove(filepath.Join(s.submittedDir(), filepath.Base(id)))
+}
+
+func (s *shared) recall(id string) (submission, bool) {
+	var note submission
+	data, err := os.ReadFile(filepath.Join(s.submittedDir(), filepath.Base(id)))
+	if err != nil || json.Unmarshal(data, &note) != nil || note.Version != submissionVersion {
+		return note, false
+	}
+	_, known := s.config.Targets[note.Target]
+	return note, known
+}
+
+// recallMatching returns the places of the jobs submitted from here that ref may name.
+func (s *shared) recallMatching(ref string) []place {
+	entries, _ := os.ReadDir(s.submittedDir()) // there is none before the first remote job
+	var places []place
+	for _, entry := range entries {
+		if note, ok := s.recall(entry.Name()); ok && (note.Name == ref || strings.HasPrefix(entry.Name(), ref)) {
+			places = append(places, place{note.Target, note.Namespace})
+		}
+	}
+	return places
+}
