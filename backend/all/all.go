@@ -1,0 +1,13 @@
+// Package all lists the backends that the stint command has.
+package all
+
+import (
+	"github.com/stintml/stint/driver"
+)
+
+// Backends returns every backend, for stint.Options.
+func Backends() []driver.Backend {
+	return []driver.Backend{
+		// One line for each.
+	}
+}
