@@ -1,0 +1,299 @@
+// Package drivertest is the conformance suite that every backend passes.
+//
+// It drives a target through the Client with jobs that need only `sh` and its
+// basic tools. Cases that need a feature the driver does not declare check that
+// the request is refused.
+package drivertest
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stintml/stint"
+	"github.com/stintml/stint/driver"
+	"github.com/stintml/stint/job"
+)
+
+// Harness connects the suite to a target.
+type Harness struct {
+	// NewClient returns a Client for the target. Every call must reach the same
+	// jobs, as a second process of the same user would. The target's defaults give
+	// the jobs whatever they need there, such as an image. The suite closes the Client.
+	NewClient func(t *testing.T) *stint.Client
+	// Timeout bounds each case. The default is five minutes.
+	Timeout time.Duration
+	// Parallel is how many cases run at once, whatever -parallel allows beyond. The default is 4.
+	Parallel int
+	// Skip maps the name of a case to the reason why this target cannot run it.
+	Skip map[string]string
+	// Records, when set, returns all that the backend stores about a job and shows
+	// to others, such as its objects or its batch script. It must hold no secret.
+	Records func(t *testing.T, id string) string
+}
+
+// Run runs the suite.
+func Run(t *testing.T, h Harness) {
+	if h.Timeout == 0 {
+		h.Timeout = 5 * time.Minute
+	}
+	if h.Parallel == 0 {
+		h.Parallel = 4
+	}
+	cases := map[string]func(*fixture){
+		"ArgumentsAndEnvironment": argumentsAndEnvironment,
+		"ExitCodes":               exitCodes,
+		"MissingCommand":          missingCommand,
+		"LogBytes":                logBytes,
+		"LogsAsTheyCome":          logsAsTheyCome,
+		"Secrets":                 secrets,
+		"Snapshot":                snapshotAsSubmitted,
+		"ResultsOfAFailure":       resultsOfAFailure,
+		"Keep":                    keep,
+		"TimeLimit":               timeLimit,
+		"Cancel":                  cancel,
+		"NamesAndLookup":          namesAndLookup,
+		"DryRunAndRepeatedID":     dryRunAndRepeatedID,
+		"Priority":                priority,
+		"Exec":                    execInside,
+		"SeveralNodes":            severalNodes,
+		"FirstFailure":            firstFailure,
+		"Retries":                 retries,
+		"ResumeAndRetry":          resumeAndRetry,
+		"Sweep":                   sweep,
+		"After":                   after,
+	}
+	for name := range h.Skip {
+		if cases[name] == nil {
+			t.Errorf("Skip names %q, which is not a case", name)
+		}
+	}
+	// Cases mostly wait, so they run side by side even on few cores.
+	slots := make(chan struct{}, h.Parallel)
+	var running sync.WaitGroup
+	for name, run := range cases {
+		slots <- struct{}{}
+		running.Go(func() {
+			defer func() { <-slots }()
+			t.Run(name, func(t *testing.T) {
+				if reason, ok := h.Skip[name]; ok {
+					t.Skip(reason)
+				}
+				run(newFixture(t, h))
+			})
+		})
+	}
+	running.Wait()
+}
+
+// fixture is one case's Client and project folder.
+type fixture struct {
+	*testing.T
+	ctx     context.Context
+	harness Harness
+	client  *stint.Client
+	folder  string
+	environ []string
+}
+
+func newFixture(t *testing.T, h Harness) *fixture {
+	ctx, cancel := context.WithTimeout(t.Context(), h.Timeout)
+	t.Cleanup(cancel)
+	f := &fixture{T: t, ctx: ctx, harness: h, folder: t.TempDir(), environ: os.Environ()}
+	f.client = f.newClient()
+	f.write("README", "a project\n", 0o644)
+	return f
+}
+
+func (f *fixture) newClient() *stint.Client {
+	client := f.harness.NewClient(f.T)
+	f.Cleanup(func() {
+		if err := client.Close(); err != nil {
+			f.Errorf("closing the Client: %v", err)
+		}
+	})
+	return client
+}
+
+func (f *fixture) check(err error) {
+	f.Helper()
+	if err != nil {
+		f.Fatal(err)
+	}
+}
+
+func (f *fixture) wantError(err, kind error, doing string) {
+	f.Helper()
+	if !errors.Is(err, kind) {
+		f.Errorf("%s: got %v, want an error of the kind %q", doing, err, kind)
+	}
+}
+
+func (f *fixture) has(feature driver.Feature) bool {
+	f.Helper()
+	capabilities, err := f.client.Capabilities()
+	f.check(err)
+	return capabilities.Has(feature)
+}
+
+// supports reports whether the target has the feature. If not, it checks that spec, which needs it, is refused.
+func (f *fixture) supports(feature driver.Feature, spec job.Spec) bool {
+	f.Helper()
+	if f.has(feature) {
+		return true
+	}
+	_, err := f.trySubmit(spec)
+	f.wantError(err, job.ErrUnsupported, "submitting a job that needs "+string(feature))
+	return false
+}
+
+func (f *fixture) write(name, content string, mode fs.FileMode) {
+	f.Helper()
+	path := filepath.Join(f.folder, name)
+	f.check(os.MkdirAll(filepath.Dir(path), 0o755))
+	f.check(os.WriteFile(path, []byte(content), mode))
+}
+
+func (f *fixture) trySubmit(spec job.Spec) (*stint.Job, error) {
+	spec.Workdir = f.folder
+	j, err := f.client.Submit(f.ctx, spec, stint.SubmitOptions{Attached: true, Environ: f.environ})
+	if err == nil {
+		f.deleteAtEnd(j)
+	}
+	return j, err
+}
+
+func (f *fixture) deleteAtEnd(j *stint.Job) {
+	f.Cleanup(func() {
+		ctx, cancel := context.WithTimeout(context.Background(), f.harness.Timeout)
+		defer cancel()
+		if err := j.Delete(ctx); err != nil && !errors.Is(err, job.ErrNotFound) {
+			f.Errorf("deleting %s: %v", j.ID(), err)
+		}
+	})
+}
+
+func (f *fixture) submit(spec job.Spec) *stint.Job {
+	f.Helper()
+	j, err := f.trySubmit(spec)
+	f.check(err)
+	return j
+}
+
+// wantEnd waits for the job and checks how it ended, as `stint run` would exit.
+func (f *fixture) wantEnd(j *stint.Job, state job.State, exitStatus int) *job.Status {
+	f.Helper()
+	status, err := j.Wait(f.ctx)
+	f.check(err)
+	if status.State != state || status.ExitStatus() != exitStatus {
+		var log bytes.Buffer
+		err := j.Logs(f.ctx, &log, stint.LogOptions{Tail: new(20)})
+		f.Fatalf("%s is %s with exit status %d (%s: %s), want %s with %d\nits log (%v):\n%.4000s",
+			j.ID(), status.State, status.ExitStatus(), status.Reason, status.Message, state, exitStatus, err, log.String())
+	}
+	return status
+}
+
+func (f *fixture) status(j *stint.Job) *job.Status {
+	f.Helper()
+	status, err := j.Status(f.ctx)
+	f.check(err)
+	return status
+}
+
+func (f *fixture) logs(j *stint.Job, options stint.LogOptions) string {
+	f.Helper()
+	var log bytes.Buffer
+	f.check(j.Logs(f.ctx, &log, options))
+	return log.String()
+}
+
+func (f *fixture) wantText(what, got, want string) {
+	f.Helper()
+	if got == want {
+		return
+	}
+	at := 0
+	for at < len(got) && at < len(want) && got[at] == want[at] {
+		at++
+	}
+	from := max(at-40, 0)
+	f.Errorf("%s has %d bytes, want %d; from byte %d:\n got %.200q\nwant %.200q", what, len(got), len(want), from, got[from:], want[from:])
+}
+
+// awaitOutput follows the log until it holds the text.
+func (f *fixture) awaitOutput(j *stint.Job, text string) {
+	f.Helper()
+	ctx, stop := context.WithCancel(f.ctx)
+	defer stop()
+	w := &awaitingWriter{text: text, found: stop}
+	err := j.Logs(ctx, w, stint.LogOptions{Follow: true})
+	if !strings.Contains(w.seen.String(), text) {
+		f.Fatalf("the log of %s ended (%v) without %q:\n%s\nstatus: %+v", j.ID(), err, text, w.seen.String(), f.status(j))
+	}
+}
+
+type awaitingWriter struct {
+	text  string
+	found func()
+	seen  strings.Builder
+}
+
+func (w *awaitingWriter) Write(p []byte) (int, error) {
+	if w.seen.Write(p); strings.Contains(w.seen.String(), w.text) {
+		w.found()
+	}
+	return len(p), nil
+}
+
+func (f *fixture) awaitRunning(j *stint.Job) {
+	f.Helper()
+	for status, err := range j.Watch(f.ctx) {
+		if f.check(err); status.State == job.Running {
+			return
+		}
+	}
+	f.Fatalf("%s ended without being seen running", j.ID())
+}
+
+// pull fetches through a second Client, as a later process would, and returns each file's content.
+func (f *fixture) pull(j *stint.Job, options stint.PullOptions) (dir string, files map[string]string) {
+	f.Helper()
+	again, err := f.newClient().Find(f.ctx, j.ID())
+	f.check(err)
+	dir, files = f.TempDir(), map[string]string{}
+	_, err = again.Pull(f.ctx, dir, options)
+	f.check(err)
+	f.check(fs.WalkDir(os.DirFS(dir), ".", func(name string, entry fs.DirEntry, err error) error {
+		if err != nil || entry.IsDir() {
+			return err
+		}
+		content, err := os.ReadFile(filepath.Join(dir, name))
+		files[name] = string(content)
+		return err
+	}))
+	return dir, files
+}
+
+func (f *fixture) wantFiles(got, want map[string]string) {
+	f.Helper()
+	for name, content := range want {
+		if have, ok := got[name]; !ok {
+			f.Errorf("%s did not come back; there are %q", name, got)
+		} else {
+			f.wantText(name, have, content)
+		}
+	}
+	for name := range got {
+		if _, ok := want[name]; !ok {
+			f.Errorf("%s came back, and is not a result", name)
+		}
+	}
+}

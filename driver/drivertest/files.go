@@ -1,0 +1,102 @@
+package drivertest
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/stintml/stint"
+	"github.com/stintml/stint/driver"
+	"github.com/stintml/stint/job"
+)
+
+func snapshotAsSubmitted(f *fixture) {
+	f.write(".gitignore", "*.json\n!config.json\n/sets/\n", 0o644)
+	f.write("config.json", "config\n", 0o644)
+	f.write("private.json", "ignored\n", 0o644)
+	f.write("sets/train.csv", "rows\n", 0o644)
+	f.write("src/model.txt", "as submitted\n", 0o644)
+	f.write("run", "#!/bin/sh -e\ncat link config.json in/train.csv\ntest -L link\ntest ! -e private.json\ntest ! -e sets\n", 0o755)
+	f.check(os.Symlink("src/model.txt", filepath.Join(f.folder, "link")))
+
+	held := f.has(driver.Hold)
+	j := f.submit(job.Spec{Command: job.Args("./run"), Hold: held, Inputs: []job.Input{{Source: filepath.Join(f.folder, "sets"), Dest: "in"}}})
+	f.write("src/model.txt", "edited later\n", 0o644)
+	if held {
+		if state := f.status(j).State; state != job.Held {
+			f.Errorf("the job is %s, want held", state)
+		}
+		f.check(j.Release(f.ctx))
+	}
+	f.wantEnd(j, job.Succeeded, 0)
+	f.wantText("the log", f.logs(j, stint.LogOptions{}), "as submitted\nconfig\nrows\n")
+	_, files := f.pull(j, stint.PullOptions{})
+	f.wantFiles(files, nil)
+}
+
+func resultsOfAFailure(f *fixture) {
+	f.write("src/settings.txt", "old\n", 0o644)
+	f.write("out/.keep", "", 0o644)
+	j := f.submit(job.Spec{Command: job.Script(`echo new > src/settings.txt
+mkdir -p 'out/deep er' __pycache__; seq 50000 > 'out/deep er/a b+c%20.bin'; : > out/empty; echo x > __pycache__/m.pyc
+printf '#!/bin/sh\n' > tool; chmod +x tool; exit 3`)})
+	f.wantEnd(j, job.Failed, 3)
+	if !f.status(j).Unpulled {
+		f.Error("results that were never pulled are not marked so")
+	}
+	_, some := f.pull(j, stint.PullOptions{Only: []string{"src"}})
+	f.wantFiles(some, map[string]string{"src/settings.txt": "new\n"})
+
+	// A pull that meets a differing file leaves it, and so does not count as done.
+	dir := f.TempDir()
+	f.check(os.WriteFile(filepath.Join(dir, "tool"), []byte("mine"), 0o644))
+	_, err := j.Pull(f.ctx, dir, stint.PullOptions{})
+	f.wantError(err, job.ErrExists, "pulling over a file that differs")
+	mine, err := os.ReadFile(filepath.Join(dir, "tool"))
+	f.check(err)
+	f.wantText("the user's own file", string(mine), "mine")
+
+	dir, files := f.pull(j, stint.PullOptions{})
+	const big = "out/deep er/a b+c%20.bin"
+	if !strings.HasSuffix(files[big], "\n49999\n50000\n") || len(files[big]) != 288894 {
+		f.Errorf("%s has %d bytes, want 288894", big, len(files[big]))
+	}
+	f.wantFiles(files, map[string]string{"src/settings.txt": "new\n", big: files[big], "out/empty": "", "tool": "#!/bin/sh\n"})
+	if info, err := os.Stat(filepath.Join(dir, "tool")); err != nil || info.Mode()&0o100 == 0 {
+		f.Errorf("an executable result came back as %v (%v)", info, err)
+	}
+	if f.status(j).Unpulled {
+		f.Error("results that were pulled are not marked so")
+	}
+}
+
+func keep(f *fixture) {
+	j := f.submit(job.Spec{Command: job.Script("mkdir -p out/a; echo 1 > out/a/model; echo 2 > scratch"), Keep: []string{"out/**", "*.onnx"}})
+	status := f.wantEnd(j, job.Succeeded, 0)
+	if warnings := strings.Join(status.Warnings, "\n"); !strings.Contains(warnings, "*.onnx") || strings.Contains(warnings, "out/**") {
+		f.Errorf("the warnings are %q, want one that *.onnx matched nothing", warnings)
+	}
+	_, files := f.pull(j, stint.PullOptions{})
+	f.wantFiles(files, map[string]string{"out/a/model": "1\n"})
+}
+
+func resumeAndRetry(f *fixture) {
+	f.write("code.txt", "first\n", 0o644)
+	spec := job.Spec{Command: job.Script(`cat code.txt; echo step >> "$STINT_CHECKPOINT_DIR/steps"; wc -l < "$STINT_CHECKPOINT_DIR/steps" | tr -d ' '`)}
+	first := f.submit(spec)
+	f.wantEnd(first, job.Succeeded, 0)
+	f.write("code.txt", "second\n", 0o644)
+
+	again, err := first.Retry(f.ctx, stint.RetryOptions{Attached: true})
+	f.check(err)
+	f.deleteAtEnd(again)
+	if spec.Resume = first.ID(); f.supports(driver.Resume, spec) {
+		resumed := f.submit(spec)
+		f.wantEnd(resumed, job.Succeeded, 0)
+		f.wantText("the resumed job's log", f.logs(resumed, stint.LogOptions{}), "second\n2\n")
+		_, files := f.pull(first, stint.PullOptions{Checkpoints: true})
+		f.wantFiles(files, map[string]string{"steps": "step\n"})
+	}
+	f.wantEnd(again, job.Succeeded, 0)
+	f.wantText("the retried job's log", f.logs(again, stint.LogOptions{}), "first\n1\n")
+}

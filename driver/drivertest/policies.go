@@ -1,0 +1,144 @@
+package drivertest
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/stintml/stint"
+	"github.com/stintml/stint/driver"
+	"github.com/stintml/stint/job"
+)
+
+var twoNodes = job.Nodes{Min: 2, Max: 2}
+
+func severalNodes(f *fixture) {
+	spec := job.Spec{Nodes: twoNodes, Command: job.Script(
+		`echo "$STINT_RANK of $STINT_NODES $STINT_ROLE" | tee rank.txt; test "$(echo "$STINT_HOSTS" | tr ',' '\n' | wc -l)" -eq 2; sleep "$STINT_RANK"; printf end`)}
+	if !f.supports(driver.MultiNode, spec) {
+		return
+	}
+	j := f.submit(spec)
+	lines := strings.Split(f.logs(j, stint.LogOptions{Follow: true}), "\n")
+	status := f.wantEnd(j, job.Succeeded, 0)
+	slices.Sort(lines)
+	f.wantText("the sorted log", strings.Join(lines, "\n"), "\n[worker-0] 0 of 2 worker\n[worker-0] end\n[worker-1] 1 of 2 worker\n[worker-1] end")
+	f.wantText("rank 1's log", f.logs(j, stint.LogOptions{Replica: "1"}), "1 of 2 worker\nend")
+	if r := status.Replicas; len(r) != 2 || r[1].Name != "worker-1" || r[1].Rank != 1 || r[1].State != job.Succeeded {
+		f.Errorf("replicas are %+v, want two that succeeded", r)
+	}
+	_, files := f.pull(j, stint.PullOptions{})
+	f.wantFiles(files, map[string]string{"rank.txt": "0 of 2 worker\n", ".replicas/worker-1/rank.txt": "1 of 2 worker\n"})
+}
+
+func firstFailure(f *fixture) {
+	spec := job.Spec{Nodes: twoNodes, Command: job.Script(
+		`if test "$STINT_RANK" = 1; then sleep 1; echo 'RuntimeError: CUDA out of memory.'; exit 9; fi; exec sleep 600`)}
+	if !f.supports(driver.MultiNode, spec) {
+		return
+	}
+	j := f.submit(spec)
+	f.wantEnd(j, job.Failed, 9)
+	why, err := j.Why(f.ctx)
+	f.check(err)
+	if why.FirstFailure == nil || why.FirstFailure.Rank != 1 || !slices.Equal(why.Stopped, []string{"worker-0"}) ||
+		!slices.Contains(why.LastLines, "RuntimeError: CUDA out of memory.") || why.Causes[0].Reason != "CUDAOutOfMemory" {
+		f.Errorf("the explanation is %+v, want rank 1 out of memory and worker-0 stopped", why)
+	}
+}
+
+func retries(f *fixture) {
+	spec := job.Spec{Retries: 3, Retry: job.Retry{
+		Backoff: new(job.Duration(100 * time.Millisecond)),
+		Rules:   []job.RetryRule{{Action: job.ActionStop, ExitCodes: []int{12}}},
+	}, Command: job.Script(`test ! -e left; touch left; echo "$STINT_ATTEMPT" >> "$STINT_CHECKPOINT_DIR/seen"
+echo attempt "$STINT_ATTEMPT" saw $(cat "$STINT_CHECKPOINT_DIR/seen"); exit "1$STINT_ATTEMPT"`)}
+	if !f.supports(driver.Retries, spec) {
+		return
+	}
+	j := f.submit(spec)
+	const first, second = "attempt 1 saw 1\n", "attempt 2 saw 1 2\n"
+	f.wantText("the followed log", f.logs(j, stint.LogOptions{Follow: true}), first+second)
+	f.wantEnd(j, job.Failed, 12)
+	f.wantText("the log of attempt 1", f.logs(j, stint.LogOptions{Attempt: 1}), first)
+	f.wantText("the log of attempt 2", f.logs(j, stint.LogOptions{Attempt: 2}), second)
+	status := f.status(j)
+	if a := status.Attempts; status.Attempt != 2 || len(a) != 2 || a[0].State != job.Failed || a[0].ExitCode == nil || *a[0].ExitCode != 11 || a[0].FinishedAt == nil {
+		f.Errorf("attempt %d of %+v, want two, the first failed with 11", status.Attempt, a)
+	}
+}
+
+func sweep(f *fixture) {
+	spec := job.Spec{
+		Sweep:   &job.Sweep{Grid: []job.Axis{{Key: "model.lr", Values: []string{"1e-5", "010", "bad"}}}},
+		Env:     map[string]string{"LR": "{{model.lr}}"},
+		Command: job.Args("sh", "-c", `echo "$1 $LR" | tee out.txt; sleep 1; test "$1" != bad || exit 5`, "sh", "{{model.lr}}"),
+	}
+	if !f.supports(driver.Sweep, spec) {
+		return
+	}
+	if f.has(driver.MaxParallel) {
+		spec.Sweep.MaxParallel = 2
+	}
+	j := f.submit(spec)
+	lines := strings.Split(f.logs(j, stint.LogOptions{Follow: true}), "\n")
+	status := f.wantEnd(j, job.Failed, 5)
+	slices.Sort(lines)
+	f.wantText("the sorted log", strings.Join(lines, "\n"), "\n[trial-0] 1e-5 1e-5\n[trial-1] 010 010\n[trial-2] bad bad")
+	if s := status.Sweep; s == nil || s.Total != 3 || s.Counts[job.Succeeded] != 2 || s.Counts[job.Failed] != 1 {
+		f.Errorf("the counts are %+v, want 2 succeeded and 1 failed", s)
+	}
+	rows, err := f.client.List(f.ctx, job.Filter{IDPrefix: j.ID()})
+	if f.check(err); len(rows) != 1 || rows[0].Sweep == nil {
+		f.Errorf("the sweep lists as %+v, want one row with counts", rows)
+	}
+	if spec.Sweep.MaxParallel > 0 {
+		f.wantAtMostTwoAtOnce(j)
+	}
+	trial, err := f.client.Find(f.ctx, job.TrialID(j.ID(), 1))
+	if f.check(err); trial.Seen().Params["model.lr"] != "010" {
+		f.Errorf("trial 1 has the parameters %v", trial.Seen().Params)
+	}
+	f.wantText("one trial's log", f.logs(trial, stint.LogOptions{}), "010 010\n")
+	_, files := f.pull(j, stint.PullOptions{})
+	f.wantFiles(files, map[string]string{"trial-0/out.txt": "1e-5 1e-5\n", "trial-1/out.txt": "010 010\n", "trial-2/out.txt": "bad bad\n"})
+
+	again, err := j.Retry(f.ctx, stint.RetryOptions{Attached: true})
+	f.check(err)
+	f.deleteAtEnd(again)
+	f.wantEnd(again, job.Failed, 5)
+	f.wantText("the log of the retry", f.logs(again, stint.LogOptions{}), "[trial-0] bad bad\n")
+}
+
+func (f *fixture) wantAtMostTwoAtOnce(sweep *stint.Job) {
+	f.Helper()
+	trials, err := sweep.Trials(f.ctx)
+	f.check(err)
+	var starts, ends []time.Time
+	for _, trial := range trials {
+		status := f.status(trial)
+		if status.StartedAt == nil || status.FinishedAt == nil {
+			f.Fatalf("%s has no times", trial.ID())
+		}
+		starts, ends = append(starts, *status.StartedAt), append(ends, *status.FinishedAt)
+	}
+	if slices.MaxFunc(starts, time.Time.Compare).Before(slices.MinFunc(ends, time.Time.Compare)) {
+		f.Errorf("three trials ran at once: %s", fmt.Sprint(starts, ends))
+	}
+}
+
+func after(f *fixture) {
+	good := f.submit(job.Spec{Command: job.Script("sleep 1")})
+	spec := job.Spec{Command: job.Script("echo ran"), After: []string{good.ID()}}
+	if !f.supports(driver.After, spec) {
+		return
+	}
+	next := f.submit(spec)
+	spec.After = []string{f.submit(job.Spec{Command: job.Script("sleep 1; false")}).ID()}
+	f.wantEnd(f.submit(spec), job.Skipped, job.ExitCancelled)
+	started, finished := f.wantEnd(next, job.Succeeded, 0).StartedAt, f.status(good).FinishedAt
+	if started == nil || finished == nil || started.Before(finished.Truncate(time.Second)) {
+		f.Errorf("the job started at %v, and the one before it ended at %v", started, finished)
+	}
+}
