@@ -1,0 +1,8 @@
+# A container image, with this folder's code inside it
+name: container
+# On this machine it runs under Docker or Podman. The image needs nothing from stint.
+image: docker.io/library/python:3.12-slim
+# Leave the command out to run the image's own.
+command: [train.py]
+# setup: [pip install -r requirements.txt]    # runs inside the container
+# resources: {gpus: 1}
