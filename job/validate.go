@@ -196,6 +196,8 @@ func (s *Spec) checkSize(p *problems) {
 	if s.Framework != "" && !slices.Contains(Frameworks(), s.Framework) {
 		p.addIf(true, "unknown framework %q: use one of %s", s.Framework, joinWords(Frameworks()))
 	}
+	p.addIf(s.ProcsPerNode > 1 && (s.Framework == TensorFlow || s.Framework == JAX),
+		"%s runs one process on each node, which uses all of its GPUs: leave out --procs-per-node", s.Framework)
 	if s.Nodes.Elastic() {
 		p.addIf(s.Framework != PyTorch && s.Framework != Horovod, "nodes %s: an elastic job needs --framework pytorch or horovod", s.Nodes)
 	}
@@ -208,6 +210,11 @@ func (s *Spec) checkSize(p *problems) {
 			role.Resources.check(p)
 		}
 		s.checkRole(p, role)
+	}
+	p.addIf(seen[RoleMain] && seen[RoleLauncher] && s.Framework == TensorFlow, "tensorflow has one chief: give role main or launcher, not both")
+	if chief := s.ResolvedRoles()[0].Name; s.Framework != "" && !s.definedElsewhere() {
+		p.addIf(chief != RoleLauncher && chief != RoleMain && chief != RoleWorker,
+			"%s runs on the roles main, worker and launcher, and the job has none of them", s.Framework)
 	}
 	total := min(max(s.Nodes.Max-s.Nodes.Min, 0), maxReplicas+1)
 	for _, role := range s.ResolvedRoles() {

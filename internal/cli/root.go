@@ -74,7 +74,7 @@ JOB is an ID, a unique prefix of one, or a name. ID.N is trial N of a sweep.`,
 	addGroup(root, "Observe",
 		a.queuesCommand())
 	addGroup(root, "Set up",
-		a.doctorCommand(), a.targetCommand(), a.schemaCommand(), a.versionCommand())
+		a.initCommand(), a.doctorCommand(), a.targetCommand(), a.schemaCommand(), a.versionCommand())
 	root.SetCompletionCommandGroupID("Set up")
 	root.SetHelpCommandGroupID("Set up")
 	return root
