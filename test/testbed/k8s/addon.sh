@@ -10,7 +10,7 @@
 
 # The order of installation. training-operator and mpi-operator both define mpijobs.kubeflow.org, and the first
 # keeps it. Kueue is last so that the kinds it manages exist when it starts.
-ORDER=(mpi-operator training-operator jobset trainer metrics-server kueue)
+ORDER=(mpi-operator training-operator jobset trainer spark-operator metrics-server kueue)
 
 # describe NAME sets the variables that say where a controller comes from.
 describe() {
@@ -63,6 +63,14 @@ render() {
   kube kustomize "$source/$manifests" 2>/dev/null | kube label --local -f - -o json test-addon="$name" | jq -s '[.[] | .items[]? // .]'
 }
 
+# spark-operator calls spark-submit, so it runs in the image that need_image makes of the conda prefix spark.
+deploy_spark_operator() {
+  kube apply --server-side -f "$(source_dir)/config/crd/bases" >/dev/null
+  kube wait --for=condition=Established crd/{sparkapplications,scheduledsparkapplications,sparkconnects}.sparkoperator.k8s.io >/dev/null
+  "$SCRIPTS/image.sh" conda spark
+  sed "s#PROGRAM#$program#" "$SCRIPTS/spark-operator.yaml" | kube apply --server-side -f - -o json | jq .items >"$work/all.json"
+}
+
 prepare_training_operator() {
   if kube get crd mpijobs.kubeflow.org -o 'jsonpath={.spec.versions[*].name}' 2>/dev/null | grep -q v2beta1; then
     jq 'map(select(.metadata.name != "mpijobs.kubeflow.org"))' "$work/all.json" >"$work/kept.json"
@@ -86,6 +94,7 @@ END
 
 deploy() {
   mkdir -p "$work/root"
+  if [ "$name" = spark-operator ]; then deploy_spark_operator; return; fi
   render >"$work/all.json"
   [ "$name" != training-operator ] || prepare_training_operator
   install -d -m 1777 "$work/root/tmp"
@@ -101,7 +110,6 @@ deploy() {
       | if .readinessProbe then .readinessProbe += {initialDelaySeconds: 0, periodSeconds: 1, timeoutSeconds: 30, failureThreshold: 300} else . end)
     elif .kind == "ConfigMap" then .data |= map_values(sub("leaderElect: true"; "leaderElect: false"))
     else . end)}' "$work/all.json" | kube apply --server-side --force-conflicts -f - >/dev/null
-  touch "$work/installed"
 }
 
 scale() {
@@ -125,6 +133,7 @@ start() {
   for addon in "${wanted[@]}"; do
     describe "$addon"
     [ -e "$work/installed" ] || deploy
+    touch "$work/installed"
   done
   for addon in "${wanted[@]}"; do
     describe "$addon"

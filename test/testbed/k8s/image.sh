@@ -58,7 +58,13 @@ conda() {
   add_glibc
   environment=("PATH=$prefix/bin:/usr/local/bin:/usr/bin:/bin" "CONDA_PREFIX=$prefix" LANG=C.UTF-8)
   [ ! -d "$prefix/lib/jvm" ] || environment+=("JAVA_HOME=$prefix/lib/jvm")
-  import "localhost/$1:1" "$root"
+  local entrypoint=() pyspark=("$prefix"/lib/python3.??/site-packages/pyspark)
+  if [ -d "${pyspark[0]}" ]; then
+    environment+=("SPARK_HOME=${pyspark[0]}")
+    install -D "$SCRIPTS/spark-entrypoint.sh" "$root/opt/entrypoint.sh"
+    entrypoint=(/opt/entrypoint.sh)
+  fi
+  import "localhost/$1:1" "$root" "${entrypoint[@]}"
   touch "$STATE/images/$1"
 }
 
