@@ -2,6 +2,7 @@
 package all
 
 import (
+	"github.com/stintml/stint/backend/local"
 	"github.com/stintml/stint/driver"
 )
 
@@ -9,5 +10,6 @@ import (
 func Backends() []driver.Backend {
 	return []driver.Backend{
 		// One line for each.
+		local.Backend(),
 	}
 }

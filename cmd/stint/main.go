@@ -2,12 +2,17 @@
 package main
 
 import (
+	"context"
 	"os"
 
 	"github.com/stintml/stint/backend/all"
+	"github.com/stintml/stint/backend/local"
 	"github.com/stintml/stint/internal/cli"
 )
 
 func main() {
+	if len(os.Args) > 1 && os.Args[1] == local.SchedulerCommand {
+		os.Exit(local.RunScheduler(context.Background(), os.Args[2:]))
+	}
 	os.Exit(cli.Main(all.Backends(), os.Args[1:]))
 }

@@ -1,0 +1,53 @@
+package local
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"fmt"
+	"os/exec"
+	"strings"
+	"time"
+
+	"github.com/stintml/stint/job"
+)
+
+// findContainer returns the first container program that works. Podman comes
+// first, since with no daemon between them its containers end with their agent.
+func (d *localDriver) findContainer(ctx context.Context) (string, error) {
+	programs := []string{"podman", "docker"}
+	if d.settings.Container != "" {
+		programs = []string{d.settings.Container}
+	}
+	var problems []string
+	for _, program := range programs {
+		err := tryContainer(ctx, program)
+		if err == nil {
+			return program, nil
+		}
+		problems = append(problems, err.Error())
+	}
+	if ctx.Err() != nil {
+		return "", ctx.Err()
+	}
+	return "", job.Errorf(job.ErrUnsupported, "running an image on %q needs Docker or Podman, but %s: install or start one, or leave the image out",
+		d.target.Name, strings.Join(problems, ", and "))
+}
+
+func tryContainer(ctx context.Context, program string) error {
+	path, err := exec.LookPath(program)
+	if err != nil {
+		return fmt.Errorf("%s is not on PATH", program)
+	}
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	// Unlike `info`, it is quick, and it still has to reach the engine.
+	cmd := exec.CommandContext(ctx, path, "version")
+	var stderr bytes.Buffer
+	cmd.Stderr, cmd.WaitDelay = &stderr, time.Second
+	if err := cmd.Run(); err != nil {
+		words, _, _ := strings.Cut(strings.TrimSpace(stderr.String()), "\n")
+		return fmt.Errorf("%s does not work (%s)", program, cmp.Or(words, err.Error()))
+	}
+	return nil
+}

@@ -1,0 +1,155 @@
+package local
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/stintml/stint/backend/local/internal/ledger"
+	"github.com/stintml/stint/backend/local/internal/policy"
+	"github.com/stintml/stint/job"
+)
+
+func (d *localDriver) Explain(ctx context.Context, id string) ([]job.Cause, error) {
+	var e, root *ledger.Entry
+	var causes []job.Cause
+	err := d.viewJob(ctx, id, func(tx *ledger.Tx, found *ledger.Entry) (err error) {
+		if e, causes = found, nil; !e.Waiting() {
+			return nil
+		}
+		if root, err = tx.Get(e.Root()); err != nil {
+			return err
+		}
+		if e.State == job.Held {
+			causes = append(causes, job.Cause{Reason: "Held", Message: "the job is held", Fix: "stint release " + id, Permanent: true})
+		}
+		for _, otherID := range root.After {
+			other, err := tx.Get(otherID)
+			if err != nil {
+				return err
+			}
+			cause := job.Cause{Reason: "Dependency", Message: fmt.Sprintf("it runs after %s, which is %s", other.ID, other.State)}
+			if other.State == job.Held {
+				cause.Fix, cause.Permanent = "stint release "+other.ID, true
+			}
+			causes = append(causes, cause)
+		}
+		return nil
+	})
+	if err != nil || !e.Waiting() || len(causes) > 0 {
+		return causes, err
+	}
+
+	s, err := d.survey(ctx, e.GPUs > 0)
+	if err != nil {
+		return nil, err
+	}
+	asked := func(other string) bool { return other == id || strings.HasPrefix(other, id+".") }
+	waits := policy.Explain(s.state)
+	if i := slices.IndexFunc(waits, func(w policy.Wait) bool { return asked(w.Job.ID) }); i >= 0 {
+		return []job.Cause{s.cause(waits[i], len(waits))}, nil
+	}
+	for _, e := range s.entries {
+		if asked(e.ID) && e.NotBefore.After(s.state.Now) {
+			at := e.NotBefore.Local().Format(time.TimeOnly)
+			return []job.Cause{{Reason: "Backoff", Message: fmt.Sprintf("%s; attempt %d may start at %s", e.Message, e.Attempt+1, at)}}, nil
+		}
+	}
+	return nil, nil
+}
+
+func (s *survey) cause(w policy.Wait, waiting int) job.Cause {
+	j := w.Job
+	cause := job.Cause{Position: w.Position, Message: shortage(s.state, j, w.Obstacle)}
+	switch w.Obstacle {
+	case policy.Slots:
+		cause.Reason, cause.Fix = "Slots", "wait, or raise the target's slots"
+	case policy.GPUs, policy.CPUs, policy.Memory:
+		cause.Reason = "Resources"
+		if w.Obstacle == policy.GPUs && len(s.others) > 0 {
+			cause.Message += "; " + s.otherPrograms()
+		}
+	case policy.QueueSlots, policy.QueueGPUs:
+		cause.Reason, cause.Fix = "Quota", "wait, or raise the queue's cap in the target's settings"
+	case policy.GroupLimit:
+		cause.Reason, cause.Message = "MaxParallel", fmt.Sprintf("sweep %s runs at most %s at once", j.Group, count(j.GroupLimit, "trial"))
+	case policy.Reserved:
+		cause.Reason, cause.Message = "Reserved", fmt.Sprintf("what is free is kept for %s, which is ahead and needs more", w.Behind.ID)
+		cause.Fix = "wait, or raise this job's priority; a job whose --timeout ends it in time may also go first"
+	case policy.Stopping:
+		cause.Reason = "Preempting"
+		cause.Message = "waiting for the end of the grace period of " + holders(s.state, func(r policy.Running) bool { return r.Stopping })
+	case policy.Foreign:
+		cause.Reason, cause.Message = "GPUsBusy", count(j.GPUCount(), "GPU")+" asked; "+s.otherPrograms()
+		cause.Fix = "wait for those programs, or end them"
+	case policy.TooLarge:
+		cause.Reason, cause.Message, cause.Permanent = "CannotFit", tooLarge(&s.state.Config, j), true
+		cause.Fix = "the target has shrunk since the submit: restore its settings, or cancel the job"
+		return cause
+	}
+	if w.Position > 1 && cause.Fix == "" && w.Obstacle != policy.GroupLimit && w.Obstacle != policy.Stopping {
+		cause.Fix = fmt.Sprintf("wait for the %d ahead of it among %d, or raise its priority", w.Position-1, waiting)
+	}
+	return cause
+}
+
+func (s *survey) otherPrograms() string {
+	var uses []string
+	for _, p := range s.others {
+		uses = append(uses, fmt.Sprintf("GPU %d by %s", p.GPU, programName(p)))
+	}
+	return "in use outside stint: " + some(uses)
+}
+
+func holders(state *policy.State, holds func(policy.Running) bool) string {
+	var ids []string
+	for _, r := range state.Running {
+		if holds(r) {
+			ids = append(ids, r.ID)
+		}
+	}
+	if len(ids) == 0 {
+		return "jobs that are about to start"
+	}
+	return some(ids)
+}
+
+// shortage says, with numbers, what a job lacks and who has it.
+func shortage(state *policy.State, j *policy.Job, obstacle policy.Obstacle) string {
+	var milliCPUs, memory int64
+	var inQueue policy.Queue
+	for _, r := range state.Running {
+		milliCPUs, memory = milliCPUs+r.MilliCPUs, memory+r.Memory
+		if r.Queue == j.Queue {
+			inQueue.Slots, inQueue.GPUs = inQueue.Slots+1, inQueue.GPUs+r.GPUCount()
+		}
+	}
+	heldBy := func(holds func(policy.Running) bool) string { return ", held by " + holders(state, holds) }
+	switch obstacle {
+	case policy.Slots:
+		return fmt.Sprintf("0 of %s free", count(state.Slots, "slot")) + heldBy(func(policy.Running) bool { return true })
+	case policy.GPUs:
+		eligible := j.Eligible() & state.GPUs
+		message := fmt.Sprintf("%s asked, %d of %d free", count(j.GPUCount(), "GPU"), (eligible &^ heldGPUs(state) &^ state.Foreign).Len(), eligible.Len())
+		if eligible&heldGPUs(state) == 0 && eligible&state.Foreign != 0 {
+			return message
+		}
+		return message + heldBy(func(r policy.Running) bool { return r.Devices&eligible != 0 })
+	case policy.CPUs:
+		return fmt.Sprintf("%s CPUs asked, %s of %s free", cores(j.MilliCPUs), cores(max(state.MilliCPUs-milliCPUs, 0)), cores(state.MilliCPUs)) +
+			heldBy(func(r policy.Running) bool { return r.MilliCPUs > 0 })
+	case policy.Memory:
+		return fmt.Sprintf("%s of memory asked, %s of %s free", size(j.Memory), size(max(state.Memory-memory, 0)), size(state.Memory)) +
+			heldBy(func(r policy.Running) bool { return r.Memory > 0 })
+	case policy.QueueSlots:
+		return fmt.Sprintf("queue %s has 0 of %s free", j.Queue, count(state.Queues[j.Queue].Slots, "slot")) +
+			heldBy(func(r policy.Running) bool { return r.Queue == j.Queue })
+	case policy.QueueGPUs:
+		limit := state.Queues[j.Queue].GPUs
+		return fmt.Sprintf("%s asked, queue %s has %d of %d free", count(j.GPUCount(), "GPU"), j.Queue, max(limit-inQueue.GPUs, 0), limit) +
+			heldBy(func(r policy.Running) bool { return r.Queue == j.Queue && r.Devices != 0 })
+	}
+	return ""
+}

@@ -1,0 +1,29 @@
+package machine
+
+import (
+	"errors"
+	"io/fs"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+)
+
+// Disk describes the file system that holds a folder.
+type Disk struct {
+	Free int64
+	// Network names its type if it is shared between machines.
+	Network string
+}
+
+// DiskOf describes the file system that holds dir, or will hold it.
+func DiskOf(dir string) (Disk, error) {
+	var info unix.Statfs_t
+	err := unix.Statfs(dir, &info)
+	if parent := filepath.Dir(dir); errors.Is(err, fs.ErrNotExist) && parent != dir {
+		return DiskOf(parent)
+	}
+	if err != nil {
+		return Disk{}, &fs.PathError{Op: "statfs", Path: dir, Err: err}
+	}
+	return Disk{Free: int64(info.Bavail) * int64(info.Bsize), Network: networkName(&info)}, nil
+}

@@ -1,0 +1,166 @@
+package machine
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"fmt"
+	"os/exec"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+	"unicode"
+
+	"github.com/stintml/stint/backend/local/internal/policy"
+)
+
+// smiTimeout allows for a driver that is not kept loaded, which takes seconds for each GPU.
+const smiTimeout = 20 * time.Second
+
+// GPU is one device. Its index is its place in [Machine.Found].
+type GPU struct {
+	UUID string `json:"uuid"`
+	Name string `json:"name"`
+}
+
+// Program is a process that computes on a GPU.
+type Program struct {
+	GPU, PID int
+	Name     string
+}
+
+func query(ctx context.Context, smi, what string) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, smiTimeout)
+	defer cancel()
+	cmd := exec.CommandContext(ctx, smi, what, "--format=csv,noheader,nounits")
+	cmd.WaitDelay = time.Second
+	var stdout, stderr bytes.Buffer
+	cmd.Stdout, cmd.Stderr = &stdout, &stderr
+	if err := cmd.Run(); err != nil {
+		// nvidia-smi reports most of its failures on standard output.
+		words, _, _ := strings.Cut(strings.TrimSpace(stderr.String()+stdout.String()), "\n")
+		return "", fmt.Errorf("%s failed: %s", smi, cmp.Or(words, cmp.Or(ctx.Err(), err).Error()))
+	}
+	return stdout.String(), nil
+}
+
+// rows returns the lines that have n fields. The last takes any further commas.
+func rows(output string, n int) [][]string {
+	var found [][]string
+	for line := range strings.Lines(output) {
+		if fields := strings.SplitN(line, ",", n); len(fields) == n {
+			for i := range fields {
+				fields[i] = strings.TrimSpace(fields[i])
+			}
+			found = append(found, fields)
+		}
+	}
+	return found
+}
+
+// ListGPUs asks nvidia-smi for the devices.
+func ListGPUs(ctx context.Context, smi string) ([]GPU, error) {
+	output, err := query(ctx, smi, "--query-gpu=index,uuid,name")
+	return parseGPUs(output), err
+}
+
+func parseGPUs(output string) []GPU {
+	var gpus []GPU
+	for _, row := range rows(output, 3) {
+		if row[0] == strconv.Itoa(len(gpus)) && len(gpus) < policy.MaxDevices {
+			gpus = append(gpus, GPU{UUID: row[1], Name: row[2]})
+		}
+	}
+	return gpus
+}
+
+// Programs asks nvidia-smi what computes on the GPUs, stint's own jobs included.
+func (m *Machine) Programs(ctx context.Context) ([]Program, error) {
+	if m.SMI == "" || len(m.Found) == 0 {
+		return nil, nil
+	}
+	output, err := query(ctx, m.SMI, "--query-compute-apps=gpu_uuid,pid,process_name")
+	return m.parsePrograms(output), err
+}
+
+func (m *Machine) parsePrograms(output string) []Program {
+	var programs []Program
+	for _, row := range rows(output, 3) {
+		index := slices.IndexFunc(m.Found, func(g GPU) bool { return g.UUID == row[0] })
+		// The MPS server stays on every GPU that it serves, whether or not anything computes.
+		if index >= 0 && !strings.HasSuffix(row[2], "nvidia-cuda-mps-server") {
+			pid, _ := strconv.Atoi(row[1]) // hidden inside a container
+			programs = append(programs, Program{GPU: index, PID: pid, Name: row[2]})
+		}
+	}
+	return programs
+}
+
+// Busy returns the GPUs that the programs compute on.
+func Busy(programs []Program) policy.Devices {
+	var busy policy.Devices
+	for _, p := range programs {
+		busy |= policy.Device(p.GPU)
+	}
+	return busy
+}
+
+// Visible returns the GPUs that a value of CUDA_VISIBLE_DEVICES allows. As in
+// CUDA, the list ends at the first entry that names no device.
+func (m *Machine) Visible(list string) policy.Devices {
+	var visible policy.Devices
+	for entry := range strings.SplitSeq(list, ",") {
+		entry = strings.TrimSpace(entry)
+		index, err := strconv.Atoi(entry)
+		if err != nil {
+			index = slices.IndexFunc(m.Found, func(g GPU) bool { return len(entry) > len("GPU-") && strings.HasPrefix(g.UUID, entry) })
+		}
+		if index < 0 || index >= max(len(m.Found), m.GPUCount()) {
+			break
+		}
+		visible |= policy.Device(index)
+	}
+	return visible
+}
+
+// OfType returns the GPUs whose name holds the words of kind: a100 and a100-80gb
+// fit "NVIDIA A100-SXM4-80GB", rtx4090 fits "GeForce RTX 4090", and a10 fits neither.
+func (m *Machine) OfType(kind string) policy.Devices {
+	var found policy.Devices
+	wanted := words(kind)
+	for index, gpu := range m.Found {
+		name := words(gpu.Name)
+		for i := range len(name) - 1 {
+			name = append(name, name[i]+name[i+1])
+		}
+		if len(wanted) > 0 && !slices.ContainsFunc(wanted, func(word string) bool { return !slices.Contains(name, word) }) {
+			found |= policy.Device(index)
+		}
+	}
+	return found
+}
+
+func words(text string) []string {
+	return strings.FieldsFunc(strings.ToLower(text), func(r rune) bool { return !unicode.IsLetter(r) && !unicode.IsDigit(r) })
+}
+
+// Types lists the names of the GPUs that are handed out, each once.
+func (m *Machine) Types() []string {
+	var names []string
+	for _, gpu := range m.Found[:min(len(m.Found), m.GPUCount())] {
+		if !slices.Contains(names, gpu.Name) {
+			names = append(names, gpu.Name)
+		}
+	}
+	return names
+}
+
+// Indexes returns devices as CUDA_VISIBLE_DEVICES lists them.
+func Indexes(devices policy.Devices) []string {
+	var list []string
+	for index := range devices.All() {
+		list = append(list, strconv.Itoa(index))
+	}
+	return list
+}

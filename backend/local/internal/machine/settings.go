@@ -1,0 +1,136 @@
+// Package machine describes what the local machine has to give: its settings, cores, memory and GPUs.
+package machine
+
+import (
+	"cmp"
+	"maps"
+	"math"
+	"runtime"
+	"slices"
+	"time"
+
+	"github.com/stintml/stint/backend/local/internal/policy"
+	"github.com/stintml/stint/job"
+)
+
+// Default is the name of the queue, and of the share, of a job that names none.
+const Default = "default"
+
+const defaultHalfLife = 6 * time.Hour
+
+// Settings are those of a local target.
+type Settings struct {
+	// Slots is how many jobs run at once. The default is the number of cores.
+	Slots int `json:"slots,omitempty"`
+	// CPUs is how many cores jobs may ask for together. The default is all.
+	CPUs float64 `json:"cpus,omitempty"`
+	// Memory is how much memory jobs may ask for together. The default is all.
+	Memory job.Bytes `json:"memory,omitempty"`
+	// GPUs is how many GPUs are handed out. The default is what nvidia-smi finds.
+	GPUs *int `json:"gpus,omitempty"`
+	// Preemption lets a job stop others of lower priority.
+	Preemption bool `json:"preemption,omitempty"`
+	// Queues declares the named queues. With none, any name will do.
+	Queues map[string]Queue `json:"queues,omitempty"`
+	// Shares declares the fair-share accounts. With none, any name will do.
+	Shares map[string]Share `json:"shares,omitempty"`
+	// HalfLife is the time after which a share's past use counts half. The default is 6h.
+	HalfLife job.Duration `json:"halfLife,omitempty"`
+	// Container is docker or podman. The default is the first that works.
+	Container string `json:"container,omitempty"`
+}
+
+// Queue caps what the jobs of a queue hold together.
+type Queue struct {
+	// Slots is the most of its jobs that run at once.
+	Slots int `json:"slots,omitempty"`
+	// GPUs is the most GPUs that they hold.
+	GPUs int `json:"gpus,omitempty"`
+}
+
+// Share is a fair-share account.
+type Share struct {
+	// Weight is its part of the machine relative to the others. The default is 1.
+	Weight float64 `json:"weight,omitempty"`
+	// Quota is a number of GPUs that others may borrow and that it can always take back.
+	Quota int `json:"quota,omitempty"`
+}
+
+// Validate refuses settings that make no sense.
+func (s *Settings) Validate() error {
+	bad := func(format string, args ...any) error { return job.Errorf(job.ErrInvalid, format, args...) }
+	switch {
+	case s.Slots < 0:
+		return bad("slots is %d: give 1 or more, or leave it out for one a core", s.Slots)
+	case !(s.CPUs >= 0 && s.CPUs <= 1e6):
+		return bad("cpus is %v: give a number of cores, or leave it out for all", s.CPUs)
+	case s.GPUs != nil && (*s.GPUs < 0 || *s.GPUs > policy.MaxDevices):
+		return bad("gpus is %d: give 0 to %d, or leave it out for what nvidia-smi finds", *s.GPUs, policy.MaxDevices)
+	case s.Container != "" && s.Container != "docker" && s.Container != "podman":
+		return bad("container is %q: give docker or podman", s.Container)
+	}
+	for _, name := range slices.Sorted(maps.Keys(s.Queues)) {
+		if q := s.Queues[name]; q.Slots < 0 || q.GPUs < 0 {
+			return bad("queue %q has a negative cap: give 1 or more, or leave it out for none", name)
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(s.Shares)) {
+		if share := s.Shares[name]; !(share.Weight >= 0 && share.Weight <= 1e9) || share.Quota < 0 {
+			return bad("share %q needs a weight above 0 and a quota of 0 or more GPUs", name)
+		}
+	}
+	return nil
+}
+
+// Machine is the settings with what was found. Commands store it for the
+// scheduler, which reads no configuration and has no user's PATH.
+type Machine struct {
+	Settings Settings `json:"settings"`
+	// SMI is the path of nvidia-smi, and Found what it listed.
+	SMI   string `json:"smi,omitempty"`
+	Found []GPU  `json:"found,omitempty"`
+}
+
+// GPUCount returns how many GPUs are handed out.
+func (m *Machine) GPUCount() int {
+	if m.Settings.GPUs != nil {
+		return *m.Settings.GPUs
+	}
+	return len(m.Found)
+}
+
+// Config returns the machine as the policy sees it.
+func (m *Machine) Config() policy.Config {
+	s := &m.Settings
+	c := policy.Config{
+		Slots:      cmp.Or(s.Slots, runtime.NumCPU()),
+		MilliCPUs:  cmp.Or(MilliCPUs(s.CPUs), int64(runtime.NumCPU())*1000),
+		Memory:     cmp.Or(int64(s.Memory), memory()),
+		GPUs:       policy.FirstDevices(m.GPUCount()),
+		Queues:     map[string]policy.Queue{},
+		Shares:     map[string]policy.Share{},
+		Preemption: s.Preemption,
+		HalfLife:   cmp.Or(s.HalfLife.Std(), defaultHalfLife),
+	}
+	for name, queue := range s.Queues {
+		c.Queues[name] = policy.Queue(queue)
+	}
+	for name, share := range s.Shares {
+		c.Shares[name] = policy.Share(share)
+	}
+	return c
+}
+
+// MilliCPUs returns a number of cores in thousandths.
+func MilliCPUs(cpus float64) int64 { return int64(math.Round(min(cpus, 1e9) * 1000)) }
+
+// Canonical returns the settings as they are after being stored.
+func (s Settings) Canonical() Settings {
+	if len(s.Queues) == 0 {
+		s.Queues = nil
+	}
+	if len(s.Shares) == 0 {
+		s.Shares = nil
+	}
+	return s
+}

@@ -1,0 +1,70 @@
+package scheduler
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"os"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"github.com/stintml/stint/backend/local/internal/ledger"
+	"github.com/stintml/stint/backend/local/internal/machine"
+	"github.com/stintml/stint/internal/jobdir"
+	"github.com/stintml/stint/internal/proc"
+	"github.com/stintml/stint/job"
+)
+
+// launch starts an agent as the job's submitter would have, and detached from this process.
+func (s *scheduler) launch(ctx context.Context, r run, a ledger.Agent, stderr *os.File) (*os.Process, error) {
+	planFile := path.Join(jobdir.Job(r.Root()), jobdir.PlanFile)
+	if !s.planned[r.Root()] {
+		if err := s.writePlan(ctx, r, planFile); err != nil {
+			return nil, err
+		}
+		s.planned[r.Root()] = true
+	}
+	private, err := s.ReadPrivate(r.Root())
+	if err != nil {
+		return nil, fmt.Errorf("reading the submitter's environment: %w", err)
+	}
+	null, err := os.OpenFile(os.DevNull, os.O_RDWR, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer null.Close()
+
+	argv := []string{
+		r.Launch.Agent, "run", "--plan", s.Path(planFile), "--rank", strconv.Itoa(a.Rank), "--attempt", strconv.Itoa(r.Attempt),
+		"--token", a.Token, "--gpus", strings.Join(machine.Indexes(a.Devices), ","),
+	}
+	if _, trial, ok := job.SplitTrialID(r.ID); ok {
+		argv = append(argv, "--trial", strconv.Itoa(trial))
+	}
+	if r.Run.Workers > 0 {
+		argv = append(argv, "--nodes", strconv.Itoa(r.Run.Workers))
+	}
+	env := slices.DeleteFunc(private.Environ, func(entry string) bool { return strings.HasPrefix(entry, proc.TokenVariable+"=") })
+
+	// What other goroutines create meanwhile is inside a folder that only the owner can enter.
+	defer syscall.Umask(syscall.Umask(r.Launch.Umask))
+	return os.StartProcess(argv[0], argv, &os.ProcAttr{
+		Dir: "/", Env: append(env, proc.TokenVariable+"="+a.Token),
+		Files: []*os.File{null, null, stderr}, Sys: &syscall.SysProcAttr{Setsid: true},
+	})
+}
+
+// writePlan names the folder and the programs as they are now, which may not be as they were at submit.
+func (s *scheduler) writePlan(ctx context.Context, r run, name string) error {
+	p := *r.plan
+	p.Site.Root, p.Site.PrivateFile = s.Path(), s.PrivateFile(r.Root())
+	p.Site.OnExit = []string{s.self, Command, s.Path()}
+	data, err := p.Encode()
+	if err != nil {
+		return err
+	}
+	return s.tree.Put(ctx, name, bytes.NewReader(data))
+}

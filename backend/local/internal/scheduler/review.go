@@ -1,0 +1,128 @@
+package scheduler
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log"
+	"slices"
+	"time"
+
+	"github.com/stintml/stint/backend/local/internal/ledger"
+	"github.com/stintml/stint/backend/local/internal/policy"
+	"github.com/stintml/stint/internal/jobdir"
+	"github.com/stintml/stint/internal/retry"
+	"github.com/stintml/stint/job"
+)
+
+// review records the agents of a job that have gone and, with the last of them, the end of the attempt.
+func (s *scheduler) review(ctx context.Context, tx *ledger.Tx, state *policy.State, e *ledger.Entry) error {
+	gone := func(a ledger.Agent) bool { return !a.Ended && s.agents[a.Token] != nil && s.agents[a.Token].gone }
+	if !slices.ContainsFunc(e.Run.Agents, gone) {
+		return nil
+	}
+	for i, a := range e.Run.Agents {
+		if !gone(a) {
+			continue
+		}
+		a.Ended, a.Failure = true, s.agents[a.Token].failure
+		e.Run.Agents[i] = a
+		if !a.Joined.IsZero() && a.Devices != 0 {
+			added := &policy.Job{Share: e.Job().Share, Need: ledger.NeedOf([]ledger.Replica{a.Replica})}
+			if err := tx.Charge(state, policy.Running{Job: added, Since: a.Joined}); err != nil {
+				return err
+			}
+		}
+		// Its peers may never have met it, and would wait out the start-up deadline.
+		if a.Failure != "" && e.Stop == nil && a.Joined.IsZero() {
+			e.Stop = &ledger.Stop{Reason: job.ReasonLost, Message: a.Failure, At: tx.Now}
+		}
+	}
+	if slices.ContainsFunc(e.Run.Agents, func(a ledger.Agent) bool { return !a.Ended }) {
+		return tx.Put(e)
+	}
+
+	if err := tx.Charge(state, policy.Running{Job: e.Job(), Since: e.Run.Since}); err != nil {
+		return err
+	}
+	p, err := tx.Plan(e)
+	if err != nil {
+		return err
+	}
+	records, err := s.reader.Records(ctx, e.ID, e.Attempt)
+	if err != nil {
+		log.Printf("job %s: %v", e.ID, err)
+	}
+	attempt := conclude(&p.Spec, e, records, tx.Now)
+	s.keepFindings(ctx, e, records)
+	advance(tx, e, &p.Spec, attempt)
+	return tx.Put(e)
+}
+
+// conclude says how an attempt ended. The agents' verdict stands; without one, the scheduler knows why they went.
+func conclude(spec *job.Spec, e *ledger.Entry, records []jobdir.Record, now time.Time) job.Attempt {
+	attempt := jobdir.Fold(spec, e.Attempt, records, true)
+	if stop := e.Stop; stop != nil {
+		decided := jobdir.VerdictOf(records) != nil
+		switch {
+		case stop.Reason == job.ReasonLost && (!decided || attempt.Reason == job.ReasonLost):
+			attempt.State, attempt.Reason, attempt.Message, attempt.ExitCode = job.Failed, job.ReasonLost, stop.Message, nil
+			if i := slices.IndexFunc(e.Run.Agents, func(a ledger.Agent) bool { return a.Failure == stop.Message }); i >= 0 {
+				attempt.FirstFailure = e.Run.Agents[i].Name
+			}
+		case !decided && attempt.State != job.Succeeded:
+			attempt.State, attempt.Reason, attempt.Message, attempt.FirstFailure = job.Cancelled, stop.Reason, stop.Message, ""
+			if stop.Reason == job.ReasonPreempted {
+				attempt.State = job.Failed
+			}
+			for i, replica := range attempt.Replicas {
+				if replica.Reason == job.ReasonLost {
+					attempt.Replicas[i].State, attempt.Replicas[i].Reason = attempt.State, attempt.Reason
+				}
+			}
+		}
+	}
+	attempt.Replicas = e.WithDevices(attempt.Replicas)
+	attempt.StartedAt = cmp.Or(attempt.StartedAt, new(e.Run.Since))
+	attempt.FinishedAt = cmp.Or(attempt.FinishedAt, &now)
+	return attempt
+}
+
+// keepFindings copies what the records say beyond the outcome, so that reading an ended job needs no file.
+func (s *scheduler) keepFindings(ctx context.Context, e *ledger.Entry, records []jobdir.Record) {
+	var found job.Status
+	jobdir.Apply(&found, records, true)
+	e.Warnings, e.Metrics, e.Model, e.Unpulled = found.Warnings, found.Metrics, found.Model, found.Unpulled
+	if slices.ContainsFunc(records, func(r jobdir.Record) bool { return !r.State.Final() }) {
+		files, err := s.reader.Results(ctx, e.ID) // a killed agent did not count them
+		e.Unpulled = err != nil || len(files) > 0
+	}
+}
+
+// advance ends the job with its attempt, or queues it for another.
+func advance(tx *ledger.Tx, e *ledger.Entry, spec *job.Spec, attempt job.Attempt) {
+	e.Run, e.Attempts, e.Replicas = nil, append(e.Attempts, attempt), attempt.Replicas
+	e.StartedAt = e.Attempts[0].StartedAt
+	ending := fmt.Sprintf("attempt %d %s", attempt.Number, attempt.State)
+	if attempt.State == job.Failed {
+		ending += ": " + cmp.Or(attempt.Message, string(attempt.Reason))
+	}
+	e.Note(tx.Now, "Ended", ending)
+
+	decision := retry.Decide(spec, e.Attempts)
+	switch {
+	case decision.Again && e.Stop.EndsJob():
+		e.EndAsStopped(tx)
+	case decision.Again:
+		e.State, e.Reason, e.Message = job.Queued, attempt.Reason, ending+"; "+decision.Why
+		e.NotBefore, e.Unpulled = attempt.FinishedAt.Add(decision.After), false
+		e.Note(tx.Now, "Requeued", decision.Why)
+	default:
+		e.State, e.Reason, e.Message = attempt.State, attempt.Reason, attempt.Message
+		e.ExitCode, e.FinishedAt = attempt.ExitCode, attempt.FinishedAt
+		if decision.Why != "" {
+			e.Note(tx.Now, "NotRetried", decision.Why)
+		}
+	}
+	e.Stop = nil
+}

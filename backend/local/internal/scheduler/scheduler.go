@@ -1,0 +1,163 @@
+// Package scheduler is the process that starts and watches the local target's jobs.
+//
+// It has no state of its own. Each decision is committed to the ledger before it
+// is acted on, and each action can be repeated, so it may be killed at any moment.
+package scheduler
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"log"
+	"os"
+	"time"
+
+	"github.com/stintml/stint/backend/local/internal/ledger"
+	"github.com/stintml/stint/internal/jobdir"
+	"github.com/stintml/stint/internal/storage"
+)
+
+const (
+	// idleTime spares a burst of commands the cost of a start each.
+	idleTime = 10 * time.Second
+	// afterFailure is the wait before a pass that failed is tried again.
+	afterFailure = time.Second
+)
+
+type scheduler struct {
+	*ledger.Ledger
+	tree   *storage.Dir
+	reader jobdir.Reader
+	// self is the path of this program.
+	self string
+
+	// agents holds, by token, those that this process has started or adopted.
+	agents map[string]*agent
+	// planned holds the jobs whose plan this process has written.
+	planned map[string]bool
+	foreign foreignUse
+
+	// done takes what is to be done, between passes, when a goroutine ends. pending counts those goroutines.
+	done    chan func()
+	pending int
+	// next is when to look again without being woken. It is zero if there is no need.
+	next time.Time
+}
+
+// Run schedules until it has been idle for a while, the folder is deleted or ctx ends. The jobs go on without it.
+func Run(ctx context.Context, f ledger.Folder) error {
+	self, err := os.Executable()
+	if err != nil {
+		return err
+	}
+	isolate()
+	lock, err := takeLock(ctx, f)
+	if lock == nil {
+		return unlessMissing(err)
+	}
+	defer lock.Close()
+	logToFile(f)
+
+	l, err := ledger.OpenForScheduler(ctx, f)
+	if err != nil {
+		return unlessMissing(err)
+	}
+	defer l.Close()
+	tree := storage.NewDir(f.Path())
+	s := &scheduler{
+		Ledger: l, tree: tree, reader: jobdir.Reader{Store: tree}, self: self,
+		agents: map[string]*agent{}, planned: map[string]bool{}, done: make(chan func(), 64),
+	}
+	return s.loop(ctx, lock)
+}
+
+func unlessMissing(err error) error {
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return err
+}
+
+func (s *scheduler) loop(ctx context.Context, lock *os.File) error {
+	lockChanged, err := s.tree.Changes(ctx, ledger.SchedulerDir)
+	if err != nil {
+		return err
+	}
+	woken := make(chan struct{}, 1)
+	var stopListening func()
+	for leaving := false; !unlinked(lock); {
+		if stopListening == nil && !leaving {
+			if stopListening, err = listen(s.Folder, woken); err != nil {
+				return err
+			}
+		}
+		s.next = time.Time{}
+		if err := s.pass(ctx); err != nil && ctx.Err() == nil && !unlinked(lock) {
+			log.Print(err)
+			s.lookAgainAt(time.Now().Add(afterFailure))
+		}
+		idle := s.pending == 0 && s.next.IsZero()
+		if leaving {
+			if leaving = false; idle {
+				return nil
+			}
+			continue
+		}
+		if idle {
+			s.next = time.Now().Add(idleTime)
+		}
+		timedOut := s.sleep(ctx, woken, lockChanged, lock)
+		if ctx.Err() != nil {
+			stopListening()
+			return nil
+		}
+		// A command that finds nobody listening starts a successor. One more pass serves those that came before.
+		if leaving = idle && timedOut; leaving {
+			stopListening()
+			stopListening = nil
+		}
+	}
+	return nil
+}
+
+// sleep waits for a reason to make a pass, and reports whether that was the time alone.
+func (s *scheduler) sleep(ctx context.Context, woken, lockChanged <-chan struct{}, lock *os.File) bool {
+	var alarm <-chan time.Time
+	if !s.next.IsZero() {
+		alarm = time.After(time.Until(s.next))
+	}
+	for {
+		select {
+		case <-lockChanged:
+			if !unlinked(lock) {
+				continue
+			}
+		case <-alarm:
+			return true
+		case <-ctx.Done():
+		case <-woken:
+		case finish := <-s.done:
+			for s.finish(finish); len(s.done) > 0; {
+				s.finish(<-s.done)
+			}
+		}
+		return false
+	}
+}
+
+// spawn runs work in the background, and then what it returns between two passes.
+func (s *scheduler) spawn(work func() (then func())) {
+	s.pending++
+	go func() { s.done <- work() }()
+}
+
+func (s *scheduler) finish(then func()) {
+	s.pending--
+	then()
+}
+
+func (s *scheduler) lookAgainAt(t time.Time) {
+	if s.next.IsZero() || t.Before(s.next) {
+		s.next = t
+	}
+}

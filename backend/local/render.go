@@ -1,0 +1,189 @@
+package local
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"os/exec"
+	"slices"
+	"strings"
+
+	"github.com/stintml/stint/backend/local/internal/ledger"
+	"github.com/stintml/stint/backend/local/internal/machine"
+	"github.com/stintml/stint/backend/local/internal/policy"
+	"github.com/stintml/stint/driver"
+	"github.com/stintml/stint/internal/plan"
+	"github.com/stintml/stint/internal/strictyaml"
+	"github.com/stintml/stint/job"
+)
+
+const (
+	visibleDevices = "CUDA_VISIBLE_DEVICES"
+	// maxReplicas keeps a slip of the finger from filling the machine with agents.
+	maxReplicas = 256
+)
+
+// submission is a job that fits the machine.
+type submission struct {
+	*localDriver
+	req     *driver.Request
+	plan    plan.Plan
+	demand  ledger.Demand
+	gpus    int
+	machine machine.Machine
+}
+
+func (d *localDriver) Render(ctx context.Context, req *driver.Request) (driver.Submission, error) {
+	spec := &req.Spec
+	if spec.ID == "" || strings.ContainsAny(spec.ID, "./\x00") {
+		return nil, job.Errorf(job.ErrInvalid, "%q cannot be a job's ID", spec.ID)
+	}
+	if spec.Sweep != nil && spec.Sweep.Len() > job.MaxTrials {
+		return nil, job.Errorf(job.ErrInvalid, "a sweep may have at most %d trials: split it", job.MaxTrials)
+	}
+	if err := errors.Join(declared("queue", spec.Queue, d.settings.Queues), declared("share", spec.Share, d.settings.Shares)); err != nil {
+		return nil, err
+	}
+	s := &submission{localDriver: d, req: req, machine: machine.Machine{Settings: d.settings}}
+	s.plan = plan.Plan{
+		Version: plan.Version, Spec: *spec, Code: req.Code, Links: req.Links, Target: d.target.Name,
+		Site: plan.Site{Root: d.folder.Path(), PrivateFile: d.folder.PrivateFile(spec.ID)},
+	}
+	if err := s.size(ctx); err != nil {
+		return nil, err
+	}
+	if slices.ContainsFunc(spec.ResolvedRoles(), func(r job.Role) bool { return r.Image != "" }) {
+		var err error
+		if s.plan.Site.Container, err = d.findContainer(ctx); err != nil {
+			return nil, err
+		}
+	}
+	return s, nil
+}
+
+// declared refuses a queue or share that is missing from a target that declares some.
+func declared[T any](kind, name string, known map[string]T) error {
+	if _, ok := known[name]; ok || len(known) == 0 || name == "" || name == machine.Default {
+		return nil
+	}
+	names := slices.Sorted(maps.Keys(known))
+	return job.Errorf(job.ErrInvalid, "the target declares no %s %q%s", kind, name, strictyaml.Hint(name, names))
+}
+
+func (s *submission) Preview() driver.Preview {
+	type preview struct {
+		plan.Plan
+		Secrets map[string]string `json:"secrets,omitempty"`
+	}
+	p := preview{Plan: s.plan, Secrets: map[string]string{}}
+	for name := range s.req.Secrets {
+		p.Secrets[name] = "<hidden>"
+	}
+	return driver.Preview{Value: p}
+}
+
+// size works out what the job asks of the machine, and refuses what can never fit.
+func (s *submission) size(ctx context.Context) error {
+	spec := &s.req.Spec
+	roles := spec.ResolvedRoles()
+	count, asksGPUs := max(spec.Nodes.Max-spec.Nodes.Min, 0), false
+	for _, role := range roles {
+		count += min(role.Count, maxReplicas+1)
+		asksGPUs = asksGPUs || role.Resources.GPUs > 0
+		if value, set := role.Env[visibleDevices]; set && (role.Resources.GPUs > 0 || value != "" && value != "-1") {
+			return job.Errorf(job.ErrInvalid, "stint sets the job's %s, so that no two jobs share a GPU: ask with --gpus N, and limit the choice by setting it for stint itself", visibleDevices)
+		}
+	}
+	if count > maxReplicas {
+		return s.cannotFit("a local job may have at most %d nodes", maxReplicas)
+	}
+	if asksGPUs {
+		if err := s.findGPUs(ctx, &s.machine); err != nil && s.settings.GPUs == nil {
+			return s.cannotFit("it asks for GPUs, and %v", err)
+		}
+	}
+
+	var disk job.Bytes
+	for _, slot := range spec.Slots() {
+		size := slot.Role.Resources
+		replica := ledger.Replica{Name: slot.Name(), Role: slot.Role.Name, Rank: slot.Rank, MilliCPUs: machine.MilliCPUs(size.CPUs), Memory: int64(size.Memory)}
+		if size.GPUs > 0 {
+			from, err := s.eligible(size.GPUType)
+			if err != nil {
+				return err
+			}
+			replica.GPUs = policy.Want{Count: min(size.GPUs, 1<<20), From: from}
+		}
+		s.demand.Replicas, s.gpus, disk = append(s.demand.Replicas, replica), s.gpus+replica.GPUs.Count, disk+size.Disk
+	}
+	if spec.Timeout > 0 {
+		s.demand.Limit = max(spec.Timeout.Std()+spec.GracePeriod(), 0)
+	}
+	if spec.Sweep != nil {
+		s.demand.MaxParallel = spec.Sweep.MaxParallel
+	}
+
+	config := s.machine.Config()
+	j := &policy.Job{Queue: cmp.Or(spec.Queue, machine.Default), Need: ledger.NeedOf(s.demand.Replicas)}
+	if why := tooLarge(&config, j); why != "" {
+		if list, set := s.visible(); set && config.Lacks(j) == policy.GPUs {
+			why += fmt.Sprintf(" (%s is %q)", visibleDevices, list)
+		}
+		return s.cannotFit("%s", why)
+	}
+	if disk > 0 {
+		if found, err := machine.DiskOf(s.folder.Path()); err == nil && int64(disk) > found.Free {
+			return s.cannotFit("%s of disk asked, %s has %s free", size(int64(disk)), s.folder, size(found.Free))
+		}
+	}
+	return nil
+}
+
+func (s *submission) cannotFit(format string, args ...any) error {
+	return job.Errorf(job.ErrInvalid, "cannot fit on %q: %s", s.target.Name, fmt.Sprintf(format, args...))
+}
+
+// visible returns the submitter's own limit on the GPUs.
+func (s *submission) visible() (list string, set bool) {
+	for _, entry := range slices.Backward(s.req.Environ) {
+		if list, set = strings.CutPrefix(entry, visibleDevices+"="); set {
+			return list, true
+		}
+	}
+	return "", false
+}
+
+func (s *submission) eligible(kind string) (policy.Devices, error) {
+	from := policy.FirstDevices(policy.MaxDevices)
+	if list, set := s.visible(); set {
+		from = s.machine.Visible(list)
+	}
+	if kind == "" {
+		return from, nil
+	}
+	ofType := s.machine.OfType(kind) & policy.FirstDevices(s.machine.GPUCount())
+	switch {
+	case len(s.machine.Found) == 0:
+		return 0, s.cannotFit("it asks for GPUs of type %q, and without nvidia-smi their type is not known", kind)
+	case ofType == 0:
+		return 0, s.cannotFit("it asks for GPUs of type %q, and this machine has %s", kind, cmp.Or(strings.Join(s.machine.Types(), ", "), "none"))
+	}
+	return from & ofType, nil
+}
+
+var errNoSMI = errors.New("nvidia-smi is not on PATH: install the NVIDIA driver, or set the target's gpus")
+
+// findGPUs fills in what nvidia-smi lists.
+func (d *localDriver) findGPUs(ctx context.Context, m *machine.Machine) error {
+	smi, err := exec.LookPath("nvidia-smi")
+	if err != nil {
+		return errNoSMI
+	}
+	found, err := machine.ListGPUs(ctx, smi)
+	if err == nil {
+		m.SMI, m.Found = smi, found
+	}
+	return err
+}
