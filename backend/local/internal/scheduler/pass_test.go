@@ -1,0 +1,63 @@
+package scheduler
+
+import (
+	"fmt"
+	"strconv"
+	"testing"
+
+	"github.com/stintml/stint/backend/local/internal/ledger"
+	"github.com/stintml/stint/backend/local/internal/machine"
+	"github.com/stintml/stint/backend/local/internal/policy"
+	"github.com/stintml/stint/internal/plan"
+	"github.com/stintml/stint/job"
+)
+
+// BenchmarkPass times the worst pass: slots are free and the GPUs are not, so every waiting job is looked at.
+func BenchmarkPass(b *testing.B) {
+	for _, waiting := range []int{1000, 10_000} {
+		b.Run(strconv.Itoa(waiting), func(b *testing.B) {
+			const gpus = 4
+			ctx, folder := b.Context(), ledger.Folder(b.TempDir())
+			if err := ledger.Create(ctx, folder); err != nil {
+				b.Fatal(err)
+			}
+			l, err := ledger.OpenForScheduler(ctx, folder)
+			if err != nil {
+				b.Fatal(err)
+			}
+			defer l.Close()
+			err = l.Update(ctx, func(tx *ledger.Tx) error {
+				for i := range waiting + gpus {
+					e := &ledger.Entry{Status: job.Status{ID: fmt.Sprint("job", i), State: job.Queued, Priority: i % 3, Share: fmt.Sprint("share", i%5)}}
+					e.Demand.Replicas = []ledger.Replica{{Name: "main-0", GPUs: policy.Want{Count: 1, From: policy.FirstDevices(gpus)}}}
+					if err := tx.Insert(e); err != nil {
+						return err
+					}
+					if err := tx.SetPlan(&plan.Plan{Spec: job.Spec{ID: e.ID}}); err != nil {
+						return err
+					}
+				}
+				return tx.SetMachine(machine.Machine{Settings: machine.Settings{Slots: 16, GPUs: new(gpus), Preemption: true}})
+			})
+			if err != nil {
+				b.Fatal(err)
+			}
+			s := &scheduler{Ledger: l}
+			pass := func() {
+				err := s.Update(ctx, func(tx *ledger.Tx) error {
+					out, err := s.decide(ctx, tx, false)
+					if len(out.runs) != gpus {
+						b.Fatalf("%d jobs run, want %d (%v)", len(out.runs), gpus, err)
+					}
+					return err
+				})
+				if err != nil {
+					b.Fatal(err)
+				}
+			}
+			for pass(); b.Loop(); {
+				pass()
+			}
+		})
+	}
+}

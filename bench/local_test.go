@@ -1,0 +1,280 @@
+//go:build e2e
+
+package bench
+
+import (
+	"database/sql"
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"runtime"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	_ "modernc.org/sqlite"
+
+	"github.com/stintml/stint/internal/proc"
+	"github.com/stintml/stint/internal/testbin"
+	"github.com/stintml/stint/job"
+)
+
+const manyJobs = 500
+
+func TestLocal(t *testing.T) {
+	t.Run("run", localRun)
+	t.Run("drain", localDrain)
+	t.Run("sweep", localSweep)
+	t.Run("ls", localList)
+	t.Run("resubmit", localResubmit)
+	t.Run("pass", localPass)
+	t.Run("agent", localAgent)
+	t.Run("follow", localFollow)
+}
+
+// Every queue gets as many slots as stint takes by default.
+var localSlots = strconv.Itoa(runtime.NumCPU())
+
+func startPueue(t *testing.T) *sandbox {
+	s := newSandbox(t, "")
+	config := filepath.Join(s.home, "pueue.yml")
+	settings := fmt.Sprintf("shared:\n  pueue_directory: %q\n  runtime_directory: %[1]q\n  unix_socket_path: %q\n", s.home, filepath.Join(s.home, "socket"))
+	check(t, os.WriteFile(config, []byte(settings), 0o600))
+	s.env = append(s.env, "PUEUE_CONFIG_PATH="+config)
+	daemon := s.command("pueued")
+	check(t, daemon.Start())
+	t.Cleanup(func() {
+		_ = daemon.Process.Kill()
+		_ = daemon.Wait()
+	})
+	eventually(t, "pueued", func() bool { return s.command("pueue", "parallel", localSlots).Run() == nil })
+	return s
+}
+
+func startSpooler(t *testing.T) *sandbox {
+	s := newSandbox(t, "")
+	s.env = append(s.env, "TS_SOCKET="+filepath.Join(s.home, "socket"), "TMPDIR="+s.home, "TS_SLOTS="+localSlots, "TS_MAXFINISHED=10000")
+	s.run("tsp", "-l")
+	t.Cleanup(s.runs("tsp", "-K"))
+	return s
+}
+
+func (s *sandbox) localJobs(args ...string) (jobs []job.Status) {
+	check(s.t, json.Unmarshal([]byte(s.run("stint", append([]string{"ls", "-o", "json"}, args...)...)), &jobs))
+	return jobs
+}
+
+func localRun(t *testing.T) {
+	s, pueue, spooler := newSandbox(t, ""), startPueue(t), startSpooler(t)
+	// Apart from pueue, so that its long waits do not leave the others cold.
+	ours := medians(31, s.runs("stint", "run", "--", "true"), func() { spooler.run("tsp", "-w", spooler.run("tsp", "true")) })
+	theirs := medians(7,
+		pueue.runs("pueue", "add", "--immediate", "--follow", "--", "true"),
+		func() {
+			pueue.run("pueue", "wait", pueue.run("pueue", "add", "--immediate", "--print-task-id", "--", "true"))
+		},
+	)
+	fasterBy(t, 10, ours[0], "pueue at its best", min(theirs[0], theirs[1]))
+	note(t, "task-spooler, which keeps nothing on disk: %v", rounded(ours[1]))
+	cold := medians(11, func() { newSandbox(t, "").run("stint", "run", "--", "true") })
+	note(t, "the first job in a new STINT_HOME: %v", rounded(cold[0]))
+}
+
+func localDrain(t *testing.T) {
+	s, pueue := newSandbox(t, ""), startPueue(t)
+	ours := timed(func() {
+		wait := []string{"wait"}
+		for range manyJobs {
+			wait = append(wait, s.run("stint", "run", "-d", "--", "true"))
+		}
+		s.run("stint", wait...)
+	})
+	if n := len(s.localJobs("--limit", "0", "--state", "succeeded")); n != manyJobs {
+		t.Fatalf("%d of %d jobs succeeded", n, manyJobs)
+	}
+	theirs := timed(func() {
+		for range manyJobs {
+			pueue.run("pueue", "add", "--", "true")
+		}
+		pueue.run("pueue", "wait", "--quiet")
+	})
+	fasterBy(t, 8, ours, "pueue", theirs)
+}
+
+func localSweep(t *testing.T) {
+	s, spooler := newSandbox(t, ""), startSpooler(t)
+	values := make([]string, manyJobs)
+	for i := range values {
+		values[i] = strconv.Itoa(i)
+	}
+	times := medians(3,
+		func() {
+			s.run("stint", "wait", s.run("stint", "run", "-d", "--sweep", "n="+strings.Join(values, ","), "--", "true", "{{n}}"))
+		},
+		func() {
+			last := ""
+			for _, n := range values {
+				last = spooler.run("tsp", "true", n)
+			}
+			spooler.run("tsp", "-w", last)
+		},
+	)
+	atMost(t, 3, times[0], "task-spooler's 500 jobs", times[1])
+}
+
+// withStoredJobs runs one job and copies its rows, since running 50,000 would take minutes.
+func withStoredJobs(t *testing.T, count int) *sandbox {
+	s := newSandbox(t, "")
+	s.run("stint", "run", "--id", "original", "--", "true")
+	db, err := sql.Open("sqlite", "file:"+filepath.Join(s.home, "targets", "local", "stint.db")+"?mode=rw&_pragma=busy_timeout(60000)")
+	check(t, err)
+	defer db.Close()
+	ids := fmt.Sprintf(`WITH RECURSIVE n(i) AS (SELECT 2 UNION ALL SELECT i + 1 FROM n WHERE i < %d), copies(copy) AS (SELECT 'copy' || i FROM n) `, count)
+	_, err = db.Exec(ids + `INSERT INTO jobs (id, sweep, name, queue, created, state, entry)
+		SELECT copy, sweep, name, queue, created, state, replace(entry, 'original', copy) FROM copies, jobs WHERE id = 'original';` +
+		ids + `INSERT INTO plans SELECT copy, replace(plan, 'original', copy) FROM copies, plans WHERE id = 'original';
+		PRAGMA wal_checkpoint(TRUNCATE)`)
+	check(t, err)
+	if n := len(s.localJobs("--limit", "0", "--state", "succeeded")); n != count {
+		t.Fatalf("%d jobs are stored, not %d", n, count)
+	}
+	return s
+}
+
+func localList(t *testing.T) {
+	many, few := withStoredJobs(t, 50_000), withStoredJobs(t, manyJobs)
+	times := medians(31, many.runs("stint", "ls"), few.runs("stint", "ls"))
+	atMost(t, 2, times[0], "its time with 500 jobs stored in place of 50,000", times[1])
+}
+
+func localResubmit(t *testing.T) {
+	s := newSandbox(t, "")
+	for i := range 20_000 {
+		dir := filepath.Join(s.dir, "pkg"+strconv.Itoa(i/1000), "mod"+strconv.Itoa(i/50))
+		check(t, os.MkdirAll(dir, 0o755))
+		check(t, os.WriteFile(filepath.Join(dir, fmt.Sprintf("f%d.py", i)), fmt.Appendf(nil, "value = %d\n", i), 0o644))
+	}
+	// Both tools read again a file that is as new as their record of it.
+	time.Sleep(3 * time.Second)
+	s.env = append(s.env, "GIT_CONFIG_GLOBAL="+os.DevNull, "GIT_CONFIG_SYSTEM="+os.DevNull)
+	s.run("git", "init", "-q")
+	s.run("git", "add", ".")
+	s.run("git", "-c", "user.name=bench", "-c", "user.email=bench@example.com", "-c", "gc.auto=0", "commit", "-q", "-m", "Add files")
+	syscall.Sync()
+	times := medians(15, s.runs("stint", "run", "-d", "--hold", "--", "true"), s.runs("git", "status"))
+	atMost(t, 3, times[0], "git status, on 20,000 files", times[1])
+}
+
+func localPass(t *testing.T) {
+	s := newSandbox(t, "")
+	s.dir = testbin.Root(t)
+	output := s.run("go", "test", "-run", "^$", "-bench", "^BenchmarkPass$", "./backend/local/internal/scheduler")
+	cost := func(waiting int) time.Duration {
+		found := regexp.MustCompile(fmt.Sprintf(`BenchmarkPass/%d(?:-\d+)?\s+\d+\s+(\d+)`, waiting)).FindStringSubmatch(output)
+		if found == nil {
+			t.Fatalf("no figure for %d jobs in:\n%s", waiting, output)
+		}
+		nanoseconds, _ := strconv.Atoi(found[1])
+		return time.Duration(nanoseconds)
+	}
+	atMost(t, 15, cost(10_000), "a pass with 1,000 waiting jobs in place of 10,000", cost(1000))
+}
+
+// sampledGPU answers any query with one row of made-up figures, so nvidia-smi's own cost is not measured.
+const sampledGPU = `#!/bin/sh
+case $1 in --query-gpu=*) echo "${1#*=}" | sed 's/index/0/; s/uuid/GPU-0/; s/name/Bench/; s/utilization.gpu/50/; s/memory\.[a-z]*/1024/g; s/,/, /g' ;; esac
+`
+
+func localAgent(t *testing.T) {
+	s := newSandbox(t, "")
+	check(t, os.WriteFile(filepath.Join(s.home, "nvidia-smi"), []byte(sampledGPU), 0o755))
+	s.env = append(s.env, "PATH="+s.home+":"+os.Getenv("PATH"), "CUDA_VISIBLE_DEVICES=0")
+	id := s.run("stint", "run", "-d", "--gpus", "1", "--", "sh", "-c", `echo "$STINT_TOKEN"; while :; do echo loss=0.5; sleep 1; done`)
+	t.Cleanup(s.runs("stint", "rm", id))
+	var token string
+	eventually(t, "the job", func() bool {
+		token, _, _ = strings.Cut(s.run("stint", "logs", id), "\n")
+		return token != ""
+	})
+	var agents []int
+	for _, p := range proc.Bearing(token) {
+		if program, _ := os.Readlink(fmt.Sprintf("/proc/%d/exe", p.PID)); strings.HasPrefix(filepath.Base(program), "stint-agent") {
+			agents = append(agents, p.PID)
+		}
+	}
+	if len(agents) == 0 {
+		t.Fatal("found no agent")
+	}
+	cpu := func() (total time.Duration) {
+		for _, p := range proc.Bearing(token) {
+			for _, pid := range agents {
+				if p.PID == pid {
+					total += p.CPU
+				}
+			}
+		}
+		return total
+	}
+	const span = 30 * time.Second
+	before := cpu()
+	time.Sleep(span)
+	percent := 100 * float64(cpu()-before) / float64(span)
+	report(t, percent < 1, "sampling and logging take %.2f%% of a core over %v; target: under 1%%", percent, span)
+
+	// The agent's processes share their program's pages, which count once.
+	var private, shared float64
+	for _, pid := range agents {
+		status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
+		check(t, err)
+		megabytes := func(field string) float64 {
+			kibibytes, _ := strconv.ParseFloat(string(regexp.MustCompile(field + `:\s*(\d+)`).FindSubmatch(status)[1]), 64)
+			return kibibytes * 1024 / 1e6
+		}
+		private, shared = private+megabytes("RssAnon"), max(shared, megabytes("RssFile"))
+	}
+	report(t, private+shared <= 15, "%.1f MB resident in %d processes, %.1f MB of it the program's file; target: at most 15 MB", private+shared, len(agents), shared)
+}
+
+type byteCounter int64
+
+func (c *byteCounter) Write(p []byte) (int, error) {
+	*c += byteCounter(len(p))
+	return len(p), nil
+}
+
+func localFollow(t *testing.T) {
+	s := newSandbox(t, "")
+	// The peak is read from /proc, since the one that wait(2) gives starts from that of this process.
+	peak := func(size int64) (megabytes float64) {
+		id := s.run("stint", "run", "-d", "--", "sh", "-c", fmt.Sprintf("yes 'a line of a long training log, as long as most of them are' | head -c %d", size))
+		defer s.run("stint", "rm", id)
+		follower := s.command("stint", "logs", "-f", id)
+		var received byteCounter
+		follower.Stdout = &received
+		check(t, follower.Start())
+		ended := make(chan error)
+		go func() { ended <- follower.Wait() }()
+		highWater := regexp.MustCompile(`VmHWM:\s*(\d+)`)
+		for {
+			status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", follower.Process.Pid))
+			if found := highWater.FindSubmatch(status); found != nil {
+				kibibytes, _ := strconv.ParseFloat(string(found[1]), 64)
+				megabytes = kibibytes * 1024 / 1e6
+			}
+			select {
+			case err := <-ended:
+				if check(t, err); int64(received) != size {
+					t.Fatalf("followed %d of %d bytes", received, size)
+				}
+				return megabytes
+			case <-time.After(10 * time.Millisecond):
+			}
+		}
+	}
+	small, large := peak(100e6), peak(1e9)
+	report(t, large <= 1.25*small, "a 1 GB log is followed in %.1f MB, a 100 MB one in %.1f MB; target: constant (at most 1.25 times)", large, small)
+}
