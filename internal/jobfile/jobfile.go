@@ -9,6 +9,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/stintml/stint/internal/adsfile"
 	"github.com/stintml/stint/internal/strictyaml"
 	"github.com/stintml/stint/internal/textfile"
 	"github.com/stintml/stint/job"
@@ -51,6 +52,12 @@ func Load(path string, opts Options) (spec job.Spec, notices []string, err error
 		return job.Spec{}, nil, err
 	}
 	spec = opts.Base
+	if adsfile.Is(docs[0].Root) && len(docs) == 1 {
+		if notices, err = adsfile.Convert(name, dir, docs[0], &spec); err != nil {
+			return job.Spec{}, nil, err
+		}
+		return spec, notices, nil
+	}
 	if format := nativeFormat(docs[0].Root); format != "" {
 		spec.Native = &job.Native{Format: format, Source: name, Data: text}
 		return spec, nil, nil
