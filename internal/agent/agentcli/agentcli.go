@@ -9,6 +9,7 @@ import (
 	"io"
 	"os"
 
+	"github.com/stintml/stint/internal/agent/framework"
 	"github.com/stintml/stint/internal/plan"
 	"github.com/stintml/stint/job"
 )
@@ -39,6 +40,8 @@ type command func(ctx context.Context, args []string) (int, error)
 
 func lookUp(name string) command {
 	switch name {
+	case "run":
+		return runCommand
 	case "exec":
 		return execCommand
 	case "attach":
@@ -70,6 +73,9 @@ func Main(args []string) int {
 	if len(args) == 0 {
 		fmt.Fprint(os.Stderr, usage)
 		return exitUsage
+	}
+	if helper := framework.Commands[args[0]]; helper != nil {
+		return helper(context.Background(), args[1:])
 	}
 	run := lookUp(args[0])
 	if run == nil {

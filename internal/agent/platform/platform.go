@@ -32,7 +32,7 @@ type Identity struct {
 	GPUs []string
 	// Env is added to the job's environment, below the job's own variables.
 	Env map[string]string
-	// OnFinal, when set, is given the last record that this agent writes, just
+	// OnFinal, when set, is given this replica's final record of each attempt, just
 	// before it is written, and the folder that holds that attempt's results.
 	OnFinal func(record *jobdir.Record, resultsDir string) error
 }

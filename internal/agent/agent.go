@@ -1,0 +1,261 @@
+// Package agent runs one replica of a job: it prepares the code and the
+// environment, meets the other replicas, supervises the command, and records how it ended.
+package agent
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/stintml/stint/internal/agent/control"
+	"github.com/stintml/stint/internal/agent/gang"
+	"github.com/stintml/stint/internal/agent/mirror"
+	"github.com/stintml/stint/internal/agent/platform"
+	"github.com/stintml/stint/internal/jobdir"
+	"github.com/stintml/stint/internal/logframe"
+	"github.com/stintml/stint/internal/plan"
+	"github.com/stintml/stint/internal/storage"
+	"github.com/stintml/stint/job"
+)
+
+// Options is what an agent is told on its command line.
+type Options struct {
+	PlanFile string
+	Identity platform.Identity
+	// Token marks the job's processes, so that a scheduler can find those that outlive their agent.
+	Token string
+}
+
+// agent is one replica through all the attempts that it runs.
+type agent struct {
+	// plan has its placeholders replaced.
+	plan    *plan.Plan
+	private plan.Private
+	id      platform.Identity
+	token   string
+	// jobID is the trial's, in a sweep.
+	jobID  string
+	params map[string]string
+	slot   job.Slot
+
+	root *storage.Dir
+	// mirror, checkpoints and framed are nil where the site has no use for them.
+	mirror        storage.Store
+	checkpointDir string
+	checkpoints   *mirror.Pair
+	framed        *logframe.Encoder
+	guard         *guardLink
+
+	// fault keeps the job from running. It is held back so that an attempt can record it.
+	fault   error
+	key     *tls.Config
+	history []job.Attempt
+	// warnings go into every record.
+	warnings []string
+
+	interruptions
+	released chan struct{}
+	release  func()
+
+	mu sync.Mutex
+	// leader is set in rank 0, and in an agent that meets no others.
+	leader  *gang.Leader
+	current *attempt
+}
+
+func newAgent(ctx context.Context, opts Options) (*agent, error) {
+	data, err := os.ReadFile(opts.PlanFile)
+	if err != nil {
+		return nil, fmt.Errorf("reading the job's plan: %w", err)
+	}
+	p, err := plan.Decode(data)
+	if err != nil {
+		return nil, err
+	}
+	a := &agent{plan: p, id: opts.Identity, token: opts.Token, released: make(chan struct{})}
+	a.release = sync.OnceFunc(func() { close(a.released) })
+	if err := platform.Identify(ctx, p, &a.id); err != nil {
+		return nil, err
+	}
+	if err := a.locate(); err != nil {
+		return nil, err
+	}
+	if p.Site.FramedLog {
+		a.framed = logframe.NewEncoder(os.Stdout, logframe.Options{KeepsSpace: p.Site.Platform == plan.Kubernetes})
+	}
+	a.fault = errors.Join(a.loadPrivate(ctx), a.openMirror())
+	return a, nil
+}
+
+// locate finds the agent's job, folders and replica, and fills in the plan's placeholders.
+func (a *agent) locate() error {
+	spec := &a.plan.Spec
+	if a.jobID = spec.ID; a.plan.Site.Root == "" || spec.ID == "" || storage.CheckName(spec.ID) != nil {
+		return job.Errorf(job.ErrInvalid, "the job's plan lacks a valid ID or root folder")
+	}
+	if sweep := spec.Sweep; sweep != nil {
+		if a.id.Trial >= sweep.Len() {
+			return job.Errorf(job.ErrInvalid, "there is no trial %d: the sweep has %d", a.id.Trial, sweep.Len())
+		}
+		a.jobID, a.params = job.TrialID(spec.ID, a.id.Trial), sweep.Params(a.id.Trial)
+	}
+	a.root = storage.NewDir(a.plan.Site.Root)
+	a.checkpointDir = a.chooseCheckpointDir()
+	expand(spec, a.jobID, a.checkpointDir, a.params)
+
+	var ok bool
+	if a.slot, ok = spec.Slot(a.id.Rank); !ok && a.plan.Site.Operator {
+		// An operator may keep spare workers.
+		slots := spec.Slots()
+		a.slot = slots[len(slots)-1]
+		a.slot.Index, a.slot.Rank = a.slot.Index+a.id.Rank-a.slot.Rank, a.id.Rank
+	} else if !ok {
+		return job.Errorf(job.ErrInvalid, "the job has no replica of rank %d", a.id.Rank)
+	}
+	if a.id.Node == "" {
+		a.id.Node, _ = os.Hostname()
+	}
+	return nil
+}
+
+// Run runs the replica in this process, and returns the agent's exit code.
+// guard is the connection to the process that [Guard] runs in, or nil.
+func Run(ctx context.Context, opts Options, guard *os.File) (int, error) {
+	signals := catchSignals()
+	link := newGuardLink(guard)
+	defer link.leave()
+	a, err := newAgent(ctx, opts)
+	if err != nil {
+		return 0, err
+	}
+	a.guard = link
+	link.update(func(n *notes) { n.OnExit = a.plan.Site.OnExit })
+	a.watchInterruptions(ctx, signals)
+	if a.framed != nil {
+		defer a.framed.Flush() //nolint:errcheck // standard output is gone
+	}
+
+	if a.id.Attempt > 0 {
+		if err := a.claim(ctx, a.id.Attempt); err != nil {
+			return 0, err
+		}
+	}
+	server := &control.Server{Handle: a.handle}
+	defer server.Close()
+	if err := a.listen(server); err != nil {
+		return 0, err
+	}
+	if a.leads() {
+		if ending := a.recall(ctx); ending != nil {
+			return a.exitCode(*ending), nil
+		}
+		defer a.lead(ctx)()
+	}
+	return a.runAttempts(ctx)
+}
+
+func (a *agent) runAttempts(ctx context.Context) (int, error) {
+	for number := a.id.Attempt; ; number = 0 {
+		ending, seat, err := a.runAttempt(ctx, number)
+		if err != nil {
+			return 0, err
+		}
+		again := ending.Again && a.plan.Site.RetryInPlace && a.backOff()
+		if !ending.Again {
+			a.linger(ctx, ending, seat)
+		}
+		if seat != nil {
+			seat.Leave()
+		}
+		if !again {
+			return a.exitCode(ending), nil
+		}
+	}
+}
+
+// leads reports whether this agent decides its own attempts.
+func (a *agent) leads() bool { return a.slot.Rank == 0 || a.plan.Site.Operator }
+
+// founders is how many ranks the job starts with.
+func (a *agent) founders() int {
+	spec := &a.plan.Spec
+	count := len(spec.Slots())
+	for {
+		slot, ok := spec.Slot(count)
+		if !ok || slot.Index >= a.id.Nodes {
+			return count
+		}
+		count++
+	}
+}
+
+// inGang reports whether this agent meets others.
+func (a *agent) inGang() bool {
+	_, more := a.plan.Spec.Slot(1)
+	return more && !a.plan.Site.Operator
+}
+
+// linger keeps the results within reach, where they would go with the agent.
+// Every replica waits, since a backend may remove the rest when one exits.
+func (a *agent) linger(ctx context.Context, ending gang.Ending, seat *gang.Seat) {
+	if a.plan.Site.Linger == 0 || !ending.Results || seat == nil {
+		return
+	}
+	limit := time.After(a.plan.Site.Linger.Std())
+	for {
+		if pulled, _ := storage.Exists(ctx, a.root, jobdir.Job(a.jobID)+"/"+jobdir.PulledFile); pulled {
+			return
+		}
+		select {
+		case <-time.After(time.Second):
+			continue
+		case <-limit:
+		case <-a.released:
+		case <-a.signalled:
+		case <-a.orphaned.Done():
+		case <-seat.Gone():
+		}
+		return
+	}
+}
+
+// killedCode is what a backend sees of an agent that was itself killed.
+const killedCode = 137
+
+func (a *agent) exitCode(ending gang.Ending) int {
+	status := job.Status{State: ending.State, Reason: ending.Reason, ExitCode: ending.ExitCode}
+	switch code := status.ExitStatus(); {
+	case ending.Again && (ending.Reason == job.ReasonPreempted || ending.Reason == job.ReasonLost || a.interruption() != nil):
+		return plan.ExitDisrupted
+	case ending.Again:
+		return plan.ExitRetry
+	case code == plan.ExitDisrupted || code == plan.ExitRetry || code == killedCode && a.plan.Site.Platform == plan.Kubernetes:
+		return 1
+	default:
+		return code
+	}
+}
+
+// warn reports what went amiss where there is no record left to put it in.
+func warn(format string, args ...any) { fmt.Fprintf(os.Stderr, "stint-agent: "+format+"\n", args...) }
+
+// executable returns this program's path.
+func executable() string {
+	path, _ := os.Executable()
+	return cmp.Or(path, os.Args[0])
+}
+
+// sleep reports whether the time passed before ctx ended.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}

@@ -1,0 +1,258 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/stintml/stint/internal/agent/framework"
+	"github.com/stintml/stint/internal/agent/gang"
+	"github.com/stintml/stint/internal/agent/launch"
+	"github.com/stintml/stint/internal/agent/runtimes"
+	"github.com/stintml/stint/internal/agent/supervise"
+	"github.com/stintml/stint/internal/jobdir"
+	"github.com/stintml/stint/internal/plan"
+	"github.com/stintml/stint/job"
+)
+
+const (
+	// pipelineTime lets what the command left behind, such as a tee, finish by itself.
+	pipelineTime = 250 * time.Millisecond
+	// launcherTime lets a launcher report its worker's failure before it is stopped.
+	launcherTime = 2 * time.Second
+
+	terminatedCode = 128 + int(syscall.SIGTERM)
+)
+
+// work prepares and runs the command, and returns once the outcome is settled.
+func (at *attempt) work() error {
+	ctx := at.running
+	main, err := at.prepare(ctx)
+	if err != nil {
+		return err
+	}
+	members, err := at.seat.Ready(ctx)
+	if err != nil {
+		<-ctx.Done() // whatever ended the wait settles the outcome
+		return nil
+	}
+	l, err := framework.Plan(ctx, at.node, members, main)
+	if l.Close != nil {
+		at.cleanUp = append(at.cleanUp, func() { at.supervisor.Again(l.Close) })
+	}
+	if err != nil {
+		return err
+	}
+	if l.Helper {
+		at.seat.Helper()
+	}
+	at.observeOutput()
+	oomKills := countOOMKills()
+	serviceEnded, err := at.start(l)
+	if exit, ok := errors.AsType[*launch.ExitError](err); ok {
+		at.settle(gang.Outcome{State: job.Failed, Reason: job.ReasonCannotStart, Message: exit.Message, ExitCode: &exit.Code})
+	}
+	if err != nil {
+		return err
+	}
+	at.updateRecord(func(r *jobdir.Record) { r.State, r.StartedAt = job.Running, new(time.Now()) })
+	at.startMonitors(main)
+	at.await(l, serviceEnded, oomKills)
+	return nil
+}
+
+// prepare makes the working directory and the environment, and returns the command.
+func (at *attempt) prepare(ctx context.Context) (main launch.Process, err error) {
+	a := at.agent
+	at.node = &launch.Node{
+		Plan: a.plan, Slot: a.slot, JobID: a.jobID, Attempt: at.number, WorkDir: at.workDir(), CheckpointDir: a.checkpointDir,
+		Agent: executable(), Secrets: a.private.Secrets, Log: at.output.pipe, Run: at.runStep,
+	}
+	if at.node.TempDir, err = at.makeTempDir(); err != nil {
+		return main, err
+	}
+	env := at.commandEnv()
+	if err := errors.Join(a.restoreCheckpoints(ctx), at.fillWorkDir(ctx, env)); err != nil {
+		return main, err
+	}
+	at.setEnv(env)
+	if main, err = runtimes.Prepare(ctx, at.node, env); err != nil {
+		return main, err
+	}
+	at.setEnv(main.Env)
+	_, err = at.modelRegistry()
+	return main, err
+}
+
+func (at *attempt) setEnv(env map[string]string) {
+	at.mu.Lock()
+	defer at.mu.Unlock()
+	at.env = env
+}
+
+// logged returns a process as a command whose output goes to the log.
+func (at *attempt) logged(p launch.Process, class supervise.Class) supervise.Command {
+	return supervise.Command{
+		Argv: p.Argv, Env: p.Env, Dir: at.node.WorkDir, Class: class, Stdout: at.output.pipe, Stderr: at.output.pipe,
+		Forwards: p.Forwards || slices.ContainsFunc(p.Argv, launch.IsLauncher),
+	}
+}
+
+// runStep is [launch.Node.Run].
+func (at *attempt) runStep(ctx context.Context, p launch.Process) (int, error) {
+	return at.runToEnd(ctx, at.logged(p, supervise.Work), p, at.agent.plan.Spec.GracePeriod())
+}
+
+func (at *attempt) runToEnd(ctx context.Context, c supervise.Command, p launch.Process, grace time.Duration) (int, error) {
+	if p.Stdout != nil {
+		pipe, err := pipeTo(p.Stdout)
+		if err != nil {
+			return 0, err
+		}
+		defer pipe.close()
+		c.Stdout = pipe.input
+	}
+	child, err := at.supervisor.Start(c)
+	if err != nil {
+		return 0, err
+	}
+	return at.supervisor.Wait(ctx, child, grace), nil
+}
+
+// start starts the services and the command. The channel delivers the failure that the end of a service is.
+func (at *attempt) start(l launch.Launch) (<-chan gang.Outcome, error) {
+	ended := make(chan gang.Outcome, len(l.Services))
+	for _, service := range l.Services {
+		child, err := at.supervisor.Start(at.logged(service, supervise.Service))
+		if err != nil {
+			return nil, err
+		}
+		go func() {
+			<-child.Done
+			ended <- gang.Outcome{State: job.Failed, Reason: job.ReasonError, ExitCode: &child.Code,
+				Message: fmt.Sprintf("a service of %s %s before the job had ended", at.agent.plan.Spec.Framework, describeExit(child.Code, child.Signal))}
+		}()
+	}
+	if len(l.Main.Argv) == 0 {
+		return ended, nil
+	}
+	c := at.logged(l.Main, supervise.Work)
+	if at.terminal != nil {
+		at.terminal.connect(&c, at.output.startTerminal())
+	}
+	child, err := at.supervisor.Start(c)
+	at.mu.Lock()
+	defer at.mu.Unlock()
+	at.launch, at.command = l, child
+	return ended, err
+}
+
+func (at *attempt) signalCommand(sig syscall.Signal) {
+	at.mu.Lock()
+	defer at.mu.Unlock()
+	if at.command != nil {
+		at.supervisor.Signal(at.command, sig)
+	}
+}
+
+// await settles the outcome by whatever comes first.
+func (at *attempt) await(l launch.Launch, serviceEnded <-chan gang.Outcome, oomKills int) {
+	spec := &at.agent.plan.Spec
+	var exited <-chan struct{}
+	if at.command != nil {
+		exited = at.command.Done
+	}
+	var timedOut <-chan time.Time
+	if spec.Timeout > 0 {
+		timedOut = time.After(spec.Timeout.Std())
+	}
+	for at.running.Err() == nil {
+		select {
+		case <-exited:
+			at.settleExit(at.exitOutcome(at.exitCode(), at.command.Signal, oomKills), pipelineTime)
+		case code := <-l.Failed:
+			at.settleExit(at.exitOutcome(code, 0, oomKills), launcherTime)
+		case outcome := <-serviceEnded:
+			at.settleExit(outcome, 0)
+		case <-timedOut:
+			at.settle(gang.Halted(job.ReasonTimedOut, "the job reached its time limit of "+spec.Timeout.String()))
+		case members := <-at.members:
+			if l.OnMembers == nil {
+				continue
+			}
+			if err := l.OnMembers(members); err != nil {
+				at.warn("telling the framework of the job's new size: " + err.Error())
+			}
+		case <-at.running.Done():
+		}
+	}
+}
+
+// exitCode returns the code of the command, which has ended.
+func (at *attempt) exitCode() int {
+	if at.launch.ExitCode != nil {
+		return at.launch.ExitCode(at.command.Code)
+	}
+	return at.command.Code
+}
+
+// settleExit settles on the end of a process, unless a signal to the whole job
+// was the cause. Slurm, or a machine that shuts down, may reach the job's processes
+// a moment before it reaches the agent.
+func (at *attempt) settleExit(o gang.Outcome, while time.Duration) {
+	var doubt time.Duration
+	if *o.ExitCode == terminatedCode {
+		doubt = 500 * time.Millisecond
+	} else if at.agent.plan.Site.Platform == plan.Slurm {
+		doubt = 50 * time.Millisecond
+	}
+	if doubt > 0 {
+		select {
+		case <-at.agent.signalled:
+		case <-time.After(doubt):
+		}
+	}
+	select {
+	case <-at.agent.signalled:
+		<-at.running.Done()
+	default:
+		at.settleAfter(o, while)
+	}
+}
+
+func (at *attempt) exitOutcome(code int, signal syscall.Signal, oomKills int) gang.Outcome {
+	o := gang.Outcome{State: job.Failed, Reason: job.ReasonError, ExitCode: &code, Message: "the command " + describeExit(code, signal)}
+	// On a shared machine the count may rise for another program's sake, so there only a kill is laid to it.
+	suspect := code == killedCode || at.agent.plan.Site.Platform != ""
+	switch {
+	case code == 0:
+		o.State, o.Reason, o.Message = job.Succeeded, "", ""
+	case suspect && countOOMKills() > oomKills:
+		o.Reason, o.Message = job.ReasonOutOfMemory, "the kernel killed a process of the job for want of memory"
+	}
+	return o
+}
+
+func describeExit(code int, signal syscall.Signal) string {
+	if name := unix.SignalName(signal); name != "" {
+		return "was killed by " + name
+	}
+	return fmt.Sprintf("exited with code %d", code)
+}
+
+// startAside starts a program that is no part of the job, with its output in a file, which it returns the name of.
+func (at *attempt) startAside(argv []string, env map[string]string) (*supervise.Child, string, error) {
+	file, err := os.CreateTemp(at.node.TempDir, "output-")
+	if err != nil {
+		return nil, "", err
+	}
+	defer file.Close()
+	child, err := at.supervisor.Start(supervise.Command{Argv: argv, Env: env, Dir: at.node.WorkDir, Class: supervise.Aside, Stdout: file, Stderr: file})
+	return child, file.Name(), err
+}

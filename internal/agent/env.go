@@ -1,0 +1,148 @@
+package agent
+
+import (
+	"cmp"
+	_ "embed"
+	"maps"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/stintml/stint/internal/agent/launch"
+	"github.com/stintml/stint/internal/agent/supervise"
+	"github.com/stintml/stint/internal/plan"
+	"github.com/stintml/stint/internal/proc"
+)
+
+// jobEnv returns the job's environment, before what belongs to an attempt is added.
+func (a *agent) jobEnv() map[string]string {
+	environ := a.private.Environ
+	if environ == nil {
+		environ = os.Environ()
+	}
+	env := launch.ParseEnviron(environ)
+	// The submitter may itself be a job, or have been given these.
+	for _, name := range []string{plan.KeySecret, plan.WebhookSecret, proc.TokenVariable, "OLDPWD"} {
+		delete(env, name)
+	}
+	if _, set := env["PYTHONUNBUFFERED"]; !set {
+		env["PYTHONUNBUFFERED"] = "1"
+	}
+	env["PATH"] = cmp.Or(env["PATH"], supervise.DefaultPath)
+	maps.Copy(env, a.id.Env)
+	maps.Copy(env, a.slot.Role.Env)
+	for name, value := range a.private.Secrets {
+		if !strings.HasPrefix(name, plan.ReservedPrefix) {
+			env[name] = value
+		}
+	}
+	if a.id.GPUs != nil {
+		env["CUDA_VISIBLE_DEVICES"] = strings.Join(a.id.GPUs, ",")
+		// The numbers mean what they meant to whoever chose them.
+		if order, set := os.LookupEnv("CUDA_DEVICE_ORDER"); set {
+			env["CUDA_DEVICE_ORDER"] = order
+		}
+	}
+	if a.token != "" {
+		env[proc.TokenVariable] = a.token
+	}
+	return env
+}
+
+// commandEnv returns the environment that the job's setup and command start from.
+func (at *attempt) commandEnv() map[string]string {
+	a, env := at.agent, at.agent.jobEnv()
+	var hosts []string
+	for _, member := range at.welcome.Members {
+		hosts = append(hosts, member.Host)
+	}
+	maps.Copy(env, map[string]string{
+		"PWD":                  at.node.WorkDir,
+		"STINT_JOB_ID":         a.jobID,
+		"STINT_ATTEMPT":        strconv.Itoa(at.number),
+		"STINT_ROLE":           a.slot.Role.Name,
+		"STINT_RANK":           strconv.Itoa(a.slot.Rank),
+		"STINT_NODES":          strconv.Itoa(len(hosts)),
+		"STINT_HOSTS":          strings.Join(hosts, ","),
+		"STINT_CHECKPOINT_DIR": a.checkpointDir,
+	})
+	if a.plan.Site.Operator {
+		env["STINT_NODES"] = strconv.Itoa(a.founders())
+		delete(env, "STINT_HOSTS")
+	}
+	if at.terminal != nil && env["TERM"] == "" {
+		env["TERM"] = "xterm-256color"
+	}
+	if a.private.Environ == nil {
+		furnish(env, at.node.TempDir)
+	}
+	return env
+}
+
+// furnish gives a user that the image does not know, perhaps on a read-only
+// file system, the name and folders that libraries take for granted.
+func furnish(env map[string]string, tempDir string) {
+	provide := func(variable, name string) {
+		if dir := filepath.Join(tempDir, name); os.Mkdir(dir, 0o700) == nil {
+			env[variable] = dir
+		}
+	}
+	writable := func(dir string) bool { return unix.Access(dir, unix.W_OK|unix.X_OK) == nil }
+	switch home := env["HOME"]; {
+	case writable(home):
+	case home == "/" || unix.Access(home, unix.X_OK) != nil:
+		provide("HOME", "home")
+	case env["XDG_CACHE_HOME"] == "":
+		provide("XDG_CACHE_HOME", "cache") // the image may have packages in this home
+	}
+	if !writable(cmp.Or(env["TMPDIR"], "/tmp")) {
+		provide("TMPDIR", "tmp")
+	}
+	if env["USER"] == "" && env["LOGNAME"] == "" && !hasAccount(os.Getuid()) {
+		env["USER"] = "stint"
+	}
+}
+
+func hasAccount(uid int) bool {
+	accounts, _ := os.ReadFile("/etc/passwd")
+	for line := range strings.Lines(string(accounts)) {
+		if fields := strings.Split(line, ":"); len(fields) > 2 && fields[2] == strconv.Itoa(uid) {
+			return true
+		}
+	}
+	return false
+}
+
+//go:embed sitecustomize.py
+var siteCustomize []byte
+
+// importFromCopy makes Python import the job's copy of a project that was
+// installed with `pip install -e`, which would otherwise change under the job.
+func (at *attempt) importFromCopy(env map[string]string) error {
+	a := at.agent
+	if a.private.Environ == nil || a.plan.Code.Folder == "" || a.plan.Site.Container != "" || !holdsPythonProject(at.node.WorkDir, 2) {
+		return nil
+	}
+	hook, err := at.node.WriteTemp("python/sitecustomize.py", siteCustomize, 0o644)
+	env["STINT_SOURCE_DIR"], env["STINT_WORK_DIR"] = a.plan.Code.Folder, at.node.WorkDir
+	launch.PrependPath(env, "PYTHONPATH", filepath.Dir(hook))
+	return err
+}
+
+func holdsPythonProject(dir string, depth int) bool {
+	entries, _ := os.ReadDir(dir)
+	for _, entry := range entries {
+		if name := entry.Name(); name == "pyproject.toml" || name == "setup.py" {
+			return true
+		}
+	}
+	for _, entry := range entries {
+		if depth > 0 && entry.IsDir() && holdsPythonProject(filepath.Join(dir, entry.Name()), depth-1) {
+			return true
+		}
+	}
+	return false
+}

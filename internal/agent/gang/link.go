@@ -1,0 +1,109 @@
+package gang
+
+import (
+	"context"
+	"crypto/tls"
+	"encoding/json"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/stintml/stint/internal/agent/jobkey"
+)
+
+const (
+	protocol = "stint-gang/1"
+	// silenceLimit is about how long a machine may be unreachable before it is taken for lost.
+	silenceLimit  = time.Minute
+	handshakeTime = 20 * time.Second
+	// flushTime is how long last messages may take to leave.
+	flushTime = 5 * time.Second
+	// maxBacklog is how many messages may wait before signs of life are dropped.
+	maxBacklog = 256
+)
+
+// The kernel probes a silent peer, so a job that is suspended as a whole loses no one.
+var keepAlive = net.KeepAliveConfig{Enable: true, Idle: silenceLimit / 2, Interval: silenceLimit / 12, Count: 6}
+
+// Key returns what the agents of one job or trial know each other by.
+func Key(secret, jobID string) (*tls.Config, error) {
+	if secret == "" {
+		return jobkey.Config(nil, protocol)
+	}
+	return jobkey.Config([]byte(protocol+"\x00"+jobID+"\x00"+secret), protocol)
+}
+
+// Dial connects to a leader.
+func Dial(ctx context.Context, address string, key *tls.Config) (net.Conn, error) {
+	ctx, cancel := context.WithTimeout(ctx, handshakeTime)
+	defer cancel()
+	dialer := tls.Dialer{Config: key, NetDialer: &net.Dialer{KeepAliveConfig: keepAlive, Control: limitUnanswered}}
+	return dialer.DialContext(ctx, "tcp", address)
+}
+
+// link carries messages. Sending never blocks.
+type link struct {
+	conn    net.Conn
+	decoder *json.Decoder
+	// flushed is closed when the connection is.
+	flushed chan struct{}
+
+	mu      sync.Mutex
+	wake    sync.Cond
+	backlog []message
+	closing bool
+}
+
+func newLink(conn net.Conn) *link {
+	l := &link{conn: conn, decoder: json.NewDecoder(conn), flushed: make(chan struct{})}
+	l.wake.L = &l.mu
+	go l.write()
+	return l
+}
+
+func (l *link) send(m message) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if !l.closing && (m.Activity == nil || len(l.backlog) < maxBacklog) {
+		l.backlog = append(l.backlog, m)
+		l.wake.Signal()
+	}
+}
+
+func (l *link) receive() (m message, err error) {
+	err = l.decoder.Decode(&m)
+	return m, err
+}
+
+// close closes the connection once what was sent has left.
+func (l *link) close() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if !l.closing {
+		l.closing = true
+		_ = l.conn.SetWriteDeadline(time.Now().Add(flushTime))
+		l.wake.Signal()
+	}
+}
+
+func (l *link) write() {
+	defer close(l.flushed)
+	defer l.conn.Close()
+	encoder := json.NewEncoder(l.conn)
+	for {
+		l.mu.Lock()
+		for len(l.backlog) == 0 && !l.closing {
+			l.wake.Wait()
+		}
+		batch := l.backlog
+		l.backlog = nil
+		l.mu.Unlock()
+		if len(batch) == 0 {
+			return
+		}
+		for _, m := range batch {
+			// The reader learns of a failure by itself, after what is still to be read.
+			_ = encoder.Encode(m)
+		}
+	}
+}

@@ -1,0 +1,189 @@
+package agent
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/stintml/stint/internal/agent/supervise"
+	"github.com/stintml/stint/internal/jobdir"
+	"github.com/stintml/stint/internal/proc"
+)
+
+// An agent is two processes, so that either can clean up after the other is
+// killed. The outer one, the guard, only passes on signals and waits.
+
+// GuardFD is the inner process's end of its connection to the guard.
+const GuardFD = 3
+
+// notes is what the guard needs to know if the inner process dies.
+type notes struct {
+	Attempt int      `json:"attempt,omitempty"`
+	TempDir string   `json:"tempDir,omitempty"`
+	OnExit  []string `json:"onExit,omitempty"`
+	// Left says that it ended in good order.
+	Left bool `json:"left,omitempty"`
+}
+
+// Guard runs this program again with args, which must make it call [Run], and returns its exit code.
+func Guard(ctx context.Context, opts Options, args []string) (int, error) {
+	parent := os.Getppid()
+	signals := catchSignals()
+	_ = proc.AdoptOrphans() // where it cannot, the scheduler finds them by their token
+	inner, conn, err := startInner(opts.Token, args)
+	if err != nil {
+		return 0, fmt.Errorf("starting the agent's inner process: %w", err)
+	}
+	defer conn.Close()
+	heard := make(chan notes)
+	go func() {
+		var last notes
+		// Its first word says that it handles signals.
+		forward := sync.OnceFunc(func() { go forwardSignals(signals, inner) })
+		for decoder := json.NewDecoder(conn); ; forward() {
+			var next notes
+			if decoder.Decode(&next) != nil {
+				heard <- last
+				return
+			}
+			last = next
+		}
+	}()
+	status := reapUntil(inner)
+	last := <-heard
+	code := status.ExitStatus()
+	if !last.Left {
+		code = salvage(ctx, opts, last)
+	}
+	// While its parent lives, that sees the agent exit.
+	if parent == 1 || os.Getppid() != parent {
+		startOnExit(last.OnExit)
+	}
+	return code, nil
+}
+
+func startInner(token string, args []string) (pid int, conn *os.File, err error) {
+	ends, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM, 0)
+	if err != nil {
+		return 0, nil, err
+	}
+	syscall.CloseOnExec(ends[0])
+	syscall.CloseOnExec(ends[1])
+	defer syscall.Close(ends[1])
+	conn, environ := os.NewFile(uintptr(ends[0]), "guard"), os.Environ()
+	if token != "" {
+		environ = append(withoutToken(environ), proc.TokenVariable+"="+token)
+	}
+	// In a group of its own, it survives the killing of the guard's.
+	pid, err = syscall.ForkExec(executable(), append([]string{os.Args[0]}, args...), &syscall.ProcAttr{
+		Env: environ, Files: []uintptr{0, 1, 2, GuardFD: uintptr(ends[1])}, Sys: &syscall.SysProcAttr{Setpgid: true},
+	})
+	if err != nil {
+		conn.Close()
+	}
+	return pid, conn, err
+}
+
+func withoutToken(environ []string) []string {
+	return slices.DeleteFunc(environ, func(entry string) bool { return strings.HasPrefix(entry, proc.TokenVariable+"=") })
+}
+
+func forwardSignals(signals <-chan os.Signal, pid int) {
+	id, _ := proc.Identify(pid)
+	for sig := range signals {
+		_ = id.Signal(sig.(syscall.Signal)) // it may have ended
+	}
+}
+
+func reapUntil(pid int) (status syscall.WaitStatus) {
+	for {
+		if ended, err := syscall.Wait4(-1, &status, 0, nil); ended == pid || errors.Is(err, syscall.ECHILD) {
+			return status
+		}
+	}
+}
+
+// salvage does what a killed inner process could not, and returns the exit code.
+func salvage(ctx context.Context, opts Options, last notes) int {
+	killing, cancel := context.WithTimeout(ctx, 30*time.Second)
+	defer cancel()
+	if err := proc.KillTree(killing, os.Getpid()); err != nil {
+		warn("%v", err)
+	}
+	if last.TempDir != "" {
+		_ = os.RemoveAll(last.TempDir)
+	}
+	a, err := newAgent(ctx, opts)
+	if err != nil || last.Attempt == 0 {
+		warn("the agent was killed before it began")
+		return killedCode
+	}
+	record, _ := jobdir.ReadRecord(ctx, a.root, a.jobID, last.Attempt, a.slot.Name())
+	switch {
+	case record == nil:
+		record = a.newRecord(last.Attempt)
+	case record.State.Final():
+		return killedCode
+	}
+	a.history, _, _ = a.readHistory(ctx, last.Attempt)
+	if files, _, err := jobdir.FinishResults(ctx, a.root.Root(), a.replicaDir(last.Attempt)); err == nil {
+		record.ResultFiles = len(files)
+	}
+	if err := a.newReplicaMirror(last.Attempt).sendAll(ctx); err != nil {
+		record.Warnings = append(record.Warnings, err.Error())
+	}
+	return a.exitCode(a.closeAbandoned(ctx, record))
+}
+
+// startOnExit leaves the command with no part of the agent: not its session, files or token.
+func startOnExit(argv []string) {
+	if len(argv) == 0 {
+		return
+	}
+	if err := supervise.Detach(argv, withoutToken(os.Environ())); err != nil {
+		warn("%v", err)
+	}
+}
+
+// guardLink is the inner process's end. Without a guard it only keeps the notes.
+type guardLink struct {
+	conn *os.File
+	// gone ends when the guard does.
+	gone  context.Context
+	notes notes
+}
+
+func newGuardLink(conn *os.File) *guardLink {
+	g := &guardLink{conn: conn, gone: context.Background()}
+	if conn == nil {
+		return g
+	}
+	gone, cancel := context.WithCancel(g.gone)
+	g.gone = gone
+	go func() {
+		defer cancel()
+		_, _ = io.ReadFull(conn, make([]byte, 1)) // the guard never writes
+	}()
+	return g
+}
+
+func (g *guardLink) update(change func(*notes)) {
+	if change(&g.notes); g.conn != nil {
+		_ = json.NewEncoder(g.conn).Encode(g.notes) // if the guard is gone, gone says so
+	}
+}
+
+func (g *guardLink) leave() {
+	g.update(func(n *notes) { n.Left = true })
+	if g.conn == nil || g.gone.Err() != nil {
+		startOnExit(g.notes.OnExit)
+	}
+}

@@ -1,0 +1,210 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"path"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/stintml/stint/internal/agent/gang"
+	"github.com/stintml/stint/internal/agent/launch"
+	"github.com/stintml/stint/internal/jobdir"
+	"github.com/stintml/stint/internal/notify"
+	"github.com/stintml/stint/internal/plan"
+	"github.com/stintml/stint/internal/proc"
+	"github.com/stintml/stint/internal/retry"
+	"github.com/stintml/stint/job"
+)
+
+// attemptNumbers returns, in order, the attempts that the job's tree has a folder for.
+func (a *agent) attemptNumbers(ctx context.Context) ([]int, error) {
+	numbers := map[int]bool{}
+	for _, store := range a.stores() {
+		names, err := store.Children(ctx, path.Join(jobdir.Job(a.jobID), jobdir.AttemptsDir))
+		if err != nil {
+			return nil, err
+		}
+		for _, name := range names {
+			if number, err := strconv.Atoi(name); err == nil && number > 0 {
+				numbers[number] = true
+			}
+		}
+	}
+	return slices.Sorted(maps.Keys(numbers)), nil
+}
+
+// deciderRecord returns the record of the replica that decides this agent's attempts, or nil.
+func (a *agent) deciderRecord(ctx context.Context, number int) (*jobdir.Record, error) {
+	decider := a.slot
+	if !a.leads() {
+		decider, _ = a.plan.Spec.Slot(0)
+	}
+	for _, store := range a.stores() {
+		if record, err := jobdir.ReadRecord(ctx, store, a.jobID, number, decider.Name()); record != nil || err != nil {
+			return record, err
+		}
+	}
+	return nil, nil
+}
+
+// readHistory returns the attempts before one, or all if that is 0, and the record of the last of them.
+func (a *agent) readHistory(ctx context.Context, before int) (history []job.Attempt, last *jobdir.Record, err error) {
+	if before == 1 {
+		return nil, nil, nil
+	}
+	numbers, err := a.attemptNumbers(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	for _, number := range numbers {
+		if before != 0 && number >= before {
+			break
+		}
+		record, err := a.deciderRecord(ctx, number)
+		switch {
+		case err != nil:
+			return nil, nil, err
+		case record == nil:
+		case record.Verdict != nil:
+			history, last = append(history, record.Verdict.Attempt), record
+		default:
+			history, last = append(history, attemptOf(abandoned(*record))), record
+		}
+	}
+	return history, last, nil
+}
+
+// abandoned returns a record as it should have ended, had its agent lived to end it.
+func abandoned(record jobdir.Record) *jobdir.Record {
+	if record.State.Final() {
+		return &record
+	}
+	record.State, record.FinishedAt = job.Failed, new(time.Now())
+	if record.Reason != job.ReasonPreempted {
+		record.Reason, record.Message = job.ReasonLost, "the job's agent was killed, or its machine went away"
+	}
+	return &record
+}
+
+func attemptOf(r *jobdir.Record) job.Attempt {
+	return job.Attempt{
+		Number: r.Attempt, State: r.State, Reason: r.Reason, Message: r.Message, ExitCode: r.ExitCode,
+		StartedAt: r.StartedAt, FinishedAt: r.FinishedAt,
+	}
+}
+
+// recall reads the earlier attempts. A backend may start an agent again for a job
+// that has ended, or that may not be run again. Then it returns how the job ended.
+func (a *agent) recall(ctx context.Context) *gang.Ending {
+	history, last, err := a.readHistory(ctx, a.id.Attempt)
+	if err != nil && a.id.Attempt == 0 {
+		// With no way to number this attempt, nothing may be written over another's.
+		a.fault, a.mirror, a.checkpoints = errors.Join(a.fault, fmt.Errorf("reading the job's storage: %w", err)), nil, nil
+	}
+	if a.history = history; last == nil || a.id.Attempt != 0 || a.plan.Site.Operator {
+		return nil
+	}
+	if last.Verdict == nil {
+		a.history = history[:len(history)-1]
+		if ending := a.closeAbandoned(ctx, last); !ending.Again {
+			return &ending
+		}
+	} else if !last.Verdict.Again {
+		a.writeTerminationLog(last)
+		if a.framed != nil {
+			_ = errors.Join(a.framed.Begin(last.Attempt, last.Name), a.framed.Record(last)) // storage has it too
+		}
+		return &gang.Ending{Verdict: *last.Verdict}
+	}
+	return nil
+}
+
+// closeAbandoned ends an attempt whose agent was killed.
+func (a *agent) closeAbandoned(ctx context.Context, record *jobdir.Record) gang.Ending {
+	record = abandoned(*record)
+	attempt := attemptOf(record)
+	attempt.FirstFailure = record.Name
+	verdict := a.judge(attempt)
+	if a.slot.Rank == 0 {
+		record.Verdict = &verdict
+		a.finishJob(ctx, record)
+	}
+	if a.framed != nil {
+		_ = a.framed.Begin(record.Attempt, record.Name)
+	}
+	a.publishFinal(ctx, record)
+	return gang.Ending{Verdict: verdict}
+}
+
+// judge adds an attempt to the history, and decides whether another follows.
+func (a *agent) judge(attempt job.Attempt) jobdir.Verdict {
+	a.history = append(a.history, attempt)
+	again := !a.plan.Site.Operator && retry.Decide(&a.plan.Spec, a.history).Again
+	if cancel := a.cancellation(); again && cancel != nil {
+		attempt.State, attempt.Reason, attempt.Message, again = cancel.State, cancel.Reason, cancel.Message, false
+		a.history[len(a.history)-1] = attempt
+	}
+	return jobdir.Verdict{Attempt: attempt, Again: again}
+}
+
+// cancellation returns nil unless the job was cancelled, at this replica or through another.
+func (a *agent) cancellation() *gang.Outcome {
+	if why := a.interruption(); why != nil && why.Reason == job.ReasonCancelled {
+		return why
+	}
+	if a.leader != nil {
+		return a.leader.Cancelled()
+	}
+	return nil
+}
+
+// backOff waits for the next attempt, and reports whether this agent is to run it.
+// A cancellation needs one, to be recorded in.
+func (a *agent) backOff() bool {
+	if a.leads() {
+		next := time.Now().Add(retry.Decide(&a.plan.Spec, a.history).After)
+		for time.Now().Before(next) && a.cancellation() == nil && sleep(a.interrupted, min(time.Until(next), 5*time.Second)) {
+			a.obeyStop(a.interrupted, a.stores()...)
+		}
+	}
+	return a.interruption() == nil || a.cancellation() != nil
+}
+
+// finishJob, in rank 0, does what must come before the job's very last record.
+func (a *agent) finishJob(ctx context.Context, record *jobdir.Record) {
+	if record.Verdict.Again {
+		return
+	}
+	if n := a.plan.Spec.Notify; n != nil && a.plan.Site.Notifies {
+		env := a.jobEnv()
+		delete(env, proc.TokenVariable)
+		if err := notify.Send(ctx, *n, a.private.Secrets[plan.WebhookSecret], launch.Environ(env), a.status(record)); err != nil {
+			record.Warnings = append(record.Warnings, err.Error())
+		}
+	}
+	if err := a.erasePrivate(ctx); err != nil {
+		record.Warnings = append(record.Warnings, "the job's secrets could not be erased, and stay until it is removed: "+err.Error())
+	}
+}
+
+// status is as much of the job's status as rank 0 knows, given its last record.
+func (a *agent) status(record *jobdir.Record) *job.Status {
+	spec, last := &a.plan.Spec, record.Verdict.Attempt
+	status := &job.Status{
+		ID: a.jobID, Name: spec.Name, Target: a.plan.Target, Kind: "job", Queue: spec.Queue, Share: spec.Share, Labels: spec.Labels,
+		State: last.State, Reason: last.Reason, Message: last.Message, ExitCode: last.ExitCode, Attempt: last.Number,
+		StartedAt: last.StartedAt, FinishedAt: last.FinishedAt, Replicas: []job.Replica{record.Replica},
+		Params: a.params, Code: &a.plan.Code, Attempts: a.history, Warnings: record.Warnings, Metrics: record.Metrics, Model: record.Model,
+	}
+	if spec.Priority != nil {
+		status.Priority = *spec.Priority
+	}
+	if first := a.history[0].StartedAt; first != nil {
+		status.StartedAt = first
+	}
+	return status
+}

@@ -1,0 +1,144 @@
+package mlflow
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"os"
+	"strings"
+	"time"
+)
+
+const (
+	api = "/api/2.0/mlflow/"
+
+	codeExists  = "RESOURCE_ALREADY_EXISTS"
+	codeMissing = "RESOURCE_DOES_NOT_EXIST"
+
+	callTime = time.Minute
+	// slowestUpload, in bytes a second, sets how long a file may take on top of callTime.
+	slowestUpload = 256 << 10
+	tries         = 4
+)
+
+// Client speaks to one MLflow server.
+type Client struct {
+	// base holds no credentials, so it can be shown.
+	base string
+	user *url.Userinfo
+	env  map[string]string
+}
+
+// New returns the client of the server at trackingURI, or else at the
+// MLFLOW_TRACKING_URI of env, which also holds the credentials. It opens nothing.
+func New(trackingURI string, env map[string]string) (*Client, error) {
+	text := cmp.Or(trackingURI, env["MLFLOW_TRACKING_URI"])
+	if text == "" {
+		return nil, errors.New("there is no MLflow server to register the model with: set model.trackingUri or MLFLOW_TRACKING_URI")
+	}
+	server, err := url.Parse(text)
+	if err != nil || server.Scheme != "http" && server.Scheme != "https" || server.Host == "" {
+		return nil, errors.New("the MLflow tracking URI must be the http:// or https:// address of a server")
+	}
+	c := &Client{user: server.User, env: env}
+	if name := env["MLFLOW_TRACKING_USERNAME"]; name != "" {
+		c.user = url.UserPassword(name, env["MLFLOW_TRACKING_PASSWORD"])
+	}
+	server.User, server.RawQuery, server.Fragment = nil, "", ""
+	c.base = strings.TrimSuffix(server.String(), "/")
+	return c, nil
+}
+
+// serverError is a refusal, in the server's words.
+type serverError struct {
+	status  int
+	Code    string `json:"error_code"`
+	Message string `json:"message"`
+}
+
+func (e *serverError) Error() string {
+	return fmt.Sprintf("MLflow answered %d %s: %.300s", e.status, cmp.Or(e.Code, http.StatusText(e.status)), e.Message)
+}
+
+func hasCode(err error, code string) bool {
+	refusal, ok := errors.AsType[*serverError](err)
+	return ok && refusal.Code == code
+}
+
+func (c *Client) post(ctx context.Context, method string, request, response any) error {
+	data, err := json.Marshal(request)
+	if err != nil {
+		return err
+	}
+	return c.call(ctx, http.MethodPost, api+method, io.NewSectionReader(bytes.NewReader(data), 0, int64(len(data))), response)
+}
+
+func (c *Client) put(ctx context.Context, path string, file *os.File) error {
+	info, err := file.Stat()
+	if err != nil {
+		return err
+	}
+	return c.call(ctx, http.MethodPut, path, io.NewSectionReader(file, 0, info.Size()), nil)
+}
+
+// call tries again only where the server said that it did nothing, so that no version is made twice.
+func (c *Client) call(ctx context.Context, method, path string, body *io.SectionReader, response any) error {
+	for try, pause := 1, 500*time.Millisecond; ; try, pause = try+1, 2*pause {
+		err := c.callOnce(ctx, method, path, body, response)
+		refusal, ok := errors.AsType[*serverError](err)
+		if !ok || try == tries || refusal.status != http.StatusTooManyRequests && refusal.status != http.StatusServiceUnavailable {
+			return err
+		}
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+			return err
+		}
+	}
+}
+
+func (c *Client) callOnce(ctx context.Context, method, path string, body *io.SectionReader, response any) error {
+	var content io.Reader
+	var size int64
+	if body != nil && body.Size() > 0 {
+		content, size = io.NewSectionReader(body, 0, body.Size()), body.Size()
+	}
+	ctx, cancel := context.WithTimeout(ctx, callTime+time.Duration(size/slowestUpload)*time.Second)
+	defer cancel()
+	req, err := http.NewRequestWithContext(ctx, method, c.base+path, content)
+	if err != nil {
+		return err
+	}
+	req.ContentLength = size
+	if method == http.MethodPost {
+		req.Header.Set("Content-Type", "application/json")
+	}
+	if password, _ := c.user.Password(); c.user != nil {
+		req.SetBasicAuth(c.user.Username(), password)
+	} else if token := c.env["MLFLOW_TRACKING_TOKEN"]; token != "" {
+		req.Header.Set("Authorization", "Bearer "+token)
+	}
+	resp, err := http.DefaultClient.Do(req)
+	if err != nil {
+		return err
+	}
+	defer resp.Body.Close()
+	answer, err := io.ReadAll(io.LimitReader(resp.Body, 1<<20))
+	if resp.StatusCode != http.StatusOK {
+		refusal := &serverError{status: resp.StatusCode}
+		if json.Unmarshal(answer, refusal) != nil {
+			refusal.Message = strings.Join(strings.Fields(string(answer)), " ")
+		}
+		return refusal
+	}
+	if err == nil && response != nil && json.Unmarshal(answer, response) != nil {
+		return fmt.Errorf("%s does not answer as an MLflow server does", c.base)
+	}
+	return err
+}

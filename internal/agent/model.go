@@ -1,0 +1,70 @@
+package agent
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path"
+	"path/filepath"
+	"strings"
+
+	"github.com/stintml/stint/internal/agent/mlflow"
+	"github.com/stintml/stint/internal/jobdir"
+	"github.com/stintml/stint/internal/storage"
+	"github.com/stintml/stint/job"
+)
+
+// modelRegistry returns nil where this replica registers no model. It is also
+// asked before the command starts, so that a missing address costs no training.
+func (at *attempt) modelRegistry() (*mlflow.Client, error) {
+	model := at.agent.plan.Spec.Model
+	if model == nil || at.agent.slot.Rank != 0 {
+		return nil, nil
+	}
+	return mlflow.New(model.TrackingURI, at.env)
+}
+
+func (at *attempt) registerModel(ctx context.Context, record *jobdir.Record, results []job.File) error {
+	a := at.agent
+	if record.Verdict.State != job.Succeeded {
+		return nil
+	}
+	registry, err := at.modelRegistry()
+	if registry == nil {
+		return err
+	}
+	model := a.plan.Spec.Model
+	dir, files, err := at.modelFiles(ctx, path.Clean(model.Path), results)
+	if err != nil {
+		return err
+	}
+	record.Model, err = registry.Register(ctx, mlflow.Version{
+		Model: model.Name, Dir: dir, Files: files, Job: a.status(record),
+		Copy: func(ctx context.Context, destination string) error { return a.copyFiles(ctx, dir, files, destination) },
+	})
+	return err
+}
+
+// modelFiles returns the results at or below a path, and the folder that they are named from.
+func (at *attempt) modelFiles(ctx context.Context, within string, results []job.File) (dir string, files []string, err error) {
+	dir = filepath.Join(at.workDir(), within)
+	if info, err := os.Stat(dir); err == nil && info.Mode().IsRegular() {
+		return filepath.Dir(dir), []string{filepath.Base(dir)}, nil
+	}
+	// A job that ran in place has no list of results.
+	if at.agent.plan.Spec.InPlace && within != "." {
+		entries, _ := storage.NewDir(at.workDir()).List(ctx, within)
+		for _, entry := range entries {
+			results = append(results, job.File{Path: entry.Name, Link: entry.Link})
+		}
+	}
+	for _, result := range results {
+		if name, inside := strings.CutPrefix(result.Path, within+"/"); (inside || within == ".") && result.Link == "" {
+			files = append(files, name)
+		}
+	}
+	if len(files) == 0 {
+		return "", nil, fmt.Errorf("the job has no results in %q: set model.path to the file or folder that it writes", within)
+	}
+	return dir, files, nil
+}

@@ -1,0 +1,193 @@
+package agent
+
+import (
+	"context"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/stintml/stint/internal/agent/gang"
+	"github.com/stintml/stint/internal/agent/launch"
+	"github.com/stintml/stint/internal/agent/watch"
+	"github.com/stintml/stint/internal/jobdir"
+	"github.com/stintml/stint/internal/plan"
+	"github.com/stintml/stint/job"
+)
+
+const (
+	tick = time.Second
+	// maxSamples is the length of the history of use.
+	maxSamples = 150
+	// Sampling and saving are spaced by what they cost, which keeps each to a small part of a hundredth of a core.
+	sampleInterval  = 2 * time.Second
+	pausePerProcess = 50 * time.Millisecond
+	pausePerCPUTime = 300
+	pausePerPoint   = time.Second / 2000
+
+	gpuQueryTime = 10 * time.Second
+	// framedMetricsInterval keeps records from crowding a container's log.
+	framedMetricsInterval = 30 * time.Second
+)
+
+// logObserver shows a replica's output to the curves, and to the watchdog, which rank 0 runs for the whole job.
+type logObserver struct {
+	watch.Lines
+	at       *attempt
+	reported time.Time
+}
+
+func (at *attempt) observeOutput() {
+	o := &logObserver{at: at}
+	o.Each = o.line
+	at.output.observe(o)
+}
+
+func (o *logObserver) Write(p []byte) (int, error) {
+	at := o.at
+	switch limit := at.agent.plan.Spec.HangTimeout.Std(); {
+	case at.watchdog == nil || limit == 0:
+	case at.leader != nil:
+		at.watchdog.Output()
+	case time.Since(o.reported) >= min(limit/20, time.Second):
+		o.reported = time.Now()
+		at.seat.Active(gang.Activity{})
+	}
+	return o.Lines.Write(p)
+}
+
+func (o *logObserver) line(line []byte) {
+	at := o.at
+	at.curves.Line(line)
+	switch {
+	case at.watchdog == nil:
+	case at.leader != nil:
+		at.watchdog.Line(line)
+	case at.watchdog.Concerns(line):
+		at.seat.Active(gang.Activity{Line: slices.Clone(line)})
+	}
+}
+
+func (at *attempt) activeElsewhere(activity gang.Activity) {
+	if at.watchdog == nil {
+		return
+	}
+	if at.watchdog.Output(); activity.Line != nil {
+		at.watchdog.Line(activity.Line)
+	}
+}
+
+// startMonitors starts what watches the command. None does any work in the first second.
+func (at *attempt) startMonitors(main launch.Process) {
+	if at.watchdog != nil && at.leader != nil {
+		go func() {
+			// Saving results is silent, so the watch ends with the last command, which with peers only the leader sees.
+			ctx := at.running
+			if at.agent.inGang() {
+				ctx = at.open
+			}
+			if fault := at.watchdog.Wait(ctx); fault != "" {
+				at.abort(gang.Halted(job.ReasonHung, fault))
+			}
+		}()
+	}
+	at.background.Go(func() { at.sampleUsage(at.running, main.Env) })
+	at.background.Go(func() { at.reportProgress(at.running) })
+	if at.agent.plan.Spec.TensorBoard != "" && at.agent.slot.Rank == 0 {
+		at.background.Go(func() { at.serveTensorBoard(at.running, main) })
+	}
+}
+
+func (at *attempt) sampleUsage(ctx context.Context, env map[string]string) {
+	a, meter := at.agent, watch.NewMeter()
+	held := a.id.GPUs
+	if visible := env["CUDA_VISIBLE_DEVICES"]; held == nil && visible != "" {
+		held = strings.Split(visible, ",")
+	}
+	// A cloud's instance type may bring GPUs that the job did not count.
+	hasGPUs := len(held) > 0 || held == nil && (a.slot.Role.Resources.GPUs > 0 || a.slot.Role.Resources.InstanceType != "")
+	for pause := tick; sleep(ctx, pause); {
+		processes := at.supervisor.Processes()
+		if a.plan.Site.Container != "" {
+			processes = nil // these are the container's client, and not the job
+		}
+		usage := meter.Sample(processes)
+		pause = sampleInterval + time.Duration(len(processes))*pausePerProcess
+		if hasGPUs {
+			report, cost := at.queryGPUs(ctx, env)
+			usage.GPUs = watch.ParseGPUs(report, held)
+			pause = max(pause, cost*pausePerCPUTime)
+		}
+		if ctx.Err() != nil {
+			return
+		}
+		at.mu.Lock()
+		at.usage = append(at.usage[max(0, len(at.usage)+1-maxSamples):], usage)
+		at.mu.Unlock()
+	}
+}
+
+// queryGPUs returns what nvidia-smi says, if it is there, and the CPU time that it took.
+func (at *attempt) queryGPUs(ctx context.Context, env map[string]string) (string, time.Duration) {
+	child, outputFile, err := at.startAside(watch.GPUQuery(), env)
+	defer os.Remove(outputFile)
+	if err != nil {
+		return "", 0
+	}
+	ctx, cancel := context.WithTimeout(ctx, gpuQueryTime)
+	defer cancel()
+	if at.supervisor.Wait(ctx, child, 0); ctx.Err() != nil {
+		return "", time.Second // one that hangs is not asked again soon
+	}
+	report, _ := os.ReadFile(outputFile)
+	return string(report), child.CPU
+}
+
+// reportProgress keeps the telemetry, the record's metrics and a shared file system's log up to date.
+func (at *attempt) reportProgress(ctx context.Context) {
+	a := at.agent
+	var updates int
+	var flushed int64
+	var sampled, nextSave, nextRecord time.Time
+	// The first tick comes just after the first sample.
+	for pause := tick + tick/10; sleep(ctx, pause); pause = tick {
+		if size := at.output.log.Size(); a.plan.Site.Platform == plan.Slurm && size > flushed {
+			flushed, _ = size, at.output.log.Flush() // closing the log reports a failure
+		}
+		var latest time.Time
+		at.mu.Lock()
+		if len(at.usage) > 0 {
+			latest = at.usage[len(at.usage)-1].Time
+		}
+		at.mu.Unlock()
+		if time.Now().Before(nextSave) || updates == at.curves.Updates() && latest.Equal(sampled) {
+			continue
+		}
+		updates, sampled = at.curves.Updates(), latest
+		metrics, points := at.saveTelemetry(ctx)
+		nextSave = time.Now().Add(time.Duration(points) * pausePerPoint)
+		if !maps.Equal(metrics, at.snapshot().Metrics) && time.Now().After(nextRecord) {
+			at.updateRecord(func(r *jobdir.Record) { r.Metrics = metrics })
+			if a.framed != nil {
+				nextRecord = time.Now().Add(framedMetricsInterval)
+			}
+		}
+	}
+}
+
+// saveTelemetry returns the latest value of each curve, and how many points it wrote.
+func (at *attempt) saveTelemetry(ctx context.Context) (metrics map[string]float64, points int) {
+	telemetry := job.Telemetry{Replica: at.agent.slot.Name()}
+	telemetry.Curves, metrics = at.curves.Snapshot()
+	at.mu.Lock()
+	telemetry.Usage = append([]job.Usage{}, at.usage...)
+	at.mu.Unlock()
+	for _, curve := range telemetry.Curves {
+		points += len(curve)
+	}
+	if points += len(telemetry.Usage); points > 0 {
+		_ = jobdir.WriteTelemetry(ctx, at.agent.root, at.dir, telemetry) // no job fails for want of its charts
+	}
+	return metrics, points
+}

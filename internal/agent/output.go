@@ -1,0 +1,188 @@
+package agent
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/stintml/stint/internal/jobdir"
+	"github.com/stintml/stint/internal/logframe"
+)
+
+// pump copies from a pipe or a terminal.
+type pump struct {
+	from *os.File
+	// input is the other end, which is for child processes.
+	input *os.File
+	to    io.Writer
+	done  chan struct{}
+}
+
+func pipeTo(w io.Writer) (*pump, error) {
+	from, input, err := os.Pipe()
+	if err != nil {
+		return nil, err
+	}
+	return startPump(from, input, w), nil
+}
+
+// startPump goes on reading when w fails, so that no writer is blocked.
+func startPump(from, input *os.File, w io.Writer) *pump {
+	p := &pump{from: from, input: input, to: w, done: make(chan struct{})}
+	go func() {
+		defer close(p.done)
+		buffer := make([]byte, 64<<10)
+		for {
+			n, err := from.Read(buffer)
+			if n > 0 {
+				_, _ = w.Write(buffer[:n])
+			}
+			if errors.Is(err, os.ErrDeadlineExceeded) {
+				p.drain(buffer)
+			}
+			if err != nil {
+				return
+			}
+		}
+	}()
+	return p
+}
+
+// drain takes what has been written by now. It does not wait for the end, which
+// a process that was left behind could put off for ever.
+func (p *pump) drain(buffer []byte) {
+	const maxReads = 1024
+	raw, err := p.from.SyscallConn()
+	if err != nil {
+		return
+	}
+	_ = raw.Control(func(fd uintptr) {
+		for range maxReads {
+			n, err := syscall.Read(int(fd), buffer)
+			if n > 0 {
+				_, _ = p.to.Write(buffer[:n])
+			} else if !errors.Is(err, syscall.EINTR) {
+				return
+			}
+		}
+	})
+}
+
+// close returns once all that was written has been copied.
+func (p *pump) close() {
+	p.input.Close()
+	_ = p.from.SetReadDeadline(time.Now())
+	<-p.done
+	p.from.Close()
+}
+
+// output takes all that a replica prints.
+type output struct {
+	// pipe is what its processes write to.
+	pipe   *os.File
+	pump   *pump
+	log    *jobdir.LogWriter
+	framed *logframe.Encoder
+
+	mu       sync.Mutex
+	observer observer
+	// lost counts the bytes that the log could not take, and err is the first cause.
+	lost int64
+	err  error
+	// terminalFrom is where a terminal's output starts in the log, or -1.
+	terminalFrom int64
+	// grown, if anyone waits on it, is closed by the next write.
+	grown  chan struct{}
+	closed bool
+}
+
+type observer interface {
+	io.Writer
+	Flush()
+}
+
+func openOutput(root, dir string, framed *logframe.Encoder) (*output, error) {
+	log, err := jobdir.NewLogWriter(root, dir)
+	if err != nil {
+		return nil, fmt.Errorf("opening the job's log: %w", err)
+	}
+	o := &output{log: log, framed: framed, terminalFrom: -1}
+	if o.pump, err = pipeTo(o); err != nil {
+		return nil, errors.Join(err, log.Close())
+	}
+	o.pipe = o.pump.input
+	return o, nil
+}
+
+// Write never fails: a job is not stopped because its log cannot be kept.
+func (o *output) Write(p []byte) (int, error) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if n, err := o.log.Write(p); err != nil {
+		if o.lost += int64(len(p) - n); o.err == nil {
+			o.err = err
+		}
+	}
+	if o.framed != nil {
+		_, _ = o.framed.Write(p) // the log file still has it
+	}
+	if o.observer != nil {
+		_, _ = o.observer.Write(p)
+	}
+	o.wake()
+	return len(p), nil
+}
+
+func (o *output) wake() {
+	if o.grown != nil {
+		close(o.grown)
+		o.grown = nil
+	}
+}
+
+func (o *output) observe(by observer) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.observer = by
+}
+
+// startTerminal notes that what follows comes from a terminal.
+func (o *output) startTerminal() io.Writer {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.terminalFrom = o.log.Size()
+	return o
+}
+
+// progress returns the log's size, where its terminal output starts, and what
+// signals that it has grown, which is nil if it never will.
+func (o *output) progress() (size, terminalFrom int64, grown <-chan struct{}) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.grown == nil && !o.closed {
+		o.grown = make(chan struct{})
+	}
+	return o.log.Size(), o.terminalFrom, o.grown
+}
+
+func (o *output) close() error {
+	o.pump.close()
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.observer != nil {
+		o.observer.Flush()
+	}
+	o.closed = true
+	o.wake()
+	if err := o.log.Close(); err != nil && o.err == nil {
+		return fmt.Errorf("the log may be incomplete: %w", err)
+	}
+	if o.err != nil {
+		return fmt.Errorf("%d bytes of output are missing from the log: %w", o.lost, o.err)
+	}
+	return nil
+}

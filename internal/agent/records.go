@@ -1,0 +1,167 @@
+package agent
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"github.com/stintml/stint/internal/jobdir"
+	"github.com/stintml/stint/job"
+)
+
+// maxTerminationLog is as much as Kubernetes keeps of a container's last words.
+const maxTerminationLog = 4096
+
+func (a *agent) replicaDir(number int) string { return jobdir.Replica(a.jobID, number, a.slot.Name()) }
+
+// local returns the path of a name in the root.
+func (a *agent) local(names ...string) string {
+	return filepath.Join(append([]string{a.root.Root()}, names...)...)
+}
+
+func (a *agent) newRecord(number int) *jobdir.Record {
+	return &jobdir.Record{Version: jobdir.Version, Job: a.jobID, Attempt: number, Replica: job.Replica{
+		Name: a.slot.Name(), Role: a.slot.Role.Name, Rank: a.slot.Rank, State: job.Starting, Node: a.id.Node, GPUs: a.id.GPUs,
+	}}
+}
+
+// claim makes an attempt this agent's alone, by creating its first record.
+func (a *agent) claim(ctx context.Context, number int) error {
+	err := a.createRecord(number)
+	if errors.Is(err, fs.ErrExist) && a.makeWayToRejoin(ctx, number) {
+		err = a.createRecord(number)
+	}
+	switch {
+	case errors.Is(err, fs.ErrExist):
+		return job.Errorf(job.ErrExists, "another agent has attempt %d of %s in job %s", number, a.slot.Name(), a.jobID)
+	case err != nil:
+		return fmt.Errorf("starting attempt %d of job %s: %w", number, a.jobID, err)
+	}
+	a.number.Store(int64(number))
+	a.guard.update(func(n *notes) { n.Attempt = number })
+	return nil
+}
+
+func (a *agent) createRecord(number int) error {
+	data, err := json.Marshal(a.newRecord(number))
+	if err != nil {
+		return err
+	}
+	dir := a.local(a.replicaDir(number))
+	if err := errors.Join(os.MkdirAll(a.root.Root(), 0o700), os.MkdirAll(dir, 0o777)); err != nil {
+		return err
+	}
+	file, err := os.OpenFile(filepath.Join(dir, jobdir.RecordFile), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
+	if err != nil {
+		return err
+	}
+	_, err = file.Write(data)
+	if err = errors.Join(err, file.Close()); err != nil {
+		_ = os.Remove(file.Name())
+	}
+	return err
+}
+
+// makeWayToRejoin lets a worker that left an elastic job come back in the same attempt. Its log goes on.
+func (a *agent) makeWayToRejoin(ctx context.Context, number int) bool {
+	if nodes := a.plan.Spec.Nodes; !nodes.Elastic() || a.slot.Role.Name != job.RoleWorker || a.slot.Index < nodes.Min {
+		return false
+	}
+	before, _ := jobdir.ReadRecord(ctx, a.root, a.jobID, number, a.slot.Name())
+	if before == nil || before.State == job.Succeeded || before.FinishedAt == nil {
+		return false
+	}
+	// Of two that come at once, one makes this folder.
+	dir := a.local(a.replicaDir(number))
+	earlier := filepath.Join(dir, "left-"+strconv.FormatInt(before.FinishedAt.UnixNano(), 10))
+	if os.Mkdir(earlier, 0o777) != nil {
+		return false
+	}
+	for _, name := range []string{jobdir.ResultsFile, jobdir.BaselineFile, jobdir.FilesDir, jobdir.RecordFile} {
+		_ = os.Rename(filepath.Join(dir, name), filepath.Join(earlier, name)) // not all need exist
+	}
+	return true
+}
+
+// publish writes a record here and to the framed log.
+func (a *agent) publish(ctx context.Context, record *jobdir.Record) error {
+	err := jobdir.WriteRecord(ctx, a.root, record)
+	if a.framed != nil {
+		_ = a.framed.Record(record) // with standard output gone, the other copies remain
+	}
+	return err
+}
+
+// publishFinal writes a replica's last record everywhere, the most lasting place first.
+func (a *agent) publishFinal(ctx context.Context, record *jobdir.Record) {
+	if onFinal := a.id.OnFinal; onFinal != nil {
+		if err := onFinal(record, a.local(a.replicaDir(record.Attempt), jobdir.FilesDir)); err != nil {
+			record.Warnings = append(record.Warnings, err.Error())
+		}
+	}
+	if a.mirror != nil {
+		if err := jobdir.WriteRecord(ctx, a.mirror, record); err != nil {
+			record.Warnings = append(record.Warnings, "the job's record could not be saved to storage: "+err.Error())
+		}
+	}
+	a.writeTerminationLog(record)
+	if err := a.publish(ctx, record); err != nil && a.overwriteRecord(record) != nil {
+		warn("the job ended as %s, but its record could not be written: %v", record.State, err)
+	}
+}
+
+// overwriteRecord is for a full disk: the record's own block is still there to write on.
+func (a *agent) overwriteRecord(record *jobdir.Record) error {
+	file, err := os.OpenFile(a.local(a.replicaDir(record.Attempt), jobdir.RecordFile), os.O_WRONLY, 0)
+	if err != nil {
+		return err
+	}
+	data := abridged(*record)
+	_, err = file.Write(data)
+	return errors.Join(err, file.Truncate(int64(len(data))), file.Close())
+}
+
+func (a *agent) writeTerminationLog(record *jobdir.Record) {
+	if name := a.plan.Site.TerminationLog; name != "" {
+		if err := os.WriteFile(name, abridged(*record), 0o644); err != nil {
+			warn("%v", err)
+		}
+	}
+}
+
+// abridged encodes a record in at most maxTerminationLog bytes, by leaving out what matters least.
+func abridged(record jobdir.Record) []byte {
+	shorten := func(text string, limit int) string {
+		if len(text) <= limit {
+			return text
+		}
+		return strings.ToValidUTF8(text[:limit], "") + "..."
+	}
+	messages := func(limit int) {
+		record.Message = shorten(record.Message, limit)
+		if record.Verdict != nil {
+			record.Verdict = new(*record.Verdict)
+			record.Verdict.Message = shorten(record.Verdict.Message, limit)
+		}
+	}
+	data, _ := json.Marshal(record)
+	for _, cut := range []func(){
+		func() { record.Metrics = nil },
+		func() { messages(600) },
+		func() { record.Warnings = record.Warnings[:min(len(record.Warnings), 2)] },
+		func() { messages(100); record.Warnings, record.GPUs, record.Model = nil, nil, nil },
+	} {
+		if len(data) <= maxTerminationLog {
+			break
+		}
+		cut()
+		data, _ = json.Marshal(record)
+	}
+	return data
+}

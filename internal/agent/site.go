@@ -1,0 +1,122 @@
+package agent
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/stintml/stint/internal/storage"
+	"github.com/stintml/stint/internal/storage/s3"
+	"github.com/stintml/stint/job"
+)
+
+func isS3(location string) bool { return strings.HasPrefix(location, "s3://") }
+
+// openStore opens a folder or an s3:// URI, with the credentials that getenv gives.
+func (a *agent) openStore(location string, getenv func(string) string) (storage.Store, error) {
+	switch {
+	case isS3(location):
+		store, err := s3.New(location, s3.Options{Endpoint: a.plan.Site.S3.Endpoint, Region: a.plan.Site.S3.Region, Getenv: getenv})
+		if err != nil {
+			return nil, err
+		}
+		return store, nil
+	case filepath.IsAbs(location):
+		return storage.NewDir(location), nil
+	}
+	return nil, job.Errorf(job.ErrUnsupported, "%s cannot be reached from inside this job: use an absolute path or an s3:// URI", location)
+}
+
+// openJobStore opens a place that the job names, as the job itself would.
+func (a *agent) openJobStore(location string) (storage.Store, error) {
+	env := a.jobEnv()
+	return a.openStore(location, func(name string) string { return env[name] })
+}
+
+// openMirror prefers the credentials that the backend gave the agent, since the job's may be for another bucket.
+func (a *agent) openMirror() (err error) {
+	location := a.plan.Site.Mirror
+	sources := []string{"AWS_ACCESS_KEY_ID", "AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI", "AWS_CONTAINER_CREDENTIALS_FULL_URI"}
+	switch {
+	case location == "":
+		return nil
+	case slices.ContainsFunc(sources, func(name string) bool { return os.Getenv(name) != "" }):
+		a.mirror, err = a.openStore(location, os.Getenv)
+	default:
+		a.mirror, err = a.openJobStore(location)
+	}
+	if err == nil && a.copiesCheckpoints() {
+		a.checkpoints = checkpointsOf(a.jobID, a.checkpointDir, a.mirror)
+	}
+	return err
+}
+
+// stores returns the places that hold the job's tree, the nearest first.
+func (a *agent) stores() []storage.Store {
+	if a.mirror == nil {
+		return []storage.Store{a.root}
+	}
+	return []storage.Store{a.root, a.mirror}
+}
+
+// lasting returns the place where the job's tree outlives the agent.
+func (a *agent) lasting() storage.Store {
+	stores := a.stores()
+	return stores[len(stores)-1]
+}
+
+func (a *agent) loadPrivate(ctx context.Context) error {
+	location := a.plan.Site.PrivateFile
+	if location == "" {
+		return nil
+	}
+	var data []byte
+	var err error
+	if isS3(location) {
+		var store storage.Store
+		var name string
+		if store, name, err = a.openObject(location); err == nil {
+			data, err = storage.ReadFile(ctx, store, name)
+		}
+	} else {
+		data, err = os.ReadFile(location)
+	}
+	if err != nil {
+		return fmt.Errorf("reading the job's secrets: %w", err)
+	}
+	// The parser's own error could quote a secret.
+	if json.Unmarshal(data, &a.private) != nil {
+		return fmt.Errorf("reading the job's secrets: %s is damaged", location)
+	}
+	return nil
+}
+
+func (a *agent) erasePrivate(ctx context.Context) error {
+	location := a.plan.Site.PrivateFile
+	if !a.plan.Site.ErasePrivate || location == "" || a.plan.Spec.Sweep != nil {
+		return nil
+	}
+	if !isS3(location) {
+		if err := os.Remove(location); !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+		return nil
+	}
+	store, name, err := a.openObject(location)
+	if err != nil {
+		return err
+	}
+	return store.Remove(ctx, name)
+}
+
+func (a *agent) openObject(uri string) (store storage.Store, name string, err error) {
+	last := strings.LastIndexByte(uri, '/')
+	store, err = a.openStore(uri[:last], os.Getenv)
+	return store, uri[last+1:], err
+}

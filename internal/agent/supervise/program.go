@@ -1,0 +1,105 @@
+package supervise
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/stintml/stint/internal/agent/launch"
+)
+
+// DefaultPath is where programs are looked for when the environment has no PATH.
+const DefaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+// lookPath finds a program as a shell would, in the command's own environment and folder.
+func lookPath(c Command) (string, error) {
+	name := c.Argv[0]
+	inDir := func(path string) string {
+		if filepath.IsAbs(path) {
+			return path
+		}
+		// Not Join: a name that leads through a link and back out is not its cleaned form.
+		return c.Dir + "/" + path
+	}
+	if strings.Contains(name, "/") {
+		if _, err := os.Stat(inDir(name)); errors.Is(err, os.ErrNotExist) {
+			return "", launch.NotFound("%s: no such file or directory", name)
+		}
+		return inDir(name), nil
+	}
+	var notExecutable string
+	for _, dir := range filepath.SplitList(cmp.Or(c.Env["PATH"], DefaultPath)) {
+		path := inDir(filepath.Join(dir, name))
+		switch info, err := os.Stat(path); {
+		case err != nil || info.IsDir():
+		case info.Mode()&0o111 != 0:
+			return path, nil
+		default:
+			notExecutable = cmp.Or(notExecutable, path)
+		}
+	}
+	if notExecutable != "" {
+		return notExecutable, nil
+	}
+	return "", launch.NotFound("%s: command not found", name)
+}
+
+func forkExec(program string, argv []string, attr *syscall.ProcAttr) (int, error) {
+	pid, err := syscall.ForkExec(program, argv, attr)
+	// Another process that forked while the file was being unpacked may hold it open for a moment.
+	for try := 0; errors.Is(err, syscall.ETXTBSY) && try < 20; try++ {
+		time.Sleep(10 * time.Millisecond)
+		pid, err = syscall.ForkExec(program, argv, attr)
+	}
+	if err == nil {
+		return pid, nil
+	}
+	line := firstLine(program)
+	interpreter, isScript := bytes.CutPrefix(line, []byte("#!"))
+	switch {
+	case errors.Is(err, syscall.ENOEXEC) && !isScript && bytes.IndexByte(line, 0) < 0:
+		return syscall.ForkExec("/bin/sh", append([]string{"sh", program}, argv[1:]...), attr)
+	case errors.Is(err, syscall.ENOENT) && isScript && bytes.HasSuffix(line, []byte("\r")):
+		return 0, launch.NotFound("%s: bad interpreter %q: the file has Windows line endings", argv[0], interpreter)
+	case errors.Is(err, syscall.ENOENT) && isScript:
+		return 0, launch.NotFound("%s: bad interpreter %q: no such file or directory", argv[0], interpreter)
+	case errors.Is(err, syscall.ENOENT) && line != nil:
+		return 0, launch.NotFound("%s: its dynamic loader is missing: it was built for another system", argv[0])
+	}
+	return 0, &launch.ExitError{Code: launch.ExitCannotRun, Message: fmt.Sprintf("%s: %v", argv[0], err)}
+}
+
+func firstLine(path string) []byte {
+	f, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return nil
+	}
+	defer f.Close()
+	head, _ := io.ReadAll(io.LimitReader(f, 256))
+	line, _, _ := bytes.Cut(head, []byte("\n"))
+	return line
+}
+
+// Detach starts a program that is to outlive this one, in a new session and with no open file.
+func Detach(argv, environ []string) error {
+	program, err := lookPath(Command{Argv: argv, Env: launch.ParseEnviron(environ), Dir: "/"})
+	if err != nil {
+		return err
+	}
+	null, err := os.OpenFile(os.DevNull, os.O_RDWR, 0)
+	if err != nil {
+		return err
+	}
+	defer null.Close()
+	_, err = forkExec(program, argv, &syscall.ProcAttr{
+		Dir: "/", Env: environ, Files: []uintptr{null.Fd(), null.Fd(), null.Fd()}, Sys: &syscall.SysProcAttr{Setsid: true},
+	})
+	return err
+}

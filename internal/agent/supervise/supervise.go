@@ -1,0 +1,197 @@
+// Package supervise starts a job's processes, reaps them and all that they leave
+// behind, and stops them. A program may have one Supervisor at work at a time,
+// and must start no process by other means while that has children.
+package supervise
+
+import (
+	"context"
+	"errors"
+	"os"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/stintml/stint/internal/agent/launch"
+	"github.com/stintml/stint/internal/proc"
+)
+
+// Class says when a process, with all below it, is stopped.
+type Class int
+
+const (
+	// Work is the job itself. It is asked to stop first, and is given the grace period.
+	Work Class = iota
+	// Service is asked to stop once the work has.
+	Service
+	// Aside is no part of the job, and is killed last.
+	Aside
+)
+
+// Command is a process to start, in a session of its own.
+type Command struct {
+	Argv  []string
+	Env   map[string]string
+	Dir   string
+	Class Class
+	// Stdin, Stdout and Stderr are the null device when nil.
+	Stdin, Stdout, Stderr *os.File
+	// Terminal makes Stdin the controlling terminal.
+	Terminal bool
+	// Forwards says that it passes SIGTERM on, so that those below it must not be sent a second.
+	Forwards bool
+}
+
+// Child is a process that was started.
+type Child struct {
+	PID int
+	// Done is closed when it has ended, and the fields below are set.
+	Done chan struct{}
+	// Code is its exit code, or 128+N if it was ended by Signal N.
+	Code   int
+	Signal syscall.Signal
+	CPU    time.Duration
+
+	class    Class
+	forwards bool
+}
+
+// ErrStopping refuses a process because the others are being stopped.
+var ErrStopping = errors.New("the job is stopping")
+
+// Supervisor is the parent of a job's processes.
+type Supervisor struct {
+	// adopts is false where orphans go to init, and can be reached only by their process group.
+	adopts bool
+
+	mu       sync.Mutex
+	children map[int]*Child
+	started  int
+	// childless is closed while this process has no children.
+	childless chan struct{}
+	stopping  bool
+	asked     map[proc.ID]bool
+	groups    []int
+}
+
+// New makes this process adopt its descendants' orphans.
+func New() *Supervisor {
+	s := &Supervisor{
+		adopts:    proc.AdoptOrphans() == nil,
+		children:  map[int]*Child{},
+		childless: make(chan struct{}),
+		asked:     map[proc.ID]bool{},
+	}
+	close(s.childless)
+	return s
+}
+
+// Start starts a process. If the program is at fault, the error is a [launch.ExitError].
+func (s *Supervisor) Start(c Command) (*Child, error) {
+	program, err := lookPath(c)
+	if err != nil {
+		return nil, err
+	}
+	null, err := os.OpenFile(os.DevNull, os.O_RDWR, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer null.Close()
+	attr := &syscall.ProcAttr{Dir: c.Dir, Env: launch.Environ(c.Env), Sys: &syscall.SysProcAttr{Setsid: true, Setctty: c.Terminal}}
+	for _, file := range []*os.File{c.Stdin, c.Stdout, c.Stderr} {
+		if file == nil {
+			file = null
+		}
+		attr.Files = append(attr.Files, file.Fd())
+	}
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.stopping {
+		return nil, ErrStopping
+	}
+	pid, err := forkExec(program, c.Argv, attr)
+	if err != nil {
+		return nil, err
+	}
+	child := &Child{PID: pid, Done: make(chan struct{}), class: c.Class, forwards: c.Forwards}
+	s.children[pid] = child
+	s.started++
+	if isClosed(s.childless) {
+		s.childless = make(chan struct{})
+		go s.reap(s.started)
+	}
+	return child, nil
+}
+
+// reap waits for children until there is none.
+func (s *Supervisor) reap(started int) {
+	for {
+		var status syscall.WaitStatus
+		var usage syscall.Rusage
+		pid, err := syscall.Wait4(-1, &status, 0, &usage)
+
+		s.mu.Lock()
+		if errors.Is(err, syscall.ECHILD) && started == s.started {
+			close(s.childless)
+			s.mu.Unlock()
+			return
+		}
+		started = s.started
+		if child := s.children[pid]; child != nil {
+			delete(s.children, pid)
+			if child.Code = status.ExitStatus(); status.Signaled() {
+				child.Signal, child.Code = status.Signal(), 128+int(status.Signal())
+			}
+			child.CPU = time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
+			if !s.adopts && syscall.Kill(-pid, 0) == nil {
+				s.groups = append(s.groups, pid)
+			}
+			close(child.Done)
+		}
+		s.mu.Unlock()
+	}
+}
+
+// Signal sends sig to a child, unless it has ended.
+func (s *Supervisor) Signal(child *Child, sig syscall.Signal) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.children[child.PID] == child {
+		_ = syscall.Kill(child.PID, sig)
+	}
+}
+
+// Wait returns a child's exit code. When ctx ends, the child and all below it
+// are sent SIGTERM, and are killed if the child outlives grace.
+func (s *Supervisor) Wait(ctx context.Context, child *Child, grace time.Duration) int {
+	select {
+	case <-child.Done:
+		return child.Code
+	case <-ctx.Done():
+	}
+	s.askToStop(s.trees(func(root int) bool { return root == child.PID }))
+	select {
+	case <-child.Done:
+	case <-time.After(grace):
+		for _, tree := range s.trees(func(root int) bool { return root == child.PID }) {
+			for _, p := range tree {
+				_ = p.ID().Signal(syscall.SIGKILL)
+			}
+		}
+		select {
+		case <-child.Done:
+		case <-time.After(killPatience):
+			return 128 + int(syscall.SIGKILL)
+		}
+	}
+	return child.Code
+}
+
+func isClosed(c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
+}

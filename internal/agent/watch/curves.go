@@ -1,0 +1,167 @@
+package watch
+
+import (
+	"bytes"
+	"fmt"
+	"math"
+	"regexp"
+	"slices"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/stintml/stint/job"
+)
+
+// Bounds on what is kept, however long the log.
+const (
+	MaxCurves = 64
+	MaxPoints = 400
+)
+
+// Curves collects training curves from the lines of a log. It is safe for concurrent use.
+type Curves struct {
+	patterns []*regexp.Regexp
+
+	mu      sync.Mutex
+	curves  map[string]*curve
+	pairs   []pair
+	updates int
+}
+
+// curve keeps every stride-th point, and the latest.
+type curve struct {
+	points        []job.Point
+	latest        job.Point
+	count, stride int
+	// diverged says that the latest value was NaN or infinite, which JSON cannot hold.
+	diverged bool
+}
+
+// NewCurves takes the regular expressions of [job.Spec.Metrics].
+func NewCurves(patterns []string) (*Curves, error) {
+	c := &Curves{curves: map[string]*curve{}}
+	for _, text := range patterns {
+		pattern, err := regexp.Compile(text)
+		if err != nil {
+			return nil, fmt.Errorf("metrics: %w", err)
+		}
+		c.patterns = append(c.patterns, pattern)
+	}
+	return c, nil
+}
+
+// Line takes the values on a line.
+func (c *Curves) Line(line []byte) {
+	brace := bytes.IndexByte(line, '{')
+	if brace < 0 && len(c.patterns) == 0 && bytes.IndexByte(line, '=') < 0 {
+		return
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	pairs := c.appendMatches(c.pairs[:0], line)
+	asked := len(pairs)
+	if brace >= 0 {
+		pairs = appendFields(pairs, line[brace:])
+	}
+	pairs = appendAssignments(pairs, line)
+	if c.pairs = pairs; len(pairs) == 0 {
+		return
+	}
+	now := time.Now()
+	step, stepped := stepOf(pairs, line)
+	for i, p := range pairs {
+		same := func(other pair) bool { return bytes.Equal(other.name, p.name) }
+		if stepRank(p.name) > 0 || i >= asked && slices.ContainsFunc(pairs[:asked], same) {
+			continue
+		}
+		if into := c.curve(p.name); into != nil {
+			if !stepped {
+				step = float64(into.count + 1)
+			}
+			into.add(job.Point{Time: now, Step: step, Value: p.value})
+			c.updates++
+		}
+	}
+}
+
+func (c *Curves) appendMatches(pairs []pair, line []byte) []pair {
+	for _, pattern := range c.patterns {
+		for i, text := range pattern.FindSubmatch(line) {
+			if name := pattern.SubexpNames()[i]; name != "" {
+				if value, err := strconv.ParseFloat(string(text), 64); err == nil {
+					pairs = append(pairs, pair{[]byte(name), value})
+				}
+			}
+		}
+	}
+	return pairs
+}
+
+// curve returns nil when there is no room. Settings that were printed once, as
+// many jobs do at their start, give way to newcomers, the oldest first.
+func (c *Curves) curve(name []byte) *curve {
+	if known := c.curves[string(name)]; known != nil {
+		return known
+	}
+	if len(c.curves) == MaxCurves {
+		var oldest string
+		for other, its := range c.curves {
+			if its.count <= 1 && (oldest == "" || its.latest.Time.Before(c.curves[oldest].latest.Time)) {
+				oldest = other
+			}
+		}
+		if oldest == "" {
+			return nil
+		}
+		delete(c.curves, oldest)
+	}
+	c.curves[string(name)] = &curve{stride: 1}
+	return c.curves[string(name)]
+}
+
+func (c *curve) add(p job.Point) {
+	if c.diverged = !isFinite(p.Value); c.diverged {
+		return
+	}
+	if c.count%c.stride == 0 {
+		c.points = append(c.points, p)
+	}
+	c.latest = p
+	c.count++
+	if len(c.points) == MaxPoints {
+		for i := range MaxPoints / 2 {
+			c.points[i] = c.points[2*i]
+		}
+		c.points, c.stride = c.points[:MaxPoints/2], 2*c.stride
+	}
+}
+
+// Updates counts the values taken so far.
+func (c *Curves) Updates() int {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.updates
+}
+
+// Snapshot returns the curves, and the latest value of each that has not diverged.
+func (c *Curves) Snapshot() (curves map[string][]job.Point, latest map[string]float64) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	curves, latest = map[string][]job.Point{}, map[string]float64{}
+	for name, its := range c.curves {
+		if its.count == 0 {
+			continue
+		}
+		curves[name] = slices.Clone(its.points)
+		if its.points[len(its.points)-1] != its.latest {
+			curves[name] = append(curves[name], its.latest)
+		}
+		if !its.diverged {
+			latest[name] = its.latest.Value
+		}
+	}
+	return curves, latest
+}
+
+func isFinite(value float64) bool { return !math.IsNaN(value) && !math.IsInf(value, 0) }

@@ -1,0 +1,108 @@
+package watch
+
+import (
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/stintml/stint/internal/proc"
+	"github.com/stintml/stint/job"
+)
+
+// Meter measures the CPU and memory use of a changing set of processes.
+type Meter struct {
+	since time.Time
+	last  map[proc.ID]proc.Info
+}
+
+// NewMeter returns a Meter for processes that start from now on.
+func NewMeter() *Meter { return &Meter{since: time.Now()} }
+
+// Sample returns the use since the last sample. Memory is the sum of the resident sizes.
+func (m *Meter) Sample(processes []proc.Info) job.Usage {
+	usage := job.Usage{Time: time.Now()}
+	if !proc.ReportsUsage || len(processes) == 0 {
+		return usage
+	}
+	var cpu time.Duration
+	var memory int64
+	current, running := make(map[proc.ID]proc.Info, len(processes)), make(map[int]bool, len(processes))
+	for _, p := range processes {
+		cpu += p.CPU - m.last[p.ID()].CPU
+		memory += p.Resident
+		current[p.ID()], running[p.PID] = p, true
+	}
+	// The whole time of a process that ended has passed to the ancestor that
+	// waited for it, though part of it was counted before.
+	parents := make(map[int]int, len(m.last))
+	for _, p := range m.last {
+		parents[p.PID] = p.Parent
+	}
+	for id, p := range m.last {
+		if _, alive := current[id]; alive {
+			continue
+		}
+		for ancestor, depth := p.Parent, 0; ancestor != 0 && depth < len(parents); ancestor, depth = parents[ancestor], depth+1 {
+			if running[ancestor] {
+				cpu -= p.CPU
+				break
+			}
+		}
+	}
+	usage.CPUs = new(max(0, cpu.Seconds()/usage.Time.Sub(m.since).Seconds()))
+	usage.MemoryBytes = &memory
+	m.since, m.last = usage.Time, current
+	return usage
+}
+
+// GPUQuery returns the command whose output [ParseGPUs] reads.
+func GPUQuery() []string {
+	return []string{"nvidia-smi", "--query-gpu=index,uuid,utilization.gpu,memory.used,memory.total", "--format=csv,noheader,nounits"}
+}
+
+// ParseGPUs returns the use of the devices that held names, by index or by the
+// start of a UUID as CUDA_VISIBLE_DEVICES does, or of all devices if held is nil.
+// A held device that the output lacks has no figures.
+func ParseGPUs(output string, held []string) []job.GPUUsage {
+	var gpus []job.GPUUsage
+	for _, id := range held {
+		gpus = append(gpus, job.GPUUsage{ID: id})
+	}
+	for line := range strings.Lines(output) {
+		fields := strings.Split(line, ",")
+		for i := range fields {
+			fields[i] = strings.TrimSpace(fields[i])
+		}
+		if _, err := strconv.Atoi(fields[0]); err != nil || len(fields) != 5 {
+			continue
+		}
+		gpu := job.GPUUsage{ID: fields[0], Percent: figure(fields[2]), MemoryBytes: mebibytes(fields[3]), MemoryTotalBytes: mebibytes(fields[4])}
+		names := func(id string) bool {
+			return id == fields[0] || strings.HasPrefix(id, "GPU-") && strings.HasPrefix(fields[1], id)
+		}
+		if held == nil {
+			gpus = append(gpus, gpu)
+		} else if i := slices.IndexFunc(held, names); i >= 0 {
+			gpu.ID = held[i]
+			gpus[i] = gpu
+		}
+	}
+	return gpus
+}
+
+// figure is nil for [N/A], [Not Supported] and the like.
+func figure(text string) *float64 {
+	value, err := strconv.ParseFloat(text, 64)
+	if err != nil || !isFinite(value) {
+		return nil
+	}
+	return &value
+}
+
+func mebibytes(text string) *int64 {
+	if value := figure(text); value != nil {
+		return new(int64(*value * float64(job.MiB)))
+	}
+	return nil
+}
