@@ -93,4 +93,3 @@ func (j *Job) narrowSweep(ctx context.Context, old *job.Status, spec *job.Spec) 
 	}
 	return nil
 }
-

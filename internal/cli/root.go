@@ -72,7 +72,7 @@ JOB is an ID, a unique prefix of one, or a name. ID.N is trial N of a sweep.`,
 	addGroup(root, "Change",
 		a.cancelCommand(), a.rmCommand(), a.pruneCommand(), a.holdCommand(), a.releaseCommand(), a.retryCommand(), a.priorityCommand(), a.scaleCommand())
 	addGroup(root, "Observe",
-		a.queuesCommand())
+		a.queuesCommand(), a.topCommand(), a.openCommand(), a.uiCommand())
 	addGroup(root, "Set up",
 		a.initCommand(), a.doctorCommand(), a.targetCommand(), a.schemaCommand(), a.versionCommand())
 	root.SetCompletionCommandGroupID("Set up")

@@ -1,0 +1,108 @@
+package dashboard
+
+import (
+	"io"
+	"mime"
+	"net/http"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/stintml/stint"
+	"github.com/stintml/stint/internal/present"
+	"github.com/stintml/stint/internal/ranking"
+	"github.com/stintml/stint/job"
+)
+
+type jobPage struct {
+	Status   *job.Status        `json:"status"`
+	Why      *stint.Explanation `json:"why,omitempty"`
+	SpecYAML string             `json:"specYaml,omitempty"`
+	comparison
+}
+
+// comparison is a sweep's trials, best first by Metric.
+type comparison struct {
+	Trials  []job.Status `json:"trials,omitempty"`
+	Metrics []string     `json:"metrics,omitempty"`
+	Metric  string       `json:"metric,omitempty"`
+}
+
+func details(r *http.Request, j *stint.Job) (any, error) {
+	status, err := j.Status(r.Context())
+	if err != nil {
+		return nil, err
+	}
+	page := jobPage{Status: status}
+	if status.Spec != nil {
+		var text strings.Builder
+		if err := present.YAML(&text, status.Spec); err != nil {
+			return nil, err
+		}
+		page.SpecYAML, status.Spec = text.String(), nil
+	}
+	if page.Why, err = j.Why(r.Context()); err != nil {
+		page.Why = &stint.Explanation{Causes: []job.Cause{{Reason: "Unknown", Message: err.Error()}}}
+	}
+	page.comparison, err = compare(r, j)
+	return page, err
+}
+
+func compare(r *http.Request, j *stint.Job) (comparison, error) {
+	const mostTrials = 500
+	trials, err := summaries(ranking.Trials(r.Context(), j))
+	c := comparison{Metrics: ranking.Metrics(trials), Metric: r.URL.Query().Get("metric")}
+	if len(c.Metrics) > 0 && !slices.Contains(c.Metrics, c.Metric) {
+		c.Metric = c.Metrics[0]
+	}
+	ranking.Sort(trials, c.Metric, ranking.HigherIsBetter(c.Metric))
+	c.Trials = trials[:min(len(trials), mostTrials)]
+	return c, err
+}
+
+func cancelJob(r *http.Request, j *stint.Job) (any, error) {
+	return j.Seen(), j.Cancel(r.Context(), "from the dashboard")
+}
+
+func retryJob(r *http.Request, j *stint.Job) (any, error) {
+	again, err := j.Retry(r.Context(), stint.RetryOptions{})
+	if err != nil {
+		return nil, err
+	}
+	return again.Seen(), nil
+}
+
+func listFiles(r *http.Request, j *stint.Job) (any, error) {
+	const mostFiles = 200
+	files, err := j.Files(r.Context(), stint.PullOptions{})
+	return map[string]any{"total": len(files), "files": files[:min(len(files), mostFiles)]}, err
+}
+
+func (s *Server) download(w http.ResponseWriter, r *http.Request) {
+	j, err := s.find(r)
+	if err != nil {
+		fail(w, err)
+		return
+	}
+	files, err := j.Files(r.Context(), stint.PullOptions{})
+	name := r.URL.Query().Get("path")
+	i := slices.IndexFunc(files, func(f job.File) bool { return f.Path == name && f.Link == "" })
+	if err == nil && i < 0 {
+		err = job.Errorf(job.ErrNotFound, "%s has no result %q", j.ID(), name)
+	}
+	var content io.ReadCloser
+	if err == nil {
+		content, err = j.Open(r.Context(), files[i], 0)
+	}
+	if err != nil {
+		fail(w, err)
+		return
+	}
+	defer content.Close()
+	// Whatever the job wrote, the browser saves it and never runs it.
+	w.Header().Set("Content-Type", "application/octet-stream")
+	w.Header().Set("Content-Disposition", mime.FormatMediaType("attachment", map[string]string{"filename": path.Base(name)}))
+	w.Header().Set("Content-Length", strconv.FormatInt(files[i].Size, 10))
+	_, _ = io.CopyN(w, content, files[i].Size) // the length shows the browser a short copy
+}

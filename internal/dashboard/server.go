@@ -1,0 +1,120 @@
+// Package dashboard serves `stint ui`: a few static files, and the JSON that they read.
+package dashboard
+
+import (
+	"context"
+	"crypto/rand"
+	"embed"
+	"encoding/json"
+	"errors"
+	"net"
+	"net/http"
+	"time"
+
+	"github.com/stintml/stint"
+	"github.com/stintml/stint/job"
+)
+
+//go:embed static
+var static embed.FS
+
+// Server is the dashboard of one Client.
+type Server struct {
+	client *stint.Client
+	// only, when set, is the one target to show.
+	only    string
+	token   string
+	answers answers
+}
+
+// New returns a Server with a fresh token. With only set it shows that target alone.
+func New(client *stint.Client, only string) *Server {
+	return &Server{client: client, only: only, token: rand.Text()}
+}
+
+// URL returns the address to open in a browser.
+func (s *Server) URL(listening net.Addr) string {
+	return "http://" + listening.String() + "/?token=" + s.token
+}
+
+// Serve answers requests until ctx ends.
+func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
+	server := &http.Server{
+		Handler:           s.guard(s.routes()),
+		ReadHeaderTimeout: 10 * time.Second,
+		BaseContext:       func(net.Listener) context.Context { return ctx },
+	}
+	defer context.AfterFunc(ctx, func() { server.Close() })()
+	if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+		return err
+	}
+	return nil
+}
+
+func (s *Server) routes() http.Handler {
+	mux := http.NewServeMux()
+	for _, page := range []string{"/{$}", "/jobs/{target}/{id}", "/capacity"} {
+		mux.HandleFunc("GET "+page, func(w http.ResponseWriter, r *http.Request) { http.ServeFileFS(w, r, static, "static/page.html") })
+	}
+	mux.Handle("GET /static/", http.FileServerFS(static))
+
+	mux.Handle("GET /api/targets", reply(s.targets))
+	mux.Handle("GET /api/targets/{target}/jobs", s.perTarget(listJobs))
+	mux.Handle("GET /api/targets/{target}/queues", s.perTarget(queues))
+	mux.Handle("GET /api/targets/{target}/nodes", s.perTarget(nodes))
+
+	const one = "/api/targets/{target}/jobs/{id}"
+	mux.Handle("GET "+one, s.perJob(details))
+	mux.Handle("GET "+one+"/charts", s.perJob(charts))
+	mux.Handle("GET "+one+"/files", s.perJob(listFiles))
+	mux.Handle("GET "+one+"/search", s.perJob(searchLog))
+	mux.HandleFunc("GET "+one+"/log", s.streamLog)
+	mux.HandleFunc("GET "+one+"/file", s.download)
+	mux.Handle("POST "+one+"/cancel", s.perJob(cancelJob))
+	mux.Handle("POST "+one+"/retry", s.perJob(retryJob))
+	return mux
+}
+
+// reply is a handler that answers with JSON.
+type reply func(*http.Request) (any, error)
+
+func (f reply) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	value, err := f(r)
+	if err != nil {
+		fail(w, err)
+		return
+	}
+	w.Header().Set("Content-Type", "application/json")
+	_ = json.NewEncoder(w).Encode(value) // the browser may have gone
+}
+
+func fail(w http.ResponseWriter, err error) {
+	code := http.StatusBadGateway
+	for kind, kindCode := range map[error]int{
+		job.ErrNotFound: http.StatusNotFound, job.ErrInvalid: http.StatusBadRequest,
+		job.ErrState: http.StatusConflict, job.ErrUnsupported: http.StatusNotImplemented,
+	} {
+		if errors.Is(err, kind) {
+			code = kindCode
+		}
+	}
+	http.Error(w, err.Error(), code)
+}
+
+func (s *Server) on(r *http.Request) *stint.Client {
+	return s.client.On(r.PathValue("target"), r.URL.Query().Get("namespace"))
+}
+
+func (s *Server) find(r *http.Request) (*stint.Job, error) {
+	return s.on(r).FindOnly(r.Context(), r.PathValue("id"))
+}
+
+func (s *Server) perJob(answer func(*http.Request, *stint.Job) (any, error)) reply {
+	return func(r *http.Request) (any, error) {
+		j, err := s.find(r)
+		if err != nil {
+			return nil, err
+		}
+		return answer(r, j)
+	}
+}

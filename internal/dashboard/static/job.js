@@ -1,0 +1,152 @@
+// @ts-check
+import { address, jobAddress, json, messageOf, poll } from "./api.js";
+import { badge, card, choice, el, param, problem, table, update } from "./dom.js";
+import { elapsed, figure, finalStates, moment, pairs, size, stateOf } from "./format.js";
+import { logCard } from "./log.js";
+
+/**
+ * @typedef {import("./api.js").Status} Status
+ * @typedef {{id: string, causes: {message: string, fix?: string}[], firstFailure?: import("./api.js").Replica, lastLines?: string[]}} Why
+ * @typedef {{status: Status, why?: Why, specYaml?: string, trials?: Status[], metrics?: string[], metric?: string}} Details
+ * @typedef {{title: string, across: string, svg: string, lines: {name: string, latest: string}[]}} Chart
+ * @typedef {(part?: string, query?: Record<string, string>) => string} Route
+ */
+
+/** Shows a job or a sweep. @param {HTMLElement} main @param {string} target @param {string} id */
+export function jobPage(main, target, id) {
+  /** @type {Route} */
+  const route = (part = "", query = {}) =>
+    address(`/api/targets/${encodeURIComponent(target)}/jobs/${encodeURIComponent(id)}${part}`, { namespace: param("namespace"), ...query });
+  const [heading, trouble, summary, charts, trials, files, history] = [el("div"), el("div"), el("div"), el("div", { class: "charts" }), el("div"), el("div"), el("div")];
+  const cancel = el("button", { type: "button", class: "danger", id: "cancel", hidden: "" }, "Cancel");
+  const retry = el("button", { type: "button", id: "retry", hidden: "" }, "Retry");
+  const rank = choice("Rank by", "metric", () => refresh());
+  const log = logCard(route);
+  const refused = el("div");
+  rank.node.hidden = true;
+  main.append(el("div", { class: "title" }, heading, el("div", { class: "controls" }, rank.node, cancel, retry)),
+    refused, trouble, summary, charts, trials, log.node, files, history);
+
+  let turn = 0;
+  const refresh = poll(2, async (signal) => {
+    const query = { metric: param("metric") };
+    /** @type {Details} */
+    const details = await json(route("", query), { signal });
+    const job = details.status;
+    const ended = finalStates.includes(job.state);
+    document.title = `${job.name} · ${job.state} · stint`;
+    cancel.hidden = ended;
+    retry.hidden = !ended || Boolean(job.foreign);
+    rank.node.hidden = !details.metrics?.length;
+    rank.offer((details.metrics ?? []).map((name) => [name]));
+    update(trouble);
+    update(heading, el("h1", {}, job.name || job.id), el("p", { class: "under" }, stateOf(job), el("code", { class: "beside" }, job.id), sweepLink(job)));
+    update(summary, whyCard(details), facts(job));
+    update(trials, trialCard(details));
+    update(history, ...historyCards(details));
+    log.describe(job);
+    if (job.startedAt) {
+      update(charts, ...(await json(route("/charts", query), { signal })).map(chartCard));
+      // Listing files is the dearest of these, and the least urgent.
+      if (ended || turn++ % 5 === 0) update(files, await fileCard(route, job, signal));
+    }
+    return !ended;
+  }, (message) => update(trouble, problem(message)));
+
+  /** @param {HTMLButtonElement} button @param {string} action @param {(job: Status) => void} then */
+  const act = async (button, action, then) => {
+    button.disabled = true;
+    try {
+      then(await json(route(action), { method: "POST" }));
+      update(refused);
+    } catch (error) {
+      update(refused, problem(messageOf(error)));
+    }
+    button.disabled = false;
+  };
+  cancel.addEventListener("click", () => confirm("Cancel this job? Its logs and results are kept.") && act(cancel, "/cancel", refresh));
+  retry.addEventListener("click", () => act(retry, "/retry", (job) => location.assign(jobAddress(job))));
+}
+
+/** @param {Status} job @returns {HTMLElement | undefined} */
+function sweepLink(job) {
+  return job.params && el("a", { class: "beside", href: jobAddress({ ...job, id: job.id.split(".")[0] ?? "" }) }, "all trials");
+}
+
+/** @param {Details} details @returns {HTMLElement | false} */
+function whyCard({ status, why }) {
+  const causes = why?.causes ?? [];
+  const first = why?.firstFailure;
+  const message = status.state !== "succeeded" && !causes.some((c) => c.message.includes(status.message ?? "")) && status.message;
+  return Boolean(causes.length || message || status.warnings?.length) && el("section", { class: "card why", "data-state": status.state },
+    el("h2", {}, "Why"),
+    message && el("p", {}, message),
+    ...causes.map((cause) => el("p", {}, el("strong", {}, cause.message), cause.fix && el("span", { class: "fix" }, `Next: ${cause.fix}`))),
+    first && el("p", { class: "faint" }, `The last lines of rank ${first.rank} (${first.name}) of ${why.id}, which failed first:`),
+    Boolean(why?.lastLines?.length) && el("pre", {}, why?.lastLines?.join("\n")),
+    ...(status.warnings ?? []).map((warning) => el("p", {}, warning)));
+}
+
+/** @param {Status} job @returns {HTMLElement} */
+function facts(job) {
+  const links = (job.links ?? []).filter((link) => /^https?:\/\//.test(link.url));
+  /** @type {[string, import("./dom.js").Child][]} */
+  const all = [
+    ["Target", job.namespace ? `${job.target} / ${job.namespace}` : job.target], ["Kind", job.kind !== "job" && job.kind],
+    ["Queue", job.queue], ["Priority", job.priority || ""], ["GPUs", job.gpus], ["Created", moment(job.createdAt)], ["Time", elapsed(job)],
+    ["Exit code", job.exitCode], ["Commit", job.code?.commit && job.code.commit.slice(0, 10) + (job.code.dirty ? " (dirty)" : "")],
+    ["Parameters", pairs(job.params)], ["Labels", pairs(job.labels)], ["Model", job.model && `${job.model.name} version ${job.model.version}`],
+    ["Links", links.length > 0 && el("span", { class: "links" }, ...links.map((link) => el("a", { href: link.url, rel: "noreferrer" }, link.name)))],
+  ];
+  return el("dl", { class: "card facts" }, ...all.filter(([, value]) => value || value === 0).map(([name, value]) => el("div", {}, el("dt", {}, name), el("dd", {}, value))));
+}
+
+/** @param {Chart} chart @returns {HTMLElement} */
+function chartCard(chart) {
+  return el("figure", { class: "card chart" },
+    el("h2", {}, chart.title, el("span", { class: "faint beside" }, `by ${chart.across}`)),
+    el("img", { src: `data:image/svg+xml,${encodeURIComponent(chart.svg)}`, alt: `${chart.title} by ${chart.across}`, width: "440", height: "210" }),
+    el("figcaption", {}, ...chart.lines.map((line, i) => el("span", { "data-line": String(i) }, `${line.name} `, el("strong", {}, line.latest)))));
+}
+
+/** @param {Details} details @returns {HTMLElement | undefined} */
+function trialCard({ status, trials, metrics = [], metric }) {
+  if (!trials?.length) return undefined;
+  const keys = Object.keys(trials[0]?.params ?? {});
+  const columns = metric ? [metric, ...metrics.filter((name) => name !== metric)].slice(0, 6) : [];
+  const total = status.sweep?.total ?? 0;
+  return card(metric ? `Trials, best ${metric} first` : "Trials",
+    table(["Trial", "State", ...keys, ...columns, "Exit", "Time"], trials.map((trial) => [
+      el("a", { href: jobAddress(trial) }, el("code", {}, trial.id)), stateOf(trial), ...keys.map((key) => trial.params?.[key]),
+      ...columns.map((name) => figure(trial.metrics?.[name])), trial.exitCode, elapsed(trial),
+    ])),
+    total > trials.length && el("p", { class: "faint" }, `The first ${trials.length} of ${total}; stint get ${status.id} lists them all.`));
+}
+
+/** @param {Route} route @param {Status} job @param {AbortSignal} signal @returns {Promise<HTMLElement | false>} */
+async function fileCard(route, job, signal) {
+  try {
+    /** @type {{total: number, files: {path: string, size: number, modTime: string, link?: string}[]}} */
+    const { total, files } = await json(route("/files"), { signal });
+    return total > 0 && card("Results", table(["File", "Size", "Changed"], files.map((file) => [
+      file.link ? `${file.path} → ${file.link}` : el("a", { href: route("/file", { path: file.path }), download: "" }, file.path), size(file.size), moment(file.modTime),
+    ])), total > files.length && el("p", { class: "faint" }, `The first ${files.length} of ${total}; stint pull ${job.id} fetches them all.`));
+  } catch (error) {
+    if (signal.aborted) throw error;
+    return card("Results", el("p", { class: "faint" }, messageOf(error)));
+  }
+}
+
+/** @param {Details} details @returns {import("./dom.js").Child[]} */
+function historyCards({ status: job, specYaml }) {
+  return [
+    el("div", { class: "pair" },
+      job.attempts && card("Attempts", table(["Attempt", "State", "Reason", "Exit", "Started", "Time"],
+        job.attempts.map((a) => [a.number, badge(a.state), a.reason, a.exitCode, moment(a.startedAt), elapsed(a)]))),
+      job.replicas.length > 0 && card("Replicas", table(["Name", "Rank", "State", "Reason", "Exit", "Node", "GPUs"],
+        job.replicas.map((r) => [r.name, r.rank, badge(r.state), r.reason, r.exitCode, r.node, r.gpus?.join(", ")])))),
+    el("div", { class: "pair" },
+      job.events && card("Events", table(["Time", "Reason", "Message"], job.events.map((e) => [moment(e.time), e.reason, e.message]))),
+      specYaml && card("Spec", el("pre", { tabindex: "0" }, specYaml))),
+  ];
+}
