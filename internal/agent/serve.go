@@ -88,7 +88,7 @@ func (a *agent) handle(ctx context.Context, req control.Request, streams driver.
 
 func (at *attempt) exec(ctx context.Context, argv []string, streams driver.Streams) (int, error) {
 	at.mu.Lock()
-	env := maps.Clone(at.env)
+	env, enter := maps.Clone(at.env), at.launch.Enter
 	at.mu.Unlock()
 	if env == nil || at.running.Err() != nil {
 		return 0, job.Errorf(job.ErrState, "%s is not running", at.agent.slot.Name())
@@ -98,6 +98,9 @@ func (at *attempt) exec(ctx context.Context, argv []string, streams driver.Strea
 	}
 	if len(argv) == 0 {
 		argv = []string{"sh", "-c", `for shell in "$SHELL" bash sh; do command -v "$shell" >/dev/null && exec "$shell"; done`}
+	}
+	if enter != nil {
+		argv = enter(argv, streams.Terminal != nil)
 	}
 	c := supervise.Command{Argv: argv, Env: env, Dir: at.node.WorkDir, Class: supervise.Aside}
 	disconnect, err := connectStreams(ctx, &c, streams)

@@ -59,7 +59,7 @@ func (at *attempt) fillWorkDir(ctx context.Context, env map[string]string) error
 	if err != nil {
 		return err
 	}
-	return jobdir.WriteBaseline(ctx, a.root.Root(), at.dir, jobdir.Selection{Keep: spec.Keep, Linked: linked})
+	return jobdir.WriteBaseline(ctx, a.root.Root(), at.dir, jobdir.Selection{Keep: runtimes.Keep(at.node), Linked: linked})
 }
 
 // placeInputs returns the paths at which inputs are linked.

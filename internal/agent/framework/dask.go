@@ -7,8 +7,8 @@ import (
 	"path/filepath"
 	"strconv"
 
+	"github.com/stintml/stint/internal/agent/jobkey"
 	"github.com/stintml/stint/internal/agent/launch"
-	"github.com/stintml/stint/internal/agent/rsh"
 )
 
 // dask runs a scheduler and workers, which `Client()` finds with no arguments.
@@ -40,7 +40,7 @@ func secureDask(r *replica) error {
 	if err != nil {
 		return err
 	}
-	certificate, err := rsh.Certificate(key)
+	certificate, err := jobkey.Certificate(key)
 	if err != nil {
 		return err
 	}

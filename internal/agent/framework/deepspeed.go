@@ -16,12 +16,6 @@ import (
 func deepspeed(r *replica) (launch.Launch, error) {
 	setTorchVariables(r)
 	nodes := trainers(r.members)
-	if r.Plan.Site.Operator {
-		nodes = nil
-		for _, slot := range r.Plan.Spec.Slots() {
-			nodes = append(nodes, launch.Member{Name: slot.Name(), Rank: slot.Rank})
-		}
-	}
 	r.set("LOCAL_SIZE", r.procs(r.Slot.Rank))
 	if !r.Plan.Spec.Nodes.Elastic() {
 		r.set("CROSS_RANK", r.indexIn(nodes))

@@ -14,10 +14,12 @@ import (
 )
 
 const (
-	workerCommand = "__worker"
-	hostCommand   = "__host"
-	sshCommand    = "__ssh"
-	awaitCommand  = "__await"
+	workerCommand    = "__worker"
+	hostCommand      = "__host"
+	sshCommand       = "__ssh"
+	awaitCommand     = "__await"
+	enterCommand     = "__enter"
+	containedCommand = "__contained"
 )
 
 // Commands are the agent's subcommands that launchers and steps call back.
@@ -28,18 +30,26 @@ var Commands = map[string]func(ctx context.Context, args []string) int{
 	hostCommand:         runHost,
 	sshCommand:          runSSH,
 	awaitCommand:        runAwait,
+	enterCommand:        runEnter,
+	containedCommand:    runContained,
 }
 
 // Plan says how a replica runs main, which came from [runtimes.Prepare].
 // Members holds every replica by rank, this one too.
-func Plan(_ context.Context, node *launch.Node, members []launch.Member, main launch.Process) (launch.Launch, error) {
+func Plan(ctx context.Context, node *launch.Node, members []launch.Member, main launch.Process) (launch.Launch, error) {
+	if runtimes.InContainer(node) {
+		return contain(ctx, node, members, main)
+	}
 	name := node.Plan.Spec.Framework
-	if name == "" || !takesPart(name, node.Slot.Role.Name) {
+	if name == "" || !node.Plan.Site.Operator && !takesPart(name, node.Slot.Role.Name) {
 		return launch.Launch{Main: main, Helper: isHelper(node)}, nil
 	}
 	wire := wiringOf(name)
 	if wire == nil {
 		return launch.Launch{}, job.Errorf(job.ErrUnsupported, "this agent does not know the framework %q", name)
+	}
+	if node.Plan.Site.Operator {
+		wire = operatorLaunch
 	}
 	wrapped := len(node.Plan.Spec.Entrypoint)
 	result, err := wire(&replica{

@@ -159,10 +159,8 @@ func relay(path string) (drain func() <-chan struct{}, err error) {
 type peers struct {
 	// Addresses maps the names that the launcher uses to HOST:PORT.
 	Addresses map[string]string
-	// Port, when set, is that of any host that an operator names.
-	Port     string
-	Key      []byte
-	Patience time.Duration
+	Key       []byte
+	Patience  time.Duration
 }
 
 func runSSH(ctx context.Context, args []string) int {
@@ -175,10 +173,7 @@ func runSSH(ctx context.Context, args []string) int {
 		return fail(exitSSH, fmt.Errorf("the job's stand-in for ssh: %w", err))
 	}
 	address, ok := p.Addresses[name]
-	switch {
-	case p.Port != "":
-		address = net.JoinHostPort(name, p.Port)
-	case !ok:
+	if !ok {
 		return fail(exitSSH, fmt.Errorf("%s is not one of the job's nodes: take them from the file that STINT_HOSTFILE names", name))
 	}
 	code, err := rsh.Run(ctx, address, p.Key, rsh.Command{Text: text, Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr, Patience: p.Patience})

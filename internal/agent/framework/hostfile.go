@@ -1,10 +1,7 @@
 package framework
 
 import (
-	"cmp"
 	"fmt"
-	"os"
-	"strings"
 
 	"github.com/stintml/stint/internal/agent/launch"
 	"github.com/stintml/stint/job"
@@ -40,17 +37,9 @@ const (
 func writeHosts(r *replica, members []launch.Member, key []byte) ([]mpiHost, error) {
 	p := peers{Addresses: map[string]string{}, Key: key, Patience: r.startTimeout()}
 	var hosts []mpiHost
-	if r.Plan.Site.Operator {
-		var err error
-		if hosts, err = operatorHosts(r); err != nil {
-			return nil, err
-		}
-		p.Port = operatorPort
-	} else {
-		for _, m := range inRoles(members, job.RoleMain, job.RoleWorker) {
-			hosts = append(hosts, mpiHost{alias(m.Rank), r.procs(m.Rank)})
-			p.Addresses[alias(m.Rank)] = address(m, 0)
-		}
+	for _, m := range inRoles(members, job.RoleMain, job.RoleWorker) {
+		hosts = append(hosts, mpiHost{alias(m.Rank), r.procs(m.Rank)})
+		p.Addresses[alias(m.Rank)] = address(m, 0)
 	}
 	if len(hosts) == 0 {
 		return nil, job.Errorf(job.ErrInvalid, "the launcher has no node to start processes on: add a worker role")
@@ -65,25 +54,6 @@ func writeHosts(r *replica, members []launch.Member, key []byte) ([]mpiHost, err
 		}
 		if _, err := r.WriteTemp(name, text, 0o600); err != nil {
 			return nil, err
-		}
-	}
-	return hosts, nil
-}
-
-// operatorHosts reads the workers' names from where an MPI operator or Volcano puts them.
-func operatorHosts(r *replica) (hosts []mpiHost, err error) {
-	text := strings.ReplaceAll(r.env["MPI_HOST"], ",", "\n")
-	if text == "" {
-		data, err := os.ReadFile(cmp.Or(r.env["OMPI_MCA_orte_default_hostfile"], r.env["HYDRA_HOST_FILE"], "/etc/mpi/hostfile"))
-		if err != nil {
-			return nil, fmt.Errorf("reading the operator's list of hosts: %w", err)
-		}
-		text = string(data)
-	}
-	for line := range strings.Lines(text) {
-		if words := strings.Fields(line); len(words) > 0 {
-			name, _, _ := strings.Cut(words[0], ":")
-			hosts = append(hosts, mpiHost{name, r.procs(len(r.Plan.Spec.Slots()) - 1)})
 		}
 	}
 	return hosts, nil

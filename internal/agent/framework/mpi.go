@@ -2,18 +2,13 @@ package framework
 
 import (
 	"maps"
-	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/stintml/stint/internal/agent/launch"
 	"github.com/stintml/stint/job"
 )
-
-// operatorPort is where nodes serve when an operator, and not the agents, introduces them.
-const operatorPort = "22022"
 
 // mpi has rank 0 run mpirun, which starts the command on every node.
 func mpi(r *replica) (launch.Launch, error) {
@@ -32,12 +27,9 @@ func remoteLaunch(r *replica, launcher func([]mpiHost) []string) (launch.Launch,
 	if err != nil {
 		return launch.Launch{}, err
 	}
-	h := host{Listen: ":" + operatorPort, Key: key, Output: filepath.Join(r.TempDir, "output"), Roster: filepath.Join(r.TempDir, "workers")}
-	if !r.Plan.Site.Operator {
-		h.Listen = ":" + strconv.Itoa(r.self().Ports[0])
-		if r.onLoopback() {
-			h.Listen = address(r.self(), 0)
-		}
+	h := host{Listen: ":" + strconv.Itoa(r.self().Ports[0]), Key: key, Output: filepath.Join(r.TempDir, "output"), Roster: filepath.Join(r.TempDir, "workers")}
+	if r.onLoopback() {
+		h.Listen = address(r.self(), 0)
 	}
 	setMPIVariables(r)
 
@@ -66,13 +58,15 @@ func remoteLaunch(r *replica, launcher func([]mpiHost) []string) (launch.Launch,
 		watch.close()
 		return launch.Launch{}, err
 	}
-	result := watch.launch(launch.Process{Argv: []string{r.Agent, hostCommand, path}, Env: r.env})
+	result := watch.launch(launch.Process{Argv: []string{r.Agent, hostCommand, path}, Env: r.env, Forwards: true})
 	result.OnMembers = onMembers
 	return result, nil
 }
 
 // setMPIVariables sets what the daemons and workers of every node need.
 func setMPIVariables(r *replica) {
+	// An MPI operator sets these for its own way of launching.
+	r.forget("OMPI_MCA_orte_", "OMPI_MCA_plm_rsh_", "PRTE_MCA_plm_ssh_", "PRTE_MCA_prte_default_hostfile", "HYDRA_HOST_FILE", "HYDRA_LAUNCH", "I_MPI_HYDRA_")
 	// Open MPI names these files by host, which replicas may share.
 	for _, name := range []string{"OMPI_MCA_orte_tmpdir_base", "PRTE_MCA_prte_tmpdir_base"} {
 		r.suggest(name, r.TempDir)
@@ -107,23 +101,8 @@ func addLauncher(r *replica, h *host, work []string, launcher func([]mpiHost) []
 	return nil
 }
 
-// launchesItself reports whether the command calls mpirun or horovodrun, by itself or in its shell script.
+// launchesItself reports whether the command is a launcher, and not what one should start.
 func (r *replica) launchesItself() bool {
-	if r.Slot.Role.Name == job.RoleLauncher && !slices.Equal(r.Slot.Role.Command.Argv(), r.Plan.Spec.Command.Argv()) {
-		return true
-	}
-	text := strings.Join(slices.Concat(r.wrapper, r.command), "\n")
-	if len(r.command) > 1 && filepath.Ext(r.command[1]) == ".sh" {
-		script, _ := os.ReadFile(r.Abs(r.command[1]))
-		text += "\n" + string(script)
-	}
-	for line := range strings.Lines(text) {
-		line, _, _ = strings.Cut(line, "#")
-		for _, word := range strings.FieldsFunc(line, func(c rune) bool { return strings.ContainsRune(" \t\r\n;&|()", c) }) {
-			if name := filepath.Base(word); name == "mpirun" || name == "mpiexec" || name == "horovodrun" {
-				return true
-			}
-		}
-	}
-	return false
+	ownCommand := !slices.Equal(r.Slot.Role.Command.Argv(), r.Plan.Spec.Command.Argv())
+	return r.Slot.Role.Name == job.RoleLauncher && ownCommand || r.calls("mpirun", "mpiexec", "horovodrun")
 }

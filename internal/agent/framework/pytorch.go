@@ -1,13 +1,11 @@
 package framework
 
 import (
-	"cmp"
 	_ "embed"
 	"fmt"
 	"math"
 	"slices"
 	"strconv"
-	"time"
 
 	"github.com/stintml/stint/internal/agent/launch"
 	"github.com/stintml/stint/job"
@@ -38,19 +36,14 @@ func trainers(members []launch.Member) []launch.Member {
 }
 
 func setTorchVariables(r *replica) {
+	r.forget("PET_")
 	procs := r.procs(r.Slot.Rank)
 	// Left alone, "auto" would start a process for each of the host's CPUs.
 	r.set("PET_NPROC_PER_NODE", procs)
-	if grace := r.Plan.Spec.Grace; grace != nil {
-		r.set("TORCH_ELASTIC_SHUTDOWN_TIMEOUT", int(math.Ceil(time.Duration(*grace).Seconds())))
-	}
+	r.set("TORCH_ELASTIC_SHUTDOWN_TIMEOUT", int(math.Ceil(r.Plan.Spec.GracePeriod().Seconds())))
 	if procs == 1 {
 		r.set("LOCAL_RANK", 0)
 		r.set("LOCAL_WORLD_SIZE", 1)
-	}
-	if r.Plan.Site.Operator {
-		completeOperatorVariables(r)
-		return
 	}
 	if r.onLoopback() {
 		r.suggest("GLOO_SOCKET_IFNAME", r.networkInterface())
@@ -70,8 +63,6 @@ func setTorchVariables(r *replica) {
 	r.set("PET_NODE_RANK", rank)
 	r.set("PET_MASTER_ADDR", r.env["MASTER_ADDR"])
 	r.set("PET_MASTER_PORT", r.env["MASTER_PORT"])
-	r.set("PET_RDZV_BACKEND", "static")
-	r.set("PET_RDZV_ENDPOINT", "")
 }
 
 func setElasticVariables(r *replica, nodes []launch.Member) {
@@ -89,39 +80,23 @@ func setElasticVariables(r *replica, nodes []launch.Member) {
 	r.set("TORCH_DISABLE_SHARE_RDZV_TCP_STORE", 1)
 }
 
-// completeOperatorVariables fills in the PET_ variables that some operators leave out.
-func completeOperatorVariables(r *replica) {
-	if standalone, ok := r.env["PET_STANDALONE"]; ok && standalone == "" {
-		r.env["PET_STANDALONE"] = "1" // An operator's way to say yes, which torchrun cannot parse.
-	}
-	r.suggest("PET_NNODES", cmp.Or(r.env["NNODES"], strconv.Itoa(len(r.Plan.Spec.Slots()))))
-	if r.env["PET_RDZV_ENDPOINT"] != "" {
-		r.suggest("TORCH_DISABLE_SHARE_RDZV_TCP_STORE", 1)
-		return
-	}
-	for pet, plain := range map[string]string{"PET_NODE_RANK": "RANK", "PET_MASTER_ADDR": "MASTER_ADDR", "PET_MASTER_PORT": "MASTER_PORT"} {
-		if value := cmp.Or(r.env[pet], r.env[plain]); value != "" {
-			r.env[pet] = value
-			r.suggest(plain, value)
-		}
-	}
-	r.suggest("WORLD_SIZE", len(r.Plan.Spec.Slots()))
-}
-
 func torchrun(r *replica) (launch.Launch, error) {
 	runner, err := r.WriteTemp("python/run_torch.py", torchRunner, 0o600)
 	if err != nil {
 		return launch.Launch{}, err
 	}
-	launcher, tolerated := []string{r.command[0], runner}, alwaysRestarts
-	switch restarts := r.env["PET_MAX_RESTARTS"]; {
-	case onHyperPod(r):
-		launcher = []string{"hyperpodrun", "--nnodes=" + r.env["PET_NNODES"], "--nproc-per-node=" + r.env["PET_NPROC_PER_NODE"], "--no-python"}
-	case restarts == "" || restarts == "0":
+	tolerated := alwaysRestarts
+	switch r.env["PET_MAX_RESTARTS"] {
+	case "", "0":
 		tolerated = 0
-	case restarts == strconv.Itoa(elasticRestarts):
+	case strconv.Itoa(elasticRestarts):
 		tolerated = elasticFailures
 	}
+	return underLauncher(r, []string{r.command[0], runner}, tolerated)
+}
+
+// underLauncher has a launcher start the command through the agent.
+func underLauncher(r *replica, launcher []string, tolerated int) (launch.Launch, error) {
 	watch, err := watchFailures(r.Node, "failures", tolerated)
 	if err != nil {
 		return launch.Launch{}, err
@@ -132,14 +107,10 @@ func torchrun(r *replica) (launch.Launch, error) {
 		return launch.Launch{}, err
 	}
 	result := watch.launch(r.process(slices.Concat(launcher, argv)...))
+	result.Main.Forwards = len(r.wrapper) == 0
 	result.OnMembers = func([]launch.Member) error {
 		watch.forgive()
 		return nil
 	}
 	return result, nil
-}
-
-func onHyperPod(r *replica) bool {
-	k := r.Plan.Spec.Kubernetes
-	return r.Plan.Site.Operator && k != nil && k.Kind == "hyperpod"
 }

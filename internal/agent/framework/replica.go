@@ -7,10 +7,14 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"maps"
 	"math"
 	"net"
+	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/stintml/stint/internal/agent/launch"
@@ -50,6 +54,14 @@ func (r *replica) suggest(name string, value any) {
 	if r.env[name] == "" {
 		r.env[name] = fmt.Sprint(value)
 	}
+}
+
+// forget drops the variables with these prefixes that the job did not set itself.
+func (r *replica) forget(prefixes ...string) {
+	maps.DeleteFunc(r.env, func(name, _ string) bool {
+		_, own := r.Slot.Role.Env[name]
+		return !own && slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
+	})
 }
 
 // self returns this replica among the members.
@@ -144,4 +156,28 @@ func (r *replica) pythonArgs() (args []string, ok bool) {
 	args = r.command[1:]
 	program := slices.IndexFunc(args, func(word string) bool { return word == "" || word[0] != '-' })
 	return args, program < 0 || !launch.IsLauncher(args[program])
+}
+
+// calls reports whether the command, or the shell script that it runs, names one of the programs.
+func (r *replica) calls(programs ...string) bool {
+	words := slices.Concat(r.wrapper, r.command[:min(1, len(r.command))])
+	if len(r.command) > 0 && !launch.IsPython(r.command[0]) {
+		for _, arg := range r.command[1:] {
+			if filepath.Ext(arg) == ".sh" {
+				script, _ := os.ReadFile(r.Abs(arg)) // The shell reports one that is missing.
+				words = append(words, shellWords(string(script))...)
+			}
+			words = append(words, shellWords(arg)...)
+		}
+	}
+	return slices.ContainsFunc(words, func(word string) bool { return slices.Contains(programs, filepath.Base(word)) })
+}
+
+// shellWords splits a script roughly, and leaves out its comments.
+func shellWords(script string) (words []string) {
+	for line := range strings.Lines(script) {
+		line, _, _ = strings.Cut(" "+line, " #")
+		words = append(words, strings.FieldsFunc(line, func(c rune) bool { return strings.ContainsRune(" \t\r\n;&|()", c) })...)
+	}
+	return words
 }

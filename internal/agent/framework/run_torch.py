@@ -5,6 +5,24 @@ import os
 import sys
 
 
+def keep_node_order() -> None:
+    """Ranks an elastic job's nodes as stint does, so that rank 0 stays with the checkpoints and results.
+
+    torchrun sorts nodes by address, and has no setting for it. A version that lacks these names keeps its own order.
+    """
+    import dataclasses
+
+    from torch.distributed.elastic.rendezvous import dynamic_rendezvous
+
+    node = getattr(dynamic_rendezvous, "_NodeDesc", None)
+    generator = getattr(dynamic_rendezvous, "_NodeDescGenerator", None)
+    if node is None or generator is None or "local_id" not in getattr(node, "__dataclass_fields__", {}):
+        return
+    generate, rank = generator.generate, int(os.environ["STINT_RANK"])
+    generator.generate = lambda *args, **kwargs: dataclasses.replace(generate(*args, **kwargs), local_id=rank)
+    node.__lt__ = lambda a, b: (a.local_id, a.pid) < (b.local_id, b.pid)
+
+
 def main() -> int:
     if importlib.util.find_spec("torch") is None:
         if os.environ["PET_NPROC_PER_NODE"] == "1" and ":" not in os.environ["PET_NNODES"]:
@@ -16,6 +34,8 @@ def main() -> int:
     from torch.distributed.elastic.multiprocessing.api import SignalException
     from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
 
+    if ":" in os.environ["PET_NNODES"]:
+        keep_node_order()
     try:
         run.run(run.parse_args(["--no_python", *sys.argv[1:]]))
     except ChildFailedError:

@@ -14,9 +14,6 @@ import (
 
 // spark runs a standalone cluster, which only holders of the job's key can use.
 func spark(r *replica) (launch.Launch, error) {
-	if r.Plan.Site.Operator {
-		return r.asTyped(), nil
-	}
 	class := r.LookPath(r.env, filepath.Join(cmp.Or(r.env["SPARK_HOME"], "/opt/spark"), "bin", "spark-class"), "spark-class")
 	if class == "" {
 		return launch.Launch{}, launch.NotFound("a Spark job needs spark-class, from Spark or the pyspark package: put it on PATH or set SPARK_HOME")
@@ -49,17 +46,25 @@ func spark(r *replica) (launch.Launch, error) {
 	return r.cluster(daemon("master.Master", 0), daemon("worker.Worker", 2, append(size, master)...), driver), nil
 }
 
-// sparkDriver submits a Python script. Any other command gets the options where Spark looks for them.
+// sparkDriver submits an application. Any other command finds the cluster in its environment.
 func sparkDriver(r *replica, submit, master string) launch.Process {
-	options := []string{"--master", master, "--conf", "spark.authenticate=true"}
 	r.suggest("PYSPARK_PYTHON", r.Python(r.env))
-	args, isPython := r.pythonArgs()
-	switch {
-	case isPython && filepath.Ext(args[0]) == ".py":
-		return r.process(slices.Concat([]string{submit}, options, args)...)
-	case len(r.command) > 0 && filepath.Base(r.command[0]) == "spark-submit":
-		return r.process(slices.Concat(r.command[:1], options, r.command[1:])...)
+	if args := sparkArgs(r); len(args) < len(r.command) || len(args) > 0 && slices.Contains([]string{".jar", ".R"}, filepath.Ext(args[0])) {
+		return r.process(slices.Concat([]string{submit, "--master", master, "--conf", "spark.authenticate=true"}, args)...)
 	}
 	r.env["SPARK_SUBMIT_OPTS"] = strings.TrimSpace("-Dspark.authenticate=true " + r.env["SPARK_SUBMIT_OPTS"])
 	return r.process(r.command...)
+}
+
+// sparkArgs returns the command as spark-submit takes it.
+func sparkArgs(r *replica) []string {
+	if args, ok := r.pythonArgs(); ok {
+		if i := slices.IndexFunc(args, func(arg string) bool { return arg != "-u" }); i >= 0 && filepath.Ext(args[i]) == ".py" {
+			return args[i:]
+		}
+	}
+	if len(r.command) > 0 && filepath.Base(r.command[0]) == "spark-submit" {
+		return r.command[1:]
+	}
+	return r.command
 }

@@ -19,9 +19,6 @@ type tfTask struct {
 
 // tensorflow describes the cluster in TF_CONFIG.
 func tensorflow(r *replica) (launch.Launch, error) {
-	if r.Plan.Site.Operator {
-		return r.asTyped(), nil
-	}
 	config := tfConfig{Cluster: map[string][]string{}, Task: tfTask{Type: tfType(r.Slot.Role.Name), Index: r.Slot.Index}}
 	// An evaluator only reads checkpoints, so TensorFlow keeps it out of the cluster.
 	for _, m := range inRoles(r.members, job.RoleLauncher, job.RoleMain, job.RoleWorker, job.RolePS) {

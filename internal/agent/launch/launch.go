@@ -79,6 +79,8 @@ type Launch struct {
 	// replica's, as soon as it ends. Its launcher takes long enough to follow
 	// that a peer, which merely lost this worker, could otherwise seem the first.
 	Failed <-chan int
+	// Enter, when set, returns the command that runs argv where Main runs, for `stint exec`.
+	Enter func(argv []string, terminal bool) []string
 	// Close, when set, is called after every process has ended.
 	Close func()
 }

@@ -9,6 +9,8 @@ import (
 	"net"
 	"strings"
 	"time"
+
+	"github.com/stintml/stint/internal/agent/jobkey"
 )
 
 // Command is a shell command to run on another replica.
@@ -22,7 +24,7 @@ type Command struct {
 
 // Run runs a command on the server at address and returns its exit code.
 func Run(ctx context.Context, address string, key []byte, command Command) (int, error) {
-	config, err := tlsConfig(key)
+	config, err := jobkey.Config(key, protocol)
 	if err != nil {
 		return 0, err
 	}

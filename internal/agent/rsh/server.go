@@ -1,3 +1,5 @@
+// Package rsh runs a shell command on another replica, as MPI launchers expect
+// of ssh. Both ends prove over TLS 1.3 that they hold the job's key.
 package rsh
 
 import (
@@ -11,10 +13,13 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/stintml/stint/internal/agent/jobkey"
 	"github.com/stintml/stint/internal/agent/launch"
 )
 
 const (
+	// protocol is negotiated in the handshake, so that another version is refused there.
+	protocol = "stint-rsh/1"
 	// handshakeTimeout is how long a stranger can hold a connection.
 	handshakeTimeout = 30 * time.Second
 	// drainTimeout is how long output is awaited from what a finished command left running.
@@ -25,7 +30,7 @@ const (
 // send. It returns when the listener is closed. A command whose caller goes
 // away gets SIGHUP.
 func Serve(ctx context.Context, listener net.Listener, key []byte, environ []string) error {
-	config, err := tlsConfig(key)
+	config, err := jobkey.Config(key, protocol)
 	if err != nil {
 		return err
 	}

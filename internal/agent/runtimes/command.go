@@ -25,7 +25,7 @@ var (
 // command returns the replica's arguments, and adds the python path to env.
 func command(node *launch.Node, env map[string]string) ([]string, error) {
 	spec := &node.Plan.Spec
-	argv := node.Slot.Role.Command.Argv()
+	argv := givenArgs(node)
 	var python job.Python
 	if spec.Python != nil {
 		python = *spec.Python
@@ -53,6 +53,17 @@ func command(node *launch.Node, env map[string]string) ([]string, error) {
 		return function(node, env, argv[0], argv[1:])
 	}
 	return slices.Concat(interpreter(node, env, argv[0]), argv), nil
+}
+
+// givenArgs returns the role's command. A role that needs none, since the chief
+// hands it its work, takes the chief's.
+func givenArgs(node *launch.Node) []string {
+	spec := &node.Plan.Spec
+	command := node.Slot.Role.Command
+	if command.IsZero() && node.Slot.Role.Name == job.RoleWorker && slices.Contains([]job.Framework{job.MPI, job.Horovod, job.Spark, job.Dask}, spec.Framework) {
+		command = spec.ResolvedRoles()[0].Command
+	}
+	return command.Argv()
 }
 
 // hasOwnCommand reports whether the replica's role replaces what the job runs.
@@ -126,4 +137,14 @@ func notebook(node *launch.Node, env map[string]string, book job.Notebook, args 
 		argv = append(argv, "--"+name+"="+book.Parameters[name])
 	}
 	return append(argv, args...), err
+}
+
+// Keep returns the globs that select the replica's results. An executed notebook is always among them.
+func Keep(node *launch.Node) []string {
+	spec, argv := &node.Plan.Spec, givenArgs(node)
+	runsNotebook := spec.Notebook != nil && !hasOwnCommand(node) || len(argv) > 0 && filepath.Ext(argv[0]) == ".ipynb"
+	if len(spec.Keep) == 0 || !runsNotebook {
+		return spec.Keep
+	}
+	return append(slices.Clone(spec.Keep), "**/*.out.ipynb")
 }

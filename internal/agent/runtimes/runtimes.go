@@ -16,8 +16,12 @@ import (
 // returns its command, with the entrypoint in front. For a plain command it
 // starts no process. A step that fails gives a [launch.ExitError].
 //
-// When the site runs the image, Prepare only fetches it: the rest happens inside.
+// When the site runs the image, Prepare only fetches it, and the rest happens
+// inside. The process then has the image's own command, if the job gives none.
 func Prepare(ctx context.Context, node *launch.Node, env map[string]string) (launch.Process, error) {
+	if InContainer(node) {
+		return fetchImage(ctx, node, env)
+	}
 	spec := &node.Plan.Spec
 	env = maps.Clone(env)
 	var activate []string

@@ -1,0 +1,98 @@
+package framework
+
+import (
+	"context"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/stintml/stint/internal/agent/launch"
+	"github.com/stintml/stint/internal/agent/runtimes"
+	"github.com/stintml/stint/internal/plan"
+	"github.com/stintml/stint/job"
+)
+
+// The files in TempDir that the agents outside and inside a container share.
+const (
+	handoffFile  = "contained.json"
+	membersFile  = "members.json"
+	pidFile      = "command.pid"
+	lifelineFile = "lifeline"
+	outerPipe    = "contained-failures"
+)
+
+const removeTimeout = 30 * time.Second
+
+// handoff is a replica, as it passes to the agent inside its container. That
+// agent prepares and plans it there, where the job's Python and mpirun are, so
+// no runtime or framework has to know of containers.
+type handoff struct {
+	Plan                                   plan.Plan
+	Slot                                   job.Slot
+	JobID                                  string
+	Attempt                                int
+	WorkDir, CheckpointDir, TempDir, Agent string
+	Secrets, Env                           map[string]string
+	Members                                []launch.Member
+}
+
+func contain(ctx context.Context, node *launch.Node, members []launch.Member, main launch.Process) (launch.Launch, error) {
+	container, err := runtimes.NewContainer(ctx, node, main.Env)
+	if err != nil {
+		return launch.Launch{}, err
+	}
+	h := handoff{
+		Plan: *node.Plan, Slot: node.Slot, JobID: node.JobID, Attempt: node.Attempt,
+		WorkDir: node.WorkDir, CheckpointDir: node.CheckpointDir, TempDir: node.TempDir, Agent: node.Agent,
+		Secrets: node.Secrets, Env: container.Env, Members: members,
+	}
+	h.Plan.Site.Container = ""
+	if h.Slot.Role.Command.IsZero() {
+		h.Slot.Role.Command = job.Args(main.Argv...)
+	}
+	if main.Dir != "" {
+		h.WorkDir = main.Dir
+	}
+	path, err := saveJSON(node, handoffFile, h)
+	if err != nil {
+		return launch.Launch{}, err
+	}
+	// A named pipe's reader learns that this agent is gone, however it went.
+	lifeline, err := makePipe(filepath.Join(node.TempDir, lifelineFile))
+	if err != nil {
+		return launch.Launch{}, err
+	}
+	watch, err := watchFailures(node, outerPipe, 0)
+	if err != nil {
+		lifeline.Close()
+		return launch.Launch{}, err
+	}
+	if _, err := lifeline.Write([]byte{0}); err != nil {
+		return launch.Launch{}, err
+	}
+	result := watch.launch(launch.Process{Argv: append(container.Run, containedCommand, path), Env: main.Env, Forwards: true})
+	result.Helper = isHelper(node)
+	result.OnMembers = func(members []launch.Member) error {
+		_, err := saveJSON(node, membersFile, members)
+		return err
+	}
+	if container.Enter != nil {
+		result.Enter = func(argv []string, terminal bool) []string {
+			return slices.Concat(container.Enter(terminal), []string{node.Agent, enterCommand, filepath.Join(node.TempDir, pidFile)}, argv)
+		}
+	}
+	result.Close = func() {
+		watch.close()
+		lifeline.Close()
+		// The agent inside removes the lifeline as it leaves, and the engine then removes the container.
+		if err := os.Remove(lifeline.Name()); err == nil && container.Remove != nil {
+			ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), removeTimeout)
+			defer cancel()
+			argv := append([]string{"/bin/sh", "-c", `"$@" 2>/dev/null`, "stint"}, container.Remove...)
+			_, _ = node.Run(ctx, launch.Process{Argv: argv, Env: main.Env, Stdout: io.Discard})
+		}
+	}
+	return result, nil
+}

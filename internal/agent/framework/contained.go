@@ -1,0 +1,194 @@
+package framework
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/stintml/stint/internal/agent/launch"
+	"github.com/stintml/stint/internal/agent/runtimes"
+	"github.com/stintml/stint/internal/agent/supervise"
+	"github.com/stintml/stint/job"
+)
+
+// settleTime lets what a command left running, such as the end of a pipeline, finish by itself.
+const settleTime = 200 * time.Millisecond
+
+// contained is the agent inside a container, and its first process.
+type contained struct {
+	handoff
+	supervisor *supervise.Supervisor
+	grace      time.Duration
+	// abandoned ends when the agent outside has.
+	abandoned context.Context
+}
+
+func runContained(ctx context.Context, args []string) int {
+	stopped, release := signal.NotifyContext(ctx, syscall.SIGTERM)
+	defer release()
+	c := contained{supervisor: supervise.New()}
+	if err := loadArgument(args, &c.handoff); err != nil {
+		return fail(job.ExitStint, err)
+	}
+	os.Remove(args[0]) // It holds secrets.
+	c.grace = c.Plan.Spec.GracePeriod()
+	lifeline := filepath.Join(c.TempDir, lifelineFile)
+	defer os.Remove(lifeline)
+	c.abandoned = whileHeld(ctx, lifeline)
+	context.AfterFunc(c.abandoned, release)
+
+	code, err := c.run(stopped)
+	var exit *launch.ExitError
+	switch {
+	case errors.As(err, &exit):
+		return fail(exit.Code, err)
+	case err != nil && stopped.Err() != nil:
+		return 128 + int(syscall.SIGTERM)
+	case err != nil:
+		return fail(job.ExitStint, err)
+	}
+	return code
+}
+
+// whileHeld returns a context that ends when a named pipe's writer goes away.
+// Where pipes do not reach into the container, as on macOS, the writer's one
+// byte is missing, and the context never ends.
+func whileHeld(ctx context.Context, path string) context.Context {
+	pipe, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return ctx
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	go func() {
+		defer pipe.Close()
+		if heard, _ := io.Copy(io.Discard, pipe); heard == 0 {
+			<-ctx.Done()
+		}
+		cancel()
+	}()
+	return ctx
+}
+
+func (c *contained) run(ctx context.Context) (int, error) {
+	node := &launch.Node{
+		Plan: &c.Plan, Slot: c.Slot, JobID: c.JobID, Attempt: c.Attempt, Secrets: c.Secrets,
+		WorkDir: c.WorkDir, CheckpointDir: c.CheckpointDir, TempDir: c.TempDir, Agent: c.Agent,
+		Log: os.Stdout, Run: c.step,
+	}
+	env := launch.ParseEnviron(os.Environ())
+	maps.Copy(env, c.Env)
+	env["PWD"] = c.WorkDir
+	if env["PATH"] == "" {
+		env["PATH"] = supervise.DefaultPath
+	}
+	main, err := runtimes.Prepare(ctx, node, env)
+	if err != nil {
+		return 0, err
+	}
+	planned, err := Plan(ctx, node, c.Members, main)
+	if err != nil {
+		return 0, err
+	}
+	if planned.Close != nil {
+		defer planned.Close()
+	}
+	serviceEnded := make(chan error, len(planned.Services))
+	for _, p := range planned.Services {
+		service, err := c.start(p, supervise.Service, os.Stdout)
+		if err != nil {
+			return 0, err
+		}
+		go func() {
+			<-service.Done
+			serviceEnded <- fmt.Errorf("a service of the framework ended before the command, with exit code %d", service.Code)
+		}()
+	}
+	child, err := c.start(planned.Main, supervise.Work, os.Stdout)
+	if err != nil {
+		return 0, err
+	}
+	_, _ = saveJSON(node, pidFile, child.PID) // Without it, exec has the image's environment.
+	settle, failure := c.await(ctx, planned, child, serviceEnded)
+	if err := errors.Join(failure, c.supervisor.Stop(c.abandoned, settle, c.grace)); err != nil {
+		return 0, err
+	}
+	<-child.Done
+	if planned.ExitCode != nil {
+		return planned.ExitCode(child.Code), nil
+	}
+	return child.Code, nil
+}
+
+// await returns when it is time to stop, and for how long processes should first be left alone.
+func (c *contained) await(ctx context.Context, planned launch.Launch, main *supervise.Child, serviceEnded <-chan error) (time.Duration, error) {
+	// The command has a session of its own, which the terminal's signals do not reach.
+	typed := make(chan os.Signal, 1)
+	signal.Notify(typed, syscall.SIGINT, syscall.SIGWINCH)
+	var poll <-chan time.Time
+	if planned.OnMembers != nil && c.Plan.Spec.Nodes.Elastic() {
+		poll = time.Tick(time.Second)
+	}
+	for {
+		select {
+		case <-main.Done:
+			return settleTime, nil
+		case <-ctx.Done():
+			return 0, nil
+		case err := <-serviceEnded:
+			return 0, err
+		case code := <-planned.Failed:
+			reportFailure(filepath.Join(c.TempDir, outerPipe), failure{Code: code})
+		case sig := <-typed:
+			_ = syscall.Kill(-main.PID, sig.(syscall.Signal))
+		case <-poll:
+			var members []launch.Member
+			sameName := func(a, b launch.Member) bool { return a.Name == b.Name && slices.Equal(a.Ports, b.Ports) }
+			if loadJSON(filepath.Join(c.TempDir, membersFile), &members) != nil || slices.EqualFunc(members, c.Members, sameName) {
+				continue
+			}
+			c.Members = members
+			if err := planned.OnMembers(members); err != nil {
+				return 0, err
+			}
+		}
+	}
+}
+
+// start merges the two streams, whose order an engine would not keep.
+func (c *contained) start(p launch.Process, class supervise.Class, stdout *os.File) (*supervise.Child, error) {
+	return c.supervisor.Start(supervise.Command{
+		Argv: p.Argv, Env: p.Env, Dir: c.WorkDir, Class: class, Forwards: p.Forwards || slices.ContainsFunc(p.Argv, launch.IsLauncher),
+		Stdin: os.Stdin, Stdout: stdout, Stderr: os.Stdout,
+	})
+}
+
+func (c *contained) step(ctx context.Context, p launch.Process) (int, error) {
+	stdout, copied := os.Stdout, func() {}
+	if p.Stdout != nil {
+		r, w, err := os.Pipe()
+		if err != nil {
+			return 0, err
+		}
+		defer r.Close()
+		done := make(chan struct{})
+		go func() {
+			defer close(done)
+			_, _ = io.Copy(p.Stdout, r)
+		}()
+		stdout, copied = w, func() { w.Close(); <-done }
+	}
+	defer copied()
+	child, err := c.start(p, supervise.Work, stdout)
+	if err != nil {
+		return 0, err
+	}
+	return c.supervisor.Wait(ctx, child, c.grace), nil
+}

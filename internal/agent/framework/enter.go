@@ -1,0 +1,34 @@
+package framework
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"strings"
+	"syscall"
+
+	"github.com/stintml/stint/internal/agent/launch"
+	"github.com/stintml/stint/job"
+)
+
+// runEnter takes PIDFILE COMMAND..., and runs it inside a container with the
+// environment of the job's own command, which no file or engine was given.
+func runEnter(_ context.Context, args []string) int {
+	if len(args) < 2 {
+		return fail(job.ExitStint, errors.New("this subcommand is for the agent's own use, and takes a file and a command"))
+	}
+	var pid int
+	if loadJSON(args[0], &pid) == nil {
+		environ, _ := os.ReadFile(fmt.Sprintf("/proc/%d/environ", pid)) // It may have just ended.
+		for name, value := range launch.ParseEnviron(strings.Split(string(environ), "\x00")) {
+			_ = os.Setenv(name, value)
+		}
+	}
+	program, err := exec.LookPath(args[1])
+	if err != nil && !errors.Is(err, exec.ErrDot) {
+		return fail(launch.ExitNotFound, err)
+	}
+	return fail(launch.ExitCannotRun, syscall.Exec(program, args[1:], os.Environ()))
+}

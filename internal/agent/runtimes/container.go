@@ -1,0 +1,206 @@
+package runtimes
+
+import (
+	"cmp"
+	"context"
+	"encoding/csv"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/stintml/stint/internal/agent/launch"
+	"github.com/stintml/stint/job"
+)
+
+// defaultSharedMemory replaces the engines' 64 MiB, which a data loader fills. Only what is used costs memory.
+const defaultSharedMemory = 64 << 30
+
+// InContainer reports whether the agent must start the replica's image itself.
+func InContainer(node *launch.Node) bool {
+	return node.Plan.Site.Container != "" && node.Slot.Role.Image != ""
+}
+
+func engine(node *launch.Node) string { return filepath.Base(node.Plan.Site.Container) }
+
+func isApptainer(node *launch.Node) bool {
+	return engine(node) == "apptainer" || engine(node) == "singularity"
+}
+
+// fetchImage pulls the image if it is not here, so that pulling does not count as running.
+func fetchImage(ctx context.Context, node *launch.Node, env map[string]string) (launch.Process, error) {
+	program, image, spec := node.Plan.Site.Container, node.Slot.Role.Image, &node.Plan.Spec
+	main := launch.Process{Argv: givenArgs(node), Env: env}
+	needsOwn := len(main.Argv)+len(spec.Entrypoint) == 0 && spec.Notebook == nil &&
+		(spec.Python == nil || spec.Python.Module+spec.Python.Function == "")
+	switch {
+	case node.LookPath(env, program) == "":
+		return main, launch.NotFound("cannot run the image %s: %s is not installed on this node", image, program)
+	case strings.HasPrefix(image, "-"):
+		return main, job.Errorf(job.ErrInvalid, "%q is not the name of an image", image)
+	case isApptainer(node):
+		if needsOwn {
+			main.Argv = []string{"/.singularity.d/runscript"}
+		}
+		return main, nil
+	}
+	const script = `inspect() { "$0" image inspect --format '{{json .Config}}' "$1"; }
+inspect "$1" 2>/dev/null || { echo "stint: pulling $1" >&2; "$0" pull --quiet "$1" >/dev/null && inspect "$1"; }`
+	out, err := output(ctx, node, "pulling the image "+image, env, "/bin/sh", "-c", script, program, image)
+	if err != nil || !needsOwn {
+		return main, err
+	}
+	var config struct {
+		Entrypoint, Cmd []string
+		WorkingDir      string
+	}
+	if err := json.Unmarshal(out, &config); err != nil {
+		return main, fmt.Errorf("reading the command of the image %s: %w; give the command after --", image, err)
+	}
+	if main.Argv = slices.Concat(config.Entrypoint, config.Cmd); len(main.Argv) == 0 {
+		return main, job.Errorf(job.ErrInvalid, "the image %s has no command of its own: give one after --", image)
+	}
+	if config.WorkingDir != "/" {
+		main.Dir = config.WorkingDir
+	}
+	return main, nil
+}
+
+// Container is how a replica's image runs. The working directory, inputs,
+// checkpoints and the agent have the same paths inside as outside.
+type Container struct {
+	// Run is the engine's command, up to the agent's arguments.
+	Run []string
+	// Remove, when set, clears away a container whose engine was killed.
+	Remove []string
+	// Enter, when set, returns the engine's command that runs a program in the running container.
+	Enter func(terminal bool) []string
+	// Env is what the job adds to the image's environment. It is in no argument.
+	Env map[string]string
+}
+
+// NewContainer describes the container for a replica whose environment outside is env.
+func NewContainer(ctx context.Context, node *launch.Node, env map[string]string) (Container, error) {
+	c := Container{Env: maps.Clone(env)}
+	maps.DeleteFunc(c.Env, func(name, _ string) bool { return !belongsToJob(node, name) })
+	agent := node.Agent
+	if runtime.GOOS != "linux" {
+		agent = filepath.Join(filepath.Dir(agent), "stint-agent-linux-"+runtime.GOARCH)
+	}
+	mounts := []string{mount(agent, node.Agent, "readonly")}
+	for _, dir := range sharedPaths(node) {
+		mounts = append(mounts, mount(dir, dir))
+	}
+	if isApptainer(node) {
+		c.Run = apptainerArgs(node, mounts)
+		if devices, ok := env["CUDA_VISIBLE_DEVICES"]; ok {
+			c.Env["CUDA_VISIBLE_DEVICES"] = devices
+		}
+		return c, nil
+	}
+
+	program, size := node.Plan.Site.Container, resourcesOf(node)
+	name := fmt.Sprintf("stint-%s-%d-%s-%d", node.JobID, node.Attempt, node.Slot.Name(), os.Getpid())
+	c.Remove = []string{program, "rm", "--force", name}
+	c.Enter = func(terminal bool) []string {
+		return []string{program, "exec", "--interactive", "--tty=" + strconv.FormatBool(terminal), name}
+	}
+	c.Run = slices.Concat([]string{program, "run", "--rm", "--name=" + name, "--label=stint.job=" + node.JobID,
+		"--pull=never", "--network=host", "--log-driver=none", "--security-opt=label=disable",
+		"--shm-size=" + strconv.FormatInt(cmp.Or(int64(size.Memory), defaultSharedMemory), 10),
+		"--workdir=" + node.WorkDir, "--entrypoint=" + node.Agent}, mounts, gpuArgs(node, env))
+	if node.Plan.Spec.Interactive && node.Slot.Rank == 0 {
+		c.Run = append(c.Run, "--interactive", "--tty")
+	}
+	// Results must belong to the user, who is root inside a rootless engine.
+	user := "0:0"
+	if engine(node) == "docker" {
+		options, err := output(ctx, node, "asking Docker about itself", env, program, "info", "--format", "{{.SecurityOptions}}")
+		if err != nil {
+			return c, err
+		}
+		if !strings.Contains(string(options), "rootless") && os.Getuid() != 0 {
+			user = fmt.Sprintf("%d:%d", os.Getuid(), os.Getgid())
+			// The image has no home for this user, and libraries ask for both.
+			c.Env["HOME"], c.Env["USER"] = cmp.Or(c.Env["HOME"], node.TempDir), cmp.Or(env["USER"], "stint")
+		}
+		if size.Memory > 0 { // Docker's processes are not the agent's, so it cannot watch them.
+			c.Run = append(c.Run, "--memory="+strconv.FormatInt(int64(size.Memory), 10))
+		}
+	}
+	c.Run = append(c.Run, "--user="+user, node.Slot.Role.Image)
+	return c, nil
+}
+
+func resourcesOf(node *launch.Node) job.Resources {
+	return *cmp.Or(node.Slot.Role.Resources, &job.Resources{})
+}
+
+// belongsToJob tells the job's variables from those of the machine, such as its PATH.
+func belongsToJob(node *launch.Node, name string) bool {
+	_, own := node.Slot.Role.Env[name]
+	_, secret := node.Secrets[name]
+	return own || secret || strings.HasPrefix(name, "STINT_") || strings.HasPrefix(name, "SLURM_") ||
+		slices.Contains([]string{"PYTHONUNBUFFERED", "TERM", "CUDA_DEVICE_ORDER"}, name)
+}
+
+// sharedPaths returns the job's folders, and what its working directory links to.
+func sharedPaths(node *launch.Node) []string {
+	paths := []string{node.WorkDir, node.TempDir, node.CheckpointDir}
+	links := slices.Collect(maps.Keys(node.Plan.Links))
+	for _, input := range node.Plan.Spec.Inputs {
+		links = append(links, input.Destination())
+	}
+	for _, link := range links {
+		if target, err := os.Readlink(node.Abs(link)); err == nil && filepath.IsAbs(target) {
+			paths = append(paths, target)
+		}
+	}
+	slices.Sort(paths)
+	return slices.DeleteFunc(slices.Compact(paths), func(path string) bool {
+		_, err := os.Stat(path)
+		return err != nil
+	})
+}
+
+// mount returns a flag in the one syntax that all engines read, and that a path with a colon or comma survives.
+func mount(source, destination string, options ...string) string {
+	var text strings.Builder
+	_ = csv.NewWriter(&text).WriteAll([][]string{append([]string{"type=bind", "source=" + source, "destination=" + destination}, options...)})
+	return "--mount=" + strings.TrimSpace(text.String())
+}
+
+// gpuArgs gives the container the replica's GPUs and no others, which it then numbers from 0.
+func gpuArgs(node *launch.Node, env map[string]string) []string {
+	devices := cmp.Or(env["CUDA_VISIBLE_DEVICES"], "all")
+	switch {
+	case resourcesOf(node).GPUs == 0:
+		return []string{"--env=NVIDIA_VISIBLE_DEVICES=void"} // CUDA's images ask for all of them.
+	case engine(node) == "docker" && devices == "all":
+		return []string{"--gpus=all"}
+	case engine(node) == "docker":
+		return []string{`--gpus="device=` + devices + `"`}
+	}
+	var args []string
+	for device := range strings.SplitSeq(devices, ",") {
+		args = append(args, "--device=nvidia.com/gpu="+device)
+	}
+	return args
+}
+
+func apptainerArgs(node *launch.Node, mounts []string) []string {
+	args := slices.Concat([]string{node.Plan.Site.Container, "exec", "--cleanenv", "--pwd", node.WorkDir}, mounts)
+	if resourcesOf(node).GPUs > 0 {
+		args = append(args, "--nv")
+	}
+	image := node.Slot.Role.Image
+	if _, err := os.Stat(node.Abs(image)); err != nil && !strings.Contains(image, "://") && !filepath.IsAbs(image) && filepath.Ext(image) != ".sif" {
+		image = "docker://" + image
+	}
+	return append(args, image, node.Agent)
+}

@@ -1,0 +1,169 @@
+package runtimes
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stintml/stint/internal/agent/launch"
+	"github.com/stintml/stint/internal/plan"
+	"github.com/stintml/stint/job"
+)
+
+// TestMain lets the test program stand in for the agent.
+func TestMain(m *testing.M) {
+	if len(os.Args) > 1 && os.Args[1] == EnvCommand {
+		os.Exit(PrintEnv(context.Background(), nil))
+	}
+	os.Exit(m.Run())
+}
+
+// newNode returns rank 0 in a folder with the files, and an environment whose PATH starts with their bin.
+func newNode(t *testing.T, spec job.Spec, files map[string]string) (*launch.Node, map[string]string) {
+	t.Helper()
+	agent, _ := os.Executable()
+	node := &launch.Node{
+		Plan: &plan.Plan{Spec: spec}, Slot: spec.Slots()[0], JobID: "id",
+		WorkDir: t.TempDir(), TempDir: t.TempDir(), Agent: agent, Log: new(bytes.Buffer),
+	}
+	for name, text := range files {
+		if err := errors.Join(os.MkdirAll(filepath.Dir(node.Abs(name)), 0o755), os.WriteFile(node.Abs(name), []byte(text), 0o755)); err != nil {
+			t.Fatal(err)
+		}
+	}
+	node.Run = func(_ context.Context, p launch.Process) (int, error) {
+		cmd := exec.Command(node.LookPath(p.Env, p.Argv[0]), p.Argv[1:]...)
+		cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = node.WorkDir, launch.Environ(p.Env), p.Stdout, node.Log
+		if err := cmd.Run(); cmd.ProcessState == nil {
+			return 0, err
+		}
+		return cmd.ProcessState.ExitCode(), nil
+	}
+	return node, map[string]string{"PATH": node.Abs("bin") + ":/usr/bin:/bin", "HOME": t.TempDir()}
+}
+
+func TestCommandStartsNoProcess(t *testing.T) {
+	files := map[string]string{
+		"bin/python": "", "bin/bash": "", "bin/uv": "",
+		"plain.py": "print()", "uv.py": "#!/usr/bin/env -S uv run\n", "gone.py": "#!/home/someone/bin/python\n",
+		"plain.sh": "true", "windows.sh": "\ufeff#!/bin/sh -x\r\n",
+	}
+	for _, c := range []struct{ entrypoint, command, want string }{
+		{"", "ls -l", "ls -l"},
+		{"", "plain.py --lr 1", "python plain.py --lr 1"},
+		{"", "./uv.py", "uv run ./uv.py"},
+		{"", "gone.py", "python gone.py"},
+		{"", "missing.py", "missing.py"},
+		{"", "plain.sh", "bash plain.sh"},
+		{"", "windows.sh", "/bin/sh -x windows.sh"},
+		{"nsys profile", "plain.py", "nsys profile python plain.py"},
+		{"python -m pdb", "plain.py", "python -m pdb plain.py"},
+		{"torchrun", "plain.py", "torchrun plain.py"},
+		{"mpirun -np 2", "plain.py", "mpirun -np 2 python plain.py"},
+	} {
+		node, env := newNode(t, job.Spec{Entrypoint: strings.Fields(c.entrypoint), Command: job.Args(strings.Fields(c.command)...)}, files)
+		node.Run = nil
+		if p, err := Prepare(t.Context(), node, env); err != nil || strings.Join(p.Argv, " ") != c.want {
+			t.Errorf("%s %s runs as %q (%v), want %s", c.entrypoint, c.command, p.Argv, err, c.want)
+		}
+	}
+}
+
+func TestRoleWithACommandDoesNotRunTheJobsModule(t *testing.T) {
+	node, env := newNode(t, job.Spec{
+		Python: &job.Python{Module: "train", Path: []string{"a", "/b"}},
+		Roles:  []job.Role{{Name: job.RoleMain, Command: job.Args("redis-server")}},
+	}, nil)
+	env["PYTHONPATH"] = "/c"
+	p, err := Prepare(t.Context(), node, env)
+	if err != nil || !slices.Equal(p.Argv, []string{"redis-server"}) || p.Env["PYTHONPATH"] != node.Abs("a")+":/b:/c" {
+		t.Errorf("got %q with PYTHONPATH=%s, %v", p.Argv, p.Env["PYTHONPATH"], err)
+	}
+}
+
+func TestSetupFollowsActivation(t *testing.T) {
+	node, env := newNode(t, job.Spec{
+		Command: job.Args("true"), Conda: "./env",
+		Setup: []string{`echo noise; export SEEN="$FROM_SCRIPT $FROM_STATE it's"`, "unset GONE # a comment", "sleep 0 &"},
+	}, map[string]string{
+		"env/conda-meta/state":            `{"env_vars": {"FROM_STATE": "state"}}`,
+		"env/etc/conda/activate.d/one.sh": "false; export FROM_SCRIPT=script",
+	})
+	env["GONE"] = "1"
+	p, err := Prepare(t.Context(), node, env)
+	if err != nil || p.Env["SEEN"] != "script state it's" || p.Env["GONE"] != "" || !strings.HasPrefix(p.Env["PATH"], node.Abs("env/bin:")) {
+		t.Errorf("got %v, %v", p.Env, err)
+	}
+}
+
+func TestFailedStepsKeepTheirExitCode(t *testing.T) {
+	for want, spec := range map[int]job.Spec{
+		1:   {Setup: []string{"false && true", "true"}},
+		9:   {Setup: []string{"(exit 9); echo not reached"}},
+		127: {Conda: "./nowhere"},
+	} {
+		spec.Command = job.Args("true")
+		node, env := newNode(t, spec, nil)
+		var exit *launch.ExitError
+		if _, err := Prepare(t.Context(), node, env); !errors.As(err, &exit) || exit.Code != want {
+			t.Errorf("%+v: got %v, want exit code %d", spec.Setup, err, want)
+		}
+	}
+}
+
+func TestCondaFileIsSharedOnlyWhenItsTextSaysItAll(t *testing.T) {
+	for text, shared := range map[string]bool{
+		"dependencies:\n  - python=3.12\n":                      true,
+		"dependencies:\n  - pip:\n    - -r requirements.txt\n":  false,
+		"dependencies:\r\n  - pip:\r\n    - \"-e ./local\"\r\n": false,
+	} {
+		node, env := newNode(t, job.Spec{Command: job.Args("true"), Conda: "env.yml"},
+			map[string]string{"env.yml": text, "bin/micromamba": "#!/bin/sh\nmkdir -p \"$5/conda-meta\""})
+		p, err := Prepare(t.Context(), node, env)
+		if err != nil || strings.HasPrefix(p.Env["CONDA_PREFIX"], env["HOME"]) != shared {
+			t.Errorf("%q is at %s (%v)", text, p.Env["CONDA_PREFIX"], err)
+		}
+	}
+}
+
+func TestContainerGetsItsOwnGPUsAndNoSecretInArguments(t *testing.T) {
+	for _, c := range []struct {
+		engine     string
+		gpus       int
+		want, seen string
+	}{
+		{"docker", 2, `--gpus="device=2,3"`, ""},
+		{"podman", 2, "--device=nvidia.com/gpu=2 --device=nvidia.com/gpu=3", ""},
+		{"podman", 0, "--env=NVIDIA_VISIBLE_DEVICES=void", ""},
+		{"apptainer", 2, "--nv docker://python:3", "2,3"},
+	} {
+		node, env := newNode(t, job.Spec{Image: "python:3", Resources: job.Resources{GPUs: c.gpus}}, map[string]string{"bin/docker": "#!/bin/sh\n"})
+		node.Plan.Site.Container, node.Secrets = c.engine, map[string]string{"TOKEN": "hush"}
+		env["TOKEN"], env["CUDA_VISIBLE_DEVICES"] = "hush", "2,3"
+		container, err := NewContainer(t.Context(), node, env)
+		line := strings.Join(container.Run, " ")
+		if err != nil || !strings.Contains(line, c.want) || strings.Contains(line, "hush") {
+			t.Errorf("%s: %s (%v), want %s", c.engine, line, err, c.want)
+		}
+		if container.Env["TOKEN"] != "hush" || container.Env["PATH"] != "" || container.Env["CUDA_VISIBLE_DEVICES"] != c.seen {
+			t.Errorf("%s: the environment is %v", c.engine, container.Env)
+		}
+	}
+}
+
+func FuzzShebang(f *testing.F) {
+	f.Add("#!/usr/bin/env -S uv run\n")
+	f.Fuzz(func(t *testing.T, script string) {
+		for _, word := range shebang(strings.NewReader(script)) {
+			if word == "" || !strings.Contains(script, word) {
+				t.Errorf("%q is no word of %q", word, script)
+			}
+		}
+	})
+}
