@@ -1,0 +1,108 @@
+// Package kubernetes runs jobs on a Kubernetes cluster, through Kueue where
+// there is one. It needs rights in one namespace and installs nothing.
+package kubernetes
+
+import (
+	"cmp"
+	"log/slog"
+	"sync"
+
+	"github.com/stintml/stint/driver"
+	"github.com/stintml/stint/job"
+)
+
+// Backend returns the Kubernetes backend.
+func Backend() driver.Backend {
+	return driver.Backend{
+		Name:     "kubernetes",
+		Implicit: true,
+		Settings: func() any { return new(settings) },
+		Open:     open,
+	}
+}
+
+// settings are those of a target.
+type settings struct {
+	// Kubeconfig and Context default to what kubectl would use.
+	Kubeconfig string `json:"kubeconfig,omitempty"`
+	Context    string `json:"context,omitempty"`
+	Namespace  string `json:"namespace,omitempty"`
+	// Kind is the default for jobs that name none.
+	Kind string `json:"kind,omitempty"`
+	// Storage is pvc://CLAIM/PATH or s3://BUCKET/PREFIX.
+	Storage  string             `json:"storage,omitempty"`
+	S3       s3Settings         `json:"s3,omitzero"`
+	GPUTypes map[string]gpuType `json:"gpuTypes,omitempty"`
+	// RunAsUser is the user for namespaces that forbid root and assign no other.
+	RunAsUser int64 `json:"runAsUser,omitempty"`
+	// HelperImage runs the pod that reaches a claim. The default is the job's image.
+	HelperImage string `json:"helperImage,omitempty"`
+	// Prometheus is a URL, or NAMESPACE/SERVICE:PORT to go through the API server.
+	Prometheus string `json:"prometheus,omitempty"`
+	// Links maps names to URLs with {{namespace}}, {{name}} and {{pod}} in them.
+	Links map[string]string `json:"links,omitempty"`
+}
+
+type s3Settings struct {
+	Endpoint string `json:"endpoint,omitempty"`
+	// PodEndpoint replaces Endpoint inside the cluster.
+	PodEndpoint string `json:"podEndpoint,omitempty"`
+	Region      string `json:"region,omitempty"`
+	// Secret names a Secret with the AWS_ variables that pods use.
+	Secret string `json:"secret,omitempty"`
+}
+
+// gpuType is what --gpu-type stands for on a target.
+type gpuType struct {
+	Queue        string                     `json:"queue,omitempty"`
+	Resource     string                     `json:"resource,omitempty"`
+	NodeSelector map[string]string          `json:"nodeSelector,omitempty"`
+	Tolerations  []job.KubernetesToleration `json:"tolerations,omitempty"`
+}
+
+// cluster is the driver.
+type cluster struct {
+	driver.Base
+	target   driver.Target
+	settings settings
+	api      *api
+	catalog  *catalog
+
+	// ledgers holds a *ledger for each job and trial that was seen to lose a pod. It
+	// stands in for the annotation where that is not written.
+	ledgers sync.Map
+
+	mu       sync.Mutex
+	sessions map[string]*session
+}
+
+func open(target driver.Target) (driver.Driver, error) {
+	c := &cluster{target: target}
+	if given, ok := target.Settings.(*settings); ok {
+		c.settings = *given
+	}
+	if c.target.Notify == nil {
+		c.target.Notify = func(string) {}
+	}
+	if c.target.Logger == nil {
+		c.target.Logger = slog.New(slog.DiscardHandler)
+	}
+	if _, err := parseStorage(c.settings.Storage); err != nil {
+		return nil, job.Errorf(job.ErrInvalid, "target %q: %w", target.Name, err)
+	}
+	c.api = newAPI(c.settings.Kubeconfig, c.settings.Context, cmp.Or(target.Namespace, c.settings.Namespace), c.target.Logger)
+	c.catalog = &catalog{api: c.api, dir: target.StateDir}
+	return c, nil
+}
+
+func (c *cluster) Capabilities() driver.Capabilities {
+	return driver.Capabilities{
+		Features: []driver.Feature{
+			driver.Image, driver.CPUs, driver.Memory, driver.Disk, driver.GPUs, driver.GPUType, driver.InstanceType,
+			driver.MultiNode, driver.Elastic, driver.Queue, driver.Priority, driver.Hold, driver.Retries,
+			driver.Sweep, driver.MaxParallel, driver.Resume, driver.Interactive, driver.TensorBoard,
+			driver.Namespaces, driver.Exec,
+		},
+		InputSchemes: []string{"pvc", "s3", "remote"},
+	}
+}

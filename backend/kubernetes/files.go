@@ -1,0 +1,180 @@
+package kubernetes
+
+import (
+	"context"
+	"io"
+	"slices"
+	"strings"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/stintml/stint/internal/agent/control"
+	"github.com/stintml/stint/internal/jobdir"
+	"github.com/stintml/stint/internal/storage"
+	"github.com/stintml/stint/job"
+)
+
+// A File's Key is POD:NAME, or :NAME for one in storage.
+const keySeparator = ":"
+
+func keyed(pod string, files []job.File) []job.File {
+	for i := range files {
+		files[i].Key = pod + keySeparator + files[i].Key
+	}
+	return files
+}
+
+func (c *cluster) studyFiles(ctx context.Context, id string) (*view, *job.Status, error) {
+	v, err := c.study(ctx, id)
+	if err != nil {
+		return nil, nil, err
+	}
+	if v.made == nil {
+		return nil, nil, job.Errorf(job.ErrUnsupported, "%s was not made from a stint spec, so stint has none of its files", id)
+	}
+	return v, v.status(), nil
+}
+
+func (v *view) agentPods() []*member {
+	return v.where(func(m *member) bool { return m.agent && m.running() })
+}
+
+// fromPods joins what each pod's own tree gives.
+func fromPods[T any](ctx context.Context, c *cluster, pods []*member, read func(context.Context, jobdir.Reader, *member) ([]T, error)) ([]T, error) {
+	lists := make([][]T, len(pods))
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(parallelRequests)
+	for i, m := range pods {
+		group.Go(func() (err error) {
+			lists[i], err = read(ctx, jobdir.Reader{Store: c.podTree(m, rootDir)}, m)
+			return err
+		})
+	}
+	err := group.Wait()
+	return slices.Concat(lists...), err
+}
+
+func (c *cluster) Results(ctx context.Context, id string) ([]job.File, error) {
+	v, status, err := c.studyFiles(ctx, id)
+	if err != nil || status.Attempt == 0 {
+		return nil, err
+	}
+	pods := v.agentPods()
+	if status.State.Final() {
+		h := v.history(true)
+		count := func(rank int) int { return h.records[[2]int{h.latest, rank}].ResultFiles }
+		some := slices.ContainsFunc(status.Replicas, func(r job.Replica) bool { return count(r.Rank) > 0 })
+		counted := h.verdict(h.latest) != nil && status.Reason != job.ReasonLost && status.Reason != job.ReasonOutOfMemory
+		if pods = slices.DeleteFunc(pods, func(m *member) bool { return count(m.rank) == 0 }); v.made.Storage != "" {
+			pods = nil
+		}
+		switch {
+		case !some && (counted || v.made.Storage == ""), v.made.Storage == "" && v.trial != noTrial:
+			return nil, nil
+		case v.made.Storage == "" && len(pods) == 0:
+			return nil, job.Errorf(job.ErrNotFound, "the files of %s went with its pod: to keep them, give the target a storage (pvc://CLAIM/PATH or s3://BUCKET/PREFIX)", id)
+		}
+	}
+	if len(pods) > 0 {
+		return fromPods(ctx, c, pods, func(ctx context.Context, tree jobdir.Reader, m *member) ([]job.File, error) {
+			files, err := tree.Results(ctx, id)
+			// Rank 0 also holds its peers' records, but not their files.
+			files = slices.DeleteFunc(files, func(f job.File) bool { return !strings.Contains(f.Key, "/"+m.replica+"/"+jobdir.FilesDir+"/") })
+			return keyed(m.Name, files), err
+		})
+	}
+	if v.made.Storage == "" {
+		return nil, nil
+	}
+	store, err := c.storageOf(ctx, v)
+	if err != nil {
+		return nil, err
+	}
+	files, err := jobdir.Reader{Store: store}.Results(ctx, id)
+	return keyed("", files), err
+}
+
+func (c *cluster) Checkpoints(ctx context.Context, id string) ([]job.File, error) {
+	v, status, err := c.studyFiles(ctx, id)
+	if err != nil || status.Attempt == 0 {
+		return nil, err
+	}
+	pods := v.agentPods()
+	if v.made.Storage == "" {
+		if len(pods) == 0 {
+			return nil, job.Errorf(job.ErrNotFound, "the checkpoints of %s went with its pod: to keep them, give the target a storage", id)
+		}
+		files, err := jobdir.Reader{Store: c.podTree(pods[0], rootDir)}.Checkpoints(ctx, id)
+		return keyed(pods[0].Name, files), err
+	}
+	if status.State == job.Running {
+		// A pod that is just leaving syncs by itself.
+		_ = c.tellAll(ctx, v, pods, func(conn io.ReadWriteCloser) error { return control.Sync(ctx, conn) })
+	}
+	store, err := c.storageOf(ctx, v)
+	if err != nil {
+		return nil, err
+	}
+	files, err := jobdir.Reader{Store: store}.Checkpoints(ctx, id)
+	return keyed("", files), err
+}
+
+func (c *cluster) OpenFile(ctx context.Context, id string, file job.File, offset int64) (io.ReadCloser, error) {
+	source, name, _ := strings.Cut(file.Key, keySeparator)
+	file.Key = name
+	// Thousands of files may follow one listing, so the way to them is found once.
+	store, err := c.session("files of "+id+" in "+source, func() (storage.Store, func(), error) {
+		v, err := c.look(ctx, id)
+		if err != nil {
+			return nil, nil, err
+		}
+		for _, m := range v.agentPods() {
+			if m.Name == source {
+				return c.podTree(m, rootDir), nil, nil
+			}
+		}
+		if v.storage().uri == "" {
+			return nil, nil, job.Errorf(job.ErrNotFound, "%s of %s went with its pod", file.Path, id)
+		}
+		store, err := c.storageOf(ctx, v)
+		return store, nil, err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return jobdir.Reader{Store: store}.OpenFile(ctx, id, file, offset)
+}
+
+func (c *cluster) MarkPulled(ctx context.Context, id string) error {
+	v, err := c.look(ctx, id)
+	if err != nil || v.made == nil {
+		return err
+	}
+	if err := optional(c.annotate(ctx, v, fields{v.ownKey(annotationPulled): "true"})); err != nil {
+		return err
+	}
+	if v.made.Storage == "" {
+		// An agent with no results has left, or is leaving; any other stops lingering in time.
+		_ = c.tellAll(ctx, v, v.agentPods(), func(conn io.ReadWriteCloser) error { return control.Release(ctx, conn) })
+	}
+	return ctx.Err()
+}
+
+// ownKey returns the form of a key that is for this view's trial alone, if it has one.
+func (v *view) ownKey(key string) string {
+	if v.trial == noTrial {
+		return key
+	}
+	return trialKey(key, v.trial)
+}
+
+func (c *cluster) tellAll(ctx context.Context, v *view, pods []*member, request func(io.ReadWriteCloser) error) error {
+	var group errgroup.Group
+	group.SetLimit(parallelRequests)
+	for _, m := range pods {
+		if ctx.Err() == nil {
+			group.Go(func() error { return c.tell(v, m, request) })
+		}
+	}
+	return group.Wait()
+}

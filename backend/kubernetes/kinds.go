@@ -1,0 +1,6 @@
+package kubernetes
+
+// kinds lists every kind, the default one first.
+var kinds = []kind{
+	batchJob{},
+}

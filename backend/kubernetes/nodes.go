@@ -1,0 +1,95 @@
+package kubernetes
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"net/url"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/stintml/stint/job"
+)
+
+func (c *cluster) listNodes(ctx context.Context, selector string) (nodes []*corev1.Node, err error) {
+	_, err = listPages(ctx, c.api, request{path: nodeResource.path(""), query: labelled(selector), accept: acceptProtobuf},
+		func(page *corev1.NodeList) metav1.ListMeta {
+			for i := range page.Items {
+				nodes = append(nodes, &page.Items[i])
+			}
+			return page.ListMeta
+		})
+	return nodes, err
+}
+
+// Nodes shows, to a user who cannot see the whole cluster, the nodes that the namespace's pods are on.
+func (c *cluster) Nodes(ctx context.Context) ([]job.Node, error) {
+	all, err := c.listNodes(ctx, "")
+	if unseen(err) {
+		c.target.Notify("you may not list nodes, so only those that run this namespace's pods are shown, without their size")
+	} else if err != nil {
+		return nil, err
+	}
+	active := url.Values{"fieldSelector": {"status.phase!=Succeeded,status.phase!=Failed,spec.nodeName!="}}
+	pods, _, err := c.api.listPods(ctx, "", active)
+	seesAll := err == nil
+	if unseen(err) {
+		pods, _, err = c.api.listPods(ctx, c.api.namespace(), active)
+	}
+	if err != nil {
+		return nil, err
+	}
+	objects, err := c.listObjects(ctx, c.api.namespace(), "")
+	if err := optional(err); err != nil {
+		return nil, err
+	}
+	ids := map[string]string{}
+	for _, o := range objects {
+		if d, _ := describe(o); d != nil { // one that cannot be read shows by its pod's name
+			ids[o.Labels[labelSubmission]] = d.ID
+		}
+	}
+
+	nodes := map[string]*job.Node{}
+	for _, node := range all {
+		nodes[node.Name] = &job.Node{
+			Name: node.Name, State: nodeState(node), GPUs: countGPUs(node.Status.Allocatable), Holders: []job.Holder{},
+			GPUType: cmp.Or(node.Labels["nvidia.com/gpu.product"], node.Labels["cloud.google.com/gke-accelerator"], node.Labels["k8s.amazonaws.com/accelerator"]),
+		}
+		if seesAll {
+			nodes[node.Name].GPUsBusy = new(0)
+		}
+	}
+	for _, pod := range pods {
+		node := nodes[pod.Spec.NodeName]
+		if node == nil {
+			node = &job.Node{Name: pod.Spec.NodeName, State: "unknown", Holders: []job.Holder{}}
+			nodes[node.Name] = node
+		}
+		if gpus := podGPUs(&pod.Spec); gpus > 0 {
+			node.Holders = append(node.Holders, job.Holder{Job: ids[pod.Labels[labelSubmission]], Name: pod.Namespace + "/" + pod.Name, GPUs: gpus})
+			if node.GPUsBusy != nil {
+				*node.GPUsBusy += gpus
+			}
+		}
+	}
+	var list []job.Node
+	for _, name := range slices.Sorted(maps.Keys(nodes)) {
+		list = append(list, *nodes[name])
+	}
+	return list, nil
+}
+
+func nodeState(node *corev1.Node) string {
+	switch {
+	case !slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
+		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
+	}):
+		return "not ready"
+	case node.Spec.Unschedulable:
+		return "cordoned"
+	}
+	return "ready"
+}

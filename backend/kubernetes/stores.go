@@ -1,0 +1,137 @@
+package kubernetes
+
+import (
+	"context"
+	"fmt"
+	"sync"
+
+	"github.com/aws/aws-sdk-go-v2/config"
+
+	"github.com/stintml/stint/internal/remote"
+	"github.com/stintml/stint/internal/storage"
+	"github.com/stintml/stint/internal/storage/s3"
+	"github.com/stintml/stint/job"
+)
+
+// session is a Store that was costly to open, kept until the driver is closed.
+type session struct {
+	mu    sync.Mutex
+	store storage.Store
+	close func()
+}
+
+func (c *cluster) session(key string, open func() (storage.Store, func(), error)) (storage.Store, error) {
+	c.mu.Lock()
+	s := c.sessions[key]
+	if s == nil {
+		if s = new(session); c.sessions == nil {
+			c.sessions = map[string]*session{}
+		}
+		c.sessions[key] = s
+	}
+	c.mu.Unlock()
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if client, ok := s.store.(*remote.Client); ok && client.Closed() {
+		s.end()
+	}
+	var err error
+	if s.store == nil {
+		s.store, s.close, err = open()
+	}
+	return s.store, err
+}
+
+func (s *session) end() {
+	if s.close != nil {
+		s.close()
+	}
+	s.store, s.close = nil, nil
+}
+
+func (c *cluster) Close() error {
+	c.mu.Lock()
+	sessions := c.sessions
+	c.sessions = nil
+	c.mu.Unlock()
+	var wg sync.WaitGroup
+	for _, s := range sessions {
+		wg.Go(func() {
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			s.end()
+		})
+	}
+	wg.Wait()
+	return nil
+}
+
+// podTree returns a folder in a running pod.
+func (c *cluster) podTree(m *member, root string) storage.Store {
+	store, _ := c.session(string(m.UID)+root, func() (storage.Store, func(), error) { // opening cannot fail
+		client := remote.NewClient(c.api.pipe(m, agentPath, "serve", root))
+		return client, func() { client.Close() }, nil
+	})
+	return store
+}
+
+// storageOf returns the tree in a job's storage.
+func (c *cluster) storageOf(ctx context.Context, v *view) (storage.Store, error) {
+	l := v.storage()
+	// A claim may be attachable to one node only, so a pod that has it is the way in.
+	if m := v.steadyPod(); m != nil && l.claim != "" {
+		store := c.podTree(m, l.inPod())
+		if _, err := store.Children(ctx, "."); err == nil {
+			return store, nil
+		}
+	}
+	return c.openStorage(ctx, v.Namespace, l, func() (*job.Spec, error) {
+		p, err := c.readPlan(ctx, v)
+		if err != nil {
+			return nil, err
+		}
+		return &p.Spec, nil
+	})
+}
+
+// steadyPod returns a running pod with an agent that is not known to be leaving.
+func (v *view) steadyPod() *member {
+	pods := v.where(func(m *member) bool { return m.agent && m.running() && m.DeletionTimestamp == nil })
+	if len(pods) == 0 || v.made.Trials > 0 || v.status().State.Final() {
+		return nil
+	}
+	return pods[0]
+}
+
+// openStorage reaches a bucket directly, and a claim through a pod that is like those of the job.
+func (c *cluster) openStorage(ctx context.Context, namespace string, l location, like func() (*job.Spec, error)) (storage.Store, error) {
+	return c.session(namespace+" "+l.uri, func() (storage.Store, func(), error) {
+		if l.claim == "" {
+			store, err := c.openBucket(ctx, l)
+			return store, nil, err
+		}
+		spec, err := like()
+		if err != nil {
+			return nil, nil, err
+		}
+		store, closer, err := c.startHelper(ctx, namespace, l, spec)
+		if err != nil {
+			return nil, nil, fmt.Errorf("reaching %s through a helper pod: %w", l.uri, err)
+		}
+		return store, closer, nil
+	})
+}
+
+func (c *cluster) openBucket(ctx context.Context, l location) (storage.Store, error) {
+	// The SDK's own chain knows profiles and single sign-on, which the agent's does not need.
+	user, err := config.LoadDefaultConfig(ctx, config.WithRegion(c.settings.S3.Region))
+	if err != nil {
+		return nil, job.Errorf(job.ErrInvalid, "reading the AWS configuration for %s: %w", l.uri, err)
+	}
+	store, err := s3.New(l.uri, s3.Options{Endpoint: c.settings.S3.Endpoint, Region: user.Region, Credentials: user.Credentials})
+	if err != nil {
+		return nil, err
+	}
+	return store, nil
+}

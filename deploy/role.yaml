@@ -1,0 +1,48 @@
+# All that a user of stint needs, in one namespace:
+#
+#   kubectl apply -n NAMESPACE -f role.yaml
+#   kubectl create rolebinding stint-USER -n NAMESPACE --role stint --user USER
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: stint
+rules:
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [create, get, list, watch, patch, delete]
+  # stint creates a pod only to reach a claim, and as a dry run to learn what the namespace admits.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [create, get, list, watch, delete]
+  - apiGroups: [""]
+    resources: [pods/log]
+    verbs: [get]
+  # For exec, and to cancel, scale and pull from a running job.
+  - apiGroups: [""]
+    resources: [pods/exec]
+    verbs: [create, get]
+  # The agent and the plan; the code and the job's secrets; the names by which nodes find each other.
+  - apiGroups: [""]
+    resources: [configmaps, secrets, services]
+    verbs: [create, get, list, patch, delete]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list]
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims]
+    verbs: [get]
+
+  # The rest applies only where the cluster has the API.
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [localqueues]
+    verbs: [get, list]
+  # patch lets the user set any priority. Without it, priorities are limited to classes.
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [workloads]
+    verbs: [list, watch, patch]
+  - apiGroups: [visibility.kueue.x-k8s.io]
+    resources: [localqueues/pendingworkloads]
+    verbs: [get]
+  - apiGroups: [metrics.k8s.io]
+    resources: [pods]
+    verbs: [list]
