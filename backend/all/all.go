@@ -2,6 +2,7 @@
 package all
 
 import (
+	"github.com/stintml/stint/backend/kubernetes"
 	"github.com/stintml/stint/backend/local"
 	"github.com/stintml/stint/driver"
 )
@@ -11,5 +12,6 @@ func Backends() []driver.Backend {
 	return []driver.Backend{
 		// One line for each.
 		local.Backend(),
+		kubernetes.Backend(),
 	}
 }
