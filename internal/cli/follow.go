@@ -253,7 +253,8 @@ func outcome(state job.State, reason job.Reason, exitCode *int, message string) 
 	if len(facts) > 0 {
 		text = " (" + strings.Join(facts, ", ") + ")"
 	}
-	if message != "" && state != job.Succeeded {
+	saidAlready := exitCode != nil && strings.HasSuffix(message, fmt.Sprintf("the command exited with code %d", *exitCode))
+	if message != "" && state != job.Succeeded && !saidAlready {
 		text += ": " + message
 	}
 	return text

@@ -88,7 +88,7 @@ func Failure(e Evidence) job.Cause {
 	case status.Reason == job.ReasonHung:
 		return job.Cause{Reason: status.Reason, Message: "the watchdog saw no progress", Fix: "raise --hang-timeout if the pause is normal, or add --retries to restart from the checkpoint"}
 	}
-	return job.Cause{Reason: "Unknown", Message: "the cause is unknown: it is none that stint recognises", Fix: "read the whole output: stint logs " + e.Status.ID}
+	return job.Cause{Reason: "Unknown", Message: "unknown; the output shows none of the faults that stint recognises", Fix: "read the whole output: stint logs " + e.Status.ID}
 }
 
 // fromReason explains the endings that stint or the backend brought about, whatever the log says.

@@ -1,0 +1,158 @@
+//go:build e2e
+
+package dashboard_test
+
+import (
+	"bufio"
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"testing"
+	"time"
+)
+
+// browser is headless Chromium, spoken to in WebDriver.
+type browser struct {
+	t       *testing.T
+	session string
+}
+
+func newBrowser(t *testing.T) *browser {
+	driver := exec.Command("chromedriver", "--port=0")
+	port := startAndAwait(t, driver, `on port ([1-9]\d*)\.`)
+	args := []string{
+		"--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking",
+		"--disable-component-update", "--disable-sync", "--hide-scrollbars", "--window-size=1360,1100",
+		"--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+	}
+	if os.Geteuid() == 0 {
+		args = append(args, "--no-sandbox")
+	}
+	b := &browser{t: t, session: "http://127.0.0.1:" + port + "/session"}
+	var created struct{ SessionID string }
+	b.call("POST", "", map[string]any{"capabilities": map[string]any{"alwaysMatch": map[string]any{
+		"goog:chromeOptions": map[string]any{"args": args}, "goog:loggingPrefs": map[string]string{"browser": "ALL"},
+	}}}, &created)
+	b.session += "/" + created.SessionID
+	t.Cleanup(func() { b.call("DELETE", "", struct{}{}, nil) })
+	return b
+}
+
+// startAndAwait starts a server, which ends with the test, and returns the first group of the line that says it is ready.
+func startAndAwait(t *testing.T, cmd *exec.Cmd, pattern string) string {
+	t.Helper()
+	stdout, err := cmd.StdoutPipe()
+	if err == nil {
+		err = cmd.Start()
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() {
+		_ = cmd.Process.Kill()
+		_ = cmd.Wait()
+	})
+	for lines := bufio.NewScanner(stdout); lines.Scan(); {
+		if match := regexp.MustCompile(pattern).FindStringSubmatch(lines.Text()); match != nil {
+			go func() { _, _ = io.Copy(io.Discard, stdout) }()
+			return match[1]
+		}
+	}
+	t.Fatalf("%s ended before it was ready", cmd)
+	return ""
+}
+
+func (b *browser) call(method, path string, body, result any) {
+	b.t.Helper()
+	var content io.Reader
+	if body != nil {
+		data, _ := json.Marshal(body)
+		content = bytes.NewReader(data)
+	}
+	request, _ := http.NewRequest(method, b.session+path, content)
+	response, err := http.DefaultClient.Do(request)
+	if err != nil {
+		b.t.Fatal(err)
+	}
+	defer response.Body.Close()
+	data, _ := io.ReadAll(response.Body)
+	if response.StatusCode != http.StatusOK {
+		b.t.Fatalf("%s %s: %.600s", method, path, data)
+	}
+	if err := json.Unmarshal(data, &struct{ Value any }{result}); err != nil {
+		b.t.Fatal(err)
+	}
+}
+
+func (b *browser) open(url string) {
+	b.t.Helper()
+	b.call("POST", "/url", map[string]string{"url": url}, nil)
+}
+
+func (b *browser) eval(expression string) any {
+	b.t.Helper()
+	var value any
+	b.call("POST", "/execute/sync", map[string]any{"script": "return " + expression, "args": []any{}}, &value)
+	return value
+}
+
+func (b *browser) await(condition string) {
+	b.t.Helper()
+	for deadline := time.Now().Add(time.Minute); b.eval("Boolean("+condition+")") != true; time.Sleep(100 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			b.t.Fatalf("never true: %s\nthe page says:\n%.3000s", condition, b.eval("document.body.innerText"))
+		}
+	}
+}
+
+func (b *browser) awaitText(selector, text string) {
+	b.t.Helper()
+	b.await(fmt.Sprintf("[...document.querySelectorAll(%q)].some(n => n.textContent.includes(%q))", selector, text))
+}
+
+func (b *browser) element(selector string) string {
+	b.t.Helper()
+	var found map[string]string
+	b.call("POST", "/element", map[string]string{"using": "css selector", "value": selector}, &found)
+	for _, id := range found {
+		return "/element/" + id
+	}
+	return ""
+}
+
+const enterKey = "\ue007"
+
+func (b *browser) press(selector, keys string) {
+	b.t.Helper()
+	b.call("POST", b.element(selector)+"/value", map[string]string{"text": keys}, nil)
+}
+
+// wantQuietConsole fails on a script error or a request that the content policy stopped.
+func (b *browser) wantQuietConsole() {
+	b.t.Helper()
+	var entries []struct{ Level, Message string }
+	b.call("POST", "/se/log", map[string]string{"type": "browser"}, &entries)
+	for _, entry := range entries {
+		if entry.Level == "SEVERE" {
+			b.t.Errorf("the browser's console says: %s", entry.Message)
+		}
+	}
+}
+
+// screenshot saves the page in STINT_TEST_SCREENSHOTS, if that is set.
+func (b *browser) screenshot(name string) {
+	b.t.Helper()
+	if dir := os.Getenv("STINT_TEST_SCREENSHOTS"); dir != "" {
+		var png []byte
+		b.call("GET", "/screenshot", nil, &png)
+		if err := os.WriteFile(filepath.Join(dir, name+".png"), png, 0o644); err != nil {
+			b.t.Fatal(err)
+		}
+	}
+}

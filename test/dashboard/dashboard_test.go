@@ -1,0 +1,236 @@
+//go:build e2e
+
+package dashboard_test
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stintml/stint/internal/testbin"
+)
+
+// machine is a STINT_HOME with four stand-in GPUs.
+type machine struct {
+	t    *testing.T
+	env  []string
+	data string
+}
+
+func newMachine(t *testing.T, moreTargets string) *machine {
+	home := t.TempDir()
+	data, _ := filepath.Abs("testdata")
+	config := "targets:\n  local: {backend: local, slots: 8}\n" + moreTargets
+	if err := os.WriteFile(filepath.Join(home, "config.yaml"), []byte(config), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	m := &machine{t: t, data: data, env: []string{
+		"STINT_HOME=" + home, "HOME=" + home, "KUBECONFIG=" + filepath.Join(home, "none"), "SLURM_CONF=/dev/null", "LANG=C.UTF-8",
+		"AWS_EC2_METADATA_DISABLED=true", "PATH=" + testbin.Dir(t) + ":" + data + ":/usr/bin:/bin",
+	}}
+	t.Cleanup(func() {
+		var jobs []struct{ ID string }
+		_ = json.Unmarshal([]byte(m.stint("ls", "-o", "json")), &jobs)
+		for _, j := range jobs {
+			m.stint("rm", j.ID)
+		}
+	})
+	return m
+}
+
+func (m *machine) command(program string, args ...string) *exec.Cmd {
+	cmd := exec.Command(program, args...)
+	cmd.Env, cmd.Dir = m.env, m.data
+	return cmd
+}
+
+func (m *machine) stintCommand(args ...string) *exec.Cmd {
+	return m.command(filepath.Join(testbin.Dir(m.t), "stint"), args...)
+}
+
+func (m *machine) output(cmd *exec.Cmd) string {
+	m.t.Helper()
+	var stderr strings.Builder
+	cmd.Stderr = &stderr
+	out, err := cmd.Output()
+	if err != nil {
+		m.t.Fatalf("%s: %v\n%s", cmd, err, &stderr)
+	}
+	return strings.TrimSpace(string(out))
+}
+
+func (m *machine) stint(args ...string) string {
+	m.t.Helper()
+	return m.output(m.stintCommand(args...))
+}
+
+func (m *machine) submit(name string, args ...string) string {
+	m.t.Helper()
+	return m.stint(append([]string{"run", "-d", "--name", name}, args...)...)
+}
+
+// serve starts the dashboard and logs a browser in.
+func (m *machine) serve() (b *browser, base string, pid int) {
+	ui := m.stintCommand("ui", "--port", "0")
+	address := startAndAwait(m.t, ui, `^(http://.*)`)
+	base, _, _ = strings.Cut(address, "/?")
+	b = newBrowser(m.t)
+	b.open(base + "/")
+	b.awaitText("body", "needs the token")
+	b.call("POST", "/se/log", map[string]string{"type": "browser"}, nil) // that refusal is not a fault
+	b.open(address)
+	b.await(`location.search === "" && document.querySelector("h1")`)
+	return b, base, ui.Process.Pid
+}
+
+func TestDashboard(t *testing.T) {
+	m := newMachine(t, "")
+	b, base, pid := m.serve()
+	b.awaitText(".empty", "No jobs yet")
+
+	training := m.submit("resnet50", "--nodes", "2", "--gpus", "2", "--label", "team=vision", "--", "./train.sh", "0.06", "5000", "0.2")
+	sweep := m.submit("lr-search", "--sweep", "lr=0.02,0.05,0.1,0.3", "--", "./train.sh", "{{lr}}", "40", "0")
+	failed := m.submit("llama-finetune", "--", "sh", "-c", "echo loading shards; echo 'torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB'; exit 1")
+	waiting := m.submit("bert-large", "--gpus", "4", "--label", "team=language", "--", "true")
+
+	t.Run("ListUpdatesAndFilters", func(t *testing.T) {
+		b.t = t
+		b.awaitText("tbody tr", "4 succeeded")
+		b.awaitText("tbody tr", "bert-large")
+		b.screenshot("list")
+		b.press("input[type=search]", "vision")
+		b.await(`document.querySelectorAll("tbody tr").length === 1 && location.search === "?q=vision"`)
+		b.press("tbody a", enterKey)
+		b.await(fmt.Sprintf("location.pathname === '/jobs/local/%s'", training))
+	})
+
+	t.Run("LogAndCurveAppearLive", func(t *testing.T) {
+		b.t = t
+		b.open(base + "/jobs/local/" + training)
+		b.awaitText(".log", "[worker-1] step=")
+		b.await(`[...document.querySelectorAll(".chart img")].some(i => i.alt === "loss by step" && i.naturalWidth > 0)`)
+		b.eval(`window.before = [document.querySelector(".log").textContent, document.querySelector("img[alt='loss by step']").src]`)
+		b.await(`document.querySelector(".log").textContent !== before[0] && document.querySelector("img[alt='loss by step']").src !== before[1]`)
+		b.awaitText(".chart h2", "GPU use")
+		if os.Getenv("STINT_TEST_SCREENSHOTS") != "" {
+			b.awaitText(".log", "step=120 ")
+		}
+		b.screenshot("job")
+		b.press("#theme", enterKey)
+		b.await(`document.documentElement.dataset.theme === "dark"`)
+		b.screenshot("job-dark")
+		b.press("#theme", enterKey)
+
+		b.open(base + "/jobs/local/" + training + "?replica=worker-1&q=STEP%3D2+")
+		b.awaitText(".card p", "1 matching line")
+	})
+
+	t.Run("WhyAndCapacity", func(t *testing.T) {
+		b.t = t
+		b.open(base + "/jobs/local/" + waiting)
+		b.awaitText(".why", "GPU")
+		b.screenshot("waiting")
+		b.open(base + "/jobs/local/" + failed)
+		b.awaitText(".why", "the GPU ran out of memory")
+		b.awaitText(".log", "loading shards")
+		b.screenshot("failed")
+		b.open(base + "/capacity")
+		b.awaitText("td", "resnet50")
+		b.awaitText("td", "default")
+		b.screenshot("capacity")
+	})
+
+	t.Run("SweepComparesTrials", func(t *testing.T) {
+		b.t = t
+		b.open(base + "/jobs/local/" + sweep + "?metric=loss")
+		b.await(fmt.Sprintf(`document.querySelector("tbody tr")?.textContent.includes("%s.3")`, sweep))
+		b.await(`document.querySelector("figcaption")?.children.length === 4`)
+		b.awaitText("a", "trial-2/model.pt")
+		b.screenshot("sweep")
+		if got := b.eval(`fetch(document.querySelector("td a[download]").href).then(r => r.text())`); got != "weights\n" {
+			t.Errorf("a downloaded result holds %q", got)
+		}
+	})
+
+	t.Run("CancelAndRetryByKeyboard", func(t *testing.T) {
+		b.t = t
+		b.open(base + "/jobs/local/" + training)
+		b.await(`document.querySelector("#cancel:not([hidden])")`)
+		b.press("#cancel", enterKey)
+		b.call("POST", "/alert/accept", struct{}{}, nil)
+		b.awaitText(".under .badge", "cancelled")
+		if state := m.stint("get", training, "-o", "json"); !strings.Contains(state, "from the dashboard") {
+			t.Errorf("the job was not cancelled by the dashboard: %s", state)
+		}
+		b.open(base + "/jobs/local/" + failed)
+		b.await(`document.querySelector("#retry:not([hidden])")`)
+		b.press("#retry", enterKey)
+		b.await(fmt.Sprintf(`!location.pathname.endsWith(%q) && document.querySelector("h1")?.textContent === "llama-finetune"`, failed))
+	})
+
+	t.Run("UsersTextStaysText", func(t *testing.T) {
+		b.t = t
+		const markup = `<script>window.ran=1</script><img src=x onerror=window.ran=1>`
+		id := m.submit(markup, "--label", "note="+markup, "--", "sh", "-c", `printf '\033[31m%s\n' "$1"; echo x > '<b>file'; exit 1`, "sh", markup)
+		for page, places := range map[string][]string{"/": {"td a", "td:last-child"}, "/jobs/local/" + id: {"h1", ".log", "dd", ".why pre"}} {
+			b.open(base + page)
+			for _, place := range places {
+				b.awaitText(place, markup)
+			}
+			if b.eval(`Boolean(window.ran || document.querySelector("main script, main img[src=x], main b"))`) != false {
+				t.Errorf("markup took effect on %s", page)
+			}
+		}
+	})
+
+	t.Run("AMillionLines", func(t *testing.T) {
+		b.t = t
+		id := m.submit("chatty", "--", "seq", "-f", "line %.0f of a long log", "1000000")
+		m.stint("wait", id)
+		b.open(base + "/jobs/local/" + id)
+		b.awaitText(".log", "line 1000000 ")
+		b.await(`document.querySelector(".log").childElementCount <= 2000`)
+		b.press("input[type=search]", "line 12345 ")
+		b.awaitText(".card p", "1 matching line")
+		status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
+		if err != nil {
+			t.Fatal(err)
+		}
+		if peak, _ := strconv.Atoi(string(regexp.MustCompile(`VmHWM:\s*(\d+)`).FindSubmatch(status)[1])); peak > 150_000 {
+			t.Errorf("the server held %d kB", peak)
+		}
+	})
+	b.t = t
+	b.wantQuietConsole()
+}
+
+func TestTopInATerminal(t *testing.T) {
+	m := newMachine(t, "")
+	m.submit("resnet50", "--nodes", "2", "--gpus", "2", "--", "sleep", "600")
+	m.submit("bert-large", "--gpus", "4", "--", "true")
+	socket := filepath.Join(t.TempDir(), "tmux")
+	tmux := func(args ...string) string { return m.output(m.command("tmux", append([]string{"-u", "-S", socket}, args...)...)) }
+	await := func(pattern string) string {
+		t.Helper()
+		for deadline := time.Now().Add(time.Minute); ; time.Sleep(200 * time.Millisecond) {
+			screen := tmux("capture-pane", "-p")
+			if regexp.MustCompile(pattern).MatchString(screen) {
+				return screen
+			}
+			if time.Now().After(deadline) {
+				t.Fatalf("the screen never matched %s:\n%s", pattern, screen)
+			}
+		}
+	}
+	tmux("new-session", "-d", "-x", "130", "-y", "16", "stint top")
+	t.Cleanup(func() { tmux("kill-server") })
+	// The device that reports no use shows a dash, and not 0%.
+	t.Log("\n" + await(`(?s)resnet50 +running +4/4 +worker-0.* \d\d% +[▁-█]{2,} .* 3 +- +- +55.7 GiB / 80.0 GiB.*bert-large +queued +0/4`))
+}
