@@ -15,6 +15,9 @@ import (
 // partialPrefix starts the name of a file that Put has not finished. Listings leave it out.
 const partialPrefix = ".stint-partial-"
 
+// IsPartial reports whether a base name is that of such a file, for a Store that sees a Dir's folder from outside.
+func IsPartial(name string) bool { return strings.HasPrefix(name, partialPrefix) }
+
 // Dir is a [Store] and [Waiter] over a folder. No name or symbolic link leads out of it.
 // It holds nothing open, and the folder is made, for its owner alone, by the first Put.
 type Dir struct{ root string }
@@ -158,7 +161,7 @@ func childNames(root *os.Root, dir string) ([]string, error) {
 	}
 	defer f.Close()
 	names, err := f.Readdirnames(-1)
-	return slices.DeleteFunc(names, func(name string) bool { return strings.HasPrefix(name, partialPrefix) }), err
+	return slices.DeleteFunc(names, IsPartial), err
 }
 
 // Open implements [Store].

@@ -2,8 +2,107 @@ package platform
 
 import (
 	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+	"path/filepath"
+	"strconv"
+	"time"
 
+	"github.com/stintml/stint/internal/jobdir"
 	"github.com/stintml/stint/internal/plan"
+	"github.com/stintml/stint/internal/storage"
+	"github.com/stintml/stint/job"
 )
 
-func oci(_ context.Context, p *plan.Plan, _ *Identity) error { return unsupported(p) }
+// ociLeaderPort is free because a run has its nodes to itself.
+const ociLeaderPort = "29399"
+
+func oci(ctx context.Context, p *plan.Plan, id *Identity) error {
+	// The driver has turned the output's URI into the path at which it is mounted.
+	if o := p.Spec.OCI; o != nil && o.OutputURI != "" {
+		id.OnFinal = func(record *jobdir.Record, resultsDir string) error {
+			if record.Rank != 0 || record.State != job.Succeeded && p.Spec.Notebook == nil {
+				return nil
+			}
+			return copyOutput(context.WithoutCancel(ctx), resultsDir, *o)
+		}
+	}
+	slots := p.Spec.Slots()
+	if len(slots) == 1 {
+		return nil
+	}
+	rank, err := strconv.Atoi(os.Getenv("NODE_RANK"))
+	if err != nil || rank < 0 || rank >= len(slots) {
+		return fmt.Errorf("OCI gave this node NODE_RANK=%q, and the job has %d nodes", os.Getenv("NODE_RANK"), len(slots))
+	}
+	if role := os.Getenv("STINT_OCI_ROLE"); role != "" && role != slots[rank].Role.Name {
+		return fmt.Errorf("OCI gave a node of role %s the rank of %s: give every role the same shape and image", role, slots[rank].Name())
+	}
+	ctx, cancel := context.WithTimeout(ctx, p.Spec.StartDeadline())
+	defer cancel()
+	addresses, err := awaitOCINodes(ctx, os.Getenv("CLUSTER_NODES_METADATA_FILE"), rank)
+	if err != nil {
+		return err
+	}
+	id.Rank, id.Host, id.Leader = rank, addresses[rank], net.JoinHostPort(addresses[0], ociLeaderPort)
+	return nil
+}
+
+// awaitOCINodes returns addresses by rank, once the service has written this node's and the leader's.
+func awaitOCINodes(ctx context.Context, file string, rank int) (map[int]string, error) {
+	if file == "" {
+		return nil, errors.New("OCI did not set CLUSTER_NODES_METADATA_FILE, so the nodes cannot find each other")
+	}
+	for {
+		var nodes []struct {
+			Rank      json.Number
+			IPAddress string
+		}
+		data, err := os.ReadFile(file)
+		if err == nil {
+			err = json.Unmarshal(data, &nodes)
+		}
+		addresses := map[int]string{}
+		for _, node := range nodes {
+			if n, err := node.Rank.Int64(); err == nil {
+				addresses[int(n)] = node.IPAddress
+			}
+		}
+		if addresses[0] != "" && addresses[rank] != "" {
+			return addresses, nil
+		}
+		select {
+		case <-ctx.Done():
+			return nil, errors.Join(fmt.Errorf("OCI has not listed the job's nodes in %s: a longer startTimeout waits for them", file), err)
+		case <-time.After(200 * time.Millisecond):
+		}
+	}
+}
+
+func copyOutput(ctx context.Context, resultsDir string, o job.OCI) error {
+	from, to := storage.NewDir(filepath.Join(resultsDir, o.OutputDir)), storage.NewDir(o.OutputURI)
+	if filepath.IsAbs(o.OutputDir) {
+		from = storage.NewDir(o.OutputDir)
+	}
+	entries, err := from.List(ctx, ".")
+	if err == nil && len(entries) == 0 {
+		err = fmt.Errorf("oci.outputDir %q holds no results, so nothing went to oci.outputUri", o.OutputDir)
+	}
+	for _, entry := range entries {
+		if entry.Mode&fs.ModeSymlink != 0 {
+			continue
+		}
+		content, err := from.Open(ctx, entry.Name, 0)
+		if err == nil {
+			err = errors.Join(to.Put(ctx, entry.Name, content), content.Close())
+		}
+		if err != nil {
+			return fmt.Errorf("copying to oci.outputUri: %w", err)
+		}
+	}
+	return err
+}

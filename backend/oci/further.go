@@ -1,0 +1,134 @@
+package oci
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"maps"
+	"math"
+	"slices"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/oracle/oci-go-sdk/v65/datascience"
+
+	"github.com/stintml/stint/driver"
+	"github.com/stintml/stint/internal/agent/launch"
+	"github.com/stintml/stint/internal/plan"
+	"github.com/stintml/stint/job"
+)
+
+// The service's limits on a run's own arguments and variables, in characters.
+const maxArguments, maxEnvironment = 4000, 20000
+
+// furtherRun starts a run of the job that oci.job names. A dry run does not look
+// the job up, and so shows the request for one that stint did not make.
+func (r *rendering) furtherRun(ctx context.Context) (driver.Submission, error) {
+	r.checkSettings()
+	r.checkTags()
+	if fixed := fixedKeys(r.req.Spec); len(fixed) > 0 {
+		r.refuseIf(true, "a further run takes these from its job, so leave them out (--set KEY=null undoes a default): %s", strings.Join(fixed, ", "))
+	}
+	if err := errors.Join(r.problems...); err != nil {
+		return nil, err
+	}
+	if r.req.DryRun {
+		return r.runWithoutAgent()
+	}
+	definition, err := r.getJob(ctx, r.options.Job)
+	if err != nil {
+		return nil, err
+	}
+	if id := definition.FreeformTags[idTag]; id != "" {
+		return r.runAgain(ctx, id)
+	}
+	return r.runWithoutAgent()
+}
+
+// fixedKeys lists what a spec sets that a run cannot change.
+func fixedKeys(spec job.Spec) []string {
+	keys := func(prefix string, section any, free ...string) (fixed []string) {
+		var set map[string]json.RawMessage
+		data, _ := json.Marshal(section) // plain data
+		_ = json.Unmarshal(data, &set)
+		for _, key := range slices.Sorted(maps.Keys(set)) {
+			if !slices.Contains(free, key) {
+				fixed = append(fixed, prefix+key)
+			}
+		}
+		return fixed
+	}
+	return slices.Concat(
+		keys("", spec, "id", "name", "labels", "command", "env", "envFiles", "secrets", "secretFiles", "timeout", "noWorkdir", "oci", "aws", "slurm", "kubernetes"),
+		keys("oci.", spec.OCI, "job", "compartment", "project", "freeformTags", "definedTags"))
+}
+
+// runWithoutAgent leaves it to the job's own artifact or image to do the work.
+func (r *rendering) runWithoutAgent() (driver.Submission, error) {
+	spec := r.req.Spec
+	var words []string
+	for _, arg := range spec.Command.Args {
+		words = append(words, launch.Quote(arg))
+	}
+	arguments, envLength := cmp.Or(spec.Command.Script, strings.Join(words, " ")), 0
+	for name, value := range spec.Env {
+		envLength += utf8.RuneCountInString(name + value)
+	}
+	argumentsLength := utf8.RuneCountInString(arguments)
+	r.refuseIf(argumentsLength > maxArguments, "the arguments have %d characters, and OCI's limit on commandLineArguments is %d", argumentsLength, maxArguments)
+	r.refuseIf(envLength > maxEnvironment, "the env has %d characters, and OCI's limit on environmentVariables is %d", envLength, maxEnvironment)
+	r.refuseIf(spec.Timeout.Std() > maxRuntime*time.Minute, "the timeout is %s, and OCI ends a run after 30 days", spec.Timeout)
+	r.refuseIf(len(r.req.Secrets) > 0 && !r.req.DryRun, "stint did not make this job, so a secret could reach it only in its visible variables: have it read OCI Vault")
+	if err := errors.Join(r.problems...); err != nil {
+		return nil, err
+	}
+	run := r.baseRun(spec.ID, &r.options.Job)
+	run.JobConfigurationOverrideDetails = datascience.DefaultJobConfigurationDetails{
+		EnvironmentVariables: spec.Env, CommandLineArguments: optional(arguments), MaximumRuntimeInMinutes: optional(int64(math.Ceil(spec.Timeout.Std().Minutes()))),
+	}
+	return &submission{rendering: r, runs: []datascience.CreateJobRunDetails{run}}, nil
+}
+
+// runAgain gives the run a plan of its own: that of the stint job with the ID, changed as asked.
+func (r *rendering) runAgain(ctx context.Context, id string) (driver.Submission, error) {
+	first, err := r.readManifest(ctx, id)
+	if errors.Is(err, job.ErrNotFound) {
+		return nil, job.Errorf(job.ErrNotFound, "stint made this job as %s, and %s no longer holds that: submit it anew", id, r.settings.Storage)
+	} else if err != nil {
+		return nil, err
+	}
+	asked, spec := r.req.Spec, first.Spec
+	spec.ID, spec.Labels, spec.Timeout = asked.ID, asked.Labels, cmp.Or(asked.Timeout, spec.Timeout)
+	spec.Name, spec.Env = asked.Name, overlaid(spec.Env, asked.Env)
+	if !asked.Command.IsZero() {
+		spec.Command = asked.Command
+	}
+	options := deref(spec.OCI)
+	options.FreeformTags = overlaid(options.FreeformTags, r.options.FreeformTags)
+	options.DefinedTags = overlaid(options.DefinedTags, r.options.DefinedTags)
+	options.Compartment, options.Project, spec.OCI = r.options.Compartment, r.options.Project, &options
+	req := &driver.Request{Spec: spec, Code: first.Code, RetryOf: id, Secrets: overlaid(nil, r.req.Secrets)}
+	req.Spec.Secrets, req.Spec.SecretFiles = asked.Secrets, asked.SecretFiles
+	if len(spec.Slots()) > 1 {
+		req.Secrets[plan.KeySecret] = rand.Text()
+	}
+	again := r.newRendering(req)
+	for _, name := range first.Secrets {
+		_, given := req.Secrets[name]
+		again.refuseIf(!given, "%s had the secret %s, which is not kept: give it again with --secret, or use `stint retry %[1]s`", id, name)
+	}
+	if err := again.prepare(); err != nil {
+		return nil, err
+	}
+	return &submission{rendering: again, runs: again.runDetails(&r.options.Job)}, nil
+}
+
+func overlaid[V any](base, over map[string]V) map[string]V {
+	all := map[string]V{}
+	maps.Copy(all, base)
+	maps.Copy(all, over)
+	return all
+}

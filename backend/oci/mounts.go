@@ -1,0 +1,109 @@
+package oci
+
+import (
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/oracle/oci-go-sdk/v65/datascience"
+
+	"github.com/stintml/stint/job"
+)
+
+const (
+	maxMounts = 5
+	mountRoot = "/mnt"
+	// storageMount is where the nodes see the target's storage.
+	storageMount = mountRoot + "/stint"
+)
+
+// mount is a part of a bucket or, with an export, a file system.
+type mount struct {
+	location
+	mountTarget, export string
+	dest                string
+	// own marks a mount that stint made for inputs and outputs, and may widen.
+	own bool
+}
+
+// mounts is what a job's nodes have mounted.
+type mounts []mount
+
+func within(dir, name string) bool { return dir == "" || strings.HasPrefix(name+"/", dir+"/") }
+
+// add takes one of the user's own mounts.
+func (ms *mounts) add(m job.OCIMount, subnet string) (err error) {
+	added := mount{dest: path.Clean(m.Dest)}
+	if dir, name := path.Split(added.dest); dir == "" || dir == "/" {
+		added.dest = path.Join(mountRoot, name)
+	}
+	name := path.Base(added.dest)
+	target, export, _ := strings.Cut(m.Source, ":")
+	switch {
+	case !path.IsAbs(added.dest) || added.dest == mountRoot || strings.ContainsAny(name[:1], "_-") ||
+		strings.Trim(strings.ToLower(name), "abcdefghijklmnopqrstuvwxyz0123456789_-") != "":
+		return job.Errorf(job.ErrInvalid, "oci.mounts: dest %q must be a name of letters, digits, _ and -, or an absolute path that ends in one", m.Dest)
+	case strings.HasPrefix(name, "stint") || slices.ContainsFunc(*ms, func(other mount) bool { return path.Base(other.dest) == name }):
+		return job.Errorf(job.ErrInvalid, "oci.mounts: each dest must end in a name of its own that does not start with stint, and %q does not", m.Dest)
+	case target == "oci":
+		added.location, err = parseLocation("a mount's source", m.Source)
+	case !isOCID(target, "mounttarget") || !isOCID(export, "export"):
+		return job.Errorf(job.ErrInvalid, "oci.mounts: source %q must be oci://BUCKET@NAMESPACE/PATH or MOUNT_TARGET_OCID:EXPORT_OCID; `oci fs export list` shows the OCIDs behind an address and a path", m.Source)
+	case subnet == "":
+		return job.Errorf(job.ErrInvalid, "oci.mounts: File Storage is reached through a subnet: set oci.subnet")
+	default:
+		added.mountTarget, added.export = target, export
+	}
+	*ms = append(*ms, added)
+	return err
+}
+
+// cover makes sure that a place is on some mount. It mounts the folder above,
+// since the place may be one object or not yet exist, and at most one for each bucket.
+func (ms *mounts) cover(place location) {
+	if ms.pathOf(place) != "" {
+		return
+	}
+	parent := func(name string) string { return name[:max(strings.LastIndexByte(name, '/'), 0)] }
+	for i := range *ms {
+		if m := &(*ms)[i]; m.own && m.namespace == place.namespace && m.name == place.name {
+			for !within(m.prefix, place.prefix) {
+				m.prefix = parent(m.prefix)
+			}
+			return
+		}
+	}
+	place.prefix = parent(place.prefix)
+	*ms = append(*ms, mount{location: place, dest: storageMount + "-data-" + strconv.Itoa(len(*ms)), own: true})
+}
+
+// pathOf returns where the nodes see a place, or "".
+func (ms mounts) pathOf(place location) string {
+	for _, m := range ms {
+		if m.namespace == place.namespace && m.name == place.name && within(m.prefix, place.prefix) {
+			return path.Join(m.dest, strings.TrimPrefix(place.prefix, m.prefix))
+		}
+	}
+	return ""
+}
+
+func (ms mounts) hold(name string) bool {
+	return slices.ContainsFunc(ms, func(m mount) bool { return within(m.dest, path.Clean(name)) })
+}
+
+func (ms mounts) details() (list []datascience.StorageMountConfigurationDetails) {
+	for _, m := range ms {
+		dir, name := new(path.Dir(m.dest)), new(path.Base(m.dest))
+		if m.export != "" {
+			list = append(list, datascience.FileStorageMountConfigurationDetails{
+				DestinationPath: dir, DestinationDirectoryName: name, MountTargetId: &m.mountTarget, ExportId: &m.export,
+			})
+		} else {
+			list = append(list, datascience.ObjectStorageMountConfigurationDetails{
+				DestinationPath: dir, DestinationDirectoryName: name, Namespace: &m.namespace, Bucket: &m.name, Prefix: optional(m.prefix),
+			})
+		}
+	}
+	return list
+}

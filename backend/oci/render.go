@@ -1,0 +1,298 @@
+package oci
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"math"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/stintml/stint/driver"
+	"github.com/stintml/stint/internal/cloud"
+	"github.com/stintml/stint/internal/plan"
+	"github.com/stintml/stint/job"
+)
+
+const (
+	// nodeRoot is on the node's block storage.
+	nodeRoot = "/home/datascience/stint"
+	// maxRuntime is the longest that the service lets a run last, in minutes.
+	maxRuntime = 30 * 24 * 60
+	// setupAllowance is added to each attempt's time limit for the service's own.
+	setupAllowance = time.Hour
+	// maxTrials keeps a sweep, whose runs all start at once, within reason.
+	maxTrials = 500
+	maxTags   = 10
+)
+
+// rendering is a request on its way to becoming OCI's.
+type rendering struct {
+	*cloudDriver
+	req *driver.Request
+	// options is the spec's oci section over the target's settings.
+	options job.OCI
+	// plan is nil for a run of a job that stint did not make.
+	plan   *plan.Plan
+	groups []nodeGroup
+	mounts mounts
+	// agents maps names in the bucket to files here.
+	agents   map[string]string
+	notices  []string
+	problems []error
+}
+
+// nodeGroup is nodes that have the same machine and image.
+type nodeGroup struct {
+	machine
+	// role is empty where one group has every node.
+	role, image, agent string
+	count              int
+}
+
+func (r *rendering) refuseIf(wrong bool, format string, args ...any) {
+	if wrong {
+		r.problems = append(r.problems, job.Errorf(job.ErrInvalid, format, args...))
+	}
+}
+
+func (r *rendering) check(err error) {
+	if err != nil && !slices.ContainsFunc(r.problems, func(other error) bool { return other.Error() == err.Error() }) {
+		r.problems = append(r.problems, err)
+	}
+}
+
+func (d *cloudDriver) Render(ctx context.Context, req *driver.Request) (driver.Submission, error) {
+	r := d.newRendering(req)
+	if r.options.Job != "" {
+		return r.furtherRun(ctx)
+	}
+	if err := r.prepare(); err != nil {
+		return nil, err
+	}
+	return &submission{rendering: r, job: r.jobDetails(), runs: r.runDetails(nil)}, nil
+}
+
+func (d *cloudDriver) newRendering(req *driver.Request) *rendering {
+	o, set := deref(req.Spec.OCI), d.settings
+	o.Compartment, o.Project, o.Subnet = cmp.Or(o.Compartment, set.Compartment), cmp.Or(o.Project, set.Project), cmp.Or(o.Subnet, set.Subnet)
+	if o.LogGroup == "" {
+		o.LogGroup, o.Log = set.LogGroup, cmp.Or(o.Log, set.Log)
+	}
+	return &rendering{cloudDriver: d, req: req, options: o, agents: map[string]string{}}
+}
+
+// prepare works out the plan, the nodes and the mounts, and reports all that is wrong at once.
+func (r *rendering) prepare() error {
+	r.checkSettings()
+	r.checkTags()
+	spec := r.req.Spec
+	r.plan = &plan.Plan{Spec: spec, Code: r.req.Code, Target: r.target.Name, Site: plan.Site{
+		Root: nodeRoot, Mirror: storageMount, Platform: plan.OCI, FramedLog: r.options.LogGroup != "", RetryInPlace: true, Notifies: true,
+	}}
+	if len(r.req.Secrets) > 0 {
+		r.plan.Site.PrivateFile, r.plan.Site.ErasePrivate = path.Join(storageMount, cloud.PrivateFile(spec.ID)), spec.Sweep == nil
+	}
+	r.refuseIf(spec.Sweep != nil && spec.Sweep.Len() > maxTrials, "a sweep on OCI may have up to %d trials, since they all start at once: split it", maxTrials)
+	r.refuseIf(spec.Timeout.Std() > maxRuntime*time.Minute, "the timeout is %s, and OCI ends a run after 30 days", spec.Timeout)
+	if spec.Timeout == 0 {
+		r.notices = append(r.notices, "OCI ends a run after 30 days; --timeout sets a shorter limit")
+	}
+	r.chooseNodes()
+	r.chooseConda()
+	r.chooseMounts()
+	if len(r.problems) == 0 {
+		r.check(r.findAgents())
+	}
+	return errors.Join(r.problems...)
+}
+
+func (r *rendering) checkSettings() {
+	o := r.options
+	var missing []string
+	for name, value := range map[string]string{"compartment": o.Compartment, "project": o.Project, "storage": r.settings.Storage} {
+		if value == "" {
+			missing = append(missing, name)
+		}
+	}
+	slices.Sort(missing)
+	r.refuseIf(len(missing) > 0, "target %q needs these settings in config.yaml: %s", r.target.Name, strings.Join(missing, ", "))
+	for _, id := range []struct{ name, value, kinds string }{
+		{"compartment", o.Compartment, "compartment tenancy"}, {"project", o.Project, "datascienceproject"}, {"subnet", o.Subnet, "subnet"},
+		{"logGroup", o.LogGroup, "loggroup"}, {"log", o.Log, "log"}, {"job", o.Job, jobKind}, {"imageSignature", o.ImageSignature, "containerimagesignature"},
+	} {
+		kinds := strings.Fields(id.kinds)
+		r.refuseIf(id.value != "" && !isOCID(id.value, kinds...), "%s is %q, and its OCID starts with ocid1.%s.", id.name, id.value, kinds[0])
+	}
+	r.refuseIf(o.Log != "" && o.LogGroup == "", "log needs its logGroup too")
+}
+
+func (r *rendering) checkTags() {
+	tags := r.options.FreeformTags
+	r.refuseIf(len(tags) > maxTags-2, "oci.freeformTags has %d tags: OCI allows %d, and stint uses two", len(tags), maxTags)
+	for _, key := range slices.Sorted(maps.Keys(tags)) {
+		r.refuseIf(key == "" || len(key) > 100 || strings.ContainsFunc(key, func(c rune) bool { return c <= ' ' || c == '.' || c > '~' }),
+			"oci.freeformTags: key %q must be up to 100 ASCII characters with no space or period", key)
+		r.refuseIf(utf8.RuneCountInString(tags[key]) > 256, "oci.freeformTags: the value of %s is over 256 characters", key)
+		r.refuseIf(strings.HasPrefix(strings.ToLower(key), "stint-"), "oci.freeformTags: keys that start with stint- are stint's own")
+	}
+}
+
+func (r *rendering) chooseNodes() {
+	spec := &r.plan.Spec
+	spec.Roles = slices.Clone(spec.Roles)
+	alike, total := true, 0
+	for _, role := range spec.ResolvedRoles() {
+		m, err := chooseMachine(*role.Resources, r.options)
+		r.check(err)
+		r.check(checkImage(role.Image))
+		r.groups = append(r.groups, nodeGroup{machine: m, role: role.Name, image: role.Image, count: role.Count})
+		alike, total = alike && m == r.groups[0].machine && role.Image == r.groups[0].image, total+role.Count
+		if role.Resources.GPUs > 0 && role.Resources.InstanceType == "" && m.shape != r.options.Shape {
+			r.notices = append(r.notices, fmt.Sprintf("%s runs on %s, which has %d GPUs", role.Name, m.shape, gpusOf(m.shape)))
+		}
+		// A job sees only the GPUs that it asks for, and to choose a GPU shape is to ask for them.
+		if role.Resources.GPUs == 0 && gpusOf(m.shape) > 0 {
+			giveGPUs(spec, role, gpusOf(m.shape))
+		}
+	}
+	if alike {
+		r.groups = r.groups[:1]
+		r.groups[0].role, r.groups[0].count = "", total
+	}
+	if idle := slices.IndexFunc(spec.ResolvedRoles(), func(role job.Role) bool { return role.Command.IsZero() }); idle == 0 {
+		python := deref(spec.Python)
+		r.refuseIf(spec.Notebook == nil && python.Module+python.Function == "" && len(spec.Entrypoint) == 0,
+			"nothing to run: give a command, since stint starts the container itself and cannot use the image's own")
+	}
+	r.refuseIf(r.options.ImageDigest+r.options.ImageSignature != "" && spec.Image == "", "oci.imageDigest and oci.imageSignature need an image")
+}
+
+func giveGPUs(spec *job.Spec, role job.Role, gpus int) {
+	i := slices.IndexFunc(spec.Roles, func(r job.Role) bool { return r.Name == role.Name })
+	if i < 0 || spec.Roles[i].Resources == nil {
+		spec.Resources.GPUs = gpus
+		return
+	}
+	spec.Roles[i].Resources = new(*role.Resources)
+	spec.Roles[i].Resources.GPUs = gpus
+}
+
+func checkImage(image string) error {
+	registry, _, _ := strings.Cut(image, "/")
+	if image != "" && (!strings.Contains(registry, "ocir.") || strings.ContainsAny(image, "<> ")) {
+		return job.Errorf(job.ErrInvalid, "OCI runs only images from its own registry, such as iad.ocir.io/TENANCY/NAME:TAG: push %q there", image)
+	}
+	return nil
+}
+
+func (r *rendering) chooseConda() {
+	o, spec := &r.options, &r.plan.Spec
+	if strings.HasPrefix(spec.Conda, "oci://") {
+		o.Conda, spec.Conda = spec.Conda, ""
+	}
+	r.refuseIf(o.Conda != "" && slices.ContainsFunc(r.groups, func(g nodeGroup) bool { return g.image != "" }),
+		"a conda pack and an image exclude each other: leave one out")
+	if !strings.Contains(o.Conda, "://") {
+		r.refuseIf(o.CondaRegion != "", "oci.condaRegion goes with the oci:// URI of a published conda pack")
+		return
+	}
+	pack, err := parseLocation("the conda pack", o.Conda)
+	r.check(err)
+	r.refuseIf(err == nil && pack.prefix == "", "the conda pack %s names a bucket, not an object", o.Conda)
+	o.CondaRegion = cmp.Or(o.CondaRegion, r.settings.Region)
+	r.refuseIf(o.CondaRegion == "", "a published conda pack needs oci.condaRegion, or the target's region")
+}
+
+func (r *rendering) chooseMounts() {
+	o, spec := r.options, &r.plan.Spec
+	if r.bucket != nil {
+		r.mounts = mounts{{location: r.bucket.location, dest: storageMount}}
+	}
+	for _, m := range o.Mounts {
+		r.check(r.mounts.add(m, o.Subnet))
+	}
+	places := map[string]location{}
+	need := func(what, uri string) {
+		place, err := parseLocation(what, uri)
+		if r.check(err); err == nil {
+			r.mounts.cover(place)
+			places[uri] = place
+		}
+	}
+	for _, in := range spec.Inputs {
+		if in.Scheme() == "oci" {
+			need("an input", in.Source)
+		}
+	}
+	if o.OutputURI != "" {
+		need("oci.outputUri", o.OutputURI)
+	}
+	if spec.Output != "" && !r.mounts.hold(spec.Output) {
+		need("output, unless it is on one of oci.mounts,", spec.Output)
+	}
+	r.refuseIf(o.OutputDir != "" && o.OutputURI == "", "oci.outputDir needs oci.outputUri")
+	r.refuseIf(o.OutputDir != "" && !path.IsAbs(o.OutputDir) && !filepath.IsLocal(o.OutputDir), "oci.outputDir %q leads out of the working directory", o.OutputDir)
+	r.refuseIf(len(r.mounts) > maxMounts, "the job needs %d storage mounts and OCI allows %d: the target's storage takes one, as does each further bucket of inputs and outputs", len(r.mounts), maxMounts)
+
+	// Only now are the mounts final.
+	r.plan.Links = map[string]string{}
+	for _, in := range spec.Inputs {
+		if place, ok := places[in.Source]; ok {
+			r.plan.Links[in.Destination()] = r.mounts.pathOf(place)
+		}
+	}
+	if place, ok := places[spec.Output]; ok {
+		spec.Output = r.mounts.pathOf(place)
+	}
+	if spec.OCI = nil; o.OutputURI != "" {
+		spec.OCI = &job.OCI{OutputDir: o.OutputDir, OutputURI: r.mounts.pathOf(places[o.OutputURI])}
+	}
+}
+
+// findAgents names each agent by its content, so that it is uploaded once and a queued job keeps its own.
+func (r *rendering) findAgents() error {
+	for i := range r.groups {
+		file, err := r.target.Programs.Agent("linux", r.groups[i].arch())
+		if err != nil {
+			return err
+		}
+		hash := sha256.New()
+		if err := copyFile(hash, file); err != nil {
+			return err
+		}
+		r.groups[i].agent = fmt.Sprintf("agents/%x", hash.Sum(nil)[:16])
+		r.agents[r.groups[i].agent] = file
+	}
+	return nil
+}
+
+func copyFile(w io.Writer, name string) error {
+	f, err := os.Open(name)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	_, err = io.Copy(w, f)
+	return err
+}
+
+// backstop is the service's time limit in minutes, or 0. The agent enforces the
+// job's own, and this ends a run whose agent cannot.
+func backstop(spec *job.Spec) int64 {
+	if spec.Timeout == 0 {
+		return 0
+	}
+	attempt := spec.Timeout.Std().Minutes() + spec.GracePeriod().Minutes() + spec.StartDeadline().Minutes() + setupAllowance.Minutes()
+	pause := max(spec.Retry.MaxBackoff, deref(spec.Retry.Backoff)).Std().Minutes()
+	return int64(min(math.Ceil((attempt+pause)*float64(spec.Retries+1)), maxRuntime))
+}

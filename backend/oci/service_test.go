@@ -1,0 +1,180 @@
+package oci
+
+import (
+	"bytes"
+	"fmt"
+	"net/http"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stintml/stint/internal/cloud"
+	"github.com/stintml/stint/internal/storage"
+	"github.com/stintml/stint/internal/storage/storagetest"
+	"github.com/stintml/stint/job"
+	"github.com/stintml/stint/test/oci/standin"
+)
+
+func TestBucketIsAStore(t *testing.T) {
+	t.Parallel()
+	storagetest.Run(t, func(t *testing.T) storage.Store { return newFixture(t).bucket })
+}
+
+func TestThrottlingAndLostRepliesMakeOneJob(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t)
+	lost := standin.Fault{LoseReply: true}
+	f.cloud.Inject("CreateJobRun", slices.Repeat([]standin.Fault{{Status: http.StatusTooManyRequests}}, 6)...)
+	for _, operation := range []string{"PutObject", "CreateJob", "CreateJobArtifact", "CreateJobRun"} {
+		f.cloud.Inject(operation, lost)
+	}
+	f.submit(job.Spec{ID: "once"})
+	_, err := f.trySubmit(request(job.Spec{ID: "once"}))
+	wantError(t, err, job.ErrExists)
+	f.wantLeft(1, 1, 2)
+}
+
+func TestAFailedSubmitLeavesNothing(t *testing.T) {
+	t.Parallel()
+	refused, lost := standin.Fault{Status: http.StatusForbidden}, standin.Fault{LoseReply: true}
+	for _, c := range []struct {
+		operation string
+		faults    []standin.Fault
+	}{
+		{"PutObject", []standin.Fault{{}, {}, {}, refused}},
+		{"CreateJob", []standin.Fault{refused}},
+		{"CreateJob", []standin.Fault{lost, refused}},
+		{"CreateJobArtifact", []standin.Fault{refused}},
+		{"CreateJobRun", []standin.Fault{{}, lost, refused}},
+	} {
+		f := newFixture(t)
+		f.cloud.Inject(c.operation, c.faults...)
+		req := request(job.Spec{Nodes: job.Nodes{Min: 2, Max: 2}, Sweep: &job.Sweep{Grid: []job.Axis{{Key: "a", Values: []string{"1", "2", "3"}}}}})
+		req.Secrets = map[string]string{"A": "b"}
+		_, err := f.trySubmit(req)
+		wantError(t, err, job.ErrForbidden, c.operation+" was refused.")
+		f.wantLeft(0, 0, 0)
+	}
+}
+
+// The fourth way, an instance principal, needs the instance's metadata service.
+func TestWaysToAuthenticate(t *testing.T) {
+	f := newFixture(t)
+	for name, value := range f.cloud.ResourcePrincipal() {
+		t.Setenv(name, value)
+	}
+	for _, settings := range []string{"auth: api_key", "auth: security_token, profile: SESSION", "auth: resource_principal"} {
+		f.cloudDriver = openTarget(t, f.cloud.Target(settings))
+		f.submit(job.Spec{})
+	}
+	_, err := openTarget(t, f.cloud.Target("auth: api_key, profile: NONE")).List(t.Context(), job.Filter{})
+	wantError(t, err, job.ErrForbidden, "oci setup config")
+}
+
+func TestDoctor(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t)
+	good := f.cloud.Target("logGroup: " + standin.LogGroup)
+	credentials, err := os.ReadFile(f.cloud.ConfigFile)
+	must(t, err)
+	stranger := filepath.Join(t.TempDir(), "config")
+	must(t, os.WriteFile(stranger, bytes.ReplaceAll(credentials, []byte("00:11"), []byte("99:99")), 0o600))
+	for target, want := range map[string]string{
+		good:             "",
+		f.cloud.Target(): "logging",
+		strings.Replace(good, "oci://jobs", "oci://gone", 1):                   "storage",
+		strings.Replace(good, standin.Project, standin.Project+"x", 1):         "project",
+		strings.Replace(good, standin.Compartment, standin.Compartment+"x", 1): "shapes rights",
+		strings.Replace(good, f.cloud.ConfigFile, stranger, 1):                 "credentials",
+		strings.Replace(good, f.cloud.ConfigFile, "/no/file", 1):               "credentials",
+	} {
+		checks, err := openTarget(t, target).Doctor(t.Context())
+		must(t, err)
+		var faulty []string
+		for _, check := range checks {
+			if check.Level != job.CheckOK && check.Fix != "" {
+				faulty = append(faulty, check.Name)
+			}
+		}
+		if got := strings.Join(faulty, " "); got != want {
+			t.Errorf("got faults in %q, want in %q: %+v", got, want, checks)
+		}
+	}
+}
+
+func TestList(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t)
+	oldest := f.submit(job.Spec{Name: "old", Labels: map[string]string{"a.b": "c d"}})
+	definition := f.foreignJob()
+	for range pageSize + 5 {
+		f.foreignRun(definition)
+	}
+	elsewhere := f.submit(job.Spec{OCI: &job.OCI{Compartment: standin.OtherCompartment}})
+	sweep := f.submit(job.Spec{Sweep: &job.Sweep{Grid: []job.Axis{{Key: "a", Values: []string{"1", "2", "3"}}}}})
+	damaged := f.submit(job.Spec{Name: "damaged"})
+	must(t, f.bucket.Put(t.Context(), manifestFile(damaged.ID), strings.NewReader("{")))
+
+	ids := func(filter job.Filter) (ids []string) {
+		found, err := f.List(t.Context(), filter)
+		must(t, err)
+		for _, s := range found {
+			ids = append(ids, s.ID)
+		}
+		return ids
+	}
+	for _, c := range []struct{ got, want []string }{
+		{ids(job.Filter{Labels: map[string]string{"a.b": "c d"}}), []string{oldest.ID}},
+		{ids(job.Filter{Name: "old"}), []string{oldest.ID}},
+		{ids(job.Filter{IDPrefix: sweep.ID[:6]}), []string{sweep.ID}},
+		{ids(job.Filter{TrialsOf: sweep.ID}), []string{sweep.ID + ".0", sweep.ID + ".1", sweep.ID + ".2"}},
+		{ids(job.Filter{Limit: 2}), []string{elsewhere.ID, damaged.BackendID, sweep.ID}},
+		{ids(job.Filter{Since: time.Now().Add(time.Hour)}), nil},
+	} {
+		if !slices.Equal(c.got, c.want) {
+			t.Errorf("got %v, want %v", c.got, c.want)
+		}
+	}
+	if got := len(ids(job.Filter{})); got != pageSize+9 {
+		t.Errorf("%d jobs in all", got)
+	}
+}
+
+func TestALaterManifestIsRefused(t *testing.T) {
+	f := newFixture(t)
+	must(t, f.bucket.Put(t.Context(), manifestFile("new"), strings.NewReader(fmt.Sprintf(`{"version": %d, "spec": 1}`, manifestVersion+1))))
+	_, err := f.Get(t.Context(), "new")
+	wantError(t, err, job.ErrUnsupported, "upgrade")
+}
+
+func TestSubmitsThatDied(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t)
+	for id, age := range map[string]time.Duration{"recent": time.Hour, "old": 2 * orphanAge} {
+		m := &manifest{Version: manifestVersion, CreatedAt: time.Now().Add(-age), Spec: request(job.Spec{ID: id}).Spec, Compartment: standin.Compartment}
+		must(t, f.writeManifest(t.Context(), m))
+		must(t, f.bucket.Put(t.Context(), cloud.PrivateFile(id), strings.NewReader("{}")))
+	}
+	must(t, f.Collect(t.Context()))
+	f.wantLeft(0, 0, 2)
+	must(t, f.Cancel(t.Context(), "recent", ""))
+	if got := f.get("recent").State; got != job.Cancelled {
+		t.Errorf("it is %s", got)
+	}
+	must(t, f.Delete(t.Context(), "recent"))
+	f.wantLeft(0, 0, 0)
+
+	// This one died after its run was made, and before it noted that.
+	submitted := f.submit(job.Spec{})
+	m, err := f.readManifest(t.Context(), submitted.ID)
+	must(t, err)
+	m.Runs, m.CreatedAt = nil, time.Now().Add(-2*orphanAge)
+	must(t, f.writeManifest(t.Context(), m))
+	must(t, f.Collect(t.Context()))
+	if got := f.get(m.Spec.ID).BackendID; got != submitted.BackendID {
+		t.Errorf("its run is %q", got)
+	}
+}
