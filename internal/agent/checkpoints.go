@@ -40,9 +40,7 @@ func (a *agent) chooseCheckpointDir() string {
 }
 
 func checkpointsOf(jobID, local string, store storage.Store) *mirror.Pair {
-	pair := mirror.New(local, store, jobdir.Checkpoints(jobID))
-	pair.LinksFile = path.Join(jobdir.Job(jobID), checkpointLinksFile)
-	return pair
+	return mirror.NewTwoWay(local, store, jobdir.Checkpoints(jobID), path.Join(jobdir.Job(jobID), checkpointLinksFile))
 }
 
 // seedCheckpoints, in rank 0, starts the job's checkpoints from those of the job that it resumes.

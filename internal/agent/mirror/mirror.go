@@ -31,10 +31,8 @@ type Pair struct {
 	local  *storage.Dir
 	remote storage.Store
 	dir    string
-
-	// LinksFile, if set, names the file of the store that lists the folder's
-	// symbolic links, since a bucket cannot hold them.
-	LinksFile string
+	// linksFile is set for a folder that is both pushed and pulled.
+	linksFile string
 
 	busy  sync.Mutex
 	links map[string]string
@@ -53,9 +51,20 @@ type stamp struct {
 
 func stampOf(e storage.Entry) stamp { return stamp{e.Size, e.ModTime.UnixNano()} }
 
+// remoteStampOf is to the second, since a bucket's answers differ in precision.
+func remoteStampOf(e storage.Entry) stamp { return stamp{e.Size, e.ModTime.Unix()} }
+
 // New pairs the folder local with dir in remote.
 func New(local string, remote storage.Store, dir string) *Pair {
 	return &Pair{local: storage.NewDir(local), remote: remote, dir: dir, known: map[string]copied{}}
+}
+
+// NewTwoWay is [New] for a folder that is both pushed and pulled. Since a bucket
+// cannot hold symbolic links, they are listed in the store's file linksFile.
+func NewTwoWay(local string, remote storage.Store, dir, linksFile string) *Pair {
+	p := New(local, remote, dir)
+	p.linksFile = linksFile
+	return p
 }
 
 // Send copies files, named from the local folder, to the store. It passes over those that are gone.
@@ -139,7 +148,11 @@ func (p *Pair) send(ctx context.Context, entry storage.Entry) error {
 	if err != nil {
 		return fmt.Errorf("saving %s: %w", entry.Name, err)
 	}
-	p.remember(entry.Name, copied{local: stampOf(entry)})
+	var there storage.Entry
+	if p.linksFile != "" {
+		there, _ = p.remote.Stat(ctx, target) // without it, the next pull only fetches the file again
+	}
+	p.remember(entry.Name, copied{local: stampOf(entry), remote: remoteStampOf(there)})
 	return nil
 }
 
@@ -173,8 +186,9 @@ func (p *Pair) fetch(ctx context.Context, entry storage.Entry) error {
 	if entry.Link != "" {
 		return symlink(p.local.Root(), entry.Name, entry.Link)
 	}
-	if before, ok := p.lookUp(entry.Name); ok && before.remote == stampOf(entry) {
-		if here, err := p.local.Stat(ctx, entry.Name); err == nil && stampOf(here) == before.local {
+	// What is here is then the same, or newer and not yet pushed.
+	if before, ok := p.lookUp(entry.Name); ok && before.remote == remoteStampOf(entry) {
+		if _, err := p.local.Stat(ctx, entry.Name); err == nil {
 			return nil
 		}
 	}
@@ -189,7 +203,7 @@ func (p *Pair) fetch(ctx context.Context, entry storage.Entry) error {
 	// Jobs find their latest checkpoint by its time. Where it cannot be set, the copy is still good.
 	_ = os.Chtimes(filepath.Join(p.local.Root(), entry.Name), time.Time{}, entry.ModTime)
 	here, err := p.local.Stat(ctx, entry.Name)
-	p.remember(entry.Name, copied{local: stampOf(here), remote: stampOf(entry)})
+	p.remember(entry.Name, copied{local: stampOf(here), remote: remoteStampOf(entry)})
 	return err
 }
 
@@ -199,12 +213,12 @@ type linkList struct {
 }
 
 func (p *Pair) pushLinks(ctx context.Context, links map[string]string) error {
-	if p.LinksFile == "" || maps.Equal(links, p.links) {
+	if p.linksFile == "" || maps.Equal(links, p.links) {
 		return nil
 	}
 	data, err := json.Marshal(linkList{jobdir.Version, links})
 	if err == nil {
-		err = p.remote.Put(ctx, p.LinksFile, bytes.NewReader(data))
+		err = p.remote.Put(ctx, p.linksFile, bytes.NewReader(data))
 	}
 	if err == nil {
 		p.links = links
@@ -213,10 +227,10 @@ func (p *Pair) pushLinks(ctx context.Context, links map[string]string) error {
 }
 
 func (p *Pair) pullLinks(ctx context.Context) error {
-	if p.LinksFile == "" {
+	if p.linksFile == "" {
 		return nil
 	}
-	data, err := storage.ReadFile(ctx, p.remote, p.LinksFile)
+	data, err := storage.ReadFile(ctx, p.remote, p.linksFile)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	} else if err != nil {
@@ -224,7 +238,7 @@ func (p *Pair) pullLinks(ctx context.Context) error {
 	}
 	var list linkList
 	if err := json.Unmarshal(data, &list); err != nil || list.Version > jobdir.Version {
-		return fmt.Errorf("%s is damaged, or from a later version of stint", p.LinksFile)
+		return fmt.Errorf("%s is damaged, or from a later version of stint", p.linksFile)
 	}
 	for name, target := range list.Links {
 		if err := symlink(p.local.Root(), name, target); err != nil {

@@ -1,0 +1,207 @@
+package agent_test
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stintml/stint/internal/agent/control"
+	"github.com/stintml/stint/internal/agent/gang"
+	"github.com/stintml/stint/internal/jobdir"
+	"github.com/stintml/stint/internal/logframe"
+	"github.com/stintml/stint/internal/plan"
+	"github.com/stintml/stint/internal/storage"
+	"github.com/stintml/stint/job"
+)
+
+// newRemoteSite is like a cluster: disks that do not last, a fixed address for rank 0, and agents that retry.
+func newRemoteSite(t *testing.T, script string, spec job.Spec) (*site, storage.Store) {
+	spec.Retry.Backoff = duration(0)
+	s := newSite(t, script, spec)
+	reserved, err := gang.Reserve(1)
+	check(t, err)
+	t.Cleanup(reserved.Release)
+	s.plan.Site.Mirror, s.plan.Site.RetryInPlace = t.TempDir(), true
+	s.plan.Site.Leader = fmt.Sprintf("127.0.0.1:%d", reserved.Ports[0])
+	return s, storage.NewDir(s.plan.Site.Mirror)
+}
+
+func TestGangRetriesInPlace(t *testing.T) {
+	t.Parallel()
+	s, mirror := newRemoteSite(t, `ls; touch made
+if [ $STINT_ATTEMPT = 3 ]; then exit 0; elif [ $STINT_RANK = 1 ]; then exit 5; fi; sleep 600`, job.Spec{Nodes: nodes(2), Retries: 2})
+	dir := t.TempDir()
+	write(t, filepath.Join(dir, "code"), "")
+	s.plan.Code.Digest = s.pack(mirror, dir)
+	allExit([]*process{s.elsewhere().startRank(1), s.startRank(0)}, 0)
+	wantVerdict(t, recordIn(t, mirror, s.id(), 1, "worker-0"), "failed/Error/5", true)
+	wantVerdict(t, recordIn(t, mirror, s.id(), 2, "worker-0"), "failed/Error/5", true)
+	wantVerdict(t, recordIn(t, mirror, s.id(), 3, "worker-0"), "succeeded//0", false)
+	wantEqual(t, "a fresh working directory", read(filepath.Join(s.plan.Site.Mirror, jobdir.Replica(s.id(), 3, "worker-1"), "log")), "code\n")
+	wantEqual(t, "the number of results", len(s.results(mirror, 3, "worker-1")), 1)
+}
+
+func TestEvictedReplicaIsReplaced(t *testing.T) {
+	t.Parallel()
+	for _, withMirror := range []bool{true, false} {
+		for evicted := range 2 {
+			t.Run(fmt.Sprintf("rank %d mirror %v", evicted, withMirror), func(t *testing.T) {
+				t.Parallel()
+				s, _ := newRemoteSite(t, `mark up$STINT_RANK; [ $STINT_ATTEMPT = 2 ] || sleep 600`, job.Spec{Nodes: nodes(2)})
+				if !withMirror {
+					s.plan.Site.Mirror = ""
+				}
+				machines := []*site{s, s.elsewhere()}
+				agents := []*process{machines[0].startRank(0), machines[1].startRank(1)}
+				s.awaitMark("up0")
+				s.awaitMark("up1")
+				agents[evicted].signal(syscall.SIGTERM)
+				agents[evicted].exits(plan.ExitDisrupted)
+				wantVerdict(t, machines[0].awaitRecord(1, "worker-0", isFinal), "failed/Preempted/*", true)
+				machines[evicted] = s.elsewhere()
+				agents[evicted] = machines[evicted].startRank(evicted)
+				allExit(agents, 0)
+				wantVerdict(t, machines[0].record(2, "worker-0"), "succeeded//0", false)
+			})
+		}
+	}
+}
+
+func TestHistoryAndCheckpointsSurviveEviction(t *testing.T) {
+	t.Parallel()
+	s, mirror := newRemoteSite(t, `echo $STINT_ATTEMPT >> "$STINT_CHECKPOINT_DIR/seen"; cp "$STINT_CHECKPOINT_DIR/seen" .
+mark up$STINT_ATTEMPT; case $STINT_ATTEMPT in 2|3) sleep 600; esac; exit 8`, job.Spec{Retries: 1})
+	first := s.start()
+	s.awaitMark("up2")
+	first.signal(syscall.SIGTERM)
+	first.exits(plan.ExitDisrupted)
+
+	second := s.elsewhere().start()
+	s.awaitMark("up3")
+	second.vanish()
+
+	s.elsewhere().start().exits(8)
+	for i, want := range []string{"failed/Error/8", "failed/Preempted/143", "failed/Lost/", "failed/Error/8"} {
+		wantVerdict(t, recordIn(t, mirror, s.id(), i+1, "main-0"), want, i < 3)
+	}
+	wantEqual(t, "the checkpoint", s.results(mirror, 4, "main-0")["seen"], "1\n2\n3\n4\n")
+
+	// A backend that starts the agent of an ended job again gets the same answer, and no second run.
+	s.elsewhere().start().exits(8)
+	wantEqual(t, "a fifth attempt", exists(filepath.Join(s.gates, "up5")), false)
+}
+
+func TestLostJobWithoutRetriesIsNotRunAgain(t *testing.T) {
+	t.Parallel()
+	s, mirror := newRemoteSite(t, `mark up$STINT_ATTEMPT; sleep 600`, job.Spec{})
+	agent := s.start()
+	s.awaitMark("up1")
+	agent.vanish()
+	s.elsewhere().start().exits(125)
+	wantVerdict(t, recordIn(t, mirror, s.id(), 1, "main-0"), "failed/Lost/", false)
+}
+
+func TestCancelEndsABackoff(t *testing.T) {
+	t.Parallel()
+	s, mirror := newRemoteSite(t, `mark ran$STINT_ATTEMPT; exit 1`, job.Spec{Nodes: nodes(2), Retries: 1})
+	s.plan.Spec.Retry.Backoff = duration(time.Hour)
+	agents := s.startAll()
+	s.awaitRecord(1, "worker-0", isFinal)
+	check(t, control.Stop(t.Context(), s.dial(""), job.ReasonCancelled, ""))
+	agents[0].exits(130)
+	agents[1].exits(130)
+	wantVerdict(t, recordIn(t, mirror, s.id(), 2, "worker-0"), "cancelled/Cancelled/", false)
+	wantEqual(t, "a second run", exists(filepath.Join(s.gates, "ran2")), false)
+}
+
+func TestSyncBringsTheMirrorUpToDate(t *testing.T) {
+	t.Parallel()
+	s, mirror := newRemoteSite(t, `echo early > model; mark up; await go; echo late > model`, job.Spec{})
+	agent := s.start()
+	s.awaitMark("up")
+	check(t, control.Sync(t.Context(), s.dial("")))
+	wantEqual(t, "the result so far", s.results(mirror, 1, "main-0")["model"], "early\n")
+	s.open("go")
+	agent.exits(0)
+	wantEqual(t, "the final result", s.results(mirror, 1, "main-0")["model"], "late\n")
+}
+
+func TestFramedLogAndLastWords(t *testing.T) {
+	t.Parallel()
+	script := `i=0; while [ $i -lt 60 ]; do echo "a_very_long_name_for_a_training_curve_that_takes_up_room_$i=0.123456789"; i=$((i+1)); done
+printf 'half\377'; exit 3`
+	s := newSite(t, script, job.Spec{})
+	s.plan.Site.FramedLog, s.plan.Site.TerminationLog = true, filepath.Join(t.TempDir(), "last")
+	agent := s.start()
+	agent.exits(3)
+
+	var decoder logframe.Decoder
+	var log string
+	var last *jobdir.Record
+	for line := range strings.Lines(agent.stdout.String()) {
+		events, err := decoder.Feed(time.Now(), strings.TrimSuffix(line, "\n"))
+		check(t, err)
+		for _, event := range events {
+			if log += string(event.Chunk.Data); event.Record != nil {
+				last = event.Record
+			}
+		}
+	}
+	wantEqual(t, "the framed log", log, s.log(1, "main-0"))
+	wantVerdict(t, last, "failed/Error/3", false)
+	wantEqual(t, "the number of metrics", len(last.Metrics), 60)
+
+	var brief jobdir.Record
+	words := read(s.plan.Site.TerminationLog)
+	check(t, json.Unmarshal([]byte(words), &brief))
+	wantVerdict(t, &brief, "failed/Error/3", false)
+	if len(words) > 4096 {
+		t.Errorf("the termination log has %d bytes", len(words))
+	}
+}
+
+func TestAllLingerUntilReleased(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, `[ $STINT_RANK = 0 ] || touch result`, job.Spec{Nodes: nodes(2)})
+	s.plan.Site.Linger = job.Duration(time.Hour)
+	agents := s.startAll()
+	s.awaitRecord(1, "worker-0", isFinal)
+	check(t, control.Sync(t.Context(), s.dial("worker-1")))
+	check(t, control.Release(t.Context(), s.dial("")))
+	allExit(agents, 0)
+
+	empty := newSite(t, "true", job.Spec{})
+	empty.plan.Site.Linger = job.Duration(time.Hour)
+	empty.run(0)
+}
+
+func TestNotifiesOnceAndErasesSecrets(t *testing.T) {
+	t.Parallel()
+	posts := make(chan string, 8)
+	hook := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		body, _ := io.ReadAll(r.Body)
+		posts <- string(body)
+	}))
+	defer hook.Close()
+	s, _ := newRemoteSite(t, "exit 2", job.Spec{Name: "resnet", Retries: 1, Notify: &job.Notify{Command: `cat >> "$GATES/told"`}})
+	s.plan.Site.Notifies, s.plan.Site.ErasePrivate = true, true
+	s.private.Secrets[plan.WebhookSecret] = hook.URL
+	s.start().exits(2)
+
+	var told job.Status
+	check(t, json.Unmarshal([]byte(read(filepath.Join(s.gates, "told"))), &told))
+	wantEqual(t, "the status", ending(told.State, told.Reason, told.ExitCode), "failed/Error/2")
+	wantEqual(t, "the attempts", len(told.Attempts), 2)
+	if len(posts) != 1 {
+		t.Fatalf("%d posts", len(posts))
+	}
+	wantIn(t, <-posts, "resnet", "failed")
+	wantEqual(t, "that the secrets remain", exists(s.plan.Site.PrivateFile), false)
+}
