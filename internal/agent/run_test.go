@@ -214,3 +214,12 @@ func TestProgramIsSmallAndNamesItsProtocol(t *testing.T) {
 	check(t, err)
 	wantEqual(t, "the version", string(out), "stint-agent protocol 1\n")
 }
+
+func TestJobOutlivesALogThatCannotGrow(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, "head -c 1000000 /dev/zero; exit 4", job.Spec{})
+	s.launch(exec.Command("sh", append([]string{"-c", `ulimit -f 100; exec "$@"`, "sh"}, s.command().Args...)...)).exits(4)
+	record := s.record(1, "main-0")
+	wantVerdict(t, record, "failed/Error/4", false)
+	wantIn(t, strings.Join(record.Warnings, "\n"), "missing from the log")
+}
