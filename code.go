@@ -21,6 +21,10 @@ func (s *shared) addCode(ctx context.Context, req *driver.Request, capabilities 
 	if spec.Native != nil {
 		return nil
 	}
+	// A further run of an OCI job has that job's code.
+	if spec.OCI != nil && spec.OCI.Job != "" && spec.Workdir == "" && !capabilities.Has(driver.SameMachine) {
+		return nil
+	}
 	folder, err := existingFolder(cmp.Or(spec.Workdir, "."))
 	if err != nil {
 		return err

@@ -110,7 +110,7 @@ func (s *Spec) checkCommand(p *problems) {
 
 // definedElsewhere reports whether a backend's own settings may say what to run. Its driver then checks.
 func (s *Spec) definedElsewhere() bool {
-	return s.Native != nil || s.OCI != nil || s.Kubernetes != nil && s.Kubernetes.Kind == "spark"
+	return s.Native != nil || s.OCI != nil && s.OCI.Job != "" || s.Kubernetes != nil && s.Kubernetes.Kind == "spark"
 }
 
 // onlyServes reports whether the framework gives the role its work, so that it needs no command.

@@ -10,6 +10,7 @@ import (
 
 	"github.com/stintml/stint/internal/agent/mirror"
 	"github.com/stintml/stint/internal/jobdir"
+	"github.com/stintml/stint/internal/plan"
 	"github.com/stintml/stint/job"
 )
 
@@ -118,7 +119,7 @@ func (at *attempt) keepCopying(ctx context.Context) (stop func()) {
 	})
 	copying.Go(func() {
 		interval := tick
-		if a.framed != nil {
+		if a.framed != nil && a.plan.Site.Platform != plan.OCI {
 			interval = framedLogInterval // the log is followed by other means
 		}
 		for sleep(ctx, interval+time.Duration(at.output.log.Size()/logBytesPerSecond)*time.Second) {

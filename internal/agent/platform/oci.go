@@ -28,7 +28,11 @@ func oci(ctx context.Context, p *plan.Plan, id *Identity) error {
 			if record.Rank != 0 || record.State != job.Succeeded && p.Spec.Notebook == nil {
 				return nil
 			}
-			return copyOutput(context.WithoutCancel(ctx), resultsDir, *o)
+			output := *o
+			if p.Spec.Sweep != nil {
+				output.OutputURI = filepath.Join(o.OutputURI, record.Job)
+			}
+			return copyOutput(context.WithoutCancel(ctx), resultsDir, output)
 		}
 	}
 	slots := p.Spec.Slots()
