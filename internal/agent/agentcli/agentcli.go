@@ -28,6 +28,8 @@ const usage = `stint-agent runs inside every stint job. It is started by stint, 
   connect AGENT                     carry one of the above over standard input and output
   dial PORT                         join standard input and output to a port of this machine
   serve ROOT                        serve a folder over standard input and output
+  slurm-batch --plan FILE -- SRUN...
+                                    be the batch step of a job on Slurm
   version                           print the protocol's version
 
 AGENT is --root DIR --job ID [--replica NAME].
@@ -60,6 +62,8 @@ func lookUp(name string) command {
 		return dialCommand
 	case "serve":
 		return serveCommand
+	case "slurm-batch":
+		return slurmBatchCommand
 	case "version":
 		return printing(plan.Protocol + "\n")
 	case "help", "-h", "--help":

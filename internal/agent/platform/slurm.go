@@ -2,8 +2,31 @@ package platform
 
 import (
 	"context"
+	"os"
+	"strconv"
+	"strings"
 
 	"github.com/stintml/stint/internal/plan"
+	"github.com/stintml/stint/job"
 )
 
-func slurm(_ context.Context, p *plan.Plan, _ *Identity) error { return unsupported(p) }
+// SlurmLeaderHost names the variable in which the batch step gives rank 0 its address.
+const SlurmLeaderHost = "STINT_SLURM_LEADER_HOST"
+
+// slurm reads what srun leaves for each task. The batch step gives the trial and attempt as flags.
+func slurm(_ context.Context, p *plan.Plan, id *Identity) error {
+	rank, err := strconv.Atoi(os.Getenv("SLURM_PROCID"))
+	if err != nil {
+		return job.Errorf(job.ErrInvalid, "SLURM_PROCID is %q: on Slurm the agent must be started by srun", os.Getenv("SLURM_PROCID"))
+	}
+	id.Rank, id.Node = rank, os.Getenv("SLURMD_NODENAME")
+	if rank == 0 {
+		id.Host = os.Getenv(SlurmLeaderHost)
+	}
+	if slot, ok := p.Spec.Slot(rank); ok && slot.Role.Resources.GPUs == 0 {
+		id.GPUs = []string{}
+	} else if devices := os.Getenv("CUDA_VISIBLE_DEVICES"); devices != "" {
+		id.GPUs = strings.Split(devices, ",")
+	}
+	return nil
+}

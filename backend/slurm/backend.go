@@ -1,0 +1,120 @@
+// Package slurm runs jobs on a Slurm cluster through Slurm's own commands, on
+// this machine or on a login node that is reached with the user's ssh.
+package slurm
+
+import (
+	"cmp"
+	"log/slog"
+	"path"
+	"slices"
+	"strings"
+	"unicode"
+
+	"github.com/stintml/stint/driver"
+	"github.com/stintml/stint/job"
+)
+
+// Backend returns the Slurm backend.
+func Backend() driver.Backend {
+	return driver.Backend{Name: "slurm", Implicit: true, Settings: func() any { return &settings{} }, Open: open}
+}
+
+type settings struct {
+	// Host is the login node, as ssh takes it. Without it Slurm's commands run on this machine.
+	Host string `json:"host,omitempty"`
+	// SSH replaces the ssh command, and may add options to it.
+	SSH []string `json:"ssh,omitempty"`
+	// KeepConnection is how long an idle connection stays open for the next command.
+	KeepConnection *job.Duration `json:"keepConnection,omitempty"`
+	// Storage is a folder that the login node and the compute nodes share.
+	Storage string `json:"storage,omitempty"`
+	// Container is what runs an image: apptainer or pyxis.
+	Container string `json:"container,omitempty"`
+	// Arch is the architecture of the compute nodes, where it differs from the login node's.
+	Arch string `json:"arch,omitempty"`
+}
+
+const (
+	defaultStorage = "~/.local/share/stint/slurm"
+
+	apptainer = "apptainer"
+	pyxis     = "pyxis"
+)
+
+func (s *settings) check(target string) error {
+	invalid := func(format string, args ...any) error {
+		return job.Errorf(job.ErrInvalid, "target %q: "+format, append([]any{target}, args...)...)
+	}
+	switch {
+	case strings.HasPrefix(s.Host, "-") || strings.ContainsFunc(s.Host, func(r rune) bool { return !isPlain(r, "._-@:%[]/\\") }):
+		return invalid("host %q is not a host name: write HOST or USER@HOST, and put ssh's options under ssh or in ~/.ssh/config", s.Host)
+	case s.Host == "" && (len(s.SSH) > 0 || s.KeepConnection != nil):
+		return invalid("ssh and keepConnection need a host")
+	case !path.IsAbs(s.Storage) && !strings.HasPrefix(s.Storage, "~/"):
+		return invalid("storage %q must be a folder on the cluster that starts with / or ~/", s.Storage)
+	case slices.Contains([]string{"/", "~"}, path.Clean(s.Storage)):
+		return invalid("storage %q must be a folder for stint alone, such as %s", s.Storage, path.Join(s.Storage, "stint"))
+	case strings.ContainsFunc(s.Storage, unicode.IsControl) || strings.ContainsAny(s.Storage, `%\`):
+		return invalid(`storage %q holds %%, \ or a control character, which Slurm does not take in a path: choose another folder`, s.Storage)
+	case !slices.Contains([]string{"", apptainer, pyxis}, s.Container):
+		return invalid("container %q is not known: write %s or %s", s.Container, apptainer, pyxis)
+	case !slices.Contains([]string{"", "amd64", "arm64"}, s.Arch):
+		return invalid("arch %q is not known: write amd64 or arm64", s.Arch)
+	}
+	return nil
+}
+
+// isPlain reports whether r is an ASCII letter or digit, or one of also.
+func isPlain(r rune, also string) bool {
+	return r < unicode.MaxASCII && (unicode.IsLetter(r) || unicode.IsDigit(r) || strings.ContainsRune(also, r))
+}
+
+// cluster is the driver.
+type cluster struct {
+	driver.Base
+	target   driver.Target
+	settings settings
+	link     *link
+	queue    *queue
+	steps    steps
+}
+
+func open(target driver.Target) (driver.Driver, error) {
+	c := &cluster{target: target}
+	if s, ok := target.Settings.(*settings); ok {
+		c.settings = *s
+	}
+	c.settings.Storage = cmp.Or(c.settings.Storage, defaultStorage)
+	if err := c.settings.check(target.Name); err != nil {
+		return nil, err
+	}
+	c.target.Logger = cmp.Or(target.Logger, slog.New(slog.DiscardHandler))
+	if target.Notify == nil {
+		c.target.Notify = func(string) {}
+	}
+	c.link = newLink(c.dial)
+	c.queue = newQueue(c.listOwnJobs)
+	return c, nil
+}
+
+// Capabilities implements [driver.Driver].
+func (c *cluster) Capabilities() driver.Capabilities {
+	features := []driver.Feature{
+		driver.CPUs, driver.Memory, driver.Disk, driver.GPUs, driver.GPUType, driver.MultiNode, driver.Queue, driver.Priority,
+		driver.Share, driver.Hold, driver.After, driver.Retries, driver.Sweep, driver.MaxParallel, driver.Resume,
+		driver.Interactive, driver.TensorBoard, driver.Exec,
+	}
+	if c.settings.Container != "" {
+		features = append(features, driver.Image)
+	}
+	if c.settings.Host == "" {
+		features = append(features, driver.InPlace)
+	}
+	return driver.Capabilities{Features: features, InputSchemes: []string{"remote", "s3"}}
+}
+
+// Close implements [driver.Driver].
+func (c *cluster) Close() error {
+	c.steps.close()
+	return c.link.close()
+}

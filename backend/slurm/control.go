@@ -1,0 +1,161 @@
+package slurm
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/stintml/stint/internal/jobdir"
+	"github.com/stintml/stint/internal/slurmjob"
+	"github.com/stintml/stint/job"
+)
+
+// current looks at a job afresh, and returns it with those of its units that Slurm may still run.
+// Their rows bear our ID, so Slurm's cannot by now be another job's.
+func (c *cluster) current(ctx context.Context, id string) (f *found, live []*unit, err error) {
+	if f, err = c.survey(0).one(ctx, id); err != nil {
+		return nil, nil, err
+	}
+	for _, u := range f.units {
+		if u.silence != nil {
+			return nil, nil, u.silence
+		}
+		if !u.settled() && !u.gone() {
+			live = append(live, u)
+		}
+	}
+	return f, live, nil
+}
+
+// Cancel implements [driver.Driver]. A running job is signalled and ends by itself, since after
+// scancel Slurm allows only its own KillWait, whatever the job's grace period.
+func (c *cluster) Cancel(ctx context.Context, id, reason string) error {
+	f, live, err := c.current(ctx, id)
+	if err != nil || len(live) == 0 {
+		return err
+	}
+	defer c.queue.stir()
+	if live[0].cancellation() == nil || f.isSweep() && f.top.Cancellation == nil {
+		stop := slurmjob.Cancellation{Stop: jobdir.Stop{Version: jobdir.Version, Reason: job.ReasonCancelled, Message: reason}, Time: time.Now()}
+		err = c.link.persist(ctx, func(at *login) error { return slurmjob.Write(ctx, at, slurmjob.File(id, jobdir.StopFile), stop) })
+	}
+	if f.top.SlurmID == "" {
+		return err // if it does get submitted, it finds the file
+	}
+	whole := backendID(id, f.top.SlurmID)
+	if err != nil {
+		// On a full disk it must still be possible to stop the job that fills it.
+		return c.scancel(ctx, whole)
+	}
+	// Slurm picks by state, so a job that starts meanwhile is caught by the next command or finds the file.
+	if err := c.scancel(ctx, "--state=PENDING", whole); err != nil {
+		return err
+	}
+	if slices.ContainsFunc(live, func(u *unit) bool { return u.row != nil && u.row.state == "SUSPENDED" }) {
+		if err := c.scancel(ctx, "--state=SUSPENDED", whole); err != nil {
+			return err
+		}
+	}
+	return c.scancel(ctx, "--state=RUNNING", "--batch", "--signal=TERM", whole)
+}
+
+func (c *cluster) scancel(ctx context.Context, args ...string) error {
+	_, err := c.run(ctx, append([]string{"scancel", "--quiet"}, args...)...)
+	if errors.Is(err, job.ErrState) {
+		return nil // it has ended meanwhile
+	}
+	return err
+}
+
+// cancelCopies cancels those of Slurm's jobs that bear the ID, but for keep.
+func (c *cluster) cancelCopies(ctx context.Context, id, keep string) error {
+	rows, err := c.listOwnJobs(ctx)
+	var copies []string
+	for _, r := range rows {
+		if r.top == id && r.slurmID != keep && r.active() && !slices.Contains(copies, r.slurmID) {
+			copies = append(copies, r.slurmID)
+		}
+	}
+	if len(copies) == 0 {
+		return err
+	}
+	return c.scancel(ctx, copies...)
+}
+
+// Hold implements [driver.Driver].
+func (c *cluster) Hold(ctx context.Context, id string) error {
+	return c.changeWaiting(ctx, id, "held", func(jobs string) []string { return []string{"uhold", jobs} })
+}
+
+// Release implements [driver.Driver].
+func (c *cluster) Release(ctx context.Context, id string) error {
+	return c.changeWaiting(ctx, id, "released", func(jobs string) []string { return []string{"release", jobs} })
+}
+
+// SetPriority implements [driver.Driver].
+func (c *cluster) SetPriority(ctx context.Context, id string, priority int) error {
+	if priority > maxNice || priority < -maxNice {
+		return job.Errorf(job.ErrInvalid, "priority %d is beyond Slurm's range, which ends at %d", priority, maxNice)
+	}
+	err := c.changeWaiting(ctx, id, "given another priority", func(jobs string) []string {
+		return []string{"update", "JobId=" + jobs, "Nice=" + strconv.Itoa(-priority)}
+	})
+	if errors.Is(err, job.ErrForbidden) {
+		return fmt.Errorf("%w (Slurm lets users only lower a job's priority)", err)
+	} else if err != nil {
+		return err
+	}
+	// The entry outlasts Slurm's memory. A trial has none of its own.
+	return c.link.persist(ctx, func(at *login) error {
+		folders, err := slurmjob.Read(ctx, at, id)
+		if entry := folders.Of(id).Entry; entry != nil && err == nil {
+			entry.Priority = priority
+			return slurmjob.Write(ctx, at, slurmjob.File(id, slurmjob.EntryFile), entry)
+		}
+		return err
+	})
+}
+
+// changeWaiting runs scontrol on a job that waits, or on those of a sweep's trials that do.
+func (c *cluster) changeWaiting(ctx context.Context, id, done string, args func(jobs string) []string) error {
+	f, live, err := c.current(ctx, id)
+	if err != nil {
+		return err
+	}
+	var trials []int
+	live = slices.DeleteFunc(live, func(u *unit) bool { return u.row == nil || u.row.state != "PENDING" && !u.row.held })
+	for _, u := range live {
+		if _, trial, ok := job.SplitTrialID(u.id); ok {
+			trials = append(trials, trial)
+		}
+	}
+	if len(live) == 0 {
+		return job.Errorf(job.ErrState, "%s is not waiting in Slurm's queue (its state is %s), so it cannot be %s", id, f.status().State, done)
+	}
+	jobs := f.top.SlurmID
+	if len(trials) > 0 && len(trials) < f.top.Entry.Trials {
+		jobs += "_[" + ranges(trials) + "]"
+	}
+	defer c.queue.stir()
+	_, err = c.run(ctx, append([]string{"scontrol"}, args(jobs)...)...)
+	return err
+}
+
+// ranges writes sorted numbers as 1-3,7.
+func ranges(numbers []int) string {
+	var parts []string
+	for i := 0; i < len(numbers); i++ {
+		first := numbers[i]
+		for i+1 < len(numbers) && numbers[i+1] == numbers[i]+1 {
+			i++
+		}
+		if parts = append(parts, strconv.Itoa(first)); numbers[i] > first {
+			parts[len(parts)-1] += "-" + strconv.Itoa(numbers[i])
+		}
+	}
+	return strings.Join(parts, ",")
+}

@@ -1,0 +1,166 @@
+package slurm
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/stintml/stint/job"
+)
+
+// node is what sinfo says of one node in one partition.
+type node struct {
+	name, state    string
+	cpus, cpusBusy int
+	gpus, gpusBusy int
+	gpuTypes       []string
+}
+
+type partition struct {
+	name, availability string
+	isDefault          bool
+	// maxTime is 0 where there is no limit.
+	maxTime time.Duration
+	nodes   []node
+}
+
+// isFor reports whether a job that names queue, or none, runs in the partition.
+func (p partition) isFor(queue string) bool { return p.name == queue || queue == "" && p.isDefault }
+
+// total adds up the partition's nodes.
+func (p partition) total() (sum node) {
+	for _, n := range p.nodes {
+		sum.cpus, sum.cpusBusy, sum.gpus, sum.gpusBusy = sum.cpus+n.cpus, sum.cpusBusy+n.cpusBusy, sum.gpus+n.gpus, sum.gpusBusy+n.gpusBusy
+	}
+	return sum
+}
+
+func (p partition) describe(gpusAsked int) string {
+	sum := p.total()
+	text := fmt.Sprintf("%s has %d nodes, with %d of %d CPUs in use", p.name, len(p.nodes), sum.cpusBusy, sum.cpus)
+	if gpusAsked > 0 {
+		text += fmt.Sprintf(" and %d of %d GPUs (%d asked)", sum.gpusBusy, sum.gpus, gpusAsked)
+	}
+	if p.maxTime > 0 {
+		text += ", and allows " + job.Duration(p.maxTime).String()
+	}
+	return text
+}
+
+const nodeFormat = "Partition:|,Available:|,Time:|,NodeList:|,StateLong:|,CPUsState:|,Gres:|,GresUsed:"
+
+func parsePartitions(out string) []partition {
+	var partitions []partition
+	for f := range table(out, strings.Count(nodeFormat, ",")+1) {
+		name, isDefault := strings.CutSuffix(f[0], "*")
+		i := slices.IndexFunc(partitions, func(p partition) bool { return p.name == name })
+		if i < 0 {
+			i = len(partitions)
+			partitions = append(partitions, partition{name: name, isDefault: isDefault, availability: f[1], maxTime: parseTimeLimit(f[2])})
+		}
+		// The CPUs are given as allocated/idle/other/total.
+		cpus := strings.Split(f[5], "/")
+		n := node{name: f[3], state: f[4], cpusBusy: number(cpus[0]), cpus: number(cpus[len(cpus)-1])}
+		n.gpus, n.gpuTypes = parseGPUs(f[6])
+		n.gpusBusy, _ = parseGPUs(f[7])
+		partitions[i].nodes = append(partitions[i].nodes, n)
+	}
+	return partitions
+}
+
+func (c *cluster) partitions(ctx context.Context) ([]partition, error) {
+	out, err := c.run(ctx, "sinfo", "--noheader", "--Node", "--Format="+nodeFormat)
+	return parsePartitions(out), err
+}
+
+// Queues implements [driver.Driver]. It counts everyone's jobs, as far as the cluster shows them.
+func (c *cluster) Queues(ctx context.Context) ([]job.Queue, error) {
+	partitions, err := c.partitions(ctx)
+	if err != nil {
+		return nil, err
+	}
+	out, err := c.run(ctx, "squeue", "--noheader", "--array", "--states=PENDING,RUNNING", "--format=%P|%T")
+	if err != nil {
+		return nil, err
+	}
+	counts := map[[2]string]int{}
+	for f := range table(out, 2) {
+		for name := range strings.SplitSeq(f[0], ",") {
+			counts[[2]string{name, f[1]}]++
+		}
+	}
+	var queues []job.Queue
+	for _, p := range partitions {
+		q := job.Queue{Name: p.name, Running: counts[[2]string{p.name, "RUNNING"}], Waiting: counts[[2]string{p.name, "PENDING"}]}
+		quota := func(resource string, used, limit int) {
+			if limit > 0 {
+				q.Quotas = append(q.Quotas, job.Quota{Resource: resource, Used: float64(used), Limit: new(float64(limit))})
+			}
+		}
+		sum, busy := p.total(), slices.DeleteFunc(slices.Clone(p.nodes), func(n node) bool { return n.cpusBusy == 0 })
+		quota("gpus", sum.gpusBusy, sum.gpus)
+		quota("cpus", sum.cpusBusy, sum.cpus)
+		quota("nodes", len(busy), len(p.nodes))
+		var notes []string
+		if p.isDefault {
+			notes = append(notes, "default")
+		}
+		if p.availability != "up" {
+			notes = append(notes, p.availability)
+		}
+		if p.maxTime > 0 {
+			notes = append(notes, "at most "+job.Duration(p.maxTime).String())
+		}
+		q.Note = strings.Join(notes, ", ")
+		queues = append(queues, q)
+	}
+	return queues, nil
+}
+
+// Nodes implements [driver.Driver].
+func (c *cluster) Nodes(ctx context.Context) ([]job.Node, error) {
+	partitions, err := c.partitions(ctx)
+	if err != nil {
+		return nil, err
+	}
+	out, err := c.run(ctx, "squeue", "--noheader", "--states=RUNNING", "--Format=NodeList:|,tres-alloc:|,ArrayTaskID:|,UserName:|,Comment:|,Name:")
+	if err != nil {
+		return nil, err
+	}
+	holders := parseHolders(out)
+	var nodes []job.Node
+	seen := map[string]bool{}
+	for _, p := range partitions {
+		for _, n := range p.nodes {
+			if !seen[n.name] {
+				seen[n.name] = true
+				nodes = append(nodes, job.Node{Name: n.name, State: n.state, GPUType: strings.Join(n.gpuTypes, ","),
+					GPUs: n.gpus, GPUsBusy: new(n.gpusBusy), Holders: append([]job.Holder{}, holders[n.name]...)})
+			}
+		}
+	}
+	return nodes, nil
+}
+
+func parseHolders(out string) map[string][]job.Holder {
+	holders := map[string][]job.Holder{}
+	for f := range table(out, 6) {
+		hosts, gpus := expandHosts(f[0]), trackedAmount(f[1], "gres/gpu")
+		if gpus == 0 || len(hosts) == 0 {
+			continue
+		}
+		// Slurm gives a job's GPUs over all its nodes.
+		holder := job.Holder{Name: f[5] + " (" + f[3] + ")", GPUs: (gpus + len(hosts) - 1) / len(hosts)}
+		if id, ours := strings.CutPrefix(f[4], commentPrefix); ours && job.ValidID(id) {
+			if holder.Job = id; isNumber(f[2]) {
+				holder.Job = job.TrialID(id, number(f[2]))
+			}
+		}
+		for _, host := range hosts {
+			holders[host] = append(holders[host], holder)
+		}
+	}
+	return holders
+}

@@ -1,0 +1,134 @@
+package slurm
+
+import (
+	"fmt"
+	"iter"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// table yields the lines of out that have n fields between bars. The last field takes the rest of its line.
+func table(out string, n int) iter.Seq[[]string] {
+	return func(yield func([]string) bool) {
+		for line := range strings.Lines(out) {
+			fields := strings.SplitN(line, "|", n)
+			for i := range fields {
+				fields[i] = strings.TrimSpace(fields[i])
+			}
+			if len(fields) == n && !yield(fields) {
+				return
+			}
+		}
+	}
+}
+
+func isNumber(text string) bool { return text != "" && strings.Trim(text, "0123456789") == "" }
+
+// number returns 0 for Slurm's words for nothing, such as N/A.
+func number(text string) int {
+	n, _ := strconv.Atoi(text)
+	return n
+}
+
+func unixTime(text string) time.Time {
+	if seconds := number(text); seconds > 0 {
+		return time.Unix(int64(seconds), 0)
+	}
+	return time.Time{}
+}
+
+// parseTimeLimit reads [DAYS-][HOURS:]MINUTES:SECONDS, and gives 0 for no limit.
+func parseTimeLimit(text string) time.Duration {
+	days, clock, ok := strings.Cut(text, "-")
+	if !ok {
+		days, clock = "", text
+	}
+	seconds := 0
+	for part := range strings.SplitSeq(clock, ":") {
+		seconds = seconds*60 + number(part)
+	}
+	return time.Duration(number(days)*24*3600+seconds) * time.Second
+}
+
+// parseGPUs reads a node's generic resources, such as gpu:a100:4(S:0-1),gpu:t4:2,shard:8.
+func parseGPUs(gres string) (count int, types []string) {
+	// What stands in brackets may hold commas and colons of its own.
+	var plain strings.Builder
+	for part := range strings.SplitSeq(gres, ")") {
+		before, _, _ := strings.Cut(part, "(")
+		plain.WriteString(before)
+	}
+	for item := range strings.SplitSeq(plain.String(), ",") {
+		fields := strings.Split(item, ":")
+		if fields[0] != "gpu" || len(fields) < 2 {
+			continue
+		}
+		count += number(fields[len(fields)-1])
+		if len(fields) > 2 && fields[1] != "" {
+			types = append(types, fields[1])
+		}
+	}
+	return count, types
+}
+
+// trackedAmount reads one resource from a list such as cpu=4,mem=8G,gres/gpu=2.
+func trackedAmount(list, resource string) int {
+	for item := range strings.SplitSeq(list, ",") {
+		if amount, ok := strings.CutPrefix(item, resource+"="); ok {
+			return number(amount)
+		}
+	}
+	return 0
+}
+
+// maxHosts bounds what one list of hosts expands to.
+const maxHosts = 1 << 16
+
+// expandHosts turns n[01-03,7],rack[1-2]x[1-2] into names. It stops at what is malformed.
+func expandHosts(list string) []string {
+	var hosts []string
+	names := []string{""}
+	for rest := list + ","; rest != ""; {
+		i := strings.IndexAny(rest, "[,")
+		if i < 0 {
+			break
+		}
+		text, separator := rest[:i], rest[i]
+		suffixes := []string{""}
+		if rest = rest[i+1:]; separator == '[' {
+			var ranges string
+			ranges, rest, _ = strings.Cut(rest, "]")
+			suffixes = expandRanges(ranges)
+		}
+		if len(hosts)+len(names)*len(suffixes) > maxHosts {
+			break
+		}
+		var longer []string
+		for _, name := range names {
+			for _, suffix := range suffixes {
+				if name := name + text + suffix; name != "" && len(name) < 256 {
+					longer = append(longer, name)
+				}
+			}
+		}
+		if names = longer; separator == ',' {
+			hosts, names = append(hosts, names...), []string{""}
+		}
+	}
+	return hosts
+}
+
+func expandRanges(ranges string) []string {
+	var all []string
+	for item := range strings.SplitSeq(ranges, ",") {
+		low, high, ok := strings.Cut(item, "-")
+		if !ok {
+			high = low
+		}
+		for n := number(low); n <= number(high) && len(all) <= maxHosts && len(low) < 10 && len(high) < 10; n++ {
+			all = append(all, fmt.Sprintf("%0*d", len(low), n))
+		}
+	}
+	return all
+}

@@ -1,0 +1,253 @@
+package slurm
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/stintml/stint/internal/jobdir"
+	"github.com/stintml/stint/internal/naming"
+	"github.com/stintml/stint/internal/slurmjob"
+	"github.com/stintml/stint/job"
+)
+
+const (
+	// commentPrefix and our ID identify a job, since Slurm's own IDs can be used again.
+	commentPrefix = "stint:"
+	// saveMargin is the time, beyond the grace period, to record an attempt and requeue before the limit.
+	saveMargin = 15 * time.Second
+	// setupAllowance is what a time limit that follows from a timeout leaves for the steps before the command.
+	setupAllowance = 10 * time.Minute
+	// tick is how often Slurm looks at time limits. It signals early rather than late.
+	tick = 30 * time.Second
+	// maxWarning is the earliest that Slurm can signal ahead of a time limit.
+	maxWarning = 65535 * time.Second
+	maxNice    = math.MaxInt32 - 2
+)
+
+// script is a batch script. The command, its arguments and environment, and all paths travel
+// in the plan, so the script holds only numbers, the ID and checked names of Slurm's own.
+type script struct {
+	id string
+	// options are sbatch's, and step srun's.
+	options, step []string
+	problems      []error
+}
+
+func (s *script) refuse(format string, args ...any) {
+	s.problems = append(s.problems, job.Errorf(job.ErrInvalid, format, args...))
+}
+
+func (s *script) add(format string, args ...any) {
+	s.options = append(s.options, fmt.Sprintf(format, args...))
+}
+
+// isWord reports whether sbatch reads text in a script as one word, as it is.
+func isWord(text string) bool {
+	return !strings.ContainsFunc(text, func(r rune) bool { return !isPlain(r, "._-+,:=@/&|*[]()%!^") })
+}
+
+// name adds an option whose value is the user's, if there is one.
+func (s *script) name(option, field, value string) {
+	if !isWord(value) {
+		s.refuse("%s %q cannot be given to Slurm: it may hold letters, digits and punctuation, but no space, quote, $, ; or #", field, value)
+	} else if value != "" {
+		s.add("--%s=%s", option, value)
+	}
+}
+
+func (s *script) has(option string) bool {
+	return slices.ContainsFunc(s.options, func(o string) bool { return o == "--"+option || strings.HasPrefix(o, "--"+option+"=") })
+}
+
+func newScript(spec *job.Spec, container string) *script {
+	s := &script{id: spec.ID}
+	own := cmp.Or(spec.Slurm, &job.Slurm{})
+	s.add("--job-name=%s", naming.Slug(spec.Name, 64))
+	s.add("--comment=%s%s", commentPrefix, spec.ID)
+	if spec.Sweep == nil {
+		s.add("--output=%s", slurmjob.File(spec.ID, "slurm.log"))
+	} else {
+		s.add("--output=%s", slurmjob.File(spec.ID, "slurm-%a.log"))
+		if last := spec.Sweep.Len() - 1; spec.Sweep.MaxParallel > 0 {
+			s.add("--array=0-%d%%%d", last, spec.Sweep.MaxParallel)
+		} else {
+			s.add("--array=0-%d", last)
+		}
+	}
+	s.options = append(s.options, "--open-mode=append", "--export=ALL", "--requeue")
+	s.addResources(spec)
+	s.addImage(spec, container)
+	s.name("partition", "queue", spec.Queue)
+	s.name("account", "the account", cmp.Or(spec.Share, own.Account))
+	s.name("qos", "slurm.qos", own.QOS)
+	s.name("constraint", "slurm.constraint", own.Constraint)
+	s.name("reservation", "slurm.reservation", own.Reservation)
+	s.addTime(spec, own.Time.Std())
+	if spec.Priority != nil {
+		if *spec.Priority > maxNice || *spec.Priority < -maxNice {
+			s.refuse("priority %d is beyond Slurm's range, which ends at %d", *spec.Priority, maxNice)
+		}
+		s.add("--nice=%d", -*spec.Priority)
+	}
+	if spec.Hold {
+		s.add("--hold")
+	}
+	if len(spec.After) > 0 {
+		s.add("--kill-on-invalid-dep=yes")
+	}
+	for _, option := range own.Options {
+		s.addOption(option)
+	}
+	return s
+}
+
+func (s *script) addResources(spec *job.Spec) {
+	roles, nodes := spec.ResolvedRoles(), len(spec.Slots())
+	size := *roles[0].Resources
+	if i := slices.IndexFunc(roles, func(r job.Role) bool { return *r.Resources != size }); i >= 0 {
+		s.problems = append(s.problems, job.Errorf(job.ErrUnsupported,
+			"roles %s and %s differ in resources, and the nodes of a Slurm job are alike: give them the same", roles[0].Name, roles[i].Name))
+	}
+	s.add("--nodes=%d", nodes)
+	s.add("--ntasks-per-node=1")
+	// The agents stop each other, gently, when one fails.
+	s.step = []string{"--ntasks=" + strconv.Itoa(nodes), "--export=ALL", "--mpi=none", "--cpu-bind=none", "--kill-on-bad-exit=0", "--wait=0"}
+	if size.CPUs > 0 {
+		s.add("--cpus-per-task=%d", int(math.Ceil(size.CPUs)))
+		s.step = append(s.step, s.options[len(s.options)-1]) // srun does not inherit it
+	} else {
+		s.step = append(s.step, "--whole")
+	}
+	mebibytes := func(b job.Bytes) job.Bytes { return (b + job.MiB - 1) / job.MiB }
+	if size.Memory > 0 {
+		s.add("--mem=%dM", mebibytes(size.Memory))
+	}
+	if size.Disk > 0 {
+		s.add("--tmp=%dM", mebibytes(size.Disk))
+	}
+	switch {
+	case strings.ContainsFunc(size.GPUType, func(r rune) bool { return !isPlain(r, "._-+") }):
+		s.refuse("gpu type %q is not a name that Slurm has: `stint top nodes` shows the types", size.GPUType)
+	case size.GPUs > 0 && size.GPUType != "":
+		s.add("--gres=gpu:%s:%d", size.GPUType, size.GPUs)
+	case size.GPUs > 0:
+		s.add("--gres=gpu:%d", size.GPUs)
+	}
+}
+
+// addImage leaves Apptainer to the agent. Pyxis is part of srun, and starts the agent inside the image.
+func (s *script) addImage(spec *job.Spec, container string) {
+	if container != pyxis {
+		return
+	}
+	roles := spec.ResolvedRoles()
+	image := roles[0].Image
+	switch {
+	case slices.ContainsFunc(roles, func(r job.Role) bool { return r.Image != image }):
+		s.problems = append(s.problems, job.Errorf(job.ErrUnsupported, "with Pyxis all roles must have the same image"))
+	case strings.ContainsFunc(image, func(r rune) bool { return !isPlain(r, "._-+:@/#") }):
+		s.refuse("image %q is not a reference or path that Pyxis takes: use letters, digits and . _ - + : @ / #", image)
+	case image != "":
+		s.step = append(s.step, "--container-image="+enrootReference(image), `--container-mounts="$2"`)
+	}
+}
+
+// enrootReference turns REGISTRY/IMAGE into REGISTRY#IMAGE.
+func enrootReference(image string) string {
+	first, rest, nested := strings.Cut(image, "/")
+	if nested && !strings.Contains(image, "#") && !strings.HasPrefix(first, ".") && !strings.HasSuffix(first, ":") &&
+		(strings.ContainsAny(first, ".:") || first == "localhost") {
+		return first + "#" + rest
+	}
+	return image
+}
+
+// warning is how long before the time limit the job is told to stop.
+func warning(spec *job.Spec) time.Duration { return min(spec.GracePeriod()+saveMargin, maxWarning) }
+
+func minutes(d time.Duration) int64 { return int64((d + time.Minute - 1) / time.Minute) }
+
+// paddedMinutes is the time limit that backs up a timeout, which the agent enforces.
+func paddedMinutes(spec *job.Spec) int64 {
+	return minutes(spec.Timeout.Std()) + minutes(warning(spec)+tick+setupAllowance)
+}
+
+func (s *script) addTime(spec *job.Spec, limit time.Duration) {
+	switch {
+	case limit > 0 && time.Duration(minutes(limit))*time.Minute <= warning(spec)+tick:
+		s.refuse("slurm.time %s leaves no time to run, since the job is stopped up to %s before it: raise it, or lower --grace",
+			job.Duration(limit), job.Duration(warning(spec)+tick))
+	case limit > 0:
+		s.add("--time=%d", minutes(limit))
+	case spec.Timeout > 0:
+		s.add("--time=%d", paddedMinutes(spec))
+	}
+	s.add("--signal=B:USR1@%d", int(math.Ceil(warning(spec).Seconds())))
+}
+
+// ownedOptions are those of sbatch that stint depends on, with what to use in their place.
+var ownedOptions = [][2]string{
+	{"array", "--sweep"}, {"job-name", "--name"}, {"comment", "--label"}, {"dependency", "--after"}, {"hold", "--hold"},
+	{"nodes", "--nodes"}, {"ntasks-per-node", "--procs-per-node"}, {"ntasks-per-gpu", "--procs-per-node"}, {"cpus-per-task", "--cpus"},
+	{"gpus-per-node", "--gpus"}, {"gpus-per-task", "--gpus"}, {"gpus-per-socket", "--gpus"}, {"partition", "--queue"},
+	{"nice", "--priority"}, {"time", "slurm.time"}, {"signal", "--grace"}, {"export-file", "--env"}, {"get-user-env", "--setup"},
+	{"chdir", "--workdir"}, {"wrap", "the command"}, {"output", "`stint logs`"}, {"error", "`stint logs`"}, {"input", "-i"},
+	{"open-mode", "`stint logs`"}, {"requeue", "retry.disruptions"}, {"no-requeue", "retry.disruptions: 0"},
+	{"wait", "`stint wait`"}, {"test-only", "--dry-run"}, {"clusters", "a target for that cluster"}, {"kill-on-invalid-dep", "--after"},
+	{"quiet", "-d"}, {"help", "`stint help`"}, {"usage", "`stint help`"}, {"version", "`stint doctor`"},
+}
+
+func (s *script) addOption(option string) {
+	name, value, _ := strings.Cut(strings.TrimPrefix(option, "--"), "=")
+	// sbatch also takes the start of an option's name.
+	owned := slices.IndexFunc(ownedOptions, func(o [2]string) bool { return strings.HasPrefix(o[0], name) })
+	gres := slices.IndexFunc(s.options, func(o string) bool { return strings.HasPrefix(o, "--gres=") })
+	switch {
+	case !strings.HasPrefix(option, "--") || name == "" || !isWord(option):
+		s.refuse("slurm.options: %q is not one long option of sbatch: write --NAME or --NAME=VALUE, with no space, quote, $, ; or #", option)
+	case owned >= 0:
+		s.refuse("slurm.options: stint sets --%s itself: use %s", name, ownedOptions[owned][1])
+	case name == "gres" && slices.ContainsFunc(strings.Split(value, ","), func(g string) bool { return g == "gpu" || strings.HasPrefix(g, "gpu:") }):
+		s.refuse("slurm.options: stint asks for GPUs itself: use --gpus and --gpu-type")
+	case name == "gres" && gres >= 0:
+		s.options[gres] += "," + value
+	case s.has(name):
+		s.refuse("slurm.options: --%s is set twice: leave one out", name)
+	default:
+		s.options = append(s.options, option)
+	}
+}
+
+// String returns the script. sbatch runs it in the storage, with the agent's path as its argument.
+func (s *script) String() string {
+	var text strings.Builder
+	text.WriteString("#!/bin/bash\n")
+	for _, option := range s.options {
+		text.WriteString("#SBATCH " + option + "\n")
+	}
+	fmt.Fprintf(&text, `
+# The command and its environment are in the plan. A login shell brings the site's modules.
+agent=$1 plan=$PWD/%s
+exec bash -lc 'PATH=$PATH:$0 exec "$@"' "$PATH" \
+  "$agent" slurm-batch --plan "$plan" -- \
+  srun %s \
+  "$agent" run --plan "$plan"
+`, slurmjob.File(s.id, jobdir.PlanFile), strings.Join(s.step, " "))
+	return text.String()
+}
+
+// siteDefaults names the variables with which a user or site sets what the script leaves open.
+func (s *script) siteDefaults() []string {
+	var names []string
+	for _, option := range []string{"account", "partition", "qos", "reservation"} {
+		if !s.has(option) {
+			names = append(names, "SBATCH_"+strings.ToUpper(option))
+		}
+	}
+	return names
+}

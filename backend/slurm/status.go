@@ -1,0 +1,192 @@
+package slurm
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/stintml/stint/internal/jobdir"
+	"github.com/stintml/stint/internal/slurmjob"
+	"github.com/stintml/stint/job"
+)
+
+// submitPatience is how long a job that Slurm has not been given yet counts as being submitted.
+const submitPatience = 10 * time.Minute
+
+// unit is all that is known of one job or trial: the agents' records, which are the truth
+// about what ran, and Slurm's row, which tells whether anything more will.
+type unit struct {
+	id string
+	// top is the sweep's folder for a trial, and otherwise the same as folder.
+	folder, top *slurmjob.Folder
+	// spec may be nil.
+	spec *job.Spec
+	// row is nil if Slurm does not have the job, or was not asked.
+	row *row
+	// silence is why Slurm could not be asked.
+	silence error
+}
+
+func (u *unit) cancellation() *slurmjob.Cancellation {
+	return cmp.Or(u.folder.Cancellation, u.top.Cancellation)
+}
+
+func (u *unit) noted() *slurmjob.Ending { return cmp.Or(u.folder.Ending, u.top.Ending) }
+
+// settled reports whether the files alone say how the job ended.
+func (u *unit) settled() bool { return u.folder.Decided() || u.noted() != nil }
+
+// gone reports whether Slurm will run nothing more of the job.
+func (u *unit) gone() bool {
+	switch {
+	case u.row != nil:
+		return !u.row.active()
+	case u.top.SlurmID == "":
+		return u.cancellation() != nil || time.Since(u.top.Entry.CreatedAt) > submitPatience
+	}
+	return u.silence == nil
+}
+
+// ending says how a job ended whose records do not.
+func (u *unit) ending() *slurmjob.Ending {
+	e := &slurmjob.Ending{Version: jobdir.Version, State: job.Failed}
+	switch {
+	case u.noted() != nil:
+		return u.noted()
+	case u.cancellation() != nil:
+		return u.cancellation().Ending()
+	case u.top.SlurmID == "":
+		e.State, e.Message = job.Unknown, "its submit was interrupted before Slurm had it"
+		return e
+	case u.row == nil:
+		e.State, e.Message = job.Unknown, "Slurm has forgotten the job, which left no record of its end: `sacct -j "+backendID(u.id, u.top.SlurmID)+"` may know"
+		return e
+	}
+	switch e.Time = u.row.end; u.row.state {
+	case "CANCELLED":
+		e.State, e.Reason, e.Message = job.Cancelled, job.ReasonCancelled, "cancelled in Slurm, not through stint"
+		if strings.HasPrefix(u.row.reason, "Dependency") && len(u.top.Entry.After) > 0 && u.row.reason != "Dependency" {
+			e.State, e.Reason, e.Message = job.Skipped, job.ReasonDependencyFailed, "a job that it waited for did not succeed"
+		}
+	case "TIMEOUT", "DEADLINE":
+		e.Reason, e.Message = job.ReasonTimedOut, "Slurm ended the job at its time limit"
+	case "OUT_OF_MEMORY":
+		e.Reason, e.Message = job.ReasonOutOfMemory, "Slurm ended the job for using more memory than it asked for"
+	case "PREEMPTED":
+		e.Reason, e.Message = job.ReasonPreempted, "Slurm preempted the job, and did not requeue it"
+	case "NODE_FAIL", "BOOT_FAIL":
+		e.Reason, e.Message = job.ReasonLost, "a node of the job failed"
+	default:
+		e.Reason = job.ReasonLost
+		e.Message = fmt.Sprintf("the batch script ended (%s, %s) and left no record: see %s in the storage", u.row.state, describeWait(u.row.waitStatus), jobdir.Job(u.row.top))
+		if u.folder.Latest() == 0 {
+			e.Reason = job.ReasonSetupFailed
+			e.Message += ", and check that the compute nodes share that"
+		}
+	}
+	return e
+}
+
+func describeWait(status int) string {
+	if signal := status & 0x7f; signal != 0 {
+		return fmt.Sprintf("signal %d", signal)
+	}
+	return fmt.Sprintf("exit code %d", status>>8&0xff)
+}
+
+func skippedAfter(other *job.Status) *slurmjob.Ending {
+	return &slurmjob.Ending{Version: jobdir.Version, Time: time.Now(), State: job.Skipped, Reason: job.ReasonDependencyFailed,
+		Message: fmt.Sprintf("it waited for %s, whose state is %s", other.ID, other.State)}
+}
+
+func (u *unit) status() job.Status {
+	status := u.top.Entry.Status(u.id)
+	status.Spec, status.BackendID = u.spec, backendID(u.id, u.top.SlurmID)
+	if u.row != nil && u.row.partition != "" {
+		status.Queue, status.Priority = u.row.partition, -u.row.nice
+	}
+	if _, trial, ok := job.SplitTrialID(u.id); ok && u.spec != nil && u.spec.Sweep != nil {
+		status.Params = u.spec.Sweep.Params(trial)
+	}
+	folder := *u.folder
+	folder.Records = slices.Clone(folder.Records)
+	open := folder.Latest() > 0 && folder.Verdict() == nil
+	switch {
+	case folder.Decided():
+		jobdir.Apply(&status, folder.Records, true)
+	case u.settled() || u.gone():
+		ending := u.ending()
+		if open {
+			folder.Conclude(u.id, u.spec, ending)
+		}
+		jobdir.Apply(&status, folder.Records, true)
+		// A killed agent did not count its results.
+		status.Unpulled = status.Unpulled || open && len(u.folder.Records) > 0
+		if !open || status.State == job.Succeeded && ending.State != job.Unknown {
+			ending.Apply(&status)
+		}
+	default:
+		u.applyLive(&status, &folder, open)
+	}
+	status.Unpulled = status.Unpulled && !folder.Pulled && !u.top.Pulled
+	if len(status.Replicas) == 0 && u.spec != nil {
+		for _, slot := range u.spec.Slots() {
+			status.Replicas = append(status.Replicas, job.Replica{Name: slot.Name(), Role: slot.Role.Name, Rank: slot.Rank, State: status.State})
+		}
+	}
+	return status
+}
+
+func (u *unit) applyLive(status *job.Status, folder *slurmjob.Folder, open bool) {
+	r := cmp.Or(u.row, &row{})
+	launch := folder.Launches[folder.Latest()]
+	// The row may be older than the files, so its count of restarts tells which attempt it is about.
+	ahead := launch == nil || r.restarts > launch.Restarts
+	if open && launch != nil && ahead {
+		folder.Conclude(u.id, u.spec, nil).Verdict.Again, open = true, false
+	}
+	jobdir.Apply(status, folder.Records, false)
+	if u.silence != nil {
+		status.Warnings = append(status.Warnings, "the state may be out of date: "+u.silence.Error())
+	}
+	switch {
+	case open && len(folder.LatestRecords()) > 0:
+		if r.state == "SUSPENDED" || r.state == "STOPPED" {
+			status.Reason, status.Message = "Suspended", "Slurm has suspended the job"
+		}
+	case open, ahead && (r.state == "RUNNING" || r.state == "CONFIGURING"):
+		status.State, status.Reason, status.Message = job.Starting, "", ""
+	case r.held:
+		status.State, status.Reason, status.Message = job.Held, "", ""
+		if r.reason != "" && r.reason != "JobHeldUser" {
+			cause := causeOf(r.reason)
+			status.Reason, status.Message = cause.Reason, cause.Message
+		}
+	case r.state == "PENDING" && r.reason != "" && (folder.Latest() == 0 || ahead && r.reason != "BeginTime"):
+		cause := causeOf(r.reason)
+		status.Reason, status.Message = cause.Reason, cause.Message
+	}
+}
+
+// events tells the job's story from what was recorded.
+func events(status *job.Status) []job.Event {
+	all := []job.Event{{Time: status.CreatedAt, Reason: "Submitted"}}
+	if status.BackendID != "" {
+		all[0].Message = "as Slurm job " + status.BackendID
+	}
+	for _, a := range status.Attempts {
+		if a.StartedAt != nil {
+			all = append(all, job.Event{Time: *a.StartedAt, Reason: "Started", Message: fmt.Sprintf("attempt %d", a.Number)})
+		}
+		if a.FinishedAt != nil && (a.Number < status.Attempt || !status.State.Final()) {
+			all = append(all, job.Event{Time: *a.FinishedAt, Reason: "Requeued", Message: fmt.Sprintf("after attempt %d: %s", a.Number, a.Reason)})
+		}
+	}
+	if status.State.Final() && status.FinishedAt != nil {
+		state := string(status.State)
+		all = append(all, job.Event{Time: *status.FinishedAt, Reason: strings.ToUpper(state[:1]) + state[1:], Message: status.Message})
+	}
+	return all
+}

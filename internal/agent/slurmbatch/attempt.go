@@ -1,0 +1,102 @@
+package slurmbatch
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"slices"
+	"strconv"
+	"syscall"
+	"time"
+
+	"github.com/stintml/stint/internal/agent/control"
+	"github.com/stintml/stint/internal/agent/platform"
+	"github.com/stintml/stint/internal/jobdir"
+	"github.com/stintml/stint/internal/remote"
+	"github.com/stintml/stint/internal/slurmjob"
+	"github.com/stintml/stint/job"
+)
+
+// stopMargin is how long, beyond the grace period, stopped agents have to save their results.
+const stopMargin = 5 * time.Minute
+
+// attempt runs srun to its end. The cause is for an attempt that turns out to have no verdict.
+func (b *batch) attempt(ctx context.Context, number int, srun []string) (exitCode int, cause *slurmjob.Ending) {
+	setupFailed := func(message string) *slurmjob.Ending {
+		return &slurmjob.Ending{Time: time.Now(), State: job.Failed, Reason: job.ReasonSetupFailed, Message: message}
+	}
+	slots := b.plan.Spec.Slots()
+	launch := slurmjob.Launch{Version: jobdir.Version, Time: time.Now(),
+		Chief: job.Replica{Name: slots[0].Name(), Role: slots[0].Role.Name, Node: os.Getenv("SLURMD_NODENAME")}}
+	launch.Restarts, _ = strconv.Atoi(os.Getenv("SLURM_RESTART_COUNT")) // unset before the first
+	note := func() error { return slurmjob.Write(ctx, b.tree, slurmjob.LaunchFile(b.id, number), launch) }
+	if err := note(); err != nil {
+		return job.ExitStint, setupFailed(err.Error())
+	}
+
+	var complaints remote.Tail
+	args := slices.Concat(srun[1:], []string{"--attempt", strconv.Itoa(number), "--trial", strconv.Itoa(b.trial)})
+	cmd := exec.CommandContext(ctx, srun[0], args...)
+	cmd.Stdout, cmd.Stderr, cmd.WaitDelay = os.Stdout, io.MultiWriter(&complaints, os.Stderr), time.Second
+	if len(slots) > 1 {
+		cmd.Env = append(cmd.Environ(), platform.SlurmLeaderHost+"="+b.nodeAddress(ctx, launch.Chief.Node))
+	}
+	if err := cmd.Start(); err != nil {
+		return job.ExitStint, setupFailed(err.Error())
+	}
+	running, ended := context.WithCancel(ctx)
+	go func() {
+		defer ended()
+		_ = cmd.Wait() // the records tell more than srun's code
+	}()
+	for running.Err() == nil {
+		select {
+		case <-running.Done():
+		case sig := <-b.signals:
+			if launch.Stopping == "" {
+				stop := b.stopFor(ctx, sig, number)
+				go b.stopAgents(running, stop, cmd.Process)
+				launch.Stopping = stop.Reason
+				warn(note())
+			}
+		}
+	}
+	exitCode = cmd.ProcessState.ExitCode()
+	if records, _ := (jobdir.Reader{Store: b.tree}).Records(ctx, b.id, number); len(records) == 0 && launch.Stopping == "" {
+		return exitCode, setupFailed(fmt.Sprintf("srun could not start the job (exit code %d): %s", exitCode, complaints.String()))
+	}
+	return exitCode, nil
+}
+
+// stopFor tells the three endings apart: stint's cancel leaves a file and sends SIGTERM, the
+// script asks for SIGUSR1 ahead of the time limit, and any other SIGTERM is Slurm's own.
+func (b *batch) stopFor(ctx context.Context, sig os.Signal, attempt int) jobdir.Stop {
+	stop, err := jobdir.ReadStop(ctx, b.tree, b.id, attempt)
+	warn(err)
+	if sig == syscall.SIGUSR1 {
+		return *cmp.Or(stop, &jobdir.Stop{Reason: job.ReasonTimedOut, Message: "Slurm's time limit was about to end the job"})
+	}
+	return *cmp.Or(stop, &jobdir.Stop{Reason: job.ReasonPreempted, Message: "Slurm ended the job's allocation"})
+}
+
+// stopAgents tells rank 0, which is on this node, as soon as that listens.
+func (b *batch) stopAgents(running context.Context, stop jobdir.Stop, srun *os.Process) {
+	ctx, cancel := context.WithTimeout(running, b.plan.Spec.GracePeriod()+stopMargin)
+	defer cancel()
+	for ctx.Err() == nil {
+		conn, err := control.Dial(ctx, control.Address{Root: b.plan.Site.Root, Job: b.id})
+		if err == nil && control.Stop(ctx, conn, stop.Reason, stop.Message) == nil {
+			<-ctx.Done()
+		}
+		select {
+		case <-ctx.Done():
+		case <-time.After(100 * time.Millisecond):
+		}
+	}
+	if running.Err() == nil {
+		warn(srun.Signal(syscall.SIGTERM))
+	}
+}

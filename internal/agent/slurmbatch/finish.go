@@ -1,0 +1,101 @@
+package slurmbatch
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"os"
+
+	"github.com/stintml/stint/internal/jobdir"
+	"github.com/stintml/stint/internal/notify"
+	"github.com/stintml/stint/internal/plan"
+	"github.com/stintml/stint/internal/slurmjob"
+	"github.com/stintml/stint/job"
+)
+
+// announcedFile is made by the one trial that announces the end of its sweep.
+const announcedFile = "announced"
+
+func (b *batch) readWebhook() {
+	if b.plan.Spec.Notify == nil || b.plan.Site.PrivateFile == "" {
+		return
+	}
+	var private plan.Private
+	if data, err := os.ReadFile(b.plan.Site.PrivateFile); err == nil && json.Unmarshal(data, &private) == nil {
+		b.webhook = private.Secrets[plan.WebhookSecret]
+	}
+}
+
+func (b *batch) status(folder *slurmjob.Folder) *job.Status {
+	status := cmp.Or(folder.Entry, &slurmjob.Entry{}).Status(b.id)
+	status.Target = b.plan.Target
+	jobdir.Apply(&status, folder.Records, true)
+	if folder.Ending != nil && !folder.Decided() {
+		folder.Ending.Apply(&status)
+	}
+	return &status
+}
+
+// finish ends the job for good, with an ending if its records hold none. Unless it is
+// unannounced, rank 0 has erased the secrets and sent the notification.
+func (b *batch) finish(ctx context.Context, folder *slurmjob.Folder, ending *slurmjob.Ending, unannounced bool) (int, error) {
+	if folder.Ending = ending; ending != nil {
+		warn(slurmjob.Write(ctx, b.tree, slurmjob.File(b.id, slurmjob.EndingFile), ending))
+	}
+	status := b.status(folder)
+	if b.plan.Spec.Sweep != nil {
+		warn(b.finishSweep(ctx, folder.Entry))
+	} else if unannounced {
+		warn(b.announce(ctx, status))
+	}
+	return status.ExitStatus(), nil
+}
+
+// finishSweep announces the sweep if this was the last of its trials to end.
+func (b *batch) finishSweep(ctx context.Context, entry *slurmjob.Entry) error {
+	spec := &b.plan.Spec
+	if entry == nil || spec.Notify == nil && b.plan.Site.PrivateFile == "" {
+		return nil
+	}
+	cancelled, err := jobdir.ReadStop(ctx, b.tree, spec.ID, 0)
+	if err != nil {
+		return err
+	}
+	trials := make([]job.Status, spec.Sweep.Len())
+	// From the back, where one that has not ended is found at once.
+	for i := len(trials) - 1; i >= 0; i-- {
+		id := job.TrialID(spec.ID, i)
+		folders, err := slurmjob.Read(ctx, b.tree, id)
+		if err != nil {
+			return err
+		}
+		switch folder := folders.Of(id); {
+		case folder.Decided() || folder.Ending != nil:
+			trials[i] = *b.status(folder)
+		case (cancelled != nil || folder.Cancellation != nil) && (folder.Latest() == 0 || folder.Verdict() != nil):
+			trials[i].State, trials[i].Reason = job.Cancelled, job.ReasonCancelled
+		default:
+			return nil
+		}
+		trials[i].ID = id
+	}
+	// A sweep that was deleted meanwhile is not announced.
+	if _, err := b.tree.Stat(ctx, slurmjob.File(spec.ID, slurmjob.EntryFile)); err != nil {
+		return err
+	}
+	if err := b.tree.Create(ctx, slurmjob.File(spec.ID, announcedFile), nil); os.IsExist(err) {
+		return nil
+	}
+	status := entry.Status(spec.ID)
+	status.Target = b.plan.Target
+	status.Summarize(trials)
+	return b.announce(ctx, &status)
+}
+
+func (b *batch) announce(ctx context.Context, status *job.Status) error {
+	warn(b.tree.Remove(ctx, slurmjob.File(b.plan.Spec.ID, slurmjob.PrivateFile)))
+	if b.plan.Spec.Notify == nil {
+		return nil
+	}
+	return notify.Send(ctx, *b.plan.Spec.Notify, b.webhook, os.Environ(), status)
+}

@@ -1,0 +1,10 @@
+#!/usr/bin/env bash
+# Tests the Slurm backend on a real two-node cluster, directly and through sshd. Arguments go to `go test`.
+set -euo pipefail
+# shellcheck source=test/testbed/lib.sh
+. "$(dirname "$0")/../testbed/lib.sh"
+cd "$REPO"
+
+need_conda pytorch pytorch-cpu scikit-learn
+[ "${CI:-}" = true ] || need_conda openmpi openmpi mpi4py numpy
+exec test/testbed/slurm.sh with go test -tags e2e -count=1 -parallel 8 -timeout 20m "$@" ./test/slurm/

@@ -1,0 +1,200 @@
+#!/usr/bin/env bash
+# A throw-away Slurm cluster on loopback: two nodes with two fake GPUs each, no accounting, and an sshd. Needs root.
+#
+#   slurm.sh with COMMAND...   install, start, run COMMAND with the cluster's variables, stop
+#   slurm.sh install           install the packages, and add the ordinary user that ssh logs in as
+#   slurm.sh up DIR            start; then `. DIR/env`
+#   slurm.sh forget DIR        restart the controller with no memory of any job
+#   slurm.sh down DIR          stop
+#
+# Keep DIR short, since sockets live in it, and its parents open to all, since munged insists.
+set -euo pipefail
+# shellcheck source=test/testbed/lib.sh
+. "$(dirname "$0")/lib.sh"
+PATH=$PATH:/usr/sbin
+user=stint-test
+nodes=(n1 n2)
+
+install() {
+  need_apt slurmctld slurmd slurm-client munge openssh-server openssh-client
+  id "$user" >/dev/null 2>&1 || useradd --system --home-dir "$STINT_TESTBED/$user" --shell /bin/bash --password '*' "$user"
+  command install -d -o "$user" "$STINT_TESTBED/$user"
+}
+
+# free_ports N prints the first of N unused ports in a row, below those that the kernel hands out.
+free_ports() {
+  local first port
+  while first=$((20000 + RANDOM % 10000)); do
+    for ((port = first; port < first + $1; port++)); do
+      ! grep -qs ":$(printf %04X $port) " /proc/net/tcp /proc/net/tcp6 || continue 2
+    done
+    echo $first
+    return
+  done
+}
+
+configure_slurm() {
+  local port=$1 node gpu
+  mungekey --create --keyfile="$dir/munge.key"
+  cat >"$SLURM_CONF" <<CONF
+ClusterName=test
+SlurmctldHost=$(hostname -s)(127.0.0.1)
+SlurmctldPort=$port
+CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
+SlurmUser=root
+AuthType=auth/munge
+CredType=cred/munge
+AuthInfo=socket=$dir/run/munge.sock
+StateSaveLocation=$dir/state
+SlurmdSpoolDir=$dir/spool/%n
+SlurmctldPidFile=$dir/run/slurmctld.pid
+SlurmdPidFile=$dir/run/slurmd-%n.pid
+SlurmctldLogFile=$dir/log/slurmctld.log
+SlurmdLogFile=$dir/log/slurmd-%n.log
+ProctrackType=proctrack/linuxproc
+TaskPlugin=task/none
+MpiDefault=none
+MailProg=/bin/true
+SelectType=select/cons_tres
+SelectTypeParameters=CR_CPU
+GresTypes=gpu
+# Believe the node lines below rather than the hardware.
+SlurmdParameters=config_overrides
+# Schedule about once a second.
+SchedulerParameters=batch_sched_delay=0,sched_min_interval=0,sched_interval=1,bf_interval=2
+ReturnToService=2
+KillWait=20
+PreemptType=preempt/partition_prio
+PreemptMode=REQUEUE
+PartitionName=DEFAULT Nodes=ALL State=UP PriorityTier=1 PreemptMode=OFF
+PartitionName=main Default=YES
+PartitionName=short MaxTime=10
+PartitionName=spot PriorityTier=0 PreemptMode=REQUEUE
+CONF
+  : >"$dir/plugstack.conf"
+  for node in "${nodes[@]}"; do
+    mkdir -p "$dir/spool/$node"
+    for gpu in 0 1; do
+      ln -s /dev/null "$dir/dev/$node-gpu$gpu" # it must be a device file
+      echo "NodeName=$node Name=gpu Type=fake File=$dir/dev/$node-gpu$gpu" >>"$dir/gres.conf"
+    done
+    echo "NodeName=$node NodeHostname=$(hostname -s) NodeAddr=127.0.0.1 Port=$((++port)) CPUs=32 RealMemory=4096 TmpDisk=1024 Gres=gpu:fake:2"
+  done >>"$SLURM_CONF"
+}
+
+configure_ssh() {
+  local port=$1
+  ssh-keygen -q -t ed25519 -N '' -f "$dir/ssh/host_key"
+  ssh-keygen -q -t ed25519 -N '' -f "$dir/ssh/user_key"
+  echo "login $(cat "$dir/ssh/host_key.pub")" >"$dir/ssh/known_hosts"
+  cat >"$dir/ssh/sshd_config" <<CONF
+ListenAddress 127.0.0.1:$port
+HostKey $dir/ssh/host_key
+PidFile $dir/run/sshd.pid
+AuthorizedKeysFile $dir/ssh/user_key.pub
+AllowUsers $user
+AuthenticationMethods publickey
+StrictModes no
+MaxStartups 100
+SetEnv SLURM_CONF=$SLURM_CONF
+CONF
+  cat >"$dir/ssh/config" <<CONF
+Host login
+  HostName 127.0.0.1
+  Port $port
+  User $user
+  IdentityFile $dir/ssh/user_key
+  IdentitiesOnly yes
+  HostKeyAlias login
+  UserKnownHostsFile $dir/ssh/known_hosts
+  StrictHostKeyChecking yes
+  BatchMode yes
+  KexAlgorithms curve25519-sha256
+CONF
+}
+
+await_nodes() {
+  for _ in $(seq 600); do
+    [ "$(sinfo -hN -p main -o %t | grep -cx idle)" != ${#nodes[@]} ] || return 0
+    sleep 0.1
+  done
+  echo "the nodes did not come up: see $dir/log" >&2
+  return 1
+}
+
+up() {
+  local port node
+  umask 022
+  mkdir -p "$dir"/{run,log,state,spool,dev,ssh} /run/sshd
+  chmod 755 "$dir"
+  port=$(free_ports 4)
+  configure_slurm "$port"
+  configure_ssh $((port + 3))
+  echo "export SLURM_CONF=$SLURM_CONF STINT_TEST_SLURM=$dir STINT_TEST_SSH_PORT=$((port + 3))" >"$dir/env"
+  munged --socket="$dir/run/munge.sock" --key-file="$dir/munge.key" --pid-file="$dir/run/munged.pid" \
+    --log-file="$dir/log/munged.log" --seed-file="$dir/run/munged.seed"
+  slurmctld -f "$SLURM_CONF"
+  for node in "${nodes[@]}"; do slurmd -f "$SLURM_CONF" -N "$node"; done
+  "$(command -v sshd)" -f "$dir/ssh/sshd_config" -E "$dir/log/sshd.log"
+  await_nodes
+}
+
+# alive PIDFILE is true if the file names a running process of this cluster.
+alive() {
+  local pid
+  pid=$(cat "$1" 2>/dev/null) && [ -n "$pid" ] && grep -qsaF "$dir/" "/proc/$pid/cmdline"
+}
+
+stop() {
+  local file
+  for file; do if alive "$file"; then kill "$(cat "$file")"; fi; done
+  for file; do
+    for _ in $(seq 100); do
+      alive "$file" || break
+      sleep 0.1
+    done
+    if alive "$file"; then kill -9 "$(cat "$file")"; fi
+    rm -f "$file"
+  done
+}
+
+forget() {
+  stop "$dir/run/slurmctld.pid"
+  slurmctld -c -f "$SLURM_CONF"
+  scontrol ping >/dev/null || true
+}
+
+down() {
+  if alive "$dir/run/slurmctld.pid"; then
+    squeue -ho %F | sort -u | xargs -r scancel --quiet || true
+    for _ in $(seq 150); do
+      [ -n "$(squeue -h)" ] || break
+      sleep 0.2
+    done
+  fi
+  stop "$dir"/run/slurmd-*.pid "$dir/run/slurmctld.pid" "$dir/run/sshd.pid"
+  stop "$dir/run/munged.pid"
+}
+
+case ${1:-}:$# in
+install:1) install ;;
+up:2 | forget:2 | down:2)
+  dir=$(realpath -m "$2")
+  export SLURM_CONF=$dir/slurm.conf
+  "$1"
+  ;;
+with:*)
+  install
+  dir=$(mktemp -d /tmp/stint-slurm.XXXXXX)
+  export SLURM_CONF=$dir/slurm.conf
+  trap 'down; rm -rf "$dir"' EXIT
+  up
+  # shellcheck source=/dev/null
+  . "$dir/env"
+  "${@:2}"
+  ;;
+*)
+  echo "usage: $0 with COMMAND... | install | up DIR | forget DIR | down DIR" >&2
+  exit 2
+  ;;
+esac
