@@ -160,8 +160,9 @@ stop() {
 
 forget() {
   stop "$dir/run/slurmctld.pid"
-  slurmctld -c -f "$SLURM_CONF"
-  scontrol ping >/dev/null || true
+  rm -r "$dir/state"
+  mkdir "$dir/state"
+  slurmctld -f "$SLURM_CONF"
 }
 
 down() {
