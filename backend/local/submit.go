@@ -37,11 +37,12 @@ func (s *submission) submit(ctx context.Context) (*job.Status, error) {
 	if err := ledger.Create(ctx, s.folder); err != nil {
 		return nil, err
 	}
-	if err := s.folder.Reserve(); err != nil {
-		return nil, err
-	}
 	l, err := s.ledger(ctx)
 	if err != nil {
+		return nil, err
+	}
+	// Opening the record may just have given it up.
+	if err := s.folder.Reserve(); err != nil {
 		return nil, err
 	}
 	if s.gpus == 0 {
@@ -107,7 +108,7 @@ func (s *submission) record(ctx context.Context, tx *ledger.Tx, launch ledger.La
 	}
 
 	e := &ledger.Entry{Demand: s.demand, Launch: launch, Notifies: spec.Notify != nil, Status: job.Status{
-		ID: spec.ID, Name: spec.Name, Kind: "job", State: job.Queued, Queue: spec.Queue, Share: spec.Share,
+		ID: spec.ID, Name: spec.Name, Target: s.target.Name, Kind: "job", State: job.Queued, Queue: spec.Queue, Share: spec.Share,
 		Labels: spec.Labels, CreatedAt: tx.Now, GPUs: s.gpus,
 	}}
 	if spec.Priority != nil {

@@ -7,6 +7,7 @@ import (
 	"io"
 	"log"
 	"os"
+	"os/exec"
 	"slices"
 	"strings"
 	"syscall"
@@ -68,7 +69,7 @@ func (s *scheduler) drive(ctx context.Context, runs []run) {
 // lock lasts as long as it does. So a free lock means that it is not running,
 // and a missing folder then means that it never ran the job.
 func (s *scheduler) takeOn(ctx context.Context, r run, a ledger.Agent) {
-	known, id, attempt := s.agents[a.Token], r.ID, r.Attempt
+	known, id, root, attempt, engine := s.agents[a.Token], r.ID, r.Root(), r.Attempt, r.plan.Site.Container
 	wait := func() string { return "went away" }
 	stderr, err := os.OpenFile(s.Path(ledger.AgentsDir, a.Token), os.O_RDWR|os.O_CREATE|os.O_APPEND, 0o600)
 	free := false
@@ -96,14 +97,35 @@ func (s *scheduler) takeOn(ctx context.Context, r run, a ledger.Agent) {
 			how = "could not be started: " + err.Error()
 		}
 		failure := ""
-		if record, _ := jobdir.ReadRecord(ctx, s.tree, id, attempt, a.Name); record == nil || !record.State.Final() || a.Succeeds(record) {
+		record, _ := jobdir.ReadRecord(ctx, s.tree, id, attempt, a.Name)
+		if record == nil || !record.State.Final() || a.Succeeds(record) {
 			failure = fmt.Sprintf("the agent of %s %s%s", a.Name, how, lastWords(stderr))
-			if err := proc.KillBearing(ctx, a.Token); err != nil {
+		}
+		if failure != "" || record.Reason == job.ReasonLost {
+			if err := s.killStrays(ctx, root, engine, a.Token); err != nil {
 				return func() {} // the scheduler is leaving, and its successor tries again
 			}
 		}
 		return func() { known.gone, known.failure = true, failure }
 	})
+}
+
+// killStrays returns when nothing that a dead agent started can still hold a GPU.
+func (s *scheduler) killStrays(ctx context.Context, root, engine, token string) error {
+	if err := proc.KillBearing(ctx, token); err != nil || engine == "" {
+		return err
+	}
+	// A container's processes are the engine's children, and only the submitter's environment finds the engine.
+	const script = `ids=$("$0" ps --all --quiet --filter "label=stint.token=$1") && { [ -z "$ids" ] || "$0" rm --force $ids; }`
+	private, _ := s.ReadPrivate(root)
+	limited, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	cmd := exec.CommandContext(limited, "/bin/sh", "-c", script, engine, token)
+	cmd.Env, cmd.WaitDelay = private.Environ, time.Second
+	if output, err := cmd.CombinedOutput(); err != nil {
+		log.Printf("job %s: removing its containers: %v: %s", root, err, output)
+	}
+	return ctx.Err()
 }
 
 func (s *scheduler) began(ctx context.Context, r run, a ledger.Agent) bool {

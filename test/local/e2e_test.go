@@ -1,0 +1,190 @@
+//go:build e2e
+
+package local
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/stintml/stint/internal/testbin"
+	"github.com/stintml/stint/job"
+)
+
+func TestE2EEveryJobRunsOnceWhileTheSchedulerIsKilled(t *testing.T) {
+	const submitters, each = 20, 10
+	m := newMachine(t, "slots: 6, gpus: 4")
+	// A second job on a GPU would find its folder taken.
+	script := `echo "$STINT_JOB_ID" >>"$SHARED/ran"; gpu="$SHARED/gpu$CUDA_VISIBLE_DEVICES"; mkdir "$gpu" || exit 200; sleep 0.02; rmdir "$gpu"; exit "$0"`
+
+	done, kills := make(chan struct{}), 0
+	var killer, submitting sync.WaitGroup
+	killer.Go(func() {
+		for random := rand.New(rand.NewPCG(1, 2)); ; {
+			select {
+			case <-done:
+				return
+			case <-time.After(time.Duration(random.IntN(60)) * time.Millisecond):
+			}
+			if id, found := m.scheduler(); found && id.Signal(syscall.SIGKILL) == nil {
+				kills++
+			}
+		}
+	})
+	stopKilling := sync.OnceFunc(func() {
+		close(done)
+		killer.Wait()
+	})
+	defer stopKilling()
+	var ids []string
+	for s := range submitters {
+		for i := range each {
+			ids = append(ids, fmt.Sprint("job", s*each+i))
+		}
+		submitting.Go(func() {
+			for n := s * each; n < (s+1)*each; n++ {
+				if r := m.try("run", "-d", "--id", fmt.Sprint("job", n), "--gpus", "1", "--", "sh", "-c", script, strconv.Itoa(n%100)); r.code != 0 {
+					t.Errorf("submitting job %d: %s", n, r.stderr)
+				}
+			}
+		})
+	}
+	submitting.Wait()
+	m.try(append([]string{"wait"}, ids...)...)
+	stopKilling()
+
+	if t.Logf("the scheduler was killed %d times", kills); kills < 5 {
+		t.Error("that is too few to tell")
+	}
+	if ran := slices.Sorted(slices.Values(m.lines("ran"))); !slices.Equal(ran, slices.Sorted(slices.Values(ids))) {
+		t.Errorf("%d runs of %d jobs: %q", len(ran), len(ids), ran)
+	}
+	jobs := decode[[]job.Status](m, "ls", "--limit", "0")
+	for _, status := range jobs {
+		n, _ := strconv.Atoi(strings.TrimPrefix(status.ID, "job"))
+		if status.ExitCode == nil || status.ExitStatus() != n%100 || status.Attempt != 1 {
+			t.Errorf("%s is %s (%s: %s) in attempt %d, and exits as %d", status.ID, status.State, status.Reason, status.Message, status.Attempt, status.ExitStatus())
+		}
+	}
+	if left, _ := os.ReadDir(m.state("private")); len(jobs) != len(ids) || len(left) > 0 {
+		t.Errorf("%d jobs are listed and %d environments are left", len(jobs), len(left))
+	}
+}
+
+func TestE2ETheSchedulerLeavesWhenIdle(t *testing.T) {
+	m := newMachine(t, "")
+	m.submit("first", "await go")
+	scheduler := m.awaitScheduler()
+	m.open("go")
+	m.eventually("the scheduler to leave", func() bool { return !scheduler.Alive() })
+	m.stint("run", "--", "true")
+}
+
+// fill takes all the space that is left on the state folder's disk.
+func (m *machine) fill(name string) {
+	if r := m.execute("sh", "-c", `cat /dev/zero >>"$0"`, m.state(name)); !strings.Contains(r.stderr, "No space left") {
+		m.Fatalf("filling the disk: %+v", r)
+	}
+}
+
+func TestE2EAFullDiskRefusesTheSubmitAndDamagesNothing(t *testing.T) {
+	m := newMachine(t, "")
+	m.check(os.MkdirAll(m.state(), 0o700))
+	if r := m.execute("mount", "-t", "tmpfs", "-o", "size=8m", "tmpfs", m.state()); r.code != 0 {
+		t.Fatalf("mounting a small disk, which needs root: %s", r.stderr)
+	}
+	t.Cleanup(func() {
+		m.shutDown()
+		m.execute("umount", "-l", m.state())
+	})
+	m.stint("run", "--id", "done", "--", "echo", "kept")
+	m.stint("run", "--id", "spare", "--", "true")
+	m.submit("held", "echo released", "--hold")
+	want := m.stint("ls", "-o", "json")
+
+	refuses := func() {
+		t.Helper()
+		m.refused("is full, so the job was not submitted", "run", "-d", "--", "true")
+		m.write(filepath.Join(m.project, "new.py"), "print(1)")
+		m.refused("is full, so the job was not submitted", "run", "-d", "--", "true")
+		m.check(os.Remove(filepath.Join(m.project, "new.py")))
+		if got := m.stint("ls", "-o", "json"); got != want || m.stint("logs", "done") != "kept" {
+			t.Fatalf("the jobs or their logs have changed:\n%s", cmp.Diff(want, got))
+		}
+	}
+	m.fill("filler")
+	refuses()
+	// With no process holding the database open, even reading it needs space.
+	m.killScheduler()
+	m.stint("ls")
+	m.fill("filler")
+	refuses()
+	m.stint("rm", "spare")
+
+	m.check(os.Remove(m.state("filler")))
+	m.stint("release", "held")
+	m.stint("wait", "held")
+
+	// A job that fills the disk itself still ends, and removing it is the way out.
+	if r := m.try("run", "--id", "glutton", "--", "sh", "-c", "cat /dev/zero >model"); r.code == 0 {
+		t.Errorf("got %+v", r)
+	}
+	m.awaitState("glutton", job.Failed)
+	m.stint("rm", "glutton")
+	m.stint("run", "--", "true")
+}
+
+// withPyTorch has the PyTorch example as the project, and a python3 that can run it.
+func (m *machine) withPyTorch() *machine {
+	prefix := os.Getenv("STINT_TEST_PYTORCH")
+	if prefix == "" {
+		m.Fatal("STINT_TEST_PYTORCH is not set: run test/local/run.sh")
+	}
+	m.check(os.CopyFS(m.project, os.DirFS(filepath.Join(testbin.Root(m), "examples", "pytorch"))))
+	return m.with("PATH=" + filepath.Join(prefix, "bin") + ":" + m.shared + ":" + os.Getenv("PATH"))
+}
+
+func (m *machine) wantAccuracy(log string) {
+	m.Helper()
+	var accuracy float64
+	if found := regexp.MustCompile(`test_accuracy=([0-9.]+)`).FindStringSubmatch(log); found != nil {
+		accuracy, _ = strconv.ParseFloat(found[1], 64)
+	}
+	if accuracy <= 0.9 {
+		m.Errorf("the accuracy is not over 90%%:\n%s", log)
+	}
+}
+
+func TestE2EThePyTorchExampleLearns(t *testing.T) {
+	m := newMachine(t, "").withPyTorch()
+	m.wantAccuracy(m.stint("run", "--id", "digits", "-f", "job.yaml"))
+	if info, err := os.Stat(filepath.Join(m.project, "stint-out", "digits", "model.pt")); err != nil || info.Size() == 0 {
+		t.Errorf("no model came back: %v", err)
+	}
+}
+
+func TestE2EThePyTorchExampleResumesAfterAPreemption(t *testing.T) {
+	m := newMachine(t, "slots: 1, preemption: true").withPyTorch()
+	// Only the first attempt dawdles, and it cannot finish before it is preempted.
+	m.submit("digits", `[ "$STINT_ATTEMPT" = 1 ] && exec python3 train.py --epochs 1000 --pause 2; exec python3 train.py`)
+	m.eventually("the first epoch", func() bool { return strings.Contains(m.stint("logs", "digits"), "epoch=1 ") })
+	m.stint("run", "--priority", "1", "--", "true")
+	m.stint("wait", "digits")
+	m.wantAttempts("digits", "Preempted", "succeeded")
+	first, second := m.stint("logs", "digits", "--attempt", "1"), m.stint("logs", "digits", "--attempt", "2")
+	if !strings.Contains(first, "epoch=1 ") || !strings.Contains(second, "resumed from epoch") || strings.Contains(second, "epoch=1 ") {
+		t.Errorf("attempt 1 printed\n%s\nand attempt 2\n%s", first, second)
+	}
+	m.wantAccuracy(second)
+}

@@ -1,0 +1,262 @@
+package local
+
+import (
+	"database/sql"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+
+	_ "modernc.org/sqlite"
+
+	"github.com/stintml/stint/internal/proc"
+	"github.com/stintml/stint/job"
+)
+
+// leavesAStray reports its token and a child that ignores SIGTERM.
+const leavesAStray = `(trap '' TERM HUP; await never) & printf '%s\n%s\n' "$STINT_TOKEN" $! >>"$SHARED/$STINT_JOB_ID-$STINT_RANK"; wait`
+
+// agentsOf returns the agent's processes, the outer one first, and the stray of a job that runs leavesAStray.
+func (m *machine) agentsOf(replica string) (agents []proc.ID, stray proc.ID) {
+	lines := m.awaitLines(replica, 2)
+	pid, _ := strconv.Atoi(lines[1])
+	stray, err := proc.Identify(pid)
+	m.check(err)
+	bearers := proc.Bearing(lines[0])
+	parent := func(pid int) int {
+		if i := slices.IndexFunc(bearers, func(p proc.Info) bool { return p.PID == pid }); i >= 0 {
+			return bearers[i].Parent
+		}
+		return 0
+	}
+	// Above the stray is the job's shell, and above that the agent.
+	for pid = parent(parent(pid)); parent(pid) != 0; pid = parent(pid) {
+		id, err := proc.Identify(pid)
+		m.check(err)
+		agents = slices.Insert(agents, 0, id)
+	}
+	if len(agents) == 0 {
+		m.Fatal("found no agent")
+	}
+	return agents, stray
+}
+
+func TestAKilledAgentLeavesALostJobAndNoStray(t *testing.T) {
+	for name, kill := range map[string]func(m *machine, agents []proc.ID){
+		"the outer process": func(m *machine, agents []proc.ID) { m.kill(agents[0]) },
+		"the inner process": func(m *machine, agents []proc.ID) { m.kill(agents[len(agents)-1]) },
+		"both":              (*machine).killAtOnce,
+		"both and the scheduler": func(m *machine, agents []proc.ID) {
+			m.killScheduler()
+			m.killAtOnce(agents)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			m := newMachine(t, "slots: 4, gpus: 1")
+			m.submit("victim", leavesAStray, "--gpus", "1")
+			agents, stray := m.agentsOf("victim-0")
+			m.submit("next", "ps -o stat= -p "+strconv.Itoa(stray.PID)+" | grep -v Z; true", "--gpus", "1")
+			kill(m, agents)
+			status := m.awaitState("victim", job.Failed)
+			if status.Reason != job.ReasonLost || status.Attempt != 1 || stray.Alive() {
+				t.Errorf("got %s (%s) in attempt %d; the stray lives: %v", status.Reason, status.Message, status.Attempt, stray.Alive())
+			}
+			m.stint("wait", "next")
+			if saw := m.stint("logs", "next"); saw != "" {
+				t.Errorf("the next job on the GPU saw the stray, in state %s", saw)
+			}
+		})
+	}
+}
+
+// killAtOnce lets none of the processes react to another's death.
+func (m *machine) killAtOnce(ids []proc.ID) {
+	for _, id := range ids {
+		m.check(id.Signal(syscall.SIGSTOP))
+	}
+	// The inner one first: left stopped and orphaned, it would be woken with SIGHUP.
+	for _, id := range slices.Backward(ids) {
+		m.kill(id)
+	}
+}
+
+func TestALostReplicaEndsItsPeersAndIsRetried(t *testing.T) {
+	m := newMachine(t, "")
+	m.submit("pair", `[ "$STINT_ATTEMPT" = 1 ] || exit 0; `+leavesAStray, "--nodes", "2", "--retries", "1", "--grace", "0s")
+	_, peersStray := m.agentsOf("pair-0")
+	agents, _ := m.agentsOf("pair-1")
+	m.killAtOnce(agents)
+	m.stint("wait", "pair")
+	m.wantAttempts("pair", "Lost", "succeeded")
+	if first := m.get("pair").Attempts[0].FirstFailure; first != "worker-1" || peersStray.Alive() {
+		t.Errorf("%q is named; the peer's child lives: %v", first, peersStray.Alive())
+	}
+}
+
+func TestAJobOutlivesItsSchedulerAndCanStillBeCancelled(t *testing.T) {
+	m := newMachine(t, "")
+	m.submit("ends", "await go; exit 42")
+	m.submit("stays", leavesAStray, "--grace", "0s")
+	_, stray := m.agentsOf("stays-0")
+	m.awaitState("ends", job.Running)
+	m.killScheduler()
+	m.open("go")
+	if r := m.try("wait", "ends"); r.code != 42 {
+		t.Errorf("wait gave %+v", r)
+	}
+	m.stint("cancel", "stays", "--reason", "enough")
+	if status := m.awaitState("stays", job.Cancelled); !strings.Contains(status.Message, "enough") || stray.Alive() {
+		t.Errorf("got %q; the stray lives: %v", status.Message, stray.Alive())
+	}
+}
+
+func TestAJobInheritsNothingFromWhoeverStartedTheScheduler(t *testing.T) {
+	m := newMachine(t, "slots: 4")
+	shell := func(setUp, id, script string) {
+		if r := m.execute("sh", "-c", setUp+`; exec "$0" run -d --id "$1" -- sh -c "$2"`, m.stintPath(), id, script); r.code != 0 {
+			t.Fatal(r.stderr)
+		}
+	}
+	shell(`export FIRST=1; umask 077; trap '' HUP INT; exec 7>"$SHARED/inherited"`, "first", "await go")
+	m.awaitState("first", job.Running)
+	shell("umask 002", "second", `echo "${FIRST-unset}"; umask; (echo leak >&7) 2>/dev/null
+sh -c 'kill -HUP $$; echo HUP is ignored'; sh -c 'kill -INT $$; echo INT is ignored'; true`)
+	m.stint("wait", "second")
+	if got := m.stint("logs", "second"); !strings.HasPrefix(got, "unset\n0002") || strings.Contains(got, "is ignored") {
+		t.Errorf("the job printed %q", got)
+	}
+	m.wantLines("inherited")
+}
+
+func TestTheEnvironmentIsPrivateAndErased(t *testing.T) {
+	m := newMachine(t, "").with("AMBIENT=ambient-value", "TOKEN=secret-value")
+	m.submit("job", `await go; [ "${#AMBIENT}${#TOKEN}" = 1312 ]`, "--secret", "TOKEN")
+	m.submit("held", "true", "--secret", "TOKEN", "--hold", "--sweep", "n=1,2")
+	for path, want := range map[string]fs.FileMode{m.state(): 0o700, m.state("private", "job"): 0o600, m.state("stint.db"): 0o600} {
+		if info, err := os.Stat(path); err != nil || info.Mode().Perm() != want {
+			t.Errorf("%s: got %v, %v, want %v", path, info.Mode(), err, want)
+		}
+	}
+	m.stint("cancel", "held")
+	m.open("go")
+	m.stint("wait", "job")
+	for _, value := range []string{"ambient-value", "secret-value"} {
+		if path := m.holds(value); path != "" {
+			t.Errorf("%s still holds %s", path, value)
+		}
+	}
+}
+
+func TestOnlyWorkStartsAScheduler(t *testing.T) {
+	m := newMachine(t, "")
+	look := func() {
+		for _, command := range []string{"ls", "queues", "top nodes -o json", "prune --older-than 1h", "run --dry-run -- true"} {
+			m.stint(strings.Fields(command)...)
+		}
+	}
+	look()
+	if _, err := os.Stat(m.state()); err == nil {
+		t.Error("reading created the state folder")
+	}
+	m.submit("held", "true", "--hold")
+	look()
+	m.stint("cancel", "held")
+	m.stint("rm", "held")
+	if _, err := os.Stat(m.state("scheduler", "lock")); err == nil {
+		t.Error("a scheduler was started with nothing to do")
+	}
+}
+
+func TestTheSchedulerLeavesWithItsFolder(t *testing.T) {
+	m := newMachine(t, "")
+	m.write(filepath.Join(m.project, "job.yaml"), `{id: busy, retries: 1, retry: {backoff: 1h}, command: 'false'}`)
+	m.stint("run", "-d", "-f", "job.yaml")
+	m.eventually("the backoff", func() bool { status := m.get("busy"); return status.State == job.Queued && status.Attempt == 1 })
+	scheduler := m.awaitScheduler()
+	m.check(os.RemoveAll(m.state()))
+	m.eventually("the scheduler to leave", func() bool { return !scheduler.Alive() })
+	if _, err := os.Stat(m.state()); err == nil {
+		t.Error("it made the folder again")
+	}
+}
+
+func TestASnapshotIsStoredOnceAndGoesWithItsLastJob(t *testing.T) {
+	m := newMachine(t, "")
+	wantBundles := func(want int) {
+		t.Helper()
+		if found, _ := os.ReadDir(m.state("bundles")); len(found) != want {
+			t.Errorf("%d bundles are stored, want %d", len(found), want)
+		}
+	}
+	m.write(filepath.Join(m.project, "train.py"), "1")
+	m.submit("a", "true", "--hold")
+	m.submit("b", "true", "--hold")
+	m.write(filepath.Join(m.project, "train.py"), "22")
+	m.refused("exists", "run", "-d", "--id", "a", "--", "true")
+	wantBundles(1)
+	m.stint("rm", "a")
+	wantBundles(1)
+	m.stint("release", "b")
+	m.stint("wait", "b")
+	m.stint("rm", "b")
+	wantBundles(0)
+
+	// As a submit that was killed half way leaves them.
+	m.write(m.state("bundles", "abc.tar.zst"), "")
+	m.write(m.state("private", "nobody"), "orphaned-secret")
+	m.stint("prune", "--older-than", "1h")
+	if wantBundles(0); m.holds("orphaned-secret") != "" {
+		t.Error("prune left an orphaned environment")
+	}
+}
+
+func (m *machine) sql(statement string) {
+	db, err := sql.Open("sqlite", "file:"+m.state("stint.db")+"?_pragma=busy_timeout(60000)")
+	m.check(err)
+	defer db.Close()
+	_, err = db.Exec(statement)
+	m.check(err)
+}
+
+func TestADamagedEntryHidesNoOther(t *testing.T) {
+	m := newMachine(t, "")
+	m.submit("damaged", "true", "--hold")
+	m.submit("whole", "true", "--hold")
+	m.sql("UPDATE jobs SET entry = '{' WHERE id = 'damaged'")
+	if jobs := decode[[]job.Status](m, "ls"); len(jobs) != 2 || jobs[0].State != job.Held || jobs[1].State != job.Unknown {
+		t.Errorf("got %+v", jobs)
+	}
+	m.stint("rm", "damaged")
+}
+
+func TestANewerDatabaseIsRefused(t *testing.T) {
+	m := newMachine(t, "")
+	m.submit("held", "true", "--hold")
+	m.sql("PRAGMA user_version = 2")
+	m.refused("has version 2 and this stint reads up to 1", "ls")
+	m.refused("upgrade stint", "run", "--", "true")
+}
+
+func TestListFilters(t *testing.T) {
+	m := newMachine(t, "")
+	m.submit("a1", "await go", "--label", `k=<"é">`, "--queue", "q", "--name", "n")
+	m.submit("a2", "true", "--hold", "--label", "k=v", "--sweep", "n=1,2")
+	m.submit("b1", "true", "--hold", "--label", "other=v", "-e", "k=v")
+	m.awaitState("a1", job.Running)
+	for flags, want := range map[string]string{
+		"--limit 2": "b1 a2", "--state held --limit 1": "b1", "--state running": "a1", "--state starting": "",
+		`--label k=<"é">`: "a1", "--label k=v": "a2", "--queue q": "a1", "--name n": "a1", "--since 1h": "b1 a2 a1",
+	} {
+		var ids []string
+		for _, status := range decode[[]job.Status](m, append([]string{"ls"}, strings.Fields(flags)...)...) {
+			ids = append(ids, status.ID)
+		}
+		if got := strings.Join(ids, " "); got != want {
+			t.Errorf("ls %s lists %q, want %q", flags, got, want)
+		}
+	}
+}
