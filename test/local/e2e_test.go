@@ -126,7 +126,9 @@ func TestE2EAFullDiskRefusesTheSubmitAndDamagesNothing(t *testing.T) {
 	m.fill("filler")
 	refuses()
 	// With no process holding the database open, even reading it needs space.
-	m.killScheduler()
+	if scheduler, found := m.scheduler(); found {
+		m.kill(scheduler)
+	}
 	m.stint("ls")
 	m.fill("filler")
 	refuses()

@@ -210,7 +210,10 @@ func (m *machine) scheduler() (proc.ID, bool) {
 		return proc.ID{}, false
 	}
 	id, err := proc.Identify(pid)
-	arguments, _ := exec.Command("ps", "-ww", "-o", "args=", "-p", strconv.Itoa(pid)).Output()
+	arguments, noProc := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid))
+	if err == nil && noProc != nil {
+		arguments, _ = exec.Command("ps", "-ww", "-o", "args=", "-p", strconv.Itoa(pid)).Output()
+	}
 	return id, err == nil && id.Alive() && bytes.Contains(arguments, []byte(m.state()))
 }
 

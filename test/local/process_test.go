@@ -59,7 +59,7 @@ func TestAKilledAgentLeavesALostJobAndNoStray(t *testing.T) {
 			m := newMachine(t, "slots: 4, gpus: 1")
 			m.submit("victim", leavesAStray, "--gpus", "1")
 			agents, stray := m.agentsOf("victim-0")
-			m.submit("next", "ps -o stat= -p "+strconv.Itoa(stray.PID)+" | grep -v Z; true", "--gpus", "1")
+			m.submit("next", "cat /proc/"+strconv.Itoa(stray.PID)+"/cmdline 2>/dev/null; true", "--gpus", "1")
 			kill(m, agents)
 			status := m.awaitState("victim", job.Failed)
 			if status.Reason != job.ReasonLost || status.Attempt != 1 || stray.Alive() {
@@ -67,7 +67,7 @@ func TestAKilledAgentLeavesALostJobAndNoStray(t *testing.T) {
 			}
 			m.stint("wait", "next")
 			if saw := m.stint("logs", "next"); saw != "" {
-				t.Errorf("the next job on the GPU saw the stray, in state %s", saw)
+				t.Errorf("the next job on the GPU saw the stray: %q", saw)
 			}
 		})
 	}

@@ -5,7 +5,6 @@ set -euo pipefail
 # shellcheck source=test/testbed/lib.sh
 . "$(dirname "$0")/../testbed/lib.sh"
 
-need_apt procps
 need_conda pytorch pytorch-cpu scikit-learn
 export STINT_TEST_PYTORCH=$STINT_TESTBED/conda/pytorch
 cd "$REPO"
