@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -36,8 +37,10 @@ type host struct {
 	Launcher    []string
 	LauncherEnv map[string]string
 	Withheld    []string
-	// OwnsWorkers means that the launcher's workers are on the nodes' rosters.
-	OwnsWorkers bool
+	// Generated means that the launcher starts [worker]s, and Remote that none is on this node.
+	Generated, Remote bool
+
+	stopping atomic.Bool
 }
 
 func runHost(ctx context.Context, args []string) int {
@@ -86,7 +89,7 @@ func (h *host) run(ctx context.Context, stop <-chan os.Signal) (int, error) {
 		case err := <-failed:
 			return 0, err
 		case code := <-ended:
-			if stopWorkers(h.Roster) {
+			if h.stopping.Load() && h.Generated || stopWorkers(h.Roster) {
 				<-drain()
 			}
 			select {
@@ -97,12 +100,13 @@ func (h *host) run(ctx context.Context, stop <-chan os.Signal) (int, error) {
 		case <-stop:
 			// mpirun would kill the workers a second after SIGTERM, so they get it
 			// from here, and have the job's whole grace. mpirun ends when they do.
+			h.stopping.Store(true)
 			working := stopWorkers(h.Roster)
 			switch {
 			case launcher == nil:
 				<-drain()
 				return 0, nil
-			case !working && !h.OwnsWorkers:
+			case !working && !h.Remote:
 				_ = syscall.Kill(-launcher.Pid, syscall.SIGTERM)
 			}
 		}
@@ -122,6 +126,9 @@ func (h *host) startLauncher(ended chan<- int) (*os.Process, error) {
 	// The shell looks the launcher up in its own PATH, which starts with our mpirun.
 	cmd := exec.Command("/bin/sh", append([]string{"-c", `exec "$@"`, "stint"}, h.Launcher...)...)
 	cmd.Env, cmd.Stdin, cmd.Stdout, cmd.Stderr = launch.Environ(env), os.Stdin, os.Stdout, os.Stderr
+	if h.Generated {
+		cmd.Stdout, cmd.Stderr, cmd.WaitDelay = untilStopping{h}, untilStopping{h}, outputDelay
+	}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	if err := cmd.Start(); err != nil {
 		return nil, err
@@ -131,6 +138,16 @@ func (h *host) startLauncher(ended chan<- int) (*os.Process, error) {
 		ended <- launch.ExitCode(cmd.ProcessState)
 	}()
 	return cmd.Process, nil
+}
+
+// untilStopping drops the launcher's complaints about nodes that were stopped on purpose.
+type untilStopping struct{ *host }
+
+func (u untilStopping) Write(data []byte) (int, error) {
+	if u.stopping.Load() {
+		return len(data), nil
+	}
+	return os.Stdout.Write(data)
 }
 
 // relay copies a new named pipe to standard output. After a call to drain, its

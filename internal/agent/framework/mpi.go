@@ -77,9 +77,11 @@ func setMPIVariables(r *replica) {
 	for _, name := range []string{"OMPI_MCA_btl_vader_backing_directory", "OMPI_MCA_btl_sm_backing_directory"} {
 		r.suggest(name, r.TempDir)
 	}
-	for _, name := range []string{"OMPI_MCA_btl_tcp_if_include", "OMPI_MCA_oob_tcp_if_include", "PRTE_MCA_oob_tcp_if_include"} {
-		r.suggest(name, r.networkInterface())
+	// Nodes of one name are taken for one node by some of Open MPI and not the rest, which then hangs.
+	if len(r.members) > 1 {
+		r.set("PMIX_HOSTNAME", r.Slot.Name())
 	}
+	r.suggest("OMPI_MCA_btl_tcp_if_include", r.networkInterface())
 }
 
 func addLauncher(r *replica, h *host, work []string, launcher func([]mpiHost) []string) error {
@@ -96,7 +98,7 @@ func addLauncher(r *replica, h *host, work []string, launcher func([]mpiHost) []
 		return nil
 	}
 	h.Withheld = slices.AppendSeq(h.Withheld, maps.Keys(r.Secrets))
-	h.OwnsWorkers = r.Slot.Role.Name == job.RoleLauncher
+	h.Generated, h.Remote = true, r.Slot.Role.Name == job.RoleLauncher
 	h.Launcher = append(launcher(hosts), work...)
 	return nil
 }

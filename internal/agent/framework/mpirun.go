@@ -52,7 +52,7 @@ func writeMPIRun(r *replica, name string) error {
 		return nil
 	}
 	// These differ by node and must not be passed on, or would have mpirun ask the batch system for its hosts.
-	unset := []string{"STINT_RANK", "STINT_ROLE", "STINT_TOKEN", "CUDA_VISIBLE_DEVICES", "SLURM_JOBID", "SLURM_JOB_ID", "SLURM_NODELIST", "PBS_JOBID"}
+	unset := []string{"STINT_RANK", "STINT_ROLE", "STINT_TOKEN", "PMIX_HOSTNAME", "CUDA_VISIBLE_DEVICES", "SLURM_JOBID", "SLURM_JOB_ID", "SLURM_NODELIST", "PBS_JOBID"}
 	script := "unset " + strings.Join(unset, " ") + "\n"
 	if runtime.GOOS == "linux" {
 		// Each replica has its own working directory, which is the one that its daemon starts in.

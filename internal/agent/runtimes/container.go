@@ -14,6 +14,8 @@ import (
 	"strconv"
 	"strings"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/stintml/stint/internal/agent/launch"
 	"github.com/stintml/stint/job"
 )
@@ -133,8 +135,26 @@ func NewContainer(ctx context.Context, node *launch.Node, env map[string]string)
 			c.Run = append(c.Run, "--memory="+strconv.FormatInt(int64(size.Memory), 10))
 		}
 	}
+	if engine(node) == "podman" && runtime.GOOS == "linux" {
+		c.Run = append(c.Run, sameLimits()...)
+	}
 	c.Run = append(c.Run, "--user="+user, node.Slot.Role.Image)
 	return c, nil
+}
+
+// sameLimits keeps the container within the limits that the job has outside it. By
+// default Podman asks for higher ones, and fails where they cannot be raised.
+func sameLimits() (args []string) {
+	var files, processes unix.Rlimit
+	if unix.Getrlimit(unix.RLIMIT_NOFILE, &files) == nil {
+		args = append(args, fmt.Sprintf("--ulimit=nofile=%d", files.Max))
+	}
+	// Podman lowers its own limit to the most processes that there can be.
+	text, _ := os.ReadFile("/proc/sys/kernel/pid_max")
+	if most, err := strconv.ParseUint(strings.TrimSpace(string(text)), 10, 64); err == nil && unix.Getrlimit(unix.RLIMIT_NPROC, &processes) == nil {
+		args = append(args, fmt.Sprintf("--ulimit=nproc=%d", min(processes.Max, most)))
+	}
+	return args
 }
 
 func resourcesOf(node *launch.Node) job.Resources {
