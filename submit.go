@@ -77,6 +77,13 @@ func (s *shared) submit(ctx context.Context, at place, req *driver.Request) (*Jo
 	if err != nil {
 		return nil, err
 	}
+	if req.Spec.Native != nil && status.Namespace != "" {
+		// A manifest may name a namespace other than the target's.
+		at.namespace = status.Namespace
+		if d, err = s.driver(at); err != nil {
+			return nil, err
+		}
+	}
 	j := s.newJob(at, d, status)
 	if !d.Capabilities().Has(driver.SameMachine) {
 		if err := s.remember(j.Seen()); err != nil {
@@ -107,7 +114,8 @@ func (c *Client) request(ctx context.Context, spec job.Spec, options SubmitOptio
 		return nil, err
 	}
 	c.noteUnusedKeys(req.Spec)
-	if req.Spec.ID == "" {
+	// A Kubernetes manifest names its own job.
+	if req.Spec.ID == "" && (spec.Native == nil || spec.Native.Format != job.NativeKubernetes) {
 		req.Spec.ID = naming.NewID()
 	}
 	if req.Spec.Name == "" && req.Spec.Native == nil {

@@ -55,6 +55,15 @@ type Kubernetes struct {
 	// PodPatch is a strategic merge patch for the pod template, with metadata and
 	// spec at its top. The job's container is named main.
 	PodPatch map[string]any `json:"podPatch,omitempty"`
+
+	// TrainJob holds the settings of the kind trainjob.
+	TrainJob *TrainJob `json:"trainJob,omitempty"`
+	// Volcano holds the settings of the kind volcano.
+	Volcano *Volcano `json:"volcano,omitempty"`
+	// Spark holds the settings of the kind spark.
+	Spark *SparkApplication `json:"spark,omitempty"`
+	// HyperPod holds the settings of the kind hyperpod.
+	HyperPod *HyperPod `json:"hyperPod,omitempty"`
 }
 
 // KubernetesMount puts one of Claim, HostPath, ConfigMap, Secret or File at Path.

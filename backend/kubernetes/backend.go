@@ -101,7 +101,7 @@ func (c *cluster) Capabilities() driver.Capabilities {
 			driver.Image, driver.CPUs, driver.Memory, driver.Disk, driver.GPUs, driver.GPUType, driver.InstanceType,
 			driver.MultiNode, driver.Elastic, driver.Queue, driver.Priority, driver.Hold, driver.Retries,
 			driver.Sweep, driver.MaxParallel, driver.Resume, driver.Interactive, driver.TensorBoard,
-			driver.Namespaces, driver.Exec,
+			driver.Namespaces, driver.Exec, driver.NativeKubernetes,
 		},
 		InputSchemes: []string{"pvc", "s3", "remote"},
 	}

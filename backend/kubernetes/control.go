@@ -157,6 +157,9 @@ func (c *cluster) Hold(ctx context.Context, id string) error {
 	if err != nil || status.State == job.Held {
 		return err
 	}
+	if v.kind.info().neverResumes {
+		return job.Errorf(job.ErrUnsupported, "%s cannot be held: the operator of a %s cannot resume it", id, v.resource.Kind)
+	}
 	if v.made != nil && v.anyPod((*member).running) {
 		return job.Errorf(job.ErrState, "%s is running, and only a waiting job can be held: cancel it instead", id)
 	}

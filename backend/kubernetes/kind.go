@@ -41,6 +41,8 @@ type kindInfo struct {
 	group, plural string
 	// versions holds those that the adapter knows, the best first.
 	versions []string
+	// neverResumes says that a suspend is for good, so that it serves a cancel but not a hold.
+	neverResumes bool
 }
 
 // progress is an object's own account of itself.

@@ -14,8 +14,14 @@ import (
 )
 
 func (c *cluster) Render(ctx context.Context, req *driver.Request) (driver.Submission, error) {
+	if req.Spec.Native != nil {
+		return c.renderNative(ctx, req)
+	}
 	r, err := c.newRendering(req)
 	if err != nil {
+		return nil, err
+	}
+	if err := r.checkKind(); err != nil {
 		return nil, err
 	}
 	if err := c.checkSpec(r); err != nil {
@@ -56,7 +62,7 @@ func (c *cluster) Render(ctx context.Context, req *driver.Request) (driver.Submi
 	s := &submission{cluster: c, namespace: r.namespace, kind: r.kind, rendering: r,
 		main: manifest{r.resource, body}, children: r.children, dependents: r.dependents}
 	if online {
-		if err := c.rehearse(ctx, s); err != nil {
+		if err := c.rehearse(ctx, s, r); err != nil {
 			return nil, err
 		}
 	}
@@ -149,8 +155,7 @@ func deniedByRole(err error) bool {
 
 // rehearse has the server judge the job's object before anything is uploaded.
 // Kueue suspends what it will manage, so this also tells whether it will.
-func (c *cluster) rehearse(ctx context.Context, s *submission) error {
-	r := s.rendering
+func (c *cluster) rehearse(ctx context.Context, s *submission, r *rendering) error {
 	var raw json.RawMessage
 	if err := c.api.rehearse(ctx, r.resource.path(r.namespace), s.main, &raw); err != nil {
 		return s.explain(err)
