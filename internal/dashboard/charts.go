@@ -5,6 +5,7 @@ import (
 	"maps"
 	"net/http"
 	"slices"
+	"strconv"
 
 	"github.com/stintml/stint"
 	"github.com/stintml/stint/internal/present"
@@ -44,6 +45,9 @@ func (c *chart) add(name string, x, y float64) {
 	}
 	l := &c.Lines[i]
 	l.x, l.y, l.Latest = append(l.x, x), append(l.y, y), present.Number(y)
+	if c.fromZero {
+		l.Latest = strconv.FormatFloat(y, 'f', 2, 64)
+	}
 }
 
 func (c *chart) addCurve(name string, points []job.Point) {
@@ -155,9 +159,17 @@ func sweepCharts(r *http.Request, j *stint.Job) ([]*chart, error) {
 		}
 		for _, c := range all {
 			if k := slices.IndexFunc(telemetry, func(t job.Telemetry) bool { return len(t.Curves[c.Title]) > 0 }); k >= 0 {
-				c.addCurve(best.ID, telemetry[k].Curves[c.Title])
+				c.addCurve(trialLabel(i, best.Params), telemetry[k].Curves[c.Title])
 			}
 		}
 	}
 	return all, nil
+}
+
+func trialLabel(trial int, params map[string]string) string {
+	label := "#" + strconv.Itoa(trial)
+	for _, key := range slices.Sorted(maps.Keys(params)) {
+		label += " " + key + "=" + params[key]
+	}
+	return present.Shorten(label, 40) + ":"
 }

@@ -24,6 +24,9 @@ func Dir(tb testing.TB) string {
 	return dir
 }
 
+// Build is [Dir] for a TestMain.
+func Build() (string, error) { return built() }
+
 // Root returns the top folder of the source tree.
 func Root(tb testing.TB) string {
 	tb.Helper()

@@ -52,7 +52,8 @@ export function poll(seconds, step, failed) {
   let running = new AbortController();
   const restart = async () => {
     running.abort();
-    const { signal } = (running = new AbortController());
+    running = new AbortController();
+    const { signal } = running;
     for (let first = true; !signal.aborted; first = false) {
       try {
         if ((first || !document.hidden) && (await step(signal)) === false) return;
@@ -76,10 +77,12 @@ export function poll(seconds, step, failed) {
 export function pollTarget(target, path, report) {
   const seconds = target.backend === "local" ? 1.5 : target.backend === "kubernetes" ? 3 : 10;
   return poll(seconds, async (signal) => {
-    let answer;
-    while ((answer = await json(`/api/targets/${encodeURIComponent(target.name)}/${path()}`, { signal })).pending) {
+    const ask = () => json(`/api/targets/${encodeURIComponent(target.name)}/${path()}`, { signal });
+    let answer = await ask();
+    while (answer.pending) {
       report(answer);
       await new Promise((resolve) => setTimeout(resolve, 1000));
+      answer = await ask();
     }
     const absent = Boolean(answer.error) && target.implicit && !target.default;
     report(absent ? {} : answer);

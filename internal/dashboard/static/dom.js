@@ -34,7 +34,7 @@ export function update(parent, ...children) {
 /** @param {Node} parent @param {ChildNode[]} wanted */
 function patch(parent, wanted) {
   const present = [...parent.childNodes];
-  present.slice(wanted.length).forEach((node) => node.remove());
+  for (const extra of present.slice(wanted.length)) extra.remove();
   wanted.forEach((node, i) => {
     const old = present[i];
     if (!old) parent.appendChild(node);

@@ -6,7 +6,7 @@ import { logCard } from "./log.js";
 
 /**
  * @typedef {import("./api.js").Status} Status
- * @typedef {{id: string, causes: {message: string, fix?: string}[], firstFailure?: import("./api.js").Replica, lastLines?: string[]}} Why
+ * @typedef {{id: string, causes: {message: string, fix?: string, position?: number}[], firstFailure?: import("./api.js").Replica, lastLines?: string[]}} Why
  * @typedef {{status: Status, why?: Why, specYaml?: string, trials?: Status[], metrics?: string[], metric?: string}} Details
  * @typedef {{title: string, across: string, svg: string, lines: {name: string, latest: string}[]}} Chart
  * @typedef {(part?: string, query?: Record<string, string>) => string} Route
@@ -36,7 +36,7 @@ export function jobPage(main, target, id) {
     const ended = finalStates.includes(job.state);
     document.title = `${job.name} · ${job.state} · stint`;
     cancel.hidden = ended;
-    retry.hidden = !ended || Boolean(job.foreign);
+    retry.hidden = !ended || Boolean(job.foreign) || Boolean(job.sweep && job.state === "succeeded");
     rank.node.hidden = !details.metrics?.length;
     rank.offer((details.metrics ?? []).map((name) => [name]));
     update(trouble);
@@ -81,7 +81,8 @@ function whyCard({ status, why }) {
   return Boolean(causes.length || message || status.warnings?.length) && el("section", { class: "card why", "data-state": status.state },
     el("h2", {}, "Why"),
     message && el("p", {}, message),
-    ...causes.map((cause) => el("p", {}, el("strong", {}, cause.message), cause.fix && el("span", { class: "fix" }, `Next: ${cause.fix}`))),
+    ...causes.map((cause) => el("p", {}, el("strong", {}, cause.message),
+      Boolean(cause.position) && el("span", { class: "faint beside" }, `position ${cause.position} in the queue`), cause.fix && el("span", { class: "fix" }, `Next: ${cause.fix}`))),
     first && el("p", { class: "faint" }, `The last lines of rank ${first.rank} (${first.name}) of ${why.id}, which failed first:`),
     Boolean(why?.lastLines?.length) && el("pre", {}, why?.lastLines?.join("\n")),
     ...(status.warnings ?? []).map((warning) => el("p", {}, warning)));

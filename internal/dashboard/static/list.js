@@ -14,7 +14,7 @@ export async function listPage(main) {
   let restarts = [];
   const refresh = () => {
     draw();
-    restarts.forEach((restart) => restart());
+    for (const restart of restarts) restart();
   };
   const limit = () => Number(param("limit")) || pageSize;
   const state = choice("State", "state", refresh);

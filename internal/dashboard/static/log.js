@@ -8,6 +8,7 @@ const longestLine = 4000;
 /** Returns a line as a terminal would leave it: the last redraw, without colours. @param {string} line @returns {string} */
 function plain(line) {
   const drawn = line.replace(/\r+$/, "");
+  // biome-ignore lint/suspicious/noControlCharactersInRegex: a colour starts with one
   return drawn.slice(drawn.lastIndexOf("\r") + 1).replace(/\x1b\[[0-9;?]*[A-Za-z]/g, "").slice(0, longestLine);
 }
 
@@ -34,7 +35,8 @@ export function logCard(route) {
 
   async function show() {
     reading.abort();
-    const { signal } = (reading = new AbortController());
+    reading = new AbortController();
+    const { signal } = reading;
     const query = { replica: param("replica"), attempt: param("attempt") };
     save.href = route("/log", { ...query, all: "1" });
     lines.replaceChildren();
@@ -76,11 +78,11 @@ export function logCard(route) {
       while (lines.childElementCount > mostLines) lines.firstElementChild?.remove();
       if (atEnd) lines.scrollTop = lines.scrollHeight;
     };
-    for (let chunk; reader && !(chunk = await reader.read()).done;) {
+    for (let chunk = await reader?.read(); chunk && !chunk.done; chunk = await reader?.read()) {
       const parts = (open + chunk.value).split("\n");
       open = (parts.pop() ?? "").slice(-4 * longestLine);
       fresh = fresh.concat(parts).slice(-mostLines);
-      timer ||= setTimeout(draw, 100);
+      if (!timer) timer = setTimeout(draw, 100);
     }
     draw();
     update(note, lines.childElementCount > 1 || open ? "The end of the output. A search covers all of it." : "There is no output.");

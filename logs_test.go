@@ -1,0 +1,64 @@
+package stint_test
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stintml/stint"
+)
+
+func logsOf(t *testing.T, j *stint.Job, options stint.LogOptions) string {
+	t.Helper()
+	var out strings.Builder
+	if err := j.Logs(t.Context(), &out, options); err != nil {
+		t.Fatal(err)
+	}
+	return out.String()
+}
+
+func TestACutLogStreamResumesWithEachByteOnce(t *testing.T) {
+	var log strings.Builder
+	for i := range 10000 {
+		fmt.Fprintln(&log, "line", i)
+	}
+	d := &fakeDriver{log: log.String(), cuts: []int64{0, 7003, 50000}}
+	j, _ := d.job(t)
+	if got := logsOf(t, j, stint.LogOptions{Follow: true}); got != d.log || len(d.cuts) != 0 {
+		t.Errorf("got %d bytes of %d, with the cuts %v left", len(got), len(d.log), d.cuts)
+	}
+}
+
+func TestAGapInTheLogIsReported(t *testing.T) {
+	j, notices := (&fakeDriver{log: "rotated away\nkept\n", oldest: 13}).job(t)
+	if got := logsOf(t, j, stint.LogOptions{}); got != "kept\n" || !strings.Contains(fmt.Sprint(*notices), "13 bytes") {
+		t.Errorf("got %q, and was told %q", got, *notices)
+	}
+}
+
+func TestTailAgreesWithSplittingTheWholeLog(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 2))
+	d := &fakeDriver{}
+	j, _ := d.job(t)
+	for range 200 {
+		var log strings.Builder
+		for range random.IntN(8) {
+			log.WriteString(strings.Repeat("x", []int{0, 1, 999, 40000, 65535}[random.IntN(5)]) + "\n")
+		}
+		d.log = log.String() + "unfinished"[:random.IntN(2)*10]
+		lines, n := slices.Collect(strings.Lines(d.log)), random.IntN(9)
+		if got, want := logsOf(t, j, stint.LogOptions{Tail: &n}), strings.Join(lines[max(len(lines)-n, 0):], ""); got != want {
+			t.Fatalf("the last %d of %d lines are %d bytes, want %d", n, len(lines), len(got), len(want))
+		}
+	}
+}
+
+func TestTailReadsOnlyTheEnd(t *testing.T) {
+	d := &fakeDriver{log: strings.Repeat("line\n", 2_000_000)}
+	j, _ := d.job(t)
+	if logsOf(t, j, stint.LogOptions{Tail: new(10)}); d.bytesOut > 100_000 {
+		t.Errorf("ten lines cost %d bytes", d.bytesOut)
+	}
+}
