@@ -7,7 +7,7 @@ BUILD := go build -ldflags '-s -w'
 BUILD_STINT := go build -ldflags '-s -w -X github.com/stintml/stint/internal/version.release=$(VERSION)'
 AGENTS := bin/stint-agent bin/stint-agent-linux-amd64 bin/stint-agent-linux-arm64
 
-.PHONY: build native install demo test lint bench e2e clean
+.PHONY: build native install demo test lint generate bench dist e2e clean
 
 build: native
 	GOOS=linux GOARCH=amd64 $(BUILD) -o bin/stint-agent-linux-amd64 ./cmd/stint-agent
@@ -30,6 +30,15 @@ test: native
 
 lint:
 	test/lint.sh
+
+# Rewrites what comes from the code: the references, the capability tables and the list of what must be kept working.
+generate:
+	go generate ./...
+	go run ./internal/tools/docgen docs docs
+	go test ./test/compat -run TestNothingOfferedIsTakenAway -update
+
+dist:
+	packaging/dist.sh '$(VERSION)'
 
 bench: build
 	bench/run.sh
