@@ -260,3 +260,19 @@ func TestListFilters(t *testing.T) {
 		}
 	}
 }
+
+func TestTheContainersOfAKilledAgentAreRemoved(t *testing.T) {
+	m := newMachine(t, "")
+	// A stand-in engine. It lists a container only for the label that one was started with.
+	m.program("podman", `case $1 in
+run) printf '%s\n' "$@" | sed -n 's/^--label=/label=/p' >"$SHARED/labels"; `+leavesAStray+` ;;
+ps) grep -qxF -- "$5" "$SHARED/labels" && echo c0ffee ;;
+rm) echo "$*" >>"$SHARED/removed" ;;
+image) echo '{}' ;;
+esac`)
+	m.submit("boxed", "true", "--image", "example")
+	agents, _ := m.agentsOf("boxed-0")
+	m.killAtOnce(agents)
+	m.awaitState("boxed", job.Failed)
+	m.wantLines("removed", "rm --force c0ffee")
+}

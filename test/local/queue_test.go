@@ -2,6 +2,9 @@ package local
 
 import (
 	"encoding/json"
+	"io"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"slices"
@@ -237,9 +240,18 @@ func TestTheSchedulerSendsOneNotification(t *testing.T) {
 		t.Errorf("got %q", got)
 	}
 
-	m.write(file, `{id: unheard, command: 'true', notify: {command: 'exit 9'}}`)
-	m.stint("run", "-f", file)
+	posts := make(chan string, 2)
+	webhook := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		body, _ := io.ReadAll(r.Body)
+		posts <- string(body)
+	}))
+	defer webhook.Close()
+	m.stint("run", "--id", "unheard", "-e", "NAME=job.yaml", "--notify-webhook", webhook.URL+"/secret-path", "--notify", `ls "$NAME" >"$SHARED/found"; exit 9`, "--", "true")
 	m.eventually("a warning", func() bool { return strings.Contains(strings.Join(m.get("unheard").Warnings, ""), "notification") })
+	m.wantLines("found", "job.yaml")
+	if len(posts) != 1 || !strings.Contains(<-posts, "succeeded") || m.holds("secret-path") != "" {
+		t.Errorf("want one post that the job succeeded, and no trace of the URL in %q", m.holds("secret-path"))
+	}
 }
 
 func TestAnElasticJobTakesAndGivesBackGPUs(t *testing.T) {

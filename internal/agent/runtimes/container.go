@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/stintml/stint/internal/agent/launch"
+	"github.com/stintml/stint/internal/proc"
 	"github.com/stintml/stint/job"
 )
 
@@ -113,6 +114,7 @@ func NewContainer(ctx context.Context, node *launch.Node, env map[string]string)
 		return []string{program, "exec", "--interactive", "--tty=" + strconv.FormatBool(terminal), name}
 	}
 	c.Run = slices.Concat([]string{program, "run", "--rm", "--name=" + name, "--label=stint.job=" + node.JobID,
+		"--label=stint.token=" + env[proc.TokenVariable],
 		"--pull=never", "--network=host", "--log-driver=none", "--security-opt=label=disable",
 		"--shm-size=" + strconv.FormatInt(cmp.Or(int64(size.Memory), defaultSharedMemory), 10),
 		"--workdir=" + node.WorkDir, "--entrypoint=" + node.Agent}, mounts, gpuArgs(node, env))

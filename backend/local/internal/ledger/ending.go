@@ -14,7 +14,8 @@ import (
 // Notice is a notification that is due.
 type Notice struct {
 	Status  job.Status
-	Notify  job.Notify
+	Umask   int
+	Plan    *plan.Plan
 	Private plan.Private
 	// Err is why Private could not be read.
 	Err error
@@ -106,7 +107,7 @@ func (tx *Tx) ended(e *Entry) error {
 		if err != nil {
 			return err
 		}
-		notice := Notice{Status: e.Status, Notify: *p.Spec.Notify}
+		notice := Notice{Status: e.Status, Umask: e.Launch.Umask, Plan: p}
 		notice.Private, notice.Err = tx.ledger.ReadPrivate(e.ID)
 		tx.Notices = append(tx.Notices, notice)
 	}

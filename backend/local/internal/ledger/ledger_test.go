@@ -1,0 +1,120 @@
+package ledger
+
+import (
+	"errors"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/stintml/stint/backend/local/internal/machine"
+	"github.com/stintml/stint/job"
+)
+
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func TestANetworkFileSystemIsRefused(t *testing.T) {
+	err := CheckDisk("/home/me/state", machine.Disk{Network: "NFS"})
+	if !errors.Is(err, job.ErrUnsupported) || !strings.Contains(err.Error(), "NFS") || !strings.Contains(err.Error(), "stateDir") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestManyCreateTheRecordAtOnceInAnOddlyNamedFolder(t *testing.T) {
+	folder := Folder(t.TempDir() + "/a b?c#d%20é")
+	var all sync.WaitGroup
+	for _, id := range strings.Fields("a b c d e f g h") {
+		all.Go(func() {
+			if err := Create(t.Context(), folder); err != nil {
+				t.Error(err)
+				return
+			}
+			l, err := Open(t.Context(), folder)
+			if err == nil {
+				err = errors.Join(l.Add(t.Context(), func(tx *Tx) error { return tx.Insert(&Entry{Status: job.Status{ID: id, State: job.Queued}}) }), l.Close())
+			}
+			if err != nil {
+				t.Error(err)
+			}
+		})
+	}
+	all.Wait()
+	l, err := Open(t.Context(), folder)
+	check(t, err)
+	defer l.Close()
+	if got := live(t, l); len(got) != len("a b c d e f g h") {
+		t.Errorf("the record holds %q", got)
+	}
+}
+
+func live(t *testing.T, l *Ledger) string {
+	t.Helper()
+	var ids []string
+	check(t, l.Update(t.Context(), func(tx *Tx) error {
+		entries, err := tx.Live()
+		ids = nil
+		for _, e := range entries {
+			ids = append(ids, e.ID)
+		}
+		return err
+	}))
+	return strings.Join(ids, " ")
+}
+
+func TestTheSchedulersCopyFollowsTheRecord(t *testing.T) {
+	ctx, folder := t.Context(), Folder(t.TempDir())
+	check(t, Create(ctx, folder))
+	command, err := Open(ctx, folder)
+	check(t, err)
+	defer command.Close()
+	scheduler, err := OpenForScheduler(ctx, folder)
+	check(t, err)
+	defer scheduler.Close()
+
+	insert := func(id string, state job.State) func(*Tx) error {
+		return func(tx *Tx) error { return tx.Insert(&Entry{Status: job.Status{ID: id, State: state}}) }
+	}
+	set := func(id string, state job.State) func(*Tx) error {
+		return func(tx *Tx) error {
+			e, err := tx.Get(id)
+			if err != nil {
+				return err
+			}
+			e.State = state
+			return tx.Put(e)
+		}
+	}
+	remove := func(tx *Tx) error {
+		_, err := tx.Remove("b")
+		return err
+	}
+	type changes = []func(*Tx) error
+	for _, step := range []struct {
+		changes changes
+		want    string
+	}{
+		{changes{insert("a", job.Held), insert("b", job.Queued)}, "b"},
+		{changes{insert("c", job.Queued), set("a", job.Queued)}, "a b c"},
+		{changes{set("b", job.Cancelled), remove}, "a c"},
+		{changes{set("a", job.Held), insert("b", job.Queued)}, "c b"},
+	} {
+		for _, change := range step.changes {
+			check(t, command.Update(ctx, change))
+		}
+		if got := live(t, scheduler); got != step.want {
+			t.Fatalf("the scheduler sees %q, want %q", got, step.want)
+		}
+	}
+
+	refused := errors.New("refused")
+	if err := scheduler.Update(ctx, func(tx *Tx) error { return errors.Join(set("c", job.Failed)(tx), refused) }); !errors.Is(err, refused) {
+		t.Fatal(err)
+	}
+	if got := live(t, scheduler); got != "c b" {
+		t.Errorf("after a failed transaction the scheduler sees %q", got)
+	}
+}
