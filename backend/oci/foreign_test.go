@@ -44,8 +44,8 @@ func TestAFurtherRunOfAnotherToolsJob(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t)
 	options := &job.OCI{Job: f.foreignJob()}
-	s := f.submit(job.Spec{OCI: options, Command: job.Args("a b", "$X"), Env: map[string]string{"A": "1"}, Timeout: job.Duration(10 * time.Minute)})
-	wantIn(t, string(f.cloud.Describe(s.BackendID)), `"environmentVariables":{"A":"1"},"commandLineArguments":"'a b' '$X'","maximumRuntimeInMinutes":10`)
+	s := f.submit(job.Spec{OCI: options, Command: job.Args("--lr=1", "a b", "$X"), Env: map[string]string{"A": "1"}, Timeout: job.Duration(10 * time.Minute)})
+	wantIn(t, string(f.cloud.Describe(s.BackendID)), `"environmentVariables":{"A":"1"},"commandLineArguments":"--lr=1 'a b' '$X'","maximumRuntimeInMinutes":10`)
 	f.cloud.SetState(s.BackendID, "FAILED", "Job run artifact execution failed with exit code 42.")
 	if got := f.get(s.BackendID); got.ID != s.ID || got.ExitStatus() != 42 {
 		t.Errorf("got %+v", got)

@@ -71,7 +71,11 @@ func (r *rendering) runWithoutAgent() (driver.Submission, error) {
 	spec := r.req.Spec
 	var words []string
 	for _, arg := range spec.Command.Args {
-		words = append(words, launch.Quote(arg))
+		// How the service splits the text is not documented, so a word is quoted only where ADS would quote it.
+		if arg == "" || strings.Trim(strings.ToLower(arg), "abcdefghijklmnopqrstuvwxyz0123456789_@%+=:,./-") != "" {
+			arg = launch.Quote(arg)
+		}
+		words = append(words, arg)
 	}
 	arguments, envLength := cmp.Or(spec.Command.Script, strings.Join(words, " ")), 0
 	for name, value := range spec.Env {

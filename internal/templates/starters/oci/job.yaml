@@ -1,6 +1,6 @@
 # A job for OCI Data Science that also runs on this machine
 # Add the target once, then run `stint run -f job.yaml --on oracle`:
-#   stint target add oracle oci compartment=OCID project=OCID logGroup=OCID storage=oci://BUCKET@NAMESPACE/stint
+#   stint target add oracle --backend oci compartment=OCID project=OCID logGroup=OCID storage=oci://BUCKET@NAMESPACE/stint
 name: oci
 command: [train.py]
 timeout: 1h
