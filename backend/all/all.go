@@ -4,6 +4,7 @@ package all
 import (
 	"github.com/stintml/stint/backend/kubernetes"
 	"github.com/stintml/stint/backend/local"
+	"github.com/stintml/stint/backend/oci"
 	"github.com/stintml/stint/backend/slurm"
 	"github.com/stintml/stint/driver"
 )
@@ -14,6 +15,7 @@ func Backends() []driver.Backend {
 		// One line for each.
 		local.Backend(),
 		kubernetes.Backend(),
+		oci.Backend(),
 		slurm.Backend(),
 	}
 }
