@@ -3,7 +3,9 @@ package cloud
 import (
 	"context"
 	"errors"
+	"io/fs"
 	"iter"
+	"path"
 	"time"
 
 	"github.com/stintml/stint/driver"
@@ -108,10 +110,15 @@ func (r *logReader) stored(ctx context.Context) (*time.Time, error) {
 		return nil, nil
 	}
 	record, err := jobdir.ReadRecord(ctx, r.Store, r.id, r.req.Attempt, r.req.Replica)
-	if err != nil || record == nil || !record.State.Final() {
+	// The record of a killed agent is completed by the next, which does not know the log's size.
+	if err != nil || record == nil || !record.State.Final() || record.LogSize == 0 {
 		return nil, err
 	}
-	return new(time.Now()), nil
+	log, err := r.Store.Stat(ctx, path.Join(jobdir.Replica(r.id, r.req.Attempt, r.req.Replica), jobdir.LogFile))
+	if errors.Is(err, fs.ErrNotExist) || err == nil && log.Size < record.LogSize {
+		return nil, nil
+	}
+	return new(time.Now()), err
 }
 
 func (r *logReader) readStored(ctx context.Context) error {

@@ -59,8 +59,8 @@ func Load(path string, opts Options) (spec job.Spec, notices []string, err error
 		return spec, notices, nil
 	}
 	if format := nativeFormat(docs[0].Root); format != "" {
-		spec.Native = &job.Native{Format: format, Source: name, Data: text}
-		return spec, nil, nil
+		// It is submitted as it is, so a default such as the target's image has no place in it.
+		return job.Spec{Native: &job.Native{Format: format, Source: name, Data: text}}, nil, nil
 	}
 	if err := decodeFile(name, dir, docs, opts.Target, &spec); err != nil {
 		return job.Spec{}, nil, err

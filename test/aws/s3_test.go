@@ -1,10 +1,9 @@
-//go:build e2e
+//go:build e2e && linux
 
 package aws_test
 
 import (
 	"bytes"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
@@ -19,37 +18,37 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/stintml/stint/internal/naming"
 	"github.com/stintml/stint/internal/storage"
 	"github.com/stintml/stint/internal/storage/s3"
+	"github.com/stintml/stint/internal/storage/storagetest"
 	"github.com/stintml/stint/job"
 )
 
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
+func TestS3IsAStore(t *testing.T) {
+	t.Parallel()
+	storagetest.Run(t, func(t *testing.T) storage.Store { return openStore(t, newPrefix(t)) })
+}
+
+func TestS3CopiesOnTheServer(t *testing.T) {
+	t.Parallel()
+	store := openStore(t, newPrefix(t))
+	for name, size := range map[string]int{"a small+file": 100, "large": 65 << 20} {
+		data := bytes.Repeat([]byte("1234567"), size/7)
+		check(t, store.Put(t.Context(), name, io.NewSectionReader(bytes.NewReader(data), 0, int64(len(data)))))
+		check(t, store.Copy(t.Context(), "copy", store.URI(name), int64(len(data))))
+		if got := readObject(t, store, "copy"); !bytes.Equal(got, data) {
+			t.Errorf("the copy of %s has %d bytes that are not the %d sent", name, len(got), len(data))
+		}
 	}
 }
 
-func need(t testing.TB, variable string) string {
+func readObject(t *testing.T, store *s3.Store, name string) []byte {
 	t.Helper()
-	value := os.Getenv(variable)
-	if value == "" {
-		t.Fatalf("%s is not set: run test/aws/run.sh", variable)
-	}
-	return value
-}
-
-func newPrefix(t testing.TB) string {
-	return "s3://" + need(t, "STINT_TEST_S3_BUCKET") + "/" + naming.NewID()
-}
-
-func openStore(t testing.TB, uri string) *s3.Store {
-	t.Helper()
-	store, err := s3.New(uri, s3.Options{Endpoint: need(t, "STINT_TEST_S3_ENDPOINT")})
+	r, err := store.Open(t.Context(), name, 0)
 	check(t, err)
-	return store
+	data, err := io.ReadAll(r)
+	check(t, errors.Join(err, r.Close()))
+	return data
 }
 
 func TestS3KeepsOddNames(t *testing.T) {
@@ -91,11 +90,7 @@ func TestS3UploadsInParts(t *testing.T) {
 		"file": {file, data}, "stream": {bytes.NewBuffer(data), data}, "whole-parts": {bytes.NewBuffer(data[:8<<20]), data[:8<<20]},
 	} {
 		check(t, store.Put(t.Context(), name, c.content))
-		r, err := store.Open(t.Context(), name, 0)
-		check(t, err)
-		got, err := io.ReadAll(r)
-		check(t, errors.Join(err, r.Close()))
-		if sha256.Sum256(got) != sha256.Sum256(c.want) {
+		if got := readObject(t, store, name); !bytes.Equal(got, c.want) {
 			t.Errorf("%s: %d bytes came back that are not the %d sent", name, len(got), len(c.want))
 		}
 	}

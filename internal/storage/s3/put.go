@@ -5,12 +5,14 @@ import (
 	"context"
 	"encoding/xml"
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"net/http"
 	"net/url"
 	"os"
 	"strconv"
+	"strings"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -21,6 +23,8 @@ import (
 const (
 	maxParts      = 10_000
 	parallelParts = 4
+	// copyParts is how many times larger a part is when the service copies it itself.
+	copyParts = 8
 )
 
 func section(data []byte) *io.SectionReader {
@@ -42,7 +46,34 @@ func (s *Store) Put(ctx context.Context, name string, content io.Reader) error {
 	if last {
 		return s.do(ctx, request{method: http.MethodPut, key: key, body: first}, discard)
 	}
-	return s.putParts(ctx, key, first, source)
+	return s.multipart(ctx, key, func(uploadID string) (completion, error) { return s.sendParts(ctx, key, uploadID, first, source) })
+}
+
+// Copy makes name a copy of the object at an s3:// URI of the same service. The content does not pass through here.
+func (s *Store) Copy(ctx context.Context, name, source string, size int64) error {
+	key, err := s.objectKey(name)
+	if err != nil {
+		return err
+	}
+	header := http.Header{"X-Amz-Copy-Source": {escapeKey(strings.TrimPrefix(source, "s3://"))}}
+	partSize := max(copyParts*s.partSize, size/maxParts+1)
+	if size <= partSize {
+		return s.do(ctx, request{method: http.MethodPut, key: key, header: header}, decodeInto(&struct{}{}))
+	}
+	return s.multipart(ctx, key, func(uploadID string) (done completion, err error) {
+		for start := int64(0); start < size && err == nil; start += partSize {
+			var copied struct{ ETag string }
+			number := len(done.Part) + 1
+			header.Set("X-Amz-Copy-Source-Range", fmt.Sprintf("bytes=%d-%d", start, min(start+partSize, size)-1))
+			err = s.do(ctx, request{method: http.MethodPut, key: key, header: header, query: partQuery(uploadID, number)}, decodeInto(&copied))
+			done.Part = append(done.Part, &uploadedPart{number, copied.ETag})
+		}
+		return done, err
+	})
+}
+
+func partQuery(uploadID string, number int) url.Values {
+	return url.Values{"uploadId": {uploadID}, "partNumber": {strconv.Itoa(number)}}
 }
 
 // Create writes a small file that does not exist yet, or returns [fs.ErrExist].
@@ -129,7 +160,7 @@ type uploadedPart struct {
 	ETag       string
 }
 
-func (s *Store) putParts(ctx context.Context, key string, first *io.SectionReader, rest parts) (err error) {
+func (s *Store) multipart(ctx context.Context, key string, send func(uploadID string) (completion, error)) (err error) {
 	var upload struct {
 		ID string `xml:"UploadId"`
 	}
@@ -145,7 +176,7 @@ func (s *Store) putParts(ctx context.Context, key string, first *io.SectionReade
 			_ = s.do(ctx, request{method: http.MethodDelete, key: key, query: query}, discard)
 		}
 	}()
-	done, err := s.sendParts(ctx, key, upload.ID, first, rest)
+	done, err := send(upload.ID)
 	if err != nil {
 		return err
 	}
@@ -162,8 +193,7 @@ func (s *Store) sendParts(ctx context.Context, key, uploadID string, body *io.Se
 	for last := false; err == nil && body.Size() > 0 && sending.Err() == nil; {
 		part := &uploadedPart{PartNumber: len(done.Part) + 1}
 		done.Part = append(done.Part, part)
-		r := request{method: http.MethodPut, key: key, body: body,
-			query: url.Values{"uploadId": {uploadID}, "partNumber": {strconv.Itoa(part.PartNumber)}}}
+		r := request{method: http.MethodPut, key: key, body: body, query: partQuery(uploadID, part.PartNumber)}
 		send := func() error {
 			return s.do(sending, r, func(response *http.Response) error {
 				part.ETag = response.Header.Get("ETag")

@@ -1,0 +1,84 @@
+// Package awsbatch runs jobs as SageMaker training jobs that wait in an AWS Batch queue.
+//
+// The target's storage holds a jobdir tree, and beside it:
+//
+//	agents/SHA256/stint-agent   the agent, once for each build
+//	batch/ID.json               a job's manifest, whose creation claims the ID
+//	jobs/ID/batch.json          what Batch last said of the job or trial, since Batch forgets
+package awsbatch
+
+import (
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/stintml/stint/driver"
+	"github.com/stintml/stint/internal/storage/s3"
+	"github.com/stintml/stint/job"
+)
+
+// Backend returns the backend "aws-batch".
+func Backend() driver.Backend {
+	return driver.Backend{
+		Name:     "aws-batch",
+		Settings: func() any { return new(settings) },
+		Open: func(target driver.Target) (driver.Driver, error) {
+			return &batchDriver{target: target, settings: *target.Settings.(*settings)}, nil
+		},
+	}
+}
+
+type settings struct {
+	// Region defaults to that of the AWS configuration.
+	Region  string `json:"region,omitempty"`
+	Profile string `json:"profile,omitempty"`
+	// Role is the ARN of the IAM role that jobs run as.
+	Role string `json:"role,omitempty"`
+	// Storage is s3://BUCKET/PREFIX.
+	Storage string `json:"storage,omitempty"`
+	// Endpoint replaces the URL of every service.
+	Endpoint string `json:"endpoint,omitempty"`
+}
+
+type batchDriver struct {
+	driver.Base
+	target   driver.Target
+	settings settings
+
+	mu         sync.Mutex
+	connection *account
+	nextSubmit time.Time
+}
+
+func (*batchDriver) Capabilities() driver.Capabilities {
+	return driver.Capabilities{
+		Features: []driver.Feature{
+			driver.Image, driver.CPUs, driver.Memory, driver.Disk, driver.GPUs, driver.GPUType, driver.InstanceType,
+			driver.MultiNode, driver.Queue, driver.Priority, driver.Share, driver.Retries, driver.Sweep, driver.Resume,
+			driver.NativeSageMaker,
+		},
+		InputSchemes: []string{"s3"},
+	}
+}
+
+// openStorage checks the setting and opens nothing.
+func (d *batchDriver) openStorage(opts s3.Options) (*s3.Store, error) {
+	if d.settings.Storage == "" {
+		return nil, d.missing(needStorage)
+	}
+	opts.Endpoint = d.settings.Endpoint
+	return s3.New(d.settings.Storage, opts)
+}
+
+// What to say of a setting that is missing.
+const (
+	needQueue   = "queue: a Batch job queue of type SAGEMAKER_TRAINING, in the target or as --queue"
+	needRole    = "role: the ARN of a SageMaker execution role, in the target or as aws.role in the job file"
+	needStorage = "storage: s3://BUCKET/PREFIX for code and results, in the target"
+	needRegion  = "region: in the target, or as AWS_REGION"
+	needImage   = "image: a container image in ECR, as --image or in the target's defaults"
+)
+
+func (d *batchDriver) missing(what ...string) error {
+	return job.Errorf(job.ErrInvalid, "target %q needs\n  %s", d.target.Name, strings.Join(what, "\n  "))
+}

@@ -1,0 +1,158 @@
+package awsbatch
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"iter"
+	"slices"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/cloudwatchlogs"
+
+	"github.com/stintml/stint/driver"
+	"github.com/stintml/stint/internal/cloud"
+	"github.com/stintml/stint/job"
+)
+
+const (
+	logGroup = "/aws/sagemaker/TrainingJobs"
+	// logLag is how long after a training job's end its last lines may still reach CloudWatch.
+	logLag = 5 * time.Second
+	// streamSearch is how often to look for further streams once one is known.
+	streamSearch = 15 * time.Second
+)
+
+func (d *batchDriver) ReadLog(ctx context.Context, id string, req driver.LogRequest) iter.Seq2[driver.LogChunk, error] {
+	return func(yield func(driver.LogChunk, error) bool) {
+		s, err := d.find(ctx, id)
+		if err != nil {
+			yield(driver.LogChunk{}, err)
+			return
+		}
+		source := &logSource{subject: s, attempt: req.Attempt, host: req.Replica}
+		log := cloud.Log{Fetch: source.fetch, Ended: source.ended, Lag: logLag}
+		if !s.Native {
+			rank := slices.IndexFunc(s.Spec.Slots(), func(slot job.Slot) bool { return slot.Name() == req.Replica })
+			log.Store, source.host = s.store, hostName(rank)
+		}
+		log.Read(ctx, id, req)(yield)
+	}
+}
+
+// logSource reads the CloudWatch streams of one node. A job has one for each
+// training job, and a further one each time that spot capacity comes back.
+type logSource struct {
+	*subject
+	attempt    int
+	host       string
+	streams    []*logStream
+	searchedAt time.Time
+	// lastSearch asks for one more search, now that no stream can appear.
+	lastSearch bool
+}
+
+type logStream struct {
+	name  string
+	token *string
+}
+
+func (l *logSource) current(ctx context.Context) (*serviceJob, error) {
+	if l.foreign != nil {
+		return l.describe(ctx, l.id)
+	}
+	return l.serviceJob(ctx)
+}
+
+func (l *logSource) fetch(ctx context.Context, emit func(cloud.Line) error) error {
+	if len(l.streams) == 0 || l.lastSearch || time.Since(l.searchedAt) > streamSearch {
+		if err := l.findStreams(ctx); err != nil {
+			return err
+		}
+	}
+	for _, stream := range l.streams {
+		if err := l.drain(ctx, stream, emit); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (l *logSource) findStreams(ctx context.Context) error {
+	j, err := l.current(ctx)
+	if err != nil {
+		return err
+	}
+	foundLatest := false
+	for i, run := range j.Runs {
+		// Agents number attempts themselves, and say in each frame which it belongs to.
+		if l.Native && i+1 != l.attempt {
+			continue
+		}
+		in := &cloudwatchlogs.DescribeLogStreamsInput{LogGroupName: aws.String(logGroup), LogStreamNamePrefix: aws.String(run.Name + "/" + l.host + "-")}
+		foundLatest = false
+		for pages := cloudwatchlogs.NewDescribeLogStreamsPaginator(l.logs, in); pages.HasMorePages(); {
+			page, err := pages.NextPage(ctx)
+			if err = translate(err); errors.Is(err, job.ErrNotFound) {
+				break // the account's first job has yet to write
+			} else if err != nil {
+				return err
+			}
+			for _, found := range page.LogStreams {
+				name := aws.ToString(found.LogStreamName)
+				if foundLatest = true; !slices.ContainsFunc(l.streams, func(s *logStream) bool { return s.name == name }) {
+					l.streams = append(l.streams, &logStream{name: name})
+				}
+			}
+		}
+	}
+	if foundLatest {
+		l.searchedAt = time.Now()
+	}
+	return nil
+}
+
+// drain goes on past empty pages. Only getting the same token back means that there is no more.
+func (l *logSource) drain(ctx context.Context, stream *logStream, emit func(cloud.Line) error) error {
+	for {
+		page, err := l.logs.GetLogEvents(ctx, &cloudwatchlogs.GetLogEventsInput{
+			LogGroupName: aws.String(logGroup), LogStreamName: &stream.name, StartFromHead: aws.Bool(true), NextToken: stream.token,
+		})
+		if err = translate(err); errors.Is(err, job.ErrNotFound) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		for _, event := range page.Events {
+			if err := emit(cloud.Line{Stream: stream.name, Time: aws.ToTime(fromMillis(event.Timestamp)), Text: aws.ToString(event.Message)}); err != nil {
+				return err
+			}
+		}
+		if page.NextForwardToken == nil || aws.ToString(stream.token) == *page.NextForwardToken {
+			return nil
+		}
+		stream.token = page.NextForwardToken
+	}
+}
+
+func (l *logSource) ended(ctx context.Context) (*time.Time, error) {
+	j, err := l.current(ctx)
+	if err != nil {
+		return nil, err
+	}
+	status, err := l.statusOf(ctx, j)
+	if err != nil {
+		return nil, err
+	}
+	var end *time.Time
+	i := slices.IndexFunc(status.Attempts, func(a job.Attempt) bool { return a.Number == l.attempt })
+	switch {
+	case i >= 0 && status.Attempts[i].State.Final():
+		end = cmp.Or(status.Attempts[i].FinishedAt, status.FinishedAt, new(time.Now()))
+	case i < 0 && (status.State.Final() || status.Attempt > l.attempt):
+		end = new(time.Time)
+	}
+	l.lastSearch = end != nil
+	return end, nil
+}

@@ -1,0 +1,108 @@
+package awsbatch
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"maps"
+	"reflect"
+	"slices"
+	"strings"
+
+	"github.com/stintml/stint/internal/strictyaml"
+	"github.com/stintml/stint/job"
+)
+
+// trainingJobFields are those of CreateTrainingJob.
+const trainingJobFields = `TrainingJobName HyperParameters AlgorithmSpecification RoleArn InputDataConfig OutputDataConfig
+	ResourceConfig VpcConfig StoppingCondition Tags EnableNetworkIsolation EnableInterContainerTrafficEncryption
+	EnableManagedSpotTraining CheckpointConfig DebugHookConfig DebugRuleConfigurations TensorBoardOutputConfig ExperimentConfig
+	ProfilerConfig ProfilerRuleConfigurations Environment RetryStrategy RemoteDebugConfig InfraCheckConfig SessionChainingConfig
+	ServerlessJobConfig MlflowConfig ModelPackageConfig`
+
+// renderNative queues a CreateTrainingJob request as it is, but for its tags, which move to the Batch job.
+func (s *submission) renderNative() error {
+	spec, source := &s.manifest.Spec, s.req.Spec.Native.Source
+	if extra := beyondQueueing(s.req.Spec); len(extra) > 0 {
+		return job.Errorf(job.ErrUnsupported, "%s is sent as it is, so %s cannot apply: change the file instead", source, strings.Join(extra, ", "))
+	}
+	fields, t, err := parseTrainingJob(source, s.req.Spec.Native.Data)
+	if err != nil {
+		return err
+	}
+	known := strings.Fields(trainingJobFields)
+	for _, name := range slices.Sorted(maps.Keys(fields)) {
+		// The service may have gained the field, so it is not refused.
+		if !slices.Contains(known, name) {
+			s.noticef("%s: stint does not know the field %q%s", source, name, strictyaml.Hint(name, known))
+		}
+	}
+	if t.StoppingCondition.MaxRuntimeInSeconds == 0 {
+		s.noticef("SageMaker stops a job after 24h by default; StoppingCondition.MaxRuntimeInSeconds allows up to 28d")
+	}
+	t.check(&s.problems)
+	s.checkTimeout()
+	tags := map[string]string{}
+	for _, tag := range t.Tags {
+		tags[tag.Key] = tag.Value
+	}
+	delete(fields, "Tags")
+	spec.Name = cmp.Or(spec.Name, t.TrainingJobName)
+	describeTraining(spec, t)
+	return s.addRequest(spec.ID, fields, tags, spec.Timeout.Std())
+}
+
+func parseTrainingJob(source string, text []byte) (map[string]any, *trainingJob, error) {
+	root, err := strictyaml.Parse(source, text)
+	if err != nil {
+		return nil, nil, err
+	}
+	var fields map[string]any
+	if root != nil {
+		fields, _ = strictyaml.Plain(root).(map[string]any)
+	}
+	if fields == nil {
+		return nil, nil, job.Errorf(job.ErrInvalid, "%s is not a CreateTrainingJob request", source)
+	}
+	var t trainingJob
+	data, err := json.Marshal(fields)
+	if err == nil {
+		err = json.Unmarshal(data, &t)
+	}
+	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		want := map[reflect.Kind]string{reflect.String: "a string, in quotes", reflect.Bool: "true or false",
+			reflect.Slice: "a list", reflect.Map: "an object", reflect.Struct: "an object"}[wrong.Type.Kind()]
+		return nil, nil, job.Errorf(job.ErrInvalid, "%s: in %s, SageMaker takes %s and not this %s", source, wrong.Field, cmp.Or(want, "a whole number"), wrong.Value)
+	} else if err != nil {
+		return nil, nil, job.Errorf(job.ErrInvalid, "%s: %w", source, err)
+	}
+	return fields, &t, nil
+}
+
+// describeTraining notes in a spec what is needed to find a training job's nodes and files.
+func describeTraining(spec *job.Spec, t *trainingJob) {
+	nodes := t.ResourceConfig.nodes()
+	spec.Nodes, spec.AWS = job.Nodes{Min: nodes, Max: nodes}, &job.AWS{ModelOutput: t.OutputDataConfig.S3OutputPath}
+	if t.CheckpointConfig != nil {
+		spec.AWS.Checkpoints = t.CheckpointConfig.S3Uri
+	}
+}
+
+// beyondQueueing names the fields of a spec that Batch's own request has no place for.
+func beyondQueueing(spec job.Spec) []string {
+	extra := fieldsBesides(spec, "", "id name labels queue priority share timeout retries aws kubernetes slurm oci")
+	return append(extra, fieldsBesides(spec.AWS, "aws.", "quotaShare preemptionRetries attempts retryRules tags")...)
+}
+
+func fieldsBesides(value any, prefix, allowed string) []string {
+	var fields map[string]json.RawMessage
+	data, _ := json.Marshal(value) // plain data
+	_ = json.Unmarshal(data, &fields)
+	var names []string
+	for _, name := range slices.Sorted(maps.Keys(fields)) {
+		if !slices.Contains(strings.Fields(allowed), name) {
+			names = append(names, prefix+name)
+		}
+	}
+	return names
+}

@@ -1,0 +1,246 @@
+package awsbatch
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/batch"
+	"github.com/aws/aws-sdk-go-v2/service/batch/types"
+
+	"github.com/stintml/stint/job"
+)
+
+const (
+	reasonCapacity job.Reason = "Capacity"
+	// anyInstance is the unit of a capacity limit that counts instances of every type.
+	anyInstance = "NUM_INSTANCES"
+	// snapshotLength is how many jobs at the front of a queue Batch names.
+	snapshotLength = 100
+)
+
+// queue is a job queue with the service environments that run its jobs.
+type queue struct {
+	types.JobQueueDetail
+	name         string
+	environments []types.ServiceEnvironmentDetail
+}
+
+// queues describes the queues of these names, or with none all that take training jobs.
+func (a *account) queues(ctx context.Context, names ...string) ([]queue, error) {
+	var queues []queue
+	for pages := batch.NewDescribeJobQueuesPaginator(a.batch, &batch.DescribeJobQueuesInput{JobQueues: names}); pages.HasMorePages(); {
+		page, err := pages.NextPage(ctx)
+		if err != nil {
+			return nil, translate(err)
+		}
+		for _, detail := range page.JobQueues {
+			if len(names) == 0 && detail.JobQueueType != types.JobQueueTypeSagemakerTraining {
+				continue
+			}
+			q, in := queue{JobQueueDetail: detail, name: aws.ToString(detail.JobQueueName)}, &batch.DescribeServiceEnvironmentsInput{}
+			for _, order := range detail.ServiceEnvironmentOrder {
+				in.ServiceEnvironments = append(in.ServiceEnvironments, aws.ToString(order.ServiceEnvironment))
+			}
+			if len(in.ServiceEnvironments) > 0 {
+				out, err := a.batch.DescribeServiceEnvironments(ctx, in)
+				if err != nil {
+					return nil, translate(err)
+				}
+				q.environments = out.ServiceEnvironments
+			}
+			queues = append(queues, q)
+		}
+	}
+	return queues, nil
+}
+
+// limits maps an instance type, or [anyInstance], to how many may run at once.
+func (q *queue) limits() map[string]int {
+	limits := map[string]int{}
+	for _, environment := range q.environments {
+		for _, limit := range environment.CapacityLimits {
+			limits[aws.ToString(limit.CapacityUnit)] += int(aws.ToInt32(limit.MaxCapacity))
+		}
+	}
+	return limits
+}
+
+// obstacle returns what keeps the queue from running any job, or nil.
+func (q *queue) obstacle() *job.Cause {
+	cause := &job.Cause{Reason: "QueueStopped", Permanent: true}
+	enabled := func(e types.ServiceEnvironmentDetail) bool { return e.State == types.ServiceEnvironmentStateEnabled }
+	switch {
+	case q.JobQueueType != types.JobQueueTypeSagemakerTraining:
+		cause.Message, cause.Fix = fmt.Sprintf("queue %s is of type %s", q.name, q.JobQueueType), "use a queue of type SAGEMAKER_TRAINING"
+	case q.Status == types.JQStatusInvalid:
+		cause.Message, cause.Fix = fmt.Sprintf("queue %s is invalid: %s", q.name, aws.ToString(q.StatusReason)), "repair it in the Batch console, or use another queue"
+	case !slices.ContainsFunc(q.environments, enabled):
+		cause.Message = fmt.Sprintf("queue %s has no service environment that is enabled", q.name)
+		cause.Fix = "run `aws batch update-service-environment --state ENABLED --service-environment NAME`"
+	default:
+		return nil
+	}
+	return cause
+}
+
+func (a *account) snapshot(ctx context.Context, queue string) (*batch.GetJobQueueSnapshotOutput, error) {
+	out, err := a.batch.GetJobQueueSnapshot(ctx, &batch.GetJobQueueSnapshotInput{JobQueue: &queue})
+	return out, translate(err)
+}
+
+// used returns how many instances of a unit of [queue.limits] are taken.
+func used(snapshot *batch.GetJobQueueSnapshotOutput, unit string) (count float64) {
+	if snapshot.QueueUtilization != nil {
+		for _, usage := range snapshot.QueueUtilization.TotalCapacityUsage {
+			if unit == anyInstance || unit == aws.ToString(usage.CapacityUnit) {
+				count += aws.ToFloat64(usage.Quantity)
+			}
+		}
+	}
+	return count
+}
+
+func (d *batchDriver) Queues(ctx context.Context) ([]job.Queue, error) {
+	a, err := d.connect(ctx)
+	if err != nil {
+		return nil, err
+	}
+	queues, err := a.queues(ctx)
+	if err != nil {
+		return nil, err
+	}
+	states := make([]job.Queue, len(queues))
+	return states, inParallel(ctx, len(queues), func(ctx context.Context, i int) (err error) {
+		states[i], err = a.queueState(ctx, &queues[i])
+		return err
+	})
+}
+
+func (a *account) queueState(ctx context.Context, q *queue) (job.Queue, error) {
+	state := job.Queue{Name: q.name, Note: "first in, first out"}
+	switch obstacle := q.obstacle(); {
+	case obstacle != nil:
+		state.Note = obstacle.Message
+	case q.State != types.JQStateEnabled:
+		state.Note = "takes no new jobs"
+	case q.SchedulingPolicyArn != nil:
+		state.Note = "shares, by policy " + lastElement(*q.SchedulingPolicyArn)
+	}
+	for _, status := range types.ServiceJobStatus("").Values() {
+		if (&serviceJob{Status: status}).over() {
+			continue
+		}
+		for j, err := range a.listJobs(ctx, &batch.ListServiceJobsInput{JobQueue: &q.name, JobStatus: status}) {
+			if err != nil {
+				return state, err
+			} else if j.onInstances() {
+				state.Running++
+			} else {
+				state.Waiting++
+			}
+		}
+	}
+	snapshot, err := a.snapshot(ctx, q.name)
+	if err != nil {
+		return state, err
+	}
+	for unit, limit := range q.limits() {
+		quota := job.Quota{Resource: strings.Replace(unit, anyInstance, "nodes", 1), Used: used(snapshot, unit), Limit: new(float64(limit))}
+		state.Quotas = append(state.Quotas, quota)
+	}
+	slices.SortFunc(state.Quotas, func(a, b job.Quota) int { return strings.Compare(a.Resource, b.Resource) })
+	return state, nil
+}
+
+func (d *batchDriver) Explain(ctx context.Context, id string) ([]job.Cause, error) {
+	s, err := d.find(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	live, err := s.liveJobs(ctx)
+	i := slices.IndexFunc(live, func(j *serviceJob) bool { return j.Status != types.ServiceJobStatusRunning })
+	if err != nil || i < 0 {
+		return nil, err
+	}
+	j := live[i]
+	switch {
+	case j.Status == statusSubmitting:
+		return []job.Cause{{Reason: "Submitting", Message: "the job has not reached Batch yet", Fix: "if its submit was interrupted, run `stint rm " + s.Spec.ID + "`"}}, nil
+	case j.Status == types.ServiceJobStatusStarting:
+		return []job.Cause{{Reason: "Starting", Message: cmp.Or(j.Reason, "SageMaker is downloading the image and the channels")}}, nil
+	case j.Status == types.ServiceJobStatusScheduled || strings.HasPrefix(j.Reason, "CAPACITY"):
+		return []job.Cause{{
+			Reason: reasonCapacity, Message: strings.TrimSuffix("the job has had its turn, and SageMaker is looking for instances: "+j.Reason, ": "),
+			Fix: "wait, which costs no attempt, or ask for another --instance-type",
+		}}, nil
+	}
+	if j, err = s.describe(ctx, j.ID); err != nil {
+		return nil, err
+	}
+	return s.explainWait(ctx, j)
+}
+
+func (s *subject) explainWait(ctx context.Context, j *serviceJob) ([]job.Cause, error) {
+	queues, err := s.queues(ctx, s.Spec.Queue)
+	if err != nil || len(queues) == 0 {
+		return nil, err
+	}
+	q := &queues[0]
+	if obstacle := q.obstacle(); obstacle != nil {
+		return []job.Cause{*obstacle}, nil
+	}
+	size := j.training().ResourceConfig
+	limits, unit := q.limits(), anyInstance
+	if _, counted := limits[unit]; !counted {
+		unit = size.InstanceType
+	}
+	what := strings.Replace(unit, anyInstance, "instances", 1)
+	if len(limits) > 0 && unit != "" && size.nodes() > limits[unit] {
+		return []job.Cause{{
+			Reason: "Quota", Permanent: true, Message: fmt.Sprintf("cannot fit: %d %s asked, queue %s holds at most %d", size.nodes(), what, q.name, limits[unit]),
+			Fix: "cancel it and ask for less, or raise the capacity limit of the queue's service environment",
+		}}, nil
+	}
+	snapshot, err := s.snapshot(ctx, q.name)
+	if err != nil {
+		return nil, err
+	}
+	cause := job.Cause{Reason: "Queued", Message: "waiting in queue " + q.name}
+	position, listed := positionIn(snapshot, j)
+	if cause.Position = position; position > 0 {
+		cause.Message = fmt.Sprintf("number %d in queue %s", position, q.name)
+	} else if listed >= snapshotLength && j.Status == types.ServiceJobStatusRunnable {
+		cause.Message = fmt.Sprintf("behind at least %d jobs in queue %s", listed, q.name)
+	}
+	if limit, ok := limits[unit]; ok {
+		cause.Message += fmt.Sprintf("; it needs %d, and %g of %d %s are in use", size.nodes(), used(snapshot, unit), limit, what)
+	}
+	if j.Reason != "" {
+		cause.Message += ": " + j.Reason
+	}
+	if j.Share != "" && position != 1 {
+		cause.Fix = "`stint priority " + s.id + " N` moves it ahead within share " + j.Share
+	}
+	return []job.Cause{cause}, nil
+}
+
+// positionIn returns a job's place from 1, or 0, and how many jobs Batch named.
+func positionIn(snapshot *batch.GetJobQueueSnapshotOutput, j *serviceJob) (position, listed int) {
+	var front []string
+	if shares := snapshot.FrontOfQuotaShares; shares != nil {
+		for _, other := range shares.QuotaShares[j.Share] {
+			front = append(front, aws.ToString(other.JobArn))
+		}
+	}
+	if !slices.Contains(front, j.ARN) && snapshot.FrontOfQueue != nil {
+		front = nil
+		for _, other := range snapshot.FrontOfQueue.Jobs {
+			front = append(front, aws.ToString(other.JobArn))
+		}
+	}
+	return slices.Index(front, j.ARN) + 1, len(front)
+}

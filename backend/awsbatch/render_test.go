@@ -1,0 +1,191 @@
+package awsbatch
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/stintml/stint/driver"
+	"github.com/stintml/stint/job"
+)
+
+const testRole = "arn:aws:iam::123456789012:role/train"
+
+type emptyPrograms struct{ driver.Programs }
+
+func (emptyPrograms) Agent(_, _ string) (string, error) { return os.DevNull, nil }
+
+func render(spec job.Spec, secrets map[string]string) (s *submission, notices string, err error) {
+	d := &batchDriver{
+		target:   driver.Target{Name: "aws", Queue: "training", Programs: emptyPrograms{}, Notify: func(text string) { notices += text + "\n" }},
+		settings: settings{Role: testRole, Storage: "s3://bucket/stint"},
+	}
+	if spec.ID = "j1"; spec.Native == nil {
+		spec.Command, spec.Image = job.Args("true"), "image"
+	}
+	rendered, err := d.Render(context.Background(), &driver.Request{Spec: spec, Secrets: secrets, Code: job.Code{Digest: "d1"}})
+	s, _ = rendered.(*submission)
+	return s, notices, err
+}
+
+func native(text string) *job.Native {
+	return &job.Native{Format: job.NativeSageMaker, Source: "job.json", Data: []byte(text)}
+}
+
+// request returns a CreateTrainingJob file that is valid but for more.
+func request(more string) *job.Native {
+	return native(`{"TrainingJobName": "n", "RoleArn": "` + testRole + `", "OutputDataConfig": {"S3OutputPath": "s3://b/o"},
+		"AlgorithmSpecification": {"TrainingInputMode": "File"}` + more + "}")
+}
+
+func wantWords(t *testing.T, text string, words ...string) {
+	t.Helper()
+	for _, word := range words {
+		if !strings.Contains(text, word) {
+			t.Errorf("%q is missing from:\n%s", word, text)
+		}
+	}
+}
+
+func TestWhatIsSent(t *testing.T) {
+	s, notices, err := render(job.Spec{
+		Name: "7b My_Exp.v2", Priority: new(0), Share: "vision", Retries: 2, Timeout: job.Duration(time.Hour),
+		Nodes: job.Nodes{Min: 4, Max: 4}, Resources: job.Resources{GPUs: 8, GPUType: "H100", Disk: 100e9},
+		Env:    map[string]string{"LONG": strings.Repeat("x", 20_000)},
+		Labels: map[string]string{"team": "label", "odd": "a,b"},
+		Sweep:  &job.Sweep{Grid: []job.Axis{{Key: "lr", Values: []string{"1e-5", "010"}}}},
+		AWS:    &job.AWS{Tags: map[string]string{"team": "tag"}, Hyperparameters: map[string]string{"lr": "{{lr}}"}, Checkpoints: "s3://mine/c"},
+	}, map[string]string{"TOKEN": "hunter2"})
+	if err != nil {
+		t.Fatal(err)
+	}
+	preview, _ := json.Marshal(s.Preview().Value)
+	wantWords(t, string(preview), `[{"operation":"SubmitServiceJob","body":{"jobName":"job-7b-my-exp-v2_stint_j1_`,
+		`"schedulingPriority":0`, `"shareIdentifier":"vision"`, `"attempts":3`, `"attemptDurationSeconds":21900`,
+		`"tags":{"stint:id":"j1.1","team":"tag"}`, `"TOKEN":"(hidden)"`, "s3://bucket/stint/secrets/j1.json")
+	wantWords(t, s.requests[1].Payload, `"HyperParameters":{"lr":"010"}`, `"--trial","1"`, `"S3Uri":"s3://mine/c/j1.1/"`,
+		`"InstanceType":"ml.p5.48xlarge","InstanceCount":4,"VolumeSizeInGB":94`, "s3://bucket/stint/bundles/d1.tar.zst")
+	wantWords(t, notices, "ml.p5.48xlarge", `label "odd"`)
+	if strings.Contains(string(preview), "hunter2") || strings.Contains(notices, "24h") || s.requests[0].Token == s.requests[1].Token {
+		t.Errorf("the dry run is %s, with the notices %s", preview, notices)
+	}
+}
+
+func TestRefusals(t *testing.T) {
+	many := func(n int, value string) map[string]string {
+		m := map[string]string{}
+		for i := range n {
+			m[fmt.Sprint("k", i)] = value
+		}
+		return m
+	}
+	for words, spec := range map[string]job.Spec{
+		"schedulingPriority|0 to 9999":     {Priority: new(-1)},
+		"attempts|is 11|1 to 10":           {Retries: 10},
+		"MaxRuntimeInSeconds|28 days":      {Timeout: job.Duration(29 * 24 * time.Hour)},
+		"--grace|100s":                     {Grace: new(job.Duration(5 * time.Minute))},
+		"tags|51|50":                       {Labels: many(50, "v")},
+		`tag "k0"|256`:                     {AWS: &job.AWS{Tags: many(1, strings.Repeat("v", 257))}},
+		`HyperParameters "k0"|2500`:        {AWS: &job.AWS{Hyperparameters: many(1, strings.Repeat("v", 2501))}},
+		"serviceRequestPayload|10240":      {AWS: &job.AWS{Hyperparameters: many(5, strings.Repeat("v", 2500))}},
+		"SecurityGroupIds|1 to 5":          {AWS: &job.AWS{Subnets: []string{"subnet-1"}}},
+		"ChannelName|S3Uri|Pipe":           {AWS: &job.AWS{Channels: []job.AWSChannel{{Name: "a b", Source: "data", Mode: "fast"}}}},
+		"stint's own":                      {AWS: &job.AWS{Channels: []job.AWSChannel{{Name: "stint-x", Source: "s3://b/d"}}}},
+		"give one":                         {Share: "a", AWS: &job.AWS{QuotaShare: "b"}},
+		"needs aws.quotaShare":             {AWS: &job.AWS{PreemptionRetries: new(1)}},
+		"needs aws.spot":                   {AWS: &job.AWS{SpotWait: 1}},
+		"decide nothing|RoleArn":           {AWS: &job.AWS{Role: "train", RetryRules: []job.AWSRetryRule{{Action: job.ActionStop, Reason: "*"}}}},
+		"use --retries":                    {AWS: &job.AWS{Attempts: 2, RetryRules: []job.AWSRetryRule{{Action: job.ActionRetry, Reason: "*AlgorithmError*"}}}},
+		"one instance type|ps":             {Roles: []job.Role{{Name: "worker"}, {Name: "ps", Resources: &job.Resources{CPUs: 2}}}},
+		"s3:// URI":                        {Output: "/results"},
+		"cannot fit|ml.g5.48xlarge":        {Resources: job.Resources{GPUs: 16}},
+		"cannot fit|1 x a10g":              {Resources: job.Resources{GPUs: 2, InstanceType: "ml.g5.xlarge"}},
+		"unknown GPU type|a100":            {Resources: job.Resources{GPUs: 1, GPUType: "a1000"}},
+		"ml.p5.48xlarge":                   {Resources: job.Resources{InstanceType: "p5.48xlarge"}},
+		"job.json|env, aws.spot":           {Native: request(""), Env: many(1, ""), AWS: &job.AWS{Spot: true}},
+		"HyperParameters|in quotes":        {Native: request(`, "HyperParameters": {"lr": 0.1}`)},
+		`Environment "A"|512`:              {Native: request(`, "Environment": {"A": "` + strings.Repeat("v", 513) + `"}`)},
+		"MaxWaitTimeInSeconds":             {Native: request(`, "EnableManagedSpotTraining": true`)},
+		"TrainingJobName|RoleArn|S3Output": {Native: native(`{"TrainingJobName": "a_b", "AlgorithmSpecification": {}}`)},
+	} {
+		_, _, err := render(spec, nil)
+		if !errors.Is(err, job.ErrInvalid) && !errors.Is(err, job.ErrUnsupported) {
+			t.Errorf("%s: got %v", words, err)
+			continue
+		}
+		wantWords(t, err.Error(), strings.Split(words, "|")...)
+	}
+}
+
+func TestMissingSettingsAreListedTogether(t *testing.T) {
+	_, err := (&batchDriver{}).Render(t.Context(), &driver.Request{Spec: job.Spec{Command: job.Args("true")}})
+	wantWords(t, fmt.Sprint(err), needQueue, needRole, needStorage, needImage)
+}
+
+func TestInstanceChoice(t *testing.T) {
+	for want, r := range map[string]job.Resources{
+		"ml.m5.xlarge amd64": {}, "ml.m5.4xlarge amd64": {CPUs: 2, Memory: 33 * job.GiB}, "ml.g5.xlarge amd64": {GPUs: 1},
+		"ml.g4dn.12xlarge amd64": {GPUs: 2, GPUType: "t4"}, "ml.c7g.large arm64": {InstanceType: "ml.c7g.large"},
+		"ml.p6e-gb200.36xlarge arm64": {InstanceType: "ml.p6e-gb200.36xlarge"}, "ml.p6-b200.48xlarge amd64": {GPUs: 8, GPUType: "b200"},
+	} {
+		if name, _, err := chooseInstance(r); name+" "+architecture(name) != want {
+			t.Errorf("%+v runs on %s %s (%v), want %s", r, name, architecture(name), err, want)
+		}
+	}
+}
+
+func TestNativeNotices(t *testing.T) {
+	_, notices, err := render(job.Spec{Native: request(`, "Hyperparameters": {}`), Priority: new(3)}, nil)
+	wantWords(t, fmt.Sprint(notices, err), `did you mean "HyperParameters"`, "24h by default", "only within a share")
+}
+
+func TestPublishedRequests(t *testing.T) {
+	corpus := os.Getenv("STINT_CORPUS")
+	if corpus == "" {
+		t.Skip("STINT_CORPUS is not set")
+	}
+	files, _ := filepath.Glob(filepath.Join(corpus, "aws", "*.json"))
+	if len(files) == 0 {
+		t.Fatal("the corpus has no AWS files")
+	}
+	for _, file := range files {
+		data, _ := os.ReadFile(file)
+		text := string(data)
+		if strings.Contains(text, `"execution-role"`) {
+			_, _, err := render(job.Spec{Native: native(text)}, nil)
+			wantWords(t, fmt.Sprint(err), "RoleArn", `not "execution-role"`)
+			text = strings.ReplaceAll(text, "execution-role", testRole)
+		}
+		s, _, err := render(job.Spec{Native: native(text)}, nil)
+		if err != nil {
+			t.Fatalf("%s: %v", file, err)
+		}
+		var want, sent map[string]any
+		if err := errors.Join(json.Unmarshal([]byte(text), &want), json.Unmarshal([]byte(s.requests[0].Payload), &sent)); err != nil {
+			t.Fatal(err)
+		}
+		tags, _ := want["Tags"].([]any)
+		delete(want, "Tags")
+		if diff := cmp.Diff(want, sent); diff != "" || len(s.requests[0].Tags) != len(tags)+1 {
+			t.Errorf("%s has the tags %v, and differs (-file +sent):\n%s", file, s.requests[0].Tags, diff)
+		}
+	}
+}
+
+func FuzzNative(f *testing.F) {
+	f.Add(request(`, "Tags": [{"Key": "a", "Value": "b"}], "ResourceConfig": {"InstanceCount": 2}`).Data)
+	f.Add([]byte(nil))
+	f.Fuzz(func(t *testing.T, data []byte) {
+		if s, _, err := render(job.Spec{Native: native(string(data))}, nil); err == nil && !json.Valid([]byte(s.requests[0].Payload)) {
+			t.Errorf("the payload is %s", s.requests[0].Payload)
+		}
+	})
+}

@@ -1,0 +1,295 @@
+package awsbatch
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/aws/aws-sdk-go-v2/service/batch/types"
+
+	"github.com/stintml/stint/internal/jobdir"
+	"github.com/stintml/stint/job"
+)
+
+// subject is a job, a sweep or a trial, whoever submitted it.
+type subject struct {
+	*account
+	*manifest
+	id string
+	// foreign is the Batch job, if stint did not submit it. The manifest is then made up.
+	foreign *serviceJob
+}
+
+func (d *batchDriver) find(ctx context.Context, id string) (*subject, error) {
+	a, err := d.connect(ctx)
+	if err != nil {
+		return nil, err
+	}
+	m, err := a.manifest(ctx, id)
+	if !errors.Is(err, job.ErrNotFound) || !batchIDPattern(id) {
+		return &subject{account: a, manifest: m, id: id}, err
+	}
+	j, err := a.describe(ctx, id)
+	if errors.Is(err, job.ErrInvalid) {
+		return nil, job.Errorf(job.ErrNotFound, "%w", err)
+	} else if err != nil {
+		return nil, err
+	}
+	return a.foreignSubject(j), nil
+}
+
+func (a *account) foreignSubject(j *serviceJob) *subject {
+	m := &manifest{Native: true, CreatedAt: j.CreatedAt, Spec: job.Spec{ID: j.ID, Name: j.Name, Labels: j.Tags, Queue: j.Queue}}
+	describeTraining(&m.Spec, j.training())
+	return &subject{account: a, manifest: m, id: j.ID, foreign: j}
+}
+
+func (s *subject) isSweep() bool { return s.trials() > 0 && s.id == s.Spec.ID }
+
+func (s *subject) serviceJob(ctx context.Context) (*serviceJob, error) {
+	if s.foreign != nil {
+		return s.foreign, nil
+	}
+	return s.observe(ctx, s.manifest, s.id)
+}
+
+func (d *batchDriver) Get(ctx context.Context, id string) (*job.Status, error) {
+	s, err := d.find(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	return s.get(ctx)
+}
+
+func (s *subject) get(ctx context.Context) (*job.Status, error) {
+	if s.isSweep() {
+		return s.sweepStatus(ctx)
+	}
+	j, err := s.serviceJob(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return s.statusOf(ctx, j)
+}
+
+// status returns what the manifest alone tells of the job or of one of its trials.
+func (m *manifest) status(id string) *job.Status {
+	spec := m.Spec
+	status := &job.Status{
+		ID: id, Name: spec.Name, Kind: "job", State: job.Queued, Queue: lastElement(spec.Queue), Share: spec.Share,
+		Labels: spec.Labels, CreatedAt: m.CreatedAt,
+	}
+	if spec.Priority != nil {
+		status.Priority = *spec.Priority
+	}
+	if _, trial, ok := job.SplitTrialID(id); ok {
+		status.Params = spec.Sweep.Params(trial)
+	}
+	if !m.Native {
+		status.Spec, status.Code = &spec, new(m.Code)
+		for _, role := range spec.ResolvedRoles() {
+			status.GPUs += role.Count * role.Resources.GPUs
+		}
+	}
+	return status
+}
+
+// statusOf joins Batch's word with the agents'. Batch says whether the job is over, and the agents how it ended.
+func (s *subject) statusOf(ctx context.Context, j *serviceJob) (*job.Status, error) {
+	status := s.status(s.id)
+	status.Foreign = s.foreign != nil
+	if s.Native {
+		addRuns(status, j, s.Spec.Nodes.Min)
+	} else if len(j.Runs) > 0 || j.over() {
+		if err := s.tree.Apply(ctx, status, j.over()); err != nil {
+			return nil, err
+		}
+	}
+	s.addServiceJob(status, j)
+	if !j.over() {
+		addProgress(status, j)
+		return status, nil
+	}
+	var stop *jobdir.Stop
+	var err error
+	if status.State != job.Succeeded && !status.Foreign {
+		if stop, err = jobdir.ReadStop(ctx, s.store, s.id, 0); err != nil {
+			return nil, err
+		}
+	}
+	addEnding(status, j, stop)
+	if !status.Unpulled && !status.Foreign {
+		status.Unpulled, err = s.hasUnpulledArtifacts(ctx, j)
+	}
+	return status, err
+}
+
+func (a *account) addServiceJob(status *job.Status, j *serviceJob) {
+	status.BackendID, status.Share = j.ID, cmp.Or(j.Share, status.Share)
+	if j.Priority != nil {
+		status.Priority = int(*j.Priority)
+	}
+	status.Events = []job.Event{{Time: status.CreatedAt, Reason: "Submitted", Message: j.ARN}}
+	for _, run := range j.Runs {
+		if run.StartedAt != nil {
+			status.Events = append(status.Events, job.Event{Time: *run.StartedAt, Reason: "Started", Message: "training job " + run.Name})
+		}
+		if run.StoppedAt != nil {
+			event := job.Event{Time: *run.StoppedAt, Reason: "Stopped", Message: run.Reason}
+			if run.Preempted {
+				event.Reason = string(job.ReasonPreempted)
+			}
+			status.Events = append(status.Events, event)
+		}
+	}
+	if j.Preemptions > 0 {
+		status.Warnings = append(status.Warnings, fmt.Sprintf("preemptions by Batch: %d", j.Preemptions))
+	}
+	if len(j.Runs) > 0 {
+		name := url.PathEscape(j.Runs[len(j.Runs)-1].Name)
+		status.Links = []job.Link{
+			{Name: "SageMaker", URL: a.consoleURL("sagemaker", "/jobs/"+name)},
+			{Name: "CloudWatch", URL: a.consoleURL("cloudwatch", "logStream:group="+logGroup+";prefix="+name+";streamFilter=typeLogStreamPrefix")},
+		}
+	}
+	status.Links = append(status.Links, job.Link{Name: "Batch", URL: a.consoleURL("batch", "jobs")})
+}
+
+func (a *account) consoleURL(service, page string) string {
+	region := url.QueryEscape(a.config.Region)
+	host := region + ".console.aws.amazon.com"
+	if strings.HasPrefix(region, "cn-") {
+		host = region + ".console.amazonaws.cn"
+	} else if strings.HasPrefix(region, "us-gov-") {
+		host = region + ".console.amazonaws-us-gov.com"
+	}
+	return "https://" + host + "/" + service + "/home?region=" + region + "#" + page
+}
+
+// addProgress keeps a job from looking ended while Batch may still run it again, or SageMaker still uploads.
+func addProgress(status *job.Status, j *serviceJob) {
+	status.ExitCode, status.FinishedAt, status.Unpulled = nil, nil, false
+	switch {
+	case j.Status == statusSubmitting:
+		status.State, status.Reason, status.Message = job.Queued, "Submitting", "it has not reached Batch yet"
+	case !j.onInstances():
+		status.State, status.Reason, status.Message = job.Queued, "", j.Reason
+		if j.Status == types.ServiceJobStatusScheduled || strings.HasPrefix(j.Reason, "CAPACITY") {
+			status.Reason = reasonCapacity
+		}
+	case j.Status == types.ServiceJobStatusStarting && status.State != job.Running, len(status.Attempts) == 0:
+		status.State, status.Reason, status.Message = job.Starting, "", j.Reason
+	case status.State.Final():
+		status.State, status.Reason, status.Message = job.Running, "", "the command has ended, and SageMaker is finishing"
+	}
+}
+
+func addEnding(status *job.Status, j *serviceJob, stop *jobdir.Stop) {
+	ranAgent := len(status.Attempts) > 0 && status.Spec != nil
+	// An agent takes any SIGTERM that nobody explained for a preemption.
+	outsideCause := !ranAgent || status.Reason == job.ReasonPreempted || status.Reason == job.ReasonLost
+	outcome := outcomeOf(j.Reason)
+	switch {
+	case ranAgent && status.State == job.Succeeded:
+		if j.Status == types.ServiceJobStatusFailed {
+			status.Warnings = append(status.Warnings, "the command succeeded, but Batch reports: "+j.Reason)
+		}
+		return
+	case j.Status == types.ServiceJobStatusSucceeded && status.Spec == nil && !j.Terminated:
+		outcome = job.Attempt{State: job.Succeeded, ExitCode: new(0)}
+	case stop != nil && (outsideCause || j.Terminated || status.State == job.Cancelled):
+		outcome = job.Attempt{State: job.Cancelled, Reason: job.ReasonCancelled, Message: stop.Message, ExitCode: status.ExitCode}
+	case !outsideCause:
+		return
+	case j.Status == statusAbandoned:
+		outcome = job.Attempt{State: job.Unknown, Message: "its submit did not finish, or Batch has since forgotten it"}
+	case j.Status == statusForgotten:
+		outcome = job.Attempt{State: job.Unknown, Message: "Batch no longer has the job, and it left no record of how it ended"}
+	case j.Terminated && outcome.Reason != job.ReasonTimedOut && outcome.Reason != job.ReasonPreempted:
+		outcome = job.Attempt{State: job.Cancelled, Reason: job.ReasonCancelled, Message: j.Reason, ExitCode: status.ExitCode}
+	case outcome.Reason == job.ReasonTimedOut:
+	case ranAgent:
+		outcome = job.Attempt{State: job.Failed, Reason: status.Reason, Message: cmp.Or(j.Reason, status.Message)}
+	case j.Status == types.ServiceJobStatusSucceeded:
+		outcome = job.Attempt{State: job.Unknown, Message: "SageMaker reports success, but the job left no record of how it ended"}
+	case status.Spec != nil:
+		outcome.Reason, outcome.ExitCode = job.ReasonSetupFailed, nil
+	}
+	status.State, status.Reason, status.Message, status.ExitCode = outcome.State, outcome.Reason, outcome.Message, outcome.ExitCode
+	status.FinishedAt = cmp.Or(status.FinishedAt, j.StoppedAt, status.StartedAt, &status.CreatedAt)
+	if len(status.Attempts) == 0 && len(j.Runs) > 0 && status.State == job.Failed {
+		// The container's own words are then this attempt's log.
+		status.Attempt, status.Attempts = 1, []job.Attempt{jobdir.Fold(status.Spec, 1, nil, false)}
+	}
+	if n := len(status.Attempts); n > 0 {
+		last := &status.Attempts[n-1]
+		if !last.State.Final() || outsideCause {
+			last.State, last.Reason, last.Message, last.ExitCode = status.State, status.Reason, status.Message, status.ExitCode
+			last.FinishedAt = status.FinishedAt
+		}
+		settleReplicas(last)
+		status.Replicas = last.Replicas
+	}
+}
+
+func settleReplicas(attempt *job.Attempt) {
+	for i := range attempt.Replicas {
+		if r := &attempt.Replicas[i]; !r.State.Final() {
+			r.State = attempt.State
+		}
+	}
+}
+
+// outcomeOf reads a failure from Batch's statusReason, which is free text.
+func outcomeOf(reason string) job.Attempt {
+	outcome := job.Attempt{State: job.Failed, Reason: job.ReasonError, Message: reason}
+	// What follows AlgorithmError is the job's own text, which may say anything.
+	services, _, _ := strings.Cut(strings.ToLower(reason), "algorithmerror")
+	mentions := func(words ...string) bool {
+		return slices.ContainsFunc(words, func(word string) bool { return strings.Contains(services, word) })
+	}
+	switch {
+	case mentions("maxruntime", "maxwaittime", "exceeded timeout"):
+		outcome.Reason = job.ReasonTimedOut
+	case mentions("preempt"):
+		outcome.Reason = job.ReasonPreempted
+	case mentions("more memory"):
+		outcome.Reason = job.ReasonOutOfMemory
+	}
+	const marker = "exit code: "
+	if i := strings.LastIndex(reason, marker); i >= 0 {
+		if code, err := strconv.Atoi(strings.TrimRight(reason[i+len(marker):], ". \n")); err == nil {
+			outcome.ExitCode = &code
+		}
+	}
+	return outcome
+}
+
+// addRuns makes an attempt of each training job, for a job that has no agent.
+func addRuns(status *job.Status, j *serviceJob, nodes int) {
+	for i, run := range j.Runs {
+		attempt := job.Attempt{State: job.Running}
+		switch current := i == len(j.Runs)-1 && (j.onInstances() || j.over()); {
+		case current && j.Status == types.ServiceJobStatusStarting:
+			attempt.State = job.Starting
+		case !current:
+			if attempt = outcomeOf(run.Reason); run.Preempted {
+				attempt.Reason = job.ReasonPreempted
+			}
+		}
+		attempt.Number, attempt.StartedAt, attempt.FinishedAt = i+1, run.StartedAt, run.StoppedAt
+		for rank := range nodes {
+			attempt.Replicas = append(attempt.Replicas, job.Replica{Name: hostName(rank), Role: job.RoleWorker, Rank: rank, State: attempt.State, Node: hostName(rank)})
+		}
+		status.Attempts = append(status.Attempts, attempt)
+		status.State, status.Attempt, status.Replicas = attempt.State, attempt.Number, attempt.Replicas
+		status.StartedAt = cmp.Or(status.StartedAt, run.StartedAt, j.StartedAt)
+	}
+}
+
+func hostName(rank int) string { return "algo-" + strconv.Itoa(rank+1) }

@@ -1,0 +1,218 @@
+package awsbatch
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"fmt"
+	"io"
+	"os"
+	"path"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/stintml/stint/internal/cloud"
+	"github.com/stintml/stint/internal/jobdir"
+	"github.com/stintml/stint/internal/naming"
+	"github.com/stintml/stint/internal/plan"
+	"github.com/stintml/stint/internal/retry"
+	"github.com/stintml/stint/job"
+)
+
+// Places in a training container.
+const (
+	channelsDir   = "/opt/ml/input/data"
+	checkpointDir = "/opt/ml/checkpoints"
+	// scratchDir is on the job's volume, which most of the container is not.
+	scratchDir = "/tmp/stint"
+
+	// The agent hides the channels with this prefix from the job.
+	ownChannel   = "stint-"
+	agentChannel = ownChannel + "agent"
+	planChannel  = ownChannel + "plan"
+	codeChannel  = ownChannel + "code"
+)
+
+// bootstrap copies the agent because a channel's files are not executable, and may be another user's.
+const bootstrap = `a=/tmp/.stint-agent; cp ` + channelsDir + "/" + agentChannel + `/stint-agent $a && chmod +x $a && exec $a "$@"`
+
+const (
+	defaultVolume   = 30 * job.GiB
+	defaultSpotWait = 24 * time.Hour
+	// setupTime is allowed for what a --timeout does not count: downloads, setup and uploads.
+	setupTime = time.Hour
+)
+
+// renderSpec makes the plan, and a training job that runs the agent for the job or each trial.
+func (s *submission) renderSpec() error {
+	spec := &s.manifest.Spec
+	roles := spec.ResolvedRoles()
+	for _, role := range roles {
+		if role.Image != roles[0].Image || *role.Resources != *roles[0].Resources {
+			return job.Errorf(job.ErrUnsupported, "a SageMaker job has one image and one instance type, and role %s differs from %s", role.Name, roles[0].Name)
+		}
+		if role.Command.IsZero() && spec.Python == nil && spec.Notebook == nil && role.Name == roles[0].Name {
+			return job.Errorf(job.ErrInvalid, "nothing to run: give a command, or use a CreateTrainingJob file to run the image's own")
+		}
+	}
+	if spec.Output != "" && !strings.HasPrefix(spec.Output, "s3://") {
+		return job.Errorf(job.ErrUnsupported, "a SageMaker job's disk does not last, so its output must be an s3:// URI, not %q", spec.Output)
+	}
+	s.problems.addIf(spec.GracePeriod() > maxGrace, "--grace is %s, and the limit is %s: SageMaker kills a job 120s after asking it to stop",
+		job.Duration(spec.GracePeriod()), strconv.FormatInt(seconds(maxGrace), 10)+"s")
+	for _, rule := range s.options.RetryRules {
+		if rule.Action == job.ActionRetry && strings.Contains(rule.Reason, "AlgorithmError") {
+			return job.Errorf(job.ErrInvalid, "aws.retryRules are for failures of the service: to run a failed command again, use --retries and retry.rules")
+		}
+	}
+	s.problems.addIf(s.options.SpotWait > 0 && !s.options.Spot, "aws.spotWait needs aws.spot")
+	instanceType, notice, err := chooseInstance(*roles[0].Resources)
+	if err != nil {
+		return err
+	}
+	if notice != "" {
+		s.noticef("%s", notice)
+	}
+	if err := s.findAgent(architecture(instanceType)); err != nil {
+		return err
+	}
+	s.plan = s.makePlan()
+	limit, batchLimit := s.runtimeLimit(), time.Duration(0)
+	if spec.Timeout > 0 && !s.options.Spot {
+		batchLimit = limit
+	}
+	for _, id := range s.manifest.ids() {
+		t := s.trainingJob(id, roles[0], instanceType, limit)
+		t.check(&s.problems)
+		if err := s.addRequest(id, t, nil, batchLimit); err != nil || len(s.problems) > 0 {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *submission) findAgent(goarch string) (err error) {
+	if s.agentPath, err = s.driver.target.Programs.Agent("linux", goarch); err != nil {
+		return err
+	}
+	f, err := os.Open(s.agentPath)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	hash := sha256.New()
+	_, err = io.Copy(hash, f)
+	s.agentFile = fmt.Sprintf("agents/%x/stint-agent", hash.Sum(nil))
+	return err
+}
+
+func (s *submission) makePlan() *plan.Plan {
+	p := &plan.Plan{Spec: s.manifest.Spec, Code: s.req.Code, Target: s.driver.target.Name, Site: plan.Site{
+		Root: scratchDir, Mirror: s.places.URI(""), CheckpointDir: checkpointDir,
+		S3:       plan.S3{Endpoint: s.driver.settings.Endpoint, Region: s.driver.settings.Region},
+		Platform: plan.SageMaker, FramedLog: true, RetryInPlace: true, Notifies: true,
+	}}
+	// The driver copies the checkpoints, since SageMaker restores them before the agent starts.
+	p.Spec.Resume = ""
+	if s.options.Attempts > 1 && p.Spec.Retry.Disruptions == nil {
+		// Or the agent that Batch starts after a lost one would decline to run.
+		p.Spec.Retry.Disruptions = new(retry.DefaultDisruptions)
+	}
+	if digest := s.req.Code.Digest; digest != "" {
+		p.Site.Bundles = map[string][]string{digest: {path.Join(channelsDir, codeChannel, path.Base(jobdir.Bundle(digest)))}}
+	}
+	if len(s.req.Secrets) > 0 {
+		p.Site.PrivateFile, p.Site.ErasePrivate = s.places.URI(cloud.PrivateFile(p.Spec.ID)), true
+	}
+	return p
+}
+
+// runtimeLimit is SageMaker's limit on all attempts together. The agent enforces --timeout itself.
+func (s *submission) runtimeLimit() time.Duration {
+	spec := &s.manifest.Spec
+	if spec.Timeout == 0 {
+		s.noticef("SageMaker stops a job after 24h by default; --timeout allows up to 28d")
+		return defaultRuntime
+	}
+	s.checkTimeout()
+	attempt := min(spec.Timeout.Std(), maxRuntime) + maxGrace + setupTime
+	return min(attempt*time.Duration(min(spec.Retries, 100)+1), maxRuntime)
+}
+
+func (s *submission) checkTimeout() {
+	limit := s.manifest.Spec.Timeout
+	s.problems.addIf(limit.Std() > maxRuntime, "--timeout is %s, and the limit (MaxRuntimeInSeconds) is 28 days", limit)
+}
+
+func (s *submission) trainingJob(id string, role job.Role, instanceType string, limit time.Duration) *trainingJob {
+	spec, options := &s.manifest.Spec, &s.options
+	t := &trainingJob{
+		TrainingJobName: naming.Label(naming.Slug(spec.Name, 40)+"-"+strings.ReplaceAll(id, ".", "-"), 63),
+		RoleArn:         cmp.Or(options.Role, s.driver.settings.Role),
+		AlgorithmSpecification: algorithm{
+			TrainingImage: role.Image, TrainingInputMode: "File",
+			ContainerEntrypoint: []string{"/bin/sh", "-c", bootstrap, "stint"},
+			ContainerArguments:  []string{"run", "--plan", path.Join(channelsDir, planChannel, jobdir.PlanFile)},
+		},
+		InputDataConfig:  s.channels(),
+		CheckpointConfig: &checkpointConfig{S3Uri: checkpointURI(s.places, spec, id), LocalPath: checkpointDir},
+		ResourceConfig: resourceConfig{
+			InstanceType: instanceType, InstanceCount: len(spec.Slots()),
+			VolumeSizeInGB: int64((cmp.Or(role.Resources.Disk, s.defaultDisk()) + job.GiB - 1) / job.GiB),
+		},
+		StoppingCondition:         stoppingCondition{MaxRuntimeInSeconds: seconds(limit)},
+		EnableManagedSpotTraining: options.Spot,
+	}
+	t.OutputDataConfig.S3OutputPath = modelURI(s.places, spec, id)
+	placeholders := []string{"{{job_id}}", id, "{{checkpoint_dir}}", checkpointDir}
+	if _, trial, ok := job.SplitTrialID(id); ok {
+		a := &t.AlgorithmSpecification
+		a.ContainerArguments = append(a.ContainerArguments, "--trial", strconv.Itoa(trial))
+		for key, value := range spec.Sweep.Params(trial) {
+			placeholders = append(placeholders, "{{"+key+"}}", value)
+		}
+	}
+	t.HyperParameters = make(map[string]string, len(options.Hyperparameters))
+	for key, value := range options.Hyperparameters {
+		t.HyperParameters[key] = strings.NewReplacer(placeholders...).Replace(value)
+	}
+	if options.Spot {
+		t.StoppingCondition.MaxWaitTimeInSeconds = seconds(limit) + seconds(cmp.Or(options.SpotWait.Std(), defaultSpotWait))
+	}
+	if len(options.Subnets)+len(options.SecurityGroups) > 0 {
+		t.VpcConfig = &vpcConfig{Subnets: options.Subnets, SecurityGroupIds: options.SecurityGroups}
+	}
+	return t
+}
+
+// defaultDisk leaves SageMaker's usual room beside the uploaded inputs.
+func (s *submission) defaultDisk() job.Bytes {
+	var inputs job.Bytes
+	for _, bundle := range s.req.Bundles {
+		inputs += job.Bytes(bundle.Size)
+	}
+	return defaultVolume + inputs/job.GiB*job.GiB
+}
+
+func (s *submission) channels() []channel {
+	var channels []channel
+	add := func(c job.AWSChannel) {
+		source := &s3Source{S3DataType: "S3Prefix", S3Uri: c.Source, S3DataDistributionType: "FullyReplicated"}
+		if c.Sharded {
+			source.S3DataDistributionType = "ShardedByS3Key"
+		}
+		added := channel{ChannelName: c.Name, InputMode: c.Mode}
+		added.DataSource.S3DataSource = source
+		channels = append(channels, added)
+	}
+	add(job.AWSChannel{Name: agentChannel, Source: s.places.URI(s.agentFile)})
+	add(job.AWSChannel{Name: planChannel, Source: s.places.URI(cloud.PlanFile(s.manifest.Spec.ID))})
+	if digest := s.req.Code.Digest; digest != "" {
+		add(job.AWSChannel{Name: codeChannel, Source: s.places.URI(jobdir.Bundle(digest))})
+	}
+	for _, c := range s.options.Channels {
+		s.problems.addIf(strings.HasPrefix(c.Name, ownChannel), "channel %q: names that start with %s are stint's own", c.Name, ownChannel)
+		add(c)
+	}
+	return channels
+}
