@@ -2,6 +2,7 @@
 package all
 
 import (
+	"github.com/stintml/stint/backend/awsbatch"
 	"github.com/stintml/stint/backend/kubernetes"
 	"github.com/stintml/stint/backend/local"
 	"github.com/stintml/stint/backend/oci"
@@ -13,6 +14,7 @@ import (
 func Backends() []driver.Backend {
 	return []driver.Backend{
 		// One line for each.
+		awsbatch.Backend(),
 		local.Backend(),
 		kubernetes.Backend(),
 		oci.Backend(),
