@@ -2,12 +2,11 @@ package framework
 
 import (
 	"cmp"
-	"encoding/hex"
 	"fmt"
+	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/stintml/stint/internal/agent/launch"
 )
@@ -23,9 +22,12 @@ func spark(r *replica) (launch.Launch, error) {
 		return launch.Launch{}, err
 	}
 	self, master := r.self(), "spark://"+address(r.members[0], 0)
-	r.env["_SPARK_AUTH_SECRET"] = hex.EncodeToString(key)
+	conf := cmp.Or(r.env["SPARK_CONF_DIR"], filepath.Join(cmp.Or(r.env["SPARK_HOME"], filepath.Dir(filepath.Dir(class))), "conf"))
 	// The master's REST port would take a job from anyone.
-	r.env["SPARK_DAEMON_JAVA_OPTS"] = strings.TrimSpace("-Dspark.authenticate=true -Dspark.master.rest.enabled=false " + r.env["SPARK_DAEMON_JAVA_OPTS"])
+	settings := fmt.Sprintf("spark.master %s\nspark.authenticate true\nspark.authenticate.secret %x\nspark.master.rest.enabled false\n", master, key)
+	if r.env["SPARK_CONF_DIR"], err = extendSparkConf(r, r.Abs(conf), settings); err != nil {
+		return launch.Launch{}, err
+	}
 	r.set("MASTER", master)
 	r.set("SPARK_LOCAL_IP", self.Host)
 	r.set("SPARK_LOCAL_HOSTNAME", self.Host)
@@ -42,17 +44,31 @@ func spark(r *replica) (launch.Launch, error) {
 	if memory := resources(r.Slot).Memory; memory > 0 {
 		size = append(size, "--memory", fmt.Sprintf("%dM", memory>>20))
 	}
-	driver := sparkDriver(r, filepath.Join(filepath.Dir(class), "spark-submit"), master)
+	driver := sparkDriver(r, filepath.Join(filepath.Dir(class), "spark-submit"))
 	return r.cluster(daemon("master.Master", 0), daemon("worker.Worker", 2, append(size, master)...), driver), nil
 }
 
-// sparkDriver submits an application. Any other command finds the cluster in its environment.
-func sparkDriver(r *replica, submit, master string) launch.Process {
+// extendSparkConf returns a copy of Spark's settings folder with more defaults,
+// which is the one place for a secret that every way of starting Spark reads.
+func extendSparkConf(r *replica, dir, settings string) (string, error) {
+	const name = "spark-defaults.conf"
+	own, _ := os.ReadFile(filepath.Join(dir, name)) // Often there is neither file nor folder.
+	entries, _ := os.ReadDir(dir)
+	path, err := r.WriteTemp(filepath.Join("spark-conf", name), append(own, "\n\n"+settings...), 0o600)
+	for _, entry := range entries {
+		if err == nil && entry.Name() != name {
+			err = os.Symlink(filepath.Join(dir, entry.Name()), filepath.Join(filepath.Dir(path), entry.Name()))
+		}
+	}
+	return filepath.Dir(path), err
+}
+
+// sparkDriver submits an application. Any other command finds the cluster in its settings.
+func sparkDriver(r *replica, submit string) launch.Process {
 	r.suggest("PYSPARK_PYTHON", r.Python(r.env))
 	if args := sparkArgs(r); len(args) < len(r.command) || len(args) > 0 && slices.Contains([]string{".jar", ".R"}, filepath.Ext(args[0])) {
-		return r.process(slices.Concat([]string{submit, "--master", master, "--conf", "spark.authenticate=true"}, args)...)
+		return r.process(slices.Concat([]string{submit}, args)...)
 	}
-	r.env["SPARK_SUBMIT_OPTS"] = strings.TrimSpace("-Dspark.authenticate=true " + r.env["SPARK_SUBMIT_OPTS"])
 	return r.process(r.command...)
 }
 

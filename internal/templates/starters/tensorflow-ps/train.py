@@ -1,4 +1,4 @@
-"""Has the workers add 1 to 100 to a variable that lives on the parameter server."""
+"""Has the workers add 1 to 20 to a variable that lives on the parameter server."""
 
 import tensorflow as tf
 
@@ -11,9 +11,9 @@ strategy = tf.distribute.ParameterServerStrategy(resolver)
 with strategy.scope():
     total = tf.Variable(0, dtype=tf.int64)
 
-add = tf.function(lambda n: total.assign_add(n, read_value=False))
+add = tf.function(lambda n: total.assign_add(n))
 coordinator = tf.distribute.coordinator.ClusterCoordinator(strategy)
-for number in range(1, 101):
+for number in range(1, 21):
     coordinator.schedule(add, args=(tf.constant(number, tf.int64),))
 coordinator.join()
 print(f"sum={total.numpy()} on {total.device}")
