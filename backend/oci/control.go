@@ -213,6 +213,12 @@ func (d *cloudDriver) deleteJob(ctx context.Context, id string) error {
 }
 
 func (d *cloudDriver) removeFiles(ctx context.Context, m *manifest) error {
+	// The bulk goes before the manifest, without which a removal that was cut short could not be repeated.
+	for _, dir := range []string{jobdir.AttemptsDir, jobdir.CheckpointsDir} {
+		if err := d.bucket.Remove(ctx, path.Join(jobdir.Job(m.Spec.ID), dir)); err != nil {
+			return err
+		}
+	}
 	trials := 0
 	if m.Spec.Sweep != nil {
 		trials = m.Spec.Sweep.Len()

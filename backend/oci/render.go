@@ -30,6 +30,8 @@ const (
 	maxRuntime = 30 * 24 * 60
 	// setupAllowance is added to each attempt's time limit for the service's own.
 	setupAllowance = time.Hour
+	// startTimeout is longer than elsewhere, because each node is provisioned and fetches its image by itself.
+	startTimeout = 30 * time.Minute
 	// maxTrials keeps a sweep, whose runs all start at once, within reason.
 	maxTrials = 500
 	maxTags   = 10
@@ -96,6 +98,7 @@ func (r *rendering) prepare() error {
 	r.checkSettings()
 	r.checkTags()
 	spec := r.req.Spec
+	spec.StartTimeout = cmp.Or(spec.StartTimeout, job.Duration(startTimeout))
 	r.plan = &plan.Plan{Spec: spec, Code: r.req.Code, Target: r.target.Name, Site: plan.Site{
 		Root: nodeRoot, Mirror: storageMount, Platform: plan.OCI, FramedLog: r.options.LogGroup != "", RetryInPlace: true, Notifies: true,
 	}}

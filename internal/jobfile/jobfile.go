@@ -3,9 +3,11 @@ package jobfile
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"path/filepath"
 	"reflect"
+	"slices"
 
 	"go.yaml.in/yaml/v3"
 
@@ -65,7 +67,19 @@ func Load(path string, opts Options) (spec job.Spec, notices []string, err error
 	if err := decodeFile(name, dir, docs, opts.Target, &spec); err != nil {
 		return job.Spec{}, nil, err
 	}
-	return spec, nil, nil
+	return spec, misspeltTarget(name, docs[0].Root, opts.Target), nil
+}
+
+// misspeltTarget points out overrides that look meant for the target. They may also be for one that only a colleague has.
+func misspeltTarget(file string, root *yaml.Node, target string) []string {
+	var names []string
+	for key := range strictyaml.Pairs(strictyaml.Lookup(root, "targets")) {
+		names = append(names, key.Value)
+	}
+	if near := strictyaml.Suggest(target, names); near != "" && !slices.Contains(names, target) {
+		return []string{fmt.Sprintf("%s: the overrides for %q do not apply, since the target is %q", file, near, target)}
+	}
+	return nil
 }
 
 func readFile(path string, stdin io.Reader) (name string, text []byte, err error) {

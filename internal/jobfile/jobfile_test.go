@@ -99,6 +99,15 @@ roles: {worker: {count: 2, env: {W: 1}}}
 	}
 }
 
+func TestOverridesForANearlyEqualNameAreNoticed(t *testing.T) {
+	for target, want := range map[string]int{"cluster": 1, "clustr": 0, "local": 0} {
+		_, notices, err := Load("-", Options{Target: target, Stdin: strings.NewReader("targets: {clustr: {nodes: 2}}")})
+		if err != nil || len(notices) != want {
+			t.Errorf("%s: %v, notices %q", target, err, notices)
+		}
+	}
+}
+
 func TestRefusals(t *testing.T) {
 	for text, want := range map[string]string{
 		"# nothing":                          "stdin is empty",
@@ -108,6 +117,7 @@ func TestRefusals(t *testing.T) {
 		"targets:\n  other:\n    nodse: 2":   `stdin:3: unknown field "nodse" (did you mean "nodes"?)`,
 		"targets: {a: {nodes: 0}}":           "stdin:1: targets.a.nodes: ",
 		"command: {a: b}":                    "expected a list of arguments or a script",
+		"roles: [{name: ps, count: 0}]":      "a count of 1 or more",
 		"roles: {ps: 0}":                     "roles.ps: a role needs a count of 1 or more",
 		"roles: {ps: {name: worker}}":        "cannot have another name",
 		"sweep: {trials: /no/such/file.csv}": "stdin:1: sweep: cannot read /no/such/file.csv",

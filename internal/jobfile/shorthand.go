@@ -24,6 +24,7 @@ func newReader(file, dir string) *reader {
 	r := &reader{Decoder: &strictyaml.Decoder{File: file}, dir: dir}
 	strictyaml.Shorthand(r.Decoder, r.command)
 	strictyaml.Shorthand(r.Decoder, r.roles)
+	strictyaml.Shorthand(r.Decoder, r.role)
 	strictyaml.Shorthand(r.Decoder, r.grid)
 	strictyaml.Shorthand(r.Decoder, r.sweep)
 	strictyaml.Shorthand(r.Decoder, fromText(job.ParseInput))
@@ -86,17 +87,25 @@ func (r *reader) command(n *yaml.Node, out *job.Command) (bool, error) {
 func (r *reader) roles(n *yaml.Node, out *[]job.Role) (bool, error) {
 	name := func(role *job.Role) *string { return &role.Name }
 	return keyedList(r, n, out, name, func(n *yaml.Node, role *job.Role) error {
-		switch {
-		case strictyaml.IsNull(n):
+		if strictyaml.IsNull(n) {
 			return nil
-		case n.Kind == yaml.ScalarNode:
-			if err := r.Decode(n, &role.Count); err != nil || role.Count > 0 {
-				return err
-			}
-			return r.Errorf(n, "a role needs a count of 1 or more: leave it out to have none")
 		}
 		return r.Decode(n, role)
 	})
+}
+
+// role reads a role or its count. It refuses 0, which a Spec takes for the default of 1.
+func (r *reader) role(n *yaml.Node, role *job.Role) (known bool, err error) {
+	count := n
+	if n.Kind == yaml.ScalarNode {
+		err = r.Decode(n, &role.Count)
+	} else {
+		count, err = strictyaml.Lookup(n, "count"), r.DecodeInline(n, role)
+	}
+	if err == nil && !strictyaml.IsNull(count) && role.Count < 1 {
+		err = r.Errorf(count, "a role needs a count of 1 or more: leave it out to have none")
+	}
+	return true, err
 }
 
 // grid reads {KEY: VALUES}.

@@ -35,7 +35,7 @@ func TestADSFilesRunOnOCIAndHere(t *testing.T) {
 		{"cell_type": "code", "metadata": {}, "outputs": [], "execution_count": null, "source": "import os; print('ran', os.environ['GREETING'])"},
 		{"cell_type": "code", "metadata": {"tags": ["skip"]}, "outputs": [], "execution_count": null, "source": "1/0"}]}`)
 	u.exec(0, "sh", "-ec", "python3 -m zipfile -c code.zip code; cd code; git init -q; git add .; git -c user.name=a -c user.email=a@b commit -qm a")
-	const conda = "conda: {type: service, slug: pytorch_cpu}, "
+	const conda = "conda: {type: service, slug: general}, "
 	for _, c := range []struct{ name, kind, keys, want string }{
 		{"python", "python", conda + "scriptPathURI: code, workingDir: code, entrypoint: pkg/train.py, pythonPath: [lib], args: [a b, 010], " +
 			`outputDir: output, outputUri: "oci://data@space/models"`, "ran ['a b', '010'] hi there helped"},

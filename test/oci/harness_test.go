@@ -33,7 +33,7 @@ type user struct {
 func newUser(t *testing.T, execute bool) *user {
 	torch := testbed("conda", "pytorch", "bin")
 	u := &user{T: t, home: t.TempDir(), dir: t.TempDir(), cloud: standin.Start(t, standin.Options{
-		Execute: execute, Environments: map[string]string{"pytorch_cpu": torch, "packs/torch": torch, image: torch},
+		Execute: execute, Environments: map[string]string{"general": testbed("conda", "notebook", "bin"), "packs/torch": torch, image: torch},
 	})}
 	u.write(filepath.Join(u.home, "config.yaml"), "default: oracle\ntargets:\n  oracle: "+u.cloud.Target("logGroup: "+standin.LogGroup))
 	return u
@@ -74,7 +74,7 @@ func (u *user) exec(code int, program string, args ...string) (stdout, stderr st
 	var out, errOut bytes.Buffer
 	cmd := exec.CommandContext(ctx, program, args...)
 	cmd.Dir, cmd.Stdout, cmd.Stderr = u.dir, &out, &errOut
-	cmd.Env = []string{"PATH=" + os.Getenv("PATH"), "HOME=" + u.home, "STINT_HOME=" + u.home}
+	cmd.Env = []string{"PATH=" + testbed("conda", "notebook", "bin") + ":" + os.Getenv("PATH"), "HOME=" + u.home, "STINT_HOME=" + u.home}
 	if err := cmd.Run(); cmd.ProcessState.ExitCode() != code {
 		u.Fatalf("%s %q: %v, want exit code %d\n%s\n%s", filepath.Base(program), args, err, code, out.String(), errOut.String())
 	}

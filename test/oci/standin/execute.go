@@ -15,6 +15,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 )
@@ -29,6 +30,9 @@ while [ "$1" != -- ]; do mkdir -p "$2"; mount --bind "$1" "$2"; shift 2; done; s
 mount -o remount,bind,noexec /mnt/stint 2>/dev/null || true
 cd ` + home + `; exec "$@"`
 )
+
+// started counts the runs of all Servers, which share the loopback network.
+var started atomic.Int32
 
 // nodes returns what each of a run's machines does, by rank.
 func (r *run) nodes() (nodes []node) {
@@ -56,7 +60,7 @@ func (s *Server) start(r *run) {
 	killed, kill := context.WithCancel(context.Background())
 	stopped, stop := context.WithCancel(context.Background())
 	r.stop, r.kill = stop, kill
-	number := len(s.runs)
+	number := int(started.Add(1))
 	s.running.Go(func() {
 		defer kill()
 		defer stop()

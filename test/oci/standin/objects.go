@@ -3,6 +3,7 @@ package standin
 import (
 	"crypto/md5"
 	"crypto/rand"
+	"encoding/base64"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -170,7 +171,8 @@ func uploadPart(r request, u *upload) reply {
 		return invalid(errors.New("uploadPartNum must be from 1 to 10000"))
 	}
 	u.parts[number] = r.body
-	return reply{status: http.StatusOK, header: map[string]string{"ETag": etag(r.body)}}
+	sum := md5.Sum(r.body)
+	return reply{status: http.StatusOK, header: map[string]string{"ETag": etag(r.body), "opc-content-md5": base64.StdEncoding.EncodeToString(sum[:])}}
 }
 
 func (s *Server) commit(r request, u *upload) reply {
