@@ -55,8 +55,14 @@ func (c *cluster) Cancel(ctx context.Context, id, reason string) error {
 	if err := c.scancel(ctx, "--state=PENDING", whole); err != nil {
 		return err
 	}
-	if slices.ContainsFunc(live, func(u *unit) bool { return u.row != nil && u.row.state == "SUSPENDED" }) {
-		if err := c.scancel(ctx, "--state=SUSPENDED", whole); err != nil {
+	var deaf []string
+	for _, u := range live {
+		if u.row != nil && slices.Contains([]string{"CONFIGURING", "SUSPENDED", "STOPPED", "REQUEUE_HOLD", "SPECIAL_EXIT", "RESV_DEL_HOLD"}, u.row.state) {
+			deaf = append(deaf, backendID(u.id, f.top.SlurmID))
+		}
+	}
+	if len(deaf) > 0 {
+		if err := c.scancel(ctx, deaf...); err != nil {
 			return err
 		}
 	}

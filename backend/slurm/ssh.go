@@ -123,8 +123,11 @@ func (c *cluster) sshCommand(ctx context.Context) []string {
 	// -G prints the configuration that applies, and connects to nothing.
 	if out, err := exec.CommandContext(ctx, ssh[0], slices.Concat(ssh[1:], []string{"-G", "--", c.settings.Host})...).Output(); err == nil {
 		config := "\n" + string(out)
-		// A terminal, a command or forwarded ports, set up for logging in, would be in the way.
-		options = []string{"-o", "RemoteCommand=none", "-o", "ClearAllForwardings=yes"}
+		// Forwarded ports or a command, set up for logging in, would be in the way.
+		options = []string{"-o", "ClearAllForwardings=yes"}
+		if strings.Contains(config, "\nremotecommand ") {
+			options = append(options, "-o", "RemoteCommand=none")
+		}
 		if strings.Contains(config, "\nserveraliveinterval 0\n") {
 			options = append(options, "-o", "ServerAliveInterval=15")
 		}

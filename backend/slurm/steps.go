@@ -63,7 +63,7 @@ func (c *cluster) stepTo(ctx context.Context, id, replica string) (*step, error)
 	}
 	s := &step{agent: path.Join(at.root, f.top.Entry.Agent), address: control.Address{Root: at.root, Job: id, Replica: status.Replicas[i].Name}}
 	s.Client = remote.NewClient(remote.Pipe(at, remote.Command{Inherit: slurmjob.CommandEnvironment(), Argv: []string{
-		"srun", "--jobid=" + live[0].row.stepID, "--nodelist=" + status.Replicas[i].Node, "--nodes=1", "--ntasks=1", "--overlap",
+		"srun", "--jobid=" + live[0].row.stepID, "--nodelist=" + status.Replicas[i].Node, "--nodes=1", "--ntasks=1", "--overlap", "--mem=0", "--gres=none",
 		"--job-name=stint-exec", "--mpi=none", "--quiet", "--unbuffered", s.agent, "serve", at.root,
 	}}))
 	if c.steps.open == nil {

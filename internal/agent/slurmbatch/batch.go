@@ -73,6 +73,10 @@ func (b *batch) run(ctx context.Context, srun []string) (int, error) {
 	if err != nil {
 		return 0, err
 	}
+	// Someone may requeue a job that has ended, and whose secrets are gone.
+	if folder.Decided() || folder.Ending != nil {
+		return b.status(folder).ExitStatus(), nil
+	}
 	// Slurm requeues a job by itself when its node fails, whatever the job's policy says.
 	if folder.Latest() > 0 && folder.Verdict() == nil {
 		if err := b.conclude(ctx, folder, nil); err != nil {
@@ -81,9 +85,6 @@ func (b *batch) run(ctx context.Context, srun []string) (int, error) {
 		if folder.Decided() {
 			return b.finish(ctx, folder, nil, true)
 		}
-	}
-	if folder.Decided() {
-		return b.status(folder).ExitStatus(), nil
 	}
 	if folder.Cancellation != nil {
 		return b.finish(ctx, folder, folder.Cancellation.Ending(), true)
@@ -115,7 +116,7 @@ func (b *batch) run(ctx context.Context, srun []string) (int, error) {
 	return plan.ExitDisrupted, nil
 }
 
-// read returns the job's folder, with its sweep's entry and cancellation.
+// read returns the job's folder, with its sweep's entry, cancellation and ending.
 func (b *batch) read(ctx context.Context) (*slurmjob.Folder, error) {
 	ids := []string{b.id}
 	if b.id != b.plan.Spec.ID {
@@ -131,6 +132,7 @@ func (b *batch) read(ctx context.Context) (*slurmjob.Folder, error) {
 	}
 	folder, top := folders.Of(b.id), folders.Of(b.plan.Spec.ID)
 	folder.Entry, folder.Cancellation = top.Entry, cmp.Or(folder.Cancellation, top.Cancellation)
+	folder.Ending = cmp.Or(folder.Ending, top.Ending)
 	return folder, cmp.Or(folder.Err, top.Err)
 }
 

@@ -1,0 +1,82 @@
+package slurm
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+)
+
+func TestRows(t *testing.T) {
+	rows := parseRows(`(null)|7|N/A|7|RUNNING|main|4294901759|0|0|0|1700000000|NONE|None
+stint:abc|8|2|11|PENDING|a,b|0|5|1|0|N/A|N/A|ReqNodeNotAvail, UnavailableNodes:n[1|2]
+stint:../x|9|N/A|9|RUNNING|main|1|0|0|0|N/A|N/A|None
+half a line|
+stint:def|10|N/A|10|FAILED|main|0|0|0|1792|1700000000|1700000009|NonZeroExitCode
+`)
+	if len(rows) != 2 {
+		t.Fatalf("got %+v", rows)
+	}
+	if want := (row{id: "abc.2", top: "abc", slurmID: "8", stepID: "11", state: "PENDING", partition: "a,b", held: true, nice: 5, restarts: 1,
+		reason: "ReqNodeNotAvail, UnavailableNodes:n[1|2]"}); rows[0] != want {
+		t.Errorf("got %+v", rows[0])
+	}
+	if r := rows[1]; r.active() || r.held || describeWait(r.waitStatus) != "exit code 7" || r.end.Sub(r.start) != 9*time.Second {
+		t.Errorf("got %+v", r)
+	}
+}
+
+func TestPartitions(t *testing.T) {
+	partitions := parsePartitions(`gpu*|up|2-00:30:00|g1|mixed|8/56/0/64|gpu:a100:4(S:0-1),gpu:t4:2,shard:8|gpu:a100:2(IDX:0,3),gpu:t4:0(IDX:N/A)
+cpu|down|infinite|c1|idle|0/4/0/4|(null)|(null)
+gpu*|up|2-00:30:00|g2|allocated|64/0/0/64|gpu:8|gpu:(null):8(IDX:0-7)
+`)
+	const want = "gpu has 2 nodes, with 72 of 128 CPUs in use and 10 of 14 GPUs (8 asked), and allows 48h30m"
+	if len(partitions) != 2 || !partitions[0].isFor("") || partitions[0].describe(8) != want || partitions[1].maxTime != 0 {
+		t.Errorf("got %+v", partitions)
+	}
+}
+
+func TestHostLists(t *testing.T) {
+	for list, want := range map[string]string{
+		"n1": "[n1]", "n[08-10,3],m": "[n08 n09 n10 n3 m]", "r[1-2]x[1-2]-ib": "[r1x1-ib r1x2-ib r2x1-ib r2x2-ib]", "": "[]", "a,n[1-99999999]": "[a]",
+	} {
+		if got := fmt.Sprint(expandHosts(list)); got != want {
+			t.Errorf("%q gave %.100s, want %s", list, got, want)
+		}
+	}
+	if got := ranges([]int{1, 2, 3, 7, 9, 10}); got != "1-3,7,9-10" {
+		t.Errorf("ranges gave %s", got)
+	}
+}
+
+func TestReasonsInPlainWords(t *testing.T) {
+	for reason, want := range map[string]string{
+		"Resources":                          "Resources false the job is next in line",
+		"DependencyNeverSatisfied":           "DependencyNeverSatisfied true",
+		"ReqNodeNotAvail, Reserved for main": "ReqNodeNotAvail false nodes that it needs are down, drained or reserved (ReqNodeNotAvail, Reserved for main)",
+		"QOSMaxGRESPerUser":                  "QOSMaxGRESPerUser false running jobs have reached a limit of its QOS",
+		"AssocMaxWallDurationPerJobLimit":    "AssocMaxWallDurationPerJobLimit true it asks for more than its account allows one job",
+		"something new":                      "Waiting false Slurm's reason is something new",
+	} {
+		if c := causeOf(reason); !strings.HasPrefix(fmt.Sprint(c.Reason, " ", c.Permanent, " ", c.Message), want) {
+			t.Errorf("%s gave %+v", reason, c)
+		}
+	}
+}
+
+func FuzzSlurmsOutput(f *testing.F) {
+	f.Add("stint:a|8|2|11|PENDING|p|0|5|1|0|N/A|N/A|x\nn[1-2]|gres/gpu=2|N/A|me|stint:a|name\np*|up|1:00|n|idle|0/1|gpu:1(|gpu:")
+	f.Fuzz(func(t *testing.T, out string) {
+		for _, r := range parseRows(out) {
+			if !isNumber(r.slurmID) || strings.ContainsAny(r.id, "/*") {
+				t.Errorf("accepted %+v", r)
+			}
+		}
+		parsePartitions(out)
+		parseHolders(out)
+		if n := len(expandHosts(out)); n > maxHosts {
+			t.Errorf("%d hosts", n)
+		}
+	})
+}

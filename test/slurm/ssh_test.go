@@ -1,0 +1,220 @@
+//go:build e2e
+
+package slurm
+
+import (
+	"bufio"
+	"bytes"
+	"crypto/sha256"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"net"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"github.com/stintml/stint"
+	"github.com/stintml/stint/driver"
+	"github.com/stintml/stint/job"
+)
+
+// wire stands between ssh and sshd, counts what passes, and can be cut.
+type wire struct {
+	connections, sent atomic.Int64
+	// cutAt, when set, cuts the wire once that many bytes have been sent in all.
+	cutAt atomic.Int64
+
+	mu   sync.Mutex
+	open []net.Conn
+}
+
+func overWire(t *testing.T) (*user, *wire) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	check(t, err)
+	w := &wire{}
+	t.Cleanup(func() {
+		listener.Close()
+		w.cut()
+	})
+	go func() {
+		for {
+			near, err := listener.Accept()
+			if err != nil {
+				return
+			}
+			far, err := net.Dial("tcp", "127.0.0.1:"+os.Getenv("STINT_TEST_SSH_PORT"))
+			if err != nil {
+				near.Close()
+				continue
+			}
+			w.connections.Add(1)
+			w.mu.Lock()
+			w.open = append(w.open, near, far)
+			w.mu.Unlock()
+			go func() { _, _ = io.Copy(near, far); near.Close() }()
+			go func() { _, _ = io.Copy(far, io.TeeReader(near, w)); far.Close() }()
+		}
+	}()
+	settings := sshSettings("-p", strconv.Itoa(listener.Addr().(*net.TCPAddr).Port))
+	delete(settings, "keepConnection")
+	return newUser(t, settings), w
+}
+
+func (w *wire) Write(p []byte) (int, error) {
+	if sent, at := w.sent.Add(int64(len(p))), w.cutAt.Load(); at > 0 && sent >= at && w.cutAt.CompareAndSwap(at, 0) {
+		w.cut()
+	}
+	return len(p), nil
+}
+
+func (w *wire) cut() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, conn := range w.open {
+		conn.Close()
+	}
+	w.open = nil
+}
+
+func TestUploadResumesAndIsNotRepeated(t *testing.T) {
+	t.Parallel()
+	u, w := overWire(t)
+	u.stint("ls") // sends the agent
+	const size = 24 << 20
+	data := make([]byte, size)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(data)
+	u.write("data", string(data))
+	want := fmt.Sprintf("%x  data\n", sha256.Sum256(data))
+
+	before := w.sent.Load()
+	w.cutAt.Store(before + size*3/4)
+	if out := u.stint("run", "--", "sha256sum", "data"); out != want {
+		t.Errorf("the job printed %q, want %q", out, want)
+	}
+	// What was on its way at the cut is sent again.
+	if sent := w.sent.Load() - before; w.connections.Load() != 2 || sent > size*3/2 {
+		t.Errorf("%d bytes were sent for %d, in %d connections", sent, size, w.connections.Load())
+	}
+
+	before = w.sent.Load()
+	u.stint("run", "--", "true")
+	if sent := w.sent.Load() - before; w.connections.Load() != 2 || sent > 1<<20 {
+		t.Errorf("the same code took %d bytes, and there have been %d connections", sent, w.connections.Load())
+	}
+}
+
+func TestFollowingSurvivesCuts(t *testing.T) {
+	t.Parallel()
+	u, w := overWire(t)
+	gates := sharedFolder(t)
+	// It stops three times, in the middle of a line, until the wire has been cut.
+	id := u.submit("--", "sh", "-c", `for part in 1 2 3; do seq 3000; printf 'gate %s,' $part
+		until [ -f "$0/$part" ]; do sleep 0.1; done; echo passed; done`, gates)
+	follow := u.command("stint", "logs", "-f", id)
+	stdout, err := follow.StdoutPipe()
+	check(t, err)
+	check(t, follow.Start())
+	var got, want strings.Builder
+	output := bufio.NewReader(stdout)
+	for part := 1; part <= 3; part++ {
+		text, err := output.ReadString(',')
+		check(t, err)
+		got.WriteString(text)
+		w.cut()
+		check(t, os.WriteFile(filepath.Join(gates, strconv.Itoa(part)), nil, 0o644))
+		for n := range 3000 {
+			fmt.Fprintln(&want, n+1)
+		}
+		fmt.Fprintf(&want, "gate %d,passed\n", part)
+	}
+	_, _ = output.WriteTo(&got)
+	if err := follow.Wait(); err != nil || got.String() != want.String() || w.connections.Load() != 4 {
+		t.Errorf("%v: %d bytes of %d, in %d connections", err, got.Len(), want.Len(), w.connections.Load())
+	}
+}
+
+func TestUnknownHostKeyIsRefusedOnce(t *testing.T) {
+	t.Parallel()
+	u := newUser(t, sshSettings("-o", "UserKnownHostsFile="+os.DevNull))
+	wantAll(t, u.refused("--", "true"), "Host key verification failed", "`ssh login`")
+}
+
+func TestStorageIsPrivate(t *testing.T) {
+	t.Parallel()
+	u := overSSH(t)
+	u.env = append(u.env, "TOKEN=hush")
+	id := u.submit("--hold", "--secret", "TOKEN", "--", "true")
+	for _, name := range []string{".", "jobs", "bundles", "jobs/" + id + "/private.json"} {
+		if info, err := os.Stat(filepath.Join(u.storage, name)); err != nil || info.Mode().Perm()&0o077 != 0 {
+			t.Errorf("%s: %v, %v", name, info, err)
+		}
+	}
+	settings := sshSettings()
+	settings["storage"] = filepath.Join(clusterDir, "state", "not-mine")
+	wantAll(t, newUser(t, settings).refused("--", "true"), "Permission denied", "storage")
+}
+
+func TestStreamsIntoAJob(t *testing.T) {
+	t.Parallel()
+	u := overSSH(t)
+	id := u.submit("--nodes", "2", "--conda", condaPrefix("pytorch"), "--", "python", "-c", `
+import os, socket, time
+if os.environ["STINT_RANK"] == "0":
+    time.sleep(600)
+server = socket.create_server(("127.0.0.1", 0))
+print("port", server.getsockname()[1], "open", flush=True)
+while True:
+    conn, _ = server.accept()
+    while data := conn.recv(65536):
+        conn.sendall(data)`)
+	u.awaitOutput(id, " open")
+	var port int
+	_, err := fmt.Sscanf(u.stint("logs", id, "--rank", "1"), "port %d", &port)
+	check(t, err)
+	j, err := u.client().Find(t.Context(), id)
+	check(t, err)
+	data := make([]byte, 1<<20)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(data)
+
+	var stdout, stderr bytes.Buffer
+	streams := driver.Streams{Stdin: bytes.NewReader(data), Stdout: &stdout, Stderr: &stderr}
+	code, err := j.Exec(t.Context(), "1", []string{"sh", "-c", "cat; echo $STINT_RANK >&2; exit 3"}, streams)
+	if code != 3 || err != nil || !bytes.Equal(stdout.Bytes(), data) || stderr.String() != "1\n" {
+		t.Errorf("exec gave %d, %v, %d bytes and %q", code, err, stdout.Len(), &stderr)
+	}
+	for range 2 {
+		conn, err := j.Dial(t.Context(), "1", port)
+		check(t, err)
+		go func() { _, _ = conn.Write(data) }()
+		echo := make([]byte, len(data))
+		if _, err := io.ReadFull(conn, echo); err != nil || !bytes.Equal(echo, data) {
+			t.Errorf("the port's echo differs: %v", err)
+		}
+		conn.Close()
+	}
+	if steps := u.slurm("squeue", "-h", "--steps", "-j", j.Seen().BackendID, "-o", "%j"); strings.Count(steps, "stint-exec") != 1 {
+		t.Errorf("the job's steps are %q", steps)
+	}
+}
+
+func TestInteractiveJob(t *testing.T) {
+	t.Parallel()
+	u := overSSH(t)
+	client := u.client()
+	spec := job.Spec{NoWorkdir: true, Interactive: true, Command: job.Script(`test -t 0; printf 'name? '; read -r name; echo "hello $name"; exit 4`)}
+	j, err := client.Submit(t.Context(), spec, stint.SubmitOptions{Attached: true})
+	check(t, err)
+	u.awaitOutput(j.ID(), "name?")
+	eventually(t, "it to run", func() bool { return u.get(j.ID()).State == job.Running })
+	size := make(chan driver.TerminalSize, 1)
+	size <- driver.TerminalSize{Columns: 80, Rows: 24}
+	var screen bytes.Buffer
+	check(t, j.Attach(t.Context(), driver.Streams{Stdin: strings.NewReader("you\n"), Stdout: &screen, Terminal: size}))
+	wantAll(t, screen.String(), "name?", "hello you")
+	u.exits(4, "wait", j.ID())
+}
