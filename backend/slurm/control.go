@@ -43,32 +43,45 @@ func (c *cluster) Cancel(ctx context.Context, id, reason string) error {
 		stop := slurmjob.Cancellation{Stop: jobdir.Stop{Version: jobdir.Version, Reason: job.ReasonCancelled, Message: reason}, Time: time.Now()}
 		err = c.link.persist(ctx, func(at *login) error { return slurmjob.Write(ctx, at, slurmjob.File(id, jobdir.StopFile), stop) })
 	}
-	if f.top.SlurmID == "" {
-		return err // if it does get submitted, it finds the file
-	}
-	whole := backendID(id, f.top.SlurmID)
-	if err != nil {
-		// On a full disk it must still be possible to stop the job that fills it.
-		return c.scancel(ctx, whole)
-	}
-	// Slurm picks by state, so a job that starts meanwhile is caught by the next command or finds the file.
-	if err := c.scancel(ctx, "--state=PENDING", whole); err != nil {
-		return err
-	}
-	var deaf []string
+	// A job that Slurm does not have yet finds the file as it starts. If that could not be written, as
+	// on a full disk, it must still be possible to stop the job that fills it.
+	var running, others []*unit
 	for _, u := range live {
-		if u.row != nil && slices.Contains([]string{"CONFIGURING", "SUSPENDED", "STOPPED", "REQUEUE_HOLD", "SPECIAL_EXIT", "RESV_DEL_HOLD"}, u.row.state) {
-			deaf = append(deaf, backendID(u.id, f.top.SlurmID))
+		switch {
+		case u.row == nil:
+			return err
+		case u.row.state == "RUNNING" && err == nil:
+			running = append(running, u)
+		default:
+			others = append(others, u)
 		}
 	}
-	if len(deaf) > 0 {
-		if err := c.scancel(ctx, deaf...); err != nil {
+	if len(others) > 0 {
+		if err := c.scancel(ctx, f.naming(others)); err != nil {
 			return err
 		}
 	}
-	return c.scancel(ctx, "--state=RUNNING", "--batch", "--signal=TERM", whole)
+	if len(running) == 0 {
+		return nil
+	}
+	return c.scancel(ctx, "--batch", "--signal=TERM", f.naming(running))
 }
 
+// naming returns Slurm's name for some of the units.
+func (f *found) naming(units []*unit) string {
+	var trials []int
+	for _, u := range units {
+		if _, trial, ok := job.SplitTrialID(u.id); ok {
+			trials = append(trials, trial)
+		}
+	}
+	if len(trials) == 0 || len(trials) == f.top.Entry.Trials {
+		return f.top.SlurmID
+	}
+	return f.top.SlurmID + "_[" + ranges(trials) + "]"
+}
+
+// scancel must be given no filter, such as --state: with one, cancelling a waiting task of an array cancels all that wait.
 func (c *cluster) scancel(ctx context.Context, args ...string) error {
 	_, err := c.run(ctx, append([]string{"scancel", "--quiet"}, args...)...)
 	if errors.Is(err, job.ErrState) {
@@ -132,22 +145,12 @@ func (c *cluster) changeWaiting(ctx context.Context, id, done string, args func(
 	if err != nil {
 		return err
 	}
-	var trials []int
 	live = slices.DeleteFunc(live, func(u *unit) bool { return u.row == nil || u.row.state != "PENDING" && !u.row.held })
-	for _, u := range live {
-		if _, trial, ok := job.SplitTrialID(u.id); ok {
-			trials = append(trials, trial)
-		}
-	}
 	if len(live) == 0 {
 		return job.Errorf(job.ErrState, "%s is not waiting in Slurm's queue (its state is %s), so it cannot be %s", id, f.status().State, done)
 	}
-	jobs := f.top.SlurmID
-	if len(trials) > 0 && len(trials) < f.top.Entry.Trials {
-		jobs += "_[" + ranges(trials) + "]"
-	}
 	defer c.queue.stir()
-	_, err = c.run(ctx, append([]string{"scontrol"}, args(jobs)...)...)
+	_, err = c.run(ctx, append([]string{"scontrol"}, args(f.naming(live))...)...)
 	return err
 }
 

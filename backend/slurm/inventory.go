@@ -125,7 +125,7 @@ func (c *cluster) Nodes(ctx context.Context) ([]job.Node, error) {
 	if err != nil {
 		return nil, err
 	}
-	out, err := c.run(ctx, "squeue", "--noheader", "--states=RUNNING", "--Format=NodeList:|,tres-alloc:|,ArrayTaskID:|,UserName:|,Comment:|,Name:")
+	out, err := c.run(ctx, "squeue", "--noheader", "--states=RUNNING", "--Format=NodeList:|,tres-alloc:|,ArrayTaskID:|,UserName:|,Comment:|,tres-per-node:|,Name:")
 	if err != nil {
 		return nil, err
 	}
@@ -146,13 +146,17 @@ func (c *cluster) Nodes(ctx context.Context) ([]job.Node, error) {
 
 func parseHolders(out string) map[string][]job.Holder {
 	holders := map[string][]job.Holder{}
-	for f := range table(out, 6) {
-		hosts, gpus := expandHosts(f[0]), trackedAmount(f[1], "gres/gpu")
-		if gpus == 0 || len(hosts) == 0 {
+	for f := range table(out, 7) {
+		hosts := expandHosts(f[0])
+		// What a job was given over all its nodes is known only where accounting tracks GPUs.
+		gpus := (trackedAmount(f[1], "gres/gpu") + len(hosts) - 1) / max(len(hosts), 1)
+		if gpus <= 0 {
+			gpus, _ = parseGPUs(strings.NewReplacer("gres:", "", "gres/", "", "=", ":").Replace(f[5]))
+		}
+		if gpus == 0 {
 			continue
 		}
-		// Slurm gives a job's GPUs over all its nodes.
-		holder := job.Holder{Name: f[5] + " (" + f[3] + ")", GPUs: (gpus + len(hosts) - 1) / len(hosts)}
+		holder := job.Holder{Name: f[6] + " (" + f[3] + ")", GPUs: gpus}
 		if id, ours := strings.CutPrefix(f[4], commentPrefix); ours && job.ValidID(id) {
 			if holder.Job = id; isNumber(f[2]) {
 				holder.Job = job.TrialID(id, number(f[2]))

@@ -191,8 +191,6 @@ func (c *cluster) runOnce(ctx context.Context, at *login, argv []string, inherit
 	switch {
 	case errors.Is(err, exec.ErrNotFound):
 		return "", c.noSlurm(argv[0])
-	case err == nil && code == 1 && argv[0] == "scancel" && stderr.String() == "":
-		return "", nil // no job was in the state that it was given
 	case err == nil && code != 0:
 		return stdout.String(), refusal(argv[0], code, stderr.String())
 	}
@@ -218,7 +216,7 @@ func refusal(command string, code int, words string) error {
 		kind = job.ErrForbidden
 	case strings.Contains(lower, "no longer pending") || strings.Contains(lower, "already finished") ||
 		strings.Contains(lower, "already completing") || strings.Contains(lower, "invalid job id") ||
-		strings.Contains(lower, "no active jobs match"):
+		strings.Contains(lower, "pending execution"):
 		kind = job.ErrState
 	}
 	return job.Errorf(kind, "%s: %s", command, words)

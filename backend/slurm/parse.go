@@ -61,8 +61,11 @@ func parseGPUs(gres string) (count int, types []string) {
 	}
 	for item := range strings.SplitSeq(plain.String(), ",") {
 		fields := strings.Split(item, ":")
-		if fields[0] != "gpu" || len(fields) < 2 {
+		if fields[0] != "gpu" {
 			continue
+		}
+		if !isNumber(fields[len(fields)-1]) {
+			fields = append(fields, "1")
 		}
 		count += number(fields[len(fields)-1])
 		if len(fields) > 2 && fields[1] != "" {

@@ -66,7 +66,7 @@ func TestReasonsInPlainWords(t *testing.T) {
 }
 
 func FuzzSlurmsOutput(f *testing.F) {
-	f.Add("stint:a|8|2|11|PENDING|p|0|5|1|0|N/A|N/A|x\nn[1-2]|gres/gpu=2|N/A|me|stint:a|name\np*|up|1:00|n|idle|0/1|gpu:1(|gpu:")
+	f.Add("stint:a|8|2|11|PENDING|p|0|5|1|0|N/A|N/A|x\nn[1-2]|gres/gpu=2|N/A|me|stint:a|gres:gpu|name\np*|up|1:00|n|idle|0/1|gpu:1(|gpu:")
 	f.Fuzz(func(t *testing.T, out string) {
 		for _, r := range parseRows(out) {
 			if !isNumber(r.slurmID) || strings.ContainsAny(r.id, "/*") {

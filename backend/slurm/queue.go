@@ -24,6 +24,8 @@ type row struct {
 	// waitStatus is the batch script's, as wait(2) gives it.
 	waitStatus int
 	start, end time.Time
+	// seen is when squeue was asked.
+	seen time.Time
 }
 
 // active reports whether Slurm may still run the job. States that are new to us count as active.
@@ -153,6 +155,7 @@ func (q *queue) since(ctx context.Context, after time.Time) (*snapshot, error) {
 		return nil, err
 	}
 	for i, r := range rows {
+		rows[i].seen = s.asked
 		s.rows[[2]string{r.id, r.slurmID}] = &rows[i]
 	}
 	s.answered, s.err = time.Now(), err

@@ -13,6 +13,9 @@ import (
 // recent is how old an answer of squeue may be for a question that is asked once.
 const recent = time.Second
 
+// overdueAfter is how long a cancelled job may still be seen waiting before it is cancelled again.
+const overdueAfter = 10 * time.Second
+
 // survey is one look at some jobs. However many they are, it reads the storage
 // in one request, and asks Slurm only if one of them has not recorded its end.
 type survey struct {
@@ -189,6 +192,10 @@ func (s *survey) ask(ctx context.Context, all []*found, after time.Time) (answer
 				}
 			}
 			u.row, u.silence = answer.find(u.id, u.top.SlurmID), answer.err
+			// The waiting tasks of an array share one row, which loses their numbers when they are cancelled.
+			if shared := answer.find(topID, u.top.SlurmID); u.row == nil && shared != nil && !shared.active() {
+				u.row = shared
+			}
 			doubt = doubt || u.gone()
 		}
 	}
@@ -228,15 +235,24 @@ func (s *survey) settle(ctx context.Context, f *found) error {
 		return err
 	}
 	ended := true
+	var overdue []*unit
 	for _, u := range f.units {
 		switch {
 		case u.settled():
 		case !u.gone():
 			ended = false
+			if stop := u.cancellation(); stop != nil && u.row != nil && u.row.state == "PENDING" && u.row.seen.After(stop.Time.Add(overdueAfter)) {
+				overdue = append(overdue, u)
+			}
 		case u.row != nil && u.cancellation() == nil:
 			u.folder.Ending = u.ending()
 			s.note(ctx, u.id, u.folder.Ending)
 		}
+	}
+	// It was requeued or submitted just as it was cancelled, and would otherwise wait its turn only to end.
+	if len(overdue) > 0 {
+		_ = s.scancel(ctx, f.naming(overdue)) // the next look tries again
+		s.queue.stir()
 	}
 	if _, _, isTrial := job.SplitTrialID(f.id); !ended || isTrial || !f.top.HasPrivate {
 		return nil
@@ -272,7 +288,7 @@ func (s *survey) skipIfDependencyFailed(ctx context.Context, f *found) error {
 			f.top.Ending = skippedAfter(other)
 			s.note(ctx, topID, f.top.Ending)
 			if r := f.units[0].row; r != nil && r.active() {
-				_, _ = s.run(ctx, "scancel", r.slurmID) // Slurm does so too, unless the job is held
+				_ = s.scancel(ctx, r.slurmID) // Slurm does so too, unless the job is held
 			}
 			return nil
 		}

@@ -3,6 +3,7 @@
 package slurm
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -81,19 +82,6 @@ func TestPyTorchResumesOnTwoNodes(t *testing.T) {
 	}
 }
 
-func TestMPIOnTwoNodes(t *testing.T) {
-	if os.Getenv("CI") == "true" {
-		t.Skip("not in the subset for CI")
-	}
-	t.Parallel()
-	u := overSSH(t)
-	u.write("sum.py", "from mpi4py import MPI\nw = MPI.COMM_WORLD\nprint('sum', w.allreduce(w.rank + 1), 'of', w.size)\n")
-	out := u.stint("run", "--nodes", "2", "--procs-per-node", "2", "--framework", "mpi", "--conda", condaPrefix("openmpi"), "--", "python", "sum.py")
-	if strings.Count(out, "sum 10 of 4") != 4 {
-		t.Errorf("the output is:\n%s", out)
-	}
-}
-
 func TestScancelIsNotTakenForAPreemption(t *testing.T) {
 	t.Parallel()
 	u := direct(t)
@@ -107,6 +95,29 @@ func TestScancelIsNotTakenForAPreemption(t *testing.T) {
 	}
 	if _, err := os.Stat(filepath.Join(u.storage, "jobs", id, "private.json")); err == nil {
 		t.Error("the secrets were kept")
+	}
+}
+
+func TestStoppingTrials(t *testing.T) {
+	t.Parallel()
+	u := overSSH(t)
+	id := u.submit("--sweep", "n=0,1,2,3,4", "--max-parallel", "2", "--", "sh", "-c", savesOnTerm+" # {{n}}")
+	counts := func() string { return fmt.Sprint(u.get(id).Sweep.Counts) }
+	u.awaitOutput(job.TrialID(id, 0), "working")
+	u.awaitOutput(job.TrialID(id, 1), "working")
+	u.stint("cancel", job.TrialID(id, 3), job.TrialID(id, 0))
+	u.awaitOutput(job.TrialID(id, 2), "working")
+	eventually(t, "one to wait and two to run", func() bool { return counts() == "map[cancelled:2 queued:1 running:2]" })
+	u.stint("cancel", id)
+	u.exits(job.ExitCancelled, "wait", id)
+	if saved, _ := filepath.Glob(filepath.Join(filepath.Dir(u.storage), "*", "jobs", "*", "checkpoints", "saved")); len(saved) != 3 {
+		t.Errorf("these trials had time to save: %q", saved)
+	}
+
+	id = u.submit("--sweep", "n=0,1,2", "--hold", "--", "echo", "{{n}}")
+	u.slurm("scancel", u.get(id).BackendID)
+	if got := counts(); got != "map[cancelled:3]" {
+		t.Errorf("after scancel the trials are %s", got)
 	}
 }
 

@@ -6,5 +6,8 @@ set -euo pipefail
 cd "$REPO"
 
 need_conda pytorch pytorch-cpu scikit-learn
-[ "${CI:-}" = true ] || need_conda openmpi openmpi mpi4py numpy
+if [ "${CI:-}" != true ]; then
+  need_conda openmpi openmpi mpi4py numpy
+  need_conda apptainer apptainer
+fi
 exec test/testbed/slurm.sh with go test -tags e2e -count=1 -parallel 8 -timeout 20m "$@" ./test/slurm/
