@@ -45,13 +45,14 @@ func (c *cluster) Cancel(ctx context.Context, id, reason string) error {
 	}
 	// A job that Slurm does not have yet finds the file as it starts. If that could not be written, as
 	// on a full disk, it must still be possible to stop the job that fills it.
-	var running, others []*unit
+	var running []string
+	var others []*unit
 	for _, u := range live {
 		switch {
 		case u.row == nil:
 			return err
 		case u.row.state == "RUNNING" && err == nil:
-			running = append(running, u)
+			running = append(running, backendID(u.id, f.top.SlurmID))
 		default:
 			others = append(others, u)
 		}
@@ -64,7 +65,7 @@ func (c *cluster) Cancel(ctx context.Context, id, reason string) error {
 	if len(running) == 0 {
 		return nil
 	}
-	return c.scancel(ctx, "--batch", "--signal=TERM", f.naming(running))
+	return c.scancel(ctx, append([]string{"--batch", "--signal=TERM"}, running...)...)
 }
 
 // naming returns Slurm's name for some of the units.
@@ -83,7 +84,8 @@ func (f *found) naming(units []*unit) string {
 
 // scancel must be given no filter, such as --state: with one, cancelling a waiting task of an array cancels all that wait.
 func (c *cluster) scancel(ctx context.Context, args ...string) error {
-	_, err := c.run(ctx, append([]string{"scancel", "--quiet"}, args...)...)
+	// Without --verbose it fails in silence for a job that has ended.
+	_, err := c.run(ctx, append([]string{"scancel", "--verbose"}, args...)...)
 	if errors.Is(err, job.ErrState) {
 		return nil // it has ended meanwhile
 	}

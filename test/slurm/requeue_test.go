@@ -138,6 +138,26 @@ func TestKilledAgent(t *testing.T) {
 	u.wantAttempts(retried, job.ReasonLost, "")
 }
 
+// When a node dies, nothing of the job can leave a record, and Slurm requeues it whatever its policy.
+func TestRequeueAfterALostNodeFollowsThePolicy(t *testing.T) {
+	t.Parallel()
+	u := direct(t)
+	const dies = `[ "$STINT_ATTEMPT" = 1 ] || exit 0
+		batch=$(grep -lsz "^slurm-batch$" /proc/[0-9]*/cmdline | xargs grep -lsF "/jobs/$STINT_JOB_ID/" | cut -d/ -f3)
+		kill -STOP $batch $SLURM_TASK_PID $PPID; kill -9 $batch $SLURM_TASK_PID $PPID`
+	once, again := u.submit("--", "sh", "-c", dies), u.submit("--retries", "1", "--", "sh", "-c", dies)
+	for id, state := range map[string]string{once: "FAILED", again: "COMPLETED"} {
+		eventually(t, "it to die", func() bool { return slices.Equal(u.slurmJobs(id), []string{"FAILED"}) })
+		number, err := os.ReadFile(filepath.Join(u.storage, "jobs", id, "slurm-id"))
+		check(t, err)
+		time.Sleep(2 * time.Second) // slurmd refuses a job that starts in the second that it ended
+		u.slurm("sh", "-ec", `scontrol requeue $0; scontrol update JobId=$0 StartTime=now`, strings.TrimSpace(string(number)))
+		eventually(t, "it to end", func() bool { return slices.Equal(u.slurmJobs(id), []string{state}) })
+	}
+	u.wantAttempts(once, job.ReasonLost)
+	u.wantAttempts(again, job.ReasonLost, "")
+}
+
 func TestSweepIsOneArrayAndAnnouncedOnce(t *testing.T) {
 	t.Parallel()
 	u := direct(t)

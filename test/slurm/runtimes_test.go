@@ -4,6 +4,7 @@ package slurm
 
 import (
 	"os"
+	osuser "os/user"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -31,12 +32,14 @@ func TestMPIOnTwoNodes(t *testing.T) {
 func TestImageThroughApptainer(t *testing.T) {
 	notInCI(t)
 	t.Parallel()
-	u := newUser(t, map[string]any{"container": "apptainer"})
-	image, home := t.TempDir(), t.TempDir()
+	settings := sshSettings()
+	settings["container"] = "apptainer"
+	u, image := newUser(t, settings), sharedFolder(t)
 	u.slurm("sh", "-ec", `cd "$0"; mkdir etc; echo 'the image' >etc/which
 		cp -L --parents /bin/sh $(ldd /bin/sh | grep -o '/[^ ]*') .`, image)
-	check(t, os.WriteFile(filepath.Join(home, ".bash_profile"), []byte("PATH=$PATH:"+condaPrefix("apptainer")+"/bin\n"), 0o644))
-	u.env = append(u.env, "HOME="+home)
+	account, err := osuser.Lookup("stint-test")
+	check(t, err)
+	check(t, os.WriteFile(filepath.Join(account.HomeDir, ".bash_profile"), []byte("PATH=$PATH:"+condaPrefix("apptainer")+"/bin\n"), 0o644))
 	u.write("code", "the code\n")
 	id := u.submit("--nodes", "2", "--image", image, "--", "sh", "-c", `read -r a </etc/which; read -r b <code; echo "$a, $b, rank $STINT_RANK" >seen`)
 	if log := u.stint("logs", "-f", id); u.get(id).State != job.Succeeded {
