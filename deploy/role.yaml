@@ -46,3 +46,19 @@ rules:
   - apiGroups: [metrics.k8s.io]
     resources: [pods]
     verbs: [list]
+---
+# Only for the operators' kinds (--kind). Bind it as well, and keep the lines of those that the cluster has.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: stint-operators
+rules:
+  - {apiGroups: [kubeflow.org], resources: [pytorchjobs, tfjobs, mpijobs], verbs: &all [create, get, list, watch, patch, delete]}
+  # trainingruntimes are not needed by jobs that set kubernetes.trainJob.runtime.
+  - {apiGroups: [trainer.kubeflow.org], resources: [trainjobs, trainingruntimes], verbs: *all}
+  - {apiGroups: [batch.volcano.sh], resources: [jobs], verbs: *all}
+  - {apiGroups: [bus.volcano.sh], resources: [commands], verbs: [create]}
+  - {apiGroups: [kai.alibabacloud.com], resources: [trainingjobs], verbs: *all}
+  - {apiGroups: [kai.alibabacloud.com], resources: [scaleins, scaleouts], verbs: [create]}
+  - {apiGroups: [sparkoperator.k8s.io], resources: [sparkapplications], verbs: *all}
+  - {apiGroups: [sagemaker.amazonaws.com], resources: [hyperpodpytorchjobs], verbs: *all}

@@ -165,7 +165,7 @@ func (c *cluster) gather(ctx context.Context, v *view) error {
 		return err
 	}
 	status, h := v.assess(v.chiefOutcomes()(v.trial))
-	if h.verdict(h.latest) != nil {
+	if h.verdict(h.latest) != nil || v.windingUp() {
 		const tail = 200
 		if err := c.readRecords(ctx, v, tail, func(m *member) bool {
 			return m.rank > 0 && m.lastRecord() == nil && !h.records[[2]int{h.latest, m.rank}].State.Final()

@@ -43,6 +43,8 @@ type kindInfo struct {
 	versions []string
 	// neverResumes says that a suspend is for good, so that it serves a cancel but not a hold.
 	neverResumes bool
+	// operatorDecides says that the outcome is the operator's to tell, and not rank 0's.
+	operatorDecides bool
 }
 
 // progress is an object's own account of itself.

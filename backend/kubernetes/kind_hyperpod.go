@@ -83,7 +83,7 @@ type hyperPodElastic struct {
 }
 
 func (hyperPodJob) info() kindInfo {
-	return kindInfo{name: "hyperpod", group: hyperPodGroup, plural: "hyperpodpytorchjobs", versions: []string{"v1"}}
+	return kindInfo{name: "hyperpod", group: hyperPodGroup, plural: "hyperpodpytorchjobs", versions: []string{"v1"}, operatorDecides: true}
 }
 
 func (hyperPodJob) render(r *rendering) (any, error) {
@@ -130,7 +130,8 @@ func (hyperPodJob) render(r *rendering) (any, error) {
 	}
 
 	// hyperpodrun takes no range of nodes. The operator tells it the number at each start.
-	launcher := []string{"hyperpodrun", "--nnodes=" + strconv.Itoa(roles[0].Count)}
+	// At the level info its server logs each of the operator's polls.
+	launcher := []string{"hyperpodrun", "--nnodes=" + strconv.Itoa(roles[0].Count), "--server-log-level=critical"}
 	if len(spec.RunPolicy.LogMonitoringConfiguration) > 0 {
 		// It tries the rules on the workers' log files.
 		launcher = append(launcher, "--tee=3", "--log-dir="+workDir+"/hyperpod")

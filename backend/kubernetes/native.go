@@ -70,7 +70,7 @@ func (c *cluster) renderNative(ctx context.Context, req *driver.Request) (driver
 		}
 		s.children = append(s.children, m)
 	}
-	return s, c.rehearseNative(ctx, s, main, req.DryRun)
+	return s, c.rehearseNative(ctx, s, main)
 }
 
 // identify returns an object's resource and, if it is a job, its kind.
@@ -175,23 +175,15 @@ func nativeManifest(o *nativeObject, r resource, namespace, stem string) (manife
 }
 
 // rehearseNative has the server judge every object before any is created.
-func (c *cluster) rehearseNative(ctx context.Context, s *submission, main *nativeObject, dryRun bool) error {
-	bringsItsOwn := false
+func (c *cluster) rehearseNative(ctx context.Context, s *submission, main *nativeObject) error {
 	for _, child := range s.children {
 		if err := c.api.rehearse(ctx, child.resource.path(s.namespace), child, nil); err != nil {
 			return fmt.Errorf("the %s that comes with the job: %w", child.resource.Kind, err)
 		}
-		bringsItsOwn = bringsItsOwn || child.resource.Group == trainerGroup || child.resource.Group == kueueGroup
-	}
-	if bringsItsOwn {
-		// Its runtime or queue does not exist yet, so only the real request can tell.
-		if dryRun {
-			c.target.Notify("the job was not checked against the cluster, since it needs the objects that come with it")
-		}
-		return nil
 	}
 	r := &rendering{kind: s.kind, resource: s.main.resource, namespace: s.namespace, queue: main.GetLabels()[labelQueue]}
-	if r.queue != "" {
+	bringsQueue := slices.ContainsFunc(s.children, func(child manifest) bool { return child.resource.Kind == "LocalQueue" })
+	if r.queue != "" && !bringsQueue {
 		if err := c.getKueue(ctx, "localqueues", r.namespace, r.queue, nil); errors.Is(err, job.ErrNotFound) {
 			return c.noSuchQueue(ctx, r)
 		}

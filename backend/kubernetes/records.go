@@ -139,6 +139,9 @@ func (v *view) history(over bool) *history {
 	if h.latest > 0 {
 		v.addSilentPods(h)
 	}
+	if v.operatorDecides() {
+		h.dropVerdicts()
+	}
 	return h
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"slices"
 	"strings"
 
 	"golang.org/x/sync/errgroup"
@@ -156,21 +157,30 @@ func deniedByRole(err error) bool {
 // rehearse has the server judge the job's object before anything is uploaded.
 // Kueue suspends what it will manage, so this also tells whether it will.
 func (c *cluster) rehearse(ctx context.Context, s *submission, r *rendering) error {
+	if i := slices.IndexFunc(s.children, isPrerequisite); i >= 0 {
+		// The job would be refused for the lack of it.
+		return c.api.rehearse(ctx, s.children[i].resource.path(r.namespace), s.children[i], nil)
+	}
 	var raw json.RawMessage
 	if err := c.api.rehearse(ctx, r.resource.path(r.namespace), s.main, &raw); err != nil {
 		return s.explain(err)
-	}
-	if r.queue == "" {
-		return nil
 	}
 	o, err := newObject(r.kind, r.resource, raw)
 	if err != nil {
 		return err
 	}
-	if p, err := r.kind.read(o); err != nil || p.suspended {
+	return checkQueued(o, r.queue)
+}
+
+// isPrerequisite reports whether a job's admission depends on one of its children, as a TrainJob's does on its runtime.
+func isPrerequisite(child manifest) bool { return child.resource.Group == trainerGroup }
+
+// checkQueued looks at an object as it was admitted.
+func checkQueued(o *object, queue string) error {
+	if p, err := o.kind.read(o); err != nil || p.suspended || queue == "" {
 		return err
 	}
 	return job.Errorf(job.ErrUnsupported,
 		"Kueue does not manage a %s in namespace %s, so the job would bypass queue %s: have the kind added to Kueue's integrations, or submit with no queue",
-		r.resource.Kind, r.namespace, r.queue)
+		o.resource.Kind, o.Namespace, queue)
 }

@@ -65,6 +65,9 @@ func (v *view) assess(chiefOutcome job.State) (*job.Status, *history) {
 	status, cancelled := v.identity(), v.cancellation()
 	idle := !v.anyPod((*member).running)
 	over := v.progress.state.Final() || v.ledger.Final || chiefOutcome != "" || cancelled != nil && idle
+	if v.operatorDecides() {
+		over = v.ledger.Final || v.woundUp()
+	}
 	var h *history
 	if v.made == nil {
 		v.applyPods(status, over)
@@ -73,6 +76,9 @@ func (v *view) assess(chiefOutcome job.State) (*job.Status, *history) {
 		status.Spec = v.shape
 		jobdir.Apply(status, h.sorted(), over)
 		status.Spec = nil
+		if over && v.operatorDecides() {
+			v.applyOperatorsWord(status)
+		}
 		v.applyResults(status)
 	}
 

@@ -120,11 +120,7 @@ func (s *submission) create(ctx context.Context) (*object, error) {
 	if err := group.Wait(); err != nil {
 		return nil, err
 	}
-	raw, err := s.createOnce(ctx, s.main)
-	if err != nil {
-		return nil, err
-	}
-	o, err := newObject(s.kind, s.main.resource, raw)
+	o, err := s.createMain(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -150,6 +146,25 @@ func (s *submission) create(ctx context.Context) (*object, error) {
 		}
 	}
 	return o, group.Wait()
+}
+
+func (s *submission) createMain(ctx context.Context) (*object, error) {
+	unrehearsed := slices.ContainsFunc(s.children, isPrerequisite)
+	raw, err := s.createOnce(ctx, s.main)
+	// A webhook's cache may not have the prerequisite yet.
+	for tries := 1; unrehearsed && err != nil && strings.Contains(err.Error(), "not found") && tries < maxTries; tries++ {
+		if err = sleep(ctx, backoff(tries)); err == nil {
+			raw, err = s.createOnce(ctx, s.main)
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	o, err := newObject(s.kind, s.main.resource, raw)
+	if err == nil && unrehearsed {
+		err = checkQueued(o, o.Labels[labelQueue])
+	}
+	return o, err
 }
 
 func (s *submission) pathOf(m manifest) string { return m.resource.path(s.namespace, m.meta().Name) }

@@ -105,9 +105,11 @@ func (c *cluster) observe(ctx context.Context, id string, records bool) iter.Seq
 		o.start(ctx, first)
 
 		followed := map[types.UID]bool{}
+		var recheck <-chan time.Time
 		for {
 			select {
 			case <-o.changed:
+			case <-recheck:
 			case <-ctx.Done():
 				yield(nil, ctx.Err())
 				return
@@ -118,8 +120,12 @@ func (c *cluster) observe(ctx context.Context, id string, records bool) iter.Seq
 				yield(nil, err)
 				return
 			}
+			windingUp := v.windingUp()
+			if windingUp {
+				recheck = time.After(stragglerTime / 10)
+			}
 			for _, m := range v.members {
-				if v.logged != nil && m.isChief() && m.running() && !followed[m.UID] {
+				if v.logged != nil && (m.isChief() || windingUp) && m.running() && !followed[m.UID] {
 					followed[m.UID], v.logged[m.UID] = true, v.logged[m.UID]
 					o.followRecords(ctx, v.id(), m)
 				}
