@@ -203,6 +203,8 @@ func TestTrialFiles(t *testing.T) {
 		{"t.csv", "a,b\n1,2\n3\n", "t.csv:3: this row has 1 values"},
 		{"t.csv", "a,a\n1,2\n", `two columns are named "a"`},
 		{"t.csv", "0.1,32\n0.2,64\n", "first row must name the keys"},
+		{"t.csv", "# note\na,b\n#fff,1\n#DIV/0!,2\n", "t.csv:4: a is #DIV/0!"},
+		{"t.jsonl", "{\"a\": NaN}\n{\"a\": 1}", "t.jsonl:1: invalid character 'N'"},
 		{"t.csv", "a;b\n0,1;2\n", "decimal comma"},
 		{"t.csv", "a\n" + strings.Repeat("1\n", job.MaxTrials+1), "more than 10000 trials"},
 		{"t.jsonl", "{\"a\": 1}\n{\"a\": [2]}\n", "t.jsonl:2: a: expected text"},

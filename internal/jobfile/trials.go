@@ -48,7 +48,8 @@ func parseTrials(file string, text []byte) (trials []map[string]string, err erro
 
 func listTrials(file string, text []byte) ([]map[string]string, error) {
 	parse := strictyaml.ParseAll
-	if first, _, _ := bytes.Cut(bytes.TrimSpace(text), []byte("\n")); bytes.HasPrefix(first, []byte("{")) && json.Valid(first) {
+	first, _, _ := bytes.Cut(bytes.TrimSpace(text), []byte("\n"))
+	if strings.EqualFold(filepath.Ext(file), ".jsonl") || bytes.HasPrefix(first, []byte("{")) && json.Valid(first) {
 		parse = strictyaml.ParseJSONLines
 	}
 	docs, err := parse(file, text)
@@ -81,7 +82,7 @@ func listTrials(file string, text []byte) ([]map[string]string, error) {
 
 func tableTrials(file string, text []byte) ([]map[string]string, error) {
 	table := csv.NewReader(bytes.NewReader(text))
-	table.FieldsPerRecord, table.Comment, table.Comma = -1, '#', delimiter(text)
+	table.FieldsPerRecord, table.Comma = -1, delimiter(text)
 	table.TrimLeadingSpace = table.Comma != '\t'
 	var keys []string
 	var trials []map[string]string
@@ -96,7 +97,9 @@ func tableTrials(file string, text []byte) ([]map[string]string, error) {
 			row[i] = strings.TrimSpace(row[i])
 		}
 		switch {
-		case strings.Join(row, "") == "", keys == nil && strings.HasPrefix(row[0], "sep="):
+		case strings.Join(row, "") == "":
+		case keys == nil && (strings.HasPrefix(row[0], "sep=") || strings.HasPrefix(row[0], "#")):
+			// Below the header a # may start a value, such as a colour.
 		case keys == nil:
 			keys, err = row, checkHeader(row)
 		default:
@@ -132,7 +135,7 @@ func checkHeader(keys []string) error {
 		if key != "" && seen[key] {
 			return fmt.Errorf("two columns are named %q", key)
 		}
-		if seen[key] = true; strings.ContainsAny(key, " \t\n{}") || key != "" && strings.Trim(key, "0123456789.") == "" {
+		if seen[key] = true; strings.ContainsAny(key, " \t\n{}`") || key != "" && strings.Trim(key, "0123456789.") == "" {
 			return fmt.Errorf("%q cannot be a key: the first row must name the keys, such as lr,batch_size", key)
 		}
 	}
@@ -153,6 +156,8 @@ func tableRow(keys, row []string, comma rune) (map[string]string, error) {
 		switch {
 		case keys[i] == "" && i > 0 && value != "":
 			return nil, fmt.Errorf("column %d has a value and no name in the header", i+1)
+		case slices.Contains([]string{"#DIV/0!", "#N/A", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!"}, value):
+			return nil, fmt.Errorf("%s is %s, a spreadsheet's error: mend the cell", keys[i], value)
 		case comma == ';' && hasDecimalComma(value):
 			return nil, fmt.Errorf("%s is %q, which may be a number with a decimal comma: write it with a point, or separate the columns with commas", keys[i], value)
 		case keys[i] != "":

@@ -121,9 +121,10 @@ func syntaxError(file string, text []byte, err error) error {
 		line, _ = strconv.Atoi(number)
 		message = after
 	}
-	switch tab := bytes.Index(text, []byte("\n\t")); {
-	case tab >= 0 && (strings.Contains(message, "cannot start any token") || strings.Contains(message, "tab character")):
-		line, message = 2+bytes.Count(text[:tab], []byte("\n")), "this line is indented with a tab: YAML needs spaces"
+	if number, slip := findSlip(text, line); slip != "" {
+		return errorAt(file, number, "%s", slip)
+	}
+	switch {
 	case strings.Contains(message, "mapping values are not allowed"):
 		message += `: check the indentation, and put quotes around a value that holds ": "`
 	case strings.Contains(message, "alphabetic or numeric"), strings.Contains(message, "unknown anchor"),
@@ -135,6 +136,26 @@ func syntaxError(file string, text []byte, err error) error {
 		message = tooDeep()
 	}
 	return errorAt(file, line, "%s", message)
+}
+
+// findSlip looks at the line that the parser names, and its neighbours, for what copying and pasting leaves.
+func findSlip(text []byte, near int) (number int, slip string) {
+	for line := range bytes.Lines(text) {
+		switch number++; {
+		case number < near-1:
+		case number > near+1:
+			return 0, ""
+		case line[0] == '\t':
+			return number, "this line is indented with a tab: YAML needs spaces"
+		case bytes.HasPrefix(line, []byte("```")):
+			return number, "this line is a Markdown code fence: remove it"
+		case bytes.HasPrefix(bytes.TrimSpace(line), []byte("//")):
+			return number, "a comment starts with #, not //"
+		case bytes.Contains(line, []byte("\u00a0")):
+			return number, "this line holds a no-break space, as text from a web page may: type its spaces again"
+		}
+	}
+	return 0, ""
 }
 
 func tooDeep() string { return fmt.Sprintf("lists and maps nest more than %d deep", MaxDepth) }
