@@ -1,0 +1,23 @@
+#!/bin/bash
+# The Kubernetes suite: a real API server, kubelet, containerd, Kueue and S3 server. Arguments go to `go test`.
+set -euo pipefail
+# shellcheck source=test/testbed/k8s.sh
+. "$(dirname "$0")/../testbed/k8s.sh"
+
+need_cluster kueue
+need_apt prometheus
+need_conda pytorch pytorch-cpu
+need_image pytorch
+
+"$REPO/test/testbed/s3.sh" install
+s3=$(mktemp -d)
+trap 'in_cluster "$REPO/test/testbed/s3.sh" down "$s3"; rm -rf "$s3"; release_cluster' EXIT
+# Pods reach this machine at STINT_TEST_HOST.
+export STINT_TEST_HOST=${STINT_TEST_HOST:-10.244.0.1}
+in_cluster "$REPO/test/testbed/s3.sh" up "$s3" "$STINT_TEST_HOST"
+# shellcheck source=/dev/null
+. "$s3/env"
+
+short=()
+[ "${CI:-}" != true ] || short=(-short)
+cluster_test -timeout 30m -parallel 6 "${short[@]}" "$@" ./test/kubernetes/
