@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
-	corev1 "k8s.io/api/core/v1"
 
 	"github.com/stintml/stint/internal/agent/control"
 	"github.com/stintml/stint/job"
@@ -51,6 +50,7 @@ func (c *cluster) Cancel(ctx context.Context, id, reason string) error {
 		return err
 	}
 	running, pending := v.agentPods(), v.where((*member).pending)
+	active := v.where(func(m *member) bool { return m.agent && m.active() })
 	var group errgroup.Group
 	group.SetLimit(parallelRequests)
 	for _, m := range running {
@@ -71,8 +71,8 @@ func (c *cluster) Cancel(ctx context.Context, id, reason string) error {
 		return err
 	case len(running) >= v.size() && len(pending) == 0 && !v.isSweep() && !v.progress.suspended:
 		return nil
-	case len(running) > 0:
-		if lingers, err := c.awaitExit(ctx, id, running); err != nil || lingers {
+	case len(active) > 0:
+		if lingers, err := c.awaitExit(ctx, id, active); err != nil || lingers {
 			return err
 		}
 	}
@@ -95,10 +95,8 @@ func (c *cluster) stopAgent(ctx context.Context, v *view, m *member, reason stri
 		if err := sleep(ctx, backoff(n)); err != nil {
 			return err
 		}
-		now := *m
-		now.Pod = new(corev1.Pod)
-		if err := c.api.get(ctx, podResource.path(m.Namespace, m.Name), now.Pod); err != nil || !now.running() {
-			return optional(err)
+		if now, err := c.api.refresh(ctx, m); err != nil || !now.running() {
+			return err
 		}
 	}
 }
@@ -118,7 +116,7 @@ func (c *cluster) awaitExit(ctx context.Context, id string, pods []*member) (lin
 			return false, err
 		}
 		if !v.anyPod(func(m *member) bool {
-			return m.running() && slices.ContainsFunc(pods, func(told *member) bool { return told.UID == m.UID })
+			return m.active() && slices.ContainsFunc(pods, func(told *member) bool { return told.UID == m.UID })
 		}) {
 			break
 		}

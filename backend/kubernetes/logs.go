@@ -69,16 +69,6 @@ func (r *logReader) read(ctx context.Context) error {
 		if err := r.readFramed(ctx, v, m); err != nil || r.done {
 			return err
 		}
-		if r.found {
-			if m.running() && !r.req.Follow {
-				return nil
-			}
-			// The pod went before its last record was read.
-			if fresh, err := r.cluster.look(ctx, r.id); err == nil && !fresh.anyPod(func(o *member) bool { return o.UID == m.UID }) {
-				return r.readElsewhere(ctx, fresh)
-			}
-			return nil
-		}
 	}
 }
 
@@ -144,6 +134,11 @@ func (r *logReader) readPlain(ctx context.Context, m *member) error {
 func (r *logReader) readFramed(ctx context.Context, v *view, m *member) error {
 	e, _ := r.era(v)
 	attempt, seen := r.req.Attempt-e.Base, false
+	if m.running() && r.cluster.api.rotated(ctx, m) {
+		if err := r.readStore(ctx, r.cluster.podTree(m, rootDir), attempt, r.req.Follow); r.done || r.found && err != nil {
+			return err
+		}
+	}
 	for event, err := range r.cluster.api.podEvents(ctx, m, logOptions{follow: r.req.Follow}) {
 		switch {
 		case errors.Is(err, job.ErrUnavailable) && m.ended() && v.made.Storage != "":
@@ -182,6 +177,33 @@ func (r *logReader) readFramed(ctx context.Context, v *view, m *member) error {
 			r.found = true
 		}
 	}
+	return r.readRest(ctx, v, m, attempt)
+}
+
+// readRest is for a log that ended before its last record. It takes what is missing from storage, or shows the gap.
+func (r *logReader) readRest(ctx context.Context, v *view, m *member, attempt int) error {
+	if m.running() && !r.req.Follow {
+		r.done = r.found
+		return nil
+	}
+	now, err := r.cluster.api.refresh(ctx, m)
+	if err != nil {
+		return err
+	}
+	last := now.lastRecord()
+	if last != nil && last.Attempt < attempt {
+		return nil
+	}
+	if last != nil || now.gone && r.found {
+		if err := r.readTree(ctx, v, now, attempt); err != nil || r.done {
+			return err
+		}
+	}
+	if last != nil && last.Attempt == attempt {
+		r.done = true
+		return r.emit(driver.LogChunk{Offset: last.LogSize})
+	}
+	r.done = r.found
 	return nil
 }
 

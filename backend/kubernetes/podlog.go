@@ -85,10 +85,8 @@ func (a *api) podLines(ctx context.Context, m *member, opts logOptions) iter.Seq
 			}
 			if err == nil && follow {
 				// A stream also ends cleanly when a proxy has had enough of it.
-				now := *m
-				now.Pod = new(corev1.Pod)
-				err = a.get(ctx, podResource.path(m.Namespace, m.Name), now.Pod)
-				if errors.Is(err, job.ErrNotFound) || err == nil && now.UID != m.UID {
+				var now *member
+				if now, err = a.refresh(ctx, m); now.gone {
 					return
 				}
 				restarts := now.Spec.RestartPolicy != corev1.RestartPolicyNever && now.Status.Phase == corev1.PodRunning
@@ -107,6 +105,19 @@ func (a *api) podLines(ctx context.Context, m *member, opts logOptions) iter.Seq
 			}
 		}
 	}
+}
+
+// refresh returns a pod as it is now, or on an error as it was.
+func (a *api) refresh(ctx context.Context, m *member) (*member, error) {
+	now, pod := *m, new(corev1.Pod)
+	err := a.get(ctx, podResource.path(m.Namespace, m.Name), pod)
+	if now.gone = errors.Is(err, job.ErrNotFound) || err == nil && pod.UID != m.UID; now.gone {
+		return &now, nil
+	}
+	if err == nil {
+		now.Pod = pod
+	}
+	return &now, err
 }
 
 // readLines reads one stream. A last line with no newline counts only if the stream is whole.
@@ -153,29 +164,40 @@ func (a *api) podEvents(ctx context.Context, m *member, opts logOptions) iter.Se
 	}
 }
 
-// podRecords passes on the records in a pod's log. If the log has lost its head, the pod's own tree gives them.
+// rotated reports whether the node has dropped the start of a pod's log, which may leave nothing at all.
+func (a *api) rotated(ctx context.Context, m *member) bool {
+	// The kubelet looks at the sizes of logs every ten seconds.
+	if running := m.state().Running; running != nil && time.Since(running.StartedAt.Time).Abs() < 3*time.Second {
+		return false
+	}
+	head, err := a.fetch(ctx, request{path: podResource.path(m.Namespace, m.Name, "log"), once: true,
+		query: url.Values{"container": {m.container}, "limitBytes": {strconv.Itoa(logframe.MaxLine)}}})
+	var decoder logframe.Decoder
+	for line := range strings.Lines(string(head)) {
+		if events, _ := decoder.Feed(time.Time{}, line); len(events) > 0 && events[0].Attempt > 0 { // reading the log reports an error
+			return events[0].Chunk.Offset > 0
+		}
+	}
+	return err == nil
+}
+
+// podRecords passes on the records in a pod's log. Those that it has lost come from the pod's own tree.
 func (c *cluster) podRecords(ctx context.Context, id string, m *member, opts logOptions, each func(jobdir.Record)) error {
-	first := true
+	if m.running() && opts.tail == 0 && c.api.rotated(ctx, m) {
+		records, _ := jobdir.Reader{Store: c.podTree(m, rootDir)}.AllRecords(ctx, id) // the rest of the log still tells something
+		for _, record := range records {
+			if record.Name == m.replica {
+				each(record)
+			}
+		}
+	}
 	for event, err := range c.api.podEvents(ctx, m, opts) {
 		if errors.Is(err, job.ErrUnavailable) && m.ended() {
 			return nil // its node is gone
 		} else if err != nil {
 			return optional(err)
 		}
-		if first && event.Chunk.Offset > 0 && opts.tail == 0 {
-			records := []jobdir.Record{m.guessRecord(event.Attempt, true)}
-			if m.running() {
-				if kept, err := (jobdir.Reader{Store: c.podTree(m, rootDir)}).AllRecords(ctx, id); err == nil {
-					records = kept
-				}
-			}
-			for _, record := range records {
-				if record.Name == m.replica && (m.running() || !record.State.Final()) {
-					each(record)
-				}
-			}
-		}
-		if first = false; event.Record != nil {
+		if event.Record != nil {
 			each(*event.Record)
 		}
 	}

@@ -217,6 +217,11 @@ func (m *member) running() bool { return !m.ended() && m.state().Running != nil 
 func (m *member) pending() bool { return !m.ended() && !m.running() }
 func (m *member) isChief() bool { return m.agent && m.rank == 0 }
 
+// active reports whether the pod has started and its controller would still delete it, as it does a little past its container's end.
+func (m *member) active() bool {
+	return m.started() && !m.gone && m.Status.Phase != corev1.PodFailed && m.Status.Phase != corev1.PodSucceeded
+}
+
 // started reports whether the container ever ran, and so may have a log.
 func (m *member) started() bool {
 	state := m.state()

@@ -106,3 +106,24 @@ func TestDoctorFindsWhatIsMissing(t *testing.T) {
 		t.Errorf("the report is:\n%s", report)
 	}
 }
+
+func TestOpenReachesTensorBoardInAPod(t *testing.T) {
+	slow(t)
+	u := newUser(t)
+	id := u.submit("--image", cluster.Image("observe"), "--tensorboard", "runs", "--", "sh", "-c", untilTold)
+	u.says("logs "+id, "ready")
+	open := u.start("open", id)
+	open.prints("TensorBoard: http://127.0.0.1:")
+	_, address, _ := strings.Cut(open.stdout.String()+open.stderr.String(), "TensorBoard: ")
+	u.eventually(func() string {
+		response, err := http.Get(strings.Fields(address)[0] + "data/environment")
+		if err != nil {
+			return err.Error()
+		}
+		defer response.Body.Close()
+		body, _ := io.ReadAll(response.Body)
+		return string(body)
+	}, `"data_location"`, "runs")
+	u.check(open.cmd.Process.Signal(os.Interrupt))
+	_ = open.cmd.Wait()
+}

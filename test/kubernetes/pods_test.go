@@ -52,7 +52,7 @@ kubernetes:
 
 	u.equal(u.stint("run", "-f", "job.yaml"), "rate\nrows\nrows\nyes\n98304\n")
 	u.equal(u.ns.Kubectl(t, "get", "pods", "-l", "team=vision", "-o",
-		"jsonpath={.items[0].spec['serviceAccountName', 'tolerations'][0].key} {..containers[0].resources.limits.memory}"), "spot 128Mi")
+		"jsonpath={.items[0].spec.serviceAccountName} {.items[0].spec.tolerations[0].key} {.items[0].spec.containers[0].resources.limits.memory}"), "trainer spot 128Mi")
 	model, err := os.ReadFile(filepath.Join(data, "out", "model"))
 	u.equal(fmt.Sprint(string(model), err), "made\n<nil>")
 	u.equal(u.get("tuned").Spec.Output, "pvc://data/out")
@@ -131,8 +131,8 @@ func TestARotatedLogIsReadWholeFromThePod(t *testing.T) {
 	id := u.submit("--", "sh", "-c", fmt.Sprintf("seq %d; %s", lines, untilTold))
 	u.says("logs --tail 1 "+id, "ready")
 	u.eventually(func() string {
-		return fmt.Sprint(strings.HasSuffix(u.ns.Kubectl(t, "logs", "job/"+id, "--limit-bytes=60"), "\n1\n2\n"), strings.Contains(u.ns.Kubectl(t, "logs", "job/"+id, "--limit-bytes=2000"), "\n1\n2\n"))
-	}, "false false")
+		return fmt.Sprint("has its start: ", strings.Contains(u.ns.Kubectl(t, "logs", "job/"+id, "--limit-bytes=2000"), "\n1\n2\n"))
+	}, "has its start: false")
 	u.equal(u.get(id).State, job.Running)
 	u.equal(strings.Count(u.stint("logs", id), "\n"), lines+1)
 }

@@ -89,7 +89,7 @@ func TestFollowingSurvivesCutStreamsAndExpiredWatches(t *testing.T) {
 		fmt.Fprintln(&want, i+1)
 	}
 	if got := follow.exits(0).stdout.String(); got != want.String()+"end" {
-		t.Errorf("the log has %d bytes, want %d; stderr: %s", len(got), want.Len()+3, &follow.stderr)
+		t.Errorf("the log has %d bytes, want %d, and ends in %q; stderr: %s", len(got), want.Len()+3, got[max(len(got)-40, 0):], &follow.stderr)
 	}
 	if logCuts.Load() < 3 || watches.Load() < 3 {
 		t.Errorf("only %d logs were cut and %d watches made", logCuts.Load(), watches.Load())

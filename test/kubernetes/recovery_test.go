@@ -55,7 +55,7 @@ func TestAJobThatNobodyWatchedIsReadFromStorage(t *testing.T) {
 func TestPreemptionWithNoStorageIsFollowedIntoTheNextAttempt(t *testing.T) {
 	u := newUser(t, "queue: team")
 	u.ns.Queue(t, "team", 1)
-	run := u.start("run", "--id", "low", "--gpus", "1", "--", "sh", "-c", "trap 'echo saved; exit 0' TERM; "+untilTold)
+	run := u.start("run", "--id", "low", "--gpus", "1", "--", "sh", "-c", "exec 2>&-; trap 'echo saved; exit 0' TERM; "+untilTold)
 	run.prints("ready")
 	u.stint("run", "--gpus", "1", "--priority", "5", "--", "true")
 	run.prints("ready\nsaved\nready\n")

@@ -8,6 +8,7 @@ need_cluster kueue
 need_apt prometheus
 need_conda pytorch pytorch-cpu
 need_image pytorch
+[ "${CI:-}" = true ] || { need_conda observe mlflow tensorboard "setuptools<81" && need_image observe; }
 
 "$REPO/test/testbed/s3.sh" install
 s3=$(mktemp -d)
