@@ -139,7 +139,7 @@ func (c *Client) upload(ctx context.Context, v Version, source string) error {
 		}
 		target := url.URL{Path: path.Join("/api/2.0/mlflow-artifacts/artifacts", location.Path, name)}
 		if err := errors.Join(c.put(ctx, target.EscapedPath(), file), file.Close()); err != nil {
-			return err
+			return fmt.Errorf("%s: %w", name, err)
 		}
 	}
 	return nil

@@ -1,0 +1,10 @@
+#!/usr/bin/env bash
+# Runs local jobs against a real MLflow server and a real TensorBoard.
+set -euo pipefail
+# shellcheck source=test/testbed/lib.sh
+. "$(dirname "$0")/../testbed/lib.sh"
+need_apt git
+# TensorBoard imports pkg_resources, which later versions of setuptools lack.
+need_conda observe mlflow tensorboard 'setuptools<81'
+cd "$REPO"
+PATH=$STINT_TESTBED/conda/observe/bin:$PATH go test -tags e2e -count=1 ./test/observe/ "$@"
