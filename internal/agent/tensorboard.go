@@ -12,13 +12,14 @@ import (
 	"github.com/stintml/stint/internal/agent/gang"
 	"github.com/stintml/stint/internal/agent/launch"
 	"github.com/stintml/stint/internal/jobdir"
+	"github.com/stintml/stint/internal/plan"
 )
 
 // serveTensorBoard runs TensorBoard beside the command, and puts its port in the
 // record while it answers. The job goes on without it.
 func (at *attempt) serveTensorBoard(ctx context.Context, main launch.Process) {
 	if err := at.runTensorBoard(ctx, main); err != nil && ctx.Err() == nil {
-		at.warn("TensorBoard is not running: " + err.Error())
+		at.warn(plan.TensorBoardDown + err.Error())
 		at.updateRecord(func(r *jobdir.Record) { r.Ports = nil })
 	}
 }
@@ -41,7 +42,7 @@ func (at *attempt) runTensorBoard(ctx context.Context, main launch.Process) erro
 		case <-retry:
 			if conn, err := net.DialTimeout("tcp", net.JoinHostPort(loopback, strconv.Itoa(port)), time.Second); err == nil {
 				conn.Close()
-				at.updateRecord(func(r *jobdir.Record) { r.Ports = map[string]int{"tensorboard": port} })
+				at.updateRecord(func(r *jobdir.Record) { r.Ports = map[string]int{plan.TensorBoardPort: port} })
 				retry = nil
 			}
 		case <-child.Done:

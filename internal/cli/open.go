@@ -6,16 +6,16 @@ import (
 	"fmt"
 	"net"
 	"strconv"
+	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/stintml/stint"
 	"github.com/stintml/stint/internal/forward"
+	"github.com/stintml/stint/internal/plan"
 	"github.com/stintml/stint/internal/present"
 	"github.com/stintml/stint/job"
 )
-
-const tensorBoardPort = "tensorboard"
 
 func (a *app) openCommand() *cobra.Command {
 	var localPort, jobPort int
@@ -81,7 +81,7 @@ func (a *app) forwardPort(ctx context.Context, j *stint.Job, links []job.Link, l
 	locate := func(status *job.Status) (replica string, port int) {
 		for _, r := range status.Replicas {
 			if port = max(jobPort, 0); port == 0 {
-				port = r.Ports[tensorBoardPort]
+				port = r.Ports[plan.TensorBoardPort]
 			}
 			if port != 0 && status.State == job.Running {
 				return r.Name, port
@@ -109,6 +109,11 @@ func (a *app) forwardPort(ctx context.Context, j *stint.Job, links []job.Link, l
 			break
 		} else if err != nil {
 			return err
+		}
+		for _, warning := range status.Warnings {
+			if jobPort == 0 && strings.HasPrefix(warning, plan.TensorBoardDown) {
+				return job.Errorf(job.ErrState, "%s", present.Safe(warning))
+			}
 		}
 		if _, port := locate(status); port != 0 && !announced {
 			announced = true

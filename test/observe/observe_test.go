@@ -45,7 +45,9 @@ func (p *project) command(program string, args ...string) *exec.Cmd {
 	if program == "stint" {
 		program = filepath.Join(testbin.Dir(p.t), program)
 	}
-	cmd := exec.Command(program, args...)
+	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Minute)
+	p.t.Cleanup(cancel)
+	cmd := exec.CommandContext(ctx, program, args...)
 	cmd.Dir, cmd.Env = p.dir, p.env
 	return cmd
 }
@@ -217,4 +219,16 @@ func TestOpenReachesTensorBoard(t *testing.T) {
 		resp.Body.Close()
 		t.Error("TensorBoard outlived the job")
 	}
+}
+
+func TestOpenSaysWhyThereIsNoTensorBoard(t *testing.T) {
+	t.Parallel()
+	p := newProject(t, nil)
+	id := p.run("stint", "run", "-d", "--tensorboard", "-e", "PATH=/no/tools", "--", "/bin/sleep", "600")
+	out, err := p.command("stint", "open", id).CombinedOutput()
+	if err == nil || !strings.Contains(string(out), "install tensorboard") {
+		t.Errorf("open gave %v: %s", err, out)
+	}
+	p.run("stint", "cancel", id)
+	_ = p.command("stint", "wait", id).Run()
 }

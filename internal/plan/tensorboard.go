@@ -1,0 +1,9 @@
+package plan
+
+// How a record tells of a job's TensorBoard.
+const (
+	// TensorBoardPort is its key in the replica's ports, while it answers.
+	TensorBoardPort = "tensorboard"
+	// TensorBoardDown starts the warning that it could not start, or has ended.
+	TensorBoardDown = "TensorBoard is not running: "
+)
