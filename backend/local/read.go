@@ -33,6 +33,11 @@ func (d *localDriver) status(ctx context.Context, e *ledger.Entry) *job.Status {
 		if len(status.Metrics) == 0 {
 			status.Metrics = records[i].Metrics
 		}
+		for _, warning := range records[i].Warnings {
+			if !slices.Contains(status.Warnings, warning) {
+				status.Warnings = append(slices.Clip(status.Warnings), warning)
+			}
+		}
 	}
 	attempt := jobdir.Fold(nil, e.Attempt, records, false)
 	attempt.Replicas = e.WithDevices(attempt.Replicas)
