@@ -28,6 +28,9 @@ func (c *cluster) Render(ctx context.Context, req *driver.Request) (driver.Submi
 	if err := c.checkSpec(r); err != nil {
 		return nil, err
 	}
+	// The cluster is consulted about a copy, while the code and the agents are added to r.
+	bare := *r
+	bare.plan = new(*r.plan)
 	group, groupCtx := errgroup.WithContext(ctx)
 	online := true
 	group.Go(func() error { return c.packCode(groupCtx, r) })
@@ -37,8 +40,6 @@ func (c *cluster) Render(ctx context.Context, req *driver.Request) (driver.Submi
 		}
 		return err
 	})
-	bare := *r // the goroutines above change r
-	bare.plan = new(*r.plan)
 	group.Go(func() error {
 		err := c.consultCluster(groupCtx, &bare)
 		if req.DryRun && r.kind == (batchJob{}) && (errors.Is(err, errNoCluster) || errors.Is(err, job.ErrUnavailable)) {

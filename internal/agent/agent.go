@@ -137,6 +137,9 @@ func Run(ctx context.Context, opts Options, guard *os.File) (int, error) {
 	link.update(func(n *notes) { n.OnExit = a.plan.Site.OnExit })
 	a.watchInterruptions(ctx, signals)
 	if a.framed != nil {
+		if a.plan.Site.Platform == plan.Kubernetes {
+			defer a.framed.AwaitReader()
+		}
 		defer a.framed.Flush() //nolint:errcheck // standard output is gone
 	}
 

@@ -21,6 +21,10 @@ const (
 	// rest until it sees a frame, so one then follows any output within markDelay.
 	rotatesAfter = 1 << 20
 	markDelay    = 5 * time.Second
+	// The pace of a container runtime on a busy node, and the time it needs for all that its pipes can hold.
+	timePerLine = 250 * time.Microsecond
+	timePerByte = 2 * time.Microsecond
+	maxBacklog  = 5 * time.Second
 )
 
 // Options describes the log service.
@@ -45,6 +49,8 @@ type Encoder struct {
 	partial []byte
 	out     []byte
 	err     error
+	// readBy is when even a slow reader will have taken all that was written.
+	readBy time.Time
 
 	partialTimer, markTimer *time.Timer
 }
@@ -124,6 +130,15 @@ func (e *Encoder) Flush() error {
 	return e.send()
 }
 
+// AwaitReader gives a container runtime time to read the last lines, since
+// containerd drops those that it has not read when the container exits.
+func (e *Encoder) AwaitReader() {
+	e.mu.Lock()
+	readBy := e.readBy
+	e.mu.Unlock()
+	time.Sleep(time.Until(readBy))
+}
+
 func (e *Encoder) later(delay time.Duration, f func()) *time.Timer {
 	return time.AfterFunc(delay, func() {
 		e.mu.Lock()
@@ -199,6 +214,8 @@ func (e *Encoder) frame(kind string, payload []byte) {
 func (e *Encoder) send() error {
 	if len(e.out) > 0 && e.err == nil {
 		_, e.err = e.w.Write(e.out)
+		work := time.Duration(bytes.Count(e.out, []byte("\n")))*timePerLine + time.Duration(len(e.out))*timePerByte
+		e.readBy = time.Now().Add(min(max(time.Until(e.readBy), 0)+work, maxBacklog))
 	}
 	e.out = e.out[:0]
 	return e.err

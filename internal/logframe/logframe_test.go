@@ -122,9 +122,25 @@ func TestAnUnfinishedLineIsSentSoon(t *testing.T) {
 	})
 }
 
+func TestOnlyABurstDelaysTheExit(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		e := NewEncoder(new(bytes.Buffer), Options{})
+		_ = e.Begin(1, "main-0")
+		waitAfter := func(lines int) time.Duration {
+			_, _ = e.Write(bytes.Repeat([]byte("12345\n"), lines))
+			began := time.Now()
+			e.AwaitReader()
+			return time.Since(began)
+		}
+		if burst, trickle := waitAfter(100_000), waitAfter(1); burst != maxBacklog || trickle > time.Millisecond {
+			t.Errorf("waited %s after a burst and %s after one line", burst, trickle)
+		}
+	})
+}
+
 func TestLostLinesShowAsAGapOfTheirSize(t *testing.T) {
 	var text strings.Builder
-	for i := range 5000 {
+	for i := range 2500 {
 		fmt.Fprintf(&text, "line %d\n", i)
 	}
 	lines := encode(Options{}, text.String())
@@ -132,7 +148,7 @@ func TestLostLinesShowAsAGapOfTheirSize(t *testing.T) {
 		from := rapid.IntRange(0, len(lines)-2).Draw(t, "from")
 		to := rapid.IntRange(from, len(lines)-2).Draw(t, "to")
 		got := decode(t, append(lines[:from:from], lines[to:]...))
-		if size := got.lost + int64(len(got.logs[1])); size != int64(text.Len()) || !strings.HasSuffix(got.logs[1], "line 4999\n") {
+		if size := got.lost + int64(len(got.logs[1])); size != int64(text.Len()) || !strings.HasSuffix(got.logs[1], "line 2499\n") {
 			t.Fatalf("lost %d and kept %d of %d bytes", got.lost, len(got.logs[1]), text.Len())
 		}
 	})
