@@ -93,7 +93,7 @@ func (s *survey) look(ctx context.Context, ids []string) ([]*found, error) {
 		// A job may be missing from an older answer for being newer, and
 		// may have recorded its end since its files were read.
 		if !answer.asked.After(read) {
-			if answer, _, err = s.ask(ctx, all, read); err != nil {
+			if _, _, err = s.ask(ctx, all, read); err != nil {
 				return nil, err
 			}
 		}
