@@ -29,6 +29,8 @@ type Options struct {
 	Identity platform.Identity
 	// Token marks the job's processes, so that a scheduler can find those that outlive their agent.
 	Token string
+	// More, when set, is where the agent asks for further trials of its sweep. See [plan.NextTrial].
+	More *os.File
 }
 
 // agent is one replica through all the attempts that it runs.
@@ -129,13 +131,24 @@ func Run(ctx context.Context, opts Options, guard *os.File) (int, error) {
 	signals := catchSignals()
 	link := newGuardLink(guard)
 	defer link.leave()
-	a, err := newAgent(ctx, opts)
-	if err != nil {
-		return 0, err
+	for {
+		a, err := newAgent(ctx, opts)
+		if err != nil {
+			return 0, err
+		}
+		a.guard = link
+		link.update(func(n *notes) { n.OnExit, n.Trial, n.Attempt = a.plan.Site.OnExit, a.id.Trial, 0 })
+		code, err := a.run(ctx, signals)
+		if err != nil || opts.More == nil || !a.awaitTrial(opts.More, signals, &opts.Identity) {
+			return code, err
+		}
 	}
-	a.guard = link
-	link.update(func(n *notes) { n.OnExit = a.plan.Site.OnExit })
-	a.watchInterruptions(ctx, signals)
+}
+
+func (a *agent) run(ctx context.Context, signals <-chan os.Signal) (int, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer a.watchInterruptions(ctx, signals)()
 	if a.framed != nil {
 		if a.plan.Site.Platform == plan.Kubernetes {
 			defer a.framed.AwaitReader()

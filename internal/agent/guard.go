@@ -26,6 +26,7 @@ const GuardFD = 3
 
 // notes is what the guard needs to know if the inner process dies.
 type notes struct {
+	Trial   int      `json:"trial,omitempty"`
 	Attempt int      `json:"attempt,omitempty"`
 	TempDir string   `json:"tempDir,omitempty"`
 	OnExit  []string `json:"onExit,omitempty"`
@@ -121,6 +122,7 @@ func salvage(ctx context.Context, opts Options, last notes) int {
 	if last.TempDir != "" {
 		_ = os.RemoveAll(last.TempDir)
 	}
+	opts.Identity.Trial = last.Trial
 	a, err := newAgent(ctx, opts)
 	if err != nil || last.Attempt == 0 {
 		warn("the agent was killed before it began")

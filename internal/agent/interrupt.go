@@ -62,11 +62,12 @@ func catchSignals() <-chan os.Signal {
 	return signals
 }
 
-func (a *agent) watchInterruptions(ctx context.Context, signals <-chan os.Signal) {
+// watchInterruptions takes the signals until stop has returned.
+func (a *agent) watchInterruptions(ctx context.Context, signals <-chan os.Signal) (stop func()) {
 	a.interrupted, a.cancel = context.WithCancelCause(context.WithoutCancel(ctx))
 	a.signalled, a.orphaned = make(chan struct{}), a.guard.gone
 	a.number.Store(int64(max(a.id.Attempt, 1)))
-	context.AfterFunc(a.orphaned, func() { a.interrupt(job.ReasonLost, "the job's agent was killed") })
+	forgetGuard := context.AfterFunc(a.orphaned, func() { a.interrupt(job.ReasonLost, "the job's agent was killed") })
 	stores := a.stores()
 	terminate := sync.OnceFunc(func() {
 		close(a.signalled)
@@ -74,8 +75,15 @@ func (a *agent) watchInterruptions(ctx context.Context, signals <-chan os.Signal
 			a.interrupt(job.ReasonPreempted, "")
 		}
 	})
+	stopped := make(chan struct{})
 	go func() {
-		for sig := range signals {
+		for {
+			var sig os.Signal
+			select {
+			case sig = <-signals:
+			case <-stopped:
+				return
+			}
 			switch sig {
 			case syscall.SIGPIPE:
 			case syscall.SIGUSR1, syscall.SIGUSR2:
@@ -87,6 +95,10 @@ func (a *agent) watchInterruptions(ctx context.Context, signals <-chan os.Signal
 			}
 		}
 	}()
+	return func() {
+		stopped <- struct{}{}
+		forgetGuard()
+	}
 }
 
 // obeyStop interrupts the agent if word was left for that, and reports whether it was.

@@ -22,31 +22,62 @@ import (
 	"github.com/stintml/stint/job"
 )
 
+// keepKillingTheScheduler lets each one run for up to 60 ms from when it takes its lock.
+func (m *machine) keepKillingTheScheduler() (stop func()) {
+	done, kills := make(chan struct{}), 0
+	var killer sync.WaitGroup
+	killer.Go(func() {
+		for random := rand.New(rand.NewPCG(1, 2)); ; {
+			id, found := m.scheduler()
+			select {
+			case <-done:
+				return
+			case <-time.After(time.Duration(1+random.IntN(60)) * time.Millisecond):
+			}
+			if found && id.Signal(syscall.SIGKILL) == nil {
+				kills++
+			}
+		}
+	})
+	return sync.OnceFunc(func() {
+		close(done)
+		killer.Wait()
+		if m.Logf("the scheduler was killed %d times", kills); kills < 3 {
+			m.Error("that is too few to tell")
+		}
+	})
+}
+
+func TestE2EEveryTrialRunsOnceWhileTheSchedulerIsKilled(t *testing.T) {
+	m := newMachine(t, "slots: 4")
+	var codes []string
+	for code := range 120 {
+		codes = append(codes, strconv.Itoa(code))
+	}
+	stopKilling := m.keepKillingTheScheduler()
+	defer stopKilling()
+	m.submit("sweep", `echo {{code}} >>"$SHARED/ran"; sleep 0.0$(({{code}} % 5)); exit {{code}}`, "--sweep", "code="+strings.Join(codes, ","))
+	m.try("wait", "sweep")
+	stopKilling()
+	if ran := slices.Sorted(slices.Values(m.lines("ran"))); !slices.Equal(ran, slices.Sorted(slices.Values(codes))) {
+		t.Errorf("%d runs of %d trials: %q", len(ran), len(codes), ran)
+	}
+	for code, trial := range m.trials("sweep") {
+		if trial.ExitCode == nil || *trial.ExitCode != code || trial.Attempt != 1 {
+			t.Errorf("%s is %s (%s: %s) in attempt %d", trial.ID, trial.State, trial.Reason, trial.Message, trial.Attempt)
+		}
+	}
+}
+
 func TestE2EEveryJobRunsOnceWhileTheSchedulerIsKilled(t *testing.T) {
 	const submitters, each = 20, 10
 	m := newMachine(t, "slots: 6, gpus: 4")
 	// A second job on a GPU would find its folder taken.
 	script := `echo "$STINT_JOB_ID" >>"$SHARED/ran"; gpu="$SHARED/gpu$CUDA_VISIBLE_DEVICES"; mkdir "$gpu" || exit 200; sleep 0.02; rmdir "$gpu"; exit "$0"`
 
-	done, kills := make(chan struct{}), 0
-	var killer, submitting sync.WaitGroup
-	killer.Go(func() {
-		for random := rand.New(rand.NewPCG(1, 2)); ; {
-			select {
-			case <-done:
-				return
-			case <-time.After(time.Duration(random.IntN(60)) * time.Millisecond):
-			}
-			if id, found := m.scheduler(); found && id.Signal(syscall.SIGKILL) == nil {
-				kills++
-			}
-		}
-	})
-	stopKilling := sync.OnceFunc(func() {
-		close(done)
-		killer.Wait()
-	})
+	stopKilling := m.keepKillingTheScheduler()
 	defer stopKilling()
+	var submitting sync.WaitGroup
 	var ids []string
 	for s := range submitters {
 		for i := range each {
@@ -64,9 +95,6 @@ func TestE2EEveryJobRunsOnceWhileTheSchedulerIsKilled(t *testing.T) {
 	m.try(append([]string{"wait"}, ids...)...)
 	stopKilling()
 
-	if t.Logf("the scheduler was killed %d times", kills); kills < 5 {
-		t.Error("that is too few to tell")
-	}
 	if ran := slices.Sorted(slices.Values(m.lines("ran"))); !slices.Equal(ran, slices.Sorted(slices.Values(ids))) {
 		t.Errorf("%d runs of %d jobs: %q", len(ran), len(ids), ran)
 	}

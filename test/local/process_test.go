@@ -97,6 +97,31 @@ func TestALostReplicaEndsItsPeersAndIsRetried(t *testing.T) {
 	}
 }
 
+// Quick trials share an agent, so each of these finds one that has run the trial before it.
+func TestWhatBefallsOneTrialLeavesTheNextAlone(t *testing.T) {
+	m := newMachine(t, "slots: 1")
+	m.submit("s", `echo "$STINT_JOB_ID" $(ls); touch made; [ {{act}} = ends ] || { `+leavesAStray+`; }`,
+		"--grace", "0s", "--sweep", "act=ends,ends,cancelled,ends,killed,ends,orphaned,ends")
+	m.agentsOf("s.2-0")
+	m.stint("cancel", "s.2")
+	agents, stray := m.agentsOf("s.4-0")
+	m.kill(agents[len(agents)-1])
+	m.agentsOf("s.6-0")
+	m.killScheduler()
+	m.stint("cancel", "s.6")
+	m.try("wait", "s")
+	var got []string
+	for _, trial := range m.trials("s") {
+		got = append(got, string(trial.Reason))
+		if log := m.stint("logs", trial.ID); log != trial.ID {
+			t.Errorf("%s printed %q", trial.ID, log)
+		}
+	}
+	if want := []string{"", "", "Cancelled", "", "Lost", "", "Cancelled", ""}; !slices.Equal(got, want) || stray.Alive() {
+		t.Errorf("the trials ended as %q, want %q; the stray lives: %v", got, want, stray.Alive())
+	}
+}
+
 func TestAJobOutlivesItsSchedulerAndCanStillBeCancelled(t *testing.T) {
 	m := newMachine(t, "")
 	m.submit("ends", "await go; exit 42")

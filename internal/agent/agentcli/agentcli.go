@@ -16,8 +16,9 @@ import (
 
 const usage = `stint-agent runs inside every stint job. It is started by stint, not by hand.
 
-  run --plan FILE [--rank N] [--attempt N] [--trial N] [--nodes N] [--token TEXT] [--gpus LIST]
-                                    run one replica of a job
+  run --plan FILE [--rank N] [--attempt N] [--trial N] [--nodes N] [--token TEXT] [--gpus LIST] [--more]
+                                    run one replica of a job; with --more, then ask
+                                    on standard input for further trials of its sweep
   exec AGENT [--tty] [-- CMD...]    run a command or a shell in the job's folder and environment
   attach AGENT [--tty]              join an interactive job's terminal
   stop AGENT [--reason WORD] [--message TEXT]

@@ -27,6 +27,10 @@ func runCommand(ctx context.Context, args []string) (int, error) {
 		id.GPUs = append([]string{}, strings.FieldsFunc(list, func(r rune) bool { return r == ',' })...)
 		return nil
 	})
+	flags.BoolFunc("more", "", func(string) error {
+		opts.More = os.Stdin
+		return nil
+	})
 	guarded := flags.Bool("guarded", false, "")
 	if err := parse(&flags, args, 0); err != nil {
 		return 0, err

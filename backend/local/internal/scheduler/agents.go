@@ -1,11 +1,13 @@
 package scheduler
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"log"
+	"maps"
 	"os"
 	"os/exec"
 	"slices"
@@ -24,90 +26,122 @@ import (
 // stopPatience is how long after its grace period an agent may take to save results before it is killed.
 const stopPatience = 10 * time.Minute
 
+// assignment is an agent's work in one attempt.
+type assignment struct {
+	token, id string
+	attempt   int
+}
+
+func assign(e *ledger.Entry, a ledger.Agent) assignment { return assignment{a.Token, e.ID, e.Attempt} }
+
 // agent is what this process knows of one [ledger.Agent].
 type agent struct {
-	// process is nil for one that an earlier scheduler started.
-	process *os.Process
+	// child is nil for one that an earlier scheduler started.
+	child *child
 	// told is the Stop that it was last sent.
 	told job.Reason
-	// gone means that none of its processes is left, and failure says how it went if it left no final record.
+	// gone means that none of the job's processes is left, and failure says how the agent went if it left no final record.
 	gone    bool
 	failure string
 }
 
 // drive makes the processes match the ledger.
 func (s *scheduler) drive(ctx context.Context, runs []run) {
-	current, roots := map[string]bool{}, map[string]bool{}
+	current, tokens, roots := map[assignment]bool{}, map[string]bool{}, map[string]bool{}
 	for _, r := range runs {
 		roots[r.Root()] = true
 		for _, a := range r.Run.Agents {
-			if current[a.Token] = !a.Ended; !a.Ended && s.agents[a.Token] == nil {
-				s.agents[a.Token] = &agent{}
-				s.takeOn(ctx, r, a)
+			if work := assign(r.Entry, a); !a.Ended {
+				if current[work], tokens[a.Token] = true, true; s.agents[work] == nil {
+					s.takeOn(ctx, r, a)
+				}
 			}
 		}
 		if r.Stop != nil {
 			s.stop(ctx, r)
 		}
 	}
-	for token := range s.agents {
-		if !current[token] {
-			delete(s.agents, token)
-			_ = os.Remove(s.Path(ledger.AgentsDir, token)) // Collect takes what is left
+	for work := range s.agents {
+		if !current[work] {
+			if delete(s.agents, work); !tokens[work.token] && s.spares[work.token] == nil {
+				_ = os.Remove(s.Path(ledger.AgentsDir, work.token)) // Collect takes what is left
+			}
 		}
 	}
-	for root := range s.planned {
-		if !roots[root] {
-			delete(s.planned, root)
-		}
-	}
+	maps.DeleteFunc(s.planned, func(root string, _ bool) bool { return !roots[root] })
 }
 
-// takeOn starts an agent, unless an earlier scheduler did.
-//
-// An agent's standard error is a file that is locked before it starts, and the
-// lock lasts as long as it does. So a free lock means that it is not running,
-// and a missing folder then means that it never ran the job.
+// takeOn sees to it that an assignment has an agent, and learns of its end.
 func (s *scheduler) takeOn(ctx context.Context, r run, a ledger.Agent) {
-	known, id, root, attempt, engine := s.agents[a.Token], r.ID, r.Root(), r.Attempt, r.plan.Site.Container
-	wait := func() string { return "went away" }
-	stderr, err := os.OpenFile(s.Path(ledger.AgentsDir, a.Token), os.O_RDWR|os.O_CREATE|os.O_APPEND, 0o600)
-	free := false
-	if err == nil {
-		free, err = tryLock(stderr)
-	}
-	switch {
-	case err != nil:
-	case !free:
-		wait = func() string {
-			for errors.Is(unix.Flock(int(stderr.Fd()), unix.LOCK_EX), unix.EINTR) {
-			}
-			return "went away"
-		}
-	case r.Stop == nil && !s.began(ctx, r, a):
-		if known.process, err = s.launch(ctx, r, a, stderr); err == nil {
-			process := known.process
-			wait = func() string { return describeExit(process.Wait()) }
-		}
-	}
+	work, root, engine := assign(r.Entry, a), r.Root(), r.plan.Site.Container
+	known := &agent{}
+	s.agents[work] = known
+	wait, fresh := s.attach(ctx, r, a, known)
 	s.spawn(func() func() {
-		defer stderr.Close()
 		how := wait()
-		if err != nil {
-			how = "could not be started: " + err.Error()
+		if how != "" && !fresh && !s.began(ctx, work, a) {
+			// It was still there from other work, and left before it heard of this.
+			return func() { delete(s.agents, work) }
 		}
 		failure := ""
-		record, _ := jobdir.ReadRecord(ctx, s.tree, id, attempt, a.Name)
+		record, _ := jobdir.ReadRecord(ctx, s.tree, work.id, work.attempt, a.Name)
 		if record == nil || !record.State.Final() || a.Succeeds(record) {
-			failure = fmt.Sprintf("the agent of %s %s%s", a.Name, how, lastWords(stderr))
+			failure = fmt.Sprintf("the agent of %s %s%s", a.Name, cmp.Or(how, "left no record of how the job ended"), s.lastWords(a.Token))
 		}
 		if failure != "" || record.Reason == job.ReasonLost {
 			if err := s.killStrays(ctx, root, engine, a.Token); err != nil {
 				return func() {} // the scheduler is leaving, and its successor tries again
 			}
 		}
-		return func() { known.gone, known.failure = true, failure }
+		return func() {
+			if known.gone, known.failure = true, failure; how == "" {
+				known.child.fit = failure == "" && known.told == ""
+				s.spares[a.Token] = known.child
+			}
+		}
 	})
+}
+
+// attach starts an agent, unless there is one. wait returns how it went, or nothing
+// if it stays and asks for another trial. fresh means that no other may be tried.
+//
+// An agent's standard error is a file that is locked before it starts, and the
+// lock lasts as long as it does. So a free lock means that it is not running,
+// and a missing folder then means that it never ran the job.
+func (s *scheduler) attach(ctx context.Context, r run, a ledger.Agent, known *agent) (wait func() string, fresh bool) {
+	if spare := s.spares[a.Token]; spare != nil {
+		delete(s.spares, a.Token)
+		known.child = spare
+		spare.give(r.Entry)
+		return spare.wait, false
+	}
+	failed := func(err error) func() string {
+		return func() string { return "could not be started: " + err.Error() }
+	}
+	stderr, err := os.OpenFile(s.Path(ledger.AgentsDir, a.Token), os.O_RDWR|os.O_CREATE|os.O_APPEND, 0o600)
+	if err != nil {
+		return failed(err), true
+	}
+	free, err := tryLock(stderr)
+	if err == nil && !free {
+		return func() string {
+			defer stderr.Close()
+			for errors.Is(unix.Flock(int(stderr.Fd()), unix.LOCK_EX), unix.EINTR) {
+			}
+			return wentAway
+		}, false
+	}
+	defer stderr.Close()
+	if err != nil {
+		return failed(err), true
+	}
+	if r.Stop != nil || s.began(ctx, assign(r.Entry, a), a) {
+		return func() string { return wentAway }, true
+	}
+	if known.child, err = s.launch(ctx, r, a, stderr); err != nil {
+		return failed(err), true
+	}
+	return known.child.wait, true
 }
 
 // killStrays returns when nothing that a dead agent started can still hold a GPU.
@@ -128,31 +162,23 @@ func (s *scheduler) killStrays(ctx context.Context, root, engine, token string) 
 	return ctx.Err()
 }
 
-func (s *scheduler) began(ctx context.Context, r run, a ledger.Agent) bool {
+func (s *scheduler) began(ctx context.Context, work assignment, a ledger.Agent) bool {
 	if !a.Joined.IsZero() {
-		record, _ := jobdir.ReadRecord(ctx, s.tree, r.ID, r.Attempt, a.Name)
+		record, _ := jobdir.ReadRecord(ctx, s.tree, work.id, work.attempt, a.Name)
 		return record != nil && !a.Succeeds(record)
 	}
-	_, err := os.Lstat(s.Path(jobdir.Replica(r.ID, r.Attempt, a.Name)))
+	_, err := os.Lstat(s.Path(jobdir.Replica(work.id, work.attempt, a.Name)))
 	return err == nil
 }
 
-func describeExit(state *os.ProcessState, err error) string {
-	if err != nil {
-		return "went away"
-	}
-	if status := state.Sys().(syscall.WaitStatus); status.Signaled() {
-		return "was ended by " + unix.SignalName(status.Signal())
-	}
-	return fmt.Sprintf("exited with %d and no record of how the job ended", state.ExitCode())
-}
-
 // lastWords returns the first thing that an agent reported of itself.
-func lastWords(stderr *os.File) string {
-	if stderr == nil {
+func (s *scheduler) lastWords(token string) string {
+	stderr, err := os.Open(s.Path(ledger.AgentsDir, token))
+	if err != nil {
 		return ""
 	}
-	text, _ := io.ReadAll(io.NewSectionReader(stderr, 0, 500))
+	defer stderr.Close()
+	text, _ := io.ReadAll(io.LimitReader(stderr, 500))
 	line, _, _ := strings.Cut(strings.TrimSpace(string(text)), "\n")
 	if line == "" {
 		return ""
@@ -169,7 +195,7 @@ func (s *scheduler) stop(ctx context.Context, r run) {
 	}
 	written := false
 	for _, a := range r.Run.Agents {
-		known := s.agents[a.Token]
+		known := s.agents[assign(r.Entry, a)]
 		switch {
 		case known == nil || known.gone:
 		case overdue:
@@ -190,8 +216,8 @@ func (s *scheduler) stop(ctx context.Context, r run) {
 
 // signal ignores failure, which means that the agent has just ended.
 func (a *agent) signal(token string, sig syscall.Signal) {
-	if a.process != nil {
-		_ = a.process.Signal(sig)
+	if a.child != nil {
+		_ = a.child.process.Signal(sig)
 		return
 	}
 	bearers := proc.Bearing(token)

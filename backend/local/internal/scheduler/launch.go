@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/stintml/stint/backend/local/internal/ledger"
 	"github.com/stintml/stint/backend/local/internal/machine"
@@ -19,7 +20,7 @@ import (
 )
 
 // launch starts an agent as the job's submitter would have, and detached from this process.
-func (s *scheduler) launch(ctx context.Context, r run, a ledger.Agent, stderr *os.File) (*os.Process, error) {
+func (s *scheduler) launch(ctx context.Context, r run, a ledger.Agent, stderr *os.File) (*child, error) {
 	planFile := path.Join(jobdir.Job(r.Root()), jobdir.PlanFile)
 	if !s.planned[r.Root()] {
 		if err := s.writePlan(ctx, r, planFile); err != nil {
@@ -44,17 +45,31 @@ func (s *scheduler) launch(ctx context.Context, r run, a ledger.Agent, stderr *o
 	if _, trial, ok := job.SplitTrialID(r.ID); ok {
 		argv = append(argv, "--trial", strconv.Itoa(trial))
 	}
-	if r.Run.Workers > 0 {
+	if !a.Joined.IsZero() {
 		argv = append(argv, "--nodes", strconv.Itoa(r.Run.Workers))
 	}
 	env := slices.DeleteFunc(private.Environ, func(entry string) bool { return strings.HasPrefix(entry, proc.TokenVariable+"=") })
 
+	c, stdin := &child{sweep: r.Root(), since: time.Now()}, null
+	if reusable(r.Entry) {
+		if c.more, stdin, err = socketPair(); err != nil {
+			return nil, err
+		}
+		defer stdin.Close()
+		argv = append(argv, "--more")
+	}
+
 	// What other goroutines create meanwhile is inside a folder that only the owner can enter.
 	defer syscall.Umask(syscall.Umask(r.Launch.Umask))
-	return os.StartProcess(argv[0], argv, &os.ProcAttr{
+	c.process, err = os.StartProcess(argv[0], argv, &os.ProcAttr{
 		Dir: "/", Env: append(env, proc.TokenVariable+"="+a.Token),
-		Files: []*os.File{null, null, stderr}, Sys: &syscall.SysProcAttr{Setsid: true},
+		Files: []*os.File{stdin, null, stderr}, Sys: &syscall.SysProcAttr{Setsid: true},
 	})
+	if err != nil {
+		c.more.Close()
+		return nil, err
+	}
+	return c, nil
 }
 
 // writePlan names the folder and the programs as they are now, which may not be as they were at submit.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"log"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -59,6 +60,7 @@ func (s *scheduler) pass(ctx context.Context) error {
 			s.notify(ctx, notice)
 		}
 		if out.probe == nil {
+			s.dismissSpares()
 			return nil
 		}
 		programs, err := out.probe.Programs(ctx)
@@ -103,7 +105,7 @@ func (s *scheduler) decide(ctx context.Context, tx *ledger.Tx, probed bool) (out
 		out.probe = &m
 	} else {
 		state.Foreign = s.foreign.busy
-		if err := apply(tx, policy.Decide(state)); err != nil {
+		if err := s.apply(tx, policy.Decide(state)); err != nil {
 			return out, err
 		}
 		if wantsGPUs && state.Foreign&state.GPUs != 0 {
@@ -124,7 +126,7 @@ func (s *scheduler) decide(ctx context.Context, tx *ledger.Tx, probed bool) (out
 	return out, nil
 }
 
-func apply(tx *ledger.Tx, decision policy.Decision) error {
+func (s *scheduler) apply(tx *ledger.Tx, decision policy.Decision) error {
 	for _, p := range decision.Preemptions {
 		e, err := tx.Get(p.Victim.ID)
 		if err != nil {
@@ -140,6 +142,7 @@ func apply(tx *ledger.Tx, decision policy.Decision) error {
 			return err
 		}
 	}
+	spares := maps.Clone(s.spares)
 	for _, start := range decision.Starts {
 		e, err := tx.Get(start.Job.ID)
 		if err != nil {
@@ -148,6 +151,9 @@ func apply(tx *ledger.Tx, decision policy.Decision) error {
 		e.Attempt, e.GPUs = e.Attempt+1, start.Job.GPUCount()
 		e.State, e.Reason, e.Message, e.NotBefore, e.Replicas = job.Running, "", "", time.Time{}, nil
 		e.Run = &ledger.Run{Since: tx.Now, Agents: ledger.Grant(e.Demand.Replicas, start.Devices)}
+		if token, ok := takeSpare(spares, e); ok {
+			e.Run.Agents[0].Token = token
+		}
 		message := fmt.Sprintf("attempt %d", e.Attempt)
 		if gpus := policy.Union(start.Devices); gpus != 0 {
 			message += " on GPU " + strings.Join(machine.Indexes(gpus), ",")

@@ -17,7 +17,10 @@ import (
 
 // review records the agents of a job that have gone and, with the last of them, the end of the attempt.
 func (s *scheduler) review(ctx context.Context, tx *ledger.Tx, state *policy.State, e *ledger.Entry) error {
-	gone := func(a ledger.Agent) bool { return !a.Ended && s.agents[a.Token] != nil && s.agents[a.Token].gone }
+	gone := func(a ledger.Agent) bool {
+		known := s.agents[assign(e, a)]
+		return !a.Ended && known != nil && known.gone
+	}
 	if !slices.ContainsFunc(e.Run.Agents, gone) {
 		return nil
 	}
@@ -25,7 +28,7 @@ func (s *scheduler) review(ctx context.Context, tx *ledger.Tx, state *policy.Sta
 		if !gone(a) {
 			continue
 		}
-		a.Ended, a.Failure = true, s.agents[a.Token].failure
+		a.Ended, a.Failure = true, s.agents[assign(e, a)].failure
 		e.Run.Agents[i] = a
 		if !a.Joined.IsZero() && a.Devices != 0 {
 			added := &policy.Job{Share: e.Job().Share, Need: ledger.NeedOf([]ledger.Replica{a.Replica})}

@@ -31,8 +31,10 @@ type scheduler struct {
 	// self is the path of this program.
 	self string
 
-	// agents holds, by token, those that this process has started or adopted.
-	agents map[string]*agent
+	// agents holds those that this process has started or adopted.
+	agents map[assignment]*agent
+	// spares holds, by token, the agents that have asked for another trial.
+	spares map[string]*child
 	// planned holds the jobs whose plan this process has written.
 	planned map[string]bool
 	foreign foreignUse
@@ -66,7 +68,7 @@ func Run(ctx context.Context, f ledger.Folder) error {
 	tree := storage.NewDir(f.Path())
 	s := &scheduler{
 		Ledger: l, tree: tree, reader: jobdir.Reader{Store: tree}, self: self,
-		agents: map[string]*agent{}, planned: map[string]bool{}, done: make(chan func(), 64),
+		agents: map[assignment]*agent{}, spares: map[string]*child{}, planned: map[string]bool{}, done: make(chan func(), 64),
 	}
 	return s.loop(ctx, lock)
 }
