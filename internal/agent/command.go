@@ -40,7 +40,7 @@ func (at *attempt) work() error {
 	members, err := at.seat.Ready(ctx)
 	if err != nil {
 		<-ctx.Done() // whatever ended the wait settles the outcome
-		return nil
+		return err
 	}
 	l, err := framework.Plan(ctx, at.node, members, main)
 	if l.Close != nil {

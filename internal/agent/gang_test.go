@@ -137,8 +137,6 @@ func TestLostPeerStopsTheRest(t *testing.T) {
 		agents := s.startAll("--attempt", "1")
 		s.awaitMark("up0")
 		s.awaitMark("up1")
-		inner := agents[lost].inner().ID()
-		check(t, inner.Signal(syscall.SIGSTOP))
 		agents[lost].vanish()
 		agents[1-lost].exits(plan.ExitDisrupted)
 		record := s.record(1, survivor)

@@ -178,6 +178,7 @@ func (p *process) inner() proc.Info { return proc.Descendants(p.cmd.Process.Pid)
 // vanish ends an agent as the loss of its machine would, with no time to clean up.
 func (p *process) vanish() {
 	p.signal(syscall.SIGSTOP)
+	check(p.t, p.inner().ID().Signal(syscall.SIGSTOP))
 	check(p.t, proc.KillTree(p.t.Context(), p.cmd.Process.Pid))
 	p.signal(syscall.SIGKILL)
 	p.exits(-1)

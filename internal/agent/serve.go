@@ -46,7 +46,6 @@ func (a *agent) listen(server *control.Server) error {
 			return job.Errorf(job.ErrExists, "another agent is running %s of job %s", a.slot.Name(), a.jobID)
 		case err != nil:
 			a.warnings = append(a.warnings, "exec and attach cannot reach this job: "+err.Error())
-			return nil
 		}
 	}
 	return nil

@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -138,16 +139,20 @@ func (a *agent) download(ctx context.Context, uri, dest string) error {
 	if err != nil {
 		return err
 	}
-	object, objectErr := store.Open(ctx, ".", 0)
-	if objectErr == nil {
-		defer object.Close()
-		return storage.NewDir(filepath.Dir(dest)).Put(ctx, filepath.Base(dest), object)
+	// A folder comes first, since some stores answer for one as if it were an empty object.
+	count, listErr := mirror.New(dest, store, ".").Pull(ctx)
+	if count > 0 {
+		return listErr
 	}
-	count, err := mirror.New(dest, store, ".").Pull(ctx)
-	if err == nil && count == 0 {
-		return fmt.Errorf("there is nothing at %s", uri)
+	// One may be allowed to read an object and not to list the bucket.
+	object, err := store.Open(ctx, ".", 0)
+	if errors.Is(err, fs.ErrNotExist) {
+		return cmp.Or(listErr, fmt.Errorf("there is nothing at %s", uri))
+	} else if err != nil {
+		return err
 	}
-	return err
+	defer object.Close()
+	return storage.NewDir(filepath.Dir(dest)).Put(ctx, filepath.Base(dest), object)
 }
 
 func (a *agent) unpack(ctx context.Context, digest, dest string, extract func(context.Context, io.Reader, string) error) error {

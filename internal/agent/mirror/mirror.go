@@ -177,7 +177,7 @@ func (p *Pair) Pull(ctx context.Context) (int, error) {
 		}
 	}
 	if err = errors.Join(err, each(ctx, entries, p.fetch)); err != nil {
-		return 0, err
+		return len(entries), err
 	}
 	return len(entries), p.pullLinks(ctx)
 }
