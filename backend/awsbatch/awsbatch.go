@@ -10,7 +10,6 @@ package awsbatch
 import (
 	"strings"
 	"sync"
-	"time"
 
 	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/internal/storage/s3"
@@ -23,7 +22,7 @@ func Backend() driver.Backend {
 		Name:     "aws-batch",
 		Settings: func() any { return new(settings) },
 		Open: func(target driver.Target) (driver.Driver, error) {
-			return &batchDriver{target: target, settings: *target.Settings.(*settings)}, nil
+			return &batchDriver{target: target, settings: *target.Settings.(*settings), submitSlots: make(chan struct{}, submitRate)}, nil
 		},
 	}
 }
@@ -42,12 +41,12 @@ type settings struct {
 
 type batchDriver struct {
 	driver.Base
-	target   driver.Target
-	settings settings
+	target      driver.Target
+	settings    settings
+	submitSlots chan struct{}
 
 	mu         sync.Mutex
 	connection *account
-	nextSubmit time.Time
 }
 
 func (*batchDriver) Capabilities() driver.Capabilities {

@@ -23,8 +23,8 @@ import (
 	"github.com/stintml/stint/job"
 )
 
-// submitInterval keeps under Batch's five submits a second.
-const submitInterval = 220 * time.Millisecond
+// submitRate is how many submits Batch takes from an account in a second.
+const submitRate = 5
 
 type submission struct {
 	driver   *batchDriver
@@ -92,8 +92,8 @@ func (s *submission) submitAll(ctx context.Context, a *account) (submitted []*se
 		}
 	}
 	m := &s.manifest
-	if wait := time.Duration(m.trials()) * submitInterval; wait > 10*time.Second {
-		s.driver.target.Notify(fmt.Sprintf("Batch takes five jobs a second, so submitting will take %s", job.Duration(wait.Round(time.Second))))
+	if wait := time.Duration(m.trials()/submitRate) * time.Second; wait > 10*time.Second {
+		s.driver.target.Notify(fmt.Sprintf("Batch takes five jobs a second, so submitting will take at least %s", job.Duration(wait)))
 	}
 	for i, id := range m.ids() {
 		j, err := s.driver.submitOnce(ctx, a, s.requests[i])
@@ -137,8 +137,12 @@ func (s *submission) upload(ctx context.Context, a *account) error {
 
 // submitOnce may return a job along with an error.
 func (d *batchDriver) submitOnce(ctx context.Context, a *account, r *submitRequest) (*serviceJob, error) {
-	if err := backoff.Sleep(ctx, d.submitTurn()); err != nil {
-		return nil, err
+	select {
+	case d.submitSlots <- struct{}{}:
+		// Counting from the reply keeps to the rate however late the request arrived.
+		defer func() { time.AfterFunc(time.Second, func() { <-d.submitSlots }) }()
+	case <-ctx.Done():
+		return nil, ctx.Err()
 	}
 	mayExist := false
 	noteFailure := func(err error) { mayExist = mayExist || httpStatus(err)/100 != 4 }
@@ -168,18 +172,9 @@ func (d *batchDriver) submitOnce(ctx context.Context, a *account, r *submitReque
 	}
 }
 
-// submitTurn takes the next free moment to submit in, and returns how far off it is.
-func (d *batchDriver) submitTurn() time.Duration {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	wait := max(time.Until(d.nextSubmit), 0)
-	d.nextSubmit = time.Now().Add(wait + submitInterval)
-	return wait
-}
-
 // undo keeps the manifest if a Batch job may live on, so that the user can still cancel it.
 func (s *submission) undo(ctx context.Context, a *account, submitted []*serviceJob) error {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 30*time.Second+time.Duration(len(submitted))*submitInterval)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Duration(30+len(submitted)/submitRate)*time.Second)
 	defer cancel()
 	m := &s.manifest
 	err := a.terminateAll(ctx, submitted, "stint could not submit the whole job")

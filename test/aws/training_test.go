@@ -39,6 +39,14 @@ aws:
 	wantWords(t, details, "us-east-1.console.aws.amazon.com/sagemaker/home?region=us-east-1#/jobs/AWSBatch")
 }
 
+func TestTheStarterRuns(t *testing.T) {
+	a := newAccount(t)
+	a.stint(0, "init", "aws")
+	log, _ := a.stint(0, "run", "-f", "job.yaml", "--id", "starter", "--image", pytorchImage)
+	wantWords(t, log, "weight=3.00")
+	wantWords(t, a.listArchive("stint-out/starter/model.tar.gz"), "model.json")
+}
+
 func TestAPreemptedJobResumes(t *testing.T) {
 	a := newAccount(t)
 	a.SetQueue(standin.Queue{Name: "quotas", Kind: standin.QuotaShare, Instances: 1})

@@ -15,6 +15,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/stintml/stint/internal/jobdir"
 	"github.com/stintml/stint/internal/plan"
@@ -27,8 +28,18 @@ const (
 	sageMakerMasterPort = "7777"
 )
 
-func sageMaker(_ context.Context, p *plan.Plan, id *Identity) error {
-	return sageMakerNode{root: "/opt/ml", devices: "/dev"}.identify(p, id)
+func sageMaker(ctx context.Context, p *plan.Plan, id *Identity) error {
+	err := sageMakerNode{root: "/opt/ml", devices: "/dev"}.identify(p, id)
+	if err != nil || len(p.Spec.Slots()) == 1 {
+		return err
+	}
+	// A node's name may resolve only some time after its container has started. If it never does, the meeting says so.
+	for deadline := time.Now().Add(p.Spec.StartDeadline()); ctx.Err() == nil && time.Now().Before(deadline); time.Sleep(time.Second) {
+		if _, err := net.DefaultResolver.LookupHost(ctx, id.Host); err == nil {
+			break
+		}
+	}
+	return ctx.Err()
 }
 
 // sageMakerNode is a training container, as the service lays it out.

@@ -95,8 +95,11 @@ func statusOf(err error) int {
 	return 0
 }
 
-// do sends a request until it succeeds and accept, which must close the body, returns no error.
-func (s *Store) do(ctx context.Context, r request, accept func(*http.Response) error) error {
+// acceptor takes a successful reply, and closes or keeps its body.
+type acceptor func(*http.Response) error
+
+// do sends a request until it succeeds and accept returns no error.
+func (s *Store) do(ctx context.Context, r request, accept acceptor) error {
 	for try := 1; ; try++ {
 		region := *s.region.Load()
 		signed, err := s.sign(ctx, r, region)
@@ -154,7 +157,7 @@ func refusal(response *http.Response) error {
 }
 
 // decodeInto accepts an XML reply. S3 may report a failure in the body of a 200.
-func decodeInto[T any](reply *T) func(*http.Response) error {
+func decodeInto[T any](reply *T) acceptor {
 	return func(response *http.Response) error {
 		defer response.Body.Close()
 		body, err := io.ReadAll(io.LimitReader(response.Body, maxReply))
