@@ -24,11 +24,11 @@ echo working; while :; do sleep 0.2; done`
 func TestTimeLimitRequeuesWithNoClient(t *testing.T) {
 	t.Parallel()
 	u := overSSH(t)
-	args := []string{"--set", "slurm.time=10m", "--grace", "20s", "--", "sh", "-c", savesOnTerm}
+	args := []string{"--set", "slurm.time=10m", "--grace", "100s", "--", "sh", "-c", savesOnTerm}
 	again, once := u.submit(append([]string{"--retries", "1"}, args...)...), u.submit(args...)
 	for _, id := range []string{again, once} {
 		u.awaitOutput(id, "working")
-		u.slurm("scontrol", "update", "JobId="+u.get(id).BackendID, "TimeLimit=1")
+		u.slurm("scontrol", "update", "JobId="+u.get(id).BackendID, "TimeLimit=2") // so that the warning is due
 	}
 	u.awaitOutput(again, "resumed")
 	u.stint("wait", again)

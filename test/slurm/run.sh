@@ -5,6 +5,7 @@ set -euo pipefail
 . "$(dirname "$0")/../testbed/lib.sh"
 cd "$REPO"
 
+need_apt python3
 need_conda pytorch pytorch-cpu scikit-learn
 if [ "${CI:-}" != true ]; then
   need_conda openmpi openmpi mpi4py numpy

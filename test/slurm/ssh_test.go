@@ -21,6 +21,7 @@ import (
 	"github.com/stintml/stint"
 	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/job"
+	"github.com/stintml/stint/test/testbed/manual"
 )
 
 // wire stands between ssh and sshd, counts what passes, and can be cut.
@@ -142,6 +143,19 @@ func TestUnknownHostKeyIsRefusedOnce(t *testing.T) {
 	t.Parallel()
 	u := newUser(t, sshSettings("-o", "UserKnownHostsFile="+os.DevNull))
 	wantAll(t, u.refused("--", "true"), "Host key verification failed", "`ssh login`")
+}
+
+func TestTutorial(t *testing.T) {
+	t.Parallel()
+	out := manual.RunTutorial(t, manual.Tutorial{
+		Sections: []string{"Keep the job in a file", "Move to Slurm"},
+		Replace: []string{
+			"stint run -f job.yaml", "", // the local suite runs this
+			"login.example.org", "login keepConnection=5s 'ssh=[ssh, -F, " + filepath.Join(clusterDir, "ssh", "config") + "]'",
+			"/scratch/me", sharedFolder(t),
+		},
+	})
+	wantAll(t, out, "runs Slurm", "succeeded", "1 file")
 }
 
 func TestStorageIsPrivate(t *testing.T) {
