@@ -46,7 +46,10 @@ func newServices(set settings, logger *slog.Logger) (*services, error) {
 		err = s.makeClients(provider)
 	}
 	if err != nil {
-		return nil, job.Errorf(job.ErrForbidden, "cannot read OCI credentials (%s): %w; %s", s.auth, err, s.credentialsFix())
+		// The SDK wraps its cause in several layers of the same words, and adds links on further lines.
+		cause, _, _ := strings.Cut(err.Error(), "\n")
+		layers := strings.Split(cause, "due to: ")
+		return nil, job.Errorf(job.ErrForbidden, "cannot read OCI credentials (%s): %s; %s", s.auth, layers[len(layers)-1], s.credentialsFix())
 	}
 	s.region, _ = provider.Region() // the clients have checked it
 	if set.Region != "" {

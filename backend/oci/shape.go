@@ -2,6 +2,7 @@ package oci
 
 import (
 	"cmp"
+	"fmt"
 	"math"
 	"slices"
 	"strconv"
@@ -20,20 +21,28 @@ const (
 	minDisk, maxDisk = 50, 10240
 )
 
-type gpuFamily struct {
-	name string
-	// shapes go from fewest GPUs to most.
-	shapes []string
+type gpuShape struct {
+	gpuType, name string
+	ocpus, memory float64
 }
 
-var gpuFamilies = []gpuFamily{
-	{"a10", []string{"VM.GPU.A10.1", "VM.GPU.A10.2", "BM.GPU.A10.4"}},
-	{"a100", []string{"BM.GPU4.8"}},
-	{"h100", []string{"BM.GPU.H100.8"}},
-	{"h200", []string{"BM.GPU.H200.8"}},
-	{"l40s", []string{"BM.GPU.L40S-NC.4"}},
-	{"p100", []string{"VM.GPU2.1", "BM.GPU2.2"}},
-	{"v100", []string{"VM.GPU3.1", "VM.GPU3.2", "VM.GPU3.4"}},
+// gpuShapes go from smallest to largest within a type.
+var gpuShapes = []gpuShape{
+	{"a10", "VM.GPU.A10.1", 15, 240}, {"a10", "VM.GPU.A10.2", 30, 480}, {"a10", "BM.GPU.A10.4", 64, 1024},
+	{"a100", "BM.GPU4.8", 64, 2048},
+	{"h100", "BM.GPU.H100.8", 112, 2048},
+	{"h200", "BM.GPU.H200.8", 112, 3072},
+	{"l40s", "BM.GPU.L40S-NC.4", 112, 1024},
+	{"p100", "VM.GPU2.1", 12, 72}, {"p100", "BM.GPU2.2", 28, 192},
+	{"v100", "VM.GPU3.1", 6, 90}, {"v100", "VM.GPU3.2", 12, 180}, {"v100", "VM.GPU3.4", 24, 360},
+}
+
+func (s gpuShape) holds(r job.Resources) bool {
+	return r.GPUs <= gpusOf(s.name) && r.CPUs <= s.ocpus && gigabytes(r.Memory) <= s.memory
+}
+
+func (s gpuShape) String() string {
+	return fmt.Sprintf("%s, with %d GPUs, %v OCPUs and %v GB", s.name, gpusOf(s.name), s.ocpus, s.memory)
 }
 
 // machine is what one node runs on. ocpus and memory are set for a flexible shape only.
@@ -83,14 +92,14 @@ func chooseMachine(r job.Resources, o job.OCI) (machine, error) {
 	case r.InstanceType != "" && r.GPUType != "":
 		return m, job.Errorf(job.ErrInvalid, "a shape has its own GPUs: give --instance-type or --gpu-type, not both")
 	case r.GPUType != "" || r.GPUs > 0 && r.InstanceType == "" && gpusOf(m.shape) == 0:
-		if m.shape, err = gpuShape(cmp.Or(r.GPUType, defaultGPUType), r.GPUs); err != nil {
+		if m.shape, err = smallestGPUShape(r); err != nil {
 			return m, err
 		}
 	case r.GPUs > gpusOf(m.shape):
 		return m, job.Errorf(job.ErrInvalid, "%d GPUs asked, and shape %s has %d", r.GPUs, m.shape, gpusOf(m.shape))
 	}
 	m.shape = cmp.Or(m.shape, defaultShape)
-	switch {
+	switch known := slices.IndexFunc(gpuShapes, func(s gpuShape) bool { return s.name == m.shape }); {
 	case o.OCPUs < 0 || o.MemoryGB < 0:
 		return m, job.Errorf(job.ErrInvalid, "oci.ocpus and oci.memoryGB cannot be negative")
 	case strings.HasSuffix(m.shape, ".Flex"):
@@ -99,28 +108,29 @@ func chooseMachine(r job.Resources, o job.OCI) (machine, error) {
 		// A flexible shape has from 1 to 64 GB for each OCPU.
 		m.ocpus = cmp.Or(m.ocpus, math.Ceil(m.memory/64))
 		m.memory = max(m.memory, m.ocpus)
-	case r.CPUs > 0 || r.Memory > 0 || m.shape == o.Shape && o.OCPUs+o.MemoryGB > 0:
+	case known >= 0 && !gpuShapes[known].holds(r):
+		return m, job.Errorf(job.ErrInvalid, "the job asks for more than fits on %s: ask for less, or choose a larger shape", gpuShapes[known])
+	case known < 0 && (r.CPUs > 0 || r.Memory > 0) || m.shape == o.Shape && o.OCPUs+o.MemoryGB > 0:
 		return m, job.Errorf(job.ErrInvalid, "shape %s has a fixed size: leave out the CPUs and memory, or choose a .Flex shape", m.shape)
 	}
 	return m, nil
 }
 
-// gpuShape returns the smallest shape with enough GPUs of a type.
-func gpuShape(gpuType string, gpus int) (string, error) {
-	i := slices.IndexFunc(gpuFamilies, func(f gpuFamily) bool { return strings.EqualFold(f.name, gpuType) })
-	if i < 0 {
-		var names []string
-		for _, family := range gpuFamilies {
-			names = append(names, family.name)
+// smallestGPUShape returns the first shape of the type that holds all that is asked for.
+func smallestGPUShape(r job.Resources) (string, error) {
+	gpuType := cmp.Or(strings.ToLower(r.GPUType), defaultGPUType)
+	var types []string
+	var largest gpuShape
+	for _, shape := range gpuShapes {
+		if types = append(types, shape.gpuType); shape.gpuType != gpuType {
+			continue
 		}
-		return "", job.Errorf(job.ErrInvalid, "unknown GPU type %q: use one of %s, or name the shape with --instance-type", gpuType, strings.Join(names, ", "))
-	}
-	shapes := gpuFamilies[i].shapes
-	for _, shape := range shapes {
-		if gpusOf(shape) >= gpus {
-			return shape, nil
+		if largest = shape; shape.holds(r) {
+			return shape.name, nil
 		}
 	}
-	return "", job.Errorf(job.ErrInvalid, "%d GPUs asked, and a node has at most %d of type %s: use more nodes, another --gpu-type or --instance-type",
-		gpus, gpusOf(shapes[len(shapes)-1]), gpuType)
+	if largest.name == "" {
+		return "", job.Errorf(job.ErrInvalid, "unknown GPU type %q: use one of %s, or name the shape with --instance-type", r.GPUType, strings.Join(slices.Compact(types), ", "))
+	}
+	return "", job.Errorf(job.ErrInvalid, "no node of GPU type %s is large enough; the largest is %s: use more nodes, another --gpu-type or --instance-type", gpuType, largest)
 }

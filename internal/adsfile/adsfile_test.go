@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -179,7 +180,7 @@ func TestPublishedExamples(t *testing.T) {
 		if err == nil {
 			err = spec.Validate()
 		}
-		if err != nil && !(strings.Contains(err.Error(), "path/to/") && strings.Contains(err.Error(), "does not exist")) {
+		if err != nil && !regexp.MustCompile(`path/to/\S+ does not exist`).MatchString(err.Error()) {
 			t.Errorf("%s: %v", file, err)
 		}
 	}

@@ -154,7 +154,7 @@ func TestAssignment(t *testing.T) {
 func TestSuggest(t *testing.T) {
 	known := []string{"id", "name", "gpus", "cpus", "gpuType", "procsPerNode"}
 	for word, want := range map[string]string{
-		"gpu": "gpus", "nmae": "name", "GPU_TYPE": "gpuType", "procs-per-node": "procsPerNode", "ix": "", "": "", "volumes": "",
+		"gpu": "gpus", "anme": "name", "GPU_TYPE": "gpuType", "procs-per-node": "procsPerNode", "ix": "", "": "", "volumes": "",
 	} {
 		if got := Suggest(word, known); got != want {
 			t.Errorf("%q: got %q, want %q", word, got, want)

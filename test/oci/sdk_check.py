@@ -12,7 +12,11 @@ from oci.data_science import models
 COMPARTMENT = "ocid1.compartment.oc1..test"
 PLACE = {"compartment_id": COMPARTMENT, "project_id": "ocid1.datascienceproject.oc1.iad.test"}
 LOG_GROUP = "ocid1.loggroup.oc1.iad.test"
-SCRIPT = b'[ "$1" != wait ] || exec sleep 600\necho "hello from $WHO: $1"\nexit 3\n'
+SCRIPT = b"""trap 'exit 143' TERM
+if [ "$1" = wait ]; then sleep 600 & wait; fi
+echo "hello from $WHO: $1"
+exit 3
+"""
 
 
 def client(kind: Any, **changes: str) -> Any:
