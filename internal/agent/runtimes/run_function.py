@@ -36,7 +36,8 @@ def load(target: str) -> Callable[..., Any]:
 
 def split(words: list[str]) -> tuple[list[str], dict[str, str]]:
     """Returns the positional and keyword arguments. A --key with no value is true."""
-    positional, keywords = [], {}
+    positional: list[str] = []
+    keywords: dict[str, str] = {}
     while words:
         word = words.pop(0)
         if word == "--":
