@@ -1,0 +1,133 @@
+//go:build e2e
+
+package frameworks
+
+import (
+	"crypto/rand"
+	"encoding/json"
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/stintml/stint/job"
+)
+
+// eachLauncher runs a test under torchrun and under both kinds of mpirun.
+func eachLauncher(t *testing.T, short string, test func(p *project, flags []string)) {
+	t.Parallel()
+	for _, prefix := range []string{"pytorch", "openmpi", "mpich"} {
+		t.Run(prefix, func(t *testing.T) {
+			start, framework := slowProject, "mpi"
+			if prefix == short {
+				start = newProject
+			}
+			if prefix == "pytorch" {
+				framework = prefix
+			}
+			test(start(t), []string{"--conda", conda(prefix), "--framework", framework, "--nodes", "2"})
+		})
+	}
+}
+
+func TestWorkersGetTheirOwnNodeAndTheArgumentsAsTyped(t *testing.T) {
+	eachLauncher(t, "openmpi", func(p *project, flags []string) {
+		secret := rand.Text()
+		p.env = append(p.env, "TOKEN="+secret, "PET_NNODES=9", "RANK=7", "SLURM_JOBID=1")
+		args := []string{"a b", "", ":", "-np", "--nnodes", "$$", "${local_rank}", "$HOME", "*", "it's"}
+		text, _ := json.Marshal(args)
+		out := p.run(append(append(flags, "--procs-per-node", "2", "--secret", "TOKEN", "--", p.fixture("report.py")), args...)...).exits(0)
+		for rank := range 4 {
+			out.prints(fmt.Sprintf("[worker-%d] rank=%d node=%[1]d secret=%[3]d args=%s\n", rank/2, rank, len(secret), strings.ReplaceAll(string(text), `","`, `", "`)))
+		}
+		if got := p.result("from-1") + p.result(".replicas/worker-1/from-3"); got != "01" {
+			p.Errorf("the workers wrote %q in their nodes' folders", got)
+		}
+		p.keptNowhere(secret)
+	})
+}
+
+func TestWorkersHaveTheWholeGracePeriod(t *testing.T) {
+	eachLauncher(t, "openmpi", func(p *project, flags []string) {
+		secret := rand.Text()
+		p.env = append(p.env, "TOKEN="+secret)
+		p.run(append(flags, "-d", "--grace", "2m", "--secret", "TOKEN", "--", p.fixture("saver.py"), p.home)...).exits(0)
+		p.awaitLog("ready", 2)
+		if found := commandsWith(secret); len(found) > 0 {
+			p.Errorf("the secret is in the arguments of %q", found)
+		}
+		p.stint("cancel", jobID).exits(0)
+		p.stint("wait", jobID).exits(130)
+		p.stint("logs", jobID).prints("[worker-0] saved after 1 SIGTERM", "[worker-1] saved after 1 SIGTERM").omits("Traceback")
+		if found := commandsWith("saver.py\x00" + p.home); len(found) > 0 {
+			p.Errorf("still running: %q", found)
+		}
+	})
+}
+
+func TestOwnLauncher(t *testing.T) {
+	eachLauncher(t, "openmpi", func(p *project, flags []string) {
+		launcher := "mpirun -np 2 python"
+		if flags[3] == "pytorch" {
+			launcher = "torchrun"
+		}
+		p.write("launch.sh", launcher+" "+p.fixture("report.py")+"\n")
+		p.run(append(flags, "--", "launch.sh")...).exits(0).prints("rank=0 node=0", "rank=1 node=1")
+		if got := p.result(".replicas/worker-1/from-1"); got != "1" {
+			p.Errorf("rank 1 wrote %q in its node's folder", got)
+		}
+	})
+}
+
+func TestMPILauncherRoleRunsNoWorker(t *testing.T) {
+	p := newProject(t)
+	p.run("--conda", conda("openmpi"), "--framework", "mpi", "--role", "launcher=1", "--role", "worker=2", "--", p.fixture("report.py")).
+		exits(0).prints("[worker-0] rank=0 node=1", "[worker-1] rank=1 node=2").omits("node=0")
+}
+
+func TestPlainVariablesAreEnoughForPyTorch(t *testing.T) {
+	p := slowProject(t)
+	p.runTemplate("pytorch", "--conda", conda("pytorch"), "--", "sh", "-c", "python train.py").exits(0).prints("weight=1.50 processes=2")
+}
+
+// blames checks that the job failed for one replica, and that stint stopped the others.
+func (p *project) blames(name string, code int) {
+	p.Helper()
+	status := p.status()
+	for _, r := range status.Replicas {
+		failed := r.State == job.Failed
+		if failed != (r.Name == name) || failed && (r.ExitCode == nil || *r.ExitCode != code) {
+			p.Errorf("replica %s is %s: %+v\n%s", r.Name, r.State, r, status.Message)
+		}
+	}
+	p.stint("why", jobID).exits(0).prints(name, fmt.Sprint(code), "allocating the last batch")
+}
+
+func TestFirstFailureIsTheOneReported(t *testing.T) {
+	t.Parallel()
+	t.Run("killed under torchrun", func(t *testing.T) {
+		p := newProject(t)
+		p.run("--conda", conda("pytorch"), "--framework", "pytorch", "--nodes", "3", "--", p.fixture("starved.py")).exits(137).omits("ChildFailedError")
+		p.blames("worker-1", 137)
+	})
+	t.Run("exit code under torchrun", func(t *testing.T) {
+		p := slowProject(t)
+		p.run("--conda", conda("pytorch"), "--framework", "pytorch", "--procs-per-node", "2", "--", p.fixture("starved.py"), "42").exits(42)
+		p.blames("main-0", 42)
+	})
+	for _, prefix := range []string{"openmpi", "mpich"} {
+		t.Run(prefix, func(t *testing.T) {
+			p := slowProject(t)
+			p.write("fail.py", `
+import os
+from mpi4py import MPI
+MPI.COMM_WORLD.barrier()
+if MPI.COMM_WORLD.rank == 1:
+    print("allocating the last batch")
+    os._exit(42)
+MPI.COMM_WORLD.barrier()
+`)
+			p.run("--conda", conda(prefix), "--framework", "mpi", "--nodes", "3", "--", "fail.py").exits(42)
+			p.blames("worker-1", 42)
+		})
+	}
+}
