@@ -7,7 +7,8 @@ set -euo pipefail
 need_cluster kueue
 need_apt prometheus
 need_conda pytorch pytorch-cpu
-need_image pytorch
+need_conda openmpi openmpi mpi4py
+need_image pytorch openmpi
 [ "${CI:-}" = true ] || { need_conda observe mlflow tensorboard "setuptools<81" && need_image observe; }
 
 "$REPO/test/testbed/s3.sh" install
