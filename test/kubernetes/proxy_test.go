@@ -164,3 +164,29 @@ func TestAForbiddenNamespaceIsToldInTheServersWords(t *testing.T) {
 	u.contains(u.fails(job.ExitStint, "run", "-n", "default", "--", "true"), "cannot create resource")
 	u.contains(u.start("doctor", "--on", "cluster", "-n", "default").exits(1).stdout.String(), "create jobs", "deploy/role.yaml")
 }
+
+func TestKueueIsSpokenToInV1beta1WhereThatIsAllItServes(t *testing.T) {
+	slow(t)
+	u := newUser(t, "queue: team")
+	u.ns.Queue(t, "team", 1)
+	u.throughProxy(func(w http.ResponseWriter, r *http.Request, server http.Handler) {
+		switch {
+		case strings.Contains(r.URL.Path, "kueue.x-k8s.io/v1beta2"):
+			t.Errorf("asked for %s", r.URL.Path)
+		case r.URL.Path == "/apis":
+			discovery := httptest.NewRecorder()
+			server.ServeHTTP(discovery, r)
+			fmt.Fprint(w, strings.ReplaceAll(discovery.Body.String(), `"v1beta2"`, `"v0"`))
+		default:
+			server.ServeHTTP(w, r)
+		}
+	})
+	first := u.submit("--gpus", "1", "--priority", "9", "--", "sh", "-c", untilTold)
+	u.says("logs "+first, "ready")
+	second := u.submit("--gpus", "1", "--", "true")
+	u.says("why -o json "+second, "jobs in queue team hold 1 GPU", `"position": 1`)
+	u.says("queues -o json", `"waiting": 1`)
+	u.stint("priority", second, "3")
+	u.tell(first)
+	u.stint("wait", first, second)
+}

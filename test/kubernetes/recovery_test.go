@@ -128,3 +128,21 @@ func TestThePodSendsTheNotification(t *testing.T) {
 		t.Errorf("the job's secrets are still there:\n%s", secrets)
 	}
 }
+
+func TestASweepUnderKueueShrinksToItsQuota(t *testing.T) {
+	slow(t)
+	u := newUser(t, "queue: team")
+	u.ns.Queue(t, "team", 1)
+	u.contains(u.stint("run", "--gpus", "1", "--sweep", "n=a,b,c", "--", "echo", "{{n}}"), "[trial-0] a", "[trial-1] b", "[trial-2] c")
+
+	id := u.submit("--nodes", "1:2", "--", "sh", "-c", untilTold)
+	u.says("logs "+id, "ready")
+	u.contains(u.fails(1, "scale", id, "2"), "Kueue admitted", "--resume")
+}
+
+func TestTrialsOnSeveralNodesMeetTheirOwnPeers(t *testing.T) {
+	slow(t)
+	u := newUser(t)
+	log := u.stint("run", "--nodes", "2", "--sweep", "n=a,b", "--max-parallel", "1", "--", "sh", "-c", "echo {{n}} $STINT_RANK of $STINT_NODES")
+	u.contains(log, "a 0 of 2", "a 1 of 2", "b 0 of 2", "b 1 of 2")
+}
