@@ -61,7 +61,7 @@ func TestAListIsPagedAndSurvivesItemsItCannotRead(t *testing.T) {
 
 func TestMetricsServerTellsOfAJobWithNoAgent(t *testing.T) {
 	c := stubServer(t, map[string]http.HandlerFunc{
-		"GET /apis/batch/v1/namespaces/ml/jobs/theirs": replies(`{"metadata": {"name": "theirs"}}`),
+		"GET /apis/batch/v1/namespaces/ml/jobs/theirs": replies(`{"metadata": {"name": "theirs", "namespace": "ml"}}`),
 		"GET /api/v1/namespaces/ml/pods": replies(`{"items": [{"metadata": {"name": "theirs-x"}, "spec": {"containers": [{"name": "app"}]},
 			"status": {"containerStatuses": [{"name": "app", "state": {"running": {}}}]}}]}`),
 		"GET /apis/metrics.k8s.io/v1beta1/namespaces/ml/pods": replies(`{"items": [{"metadata": {"name": "theirs-x"},

@@ -71,6 +71,8 @@ type cluster struct {
 	// ledgers holds a *ledger for each job and trial that was seen to lose a pod. It
 	// stands in for the annotation where that is not written.
 	ledgers sync.Map
+	// uncollected holds the IDs of the jobs submitted here whose pods will wait for their results to be pulled.
+	uncollected sync.Map
 
 	mu       sync.Mutex
 	sessions map[string]*session

@@ -31,6 +31,7 @@ func (c *cluster) Delete(ctx context.Context, id string) error {
 	if err := c.deleteStored(ctx, v); err != nil {
 		return fmt.Errorf("%w (to delete the job and leave its files: kubectl delete -n %s %s %s)", err, v.Namespace, v.resource.Plural+"."+v.resource.Group, v.Name)
 	}
+	c.uncollected.Delete(id)
 	if err := c.api.remove(ctx, v.path()); err != nil || v.stem() == "" {
 		return err
 	}

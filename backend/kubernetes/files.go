@@ -154,6 +154,7 @@ func (c *cluster) MarkPulled(ctx context.Context, id string) error {
 		return err
 	}
 	if v.made.Storage == "" {
+		c.uncollected.Delete(id)
 		// An agent with no results has left, or is leaving; any other stops lingering in time.
 		_ = c.tellAll(ctx, v, v.agentPods(), func(conn io.ReadWriteCloser) error { return control.Release(ctx, conn) })
 	}

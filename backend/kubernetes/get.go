@@ -230,6 +230,9 @@ func (c *cluster) settle(ctx context.Context, v *view) (*job.Status, error) {
 	if err := c.eraseSecrets(ctx, v, status, annotations); err != nil {
 		return nil, err
 	}
+	if status.State.Final() && !status.Unpulled {
+		c.uncollected.Delete(status.ID)
+	}
 	return status, nil
 }
 

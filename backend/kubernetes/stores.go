@@ -51,6 +51,11 @@ func (s *session) end() {
 }
 
 func (c *cluster) Close() error {
+	for id := range c.uncollected.Range {
+		c.uncollected.Delete(id)
+		c.target.Notify(fmt.Sprintf("only the logs of %s will be kept, since the target has no storage: "+
+			"its pod holds its files, and its GPUs, until `stint pull` or for %s after it ends", id, job.Duration(linger)))
+	}
 	c.mu.Lock()
 	sessions := c.sessions
 	c.sessions = nil

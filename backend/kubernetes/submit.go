@@ -91,6 +91,9 @@ func (s *submission) Submit(ctx context.Context) (*job.Status, error) {
 	status := v.status()
 	if r := s.rendering; r != nil {
 		status.Spec, status.Code = r.spec, &r.request.Code
+		if r.plan.Site.Linger > 0 {
+			s.cluster.uncollected.Store(status.ID, true)
+		}
 	}
 	return status, nil
 }

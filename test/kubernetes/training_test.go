@@ -81,5 +81,13 @@ func TestWithNoStorageAnAttachedRunBringsResultsBack(t *testing.T) {
 
 	u.contains(u.fails(1, "pull", "plain", "--to", "again"), "went with its pod", "storage")
 	u.contains(u.fails(job.ExitStint, "run", "-d", "--keep", "out/**", "--", "true"), "--keep", "storage")
+	run := u.start("run", "--id", "left", "--", "sh", "-c", "echo late > model.txt; "+untilTold)
+	run.prints("ready")
+	u.check(run.cmd.Process.Signal(os.Interrupt))
+	u.contains(run.exits(job.ExitCancelled).stderr.String(), "only the logs of left will be kept")
+	u.tell("left")
+	u.stint("wait", "left")
+	u.stint("pull", "left", "--to", "late")
+	u.equal(u.read("late", "model.txt"), "late\n")
 	u.contains(u.start("run", "-d", "--hold", "--", "true").exits(0).stderr.String(), "only this job's logs will be kept")
 }
