@@ -5,6 +5,7 @@ import (
 	"errors"
 	"iter"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/stintml/stint/driver"
@@ -118,9 +119,33 @@ func (r *logReader) nextPod(v *view, tried map[string]bool) *member {
 	return nil
 }
 
+// readPlain follows a pod no further than the end of its job, which a parameter server or an MPI worker outlives.
 func (r *logReader) readPlain(ctx context.Context, m *member) error {
+	if !r.req.Follow || m.ended() {
+		return r.readLines(ctx, m, false)
+	}
+	var watcher sync.WaitGroup
+	defer watcher.Wait()
+	untilEnd, stop := context.WithCancel(ctx)
+	defer stop()
+	watcher.Go(func() {
+		for v, err := range r.cluster.observe(untilEnd, r.id, false) {
+			if err == nil && v.status().State.Final() {
+				stop()
+				return
+			}
+		}
+	})
+	err := r.readLines(untilEnd, m, true)
+	if err != nil && !errors.Is(err, errStopped) && untilEnd.Err() != nil && ctx.Err() == nil {
+		return optional(r.readLines(ctx, m, false))
+	}
+	return err
+}
+
+func (r *logReader) readLines(ctx context.Context, m *member, follow bool) error {
 	var offset int64
-	for line, err := range r.cluster.api.podLines(ctx, m, logOptions{follow: r.req.Follow}) {
+	for line, err := range r.cluster.api.podLines(ctx, m, logOptions{follow: follow}) {
 		if err == nil {
 			err = r.emit(driver.LogChunk{Offset: offset, Time: line.time, Data: []byte(line.text)})
 		}
