@@ -173,7 +173,7 @@ func hyperPodPolicy(r *rendering, options *job.HyperPod) (policy hyperPodRunPoli
 	policy = hyperPodRunPolicy{
 		// The operator's defaults delete the pods, their logs and the job as soon as it ends.
 		CleanPodPolicy: "None", TTLSecondsAfterFinished: *cmp.Or(r.ttlSeconds(), new(int32(-1))),
-		Suspend: r.suspended, JobMaxRetryCount: r.spec.Retries, WorkloadMode: options.WorkloadMode,
+		Suspend: r.spec.Hold, JobMaxRetryCount: r.spec.Retries, WorkloadMode: options.WorkloadMode,
 		ActiveDeadlineSeconds: seconds(options.ActiveDeadline), StartupDeadlineSeconds: seconds(r.spec.StartTimeout),
 		FaultDeadlineSeconds: seconds(options.FaultDeadline),
 	}

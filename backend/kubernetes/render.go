@@ -178,6 +178,9 @@ func isPrerequisite(child manifest) bool { return child.resource.Group == traine
 
 // checkQueued looks at an object as it was admitted.
 func checkQueued(o *object, queue string) error {
+	if o.kind == (hyperPodJob{}) {
+		return nil // its operator deals with Kueue, and need not suspend a job as it is admitted
+	}
 	if p, err := o.kind.read(o); err != nil || p.suspended || queue == "" {
 		return err
 	}

@@ -71,6 +71,13 @@ deploy_spark_operator() {
   sed "s#PROGRAM#$program#" "$SCRIPTS/spark-operator.yaml" | kube apply --server-side -f - -o json | jq .items >"$work/all.json"
 }
 
+# Its own ClusterRole lacks a right that it needs to resume a job that had started.
+prepare_mpi_operator() {
+  jq 'map(if .kind == "ClusterRole" and .metadata.name == "mpi-operator"
+    then .rules += [{apiGroups: ["batch"], resources: ["jobs/status"], verbs: ["update"]}] else . end)' "$work/all.json" >"$work/kept.json"
+  mv "$work/kept.json" "$work/all.json"
+}
+
 prepare_training_operator() {
   if kube get crd mpijobs.kubeflow.org -o 'jsonpath={.spec.versions[*].name}' 2>/dev/null | grep -q v2beta1; then
     jq 'map(select(.metadata.name != "mpijobs.kubeflow.org"))' "$work/all.json" >"$work/kept.json"
@@ -97,6 +104,7 @@ deploy() {
   if [ "$name" = spark-operator ]; then deploy_spark_operator; return; fi
   render >"$work/all.json"
   [ "$name" != training-operator ] || prepare_training_operator
+  [ "$name" != mpi-operator ] || prepare_mpi_operator
   install -d -m 1777 "$work/root/tmp"
   cp "$program" "$work/root/manager"
   "$SCRIPTS/image.sh" import "localhost/$name:1" "$work/root" /manager

@@ -1,0 +1,259 @@
+//go:build e2e
+
+package operators_test
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stintml/stint/job"
+	"github.com/stintml/stint/test/testbed/cluster"
+)
+
+// workload sums 1 and 2 over two nodes.
+type workload struct {
+	kind, resource, image, script, flags string
+	// ended is a JSON path that is true when the operator itself says that the job succeeded.
+	ended string
+}
+
+func condition(name string) string {
+	return `{.status.conditions[?(@.type=="` + name + `")].status}=True`
+}
+
+var workloads = []workload{
+	{"pytorchjob", "pytorchjobs", "pytorch", "torch_sum.py", "--framework pytorch --nodes 2", condition("Succeeded")},
+	{"mpijob", "mpijobs", "openmpi", "mpi_sum.py", "--framework mpi --nodes 2", condition("Succeeded")},
+	{"tfjob", "tfjobs", "tensorflow", "tensorflow_sum.py", "--framework tensorflow --nodes 2", condition("Succeeded")},
+	{"trainjob", "trainjobs", "pytorch", "torch_sum.py", "--framework pytorch --nodes 2", condition("Complete")},
+	{"spark", "sparkapplications", "spark", "spark_sum.py", "--cpus 0.05 -e FIRST=1", "{.status.applicationState.state}=COMPLETED"},
+	{"volcano", "jobs.batch.volcano.sh", "pytorch", "torch_sum.py", "--framework pytorch --nodes 2", "{.status.state.phase}=Completed"},
+	{"etjob", "trainingjobs", "openmpi", "mpi_sum.py", "--framework mpi --nodes 2", "{.status.phase}=Succeeded"},
+	{"hyperpod", "hyperpodpytorchjobs", "hyperpod", "torch_sum.py", "--nodes 2", condition("Completed")},
+}
+
+func (w workload) run(flags string, args ...string) []string {
+	return slices.Concat(words("run --id sum --kind "+w.kind+" "+w.flags+" "+flags), []string{"--image", cluster.Image(w.image), "--", w.script}, args)
+}
+
+func eachWorkload(t *testing.T, test func(*user, workload)) {
+	t.Parallel()
+	for _, w := range workloads {
+		t.Run(w.kind, func(t *testing.T) {
+			t.Parallel()
+			test(forKind(t, w.kind), w)
+		})
+	}
+}
+
+func (u *user) wantSum(dir string) {
+	u.t.Helper()
+	if sum, err := os.ReadFile(filepath.Join(u.dir, dir, "sum.txt")); string(sum) != "3" {
+		u.t.Errorf("the result is %q (%v), want 3", sum, err)
+	}
+}
+
+func TestKindsRunAWorkload(t *testing.T) {
+	args := []string{"a b", "", "$(HOME)", "$HOME", "*", "x,y", "{'k':1}", "--name", "two\nlines"}
+	shown, _ := json.Marshal(args)
+	eachWorkload(t, func(u *user, w workload) {
+		u.exits(0, w.run("", args...), "sum=3", "arguments="+string(shown))
+		u.wantSum("stint-out/sum")
+		u.Kubectl(u.t, "wait", "--timeout=3m", "--for=jsonpath="+w.ended, w.resource+"/sum")
+		if jobs := u.list(); len(jobs) != 1 || jobs[0].Kind != w.kind || jobs[0].State != job.Succeeded || jobs[0].Foreign {
+			u.t.Errorf("ls shows %+v", jobs)
+		}
+		contains(u.t, u.stint("logs", "sum"), "rank=0 ")
+		u.stint("rm", "sum")
+		u.awaitCount(0, "pods,services,secrets,configmaps,"+w.resource, "-l", "stintml.github.io/submission")
+	})
+}
+
+func TestKindsRunAFailingWorkload(t *testing.T) {
+	eachWorkload(t, func(u *user, w workload) {
+		u.exits(42, w.run("-e FAIL=42 --grace 2s"), "the last rank gives up")
+		// The pods end too, and what they said stays.
+		u.awaitCount(0, "pods", "--field-selector=status.phase=Running")
+		u.exits(42, words("wait sum"))
+		contains(u.t, u.stint("logs", "sum"), "the last rank gives up")
+		contains(u.t, u.stint("why", "sum"), "42")
+	})
+}
+
+const sleeper = `echo "up $STINT_RANK"; sleep 3600`
+
+// sleep starts a job whose rank 0, at least, says that it is up and stays so.
+func (u *user) sleep(kind, flags string) {
+	u.t.Helper()
+	image := "busybox"
+	switch kind {
+	case "mpijob", "etjob":
+		image, flags = "openmpi", flags+" --framework mpi"
+	case "hyperpod":
+		image = "hyperpod"
+	}
+	u.stint(words("run -d --no-workdir --grace 1s --id nap --kind "+kind+" "+flags, "--image", cluster.Image(image), "--", "sh", "-c", sleeper)...)
+}
+
+func TestVerbsWorkOnEachKind(t *testing.T) {
+	t.Parallel()
+	for _, kind := range words("pytorchjob mpijob tfjob trainjob volcano etjob hyperpod") {
+		t.Run(kind, func(t *testing.T) {
+			t.Parallel()
+			u := forKind(t, kind)
+			if kind == "volcano" || kind == "etjob" {
+				u.sleep(kind, "--nodes 2")
+			} else {
+				u.sleep(kind, "--nodes 2 --hold")
+				u.awaitState("nap", job.Held)
+				u.awaitCount(0, "pods")
+				u.stint("release", "nap")
+			}
+			u.awaitLog("nap", "up ", 2)
+			if got := u.get("nap"); got.State != job.Running || len(got.Replicas) != 2 {
+				t.Errorf("get shows %+v", got)
+			}
+			if rank := u.stint("exec", "nap", "--replica", "1", "--", "sh", "-c", "echo $STINT_RANK"); rank != "1" {
+				t.Errorf("exec reached rank %q", rank)
+			}
+			u.stint("cancel", "nap")
+			u.exits(job.ExitCancelled, words("wait nap"))
+			u.awaitCount(0, "pods", "--field-selector=status.phase=Running")
+			contains(t, u.stint("logs", "nap"), "up 0")
+		})
+	}
+}
+
+func TestElasticKindsGrowAndShrink(t *testing.T) {
+	t.Parallel()
+	outsideCI(t)
+	for _, kind := range words("pytorchjob volcano") {
+		t.Run(kind, func(t *testing.T) {
+			t.Parallel()
+			u := forKind(t, kind)
+			u.stint("run", "-d", "--id", "train", "--kind", kind, "--framework", "pytorch", "--nodes", "2:3", "--image", cluster.Image("pytorch"), "--", "torch_steps.py")
+			u.awaitLog("train", "size=2", 1)
+			u.stint("scale", "train", "3")
+			u.awaitLog("train", "size=3", 1)
+			before := strings.Count(u.stint("logs", "train"), "size=2")
+			u.stint("scale", "train", "-1")
+			u.awaitLog("train", "size=2", before+1)
+			u.awaitCount(2, "pods")
+			u.exits(1, words("scale train 4"), "3")
+			u.stint("exec", "train", "--", "touch", "enough")
+			u.exits(0, words("wait train"))
+		})
+	}
+	for _, kind := range words("etjob mpijob") {
+		t.Run(kind, func(t *testing.T) {
+			t.Parallel()
+			u := forKind(t, kind)
+			// Elastic Horovod needs a build with Gloo, so the command only shows the hosts that it would be given.
+			u.stint("run", "-d", "--id", "train", "--kind", kind, "--framework", "horovod", "--nodes", "2:3", "--grace", "1s",
+				"--image", cluster.Image("openmpi"), "--setup", `export PATH="$PWD/bin:$PATH"`, "--", "mpi_sum.py")
+			u.awaitLog("train", "hosts=2", 1)
+			cluster.Eventually(t, func() error { return u.scale("train", "3") })
+			u.awaitLog("train", "hosts=3", 1)
+			cluster.Eventually(t, func() error { return u.scale("train", "2") })
+			u.awaitLog("train", "hosts=2", 2)
+			u.awaitCount(2, "pods")
+			if kind == "etjob" {
+				u.awaitCount(2, "scaleouts,scaleins")
+			}
+		})
+	}
+}
+
+// scale fails while the operator has yet to notice that the job runs.
+func (u *user) scale(id, size string) error {
+	if got := u.try("scale", id, size); got.code != 0 {
+		return fmt.Errorf("scale: %s", got)
+	}
+	return nil
+}
+
+func TestKueueAdmitsAnOperatorsJob(t *testing.T) {
+	t.Parallel()
+	for _, kind := range words("pytorchjob mpijob tfjob trainjob") {
+		t.Run(kind, func(t *testing.T) {
+			t.Parallel()
+			if kind != "pytorchjob" {
+				outsideCI(t)
+			}
+			u := forKind(t, kind)
+			u.Queue(t, "team", 2)
+			first := u.stint("run", "-d", "--no-workdir", "--queue", "team", "--gpus", "1", "--grace", "1s", "--image", cluster.Image("busybox"), "--", "sleep", "3600")
+			u.awaitState(first, job.Running)
+			u.sleep(kind, "--nodes 2 --gpus 1 --queue team")
+			cluster.Eventually(t, func() error {
+				if why := u.stint("why", "nap"); !strings.Contains(why, "quota") {
+					return fmt.Errorf("why does not name the quota: %s", why)
+				}
+				return nil
+			})
+			u.awaitState("nap", job.Queued)
+			u.stint("cancel", first)
+			u.awaitLog("nap", "up ", 2)
+		})
+	}
+}
+
+func TestPlainCommandGetsTheOperatorsVariables(t *testing.T) {
+	t.Parallel()
+	u := forKind(t, "pytorchjob")
+	u.configure("kind: pytorchjob")
+	u.exits(0, words("run --id env --no-workdir --nodes 2 --image", cluster.Image("busybox"), "--", "sh", "-c", "echo $RANK/$WORLD_SIZE at $MASTER_ADDR"),
+		"0/2 at env-master-0", "1/2 at env-master-0")
+}
+
+func TestTrainJobRunsInASharedRuntime(t *testing.T) {
+	t.Parallel()
+	u := forKind(t, "trainjob")
+	u.Apply(t, sharedRuntime)
+	u.exits(0, workloads[3].run("--set kubernetes.trainJob.runtime=shared --set kubernetes.trainJob.namespaced=true"), "sum=3")
+	u.wantSum("stint-out/sum")
+}
+
+const sharedRuntime = `
+apiVersion: trainer.kubeflow.org/v1alpha1
+kind: TrainingRuntime
+metadata: {name: shared}
+spec:
+  mlPolicy: {numNodes: 1, torch: {}}
+  template:
+    spec:
+      replicatedJobs:
+      - name: node
+        template:
+          metadata: {labels: {trainer.kubeflow.org/trainjob-ancestor-step: trainer}}
+          spec: {template: {spec: {terminationGracePeriodSeconds: 1, containers: [{name: node, image: unused, args: [unused]}]}}}`
+
+func TestVolcanoRestartsTheGangWhenAPodIsDeleted(t *testing.T) {
+	t.Parallel()
+	u := forKind(t, "volcano")
+	u.Claim(t, "scratch")
+	u.configure(`storage: "pvc://scratch/stint"`)
+	u.sleep("volcano", "--nodes 2")
+	u.awaitLog("nap", "up ", 2)
+	u.Kubectl(t, "delete", "pod", "--wait=false", "nap-worker-0")
+	cluster.Eventually(t, func() error {
+		if got := u.get("nap"); got.Attempt < 2 || got.State != job.Running {
+			return fmt.Errorf("attempt %d is %s", got.Attempt, got.State)
+		}
+		return nil
+	})
+}
+
+func TestRestrictedUserRunsAnMPIJob(t *testing.T) {
+	t.Parallel()
+	outsideCI(t)
+	u := userIn(t, cluster.Restricted(t))
+	u.exits(0, workloads[1].run(""), "sum=3")
+	u.wantSum("stint-out/sum")
+	u.stint("rm", "sum")
+}
