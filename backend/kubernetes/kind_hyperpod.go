@@ -271,7 +271,7 @@ func (hyperPodJob) place(o *object, pod *corev1.Pod) placement {
 }
 
 func (hyperPodJob) suspend(ctx context.Context, c *cluster, o *object, suspended bool) error {
-	return c.api.patch(ctx, o.path(), fields{"spec": fields{"runPolicy": fields{"suspend": suspended}}})
+	return c.setSpec(ctx, o, fields{"runPolicy": fields{"suspend": suspended}})
 }
 
 func (hyperPodJob) scale(_ context.Context, _ *cluster, o *object, _ int) error {

@@ -84,7 +84,7 @@ func (kubeflow) place(o *object, pod *corev1.Pod) placement {
 }
 
 func (kubeflow) suspend(ctx context.Context, c *cluster, o *object, suspended bool) error {
-	return c.api.patch(ctx, o.path(), fields{"spec": fields{"runPolicy": fields{"suspend": suspended}}})
+	return c.setSpec(ctx, o, fields{"runPolicy": fields{"suspend": suspended}})
 }
 
 func (kubeflow) setWorkers(ctx context.Context, c *cluster, o *object, field string, workers int) error {
@@ -92,7 +92,7 @@ func (kubeflow) setWorkers(ctx context.Context, c *cluster, o *object, field str
 	if err != nil {
 		return err
 	}
-	return c.api.patch(ctx, o.path(), fields{"spec": fields{field: fields{"Worker": fields{"replicas": replicas}}}})
+	return c.setSpec(ctx, o, fields{field: fields{"Worker": fields{"replicas": replicas}}})
 }
 
 // pytorchJob has rank 0 as its Master, also when it is elastic: without one the first worker to leave would end the job.
@@ -210,6 +210,9 @@ func (k tfJob) scale(ctx context.Context, c *cluster, o *object, workers int) er
 // mpiJob has rank 0 as its Launcher. The agents carry the remote launch, so the image needs no sshd or kubectl.
 type mpiJob struct{ kubeflow }
 
+// arenaMPIVersion is the version that Arena installs. Its jobs are read, but none is made.
+const arenaMPIVersion = "v1alpha1"
+
 type mpiJobSpec struct {
 	RunPolicy           kubeflowRunPolicy           `json:"runPolicy"`
 	SlotsPerWorker      int                         `json:"slotsPerWorker"`
@@ -218,10 +221,13 @@ type mpiJobSpec struct {
 }
 
 func (mpiJob) info() kindInfo {
-	return kindInfo{name: "mpijob", group: kubeflowGroup, plural: "mpijobs", versions: []string{"v2beta1", "v1"}}
+	return kindInfo{name: "mpijob", group: kubeflowGroup, plural: "mpijobs", versions: []string{"v2beta1", "v1", arenaMPIVersion}}
 }
 
 func (k mpiJob) render(r *rendering) (any, error) {
+	if r.resource.Version == arenaMPIVersion {
+		return nil, r.refuse("needs MPIJob v1 or v2beta1, and this cluster has only %s: use --kind job, which runs MPI with no operator", arenaMPIVersion)
+	}
 	if err := r.needLauncherFramework(); err != nil {
 		return nil, err
 	}
@@ -250,6 +256,47 @@ func (k mpiJob) render(r *rendering) (any, error) {
 	return custom[mpiJobSpec]{r.objectMeta(), spec}, err
 }
 
+func (k mpiJob) read(o *object) (progress, error) {
+	if o.resource.Version != arenaMPIVersion {
+		return k.kubeflow.read(o)
+	}
+	var old struct {
+		Spec   replicaSize
+		Status struct {
+			operatorStatus
+			LauncherStatus string
+		}
+	}
+	err := o.decode(&old)
+	p := progress{state: job.Starting, gpus: old.Spec.gpus(), started: timeOf(old.Status.StartTime), finished: timeOf(old.Status.CompletionTime)}
+	switch old.Status.LauncherStatus {
+	case "Active":
+		p.state = job.Running
+	case "Succeeded":
+		p.state = job.Succeeded
+	case "Failed":
+		p.state, p.reason = job.Failed, job.ReasonError
+	}
+	return p, err
+}
+
+func (k mpiJob) podSelector(o *object) string {
+	if o.resource.Version == arenaMPIVersion {
+		return "mpi_job_name=" + o.Name
+	}
+	return k.kubeflow.podSelector(o)
+}
+
+func (k mpiJob) suspend(ctx context.Context, c *cluster, o *object, suspended bool) error {
+	if o.resource.Version == arenaMPIVersion {
+		return job.Errorf(job.ErrUnsupported, "an MPIJob of version %s cannot be suspended: `stint rm` ends it", arenaMPIVersion)
+	}
+	return k.kubeflow.suspend(ctx, c, o, suspended)
+}
+
 func (k mpiJob) scale(ctx context.Context, c *cluster, o *object, workers int) error {
+	if o.resource.Version == arenaMPIVersion {
+		return cannotScale(o, "its version is "+arenaMPIVersion)
+	}
 	return k.setWorkers(ctx, c, o, "mpiReplicaSpecs", workers)
 }

@@ -187,7 +187,7 @@ func (trainJob) place(_ *object, pod *corev1.Pod) placement {
 }
 
 func (trainJob) suspend(ctx context.Context, c *cluster, o *object, suspended bool) error {
-	return c.api.patch(ctx, o.path(), fields{"spec": fields{"suspend": suspended}})
+	return c.setSpec(ctx, o, fields{"suspend": suspended})
 }
 
 func (trainJob) scale(_ context.Context, _ *cluster, o *object, _ int) error {

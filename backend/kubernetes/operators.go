@@ -1,8 +1,11 @@
 package kubernetes
 
 import (
+	"context"
 	"fmt"
 	"math"
+	"net/http"
+	"net/url"
 	"slices"
 	"strconv"
 	"strings"
@@ -155,6 +158,18 @@ func besideChief(o *object, workers int) (int, error) {
 		}
 	}
 	return workers - 1, nil
+}
+
+// setSpec patches an object's spec. An older operator's CRD would silently drop a field that it does not have.
+func (c *cluster) setSpec(ctx context.Context, o *object, spec fields) error {
+	err := c.api.do(ctx, request{
+		method: http.MethodPatch, path: o.path(), body: fields{"spec": spec},
+		contentType: "application/merge-patch+json", query: url.Values{"fieldValidation": {"Strict"}},
+	}, nil)
+	if err != nil && strings.Contains(err.Error(), "unknown field") {
+		return job.Errorf(job.ErrUnsupported, "this cluster's version of %s cannot do that (%w): `stint rm` ends the job", o.resource.Kind, err)
+	}
+	return err
 }
 
 func cannotScale(o *object, why string) error {

@@ -133,6 +133,14 @@ func TestKindsReadTheirStatus(t *testing.T) {
 	}
 }
 
+func TestArenasMPIJobIsRead(t *testing.T) {
+	p, err := mpiJob{}.read(&object{resource: resource{Version: arenaMPIVersion}, raw: []byte(`{"status": {"launcherStatus": "Active"},
+		"spec": {"replicas": 2, "template": {"spec": {"containers": [{"resources": {"limits": {"nvidia.com/gpu": 4}}}]}}}}`)})
+	if err != nil || p.state != job.Running || p.gpus != 8 {
+		t.Errorf("got %+v, %v", p, err)
+	}
+}
+
 func TestKubeflowPlacesPodsOfForksAndLaunchers(t *testing.T) {
 	for _, c := range []struct {
 		name, label, value string

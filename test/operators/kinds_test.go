@@ -177,7 +177,9 @@ func (u *user) scale(id, size string) error {
 	return nil
 }
 
-func TestKueueAdmitsAnOperatorsJob(t *testing.T) {
+var gpuUsers = make(chan struct{}, 2)
+
+func TestKueueAdmitsAndPreemptsAnOperatorsJob(t *testing.T) {
 	t.Parallel()
 	for _, kind := range words("pytorchjob mpijob tfjob trainjob") {
 		t.Run(kind, func(t *testing.T) {
@@ -186,6 +188,9 @@ func TestKueueAdmitsAnOperatorsJob(t *testing.T) {
 				outsideCI(t)
 			}
 			u := forKind(t, kind)
+			// The node's GPUs are few, and shared with other tests.
+			gpuUsers <- struct{}{}
+			defer func() { <-gpuUsers }()
 			u.Queue(t, "team", 2)
 			first := u.stint("run", "-d", "--no-workdir", "--queue", "team", "--gpus", "1", "--grace", "1s", "--image", cluster.Image("busybox"), "--", "sleep", "3600")
 			u.awaitState(first, job.Running)
@@ -199,6 +204,16 @@ func TestKueueAdmitsAnOperatorsJob(t *testing.T) {
 			u.awaitState("nap", job.Queued)
 			u.stint("cancel", first)
 			u.awaitLog("nap", "up ", 2)
+			if testing.Short() {
+				return
+			}
+			u.stint("run", "--no-workdir", "--queue", "team", "--priority", "10", "--gpus", "1", "--image", cluster.Image("busybox"), "--", "true")
+			cluster.Eventually(t, func() error {
+				if got := u.get("nap"); got.State != job.Running {
+					return fmt.Errorf("after its preemption the job is %s: %s", got.State, got.Message)
+				}
+				return nil
+			})
 		})
 	}
 }
@@ -217,6 +232,8 @@ func TestTrainJobRunsInASharedRuntime(t *testing.T) {
 	u.Apply(t, sharedRuntime)
 	u.exits(0, workloads[3].run("--set kubernetes.trainJob.runtime=shared --set kubernetes.trainJob.namespaced=true"), "sum=3")
 	u.wantSum("stint-out/sum")
+	u.exits(42, words("run --no-workdir --kind trainjob --set kubernetes.trainJob.runtime=shared --set kubernetes.trainJob.namespaced=true --image",
+		cluster.Image("busybox"), "--", "sh", "-c", "echo it broke; exit 42"), "it broke")
 }
 
 const sharedRuntime = `
@@ -233,20 +250,33 @@ spec:
           metadata: {labels: {trainer.kubeflow.org/trainjob-ancestor-step: trainer}}
           spec: {template: {spec: {terminationGracePeriodSeconds: 1, containers: [{name: node, image: unused, args: [unused]}]}}}`
 
-func TestVolcanoRestartsTheGangWhenAPodIsDeleted(t *testing.T) {
+func TestDeletedPodRestartsTheJobOrEndsIt(t *testing.T) {
 	t.Parallel()
-	u := forKind(t, "volcano")
-	u.Claim(t, "scratch")
-	u.configure(`storage: "pvc://scratch/stint"`)
-	u.sleep("volcano", "--nodes 2")
-	u.awaitLog("nap", "up ", 2)
-	u.Kubectl(t, "delete", "pod", "--wait=false", "nap-worker-0")
-	cluster.Eventually(t, func() error {
-		if got := u.get("nap"); got.Attempt < 2 || got.State != job.Running {
-			return fmt.Errorf("attempt %d is %s", got.Attempt, got.State)
-		}
-		return nil
-	})
+	outsideCI(t)
+	for kind, pod := range map[string]string{
+		"volcano": "volcano.sh/task-spec=worker", "trainjob": "batch.kubernetes.io/job-completion-index=1",
+		"pytorchjob": "training.kubeflow.org/replica-type=worker", "mpijob": "training.kubeflow.org/job-role=worker",
+	} {
+		t.Run(kind, func(t *testing.T) {
+			t.Parallel()
+			u := forKind(t, kind)
+			u.sleep(kind, "--nodes 2")
+			u.awaitLog("nap", "up ", 2)
+			u.Kubectl(t, "delete", "pod", "--wait=false", "-l", pod)
+			mayEnd := kind == "pytorchjob" || kind == "mpijob"
+			cluster.Eventually(t, func() error {
+				got := u.get("nap")
+				if restarted := got.Attempt > 1 && got.State == job.Running; !restarted && (!mayEnd || got.State != job.Failed) {
+					return fmt.Errorf("attempt %d is %s: %s", got.Attempt, got.State, got.Message)
+				}
+				t.Logf("attempt %d is %s: %s %s", got.Attempt, got.State, got.Reason, got.Message)
+				if got.State == job.Failed {
+					u.awaitCount(0, "pods", "--field-selector=status.phase=Running")
+				}
+				return nil
+			})
+		})
+	}
 }
 
 func TestRestrictedUserRunsAnMPIJob(t *testing.T) {

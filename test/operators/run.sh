@@ -36,7 +36,7 @@ if [ "${CI:-}" != true ]; then
 fi
 need_cluster "${addons[@]}"
 need_image "${images[@]}"
-cluster_test -timeout 40m -parallel 4 "${options[@]}" ./test/operators/ "$@"
+cluster_test -timeout 40m -parallel 6 "${options[@]}" ./test/operators/ "$@"
 
 if [ "${CI:-}" != true ] && own_cluster && (($# == 0)); then
   # The two versions of MPIJob share a CRD, so the older one needs a cluster of its own.
