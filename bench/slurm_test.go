@@ -41,7 +41,7 @@ func slurmRun(t *testing.T) {
 
 // slurmFollow counts Slurm's commands while `stint wait` follows jobs that stay in the queue.
 func slurmFollow(t *testing.T) {
-	const jobs, period = 200, "25s"
+	const jobs, period = 200, "24s"
 	s := slurmSandbox(t)
 	client, err := stint.New(stint.Options{Home: s.home, BinDir: testbin.Dir(t), Backends: []driver.Backend{slurm.Backend()}})
 	check(t, err)

@@ -17,7 +17,7 @@ import (
 // current looks at a job afresh, and returns it with those of its units that Slurm may still run.
 // Their rows bear our ID, so Slurm's cannot by now be another job's.
 func (c *cluster) current(ctx context.Context, id string) (f *found, live []*unit, err error) {
-	if f, err = c.survey(0).one(ctx, id); err != nil {
+	if f, err = c.survey(time.Now()).one(ctx, id); err != nil {
 		return nil, nil, err
 	}
 	for _, u := range f.units {

@@ -20,7 +20,7 @@ import (
 
 // Get implements [driver.Driver].
 func (c *cluster) Get(ctx context.Context, id string) (*job.Status, error) {
-	f, err := c.survey(recent).one(ctx, id)
+	f, err := c.survey(c.queue.due()).one(ctx, id)
 	if err != nil {
 		return nil, err
 	}
@@ -88,9 +88,8 @@ func (c *cluster) List(ctx context.Context, filter job.Filter) ([]job.Status, er
 		ids = ids[:min(len(ids), filter.Limit)]
 	}
 	var statuses []job.Status
-	s, started := c.survey(recent), time.Now()
+	s := c.survey(c.queue.due())
 	for batch := range slices.Chunk(ids, 5000) {
-		s.maxAge = recent + time.Since(started)
 		all, err := s.look(ctx, batch)
 		if err != nil {
 			return nil, err
@@ -109,8 +108,7 @@ func (c *cluster) List(ctx context.Context, filter job.Filter) ([]job.Status, er
 }
 
 func (c *cluster) listTrials(ctx context.Context, id string) ([]job.Status, error) {
-	// A follower lists the trials after each change, so this is paced as following is.
-	f, err := c.survey(c.queue.pace()).one(ctx, id)
+	f, err := c.survey(c.queue.due()).one(ctx, id)
 	if err != nil || !f.isSweep() {
 		return nil, err
 	}
@@ -140,9 +138,9 @@ func (c *cluster) watch(ctx context.Context, id string, yield func(*job.Status, 
 		bell    bell
 	)
 	defer bell.stop()
-	for maxAge := 2 * recent; ; maxAge = c.queue.pace() {
+	for {
 		started := time.Now()
-		f, err := c.survey(maxAge).one(ctx, id)
+		f, err := c.survey(c.queue.due()).one(ctx, id)
 		if err == nil && p == nil {
 			p, err = c.readPlan(ctx, id)
 		}

@@ -104,12 +104,21 @@ func newQueue(list func(context.Context) ([]row, error)) *queue {
 	return &queue{list: list, turn: make(turn, 1), busySince: time.Now(), expected: map[string]expectation{}}
 }
 
-// pace returns how old an answer a follower puts up with. It grows as time passes.
-func (q *queue) pace() time.Duration {
-	const fastest, slowest = 2 * time.Second, 30 * time.Second
+// due returns the last moment at which a new answer fell due. Those moments are the
+// same however many jobs are followed, and lie further apart as time passes.
+func (q *queue) due() time.Time {
+	const first, longest = 2 * time.Second, 30 * time.Second
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	return min(max(time.Since(q.busySince)/2, fastest), slowest)
+	elapsed := time.Since(q.busySince)
+	if elapsed < first {
+		return q.busySince.Add(-first)
+	}
+	step := first
+	for step*2 <= elapsed && step < longest {
+		step = min(step*2, longest)
+	}
+	return q.busySince.Add(elapsed.Truncate(step))
 }
 
 func (q *queue) stir() {
@@ -146,7 +155,7 @@ func (q *queue) since(ctx context.Context, after time.Time) (*snapshot, error) {
 	q.mu.Lock()
 	s, stirred := q.latest, q.stirred
 	q.mu.Unlock()
-	if s != nil && s.asked.After(stirred) && (s.err == nil && s.asked.After(after) || s.err != nil && time.Since(s.answered) < rest) {
+	if s != nil && s.asked.After(stirred) && (s.err == nil && !s.asked.Before(after) || s.err != nil && time.Since(s.answered) < rest) {
 		return s, s.err
 	}
 	s = &snapshot{asked: time.Now(), rows: map[[2]string]*row{}}

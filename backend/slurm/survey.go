@@ -10,9 +10,6 @@ import (
 	"github.com/stintml/stint/job"
 )
 
-// recent is how old an answer of squeue may be for a question that is asked once.
-const recent = time.Second
-
 // overdueAfter is how long a cancelled job may still be seen waiting before it is cancelled again.
 const overdueAfter = 10 * time.Second
 
@@ -20,8 +17,8 @@ const overdueAfter = 10 * time.Second
 // in one request, and asks Slurm only if one of them has not recorded its end.
 type survey struct {
 	*cluster
-	// maxAge is how old an answer of squeue may be.
-	maxAge time.Duration
+	// notBefore is the time of the oldest answer of squeue that will do.
+	notBefore time.Time
 	// others holds the jobs that were looked at because these wait for them.
 	others map[string]*job.Status
 }
@@ -61,8 +58,8 @@ func (f *found) status() job.Status {
 	return status
 }
 
-func (c *cluster) survey(maxAge time.Duration) *survey {
-	return &survey{cluster: c, maxAge: maxAge, others: map[string]*job.Status{}}
+func (c *cluster) survey(notBefore time.Time) *survey {
+	return &survey{cluster: c, notBefore: notBefore, others: map[string]*job.Status{}}
 }
 
 func (s *survey) one(ctx context.Context, id string) (*found, error) {
@@ -85,7 +82,7 @@ func (s *survey) look(ctx context.Context, ids []string) ([]*found, error) {
 		return nil, err
 	}
 	read := time.Now()
-	answer, doubt, err := s.ask(ctx, all, read.Add(-s.maxAge))
+	answer, doubt, err := s.ask(ctx, all, s.notBefore)
 	if err != nil {
 		return nil, err
 	}
