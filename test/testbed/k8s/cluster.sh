@@ -4,6 +4,7 @@
 #   cluster.sh up          start a fresh cluster, installing its programs under $STINT_TESTBED first
 #   cluster.sh running     succeed if it is up
 #   cluster.sh run CMD...  run CMD in the cluster's network, with KUBECONFIG and kubectl
+#   cluster.sh crash       kill the API server, which then starts again
 #   cluster.sh down        stop everything
 #
 # It all lives in private namespaces. The network has no link to the host and no default route, and
@@ -81,6 +82,7 @@ down() {
 case ${1:-} in
 up | down) "$1" ;;
 running) init_pid >/dev/null ;;
+crash) nsenter -t "$(init_pid)" -p kill -KILL "$(cat "$STATE/kube-apiserver.pid")" ;;
 run) in_network "${@:2}" ;;
-*) echo "usage: $0 up|running|run CMD...|down" >&2; exit 2 ;;
+*) echo "usage: $0 up|running|run CMD...|crash|down" >&2; exit 2 ;;
 esac

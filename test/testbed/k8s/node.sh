@@ -70,13 +70,22 @@ set_up_network() {
 
 daemon() { "$@" >"$STATE/log/${1##*/}.log" 2>&1 & }
 
+# revived CMD... is a daemon that comes back when it is killed. Its pid, as the cluster sees it, is in $STATE/NAME.pid.
+revived() {
+  while :; do
+    "$@" &
+    echo $! >"$STATE/$1.pid"
+    wait $! || sleep 1
+  done >"$STATE/log/$1.log" 2>&1 &
+}
+
 start_daemons() {
   local pki=$STATE/pki kubeconfig=--kubeconfig=$STATE/kubeconfig
   unset HTTP_PROXY HTTPS_PROXY ALL_PROXY http_proxy https_proxy all_proxy
   daemon containerd --config "$STATE/containerd.toml"
   daemon "$K8S_HOME/bin/etcd-$ETCD_VERSION" --data-dir /run/etcd --listen-peer-urls http://127.0.0.1:2380 \
     --listen-client-urls http://127.0.0.1:2379 --advertise-client-urls http://127.0.0.1:2379
-  daemon kube-apiserver --etcd-servers=http://127.0.0.1:2379 --advertise-address=$NODE_IP --bind-address=$NODE_IP \
+  revived kube-apiserver --etcd-servers=http://127.0.0.1:2379 --advertise-address=$NODE_IP --bind-address=$NODE_IP \
     --service-cluster-ip-range=$SERVICE_CIDR --authorization-mode=RBAC --allow-privileged \
     --client-ca-file="$pki/ca.crt" --tls-cert-file="$pki/tls.crt" --tls-private-key-file="$pki/tls.key" \
     --kubelet-client-certificate="$pki/admin.crt" --kubelet-client-key="$pki/admin.key" \
