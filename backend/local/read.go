@@ -3,6 +3,7 @@ package local
 import (
 	"cmp"
 	"context"
+	"errors"
 	"io"
 	"iter"
 	"slices"
@@ -51,11 +52,14 @@ func (d *localDriver) status(ctx context.Context, e *ledger.Entry) *job.Status {
 
 func (d *localDriver) Get(ctx context.Context, id string) (status *job.Status, err error) {
 	err = d.viewJob(ctx, id, func(tx *ledger.Tx, e *ledger.Entry) error {
+		status = d.status(ctx, e)
 		p, err := tx.Plan(e)
-		if err != nil {
+		if errors.Is(err, ledger.ErrDamagedPlan) {
+			status.Warnings = append(status.Warnings, err.Error())
+			return nil
+		} else if err != nil {
 			return err
 		}
-		status = d.status(ctx, e)
 		status.Spec, status.Code = &p.Spec, &p.Code
 		return nil
 	})

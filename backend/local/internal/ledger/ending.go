@@ -17,7 +17,7 @@ type Notice struct {
 	Umask   int
 	Plan    *plan.Plan
 	Private plan.Private
-	// Err is why Private could not be read.
+	// Err is why Plan or Private could not be read.
 	Err error
 }
 
@@ -103,12 +103,10 @@ func (tx *Tx) recount(trial *Entry, was job.State, wasUnpulled bool) error {
 // ended follows the end of a job or sweep.
 func (tx *Tx) ended(e *Entry) error {
 	if e.Notifies {
-		p, err := tx.Plan(e)
-		if err != nil {
-			return err
+		notice := Notice{Status: e.Status, Umask: e.Launch.Umask}
+		if notice.Plan, notice.Err = tx.Plan(e); notice.Err == nil {
+			notice.Private, notice.Err = tx.ledger.ReadPrivate(e.ID)
 		}
-		notice := Notice{Status: e.Status, Umask: e.Launch.Umask, Plan: p}
-		notice.Private, notice.Err = tx.ledger.ReadPrivate(e.ID)
 		tx.Notices = append(tx.Notices, notice)
 	}
 	tx.erase = append(tx.erase, e.ID)

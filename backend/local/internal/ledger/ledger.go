@@ -152,7 +152,7 @@ func open(ctx context.Context, f Folder, synchronous string) (*Ledger, error) {
 	case err != nil:
 		err = fmt.Errorf("opening %s: %w", path, err)
 	case found > version:
-		err = job.Errorf(job.ErrUnsupported, "%s has version %d and this stint reads up to %d: upgrade stint", path, found, version)
+		err = f.tooNew(found)
 	case found < 1:
 		err = job.Errorf(job.ErrInvalid, "%s is not a job database: move it away to start a new one", path)
 	default:
@@ -160,6 +160,20 @@ func open(ctx context.Context, f Folder, synchronous string) (*Ledger, error) {
 	}
 	l.Close()
 	return nil, err
+}
+
+func (f Folder) tooNew(found int) error {
+	return job.Errorf(job.ErrUnsupported, "%s has version %d and this stint reads up to %d: upgrade stint", f.Path(databaseFile), found, version)
+}
+
+// checkVersion is for a process that may have outlived an upgrade.
+func (tx *Tx) checkVersion() error {
+	var found int
+	err := tx.each("PRAGMA user_version", nil, func(rows *sql.Rows) (bool, error) { return false, rows.Scan(&found) })
+	if found > version {
+		return tx.ledger.tooNew(found)
+	}
+	return err
 }
 
 // Close closes the database.
@@ -216,7 +230,10 @@ func (l *Ledger) transact(ctx context.Context, begin string, body func(*Tx) erro
 			return err
 		}
 		tx.Now = time.Now().UTC()
-		err := body(tx)
+		err := tx.checkVersion()
+		if err == nil {
+			err = body(tx)
+		}
 		if err == nil {
 			err = tx.commit()
 		}

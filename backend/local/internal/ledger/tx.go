@@ -186,6 +186,9 @@ func (tx *Tx) SetPlan(p *plan.Plan) error {
 	return tx.exec("INSERT INTO plans VALUES (?, ?)", p.Spec.ID, string(data))
 }
 
+// ErrDamagedPlan is the fault of one job, and must not hold up the others.
+var ErrDamagedPlan = errors.New("the job's plan in the job database is damaged")
+
 // Plan returns an entry's plan, which trials share with their sweep. The caller must not change it.
 func (tx *Tx) Plan(e *Entry) (*plan.Plan, error) {
 	live := tx.ledger.live
@@ -197,9 +200,12 @@ func (tx *Tx) Plan(e *Entry) (*plan.Plan, error) {
 		return nil, err
 	}
 	if len(found) == 0 {
-		return nil, job.Errorf(job.ErrNotFound, "the job database has lost the plan of job %s", e.Root())
+		return nil, ErrDamagedPlan
 	}
 	p, err := plan.Decode([]byte(found[0]))
+	if err != nil && !errors.Is(err, job.ErrUnsupported) {
+		return nil, ErrDamagedPlan
+	}
 	if err == nil && live != nil && live.byID[e.Root()] != nil {
 		live.plans[e.Root()] = p
 	}

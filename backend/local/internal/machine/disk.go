@@ -25,5 +25,5 @@ func DiskOf(dir string) (Disk, error) {
 	if err != nil {
 		return Disk{}, &fs.PathError{Op: "statfs", Path: dir, Err: err}
 	}
-	return Disk{Free: int64(info.Bavail) * int64(info.Bsize), Network: networkName(&info)}, nil
+	return Disk{Free: int64(info.Bavail * uint64(info.Bsize)), Network: networkName(&info)}, nil
 }

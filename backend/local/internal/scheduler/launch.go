@@ -21,6 +21,9 @@ import (
 
 // launch starts an agent as the job's submitter would have, and detached from this process.
 func (s *scheduler) launch(ctx context.Context, r run, a ledger.Agent, stderr *os.File) (*child, error) {
+	if r.fault != nil {
+		return nil, r.fault
+	}
 	planFile := path.Join(jobdir.Job(r.Root()), jobdir.PlanFile)
 	if !s.planned[r.Root()] {
 		if err := s.writePlan(ctx, r, planFile); err != nil {

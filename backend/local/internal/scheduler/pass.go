@@ -2,6 +2,7 @@ package scheduler
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log"
 	"maps"
@@ -33,6 +34,16 @@ type foreignUse struct {
 type run struct {
 	*ledger.Entry
 	plan *plan.Plan
+	// fault keeps agents from being started. The plan is then empty.
+	fault error
+}
+
+func runOf(tx *ledger.Tx, e *ledger.Entry) (run, error) {
+	p, err := tx.Plan(e)
+	if errors.Is(err, ledger.ErrDamagedPlan) {
+		return run{Entry: e, plan: &plan.Plan{}, fault: err}, nil
+	}
+	return run{Entry: e, plan: p}, err
 }
 
 // outcome is what a transaction leaves to be done.
@@ -115,11 +126,11 @@ func (s *scheduler) decide(ctx context.Context, tx *ledger.Tx, probed bool) (out
 
 	for _, e := range entries {
 		if e.Run != nil {
-			p, err := tx.Plan(e)
+			r, err := runOf(tx, e)
 			if err != nil {
 				return out, err
 			}
-			out.runs = append(out.runs, run{e, p})
+			out.runs = append(out.runs, r)
 		}
 	}
 	out.notices = tx.Notices

@@ -48,7 +48,7 @@ func (s *scheduler) review(ctx context.Context, tx *ledger.Tx, state *policy.Sta
 	if err := tx.Charge(state, policy.Running{Job: e.Job(), Since: e.Run.Since}); err != nil {
 		return err
 	}
-	p, err := tx.Plan(e)
+	r, err := runOf(tx, e)
 	if err != nil {
 		return err
 	}
@@ -56,9 +56,9 @@ func (s *scheduler) review(ctx context.Context, tx *ledger.Tx, state *policy.Sta
 	if err != nil {
 		log.Printf("job %s: %v", e.ID, err)
 	}
-	attempt := conclude(&p.Spec, e, records, tx.Now)
+	attempt := conclude(&r.plan.Spec, e, records, tx.Now)
 	s.keepFindings(ctx, e, records)
-	advance(tx, e, &p.Spec, attempt)
+	advance(tx, e, &r.plan.Spec, attempt)
 	return tx.Put(e)
 }
 

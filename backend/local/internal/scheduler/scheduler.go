@@ -15,6 +15,7 @@ import (
 	"github.com/stintml/stint/backend/local/internal/ledger"
 	"github.com/stintml/stint/internal/jobdir"
 	"github.com/stintml/stint/internal/storage"
+	"github.com/stintml/stint/job"
 )
 
 const (
@@ -94,7 +95,10 @@ func (s *scheduler) loop(ctx context.Context, lock *os.File) error {
 			}
 		}
 		s.next = time.Time{}
-		if err := s.pass(ctx); err != nil && ctx.Err() == nil && !unlinked(lock) {
+		// What a newer stint has written is for its own scheduler, which the next command starts.
+		if err := s.pass(ctx); errors.Is(err, job.ErrUnsupported) {
+			return err
+		} else if err != nil && ctx.Err() == nil && !unlinked(lock) {
 			log.Print(err)
 			s.lookAgainAt(time.Now().Add(afterFailure))
 		}
@@ -111,7 +115,7 @@ func (s *scheduler) loop(ctx context.Context, lock *os.File) error {
 		timedOut := s.sleep(ctx, woken, lockChanged, lock)
 		if ctx.Err() != nil {
 			stopListening()
-			return nil
+			return nil //nolint:nilerr // being asked to leave is no failure
 		}
 		// A command that finds nobody listening starts a successor. One more pass serves those that came before.
 		if leaving = idle && timedOut; leaving {
