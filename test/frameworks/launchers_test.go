@@ -6,9 +6,11 @@ import (
 	"crypto/rand"
 	"encoding/json"
 	"fmt"
+	"path/filepath"
 	"strings"
 	"testing"
 
+	"github.com/stintml/stint/internal/testbin"
 	"github.com/stintml/stint/job"
 )
 
@@ -76,6 +78,19 @@ func TestOwnLauncher(t *testing.T) {
 			p.Errorf("rank 1 wrote %q in its node's folder", got)
 		}
 	})
+}
+
+func TestMPIOnOneNodeNeedsNoNetwork(t *testing.T) {
+	t.Parallel()
+	for _, prefix := range []string{"openmpi", "mpich"} {
+		t.Run(prefix, func(t *testing.T) {
+			p := slowProject(t)
+			p.env = append(p.env, "TOKEN=four")
+			p.exec("unshare", "--net", "sh", "-ec", `ip link set lo up; exec "$@"`, "offline", filepath.Join(testbin.Dir(t), "stint"), "run",
+				"--conda", conda(prefix), "--framework", "mpi", "--procs-per-node", "3", "--secret", "TOKEN", "--", p.fixture("report.py")).
+				exits(0).prints("rank=0 node=0 secret=4", "rank=2 node=0 secret=4")
+		})
+	}
 }
 
 func TestMPILauncherRoleRunsNoWorker(t *testing.T) {

@@ -15,7 +15,7 @@ if [ "${CI:-}" = true ]; then
   exec go test -tags e2e -count=1 -short "$@" ./test/frameworks/
 fi
 
-need_apt openssh-client openssh-server
+need_apt iproute2 openssh-client openssh-server
 need_conda mpich python=3.12 mpich mpi4py
 need_conda dask python=3.12 dask-core distributed
 need_conda jax python=3.12 jax 'jaxlib=*=cpu*'
@@ -35,5 +35,5 @@ go test -tags e2e -count=1 -timeout 30m "$@" ./test/frameworks/
 . test/testbed/k8s.sh
 # shellcheck disable=SC2119 # no add-on is needed
 need_cluster
-need_image pytorch openmpi tensorflow
+need_image pytorch openmpi mpich tensorflow
 STINT_TEST_ALL_FRAMEWORKS=1 cluster_test -timeout 30m -run '^TestFramework' ./test/kubernetes/

@@ -12,10 +12,10 @@ import (
 )
 
 // runStarter runs what `stint init` writes, in two pods. Its result depends on the data of every process.
-func (u *user) runStarter(template, image string) string {
+func (u *user) runStarter(template, image string, flags ...string) string {
 	u.Helper()
 	u.stint("init", template)
-	return u.stint("run", "-f", "job.yaml", "--image", cluster.Image(image), "-e", "OMP_NUM_THREADS=1")
+	return u.stint(append([]string{"run", "-f", "job.yaml", "--image", cluster.Image(image), "-e", "OMP_NUM_THREADS=1"}, flags...)...)
 }
 
 func TestFrameworkPyTorch(t *testing.T) {
@@ -48,10 +48,21 @@ world.barrier()
 	}
 }
 
-func TestFrameworkTensorFlow(t *testing.T) {
+func needsAllFrameworks(t *testing.T) {
 	if os.Getenv("STINT_TEST_ALL_FRAMEWORKS") == "" {
-		t.Skip("make e2e-frameworks installs TensorFlow and runs this")
+		t.Skip("make e2e-frameworks makes the image and runs this")
 	}
+}
+
+func TestFrameworkMPICH(t *testing.T) {
+	needsAllFrameworks(t)
+	u := newUser(t)
+	// Restricted pods may not read each other's memory, and UCX takes pods of one machine to share it.
+	u.contains(u.runStarter("mpi", "mpich", "-e", "MPIR_CVAR_CH4_CMA_ENABLE=0", "-e", "UCX_TLS=tcp,self"), "[worker-0] pi=3.141593 processes=4")
+}
+
+func TestFrameworkTensorFlow(t *testing.T) {
+	needsAllFrameworks(t)
 	u := newUser(t)
 	u.contains(u.runStarter("tensorflow", "tensorflow"), "[worker-0] weight=1.50 processes=2", "[worker-1] weight=1.50 processes=2")
 }

@@ -44,6 +44,9 @@ func writeHosts(r *replica, members []launch.Member, key []byte) ([]mpiHost, err
 	if len(hosts) == 0 {
 		return nil, job.Errorf(job.ErrInvalid, "the launcher has no node to start processes on: add a worker role")
 	}
+	if r.alone() {
+		hosts[0].name = "localhost"
+	}
 	if _, err := saveJSON(r.Node, peersFile, p); err != nil {
 		return nil, err
 	}

@@ -92,16 +92,23 @@ func addLauncher(r *replica, h *host, work []string, launcher func([]mpiHost) []
 	if h.LauncherEnv, err = launcherVariables(r); err != nil {
 		return err
 	}
-	h.Withheld = []string{workerVariable}
+	if !r.alone() {
+		h.Withheld = []string{workerVariable}
+	}
 	if r.launchesItself() {
 		h.Launcher = slices.Concat(r.wrapper, r.command)
 		return nil
 	}
-	h.Withheld = slices.AppendSeq(h.Withheld, maps.Keys(r.Secrets))
+	if !r.alone() {
+		h.Withheld = slices.AppendSeq(h.Withheld, maps.Keys(r.Secrets))
+	}
 	h.Generated, h.Remote = true, r.Slot.Role.Name == job.RoleLauncher
 	h.Launcher = append(launcher(hosts), work...)
 	return nil
 }
+
+// alone reports whether mpirun starts the workers as its own children, which needs no network.
+func (r *replica) alone() bool { return len(r.members) == 1 && r.Plan.Spec.Framework == job.MPI }
 
 // launchesItself reports whether the command is a launcher, and not what one should start.
 func (r *replica) launchesItself() bool {

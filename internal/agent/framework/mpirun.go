@@ -3,7 +3,6 @@ package framework
 import (
 	"fmt"
 	"maps"
-	"net"
 	"path/filepath"
 	"runtime"
 	"strings"
@@ -51,15 +50,19 @@ func writeMPIRun(r *replica, name string) error {
 	if real == "" {
 		return nil
 	}
-	// These differ by node and must not be passed on, or would have mpirun ask the batch system for its hosts.
-	unset := []string{"STINT_RANK", "STINT_ROLE", "STINT_TOKEN", "PMIX_HOSTNAME", "CUDA_VISIBLE_DEVICES", "SLURM_JOBID", "SLURM_JOB_ID", "SLURM_NODELIST", "PBS_JOBID"}
-	script := "unset " + strings.Join(unset, " ") + "\n"
+	// These would have mpirun ask the batch system for its hosts.
+	script := "unset SLURM_JOBID SLURM_JOB_ID SLURM_NODELIST PBS_JOBID\n"
+	if !r.alone() {
+		// These differ by node, and mpirun may pass them on.
+		script += "unset STINT_RANK STINT_ROLE STINT_TOKEN PMIX_HOSTNAME CUDA_VISIBLE_DEVICES\n"
+	}
 	if runtime.GOOS == "linux" {
 		// Each replica has its own working directory, which is the one that its daemon starts in.
 		script += `case " $* " in *-wdir\ * | *-wd\ * | *-version\ *) ;; *) set -- -wdir /proc/self/cwd "$@" ;; esac` + "\n"
 	}
+	// MPICH would have the nodes reach each other by their aliases, and mpirun by a name that may not resolve.
 	target, _ := filepath.EvalSymlinks(real)
-	if host := r.self().Host; strings.Contains(filepath.Base(target), "hydra") && host != "" && net.ParseIP(host) != nil {
+	if host := r.self().Host; strings.Contains(filepath.Base(target), "hydra") {
 		script += `set -- -disable-hostname-propagation -localhost ` + launch.Quote(host) + ` "$@"` + "\n"
 	}
 	_, err := writeScript(r, "mpi/"+name, strings.ReplaceAll(script, "%", "%%")+"exec %s \"$@\"\n", real)
