@@ -3,6 +3,8 @@
 package bench
 
 import (
+	"encoding/json"
+	"fmt"
 	"os"
 	"strings"
 	"testing"
@@ -35,9 +37,8 @@ func TestOperators(t *testing.T) {
 			if kind == "job" {
 				count += jobs % len(resources)
 			}
-			for range count {
-				s.run("stint", strings.Fields("run -d --no-workdir --image train:1 --nodes 2 --kind "+kind+" "+flags[kind]+" -- train.py")...)
-			}
+			rendered := s.run("stint", strings.Fields("run --dry-run -o json --id original --no-workdir --image train:1 --nodes 2 --kind "+kind+" "+flags[kind]+" -- train.py")...)
+			createCopies(t, ns, rendered, kind, count)
 			names = append(names, resource)
 		}
 		ours, theirs := []string{"ls", "--limit", "0"}, []string{"get", strings.Join(names, ",")}
@@ -46,5 +47,27 @@ func TestOperators(t *testing.T) {
 		}
 		times := medians(11, s.runs("stint", ours...), s.runs("kubectl", theirs...))
 		atMost(t, 1, times[0], "kubectl get", times[1])
+	})
+}
+
+// createCopies creates the job in a dry run under many IDs, which is quicker than as many submits.
+func createCopies(t *testing.T, ns *cluster.Namespace, rendered, kind string, count int) {
+	var list struct{ Items []json.RawMessage }
+	check(t, json.Unmarshal([]byte(rendered), &list))
+	var copies strings.Builder
+	for _, item := range list.Items {
+		if !strings.Contains(string(item), `\"id\":\"original\"`) {
+			ns.Apply(t, string(item))
+			continue
+		}
+		for i := range count {
+			id := fmt.Sprintf("%s-%d", kind, i)
+			copies.WriteString(strings.NewReplacer(`"original"`, `"`+id+`"`, `\"original\"`, `\"`+id+`\"`).Replace(string(item)) + "\n")
+		}
+	}
+	// A webhook may not know yet of a TrainJob's runtime.
+	cluster.Eventually(t, func() error {
+		_, err := ns.Try(copies.String(), "apply", "--server-side", "-f", "-")
+		return err
 	})
 }

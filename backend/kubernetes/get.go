@@ -226,6 +226,9 @@ func (c *cluster) settle(ctx context.Context, v *view) (*job.Status, error) {
 				return nil, err
 			}
 		}
+		if verdict := h.verdict(h.latest); v.batch == nil && v.progress.state == job.Failed && verdict != nil && verdict.Again {
+			c.dismissAgents(ctx, v)
+		}
 	}
 	if err := c.eraseSecrets(ctx, v, status, annotations); err != nil {
 		return nil, err

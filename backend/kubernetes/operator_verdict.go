@@ -2,9 +2,12 @@ package kubernetes
 
 import (
 	"cmp"
+	"context"
+	"io"
 	"slices"
 	"time"
 
+	"github.com/stintml/stint/internal/agent/control"
 	"github.com/stintml/stint/internal/jobdir"
 	"github.com/stintml/stint/job"
 )
@@ -35,6 +38,14 @@ func (v *view) woundUp() bool {
 	}
 	return v.windingUp() && !v.anyPod(func(m *member) bool {
 		return m.running() && !slices.ContainsFunc(v.recordsOf(m), func(r jobdir.Record) bool { return r.State.Final() })
+	})
+}
+
+// dismissAgents frees the nodes of agents that wait for a peer that their operator will not
+// replace. Where that fails, they leave by themselves at the job's start timeout.
+func (c *cluster) dismissAgents(ctx context.Context, v *view) {
+	_ = c.tellAll(ctx, v, v.agentPods(), func(conn io.ReadWriteCloser) error {
+		return control.Stop(ctx, conn, job.ReasonCancelled, "the operator has failed the job")
 	})
 }
 

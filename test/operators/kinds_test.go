@@ -209,8 +209,8 @@ func TestKueueAdmitsAndPreemptsAnOperatorsJob(t *testing.T) {
 			}
 			u.stint("run", "--no-workdir", "--queue", "team", "--priority", "10", "--gpus", "1", "--image", cluster.Image("busybox"), "--", "true")
 			cluster.Eventually(t, func() error {
-				if got := u.get("nap"); got.State != job.Running {
-					return fmt.Errorf("after its preemption the job is %s: %s", got.State, got.Message)
+				if got := u.try("exec", "nap", "--replica", "1", "--", "true"); got.code != 0 {
+					return fmt.Errorf("after its preemption the job does not run: %s", got)
 				}
 				return nil
 			})
@@ -269,7 +269,6 @@ func TestDeletedPodRestartsTheJobOrEndsIt(t *testing.T) {
 				if restarted := got.Attempt > 1 && got.State == job.Running; !restarted && (!mayEnd || got.State != job.Failed) {
 					return fmt.Errorf("attempt %d is %s: %s", got.Attempt, got.State, got.Message)
 				}
-				t.Logf("attempt %d is %s: %s %s", got.Attempt, got.State, got.Reason, got.Message)
 				if got.State == job.Failed {
 					u.awaitCount(0, "pods", "--field-selector=status.phase=Running")
 				}
