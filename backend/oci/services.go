@@ -3,6 +3,7 @@ package oci
 import (
 	"cmp"
 	"context"
+	"crypto/rsa"
 	"errors"
 	"fmt"
 	"io"
@@ -11,6 +12,7 @@ import (
 	"net/http"
 	"os"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/oracle/oci-go-sdk/v65/common"
@@ -78,7 +80,11 @@ func credentials(set settings, method string) (common.ConfigurationProvider, err
 	profile := cmp.Or(set.Profile, os.Getenv("OCI_CLI_PROFILE"), "DEFAULT")
 	switch method {
 	case "api_key":
-		return common.ConfigurationProviderFromFileWithProfile(file, profile, "")
+		provider, err := common.ConfigurationProviderFromFileWithProfile(file, profile, "")
+		if err != nil {
+			return nil, err
+		}
+		return cachedKey{provider, sync.OnceValues(provider.PrivateRSAKey)}, nil
 	case "security_token":
 		return common.ConfigurationProviderForSessionTokenWithProfile(file, profile, "")
 	case "instance_principal":
@@ -88,6 +94,14 @@ func credentials(set settings, method string) (common.ConfigurationProvider, err
 	}
 	return nil, fmt.Errorf("stint knows only %s", strings.Join(authMethods, ", "))
 }
+
+// cachedKey saves the SDK from reading and parsing the key for every request.
+type cachedKey struct {
+	common.ConfigurationProvider
+	key func() (*rsa.PrivateKey, error)
+}
+
+func (c cachedKey) PrivateRSAKey() (*rsa.PrivateKey, error) { return c.key() }
 
 func (s *services) makeClients(provider common.ConfigurationProvider) (err error) {
 	if s.science, err = datascience.NewDataScienceClientWithConfigurationProvider(provider); err != nil {

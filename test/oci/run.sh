@@ -4,14 +4,15 @@ set -euo pipefail
 # shellcheck source=test/testbed/lib.sh
 . "$(dirname "$0")/../testbed/lib.sh"
 
-# CI leaves out the comparison with oracle-ads, which is slow to install.
+# CI leaves out the ADS files, whose packages are slow to install.
 packages=(oci==2.189.0 oracle-ads==2.15.2 click docker) skip='^TestLiveAccount$'
 if [ "${CI:-}" = true ]; then
-  packages=(oci==2.189.0) skip+='|^TestRequestsAgreeWithADS$'
+  packages=(oci==2.189.0) skip+='|ADS'
+else
+  need_conda notebook python=3.12 nbclient nbformat ipykernel
 fi
 need_apt iproute2 python3 python3-venv git
 need_conda pytorch pytorch-cpu scikit-learn
-need_conda notebook python=3.12 nbclient nbformat ipykernel
 venv=$STINT_TESTBED/oci-python
 if ! grep -qsF "${packages[*]}" "$venv/.requested"; then
   [ -x "$venv/bin/pip" ] || python3 -m venv "$venv"
