@@ -32,6 +32,14 @@ func (c *Client) Probe(ctx context.Context, spec job.Spec) ([]job.Check, error) 
 		Timeout: job.Duration(time.Minute), StartTimeout: spec.StartTimeout,
 		Kubernetes: spec.Kubernetes, Slurm: spec.Slurm, AWS: spec.AWS, OCI: spec.OCI,
 	}
+	// The probe must write nowhere that the real job keeps its work.
+	probe = overlay(job.Spec{}, probe)
+	if oci := probe.OCI; oci != nil {
+		oci.OutputURI, oci.OutputDir = "", ""
+	}
+	if aws := probe.AWS; aws != nil {
+		aws.Checkpoints, aws.ModelOutput = "", ""
+	}
 	if capabilities.Has(driver.MultiNode) && (spec.Nodes.Min != 1 || spec.Nodes.Elastic()) {
 		probe.Nodes = job.Nodes{Min: 2, Max: 2}
 	}

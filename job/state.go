@@ -39,6 +39,8 @@ const (
 	ReasonCannotStart Reason = "CannotStart"
 	// ReasonSetupFailed is a failure to prepare the code, inputs or environment.
 	ReasonSetupFailed Reason = "SetupFailed"
+	// ReasonSaveFailed is a command that succeeded, but whose results could not be saved.
+	ReasonSaveFailed Reason = "SaveFailed"
 	// ReasonStartTimeout is a job whose replicas did not all start in time.
 	ReasonStartTimeout Reason = "StartTimeout"
 	ReasonTimedOut     Reason = "TimedOut"

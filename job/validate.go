@@ -272,7 +272,7 @@ func (s *Spec) checkPolicy(p *problems) {
 }
 
 var retryReasons = []Reason{
-	ReasonError, ReasonCannotStart, ReasonSetupFailed, ReasonStartTimeout, ReasonTimedOut,
+	ReasonError, ReasonCannotStart, ReasonSetupFailed, ReasonSaveFailed, ReasonStartTimeout, ReasonTimedOut,
 	ReasonHung, ReasonOutOfMemory, ReasonPreempted, ReasonLost,
 }
 

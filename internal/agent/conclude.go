@@ -15,9 +15,6 @@ import (
 	"github.com/stintml/stint/job"
 )
 
-// reasonSaveFailed is a command that succeeded, but whose results did not reach the place that was to keep them.
-const reasonSaveFailed job.Reason = "SaveFailed"
-
 // conclude saves what the replica leaves, writes its last record, and returns how the attempt ended.
 func (at *attempt) conclude(ctx context.Context) gang.Ending {
 	a := at.agent
@@ -25,7 +22,7 @@ func (at *attempt) conclude(ctx context.Context) gang.Ending {
 	finished := time.Now()
 	results, err := at.save(ctx)
 	if err != nil && outcome.State == job.Succeeded {
-		outcome.State, outcome.Reason, outcome.Message = job.Failed, reasonSaveFailed, "the command succeeded, but "+err.Error()
+		outcome.State, outcome.Reason, outcome.Message = job.Failed, job.ReasonSaveFailed, "the command succeeded, but "+err.Error()
 	} else if err != nil {
 		at.warn(err.Error())
 	}

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -128,83 +127,6 @@ func (a *app) attach(ctx context.Context, j *stint.Job, reporter *waitReporter) 
 		}
 	}
 	return attempt > 0, nil
-}
-
-// waitReporter says why a job waits, whenever that changes.
-type waitReporter struct {
-	changes chan *job.Status
-	cancel  context.CancelFunc
-	done    sync.WaitGroup
-}
-
-func newWaitReporter(ctx context.Context, a *app, j *stint.Job) *waitReporter {
-	ctx, cancel := context.WithCancel(ctx)
-	r := &waitReporter{changes: make(chan *job.Status, 1), cancel: cancel}
-	r.done.Go(func() { r.run(ctx, a, j) })
-	return r
-}
-
-func (r *waitReporter) observe(status *job.Status) {
-	select {
-	case <-r.changes:
-	default:
-	}
-	r.changes <- status
-}
-
-func (r *waitReporter) stop() {
-	r.cancel()
-	r.done.Wait()
-}
-
-func (r *waitReporter) run(ctx context.Context, a *app, j *stint.Job) {
-	// Most jobs start at once, and a word about their wait would be noise.
-	const settle, slowest = 700 * time.Millisecond, time.Minute
-	var recheck <-chan time.Time
-	var said string
-	pause := settle
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case status := <-r.changes:
-			if waiting := status.State != job.Running && !status.State.Final(); waiting {
-				pause, recheck = settle, time.After(settle)
-			} else if recheck = nil; said != "" && status.State == job.Running {
-				said = ""
-				a.sayf("%s is running", j.ID())
-			}
-		case <-recheck:
-			// A place in a queue changes without the job's own status changing.
-			pause = min(pause*2, slowest)
-			recheck = time.After(pause)
-			why, err := j.Why(ctx)
-			if err != nil || why.State == job.Running || why.State.Final() {
-				continue
-			}
-			if line := waitingLine(why); line != said && line != "" {
-				said = line
-				a.say(line)
-			}
-		}
-	}
-}
-
-func waitingLine(why *stint.Explanation) string {
-	line := why.ID + " is " + string(why.State)
-	switch {
-	case len(why.Causes) > 0:
-		cause := why.Causes[0]
-		line += ": " + cause.Message
-		if cause.Fix != "" && (cause.Permanent || why.State == job.Held) {
-			line += "; " + cause.Fix
-		}
-	case why.Message != "":
-		line += ": " + why.Message
-	case why.State == job.Starting:
-		return ""
-	}
-	return line
 }
 
 func (a *app) reportEnd(ctx context.Context, j *stint.Job, status *job.Status) {

@@ -104,6 +104,8 @@ func fromReason(status *job.Status) (job.Cause, bool) {
 		cause.Message, cause.Fix = "the job was preempted more often than it allows", "raise --priority or retry.disruptions, then: stint retry --resume "+status.ID
 	case job.ReasonLost:
 		cause.Message, cause.Fix = "the job's agent or node went away", "with --retries it would restart by itself; now: stint retry --resume "+status.ID
+	case job.ReasonSaveFailed:
+		cause.Message, cause.Fix = "the command succeeded, but its results could not be saved", "check the space and your rights in the target's storage: stint doctor --probe"
 	case job.ReasonStartTimeout:
 		cause.Message, cause.Fix = "the replicas did not all start in time", "check that they all fit at once and can reach each other (stint doctor --probe), or raise --start-timeout"
 	default:
