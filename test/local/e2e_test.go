@@ -158,8 +158,11 @@ func TestE2EAFullDiskRefusesTheSubmitAndDamagesNothing(t *testing.T) {
 		m.kill(scheduler)
 	}
 	m.stint("ls")
+	for range 2 {
+		m.fill("filler")
+		refuses()
+	}
 	m.fill("filler")
-	refuses()
 	m.stint("rm", "spare")
 
 	m.check(os.Remove(m.state("filler")))

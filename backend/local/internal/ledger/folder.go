@@ -14,7 +14,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"syscall"
@@ -95,18 +95,27 @@ func writeSynced(path string, data []byte) error {
 }
 
 // Reserve sets aside the space with which jobs can still be ended, listed and
-// removed on a full disk. No job is accepted without it.
+// removed on a full disk. No job is accepted without all of it. What part it gets, it keeps.
 func (f Folder) Reserve() error {
-	if _, err := os.Stat(f.Path(reserveFile)); !errors.Is(err, fs.ErrNotExist) {
+	if info, err := os.Stat(f.Path(reserveFile)); err == nil && info.Size() >= reserveSize {
+		return nil
+	}
+	file, err := os.OpenFile(f.Path(reserveFile), os.O_WRONLY|os.O_CREATE, 0o600)
+	if err != nil {
 		return err
 	}
-	return writeSynced(f.Path(reserveFile), make([]byte, reserveSize))
+	// Zeros would take no room on a file system that compresses.
+	filling := make([]byte, reserveSize)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(filling) // never fails
+	_, err = file.Write(filling)
+	return errors.Join(err, file.Close())
 }
 
 // withReserve tries again with the reserve given up if the disk is full.
-func (f Folder) withReserve(do func() error) error {
+func (l *Ledger) withReserve(do func() error) error {
 	err := do()
-	if IsDiskFull(err) && os.Remove(f.Path(reserveFile)) == nil {
+	if IsDiskFull(err) && os.Remove(l.Path(reserveFile)) == nil {
+		l.spentReserve.Store(true)
 		return do()
 	}
 	return err

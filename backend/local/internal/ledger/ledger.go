@@ -10,6 +10,7 @@ import (
 	"os"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"modernc.org/sqlite"
@@ -52,10 +53,11 @@ const lockPatience = time.Minute
 type Ledger struct {
 	Folder
 
-	mu         sync.Mutex
-	db         *sql.DB
-	conn       *sql.Conn
-	statements map[string]*sql.Stmt
+	mu           sync.Mutex
+	db           *sql.DB
+	conn         *sql.Conn
+	statements   map[string]*sql.Stmt
+	spentReserve atomic.Bool
 	// live is set for the scheduler alone.
 	live *mirror
 }
@@ -138,7 +140,7 @@ func open(ctx context.Context, f Folder, synchronous string) (*Ledger, error) {
 	}
 	l := &Ledger{Folder: f, db: db, statements: map[string]*sql.Stmt{}}
 	var found int
-	err = f.withReserve(func() error {
+	err = l.withReserve(func() error {
 		return whileLocked(ctx, func() (err error) {
 			if l.conn == nil {
 				if l.conn, err = db.Conn(context.Background()); err != nil {
@@ -187,7 +189,11 @@ func (l *Ledger) Close() error {
 	if l.conn != nil {
 		l.conn.Close()
 	}
-	return l.db.Close()
+	err := l.db.Close()
+	if l.spentReserve.Load() {
+		_ = l.Reserve() // as much as there is, before whatever filled the disk takes that too
+	}
+	return err
 }
 
 func whileLocked(ctx context.Context, do func() error) error {
