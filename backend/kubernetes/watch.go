@@ -126,7 +126,8 @@ func (c *cluster) observe(ctx context.Context, id string, records bool) iter.Seq
 			}
 			for _, m := range v.members {
 				if v.logged != nil && (m.isChief() || windingUp) && m.running() && !followed[m.UID] {
-					followed[m.UID], v.logged[m.UID] = true, v.logged[m.UID]
+					followed[m.UID] = true
+					markRead(v.logged, m.UID)
 					o.followRecords(ctx, v.id(), m)
 				}
 			}
@@ -216,8 +217,15 @@ func (o *observer) start(ctx context.Context, first *view) {
 	})
 }
 
+// markRead keeps gather from fetching a log that is being followed.
+func markRead(logged map[types.UID][]jobdir.Record, pod types.UID) {
+	if _, read := logged[pod]; !read {
+		logged[pod] = nil
+	}
+}
+
 func (o *observer) followRecords(ctx context.Context, id string, m *member) {
-	o.update(func() { o.logged[m.UID] = o.logged[m.UID] })
+	o.update(func() { markRead(o.logged, m.UID) })
 	o.run(func() error {
 		return o.cluster.podRecords(ctx, id, m, logOptions{follow: true}, func(record jobdir.Record) {
 			o.update(func() { o.logged[m.UID] = append(slices.Clip(o.logged[m.UID]), record) })

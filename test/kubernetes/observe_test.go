@@ -110,7 +110,7 @@ func TestDoctorFindsWhatIsMissing(t *testing.T) {
 func TestOpenReachesTensorBoardInAPod(t *testing.T) {
 	slow(t)
 	u := newUser(t)
-	id := u.submit("--image", cluster.Image("observe"), "--tensorboard", "runs", "--", "sh", "-c", untilTold)
+	id := u.submit("--image", cluster.Image("observe"), "--tensorboard=runs", "--", "sh", "-c", untilTold)
 	u.says("logs "+id, "ready")
 	open := u.start("open", id)
 	open.prints("TensorBoard: http://127.0.0.1:")

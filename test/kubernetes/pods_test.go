@@ -111,7 +111,9 @@ func TestLargeCodeNeedsStorageAndIsUploadedOnce(t *testing.T) {
 	if _, err := os.Stat(filepath.Join(claim, "stint", "jobs", "one")); !os.IsNotExist(err) {
 		t.Errorf("the job's files are still on the claim (%v)", err)
 	}
-	u.eventually(func() string { return "[" + u.ns.Kubectl(t, "get", "pods", "-l", "stintml.github.io/part", "-o", "name") + "]" }, "[]")
+	u.eventually(func() string {
+		return "[" + u.ns.Kubectl(t, "get", "pods", "-l", "stintml.github.io/part", "-o", "name") + "]"
+	}, "[]")
 }
 
 func TestAnAgentPartThatWasReplacedIsRefused(t *testing.T) {

@@ -181,12 +181,12 @@ func TestKueueIsSpokenToInV1beta1WhereThatIsAllItServes(t *testing.T) {
 			server.ServeHTTP(w, r)
 		}
 	})
-	first := u.submit("--gpus", "1", "--priority", "9", "--", "sh", "-c", untilTold)
+	first := u.submit("--gpus", "1", "--", "sh", "-c", untilTold)
 	u.says("logs "+first, "ready")
 	second := u.submit("--gpus", "1", "--", "true")
 	u.says("why -o json "+second, "jobs in queue team hold 1 GPU", `"position": 1`)
 	u.says("queues -o json", `"waiting": 1`)
-	u.stint("priority", second, "3")
+	u.stint("priority", second, "--", "-3")
 	u.tell(first)
 	u.stint("wait", first, second)
 }

@@ -135,8 +135,9 @@ func TestASweepUnderKueueShrinksToItsQuota(t *testing.T) {
 	u.ns.Queue(t, "team", 1)
 	u.contains(u.stint("run", "--gpus", "1", "--sweep", "n=a,b,c", "--", "echo", "{{n}}"), "[trial-0] a", "[trial-1] b", "[trial-2] c")
 
-	id := u.submit("--nodes", "1:2", "--", "sh", "-c", untilTold)
-	u.says("logs "+id, "ready")
+	u.write("wait.py", "import time\ntime.sleep(600)\n")
+	id := u.submit("--image", cluster.Image("pytorch"), "--framework", "pytorch", "--nodes", "1:2", "--", "wait.py")
+	u.says("get -o json "+id, `"state": "running"`)
 	u.contains(u.fails(1, "scale", id, "2"), "Kueue admitted", "--resume")
 }
 
