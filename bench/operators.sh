@@ -10,7 +10,7 @@ crds=(-f "$REPO/test/operators/testdata/hyperpod-crd.yaml")
 for file in "${STINT_CORPUS:-/nonexistent}"/crds/{*.volcano.sh,kai.*}_*.yaml; do
   [ ! -f "$file" ] || crds+=(-f "$file")
 done
-kubectl_admin() { in_cluster sh -c 'kubectl --kubeconfig "$STINT_TEST_KUBECONFIG" "$@"' kubectl "$@" >/dev/null; }
+kubectl_admin() { in_cluster kubectl ${STINT_TEST_KUBECONFIG:+--kubeconfig "$STINT_TEST_KUBECONFIG"} "$@" >/dev/null; }
 kubectl_admin apply --server-side --force-conflicts "${crds[@]}"
 kubectl_admin wait --for=condition=Established "${crds[@]}"
 in_cluster "$@"

@@ -40,8 +40,8 @@ cluster_test -timeout 40m -parallel 6 "${options[@]}" ./test/operators/ "$@"
 
 if [ "${CI:-}" != true ] && own_cluster && (($# == 0)); then
   # The two versions of MPIJob share a CRD, so the older one needs a cluster of its own.
-  export K8S_STATE=$STINT_TESTBED/k8s/state-mpijob-v1
   (
+    export K8S_STATE=$STINT_TESTBED/k8s/state-mpijob-v1
     need_cluster training-operator
     need_image openmpi
     cluster_test -run 'TestKindsRun.*/^mpijob$' ./test/operators/
