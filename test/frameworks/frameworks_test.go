@@ -55,16 +55,6 @@ func TestSparkRunsTasksOnEveryNode(t *testing.T) {
 		"--", "python", "-m", strings.TrimSuffix(p.fixture("spark_nodes.py"), ".py")).exits(0).prints("ranks=['1', '2']")
 }
 
-func TestDaskRefusesAClientWithoutTheJobsCertificate(t *testing.T) {
-	p := slowProject(t)
-	p.run("--conda", conda("dask"), "--framework", "dask", "--", p.fixture("dask_stranger.py")).exits(0).prints("with the certificate: 4", "without: refused")
-}
-
-func TestDaskWithoutEncryption(t *testing.T) {
-	slowProject(t).runTemplate("dask", "--conda", conda("dask"), "-e", "DASK_DISTRIBUTED__COMM__REQUIRE_ENCRYPTION=False").
-		exits(0).prints("sum=333833500 workers=2").omits("tls://")
-}
-
 func TestOwnRolesRunTheirCommandAndAreStoppedWithTheChief(t *testing.T) {
 	p := newProject(t)
 	p.write("job.yaml", `

@@ -50,9 +50,8 @@ func computes(m launch.Member, members []launch.Member) bool {
 }
 
 // cluster has rank 0 run the scheduler and the driver, and every computing replica a worker.
-// They wait for the scheduler's port of that index.
-func (r *replica) cluster(port int, scheduler, worker, driver launch.Process) launch.Launch {
-	leader := address(r.members[0], port)
+func (r *replica) cluster(scheduler, worker, driver launch.Process) launch.Launch {
+	leader := address(r.members[0], 0)
 	if r.Slot.Rank != 0 {
 		return launch.Launch{Main: r.after(leader, worker)}
 	}

@@ -45,7 +45,7 @@ func spark(r *replica) (launch.Launch, error) {
 		size = append(size, "--memory", fmt.Sprintf("%dM", memory>>20))
 	}
 	driver := sparkDriver(r, filepath.Join(filepath.Dir(class), "spark-submit"))
-	return r.cluster(0, daemon("master.Master", 0), daemon("worker.Worker", 2, append(size, master)...), driver), nil
+	return r.cluster(daemon("master.Master", 0), daemon("worker.Worker", 2, append(size, master)...), driver), nil
 }
 
 // extendSparkConf returns a copy of Spark's settings folder with more defaults,
