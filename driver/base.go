@@ -17,7 +17,7 @@ func unsupported(what string) error {
 	return job.Errorf(job.ErrUnsupported, "this backend cannot %s", what)
 }
 
-func (Base) embedsBase() {}
+func (Base) embedsBase() {} //nolint:unused // it makes drivers embed Base
 
 // Watch is unsupported, so the Client polls Get.
 func (Base) Watch(context.Context, string) iter.Seq2[*job.Status, error] {

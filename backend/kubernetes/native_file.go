@@ -100,11 +100,12 @@ func checkNumbers(file string, spec *yaml.Node) error {
 	var first *yaml.Node
 	var walk func(n *yaml.Node, numbers bool)
 	walk = func(n *yaml.Node, numbers bool) {
-		if n.Kind == yaml.SequenceNode {
+		switch n.Kind {
+		case yaml.SequenceNode:
 			for _, item := range n.Content {
 				walk(item, false)
 			}
-		} else if n.Kind == yaml.MappingNode {
+		case yaml.MappingNode:
 			for key, value := range strictyaml.Pairs(n) {
 				switch {
 				case slices.Contains([]string{"metadata", "labels", "annotations", "nodeSelector", "envVars", "sparkConf", "hadoopConf"}, key.Value):

@@ -183,7 +183,7 @@ func (s *source) Read(p []byte) (int, error) {
 	}
 	n, err := s.reader.Read(p)
 	s.onBytes(int64(n))
-	if err != nil && err != io.EOF {
+	if err != nil && !errors.Is(err, io.EOF) {
 		err = job.Errorf(job.ErrUnavailable, "%w", err)
 	}
 	return n, err

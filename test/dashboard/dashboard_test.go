@@ -216,7 +216,9 @@ func TestTopInATerminal(t *testing.T) {
 	m.submit("resnet50", "--nodes", "2", "--gpus", "2", "--", "sleep", "600")
 	m.submit("bert-large", "--gpus", "4", "--", "true")
 	socket := filepath.Join(t.TempDir(), "tmux")
-	tmux := func(args ...string) string { return m.output(m.command("tmux", append([]string{"-u", "-S", socket}, args...)...)) }
+	tmux := func(args ...string) string {
+		return m.output(m.command("tmux", append([]string{"-u", "-S", socket}, args...)...))
+	}
 	await := func(pattern string) string {
 		t.Helper()
 		for deadline := time.Now().Add(time.Minute); ; time.Sleep(200 * time.Millisecond) {

@@ -52,7 +52,7 @@ func remoteLaunch(r *replica, launcher func([]mpiHost) []string) (launch.Launch,
 	}
 	var path string
 	if err == nil {
-		path, err = saveJSON(r.Node, "host.json", h)
+		path, err = saveJSON(r.Node, "host.json", &h)
 	}
 	if err != nil {
 		watch.close()

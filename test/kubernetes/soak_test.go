@@ -1,0 +1,108 @@
+//go:build e2e
+
+package kubernetes
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stintml/stint/job"
+	"github.com/stintml/stint/test/testbed/cluster"
+)
+
+func TestSoakWithTheAPIServerRestartedAndConnectionsCut(t *testing.T) {
+	crash := os.Getenv("STINT_TEST_CRASH_APISERVER")
+	if crash == "" {
+		t.Skip("it disturbs the whole cluster: `make e2e-soak` runs it")
+	}
+	const submitters, total, crashes = 5, 100, 3
+	u := newUser(t, onClaim)
+	volume := u.ns.Claim(t, "scratch")
+	var mu sync.Mutex
+	var cuts atomic.Int32
+	var calm atomic.Bool
+	random := rand.New(rand.NewPCG(1, 2))
+	u.throughProxy(func(w http.ResponseWriter, r *http.Request, server http.Handler) {
+		mu.Lock()
+		doomed, room := random.IntN(12) == 0, random.IntN(3000)
+		mu.Unlock()
+		if doomed && !calm.Load() && r.Header.Get("Upgrade") == "" {
+			w = &cutter{w, room, &cuts}
+		}
+		server.ServeHTTP(w, r)
+	})
+
+	runs := make([]*process, total)
+	var submitting sync.WaitGroup
+	for s := range submitters {
+		submitting.Go(func() {
+			for n := s; n < total; n += submitters {
+				runs[n] = u.start("run", "--id", fmt.Sprint("job", n), "--", "sh", "-c",
+					`echo ran >>"$STINT_CHECKPOINT_DIR/runs"; seq 200; sleep 1; echo "$0" | tee result; exit "$0"`, fmt.Sprint(n))
+				if n%(total/crashes) == total/crashes/2 {
+					if out, err := exec.Command(crash, "crash").CombinedOutput(); err != nil {
+						t.Errorf("killing the API server: %v: %s", err, out)
+					}
+				}
+				if _ = runs[n].cmd.Wait(); !strings.Contains(runs[n].stderr.String(), "submitted") {
+					time.Sleep(5 * time.Second) // as a person would, before the next
+				}
+			}
+		})
+	}
+	submitting.Wait()
+	calm.Store(true)
+
+	var jobs []job.Status
+	u.says("ls --state queued,starting,running -o json", "[]\n")
+	u.decode(&jobs, "ls", "--limit", "0")
+	listed, refused := map[string]job.Status{}, 0
+	for _, status := range jobs {
+		listed[status.ID] = status
+	}
+	var lines strings.Builder
+	for i := range 200 {
+		fmt.Fprintln(&lines, i+1)
+	}
+	for n, run := range runs {
+		id := fmt.Sprint("job", n)
+		status, exists := listed[id]
+		ran, _ := os.ReadFile(filepath.Join(volume, "stint", "jobs", id, "checkpoints", "runs"))
+		result, _ := os.ReadFile(filepath.Join(u.folder, "stint-out", id, "result"))
+		code, acknowledged := run.cmd.ProcessState.ExitCode(), strings.Contains(run.stderr.String(), "submitted")
+		switch {
+		case !acknowledged && code == job.ExitStint && !exists && len(ran) == 0:
+			refused++
+		case string(ran) != "ran\n" || !exists || status.ExitStatus() != n:
+			t.Errorf("%s ran %q and is %s (%s), exiting as %d\n%s", id, ran, status.State, status.Message, status.ExitStatus(), &run.stderr)
+		case !acknowledged:
+			t.Logf("%s exists although its submit was not acknowledged: %s", id, &run.stderr)
+		case code != n || run.stdout.String() != fmt.Sprintln(lines.String()+fmt.Sprint(n)) || string(result) != fmt.Sprintln(n):
+			t.Errorf("the run of %s exited with %d, %d bytes of log and the result %q\n%s", id, code, len(run.stdout.String()), result, &run.stderr)
+		}
+	}
+	t.Logf("%d jobs ran, %d submits were refused while the server was down, %d connections were cut", len(jobs), refused, cuts.Load())
+	if refused > total/4 || cuts.Load() < total {
+		t.Error("those figures do not make a soak")
+	}
+
+	u.stint("prune", "--older-than", "0", "--force")
+	cluster.Eventually(t, func() error {
+		if left := u.ns.Kubectl(t, "get", "jobs,secrets,services,configmaps,pods", "-o", "name", "-l", "stintml.github.io/submission"); left != "" {
+			return fmt.Errorf("objects are left:\n%s", left)
+		}
+		return nil
+	})
+	if left, _ := os.ReadDir(filepath.Join(volume, "stint", "jobs")); len(left) > 0 {
+		t.Errorf("%d folders are left on the volume, such as %s", len(left), left[0].Name())
+	}
+}

@@ -1,0 +1,43 @@
+package local
+
+import (
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/stintml/stint/internal/testbin"
+	"github.com/stintml/stint/job"
+)
+
+func TestJobsGoOnAfterTheProgramsAreReplaced(t *testing.T) {
+	m := newMachine(t, "slots: 1")
+	bin := t.TempDir()
+	// Bytes after its end make a program another file, and change nothing that it does.
+	install := func(build string) {
+		const script = `for p in stint stint-agent; do cp "$0/$p" "$1/new" && echo "$2" >>"$1/new" && mv "$1/new" "$1/$p" || exit 1; done`
+		if r := m.execute("sh", "-c", script, testbin.Dir(t), bin, build); r.code != 0 {
+			t.Fatal(r.stderr)
+		}
+	}
+	stint := func(args ...string) result { return m.execute(filepath.Join(bin, "stint"), args...) }
+	install("old")
+	stint("run", "-d", "--id", "running", "--", "sh", "-c", "echo before; await go; echo after | tee model; exit 7")
+	stint("run", "-d", "--id", "waiting", "--nodes", "2", "--", "true")
+	m.awaitState("running", job.Running)
+
+	install("new")
+	if r := stint("exec", "running", "--", "touch", filepath.Join(m.shared, "seen")); r.code != 0 {
+		t.Errorf("exec: %+v", r)
+	}
+	m.open("go")
+	if r := stint("logs", "-f", "running"); r.stdout != "before\nafter" {
+		t.Errorf("logs: %+v", r)
+	}
+	if r := stint("wait", "waiting", "running"); r.code != 7 {
+		t.Errorf("wait: %+v", r)
+	}
+	stint("pull", "running")
+	if model, err := os.ReadFile(filepath.Join(m.project, "stint-out", "running", "model")); string(model) != "after\n" {
+		t.Errorf("the result is %q (%v)", model, err)
+	}
+}
