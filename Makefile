@@ -26,7 +26,7 @@ demo: native
 	bin/stint run --on local --name quickstart --workdir examples/quickstart -- python3 train.py
 
 test: native
-	STINT_TEST_BIN='$(CURDIR)/bin' go test ./...
+	STINT_TEST_BIN='$(CURDIR)/bin' go test -count=1 ./...
 
 lint:
 	test/lint.sh
