@@ -16,8 +16,8 @@ import (
 	"github.com/oracle/oci-go-sdk/v65/datascience"
 
 	"github.com/stintml/stint/driver"
-	"github.com/stintml/stint/internal/agent/launch"
 	"github.com/stintml/stint/internal/plan"
+	"github.com/stintml/stint/internal/shell"
 	"github.com/stintml/stint/job"
 )
 
@@ -73,7 +73,7 @@ func (r *rendering) runWithoutAgent() (driver.Submission, error) {
 	for _, arg := range spec.Command.Args {
 		// How the service splits the text is not documented, so a word is quoted only where ADS would quote it.
 		if arg == "" || strings.Trim(strings.ToLower(arg), "abcdefghijklmnopqrstuvwxyz0123456789_@%+=:,./-") != "" {
-			arg = launch.Quote(arg)
+			arg = shell.Quote(arg)
 		}
 		words = append(words, arg)
 	}

@@ -2,16 +2,15 @@ package adsfile
 
 import (
 	"cmp"
-	"errors"
 	"path"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
-	"unicode"
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/stintml/stint/internal/shell"
 	"github.com/stintml/stint/internal/textfile"
 	"github.com/stintml/stint/job"
 )
@@ -150,7 +149,7 @@ func (c *converter) image(at *yaml.Node, image string) (string, error) {
 
 func (c *converter) entryPoint(s section, r distributedRuntime) error {
 	// ADS joins the arguments with spaces, and a shell splits them again.
-	args, err := shellWords(strings.Join(append(r.Args, r.Kwargs), " "))
+	args, err := shell.Split(strings.Join(append(r.Args, r.Kwargs), " "))
 	if err != nil {
 		return c.Errorf(s.Spec, "args: %w", err)
 	} else if r.EntryPoint == "" {
@@ -181,35 +180,4 @@ func (c *converter) entryPoint(s section, r distributedRuntime) error {
 		c.spec.Command = job.Args(slices.Concat([]string{entry}, args)...)
 	}
 	return err
-}
-
-// shellWords splits at spaces outside quotes. It expands nothing.
-func shellWords(text string) ([]string, error) {
-	var words []string
-	var word strings.Builder
-	var quote rune
-	started, escaped := false, false
-	for _, r := range text + " " {
-		switch {
-		case escaped:
-			word.WriteRune(r)
-			escaped = false
-		case r == '\\' && quote != '\'':
-			started, escaped = true, true
-		case quote != 0 && r == quote:
-			quote = 0
-		case quote == 0 && (r == '"' || r == '\''):
-			started, quote = true, r
-		case quote != 0 || !unicode.IsSpace(r):
-			word.WriteRune(r)
-			started = true
-		case started:
-			words, started = append(words, word.String()), false
-			word.Reset()
-		}
-	}
-	if started {
-		return nil, errors.New("a quote is never closed")
-	}
-	return words, nil
 }

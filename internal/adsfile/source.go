@@ -11,7 +11,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/stintml/stint/internal/agent/launch"
+	"github.com/stintml/stint/internal/shell"
 	"github.com/stintml/stint/internal/textfile"
 	"github.com/stintml/stint/job"
 )
@@ -83,7 +83,7 @@ func (c *converter) place(at *yaml.Node, source string) (string, error) {
 
 func (c *converter) addSetup(argv ...string) {
 	for i, word := range argv {
-		argv[i] = launch.Quote(word)
+		argv[i] = shell.Quote(word)
 	}
 	c.spec.Setup = append(slices.Clip(c.spec.Setup), strings.Join(argv, " "))
 }
@@ -150,7 +150,7 @@ func (c *converter) run(at *yaml.Node, l layout, r pythonKeys) error {
 		c.spec.Python = &python
 	}
 	if l.cwd != "." {
-		c.spec.Entrypoint = []string{"sh", "-c", "cd " + launch.Quote("./"+l.cwd) + ` && exec "$@"`, "workingDir"}
+		c.spec.Entrypoint = []string{"sh", "-c", "cd " + shell.Quote("./"+l.cwd) + ` && exec "$@"`, "workingDir"}
 	}
 	switch {
 	case r.OutputDir == "" && r.OutputURI != "":

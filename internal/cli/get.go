@@ -14,6 +14,7 @@ import (
 	"github.com/stintml/stint"
 	"github.com/stintml/stint/internal/present"
 	"github.com/stintml/stint/internal/ranking"
+	"github.com/stintml/stint/internal/shell"
 	"github.com/stintml/stint/job"
 )
 
@@ -137,7 +138,7 @@ func (a *app) printSpec(s *job.Status) {
 		return
 	}
 	spec := *s.Spec
-	a.field("Command", cmp.Or(strings.TrimSpace(spec.Command.Script), present.Shell(spec.Command.Args)))
+	a.field("Command", cmp.Or(strings.TrimSpace(spec.Command.Script), shell.Join(spec.Command.Args)))
 	// What is shown above is not repeated.
 	spec.ID, spec.Name, spec.Labels, spec.Command, spec.Workdir, spec.Queue = "", "", nil, job.Command{}, "", ""
 	var text strings.Builder

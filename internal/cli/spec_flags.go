@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/stintml/stint/internal/jobfile"
+	"github.com/stintml/stint/internal/shell"
 	"github.com/stintml/stint/job"
 )
 
@@ -66,7 +67,7 @@ func (s *specFlags) addCodeFlags() {
 func (s *specFlags) addEnvironmentFlags() {
 	s.group("Environment")
 	s.add("image", "the container `image`", set(asText, func(j *job.Spec) *string { return &j.Image }))
-	s.add("entrypoint", "a `wrapper` to put before CMD, split into words as a shell would", set(splitWords, func(j *job.Spec) *[]string { return &j.Entrypoint }))
+	s.add("entrypoint", "a `wrapper` to put before CMD, split into words as a shell would", set(shell.Split, func(j *job.Spec) *[]string { return &j.Entrypoint }))
 	s.add("conda", "a conda `environment`: a name, a prefix or a file", set(asText, func(j *job.Spec) *string { return &j.Conda }))
 	s.add("setup", "a shell `command` to run first, on every node", extend(asText, func(j *job.Spec) *[]string { return &j.Setup }))
 	s.add("env,e", "an environment variable, as `K=V`", pair("; to pass a value from your environment, use --secret", func(j *job.Spec) *map[string]string { return &j.Env }))

@@ -9,7 +9,7 @@ import (
 	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/internal/config"
 	"github.com/stintml/stint/internal/home"
-	"github.com/stintml/stint/internal/present"
+	"github.com/stintml/stint/internal/shell"
 )
 
 func (a *app) targetCommand() *cobra.Command {
@@ -67,7 +67,7 @@ func (a *app) targetAddCommand() *cobra.Command {
 				backend = cmp.Or(backend, name)
 			}
 			if backend == "" {
-				return usagef("say what %s is with --backend: %s", name, present.Shell(a.backendNames()))
+				return usagef("say what %s is with --backend: %s", name, shell.Join(a.backendNames()))
 			}
 			if a.namespace != "" {
 				settings = append(settings, "namespace="+a.namespace)

@@ -39,20 +39,6 @@ func SafeLines(text string) string {
 	return strings.Join(lines, "\n")
 }
 
-// Shell returns argv as one would type it.
-func Shell(argv []string) string {
-	words := make([]string, len(argv))
-	for i, arg := range argv {
-		words[i] = arg
-		if arg == "" || strings.ContainsFunc(arg, func(r rune) bool {
-			return !unicode.IsLetter(r) && !unicode.IsDigit(r) && !strings.ContainsRune("-_./=:,+@%", r)
-		}) {
-			words[i] = "'" + strings.ReplaceAll(arg, "'", `'\''`) + "'"
-		}
-	}
-	return strings.Join(words, " ")
-}
-
 // Duration returns a length of time to two places, such as 4m12s or 3d4h.
 func Duration(d time.Duration) string {
 	const day = 24 * time.Hour

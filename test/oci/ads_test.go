@@ -13,7 +13,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/stintml/stint/internal/agent/launch"
+	"github.com/stintml/stint/internal/shell"
 	"github.com/stintml/stint/job"
 	"github.com/stintml/stint/test/oci/standin"
 )
@@ -216,7 +216,7 @@ func compareNodes(t *testing.T, theirs map[string]string, runs []map[string]stri
 	}
 	var words []string
 	for _, word := range spec.Command.Args {
-		words = append(words, launch.Quote(word))
+		words = append(words, shell.Quote(word))
 	}
 	if spec.Notebook != nil {
 		words = append(words, spec.Notebook.Path)

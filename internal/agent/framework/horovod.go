@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/stintml/stint/internal/agent/launch"
+	"github.com/stintml/stint/internal/shell"
 )
 
 const discoveryScript = "discover_hosts.sh"
@@ -24,7 +25,7 @@ func horovod(r *replica) (launch.Launch, error) {
 		if size := r.Plan.Spec.Nodes; size.Elastic() {
 			each := hosts[len(hosts)-1].slots
 			return append(argv, "--min-np", strconv.Itoa(slots(hosts)), "--max-np", strconv.Itoa(slots(hosts)+(size.Max-size.Min)*each),
-				"--host-discovery-script", launch.Quote(filepath.Join(r.TempDir, discoveryScript)))
+				"--host-discovery-script", shell.Quote(filepath.Join(r.TempDir, discoveryScript)))
 		}
 		list := make([]string, len(hosts))
 		for i, h := range hosts {

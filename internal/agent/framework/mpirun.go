@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/stintml/stint/internal/agent/launch"
+	"github.com/stintml/stint/internal/shell"
 	"github.com/stintml/stint/job"
 )
 
@@ -63,7 +64,7 @@ func writeMPIRun(r *replica, name string) error {
 	// MPICH would have the nodes reach each other by their aliases, and mpirun by a name that may not resolve.
 	target, _ := filepath.EvalSymlinks(real)
 	if host := r.self().Host; strings.Contains(filepath.Base(target), "hydra") {
-		script += `set -- -disable-hostname-propagation -localhost ` + launch.Quote(host) + ` "$@"` + "\n"
+		script += `set -- -disable-hostname-propagation -localhost ` + shell.Quote(host) + ` "$@"` + "\n"
 	}
 	_, err := writeScript(r, "mpi/"+name, strings.ReplaceAll(script, "%", "%%")+"exec %s \"$@\"\n", real)
 	return err
@@ -73,7 +74,7 @@ func writeMPIRun(r *replica, name string) error {
 func writeScript(r *replica, name, format string, words ...string) (string, error) {
 	quoted := make([]any, len(words))
 	for i, word := range words {
-		quoted[i] = launch.Quote(word)
+		quoted[i] = shell.Quote(word)
 	}
 	return r.WriteTemp(name, fmt.Appendf([]byte("#!/bin/sh\n"), format, quoted...), 0o700)
 }

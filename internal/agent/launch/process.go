@@ -38,9 +38,6 @@ func PrependPath(env map[string]string, name string, dirs ...string) {
 	env[name] = strings.Join(dirs, string(os.PathListSeparator))
 }
 
-// Quote returns text as one word for a shell.
-func Quote(text string) string { return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'" }
-
 // Abs resolves a path from the working directory.
 func (n *Node) Abs(path string) string {
 	if filepath.IsAbs(path) {

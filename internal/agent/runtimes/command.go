@@ -106,7 +106,7 @@ func interpreter(node *launch.Node, env map[string]string, script string) []stri
 	if extension == ".py" {
 		return []string{node.Python(env)}
 	}
-	return []string{shell(node, env)}
+	return []string{preferredShell(node, env)}
 }
 
 // shebang returns the words of a #! line, without a leading env.

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/stintml/stint/internal/agent/launch"
+	"github.com/stintml/stint/internal/shell"
 	"github.com/stintml/stint/job"
 )
 
@@ -73,7 +74,7 @@ func gitCredentials(node *launch.Node, source job.Git, env map[string]string) ([
 	}
 	if strings.HasPrefix(secret, "-----BEGIN ") {
 		key, err := node.WriteTemp("git/key", []byte(strings.ReplaceAll(secret, "\r\n", "\n")+"\n"), 0o600)
-		env["GIT_SSH_COMMAND"] = cmp.Or(env["GIT_SSH_COMMAND"], "ssh") + " -i " + launch.Quote(key) +
+		env["GIT_SSH_COMMAND"] = cmp.Or(env["GIT_SSH_COMMAND"], "ssh") + " -i " + shell.Quote(key) +
 			" -o IdentitiesOnly=yes -o BatchMode=yes -o StrictHostKeyChecking=accept-new"
 		return nil, err
 	}

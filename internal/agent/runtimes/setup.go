@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/stintml/stint/internal/agent/launch"
+	"github.com/stintml/stint/internal/shell"
 )
 
 // EnvCommand is the agent's subcommand that runs [PrintEnv].
@@ -33,15 +34,15 @@ func setUp(ctx context.Context, node *launch.Node, env map[string]string, activa
 	var script strings.Builder
 	script.WriteString("exec 9>&1 1>&2\n{\n")
 	for _, path := range activate {
-		fmt.Fprintf(&script, ". %s\n", launch.Quote(path))
+		fmt.Fprintf(&script, ". %s\n", shell.Quote(path))
 	}
 	script.WriteString("set -e\n")
 	for _, text := range steps {
-		fmt.Fprintf(&script, "eval %s\n", launch.Quote(text))
+		fmt.Fprintf(&script, "eval %s\n", shell.Quote(text))
 	}
-	fmt.Fprintf(&script, "} 9>&-\nexec %s %s >&9\n", launch.Quote(node.Agent), EnvCommand)
+	fmt.Fprintf(&script, "} 9>&-\nexec %s %s >&9\n", shell.Quote(node.Agent), EnvCommand)
 
-	out, err := output(ctx, node, "setup", env, shell(node, env), "-c", script.String(), "setup")
+	out, err := output(ctx, node, "setup", env, preferredShell(node, env), "-c", script.String(), "setup")
 	if err != nil {
 		return nil, err
 	}
@@ -58,8 +59,8 @@ func setUp(ctx context.Context, node *launch.Node, env map[string]string, activa
 	return after, nil
 }
 
-// shell prefers bash, which `source` and conda's activation scripts need.
-func shell(node *launch.Node, env map[string]string) string {
+// preferredShell prefers bash, which `source` and conda's activation scripts need.
+func preferredShell(node *launch.Node, env map[string]string) string {
 	if node.LookPath(env, "bash") != "" {
 		return "bash"
 	}

@@ -1,11 +1,9 @@
-package cli
+package shell
 
 import (
 	"slices"
 	"testing"
 	"unicode/utf8"
-
-	"github.com/stintml/stint/internal/present"
 )
 
 func FuzzQuotedWordsSplitBack(f *testing.F) {
@@ -13,7 +11,7 @@ func FuzzQuotedWordsSplitBack(f *testing.F) {
 	f.Add("", "\n")
 	f.Fuzz(func(t *testing.T, first, second string) {
 		words := []string{first, second}
-		if got, err := splitWords(present.Shell(words)); utf8.ValidString(first) && utf8.ValidString(second) && (err != nil || !slices.Equal(got, words)) {
+		if got, err := Split(Join(words)); utf8.ValidString(first) && utf8.ValidString(second) && (err != nil || !slices.Equal(got, words)) {
 			t.Errorf("%q came back as %q (%v)", words, got, err)
 		}
 	})
