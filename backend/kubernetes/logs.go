@@ -50,7 +50,7 @@ func (r *logReader) read(ctx context.Context) error {
 	var v *view
 	var m *member
 	tried := map[string]bool{}
-	for {
+	for waited := time.Duration(0); ; {
 		// The watch is dropped while a log is read, which may take days.
 		for seen, err := range r.cluster.observe(ctx, r.id, false) {
 			if err != nil {
@@ -59,6 +59,14 @@ func (r *logReader) read(ctx context.Context) error {
 			if v, m = seen, r.nextPod(seen, tried); m != nil || !r.req.Follow || r.attemptOver(v) {
 				break
 			}
+		}
+		if m == nil && waited < statusLag && r.podStatusLags(v) {
+			const pause = 200 * time.Millisecond
+			if err := sleep(ctx, pause); err != nil {
+				return err
+			}
+			waited += pause
+			continue
 		}
 		if m == nil {
 			return r.readElsewhere(ctx, v)
@@ -71,6 +79,20 @@ func (r *logReader) read(ctx context.Context) error {
 			return err
 		}
 	}
+}
+
+// statusLag is how long a kubelet may take to report a container that has started.
+const statusLag = 15 * time.Second
+
+// podStatusLags reports whether rank 0 has told how the attempt ended while the
+// replica's pod, which must have run for that, is not yet known to have started.
+func (r *logReader) podStatusLags(v *view) bool {
+	ran := slices.ContainsFunc(v.status().Attempts, func(a job.Attempt) bool {
+		return a.Number == r.req.Attempt && (a.State == job.Succeeded || a.State == job.Failed && a.Reason == job.ReasonError)
+	})
+	return ran && !r.found && v.anyPod(func(m *member) bool {
+		return m.replica == r.req.Replica && m.agent && m.Spec.NodeName != "" && m.DeletionTimestamp == nil && !m.gone && !m.started() && !m.ended()
+	})
 }
 
 func (r *logReader) attemptOver(v *view) bool {
