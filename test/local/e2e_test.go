@@ -22,8 +22,8 @@ import (
 	"github.com/stintml/stint/job"
 )
 
-// keepKillingTheScheduler lets each one run for up to 60 ms from when it takes its lock.
-func (m *machine) keepKillingTheScheduler() (stop func()) {
+// keepKillingTheScheduler lets each one run for up to the given milliseconds from when it takes its lock.
+func (m *machine) keepKillingTheScheduler(lifetime int) (stop func()) {
 	done, kills := make(chan struct{}), 0
 	var killer sync.WaitGroup
 	killer.Go(func() {
@@ -32,7 +32,7 @@ func (m *machine) keepKillingTheScheduler() (stop func()) {
 			select {
 			case <-done:
 				return
-			case <-time.After(time.Duration(1+random.IntN(60)) * time.Millisecond):
+			case <-time.After(time.Duration(1+random.IntN(lifetime)) * time.Millisecond):
 			}
 			if found && id.Signal(syscall.SIGKILL) == nil {
 				kills++
@@ -54,7 +54,7 @@ func TestE2EEveryTrialRunsOnceWhileTheSchedulerIsKilled(t *testing.T) {
 	for code := range 120 {
 		codes = append(codes, strconv.Itoa(code))
 	}
-	stopKilling := m.keepKillingTheScheduler()
+	stopKilling := m.keepKillingTheScheduler(60)
 	defer stopKilling()
 	m.submit("sweep", `echo {{code}} >>"$SHARED/ran"; sleep 0.0$(({{code}} % 5)); exit {{code}}`, "--sweep", "code="+strings.Join(codes, ","))
 	m.try("wait", "sweep")
@@ -75,7 +75,7 @@ func TestE2EEveryJobRunsOnceWhileTheSchedulerIsKilled(t *testing.T) {
 	// A second job on a GPU would find its folder taken.
 	script := `echo "$STINT_JOB_ID" >>"$SHARED/ran"; gpu="$SHARED/gpu$CUDA_VISIBLE_DEVICES"; mkdir "$gpu" || exit 200; sleep 0.02; rmdir "$gpu"; exit "$0"`
 
-	stopKilling := m.keepKillingTheScheduler()
+	stopKilling := m.keepKillingTheScheduler(60)
 	defer stopKilling()
 	var submitting sync.WaitGroup
 	var ids []string

@@ -49,7 +49,7 @@ func TestSoakWithEverythingKilledAtRandom(t *testing.T) {
 	const script = `echo "$STINT_JOB_ID" >>"$SHARED/ran"; exec 9>"$SHARED/gpu$CUDA_VISIBLE_DEVICES"; flock -n 9 || exit 200
 sleep 600 & sleep 0.02; exit "$0"`
 
-	stopKillingTheScheduler := m.keepKillingTheScheduler()
+	stopKillingTheScheduler := m.keepKillingTheScheduler(600)
 	defer stopKillingTheScheduler()
 	var done atomic.Bool
 	var agentKills int

@@ -13,6 +13,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"syscall"
+	"time"
 
 	"github.com/stintml/stint/internal/agent/launch"
 	"github.com/stintml/stint/internal/proc"
@@ -21,6 +22,13 @@ import (
 
 // workerVariable names the file that holds the replica's [worker].
 const workerVariable = "STINT_WORKER"
+
+const (
+	// exitLostPeer is how Open MPI ends a process whose connection to another has closed.
+	exitLostPeer = 14
+	// causeFirst lets the death of that other process, which on a busy node may be noticed later, be reported first.
+	causeFirst = 2 * time.Second
+)
 
 // worker is what `stint-agent __worker` runs. A launcher starts that in place of
 // the job's command, so it can neither reword the command nor hide its exit code.
@@ -77,6 +85,9 @@ func runWorker(context.Context, []string) int {
 		}
 	}
 	if code != 0 && len(stopped) == 0 {
+		if w.Output != "" && code == exitLostPeer {
+			time.Sleep(causeFirst)
+		}
 		round, _ := strconv.Atoi(os.Getenv("TORCHELASTIC_RESTART_COUNT"))
 		reportFailure(w.Failures, failure{Code: code, Round: round})
 	}
