@@ -8,8 +8,8 @@ set -euo pipefail
 cd "$REPO"
 
 need_apt git podman runc busybox-static
-need_conda pytorch pytorch-cpu
-need_conda openmpi openmpi mpi4py
+need_conda pytorch pytorch-cpu scikit-learn
+need_conda openmpi openmpi mpi4py numpy
 need_conda notebook python=3.12 nbclient nbformat ipykernel
 if [ "${CI:-}" = true ]; then
   exec go test -tags e2e -count=1 -short "$@" ./test/frameworks/

@@ -6,8 +6,8 @@ set -euo pipefail
 
 need_cluster kueue
 need_apt prometheus
-need_conda pytorch pytorch-cpu
-need_conda openmpi openmpi mpi4py
+need_conda pytorch pytorch-cpu scikit-learn
+need_conda openmpi openmpi mpi4py numpy
 need_image pytorch openmpi
 [ "${CI:-}" = true ] || { need_conda observe mlflow tensorboard "setuptools<81" && need_image observe; }
 
