@@ -124,6 +124,11 @@ sleep 600 & sleep 0.02; exit "$0"`
 	m.eventually("every agent and job process to be gone", func() bool {
 		return len(m.agents())+len(m.processes("environ", "SHARED="+m.shared, "STINT_JOB_ID=")) == 0
 	})
+	// What a killed submit was packing is collected only when it is too old to be a living one's.
+	drafts, _ := filepath.Glob(m.state("bundles", "draft-*"))
+	for _, draft := range drafts {
+		m.check(os.Chtimes(draft, time.Time{}, time.Now().Add(-2*time.Hour)))
+	}
 	m.stint("prune", "--older-than", "0", "--force")
 	for _, folder := range []string{"private", "jobs", "bundles"} {
 		if left, _ := os.ReadDir(m.state(folder)); len(left) > 0 {

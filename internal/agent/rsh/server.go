@@ -9,7 +9,9 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"os"
 	"os/exec"
+	"os/signal"
 	"syscall"
 	"time"
 
@@ -33,6 +35,10 @@ func Serve(ctx context.Context, listener net.Listener, key []byte, environ []str
 	config, err := jobkey.Config(key, protocol)
 	if err != nil {
 		return err
+	}
+	// Under nohup the commands would inherit that SIGHUP is ignored. One that is caught is not inherited.
+	if signal.Ignored(syscall.SIGHUP) {
+		signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP)
 	}
 	for {
 		conn, err := listener.Accept()
