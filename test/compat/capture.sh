@@ -8,6 +8,7 @@ out=$REPO/test/compat/testdata/stored/$1
 work=/tmp/stint-capture
 mkdir -p "$(dirname "$out")"
 mkdir "$out" "$work" "$work"/{home,project}
+cp -r "$REPO/bin" "$work" # jobs note where the agent was, and must run when it is no longer there
 need_cluster kueue
 trap 'cd /; in_cluster kubectl delete namespace capture --wait=false; rm -rf "$work"; release_cluster' EXIT
 cd "$work/project"
@@ -42,7 +43,7 @@ cp job.yaml "$out"
 
 # A held job keeps its submitter's environment, so this one has next to none.
 # shellcheck disable=SC2016
-stint() { in_cluster sh -c 'exec env -i PATH=/usr/bin:/bin KUBECONFIG="$KUBECONFIG" "$@"' sh STINT_HOME="$work/home" "$REPO/bin/stint" "$@"; }
+stint() { in_cluster sh -c 'exec env -i PATH=/usr/bin:/bin KUBECONFIG="$KUBECONFIG" "$@"' sh STINT_HOME="$work/home" "$work/bin/stint" "$@"; }
 in_cluster kubectl create namespace capture
 for target in local cluster; do
   stint run --on $target -d --id "$target-failed" -f job.yaml

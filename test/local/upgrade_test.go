@@ -9,6 +9,25 @@ import (
 	"github.com/stintml/stint/job"
 )
 
+// Some package managers give each version a folder of its own, and remove the last one.
+func TestWaitingJobsRunAfterTheProgramsAreMoved(t *testing.T) {
+	m := newMachine(t, "slots: 1")
+	before, after := filepath.Join(t.TempDir(), "1.0"), filepath.Join(t.TempDir(), "1.1")
+	if r := m.execute("sh", "-c", `for d; do mkdir "$d" && cp "$0/stint" "$0/stint-agent" "$d" || exit 1; done`, testbin.Dir(t), before, after); r.code != 0 {
+		t.Fatal(r.stderr)
+	}
+	m.execute(filepath.Join(before, "stint"), "run", "-d", "--id", "running", "--", "await", "go")
+	m.execute(filepath.Join(before, "stint"), "run", "-d", "--id", "waiting", "--", "true")
+	m.awaitState("running", job.Running)
+	if err := os.RemoveAll(before); err != nil {
+		t.Fatal(err)
+	}
+	m.open("go")
+	if r := m.execute(filepath.Join(after, "stint"), "wait", "running", "waiting"); r.code != 0 {
+		t.Errorf("wait: %+v", r)
+	}
+}
+
 func TestJobsGoOnAfterTheProgramsAreReplaced(t *testing.T) {
 	m := newMachine(t, "slots: 1")
 	bin := t.TempDir()

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -23,6 +24,10 @@ import (
 func (s *scheduler) launch(ctx context.Context, r run, a ledger.Agent, stderr *os.File) (*child, error) {
 	if r.fault != nil {
 		return nil, r.fault
+	}
+	program, err := s.agentProgram(r)
+	if err != nil {
+		return nil, err
 	}
 	planFile := path.Join(jobdir.Job(r.Root()), jobdir.PlanFile)
 	if !s.planned[r.Root()] {
@@ -42,7 +47,7 @@ func (s *scheduler) launch(ctx context.Context, r run, a ledger.Agent, stderr *o
 	defer null.Close()
 
 	argv := []string{
-		r.Launch.Agent, "run", "--plan", s.Path(planFile), "--rank", strconv.Itoa(a.Rank), "--attempt", strconv.Itoa(r.Attempt),
+		program, "run", "--plan", s.Path(planFile), "--rank", strconv.Itoa(a.Rank), "--attempt", strconv.Itoa(r.Attempt),
 		"--token", a.Token, "--gpus", strings.Join(machine.Indexes(a.Devices), ","),
 	}
 	if _, trial, ok := job.SplitTrialID(r.ID); ok {
@@ -73,6 +78,19 @@ func (s *scheduler) launch(ctx context.Context, r run, a ledger.Agent, stderr *o
 		return nil, err
 	}
 	return c, nil
+}
+
+// agentProgram prefers the agent that was installed with this scheduler to the
+// submitter's, which an upgrade may have removed since.
+func (s *scheduler) agentProgram(r run) (string, error) {
+	for _, program := range []string{filepath.Join(filepath.Dir(s.self), "stint-agent"), r.Launch.Agent} {
+		if _, err := os.Stat(program); err == nil {
+			return program, nil
+		}
+	}
+	_, err := os.Stat(s.self)
+	s.uninstalled = err != nil
+	return "", fmt.Errorf("%s is gone, and there is no stint-agent beside %s", r.Launch.Agent, s.self)
 }
 
 // writePlan names the folder and the programs as they are now, which may not be as they were at submit.

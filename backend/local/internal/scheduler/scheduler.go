@@ -31,6 +31,8 @@ type scheduler struct {
 	reader jobdir.Reader
 	// self is the path of this program.
 	self string
+	// uninstalled means that a job could not start because this program and its agent have been removed.
+	uninstalled bool
 
 	// agents holds those that this process has started or adopted.
 	agents map[assignment]*agent
@@ -98,6 +100,8 @@ func (s *scheduler) loop(ctx context.Context, lock *os.File) error {
 		// What a newer stint has written is for its own scheduler, which the next command starts.
 		if err := s.pass(ctx); errors.Is(err, job.ErrUnsupported) {
 			return err
+		} else if s.uninstalled {
+			return errors.New("stint was moved or removed: the waiting jobs start at the next stint command")
 		} else if err != nil && ctx.Err() == nil && !unlinked(lock) {
 			log.Print(err)
 			s.lookAgainAt(time.Now().Add(afterFailure))
