@@ -3,6 +3,7 @@ package remote
 import (
 	"bytes"
 	"context"
+	"encoding/json"
 	"errors"
 	"io"
 	"io/fs"
@@ -18,7 +19,7 @@ var (
 func ask[T any](ctx context.Context, c *Client, req request) (value T, err error) {
 	var encoded bytes.Buffer
 	if _, err = c.do(ctx, req, nil, &encoded, nil); err == nil {
-		err = decode(encoded.Bytes(), &value)
+		err = json.Unmarshal(encoded.Bytes(), &value)
 	}
 	return value, err
 }
@@ -30,22 +31,37 @@ func (c *Client) tell(ctx context.Context, req request, body io.Reader) error {
 
 // Stat implements [storage.Store].
 func (c *Client) Stat(ctx context.Context, name string) (storage.Entry, error) {
-	return ask[storage.Entry](ctx, c, request{Op: opStat, Name: name})
+	e, err := ask[entry](ctx, c, request{Op: opStat, Name: exact(name)})
+	if err != nil {
+		return storage.Entry{}, err
+	}
+	return e.stored(), nil
 }
 
 // List implements [storage.Store].
 func (c *Client) List(ctx context.Context, dir string) ([]storage.Entry, error) {
-	return ask[[]storage.Entry](ctx, c, request{Op: opList, Name: dir})
+	listed, err := ask[[]entry](ctx, c, request{Op: opList, Name: exact(dir)})
+	entries := make([]storage.Entry, len(listed))
+	for i, e := range listed {
+		entries[i] = e.stored()
+	}
+	return entries, err
 }
 
 // Children implements [storage.Store].
 func (c *Client) Children(ctx context.Context, dir string) ([]string, error) {
-	return ask[[]string](ctx, c, request{Op: opChildren, Name: dir})
+	names, err := ask[[]exact](ctx, c, request{Op: opChildren, Name: exact(dir)})
+	return convert[string](names), err
 }
 
 // ReadGlob implements [Machine].
 func (c *Client) ReadGlob(ctx context.Context, patterns ...string) (map[string][]byte, error) {
-	return ask[map[string][]byte](ctx, c, request{Op: opReadGlob, Args: patterns})
+	listed, err := ask[[]smallFile](ctx, c, request{Op: opReadGlob, Args: convert[exact](patterns)})
+	files := make(map[string][]byte, len(listed))
+	for _, file := range listed {
+		files[string(file.Name)] = file.Data
+	}
+	return files, err
 }
 
 // Put implements [storage.Store].
@@ -55,37 +71,37 @@ func (c *Client) Put(ctx context.Context, name string, content io.Reader) error 
 
 // PutMode implements [Machine].
 func (c *Client) PutMode(ctx context.Context, name string, content io.Reader, mode fs.FileMode) error {
-	return c.tell(ctx, request{Op: opPut, Name: name, Mode: mode}, content)
+	return c.tell(ctx, request{Op: opPut, Name: exact(name), Mode: mode}, content)
 }
 
 // Create implements [Machine].
 func (c *Client) Create(ctx context.Context, name string, data []byte) error {
-	return c.tell(ctx, request{Op: opCreate, Name: name}, bytes.NewReader(data))
+	return c.tell(ctx, request{Op: opCreate, Name: exact(name)}, bytes.NewReader(data))
 }
 
 // WriteAt implements [Machine].
 func (c *Client) WriteAt(ctx context.Context, name string, offset int64, content io.Reader, mode fs.FileMode) error {
-	return c.tell(ctx, request{Op: opWriteAt, Name: name, Offset: offset, Mode: mode}, content)
+	return c.tell(ctx, request{Op: opWriteAt, Name: exact(name), Offset: offset, Mode: mode}, content)
 }
 
 // Remove implements [storage.Store].
 func (c *Client) Remove(ctx context.Context, name string) error {
-	return c.tell(ctx, request{Op: opRemove, Name: name}, nil)
+	return c.tell(ctx, request{Op: opRemove, Name: exact(name)}, nil)
 }
 
 // Rename implements [Machine].
 func (c *Client) Rename(ctx context.Context, from, to string) error {
-	return c.tell(ctx, request{Op: opRename, Name: from, To: to}, nil)
+	return c.tell(ctx, request{Op: opRename, Name: exact(from), To: exact(to)}, nil)
 }
 
 // Copy implements [Machine]. The content does not cross the pipe.
 func (c *Client) Copy(ctx context.Context, from, to string) error {
-	return c.tell(ctx, request{Op: opCopy, Name: from, To: to}, nil)
+	return c.tell(ctx, request{Op: opCopy, Name: exact(from), To: exact(to)}, nil)
 }
 
 // Run implements [Machine].
 func (c *Client) Run(ctx context.Context, command Command) (int, error) {
-	req := request{Op: opRun, Args: command.Argv, Inherit: command.Inherit, Env: command.Env}
+	req := request{Op: opRun, Args: convert[exact](command.Argv), Inherit: convert[exact](command.Inherit), Env: convert[exact](command.Env)}
 	if command.Stdin == nil {
 		command.Stdin = bytes.NewReader(nil)
 	}
@@ -94,7 +110,7 @@ func (c *Client) Run(ctx context.Context, command Command) (int, error) {
 
 // Open implements [storage.Store].
 func (c *Client) Open(ctx context.Context, name string, offset int64) (io.ReadCloser, error) {
-	call, err := c.startReady(ctx, request{Op: opOpen, Name: name, Offset: offset})
+	call, err := c.startReady(ctx, request{Op: opOpen, Name: exact(name), Offset: offset})
 	if err != nil {
 		return nil, err
 	}
@@ -121,7 +137,7 @@ func (r *fileReader) Read(p []byte) (int, error) {
 
 // Changes implements [storage.Waiter]. It also signals when the pipe is cut, so that the next call tells of that.
 func (c *Client) Changes(ctx context.Context, dir string) (<-chan struct{}, error) {
-	call, err := c.startReady(ctx, request{Op: opChanges, Name: dir})
+	call, err := c.startReady(ctx, request{Op: opChanges, Name: exact(dir)})
 	if err != nil {
 		return nil, err
 	}

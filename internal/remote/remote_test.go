@@ -3,6 +3,7 @@ package remote
 import (
 	"bytes"
 	"context"
+	"encoding/json"
 	"errors"
 	"io"
 	"io/fs"
@@ -157,6 +158,71 @@ func TestFileOperations(t *testing.T) {
 	if err != nil || len(entries) != 2 || entries[0].Link != "tool" || entries[1].Mode != 0o700 {
 		t.Errorf("the copy is %+v, %v", entries, err)
 	}
+}
+
+func TestTextThatIsNotUTF8(t *testing.T) {
+	const name = "d\xff/100%41 \ufffd\xc3"
+	client, _, _ := connect(t)
+	must(t, client.Put(t.Context(), name, strings.NewReader("\xfe")))
+	entries, listErr := client.List(t.Context(), "d\xff")
+	files, globErr := client.ReadGlob(t.Context(), "d\xff/*")
+	var stdout bytes.Buffer
+	_, runErr := client.Run(t.Context(), Command{Argv: []string{"cat", name}, Stdout: &stdout})
+	must(t, errors.Join(listErr, globErr, runErr))
+	if len(entries) != 1 || entries[0].Name != name || string(files[name]) != "\xfe" || stdout.String() != "\xfe" {
+		t.Errorf("listed %+v, read %q, printed %q", entries, files, &stdout)
+	}
+}
+
+// These are the bytes that clients and agents of other releases rely on.
+func TestVersion1OnTheWire(t *testing.T) {
+	client, root, _ := connect(t)
+	file := filepath.Join(root, "a\xff")
+	must(t, errors.Join(os.WriteFile(file, []byte("hello"), 0o600), os.Chtimes(file, time.Time{}, time.Unix(1000, 0))))
+	const stat = `{"name":"a%FF","size":5,"mode":384,"seconds":1000}`
+	for _, exchange := range [][2]string{
+		{`{"op":"stat","name":"a%FF"}`, "3" + stat + "\n5{}"},
+		{`{"op":"list"}`, "3[" + stat + "]\n5{}"},
+		{`{"op":"children"}`, `3["a%FF"]` + "\n5{}"},
+		{`{"op":"readGlob","args":["a*"]}`, `3[{"name":"a%FF","data":"aGVsbG8="}]` + "\n5{}"},
+		{`{"op":"open","name":"a%FF","offset":3}`, "23lo5{}"},
+		{`{"op":"run","args":["sh","-c","printf $A >&2; exit 3"],"inherit":["PATH"],"env":["A=b"]}`, `4b5{"exitCode":3}`},
+		{`{"op":"put","name":"d/b","mode":384}`, "5{}"},
+		{`{"op":"writeAt","name":"d/b","offset":1,"mode":384}`, "5{}"},
+		{`{"op":"rename","name":"d/b","to":"d/c"}`, "5{}"},
+		{`{"op":"copy","name":"d","to":"e"}`, "5{}"},
+		{`{"op":"create","name":"e/c"}`, `"kind":"exist"}`},
+		{`{"op":"remove","name":"e"}`, "5{}"},
+		{`{"op":"open","name":"e/c"}`, `"kind":"notExist"}`},
+		{`{"op":"defragment"}`, `"kind":"unsupported"}`},
+		{`{"op":"remove","name":"d","onlyIfEmpty":true}`, `"kind":"unsupported"}`},
+	} {
+		stream, err := client.session.OpenStream()
+		must(t, err)
+		f, answer := framer{stream: stream}, ""
+		must(t, errors.Join(f.write(1, []byte(exchange[0])), f.write(5, nil)))
+		for kind, data, err := f.read(); err == nil; kind, data, err = f.read() {
+			answer += string(rune('0'+kind)) + string(data)
+		}
+		if stream.Close(); !strings.HasSuffix(answer, exchange[1]) {
+			t.Errorf("%s got %s, want %s", exchange[0], answer, exchange[1])
+		}
+	}
+}
+
+func FuzzRequest(f *testing.F) {
+	f.Add([]byte(`{"op":"run","args":["a%FF","%"]}`))
+	f.Add([]byte("\xff%41\ufffd"))
+	f.Fuzz(func(t *testing.T, input []byte) {
+		if _, err := parseRequest(input); err != nil && !errors.Is(err, job.ErrUnsupported) {
+			t.Error(err)
+		}
+		encoded, err := json.Marshal(request{Name: exact(input)})
+		must(t, err)
+		if req, err := parseRequest(encoded); err != nil || req.Name != exact(input) {
+			t.Errorf("%q came back as %q, %v", input, req.Name, err)
+		}
+	})
 }
 
 func FuzzFrames(f *testing.F) {

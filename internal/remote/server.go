@@ -1,15 +1,17 @@
 package remote
 
 import (
+	"bytes"
 	"context"
-	"encoding/gob"
+	"encoding/json"
 	"errors"
-	"fmt"
 	"io"
 	"sync"
 	"time"
 
 	"github.com/hashicorp/yamux"
+
+	"github.com/stintml/stint/job"
 )
 
 // Serve answers a [Client] about the folder root until its input or ctx ends.
@@ -48,8 +50,13 @@ func Serve(ctx context.Context, root string, input io.Reader, output io.Writer) 
 func serveStream(ctx context.Context, m Local, stream *yamux.Stream) {
 	defer stream.Close()
 	f := &framer{stream: stream}
-	var req request
-	if kind, data, err := f.read(); err != nil || kind != frameRequest || decode(data, &req) != nil {
+	kind, data, err := f.read()
+	if err != nil || kind != frameRequest {
+		return
+	}
+	req, err := parseRequest(data)
+	if err != nil {
+		_ = f.writeValue(frameEnd, outcomeOf(0, err))
 		return
 	}
 	ctx, cancel := context.WithCancel(ctx)
@@ -75,52 +82,82 @@ func serveStream(ctx context.Context, m Local, stream *yamux.Stream) {
 	_ = f.writeValue(frameEnd, outcomeOf(answer(ctx, m, req, body, f)))
 }
 
-func answer(ctx context.Context, m Local, req request, body io.Reader, f *framer) (exitCode int, err error) {
-	output := frameWriter{f, frameData}
-	reply := func(value any, err error) (int, error) {
-		if err != nil {
-			return 0, err
-		}
-		return 0, gob.NewEncoder(output).Encode(value)
+func parseRequest(data []byte) (req request, err error) {
+	decoder := json.NewDecoder(bytes.NewReader(data))
+	decoder.DisallowUnknownFields()
+	if err := decoder.Decode(&req); err != nil {
+		return req, tooOld(err.Error())
 	}
+	return req, nil
+}
+
+func tooOld(what string) error {
+	return job.Errorf(job.ErrUnsupported, "the stint-agent at the other end is too old for this request (%s): use the release of stint that started the job", what)
+}
+
+func answer(ctx context.Context, m Local, req request, body io.Reader, f *framer) (exitCode int, err error) {
+	name, output := string(req.Name), frameWriter{f, frameData}
 	switch req.Op {
-	case opStat:
-		return reply(m.Stat(ctx, req.Name))
-	case opList:
-		return reply(m.List(ctx, req.Name))
-	case opChildren:
-		return reply(m.Children(ctx, req.Name))
-	case opReadGlob:
-		return reply(m.ReadGlob(ctx, req.Args...))
 	case opOpen:
 		return 0, sendFile(ctx, m, req, f)
 	case opChanges:
 		return 0, sendChanges(ctx, m, req, f)
 	case opPut:
-		return 0, m.PutMode(ctx, req.Name, body, req.Mode)
+		return 0, m.PutMode(ctx, name, body, req.Mode)
 	case opWriteAt:
-		return 0, m.WriteAt(ctx, req.Name, req.Offset, body, req.Mode)
+		return 0, m.WriteAt(ctx, name, req.Offset, body, req.Mode)
 	case opCreate:
 		data, err := io.ReadAll(body)
 		if err != nil {
 			return 0, err
 		}
-		return 0, m.Create(ctx, req.Name, data)
+		return 0, m.Create(ctx, name, data)
 	case opRemove:
-		return 0, m.Remove(ctx, req.Name)
+		return 0, m.Remove(ctx, name)
 	case opRename:
-		return 0, m.Rename(ctx, req.Name, req.To)
+		return 0, m.Rename(ctx, name, string(req.To))
 	case opCopy:
-		return 0, m.Copy(ctx, req.Name, req.To)
+		return 0, m.Copy(ctx, name, string(req.To))
 	case opRun:
-		return m.Run(ctx, Command{Argv: req.Args, Inherit: req.Inherit, Env: req.Env,
+		return m.Run(ctx, Command{Argv: convert[string](req.Args), Inherit: convert[string](req.Inherit), Env: convert[string](req.Env),
 			Stdin: body, Stdout: output, Stderr: frameWriter{f, frameStderr}})
 	}
-	return 0, fmt.Errorf("this stint-agent does not know request %d: upgrade it", req.Op)
+	value, err := lookUp(ctx, m, req)
+	if err != nil {
+		return 0, err
+	}
+	return 0, json.NewEncoder(output).Encode(value)
+}
+
+// lookUp answers the requests whose answer is a value.
+func lookUp(ctx context.Context, m Local, req request) (any, error) {
+	switch req.Op {
+	case opStat:
+		e, err := m.Stat(ctx, string(req.Name))
+		return entryOf(e), err
+	case opList:
+		listed, err := m.List(ctx, string(req.Name))
+		entries := make([]entry, len(listed))
+		for i, e := range listed {
+			entries[i] = entryOf(e)
+		}
+		return entries, err
+	case opChildren:
+		names, err := m.Children(ctx, string(req.Name))
+		return convert[exact](names), err
+	case opReadGlob:
+		found, err := m.ReadGlob(ctx, convert[string](req.Args)...)
+		files := make([]smallFile, 0, len(found))
+		for name, data := range found {
+			files = append(files, smallFile{exact(name), data})
+		}
+		return files, err
+	}
+	return nil, tooOld("unknown operation " + string(req.Op))
 }
 
 func sendFile(ctx context.Context, m Local, req request, f *framer) error {
-	content, err := m.Open(ctx, req.Name, req.Offset)
+	content, err := m.Open(ctx, string(req.Name), req.Offset)
 	if err != nil {
 		return err
 	}
@@ -135,7 +172,7 @@ func sendFile(ctx context.Context, m Local, req request, f *framer) error {
 func sendChanges(ctx context.Context, m Local, req request, f *framer) error {
 	// A busy log changes thousands of times a second.
 	const pause = 10 * time.Millisecond
-	changes, err := m.Changes(ctx, req.Name)
+	changes, err := m.Changes(ctx, string(req.Name))
 	for err == nil {
 		if err = f.write(frameReady, nil); err != nil {
 			break

@@ -3,6 +3,7 @@ package remote
 import (
 	"bufio"
 	"context"
+	"encoding/json"
 	"errors"
 	"io"
 	"io/fs"
@@ -51,7 +52,7 @@ func (p *greetedPipe) pump() {
 	buffered := bufio.NewReaderSize(p.ReadWriteCloser, 64<<10)
 	theirs, err := ReadMarked(buffered, greeting)
 	if err == nil && theirs != version {
-		err = job.Errorf(job.ErrUnsupported, "the stint-agent at the other end speaks version %s and this stint speaks %s: use matching ones", theirs, version)
+		err = job.Errorf(job.ErrUnsupported, "the stint-agent at the other end speaks version %s and this stint speaks %s: upgrade stint", theirs, version)
 	}
 	if err == nil {
 		_, err = buffered.WriteTo(p.feed)
@@ -140,7 +141,7 @@ func (c *call) next() (frameKind, []byte, error) {
 		return kind, data, nil
 	}
 	var o outcome
-	if err := decode(data, &o); err != nil {
+	if err := json.Unmarshal(data, &o); err != nil {
 		return 0, nil, c.client.cut(c.ctx, err)
 	}
 	if c.exitCode = o.ExitCode; o.Message == "" {

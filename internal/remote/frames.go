@@ -3,12 +3,10 @@ package remote
 import (
 	"bytes"
 	"encoding/binary"
-	"encoding/gob"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
-	"os/exec"
 	"sync"
 	"time"
 
@@ -17,8 +15,9 @@ import (
 
 // The server prints a greeting line, which may follow whatever a login script
 // printed, and then both ends speak yamux. Each request takes one stream, which
-// carries frames: a kind, a 4-byte length and that many bytes. Values are gobs,
-// since file names need not be UTF-8. Closing a stream cancels its request.
+// carries frames: a kind, a 4-byte length and that many bytes. A request, its
+// outcome and an answer that is a value are JSON, and the content of files and
+// streams is raw. Closing a stream cancels its request.
 const (
 	greeting = "stint-serve "
 	version  = "1"
@@ -31,72 +30,14 @@ const (
 type frameKind byte
 
 const (
-	frameRequest frameKind = iota + 1
+	frameRequest frameKind = 1
 	// frameReady says that a file is open, or a folder watched or changed.
-	frameReady
-	frameData
-	frameStderr
+	frameReady  frameKind = 2
+	frameData   frameKind = 3
+	frameStderr frameKind = 4
 	// frameEnd ends a client's data, or holds the server's outcome.
-	frameEnd
+	frameEnd frameKind = 5
 )
-
-type operation byte
-
-const (
-	opStat operation = iota + 1
-	opList
-	opChildren
-	opOpen
-	opPut
-	opRemove
-	opChanges
-	opCreate
-	opWriteAt
-	opRename
-	opCopy
-	opReadGlob
-	opRun
-)
-
-type request struct {
-	Op       operation
-	Name, To string
-	Offset   int64
-	Mode     fs.FileMode
-	// Args holds a command's arguments, or patterns.
-	Args, Inherit, Env []string
-}
-
-// outcome carries an error across, with the kind that callers test for.
-type outcome struct {
-	Message string
-	// Kind counts from 1 in errorKinds.
-	Kind     int
-	ExitCode int
-}
-
-var errorKinds = []error{fs.ErrNotExist, fs.ErrExist, fs.ErrPermission, fs.ErrInvalid, exec.ErrNotFound}
-
-func outcomeOf(exitCode int, err error) outcome {
-	o := outcome{ExitCode: exitCode}
-	if err != nil {
-		o.Message = err.Error()
-	}
-	for i, kind := range errorKinds {
-		if errors.Is(err, kind) {
-			o.Kind = i + 1
-		}
-	}
-	return o
-}
-
-type farError outcome
-
-func (e farError) Error() string { return e.Message }
-
-func (e farError) Is(target error) bool {
-	return e.Kind > 0 && e.Kind <= len(errorKinds) && errorKinds[e.Kind-1] == target
-}
 
 func muxConfig() *yamux.Config {
 	config := yamux.DefaultConfig()
@@ -127,11 +68,11 @@ func (f *framer) write(kind frameKind, data []byte) error {
 }
 
 func (f *framer) writeValue(kind frameKind, value any) error {
-	var encoded bytes.Buffer
-	if err := gob.NewEncoder(&encoded).Encode(value); err != nil {
+	encoded, err := json.Marshal(value)
+	if err != nil {
 		return err
 	}
-	return f.write(kind, encoded.Bytes())
+	return f.write(kind, encoded)
 }
 
 // read returns a frame that is valid until the next call. The end of the stream is never a plain [io.EOF].
@@ -151,8 +92,6 @@ func (f *framer) read() (frameKind, []byte, error) {
 	}
 	return frameKind(header[0]), f.in.Bytes(), err
 }
-
-func decode(data []byte, value any) error { return gob.NewDecoder(bytes.NewReader(data)).Decode(value) }
 
 // frameWriter sends what is written to it as frames of one kind.
 type frameWriter struct {

@@ -1,0 +1,148 @@
+package remote
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/url"
+	"os/exec"
+	"time"
+	"unicode/utf8"
+
+	"github.com/stintml/stint/internal/storage"
+	"github.com/stintml/stint/job"
+)
+
+// The two ends may be of different releases. A later one may add operations, fields and kinds of
+// error under the same version: a server refuses a request that it does not wholly understand, and
+// a client passes over what it does not know in an answer.
+
+type operation string
+
+const (
+	opStat     operation = "stat"
+	opList     operation = "list"
+	opChildren operation = "children"
+	opOpen     operation = "open"
+	opPut      operation = "put"
+	opRemove   operation = "remove"
+	opChanges  operation = "changes"
+	opCreate   operation = "create"
+	opWriteAt  operation = "writeAt"
+	opRename   operation = "rename"
+	opCopy     operation = "copy"
+	opReadGlob operation = "readGlob"
+	opRun      operation = "run"
+)
+
+type request struct {
+	Op     operation   `json:"op"`
+	Name   exact       `json:"name,omitempty"`
+	To     exact       `json:"to,omitempty"`
+	Offset int64       `json:"offset,omitempty"`
+	Mode   fs.FileMode `json:"mode,omitempty"`
+	// Args holds a command's arguments, or patterns.
+	Args    []exact `json:"args,omitempty"`
+	Inherit []exact `json:"inherit,omitempty"`
+	Env     []exact `json:"env,omitempty"`
+}
+
+// exact is text that need not be UTF-8, as file names and arguments need not. JSON
+// would alter such bytes, so they travel as %XX, and so does % itself.
+type exact string
+
+func (e exact) MarshalText() ([]byte, error) {
+	text := make([]byte, 0, len(e))
+	for rest := string(e); rest != ""; {
+		r, size := utf8.DecodeRuneInString(rest)
+		if r == '%' || r == utf8.RuneError && size == 1 {
+			text = fmt.Appendf(text, "%%%02X", rest[0])
+		} else {
+			text = append(text, rest[:size]...)
+		}
+		rest = rest[size:]
+	}
+	return text, nil
+}
+
+func (e *exact) UnmarshalText(text []byte) error {
+	plain, err := url.PathUnescape(string(text))
+	*e = exact(plain)
+	return err
+}
+
+func convert[To, From ~string](from []From) (to []To) {
+	for _, text := range from {
+		to = append(to, To(text))
+	}
+	return to
+}
+
+// entry is a [storage.Entry]. Its time is in numbers, since a file may bear one that RFC 3339 cannot hold.
+type entry struct {
+	Name    exact       `json:"name"`
+	Size    int64       `json:"size"`
+	Mode    fs.FileMode `json:"mode"`
+	Seconds int64       `json:"seconds"`
+	Nanos   int         `json:"nanos,omitempty"`
+	Link    exact       `json:"link,omitempty"`
+}
+
+func entryOf(e storage.Entry) entry {
+	return entry{exact(e.Name), e.Size, e.Mode, e.ModTime.Unix(), e.ModTime.Nanosecond(), exact(e.Link)}
+}
+
+func (e entry) stored() storage.Entry {
+	return storage.Entry{Name: string(e.Name), Size: e.Size, Mode: e.Mode, ModTime: time.Unix(e.Seconds, int64(e.Nanos)), Link: string(e.Link)}
+}
+
+// smallFile is one of the files that ReadGlob returns.
+type smallFile struct {
+	Name exact  `json:"name"`
+	Data []byte `json:"data"`
+}
+
+// outcome ends an answer. It carries an error across with the kind that callers test for.
+type outcome struct {
+	Message  string `json:"error,omitempty"`
+	Kind     string `json:"kind,omitempty"`
+	ExitCode int    `json:"exitCode,omitempty"`
+}
+
+type errorKind struct {
+	name string
+	err  error
+}
+
+func errorKinds() []errorKind {
+	return []errorKind{
+		{"notExist", fs.ErrNotExist}, {"exist", fs.ErrExist}, {"permission", fs.ErrPermission}, {"invalid", fs.ErrInvalid},
+		{"noProgram", exec.ErrNotFound}, {"unsupported", job.ErrUnsupported},
+	}
+}
+
+func outcomeOf(exitCode int, err error) outcome {
+	o := outcome{ExitCode: exitCode}
+	if err != nil {
+		o.Message = err.Error()
+	}
+	for _, kind := range errorKinds() {
+		if errors.Is(err, kind.err) {
+			o.Kind = kind.name
+		}
+	}
+	return o
+}
+
+type farError outcome
+
+func (e farError) Error() string { return e.Message }
+
+func (e farError) Is(target error) bool {
+	for _, kind := range errorKinds() {
+		if kind.name == e.Kind {
+			return kind.err == target //nolint:errorlint // errors.Is does the unwrapping
+		}
+	}
+	return false
+}
