@@ -1,0 +1,35 @@
+// Package parallel makes many small requests, a few at a time.
+package parallel
+
+import (
+	"cmp"
+	"context"
+
+	"golang.org/x/sync/errgroup"
+)
+
+// Limit is how many are under way at once.
+const Limit = 16
+
+// Each calls do for each item, and stops at the first error.
+func Each[T any](ctx context.Context, items []T, do func(context.Context, T) error) error {
+	_, err := Map(ctx, items, func(ctx context.Context, item T) (struct{}, error) { return struct{}{}, do(ctx, item) })
+	return err
+}
+
+// Map is [Each] for calls with a result. It returns them in the items' order.
+func Map[T, R any](ctx context.Context, items []T, do func(context.Context, T) (R, error)) ([]R, error) {
+	results := make([]R, len(items))
+	group, doing := errgroup.WithContext(ctx)
+	group.SetLimit(Limit)
+	for i := 0; i < len(items) && doing.Err() == nil; i++ {
+		group.Go(func() (err error) {
+			results[i], err = do(doing, items[i])
+			return err
+		})
+	}
+	if err := cmp.Or(group.Wait(), ctx.Err()); err != nil {
+		return nil, err
+	}
+	return results, nil
+}
