@@ -2,7 +2,6 @@ package kubernetes
 
 import (
 	"cmp"
-	"encoding/json"
 	"maps"
 	"math"
 	"slices"
@@ -12,8 +11,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	quantity "k8s.io/apimachinery/pkg/api/resource"
-	"k8s.io/apimachinery/pkg/util/strategicpatch"
 
+	"github.com/stintml/stint/backend/kubernetes/internal/mergepatch"
 	"github.com/stintml/stint/internal/plan"
 	"github.com/stintml/stint/job"
 )
@@ -175,17 +174,7 @@ func patchPod(pod corev1.PodTemplateSpec, patch map[string]any) (corev1.PodTempl
 	if len(patch) == 0 {
 		return pod, nil
 	}
-	original, _ := json.Marshal(pod) // plain data
-	text, err := json.Marshal(patch)
-	if err == nil {
-		text, err = strategicpatch.StrategicMergePatch(original, text, pod)
-	}
-	var patched corev1.PodTemplateSpec
-	if err == nil {
-		decoder := json.NewDecoder(strings.NewReader(string(text)))
-		decoder.DisallowUnknownFields()
-		err = decoder.Decode(&patched)
-	}
+	patched, err := mergepatch.Apply(pod, patch)
 	if err != nil {
 		return pod, job.Errorf(job.ErrInvalid, "kubernetes.podPatch does not fit a pod template, which has metadata and spec at its top: %w", err)
 	}
