@@ -111,50 +111,6 @@ func (c *Client) Close() error {
 	return errors.Join(errs...)
 }
 
-// Target describes a configured place to run jobs.
-type Target struct {
-	Name    string `json:"name"`
-	Backend string `json:"backend"`
-	Default bool   `json:"default"`
-	// Implicit marks a target that exists without being in the configuration.
-	Implicit bool `json:"implicit"`
-	// Defaults is what a job on the target starts from.
-	Defaults job.Spec `json:"defaults,omitzero"`
-}
-
-// Targets lists the targets by name.
-func (c *Client) Targets() []Target {
-	var targets []Target
-	for _, name := range slices.Sorted(maps.Keys(c.config.Targets)) {
-		t := c.config.Targets[name]
-		defaults := overlay(t.Defaults, job.Spec{})
-		defaults.Queue = cmp.Or(defaults.Queue, t.Queue)
-		targets = append(targets, Target{
-			Name: name, Backend: t.Backend, Default: name == c.defaultTarget(), Implicit: t.Implicit, Defaults: defaults,
-		})
-	}
-	return targets
-}
-
-// Target describes the target that c uses.
-func (c *Client) Target() (Target, error) {
-	for _, t := range c.Targets() {
-		if t.Name == c.place().target {
-			return t, nil
-		}
-	}
-	return Target{}, c.unknownTarget(c.place().target)
-}
-
-// Capabilities says what c's target can do.
-func (c *Client) Capabilities() (driver.Capabilities, error) {
-	d, err := c.driver(c.place())
-	if err != nil {
-		return driver.Capabilities{}, err
-	}
-	return d.Capabilities(), nil
-}
-
 func (s *shared) defaultTarget() string { return cmp.Or(s.config.Default, "local") }
 
 func (c *Client) place() place {

@@ -3,7 +3,6 @@ package stint
 import (
 	"context"
 	"net"
-	"net/url"
 	"slices"
 	"strconv"
 	"strings"
@@ -32,35 +31,6 @@ func (j *Job) ID() string { return j.seen.ID }
 
 // Seen returns the status that the job had when the handle was made. It asks nothing of the backend.
 func (j *Job) Seen() job.Status { return j.seen }
-
-// Status returns the job's present status, in full.
-func (j *Job) Status(ctx context.Context) (*job.Status, error) {
-	status, err := j.driver.Get(ctx, j.ID())
-	if err != nil {
-		return nil, err
-	}
-	if address := j.config.Targets[j.at.target].Grafana; address != "" {
-		status.Links = append(status.Links, job.Link{Name: "Grafana", URL: grafanaLink(address, status)})
-	}
-	return complete(status, j.at.target), nil
-}
-
-// grafanaLink narrows a dashboard to the job's time, and fills in {{job_id}} and {{namespace}}.
-func grafanaLink(address string, status *job.Status) string {
-	address = strings.NewReplacer("{{job_id}}", url.QueryEscape(status.ID), "{{namespace}}", url.QueryEscape(status.Namespace)).Replace(address)
-	link, err := url.Parse(address)
-	if err != nil || status.StartedAt == nil {
-		return address
-	}
-	query := link.Query()
-	query.Set("from", strconv.FormatInt(status.StartedAt.UnixMilli(), 10))
-	query.Set("to", "now")
-	if status.FinishedAt != nil {
-		query.Set("to", strconv.FormatInt(status.FinishedAt.UnixMilli(), 10))
-	}
-	link.RawQuery = query.Encode()
-	return link.String()
-}
 
 // Trials returns the trials of a sweep, in order, and nothing for any other job.
 func (j *Job) Trials(ctx context.Context) ([]*Job, error) {

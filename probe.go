@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/stintml/stint/driver"
+	"github.com/stintml/stint/internal/checks"
 	"github.com/stintml/stint/job"
 )
 
@@ -45,7 +46,7 @@ func (c *Client) Probe(ctx context.Context, spec job.Spec) ([]job.Check, error) 
 	}
 	j, err := c.Submit(ctx, probe, SubmitOptions{Attached: true, NoDefaults: true})
 	if err != nil {
-		return []job.Check{failed("probe: submit", err.Error(), "")}, nil //nolint:nilerr // the refusal is the finding
+		return []job.Check{checks.Failed("probe: submit", err, "")}, nil //nolint:nilerr // the refusal is the finding
 	}
 	defer func() {
 		cleanup, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Minute)
@@ -60,28 +61,20 @@ func (c *Client) Probe(ctx context.Context, spec job.Spec) ([]job.Check, error) 
 	if err != nil || status.State != job.Succeeded {
 		return []job.Check{j.probeFailure(ctx, err)}, nil
 	}
-	checks := []job.Check{passed("probe: image", "a job ran in "+cmp.Or(probe.Image, "the target's own environment"))}
+	found := []job.Check{checks.Passed("probe: image", "a job ran in %s", cmp.Or(probe.Image, "the target's own environment"))}
 	if probe.Nodes.Min > 1 {
 		// The agents start the command only after they have all met.
-		checks = append(checks, passed("probe: network", "two nodes reached each other"))
+		found = append(found, checks.Passed("probe: network", "two nodes reached each other"))
 	}
 	if logErr != nil || !strings.Contains(log.String(), "probe on") {
-		checks = append(checks, failed("probe: logs", fmt.Sprint("the job's output did not come back: ", cmp.Or(logErr, io.ErrUnexpectedEOF)), "check your right to read the target's logs"))
+		found = append(found, checks.Failed("probe: logs", fmt.Errorf("the job's output did not come back: %w", cmp.Or(logErr, io.ErrUnexpectedEOF)), "check your right to read the target's logs"))
 	} else {
-		checks = append(checks, passed("probe: logs", "the job's output came back"))
+		found = append(found, checks.Passed("probe: logs", "the job's output came back"))
 	}
 	if err := j.readProbeFile(ctx); err != nil {
-		return append(checks, failed("probe: storage", err.Error(), "check the target's storage setting, and that the job may write there")), nil
+		return append(found, checks.Failed("probe: storage", err, "check the target's storage setting, and that the job may write there")), nil
 	}
-	return append(checks, passed("probe: storage", "a file that the job wrote came back")), nil
-}
-
-func passed(name, message string) job.Check {
-	return job.Check{Name: name, Level: job.CheckOK, Message: message}
-}
-
-func failed(name, message, fix string) job.Check {
-	return job.Check{Name: name, Level: job.CheckFailed, Message: message, Fix: fix}
+	return append(found, checks.Passed("probe: storage", "a file that the job wrote came back")), nil
 }
 
 func (j *Job) probeFailure(ctx context.Context, waitErr error) job.Check {
@@ -90,9 +83,9 @@ func (j *Job) probeFailure(ctx context.Context, waitErr error) job.Check {
 	defer cancel()
 	why, err := j.Why(ctx)
 	if err != nil {
-		return failed("probe: run", cmp.Or(waitErr, err).Error(), "")
+		return checks.Failed("probe: run", cmp.Or(waitErr, err), "")
 	}
-	check := failed("probe: run", strings.TrimSuffix("the job is "+string(why.State)+": "+why.Message, ": "), "")
+	check := job.Check{Name: "probe: run", Level: job.CheckFailed, Message: strings.TrimSuffix("the job is "+string(why.State)+": "+why.Message, ": ")}
 	if len(why.Causes) > 0 {
 		check.Message, check.Fix = check.Message+"; "+why.Causes[0].Message, why.Causes[0].Fix
 	}

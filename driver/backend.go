@@ -16,7 +16,7 @@ type Backend struct {
 	Open func(Target) (Driver, error)
 }
 
-// Target is what a driver is opened with.
+// Target is what a driver is opened with. Programs, Notify and Logger are never nil.
 type Target struct {
 	Name string
 	// Settings is the value from [Backend.Settings], filled in.

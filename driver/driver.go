@@ -30,7 +30,8 @@ type Driver interface {
 	// it. It creates nothing.
 	Render(ctx context.Context, req *Request) (Submission, error)
 
-	// Get returns a job in full, with Spec, Code, Attempts and Events.
+	// Get returns a job in full, with Spec, Code and Attempts. Where it gives no
+	// Events, the Client makes them of the attempts.
 	Get(ctx context.Context, id string) (*job.Status, error)
 	// List returns the jobs that pass the filter. The Client filters, sorts and
 	// limits them again, so a driver applies only what saves it work. An item
@@ -61,10 +62,10 @@ type Driver interface {
 	// need not wait, and does nothing to a job that has ended.
 	Cancel(ctx context.Context, id, reason string) error
 	// Delete removes a job and all that was made for it alone. The Client
-	// cancels a job, and lets it end, before it deletes it.
+	// cancels a job, and lets it end, before it deletes it. id is not a trial's.
 	Delete(ctx context.Context, id string) error
 	// Collect removes what no job uses any more, and orphans of failed submits.
-	Collect(ctx context.Context) error
+	Collect(ctx context.Context, options CollectOptions) error
 
 	// Hold keeps a waiting job from starting, and Release undoes that.
 	Hold(ctx context.Context, id string) error
@@ -93,6 +94,15 @@ type Driver interface {
 	Close() error
 
 	embedsBase()
+}
+
+// CollectOptions governs the files of jobs that the backend itself has forgotten,
+// which are removed on the terms on which a prune deletes jobs.
+type CollectOptions struct {
+	// OlderThan spares those of jobs that ended less long ago.
+	OlderThan time.Duration
+	// Force also removes results that were never pulled.
+	Force bool
 }
 
 // LogRequest selects a log.

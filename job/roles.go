@@ -125,6 +125,15 @@ func (s *Spec) ResolvedRoles() []Role {
 	return roles
 }
 
+// TotalGPUs returns how many GPUs the job, or each trial of a sweep, starts with over all its replicas.
+func (s *Spec) TotalGPUs() int {
+	total := 0
+	for _, role := range s.ResolvedRoles() {
+		total += role.Count * role.Resources.GPUs
+	}
+	return total
+}
+
 func canLead(r Role) bool { return r.Name != RolePS && r.Name != RoleEvaluator }
 
 func roleOrder(name string) int {

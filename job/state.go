@@ -55,6 +55,25 @@ const (
 	ReasonDependencyFailed Reason = "DependencyFailed"
 )
 
+// Reasons for a wait, in a [Cause].
+const (
+	ReasonHeld Reason = "Held"
+	// ReasonQueued is a job that waits its turn, where no more is known.
+	ReasonQueued Reason = "Queued"
+	// ReasonDependency is a job that runs after another.
+	ReasonDependency Reason = "Dependency"
+	// ReasonQuota is a limit of the job's queue or account.
+	ReasonQuota Reason = "Quota"
+	// ReasonResources is a job for which the machines have no room now.
+	ReasonResources Reason = "Resources"
+	// ReasonCannotFit is a job for which they never will.
+	ReasonCannotFit Reason = "CannotFit"
+	// ReasonMaxParallel is a trial whose sweep runs as many as it may.
+	ReasonMaxParallel Reason = "MaxParallel"
+	// ReasonStarting is a job whose nodes are being made ready.
+	ReasonStarting Reason = "Starting"
+)
+
 // Exit codes that stand for something other than the job's own.
 const (
 	ExitTimedOut  = 124

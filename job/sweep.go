@@ -96,10 +96,10 @@ func (s SweepStatus) State() State {
 	return Queued
 }
 
-// Summarize fills in a sweep's state, counts, times and exit code from its trials, given in order.
+// Summarize fills in a sweep's state, counts, times, exit code and Unpulled from its trials, given in order.
 func (s *Status) Summarize(trials []Status) {
 	s.Sweep = &SweepStatus{Total: len(trials), Counts: map[State]int{}}
-	s.StartedAt, s.FinishedAt, s.ExitCode = nil, nil, nil
+	s.StartedAt, s.FinishedAt, s.ExitCode, s.Unpulled = nil, nil, nil, false
 	for _, t := range trials {
 		s.Sweep.Counts[t.State]++
 		if t.StartedAt != nil && (s.StartedAt == nil || t.StartedAt.Before(*s.StartedAt)) {
@@ -111,6 +111,7 @@ func (s *Status) Summarize(trials []Status) {
 	}
 	found := false
 	for _, t := range trials {
+		s.Unpulled = s.Unpulled || t.Unpulled
 		if t.FinishedAt != nil && (s.FinishedAt == nil || t.FinishedAt.After(*s.FinishedAt)) {
 			s.FinishedAt = t.FinishedAt
 		}

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/internal/cloud"
 	"github.com/stintml/stint/job"
 )
@@ -75,7 +76,7 @@ func (c *cluster) eachChild(ctx context.Context, namespace, selector string, vis
 	return group.Wait()
 }
 
-func (c *cluster) Collect(ctx context.Context) error {
+func (c *cluster) Collect(ctx context.Context, _ driver.CollectOptions) error {
 	namespace := c.api.namespace()
 	objects, err := c.listObjects(ctx, namespace, "")
 	if err != nil {

@@ -88,10 +88,7 @@ func (s *submission) useBundles(tx *ledger.Tx) error {
 func (d *localDriver) Delete(ctx context.Context, id string) error {
 	var members []*ledger.Entry
 	check := func(tx *ledger.Tx, e *ledger.Entry) (err error) {
-		switch {
-		case e.IsTrial():
-			return job.Errorf(job.ErrInvalid, "%s is one trial of a sweep: remove %s as a whole", id, e.Root())
-		case !e.State.Final():
+		if !e.State.Final() {
 			return job.Errorf(job.ErrState, "job %s is %s: cancel it first", id, e.State)
 		}
 		if members, err = tx.Members(e); err != nil {
@@ -138,7 +135,7 @@ func refuseIfResumed(tx *ledger.Tx, id string) error {
 	return err
 }
 
-func (d *localDriver) Collect(ctx context.Context) error {
+func (d *localDriver) Collect(ctx context.Context, _ driver.CollectOptions) error {
 	l, err := d.ledger(ctx)
 	if errors.Is(err, errNoLedger) {
 		return nil

@@ -17,36 +17,33 @@ import (
 	"github.com/stintml/stint/backend/local/internal/machine"
 	"github.com/stintml/stint/backend/local/internal/scheduler"
 	"github.com/stintml/stint/internal/backoff"
+	"github.com/stintml/stint/internal/checks"
 	"github.com/stintml/stint/job"
 )
 
 const lowDisk = 1 << 30
 
-func passed(name, format string, args ...any) job.Check {
-	return job.Check{Name: name, Level: job.CheckOK, Message: fmt.Sprintf(format, args...)}
-}
-
 func (d *localDriver) Doctor(ctx context.Context) ([]job.Check, error) {
 	m := machine.Machine{Settings: d.settings}
-	checks := []job.Check{d.checkPrograms(), d.checkStorage(), d.checkQueue(ctx), d.checkGPUs(ctx, &m)}
+	found := []job.Check{d.checkPrograms(), d.checkStorage(), d.checkQueue(ctx), d.checkGPUs(ctx, &m)}
 	quotas := 0
 	for _, share := range d.settings.Shares {
 		quotas += share.Quota
 	}
 	if quotas > m.GPUCount() {
-		checks = append(checks, job.Check{Name: "shares", Level: job.CheckWarning, Fix: "lower the quotas, so that each can be honoured",
+		found = append(found, job.Check{Name: "shares", Level: job.CheckWarning, Fix: "lower the quotas, so that each can be honoured",
 			Message: fmt.Sprintf("the quotas add up to %s, and the machine has %d", count(quotas, "GPU"), m.GPUCount())})
 	}
-	return append(checks, d.checkContainer(ctx)), ctx.Err()
+	return append(found, d.checkContainer(ctx)), ctx.Err()
 }
 
 func (d *localDriver) checkPrograms() job.Check {
 	agent, errAgent := d.target.Programs.Agent(runtime.GOOS, runtime.GOARCH)
 	_, errStint := d.target.Programs.Stint()
 	if err := errors.Join(errAgent, errStint); err != nil {
-		return job.Check{Name: "agent", Level: job.CheckFailed, Message: err.Error(), Fix: "install stint and stint-agent in one folder"}
+		return checks.Failed("agent", err, "install stint and stint-agent in one folder")
 	}
-	return passed("agent", "%s", agent)
+	return checks.Passed("agent", "%s", agent)
 }
 
 func (d *localDriver) checkStorage() job.Check {
@@ -68,7 +65,7 @@ func (d *localDriver) checkStorage() job.Check {
 		check.Level, check.Message = job.CheckWarning, fmt.Sprintf("%s has only %s free", d.folder, size(disk.Free))
 		check.Fix = "run `stint prune`, or set stateDir in config.yaml to a larger disk"
 	default:
-		return passed("storage", "%s has %s free", d.folder, size(disk.Free))
+		return checks.Passed("storage", "%s has %s free", d.folder, size(disk.Free))
 	}
 	return check
 }
@@ -84,7 +81,7 @@ func (d *localDriver) checkQueue(ctx context.Context) job.Check {
 			return job.Check{Name: "queue", Level: job.CheckFailed, Message: "jobs wait, and the scheduler does not start", Fix: "read " + scheduler.LogPath(d.folder)}
 		}
 	}
-	return passed("queue", "%s, %s CPUs and %s of memory; %d running, %d waiting",
+	return checks.Passed("queue", "%s, %s CPUs and %s of memory; %d running, %d waiting",
 		count(s.state.Slots, "slot"), cores(s.state.MilliCPUs), size(s.state.Memory), len(s.state.Running), len(s.state.Waiting))
 }
 
@@ -92,14 +89,14 @@ func (d *localDriver) checkGPUs(ctx context.Context, m *machine.Machine) job.Che
 	err := d.findGPUs(ctx, m)
 	switch setting := m.Settings.GPUs; {
 	case setting != nil && *setting == 0:
-		return passed("gpus", "none is handed out, as the target's gpus says")
+		return checks.Passed("gpus", "none is handed out, as the target's gpus says")
 	case errors.Is(err, errNoSMI) && setting == nil:
-		return passed("gpus", "none: nvidia-smi is not on PATH")
+		return checks.Passed("gpus", "none: nvidia-smi is not on PATH")
 	case errors.Is(err, errNoSMI):
 		return job.Check{Name: "gpus", Level: job.CheckWarning, Fix: "put nvidia-smi on PATH",
 			Message: fmt.Sprintf("%d, as the target's gpus says; without nvidia-smi, their use by other programs is not seen", *setting)}
 	case err != nil:
-		return job.Check{Name: "gpus", Level: job.CheckFailed, Message: err.Error(), Fix: "reinstall the NVIDIA driver, or restart the machine if it was just upgraded"}
+		return checks.Failed("gpus", err, "reinstall the NVIDIA driver, or restart the machine if it was just upgraded")
 	}
 	// Cards may have been added or replaced since the last GPU job.
 	if l, err := d.ledger(ctx); err == nil {
@@ -110,20 +107,20 @@ func (d *localDriver) checkGPUs(ctx context.Context, m *machine.Machine) job.Che
 			Message: fmt.Sprintf("the target's gpus is %d, and nvidia-smi finds %d", m.GPUCount(), len(m.Found))}
 	}
 	if m.GPUCount() == 0 {
-		return passed("gpus", "none: nvidia-smi lists no device")
+		return checks.Passed("gpus", "none: nvidia-smi lists no device")
 	}
-	return passed("gpus", "%d: %s", m.GPUCount(), strings.Join(m.Types(), ", "))
+	return checks.Passed("gpus", "%d: %s", m.GPUCount(), strings.Join(m.Types(), ", "))
 }
 
 func (d *localDriver) checkContainer(ctx context.Context) job.Check {
 	program, err := d.findContainer(ctx)
 	switch {
 	case err == nil:
-		return passed("containers", "--image uses %s", program)
+		return checks.Passed("containers", "--image uses %s", program)
 	case d.settings.Container != "":
-		return job.Check{Name: "containers", Level: job.CheckFailed, Message: err.Error(), Fix: "change or remove the target's container setting"}
+		return checks.Failed("containers", err, "change or remove the target's container setting")
 	}
-	return passed("containers", "neither Podman nor Docker works here, which only --image needs")
+	return checks.Passed("containers", "neither Podman nor Docker works here, which only --image needs")
 }
 
 // shareGPUs tells the scheduler what nvidia-smi listed.

@@ -23,14 +23,14 @@ func (d *localDriver) Explain(ctx context.Context, id string) ([]job.Cause, erro
 			return err
 		}
 		if e.State == job.Held {
-			causes = append(causes, job.Cause{Reason: "Held", Message: "the job is held", Fix: "stint release " + id, Permanent: true})
+			causes = append(causes, job.Cause{Reason: job.ReasonHeld, Message: "the job is held", Fix: "stint release " + id, Permanent: true})
 		}
 		for _, otherID := range root.After {
 			other, err := tx.Get(otherID)
 			if err != nil {
 				return err
 			}
-			cause := job.Cause{Reason: "Dependency", Message: fmt.Sprintf("it runs after %s, which is %s", other.ID, other.State)}
+			cause := job.Cause{Reason: job.ReasonDependency, Message: fmt.Sprintf("it runs after %s, which is %s", other.ID, other.State)}
 			if other.State == job.Held {
 				cause.Fix, cause.Permanent = "stint release "+other.ID, true
 			}
@@ -67,14 +67,14 @@ func (s *survey) cause(w policy.Wait, waiting int) job.Cause {
 	case policy.Slots:
 		cause.Reason, cause.Fix = "Slots", "wait, or raise the target's slots"
 	case policy.GPUs, policy.CPUs, policy.Memory:
-		cause.Reason = "Resources"
+		cause.Reason = job.ReasonResources
 		if w.Obstacle == policy.GPUs && len(s.others) > 0 {
 			cause.Message += "; " + s.otherPrograms()
 		}
 	case policy.QueueSlots, policy.QueueGPUs:
-		cause.Reason, cause.Fix = "Quota", "wait, or raise the queue's cap in the target's settings"
+		cause.Reason, cause.Fix = job.ReasonQuota, "wait, or raise the queue's cap in the target's settings"
 	case policy.GroupLimit:
-		cause.Reason, cause.Message = "MaxParallel", fmt.Sprintf("sweep %s runs at most %s at once", j.Group, count(j.GroupLimit, "trial"))
+		cause.Reason, cause.Message = job.ReasonMaxParallel, fmt.Sprintf("sweep %s runs at most %s at once", j.Group, count(j.GroupLimit, "trial"))
 	case policy.Reserved:
 		cause.Reason, cause.Message = "Reserved", fmt.Sprintf("what is free is kept for %s, which is ahead and needs more", w.Behind.ID)
 		cause.Fix = "wait, or raise this job's priority; a job whose --timeout ends it in time may also go first"
@@ -85,7 +85,7 @@ func (s *survey) cause(w policy.Wait, waiting int) job.Cause {
 		cause.Reason, cause.Message = "GPUsBusy", count(j.GPUCount(), "GPU")+" asked; "+s.otherPrograms()
 		cause.Fix = "wait for those programs, or end them"
 	case policy.TooLarge:
-		cause.Reason, cause.Message, cause.Permanent = "CannotFit", tooLarge(&s.state.Config, j), true
+		cause.Reason, cause.Message, cause.Permanent = job.ReasonCannotFit, tooLarge(&s.state.Config, j), true
 		cause.Fix = "the target has shrunk since the submit: restore its settings, or cancel the job"
 		return cause
 	}

@@ -156,7 +156,7 @@ func (d *localDriver) revive(ctx context.Context, l *ledger.Ledger) {
 		}
 	}
 	if err != nil && ctx.Err() == nil {
-		d.notify("no local job can start: " + err.Error())
+		d.target.Notify("no local job can start: " + err.Error())
 	}
 }
 
@@ -164,12 +164,6 @@ func (d *localDriver) revive(ctx context.Context, l *ledger.Ledger) {
 func (d *localDriver) wake(ctx context.Context, l *ledger.Ledger) {
 	if !scheduler.Wake(d.folder) {
 		d.revive(context.WithoutCancel(ctx), l)
-	}
-}
-
-func (d *localDriver) notify(message string) {
-	if d.target.Notify != nil {
-		d.target.Notify(message)
 	}
 }
 

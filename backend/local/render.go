@@ -37,12 +37,6 @@ type submission struct {
 
 func (d *localDriver) Render(ctx context.Context, req *driver.Request) (driver.Submission, error) {
 	spec := &req.Spec
-	if spec.ID == "" || strings.ContainsAny(spec.ID, "./\x00") {
-		return nil, job.Errorf(job.ErrInvalid, "%q cannot be a job's ID", spec.ID)
-	}
-	if spec.Sweep != nil && spec.Sweep.Len() > job.MaxTrials {
-		return nil, job.Errorf(job.ErrInvalid, "a sweep may have at most %d trials: split it", job.MaxTrials)
-	}
 	if err := errors.Join(declared("queue", spec.Queue, d.settings.Queues), declared("share", spec.Share, d.settings.Shares)); err != nil {
 		return nil, err
 	}

@@ -91,7 +91,7 @@ func (s *submission) mentionGPUs(ctx context.Context, l *ledger.Ledger) {
 		usable &= m.Visible(list)
 	}
 	if usable != 0 {
-		s.notify(fmt.Sprintf("this machine has %s, and the job will see none: ask with --gpus N", count(usable.Len(), "GPU")))
+		s.target.Notify(fmt.Sprintf("this machine has %s, and the job will see none: ask with --gpus N", count(usable.Len(), "GPU")))
 	}
 }
 

@@ -82,7 +82,7 @@ func (d *localDriver) Nodes(ctx context.Context) ([]job.Node, error) {
 	if s.othersErr == nil {
 		node.GPUsBusy = new((heldGPUs(s.state) | s.state.Foreign).Len())
 	} else {
-		d.notify(s.othersErr.Error())
+		d.target.Notify(s.othersErr.Error())
 	}
 	for _, e := range s.entries {
 		if e.Run != nil && e.Running().Devices != 0 {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/oracle/oci-go-sdk/v65/datascience"
 
+	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/internal/cloud"
 	"github.com/stintml/stint/internal/jobdir"
 	"github.com/stintml/stint/job"
@@ -227,7 +228,7 @@ func (d *cloudDriver) removeFiles(ctx context.Context, m *manifest) error {
 }
 
 // Collect removes submits that died, the secrets of ended jobs, and unused code.
-func (d *cloudDriver) Collect(ctx context.Context) error {
+func (d *cloudDriver) Collect(ctx context.Context, _ driver.CollectOptions) error {
 	if d.bucket == nil {
 		return nil
 	}

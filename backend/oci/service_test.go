@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/internal/cloud"
 	"github.com/stintml/stint/internal/storage"
 	"github.com/stintml/stint/internal/storage/storagetest"
@@ -158,7 +159,7 @@ func TestSubmitsThatDied(t *testing.T) {
 		must(t, f.writeManifest(t.Context(), m))
 		must(t, f.bucket.Put(t.Context(), cloud.PrivateFile(id), strings.NewReader("{}")))
 	}
-	must(t, f.Collect(t.Context()))
+	must(t, f.Collect(t.Context(), driver.CollectOptions{}))
 	f.wantLeft(0, 0, 2)
 	must(t, f.Cancel(t.Context(), "recent", ""))
 	if got := f.get("recent").State; got != job.Cancelled {
@@ -173,7 +174,7 @@ func TestSubmitsThatDied(t *testing.T) {
 	must(t, err)
 	m.Runs, m.CreatedAt = nil, time.Now().Add(-2*orphanAge)
 	must(t, f.writeManifest(t.Context(), m))
-	must(t, f.Collect(t.Context()))
+	must(t, f.Collect(t.Context(), driver.CollectOptions{}))
 	if got := f.get(m.Spec.ID).BackendID; got != submitted.BackendID {
 		t.Errorf("its run is %q", got)
 	}
