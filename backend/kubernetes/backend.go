@@ -1,5 +1,9 @@
 // Package kubernetes runs jobs on a Kubernetes cluster, through Kueue where
 // there is one. It needs rights in one namespace and installs nothing.
+//
+// This package is the driver's verbs, and makes their requests. Under internal/, kube
+// speaks to the API server, render and kinds turn a request into objects, view
+// turns objects into a status, and layout names what stays in the cluster.
 package kubernetes
 
 import (
@@ -7,6 +11,11 @@ import (
 	"log/slog"
 	"sync"
 
+	"github.com/stintml/stint/backend/kubernetes/internal/agentparts"
+	"github.com/stintml/stint/backend/kubernetes/internal/kube"
+	"github.com/stintml/stint/backend/kubernetes/internal/kueue"
+	"github.com/stintml/stint/backend/kubernetes/internal/layout"
+	"github.com/stintml/stint/backend/kubernetes/internal/render"
 	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/job"
 )
@@ -30,9 +39,9 @@ type settings struct {
 	// Kind is the default for jobs that name none.
 	Kind string `json:"kind,omitempty"`
 	// Storage is pvc://CLAIM/PATH or s3://BUCKET/PREFIX.
-	Storage  string             `json:"storage,omitempty"`
-	S3       s3Settings         `json:"s3,omitzero"`
-	GPUTypes map[string]gpuType `json:"gpuTypes,omitempty"`
+	Storage  string                    `json:"storage,omitempty"`
+	S3       s3Settings                `json:"s3,omitzero"`
+	GPUTypes map[string]render.GPUType `json:"gpuTypes,omitempty"`
 	// RunAsUser is the user for namespaces that forbid root and assign no other.
 	RunAsUser int64 `json:"runAsUser,omitempty"`
 	// HelperImage runs the pod that reaches a claim. The default is the job's image.
@@ -52,21 +61,16 @@ type s3Settings struct {
 	Secret string `json:"secret,omitempty"`
 }
 
-// gpuType is what --gpu-type stands for on a target.
-type gpuType struct {
-	Queue        string                     `json:"queue,omitempty"`
-	Resource     string                     `json:"resource,omitempty"`
-	NodeSelector map[string]string          `json:"nodeSelector,omitempty"`
-	Tolerations  []job.KubernetesToleration `json:"tolerations,omitempty"`
-}
-
 // cluster is the driver.
 type cluster struct {
 	driver.Base
 	target   driver.Target
 	settings settings
-	api      *api
-	catalog  *catalog
+	api      *kube.Client
+	// storage is that of new jobs. Each job remembers its own.
+	storage layout.Location
+	kueue   *kueue.Client
+	agents  *agentparts.Courier
 
 	// ledgers holds a *ledger for each job and trial that was seen to lose a pod. It
 	// stands in for the annotation where that is not written.
@@ -89,11 +93,15 @@ func open(target driver.Target) (driver.Driver, error) {
 	if c.target.Logger == nil {
 		c.target.Logger = slog.New(slog.DiscardHandler)
 	}
-	if _, err := parseStorage(c.settings.Storage); err != nil {
+	var err error
+	if c.storage, err = layout.ParseStorage(c.settings.Storage); err != nil {
 		return nil, job.Errorf(job.ErrInvalid, "target %q: %w", target.Name, err)
 	}
-	c.api = newAPI(c.settings.Kubeconfig, c.settings.Context, cmp.Or(target.Namespace, c.settings.Namespace), c.target.Logger)
-	c.catalog = &catalog{api: c.api, dir: target.StateDir}
+	c.api = kube.NewClient(kube.Options{
+		Kubeconfig: c.settings.Kubeconfig, Context: c.settings.Context, Namespace: cmp.Or(target.Namespace, c.settings.Namespace),
+		StateDir: target.StateDir, Logger: c.target.Logger,
+	})
+	c.kueue, c.agents = kueue.NewClient(c.api), agentparts.NewCourier(c.api, target.Programs, target.StateDir)
 	return c, nil
 }
 

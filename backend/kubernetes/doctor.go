@@ -13,9 +13,9 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/meta"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/stintml/stint/backend/kubernetes/internal/kinds"
+	"github.com/stintml/stint/backend/kubernetes/internal/kube"
 	"github.com/stintml/stint/internal/naming"
 	"github.com/stintml/stint/job"
 )
@@ -72,9 +72,9 @@ func (c *cluster) Doctor(ctx context.Context) ([]job.Check, error) {
 
 func (c *cluster) checkServer(ctx context.Context) job.Check {
 	var version struct{ Minor, GitVersion string }
-	err := c.api.get(ctx, "/version", &version)
+	err := c.api.Get(ctx, "/version", &version)
 	if err == nil {
-		_, err = c.catalog.resources(ctx, 0)
+		_, err = c.api.Resources(ctx, 0)
 	}
 	if err != nil {
 		return failed(err, "make `kubectl get jobs` work with the target's kubeconfig and context")
@@ -82,7 +82,7 @@ func (c *cluster) checkServer(ctx context.Context) job.Check {
 	if minor, err := strconv.Atoi(strings.TrimSuffix(version.Minor, "+")); err == nil && minor < oldestMinorVersion {
 		return warned(fmt.Sprintf("Kubernetes %s is older than 1.%d", version.GitVersion, oldestMinorVersion), "upgrade the cluster, or retries and sweeps may misbehave")
 	}
-	return passed("Kubernetes %s, namespace %s", version.GitVersion, c.api.namespace())
+	return passed("Kubernetes %s, namespace %s", version.GitVersion, c.api.Namespace())
 }
 
 func (c *cluster) checkRights(ctx context.Context) job.Check {
@@ -95,8 +95,8 @@ func (c *cluster) checkRights(ctx context.Context) job.Check {
 		for verb := range strings.FieldsSeq(right.verbs) {
 			group.Go(func() error {
 				var review struct{ Status struct{ Allowed bool } }
-				err := c.api.create(ctx, "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", fields{"spec": fields{"resourceAttributes": fields{
-					"namespace": c.api.namespace(), "group": right.group, "resource": name, "subresource": subresource, "verb": verb,
+				err := c.api.Create(ctx, "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", kube.Fields{"spec": kube.Fields{"resourceAttributes": kube.Fields{
+					"namespace": c.api.Namespace(), "group": right.group, "resource": name, "subresource": subresource, "verb": verb,
 				}}}, &review)
 				if mu.Lock(); !review.Status.Allowed {
 					missing = append(missing, verb+" "+right.resource)
@@ -111,9 +111,9 @@ func (c *cluster) checkRights(ctx context.Context) job.Check {
 		return failed(err, fix)
 	}
 	if slices.Sort(missing); len(missing) > 0 {
-		return failed(fmt.Errorf("in namespace %s you may not: %s", c.api.namespace(), strings.Join(missing, ", ")), fix)
+		return failed(fmt.Errorf("in namespace %s you may not: %s", c.api.Namespace(), strings.Join(missing, ", ")), fix)
 	}
-	return passed("you have all that stint needs in namespace %s", c.api.namespace())
+	return passed("you have all that stint needs in namespace %s", c.api.Namespace())
 }
 
 func (c *cluster) checkAgents(context.Context) job.Check {
@@ -135,12 +135,10 @@ func (c *cluster) checkQueues(ctx context.Context) job.Check {
 		wanted[gpu.Queue] = true
 	}
 	delete(wanted, "")
-	if k, err := kindNamed(c.settings.Kind); err == nil {
-		if own, ok := k.(ownQueues); ok && own.hasOwnQueues() {
-			return passed("the operator of kind %s has its own queues", c.settings.Kind)
-		}
+	if k, err := kinds.Named(c.settings.Kind); err == nil && k.Info().OwnQueues {
+		return passed("the operator of kind %s has its own queues", c.settings.Kind)
 	}
-	queues, err := listKueue[localQueue](ctx, c, "localqueues", c.api.namespace(), "")
+	queues, err := c.kueue.LocalQueues(ctx, c.api.Namespace())
 	switch {
 	case errors.Is(err, job.ErrNotFound) && len(wanted) == 0:
 		return passed("Kueue is not installed, so jobs start as soon as a node has room")
@@ -151,8 +149,8 @@ func (c *cluster) checkQueues(ctx context.Context) job.Check {
 	}
 	var names []string
 	for _, queue := range queues {
-		if active := meta.FindStatusCondition(queue.Status.Conditions, "Active"); wanted[queue.Name] && active != nil && active.Status != metav1.ConditionTrue {
-			return failed(fmt.Errorf("queue %s is not active: %s", queue.Name, active.Message), "ask the cluster's administrator")
+		if why, inactive := queue.Inactive(); inactive && wanted[queue.Name] {
+			return failed(fmt.Errorf("queue %s is not active: %s", queue.Name, why), "ask the cluster's administrator")
 		}
 		names = append(names, queue.Name)
 		delete(wanted, queue.Name)
@@ -165,12 +163,12 @@ func (c *cluster) checkQueues(ctx context.Context) job.Check {
 }
 
 func (c *cluster) checkStorage(ctx context.Context) job.Check {
-	l, _ := parseStorage(c.settings.Storage) // checked when the driver was opened
-	if l.uri == "" {
+	l := c.storage
+	if l.URI == "" {
 		return warned(fmt.Sprintf("with no storage, code is limited to %sB and results, checkpoints and logs go with the pods", maxInline),
 			"set the target's storage to pvc://CLAIM/PATH or s3://BUCKET/PREFIX")
 	}
-	if l.claim == "" {
+	if l.Claim == "" {
 		store, err := c.openBucket(ctx, l)
 		if name := "doctor/" + naming.NewID(); err == nil {
 			if err = store.Put(ctx, name, strings.NewReader("")); err == nil {
@@ -178,56 +176,56 @@ func (c *cluster) checkStorage(ctx context.Context) job.Check {
 			}
 		}
 		if name := c.settings.S3.Secret; err == nil && name != "" {
-			err = c.api.get(ctx, secretResource.path(c.api.namespace(), name), nil)
+			err = c.api.Get(ctx, kube.Secrets.Path(c.api.Namespace(), name), nil)
 		}
 		if err != nil {
 			return failed(err, "check your AWS credentials and the target's storage and s3 settings")
 		}
-		return passed("you can write to %s; `stint doctor --probe` tests that pods can", l.uri)
+		return passed("you can write to %s; `stint doctor --probe` tests that pods can", l.URI)
 	}
 	var claim corev1.PersistentVolumeClaim
-	switch err := c.api.get(ctx, claimResource.path(c.api.namespace(), l.claim), &claim); {
+	switch err := c.api.Get(ctx, kube.Claims.Path(c.api.Namespace(), l.Claim), &claim); {
 	case errors.Is(err, job.ErrForbidden):
 		return warned(err.Error(), "`stint doctor --probe` tests the claim")
 	case err != nil:
 		return failed(err, "create the claim, or correct the target's storage")
 	case claim.Status.Phase != corev1.ClaimBound:
-		return warned(fmt.Sprintf("claim %s is %s", l.claim, claim.Status.Phase), "some claims bind at their first use: `stint doctor --probe` tells")
+		return warned(fmt.Sprintf("claim %s is %s", l.Claim, claim.Status.Phase), "some claims bind at their first use: `stint doctor --probe` tells")
 	case !slices.Contains(claim.Status.AccessModes, corev1.ReadWriteMany):
-		return warned("claim "+l.claim+" serves one node at a time", "for jobs on several nodes use a ReadWriteMany claim or a bucket")
+		return warned("claim "+l.Claim+" serves one node at a time", "for jobs on several nodes use a ReadWriteMany claim or a bucket")
 	}
-	return passed("claim %s is bound, with %s", l.claim, claim.Status.Capacity.Storage())
+	return passed("claim %s is bound, with %s", l.Claim, claim.Status.Capacity.Storage())
 }
 
 func (c *cluster) checkOperators(ctx context.Context) job.Check {
-	k, err := kindNamed(c.settings.Kind)
+	k, err := kinds.Named(c.settings.Kind)
 	if err == nil {
-		_, err = c.resourceOf(ctx, k)
+		_, err = kinds.ResourceOf(ctx, c.api, k)
 	}
 	if err != nil {
 		return failed(err, "correct the target's kind")
 	}
-	served, err := c.operatorKinds(ctx)
+	served, err := kinds.Operators(ctx, c.api)
 	if err != nil {
 		return failed(err, "")
 	}
-	names := []string{batchJob{}.info().name}
+	names := []string{kinds.Default.Info().Name}
 	for _, s := range served {
-		names = append(names, s.kind.info().name)
+		names = append(names, s.Kind.Info().Name)
 	}
 	return passed("kinds that this cluster runs: %s", strings.Join(names, ", "))
 }
 
 func (c *cluster) checkGPUs(ctx context.Context) job.Check {
-	nodes, err := c.listNodes(ctx, "")
-	if unseen(err) {
+	nodes, err := c.api.ListNodes(ctx, "")
+	if kube.Unseen(err) {
 		return passed("not checked, since you may not list nodes")
 	} else if err != nil {
 		return failed(err, "")
 	}
 	gpus, with := 0, 0
 	for _, node := range nodes {
-		if n := countGPUs(node.Status.Allocatable); n > 0 {
+		if n := kube.CountGPUs(node.Status.Allocatable); n > 0 {
 			gpus, with = gpus+n, with+1
 		}
 	}

@@ -8,6 +8,9 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/stintml/stint/backend/kubernetes/internal/kube"
+	"github.com/stintml/stint/backend/kubernetes/internal/layout"
+	"github.com/stintml/stint/backend/kubernetes/internal/view"
 	"github.com/stintml/stint/internal/agent/control"
 	"github.com/stintml/stint/internal/jobdir"
 	"github.com/stintml/stint/internal/storage"
@@ -24,29 +27,25 @@ func keyed(pod string, files []job.File) []job.File {
 	return files
 }
 
-func (c *cluster) studyFiles(ctx context.Context, id string) (*view, *job.Status, error) {
+func (c *cluster) studyFiles(ctx context.Context, id string) (*view.Job, *job.Status, error) {
 	v, err := c.study(ctx, id)
 	if err != nil {
 		return nil, nil, err
 	}
-	if v.made == nil {
+	if v.Made == nil {
 		return nil, nil, job.Errorf(job.ErrUnsupported, "%s was not made from a stint spec, so stint has none of its files", id)
 	}
-	return v, v.status(), nil
-}
-
-func (v *view) agentPods() []*member {
-	return v.where(func(m *member) bool { return m.agent && m.running() })
+	return v, v.Status(), nil
 }
 
 // fromPods joins what each pod's own tree gives.
-func fromPods[T any](ctx context.Context, c *cluster, pods []*member, read func(context.Context, jobdir.Reader, *member) ([]T, error)) ([]T, error) {
+func fromPods[T any](ctx context.Context, c *cluster, pods []*view.Member, read func(context.Context, jobdir.Reader, *view.Member) ([]T, error)) ([]T, error) {
 	lists := make([][]T, len(pods))
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(parallelRequests)
 	for i, m := range pods {
 		group.Go(func() (err error) {
-			lists[i], err = read(ctx, jobdir.Reader{Store: c.podTree(m, rootDir)}, m)
+			lists[i], err = read(ctx, jobdir.Reader{Store: c.podTree(m, layout.RootDir)}, m)
 			return err
 		})
 	}
@@ -59,31 +58,31 @@ func (c *cluster) Results(ctx context.Context, id string) ([]job.File, error) {
 	if err != nil || status.Attempt == 0 {
 		return nil, err
 	}
-	pods := v.agentPods()
+	pods := v.AgentPods()
 	if status.State.Final() {
-		h := v.history(true)
-		count := func(rank int) int { return h.records[[2]int{h.latest, rank}].ResultFiles }
+		h := v.History(true)
+		count := func(rank int) int { return h.Record(h.Latest, rank).ResultFiles }
 		some := slices.ContainsFunc(status.Replicas, func(r job.Replica) bool { return count(r.Rank) > 0 })
-		counted := h.verdict(h.latest) != nil && status.Reason != job.ReasonLost && status.Reason != job.ReasonOutOfMemory
-		if pods = slices.DeleteFunc(pods, func(m *member) bool { return count(m.rank) == 0 }); v.made.Storage != "" {
+		counted := h.LastVerdict() != nil && status.Reason != job.ReasonLost && status.Reason != job.ReasonOutOfMemory
+		if pods = slices.DeleteFunc(pods, func(m *view.Member) bool { return count(m.Rank) == 0 }); v.Made.Storage != "" {
 			pods = nil
 		}
 		switch {
-		case !some && (counted || v.made.Storage == ""), v.made.Storage == "" && v.trial != noTrial:
+		case !some && (counted || v.Made.Storage == ""), v.Made.Storage == "" && v.Trial != view.NoTrial:
 			return nil, nil
-		case v.made.Storage == "" && len(pods) == 0:
+		case v.Made.Storage == "" && len(pods) == 0:
 			return nil, job.Errorf(job.ErrNotFound, "the files of %s went with its pod: to keep them, give the target a storage (pvc://CLAIM/PATH or s3://BUCKET/PREFIX)", id)
 		}
 	}
 	if len(pods) > 0 {
-		return fromPods(ctx, c, pods, func(ctx context.Context, tree jobdir.Reader, m *member) ([]job.File, error) {
+		return fromPods(ctx, c, pods, func(ctx context.Context, tree jobdir.Reader, m *view.Member) ([]job.File, error) {
 			files, err := tree.Results(ctx, id)
 			// Rank 0 also holds its peers' records, but not their files.
-			files = slices.DeleteFunc(files, func(f job.File) bool { return !strings.Contains(f.Key, "/"+m.replica+"/"+jobdir.FilesDir+"/") })
+			files = slices.DeleteFunc(files, func(f job.File) bool { return !strings.Contains(f.Key, "/"+m.Replica+"/"+jobdir.FilesDir+"/") })
 			return keyed(m.Name, files), err
 		})
 	}
-	if v.made.Storage == "" {
+	if v.Made.Storage == "" {
 		return nil, nil
 	}
 	store, err := c.storageOf(ctx, v)
@@ -99,12 +98,12 @@ func (c *cluster) Checkpoints(ctx context.Context, id string) ([]job.File, error
 	if err != nil || status.Attempt == 0 {
 		return nil, err
 	}
-	pods := v.agentPods()
-	if v.made.Storage == "" {
+	pods := v.AgentPods()
+	if v.Made.Storage == "" {
 		if len(pods) == 0 {
 			return nil, job.Errorf(job.ErrNotFound, "the checkpoints of %s went with its pod: to keep them, give the target a storage", id)
 		}
-		files, err := jobdir.Reader{Store: c.podTree(pods[0], rootDir)}.Checkpoints(ctx, id)
+		files, err := jobdir.Reader{Store: c.podTree(pods[0], layout.RootDir)}.Checkpoints(ctx, id)
 		return keyed(pods[0].Name, files), err
 	}
 	if status.State == job.Running {
@@ -128,12 +127,12 @@ func (c *cluster) OpenFile(ctx context.Context, id string, file job.File, offset
 		if err != nil {
 			return nil, nil, err
 		}
-		for _, m := range v.agentPods() {
+		for _, m := range v.AgentPods() {
 			if m.Name == source {
-				return c.podTree(m, rootDir), nil, nil
+				return c.podTree(m, layout.RootDir), nil, nil
 			}
 		}
-		if v.storage().uri == "" {
+		if v.Storage().URI == "" {
 			return nil, nil, job.Errorf(job.ErrNotFound, "%s of %s went with its pod", file.Path, id)
 		}
 		store, err := c.storageOf(ctx, v)
@@ -147,35 +146,16 @@ func (c *cluster) OpenFile(ctx context.Context, id string, file job.File, offset
 
 func (c *cluster) MarkPulled(ctx context.Context, id string) error {
 	v, err := c.look(ctx, id)
-	if err != nil || v.made == nil {
+	if err != nil || v.Made == nil {
 		return err
 	}
-	if err := optional(c.annotate(ctx, v, fields{v.ownKey(annotationPulled): "true"})); err != nil {
+	if err := kube.Optional(c.annotate(ctx, v, kube.Fields{v.OwnKey(layout.AnnotationPulled): "true"})); err != nil {
 		return err
 	}
-	if v.made.Storage == "" {
+	if v.Made.Storage == "" {
 		c.uncollected.Delete(id)
 		// An agent with no results has left, or is leaving; any other stops lingering in time.
-		_ = c.tellAll(ctx, v, v.agentPods(), func(conn io.ReadWriteCloser) error { return control.Release(ctx, conn) })
+		_ = c.tellAll(ctx, v, v.AgentPods(), func(conn io.ReadWriteCloser) error { return control.Release(ctx, conn) })
 	}
 	return ctx.Err()
-}
-
-// ownKey returns the form of a key that is for this view's trial alone, if it has one.
-func (v *view) ownKey(key string) string {
-	if v.trial == noTrial {
-		return key
-	}
-	return trialKey(key, v.trial)
-}
-
-func (c *cluster) tellAll(ctx context.Context, v *view, pods []*member, request func(io.ReadWriteCloser) error) error {
-	var group errgroup.Group
-	group.SetLimit(parallelRequests)
-	for _, m := range pods {
-		if ctx.Err() == nil {
-			group.Go(func() error { return c.tell(v, m, request) })
-		}
-	}
-	return group.Wait()
 }

@@ -8,7 +8,11 @@ import (
 	"sync"
 	"time"
 
+	"github.com/stintml/stint/backend/kubernetes/internal/kube"
+	"github.com/stintml/stint/backend/kubernetes/internal/layout"
+	"github.com/stintml/stint/backend/kubernetes/internal/view"
 	"github.com/stintml/stint/driver"
+	"github.com/stintml/stint/internal/backoff"
 	"github.com/stintml/stint/internal/jobdir"
 	"github.com/stintml/stint/internal/storage"
 	"github.com/stintml/stint/job"
@@ -47,8 +51,8 @@ func (r *logReader) emit(chunk driver.LogChunk) error {
 }
 
 func (r *logReader) read(ctx context.Context) error {
-	var v *view
-	var m *member
+	var v *view.Job
+	var m *view.Member
 	tried := map[string]bool{}
 	for waited := time.Duration(0); ; {
 		// The watch is dropped while a log is read, which may take days.
@@ -62,7 +66,7 @@ func (r *logReader) read(ctx context.Context) error {
 		}
 		if m == nil && waited < statusLag && r.podStatusLags(v) {
 			const pause = 200 * time.Millisecond
-			if err := sleep(ctx, pause); err != nil {
+			if err := backoff.Sleep(ctx, pause); err != nil {
 				return err
 			}
 			waited += pause
@@ -72,7 +76,7 @@ func (r *logReader) read(ctx context.Context) error {
 			return r.readElsewhere(ctx, v)
 		}
 		tried[m.Name] = true
-		if !m.agent {
+		if !m.Agent {
 			return r.readPlain(ctx, m)
 		}
 		if err := r.readFramed(ctx, v, m); err != nil || r.done {
@@ -86,54 +90,40 @@ const statusLag = 15 * time.Second
 
 // podStatusLags reports whether rank 0 has told how the attempt ended while the
 // replica's pod, which must have run for that, is not yet known to have started.
-func (r *logReader) podStatusLags(v *view) bool {
-	ran := slices.ContainsFunc(v.status().Attempts, func(a job.Attempt) bool {
+func (r *logReader) podStatusLags(v *view.Job) bool {
+	ran := slices.ContainsFunc(v.Status().Attempts, func(a job.Attempt) bool {
 		return a.Number == r.req.Attempt && (a.State == job.Succeeded || a.State == job.Failed && a.Reason == job.ReasonError)
 	})
-	return ran && !r.found && v.anyPod(func(m *member) bool {
-		return m.replica == r.req.Replica && m.agent && m.Spec.NodeName != "" && m.DeletionTimestamp == nil && !m.gone && !m.started() && !m.ended()
+	return ran && !r.found && v.AnyPod(func(m *view.Member) bool {
+		return m.Replica == r.req.Replica && m.Agent && m.Spec.NodeName != "" && m.DeletionTimestamp == nil && !m.Gone && !m.Started() && !m.Ended()
 	})
 }
 
-func (r *logReader) attemptOver(v *view) bool {
-	status := v.status()
+func (r *logReader) attemptOver(v *view.Job) bool {
+	status := v.Status()
 	return status.State.Final() || status.Attempt > r.req.Attempt ||
 		slices.ContainsFunc(status.Attempts, func(a job.Attempt) bool { return a.Number == r.req.Attempt && a.State.Final() })
 }
 
-// era returns the era of the attempt, and when the attempt ended if it has.
-func (r *logReader) era(v *view) (found era, ended *time.Time) {
-	h := v.history(false)
-	for _, e := range h.eras {
-		if v.made.Storage == "" && e.Base < r.req.Attempt {
-			found = e
-		}
-	}
-	if h.verdict(r.req.Attempt) != nil && !h.guessed && (v.ledger.Final || len(v.ledger.Records) > 0 || v.made.Storage == "") {
-		ended = h.records[[2]int{r.req.Attempt, 0}].FinishedAt
-	}
-	return found, ended
-}
-
 // nextPod returns the oldest pod not yet tried that may hold the log.
-func (r *logReader) nextPod(v *view, tried map[string]bool) *member {
-	for _, m := range v.current() {
-		if !m.agent && m.replica == r.req.Replica && m.started() && (v.made != nil || r.req.Attempt == 1) {
+func (r *logReader) nextPod(v *view.Job, tried map[string]bool) *view.Member {
+	for _, m := range v.Current() {
+		if !m.Agent && m.Replica == r.req.Replica && m.Started() && (v.Made != nil || r.req.Attempt == 1) {
 			return m
 		}
 	}
-	if v.made == nil {
+	if v.Made == nil {
 		return nil
 	}
-	e, ended := r.era(v)
-	for _, m := range v.members {
-		last, end := m.lastRecord(), m.state().Terminated
+	e, ended := v.EraOf(r.req.Attempt)
+	for _, m := range v.Members {
+		last, end := m.LastRecord(), m.State().Terminated
 		switch {
-		case m.replica != r.req.Replica || !m.agent || m.gone || !m.started() || tried[m.Name]:
-		case m.isChief() && e.Pod != "" && m.UID != e.Pod:
+		case m.Replica != r.req.Replica || !m.Agent || m.Gone || !m.Started() || tried[m.Name]:
+		case m.IsChief() && e.Pod != "" && m.UID != e.Pod:
 		case last != nil && last.Attempt+e.Base < r.req.Attempt:
 		case end != nil && end.FinishedAt.Time.Before(e.Created):
-		case !m.isChief() && v.made.Storage == "" && ended != nil && m.CreationTimestamp.After(*ended):
+		case !m.IsChief() && v.Made.Storage == "" && ended != nil && m.CreationTimestamp.After(*ended):
 		default:
 			return m
 		}
@@ -142,8 +132,8 @@ func (r *logReader) nextPod(v *view, tried map[string]bool) *member {
 }
 
 // readPlain follows a pod no further than the end of its job, which a parameter server or an MPI worker outlives.
-func (r *logReader) readPlain(ctx context.Context, m *member) error {
-	if !r.req.Follow || m.ended() {
+func (r *logReader) readPlain(ctx context.Context, m *view.Member) error {
+	if !r.req.Follow || m.Ended() {
 		return r.readLines(ctx, m, false)
 	}
 	var watcher sync.WaitGroup
@@ -152,7 +142,7 @@ func (r *logReader) readPlain(ctx context.Context, m *member) error {
 	defer stop()
 	watcher.Go(func() {
 		for v, err := range r.cluster.observe(untilEnd, r.id, false) {
-			if err == nil && v.status().State.Final() {
+			if err == nil && v.Status().State.Final() {
 				stop()
 				return
 			}
@@ -160,35 +150,35 @@ func (r *logReader) readPlain(ctx context.Context, m *member) error {
 	})
 	err := r.readLines(untilEnd, m, true)
 	if err != nil && !errors.Is(err, errStopped) && untilEnd.Err() != nil && ctx.Err() == nil {
-		return optional(r.readLines(ctx, m, false))
+		return kube.Optional(r.readLines(ctx, m, false))
 	}
 	return err
 }
 
-func (r *logReader) readLines(ctx context.Context, m *member, follow bool) error {
+func (r *logReader) readLines(ctx context.Context, m *view.Member, follow bool) error {
 	var offset int64
-	for line, err := range r.cluster.api.podLines(ctx, m, logOptions{follow: follow}) {
+	for line, err := range r.cluster.api.LogLines(ctx, m.Pod, kube.LogOptions{Follow: follow}) {
 		if err == nil {
-			err = r.emit(driver.LogChunk{Offset: offset, Time: line.time, Data: []byte(line.text)})
+			err = r.emit(driver.LogChunk{Offset: offset, Time: line.Time, Data: []byte(line.Text)})
 		}
-		if offset += int64(len(line.text)); err != nil {
+		if offset += int64(len(line.Text)); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (r *logReader) readFramed(ctx context.Context, v *view, m *member) error {
-	e, _ := r.era(v)
+func (r *logReader) readFramed(ctx context.Context, v *view.Job, m *view.Member) error {
+	e, _ := v.EraOf(r.req.Attempt)
 	attempt, seen := r.req.Attempt-e.Base, false
-	if m.running() && r.cluster.api.rotated(ctx, m) {
-		if err := r.readStore(ctx, r.cluster.podTree(m, rootDir), attempt, r.req.Follow); r.done || r.found && err != nil {
+	if m.Running() && r.cluster.rotated(ctx, m) {
+		if err := r.readStore(ctx, r.cluster.podTree(m, layout.RootDir), attempt, r.req.Follow); r.done || r.found && err != nil {
 			return err
 		}
 	}
-	for event, err := range r.cluster.api.podEvents(ctx, m, logOptions{follow: r.req.Follow}) {
+	for event, err := range r.cluster.podEvents(ctx, m, kube.LogOptions{Follow: r.req.Follow}) {
 		switch {
-		case errors.Is(err, job.ErrUnavailable) && m.ended() && v.made.Storage != "":
+		case errors.Is(err, job.ErrUnavailable) && m.Ended() && v.Made.Storage != "":
 			return nil // its node may be gone
 		case err != nil:
 			return err
@@ -228,20 +218,22 @@ func (r *logReader) readFramed(ctx context.Context, v *view, m *member) error {
 }
 
 // readRest is for a log that ended before its last record. It takes what is missing from storage, or shows the gap.
-func (r *logReader) readRest(ctx context.Context, v *view, m *member, attempt int) error {
-	if m.running() && !r.req.Follow {
+func (r *logReader) readRest(ctx context.Context, v *view.Job, m *view.Member, attempt int) error {
+	if m.Running() && !r.req.Follow {
 		r.done = r.found
 		return nil
 	}
-	now, err := r.cluster.api.refresh(ctx, m)
+	pod, err := r.cluster.api.Refresh(ctx, m.Pod)
 	if err != nil {
 		return err
 	}
-	last := now.lastRecord()
+	now := new(*m)
+	now.Pod = pod
+	last := now.LastRecord()
 	if last != nil && last.Attempt < attempt {
 		return nil
 	}
-	if last != nil || now.gone && r.found {
+	if last != nil || now.Gone && r.found {
 		if err := r.readTree(ctx, v, now, attempt); err != nil || r.done {
 			return err
 		}
@@ -255,15 +247,15 @@ func (r *logReader) readRest(ctx context.Context, v *view, m *member, attempt in
 }
 
 // readTree reads from the tree of a pod that still runs, or else from storage, if either has the log.
-func (r *logReader) readTree(ctx context.Context, v *view, m *member, attempt int) error {
-	if m.running() {
-		if err := r.readStore(ctx, r.cluster.podTree(m, rootDir), attempt, r.req.Follow); r.done || errors.Is(err, errStopped) {
+func (r *logReader) readTree(ctx context.Context, v *view.Job, m *view.Member, attempt int) error {
+	if m.Running() {
+		if err := r.readStore(ctx, r.cluster.podTree(m, layout.RootDir), attempt, r.req.Follow); r.done || errors.Is(err, errStopped) {
 			return err
-		} else if err != nil && r.found && !unseen(err) {
+		} else if err != nil && r.found && !kube.Unseen(err) {
 			return err
 		}
 	}
-	if v.made.Storage == "" {
+	if v.Made.Storage == "" {
 		return nil
 	}
 	store, err := r.cluster.storageOf(ctx, v)
@@ -293,18 +285,18 @@ func (r *logReader) readStore(ctx context.Context, store storage.Store, attempt 
 }
 
 // readElsewhere is for a log that no pod has.
-func (r *logReader) readElsewhere(ctx context.Context, v *view) error {
-	status := v.status()
+func (r *logReader) readElsewhere(ctx context.Context, v *view.Job) error {
+	status := v.Status()
 	ran := false
 	for _, attempt := range status.Attempts {
 		i := slices.IndexFunc(attempt.Replicas, func(replica job.Replica) bool { return replica.Name == r.req.Replica })
-		ran = ran || attempt.Number == r.req.Attempt && (i >= 0 && attempt.Replicas[i].Node != "" || len(v.members) == 0)
+		ran = ran || attempt.Number == r.req.Attempt && (i >= 0 && attempt.Replicas[i].Node != "" || len(v.Members) == 0)
 	}
-	lost := ran && !v.anyPod(func(m *member) bool {
-		return m.replica == r.req.Replica && m.ended() && m.lastRecord() == nil && !m.gone
+	lost := ran && !v.AnyPod(func(m *view.Member) bool {
+		return m.Replica == r.req.Replica && m.Ended() && m.LastRecord() == nil && !m.Gone
 	}) ||
 		r.req.Attempt <= status.Attempt && len(status.Attempts) == 0
-	if v.storage().uri != "" && (status.Attempt > 0 || v.workload != nil && v.workload.evicted()) {
+	if v.Storage().URI != "" && (status.Attempt > 0 || v.Workload != nil && v.Workload.Evicted()) {
 		store, err := r.cluster.storageOf(ctx, v)
 		if err != nil {
 			return err
@@ -315,7 +307,7 @@ func (r *logReader) readElsewhere(ctx context.Context, v *view) error {
 		return nil
 	}
 	fix := ": a target with a storage keeps logs"
-	if v.made == nil {
+	if v.Made == nil {
 		fix = ""
 	}
 	return job.Errorf(job.ErrNotFound, "the log of %s in attempt %d of %s went with its pod%s", r.req.Replica, r.req.Attempt, r.id, fix)

@@ -8,54 +8,45 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/stintml/stint/backend/kubernetes/internal/kinds"
+	"github.com/stintml/stint/backend/kubernetes/internal/kube"
+	"github.com/stintml/stint/backend/kubernetes/internal/layout"
 	"github.com/stintml/stint/job"
 )
 
-func (c *cluster) listNodes(ctx context.Context, selector string) (nodes []*corev1.Node, err error) {
-	_, err = listPages(ctx, c.api, request{path: nodeResource.path(""), query: labelled(selector), accept: acceptProtobuf},
-		func(page *corev1.NodeList) metav1.ListMeta {
-			for i := range page.Items {
-				nodes = append(nodes, &page.Items[i])
-			}
-			return page.ListMeta
-		})
-	return nodes, err
-}
-
 // Nodes shows, to a user who cannot see the whole cluster, the nodes that the namespace's pods are on.
 func (c *cluster) Nodes(ctx context.Context) ([]job.Node, error) {
-	all, err := c.listNodes(ctx, "")
-	if unseen(err) {
+	all, err := c.api.ListNodes(ctx, "")
+	if kube.Unseen(err) {
 		c.target.Notify("you may not list nodes, so only those that run this namespace's pods are shown, without their size")
 	} else if err != nil {
 		return nil, err
 	}
 	active := url.Values{"fieldSelector": {"status.phase!=Succeeded,status.phase!=Failed,spec.nodeName!="}}
-	pods, _, err := c.api.listPods(ctx, "", active)
+	pods, _, err := c.api.ListPods(ctx, "", active)
 	seesAll := err == nil
-	if unseen(err) {
-		pods, _, err = c.api.listPods(ctx, c.api.namespace(), active)
+	if kube.Unseen(err) {
+		pods, _, err = c.api.ListPods(ctx, c.api.Namespace(), active)
 	}
 	if err != nil {
 		return nil, err
 	}
-	objects, err := c.listObjects(ctx, c.api.namespace(), "")
-	if err := optional(err); err != nil {
+	objects, err := kinds.List(ctx, c.api, c.api.Namespace(), "")
+	if err := kube.Optional(err); err != nil {
 		return nil, err
 	}
 	ids := map[string]string{}
 	for _, o := range objects {
-		if d, _ := describe(o); d != nil { // one that cannot be read shows by its pod's name
-			ids[o.Labels[labelSubmission]] = d.ID
+		if d, _ := layout.Describe(&o.ObjectMeta); d != nil { // one that cannot be read shows by its pod's name
+			ids[o.Labels[layout.LabelSubmission]] = d.ID
 		}
 	}
 
 	nodes := map[string]*job.Node{}
 	for _, node := range all {
 		nodes[node.Name] = &job.Node{
-			Name: node.Name, State: nodeState(node), GPUs: countGPUs(node.Status.Allocatable), Holders: []job.Holder{},
+			Name: node.Name, State: nodeState(node), GPUs: kube.CountGPUs(node.Status.Allocatable), Holders: []job.Holder{},
 			GPUType: cmp.Or(node.Labels["nvidia.com/gpu.product"], node.Labels["cloud.google.com/gke-accelerator"], node.Labels["k8s.amazonaws.com/accelerator"]),
 		}
 		if seesAll {
@@ -68,8 +59,8 @@ func (c *cluster) Nodes(ctx context.Context) ([]job.Node, error) {
 			node = &job.Node{Name: pod.Spec.NodeName, State: "unknown", Holders: []job.Holder{}}
 			nodes[node.Name] = node
 		}
-		if gpus := podGPUs(&pod.Spec); gpus > 0 {
-			node.Holders = append(node.Holders, job.Holder{Job: ids[pod.Labels[labelSubmission]], Name: pod.Namespace + "/" + pod.Name, GPUs: gpus})
+		if gpus := kube.PodGPUs(&pod.Spec); gpus > 0 {
+			node.Holders = append(node.Holders, job.Holder{Job: ids[pod.Labels[layout.LabelSubmission]], Name: pod.Namespace + "/" + pod.Name, GPUs: gpus})
 			if node.GPUsBusy != nil {
 				*node.GPUsBusy += gpus
 			}

@@ -7,6 +7,9 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/config"
 
+	"github.com/stintml/stint/backend/kubernetes/internal/layout"
+	"github.com/stintml/stint/backend/kubernetes/internal/render"
+	"github.com/stintml/stint/backend/kubernetes/internal/view"
 	"github.com/stintml/stint/internal/remote"
 	"github.com/stintml/stint/internal/storage"
 	"github.com/stintml/stint/internal/storage/s3"
@@ -54,7 +57,7 @@ func (c *cluster) Close() error {
 	for id := range c.uncollected.Range {
 		c.uncollected.Delete(id)
 		c.target.Notify(fmt.Sprintf("only the logs of %s will be kept, since the target has no storage: "+
-			"its pod holds its files, and its GPUs, until `stint pull` or for %s after it ends", id, job.Duration(linger)))
+			"its pod holds its files, and its GPUs, until `stint pull` or for %s after it ends", id, job.Duration(render.Linger)))
 	}
 	c.mu.Lock()
 	sessions := c.sessions
@@ -73,20 +76,20 @@ func (c *cluster) Close() error {
 }
 
 // podTree returns a folder in a running pod.
-func (c *cluster) podTree(m *member, root string) storage.Store {
+func (c *cluster) podTree(m *view.Member, root string) storage.Store {
 	store, _ := c.session(string(m.UID)+root, func() (storage.Store, func(), error) { // opening cannot fail
-		client := remote.NewClient(c.api.pipe(m, agentPath, "serve", root))
+		client := remote.NewClient(c.api.Pipe(m.Pod, layout.AgentPath, "serve", root))
 		return client, func() { client.Close() }, nil
 	})
 	return store
 }
 
 // storageOf returns the tree in a job's storage.
-func (c *cluster) storageOf(ctx context.Context, v *view) (storage.Store, error) {
-	l := v.storage()
+func (c *cluster) storageOf(ctx context.Context, v *view.Job) (storage.Store, error) {
+	l := v.Storage()
 	// A claim may be attachable to one node only, so a pod that has it is the way in.
-	if m := v.steadyPod(); m != nil && l.claim != "" {
-		store := c.podTree(m, l.inPod())
+	if m := v.SteadyPod(); m != nil && l.Claim != "" {
+		store := c.podTree(m, l.InPod())
 		if _, err := store.Children(ctx, "."); err == nil {
 			return store, nil
 		}
@@ -100,19 +103,10 @@ func (c *cluster) storageOf(ctx context.Context, v *view) (storage.Store, error)
 	})
 }
 
-// steadyPod returns a running pod with an agent that is not known to be leaving.
-func (v *view) steadyPod() *member {
-	pods := v.where(func(m *member) bool { return m.agent && m.running() && m.DeletionTimestamp == nil })
-	if len(pods) == 0 || v.made.Trials > 0 || v.status().State.Final() {
-		return nil
-	}
-	return pods[0]
-}
-
 // openStorage reaches a bucket directly, and a claim through a pod that is like those of the job.
-func (c *cluster) openStorage(ctx context.Context, namespace string, l location, like func() (*job.Spec, error)) (storage.Store, error) {
-	return c.session(namespace+" "+l.uri, func() (storage.Store, func(), error) {
-		if l.claim == "" {
+func (c *cluster) openStorage(ctx context.Context, namespace string, l layout.Location, like func() (*job.Spec, error)) (storage.Store, error) {
+	return c.session(namespace+" "+l.URI, func() (storage.Store, func(), error) {
+		if l.Claim == "" {
 			store, err := c.openBucket(ctx, l)
 			return store, nil, err
 		}
@@ -122,19 +116,19 @@ func (c *cluster) openStorage(ctx context.Context, namespace string, l location,
 		}
 		store, closer, err := c.startHelper(ctx, namespace, l, spec)
 		if err != nil {
-			return nil, nil, fmt.Errorf("reaching %s through a helper pod: %w", l.uri, err)
+			return nil, nil, fmt.Errorf("reaching %s through a helper pod: %w", l.URI, err)
 		}
 		return store, closer, nil
 	})
 }
 
-func (c *cluster) openBucket(ctx context.Context, l location) (storage.Store, error) {
+func (c *cluster) openBucket(ctx context.Context, l layout.Location) (storage.Store, error) {
 	// The SDK's own chain knows profiles and single sign-on, which the agent's does not need.
 	user, err := config.LoadDefaultConfig(ctx, config.WithRegion(c.settings.S3.Region))
 	if err != nil {
-		return nil, job.Errorf(job.ErrInvalid, "reading the AWS configuration for %s: %w", l.uri, err)
+		return nil, job.Errorf(job.ErrInvalid, "reading the AWS configuration for %s: %w", l.URI, err)
 	}
-	store, err := s3.New(l.uri, s3.Options{Endpoint: c.settings.S3.Endpoint, Region: user.Region, Credentials: user.Credentials})
+	store, err := s3.New(l.URI, s3.Options{Endpoint: c.settings.S3.Endpoint, Region: user.Region, Credentials: user.Credentials})
 	if err != nil {
 		return nil, err
 	}

@@ -14,9 +14,17 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/stintml/stint/backend/kubernetes/internal/kinds"
+	"github.com/stintml/stint/backend/kubernetes/internal/kube"
+	"github.com/stintml/stint/backend/kubernetes/internal/kueue"
+	"github.com/stintml/stint/backend/kubernetes/internal/layout"
+	"github.com/stintml/stint/backend/kubernetes/internal/render"
+	"github.com/stintml/stint/backend/kubernetes/internal/view"
 	"github.com/stintml/stint/driver"
+	"github.com/stintml/stint/internal/backoff"
 	"github.com/stintml/stint/internal/cloud"
 	"github.com/stintml/stint/internal/jobdir"
+	"github.com/stintml/stint/internal/storage"
 	"github.com/stintml/stint/job"
 )
 
@@ -26,54 +34,33 @@ const (
 )
 
 // submission is a job's object and what goes with it. Each of them has a name
-// and bears labelSubmission, by which a create whose reply was lost is known.
+// and bears layout.LabelSubmission, by which a create whose reply was lost is known.
 type submission struct {
 	cluster   *cluster
 	namespace string
-	kind      kind
-	main      manifest
+	kind      kinds.Kind
+	main      render.Manifest
 	// children are created before main, and dependents after it.
-	children, dependents []manifest
+	children, dependents []render.Manifest
 	// rendering is nil for a job with no agent.
-	rendering *rendering
-}
-
-// MarshalJSON returns the object with its type, and without the empty fields that typed objects have.
-func (m manifest) MarshalJSON() ([]byte, error) {
-	data, err := json.Marshal(m.body)
-	var object map[string]json.RawMessage
-	if err == nil {
-		err = json.Unmarshal(data, &object)
-	}
-	if err != nil {
-		return nil, err
-	}
-	delete(object, "status")
-	object["apiVersion"], _ = json.Marshal(m.resource.apiVersion())
-	object["kind"], _ = json.Marshal(m.resource.Kind)
-	return json.Marshal(object)
-}
-
-func (m manifest) meta() metav1.ObjectMeta {
-	var head struct{ Metadata metav1.ObjectMeta }
-	data, _ := json.Marshal(m.body) // creating it will report a fault
-	_ = json.Unmarshal(data, &head)
-	return head.Metadata
+	rendering *render.Job
+	// staged is the storage, once an upload has begun.
+	staged storage.Store
 }
 
 func (s *submission) Preview() driver.Preview {
-	items := slices.Concat(s.children, []manifest{s.main}, s.dependents)
+	items := slices.Concat(s.children, []render.Manifest{s.main}, s.dependents)
 	for i, item := range items {
-		if secret, ok := item.body.(corev1.Secret); ok {
+		if secret, ok := item.Body.(corev1.Secret); ok {
 			secret.StringData = map[string]string{}
 			for key := range secret.Data {
 				secret.StringData[key] = "(hidden)"
 			}
 			secret.Data = nil
-			items[i].body = secret
+			items[i].Body = secret
 		}
 	}
-	return driver.Preview{Value: fields{"apiVersion": "v1", "kind": "List", "items": items}}
+	return driver.Preview{Value: kube.Fields{"apiVersion": "v1", "kind": "List", "items": items}}
 }
 
 func (s *submission) Submit(ctx context.Context) (*job.Status, error) {
@@ -84,14 +71,14 @@ func (s *submission) Submit(ctx context.Context) (*job.Status, error) {
 		s.undo(cleanUpCtx)
 		return nil, s.explain(err)
 	}
-	v, err := s.cluster.newView(o, noTrial)
+	v, err := s.cluster.newView(o, view.NoTrial)
 	if err != nil {
 		return nil, err
 	}
-	status := v.status()
+	status := v.Status()
 	if r := s.rendering; r != nil {
-		status.Spec, status.Code = r.spec, &r.request.Code
-		if r.plan.Site.Linger > 0 {
+		status.Spec, status.Code = r.Spec, &r.Request.Code
+		if r.Plan.Site.Linger > 0 {
 			s.cluster.uncollected.Store(status.ID, true)
 		}
 	}
@@ -100,13 +87,13 @@ func (s *submission) Submit(ctx context.Context) (*job.Status, error) {
 
 func (s *submission) explain(err error) error {
 	if errors.Is(err, job.ErrExists) && s.rendering != nil {
-		return job.Errorf(job.ErrExists, "the ID %s is in use in namespace %s (%w): choose another, or `stint rm` that job", s.rendering.spec.ID, s.namespace, err)
+		return job.Errorf(job.ErrExists, "the ID %s is in use in namespace %s (%w): choose another, or `stint rm` that job", s.rendering.Spec.ID, s.namespace, err)
 	}
 	return err
 }
 
 // create makes the children first, so that no pod waits for a volume, and gives them their owner last.
-func (s *submission) create(ctx context.Context) (*object, error) {
+func (s *submission) create(ctx context.Context) (*kinds.Object, error) {
 	c, r := s.cluster, s.rendering
 	group, groupCtx := errgroup.WithContext(ctx)
 	group.SetLimit(parallelRequests)
@@ -114,7 +101,7 @@ func (s *submission) create(ctx context.Context) (*object, error) {
 		if err := s.checkIDIsFree(ctx); err != nil {
 			return nil, err
 		}
-		group.Go(func() error { return c.deliverAgents(groupCtx, s.namespace, r.agents) })
+		group.Go(func() error { return c.agents.Deliver(groupCtx, s.namespace, r.Agents) })
 		group.Go(func() error { return s.upload(groupCtx) })
 	}
 	for _, child := range s.children {
@@ -143,41 +130,43 @@ func (s *submission) create(ctx context.Context) (*object, error) {
 	}
 	if r != nil {
 		// A prune may have taken the parts in the moment when no job named them.
-		group.Go(func() error { return c.deliverAgents(groupCtx, s.namespace, r.agents) })
-		if priority := r.spec.Priority; priority != nil && *priority != 0 && r.queue != "" && r.priorityClass == "" {
-			group.Go(func() error { return c.setWorkloadPriority(groupCtx, o, *priority) })
+		group.Go(func() error { return c.agents.Deliver(groupCtx, s.namespace, r.Agents) })
+		if priority := r.Spec.Priority; priority != nil && *priority != 0 && r.Queue != "" && r.PriorityClass == "" {
+			group.Go(func() error { return c.kueue.SetPriority(groupCtx, &o.ObjectMeta, *priority) })
 		}
 	}
 	return o, group.Wait()
 }
 
-func (s *submission) createMain(ctx context.Context) (*object, error) {
-	unrehearsed := slices.ContainsFunc(s.children, isPrerequisite)
+func (s *submission) createMain(ctx context.Context) (*kinds.Object, error) {
+	unrehearsed := slices.ContainsFunc(s.children, kinds.IsPrerequisite)
 	raw, err := s.createOnce(ctx, s.main)
 	// A webhook's cache may not have the prerequisite yet.
-	for tries := 1; unrehearsed && err != nil && strings.Contains(err.Error(), "not found") && tries < maxTries; tries++ {
-		if err = sleep(ctx, backoff(tries)); err == nil {
+	for tries := 1; unrehearsed && err != nil && strings.Contains(err.Error(), "not found") && tries < kube.MaxTries; tries++ {
+		if err = backoff.Pause(ctx, tries); err == nil {
 			raw, err = s.createOnce(ctx, s.main)
 		}
 	}
 	if err != nil {
 		return nil, err
 	}
-	o, err := newObject(s.kind, s.main.resource, raw)
+	o, err := kinds.NewObject(s.kind, s.main.Resource, raw)
 	if err == nil && unrehearsed {
-		err = checkQueued(o, o.Labels[labelQueue])
+		err = kinds.CheckQueued(o, o.Labels[kueue.LabelQueue])
 	}
 	return o, err
 }
 
-func (s *submission) pathOf(m manifest) string { return m.resource.path(s.namespace, m.meta().Name) }
-
-func (c *cluster) adopt(ctx context.Context, owner *object, path string) error {
-	return c.api.patch(ctx, path, fields{"metadata": fields{"ownerReferences": []metav1.OwnerReference{owner.ownerReference()}}})
+func (s *submission) pathOf(m render.Manifest) string {
+	return m.Resource.Path(s.namespace, m.Meta().Name)
 }
 
-func (s *submission) createOnce(ctx context.Context, m manifest) (raw json.RawMessage, err error) {
-	err = s.cluster.api.create(ctx, m.resource.path(s.namespace), m, &raw)
+func (c *cluster) adopt(ctx context.Context, owner *kinds.Object, path string) error {
+	return c.api.Patch(ctx, path, kube.Fields{"metadata": kube.Fields{"ownerReferences": []metav1.OwnerReference{owner.OwnerReference()}}})
+}
+
+func (s *submission) createOnce(ctx context.Context, m render.Manifest) (raw json.RawMessage, err error) {
+	err = s.cluster.api.Create(ctx, m.Resource.Path(s.namespace), m, &raw)
 	if errors.Is(err, job.ErrExists) {
 		if raw, ours := s.made(ctx, m); ours {
 			return raw, nil
@@ -187,26 +176,26 @@ func (s *submission) createOnce(ctx context.Context, m manifest) (raw json.RawMe
 }
 
 // made returns the object of m's name, if this submission created it.
-func (s *submission) made(ctx context.Context, m manifest) (raw json.RawMessage, ours bool) {
-	if s.cluster.api.get(ctx, s.pathOf(m), &raw) != nil {
+func (s *submission) made(ctx context.Context, m render.Manifest) (raw json.RawMessage, ours bool) {
+	if s.cluster.api.Get(ctx, s.pathOf(m), &raw) != nil {
 		return nil, false
 	}
-	stem := m.meta().Labels[labelSubmission]
-	return raw, stem != "" && manifest{body: raw}.meta().Labels[labelSubmission] == stem
+	stem := m.Meta().Labels[layout.LabelSubmission]
+	return raw, stem != "" && render.Manifest{Body: raw}.Meta().Labels[layout.LabelSubmission] == stem
 }
 
 // undo removes what a failed submit made. Collect takes whatever it misses.
 func (s *submission) undo(ctx context.Context) {
 	var wg sync.WaitGroup
-	for _, m := range slices.Concat([]manifest{s.main}, s.children, s.dependents) {
+	for _, m := range slices.Concat([]render.Manifest{s.main}, s.children, s.dependents) {
 		wg.Go(func() {
 			if _, ours := s.made(ctx, m); ours {
-				_ = s.cluster.api.remove(ctx, s.pathOf(m))
+				_ = s.cluster.api.Remove(ctx, s.pathOf(m))
 			}
 		})
 	}
-	if r := s.rendering; r != nil && r.staged != nil {
-		_ = r.staged.Remove(ctx, cloud.PlanFile(r.spec.ID))
+	if s.staged != nil {
+		_ = s.staged.Remove(ctx, cloud.PlanFile(s.rendering.Spec.ID))
 	}
 	wg.Wait()
 }
@@ -215,26 +204,26 @@ func (s *submission) undo(ctx context.Context) {
 // and at storage, which may still hold a job that the cluster has deleted.
 func (s *submission) checkIDIsFree(ctx context.Context) error {
 	c, r := s.cluster, s.rendering
-	if isRandomID(r.spec.ID) {
+	if isRandomID(r.Spec.ID) {
 		return nil
 	}
-	if v, err := c.find(ctx, r.spec.ID); err == nil {
-		return job.Errorf(job.ErrExists, "there is a %s of that name", v.resource.Kind)
-	} else if !unseen(err) {
+	if v, err := c.find(ctx, r.Spec.ID); err == nil {
+		return job.Errorf(job.ErrExists, "there is a %s of that name", v.Resource.Kind)
+	} else if !kube.Unseen(err) {
 		return err
 	}
-	if r.storage.uri == "" {
+	if c.storage.URI == "" {
 		return nil
 	}
-	store, err := c.openStorage(ctx, r.namespace, r.storage, func() (*job.Spec, error) { return r.spec, nil })
+	store, err := c.openStorage(ctx, r.Namespace, c.storage, func() (*job.Spec, error) { return r.Spec, nil })
 	if err != nil {
 		return err
 	}
-	for _, id := range []string{r.spec.ID, job.TrialID(r.spec.ID, 0)} {
+	for _, id := range []string{r.Spec.ID, job.TrialID(r.Spec.ID, 0)} {
 		if numbers, err := (jobdir.Reader{Store: store}).AttemptNumbers(ctx, id); err != nil {
 			return err
 		} else if len(numbers) > 0 {
-			return job.Errorf(job.ErrExists, "%s/%s holds an earlier job", r.storage.uri, jobdir.Job(id))
+			return job.Errorf(job.ErrExists, "%s/%s holds an earlier job", c.storage.URI, jobdir.Job(id))
 		}
 	}
 	return nil
@@ -245,18 +234,37 @@ func isRandomID(id string) bool {
 }
 
 func (s *submission) upload(ctx context.Context) error {
-	r := s.rendering
-	if len(r.uploads) == 0 {
+	c, r := s.cluster, s.rendering
+	if len(r.Uploads) == 0 {
 		return nil
 	}
-	store, err := s.cluster.openStorage(ctx, r.namespace, r.storage, func() (*job.Spec, error) { return r.spec, nil })
+	store, err := c.openStorage(ctx, r.Namespace, c.storage, func() (*job.Spec, error) { return r.Spec, nil })
 	if err != nil {
 		return err
 	}
-	r.staged = store
+	s.staged = store
 	// The plan goes too, since it is what keeps the bundles from being collected.
-	if err := cloud.Stage(ctx, store, &driver.Request{Spec: *r.spec, Code: r.request.Code, Bundles: r.uploads, RetryOf: r.request.RetryOf}, r.plan); err != nil {
-		return fmt.Errorf("uploading to %s: %w", r.storage.uri, err)
+	if err := cloud.Stage(ctx, store, &driver.Request{Spec: *r.Spec, Code: r.Request.Code, Bundles: r.Uploads, RetryOf: r.Request.RetryOf}, r.Plan); err != nil {
+		return fmt.Errorf("uploading to %s: %w", c.storage.URI, err)
 	}
 	return nil
+}
+
+// rehearse has the server judge the job's object before anything is uploaded.
+// Kueue suspends what it will manage, so this also tells whether it will.
+func (s *submission) rehearse(ctx context.Context, queue string) error {
+	c := s.cluster
+	if i := slices.IndexFunc(s.children, kinds.IsPrerequisite); i >= 0 {
+		// The job would be refused for the lack of it.
+		return c.api.Rehearse(ctx, s.children[i].Resource.Path(s.namespace), s.children[i], nil)
+	}
+	var raw json.RawMessage
+	if err := c.api.Rehearse(ctx, s.main.Resource.Path(s.namespace), s.main, &raw); err != nil {
+		return s.explain(err)
+	}
+	o, err := kinds.NewObject(s.kind, s.main.Resource, raw)
+	if err != nil {
+		return err
+	}
+	return kinds.CheckQueued(o, queue)
 }

@@ -13,6 +13,11 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/stintml/stint/backend/kubernetes/internal/kinds"
+	"github.com/stintml/stint/backend/kubernetes/internal/kube"
+	"github.com/stintml/stint/backend/kubernetes/internal/kueue"
+	"github.com/stintml/stint/backend/kubernetes/internal/view"
+	"github.com/stintml/stint/internal/backoff"
 	"github.com/stintml/stint/internal/jobdir"
 	"github.com/stintml/stint/job"
 )
@@ -23,9 +28,9 @@ func (c *cluster) Watch(ctx context.Context, id string) iter.Seq2[*job.Status, e
 		for v, err := range c.observe(ctx, id, true) {
 			var status *job.Status
 			if err == nil {
-				v.stored = stored
+				v.Stored = stored
 				status, err = c.conclude(ctx, v)
-				stored = v.stored
+				stored = v.Stored
 			}
 			if !yield(status, err) || err != nil || status.State.Final() {
 				return
@@ -35,31 +40,31 @@ func (c *cluster) Watch(ctx context.Context, id string) iter.Seq2[*job.Status, e
 }
 
 // conclude is settle for a view that was pieced together from several streams.
-func (c *cluster) conclude(ctx context.Context, v *view) (*job.Status, error) {
+func (c *cluster) conclude(ctx context.Context, v *view.Job) (*job.Status, error) {
 	if err := c.gather(ctx, v); err != nil {
 		return nil, err
 	}
 	toldByAgent := false
-	if v.made != nil && !v.isSweep() {
-		h := v.history(false)
-		toldByAgent = v.ledger.Final || h.verdict(h.latest) != nil && !h.verdict(h.latest).Again
+	if v.Made != nil && !v.IsSweep() {
+		h := v.History(false)
+		toldByAgent = v.Ledger.Final || h.LastVerdict() != nil && !h.LastVerdict().Again
 	}
-	if toldByAgent || !v.status().State.Final() {
+	if toldByAgent || !v.Status().State.Final() {
 		return c.settle(ctx, v)
 	}
 	// The object may be ahead of what was heard of its pods.
-	fresh, err := c.look(ctx, v.id())
+	fresh, err := c.look(ctx, v.ID())
 	if err != nil {
 		return nil, err
 	}
-	fresh.logged, fresh.stored = map[types.UID][]jobdir.Record{}, v.stored
-	for _, m := range slices.Backward(v.members) {
-		if !fresh.anyPod(func(other *member) bool { return other.UID == m.UID }) && v.made != nil {
-			m.gone, fresh.logged[m.UID] = true, v.logged[m.UID]
-			fresh.members = slices.Insert(fresh.members, 0, m)
+	fresh.Logged, fresh.Stored = map[types.UID][]jobdir.Record{}, v.Stored
+	for _, m := range slices.Backward(v.Members) {
+		if !fresh.AnyPod(func(other *view.Member) bool { return other.UID == m.UID }) && v.Made != nil {
+			m.Gone, fresh.Logged[m.UID] = true, v.Logged[m.UID]
+			fresh.Members = slices.Insert(fresh.Members, 0, m)
 		}
 	}
-	slices.SortStableFunc(fresh.members, func(a, b *member) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })
+	slices.SortStableFunc(fresh.Members, func(a, b *view.Member) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })
 	if err := c.gather(ctx, fresh); err != nil {
 		return nil, err
 	}
@@ -72,20 +77,20 @@ type observer struct {
 	changed chan struct{}
 	tasks   sync.WaitGroup
 
-	mu        sync.Mutex
-	err       error
-	object    *object
-	pods      map[types.UID]*corev1.Pod
-	gone      map[types.UID]bool
-	workloads map[types.UID]*workload
-	logged    map[types.UID][]jobdir.Record
+	mu       sync.Mutex
+	err      error
+	object   *kinds.Object
+	pods     map[types.UID]*corev1.Pod
+	gone     map[types.UID]bool
+	workload *kueue.Workload
+	logged   map[types.UID][]jobdir.Record
 }
 
 // observe yields a view of a job at once and after each change, until its caller
 // stops. With records it also follows the log of rank 0, whose agent knows the
 // outcome seconds before the cluster does.
-func (c *cluster) observe(ctx context.Context, id string, records bool) iter.Seq2[*view, error] {
-	return func(yield func(*view, error) bool) {
+func (c *cluster) observe(ctx context.Context, id string, records bool) iter.Seq2[*view.Job, error] {
+	return func(yield func(*view.Job, error) bool) {
 		first, err := c.look(ctx, id)
 		if err == nil && records {
 			err = c.gather(ctx, first)
@@ -97,8 +102,8 @@ func (c *cluster) observe(ctx context.Context, id string, records bool) iter.Seq
 		if !yield(first, nil) {
 			return
 		}
-		o := &observer{cluster: c, changed: make(chan struct{}, 1), object: first.object, logged: maps.Clone(first.logged),
-			pods: map[types.UID]*corev1.Pod{}, gone: map[types.UID]bool{}, workloads: map[types.UID]*workload{}}
+		o := &observer{cluster: c, changed: make(chan struct{}, 1), object: first.Object, logged: maps.Clone(first.Logged),
+			pods: map[types.UID]*corev1.Pod{}, gone: map[types.UID]bool{}, workload: first.Workload}
 		defer o.tasks.Wait()
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
@@ -115,20 +120,20 @@ func (c *cluster) observe(ctx context.Context, id string, records bool) iter.Seq
 				return
 			}
 			began := time.Now()
-			v, err := o.view(first.trial)
+			v, err := o.view(first.Trial)
 			if err != nil {
 				yield(nil, err)
 				return
 			}
-			windingUp := v.windingUp()
+			windingUp := v.WindingUp()
 			if windingUp {
-				recheck = time.After(stragglerTime / 10)
+				recheck = time.After(view.StragglerTime / 10)
 			}
-			for _, m := range v.members {
-				if v.logged != nil && (m.isChief() || windingUp) && m.running() && !followed[m.UID] {
+			for _, m := range v.Members {
+				if v.Logged != nil && (m.IsChief() || windingUp) && m.Running() && !followed[m.UID] {
 					followed[m.UID] = true
-					markRead(v.logged, m.UID)
-					o.followRecords(ctx, v.id(), m)
+					markRead(v.Logged, m.UID)
+					o.followRecords(ctx, v.ID(), m)
 				}
 			}
 			// A sweep of thousands is dear to sum up, so it takes its changes in batches.
@@ -136,8 +141,8 @@ func (c *cluster) observe(ctx context.Context, id string, records bool) iter.Seq
 			if !yield(v, nil) {
 				return
 			}
-			if v.isSweep() {
-				_ = sleep(ctx, pause) // the select above sees that ctx has ended
+			if v.IsSweep() {
+				_ = backoff.Sleep(ctx, pause) // the select above sees that ctx has ended
 			}
 		}
 	}
@@ -161,29 +166,26 @@ func (o *observer) run(task func() error) {
 	})
 }
 
-func (o *observer) start(ctx context.Context, first *view) {
-	for _, m := range first.members {
-		o.pods[m.UID] = m.Pod
+func (o *observer) start(ctx context.Context, first *view.Job) {
+	for _, m := range first.Members {
+		o.pods[m.UID] = m.Pod.Pod
 	}
-	if first.workload != nil {
-		o.workloads[first.workload.UID] = first.workload
+	track := func(collection string, query url.Values, apply func([]kube.Change)) error {
+		return o.cluster.api.Track(ctx, collection, query, func(changes []kube.Change) { o.update(func() { apply(changes) }) })
 	}
-	track := func(collection string, query url.Values, apply func([]change)) error {
-		return o.cluster.api.track(ctx, collection, query, func(changes []change) { o.update(func() { apply(changes) }) })
-	}
-	deleted := job.Errorf(job.ErrNotFound, "job %s was deleted", first.id())
+	deleted := job.Errorf(job.ErrNotFound, "job %s was deleted", first.ID())
 	listed := false
 	o.run(func() error {
-		return track(first.resource.path(first.Namespace), url.Values{"fieldSelector": {"metadata.name=" + first.Name}}, func(changes []change) {
-			if len(changes) == 0 || slices.ContainsFunc(changes, func(c change) bool { return c.deleted || c.uid != first.UID }) {
+		return track(first.Resource.Path(first.Namespace), url.Values{"fieldSelector": {"metadata.name=" + first.Name}}, func(changes []kube.Change) {
+			if len(changes) == 0 || slices.ContainsFunc(changes, func(c kube.Change) bool { return c.Deleted || c.UID != first.UID }) {
 				o.err = deleted
-			} else if object, err := newObject(first.kind, first.resource, changes[0].raw); err == nil {
+			} else if object, err := kinds.NewObject(first.Kind, first.Resource, changes[0].Raw); err == nil {
 				o.object = object
 			}
 		})
 	})
 	o.run(func() error {
-		return track(podResource.path(first.Namespace), labelled(first.podSelector()), func(changes []change) {
+		return track(kube.Pods.Path(first.Namespace), kube.Labelled(first.PodSelector()), func(changes []kube.Change) {
 			if !listed {
 				listed = true
 				for uid := range o.pods {
@@ -191,29 +193,18 @@ func (o *observer) start(ctx context.Context, first *view) {
 				}
 			}
 			for _, c := range changes {
-				if pod := new(corev1.Pod); json.Unmarshal(c.raw, pod) == nil {
-					o.pods[c.uid] = pod
+				if pod := new(corev1.Pod); json.Unmarshal(c.Raw, pod) == nil {
+					o.pods[c.UID] = pod
 				}
-				o.gone[c.uid] = c.deleted
+				o.gone[c.UID] = c.Deleted
 			}
 		})
 	})
-	if first.queue() == "" {
+	if first.Queue() == "" {
 		return
 	}
 	o.run(func() error {
-		workloads, err := o.cluster.kueue(ctx, "workloads")
-		if err == nil {
-			err = track(workloads.path(first.Namespace), labelled(labelJobUID+"="+string(first.UID)), func(changes []change) {
-				for _, c := range changes {
-					delete(o.workloads, c.uid)
-					if w := new(workload); !c.deleted && json.Unmarshal(c.raw, w) == nil {
-						o.workloads[c.uid] = w
-					}
-				}
-			})
-		}
-		return optional(err)
+		return kube.Optional(o.cluster.kueue.TrackWorkload(ctx, &first.ObjectMeta, func(w *kueue.Workload) { o.update(func() { o.workload = w }) }))
 	})
 }
 
@@ -224,16 +215,16 @@ func markRead(logged map[types.UID][]jobdir.Record, pod types.UID) {
 	}
 }
 
-func (o *observer) followRecords(ctx context.Context, id string, m *member) {
+func (o *observer) followRecords(ctx context.Context, id string, m *view.Member) {
 	o.update(func() { markRead(o.logged, m.UID) })
 	o.run(func() error {
-		return o.cluster.podRecords(ctx, id, m, logOptions{follow: true}, func(record jobdir.Record) {
+		return o.cluster.podRecords(ctx, id, m, kube.LogOptions{Follow: true}, func(record jobdir.Record) {
 			o.update(func() { o.logged[m.UID] = append(slices.Clip(o.logged[m.UID]), record) })
 		})
 	})
 }
 
-func (o *observer) view(trial int) (*view, error) {
+func (o *observer) view(trial int) (*view.Job, error) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if o.err != nil {
@@ -243,10 +234,10 @@ func (o *observer) view(trial int) (*view, error) {
 	if err != nil {
 		return nil, err
 	}
-	v.setPods(slices.Collect(maps.Values(o.pods)))
-	for _, m := range v.members {
-		m.gone = o.gone[m.UID]
+	v.SetPods(slices.Collect(maps.Values(o.pods)))
+	for _, m := range v.Members {
+		m.Gone = o.gone[m.UID]
 	}
-	v.workload, v.logged = newestWorkload(slices.Collect(maps.Values(o.workloads))), maps.Clone(o.logged)
+	v.Workload, v.Logged = o.workload, maps.Clone(o.logged)
 	return v, nil
 }

@@ -46,7 +46,12 @@ func (o *Outage) Endure(ctx context.Context, err error) error {
 	if o.tries++; o.tries == 4 && o.OnLasting != nil {
 		o.OnLasting(err)
 	}
-	wait := min(first<<min(o.tries-1, 10), longest)
+	return Pause(ctx, o.tries)
+}
+
+// Pause waits after a number of tries, counted from 1: about twice as long after each.
+func Pause(ctx context.Context, tries int) error {
+	wait := min(first<<min(tries-1, 10), longest)
 	return Sleep(ctx, wait/2+rand.N(wait/2))
 }
 

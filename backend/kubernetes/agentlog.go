@@ -1,0 +1,80 @@
+package kubernetes
+
+import (
+	"context"
+	"errors"
+	"iter"
+	"net/url"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/stintml/stint/backend/kubernetes/internal/kube"
+	"github.com/stintml/stint/backend/kubernetes/internal/layout"
+	"github.com/stintml/stint/backend/kubernetes/internal/view"
+	"github.com/stintml/stint/internal/jobdir"
+	"github.com/stintml/stint/internal/logframe"
+	"github.com/stintml/stint/job"
+)
+
+// podEvents yields what an agent wrote to its container's log.
+func (c *cluster) podEvents(ctx context.Context, m *view.Member, opts kube.LogOptions) iter.Seq2[logframe.Event, error] {
+	return func(yield func(logframe.Event, error) bool) {
+		var decoder logframe.Decoder
+		for line, err := range c.api.LogLines(ctx, m.Pod, opts) {
+			var events []logframe.Event
+			if err == nil {
+				events, err = decoder.Feed(line.Time, line.Text)
+			}
+			if err != nil {
+				yield(logframe.Event{}, err)
+				return
+			}
+			for _, event := range events {
+				if event.Attempt > 0 && !yield(event, nil) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// rotated reports whether the node has dropped the start of a pod's log, which may leave nothing at all.
+func (c *cluster) rotated(ctx context.Context, m *view.Member) bool {
+	// The kubelet looks at the sizes of logs every ten seconds.
+	if running := m.State().Running; running != nil && time.Since(running.StartedAt.Time).Abs() < 3*time.Second {
+		return false
+	}
+	head, err := c.api.Fetch(ctx, kube.Request{Path: kube.Pods.Path(m.Namespace, m.Name, "log"), Once: true,
+		Query: url.Values{"container": {m.Container}, "limitBytes": {strconv.Itoa(logframe.MaxLine)}}})
+	var decoder logframe.Decoder
+	for line := range strings.Lines(string(head)) {
+		if events, _ := decoder.Feed(time.Time{}, line); len(events) > 0 && events[0].Attempt > 0 { // reading the log reports an error
+			return events[0].Chunk.Offset > 0
+		}
+	}
+	return err == nil
+}
+
+// podRecords passes on the records in a pod's log. Those that it has lost come from the pod's own tree.
+func (c *cluster) podRecords(ctx context.Context, id string, m *view.Member, opts kube.LogOptions, each func(jobdir.Record)) error {
+	if m.Running() && opts.Tail == 0 && c.rotated(ctx, m) {
+		records, _ := jobdir.Reader{Store: c.podTree(m, layout.RootDir)}.AllRecords(ctx, id) // the rest of the log still tells something
+		for _, record := range records {
+			if record.Name == m.Replica {
+				each(record)
+			}
+		}
+	}
+	for event, err := range c.podEvents(ctx, m, opts) {
+		if errors.Is(err, job.ErrUnavailable) && m.Ended() {
+			return nil // its node is gone
+		} else if err != nil {
+			return kube.Optional(err)
+		}
+		if event.Record != nil {
+			each(*event.Record)
+		}
+	}
+	return nil
+}

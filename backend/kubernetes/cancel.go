@@ -1,0 +1,132 @@
+package kubernetes
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/stintml/stint/backend/kubernetes/internal/kube"
+	"github.com/stintml/stint/backend/kubernetes/internal/layout"
+	"github.com/stintml/stint/backend/kubernetes/internal/render"
+	"github.com/stintml/stint/backend/kubernetes/internal/view"
+	"github.com/stintml/stint/internal/agent/control"
+	"github.com/stintml/stint/internal/backoff"
+	"github.com/stintml/stint/job"
+)
+
+// Cancel stops the agents and leaves their pods, so that the logs stay. Only
+// what has not started is taken away, by pausing the job.
+func (c *cluster) Cancel(ctx context.Context, id, reason string) error {
+	v, err := c.study(ctx, id)
+	if err != nil {
+		return err
+	}
+	if status, err := c.settle(ctx, v); err != nil || status.State.Final() {
+		return err
+	}
+	mark := func() error {
+		if v.Cancellation() != nil {
+			return nil
+		}
+		text, _ := json.Marshal(layout.Cancellation{Time: time.Now().UTC(), Reason: reason}) // plain data
+		return c.annotate(ctx, v, kube.Fields{v.OwnKey(layout.AnnotationCancelled): string(text)})
+	}
+	if v.Made == nil {
+		if v.AnyPod((*view.Member).Running) {
+			c.target.Notify(id + " has no agent to stop it, so its controller removes the running pods and their logs")
+		}
+		if err := c.pause(ctx, v); err != nil {
+			return err
+		}
+		return mark()
+	}
+	if err := errors.Join(kube.Optional(c.markStopped(ctx, v)), mark()); err != nil {
+		return err
+	}
+	// From here on a new pod ends by itself, so this list has all that need telling.
+	if v, err = c.look(ctx, id); err != nil {
+		return err
+	}
+	running, pending := v.AgentPods(), v.Where((*view.Member).Pending)
+	active := v.Where(func(m *view.Member) bool { return m.Agent && m.Active() })
+	var group errgroup.Group
+	group.SetLimit(parallelRequests)
+	for _, m := range running {
+		group.Go(func() error { return c.stopAgent(ctx, v, m, reason) })
+	}
+	if err := group.Wait(); err != nil {
+		if ctx.Err() != nil || v.Trial != view.NoTrial {
+			return err
+		}
+		c.target.Notify(fmt.Sprintf("the agents of %s cannot be told to stop, so their pods are removed: %v", id, err))
+		return c.pause(ctx, v)
+	}
+	switch {
+	case v.Trial != view.NoTrial:
+		for _, m := range pending {
+			err = errors.Join(err, c.api.Remove(ctx, kube.Pods.Path(m.Namespace, m.Name)))
+		}
+		return err
+	case len(running) >= v.Replicas() && len(pending) == 0 && !v.IsSweep() && !v.Progress.Suspended:
+		return nil
+	case len(active) > 0:
+		if lingers, err := c.awaitExit(ctx, id, active); err != nil || lingers {
+			return err
+		}
+	}
+	return kube.Optional(c.pause(ctx, v))
+}
+
+// markStopped makes any pod that starts from now on end at once.
+func (c *cluster) markStopped(ctx context.Context, v *view.Job) error {
+	return c.api.Patch(ctx, kube.ConfigMaps.Path(v.Namespace, v.Stem()), kube.Fields{"data": kube.Fields{v.OwnKey(layout.KeyStop): ""}})
+}
+
+// stopAgent allows for an agent that is not listening yet, or has just left.
+func (c *cluster) stopAgent(ctx context.Context, v *view.Job, m *view.Member, reason string) error {
+	const tries = 25
+	for n := 1; ; n++ {
+		err := c.tell(v, m, func(conn io.ReadWriteCloser) error { return control.Stop(ctx, conn, job.ReasonCancelled, reason) })
+		if err == nil || errors.Is(err, job.ErrForbidden) || n == tries {
+			return err
+		}
+		if err := backoff.Pause(ctx, min(n, 5)); err != nil {
+			return err
+		}
+		if now, err := c.api.Refresh(ctx, m.Pod); err != nil || !now.Running() {
+			return err
+		}
+	}
+}
+
+// awaitExit waits for pods to end, or for the job to end with results that one of them holds.
+func (c *cluster) awaitExit(ctx context.Context, id string, pods []*view.Member) (lingers bool, err error) {
+	limit := render.UploadTime
+	if grace := pods[0].Spec.TerminationGracePeriodSeconds; grace != nil {
+		limit = time.Duration(*grace) * time.Second
+	}
+	waitCtx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	for v, err := range c.observe(waitCtx, id, true) {
+		if waitCtx.Err() != nil {
+			return false, ctx.Err()
+		} else if err != nil {
+			return false, err
+		}
+		if !v.AnyPod(func(m *view.Member) bool {
+			return m.Active() && slices.ContainsFunc(pods, func(told *view.Member) bool { return told.UID == m.UID })
+		}) {
+			break
+		}
+		if !v.IsSweep() && v.Made.Storage == "" && v.Status().Unpulled {
+			return true, nil
+		}
+	}
+	return false, nil
+}

@@ -1,0 +1,173 @@
+// Package agentparts carries stint's agent into a cluster, in ConfigMaps that jobs share.
+package agentparts
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"sync"
+
+	"github.com/klauspost/compress/gzip"
+	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/stintml/stint/backend/kubernetes/internal/cache"
+	"github.com/stintml/stint/backend/kubernetes/internal/kube"
+	"github.com/stintml/stint/backend/kubernetes/internal/layout"
+	"github.com/stintml/stint/driver"
+	"github.com/stintml/stint/job"
+)
+
+// Courier finds the agents on this machine and puts them in a cluster.
+type Courier struct {
+	api      *kube.Client
+	programs driver.Programs
+	// stateDir keeps what is known of them, so that they are rarely read.
+	stateDir string
+}
+
+func NewCourier(api *kube.Client, programs driver.Programs, stateDir string) *Courier {
+	return &Courier{api, programs, stateDir}
+}
+
+// Agent is an agent, compressed and cut into ConfigMaps that all jobs of a namespace share.
+type Agent struct {
+	Arch string
+	// Name has the hash of the content in it.
+	Name  string
+	Count int
+	// content compresses the program, which is only needed to upload or check a part.
+	content func() ([]byte, error)
+}
+
+func (a *Agent) PartName(i int) string { return fmt.Sprintf("%s-%d", a.Name, i) }
+func (a *Agent) partKey(i int) string  { return fmt.Sprintf("agent-%s-%02d", a.Arch, i) }
+
+// Find returns the agent for an architecture, or with none given for each that is installed.
+func (c *Courier) Find(arch string) ([]*Agent, error) {
+	wanted := []string{"amd64", "arm64"}
+	if arch != "" {
+		wanted = []string{arch}
+	}
+	agents, errs := make([]*Agent, len(wanted)), make([]error, len(wanted))
+	var wg sync.WaitGroup
+	for i, arch := range wanted {
+		wg.Go(func() { agents[i], errs[i] = c.find(arch) })
+	}
+	wg.Wait()
+	if agents = slices.DeleteFunc(agents, func(a *Agent) bool { return a == nil }); len(agents) == 0 {
+		return nil, errs[0]
+	}
+	return agents, nil
+}
+
+func (c *Courier) find(arch string) (*Agent, error) {
+	program, err := c.programs.Agent("linux", arch)
+	if err != nil {
+		return nil, err
+	}
+	info, err := os.Stat(program)
+	if err != nil {
+		return nil, err
+	}
+	agent := &Agent{Arch: arch, content: sync.OnceValues(func() ([]byte, error) { return compress(program) })}
+	file := cache.File(c.stateDir, "agent", fmt.Sprint(program, info.Size(), info.ModTime().UnixNano()))
+	if cache.Read(file, agent) && agent.Count > 0 {
+		return agent, nil
+	}
+	content, err := agent.content()
+	if err != nil {
+		return nil, err
+	}
+	agent.Name, agent.Count = agentName(content), (len(content)+kube.PartSize-1)/kube.PartSize
+	cache.Write(file, agent)
+	return agent, nil
+}
+
+func agentName(content []byte) string {
+	return fmt.Sprintf("stint-agent-%.12x", sha256.Sum256(content))
+}
+
+func compress(program string) ([]byte, error) {
+	data, err := os.ReadFile(program)
+	if err != nil {
+		return nil, err
+	}
+	var out bytes.Buffer
+	w := gzip.NewWriter(&out)
+	_, err = w.Write(data)
+	err = errors.Join(err, w.Close())
+	return out.Bytes(), err
+}
+
+// Deliver makes sure that the namespace has the agents' parts. A part is
+// immutable, so one that was checked is known again by its UID alone.
+func (c *Courier) Deliver(ctx context.Context, namespace string, agents []*Agent) error {
+	present, err := c.api.ListMetadata(ctx, kube.ConfigMaps.Path(namespace), layout.LabelPart+"="+layout.PartAgent)
+	if err != nil {
+		return err
+	}
+	group, ctx := errgroup.WithContext(ctx)
+	for _, agent := range agents {
+		group.Go(func() error {
+			file := cache.File(c.stateDir, "checked", namespace+"/"+agent.Name)
+			var checked []types.UID
+			if cache.Read(file, &checked); len(checked) != agent.Count {
+				checked = make([]types.UID, agent.Count)
+			}
+			changed := false
+			for i := range checked {
+				name := agent.PartName(i)
+				at := slices.IndexFunc(present, func(p metav1.PartialObjectMetadata) bool { return p.Name == name })
+				if at >= 0 && present[at].UID == checked[i] {
+					continue
+				}
+				uid, err := c.deliverPart(ctx, namespace, agent, i, at >= 0)
+				if err != nil {
+					return err
+				}
+				checked[i], changed = uid, true
+			}
+			if changed {
+				cache.Write(file, checked)
+			}
+			return nil
+		})
+	}
+	return group.Wait()
+}
+
+func (c *Courier) deliverPart(ctx context.Context, namespace string, agent *Agent, i int, exists bool) (types.UID, error) {
+	content, err := agent.content()
+	if err != nil {
+		return "", err
+	}
+	if agentName(content) != agent.Name {
+		return "", fmt.Errorf("the agent for %s changed while it was being sent: try again", agent.Arch)
+	}
+	data := content[i*kube.PartSize : min((i+1)*kube.PartSize, len(content))]
+	var part corev1.ConfigMap
+	if !exists {
+		err = c.api.Create(ctx, kube.ConfigMaps.Path(namespace), corev1.ConfigMap{
+			ObjectMeta: metav1.ObjectMeta{Name: agent.PartName(i), Labels: map[string]string{layout.LabelManagedBy: layout.ManagedBy, layout.LabelPart: layout.PartAgent}},
+			Immutable:  new(true),
+			BinaryData: map[string][]byte{agent.partKey(i): data},
+		}, &part)
+	}
+	if exists || errors.Is(err, job.ErrExists) {
+		err = c.api.Do(ctx, kube.Request{Path: kube.ConfigMaps.Path(namespace, agent.PartName(i)), Accept: kube.AcceptProtobuf}, &part)
+	}
+	if err != nil {
+		return "", fmt.Errorf("sending the agent: %w", err)
+	}
+	if part.Immutable == nil || !*part.Immutable || len(part.Data)+len(part.BinaryData) != 1 || !bytes.Equal(part.BinaryData[agent.partKey(i)], data) {
+		return "", job.Errorf(job.ErrState, "ConfigMap %s does not hold the part of stint's agent that its name promises: find out who made it, then delete it", part.Name)
+	}
+	return part.UID, nil
+}

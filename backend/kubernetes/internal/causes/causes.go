@@ -1,0 +1,96 @@
+// Package causes words why a pod or a Workload waits.
+package causes
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/stintml/stint/backend/kubernetes/internal/kube"
+	"github.com/stintml/stint/job"
+)
+
+// Why a job waits.
+const (
+	Held          job.Reason = "Held"
+	Queued        job.Reason = "Queued"
+	Quota         job.Reason = "Quota"
+	CannotFit     job.Reason = "CannotFit"
+	Unschedulable job.Reason = "Unschedulable"
+	ImagePull     job.Reason = "ImagePull"
+	FailedMount   job.Reason = "FailedMount"
+	PodRefused    job.Reason = "PodRefused"
+	Starting      job.Reason = "Starting"
+)
+
+// OfPod says why a pod has not started, if its status tells.
+func OfPod(m kube.Pod) *job.Cause {
+	for _, condition := range m.Status.Conditions {
+		if condition.Type == corev1.PodScheduled && condition.Status == corev1.ConditionFalse {
+			message, _, _ := strings.Cut(cmp.Or(condition.Message, condition.Reason), " preemption: ")
+			return &job.Cause{Reason: Unschedulable, Message: "no node takes pod " + m.Name + ": " + message,
+				Fix: "wait for room, or change what the job asks for; `stint top nodes` shows who holds the GPUs"}
+		}
+	}
+	for _, status := range slices.Concat(m.Status.InitContainerStatuses, m.Status.ContainerStatuses) {
+		waiting := status.State.Waiting
+		switch {
+		case waiting == nil || waiting.Reason == "ContainerCreating" || waiting.Reason == "PodInitializing":
+		case strings.Contains(waiting.Reason, "Image"):
+			return &job.Cause{Reason: ImagePull, Message: fmt.Sprintf("image %s cannot be pulled: %s", status.Image, cmp.Or(waiting.Message, waiting.Reason)),
+				Fix:       "check the image's name and tag, and set kubernetes.imagePullSecrets for a private registry",
+				Permanent: waiting.Reason == "InvalidImageName" || waiting.Reason == "ErrImageNeverPull"}
+		default:
+			return &job.Cause{Reason: job.Reason(waiting.Reason), Message: fmt.Sprintf("container %s of pod %s cannot start: %s", status.Name, m.Name, waiting.Message)}
+		}
+	}
+	return nil
+}
+
+// TooLargeFor names what a pod needs more of than any of the nodes has when it is empty.
+func TooLargeFor(nodes []*corev1.Node, pod *corev1.PodSpec) string {
+	need := pod.Containers[0].Resources.Requests
+	for _, name := range slices.Sorted(maps.Keys(need)) {
+		most, asked := 0.0, need[name]
+		for _, node := range nodes {
+			has := node.Status.Allocatable[name]
+			most = max(most, has.AsApproximateFloat64())
+		}
+		if len(nodes) > 0 && asked.AsApproximateFloat64() > most {
+			return fmt.Sprintf("each pod needs %s, and the largest node has %s", Amount(name, asked.AsApproximateFloat64()), Amount(name, most))
+		}
+	}
+	return ""
+}
+
+func Amount(name corev1.ResourceName, amount float64) string {
+	number := strconv.FormatFloat(math.Round(amount*1000)/1000, 'f', -1, 64)
+	switch name {
+	case corev1.ResourceMemory, corev1.ResourceEphemeralStorage:
+		return job.Bytes(amount).String() + " of " + string(name)
+	case kube.DefaultGPUResource, corev1.ResourceCPU:
+		unit := strings.ToUpper(strings.TrimSuffix(QuotaName(name), "s"))
+		if amount != 1 {
+			unit += "s"
+		}
+		return number + " " + unit
+	}
+	return number + " " + string(name)
+}
+
+// QuotaName returns the word that all backends use for a resource, where there is one.
+func QuotaName(name corev1.ResourceName) string {
+	switch name {
+	case kube.DefaultGPUResource:
+		return "gpus"
+	case corev1.ResourceCPU:
+		return "cpus"
+	}
+	return string(name)
+}

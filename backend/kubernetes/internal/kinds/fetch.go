@@ -1,0 +1,128 @@
+package kinds
+
+import (
+	"context"
+	"encoding/json"
+	"slices"
+	"strings"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
+	batchv1 "k8s.io/api/batch/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/stintml/stint/backend/kubernetes/internal/kube"
+	"github.com/stintml/stint/job"
+)
+
+// Served is a kind that this cluster has.
+type Served struct {
+	Kind     Kind
+	resource kube.Resource
+}
+
+// Operators returns the kinds, other than the default one, that were served a short while ago.
+func Operators(ctx context.Context, api *kube.Client) (served []Served, err error) {
+	for _, k := range all[1:] {
+		info := k.Info()
+		r, ok, err := api.Lookup(ctx, info.group, info.plural, info.versions...)
+		if err != nil {
+			return nil, kube.Optional(err)
+		}
+		if ok {
+			served = append(served, Served{k, r})
+		}
+	}
+	return served, nil
+}
+
+// ResourceOf returns the resource that serves a kind, or says what is missing.
+func ResourceOf(ctx context.Context, api *kube.Client, k Kind) (kube.Resource, error) {
+	if k == (batchJob{}) {
+		return kube.Jobs, nil
+	}
+	info := k.Info()
+	r, ok, err := api.Require(ctx, info.group, info.plural, info.versions...)
+	if !ok && err == nil {
+		err = job.Errorf(job.ErrUnsupported,
+			"kind %s needs the CRD %s.%s (%s), which this cluster does not have: install its operator, or use --kind job, which needs none",
+			info.Name, info.plural, info.group, strings.Join(info.versions, " or "))
+	}
+	return r, err
+}
+
+func Get(ctx context.Context, api *kube.Client, kindName, name string) (*Object, error) {
+	get := func(served Served) (*Object, error) {
+		if kindName != "" && served.Kind.Info().Name != kindName {
+			return nil, job.ErrNotFound
+		}
+		var raw json.RawMessage
+		if err := api.Get(ctx, served.resource.Path(api.Namespace(), name), &raw); err != nil {
+			return nil, err
+		}
+		o, err := NewObject(served.Kind, served.resource, raw)
+		if err == nil && o.DeletionTimestamp != nil {
+			return nil, job.ErrNotFound
+		}
+		return o, err
+	}
+	o, firstErr := get(Served{batchJob{}, kube.Jobs})
+	if !kube.Unseen(firstErr) {
+		return o, firstErr
+	}
+	others, err := Operators(ctx, api)
+	if err != nil {
+		return nil, err
+	}
+	objects, errs := make([]*Object, len(others)), make([]error, len(others))
+	var wg sync.WaitGroup
+	for i, served := range others {
+		wg.Go(func() { objects[i], errs[i] = get(served) })
+	}
+	wg.Wait()
+	if i := slices.IndexFunc(errs, func(err error) bool { return !kube.Unseen(err) }); i >= 0 {
+		return objects[i], errs[i]
+	}
+	return nil, firstErr
+}
+
+// List returns the jobs of one kind, or of all that this user may list.
+func List(ctx context.Context, api *kube.Client, namespace, kindName string) ([]*Object, error) {
+	wanted := func(k Kind) bool { return kindName == "" || strings.EqualFold(k.Info().Name, kindName) }
+	lists := make([][]*Object, len(all))
+	group, ctx := errgroup.WithContext(ctx)
+	if wanted(batchJob{}) {
+		group.Go(func() error {
+			_, err := kube.ListPages(ctx, api, kube.Request{Path: kube.Jobs.Path(namespace), Accept: kube.AcceptProtobuf}, func(page *batchv1.JobList) metav1.ListMeta {
+				for i := range page.Items {
+					lists[0] = append(lists[0], BatchObject(&page.Items[i]))
+				}
+				return page.ListMeta
+			})
+			return err
+		})
+	}
+	group.Go(func() error {
+		others, err := Operators(ctx, api)
+		for i, served := range others {
+			if !wanted(served.Kind) {
+				continue
+			}
+			group.Go(func() error {
+				items, _, err := kube.ListAll[json.RawMessage](ctx, api, kube.Request{Path: served.resource.Path(namespace)})
+				for _, raw := range items {
+					if o, err := NewObject(served.Kind, served.resource, raw); err == nil {
+						lists[i+1] = append(lists[i+1], o)
+					}
+				}
+				if kindName != "" {
+					return err
+				}
+				return kube.Optional(err)
+			})
+		}
+		return err
+	})
+	err := group.Wait()
+	return slices.Concat(lists...), err
+}

@@ -1,0 +1,80 @@
+// Package kinds has an adapter for each type of object that runs a job: the batch/v1 Job and
+// those of the operators.
+package kinds
+
+import (
+	"context"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/stintml/stint/backend/kubernetes/internal/kube"
+	"github.com/stintml/stint/backend/kubernetes/internal/render"
+	"github.com/stintml/stint/job"
+)
+
+// Kind adapts one type of Kubernetes object that runs a job. Everything else,
+// from submitting to logs and Kueue, is written once over it. All but render
+// must also work on objects that others made.
+type Kind interface {
+	Info() Info
+	// Render returns the job's object, as a value that encodes to JSON, from
+	// r.ObjectMeta and r.PodTemplate. It may change r.plan and add objects with
+	// r.AddChild. It refuses what the kind cannot honour, and suspends the object
+	// only if r.suspended: Kueue does that by itself.
+	Render(r *render.Job) (any, error)
+	// Read says what the object alone tells.
+	Read(o *Object) (Progress, error)
+	// PodSelector returns a label selector for the object's pods.
+	PodSelector(o *Object) string
+	// Place says which replica one of those pods is.
+	Place(o *Object, pod *corev1.Pod) Placement
+	// Suspend stops the object's pods, or lets them start. It is not used under Kueue.
+	Suspend(ctx context.Context, api *kube.Client, o *Object, suspended bool) error
+	// Scale sets the number of workers, or refuses.
+	Scale(ctx context.Context, api *kube.Client, o *Object, workers int) error
+}
+
+type Info struct {
+	// Name is the word for --kind.
+	Name          string
+	group, plural string
+	// versions holds those that the adapter knows, the best first.
+	versions []string
+	// NeverResumes says that a suspend is for good, so that it serves a cancel but not a hold.
+	NeverResumes bool
+	// OperatorDecides says that the outcome is the operator's to tell, and not rank 0's.
+	OperatorDecides bool
+	// OwnQueues says that the operator, and not Kueue, is given the job's queue.
+	OwnQueues bool
+	// asksKueue says that the operator deals with Kueue itself, and need not suspend a job as it is admitted.
+	asksKueue bool
+}
+
+// Progress is an object's own account of itself.
+type Progress struct {
+	// State is Starting until the controller says Running, Succeeded, Failed or
+	// Cancelled, or Queued where it has a queue of its own. Pods, Kueue and
+	// the agents' records refine it.
+	State             job.State
+	Reason            job.Reason
+	Message           string
+	Suspended         bool
+	Started, Finished *time.Time
+	// GPUs is how many all the replicas ask for. See [kube.PodGPUs].
+	GPUs int
+	// Queue is the operator's own queue, if it has one.
+	Queue string
+}
+
+// Placement is a pod's part in a job.
+type Placement struct {
+	// Role is in lower case. With index it names the replica, unless the pod came from PodTemplate.
+	Role string
+	// Index is the value of render.PodOptions.IndexField. It is -1 if the kind numbers no pods.
+	Index int
+	// Order sorts the roles. The first pod of the lowest is the chief.
+	Order int
+	// Container holds the job's command. The default is the first.
+	Container string
+}

@@ -1,0 +1,81 @@
+package kube
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"strconv"
+	"strings"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/stintml/stint/job"
+)
+
+var ErrNoCluster = job.Errorf(job.ErrInvalid, "no cluster")
+
+// Refusal is the server's refusal, in its own words.
+type Refusal struct {
+	code       int
+	reason     metav1.StatusReason
+	message    string
+	retryAfter time.Duration
+}
+
+func readRefusal(response *http.Response) error {
+	const longestWait = 10
+	body, _ := io.ReadAll(io.LimitReader(response.Body, 1<<20))
+	var status metav1.Status
+	if DecodeBody(body, &status) != nil || status.Message == "" {
+		status.Message = strings.TrimSuffix(fmt.Sprintf("the API server answered %s: %.300s", response.Status, bytes.TrimSpace(body)), ": ")
+	}
+	seconds, _ := strconv.Atoi(response.Header.Get("Retry-After"))
+	return &Refusal{response.StatusCode, status.Reason, status.Message, time.Duration(min(seconds, longestWait)) * time.Second}
+}
+
+func (e *Refusal) Error() string {
+	if e.code == http.StatusUnauthorized {
+		return "the Kubernetes API server did not accept the credentials (" + e.message + "): log in to the cluster again"
+	}
+	return e.message
+}
+
+// Unwrap returns the kind of error.
+func (e *Refusal) Unwrap() error {
+	switch {
+	case e.reason == metav1.StatusReasonAlreadyExists:
+		return job.ErrExists
+	case e.code == http.StatusNotFound:
+		return job.ErrNotFound
+	case e.code == http.StatusUnauthorized || e.code == http.StatusForbidden:
+		return job.ErrForbidden
+	case e.code == http.StatusConflict || e.code == http.StatusGone:
+		return job.ErrState
+	case e.code == http.StatusTooManyRequests || e.code == http.StatusRequestTimeout || e.code >= http.StatusInternalServerError:
+		return job.ErrUnavailable
+	}
+	return job.ErrInvalid
+}
+
+// Unseen reports whether err only says that something is absent or hidden from this user.
+func Unseen(err error) bool {
+	if refusal, ok := errors.AsType[*Refusal](err); ok && refusal.code == http.StatusUnauthorized {
+		return false
+	}
+	return errors.Is(err, job.ErrNotFound) || errors.Is(err, job.ErrForbidden)
+}
+
+// Optional drops an error that is [unseen].
+func Optional(err error) error {
+	if Unseen(err) {
+		return nil
+	}
+	return err
+}
+
+func DeniedByRole(err error) bool {
+	return errors.Is(err, job.ErrForbidden) && strings.Contains(err.Error(), " cannot ") && strings.Contains(err.Error(), " resource ")
+}

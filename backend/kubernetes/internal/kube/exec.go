@@ -1,0 +1,154 @@
+package kube
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+	"strconv"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/httpstream"
+	"k8s.io/client-go/tools/remotecommand"
+	utilexec "k8s.io/client-go/util/exec"
+	"k8s.io/klog/v2"
+
+	"github.com/stintml/stint/driver"
+	"github.com/stintml/stint/internal/remote"
+	"github.com/stintml/stint/job"
+)
+
+// Exec runs a command in a container, and returns its exit code.
+func (a *Client) Exec(ctx context.Context, m Pod, argv []string, streams driver.Streams) (int, error) {
+	conn, err := a.connect()
+	if err != nil {
+		return 0, err
+	}
+	options := remotecommand.StreamOptions{Stdin: streams.Stdin, Stdout: streams.Stdout, Stderr: streams.Stderr}
+	if streams.Terminal != nil {
+		options.Tty, options.Stderr, options.TerminalSizeQueue = true, nil, sizeQueue{ctx, streams.Terminal}
+	}
+	if options.Stdout == nil {
+		options.Stdout = io.Discard
+	}
+	address := conn.url(Pods.Path(m.Namespace, m.Name, "exec"), url.Values{
+		"container": {m.Container}, "command": argv, "stdout": {"true"}, "tty": {strconv.FormatBool(options.Tty)},
+		"stdin": {strconv.FormatBool(options.Stdin != nil)}, "stderr": {strconv.FormatBool(options.Stderr != nil)},
+	})
+	webSocket, err := remotecommand.NewWebSocketExecutor(conn.config, http.MethodGet, address.String())
+	if err != nil {
+		return 0, err
+	}
+	spdy, err := remotecommand.NewSPDYExecutor(conn.config, http.MethodPost, address)
+	if err != nil {
+		return 0, err
+	}
+	executor, err := remotecommand.NewFallbackExecutor(webSocket, spdy, func(err error) bool {
+		return httpstream.IsUpgradeFailure(err) || httpstream.IsHTTPSProxyError(err)
+	})
+	if err != nil {
+		return 0, err
+	}
+	a.log.DebugContext(ctx, "kubernetes", "exec", m.Name)
+	err = executor.StreamWithContext(quietly(ctx), options)
+	if exit, ok := errors.AsType[utilexec.CodeExitError](err); ok {
+		return exit.Code, nil
+	}
+	switch {
+	case err == nil || ctx.Err() != nil:
+		return 0, ctx.Err()
+	case DeniedByRole(job.Errorf(job.ErrForbidden, "%w", err)):
+		return 0, job.Errorf(job.ErrForbidden, "%w", err)
+	}
+	return 0, job.Errorf(job.ErrUnavailable, "reaching into pod %s: %w", m.Name, err)
+}
+
+// quietly keeps client-go from writing to standard error, which is the user's.
+func quietly(ctx context.Context) context.Context { return klog.NewContext(ctx, klog.Logger{}) }
+
+type sizeQueue struct {
+	ctx   context.Context
+	sizes <-chan driver.TerminalSize
+}
+
+func (q sizeQueue) Next() *remotecommand.TerminalSize {
+	select {
+	case size, ok := <-q.sizes:
+		if ok {
+			return &remotecommand.TerminalSize{Width: size.Columns, Height: size.Rows}
+		}
+	case <-q.ctx.Done():
+	}
+	return nil
+}
+
+// Pipe is the standard input and output of a command in a container.
+type Pipe struct {
+	net.Conn
+	done   chan struct{}
+	err    error
+	cancel context.CancelFunc
+}
+
+func (a *Client) Pipe(m Pod, argv ...string) *Pipe {
+	ctx, cancel := context.WithCancel(context.Background())
+	near, far := net.Pipe()
+	conn := &Pipe{Conn: near, done: make(chan struct{}), cancel: cancel}
+	go func() {
+		var stderr remote.Tail
+		code, err := a.Exec(ctx, m, argv, driver.Streams{Stdin: lenient{far}, Stdout: lenient{far}, Stderr: &stderr})
+		if conn.err = err; err == nil && code != 0 {
+			conn.err = job.Errorf(job.ErrUnavailable, "stint's agent in pod %s ended with code %d: %s", m.Name, code, stderr.String())
+		}
+		close(conn.done)
+		far.Close()
+		cancel()
+	}()
+	return conn
+}
+
+// lenient takes a closed pipe for an ordinary end, which the exec client would otherwise log.
+type lenient struct{ net.Conn }
+
+func (l lenient) Read(p []byte) (int, error) {
+	n, err := l.Conn.Read(p)
+	if err != nil {
+		err = io.EOF
+	}
+	return n, err
+}
+
+func (l lenient) Write(p []byte) (int, error) {
+	_, _ = l.Conn.Write(p)
+	return len(p), nil
+}
+
+// Cause replaces the error of a broken pipe with why the command ended.
+func (c *Pipe) Cause(err error) error {
+	select {
+	case <-c.done:
+		if err != nil && c.err != nil {
+			return c.err
+		}
+	default:
+	}
+	return err
+}
+
+func (c *Pipe) Read(p []byte) (int, error) {
+	n, err := c.Conn.Read(p)
+	return n, c.Cause(err)
+}
+
+func (c *Pipe) Write(p []byte) (int, error) {
+	n, err := c.Conn.Write(p)
+	return n, c.Cause(err)
+}
+
+// Close ends the command's input, and a little later the connection.
+func (c *Pipe) Close() error {
+	time.AfterFunc(5*time.Second, c.cancel)
+	return c.Conn.Close()
+}

@@ -1,0 +1,129 @@
+package kube
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"io"
+	"iter"
+	"net/url"
+	"strconv"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/stintml/stint/internal/backoff"
+	"github.com/stintml/stint/job"
+)
+
+type LogOptions struct {
+	Follow bool
+	// Tail, unless it is 0, starts this many lines from the end.
+	Tail int
+}
+
+type logLine struct {
+	Time time.Time
+	Text string
+}
+
+// logCursor resumes a container's log. The server seeks only to a whole second,
+// so the lines already seen of that second are counted and skipped.
+type logCursor struct {
+	last       time.Time
+	seen, skip int
+}
+
+func (c *logCursor) second() time.Time { return c.last.Truncate(time.Second) }
+
+// advance reports whether a line is new.
+func (c *logCursor) advance(at time.Time) bool {
+	if c.skip > 0 && !at.After(c.last) {
+		c.skip--
+		return false
+	}
+	c.skip = 0
+	switch second := at.Truncate(time.Second); {
+	case second.After(c.second()):
+		c.seen = 1
+	case second.Equal(c.second()):
+		c.seen++
+	}
+	if at.After(c.last) {
+		c.last = at
+	}
+	return true
+}
+
+// LogLines yields each line of a container's log once, however often the stream
+// is cut. A log that the node no longer has is empty.
+func (a *Client) LogLines(ctx context.Context, m Pod, opts LogOptions) iter.Seq2[logLine, error] {
+	return func(yield func(logLine, error) bool) {
+		var cursor logCursor
+		follow := opts.Follow && !m.Ended()
+		for idle := 1; ; idle++ {
+			query := url.Values{"container": {m.Container}, "timestamps": {"true"}, "follow": {strconv.FormatBool(follow)}}
+			if cursor.skip = cursor.seen; cursor.seen > 0 {
+				query.Set("sinceTime", cursor.second().Format(time.RFC3339))
+			} else if opts.Tail > 0 {
+				query.Set("tailLines", strconv.Itoa(opts.Tail))
+			}
+			stopped := false
+			cut, err := a.readLines(ctx, Pods.Path(m.Namespace, m.Name, "log"), query, !follow, func(line logLine) bool {
+				if cursor.advance(line.Time) {
+					idle, stopped = 0, !yield(line, nil)
+				}
+				return !stopped
+			})
+			if errors.Is(err, job.ErrInvalid) || errors.Is(err, job.ErrNotFound) {
+				err = nil // the container has not started, or is gone
+			}
+			if stopped || err == nil && !cut && !follow {
+				return
+			}
+			if err == nil && follow {
+				// A stream also ends cleanly when a proxy has had enough of it.
+				var now Pod
+				if now, err = a.Refresh(ctx, m); now.Gone {
+					return
+				}
+				restarts := now.Spec.RestartPolicy != corev1.RestartPolicyNever && now.Status.Phase == corev1.PodRunning
+				if follow = !now.Ended() || restarts; !follow {
+					idle = 0
+				}
+			} else if err == nil && idle >= MaxTries {
+				err = job.Errorf(job.ErrUnavailable, "the log of pod %s keeps being cut off", m.Name)
+			}
+			if err == nil && idle > 0 {
+				err = backoff.Pause(ctx, min(idle, slowestPace))
+			}
+			if err != nil {
+				yield(logLine{}, err)
+				return
+			}
+		}
+	}
+}
+
+// readLines reads one stream. A last line with no newline counts only if the stream is whole.
+func (a *Client) readLines(ctx context.Context, path string, query url.Values, whole bool, each func(logLine) bool) (cut bool, err error) {
+	response, err := a.open(ctx, Request{Path: path, Query: query})
+	if err != nil {
+		return false, err
+	}
+	defer response.Body.Close()
+	for reader := bufio.NewReaderSize(response.Body, 64<<10); ; {
+		text, err := reader.ReadString('\n')
+		if err == nil || whole && errors.Is(err, io.EOF) {
+			// What has no time is the kubelet's word that it cannot find the log.
+			stamp, text, _ := strings.Cut(text, " ")
+			if at, err := time.Parse(time.RFC3339Nano, stamp); err == nil && !each(logLine{at.UTC(), text}) {
+				return false, nil
+			}
+		}
+		if err != nil {
+			return !errors.Is(err, io.EOF), ctx.Err()
+		}
+	}
+}

@@ -1,0 +1,125 @@
+package kube
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"maps"
+	"math/rand/v2"
+	"net/http"
+	"net/url"
+	"strconv"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/stintml/stint/internal/backoff"
+	"github.com/stintml/stint/job"
+)
+
+// Change is news of one object.
+type Change struct {
+	UID     types.UID
+	Raw     json.RawMessage
+	Deleted bool
+}
+
+type objectHead struct {
+	Metadata struct {
+		UID             types.UID
+		ResourceVersion string
+	}
+}
+
+// Track reports a collection as it is, and then each change to it. It goes on
+// after a cut connection, and lists again when its resource version has expired.
+// It ends only with ctx or an error that lasts.
+func (a *Client) Track(ctx context.Context, collection string, query url.Values, report func([]Change)) error {
+	known := map[types.UID]bool{}
+	version := ""
+	for idle := 0; ; idle++ {
+		if version == "" {
+			items, listed, err := ListAll[json.RawMessage](ctx, a, Request{Path: collection, Query: query})
+			if err != nil {
+				return err
+			}
+			version = listed
+			report(differences(known, items))
+		}
+		began := time.Now()
+		next, err := a.watch(ctx, collection, query, version, func(c Change) {
+			if known[c.UID] = true; c.Deleted {
+				delete(known, c.UID)
+			}
+			report([]Change{c})
+		})
+		if refusal, ok := errors.AsType[*Refusal](err); ok && refusal.code == http.StatusGone {
+			next = ""
+		} else if err != nil {
+			return err
+		}
+		if next != "" && next != version || time.Since(began) > 3*time.Second {
+			idle = 0
+		}
+		if version = next; idle > 0 {
+			if err := backoff.Pause(ctx, min(idle, slowestPace)); err != nil {
+				return err
+			}
+		}
+	}
+}
+
+// differences turns a fresh list into changes, and updates known.
+func differences(known map[types.UID]bool, items []json.RawMessage) (changes []Change) {
+	missing := maps.Clone(known)
+	for _, raw := range items {
+		var head objectHead
+		if json.Unmarshal(raw, &head) == nil {
+			known[head.Metadata.UID] = true
+			delete(missing, head.Metadata.UID)
+			changes = append(changes, Change{UID: head.Metadata.UID, Raw: raw})
+		}
+	}
+	for uid := range missing {
+		delete(known, uid)
+		changes = append(changes, Change{UID: uid, Deleted: true})
+	}
+	return changes
+}
+
+// watch follows one connection to its end, and returns the version to go on from.
+func (a *Client) watch(ctx context.Context, collection string, selectors url.Values, version string, report func(Change)) (string, error) {
+	// A connection that died in silence is given up soon after the server would have closed it.
+	seconds := 240 + rand.N(120)
+	streamCtx, cancel := context.WithTimeout(ctx, time.Duration(seconds+30)*time.Second)
+	defer cancel()
+	query := url.Values{"watch": {"true"}, "allowWatchBookmarks": {"true"}, "resourceVersion": {version}, "timeoutSeconds": {strconv.Itoa(seconds)}}
+	maps.Copy(query, selectors)
+	response, err := a.open(streamCtx, Request{Path: collection, Query: query})
+	if err != nil {
+		return version, err
+	}
+	defer response.Body.Close()
+	for decoder := json.NewDecoder(response.Body); ; {
+		var event struct {
+			Type   string
+			Object json.RawMessage
+		}
+		if decoder.Decode(&event) != nil {
+			return version, ctx.Err()
+		}
+		if event.Type == "ERROR" {
+			var status metav1.Status
+			_ = json.Unmarshal(event.Object, &status) // any error is answered by listing again
+			return version, &Refusal{code: http.StatusGone, message: status.Message}
+		}
+		var head objectHead
+		if err := json.Unmarshal(event.Object, &head); err != nil {
+			return version, job.Errorf(job.ErrUnavailable, "reading a watch on %s: %w", collection, err)
+		}
+		if version = head.Metadata.ResourceVersion; event.Type != "BOOKMARK" {
+			report(Change{head.Metadata.UID, event.Object, event.Type == "DELETED"})
+		}
+	}
+}

@@ -1,0 +1,138 @@
+package kueue
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/stintml/stint/backend/kubernetes/internal/causes"
+	"github.com/stintml/stint/backend/kubernetes/internal/kube"
+	"github.com/stintml/stint/job"
+)
+
+// Explain says why Kueue has not admitted a job, with the numbers that this user may read.
+func (c *Client) Explain(ctx context.Context, queue string, w *Workload) (job.Cause, error) {
+	if w == nil {
+		if _, err := c.served(ctx, "workloads"); errors.Is(err, job.ErrNotFound) {
+			return job.Cause{Reason: causes.Queued, Permanent: true, Message: fmt.Sprintf("it waits in queue %s, but %v", queue, err)}, nil
+		}
+		return job.Cause{Reason: causes.Queued, Message: "it waits for Kueue to take it into queue " + queue}, nil
+	}
+	cause := *cmp.Or(w.Cause(), &job.Cause{Reason: causes.Queued, Message: "it waits its turn in queue " + queue})
+	if !w.waits() {
+		return cause, nil
+	}
+	var local LocalQueue
+	var cluster clusterQueue
+	err := c.get(ctx, "localqueues", w.Namespace, queue, &local)
+	if err == nil {
+		err = c.get(ctx, "clusterqueues", "", local.Spec.ClusterQueue, &cluster)
+	}
+	if kube.Optional(err) != nil {
+		return cause, err
+	}
+	if numbers := shortage(w, cause.Message, &local, &cluster); numbers != "" {
+		cause.Message = numbers + " (Kueue: " + cause.Message + ")"
+	}
+	if cause.Reason == causes.Quota {
+		cause.Fix = "wait, ask for less, or raise the job's priority"
+	}
+	if !cause.Permanent {
+		cause.Position, err = c.position(ctx, w)
+	}
+	return cause, kube.Optional(err)
+}
+
+// Cause says why Kueue has not admitted the workload, in Kueue's words.
+func (w *Workload) Cause() *job.Cause {
+	if w.Is("QuotaReserved") {
+		for _, check := range w.Status.AdmissionChecks {
+			if check.State != "Ready" {
+				return &job.Cause{Reason: "AdmissionCheck", Message: strings.TrimSuffix(fmt.Sprintf("admission check %s is %s: %s", check.Name, check.State, check.Message), ": ")}
+			}
+		}
+		return nil
+	}
+	condition := meta.FindStatusCondition(w.Status.Conditions, "QuotaReserved")
+	if condition == nil {
+		return nil
+	}
+	cause := &job.Cause{Reason: causes.Quota, Message: condition.Message}
+	switch {
+	case strings.Contains(condition.Message, "maximum capacity") && !strings.Contains(condition.Message, "unused quota"),
+		strings.Contains(condition.Message, "unavailable in ClusterQueue"):
+		cause.Reason, cause.Permanent, cause.Fix = causes.CannotFit, true, "ask for less, or use another queue"
+	case condition.Reason == "Inadmissible":
+		cause.Reason, cause.Fix = causes.Queued, "`stint queues` shows the queues"
+		cause.Permanent = strings.Contains(condition.Message, "doesn't exist")
+	}
+	return cause
+}
+
+// shortage gives the numbers for each resource that Kueue's message names.
+func shortage(w *Workload, message string, local *LocalQueue, cluster *clusterQueue) string {
+	asked := map[corev1.ResourceName]float64{}
+	for _, set := range w.Spec.PodSets {
+		for _, container := range set.Template.Spec.Containers {
+			need := corev1.ResourceList{}
+			maps.Copy(need, container.Resources.Limits)
+			maps.Copy(need, container.Resources.Requests)
+			for name, amount := range need {
+				asked[name] += amount.AsApproximateFloat64() * float64(*cmp.Or(set.MinCount, &set.Count))
+			}
+		}
+	}
+	var parts []string
+	for _, name := range slices.Sorted(maps.Keys(asked)) {
+		if !strings.Contains(message, "quota for "+string(name)+" ") {
+			continue
+		}
+		text := fmt.Sprintf("it needs %s, and jobs in queue %s hold %s", causes.Amount(name, asked[name]), w.Spec.QueueName, causes.Amount(name, local.Status.used()[name]))
+		if limit, ok := cluster.quota()[name]; ok {
+			text = fmt.Sprintf("it needs %s, and queue %s has %s in use of a quota of %s",
+				causes.Amount(name, asked[name]), w.Spec.QueueName, causes.Amount(name, cluster.Status.used()[name]), causes.Amount(name, limit))
+		}
+		parts = append(parts, text)
+	}
+	return strings.Join(parts, "; ")
+}
+
+// position returns a workload's place from 1: in its ClusterQueue where Kueue tells that, or else in its LocalQueue.
+func (c *Client) position(ctx context.Context, w *Workload) (int, error) {
+	var pending struct {
+		Items []struct {
+			Metadata               metav1.ObjectMeta
+			PositionInClusterQueue int
+		}
+	}
+	if visibility, ok, _ := c.api.Lookup(ctx, "visibility."+Group, "localqueues", versions...); ok {
+		if c.api.Do(ctx, kube.Request{Path: visibility.Path(w.Namespace, w.Spec.QueueName, "pendingworkloads"), Once: true}, &pending) == nil {
+			for _, item := range pending.Items {
+				if item.Metadata.Name == w.Name {
+					return item.PositionInClusterQueue + 1, nil
+				}
+			}
+		}
+	}
+	all, err := list[Workload](ctx, c, "workloads", w.Namespace, "")
+	if err != nil {
+		return 0, err
+	}
+	priority := func(w *Workload) int { return *cmp.Or(w.Spec.Priority, new(0)) }
+	position := 1
+	for _, other := range all {
+		order := cmp.Or(cmp.Compare(priority(w), priority(other)), other.CreationTimestamp.Compare(w.CreationTimestamp.Time))
+		if other.waits() && other.Spec.QueueName == w.Spec.QueueName && order < 0 {
+			position++
+		}
+	}
+	return position, nil
+}

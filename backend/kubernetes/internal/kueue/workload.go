@@ -1,0 +1,109 @@
+package kueue
+
+import (
+	"context"
+	"encoding/json"
+	"maps"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/stintml/stint/backend/kubernetes/internal/kube"
+	"github.com/stintml/stint/internal/backoff"
+	"github.com/stintml/stint/job"
+)
+
+// Workload is Kueue's account of one job, in the fields that both versions share.
+type Workload struct {
+	metav1.ObjectMeta `json:"metadata"`
+	Spec              struct {
+		Active    *bool
+		Priority  *int
+		QueueName string
+		PodSets   []struct {
+			Count    int
+			MinCount *int
+			Template struct {
+				Spec struct {
+					Containers []struct{ Resources corev1.ResourceRequirements }
+				}
+			}
+		}
+	}
+	Status struct {
+		Conditions      []metav1.Condition
+		AdmissionChecks []struct{ Name, State, Message string }
+	}
+}
+
+func (w *Workload) Active() bool { return w.Spec.Active == nil || *w.Spec.Active }
+
+func (w *Workload) Is(condition string) bool {
+	return meta.IsStatusConditionTrue(w.Status.Conditions, condition)
+}
+
+func (w *Workload) Evicted() bool {
+	return meta.FindStatusCondition(w.Status.Conditions, "Evicted") != nil
+}
+
+func (w *Workload) waits() bool { return w.Active() && !w.Is("QuotaReserved") && !w.Is("Finished") }
+
+func newestWorkload(all []*Workload) *Workload {
+	if len(all) == 0 {
+		return nil
+	}
+	return slices.MaxFunc(all, func(a, b *Workload) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })
+}
+
+func (c *Client) WorkloadOf(ctx context.Context, o *metav1.ObjectMeta) (*Workload, error) {
+	all, err := list[Workload](ctx, c, "workloads", o.Namespace, labelJobUID+"="+string(o.UID))
+	return newestWorkload(all), err
+}
+
+// TrackWorkload reports a job's newest Workload, which may be nil, at once and after each change.
+func (c *Client) TrackWorkload(ctx context.Context, o *metav1.ObjectMeta, report func(*Workload)) error {
+	workloads, err := c.served(ctx, "workloads")
+	if err != nil {
+		return err
+	}
+	known := map[types.UID]*Workload{}
+	return c.api.Track(ctx, workloads.Path(o.Namespace), kube.Labelled(labelJobUID+"="+string(o.UID)), func(changes []kube.Change) {
+		for _, change := range changes {
+			delete(known, change.UID)
+			if w := new(Workload); !change.Deleted && json.Unmarshal(change.Raw, w) == nil {
+				known[change.UID] = w
+			}
+		}
+		report(newestWorkload(slices.Collect(maps.Values(known))))
+	})
+}
+
+// patchWorkload changes the spec of a job's Workload, waiting for Kueue to make it.
+func (c *Client) patchWorkload(ctx context.Context, o *metav1.ObjectMeta, spec kube.Fields) error {
+	workloads, err := c.served(ctx, "workloads")
+	if err != nil {
+		return err
+	}
+	for tries, start := 1, time.Now(); time.Since(start) < workloadTimeout; tries++ {
+		w, err := c.WorkloadOf(ctx, o)
+		if err != nil {
+			return err
+		}
+		if w != nil {
+			return c.api.Patch(ctx, workloads.Path(o.Namespace, w.Name), kube.Fields{"spec": spec})
+		}
+		if err := backoff.Pause(ctx, min(tries, 3)); err != nil {
+			return err
+		}
+	}
+	return job.Errorf(job.ErrState, "Kueue has made no Workload for %s in %s: check that its controller runs", o.Name, workloadTimeout)
+}
+
+// SetActive deactivates a job's Workload, which evicts its pods, or undoes that.
+func (c *Client) SetActive(ctx context.Context, o *metav1.ObjectMeta, active bool) error {
+	return c.patchWorkload(ctx, o, kube.Fields{"active": active})
+}

@@ -1,0 +1,110 @@
+// Package layout names all that stint leaves in a cluster: labels, annotations, keys and paths in
+// a pod. Every later release must read it, so a change needs a new [Version].
+package layout
+
+import (
+	"encoding/json"
+	"strconv"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/stintml/stint/internal/naming"
+	"github.com/stintml/stint/job"
+)
+
+// Version is the version of the labels and annotations.
+const Version = 1
+
+const (
+	Domain = "stintml.github.io/"
+
+	LabelManagedBy = "app.kubernetes.io/managed-by"
+	ManagedBy      = "stint"
+	// LabelSubmission is on all that one submit made, and is the stem of their names.
+	// A second job with the same ID gets another.
+	LabelSubmission = Domain + "submission"
+	// LabelLeader marks the pod of rank 0, where the operator gives it no address.
+	LabelLeader = Domain + "leader"
+	// LabelPart marks what is no job's: PartAgent or PartHelper.
+	LabelPart  = Domain + "part"
+	PartAgent  = "agent"
+	PartHelper = "helper"
+
+	// On a job's object.
+	AnnotationJob       = Domain + "job"
+	AnnotationLedger    = Domain + "ledger"
+	AnnotationCancelled = Domain + "cancelled"
+	AnnotationHeld      = Domain + "held"
+	AnnotationErased    = Domain + "erased"
+	AnnotationPulled    = Domain + "pulled"
+	AnnotationPriority  = Domain + "priority"
+	// AnnotationQueue keeps the queue of a job that is parked in ParkingQueue.
+	AnnotationQueue = Domain + "queue"
+
+	// On a pod that runs the agent.
+	AnnotationFirstRank = Domain + "first-rank"
+	AnnotationContainer = "kubectl.kubernetes.io/default-container"
+
+	// ParkingQueue does not exist, so Kueue admits nothing from it. Moving a job
+	// there holds it from the moment it is created, and needs no right over Workloads.
+	ParkingQueue = "held-by-stint"
+)
+
+// maxObjectName leaves room for the suffixes that operators add to make a host name.
+const maxObjectName = 36
+
+func ObjectName(id string) string { return naming.Label(id, maxObjectName) }
+
+// TrialKey returns the annotation that says of one trial what key says of a job.
+func TrialKey(key string, trial int) string { return key + "." + strconv.Itoa(trial) }
+
+// Description is what a list needs to know of a job that stint made. It is kept in AnnotationJob.
+type Description struct {
+	Version int               `json:"version"`
+	ID      string            `json:"id"`
+	Name    string            `json:"name"`
+	Labels  map[string]string `json:"labels,omitempty"`
+	// Created is finer than the object's own time, so that jobs keep their order.
+	Created int64 `json:"created"`
+	// Roles holds only names and counts.
+	Roles   []job.Role `json:"roles,omitempty"`
+	Nodes   job.Nodes  `json:"nodes,omitzero"`
+	GPUs    int        `json:"gpus,omitempty"`
+	Trials  int        `json:"trials,omitempty"`
+	Storage string     `json:"storage,omitempty"`
+	// Agents names the agents that its pods mount.
+	Agents []string `json:"agents,omitempty"`
+	// Private says that a Secret was made, which must be erased.
+	Private bool `json:"private,omitempty"`
+	// Staged says that the submit wrote to Storage.
+	Staged bool `json:"staged,omitempty"`
+	// Unled says that an operator, and not rank 0, keeps the replicas together.
+	Unled bool `json:"unled,omitempty"`
+}
+
+// Describe returns nil for an object that others made.
+func Describe(o *metav1.ObjectMeta) (*Description, error) {
+	text, ok := o.Annotations[AnnotationJob]
+	if !ok {
+		return nil, nil
+	}
+	d := new(Description)
+	err := json.Unmarshal([]byte(text), d)
+	if d.Version > Version {
+		return nil, job.Errorf(job.ErrUnsupported, "job %s has version %d and this stint reads up to %d: upgrade stint", o.Name, d.Version, Version)
+	}
+	if err != nil || d.Trials < 0 || d.Trials > job.MaxTrials {
+		return nil, job.Errorf(job.ErrInvalid, "job %s has a damaged annotation %s", o.Name, AnnotationJob)
+	}
+	return d, nil
+}
+
+// Shape returns a Spec that knows only the job's replicas.
+func (d *Description) Shape() *job.Spec { return &job.Spec{Roles: d.Roles, Nodes: d.Nodes} }
+
+// Cancellation is the value of AnnotationCancelled.
+type Cancellation struct {
+	Time   time.Time `json:"time"`
+	Reason string    `json:"reason,omitempty"`
+}

@@ -1,0 +1,99 @@
+package render
+
+import (
+	"strconv"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/stintml/stint/backend/kubernetes/internal/kube"
+	"github.com/stintml/stint/backend/kubernetes/internal/layout"
+	"github.com/stintml/stint/job"
+)
+
+// leaderPort is where the agent of rank 0 listens for its peers.
+const leaderPort = 29399
+
+// PodGroup is a run of ranks that one pod template can serve.
+type PodGroup struct {
+	Role             job.Role
+	FirstRank, Count int
+}
+
+func PodGroups(spec *job.Spec) (groups []PodGroup) {
+	rank := 0
+	for _, role := range spec.ResolvedRoles() {
+		if n := len(groups) - 1; n >= 0 && groups[n].Role.Image == role.Image && *groups[n].Role.Resources == *role.Resources {
+			groups[n].Count += role.Count
+		} else {
+			groups = append(groups, PodGroup{role, rank, role.Count})
+		}
+		rank += role.Count
+	}
+	return groups
+}
+
+// OneGroup returns the job's replicas, for a kind that has one pod template.
+func (r *Job) OneGroup() (PodGroup, error) {
+	groups := PodGroups(r.Spec)
+	if len(groups) > 1 {
+		return PodGroup{}, r.Refuse("has one pod template, and roles %s and %s differ in image or resources: make them alike, or use --kind volcano or job",
+			groups[0].Role.Name, groups[1].Role.Name)
+	}
+	return groups[0], nil
+}
+
+// ChiefAndRest splits the job's replicas into rank 0 and the others, which may be none.
+func (r *Job) ChiefAndRest() (chief, rest PodGroup, err error) {
+	groups := PodGroups(r.Spec)
+	chief = PodGroup{Role: groups[0].Role, Count: 1}
+	if groups[0].Count--; groups[0].Count == 0 && len(groups) > 1 {
+		groups = groups[1:]
+	}
+	if len(groups) > 1 {
+		return chief, rest, r.Refuse("has one pod template for rank 0 and one for all others, and roles %s and %s differ in image or resources: make them alike, or use --kind volcano or job",
+			groups[0].Role.Name, groups[1].Role.Name)
+	}
+	return chief, PodGroup{Role: groups[0].Role, FirstRank: 1, Count: groups[0].Count}, nil
+}
+
+// HasPeers reports whether the job has, or may come to have, several replicas.
+func (r *Job) HasPeers() bool { return len(r.Spec.Slots()) > 1 || r.Spec.Nodes.Elastic() }
+
+// NumberedPods returns the template of pods whose names end in their index. The
+// operators' index labels differ, and mpi-operator's changes with its version.
+func (r *Job) NumberedPods(group PodGroup, container string) (corev1.PodTemplateSpec, error) {
+	return r.PodTemplate(group.Role, PodOptions{Container: container, FirstRank: group.FirstRank, IndexField: "metadata.name"})
+}
+
+// LeaderPod returns the template of rank 0 alone, and gives it an address of its own.
+func (r *Job) LeaderPod(chief PodGroup) (corev1.PodTemplateSpec, error) {
+	pod, err := r.PodTemplate(chief.Role, PodOptions{})
+	if err != nil || !r.HasPeers() {
+		return pod, err
+	}
+	pod.Labels[layout.LabelLeader] = r.Stem
+	r.AddService(layout.LabelLeader)
+	r.MeetAt(r.Stem)
+	return pod, nil
+}
+
+// AddService gives names to the pods on which a label has the job's stem as its value.
+func (r *Job) AddService(label string) {
+	r.AddChild(kube.Services, corev1.Service{ObjectMeta: r.ChildMeta(""), Spec: corev1.ServiceSpec{
+		ClusterIP: corev1.ClusterIPNone, PublishNotReadyAddresses: true, Selector: map[string]string{label: r.Stem},
+	}})
+}
+
+func (r *Job) MeetAt(host string) {
+	if r.HasPeers() {
+		r.Plan.Site.Leader = host + ":" + strconv.Itoa(leaderPort)
+	}
+}
+
+// ProcsPerNode returns how many processes the framework starts on a node of a role.
+func (r *Job) ProcsPerNode(role job.Role) int {
+	if r.Spec.ProcsPerNode > 0 {
+		return r.Spec.ProcsPerNode
+	}
+	return max(role.Resources.GPUs, 1)
+}

@@ -1,0 +1,72 @@
+package render
+
+import (
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	quantity "k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/stintml/stint/backend/kubernetes/internal/agentparts"
+	"github.com/stintml/stint/backend/kubernetes/internal/kube"
+	"github.com/stintml/stint/backend/kubernetes/internal/layout"
+	"github.com/stintml/stint/job"
+)
+
+const (
+	helperLifetime = 24 * time.Hour
+	sessionPipe    = layout.WorkDir + "/session"
+)
+
+// HelperSession returns the command that serves a location's files from a helper pod.
+func HelperSession(l layout.Location) []string {
+	return []string{"sh", "-c", helperSessionScript, "stint", l.InPod()}
+}
+
+// The helper's main process reads a named pipe that its one session holds open,
+// so the pod ends when its client does, however that ends, or if none comes.
+const (
+	helperScript = `trap 'exit 0' TERM
+` + unpackScript + `mkfifo ` + sessionPipe + `
+(sleep 120; : >` + sessionPipe + `) &
+cat ` + sessionPipe + ` & wait $!`
+	helperSessionScript = `until [ -p ` + sessionPipe + ` ]; do sleep 0.05 2>/dev/null || sleep 1; done
+exec ` + layout.AgentPath + ` serve "$1" 3>` + sessionPipe
+)
+
+// HelperPod returns a pod that mounts a claim and waits for [HelperSession].
+func HelperPod(target Target, l layout.Location, image string, options job.Kubernetes, agents []*agentparts.Agent, restricted bool) (*corev1.Pod, error) {
+	size := func(cpu, memory string) corev1.ResourceList {
+		return corev1.ResourceList{corev1.ResourceCPU: quantity.MustParse(cpu), corev1.ResourceMemory: quantity.MustParse(memory)}
+	}
+	template := corev1.PodTemplateSpec{Spec: corev1.PodSpec{
+		RestartPolicy:                 corev1.RestartPolicyNever,
+		TerminationGracePeriodSeconds: new(int64(1)),
+		ActiveDeadlineSeconds:         new(int64(helperLifetime.Seconds())),
+		AutomountServiceAccountToken:  new(false),
+		EnableServiceLinks:            new(false),
+		ServiceAccountName:            options.ServiceAccount,
+		ImagePullSecrets:              references(options.ImagePullSecrets),
+		Tolerations:                   tolerations(options.Tolerations),
+		Containers: []corev1.Container{{
+			Name: layout.MainContainer, Image: image, ImagePullPolicy: corev1.PullPolicy(options.ImagePullPolicy),
+			Command:                  []string{"sh", "-c", helperScript},
+			Env:                      []corev1.EnvVar{{Name: "NVIDIA_VISIBLE_DEVICES", Value: "void"}},
+			Resources:                corev1.ResourceRequirements{Requests: size("20m", "64Mi"), Limits: size("1", "512Mi")},
+			TerminationMessagePolicy: corev1.TerminationMessageFallbackToLogsOnError,
+		}},
+	}}
+	spec := &template.Spec
+	if arch := options.NodeSelector[corev1.LabelArchStable]; arch != "" {
+		spec.NodeSelector = map[string]string{corev1.LabelArchStable: arch}
+	}
+	mountAgent(spec, agents)
+	mountClaim(spec, l)
+	chooseUser(spec, target, options, restricted)
+	var err error
+	if patch, ok := options.PodPatch["spec"].(kube.Fields); ok && patch["securityContext"] != nil {
+		template, err = patchPod(template, kube.Fields{"spec": kube.Fields{"securityContext": patch["securityContext"]}})
+	}
+	labels := map[string]string{layout.LabelManagedBy: layout.ManagedBy, layout.LabelPart: layout.PartHelper}
+	return &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Labels: labels}, Spec: template.Spec}, err
+}

@@ -1,0 +1,206 @@
+// Package render turns a request into what every kind of job is made of: pod templates,
+// the plan, Secrets and a Service. It makes no request.
+package render
+
+import (
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/stintml/stint/backend/kubernetes/internal/agentparts"
+	"github.com/stintml/stint/backend/kubernetes/internal/kube"
+	"github.com/stintml/stint/backend/kubernetes/internal/kueue"
+	"github.com/stintml/stint/backend/kubernetes/internal/layout"
+	"github.com/stintml/stint/driver"
+	"github.com/stintml/stint/internal/naming"
+	"github.com/stintml/stint/internal/plan"
+	"github.com/stintml/stint/job"
+)
+
+// Linger is how long a pod with no storage waits for its results to be collected.
+const Linger = 30 * time.Minute
+
+// Job is a request on its way to becoming objects.
+type Job struct {
+	Request *driver.Request
+	Spec    *job.Spec
+	// Options is the Spec's kubernetes section, or an empty one.
+	Options  job.Kubernetes
+	target   Target
+	KindName string
+	// Resource has the version in which the cluster serves the kind.
+	Resource kube.Resource
+	// Name is that of the job's object. The names of its children start with stem.
+	Namespace, Name, Stem string
+	// Queue is the Kueue queue. A kind with queues of its own takes it and clears it.
+	Queue     string
+	Suspended bool
+	// Plan is encoded after the kind has rendered.
+	Plan *plan.Plan
+
+	PriorityClass string
+	// Restricted says that the namespace forbids root.
+	Restricted bool
+	Agents     []*agentparts.Agent
+	// codeSecrets names the Secrets that carry the code.
+	codeSecrets []string
+	// Uploads are the bundles that go through storage instead.
+	Uploads []driver.Bundle
+	created time.Time
+	// Children are created before the job's object, and dependents after it. It owns both.
+	Children, Dependents []Manifest
+}
+
+// Target is what a target's settings bring to a job.
+type Target struct {
+	Name, Namespace, Queue string
+	Storage                layout.Location
+	// S3 is how pods reach a bucket, and S3Secret names the Secret with their keys.
+	S3        plan.S3
+	S3Secret  string
+	GPUTypes  map[string]GPUType
+	RunAsUser int64
+}
+
+// New begins a job of the named kind.
+func New(req *driver.Request, target Target, kindName string) (*Job, error) {
+	spec := &req.Spec
+	r := &Job{
+		Request: req, Spec: spec, target: target, KindName: kindName, Resource: kube.Jobs, created: time.Now(),
+		Namespace: target.Namespace, Name: layout.ObjectName(spec.ID), Queue: spec.Queue,
+	}
+	r.Stem = r.Name + "-" + naming.NewID()[:5]
+	if spec.Kubernetes != nil {
+		r.Options = *spec.Kubernetes
+	}
+	r.PriorityClass = r.Options.WorkloadPriorityClass
+	for _, role := range spec.ResolvedRoles() {
+		gpu, err := r.gpuType(role.Resources.GPUType)
+		if err != nil {
+			return nil, err
+		}
+		if gpu.Queue != "" && r.Queue == target.Queue {
+			r.Queue = gpu.Queue
+		}
+	}
+	r.Plan = &plan.Plan{Spec: *spec, Code: req.Code, Target: target.Name, Site: plan.Site{
+		Root:           layout.RootDir,
+		Mirror:         r.target.Storage.InPod(),
+		S3:             target.S3,
+		Platform:       plan.Kubernetes,
+		FramedLog:      true,
+		TerminationLog: layout.TerminationLog,
+		RetryInPlace:   true,
+		Notifies:       true,
+	}}
+	if len(req.Secrets) > 0 {
+		r.Plan.Site.PrivateFile = layout.PrivateFile
+	}
+	// A trial that waited would keep the next from starting.
+	if r.target.Storage.URI == "" && req.Attached && spec.Sweep == nil {
+		r.Plan.Site.Linger = job.Duration(Linger)
+	}
+	return r, nil
+}
+
+func (r *Job) gpuType(name string) (GPUType, error) {
+	gpu, ok := r.target.GPUTypes[name]
+	if ok || name == "" {
+		return gpu, nil
+	}
+	known := "it has none"
+	if len(r.target.GPUTypes) > 0 {
+		known = "it has " + strings.Join(slices.Sorted(maps.Keys(r.target.GPUTypes)), ", ")
+	}
+	return gpu, job.Errorf(job.ErrInvalid,
+		"this target does not know the GPU type %q (%s): add it under gpuTypes with a queue, nodeSelector or tolerations", name, known)
+}
+
+// ChildMeta returns the metadata of an object that is made for the job, named stem+suffix.
+func (r *Job) ChildMeta(suffix string) metav1.ObjectMeta {
+	return metav1.ObjectMeta{
+		Name: r.Stem + suffix, Namespace: r.Namespace,
+		Labels: map[string]string{layout.LabelManagedBy: layout.ManagedBy, layout.LabelSubmission: r.Stem},
+	}
+}
+
+// AddChild adds an object, with metadata from ChildMeta, that goes when the job goes.
+func (r *Job) AddChild(res kube.Resource, body any) {
+	r.Children = append(r.Children, Manifest{res, body})
+}
+
+// podMeta returns the user's labels and annotations together with those that mark the job's pods.
+func (r *Job) podMeta() metav1.ObjectMeta {
+	return metav1.ObjectMeta{
+		Labels:      kube.Merged(r.Options.Labels, r.ChildMeta("").Labels),
+		Annotations: kube.Merged(r.Options.Annotations),
+	}
+}
+
+// ObjectMeta returns the metadata of the job's object.
+func (r *Job) ObjectMeta() metav1.ObjectMeta {
+	meta := r.podMeta()
+	meta.Name, meta.Namespace = r.Name, r.Namespace
+	d := layout.Description{
+		Version: layout.Version, ID: r.Spec.ID, Name: r.Spec.Name, Labels: r.Spec.Labels, Created: r.created.UnixMicro(),
+		Storage: r.target.Storage.URI, Private: len(r.Request.Secrets) > 0, Staged: len(r.Uploads) > 0, Unled: r.Plan.Site.Operator,
+	}
+	if r.Spec.Nodes.Elastic() {
+		d.Nodes = r.Spec.Nodes
+	}
+	for _, role := range r.Spec.ResolvedRoles() {
+		d.Roles = append(d.Roles, job.Role{Name: role.Name, Count: role.Count})
+		d.GPUs += role.Count * role.Resources.GPUs
+	}
+	for _, agent := range r.Agents {
+		d.Agents = append(d.Agents, agent.Name)
+	}
+	if r.Spec.Sweep != nil {
+		d.Trials = r.Spec.Sweep.Len()
+	}
+	text, _ := json.Marshal(d) // plain data
+	meta.Annotations[layout.AnnotationJob] = string(text)
+	if r.Spec.Priority != nil {
+		meta.Annotations[layout.AnnotationPriority] = strconv.Itoa(*r.Spec.Priority)
+	}
+	if r.PriorityClass != "" {
+		meta.Labels[kueue.LabelPriorityClass] = r.PriorityClass
+	}
+	if r.Queue != "" {
+		meta.Labels[kueue.LabelQueue] = r.Queue
+	}
+	if r.Spec.Hold {
+		meta.Annotations[layout.AnnotationHeld] = "true"
+		if r.Queue != "" {
+			meta.Labels[kueue.LabelQueue], meta.Annotations[layout.AnnotationQueue] = layout.ParkingQueue, r.Queue
+		}
+	}
+	return meta
+}
+
+// TTLSeconds returns kubernetes.ttl, if it is set.
+func (r *Job) TTLSeconds() *int32 {
+	if r.Options.TTL == nil {
+		return nil
+	}
+	return new(int32(min(r.Options.TTL.Std().Seconds(), 1<<31-1)))
+}
+
+// GPUType is what --gpu-type stands for on a target.
+type GPUType struct {
+	Queue        string                     `json:"queue,omitempty"`
+	Resource     string                     `json:"resource,omitempty"`
+	NodeSelector map[string]string          `json:"nodeSelector,omitempty"`
+	Tolerations  []job.KubernetesToleration `json:"tolerations,omitempty"`
+}
+
+// Refuse says what a kind cannot do.
+func (r *Job) Refuse(format string, args ...any) error {
+	return job.Errorf(job.ErrUnsupported, "kind %s %s", r.KindName, fmt.Sprintf(format, args...))
+}

@@ -1,0 +1,96 @@
+package render
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"io"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strconv"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/stintml/stint/backend/kubernetes/internal/kube"
+	"github.com/stintml/stint/backend/kubernetes/internal/layout"
+	"github.com/stintml/stint/internal/plan"
+	"github.com/stintml/stint/job"
+)
+
+func (r *Job) AddInline(digest string, packed []byte) {
+	if r.Plan.Site.Bundles == nil {
+		r.Plan.Site.Bundles = map[string][]string{}
+	}
+	for part := range slices.Chunk(packed, kube.PartSize) {
+		key := "code-" + strconv.Itoa(len(r.codeSecrets))
+		r.addSecret("-"+key, map[string][]byte{key: part})
+		r.codeSecrets = append(r.codeSecrets, r.Stem+"-"+key)
+		r.Plan.Site.Bundles[digest] = append(r.Plan.Site.Bundles[digest], path.Join(layout.InputDir, key))
+	}
+}
+
+func (r *Job) addSecret(suffix string, data map[string][]byte) {
+	r.AddChild(kube.Secrets, corev1.Secret{ObjectMeta: r.ChildMeta(suffix), Immutable: new(true), Data: data})
+}
+
+// AddPayload adds the plan, the secrets and the mounted files.
+func (r *Job) AddPayload() error {
+	encoded, err := r.Plan.Encode()
+	if err != nil {
+		return err
+	}
+	if len(encoded) > kube.PartSize {
+		return job.Errorf(job.ErrInvalid, "the job's command, environment and trials take %d bytes, and Kubernetes holds %d: move the bulk into a file", len(encoded), kube.PartSize)
+	}
+	config := corev1.ConfigMap{ObjectMeta: r.ChildMeta(""), Data: map[string]string{layout.KeyPlan: string(encoded)}}
+	if r.Plan.Spec.Output != r.Spec.Output {
+		config.Data[layout.KeyOutput] = r.Spec.Output
+	}
+	r.AddChild(kube.ConfigMaps, config)
+
+	if len(r.Request.Secrets) > 0 {
+		private, err := json.Marshal(plan.Private{Secrets: r.Request.Secrets})
+		if err != nil {
+			return err
+		}
+		r.addSecret(layout.PrivateSuffix, map[string][]byte{layout.KeyPrivate: private})
+	}
+
+	files, room := map[string][]byte{}, kube.PartSize
+	for i, m := range r.Options.Mounts {
+		if m.File == "" {
+			continue
+		}
+		name := m.File
+		if !filepath.IsAbs(name) {
+			name = filepath.Join(cmp.Or(r.Spec.Workdir, r.Request.Code.Folder), name)
+		}
+		content, err := readAtMost(name, room)
+		if err != nil {
+			return job.Errorf(job.ErrInvalid, "kubernetes.mounts: %w", err)
+		}
+		files[fileKey(i)], room = content, room-len(content)
+	}
+	if len(files) > 0 {
+		r.addSecret(layout.FilesSuffix, files)
+	}
+	return nil
+}
+
+func readAtMost(name string, limit int) ([]byte, error) {
+	file, err := os.Open(name)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	var content bytes.Buffer
+	if n, err := content.ReadFrom(io.LimitReader(file, int64(limit)+1)); err != nil {
+		return nil, err
+	} else if n > int64(limit) {
+		return nil, fmt.Errorf("with %s the mounted files pass %d bytes: use --input for it", name, kube.PartSize)
+	}
+	return content.Bytes(), nil
+}

@@ -1,0 +1,209 @@
+package render
+
+import (
+	"cmp"
+	"maps"
+	"math"
+	"slices"
+	"strconv"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	quantity "k8s.io/apimachinery/pkg/api/resource"
+
+	"github.com/stintml/stint/backend/kubernetes/internal/kube"
+	"github.com/stintml/stint/backend/kubernetes/internal/layout"
+	"github.com/stintml/stint/backend/kubernetes/internal/mergepatch"
+	"github.com/stintml/stint/internal/plan"
+	"github.com/stintml/stint/job"
+)
+
+const (
+	defaultUser = 65532
+	// UploadTime is added to the job's grace, for the agent to save checkpoints and results.
+	UploadTime = 2 * time.Minute
+)
+
+// PodOptions is what a kind decides about the pods of one template.
+type PodOptions struct {
+	// Container is the name that the operator demands. The default is main.
+	Container string
+	// A pod's rank is FirstRank plus the number in IndexField, a field of the
+	// downward API such as metadata.labels['x']. Without one it is FirstRank.
+	FirstRank  int
+	IndexField string
+}
+
+// PodTemplate returns pods that run the agent for a resolved role.
+func (r *Job) PodTemplate(role job.Role, opts PodOptions) (corev1.PodTemplateSpec, error) {
+	gpu, err := r.gpuType(role.Resources.GPUType)
+	if err != nil {
+		return corev1.PodTemplateSpec{}, err
+	}
+	gpuResource := cmp.Or(r.Options.GPUResource, gpu.Resource, kube.DefaultGPUResource)
+	pod := corev1.PodTemplateSpec{ObjectMeta: r.podMeta(), Spec: corev1.PodSpec{
+		RestartPolicy:                 corev1.RestartPolicyNever,
+		TerminationGracePeriodSeconds: new(int64(math.Ceil((r.Spec.GracePeriod() + UploadTime).Seconds()))),
+		EnableServiceLinks:            new(false),
+		ServiceAccountName:            r.Options.ServiceAccount,
+		ImagePullSecrets:              references(r.Options.ImagePullSecrets),
+		SchedulerName:                 r.Options.SchedulerName,
+		PriorityClassName:             r.Options.PriorityClass,
+		HostNetwork:                   r.Options.HostNetwork,
+		HostIPC:                       r.Options.HostIPC,
+		HostPID:                       r.Options.HostPID,
+		NodeSelector:                  kube.Merged(gpu.NodeSelector, r.Options.NodeSelector),
+		Tolerations:                   tolerations(slices.Concat(gpu.Tolerations, r.Options.Tolerations)),
+		Containers: []corev1.Container{{
+			Name:                     layout.MainContainer,
+			Image:                    role.Image,
+			ImagePullPolicy:          corev1.PullPolicy(r.Options.ImagePullPolicy),
+			Command:                  []string{"sh", "-c", runScript, "stint"},
+			Env:                      identityEnv(opts),
+			Resources:                r.requirements(*role.Resources, gpuResource),
+			TerminationMessagePolicy: corev1.TerminationMessageFallbackToLogsOnError,
+		}},
+	}}
+	spec, main := &pod.Spec, &pod.Spec.Containers[0]
+	if spec.HostNetwork {
+		spec.DNSPolicy = corev1.DNSClusterFirstWithHostNet
+	}
+	if role.Resources.InstanceType != "" {
+		spec.NodeSelector[corev1.LabelInstanceTypeStable] = role.Resources.InstanceType
+	}
+	if role.Resources.GPUs > 0 {
+		spec.Tolerations = append(spec.Tolerations, corev1.Toleration{Key: gpuResource, Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoSchedule})
+	} else if !slices.ContainsFunc(slices.Collect(maps.Keys(r.Options.Devices)), kube.IsGPU) {
+		// CUDA images ask NVIDIA's runtime for all of the node's devices.
+		main.Env = append(main.Env, corev1.EnvVar{Name: "NVIDIA_VISIBLE_DEVICES", Value: "void"})
+	}
+	if name := r.target.S3Secret; name != "" {
+		main.EnvFrom = []corev1.EnvFromSource{{SecretRef: &corev1.SecretEnvSource{LocalObjectReference: corev1.LocalObjectReference{Name: name}}}}
+	}
+	mountAgent(spec, r.Agents, r.inputSources()...)
+	if err := r.mountVolumes(spec); err != nil {
+		return pod, err
+	}
+	chooseUser(spec, r.target, r.Options, r.Restricted)
+	if pod, err = patchPod(pod, r.Options.PodPatch); err != nil {
+		return pod, err
+	}
+	name := cmp.Or(opts.Container, layout.MainContainer)
+	pod.Spec.Containers[0].Name = name
+	pod.Annotations = kube.Merged(pod.Annotations, map[string]string{layout.AnnotationFirstRank: strconv.Itoa(opts.FirstRank), layout.AnnotationContainer: name})
+	return pod, nil
+}
+
+func identityEnv(opts PodOptions) []corev1.EnvVar {
+	from := func(name, field string) corev1.EnvVar {
+		return corev1.EnvVar{Name: name, ValueFrom: &corev1.EnvVarSource{FieldRef: &corev1.ObjectFieldSelector{FieldPath: field}}}
+	}
+	env := []corev1.EnvVar{from(plan.EnvPodIP, "status.podIP"), from(plan.EnvPodNode, "spec.nodeName")}
+	if opts.FirstRank > 0 {
+		env = append(env, corev1.EnvVar{Name: plan.EnvPodFirstRank, Value: strconv.Itoa(opts.FirstRank)})
+	}
+	if opts.IndexField != "" {
+		env = append(env, from(plan.EnvPodIndex, opts.IndexField))
+	}
+	return env
+}
+
+func (r *Job) requirements(size job.Resources, gpuResource string) corev1.ResourceRequirements {
+	need := corev1.ResourceRequirements{Requests: corev1.ResourceList{}, Limits: corev1.ResourceList{}}
+	cores := func(list corev1.ResourceList, n float64) {
+		if n > 0 {
+			list[corev1.ResourceCPU] = *quantity.NewMilliQuantity(max(int64(math.Round(n*1000)), 1), quantity.DecimalSI)
+		}
+	}
+	bytes := func(list corev1.ResourceList, name corev1.ResourceName, n job.Bytes) {
+		if n > 0 {
+			list[name] = *quantity.NewQuantity(int64(n), quantity.BinarySI)
+		}
+	}
+	devices := func(name string, n int) {
+		if count := *quantity.NewQuantity(int64(n), quantity.DecimalSI); n != 0 {
+			need.Requests[corev1.ResourceName(name)], need.Limits[corev1.ResourceName(name)] = count, count
+		}
+	}
+	cores(need.Requests, size.CPUs)
+	cores(need.Limits, r.Options.CPULimit)
+	bytes(need.Requests, corev1.ResourceMemory, size.Memory)
+	bytes(need.Limits, corev1.ResourceMemory, cmp.Or(r.Options.MemoryLimit, size.Memory))
+	bytes(need.Requests, corev1.ResourceEphemeralStorage, size.Disk)
+	for name, n := range r.Options.Devices {
+		devices(name, n)
+	}
+	devices(gpuResource, size.GPUs)
+	return need
+}
+
+func references(names []string) (out []corev1.LocalObjectReference) {
+	for _, name := range names {
+		out = append(out, corev1.LocalObjectReference{Name: name})
+	}
+	return out
+}
+
+func tolerations(given []job.KubernetesToleration) (out []corev1.Toleration) {
+	for _, t := range given {
+		operator := corev1.TolerationOperator(t.Operator)
+		if operator == "" && t.Value == "" {
+			operator = corev1.TolerationOpExists
+		}
+		out = append(out, corev1.Toleration{Key: t.Key, Operator: operator, Value: t.Value, Effect: corev1.TaintEffect(t.Effect)})
+	}
+	return out
+}
+
+// chooseUser sets the user if the job names one or the namespace forbids root. Any
+// but root gets all that the restricted Pod Security level asks for.
+func chooseUser(spec *corev1.PodSpec, target Target, options job.Kubernetes, restricted bool) {
+	if !restricted && options.RunAsUser == nil {
+		return
+	}
+	user := *cmp.Or(options.RunAsUser, new(cmp.Or(target.RunAsUser, defaultUser)))
+	spec.SecurityContext = &corev1.PodSecurityContext{RunAsUser: &user}
+	if user == 0 {
+		return
+	}
+	spec.SecurityContext.RunAsNonRoot = new(true)
+	spec.SecurityContext.SeccompProfile = &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault}
+	spec.Containers[0].SecurityContext = &corev1.SecurityContext{
+		AllowPrivilegeEscalation: new(false),
+		Capabilities:             &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},
+	}
+}
+
+// patchPod applies the user's patch, and keeps the job's container first.
+func patchPod(pod corev1.PodTemplateSpec, patch map[string]any) (corev1.PodTemplateSpec, error) {
+	if len(patch) == 0 {
+		return pod, nil
+	}
+	patched, err := mergepatch.Apply(pod, patch)
+	if err != nil {
+		return pod, job.Errorf(job.ErrInvalid, "kubernetes.podPatch does not fit a pod template, which has metadata and spec at its top: %w", err)
+	}
+	containers := patched.Spec.Containers
+	i := slices.IndexFunc(containers, func(c corev1.Container) bool { return c.Name == layout.MainContainer })
+	if i < 0 || !slices.Equal(containers[i].Command, pod.Spec.Containers[0].Command) || len(containers[i].Args) > 0 {
+		return pod, job.Errorf(job.ErrInvalid, "kubernetes.podPatch must keep the container %q and its command: set the job's command or entrypoint", layout.MainContainer)
+	}
+	containers[0], containers[i] = containers[i], containers[0]
+	return patched, nil
+}
+
+// Demand returns the least that a queue must hold for the job to start.
+func (r *Job) Demand() map[corev1.ResourceName]float64 {
+	copies := 1
+	if r.Spec.Sweep != nil {
+		copies = min(max(r.Spec.Sweep.MaxParallel, 1), r.Spec.Sweep.Len())
+	}
+	asked := map[corev1.ResourceName]float64{}
+	for _, role := range r.Spec.ResolvedRoles() {
+		gpu, _ := r.gpuType(role.Resources.GPUType) // checked already
+		for name, amount := range r.requirements(*role.Resources, cmp.Or(r.Options.GPUResource, gpu.Resource, kube.DefaultGPUResource)).Requests {
+			asked[name] += amount.AsApproximateFloat64() * float64(role.Count*copies)
+		}
+	}
+	return asked
+}

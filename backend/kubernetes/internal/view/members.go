@@ -1,0 +1,200 @@
+package view
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/stintml/stint/backend/kubernetes/internal/kinds"
+	"github.com/stintml/stint/backend/kubernetes/internal/kube"
+	"github.com/stintml/stint/backend/kubernetes/internal/layout"
+	"github.com/stintml/stint/internal/jobdir"
+	"github.com/stintml/stint/job"
+)
+
+// Member is a pod as a replica of its job.
+type Member struct {
+	kube.Pod
+	Replica, role string
+	Rank, Trial   int
+	// Agent says that the pod runs stint's agent.
+	Agent bool
+}
+
+func (m *Member) IsChief() bool { return m.Agent && m.Rank == 0 }
+
+// LastRecord returns the record that the agent left as its termination message, if any.
+func (m *Member) LastRecord() *jobdir.Record {
+	end := m.State().Terminated
+	if !m.Agent || end == nil || !strings.HasPrefix(end.Message, `{"version":`) {
+		return nil
+	}
+	record, err := jobdir.Decode[jobdir.Record](layout.TerminationLog, []byte(end.Message))
+	if err != nil || record.Attempt < 1 {
+		return nil
+	}
+	return record
+}
+
+// SetPods names the pods as replicas, and keeps those of this view's trial.
+func (v *Job) SetPods(pods []*corev1.Pod) {
+	slices.SortFunc(pods, func(a, b *corev1.Pod) int {
+		return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(a.Name, b.Name))
+	})
+	v.Members = nil
+	places, unnumbered := map[string]kinds.Placement{}, map[string]int{}
+	for _, pod := range pods {
+		if len(pod.Spec.Containers) == 0 {
+			continue
+		}
+		at := v.Kind.Place(v.Object, pod)
+		m := &Member{Pod: kube.Pod{Pod: pod, Container: pod.Spec.Containers[0].Name}, Trial: NoTrial, role: at.Role}
+		for _, name := range []string{at.Container, pod.Annotations[layout.AnnotationContainer]} {
+			if slices.ContainsFunc(pod.Spec.Containers, func(c corev1.Container) bool { return c.Name == name }) {
+				m.Container = name
+			}
+		}
+		if first, err := strconv.Atoi(pod.Annotations[layout.AnnotationFirstRank]); err == nil && v.Made != nil {
+			m.Agent, m.Rank = true, first+max(at.Index, 0)
+			if v.Made.Trials > 0 {
+				m.Trial, m.Rank = m.Rank/v.Replicas(), m.Rank%v.Replicas()
+			}
+			if v.Trial != NoTrial && m.Trial != v.Trial {
+				continue
+			}
+			m.Replica = at.Role + "-" + strconv.Itoa(m.Rank)
+			if slot, ok := v.shape.Slot(m.Rank); ok {
+				m.Replica, m.role = slot.Name(), slot.Role.Name
+			}
+		} else {
+			if at.Index < 0 {
+				at.Index = unnumbered[at.Role]
+				unnumbered[at.Role]++
+			}
+			m.Replica = at.Role + "-" + strconv.Itoa(at.Index)
+			places[m.Replica] = at
+		}
+		v.Members = append(v.Members, m)
+	}
+	v.rankPlainPods(places)
+}
+
+// rankPlainPods ranks the pods that have no agent, after any that have.
+func (v *Job) rankPlainPods(places map[string]kinds.Placement) {
+	names := make([]string, 0, len(places))
+	for name := range places {
+		names = append(names, name)
+	}
+	slices.SortFunc(names, func(a, b string) int {
+		x, y := places[a], places[b]
+		return cmp.Or(cmp.Compare(x.Order, y.Order), cmp.Compare(x.Role, y.Role), cmp.Compare(x.Index, y.Index))
+	})
+	ranks := make(map[string]int, len(names))
+	for rank, name := range names {
+		if ranks[name] = rank; v.Made != nil {
+			ranks[name] += v.Replicas()
+		}
+	}
+	for _, m := range v.Members {
+		if !m.Agent {
+			m.Rank = ranks[m.Replica]
+		}
+	}
+}
+
+// Current returns the newest pod of each replica, by rank.
+func (v *Job) Current() []*Member {
+	var current []*Member
+	seen := map[[2]int]bool{}
+	for _, m := range slices.Backward(v.Members) {
+		if key := [2]int{m.Trial, m.Rank}; !seen[key] && !m.Gone {
+			seen[key] = true
+			current = append(current, m)
+		}
+	}
+	slices.SortFunc(current, func(a, b *Member) int { return cmp.Or(cmp.Compare(a.Trial, b.Trial), cmp.Compare(a.Rank, b.Rank)) })
+	return current
+}
+
+func (v *Job) Where(test func(*Member) bool) []*Member {
+	return slices.DeleteFunc(v.Current(), func(m *Member) bool { return !test(m) })
+}
+
+func (v *Job) AnyPod(test func(*Member) bool) bool { return slices.ContainsFunc(v.Members, test) }
+
+func (v *Job) AgentPods() []*Member {
+	return v.Where(func(m *Member) bool { return m.Agent && m.Running() })
+}
+
+// SteadyPod returns a running pod with an agent that is not known to be leaving.
+func (v *Job) SteadyPod() *Member {
+	pods := v.Where(func(m *Member) bool { return m.Agent && m.Running() && m.DeletionTimestamp == nil })
+	if len(pods) == 0 || v.Made.Trials > 0 || v.Status().State.Final() {
+		return nil
+	}
+	return pods[0]
+}
+
+func (v *Job) PodSelector() string {
+	selector := v.Kind.PodSelector(v.Object)
+	if v.Trial == NoTrial || v.Batch == nil {
+		return selector
+	}
+	indexes := make([]string, v.Replicas())
+	for rank := range indexes {
+		indexes[rank] = strconv.Itoa(v.Trial*len(indexes) + rank)
+	}
+	return selector + "," + batchv1.JobCompletionIndexAnnotation + " in (" + strings.Join(indexes, ",") + ")"
+}
+
+// guessRecord tells of a replica from its pod alone. began says that its agent is known to have started.
+func (m *Member) guessRecord(attempt int, began bool) jobdir.Record {
+	r := jobdir.Record{Version: jobdir.Version, Attempt: attempt,
+		Replica: job.Replica{Name: m.Replica, Role: m.role, Rank: m.Rank, Node: m.Spec.NodeName, State: job.Starting}}
+	state := m.State()
+	if state.Running != nil {
+		r.State, r.StartedAt = job.Running, kube.TimeOf(&state.Running.StartedAt)
+	}
+	if !m.Ended() {
+		return r
+	}
+	end := cmp.Or(state.Terminated, &corev1.ContainerStateTerminated{})
+	if end.StartedAt.Unix() > 0 {
+		r.StartedAt, r.ExitCode = kube.TimeOf(&end.StartedAt), new(int(end.ExitCode))
+	}
+	r.State, r.Reason, r.FinishedAt = job.Failed, job.ReasonError, kube.TimeOf(&end.FinishedAt)
+	disruption := slices.IndexFunc(m.Status.Conditions, func(c corev1.PodCondition) bool {
+		return c.Type == corev1.DisruptionTarget && c.Status == corev1.ConditionTrue
+	})
+	switch {
+	case r.ExitCode != nil && *r.ExitCode == 0:
+		r.State, r.Reason = job.Succeeded, ""
+	case end.Reason == "OOMKilled":
+		r.Reason, r.Message = job.ReasonOutOfMemory, fmt.Sprintf("pod %s used more memory than its limit", m.Name)
+	case m.Status.Reason == "DeadlineExceeded":
+		r.Reason, r.Message = job.ReasonTimedOut, m.Status.Message
+	case disruption >= 0:
+		r.Reason, r.Message = job.ReasonPreempted, m.Status.Conditions[disruption].Message
+	case end.Reason == "StartError":
+		r.Reason, r.ExitCode, r.Message = job.ReasonCannotStart, new(127), end.Message
+		if m.Agent {
+			r.Message = "the image needs sh, cat, gzip and chmod to start stint's agent: " + end.Message
+		}
+	case r.ExitCode == nil:
+		r.Reason, r.Message = job.ReasonLost, cmp.Or(m.Status.Message, fmt.Sprintf("pod %s went away", m.Name))
+	case !m.Agent:
+	case began || *r.ExitCode == layout.ExitKilled:
+		r.Reason, r.ExitCode = job.ReasonLost, nil
+		r.Message = fmt.Sprintf("the agent in pod %s ended with code %d and left no record", m.Name, end.ExitCode)
+	default:
+		lines := strings.Split(strings.TrimSpace(end.Message), "\n")
+		r.Reason, r.ExitCode = job.ReasonSetupFailed, nil
+		r.Message = fmt.Sprintf("stint's agent could not start in pod %s (code %d): %s", m.Name, end.ExitCode, lines[len(lines)-1])
+	}
+	return r
+}

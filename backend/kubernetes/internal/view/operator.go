@@ -1,0 +1,65 @@
+package view
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/stintml/stint/internal/jobdir"
+	"github.com/stintml/stint/job"
+)
+
+// Under HyperPod no agent knows how the job ended: a launcher that is shut down
+// because a peer failed exits with 0. The operator gives the outcome, a moment
+// before the agents have saved their results, and their records give the cause.
+
+// StragglerTime is how long after the operator's word an agent's last record is waited for.
+const StragglerTime = 10 * time.Minute
+
+func (v *Job) operatorDecides() bool { return v.Made != nil && v.Kind.Info().OperatorDecides }
+
+// WindingUp reports whether the agents are expected to end.
+func (v *Job) WindingUp() bool {
+	return v.operatorDecides() && (v.Progress.State.Final() || v.Cancellation() != nil ||
+		v.AnyPod(func(m *Member) bool { return m.IsChief() && m.DeletionTimestamp == nil && v.timedOut(m) }))
+}
+
+func (v *Job) timedOut(m *Member) bool {
+	return slices.ContainsFunc(v.recordsOf(m), func(r jobdir.Record) bool { return r.Reason == job.ReasonTimedOut })
+}
+
+// woundUp reports whether they have. A list reads no records, and takes the operator's word.
+func (v *Job) woundUp() bool {
+	if finished := v.Progress.Finished; finished != nil && (v.Logged == nil || time.Since(*finished) > StragglerTime) {
+		return true
+	}
+	return v.WindingUp() && !v.AnyPod(func(m *Member) bool {
+		return m.Running() && !slices.ContainsFunc(v.recordsOf(m), func(r jobdir.Record) bool { return r.State.Final() })
+	})
+}
+
+// dropVerdicts leaves an attempt to be judged by all its records, and not by rank 0's alone.
+func (h *History) dropVerdicts() {
+	for key, record := range h.records {
+		record.Verdict = nil
+		h.records[key] = record
+	}
+}
+
+// applyOperatorsWord corrects the outcome of an ended job where its records disagree with the operator.
+func (v *Job) applyOperatorsWord(status *job.Status) {
+	switch p := v.Progress; {
+	case v.Cancellation() != nil || status.Reason == job.ReasonTimedOut:
+		return
+	case p.State == job.Succeeded && (status.Reason == job.ReasonLost || status.Reason == job.ReasonPreempted):
+		status.State, status.Reason, status.Message, status.ExitCode = job.Succeeded, "", "", new(0)
+	case p.State == job.Failed && (status.State == job.Succeeded || status.Reason == job.ReasonLost):
+		status.State, status.Reason, status.Message, status.ExitCode = job.Failed, p.Reason, cmp.Or(p.Message, "the operator failed the job"), nil
+	default:
+		return
+	}
+	if n := len(status.Attempts); n > 0 {
+		last := &status.Attempts[n-1]
+		last.State, last.Reason, last.Message, last.ExitCode, last.FirstFailure = status.State, status.Reason, status.Message, status.ExitCode, ""
+	}
+}

@@ -1,0 +1,231 @@
+package view
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/stintml/stint/backend/kubernetes/internal/causes"
+	"github.com/stintml/stint/backend/kubernetes/internal/kinds"
+	"github.com/stintml/stint/backend/kubernetes/internal/kueue"
+	"github.com/stintml/stint/backend/kubernetes/internal/layout"
+	"github.com/stintml/stint/internal/jobdir"
+	"github.com/stintml/stint/job"
+)
+
+// Status says what the view tells of the job, without Spec and Events.
+func (v *Job) Status() *job.Status {
+	if !v.IsSweep() {
+		status, _ := v.Judge()
+		return status
+	}
+	status, trials := v.identity(), v.Trials()
+	status.Summarize(trials)
+	status.Unpulled = slices.ContainsFunc(trials, func(t job.Status) bool { return t.Unpulled })
+	if status.State == job.Queued || status.State == job.Starting {
+		status.Reason, status.Message = v.waitingFor()
+	}
+	return status
+}
+
+func (v *Job) Trials() []job.Status {
+	members := make([][]*Member, v.Made.Trials)
+	for _, m := range v.Members {
+		if m.Trial >= 0 && m.Trial < len(members) {
+			members[m.Trial] = append(members[m.Trial], m)
+		}
+	}
+	outcome, trials := v.chiefOutcomes(), make([]job.Status, len(members))
+	for i := range trials {
+		trial := *v
+		trial.Trial, trial.Members, trial.Ledger = i, members[i], new(Ledger)
+		status, _ := trial.assess(outcome(i))
+		trials[i] = *status
+	}
+	return trials
+}
+
+func (v *Job) identity() *job.Status {
+	status := &job.Status{
+		ID: v.ID(), Name: v.Name, Kind: v.Kind.Info().Name, Namespace: v.Namespace, BackendID: v.Name,
+		Queue: cmp.Or(v.Queue(), v.Progress.Queue), GPUs: v.Progress.GPUs, CreatedAt: v.CreationTimestamp.UTC(),
+		Labels: v.Labels, Foreign: v.Labels[layout.LabelManagedBy] != layout.ManagedBy,
+	}
+	status.Priority, _ = strconv.Atoi(v.Annotations[layout.AnnotationPriority])
+	if v.Workload != nil && v.Workload.Spec.Priority != nil && v.Annotations[layout.AnnotationPriority] == "" {
+		status.Priority = *v.Workload.Spec.Priority
+	}
+	if v.Made != nil {
+		status.Name, status.Labels, status.GPUs = v.Made.Name, v.Made.Labels, v.Made.GPUs
+		status.CreatedAt = time.UnixMicro(v.Made.Created).UTC()
+	}
+	return status
+}
+
+// Judge returns the status of a job or trial, and the history behind it if it has agents.
+func (v *Job) Judge() (*job.Status, *History) { return v.assess(v.chiefOutcomes()(v.Trial)) }
+
+// assess returns the status of a job or trial, given how the Job controller says that its rank 0 ended.
+func (v *Job) assess(chiefOutcome job.State) (*job.Status, *History) {
+	status, cancelled := v.identity(), v.Cancellation()
+	idle := !v.AnyPod((*Member).Running)
+	over := v.Progress.State.Final() || v.Ledger.Final || chiefOutcome != "" || cancelled != nil && idle
+	if v.operatorDecides() {
+		over = v.Ledger.Final || v.woundUp()
+	}
+	var h *History
+	if v.Made == nil {
+		v.applyPods(status, over)
+	} else {
+		h = v.History(over)
+		status.Spec = v.shape
+		jobdir.Apply(status, h.sorted(), over)
+		status.Spec = nil
+		if over && v.operatorDecides() {
+			v.applyOperatorsWord(status)
+		}
+		v.applyResults(status)
+	}
+
+	interrupted := h == nil || h.Latest == 0 || h.LastVerdict() == nil || h.LastVerdict().Again
+	switch {
+	case over && cancelled != nil && interrupted && status.State != job.Succeeded:
+		status.State, status.Reason, status.Message = job.Cancelled, job.ReasonCancelled, cancelled.Reason
+		status.ExitCode, status.FinishedAt = nil, &cancelled.Time
+		if n := len(status.Attempts) - 1; n >= 0 && (h == nil || h.Guessed) {
+			status.Attempts[n].State, status.Attempts[n].Reason = status.State, status.Reason
+		}
+	case over && !status.State.Final():
+		v.applyController(status, chiefOutcome)
+	case status.State == "" || status.State == job.Queued:
+		v.applyWaiting(status)
+	}
+	if status.State.Final() {
+		status.FinishedAt = cmp.Or(status.FinishedAt, v.Progress.Finished)
+	}
+	return status, h
+}
+
+// applyPods tells of a job with no agent, which has one attempt.
+func (v *Job) applyPods(status *job.Status, over bool) {
+	attempt := job.Attempt{Number: 1, State: job.Running}
+	var failed *jobdir.Record
+	for _, m := range v.Current() {
+		record := m.guessRecord(1, true)
+		status.Replicas = append(status.Replicas, record.Replica)
+		if record.StartedAt != nil && (attempt.StartedAt == nil || record.StartedAt.Before(*attempt.StartedAt)) {
+			attempt.StartedAt = record.StartedAt
+		}
+		if record.State == job.Failed && (failed == nil || record.FinishedAt != nil && failed.FinishedAt != nil && record.FinishedAt.Before(*failed.FinishedAt)) {
+			failed = &record
+		}
+	}
+	p := v.Progress
+	if !v.AnyPod((*Member).Started) && (p.State != job.Running || p.Suspended) && !p.State.Final() {
+		return
+	}
+	if p.State.Final() {
+		attempt.State, attempt.Reason, attempt.Message, attempt.FinishedAt = p.State, p.Reason, p.Message, p.Finished
+	}
+	switch {
+	case p.State == job.Succeeded:
+		attempt.ExitCode = new(0)
+	case p.State == job.Failed && failed != nil:
+		attempt.ExitCode, attempt.FirstFailure, attempt.Message = failed.ExitCode, failed.Name, cmp.Or(failed.Message, p.Message)
+		if p.Reason != job.ReasonTimedOut {
+			attempt.Reason = failed.Reason
+		}
+	}
+	attempt.StartedAt, attempt.Replicas = cmp.Or(attempt.StartedAt, p.Started), status.Replicas
+	status.Attempt, status.Attempts, status.StartedAt = 1, []job.Attempt{attempt}, attempt.StartedAt
+	if over || !p.Suspended {
+		status.State, status.Reason, status.Message, status.ExitCode = attempt.State, attempt.Reason, attempt.Message, attempt.ExitCode
+	}
+}
+
+func (v *Job) applyResults(status *job.Status) {
+	switch {
+	case !status.Unpulled:
+	case v.mark(layout.AnnotationPulled) != "":
+		status.Unpulled = false
+	case v.Made.Storage == "" && !v.AnyPod((*Member).Running):
+		status.Unpulled = false
+		status.Warnings = append(status.Warnings, "the job's files went with its pod, since the target has no storage")
+	}
+}
+
+// applyController tells of a job that is over and has left no record.
+func (v *Job) applyController(status *job.Status, chiefOutcome job.State) {
+	p := v.Progress
+	status.State, status.StartedAt = cmp.Or(chiefOutcome, p.State), cmp.Or(status.StartedAt, p.Started)
+	switch status.State {
+	case job.Succeeded:
+		status.ExitCode, status.Attempt = new(0), max(status.Attempt, 1)
+	case job.Failed:
+		status.Reason, status.Message = cmp.Or(p.Reason, job.ReasonError), p.Message
+		if v.Batch != nil && p.Reason != job.ReasonTimedOut {
+			status.Reason, status.Message = job.ReasonLost, "its pod is gone, with the record of how it ended"
+		}
+		if pods := v.Current(); len(pods) > 0 && pods[0].Status.Message != "" {
+			status.Message = fmt.Sprintf("pod %s: %s", pods[0].Name, pods[0].Status.Message)
+		}
+	case job.Cancelled:
+		status.Reason, status.Message = job.ReasonCancelled, p.Message
+	default:
+		status.State = job.Unknown
+	}
+}
+
+// applyWaiting tells of a job that is before its first attempt or between two.
+func (v *Job) applyWaiting(status *job.Status) {
+	// Until its pods have been stopped, a job is not waiting for anything else.
+	leaving := v.AnyPod(func(m *Member) bool { return m.Running() && m.DeletionTimestamp != nil })
+	placed := func(m *Member) bool { return !m.Ended() && m.Spec.NodeName != "" && m.DeletionTimestamp == nil }
+	switch {
+	case v.held():
+		status.State, status.Reason, status.Message = job.Held, "", ""
+		return
+	case !v.Progress.Suspended && v.AnyPod(placed) && (status.Attempt == 0 || !v.AnyPod((*Member).Running)):
+		status.State, status.Reason, status.Message = job.Starting, "", ""
+	default:
+		status.State = job.Queued
+	}
+	if reason, message := v.waitingFor(); reason != "" && !leaving {
+		status.Reason, status.Message = reason, message
+	}
+}
+
+func (v *Job) held() bool {
+	if v.Queue() == "" {
+		return v.Progress.Suspended
+	}
+	return v.Progress.Suspended && v.Labels[kueue.LabelQueue] == layout.ParkingQueue || v.Workload != nil && !v.Workload.Active() ||
+		v.Workload == nil && v.Progress.Suspended && v.Annotations[layout.AnnotationHeld] != ""
+}
+
+// waitingFor returns the cause of a wait that needs no further request to tell.
+func (v *Job) waitingFor() (job.Reason, string) {
+	if v.Progress.Suspended && v.Workload != nil {
+		if cause := v.Workload.Cause(); cause != nil {
+			return cause.Reason, cause.Message
+		}
+	}
+	for _, m := range v.Where((*Member).Pending) {
+		if cause := causes.OfPod(m.Pod); cause != nil {
+			return cause.Reason, cause.Message
+		}
+	}
+	if v.Progress.State == job.Queued {
+		return v.Progress.Reason, v.Progress.Message
+	}
+	return "", ""
+}
+
+// Unreadable returns the status of an object of which there can be no view.
+func Unreadable(o *kinds.Object, err error) job.Status {
+	status := (&Job{Object: o, Trial: NoTrial}).identity()
+	status.State, status.Message = job.Unknown, err.Error()
+	return *status
+}

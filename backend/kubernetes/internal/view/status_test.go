@@ -1,0 +1,83 @@
+package view
+
+import (
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/stintml/stint/backend/kubernetes/internal/kinds"
+	"github.com/stintml/stint/backend/kubernetes/internal/layout"
+	"github.com/stintml/stint/internal/jobdir"
+	"github.com/stintml/stint/job"
+)
+
+func endedPod(end corev1.ContainerStateTerminated) *corev1.Pod {
+	end.StartedAt = metav1.Unix(100, 0)
+	pod := &corev1.Pod{Spec: corev1.PodSpec{NodeName: "n", Containers: []corev1.Container{{Name: layout.MainContainer}}}}
+	pod.Annotations = map[string]string{layout.AnnotationFirstRank: "0", batchv1.JobCompletionIndexAnnotation: "0"}
+	pod.Status.ContainerStatuses = []corev1.ContainerStatus{{Name: layout.MainContainer, State: corev1.ContainerState{Terminated: &end}}}
+	return pod
+}
+
+func podWithVerdict(attempt job.Attempt, again bool) *corev1.Pod {
+	text, _ := json.Marshal(jobdir.Record{Version: 1, Attempt: 1, Replica: job.Replica{Name: "main-0", State: attempt.State}, Verdict: &jobdir.Verdict{Attempt: attempt, Again: again}})
+	return endedPod(corev1.ContainerStateTerminated{Message: string(text)})
+}
+
+func TestThePodsTellWhatTheAgentCouldNot(t *testing.T) {
+	failed := batchv1.JobStatus{Conditions: []batchv1.JobCondition{{Type: batchv1.JobFailed, Status: corev1.ConditionTrue}}}
+	preempted := job.Attempt{State: job.Failed, Reason: job.ReasonPreempted}
+	killed := corev1.ContainerStateTerminated{ExitCode: 137, Reason: "OOMKilled"}
+	for name, test := range map[string]struct {
+		job  batchv1.JobStatus
+		pods []*corev1.Pod
+		// want is the state, reason, exit status and attempt, and then part of the message.
+		want, message string
+	}{
+		"the whole container ran out of memory": {failed, []*corev1.Pod{endedPod(killed)}, "failed OutOfMemory 137 1", "more memory than its limit"},
+		"and may yet be replaced":               {batchv1.JobStatus{}, []*corev1.Pod{endedPod(killed)}, "queued OutOfMemory 125 1", ""},
+		"and was replaced": {batchv1.JobStatus{}, []*corev1.Pod{endedPod(killed), podWithVerdict(job.Attempt{State: job.Succeeded}, false)},
+			"succeeded  0 2", ""},
+		"the image has no gzip": {failed, []*corev1.Pod{endedPod(corev1.ContainerStateTerminated{ExitCode: 127, Message: "sh: gzip: not found\n"})},
+			"failed SetupFailed 125 1", "gzip: not found"},
+		"the image has no sh": {failed, []*corev1.Pod{endedPod(corev1.ContainerStateTerminated{ExitCode: 128, Reason: "StartError"})},
+			"failed CannotStart 127 1", "needs sh"},
+		"the pods are gone": {failed, nil, "failed Lost 125 0", "its pod is gone"},
+		"each pod counted from 1": {batchv1.JobStatus{}, []*corev1.Pod{podWithVerdict(preempted, true), podWithVerdict(preempted, true)},
+			"queued Preempted 125 2", ""},
+	} {
+		t.Run(name, func(t *testing.T) {
+			batch := &batchv1.Job{Status: test.job}
+			batch.Annotations = map[string]string{layout.AnnotationJob: `{"version": 1, "id": "abc", "roles": [{"name": "main", "count": 1}]}`}
+			v, err := Of(kinds.BatchObject(batch), NoTrial)
+			if err != nil {
+				t.Fatal(err)
+			}
+			for i, pod := range test.pods {
+				pod.UID, pod.CreationTimestamp = types.UID(fmt.Sprint(i)), metav1.Unix(int64(i), 0)
+			}
+			v.SetPods(test.pods)
+			s := v.Status()
+			if got := fmt.Sprint(s.State, " ", s.Reason, " ", s.ExitStatus(), s.Attempt); got != test.want || !strings.Contains(s.Message, test.message) {
+				t.Errorf("got %q (%s), want %q (%s)", got, s.Message, test.want, test.message)
+			}
+		})
+	}
+}
+
+func FuzzParseIndexes(f *testing.F) {
+	f.Add("1,3-5,9")
+	f.Fuzz(func(t *testing.T, text string) {
+		parseIndexes(text).has(len(text))
+		if set := parseIndexes("1,3-5,9"); set.has(len(text)) != slices.Contains([]int{1, 3, 4, 5, 9}, len(text)) {
+			t.Errorf("wrong about %d", len(text))
+		}
+	})
+}

@@ -1,0 +1,114 @@
+// Package view works out a job's status from its object, its pods and its agents' records.
+// It makes no request.
+package view
+
+import (
+	"cmp"
+	"encoding/json"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/stintml/stint/backend/kubernetes/internal/kinds"
+	"github.com/stintml/stint/backend/kubernetes/internal/kueue"
+	"github.com/stintml/stint/backend/kubernetes/internal/layout"
+	"github.com/stintml/stint/internal/jobdir"
+	"github.com/stintml/stint/job"
+)
+
+const NoTrial = -1
+
+// Job is what has been read of a job, or of one trial. Its methods make no request.
+type Job struct {
+	*kinds.Object
+	Progress kinds.Progress
+	// Made is nil for a job with no agent.
+	Made  *layout.Description
+	shape *job.Spec
+	Trial int
+	// Members holds the pods, oldest first.
+	Members  []*Member
+	Workload *kueue.Workload
+	Ledger   *Ledger
+	// Logged holds the records found in the log of each pod that was read.
+	Logged map[types.UID][]jobdir.Record
+	// Stored holds the records found in storage.
+	Stored []jobdir.Record
+}
+
+// Of returns a view of an object alone, or of one of its trials.
+func Of(o *kinds.Object, trial int) (v *Job, err error) {
+	v = &Job{Object: o, Trial: trial}
+	if v.Made, err = layout.Describe(&o.ObjectMeta); err != nil {
+		return nil, err
+	}
+	if v.Made != nil {
+		v.shape = v.Made.Shape()
+	}
+	v.Ledger = v.readLedger()
+	v.Progress, err = o.Kind.Read(o)
+	return v, err
+}
+
+func (v *Job) ID() string {
+	switch {
+	case v.Made == nil:
+		return v.Name
+	case v.Trial == NoTrial:
+		return v.Made.ID
+	}
+	return job.TrialID(v.Made.ID, v.Trial)
+}
+
+func (v *Job) Stem() string  { return v.Labels[layout.LabelSubmission] }
+func (v *Job) IsSweep() bool { return v.Made != nil && v.Made.Trials > 0 && v.Trial == NoTrial }
+
+// Replicas returns the number of replicas that the job starts with.
+func (v *Job) Replicas() (n int) {
+	for _, role := range v.Made.Roles {
+		n += role.Count
+	}
+	return max(n, 1)
+}
+
+func (v *Job) Storage() layout.Location {
+	if v.Made == nil {
+		return layout.Location{}
+	}
+	l, _ := layout.ParseStorage(v.Made.Storage) // it was checked at submit
+	return l
+}
+
+// Queue returns the Kueue queue, also while the job is parked.
+func (v *Job) Queue() string {
+	return cmp.Or(v.Annotations[layout.AnnotationQueue], v.Labels[kueue.LabelQueue])
+}
+
+// mark returns an annotation of this trial, or else of the whole job.
+func (v *Job) mark(key string) string {
+	if v.Trial != NoTrial {
+		return cmp.Or(v.Annotations[layout.TrialKey(key, v.Trial)], v.Annotations[key])
+	}
+	return v.Annotations[key]
+}
+
+func (v *Job) Cancellation() *layout.Cancellation {
+	text := v.mark(layout.AnnotationCancelled)
+	if text == "" {
+		return nil
+	}
+	c := new(layout.Cancellation)
+	_ = json.Unmarshal([]byte(text), c) // it is cancelled all the same
+	return c
+}
+
+// OwnKey returns the form of a key that is for this view's trial alone, if it has one.
+func (v *Job) OwnKey(key string) string {
+	if v.Trial == NoTrial {
+		return key
+	}
+	return layout.TrialKey(key, v.Trial)
+}
+
+func (v *Job) KeepsSecrets() bool {
+	return v.Made != nil && v.Made.Private && v.Trial == NoTrial && v.Annotations[layout.AnnotationErased] == ""
+}

@@ -1,0 +1,195 @@
+package kubernetes
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/stintml/stint/backend/kubernetes/internal/kinds"
+	"github.com/stintml/stint/backend/kubernetes/internal/kube"
+	"github.com/stintml/stint/backend/kubernetes/internal/kueue"
+	"github.com/stintml/stint/backend/kubernetes/internal/layout"
+	"github.com/stintml/stint/backend/kubernetes/internal/native"
+	"github.com/stintml/stint/backend/kubernetes/internal/render"
+	"github.com/stintml/stint/driver"
+	"github.com/stintml/stint/internal/naming"
+	"github.com/stintml/stint/job"
+)
+
+// coreResources are those of the core group that may come with a job. The catalog has the other groups.
+var coreResources = []kube.Resource{
+	kube.ConfigMaps, kube.Secrets, kube.Services, kube.Claims,
+	{Version: "v1", Plural: "serviceaccounts", Kind: "ServiceAccount"},
+}
+
+// renderNative returns a user's manifest as it is, but for the labels that tie its objects
+// together. Its job has no agent, and is known by its object's name.
+func (c *cluster) renderNative(ctx context.Context, req *driver.Request) (driver.Submission, error) {
+	file := req.Spec.Native
+	objects, err := native.Read(file)
+	if err != nil {
+		return nil, err
+	}
+	s := &submission{cluster: c}
+	resources := make([]kube.Resource, len(objects))
+	var main *native.Object
+	for i, o := range objects {
+		var k kinds.Kind
+		if resources[i], k, err = c.identify(ctx, o); err != nil {
+			return nil, err
+		} else if k != nil && main != nil {
+			return nil, o.Errorf(job.ErrInvalid, "this is a second job, after that at %s: give each a file of its own", main.Where)
+		} else if k != nil {
+			main, s.kind = o, k
+		}
+	}
+	if main == nil {
+		return nil, job.Errorf(job.ErrUnsupported, "%s holds no job that stint knows: a batch/v1 Job, PyTorchJob, TFJob, MPIJob, TrainJob, "+
+			"Volcano Job, TrainingJob, SparkApplication or HyperPodPyTorchJob", file.Source)
+	}
+	if err := applyToNative(req.Spec, main, s.kind); err != nil {
+		return nil, err
+	}
+	s.namespace = cmp.Or(c.target.Namespace, main.GetNamespace(), c.api.Namespace())
+	stem := naming.NewID()
+	for i, o := range objects {
+		m, err := nativeManifest(o, resources[i], s.namespace, stem)
+		if err != nil {
+			return nil, err
+		}
+		if o == main {
+			s.main = m
+			continue
+		}
+		if m.Resource == kube.Claims {
+			c.target.Notify("the claim " + o.GetName() + " belongs to this job, and is deleted with it")
+		}
+		s.children = append(s.children, m)
+	}
+	return s, c.rehearseNative(ctx, s, main)
+}
+
+// identify returns an object's resource and, if it is a job, its kind.
+func (c *cluster) identify(ctx context.Context, o *native.Object) (kube.Resource, kinds.Kind, error) {
+	typed := o.GroupVersionKind()
+	matches := func(r kube.Resource) bool { return r.Group == typed.Group && r.Kind == typed.Kind }
+	exact := func(r kube.Resource) bool { return matches(r) && r.Version == typed.Version }
+	served := slices.Concat(coreResources, []kube.Resource{kube.Jobs})
+	// The second look is for a CRD that was installed a moment ago.
+	for _, age := range []time.Duration{kube.CatalogLifetime, time.Second} {
+		if typed.Group != "" && !slices.ContainsFunc(served, exact) {
+			var err error
+			if served, err = c.api.Resources(ctx, age); err != nil {
+				return kube.Resource{}, nil, err
+			}
+		}
+	}
+	if i := slices.IndexFunc(served, exact); i >= 0 {
+		r := served[i]
+		if r.ClusterWide {
+			return r, nil, o.Errorf(job.ErrUnsupported, "a %s is in no namespace, so it cannot belong to a job: create it with kubectl", r.Kind)
+		}
+		return r, kinds.Of(r), nil
+	}
+	if i := slices.IndexFunc(served, matches); i >= 0 {
+		return kube.Resource{}, nil, o.Errorf(job.ErrUnsupported, "this cluster serves %s as %s, not %s: port the manifest to that version",
+			typed.Kind, served[i].APIVersion(), o.GetAPIVersion())
+	}
+	if typed.Group == "" {
+		return kube.Resource{}, nil, o.Errorf(job.ErrUnsupported, "a %s cannot come with a job: create it with kubectl", typed.Kind)
+	}
+	return kube.Resource{}, nil, o.Errorf(job.ErrUnsupported, "a %s needs the CRD %ss.%s, which this cluster does not have: install its operator, "+
+		"or describe the job in a stint job file, which needs none", typed.Kind, strings.ToLower(typed.Kind), typed.Group)
+}
+
+// applyToNative sets the name, labels and queue that were given beside the manifest, and refuses anything else.
+func applyToNative(spec job.Spec, main *native.Object, k kinds.Kind) error {
+	if spec.ID != "" && spec.Name != "" && spec.ID != spec.Name {
+		return job.Errorf(job.ErrInvalid, "a manifest's name is also its ID: give --name or --id, not both")
+	}
+	if name := cmp.Or(spec.ID, spec.Name); name != "" {
+		main.SetName(name)
+	}
+	labels := kube.Merged(main.GetLabels(), spec.Labels)
+	if k.Info().OwnQueues && spec.Queue != "" {
+		if err := unstructured.SetNestedField(main.Object, spec.Queue, "spec", "queue"); err != nil {
+			return main.Errorf(job.ErrInvalid, "%w", err)
+		}
+	} else if spec.Queue != "" {
+		labels[kueue.LabelQueue] = spec.Queue
+	}
+	main.SetLabels(labels)
+
+	source := spec.Native.Source
+	spec.ID, spec.Name, spec.Labels, spec.Queue = "", "", nil, ""
+	var others map[string]json.RawMessage
+	text, _ := json.Marshal(spec) // plain data
+	if err := json.Unmarshal(text, &others); err != nil || len(others) == 0 {
+		return err
+	}
+	return job.Errorf(job.ErrUnsupported, "%s is submitted as it is, so %s cannot apply: change the file instead",
+		source, strings.Join(slices.Sorted(maps.Keys(others)), " and "))
+}
+
+func nativeManifest(o *native.Object, r kube.Resource, namespace, stem string) (render.Manifest, error) {
+	if own := o.GetNamespace(); own != "" && own != namespace {
+		return render.Manifest{}, o.Errorf(job.ErrInvalid, "this %s is for namespace %s, and the job goes to %s: make them agree", r.Kind, own, namespace)
+	}
+	if !kube.IsLabel(namespace) {
+		return render.Manifest{}, o.Errorf(job.ErrInvalid, "%q is not the name of a namespace", namespace)
+	}
+	// A name made here, and not by the server, keeps a create that is sent again from making two.
+	if prefix := o.GetGenerateName(); o.GetName() == "" && prefix != "" {
+		o.SetName(prefix[:min(len(prefix), 58)] + stem[:5])
+	}
+	if o.GetName() == "" {
+		return render.Manifest{}, o.Errorf(job.ErrInvalid, "this %s needs metadata.name or metadata.generateName", r.Kind)
+	}
+	o.SetNamespace(namespace)
+	o.SetLabels(kube.Merged(map[string]string{layout.LabelManagedBy: layout.ManagedBy}, o.GetLabels(), map[string]string{layout.LabelSubmission: stem}))
+	if r != kube.Secrets {
+		return render.Manifest{Resource: r, Body: o.Object}, nil
+	}
+	// A dry run hides the data of a typed Secret.
+	var secret corev1.Secret
+	if err := runtime.DefaultUnstructuredConverter.FromUnstructuredWithValidation(o.Object, &secret, true); err != nil {
+		return render.Manifest{}, o.Errorf(job.ErrInvalid, "this is not a valid Secret: %w", err)
+	}
+	if secret.Data == nil {
+		secret.Data = map[string][]byte{}
+	}
+	for key, value := range secret.StringData {
+		secret.Data[key] = []byte(value)
+	}
+	secret.StringData = nil
+	return render.Manifest{Resource: r, Body: secret}, nil
+}
+
+// rehearseNative has the server judge every object before any is created.
+func (c *cluster) rehearseNative(ctx context.Context, s *submission, main *native.Object) error {
+	for _, child := range s.children {
+		if err := c.api.Rehearse(ctx, child.Resource.Path(s.namespace), child, nil); err != nil {
+			return fmt.Errorf("the %s that comes with the job: %w", child.Resource.Kind, err)
+		}
+	}
+	queue := main.GetLabels()[kueue.LabelQueue]
+	bringsQueue := slices.ContainsFunc(s.children, func(child render.Manifest) bool { return child.Resource.Kind == "LocalQueue" })
+	if queue != "" && !bringsQueue {
+		if _, err := c.kueue.Choose(ctx, s.namespace, queue); err != nil {
+			return err
+		}
+	}
+	if err := s.rehearse(ctx, queue); err != nil {
+		return fmt.Errorf("%s: %w", main.Where, err)
+	}
+	return nil
+}

@@ -1,0 +1,165 @@
+package kubernetes
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"strings"
+
+	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/stintml/stint/backend/kubernetes/internal/kinds"
+	"github.com/stintml/stint/backend/kubernetes/internal/kube"
+	"github.com/stintml/stint/backend/kubernetes/internal/render"
+	"github.com/stintml/stint/driver"
+	"github.com/stintml/stint/internal/plan"
+	"github.com/stintml/stint/job"
+)
+
+func (c *cluster) Render(ctx context.Context, req *driver.Request) (driver.Submission, error) {
+	if req.Spec.Native != nil {
+		return c.renderNative(ctx, req)
+	}
+	k, err := kinds.Named(cmp.Or(cmp.Or(req.Spec.Kubernetes, &job.Kubernetes{}).Kind, c.settings.Kind))
+	if err != nil {
+		return nil, err
+	}
+	r, err := render.New(req, c.renderTarget(), k.Info().Name)
+	if err != nil {
+		return nil, err
+	}
+	if err := kinds.Check(r); err != nil {
+		return nil, err
+	}
+	if err := c.checkSpec(r); err != nil {
+		return nil, err
+	}
+	// The cluster is consulted about a copy, while the code and the agents are added to r.
+	bare := *r
+	bare.Plan = new(*r.Plan)
+	group, groupCtx := errgroup.WithContext(ctx)
+	online := true
+	group.Go(func() error { return c.packCode(groupCtx, r) })
+	group.Go(func() (err error) {
+		if !req.DryRun {
+			r.Agents, err = c.agents.Find(r.Options.NodeSelector[corev1.LabelArchStable])
+		}
+		return err
+	})
+	group.Go(func() error {
+		err := c.consultCluster(groupCtx, k, &bare)
+		if req.DryRun && k == kinds.Default && (errors.Is(err, kube.ErrNoCluster) || errors.Is(err, job.ErrUnavailable)) {
+			c.target.Notify("this dry run was not checked against the cluster: " + err.Error())
+			online, err = false, nil
+		}
+		return err
+	})
+	if err := group.Wait(); err != nil {
+		return nil, err
+	}
+	r.Resource, r.Queue, r.PriorityClass, r.Restricted = bare.Resource, bare.Queue, bare.PriorityClass, bare.Restricted
+	r.Suspended = r.Spec.Hold && r.Queue == ""
+
+	body, err := k.Render(r)
+	if err != nil {
+		return nil, err
+	}
+	if err := r.AddPayload(); err != nil {
+		return nil, err
+	}
+	s := &submission{cluster: c, namespace: r.Namespace, kind: k, rendering: r,
+		main: render.Manifest{Resource: r.Resource, Body: body}, children: r.Children, dependents: r.Dependents}
+	if online {
+		if err := s.rehearse(ctx, r.Queue); err != nil {
+			return nil, err
+		}
+	}
+	return s, nil
+}
+
+func (c *cluster) renderTarget() render.Target {
+	s := c.settings
+	return render.Target{
+		Name: c.target.Name, Namespace: c.api.Namespace(), Queue: c.target.Queue, Storage: c.storage,
+		S3: plan.S3{Endpoint: cmp.Or(s.S3.PodEndpoint, s.S3.Endpoint), Region: s.S3.Region}, S3Secret: s.S3.Secret,
+		GPUTypes: s.GPUTypes, RunAsUser: s.RunAsUser,
+	}
+}
+
+// checkSpec refuses what no cluster could do with this target's settings.
+func (c *cluster) checkSpec(r *render.Job) error {
+	const setStorage = "give the target a storage (pvc://CLAIM/PATH or s3://BUCKET/PREFIX)"
+	spec := r.Spec
+	for _, role := range spec.ResolvedRoles() {
+		if role.Image == "" {
+			return job.Errorf(job.ErrInvalid, "a job on Kubernetes needs an image: add --image, or set one in the target's defaults")
+		}
+		if role.Command.IsZero() && spec.Python == nil && spec.Notebook == nil && len(spec.Entrypoint) == 0 {
+			return job.Errorf(job.ErrInvalid, "the command of image %s cannot be read through Kubernetes: give it after --", role.Image)
+		}
+	}
+	switch {
+	case spec.Priority != nil && r.Options.WorkloadPriorityClass != "":
+		return job.Errorf(job.ErrInvalid, "priority and kubernetes.workloadPriorityClass both set the job's place in its queue: keep one")
+	case strings.HasPrefix(spec.Output, "oci://"):
+		return job.Errorf(job.ErrUnsupported, "a job on Kubernetes cannot write to %s: use pvc:// or s3://", spec.Output)
+	case c.storage.URI != "":
+	case spec.Resume != "":
+		return job.Errorf(job.ErrUnsupported, "this target keeps no checkpoints to resume from: %s", setStorage)
+	case r.Plan.Site.Linger > 0 || spec.Output != "":
+	case len(spec.Keep) > 0 && spec.Sweep != nil:
+		return job.Errorf(job.ErrUnsupported, "the files that --keep names would go with each trial's pod: %s", setStorage)
+	case len(spec.Keep) > 0:
+		return job.Errorf(job.ErrUnsupported, "the files that --keep names would go with the pod: stay attached (drop -d), or %s", setStorage)
+	case !r.Request.DryRun:
+		c.target.Notify("only this job's logs will be kept; to keep its files too, " + setStorage)
+	}
+	return nil
+}
+
+// consultCluster learns what the cluster serves and what the namespace allows.
+func (c *cluster) consultCluster(ctx context.Context, k kinds.Kind, r *render.Job) (err error) {
+	role := r.Spec.ResolvedRoles()[0]
+	probe := *r
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() (err error) {
+		if r.Resource, err = kinds.ResourceOf(ctx, c.api, k); err != nil {
+			return err
+		}
+		if k.Info().OwnQueues {
+			return nil
+		}
+		return c.consultKueue(ctx, r)
+	})
+	group.Go(func() error {
+		restricted, err := admitPod(func(restricted bool) error {
+			probe.Restricted = restricted
+			template, err := probe.PodTemplate(role, render.PodOptions{})
+			if err != nil {
+				return err
+			}
+			pod := corev1.Pod{ObjectMeta: template.ObjectMeta, Spec: template.Spec}
+			pod.Name = probe.Stem
+			return c.api.Rehearse(ctx, kube.Pods.Path(probe.Namespace), pod, nil)
+		})
+		r.Restricted = restricted
+		if kube.DeniedByRole(err) || errors.Is(err, job.ErrForbidden) && strings.Contains(err.Error(), "exceeded quota") {
+			return nil // the controller creates the pods, and waits for room
+		}
+		if refusal, ok := errors.AsType[*kube.Refusal](err); ok && strings.HasPrefix(refusal.Error(), "pods \""+probe.Stem) {
+			_, why, _ := strings.Cut(refusal.Error(), ": ")
+			return job.Errorf(refusal.Unwrap(), "namespace %s would refuse the job's pods: %s", probe.Namespace, why)
+		}
+		return err
+	})
+	return group.Wait()
+}
+
+// admitPod tries a pod as its image has it, and as a restricted one only if the namespace demands that.
+func admitPod(try func(restricted bool) error) (restricted bool, err error) {
+	if err = try(false); errors.Is(err, job.ErrForbidden) && strings.Contains(err.Error(), "violates PodSecurity") {
+		return true, try(true)
+	}
+	return false, err
+}

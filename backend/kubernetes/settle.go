@@ -1,0 +1,77 @@
+package kubernetes
+
+import (
+	"context"
+	"io"
+
+	"github.com/stintml/stint/backend/kubernetes/internal/kube"
+	"github.com/stintml/stint/backend/kubernetes/internal/layout"
+	"github.com/stintml/stint/backend/kubernetes/internal/view"
+	"github.com/stintml/stint/internal/agent/control"
+	"github.com/stintml/stint/job"
+)
+
+// settle returns the view's status, once the secrets of an ended job are erased and the ledger has what is new.
+func (c *cluster) settle(ctx context.Context, v *view.Job) (*job.Status, error) {
+	if v.Made == nil {
+		return v.Status(), nil
+	}
+	var status *job.Status
+	annotations := kube.Fields{}
+	if v.IsSweep() {
+		status = v.Status()
+	} else {
+		var h *view.History
+		status, h = v.Judge()
+		l, text := v.NextLedger(status, h)
+		if l != nil {
+			c.ledgers.Store(ledgerKey(v), l)
+		}
+		if text != "" {
+			annotations[layout.AnnotationLedger] = text
+		}
+		if status.State.Final() && h.Guessed && v.Replicas() > 1 {
+			// Its peers take a lost rank 0 for a disruption, and would be started again.
+			if err := kube.Optional(c.markStopped(ctx, v)); err != nil {
+				return nil, err
+			}
+		}
+		if verdict := h.LastVerdict(); v.Batch == nil && v.Progress.State == job.Failed && verdict != nil && verdict.Again {
+			c.dismissAgents(ctx, v)
+		}
+	}
+	if err := c.eraseSecrets(ctx, v, status, annotations); err != nil {
+		return nil, err
+	}
+	if status.State.Final() && !status.Unpulled {
+		c.uncollected.Delete(status.ID)
+	}
+	return status, nil
+}
+
+// eraseSecrets erases those of an ended job, and writes the annotations. A user who may only read does neither.
+func (c *cluster) eraseSecrets(ctx context.Context, v *view.Job, status *job.Status, annotations kube.Fields) error {
+	if v.KeepsSecrets() && status.State.Final() {
+		if err := c.api.Remove(ctx, kube.Secrets.Path(v.Namespace, v.Stem()+layout.PrivateSuffix)); err == nil {
+			annotations[layout.AnnotationErased] = "true"
+		} else if !kube.Unseen(err) {
+			return err
+		}
+	}
+	if len(annotations) == 0 {
+		return nil
+	}
+	return kube.Optional(c.annotate(ctx, v, annotations))
+}
+
+// dismissAgents frees the nodes of agents that wait for a peer that their operator will not
+// replace. Where that fails, they leave by themselves at the job's start timeout.
+func (c *cluster) dismissAgents(ctx context.Context, v *view.Job) {
+	_ = c.tellAll(ctx, v, v.AgentPods(), func(conn io.ReadWriteCloser) error {
+		return control.Stop(ctx, conn, job.ReasonCancelled, "the operator has failed the job")
+	})
+}
+
+func (c *cluster) annotate(ctx context.Context, v *view.Job, annotations kube.Fields) error {
+	return c.api.Patch(ctx, v.Path(), kube.Fields{"metadata": kube.Fields{"annotations": annotations}})
+}
