@@ -116,7 +116,7 @@ func (d *fakeDriver) MarkPulled(context.Context, string) error {
 }
 
 // open returns a Client on the driver, and what the Client has said.
-func (d *fakeDriver) open(t testing.TB, home string) (*stint.Client, *[]string) {
+func open(t testing.TB, d driver.Driver, home string) (*stint.Client, *[]string) {
 	var mu sync.Mutex
 	var notices []string
 	client, err := stint.New(stint.Options{
@@ -139,7 +139,7 @@ func (d *fakeDriver) open(t testing.TB, home string) (*stint.Client, *[]string) 
 }
 
 func (d *fakeDriver) job(t testing.TB) (*stint.Job, *[]string) {
-	client, notices := d.open(t, t.TempDir())
+	client, notices := open(t, d, t.TempDir())
 	j, err := client.Find(t.Context(), "one")
 	if err != nil {
 		t.Fatal(err)

@@ -69,6 +69,8 @@ type logSource struct {
 	attempt int
 	replica string
 	prefix  string
+	// ended is whether the replica had, when last seen.
+	ended bool
 }
 
 // job copies one job or trial. A trial has a label, which goes into its prefixes.
@@ -188,7 +190,7 @@ func (v logView) sources(status *job.Status, attempt int) []logSource {
 		if prefix != "" {
 			prefix = "[" + prefix + "] "
 		}
-		sources = append(sources, logSource{job: v.job, attempt: attempt, replica: r.Name, prefix: prefix})
+		sources = append(sources, logSource{job: v.job, attempt: attempt, replica: r.Name, prefix: prefix, ended: r.State.Final()})
 	}
 	return sources
 }
@@ -210,7 +212,7 @@ func (c *logCopier) merge(ctx context.Context, sources []logSource) error {
 		return cur.stream.Close()
 	}
 	for _, source := range sources {
-		next, stop := iter.Pull2(c.chunks(ctx, source))
+		next, stop := iter.Pull2(c.chunks(ctx, source, new(int64(unread))))
 		defer stop()
 		cur := &cursor{next: next, stream: c.mux.Stream(source.prefix)}
 		cursors = append(cursors, cur)
@@ -230,29 +232,37 @@ func (c *logCopier) merge(ctx context.Context, sources []logSource) error {
 	return nil
 }
 
-// chunks reads one log with the options applied. A log that was not kept is noted, and empty.
-func (c *logCopier) chunks(ctx context.Context, source logSource) iter.Seq2[driver.LogChunk, error] {
+// unread is the position in a log that has not been opened.
+const unread = -1
+
+// chunks reads one log from a position, which it advances, with the options applied.
+// A log that was not kept is noted, and empty.
+func (c *logCopier) chunks(ctx context.Context, source logSource, position *int64) iter.Seq2[driver.LogChunk, error] {
 	return func(yield func(driver.LogChunk, error) bool) {
-		var start int64
 		var err error
-		if c.options.Tail != nil {
-			start, err = source.tailOffset(ctx, *c.options.Tail)
+		first := *position == unread
+		if *position = max(*position, 0); first && c.options.Tail != nil {
+			*position, err = source.tailOffset(ctx, *c.options.Tail)
 		}
 		if err == nil {
-			for chunk, readErr := range source.read(ctx, start, c.options.Follow) {
+			for chunk, readErr := range source.read(ctx, *position, c.options.Follow) {
 				if err = readErr; err != nil {
 					break
 				}
+				*position = chunk.Offset + int64(len(chunk.Data))
 				if !chunk.Time.Before(c.options.Since) && !yield(chunk, nil) {
 					return
 				}
 			}
 		}
 		c.mu.Lock()
-		if errors.Is(err, job.ErrNotFound) {
-			c.missing, err = append(c.missing, err), nil
-		} else {
+		switch {
+		case !errors.Is(err, job.ErrNotFound):
 			c.read++
+		case first:
+			c.missing, err = append(c.missing, err), nil
+		default:
+			err = nil
 		}
 		c.mu.Unlock()
 		if err != nil {

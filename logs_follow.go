@@ -17,11 +17,33 @@ func (c *logCopier) follow(ctx context.Context, view logView, first int, onStatu
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
 	var readers errgroup.Group
-	attempt, started := first, map[string]bool{}
+	// A worker of an elastic job may leave and come back, and then adds to its log.
+	elastic := view.spec != nil && view.spec.Nodes.Elastic()
+	attempt, rejoined := first, map[string]chan struct{}{}
+	start := func(source logSource) {
+		again := make(chan struct{}, 1)
+		rejoined[source.replica] = again
+		readers.Go(func() error {
+			position := new(int64(unread))
+			err := c.copy(ctx, source, position)
+			for more := elastic; more && err == nil; {
+				_, more = <-again
+				err = c.copy(ctx, source, position)
+			}
+			if err != nil {
+				stop(err)
+			}
+			return err
+		})
+	}
 	finish := func(err error) error {
 		if err != nil {
 			stop(err)
 		}
+		for _, again := range rejoined {
+			close(again)
+		}
+		clear(rejoined)
 		if readErr := readers.Wait(); readErr != nil || err != nil {
 			return context.Cause(ctx)
 		}
@@ -31,20 +53,15 @@ func (c *logCopier) follow(ctx context.Context, view logView, first int, onStatu
 		if err != nil {
 			return finish(err)
 		}
-		for ; attempt <= latestAttempt(status); attempt, started = attempt+1, map[string]bool{} {
-			if attempt > first && len(started) == 0 && view.label == "" {
+		for ; attempt <= latestAttempt(status); attempt++ {
+			if attempt > first && len(rejoined) == 0 && view.label == "" {
 				view.job.notifyf("attempt %d of %s", attempt, view.job.ID())
 			}
 			for _, source := range view.sources(status, attempt) {
-				if !started[source.replica] {
-					started[source.replica] = true
-					readers.Go(func() error {
-						err := c.copy(ctx, source)
-						if err != nil {
-							stop(err)
-						}
-						return err
-					})
+				if again, started := rejoined[source.replica]; !started {
+					start(source)
+				} else if !source.ended && len(again) == 0 {
+					again <- struct{}{}
 				}
 			}
 			if !attemptOver(status, attempt) {
@@ -70,9 +87,9 @@ func attemptOver(status *job.Status, attempt int) bool {
 	return status.State.Final() || attempt < status.Attempt
 }
 
-func (c *logCopier) copy(ctx context.Context, source logSource) error {
+func (c *logCopier) copy(ctx context.Context, source logSource, position *int64) error {
 	stream := c.mux.Stream(source.prefix)
-	for chunk, err := range c.chunks(ctx, source) {
+	for chunk, err := range c.chunks(ctx, source, position) {
 		if err == nil {
 			err = stream.Write(chunk.Time, chunk.Data)
 		}

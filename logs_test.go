@@ -1,13 +1,17 @@
 package stint_test
 
 import (
+	"context"
 	"fmt"
+	"iter"
 	"math/rand/v2"
 	"slices"
 	"strings"
 	"testing"
 
 	"github.com/stintml/stint"
+	"github.com/stintml/stint/driver"
+	"github.com/stintml/stint/job"
 )
 
 func logsOf(t *testing.T, j *stint.Job, options stint.LogOptions) string {
@@ -60,5 +64,42 @@ func TestTailReadsOnlyTheEnd(t *testing.T) {
 	j, _ := d.job(t)
 	if logsOf(t, j, stint.LogOptions{Tail: new(10)}); d.bytesOut > 100_000 {
 		t.Errorf("ten lines cost %d bytes", d.bytesOut)
+	}
+}
+
+// rejoining is an elastic job whose second worker leaves, and has more to say when it is back.
+type rejoining struct {
+	fakeDriver
+	reads chan string
+}
+
+func (d *rejoining) Get(context.Context, string) (*job.Status, error) {
+	return &job.Status{ID: "one", State: job.Running, Attempt: 1, Spec: &job.Spec{Nodes: job.Nodes{Min: 1, Max: 2}}}, nil
+}
+
+func (d *rejoining) Watch(context.Context, string) iter.Seq2[*job.Status, error] {
+	return func(yield func(*job.Status, error) bool) {
+		for _, step := range []struct {
+			job, worker job.State
+			log         string
+		}{{job.Running, job.Succeeded, "first\n"}, {job.Running, job.Running, "first\nback\n"}, {job.Succeeded, job.Succeeded, "first\nback\nlast\n"}} {
+			d.reads <- step.log
+			yield(&job.Status{ID: "one", State: step.job, Attempt: 1, Replicas: []job.Replica{{Name: "worker-1", State: step.worker}}}, nil)
+		}
+	}
+}
+
+func (d *rejoining) ReadLog(context.Context, string, driver.LogRequest) iter.Seq2[driver.LogChunk, error] {
+	return func(yield func(driver.LogChunk, error) bool) { yield(driver.LogChunk{Data: []byte(<-d.reads)}, nil) }
+}
+
+func TestAWorkerThatComesBackIsFollowedAgain(t *testing.T) {
+	client, _ := open(t, &rejoining{reads: make(chan string, 1)}, t.TempDir())
+	j, err := client.Find(t.Context(), "one")
+	if err != nil {
+		t.Fatal(err)
+	}
+	if got := logsOf(t, j, stint.LogOptions{Follow: true}); got != "[worker-1] first\n[worker-1] back\n[worker-1] last\n" {
+		t.Errorf("got %q", got)
 	}
 }

@@ -25,7 +25,7 @@ func TestTheTargetsDefaultsFillInASpec(t *testing.T) {
 		t.Fatal(err)
 	}
 	d := &fakeDriver{features: []driver.Feature{driver.Queue, driver.Priority, driver.GPUs, driver.CPUs}}
-	client, _ := d.open(t, home)
+	client, _ := open(t, d, home)
 	spec := job.Spec{
 		ID: "one", Command: job.Args("python", "-u", "src/train.py"), NoWorkdir: true, Priority: new(0),
 		Env: map[string]string{"A": "", "TOKEN": "visible"}, Secrets: []string{"TOKEN"}, Resources: job.Resources{GPUs: 4}, Keep: []string{"c"},
@@ -45,7 +45,7 @@ func TestTheTargetsDefaultsFillInASpec(t *testing.T) {
 
 func TestWhatATargetCannotDoIsRefusedAllAtOnce(t *testing.T) {
 	d := &fakeDriver{}
-	client, _ := d.open(t, t.TempDir())
+	client, _ := open(t, d, t.TempDir())
 	_, err := client.Submit(t.Context(), job.Spec{
 		Command: job.Args("true"), Priority: new(0), Hold: true, Inputs: []job.Input{{Source: "pvc://claim/data"}},
 		Roles: []job.Role{{Name: "ps", Resources: &job.Resources{GPUs: 1}}},
