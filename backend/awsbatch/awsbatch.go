@@ -1,10 +1,9 @@
 // Package awsbatch runs jobs as SageMaker training jobs that wait in an AWS Batch queue.
 //
-// The target's storage holds a jobdir tree, and beside it:
+// The target's storage holds what package cloud describes, and:
 //
-//	agents/SHA256/stint-agent   the agent, once for each build
-//	batch/ID.json               a job's manifest, whose creation claims the ID
-//	jobs/ID/batch.json          what Batch last said of the job or trial, since Batch forgets
+//	batch/ID.json        a job's manifest, whose creation claims the ID
+//	jobs/ID/batch.json   what Batch last said of the job or trial, since Batch forgets
 package awsbatch
 
 import (

@@ -12,6 +12,7 @@ import (
 	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/internal/cloud"
 	"github.com/stintml/stint/internal/jobdir"
+	"github.com/stintml/stint/internal/parallel"
 	"github.com/stintml/stint/job"
 )
 
@@ -28,13 +29,11 @@ func (s *subject) liveJobs(ctx context.Context) ([]*serviceJob, error) {
 	if err != nil {
 		return nil, err
 	}
-	ids := s.ids()
-	jobs := make([]*serviceJob, len(ids))
-	err = inParallel(ctx, len(ids), func(ctx context.Context, i int) (err error) {
-		if jobs[i] = listed[s.batchName(ids[i])]; jobs[i] == nil {
-			jobs[i], err = s.observe(ctx, s.manifest, ids[i])
+	jobs, err := parallel.Map(ctx, cloud.RunIDs(&s.Spec), func(ctx context.Context, id string) (*serviceJob, error) {
+		if j := listed[s.batchName(id)]; j != nil {
+			return j, nil
 		}
-		return err
+		return s.observe(ctx, s.manifest, id)
 	})
 	if err != nil {
 		return nil, err
@@ -74,8 +73,7 @@ func (a *account) terminateAll(ctx context.Context, jobs []*serviceJob, reason s
 	reason = fmt.Sprintf("%.256s", reason)
 	// Waiting jobs go first, or they would take the places that the running ones leave.
 	for _, running := range []bool{false, true} {
-		err := inParallel(ctx, len(jobs), func(ctx context.Context, i int) error {
-			j := jobs[i]
+		err := parallel.Each(ctx, jobs, func(ctx context.Context, j *serviceJob) error {
 			if j.ID == "" || j.onInstances() != running {
 				return nil
 			}
@@ -112,8 +110,8 @@ func (d *batchDriver) SetPriority(ctx context.Context, id string, priority int) 
 	case live[0].Share == "":
 		d.target.Notify("Batch orders by priority only within a share, and this job is in none")
 	}
-	return inParallel(ctx, len(live), func(ctx context.Context, i int) error {
-		_, err := s.batch.UpdateServiceJob(ctx, &batch.UpdateServiceJobInput{JobId: &live[i].ID, SchedulingPriority: new(int32(priority))})
+	return parallel.Each(ctx, live, func(ctx context.Context, j *serviceJob) error {
+		_, err := s.batch.UpdateServiceJob(ctx, &batch.UpdateServiceJobInput{JobId: &j.ID, SchedulingPriority: new(int32(priority))})
 		return translate(err)
 	})
 }
@@ -125,8 +123,6 @@ func (d *batchDriver) Delete(ctx context.Context, id string) error {
 		return err
 	case s.foreign != nil:
 		return job.Errorf(job.ErrUnsupported, "Batch cannot delete a job, and drops %s by itself some days after it ends; `stint cancel` stops it", id)
-	case id != s.Spec.ID:
-		return job.Errorf(job.ErrInvalid, "%s is one trial of a sweep: delete all of %s", id, s.Spec.ID)
 	}
 	// Removing the record of a live job would leave it running, and billed, out of sight.
 	if live, err := s.liveJobs(ctx); err != nil {

@@ -13,56 +13,41 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/batch/types"
 	"github.com/aws/aws-sdk-go-v2/service/cloudwatchlogs"
 
+	"github.com/stintml/stint/internal/checks"
 	"github.com/stintml/stint/internal/naming"
 	"github.com/stintml/stint/internal/storage"
 	"github.com/stintml/stint/job"
 )
 
-func passed(name, format string, args ...any) job.Check {
-	return job.Check{Name: name, Level: job.CheckOK, Message: fmt.Sprintf(format, args...)}
-}
-
-func failed(name string, cause any, fix string) job.Check {
-	return job.Check{Name: name, Level: job.CheckFailed, Message: fmt.Sprint(cause), Fix: fix}
-}
-
 func (d *batchDriver) Doctor(ctx context.Context) ([]job.Check, error) {
 	set := "set it for the target in config.yaml"
-	checks := []job.Check{d.checkAgent()}
+	found := []job.Check{checks.Agent(d.target.Programs, architecture(defaultInstance))}
 	switch role := d.settings.Role; {
 	case role == "":
-		checks = append(checks, failed("role", d.missing(needRole), set))
+		found = append(found, checks.Failed("role", d.missing(needRole), set))
 	case !rolePattern(role):
-		checks = append(checks, failed("role", fmt.Sprintf("%q is not the ARN of a role", role), "write it as arn:aws:iam::ACCOUNT:role/NAME"))
+		found = append(found, checks.Failed("role", fmt.Errorf("%q is not the ARN of a role", role), "write it as arn:aws:iam::ACCOUNT:role/NAME"))
 	default:
-		checks = append(checks, passed("role", "%s (only a job can test its rights, and yours to pass it: `stint doctor --probe`)", role))
+		found = append(found, checks.Passed("role", "%s (only a job can test its rights, and yours to pass it: `stint doctor --probe`)", role))
 	}
 	if d.target.Queue == "" {
-		checks = append(checks, failed("queue", d.missing(needQueue), set))
+		found = append(found, checks.Failed("queue", d.missing(needQueue), set))
 	}
 	a, err := d.connect(ctx)
 	if err != nil {
-		return append(checks, failed("settings", err, set)), ctx.Err()
+		return append(found, checks.Failed("settings", err, set)), ctx.Err()
 	}
 	credentials, err := a.config.Credentials.Retrieve(ctx)
 	if cause, ok := errors.AsType[credentialsError](err); ok {
-		return append(checks, failed("credentials", cause.cause, credentialsFix)), nil
+		return append(found, checks.Failed("credentials", cause.cause, credentialsFix)), nil
 	} else if err != nil {
 		return nil, err
 	}
-	checks = append(checks, passed("credentials", "from %s, for region %s", credentials.Source, a.config.Region))
+	found = append(found, checks.Passed("credentials", "from %s, for region %s", credentials.Source, a.config.Region))
 	if d.target.Queue != "" {
-		checks = append(checks, a.checkQueue(ctx, d.target.Queue)...)
+		found = append(found, a.checkQueue(ctx, d.target.Queue)...)
 	}
-	return append(checks, a.checkStorage(ctx), a.checkLogs(ctx)), ctx.Err()
-}
-
-func (d *batchDriver) checkAgent() job.Check {
-	program, err := d.target.Programs.Agent("linux", architecture(defaultInstance))
-	if err != nil {
-		return failed("agent", err, "run `make install`, which puts the Linux agents beside stint")
-	}
-	return passed("agent", "%s", program)
+	return append(found, a.checkStorage(ctx), a.checkLogs(ctx)), ctx.Err()
 }
 
 // fixFor suggests the rights to grant if they are what is missing.
@@ -83,19 +68,19 @@ func (a *account) checkQueue(ctx context.Context, name string) []job.Check {
 	)
 	queues, err := a.queues(ctx, name)
 	if err != nil {
-		return []job.Check{failed("queue", err, fixFor(err, rights, choose))}
+		return []job.Check{checks.Failed("queue", err, fixFor(err, rights, choose))}
 	} else if len(queues) == 0 {
-		return []job.Check{failed("queue", fmt.Sprintf("there is no queue %q in %s", name, a.config.Region), choose)}
+		return []job.Check{checks.Failed("queue", fmt.Errorf("there is no queue %q in %s", name, a.config.Region), choose)}
 	}
 	q := &queues[0]
 	if obstacle := q.obstacle(); obstacle != nil {
-		return []job.Check{failed("queue", obstacle.Message, obstacle.Fix)}
+		return []job.Check{checks.Failed("queue", errors.New(obstacle.Message), obstacle.Fix)}
 	} else if q.State != types.JQStateEnabled {
-		return []job.Check{failed("queue", q.name+" takes no new jobs", "run `aws batch update-job-queue --state ENABLED --job-queue "+q.name+"`")}
+		return []job.Check{checks.Failed("queue", fmt.Errorf("%s takes no new jobs", q.name), "run `aws batch update-job-queue --state ENABLED --job-queue "+q.name+"`")}
 	}
-	state, err := a.queueState(ctx, q)
+	state, err := a.queueState(ctx, *q)
 	if err != nil {
-		return []job.Check{failed("queue", err, fixFor(err, rights, choose))}
+		return []job.Check{checks.Failed("queue", err, fixFor(err, rights, choose))}
 	}
 	if q.SchedulingPolicyArn != nil {
 		state.Note += ", so each job needs --share or aws.quotaShare"
@@ -106,8 +91,8 @@ func (a *account) checkQueue(ctx context.Context, name string) []job.Check {
 		sizes = append(sizes, fmt.Sprintf("%d %s", limits[unit], strings.Replace(unit, anyInstance, "instances", 1)))
 	}
 	return []job.Check{
-		passed("queue", "%s has %d running and %d waiting (%s)", q.name, state.Running, state.Waiting, state.Note),
-		passed("capacity", "up to %s; SageMaker's own quota for each instance type, often 0 for GPUs, is in Service Quotas", strings.Join(sizes, ", ")),
+		checks.Passed("queue", "%s has %d running and %d waiting (%s)", q.name, state.Running, state.Waiting, state.Note),
+		checks.Passed("capacity", "up to %s; SageMaker's own quota for each instance type, often 0 for GPUs, is in Service Quotas", strings.Join(sizes, ", ")),
 	}
 }
 
@@ -119,19 +104,19 @@ func (a *account) checkStorage(ctx context.Context) job.Check {
 		err = errors.Join(err, a.store.Remove(ctx, name))
 	}
 	if err != nil {
-		return failed("storage", err, fixFor(err, "s3:ListBucket, s3:GetObject, s3:PutObject and s3:DeleteObject on "+a.store.URI(""),
+		return checks.Failed("storage", err, fixFor(err, "s3:ListBucket, s3:GetObject, s3:PutObject and s3:DeleteObject on "+a.store.URI(""),
 			"create the bucket in "+a.config.Region+", or correct the target's storage"))
 	}
-	return passed("storage", "you can write, read, list and delete in %s", a.store.URI(""))
+	return checks.Passed("storage", "you can write, read, list and delete in %s", a.store.URI(""))
 }
 
 func (a *account) checkLogs(ctx context.Context) job.Check {
 	_, err := a.logs.DescribeLogStreams(ctx, &cloudwatchlogs.DescribeLogStreamsInput{LogGroupName: aws.String(logGroup), Limit: aws.Int32(1)})
 	switch err = translate(err); {
 	case errors.Is(err, job.ErrNotFound):
-		return passed("logs", "the first job will create %s", logGroup)
+		return checks.Passed("logs", "the first job will create %s", logGroup)
 	case err != nil:
-		return failed("logs", err, fixFor(err, "logs:DescribeLogStreams and logs:GetLogEvents on "+logGroup, "check the target's region"))
+		return checks.Failed("logs", err, fixFor(err, "logs:DescribeLogStreams and logs:GetLogEvents on "+logGroup, "check the target's region"))
 	}
-	return passed("logs", "you can list %s", logGroup)
+	return checks.Passed("logs", "you can list %s", logGroup)
 }

@@ -9,7 +9,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/stintml/stint/internal/cloud"
 	"github.com/stintml/stint/internal/jobdir"
+	"github.com/stintml/stint/internal/parallel"
 	"github.com/stintml/stint/internal/storage/s3"
 	"github.com/stintml/stint/job"
 )
@@ -147,16 +149,16 @@ func (d *batchDriver) copyCheckpoints(ctx context.Context, a *account, m *manife
 	if len(files) == 0 {
 		return job.Errorf(job.ErrInvalid, "cannot resume from %s: it has no checkpoints, which a job keeps by writing to $STINT_CHECKPOINT_DIR", m.Spec.Resume)
 	}
-	for _, id := range m.ids() {
+	for _, id := range cloud.RunIDs(&m.Spec) {
 		dest, err := a.storeAt(checkpointURI(a.store, &m.Spec, id))
 		if err != nil {
 			return err
 		}
-		err = inParallel(ctx, len(files), func(ctx context.Context, i int) error {
-			if files[i].Key == dest.URI(files[i].Path) {
+		err = parallel.Each(ctx, files, func(ctx context.Context, file job.File) error {
+			if file.Key == dest.URI(file.Path) {
 				return nil
 			}
-			return dest.Copy(ctx, files[i].Path, files[i].Key, files[i].Size)
+			return dest.Copy(ctx, file.Path, file.Key, file.Size)
 		})
 		if err != nil {
 			return err

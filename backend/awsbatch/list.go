@@ -10,21 +10,10 @@ import (
 	"strings"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
-	"github.com/stintml/stint/internal/cloud"
+	"github.com/stintml/stint/internal/parallel"
 	"github.com/stintml/stint/internal/storage"
 	"github.com/stintml/stint/job"
 )
-
-// endedTrial spares a sweep that is being watched from reading every ended trial at each look.
-type endedTrial struct {
-	status job.Status
-	readAt time.Time
-}
-
-// endedTrialLife bounds how long a pull by another process goes unnoticed.
-const endedTrialLife = time.Minute
 
 // List takes stint's jobs from the storage, whatever their queue and however old, and the others from the queue.
 func (d *batchDriver) List(ctx context.Context, filter job.Filter) ([]job.Status, error) {
@@ -65,14 +54,12 @@ func (a *account) listOwn(ctx context.Context, manifests []storage.Entry, filter
 	var found []job.Status
 	for len(manifests) > 0 && (filter.Limit == 0 || len(found) < filter.Limit) {
 		// Objects are dated to the second, so all of one second have to be read to find the newest.
-		n := min(len(manifests), max(filter.Limit-len(found), cloud.Parallel))
+		n := min(len(manifests), max(filter.Limit-len(found), parallel.Limit))
 		for n < len(manifests) && (filter.Limit == 0 || manifests[n].ModTime.Equal(manifests[n-1].ModTime)) {
 			n++
 		}
-		statuses := make([]*job.Status, n)
-		err := inParallel(ctx, n, func(ctx context.Context, i int) (err error) {
-			statuses[i], err = a.listed(ctx, manifests[i], filter)
-			return err
+		statuses, err := parallel.Map(ctx, manifests[:n], func(ctx context.Context, entry storage.Entry) (*job.Status, error) {
+			return a.listed(ctx, entry, filter)
 		})
 		if err != nil {
 			return nil, err
@@ -145,81 +132,4 @@ func (a *account) listForeign(ctx context.Context, queue string, manifests []sto
 		}
 	}
 	return found, nil
-}
-
-func (s *subject) sweepStatus(ctx context.Context) (*job.Status, error) {
-	trials, err := s.trialStatuses(ctx)
-	if err != nil {
-		return nil, err
-	}
-	status := s.status(s.id)
-	status.Summarize(trials)
-	status.Share = trials[0].Share
-	if waiting := slices.IndexFunc(trials, func(t job.Status) bool { return t.State == job.Queued && t.BackendID != "" }); waiting >= 0 {
-		// A listing has no priority.
-		if j, err := s.describe(ctx, trials[waiting].BackendID); err == nil && j.Priority != nil {
-			status.Priority = int(*j.Priority)
-		}
-	}
-	if !status.State.Final() {
-		return status, nil
-	}
-	status.Unpulled = slices.ContainsFunc(trials, func(t job.Status) bool { return t.Unpulled })
-	if err := cloud.Erase(ctx, s.store, s.id); !errors.Is(err, job.ErrForbidden) {
-		return status, err
-	}
-	return status, nil
-}
-
-func (s *subject) trialStatuses(ctx context.Context) ([]job.Status, error) {
-	listed, err := s.listTrials(ctx)
-	if err != nil {
-		return nil, err
-	}
-	ids := s.ids()
-	trials := make([]job.Status, len(ids))
-	return trials, inParallel(ctx, len(ids), func(ctx context.Context, i int) (err error) {
-		name := s.batchName(ids[i])
-		if value, ok := s.endedTrials.Load(name); ok && time.Since(value.(endedTrial).readAt) < endedTrialLife {
-			trials[i] = value.(endedTrial).status
-			return nil
-		}
-		trial, j := &subject{account: s.account, manifest: s.manifest, id: ids[i]}, listed[name]
-		if j == nil || j.over() {
-			if j, err = trial.serviceJob(ctx); err != nil {
-				return err
-			}
-		}
-		status, err := trial.statusOf(ctx, j)
-		if err != nil {
-			return err
-		}
-		if trials[i] = *status; status.State.Final() {
-			s.endedTrials.Store(name, endedTrial{*status, time.Now()})
-		}
-		return nil
-	})
-}
-
-// listTrials asks for a hundred trials at a time, and maps them by name.
-func (s *subject) listTrials(ctx context.Context) (map[string]*serviceJob, error) {
-	listed := map[string]*serviceJob{}
-	for j, err := range s.serviceJobs(ctx, s.Spec.Queue, "JOB_NAME", s.batchName(s.Spec.ID)+"_*") {
-		if errors.Is(err, job.ErrInvalid) {
-			break // the queue is gone
-		} else if err != nil {
-			return nil, err
-		}
-		listed[j.Name] = j
-	}
-	return listed, nil
-}
-
-func inParallel(ctx context.Context, n int, do func(ctx context.Context, i int) error) error {
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(cloud.Parallel)
-	for i := range n {
-		group.Go(func() error { return do(ctx, i) })
-	}
-	return group.Wait()
 }

@@ -1,11 +1,8 @@
 package awsbatch
 
 import (
-	"bytes"
 	"context"
-	"encoding/json"
 	"errors"
-	"fmt"
 	"io/fs"
 	"path"
 	"strconv"
@@ -16,18 +13,13 @@ import (
 	"github.com/stintml/stint/internal/jobdir"
 	"github.com/stintml/stint/internal/naming"
 	"github.com/stintml/stint/internal/storage"
+	"github.com/stintml/stint/internal/storage/s3"
 	"github.com/stintml/stint/job"
 )
 
 const (
-	formatVersion = 1
-	manifestsDir  = "batch"
-	nameMarker    = "_stint_"
-
-	// settleTime is how long Batch may not know of a job that it has accepted.
-	settleTime = 10 * time.Second
-	// submitTime is how long a submit may take before it is given up for dead.
-	submitTime = 6 * time.Hour
+	manifestsDir = "batch"
+	nameMarker   = "_stint_"
 )
 
 // manifest describes a job or sweep. It never changes.
@@ -44,25 +36,7 @@ type manifest struct {
 
 func manifestFile(id string) string { return path.Join(manifestsDir, id+".json") }
 
-// trials returns the number of trials, or 0 if this is no sweep.
-func (m *manifest) trials() int {
-	if m.Spec.Sweep == nil {
-		return 0
-	}
-	return m.Spec.Sweep.Len()
-}
-
-// ids returns those that each have a Batch job: the job's own, or its trials'.
-func (m *manifest) ids() []string {
-	if m.trials() == 0 {
-		return []string{m.Spec.ID}
-	}
-	ids := make([]string, m.trials())
-	for i := range ids {
-		ids[i] = job.TrialID(m.Spec.ID, i)
-	}
-	return ids
-}
+func (m *manifest) trials() int { return cloud.Trials(&m.Spec) }
 
 // batchName returns the name in Batch of the job or of one of its trials. Those of trials start with the sweep's.
 func (m *manifest) batchName(id string) string {
@@ -87,100 +61,27 @@ func (a *account) manifest(ctx context.Context, id string) (*manifest, error) {
 		return nil, notFound
 	}
 	parent, trial, isTrial := job.SplitTrialID(id)
-	var m manifest
-	switch err := a.readJSON(ctx, manifestFile(parent), &m); {
+	m, err := readJSON[manifest](ctx, a.store, manifestFile(parent))
+	switch {
 	case errors.Is(err, fs.ErrNotExist), err == nil && (m.Spec.ID != parent || isTrial && trial >= m.trials()):
 		return nil, notFound
 	case err != nil:
 		return nil, err
 	}
-	return &m, nil
+	return m, nil
 }
 
-var errDamaged = errors.New("is damaged")
+// errDamaged is the kind of error that a file gives if it is not what stint wrote.
+var errDamaged = errors.New("damaged")
 
-func (a *account) readJSON(ctx context.Context, name string, into any) error {
-	data, err := storage.ReadFile(ctx, a.store, name)
+func readJSON[T any](ctx context.Context, store *s3.Store, name string) (*T, error) {
+	data, err := storage.ReadFile(ctx, store, name)
 	if err != nil {
-		return err
-	}
-	var header struct{ Version int }
-	if json.Unmarshal(data, &header) == nil && header.Version > formatVersion {
-		return job.Errorf(job.ErrUnsupported, "%s has version %d and this stint reads up to %d: upgrade stint", a.store.URI(name), header.Version, formatVersion)
-	}
-	if err := json.Unmarshal(data, into); err != nil {
-		return fmt.Errorf("%s %w: %w", a.store.URI(name), errDamaged, err)
-	}
-	return nil
-}
-
-// note is what Batch said of a job when it was submitted, or when it was seen to be over.
-type note struct {
-	Version int `json:"version"`
-	serviceJob
-}
-
-func noteFile(id string) string { return path.Join(jobdir.Job(id), "batch.json") }
-
-func (a *account) keepNote(ctx context.Context, id string, j *serviceJob) error {
-	data, err := json.Marshal(note{formatVersion, *j})
-	if err != nil {
-		return err
-	}
-	return a.store.Put(ctx, noteFile(id), bytes.NewReader(data))
-}
-
-// observe returns the Batch job of a job or trial.
-func (a *account) observe(ctx context.Context, m *manifest, id string) (*serviceJob, error) {
-	var known note
-	if err := a.readJSON(ctx, noteFile(id), &known); err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, errDamaged) {
 		return nil, err
 	}
-	if known.over() {
-		return &known.serviceJob, nil
+	value, err := jobdir.Decode[T](store.URI(name), data)
+	if err != nil && !errors.Is(err, job.ErrUnsupported) {
+		err = job.Errorf(errDamaged, "%w", err)
 	}
-	j, err := a.ask(ctx, m, id, &known.serviceJob)
-	if err != nil || !j.over() {
-		return j, err
-	}
-	// Someone who may only read can do neither, and still sees the job.
-	if m.trials() == 0 && !m.Native {
-		err = cloud.Erase(ctx, a.store, id)
-	}
-	if err == nil && j.Status != statusForgotten && j.Status != statusAbandoned {
-		err = a.keepNote(ctx, id, j)
-	}
-	if errors.Is(err, job.ErrForbidden) {
-		err = nil
-	}
-	return j, err
-}
-
-func (a *account) ask(ctx context.Context, m *manifest, id string, known *serviceJob) (*serviceJob, error) {
-	if known.ID != "" {
-		if j, err := a.describe(ctx, known.ID); !errors.Is(err, job.ErrInvalid) {
-			return j, err
-		}
-	}
-	// Batch has no error that means "no such job", so the listing decides.
-	listed, err := a.findByName(ctx, m.Spec.Queue, m.batchName(id))
-	switch {
-	case err != nil && !errors.Is(err, job.ErrInvalid):
-		return nil, err
-	case listed != nil:
-		if j, err := a.describe(ctx, listed.ID); !errors.Is(err, job.ErrInvalid) {
-			return j, err
-		}
-		return listed, nil
-	case known.ID != "":
-		if time.Since(known.CreatedAt) > settleTime {
-			known.Status = statusForgotten
-		}
-		return known, nil
-	}
-	stop, err := jobdir.ReadStop(ctx, a.store, id, 0)
-	if stop != nil || time.Since(m.CreatedAt) > submitTime {
-		return &serviceJob{Status: statusAbandoned}, err
-	}
-	return &serviceJob{Status: statusSubmitting}, err
+	return value, err
 }

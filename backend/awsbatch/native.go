@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/stintml/stint/internal/cloud"
 	"github.com/stintml/stint/internal/strictyaml"
 	"github.com/stintml/stint/job"
 )
@@ -90,19 +91,6 @@ func describeTraining(spec *job.Spec, t *trainingJob) {
 
 // beyondQueueing names the fields of a spec that Batch's own request has no place for.
 func beyondQueueing(spec job.Spec) []string {
-	extra := fieldsBesides(spec, "", "id name labels queue priority share timeout retries aws kubernetes slurm oci")
-	return append(extra, fieldsBesides(spec.AWS, "aws.", "quotaShare preemptionRetries attempts retryRules tags")...)
-}
-
-func fieldsBesides(value any, prefix, allowed string) []string {
-	var fields map[string]json.RawMessage
-	data, _ := json.Marshal(value) // plain data
-	_ = json.Unmarshal(data, &fields)
-	var names []string
-	for _, name := range slices.Sorted(maps.Keys(fields)) {
-		if !slices.Contains(strings.Fields(allowed), name) {
-			names = append(names, prefix+name)
-		}
-	}
-	return names
+	extra := cloud.FieldsBesides(spec, "", strings.Fields("id name labels queue priority share timeout retries aws kubernetes slurm oci")...)
+	return append(extra, cloud.FieldsBesides(spec.AWS, "aws.", "quotaShare", "preemptionRetries", "attempts", "retryRules", "tags")...)
 }

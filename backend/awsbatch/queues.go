@@ -11,6 +11,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/batch"
 	"github.com/aws/aws-sdk-go-v2/service/batch/types"
 
+	"github.com/stintml/stint/internal/parallel"
 	"github.com/stintml/stint/job"
 )
 
@@ -113,14 +114,10 @@ func (d *batchDriver) Queues(ctx context.Context) ([]job.Queue, error) {
 	if err != nil {
 		return nil, err
 	}
-	states := make([]job.Queue, len(queues))
-	return states, inParallel(ctx, len(queues), func(ctx context.Context, i int) (err error) {
-		states[i], err = a.queueState(ctx, &queues[i])
-		return err
-	})
+	return parallel.Map(ctx, queues, a.queueState)
 }
 
-func (a *account) queueState(ctx context.Context, q *queue) (job.Queue, error) {
+func (a *account) queueState(ctx context.Context, q queue) (job.Queue, error) {
 	state := job.Queue{Name: q.name, Note: "first in, first out"}
 	switch obstacle := q.obstacle(); {
 	case obstacle != nil:

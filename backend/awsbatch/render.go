@@ -15,6 +15,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/batch/types"
 
 	"github.com/stintml/stint/driver"
+	"github.com/stintml/stint/internal/jobdir"
 	"github.com/stintml/stint/internal/naming"
 	"github.com/stintml/stint/internal/storage/s3"
 	"github.com/stintml/stint/job"
@@ -25,7 +26,7 @@ const idTag = "stint:id"
 
 func (d *batchDriver) Render(_ context.Context, req *driver.Request) (driver.Submission, error) {
 	s := &submission{driver: d, req: req, manifest: manifest{
-		Version: formatVersion, Nonce: naming.NewID()[:6], Spec: req.Spec, Code: req.Code, Native: req.Spec.Native != nil,
+		Version: jobdir.Version, Nonce: naming.NewID()[:6], Spec: req.Spec, Code: req.Code, Native: req.Spec.Native != nil,
 	}}
 	s.manifest.Spec.Queue = cmp.Or(req.Spec.Queue, d.target.Queue)
 	if req.Spec.AWS != nil {

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -187,87 +186,6 @@ func addProgress(status *job.Status, j *serviceJob) {
 	case status.State.Final():
 		status.State, status.Reason, status.Message = job.Running, "", "the command has ended, and SageMaker is finishing"
 	}
-}
-
-func addEnding(status *job.Status, j *serviceJob, stop *jobdir.Stop) {
-	ranAgent := len(status.Attempts) > 0 && status.Spec != nil
-	// An agent takes any SIGTERM that nobody explained for a preemption.
-	outsideCause := !ranAgent || status.Reason == job.ReasonPreempted || status.Reason == job.ReasonLost
-	outcome := outcomeOf(j.Reason)
-	switch {
-	case ranAgent && status.State == job.Succeeded:
-		if j.Status == types.ServiceJobStatusFailed {
-			status.Warnings = append(status.Warnings, "the command succeeded, but Batch reports: "+j.Reason)
-		}
-		return
-	case j.Status == types.ServiceJobStatusSucceeded && status.Spec == nil && !j.Terminated:
-		outcome = job.Attempt{State: job.Succeeded, ExitCode: new(0)}
-	case stop != nil && (outsideCause || j.Terminated || status.State == job.Cancelled):
-		outcome = job.Attempt{State: job.Cancelled, Reason: job.ReasonCancelled, Message: stop.Message, ExitCode: status.ExitCode}
-	case !outsideCause:
-		return
-	case j.Status == statusAbandoned:
-		outcome = job.Attempt{State: job.Unknown, Message: "its submit did not finish, or Batch has since forgotten it"}
-	case j.Status == statusForgotten:
-		outcome = job.Attempt{State: job.Unknown, Message: "Batch no longer has the job, and it left no record of how it ended"}
-	case j.Terminated && outcome.Reason != job.ReasonTimedOut && outcome.Reason != job.ReasonPreempted:
-		outcome = job.Attempt{State: job.Cancelled, Reason: job.ReasonCancelled, Message: j.Reason, ExitCode: status.ExitCode}
-	case outcome.Reason == job.ReasonTimedOut:
-	case ranAgent:
-		outcome = job.Attempt{State: job.Failed, Reason: status.Reason, Message: cmp.Or(j.Reason, status.Message)}
-	case j.Status == types.ServiceJobStatusSucceeded:
-		outcome = job.Attempt{State: job.Unknown, Message: "SageMaker reports success, but the job left no record of how it ended"}
-	case status.Spec != nil:
-		outcome.Reason, outcome.ExitCode = job.ReasonSetupFailed, nil
-	}
-	status.State, status.Reason, status.Message, status.ExitCode = outcome.State, outcome.Reason, outcome.Message, outcome.ExitCode
-	status.FinishedAt = cmp.Or(status.FinishedAt, j.StoppedAt, status.StartedAt, &status.CreatedAt)
-	if len(status.Attempts) == 0 && len(j.Runs) > 0 && status.State == job.Failed {
-		// The container's own words are then this attempt's log.
-		status.Attempt, status.Attempts = 1, []job.Attempt{jobdir.Fold(status.Spec, 1, nil, false)}
-	}
-	if n := len(status.Attempts); n > 0 {
-		last := &status.Attempts[n-1]
-		if !last.State.Final() || outsideCause {
-			last.State, last.Reason, last.Message, last.ExitCode = status.State, status.Reason, status.Message, status.ExitCode
-			last.FinishedAt = status.FinishedAt
-		}
-		settleReplicas(last)
-		status.Replicas = last.Replicas
-	}
-}
-
-func settleReplicas(attempt *job.Attempt) {
-	for i := range attempt.Replicas {
-		if r := &attempt.Replicas[i]; !r.State.Final() {
-			r.State = attempt.State
-		}
-	}
-}
-
-// outcomeOf reads a failure from Batch's statusReason, which is free text.
-func outcomeOf(reason string) job.Attempt {
-	outcome := job.Attempt{State: job.Failed, Reason: job.ReasonError, Message: reason}
-	// What follows AlgorithmError is the job's own text, which may say anything.
-	services, _, _ := strings.Cut(strings.ToLower(reason), "algorithmerror")
-	mentions := func(words ...string) bool {
-		return slices.ContainsFunc(words, func(word string) bool { return strings.Contains(services, word) })
-	}
-	switch {
-	case mentions("maxruntime", "maxwaittime", "exceeded timeout"):
-		outcome.Reason = job.ReasonTimedOut
-	case mentions("preempt"):
-		outcome.Reason = job.ReasonPreempted
-	case mentions("more memory"):
-		outcome.Reason = job.ReasonOutOfMemory
-	}
-	const marker = "exit code: "
-	if i := strings.LastIndex(reason, marker); i >= 0 {
-		if code, err := strconv.Atoi(strings.TrimRight(reason[i+len(marker):], ". \n")); err == nil {
-			outcome.ExitCode = &code
-		}
-	}
-	return outcome
 }
 
 // addRuns makes an attempt of each training job, for a job that has no agent.

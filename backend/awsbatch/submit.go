@@ -5,9 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
-	"os"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -34,9 +32,9 @@ type submission struct {
 	// places only names things in the storage. It has no credentials.
 	places *s3.Store
 	// plan is nil for a native job.
-	plan                 *plan.Plan
-	agentPath, agentFile string
-	// requests goes with the manifest's ids.
+	plan  *plan.Plan
+	agent cloud.Agent
+	// requests goes with [cloud.RunIDs].
 	requests []*submitRequest
 	problems problems
 	notices  []string
@@ -49,8 +47,7 @@ func (s *submission) Preview() driver.Preview {
 	}
 	uploads := []cloud.Upload{{URI: s.places.URI(manifestFile(s.manifest.Spec.ID)), Content: "stint's record of the job"}}
 	if s.plan != nil {
-		uploads = append(uploads, cloud.Upload{URI: s.places.URI(s.agentFile), Content: "the agent, unless it is there"})
-		uploads = append(uploads, cloud.Uploads(s.req, s.plan, s.places.URI)...)
+		uploads = append(uploads, cloud.Uploads(s.req, s.plan, s.places.URI, s.agent)...)
 	}
 	operations[0].Uploads = uploads
 	return driver.Preview{Value: operations}
@@ -95,7 +92,7 @@ func (s *submission) submitAll(ctx context.Context, a *account) (submitted []*se
 	if wait := time.Duration(m.trials()/submitRate) * time.Second; wait > 10*time.Second {
 		s.driver.target.Notify(fmt.Sprintf("Batch takes five jobs a second, so submitting will take at least %s", job.Duration(wait)))
 	}
-	for i, id := range m.ids() {
+	for i, id := range cloud.RunIDs(&m.Spec) {
 		j, err := s.driver.submitOnce(ctx, a, s.requests[i])
 		if j != nil {
 			submitted = append(submitted, j)
@@ -117,19 +114,7 @@ func (s *submission) submitAll(ctx context.Context, a *account) (submitted []*se
 }
 
 func (s *submission) upload(ctx context.Context, a *account) error {
-	if err := cloud.Stage(ctx, a.store, s.req, s.plan); err != nil {
-		return err
-	}
-	err := cloud.PutOnce(ctx, a.store, s.agentFile, func(_ context.Context, w io.Writer) error {
-		f, err := os.Open(s.agentPath)
-		if err != nil {
-			return err
-		}
-		defer f.Close()
-		_, err = io.Copy(w, f)
-		return err
-	})
-	if err != nil || s.manifest.Spec.Resume == "" {
+	if err := cloud.Stage(ctx, a.store, s.req, s.plan, s.agent); err != nil || s.manifest.Spec.Resume == "" {
 		return err
 	}
 	return s.driver.copyCheckpoints(ctx, a, &s.manifest)

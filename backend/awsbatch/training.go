@@ -2,10 +2,6 @@ package awsbatch
 
 import (
 	"cmp"
-	"crypto/sha256"
-	"fmt"
-	"io"
-	"os"
 	"path"
 	"strconv"
 	"strings"
@@ -73,7 +69,7 @@ func (s *submission) renderSpec() error {
 	if notice != "" {
 		s.noticef("%s", notice)
 	}
-	if err := s.findAgent(architecture(instanceType)); err != nil {
+	if s.agent, err = cloud.FindAgent(s.driver.target.Programs, architecture(instanceType)); err != nil {
 		return err
 	}
 	s.plan = s.makePlan()
@@ -81,7 +77,7 @@ func (s *submission) renderSpec() error {
 	if spec.Timeout > 0 && !s.options.Spot {
 		batchLimit = limit
 	}
-	for _, id := range s.manifest.ids() {
+	for _, id := range cloud.RunIDs(spec) {
 		t := s.trainingJob(id, roles[0], instanceType, limit)
 		t.check(&s.problems)
 		if err := s.addRequest(id, t, nil, batchLimit); err != nil || len(s.problems) > 0 {
@@ -89,21 +85,6 @@ func (s *submission) renderSpec() error {
 		}
 	}
 	return nil
-}
-
-func (s *submission) findAgent(goarch string) (err error) {
-	if s.agentPath, err = s.driver.target.Programs.Agent("linux", goarch); err != nil {
-		return err
-	}
-	f, err := os.Open(s.agentPath)
-	if err != nil {
-		return err
-	}
-	defer f.Close()
-	hash := sha256.New()
-	_, err = io.Copy(hash, f)
-	s.agentFile = fmt.Sprintf("agents/%x/stint-agent", hash.Sum(nil))
-	return err
 }
 
 func (s *submission) makePlan() *plan.Plan {
@@ -205,7 +186,7 @@ func (s *submission) channels() []channel {
 		added.DataSource.S3DataSource = source
 		channels = append(channels, added)
 	}
-	add(job.AWSChannel{Name: agentChannel, Source: s.places.URI(s.agentFile)})
+	add(job.AWSChannel{Name: agentChannel, Source: s.places.URI(s.agent.Name)})
 	add(job.AWSChannel{Name: planChannel, Source: s.places.URI(cloud.PlanFile(s.manifest.Spec.ID))})
 	if digest := s.req.Code.Digest; digest != "" {
 		add(job.AWSChannel{Name: codeChannel, Source: s.places.URI(jobdir.Bundle(digest))})

@@ -17,38 +17,10 @@ import (
 	"github.com/oracle/oci-go-sdk/v65/objectstorage"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/stintml/stint/internal/cloud"
+	"github.com/stintml/stint/internal/parallel"
 	"github.com/stintml/stint/internal/storage"
 	"github.com/stintml/stint/job"
 )
-
-// location is a place in Object Storage.
-type location struct{ namespace, name, prefix string }
-
-// parseLocation reads oci://BUCKET@NAMESPACE/PREFIX. what names it in the error.
-func parseLocation(what, uri string) (location, error) {
-	const nameCharacters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-"
-	rest, hasScheme := strings.CutPrefix(uri, "oci://")
-	authority, prefix, _ := strings.Cut(rest, "/")
-	name, namespace, _ := strings.Cut(authority, "@")
-	l := location{namespace: namespace, name: name, prefix: strings.Trim(prefix, "/")}
-	if !hasScheme || strings.Trim(name, ".") == "" || strings.Trim(namespace, ".") == "" || strings.Trim(name+namespace, nameCharacters) != "" ||
-		storage.CheckName(l.prefix) != nil || l.prefix == "." {
-		return location{}, job.Errorf(job.ErrInvalid, "%s is %q: write oci://BUCKET@NAMESPACE/PATH", what, uri)
-	}
-	return l, nil
-}
-
-func (l location) key(name string) string {
-	if name == "." {
-		name = ""
-	}
-	return path.Join(l.prefix, name)
-}
-
-func (l location) uri(name string) string {
-	return strings.TrimSuffix("oci://"+l.name+"@"+l.namespace+"/"+l.key(name), "/")
-}
 
 // bucket is a [storage.Store] in Object Storage.
 type bucket struct {
@@ -277,19 +249,9 @@ func (b *bucket) Remove(ctx context.Context, name string) error {
 	for _, entry := range below {
 		keys = append(keys, b.key(name)+"/"+entry.Name)
 	}
-	return forEach(ctx, len(keys), func(ctx context.Context, i int) error {
+	return parallel.Each(ctx, keys, func(ctx context.Context, key string) error {
 		_, err := call(ctx, s, "DeleteObject", s.objects.DeleteObject,
-			objectstorage.DeleteObjectRequest{NamespaceName: &b.namespace, BucketName: &b.name, ObjectName: &keys[i]})
+			objectstorage.DeleteObjectRequest{NamespaceName: &b.namespace, BucketName: &b.name, ObjectName: &key})
 		return unlessNotFound(err)
 	})
-}
-
-// forEach does n things, several at a time, and stops at the first error.
-func forEach(ctx context.Context, n int, do func(ctx context.Context, i int) error) error {
-	group, doing := errgroup.WithContext(ctx)
-	group.SetLimit(cloud.Parallel)
-	for i := 0; i < n && doing.Err() == nil; i++ {
-		group.Go(func() error { return do(doing, i) })
-	}
-	return cmp.Or(group.Wait(), ctx.Err())
 }

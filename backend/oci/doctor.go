@@ -11,55 +11,48 @@ import (
 	"github.com/oracle/oci-go-sdk/v65/datascience"
 
 	"github.com/stintml/stint/driver"
+	"github.com/stintml/stint/internal/checks"
 	"github.com/stintml/stint/internal/storage"
 	"github.com/stintml/stint/job"
 )
 
 const sciencePolicy = "check the OCID and the region, and ask for the policy: allow group YOURS to manage data-science-family in compartment THIS"
 
-func outcome(name string, err error, message, fix string) job.Check {
-	if err != nil {
-		return job.Check{Name: name, Level: job.CheckFailed, Message: err.Error(), Fix: fix}
-	}
-	return job.Check{Name: name, Level: job.CheckOK, Message: message}
-}
-
 func (d *cloudDriver) Doctor(ctx context.Context) ([]job.Check, error) {
 	r := d.newRendering(&driver.Request{})
 	r.checkSettings()
-	checks := []job.Check{outcome("settings", errors.Join(r.problems...), "compartment, project and storage are set", "edit the target in config.yaml")}
-	_, err := d.target.Programs.Agent("linux", "amd64")
-	checks = append(checks, outcome("agent", err, "the agent for Linux is installed", "install stint-agent-linux-amd64 beside stint"))
+	found := []job.Check{checks.Of("settings", errors.Join(r.problems...), "compartment, project and storage are set", "edit the target in config.yaml")}
+	found = append(found, checks.Agent(d.target.Programs, "amd64"))
 
 	api, err := d.connect()
 	if err != nil {
-		return append(checks, outcome("credentials", err, "", "see docs/backends/oci.md for the four ways to authenticate")), nil
+		return append(found, checks.Failed("credentials", err, "the target's auth is one of "+strings.Join(authMethods, ", "))), nil
 	}
 	shapes, err := d.checkShapes(ctx, api)
 	if errors.Is(err, job.ErrUnavailable) {
-		return append(checks, outcome("connection", err, "", "check the network, and the target's region and endpoint")), nil
+		return append(found, checks.Failed("connection", err, "check the network, and the target's region and endpoint")), nil
 	} else if hasStatus(err, 401) {
-		return append(checks, outcome("credentials", err, "", api.credentialsFix())), nil
+		return append(found, checks.Failed("credentials", err, api.credentialsFix())), nil
 	}
-	checks = append(checks, outcome("credentials", nil, api.auth+" in "+api.region, ""))
+	found = append(found, checks.Passed("credentials", "%s in %s", api.auth, api.region))
 	if d.settings.Compartment != "" {
-		checks = append(checks, outcome("shapes", err, shapes, sciencePolicy))
+		found = append(found, checks.Of("shapes", err, shapes, sciencePolicy))
 		_, err = call(ctx, api, "ListJobRuns", api.science.ListJobRuns, datascience.ListJobRunsRequest{CompartmentId: &d.settings.Compartment, Limit: new(1)})
-		checks = append(checks, outcome("rights", err, "job runs can be listed", sciencePolicy))
+		found = append(found, checks.Of("rights", err, "job runs can be listed", sciencePolicy))
 	}
 	if d.settings.Project != "" {
 		project, err := call(ctx, api, "GetProject", api.science.GetProject, datascience.GetProjectRequest{ProjectId: &d.settings.Project})
 		if err == nil && project.LifecycleState != datascience.ProjectLifecycleStateActive {
 			err = fmt.Errorf("the project is %s", project.LifecycleState)
 		}
-		checks = append(checks, outcome("project", err, deref(project.DisplayName), sciencePolicy))
+		found = append(found, checks.Of("project", err, deref(project.DisplayName), sciencePolicy))
 	}
 	if d.bucket != nil {
-		checks = append(checks, outcome("storage", d.checkBucket(ctx),
+		found = append(found, checks.Of("storage", d.checkBucket(ctx),
 			"you can write to "+d.settings.Storage+"; `stint doctor --probe` shows whether job runs can",
 			"create the bucket, and ask for the policy: allow group YOURS to manage object-family in compartment THIS"))
 	}
-	return append(checks, d.checkLogGroup(ctx)), ctx.Err()
+	return append(found, d.checkLogGroup(ctx)), ctx.Err()
 }
 
 func (d *cloudDriver) checkShapes(ctx context.Context, api *services) (summary string, err error) {
@@ -97,11 +90,8 @@ func (d *cloudDriver) checkBucket(ctx context.Context) error {
 
 func (d *cloudDriver) checkLogGroup(ctx context.Context) job.Check {
 	if d.settings.LogGroup == "" {
-		return job.Check{
-			Name: "logging", Level: job.CheckWarning, Fix: "set the target's logGroup",
-			Message: "there is no log group, so a run that fails before stint's agent starts leaves no output",
-		}
+		return checks.Warned("logging", "there is no log group, so a run that fails before stint's agent starts leaves no output", "set the target's logGroup")
 	}
 	group, err := d.getLogGroup(ctx, d.settings.LogGroup)
-	return outcome("logging", err, "log group "+deref(group.DisplayName), "check the OCID, and ask for the policy: allow group YOURS to use logging-family in compartment THIS")
+	return checks.Of("logging", err, "log group "+deref(group.DisplayName), "check the OCID, and ask for the policy: allow group YOURS to use logging-family in compartment THIS")
 }

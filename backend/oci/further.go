@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
-	"encoding/json"
 	"errors"
 	"maps"
 	"math"
@@ -16,6 +15,7 @@ import (
 	"github.com/oracle/oci-go-sdk/v65/datascience"
 
 	"github.com/stintml/stint/driver"
+	"github.com/stintml/stint/internal/cloud"
 	"github.com/stintml/stint/internal/plan"
 	"github.com/stintml/stint/internal/shell"
 	"github.com/stintml/stint/job"
@@ -50,20 +50,9 @@ func (r *rendering) furtherRun(ctx context.Context) (driver.Submission, error) {
 
 // fixedKeys lists what a spec sets that a run cannot change.
 func fixedKeys(spec job.Spec) []string {
-	keys := func(prefix string, section any, free ...string) (fixed []string) {
-		var set map[string]json.RawMessage
-		data, _ := json.Marshal(section) // plain data
-		_ = json.Unmarshal(data, &set)
-		for _, key := range slices.Sorted(maps.Keys(set)) {
-			if !slices.Contains(free, key) {
-				fixed = append(fixed, prefix+key)
-			}
-		}
-		return fixed
-	}
 	return slices.Concat(
-		keys("", spec, "id", "name", "labels", "command", "env", "envFiles", "secrets", "secretFiles", "timeout", "noWorkdir", "oci", "aws", "slurm", "kubernetes"),
-		keys("oci.", spec.OCI, "job", "compartment", "project", "freeformTags", "definedTags"))
+		cloud.FieldsBesides(spec, "", strings.Fields("id name labels command env envFiles secrets secretFiles timeout noWorkdir oci aws slurm kubernetes")...),
+		cloud.FieldsBesides(spec.OCI, "oci.", "job", "compartment", "project", "freeformTags", "definedTags"))
 }
 
 // runWithoutAgent leaves it to the job's own artifact or image to do the work.

@@ -3,6 +3,7 @@ package oci
 import (
 	"encoding/json"
 	"errors"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"strings"
@@ -38,7 +39,8 @@ func openTarget(t *testing.T, target string) *cloudDriver {
 	must(t, os.WriteFile(file, []byte("targets: {oracle: "+target+"}"), 0o600))
 	c, err := config.Load(file, []driver.Backend{Backend()})
 	must(t, err)
-	d, err := open(driver.Target{Name: "oracle", Settings: c.Targets["oracle"].Settings, Programs: programs{}})
+	d, err := open(driver.Target{Name: "oracle", Settings: c.Targets["oracle"].Settings, Programs: programs{},
+		Notify: func(string) {}, Logger: slog.New(slog.DiscardHandler)})
 	must(t, err)
 	return d.(*cloudDriver)
 }

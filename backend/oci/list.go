@@ -8,6 +8,7 @@ import (
 
 	"github.com/oracle/oci-go-sdk/v65/datascience"
 
+	"github.com/stintml/stint/internal/parallel"
 	"github.com/stintml/stint/job"
 )
 
@@ -56,11 +57,7 @@ func (d *cloudDriver) compartments(ctx context.Context) (all []string, err error
 func (d *cloudDriver) listIn(ctx context.Context, compartment string, filter job.Filter) (found []job.Status, err error) {
 	var batch []run
 	flush := func() error {
-		statuses := make([]*job.Status, len(batch))
-		err := forEach(ctx, len(batch), func(ctx context.Context, i int) (err error) {
-			statuses[i], err = d.listed(ctx, batch[i])
-			return err
-		})
+		statuses, err := parallel.Map(ctx, batch, d.listed)
 		for _, s := range statuses {
 			if s != nil && filter.Matches(s) {
 				found = append(found, *s)
@@ -110,5 +107,8 @@ func (d *cloudDriver) listed(ctx context.Context, r run) (s *job.Status, err err
 	if err == nil || passing(ctx, err) {
 		return s, err
 	}
-	return d.outline(nil, *r.Id, r), nil
+	if s = d.outline(nil, *r.Id, r); !errors.Is(err, job.ErrNotFound) {
+		s.Warnings = append(s.Warnings, err.Error())
+	}
+	return s, nil
 }

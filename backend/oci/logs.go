@@ -186,7 +186,7 @@ func (l *logSearch) window(ctx context.Context, start, end time.Time, emit func(
 		}
 		return l.window(ctx, middle, end, emit)
 	} else if !whole {
-		l.notify("OCI Logging holds more lines for " + start.Format(time.RFC3339) + " than it returns, so some are missing")
+		l.target.Notify("OCI Logging holds more lines for " + start.Format(time.RFC3339) + " than it returns, so some are missing")
 	}
 	slices.SortStableFunc(entries, func(a, b logEntry) int { return a.Time.Compare(b.Time) })
 	for _, entry := range entries {

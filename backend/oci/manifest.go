@@ -10,16 +10,14 @@ import (
 	"path"
 	"time"
 
+	"github.com/stintml/stint/internal/cloud"
 	"github.com/stintml/stint/internal/jobdir"
 	"github.com/stintml/stint/internal/storage"
 	"github.com/stintml/stint/job"
 )
 
-const (
-	manifestVersion = 1
-	// compartmentsDir has an empty file for each compartment, other than a target's own, that a job ran in.
-	compartmentsDir = "compartments"
-)
+// compartmentsDir has an empty file for each compartment, other than a target's own, that a job ran in.
+const compartmentsDir = "compartments"
 
 // manifest leads from a stint ID to OCI's job and runs, since OCI cannot search by tag.
 // Creating it is what claims the ID.
@@ -66,14 +64,14 @@ func (d *cloudDriver) readManifest(ctx context.Context, id string) (*manifest, e
 	} else if err != nil {
 		return nil, err
 	}
-	var m manifest
-	switch err := json.Unmarshal(data, &m); {
-	case m.Version > manifestVersion:
-		return nil, job.Errorf(job.ErrUnsupported, "job %s was submitted by a later stint: upgrade to read it", parent)
+	m, err := jobdir.Decode[manifest](d.bucket.uri(manifestFile(parent)), data)
+	switch {
+	case errors.Is(err, job.ErrUnsupported):
+		return nil, err
 	case err != nil || m.Spec.ID != parent:
 		return nil, fmt.Errorf("%s is damaged, so job %s can be reached only by its run's OCID", d.bucket.uri(manifestFile(parent)), parent)
-	case isTrial && (m.Spec.Sweep == nil || trial >= m.Spec.Sweep.Len()):
+	case isTrial && trial >= cloud.Trials(&m.Spec):
 		return nil, notFound
 	}
-	return &m, nil
+	return m, nil
 }

@@ -2,6 +2,7 @@ package oci
 
 import (
 	"path"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -106,4 +107,50 @@ func (ms mounts) details() (list []datascience.StorageMountConfigurationDetails)
 		}
 	}
 	return list
+}
+
+func (r *rendering) chooseMounts() {
+	o, spec := r.options, &r.plan.Spec
+	if r.bucket != nil {
+		r.mounts = mounts{{location: r.bucket.location, dest: storageMount}}
+	}
+	for _, m := range o.Mounts {
+		r.check(r.mounts.add(m, o.Subnet))
+	}
+	places := map[string]location{}
+	need := func(what, uri string) {
+		place, err := parseLocation(what, uri)
+		if r.check(err); err == nil {
+			r.mounts.cover(place)
+			places[uri] = place
+		}
+	}
+	for _, in := range spec.Inputs {
+		if in.Scheme() == "oci" {
+			need("an input", in.Source)
+		}
+	}
+	if o.OutputURI != "" {
+		need("oci.outputUri", o.OutputURI)
+	}
+	if spec.Output != "" && !r.mounts.hold(spec.Output) {
+		need("output, unless it is on one of oci.mounts,", spec.Output)
+	}
+	r.refuseIf(o.OutputDir != "" && o.OutputURI == "", "oci.outputDir needs oci.outputUri")
+	r.refuseIf(o.OutputDir != "" && !path.IsAbs(o.OutputDir) && !filepath.IsLocal(o.OutputDir), "oci.outputDir %q leads out of the working directory", o.OutputDir)
+	r.refuseIf(len(r.mounts) > maxMounts, "the job needs %d storage mounts and OCI allows %d: the target's storage takes one, as does each further bucket of inputs and outputs", len(r.mounts), maxMounts)
+
+	// Only now are the mounts final.
+	r.plan.Links = map[string]string{}
+	for _, in := range spec.Inputs {
+		if place, ok := places[in.Source]; ok {
+			r.plan.Links[in.Destination()] = r.mounts.pathOf(place)
+		}
+	}
+	if place, ok := places[spec.Output]; ok {
+		spec.Output = r.mounts.pathOf(place)
+	}
+	if spec.OCI = nil; o.OutputURI != "" {
+		spec.OCI = &job.OCI{OutputDir: o.OutputDir, OutputURI: r.mounts.pathOf(places[o.OutputURI])}
+	}
 }

@@ -82,12 +82,6 @@ func (d *cloudDriver) Capabilities() driver.Capabilities {
 	}
 }
 
-func (d *cloudDriver) notify(message string) {
-	if d.target.Notify != nil {
-		d.target.Notify(message)
-	}
-}
-
 // The kinds of OCID that stint is given.
 const (
 	jobKind = "datasciencejob"

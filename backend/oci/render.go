@@ -3,15 +3,11 @@ package oci
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
 	"errors"
 	"fmt"
-	"io"
 	"maps"
 	"math"
-	"os"
 	"path"
-	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -44,11 +40,10 @@ type rendering struct {
 	// options is the spec's oci section over the target's settings.
 	options job.OCI
 	// plan is nil for a run of a job that stint did not make.
-	plan   *plan.Plan
-	groups []nodeGroup
-	mounts mounts
-	// agents maps names in the bucket to files here.
-	agents   map[string]string
+	plan     *plan.Plan
+	groups   []nodeGroup
+	mounts   mounts
+	agents   []cloud.Agent
 	notices  []string
 	problems []error
 }
@@ -90,7 +85,7 @@ func (d *cloudDriver) newRendering(req *driver.Request) *rendering {
 	if o.LogGroup == "" {
 		o.LogGroup, o.Log = set.LogGroup, cmp.Or(o.Log, set.Log)
 	}
-	return &rendering{cloudDriver: d, req: req, options: o, agents: map[string]string{}}
+	return &rendering{cloudDriver: d, req: req, options: o}
 }
 
 // prepare works out the plan, the nodes and the mounts, and reports all that is wrong at once.
@@ -115,6 +110,11 @@ func (r *rendering) prepare() error {
 	r.chooseMounts()
 	if len(r.problems) == 0 {
 		r.check(r.findAgents())
+	}
+	if len(r.problems) == 0 {
+		for _, notice := range r.notices {
+			r.target.Notify(notice)
+		}
 	}
 	return errors.Join(r.problems...)
 }
@@ -216,77 +216,17 @@ func (r *rendering) chooseConda() {
 	r.refuseIf(o.CondaRegion == "", "a published conda pack needs oci.condaRegion, or the target's region")
 }
 
-func (r *rendering) chooseMounts() {
-	o, spec := r.options, &r.plan.Spec
-	if r.bucket != nil {
-		r.mounts = mounts{{location: r.bucket.location, dest: storageMount}}
-	}
-	for _, m := range o.Mounts {
-		r.check(r.mounts.add(m, o.Subnet))
-	}
-	places := map[string]location{}
-	need := func(what, uri string) {
-		place, err := parseLocation(what, uri)
-		if r.check(err); err == nil {
-			r.mounts.cover(place)
-			places[uri] = place
-		}
-	}
-	for _, in := range spec.Inputs {
-		if in.Scheme() == "oci" {
-			need("an input", in.Source)
-		}
-	}
-	if o.OutputURI != "" {
-		need("oci.outputUri", o.OutputURI)
-	}
-	if spec.Output != "" && !r.mounts.hold(spec.Output) {
-		need("output, unless it is on one of oci.mounts,", spec.Output)
-	}
-	r.refuseIf(o.OutputDir != "" && o.OutputURI == "", "oci.outputDir needs oci.outputUri")
-	r.refuseIf(o.OutputDir != "" && !path.IsAbs(o.OutputDir) && !filepath.IsLocal(o.OutputDir), "oci.outputDir %q leads out of the working directory", o.OutputDir)
-	r.refuseIf(len(r.mounts) > maxMounts, "the job needs %d storage mounts and OCI allows %d: the target's storage takes one, as does each further bucket of inputs and outputs", len(r.mounts), maxMounts)
-
-	// Only now are the mounts final.
-	r.plan.Links = map[string]string{}
-	for _, in := range spec.Inputs {
-		if place, ok := places[in.Source]; ok {
-			r.plan.Links[in.Destination()] = r.mounts.pathOf(place)
-		}
-	}
-	if place, ok := places[spec.Output]; ok {
-		spec.Output = r.mounts.pathOf(place)
-	}
-	if spec.OCI = nil; o.OutputURI != "" {
-		spec.OCI = &job.OCI{OutputDir: o.OutputDir, OutputURI: r.mounts.pathOf(places[o.OutputURI])}
-	}
-}
-
-// findAgents names each agent by its content, so that it is uploaded once and a queued job keeps its own.
 func (r *rendering) findAgents() error {
-	for i := range r.groups {
-		file, err := r.target.Programs.Agent("linux", r.groups[i].arch())
+	for i, g := range r.groups {
+		agent, err := cloud.FindAgent(r.target.Programs, g.arch())
 		if err != nil {
 			return err
 		}
-		hash := sha256.New()
-		if err := copyFile(hash, file); err != nil {
-			return err
+		if r.groups[i].agent = agent.Name; !slices.Contains(r.agents, agent) {
+			r.agents = append(r.agents, agent)
 		}
-		r.groups[i].agent = fmt.Sprintf("agents/%x", hash.Sum(nil)[:16])
-		r.agents[r.groups[i].agent] = file
 	}
 	return nil
-}
-
-func copyFile(w io.Writer, name string) error {
-	f, err := os.Open(name)
-	if err != nil {
-		return err
-	}
-	defer f.Close()
-	_, err = io.Copy(w, f)
-	return err
 }
 
 // backstop is the service's time limit in minutes, or 0. The agent enforces the

@@ -10,7 +10,6 @@ import (
 	"github.com/oracle/oci-go-sdk/v65/datascience"
 
 	"github.com/stintml/stint/internal/cloud"
-	"github.com/stintml/stint/job"
 )
 
 // launcher is the artifact of a job with no image, and the entrypoint of one with.
@@ -136,18 +135,6 @@ func (r *rendering) nodeConfiguration(runEnv map[string]string) datascience.JobN
 	return nodes
 }
 
-// runIDs returns the job's ID, or those of its trials.
-func runIDs(spec *job.Spec) []string {
-	if spec.Sweep == nil {
-		return []string{spec.ID}
-	}
-	ids := make([]string, spec.Sweep.Len())
-	for i := range ids {
-		ids[i] = job.TrialID(spec.ID, i)
-	}
-	return ids
-}
-
 func (r *rendering) baseRun(id string, jobID *string) datascience.CreateJobRunDetails {
 	return datascience.CreateJobRunDetails{
 		ProjectId: &r.options.Project, CompartmentId: &r.options.Compartment, JobId: jobID, DisplayName: &r.req.Spec.Name,
@@ -155,9 +142,9 @@ func (r *rendering) baseRun(id string, jobID *string) datascience.CreateJobRunDe
 	}
 }
 
-// runDetails returns a run for each of [runIDs]. jobID is nil if the job is yet to be made.
+// runDetails returns a run for each of [cloud.RunIDs]. jobID is nil if the job is yet to be made.
 func (r *rendering) runDetails(jobID *string) (runs []datascience.CreateJobRunDetails) {
-	for trial, id := range runIDs(&r.req.Spec) {
+	for trial, id := range cloud.RunIDs(&r.req.Spec) {
 		run, env := r.baseRun(id, jobID), r.runEnv()
 		if r.req.Spec.Sweep != nil {
 			env["STINT_OCI_TRIAL"] = strconv.Itoa(trial)

@@ -11,6 +11,7 @@ import (
 	"github.com/oracle/oci-go-sdk/v65/common"
 	"github.com/oracle/oci-go-sdk/v65/datascience"
 
+	"github.com/stintml/stint/internal/cloud"
 	"github.com/stintml/stint/job"
 )
 
@@ -140,7 +141,7 @@ func (d *cloudDriver) runOf(ctx context.Context, m *manifest, i int) (run, error
 	return r, err
 }
 
-// runsOf returns a run for each of [runIDs]. It goes by their tags, and so also finds those of a submit that was cut short.
+// runsOf returns a run for each of [cloud.RunIDs]. It goes by their tags, and so also finds those of a submit that was cut short.
 func (d *cloudDriver) runsOf(ctx context.Context, m *manifest) ([]run, error) {
 	byID := map[string]run{}
 	if m.Job != "" {
@@ -156,7 +157,7 @@ func (d *cloudDriver) runsOf(ctx context.Context, m *manifest) ([]run, error) {
 		}
 	}
 	var runs []run
-	for i, id := range runIDs(&m.Spec) {
+	for i, id := range cloud.RunIDs(&m.Spec) {
 		r, found := byID[id]
 		if !found {
 			r = m.absent(i)

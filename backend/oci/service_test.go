@@ -13,6 +13,7 @@ import (
 
 	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/internal/cloud"
+	"github.com/stintml/stint/internal/jobdir"
 	"github.com/stintml/stint/internal/storage"
 	"github.com/stintml/stint/internal/storage/storagetest"
 	"github.com/stintml/stint/job"
@@ -146,16 +147,22 @@ func TestList(t *testing.T) {
 
 func TestALaterManifestIsRefused(t *testing.T) {
 	f := newFixture(t)
-	must(t, f.bucket.Put(t.Context(), manifestFile("new"), strings.NewReader(fmt.Sprintf(`{"version": %d, "spec": 1}`, manifestVersion+1))))
+	f.submit(job.Spec{ID: "new"})
+	must(t, f.bucket.Put(t.Context(), manifestFile("new"), strings.NewReader(fmt.Sprintf(`{"version": %d, "spec": 1}`, jobdir.Version+1))))
 	_, err := f.Get(t.Context(), "new")
 	wantError(t, err, job.ErrUnsupported, "upgrade")
+	wantError(t, f.Delete(t.Context(), "new"), job.ErrUnsupported, "upgrade")
+	listed, err := f.List(t.Context(), job.Filter{})
+	if must(t, err); len(listed) != 1 || !strings.Contains(fmt.Sprint(listed[0].Warnings), "upgrade") {
+		t.Errorf("the list is %+v", listed)
+	}
 }
 
 func TestSubmitsThatDied(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t)
 	for id, age := range map[string]time.Duration{"recent": time.Hour, "old": 2 * orphanAge} {
-		m := &manifest{Version: manifestVersion, CreatedAt: time.Now().Add(-age), Spec: request(job.Spec{ID: id}).Spec, Compartment: standin.Compartment}
+		m := &manifest{Version: jobdir.Version, CreatedAt: time.Now().Add(-age), Spec: request(job.Spec{ID: id}).Spec, Compartment: standin.Compartment}
 		must(t, f.writeManifest(t.Context(), m))
 		must(t, f.bucket.Put(t.Context(), cloud.PrivateFile(id), strings.NewReader("{}")))
 	}

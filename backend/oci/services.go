@@ -23,7 +23,7 @@ import (
 	"github.com/oracle/oci-go-sdk/v65/objectstorage"
 
 	"github.com/stintml/stint/internal/backoff"
-	"github.com/stintml/stint/internal/cloud"
+	"github.com/stintml/stint/internal/parallel"
 	"github.com/stintml/stint/internal/textfile"
 	"github.com/stintml/stint/job"
 )
@@ -42,7 +42,7 @@ type services struct {
 }
 
 func newServices(set settings, logger *slog.Logger) (*services, error) {
-	s := &services{auth: cmp.Or(set.Auth, os.Getenv("OCI_CLI_AUTH"), "api_key"), logger: cmp.Or(logger, slog.New(slog.DiscardHandler))}
+	s := &services{auth: cmp.Or(set.Auth, os.Getenv("OCI_CLI_AUTH"), "api_key"), logger: logger}
 	provider, err := credentials(set, s.auth)
 	if err == nil {
 		err = s.makeClients(provider)
@@ -62,7 +62,7 @@ func newServices(set settings, logger *slog.Logger) (*services, error) {
 	}
 	// The SDK's own client gives a whole upload one minute.
 	transport := http.DefaultTransport.(*http.Transport).Clone()
-	transport.ResponseHeaderTimeout, transport.MaxIdleConnsPerHost, transport.DisableCompression = time.Minute, cloud.Parallel, true
+	transport.ResponseHeaderTimeout, transport.MaxIdleConnsPerHost, transport.DisableCompression = time.Minute, parallel.Limit, true
 	if transport.TLSClientConfig, err = common.GetTLSConfigTemplateForTransport().NewOrDefault(); err != nil {
 		return nil, fmt.Errorf("reading OCI's TLS settings: %w", err)
 	}

@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"maps"
 	"net/http"
 	"path"
@@ -20,6 +19,7 @@ import (
 
 	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/internal/cloud"
+	"github.com/stintml/stint/internal/jobdir"
 	"github.com/stintml/stint/job"
 )
 
@@ -41,10 +41,7 @@ func (s *submission) Preview() driver.Preview {
 	const newJob = "(the OCID that CreateJob returns)"
 	var operations []cloud.Operation
 	if s.job != nil {
-		uploads := cloud.Uploads(s.req, s.plan, s.bucket.uri)
-		for _, name := range slices.Sorted(maps.Keys(s.agents)) {
-			uploads = append(uploads, cloud.Upload{URI: s.bucket.uri(name), Content: "stint's agent, unless it is there"})
-		}
+		uploads := cloud.Uploads(s.req, s.plan, s.bucket.uri, s.agents...)
 		operations = append(operations, cloud.Operation{Operation: "CreateJob", Body: wireBody(datascience.CreateJobRequest{CreateJobDetails: *s.job}), Uploads: uploads})
 	}
 	if s.needsArtifact() {
@@ -74,7 +71,7 @@ func wireBody(request any) (body any) {
 func (s *submission) Submit(ctx context.Context) (*job.Status, error) {
 	spec := s.req.Spec
 	m := &manifest{
-		Version: manifestVersion, Token: rand.Text(), CreatedAt: time.Now().UTC(), Spec: spec, Code: s.req.Code,
+		Version: jobdir.Version, Token: rand.Text(), CreatedAt: time.Now().UTC(), Spec: spec, Code: s.req.Code,
 		Secrets: slices.Sorted(maps.Keys(s.req.Secrets)), NoAgent: s.plan == nil, Compartment: s.options.Compartment, Job: deref(s.runs[0].JobId),
 	}
 	if s.plan != nil {
@@ -95,9 +92,6 @@ func (s *submission) Submit(ctx context.Context) (*job.Status, error) {
 			return nil, fmt.Errorf("%w; a part of the job is left and may run, so remove it with `stint rm %s`: %v", err, spec.ID, undoErr) //nolint:errorlint // the first error gives the kind
 		}
 		return nil, err
-	}
-	for _, notice := range s.notices {
-		s.notify(notice)
 	}
 	if spec.Sweep != nil {
 		return s.sweepOutline(m, runs), nil
@@ -145,15 +139,7 @@ func (s *submission) upload(ctx context.Context) error {
 	if s.plan == nil {
 		return nil
 	}
-	if err := cloud.Stage(ctx, s.bucket, s.req, s.plan); err != nil {
-		return err
-	}
-	for name, file := range s.agents {
-		if err := cloud.PutOnce(ctx, s.bucket, name, func(_ context.Context, w io.Writer) error { return copyFile(w, file) }); err != nil {
-			return err
-		}
-	}
-	return nil
+	return cloud.Stage(ctx, s.bucket, s.req, s.plan, s.agents...)
 }
 
 func (s *submission) createJob(ctx context.Context, api *services, m *manifest) error {

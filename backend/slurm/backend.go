@@ -4,7 +4,6 @@ package slurm
 
 import (
 	"cmp"
-	"log/slog"
 	"path"
 	"slices"
 	"strings"
@@ -87,10 +86,6 @@ func open(target driver.Target) (driver.Driver, error) {
 	c.settings.Storage = cmp.Or(c.settings.Storage, defaultStorage)
 	if err := c.settings.check(target.Name); err != nil {
 		return nil, err
-	}
-	c.target.Logger = cmp.Or(target.Logger, slog.New(slog.DiscardHandler))
-	if target.Notify == nil {
-		c.target.Notify = func(string) {}
 	}
 	c.link = newLink(c.dial)
 	c.queue = newQueue(c.listOwnJobs)

@@ -10,75 +10,60 @@ import (
 	"strings"
 	"time"
 
+	"github.com/stintml/stint/internal/checks"
 	"github.com/stintml/stint/internal/jobdir"
 	"github.com/stintml/stint/internal/slurmjob"
 	"github.com/stintml/stint/job"
 )
 
-func passed(name, format string, args ...any) job.Check {
-	return job.Check{Name: name, Level: job.CheckOK, Message: fmt.Sprintf(format, args...)}
-}
-
-func failed(name string, err error, fix string) job.Check {
-	return job.Check{Name: name, Level: job.CheckFailed, Message: err.Error(), Fix: fix}
-}
-
 // Doctor implements [driver.Driver]. It asks each question once, and does not wait for a busy controller.
 func (c *cluster) Doctor(ctx context.Context) ([]job.Check, error) {
 	at, err := c.link.get(ctx)
 	if err != nil {
-		return []job.Check{failed("connection", err, "check the target's host and storage")}, ctx.Err()
+		return []job.Check{checks.Failed("connection", err, "check the target's host and storage")}, ctx.Err()
 	}
-	checks := []job.Check{
-		passed("connection", "Slurm's commands run on %s", cmp.Or(c.settings.Host, "this machine")),
-		c.checkStorage(ctx, at), c.checkAgent(at),
+	found := []job.Check{
+		checks.Passed("connection", "Slurm's commands run on %s", cmp.Or(c.settings.Host, "this machine")),
+		c.checkStorage(ctx, at), checks.Agent(c.target.Programs, cmp.Or(c.settings.Arch, at.arch)),
 	}
 	out, err := c.runOnce(ctx, at, []string{"scontrol", "show", "config"})
 	if err != nil {
-		return append(checks, failed("controller", err, "check that `sinfo` works on the login node")), ctx.Err()
+		return append(found, checks.Failed("controller", err, "check that `sinfo` works on the login node")), ctx.Err()
 	}
 	config := map[string]string{}
 	for line := range strings.Lines(out) {
 		key, value, _ := strings.Cut(line, "=")
 		config[strings.TrimSpace(key)] = strings.TrimSpace(value)
 	}
-	checks = append(checks, passed("controller", "cluster %s runs Slurm %s", config["ClusterName"], config["SLURM_VERSION"]),
+	found = append(found, checks.Passed("controller", "cluster %s runs Slurm %s", config["ClusterName"], config["SLURM_VERSION"]),
 		c.checkPartition(ctx), checkGrace(config))
 	if c.settings.Container != "" {
-		checks = append(checks, c.checkContainer(ctx, at))
+		found = append(found, c.checkContainer(ctx, at))
 	}
-	return checks, ctx.Err()
+	return found, ctx.Err()
 }
 
 func (c *cluster) checkStorage(ctx context.Context, at *login) job.Check {
 	const name = "storage"
 	probe := path.Join(slurmjob.UploadsDir, uploadPrefix+rand.Text())
 	if err := cmp.Or(at.Put(ctx, probe, strings.NewReader("probe")), at.Remove(ctx, probe)); err != nil {
-		return failed(name, fmt.Errorf("cannot write to %s: %w", at.root, err), "check your quota, or set the target's storage")
+		return checks.Failed(name, fmt.Errorf("cannot write to %s: %w", at.root, err), "check your quota, or set the target's storage")
 	}
 	if entry, err := at.Stat(ctx, jobdir.JobsDir); err == nil && entry.Mode.Perm()&0o077 != 0 {
-		return job.Check{Name: name, Level: job.CheckWarning, Message: "other users can look into " + path.Join(at.root, jobdir.JobsDir), Fix: "chmod 700 it"}
+		return checks.Warned(name, "other users can look into "+path.Join(at.root, jobdir.JobsDir), "chmod 700 it")
 	}
 	if strings.HasPrefix(at.root, "/tmp/") || strings.HasPrefix(at.root, "/var/tmp/") {
-		return job.Check{Name: name, Level: job.CheckWarning, Message: at.root + " is on most clusters not shared with the compute nodes",
-			Fix: "set the target's storage to a folder in your home or scratch space"}
+		return checks.Warned(name, at.root+" is on most clusters not shared with the compute nodes",
+			"set the target's storage to a folder in your home or scratch space")
 	}
-	return passed(name, "%s is private and can be written to", at.root)
-}
-
-func (c *cluster) checkAgent(at *login) job.Check {
-	file, _, err := c.agentFor(cmp.Or(c.settings.Arch, at.arch))
-	if err != nil {
-		return failed("agent", err, "install stint's agents beside it, as `make install` does")
-	}
-	return passed("agent", "%s", file)
+	return checks.Passed(name, "%s is private and can be written to", at.root)
 }
 
 func (c *cluster) checkPartition(ctx context.Context) job.Check {
 	const name = "partition"
 	partitions, err := c.partitions(ctx)
 	if err != nil {
-		return failed(name, err, "")
+		return checks.Failed(name, err, "")
 	}
 	i := slices.IndexFunc(partitions, func(p partition) bool { return p.isFor(strings.Split(c.target.Queue, ",")[0]) })
 	var names []string
@@ -88,13 +73,13 @@ func (c *cluster) checkPartition(ctx context.Context) job.Check {
 	fix := "set the target's queue to one of: " + strings.Join(names, ", ")
 	switch {
 	case i < 0 && c.target.Queue == "":
-		return job.Check{Name: name, Level: job.CheckWarning, Message: "the cluster has no default partition", Fix: fix}
+		return checks.Warned(name, "the cluster has no default partition", fix)
 	case i < 0:
-		return failed(name, fmt.Errorf("there is no partition %q that you may use", c.target.Queue), fix)
+		return checks.Failed(name, fmt.Errorf("there is no partition %q that you may use", c.target.Queue), fix)
 	case partitions[i].availability != "up":
-		return job.Check{Name: name, Level: job.CheckWarning, Message: partitions[i].name + " is " + partitions[i].availability, Fix: fix}
+		return checks.Warned(name, partitions[i].name+" is "+partitions[i].availability, fix)
 	}
-	return passed(name, "%s", partitions[i].describe(0))
+	return checks.Passed(name, "%s", partitions[i].describe(0))
 }
 
 // checkGrace warns where a preempted job would be killed before its default grace period is over.
@@ -103,26 +88,26 @@ func checkGrace(config map[string]string) job.Check {
 	wait := time.Duration(number(strings.TrimSuffix(config["KillWait"], " sec"))) * time.Second
 	switch {
 	case config["PreemptMode"] == "OFF":
-		return passed(name, "jobs are not preempted")
+		return checks.Passed(name, "jobs are not preempted")
 	case wait < (&job.Spec{}).GracePeriod():
-		return job.Check{Name: name, Level: job.CheckWarning, Fix: "save checkpoints as the job runs, and not only on SIGTERM",
-			Message: fmt.Sprintf("unless its partition has a GraceTime, a preempted job has %s to save, whatever its --grace", job.Duration(wait))}
+		return checks.Warned(name, fmt.Sprintf("unless its partition has a GraceTime, a preempted job has %s to save, whatever its --grace", job.Duration(wait)),
+			"save checkpoints as the job runs, and not only on SIGTERM")
 	}
-	return passed(name, "a preempted job has at least %s to save", job.Duration(wait))
+	return checks.Passed(name, "a preempted job has at least %s to save", job.Duration(wait))
 }
 
 func (c *cluster) checkContainer(ctx context.Context, at *login) job.Check {
 	const name = "container"
 	if c.settings.Container == pyxis {
 		if help, _ := c.runOnce(ctx, at, []string{"srun", "--help"}); !strings.Contains(help, "--container-image") {
-			return failed(name, fmt.Errorf("srun has no --container-image, so Pyxis is not installed"), "set the target's container to apptainer, or remove it")
+			return checks.Failed(name, fmt.Errorf("srun has no --container-image, so Pyxis is not installed"), "set the target's container to apptainer, or remove it")
 		}
-		return passed(name, "srun has Pyxis")
+		return checks.Passed(name, "srun has Pyxis")
 	}
 	version, err := c.runOnce(ctx, at, []string{apptainer, "--version"})
 	if err != nil {
-		return job.Check{Name: name, Level: job.CheckWarning, Message: "apptainer does not run on the login node",
-			Fix: "the compute nodes need it on the PATH of a login shell: load its module in ~/.bash_profile"}
+		return checks.Warned(name, "apptainer does not run on the login node",
+			"the compute nodes need it on the PATH of a login shell: load its module in ~/.bash_profile")
 	}
-	return passed(name, "%s", strings.TrimSpace(version))
+	return checks.Passed(name, "%s", strings.TrimSpace(version))
 }

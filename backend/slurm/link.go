@@ -1,15 +1,11 @@
 package slurm
 
 import (
-	"bytes"
 	"context"
-	"crypto/sha256"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"os/exec"
-	"path"
 	"path/filepath"
 	"runtime"
 	"strconv"
@@ -146,78 +142,3 @@ func (c *cluster) dial(ctx context.Context) (*login, error) {
 
 // privateFolders are closed to other users, even where the storage itself is not.
 var privateFolders = []string{slurmjob.AgentsDir, slurmjob.UploadsDir, jobdir.BundlesDir, jobdir.JobsDir}
-
-func (c *cluster) noSlurm(command string) error {
-	if c.settings.Host != "" {
-		return job.Errorf(job.ErrUnsupported, "%s is not on the PATH of a login shell on %s: load Slurm's module in ~/.bash_profile there", command, c.settings.Host)
-	}
-	return job.Errorf(job.ErrUnsupported, "%s is not on the PATH: run stint on a login node, or give the target a host", command)
-}
-
-// agentFor returns the local file of the agent for an architecture, and its name in the storage.
-func (c *cluster) agentFor(arch string) (file, name string, err error) {
-	if file, err = c.target.Programs.Agent("linux", arch); err != nil {
-		return "", "", err
-	}
-	f, err := os.Open(file)
-	if err != nil {
-		return "", "", err
-	}
-	defer f.Close()
-	info, err := f.Stat()
-	if err != nil {
-		return "", "", err
-	}
-	// The first page holds Go's build ID. Hashing all of the file would slow every command.
-	sum := sha256.New()
-	fmt.Fprintln(sum, info.Size(), info.ModTime().Unix())
-	if _, err := io.Copy(sum, io.LimitReader(f, 8<<10)); err != nil {
-		return "", "", err
-	}
-	return file, path.Join(slurmjob.AgentsDir, fmt.Sprintf("stint-agent-%s-%.8x", arch, sum.Sum(nil))), nil
-}
-
-// runOnce runs one of Slurm's commands and returns its output. It takes the
-// variables named in inherit from the login's environment, beyond the usual few.
-func (c *cluster) runOnce(ctx context.Context, at *login, argv []string, inherit ...string) (string, error) {
-	c.target.Logger.DebugContext(ctx, "slurm", "command", argv)
-	var stdout bytes.Buffer
-	var stderr remote.Tail
-	command := remote.Command{Argv: argv, Inherit: append(slurmjob.CommandEnvironment(), inherit...), Stdout: &stdout, Stderr: &stderr}
-	if argv[0] != "sbatch" { // which would hand it to the job
-		command.Env = []string{"SLURM_TIME_FORMAT=%s"}
-	}
-	code, err := at.Run(ctx, command)
-	switch {
-	case errors.Is(err, exec.ErrNotFound):
-		return "", c.noSlurm(argv[0])
-	case err == nil && code != 0:
-		return stdout.String(), refusal(argv[0], code, stderr.String())
-	}
-	return stdout.String(), err
-}
-
-// run is runOnce for a command that is safe to repeat.
-func (c *cluster) run(ctx context.Context, argv ...string) (string, error) {
-	return fetch(ctx, c, func(at *login) (string, error) { return c.runOnce(ctx, at, argv) })
-}
-
-// refusal keeps Slurm's words and gives them a kind.
-func refusal(command string, code int, words string) error {
-	words = strings.ReplaceAll(words, command+": error: ", "")
-	if words == "" {
-		words = "exit code " + strconv.Itoa(code)
-	}
-	kind := job.ErrInvalid
-	switch lower := strings.ToLower(words); {
-	case slurmjob.Busy(words):
-		kind = job.ErrUnavailable
-	case strings.Contains(lower, "permission denied") || strings.Contains(lower, "not permitted") || strings.Contains(lower, "not authorized"):
-		kind = job.ErrForbidden
-	case strings.Contains(lower, "no longer pending") || strings.Contains(lower, "already finished") ||
-		strings.Contains(lower, "already completing") || strings.Contains(lower, "invalid job id") ||
-		strings.Contains(lower, "pending execution"):
-		kind = job.ErrState
-	}
-	return job.Errorf(kind, "%s: %s", command, words)
-}

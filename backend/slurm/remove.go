@@ -17,9 +17,6 @@ import (
 
 // Delete implements [driver.Driver].
 func (c *cluster) Delete(ctx context.Context, id string) error {
-	if _, _, isTrial := job.SplitTrialID(id); isTrial {
-		return job.Errorf(job.ErrInvalid, "%s is one trial of a sweep: delete the sweep", id)
-	}
 	_, live, err := c.current(ctx, id)
 	if err != nil {
 		return err

@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"crypto/sha256"
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"os"
@@ -116,4 +118,27 @@ func (c *cluster) upload(ctx context.Context, name string, file *os.File, mode f
 		}
 	}
 	return err
+}
+
+// agentFor returns the local file of the agent for an architecture, and its name in the storage.
+func (c *cluster) agentFor(arch string) (file, name string, err error) {
+	if file, err = c.target.Programs.Agent("linux", arch); err != nil {
+		return "", "", err
+	}
+	f, err := os.Open(file)
+	if err != nil {
+		return "", "", err
+	}
+	defer f.Close()
+	info, err := f.Stat()
+	if err != nil {
+		return "", "", err
+	}
+	// The first page holds Go's build ID. Hashing all of the file would slow every command.
+	sum := sha256.New()
+	fmt.Fprintln(sum, info.Size(), info.ModTime().Unix())
+	if _, err := io.Copy(sum, io.LimitReader(f, 8<<10)); err != nil {
+		return "", "", err
+	}
+	return file, path.Join(slurmjob.AgentsDir, fmt.Sprintf("stint-agent-%s-%.8x", arch, sum.Sum(nil))), nil
 }

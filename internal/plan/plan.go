@@ -26,6 +26,8 @@ type Plan struct {
 	// linked there. A driver that mounts or downloads an input names it here; the
 	// agent itself fetches the s3:// and links the remote: inputs that are left.
 	Links map[string]string `json:"links,omitempty"`
+	// Agents names the builds of the agent in the job's storage that the job starts from, so that prune spares them.
+	Agents []string `json:"agents,omitempty"`
 	// Target is the target's name, for notifications.
 	Target string `json:"target,omitempty"`
 	Site   Site   `json:"site"`

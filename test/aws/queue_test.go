@@ -142,13 +142,13 @@ func TestSweepKeepsToTheSubmitRateAndUploadsOnce(t *testing.T) {
 		t.Errorf("the counts are %v", status.Sweep.Counts)
 	}
 	a.stint(0, "prune", "--older-than", "0s")
-	if len(a.stored("bundles")) != 1 || len(a.stored("batch")) != 1 {
+	if len(a.stored("bundles")) != 1 || len(a.stored("agents")) != 1 || len(a.stored("batch")) != 1 {
 		t.Errorf("the waiting job should be all that is left, with its code: %q", a.stored(""))
 	}
 	check(t, single.Cancel(a.ctx, ""))
 	a.stint(0, "prune", "--older-than", "0s")
-	if left := a.stored(""); len(left) != 1 || !strings.HasPrefix(left[0], "agents/") {
-		t.Errorf("only the agent should be left: %q", left)
+	if left := a.stored(""); len(left) > 0 {
+		t.Errorf("the storage still holds %q", left)
 	}
 }
 

@@ -82,7 +82,7 @@ func TestAFurtherRunByOCID(t *testing.T) {
 		t.Errorf("there is still %s", left)
 	}
 	u.stint(0, "prune", "--older-than", "0s")
-	if files, _ := u.exec(0, "find", u.cloud.BucketDir(standin.Bucket), "-type", "f", "-not", "-path", "*/agents/*"); files != "" {
+	if files, _ := u.exec(0, "find", u.cloud.BucketDir(standin.Bucket), "-type", "f"); files != "" {
 		t.Errorf("the bucket still holds:\n%s", files)
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/stintml/stint/internal/backoff"
 	"github.com/stintml/stint/internal/remote"
 	"github.com/stintml/stint/internal/slurmjob"
 )
@@ -27,7 +28,9 @@ func (b *batch) ask(ctx context.Context, argv ...string) (string, error) {
 		if try == tries || !slurmjob.Busy(stderr.String()) {
 			return "", errors.New(argv[0] + ": " + stderr.String())
 		}
-		time.Sleep(pause)
+		if err := backoff.Sleep(ctx, pause); err != nil {
+			return "", err
+		}
 	}
 }
 

@@ -1,0 +1,168 @@
+package slurm
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/stintml/stint/internal/slurmjob"
+	"github.com/stintml/stint/internal/storage"
+	"github.com/stintml/stint/job"
+)
+
+// dependencies names the jobs that are still to be waited for. Slurm may have forgotten the others.
+func (s *submission) dependencies(ctx context.Context) (options []string, skipped *slurmjob.Ending, err error) {
+	var waitFor []string
+	for _, id := range s.spec.After {
+		switch other, err := s.Get(ctx, id); {
+		case err != nil:
+			return nil, nil, err
+		case other.State == job.Succeeded:
+		case other.State.Final():
+			return nil, skippedAfter(other), nil
+		case other.BackendID == "":
+			return nil, nil, job.Errorf(job.ErrState, "%s is still being submitted: try again in a moment", id)
+		default:
+			waitFor = append(waitFor, other.BackendID)
+		}
+	}
+	if len(waitFor) > 0 {
+		options = []string{"--dependency=afterok:" + strings.Join(waitFor, ":")}
+	}
+	return options, nil, nil
+}
+
+// fitTimeLimit keeps the margin that stint adds to a timeout from taking a job over its partition's limit.
+func (s *submission) fitTimeLimit(ctx context.Context) []string {
+	if s.spec.Timeout == 0 || s.spec.Slurm != nil && s.spec.Slurm.Time > 0 {
+		return nil
+	}
+	partitions, _ := s.partitions(ctx) // sbatch will tell what is wrong
+	for _, p := range partitions {
+		fits := p.maxTime > 0 && s.spec.Timeout.Std() <= p.maxTime
+		if p.isFor(s.spec.Queue) && fits && time.Duration(paddedMinutes(s.spec))*time.Minute > p.maxTime {
+			return []string{fmt.Sprintf("--time=%d", minutes(p.maxTime))}
+		}
+	}
+	return nil
+}
+
+// sbatch leaves exactly one job in Slurm, whatever replies are lost.
+func (s *submission) sbatch(ctx context.Context, options []string, agent string) error {
+	id, tries := s.spec.ID, 0
+	var made, bound string
+	err := s.link.persist(ctx, func(at *login) (err error) {
+		if tries++; made == "" && tries > 1 {
+			if made, err = s.findSubmitted(ctx, at); err != nil {
+				return err
+			}
+		}
+		if made == "" {
+			if made, err = s.sbatchOnce(ctx, at, options, agent); err != nil {
+				return err
+			}
+		}
+		bound, err = slurmjob.Claim(ctx, at, id, made)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	if tries > 1 {
+		_ = s.cancelCopies(ctx, id, bound) // one that is left exits as it starts
+	}
+	s.queue.expect(id, row{slurmID: bound, state: "PENDING", held: s.spec.Hold})
+	return nil
+}
+
+func (s *submission) sbatchOnce(ctx context.Context, at *login, options []string, agent string) (string, error) {
+	argv := slices.Concat([]string{"sbatch", "--parsable"}, options, []string{slurmjob.File(s.spec.ID, slurmjob.ScriptFile), path.Join(at.root, agent)})
+	if s.settings.Container == pyxis && s.spec.ResolvedRoles()[0].Image != "" {
+		mounts, err := s.mounts(at.root)
+		if err != nil {
+			return "", err
+		}
+		argv = append(argv, mounts)
+	}
+	out, err := s.runOnce(ctx, at, argv, s.script.siteDefaults()...)
+	if err != nil {
+		return "", advise(err, s.spec)
+	}
+	// A site's wrapper may print more.
+	for _, line := range slices.Backward(strings.Split(out, "\n")) {
+		if number, _, _ := strings.Cut(strings.TrimPrefix(line, "Submitted batch job "), ";"); isNumber(number) {
+			return number, nil
+		}
+	}
+	return "", job.Errorf(job.ErrUnavailable, "sbatch printed no job number: %q", out)
+}
+
+// mounts lists what the agent needs to see inside a Pyxis container.
+func (s *submission) mounts(root string) (string, error) {
+	paths := []string{root}
+	if s.spec.InPlace {
+		paths = append(paths, s.spec.Workdir)
+	}
+	if path.IsAbs(s.spec.Output) {
+		paths = append(paths, s.spec.Output)
+	}
+	for _, input := range s.spec.Inputs {
+		if input.Scheme() == "remote" {
+			paths = append(paths, strings.TrimPrefix(input.Source, "remote:"))
+		}
+	}
+	for i, p := range paths {
+		if strings.ContainsAny(p, ",:") {
+			return "", job.Errorf(job.ErrInvalid, "Pyxis cannot mount %q: choose a path with no comma or colon", p)
+		}
+		paths[i] = p + ":" + p
+	}
+	return strings.Join(paths, ","), nil
+}
+
+// findSubmitted looks for the job of an sbatch whose reply was lost.
+func (s *submission) findSubmitted(ctx context.Context, at *login) (string, error) {
+	rows, err := s.listOwnJobsOnce(ctx, at)
+	if err != nil {
+		return "", err
+	}
+	// Read second: a job that has left the queue by now has bound itself.
+	if bound, err := storage.ReadFile(ctx, at, slurmjob.File(s.spec.ID, slurmjob.IDFile)); !errors.Is(err, fs.ErrNotExist) {
+		return strings.TrimSpace(string(bound)), err
+	}
+	for _, r := range rows {
+		if r.top == s.spec.ID && r.active() {
+			return r.slurmID, nil
+		}
+	}
+	return "", nil
+}
+
+// advise adds the next step to sbatch's commonest refusals.
+func advise(err error, spec *job.Spec) error {
+	words, advice := strings.ToLower(err.Error()), ""
+	switch {
+	case errors.Is(err, job.ErrUnavailable):
+	case spec.Priority != nil && *spec.Priority > 0 && (errors.Is(err, job.ErrForbidden) || strings.Contains(words, "nice")):
+		advice = priorityAdvice
+	case strings.Contains(words, "partition") && !strings.Contains(words, "account"):
+		advice = "`stint queues` lists the partitions for --queue"
+	case strings.Contains(words, "account"):
+		advice = "set slurm.account or --share to one of yours"
+	case strings.Contains(words, "array"):
+		advice = "the sweep is over the cluster's MaxArraySize, so split it"
+	case strings.Contains(words, "node configuration") || strings.Contains(words, "generic resource") || strings.Contains(words, "node count"):
+		advice = "the job can never fit: `stint top nodes` shows what the nodes have"
+	}
+	if advice == "" {
+		return err
+	}
+	return fmt.Errorf("%w (%s)", err, advice)
+}
+
+const priorityAdvice = "Slurm lets only its operators go above priority 0, so give the jobs that can wait a negative one"
