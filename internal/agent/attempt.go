@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"slices"
 	"sync"
@@ -125,24 +124,27 @@ func (a *agent) newAttempt(ctx context.Context, m meeting) *attempt {
 // begin opens the log, and tells the world that the attempt has begun.
 func (at *attempt) begin(ctx context.Context) error {
 	a := at.agent
-	var errs [5]error
+	var logErr, recordErr, curvesErr, watchdogErr, terminalErr error
+	if a.mayRejoin() {
+		at.record.LogSize, logErr = a.takeUpLog(ctx, at.number)
+	}
 	if a.framed != nil {
 		_ = errors.Join(a.framed.Begin(at.number, a.slot.Name()), a.framed.Record(at.record)) // see publish
 	}
 	if a.mirror != nil {
-		if err := jobdir.WriteRecord(ctx, a.mirror, at.record); err != nil {
-			errs[0] = fmt.Errorf("writing to the job's storage: %w", err)
-		}
+		recordErr = describe("writing to the job's storage", jobdir.WriteRecord(ctx, a.mirror, at.record))
 	}
-	at.output, errs[1] = openOutput(a.root.Root(), at.dir, a.framed)
-	at.curves, errs[2] = watch.NewCurves(a.plan.Spec.Metrics)
+	if logErr == nil {
+		at.output, logErr = openOutput(a.root.Root(), at.dir, a.framed)
+	}
+	at.curves, curvesErr = watch.NewCurves(a.plan.Spec.Metrics)
 	if !a.plan.Site.Operator {
-		at.watchdog, errs[3] = watch.NewWatchdog(&a.plan.Spec)
+		at.watchdog, watchdogErr = watch.NewWatchdog(&a.plan.Spec)
 	}
 	if a.plan.Spec.Interactive && a.slot.Rank == 0 {
-		at.terminal, errs[4] = openTerminal()
+		at.terminal, terminalErr = openTerminal()
 	}
-	return errors.Join(errs[:]...)
+	return errors.Join(logErr, recordErr, curvesErr, watchdogErr, terminalErr)
 }
 
 func (a *agent) currentAttempt() *attempt {

@@ -10,22 +10,14 @@ import (
 
 	"github.com/stintml/stint/internal/agent/mirror"
 	"github.com/stintml/stint/internal/jobdir"
-	"github.com/stintml/stint/internal/plan"
 	"github.com/stintml/stint/internal/storage"
-)
-
-// Names in a job's folder.
-const (
-	checkpointLinksFile = "checkpoint-links.json"
-	// resumedFile says that the checkpoints of the job to resume from were copied in full.
-	resumedFile = "resumed"
 )
 
 // copiesCheckpoints reports whether the mirror is a bucket, or one mounted as a
 // folder. In a true folder the job writes its checkpoints directly.
 func (a *agent) copiesCheckpoints() bool {
 	site := a.plan.Site
-	return site.CheckpointDir == "" && site.Mirror != "" && (isS3(site.Mirror) || site.Platform == plan.OCI)
+	return site.CheckpointDir == "" && site.Mirror != "" && (isS3(site.Mirror) || a.mountsBucket())
 }
 
 func (a *agent) chooseCheckpointDir() string {
@@ -40,7 +32,7 @@ func (a *agent) chooseCheckpointDir() string {
 }
 
 func checkpointsOf(jobID, local string, store storage.Store) *mirror.Pair {
-	return mirror.NewTwoWay(local, store, jobdir.Checkpoints(jobID), path.Join(jobdir.Job(jobID), checkpointLinksFile))
+	return mirror.NewTwoWay(local, store, jobdir.Checkpoints(jobID), path.Join(jobdir.Job(jobID), jobdir.CheckpointLinksFile))
 }
 
 // seedCheckpoints, in rank 0, starts the job's checkpoints from those of the job that it resumes.
@@ -48,7 +40,7 @@ func (a *agent) seedCheckpoints(ctx context.Context) error {
 	if a.plan.Spec.Resume == "" || a.plan.Site.CheckpointDir != "" || a.slot.Rank != 0 {
 		return nil
 	}
-	marker := path.Join(jobdir.Job(a.jobID), resumedFile)
+	marker := path.Join(jobdir.Job(a.jobID), jobdir.ResumedFile)
 	if done, err := storage.Exists(ctx, a.lasting(), marker); done || err != nil {
 		return err
 	}

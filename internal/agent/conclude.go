@@ -120,7 +120,7 @@ func (at *attempt) copyToOutput(ctx context.Context, results []job.File) error {
 		output = filepath.Join(cmp.Or(a.plan.Code.Folder, a.plan.Spec.Workdir), output)
 	}
 	if a.slot.Rank != 0 {
-		output = joinURI(output, ".replicas", a.slot.Name())
+		output = joinURI(output, jobdir.OtherReplicas, a.slot.Name())
 	}
 	names := make([]string, len(results))
 	for i, result := range results {

@@ -4,37 +4,43 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
+	"io/fs"
 	"path"
 	"slices"
-	"strconv"
 	"time"
 
 	"github.com/stintml/stint/internal/agent/gang"
-	"github.com/stintml/stint/internal/agent/launch"
 	"github.com/stintml/stint/internal/jobdir"
-	"github.com/stintml/stint/internal/notify"
-	"github.com/stintml/stint/internal/plan"
-	"github.com/stintml/stint/internal/proc"
 	"github.com/stintml/stint/internal/retry"
+	"github.com/stintml/stint/internal/storage"
 	"github.com/stintml/stint/job"
 )
 
 // attemptNumbers returns, in order, the attempts that the job's tree has a folder for.
-func (a *agent) attemptNumbers(ctx context.Context) ([]int, error) {
-	numbers := map[int]bool{}
+func (a *agent) attemptNumbers(ctx context.Context) (all []int, err error) {
 	for _, store := range a.stores() {
-		names, err := store.Children(ctx, path.Join(jobdir.Job(a.jobID), jobdir.AttemptsDir))
+		numbers, err := jobdir.Reader{Store: store}.AttemptNumbers(ctx, a.jobID)
 		if err != nil {
 			return nil, err
 		}
-		for _, name := range names {
-			if number, err := strconv.Atoi(name); err == nil && number > 0 {
-				numbers[number] = true
-			}
+		all = append(all, numbers...)
+	}
+	slices.Sort(all)
+	return slices.Compact(all), nil
+}
+
+// longestLog returns the size of the fullest copy of this replica's log in an attempt, and its place, if it has one.
+func (a *agent) longestLog(ctx context.Context, number int) (size int64, holder storage.Store, err error) {
+	for _, store := range a.stores() {
+		log, err := store.Stat(ctx, path.Join(a.replicaDir(number), jobdir.LogFile))
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return size, holder, err
+		}
+		if log.Size > size {
+			size, holder = log.Size, store
 		}
 	}
-	return slices.Sorted(maps.Keys(numbers)), nil
+	return size, holder, nil
 }
 
 // deciderRecord returns the record of the replica that decides this agent's attempts, or nil.
@@ -126,6 +132,9 @@ func (a *agent) recall(ctx context.Context) *gang.Ending {
 // closeAbandoned ends an attempt whose agent was killed.
 func (a *agent) closeAbandoned(ctx context.Context, record *jobdir.Record) gang.Ending {
 	record = abandoned(*record)
+	// Readers stop at this size, so without it they would take the log for empty.
+	size, _, _ := a.longestLog(ctx, record.Attempt)
+	record.LogSize = max(record.LogSize, size)
 	attempt := attemptOf(record)
 	attempt.FirstFailure = record.Name
 	verdict := a.judge(attempt)
@@ -172,39 +181,4 @@ func (a *agent) backOff() bool {
 		}
 	}
 	return a.interruption() == nil || a.cancellation() != nil
-}
-
-// finishJob, in rank 0, does what must come before the job's very last record.
-func (a *agent) finishJob(ctx context.Context, record *jobdir.Record) {
-	if record.Verdict.Again {
-		return
-	}
-	if n := a.plan.Spec.Notify; n != nil && a.plan.Site.Notifies {
-		env := a.jobEnv()
-		delete(env, proc.TokenVariable)
-		if err := notify.Send(ctx, *n, a.private.Secrets[plan.WebhookSecret], launch.Environ(env), a.status(record)); err != nil {
-			record.Warnings = append(record.Warnings, err.Error())
-		}
-	}
-	if err := a.erasePrivate(ctx); err != nil {
-		record.Warnings = append(record.Warnings, "the job's secrets could not be erased, and stay until it is removed: "+err.Error())
-	}
-}
-
-// status is as much of the job's status as rank 0 knows, given its last record.
-func (a *agent) status(record *jobdir.Record) *job.Status {
-	spec, last := &a.plan.Spec, record.Verdict.Attempt
-	status := &job.Status{
-		ID: a.jobID, Name: spec.Name, Target: a.plan.Target, Kind: "job", Queue: spec.Queue, Share: spec.Share, Labels: spec.Labels,
-		State: last.State, Reason: last.Reason, Message: last.Message, ExitCode: last.ExitCode, Attempt: last.Number,
-		StartedAt: last.StartedAt, FinishedAt: last.FinishedAt, Replicas: []job.Replica{record.Replica},
-		Params: a.params, Code: &a.plan.Code, Attempts: a.history, Warnings: record.Warnings, Metrics: record.Metrics, Model: record.Model,
-	}
-	if spec.Priority != nil {
-		status.Priority = *spec.Priority
-	}
-	if first := a.history[0].StartedAt; first != nil {
-		status.StartedAt = first
-	}
-	return status
 }

@@ -19,9 +19,6 @@ import (
 	"github.com/stintml/stint/job"
 )
 
-// leaderFile, in a job's folder, holds rank 0's address where the backend does not fix one.
-const leaderFile = "leader"
-
 const loopback = "127.0.0.1"
 
 // meeting is how an agent's search for its peers came out.
@@ -67,7 +64,7 @@ func (a *agent) lead(ctx context.Context) (stop func()) {
 	return func() {
 		// The next attempt's rank 0 may have left its own address by now.
 		if published != "" && a.publishedAddress() == published {
-			_ = os.Remove(a.local(jobdir.Job(a.jobID), leaderFile))
+			_ = os.Remove(a.local(jobdir.Job(a.jobID), jobdir.LeaderFile))
 		}
 		leader.Close()
 	}
@@ -101,14 +98,14 @@ func (a *agent) receivePeers(ctx context.Context, leader *gang.Leader) (publishe
 		host, _ = os.Hostname()
 	}
 	published = net.JoinHostPort(host, strconv.Itoa(number))
-	return published, a.root.Put(ctx, path.Join(jobdir.Job(a.jobID), leaderFile), strings.NewReader(published))
+	return published, a.root.Put(ctx, path.Join(jobdir.Job(a.jobID), jobdir.LeaderFile), strings.NewReader(published))
 }
 
 func (a *agent) publishedAddress() string {
 	dir := a.local(jobdir.Job(a.jobID))
 	// Listing the folder makes an NFS client forget that the file was missing.
 	_, _ = os.ReadDir(dir)
-	address, _ := os.ReadFile(filepath.Join(dir, leaderFile))
+	address, _ := os.ReadFile(filepath.Join(dir, jobdir.LeaderFile))
 	return string(address)
 }
 

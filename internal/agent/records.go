@@ -8,7 +8,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"strconv"
 	"strings"
 
 	"github.com/stintml/stint/internal/jobdir"
@@ -34,7 +33,7 @@ func (a *agent) newRecord(number int) *jobdir.Record {
 // claim makes an attempt this agent's alone, by creating its first record.
 func (a *agent) claim(ctx context.Context, number int) error {
 	err := a.createRecord(number)
-	if errors.Is(err, fs.ErrExist) && a.makeWayToRejoin(ctx, number) {
+	if errors.Is(err, fs.ErrExist) && a.mayRejoin() && a.makeWayToRejoin(ctx, number) {
 		err = a.createRecord(number)
 	}
 	switch {
@@ -66,27 +65,6 @@ func (a *agent) createRecord(number int) error {
 		_ = os.Remove(file.Name())
 	}
 	return err
-}
-
-// makeWayToRejoin lets a worker that left an elastic job come back in the same attempt. Its log goes on.
-func (a *agent) makeWayToRejoin(ctx context.Context, number int) bool {
-	if nodes := a.plan.Spec.Nodes; !nodes.Elastic() || a.slot.Role.Name != job.RoleWorker || a.slot.Index < nodes.Min {
-		return false
-	}
-	before, _ := jobdir.ReadRecord(ctx, a.root, a.jobID, number, a.slot.Name())
-	if before == nil || before.State == job.Succeeded || before.FinishedAt == nil {
-		return false
-	}
-	// Of two that come at once, one makes this folder.
-	dir := a.local(a.replicaDir(number))
-	earlier := filepath.Join(dir, "left-"+strconv.FormatInt(before.FinishedAt.UnixNano(), 10))
-	if os.Mkdir(earlier, 0o777) != nil {
-		return false
-	}
-	for _, name := range []string{jobdir.ResultsFile, jobdir.BaselineFile, jobdir.FilesDir, jobdir.RecordFile} {
-		_ = os.Rename(filepath.Join(dir, name), filepath.Join(earlier, name)) // not all need exist
-	}
-	return true
 }
 
 // publish writes a record here and to the framed log.

@@ -142,18 +142,7 @@ printf 'half\377'; exit 3`
 	agent := s.start()
 	agent.exits(3)
 
-	var decoder logframe.Decoder
-	var log string
-	var last *jobdir.Record
-	for line := range strings.Lines(agent.stdout.String()) {
-		events, err := decoder.Feed(time.Now(), strings.TrimSuffix(line, "\n"))
-		check(t, err)
-		for _, event := range events {
-			if log += string(event.Chunk.Data); event.Record != nil {
-				last = event.Record
-			}
-		}
-	}
+	log, last := unframe(t, agent.stdout.String())
 	wantEqual(t, "the framed log", log, s.log(1, "main-0"))
 	wantVerdict(t, last, "failed/Error/3", false)
 	wantEqual(t, "the number of metrics", len(last.Metrics), 60)
@@ -204,4 +193,96 @@ func TestNotifiesOnceAndErasesSecrets(t *testing.T) {
 	}
 	wantIn(t, <-posts, "resnet", "failed")
 	wantEqual(t, "that the secrets remain", exists(s.plan.Site.PrivateFile), false)
+}
+
+func TestSweepIsAnnouncedOnceByItsLastTrial(t *testing.T) {
+	t.Parallel()
+	for withMirror, want := range map[bool]int{true: 1, false: 4} {
+		s, _ := newRemoteSite(t, "exit {{code}}", job.Spec{
+			Sweep: &job.Sweep{Trials: []map[string]string{{"code": "0"}, {"code": "3"}, {"code": "0"}, {"code": "0"}}}, Notify: &job.Notify{Command: `cat >> "$GATES/told"`},
+		})
+		s.plan.Site.Notifies, s.plan.Site.ErasePrivate = true, true
+		if !withMirror {
+			s.plan.Site.Mirror = ""
+		}
+		s.start("--trial", "1").exits(3)
+		wantEqual(t, "that the other trials have the secrets", exists(s.plan.Site.PrivateFile), true)
+		allExit([]*process{s.start("--trial", "0"), s.elsewhere().start("--trial", "2"), s.elsewhere().start("--trial", "3")}, 0)
+
+		told := read(filepath.Join(s.gates, "told"))
+		wantEqual(t, "the number of notifications", strings.Count(told, "\n"), want)
+		wantEqual(t, "that the secrets remain", exists(s.plan.Site.PrivateFile), !withMirror)
+		if withMirror {
+			var sweep job.Status
+			check(t, json.Unmarshal([]byte(told), &sweep))
+			wantEqual(t, "the sweep", sweep.ID+" "+ending(sweep.State, sweep.Reason, sweep.ExitCode), s.id()+" failed/Error/3")
+			wantIn(t, sweep.Message, "1 of 4 trials failed")
+		}
+	}
+}
+
+// unframe returns the output in an agent's framed log, with a ? for each byte that it skips, and the last record.
+func unframe(t *testing.T, lines string) (log string, last *jobdir.Record) {
+	var decoder logframe.Decoder
+	for line := range strings.Lines(lines) {
+		events, err := decoder.Feed(time.Now(), line)
+		check(t, err)
+		for _, event := range events {
+			if event.Record != nil {
+				last = event.Record
+			} else if event.Attempt > 0 {
+				log += strings.Repeat("?", int(event.Chunk.Offset)-len(log)) + string(event.Chunk.Data)
+			}
+		}
+	}
+	return log, last
+}
+
+func TestWorkerThatRejoinsFromAnotherMachineGoesOnWithItsLog(t *testing.T) {
+	t.Parallel()
+	s, mirror := newRemoteSite(t, `echo "life $LIFE"; mark up$LIFE; await finish`, job.Spec{Nodes: job.Nodes{Min: 1, Max: 2}})
+	s.plan.Site.FramedLog = true
+	chief := s.startRank(0)
+	s.awaitRecord(1, "worker-0", isRunning)
+	for _, life := range []struct{ name, framed string }{{"1", "life 1\n"}, {"2", "???????life 2\n"}} {
+		machine := s.elsewhere()
+		machine.plan.Spec.Env = map[string]string{"LIFE": life.name}
+		worker := machine.startRank(1)
+		s.awaitMark("up" + life.name)
+		worker.signal(syscall.SIGTERM)
+		worker.exits(plan.ExitDisrupted)
+		framed, _ := unframe(t, worker.stdout.String())
+		wantEqual(t, "the framed log", framed, life.framed)
+	}
+	s.open("finish")
+	chief.exits(0)
+	wantEqual(t, "the kept log", read(filepath.Join(s.plan.Site.Mirror, jobdir.Replica(s.id(), 1, "worker-1"), "log")), "life 1\nlife 2\n")
+	wantEqual(t, "its size", recordIn(t, mirror, s.id(), 1, "worker-1").LogSize, 14)
+}
+
+func TestRecordOfAKilledAgentTellsOfItsLog(t *testing.T) {
+	t.Parallel()
+	for name, kill := range map[string]func(*site, *process) *process{
+		"from its guard": func(s *site, agent *process) *process {
+			check(s.t, agent.inner().ID().Signal(syscall.SIGKILL))
+			return agent
+		},
+		"from its successor": func(s *site, agent *process) *process {
+			agent.vanish()
+			return s.elsewhere().start()
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s, _ := newRemoteSite(t, `printf 'a\tb\nc\td\n'; sleep 600`, job.Spec{})
+			s.plan.Site.FramedLog = true
+			agent := s.start()
+			eventually(t, "the output", func() bool { return s.log(1, "main-0") == "a\tb\nc\td\n" })
+			check(t, control.Sync(t.Context(), s.dial("")))
+			agent = kill(s, agent)
+			agent.exits(125)
+			_, last := unframe(t, agent.stdout.String())
+			wantVerdict(t, last, "failed/Lost/", false)
+			wantEqual(t, "the log's size", last.LogSize, 8)
+		})
+	}
 }

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/stintml/stint/internal/plan"
 	"github.com/stintml/stint/internal/storage"
 	"github.com/stintml/stint/internal/storage/s3"
 	"github.com/stintml/stint/job"
@@ -57,6 +58,9 @@ func (a *agent) openMirror() (err error) {
 	return err
 }
 
+// mountsBucket reports whether the mirror only looks like a folder. Its listings may be stale, and it has no links.
+func (a *agent) mountsBucket() bool { return a.plan.Site.Platform == plan.OCI }
+
 // stores returns the places that hold the job's tree, the nearest first.
 func (a *agent) stores() []storage.Store {
 	if a.mirror == nil {
@@ -99,9 +103,6 @@ func (a *agent) loadPrivate(ctx context.Context) error {
 
 func (a *agent) erasePrivate(ctx context.Context) error {
 	location := a.plan.Site.PrivateFile
-	if !a.plan.Site.ErasePrivate || location == "" || a.plan.Spec.Sweep != nil {
-		return nil
-	}
 	if !isS3(location) {
 		if err := os.Remove(location); !errors.Is(err, fs.ErrNotExist) {
 			return err

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io/fs"
 	"path"
+	"strconv"
 
 	"github.com/stintml/stint/internal/storage"
 	"github.com/stintml/stint/job"
@@ -36,12 +37,16 @@ func readJSON[T any](ctx context.Context, store storage.Store, name string) (*T,
 
 // Decode reads the content of one of the tree's JSON files, and refuses that of a later version.
 func Decode[T any](name string, data []byte) (*T, error) {
-	var header struct{ Version int }
-	if json.Unmarshal(data, &header) == nil && header.Version > Version {
-		return nil, job.Errorf(job.ErrUnsupported, "%s has version %d and this stint reads up to %d: upgrade stint", name, header.Version, Version)
-	}
 	value := new(T)
-	if err := json.Unmarshal(data, value); err != nil {
+	err := json.Unmarshal(data, value)
+	// What this version wrote is parsed only once.
+	if err != nil || !bytes.HasPrefix(data, []byte(`{"version":`+strconv.Itoa(Version)+",")) {
+		var header struct{ Version int }
+		if json.Unmarshal(data, &header) == nil && header.Version > Version {
+			return nil, job.Errorf(job.ErrUnsupported, "%s has version %d and this stint reads up to %d: upgrade stint", name, header.Version, Version)
+		}
+	}
+	if err != nil {
 		return nil, fmt.Errorf("%s %w: %w", name, errDamaged, err)
 	}
 	return value, nil

@@ -2,11 +2,16 @@
 // tree is the same on a local disk, a shared file system, a volume and a bucket:
 //
 //	bundles/DIGEST.tar.zst         code and inputs, shared between jobs
-//	jobs/ID/                       a job, a sweep (its plan only) or a trial
+//	jobs/ID/                       a job, a sweep or a trial
 //	  plan.json
 //	  stop.json                    why the next SIGTERM is sent
 //	  pulled                       the results were fetched
+//	  leader                       rank 0's HOST:PORT, while it runs, where the backend fixes none
 //	  checkpoints/                 STINT_CHECKPOINT_DIR
+//	  checkpoint-links.json        its symbolic links, in a bucket
+//	  resumed                      the checkpoints to resume from were copied in full
+//	  ended/TRIAL.json             how each trial of a sweep ended, for the last to find
+//	  announced                    a trial has taken on the sweep's notification
 //	  attempts/N/REPLICA/
 //	    record.json                see Record
 //	    log                        the output, byte for byte
@@ -15,6 +20,10 @@
 //	    files/                     the working directory; at the end, only the results
 //	    baseline.json              what files/ held before the command started
 //	    results.json               the list of results, once they are final
+//	    left-TIME/                 what an elastic worker had made when it left, if it came back
+//
+// Each JSON file has a version. The others have that of the plan and record beside them.
+// A driver may keep files of its own in a job's folder.
 package jobdir
 
 import (
@@ -33,11 +42,16 @@ const (
 
 // Names inside [Job].
 const (
-	PlanFile       = "plan.json"
-	StopFile       = "stop.json"
-	PulledFile     = "pulled"
-	CheckpointsDir = "checkpoints"
-	AttemptsDir    = "attempts"
+	PlanFile            = "plan.json"
+	StopFile            = "stop.json"
+	PulledFile          = "pulled"
+	LeaderFile          = "leader"
+	CheckpointLinksFile = "checkpoint-links.json"
+	ResumedFile         = "resumed"
+	EndedDir            = "ended"
+	AnnouncedFile       = "announced"
+	CheckpointsDir      = "checkpoints"
+	AttemptsDir         = "attempts"
 )
 
 // Names inside [Replica].
@@ -49,7 +63,11 @@ const (
 	FilesDir      = "files"
 	BaselineFile  = "baseline.json"
 	ResultsFile   = "results.json"
+	LeftPrefix    = "left-"
 )
+
+// OtherReplicas is the folder, among a job's fetched results, that holds those of ranks above 0.
+const OtherReplicas = ".replicas"
 
 // Bundle returns the name of a packed snapshot or input.
 func Bundle(digest string) string { return path.Join(BundlesDir, digest+".tar.zst") }

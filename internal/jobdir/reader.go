@@ -16,9 +16,6 @@ import (
 	"github.com/stintml/stint/job"
 )
 
-// otherReplicas is the folder among the results that holds those of ranks above 0.
-const otherReplicas = ".replicas"
-
 // Reader answers a driver's questions about jobs from the tree in a Store.
 // It does not know which jobs exist: one that is not there has nothing.
 type Reader struct {
@@ -150,7 +147,7 @@ func (r Reader) Results(ctx context.Context, id string) ([]job.File, error) {
 		}
 		for _, file := range files {
 			if record.Rank > 0 {
-				file.Path = path.Join(otherReplicas, record.Name, file.Path)
+				file.Path = path.Join(OtherReplicas, record.Name, file.Path)
 			}
 			all = append(all, file)
 		}

@@ -18,9 +18,11 @@ type Record struct {
 	StartedAt  *time.Time `json:"startedAt,omitempty"`
 	FinishedAt *time.Time `json:"finishedAt,omitempty"`
 
+	// LogSize is the log's size at the end. Before that, it is where a worker that rejoined goes on from.
+	LogSize int64 `json:"logSize,omitempty"`
+
 	// The rest is known at the end.
 
-	LogSize     int64              `json:"logSize,omitempty"`
 	ResultFiles int                `json:"resultFiles,omitempty"`
 	Warnings    []string           `json:"warnings,omitempty"`
 	Metrics     map[string]float64 `json:"metrics,omitempty"`

@@ -1,7 +1,7 @@
 package logframe
 
 import (
-	"encoding/json"
+	"errors"
 	"strings"
 	"time"
 
@@ -133,13 +133,14 @@ func (d *Decoder) gather(f frame) error {
 		return nil
 	}
 	d.record = append(d.record, f.payload...)
-	record := new(jobdir.Record)
-	if whole := strings.HasSuffix(f.payload, "}") && json.Unmarshal(d.record, record) == nil; !whole {
+	if !strings.HasSuffix(f.payload, "}") {
 		return nil
 	}
-	if record.Version > jobdir.Version {
-		return job.Errorf(job.ErrUnsupported,
-			"the job's record has version %d and this stint reads up to %d: upgrade stint", record.Version, jobdir.Version)
+	record, err := jobdir.Decode[jobdir.Record]("the job's record", d.record)
+	if errors.Is(err, job.ErrUnsupported) {
+		return err
+	} else if record == nil {
+		return nil
 	}
 	d.record, d.open = d.record[:0], !record.State.Final()
 	d.events = append(d.events, Event{Attempt: d.attempt, Replica: d.replica, Record: record})

@@ -104,7 +104,8 @@ func (e *Encoder) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-// Record sends a record, after all the output so far.
+// Record sends a record, after all the output so far. If its LogSize tells of
+// more, which an earlier agent wrote, what follows is placed after that.
 func (e *Encoder) Record(record *jobdir.Record) error {
 	data, err := json.Marshal(record)
 	if err != nil {
@@ -113,6 +114,7 @@ func (e *Encoder) Record(record *jobdir.Record) error {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.sendPartial()
+	e.offset = max(e.offset, record.LogSize)
 	for kind := kindRecord; len(data) > 0; kind = kindMore {
 		n := min(len(data), maxPayload)
 		e.frame(kind, data[:n])

@@ -4,6 +4,7 @@ package plan
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 
 	"github.com/stintml/stint/job"
@@ -52,7 +53,7 @@ type Site struct {
 	// PrivateFile holds the job's [Private] as JSON. It is a path, or an s3:// URI.
 	PrivateFile string `json:"privateFile,omitempty"`
 	// ErasePrivate has rank 0 delete PrivateFile before the job's last record.
-	// It does not apply to sweeps, whose trials share the file.
+	// In a sweep the last trial does, if the trials share a Mirror.
 	ErasePrivate bool `json:"erasePrivate,omitempty"`
 
 	// Platform names what tells an agent its rank, trial and peers. See the Platform constants.
@@ -81,7 +82,8 @@ type Site struct {
 	// RetryInPlace has the agents run further attempts themselves. Without it
 	// an agent runs one attempt and the backend starts the next.
 	RetryInPlace bool `json:"retryInPlace,omitempty"`
-	// Notifies has rank 0 send the job's notification.
+	// Notifies has rank 0 send the job's notification. In a sweep the last trial
+	// does if the trials share a Mirror, and otherwise each sends its own.
 	Notifies bool `json:"notifies,omitempty"`
 	// Linger is how long an agent with results stays after its last record, or
 	// until they are marked as pulled.
@@ -117,17 +119,22 @@ func (p *Plan) Encode() ([]byte, error) {
 
 // Decode reads a plan, and refuses one of a later version.
 func Decode(data []byte) (*Plan, error) {
-	var header struct{ Version int }
-	if err := json.Unmarshal(data, &header); err != nil {
-		return nil, fmt.Errorf("reading the job's plan: %w", err)
-	}
-	if header.Version < 1 || header.Version > Version {
-		return nil, job.Errorf(job.ErrUnsupported,
-			"the job's plan has version %d and this stint reads up to %d: upgrade stint and its agent", header.Version, Version)
-	}
 	var p Plan
-	if err := json.Unmarshal(data, &p); err != nil {
-		return nil, fmt.Errorf("reading the job's plan: %w", err)
+	err := json.Unmarshal(data, &p)
+	if err != nil {
+		// A later version may have changed any other field.
+		var header struct{ Version int }
+		_ = json.Unmarshal(data, &header)
+		p.Version = header.Version
+	}
+	switch {
+	case p.Version > Version:
+		return nil, job.Errorf(job.ErrUnsupported,
+			"the job's plan has version %d and this stint reads up to %d: upgrade stint and its agent", p.Version, Version)
+	case err != nil:
+		return nil, fmt.Errorf("the job's plan is damaged: %w", err)
+	case p.Version < 1:
+		return nil, errors.New("the job's plan is damaged: it has no version")
 	}
 	return &p, nil
 }

@@ -1,6 +1,6 @@
 package plan
 
-// Private is the part of a job that only its agents may read.
+// Private is the part of a job that only its agents may read. It has the version of its plan.
 type Private struct {
 	// Environ, when set, is the environment that the job starts from in place of the agent's own.
 	Environ []string `json:"environ,omitempty"`

@@ -236,9 +236,9 @@ func (p *Pair) pullLinks(ctx context.Context) error {
 	} else if err != nil {
 		return err
 	}
-	var list linkList
-	if err := json.Unmarshal(data, &list); err != nil || list.Version > jobdir.Version {
-		return fmt.Errorf("%s is damaged, or from a later version of stint", p.linksFile)
+	list, err := jobdir.Decode[linkList](p.linksFile, data)
+	if err != nil {
+		return err
 	}
 	for name, target := range list.Links {
 		if err := symlink(p.local.Root(), name, target); err != nil {

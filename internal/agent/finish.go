@@ -1,0 +1,101 @@
+package agent
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io/fs"
+	"path"
+
+	"github.com/stintml/stint/internal/agent/launch"
+	"github.com/stintml/stint/internal/jobdir"
+	"github.com/stintml/stint/internal/notify"
+	"github.com/stintml/stint/internal/plan"
+	"github.com/stintml/stint/internal/proc"
+	"github.com/stintml/stint/job"
+)
+
+// finishJob, in rank 0, does what must come before the job's very last record.
+func (a *agent) finishJob(ctx context.Context, record *jobdir.Record) {
+	site := &a.plan.Site
+	notifies, erases := site.Notifies && a.plan.Spec.Notify != nil, site.ErasePrivate && site.PrivateFile != ""
+	if record.Verdict.Again || !notifies && !erases {
+		return
+	}
+	note := func(what string, err error) {
+		if err != nil {
+			record.Warnings = append(record.Warnings, what+err.Error())
+		}
+	}
+	status := a.status(record)
+	if a.plan.Spec.Sweep != nil {
+		sweep, err := a.endTrial(ctx, status)
+		switch {
+		case err != nil:
+			// Unable to tell that it is the last, it speaks for itself, and leaves the secrets to the rest.
+			if erases = false; !errors.Is(err, errTrialsApart) {
+				note("the sweep could not be told of this trial's end: ", err)
+			}
+		case sweep == nil:
+			return
+		default:
+			status = sweep
+		}
+	}
+	if notifies {
+		env := a.jobEnv()
+		delete(env, proc.TokenVariable)
+		note("", notify.Send(ctx, *a.plan.Spec.Notify, a.private.Secrets[plan.WebhookSecret], launch.Environ(env), status))
+	}
+	if erases {
+		note("the job's secrets could not be erased, and stay until it is removed: ", a.erasePrivate(ctx))
+	}
+}
+
+var errTrialsApart = errors.New("the trials share no storage that shows each what the others have written")
+
+// endTrial returns the status of the whole sweep to the one trial that is to announce it, and nil to the others.
+func (a *agent) endTrial(ctx context.Context, trial *job.Status) (*job.Status, error) {
+	shared, ok := a.mirror.(interface {
+		Create(ctx context.Context, name string, data []byte) error
+	})
+	if !ok || a.mountsBucket() {
+		return nil, errTrialsApart
+	}
+	spec := &a.plan.Spec
+	trials, err := jobdir.EndTrial(ctx, a.mirror, spec.ID, a.id.Trial, spec.Sweep.Len(), trial)
+	if trials == nil {
+		return nil, err
+	}
+	if err := shared.Create(ctx, path.Join(jobdir.Job(spec.ID), jobdir.AnnouncedFile), []byte(a.jobID)); errors.Is(err, fs.ErrExist) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	sweep := a.outline(spec.ID)
+	sweep.Summarize(trials)
+	return sweep, nil
+}
+
+// outline is what the plan tells of the job or its sweep.
+func (a *agent) outline(id string) *job.Status {
+	spec := &a.plan.Spec
+	status := &job.Status{
+		ID: id, Name: spec.Name, Target: a.plan.Target, Kind: "job", Queue: spec.Queue, Share: spec.Share, Labels: spec.Labels,
+		Code: &a.plan.Code,
+	}
+	if spec.Priority != nil {
+		status.Priority = *spec.Priority
+	}
+	return status
+}
+
+// status is as much of the job's status as rank 0 knows, given its last record.
+func (a *agent) status(record *jobdir.Record) *job.Status {
+	s, last := a.outline(a.jobID), record.Verdict.Attempt
+	s.State, s.Reason, s.Message, s.ExitCode, s.Attempt = last.State, last.Reason, last.Message, last.ExitCode, last.Number
+	s.StartedAt, s.FinishedAt = cmp.Or(a.history[0].StartedAt, last.StartedAt), last.FinishedAt
+	s.Replicas, s.Params, s.Attempts = []job.Replica{record.Replica}, a.params, a.history
+	s.Warnings, s.Metrics, s.Model = record.Warnings, record.Metrics, record.Model
+	return s
+}
