@@ -180,9 +180,20 @@ func TestAnotherWritersLineCostsNoOutput(t *testing.T) {
 	}
 }
 
+// Log services hold such lines, so none may change.
+func TestVersion1KeepsItsForm(t *testing.T) {
+	want := []string{`@stint/1 at 1 main-0 0 "" f4f21e2a`, "plain", `@stint/1 out 1 main-0 6 "\xff\r" 18a87587`}
+	if diff := cmp.Diff(want, encode(Options{}, "plain\n", "\xff\r")); diff != "" {
+		t.Error(diff)
+	}
+}
+
 func TestALaterVersionIsRefused(t *testing.T) {
-	if _, err := new(Decoder).Feed(time.Time{}, "@stint/2 anything"); !errors.Is(err, job.ErrUnsupported) {
-		t.Errorf("got %v", err)
+	record := frame{kindRecord, 1, "main-0", 0, `{"version":2,"state":{"of":"a new kind"}}`}.appendTo(nil)
+	for _, line := range []string{"@stint/2 anything", string(record)} {
+		if _, err := new(Decoder).Feed(time.Time{}, line); !errors.Is(err, job.ErrUnsupported) {
+			t.Errorf("%s: got %v", line, err)
+		}
 	}
 }
 

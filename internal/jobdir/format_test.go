@@ -1,0 +1,69 @@
+package jobdir
+
+import (
+	"encoding/json"
+	"errors"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/stintml/stint/internal/storage"
+	"github.com/stintml/stint/job"
+)
+
+func keepsItsNames[T any](t *testing.T, text string) {
+	t.Helper()
+	text = strings.ReplaceAll(text, "TIME", `"2026-01-02T03:04:05Z"`)
+	value, err := Decode[T]("the file", []byte(text))
+	again, _ := json.Marshal(value)
+	var want, got any
+	if err := errors.Join(err, json.Unmarshal([]byte(text), &want), json.Unmarshal(again, &got)); err != nil {
+		t.Fatal(err)
+	}
+	if diff := cmp.Diff(want, got); diff != "" {
+		t.Errorf("%T: %s", value, diff)
+	}
+}
+
+// Stored jobs hold these names, so none may change.
+func TestVersion1KeepsItsNames(t *testing.T) {
+	keepsItsNames[Record](t, `{"version":1,"job":"a","attempt":1,"name":"main-0","role":"main","rank":0,"state":"failed","node":"n",
+		"exitCode":3,"reason":"Error","gpus":["0"],"ports":{"tensorboard":1},"message":"m","startedAt":TIME,"finishedAt":TIME,
+		"logSize":1,"resultFiles":1,"warnings":["w"],"metrics":{"loss":1},"model":{"name":"m","version":"1","url":"u"},
+		"verdict":{"number":1,"state":"failed","reason":"Error","message":"m","exitCode":3,"startedAt":TIME,"finishedAt":TIME,
+			"firstFailure":"main-0","again":true}}`)
+	keepsItsNames[Stop](t, `{"version":1,"attempt":1,"reason":"Cancelled","message":"m"}`)
+	keepsItsNames[trialEnd](t, `{"version":1,"state":"failed","reason":"Error","exitCode":3,"startedAt":TIME,"finishedAt":TIME}`)
+	keepsItsNames[baseline](t, `{"version":1,"keep":["*"],"linked":["data"],"files":{"f":{"size":1,"modTime":2,"mode":420,"link":"l"}}}`)
+	keepsItsNames[resultList](t, `{"version":1,"files":[{"path":"f","size":1,"mode":420,"modTime":TIME,"link":"l","rawPath":"/w=="}]}`)
+	keepsItsNames[versionedTelemetry](t, `{"version":1,"replica":"main-0","curves":{"loss":[{"time":TIME,"step":1,"value":2}]},
+		"usage":[{"time":TIME,"cpus":1,"memoryBytes":2,"gpus":[{"id":"0","percent":1,"memoryBytes":2,"memoryTotalBytes":3}]}]}`)
+}
+
+func TestEachFileOfALaterVersionIsRefused(t *testing.T) {
+	const replica = "jobs/a/attempts/1/main-0/"
+	ctx := t.Context()
+	results := func(r Reader) error { _, err := r.Results(ctx, "a"); return err }
+	for name, read := range map[string]func(Reader) error{
+		replica + "record.json":    func(r Reader) error { return r.Apply(ctx, &job.Status{ID: "a"}, true) },
+		replica + "results.json":   results,
+		replica + "baseline.json":  results,
+		replica + "telemetry.json": func(r Reader) error { _, err := r.Telemetry(ctx, "a"); return err },
+		"jobs/a/stop.json":         func(r Reader) error { _, err := ReadStop(ctx, r.Store, "a", 1); return err },
+		"jobs/a/ended/0.json":      func(r Reader) error { _, err := EndTrial(ctx, r.Store, "a", 1, 2, &job.Status{}); return err },
+	} {
+		for _, later := range []string{`{"version":12,"new":1}`, `{"state":[],"reason":[],"files":0,"usage":0,"version":12}`} {
+			store := storage.NewDir(t.TempDir())
+			if err := errors.Join(
+				WriteRecord(ctx, store, &Record{Job: "a", Attempt: 1, Replica: job.Replica{Name: "main-0"}}),
+				store.Put(ctx, name, strings.NewReader(later)),
+			); err != nil {
+				t.Fatal(err)
+			}
+			if err := read(Reader{Store: store}); !errors.Is(err, job.ErrUnsupported) || !strings.Contains(err.Error(), name+" has version 12") {
+				t.Errorf("%s holding %s: %v", name, later, err)
+			}
+		}
+	}
+}
