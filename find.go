@@ -60,7 +60,15 @@ func (c *Client) find(ctx context.Context, ref string, only bool) (*Job, error) 
 		return nil, err
 	}
 	if isTrial {
-		if sweep, err := c.find(ctx, parent, only); err == nil && sweep.Seen().Sweep != nil && sweep.ID() != parent {
+		switch sweep, err := c.find(ctx, parent, only); {
+		case errors.Is(err, job.ErrAmbiguous):
+			return nil, err
+		case err != nil:
+		case sweep.seen.Sweep == nil:
+			return nil, job.Errorf(job.ErrNotFound, "no trial %s: %s is not a sweep", ref, sweep.ID())
+		case trial >= sweep.seen.Sweep.Total:
+			return nil, job.Errorf(job.ErrNotFound, "no trial %s: the last of sweep %s is %s", ref, sweep.ID(), job.TrialID(sweep.ID(), sweep.seen.Sweep.Total-1))
+		case sweep.ID() != parent:
 			return c.On(sweep.at.target, sweep.at.namespace).find(ctx, job.TrialID(sweep.ID(), trial), only)
 		}
 	}

@@ -101,6 +101,9 @@ func (c *logCopier) job(ctx context.Context, j *Job, label string, onStatus func
 	if last == 0 && label == "" && !status.State.Final() {
 		j.notifyf("%s is %s and has no output yet; -f waits for it", j.ID(), status.State)
 	}
+	if status.Reason == job.ReasonCannotStart && label == "" {
+		j.notifyf("%s could not start: %s", j.ID(), status.Message)
+	}
 	for attempt := first; attempt <= last; attempt++ {
 		if last > first {
 			j.notifyf("attempt %d of %s", attempt, j.ID())

@@ -46,6 +46,7 @@ func (s *shared) addPrivate(req *driver.Request, environ []string, capabilities 
 	if err != nil {
 		return err
 	}
+	s.noteCredentials(req.Spec.Env)
 	if err := s.addWebhook(&req.Spec, environ, secrets); err != nil {
 		return err
 	}
@@ -56,6 +57,16 @@ func (s *shared) addPrivate(req *driver.Request, environ []string, capabilities 
 		req.Secrets = secrets
 	}
 	return nil
+}
+
+// noteCredentials points out a variable that is named like a credential, since Env is stored and shown with the job.
+func (s *shared) noteCredentials(env map[string]string) {
+	for _, name := range slices.Sorted(maps.Keys(env)) {
+		looksSecret := func(end string) bool { return strings.HasSuffix("_"+name, end) }
+		if env[name] != "" && slices.ContainsFunc([]string{"_API_KEY", "_ACCESS_KEY", "_SECRET", "_PASSWORD", "_HF_TOKEN", "_ACCESS_TOKEN", "_SESSION_TOKEN"}, looksSecret) {
+			s.notifyf("%s is stored and shown with the job; if it is a credential, pass it with --secret or --secret-file", name)
+		}
+	}
 }
 
 func readSecrets(spec *job.Spec, environ []string) (map[string]string, error) {

@@ -89,7 +89,7 @@ func (j *Job) explainFailure(ctx context.Context, status *job.Status, e *Explana
 	}
 	e.Causes = []job.Cause{diagnose.Failure(evidence)}
 	const shown = 15
-	e.LastLines = withoutLauncherReport(lines)
+	e.LastLines = diagnose.OwnLines(lines)
 	e.LastLines = e.LastLines[max(len(e.LastLines)-shown, 0):]
 }
 
@@ -102,17 +102,6 @@ func reachedJob(status *job.Status, name string) bool {
 		}
 	}
 	return slices.ContainsFunc(given, func(path string) bool { return within(name, path) || within(path, name) })
-}
-
-// withoutLauncherReport drops torchrun's own traceback, which follows the worker's and would push it out of sight.
-func withoutLauncherReport(lines []string) []string {
-	start := slices.IndexFunc(lines, func(line string) bool {
-		return strings.Contains(line, "elastic/multiprocessing/api.py") && strings.Contains(line, "] failed (exitcode")
-	})
-	if start > 0 {
-		return lines[:start]
-	}
-	return lines
 }
 
 // lastLines returns the end of the log as a terminal would show it. A log that cannot be read has none.

@@ -42,6 +42,8 @@ A pull that was cut short goes on where it stopped. A local file that differs is
 				return job.Errorf(job.ErrNotFound, "no file of %s matches --only", j.ID())
 			case pulled.Files == 0 && options.Checkpoints:
 				a.sayf("%s has no checkpoints", j.ID())
+			case pulled.Files == 0 && !j.Seen().State.Final():
+				a.sayf("%s has no results yet", j.ID())
 			case pulled.Files == 0:
 				a.sayf("%s has no results", j.ID())
 			}

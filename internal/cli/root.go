@@ -77,6 +77,8 @@ JOB is an ID, a unique prefix of one, or a name. ID.N is trial N of a sweep.`,
 		a.initCommand(), a.doctorCommand(), a.targetCommand(), a.schemaCommand(), a.versionCommand())
 	root.SetCompletionCommandGroupID("Set up")
 	root.SetHelpCommandGroupID("Set up")
+	root.SetFlagErrorFunc(suggestFlag)
+	root.Args, root.RunE = suggestCommand, func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
 	return root
 }
 

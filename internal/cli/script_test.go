@@ -26,6 +26,7 @@ func TestScripts(t *testing.T) {
 			env.Setenv("STINT_HOME", home)
 			env.Setenv("KUBECONFIG", filepath.Join(home, "none"))
 			env.Setenv("SLURM_CONF", os.DevNull)
+			env.Setenv("DOCKER_HOST", "unix://"+filepath.Join(home, "none"))
 			env.Setenv("AWS_EC2_METADATA_DISABLED", "true")
 			env.Setenv("EXAMPLES", filepath.Join(testbin.Root(t), "examples"))
 			env.Setenv("PATH", bin+string(os.PathListSeparator)+env.Getenv("PATH"))

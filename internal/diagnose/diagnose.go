@@ -2,10 +2,9 @@
 package diagnose
 
 import (
-	"fmt"
-	"path"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 
@@ -57,7 +56,43 @@ var signatures = sync.OnceValue(func() []signature {
 	}
 })
 
+// lastWords are errors that a program may also print and survive, so they count only as its last line.
+var lastWords = sync.OnceValue(func() []signature {
+	re := regexp.MustCompile
+	return []signature{
+		{"MissingFile", re(`can't open file '(?:[^']*/)?([^']+)': \[Errno 2\]`), "there is no script $1", findFile},
+		{"MissingFile", re(`FileNotFoundError: .*: '([^']+)'$`), "there is no file $1", findFile},
+		{"BadArguments", re(`^\S+: error: ((?:unrecognized arguments|argument|the following arguments)\b.*)`),
+			"the program refused its arguments: $1", "mend the command; stint's own flags go before it, and all that follows its first word is the program's"},
+		{"Exception", re(`^(?:\[rank\d+\]: )?([\w.]+(?:Error|Exception)(?:: .*)?)$`),
+			"the program raised $1", "mend the code that the traceback names; `stint run -i` gives it a terminal for a debugger"},
+	}
+})
+
+func recognise(known []signature, lines []string) (job.Cause, bool) {
+	for _, s := range known {
+		for _, line := range slices.Backward(lines) {
+			if match := s.pattern.FindStringSubmatchIndex(line); match != nil {
+				return job.Cause{Reason: s.reason, Message: string(s.pattern.ExpandString(nil, s.message, line, match)), Fix: s.fix}, true
+			}
+		}
+	}
+	return job.Cause{}, false
+}
+
+// OwnLines drops torchrun's traceback, which follows the worker's and would push it out of sight.
+func OwnLines(lines []string) []string {
+	start := slices.IndexFunc(lines, func(line string) bool {
+		return strings.Contains(line, "elastic/multiprocessing/api.py") && strings.Contains(line, "] failed (exitcode")
+	})
+	if start > 0 {
+		return lines[:start]
+	}
+	return lines
+}
+
 const (
+	findFile       = "check the spelling, and that the path is relative to the submitted folder; pass data from elsewhere with --input"
 	moreMemory     = "ask for more --memory, or use a smaller batch or fewer data loader workers"
 	installCommand = "check its spelling, install it with --setup, or choose an --image or --conda environment that has it"
 )
@@ -70,13 +105,11 @@ func Failure(e Evidence) job.Cause {
 	if cause, ok := fromReason(e.Status); ok {
 		return cause
 	}
-	lines := append(slices.Clone(e.Lines), e.Status.Message)
-	for _, s := range signatures() {
-		for _, line := range slices.Backward(lines) {
-			if match := s.pattern.FindStringSubmatchIndex(line); match != nil {
-				return job.Cause{Reason: s.reason, Message: string(s.pattern.ExpandString(nil, s.message, line, match)), Fix: s.fix}
-			}
-		}
+	if cause, ok := mistypedCommand(e.Status); ok {
+		return cause
+	}
+	if cause, ok := recognise(signatures(), append(slices.Clone(e.Lines), e.Status.Message)); ok {
+		return cause
 	}
 	switch status := e.Status; {
 	case status.Reason == job.ReasonCannotStart && status.ExitStatus() == 126:
@@ -88,7 +121,31 @@ func Failure(e Evidence) job.Cause {
 	case status.Reason == job.ReasonHung:
 		return job.Cause{Reason: status.Reason, Message: "the watchdog saw no progress", Fix: "raise --hang-timeout if the pause is normal, or add --retries to restart from the checkpoint"}
 	}
+	own := OwnLines(e.Lines)
+	if cause, ok := recognise(lastWords(), own[max(len(own)-1, 0):]); ok {
+		return cause
+	}
 	return job.Cause{Reason: "Unknown", Message: "unknown; the output shows none of the faults that stint recognises", Fix: "read the whole output: stint logs " + e.Status.ID}
+}
+
+// mistypedCommand explains a first word that was not meant as a program's name.
+func mistypedCommand(status *job.Status) (job.Cause, bool) {
+	if status.Reason != job.ReasonCannotStart || status.Spec == nil || len(status.Spec.Command.Args) == 0 {
+		return job.Cause{}, false
+	}
+	word := status.Spec.Command.Args[0]
+	cause := job.Cause{Reason: "MissingCommand", Message: "there is no command " + strconv.Quote(word)}
+	switch name, _, assigns := strings.Cut(word, "="); {
+	case !strings.Contains(status.Message, word):
+		return cause, false
+	case assigns && !strings.ContainsAny(name, " /"):
+		cause.Fix = "no shell reads the command, so set the variable with -e " + name + "=VALUE"
+	case strings.Contains(word, " "):
+		cause.Fix = "give the command as separate words, with no quotes around it; for a line of shell, write sh -c '...'"
+	case strings.HasSuffix(word, ".yaml") || strings.HasSuffix(word, ".yml"):
+		cause.Fix = "to run a job file: stint run -f " + word
+	}
+	return cause, cause.Fix != ""
 }
 
 // fromReason explains the endings that stint or the backend brought about, whatever the log says.
@@ -112,52 +169,4 @@ func fromReason(status *job.Status) (job.Cause, bool) {
 		return cause, false
 	}
 	return cause, true
-}
-
-var missingFile = sync.OnceValues(func() (complaint, word *regexp.Regexp) {
-	return regexp.MustCompile(`(?i)no such file|not found|does not exist|doesn't exist|can't open|cannot open|could not find|No module named`),
-		regexp.MustCompile(`'[^']+'|"[^"]+"|[\w./+@-]+`)
-})
-
-// leftOutFile looks for a file that the job missed and the user has, but ignores.
-func leftOutFile(e Evidence) (job.Cause, bool) {
-	complaint, word := missingFile()
-	for _, line := range slices.Backward(append(slices.Clone(e.Lines), e.Status.Message)) {
-		if e.LeftOut == nil || !complaint.MatchString(line) {
-			continue
-		}
-		for _, text := range word.FindAllString(line, 64) {
-			for _, name := range readings(strings.Trim(text, `'"`), strings.Contains(line, "No module named")) {
-				if rule, ok := e.LeftOut(name); ok {
-					return job.Cause{
-						Reason:  "IgnoredFile",
-						Message: fmt.Sprintf("%s is in your folder, but the ignore rule %s kept it out of the job", name, rule),
-						Fix:     fmt.Sprintf("pass it with --input %s, or add the line !%[1]s to .stintignore", name),
-					}, true
-				}
-			}
-		}
-	}
-	return job.Cause{}, false
-}
-
-// readings returns the relative paths that a word of an error message may stand for.
-func readings(text string, module bool) []string {
-	if module {
-		folder := strings.ReplaceAll(text, ".", "/")
-		return []string{folder + ".py", folder}
-	}
-	name := path.Clean(text)
-	if !path.IsAbs(name) {
-		if name == "." || strings.HasPrefix(name, "..") {
-			return nil
-		}
-		return []string{name}
-	}
-	// The job's working directory is somewhere in an absolute path.
-	var tails []string
-	for rest := name[1:]; rest != ""; _, rest, _ = strings.Cut(rest, "/") {
-		tails = append(tails, rest)
-	}
-	return tails
 }

@@ -39,7 +39,8 @@ type machine struct {
 func newMachine(t *testing.T, settings string) *machine {
 	t.Parallel()
 	m := &machine{T: t, home: t.TempDir(), project: t.TempDir(), shared: t.TempDir()}
-	m.env = []string{"STINT_HOME=" + m.home, "SHARED=" + m.shared, "HOME=" + t.TempDir(), "PATH=" + m.shared + ":" + os.Getenv("PATH")}
+	m.env = []string{"STINT_HOME=" + m.home, "SHARED=" + m.shared, "HOME=" + t.TempDir(), "PATH=" + m.shared + ":" + os.Getenv("PATH"),
+		"DOCKER_HOST=unix://" + filepath.Join(m.home, "none")}
 	m.configure(settings)
 	// Whatever this machine has, a test sees no GPU or container engine but its own.
 	for _, program := range []string{"nvidia-smi", "podman", "docker"} {

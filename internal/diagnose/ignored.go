@@ -1,0 +1,60 @@
+package diagnose
+
+import (
+	"fmt"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/stintml/stint/job"
+)
+
+var missingFile = sync.OnceValues(func() (complaint, word *regexp.Regexp) {
+	return regexp.MustCompile(`(?i)no such file|not found|does not exist|doesn't exist|can't open|cannot open|could not find|No module named`),
+		regexp.MustCompile(`'[^']+'|"[^"]+"|[\w./+@-]+`)
+})
+
+// leftOutFile looks for a file that the job missed and the user has, but ignores.
+func leftOutFile(e Evidence) (job.Cause, bool) {
+	complaint, word := missingFile()
+	for _, line := range slices.Backward(append(slices.Clone(e.Lines), e.Status.Message)) {
+		if e.LeftOut == nil || !complaint.MatchString(line) {
+			continue
+		}
+		for _, text := range word.FindAllString(line, 64) {
+			for _, name := range readings(strings.Trim(text, `'"`), strings.Contains(line, "No module named")) {
+				if rule, ok := e.LeftOut(name); ok {
+					return job.Cause{
+						Reason:  "IgnoredFile",
+						Message: fmt.Sprintf("%s is in your folder, but the ignore rule %s kept it out of the job", name, rule),
+						Fix:     fmt.Sprintf("pass it with --input %s, or add the line !%[1]s to .stintignore", name),
+					}, true
+				}
+			}
+		}
+	}
+	return job.Cause{}, false
+}
+
+// readings returns the relative paths that a word of an error message may stand for.
+func readings(text string, module bool) []string {
+	if module {
+		folder := strings.ReplaceAll(text, ".", "/")
+		return []string{folder + ".py", folder}
+	}
+	name := path.Clean(text)
+	if !path.IsAbs(name) {
+		if name == "." || strings.HasPrefix(name, "..") {
+			return nil
+		}
+		return []string{name}
+	}
+	// The job's working directory is somewhere in an absolute path.
+	var tails []string
+	for rest := name[1:]; rest != ""; _, rest, _ = strings.Cut(rest, "/") {
+		tails = append(tails, rest)
+	}
+	return tails
+}
