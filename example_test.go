@@ -39,6 +39,26 @@ func Example() {
 	// failed 3 map[loss:0.25]
 }
 
+// Start from a job file, and change it as flags would.
+func ExampleClient_LoadSpec() {
+	client, err := stint.New(stint.Options{Backends: []driver.Backend{local.Backend()}})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer client.Close()
+
+	spec, err := client.LoadSpec("examples/quickstart/job.yaml")
+	if err != nil {
+		log.Fatal(err)
+	}
+	spec.Retries = 3
+	if _, err := client.DryRun(context.Background(), spec, stint.SubmitOptions{NoDefaults: true}); err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(spec.Name, spec.Command.Args[:2])
+	// Output: quickstart [python3 train.py]
+}
+
 // Run a sweep, and look at each trial's results.
 func ExampleJob_Trials() {
 	ctx := context.Background()

@@ -79,7 +79,7 @@ func (a *app) probe(ctx context.Context, client *stint.Client, o doctorOptions) 
 	if err != nil {
 		return nil, err
 	}
-	spec, err := a.loadSpec(target, o.file)
+	spec, err := loadSpec(client, target, o.file)
 	if err != nil {
 		return nil, err
 	}

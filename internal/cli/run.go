@@ -10,7 +10,6 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/stintml/stint"
-	"github.com/stintml/stint/internal/jobfile"
 	"github.com/stintml/stint/internal/present"
 	"github.com/stintml/stint/job"
 )
@@ -81,7 +80,7 @@ func (a *app) run(ctx context.Context, o runOptions, args []string) error {
 	if err != nil {
 		return err
 	}
-	spec, err := a.buildSpec(client, o, args)
+	spec, err := buildSpec(client, o, args)
 	if err != nil {
 		return err
 	}
@@ -124,23 +123,19 @@ func (a *app) printSubmitted(j *stint.Job) error {
 }
 
 // loadSpec returns the job of a file, if there is one, over the target's defaults.
-func (a *app) loadSpec(target stint.Target, file string) (job.Spec, error) {
+func loadSpec(client *stint.Client, target stint.Target, file string) (job.Spec, error) {
 	if file == "" {
 		return target.Defaults, nil
 	}
-	spec, notices, err := jobfile.Load(file, jobfile.Options{Target: target.Name, Base: target.Defaults, Stdin: a.stdin})
-	for _, notice := range notices {
-		a.say(notice)
-	}
-	return spec, err
+	return client.LoadSpec(file)
 }
 
-func (a *app) buildSpec(client *stint.Client, o runOptions, args []string) (job.Spec, error) {
+func buildSpec(client *stint.Client, o runOptions, args []string) (job.Spec, error) {
 	target, err := client.Target()
 	if err != nil {
 		return job.Spec{}, err
 	}
-	spec, err := a.loadSpec(target, o.file)
+	spec, err := loadSpec(client, target, o.file)
 	if err != nil {
 		return spec, err
 	}

@@ -22,7 +22,7 @@ func suggestCommand(root *cobra.Command, args []string) error {
 	}
 	elsewhere := map[string]string{
 		"submit": "run", "launch": "run", "create": "run", "status": "get", "show": "get", "ps": "ls", "jobs": "ls",
-		"kill": "cancel", "stop": "cancel", "delete": "rm", "attach": "logs -f", "download": "pull", "ssh": "exec", "dashboard": "ui",
+		"kill": "cancel", "stop": "cancel", "attach": "logs -f", "download": "pull", "ssh": "exec", "dashboard": "ui",
 	}
 	if meant := cmp.Or(elsewhere[args[0]], strictyaml.Suggest(args[0], names)); meant != "" {
 		return fmt.Errorf("unknown command %q (did you mean %q?)", args[0], meant)
