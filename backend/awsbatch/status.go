@@ -90,10 +90,7 @@ func (m *manifest) status(id string) *job.Status {
 		status.Params = spec.Sweep.Params(trial)
 	}
 	if !m.Native {
-		status.Spec, status.Code = &spec, new(m.Code)
-		for _, role := range spec.ResolvedRoles() {
-			status.GPUs += role.Count * role.Resources.GPUs
-		}
+		status.Spec, status.Code, status.GPUs = &spec, new(m.Code), spec.TotalGPUs()
 	}
 	return status
 }
@@ -175,11 +172,11 @@ func addProgress(status *job.Status, j *serviceJob) {
 	status.ExitCode, status.FinishedAt, status.Unpulled = nil, nil, false
 	switch {
 	case j.Status == statusSubmitting:
-		status.State, status.Reason, status.Message = job.Queued, "Submitting", "it has not reached Batch yet"
+		status.State, status.Reason, status.Message = job.Queued, "", "it has not reached Batch yet"
 	case !j.onInstances():
 		status.State, status.Reason, status.Message = job.Queued, "", j.Reason
 		if j.Status == types.ServiceJobStatusScheduled || strings.HasPrefix(j.Reason, "CAPACITY") {
-			status.Reason = reasonCapacity
+			status.Reason = job.ReasonResources
 		}
 	case j.Status == types.ServiceJobStatusStarting && status.State != job.Running, len(status.Attempts) == 0:
 		status.State, status.Reason, status.Message = job.Starting, "", j.Reason

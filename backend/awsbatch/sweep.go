@@ -37,7 +37,6 @@ func (s *subject) sweepStatus(ctx context.Context) (*job.Status, error) {
 	if !status.State.Final() {
 		return status, nil
 	}
-	status.Unpulled = slices.ContainsFunc(trials, func(t job.Status) bool { return t.Unpulled })
 	if err := cloud.Erase(ctx, s.store, s.id); !errors.Is(err, job.ErrForbidden) {
 		return status, err
 	}

@@ -231,9 +231,9 @@ func (d *cloudDriver) Explain(ctx context.Context, id string) ([]job.Cause, erro
 	case s.Reason == "NeedsAttention":
 		return []job.Cause{{Reason: s.Reason, Message: cmp.Or(s.Message, "OCI has stalled the run"), Fix: "see the run's page with `stint open`", Permanent: true}}, nil
 	case s.State == job.Queued && s.Attempt == 0:
-		return []job.Cause{{Reason: "Provisioning", Message: cmp.Or(s.Message, "OCI is preparing the nodes")}}, nil
+		return []job.Cause{{Reason: job.ReasonQueued, Message: cmp.Or(s.Message, "OCI is preparing the nodes")}}, nil
 	case s.State == job.Starting:
-		return []job.Cause{{Reason: "Starting", Message: cmp.Or(s.Message, "the nodes are fetching their image or conda pack, and the code")}}, nil
+		return []job.Cause{{Reason: job.ReasonStarting, Message: cmp.Or(s.Message, "the nodes are fetching their image or conda pack, and the code")}}, nil
 	}
 	return nil, nil
 }

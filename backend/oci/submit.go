@@ -75,9 +75,7 @@ func (s *submission) Submit(ctx context.Context) (*job.Status, error) {
 		Secrets: slices.Sorted(maps.Keys(s.req.Secrets)), NoAgent: s.plan == nil, Compartment: s.options.Compartment, Job: deref(s.runs[0].JobId),
 	}
 	if s.plan != nil {
-		for _, role := range s.plan.Spec.ResolvedRoles() {
-			m.GPUs += role.Count * role.Resources.GPUs
-		}
+		m.GPUs = s.plan.Spec.TotalGPUs()
 	}
 	if err := s.bucket.create(ctx, manifestFile(spec.ID), m.encode()); errors.Is(err, job.ErrExists) {
 		return nil, job.Errorf(job.ErrExists, "job %s already exists on %s: choose another ID, or remove it", spec.ID, s.target.Name)

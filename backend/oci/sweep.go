@@ -23,7 +23,6 @@ func (d *cloudDriver) summarize(m *manifest, trials []job.Status) *job.Status {
 		Spec: &m.Spec, Code: &m.Code, Links: []job.Link{d.link("console", "jobs", m.Job)},
 	}
 	s.Summarize(trials)
-	s.Unpulled = slices.ContainsFunc(trials, func(trial job.Status) bool { return trial.Unpulled })
 	return s
 }
 

@@ -13,71 +13,71 @@ import (
 
 // reasons puts Slurm's reason codes in plain words. The first whose start fits a code applies.
 var reasons = []struct {
-	starts, message, fix string
-	permanent            bool
+	starts       string
+	reason       job.Reason
+	message, fix string
+	permanent    bool
 }{
-	{"Resources", "the job is next in line, and waits for nodes to come free", "a smaller job or a shorter slurm.time may be fitted in sooner", false},
-	{"Priority", "jobs of higher priority are ahead of it", "a shorter slurm.time lets Slurm fit it in between them", false},
-	{"DependencyNeverSatisfied", "a job that it waits for did not succeed", "cancel it, and submit it again", true},
-	{"Dependency", "it waits for other jobs to succeed", "", false},
-	{"JobHeldUser", "it is held", "release it with `stint release`", true},
-	{"JobHeldAdmin", "an administrator has held it", "ask the administrators to release it", true},
-	{"JobHoldMaxRequeue", "Slurm held it for being requeued too often", "release it with `stint release`", true},
-	{"launch failed", "Slurm could not start it on its node, and held it", "try `stint release`, and tell the administrators if it happens again", true},
-	{"BeginTime", "it may not start yet, as after a requeue", "", false},
-	{"Cleaning", "Slurm is still cleaning up after its last attempt", "", false},
-	{"JobArrayTaskLimit", "as many trials run as --max-parallel allows", "", false},
-	{"PartitionTimeLimit", "it asks for more time than its partition allows", "lower --timeout or slurm.time, with --retries to continue from a checkpoint", true},
-	{"PartitionNodeLimit", "it asks for a number of nodes that its partition does not allow, or that are not up", "change --nodes or --queue", true},
-	{"PartitionConfig", "it asks for more than its partition has or allows", "ask for less, or choose another --queue", true},
-	{"PartitionDown", "its partition is down", "choose another --queue, or wait for the administrators", false},
-	{"PartitionInactive", "its partition is inactive", "choose another --queue", false},
-	{"BadConstraints", "no nodes can meet its constraints", "change slurm.constraint or the job's size", true},
-	{"ReqNodeNotAvail", "nodes that it needs are down, drained or reserved", "a shorter slurm.time may fit before a maintenance window", false},
-	{"Nodes required for job", "nodes that it needs are down, drained or kept for partitions of higher priority", "", false},
-	{"NodeDown", "a node that it needs is down", "", false},
-	{"Reservation", "it waits for its reservation", "", false},
-	{"Licenses", "it waits for a licence", "", false},
-	{"InvalidAccount", "its account is not valid", "set slurm.account to one of yours", true},
-	{"AccountNotAllowed", "its account may not use this partition", "change slurm.account or --queue", true},
-	{"InvalidQOS", "its QOS is not valid", "set slurm.qos to one of yours", true},
-	{"QOSNotAllowed", "its QOS may not be used in this partition", "change slurm.qos or --queue", true},
-	{"Prolog", "its nodes are being prepared", "", false},
+	{"Resources", job.ReasonResources, "the job is next in line, and waits for nodes to come free", "a smaller job or a shorter slurm.time may be fitted in sooner", false},
+	{"Priority", job.ReasonQueued, "jobs of higher priority are ahead of it", "a shorter slurm.time lets Slurm fit it in between them", false},
+	{"DependencyNeverSatisfied", job.ReasonDependency, "a job that it waits for did not succeed", "cancel it, and submit it again", true},
+	{"Dependency", job.ReasonDependency, "it waits for other jobs to succeed", "", false},
+	{"JobHeldUser", job.ReasonHeld, "it is held", "release it with `stint release`", true},
+	{"JobHeldAdmin", job.ReasonHeld, "an administrator has held it", "ask the administrators to release it", true},
+	{"JobHoldMaxRequeue", job.ReasonHeld, "Slurm held it for being requeued too often", "release it with `stint release`", true},
+	{"launch failed", job.ReasonHeld, "Slurm could not start it on its node, and held it", "try `stint release`, and tell the administrators if it happens again", true},
+	{"BeginTime", job.ReasonQueued, "it may not start yet, as after a requeue", "", false},
+	{"Cleaning", job.ReasonQueued, "Slurm is still cleaning up after its last attempt", "", false},
+	{"JobArrayTaskLimit", job.ReasonMaxParallel, "as many trials run as --max-parallel allows", "", false},
+	{"PartitionTimeLimit", job.ReasonCannotFit, "it asks for more time than its partition allows", "lower --timeout or slurm.time, with --retries to continue from a checkpoint", true},
+	{"PartitionNodeLimit", job.ReasonCannotFit, "it asks for a number of nodes that its partition does not allow, or that are not up", "change --nodes or --queue", true},
+	{"PartitionConfig", job.ReasonCannotFit, "it asks for more than its partition has or allows", "ask for less, or choose another --queue", true},
+	{"PartitionDown", job.ReasonQueued, "its partition is down", "choose another --queue, or wait for the administrators", false},
+	{"PartitionInactive", job.ReasonQueued, "its partition is inactive", "choose another --queue", false},
+	{"BadConstraints", job.ReasonCannotFit, "no nodes can meet its constraints", "change slurm.constraint or the job's size", true},
+	{"ReqNodeNotAvail", job.ReasonResources, "nodes that it needs are down, drained or reserved", "a shorter slurm.time may fit before a maintenance window", false},
+	{"Nodes required for job", job.ReasonResources, "nodes that it needs are down, drained or kept for partitions of higher priority", "", false},
+	{"NodeDown", job.ReasonResources, "a node that it needs is down", "", false},
+	{"Reservation", job.ReasonQueued, "it waits for its reservation", "", false},
+	{"Licenses", job.ReasonResources, "it waits for a licence", "", false},
+	{"InvalidAccount", job.ReasonQuota, "its account is not valid", "set slurm.account to one of yours", true},
+	{"AccountNotAllowed", job.ReasonQuota, "its account may not use this partition", "change slurm.account or --queue", true},
+	{"InvalidQOS", job.ReasonQuota, "its QOS is not valid", "set slurm.qos to one of yours", true},
+	{"QOSNotAllowed", job.ReasonQuota, "its QOS may not be used in this partition", "change slurm.qos or --queue", true},
+	{"Prolog", job.ReasonStarting, "its nodes are being prepared", "", false},
 }
 
-// causeOf explains one of Slurm's reason codes, which it keeps as the Reason.
+// causeOf explains one of Slurm's reasons, and ends with the reason itself, which is what a site's own pages speak of.
 func causeOf(reason string) job.Cause {
-	code, _, _ := strings.Cut(reason, ",")
-	cause := job.Cause{Reason: job.Reason(code), Message: "Slurm's reason is " + reason}
-	if strings.Contains(code, " ") || code == "" {
-		cause.Reason = "Waiting"
-	}
+	cause := limitCause(reason)
 	for _, known := range reasons {
 		if strings.HasPrefix(reason, known.starts) {
-			cause.Message, cause.Fix, cause.Permanent = known.message, known.fix, known.permanent
-			if reason != string(cause.Reason) {
-				cause.Message += " (" + reason + ")"
-			}
-			return cause
+			cause = job.Cause{Reason: known.reason, Message: known.message, Fix: known.fix, Permanent: known.permanent}
+			break
 		}
 	}
-	// There are over a hundred codes for limits, named by whose limit it is and what it counts.
+	cause.Message += " (Slurm: " + reason + ")"
+	return cause
+}
+
+// limitCause explains the codes for limits. There are over a hundred, named by whose limit it is and what it counts.
+func limitCause(code string) job.Cause {
 	owner := "its account"
 	if strings.HasPrefix(code, "QOS") {
 		owner = "its QOS"
 	}
-	switch limit := strings.HasPrefix(code, "QOS") || strings.HasPrefix(code, "Assoc") || strings.HasPrefix(code, "Max"); {
-	case !limit:
+	switch {
+	case !strings.HasPrefix(code, "QOS") && !strings.HasPrefix(code, "Assoc") && !strings.HasPrefix(code, "Max"):
+		return job.Cause{Reason: job.ReasonQueued, Message: "it waits in the queue"}
 	case strings.HasPrefix(code, "QOSMin"):
-		cause.Message, cause.Fix, cause.Permanent = "it asks for less than the minimum of its QOS", "ask for more, or change slurm.qos", true
+		return job.Cause{Reason: job.ReasonQuota, Message: "it asks for less than the minimum of its QOS", Fix: "ask for more, or change slurm.qos", Permanent: true}
 	case strings.Contains(code, "PerJob") || strings.Contains(code, "PerNode") || strings.HasPrefix(code, "MaxMemPer"):
-		cause.Message, cause.Fix, cause.Permanent = "it asks for more than "+owner+" allows one job", "ask for less, or change slurm.qos or slurm.account", true
+		return job.Cause{Reason: job.ReasonCannotFit, Message: "it asks for more than " + owner + " allows one job",
+			Fix: "ask for less, or change slurm.qos or slurm.account", Permanent: true}
 	case strings.Contains(code, "Minutes") && !strings.Contains(code, "RunMinutes"):
-		cause.Message, cause.Fix = "the hours granted to "+owner+" do not cover it", "shorten slurm.time, or ask the administrators for more"
-	default:
-		cause.Message, cause.Fix = "running jobs have reached a limit of "+owner, "it starts when one of them ends"
+		return job.Cause{Reason: job.ReasonQuota, Message: "the hours granted to " + owner + " do not cover it", Fix: "shorten slurm.time, or ask the administrators for more"}
 	}
-	return cause
+	return job.Cause{Reason: job.ReasonQuota, Message: "running jobs have reached a limit of " + owner, Fix: "it starts when one of them ends"}
 }
 
 // Explain implements [driver.Driver].
@@ -91,22 +91,22 @@ func (c *cluster) Explain(ctx context.Context, id string) ([]job.Cause, error) {
 	case len(live) == 0 || i < 0 && f.status().State == job.Running:
 		return nil, nil
 	case live[0].row == nil:
-		return []job.Cause{{Reason: "Submitting", Message: "it has not been handed to Slurm yet"}}, nil
+		return []job.Cause{{Reason: job.ReasonQueued, Message: "it has not been handed to Slurm yet"}}, nil
 	case i < 0:
-		return []job.Cause{{Reason: "Starting", Message: "Slurm has given it nodes, which are being prepared (" + live[0].row.state + ")"}}, nil
+		return []job.Cause{{Reason: job.ReasonStarting, Message: "Slurm has given it nodes, which are being prepared (" + live[0].row.state + ")"}}, nil
 	}
 	r := live[i].row
 	cause := causeOf(r.reason)
 	if r.reason == "" {
 		cause.Message = "Slurm has not looked at it yet"
 	}
-	if cause.Reason == "Dependency" && len(f.top.Entry.After) > 0 {
+	if r.reason == "Dependency" && len(f.top.Entry.After) > 0 {
 		cause.Message = "it waits for " + strings.Join(f.top.Entry.After, ", ") + " to succeed"
 	}
 	// The figures only add to the reason, so it is given without them if they cannot be had.
 	if partitions, err := c.partitions(ctx); err == nil {
 		if i := slices.IndexFunc(partitions, func(p partition) bool { return p.isFor(r.partition) }); i >= 0 && !r.held &&
-			(cause.Reason == "Resources" || cause.Reason == "Priority" || strings.HasPrefix(r.reason, "Partition")) {
+			(r.reason == "Resources" || r.reason == "Priority" || strings.HasPrefix(r.reason, "Partition")) {
 			cause.Message += "; " + partitions[i].describe(f.top.Entry.GPUs)
 		}
 	}

@@ -55,7 +55,6 @@ func (f *found) inFull(p *plan.Plan) *job.Status {
 	if p != nil {
 		status.Code = &p.Code
 	}
-	status.Events = events(&status)
 	return &status
 }
 

@@ -53,11 +53,11 @@ func TestHostLists(t *testing.T) {
 func TestReasonsInPlainWords(t *testing.T) {
 	for reason, want := range map[string]string{
 		"Resources":                          "Resources false the job is next in line",
-		"DependencyNeverSatisfied":           "DependencyNeverSatisfied true",
-		"ReqNodeNotAvail, Reserved for main": "ReqNodeNotAvail false nodes that it needs are down, drained or reserved (ReqNodeNotAvail, Reserved for main)",
-		"QOSMaxGRESPerUser":                  "QOSMaxGRESPerUser false running jobs have reached a limit of its QOS",
-		"AssocMaxWallDurationPerJobLimit":    "AssocMaxWallDurationPerJobLimit true it asks for more than its account allows one job",
-		"something new":                      "Waiting false Slurm's reason is something new",
+		"DependencyNeverSatisfied":           "Dependency true",
+		"ReqNodeNotAvail, Reserved for main": "Resources false nodes that it needs are down, drained or reserved (Slurm: ReqNodeNotAvail, Reserved for main)",
+		"QOSMaxGRESPerUser":                  "Quota false running jobs have reached a limit of its QOS (Slurm: QOSMaxGRESPerUser)",
+		"AssocMaxWallDurationPerJobLimit":    "CannotFit true it asks for more than its account allows one job",
+		"something new":                      "Queued false it waits in the queue (Slurm: something new)",
 	} {
 		if c := causeOf(reason); !strings.HasPrefix(fmt.Sprint(c.Reason, " ", c.Permanent, " ", c.Message), want) {
 			t.Errorf("%s gave %+v", reason, c)

@@ -169,24 +169,3 @@ func (u *unit) applyLive(status *job.Status, folder *slurmjob.Folder, open bool)
 		status.Reason, status.Message = cause.Reason, cause.Message
 	}
 }
-
-// events tells the job's story from what was recorded.
-func events(status *job.Status) []job.Event {
-	all := []job.Event{{Time: status.CreatedAt, Reason: "Submitted"}}
-	if status.BackendID != "" {
-		all[0].Message = "as Slurm job " + status.BackendID
-	}
-	for _, a := range status.Attempts {
-		if a.StartedAt != nil {
-			all = append(all, job.Event{Time: *a.StartedAt, Reason: "Started", Message: fmt.Sprintf("attempt %d", a.Number)})
-		}
-		if a.FinishedAt != nil && (a.Number < status.Attempt || !status.State.Final()) {
-			all = append(all, job.Event{Time: *a.FinishedAt, Reason: "Requeued", Message: fmt.Sprintf("after attempt %d: %s", a.Number, a.Reason)})
-		}
-	}
-	if status.State.Final() && status.FinishedAt != nil {
-		state := string(status.State)
-		all = append(all, job.Event{Time: *status.FinishedAt, Reason: strings.ToUpper(state[:1]) + state[1:], Message: status.Message})
-	}
-	return all
-}

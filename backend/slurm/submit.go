@@ -102,11 +102,8 @@ func (s *submission) exists() error {
 func (s *submission) entry() *slurmjob.Entry {
 	spec := s.spec
 	entry := &slurmjob.Entry{
-		Version: jobdir.Version, Token: rand.Text(), Name: spec.Name, Labels: spec.Labels, Queue: spec.Queue, After: spec.After,
+		Version: jobdir.Version, Token: rand.Text(), Name: spec.Name, Labels: spec.Labels, Queue: spec.Queue, After: spec.After, GPUs: spec.TotalGPUs(),
 		Share: cmp.Or(spec.Share, cmp.Or(spec.Slurm, &job.Slurm{}).Account), Priority: *cmp.Or(spec.Priority, new(0)),
-	}
-	for _, role := range spec.ResolvedRoles() {
-		entry.GPUs += role.Count * role.Resources.GPUs
 	}
 	if spec.Sweep != nil {
 		entry.Trials = spec.Sweep.Len()

@@ -54,7 +54,6 @@ func (f *found) status() job.Status {
 	if i := slices.IndexFunc(f.units, func(u *unit) bool { return u.row != nil && u.row.active() }); i >= 0 {
 		status.Queue, status.Priority = trials[i].Queue, trials[i].Priority
 	}
-	status.Unpulled = status.State.Final() && slices.ContainsFunc(trials, func(t job.Status) bool { return t.Unpulled })
 	return status
 }
 
