@@ -70,7 +70,7 @@ func TestWhatIsSent(t *testing.T) {
 	preview, _ := json.Marshal(s.Preview().Value)
 	wantWords(t, string(preview), `[{"operation":"SubmitServiceJob","body":{"jobName":"job-7b-my-exp-v2_stint_j1_`,
 		`"schedulingPriority":0`, `"shareIdentifier":"vision"`, `"attempts":3`, `"attemptDurationSeconds":21900`,
-		`"tags":{"stint:id":"j1.1","team":"tag"}`, `"TOKEN":"(hidden)"`, "s3://bucket/stint/secrets/j1.json")
+		`"tags":{"stint:id":"j1.1","team":"tag"}`, `"TOKEN":"(hidden)"`, "s3://bucket/stint/secrets/j1/job.json")
 	wantWords(t, s.requests[1].Payload, `"HyperParameters":{"lr":"010"}`, `"--trial","1"`, `"S3Uri":"s3://mine/c/j1.1/"`,
 		`"InstanceType":"ml.p5.48xlarge","InstanceCount":4,"VolumeSizeInGB":94`, "s3://bucket/stint/bundles/d1.tar.zst")
 	wantWords(t, notices, "ml.p5.48xlarge", `label "odd"`)

@@ -21,13 +21,7 @@ func (d *cloudDriver) Results(ctx context.Context, id string) ([]job.File, error
 	if err != nil {
 		return nil, err
 	}
-	files, err := tree.Results(ctx, id)
-	if err == nil && len(files) == 0 {
-		if s, err := d.Get(ctx, id); err == nil && !s.State.Final() {
-			d.target.Notify("on OCI, results reach the bucket when an attempt ends; until then --checkpoint fetches the checkpoints")
-		}
-	}
-	return files, err
+	return tree.Results(ctx, id)
 }
 
 func (d *cloudDriver) Checkpoints(ctx context.Context, id string) ([]job.File, error) {

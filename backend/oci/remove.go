@@ -175,7 +175,7 @@ func (d *cloudDriver) Collect(ctx context.Context, _ driver.CollectOptions) erro
 	}
 	ids = slices.DeleteFunc(ids, func(id string) bool { return strings.Contains(id, ".") })
 	err = parallel.Each(ctx, ids, func(ctx context.Context, id string) error {
-		if err := d.collectJob(ctx, id, slices.Contains(secrets, path.Base(cloud.PrivateFile(id)))); passing(ctx, err) {
+		if err := d.collectJob(ctx, id, slices.Contains(secrets, id)); passing(ctx, err) {
 			return err
 		}
 		return nil

@@ -98,7 +98,13 @@ func (r *rendering) prepare() error {
 		Root: nodeRoot, Mirror: storageMount, Platform: plan.OCI, FramedLog: r.options.LogGroup != "", RetryInPlace: true, Notifies: true,
 	}}
 	if len(r.req.Secrets) > 0 {
-		r.plan.Site.PrivateFile, r.plan.Site.ErasePrivate = path.Join(storageMount, cloud.PrivateFile(spec.ID)), spec.Sweep == nil
+		// Every job of the target has the bucket mounted, so secrets stay there only until they are read.
+		name := cloud.PrivateFile(spec.ID)
+		if spec.Sweep != nil {
+			name = cloud.TrialPrivateFile(spec.ID, "{{trial}}")
+		}
+		site := &r.plan.Site
+		site.PrivateFile, site.ErasePrivateEarly, site.ErasePrivate = path.Join(storageMount, name), true, spec.Sweep == nil
 	}
 	r.refuseIf(spec.Sweep != nil && spec.Sweep.Len() > maxTrials, "a sweep on OCI may have up to %d trials, since they all start at once: split it", maxTrials)
 	r.refuseIf(spec.Timeout.Std() > maxRuntime*time.Minute, "the timeout is %s, and OCI ends a run after 30 days", spec.Timeout)

@@ -25,6 +25,8 @@ func TestMachines(t *testing.T) {
 		{resources: job.Resources{CPUs: 1.5, Disk: 100 * job.GiB}, want: machine{defaultShape, 2, 32, 100}},
 		{resources: job.Resources{Memory: 200 * job.GiB, Disk: job.GiB}, want: machine{defaultShape, 4, 200, 50}},
 		{resources: job.Resources{GPUs: 1, CPUs: 16, Memory: 16 * job.GiB}, want: machine{shape: "VM.GPU.A10.2", disk: 50}},
+		{resources: job.Resources{CPUs: 114}, want: machine{defaultShape, 114, 1760, 50}},
+		{resources: job.Resources{GPUs: 8, GPUType: "a100-80gb"}, want: machine{shape: "BM.GPU.A100-v2.8", disk: 50}},
 		{resources: job.Resources{GPUs: 3}, want: machine{shape: "BM.GPU.A10.4", disk: 50}},
 		{resources: job.Resources{GPUs: 2, GPUType: "V100"}, want: machine{shape: "VM.GPU3.2", disk: 50}},
 		{resources: job.Resources{GPUs: 1}, options: job.OCI{Shape: "VM.GPU2.1"}, want: machine{shape: "VM.GPU2.1", disk: 50}},
@@ -46,6 +48,8 @@ func TestRefusalsComeBeforeAnyRequest(t *testing.T) {
 	}
 	for want, spec := range map[string]job.Spec{
 		"from 50 to 10240 GB":                      {Resources: job.Resources{Disk: 11 * job.TiB}},
+		"has up to 114 and 1760":                   {Resources: job.Resources{CPUs: 128}},
+		"needs --cpus 4 or more":                   {Resources: job.Resources{CPUs: 2, Memory: 200 * job.GiB}},
 		"has a fixed size":                         {Resources: job.Resources{InstanceType: "VM.Standard2.4", CPUs: 2}},
 		"shape VM.GPU2.1 has 1":                    {Resources: job.Resources{InstanceType: "VM.GPU2.1", GPUs: 2}},
 		"the largest is BM.GPU.A10.4":              {Resources: job.Resources{GPUs: 8}},

@@ -16,7 +16,8 @@ import (
 const (
 	defaultShape   = "VM.Standard.E4.Flex"
 	defaultGPUType = "a10"
-	memoryPerOCPU  = 16
+	// The GB of memory for each OCPU of a flexible shape.
+	defaultMemoryPerOCPU, maxMemoryPerOCPU = 16, 64
 	// The limits on block storage, in GB.
 	minDisk, maxDisk = 50, 10240
 )
@@ -30,11 +31,12 @@ type gpuShape struct {
 var gpuShapes = []gpuShape{
 	{"a10", "VM.GPU.A10.1", 15, 240}, {"a10", "VM.GPU.A10.2", 30, 480}, {"a10", "BM.GPU.A10.4", 64, 1024},
 	{"a100", "BM.GPU4.8", 64, 2048},
+	{"a100-80gb", "BM.GPU.A100-v2.8", 64, 2048},
 	{"h100", "BM.GPU.H100.8", 112, 2048},
 	{"h200", "BM.GPU.H200.8", 112, 3072},
 	{"l40s", "BM.GPU.L40S-NC.4", 112, 1024},
 	{"p100", "VM.GPU2.1", 12, 72}, {"p100", "BM.GPU2.2", 28, 192},
-	{"v100", "VM.GPU3.1", 6, 90}, {"v100", "VM.GPU3.2", 12, 180}, {"v100", "VM.GPU3.4", 24, 360},
+	{"v100", "VM.GPU3.1", 6, 90}, {"v100", "VM.GPU3.2", 12, 180}, {"v100", "VM.GPU3.4", 24, 360}, {"v100", "BM.GPU3.8", 52, 768},
 }
 
 func (s gpuShape) holds(r job.Resources) bool {
@@ -103,17 +105,47 @@ func chooseMachine(r job.Resources, o job.OCI) (machine, error) {
 	case o.OCPUs < 0 || o.MemoryGB < 0:
 		return m, job.Errorf(job.ErrInvalid, "oci.ocpus and oci.memoryGB cannot be negative")
 	case strings.HasSuffix(m.shape, ".Flex"):
-		m.ocpus = cmp.Or(math.Ceil(r.CPUs), o.OCPUs)
-		m.memory = cmp.Or(gigabytes(r.Memory), o.MemoryGB, max(m.ocpus, 1)*memoryPerOCPU)
-		// A flexible shape has from 1 to 64 GB for each OCPU.
-		m.ocpus = cmp.Or(m.ocpus, math.Ceil(m.memory/64))
-		m.memory = max(m.memory, m.ocpus)
+		err = m.sizeFlexibly(cmp.Or(math.Ceil(r.CPUs), o.OCPUs), cmp.Or(gigabytes(r.Memory), o.MemoryGB))
 	case known >= 0 && !gpuShapes[known].holds(r):
 		return m, job.Errorf(job.ErrInvalid, "the job asks for more than fits on %s: ask for less, or choose a larger shape", gpuShapes[known])
 	case known < 0 && (r.CPUs > 0 || r.Memory > 0) || m.shape == o.Shape && o.OCPUs+o.MemoryGB > 0:
 		return m, job.Errorf(job.ErrInvalid, "shape %s has a fixed size: leave out the CPUs and memory, or choose a .Flex shape", m.shape)
 	}
-	return m, nil
+	return m, err
+}
+
+// flexibleLimits returns the most OCPUs and GB of a flexible shape. The service judges one that is not known here.
+func flexibleLimits(shape string) (ocpus, memory float64) {
+	switch shape {
+	case "VM.Standard.E3.Flex":
+		return 114, 1776
+	case "VM.Standard.E4.Flex":
+		return 114, 1760
+	case "VM.Standard.E5.Flex":
+		return 94, 1049
+	case "VM.Standard.A1.Flex":
+		return 80, 512
+	case "VM.Standard.A2.Flex":
+		return 78, 946
+	}
+	return math.Inf(1), math.Inf(1)
+}
+
+// sizeFlexibly takes 0 for what was left open.
+func (m *machine) sizeFlexibly(ocpus, memory float64) error {
+	mostOCPUs, mostMemory := flexibleLimits(m.shape)
+	m.memory = cmp.Or(memory, min(max(ocpus, 1)*defaultMemoryPerOCPU, mostMemory))
+	m.ocpus = cmp.Or(ocpus, math.Ceil(m.memory/maxMemoryPerOCPU))
+	m.memory = max(m.memory, m.ocpus)
+	switch {
+	case m.ocpus > mostOCPUs || m.memory > mostMemory:
+		return job.Errorf(job.ErrInvalid, "cannot fit: %v OCPUs and %v GB asked, and %s has up to %v and %v: ask for less, or use more nodes",
+			m.ocpus, m.memory, m.shape, mostOCPUs, mostMemory)
+	case m.memory > m.ocpus*maxMemoryPerOCPU:
+		return job.Errorf(job.ErrInvalid, "%v GB of memory needs --cpus %v or more: a flexible shape has up to %d GB for each OCPU",
+			m.memory, math.Ceil(m.memory/maxMemoryPerOCPU), maxMemoryPerOCPU)
+	}
+	return nil
 }
 
 // smallestGPUShape returns the first shape of the type that holds all that is asked for.

@@ -9,6 +9,8 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strconv"
+	"strings"
 	"sync"
 	"time"
 
@@ -105,6 +107,9 @@ func (a *agent) locate() error {
 			return job.Errorf(job.ErrInvalid, "there is no trial %d: the sweep has %d", a.id.Trial, sweep.Len())
 		}
 		a.jobID, a.params = job.TrialID(spec.ID, a.id.Trial), sweep.Params(a.id.Trial)
+	}
+	if site := &a.plan.Site; site.ErasePrivateEarly {
+		site.PrivateFile = strings.ReplaceAll(site.PrivateFile, "{{trial}}", strconv.Itoa(a.id.Trial))
 	}
 	a.root = storage.NewDir(a.plan.Site.Root)
 	a.checkpointDir = a.chooseCheckpointDir()

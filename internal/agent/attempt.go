@@ -83,6 +83,10 @@ func (a *agent) runAttempt(ctx context.Context, number int) (gang.Ending, *gang.
 			return gang.Ending{}, nil, err
 		}
 	}
+	// A replica reads the secrets before it comes to the meeting.
+	if a.plan.Site.ErasePrivateEarly && a.slot.Rank == 0 && len(m.welcome.Members) == a.founders() {
+		_ = os.Remove(a.plan.Site.PrivateFile) // otherwise they go with the job's end
+	}
 	at := a.newAttempt(ctx, m)
 	defer at.shut()
 	defer context.AfterFunc(a.interrupted, at.obey)()

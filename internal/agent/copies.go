@@ -21,6 +21,8 @@ const (
 	// A log is copied whole, so a larger one is copied less often.
 	logBytesPerSecond = 1 << 20
 	framedLogInterval = 10 * time.Second
+	// resultsRest is how many times as long as copying a running job's results took the next copy waits.
+	resultsRest = 20
 )
 
 // replicaMirror keeps the mirror's copy of one replica's folder. With no mirror it does nothing.
@@ -28,6 +30,11 @@ type replicaMirror struct {
 	agent *agent
 	dir   string
 	files *mirror.Pair
+	// results is a pair of its own, so that the log does not wait behind a large file.
+	results *mirror.Pair
+	// sending guards sent, which names the results that the mirror may hold.
+	sending sync.Mutex
+	sent    []string
 	// publishing keeps records in the order in which they were made.
 	publishing sync.Mutex
 	changed    chan struct{}
@@ -36,7 +43,7 @@ type replicaMirror struct {
 func (a *agent) newReplicaMirror(number int) *replicaMirror {
 	m := &replicaMirror{agent: a, dir: a.replicaDir(number), changed: make(chan struct{}, 1)}
 	if a.mirror != nil {
-		m.files = mirror.New(a.local(m.dir), a.mirror, m.dir)
+		m.files, m.results = mirror.New(a.local(m.dir), a.mirror, m.dir), mirror.New(a.local(m.dir), a.mirror, m.dir)
 	}
 	return m
 }
@@ -69,18 +76,35 @@ func (m *replicaMirror) sendResults(ctx context.Context) error {
 	if m.files == nil {
 		return nil
 	}
+	m.sending.Lock()
+	defer m.sending.Unlock()
 	results, err := jobdir.ListResults(ctx, m.agent.root, m.dir)
 	names := make([]string, len(results))
 	for i, result := range results {
 		names[i] = path.Join(jobdir.FilesDir, result.Path)
 	}
 	if err == nil {
-		err = m.files.Send(ctx, names...)
+		m.dropAllBut(ctx, names)
+		err = m.results.Send(ctx, names...)
 	}
 	if err == nil {
-		err = m.files.Send(ctx, jobdir.BaselineFile, jobdir.ResultsFile)
+		err = m.results.Send(ctx, jobdir.BaselineFile, jobdir.ResultsFile)
 	}
 	return describe("the results could not be saved to storage", err)
+}
+
+// dropAllBut removes the copies of results that the job has since deleted, or they would pile up.
+func (m *replicaMirror) dropAllBut(ctx context.Context, names []string) {
+	kept := make(map[string]bool, len(names))
+	for _, name := range names {
+		kept[name] = true
+	}
+	for _, name := range m.sent {
+		if !kept[name] {
+			_ = m.results.Remove(ctx, name) // the final list leaves it out
+		}
+	}
+	m.sent = names
 }
 
 func (m *replicaMirror) sendAll(ctx context.Context) error {
@@ -134,6 +158,18 @@ func (at *attempt) keepCopying(ctx context.Context) (stop func()) {
 			}
 		}
 	})
+	// No client can ask a cloud's agent for its results so far, as one on Kubernetes is asked.
+	if a.plan.Site.Platform != plan.Kubernetes {
+		copying.Go(func() {
+			for took := time.Duration(0); sleep(ctx, max(checkpointInterval, resultsRest*took)); {
+				began := time.Now()
+				if at.snapshot().State == job.Running {
+					_ = m.sendResults(ctx)
+				}
+				took = time.Since(began)
+			}
+		})
+	}
 	return func() {
 		cancel()
 		copying.Wait()

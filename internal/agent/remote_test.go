@@ -123,7 +123,7 @@ func TestCancelEndsABackoff(t *testing.T) {
 
 func TestSyncBringsTheMirrorUpToDate(t *testing.T) {
 	t.Parallel()
-	s, mirror := newRemoteSite(t, `echo early > model; mark up; await go; echo late > model`, job.Spec{})
+	s, mirror := newRemoteSite(t, `echo early > model; touch scratch; mark up; await go; rm scratch; echo late > model`, job.Spec{})
 	agent := s.start()
 	s.awaitMark("up")
 	check(t, control.Sync(t.Context(), s.dial("")))
@@ -131,6 +131,7 @@ func TestSyncBringsTheMirrorUpToDate(t *testing.T) {
 	s.open("go")
 	agent.exits(0)
 	wantEqual(t, "the final result", s.results(mirror, 1, "main-0")["model"], "late\n")
+	wantEqual(t, "that a deleted file's copy remains", exists(filepath.Join(s.plan.Site.Mirror, jobdir.Replica(s.id(), 1, "main-0"), "files", "scratch")), false)
 }
 
 func TestFramedLogAndLastWords(t *testing.T) {

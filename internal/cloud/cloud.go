@@ -2,7 +2,7 @@
 // tree in a bucket, and read a running job's output from a log service. Beside the tree lie
 //
 //	agents/DIGEST/stint-agent   the agent, once for each build
-//	secrets/ID.json             see PrivateFile
+//	secrets/ID/                 see PrivateFile
 package cloud
 
 import (
@@ -11,12 +11,16 @@ import (
 	"github.com/stintml/stint/internal/jobdir"
 )
 
-// SecretsDir holds each [PrivateFile].
+// SecretsDir holds a folder for each job with secrets. They lie apart, so that a bucket's policy can guard them and expire them.
 const SecretsDir = "secrets"
 
 // PlanFile returns the name of a job's plan in the tree.
 func PlanFile(id string) string { return path.Join(jobdir.Job(id), jobdir.PlanFile) }
 
-// PrivateFile returns the name of a job's secrets. They have a folder of their
-// own, so that a bucket's policy can guard them and expire them.
-func PrivateFile(id string) string { return path.Join(SecretsDir, id+".json") }
+// PrivateFile returns the name of a job's secrets.
+func PrivateFile(id string) string { return path.Join(SecretsDir, id, "job.json") }
+
+// TrialPrivateFile returns the name of one trial's own copy of its sweep's secrets. See [plan.Site.ErasePrivateEarly].
+func TrialPrivateFile(sweep, trial string) string {
+	return path.Join(SecretsDir, sweep, "trial-"+trial+".json")
+}

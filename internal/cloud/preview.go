@@ -37,7 +37,9 @@ func Uploads(req *driver.Request, p *plan.Plan, uri func(name string) string, ag
 		for name := range req.Secrets {
 			hidden[name] = "(hidden)"
 		}
-		uploads = append(uploads, Upload{uri(PrivateFile(req.Spec.ID)), plan.Private{Secrets: hidden}})
+		for _, name := range privateFiles(p) {
+			uploads = append(uploads, Upload{uri(name), plan.Private{Secrets: hidden}})
+		}
 	}
 	return uploads
 }

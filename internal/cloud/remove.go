@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"path"
 	"slices"
 	"strings"
 
@@ -17,7 +18,7 @@ import (
 
 // Erase removes the secrets of a job or sweep.
 func Erase(ctx context.Context, store storage.Store, id string) error {
-	return store.Remove(ctx, PrivateFile(id))
+	return store.Remove(ctx, path.Join(SecretsDir, id))
 }
 
 // Remove deletes all that the tree holds for one job, or for a sweep and its trials.

@@ -55,7 +55,7 @@ func TestCollectSparesWhatIsUsedOrNotStints(t *testing.T) {
 	stage(t, store, "gone")
 	err := errors.Join(store.Put(ctx, "agents/ppo/stint-agent", strings.NewReader("")), Remove(ctx, store, "gone", 0), Collect(ctx, store))
 	want := []string{
-		"agents/79f076abdd19a752db7267bfff2f9022/stint-agent", "agents/ppo/stint-agent", "bundles/kept.tar.zst", "jobs/kept/plan.json", "secrets/kept.json",
+		"agents/79f076abdd19a752db7267bfff2f9022/stint-agent", "agents/ppo/stint-agent", "bundles/kept.tar.zst", "jobs/kept/plan.json", "secrets/kept/job.json",
 	}
 	if got := names(t, store); err != nil || !slices.Equal(got, want) {
 		t.Errorf("the storage holds %q, %v", got, err)

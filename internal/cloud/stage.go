@@ -6,9 +6,11 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
+	"strconv"
 
 	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/internal/jobdir"
+	"github.com/stintml/stint/internal/parallel"
 	"github.com/stintml/stint/internal/plan"
 	"github.com/stintml/stint/internal/storage"
 	"github.com/stintml/stint/job"
@@ -48,7 +50,20 @@ func Stage(ctx context.Context, store storage.Store, req *driver.Request, p *pla
 	if err != nil {
 		return err
 	}
-	return store.Put(ctx, PrivateFile(req.Spec.ID), bytes.NewReader(private))
+	return parallel.Each(ctx, privateFiles(p), func(ctx context.Context, name string) error {
+		return store.Put(ctx, name, bytes.NewReader(private))
+	})
+}
+
+func privateFiles(p *plan.Plan) []string {
+	if p.Spec.Sweep == nil || !p.Site.ErasePrivateEarly {
+		return []string{PrivateFile(p.Spec.ID)}
+	}
+	names := make([]string, p.Spec.Sweep.Len())
+	for i := range names {
+		names[i] = TrialPrivateFile(p.Spec.ID, strconv.Itoa(i))
+	}
+	return names
 }
 
 func storedPlan(p *plan.Plan, agents []Agent) *plan.Plan {

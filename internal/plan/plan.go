@@ -55,6 +55,9 @@ type Site struct {
 	// ErasePrivate has rank 0 delete PrivateFile before the job's last record.
 	// In a sweep the last trial does, if the trials share a Mirror.
 	ErasePrivate bool `json:"erasePrivate,omitempty"`
+	// ErasePrivateEarly has rank 0 delete PrivateFile, a path, as soon as every replica has read it, for
+	// a backend that never starts an agent again. A sweep has a file for each trial, named with {{trial}}.
+	ErasePrivateEarly bool `json:"erasePrivateEarly,omitempty"`
 
 	// Platform names what tells an agent its rank, trial and peers. See the Platform constants.
 	Platform Platform `json:"platform,omitempty"`

@@ -3,6 +3,7 @@
 package oci_test
 
 import (
+	"os"
 	"path/filepath"
 	"regexp"
 	"strings"
@@ -52,17 +53,39 @@ oci: {mounts: [{source: "oci://jobs@space/shared", dest: shared}]}
 	u.wantIn(u.read(filepath.Join(data, "out/made.txt")), "0")
 }
 
-func TestALostNodeIsReportedAndItsSecretsErased(t *testing.T) {
+func TestALostNodeLeavesItsResultsSoFar(t *testing.T) {
 	t.Parallel()
 	u := newUser(t, true)
-	u.write("secret.env", "TOKEN=hunter2")
-	u.stint(0, "run", "-d", "--id", "lost", "--no-workdir", "--secret-file", "secret.env", "--", "sh", "-c", "echo started; sleep 600")
-	u.awaitOutput("lost", "started")
+	u.stint(0, "run", "-d", "--id", "lost", "--no-workdir", "--", "sh", "-c", "echo early > model; sleep 600")
+	u.await("the result of the running job", func() bool {
+		u.stint(0, "pull", "lost", "--to", "running")
+		_, err := os.Stat(u.path("running/model"))
+		return err == nil
+	})
 	_, runs := u.cloud.Live()
 	u.cloud.LoseNodes(runs[0])
 	u.stint(125, "wait", "lost")
 	status, _ := u.stint(0, "get", "lost", "-o", "json")
 	u.wantIn(status, `"reason": "Lost"`)
+	u.stint(0, "pull", "lost", "--to", "ended")
+	u.wantIn(u.read("ended/model"), "early")
+}
+
+func TestSecretsLeaveTheBucketOnceTheyAreRead(t *testing.T) {
+	t.Parallel()
+	u := newUser(t, true)
+	u.write("secret.env", "TOKEN=hunter2")
+	u.stint(0, "run", "-d", "--id", "sweep", "--no-workdir", "--secret-file", "secret.env", "--nodes", "2", "--sweep", "n=1,2",
+		"--", "sh", "-c", `echo "$STINT_RANK has ${#TOKEN}"; sleep 600`)
+	for _, trial := range []string{"sweep.0", "sweep.1"} {
+		u.awaitOutput(trial, "0 has 7")
+		u.awaitOutput(trial, "1 has 7")
+	}
+	u.exec(1, "grep", "-r", "hunter2", u.cloud.BucketDir(standin.Bucket))
+	u.stint(0, "cancel", "sweep")
+
+	// These are never read.
+	u.stint(125, "run", "--no-workdir", "--secret-file", "secret.env", "--sweep", "n=1,2", "--set", "oci.conda=no_such_pack", "--", "true")
 	u.exec(1, "grep", "-r", "hunter2", u.cloud.BucketDir(standin.Bucket))
 }
 

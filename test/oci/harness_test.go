@@ -103,14 +103,19 @@ func (u *user) wantIn(text string, words ...string) {
 	}
 }
 
-func (u *user) awaitOutput(id, text string) {
+func (u *user) await(what string, done func() bool) {
 	u.Helper()
-	for deadline := time.Now().Add(3 * time.Minute); ; time.Sleep(300 * time.Millisecond) {
-		log, notes := u.stint(0, "logs", id)
-		if strings.Contains(log, text) {
-			return
-		} else if time.Now().After(deadline) {
-			u.Fatal(fmt.Sprintf("%s never printed %q: ", id, text), log, notes)
+	for deadline := time.Now().Add(3 * time.Minute); !done(); time.Sleep(300 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			u.Fatalf("timed out waiting for %s", what)
 		}
 	}
+}
+
+func (u *user) awaitOutput(id, text string) {
+	u.Helper()
+	u.await(fmt.Sprintf("%s to print %q", id, text), func() bool {
+		log, _ := u.stint(0, "logs", id)
+		return strings.Contains(log, text)
+	})
 }

@@ -82,6 +82,14 @@ func (p *Pair) Send(ctx context.Context, names ...string) error {
 	})
 }
 
+// Remove deletes the store's copy of a file.
+func (p *Pair) Remove(ctx context.Context, name string) error {
+	p.busy.Lock()
+	defer p.busy.Unlock()
+	delete(p.known, name)
+	return p.remote.Remove(ctx, path.Join(p.dir, name))
+}
+
 // Push copies the whole folder to the store, and then removes there what was removed
 // here. While a file is younger than quiet it may be half written: it is left
 // out, and nothing is removed, since the file may be what replaces the others.

@@ -1,0 +1,107 @@
+package awsbatch
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/batch"
+	"github.com/aws/aws-sdk-go-v2/service/batch/types"
+
+	"github.com/stintml/stint/job"
+)
+
+// snapshotLength is how many jobs at the front of a queue Batch names.
+const snapshotLength = 100
+
+func (d *batchDriver) Explain(ctx context.Context, id string) ([]job.Cause, error) {
+	s, err := d.find(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	live, err := s.liveJobs(ctx)
+	i := slices.IndexFunc(live, func(j *serviceJob) bool { return j.Status != types.ServiceJobStatusRunning })
+	if err != nil || i < 0 {
+		return nil, err
+	}
+	j := live[i]
+	switch {
+	case j.Status == statusSubmitting:
+		return []job.Cause{{Reason: job.ReasonQueued, Message: "the job has not reached Batch yet", Fix: "if its submit was interrupted, run `stint rm " + s.Spec.ID + "`"}}, nil
+	case j.Status == types.ServiceJobStatusStarting:
+		return []job.Cause{{Reason: job.ReasonStarting, Message: cmp.Or(j.Reason, "SageMaker is downloading the image and the channels")}}, nil
+	case j.Status == types.ServiceJobStatusScheduled || strings.HasPrefix(j.Reason, "CAPACITY"):
+		return []job.Cause{{
+			Reason: job.ReasonResources, Message: strings.TrimSuffix("the job has had its turn, and SageMaker is looking for instances: "+j.Reason, ": "),
+			Fix: "wait, which costs no attempt, or ask for another --instance-type",
+		}}, nil
+	}
+	if j, err = s.describe(ctx, j.ID); err != nil {
+		return nil, err
+	}
+	return s.explainWait(ctx, j)
+}
+
+func (s *subject) explainWait(ctx context.Context, j *serviceJob) ([]job.Cause, error) {
+	queues, err := s.queues(ctx, s.Spec.Queue)
+	if err != nil || len(queues) == 0 {
+		return nil, err
+	}
+	q := &queues[0]
+	if obstacle := q.obstacle(); obstacle != nil {
+		return []job.Cause{*obstacle}, nil
+	}
+	size := j.training().ResourceConfig
+	limits, unit := q.limits(), anyInstance
+	if _, counted := limits[unit]; !counted {
+		unit = size.InstanceType
+	}
+	what := strings.Replace(unit, anyInstance, "instances", 1)
+	if len(limits) > 0 && unit != "" && size.nodes() > limits[unit] {
+		return []job.Cause{{
+			Reason: job.ReasonCannotFit, Permanent: true, Message: fmt.Sprintf("cannot fit: %d %s asked, queue %s holds at most %d", size.nodes(), what, q.name, limits[unit]),
+			Fix: "cancel it and ask for less, or raise the capacity limit of the queue's service environment",
+		}}, nil
+	}
+	snapshot, err := s.snapshot(ctx, q.name)
+	if err != nil {
+		return nil, err
+	}
+	cause := job.Cause{Reason: job.ReasonQueued, Message: "waiting in queue " + q.name}
+	position, listed := positionIn(snapshot, j)
+	if cause.Position = position; position > 0 {
+		cause.Message = fmt.Sprintf("number %d in queue %s", position, q.name)
+	} else if listed >= snapshotLength && j.Status == types.ServiceJobStatusRunnable {
+		cause.Message = fmt.Sprintf("behind at least %d jobs in queue %s", listed, q.name)
+	}
+	if limit, ok := limits[unit]; ok {
+		cause.Message += fmt.Sprintf("; it needs %d, and %g of %d %s are in use", size.nodes(), used(snapshot, unit), limit, what)
+	}
+	if j.Reason != "" {
+		cause.Message += ": " + j.Reason
+	}
+	if j.Share != "" && position != 1 {
+		cause.Fix = "`stint priority " + s.id + " N` moves it ahead within share " + j.Share
+	}
+	return []job.Cause{cause}, nil
+}
+
+// positionIn returns a job's place from 1, or 0, and how many jobs Batch named.
+func positionIn(snapshot *batch.GetJobQueueSnapshotOutput, j *serviceJob) (position, listed int) {
+	var front []string
+	if shares := snapshot.FrontOfQuotaShares; shares != nil {
+		for _, other := range shares.QuotaShares[j.Share] {
+			front = append(front, aws.ToString(other.JobArn))
+		}
+	}
+	if !slices.Contains(front, j.ARN) && snapshot.FrontOfQueue != nil {
+		front = nil
+		for _, other := range snapshot.FrontOfQueue.Jobs {
+			front = append(front, aws.ToString(other.JobArn))
+		}
+	}
+	return slices.Index(front, j.ARN) + 1, len(front)
+}
