@@ -100,6 +100,10 @@ func readSecrets(spec *job.Spec, environ []string) (map[string]string, error) {
 		if !utf8.ValidString(value) || strings.ContainsRune(value, 0) {
 			return nil, job.Errorf(job.ErrInvalid, "secret %s is not UTF-8 text: encode it, with base64 for example", name)
 		}
+		// Linux starts no process with a longer one.
+		if size, most := len(name+"="+value), 128<<10-1; size > most {
+			return nil, job.Errorf(job.ErrInvalid, "secret %s has %d bytes with its name, and a process takes at most %d: compress or split it", name, size, most)
+		}
 		// An env file often holds the same variable, and Env is shown with the job.
 		delete(spec.Env, name)
 		for _, role := range spec.Roles {

@@ -110,7 +110,10 @@ func (c *Client) request(ctx context.Context, spec job.Spec, options SubmitOptio
 	if err := mergeEnvFiles(&req.Spec); err != nil {
 		return nil, err
 	}
-	if err := errors.Join(req.Spec.Validate(), checkCapabilities(&req.Spec, target.Name, capabilities)); err != nil {
+	if err := req.Spec.Validate(); err != nil {
+		return nil, err
+	}
+	if err := checkCapabilities(&req.Spec, target.Name, capabilities); err != nil {
 		return nil, err
 	}
 	c.noteUnusedKeys(req.Spec)

@@ -13,27 +13,32 @@ import (
 	"github.com/bmatcuk/doublestar/v4"
 )
 
-// Limits on a Spec.
-const (
-	maxIDLength   = 48
-	maxNameLength = 255
-	maxLabels     = 64
-	maxReplicas   = 4096
-	// maxArgLength is what Linux takes for one argument or variable.
-	maxArgLength = 128<<10 - 1
-)
+const mostProblems = 20
 
 // problems collects what is wrong with a Spec, so that the user hears it all at once.
 type problems []error
 
 func (p *problems) addIf(wrong bool, format string, args ...any) {
-	if wrong {
+	switch {
+	case !wrong || len(*p) > mostProblems:
+	case len(*p) == mostProblems:
+		*p = append(*p, Errorf(ErrInvalid, "there are more problems than these"))
+	default:
+		for i, arg := range args {
+			if text, ok := arg.(string); ok {
+				args[i] = shortened(text)
+			}
+		}
 		*p = append(*p, Errorf(ErrInvalid, format, args...))
 	}
 }
 
 // Validate reports all that is wrong with the Spec on any backend, as [ErrInvalid].
 func (s *Spec) Validate() error {
+	// This comes first, since the other checks are made for each role.
+	if len(s.Roles) > maxRoles {
+		return Errorf(ErrInvalid, "%d roles, and the limit is %d: give like replicas one role with a count", len(s.Roles), maxRoles)
+	}
 	var p problems
 	s.checkIdentity(&p)
 	s.checkCommand(&p)
@@ -100,6 +105,7 @@ func (s *Spec) checkCommand(p *problems) {
 	checkText(p, "a setup step", s.Setup...)
 	for _, role := range s.ResolvedRoles() {
 		checkText(p, "an argument", role.Command.Argv()...)
+		checkCommandSize(p, role)
 		p.addIf(role.Command.Script != "" && len(role.Command.Args) > 0, "a command is either arguments or a script")
 		if role.Command.IsZero() && role.Image == "" && !python && s.Notebook == nil && !s.definedElsewhere() && !s.onlyServes(role) {
 			p.addIf(len(s.Roles) == 0, "nothing to run: give a command, as in `stint run -- python train.py`")
@@ -136,10 +142,12 @@ func (s *Spec) checkSource(p *problems) {
 		dest := in.Destination()
 		p.addIf(in.Source == "", "an input needs a source")
 		p.addIf(!isInside(dest), "input %s: the destination %q must be a path inside the working directory: write SRC:DEST", in.Source, dest)
-		p.addIf(slices.ContainsFunc(dests, func(other string) bool {
-			return strings.HasPrefix(dest+"/", other+"/") || strings.HasPrefix(other, dest+"/")
-		}), "input %s: another input is at, inside or around %s: give each its own destination", in.Source, dest)
-		dests = append(dests, dest)
+		dests = append(dests, dest+"/")
+	}
+	slices.Sort(dests)
+	for i := 1; i < len(dests); i++ {
+		p.addIf(strings.HasPrefix(dests[i], dests[i-1]),
+			"two inputs are at or inside %s: give each its own destination", strings.TrimSuffix(dests[i-1], "/"))
 	}
 	for _, glob := range s.Keep {
 		p.addIf(glob == "" || !doublestar.ValidatePattern(glob), "keep %q is not a glob", glob)
@@ -165,7 +173,7 @@ func (s *Spec) checkEnv(p *problems) {
 	for _, env := range envs {
 		for _, name := range slices.Sorted(maps.Keys(env)) {
 			p.addIf(!isVariableName(name), "%q is not the name of an environment variable", name)
-			checkText(p, "the value of "+name, env[name])
+			checkText(p, "the variable "+name, name+"="+env[name])
 		}
 	}
 	for _, name := range s.Secrets {
@@ -301,6 +309,9 @@ func (s *Spec) checkSweep(p *problems) {
 		checkText(p, "a sweep value", axis.Values...)
 		keys[axis.Key] = true
 	}
+	p.addIf(len(keys) > maxSweepKeys, "the sweep has %d keys, and the limit is %d", len(keys), maxSweepKeys)
+	p.addIf(sweep.size() > maxSweepSize,
+		"the parameters of all trials are too large, and the limit is %d MiB: put long values in files and sweep over their names", maxSweepSize/MiB)
 	for _, key := range slices.Sorted(maps.Keys(keys)) {
 		p.addIf(key == "" || strings.ContainsAny(key, "{} ") || !isPrintable(key), "sweep key %q must be a word, such as model.lr", key)
 		p.addIf(key == "job_id" || key == "checkpoint_dir", "sweep key %s is one of stint's own: choose another", key)
