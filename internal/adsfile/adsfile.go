@@ -15,10 +15,11 @@ import (
 	"github.com/stintml/stint/job"
 )
 
-// Is reports whether a document is an ADS file. Kubernetes kinds start with a capital.
+// Is reports whether a document is an ADS file. Kubernetes kinds start with a capital,
+// and a stint job file with kubernetes.kind in the wrong place has a command.
 func Is(root *yaml.Node) bool {
 	kind := strictyaml.Lookup(root, "kind")
-	return kind != nil && (kind.Value == "job" || kind.Value == "distributed")
+	return kind != nil && (kind.Value == "job" || kind.Value == "distributed") && strictyaml.Lookup(root, "command") == nil
 }
 
 // section is the envelope that ADS puts around everything.

@@ -66,10 +66,7 @@ func (c *converter) job(n *yaml.Node) error {
 	if err := convert(n, j.Runtime); err != nil {
 		return err
 	}
-	c.spec.Name = cmp.Or(j.Name, c.spec.Name)
-	if expanded := c.expandName(); expanded != "" {
-		c.spec.Name = expanded
-	}
+	c.spec.Name = expandName(cmp.Or(j.Name, c.spec.Name), c.spec.Env)
 	if j.ID != "" {
 		c.notef("id is not used, so this makes a new job; --set oci.job=OCID starts a further run of an existing one")
 	}
@@ -77,19 +74,23 @@ func (c *converter) job(n *yaml.Node) error {
 	return nil
 }
 
-// expandName replaces $NAME in the job's name from its env. It returns "" if one is not there.
-func (c *converter) expandName() string {
-	complete := true
-	name := os.Expand(c.spec.Name, func(key string) string {
-		value, ok := c.spec.Env[key]
-		complete = complete && ok
-		// More would be too long for a name anyway.
-		return value[:min(len(value), 256)]
-	})
-	if !complete {
-		return ""
+// expandName replaces each $NAME in a job's name from env, unless one of them is not there.
+func expandName(name string, env map[string]string) string {
+	// More would be refused as a name anyway.
+	const longest = 1024
+	if len(name) > longest {
+		return name
 	}
-	return name
+	complete := true
+	expanded := os.Expand(name, func(key string) string {
+		value, ok := env[key]
+		complete = complete && ok
+		return value[:min(len(value), longest)]
+	})
+	if !complete || expanded == "" {
+		return name
+	}
+	return expanded
 }
 
 func (c *converter) runtime(r runtimeKeys) error {

@@ -101,7 +101,8 @@ func tableTrials(file string, text []byte) ([]map[string]string, error) {
 		case keys == nil && (strings.HasPrefix(row[0], "sep=") || strings.HasPrefix(row[0], "#")):
 			// Below the header a # may start a value, such as a colour.
 		case keys == nil:
-			keys, err = row, checkHeader(row)
+			keys = withoutPadding(row)
+			err = checkHeader(keys)
 		default:
 			var trial map[string]string
 			trial, err = tableRow(keys, row, table.Comma)
@@ -142,17 +143,24 @@ func checkHeader(keys []string) error {
 	return nil
 }
 
-// tableRow skips columns with no name, which is how spreadsheets pad rows and pandas writes its index.
+// withoutPadding drops the empty cells that spreadsheets end a row with.
+func withoutPadding(row []string) []string {
+	for len(row) > 0 && row[len(row)-1] == "" {
+		row = row[:len(row)-1]
+	}
+	return row
+}
+
+// tableRow skips a first column with no name, which is how pandas writes its index.
 func tableRow(keys, row []string, comma rune) (map[string]string, error) {
-	named := func(cell string) bool { return cell != "" }
-	if len(row) < len(keys) && slices.ContainsFunc(keys[len(row):], named) || len(row) > len(keys) && slices.ContainsFunc(row[len(keys):], named) {
+	if len(row) < len(keys) || len(withoutPadding(row)) > len(keys) {
 		return nil, fmt.Errorf("this row has %d values and the header names %d keys", len(row), len(keys))
 	}
-	if slices.Equal(keys, row) {
+	if row = row[:len(keys)]; slices.Equal(keys, row) {
 		return nil, errors.New("the header is repeated here: remove this row")
 	}
 	trial := map[string]string{}
-	for i, value := range row[:min(len(row), len(keys))] {
+	for i, value := range row {
 		switch {
 		case keys[i] == "" && i > 0 && value != "":
 			return nil, fmt.Errorf("column %d has a value and no name in the header", i+1)

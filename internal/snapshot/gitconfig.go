@@ -7,6 +7,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/stintml/stint/internal/textfile"
 )
 
 // maxConfigFiles ends a loop of includes.
@@ -28,7 +30,7 @@ func loadConfig(gitDir, commonDir string) gitConfig {
 	if global, set := os.LookupEnv("GIT_CONFIG_GLOBAL"); set {
 		files = append(files, global)
 	} else {
-		files = append(files, userConfigPath("config"), expandHome("~/.gitconfig"))
+		files = append(files, userConfigPath("config"), textfile.ExpandHome("~/.gitconfig"))
 	}
 	if gitDir != "" {
 		files = append(files, filepath.Join(commonDir, "config"), filepath.Join(gitDir, "config.worktree"))
@@ -42,7 +44,7 @@ func loadConfig(gitDir, commonDir string) gitConfig {
 		text, _ := readText(file)
 		for key, value := range parseConfig(text) {
 			if includes(key, file, gitDir) {
-				read(resolve(filepath.Dir(file), expandHome(value)))
+				read(textfile.Resolve(filepath.Dir(file), value))
 			}
 			config[key] = value
 		}
@@ -64,7 +66,7 @@ func includes(key, file, gitDir string) bool {
 	if strings.HasSuffix(pattern, "/") {
 		pattern += "**"
 	}
-	if pattern = expandHome(pattern); strings.HasPrefix(pattern, "./") {
+	if pattern = textfile.ExpandHome(pattern); strings.HasPrefix(pattern, "./") {
 		pattern = filepath.Dir(file) + pattern[1:]
 	} else if !strings.HasPrefix(pattern, "/") {
 		pattern = "/**/" + pattern
@@ -139,12 +141,5 @@ func cutValue(text string) (value, rest string) {
 }
 
 func userConfigPath(name string) string {
-	return filepath.Join(cmp.Or(os.Getenv("XDG_CONFIG_HOME"), expandHome("~/.config")), "git", name)
-}
-
-func expandHome(path string) string {
-	if rest, ok := strings.CutPrefix(path, "~/"); ok {
-		return os.Getenv("HOME") + "/" + rest
-	}
-	return path
+	return filepath.Join(cmp.Or(os.Getenv("XDG_CONFIG_HOME"), textfile.ExpandHome("~/.config")), "git", name)
 }

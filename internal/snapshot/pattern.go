@@ -91,6 +91,10 @@ func compile(pattern string, fold bool) (segments []segment, ok bool) {
 			segments, current = append(segments, collapse(current)), segment{}
 			continue
 		case '*':
+			// Two are all that ** needs, and each would be tried on every name.
+			if n := len(current); n >= 2 && current[n-1].star && current[n-2].star {
+				continue
+			}
 			t.star = true
 		case '?':
 			t.add(0, 255, false)
@@ -140,15 +144,20 @@ func (t *token) addBracket(text string, fold bool) (length int, ok bool) {
 	if negated {
 		i++
 	}
-	for first := i; i < len(text); i++ {
+	for first, closing := i, -1; i < len(text); i++ {
 		c := text[i]
+		if closing < i {
+			if closing = i + strings.IndexByte(text[i:], ']'); closing < i {
+				break
+			}
+		}
 		if c == ']' && i > first {
 			for k := 0; negated && k < len(t.set); k++ {
 				t.set[k] = ^t.set[k]
 			}
 			return i + 1, true
 		}
-		if name, _, _ := strings.Cut(text[i:], "]"); len(name) > 2 && strings.HasPrefix(name, "[:") && strings.HasSuffix(name, ":") {
+		if name := text[i:closing]; len(name) > 2 && strings.HasPrefix(name, "[:") && strings.HasSuffix(name, ":") {
 			ranges := classRanges(name[2 : len(name)-1])
 			if ranges == "" {
 				return 0, false

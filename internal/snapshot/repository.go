@@ -13,6 +13,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/stintml/stint/internal/textfile"
 )
 
 // repository is what a snapshot needs of git, read from git's own files.
@@ -71,7 +73,7 @@ func openRepository(ctx context.Context, top, gitDir string) (*repository, error
 		if file == "" {
 			continue
 		}
-		file = resolve(top, expandHome(file))
+		file = textfile.Resolve(top, file)
 		text, err := readText(file)
 		if err != nil && !errors.Is(err, fs.ErrPermission) {
 			return nil, err

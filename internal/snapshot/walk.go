@@ -131,14 +131,17 @@ func (w *walker) visit(ctx context.Context, f *folder) error {
 	}
 	dir := os.NewFile(uintptr(fd), abs)
 	defer dir.Close()
-	for first := true; !w.cutShort.Load(); first = false {
+	for first := true; !w.cutShort.Load() && ctx.Err() == nil; first = false {
+		// A short batch need not be the last: ReadDir leaves out a file that goes while it is listed.
 		batch, err := dir.ReadDir(listBatch)
-		if err != nil && !errors.Is(err, io.EOF) {
+		if errors.Is(err, io.EOF) {
+			break
+		} else if err != nil {
 			return err
 		}
 		if first && !w.isInput {
 			mayExist := func(name string) bool {
-				return len(batch) == listBatch || slices.ContainsFunc(batch, func(d fs.DirEntry) bool { return d.Name() == name })
+				return len(batch) > listBatch/2 || slices.ContainsFunc(batch, func(d fs.DirEntry) bool { return d.Name() == name })
 			}
 			if err := f.scope.load(ctx, abs, mayExist); err != nil {
 				return err
@@ -146,9 +149,6 @@ func (w *walker) visit(ctx context.Context, f *folder) error {
 		}
 		if err := w.addAll(f, fd, batch); err != nil {
 			return err
-		}
-		if len(batch) < listBatch || ctx.Err() != nil {
-			break
 		}
 	}
 	slices.SortFunc(f.entries, func(a, b entry) int { return strings.Compare(a.path, b.path) })

@@ -30,7 +30,7 @@ func newJSONReader(text []byte) *jsonReader {
 
 // decode stands in for [yaml.Decoder.Decode] on a *yaml.Node.
 func (r *jsonReader) decode(doc any) error {
-	if len(bytes.TrimSpace(r.text[r.offset:])) == 0 {
+	if len(bytes.TrimLeft(r.text[r.offset:], " \t\r\n")) == 0 {
 		return io.EOF
 	}
 	root, err := r.value(0)

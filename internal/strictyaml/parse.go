@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"iter"
 	"strconv"
 	"strings"
 
@@ -36,10 +37,16 @@ type Error struct {
 }
 
 func (e *Error) Error() string {
-	if e.Line == 0 {
-		return fmt.Sprintf("%s: %v", e.File, e.Err)
+	// A type's own parser may quote a value of any length, in the middle of what it says.
+	const end = 500
+	message := e.Err.Error()
+	if len(message) > 2*end {
+		message = strings.ToValidUTF8(message[:end]+"..."+message[len(message)-end:], "")
 	}
-	return fmt.Sprintf("%s:%d: %v", e.File, e.Line, e.Err)
+	if e.Line == 0 {
+		return fmt.Sprintf("%s: %s", e.File, message)
+	}
+	return fmt.Sprintf("%s:%d: %s", e.File, e.Line, message)
 }
 
 func (e *Error) Unwrap() []error { return []error{job.ErrInvalid, e.Err} }
@@ -52,7 +59,7 @@ func errorAt(file string, line int, format string, args ...any) error {
 type Document struct {
 	// Root holds no alias, merge key or repeated key, and only scalars as keys.
 	Root *yaml.Node
-	// Repeats has an error for each repeated key. Root keeps the last value.
+	// Repeats has an error for each of the first few repeated keys. Root keeps the last value.
 	Repeats []error
 }
 
@@ -176,7 +183,7 @@ func Lookup(n *yaml.Node, key string) *yaml.Node {
 }
 
 // Pairs yields the keys and values of a map, and nothing for any other node.
-func Pairs(n *yaml.Node) func(yield func(key, value *yaml.Node) bool) {
+func Pairs(n *yaml.Node) iter.Seq2[*yaml.Node, *yaml.Node] {
 	return func(yield func(key, value *yaml.Node) bool) {
 		if n == nil || n.Kind != yaml.MappingNode {
 			return

@@ -6,6 +6,9 @@ import (
 	"github.com/stintml/stint/job"
 )
 
+// mostRepeats is how many repeated keys of a document are reported.
+const mostRepeats = 10
+
 // resolver replaces aliases and merge keys in place. An aliased node is shared
 // and measured once, so a file that would expand hugely is refused at once.
 type resolver struct {
@@ -89,7 +92,7 @@ func (r *resolver) flatten(n *yaml.Node) error {
 			return errorAt(r.file, key.Line, `a key must be text: put quotes around a value that starts with {{, as in "{{job_id}}"`)
 		}
 		if key.ShortTag() != "!!merge" {
-			if first := own[key.Value]; first != nil {
+			if first := own[key.Value]; first != nil && len(r.repeats) < mostRepeats {
 				r.repeats = append(r.repeats, errorAt(r.file, key.Line, "%q is given twice, first on line %d", clip(key.Value), first.Line))
 			}
 			own[key.Value] = key

@@ -3,7 +3,6 @@ package textfile
 
 import (
 	"bytes"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -11,13 +10,13 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"unicode/utf16"
 	"unicode/utf8"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 
 	"github.com/stintml/stint/job"
 )
-
-const byteOrderMark = "\uFEFF"
 
 // Load reads the file at path as [Read] does.
 func Load(path string, limit job.Bytes) ([]byte, error) {
@@ -29,8 +28,8 @@ func Load(path string, limit job.Bytes) ([]byte, error) {
 	return Read(path, f, limit)
 }
 
-// Read returns UTF-8 or UTF-16 text as UTF-8, with no byte order mark and with
-// \n ending its lines. It stops reading past limit. Errors start with name.
+// Read returns UTF-8, or UTF-16 with a byte order mark, as UTF-8 with no mark and
+// with \n ending its lines. It stops reading past limit. Errors start with name.
 func Read(name string, r io.Reader, limit job.Bytes) ([]byte, error) {
 	data, err := io.ReadAll(io.LimitReader(r, int64(limit)+1))
 	if err != nil {
@@ -39,13 +38,11 @@ func Read(name string, r io.Reader, limit job.Bytes) ([]byte, error) {
 	if len(data) > int(limit) {
 		return nil, job.Errorf(job.ErrInvalid, "%s is larger than the limit of %sB: is it the right file?", name, limit)
 	}
-	if order := utf16Order(data); order != nil {
-		if len(data)%2 != 0 {
-			return nil, job.Errorf(job.ErrInvalid, "%s is not whole UTF-16 text: save it again as UTF-8", name)
-		}
-		data = fromUTF16(data, order)
+	if data, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), data); err != nil {
+		return nil, readError(name, err)
 	}
-	data = bytes.TrimLeft(data, byteOrderMark)
+	// A program that kept the mark as text may have saved it after its own.
+	data = bytes.TrimPrefix(data, []byte("\uFEFF"))
 	if bytes.IndexByte(data, '\r') >= 0 {
 		// \r\r\n is what a second conversion to Windows line ends leaves.
 		data = []byte(strings.NewReplacer("\r\r\n", "\n", "\r\n", "\n", "\r", "\n").Replace(string(data)))
@@ -64,27 +61,6 @@ func readError(name string, err error) error {
 		err = pathErr.Err
 	}
 	return fmt.Errorf("cannot read %s: %w", name, err)
-}
-
-// utf16Order knows UTF-16 by its byte order mark, or else by an ASCII first character.
-func utf16Order(data []byte) binary.ByteOrder {
-	switch {
-	case len(data) < 2:
-		return nil
-	case data[0] == 0xFF && data[1] == 0xFE, data[0] != 0 && data[1] == 0:
-		return binary.LittleEndian
-	case data[0] == 0xFE && data[1] == 0xFF, data[0] == 0 && data[1] != 0:
-		return binary.BigEndian
-	}
-	return nil
-}
-
-func fromUTF16(data []byte, order binary.ByteOrder) []byte {
-	units := make([]uint16, len(data)/2)
-	for i := range units {
-		units[i] = order.Uint16(data[2*i:])
-	}
-	return []byte(string(utf16.Decode(units)))
 }
 
 // Resolve returns the file that path names when it is written in a file in dir.

@@ -16,23 +16,21 @@ import (
 func TestEveryWayOfSavingGivesTheSameText(t *testing.T) {
 	const want = "name: café 🚀\n\nb: 2\n"
 	windows := strings.ReplaceAll(want, "\n", "\r\n")
-	wide := func(order unicode.Endianness, mark unicode.BOMPolicy) string {
-		text, err := unicode.UTF16(order, mark).NewEncoder().String(windows)
+	wide := func(order unicode.Endianness) string {
+		text, err := unicode.UTF16(order, unicode.UseBOM).NewEncoder().String(windows)
 		if err != nil {
 			t.Fatal(err)
 		}
 		return text
 	}
 	for name, saved := range map[string]string{
-		"plain":             want,
-		"CRLF":              windows,
-		"CR":                strings.ReplaceAll(want, "\n", "\r"),
-		"converted twice":   strings.ReplaceAll(want, "\n", "\r\r\n"),
-		"BOM":               "\uFEFF" + windows,
-		"UTF-16LE":          wide(unicode.LittleEndian, unicode.UseBOM),
-		"UTF-16BE":          wide(unicode.BigEndian, unicode.UseBOM),
-		"UTF-16LE, no mark": wide(unicode.LittleEndian, unicode.IgnoreBOM),
-		"UTF-16BE, no mark": wide(unicode.BigEndian, unicode.IgnoreBOM),
+		"plain":           want,
+		"CRLF":            windows,
+		"CR":              strings.ReplaceAll(want, "\n", "\r"),
+		"converted twice": strings.ReplaceAll(want, "\n", "\r\r\n"),
+		"BOM":             "\uFEFF" + windows,
+		"UTF-16LE":        wide(unicode.LittleEndian),
+		"UTF-16BE":        wide(unicode.BigEndian),
 	} {
 		if got, err := Read("f", strings.NewReader(saved), job.KiB); err != nil || string(got) != want {
 			t.Errorf("%s: got %q, %v", name, got, err)
@@ -44,7 +42,7 @@ func TestWhatIsNotTextIsRefused(t *testing.T) {
 	for saved, want := range map[string]string{
 		"a: 1\nb: caf\xe9\n":      "f:2: this is not UTF-8",
 		"PK\x03\x04\x00\x00":      "f:1: this is not UTF-8",
-		"\xff\xfea\x00b":          "not whole UTF-16",
+		"a\x00:\x00":              "f:1: this is not UTF-8",
 		strings.Repeat("a", 1025): "larger than the limit of 1KiB",
 	} {
 		if _, err := Read("f", strings.NewReader(saved), job.KiB); !errors.Is(err, job.ErrInvalid) || !strings.Contains(err.Error(), want) {
