@@ -1,0 +1,18 @@
+//go:build e2e && !race
+
+package limits
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stintml/stint/job"
+)
+
+func TestSoakOfTheLargeLimits(t *testing.T) {
+	tryLimits(t, true, caps{memory: usual.memory, cpu: 10 * time.Minute})
+}
+
+func TestSoakOfTheLargeInputs(t *testing.T) { tryShapes(t, true) }
+
+func TestSoakOfALogLineLargerThanMemory(t *testing.T) { tryLongLine(t, job.GiB) }
