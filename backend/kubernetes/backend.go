@@ -8,7 +8,6 @@ package kubernetes
 
 import (
 	"cmp"
-	"log/slog"
 	"sync"
 
 	"github.com/stintml/stint/backend/kubernetes/internal/agentparts"
@@ -86,12 +85,6 @@ func open(target driver.Target) (driver.Driver, error) {
 	c := &cluster{target: target}
 	if given, ok := target.Settings.(*settings); ok {
 		c.settings = *given
-	}
-	if c.target.Notify == nil {
-		c.target.Notify = func(string) {}
-	}
-	if c.target.Logger == nil {
-		c.target.Logger = slog.New(slog.DiscardHandler)
 	}
 	var err error
 	if c.storage, err = layout.ParseStorage(c.settings.Storage); err != nil {

@@ -9,14 +9,13 @@ import (
 	"slices"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/stintml/stint/backend/kubernetes/internal/kube"
 	"github.com/stintml/stint/backend/kubernetes/internal/layout"
 	"github.com/stintml/stint/backend/kubernetes/internal/render"
 	"github.com/stintml/stint/backend/kubernetes/internal/view"
 	"github.com/stintml/stint/internal/agent/control"
 	"github.com/stintml/stint/internal/backoff"
+	"github.com/stintml/stint/internal/parallel"
 	"github.com/stintml/stint/job"
 )
 
@@ -55,12 +54,7 @@ func (c *cluster) Cancel(ctx context.Context, id, reason string) error {
 	}
 	running, pending := v.AgentPods(), v.Where((*view.Member).Pending)
 	active := v.Where(func(m *view.Member) bool { return m.Agent && m.Active() })
-	var group errgroup.Group
-	group.SetLimit(parallelRequests)
-	for _, m := range running {
-		group.Go(func() error { return c.stopAgent(ctx, v, m, reason) })
-	}
-	if err := group.Wait(); err != nil {
+	if err := parallel.Each(ctx, running, func(ctx context.Context, m *view.Member) error { return c.stopAgent(ctx, v, m, reason) }); err != nil {
 		if ctx.Err() != nil || v.Trial != view.NoTrial {
 			return err
 		}

@@ -22,9 +22,6 @@ func (c *cluster) Delete(ctx context.Context, id string) error {
 	if err != nil {
 		return err
 	}
-	if v.Trial != view.NoTrial {
-		return job.Errorf(job.ErrInvalid, "%s is one trial of a sweep: delete all of %s", id, v.Made.ID)
-	}
 	if err := c.deleteStored(ctx, v); err != nil {
 		return fmt.Errorf("%w (to delete the job and leave its files: kubectl delete -n %s %s %s)", err, v.Namespace, v.Resource.Plural+"."+v.Resource.Group, v.Name)
 	}

@@ -7,12 +7,11 @@ import (
 	"net"
 	"strconv"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/stintml/stint/backend/kubernetes/internal/layout"
 	"github.com/stintml/stint/backend/kubernetes/internal/view"
 	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/internal/agent/control"
+	"github.com/stintml/stint/internal/parallel"
 	"github.com/stintml/stint/job"
 )
 
@@ -80,13 +79,10 @@ func (c *cluster) Dial(ctx context.Context, id, replica string, port int) (net.C
 	return c.api.Pipe(m.Pod, layout.AgentPath, "dial", strconv.Itoa(port)), nil
 }
 
-func (c *cluster) tellAll(ctx context.Context, v *view.Job, pods []*view.Member, request func(io.ReadWriteCloser) error) error {
-	var group errgroup.Group
-	group.SetLimit(parallelRequests)
-	for _, m := range pods {
-		if ctx.Err() == nil {
-			group.Go(func() error { return c.tell(v, m, request) })
-		}
-	}
-	return group.Wait()
+// tellAll sends a request to the agents that still listen. One that is leaving does not need it.
+func (c *cluster) tellAll(ctx context.Context, v *view.Job, request func(context.Context, io.ReadWriteCloser) error) {
+	_ = parallel.Each(ctx, v.AgentPods(), func(ctx context.Context, m *view.Member) error {
+		_ = c.tell(v, m, func(conn io.ReadWriteCloser) error { return request(ctx, conn) })
+		return nil
+	})
 }

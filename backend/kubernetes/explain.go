@@ -32,7 +32,7 @@ func (c *cluster) Explain(ctx context.Context, id string) ([]job.Cause, error) {
 		if v.Made != nil {
 			id = v.Made.ID // a trial is released with its sweep
 		}
-		return []job.Cause{{Reason: causes.Held, Message: "it is held", Fix: "stint release " + id, Permanent: true}}, nil
+		return []job.Cause{{Reason: job.ReasonHeld, Message: "it is held", Fix: "stint release " + id, Permanent: true}}, nil
 	case v.Progress.Suspended:
 		cause, err := c.kueue.Explain(ctx, v.Queue(), v.Workload)
 		return []job.Cause{cause}, err
@@ -51,7 +51,10 @@ func (c *cluster) Explain(ctx context.Context, id string) ([]job.Cause, error) {
 			found = append(found, cause)
 		}
 	}
-	slices.SortStableFunc(found, func(a, b job.Cause) int { return cmp.Compare(len(b.Fix), len(a.Fix)) })
+	// That one pod is merely starting tells nothing while another is stuck.
+	if len(found) > 1 {
+		found = slices.DeleteFunc(found, func(cause job.Cause) bool { return cause.Reason == job.ReasonStarting })
+	}
 	return found, nil
 }
 
@@ -60,20 +63,20 @@ func (c *cluster) noPodCause(ctx context.Context, v *view.Job, status *job.Statu
 	if err := kube.Optional(err); err != nil {
 		return nil, err
 	}
-	cause := job.Cause{Reason: causes.Starting, Message: "its controller has not created a pod yet"}
+	cause := job.Cause{Reason: job.ReasonStarting, Message: "its controller has not created a pod yet"}
 	switch last := len(events) - 1; {
 	case last >= 0 && events[last].Type == corev1.EventTypeWarning:
 		message := events[last].Message
 		cause = job.Cause{Reason: causes.PodRefused, Message: message}
 		if strings.Contains(message, "exceeded quota") {
-			cause.Reason, cause.Fix = causes.Quota, "wait for other pods in the namespace to end, or ask for less"
+			cause.Reason, cause.Fix = job.ReasonQuota, "wait for other pods in the namespace to end, or ask for less"
 		} else if strings.Contains(message, "violates PodSecurity") {
 			cause.Permanent, cause.Fix = true, "set kubernetes.runAsUser, and drop host mounts and namespaces"
 		}
 	case v.Progress.State == job.Queued && v.Progress.Message != "":
-		cause = job.Cause{Reason: cmp.Or(v.Progress.Reason, causes.Queued), Message: v.Progress.Message}
+		cause = job.Cause{Reason: cmp.Or(v.Progress.Reason, job.ReasonQueued), Message: v.Progress.Message}
 	case v.Trial != view.NoTrial && status.Attempt == 0:
-		cause = job.Cause{Reason: causes.Queued, Message: "it waits for earlier trials to end"}
+		cause = job.Cause{Reason: job.ReasonMaxParallel, Message: "it waits for earlier trials to end"}
 	case status.Attempt > 0:
 		cause.Message = "its controller waits a little before it replaces the pod"
 	}
@@ -82,18 +85,18 @@ func (c *cluster) noPodCause(ctx context.Context, v *view.Job, status *job.Statu
 
 func (c *cluster) pendingCause(ctx context.Context, m *view.Member) (job.Cause, error) {
 	if cause := causes.OfPod(m.Pod); cause != nil {
-		if cause.Reason != causes.Unschedulable {
+		if cause.Reason != job.ReasonResources {
 			return *cause, nil
 		}
 		nodes, err := c.api.ListNodes(ctx, labels.Set(m.Spec.NodeSelector).String())
 		if lack := causes.TooLargeFor(nodes, &m.Spec); lack != "" {
-			cause.Reason, cause.Permanent, cause.Message = causes.CannotFit, true, "it can never fit on the cluster's present nodes: "+lack
+			cause.Reason, cause.Permanent, cause.Message = job.ReasonCannotFit, true, "it can never fit on the cluster's present nodes: "+lack
 			cause.Fix = "ask for less on each node and use more --nodes, unless the cluster adds larger nodes on demand"
 		}
 		return *cause, kube.Optional(err)
 	}
 	events, err := c.api.Events(ctx, m.Namespace, m.UID)
-	cause := job.Cause{Reason: causes.Starting, Message: "pod " + m.Name + " is being set up"}
+	cause := job.Cause{Reason: job.ReasonStarting, Message: "pod " + m.Name + " is being set up"}
 	if m.Spec.NodeName == "" {
 		cause.Message = "pod " + m.Name + " waits for scheduler " + m.Spec.SchedulerName
 	} else if last := len(events) - 1; last >= 0 && events[last].Reason != "FailedScheduling" && events[last].Reason != "Scheduled" {

@@ -6,13 +6,12 @@ import (
 	"slices"
 	"strings"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/stintml/stint/backend/kubernetes/internal/kube"
 	"github.com/stintml/stint/backend/kubernetes/internal/layout"
 	"github.com/stintml/stint/backend/kubernetes/internal/view"
 	"github.com/stintml/stint/internal/agent/control"
 	"github.com/stintml/stint/internal/jobdir"
+	"github.com/stintml/stint/internal/parallel"
 	"github.com/stintml/stint/internal/storage"
 	"github.com/stintml/stint/job"
 )
@@ -40,16 +39,9 @@ func (c *cluster) studyFiles(ctx context.Context, id string) (*view.Job, *job.St
 
 // fromPods joins what each pod's own tree gives.
 func fromPods[T any](ctx context.Context, c *cluster, pods []*view.Member, read func(context.Context, jobdir.Reader, *view.Member) ([]T, error)) ([]T, error) {
-	lists := make([][]T, len(pods))
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(parallelRequests)
-	for i, m := range pods {
-		group.Go(func() (err error) {
-			lists[i], err = read(ctx, jobdir.Reader{Store: c.podTree(m, layout.RootDir)}, m)
-			return err
-		})
-	}
-	err := group.Wait()
+	lists, err := parallel.Map(ctx, pods, func(ctx context.Context, m *view.Member) ([]T, error) {
+		return read(ctx, jobdir.Reader{Store: c.podTree(m, layout.RootDir)}, m)
+	})
 	return slices.Concat(lists...), err
 }
 
@@ -107,8 +99,7 @@ func (c *cluster) Checkpoints(ctx context.Context, id string) ([]job.File, error
 		return keyed(pods[0].Name, files), err
 	}
 	if status.State == job.Running {
-		// A pod that is just leaving syncs by itself.
-		_ = c.tellAll(ctx, v, pods, func(conn io.ReadWriteCloser) error { return control.Sync(ctx, conn) })
+		c.tellAll(ctx, v, control.Sync)
 	}
 	store, err := c.storageOf(ctx, v)
 	if err != nil {
@@ -154,8 +145,7 @@ func (c *cluster) MarkPulled(ctx context.Context, id string) error {
 	}
 	if v.Made.Storage == "" {
 		c.uncollected.Delete(id)
-		// An agent with no results has left, or is leaving; any other stops lingering in time.
-		_ = c.tellAll(ctx, v, v.AgentPods(), func(conn io.ReadWriteCloser) error { return control.Release(ctx, conn) })
+		c.tellAll(ctx, v, control.Release)
 	}
 	return ctx.Err()
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/stintml/stint/backend/kubernetes/internal/layout"
 	"github.com/stintml/stint/backend/kubernetes/internal/view"
 	"github.com/stintml/stint/internal/jobdir"
+	"github.com/stintml/stint/internal/parallel"
 	"github.com/stintml/stint/internal/plan"
 	"github.com/stintml/stint/job"
 )
@@ -150,17 +151,12 @@ func (c *cluster) gather(ctx context.Context, v *view.Job) error {
 
 func (c *cluster) readRecords(ctx context.Context, v *view.Job, tail int, wanted func(*view.Member) bool) error {
 	pods := slices.DeleteFunc(slices.Clone(v.Members), func(m *view.Member) bool { return !m.Agent || m.Gone || !m.Started() || !wanted(m) })
-	found := make([][]jobdir.Record, len(pods))
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(parallelRequests)
-	for i, m := range pods {
-		group.Go(func() error {
-			return c.podRecords(ctx, v.ID(), m, kube.LogOptions{Tail: tail}, func(r jobdir.Record) { found[i] = append(found[i], r) })
-		})
-	}
-	err := group.Wait()
-	for i, m := range pods {
-		v.Logged[m.UID] = found[i]
+	found, err := parallel.Map(ctx, pods, func(ctx context.Context, m *view.Member) (records []jobdir.Record, err error) {
+		err = c.podRecords(ctx, v.ID(), m, kube.LogOptions{Tail: tail}, func(r jobdir.Record) { records = append(records, r) })
+		return records, err
+	})
+	for i, records := range found {
+		v.Logged[pods[i].UID] = records
 	}
 	return err
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/stintml/stint/backend/kubernetes/internal/kube"
 	"github.com/stintml/stint/backend/kubernetes/internal/view"
+	"github.com/stintml/stint/internal/parallel"
 	"github.com/stintml/stint/internal/plan"
 	"github.com/stintml/stint/job"
 )
@@ -67,15 +68,9 @@ func (c *cluster) jobEvents(ctx context.Context, v *view.Job) ([]job.Event, erro
 			uids = append(uids, m.UID)
 		}
 	}
-	lists := make([][]corev1.Event, len(uids))
-	group, ctx := errgroup.WithContext(ctx)
-	for i, uid := range uids {
-		group.Go(func() (err error) {
-			lists[i], err = c.api.Events(ctx, v.Namespace, uid)
-			return err
-		})
-	}
-	err := group.Wait()
+	lists, err := parallel.Map(ctx, uids, func(ctx context.Context, uid types.UID) ([]corev1.Event, error) {
+		return c.api.Events(ctx, v.Namespace, uid)
+	})
 	var events []job.Event
 	for _, e := range slices.Concat(lists...) {
 		if e.InvolvedObject.UID == v.UID || e.Type == corev1.EventTypeWarning {

@@ -10,6 +10,7 @@ import (
 	"github.com/stintml/stint/backend/kubernetes/internal/kube"
 	"github.com/stintml/stint/backend/kubernetes/internal/layout"
 	"github.com/stintml/stint/backend/kubernetes/internal/view"
+	"github.com/stintml/stint/internal/parallel"
 	"github.com/stintml/stint/job"
 )
 
@@ -46,7 +47,7 @@ func (c *cluster) List(ctx context.Context, filter job.Filter) ([]job.Status, er
 
 	list := make([]job.Status, 0, len(objects))
 	group, groupCtx = errgroup.WithContext(ctx)
-	group.SetLimit(parallelRequests)
+	group.SetLimit(parallel.Limit)
 	for _, o := range objects {
 		if kinds.IsPart(o) || o.DeletionTimestamp != nil {
 			continue

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"log/slog"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -42,7 +43,8 @@ func clusterAt(t *testing.T, address string) *cluster {
 "clusters": [{"name": "c", "cluster": {"server": %q}}], "contexts": [{"name": "c", "context": {"cluster": "c", "namespace": "ml"}}]}`, address), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	d, err := open(driver.Target{Name: "test", Settings: &settings{Kubeconfig: kubeconfig}, StateDir: t.TempDir()})
+	d, err := open(driver.Target{Name: "test", Settings: &settings{Kubeconfig: kubeconfig}, StateDir: t.TempDir(),
+		Notify: func(message string) { t.Log(message) }, Logger: slog.New(slog.DiscardHandler)})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -67,7 +67,7 @@ func (c *cluster) eraseSecrets(ctx context.Context, v *view.Job, status *job.Sta
 // dismissAgents frees the nodes of agents that wait for a peer that their operator will not
 // replace. Where that fails, they leave by themselves at the job's start timeout.
 func (c *cluster) dismissAgents(ctx context.Context, v *view.Job) {
-	_ = c.tellAll(ctx, v, v.AgentPods(), func(conn io.ReadWriteCloser) error {
+	c.tellAll(ctx, v, func(ctx context.Context, conn io.ReadWriteCloser) error {
 		return control.Stop(ctx, conn, job.ReasonCancelled, "the operator has failed the job")
 	})
 }

@@ -24,14 +24,12 @@ import (
 	"github.com/stintml/stint/internal/backoff"
 	"github.com/stintml/stint/internal/cloud"
 	"github.com/stintml/stint/internal/jobdir"
+	"github.com/stintml/stint/internal/parallel"
 	"github.com/stintml/stint/internal/storage"
 	"github.com/stintml/stint/job"
 )
 
-const (
-	parallelRequests = 16
-	cleanUpTimeout   = 20 * time.Second
-)
+const cleanUpTimeout = 20 * time.Second
 
 // submission is a job's object and what goes with it. Each of them has a name
 // and bears layout.LabelSubmission, by which a create whose reply was lost is known.
@@ -96,7 +94,7 @@ func (s *submission) explain(err error) error {
 func (s *submission) create(ctx context.Context) (*kinds.Object, error) {
 	c, r := s.cluster, s.rendering
 	group, groupCtx := errgroup.WithContext(ctx)
-	group.SetLimit(parallelRequests)
+	group.SetLimit(parallel.Limit)
 	if r != nil {
 		if err := s.checkIDIsFree(ctx); err != nil {
 			return nil, err
@@ -116,7 +114,7 @@ func (s *submission) create(ctx context.Context) (*kinds.Object, error) {
 	}
 
 	group, groupCtx = errgroup.WithContext(ctx)
-	group.SetLimit(parallelRequests)
+	group.SetLimit(parallel.Limit)
 	for _, child := range s.children {
 		group.Go(func() error { return c.adopt(groupCtx, o, s.pathOf(child)) })
 	}

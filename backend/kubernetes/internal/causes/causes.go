@@ -16,17 +16,14 @@ import (
 	"github.com/stintml/stint/job"
 )
 
-// Why a job waits.
+// Reasons for a wait that only Kubernetes has.
 const (
-	Held          job.Reason = "Held"
-	Queued        job.Reason = "Queued"
-	Quota         job.Reason = "Quota"
-	CannotFit     job.Reason = "CannotFit"
-	Unschedulable job.Reason = "Unschedulable"
-	ImagePull     job.Reason = "ImagePull"
-	FailedMount   job.Reason = "FailedMount"
-	PodRefused    job.Reason = "PodRefused"
-	Starting      job.Reason = "Starting"
+	// Unschedulable is a pod that no node takes, for another reason than a lack of room.
+	Unschedulable  job.Reason = "Unschedulable"
+	ImagePull      job.Reason = "ImagePull"
+	FailedMount    job.Reason = "FailedMount"
+	PodRefused     job.Reason = "PodRefused"
+	AdmissionCheck job.Reason = "AdmissionCheck"
 )
 
 // OfPod says why a pod has not started, if its status tells.
@@ -34,8 +31,12 @@ func OfPod(m kube.Pod) *job.Cause {
 	for _, condition := range m.Status.Conditions {
 		if condition.Type == corev1.PodScheduled && condition.Status == corev1.ConditionFalse {
 			message, _, _ := strings.Cut(cmp.Or(condition.Message, condition.Reason), " preemption: ")
-			return &job.Cause{Reason: Unschedulable, Message: "no node takes pod " + m.Name + ": " + message,
-				Fix: "wait for room, or change what the job asks for; `stint top nodes` shows who holds the GPUs"}
+			cause := &job.Cause{Reason: Unschedulable, Message: "no node takes pod " + m.Name + ": " + message,
+				Fix: "check the job's node selector, tolerations and claims"}
+			if strings.Contains(message, "Insufficient ") || strings.Contains(message, "Too many pods") {
+				cause.Reason, cause.Fix = job.ReasonResources, "wait for room, or ask for less; `stint top nodes` shows who holds the GPUs"
+			}
+			return cause
 		}
 	}
 	for _, status := range slices.Concat(m.Status.InitContainerStatuses, m.Status.ContainerStatuses) {
@@ -69,6 +70,7 @@ func TooLargeFor(nodes []*corev1.Node, pod *corev1.PodSpec) string {
 	return ""
 }
 
+// Amount words a quantity of a resource, as in "2 GPUs".
 func Amount(name corev1.ResourceName, amount float64) string {
 	number := strconv.FormatFloat(math.Round(amount*1000)/1000, 'f', -1, 64)
 	switch name {

@@ -51,6 +51,7 @@ func ResourceOf(ctx context.Context, api *kube.Client, k Kind) (kube.Resource, e
 	return r, err
 }
 
+// Get returns the job of that name in the client's namespace: of the named kind, or with none of any.
 func Get(ctx context.Context, api *kube.Client, kindName, name string) (*Object, error) {
 	get := func(served Served) (*Object, error) {
 		if kindName != "" && served.Kind.Info().Name != kindName {

@@ -14,14 +14,14 @@ import (
 )
 
 // Kind adapts one type of Kubernetes object that runs a job. Everything else,
-// from submitting to logs and Kueue, is written once over it. All but render
+// from submitting to logs and Kueue, is written once over it. All but Render
 // must also work on objects that others made.
 type Kind interface {
 	Info() Info
 	// Render returns the job's object, as a value that encodes to JSON, from
-	// r.ObjectMeta and r.PodTemplate. It may change r.plan and add objects with
+	// r.ObjectMeta and r.PodTemplate. It may change r.Plan and add objects with
 	// r.AddChild. It refuses what the kind cannot honour, and suspends the object
-	// only if r.suspended: Kueue does that by itself.
+	// only if r.Suspended: Kueue does that by itself.
 	Render(r *render.Job) (any, error)
 	// Read says what the object alone tells.
 	Read(o *Object) (Progress, error)
@@ -35,6 +35,7 @@ type Kind interface {
 	Scale(ctx context.Context, api *kube.Client, o *Object, workers int) error
 }
 
+// Info is what sets a kind apart, as data.
 type Info struct {
 	// Name is the word for --kind.
 	Name          string
@@ -69,7 +70,7 @@ type Progress struct {
 
 // Placement is a pod's part in a job.
 type Placement struct {
-	// Role is in lower case. With index it names the replica, unless the pod came from PodTemplate.
+	// Role is in lower case. With Index it names the replica, unless the pod came from PodTemplate.
 	Role string
 	// Index is the value of render.PodOptions.IndexField. It is -1 if the kind numbers no pods.
 	Index int

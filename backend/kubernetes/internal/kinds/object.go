@@ -17,7 +17,7 @@ type Object struct {
 	metav1.ObjectMeta
 	Kind     Kind
 	Resource kube.Resource
-	// raw is its JSON. A batch Job has batch instead.
+	// raw is its JSON. A batch Job has Batch instead.
 	raw   json.RawMessage
 	Batch *batchv1.Job
 }

@@ -57,7 +57,7 @@ func placeByRole(pod *corev1.Pod, role string) Placement {
 }
 
 // besideChief turns a number of workers into that of the pods in the second template of
-// [rendering.ChiefAndRest]. In a job that others made the two are the same.
+// [render.Job.ChiefAndRest]. In a job that others made the two are the same.
 func besideChief(o *Object, workers int) (int, error) {
 	d, err := layout.Describe(&o.ObjectMeta)
 	if d == nil {

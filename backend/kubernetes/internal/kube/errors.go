@@ -68,7 +68,7 @@ func Unseen(err error) bool {
 	return errors.Is(err, job.ErrNotFound) || errors.Is(err, job.ErrForbidden)
 }
 
-// Optional drops an error that is [unseen].
+// Optional drops an error that is [Unseen].
 func Optional(err error) error {
 	if Unseen(err) {
 		return nil

@@ -22,11 +22,11 @@ import (
 func (c *Client) Explain(ctx context.Context, queue string, w *Workload) (job.Cause, error) {
 	if w == nil {
 		if _, err := c.served(ctx, "workloads"); errors.Is(err, job.ErrNotFound) {
-			return job.Cause{Reason: causes.Queued, Permanent: true, Message: fmt.Sprintf("it waits in queue %s, but %v", queue, err)}, nil
+			return job.Cause{Reason: job.ReasonQueued, Permanent: true, Message: fmt.Sprintf("it waits in queue %s, but %v", queue, err)}, nil
 		}
-		return job.Cause{Reason: causes.Queued, Message: "it waits for Kueue to take it into queue " + queue}, nil
+		return job.Cause{Reason: job.ReasonQueued, Message: "it waits for Kueue to take it into queue " + queue}, nil
 	}
-	cause := *cmp.Or(w.Cause(), &job.Cause{Reason: causes.Queued, Message: "it waits its turn in queue " + queue})
+	cause := *cmp.Or(w.Cause(), &job.Cause{Reason: job.ReasonQueued, Message: "it waits its turn in queue " + queue})
 	if !w.waits() {
 		return cause, nil
 	}
@@ -42,7 +42,7 @@ func (c *Client) Explain(ctx context.Context, queue string, w *Workload) (job.Ca
 	if numbers := shortage(w, cause.Message, &local, &cluster); numbers != "" {
 		cause.Message = numbers + " (Kueue: " + cause.Message + ")"
 	}
-	if cause.Reason == causes.Quota {
+	if cause.Reason == job.ReasonQuota {
 		cause.Fix = "wait, ask for less, or raise the job's priority"
 	}
 	if !cause.Permanent {
@@ -56,7 +56,7 @@ func (w *Workload) Cause() *job.Cause {
 	if w.Is("QuotaReserved") {
 		for _, check := range w.Status.AdmissionChecks {
 			if check.State != "Ready" {
-				return &job.Cause{Reason: "AdmissionCheck", Message: strings.TrimSuffix(fmt.Sprintf("admission check %s is %s: %s", check.Name, check.State, check.Message), ": ")}
+				return &job.Cause{Reason: causes.AdmissionCheck, Message: strings.TrimSuffix(fmt.Sprintf("admission check %s is %s: %s", check.Name, check.State, check.Message), ": ")}
 			}
 		}
 		return nil
@@ -65,13 +65,13 @@ func (w *Workload) Cause() *job.Cause {
 	if condition == nil {
 		return nil
 	}
-	cause := &job.Cause{Reason: causes.Quota, Message: condition.Message}
+	cause := &job.Cause{Reason: job.ReasonQuota, Message: condition.Message}
 	switch {
 	case strings.Contains(condition.Message, "maximum capacity") && !strings.Contains(condition.Message, "unused quota"),
 		strings.Contains(condition.Message, "unavailable in ClusterQueue"):
-		cause.Reason, cause.Permanent, cause.Fix = causes.CannotFit, true, "ask for less, or use another queue"
+		cause.Reason, cause.Permanent, cause.Fix = job.ReasonCannotFit, true, "ask for less, or use another queue"
 	case condition.Reason == "Inadmissible":
-		cause.Reason, cause.Fix = causes.Queued, "`stint queues` shows the queues"
+		cause.Reason, cause.Fix = job.ReasonQueued, "`stint queues` shows the queues"
 		cause.Permanent = strings.Contains(condition.Message, "doesn't exist")
 	}
 	return cause

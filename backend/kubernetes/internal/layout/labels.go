@@ -54,6 +54,7 @@ const (
 // maxObjectName leaves room for the suffixes that operators add to make a host name.
 const maxObjectName = 36
 
+// ObjectName returns the name of the object of the job with that ID.
 func ObjectName(id string) string { return naming.Label(id, maxObjectName) }
 
 // TrialKey returns the annotation that says of one trial what key says of a job.

@@ -36,7 +36,7 @@ type Job struct {
 	KindName string
 	// Resource has the version in which the cluster serves the kind.
 	Resource kube.Resource
-	// Name is that of the job's object. The names of its children start with stem.
+	// Name is that of the job's object. The names of its children start with Stem.
 	Namespace, Name, Stem string
 	// Queue is the Kueue queue. A kind with queues of its own takes it and clears it.
 	Queue     string
@@ -53,7 +53,7 @@ type Job struct {
 	// Uploads are the bundles that go through storage instead.
 	Uploads []driver.Bundle
 	created time.Time
-	// Children are created before the job's object, and dependents after it. It owns both.
+	// Children are created before the job's object, and Dependents after it. It owns both.
 	Children, Dependents []Manifest
 }
 
@@ -122,7 +122,7 @@ func (r *Job) gpuType(name string) (GPUType, error) {
 		"this target does not know the GPU type %q (%s): add it under gpuTypes with a queue, nodeSelector or tolerations", name, known)
 }
 
-// ChildMeta returns the metadata of an object that is made for the job, named stem+suffix.
+// ChildMeta returns the metadata of an object that is made for the job, named Stem+suffix.
 func (r *Job) ChildMeta(suffix string) metav1.ObjectMeta {
 	return metav1.ObjectMeta{
 		Name: r.Stem + suffix, Namespace: r.Namespace,
@@ -149,14 +149,13 @@ func (r *Job) ObjectMeta() metav1.ObjectMeta {
 	meta.Name, meta.Namespace = r.Name, r.Namespace
 	d := layout.Description{
 		Version: layout.Version, ID: r.Spec.ID, Name: r.Spec.Name, Labels: r.Spec.Labels, Created: r.created.UnixMicro(),
-		Storage: r.target.Storage.URI, Private: len(r.Request.Secrets) > 0, Staged: len(r.Uploads) > 0, Unled: r.Plan.Site.Operator,
+		GPUs: r.Spec.TotalGPUs(), Storage: r.target.Storage.URI, Private: len(r.Request.Secrets) > 0, Staged: len(r.Uploads) > 0, Unled: r.Plan.Site.Operator,
 	}
 	if r.Spec.Nodes.Elastic() {
 		d.Nodes = r.Spec.Nodes
 	}
 	for _, role := range r.Spec.ResolvedRoles() {
 		d.Roles = append(d.Roles, job.Role{Name: role.Name, Count: role.Count})
-		d.GPUs += role.Count * role.Resources.GPUs
 	}
 	for _, agent := range r.Agents {
 		d.Agents = append(d.Agents, agent.Name)

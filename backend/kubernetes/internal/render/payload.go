@@ -20,6 +20,7 @@ import (
 	"github.com/stintml/stint/job"
 )
 
+// AddInline carries a packed bundle in Secrets.
 func (r *Job) AddInline(digest string, packed []byte) {
 	if r.Plan.Site.Bundles == nil {
 		r.Plan.Site.Bundles = map[string][]string{}

@@ -3,7 +3,6 @@ package view
 import (
 	"cmp"
 	"fmt"
-	"slices"
 	"strconv"
 	"time"
 
@@ -23,7 +22,6 @@ func (v *Job) Status() *job.Status {
 	}
 	status, trials := v.identity(), v.Trials()
 	status.Summarize(trials)
-	status.Unpulled = slices.ContainsFunc(trials, func(t job.Status) bool { return t.Unpulled })
 	if status.State == job.Queued || status.State == job.Starting {
 		status.Reason, status.Message = v.waitingFor()
 	}
