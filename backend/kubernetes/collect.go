@@ -1,93 +1,124 @@
 package kubernetes
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"slices"
-	"strings"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/stintml/stint/backend/kubernetes/internal/agentparts"
 	"github.com/stintml/stint/backend/kubernetes/internal/kinds"
 	"github.com/stintml/stint/backend/kubernetes/internal/kube"
 	"github.com/stintml/stint/backend/kubernetes/internal/layout"
 	"github.com/stintml/stint/backend/kubernetes/internal/view"
 	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/internal/cloud"
+	"github.com/stintml/stint/internal/parallel"
 	"github.com/stintml/stint/job"
 )
 
 // orphanAge is longer than a submit takes between making a part and the job that uses it.
 const orphanAge = time.Hour
 
-func (c *cluster) Collect(ctx context.Context, _ driver.CollectOptions) error {
+func aged(o *metav1.ObjectMeta) bool { return time.Since(o.CreationTimestamp.Time) > orphanAge }
+
+// census is what a namespace's jobs and pods still use.
+type census struct {
+	// jobs holds the objects that stint made, by stem.
+	jobs map[string]*kinds.Object
+	// active holds the stems that have a pod that has not ended.
+	active map[string]bool
+	// agents holds the names of the agents that the jobs describe, and parts those of the ConfigMaps that such pods mount.
+	agents, parts map[string]bool
+	// helpers holds the helper pods that ended or never started.
+	helpers []*corev1.Pod
+}
+
+func (c *cluster) Collect(ctx context.Context, options driver.CollectOptions) error {
 	namespace := c.api.Namespace()
-	objects, err := kinds.List(ctx, c.api, namespace, "")
+	used, err := c.takeCensus(ctx, namespace)
 	if err != nil {
 		return err
 	}
-	owners, agents := map[string]*kinds.Object{}, map[string]bool{}
+	err = parallel.Each(ctx, used.helpers, func(ctx context.Context, pod *corev1.Pod) error {
+		return c.api.Remove(ctx, kube.Pods.Path(namespace, pod.Name))
+	})
+	return errors.Join(err, c.collectOrphans(ctx, namespace, used), c.collectFiles(ctx, namespace, used, options), c.collectBundles(ctx, namespace, used))
+}
+
+func (c *cluster) takeCensus(ctx context.Context, namespace string) (*census, error) {
+	used := &census{jobs: map[string]*kinds.Object{}, active: map[string]bool{}, agents: map[string]bool{}, parts: map[string]bool{}}
+	objects, err := kinds.List(ctx, c.api, namespace, "")
+	if err != nil {
+		return nil, err
+	}
 	for _, o := range objects {
 		if stem := o.Labels[layout.LabelSubmission]; stem != "" && !kinds.IsPart(o) {
-			owners[stem] = o
+			used.jobs[stem] = o
 		}
-		d, err := layout.Describe(&o.ObjectMeta)
-		if errors.Is(err, job.ErrUnsupported) {
-			return err // there is no telling what it uses
-		}
-		if d != nil {
+		if d, err := layout.Describe(&o.ObjectMeta); errors.Is(err, job.ErrUnsupported) {
+			return nil, err // there is no telling what it uses
+		} else if d != nil {
 			for _, name := range d.Agents {
-				agents[name] = true
+				used.agents[name] = true
 			}
 		}
 	}
 	// A job of a kind that this user cannot list still shows by its pods.
 	pods, _, err := c.api.ListPods(ctx, namespace, kube.Labelled(layout.LabelManagedBy+"="+layout.ManagedBy))
-	if err != nil {
-		return err
-	}
-	inUse := map[string]bool{}
 	for _, pod := range pods {
-		m := kube.Pod{Pod: pod, Container: layout.MainContainer}
-		if pod.Labels[layout.LabelPart] == layout.PartHelper && m.Ended() {
-			err = errors.Join(err, c.api.Remove(ctx, kube.Pods.Path(namespace, pod.Name)))
-			continue
+		main := kube.Pod{Pod: pod, Container: layout.MainContainer}
+		switch {
+		case pod.Labels[layout.LabelPart] == layout.PartHelper && (main.Ended() || main.Pending() && aged(&pod.ObjectMeta)):
+			used.helpers = append(used.helpers, pod)
+		case !main.Ended():
+			used.addPod(pod)
 		}
-		for _, volume := range pod.Spec.Volumes {
-			if volume.Projected != nil && !m.Ended() {
-				for _, source := range volume.Projected.Sources {
-					if source.ConfigMap != nil {
-						inUse[source.ConfigMap.Name] = true
-					}
-				}
+	}
+	return used, err
+}
+
+func (used *census) addPod(pod *corev1.Pod) {
+	used.active[pod.Labels[layout.LabelSubmission]] = true
+	for _, volume := range pod.Spec.Volumes {
+		for _, source := range cmp.Or(volume.Projected, &corev1.ProjectedVolumeSource{}).Sources {
+			if source.ConfigMap != nil {
+				used.parts[source.ConfigMap.Name] = true
 			}
 		}
 	}
-	err = errors.Join(err, c.eachChild(ctx, namespace, layout.LabelManagedBy+"="+layout.ManagedBy, func(ctx context.Context, path string, child *metav1.PartialObjectMetadata) error {
-		stem := child.Labels[layout.LabelSubmission]
+}
+
+// collectOrphans removes unused agents and what a submit left when it died, or gives that its owner.
+func (c *cluster) collectOrphans(ctx context.Context, namespace string, used *census) error {
+	return c.eachChild(ctx, namespace, layout.LabelManagedBy+"="+layout.ManagedBy, func(ctx context.Context, path string, child *metav1.PartialObjectMetadata) error {
+		stem, part := child.Labels[layout.LabelSubmission], child.Labels[layout.LabelPart]
 		switch {
-		case len(child.OwnerReferences) > 0 || inUse[child.Name]:
-		case owners[stem] != nil:
-			return c.adopt(ctx, owners[stem], path)
-		case time.Since(child.CreationTimestamp.Time) < orphanAge:
-		case stem != "", child.Labels[layout.LabelPart] == layout.PartAgent && !agents[child.Name[:max(strings.LastIndexByte(child.Name, '-'), 0)]]:
+		case part == layout.PartAgent:
+			if aged(&child.ObjectMeta) && !used.parts[child.Name] && !used.agents[agentparts.NameOf(child.Name)] {
+				return c.api.Remove(ctx, path)
+			}
+		case part != "" || stem == "" || len(child.OwnerReferences) > 0:
+		case used.jobs[stem] != nil:
+			return c.adopt(ctx, used.jobs[stem], path)
+		case aged(&child.ObjectMeta) && !used.active[stem]:
 			return c.api.Remove(ctx, path)
 		}
 		return nil
-	}))
-	return errors.Join(err, c.collectBundles(ctx, objects))
+	})
 }
 
 // collectBundles needs an image to reach a claim with: the target's, a job's, or that of a helper that is already there.
-func (c *cluster) collectBundles(ctx context.Context, objects []*kinds.Object) error {
-	l := c.storage
-	if l.URI == "" {
+func (c *cluster) collectBundles(ctx context.Context, namespace string, used *census) error {
+	if c.storage.URI == "" {
 		return nil
 	}
 	errNoImage := errors.New("no image")
-	store, err := c.openStorage(ctx, c.api.Namespace(), l, func() (*job.Spec, error) {
-		for _, o := range slices.Backward(objects) {
+	store, err := c.openStorage(ctx, namespace, c.storage, func() (*job.Spec, error) {
+		for _, o := range used.jobs {
 			if v, err := c.newView(o, view.NoTrial); err == nil && v.Made != nil && v.Progress.State == job.Succeeded {
 				if p, err := c.readPlan(ctx, v); err == nil {
 					return &p.Spec, nil

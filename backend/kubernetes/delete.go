@@ -5,17 +5,16 @@ import (
 	"errors"
 	"fmt"
 
-	"golang.org/x/sync/errgroup"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/stintml/stint/backend/kubernetes/internal/kinds"
 	"github.com/stintml/stint/backend/kubernetes/internal/kube"
 	"github.com/stintml/stint/backend/kubernetes/internal/layout"
 	"github.com/stintml/stint/backend/kubernetes/internal/view"
 	"github.com/stintml/stint/internal/cloud"
+	"github.com/stintml/stint/internal/parallel"
 	"github.com/stintml/stint/job"
 )
-
-var childResources = []kube.Resource{kube.ConfigMaps, kube.Secrets, kube.Services}
 
 func (c *cluster) Delete(ctx context.Context, id string) error {
 	v, err := c.look(ctx, id)
@@ -29,7 +28,7 @@ func (c *cluster) Delete(ctx context.Context, id string) error {
 	if err := c.api.Remove(ctx, v.Path()); err != nil || v.Stem() == "" {
 		return err
 	}
-	// The cluster collects what the job owns, but a submit may have died before it set the owners.
+	// The cluster collects what the job owns, but not its receipt, nor what a submit that died left with no owner.
 	return c.eachChild(ctx, v.Namespace, layout.LabelSubmission+"="+v.Stem(), func(ctx context.Context, path string, _ *metav1.PartialObjectMetadata) error {
 		return c.api.Remove(ctx, path)
 	})
@@ -53,18 +52,19 @@ func (c *cluster) deleteStored(ctx context.Context, v *view.Job) error {
 	return cloud.Remove(ctx, store, v.Made.ID, v.Made.Trials)
 }
 
+// eachChild visits the objects, of the types that are made for jobs, that a label selector matches.
 func (c *cluster) eachChild(ctx context.Context, namespace, selector string, visit func(context.Context, string, *metav1.PartialObjectMetadata) error) error {
-	group, ctx := errgroup.WithContext(ctx)
-	for _, res := range childResources {
-		group.Go(func() error {
-			children, err := c.api.ListMetadata(ctx, res.Path(namespace), selector)
-			for _, child := range children {
-				if err := visit(ctx, res.Path(namespace, child.Name), &child); err != nil {
-					return err
-				}
-			}
-			return kube.Optional(err)
-		})
+	resources, err := kinds.ChildResources(ctx, c.api)
+	if err != nil {
+		return err
 	}
-	return group.Wait()
+	return parallel.Each(ctx, resources, func(ctx context.Context, res kube.Resource) error {
+		children, err := c.api.ListMetadata(ctx, res.Path(namespace), selector)
+		for _, child := range children {
+			if err := visit(ctx, res.Path(namespace, child.Name), &child); err != nil {
+				return err
+			}
+		}
+		return kube.Optional(err)
+	})
 }

@@ -140,12 +140,15 @@ func (c *cluster) MarkPulled(ctx context.Context, id string) error {
 	if err != nil || v.Made == nil {
 		return err
 	}
-	if err := kube.Optional(c.annotate(ctx, v, kube.Fields{v.OwnKey(layout.AnnotationPulled): "true"})); err != nil {
+	pulled := kube.Fields{v.OwnKey(layout.AnnotationPulled): "true"}
+	if err := kube.Optional(c.annotate(ctx, v, pulled)); err != nil {
 		return err
 	}
-	if v.Made.Storage == "" {
-		c.uncollected.Delete(id)
-		c.tellAll(ctx, v, control.Release)
+	if v.Made.Storage != "" {
+		receipt := kube.ConfigMaps.Path(v.Namespace, v.Stem()+layout.ReceiptSuffix)
+		return kube.Optional(c.api.Patch(ctx, receipt, kube.Fields{"metadata": kube.Fields{"annotations": pulled}}))
 	}
+	c.uncollected.Delete(id)
+	c.tellAll(ctx, v, control.Release)
 	return ctx.Err()
 }

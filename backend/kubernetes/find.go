@@ -28,7 +28,9 @@ func (c *cluster) newView(o *kinds.Object, trial int) (*view.Job, error) {
 	if err != nil {
 		return nil, err
 	}
-	if seen, ok := c.ledgers.Load(ledgerKey(v)); ok {
+	if v.Ledger.Final {
+		c.ledgers.Delete(ledgerKey(v))
+	} else if seen, ok := c.ledgers.Load(ledgerKey(v)); ok {
 		v.Recall(seen.(*view.Ledger))
 	}
 	return v, nil

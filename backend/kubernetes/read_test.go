@@ -47,7 +47,7 @@ func TestAListIsPagedAndSurvivesItemsItCannotRead(t *testing.T) {
 		if r.URL.Query().Get("continue") == "" {
 			fmt.Fprintf(w, `{"metadata": {"continue": "next"}, "items": [%s, %s]}`, item("good", `{"version": 1, "id": "good"}`), item("damaged", "{"))
 		} else {
-			fmt.Fprintf(w, `{"items": [%s]}`, item("newer", `{"version": 2}`))
+			fmt.Fprintf(w, `{"items": [%s]}`, item("newer", `{"version": 2, "id": {}}`))
 		}
 	}})
 	list, err := c.List(t.Context(), job.Filter{})
@@ -74,5 +74,18 @@ func TestMetricsServerTellsOfAJobWithNoAgent(t *testing.T) {
 	}
 	if usage := telemetry[0].Usage[0]; fmt.Sprintf("%.2f %d", *usage.CPUs, *usage.MemoryBytes) != "1.50 2097152" || usage.GPUs != nil {
 		t.Errorf("got %+v", usage)
+	}
+}
+
+func TestANewerFormatIsRefusedAndNotWrittenOver(t *testing.T) {
+	for key, other := range map[string]string{layout.AnnotationJob: layout.AnnotationLedger, layout.AnnotationLedger: layout.AnnotationJob} {
+		object := map[string]any{"metadata": map[string]any{"name": "abc", "annotations": map[string]string{key: `{"version": 2}`, other: `{"version": 1, "id": "abc"}`}}}
+		c := stubServer(t, map[string]http.HandlerFunc{"GET /apis/batch/v1/namespaces/ml/jobs/abc": replies(object)})
+		_, err := c.Get(t.Context(), "abc")
+		for _, err := range []error{err, c.Cancel(t.Context(), "abc", ""), c.Delete(t.Context(), "abc")} {
+			if !errors.Is(err, job.ErrUnsupported) || !strings.Contains(err.Error(), key+" of abc has version 2 and this stint reads up to 1: upgrade stint") {
+				t.Errorf("%s: got %v", key, err)
+			}
+		}
 	}
 }

@@ -85,7 +85,7 @@ func (s *submission) Submit(ctx context.Context) (*job.Status, error) {
 
 func (s *submission) explain(err error) error {
 	if errors.Is(err, job.ErrExists) && s.rendering != nil {
-		return job.Errorf(job.ErrExists, "the ID %s is in use in namespace %s (%w): choose another, or `stint rm` that job", s.rendering.Spec.ID, s.namespace, err)
+		return job.Errorf(job.ErrExists, "the ID %s is in use in namespace %s (%w): choose another, or remove that job with `stint rm` or `stint prune`", s.rendering.Spec.ID, s.namespace, err)
 	}
 	return err
 }
@@ -116,15 +116,14 @@ func (s *submission) create(ctx context.Context) (*kinds.Object, error) {
 	group, groupCtx = errgroup.WithContext(ctx)
 	group.SetLimit(parallel.Limit)
 	for _, child := range s.children {
-		group.Go(func() error { return c.adopt(groupCtx, o, s.pathOf(child)) })
+		if !child.Unowned {
+			group.Go(func() error { return c.adopt(groupCtx, o, s.pathOf(child)) })
+		}
 	}
 	for _, dependent := range s.dependents {
-		group.Go(func() error {
-			if _, err := s.createOnce(groupCtx, dependent); err != nil {
-				return err
-			}
-			return c.adopt(groupCtx, o, s.pathOf(dependent))
-		})
+		// One that was left with no owner would run unseen.
+		dependent.Body.(metav1.Object).SetOwnerReferences([]metav1.OwnerReference{o.OwnerReference()})
+		group.Go(func() error { _, err := s.createOnce(groupCtx, dependent); return err })
 	}
 	if r != nil {
 		// A prune may have taken the parts in the moment when no job named them.

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/klauspost/compress/gzip"
@@ -48,6 +49,9 @@ type Agent struct {
 
 func (a *Agent) PartName(i int) string { return fmt.Sprintf("%s-%d", a.Name, i) }
 func (a *Agent) partKey(i int) string  { return fmt.Sprintf("agent-%s-%02d", a.Arch, i) }
+
+// NameOf returns the name of the agent that a part belongs to.
+func NameOf(part string) string { return part[:max(strings.LastIndexByte(part, '-'), 0)] }
 
 // Find returns the agent for an architecture, or with none given for each that is installed.
 func (c *Courier) Find(arch string) ([]*Agent, error) {

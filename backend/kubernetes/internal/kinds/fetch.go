@@ -3,6 +3,7 @@ package kinds
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"slices"
 	"strings"
 	"sync"
@@ -81,7 +82,8 @@ func Get(ctx context.Context, api *kube.Client, kindName, name string) (*Object,
 		wg.Go(func() { objects[i], errs[i] = get(served) })
 	}
 	wg.Wait()
-	if i := slices.IndexFunc(errs, func(err error) bool { return !kube.Unseen(err) }); i >= 0 {
+	// Of a kind that was asked for by name, a refusal is told too.
+	if i := slices.IndexFunc(errs, func(err error) bool { return !kube.Unseen(err) || kindName != "" && errors.Is(err, job.ErrForbidden) }); i >= 0 {
 		return objects[i], errs[i]
 	}
 	return nil, firstErr
@@ -126,4 +128,14 @@ func List(ctx context.Context, api *kube.Client, namespace, kindName string) ([]
 	})
 	err := group.Wait()
 	return slices.Concat(lists...), err
+}
+
+// ChildResources returns the types of the objects that are made before a job of any kind that this cluster has.
+func ChildResources(ctx context.Context, api *kube.Client) ([]kube.Resource, error) {
+	resources := []kube.Resource{kube.ConfigMaps, kube.Secrets, kube.Services}
+	runtimes, ok, err := api.Lookup(ctx, trainerGroup, trainerRuntimes)
+	if ok {
+		resources = append(resources, runtimes)
+	}
+	return resources, kube.Optional(err)
 }

@@ -19,8 +19,9 @@ import (
 )
 
 const (
-	trainerGroup = "trainer.kubeflow.org"
-	jobSetLabels = "jobset.sigs.k8s.io/"
+	trainerGroup    = "trainer.kubeflow.org"
+	trainerRuntimes = "trainingruntimes"
+	jobSetLabels    = "jobset.sigs.k8s.io/"
 	// trainerNode is the name of the replicated job, and of the container, that trains.
 	trainerNode = "node"
 )
@@ -95,7 +96,7 @@ func addRuntime(r *render.Job, pod corev1.PodTemplateSpec, nodes int) {
 			rule.OnExitCodes.ContainerName = new(trainerNode)
 		}
 	}
-	r.AddChild(kube.Resource{Group: trainerGroup, Version: r.Resource.Version, Plural: "trainingruntimes", Kind: "TrainingRuntime"},
+	r.AddChild(kube.Resource{Group: trainerGroup, Version: r.Resource.Version, Plural: trainerRuntimes, Kind: "TrainingRuntime"},
 		custom[kube.Fields]{r.ChildMeta(""), kube.Fields{
 			"mlPolicy": kube.Fields{"numNodes": nodes, "torch": kube.Fields{}},
 			"template": nodeJob(kube.Fields{"metadata": kube.Fields{"labels": kube.Fields{trainerGroup + "/trainjob-ancestor-step": "trainer"}}, "spec": spec}),

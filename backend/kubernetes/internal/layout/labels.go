@@ -26,10 +26,11 @@ const (
 	LabelSubmission = Domain + "submission"
 	// LabelLeader marks the pod of rank 0, where the operator gives it no address.
 	LabelLeader = Domain + "leader"
-	// LabelPart marks what is no job's: PartAgent or PartHelper.
-	LabelPart  = Domain + "part"
-	PartAgent  = "agent"
-	PartHelper = "helper"
+	// LabelPart marks what no job owns. Its value is one of the three below.
+	LabelPart   = Domain + "part"
+	PartReceipt = "receipt"
+	PartAgent   = "agent"
+	PartHelper  = "helper"
 
 	// On a job's object.
 	AnnotationJob       = Domain + "job"
@@ -90,15 +91,30 @@ func Describe(o *metav1.ObjectMeta) (*Description, error) {
 	if !ok {
 		return nil, nil
 	}
-	d := new(Description)
-	err := json.Unmarshal([]byte(text), d)
-	if d.Version > Version {
-		return nil, job.Errorf(job.ErrUnsupported, "job %s has version %d and this stint reads up to %d: upgrade stint", o.Name, d.Version, Version)
+	d, what := new(Description), "the annotation "+AnnotationJob+" of "+o.Name
+	if err := Decode(what, text, d); err != nil {
+		return nil, err
 	}
-	if err != nil || d.Trials < 0 || d.Trials > job.MaxTrials {
-		return nil, job.Errorf(job.ErrInvalid, "job %s has a damaged annotation %s", o.Name, AnnotationJob)
+	if d.Trials < 0 || d.Trials > job.MaxTrials {
+		return nil, damaged(what)
 	}
 	return d, nil
+}
+
+// Decode reads JSON that has a version. A newer one gives [job.ErrUnsupported], whatever else it holds.
+func Decode(what, text string, into any) error {
+	var head struct{ Version int }
+	if json.Unmarshal([]byte(text), &head) == nil && head.Version > Version {
+		return job.Errorf(job.ErrUnsupported, "%s has version %d and this stint reads up to %d: upgrade stint", what, head.Version, Version)
+	}
+	if head.Version < 1 || json.Unmarshal([]byte(text), into) != nil {
+		return damaged(what)
+	}
+	return nil
+}
+
+func damaged(what string) error {
+	return job.Errorf(job.ErrInvalid, "%s is damaged: delete that object with kubectl", what)
 }
 
 // Shape returns a Spec that knows only the job's replicas.

@@ -34,8 +34,24 @@ cat ` + sessionPipe + ` & wait $!`
 exec ` + layout.AgentPath + ` serve "$1" 3>` + sessionPipe
 )
 
+// helperOptions returns those of a job's options that its helper shares: what lets it start, and read the job's files.
+func helperOptions(o job.Kubernetes) *job.Kubernetes {
+	shared := &job.Kubernetes{
+		ServiceAccount: o.ServiceAccount, Tolerations: o.Tolerations, RunAsUser: o.RunAsUser,
+		ImagePullPolicy: o.ImagePullPolicy, ImagePullSecrets: o.ImagePullSecrets,
+	}
+	if arch := o.NodeSelector[corev1.LabelArchStable]; arch != "" {
+		shared.NodeSelector = map[string]string{corev1.LabelArchStable: arch}
+	}
+	if patch, ok := o.PodPatch["spec"].(kube.Fields); ok && patch["securityContext"] != nil {
+		shared.PodPatch = kube.Fields{"spec": kube.Fields{"securityContext": patch["securityContext"]}}
+	}
+	return shared
+}
+
 // HelperPod returns a pod that mounts a claim and waits for [HelperSession].
 func HelperPod(target Target, l layout.Location, image string, options job.Kubernetes, agents []*agentparts.Agent, restricted bool) (*corev1.Pod, error) {
+	options = *helperOptions(options)
 	size := func(cpu, memory string) corev1.ResourceList {
 		return corev1.ResourceList{corev1.ResourceCPU: quantity.MustParse(cpu), corev1.ResourceMemory: quantity.MustParse(memory)}
 	}
@@ -46,6 +62,7 @@ func HelperPod(target Target, l layout.Location, image string, options job.Kuber
 		AutomountServiceAccountToken:  new(false),
 		EnableServiceLinks:            new(false),
 		ServiceAccountName:            options.ServiceAccount,
+		NodeSelector:                  options.NodeSelector,
 		ImagePullSecrets:              references(options.ImagePullSecrets),
 		Tolerations:                   tolerations(options.Tolerations),
 		Containers: []corev1.Container{{
@@ -57,16 +74,10 @@ func HelperPod(target Target, l layout.Location, image string, options job.Kuber
 		}},
 	}}
 	spec := &template.Spec
-	if arch := options.NodeSelector[corev1.LabelArchStable]; arch != "" {
-		spec.NodeSelector = map[string]string{corev1.LabelArchStable: arch}
-	}
 	mountAgent(spec, agents)
 	mountClaim(spec, l)
 	chooseUser(spec, target, options, restricted)
-	var err error
-	if patch, ok := options.PodPatch["spec"].(kube.Fields); ok && patch["securityContext"] != nil {
-		template, err = patchPod(template, kube.Fields{"spec": kube.Fields{"securityContext": patch["securityContext"]}})
-	}
+	template, err := patchPod(template, options.PodPatch)
 	labels := map[string]string{layout.LabelManagedBy: layout.ManagedBy, layout.LabelPart: layout.PartHelper}
 	return &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Labels: labels}, Spec: template.Spec}, err
 }

@@ -54,6 +54,7 @@ type Job struct {
 	Uploads []driver.Bundle
 	created time.Time
 	// Children are created before the job's object, and Dependents after it. It owns both.
+	// The Body of a dependent is a [metav1.Object].
 	Children, Dependents []Manifest
 }
 
@@ -132,7 +133,7 @@ func (r *Job) ChildMeta(suffix string) metav1.ObjectMeta {
 
 // AddChild adds an object, with metadata from ChildMeta, that goes when the job goes.
 func (r *Job) AddChild(res kube.Resource, body any) {
-	r.Children = append(r.Children, Manifest{res, body})
+	r.Children = append(r.Children, Manifest{Resource: res, Body: body})
 }
 
 // podMeta returns the user's labels and annotations together with those that mark the job's pods.

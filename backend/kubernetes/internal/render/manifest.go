@@ -13,6 +13,8 @@ type Manifest struct {
 	Resource kube.Resource
 	// Body encodes to JSON. Its APIVersion and kind are filled in.
 	Body any
+	// Unowned says that the object stays when the cluster deletes the job.
+	Unowned bool
 }
 
 // MarshalJSON returns the object with its type, and without the empty fields that typed objects have.

@@ -37,7 +37,7 @@ func (r *Job) addSecret(suffix string, data map[string][]byte) {
 	r.AddChild(kube.Secrets, corev1.Secret{ObjectMeta: r.ChildMeta(suffix), Immutable: new(true), Data: data})
 }
 
-// AddPayload adds the plan, the secrets and the mounted files.
+// AddPayload adds the plan, the receipt, the secrets and the mounted files.
 func (r *Job) AddPayload() error {
 	encoded, err := r.Plan.Encode()
 	if err != nil {
@@ -51,6 +51,9 @@ func (r *Job) AddPayload() error {
 		config.Data[layout.KeyOutput] = r.Spec.Output
 	}
 	r.AddChild(kube.ConfigMaps, config)
+	if r.target.Storage.URI != "" {
+		r.addReceipt()
+	}
 
 	if len(r.Request.Secrets) > 0 {
 		private, err := json.Marshal(plan.Private{Secrets: r.Request.Secrets})
@@ -79,6 +82,22 @@ func (r *Job) AddPayload() error {
 		r.addSecret(layout.FilesSuffix, files)
 	}
 	return nil
+}
+
+func (r *Job) addReceipt() {
+	receipt := layout.Receipt{Version: layout.Version, ID: r.Spec.ID, Kind: r.KindName, Storage: r.target.Storage.URI}
+	if r.Spec.Sweep != nil {
+		receipt.Trials = r.Spec.Sweep.Len()
+	}
+	if r.target.Storage.Claim != "" {
+		receipt.Pod = job.Spec{Image: r.Spec.ResolvedRoles()[0].Image, Kubernetes: helperOptions(r.Options)}
+	}
+	text, _ := json.Marshal(receipt) // plain data
+	meta := r.ChildMeta(layout.ReceiptSuffix)
+	meta.Labels[layout.LabelPart] = layout.PartReceipt
+	r.Children = append(r.Children, Manifest{
+		Resource: kube.ConfigMaps, Body: corev1.ConfigMap{ObjectMeta: meta, Data: map[string]string{layout.KeyReceipt: string(text)}}, Unowned: true,
+	})
 }
 
 func readAtMost(name string, limit int) ([]byte, error) {

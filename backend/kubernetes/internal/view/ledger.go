@@ -2,6 +2,7 @@ package view
 
 import (
 	"encoding/json"
+	"errors"
 	"slices"
 	"time"
 
@@ -37,14 +38,16 @@ func (l *Ledger) knowsMoreThan(other *Ledger) bool {
 	return !other.Final && (l.Final || len(l.Records) > len(other.Records))
 }
 
-func (v *Job) readLedger() *Ledger {
+func (v *Job) readLedger() (*Ledger, error) {
 	l := new(Ledger)
 	if text := v.Annotations[layout.AnnotationLedger]; text != "" && v.Trial == NoTrial {
-		if json.Unmarshal([]byte(text), l) != nil || l.Version > layout.Version {
-			return new(Ledger) // the pods and the storage still tell
+		if err := layout.Decode("the annotation "+layout.AnnotationLedger+" of "+v.Name, text, l); errors.Is(err, job.ErrUnsupported) {
+			return nil, err
+		} else if err != nil {
+			l = new(Ledger) // the pods and the storage still tell
 		}
 	}
-	return l
+	return l, nil
 }
 
 // Recall takes a ledger that was kept elsewhere, if it knows more than the annotation.

@@ -44,7 +44,9 @@ func Of(o *kinds.Object, trial int) (v *Job, err error) {
 	if v.Made != nil {
 		v.shape = v.Made.Shape()
 	}
-	v.Ledger = v.readLedger()
+	if v.Ledger, err = v.readLedger(); err != nil {
+		return nil, err
+	}
 	v.Progress, err = o.Kind.Read(o)
 	return v, err
 }
