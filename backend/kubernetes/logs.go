@@ -8,6 +8,8 @@ import (
 	"sync"
 	"time"
 
+	"k8s.io/apimachinery/pkg/types"
+
 	"github.com/stintml/stint/backend/kubernetes/internal/kube"
 	"github.com/stintml/stint/backend/kubernetes/internal/layout"
 	"github.com/stintml/stint/backend/kubernetes/internal/view"
@@ -29,6 +31,10 @@ type logReader struct {
 	yield   func(driver.LogChunk, error) bool
 	// found says that the log has begun, and done that there will be no more.
 	found, done bool
+	// left is set once the replica has left an elastic job, which it may join again in a new pod.
+	// With no storage that pod's log starts again from 0, so base is added to its offsets.
+	left bool
+	base int64
 }
 
 func (c *cluster) ReadLog(ctx context.Context, id string, req driver.LogRequest) iter.Seq2[driver.LogChunk, error] {
@@ -42,6 +48,7 @@ func (c *cluster) ReadLog(ctx context.Context, id string, req driver.LogRequest)
 
 func (r *logReader) emit(chunk driver.LogChunk) error {
 	r.found = true
+	chunk.Offset += r.base
 	if end := chunk.Offset + int64(len(chunk.Data)); end > r.req.Offset {
 		if r.req.Offset = end; !r.yield(chunk, nil) {
 			return errStopped
@@ -53,10 +60,10 @@ func (r *logReader) emit(chunk driver.LogChunk) error {
 func (r *logReader) read(ctx context.Context) error {
 	var v *view.Job
 	var m *view.Member
-	tried := map[string]bool{}
+	tried := map[types.UID]bool{}
 	for waited := time.Duration(0); ; {
 		// The watch is dropped while a log is read, which may take days.
-		for seen, err := range r.cluster.observe(ctx, r.id, false) {
+		for seen, err := range r.cluster.observe(ctx, r.id, r.left) {
 			if err != nil {
 				return err
 			}
@@ -72,10 +79,12 @@ func (r *logReader) read(ctx context.Context) error {
 			waited += pause
 			continue
 		}
-		if m == nil {
+		if m == nil && r.left {
+			return nil
+		} else if m == nil {
 			return r.readElsewhere(ctx, v)
 		}
-		tried[m.Name] = true
+		tried[m.UID] = true
 		if !m.Agent {
 			return r.readPlain(ctx, m)
 		}
@@ -106,7 +115,7 @@ func (r *logReader) attemptOver(v *view.Job) bool {
 }
 
 // nextPod returns the oldest pod not yet tried that may hold the log.
-func (r *logReader) nextPod(v *view.Job, tried map[string]bool) *view.Member {
+func (r *logReader) nextPod(v *view.Job, tried map[types.UID]bool) *view.Member {
 	for _, m := range v.Current() {
 		if !m.Agent && m.Replica == r.req.Replica && m.Started() && (v.Made != nil || r.req.Attempt == 1) {
 			return m
@@ -119,7 +128,7 @@ func (r *logReader) nextPod(v *view.Job, tried map[string]bool) *view.Member {
 	for _, m := range v.Members {
 		last, end := m.LastRecord(), m.State().Terminated
 		switch {
-		case m.Replica != r.req.Replica || !m.Agent || m.Gone || !m.Started() || tried[m.Name]:
+		case m.Replica != r.req.Replica || !m.Agent || m.Gone || !m.Started() || tried[m.UID]:
 		case m.IsChief() && e.Pod != "" && m.UID != e.Pod:
 		case last != nil && last.Attempt+e.Base < r.req.Attempt:
 		case end != nil && end.FinishedAt.Time.Before(e.Created):
@@ -194,7 +203,7 @@ func (r *logReader) readFramed(ctx context.Context, v *view.Job, m *view.Member)
 			start = event.Record.LogSize
 		}
 		// The node has rotated away what is wanted, or this pod began with a later attempt.
-		if event.Attempt > attempt || r.req.Offset >= 0 && start > r.req.Offset {
+		if event.Attempt > attempt || r.req.Offset >= 0 && r.base+start > r.req.Offset {
 			if err := r.readTree(ctx, v, m, attempt); err != nil || r.done {
 				return err
 			}
@@ -208,13 +217,22 @@ func (r *logReader) readFramed(ctx context.Context, v *view.Job, m *view.Member)
 				return err
 			}
 		case event.Record.Attempt == attempt && event.Record.State.Final():
-			r.done = true
-			return r.emit(driver.LogChunk{Offset: event.Record.LogSize})
+			return r.endPod(v, m, event.Record.LogSize)
 		default:
 			r.found = true
 		}
 	}
 	return r.readRest(ctx, v, m, attempt)
+}
+
+// endPod takes the size that a pod's last record gives its log.
+func (r *logReader) endPod(v *view.Job, m *view.Member, size int64) error {
+	err := r.emit(driver.LogChunk{Offset: size})
+	r.left = v.Made.Nodes.Elastic() && !m.IsChief()
+	if r.done = !r.left; v.Made.Storage == "" {
+		r.base += size
+	}
+	return err
 }
 
 // readRest is for a log that ended before its last record. It takes what is missing from storage, or shows the gap.
@@ -239,8 +257,7 @@ func (r *logReader) readRest(ctx context.Context, v *view.Job, m *view.Member, a
 		}
 	}
 	if last != nil && last.Attempt == attempt {
-		r.done = true
-		return r.emit(driver.LogChunk{Offset: last.LogSize})
+		return r.endPod(v, m, last.LogSize)
 	}
 	r.done = r.found
 	return nil
@@ -272,6 +289,9 @@ func (r *logReader) readStore(ctx context.Context, store storage.Store, attempt 
 	}
 	req := r.req
 	req.Attempt, req.Follow = attempt, follow
+	if req.Offset > 0 {
+		req.Offset = max(req.Offset-r.base, 0)
+	}
 	for chunk, err := range (jobdir.Reader{Store: store}).ReadLog(ctx, r.id, req) {
 		if err == nil {
 			err = r.emit(chunk)

@@ -3,6 +3,7 @@
 package kubernetes
 
 import (
+	"fmt"
 	"os"
 	"strings"
 	"testing"
@@ -82,4 +83,29 @@ func TestFrameworkElasticPyTorchWithNoStorage(t *testing.T) {
 		t.Errorf("training did not go on from its checkpoint:\n%s", log)
 	}
 	u.stint("cancel", id)
+}
+
+func TestAWorkerThatJoinsAgainIsFollowedInItsNewPod(t *testing.T) {
+	slow(t)
+	u := newUser(t)
+	u.write("join.py", `
+import os, time
+print("joined", os.environ["WORLD_SIZE"], flush=True)
+time.sleep(3600)`)
+	run := u.start("run", "--id", "pair", "--image", cluster.Image("pytorch"), "--framework", "pytorch", "--nodes", "1:2", "--grace", "1s", "--", "join.py")
+	joins := func(text string, times int) {
+		u.eventually(func() string {
+			return fmt.Sprint(strings.Count(run.stdout.String(), text) == times, "\n", &run.stdout, &run.stderr)
+		}, "true\n")
+	}
+	for i := 1; i <= 2; i++ {
+		if i > 1 {
+			u.stint("scale", "pair", "1")
+		}
+		joins("joined 1", i)
+		u.stint("scale", "pair", "2")
+		joins("[worker-1] joined 2", i)
+	}
+	u.stint("cancel", "pair")
+	run.exits(job.ExitCancelled)
 }
