@@ -257,6 +257,8 @@ func (a *agent) exitCode(ending gang.Ending) int {
 		return plan.ExitRetry
 	case code == plan.ExitDisrupted || code == plan.ExitRetry || code == killedCode && a.plan.Site.Platform == plan.Kubernetes:
 		return 1
+	case code >= 128 && a.plan.Site.Platform == plan.Kubernetes && !a.leads():
+		return 1 // Kubeflow's operators would replace the pod
 	default:
 		return code
 	}

@@ -75,6 +75,7 @@ func TestKindsRender(t *testing.T) {
 	}{
 		{"pytorchjob", `{framework: pytorch, nodes: "2:4", resources: {gpus: 8}}`, 16,
 			[]string{`"nprocPerNode":"8"`, `"elasticPolicy":{"minReplicas":2,"maxReplicas":4,"rdzvBackend":"c10d","rdzvHost":"j-master-0"}`}},
+		{"pytorchjob", `{nodes: "2", retries: 1}`, 0, []string{`"Master":{"replicas":1,"restartPolicy":"Never"`, `"Worker":{"replicas":1,"restartPolicy":"ExitCode"`}},
 		{"mpijob", `{framework: mpi, nodes: "3", resources: {gpus: 1}}`, 3, []string{`"runLauncherAsWorker":true`, `"Worker":{"replicas":2`}},
 		{"volcano", `{nodes: "3", queue: research, resources: {gpus: 1}}`, 3, []string{`"queue":"research","minAvailable":3`}},
 		{"etjob", `{framework: horovod, nodes: "2:5", roles: [{name: launcher, resources: {}}], resources: {gpus: 2}}`, 4,

@@ -24,7 +24,7 @@ const (
 
 type kubeflowReplicas struct {
 	Replicas int `json:"replicas"`
-	// RestartPolicy is always Never. The others would run again a job whose agents have ended it.
+	// RestartPolicy is Never or ExitCode. The others would run again a job whose agents have ended it.
 	RestartPolicy corev1.RestartPolicy   `json:"restartPolicy"`
 	Template      corev1.PodTemplateSpec `json:"template"`
 }
@@ -44,6 +44,17 @@ func (kubeflow) runPolicy(r *render.Job) kubeflowRunPolicy {
 func (kubeflow) replicas(r *render.Job, group render.PodGroup, container string) (kubeflowReplicas, error) {
 	pod, err := r.NumberedPods(group, container)
 	return kubeflowReplicas{group.Count, corev1.RestartPolicyNever, pod}, err
+}
+
+// replaceable is [kubeflow.replicas] for an operator that can replace a pod that exits with
+// 128 or more, as only a disrupted or killed one does unless it is rank 0. The operator
+// deletes that pod, with its log and the cause of its end, so the job must want retries.
+func (k kubeflow) replaceable(r *render.Job, group render.PodGroup, container string) (kubeflowReplicas, error) {
+	replicas, err := k.replicas(r, group, container)
+	if group.FirstRank > 0 && r.Spec.Retries > 0 {
+		replicas.RestartPolicy = "ExitCode"
+	}
+	return replicas, err
 }
 
 // kubeflowObject reads any of the three kinds.
@@ -136,7 +147,7 @@ func (k pytorchJob) Render(r *render.Job) (any, error) {
 	}
 	spec.PytorchReplicaSpecs["Master"], err = k.replicas(r, chief, "pytorch")
 	if err == nil && r.HasPeers() {
-		spec.PytorchReplicaSpecs["Worker"], err = k.replicas(r, rest, "pytorch")
+		spec.PytorchReplicaSpecs["Worker"], err = k.replaceable(r, rest, "pytorch")
 	}
 	return custom[pytorchJobSpec]{r.ObjectMeta(), spec}, err
 }
@@ -189,7 +200,7 @@ func (k tfJob) Render(r *render.Job) (any, error) {
 		if rank == 0 {
 			r.MeetAt(r.Name + "-" + strings.ToLower(name) + "-0")
 		}
-		replicas, err := k.replicas(r, render.PodGroup{Role: role, FirstRank: rank, Count: role.Count}, "tensorflow")
+		replicas, err := k.replaceable(r, render.PodGroup{Role: role, FirstRank: rank, Count: role.Count}, "tensorflow")
 		if err != nil {
 			return nil, err
 		}
