@@ -1,6 +1,7 @@
 package adsfile
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -188,10 +189,32 @@ func TestPublishedExamples(t *testing.T) {
 
 func FuzzConvert(f *testing.F) {
 	f.Add(runtime("container", `image: i, cmd: "a,b", env: {A: "${B}$$", B: [1]}`))
-	f.Add("kind: distributed\nspec: {runtime: {spec: {entryPoint: a.py, args: ['a \"b']}}, cluster: {kind: dask, spec: {main: {}}}}")
+	f.Add(runtime("python", `scriptPathURI: "https://h/a.zip", entrypoint: a.py, workingDir: w, outputDir: o, outputUri: u, conda: {type: service, slug: s}`))
+	f.Add(runtime("notebook", `source: ., entrypoint: a.ipynb, env: [{name: A, value: b}], maximum_runtime_in_minutes: 5`))
+	f.Add(runtime("gitPython", `url: u, entrypoint: a.py, entryFunction: f, pythonPath: [p]`))
+	f.Add("kind: job\nspec: {name: $A, infrastructure: {spec: {shapeConfigDetails: {ocpus: 1}, storageMount: [{src: a, dest: b}]}}, runtime: {type: script, spec: {scriptPathURI: 'oci://b@n/a.sh'}}}")
+	f.Add("kind: distributed\nspec: {runtime: {spec: {entryPoint: a.py, args: ['a \"b\"']}}, cluster: {kind: dask, spec: {main: {}, worker: {replicas: 2, config: {env: {A: b}}}}}}")
 	f.Fuzz(func(t *testing.T, text string) {
-		if _, _, err := convert(text); err != nil && !errors.Is(err, job.ErrInvalid) {
+		spec, _, err := convert(text)
+		if err == nil {
+			err = spec.Validate()
+		}
+		if err == nil {
+			_, err = json.Marshal(spec)
+		}
+		if err != nil && !errors.Is(err, job.ErrInvalid) {
 			t.Errorf("an error of no kind: %v", err)
+		}
+	})
+}
+
+func FuzzVariablesAreExpandedOnce(f *testing.F) {
+	f.Add("${B}$$ ${A} $")
+	f.Fuzz(func(t *testing.T, text string) {
+		escaped := strings.ReplaceAll(text, "$", "$$")
+		e := expander{raw: map[string]string{"A": escaped + "${B}", "B": escaped}, done: map[string]string{}}
+		if got, err := e.value("A", 0); err != nil || got != text+text {
+			t.Errorf("%q became %q (%v)", e.raw, got, err)
 		}
 	})
 }

@@ -195,3 +195,25 @@ func FuzzParse(f *testing.F) {
 		}
 	})
 }
+
+func FuzzAnEditChangesNothingElse(f *testing.F) {
+	f.Add("# mine\nx-a: &a {backend: cloud, context: |\n  b\n}\n")
+	f.Add("x-a: &a {backend: cloud, context: ' b'} # note\ndefault: a\ntargets:\n  a: {<<: *a, types: {k: 010}}\n  local:\n")
+	f.Add("targets:\n  a:\n    backend: cloud\n    context: >\n      b\n       c\n    defaults:\n      command: |\n        d\n")
+	f.Fuzz(func(t *testing.T, text string) {
+		if strings.Contains(text, "trials") {
+			t.Skip("it could name any file")
+		}
+		path := file(t, text)
+		before, err := Load(path, backends)
+		if err != nil || AddTarget(path, backends, "added", "cloud", nil) != nil {
+			return
+		}
+		after, err := Load(path, backends)
+		must(t, err)
+		delete(after.Targets, "added")
+		if diff := cmp.Diff(before, after); diff != "" {
+			t.Errorf("%s\n%s", content(t, path), diff)
+		}
+	})
+}

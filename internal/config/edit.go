@@ -9,7 +9,9 @@ import (
 	"path/filepath"
 	"reflect"
 	"slices"
+	"strings"
 	"syscall"
+	"unicode"
 
 	"go.yaml.in/yaml/v3"
 
@@ -166,7 +168,7 @@ func changed(path string, text []byte, change func(root *yaml.Node) error) ([]by
 	if err := change(doc.Content[0]); err != nil {
 		return nil, err
 	}
-	untagMerges(&doc)
+	steadyForEncoding(&doc)
 	var out bytes.Buffer
 	encoder := yaml.NewEncoder(&out)
 	encoder.SetIndent(2)
@@ -174,13 +176,19 @@ func changed(path string, text []byte, change func(root *yaml.Node) error) ([]by
 	return out.Bytes(), err
 }
 
-// untagMerges keeps the encoder from writing << as "!!merge <<".
-func untagMerges(n *yaml.Node) {
-	if n.Tag == "!!merge" {
+// steadyForEncoding avoids what the encoder writes wrongly: << as "!!merge <<",
+// a folded text with lines added, and a block that starts with a blank.
+func steadyForEncoding(n *yaml.Node) {
+	switch {
+	case n.Tag == "!!merge":
 		n.Tag = ""
+	case strings.Contains(n.Value, "\n") && strings.TrimLeftFunc(n.Value, unicode.IsSpace) != n.Value:
+		n.Style = yaml.DoubleQuotedStyle
+	case n.Style&yaml.FoldedStyle != 0:
+		n.Style = yaml.LiteralStyle
 	}
 	for _, child := range n.Content {
-		untagMerges(child)
+		steadyForEncoding(child)
 	}
 }
 

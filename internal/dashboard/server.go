@@ -90,13 +90,15 @@ func (f reply) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 func fail(w http.ResponseWriter, err error) {
 	code := http.StatusBadGateway
-	for kind, kindCode := range map[error]int{
-		job.ErrNotFound: http.StatusNotFound, job.ErrInvalid: http.StatusBadRequest,
-		job.ErrState: http.StatusConflict, job.ErrUnsupported: http.StatusNotImplemented,
-	} {
-		if errors.Is(err, kind) {
-			code = kindCode
-		}
+	switch {
+	case errors.Is(err, job.ErrNotFound):
+		code = http.StatusNotFound
+	case errors.Is(err, job.ErrInvalid):
+		code = http.StatusBadRequest
+	case errors.Is(err, job.ErrState):
+		code = http.StatusConflict
+	case errors.Is(err, job.ErrUnsupported):
+		code = http.StatusNotImplemented
 	}
 	http.Error(w, err.Error(), code)
 }

@@ -2,6 +2,7 @@ package dashboard
 
 import (
 	"context"
+	"encoding/json"
 	"math"
 	"net/http"
 	"net/http/httptest"
@@ -99,14 +100,39 @@ func TestASlowTargetHoldsUpNothing(t *testing.T) {
 	}
 }
 
-func TestAnyCurveCanBeDrawn(t *testing.T) {
-	for _, values := range [][]float64{{0}, {5, 5}, {-3, 2}, {1e-12, 2e-12}, {1, math.MaxFloat64}, {-math.MaxFloat64}, {1e9, 1e9 + 1}} {
-		c := &chart{}
-		for step, value := range values {
-			c.add("line", float64(step), value)
-		}
-		if svg, err := draw(c); err != nil || !strings.Contains(svg, "<path") || strings.Contains(svg, "NaN") {
-			t.Errorf("%v: %v\n%.300s", values, err, svg)
-		}
+func FuzzAnyCurveCanBeDrawn(f *testing.F) {
+	for _, y := range [][2]float64{{0, 0}, {5, 5}, {-3, 2}, {1e-12, 2e-12}, {1, math.MaxFloat64}, {-math.MaxFloat64, -math.MaxFloat64}, {1e9, 1e9 + 1}} {
+		f.Add(0.0, y[0], 1.0, y[1])
 	}
+	f.Fuzz(func(t *testing.T, x0, y0, x1, y1 float64) {
+		if _, err := json.Marshal([]float64{x0, y0, x1, y1}); err != nil {
+			t.Skip("a curve is stored as JSON")
+		}
+		c := &chart{}
+		for _, point := range [][2]float64{{x0, y0}, {x1, y1}} {
+			c.add("line", point[0], point[1])
+			if svg, err := draw(c); err != nil || !strings.Contains(svg, "<path") || strings.Contains(svg, "NaN") {
+				t.Errorf("%v\n%.300s", err, svg)
+			}
+		}
+	})
+}
+
+func FuzzASearchFindsEachLine(f *testing.F) {
+	f.Add("one\nT", "wo\r\n\ntwo", "tw")
+	f.Fuzz(func(t *testing.T, first, second, text string) {
+		text, want := strings.ToLower(text), 0
+		for line := range strings.Lines(first + second + "\n") {
+			if strings.Contains(strings.ToLower(line), text) {
+				want++
+			}
+		}
+		found := matches{text: []byte(text)}
+		for _, piece := range []string{first, second, "\n"} {
+			_, _ = found.Write([]byte(piece))
+		}
+		if found.Total != want {
+			t.Errorf("found %d lines, want %d", found.Total, want)
+		}
+	})
 }

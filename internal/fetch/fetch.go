@@ -75,6 +75,9 @@ func (f *Folder) Get(ctx context.Context, file job.File, open Opener) (Outcome, 
 	if file.Link == "" {
 		return Written, f.download(ctx, name, file, open)
 	}
+	if strings.HasPrefix(file.Link, "..") && f.crossesLink(path.Dir(name)) {
+		return Unsafe, nil
+	}
 	if err := f.Root.Remove(name); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return 0, err
 	}
@@ -85,6 +88,16 @@ func (f *Folder) Get(ctx context.Context, file job.File, open Opener) (Outcome, 
 func staysInside(name, target string) bool {
 	return !path.IsAbs(target) && filepath.IsLocal(path.Join(path.Dir(name), target)) &&
 		(path.Clean(target) == target || !strings.Contains(target, ".."))
+}
+
+// crossesLink reports whether dir is reached through a link, so that its name does not tell how deep it lies.
+func (f *Folder) crossesLink(dir string) bool {
+	for ; dir != "."; dir = path.Dir(dir) {
+		if info, err := f.Root.Lstat(dir); err != nil || !info.IsDir() {
+			return true
+		}
+	}
+	return false
 }
 
 func (f *Folder) isSame(ctx context.Context, name string, existing fs.FileInfo, file job.File, open Opener) (bool, error) {

@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -237,27 +238,51 @@ func TestSchemaHasEveryKey(t *testing.T) {
 func FuzzLoad(f *testing.F) {
 	f.Add("command: [a]\nroles: {ps: 1}\ninputs: [a:b]\ntargets: {x: {sweep: {grid: {a: [1]}}}}")
 	f.Add("kind: job\nspec: {runtime: {type: python, spec: {scriptPathURI: a.py, env: {A: $B}}}}")
+	f.Add("command: a\nsweep: {grid: {a: [1, 2], b: c}}\nwatchdog: [{pattern: (a), max: 1}]\nretry: {rules: [{action: stop}]}")
+	f.Add("kubernetes.podPatch={a: [1]}")
+	starters, _ := filepath.Glob("../templates/starters/*/job.yaml")
+	for _, name := range starters {
+		text, _ := os.ReadFile(name)
+		f.Add(regexp.MustCompile(`(?m)^#.*\n`).ReplaceAllString(string(text), ""))
+	}
 	f.Fuzz(func(t *testing.T, text string) {
 		if strings.Contains(text, "trials") {
 			t.Skip("it could name any file")
 		}
-		if spec, err := loadText(text); err == nil {
-			if _, err := json.Marshal(spec); err != nil {
-				t.Error(err)
-			}
-		}
 		_ = Set(&job.Spec{}, text)
+		spec, err := loadText(text)
+		if err != nil && !errors.Is(err, job.ErrInvalid) {
+			t.Errorf("an error of no kind: %v", err)
+		}
+		if err != nil || spec.Validate() != nil || spec.Native != nil {
+			return
+		}
+		// What is stored with a job is itself a job file.
+		stored, err := json.Marshal(spec)
+		if err != nil {
+			t.Fatal(err)
+		}
+		back, err := loadText(string(stored))
+		if again, _ := json.Marshal(back); err != nil || string(again) != string(stored) {
+			t.Errorf("%s is read back as %s (%v)", stored, again, err)
+		}
 	})
 }
 
 func FuzzTrials(f *testing.F) {
 	f.Add("a;b\n1;\"2\"\n")
 	f.Add("{\"a\": 1}\n{\"a\": 2}")
+	f.Add("sep=|\n# note\n|a|b||\n0|x|y\n")
 	f.Fuzz(func(t *testing.T, text string) {
 		for _, name := range []string{"t.csv", "t.yaml"} {
 			if trials, err := parseTrials(name, []byte(text)); (err == nil) == (len(trials) == 0) {
 				t.Errorf("%s: %v, %v", name, trials, err)
 			}
+		}
+		value := "<" + strings.ReplaceAll(text, "\r", "") + ">"
+		table := "a,b\n1,\"" + strings.ReplaceAll(value, `"`, `""`) + "\"\n"
+		if trials, err := parseTrials("t.csv", []byte(table)); err != nil || len(trials) != 1 || trials[0]["b"] != value {
+			t.Errorf("%q is read as %q (%v)", table, trials, err)
 		}
 	})
 }

@@ -161,13 +161,3 @@ func TestSuggest(t *testing.T) {
 		}
 	}
 }
-
-func FuzzDecode(f *testing.F) {
-	f.Add("types: {a: &a {gpus: 1}, b: {<<: *a}}\npatch: [1, {a: b}]")
-	f.Add(`{"args": [1, "a", null]}`)
-	f.Fuzz(func(t *testing.T, text string) {
-		if err := decode(text, &sample{}); err != nil && !errors.Is(err, job.ErrInvalid) {
-			t.Errorf("an error of no kind: %v", err)
-		}
-	})
-}

@@ -3,7 +3,7 @@ package view
 import (
 	"encoding/json"
 	"fmt"
-	"slices"
+	"math/bits"
 	"strings"
 	"testing"
 
@@ -73,11 +73,20 @@ func TestThePodsTellWhatTheAgentCouldNot(t *testing.T) {
 }
 
 func FuzzParseIndexes(f *testing.F) {
-	f.Add("1,3-5,9")
-	f.Fuzz(func(t *testing.T, text string) {
+	f.Add("1,3-5,9", uint64(0b1000111010))
+	f.Fuzz(func(t *testing.T, text string, ended uint64) {
 		parseIndexes(text).has(len(text))
-		if set := parseIndexes("1,3-5,9"); set.has(len(text)) != slices.Contains([]int{1, 3, 4, 5, 9}, len(text)) {
-			t.Errorf("wrong about %d", len(text))
+		var spans []string
+		for i := 0; i < 64; i++ {
+			if run := bits.TrailingZeros64(^(ended >> i)); run > 0 {
+				spans = append(spans, strings.TrimSuffix(fmt.Sprintf("%d-%d", i, i+run-1), fmt.Sprintf("-%d", i)))
+				i += run
+			}
+		}
+		for i := range 65 {
+			if text := strings.Join(spans, ","); parseIndexes(text).has(i) != (ended>>i&1 == 1) {
+				t.Errorf("wrong about %d in %s", i, text)
+			}
 		}
 	})
 }

@@ -1,0 +1,45 @@
+package fetch
+
+import (
+	"context"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stintml/stint/job"
+)
+
+func FuzzNothingLeadsOutOfTheFolder(f *testing.F) {
+	f.Add("a/link", "../b", "a/link/c", "")
+	f.Add("link", "..", "link/file", "")
+	f.Add("d/up", "..", "d/up/out", "..")
+	f.Add("here", ".", "out", "here/..")
+	f.Fuzz(func(t *testing.T, first, firstLink, second, secondLink string) {
+		outer, err := filepath.EvalSymlinks(t.TempDir())
+		dir := filepath.Join(outer, "results")
+		if err != nil || os.Mkdir(dir, 0o700) != nil {
+			t.Fatal("cannot make the folder")
+		}
+		root, err := os.OpenRoot(dir)
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer root.Close()
+		folder := Folder{Root: root, Force: true, OnBytes: func(int64) {}}
+		for _, file := range []job.File{{Path: first, Link: firstLink, Size: 1}, {Path: second, Link: secondLink, Size: 1}} {
+			// A name may be one that no file can have.
+			_, _ = folder.Get(t.Context(), file, func(context.Context, int64) (io.ReadCloser, error) {
+				return io.NopCloser(strings.NewReader("x")), nil
+			})
+		}
+		_ = filepath.WalkDir(outer, func(path string, _ fs.DirEntry, _ error) error {
+			if real, err := filepath.EvalSymlinks(path); err == nil && path != outer && !strings.HasPrefix(real+"/", dir+"/") {
+				t.Errorf("%s is %s", path, real)
+			}
+			return nil
+		})
+	})
+}
