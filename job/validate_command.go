@@ -1,0 +1,109 @@
+package job
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/bmatcuk/doublestar/v4"
+)
+
+func (s *Spec) checkCommand(p *problems) {
+	python := s.Python != nil && (s.Python.Module != "" || s.Python.Function != "")
+	if python {
+		p.addIf(s.Python.Module != "" && s.Python.Function != "", "python.module and python.function exclude each other")
+		p.addIf(s.Python.Function != "" && !strings.Contains(s.Python.Function, ":"),
+			"python.function %q must be FILE:FUNCTION", s.Python.Function)
+		p.addIf(s.Command.Script != "", "with a Python module or function, command is its arguments: write a list")
+	}
+	if s.Notebook != nil {
+		p.addIf(s.Notebook.Path == "", "notebook needs a path")
+		p.addIf(python || !s.Command.IsZero(), "a notebook runs in place of a command: give one or the other")
+	}
+	checkText(p, "the entrypoint", s.Entrypoint...)
+	checkText(p, "a setup step", s.Setup...)
+	for _, role := range s.ResolvedRoles() {
+		checkText(p, "an argument", role.Command.Argv()...)
+		checkCommandSize(p, role)
+		p.addIf(role.Command.Script != "" && len(role.Command.Args) > 0, "a command is either arguments or a script")
+		if role.Command.IsZero() && role.Image == "" && !python && s.Notebook == nil && !s.definedElsewhere() && !s.onlyServes(role) {
+			p.addIf(len(s.Roles) == 0, "nothing to run: give a command, as in `stint run -- python train.py`")
+			p.addIf(len(s.Roles) > 0, "role %s has nothing to run: give it or the job a command", role.Name)
+		}
+	}
+}
+
+// definedElsewhere reports whether a backend's own settings may say what to run. Its driver then checks.
+func (s *Spec) definedElsewhere() bool {
+	return s.Native != nil || s.OCI != nil && s.OCI.Job != "" || s.Kubernetes != nil && s.Kubernetes.Kind == "spark"
+}
+
+// onlyServes reports whether the framework gives the role its work, so that it needs no command.
+func (s *Spec) onlyServes(role Role) bool {
+	launched := slices.Contains([]Framework{MPI, Horovod, Spark, Dask}, s.Framework)
+	return launched && role.Name != s.ResolvedRoles()[0].Name
+}
+
+func (s *Spec) checkSource(p *problems) {
+	p.addIf(s.NoWorkdir && s.InPlace, "--no-workdir and --in-place exclude each other")
+	p.addIf(s.NoWorkdir && s.Workdir != "", "--no-workdir and --workdir exclude each other")
+	if s.Git != nil {
+		p.addIf(s.Git.URL == "" || strings.HasPrefix(s.Git.URL, "-"), "git needs the URL of a repository")
+		p.addIf(strings.HasPrefix(s.Git.Ref, "-"), "git ref %q is not a branch, tag or commit", s.Git.Ref)
+		p.addIf(s.InPlace || s.NoWorkdir || s.Workdir != "", "--git takes the place of the folder: leave out --workdir, --no-workdir and --in-place")
+		p.addIf(hasCredentials(s.Git.URL), "the git URL holds a credential, which would be stored with the job: put it in a variable and name that with --git-secret")
+	}
+	p.addIf(s.InPlace && len(s.Keep) > 0, "an --in-place job writes straight into the folder, so --keep has nothing to select")
+	p.addIf(s.InPlace && s.Output != "", "an --in-place job writes straight into the folder, so it has no results to copy to an output")
+	p.addIf(s.InPlace && len(s.Inputs) > 0, "an --in-place job sees the folder as it is, so --input has nowhere to go")
+	var dests []string
+	for _, in := range s.Inputs {
+		dest := in.Destination()
+		p.addIf(in.Source == "", "an input needs a source")
+		p.addIf(!isInside(dest), "input %s: the destination %q must be a path inside the working directory: write SRC:DEST", in.Source, dest)
+		dests = append(dests, dest+"/")
+	}
+	slices.Sort(dests)
+	for i := 1; i < len(dests); i++ {
+		p.addIf(strings.HasPrefix(dests[i], dests[i-1]),
+			"two inputs are at or inside %s: give each its own destination", strings.TrimSuffix(dests[i-1], "/"))
+	}
+	for _, glob := range s.Keep {
+		p.addIf(glob == "" || !doublestar.ValidatePattern(glob), "keep %q is not a glob", glob)
+		p.addIf(strings.HasPrefix(glob, "/") || slices.Contains(strings.Split(glob, "/"), ".."),
+			"keep %q must be inside the working directory", glob)
+	}
+}
+
+func hasCredentials(url string) bool {
+	scheme, rest, ok := strings.Cut(url, "://")
+	authority, _, _ := strings.Cut(rest, "/")
+	user, _, hasUser := strings.Cut(authority, "@")
+	// Hosting services also take a token in place of the user's name.
+	const longestUser = 32
+	return ok && hasUser && (strings.Contains(user, ":") || strings.HasPrefix(scheme, "http") && len(user) > longestUser)
+}
+
+func (s *Spec) checkEnv(p *problems) {
+	envs := []map[string]string{s.Env}
+	for _, role := range s.Roles {
+		envs = append(envs, role.Env)
+	}
+	for _, env := range envs {
+		for _, name := range slices.Sorted(maps.Keys(env)) {
+			p.addIf(!isVariableName(name), "%q is not the name of an environment variable", name)
+			checkText(p, "the variable "+name, name+"="+env[name])
+		}
+	}
+	for _, name := range s.Secrets {
+		if before, _, ok := strings.Cut(name, "="); ok {
+			p.addIf(true, "secret %s: give the name only, and the value in your environment", before)
+			continue
+		}
+		p.addIf(!isVariableName(name), "secret %q is not the name of an environment variable", name)
+	}
+}
+
+func isVariableName(name string) bool {
+	return name != "" && isPrintable(name) && !strings.ContainsAny(name, "= ")
+}
