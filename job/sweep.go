@@ -6,7 +6,7 @@ import (
 	"strings"
 )
 
-// MaxTrials is the most trials that a sweep may have.
+// MaxTrials is the most trials that a sweep may have. A later release may raise it.
 const MaxTrials = 10_000
 
 // Sweep runs a job once for each of Trials crossed with each point of Grid.

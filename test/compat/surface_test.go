@@ -87,6 +87,9 @@ func describe(object types.Object) []string {
 	name := object.Name()
 	switch object := object.(type) {
 	case *types.Const:
+		if strings.HasPrefix(name, "Max") { // a limit may be raised
+			return []string{name + " const " + typeText(object.Type())}
+		}
 		return []string{fmt.Sprintf("%s const %s = %s", name, typeText(object.Type()), object.Val().ExactString())}
 	case *types.TypeName:
 		return describeType(name, object.Type())

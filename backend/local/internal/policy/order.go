@@ -3,6 +3,7 @@ package policy
 import (
 	"cmp"
 	"container/heap"
+	"maps"
 	"slices"
 )
 
@@ -19,9 +20,10 @@ type lane struct {
 	gpus int
 }
 
+// aged has at hand what jobs are ordered by.
 type aged struct {
 	*Job
-	age int
+	priority, age int
 }
 
 // lanes is a heap whose top holds the next job.
@@ -40,7 +42,7 @@ func (p *pass) makeLanes() lanes {
 				byShare[j.Share], all = l, append(all, l)
 			}
 		}
-		l.jobs = append(l.jobs, aged{j, age})
+		l.jobs = append(l.jobs, aged{j, j.Priority, age})
 	}
 	for _, r := range p.active {
 		if l := byShare[r.Share]; l != nil {
@@ -49,9 +51,30 @@ func (p *pass) makeLanes() lanes {
 		}
 	}
 	for _, l := range all {
-		slices.SortFunc(l.jobs, func(a, b aged) int { return cmp.Or(cmp.Compare(b.Priority, a.Priority), a.age-b.age) })
+		l.jobs = byPriority(l.jobs)
 	}
 	return all
+}
+
+// byPriority puts the highest first and keeps the order among equals. Many jobs have few priorities, so it counts them.
+func byPriority(jobs []aged) []aged {
+	next := map[int]int{}
+	for _, j := range jobs {
+		next[j.priority]++
+	}
+	if len(next) == 1 {
+		return jobs
+	}
+	place := 0
+	for _, priority := range slices.Backward(slices.Sorted(maps.Keys(next))) {
+		place, next[priority] = place+next[priority], place
+	}
+	sorted := make([]aged, len(jobs))
+	for _, j := range jobs {
+		sorted[next[j.priority]] = j
+		next[j.priority]++
+	}
+	return sorted
 }
 
 // drain calls next with the lane that holds the next job, until every lane is
@@ -71,7 +94,7 @@ func (h lanes) drain(next func(*lane) bool) {
 func (h lanes) Less(i, j int) bool {
 	a, b := h[i], h[j]
 	return cmp.Or(
-		cmp.Compare(b.jobs[0].Priority, a.jobs[0].Priority),
+		cmp.Compare(b.jobs[0].priority, a.jobs[0].priority),
 		cmp.Compare(a.use/a.Weight, b.use/b.Weight),
 		a.jobs[0].age-b.jobs[0].age,
 	) < 0

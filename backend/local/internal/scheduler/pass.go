@@ -91,10 +91,13 @@ func (s *scheduler) decide(ctx context.Context, tx *ledger.Tx, probed bool) (out
 	if err != nil {
 		return out, err
 	}
+	var running []*ledger.Entry
 	for _, e := range entries {
 		switch {
 		case e.Run != nil:
-			err = s.review(ctx, tx, state, e)
+			if err = s.review(ctx, tx, state, e); e.Run != nil {
+				running = append(running, e)
+			}
 		case e.Stop != nil && !e.State.Final():
 			err = tx.Halt(e, e.Stop.Reason, e.Stop.Message)
 		}
@@ -116,32 +119,32 @@ func (s *scheduler) decide(ctx context.Context, tx *ledger.Tx, probed bool) (out
 		out.probe = &m
 	} else {
 		state.Foreign = s.foreign.busy
-		if err := s.apply(tx, policy.Decide(state)); err != nil {
+		started, err := s.apply(tx, policy.Decide(state))
+		if err != nil {
 			return out, err
 		}
+		running = append(running, started...)
 		if wantsGPUs && state.Foreign&state.GPUs != 0 {
 			s.lookAgainAt(s.foreign.at.Add(foreignPoll))
 		}
 	}
 
-	for _, e := range entries {
-		if e.Run != nil {
-			r, err := runOf(tx, e)
-			if err != nil {
-				return out, err
-			}
-			out.runs = append(out.runs, r)
+	for _, e := range running {
+		r, err := runOf(tx, e)
+		if err != nil {
+			return out, err
 		}
+		out.runs = append(out.runs, r)
 	}
 	out.notices = tx.Notices
 	return out, nil
 }
 
-func (s *scheduler) apply(tx *ledger.Tx, decision policy.Decision) error {
+func (s *scheduler) apply(tx *ledger.Tx, decision policy.Decision) (started []*ledger.Entry, _ error) {
 	for _, p := range decision.Preemptions {
 		e, err := tx.Get(p.Victim.ID)
 		if err != nil {
-			return err
+			return nil, err
 		}
 		message := fmt.Sprintf("preempted by %s, whose priority is %d to its %d", p.For.ID, p.For.Priority, p.Victim.Priority)
 		if p.Reclaim {
@@ -150,14 +153,14 @@ func (s *scheduler) apply(tx *ledger.Tx, decision policy.Decision) error {
 		e.Stop = &ledger.Stop{Reason: job.ReasonPreempted, Message: message, At: tx.Now}
 		e.Note(tx.Now, string(job.ReasonPreempted), message)
 		if err := tx.Put(e); err != nil {
-			return err
+			return nil, err
 		}
 	}
 	spares := maps.Clone(s.spares)
 	for _, start := range decision.Starts {
 		e, err := tx.Get(start.Job.ID)
 		if err != nil {
-			return err
+			return nil, err
 		}
 		e.Attempt, e.GPUs = e.Attempt+1, start.Job.GPUCount()
 		e.State, e.Reason, e.Message, e.NotBefore, e.Replicas = job.Running, "", "", time.Time{}, nil
@@ -171,8 +174,9 @@ func (s *scheduler) apply(tx *ledger.Tx, decision policy.Decision) error {
 		}
 		e.Note(tx.Now, "Started", message)
 		if err := tx.Put(e); err != nil {
-			return err
+			return nil, err
 		}
+		started = append(started, e)
 	}
-	return nil
+	return started, nil
 }
