@@ -7,6 +7,7 @@ import (
 	"io"
 
 	"github.com/stintml/stint/driver"
+	"github.com/stintml/stint/internal/agent/wire"
 	"github.com/stintml/stint/internal/plan"
 	"github.com/stintml/stint/job"
 )
@@ -62,16 +63,16 @@ func call(ctx context.Context, conn io.ReadWriteCloser, req Request, streams dri
 			return 0, ctx.Err()
 		}
 	}
-	f := &framer{conn: conn}
+	f := wire.NewFramer(conn)
 	go func() {
 		// If sending fails, reading tells why.
-		if f.writeJSON(frameRequest, req) == nil {
+		if f.SendJSON(frameRequest, req) == nil {
 			go sendSizes(ctx, f, streams.Terminal)
 			sendInput(f, streams.Stdin)
 		}
 	}()
 	for {
-		kind, data, err := f.read()
+		kind, data, err := f.Receive()
 		switch {
 		case ctx.Err() != nil:
 			return 0, ctx.Err()
@@ -94,18 +95,18 @@ func call(ctx context.Context, conn io.ReadWriteCloser, req Request, streams dri
 	}
 }
 
-func sendInput(f *framer, input io.Reader) {
+func sendInput(f *wire.Framer, input io.Reader) {
 	if input != nil {
-		_, _ = io.Copy(frameWriter{f, frameInput}, input)
+		_, _ = io.Copy(f.Writer(frameInput), input)
 	}
-	_ = f.write(frameInputEnd, nil)
+	_ = f.Send(frameInputEnd, nil)
 }
 
-func sendSizes(ctx context.Context, f *framer, sizes <-chan driver.TerminalSize) {
+func sendSizes(ctx context.Context, f *wire.Framer, sizes <-chan driver.TerminalSize) {
 	for {
 		select {
 		case size, ok := <-sizes:
-			if !ok || f.writeJSON(frameResize, size) != nil {
+			if !ok || f.SendJSON(frameResize, size) != nil {
 				return
 			}
 		case <-ctx.Done():

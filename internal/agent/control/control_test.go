@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/stintml/stint/driver"
+	"github.com/stintml/stint/internal/agent/wire"
 )
 
 type canned struct {
@@ -26,10 +27,10 @@ func TestGreetingOfALoginShellIsNamed(t *testing.T) {
 
 func TestLaterProtocolIsRefused(t *testing.T) {
 	var request bytes.Buffer
-	if err := (&framer{conn: &request}).writeJSON(frameRequest, Request{Version: 99, Verb: VerbSync}); err != nil {
+	if err := wire.NewFramer(&request).SendJSON(frameRequest, Request{Version: 99, Verb: VerbSync}); err != nil {
 		t.Fatal(err)
 	}
-	if _, err := new(Server).answer(&framer{conn: &request}); err == nil || !strings.Contains(err.Error(), "not 99") {
+	if _, err := new(Server).answer(wire.NewFramer(&request)); err == nil || !strings.Contains(err.Error(), "not 99") {
 		t.Errorf("got %v", err)
 	}
 }
@@ -44,7 +45,7 @@ func FuzzFrames(f *testing.F) {
 			n, err := io.Copy(io.Discard, streams.Stdin)
 			return int(n), err
 		}}
-		input, _ := server.answer(&framer{conn: canned{bytes.NewReader(data), io.Discard}})
+		input, _ := server.answer(wire.NewFramer(canned{bytes.NewReader(data), io.Discard}))
 		if output.Len() > len(data) || input > len(data) {
 			t.Errorf("%d bytes gave %d of output and %d of input", len(data), output.Len(), input)
 		}

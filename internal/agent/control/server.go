@@ -3,13 +3,13 @@ package control
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"io"
 	"net"
 	"sync"
 	"time"
 
 	"github.com/stintml/stint/driver"
+	"github.com/stintml/stint/internal/agent/wire"
 	"github.com/stintml/stint/internal/plan"
 	"github.com/stintml/stint/job"
 )
@@ -41,17 +41,7 @@ func (s *Server) Listen(a Address) error {
 	}
 	s.listeners = append(s.listeners, listener)
 	s.accepting.Go(func() {
-		for {
-			conn, err := listener.Accept()
-			if errors.Is(err, net.ErrClosed) {
-				return
-			}
-			if err != nil {
-				time.Sleep(100 * time.Millisecond) // out of file descriptors, which may pass
-				continue
-			}
-			s.serving.Go(func() { s.serve(conn) })
-		}
+		wire.Accept(listener, func(conn net.Conn) { s.serving.Go(func() { s.serve(conn) }) })
 	})
 	return nil
 }
@@ -72,17 +62,17 @@ func (s *Server) Close() {
 
 func (s *Server) serve(conn net.Conn) {
 	defer conn.Close()
-	f := &framer{conn: conn}
+	f := wire.NewFramer(conn)
 	if err := checkPeer(conn); err != nil {
-		_ = f.writeJSON(frameReply, replyOf(0, err))
+		_ = f.SendJSON(frameReply, replyOf(0, err))
 		return
 	}
-	_ = f.writeJSON(frameReply, replyOf(s.answer(f)))
+	_ = f.SendJSON(frameReply, replyOf(s.answer(f)))
 }
 
-func (s *Server) answer(f *framer) (int, error) {
+func (s *Server) answer(f *wire.Framer) (int, error) {
 	var req Request
-	kind, data, err := f.read()
+	kind, data, err := f.Receive()
 	if err != nil || kind != frameRequest || json.Unmarshal(data, &req) != nil {
 		return 0, job.Errorf(job.ErrInvalid, "the agent was sent something other than a request")
 	}
@@ -94,7 +84,7 @@ func (s *Server) answer(f *framer) (int, error) {
 	defer cancel()
 	input, feed := io.Pipe()
 	defer input.Close()
-	streams := driver.Streams{Stdin: input, Stdout: frameWriter{f, frameOutput}, Stderr: frameWriter{f, frameDiagnostic}}
+	streams := driver.Streams{Stdin: input, Stdout: f.Writer(frameOutput), Stderr: f.Writer(frameDiagnostic)}
 	sizes := make(chan driver.TerminalSize, 1)
 	if req.Terminal != nil {
 		sizes <- *req.Terminal
@@ -108,10 +98,10 @@ func (s *Server) answer(f *framer) (int, error) {
 }
 
 // receive passes on what the client sends, until it goes away.
-func receive(f *framer, input *io.PipeWriter, sizes chan driver.TerminalSize) {
+func receive(f *wire.Framer, input *io.PipeWriter, sizes chan driver.TerminalSize) {
 	defer input.CloseWithError(io.ErrClosedPipe) // not the end of input, which has a frame
 	for {
-		kind, data, err := f.read()
+		kind, data, err := f.Receive()
 		var size driver.TerminalSize
 		switch {
 		case err != nil:
@@ -135,11 +125,11 @@ func receive(f *framer, input *io.PipeWriter, sizes chan driver.TerminalSize) {
 func Bridge(ctx context.Context, a Address, in io.Reader, out io.Writer) error {
 	conn, err := Dial(ctx, a)
 	if err != nil {
-		f := &framer{conn: struct {
+		f := wire.NewFramer(struct {
 			io.Reader
 			io.Writer
-		}{in, out}}
-		return f.writeJSON(frameReply, replyOf(0, err))
+		}{in, out})
+		return f.SendJSON(frameReply, replyOf(0, err))
 	}
 	defer conn.Close()
 	go func() {

@@ -4,12 +4,12 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
-	"errors"
 	"net"
 	"slices"
 	"sync"
 	"time"
 
+	"github.com/stintml/stint/internal/agent/wire"
 	"github.com/stintml/stint/job"
 )
 
@@ -47,19 +47,7 @@ func (l *Leader) Listen(ctx context.Context, address string, key *tls.Config) (p
 		return 0, err
 	}
 	l.listener = listener
-	go func() {
-		for {
-			conn, err := listener.Accept()
-			if errors.Is(err, net.ErrClosed) {
-				return
-			}
-			if err != nil {
-				time.Sleep(100 * time.Millisecond) // out of file descriptors, which may pass
-				continue
-			}
-			go l.serve(tls.Server(conn, key), false)
-		}
-	}()
+	go wire.Accept(listener, func(conn net.Conn) { go l.serve(tls.Server(conn, key), false) })
 	return listener.Addr().(*net.TCPAddr).Port, nil
 }
 

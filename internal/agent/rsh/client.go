@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/stintml/stint/internal/agent/jobkey"
+	"github.com/stintml/stint/internal/agent/wire"
 )
 
 // Command is a shell command to run on another replica.
@@ -32,20 +33,20 @@ func Run(ctx context.Context, address string, key []byte, command Command) (int,
 	if err != nil {
 		return 0, err
 	}
-	conn := tls.Client(raw, config)
+	frames := wire.NewFramer(tls.Client(raw, config))
 	defer raw.Close()
 	defer context.AfterFunc(ctx, func() { raw.Close() })()
-	if err := writeFrame(conn, frameCommand, []byte(command.Text)); err != nil {
+	if err := frames.Send(frameCommand, []byte(command.Text)); err != nil {
 		return 0, fmt.Errorf("connecting to %s: %w", address, err)
 	}
 	go func() {
 		if command.Stdin != nil {
-			_, _ = io.Copy(frameWriter{conn, frameInput}, command.Stdin)
+			_, _ = io.Copy(frames.Writer(frameInput), command.Stdin)
 		}
-		_ = writeFrame(conn, frameInputEnd, nil) // The loop below reports a lost connection.
+		_ = frames.Send(frameInputEnd, nil) // The loop below reports a lost connection.
 	}()
 	for {
-		kind, data, err := readFrame(conn)
+		kind, data, err := frames.Receive()
 		switch {
 		case err != nil:
 			return 0, fmt.Errorf("lost the connection to %s: %w", address, err)

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/stintml/stint/internal/agent/jobkey"
+	"github.com/stintml/stint/internal/agent/wire"
 )
 
 var key = []byte("the key of this job")
@@ -63,8 +64,9 @@ func TestServerRefusesWhoeverLacksTheKey(t *testing.T) {
 		if config != nil {
 			conn = tls.Client(conn, config)
 		}
-		_ = writeFrame(conn, frameCommand, []byte("touch "+marker))
-		if kind, _, err := readFrame(conn); err == nil {
+		frames := wire.NewFramer(conn)
+		_ = frames.Send(frameCommand, []byte("touch "+marker))
+		if kind, _, err := frames.Receive(); err == nil {
 			t.Errorf("%s was answered with a frame of kind %c", name, kind)
 		}
 		conn.Close()
@@ -117,18 +119,6 @@ func FuzzParseArgs(f *testing.F) {
 	f.Fuzz(func(t *testing.T, line string) {
 		if host, command, err := ParseArgs(strings.Split(line, " ")); err == nil && (host == "" || !strings.HasSuffix(line, command)) {
 			t.Errorf("host %q, command %q", host, command)
-		}
-	})
-}
-
-func FuzzReadFrame(f *testing.F) {
-	f.Add([]byte("c\x00\x00\x00\x04true"))
-	f.Add([]byte("c\xff\xff\xff\xff"))
-	f.Fuzz(func(t *testing.T, stream []byte) {
-		kind, data, err := readFrame(bytes.NewReader(stream))
-		var again bytes.Buffer
-		if err == nil && (writeFrame(&again, kind, data) != nil || !bytes.HasPrefix(stream, again.Bytes())) {
-			t.Errorf("read %q from %q", &again, stream)
 		}
 	})
 }

@@ -5,7 +5,6 @@ package rsh
 import (
 	"context"
 	"crypto/tls"
-	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -17,6 +16,7 @@ import (
 
 	"github.com/stintml/stint/internal/agent/jobkey"
 	"github.com/stintml/stint/internal/agent/launch"
+	"github.com/stintml/stint/internal/agent/wire"
 )
 
 const (
@@ -26,6 +26,16 @@ const (
 	handshakeTimeout = 30 * time.Second
 	// drainTimeout is how long output is awaited from what a finished command left running.
 	drainTimeout = time.Second
+)
+
+// The kinds of frame.
+const (
+	frameCommand  = 'c'
+	frameInput    = 'i'
+	frameInputEnd = 'd'
+	frameOutput   = 'o'
+	frameErrors   = 'e'
+	frameExit     = 'x'
 )
 
 // Serve runs, with `sh -c` and in environ, the commands that holders of key
@@ -40,24 +50,15 @@ func Serve(ctx context.Context, listener net.Listener, key []byte, environ []str
 	if signal.Ignored(syscall.SIGHUP) {
 		signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP)
 	}
-	for {
-		conn, err := listener.Accept()
-		if errors.Is(err, net.ErrClosed) {
-			return nil
-		}
-		if err != nil {
-			// Out of descriptors, say, which passes as idle connections time out.
-			time.Sleep(100 * time.Millisecond)
-			continue
-		}
-		go serve(ctx, tls.Server(conn, config), environ)
-	}
+	wire.Accept(listener, func(conn net.Conn) { go serve(ctx, tls.Server(conn, config), environ) })
+	return nil
 }
 
 func serve(ctx context.Context, conn *tls.Conn, environ []string) {
 	defer conn.Close()
 	_ = conn.SetDeadline(time.Now().Add(handshakeTimeout))
-	kind, command, err := readFrame(conn)
+	frames := wire.NewFramer(conn)
+	kind, command, err := frames.Receive()
 	if err != nil || kind != frameCommand {
 		return
 	}
@@ -66,7 +67,7 @@ func serve(ctx context.Context, conn *tls.Conn, environ []string) {
 	ctx, hangUp := context.WithCancel(ctx)
 	defer hangUp()
 	cmd := exec.CommandContext(ctx, "/bin/sh", "-c", string(command))
-	cmd.Env, cmd.Stdout, cmd.Stderr = environ, frameWriter{conn, frameOutput}, frameWriter{conn, frameErrors}
+	cmd.Env, cmd.Stdout, cmd.Stderr = environ, frames.Writer(frameOutput), frames.Writer(frameErrors)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGHUP) }
 	cmd.WaitDelay = drainTimeout
@@ -76,24 +77,24 @@ func serve(ctx context.Context, conn *tls.Conn, environ []string) {
 	}
 	if err != nil {
 		fmt.Fprintf(cmd.Stderr, "stint: %v\n", err)
-		_ = writeFrame(conn, frameExit, []byte{launch.ExitCannotRun})
+		_ = frames.Send(frameExit, []byte{launch.ExitCannotRun})
 		return
 	}
 	go func() {
 		defer hangUp()
-		feed(stdin, conn)
+		feed(stdin, frames)
 	}()
 	_ = cmd.Wait() // The exit code says it all.
-	if writeFrame(conn, frameExit, []byte{byte(launch.ExitCode(cmd.ProcessState))}) == nil {
+	if frames.Send(frameExit, []byte{byte(launch.ExitCode(cmd.ProcessState))}) == nil {
 		// Closing with input unread would reset the connection, and lose the end of the output.
 		<-ctx.Done()
 	}
 }
 
 // feed passes on the caller's input until the caller goes away.
-func feed(stdin io.WriteCloser, conn io.Reader) {
+func feed(stdin io.WriteCloser, frames *wire.Framer) {
 	for {
-		kind, data, err := readFrame(conn)
+		kind, data, err := frames.Receive()
 		switch {
 		case err != nil:
 			return
