@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"os"
 	"slices"
 	"sync"
 	"time"
@@ -62,6 +61,9 @@ func (a *agent) runAttempt(ctx context.Context, number int) (gang.Ending, *gang.
 	hello := gang.Hello{Attempt: number, History: a.history, Member: launch.Member{
 		Name: a.slot.Name(), Role: a.slot.Role.Name, Index: a.slot.Index, Rank: a.slot.Rank, Host: a.id.Host,
 	}}
+	if !a.inGang() && !a.plan.Site.Operator {
+		hello.Host = launch.Loopback // no peer needs its framework's ports, so no stranger gets them
+	}
 	if number == 0 && len(a.history) > 0 {
 		a.number.Store(int64(a.history[len(a.history)-1].Number + 1))
 	}
@@ -276,17 +278,4 @@ func (at *attempt) warn(warning string) {
 	if !slices.Contains(at.record.Warnings, warning) {
 		at.record.Warnings = append(at.record.Warnings, warning)
 	}
-}
-
-// makeTempDir prefers the machine's own folder, whose path is short and plain, as sockets and launchers need.
-func (at *attempt) makeTempDir() (string, error) {
-	dir, err := os.MkdirTemp("", "stint-")
-	if err != nil {
-		if dir, err = os.MkdirTemp(at.agent.local(at.dir), "tmp-"); err != nil {
-			return "", err
-		}
-	}
-	at.agent.guard.update(func(n *notes) { n.TempDir = dir })
-	at.cleanUp = append(at.cleanUp, func() { _ = os.RemoveAll(dir) })
-	return dir, nil
 }

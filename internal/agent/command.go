@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"slices"
 	"syscall"
 	"time"
 
@@ -100,7 +99,7 @@ func (at *attempt) setEnv(env map[string]string) {
 func (at *attempt) logged(p launch.Process, class supervise.Class) supervise.Command {
 	return supervise.Command{
 		Argv: p.Argv, Env: p.Env, Dir: at.node.WorkDir, Class: class, Stdout: at.output.pipe, Stderr: at.output.pipe,
-		Forwards: p.Forwards || slices.ContainsFunc(p.Argv, launch.IsLauncher),
+		Forwards: p.PassesOnSIGTERM(),
 	}
 }
 

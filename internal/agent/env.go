@@ -116,8 +116,8 @@ func hasAccount(uid int) bool {
 	return false
 }
 
-//go:embed sitecustomize.py
-var siteCustomize []byte
+//go:embed import_from_copy.py
+var importFromCopyHook []byte
 
 // importFromCopy makes Python import the job's copy of a project that was
 // installed with `pip install -e`, which would otherwise change under the job.
@@ -126,10 +126,8 @@ func (at *attempt) importFromCopy(env map[string]string) error {
 	if a.private.Environ == nil || a.plan.Code.Folder == "" || a.plan.Site.Container != "" || !holdsPythonProject(at.node.WorkDir, 2) {
 		return nil
 	}
-	hook, err := at.node.WriteTemp("python/sitecustomize.py", siteCustomize, 0o644)
 	env["STINT_SOURCE_DIR"], env["STINT_WORK_DIR"] = a.plan.Code.Folder, at.node.WorkDir
-	launch.PrependPath(env, "PYTHONPATH", filepath.Dir(hook))
-	return err
+	return at.node.HookPython(env, "import_from_copy", importFromCopyHook)
 }
 
 func holdsPythonProject(dir string, depth int) bool {

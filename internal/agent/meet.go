@@ -14,12 +14,11 @@ import (
 	"time"
 
 	"github.com/stintml/stint/internal/agent/gang"
+	"github.com/stintml/stint/internal/agent/launch"
 	"github.com/stintml/stint/internal/jobdir"
 	"github.com/stintml/stint/internal/plan"
 	"github.com/stintml/stint/job"
 )
-
-const loopback = "127.0.0.1"
 
 // meeting is how an agent's search for its peers came out.
 type meeting struct {
@@ -83,7 +82,7 @@ func (a *agent) receivePeers(ctx context.Context, leader *gang.Leader) (publishe
 		}
 		host = cmp.Or(host, named)
 	} else if host == "" && a.plan.Site.Platform == "" {
-		host = loopback
+		host = launch.Loopback
 	}
 	// A name may mean another interface here than it does to the peers.
 	bound := ""

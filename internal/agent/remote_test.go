@@ -287,3 +287,13 @@ func TestRecordOfAKilledAgentTellsOfItsLog(t *testing.T) {
 		})
 	}
 }
+
+func TestLoneReplicaKeepsToLoopback(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, `echo $JAX_COORDINATOR_BIND_ADDRESS`, job.Spec{Framework: job.JAX})
+	s.plan.Site.Platform = plan.Kubernetes
+	agent := s.command()
+	agent.Env = append(agent.Environ(), plan.EnvPodIP+"=127.9.9.9")
+	s.launch(agent).exits(0)
+	wantIn(t, s.log(1, "main-0"), "127.0.0.1:")
+}

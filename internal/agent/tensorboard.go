@@ -32,7 +32,7 @@ func (at *attempt) runTensorBoard(ctx context.Context, main launch.Process) erro
 	defer reserved.Release()
 	port := reserved.Ports[0]
 	// It has no authentication, so it is reached only through the backend.
-	argv := append(at.tensorBoardProgram(main), "--logdir="+at.agent.plan.Spec.TensorBoard, "--host="+loopback, "--port="+strconv.Itoa(port))
+	argv := append(at.tensorBoardProgram(main), "--logdir="+at.agent.plan.Spec.TensorBoard, "--host="+launch.Loopback, "--port="+strconv.Itoa(port))
 	child, outputFile, err := at.startAside(argv, main.Env)
 	if err != nil {
 		return fmt.Errorf("%w: install tensorboard in the job's environment", err)
@@ -40,7 +40,7 @@ func (at *attempt) runTensorBoard(ctx context.Context, main launch.Process) erro
 	for retry := time.Tick(200 * time.Millisecond); ; {
 		select {
 		case <-retry:
-			if conn, err := net.DialTimeout("tcp", net.JoinHostPort(loopback, strconv.Itoa(port)), time.Second); err == nil {
+			if conn, err := net.DialTimeout("tcp", net.JoinHostPort(launch.Loopback, strconv.Itoa(port)), time.Second); err == nil {
 				conn.Close()
 				at.updateRecord(func(r *jobdir.Record) { r.Ports = map[string]int{plan.TensorBoardPort: port} })
 				retry = nil

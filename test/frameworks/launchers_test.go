@@ -93,6 +93,14 @@ func TestMPIOnOneNodeNeedsNoNetwork(t *testing.T) {
 	}
 }
 
+func TestMPIWhereNothingInTheTemporaryFolderCanBeRun(t *testing.T) {
+	p := slowProject(t)
+	p.env = append(p.env, "TMPDIR="+t.TempDir())
+	p.exec("unshare", "--mount", "sh", "-ec", `mount -t tmpfs -o noexec none "$TMPDIR"; exec "$@"`, "hardened", filepath.Join(testbin.Dir(t), "stint"), "run",
+		"--conda", conda("openmpi"), "--framework", "mpi", "--nodes", "2", "--", p.fixture("report.py")).
+		exits(0).prints("rank=0 node=0", "rank=1 node=1")
+}
+
 func TestMPILauncherRoleRunsNoWorker(t *testing.T) {
 	p := newProject(t)
 	p.run("--conda", conda("openmpi"), "--framework", "mpi", "--role", "launcher=1", "--role", "worker=2", "--", p.fixture("report.py")).

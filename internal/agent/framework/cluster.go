@@ -18,7 +18,7 @@ import (
 // after returns p, delayed until address takes connections. Spark and Dask
 // retry by themselves, but slowly and with alarming logs.
 func (r *replica) after(address string, p launch.Process) launch.Process {
-	p.Argv = slices.Concat([]string{r.Agent, awaitCommand, address, r.startTimeout().String()}, p.Argv)
+	p.Argv = slices.Concat([]string{r.Agent, awaitCommand, address, r.Plan.Spec.StartDeadline().String()}, p.Argv)
 	return p
 }
 

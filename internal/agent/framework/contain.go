@@ -64,12 +64,12 @@ func contain(ctx context.Context, node *launch.Node, members []launch.Member, ma
 	if err != nil {
 		return launch.Launch{}, err
 	}
-	watch, err := watchFailures(node, outerPipe, 0)
+	var watch *failureWatch
+	if _, err = lifeline.Write([]byte{0}); err == nil {
+		watch, err = watchFailures(node, outerPipe, 0)
+	}
 	if err != nil {
 		lifeline.Close()
-		return launch.Launch{}, err
-	}
-	if _, err := lifeline.Write([]byte{0}); err != nil {
 		return launch.Launch{}, err
 	}
 	result := watch.launch(launch.Process{Argv: append(container.Run, containedCommand, path), Env: main.Env, Forwards: true})

@@ -165,7 +165,7 @@ func (c *contained) await(ctx context.Context, planned launch.Launch, main *supe
 // start merges the two streams, whose order an engine would not keep.
 func (c *contained) start(p launch.Process, class supervise.Class, stdout *os.File) (*supervise.Child, error) {
 	return c.supervisor.Start(supervise.Command{
-		Argv: p.Argv, Env: p.Env, Dir: c.WorkDir, Class: class, Forwards: p.Forwards || slices.ContainsFunc(p.Argv, launch.IsLauncher),
+		Argv: p.Argv, Env: p.Env, Dir: c.WorkDir, Class: class, Forwards: p.PassesOnSIGTERM(),
 		Stdin: os.Stdin, Stdout: stdout, Stderr: os.Stdout,
 	})
 }

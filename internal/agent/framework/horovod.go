@@ -18,7 +18,7 @@ func horovod(r *replica) (launch.Launch, error) {
 		return launch.Launch{}, launch.NotFound("a Horovod job needs horovodrun, and this node's PATH has none")
 	}
 	return remoteLaunch(r, func(hosts []mpiHost) []string {
-		argv := []string{"horovodrun", "--disable-cache", "--start-timeout", strconv.Itoa(int(r.startTimeout().Seconds())), "-np", strconv.Itoa(slots(hosts))}
+		argv := []string{"horovodrun", "--disable-cache", "--start-timeout", strconv.Itoa(int(r.Plan.Spec.StartDeadline().Seconds())), "-np", strconv.Itoa(slots(hosts))}
 		if name := r.networkInterface(); name != "" {
 			argv = append(argv, "--network-interface", name)
 		}

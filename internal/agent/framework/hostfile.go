@@ -35,7 +35,7 @@ const (
 
 // writeHosts tells the launcher of the job's nodes, and tells ssh's stand-in first.
 func writeHosts(r *replica, members []launch.Member, key []byte) ([]mpiHost, error) {
-	p := peers{Addresses: map[string]string{}, Key: key, Patience: r.startTimeout()}
+	p := peers{Addresses: map[string]string{}, Key: key, Patience: r.Plan.Spec.StartDeadline()}
 	var hosts []mpiHost
 	for _, m := range inRoles(members, job.RoleMain, job.RoleWorker) {
 		hosts = append(hosts, mpiHost{alias(m.Rank), r.procs(m.Rank)})

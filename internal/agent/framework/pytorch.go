@@ -74,7 +74,7 @@ func setElasticVariables(r *replica, nodes []launch.Member) {
 	r.set("PET_LOCAL_ADDR", r.self().Host)
 	// By default each round waits 30 s for late nodes. Here a late one only causes another round.
 	r.set("PET_RDZV_CONF", fmt.Sprintf("is_host=%t,last_call_timeout=3,join_timeout=%d,read_timeout=%[2]d",
-		r.indexIn(nodes) == 0, int(r.startTimeout().Seconds())))
+		r.indexIn(nodes) == 0, int(r.Plan.Spec.StartDeadline().Seconds())))
 	r.set("PET_MAX_RESTARTS", elasticRestarts)
 	// A store that outlives a round hands the next one the addresses of dead workers.
 	r.set("TORCH_DISABLE_SHARE_RDZV_TCP_STORE", 1)

@@ -15,14 +15,10 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/stintml/stint/internal/agent/launch"
 	"github.com/stintml/stint/internal/plan"
-	"github.com/stintml/stint/job"
 )
-
-const defaultStartTimeout = 10 * time.Minute
 
 // replica is what a framework works from.
 type replica struct {
@@ -83,26 +79,15 @@ func inRoles(members []launch.Member, roles ...string) []launch.Member {
 
 // procs returns how many processes the framework starts on the replica of a rank.
 func (r *replica) procs(rank int) int {
-	slot, ok := r.Plan.Spec.Slot(rank)
-	if !ok {
-		slot = r.Slot
+	gpus := r.Resources().GPUs
+	if slot, ok := r.Plan.Spec.Slot(rank); ok {
+		gpus = slot.Role.Resources.GPUs
 	}
-	return cmp.Or(r.Plan.Spec.ProcsPerNode, resources(slot).GPUs, 1)
-}
-
-func resources(slot job.Slot) job.Resources {
-	if slot.Role.Resources == nil {
-		return job.Resources{}
-	}
-	return *slot.Role.Resources
+	return cmp.Or(r.Plan.Spec.ProcsPerNode, gpus, 1)
 }
 
 // cores returns the replica's whole CPUs, or 0 if it did not ask for any.
-func cores(slot job.Slot) int { return int(math.Ceil(resources(slot).CPUs)) }
-
-func (r *replica) startTimeout() time.Duration {
-	return cmp.Or(time.Duration(r.Plan.Spec.StartTimeout), defaultStartTimeout)
-}
+func (r *replica) cores() int { return int(math.Ceil(r.Resources().CPUs)) }
 
 // key derives a key for one purpose in this attempt, so that the job's own stays with the agent.
 func (r *replica) key(purpose string) ([]byte, error) {

@@ -23,8 +23,9 @@ func spark(r *replica) (launch.Launch, error) {
 	}
 	self, master := r.self(), "spark://"+address(r.members[0], 0)
 	conf := cmp.Or(r.env["SPARK_CONF_DIR"], filepath.Join(cmp.Or(r.env["SPARK_HOME"], filepath.Dir(filepath.Dir(class))), "conf"))
-	// The master's REST port would take a job from anyone.
-	settings := fmt.Sprintf("spark.master %s\nspark.authenticate true\nspark.authenticate.secret %x\nspark.master.rest.enabled false\n", master, key)
+	// The master's REST port would take a job from anyone, and the web pages would let anyone end one.
+	settings := fmt.Sprintf("spark.master %s\nspark.authenticate true\nspark.authenticate.secret %x\n"+
+		"spark.master.rest.enabled false\nspark.ui.killEnabled false\n", master, key)
 	if r.env["SPARK_CONF_DIR"], err = extendSparkConf(r, r.Abs(conf), settings); err != nil {
 		return launch.Launch{}, err
 	}
@@ -38,10 +39,10 @@ func spark(r *replica) (launch.Launch, error) {
 			"--port", strconv.Itoa(self.Ports[port]), "--webui-port", strconv.Itoa(self.Ports[port+1])}, args)...)
 	}
 	size := []string{"--work-dir", filepath.Join(r.TempDir, "executors")}
-	if n := cmp.Or(r.Plan.Spec.ProcsPerNode, cores(r.Slot)); n > 0 {
+	if n := cmp.Or(r.Plan.Spec.ProcsPerNode, r.cores()); n > 0 {
 		size = append(size, "--cores", strconv.Itoa(n))
 	}
-	if memory := resources(r.Slot).Memory; memory > 0 {
+	if memory := r.Resources().Memory; memory > 0 {
 		size = append(size, "--memory", fmt.Sprintf("%dM", memory>>20))
 	}
 	driver := sparkDriver(r, filepath.Join(filepath.Dir(class), "spark-submit"))

@@ -27,7 +27,7 @@ func Reserve(count int) (*Reservation, error) {
 	var lastErr error
 	for i, start := 0, rand.IntN(portCount); i < portCount && len(r.Ports) < count; i++ {
 		port := firstPort + (start+i)%portCount
-		hold, err := net.ListenUDP("udp", &net.UDPAddr{Port: port})
+		hold, err := net.ListenUDP("udp", &net.UDPAddr{IP: net.IPv4(127, 0, 0, 1), Port: port})
 		if err != nil {
 			lastErr = err
 			continue

@@ -13,8 +13,6 @@ import (
 	"github.com/stintml/stint/job"
 )
 
-const loopback = "127.0.0.1"
-
 // peer is a replica, as the leader sees it.
 type peer struct {
 	Hello
@@ -288,7 +286,7 @@ func (r *round) open() bool {
 
 // locateChief gives rank 0, and those who share its machine, the address at which the others reached it.
 func (r *round) locateChief(peers []*peer) {
-	reached := loopback
+	reached := launch.Loopback
 	for _, p := range peers {
 		if host := hostOf(p.link.conn.LocalAddr()); host != "" && !isLoopback(host) {
 			reached = host

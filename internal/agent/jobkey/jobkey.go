@@ -7,6 +7,7 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"crypto/x509/pkix"
+	"encoding/pem"
 	"errors"
 	"math/big"
 	"time"
@@ -33,6 +34,17 @@ func Certificate(key []byte) (tls.Certificate, error) {
 	}
 	der, err := x509.CreateCertificate(nil, template, template, private.Public(), private)
 	return tls.Certificate{Certificate: [][]byte{der}, PrivateKey: private}, err
+}
+
+// PEM returns that certificate and its private key, for a program that takes them from a file.
+func PEM(key []byte) ([]byte, error) {
+	certificate, err := Certificate(key)
+	if err != nil {
+		return nil, err
+	}
+	private, err := x509.MarshalPKCS8PrivateKey(certificate.PrivateKey)
+	return append(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate.Certificate[0]}),
+		pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: private})...), err
 }
 
 // Config serves both ends of a protocol, whose name must be the same at each.

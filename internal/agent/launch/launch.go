@@ -3,8 +3,10 @@
 package launch
 
 import (
+	"cmp"
 	"context"
 	"io"
+	"slices"
 
 	"github.com/stintml/stint/internal/plan"
 	"github.com/stintml/stint/job"
@@ -12,6 +14,9 @@ import (
 
 // PortsPerMember is how many free ports each replica sets aside for its framework.
 const PortsPerMember = 4
+
+// Loopback is the address of a replica that only this machine need reach.
+const Loopback = "127.0.0.1"
 
 // Node is one replica in one attempt, as its own agent sees it.
 type Node struct {
@@ -37,6 +42,9 @@ type Node struct {
 	Run func(ctx context.Context, p Process) (exitCode int, err error)
 }
 
+// Resources returns what the replica asked for.
+func (n *Node) Resources() job.Resources { return *cmp.Or(n.Slot.Role.Resources, &job.Resources{}) }
+
 // Process is a program to start.
 type Process struct {
 	// Argv[0] is looked up in the PATH of Env, relative to the working directory.
@@ -50,6 +58,9 @@ type Process struct {
 	// Forwards says that it passes SIGTERM on, so that what it started must not be sent a second.
 	Forwards bool
 }
+
+// PassesOnSIGTERM reports whether it says so, or is a launcher, all of which do.
+func (p Process) PassesOnSIGTERM() bool { return p.Forwards || slices.ContainsFunc(p.Argv, IsLauncher) }
 
 // Member is one replica, as its peers see it.
 type Member struct {

@@ -69,20 +69,6 @@ func isExecutable(path string) bool {
 	return err == nil && info.Mode().IsRegular() && info.Mode()&0o111 != 0
 }
 
-// Python returns the name of the job's interpreter. It is a name and not a
-// path, so that an entrypoint such as `uv run` can put its own in front.
-func (n *Node) Python(env map[string]string) string {
-	if path := n.LookPath(env, "python3", "python"); path != "" {
-		return filepath.Base(path)
-	}
-	return "python3"
-}
-
-// IsPython reports whether a program is a Python interpreter.
-func IsPython(program string) bool {
-	return strings.TrimRight(filepath.Base(program), "0123456789.") == "python"
-}
-
 // IsLauncher reports whether a word of a command names a program or module that
 // starts a script's processes by itself.
 func IsLauncher(word string) bool {

@@ -107,7 +107,7 @@ func NewContainer(ctx context.Context, node *launch.Node, env map[string]string)
 		return c, nil
 	}
 
-	program, size := node.Plan.Site.Container, resourcesOf(node)
+	program, size := node.Plan.Site.Container, node.Resources()
 	name := fmt.Sprintf("stint-%s-%d-%s-%d", node.JobID, node.Attempt, node.Slot.Name(), os.Getpid())
 	c.Remove = []string{program, "rm", "--force", name}
 	c.Enter = func(terminal bool) []string {
@@ -159,10 +159,6 @@ func sameLimits() (args []string) {
 	return args
 }
 
-func resourcesOf(node *launch.Node) job.Resources {
-	return *cmp.Or(node.Slot.Role.Resources, &job.Resources{})
-}
-
 // belongsToJob tells the job's variables from those of the machine, such as its PATH.
 func belongsToJob(node *launch.Node, name string) bool {
 	_, own := node.Slot.Role.Env[name]
@@ -201,7 +197,7 @@ func mount(source, destination string, options ...string) string {
 func gpuArgs(node *launch.Node, env map[string]string) []string {
 	devices := cmp.Or(env["CUDA_VISIBLE_DEVICES"], "all")
 	switch {
-	case resourcesOf(node).GPUs == 0:
+	case node.Resources().GPUs == 0:
 		return []string{"--env=NVIDIA_VISIBLE_DEVICES=void"} // CUDA's images ask for all of them.
 	case engine(node) == "docker" && devices == "all":
 		return []string{"--gpus=all"}
@@ -217,7 +213,7 @@ func gpuArgs(node *launch.Node, env map[string]string) []string {
 
 func apptainerArgs(node *launch.Node, mounts []string) []string {
 	args := slices.Concat([]string{node.Plan.Site.Container, "exec", "--cleanenv", "--pwd", node.WorkDir}, mounts)
-	if resourcesOf(node).GPUs > 0 {
+	if node.Resources().GPUs > 0 {
 		args = append(args, "--nv")
 	}
 	image := node.Slot.Role.Image

@@ -10,7 +10,7 @@ def square(n: int) -> int:
 
 
 def main() -> None:
-    with Client() as client:  # Reads the scheduler's address from the environment.
+    with Client() as client:  # Reads the scheduler's address and the job's certificate from the environment.
         client.wait_for_workers(int(os.environ["STINT_NODES"]))
         total = client.submit(sum, client.map(square, range(1, 1001))).result()
         print(f"sum={total} workers={len(client.nthreads())}")

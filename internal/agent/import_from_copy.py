@@ -1,6 +1,5 @@
 """Points editable installs at the job's copy of the folder that it was submitted from."""
 
-import importlib
 import os
 import sys
 
@@ -27,20 +26,5 @@ def redirect() -> None:
                 paths[:] = [in_copy(path) for path in paths]
 
 
-def run_shadowed() -> None:
-    """Runs the sitecustomize that this one hides, if there is one."""
-    here = os.path.dirname(os.path.abspath(__file__))
-    sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != here]
-    this = sys.modules.pop(__name__)
-    try:
-        importlib.import_module(__name__)
-    except ImportError as error:
-        if error.name != __name__:
-            raise
-    finally:
-        sys.modules.setdefault(__name__, this)
-
-
 if "STINT_SOURCE_DIR" in os.environ and "STINT_WORK_DIR" in os.environ:
     redirect()
-run_shadowed()

@@ -1,0 +1,31 @@
+package agent
+
+import (
+	"os"
+
+	"golang.org/x/sys/unix"
+)
+
+// makeTempDir prefers the machine's own folders, whose paths are short and plain, as sockets and launchers need.
+// It is to hold scripts and perhaps a whole environment, so one in which nothing can be run comes last.
+func (at *attempt) makeTempDir() (dir string, err error) {
+	places := []string{os.TempDir(), "/var/tmp", at.agent.local(at.dir)}
+	for _, mustRun := range []bool{true, false} {
+		for _, place := range places {
+			if mustRun && !runsPrograms(place) {
+				continue
+			}
+			if dir, err = os.MkdirTemp(place, "stint-"); err == nil {
+				at.agent.guard.update(func(n *notes) { n.TempDir = dir })
+				at.cleanUp = append(at.cleanUp, func() { _ = os.RemoveAll(dir) })
+				return dir, nil
+			}
+		}
+	}
+	return "", err
+}
+
+func runsPrograms(dir string) bool {
+	var mount unix.Statfs_t
+	return unix.Statfs(dir, &mount) == nil && mount.Flags&noExec == 0
+}

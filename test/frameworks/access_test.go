@@ -1,0 +1,105 @@
+//go:build e2e
+
+package frameworks
+
+import (
+	"crypto/tls"
+	"net"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stintml/stint/internal/agent/jobkey"
+)
+
+// startWaiting starts a script that prints "ready ADDRESS" and goes on when release is called.
+func (p *project) startWaiting(framework, script string) (address string, release func()) {
+	p.Helper()
+	gate := filepath.Join(p.TempDir(), "gate")
+	p.run("-d", "--conda", conda(framework), "--framework", framework, "--nodes", "2", "--procs-per-node", "1", "--", p.fixture(script), gate).exits(0)
+	address = regexp.MustCompile(`ready \w+://(\S+)`).FindStringSubmatch(p.awaitLog("ready ", 1))[1]
+	return address, func() {
+		if err := os.WriteFile(gate, nil, 0o644); err != nil {
+			p.Fatal(err)
+		}
+	}
+}
+
+// listensOnLoopbackOnly checks the TCP ports of the project's processes, of which address must be one.
+func (p *project) listensOnLoopbackOnly(address string) {
+	p.Helper()
+	var found []string
+	for line := range strings.Lines(p.exec("ss", "--no-header", "--listening", "--tcp", "--numeric", "--processes").exits(0).stdout) {
+		_, pid, _ := strings.Cut(line, "pid=")
+		pid, _, _ = strings.Cut(pid, ",")
+		if environ, _ := os.ReadFile("/proc/" + pid + "/environ"); !strings.Contains(string(environ), "STINT_HOME="+p.home) {
+			continue
+		}
+		host, port, _ := net.SplitHostPort(strings.Fields(line)[3])
+		if !net.ParseIP(host).IsLoopback() {
+			p.Errorf("open to the network: %s", line)
+		}
+		found = append(found, net.JoinHostPort(net.ParseIP(host).String(), port))
+	}
+	if !slices.Contains(found, address) {
+		p.Errorf("%s is not among the job's ports, %q", address, found)
+	}
+}
+
+func TestDaskAdmitsOnlyTheJob(t *testing.T) {
+	p := slowProject(t)
+	scheduler, release := p.startWaiting("dask", "dask_waiting.py")
+	p.listensOnLoopbackOnly(scheduler)
+	other, err := jobkey.Certificate([]byte("another job's key"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	for name, config := range map[string]*tls.Config{
+		"another job's certificate": {InsecureSkipVerify: true, Certificates: []tls.Certificate{other}},
+		"no certificate":            {InsecureSkipVerify: true},
+		"plain text":                nil,
+	} {
+		conn, err := net.Dial("tcp", scheduler)
+		if err != nil {
+			t.Fatal(err)
+		}
+		_ = conn.SetDeadline(time.Now().Add(patience))
+		if config != nil {
+			conn = tls.Client(conn, config)
+		} else {
+			_ = conn.(*net.TCPConn).CloseWrite()
+		}
+		// Dask greets whoever it admits with more than the 7 bytes of a TLS alert.
+		if n, _ := conn.Read(make([]byte, 64)); n > 7 {
+			t.Errorf("%s was greeted", name)
+		}
+		conn.Close()
+	}
+	// A caller that hangs up at once breaks the pipe of the scheduler's alert, which must cost no other connection.
+	for range 20 {
+		if conn, err := net.Dial("tcp", scheduler); err == nil {
+			_ = conn.(*net.TCPConn).SetLinger(0)
+			conn.Close()
+		}
+	}
+	release()
+	p.stint("wait", jobID).exits(0)
+	p.stint("logs", jobID).prints("sum=4950 workers=2")
+}
+
+func TestSparkAdmitsOnlyTheJob(t *testing.T) {
+	p := slowProject(t)
+	master, release := p.startWaiting("spark", "spark_waiting.py")
+	p.listensOnLoopbackOnly(master)
+	p.write("other/spark-defaults.conf", "")
+	out := p.exec("env", "SPARK_CONF_DIR=other", "SPARK_LOCAL_IP=127.0.0.1", "JAVA_HOME="+conda("spark")+"/lib/jvm", "PATH="+conda("spark")+"/bin:"+os.Getenv("PATH"),
+		"spark-class", "org.apache.spark.deploy.Client", "kill", "spark://"+master, "driver-0")
+	out.prints("Expected SaslMessage").omits("does not exist")
+	release()
+	p.stint("wait", jobID).exits(0)
+	p.stint("logs", jobID).prints("sum=4950")
+}
