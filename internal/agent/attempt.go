@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"os"
 	"slices"
 	"sync"
 	"time"
@@ -37,8 +38,10 @@ type attempt struct {
 	halt, shut    context.CancelFunc
 	// background holds what ends with running.
 	background sync.WaitGroup
-	// cleanUp is called, last first, once the processes have ended.
-	cleanUp []func()
+	// cleanUp, if set, is called once the processes have ended.
+	cleanUp func()
+	// tempDir is set once it has been made.
+	tempDir string
 
 	mu      sync.Mutex
 	record  *jobdir.Record
@@ -184,8 +187,11 @@ func (at *attempt) run(ctx context.Context) {
 		at.warn(err.Error())
 	}
 	at.background.Wait()
-	for _, clean := range slices.Backward(at.cleanUp) {
-		clean()
+	if at.cleanUp != nil {
+		at.supervisor.Again(at.cleanUp)
+	}
+	if at.tempDir != "" {
+		_ = os.RemoveAll(at.tempDir)
 	}
 	if at.terminal != nil {
 		at.terminal.close()
@@ -255,6 +261,10 @@ func (at *attempt) updateRecord(change func(*jobdir.Record)) {
 	at.mu.Lock()
 	change(at.record)
 	at.mu.Unlock()
+	at.publishRecord()
+}
+
+func (at *attempt) publishRecord() {
 	at.copies.publishing.Lock()
 	defer at.copies.publishing.Unlock()
 	// A full disk must not stop the job. The final record has its own way around one.

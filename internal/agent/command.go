@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"sync"
 	"syscall"
 	"time"
 
@@ -15,7 +16,6 @@ import (
 	"github.com/stintml/stint/internal/agent/launch"
 	"github.com/stintml/stint/internal/agent/runtimes"
 	"github.com/stintml/stint/internal/agent/supervise"
-	"github.com/stintml/stint/internal/jobdir"
 	"github.com/stintml/stint/internal/plan"
 	"github.com/stintml/stint/job"
 )
@@ -23,6 +23,8 @@ import (
 const (
 	// pipelineTime lets what the command left behind, such as a tee, finish by itself.
 	pipelineTime = 250 * time.Millisecond
+	// briefRun spares a command that ends at once a record that would only be replaced.
+	briefRun = 10 * time.Millisecond
 	// launcherTime lets a launcher report its worker's failure before it is stopped.
 	launcherTime = 2 * time.Second
 
@@ -42,10 +44,7 @@ func (at *attempt) work() error {
 		return err
 	}
 	l, err := framework.Plan(ctx, at.node, members, main)
-	if l.Close != nil {
-		at.cleanUp = append(at.cleanUp, func() { at.supervisor.Again(l.Close) })
-	}
-	if err != nil {
+	if at.cleanUp = l.Close; err != nil {
 		return err
 	}
 	if l.Helper {
@@ -60,7 +59,14 @@ func (at *attempt) work() error {
 	if err != nil {
 		return err
 	}
-	at.updateRecord(func(r *jobdir.Record) { r.State, r.StartedAt = job.Running, new(time.Now()) })
+	at.mu.Lock()
+	at.record.State, at.record.StartedAt = job.Running, new(time.Now())
+	at.mu.Unlock()
+	at.background.Go(func() {
+		if sleep(ctx, briefRun) {
+			at.publishRecord()
+		}
+	})
 	at.startMonitors(main)
 	at.await(l, serviceEnded, oomKills)
 	return nil
@@ -72,9 +78,7 @@ func (at *attempt) prepare(ctx context.Context) (main launch.Process, err error)
 	at.node = &launch.Node{
 		Plan: a.plan, Slot: a.slot, JobID: a.jobID, Attempt: at.number, WorkDir: at.workDir(), CheckpointDir: a.checkpointDir,
 		Agent: executable(), Secrets: a.private.Secrets, Log: at.output.pipe, Run: at.runStep,
-	}
-	if at.node.TempDir, err = at.makeTempDir(); err != nil {
-		return main, err
+		TempDir: sync.OnceValues(at.makeTempDir),
 	}
 	env := at.commandEnv()
 	if err := errors.Join(a.restoreCheckpoints(ctx), at.fillWorkDir(ctx, env)); err != nil {
@@ -247,7 +251,11 @@ func describeExit(code int, signal syscall.Signal) string {
 
 // startAside starts a program that is no part of the job, with its output in a file, which it returns the name of.
 func (at *attempt) startAside(argv []string, env map[string]string) (*supervise.Child, string, error) {
-	file, err := os.CreateTemp(at.node.TempDir, "output-")
+	dir, err := at.node.TempDir()
+	if err != nil {
+		return nil, "", err
+	}
+	file, err := os.CreateTemp(dir, "output-")
 	if err != nil {
 		return nil, "", err
 	}

@@ -84,10 +84,10 @@ func (at *attempt) commandEnv() map[string]string {
 
 // furnish gives a user that the image does not know, perhaps on a read-only
 // file system, the name and folders that libraries take for granted.
-func furnish(env map[string]string, tempDir string) {
+func furnish(env map[string]string, tempDir func() (string, error)) {
 	provide := func(variable, name string) {
-		if dir := filepath.Join(tempDir, name); os.Mkdir(dir, 0o700) == nil {
-			env[variable] = dir
+		if dir, err := tempDir(); err == nil && os.Mkdir(filepath.Join(dir, name), 0o700) == nil {
+			env[variable] = filepath.Join(dir, name)
 		}
 	}
 	writable := func(dir string) bool { return unix.Access(dir, unix.W_OK|unix.X_OK) == nil }

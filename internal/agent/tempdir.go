@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"fmt"
 	"os"
 
 	"golang.org/x/sys/unix"
@@ -17,12 +18,12 @@ func (at *attempt) makeTempDir() (dir string, err error) {
 			}
 			if dir, err = os.MkdirTemp(place, "stint-"); err == nil {
 				at.agent.guard.update(func(n *notes) { n.TempDir = dir })
-				at.cleanUp = append(at.cleanUp, func() { _ = os.RemoveAll(dir) })
+				at.tempDir = dir
 				return dir, nil
 			}
 		}
 	}
-	return "", err
+	return "", fmt.Errorf("making a temporary folder: %w", err)
 }
 
 func runsPrograms(dir string) bool {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"os"
@@ -42,7 +43,7 @@ func (d *Dir) Create(ctx context.Context, name string, data []byte) error {
 
 func (d *Dir) publish(ctx context.Context, name string, content io.Reader, mode fs.FileMode, move func(root *os.Root, partial, name string) error) error {
 	return d.withParent(ctx, name, func(root *os.Root, name string) error {
-		partial := path.Join(path.Dir(name), partialPrefix+rand.Text())
+		partial := partialPrefix + rand.Text()
 		f, err := root.OpenFile(partial, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode.Perm())
 		if err != nil {
 			return err
@@ -58,16 +59,35 @@ func (d *Dir) publish(ctx context.Context, name string, content io.Reader, mode 
 	})
 }
 
-func (d *Dir) withParent(ctx context.Context, name string, do func(root *os.Root, name string) error) error {
+// withParent gives do the folder that holds name, which it makes if need be, and the name within that.
+func (d *Dir) withParent(ctx context.Context, name string, do func(parent *os.Root, base string) error) error {
+	var parent *os.Root
+	dir := path.Dir(name)
+	open := func(root *os.Root, _ string) (err error) {
+		parent, err = root.OpenRoot(dir + "/.")
+		return err
+	}
+	err := d.with(ctx, name, open)
+	if missing(err) {
+		if err = d.makeFolder(ctx, dir); err == nil {
+			err = d.with(ctx, name, open)
+		}
+	}
+	if err != nil {
+		return err
+	}
+	defer parent.Close()
+	if err := do(parent, path.Base(name)); err != nil {
+		return fmt.Errorf("writing %s: %w", name, err)
+	}
+	return nil
+}
+
+func (d *Dir) makeFolder(ctx context.Context, dir string) error {
 	if err := os.MkdirAll(d.root, 0o700); err != nil {
 		return err
 	}
-	return d.with(ctx, name, func(root *os.Root, name string) error {
-		if err := root.MkdirAll(path.Dir(name), 0o777); err != nil {
-			return err
-		}
-		return do(root, name)
-	})
+	return d.with(ctx, dir, func(root *os.Root, dir string) error { return root.MkdirAll(dir, 0o777) })
 }
 
 // WriteAt writes into a file from offset on, and makes it with mode if it is missing.
@@ -85,7 +105,10 @@ func (d *Dir) WriteAt(ctx context.Context, name string, offset int64, content io
 
 // Rename moves a file, and replaces any that is in its way.
 func (d *Dir) Rename(ctx context.Context, from, to string) error {
-	return d.withParent(ctx, to, func(root *os.Root, to string) error { return root.Rename(from, to) })
+	if err := d.makeFolder(ctx, path.Dir(to)); err != nil {
+		return err
+	}
+	return d.with(ctx, from, func(root *os.Root, from string) error { return root.Rename(from, to) })
 }
 
 // Copy copies the files and links below the folder from to the same places below to,

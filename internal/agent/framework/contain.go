@@ -43,9 +43,14 @@ func contain(ctx context.Context, node *launch.Node, members []launch.Member, ma
 	if err != nil {
 		return launch.Launch{}, err
 	}
+	tempDir, err := node.TempDir()
+	if err != nil {
+		return launch.Launch{}, err
+	}
+	temp := func(name string) string { return filepath.Join(tempDir, name) }
 	h := handoff{
 		Plan: *node.Plan, Slot: node.Slot, JobID: node.JobID, Attempt: node.Attempt,
-		WorkDir: node.WorkDir, CheckpointDir: node.CheckpointDir, TempDir: node.TempDir, Agent: node.Agent,
+		WorkDir: node.WorkDir, CheckpointDir: node.CheckpointDir, TempDir: tempDir, Agent: node.Agent,
 		Secrets: node.Secrets, Env: container.Env, Members: members,
 	}
 	h.Plan.Site.Container = ""
@@ -55,32 +60,28 @@ func contain(ctx context.Context, node *launch.Node, members []launch.Member, ma
 	if main.Dir != "" {
 		h.WorkDir = main.Dir
 	}
-	path, err := saveJSON(node, handoffFile, h)
-	if err != nil {
+	if err := saveJSON(temp(handoffFile), h); err != nil {
 		return launch.Launch{}, err
 	}
 	// A named pipe's reader learns that this agent is gone, however it went.
-	lifeline, err := makePipe(filepath.Join(node.TempDir, lifelineFile))
+	lifeline, err := makePipe(temp(lifelineFile))
 	if err != nil {
 		return launch.Launch{}, err
 	}
 	var watch *failureWatch
 	if _, err = lifeline.Write([]byte{0}); err == nil {
-		watch, err = watchFailures(node, outerPipe, 0)
+		watch, err = watchFailures(temp(outerPipe), 0)
 	}
 	if err != nil {
 		lifeline.Close()
 		return launch.Launch{}, err
 	}
-	result := watch.launch(launch.Process{Argv: append(container.Run, containedCommand, path), Env: main.Env, Forwards: true})
+	result := watch.launch(launch.Process{Argv: append(container.Run, containedCommand, temp(handoffFile)), Env: main.Env, Forwards: true})
 	result.Helper = isHelper(node)
-	result.OnMembers = func(members []launch.Member) error {
-		_, err := saveJSON(node, membersFile, members)
-		return err
-	}
+	result.OnMembers = func(members []launch.Member) error { return saveJSON(temp(membersFile), members) }
 	if container.Enter != nil {
 		result.Enter = func(argv []string, terminal bool) []string {
-			return slices.Concat(container.Enter(terminal), []string{node.Agent, enterCommand, filepath.Join(node.TempDir, pidFile)}, argv)
+			return slices.Concat(container.Enter(terminal), []string{node.Agent, enterCommand, temp(pidFile)}, argv)
 		}
 	}
 	result.Close = func() {

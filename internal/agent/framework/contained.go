@@ -80,8 +80,8 @@ func whileHeld(ctx context.Context, path string) context.Context {
 func (c *contained) run(ctx context.Context) (int, error) {
 	node := &launch.Node{
 		Plan: &c.Plan, Slot: c.Slot, JobID: c.JobID, Attempt: c.Attempt, Secrets: c.Secrets,
-		WorkDir: c.WorkDir, CheckpointDir: c.CheckpointDir, TempDir: c.TempDir, Agent: c.Agent,
-		Log: os.Stdout, Run: c.step,
+		WorkDir: c.WorkDir, CheckpointDir: c.CheckpointDir, Agent: c.Agent,
+		Log: os.Stdout, Run: c.step, TempDir: func() (string, error) { return c.TempDir, nil },
 	}
 	env := launch.ParseEnviron(os.Environ())
 	maps.Copy(env, c.Env)
@@ -115,7 +115,7 @@ func (c *contained) run(ctx context.Context) (int, error) {
 	if err != nil {
 		return 0, err
 	}
-	_, _ = saveJSON(node, pidFile, child.PID) // Without it, exec has the image's environment.
+	_ = saveJSON(filepath.Join(c.TempDir, pidFile), child.PID) // Without it, exec has the image's environment.
 	settle, failure := c.await(ctx, planned, child, serviceEnded)
 	if err := errors.Join(failure, c.supervisor.Stop(c.abandoned, settle, c.grace)); err != nil {
 		return 0, err

@@ -4,7 +4,6 @@ import (
 	_ "embed"
 	"fmt"
 	"net"
-	"path/filepath"
 	"strconv"
 	"strings"
 
@@ -37,7 +36,7 @@ func dask(r *replica) (launch.Launch, error) {
 
 	procs := r.procs(r.Slot.Rank)
 	worker := append(daemon("dask_worker", 0), url, "--name", self.Name,
-		"--nworkers", strconv.Itoa(procs), "--no-dashboard", "--local-directory", filepath.Join(r.TempDir, "dask"))
+		"--nworkers", strconv.Itoa(procs), "--no-dashboard", "--local-directory", r.temp("dask"))
 	if n := r.cores(); n > 0 {
 		worker = append(worker, "--nthreads", strconv.Itoa(max(n/procs, 1)))
 	}

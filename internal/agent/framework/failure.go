@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
-	"path/filepath"
 	"sync"
 	"syscall"
 
@@ -37,8 +36,8 @@ type failureWatch struct {
 	rounds int
 }
 
-func watchFailures(node *launch.Node, name string, tolerated int) (*failureWatch, error) {
-	w := &failureWatch{path: filepath.Join(node.TempDir, name), failed: make(chan int, 1), done: make(chan struct{}), tolerated: tolerated}
+func watchFailures(path string, tolerated int) (*failureWatch, error) {
+	w := &failureWatch{path: path, failed: make(chan int, 1), done: make(chan struct{}), tolerated: tolerated}
 	var err error
 	if w.pipe, err = makePipe(w.path); err != nil {
 		return nil, err

@@ -51,9 +51,13 @@ func Plan(ctx context.Context, node *launch.Node, members []launch.Member, main 
 	if node.Plan.Site.Operator {
 		wire = operatorLaunch
 	}
+	tempDir, err := node.TempDir()
+	if err != nil {
+		return launch.Launch{}, err
+	}
 	wrapped := len(node.Plan.Spec.Entrypoint)
 	result, err := wire(&replica{
-		Node: node, members: members,
+		Node: node, tempDir: tempDir, members: members,
 		wrapper: main.Argv[:wrapped], command: main.Argv[wrapped:], env: maps.Clone(main.Env),
 	})
 	result.Helper = isHelper(node)

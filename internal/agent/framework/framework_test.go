@@ -41,8 +41,10 @@ func planned(t *testing.T, p plan.Plan, rank int, env map[string]string) (launch
 			Host: fmt.Sprint("host", slot.Rank), Ports: []int{100, 101, 102, 103},
 		})
 	}
+	tempDir := t.TempDir()
 	node := &launch.Node{
-		Plan: &p, Slot: p.Spec.Slots()[rank], JobID: "id", WorkDir: t.TempDir(), TempDir: t.TempDir(), Agent: agent,
+		Plan: &p, Slot: p.Spec.Slots()[rank], JobID: "id", WorkDir: t.TempDir(), Agent: agent,
+		TempDir: func() (string, error) { return tempDir, nil },
 		Secrets: map[string]string{plan.KeySecret: "key", "TOKEN": "hush"},
 	}
 	main := launch.Process{Argv: slices.Concat(p.Spec.Entrypoint, node.Slot.Role.Command.Argv()), Env: map[string]string{"PATH": os.Getenv("PATH"), "TOKEN": "hush"}}
@@ -188,7 +190,8 @@ func TestFailuresAreCountedByRoundAndForgivenOnAChangeOfSize(t *testing.T) {
 
 func TestMPIFilesHoldNoSecretOfTheJob(t *testing.T) {
 	l, node := planned(t, plan.Plan{Spec: job.Spec{Framework: job.MPI, Nodes: job.Nodes{Min: 2, Max: 2}, Command: job.Script("mpirun ./a.out")}}, 0, nil)
-	files, _ := filepath.Glob(filepath.Join(node.TempDir, "*.json"))
+	tempDir, _ := node.TempDir()
+	files, _ := filepath.Glob(filepath.Join(tempDir, "*.json"))
 	for _, file := range files {
 		if data, _ := os.ReadFile(file); bytes.Contains(data, []byte("hush")) {
 			t.Errorf("%s holds a secret", file)

@@ -2,7 +2,6 @@ package framework
 
 import (
 	"fmt"
-	"path/filepath"
 	"strconv"
 	"strings"
 
@@ -25,7 +24,7 @@ func horovod(r *replica) (launch.Launch, error) {
 		if size := r.Plan.Spec.Nodes; size.Elastic() {
 			each := hosts[len(hosts)-1].slots
 			return append(argv, "--min-np", strconv.Itoa(slots(hosts)), "--max-np", strconv.Itoa(slots(hosts)+(size.Max-size.Min)*each),
-				"--host-discovery-script", shell.Quote(filepath.Join(r.TempDir, discoveryScript)))
+				"--host-discovery-script", shell.Quote(r.temp(discoveryScript)))
 		}
 		list := make([]string, len(hosts))
 		for i, h := range hosts {

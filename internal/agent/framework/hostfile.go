@@ -47,7 +47,7 @@ func writeHosts(r *replica, members []launch.Member, key []byte) ([]mpiHost, err
 	if r.alone() {
 		hosts[0].name = "localhost"
 	}
-	if _, err := saveJSON(r.Node, peersFile, p); err != nil {
+	if err := saveJSON(r.temp(peersFile), p); err != nil {
 		return nil, err
 	}
 	for name, format := range map[string]string{slotsHostfile: "%s slots=%d\n", colonHostfile: "%s:%d\n"} {

@@ -2,7 +2,6 @@ package framework
 
 import (
 	"maps"
-	"path/filepath"
 	"slices"
 	"strconv"
 
@@ -27,7 +26,7 @@ func remoteLaunch(r *replica, launcher func([]mpiHost) []string) (launch.Launch,
 	if err != nil {
 		return launch.Launch{}, err
 	}
-	h := host{Listen: ":" + strconv.Itoa(r.self().Ports[0]), Key: key, Output: filepath.Join(r.TempDir, "output"), Roster: filepath.Join(r.TempDir, "workers")}
+	h := host{Listen: ":" + strconv.Itoa(r.self().Ports[0]), Key: key, Output: r.temp("output"), Roster: r.temp("workers")}
 	if r.onLoopback() {
 		h.Listen = address(r.self(), 0)
 	}
@@ -40,7 +39,7 @@ func remoteLaunch(r *replica, launcher func([]mpiHost) []string) (launch.Launch,
 	if r.Plan.Spec.Nodes.Elastic() {
 		tolerated = alwaysRestarts
 	}
-	watch, err := watchFailures(r.Node, "failures", tolerated)
+	watch, err := watchFailures(r.temp("failures"), tolerated)
 	if err != nil {
 		return launch.Launch{}, err
 	}
@@ -50,9 +49,9 @@ func remoteLaunch(r *replica, launcher func([]mpiHost) []string) (launch.Launch,
 		onMembers = func(members []launch.Member) error { _, err := writeHosts(r, members, key); return err }
 		err = addLauncher(r, &h, work, launcher)
 	}
-	var path string
+	path := r.temp("host.json")
 	if err == nil {
-		path, err = saveJSON(r.Node, "host.json", &h)
+		err = saveJSON(path, &h)
 	}
 	if err != nil {
 		watch.close()
@@ -69,13 +68,13 @@ func setMPIVariables(r *replica) {
 	r.forget("OMPI_MCA_orte_", "OMPI_MCA_plm_rsh_", "PRTE_MCA_plm_ssh_", "PRTE_MCA_prte_default_hostfile", "HYDRA_HOST_FILE", "HYDRA_LAUNCH", "I_MPI_HYDRA_")
 	// Open MPI names these files by host, which replicas may share.
 	for _, name := range []string{"OMPI_MCA_orte_tmpdir_base", "PRTE_MCA_prte_tmpdir_base"} {
-		r.suggest(name, r.TempDir)
+		r.suggest(name, r.tempDir)
 	}
 	if !r.onLoopback() {
 		return
 	}
 	for _, name := range []string{"OMPI_MCA_btl_vader_backing_directory", "OMPI_MCA_btl_sm_backing_directory"} {
-		r.suggest(name, r.TempDir)
+		r.suggest(name, r.tempDir)
 	}
 	// Nodes of one name are taken for one node by some of Open MPI and not the rest, which then hangs.
 	if len(r.members) > 1 {

@@ -14,11 +14,11 @@ import (
 
 // launcherVariables points either kind of mpirun at the job's nodes, and at ssh's stand-in.
 func launcherVariables(r *replica) (map[string]string, error) {
-	ssh, err := writeScript(r, "ssh/ssh", "exec %s %s %s \"$@\"\n", r.Agent, sshCommand, filepath.Join(r.TempDir, peersFile))
+	ssh, err := writeScript(r, "ssh/ssh", "exec %s %s %s \"$@\"\n", r.Agent, sshCommand, r.temp(peersFile))
 	if err != nil {
 		return nil, err
 	}
-	hostfile := filepath.Join(r.TempDir, slotsHostfile)
+	hostfile := r.temp(slotsHostfile)
 	env := map[string]string{
 		"STINT_HOSTFILE": hostfile, "PATH": r.env["PATH"],
 		"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
@@ -29,7 +29,7 @@ func launcherVariables(r *replica) (map[string]string, error) {
 		"PRTE_MCA_prte_default_hostfile": hostfile, "PRTE_MCA_plm_ssh_agent": ssh, "PRTE_MCA_plm_ssh_no_tree_spawn": "1",
 		"PRTE_MCA_prte_keep_fqdn_hostnames": "1", "PRTE_MCA_hwloc_default_binding_policy": "none",
 		// MPICH.
-		"HYDRA_HOST_FILE": filepath.Join(r.TempDir, colonHostfile), "HYDRA_LAUNCHER": "ssh", "HYDRA_LAUNCHER_EXEC": ssh,
+		"HYDRA_HOST_FILE": r.temp(colonHostfile), "HYDRA_LAUNCHER": "ssh", "HYDRA_LAUNCHER_EXEC": ssh,
 	}
 	maps.DeleteFunc(env, func(name, _ string) bool { _, own := r.Slot.Role.Env[name]; return own && name != "PATH" })
 	for _, name := range []string{"mpirun", "mpiexec"} {
@@ -37,10 +37,10 @@ func launcherVariables(r *replica) (map[string]string, error) {
 			return nil, err
 		}
 	}
-	launch.PrependPath(env, "PATH", filepath.Join(r.TempDir, "mpi"))
+	launch.PrependPath(env, "PATH", r.temp("mpi"))
 	if r.Plan.Spec.Framework == job.Horovod {
 		launch.PrependPath(env, "PATH", filepath.Dir(ssh)) // horovodrun takes no other name.
-		env["STINT_HOST_DISCOVERY"], err = writeScript(r, discoveryScript, "exec cat %s\n", filepath.Join(r.TempDir, colonHostfile))
+		env["STINT_HOST_DISCOVERY"], err = writeScript(r, discoveryScript, "exec cat %s\n", r.temp(colonHostfile))
 	}
 	return env, err
 }

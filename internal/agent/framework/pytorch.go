@@ -97,7 +97,7 @@ func torchrun(r *replica) (launch.Launch, error) {
 
 // underLauncher has a launcher start the command through the agent.
 func underLauncher(r *replica, launcher []string, tolerated int) (launch.Launch, error) {
-	watch, err := watchFailures(r.Node, "failures", tolerated)
+	watch, err := watchFailures(r.temp("failures"), tolerated)
 	if err != nil {
 		return launch.Launch{}, err
 	}

@@ -23,11 +23,15 @@ import (
 // replica is what a framework works from.
 type replica struct {
 	*launch.Node
+	tempDir string
 	members []launch.Member
 	// wrapper is the job's entrypoint, and command what follows it.
 	wrapper, command []string
 	env              map[string]string
 }
+
+// temp returns the path of a name in the replica's temporary folder.
+func (r *replica) temp(name string) string { return filepath.Join(r.tempDir, name) }
 
 // process returns argv inside the job's entrypoint.
 func (r *replica) process(argv ...string) launch.Process {

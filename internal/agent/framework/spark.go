@@ -32,13 +32,13 @@ func spark(r *replica) (launch.Launch, error) {
 	r.set("MASTER", master)
 	r.set("SPARK_LOCAL_IP", self.Host)
 	r.set("SPARK_LOCAL_HOSTNAME", self.Host)
-	r.suggest("SPARK_LOCAL_DIRS", filepath.Join(r.TempDir, "spark"))
+	r.suggest("SPARK_LOCAL_DIRS", r.temp("spark"))
 
 	daemon := func(name string, port int, args ...string) launch.Process {
 		return r.process(slices.Concat([]string{class, "org.apache.spark.deploy." + name, "--host", self.Host,
 			"--port", strconv.Itoa(self.Ports[port]), "--webui-port", strconv.Itoa(self.Ports[port+1])}, args)...)
 	}
-	size := []string{"--work-dir", filepath.Join(r.TempDir, "executors")}
+	size := []string{"--work-dir", r.temp("executors")}
 	if n := cmp.Or(r.Plan.Spec.ProcsPerNode, r.cores()); n > 0 {
 		size = append(size, "--cores", strconv.Itoa(n))
 	}

@@ -46,17 +46,16 @@ type worker struct {
 // save writes the worker's file and names it in env. It returns the command that runs it.
 func (w worker) save(r *replica) ([]string, error) {
 	w.Dir = r.WorkDir
-	path, err := saveJSON(r.Node, "worker.json", w)
-	r.env[workerVariable] = path
-	return []string{r.Agent, workerCommand}, err
+	r.env[workerVariable] = r.temp("worker.json")
+	return []string{r.Agent, workerCommand}, saveJSON(r.env[workerVariable], w)
 }
 
-func saveJSON(node *launch.Node, name string, value any) (string, error) {
+func saveJSON(path string, value any) error {
 	data, err := json.Marshal(value)
 	if err != nil {
-		return "", err
+		return err
 	}
-	return node.WriteTemp(name, data, 0o600)
+	return launch.WriteFile(path, data, 0o600)
 }
 
 func loadJSON(path string, value any) error {
@@ -134,8 +133,8 @@ func (w worker) join() (leave func(), err error) {
 	if err != nil {
 		return nil, err
 	}
-	entry, err := saveJSON(&launch.Node{TempDir: w.Roster}, strconv.Itoa(id.PID), id)
-	return func() { os.Remove(entry) }, err
+	entry := filepath.Join(w.Roster, strconv.Itoa(id.PID))
+	return func() { os.Remove(entry) }, saveJSON(entry, id)
 }
 
 // stopWorkers sends SIGTERM to the workers on a roster, and reports whether there were any.

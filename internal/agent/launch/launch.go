@@ -28,8 +28,9 @@ type Node struct {
 	Attempt int
 	// WorkDir is the working directory, and CheckpointDir is STINT_CHECKPOINT_DIR.
 	WorkDir, CheckpointDir string
-	// TempDir is private to this replica and attempt, and removed after it.
-	TempDir string
+	// TempDir returns a folder that is private to this replica and attempt, and
+	// removed after it. The first call makes it, since most jobs need none.
+	TempDir func() (string, error)
 	// Agent is the path of this program, for its helper subcommands.
 	Agent string
 	// Secrets holds the reserved ones too.

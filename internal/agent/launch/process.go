@@ -81,17 +81,25 @@ func IsLauncher(word string) bool {
 	return false
 }
 
-// WriteTemp writes a file in TempDir and returns its path. A reader sees all of
-// the old content or all of the new.
+// WriteTemp writes a file in TempDir, as [WriteFile] does, and returns its path.
 func (n *Node) WriteTemp(name string, data []byte, mode os.FileMode) (string, error) {
-	path := filepath.Join(n.TempDir, name)
-	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+	dir, err := n.TempDir()
+	if err != nil {
 		return "", err
+	}
+	path := filepath.Join(dir, name)
+	return path, WriteFile(path, data, mode)
+}
+
+// WriteFile makes the folders that lead to a file. A reader sees all of the old content or all of the new.
+func WriteFile(path string, data []byte, mode os.FileMode) error {
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		return err
 	}
 	if err := os.WriteFile(path+".new", data, mode); err != nil {
-		return "", err
+		return err
 	}
-	return path, os.Rename(path+".new", path)
+	return os.Rename(path+".new", path)
 }
 
 // NotFound is the error for a program that the job needs and does not have.

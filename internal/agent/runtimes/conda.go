@@ -85,11 +85,17 @@ func condaFromFile(ctx context.Context, node *launch.Node, env map[string]string
 	if tool == "" {
 		return "", launch.NotFound("cannot make an environment from %s: this node has no conda, mamba or micromamba", file)
 	}
-	prefix := filepath.Join(node.TempDir, "conda")
+	var dir string
 	// Setup steps may install into the environment, and other jobs must not see that.
-	if cache := cacheDir(env); cache != "" && !usesLocalFiles(string(text)) && len(node.Plan.Spec.Setup) == 0 {
-		prefix = filepath.Join(cache, fmt.Sprintf("%.10x", sha256.Sum256(text)))
+	if !usesLocalFiles(string(text)) && len(node.Plan.Spec.Setup) == 0 {
+		dir = cacheDir(env)
 	}
+	if dir == "" {
+		if dir, err = node.TempDir(); err != nil {
+			return "", err
+		}
+	}
+	prefix := filepath.Join(dir, fmt.Sprintf("%.10x", sha256.Sum256(text)))
 	unlock, err := lock(ctx, prefix+".lock")
 	if err != nil {
 		return "", err

@@ -89,6 +89,10 @@ type Container struct {
 
 // NewContainer describes the container for a replica whose environment outside is env.
 func NewContainer(ctx context.Context, node *launch.Node, env map[string]string) (Container, error) {
+	tempDir, err := node.TempDir()
+	if err != nil {
+		return Container{}, err
+	}
 	c := Container{Env: maps.Clone(env)}
 	maps.DeleteFunc(c.Env, func(name, _ string) bool { return !belongsToJob(node, name) })
 	agent := node.Agent
@@ -96,7 +100,7 @@ func NewContainer(ctx context.Context, node *launch.Node, env map[string]string)
 		agent = filepath.Join(filepath.Dir(agent), "stint-agent-linux-"+runtime.GOARCH)
 	}
 	mounts := []string{mount(agent, node.Agent, "readonly")}
-	for _, dir := range sharedPaths(node) {
+	for _, dir := range sharedPaths(node, tempDir) {
 		mounts = append(mounts, mount(dir, dir))
 	}
 	if isApptainer(node) {
@@ -131,7 +135,7 @@ func NewContainer(ctx context.Context, node *launch.Node, env map[string]string)
 		if !strings.Contains(string(options), "rootless") && os.Getuid() != 0 {
 			user = fmt.Sprintf("%d:%d", os.Getuid(), os.Getgid())
 			// The image has no home for this user, and libraries ask for both.
-			c.Env["HOME"], c.Env["USER"] = cmp.Or(c.Env["HOME"], node.TempDir), cmp.Or(env["USER"], "stint")
+			c.Env["HOME"], c.Env["USER"] = cmp.Or(c.Env["HOME"], tempDir), cmp.Or(env["USER"], "stint")
 		}
 		if size.Memory > 0 { // Docker's processes are not the agent's, so it cannot watch them.
 			c.Run = append(c.Run, "--memory="+strconv.FormatInt(int64(size.Memory), 10))
@@ -168,8 +172,8 @@ func belongsToJob(node *launch.Node, name string) bool {
 }
 
 // sharedPaths returns the job's folders, and what its working directory links to.
-func sharedPaths(node *launch.Node) []string {
-	paths := []string{node.WorkDir, node.TempDir, node.CheckpointDir}
+func sharedPaths(node *launch.Node, tempDir string) []string {
+	paths := []string{node.WorkDir, tempDir, node.CheckpointDir}
 	links := slices.Collect(maps.Keys(node.Plan.Links))
 	for _, input := range node.Plan.Spec.Inputs {
 		links = append(links, input.Destination())

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/stintml/stint/internal/agent/launch"
@@ -30,7 +31,8 @@ func newNode(t *testing.T, spec job.Spec, files map[string]string) (*launch.Node
 	agent, _ := os.Executable()
 	node := &launch.Node{
 		Plan: &plan.Plan{Spec: spec}, Slot: spec.Slots()[0], JobID: "id",
-		WorkDir: t.TempDir(), TempDir: t.TempDir(), Agent: agent, Log: new(bytes.Buffer),
+		WorkDir: t.TempDir(), Agent: agent, Log: new(bytes.Buffer),
+		TempDir: sync.OnceValues(func() (string, error) { return t.TempDir(), nil }),
 	}
 	for name, text := range files {
 		if err := errors.Join(os.MkdirAll(filepath.Dir(node.Abs(name)), 0o755), os.WriteFile(node.Abs(name), []byte(text), 0o755)); err != nil {

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
+	"io/fs"
 	"os"
 
 	"github.com/stintml/stint/internal/jobdir"
@@ -12,9 +14,6 @@ import (
 	"github.com/stintml/stint/internal/slurmjob"
 	"github.com/stintml/stint/job"
 )
-
-// announcedFile is made by the one trial that announces the end of its sweep.
-const announcedFile = "announced"
 
 func (b *batch) readWebhook() {
 	if b.plan.Spec.Notify == nil || b.plan.Site.PrivateFile == "" {
@@ -83,7 +82,7 @@ func (b *batch) finishSweep(ctx context.Context, entry *slurmjob.Entry) error {
 	if _, err := b.tree.Stat(ctx, slurmjob.File(spec.ID, slurmjob.EntryFile)); err != nil {
 		return err
 	}
-	if err := b.tree.Create(ctx, slurmjob.File(spec.ID, announcedFile), nil); os.IsExist(err) {
+	if err := b.tree.Create(ctx, slurmjob.File(spec.ID, jobdir.AnnouncedFile), nil); errors.Is(err, fs.ErrExist) {
 		return nil
 	}
 	status := entry.Status(spec.ID)
