@@ -18,15 +18,25 @@ type chart struct {
 	// Across says what the horizontal axis counts.
 	Across string `json:"across"`
 	SVG    string `json:"svg"`
+	Span   span   `json:"span"`
 	Lines  []line `json:"lines"`
 	// percent fixes the range from 0 to 100, and fromZero only its start.
 	percent, fromZero bool
 }
 
+// span places the horizontal axis: the values From and To lie at the fractions Left and Right of the picture's width.
+type span struct {
+	Left  float64 `json:"left"`
+	Right float64 `json:"right"`
+	From  float64 `json:"from"`
+	To    float64 `json:"to"`
+}
+
 type line struct {
-	Name   string `json:"name"`
-	Latest string `json:"latest"`
-	x, y   []float64
+	Name   string    `json:"name"`
+	Latest string    `json:"latest"`
+	X      []float64 `json:"x"`
+	Y      []float64 `json:"y"`
 }
 
 const (
@@ -44,7 +54,7 @@ func (c *chart) add(name string, x, y float64) {
 		c.Lines = append(c.Lines, line{Name: name})
 	}
 	l := &c.Lines[i]
-	l.x, l.y, l.Latest = append(l.x, x), append(l.y, y), present.Number(y)
+	l.X, l.Y, l.Latest = append(l.X, x), append(l.Y, y), present.Number(y)
 	if c.fromZero {
 		l.Latest = strconv.FormatFloat(y, 'f', 2, 64)
 	}
@@ -70,7 +80,7 @@ func charts(r *http.Request, j *stint.Job) (any, error) {
 		if len(c.Lines) == 0 {
 			continue
 		}
-		if c.SVG, err = draw(c); err != nil {
+		if err := c.draw(); err != nil {
 			return nil, err
 		}
 		drawn = append(drawn, c)

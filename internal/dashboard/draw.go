@@ -13,7 +13,8 @@ import (
 // lineColours read well on light and dark alike. The legend's, in style.css, are the same.
 var lineColours = [mostChartLines]string{"3b82f6", "f97316", "10b981", "a855f7", "ef4444", "06b6d4", "ca8a04", "ec4899"}
 
-func draw(c *chart) (string, error) {
+// draw fills in SVG and Span.
+func (c *chart) draw() error {
 	grey := drawing.Color{R: 128, G: 136, B: 150, A: 255}
 	invisible := drawing.Color{R: 255, G: 255, B: 255}
 	axis := chartdraw.Style{StrokeColor: invisible, FontStyle: chartdraw.FontStyle{FontColor: grey, FontSize: 9}}
@@ -26,11 +27,11 @@ func draw(c *chart) (string, error) {
 	var xs, ys []float64
 	for i, l := range c.Lines {
 		style := chartdraw.Style{StrokeColor: drawing.ColorFromHex(lineColours[i]), StrokeWidth: 1.8}
-		if len(l.x) == 1 {
+		if len(l.X) == 1 {
 			style.DotColor, style.DotWidth = style.StrokeColor, 3
 		}
-		picture.Series = append(picture.Series, chartdraw.ContinuousSeries{XValues: l.x, YValues: l.y, Style: style})
-		xs, ys = append(xs, l.x...), append(ys, l.y...)
+		picture.Series = append(picture.Series, chartdraw.ContinuousSeries{XValues: l.X, YValues: l.Y, Style: style})
+		xs, ys = append(xs, l.X...), append(ys, l.Y...)
 	}
 	if c.percent {
 		ys = append(ys, 0, 100)
@@ -43,15 +44,20 @@ func draw(c *chart) (string, error) {
 		picture.YAxis.GridLines = append(picture.YAxis.GridLines, chartdraw.GridLine{Value: tick.Value, Style: grid})
 	}
 	picture.YAxisSecondary.Style = chartdraw.Hidden()
+	picture.Elements = []chartdraw.Renderable{func(_ chartdraw.Renderer, canvas chartdraw.Box, _ chartdraw.Style) {
+		width, across := float64(picture.Width), picture.XAxis.Ticks
+		c.Span = span{Left: float64(canvas.Left) / width, Right: float64(canvas.Right) / width, From: across[0].Value, To: across[len(across)-1].Value}
+	}}
 	var svg strings.Builder
 	err := picture.Render(chartdraw.SVG, &svg)
-	return svg.String(), err
+	c.SVG = svg.String()
+	return err
 }
 
 // ticks returns a few round numbers that cover a range.
 func ticks(low, high float64) []chartdraw.Tick {
 	// A diverged loss can be as large as a float gets.
-	low, high = max(low, -1e300), min(high, 1e300)
+	low, high = min(max(low, -1e300), 1e300), max(min(high, 1e300), -1e300)
 	if size := max(math.Abs(low), math.Abs(high)); high-low <= size*1e-4 || size < 1e-300 {
 		high = low + max(size/10, 1e-3)
 	}

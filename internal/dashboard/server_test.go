@@ -111,8 +111,11 @@ func FuzzAnyCurveCanBeDrawn(f *testing.F) {
 		c := &chart{}
 		for _, point := range [][2]float64{{x0, y0}, {x1, y1}} {
 			c.add("line", point[0], point[1])
-			if svg, err := draw(c); err != nil || !strings.Contains(svg, "<path") || strings.Contains(svg, "NaN") {
-				t.Errorf("%v\n%.300s", err, svg)
+			if err := c.draw(); err != nil || !strings.Contains(c.SVG, "<path") || strings.Contains(c.SVG, "NaN") {
+				t.Errorf("%v\n%.300s", err, c.SVG)
+			}
+			if _, err := json.Marshal(c); err != nil || c.Span.From >= c.Span.To {
+				t.Errorf("the axis is %+v (%v)", c.Span, err)
 			}
 		}
 	})

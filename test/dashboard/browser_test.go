@@ -13,6 +13,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"strings"
 	"testing"
 	"time"
 )
@@ -131,6 +132,15 @@ const enterKey = "\ue007"
 func (b *browser) press(selector, keys string) {
 	b.t.Helper()
 	b.call("POST", b.element(selector)+"/value", map[string]string{"text": keys}, nil)
+}
+
+// point moves the mouse to x pixels right of an element's middle.
+func (b *browser) point(selector string, x int) {
+	b.t.Helper()
+	origin := map[string]string{"element-6066-11e4-a52e-4f735466cecf": strings.TrimPrefix(b.element(selector), "/element/")}
+	b.call("POST", "/actions", map[string]any{"actions": []any{map[string]any{
+		"type": "pointer", "id": "mouse", "actions": []any{map[string]any{"type": "pointerMove", "origin": origin, "x": x, "y": 0}},
+	}}}, nil)
 }
 
 // wantQuietConsole fails on a script error or a request that the content policy stopped.

@@ -1,5 +1,6 @@
 // @ts-check
 import { address, jobAddress, json, messageOf, poll } from "./api.js";
+import { chartPanel } from "./charts.js";
 import { badge, card, choice, el, param, problem, table, update } from "./dom.js";
 import { elapsed, figure, finalStates, moment, pairs, size, stateOf } from "./format.js";
 import { logCard } from "./log.js";
@@ -8,7 +9,6 @@ import { logCard } from "./log.js";
  * @typedef {import("./api.js").Status} Status
  * @typedef {{id: string, causes: {message: string, fix?: string, position?: number}[], firstFailure?: import("./api.js").Replica, lastLines?: string[]}} Why
  * @typedef {{status: Status, why?: Why, specYaml?: string, trials?: Status[], metrics?: string[], metric?: string}} Details
- * @typedef {{title: string, across: string, svg: string, lines: {name: string, latest: string}[]}} Chart
  * @typedef {(part?: string, query?: Record<string, string>) => string} Route
  */
 
@@ -17,7 +17,8 @@ export function jobPage(main, target, id) {
   /** @type {Route} */
   const route = (part = "", query = {}) =>
     address(`/api/targets/${encodeURIComponent(target)}/jobs/${encodeURIComponent(id)}${part}`, { namespace: param("namespace"), ...query });
-  const [heading, trouble, summary, charts, trials, files, history] = [el("div"), el("div"), el("div"), el("div", { class: "charts" }), el("div"), el("div"), el("div")];
+  const [heading, trouble, summary, trials, files, history] = [el("div"), el("div"), el("div"), el("div"), el("div"), el("div")];
+  const charts = chartPanel();
   const cancel = el("button", { type: "button", class: "danger", id: "cancel", hidden: "" }, "Cancel");
   const retry = el("button", { type: "button", id: "retry", hidden: "" }, "Retry");
   const rank = choice("Rank by", "metric", () => refresh());
@@ -25,7 +26,7 @@ export function jobPage(main, target, id) {
   const refused = el("div");
   rank.node.hidden = true;
   main.append(el("div", { class: "title" }, heading, el("div", { class: "controls" }, rank.node, cancel, retry)),
-    refused, trouble, summary, charts, trials, log.node, files, history);
+    refused, trouble, summary, charts.node, trials, log.node, files, history);
 
   let turn = 0;
   const refresh = poll(2, async (signal) => {
@@ -46,7 +47,7 @@ export function jobPage(main, target, id) {
     update(history, ...historyCards(details));
     log.describe(job);
     if (job.startedAt) {
-      update(charts, ...(await json(route("/charts", query), { signal })).map(chartCard));
+      charts.show(await json(route("/charts", query), { signal }));
       // Listing files is the dearest of these, and the least urgent.
       if (ended || turn++ % 5 === 0) update(files, await fileCard(route, job, signal));
     }
@@ -100,14 +101,6 @@ function facts(job) {
     ["Links", links.length > 0 && el("span", { class: "links" }, ...links.map((link) => el("a", { href: link.url, rel: "noreferrer" }, link.name)))],
   ];
   return el("dl", { class: "card facts" }, ...all.filter(([, value]) => value || value === 0).map(([name, value]) => el("div", {}, el("dt", {}, name), el("dd", {}, value))));
-}
-
-/** @param {Chart} chart @returns {HTMLElement} */
-function chartCard(chart) {
-  return el("figure", { class: "card chart" },
-    el("h2", {}, chart.title, el("span", { class: "faint beside" }, `by ${chart.across}`)),
-    el("img", { src: `data:image/svg+xml,${encodeURIComponent(chart.svg)}`, alt: `${chart.title} by ${chart.across}`, width: "440", height: "210" }),
-    el("figcaption", {}, ...chart.lines.map((line, i) => el("span", { "data-line": String(i) }, `${line.name} `, el("strong", {}, line.latest)))));
 }
 
 /** @param {Details} details @returns {HTMLElement | undefined} */
