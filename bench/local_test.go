@@ -3,7 +3,6 @@
 package bench
 
 import (
-	"database/sql"
 	"encoding/json"
 	"fmt"
 	"os"
@@ -16,11 +15,10 @@ import (
 	"testing"
 	"time"
 
-	_ "modernc.org/sqlite"
-
 	"github.com/stintml/stint/internal/proc"
 	"github.com/stintml/stint/internal/testbin"
 	"github.com/stintml/stint/job"
+	"github.com/stintml/stint/test/testbed/history"
 )
 
 const manyJobs = 500
@@ -126,19 +124,10 @@ func localSweep(t *testing.T) {
 	atMost(t, 3, times[0], "task-spooler's 500 jobs", times[1])
 }
 
-// withStoredJobs runs one job and copies its rows, since running 50,000 would take minutes.
 func withStoredJobs(t *testing.T, count int) *sandbox {
 	s := newSandbox(t, "")
-	s.run("stint", "run", "--id", "original", "--", "true")
-	db, err := sql.Open("sqlite", "file:"+filepath.Join(s.home, "targets", "local", "stint.db")+"?mode=rw&_pragma=busy_timeout(60000)")
-	check(t, err)
-	defer db.Close()
-	ids := fmt.Sprintf(`WITH RECURSIVE n(i) AS (SELECT 2 UNION ALL SELECT i + 1 FROM n WHERE i < %d), copies(copy) AS (SELECT 'copy' || i FROM n) `, count)
-	_, err = db.Exec(ids + `INSERT INTO jobs (id, sweep, name, queue, created, state, entry)
-		SELECT copy, sweep, name, queue, created, state, replace(entry, 'original', copy) FROM copies, jobs WHERE id = 'original';` +
-		ids + `INSERT INTO plans SELECT copy, replace(plan, 'original', copy) FROM copies, plans WHERE id = 'original';
-		PRAGMA wal_checkpoint(TRUNCATE)`)
-	check(t, err)
+	s.run("stint", "run", "--id", history.Original, "--", "true")
+	history.Fill(t, s.home, count)
 	if n := len(s.localJobs("--limit", "0", "--state", "succeeded")); n != count {
 		t.Fatalf("%d jobs are stored, not %d", n, count)
 	}

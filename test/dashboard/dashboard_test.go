@@ -15,12 +15,14 @@ import (
 	"time"
 
 	"github.com/stintml/stint/internal/testbin"
+	"github.com/stintml/stint/test/testbed/history"
 )
 
 // machine is a STINT_HOME with four stand-in GPUs.
 type machine struct {
 	t    *testing.T
 	env  []string
+	home string
 	data string
 }
 
@@ -31,9 +33,9 @@ func newMachine(t *testing.T, moreTargets string) *machine {
 	if err := os.WriteFile(filepath.Join(home, "config.yaml"), []byte(config), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	m := &machine{t: t, data: data, env: []string{
+	m := &machine{t: t, home: home, data: data, env: []string{
 		"STINT_HOME=" + home, "HOME=" + home, "KUBECONFIG=" + filepath.Join(home, "none"), "SLURM_CONF=/dev/null", "LANG=C.UTF-8",
-		"AWS_EC2_METADATA_DISABLED=true", "PATH=" + testbin.Dir(t) + ":" + data + ":/usr/bin:/bin",
+		"DOCKER_HOST=unix://" + filepath.Join(home, "none"), "AWS_EC2_METADATA_DISABLED=true", "PATH=" + testbin.Dir(t) + ":" + data + ":/usr/bin:/bin",
 	}}
 	t.Cleanup(func() {
 		var jobs []struct{ ID string }
@@ -159,6 +161,22 @@ func TestDashboard(t *testing.T) {
 		}
 	})
 
+	t.Run("PointingAtACurveShowsItsValue", func(t *testing.T) {
+		b.t = t
+		id := m.submit("three-steps", "--", "printf", `step=%d loss=%d\n`, "0", "11", "50", "22", "100", "33")
+		m.stint("wait", id)
+		b.open(base + "/jobs/local/" + id)
+		b.awaitText("figcaption strong", "33")
+		for x, want := range map[int][2]string{-150: {"step: 0", "11"}, 0: {"step: 50", "22"}} {
+			b.point(".plot", x)
+			b.awaitText(".chart h2", want[0])
+			b.awaitText("figcaption strong", want[1])
+		}
+		b.screenshot("pointing")
+		b.point("h1", 0)
+		b.awaitText("figcaption strong", "33")
+	})
+
 	t.Run("CancelAndRetryByKeyboard", func(t *testing.T) {
 		b.t = t
 		b.open(base + "/jobs/local/" + training)
@@ -199,16 +217,42 @@ func TestDashboard(t *testing.T) {
 		b.await(`document.querySelector(".log").childElementCount <= 2000`)
 		b.press("input[type=search]", "line 12345 ")
 		b.awaitText(".card p", "1 matching line")
-		status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
-		if err != nil {
-			t.Fatal(err)
+		wantLittleMemory(t, pid)
+	})
+
+	t.Run("FiftyThousandJobs", func(t *testing.T) {
+		b.t = t
+		m.stint("run", "--id", history.Original, "--no-workdir", "--", "true")
+		history.Fill(t, m.home, 50_000)
+		const rows = `document.querySelectorAll("tbody tr").length`
+		b.open(base + "/")
+		b.await(rows + " === 100")
+		b.press(".more", enterKey)
+		b.await(rows + " === 300")
+		b.open(base + "/?limit=50000")
+		b.await(rows + ` === 2000 && document.querySelector(".more").hidden`)
+		// These are older than any job that a list reaches.
+		for query, name := range map[string]string{"q=lr-search": "lr-search", "q=" + failed: "llama-finetune", "state=cancelled": "resnet50"} {
+			b.open(base + "/?" + query)
+			b.await(rows + " === 1")
+			b.awaitText("tbody a", name)
 		}
-		if peak, _ := strconv.Atoi(string(regexp.MustCompile(`VmHWM:\s*(\d+)`).FindSubmatch(status)[1])); peak > 150_000 {
-			t.Errorf("the server held %d kB", peak)
-		}
+		wantLittleMemory(t, pid)
 	})
 	b.t = t
 	b.wantQuietConsole()
+}
+
+func wantLittleMemory(t *testing.T, pid int) {
+	t.Helper()
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
+	if err != nil {
+		t.Fatal(err)
+	}
+	peak, _ := strconv.Atoi(string(regexp.MustCompile(`VmHWM:\s*(\d+)`).FindSubmatch(status)[1]))
+	if t.Logf("the server has held %d kB", peak); peak > 150_000 {
+		t.Error("that is too much")
+	}
 }
 
 func TestTopInATerminal(t *testing.T) {
