@@ -63,7 +63,8 @@ func (s *Spec) checkSweep(p *problems) {
 			checkText(p, "a sweep value", trial[key])
 		}
 		if i > 0 && !slices.Equal(slices.Sorted(maps.Keys(trial)), slices.Sorted(maps.Keys(sweep.Trials[0]))) {
-			p.addIf(true, "trial %d has other keys than trial 0: give every trial the same keys", i)
+			p.addIf(true, "trial %d has the keys %s, and trial 0 has %s: give every trial the same keys",
+				i, joinWords(slices.Sorted(maps.Keys(trial))), joinWords(slices.Sorted(maps.Keys(sweep.Trials[0]))))
 			break
 		}
 	}

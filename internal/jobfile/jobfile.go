@@ -64,6 +64,10 @@ func Load(path string, opts Options) (spec job.Spec, notices []string, err error
 		// It is submitted as it is, so a default such as the target's image has no place in it.
 		return job.Spec{Native: &job.Native{Format: format, Source: name, Data: text}}, nil, nil
 	}
+	if kind := strictyaml.Lookup(docs[0].Root, "kind"); kind != nil && strictyaml.Lookup(docs[0].Root, "spec") != nil {
+		return job.Spec{}, nil, job.Errorf(job.ErrInvalid,
+			"%s:%d: a Kubernetes manifest needs an apiVersion, and an ADS file is one document of kind job or distributed", name, kind.Line)
+	}
 	if err := decodeFile(name, dir, docs, opts.Target, &spec); err != nil {
 		return job.Spec{}, nil, err
 	}

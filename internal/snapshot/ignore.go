@@ -93,6 +93,10 @@ func (s *scope) load(ctx context.Context, abs string, mayExist func(name string)
 		if err != nil {
 			return err
 		}
+		// To git a lone \r is part of a name. In stint's own file it ends a line, as in the others.
+		if name == stintIgnoreName {
+			text = strings.ReplaceAll(strings.ReplaceAll(text, "\r\n", "\n"), "\r", "\n")
+		}
 		*rules = parseRules(*rules, s.dir+name, s.dir, text, s.repo.ignoreCase)
 	}
 	return nil

@@ -151,6 +151,10 @@ func TestWhatIsShipped(t *testing.T) {
 			files: []string{".gitignore=.gitignore\ndata/*\n!.gitkeep\n", "data/.gitkeep", "data/raw/a", "data/b", "data/__pycache__/c"},
 			want:  "data/.gitkeep", linkable: "data/b data/raw",
 		},
+		"a lone CR ends a line only in .stintignore": {
+			files: []string{".gitignore=Icon\r\r\n.*\n", ".stintignore=a\rb\r", "a", "b", "Icon\r", "Icon"},
+			want:  "Icon",
+		},
 		"BOM, CRLF and UTF-16": {
 			files: []string{".gitignore=\xef\xbb\xbfa\r\n\r\n.*\r\n", ".stintignore=\xff\xfeb\x00\r\x00\n\x00", "a", "b", "c"},
 			want:  "c",

@@ -48,6 +48,8 @@ func (r *jsonReader) token() (json.Token, error) {
 	r.offset = end
 	if errors.Is(err, io.EOF) {
 		err = errors.New("the JSON ends too early")
+	} else if err != nil {
+		err = fmt.Errorf("this is not valid JSON: %w", err)
 	}
 	return token, err
 }
