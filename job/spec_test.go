@@ -23,6 +23,7 @@ func TestValidate(t *testing.T) {
 		"its own destination":     func(s *job.Spec) { s.Inputs = []job.Input{{Source: "a"}, {Source: "x", Dest: "a/b"}} },
 		"not a glob":              func(s *job.Spec) { s.Keep = []string{"a["} },
 		"holds a credential":      func(s *job.Spec) { s.Git = &job.Git{URL: "https://me:token@example.org/r"} },
+		"trackingUri holds":       func(s *job.Spec) { s.Model = &job.Model{Name: "m", TrackingURI: "https://me:pw@example.org"} },
 		"MIN is over MAX":         func(s *job.Spec) { s.Nodes = job.Nodes{Min: 3, Max: 2} },
 		"elastic job needs":       func(s *job.Spec) { s.Nodes = elastic },
 		"belongs to tensorflow":   func(s *job.Spec) { s.Framework, s.Roles = job.PyTorch, []job.Role{{Name: "ps"}} },

@@ -40,6 +40,8 @@ func (s *Spec) checkPolicy(p *problems) {
 		p.addIf(n.Webhook != "" && n.WebhookSecret != "", "notify.webhook and notify.webhookSecret exclude each other")
 	}
 	p.addIf(s.Model != nil && s.Model.Name == "", "model needs a name")
+	p.addIf(s.Model != nil && hasCredentials(s.Model.TrackingURI),
+		"model.trackingUri holds a credential, which would be stored with the job: pass MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD as secrets")
 	p.addIf(s.Interactive && s.Sweep != nil, "a sweep cannot be interactive")
 }
 
