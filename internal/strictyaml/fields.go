@@ -7,6 +7,7 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+	"sync"
 )
 
 // Field is a struct's field as a file sees it.
@@ -20,8 +21,14 @@ type Field struct {
 	reflect.StructField
 }
 
-// Fields lists the fields of a struct, with those of embedded structs in their place.
+// knownFields holds the answers of [Fields], which is asked again for each item of a list.
+var knownFields sync.Map
+
+// Fields lists the fields of a struct, with those of embedded structs in their place. Callers share the list.
 func Fields(t reflect.Type) []Field {
+	if fields, ok := knownFields.Load(t); ok {
+		return fields.([]Field)
+	}
 	var fields []Field
 	for f := range t.Fields() {
 		key, options, _ := strings.Cut(f.Tag.Get("json"), ",")
@@ -35,6 +42,8 @@ func Fields(t reflect.Type) []Field {
 			fields = append(fields, Field{Key: cmp.Or(key, f.Name), Required: !strings.Contains(options, "omit"), Owner: t, StructField: f})
 		}
 	}
+	fields = slices.Clip(fields)
+	knownFields.Store(t, fields)
 	return fields
 }
 

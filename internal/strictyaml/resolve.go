@@ -76,9 +76,8 @@ func knownTag(tag string) bool {
 
 // flatten puts merged maps' keys in place of <<. A map's own keys win, then those merged first.
 func (r *resolver) flatten(n *yaml.Node) error {
-	content := make([]*yaml.Node, 0, len(n.Content))
-	position := make(map[string]int, len(n.Content)/2)
-	own := make(map[string]*yaml.Node, len(n.Content)/2)
+	var content []*yaml.Node
+	position, own := map[string]int{}, map[string]*yaml.Node{}
 	put := func(key, value *yaml.Node, replace bool) {
 		if i, seen := position[key.Value]; !seen {
 			position[key.Value] = len(content)

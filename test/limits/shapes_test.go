@@ -106,7 +106,7 @@ var shapes = []shape{
 		try: file(func() string {
 			return strings.Replace(manifest, "image: i", "image: i, args: ["+rep("a,", 200_000)+"]", 1)
 		}, onKubernetes...)},
-	{name: "a SageMaker request of the most values", heavy: true, refusal: "at most",
+	{name: "a SageMaker request of the most values", heavy: true, refusal: "limit is 0 to 100",
 		try: file(func() string {
 			return sageMaker + `, "HyperParameters": {` + numbered(`"%x": "",`, 300_000) + `"z": ""}}`
 		}, onAWS...)},
