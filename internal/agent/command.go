@@ -4,12 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"sync"
 	"syscall"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/stintml/stint/internal/agent/framework"
 	"github.com/stintml/stint/internal/agent/gang"
@@ -43,6 +40,7 @@ func (at *attempt) work() error {
 		<-ctx.Done() // whatever ended the wait settles the outcome
 		return err
 	}
+	defer at.reserveTensorBoard()()
 	l, err := framework.Plan(ctx, at.node, members, main)
 	if at.cleanUp = l.Close; err != nil {
 		return err
@@ -139,7 +137,7 @@ func (at *attempt) start(l launch.Launch) (<-chan gang.Outcome, error) {
 		go func() {
 			<-child.Done
 			ended <- gang.Outcome{State: job.Failed, Reason: job.ReasonError, ExitCode: &child.Code,
-				Message: fmt.Sprintf("a service of %s %s before the job had ended", at.agent.plan.Spec.Framework, describeExit(child.Code, child.Signal))}
+				Message: fmt.Sprintf("a service of %s %s before the job had ended", at.agent.plan.Spec.Framework, launch.DescribeExit(child.Code, child.Signal))}
 		}()
 	}
 	if len(l.Main.Argv) == 0 {
@@ -230,7 +228,7 @@ func (at *attempt) settleExit(o gang.Outcome, while time.Duration) {
 }
 
 func (at *attempt) exitOutcome(code int, signal syscall.Signal, oomKills int) gang.Outcome {
-	o := gang.Outcome{State: job.Failed, Reason: job.ReasonError, ExitCode: &code, Message: "the command " + describeExit(code, signal)}
+	o := gang.Outcome{State: job.Failed, Reason: job.ReasonError, ExitCode: &code, Message: "the command " + launch.DescribeExit(code, signal)}
 	// On a shared machine the count may rise for another program's sake, so there only a kill is laid to it.
 	suspect := code == killedCode || at.agent.plan.Site.Platform != ""
 	switch {
@@ -240,26 +238,4 @@ func (at *attempt) exitOutcome(code int, signal syscall.Signal, oomKills int) ga
 		o.Reason, o.Message = job.ReasonOutOfMemory, "the kernel killed a process of the job for want of memory"
 	}
 	return o
-}
-
-func describeExit(code int, signal syscall.Signal) string {
-	if name := unix.SignalName(signal); name != "" {
-		return "was killed by " + name
-	}
-	return fmt.Sprintf("exited with code %d", code)
-}
-
-// startAside starts a program that is no part of the job, with its output in a file, which it returns the name of.
-func (at *attempt) startAside(argv []string, env map[string]string) (*supervise.Child, string, error) {
-	dir, err := at.node.TempDir()
-	if err != nil {
-		return nil, "", err
-	}
-	file, err := os.CreateTemp(dir, "output-")
-	if err != nil {
-		return nil, "", err
-	}
-	defer file.Close()
-	child, err := at.supervisor.Start(supervise.Command{Argv: argv, Env: env, Dir: at.node.WorkDir, Class: supervise.Aside, Stdout: file, Stderr: file})
-	return child, file.Name(), err
 }

@@ -1,15 +1,18 @@
 package agent
 
 import (
+	"bytes"
 	"context"
 	"maps"
-	"os"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/stintml/stint/internal/agent/gang"
 	"github.com/stintml/stint/internal/agent/launch"
+	"github.com/stintml/stint/internal/agent/runtimes"
+	"github.com/stintml/stint/internal/agent/supervise"
+	"github.com/stintml/stint/internal/agent/tensorboard"
 	"github.com/stintml/stint/internal/agent/watch"
 	"github.com/stintml/stint/internal/jobdir"
 	"github.com/stintml/stint/internal/plan"
@@ -94,8 +97,36 @@ func (at *attempt) startMonitors(main launch.Process) {
 	}
 	at.background.Go(func() { at.sampleUsage(at.running, main.Env) })
 	at.background.Go(func() { at.reportProgress(at.running) })
-	if at.agent.plan.Spec.TensorBoard != "" && at.agent.slot.Rank == 0 {
+	if at.node.TensorBoardPort != 0 {
 		at.background.Go(func() { at.serveTensorBoard(at.running, main) })
+	}
+}
+
+// reserveTensorBoard gives the node a port for it, if it is to serve one.
+func (at *attempt) reserveTensorBoard() (release func()) {
+	if at.agent.plan.Spec.TensorBoard == "" || at.agent.slot.Rank != 0 {
+		return func() {}
+	}
+	reserved, err := gang.Reserve(1)
+	if err != nil {
+		at.warn(plan.TensorBoardDown + err.Error())
+		return func() {}
+	}
+	at.node.TensorBoardPort = reserved.Ports[0]
+	return reserved.Release
+}
+
+// serveTensorBoard keeps its port in the record while it answers. The job goes on without it.
+func (at *attempt) serveTensorBoard(ctx context.Context, main launch.Process) {
+	if !runtimes.InContainer(at.node) {
+		tensorboard.Start(ctx, at.supervisor, at.node, main)
+	}
+	err := tensorboard.Watch(ctx, at.node, func() {
+		at.updateRecord(func(r *jobdir.Record) { r.Ports = map[string]int{plan.TensorBoardPort: at.node.TensorBoardPort} })
+	})
+	if err != nil {
+		at.warn(plan.TensorBoardDown + err.Error())
+		at.updateRecord(func(r *jobdir.Record) { r.Ports = nil })
 	}
 }
 
@@ -130,18 +161,24 @@ func (at *attempt) sampleUsage(ctx context.Context, env map[string]string) {
 
 // queryGPUs returns what nvidia-smi says, if it is there, and the CPU time that it took.
 func (at *attempt) queryGPUs(ctx context.Context, env map[string]string) (string, time.Duration) {
-	child, outputFile, err := at.startAside(watch.GPUQuery(), env)
-	defer os.Remove(outputFile)
+	var report bytes.Buffer
+	pipe, err := pipeTo(&report)
 	if err != nil {
 		return "", 0
 	}
 	ctx, cancel := context.WithTimeout(ctx, gpuQueryTime)
 	defer cancel()
-	if at.supervisor.Wait(ctx, child, 0); ctx.Err() != nil {
+	child, err := at.supervisor.Start(supervise.Command{Argv: watch.GPUQuery(), Env: env, Dir: at.node.WorkDir, Class: supervise.Aside, Stdout: pipe.input})
+	if err == nil {
+		at.supervisor.Wait(ctx, child, 0)
+	}
+	switch pipe.close(); {
+	case err != nil:
+		return "", 0
+	case ctx.Err() != nil:
 		return "", time.Second // one that hangs is not asked again soon
 	}
-	report, _ := os.ReadFile(outputFile)
-	return string(report), child.CPU
+	return report.String(), child.CPU
 }
 
 // reportProgress keeps the telemetry, the record's metrics and a shared file system's log up to date.

@@ -72,6 +72,27 @@ echo saved > "$STINT_CHECKPOINT_DIR/state"; echo result > out.txt; exit 42`)
 	p.awaitNoContainer(image)
 }
 
+func TestTensorBoardIsTheImagesOwn(t *testing.T) {
+	p := newProject(t)
+	dir := p.rootFS()
+	const standIn = "#!/bin/sh\nexec httpd -f -h /app -p \"${2#--host=}:${3#--port=}\"\n"
+	if err := os.WriteFile(filepath.Join(dir, "bin", "tensorboard"), []byte(standIn), 0o755); err != nil {
+		t.Fatal(err)
+	}
+	p.run("-d", "--image", p.image(dir), "--tensorboard", "--", "sleep", "600").exits(0)
+	var status job.Status
+	p.eventually("its port", func() bool {
+		status = p.status()
+		return len(status.Warnings) > 0 || len(status.Replicas) > 0 && status.Replicas[0].Ports[plan.TensorBoardPort] != 0
+	})
+	if len(status.Warnings) > 0 {
+		t.Fatal(status.Warnings)
+	}
+	p.exec("busybox", "wget", "-q", "-Y", "off", "-O-", "http://127.0.0.1:"+strconv.Itoa(status.Replicas[0].Ports[plan.TensorBoardPort])+"/own").prints("own command")
+	p.stint("cancel", jobID).exits(0)
+	p.stint("wait", jobID).exits(130)
+}
+
 func TestImageRunsItsOwnCommand(t *testing.T) {
 	p := newProject(t)
 	dir := p.rootFS()

@@ -142,7 +142,11 @@ model: {name: digit reader, path: out}
 		if err := p.command("stint", "run", "-f", "job.yaml", "-e", "CODE=3").Run(); err == nil {
 			t.Fatal("the job should have failed, and registered nothing")
 		}
-		id := p.run("stint", "run", "-d", "-f", "job.yaml")
+		run := []string{"run", "-d", "-f", "job.yaml"}
+		if number == "2" {
+			run = append(run, "--git", "file://"+p.dir)
+		}
+		id := p.run("stint", run...)
 		p.run("stint", "wait", id)
 		status := p.status(id)
 		if status.Model == nil || status.Model.Name != "digit reader" || status.Model.Version != number {

@@ -32,7 +32,7 @@ type handoff struct {
 	Plan                                   plan.Plan
 	Slot                                   job.Slot
 	JobID                                  string
-	Attempt                                int
+	Attempt, TensorBoardPort               int
 	WorkDir, CheckpointDir, TempDir, Agent string
 	Secrets, Env                           map[string]string
 	Members                                []launch.Member
@@ -49,7 +49,7 @@ func contain(ctx context.Context, node *launch.Node, members []launch.Member, ma
 	}
 	temp := func(name string) string { return filepath.Join(tempDir, name) }
 	h := handoff{
-		Plan: *node.Plan, Slot: node.Slot, JobID: node.JobID, Attempt: node.Attempt,
+		Plan: *node.Plan, Slot: node.Slot, JobID: node.JobID, Attempt: node.Attempt, TensorBoardPort: node.TensorBoardPort,
 		WorkDir: node.WorkDir, CheckpointDir: node.CheckpointDir, TempDir: tempDir, Agent: node.Agent,
 		Secrets: node.Secrets, Env: container.Env, Members: members,
 	}

@@ -16,6 +16,7 @@ import (
 	"github.com/stintml/stint/internal/agent/launch"
 	"github.com/stintml/stint/internal/agent/runtimes"
 	"github.com/stintml/stint/internal/agent/supervise"
+	"github.com/stintml/stint/internal/agent/tensorboard"
 	"github.com/stintml/stint/job"
 )
 
@@ -79,7 +80,7 @@ func whileHeld(ctx context.Context, path string) context.Context {
 
 func (c *contained) run(ctx context.Context) (int, error) {
 	node := &launch.Node{
-		Plan: &c.Plan, Slot: c.Slot, JobID: c.JobID, Attempt: c.Attempt, Secrets: c.Secrets,
+		Plan: &c.Plan, Slot: c.Slot, JobID: c.JobID, Attempt: c.Attempt, TensorBoardPort: c.TensorBoardPort, Secrets: c.Secrets,
 		WorkDir: c.WorkDir, CheckpointDir: c.CheckpointDir, Agent: c.Agent,
 		Log: os.Stdout, Run: c.step, TempDir: func() (string, error) { return c.TempDir, nil },
 	}
@@ -116,7 +117,12 @@ func (c *contained) run(ctx context.Context) (int, error) {
 		return 0, err
 	}
 	_ = saveJSON(filepath.Join(c.TempDir, pidFile), child.PID) // Without it, exec has the image's environment.
+	running, halt := context.WithCancel(ctx)
+	if node.TensorBoardPort != 0 {
+		tensorboard.Start(running, c.supervisor, node, main)
+	}
 	settle, failure := c.await(ctx, planned, child, serviceEnded)
+	halt()
 	if err := errors.Join(failure, c.supervisor.Stop(c.abandoned, settle, c.grace)); err != nil {
 		return 0, err
 	}

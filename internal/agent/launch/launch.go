@@ -33,6 +33,8 @@ type Node struct {
 	TempDir func() (string, error)
 	// Agent is the path of this program, for its helper subcommands.
 	Agent string
+	// TensorBoardPort is set where the replica is to serve TensorBoard.
+	TensorBoardPort int
 	// Secrets holds the reserved ones too.
 	Secrets map[string]string
 	// Log takes the job's output.

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+
+	"golang.org/x/sys/unix"
 )
 
 // Environ returns env as sorted K=V entries.
@@ -113,4 +115,12 @@ func ExitCode(state *os.ProcessState) int {
 		return 128 + int(status.Signal())
 	}
 	return state.ExitCode()
+}
+
+// DescribeExit words a process's end. The signal may be 0.
+func DescribeExit(code int, signal syscall.Signal) string {
+	if name := unix.SignalName(signal); name != "" {
+		return "was killed by " + name
+	}
+	return fmt.Sprintf("exited with code %d", code)
 }

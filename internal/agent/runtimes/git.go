@@ -18,7 +18,7 @@ import (
 // that the token is in no process's arguments.
 const credentialHelper = `!f() { [ "$1" != get ] || printf 'username=%s\npassword=%s\n' "$STINT_GIT_USER" "$STINT_GIT_TOKEN"; }; f`
 
-// Checkout fills the working directory from the job's git repository, if it names one.
+// Checkout fills the working directory from the job's git repository, if it names one, and notes the commit in the plan.
 func Checkout(ctx context.Context, node *launch.Node, env map[string]string) error {
 	source := node.Plan.Spec.Git
 	if source == nil {
@@ -44,6 +44,11 @@ func Checkout(ctx context.Context, node *launch.Node, env map[string]string) err
 			return err
 		}
 	}
+	commit, err := output(ctx, node, "naming the commit that was fetched", env, "git", "rev-parse", "HEAD")
+	if err != nil {
+		return err
+	}
+	node.Plan.Code.Commit = strings.TrimSpace(string(commit))
 	if _, err := os.Stat(node.Abs(".gitmodules")); err == nil {
 		argv := append(append([]string{"git"}, options...), "submodule", "--quiet", "update", "--init", "--recursive")
 		return step(ctx, node, "fetching the repository's submodules", launch.Process{Argv: argv, Env: env})

@@ -1,0 +1,110 @@
+// Package tensorboard runs a job's own TensorBoard. It starts where the command
+// does, which may be inside a container, and is watched from outside.
+package tensorboard
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/stintml/stint/internal/agent/launch"
+	"github.com/stintml/stint/internal/agent/supervise"
+)
+
+// Files in the replica's temporary folder.
+const (
+	outputFile = "tensorboard.log"
+	// endFile says why it is not running.
+	endFile = "tensorboard.end"
+)
+
+// Start starts it on the node's TensorBoardPort, in the environment of main. [Watch] tells if it fails before ctx ends.
+func Start(ctx context.Context, supervisor *supervise.Supervisor, node *launch.Node, main launch.Process) {
+	ended := func(why string) { _, _ = node.WriteTemp(endFile, []byte(why), 0o600) }
+	name, err := node.WriteTemp(outputFile, nil, 0o600)
+	var output *os.File
+	if err == nil {
+		output, err = os.OpenFile(name, os.O_WRONLY, 0)
+	}
+	if err != nil {
+		ended(err.Error())
+		return
+	}
+	defer output.Close()
+	// It has no authentication, so it is reached only through the backend.
+	argv := append(program(node, main), "--logdir="+node.Plan.Spec.TensorBoard, "--host="+launch.Loopback, "--port="+strconv.Itoa(node.TensorBoardPort))
+	child, err := supervisor.Start(supervise.Command{Argv: argv, Env: main.Env, Dir: node.WorkDir, Class: supervise.Aside, Stdout: output, Stderr: output})
+	if err != nil {
+		ended(err.Error() + ": install tensorboard in the job's environment")
+		return
+	}
+	go func() {
+		if <-child.Done; ctx.Err() == nil {
+			ended(fmt.Sprintf("it %s: %s", launch.DescribeExit(child.Code, child.Signal), lastLine(name)))
+		}
+	}()
+}
+
+// Watch calls up once it answers. It returns why it has ended, or nil when ctx ends.
+func Watch(ctx context.Context, node *launch.Node, up func()) error {
+	dir, err := node.TempDir()
+	if err != nil {
+		return err
+	}
+	address := net.JoinHostPort(launch.Loopback, strconv.Itoa(node.TensorBoardPort))
+	for pause, answers := 200*time.Millisecond, false; ; {
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+			return nil
+		}
+		if why, err := os.ReadFile(filepath.Join(dir, endFile)); err == nil {
+			return errors.New(string(why))
+		}
+		if answers {
+			continue
+		}
+		if conn, err := net.DialTimeout("tcp", address, time.Second); err == nil {
+			conn.Close()
+			pause, answers = 2*time.Second, true
+			up()
+		}
+	}
+}
+
+// program prefers that of the job's own interpreter, whose folder need not be on PATH.
+func program(node *launch.Node, main launch.Process) []string {
+	if len(main.Argv) > 0 && launch.IsPython(main.Argv[0]) {
+		beside := main.Argv[0][:strings.LastIndexByte(main.Argv[0], '/')+1] + "tensorboard"
+		if path := node.LookPath(main.Env, beside); path != "" {
+			return []string{path}
+		}
+	}
+	if path := node.LookPath(main.Env, "tensorboard"); path != "" {
+		return []string{path}
+	}
+	return []string{node.Python(main.Env), "-m", "tensorboard.main"}
+}
+
+func lastLine(name string) string {
+	const tail = 300
+	file, err := os.Open(name)
+	if err != nil {
+		return ""
+	}
+	defer file.Close()
+	info, err := file.Stat()
+	if err != nil {
+		return ""
+	}
+	end := make([]byte, tail)
+	n, _ := file.ReadAt(end, max(0, info.Size()-tail))
+	text := strings.TrimSpace(string(end[:n]))
+	return text[strings.LastIndexByte(text, '\n')+1:]
+}
