@@ -54,7 +54,7 @@ func NewCurves(patterns []string) (*Curves, error) {
 // Line takes the values on a line.
 func (c *Curves) Line(line []byte) {
 	brace := bytes.IndexByte(line, '{')
-	if brace < 0 && len(c.patterns) == 0 && bytes.IndexByte(line, '=') < 0 {
+	if brace < 0 && len(c.patterns) == 0 && bytes.IndexByte(line, '=') < 0 && bytes.IndexByte(line, ':') < 0 {
 		return
 	}
 	c.mu.Lock()

@@ -2,6 +2,7 @@ package watch
 
 import (
 	"bytes"
+	"slices"
 	"strconv"
 )
 
@@ -16,26 +17,63 @@ type pair struct {
 	value float64
 }
 
-// appendAssignments finds name=0.31 and name = 0.31.
+// appendAssignments finds name=0.31 and name = 0.31, and also name: 0.31 where the name is a metric's.
 func appendAssignments(pairs []pair, line []byte) []pair {
-	for from := 0; ; {
-		i := bytes.IndexByte(line[from:], '=')
-		if i < 0 {
-			return pairs
-		}
-		before, after := line[from:from+i], line[from+i+1:]
-		from += i + 1
-		before = bytes.TrimSuffix(before, []byte(" "))
-		start := len(before)
-		for start > 0 && inName(before[start-1]) {
-			start--
-		}
-		// What follows ? or & is part of a URL.
-		if start > 0 && (before[start-1] == '?' || before[start-1] == '&') {
+	for i, c := range line {
+		if c != '=' && c != ':' {
 			continue
 		}
-		pairs = appendPair(pairs, before[start:], after)
+		before := bytes.TrimSuffix(line[:i], []byte(" "))
+		start := nameStart(before)
+		// What follows ? or & is part of a URL.
+		if start > 0 && (before[start-1] == '?' || before[start-1] == '&') || c == ':' && !isMetric(before[start:]) {
+			continue
+		}
+		// "Train loss" and "Val loss" are two curves.
+		if start > 0 && before[start-1] == ' ' && isMetric(before[start:]) {
+			if wider := nameStart(before[:start-1]); isOneOf(before[wider:start-1], phases) {
+				start = wider
+			}
+		}
+		pairs = appendPair(pairs, before[start:], line[i+1:])
 	}
+	return pairs
+}
+
+// nameStart returns where the name that text ends with starts.
+func nameStart(text []byte) int {
+	start := len(text)
+	for start > 0 && inName(text[start-1]) {
+		start--
+	}
+	return start
+}
+
+var (
+	phases      = []string{"train", "training", "val", "valid", "validation", "eval", "test"}
+	metricWords = []string{
+		"loss", "acc", "accuracy", "top1", "top5", "precision", "recall", "f1", "auc", "iou", "miou", "dice", "mse", "rmse", "mae",
+		"ppl", "perplexity", "bleu", "wer", "cer", "psnr", "reward", "entropy", "kl", "lr", "learning", "norm",
+	}
+)
+
+// isMetric reports whether a name has a word that training reports use. Elsewhere a colon or a quoted number is mostly noise.
+func isMetric(name []byte) bool {
+	for start, i := 0, 0; i <= len(name); i++ {
+		if i == len(name) || !isLetter(name[i]) && !isDigit(name[i]) {
+			if isOneOf(name[start:i], metricWords) {
+				return true
+			}
+			start = i + 1
+		}
+	}
+	return false
+}
+
+func isOneOf(word []byte, words []string) bool { return indexIn(word, words) >= 0 }
+
+func indexIn(word []byte, words []string) int {
+	return slices.IndexFunc(words, func(other string) bool { return len(word) == len(other) && bytes.EqualFold(word, []byte(other)) })
 }
 
 // appendFields finds the numbers at the top level of a JSON object or a printed Python dict.
@@ -59,7 +97,11 @@ func appendFields(pairs []pair, object []byte) []pair {
 				return pairs
 			}
 			if value, ok := bytes.CutPrefix(bytes.TrimLeft(object[i+1:], " "), []byte(":")); ok && depth == 1 {
-				pairs = appendPair(pairs, object[start:i], value)
+				name := object[start:i]
+				if quoted, ok := bytes.CutPrefix(bytes.TrimLeft(value, " "), []byte{c}); ok && (isMetric(name) || stepRank(name) > 0) {
+					value, _, _ = bytes.Cut(quoted, []byte{c})
+				}
+				pairs = appendPair(pairs, name, value)
 			}
 		}
 	}
@@ -86,7 +128,7 @@ func appendPair(pairs []pair, name, text []byte) []pair {
 // A counter may be followed by its total, as in 3/10, or by a colon.
 func leadingNumber(text []byte, counter bool) (float64, bool) {
 	text = bytes.TrimLeft(text, " ")
-	ends := " \t,;|%)]}"
+	ends := " \t\b,;|%)]}"
 	if counter {
 		ends += "/:"
 	}
@@ -109,14 +151,7 @@ func leadingNumber(text []byte, counter bool) (float64, bool) {
 var stepNames = []string{"epoch", "iter", "iteration", "step", "global_step"}
 
 // stepRank is 0 for a name that does not count progress.
-func stepRank(name []byte) int {
-	for i, step := range stepNames {
-		if len(name) == len(step) && bytes.EqualFold(name, []byte(step)) {
-			return i + 1
-		}
-	}
-	return 0
-}
+func stepRank(name []byte) int { return indexIn(name, stepNames) + 1 }
 
 // stepOf returns the step among pairs, or else one that the line spells as "step 12" or "Epoch: 3/10".
 func stepOf(pairs []pair, line []byte) (step float64, found bool) {
@@ -142,6 +177,8 @@ func stepOf(pairs []pair, line []byte) (step float64, found bool) {
 
 func isLetter(c byte) bool { return c|0x20 >= 'a' && c|0x20 <= 'z' }
 
+func isDigit(c byte) bool { return c >= '0' && c <= '9' }
+
 func inName(c byte) bool {
-	return isLetter(c) || c >= '0' && c <= '9' || c == '_' || c == '/' || c == '.' || c == '-' || c == '@'
+	return isLetter(c) || isDigit(c) || c == '_' || c == '/' || c == '.' || c == '-' || c == '@'
 }

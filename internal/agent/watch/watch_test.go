@@ -40,6 +40,11 @@ func TestCurvesFromALine(t *testing.T) {
 		{"loss=\x1b[1;32m0.2\x1b[0m", 1, values{"loss": 0.2}},
 		{`{"step": 5, "loss": 0.5, "note": "a \"b\": 3", "inner": {"x": 1}, "list": [1], "ok": true}`, 5, values{"loss": 0.5}},
 		{`INFO {'loss': 1.25, 'epoch': 0.5}`, 0.5, values{"loss": 1.25}},
+		{"469/469 2s 4ms/step - ETA: 3 - loss: 0.71 - val_accuracy: 0.5\b\b", 1, values{"loss": 0.71, "val_accuracy": 0.5}},
+		{"Epoch [1/5], Step [100/600], Loss: 0.3421", 100, values{"Loss": 0.3421}},
+		{"Epoch: 2 Train Loss: 0.5 | Val Loss: 0.7, val acc=3", 2, values{"Train Loss": 0.5, "Val Loss": 0.7, "val acc": 3}},
+		{"{'loss': '0.61', 'learning_rate': '5e-05', 'id': '7', 'epoch': '1.5'}", 1.5, values{"loss": 0.61, "learning_rate": 5e-05}},
+		{"account: 12 port: 8080 loss.py:31: warning, losses.py:7", 0, values{}},
 		{"time=12:30:01 version=1.2.3 --lr=0.1 a==3 id=7f size=3GB http://h/?page=2&n=3 loss=nan x=", 0, values{}},
 	} {
 		curves, latest := curvesOf(t, c.line).Snapshot()
