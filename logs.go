@@ -76,7 +76,9 @@ type logSource struct {
 // job copies one job or trial. A trial has a label, which goes into its prefixes.
 func (c *logCopier) job(ctx context.Context, j *Job, label string, onStatus func(*job.Status)) error {
 	status := &j.seen
-	if !c.options.Follow || status.Spec == nil {
+	// A trial was listed just now, which tells all but the replicas of earlier attempts and those that have left.
+	listed := label != "" && status.Spec != nil && status.Attempt <= 1 && !status.Spec.Nodes.Elastic()
+	if !c.options.Follow && !listed || status.Spec == nil {
 		var err error
 		if status, err = j.Status(ctx); err != nil {
 			return err

@@ -103,13 +103,26 @@ func (c *logCopier) copy(ctx context.Context, source logSource, position *int64)
 // sweep copies the logs of every trial that has started, with the trial in the prefix.
 func (c *logCopier) sweep(ctx context.Context, j *Job) error {
 	const mostFollowed = 64
+	spec := j.seen.Spec
+	if spec == nil {
+		// Without it each trial reads its own.
+		if status, err := j.Status(ctx); err == nil {
+			spec = status.Spec
+		}
+	}
 	group, ctx := errgroup.WithContext(ctx)
 	started := map[string]bool{}
+	var nextList time.Time
 	copyNew := func() error {
+		began := time.Now()
 		trials, err := j.Trials(ctx)
+		// Listing costs as much as the sweep is large too, so changes are taken in batches.
+		nextList = time.Now().Add(min(max(10*time.Since(began), 250*time.Millisecond), 5*time.Second))
 		for i, trial := range trials {
 			if !started[trial.ID()] && latestAttempt(&trial.seen) > 0 {
 				started[trial.ID()] = true
+				// The sweep's spec is each trial's, and reading it again costs as much as the sweep is large.
+				trial.seen.Spec = spec
 				group.Go(func() error { return c.job(ctx, trial, trialFolder(i), nil) })
 			}
 		}
@@ -121,11 +134,9 @@ func (c *logCopier) sweep(ctx context.Context, j *Job) error {
 		return cmp.Or(group.Wait(), err)
 	}
 	group.SetLimit(mostFollowed)
-	var listed time.Time
 	for status, err := range j.Watch(ctx) {
 		if err == nil && !status.State.Final() {
-			// Listing costs as much as the sweep is large, so changes are taken in batches.
-			err = backoff.Sleep(ctx, 250*time.Millisecond-time.Since(listed))
+			err = backoff.Sleep(ctx, time.Until(nextList))
 		}
 		outage := j.outage(followPatience)
 		for err == nil {
@@ -138,7 +149,7 @@ func (c *logCopier) sweep(ctx context.Context, j *Job) error {
 			group.Go(func() error { return err })
 			break
 		}
-		if listed = time.Now(); status.State.Final() {
+		if status.State.Final() {
 			if err := group.Wait(); err != nil {
 				return err
 			}

@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stintml/stint/internal/testbin"
 	"github.com/stintml/stint/job"
@@ -26,6 +27,8 @@ type limit struct {
 	refusal string
 	// heavy marks what takes too long for every run.
 	heavy bool
+	// cpu replaces the usual cap at the limit.
+	cpu time.Duration
 }
 
 var rep = strings.Repeat
@@ -206,7 +209,7 @@ var folderLimits = []limit{
 			s.crowd(".", n)
 			return run()
 		}},
-	{row: "An uploaded input", stated: "100 GiB", way: "size", most: 100 * job.GiB, refusal: "limit of 100 GiB", heavy: true,
+	{row: "An uploaded input", stated: "100 GiB", way: "size", most: 100 * job.GiB, refusal: "limit of 100 GiB", heavy: true, cpu: 10 * time.Minute,
 		try: func(s *sandbox, n int) []string {
 			s.sparse("set", n)
 			return run(append(buildOnAWS, "--no-workdir", "--input", "set")...)
@@ -241,7 +244,7 @@ func (s *sandbox) crowd(dir string, n int) {
 	}
 }
 
-func tryLimits(t *testing.T, heavy bool, c caps) {
+func tryLimits(t *testing.T, heavy bool) {
 	for _, l := range limits {
 		if l.heavy != heavy {
 			continue
@@ -250,7 +253,7 @@ func tryLimits(t *testing.T, heavy bool, c caps) {
 			if !heavy {
 				t.Parallel()
 			}
-			at := newSandbox(t, c)
+			at := newSandbox(t, caps{memory: usual.memory, cpu: max(l.cpu, usual.cpu)})
 			at.works(l.try(at, int(l.most)))
 			past := newSandbox(t, usual)
 			past.refuses(l.try(past, int(l.most)+1), l.refusal)
@@ -258,7 +261,7 @@ func tryLimits(t *testing.T, heavy bool, c caps) {
 	}
 }
 
-func TestEachLimitIsReachedAndHolds(t *testing.T) { tryLimits(t, false, usual) }
+func TestEachLimitIsReachedAndHolds(t *testing.T) { tryLimits(t, false) }
 
 func TestTheManualStatesTheLimitsThatAreTried(t *testing.T) {
 	page, err := os.ReadFile(filepath.Join(testbin.Root(t), "docs", "jobs.md"))

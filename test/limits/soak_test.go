@@ -4,14 +4,11 @@ package limits
 
 import (
 	"testing"
-	"time"
 
 	"github.com/stintml/stint/job"
 )
 
-func TestSoakOfTheLargeLimits(t *testing.T) {
-	tryLimits(t, true, caps{memory: usual.memory, cpu: 10 * time.Minute})
-}
+func TestSoakOfTheLargeLimits(t *testing.T) { tryLimits(t, true) }
 
 func TestSoakOfTheLargeInputs(t *testing.T) { tryShapes(t, true) }
 
