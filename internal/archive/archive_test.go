@@ -183,3 +183,28 @@ func FuzzExtract(f *testing.F) {
 		untouched()
 	})
 }
+
+// Changed bytes seldom keep a header's checksum, so this changes what the headers say.
+func FuzzEntries(f *testing.F) {
+	f.Add("a/b>..\nl>a/b/..\nl/x")
+	f.Add("d/\nl>../mine\nl\n.")
+	f.Fuzz(func(t *testing.T, listing string) {
+		var data bytes.Buffer
+		w := tar.NewWriter(&data)
+		for line := range strings.SplitSeq(listing, "\n") {
+			header := file(line)
+			if name, target, isLink := strings.Cut(line, ">"); isLink {
+				header = link(name, target)
+			} else if strings.HasSuffix(line, "/") {
+				header = &tar.Header{Typeflag: tar.TypeDir, Name: line}
+			}
+			if w.WriteHeader(header) == nil {
+				_, _ = w.Write([]byte("new")[:header.Size])
+			}
+		}
+		_ = w.Close()
+		dest, untouched := neighbourhood(t)
+		_ = ExtractInput(t.Context(), compressed(data.Bytes()), dest)
+		untouched()
+	})
+}

@@ -39,7 +39,7 @@ soak_fuzz() {
   local file target output failed=0
   while IFS=' ' read -r file target; do
     file=${file%:*}
-    if output=$(go test -run '^$' -fuzz "^$target\$" -fuzztime "${FUZZTIME:-30s}" -fuzzminimizetime 2s \
+    if output=$(go test -run '^$' -fuzz "^$target\$" -fuzztime "${FUZZTIME:-30s}" -fuzzminimizetime 30x \
       -parallel "${FUZZWORKERS:-$(nproc)}" "./${file%/*}" </dev/null 2>&1); then
       echo "${file%/*} $target: $(grep -o 'execs: [0-9]*' <<<"$output" | tail -n 1)"
     else
