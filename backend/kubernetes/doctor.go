@@ -56,6 +56,9 @@ func (c *cluster) checkServer(ctx context.Context) job.Check {
 	if err != nil {
 		return checks.Failed("cluster", err, "make `kubectl get jobs` work with the target's kubeconfig and context")
 	}
+	if err := c.api.CheckNamespace(ctx); err != nil {
+		return checks.Failed("cluster", err, "")
+	}
 	if minor, err := strconv.Atoi(strings.TrimSuffix(version.Minor, "+")); err == nil && minor < oldestMinorVersion {
 		return checks.Warned("cluster", fmt.Sprintf("Kubernetes %s is older than 1.%d", version.GitVersion, oldestMinorVersion), "upgrade the cluster, or retries and sweeps may misbehave")
 	}

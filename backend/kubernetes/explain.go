@@ -99,11 +99,16 @@ func (c *cluster) pendingCause(ctx context.Context, m *view.Member) (job.Cause, 
 	cause := job.Cause{Reason: job.ReasonStarting, Message: "pod " + m.Name + " is being set up"}
 	if m.Spec.NodeName == "" {
 		cause.Message = "pod " + m.Name + " waits for scheduler " + m.Spec.SchedulerName
-	} else if last := len(events) - 1; last >= 0 && events[last].Reason != "FailedScheduling" && events[last].Reason != "Scheduled" {
+	} else if last := len(events) - 1; last >= 0 && tellsOfAWait(&events[last]) {
 		cause.Message = "pod " + m.Name + ": " + events[last].Message
 		if reason := events[last].Reason; reason == "FailedMount" || reason == "FailedAttachVolume" {
 			cause.Reason, cause.Fix = causes.FailedMount, "check the claims, ConfigMaps and Secrets that the job mounts"
 		}
 	}
 	return cause, kube.Optional(err)
+}
+
+// tellsOfAWait passes over a pod's events that report a step as done, and those that its status is about to tell better.
+func tellsOfAWait(e *corev1.Event) bool {
+	return e.Reason == "Pulling" || e.Type == corev1.EventTypeWarning && !slices.Contains([]string{"FailedScheduling", "Failed"}, e.Reason)
 }

@@ -45,6 +45,9 @@ func (c *cluster) List(ctx context.Context, filter job.Filter) ([]job.Status, er
 		return nil, err
 	}
 
+	if len(objects) == 0 && !filter.AllNamespaces {
+		return nil, c.api.CheckNamespace(ctx)
+	}
 	list := make([]job.Status, 0, len(objects))
 	group, groupCtx = errgroup.WithContext(ctx)
 	group.SetLimit(parallel.Limit)

@@ -11,8 +11,10 @@ import (
 
 	"github.com/stintml/stint/backend/kubernetes/internal/kinds"
 	"github.com/stintml/stint/backend/kubernetes/internal/kube"
+	"github.com/stintml/stint/backend/kubernetes/internal/layout"
 	"github.com/stintml/stint/backend/kubernetes/internal/render"
 	"github.com/stintml/stint/driver"
+	"github.com/stintml/stint/internal/parallel"
 	"github.com/stintml/stint/internal/plan"
 	"github.com/stintml/stint/job"
 )
@@ -132,6 +134,7 @@ func (c *cluster) consultCluster(ctx context.Context, k kinds.Kind, r *render.Jo
 		}
 		return c.consultKueue(ctx, r)
 	})
+	group.Go(func() error { return c.checkClaims(ctx, r.Namespace, r.Spec) })
 	group.Go(func() error {
 		restricted, err := admitPod(func(restricted bool) error {
 			probe.Restricted = restricted
@@ -154,6 +157,21 @@ func (c *cluster) consultCluster(ctx context.Context, k kinds.Kind, r *render.Jo
 		return err
 	})
 	return group.Wait()
+}
+
+// checkClaims refuses a pvc:// URI whose claim is known not to exist, for which the pods would wait for ever.
+func (c *cluster) checkClaims(ctx context.Context, namespace string, spec *job.Spec) error {
+	uris := []string{c.storage.URI, spec.Output}
+	for _, input := range spec.Inputs {
+		uris = append(uris, input.Source)
+	}
+	return parallel.Each(ctx, uris, func(ctx context.Context, uri string) error {
+		l, _ := layout.ParseStorage(uri) // it may be of another scheme, and rendering refuses a malformed one
+		if l.Claim != "" && errors.Is(c.api.Get(ctx, kube.Claims.Path(namespace, l.Claim), nil), job.ErrNotFound) {
+			return job.Errorf(job.ErrInvalid, "%s: there is no claim %q in namespace %s; `kubectl get pvc -n %[3]s` shows those there are", uri, l.Claim, namespace)
+		}
+		return nil
+	})
 }
 
 // admitPod tries a pod as its image has it, and as a restricted one only if the namespace demands that.

@@ -76,6 +76,7 @@ func TestWhatCannotBeHonouredIsRefused(t *testing.T) {
 		"Kueue is not installed":          func(r *driver.Request) { r.Spec.Queue = "team" },
 		"add --queue":                     func(r *driver.Request) { r.Spec.Priority = new(3) },
 		"is not a folder on a claim":      func(r *driver.Request) { r.Spec.Inputs = []job.Input{{Source: "pvc://data/../x"}} },
+		`no claim "data" in namespace ml`: func(r *driver.Request) { r.Spec.Inputs = []job.Input{{Source: "pvc://data/x"}} },
 		"move the bulk into a file":       func(r *driver.Request) { r.Spec.Env = map[string]string{"A": strings.Repeat("x", 2<<20)} },
 		`unknown kind "ray"`:              withOptions(job.Kubernetes{Kind: "ray"}),
 		"exactly one of":                  withOptions(job.Kubernetes{Mounts: []job.KubernetesMount{{Path: "/a", Claim: "a", Secret: "b"}}}),

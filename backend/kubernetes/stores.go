@@ -56,8 +56,8 @@ func (s *session) end() {
 func (c *cluster) Close() error {
 	for id := range c.uncollected.Range {
 		c.uncollected.Delete(id)
-		c.target.Notify(fmt.Sprintf("only the logs of %s will be kept, since the target has no storage: "+
-			"its pod holds its files, and its GPUs, until `stint pull` or for %s after it ends", id, job.Duration(render.Linger)))
+		c.target.Notify(fmt.Sprintf("the target has no storage, so once %s has ended its pod keeps its files, and its GPUs, "+
+			"for %s or until `stint pull`; after that there are only its logs", id, job.Duration(render.Linger)))
 	}
 	c.mu.Lock()
 	sessions := c.sessions

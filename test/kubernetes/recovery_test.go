@@ -144,6 +144,7 @@ func TestASweepUnderKueueShrinksToItsQuota(t *testing.T) {
 func TestTrialsOnSeveralNodesMeetTheirOwnPeers(t *testing.T) {
 	slow(t)
 	u := newUser(t)
-	log := u.stint("run", "--nodes", "2", "--sweep", "n=a,b", "--max-parallel", "1", "--", "sh", "-c", "echo {{n}} $STINT_RANK of $STINT_NODES")
-	u.contains(log, "a 0 of 2", "a 1 of 2", "b 0 of 2", "b 1 of 2")
+	run := u.start("run", "--nodes", "2", "--sweep", "n=a,b", "--max-parallel", "1", "--", "sh", "-c", "echo {{n}} $STINT_RANK of $STINT_NODES | tee out").exits(0)
+	u.contains(run.stderr.String(), "only this job's logs will be kept", "the trials' files went with their pods")
+	u.contains(run.stdout.String(), "a 0 of 2", "a 1 of 2", "b 0 of 2", "b 1 of 2")
 }

@@ -84,7 +84,7 @@ func TestWithNoStorageAnAttachedRunBringsResultsBack(t *testing.T) {
 	run := u.start("run", "--id", "left", "--", "sh", "-c", "echo late > model.txt; "+untilTold)
 	run.prints("ready")
 	u.check(run.cmd.Process.Signal(os.Interrupt))
-	u.contains(run.exits(job.ExitCancelled).stderr.String(), "only the logs of left will be kept")
+	u.contains(run.exits(job.ExitCancelled).stderr.String(), "once left has ended its pod keeps its files")
 	u.tell("left")
 	u.stint("wait", "left")
 	u.stint("pull", "left", "--to", "late")

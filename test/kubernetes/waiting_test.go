@@ -104,3 +104,13 @@ func TestANamespaceQuotaIsAWaitAndNotAnError(t *testing.T) {
 	u.eventually(func() string { return u.ns.Kubectl(t, "get", "quota") }, "0/1")
 	u.says("why "+u.submit("--gpus", "2", "--", "true"), "exceeded quota", "requested: requests.nvidia.com/gpu=2")
 }
+
+func TestAMisspeltNamespaceIsNotTakenForAnEmptyOne(t *testing.T) {
+	t.Parallel()
+	u := userIn(t, cluster.New(t))
+	const told = `namespaces "nowhere" not found: check -n`
+	u.contains(u.fails(1, "ls", "-n", "nowhere"), told)
+	u.contains(u.fails(job.ExitStint, "run", "-n", "nowhere", "--", "true"), told)
+	u.contains(u.start("doctor", "--on", "cluster", "-n", "nowhere").exits(1).stdout.String(), told)
+	u.equal(u.stint("ls", "-o", "json"), "[]\n")
+}

@@ -44,14 +44,24 @@ func OfPod(m kube.Pod) *job.Cause {
 		switch {
 		case waiting == nil || waiting.Reason == "ContainerCreating" || waiting.Reason == "PodInitializing":
 		case strings.Contains(waiting.Reason, "Image"):
-			return &job.Cause{Reason: ImagePull, Message: fmt.Sprintf("image %s cannot be pulled: %s", status.Image, cmp.Or(waiting.Message, waiting.Reason)),
-				Fix:       "check the image's name and tag, and set kubernetes.imagePullSecrets for a private registry",
-				Permanent: waiting.Reason == "InvalidImageName" || waiting.Reason == "ErrImageNeverPull"}
+			return ofImage(status.Image, waiting)
 		default:
 			return &job.Cause{Reason: job.Reason(waiting.Reason), Message: fmt.Sprintf("container %s of pod %s cannot start: %s", status.Name, m.Name, waiting.Message)}
 		}
 	}
 	return nil
+}
+
+// ofImage gives the same words while the kubelet goes back and forth between pulling and backing off.
+func ofImage(image string, waiting *corev1.ContainerStateWaiting) *job.Cause {
+	why := cmp.Or(waiting.Message, waiting.Reason)
+	if at := strings.LastIndex(why, image+`": `); at >= 0 {
+		why = strings.TrimPrefix(why[at+len(image+`": `):], "ErrImagePull: ")
+	}
+	refused := slices.ContainsFunc([]string{"not found", "manifest unknown", "access denied"}, func(words string) bool { return strings.Contains(why, words) })
+	return &job.Cause{Reason: ImagePull, Message: fmt.Sprintf("image %s cannot be pulled: %s", image, why),
+		Fix:       "check the image's name and tag, and set kubernetes.imagePullSecrets for a private registry",
+		Permanent: refused || waiting.Reason == "InvalidImageName" || waiting.Reason == "ErrImageNeverPull"}
 }
 
 // TooLargeFor names what a pod needs more of than any of the nodes has when it is empty.

@@ -2,10 +2,12 @@ package kube
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
+	"path"
 	"strconv"
 	"strings"
 	"time"
@@ -19,10 +21,11 @@ var ErrNoCluster = job.Errorf(job.ErrInvalid, "no cluster")
 
 // Refusal is the server's refusal, in its own words.
 type Refusal struct {
-	code       int
-	reason     metav1.StatusReason
-	message    string
-	retryAfter time.Duration
+	code        int
+	reason      metav1.StatusReason
+	message     string
+	retryAfter  time.Duration
+	noNamespace bool
 }
 
 func readRefusal(response *http.Response) error {
@@ -33,12 +36,15 @@ func readRefusal(response *http.Response) error {
 		status.Message = strings.TrimSuffix(fmt.Sprintf("the API server answered %s: %.300s", response.Status, bytes.TrimSpace(body)), ": ")
 	}
 	seconds, _ := strconv.Atoi(response.Header.Get("Retry-After"))
-	return &Refusal{response.StatusCode, status.Reason, status.Message, time.Duration(min(seconds, longestWait)) * time.Second}
+	return &Refusal{response.StatusCode, status.Reason, status.Message, time.Duration(min(seconds, longestWait)) * time.Second, noNamespace(&status)}
 }
 
 func (e *Refusal) Error() string {
 	if e.code == http.StatusUnauthorized {
 		return "the Kubernetes API server did not accept the credentials (" + e.message + "): log in to the cluster again"
+	}
+	if e.noNamespace {
+		return e.message + ": check -n, the target's namespace and the kubeconfig's context"
 	}
 	return e.message
 }
@@ -78,4 +84,18 @@ func Optional(err error) error {
 
 func DeniedByRole(err error) bool {
 	return errors.Is(err, job.ErrForbidden) && strings.Contains(err.Error(), " cannot ") && strings.Contains(err.Error(), " resource ")
+}
+
+// noNamespace reports whether the server's refusal says that a namespace does not exist.
+func noNamespace(status *metav1.Status) bool {
+	return status.Reason == metav1.StatusReasonNotFound && status.Details != nil && status.Details.Kind == "namespaces"
+}
+
+// CheckNamespace returns an error if the client's namespace is known not to exist. A list in it would merely be empty.
+func (a *Client) CheckNamespace(ctx context.Context) error {
+	err := a.Get(ctx, path.Join("/api/v1/namespaces", a.Namespace()), nil)
+	if refusal, ok := errors.AsType[*Refusal](err); ok && refusal.noNamespace {
+		return err
+	}
+	return nil
 }

@@ -154,11 +154,14 @@ func (c *Client) noSuchQueue(ctx context.Context, namespace, name string) error 
 	} else if err != nil {
 		return job.Errorf(job.ErrInvalid, "there is no queue %q in namespace %s", name, namespace)
 	}
+	if len(queues) == 0 {
+		return job.Errorf(job.ErrInvalid, "there is no queue %q, nor any other, in namespace %s: submit with no queue, or to another namespace", name, namespace)
+	}
 	names := make([]string, len(queues))
 	for i, queue := range queues {
 		names[i] = queue.Name
 	}
-	return job.Errorf(job.ErrInvalid, "there is no queue %q in namespace %s, which has: %s", name, namespace, cmp.Or(strings.Join(names, ", "), "none"))
+	return job.Errorf(job.ErrInvalid, "there is no queue %q in namespace %s, which has: %s", name, namespace, strings.Join(names, ", "))
 }
 
 // CheckFits refuses a demand that is above the queue's quota, unless it can borrow.

@@ -3,6 +3,7 @@ package view
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strconv"
 	"time"
 
@@ -22,6 +23,9 @@ func (v *Job) Status() *job.Status {
 	}
 	status, trials := v.identity(), v.Trials()
 	status.Summarize(trials)
+	if slices.ContainsFunc(trials, func(t job.Status) bool { return slices.Contains(t.Warnings, filesLost) }) {
+		status.Warnings = append(status.Warnings, "the trials' files went with their pods, since the target has no storage")
+	}
 	if status.State == job.Queued || status.State == job.Starting {
 		status.Reason, status.Message = v.waitingFor()
 	}
@@ -143,6 +147,8 @@ func (v *Job) applyPods(status *job.Status, over bool) {
 	}
 }
 
+const filesLost = "the job's files went with its pod, since the target has no storage"
+
 func (v *Job) applyResults(status *job.Status) {
 	switch {
 	case !status.Unpulled:
@@ -150,7 +156,7 @@ func (v *Job) applyResults(status *job.Status) {
 		status.Unpulled = false
 	case v.Made.Storage == "" && !v.AnyPod((*Member).Running):
 		status.Unpulled = false
-		status.Warnings = append(status.Warnings, "the job's files went with its pod, since the target has no storage")
+		status.Warnings = append(status.Warnings, filesLost)
 	}
 }
 
