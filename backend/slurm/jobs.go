@@ -73,8 +73,13 @@ func (c *cluster) List(ctx context.Context, filter job.Filter) ([]job.Status, er
 	// The entry answers these, and they spare reading the other jobs' records.
 	fixed := job.Filter{Name: filter.Name, Labels: filter.Labels, Kind: filter.Kind, Since: filter.Since}
 	var ids []string
+	var statuses []job.Status
 	for id, folder := range folders {
-		if folder.Entry != nil && job.ValidID(id) && fixed.Matches(new(folder.Entry.Status(id))) {
+		switch {
+		case !job.ValidID(id):
+		case folder.Err != nil:
+			statuses = append(statuses, unreadable(id, &slurmjob.Entry{}, folder.Err))
+		case fixed.Matches(new(folder.Entry.Status(id))):
 			ids = append(ids, id)
 		}
 	}
@@ -82,7 +87,6 @@ func (c *cluster) List(ctx context.Context, filter job.Filter) ([]job.Status, er
 	if filter.Limit > 0 && len(filter.States) == 0 && filter.Queue == "" {
 		ids = ids[:min(len(ids), filter.Limit)]
 	}
-	var statuses []job.Status
 	s := c.survey(c.queue.due())
 	for batch := range slices.Chunk(ids, 5000) {
 		all, err := s.look(ctx, batch)
@@ -93,13 +97,17 @@ func (c *cluster) List(ctx context.Context, filter job.Filter) ([]job.Status, er
 			if f.err == nil {
 				statuses = append(statuses, f.status())
 			} else if entry := f.top.Entry; entry != nil {
-				status := entry.Status(f.id)
-				status.State, status.Message = job.Unknown, f.err.Error()
-				statuses = append(statuses, status)
+				statuses = append(statuses, unreadable(f.id, entry, f.err))
 			}
 		}
 	}
 	return statuses, nil
+}
+
+func unreadable(id string, entry *slurmjob.Entry, why error) job.Status {
+	status := entry.Status(id)
+	status.State, status.Message = job.Unknown, why.Error()
+	return status
 }
 
 func (c *cluster) listTrials(ctx context.Context, id string) ([]job.Status, error) {

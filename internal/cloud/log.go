@@ -12,6 +12,7 @@ import (
 	"github.com/stintml/stint/internal/jobdir"
 	"github.com/stintml/stint/internal/logframe"
 	"github.com/stintml/stint/internal/storage"
+	"github.com/stintml/stint/job"
 )
 
 const (
@@ -110,9 +111,12 @@ func (r *logReader) stored(ctx context.Context) (*time.Time, error) {
 		return nil, nil
 	}
 	record, err := jobdir.ReadRecord(ctx, r.Store, r.id, r.req.Attempt, r.req.Replica)
-	// The record of a killed agent is completed by the next, which does not know the log's size.
 	if err != nil || record == nil || !record.State.Final() || record.LogSize == 0 {
 		return nil, err
+	}
+	// The record of a killed agent is completed by the next, which knows only of the part of the log that reached the bucket.
+	if record.ExitCode == nil && (record.Reason == job.ReasonLost || record.Reason == job.ReasonPreempted) {
+		return nil, nil
 	}
 	log, err := r.Store.Stat(ctx, path.Join(jobdir.Replica(r.id, r.req.Attempt, r.req.Replica), jobdir.LogFile))
 	if errors.Is(err, fs.ErrNotExist) || err == nil && log.Size < record.LogSize {

@@ -31,10 +31,11 @@ func TestLogComesFromWhereItIsWhole(t *testing.T) {
 	for name, c := range map[string]struct {
 		service, stored string
 		size            int64
+		reason          job.Reason
 		want            string
 	}{
 		"the bucket, once it is complete":       {service: framed(1, "one\n"), stored: "one\ntwo", size: 7, want: "one\ntwo"},
-		"the service, after a killed agent":     {service: framed(1, "one\n\n two") + framed(2, "later\n"), stored: "one\n", want: "one\n\n two"},
+		"the service, after a killed agent":     {service: framed(1, "one\n\n two") + framed(2, "later\n"), stored: "one\n", size: 4, reason: job.ReasonLost, want: "one\n\n two"},
 		"the service, after a failed upload":    {service: framed(1, "one\ntwo"), stored: "one\n", size: 7, want: "one\ntwo"},
 		"the bucket, when the service has none": {stored: "one\n", want: "one\n"},
 		"the container, when no agent ran":      {service: "exec format error\n", want: "exec format error\n"},
@@ -42,7 +43,7 @@ func TestLogComesFromWhereItIsWhole(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			store := storage.NewDir(t.TempDir())
-			record := &jobdir.Record{Job: "j", Attempt: 1, Replica: job.Replica{Name: "main-0", State: job.Failed}, LogSize: c.size}
+			record := &jobdir.Record{Job: "j", Attempt: 1, Replica: job.Replica{Name: "main-0", State: job.Failed, Reason: c.reason}, LogSize: c.size}
 			if err := errors.Join(jobdir.WriteRecord(t.Context(), store, record),
 				store.Put(t.Context(), path.Join(jobdir.Replica("j", 1, "main-0"), jobdir.LogFile), strings.NewReader(c.stored))); err != nil {
 				t.Fatal(err)
