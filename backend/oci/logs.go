@@ -115,7 +115,11 @@ func (l *logSearch) ended(ctx context.Context) (*time.Time, error) {
 	if err != nil || !r.ended() {
 		return nil, err
 	}
-	return new(deref(timeOf(r.TimeFinished))), nil
+	finished := deref(timeOf(r.TimeFinished))
+	if rest := logLag - time.Since(finished); rest > searchPause {
+		l.target.Notify(fmt.Sprintf("the run has ended; OCI Logging may take another %s to give its last lines", job.Duration(rest.Round(time.Second))))
+	}
+	return &finished, nil
 }
 
 func (l *logSearch) fetch(ctx context.Context, emit func(cloud.Line) error) error {

@@ -6,7 +6,6 @@ import (
 	"crypto/rand"
 	"fmt"
 	"path"
-	"slices"
 	"strings"
 	"time"
 
@@ -65,21 +64,17 @@ func (c *cluster) checkPartition(ctx context.Context) job.Check {
 	if err != nil {
 		return checks.Failed(name, err, "")
 	}
-	i := slices.IndexFunc(partitions, func(p partition) bool { return p.isFor(strings.Split(c.target.Queue, ",")[0]) })
-	var names []string
-	for _, p := range partitions {
-		names = append(names, p.name)
-	}
-	fix := "set the target's queue to one of: " + strings.Join(names, ", ")
+	p, known := partitionFor(partitions, strings.Split(c.target.Queue, ",")[0])
+	fix := "set the target's queue to one of: " + partitionNames(partitions)
 	switch {
-	case i < 0 && c.target.Queue == "":
+	case !known && c.target.Queue == "":
 		return checks.Warned(name, "the cluster has no default partition", fix)
-	case i < 0:
+	case !known:
 		return checks.Failed(name, fmt.Errorf("there is no partition %q that you may use", c.target.Queue), fix)
-	case partitions[i].availability != "up":
-		return checks.Warned(name, partitions[i].name+" is "+partitions[i].availability, fix)
+	case p.availability != "up":
+		return checks.Warned(name, p.name+" is "+p.availability, fix)
 	}
-	return checks.Passed(name, "%s", partitions[i].describe(0))
+	return checks.Passed(name, "%s", p.describe(0))
 }
 
 // checkGrace warns where a preempted job would be killed before its default grace period is over.

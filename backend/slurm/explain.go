@@ -30,8 +30,8 @@ var reasons = []struct {
 	{"Cleaning", job.ReasonQueued, "Slurm is still cleaning up after its last attempt", "", false},
 	{"JobArrayTaskLimit", job.ReasonMaxParallel, "as many trials run as --max-parallel allows", "", false},
 	{"PartitionTimeLimit", job.ReasonCannotFit, "it asks for more time than its partition allows", "lower --timeout or slurm.time, with --retries to continue from a checkpoint", true},
-	{"PartitionNodeLimit", job.ReasonCannotFit, "it asks for a number of nodes that its partition does not allow, or that are not up", "change --nodes or --queue", true},
-	{"PartitionConfig", job.ReasonCannotFit, "it asks for more than its partition has or allows", "ask for less, or choose another --queue", true},
+	{"PartitionNodeLimit", job.ReasonCannotFit, "it asks for a number of nodes that its partition does not allow, or that are not up", "cancel it, and change --nodes or --queue", true},
+	{"PartitionConfig", job.ReasonCannotFit, "it asks for more than its partition has or allows", "cancel it, and ask for less or choose another --queue", true},
 	{"PartitionDown", job.ReasonQueued, "its partition is down", "choose another --queue, or wait for the administrators", false},
 	{"PartitionInactive", job.ReasonQueued, "its partition is inactive", "choose another --queue", false},
 	{"BadConstraints", job.ReasonCannotFit, "no nodes can meet its constraints", "change slurm.constraint or the job's size", true},
@@ -93,22 +93,18 @@ func (c *cluster) Explain(ctx context.Context, id string) ([]job.Cause, error) {
 	case live[0].row == nil:
 		return []job.Cause{{Reason: job.ReasonQueued, Message: "it has not been handed to Slurm yet"}}, nil
 	case i < 0:
-		return []job.Cause{{Reason: job.ReasonStarting, Message: "Slurm has given it nodes, which are being prepared (" + live[0].row.state + ")"}}, nil
+		return []job.Cause{{Reason: job.ReasonStarting, Message: "Slurm has given it nodes, which are being prepared"}}, nil
 	}
 	r := live[i].row
 	cause := causeOf(r.reason)
 	if r.reason == "" {
-		cause.Message = "Slurm has not looked at it yet"
+		cause.Message = "it waits for Slurm's next round of scheduling"
 	}
 	if r.reason == "Dependency" && len(f.top.Entry.After) > 0 {
 		cause.Message = "it waits for " + strings.Join(f.top.Entry.After, ", ") + " to succeed"
 	}
-	// The figures only add to the reason, so it is given without them if they cannot be had.
-	if partitions, err := c.partitions(ctx); err == nil {
-		if i := slices.IndexFunc(partitions, func(p partition) bool { return p.isFor(r.partition) }); i >= 0 && !r.held &&
-			(r.reason == "Resources" || r.reason == "Priority" || strings.HasPrefix(r.reason, "Partition")) {
-			cause.Message += "; " + partitions[i].describe(f.top.Entry.GPUs)
-		}
+	if !r.held && (r.reason == "Resources" || r.reason == "Priority" || cause.Reason == job.ReasonCannotFit) {
+		cause = c.withFigures(ctx, cause, f, r)
 	}
 	if !cause.Permanent {
 		cause.Position = c.position(ctx, r)
@@ -117,6 +113,26 @@ func (c *cluster) Explain(ctx context.Context, id string) ([]job.Cause, error) {
 		}
 	}
 	return []job.Cause{cause}, nil
+}
+
+// withFigures adds what the job's partition has. The figures only add to a cause, so it stands without them if they cannot be had.
+func (c *cluster) withFigures(ctx context.Context, cause job.Cause, f *found, r *row) job.Cause {
+	partitions, _ := c.partitions(ctx)
+	p, known := partitionFor(partitions, r.partition)
+	if !known {
+		return cause
+	}
+	// Slurm judges each component of a heterogeneous job alone, though no two may share a node.
+	if plan, _ := c.readPlan(ctx, f.id); plan != nil && len(plan.Spec.Slots()) > len(p.nodes) {
+		cause = job.Cause{Reason: job.ReasonCannotFit, Permanent: true, Fix: "cancel it, and change --nodes or --queue",
+			Message: fmt.Sprintf("it asks for %d nodes (Slurm: %s)", len(plan.Spec.Slots()), r.reason)}
+	}
+	if cause.Reason == job.ReasonCannotFit {
+		cause.Message = "cannot fit: " + cause.Message + "; " + p.describeLimits()
+	} else {
+		cause.Message += "; " + p.describe(f.top.Entry.GPUs)
+	}
+	return cause
 }
 
 // position returns the job's place among those that compete for its partition's nodes, or 0.

@@ -16,6 +16,7 @@ type node struct {
 	cpus, cpusBusy int
 	gpus, gpusBusy int
 	gpuTypes       []string
+	memory         job.Bytes
 }
 
 type partition struct {
@@ -43,13 +44,46 @@ func (p partition) describe(gpusAsked int) string {
 	if gpusAsked > 0 {
 		text += fmt.Sprintf(" and %d of %d GPUs (%d asked)", sum.gpusBusy, sum.gpus, gpusAsked)
 	}
-	if p.maxTime > 0 {
-		text += ", and allows " + job.Duration(p.maxTime).String()
-	}
-	return text
+	return text + p.describeTime()
 }
 
-const nodeFormat = "Partition:|,Available:|,Time:|,NodeList:|,StateLong:|,CPUsState:|,Gres:|,GresUsed:"
+// describeLimits says what the partition can give a job at best.
+func (p partition) describeLimits() string {
+	var most node
+	for _, n := range p.nodes {
+		most.cpus, most.gpus, most.memory = max(most.cpus, n.cpus), max(most.gpus, n.gpus), max(most.memory, n.memory)
+		most.gpuTypes = append(most.gpuTypes, n.gpuTypes...)
+	}
+	text := fmt.Sprintf("%s has %d nodes, each with up to %d CPUs, %s of memory and %d GPUs", p.name, len(p.nodes), most.cpus, most.memory, most.gpus)
+	if slices.Sort(most.gpuTypes); len(most.gpuTypes) > 0 {
+		text += " of type " + strings.Join(slices.Compact(most.gpuTypes), " or ")
+	}
+	return text + p.describeTime()
+}
+
+func (p partition) describeTime() string {
+	if p.maxTime == 0 {
+		return ""
+	}
+	return ", and allows " + job.Duration(p.maxTime).String()
+}
+
+func partitionFor(partitions []partition, queue string) (partition, bool) {
+	if i := slices.IndexFunc(partitions, func(p partition) bool { return p.isFor(queue) }); i >= 0 {
+		return partitions[i], true
+	}
+	return partition{}, false
+}
+
+func partitionNames(partitions []partition) string {
+	var names []string
+	for _, p := range partitions {
+		names = append(names, p.name)
+	}
+	return strings.Join(names, ", ")
+}
+
+const nodeFormat = "Partition:|,Available:|,Time:|,NodeList:|,StateLong:|,CPUsState:|,Gres:|,GresUsed:|,Memory:"
 
 func parsePartitions(out string) []partition {
 	var partitions []partition
@@ -62,7 +96,7 @@ func parsePartitions(out string) []partition {
 		}
 		// The CPUs are given as allocated/idle/other/total.
 		cpus := strings.Split(f[5], "/")
-		n := node{name: f[3], state: f[4], cpusBusy: number(cpus[0]), cpus: number(cpus[len(cpus)-1])}
+		n := node{name: f[3], state: f[4], cpusBusy: number(cpus[0]), cpus: number(cpus[len(cpus)-1]), memory: job.Bytes(number(f[8])) * job.MiB}
 		n.gpus, n.gpuTypes = parseGPUs(f[6])
 		n.gpusBusy, _ = parseGPUs(f[7])
 		partitions[i].nodes = append(partitions[i].nodes, n)

@@ -8,11 +8,12 @@ import (
 )
 
 func TestRows(t *testing.T) {
-	rows := parseRows(`(null)|7|N/A|7|RUNNING|main|4294901759|0|0|0|1700000000|NONE|None
-stint:abc|8|2|11|PENDING|a,b|0|5|1|0|N/A|N/A|ReqNodeNotAvail, UnavailableNodes:n[1|2]
-stint:../x|9|N/A|9|RUNNING|main|1|0|0|0|N/A|N/A|None
+	rows := parseRows(`(null)|7|N/A|7|RUNNING|main|4294901759|0|0|0|1700000000|NONE|N/A|None
+stint:abc|8|2|11|PENDING|a,b|0|5|1|0|N/A|N/A|N/A|ReqNodeNotAvail, UnavailableNodes:n[1|2]
+stint:../x|9|N/A|9|RUNNING|main|1|0|0|0|N/A|N/A|N/A|None
+stint:def|12|N/A|12|FAILED|main|0|0|0|0|N/A|N/A|1|None
 half a line|
-stint:def|10|N/A|10|FAILED|main|0|0|0|1792|1700000000|1700000009|NonZeroExitCode
+stint:def|10|N/A|10|FAILED|main|0|0|0|1792|1700000000|1700000009|0|NonZeroExitCode
 `)
 	if len(rows) != 2 {
 		t.Fatalf("got %+v", rows)
@@ -27,13 +28,16 @@ stint:def|10|N/A|10|FAILED|main|0|0|0|1792|1700000000|1700000009|NonZeroExitCode
 }
 
 func TestPartitions(t *testing.T) {
-	partitions := parsePartitions(`gpu*|up|2-00:30:00|g1|mixed|8/56/0/64|gpu:a100:4(S:0-1),gpu:t4:2,shard:8|gpu:a100:2(IDX:0,3),gpu:t4:0(IDX:N/A)
-cpu|down|infinite|c1|idle|0/4/0/4|(null)|(null)
-gpu*|up|2-00:30:00|g2|allocated|64/0/0/64|gpu:8|gpu:(null):8(IDX:0-7)
+	partitions := parsePartitions(`gpu*|up|2-00:30:00|g1|mixed|8/56/0/64|gpu:a100:4(S:0-1),gpu:t4:2,shard:8|gpu:a100:2(IDX:0,3),gpu:t4:0(IDX:N/A)|1024
+cpu|down|infinite|c1|idle|0/4/0/4|(null)|(null)|1
+gpu*|up|2-00:30:00|g2|allocated|64/0/0/64|gpu:8|gpu:(null):8(IDX:0-7)|2048
 `)
 	const want = "gpu has 2 nodes, with 72 of 128 CPUs in use and 10 of 14 GPUs (8 asked), and allows 48h30m"
 	if len(partitions) != 2 || !partitions[0].isFor("") || partitions[0].describe(8) != want || partitions[1].maxTime != 0 {
-		t.Errorf("got %+v", partitions)
+		t.Fatalf("got %+v", partitions)
+	}
+	if got := partitions[0].describeLimits(); got != "gpu has 2 nodes, each with up to 64 CPUs, 2Gi of memory and 8 GPUs of type a100 or t4, and allows 48h30m" {
+		t.Errorf("its limits are %q", got)
 	}
 }
 
@@ -66,7 +70,7 @@ func TestReasonsInPlainWords(t *testing.T) {
 }
 
 func FuzzSlurmsOutput(f *testing.F) {
-	f.Add("stint:a|8|2|11|PENDING|p|0|5|1|0|N/A|N/A|x\nn[1-2]|gres/gpu=2|N/A|me|stint:a|gres:gpu|name\np*|up|1:00|n|idle|0/1|gpu:1(|gpu:")
+	f.Add("stint:a|8|2|11|PENDING|p|0|5|1|0|N/A|N/A|0|x\nn[1-2]|gres/gpu=2|N/A|me|stint:a|gres:gpu|name\np*|up|1:00|n|idle|0/1|gpu:1(|gpu:|1")
 	f.Fuzz(func(t *testing.T, out string) {
 		for _, r := range parseRows(out) {
 			if !isNumber(r.slurmID) || strings.ContainsAny(r.id, "/*") {

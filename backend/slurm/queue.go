@@ -38,17 +38,18 @@ func (r *row) active() bool {
 }
 
 // rowFormat reads the same on every release, which --json does not. The reason may hold anything, so it is last.
-const rowFormat = "Comment:|,ArrayJobID:|,ArrayTaskID:|,JobID:|,State:|,Partition:|,PriorityLong:|,Nice:|,RestartCnt:|,exit_code:|,StartTime:|,EndTime:|,Reason:"
+const rowFormat = "Comment:|,ArrayJobID:|,ArrayTaskID:|,JobID:|,State:|,Partition:|,PriorityLong:|,Nice:|,RestartCnt:|,exit_code:|,StartTime:|,EndTime:|,HetJobOffset:|,Reason:"
 
 func parseRows(out string) []row {
 	var rows []row
 	for f := range table(out, strings.Count(rowFormat, ",")+1) {
 		top, ours := strings.CutPrefix(f[0], commentPrefix)
-		if !ours || !job.ValidID(top) || !isNumber(f[1]) {
+		// The first component of a heterogeneous job stands for all.
+		if !ours || !job.ValidID(top) || !isNumber(f[1]) || number(f[12]) > 0 {
 			continue
 		}
 		r := row{id: top, top: top, slurmID: f[1], stepID: f[3], state: f[4], partition: f[5], nice: number(f[7]), restarts: number(f[8]),
-			waitStatus: number(f[9]), start: unixTime(f[10]), end: unixTime(f[11]), reason: f[12]}
+			waitStatus: number(f[9]), start: unixTime(f[10]), end: unixTime(f[11]), reason: f[13]}
 		if isNumber(f[2]) {
 			r.id = job.TrialID(top, number(f[2]))
 		}

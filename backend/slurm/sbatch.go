@@ -43,11 +43,9 @@ func (s *submission) fitTimeLimit(ctx context.Context) []string {
 		return nil
 	}
 	partitions, _ := s.partitions(ctx) // sbatch will tell what is wrong
-	for _, p := range partitions {
-		fits := p.maxTime > 0 && s.spec.Timeout.Std() <= p.maxTime
-		if p.isFor(s.spec.Queue) && fits && time.Duration(paddedMinutes(s.spec))*time.Minute > p.maxTime {
-			return []string{fmt.Sprintf("--time=%d", minutes(p.maxTime))}
-		}
+	p, _ := partitionFor(partitions, s.spec.Queue)
+	if s.spec.Timeout.Std() <= p.maxTime && time.Duration(paddedMinutes(s.spec))*time.Minute > p.maxTime {
+		return []string{fmt.Sprintf("--time=%d", minutes(p.maxTime))}
 	}
 	return nil
 }
@@ -71,7 +69,7 @@ func (s *submission) sbatch(ctx context.Context, options []string, agent string)
 		return err
 	})
 	if err != nil {
-		return err
+		return s.advise(ctx, err)
 	}
 	if tries > 1 {
 		_ = s.cancelCopies(ctx, id, bound) // one that is left exits as it starts
@@ -82,7 +80,7 @@ func (s *submission) sbatch(ctx context.Context, options []string, agent string)
 
 func (s *submission) sbatchOnce(ctx context.Context, at *login, options []string, agent string) (string, error) {
 	argv := slices.Concat([]string{"sbatch", "--parsable"}, options, []string{slurmjob.File(s.spec.ID, slurmjob.ScriptFile), path.Join(at.root, agent)})
-	if s.settings.Container == pyxis && s.spec.ResolvedRoles()[0].Image != "" {
+	if slices.ContainsFunc(s.script.components, func(c component) bool { return c.image != "" }) {
 		mounts, err := s.mounts(at.root)
 		if err != nil {
 			return "", err
@@ -91,7 +89,7 @@ func (s *submission) sbatchOnce(ctx context.Context, at *login, options []string
 	}
 	out, err := s.runOnce(ctx, at, argv, s.script.siteDefaults()...)
 	if err != nil {
-		return "", advise(err, s.spec)
+		return "", err
 	}
 	// A site's wrapper may print more.
 	for _, line := range slices.Backward(strings.Split(out, "\n")) {
@@ -144,20 +142,31 @@ func (s *submission) findSubmitted(ctx context.Context, at *login) (string, erro
 }
 
 // advise adds the next step to sbatch's commonest refusals.
-func advise(err error, spec *job.Spec) error {
-	words, advice := strings.ToLower(err.Error()), ""
+func (s *submission) advise(ctx context.Context, err error) error {
+	spec, words, advice := s.spec, strings.ToLower(err.Error()), ""
 	switch {
-	case errors.Is(err, job.ErrUnavailable):
+	case errors.Is(err, job.ErrUnavailable) || !strings.HasPrefix(words, "sbatch: "):
 	case spec.Priority != nil && *spec.Priority > 0 && (errors.Is(err, job.ErrForbidden) || strings.Contains(words, "nice")):
 		advice = priorityAdvice
+	case strings.Contains(words, "feature"):
+		advice = "`sinfo -o %f` on the cluster lists the features for slurm.constraint"
+	case strings.Contains(words, "reservation"):
+		advice = "`scontrol show reservation` on the cluster lists those for slurm.reservation, and who may use them"
 	case strings.Contains(words, "partition") && !strings.Contains(words, "account"):
 		advice = "`stint queues` lists the partitions for --queue"
+		if partitions, _ := s.partitions(ctx); len(partitions) > 0 {
+			advice = "--queue takes one of " + partitionNames(partitions)
+		}
 	case strings.Contains(words, "account"):
 		advice = "set slurm.account or --share to one of yours"
 	case strings.Contains(words, "array"):
 		advice = "the sweep is over the cluster's MaxArraySize, so split it"
 	case strings.Contains(words, "node configuration") || strings.Contains(words, "generic resource") || strings.Contains(words, "node count"):
 		advice = "the job can never fit: `stint top nodes` shows what the nodes have"
+		partitions, _ := s.partitions(ctx)
+		if p, known := partitionFor(partitions, spec.Queue); known {
+			advice = "the job can never fit: " + p.describeLimits() + "; ask for less on each node, or choose another --queue"
+		}
 	}
 	if advice == "" {
 		return err

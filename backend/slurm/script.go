@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"math"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -32,9 +31,10 @@ const (
 // script is a batch script. The command, its arguments and environment, and all paths travel
 // in the plan, so the script holds only numbers, the ID and checked names of Slurm's own.
 type script struct {
-	id string
-	// options are sbatch's, and step srun's.
-	options, step []string
+	id         string
+	components []component
+	// options and gres apply to every component.
+	options, gres []string
 	problems      []error
 }
 
@@ -61,11 +61,13 @@ func (s *script) name(option, field, value string) {
 }
 
 func (s *script) has(option string) bool {
-	return slices.ContainsFunc(s.options, func(o string) bool { return o == "--"+option || strings.HasPrefix(o, "--"+option+"=") })
+	names := func(o string) bool { return o == "--"+option || strings.HasPrefix(o, "--"+option+"=") }
+	return slices.ContainsFunc(s.options, names) ||
+		slices.ContainsFunc(s.components, func(c component) bool { return slices.ContainsFunc(c.sbatchOptions(nil), names) })
 }
 
 func newScript(spec *job.Spec, container string) *script {
-	s := &script{id: spec.ID}
+	s := &script{id: spec.ID, components: componentsOf(spec, container)}
 	own := cmp.Or(spec.Slurm, &job.Slurm{})
 	s.add("--job-name=%s", naming.Slug(spec.Name, 64))
 	s.add("--comment=%s%s", commentPrefix, spec.ID)
@@ -80,8 +82,13 @@ func newScript(spec *job.Spec, container string) *script {
 		}
 	}
 	s.options = append(s.options, "--open-mode=append", "--export=ALL", "--requeue")
-	s.addResources(spec)
-	s.addImage(spec, container)
+	for _, c := range s.components {
+		s.checkComponent(c)
+	}
+	if spec.Sweep != nil && len(s.components) > 1 {
+		s.problems = append(s.problems, job.Errorf(job.ErrUnsupported,
+			"the roles differ in resources or image, and Slurm has no arrays of such jobs: give the roles the same, or submit each trial by itself"))
+	}
 	s.name("partition", "queue", spec.Queue)
 	s.name("account", "the account", cmp.Or(spec.Share, own.Account))
 	s.name("qos", "slurm.qos", own.QOS)
@@ -104,67 +111,6 @@ func newScript(spec *job.Spec, container string) *script {
 		s.addOption(option)
 	}
 	return s
-}
-
-func (s *script) addResources(spec *job.Spec) {
-	roles, nodes := spec.ResolvedRoles(), len(spec.Slots())
-	size := *roles[0].Resources
-	if i := slices.IndexFunc(roles, func(r job.Role) bool { return *r.Resources != size }); i >= 0 {
-		s.problems = append(s.problems, job.Errorf(job.ErrUnsupported,
-			"roles %s and %s differ in resources, and the nodes of a Slurm job are alike: give them the same", roles[0].Name, roles[i].Name))
-	}
-	s.add("--nodes=%d", nodes)
-	s.add("--ntasks-per-node=1")
-	// The agents stop each other, gently, when one fails.
-	s.step = []string{"--ntasks=" + strconv.Itoa(nodes), "--export=ALL", "--mpi=none", "--cpu-bind=none", "--kill-on-bad-exit=0", "--wait=0"}
-	if size.CPUs > 0 {
-		s.add("--cpus-per-task=%d", int(math.Ceil(size.CPUs)))
-		s.step = append(s.step, s.options[len(s.options)-1]) // srun does not inherit it
-	} else {
-		s.step = append(s.step, "--whole")
-	}
-	mebibytes := func(b job.Bytes) job.Bytes { return (b + job.MiB - 1) / job.MiB }
-	if size.Memory > 0 {
-		s.add("--mem=%dM", mebibytes(size.Memory))
-	}
-	if size.Disk > 0 {
-		s.add("--tmp=%dM", mebibytes(size.Disk))
-	}
-	switch {
-	case strings.ContainsFunc(size.GPUType, func(r rune) bool { return !isPlain(r, "._-+") }):
-		s.refuse("gpu type %q is not a name that Slurm has: `stint top nodes` shows the types", size.GPUType)
-	case size.GPUs > 0 && size.GPUType != "":
-		s.add("--gres=gpu:%s:%d", size.GPUType, size.GPUs)
-	case size.GPUs > 0:
-		s.add("--gres=gpu:%d", size.GPUs)
-	}
-}
-
-// addImage leaves Apptainer to the agent. Pyxis is part of srun, and starts the agent inside the image.
-func (s *script) addImage(spec *job.Spec, container string) {
-	if container != pyxis {
-		return
-	}
-	roles := spec.ResolvedRoles()
-	image := roles[0].Image
-	switch {
-	case slices.ContainsFunc(roles, func(r job.Role) bool { return r.Image != image }):
-		s.problems = append(s.problems, job.Errorf(job.ErrUnsupported, "with Pyxis all roles must have the same image"))
-	case strings.ContainsFunc(image, func(r rune) bool { return !isPlain(r, "._-+:@/#") }):
-		s.refuse("image %q is not a reference or path that Pyxis takes: use letters, digits and . _ - + : @ / #", image)
-	case image != "":
-		s.step = append(s.step, "--container-image="+enrootReference(image), `--container-mounts="$2"`)
-	}
-}
-
-// enrootReference turns REGISTRY/IMAGE into REGISTRY#IMAGE.
-func enrootReference(image string) string {
-	first, rest, nested := strings.Cut(image, "/")
-	if nested && !strings.Contains(image, "#") && !strings.HasPrefix(first, ".") && !strings.HasSuffix(first, ":") &&
-		(strings.ContainsAny(first, ".:") || first == "localhost") {
-		return first + "#" + rest
-	}
-	return image
 }
 
 // warning is how long before the time limit the job is told to stop.
@@ -206,7 +152,6 @@ func (s *script) addOption(option string) {
 	name, value, _ := strings.Cut(strings.TrimPrefix(option, "--"), "=")
 	// sbatch also takes the start of an option's name.
 	owned := slices.IndexFunc(ownedOptions, func(o [2]string) bool { return strings.HasPrefix(o[0], name) })
-	gres := slices.IndexFunc(s.options, func(o string) bool { return strings.HasPrefix(o, "--gres=") })
 	switch {
 	case !strings.HasPrefix(option, "--") || name == "" || !isWord(option):
 		s.refuse("slurm.options: %q is not one long option of sbatch: write --NAME or --NAME=VALUE, with no space, quote, $, ; or #", option)
@@ -214,8 +159,8 @@ func (s *script) addOption(option string) {
 		s.refuse("slurm.options: stint sets --%s itself: use %s", name, ownedOptions[owned][1])
 	case name == "gres" && slices.ContainsFunc(strings.Split(value, ","), func(g string) bool { return g == "gpu" || strings.HasPrefix(g, "gpu:") }):
 		s.refuse("slurm.options: stint asks for GPUs itself: use --gpus and --gpu-type")
-	case name == "gres" && gres >= 0:
-		s.options[gres] += "," + value
+	case name == "gres":
+		s.gres = append(s.gres, value)
 	case s.has(name):
 		s.refuse("slurm.options: --%s is set twice: leave one out", name)
 	default:
@@ -227,8 +172,16 @@ func (s *script) addOption(option string) {
 func (s *script) String() string {
 	var text strings.Builder
 	text.WriteString("#!/bin/bash\n")
-	for _, option := range s.options {
-		text.WriteString("#SBATCH " + option + "\n")
+	var steps []string
+	for i, c := range s.components {
+		if i > 0 {
+			text.WriteString("#SBATCH hetjob\n")
+		}
+		// Only some options carry over to the next component, and which depends on the release.
+		for _, option := range append(c.sbatchOptions(s.gres), s.options...) {
+			text.WriteString("#SBATCH " + option + "\n")
+		}
+		steps = append(steps, strings.Join(c.srunOptions(), " "))
 	}
 	fmt.Fprintf(&text, `
 # The command and its environment are in the plan. A login shell brings the site's modules.
@@ -237,7 +190,7 @@ exec bash -lc 'PATH=$PATH:$0 exec "$@"' "$PATH" \
   "$agent" slurm-batch --plan "$plan" -- \
   srun %s \
   "$agent" run --plan "$plan"
-`, slurmjob.File(s.id, jobdir.PlanFile), strings.Join(s.step, " "))
+`, slurmjob.File(s.id, jobdir.PlanFile), strings.Join(steps, " : \\\n    "))
 	return text.String()
 }
 

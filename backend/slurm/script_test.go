@@ -45,6 +45,21 @@ func TestScript(t *testing.T) {
 	}
 }
 
+func TestRolesThatDifferAreComponents(t *testing.T) {
+	spec := job.Spec{Queue: "gpu", Resources: job.Resources{GPUs: 4}, Roles: []job.Role{
+		{Name: "ps", Count: 3, Resources: &job.Resources{CPUs: 2}}, {Name: "worker", Count: 2}, {Name: "main"},
+	}}
+	script, err := render(t, settings{}, spec)
+	first, second, _ := strings.Cut(script, "#SBATCH hetjob\n")
+	if err != nil || !strings.Contains(first, "--gres=gpu:4\n") || strings.Contains(second, "--gres") || strings.Count(script, "--nodes=3\n") != 2 ||
+		strings.Count(script, "--partition=gpu\n") != 2 || !strings.Contains(second, " --whole : ") {
+		t.Errorf("got %v and:\n%s", err, script)
+	}
+	if components := componentsOf(&spec, ""); componentOfRank(components, 2) != 0 || componentOfRank(components, 3) != 1 {
+		t.Errorf("the components are %+v", components)
+	}
+}
+
 func TestRefusals(t *testing.T) {
 	options := func(options ...string) job.Spec { return job.Spec{Slurm: &job.Slurm{Options: options}} }
 	for words, c := range map[string]struct {
@@ -61,7 +76,7 @@ func TestRefusals(t *testing.T) {
 		"queue":                {spec: job.Spec{Queue: "a\n#SBATCH --exclusive"}},
 		"gpu type":             {spec: job.Spec{Resources: job.Resources{GPUs: 1, GPUType: "a,gpu"}}},
 		"leaves no time":       {spec: job.Spec{Slurm: &job.Slurm{Time: job.Duration(time.Minute)}}},
-		"differ in resources":  {spec: job.Spec{Roles: []job.Role{{Name: "worker"}, {Name: "ps", Resources: &job.Resources{CPUs: 1}}}}},
+		"no arrays of such":    {spec: job.Spec{Sweep: &job.Sweep{}, Roles: []job.Role{{Name: "worker"}, {Name: "ps", Resources: &job.Resources{CPUs: 1}}}}},
 		"beyond Slurm's range": {spec: job.Spec{Priority: new(1 << 40)}},
 		"one long option":      {spec: options("-N 2")},
 		"use `stint logs`":     {spec: options("--outp=x")},

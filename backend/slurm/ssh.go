@@ -59,7 +59,7 @@ func (c *cluster) dialSSH(ctx context.Context) (*login, error) {
 	case slices.ContainsFunc(sshRefusals, func(refusal string) bool { return strings.Contains(words, refusal) }):
 		return nil, job.Errorf(job.ErrForbidden, "cannot log in to %s: %s (check that `ssh %[1]s` works)", c.settings.Host, words)
 	}
-	return nil, job.Errorf(job.ErrUnavailable, "cannot reach %s: %s", c.settings.Host, words)
+	return nil, job.Errorf(job.ErrUnavailable, "cannot reach %s: %s (check that `ssh %[1]s` works)", c.settings.Host, words)
 }
 
 // sshFailure is the exit code by which ssh tells its own failure from the command's.

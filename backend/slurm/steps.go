@@ -62,10 +62,18 @@ func (c *cluster) stepTo(ctx context.Context, id, replica string) (*step, error)
 		return nil, err
 	}
 	s := &step{agent: path.Join(at.root, f.top.Entry.Agent), address: control.Address{Root: at.root, Job: id, Replica: status.Replicas[i].Name}}
-	s.Client = remote.NewClient(remote.Pipe(at, remote.Command{Inherit: slurmjob.CommandEnvironment(), Argv: []string{
-		"srun", "--jobid=" + live[0].row.stepID, "--nodelist=" + status.Replicas[i].Node, "--nodes=1", "--ntasks=1", "--overlap", "--mem=0", "--gres=none",
-		"--job-name=stint-exec", "--mpi=none", "--quiet", "--unbuffered", s.agent, "serve", at.root,
-	}}))
+	argv := []string{"srun", "--jobid=" + live[0].row.stepID, "--nodelist=" + status.Replicas[i].Node, "--nodes=1", "--ntasks=1",
+		"--overlap", "--mem=0", "--gres=none", "--job-name=stint-exec", "--mpi=none", "--quiet", "--unbuffered"}
+	p, err := c.readPlan(ctx, id)
+	if err != nil {
+		return nil, err
+	} else if p == nil {
+		return nil, c.notFound(id)
+	}
+	if components := componentsOf(&p.Spec, c.settings.Container); len(components) > 1 {
+		argv = append(argv, "--het-group="+strconv.Itoa(componentOfRank(components, status.Replicas[i].Rank)))
+	}
+	s.Client = remote.NewClient(remote.Pipe(at, remote.Command{Inherit: slurmjob.CommandEnvironment(), Argv: append(argv, s.agent, "serve", at.root)}))
 	if c.steps.open == nil {
 		c.steps.open = map[[2]string]*step{}
 	}

@@ -85,7 +85,7 @@ func TestSecretsLeaveTheBucketOnceTheyAreRead(t *testing.T) {
 	u.stint(0, "cancel", "sweep")
 
 	// These are never read.
-	u.stint(125, "run", "--no-workdir", "--secret-file", "secret.env", "--sweep", "n=1,2", "--set", "oci.conda=no_such_pack", "--", "true")
+	u.stint(125, "run", "--on", "unlogged", "--no-workdir", "--secret-file", "secret.env", "--sweep", "n=1,2", "--set", "oci.conda=no_such_pack", "--", "true")
 	u.exec(1, "grep", "-r", "hunter2", u.cloud.BucketDir(standin.Bucket))
 }
 
@@ -118,7 +118,7 @@ func TestTheStarterAndTheProbe(t *testing.T) {
 	u.wantIn(log, "weight=3.00")
 	report, _ := u.stint(0, "doctor", "--on", "oracle", "--probe")
 	u.wantIn(report, "VM.GPU.A10.1", "two nodes reached each other", "a file that the job wrote came back")
-	_, notes := u.stint(125, "run", "--set", "oci.conda=no_such_pack", "--", "true")
+	_, notes := u.stint(125, "run", "--on", "unlogged", "--set", "oci.conda=no_such_pack", "--", "true")
 	u.wantIn(notes, "failed to fetch no_such_pack")
 }
 

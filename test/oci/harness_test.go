@@ -35,7 +35,9 @@ func newUser(t *testing.T, execute bool) *user {
 	u := &user{T: t, home: t.TempDir(), dir: t.TempDir(), cloud: standin.Start(t, standin.Options{
 		Execute: execute, Environments: map[string]string{"general": testbed("conda", "notebook", "bin"), "packs/torch": torch, image: torch},
 	})}
-	u.write(filepath.Join(u.home, "config.yaml"), "default: oracle\ntargets:\n  oracle: "+u.cloud.Target("logGroup: "+standin.LogGroup))
+	u.write(filepath.Join(u.home, "config.yaml"), "default: oracle\ntargets:\n  oracle: "+u.cloud.Target("logGroup: "+standin.LogGroup)+
+		// A run that fails before its agent starts is followed in OCI Logging for 90 seconds more, if it has a log there.
+		"\n  unlogged: "+u.cloud.Target())
 	return u
 }
 

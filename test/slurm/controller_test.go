@@ -59,8 +59,8 @@ func TestSecondCopyOfAJobDoesNothing(t *testing.T) {
 func TestRefusedJobLeavesNothing(t *testing.T) {
 	t.Parallel()
 	u := overSSH(t)
-	wantAll(t, u.refused("--gpus", "3", "--", "true"), "Requested node configuration is not available", "never fit")
-	wantAll(t, u.refused("--queue", "nope", "--", "true"), "nope", "stint queues")
+	wantAll(t, u.refused("--gpus", "3", "--", "true"), "Requested node configuration is not available", "never fit", "2 GPUs of type fake")
+	wantAll(t, u.refused("--queue", "nope", "--", "true"), "nope", "one of main, short, spot")
 	wantAll(t, u.refused("--priority", "5", "--", "true"), "negative")
 	if left, err := os.ReadDir(filepath.Join(u.storage, "jobs")); err != nil || len(left) > 0 {
 		t.Errorf("left behind: %v, %v", left, err)
@@ -158,6 +158,56 @@ slurm: {account: lab, options: [--mail-type=END]}`)
 	}
 }
 
+func TestConstraintAndReservationChooseTheNode(t *testing.T) {
+	t.Parallel()
+	u := overSSH(t)
+	node := func(setting string) string {
+		return u.stint("run", "--no-workdir", "--set", setting, "--", "sh", "-c", "echo $SLURMD_NODENAME $SLURM_JOB_RESERVATION")
+	}
+	if got := node("slurm.constraint=any&isn2") + node("slurm.constraint=isn1"); got != "n2\nn1\n" {
+		t.Errorf("the jobs ran on %q", got)
+	}
+	wantAll(t, u.refused("--set", "slurm.constraint=absent", "--", "true"), "Invalid feature", "slurm.constraint")
+	wantAll(t, u.refused("--set", "slurm.reservation=absent", "--", "true"), "reservation is invalid", "slurm.reservation")
+
+	// A few cores, so that the other tests keep the rest.
+	u.slurm("scontrol", "create", "reservation", "ReservationName=ours", "Users=stint-test", "StartTime=now", "Duration=60", "Nodes=n2", "CoreCnt=2", "Flags=IGNORE_JOBS")
+	if got := node("slurm.reservation=ours"); got != "n2 ours\n" {
+		t.Errorf("the job ran on %q", got)
+	}
+	eventually(t, "the job to leave the reservation", func() bool { return u.command("scontrol", "delete", "ReservationName=ours").Run() == nil })
+}
+
+func TestRolesThatDifferInResources(t *testing.T) {
+	t.Parallel()
+	u := overSSH(t)
+	u.write("job.yaml", `
+command: |
+  echo "$STINT_ATTEMPT $STINT_ROLE $STINT_RANK gpus=[$CUDA_VISIBLE_DEVICES]"
+  [ $STINT_ATTEMPT = 2 ] || [ $STINT_ROLE != ps ] || { sleep 1; exit 3; }
+  sleep 600
+retries: 1
+retry: {backoff: 0s}
+hold: true
+roles:
+  worker: {resources: {cpus: 2, gpus: 1}}
+  ps: {resources: {cpus: 3}}`)
+	gpus.Lock()
+	defer gpus.Unlock()
+	id := u.submit("-f", "job.yaml")
+	u.wantState(id, job.Held, "")
+	u.stint("release", id)
+	for _, line := range []string{"2 worker 0 gpus=[0]", "2 ps 1 gpus=[]"} {
+		u.awaitOutput(id, line)
+	}
+	wantAll(t, u.slurm("squeue", "-h", "-j", u.get(id).BackendID, "-o", "%i has %C"), "+0 has 2", "+1 has 3")
+	wantAll(t, u.stint("exec", id, "--replica", "ps-0", "--", "printenv", "STINT_ROLE"), "ps")
+	u.stint("cancel", id)
+	u.exits(130, "wait", id)
+	u.wantAttempts(id, job.ReasonError, job.ReasonCancelled)
+	eventually(t, "both components to end", func() bool { return !slices.Contains(u.slurmJobs(id), "RUNNING") })
+}
+
 func TestWhyAndWhoHoldsTheGPUs(t *testing.T) {
 	t.Parallel()
 	u := overSSH(t)
@@ -166,7 +216,9 @@ func TestWhyAndWhoHoldsTheGPUs(t *testing.T) {
 	eventually(t, "the reason", func() bool { return strings.Contains(u.stint("why", long), "more time than its partition allows") })
 	wantAll(t, u.stint("why", long, "-o", "json"), "PartitionTimeLimit", `"permanent": true`, "allows 10m")
 	wantAll(t, u.stint("why", after), "waits for "+long)
-	u.stint("cancel", long)
+	wide := u.submit("--nodes", "5", "--", "true")
+	eventually(t, "the reason", func() bool { return strings.Contains(u.stint("why", wide), "cannot fit: it asks for 5 nodes") })
+	u.stint("cancel", long, wide)
 	u.wantState(after, job.Skipped, job.ReasonDependencyFailed)
 
 	gpus.Lock()

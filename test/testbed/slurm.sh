@@ -78,7 +78,7 @@ CONF
       ln -s /dev/null "$dir/dev/$node-gpu$gpu" # it must be a device file
       echo "NodeName=$node Name=gpu Type=fake File=$dir/dev/$node-gpu$gpu" >>"$dir/gres.conf"
     done
-    echo "NodeName=$node NodeHostname=$(hostname -s) NodeAddr=127.0.0.1 Port=$((++port)) CPUs=32 RealMemory=4096 TmpDisk=1024 Gres=gpu:fake:2"
+    echo "NodeName=$node NodeHostname=$(hostname -s) NodeAddr=127.0.0.1 Port=$((++port)) CPUs=32 RealMemory=4096 TmpDisk=1024 Gres=gpu:fake:2 Features=any,is$node"
   done >>"$SLURM_CONF"
 }
 

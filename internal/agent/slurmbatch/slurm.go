@@ -55,7 +55,7 @@ func (b *batch) requeue(ctx context.Context, after time.Duration) error {
 		return err
 	}
 	// Otherwise Slurm has requeued the job already, or has ended it, as scancel does, for good.
-	if state != "RUNNING" {
+	if first, _, _ := strings.Cut(state, "\n"); first != "RUNNING" { // a heterogeneous job has a line for each component
 		return nil
 	}
 	if _, err := b.ask(ctx, "scontrol", "requeue", b.slurmID); err != nil {

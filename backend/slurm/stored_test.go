@@ -1,0 +1,107 @@
+package slurm
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/stintml/stint/driver"
+	"github.com/stintml/stint/internal/remote"
+	"github.com/stintml/stint/job"
+)
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// openStored opens a copy of a storage that test/slurm/capture.sh kept, on a cluster that has forgotten its jobs.
+func openStored(t *testing.T, capture string) (c *cluster, root string) {
+	root = t.TempDir()
+	must(t, os.CopyFS(root, os.DirFS(capture)))
+	c = &cluster{
+		link:  newLink(func(context.Context) (*login, error) { return &login{Machine: remote.NewLocal(root), root: root}, nil }),
+		queue: newQueue(func(context.Context) ([]row, error) { return nil, nil }),
+	}
+	return c, root
+}
+
+func summaries(t *testing.T, c *cluster, filter job.Filter) (lines []string) {
+	listed, err := c.List(t.Context(), filter)
+	must(t, err)
+	for _, s := range listed {
+		lines = append(lines, fmt.Sprint(s.ID, " ", s.State, " ", s.Reason, " ", s.ExitStatus(), " ", s.Params))
+	}
+	slices.Sort(lines)
+	return lines
+}
+
+func TestWhatEachReleaseStoredStillOpens(t *testing.T) {
+	captures, _ := filepath.Glob("testdata/stored/*")
+	if len(captures) == 0 {
+		t.Fatal("there is no capture")
+	}
+	for _, capture := range captures {
+		c, _ := openStored(t, capture)
+		ctx := t.Context()
+		got := append(summaries(t, c, job.Filter{}), summaries(t, c, job.Filter{TrialsOf: "sweep"})...)
+
+		cancelled, err := c.Get(ctx, "cancelled")
+		must(t, err)
+		failed, err := c.Get(ctx, "failed")
+		must(t, err)
+		got = append(got, cancelled.Message, fmt.Sprint(failed.Name, failed.Labels, len(failed.Attempts), failed.Spec.Retries, failed.Unpulled))
+		for chunk, err := range c.ReadLog(ctx, "failed", driver.LogRequest{Attempt: 1, Replica: "main-0", Follow: true}) {
+			must(t, err)
+			got = append(got, string(chunk.Data))
+		}
+		results, resultsErr := c.Results(ctx, "failed")
+		checkpoints, err := c.Checkpoints(ctx, "failed")
+		must(t, errors.Join(resultsErr, err))
+		for _, file := range append(results, checkpoints...) {
+			content, err := c.OpenFile(ctx, "failed", file, 0)
+			must(t, err)
+			data, err := io.ReadAll(content)
+			must(t, errors.Join(err, content.Close()))
+			got = append(got, file.Path+": "+string(data))
+		}
+
+		want := []string{
+			"cancelled cancelled Cancelled 130 map[]", "failed failed Error 3 map[]", "skipped skipped DependencyFailed 130 map[]",
+			"sweep succeeded  0 map[]", "sweep.0 succeeded  0 map[x:1]", "sweep.1 succeeded  0 map[x:2]",
+			"not needed", "Stored jobmap[team:vision] 2 1 true", "attempt 1\n", "model.txt: model\n", "step: model\n",
+		}
+		if diff := cmp.Diff(want, got); diff != "" {
+			t.Errorf("%s: %s", capture, diff)
+		}
+	}
+}
+
+func TestALaterFormatIsRefusedAndKept(t *testing.T) {
+	for _, name := range []string{
+		"failed/job.json", "failed/attempts/2/slurm.json", "failed/attempts/2/main-0/record.json", "cancelled/stop.json", "skipped/ended.json",
+	} {
+		c, root := openStored(t, "testdata/stored/1")
+		id, _, _ := strings.Cut(name, "/")
+		must(t, os.WriteFile(filepath.Join(root, "jobs", name), []byte(`{"version": 2, "name": []}`), 0o600))
+		_, getErr := c.Get(t.Context(), id)
+		for _, err := range []error{getErr, c.Cancel(t.Context(), id, ""), c.Delete(t.Context(), id)} {
+			if !errors.Is(err, job.ErrUnsupported) || !strings.Contains(err.Error(), "upgrade stint") {
+				t.Errorf("%s: got %v", name, err)
+			}
+		}
+		if listed := summaries(t, c, job.Filter{}); len(listed) != 4 || !strings.Contains(fmt.Sprint(listed), id+" unknown") {
+			t.Errorf("%s: the list is %q", name, listed)
+		}
+	}
+}
