@@ -16,12 +16,12 @@ import (
 	"github.com/stintml/stint/internal/agent/jobkey"
 )
 
-// startWaiting starts a script that prints "ready ADDRESS" and goes on when release is called.
+// startWaiting starts a script that prints "cluster-at URL" and goes on when release is called.
 func (p *project) startWaiting(framework, script string) (address string, release func()) {
 	p.Helper()
 	gate := filepath.Join(p.TempDir(), "gate")
 	p.run("-d", "--conda", conda(framework), "--framework", framework, "--nodes", "2", "--procs-per-node", "1", "--", p.fixture(script), gate).exits(0)
-	address = regexp.MustCompile(`ready \w+://(\S+)`).FindStringSubmatch(p.awaitLog("ready ", 1))[1]
+	address = regexp.MustCompile(`cluster-at \w+://(\S+)`).FindStringSubmatch(p.awaitLog("cluster-at ", 1))[1]
 	return address, func() {
 		if err := os.WriteFile(gate, nil, 0o644); err != nil {
 			p.Fatal(err)
@@ -79,16 +79,15 @@ func TestDaskAdmitsOnlyTheJob(t *testing.T) {
 		}
 		conn.Close()
 	}
-	// A caller that hangs up at once breaks the pipe of the scheduler's alert, which must cost no other connection.
-	for range 20 {
-		if conn, err := net.Dial("tcp", scheduler); err == nil {
-			_ = conn.(*net.TCPConn).SetLinger(0)
-			conn.Close()
-		}
-	}
 	release()
 	p.stint("wait", jobID).exits(0)
 	p.stint("logs", jobID).prints("sum=4950 workers=2")
+}
+
+func TestBrokenTLSConnectionSparesTheOthersOfADaskJob(t *testing.T) {
+	p := slowProject(t)
+	p.run("--conda", conda("dask"), "--framework", "dask", "--", p.fixture("broken_neighbour.py")).
+		exits(0).prints("broken BrokenPipeError", "idle SSLWantReadError").omits("TLS handshake failed")
 }
 
 func TestSparkAdmitsOnlyTheJob(t *testing.T) {

@@ -47,17 +47,17 @@ func TestElasticPyTorchGivesUpOnAWorkerThatKeepsFailing(t *testing.T) {
 	}
 }
 
-// No Horovod with Gloo can be installed, so a stand-in for horovodrun joins
-// Horovod's own argument parser, host discovery and ssh command.
-func TestElasticHorovodDiscoversAndReachesNewHosts(t *testing.T) {
+// No Horovod with Gloo is published, so the real horovodrun drives workers that only meet.
+func TestElasticHorovodTakesBackAHostThatLeft(t *testing.T) {
 	p := slowProject(t)
 	p.write("bin/horovodrun", "#!/bin/sh\nexec python "+p.fixture("elastic_horovodrun.py")+` "$@"`)
 	p.run("-d", "--conda", conda("horovod"), "--setup", `chmod +x bin/horovodrun; PATH=$PWD/bin:$PATH`, "--framework", "horovod",
-		"--nodes", "2:3", "--procs-per-node", "2", "--", "sh", "-c", `echo "started on node $STINT_RANK"`).exits(0)
-	p.awaitLog("processes=4 of 4:6", 1)
-	p.stint("scale", jobID, "3").exits(0)
-	p.awaitLog("[worker-2] started on node 2", 1)
-	p.awaitLog("processes=6 of 4:6", 1)
-	p.stint("scale", jobID, "2").exits(0)
-	p.awaitLog("processes=4 of 4:6", 2)
+		"--nodes", "2:3", "--grace", "5s", "--", p.fixture("elastic_horovod_worker.py")).exits(0)
+	for times := 1; times <= 2; times++ {
+		p.awaitLog("[worker-0] processes=2", times)
+		p.stint("scale", jobID, "3").exits(0)
+		p.awaitLog("[worker-2] processes=3", times)
+		p.awaitLog("[worker-0] processes=3", times)
+		p.stint("scale", jobID, "2").exits(0)
+	}
 }

@@ -1,7 +1,9 @@
 package framework
 
 import (
+	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"os"
@@ -10,38 +12,54 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/stintml/stint/internal/agent/jobkey"
 	"github.com/stintml/stint/internal/agent/launch"
 	"github.com/stintml/stint/internal/agent/rsh"
 	"github.com/stintml/stint/job"
 )
 
-// after returns p, delayed until address takes connections. Spark and Dask
-// retry by themselves, but slowly and with alarming logs.
-func (r *replica) after(address string, p launch.Process) launch.Process {
-	p.Argv = slices.Concat([]string{r.Agent, awaitCommand, address, r.Plan.Spec.StartDeadline().String()}, p.Argv)
-	return p
+// scheduler is what `stint-agent __await` waits for, before it runs a command.
+// Spark and Dask retry by themselves, but slowly and with alarming logs.
+type scheduler struct {
+	Address  string
+	Patience time.Duration
+	// Key is set for one that speaks TLS, and would warn of a caller that does not.
+	Key []byte
 }
 
-// runAwait takes ADDRESS TIMEOUT COMMAND...
+// runAwait takes FILE COMMAND...
 func runAwait(ctx context.Context, args []string) int {
-	if len(args) < 3 {
-		return fail(job.ExitStint, errors.New("this subcommand is for the agent's own use, and takes an address, a time limit and a command"))
+	var s scheduler
+	if err := loadArgument(args, &s); err != nil || len(args) < 2 {
+		return fail(job.ExitStint, cmp.Or(err, errors.New("there is no command to run")))
 	}
-	patience, err := time.ParseDuration(args[1])
-	if err != nil {
-		return fail(job.ExitStint, err)
-	}
-	program, err := exec.LookPath(args[2])
+	program, err := exec.LookPath(args[1])
 	if err != nil && !errors.Is(err, exec.ErrDot) {
 		return fail(launch.ExitNotFound, err)
 	}
-	conn, err := rsh.Await(ctx, args[0], patience)
-	if err != nil {
-		return fail(job.ExitStint, fmt.Errorf("the job's scheduler did not come up within %s: %w", patience, err))
+	if err := s.await(ctx); err != nil {
+		return fail(job.ExitStint, fmt.Errorf("the job's scheduler did not come up within %s: %w", s.Patience, err))
 	}
-	conn.Close()
-	return fail(launch.ExitCannotRun, syscall.Exec(program, args[2:], os.Environ()))
+	return fail(launch.ExitCannotRun, syscall.Exec(program, args[1:], os.Environ()))
 }
+
+func (s scheduler) await(ctx context.Context) error {
+	conn, err := rsh.Await(ctx, s.Address, s.Patience)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	if config, err := jobkey.Config(s.Key, "stint-await"); err == nil {
+		// If it does not greet, the command will say why.
+		_ = conn.SetDeadline(time.Now().Add(greetingTime))
+		secure := tls.Client(conn, config)
+		_, _ = secure.Read(make([]byte, 1))
+		secure.Close()
+	}
+	return nil
+}
+
+const greetingTime = 10 * time.Second
 
 // computes reports whether a member runs a Spark or Dask worker. A main or
 // launcher replica beside workers only coordinates.
@@ -49,15 +67,20 @@ func computes(m launch.Member, members []launch.Member) bool {
 	return m.Role == job.RoleWorker || len(inRoles(members, job.RoleWorker)) == 0 && m.Rank == 0
 }
 
-// cluster has rank 0 run the scheduler and the driver, and every computing replica a worker.
-func (r *replica) cluster(scheduler, worker, driver launch.Process) launch.Launch {
-	leader := address(r.members[0], 0)
+// cluster has rank 0 run the master and the driver, and every computing replica a worker. tlsKey may be nil.
+func (r *replica) cluster(tlsKey []byte, master, worker, driver launch.Process) (launch.Launch, error) {
+	file := r.temp("scheduler.json")
+	if err := saveJSON(file, scheduler{address(r.members[0], 0), r.Plan.Spec.StartDeadline(), tlsKey}); err != nil {
+		return launch.Launch{}, err
+	}
+	await := []string{r.Agent, awaitCommand, file}
+	worker.Argv, driver.Argv = slices.Concat(await, worker.Argv), slices.Concat(await, driver.Argv)
 	if r.Slot.Rank != 0 {
-		return launch.Launch{Main: r.after(leader, worker)}
+		return launch.Launch{Main: worker}, nil
 	}
-	result := launch.Launch{Main: r.after(leader, driver), Services: []launch.Process{scheduler}}
+	result := launch.Launch{Main: driver, Services: []launch.Process{master}}
 	if computes(r.self(), r.members) {
-		result.Services = append(result.Services, r.after(leader, worker))
+		result.Services = append(result.Services, worker)
 	}
-	return result
+	return result, nil
 }

@@ -18,10 +18,13 @@ var clearTLSErrors []byte
 
 // dask runs a scheduler and workers, which `Client()` finds with no arguments.
 func dask(r *replica) (launch.Launch, error) {
-	protocol := "tcp"
+	protocol, key := "tcp", []byte(nil)
 	if !strings.EqualFold(r.Slot.Role.Env[daskEncryption], "false") {
-		protocol = "tls"
-		if err := secureDask(r); err != nil {
+		var err error
+		if key, err = r.key("dask"); err == nil {
+			err = secureDask(r, key)
+		}
+		if protocol = "tls"; err != nil {
 			return launch.Launch{}, err
 		}
 	}
@@ -32,7 +35,7 @@ func dask(r *replica) (launch.Launch, error) {
 		return []string{python, "-m", "distributed.cli." + module, "--protocol", protocol, "--host", self.Host,
 			"--dashboard-address", net.JoinHostPort(launch.Loopback, strconv.Itoa(webPort))}
 	}
-	scheduler := append(daemon("dask_scheduler", self.Ports[1]), "--port", strconv.Itoa(self.Ports[0]))
+	master := append(daemon("dask_scheduler", self.Ports[1]), "--port", strconv.Itoa(self.Ports[0]))
 
 	procs := r.procs(r.Slot.Rank)
 	worker := append(daemon("dask_worker", 0), url, "--name", self.Name,
@@ -43,15 +46,11 @@ func dask(r *replica) (launch.Launch, error) {
 	if memory := r.Resources().Memory; memory > 0 {
 		worker = append(worker, "--memory-limit", fmt.Sprint(int64(memory)/int64(procs)))
 	}
-	return r.cluster(r.process(scheduler...), r.process(worker...), r.process(r.command...)), nil
+	return r.cluster(key, r.process(master...), r.process(worker...), r.process(r.command...))
 }
 
 // secureDask has both ends of every connection show the job's certificate, since Dask runs the code of whoever reaches it.
-func secureDask(r *replica) error {
-	key, err := r.key("dask")
-	if err != nil {
-		return err
-	}
+func secureDask(r *replica, key []byte) error {
 	text, err := jobkey.PEM(key)
 	if err != nil {
 		return err

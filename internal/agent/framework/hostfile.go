@@ -20,10 +20,23 @@ func slots(hosts []mpiHost) (total int) {
 	return total
 }
 
+// hostList tells the launcher of the job's nodes, as they come and go.
+type hostList struct {
+	replica *replica
+	key     []byte
+	// seen holds, by rank, each address that a replica has had.
+	seen map[int][]string
+}
+
 // alias is the launcher's name for a replica. Replicas may share a machine, and
 // a launcher must take each, its own too, for another host. A number needs no DNS.
-func alias(rank int) string {
-	return fmt.Sprintf("127.77.%d.%d", rank/250, rank%250+1)
+// One that comes back gets a new name, since horovodrun shuns a host that it has lost.
+func (l *hostList) alias(m launch.Member) string {
+	if seen := l.seen[m.Rank]; len(seen) == 0 || seen[len(seen)-1] != address(m, 0) {
+		l.seen[m.Rank] = append(seen, address(m, 0))
+	}
+	const first, count = 77, 170
+	return fmt.Sprintf("127.%d.%d.%d", first+(len(l.seen[m.Rank])-1)%count, m.Rank/250, m.Rank%250+1)
 }
 
 // The files in TempDir that list the hosts, as Open MPI and as MPICH read them.
@@ -33,13 +46,15 @@ const (
 	peersFile     = "peers.json"
 )
 
-// writeHosts tells the launcher of the job's nodes, and tells ssh's stand-in first.
-func writeHosts(r *replica, members []launch.Member, key []byte) ([]mpiHost, error) {
-	p := peers{Addresses: map[string]string{}, Key: key, Patience: r.Plan.Spec.StartDeadline()}
+// write tells ssh's stand-in first.
+func (l *hostList) write(members []launch.Member) ([]mpiHost, error) {
+	r := l.replica
+	p := peers{Addresses: map[string]string{}, Key: l.key, Patience: r.Plan.Spec.StartDeadline()}
 	var hosts []mpiHost
 	for _, m := range inRoles(members, job.RoleMain, job.RoleWorker) {
-		hosts = append(hosts, mpiHost{alias(m.Rank), r.procs(m.Rank)})
-		p.Addresses[alias(m.Rank)] = address(m, 0)
+		name := l.alias(m)
+		hosts = append(hosts, mpiHost{name, r.procs(m.Rank)})
+		p.Addresses[name] = address(m, 0)
 	}
 	if len(hosts) == 0 {
 		return nil, job.Errorf(job.ErrInvalid, "the launcher has no node to start processes on: add a worker role")

@@ -46,8 +46,9 @@ func remoteLaunch(r *replica, launcher func([]mpiHost) []string) (launch.Launch,
 	work, err := worker{Argv: slices.Concat(r.wrapper, r.command), Env: public, Failures: watch.path, Output: h.Output, Roster: h.Roster}.save(r)
 	var onMembers func([]launch.Member) error
 	if err == nil && r.Slot.Rank == 0 {
-		onMembers = func(members []launch.Member) error { _, err := writeHosts(r, members, key); return err }
-		err = addLauncher(r, &h, work, launcher)
+		list := &hostList{replica: r, key: key, seen: map[int][]string{}}
+		onMembers = func(members []launch.Member) error { _, err := list.write(members); return err }
+		err = addLauncher(r, &h, list, work, launcher)
 	}
 	path := r.temp("host.json")
 	if err == nil {
@@ -83,8 +84,8 @@ func setMPIVariables(r *replica) {
 	r.suggest("OMPI_MCA_btl_tcp_if_include", r.networkInterface())
 }
 
-func addLauncher(r *replica, h *host, work []string, launcher func([]mpiHost) []string) error {
-	hosts, err := writeHosts(r, r.members, h.Key)
+func addLauncher(r *replica, h *host, list *hostList, work []string, launcher func([]mpiHost) []string) error {
+	hosts, err := list.write(r.members)
 	if err != nil {
 		return err
 	}

@@ -46,7 +46,7 @@ func spark(r *replica) (launch.Launch, error) {
 		size = append(size, "--memory", fmt.Sprintf("%dM", memory>>20))
 	}
 	driver := sparkDriver(r, filepath.Join(filepath.Dir(class), "spark-submit"))
-	return r.cluster(daemon("master.Master", 0), daemon("worker.Worker", 2, append(size, master)...), driver), nil
+	return r.cluster(nil, daemon("master.Master", 0), daemon("worker.Worker", 2, append(size, master)...), driver)
 }
 
 // extendSparkConf returns a copy of Spark's settings folder with more defaults,

@@ -10,7 +10,7 @@ if __name__ == "__main__":
     with SparkContext() as spark:
         numbers = spark.parallelize(range(100), 4)
         numbers.count()  # By now an executor listens too.
-        print("ready", spark.master)
+        print("cluster-at", spark.master)
         while not os.path.exists(sys.argv[1]):
             time.sleep(0.1)
         print(f"sum={numbers.sum()}")
