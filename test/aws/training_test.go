@@ -4,6 +4,8 @@ package aws_test
 
 import (
 	"fmt"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -45,6 +47,18 @@ func TestTheStarterRuns(t *testing.T) {
 	log, _ := a.stint(0, "run", "-f", "job.yaml", "--id", "starter", "--image", pytorchImage)
 	wantWords(t, log, "weight=3.00")
 	wantWords(t, a.listArchive("stint-out/starter/model.tar.gz"), "model.json")
+}
+
+func TestARunningJobsResultsCanBePulled(t *testing.T) {
+	a := newAccount(t)
+	j := a.submit(job.Spec{Command: job.Script("echo early > model; sleep 600")})
+	a.eventually("the result", func() bool {
+		a.stint(0, "pull", j.ID(), "--to", "so-far")
+		model, _ := os.ReadFile(filepath.Join(a.folder, "so-far", "model"))
+		return string(model) == "early\n"
+	})
+	check(t, j.Cancel(a.ctx, ""))
+	a.wantEnd(j, job.Cancelled, job.ReasonCancelled)
 }
 
 func TestAPreemptedJobResumes(t *testing.T) {
