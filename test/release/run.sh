@@ -23,6 +23,7 @@ unpacked=$work/stint-v0.0.0-test-linux-$arch
 for file in bin/stint-agent-linux-{amd64,arm64} share/man/man1/stint-run.1 share/bash-completion/completions/stint; do
   test -s "$unpacked/$file"
 done
+grep -q '^===== github.com/spf13/cobra' "$unpacked/share/doc/stint/THIRD-PARTY-LICENSES"
 trains archive "$unpacked"
 
 # A root of its own keeps the package off this machine.

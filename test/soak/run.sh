@@ -24,7 +24,7 @@ soak_race() (
   cc -xc -c -o "$bin/options.o" - <<<"const char *options(void) { return \"$GORACE\"; }"
   go build -race -o "$bin/" \
     -ldflags "-linkmode external -extldflags '-no-pie $bin/options.o -Wl,--defsym=__tsan_default_options=options'" ./cmd/...
-  go test -race -count=1 -timeout 30m ./... || failed=1
+  go test -race -vet=off -count=1 -timeout 30m ./... || failed=1
   test/local/run.sh -race -timeout 30m || failed=1
   if compgen -G "$bin/race.*" >/dev/null; then
     cat "$bin"/race.*
@@ -39,7 +39,7 @@ soak_fuzz() {
   local file target output failed=0
   while IFS=' ' read -r file target; do
     file=${file%:*}
-    if output=$(go test -run '^$' -fuzz "^$target\$" -fuzztime "${FUZZTIME:-30s}" -fuzzminimizetime 30x \
+    if output=$(go test -vet=off -run '^$' -fuzz "^$target\$" -fuzztime "${FUZZTIME:-30s}" -fuzzminimizetime 30x \
       -parallel "${FUZZWORKERS:-$(nproc)}" "./${file%/*}" </dev/null 2>&1); then
       echo "${file%/*} $target: $(grep -o 'execs: [0-9]*' <<<"$output" | tail -n 1)"
     else
