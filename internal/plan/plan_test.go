@@ -14,9 +14,10 @@ import (
 // Stored plans hold these names, so none may change.
 const version1 = `{"version":1,"spec":{"id":"a","command":["true"]},
 	"code":{"digest":"d","folder":"/f","commit":"c","dirty":true,"inputs":{"in":"e"},"linked":["data"]},
-	"links":{"data":"/data"},"target":"t",
+	"links":{"data":"/data"},"target":"t","agents":["a"],
 	"site":{"root":"/r","mirror":"s3://b/p","s3":{"endpoint":"http://e","region":"r"},"bundles":{"d":["/p"]},"checkpointDir":"/c",
-		"privateFile":"/s","erasePrivate":true,"platform":"kubernetes","leader":"h:1","operator":true,"launcher":["l"],
+		"privateFile":"/s","erasePrivate":true,"erasePrivateEarly":true,
+		"platform":"kubernetes","leader":"h:1","operator":true,"launcher":["l"],
 		"container":"podman","framedLog":true,"terminationLog":"/t","retryInPlace":true,"notifies":true,"linger":"30m","onExit":["x"]}}`
 
 func wantSameJSON(t *testing.T, got []byte, want string) {
