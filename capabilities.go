@@ -10,10 +10,13 @@ import (
 
 // checkCapabilities refuses whatever the spec asks for that the target would otherwise ignore.
 func checkCapabilities(spec *job.Spec, target string, have driver.Capabilities) error {
-	var missing []string
+	var missing, advice []string
 	need := func(feature driver.Feature, used bool, words string) {
 		if used && !have.Has(feature) && !slices.Contains(missing, words) {
 			missing = append(missing, words)
+			if text := have.Advice[feature]; text != "" {
+				advice = append(advice, text)
+			}
 		}
 	}
 	roles := spec.ResolvedRoles()
@@ -52,6 +55,8 @@ func checkCapabilities(spec *job.Spec, target string, have driver.Capabilities) 
 	if len(missing) == 0 {
 		return nil
 	}
-	return job.Errorf(job.ErrUnsupported, "target %q does not support %s: leave that out, or choose another target with --on",
-		target, strings.Join(missing, ", "))
+	if len(advice) < len(missing) {
+		advice = append(advice, "leave that out, or choose another target with --on")
+	}
+	return job.Errorf(job.ErrUnsupported, "target %q does not support %s: %s", target, strings.Join(missing, ", "), strings.Join(advice, "; "))
 }

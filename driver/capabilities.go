@@ -7,6 +7,8 @@ type Capabilities struct {
 	Features []Feature
 	// InputSchemes lists the remote input sources that work, as [job.Input.Scheme] names them.
 	InputSchemes []string
+	// Advice says how to get a feature that the target lacks only as it is now set up.
+	Advice map[Feature]string
 }
 
 // Has reports whether f is among the features.

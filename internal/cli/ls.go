@@ -216,7 +216,8 @@ func stateCell(status *job.Status) string {
 	switch {
 	case status.Sweep != nil:
 		return string(status.State) + " (" + sweepCounts(status.Sweep) + ")"
-	case status.State == job.Failed && status.Reason != "" && status.Reason != job.ReasonError:
+	case status.State == job.Failed && status.Reason != "" && status.Reason != job.ReasonError,
+		status.State == job.Starting && status.Reason != "" && status.Reason != job.ReasonStarting:
 		return string(status.State) + " (" + string(status.Reason) + ")"
 	}
 	return string(status.State)

@@ -41,12 +41,13 @@ func (r *waitReporter) run(ctx context.Context, a *app, j *stint.Job) {
 	const settle, slowest = 700 * time.Millisecond, time.Minute
 	var recheck <-chan time.Time
 	var said string
-	pause := settle
+	pause, begun := settle, false
 	for {
 		select {
 		case <-ctx.Done():
 			return
 		case status := <-r.changes:
+			begun = status.Sweep != nil && status.StartedAt != nil
 			if waiting := status.State != job.Running && !status.State.Final(); waiting {
 				pause, recheck = settle, time.After(settle)
 			} else if recheck = nil; said != "" && status.State == job.Running {
@@ -61,12 +62,21 @@ func (r *waitReporter) run(ctx context.Context, a *app, j *stint.Job) {
 			if err != nil || why.State == job.Running || why.State.Final() {
 				continue
 			}
+			// Every start takes a moment, and a paced sweep pauses between its trials.
+			if routine(why) && (begun || why.State == job.Starting && pause <= 4*settle) {
+				continue
+			}
 			if line := waitingLine(why); line != said && line != "" {
 				said = line
 				a.say(line)
 			}
 		}
 	}
+}
+
+// routine reports whether nothing is in a waiting job's way but the usual steps.
+func routine(why *stint.Explanation) bool {
+	return len(why.Causes) == 0 || why.Causes[0].Reason == job.ReasonStarting || why.Causes[0].Reason == job.ReasonMaxParallel
 }
 
 func waitingLine(why *stint.Explanation) string {

@@ -2,6 +2,7 @@
 package diagnose
 
 import (
+	"path"
 	"regexp"
 	"slices"
 	"strconv"
@@ -144,6 +145,8 @@ func mistypedCommand(status *job.Status) (job.Cause, bool) {
 		cause.Fix = "give the command as separate words, with no quotes around it; for a line of shell, write sh -c '...'"
 	case strings.HasSuffix(word, ".yaml") || strings.HasSuffix(word, ".yml"):
 		cause.Fix = "to run a job file: stint run -f " + word
+	case slices.Contains([]string{".py", ".sh", ".ipynb"}, path.Ext(word)) && status.ExitStatus() == 127 && strings.Contains(status.Message, word+": "):
+		cause = job.Cause{Reason: "MissingFile", Message: "there is no script " + word, Fix: findFile}
 	}
 	return cause, cause.Fix != ""
 }
