@@ -89,9 +89,12 @@ func TestAWorkerThatJoinsAgainIsFollowedInItsNewPod(t *testing.T) {
 	slow(t)
 	u := newUser(t)
 	u.write("join.py", `
-import os, time
-print("joined", os.environ["WORLD_SIZE"], flush=True)
-time.sleep(3600)`)
+import time, torch.distributed as dist
+dist.init_process_group("gloo")
+print("joined", dist.get_world_size(), flush=True)
+while True:
+    dist.barrier()
+    time.sleep(0.5)`)
 	run := u.start("run", "--id", "pair", "--image", cluster.Image("pytorch"), "--framework", "pytorch", "--nodes", "1:2", "--grace", "1s", "--", "join.py")
 	joins := func(text string, times int) {
 		u.eventually(func() string {
