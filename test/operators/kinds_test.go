@@ -294,13 +294,18 @@ func TestKubeflowReplacesALostWorkerOfAJobWithRetries(t *testing.T) {
 		t.Run(kind, func(t *testing.T) {
 			t.Parallel()
 			u := forKind(t, kind)
-			// The worker's node shuts it down, then its pod is deleted, and then its command ends the job with a signal's code.
+			// The worker is lost twice, and then its command ends the job with a signal's code.
 			const script = `echo "up in $STINT_ATTEMPT"; test $STINT_RANK = 0 -o $STINT_ATTEMPT -lt 3 || exit 139; sleep 3600`
 			u.stint(words("run -d --no-workdir --grace 1s --id nap --retries 1 --role main=1 --role worker=1 --kind "+kind, "--image", cluster.Image("busybox"), "--", "sh", "-c", script)...)
 			u.awaitLog("nap", "up in 1", 2)
-			_, _ = u.Try("", "exec", "nap-worker-0", "--", "kill", "-TERM", "1") // it may end before it answers
+			shutDown := func() { _, _ = u.Try("", "exec", "nap-worker-0", "--", "kill", "-TERM", "1") } // it may end before it answers
+			shutDown()
 			u.awaitLog("nap", "up in 2", 2)
-			u.Kubectl(t, "delete", "pod", "--wait=false", "nap-worker-0")
+			if kind == "tfjob" {
+				shutDown() // its operator fails the job as soon as a pod is being deleted
+			} else {
+				u.Kubectl(t, "delete", "pod", "--wait=false", "nap-worker-0")
+			}
 			u.exits(139, words("wait nap"))
 			u.awaitCount(0, "pods", "--field-selector=status.phase=Running")
 			contains(t, u.stint("logs", "nap", "--rank", "1"), "up in 4")
