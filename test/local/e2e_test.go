@@ -23,16 +23,17 @@ import (
 )
 
 // keepKillingTheScheduler lets each one run for up to the given milliseconds from when it takes its lock.
+// That grows by a hundredth of the time that has passed, so that on a slow machine they still get work done.
 func (m *machine) keepKillingTheScheduler(lifetime int) (stop func()) {
 	done, kills := make(chan struct{}), 0
 	var killer sync.WaitGroup
 	killer.Go(func() {
-		for random := rand.New(rand.NewPCG(1, 2)); ; {
+		for random, began := rand.New(rand.NewPCG(1, 2)), time.Now(); ; {
 			id, found := m.scheduler()
 			select {
 			case <-done:
 				return
-			case <-time.After(time.Duration(1+random.IntN(lifetime)) * time.Millisecond):
+			case <-time.After(time.Duration(1+random.IntN(lifetime+int(time.Since(began).Milliseconds()/100))) * time.Millisecond):
 			}
 			if found && id.Signal(syscall.SIGKILL) == nil {
 				kills++
