@@ -3,6 +3,7 @@
 package local
 
 import (
+	"database/sql"
 	"fmt"
 	"math/rand/v2"
 	"os"
@@ -152,8 +153,14 @@ func TestE2EAFullDiskRefusesTheSubmitAndDamagesNothing(t *testing.T) {
 			t.Fatalf("the jobs or their logs have changed:\n%s", cmp.Diff(want, got))
 		}
 	}
+	// An idle scheduler that left as the last user of the database would delete its log, and so make room.
+	db, err := sql.Open("sqlite", "file:"+m.state("stint.db")+"?mode=rw&_pragma=busy_timeout(60000)")
+	m.check(err)
+	m.check(db.QueryRow("SELECT count(*) FROM jobs").Scan(new(int)))
 	m.fill("filler")
 	refuses()
+	m.check(db.Close())
+	m.fill("filler")
 	// With no process holding the database open, even reading it needs space.
 	if scheduler, found := m.scheduler(); found {
 		m.kill(scheduler)
