@@ -36,7 +36,8 @@ func (c *cluster) settle(ctx context.Context, v *view.Job) (*job.Status, error) 
 				return nil, err
 			}
 		}
-		if verdict := h.LastVerdict(); v.Batch == nil && v.Progress.State == job.Failed && verdict != nil && verdict.Again {
+		// An operator may fail the job before rank 0 has judged the attempt in which a pod was lost.
+		if verdict := h.LastVerdict(); v.Batch == nil && v.Progress.State == job.Failed && !v.Made.Unled && (verdict == nil || verdict.Again) {
 			c.dismissAgents(ctx, v)
 		}
 	}

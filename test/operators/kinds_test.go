@@ -312,3 +312,15 @@ func TestKubeflowReplacesALostWorkerOfAJobWithRetries(t *testing.T) {
 		})
 	}
 }
+
+func TestAJobThatTheOperatorFailsMidAttemptFreesItsNodes(t *testing.T) {
+	t.Parallel()
+	outsideCI(t)
+	u := forKind(t, "pytorchjob")
+	// The command sits out its grace, so the operator's word comes before rank 0's.
+	u.stint(words("run -d --no-workdir --grace 15s --id nap --kind pytorchjob --nodes 2 --image", cluster.Image("busybox"), "--", "sh", "-c", "trap '' TERM; "+sleeper)...)
+	u.awaitLog("nap", "up ", 2)
+	u.Kubectl(t, "delete", "pod", "--wait=false", "nap-worker-0")
+	u.awaitState("nap", job.Failed)
+	u.awaitCount(0, "pods", "--field-selector=status.phase=Running")
+}
