@@ -1,8 +1,11 @@
 """Runs torchrun, without the report that it prints over a failed worker's last lines."""
 
+import gc
 import importlib.util
 import os
+import socket
 import sys
+import time
 
 
 def keep_node_order() -> None:
@@ -23,6 +26,25 @@ def keep_node_order() -> None:
     node.__lt__ = lambda a, b: (a.local_id, a.pid) < (b.local_id, b.pid)
 
 
+def await_first_node() -> None:
+    """Gives the first node a moment to listen. torchrun waits too, but in pauses that start at half a second.
+
+    Any other trouble is left for torchrun to retry or report.
+    """
+    host, port = os.environ.get("PET_MASTER_ADDR"), os.environ.get("PET_MASTER_PORT", "")
+    if not host or not port.isdigit() or os.environ.get("PET_NODE_RANK", "0") == "0":
+        return
+    deadline = time.monotonic() + 3
+    while time.monotonic() < deadline:
+        try:
+            socket.create_connection((host, int(port)), timeout=1).close()
+            return
+        except ConnectionRefusedError:
+            time.sleep(0.02)
+        except OSError:
+            return
+
+
 def main() -> int:
     if importlib.util.find_spec("torch") is None:
         if os.environ["PET_NPROC_PER_NODE"] == "1" and ":" not in os.environ["PET_NNODES"]:
@@ -30,12 +52,19 @@ def main() -> int:
         print(f"stint: this job needs torchrun, and {sys.executable} has no PyTorch", file=sys.stderr)
         return 127
 
+    # What the import makes is never garbage, and searching it takes a quarter of torchrun's start and exit.
+    gc.disable()
     from torch.distributed import run
     from torch.distributed.elastic.multiprocessing.api import SignalException
     from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
 
+    gc.freeze()
+    gc.enable()
+
     if ":" in os.environ["PET_NNODES"]:
         keep_node_order()
+    else:
+        await_first_node()
     try:
         run.run(run.parse_args(["--no_python", *sys.argv[1:]]))
     except ChildFailedError:
