@@ -17,7 +17,8 @@ GOOS=darwin GOARCH=arm64 go build ./...
 step "go.mod"
 go mod tidy -diff
 step golangci-lint
-golangci-lint run ./...
+# Its cache holds absolute paths, so what it kept from a checkout that has moved would fail this one.
+GOLANGCI_LINT_CACHE=$STINT_TESTBED/golangci/$(cksum <<<"$REPO" | cut -d ' ' -f 1) golangci-lint run ./...
 step shellcheck
 files '*.sh' .ci/run | xargs -0 shellcheck -x
 step ruff
