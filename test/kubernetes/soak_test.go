@@ -84,6 +84,8 @@ func TestSoakWithTheAPIServerRestartedAndConnectionsCut(t *testing.T) {
 			refused++
 		case string(ran) != "ran\n" || !exists || status.ExitStatus() != n:
 			t.Errorf("%s ran %q and is %s (%s), exiting as %d\n%s", id, ran, status.State, status.Message, status.ExitStatus(), &run.stderr)
+		case strings.Contains(run.stderr.String(), ".go:"):
+			t.Errorf("the run of %s showed a library's log:\n%s", id, &run.stderr)
 		case !acknowledged:
 			t.Logf("%s exists although its submit was not acknowledged: %s", id, &run.stderr)
 		case code != n || run.stdout.String() != fmt.Sprintln(lines.String()+fmt.Sprint(n)) || string(result) != fmt.Sprintln(n):

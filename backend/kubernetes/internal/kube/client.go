@@ -41,6 +41,7 @@ type Client struct {
 	connect  func() (*connection, error)
 	log      *slog.Logger
 	answered atomic.Bool
+	restarts restarts
 	catalog  catalog
 }
 
@@ -209,6 +210,7 @@ func (a *Client) send(ctx context.Context, r Request) (*http.Response, error) {
 	if err != nil {
 		err = cmp.Or(context.Cause(ctx), errors.Unwrap(err), err)
 		cancel(nil)
+		a.restarts.note(err)
 		return nil, job.Errorf(job.ErrUnavailable,
 			"cannot reach the Kubernetes API server at %s: %w (check the network and the kubeconfig's context)", conn.server.Redacted(), err)
 	}
@@ -217,8 +219,11 @@ func (a *Client) send(ctx context.Context, r Request) (*http.Response, error) {
 	response.Body = &closingReader{response.Body, func() { cancel(nil) }}
 	if response.StatusCode >= http.StatusMultipleChoices {
 		defer response.Body.Close()
-		return nil, readRefusal(response)
+		err := readRefusal(response)
+		a.restarts.note(err)
+		return nil, err
 	}
+	a.restarts.note(nil)
 	return response, nil
 }
 

@@ -26,6 +26,8 @@ type Refusal struct {
 	message     string
 	retryAfter  time.Duration
 	noNamespace bool
+	// early marks a denial by a server that has only just come back.
+	early bool
 }
 
 func readRefusal(response *http.Response) error {
@@ -36,7 +38,10 @@ func readRefusal(response *http.Response) error {
 		status.Message = strings.TrimSuffix(fmt.Sprintf("the API server answered %s: %.300s", response.Status, bytes.TrimSpace(body)), ": ")
 	}
 	seconds, _ := strconv.Atoi(response.Header.Get("Retry-After"))
-	return &Refusal{response.StatusCode, status.Reason, status.Message, time.Duration(min(seconds, longestWait)) * time.Second, noNamespace(&status)}
+	return &Refusal{
+		code: response.StatusCode, reason: status.Reason, message: status.Message,
+		retryAfter: time.Duration(min(seconds, longestWait)) * time.Second, noNamespace: noNamespace(&status),
+	}
 }
 
 func (e *Refusal) Error() string {
@@ -52,6 +57,8 @@ func (e *Refusal) Error() string {
 // Unwrap returns the kind of error.
 func (e *Refusal) Unwrap() error {
 	switch {
+	case e.early:
+		return job.ErrUnavailable
 	case e.reason == metav1.StatusReasonAlreadyExists:
 		return job.ErrExists
 	case e.code == http.StatusNotFound:

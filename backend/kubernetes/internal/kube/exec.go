@@ -59,7 +59,7 @@ func (a *Client) Exec(ctx context.Context, m Pod, argv []string, streams driver.
 	switch {
 	case err == nil || ctx.Err() != nil:
 		return 0, ctx.Err()
-	case DeniedByRole(job.Errorf(job.ErrForbidden, "%w", err)):
+	case DeniedByRole(job.Errorf(job.ErrForbidden, "%w", err)) && !a.restarts.recent():
 		return 0, job.Errorf(job.ErrForbidden, "%w", err)
 	}
 	return 0, job.Errorf(job.ErrUnavailable, "reaching into pod %s: %w", m.Name, err)
