@@ -16,6 +16,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/batch"
 	"github.com/aws/aws-sdk-go-v2/service/cloudwatchlogs"
 	"github.com/aws/smithy-go"
+	"github.com/aws/smithy-go/logging"
 
 	"github.com/stintml/stint/internal/jobdir"
 	"github.com/stintml/stint/internal/storage/s3"
@@ -40,7 +41,8 @@ func (d *batchDriver) connect(ctx context.Context) (*account, error) {
 	if d.connection != nil {
 		return d.connection, nil
 	}
-	cfg, err := config.LoadDefaultConfig(ctx, config.WithRegion(d.settings.Region), config.WithSharedConfigProfile(d.settings.Profile))
+	cfg, err := config.LoadDefaultConfig(ctx, config.WithRegion(d.settings.Region), config.WithSharedConfigProfile(d.settings.Profile),
+		config.WithLogger(logging.Nop{}))
 	if err != nil {
 		return nil, job.Errorf(job.ErrInvalid, "reading the AWS configuration for target %q: %w", d.target.Name, err)
 	}

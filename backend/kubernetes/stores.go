@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"github.com/aws/aws-sdk-go-v2/config"
+	"github.com/aws/smithy-go/logging"
 
 	"github.com/stintml/stint/backend/kubernetes/internal/layout"
 	"github.com/stintml/stint/backend/kubernetes/internal/render"
@@ -124,7 +125,7 @@ func (c *cluster) openStorage(ctx context.Context, namespace string, l layout.Lo
 
 func (c *cluster) openBucket(ctx context.Context, l layout.Location) (storage.Store, error) {
 	// The SDK's own chain knows profiles and single sign-on, which the agent's does not need.
-	user, err := config.LoadDefaultConfig(ctx, config.WithRegion(c.settings.S3.Region))
+	user, err := config.LoadDefaultConfig(ctx, config.WithRegion(c.settings.S3.Region), config.WithLogger(logging.Nop{}))
 	if err != nil {
 		return nil, job.Errorf(job.ErrInvalid, "reading the AWS configuration for %s: %w", l.URI, err)
 	}
