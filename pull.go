@@ -114,16 +114,19 @@ func (j *Job) Open(ctx context.Context, file job.File, offset int64) (io.ReadClo
 const parallelTransfers = 8
 
 // Pull fetches the job's results into dir, which it creates if there are any.
-// It goes on from where an earlier pull stopped. Files that differ from local
-// ones give [job.ErrExists] once the rest have been fetched.
+// It rides out a cut connection, and goes on from where an earlier pull stopped.
+// Files that differ from local ones give [job.ErrExists] once the rest have been fetched.
 func (j *Job) Pull(ctx context.Context, dir string, options PullOptions) (Pulled, error) {
 	var pulled Pulled
-	// Asked first, so that only a list made after the end counts as all of the results.
-	status, err := j.driver.Get(ctx, j.ID())
-	if err != nil {
-		return pulled, err
-	}
-	files, err := j.Files(ctx, options)
+	var status *job.Status
+	var files []job.File
+	err := j.persist(ctx, func() (err error) {
+		// Asked first, so that only a list made after the end counts as all of the results.
+		if status, err = j.driver.Get(ctx, j.ID()); err == nil {
+			files, err = j.Files(ctx, options)
+		}
+		return err
+	})
 	if err != nil {
 		return pulled, err
 	}
@@ -145,9 +148,23 @@ func (j *Job) Pull(ctx context.Context, dir string, options PullOptions) (Pulled
 			n, dir, strings.Join(pulled.Conflicts[:min(n, 3)], ", "))
 	}
 	if status.State.Final() && len(options.Only) == 0 && !options.Checkpoints && (len(files) > 0 || status.Unpulled) {
-		return pulled, j.driver.MarkPulled(ctx, j.ID())
+		return pulled, j.persist(ctx, func() error { return j.driver.MarkPulled(ctx, j.ID()) })
 	}
 	return pulled, nil
+}
+
+// persist gives the steps around a transfer the patience that the transfer itself has.
+func (j *Job) persist(ctx context.Context, step func() error) error {
+	outage := j.outage(fetch.Patience)
+	for {
+		err := step()
+		if err == nil {
+			return nil
+		}
+		if err := outage.Endure(ctx, err); err != nil {
+			return err
+		}
+	}
 }
 
 func (j *Job) fetch(ctx context.Context, dir string, folder *fetch.Folder, files []job.File, total int64) (conflicts []string, err error) {

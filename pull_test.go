@@ -1,6 +1,7 @@
 package stint_test
 
 import (
+	"context"
 	"errors"
 	"os"
 	"path/filepath"
@@ -29,6 +30,40 @@ func TestAPullGoesOnWhereTheLastStopped(t *testing.T) {
 	got, _ := os.ReadFile(filepath.Join(dir, "model"))
 	if entries, _ := os.ReadDir(dir); string(got) != content || len(entries) != 1 || !slices.Equal(d.opened, []int64{0, 3000, 3000}) {
 		t.Errorf("got %d bytes among %v, read from %v", len(got), entries, d.opened)
+	}
+}
+
+// cutOnce loses its connection the first time that files are listed, and the first time that they are marked as pulled.
+type cutOnce struct {
+	*fakeDriver
+	lists, marks int
+}
+
+func (d *cutOnce) Results(ctx context.Context, id string) ([]job.File, error) {
+	if d.lists++; d.lists == 1 {
+		return nil, job.ErrUnavailable
+	}
+	return d.fakeDriver.Results(ctx, id)
+}
+
+func (d *cutOnce) MarkPulled(ctx context.Context, id string) error {
+	if d.marks++; d.marks == 1 {
+		return job.ErrUnavailable
+	}
+	return d.fakeDriver.MarkPulled(ctx, id)
+}
+
+func TestAPullOutlastsCutsBeforeAndAfterItsTransfers(t *testing.T) {
+	d := &cutOnce{fakeDriver: &fakeDriver{files: map[string]string{"model": "weights"}}}
+	client, _ := open(t, d, t.TempDir())
+	j, err := client.Find(t.Context(), "one")
+	if err != nil {
+		t.Fatal(err)
+	}
+	dir := t.TempDir()
+	_, err = j.Pull(t.Context(), dir, stint.PullOptions{})
+	if got, _ := os.ReadFile(filepath.Join(dir, "model")); err != nil || string(got) != "weights" || !d.pulled {
+		t.Errorf("got %q and %v, and pulled is %v", got, err, d.pulled)
 	}
 }
 

@@ -20,6 +20,9 @@ import (
 	"github.com/stintml/stint/job"
 )
 
+// Patience is how long a transfer may make no progress because its source is unreachable.
+const Patience = time.Minute
+
 // Outcome is what became of one file.
 type Outcome int
 
@@ -146,7 +149,7 @@ func (f *Folder) download(ctx context.Context, name string, file job.File, open 
 		return err
 	}
 	f.OnBytes(offset)
-	outage := backoff.Outage{Patience: time.Minute}
+	outage := backoff.Outage{Patience: Patience}
 	for offset < file.Size {
 		n, err := f.copyFrom(ctx, part, offset, file.Size-offset, open)
 		if offset += n; n > 0 {
