@@ -101,6 +101,8 @@ func parsePartitions(out string) []partition {
 		n.gpusBusy, _ = parseGPUs(f[7])
 		partitions[i].nodes = append(partitions[i].nodes, n)
 	}
+	// sinfo's order changes from call to call.
+	slices.SortFunc(partitions, func(a, b partition) int { return strings.Compare(a.name, b.name) })
 	return partitions
 }
 
