@@ -31,7 +31,7 @@ func asJSON(value any) (back any, err error) {
 }
 
 func FuzzJSONIsReadAsTheStandardLibraryReadsIt(f *testing.F) {
-	f.Add(`{"a": [1, -0, 2.5e3, 18446744073709551616, "\ud83d\ude80", null, true], "<<": {"b": "010"}, "a": {}}`)
+	f.Add(`{"a": [1, -0, 2.5e3, 18446744073709551610, 18446744073709551616, -9223372036854775809, "\ud83d\ude80", null, true], "<<": {"b": "010"}, "a": {}}`)
 	f.Fuzz(func(t *testing.T, text string) {
 		var want any
 		if json.Unmarshal([]byte(text), &want) != nil {

@@ -87,7 +87,8 @@ func (r *jsonReader) value(depth int) (*yaml.Node, error) {
 }
 
 // Plain returns a node as JSON would hold it: map[string]any, []any, string,
-// int64, float64, bool or nil. What JSON has no type for, such as a date, stays text.
+// int64, float64, bool or nil. A 64-bit seed too large for int64 is a json.Number,
+// which keeps its digits. What JSON has no type for, such as a date, stays text.
 func Plain(n *yaml.Node) any {
 	switch n.Kind {
 	case yaml.MappingNode:
@@ -113,6 +114,9 @@ func Plain(n *yaml.Node) any {
 	case "!!int":
 		if i := int64(0); n.Decode(&i) == nil {
 			return i
+		}
+		if u := uint64(0); n.Decode(&u) == nil {
+			return json.Number(strconv.FormatUint(u, 10))
 		}
 	case "!!float":
 		if f := 0.0; n.Decode(&f) == nil && !math.IsInf(f, 0) && !math.IsNaN(f) {
