@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"slices"
 	"syscall"
 	"time"
 )
@@ -111,20 +112,24 @@ func childrenFromTable() func(pid int) []Info {
 }
 
 // Bearing returns the running processes, other than this one, that were started
-// with token as their [TokenVariable], and all below them.
+// with token as their [TokenVariable], and all below them, parents first.
 func Bearing(token string) []Info {
 	if token == "" {
 		return nil
 	}
 	entry, self := TokenVariable+"="+token, os.Getpid()
 	byParent := map[int][]Info{}
+	bears := map[int]bool{}
 	var queue, found []Info
 	for _, info := range all() {
 		byParent[info.Parent] = append(byParent[info.Parent], info)
-		if !info.Ended && hasEnv(info.PID, entry) {
+		if info.PID != self && !info.Ended && hasEnv(info.PID, entry) {
+			bears[info.PID] = true
 			queue = append(queue, info)
 		}
 	}
+	// Process numbers wrap around, so the table may list a child before its parent.
+	queue = slices.DeleteFunc(queue, func(info Info) bool { return bears[info.Parent] })
 	for seen := map[int]bool{self: true}; len(queue) > 0; queue = queue[1:] {
 		if info := queue[0]; !seen[info.PID] && !info.Ended {
 			seen[info.PID] = true
@@ -133,44 +138,6 @@ func Bearing(token string) []Info {
 		}
 	}
 	return found
-}
-
-// KillTree kills every process below pid, and returns when none runs.
-func KillTree(ctx context.Context, pid int) error {
-	return Kill(ctx, func() []Info { return Descendants(pid) })
-}
-
-// KillBearing kills what [Bearing] finds, and returns when none runs.
-func KillBearing(ctx context.Context, token string) error {
-	return Kill(ctx, func() []Info { return Bearing(token) })
-}
-
-// Kill kills what find returns until it returns nothing, since a process may fork as it is found.
-func Kill(ctx context.Context, find func() []Info) error {
-	var killed []ID
-	for pause := time.Millisecond; ; pause = min(2*pause, 100*time.Millisecond) {
-		// A dying process shows no environment, though it may still hold a GPU.
-		left := map[ID]bool{}
-		for _, id := range killed {
-			if id.Alive() {
-				left[id] = true
-			}
-		}
-		for _, info := range find() {
-			left[info.ID()] = true
-		}
-		if len(left) == 0 {
-			return nil
-		}
-		killed = killed[:0]
-		for id := range left {
-			_ = id.Signal(syscall.SIGKILL) // one that survives is found again
-			killed = append(killed, id)
-		}
-		if err := sleep(ctx, pause); err != nil {
-			return fmt.Errorf("%d processes, such as %d, outlived SIGKILL: %w", len(killed), killed[0].PID, err)
-		}
-	}
 }
 
 // ID returns the identity of the process.

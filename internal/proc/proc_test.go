@@ -8,14 +8,16 @@ import (
 	"io/fs"
 	"os"
 	"os/exec"
+	"path/filepath"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
 )
 
 // start returns once the script has printed a line.
-func start(t *testing.T, token, script string) (*exec.Cmd, ID) {
-	cmd := exec.CommandContext(t.Context(), "sh", "-c", script)
+func start(t *testing.T, token, script string, args ...string) (*exec.Cmd, ID) {
+	cmd := exec.CommandContext(t.Context(), "sh", append([]string{"-c", script}, args...)...)
 	cmd.Env = []string{"PATH=" + os.Getenv("PATH"), TokenVariable + "=" + token}
 	out, err := cmd.StdoutPipe()
 	if err != nil {
@@ -73,5 +75,27 @@ func TestKillBearingFindsOrphansAndTheirChildren(t *testing.T) {
 	}
 	if !bystander.Alive() {
 		t.Error("a process with another token was killed")
+	}
+}
+
+func TestNoProcessActsOnAnothersKilling(t *testing.T) {
+	// One line of each pair would take a cut input for whole, the other a killed step for done.
+	const script = `for i in 1 2 3 4 5 6 7 8; do
+  sleep 600 | { read -r line; echo reader >> "$0"; } &
+  { sleep 600; echo parent >> "$0"; } &
+done; echo; wait`
+	witness := filepath.Join(t.TempDir(), "witness")
+	for range 5 {
+		token := rand.Text()
+		_, shell := start(t, token, script, witness)
+		for len(Descendants(shell.PID)) < 32 {
+			time.Sleep(time.Millisecond)
+		}
+		if err := KillBearing(t.Context(), token); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if said, _ := os.ReadFile(witness); len(said) > 0 {
+		t.Errorf("these went on: %s", strings.Fields(string(said)))
 	}
 }

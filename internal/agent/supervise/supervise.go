@@ -174,9 +174,7 @@ func (s *Supervisor) Wait(ctx context.Context, child *Child, grace time.Duration
 	case <-child.Done:
 	case <-time.After(grace):
 		for _, tree := range s.trees(func(root int) bool { return root == child.PID }) {
-			for _, p := range tree {
-				_ = p.ID().Signal(syscall.SIGKILL)
-			}
+			proc.KillTogether(tree)
 		}
 		select {
 		case <-child.Done:

@@ -1,0 +1,52 @@
+package proc
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"syscall"
+	"time"
+)
+
+// KillTree kills every process below pid, and returns when none runs.
+func KillTree(ctx context.Context, pid int) error {
+	return kill(ctx, func() []Info { return Descendants(pid) })
+}
+
+// KillBearing kills what [Bearing] finds, and returns when none runs.
+func KillBearing(ctx context.Context, token string) error {
+	return kill(ctx, func() []Info { return Bearing(token) })
+}
+
+// KillTogether kills processes, given parents first, and does not wait for them.
+//
+// All are stopped before any is killed. Otherwise a shell would go on to its next
+// command as its child died, and the reader of a pipe would take a cut input for whole.
+func KillTogether(processes []Info) {
+	for _, sig := range []syscall.Signal{syscall.SIGSTOP, syscall.SIGKILL} {
+		for _, p := range processes {
+			_ = p.ID().Signal(sig) // it may have ended
+		}
+	}
+}
+
+// kill kills what find returns until it returns nothing, since a process may fork as it is found.
+func kill(ctx context.Context, find func() []Info) error {
+	left := map[ID]bool{}
+	for pause := time.Millisecond; ; pause = min(2*pause, 100*time.Millisecond) {
+		// A dying process shows no environment, though it may still hold a GPU.
+		maps.DeleteFunc(left, func(id ID, _ bool) bool { return !id.Alive() })
+		found := find()
+		for _, p := range found {
+			left[p.ID()] = true
+		}
+		if len(left) == 0 {
+			return nil
+		}
+		KillTogether(found)
+		if err := sleep(ctx, pause); err != nil {
+			return fmt.Errorf("%d processes, such as %d, outlived SIGKILL: %w", len(left), slices.Collect(maps.Keys(left))[0].PID, err)
+		}
+	}
+}
