@@ -2,12 +2,14 @@ package stint
 
 import (
 	"context"
+	"errors"
 	"net"
 	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/stintml/stint/driver"
+	"github.com/stintml/stint/internal/fetch"
 	"github.com/stintml/stint/job"
 )
 
@@ -47,20 +49,29 @@ func (j *Job) Cancel(ctx context.Context, reason string) error {
 }
 
 // Delete removes the job with its logs and results, stopping it first if need be.
+// It rides out a cut connection.
 func (j *Job) Delete(ctx context.Context) error {
 	if sweep, _, isTrial := job.SplitTrialID(j.ID()); isTrial && !j.seen.Foreign {
 		return job.Errorf(job.ErrInvalid, "%s is one trial of a sweep: cancel it, or delete all of %s", j.ID(), sweep)
 	}
 	// Another tool's job has no agent to stop it gently, and deleting it is how that tool stops it.
 	if !j.seen.State.Final() && !j.seen.Foreign {
-		if err := j.Cancel(ctx, "deleted"); err != nil {
+		if err := j.persist(ctx, func() error { return j.Cancel(ctx, "deleted") }); err != nil {
 			return err
 		}
 		if _, err := j.Wait(ctx); err != nil {
 			return err
 		}
 	}
-	return j.remove(ctx)
+	tries := 0
+	return j.persist(ctx, func() error {
+		err := j.remove(ctx)
+		if tries++; tries > 1 && errors.Is(err, job.ErrNotFound) {
+			j.forget(j.ID()) // only the reply to the last try was lost
+			return nil
+		}
+		return err
+	})
 }
 
 func (j *Job) remove(ctx context.Context) error {
@@ -69,6 +80,20 @@ func (j *Job) remove(ctx context.Context) error {
 	}
 	j.forget(j.ID())
 	return nil
+}
+
+// persist repeats a step while the backend is out of reach, with the patience that a transfer has.
+func (j *Job) persist(ctx context.Context, step func() error) error {
+	outage := j.outage(fetch.Patience)
+	for {
+		err := step()
+		if err == nil {
+			return nil
+		}
+		if err := outage.Endure(ctx, err); err != nil {
+			return err
+		}
+	}
 }
 
 // Hold keeps a waiting job from starting.

@@ -153,20 +153,6 @@ func (j *Job) Pull(ctx context.Context, dir string, options PullOptions) (Pulled
 	return pulled, nil
 }
 
-// persist gives the steps around a transfer the patience that the transfer itself has.
-func (j *Job) persist(ctx context.Context, step func() error) error {
-	outage := j.outage(fetch.Patience)
-	for {
-		err := step()
-		if err == nil {
-			return nil
-		}
-		if err := outage.Endure(ctx, err); err != nil {
-			return err
-		}
-	}
-}
-
 func (j *Job) fetch(ctx context.Context, dir string, folder *fetch.Folder, files []job.File, total int64) (conflicts []string, err error) {
 	if err := os.MkdirAll(dir, 0o777); err != nil {
 		return nil, err
