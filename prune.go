@@ -30,8 +30,9 @@ type Pruned struct {
 	Spared []string `json:"spared"`
 }
 
-// Prune deletes ended jobs, and the shared parts that no job uses any more. It
-// goes on after a failure, and returns what it did along with any error.
+// Prune deletes ended jobs, the files of jobs that the backend deleted, and the
+// shared parts that no job uses any more. It goes on after a failure, and returns
+// what it did along with any error.
 func (c *Client) Prune(ctx context.Context, options PruneOptions) (Pruned, error) {
 	pruned := Pruned{Deleted: []string{}, Spared: []string{}}
 	ended := slices.DeleteFunc(job.States(), func(s job.State) bool { return !s.Final() })
@@ -61,8 +62,14 @@ func (c *Client) Prune(ctx context.Context, options PruneOptions) (Pruned, error
 			pruned.Deleted = append(pruned.Deleted, j.ID())
 		}
 	}
-	if d, err := c.driver(c.place()); err == nil && !options.DryRun {
-		errs = append(errs, d.Collect(ctx, driver.CollectOptions{OlderThan: options.OlderThan, Force: options.Force}))
+	d, err := c.driver(c.place())
+	if err != nil {
+		return pruned, errors.Join(append(errs, err)...)
+	}
+	deleted, spared, err := d.PruneForgotten(ctx, driver.PruneOptions{OlderThan: options.OlderThan, Force: options.Force, DryRun: options.DryRun})
+	pruned.Deleted, pruned.Spared = append(pruned.Deleted, deleted...), append(pruned.Spared, spared...)
+	if errs = append(errs, err); !options.DryRun {
+		errs = append(errs, d.Collect(ctx))
 	}
 	return pruned, errors.Join(errs...)
 }

@@ -43,7 +43,12 @@ func (Base) OpenFile(context.Context, string, job.File, int64) (io.ReadCloser, e
 func (Base) MarkPulled(context.Context, string) error { return nil }
 
 // Collect does nothing.
-func (Base) Collect(context.Context, CollectOptions) error { return nil }
+func (Base) Collect(context.Context) error { return nil }
+
+// PruneForgotten does nothing.
+func (Base) PruneForgotten(context.Context, PruneOptions) (deleted, spared []string, err error) {
+	return nil, nil, nil
+}
 
 // Hold is unsupported.
 func (Base) Hold(context.Context, string) error { return unsupported("hold a job") }

@@ -65,7 +65,11 @@ type Driver interface {
 	// cancels a job, and lets it end, before it deletes it. id is not a trial's.
 	Delete(ctx context.Context, id string) error
 	// Collect removes what no job uses any more, and orphans of failed submits.
-	Collect(ctx context.Context, options CollectOptions) error
+	Collect(ctx context.Context) error
+	// PruneForgotten removes the stored files of jobs that List no longer shows,
+	// because the backend deleted them. It returns the IDs of the jobs whose files
+	// it removed and of those that it spared, along with any error.
+	PruneForgotten(ctx context.Context, options PruneOptions) (deleted, spared []string, err error)
 
 	// Hold keeps a waiting job from starting, and Release undoes that.
 	Hold(ctx context.Context, id string) error
@@ -96,13 +100,14 @@ type Driver interface {
 	embedsBase()
 }
 
-// CollectOptions governs the files of jobs that the backend itself has forgotten,
-// which are removed on the terms on which a prune deletes jobs.
-type CollectOptions struct {
-	// OlderThan spares those of jobs that ended less long ago.
+// PruneOptions holds the terms on which a prune deletes jobs.
+type PruneOptions struct {
+	// OlderThan selects the jobs that ended at least this long ago.
 	OlderThan time.Duration
-	// Force also removes results that were never pulled.
+	// Force also removes results that were never pulled. Without it they are spared.
 	Force bool
+	// DryRun only reports.
+	DryRun bool
 }
 
 // LogRequest selects a log.

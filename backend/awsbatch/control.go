@@ -9,7 +9,6 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/service/batch"
 
-	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/internal/cloud"
 	"github.com/stintml/stint/internal/jobdir"
 	"github.com/stintml/stint/internal/parallel"
@@ -141,7 +140,7 @@ func (a *account) remove(ctx context.Context, m *manifest) error {
 	return a.store.Remove(ctx, manifestFile(m.Spec.ID))
 }
 
-func (d *batchDriver) Collect(ctx context.Context, _ driver.CollectOptions) error {
+func (d *batchDriver) Collect(ctx context.Context) error {
 	a, err := d.connect(ctx)
 	if err != nil {
 		return err

@@ -14,7 +14,6 @@ import (
 	"github.com/stintml/stint/backend/kubernetes/internal/kube"
 	"github.com/stintml/stint/backend/kubernetes/internal/layout"
 	"github.com/stintml/stint/backend/kubernetes/internal/view"
-	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/internal/cloud"
 	"github.com/stintml/stint/internal/parallel"
 	"github.com/stintml/stint/job"
@@ -37,7 +36,7 @@ type census struct {
 	helpers []*corev1.Pod
 }
 
-func (c *cluster) Collect(ctx context.Context, options driver.CollectOptions) error {
+func (c *cluster) Collect(ctx context.Context) error {
 	namespace := c.api.Namespace()
 	used, err := c.takeCensus(ctx, namespace)
 	if err != nil {
@@ -46,7 +45,7 @@ func (c *cluster) Collect(ctx context.Context, options driver.CollectOptions) er
 	err = parallel.Each(ctx, used.helpers, func(ctx context.Context, pod *corev1.Pod) error {
 		return c.api.Remove(ctx, kube.Pods.Path(namespace, pod.Name))
 	})
-	return errors.Join(err, c.collectOrphans(ctx, namespace, used), c.collectFiles(ctx, namespace, used, options), c.collectBundles(ctx, namespace, used))
+	return errors.Join(err, c.collectOrphans(ctx, namespace, used), c.collectBundles(ctx, namespace, used))
 }
 
 func (c *cluster) takeCensus(ctx context.Context, namespace string) (*census, error) {

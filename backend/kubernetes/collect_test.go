@@ -10,7 +10,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/stintml/stint/backend/kubernetes/internal/layout"
-	"github.com/stintml/stint/driver"
 )
 
 func TestAnOldOrphanedRuntimeAndAHelperThatNeverStartedAreCollected(t *testing.T) {
@@ -28,7 +27,7 @@ func TestAnOldOrphanedRuntimeAndAHelperThatNeverStartedAreCollected(t *testing.T
 		"GET " + runtimes:                       list(item("old", layout.LabelSubmission, "old", 2*orphanAge), item("new", layout.LabelSubmission, "new", 0)),
 		"DELETE /":                              func(_ http.ResponseWriter, r *http.Request) { removed <- path.Base(r.URL.Path) },
 	})
-	err := c.Collect(t.Context(), driver.CollectOptions{})
+	err := c.Collect(t.Context())
 	close(removed)
 	var got []string
 	for name := range removed {

@@ -20,27 +20,44 @@ import (
 	"github.com/stintml/stint/job"
 )
 
-// collectFiles removes from storage the files of jobs that were deleted without stint, as their receipts tell.
-func (c *cluster) collectFiles(ctx context.Context, namespace string, used *census, options driver.CollectOptions) error {
+// PruneForgotten removes from storage the files of jobs that were deleted without stint, as their receipts tell.
+func (c *cluster) PruneForgotten(ctx context.Context, options driver.PruneOptions) (deleted, spared []string, err error) {
+	namespace := c.api.Namespace()
 	receipts, _, err := kube.ListAll[*corev1.ConfigMap](ctx, c.api, kube.Request{
 		Path: kube.ConfigMaps.Path(namespace), Query: kube.Labelled(layout.LabelPart + "=" + layout.PartReceipt),
 	})
-	errs, unreachable := []error{err}, map[[2]string]bool{}
+	if err != nil || len(receipts) == 0 {
+		return nil, nil, err
+	}
+	used, err := c.takeCensus(ctx, namespace)
+	if err != nil {
+		return nil, nil, err
+	}
+	r := &redemption{cluster: c, options: options, unreachable: map[[2]string]bool{}}
+	var errs []error
 	for _, receipt := range receipts {
 		if stem := receipt.Labels[layout.LabelSubmission]; used.jobs[stem] != nil || used.active[stem] || ctx.Err() != nil {
 			continue
 		}
-		if err := c.redeem(ctx, receipt, options, unreachable); err != nil {
+		if err := r.redeem(ctx, receipt); err != nil {
 			errs = append(errs, fmt.Errorf("the files of a deleted job: %w (to leave them for good: kubectl delete -n %s configmap %s)", err, namespace, receipt.Name))
 		}
 	}
-	return cmp.Or(ctx.Err(), errors.Join(errs...))
+	return r.deleted, r.spared, cmp.Or(ctx.Err(), errors.Join(errs...))
+}
+
+// redemption is one pass over a namespace's receipts.
+type redemption struct {
+	*cluster
+	options driver.PruneOptions
+	// unreachable holds a storage and image that were tried in vain. A helper that cannot start takes a while to tell.
+	unreachable     map[[2]string]bool
+	deleted, spared []string
 }
 
 // redeem removes a receipt and its files, on the terms on which a prune deletes jobs.
-// A helper that cannot start takes a while to tell, so each storage and image in unreachable is tried once.
-func (c *cluster) redeem(ctx context.Context, object *corev1.ConfigMap, options driver.CollectOptions, unreachable map[[2]string]bool) error {
-	if options.OlderThan > 0 && time.Since(object.CreationTimestamp.Time) < options.OlderThan {
+func (r *redemption) redeem(ctx context.Context, object *corev1.ConfigMap) error {
+	if r.tooRecent(object.CreationTimestamp.Time) {
 		return nil
 	}
 	receipt, location, err := layout.ReadReceipt(object)
@@ -48,15 +65,14 @@ func (c *cluster) redeem(ctx context.Context, object *corev1.ConfigMap, options 
 		return err
 	}
 	way := [2]string{receipt.Storage, receipt.Pod.Image}
-	if unreachable[way] {
+	if r.unreachable[way] {
 		return nil
 	}
-	path := kube.ConfigMaps.Path(object.Namespace, object.Name)
-	store, err := c.openStorage(ctx, object.Namespace, location, func() (*job.Spec, error) { return &receipt.Pod, nil })
+	store, err := r.openStorage(ctx, object.Namespace, location, func() (*job.Spec, error) { return &receipt.Pod, nil })
 	if location.Claim != "" && errors.Is(err, job.ErrNotFound) {
-		return c.api.Remove(ctx, path) // the claim is gone
+		return r.discard(ctx, object) // the claim is gone
 	} else if err != nil {
-		unreachable[way] = true
+		r.unreachable[way] = true
 		return err
 	}
 	left, err := readRemains(ctx, store, receipt, object.Annotations)
@@ -65,26 +81,40 @@ func (c *cluster) redeem(ctx context.Context, object *corev1.ConfigMap, options 
 		return err
 	case !left.ran && !aged(&object.ObjectMeta):
 		return nil // it may be on its way in
-	case options.OlderThan > 0 && time.Since(left.finished) < options.OlderThan:
+	case r.tooRecent(left.finished):
 		return nil
 	}
 	// Asked last, since the job may have been made after the census.
-	switch stem, err := c.stemOf(ctx, receipt); {
+	switch stem, err := r.stemOf(ctx, receipt); {
 	case kube.Unseen(err) || stem == object.Labels[layout.LabelSubmission]:
 		return nil
 	case err != nil:
 		return err
 	case stem != "":
-		return c.api.Remove(ctx, path) // the files are those of a later job with that ID
-	case left.unpulled && !options.Force:
-		c.target.Notify(fmt.Sprintf("spared %s/%s: its job was deleted, and its results were never pulled (--force removes them)", location.URI, jobdir.Job(receipt.ID)))
+		return r.discard(ctx, object) // the files are those of a later job with that ID
+	case left.unpulled && !r.options.Force:
+		r.target.Notify(fmt.Sprintf("the cluster deleted %s, so take its results from %s/%s", receipt.ID, location.URI, jobdir.Job(receipt.ID)))
+		r.spared = append(r.spared, receipt.ID)
 		return nil
 	}
-	if err := cloud.Remove(ctx, store, receipt.ID, receipt.Trials); err != nil {
-		return err
+	if !r.options.DryRun {
+		if err := cloud.Remove(ctx, store, receipt.ID, receipt.Trials); err != nil {
+			return err
+		}
 	}
-	c.target.Notify("removed the files of " + receipt.ID + ", which the cluster had deleted")
-	return c.api.Remove(ctx, path)
+	r.deleted = append(r.deleted, receipt.ID)
+	return r.discard(ctx, object)
+}
+
+func (r *redemption) tooRecent(t time.Time) bool {
+	return r.options.OlderThan > 0 && time.Since(t) < r.options.OlderThan
+}
+
+func (r *redemption) discard(ctx context.Context, receipt *corev1.ConfigMap) error {
+	if r.options.DryRun {
+		return nil
+	}
+	return r.api.Remove(ctx, kube.ConfigMaps.Path(receipt.Namespace, receipt.Name))
 }
 
 // stemOf returns the stem of the job that now has a receipt's ID, or "" if it is certain that none does.

@@ -135,7 +135,7 @@ func refuseIfResumed(tx *ledger.Tx, id string) error {
 	return err
 }
 
-func (d *localDriver) Collect(ctx context.Context, _ driver.CollectOptions) error {
+func (d *localDriver) Collect(ctx context.Context) error {
 	l, err := d.ledger(ctx)
 	if errors.Is(err, errNoLedger) {
 		return nil

@@ -10,7 +10,6 @@ import (
 
 	"github.com/oracle/oci-go-sdk/v65/datascience"
 
-	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/internal/cloud"
 	"github.com/stintml/stint/internal/jobdir"
 	"github.com/stintml/stint/internal/parallel"
@@ -161,7 +160,7 @@ func (d *cloudDriver) removeFiles(ctx context.Context, m *manifest) error {
 }
 
 // Collect removes submits that died, the secrets of ended jobs, and unused code.
-func (d *cloudDriver) Collect(ctx context.Context, _ driver.CollectOptions) error {
+func (d *cloudDriver) Collect(ctx context.Context) error {
 	if d.bucket == nil {
 		return nil
 	}

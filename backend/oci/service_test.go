@@ -11,7 +11,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/internal/cloud"
 	"github.com/stintml/stint/internal/jobdir"
 	"github.com/stintml/stint/internal/storage"
@@ -166,7 +165,7 @@ func TestSubmitsThatDied(t *testing.T) {
 		must(t, f.writeManifest(t.Context(), m))
 		must(t, f.bucket.Put(t.Context(), cloud.PrivateFile(id), strings.NewReader("{}")))
 	}
-	must(t, f.Collect(t.Context(), driver.CollectOptions{}))
+	must(t, f.Collect(t.Context()))
 	f.wantLeft(0, 0, 2)
 	must(t, f.Cancel(t.Context(), "recent", ""))
 	if got := f.get("recent").State; got != job.Cancelled {
@@ -181,7 +180,7 @@ func TestSubmitsThatDied(t *testing.T) {
 	must(t, err)
 	m.Runs, m.CreatedAt = nil, time.Now().Add(-2*orphanAge)
 	must(t, f.writeManifest(t.Context(), m))
-	must(t, f.Collect(t.Context(), driver.CollectOptions{}))
+	must(t, f.Collect(t.Context()))
 	if got := f.get(m.Spec.ID).BackendID; got != submitted.BackendID {
 		t.Errorf("its run is %q", got)
 	}

@@ -9,7 +9,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/internal/jobdir"
 	"github.com/stintml/stint/internal/slurmjob"
 	"github.com/stintml/stint/job"
@@ -42,7 +41,7 @@ func (c *cluster) Delete(ctx context.Context, id string) error {
 }
 
 // Collect implements [driver.Driver].
-func (c *cluster) Collect(ctx context.Context, _ driver.CollectOptions) error {
+func (c *cluster) Collect(ctx context.Context) error {
 	return c.link.persist(ctx, func(at *login) error {
 		// Listed before the entries are read, so that whatever a submit adds meanwhile is not among them.
 		var candidates []string
