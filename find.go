@@ -99,7 +99,10 @@ type search struct {
 	failed map[place]error
 }
 
-func (s *search) failure() error { return errors.Join(slices.Collect(maps.Values(s.failed))...) }
+func (s *search) failure() error {
+	byText := func(a, b error) int { return cmp.Compare(a.Error(), b.Error()) }
+	return errors.Join(slices.SortedFunc(maps.Values(s.failed), byText)...)
+}
 
 func (s *search) byID(ctx context.Context, places []place) *Job {
 	for _, at := range places {
