@@ -24,10 +24,12 @@ func KillBearing(ctx context.Context, token string) error {
 // All are stopped before any is killed. Otherwise a shell would go on to its next
 // command as its child died, and the reader of a pipe would take a cut input for whole.
 func KillTogether(processes []Info) {
-	for _, sig := range []syscall.Signal{syscall.SIGSTOP, syscall.SIGKILL} {
-		for _, p := range processes {
-			_ = p.ID().Signal(sig) // it may have ended
-		}
+	for _, p := range processes {
+		_ = p.ID().Signal(syscall.SIGSTOP) // it may have ended
+	}
+	// Children first: the kernel continues a stopped process group when its parent dies.
+	for _, p := range slices.Backward(processes) {
+		_ = p.ID().Signal(syscall.SIGKILL)
 	}
 }
 

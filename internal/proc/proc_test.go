@@ -80,22 +80,28 @@ func TestKillBearingFindsOrphansAndTheirChildren(t *testing.T) {
 
 func TestNoProcessActsOnAnothersKilling(t *testing.T) {
 	// One line of each pair would take a cut input for whole, the other a killed step for done.
-	const script = `for i in 1 2 3 4 5 6 7 8; do
+	const pairs = `for i in 1 2 3 4 5 6 7 8; do
   sleep 600 | { read -r line; echo reader >> "$0"; } &
   { sleep 600; echo parent >> "$0"; } &
 done; echo; wait`
-	witness := filepath.Join(t.TempDir(), "witness")
-	for range 5 {
-		token := rand.Text()
-		_, shell := start(t, token, script, witness)
-		for len(Descendants(shell.PID)) < 32 {
-			time.Sleep(time.Millisecond)
+	for name, script := range map[string]string{
+		"in one group": pairs,
+		// The death of this shell orphans its jobs' groups, which the kernel then hangs up on and continues.
+		"under job control": `exec bash -c 'set -m; trap "" HUP; ` + pairs + `' "$0"`,
+	} {
+		witness := filepath.Join(t.TempDir(), "witness")
+		for range 5 {
+			token := rand.Text()
+			_, shell := start(t, token, script, witness)
+			for len(Descendants(shell.PID)) < 32 {
+				time.Sleep(time.Millisecond)
+			}
+			if err := KillBearing(t.Context(), token); err != nil {
+				t.Fatal(err)
+			}
 		}
-		if err := KillBearing(t.Context(), token); err != nil {
-			t.Fatal(err)
+		if said, _ := os.ReadFile(witness); len(said) > 0 {
+			t.Errorf("%s, these went on: %s", name, strings.Fields(string(said)))
 		}
-	}
-	if said, _ := os.ReadFile(witness); len(said) > 0 {
-		t.Errorf("these went on: %s", strings.Fields(string(said)))
 	}
 }
