@@ -1,6 +1,7 @@
 package kueue
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"maps"
@@ -56,7 +57,16 @@ func newestWorkload(all []*Workload) *Workload {
 	if len(all) == 0 {
 		return nil
 	}
-	return slices.MaxFunc(all, func(a, b *Workload) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })
+	// Times are in whole seconds, so a Workload can tie with the one that replaced it.
+	live := func(w *Workload) int {
+		if w.DeletionTimestamp != nil || w.Is("Finished") {
+			return 0
+		}
+		return 1
+	}
+	return slices.MaxFunc(all, func(a, b *Workload) int {
+		return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), live(a)-live(b), cmp.Compare(a.Name, b.Name))
+	})
 }
 
 func (c *Client) WorkloadOf(ctx context.Context, o *metav1.ObjectMeta) (*Workload, error) {

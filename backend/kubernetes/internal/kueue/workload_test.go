@@ -1,0 +1,21 @@
+package kueue
+
+import (
+	"testing"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+func TestAWorkloadReplacedInTheSameSecondIsNotTheNewest(t *testing.T) {
+	made := func(name string) *Workload {
+		return &Workload{ObjectMeta: metav1.ObjectMeta{Name: name, CreationTimestamp: metav1.Unix(100, 0)}}
+	}
+	current, finished, deleted := made("a"), made("b"), made("c")
+	finished.Status.Conditions = []metav1.Condition{{Type: "Finished", Status: metav1.ConditionTrue}}
+	deleted.DeletionTimestamp = &deleted.CreationTimestamp
+	for _, all := range [][]*Workload{{current, finished, deleted}, {finished, deleted, current}, {deleted, current, finished}} {
+		if got := newestWorkload(all); got != current {
+			t.Errorf("got %s, want %s", got.Name, current.Name)
+		}
+	}
+}
