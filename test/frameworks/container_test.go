@@ -42,11 +42,14 @@ func (p *project) image(dir string, settings ...string) string {
 	return name
 }
 
+func (p *project) containers(image string) string {
+	p.Helper()
+	return p.exec("podman", "ps", "--all", "--quiet", "--filter", "ancestor="+image).exits(0).stdout
+}
+
 func (p *project) awaitNoContainer(image string) {
 	p.Helper()
-	p.eventually("the container go", func() bool {
-		return p.exec("podman", "ps", "--all", "--quiet", "--filter", "ancestor="+image).exits(0).stdout == ""
-	})
+	p.eventually("the container go", func() bool { return p.containers(image) == "" })
 }
 
 func TestContainerHasTheJobsFilesAndVariablesOnly(t *testing.T) {
@@ -125,6 +128,20 @@ func TestContainerThatIgnoresSIGTERMIsRemoved(t *testing.T) {
 	p.stint("cancel", jobID).exits(0)
 	p.stint("wait", jobID).exits(130)
 	p.awaitNoContainer(image)
+}
+
+// At the end of the grace period, the engine can be killed just after the command has ended.
+func TestContainerIsRemovedThoughItsEngineIsKilledLast(t *testing.T) {
+	p := newProject(t)
+	image := p.image(p.rootFS())
+	p.tool("podman", `#!/bin/sh
+[ "$1" = run ] || exec /usr/bin/podman "$@"
+for arg; do shift; [ "$arg" = --rm ] || set -- "$@" "$arg"; done
+/usr/bin/podman "$@"; kill -KILL $$`)
+	p.run("--image", image, "--", "echo", "ended").exits(137).prints("ended")
+	if left := p.containers(image); left != "" {
+		t.Errorf("the job has ended, and left %s", left)
+	}
 }
 
 func TestContainerDoesNotOutliveItsEngine(t *testing.T) {

@@ -87,8 +87,9 @@ func contain(ctx context.Context, node *launch.Node, members []launch.Member, ma
 	result.Close = func() {
 		watch.close()
 		lifeline.Close()
-		// The agent inside removes the lifeline as it leaves, and the engine then removes the container.
-		if err := os.Remove(lifeline.Name()); err == nil && container.Remove != nil {
+		os.Remove(lifeline.Name())
+		// Even after the command ended in good order, the engine may have been killed before it cleared up.
+		if container.Remove != nil {
 			ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), removeTimeout)
 			defer cancel()
 			argv := append([]string{"/bin/sh", "-c", `"$@" 2>/dev/null`, "stint"}, container.Remove...)

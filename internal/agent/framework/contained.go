@@ -41,9 +41,7 @@ func runContained(ctx context.Context, args []string) int {
 	}
 	os.Remove(args[0]) // It holds secrets.
 	c.grace = c.Plan.Spec.GracePeriod()
-	lifeline := filepath.Join(c.TempDir, lifelineFile)
-	defer os.Remove(lifeline)
-	c.abandoned = whileHeld(ctx, lifeline)
+	c.abandoned = whileHeld(ctx, filepath.Join(c.TempDir, lifelineFile))
 	context.AfterFunc(c.abandoned, release)
 
 	code, err := c.run(stopped)

@@ -79,7 +79,7 @@ inspect "$1" 2>/dev/null || { echo "stint: pulling $1" >&2; "$0" pull --quiet "$
 type Container struct {
 	// Run is the engine's command, up to the agent's arguments.
 	Run []string
-	// Remove, when set, clears away a container whose engine was killed.
+	// Remove, when set, clears away the container if the engine has not.
 	Remove []string
 	// Enter, when set, returns the engine's command that runs a program in the running container.
 	Enter func(terminal bool) []string
