@@ -1,0 +1,70 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"runtime/debug"
+
+	"github.com/stintml/stint/internal/jobdir"
+)
+
+// largeBundle is the packed size from which unpacking takes memory that is worth giving back.
+const largeBundle = 256 << 10
+
+func (a *agent) unpack(ctx context.Context, digest, dest string, extract func(context.Context, io.Reader, string) error) error {
+	bundle, err := a.openBundle(ctx, digest)
+	if err != nil {
+		return err
+	}
+	defer bundle.Close()
+	const unlimited = 1 << 62
+	counted := &io.LimitedReader{R: bundle, N: unlimited}
+	err = extract(ctx, counted, dest)
+	if unlimited-counted.N >= largeBundle {
+		debug.FreeOSMemory()
+	}
+	return err
+}
+
+func (a *agent) openBundle(ctx context.Context, digest string) (io.ReadCloser, error) {
+	if names := a.plan.Site.Bundles[digest]; len(names) > 0 {
+		return openJoined(names)
+	}
+	for _, store := range a.stores() {
+		if bundle, err := store.Open(ctx, jobdir.Bundle(digest), 0); !errors.Is(err, fs.ErrNotExist) {
+			return bundle, err
+		}
+	}
+	return nil, fmt.Errorf("%s is no longer in the target's storage: submit the job again", jobdir.Bundle(digest))
+}
+
+// joined reads several files as one.
+type joined struct {
+	io.Reader
+	files []*os.File
+}
+
+func openJoined(names []string) (io.ReadCloser, error) {
+	j := &joined{}
+	var readers []io.Reader
+	for _, name := range names {
+		file, err := os.Open(name)
+		if err != nil {
+			return nil, errors.Join(err, j.Close())
+		}
+		j.files, readers = append(j.files, file), append(readers, file)
+	}
+	j.Reader = io.MultiReader(readers...)
+	return j, nil
+}
+
+func (j *joined) Close() (err error) {
+	for _, file := range j.files {
+		err = errors.Join(err, file.Close())
+	}
+	return err
+}

@@ -1,0 +1,55 @@
+package stint
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/stintml/stint/internal/fetch"
+	"github.com/stintml/stint/job"
+)
+
+func (j *Job) fetch(ctx context.Context, dir string, folder *fetch.Folder, files []job.File, total int64) (conflicts []string, err error) {
+	if err := os.MkdirAll(dir, 0o777); err != nil {
+		return nil, err
+	}
+	if folder.Root, err = os.OpenRoot(dir); err != nil {
+		return nil, err
+	}
+	defer folder.Root.Close()
+	var done atomic.Int64
+	report := j.progress("pulling")
+	defer report(total, total)
+	folder.OnBytes = func(n int64) { report(done.Add(n), total) }
+
+	var mu sync.Mutex
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(parallelTransfers)
+	for _, file := range files {
+		group.Go(func() error {
+			outcome, err := folder.Get(ctx, file, func(ctx context.Context, offset int64) (io.ReadCloser, error) {
+				return j.Open(ctx, file, offset)
+			})
+			switch {
+			case err != nil:
+				return fmt.Errorf("pulling %s: %w", file.Path, err)
+			case outcome == fetch.Unsafe:
+				j.notifyf("left out %q: it leads outside the results", file.Path)
+			case outcome == fetch.Differs:
+				mu.Lock()
+				defer mu.Unlock()
+				conflicts = append(conflicts, file.Path)
+			}
+			return nil
+		})
+	}
+	err = group.Wait()
+	slices.Sort(conflicts)
+	return conflicts, err
+}
