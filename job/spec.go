@@ -32,6 +32,8 @@ type Spec struct {
 	Inputs []Input `json:"inputs,omitempty"`
 	// Keep narrows the results to files that match these globs.
 	Keep []string `json:"keep,omitempty"`
+	// NoResults says that no files are wanted back, so none are kept. A target that would have to drop them asks for it.
+	NoResults bool `json:"noResults,omitempty"`
 	// Output is a folder or URI that also receives the results.
 	Output string `json:"output,omitempty"`
 	// Resume names a job whose checkpoints this one starts from.

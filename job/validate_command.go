@@ -56,6 +56,9 @@ func (s *Spec) checkSource(p *problems) {
 	p.addIf(s.InPlace && len(s.Keep) > 0, "an --in-place job writes straight into the folder, so --keep has nothing to select")
 	p.addIf(s.InPlace && s.Output != "", "an --in-place job writes straight into the folder, so it has no results to copy to an output")
 	p.addIf(s.InPlace && len(s.Inputs) > 0, "an --in-place job sees the folder as it is, so --input has nowhere to go")
+	p.addIf(s.NoResults && len(s.Keep) > 0, "--no-results and --keep exclude each other")
+	p.addIf(s.NoResults && s.Output != "", "--no-results and --output-uri exclude each other")
+	p.addIf(s.NoResults && s.Model != nil, "with --no-results there is nothing for --model-name to register")
 	var dests []string
 	for _, in := range s.Inputs {
 		dest := in.Destination()

@@ -58,6 +58,7 @@ func (s *specFlags) addCodeFlags() {
 	s.add("git-secret", "the `variable` that holds a token or SSH key for --git", set(asText, func(j *job.Spec) *string { return &section(&j.Git).Secret }))
 	s.add("input", "data to place in the working directory, as `SRC[:DEST]`", extend(job.ParseInput, func(j *job.Spec) *[]job.Input { return &j.Inputs }))
 	s.add("keep", "keep only the results that match this `glob`", extend(asText, func(j *job.Spec) *[]string { return &j.Keep }))
+	s.addSwitch("no-results", "keep none of the files that the job writes", func(j *job.Spec) *bool { return &j.NoResults })
 	s.add("output-uri", "also copy the results to this folder or `URI`", set(asText, func(j *job.Spec) *string { return &j.Output }))
 	s.add("resume", "start from a copy of the checkpoints of `JOB`", set(asText, func(j *job.Spec) *string { return &j.Resume }))
 	s.add("module,m", "run this Python `module`; CMD is its arguments", set(asText, func(j *job.Spec) *string { return &section(&j.Python).Module }))
