@@ -11,7 +11,6 @@ import (
 	"github.com/bmatcuk/doublestar/v4"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/stintml/stint/internal/fetch"
 	"github.com/stintml/stint/job"
 )
 
@@ -133,11 +132,8 @@ func (j *Job) Pull(ctx context.Context, dir string, options PullOptions) (Pulled
 	if pulled.TooLarge = options.MaxBytes > 0 && pulled.Bytes > options.MaxBytes; pulled.TooLarge {
 		return pulled, nil
 	}
-	if len(files) > 0 {
-		folder := &fetch.Folder{Force: options.Force, Growing: !status.State.Final()}
-		if pulled.Conflicts, err = j.fetch(ctx, dir, folder, files, pulled.Bytes); err != nil {
-			return pulled, err
-		}
+	if err := j.fetch(ctx, dir, status, files, options, &pulled); err != nil {
+		return pulled, err
 	}
 	if n := len(pulled.Conflicts); n > 0 {
 		return pulled, job.Errorf(job.ErrExists, "kept %d file(s) in %s that differ from the job's (%s): use --force to replace them, or --to for another folder",

@@ -15,12 +15,20 @@ import (
 	"github.com/stintml/stint/job"
 )
 
-func (j *Job) fetch(ctx context.Context, dir string, folder *fetch.Folder, files []job.File, total int64) (conflicts []string, err error) {
+// fetch makes dir hold files, which [Job.Files] listed with these options after status was read.
+// It is also called with no files, since the job may have deleted what an earlier pull brought.
+// It sets pulled.Conflicts, and corrects the counts for the files that a running job changed meanwhile.
+func (j *Job) fetch(ctx context.Context, dir string, status *job.Status, files []job.File, options PullOptions, pulled *Pulled) (err error) {
+	if len(files) == 0 {
+		return nil
+	}
+	folder := &fetch.Folder{Force: options.Force, Growing: !status.State.Final()}
+	total := pulled.Bytes
 	if err := os.MkdirAll(dir, 0o777); err != nil {
-		return nil, err
+		return err
 	}
 	if folder.Root, err = os.OpenRoot(dir); err != nil {
-		return nil, err
+		return err
 	}
 	defer folder.Root.Close()
 	var done atomic.Int64
@@ -44,12 +52,12 @@ func (j *Job) fetch(ctx context.Context, dir string, folder *fetch.Folder, files
 			case outcome == fetch.Differs:
 				mu.Lock()
 				defer mu.Unlock()
-				conflicts = append(conflicts, file.Path)
+				pulled.Conflicts = append(pulled.Conflicts, file.Path)
 			}
 			return nil
 		})
 	}
 	err = group.Wait()
-	slices.Sort(conflicts)
-	return conflicts, err
+	slices.Sort(pulled.Conflicts)
+	return err
 }
