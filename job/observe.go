@@ -105,6 +105,12 @@ type Point struct {
 	Value float64 `json:"value"`
 }
 
+// Range is the lowest and the highest of all the values of a training curve, even of those that thinning left out.
+type Range struct {
+	Min float64 `json:"min"`
+	Max float64 `json:"max"`
+}
+
 // Check is the outcome of one test of a target's set-up.
 type Check struct {
 	Name    string     `json:"name"`

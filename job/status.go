@@ -53,8 +53,11 @@ type Status struct {
 	Warnings []string `json:"warnings,omitempty"`
 	// Metrics holds the latest value of each training curve.
 	Metrics map[string]float64 `json:"metrics,omitempty"`
-	Model   *ModelVersion      `json:"model,omitempty"`
-	Links   []Link             `json:"links,omitempty"`
+	// MetricRanges holds the lowest and highest value of each curve, over all attempts.
+	// A curve that is here and not in Metrics ended as NaN or infinite.
+	MetricRanges map[string]Range `json:"metricRanges,omitempty"`
+	Model        *ModelVersion    `json:"model,omitempty"`
+	Links        []Link           `json:"links,omitempty"`
 }
 
 // Replica is one node's part in an attempt.

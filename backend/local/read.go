@@ -31,15 +31,13 @@ func (d *localDriver) status(ctx context.Context, e *ledger.Entry) *job.Status {
 	// The attempt ends when the scheduler says so, which it does once no process is left.
 	for i := range records {
 		records[i].Verdict = nil
-		if len(status.Metrics) == 0 {
-			status.Metrics = records[i].Metrics
-		}
 		for _, warning := range records[i].Warnings {
 			if !slices.Contains(status.Warnings, warning) {
 				status.Warnings = append(slices.Clip(status.Warnings), warning)
 			}
 		}
 	}
+	jobdir.AddMetrics(&status, records)
 	attempt := jobdir.Fold(nil, e.Attempt, records, false)
 	attempt.Replicas = e.WithDevices(attempt.Replicas)
 	status.State, status.Replicas, status.Attempts = attempt.State, attempt.Replicas, append(slices.Clip(e.Attempts), attempt)

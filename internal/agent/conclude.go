@@ -80,9 +80,9 @@ func (at *attempt) finalOutcome() gang.Outcome {
 func (at *attempt) save(ctx context.Context) ([]job.File, error) {
 	a := at.agent
 	if at.curves != nil {
-		metrics, _ := at.saveTelemetry(ctx)
+		curves, _ := at.saveTelemetry(ctx)
 		at.mu.Lock()
-		at.record.Metrics = metrics
+		at.record.Metrics, at.record.MetricRanges = curves.Latest, curves.Ranges
 		at.mu.Unlock()
 	}
 	var unsaved error

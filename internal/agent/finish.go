@@ -96,6 +96,7 @@ func (a *agent) status(record *jobdir.Record) *job.Status {
 	s.State, s.Reason, s.Message, s.ExitCode, s.Attempt = last.State, last.Reason, last.Message, last.ExitCode, last.Number
 	s.StartedAt, s.FinishedAt = cmp.Or(a.history[0].StartedAt, last.StartedAt), last.FinishedAt
 	s.Replicas, s.Params, s.Attempts = []job.Replica{record.Replica}, a.params, a.history
-	s.Warnings, s.Metrics, s.Model = record.Warnings, record.Metrics, record.Model
+	s.Warnings, s.Model = record.Warnings, record.Model
+	s.Metrics, s.MetricRanges = record.Metrics, record.MetricRanges
 	return s
 }

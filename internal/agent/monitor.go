@@ -202,10 +202,12 @@ func (at *attempt) reportProgress(ctx context.Context) {
 			continue
 		}
 		updates, sampled = at.curves.Updates(), latest
-		metrics, points := at.saveTelemetry(ctx)
+		curves, points := at.saveTelemetry(ctx)
 		nextSave = time.Now().Add(time.Duration(points) * pausePerPoint)
-		if !maps.Equal(metrics, at.snapshot().Metrics) && time.Now().After(nextRecord) {
-			at.updateRecord(func(r *jobdir.Record) { r.Metrics = metrics })
+		record := at.snapshot()
+		recorded := maps.Equal(curves.Latest, record.Metrics) && maps.Equal(curves.Ranges, record.MetricRanges)
+		if !recorded && time.Now().After(nextRecord) {
+			at.updateRecord(func(r *jobdir.Record) { r.Metrics, r.MetricRanges = curves.Latest, curves.Ranges })
 			if a.framed != nil {
 				nextRecord = time.Now().Add(framedMetricsInterval)
 			}
@@ -213,10 +215,10 @@ func (at *attempt) reportProgress(ctx context.Context) {
 	}
 }
 
-// saveTelemetry returns the latest value of each curve, and how many points it wrote.
-func (at *attempt) saveTelemetry(ctx context.Context) (metrics map[string]float64, points int) {
-	telemetry := job.Telemetry{Replica: at.agent.slot.Name()}
-	telemetry.Curves, metrics = at.curves.Snapshot()
+// saveTelemetry returns the curves as they stand, and how many points it wrote.
+func (at *attempt) saveTelemetry(ctx context.Context) (curves watch.Snapshot, points int) {
+	curves = at.curves.Snapshot()
+	telemetry := job.Telemetry{Replica: at.agent.slot.Name(), Curves: curves.Points}
 	at.mu.Lock()
 	telemetry.Usage = append([]job.Usage{}, at.usage...)
 	at.mu.Unlock()
@@ -226,5 +228,5 @@ func (at *attempt) saveTelemetry(ctx context.Context) (metrics map[string]float6
 	if points += len(telemetry.Usage); points > 0 {
 		_ = jobdir.WriteTelemetry(ctx, at.agent.root, at.dir, telemetry) // no job fails for want of its charts
 	}
-	return metrics, points
+	return curves, points
 }

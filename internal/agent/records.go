@@ -130,6 +130,7 @@ func abridged(record jobdir.Record) []byte {
 	}
 	data, _ := json.Marshal(record)
 	for _, cut := range []func(){
+		func() { record.MetricRanges = nil },
 		func() { record.Metrics = nil },
 		func() { messages(600) },
 		func() { record.Warnings = record.Warnings[:min(len(record.Warnings), 2)] },

@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"maps"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -21,7 +19,8 @@ import (
 // jobDetails is the JSON of `get`.
 type jobDetails struct {
 	*job.Status
-	Trials []job.Status `json:"trials,omitempty"`
+	Trials  []job.Status     `json:"trials,omitempty"`
+	Ranking *ranking.Ranking `json:"ranking,omitempty"`
 }
 
 func (a *app) getCommand() *cobra.Command {
@@ -56,23 +55,19 @@ func (a *app) get(ctx context.Context, j *stint.Job, rankBy string) error {
 	if err != nil {
 		return err
 	}
-	metrics := ranking.Metrics(trials)
-	if rankBy == "" && len(metrics) > 0 && !a.wantsData() {
-		rankBy = metrics[0]
+	ranking.AddWarnings(status, trials)
+	ranked, err := ranking.Rank(trials, rankBy)
+	if err != nil {
+		return fmt.Errorf("--rank-by: %w", err)
 	}
+	// A program finds trial N at index N, unless it asked for another order.
 	if rankBy != "" {
-		name, lowest := strings.CutSuffix(rankBy, ":min")
-		name, highest := strings.CutSuffix(name, ":max")
-		if !slices.Contains(metrics, name) {
-			return job.Errorf(job.ErrNotFound, "no trial has logged %q; they have: %s", name, cmp.Or(strings.Join(metrics, ", "), "nothing yet"))
-		}
-		ranking.Sort(trials, name, highest || !lowest && ranking.HigherIsBetter(name))
-		metrics = append([]string{name}, slices.DeleteFunc(metrics, func(m string) bool { return m == name })...)
+		trials = ranked.Sorted(trials)
 	}
-	return a.print(jobDetails{status, trials}, func() error {
+	return a.print(jobDetails{status, trials, ranked}, func() error {
 		a.printFields(status)
 		a.printSpec(status)
-		return cmp.Or(a.printAttempts(status), a.printReplicas(status), a.printTrials(trials, metrics), a.printEvents(status))
+		return cmp.Or(a.printAttempts(status), a.printReplicas(status), a.printTrials(trials, ranked), a.printEvents(status))
 	})
 }
 
@@ -112,11 +107,7 @@ func (a *app) printFields(s *job.Status) {
 			a.field("Commit", code.Commit)
 		}
 	}
-	latest := map[string]string{}
-	for name, value := range s.Metrics {
-		latest[name] = present.Number(value)
-	}
-	a.field("Metrics", pairs(latest, "  "))
+	a.printMetrics(s)
 	if m := s.Model; m != nil {
 		a.field("Model", strings.TrimSpace(fmt.Sprintf("%s version %s %s", m.Name, m.Version, m.URL)))
 	}
@@ -181,39 +172,6 @@ func (a *app) printReplicas(s *job.Status) error {
 			reason = "stopped by stint"
 		}
 		table.AddWithState(r.State, r.Name, strconv.Itoa(r.Rank), string(r.State), reason, present.Optional(r.ExitCode), r.Node, strings.Join(r.GPUs, ","))
-	}
-	return table.Write(a.stdout)
-}
-
-func (a *app) printTrials(trials []job.Status, metrics []string) error {
-	if len(trials) == 0 {
-		return nil
-	}
-	title := "Trials"
-	if len(metrics) > 0 {
-		title += ", best " + present.Safe(metrics[0]) + " first"
-	}
-	if !a.wide() {
-		metrics = metrics[:min(len(metrics), 4)]
-	}
-	keys := slices.Sorted(maps.Keys(trials[0].Params))
-	table := a.section(title, "ID", "STATE", "EXIT", "TIME")
-	for _, name := range slices.Concat(keys, metrics) {
-		table.Header = append(table.Header, present.Safe(name))
-	}
-	for _, t := range trials {
-		cells := []string{t.ID, stateCell(&t), present.Optional(t.ExitCode), present.Elapsed(t.StartedAt, t.FinishedAt)}
-		for _, key := range keys {
-			cells = append(cells, t.Params[key])
-		}
-		for _, name := range metrics {
-			text := ""
-			if value, ok := t.Metrics[name]; ok {
-				text = present.Number(value)
-			}
-			cells = append(cells, text)
-		}
-		table.AddWithState(t.State, cells...)
 	}
 	return table.Write(a.stdout)
 }

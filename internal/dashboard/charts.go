@@ -1,6 +1,7 @@
 package dashboard
 
 import (
+	"cmp"
 	"errors"
 	"maps"
 	"net/http"
@@ -144,17 +145,18 @@ func usageCharts(telemetry []job.Telemetry, status job.Status) []*chart {
 
 // sweepCharts compares the best trials' curves.
 func sweepCharts(r *http.Request, j *stint.Job) ([]*chart, error) {
-	ranked, err := compare(r, j)
-	if err != nil || ranked.Metric == "" {
+	ranked, err := compare(r, j, new(j.Seen()))
+	if err != nil || len(ranked.Metrics) == 0 {
 		return nil, err
 	}
 	trials, err := j.Trials(r.Context())
 	if err != nil {
 		return nil, err
 	}
-	all := []*chart{{Title: ranked.Metric, Across: "step"}}
+	first := cmp.Or(ranked.Metric, ranked.Metrics[0])
+	all := []*chart{{Title: first, Across: "step"}}
 	for _, name := range ranked.Metrics {
-		if name != ranked.Metric && name != "step" && name != "epoch" && len(all) < 4 {
+		if name != first && name != "step" && name != "epoch" && len(all) < 4 {
 			all = append(all, &chart{Title: name, Across: "step"})
 		}
 	}

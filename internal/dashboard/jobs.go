@@ -1,6 +1,7 @@
 package dashboard
 
 import (
+	"errors"
 	"io"
 	"mime"
 	"net/http"
@@ -22,11 +23,14 @@ type jobPage struct {
 	comparison
 }
 
-// comparison is a sweep's trials, best first by Metric.
+// comparison is a sweep's trials, best first by Metric if there is one.
 type comparison struct {
-	Trials  []job.Status `json:"trials,omitempty"`
-	Metrics []string     `json:"metrics,omitempty"`
-	Metric  string       `json:"metric,omitempty"`
+	Trials  []job.Status     `json:"trials,omitempty"`
+	Metrics []string         `json:"metrics,omitempty"`
+	Metric  string           `json:"metric,omitempty"`
+	Ranking *ranking.Ranking `json:"ranking,omitempty"`
+	// Title says how the trials are ordered.
+	Title string `json:"title,omitempty"`
 }
 
 func details(r *http.Request, j *stint.Job) (any, error) {
@@ -45,20 +49,31 @@ func details(r *http.Request, j *stint.Job) (any, error) {
 	if page.Why, err = j.Why(r.Context()); err != nil {
 		page.Why = &stint.Explanation{Causes: []job.Cause{{Reason: "Unknown", Message: err.Error()}}}
 	}
-	page.comparison, err = compare(r, j)
+	page.comparison, err = compare(r, j, status)
 	return page, err
 }
 
-func compare(r *http.Request, j *stint.Job) (comparison, error) {
+// compare also adds the trials' warnings to sweep.
+func compare(r *http.Request, j *stint.Job, sweep *job.Status) (comparison, error) {
 	const mostTrials = 500
 	trials, err := summaries(ranking.Trials(r.Context(), j))
-	c := comparison{Metrics: ranking.Metrics(trials), Metric: r.URL.Query().Get("metric")}
-	if len(c.Metrics) > 0 && !slices.Contains(c.Metrics, c.Metric) {
-		c.Metric = c.Metrics[0]
+	if err != nil || len(trials) == 0 {
+		return comparison{}, err
 	}
-	ranking.Sort(trials, c.Metric, ranking.HigherIsBetter(c.Metric))
+	ranking.AddWarnings(sweep, trials)
+	c := comparison{Metrics: ranking.Metrics(trials), Title: "Trials"}
+	// A bookmark may name a curve that no trial has printed yet.
+	c.Ranking, err = ranking.Rank(trials, r.URL.Query().Get("metric"))
+	if errors.Is(err, job.ErrNotFound) {
+		c.Ranking, _ = ranking.Rank(trials, "") // only a name can be wrong
+	}
+	if c.Ranking != nil {
+		c.Metric, c.Title, trials = c.Ranking.Metric, c.Ranking.Title(), c.Ranking.Sorted(trials)
+	} else if len(c.Metrics) > 0 {
+		c.Title = "Trials, not ranked (choose under Rank by which way is better)"
+	}
 	c.Trials = trials[:min(len(trials), mostTrials)]
-	return c, err
+	return c, nil
 }
 
 func cancelJob(r *http.Request, j *stint.Job) (any, error) {

@@ -151,14 +151,14 @@ func Apply(status *job.Status, records []Record, over bool) {
 	if verdict := VerdictOf(latest); verdict != nil && verdict.Again && !over {
 		status.State, status.ExitCode, status.FinishedAt = job.Queued, nil, nil
 	}
+	for _, attempt := range groups {
+		AddMetrics(status, attempt)
+	}
 	for _, record := range latest {
 		for _, warning := range record.Warnings {
 			if !slices.Contains(status.Warnings, warning) {
 				status.Warnings = append(status.Warnings, warning)
 			}
-		}
-		if len(status.Metrics) == 0 {
-			status.Metrics = record.Metrics
 		}
 		status.Model = cmp.Or(status.Model, record.Model)
 		status.Unpulled = status.Unpulled || status.State.Final() && record.ResultFiles > 0

@@ -23,10 +23,11 @@ type Record struct {
 
 	// The rest is known at the end.
 
-	ResultFiles int                `json:"resultFiles,omitempty"`
-	Warnings    []string           `json:"warnings,omitempty"`
-	Metrics     map[string]float64 `json:"metrics,omitempty"`
-	Model       *job.ModelVersion  `json:"model,omitempty"`
+	ResultFiles  int                  `json:"resultFiles,omitempty"`
+	Warnings     []string             `json:"warnings,omitempty"`
+	Metrics      map[string]float64   `json:"metrics,omitempty"`
+	MetricRanges map[string]job.Range `json:"metricRanges,omitempty"`
+	Model        *job.ModelVersion    `json:"model,omitempty"`
 	// Verdict is rank 0's word on the attempt as a whole. It comes after the
 	// other replicas have written their final records or been given up as lost.
 	Verdict *Verdict `json:"verdict,omitempty"`

@@ -3,6 +3,7 @@ package present
 
 import (
 	"fmt"
+	"math"
 	"strconv"
 	"strings"
 	"time"
@@ -86,8 +87,13 @@ func Size(bytes int64) string {
 	return fmt.Sprintf("%.1f %ciB", value, "KMGTP"[unit])
 }
 
-// Number returns a measured value to five figures.
-func Number(value float64) string { return strconv.FormatFloat(value, 'g', 5, 64) }
+// Number returns a measured value to five figures, and a count in full.
+func Number(value float64) string {
+	if value == math.Trunc(value) && math.Abs(value) < 1e15 {
+		return strconv.FormatFloat(value, 'f', 0, 64)
+	}
+	return strconv.FormatFloat(value, 'g', 5, 64)
+}
 
 // Count returns "1 file" or "2 files".
 func Count(n int, noun string) string {

@@ -3,86 +3,144 @@ package ranking
 
 import (
 	"cmp"
-	"context"
 	"maps"
 	"slices"
 	"strings"
 
-	"golang.org/x/sync/errgroup"
-
-	"github.com/stintml/stint"
 	"github.com/stintml/stint/job"
 )
 
-// Trials returns a sweep's trials in order, each with its latest metrics.
-func Trials(ctx context.Context, sweep *stint.Job) ([]job.Status, error) {
-	jobs, err := sweep.Trials(ctx)
-	if err != nil {
-		return nil, err
-	}
-	trials := make([]job.Status, len(jobs))
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(8)
-	for i, j := range jobs {
-		if trials[i] = j.Seen(); trials[i].Metrics != nil || trials[i].StartedAt == nil {
-			continue
-		}
-		group.Go(func() error {
-			status, err := j.Status(ctx)
-			if err == nil {
-				trials[i].Metrics = status.Metrics
-			}
-			return err
-		})
-	}
-	return trials, group.Wait()
+// Ranking is the order of a sweep's trials by one curve.
+type Ranking struct {
+	Metric    string    `json:"metric"`
+	Direction Direction `json:"direction"`
+	// ByLast says that the last values decide, because a trial's record does not hold its best one.
+	ByLast bool `json:"byLast,omitempty"`
+	// Order holds the IDs of the trials, the best first.
+	Order []string `json:"order"`
+	// Best is the first of them, unless it has no value or ended without success.
+	Best string `json:"best,omitempty"`
 }
 
 // Metrics returns the names of the trials' curves, those most likely to be the goal first.
 func Metrics(trials []job.Status) []string {
-	names := map[string]float64{}
-	for _, t := range trials {
-		maps.Copy(names, t.Metrics)
+	interests := map[string]int{}
+	note := func(trial *job.Status, name string) {
+		if _, known := interests[name]; known {
+			return
+		}
+		interests[name] = 0
+		// A script that prints its own parameters has not measured them.
+		if _, isParameter := trial.Params[name]; !isParameter {
+			interests[name] = interest(name)
+		}
 	}
-	return slices.SortedFunc(maps.Keys(names), func(a, b string) int {
-		return cmp.Or(cmp.Compare(interest(b), interest(a)), cmp.Compare(a, b))
+	for i := range trials {
+		for name := range trials[i].Metrics {
+			note(&trials[i], name)
+		}
+		for name := range trials[i].MetricRanges {
+			note(&trials[i], name)
+		}
+	}
+	return slices.SortedFunc(maps.Keys(interests), func(a, b string) int {
+		return cmp.Or(cmp.Compare(interests[b], interests[a]), cmp.Compare(a, b))
 	})
 }
 
-func interest(name string) int {
-	score := 0
-	if HigherIsBetter(name) || hasAny(name, "loss", "err", "perplexity", "ppl") {
-		score += 2
-		if hasAny(name, "val", "test") {
-			score++
+// Rank ranks trials by NAME, NAME:min or NAME:max, or by the likeliest goal if by is empty.
+// In that case it returns nil if stint knows the direction of none of their curves.
+func Rank(trials []job.Status, by string) (*Ranking, error) {
+	metrics := Metrics(trials)
+	if by == "" {
+		if len(metrics) == 0 || DirectionOf(metrics[0]) == "" {
+			return nil, nil
+		}
+		if _, isParameter := trials[0].Params[metrics[0]]; isParameter {
+			return nil, nil
+		}
+		by = metrics[0]
+	}
+	r := &Ranking{Metric: by, Direction: DirectionOf(by)}
+	for _, direction := range []Direction{Min, Max} {
+		if name, ok := strings.CutSuffix(by, ":"+string(direction)); ok {
+			r.Metric, r.Direction = name, direction
 		}
 	}
-	return score
+	if !slices.Contains(metrics, r.Metric) {
+		return nil, job.Errorf(job.ErrNotFound, "no trial has logged %q; they have: %s", r.Metric, cmp.Or(strings.Join(metrics, ", "), "nothing yet"))
+	}
+	if r.Direction == "" {
+		return nil, job.Errorf(job.ErrInvalid, "stint does not know whether a lower or a higher %s is better: write %[1]s:min or %[1]s:max", r.Metric)
+	}
+	r.ByLast = slices.ContainsFunc(trials, func(trial job.Status) bool {
+		_, hasLast := trial.Metrics[r.Metric]
+		_, hasRange := trial.MetricRanges[r.Metric]
+		return hasLast && !hasRange
+	})
+	sorted := r.Sorted(trials)
+	for _, trial := range sorted {
+		r.Order = append(r.Order, trial.ID)
+	}
+	if _, ok := r.value(&sorted[0]); ok && standing(sorted[0].State) == 0 {
+		r.Best = sorted[0].ID
+	}
+	return r, nil
 }
 
-// HigherIsBetter guesses from a curve's name which way is up.
-func HigherIsBetter(name string) bool {
-	return hasAny(name, "acc", "auc", "f1", "score", "reward", "precision", "recall", "bleu", "rouge", "iou") && !hasAny(name, "loss")
-}
-
-func hasAny(name string, words ...string) bool {
-	name = strings.ToLower(name)
-	return slices.ContainsFunc(words, func(word string) bool { return strings.Contains(name, word) })
-}
-
-// Sort puts the best trial first, and last those that lack the metric.
-func Sort(trials []job.Status, metric string, higherIsBetter bool) {
-	slices.SortStableFunc(trials, func(a, b job.Status) int {
-		x, hasX := a.Metrics[metric]
-		y, hasY := b.Metrics[metric]
+// Sorted returns the trials with the best first. Those that were stopped follow the
+// rest whatever they printed, and those that failed come last.
+func (r *Ranking) Sorted(trials []job.Status) []job.Status {
+	return slices.SortedStableFunc(slices.Values(trials), func(a, b job.Status) int {
+		x, hasX := r.value(&a)
+		y, hasY := r.value(&b)
 		switch {
-		case hasX != hasY && hasX:
+		case standing(a.State) != standing(b.State):
+			return cmp.Compare(standing(a.State), standing(b.State))
+		case hasX && !hasY:
 			return -1
-		case hasX != hasY:
+		case hasY && !hasX:
 			return 1
-		case higherIsBetter:
+		case r.Direction == Max:
 			return cmp.Compare(y, x)
 		}
 		return cmp.Compare(x, y)
 	})
+}
+
+func standing(state job.State) int {
+	switch state {
+	case job.Cancelled, job.Skipped:
+		return 1
+	case job.Failed, job.Unknown:
+		return 2
+	}
+	return 0
+}
+
+// value returns the figure that decides a trial's place.
+func (r *Ranking) value(trial *job.Status) (float64, bool) {
+	if r.ByLast {
+		last, ok := trial.Metrics[r.Metric]
+		return last, ok
+	}
+	return BestValue(trial, r.Metric, r.Direction)
+}
+
+// BestValue returns the best value that a job's curve reached, if that was recorded.
+func BestValue(status *job.Status, metric string, direction Direction) (float64, bool) {
+	reached, ok := status.MetricRanges[metric]
+	if direction == Max {
+		return reached.Max, ok
+	}
+	return reached.Min, ok
+}
+
+// Title says in a heading's words how the trials are ordered.
+func (r *Ranking) Title() string {
+	how := r.Direction.Superlative() + " is best"
+	if r.ByLast {
+		how += "; by last values, since the best were not recorded"
+	}
+	return "Trials, best " + r.Metric + " first (" + how + ")"
 }

@@ -33,6 +33,7 @@ type Curves struct {
 type curve struct {
 	points        []job.Point
 	latest        job.Point
+	reached       job.Range
 	count, stride int
 	// diverged says that the latest value was NaN or infinite, which JSON cannot hold.
 	diverged bool
@@ -61,7 +62,8 @@ func (c *Curves) Line(line []byte) {
 	defer c.mu.Unlock()
 	pairs := c.appendMatches(c.pairs[:0], line)
 	asked := len(pairs)
-	if brace >= 0 {
+	line = beforeComplaint(line)
+	if brace >= 0 && brace < len(line) {
 		pairs = appendFields(pairs, line[brace:])
 	}
 	pairs = appendAssignments(pairs, line)
@@ -127,6 +129,10 @@ func (c *curve) add(p job.Point) {
 	if c.count%c.stride == 0 {
 		c.points = append(c.points, p)
 	}
+	if c.count == 0 {
+		c.reached = job.Range{Min: p.Value, Max: p.Value}
+	}
+	c.reached = job.Range{Min: min(c.reached.Min, p.Value), Max: max(c.reached.Max, p.Value)}
 	c.latest = p
 	c.count++
 	if len(c.points) == MaxPoints {
@@ -144,24 +150,32 @@ func (c *Curves) Updates() int {
 	return c.updates
 }
 
-// Snapshot returns the curves, and the latest value of each that has not diverged.
-func (c *Curves) Snapshot() (curves map[string][]job.Point, latest map[string]float64) {
+// Snapshot is the curves at one moment, by name.
+type Snapshot struct {
+	Points map[string][]job.Point
+	// Latest lacks the curves that have diverged.
+	Latest map[string]float64
+	Ranges map[string]job.Range
+}
+
+// Snapshot returns a copy of the curves.
+func (c *Curves) Snapshot() Snapshot {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	curves, latest = map[string][]job.Point{}, map[string]float64{}
+	s := Snapshot{map[string][]job.Point{}, map[string]float64{}, map[string]job.Range{}}
 	for name, its := range c.curves {
 		if its.count == 0 {
 			continue
 		}
-		curves[name] = slices.Clone(its.points)
+		s.Points[name], s.Ranges[name] = slices.Clone(its.points), its.reached
 		if its.points[len(its.points)-1] != its.latest {
-			curves[name] = append(curves[name], its.latest)
+			s.Points[name] = append(s.Points[name], its.latest)
 		}
 		if !its.diverged {
-			latest[name] = its.latest.Value
+			s.Latest[name] = its.latest.Value
 		}
 	}
-	return curves, latest
+	return s
 }
 
 func isFinite(value float64) bool { return !math.IsNaN(value) && !math.IsInf(value, 0) }

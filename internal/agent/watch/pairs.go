@@ -3,13 +3,9 @@ package watch
 import (
 	"bytes"
 	"slices"
-	"strconv"
 )
 
-const (
-	maxName   = 64
-	maxNumber = 32
-)
+const maxName = 64
 
 // pair is a number with a name, which points into the line that it was found on.
 type pair struct {
@@ -19,7 +15,11 @@ type pair struct {
 
 // appendAssignments finds name=0.31 and name = 0.31, and also name: 0.31 where the name is a metric's.
 func appendAssignments(pairs []pair, line []byte) []pair {
+	codeEnd := 0
 	for i, c := range line {
+		if (c == '(' || c == '`') && i >= codeEnd {
+			codeEnd = endOfCode(line, i)
+		}
 		if c != '=' && c != ':' {
 			continue
 		}
@@ -27,6 +27,10 @@ func appendAssignments(pairs []pair, line []byte) []pair {
 		start := nameStart(before)
 		// What follows ? or & is part of a URL.
 		if start > 0 && (before[start-1] == '?' || before[start-1] == '&') || c == ':' && !isMetric(before[start:]) {
+			continue
+		}
+		// Code holds settings, as in Trainer(max_epochs=3), but a printed object may hold results.
+		if i < codeEnd && !isResult(before[start:]) {
 			continue
 		}
 		// "Train loss" and "Val loss" are two curves.
@@ -40,6 +44,45 @@ func appendAssignments(pairs []pair, line []byte) []pair {
 	return pairs
 }
 
+// endOfCode returns the end of the call's arguments or the `quoted code` that opens at start, or start if it is neither.
+func endOfCode(line []byte, start int) int {
+	if line[start] == '`' {
+		if length := bytes.IndexByte(line[start+1:], '`'); length >= 0 {
+			return start + length + 2
+		}
+		return start
+	}
+	// A bracket after a space or a number is prose, as in "step 3 (loss=0.2)".
+	if callee := nameStart(line[:start]); callee == start || !isLetter(line[callee]) {
+		return start
+	}
+	depth := 0
+	for i := start; i < len(line); i++ {
+		switch line[i] {
+		case '(':
+			depth++
+		case ')':
+			if depth--; depth == 0 {
+				return i + 1
+			}
+		}
+	}
+	return len(line)
+}
+
+// beforeComplaint cuts a line at a Python warning or exception, whose numbers are advice.
+// What stands before it may be a progress bar that had not ended its line.
+func beforeComplaint(line []byte) []byte {
+	for _, mark := range []string{"Warning: ", "Error: "} {
+		before, after, found := bytes.Cut(line, []byte(mark))
+		isClassName := found && len(before) > 0 && isLetter(before[len(before)-1])
+		if isClassName && len(after) > 0 && !isDigit(after[0]) {
+			line = before
+		}
+	}
+	return line
+}
+
 // nameStart returns where the name that text ends with starts.
 func nameStart(text []byte) int {
 	start := len(text)
@@ -51,17 +94,24 @@ func nameStart(text []byte) int {
 
 var (
 	phases      = []string{"train", "training", "val", "valid", "validation", "eval", "test"}
-	metricWords = []string{
-		"loss", "acc", "accuracy", "top1", "top5", "precision", "recall", "f1", "auc", "iou", "miou", "dice", "mse", "rmse", "mae",
-		"ppl", "perplexity", "bleu", "wer", "cer", "psnr", "reward", "entropy", "kl", "lr", "learning", "norm",
+	resultWords = []string{
+		"loss", "acc", "accuracy", "top1", "top5", "recall", "f1", "auc", "iou", "miou", "dice", "mse", "rmse", "mae",
+		"ppl", "perplexity", "bleu", "wer", "cer", "psnr", "reward", "entropy", "kl",
 	}
+	// settingWords name what is reported while training, but also passed to a library.
+	settingWords = []string{"precision", "lr", "learning", "norm"}
 )
+
+// isResult reports whether a name ends in a word for something measured, as val_loss does and loss_scale does not.
+func isResult(name []byte) bool {
+	return isOneOf(name[bytes.LastIndexAny(name, "_/.-")+1:], resultWords)
+}
 
 // isMetric reports whether a name has a word that training reports use. Elsewhere a colon or a quoted number is mostly noise.
 func isMetric(name []byte) bool {
 	for start, i := 0, 0; i <= len(name); i++ {
 		if i == len(name) || !isLetter(name[i]) && !isDigit(name[i]) {
-			if isOneOf(name[start:i], metricWords) {
+			if isOneOf(name[start:i], resultWords) || isOneOf(name[start:i], settingWords) {
 				return true
 			}
 			start = i + 1
@@ -122,29 +172,6 @@ func appendPair(pairs []pair, name, text []byte) []pair {
 		return append(pairs, pair{name, value})
 	}
 	return pairs
-}
-
-// leadingNumber reads a number that stands alone, so not 3 from 3rd, 3:15 or 3.1.4.
-// A counter may be followed by its total, as in 3/10, or by a colon.
-func leadingNumber(text []byte, counter bool) (float64, bool) {
-	text = bytes.TrimLeft(text, " ")
-	ends := " \t\b,;|%)]}"
-	if counter {
-		ends += "/:"
-	}
-	text = text[:min(len(text), maxNumber+1)]
-	if end := bytes.IndexAny(text, ends); end >= 0 {
-		text = text[:end]
-	}
-	if len(text) == 0 || len(text) > maxNumber {
-		return 0, false
-	}
-	// This spares most words the cost of an error, and lets nan and inf through.
-	if first := text[0] | 0x20; isLetter(text[0]) && first != 'n' && first != 'i' {
-		return 0, false
-	}
-	value, err := strconv.ParseFloat(string(bytes.TrimSuffix(text, []byte("."))), 64)
-	return value, err == nil
 }
 
 // stepNames count a job's progress, the finest last.

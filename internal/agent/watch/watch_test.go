@@ -44,14 +44,26 @@ func TestCurvesFromALine(t *testing.T) {
 		{"Epoch [1/5], Step [100/600], Loss: 0.3421", 100, values{"Loss": 0.3421}},
 		{"Epoch: 2 Train Loss: 0.5 | Val Loss: 0.7, val acc=3", 2, values{"Train Loss": 0.5, "Val Loss": 0.7, "val acc": 3}},
 		{"{'loss': '0.61', 'learning_rate': '5e-05', 'id': '7', 'epoch': '1.5'}", 1.5, values{"loss": 0.61, "learning_rate": 5e-05}},
+		{"step 1,500/10,000 tokens=1,234,567, cost=-1,234.5 a=1,b=2", 1500, values{"tokens": 1234567, "cost": -1234.5, "a": 1, "b": 2}},
+		{"loss=0,693 sizes=64,64 betas=0.9,0.999 ids=1234,567 shape=1,234,56", 0, values{}},
+		{"loss=tensor(0.69, grad_fn=<NllLossBackward0>) acc: tensor([0.5], device='cuda:0') n=tensor(3.)", 1, values{"loss": 0.69, "acc": 0.5, "n": 3}},
+		{"{'loss': np.float32(0.25), 'acc': Array(0.5, dtype=float32), 'step': tensor(7)}", 7, values{"loss": 0.25, "acc": 0.5}},
+		{"a=tf.Tensor(0.5, shape=(), dtype=float32) b=<tf.Tensor: shape=(), dtype=float32, numpy=0.25>", 1, values{"a": 0.5, "b": 0.25}},
+		{"loss=tensor([0.1, 0.2]) w=tensor([[1.],", 0, values{}},
+		{"smaller than the logging interval Trainer(log_every_n_steps=50). Set `a=1, b=2` lower", 0, values{}},
+		{"Namespace(lr=0.1, betas=(1, 2), loss_scale=8, precision=16) speed=3", 1, values{"speed": 3}},
+		{"Result(val_loss=0.3, seed=1) step 4 (speed=2)", 4, values{"val_loss": 0.3, "speed": 2}},
+		{"5/10 [loss=0.4]fit.py:3: FutureWarning: pass n_init=10 or {'a': 1}", 1, values{"loss": 0.4}},
+		{"ValueError: expected batch_size=32", 0, values{}},
+		{"WARNING:root:loss=0.5", 1, values{"loss": 0.5}},
 		{"account: 12 port: 8080 loss.py:31: warning, losses.py:7", 0, values{}},
 		{"time=12:30:01 version=1.2.3 --lr=0.1 a==3 id=7f size=3GB http://h/?page=2&n=3 loss=nan x=", 0, values{}},
 	} {
-		curves, latest := curvesOf(t, c.line).Snapshot()
-		if diff := cmp.Diff(c.want, latest); diff != "" {
+		curves := curvesOf(t, c.line).Snapshot()
+		if diff := cmp.Diff(c.want, curves.Latest); diff != "" {
 			t.Errorf("%q: %s", c.line, diff)
 		}
-		for name, points := range curves {
+		for name, points := range curves.Points {
 			if len(points) != 1 || points[0].Step != c.step {
 				t.Errorf("%q: %s is %+v, want one point at step %v", c.line, name, points, c.step)
 			}
@@ -60,16 +72,24 @@ func TestCurvesFromALine(t *testing.T) {
 }
 
 func TestUsersPatternWins(t *testing.T) {
-	curves, _ := curvesOf(t, "it 9 loss=2 (smoothed 1.5)", `it (?P<step>\d+).*smoothed (?P<loss>[\d.]+)`).Snapshot()
+	curves := curvesOf(t, "it 9 loss=2 (smoothed 1.5)", `it (?P<step>\d+).*smoothed (?P<loss>[\d.]+)`).Snapshot().Points
 	if loss := curves["loss"]; len(curves) != 1 || len(loss) != 1 || loss[0].Value != 1.5 || loss[0].Step != 9 {
 		t.Errorf("got %+v", curves)
 	}
 }
 
 func TestDivergedCurveHasNoLatestValue(t *testing.T) {
-	curves, latest := curvesOf(t, "loss=1\nloss=nan\n").Snapshot()
-	if len(latest) != 0 || len(curves["loss"]) != 1 {
-		t.Errorf("got %v and %v", curves, latest)
+	curves := curvesOf(t, "loss=1\nloss=nan\n").Snapshot()
+	if len(curves.Latest) != 0 || len(curves.Points["loss"]) != 1 || curves.Ranges["loss"] != (job.Range{Min: 1, Max: 1}) {
+		t.Errorf("got %+v", curves)
+	}
+}
+
+func TestRangeCountsThePointsThatThinningLeavesOut(t *testing.T) {
+	plain := strings.Repeat("loss=5\n", 1001)
+	curves := curvesOf(t, plain+"loss=2\nloss=9\n"+plain).Snapshot()
+	if got := curves.Ranges["loss"]; got != (job.Range{Min: 2, Max: 9}) {
+		t.Errorf("the range is %+v", got)
 	}
 }
 
@@ -82,7 +102,7 @@ func TestCurvesAreBounded(t *testing.T) {
 	for i := range count {
 		fmt.Fprintf(&log, "loss=%d\r", i)
 	}
-	curves, _ := curvesOf(t, log.String()).Snapshot()
+	curves := curvesOf(t, log.String()).Snapshot().Points
 	loss := curves["loss"]
 	if len(curves) > MaxCurves || len(loss) > MaxPoints || len(loss) < MaxPoints/2 {
 		t.Fatalf("%d curves, and %d points", len(curves), len(loss))
@@ -99,6 +119,7 @@ func TestCurvesAreBounded(t *testing.T) {
 
 func FuzzLog(f *testing.F) {
 	f.Add("step=1 loss=0.5\r\n{\"a\": 1e400, 'b\\': 2}\x1b[", 3)
+	f.Add("n=1,234.5 loss=tensor([0.1], a=(`b` UserWarning: {", 5)
 	f.Add("a"+strings.Repeat("=", MaxLine)+"\nb=inf c=1", 7)
 	f.Fuzz(func(t *testing.T, log string, size int) {
 		split := func(size int) (all []string) {
@@ -112,8 +133,7 @@ func FuzzLog(f *testing.F) {
 		if diff := cmp.Diff(split(len(log)), split(max(size, 1))); diff != "" {
 			t.Errorf("the lines depend on how the log was written: %s", diff)
 		}
-		curves, latest := curvesOf(t, log).Snapshot()
-		if _, err := json.Marshal([]any{curves, latest, ParseGPUs(log, nil)}); err != nil {
+		if _, err := json.Marshal([]any{curvesOf(t, log).Snapshot(), ParseGPUs(log, nil)}); err != nil {
 			t.Error(err)
 		}
 	})

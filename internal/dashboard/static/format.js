@@ -30,7 +30,8 @@ export function size(bytes) {
 
 /** @param {number | undefined} value @returns {string} */
 export function figure(value) {
-  return value === undefined ? "" : String(Number(value.toPrecision(5)));
+  if (value === undefined) return "";
+  return String(Number.isSafeInteger(value) ? value : Number(value.toPrecision(5)));
 }
 
 /** @param {Record<string, string> | undefined} map @returns {string} */

@@ -8,7 +8,8 @@ import { logCard } from "./log.js";
 /**
  * @typedef {import("./api.js").Status} Status
  * @typedef {{id: string, causes: {message: string, fix?: string, position?: number}[], firstFailure?: import("./api.js").Replica, lastLines?: string[]}} Why
- * @typedef {{status: Status, why?: Why, specYaml?: string, trials?: Status[], metrics?: string[], metric?: string}} Details
+ * @typedef {{metric: string, direction: "min" | "max", byLast?: boolean}} Ranking
+ * @typedef {{status: Status, why?: Why, specYaml?: string, trials?: Status[], metrics?: string[], ranking?: Ranking, title?: string}} Details
  * @typedef {(part?: string, query?: Record<string, string>) => string} Route
  */
 
@@ -39,7 +40,7 @@ export function jobPage(main, target, id) {
     cancel.hidden = ended;
     retry.hidden = !ended || Boolean(job.foreign) || Boolean(job.sweep && job.state === "succeeded");
     rank.node.hidden = !details.metrics?.length;
-    rank.offer((details.metrics ?? []).map((name) => [name]));
+    rank.offer(rankChoices(details));
     update(trouble);
     update(heading, el("h1", {}, job.name || job.id), el("p", { class: "under" }, stateOf(job), el("code", { class: "beside" }, job.id), sweepLink(job)));
     update(summary, whyCard(details), facts(job));
@@ -103,16 +104,30 @@ function facts(job) {
   return el("dl", { class: "card facts" }, ...all.filter(([, value]) => value || value === 0).map(([name, value]) => el("div", {}, el("dt", {}, name), el("dd", {}, value))));
 }
 
+/** @param {Details} details @returns {string[][]} Each curve in each direction, after the present choice. */
+function rankChoices({ metrics = [], ranking }) {
+  const all = metrics.flatMap((name) => [[`${name}:min`, `lowest ${name}`], [`${name}:max`, `highest ${name}`]]);
+  const present = all.find(([value]) => value === `${ranking?.metric}:${ranking?.direction}`) ?? ["", "not ranked"];
+  return [present, ...all.filter((other) => other !== present)];
+}
+
+/** @param {Status} trial @param {string} name @returns {string} */
+function lastValue(trial, name) {
+  return figure(trial.metrics?.[name]) || (trial.metricRanges?.[name] ? "diverged" : "");
+}
+
 /** @param {Details} details @returns {HTMLElement | undefined} */
-function trialCard({ status, trials, metrics = [], metric }) {
+function trialCard({ status, trials, metrics = [], ranking, title = "" }) {
   if (!trials?.length) return undefined;
   const keys = Object.keys(trials[0]?.params ?? {});
-  const columns = metric ? [metric, ...metrics.filter((name) => name !== metric)].slice(0, 6) : [];
+  const columns = [...new Set(ranking ? [ranking.metric, ...metrics] : metrics)].slice(0, 6);
+  const best = ranking && !ranking.byLast ? [ranking] : [];
   const total = status.sweep?.total ?? 0;
-  return card(metric ? `Trials, best ${metric} first` : "Trials",
-    table(["Trial", "State", ...keys, ...columns, "Exit", "Time"], trials.map((trial) => [
+  return card(title,
+    table(["Trial", "State", ...keys, ...best.map(({ metric }) => `best ${metric}`), ...columns.map((name) => `last ${name}`), "Exit", "Time"], trials.map((trial) => [
       el("a", { href: jobAddress(trial) }, el("code", {}, trial.id)), stateOf(trial), ...keys.map((key) => trial.params?.[key]),
-      ...columns.map((name) => figure(trial.metrics?.[name])), trial.exitCode, elapsed(trial),
+      ...best.map(({ metric, direction }) => figure(trial.metricRanges?.[metric]?.[direction])),
+      ...columns.map((name) => lastValue(trial, name)), trial.exitCode, elapsed(trial),
     ])),
     total > trials.length && el("p", { class: "faint" }, `The first ${trials.length} of ${total}; stint get ${status.id} lists them all.`));
 }

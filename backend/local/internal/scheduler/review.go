@@ -95,7 +95,8 @@ func conclude(spec *job.Spec, e *ledger.Entry, records []jobdir.Record, now time
 func (s *scheduler) keepFindings(ctx context.Context, e *ledger.Entry, records []jobdir.Record) {
 	var found job.Status
 	jobdir.Apply(&found, records, true)
-	e.Warnings, e.Metrics, e.Model, e.Unpulled = found.Warnings, found.Metrics, found.Model, found.Unpulled
+	e.Warnings, e.Model, e.Unpulled = found.Warnings, found.Model, found.Unpulled
+	jobdir.AddMetrics(&e.Status, records)
 	if slices.ContainsFunc(records, func(r jobdir.Record) bool { return !r.State.Final() }) {
 		files, err := s.reader.Results(ctx, e.ID) // a killed agent did not count them
 		e.Unpulled = err != nil || len(files) > 0
