@@ -2,14 +2,9 @@ package stint
 
 import (
 	"context"
-	"fmt"
-	"io"
 	"os"
-	"slices"
-	"sync"
+	"path/filepath"
 	"sync/atomic"
-
-	"golang.org/x/sync/errgroup"
 
 	"github.com/stintml/stint/internal/fetch"
 	"github.com/stintml/stint/job"
@@ -18,46 +13,74 @@ import (
 // fetch makes dir hold files, which [Job.Files] listed with these options after status was read.
 // It is also called with no files, since the job may have deleted what an earlier pull brought.
 // It sets pulled.Conflicts, and corrects the counts for the files that a running job changed meanwhile.
-func (j *Job) fetch(ctx context.Context, dir string, status *job.Status, files []job.File, options PullOptions, pulled *Pulled) (err error) {
-	if len(files) == 0 {
+func (j *Job) fetch(ctx context.Context, dir string, status *job.Status, files []job.File, options PullOptions, pulled *Pulled) error {
+	if len(files) > 0 {
+		if err := os.MkdirAll(dir, 0o777); err != nil {
+			return err
+		}
+	} else if info, err := os.Stat(dir); err != nil || !info.IsDir() {
 		return nil
 	}
-	folder := &fetch.Folder{Force: options.Force, Growing: !status.State.Final()}
-	total := pulled.Bytes
-	if err := os.MkdirAll(dir, 0o777); err != nil {
-		return err
-	}
-	if folder.Root, err = os.OpenRoot(dir); err != nil {
-		return err
-	}
-	defer folder.Root.Close()
 	var done atomic.Int64
-	report := j.progress("pulling")
+	report, total := j.progress("pulling"), pulled.Bytes
 	defer report(total, total)
-	folder.OnBytes = func(n int64) { report(done.Add(n), total) }
-
-	var mu sync.Mutex
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(parallelTransfers)
-	for _, file := range files {
-		group.Go(func() error {
-			outcome, err := folder.Get(ctx, file, func(ctx context.Context, offset int64) (io.ReadCloser, error) {
-				return j.Open(ctx, file, offset)
-			})
-			switch {
-			case err != nil:
-				return fmt.Errorf("pulling %s: %w", file.Path, err)
-			case outcome == fetch.Unsafe:
-				j.notifyf("left out %q: it leads outside the results", file.Path)
-			case outcome == fetch.Differs:
-				mu.Lock()
-				defer mu.Unlock()
-				pulled.Conflicts = append(pulled.Conflicts, file.Path)
-			}
-			return nil
-		})
+	folder, err := fetch.Open(ctx, dir, fetch.Options{
+		RecordsDir: filepath.Join(j.paths.StateDir, "pulled"),
+		Force:      options.Force,
+		OnBytes:    func(n int64) { report(min(done.Add(n), total), total) },
+		OnWait:     func() { j.notifyf("waiting for another pull into %s to end", dir) },
+	})
+	if err != nil {
+		return err
 	}
-	err = group.Wait()
-	slices.Sort(pulled.Conflicts)
-	return err
+	defer folder.Close()
+	hasCopies := folder.HasCopies()
+	if len(files) == 0 && !hasCopies {
+		return nil
+	}
+	source := &pullSource{job: j, options: options, running: !status.State.Final()}
+	if source.running || hasCopies {
+		if err := source.study(ctx, files); err != nil {
+			return err
+		}
+	}
+	results, err := folder.Fill(ctx, source, files)
+	if err != nil {
+		return err
+	}
+	return j.reportFetched(results, pulled)
+}
+
+// reportFetched counts the files, and says what became of each one that did not simply arrive.
+func (j *Job) reportFetched(results []fetch.Result, pulled *Pulled) error {
+	pulled.Files, pulled.Bytes = 0, 0
+	var denied []fetch.Result
+	for _, result := range results {
+		name := result.File.Path
+		switch result.Outcome {
+		case fetch.Vanished:
+			continue
+		case fetch.Changing:
+			j.notifyf("left out %q: the job kept rewriting it while it was read, so pull again later", name)
+			continue
+		case fetch.Begun:
+			j.notifyf("the job is still writing %q: the copy holds only what it had so far", name)
+		case fetch.Unsafe:
+			j.notifyf("left out %q: it leads outside the results", name)
+		case fetch.LastCopy:
+			j.notifyf("kept the earlier copy of %q: it may be the last of that version", name)
+			pulled.Conflicts = append(pulled.Conflicts, name)
+		case fetch.Differs:
+			pulled.Conflicts = append(pulled.Conflicts, name)
+		case fetch.Denied:
+			denied = append(denied, result)
+		}
+		pulled.Files++
+		pulled.Bytes += result.File.Size
+	}
+	if len(denied) == 0 {
+		return nil
+	}
+	return job.Errorf(job.ErrForbidden, "fetched all but %d file(s), such as %s (%w): change the permissions, and pull again",
+		len(denied), denied[0].File.Path, denied[0].Err)
 }

@@ -59,7 +59,7 @@ func open(target driver.Target) (driver.Driver, error) {
 	if err != nil {
 		return nil, err
 	}
-	d := &localDriver{target: target, folder: ledger.Folder(dir), tree: storage.NewDir(dir)}
+	d := &localDriver{target: target, folder: ledger.Folder(dir), tree: storage.NewOwnDir(dir)}
 	d.reader = jobdir.Reader{Store: d.tree, AwaitEnd: jobdir.AwaitEndBy(d.Watch)}
 	if settings, ok := target.Settings.(*machine.Settings); ok {
 		d.settings = *settings

@@ -56,6 +56,8 @@ func Run(t *testing.T, h Harness) {
 		"Secrets":                 secrets,
 		"Snapshot":                snapshotAsSubmitted,
 		"ResultsOfAFailure":       resultsOfAFailure,
+		"PullWhileRunning":        pullWhileRunning,
+		"UnreadableFiles":         unreadableFiles,
 		"Keep":                    keep,
 		"TimeLimit":               timeLimit,
 		"Cancel":                  cancel,
@@ -268,18 +270,10 @@ func (f *fixture) pull(j *stint.Job, options stint.PullOptions) (dir string, fil
 	f.Helper()
 	again, err := f.newClient().Find(f.ctx, j.ID())
 	f.check(err)
-	dir, files = f.TempDir(), map[string]string{}
+	dir = f.TempDir()
 	_, err = again.Pull(f.ctx, dir, options)
 	f.check(err)
-	f.check(fs.WalkDir(os.DirFS(dir), ".", func(name string, entry fs.DirEntry, err error) error {
-		if err != nil || entry.IsDir() {
-			return err
-		}
-		content, err := os.ReadFile(filepath.Join(dir, name))
-		files[name] = string(content)
-		return err
-	}))
-	return dir, files
+	return dir, f.filesIn(dir)
 }
 
 func (f *fixture) wantFiles(got, want map[string]string) {

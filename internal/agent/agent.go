@@ -111,7 +111,7 @@ func (a *agent) locate() error {
 	if site := &a.plan.Site; site.ErasePrivateEarly {
 		site.PrivateFile = strings.ReplaceAll(site.PrivateFile, "{{trial}}", strconv.Itoa(a.id.Trial))
 	}
-	a.root = storage.NewDir(a.plan.Site.Root)
+	a.root = storage.NewOwnDir(a.plan.Site.Root)
 	a.checkpointDir = a.chooseCheckpointDir()
 	expand(spec, a.jobID, a.checkpointDir, a.params)
 

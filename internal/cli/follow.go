@@ -76,6 +76,7 @@ func (a *app) showOutput(ctx context.Context, j *stint.Job, interactive bool) (*
 	if a.wantsData() {
 		out.Writer = a.stderr
 	}
+	out.Writer = a.untilClosed(out.Writer, j.ID())
 	var last *job.Status
 	err := j.Logs(ctx, out, stint.LogOptions{Follow: true, OnStatus: func(status *job.Status) {
 		last = status

@@ -51,11 +51,12 @@ JOB is an ID, a unique prefix of one, or a name. ID.N is trial N of a sweep.`,
 		Version:       version.String(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
-		PersistentPreRunE: func(*cobra.Command, []string) error {
+		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error {
 			if !slices.Contains(formats, a.format) {
 				return usagef("unknown output format %q: use %s", a.format, strings.Join(formats, ", "))
 			}
 			a.parsed = true
+			surviveClosedOutput(cmd)
 			return nil
 		},
 	}
@@ -121,6 +122,8 @@ func (a *app) exitCode(ctx context.Context, cmd *cobra.Command, err error) int {
 		return int(code)
 	case ctx.Err() != nil:
 		return job.ExitCancelled
+	case a.isClosedOutput(err):
+		return exitClosedOutput
 	}
 	a.complain(err)
 	wrongUsage := !a.parsed || errors.As(err, &usageError{})

@@ -1,206 +1,236 @@
-// Package fetch brings files from a job into a local folder. It resumes, writes
-// nothing outside that folder, and replaces no differing file unless told to.
+// Package fetch brings files from a job into a local folder. It resumes, and writes nothing outside that folder.
+// It brings its own earlier copies up to date, and replaces no other file unless told to.
 package fetch
 
 import (
-	"bytes"
 	"context"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
-	"os"
+	"maps"
 	"path"
-	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
-	"github.com/stintml/stint/internal/backoff"
+	"golang.org/x/sync/errgroup"
+
 	"github.com/stintml/stint/job"
 )
 
 // Patience is how long a transfer may make no progress because its source is unreachable.
 const Patience = time.Minute
 
+const parallelTransfers = 8
+
+// Source is the job that files are brought from. Its paths are relative to the folder.
+type Source interface {
+	// Running reports whether the job may still change its files.
+	Running() bool
+	// List lists the selected files as they are now.
+	List(ctx context.Context) ([]job.File, error)
+	Open(ctx context.Context, file job.File, offset int64) (io.ReadCloser, error)
+	// SelectsAll reports whether the pull asks for every file, and Selects whether it asks for this one.
+	SelectsAll() bool
+	Selects(path string) bool
+	// Origin returns where a file of this path would come from, and the number of that job's latest attempt.
+	Origin(path string) (origin Origin, attempt int)
+	// Rewrote reports whether file is what the job itself has since made of an earlier copy's original.
+	Rewrote(ctx context.Context, earlier Copy, file job.File) (bool, error)
+	// Deleted reports whether the job itself deleted the original of an earlier copy that is no longer listed.
+	Deleted(earlier Copy) bool
+}
+
 // Outcome is what became of one file.
 type Outcome int
 
 // The outcomes.
 const (
-	Written Outcome = iota
-	// Same is a file that was there already.
-	Same
-	// Differs is a file that was there with other content, and was left.
+	// Arrived is a file that was written, or was there already.
+	Arrived Outcome = iota
+	// Begun is a file that the job is adding to. What it held so far was written.
+	Begun
+	// Differs is a file whose place is taken by something of the user's or of another job's.
 	Differs
+	// LastCopy is a file whose place is taken by an earlier version that the target may no longer have.
+	LastCopy
 	// Unsafe is a path or a link that leads out of the folder, and was left out.
 	Unsafe
+	// Vanished is a file that the running job deleted after it was listed.
+	Vanished
+	// Changing is a file that the running job rewrote each time that it was read, and was left out.
+	Changing
+	// Denied is a file that could not be read or written for lack of permission.
+	Denied
+
+	// downloaded is a file whose content waits in a part file.
+	downloaded
 )
 
-// Folder is the place that files are brought to. It is safe for concurrent use.
-type Folder struct {
-	Root *os.Root
-	// Force replaces files that differ.
-	Force bool
-	// Growing means that the job still runs, so a file may be shorter than it was listed.
-	Growing bool
-	// OnBytes is told how many more bytes have been dealt with.
-	OnBytes func(n int64)
+// Result is the outcome for one file.
+type Result struct {
+	File    job.File
+	Outcome Outcome
+	// Err is the cause of [Denied].
+	Err error
+
+	part part
 }
 
-// Opener reads a file from an offset.
-type Opener func(ctx context.Context, offset int64) (io.ReadCloser, error)
-
-// Get brings one file.
-func (f *Folder) Get(ctx context.Context, file job.File, open Opener) (Outcome, error) {
-	name := path.Clean(file.Path)
-	if !filepath.IsLocal(name) || name == "." || file.Link != "" && !staysInside(name, file.Link) {
-		return Unsafe, nil
+// Fill brings files, which source listed, into the folder, and then removes the earlier copies of
+// what the job has deleted. It returns a result for each file that the job has, sorted by path.
+func (f *Folder) Fill(ctx context.Context, source Source, files []job.File) (results []Result, err error) {
+	f.source = source
+	defer func() { err = errors.Join(err, f.copies.save()) }()
+	if source.Running() {
+		results, err = f.fillWhileRunning(ctx, files)
+	} else {
+		results, err = f.each(ctx, files, f.bring)
 	}
-	existing, err := f.Root.Lstat(name)
-	switch {
-	case errors.Is(err, fs.ErrNotExist):
-	case err != nil:
-		return 0, err
-	default:
-		same, err := f.isSame(ctx, name, existing, file, open)
-		if err != nil || same {
-			f.OnBytes(file.Size)
-			return Same, err
-		}
-		if !f.Force || existing.IsDir() {
-			return Differs, nil
-		}
-	}
-	if err := f.Root.MkdirAll(path.Dir(name), 0o777); err != nil {
-		return 0, err
-	}
-	if file.Link == "" {
-		return Written, f.download(ctx, name, file, open)
-	}
-	if strings.HasPrefix(file.Link, "..") && f.crossesLink(path.Dir(name)) {
-		return Unsafe, nil
-	}
-	if err := f.Root.Remove(name); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return 0, err
-	}
-	return Written, f.Root.Symlink(file.Link, name)
-}
-
-// staysInside allows ".." only at the start of a link, since later on it could follow another link out.
-func staysInside(name, target string) bool {
-	return !path.IsAbs(target) && filepath.IsLocal(path.Join(path.Dir(name), target)) &&
-		(path.Clean(target) == target || !strings.Contains(target, ".."))
-}
-
-// crossesLink reports whether dir is reached through a link, so that its name does not tell how deep it lies.
-func (f *Folder) crossesLink(dir string) bool {
-	for ; dir != "."; dir = path.Dir(dir) {
-		if info, err := f.Root.Lstat(dir); err != nil || !info.IsDir() {
-			return true
-		}
-	}
-	return false
-}
-
-func (f *Folder) isSame(ctx context.Context, name string, existing fs.FileInfo, file job.File, open Opener) (bool, error) {
-	switch {
-	case file.Link != "":
-		target, err := f.Root.Readlink(name)
-		return err == nil && target == file.Link, nil
-	case !existing.Mode().IsRegular() || existing.Size() != file.Size:
-		return false, nil
-	case file.ModTime.Nanosecond() != 0 && existing.ModTime().Equal(file.ModTime):
-		return true, nil // an earlier pull gave it this time
-	}
-	ours, err := digest(f.Root.Open(name))
-	if err != nil {
-		return false, err
-	}
-	theirs, err := digest(open(ctx, 0))
-	return bytes.Equal(ours, theirs), err
-}
-
-func digest(r io.ReadCloser, err error) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	defer r.Close()
-	hash := sha256.New()
-	_, err = io.Copy(hash, r)
-	return hash.Sum(nil), err
+	return results, f.tidy(ctx, results)
 }
 
-// download writes to a part file named for this version of the file, so that a later pull can go on with it.
-func (f *Folder) download(ctx context.Context, name string, file job.File, open Opener) error {
-	version := sha256.Sum256(fmt.Append(nil, name, file.Key, file.Size, file.ModTime.UnixNano()))
-	partName := path.Join(path.Dir(name), fmt.Sprintf(".stint-%x.part", version[:8]))
-	mode := fs.FileMode(0o666)
-	if file.Mode.Perm() != 0 {
-		mode = file.Mode.Perm() | 0o600
+// each makes room for files, and calls do for a few of them at a time.
+func (f *Folder) each(ctx context.Context, files []job.File, do func(context.Context, job.File) (Result, error)) ([]Result, error) {
+	if err := f.clearWay(files); err != nil {
+		return nil, err
 	}
-	part, err := f.Root.OpenFile(partName, os.O_WRONLY|os.O_CREATE, mode)
-	if err != nil {
-		return err
+	results := make([]Result, len(files))
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(parallelTransfers)
+	for i, file := range files {
+		group.Go(func() error {
+			result, err := do(ctx, file)
+			switch {
+			case err == nil:
+			case errors.Is(err, fs.ErrPermission):
+				result = Result{Outcome: Denied, Err: err}
+			case errors.Is(err, errGone) && f.source.Running():
+				result = Result{Outcome: Vanished}
+			default:
+				return fmt.Errorf("pulling %s: %w", file.Path, err)
+			}
+			result.File = file
+			results[i] = result
+			return nil
+		})
 	}
-	defer part.Close()
-	offset, err := part.Seek(0, io.SeekEnd)
-	if err != nil {
-		return err
+	if err := group.Wait(); err != nil {
+		return nil, err
 	}
-	f.OnBytes(offset)
-	outage := backoff.Outage{Patience: Patience}
-	for offset < file.Size {
-		n, err := f.copyFrom(ctx, part, offset, file.Size-offset, open)
-		if offset += n; n > 0 {
-			outage.Over()
+	slices.SortFunc(results, func(a, b Result) int { return strings.Compare(a.File.Path, b.File.Path) })
+	return results, nil
+}
+
+// bring fetches a file that can no longer change.
+func (f *Folder) bring(ctx context.Context, file job.File) (Result, error) {
+	result, err := f.stage(ctx, file)
+	if err != nil || result.Outcome != downloaded {
+		return result, err
+	}
+	if file.Link == "" && result.part.size != file.Size {
+		return result, fmt.Errorf("it ends after %d of its %d bytes", result.part.size, file.Size)
+	}
+	return f.place(file, result.part)
+}
+
+// stage downloads a file, if the folder lacks it and has room for it, but does not yet give it its name.
+func (f *Folder) stage(ctx context.Context, file job.File) (Result, error) {
+	outcome, found, err := f.examine(ctx, file)
+	if err != nil || outcome != downloaded {
+		f.OnBytes(file.Size)
+		return Result{Outcome: outcome}, err
+	}
+	staged := part{replaces: found}
+	if file.Link == "" {
+		staged.name, staged.size, err = f.download(ctx, file)
+	}
+	return Result{Outcome: downloaded, part: staged}, err
+}
+
+// clearWay removes earlier copies that lie where files now need a folder, or in a folder that is now a file.
+func (f *Folder) clearWay(files []job.File) error {
+	earlier := f.copies.all()
+	if len(earlier) == 0 {
+		return nil
+	}
+	listed, folders := map[string]bool{}, map[string]bool{}
+	for _, file := range files {
+		listed[path.Clean(file.Path)] = true
+		for dir := range parents(path.Clean(file.Path)) {
+			folders[dir] = true
 		}
-		if err == nil && f.Growing {
-			break
+	}
+	for _, name := range slices.Sorted(maps.Keys(earlier)) {
+		inTheWay := folders[name]
+		for dir := range parents(name) {
+			inTheWay = inTheWay || listed[dir]
 		}
-		if err == nil && n == 0 {
-			return fmt.Errorf("%s ends after %d of its %d bytes", name, offset, file.Size)
+		if !inTheWay {
+			continue
 		}
-		if err != nil {
-			if err := outage.Endure(ctx, err); err != nil {
+		if err := f.removeIfDeleted(name); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// tidy removes the earlier copies of what the job has deleted, and what pulls that were cut short left behind.
+func (f *Folder) tidy(ctx context.Context, results []Result) error {
+	listed := map[string]bool{}
+	for _, result := range results {
+		// This may be the new name of a deleted file, or the checkpoint that follows a deleted one.
+		if result.Outcome == Vanished || result.Outcome == Changing || result.Outcome == Denied {
+			return f.removeParts()
+		}
+		listed[path.Clean(result.File.Path)] = true
+	}
+	for name, earlier := range f.copies.all() {
+		if origin, _ := f.source.Origin(name); origin != earlier.Origin || !f.source.Selects(name) {
+			continue
+		}
+		if !listed[name] && !f.wasMissed(ctx, earlier.File) {
+			if err := f.removeIfDeleted(name); err != nil {
 				return err
 			}
 		}
+		// An ended job never changes, so no later pull will have to replace this copy.
+		if !f.source.Running() {
+			f.copies.forget(name)
+		}
 	}
-	// The job may be deleted as soon as the pull returns.
-	if err := part.Sync(); err != nil {
+	return f.removeParts()
+}
+
+// wasMissed reports whether a file that is not listed may be there all the same, as one that is being renamed can be.
+func (f *Folder) wasMissed(ctx context.Context, file job.File) bool {
+	if !f.source.Running() {
+		return false
+	}
+	content, err := f.source.Open(ctx, file, 0)
+	if err == nil {
+		content.Close()
+	}
+	return !IsGone(err)
+}
+
+func (f *Folder) removeIfDeleted(name string) error {
+	if earlier, ours := f.ownCopy(name); !ours || !f.source.Deleted(earlier) {
+		return nil
+	}
+	if err := f.root.Remove(name); err != nil {
 		return err
 	}
-	if err := f.Root.Chtimes(partName, time.Time{}, file.ModTime); err != nil {
-		return err
+	f.copies.forget(name)
+	for dir := range parents(name) {
+		if f.crossesLink(dir) || f.root.Remove(dir) != nil {
+			break // it holds other files
+		}
 	}
-	return f.Root.Rename(partName, name)
-}
-
-func (f *Folder) copyFrom(ctx context.Context, part *os.File, offset, length int64, open Opener) (int64, error) {
-	r, err := open(ctx, offset)
-	if err != nil {
-		return 0, err
-	}
-	defer r.Close()
-	return io.CopyBuffer(struct{ io.Writer }{part}, &source{ctx, io.LimitReader(r, length), f.OnBytes}, make([]byte, min(length, 1<<20)))
-}
-
-// source counts what it reads, and marks a broken stream as worth opening again.
-type source struct {
-	ctx     context.Context
-	reader  io.Reader
-	onBytes func(int64)
-}
-
-func (s *source) Read(p []byte) (int, error) {
-	if err := context.Cause(s.ctx); err != nil {
-		return 0, err
-	}
-	n, err := s.reader.Read(p)
-	s.onBytes(int64(n))
-	if err != nil && !errors.Is(err, io.EOF) {
-		err = job.Errorf(job.ErrUnavailable, "%w", err)
-	}
-	return n, err
+	return nil
 }

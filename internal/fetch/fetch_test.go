@@ -12,6 +12,16 @@ import (
 	"github.com/stintml/stint/job"
 )
 
+// endedJob is a Source each of whose files holds one byte.
+type endedJob struct{ Source }
+
+func (endedJob) Running() bool    { return false }
+func (endedJob) SelectsAll() bool { return true }
+
+func (endedJob) Open(context.Context, job.File, int64) (io.ReadCloser, error) {
+	return io.NopCloser(strings.NewReader("x")), nil
+}
+
 func FuzzNothingLeadsOutOfTheFolder(f *testing.F) {
 	f.Add("a/link", "../b", "a/link/c", "")
 	f.Add("link", "..", "link/file", "")
@@ -23,17 +33,14 @@ func FuzzNothingLeadsOutOfTheFolder(f *testing.F) {
 		if err != nil || os.Mkdir(dir, 0o700) != nil {
 			t.Fatal("cannot make the folder")
 		}
-		root, err := os.OpenRoot(dir)
+		folder, err := Open(t.Context(), dir, Options{RecordsDir: t.TempDir(), Force: true, OnBytes: func(int64) {}})
 		if err != nil {
 			t.Fatal(err)
 		}
-		defer root.Close()
-		folder := Folder{Root: root, Force: true, OnBytes: func(int64) {}}
+		defer folder.Close()
 		for _, file := range []job.File{{Path: first, Link: firstLink, Size: 1}, {Path: second, Link: secondLink, Size: 1}} {
 			// A name may be one that no file can have.
-			_, _ = folder.Get(t.Context(), file, func(context.Context, int64) (io.ReadCloser, error) {
-				return io.NopCloser(strings.NewReader("x")), nil
-			})
+			_, _ = folder.Fill(t.Context(), endedJob{}, []job.File{file})
 		}
 		_ = filepath.WalkDir(outer, func(path string, _ fs.DirEntry, _ error) error {
 			if real, err := filepath.EvalSymlinks(path); err == nil && path != outer && !strings.HasPrefix(real+"/", dir+"/") {

@@ -47,7 +47,7 @@ type Command struct {
 type Local struct{ *storage.Dir }
 
 // NewLocal returns this machine, with root as its folder.
-func NewLocal(root string) Local { return Local{storage.NewDir(root)} }
+func NewLocal(root string) Local { return Local{storage.NewOwnDir(root)} }
 
 // ReadGlob returns, by name, the content of the small files that match any of the patterns, whose
 // elements are as for [path.Match]. It saves a round trip for each. What may not be read is left out.

@@ -3,6 +3,7 @@ package storage
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"os"
@@ -20,10 +21,18 @@ func IsPartial(name string) bool { return strings.HasPrefix(name, partialPrefix)
 
 // Dir is a [Store] and [Waiter] over a folder. No name or symbolic link leads out of it.
 // It holds nothing open, and the folder is made, for its owner alone, by the first Put.
-type Dir struct{ root string }
+type Dir struct {
+	root string
+	// own means that all in the folder is stint's or a job's, and none of it the user's.
+	own bool
+}
 
 // NewDir returns the Store that is kept in the folder root.
 func NewDir(root string) *Dir { return &Dir{root: root} }
+
+// NewOwnDir is [NewDir] for a folder that jobs write in. A job may leave a file or a folder
+// that not even its owner can read, so this Store gives the owner that right when it needs it.
+func NewOwnDir(root string) *Dir { return &Dir{root: root, own: true} }
 
 // Root returns the folder.
 func (d *Dir) Root() string { return d.root }
@@ -139,7 +148,16 @@ func (d *Dir) ListExcept(ctx context.Context, dir string, skip func(name string)
 		}
 		return nil
 	}
-	err := d.with(ctx, dir, func(root *os.Root, dir string) error { return walk(root, dir, dir) })
+	err := d.with(ctx, dir, func(root *os.Root, dir string) error {
+		err := walk(root, dir, dir)
+		if d.own && errors.Is(err, fs.ErrPermission) {
+			makeReadable(root, dir)
+			unlock(root, dir, skip)
+			entries = nil
+			err = walk(root, dir, dir)
+		}
+		return err
+	})
 	slices.SortFunc(entries, func(a, b Entry) int { return strings.Compare(a.Name, b.Name) })
 	return entries, unlessMissing(err)
 }
@@ -168,7 +186,12 @@ func childNames(root *os.Root, dir string) ([]string, error) {
 func (d *Dir) Open(ctx context.Context, name string, offset int64) (io.ReadCloser, error) {
 	var f *os.File
 	err := d.with(ctx, name, func(root *os.Root, name string) (err error) {
-		if f, _, err = openRegular(root, name); err != nil {
+		f, _, err = openRegular(root, name)
+		if d.own && errors.Is(err, fs.ErrPermission) {
+			makeReadable(root, name)
+			f, _, err = openRegular(root, name)
+		}
+		if err != nil {
 			return err
 		}
 		if _, err = f.Seek(offset, io.SeekStart); err != nil {
@@ -182,6 +205,9 @@ func (d *Dir) Open(ctx context.Context, name string, offset int64) (io.ReadClose
 	return f, nil
 }
 
+// errNotRegular counts as missing: the file that was listed is no longer there.
+var errNotRegular = fmt.Errorf("not a regular file: %w", fs.ErrNotExist)
+
 // openRegular does not block on a named pipe that a job left behind.
 func openRegular(root *os.Root, name string) (*os.File, fs.FileInfo, error) {
 	f, err := root.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0)
@@ -190,7 +216,7 @@ func openRegular(root *os.Root, name string) (*os.File, fs.FileInfo, error) {
 	}
 	info, err := f.Stat()
 	if err == nil && !info.Mode().IsRegular() {
-		err = &fs.PathError{Op: "open", Path: name, Err: errors.New("not a regular file")}
+		err = &fs.PathError{Op: "open", Path: name, Err: errNotRegular}
 	}
 	if err != nil {
 		f.Close()

@@ -186,3 +186,22 @@ func unlock(root *os.Root, name string, skip func(name string) bool) {
 		unlock(root, path.Join(name, child), skip)
 	}
 }
+
+// makeReadable gives the owner the right to read name, and to enter each folder on the way to it.
+func makeReadable(root *os.Root, name string) {
+	reached := "."
+	for element := range strings.SplitSeq(name, "/") {
+		reached = path.Join(reached, element)
+		info, err := root.Lstat(reached)
+		if err != nil || info.Mode()&fs.ModeSymlink != 0 {
+			return
+		}
+		needed := fs.FileMode(0o400)
+		if info.IsDir() {
+			needed = 0o500
+		}
+		if info.Mode()&needed != needed {
+			_ = root.Chmod(reached, info.Mode()|needed) // what needed it reports the failure
+		}
+	}
+}

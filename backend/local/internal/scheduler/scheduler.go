@@ -68,7 +68,7 @@ func Run(ctx context.Context, f ledger.Folder) error {
 		return unlessMissing(err)
 	}
 	defer l.Close()
-	tree := storage.NewDir(f.Path())
+	tree := storage.NewOwnDir(f.Path())
 	s := &scheduler{
 		Ledger: l, tree: tree, reader: jobdir.Reader{Store: tree}, self: self,
 		agents: map[assignment]*agent{}, spares: map[string]*child{}, planned: map[string]bool{}, done: make(chan func(), 64),
