@@ -61,7 +61,7 @@ func (j *Job) reportFetched(results []fetch.Result, pulled *Pulled) error {
 		case fetch.Vanished:
 			continue
 		case fetch.Changing:
-			j.notifyf("left out %q: the job kept rewriting it while it was read, so pull again later", name)
+			j.notifyf("left out %q: the job kept changing it while it was read, so pull again later", name)
 			continue
 		case fetch.Begun:
 			j.notifyf("the job is still writing %q: the copy holds only what it had so far", name)

@@ -190,14 +190,21 @@ func TestASecondPull(t *testing.T) {
 				d.write("a", "22")
 				d.onOpen = func(string) { d.write("a", strconv.FormatInt(100+d.clock, 10)) }
 			},
-			want: files{"a": "1", "b": "1"}, says: "kept rewriting",
+			want: files{"a": "1", "b": "1"}, says: "kept changing",
 		},
 		"brings the start of a growing log": {
 			then: func(d *liveDriver, _ string) {
-				d.write("a", "1.")
-				d.onOpen = func(string) { d.write("a", d.stored["work/a"].content+".") }
+				d.write("a", "1\n")
+				d.onOpen = func(string) { d.write("a", d.stored["work/a"].content+"2\n") }
 			},
-			want: files{"a": "1..", "b": "1"}, says: "still writing",
+			want: files{"a": "1\n2\n", "b": "1"}, says: "still writing",
+		},
+		"leaves half a model": {
+			then: func(d *liveDriver, _ string) {
+				d.write("a", "\x00\n")
+				d.onOpen = func(string) { d.write("a", d.stored["work/a"].content+"\x01") }
+			},
+			want: files{"a": "1", "b": "1"}, says: "kept changing",
 		},
 		"brings all but a file that it may not read": {
 			then: func(d *liveDriver, _ string) {

@@ -49,7 +49,7 @@ type Outcome int
 const (
 	// Arrived is a file that was written, or was there already.
 	Arrived Outcome = iota
-	// Begun is a file that the job is adding to. What it held so far was written.
+	// Begun is a text file that the job is adding to. What it held so far was written.
 	Begun
 	// Differs is a file whose place is taken by something of the user's or of another job's.
 	Differs
@@ -59,7 +59,7 @@ const (
 	Unsafe
 	// Vanished is a file that the running job deleted after it was listed.
 	Vanished
-	// Changing is a file that the running job rewrote each time that it was read, and was left out.
+	// Changing is a file that the running job changed each time that it was read, and was left out.
 	Changing
 	// Denied is a file that could not be read or written for lack of permission.
 	Denied

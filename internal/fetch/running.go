@@ -4,12 +4,21 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"io"
+	"time"
+	"unicode/utf8"
 
+	"github.com/stintml/stint/internal/backoff"
 	"github.com/stintml/stint/job"
 )
 
-// readsOfAChangingFile is how often a file is downloaded before it is left for a later pull.
-const readsOfAChangingFile = 3
+const (
+	// readsOfAChangingFile is how often a file is downloaded before it is left for a later pull.
+	readsOfAChangingFile = 3
+	// quietTime is how long a large file must stay the same to count as whole, since it is written in several steps.
+	quietTime = 300 * time.Millisecond
+	largeSize = 16 << 10
+)
 
 // fillWhileRunning lists the files again once it has downloaded them. Those that have not changed are whole.
 // The others, and any that are new because the job renamed one, are fetched with more care.
@@ -26,8 +35,15 @@ func (f *Folder) fillWhileRunning(ctx context.Context, files []job.File) ([]Resu
 		return nil, err
 	}
 	first := map[string]Result{}
+	var pause time.Duration
 	for _, result := range staged {
 		first[result.File.Path] = result
+		if result.Outcome == downloaded && inSteps(result.part) && time.Since(result.File.ModTime) < time.Minute {
+			pause = quietTime
+		}
+	}
+	if err := backoff.Sleep(ctx, pause); err != nil {
+		return nil, err
 	}
 	if files, err = f.source.List(ctx); err != nil {
 		return nil, err
@@ -44,6 +60,11 @@ func (f *Folder) fillWhileRunning(ctx context.Context, files []job.File) ([]Resu
 		}
 		return f.place(file, result.part)
 	})
+}
+
+// inSteps reports whether a download may be of a file that has been opened, or partly written, and is not finished.
+func inSteps(staged part) bool {
+	return staged.name != "" && (staged.size == 0 || staged.size >= largeSize)
 }
 
 func sameVersion(a, b job.File) bool {
@@ -68,9 +89,8 @@ func (f *Folder) bringChanging(ctx context.Context, file job.File, staged part) 
 		if err != nil {
 			return Result{}, err
 		}
-		// A file that only grows, such as a log, is never the same twice. One that has shrunk is being written anew.
-		shrunk := staged.size == 0 || staged.size < staged.replaces.Size
-		if same && (!more || !shrunk) {
+		// A log is never the same twice, and its start is of use. A file that has shrunk is being written anew.
+		if same && (!more || staged.size >= staged.replaces.Size && f.holdsLines(staged)) {
 			result, err := f.place(file, staged)
 			if more && result.Outcome == Arrived {
 				result.Outcome = Begun
@@ -87,10 +107,27 @@ func (f *Folder) bringChanging(ctx context.Context, file job.File, staged part) 
 
 // reread reports whether the job's file begins with what was downloaded, and whether it holds more.
 func (f *Folder) reread(ctx context.Context, file job.File, staged part) (same, more bool, err error) {
+	if inSteps(staged) {
+		if err := backoff.Sleep(ctx, quietTime); err != nil {
+			return false, false, err
+		}
+	}
 	ours, err := f.localDigest(staged.name)
 	if err != nil {
 		return false, false, err
 	}
 	theirs, size, err := f.remoteDigest(ctx, file, staged.size)
 	return bytes.Equal(ours, theirs), size > staged.size, err
+}
+
+// holdsLines reports whether a download begins with lines of text.
+func (f *Folder) holdsLines(staged part) bool {
+	content, err := f.root.Open(staged.name)
+	if err != nil {
+		return false
+	}
+	defer content.Close()
+	start, err := io.ReadAll(io.LimitReader(content, largeSize))
+	end := bytes.LastIndexAny(start, "\r\n")
+	return err == nil && end >= 0 && utf8.Valid(start[:end]) && bytes.IndexByte(start, 0) < 0
 }
