@@ -76,6 +76,10 @@ type cluster struct {
 	ledgers sync.Map
 	// uncollected holds the IDs of the jobs submitted here whose pods will wait for their results to be pulled.
 	uncollected sync.Map
+	// receiptNames holds the name of the receipt of each deleted job that was found, by ID.
+	receiptNames sync.Map
+	// unreached holds a failedTry for each storage that a list could not read.
+	unreached sync.Map
 
 	mu       sync.Mutex
 	sessions map[string]*session

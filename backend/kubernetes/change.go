@@ -15,6 +15,9 @@ import (
 
 // pause removes a job's active pods and keeps new ones from being made.
 func (c *cluster) pause(ctx context.Context, v *view.Job) error {
+	if v.Deleted() {
+		return nil
+	}
 	if v.Queue() == "" {
 		return v.Kind.Suspend(ctx, c.api, v.Object, true)
 	}
@@ -32,6 +35,8 @@ func (c *cluster) waitingJob(ctx context.Context, id, verb string) (*view.Job, *
 		return nil, nil, job.Errorf(job.ErrUnsupported, "on Kubernetes the trials of a sweep wait together: %s all of %s", verb, v.Made.ID)
 	case status.State.Final():
 		return nil, nil, job.Errorf(job.ErrState, "cannot %s %s: it has ended (%s)", verb, id, status.State)
+	case v.Deleted():
+		return nil, nil, job.Errorf(job.ErrState, "cannot %s %s: it was deleted from the cluster", verb, id)
 	}
 	return v, status, nil
 }

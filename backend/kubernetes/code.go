@@ -78,6 +78,9 @@ func (c *cluster) inlineBundleOf(ctx context.Context, id, digest string) (packed
 	if err != nil {
 		return nil, err
 	}
+	if old.Site.Bundles[digest] != nil && v.Deleted() {
+		return nil, job.Errorf(job.ErrState, "the code of job %s went when the cluster deleted it: submit it anew, with --resume %[1]s to go on from its files", id)
+	}
 	if old.Site.Bundles[digest] == nil && v.Made.Storage != c.settings.Storage {
 		return nil, job.Errorf(job.ErrState, "the code of job %s is in %s, which is no longer this target's storage: submit it anew", id, v.Made.Storage)
 	}

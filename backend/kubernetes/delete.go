@@ -21,14 +21,22 @@ func (c *cluster) Delete(ctx context.Context, id string) error {
 	if err != nil {
 		return err
 	}
-	if err := c.deleteStored(ctx, v); err != nil {
+	if err := c.deleteStored(ctx, v); err != nil && v.Deleted() {
+		return fmt.Errorf("%w (to forget the job and leave its files: kubectl delete -n %s configmap %s)", err, v.Namespace, v.Stem()+layout.ReceiptSuffix)
+	} else if err != nil {
 		return fmt.Errorf("%w (to delete the job and leave its files: kubectl delete -n %s %s %s)", err, v.Namespace, v.Resource.Plural+"."+v.Resource.Group, v.Name)
 	}
 	c.uncollected.Delete(id)
+	// The receipt goes first, or for a moment it would stand in for the job.
+	if v.Storage().URI != "" {
+		if err := c.api.Remove(ctx, receiptPath(v)); err != nil {
+			return err
+		}
+	}
 	if err := c.api.Remove(ctx, v.Path()); err != nil || v.Stem() == "" {
 		return err
 	}
-	// The cluster collects what the job owns, but not its receipt, nor what a submit that died left with no owner.
+	// The cluster collects what the job owns, but not what a submit that died left with no owner.
 	return c.eachChild(ctx, v.Namespace, layout.LabelSubmission+"="+v.Stem(), func(ctx context.Context, path string, _ *metav1.PartialObjectMetadata) error {
 		return c.api.Remove(ctx, path)
 	})
@@ -40,7 +48,7 @@ func (c *cluster) deleteStored(ctx context.Context, v *view.Job) error {
 	}
 	status := v.Status()
 	ran := status.StartedAt != nil && status.Reason != job.ReasonCannotStart || v.Workload != nil && v.Workload.Evicted()
-	if !ran && !v.Made.Staged {
+	if !ran && !v.Made.Staged && !v.Deleted() {
 		return nil
 	}
 	store, err := c.storageOf(ctx, v)

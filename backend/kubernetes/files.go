@@ -141,12 +141,14 @@ func (c *cluster) MarkPulled(ctx context.Context, id string) error {
 		return err
 	}
 	pulled := kube.Fields{v.OwnKey(layout.AnnotationPulled): "true"}
+	if v.Trial != view.NoTrial {
+		pulled[layout.AnnotationSummary] = nil // the sweep's is worked out again
+	}
 	if err := kube.Optional(c.annotate(ctx, v, pulled)); err != nil {
 		return err
 	}
 	if v.Made.Storage != "" {
-		receipt := kube.ConfigMaps.Path(v.Namespace, v.Stem()+layout.ReceiptSuffix)
-		return kube.Optional(c.api.Patch(ctx, receipt, kube.Fields{"metadata": kube.Fields{"annotations": pulled}}))
+		return nil
 	}
 	c.uncollected.Delete(id)
 	c.tellAll(ctx, v, control.Release)

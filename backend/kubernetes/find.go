@@ -77,6 +77,14 @@ func (c *cluster) find(ctx context.Context, id string) (*view.Job, error) {
 	if hidden != nil {
 		return nil, hidden
 	}
+	if job.ValidID(ownID) {
+		switch o, err := c.findDeleted(ctx, ownID); {
+		case err != nil:
+			return nil, err
+		case o != nil && trial < o.Receipt.Trials:
+			return c.newView(o, trial)
+		}
+	}
 	return nil, job.Errorf(job.ErrNotFound, "no job %q in namespace %s", id, c.api.Namespace())
 }
 
@@ -113,7 +121,15 @@ func (c *cluster) study(ctx context.Context, id string) (*view.Job, error) {
 
 // gather reads what the pods' termination messages leave untold, from the cheapest place that has it.
 func (c *cluster) gather(ctx context.Context, v *view.Job) error {
-	if v.Made == nil || v.IsSweep() || v.Ledger.Final {
+	if v.Made == nil || v.Ledger.Final {
+		return nil
+	}
+	if v.Deleted() {
+		if err := c.gatherDeleted(ctx, v); err != nil {
+			return err
+		}
+	}
+	if v.IsSweep() {
 		return nil
 	}
 	if v.Logged == nil {
@@ -169,8 +185,15 @@ func (c *cluster) readPlan(ctx context.Context, v *view.Job) (*plan.Plan, error)
 		return nil, job.Errorf(job.ErrUnsupported, "%s was not made from a stint spec", v.ID())
 	}
 	var config corev1.ConfigMap
-	if err := c.api.Get(ctx, kube.ConfigMaps.Path(v.Namespace, v.Stem()), &config); err != nil {
+	holder := kube.ConfigMaps.Path(v.Namespace, v.Stem())
+	if v.Deleted() {
+		holder = v.Path()
+	}
+	if err := c.api.Get(ctx, holder, &config); err != nil {
 		return nil, fmt.Errorf("reading the plan of job %s: %w", v.ID(), err)
+	}
+	if config.Data[layout.KeyPlan] == "" {
+		return nil, job.Errorf(job.ErrNotFound, "the plan of job %s was deleted with it", v.ID())
 	}
 	p, err := plan.Decode([]byte(config.Data[layout.KeyPlan]))
 	if err == nil {

@@ -53,6 +53,9 @@ func (c *cluster) Get(ctx context.Context, id string) (*job.Status, error) {
 			status.Params = p.Spec.Sweep.Params(v.Trial)
 		}
 	}
+	if v.Deleted() {
+		status.Warnings = append(status.Warnings, "the cluster has deleted this job; its logs and files are in "+v.Made.Storage)
+	}
 	status.Events, status.Links = events, c.links(v)
 	return status, nil
 }
@@ -82,6 +85,9 @@ func (c *cluster) jobEvents(ctx context.Context, v *view.Job) ([]job.Event, erro
 }
 
 func (c *cluster) links(v *view.Job) (links []job.Link) {
+	if v.Deleted() {
+		return nil
+	}
 	pod := ""
 	if pods := v.Current(); len(pods) > 0 {
 		pod = pods[0].Name

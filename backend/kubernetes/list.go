@@ -2,9 +2,11 @@ package kubernetes
 
 import (
 	"context"
+	"slices"
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/stintml/stint/backend/kubernetes/internal/kinds"
 	"github.com/stintml/stint/backend/kubernetes/internal/kube"
@@ -14,7 +16,7 @@ import (
 	"github.com/stintml/stint/job"
 )
 
-// List makes one request for each page of each kind and of stint's pods, however many jobs there are.
+// List makes one request for each page of each kind, of stint's pods and of its receipts, however many jobs there are.
 func (c *cluster) List(ctx context.Context, filter job.Filter) ([]job.Status, error) {
 	if filter.TrialsOf != "" {
 		return c.listTrials(ctx, filter.TrialsOf)
@@ -27,10 +29,15 @@ func (c *cluster) List(ctx context.Context, filter job.Filter) ([]job.Status, er
 		return nil, err
 	}
 	var objects []*kinds.Object
-	pods := map[string][]*corev1.Pod{}
+	var receipts []metav1.PartialObjectMetadata
+	pods := podsByJob{}
 	group, groupCtx := errgroup.WithContext(ctx)
 	group.Go(func() (err error) {
 		objects, err = kinds.List(groupCtx, c.api, namespace, filter.Kind)
+		return err
+	})
+	group.Go(func() (err error) {
+		receipts, err = c.receipts(groupCtx, namespace)
 		return err
 	})
 	group.Go(func() error {
@@ -45,10 +52,14 @@ func (c *cluster) List(ctx context.Context, filter job.Filter) ([]job.Status, er
 		return nil, err
 	}
 
-	if len(objects) == 0 && !filter.AllNamespaces {
+	if len(objects)+len(receipts) == 0 && !filter.AllNamespaces {
 		return nil, c.api.CheckNamespace(ctx)
 	}
-	list := make([]job.Status, 0, len(objects))
+	list, err := c.listDeleted(ctx, filter, receipts, objects, pods)
+	if err != nil {
+		return nil, err
+	}
+	list = slices.Grow(list, len(objects))
 	group, groupCtx = errgroup.WithContext(ctx)
 	group.SetLimit(parallel.Limit)
 	for _, o := range objects {
@@ -60,7 +71,7 @@ func (c *cluster) List(ctx context.Context, filter job.Filter) ([]job.Status, er
 			list = append(list, view.Unreadable(o, err))
 			continue
 		}
-		v.SetPods(pods[o.Namespace+"/"+v.Stem()])
+		v.SetPods(pods.of(v))
 		status := v.Status()
 		if v.KeepsSecrets() && status.State.Final() {
 			group.Go(func() error { return c.eraseSecrets(groupCtx, v, status, kube.Fields{}) })
@@ -70,9 +81,17 @@ func (c *cluster) List(ctx context.Context, filter job.Filter) ([]job.Status, er
 	return list, group.Wait()
 }
 
+// podsByJob holds pods by NAMESPACE/STEM.
+type podsByJob map[string][]*corev1.Pod
+
+func (p podsByJob) of(v *view.Job) []*corev1.Pod { return p[v.Namespace+"/"+v.Stem()] }
+
 func (c *cluster) listTrials(ctx context.Context, id string) ([]job.Status, error) {
 	v, err := c.look(ctx, id)
 	if err != nil || !v.IsSweep() {
+		return nil, err
+	}
+	if err := c.gather(ctx, v); err != nil {
 		return nil, err
 	}
 	trials := v.Trials()

@@ -316,7 +316,7 @@ func (r *logReader) readElsewhere(ctx context.Context, v *view.Job) error {
 		return m.Replica == r.req.Replica && m.Ended() && m.LastRecord() == nil && !m.Gone
 	}) ||
 		r.req.Attempt <= status.Attempt && len(status.Attempts) == 0
-	if v.Storage().URI != "" && (status.Attempt > 0 || v.Workload != nil && v.Workload.Evicted()) {
+	if v.Storage().URI != "" && (status.Attempt > 0 || v.Deleted() || v.Workload != nil && v.Workload.Evicted()) {
 		store, err := r.cluster.storageOf(ctx, v)
 		if err != nil {
 			return err

@@ -4,159 +4,207 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
+	"slices"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/stintml/stint/backend/kubernetes/internal/kinds"
 	"github.com/stintml/stint/backend/kubernetes/internal/kube"
 	"github.com/stintml/stint/backend/kubernetes/internal/layout"
-	"github.com/stintml/stint/driver"
-	"github.com/stintml/stint/internal/cloud"
+	"github.com/stintml/stint/backend/kubernetes/internal/view"
 	"github.com/stintml/stint/internal/jobdir"
 	"github.com/stintml/stint/internal/parallel"
-	"github.com/stintml/stint/internal/storage"
 	"github.com/stintml/stint/job"
 )
 
-// PruneForgotten removes from storage the files of jobs that were deleted without stint, as their receipts tell.
-func (c *cluster) PruneForgotten(ctx context.Context, options driver.PruneOptions) (deleted, spared []string, err error) {
-	namespace := c.api.Namespace()
-	receipts, _, err := kube.ListAll[*corev1.ConfigMap](ctx, c.api, kube.Request{
-		Path: kube.ConfigMaps.Path(namespace), Query: kube.Labelled(layout.LabelPart + "=" + layout.PartReceipt),
+// A job with storage has a receipt, which outlives it when a time to live or kubectl
+// deletes it. The receipt then stands in for the job's object, and storage for its pods.
+
+// listPatience is how long a list waits for storage to tell how the deleted jobs ended.
+const listPatience = 15 * time.Second
+
+// receipts returns a namespace's receipts, newest first, less those whose job is yet to be created.
+func (c *cluster) receipts(ctx context.Context, namespace string) ([]metav1.PartialObjectMetadata, error) {
+	all, err := c.api.ListMetadata(ctx, kube.ConfigMaps.Path(namespace), layout.LabelPart+"="+layout.PartReceipt)
+	all = slices.DeleteFunc(all, func(receipt metav1.PartialObjectMetadata) bool {
+		return receipt.Annotations[layout.AnnotationSubmitting] != "" && !aged(&receipt.ObjectMeta)
 	})
-	if err != nil || len(receipts) == 0 {
+	slices.SortStableFunc(all, func(a, b metav1.PartialObjectMetadata) int {
+		return b.CreationTimestamp.Compare(a.CreationTimestamp.Time)
+	})
+	return all, kube.Optional(err)
+}
+
+func receiptPath(v *view.Job) string {
+	return kube.ConfigMaps.Path(v.Namespace, v.Stem()+layout.ReceiptSuffix)
+}
+
+// readReceipt returns what a receipt holds, and the object that stands in for its job.
+func (c *cluster) readReceipt(ctx context.Context, namespace, name string) (*layout.Receipt, *kinds.Object, error) {
+	var config corev1.ConfigMap
+	if err := c.api.Get(ctx, kube.ConfigMaps.Path(namespace, name), &config); err != nil {
 		return nil, nil, err
 	}
-	used, err := c.takeCensus(ctx, namespace)
+	receipt, err := layout.ReadReceipt(&config)
 	if err != nil {
 		return nil, nil, err
 	}
-	r := &redemption{cluster: c, options: options, unreachable: map[[2]string]bool{}}
-	var errs []error
-	for _, receipt := range receipts {
-		if stem := receipt.Labels[layout.LabelSubmission]; used.jobs[stem] != nil || used.active[stem] || ctx.Err() != nil {
+	o, err := kinds.DeletedObject(config.ObjectMeta, receipt)
+	return receipt, o, err
+}
+
+// findDeleted returns the stand-in for the job of that ID, or nil if no receipt has the ID.
+func (c *cluster) findDeleted(ctx context.Context, id string) (*kinds.Object, error) {
+	// Each trial of a sweep asks, so the receipts are listed only once.
+	if name, ok := c.receiptNames.Load(id); ok {
+		_, o, err := c.readReceipt(ctx, c.api.Namespace(), name.(string))
+		if !errors.Is(err, job.ErrNotFound) {
+			return o, err
+		}
+	}
+	all, err := c.receipts(ctx, c.api.Namespace())
+	if err != nil {
+		return nil, err
+	}
+	for _, meta := range all {
+		if layout.NameOfStem(meta.Labels[layout.LabelSubmission]) != layout.ObjectName(id) {
 			continue
 		}
-		if err := r.redeem(ctx, receipt); err != nil {
-			errs = append(errs, fmt.Errorf("the files of a deleted job: %w (to leave them for good: kubectl delete -n %s configmap %s)", err, namespace, receipt.Name))
+		receipt, o, err := c.readReceipt(ctx, meta.Namespace, meta.Name)
+		if kube.Unseen(err) || err == nil && receipt.ID != id {
+			continue
+		} else if err != nil {
+			return nil, err
+		}
+		if gone, err := c.isGone(ctx, o); !gone {
+			return nil, err
+		}
+		c.receiptNames.Store(id, meta.Name)
+		return o, nil
+	}
+	return nil, nil
+}
+
+// isGone reports whether the object that a stand-in is for is certain not to exist.
+func (c *cluster) isGone(ctx context.Context, o *kinds.Object) (bool, error) {
+	resource, err := kinds.ResourceOf(ctx, c.api, o.Kind)
+	if errors.Is(err, job.ErrUnsupported) {
+		return true, nil // it went with its operator
+	}
+	var live metav1.PartialObjectMetadata
+	if err == nil {
+		err = c.api.Get(ctx, resource.Path(o.Namespace, o.Name), &live)
+	}
+	if errors.Is(err, job.ErrNotFound) {
+		return true, nil
+	}
+	return err == nil && live.DeletionTimestamp != nil, kube.Optional(err)
+}
+
+// gatherDeleted reads from storage the records of a deleted job, or of all the trials of a deleted sweep.
+func (c *cluster) gatherDeleted(ctx context.Context, v *view.Job) error {
+	store, err := c.storageOf(ctx, v)
+	if errors.Is(err, job.ErrNotFound) {
+		v.Stored = []jobdir.Record{}
+		return nil // the claim is gone
+	} else if err != nil {
+		return err
+	}
+	ids := []string{v.ID()}
+	if v.IsSweep() {
+		ids = make([]string, v.Made.Trials)
+		for i := range ids {
+			ids[i] = job.TrialID(v.Made.ID, i)
 		}
 	}
-	return r.deleted, r.spared, cmp.Or(ctx.Err(), errors.Join(errs...))
-}
-
-// redemption is one pass over a namespace's receipts.
-type redemption struct {
-	*cluster
-	options driver.PruneOptions
-	// unreachable holds a storage and image that were tried in vain. A helper that cannot start takes a while to tell.
-	unreachable     map[[2]string]bool
-	deleted, spared []string
-}
-
-// redeem removes a receipt and its files, on the terms on which a prune deletes jobs.
-func (r *redemption) redeem(ctx context.Context, object *corev1.ConfigMap) error {
-	if r.tooRecent(object.CreationTimestamp.Time) {
-		return nil
-	}
-	receipt, location, err := layout.ReadReceipt(object)
+	lists, err := parallel.Map(ctx, ids, jobdir.Reader{Store: store}.AllRecords)
 	if err != nil {
 		return err
 	}
-	way := [2]string{receipt.Storage, receipt.Pod.Image}
-	if r.unreachable[way] {
-		return nil
-	}
-	store, err := r.openStorage(ctx, object.Namespace, location, func() (*job.Spec, error) { return &receipt.Pod, nil })
-	if location.Claim != "" && errors.Is(err, job.ErrNotFound) {
-		return r.discard(ctx, object) // the claim is gone
-	} else if err != nil {
-		r.unreachable[way] = true
-		return err
-	}
-	left, err := readRemains(ctx, store, receipt, object.Annotations)
-	switch {
-	case err != nil:
-		return err
-	case !left.ran && !aged(&object.ObjectMeta):
-		return nil // it may be on its way in
-	case r.tooRecent(left.finished):
-		return nil
-	}
-	// Asked last, since the job may have been made after the census.
-	switch stem, err := r.stemOf(ctx, receipt); {
-	case kube.Unseen(err) || stem == object.Labels[layout.LabelSubmission]:
-		return nil
-	case err != nil:
-		return err
-	case stem != "":
-		return r.discard(ctx, object) // the files are those of a later job with that ID
-	case left.unpulled && !r.options.Force:
-		r.target.Notify(fmt.Sprintf("the cluster deleted %s, so take its results from %s/%s", receipt.ID, location.URI, jobdir.Job(receipt.ID)))
-		r.spared = append(r.spared, receipt.ID)
-		return nil
-	}
-	if !r.options.DryRun {
-		if err := cloud.Remove(ctx, store, receipt.ID, receipt.Trials); err != nil {
-			return err
-		}
-	}
-	r.deleted = append(r.deleted, receipt.ID)
-	return r.discard(ctx, object)
+	v.Stored = append([]jobdir.Record{}, slices.Concat(lists...)...)
+	return nil
 }
 
-func (r *redemption) tooRecent(t time.Time) bool {
-	return r.options.OlderThan > 0 && time.Since(t) < r.options.OlderThan
-}
-
-func (r *redemption) discard(ctx context.Context, receipt *corev1.ConfigMap) error {
-	if r.options.DryRun {
-		return nil
+// listDeleted returns the jobs that have a receipt and are not among the live ones.
+func (c *cluster) listDeleted(ctx context.Context, filter job.Filter, receipts []metav1.PartialObjectMetadata, live []*kinds.Object, pods podsByJob) ([]job.Status, error) {
+	taken := map[[2]string]bool{}
+	for _, o := range live {
+		taken[[2]string{o.Namespace, o.Name}] = o.DeletionTimestamp == nil
 	}
-	return r.api.Remove(ctx, kube.ConfigMaps.Path(receipt.Namespace, receipt.Name))
-}
-
-// stemOf returns the stem of the job that now has a receipt's ID, or "" if it is certain that none does.
-func (c *cluster) stemOf(ctx context.Context, receipt *layout.Receipt) (string, error) {
-	name := layout.ObjectName(receipt.ID)
-	o, err := kinds.Get(ctx, c.api, "", name)
-	if errors.Is(err, job.ErrNotFound) {
-		// That passes over the kinds that this user may not read.
-		o, err = kinds.Get(ctx, c.api, receipt.Kind, name)
-	}
-	if errors.Is(err, job.ErrNotFound) {
-		return "", nil
-	} else if err != nil {
-		return "", err
-	}
-	return o.Labels[layout.LabelSubmission], nil
-}
-
-// remains is what storage tells of a job or of all the trials of a sweep.
-type remains struct {
-	ran, unpulled bool
-	finished      time.Time
-}
-
-func readRemains(ctx context.Context, store storage.Store, receipt *layout.Receipt, marks map[string]string) (left remains, err error) {
-	ids := []string{receipt.ID}
-	if receipt.Trials > 0 {
-		ids = make([]string, receipt.Trials)
-		for i := range ids {
-			ids[i] = job.TrialID(receipt.ID, i)
-		}
-	}
-	all, err := parallel.Map(ctx, ids, func(ctx context.Context, id string) (*job.Status, error) {
-		status := &job.Status{ID: id}
-		return status, jobdir.Reader{Store: store}.Apply(ctx, status, true)
+	receipts = slices.DeleteFunc(receipts, func(receipt metav1.PartialObjectMetadata) bool {
+		key := [2]string{receipt.Namespace, layout.NameOfStem(receipt.Labels[layout.LabelSubmission])}
+		hidden := taken[key]
+		taken[key] = true
+		return hidden
 	})
-	for i, status := range all {
-		left.ran = left.ran || status.Attempt > 0
-		left.unpulled = left.unpulled || status.Unpulled && cmp.Or(marks[layout.AnnotationPulled], marks[layout.TrialKey(layout.AnnotationPulled, i)]) == ""
-		if end := cmp.Or(status.FinishedAt, status.StartedAt); end != nil && end.After(left.finished) {
-			left.finished = *end
-		}
+	// Reaching a claim may take minutes. That is waited for only where the states decide what is listed.
+	storageCtx := ctx
+	if len(filter.States) == 0 {
+		var cancel context.CancelFunc
+		storageCtx, cancel = context.WithTimeout(ctx, listPatience)
+		defer cancel()
 	}
-	return left, err
+	lists, err := parallel.Map(ctx, receipts, func(ctx context.Context, meta metav1.PartialObjectMetadata) ([]job.Status, error) {
+		if status := view.Summary(&meta.ObjectMeta); status != nil {
+			return []job.Status{*status}, nil
+		}
+		v, err := c.viewOfDeleted(ctx, &meta.ObjectMeta, filter)
+		if v == nil {
+			return nil, err
+		}
+		v.SetPods(pods.of(v))
+		status, err := c.statusOfDeleted(storageCtx, v)
+		if err != nil {
+			status = v.Unread(err)
+		}
+		return []job.Status{*status}, ctx.Err()
+	})
+	return slices.Concat(lists...), err
+}
+
+// viewOfDeleted returns nil for a receipt that cannot be read, whose job exists, or that the filter is sure to leave out.
+func (c *cluster) viewOfDeleted(ctx context.Context, meta *metav1.ObjectMeta, filter job.Filter) (*view.Job, error) {
+	_, o, err := c.readReceipt(ctx, meta.Namespace, meta.Name)
+	var v *view.Job
+	if err == nil {
+		v, err = c.newView(o, view.NoTrial)
+	}
+	if errors.Is(err, job.ErrInvalid) || errors.Is(err, job.ErrUnsupported) {
+		c.target.Notify(err.Error())
+		return nil, nil
+	} else if err != nil {
+		return nil, kube.Optional(err)
+	}
+	if !strings.HasPrefix(v.ID(), filter.IDPrefix) || cmp.Or(filter.Name, v.Made.Name) != v.Made.Name {
+		return nil, nil
+	}
+	// The list of jobs may have missed it: it was made a moment earlier, and of the kinds that this user may list.
+	if gone, err := c.isGone(ctx, o); !gone {
+		return nil, err
+	}
+	return v, nil
+}
+
+func (c *cluster) statusOfDeleted(ctx context.Context, v *view.Job) (*job.Status, error) {
+	// A storage that could not be reached is not tried again for each of its jobs.
+	way := v.Namespace + " " + v.Made.Storage
+	if failure, ok := c.unreached.Load(way); ok && !v.Ledger.Final && time.Since(failure.(failedTry).at) < retryStorageAfter {
+		return nil, failure.(failedTry).err
+	}
+	if err := c.gather(ctx, v); err != nil {
+		c.unreached.Store(way, failedTry{time.Now(), err})
+		return nil, err
+	}
+	return c.settle(ctx, v)
+}
+
+// retryStorageAfter keeps a command that lists again and again, such as top, from starting a helper pod each time.
+const retryStorageAfter = 5 * time.Minute
+
+type failedTry struct {
+	at  time.Time
+	err error
 }

@@ -4,6 +4,8 @@ import (
 	"context"
 	"io"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/stintml/stint/backend/kubernetes/internal/kube"
 	"github.com/stintml/stint/backend/kubernetes/internal/layout"
 	"github.com/stintml/stint/backend/kubernetes/internal/view"
@@ -41,6 +43,9 @@ func (c *cluster) settle(ctx context.Context, v *view.Job) (*job.Status, error) 
 			c.dismissAgents(ctx, v)
 		}
 	}
+	if summary := v.NextSummary(*status); summary != "" {
+		annotations[layout.AnnotationSummary] = summary
+	}
 	if err := c.eraseSecrets(ctx, v, status, annotations); err != nil {
 		return nil, err
 	}
@@ -73,6 +78,13 @@ func (c *cluster) dismissAgents(ctx context.Context, v *view.Job) {
 	})
 }
 
+// annotate writes to the job's object, and to the receipt that will outlive it.
 func (c *cluster) annotate(ctx context.Context, v *view.Job, annotations kube.Fields) error {
-	return c.api.Patch(ctx, v.Path(), kube.Fields{"metadata": kube.Fields{"annotations": annotations}})
+	patch := kube.Fields{"metadata": kube.Fields{"annotations": annotations}}
+	var group errgroup.Group
+	group.Go(func() error { return c.api.Patch(ctx, v.Path(), patch) })
+	if v.Storage().URI != "" && !v.Deleted() {
+		group.Go(func() error { return kube.Optional(c.api.Patch(ctx, receiptPath(v), patch)) })
+	}
+	return group.Wait()
 }

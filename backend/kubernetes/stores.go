@@ -2,6 +2,7 @@ package kubernetes
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 
@@ -96,8 +97,18 @@ func (c *cluster) storageOf(ctx context.Context, v *view.Job) (storage.Store, er
 		}
 	}
 	return c.openStorage(ctx, v.Namespace, l, func() (*job.Spec, error) {
+		if v.Deleted() {
+			return &v.Receipt.Pod, nil
+		}
 		p, err := c.readPlan(ctx, v)
-		if err != nil {
+		if errors.Is(err, job.ErrNotFound) {
+			// The job is being deleted.
+			receipt, _, err := c.readReceipt(ctx, v.Namespace, v.Stem()+layout.ReceiptSuffix)
+			if err != nil {
+				return nil, err
+			}
+			return &receipt.Pod, nil
+		} else if err != nil {
 			return nil, err
 		}
 		return &p.Spec, nil

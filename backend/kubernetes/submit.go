@@ -125,6 +125,12 @@ func (s *submission) create(ctx context.Context) (*kinds.Object, error) {
 		dependent.Body.(metav1.Object).SetOwnerReferences([]metav1.OwnerReference{o.OwnerReference()})
 		group.Go(func() error { _, err := s.createOnce(groupCtx, dependent); return err })
 	}
+	if r != nil && c.storage.URI != "" {
+		group.Go(func() error {
+			receipt := kube.ConfigMaps.Path(s.namespace, r.Stem+layout.ReceiptSuffix)
+			return c.api.Patch(groupCtx, receipt, kube.Fields{"metadata": kube.Fields{"annotations": kube.Fields{layout.AnnotationSubmitting: nil}}})
+		})
+	}
 	if r != nil {
 		// A prune may have taken the parts in the moment when no job named them.
 		group.Go(func() error { return c.agents.Deliver(groupCtx, s.namespace, r.Agents) })
@@ -204,7 +210,9 @@ func (s *submission) checkIDIsFree(ctx context.Context) error {
 	if isRandomID(r.Spec.ID) {
 		return nil
 	}
-	if v, err := c.find(ctx, r.Spec.ID); err == nil {
+	if v, err := c.find(ctx, r.Spec.ID); err == nil && v.Deleted() {
+		return job.Errorf(job.ErrExists, "%s holds an earlier job, which the cluster has deleted", v.Made.Storage)
+	} else if err == nil {
 		return job.Errorf(job.ErrExists, "there is a %s of that name", v.Resource.Kind)
 	} else if !kube.Unseen(err) {
 		return err

@@ -20,7 +20,7 @@ func (c *cluster) Telemetry(ctx context.Context, id string) ([]job.Telemetry, er
 	}
 	running := v.Where((*view.Member).Running)
 	if len(running) == 0 {
-		if v.Storage().URI == "" || v.Status().Attempt == 0 {
+		if v.Storage().URI == "" || v.Status().Attempt == 0 && !v.Deleted() {
 			return nil, nil
 		}
 		store, err := c.storageOf(ctx, v)

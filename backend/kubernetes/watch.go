@@ -3,6 +3,8 @@ package kubernetes
 import (
 	"context"
 	"encoding/json"
+	"errors"
+	"fmt"
 	"iter"
 	"maps"
 	"net/url"
@@ -91,6 +93,28 @@ type observer struct {
 // outcome seconds before the cluster does.
 func (c *cluster) observe(ctx context.Context, id string, records bool) iter.Seq2[*view.Job, error] {
 	return func(yield func(*view.Job, error) bool) {
+		for again := true; again; {
+			again = false
+			var last *view.Job
+			for v, err := range c.observeObject(ctx, id, records) {
+				// A job with storage goes on as its receipt.
+				if again = errors.Is(err, errDeleted) && last.Storage().URI != "" && !last.Deleted(); again {
+					break
+				}
+				if !yield(v, err) {
+					return
+				}
+				last = v
+			}
+		}
+	}
+}
+
+var errDeleted = job.Errorf(job.ErrNotFound, "was deleted")
+
+// observeObject is observe for as long as the job has the same object.
+func (c *cluster) observeObject(ctx context.Context, id string, records bool) iter.Seq2[*view.Job, error] {
+	return func(yield func(*view.Job, error) bool) {
 		first, err := c.look(ctx, id)
 		if err == nil && records {
 			err = c.gather(ctx, first)
@@ -173,14 +197,20 @@ func (o *observer) start(ctx context.Context, first *view.Job) {
 	track := func(collection string, query url.Values, apply func([]kube.Change)) error {
 		return o.cluster.api.Track(ctx, collection, query, func(changes []kube.Change) { o.update(func() { apply(changes) }) })
 	}
-	deleted := job.Errorf(job.ErrNotFound, "job %s was deleted", first.ID())
+	deleted := fmt.Errorf("job %s %w", first.ID(), errDeleted)
 	listed := false
 	o.run(func() error {
+		if first.Deleted() {
+			return nil // only its pods can still change
+		}
 		return track(first.Resource.Path(first.Namespace), url.Values{"fieldSelector": {"metadata.name=" + first.Name}}, func(changes []kube.Change) {
 			if len(changes) == 0 || slices.ContainsFunc(changes, func(c kube.Change) bool { return c.Deleted || c.UID != first.UID }) {
 				o.err = deleted
 			} else if object, err := kinds.NewObject(first.Kind, first.Resource, changes[0].Raw); err == nil {
 				o.object = object
+			}
+			if o.object.DeletionTimestamp != nil {
+				o.err = deleted
 			}
 		})
 	})

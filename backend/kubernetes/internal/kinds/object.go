@@ -20,7 +20,32 @@ type Object struct {
 	// raw is its JSON. A batch Job has Batch instead.
 	raw   json.RawMessage
 	Batch *batchv1.Job
+	// Receipt is set in the stand-in for an object that was deleted.
+	Receipt *layout.Receipt
 }
+
+// DeletedObject returns a stand-in for a job's object, made of its receipt. What is written to it goes to the receipt.
+func DeletedObject(meta metav1.ObjectMeta, receipt *layout.Receipt) (*Object, error) {
+	k, err := Named(receipt.Kind)
+	if err != nil {
+		return nil, err
+	}
+	// The receipt's own fields say which files are the job's. The first receipts had nothing else.
+	d, err := layout.Describe(&meta)
+	if err != nil {
+		return nil, err
+	}
+	if d == nil {
+		d = &layout.Description{Version: layout.Version, Name: receipt.ID, Created: meta.CreationTimestamp.UnixMicro()}
+	}
+	d.ID, d.Trials, d.Storage = receipt.ID, receipt.Trials, receipt.Storage
+	text, _ := json.Marshal(d) // plain data
+	meta.Annotations = kube.Merged(meta.Annotations, map[string]string{layout.AnnotationJob: string(text)})
+	meta.Name = layout.ObjectName(receipt.ID)
+	return &Object{ObjectMeta: meta, Kind: k, Resource: kube.ConfigMaps, Receipt: receipt}, nil
+}
+
+func (o *Object) Deleted() bool { return o.Receipt != nil }
 
 func NewObject(k Kind, r kube.Resource, raw json.RawMessage) (*Object, error) {
 	if r == kube.Jobs {
@@ -39,7 +64,12 @@ func BatchObject(batch *batchv1.Job) *Object {
 
 func (o *Object) decode(into any) error { return json.Unmarshal(o.raw, into) }
 
-func (o *Object) Path() string { return o.Resource.Path(o.Namespace, o.Name) }
+func (o *Object) Path() string {
+	if o.Deleted() {
+		return o.Resource.Path(o.Namespace, o.Labels[layout.LabelSubmission]+layout.ReceiptSuffix)
+	}
+	return o.Resource.Path(o.Namespace, o.Name)
+}
 
 func (o *Object) OwnerReference() metav1.OwnerReference {
 	return metav1.OwnerReference{APIVersion: o.Resource.APIVersion(), Kind: o.Resource.Kind, Name: o.Name, UID: o.UID}

@@ -5,6 +5,7 @@ package layout
 import (
 	"encoding/json"
 	"strconv"
+	"strings"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -43,6 +44,12 @@ const (
 	// AnnotationQueue keeps the queue of a job that is parked in ParkingQueue.
 	AnnotationQueue = Domain + "queue"
 
+	// On a receipt, which also gets those of its job's object.
+	// AnnotationSubmitting is there until that object has been created.
+	AnnotationSubmitting = Domain + "submitting"
+	// AnnotationSummary is the job's status, once the object is gone and storage has told how it ended.
+	AnnotationSummary = Domain + "summary"
+
 	// On a pod that runs the agent.
 	AnnotationFirstRank = Domain + "first-rank"
 	AnnotationContainer = "kubectl.kubernetes.io/default-container"
@@ -57,6 +64,12 @@ const maxObjectName = 36
 
 // ObjectName returns the name of the object of the job with that ID.
 func ObjectName(id string) string { return naming.Label(id, maxObjectName) }
+
+// NewStem returns a stem for a job whose object has that name.
+func NewStem(name string) string { return name + "-" + naming.NewID()[:5] }
+
+// NameOfStem returns the name that a stem was made from.
+func NameOfStem(stem string) string { return stem[:max(strings.LastIndexByte(stem, '-'), 0)] }
 
 // TrialKey returns the annotation that says of one trial what key says of a job.
 func TrialKey(key string, trial int) string { return key + "." + strconv.Itoa(trial) }

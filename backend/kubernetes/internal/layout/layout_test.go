@@ -29,7 +29,7 @@ func TestAReceiptNamesOnlyItsOwnJobsFolder(t *testing.T) {
 		`{"version": 1, "id": "abc"}`:                               job.ErrInvalid,
 		``:                                                          job.ErrInvalid,
 	} {
-		_, _, err := ReadReceipt(&corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "abc-xxxxx-receipt"}, Data: map[string]string{KeyReceipt: text}})
+		_, err := ReadReceipt(&corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "abc-xxxxx-receipt"}, Data: map[string]string{KeyReceipt: text}})
 		if !errors.Is(err, want) {
 			t.Errorf("%s: got %v, want %v", text, err, want)
 		}

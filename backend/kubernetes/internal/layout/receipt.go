@@ -8,16 +8,16 @@ import (
 	"github.com/stintml/stint/job"
 )
 
-// A receipt is a ConfigMap named for its job's stem with ReceiptSuffix, which holds a [Receipt] under KeyReceipt.
+// A receipt is a ConfigMap named for its job's stem with ReceiptSuffix, which holds a [Receipt] under KeyReceipt,
+// and the job's plan under the keys that the job's own ConfigMap has it.
 const (
 	ReceiptSuffix = "-receipt"
 	KeyReceipt    = "receipt.json"
 )
 
 // Receipt says where a job keeps its files. The job does not own it, so it is
-// there for a prune when a time to live or kubectl has deleted the job. Storage
-// alone could not tell that, since other clusters may share it. Its ConfigMap
-// gets AnnotationPulled as the job does.
+// still there when a time to live or kubectl has deleted the job. Storage alone
+// could not tell which jobs are this namespace's, since other clusters may share it.
 type Receipt struct {
 	Version int    `json:"version"`
 	ID      string `json:"id"`
@@ -28,16 +28,16 @@ type Receipt struct {
 	Pod job.Spec `json:"pod,omitzero"`
 }
 
-// ReadReceipt returns what a receipt holds, and where that is.
-func ReadReceipt(o *corev1.ConfigMap) (*Receipt, Location, error) {
+// ReadReceipt returns what a receipt holds.
+func ReadReceipt(o *corev1.ConfigMap) (*Receipt, error) {
 	r, what := new(Receipt), "the ConfigMap "+o.Name
 	if err := Decode(what, o.Data[KeyReceipt], r); err != nil {
-		return nil, Location{}, err
+		return nil, err
 	}
 	l, err := ParseStorage(r.Storage)
 	// The ID names the folder that is deleted.
 	if err != nil || l.URI == "" || r.Trials < 0 || r.Trials > job.MaxTrials || !job.ValidID(r.ID) || !strings.HasPrefix(o.Name, ObjectName(r.ID)+"-") {
-		return nil, Location{}, damaged(what)
+		return nil, damaged(what)
 	}
-	return r, l, nil
+	return r, nil
 }

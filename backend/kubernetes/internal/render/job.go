@@ -18,7 +18,6 @@ import (
 	"github.com/stintml/stint/backend/kubernetes/internal/kueue"
 	"github.com/stintml/stint/backend/kubernetes/internal/layout"
 	"github.com/stintml/stint/driver"
-	"github.com/stintml/stint/internal/naming"
 	"github.com/stintml/stint/internal/plan"
 	"github.com/stintml/stint/job"
 )
@@ -76,7 +75,7 @@ func New(req *driver.Request, target Target, kindName string) (*Job, error) {
 		Request: req, Spec: spec, target: target, KindName: kindName, Resource: kube.Jobs, created: time.Now(),
 		Namespace: target.Namespace, Name: layout.ObjectName(spec.ID), Queue: spec.Queue,
 	}
-	r.Stem = r.Name + "-" + naming.NewID()[:5]
+	r.Stem = layout.NewStem(r.Name)
 	if spec.Kubernetes != nil {
 		r.Options = *spec.Kubernetes
 	}
@@ -148,6 +147,27 @@ func (r *Job) podMeta() metav1.ObjectMeta {
 func (r *Job) ObjectMeta() metav1.ObjectMeta {
 	meta := r.podMeta()
 	meta.Name, meta.Namespace = r.Name, r.Namespace
+	meta.Annotations[layout.AnnotationJob] = r.description()
+	if r.Spec.Priority != nil {
+		meta.Annotations[layout.AnnotationPriority] = strconv.Itoa(*r.Spec.Priority)
+	}
+	if r.PriorityClass != "" {
+		meta.Labels[kueue.LabelPriorityClass] = r.PriorityClass
+	}
+	if r.Queue != "" {
+		meta.Labels[kueue.LabelQueue] = r.Queue
+	}
+	if r.Spec.Hold {
+		meta.Annotations[layout.AnnotationHeld] = "true"
+		if r.Queue != "" {
+			meta.Labels[kueue.LabelQueue], meta.Annotations[layout.AnnotationQueue] = layout.ParkingQueue, r.Queue
+		}
+	}
+	return meta
+}
+
+// description returns the value of layout.AnnotationJob.
+func (r *Job) description() string {
 	d := layout.Description{
 		Version: layout.Version, ID: r.Spec.ID, Name: r.Spec.Name, Labels: r.Spec.Labels, Created: r.created.UnixMicro(),
 		GPUs: r.Spec.TotalGPUs(), Storage: r.target.Storage.URI, Private: len(r.Request.Secrets) > 0, Staged: len(r.Uploads) > 0, Unled: r.Plan.Site.Operator,
@@ -165,23 +185,7 @@ func (r *Job) ObjectMeta() metav1.ObjectMeta {
 		d.Trials = r.Spec.Sweep.Len()
 	}
 	text, _ := json.Marshal(d) // plain data
-	meta.Annotations[layout.AnnotationJob] = string(text)
-	if r.Spec.Priority != nil {
-		meta.Annotations[layout.AnnotationPriority] = strconv.Itoa(*r.Spec.Priority)
-	}
-	if r.PriorityClass != "" {
-		meta.Labels[kueue.LabelPriorityClass] = r.PriorityClass
-	}
-	if r.Queue != "" {
-		meta.Labels[kueue.LabelQueue] = r.Queue
-	}
-	if r.Spec.Hold {
-		meta.Annotations[layout.AnnotationHeld] = "true"
-		if r.Queue != "" {
-			meta.Labels[kueue.LabelQueue], meta.Annotations[layout.AnnotationQueue] = layout.ParkingQueue, r.Queue
-		}
-	}
-	return meta
+	return string(text)
 }
 
 // TTLSeconds returns kubernetes.ttl, if it is set.

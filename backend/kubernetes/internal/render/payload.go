@@ -52,7 +52,7 @@ func (r *Job) AddPayload() error {
 	}
 	r.AddChild(kube.ConfigMaps, config)
 	if r.target.Storage.URI != "" {
-		r.addReceipt()
+		r.addReceipt(config.Data)
 	}
 
 	if len(r.Request.Secrets) > 0 {
@@ -84,7 +84,7 @@ func (r *Job) AddPayload() error {
 	return nil
 }
 
-func (r *Job) addReceipt() {
+func (r *Job) addReceipt(planData map[string]string) {
 	receipt := layout.Receipt{Version: layout.Version, ID: r.Spec.ID, Kind: r.KindName, Storage: r.target.Storage.URI}
 	if r.Spec.Sweep != nil {
 		receipt.Trials = r.Spec.Sweep.Len()
@@ -95,9 +95,9 @@ func (r *Job) addReceipt() {
 	text, _ := json.Marshal(receipt) // plain data
 	meta := r.ChildMeta(layout.ReceiptSuffix)
 	meta.Labels[layout.LabelPart] = layout.PartReceipt
-	r.Children = append(r.Children, Manifest{
-		Resource: kube.ConfigMaps, Body: corev1.ConfigMap{ObjectMeta: meta, Data: map[string]string{layout.KeyReceipt: string(text)}}, Unowned: true,
-	})
+	meta.Annotations = map[string]string{layout.AnnotationJob: r.description(), layout.AnnotationSubmitting: "true"}
+	data := kube.Merged(planData, map[string]string{layout.KeyReceipt: string(text)})
+	r.Children = append(r.Children, Manifest{Resource: kube.ConfigMaps, Body: corev1.ConfigMap{ObjectMeta: meta, Data: data}, Unowned: true})
 }
 
 func readAtMost(name string, limit int) ([]byte, error) {

@@ -141,6 +141,9 @@ func (v *Job) SteadyPod() *Member {
 }
 
 func (v *Job) PodSelector() string {
+	if v.Deleted() {
+		return layout.LabelSubmission + "=" + v.Stem()
+	}
 	selector := v.Kind.PodSelector(v.Object)
 	if v.Trial == NoTrial || v.Batch == nil {
 		return selector

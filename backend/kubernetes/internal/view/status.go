@@ -39,10 +39,15 @@ func (v *Job) Trials() []job.Status {
 			members[m.Trial] = append(members[m.Trial], m)
 		}
 	}
+	stored := map[string][]jobdir.Record{}
+	for _, record := range v.Stored {
+		stored[record.Job] = append(stored[record.Job], record)
+	}
 	outcome, trials := v.chiefOutcomes(), make([]job.Status, len(members))
 	for i := range trials {
 		trial := *v
 		trial.Trial, trial.Members, trial.Ledger = i, members[i], new(Ledger)
+		trial.Stored = stored[trial.ID()]
 		status, _ := trial.assess(outcome(i))
 		trials[i] = *status
 	}
@@ -58,6 +63,9 @@ func (v *Job) identity() *job.Status {
 	status.Priority, _ = strconv.Atoi(v.Annotations[layout.AnnotationPriority])
 	if v.Workload != nil && v.Workload.Spec.Priority != nil && v.Annotations[layout.AnnotationPriority] == "" {
 		status.Priority = *v.Workload.Spec.Priority
+	}
+	if v.Deleted() {
+		status.BackendID = ""
 	}
 	if v.Made != nil {
 		status.Name, status.Labels, status.GPUs = v.Made.Name, v.Made.Labels, v.Made.GPUs
@@ -77,6 +85,10 @@ func (v *Job) assess(chiefOutcome job.State) (*job.Status, *History) {
 	if v.operatorDecides() {
 		over = v.Ledger.Final || v.woundUp()
 	}
+	if v.Deleted() {
+		// Its pods have their grace period, in which they still save files.
+		over = v.Ledger.Final || idle
+	}
 	var h *History
 	if v.Made == nil {
 		v.applyPods(status, over)
@@ -87,6 +99,9 @@ func (v *Job) assess(chiefOutcome job.State) (*job.Status, *History) {
 		status.Spec = nil
 		if over && v.operatorDecides() {
 			v.applyOperatorsWord(status)
+		}
+		if over && v.Deleted() {
+			v.applyDeletion(status, h)
 		}
 		v.applyResults(status)
 	}

@@ -31,7 +31,7 @@ type Job struct {
 	Ledger   *Ledger
 	// Logged holds the records found in the log of each pod that was read.
 	Logged map[types.UID][]jobdir.Record
-	// Stored holds the records found in storage.
+	// Stored holds the records found in storage. A deleted sweep has those of all its trials.
 	Stored []jobdir.Record
 }
 
@@ -47,7 +47,9 @@ func Of(o *kinds.Object, trial int) (v *Job, err error) {
 	if v.Ledger, err = v.readLedger(); err != nil {
 		return nil, err
 	}
-	v.Progress, err = o.Kind.Read(o)
+	if !o.Deleted() {
+		v.Progress, err = o.Kind.Read(o)
+	}
 	return v, err
 }
 
