@@ -10,15 +10,7 @@ need_conda pytorch pytorch-cpu scikit-learn
 need_conda openmpi openmpi mpi4py numpy
 need_image pytorch openmpi
 [ "${CI:-}" = true ] || { need_conda observe mlflow tensorboard "setuptools<81" && need_image observe; }
-
-"$REPO/test/testbed/s3.sh" install
-s3=$(mktemp -d)
-trap 'in_cluster "$REPO/test/testbed/s3.sh" down "$s3"; rm -rf "$s3"; release_cluster' EXIT
-# Pods reach this machine at STINT_TEST_HOST.
-export STINT_TEST_HOST=${STINT_TEST_HOST:-10.244.0.1}
-in_cluster "$REPO/test/testbed/s3.sh" up "$s3" "$STINT_TEST_HOST"
-# shellcheck source=/dev/null
-. "$s3/env"
+need_bucket
 
 short=()
 [ "${CI:-}" != true ] || short=(-short)

@@ -64,15 +64,7 @@ func (u *user) elsewhere() *user { return userIn(u.T, u.ns, u.settings...) }
 
 const onClaim = `storage: "pvc://scratch/stint"`
 
-// inBucket gives the namespace the S3 server's keys, and returns the settings that use it.
-func inBucket(t *testing.T, ns *cluster.Namespace) []string {
-	ns.Kubectl(t, "create", "secret", "generic", "bucket",
-		"--from-literal=AWS_ACCESS_KEY_ID="+os.Getenv("AWS_ACCESS_KEY_ID"), "--from-literal=AWS_SECRET_ACCESS_KEY="+os.Getenv("AWS_SECRET_ACCESS_KEY"))
-	return []string{
-		fmt.Sprintf(`storage: "s3://%s/%s"`, os.Getenv("STINT_TEST_S3_BUCKET"), ns.Name),
-		fmt.Sprintf(`s3: {endpoint: %q, region: us-east-1, secret: bucket}`, os.Getenv("STINT_TEST_S3_ENDPOINT")),
-	}
-}
+func inBucket(t *testing.T, ns *cluster.Namespace) []string { return ns.Bucket(t) }
 
 func (u *user) check(err error) {
 	u.Helper()

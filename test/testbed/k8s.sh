@@ -39,6 +39,18 @@ need_image() {
   for name; do "$K8S_SCRIPTS/image.sh" conda "$name"; done
 }
 
+# need_bucket starts an S3 server that pods can reach, and exports its variables (see s3.sh). It is stopped on exit.
+need_bucket() {
+  "$REPO/test/testbed/s3.sh" install
+  s3=$(mktemp -d)
+  trap 'in_cluster "$REPO/test/testbed/s3.sh" down "$s3"; rm -rf "$s3"; release_cluster' EXIT
+  # Pods reach this machine at STINT_TEST_HOST.
+  export STINT_TEST_HOST=${STINT_TEST_HOST:-10.244.0.1}
+  in_cluster "$REPO/test/testbed/s3.sh" up "$s3" "$STINT_TEST_HOST"
+  # shellcheck source=/dev/null
+  . "$s3/env"
+}
+
 # in_cluster CMD... runs CMD where it can reach the cluster. Ours has no route to any other network.
 in_cluster() {
   if own_cluster; then "$K8S_SCRIPTS/cluster.sh" run "$@"; else "$@"; fi

@@ -45,6 +45,18 @@ spec:
 	return dir
 }
 
+// Bucket gives the namespace the keys of the S3 server that need_bucket started,
+// and returns the lines of a target's settings that keep its jobs there.
+func (n *Namespace) Bucket(tb testing.TB) (settings []string) {
+	tb.Helper()
+	n.Kubectl(tb, "create", "secret", "generic", "bucket",
+		"--from-literal=AWS_ACCESS_KEY_ID="+os.Getenv("AWS_ACCESS_KEY_ID"), "--from-literal=AWS_SECRET_ACCESS_KEY="+os.Getenv("AWS_SECRET_ACCESS_KEY"))
+	return []string{
+		fmt.Sprintf(`storage: "s3://%s/%s"`, os.Getenv("STINT_TEST_S3_BUCKET"), n.Name),
+		fmt.Sprintf(`s3: {endpoint: %q, region: us-east-1, secret: bucket}`, os.Getenv("STINT_TEST_S3_ENDPOINT")),
+	}
+}
+
 // Queue makes a Kueue LocalQueue over a ClusterQueue of its own, whose name it returns. That has
 // a quota of gpus, ample CPU and memory, and lets higher priorities preempt lower ones.
 // All tests share the node's eight GPUs.
