@@ -10,11 +10,13 @@ import (
 	"strings"
 
 	"github.com/stintml/stint/driver"
+	"github.com/stintml/stint/internal/naming"
 	"github.com/stintml/stint/job"
 )
 
 // Find returns the job that ref names: an ID, a name (the newest job of that
 // name) or a unique prefix of an ID. Any of them followed by .N names a trial.
+// Where it had several jobs to choose from, [Options.Notify] is told which it took.
 //
 // Unless a target was chosen with [Client.On], it looks on the default target,
 // on this machine, and wherever a job of that ID or name was submitted from here.
@@ -36,7 +38,7 @@ func (c *Client) find(ctx context.Context, ref string, only bool) (*Job, error) 
 	s := search{shared: c.shared, ref: ref, only: only, failed: map[place]error{}}
 	if note, ok := c.recall(parent); ok && cmp.Or(c.chosen.target, note.Target) == note.Target {
 		if j := s.byID(ctx, []place{{note.Target, cmp.Or(c.chosen.namespace, note.Namespace)}}); j != nil {
-			return j, nil
+			return c.unlessRepeated(ctx, &s, j)
 		}
 		if err := s.failure(); err != nil {
 			return nil, err
@@ -44,7 +46,7 @@ func (c *Client) find(ctx context.Context, ref string, only bool) (*Job, error) 
 	}
 	places := c.placesToLook()
 	if j := s.byID(ctx, places); j != nil {
-		return j, nil
+		return c.unlessRepeated(ctx, &s, j)
 	}
 	if c.chosen == (place{}) {
 		for _, at := range c.recallMatching(ref) {
@@ -121,6 +123,40 @@ func (s *search) byID(ctx context.Context, places []place) *Job {
 	return nil
 }
 
+// unlessRepeated returns j, which was found by its ID, after looking for that ID elsewhere.
+func (c *Client) unlessRepeated(ctx context.Context, s *search, j *Job) (*Job, error) {
+	// Only an ID that a user chose can be in use on another target too.
+	id, _, _ := job.SplitTrialID(j.ID())
+	if c.chosen != (place{}) || naming.IsRandomID(id) {
+		return j, nil
+	}
+	// A job on this machine does not wait for a remote target: one submitted there would have been found first.
+	isLocal := j.driver.Capabilities().Has(driver.SameMachine)
+	elsewhere := slices.DeleteFunc(c.placesToLook(), func(at place) bool {
+		d, err := c.driver(at)
+		return err != nil || at.target == j.at.target || isLocal && !d.Capabilities().Has(driver.SameMachine)
+	})
+	other := s.byID(ctx, elsewhere)
+	switch {
+	case other == nil:
+	case s.only:
+		return nil, job.Errorf(job.ErrAmbiguous, "%s is the ID of a job on %s and of one on %s: choose with --on", s.ref, j.at.target, other.at.target)
+	default:
+		s.noteChoice([]*Job{j, other})
+	}
+	return j, nil
+}
+
+// noteChoice says that the first of found is taken, if the user could have meant another.
+func (s *search) noteChoice(found []*Job) {
+	if len(found) > 1 {
+		s.notifyf("%q names several jobs: taking %s; there is also %s", s.ref, describeChoices(found[:1]), describeChoices(found[1:]))
+	}
+	if err := s.failure(); err != nil {
+		s.notifyf("taking %s for %q, though not every target could be searched: %v", describeChoices(found[:1]), s.ref, err)
+	}
+}
+
 func isObjectName(ref string) bool {
 	return strings.Trim(ref, "abcdefghijklmnopqrstuvwxyz0123456789-./") == "" && !strings.Contains(ref, "..")
 }
@@ -139,6 +175,7 @@ func (s *search) byNameOrPrefix(ctx context.Context, places []place) (*Job, erro
 		if err := s.failure(); err != nil && s.only {
 			return nil, fmt.Errorf("cannot tell whether %q names one job only, so give its ID: %w", s.ref, err)
 		}
+		s.noteChoice(found)
 		return found[0], nil
 	}
 	if !job.ValidID(strings.TrimSuffix(s.ref, "-")) {
@@ -148,6 +185,7 @@ func (s *search) byNameOrPrefix(ctx context.Context, places []place) (*Job, erro
 	case 0:
 		return nil, nil
 	case 1:
+		s.noteChoice(found)
 		return found[0], nil
 	default:
 		return nil, ambiguous(fmt.Sprintf("several IDs begin with %q", s.ref), found)
@@ -176,13 +214,22 @@ func (s *search) list(ctx context.Context, places []place, filter job.Filter) []
 }
 
 func ambiguous(problem string, found []*Job) error {
-	const shown = 5
+	return job.Errorf(job.ErrAmbiguous, "%s, so give an ID: %s", problem, describeChoices(found))
+}
+
+// describeChoices lists a few jobs in order, among them the first of every target.
+func describeChoices(found []*Job) string {
+	const shown = 4
 	var choices []string
-	for _, j := range found[:min(len(found), shown)] {
-		choices = append(choices, fmt.Sprintf("%s (%s)", j.ID(), j.seen.State))
+	listed := map[string]bool{}
+	for i, j := range found {
+		if i < shown || !listed[j.at.target] {
+			choices = append(choices, fmt.Sprintf("%s on %s (%s)", j.ID(), j.at.target, j.seen.State))
+			listed[j.at.target] = true
+		}
 	}
-	if len(found) > shown {
+	if len(choices) < len(found) {
 		choices = append(choices, "and more")
 	}
-	return job.Errorf(job.ErrAmbiguous, "%s, so give an ID: %s", problem, strings.Join(choices, ", "))
+	return strings.Join(choices, ", ")
 }

@@ -2,6 +2,7 @@ package stint
 
 import (
 	"crypto/rand"
+	"errors"
 	"maps"
 	"net/url"
 	"os"
@@ -42,12 +43,13 @@ func (s *shared) addPrivate(req *driver.Request, environ []string, capabilities 
 	if capabilities.Has(driver.SameMachine) {
 		req.Environ = environ
 	}
-	secrets, err := readSecrets(&req.Spec, environ)
+	source := secretSource{environ: environ, proven: req.RetryOf != ""}
+	secrets, err := readSecrets(&req.Spec, source)
 	if err != nil {
 		return err
 	}
 	s.noteCredentials(req.Spec.Env)
-	if err := s.addWebhook(&req.Spec, environ, secrets); err != nil {
+	if err := s.addWebhook(&req.Spec, source, secrets); err != nil {
 		return err
 	}
 	if len(req.Spec.Slots()) > 1 || req.Spec.Nodes.Elastic() {
@@ -69,10 +71,14 @@ func (s *shared) noteCredentials(env map[string]string) {
 	}
 }
 
-func readSecrets(spec *job.Spec, environ []string) (map[string]string, error) {
+func readSecrets(spec *job.Spec, source secretSource) (map[string]string, error) {
 	secrets := map[string]string{}
 	for i, file := range spec.SecretFiles {
-		values, err := envfile.Load(file)
+		if _, err := os.Stat(file); err != nil && !source.proven {
+			return nil, job.Errorf(job.ErrInvalid, "%s cannot be read: %v. Give the path of a file of NAME=value lines; what you gave is not shown, since it could be a secret",
+				nth("secret file", i, len(spec.SecretFiles)), errors.Unwrap(err))
+		}
+		values, err := envfile.LoadSecrets(file)
 		if err != nil {
 			return nil, err
 		}
@@ -82,16 +88,16 @@ func readSecrets(spec *job.Spec, environ []string) (map[string]string, error) {
 			return nil, err
 		}
 	}
-	names := slices.Clone(spec.Secrets)
-	if spec.Git != nil && spec.Git.Secret != "" && secrets[spec.Git.Secret] == "" {
-		names = append(names, spec.Git.Secret)
-	}
-	for _, name := range names {
-		value, ok := lookupEnv(environ, name)
-		if !ok {
-			return nil, job.Errorf(job.ErrInvalid, "secret %s is not set in your environment: export it first", name)
+	var err error
+	if git := spec.Git; git != nil && git.Secret != "" && secrets[git.Secret] == "" {
+		if secrets[git.Secret], err = source.lookup("the git secret", git.Secret); err != nil {
+			return nil, err
 		}
-		secrets[name] = value
+	}
+	for i, name := range spec.Secrets {
+		if secrets[name], err = source.lookup(nth("secret", i, len(spec.Secrets)), name); err != nil {
+			return nil, err
+		}
 	}
 	for name, value := range secrets {
 		if strings.HasPrefix(name, plan.ReservedPrefix) {
@@ -114,18 +120,18 @@ func readSecrets(spec *job.Spec, environ []string) (map[string]string, error) {
 }
 
 // addWebhook moves the notification's URL to the secrets, since whoever has it can post.
-func (s *shared) addWebhook(spec *job.Spec, environ []string, secrets map[string]string) error {
+func (s *shared) addWebhook(spec *job.Spec, source secretSource, secrets map[string]string) error {
 	notify := spec.Notify
 	if notify == nil || notify.Webhook+notify.WebhookSecret == "" {
 		return nil
 	}
 	address := notify.Webhook
+	var err error
 	if address != "" {
 		notify.Webhook, notify.WebhookSecret = "", plan.WebhookSecret
-	} else if address, _ = lookupEnv(environ, notify.WebhookSecret); address == "" {
-		if notify.WebhookSecret != plan.WebhookSecret {
-			return job.Errorf(job.ErrInvalid, "notify.webhookSecret: %s is not set in your environment: export it first", notify.WebhookSecret)
-		}
+	} else if address, err = source.lookup("notify.webhookSecret", notify.WebhookSecret); err != nil && notify.WebhookSecret != plan.WebhookSecret {
+		return err
+	} else if address == "" && notify.WebhookSecret == plan.WebhookSecret {
 		s.notifyf("the webhook's URL was not kept, so nothing will be posted; set %s to give it again", plan.WebhookSecret)
 		if notify.WebhookSecret = ""; notify.Command == "" {
 			spec.Notify = nil
@@ -137,13 +143,4 @@ func (s *shared) addWebhook(spec *job.Spec, environ []string, secrets map[string
 	}
 	secrets[plan.WebhookSecret] = address
 	return nil
-}
-
-func lookupEnv(environ []string, name string) (string, bool) {
-	for _, entry := range slices.Backward(environ) {
-		if value, ok := strings.CutPrefix(entry, name+"="); ok {
-			return value, true
-		}
-	}
-	return "", false
 }

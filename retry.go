@@ -47,6 +47,9 @@ func (j *Job) Retry(ctx context.Context, options RetryOptions) (*Job, error) {
 	if err := checkCapabilities(spec, j.at.target, capabilities); err != nil {
 		return nil, err
 	}
+	if err := checkOutput(spec, j.at.target, capabilities); err != nil {
+		return nil, err
+	}
 	if err := j.addPrivate(req, options.Environ, capabilities); err != nil {
 		return nil, err
 	}

@@ -2,18 +2,17 @@ package stint
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
 	"path"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/internal/naming"
+	"github.com/stintml/stint/internal/placeholder"
 	"github.com/stintml/stint/internal/snapshot"
+	"github.com/stintml/stint/internal/strictyaml"
 	"github.com/stintml/stint/job"
 )
 
@@ -116,7 +115,12 @@ func (c *Client) request(ctx context.Context, spec job.Spec, options SubmitOptio
 	if err := checkCapabilities(&req.Spec, target.Name, capabilities); err != nil {
 		return nil, err
 	}
-	c.noteUnusedKeys(req.Spec)
+	if err := checkOutput(&req.Spec, target.Name, capabilities); err != nil {
+		return nil, err
+	}
+	if err := c.checkPlaceholders(&req.Spec); err != nil {
+		return nil, err
+	}
 	// A Kubernetes manifest names its own job.
 	if req.Spec.ID == "" && (spec.Native == nil || spec.Native.Format != job.NativeKubernetes) {
 		req.Spec.ID = naming.NewID()
@@ -158,19 +162,13 @@ func (c *Client) resolveReferences(ctx context.Context, spec *job.Spec) error {
 	return resolve("--resume", &spec.Resume)
 }
 
-// noteUnusedKeys points out sweep keys that reach the job nowhere, which is most often a typing mistake.
-func (s *shared) noteUnusedKeys(spec job.Spec) {
-	if spec.Sweep == nil {
-		return
+// checkPlaceholders also points out sweep keys that reach the job nowhere, which is most often a typing mistake.
+func (s *shared) checkPlaceholders(spec *job.Spec) error {
+	unused, err := placeholder.Check(spec, strictyaml.Suggest)
+	for _, key := range unused {
+		s.notifyf("sweep key %s changes nothing: write {{%[1]s}} in an argument or an env value", key)
 	}
-	keys := slices.Sorted(maps.Keys(spec.Sweep.Params(0)))
-	spec.Sweep = nil
-	text, _ := json.Marshal(spec) // plain data
-	for _, key := range keys {
-		if !strings.Contains(string(text), "{{"+key+"}}") {
-			s.notifyf("sweep key %s changes nothing: write {{%[1]s}} in an argument or an env value", key)
-		}
-	}
+	return err
 }
 
 // defaultName names a job after what it runs: "train" for `python train.py`.

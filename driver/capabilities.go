@@ -7,6 +7,8 @@ type Capabilities struct {
 	Features []Feature
 	// InputSchemes lists the remote input sources that work, as [job.Input.Scheme] names them.
 	InputSchemes []string
+	// OutputSchemes lists the kinds of URI that [job.Spec.Output] may be. If it is nil, the driver checks for itself.
+	OutputSchemes []string
 	// Advice says how to get a feature that the target lacks only as it is now set up.
 	Advice map[Feature]string
 }

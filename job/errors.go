@@ -23,12 +23,12 @@ var (
 )
 
 // Errorf formats an error, as [fmt.Errorf] does, that also is of the given kind.
-// The kind adds nothing to the message.
+// The kind adds nothing to the message, and the credentials of any URL in it are hidden.
 func Errorf(kind error, format string, args ...any) error {
 	return &kindError{kind: kind, err: fmt.Errorf(format, args...)}
 }
 
 type kindError struct{ kind, err error }
 
-func (e *kindError) Error() string   { return e.err.Error() }
+func (e *kindError) Error() string   { return withoutCredentials(e.err.Error()) }
 func (e *kindError) Unwrap() []error { return []error{e.kind, e.err} }

@@ -54,5 +54,7 @@ func shortened(text string) string {
 	if len(text) <= longest {
 		return text
 	}
-	return strings.ToValidUTF8(text[:longest], "") + "..."
+	// A URL that is cut short may no longer show where its password ends.
+	text = withoutCredentials(text)
+	return strings.ToValidUTF8(text[:min(len(text), longest)], "") + "..."
 }

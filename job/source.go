@@ -18,6 +18,10 @@ const remotePrefix = "remote:"
 
 // ParseInput reads SRC[:DEST].
 func ParseInput(text string) (Input, error) {
+	// A password's colon would be taken for the one before DEST.
+	if hasCredentials(text) {
+		return Input{}, Errorf(ErrInvalid, credentialInURL, "an input")
+	}
 	start := 0
 	if scheme := (Input{Source: text}).Scheme(); scheme != "" {
 		start = len(scheme) + 1
@@ -73,6 +77,10 @@ type Git struct {
 
 // ParseGit reads URL[@REF]. The @ of user@host is part of the URL.
 func ParseGit(text string) (Git, error) {
+	// An @ in or after a password does not start a ref. [Spec.Validate] refuses the whole.
+	if hasCredentials(text) {
+		return Git{URL: text}, nil
+	}
 	pathStart := 0
 	if _, rest, ok := strings.Cut(text, "://"); ok {
 		pathStart = len(text)

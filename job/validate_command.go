@@ -59,8 +59,13 @@ func (s *Spec) checkSource(p *problems) {
 	p.addIf(s.NoResults && len(s.Keep) > 0, "--no-results and --keep exclude each other")
 	p.addIf(s.NoResults && s.Output != "", "--no-results and --output-uri exclude each other")
 	p.addIf(s.NoResults && s.Model != nil, "with --no-results there is nothing for --model-name to register")
+	p.addIf(hasCredentials(s.Output), credentialInURL, "the output")
 	var dests []string
 	for _, in := range s.Inputs {
+		if hasCredentials(in.Source) {
+			p.addIf(true, credentialInURL, "an input")
+			continue
+		}
 		dest := in.Destination()
 		p.addIf(in.Source == "", "an input needs a source")
 		p.addIf(!isInside(dest), "input %s: the destination %q must be a path inside the working directory: write SRC:DEST", in.Source, dest)
@@ -78,15 +83,6 @@ func (s *Spec) checkSource(p *problems) {
 	}
 }
 
-func hasCredentials(url string) bool {
-	scheme, rest, ok := strings.Cut(url, "://")
-	authority, _, _ := strings.Cut(rest, "/")
-	user, _, hasUser := strings.Cut(authority, "@")
-	// Hosting services also take a token in place of the user's name.
-	const longestUser = 32
-	return ok && hasUser && (strings.Contains(user, ":") || strings.HasPrefix(scheme, "http") && len(user) > longestUser)
-}
-
 func (s *Spec) checkEnv(p *problems) {
 	envs := []map[string]string{s.Env}
 	for _, role := range s.Roles {
@@ -98,12 +94,9 @@ func (s *Spec) checkEnv(p *problems) {
 			checkText(p, "the variable "+name, name+"="+env[name])
 		}
 	}
-	for _, name := range s.Secrets {
-		if before, _, ok := strings.Cut(name, "="); ok {
-			p.addIf(true, "secret %s: give the name only, and the value in your environment", before)
-			continue
-		}
-		p.addIf(!isVariableName(name), "secret %q is not the name of an environment variable", name)
+	// What is wrong with a secret's name is most often that it is the value, so it is never quoted.
+	for i, name := range s.Secrets {
+		p.addIf(!isVariableName(name), "secret %d of %d is not the name of an environment variable: give the name only, with no $ or =, and export the value", i+1, len(s.Secrets))
 	}
 }
 

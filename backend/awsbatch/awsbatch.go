@@ -55,7 +55,8 @@ func (*batchDriver) Capabilities() driver.Capabilities {
 			driver.MultiNode, driver.Queue, driver.Priority, driver.Share, driver.Retries, driver.Sweep, driver.Resume,
 			driver.NativeSageMaker,
 		},
-		InputSchemes: []string{"s3"},
+		InputSchemes:  []string{"s3"},
+		OutputSchemes: []string{"s3"},
 	}
 }
 

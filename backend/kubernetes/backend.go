@@ -110,6 +110,7 @@ func (c *cluster) Capabilities() driver.Capabilities {
 			driver.Sweep, driver.MaxParallel, driver.Resume, driver.Interactive, driver.TensorBoard,
 			driver.Namespaces, driver.Exec, driver.NativeKubernetes,
 		},
-		InputSchemes: []string{"pvc", "s3", "remote"},
+		InputSchemes:  []string{"pvc", "s3", "remote"},
+		OutputSchemes: []string{"pvc", "s3"},
 	}
 }

@@ -104,8 +104,6 @@ func (c *cluster) checkSpec(r *render.Job) error {
 	switch {
 	case spec.Priority != nil && r.Options.WorkloadPriorityClass != "":
 		return job.Errorf(job.ErrInvalid, "priority and kubernetes.workloadPriorityClass both set the job's place in its queue: keep one")
-	case strings.HasPrefix(spec.Output, "oci://"):
-		return job.Errorf(job.ErrUnsupported, "a job on Kubernetes cannot write to %s: use pvc:// or s3://", spec.Output)
 	case c.storage.URI != "":
 	case spec.Resume != "":
 		return job.Errorf(job.ErrUnsupported, "this target keeps no checkpoints to resume from: %s", setStorage)

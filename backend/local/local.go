@@ -78,7 +78,8 @@ func (d *localDriver) Capabilities() driver.Capabilities {
 			driver.Retries, driver.Sweep, driver.MaxParallel, driver.Resume, driver.Interactive, driver.TensorBoard,
 			driver.SameMachine, driver.Exec,
 		},
-		InputSchemes: []string{"s3", "remote"},
+		InputSchemes:  []string{"s3", "remote"},
+		OutputSchemes: []string{"s3"},
 	}
 }
 

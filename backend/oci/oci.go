@@ -78,7 +78,8 @@ func (d *cloudDriver) Capabilities() driver.Capabilities {
 			driver.Image, driver.CPUs, driver.Memory, driver.Disk, driver.GPUs, driver.GPUType, driver.InstanceType,
 			driver.MultiNode, driver.Retries, driver.Sweep, driver.Resume,
 		},
-		InputSchemes: []string{"oci", "remote"},
+		InputSchemes:  []string{"oci", "remote"},
+		OutputSchemes: []string{"oci"},
 	}
 }
 

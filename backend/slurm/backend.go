@@ -105,7 +105,7 @@ func (c *cluster) Capabilities() driver.Capabilities {
 	if c.settings.Host == "" {
 		features = append(features, driver.InPlace)
 	}
-	return driver.Capabilities{Features: features, InputSchemes: []string{"remote", "s3"}, Advice: map[driver.Feature]string{
+	return driver.Capabilities{Features: features, InputSchemes: []string{"remote", "s3"}, OutputSchemes: []string{"s3"}, Advice: map[driver.Feature]string{
 		driver.Image:   "set the target's container to apptainer or pyxis, whichever the cluster has",
 		driver.InPlace: "run stint on the login node, where the folder is",
 	}}

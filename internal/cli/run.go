@@ -164,7 +164,8 @@ func checkFlagsApply(edits []specEdit, target stint.Target, native *job.Native) 
 			section = edit.text[:strings.IndexAny(edit.text+"=", ".=")]
 		}
 		if backend, ok := backendOf[section]; ok && backend != target.Backend {
-			return job.Errorf(job.ErrUnsupported, "--%s %s is for %s targets, and %q is %s: choose one with --on", edit.flag, edit.text, backend, target.Name, target.Backend)
+			key, _, _ := strings.Cut(edit.text, "=")
+			return job.Errorf(job.ErrUnsupported, "--%s %s is for %s targets, and %q is %s: choose one with --on", edit.flag, key, backend, target.Name, target.Backend)
 		}
 		if native != nil && !slices.Contains([]string{"name", "id", "label", "hold", "queue", "priority", "share", "retries", "timeout", "set"}, edit.flag) {
 			return job.Errorf(job.ErrUnsupported, "%s is submitted as it is, so --%s cannot apply: change the file instead", native.Source, edit.flag)

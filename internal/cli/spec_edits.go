@@ -96,7 +96,7 @@ func pair(hint string, field func(*job.Spec) *map[string]string) func(*job.Spec,
 	return func(spec *job.Spec, text string) error {
 		key, value, ok := strings.Cut(text, "=")
 		if !ok || key == "" {
-			return fmt.Errorf("%q is not KEY=VALUE%s", text, hint)
+			return fmt.Errorf("write KEY=VALUE%s", hint) // the text may be a secret
 		}
 		merged := map[string]string{}
 		maps.Copy(merged, *field(spec))

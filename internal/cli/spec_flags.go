@@ -124,14 +124,3 @@ func setRole(spec *job.Spec, text string) error {
 	}
 	return nil
 }
-
-func setAxis(spec *job.Spec, text string) error {
-	key, values, ok := strings.Cut(text, "=")
-	if !ok || values == "" {
-		return fmt.Errorf("%q is not KEY=V1,V2", text)
-	}
-	sweep := section(&spec.Sweep)
-	sweep.Grid = slices.DeleteFunc(slices.Clone(sweep.Grid), func(a job.Axis) bool { return a.Key == key })
-	sweep.Grid = append(sweep.Grid, job.Axis{Key: key, Values: strings.Split(values, ",")})
-	return nil
-}

@@ -26,6 +26,35 @@ func Load(path string) (map[string]string, error) {
 	return parse(path, string(text))
 }
 
+// LoadSecrets is [Load] for a file of secrets. It refuses a line that is only a token in
+// base64, whose padding would make it a name, since the names of secrets are shown.
+func LoadSecrets(path string) (map[string]string, error) {
+	text, err := textfile.Load(path, maxSize)
+	if err != nil {
+		return nil, err
+	}
+	env, err := parse(path, string(text))
+	if err != nil {
+		return nil, err
+	}
+	for i, line := range strings.Split(string(text), "\n") {
+		line = strings.Trim(line, blanks)
+		name := strings.TrimRight(line, "=")
+		// A line inside a quoted value gives no name.
+		if value, isName := env[name]; isName && line == name+"="+value && isPadded(name, value) {
+			return nil, job.Errorf(job.ErrInvalid, `%s:%d: this line looks like a value with no name: write NAME=value, or NAME="" for an empty one`, path, i+1)
+		}
+	}
+	return env, nil
+}
+
+// isPadded reports whether name=value, where the value is empty or more = signs, is more likely a token.
+func isPadded(name, value string) bool {
+	const shortestToken = 15
+	mixedCase := name != strings.ToUpper(name) && name != strings.ToLower(name)
+	return value != "" || len(name)%4 == 3 && (mixedCase || len(name) >= shortestToken && !strings.Contains(name, "_"))
+}
+
 func parse(path, text string) (map[string]string, error) {
 	env := map[string]string{}
 	for rest := text; rest != ""; {

@@ -204,6 +204,10 @@ func TestTrialFiles(t *testing.T) {
 	for _, c := range []struct{ name, text, want string }{
 		{"t.csv", "lr\n", "holds no trials"},
 		{"t.csv", "a,b\n1,2\n3\n", "t.csv:3: this row has 1 values"},
+		{"t.csv", "lr,batch\n-,samples\n0.1,32\n", `t.csv:2: lr is "-" here`},
+		{"t.csv", "model,time\n\n,(s)\nvit,3\n", `t.csv:3: time is "(s)" here`},
+		{"t.csv", "Experiments\nlr\n0.1\n0.2\n", `t.csv:2: Experiments is "lr" here`},
+		{"t.csv", "model,n\nvit,1\nbert,2\nTotal,3\n", `t.csv:4: this row says "Total"`},
 		{"t.csv", "a,a\n1,2\n", `two columns are named "a"`},
 		{"t.csv", "0.1,32\n0.2,64\n", "first row must name the keys"},
 		{"t.csv", "# note\na,b\n#fff,1\n#DIV/0!,2\n", "t.csv:4: a is #DIV/0!"},
@@ -216,6 +220,14 @@ func TestTrialFiles(t *testing.T) {
 	} {
 		if _, err := parseTrials(c.name, []byte(c.text)); !errors.Is(err, job.ErrInvalid) || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%.40q: got %v, want %q", c.text, err, c.want)
+		}
+	}
+}
+
+func TestAWordAmongNumbersCanBeATrial(t *testing.T) {
+	for _, text := range []string{"depth\nNone\n3\n5\n", "lr,n\nfast,1\n0.1,2\n0.2,3\n", "n\n1\nmany\n3\n", "model,size\nbert,base\ngpt,2\n", "a,b\nx,\ny,1\nz,2\n"} {
+		if trials, err := parseTrials("t.csv", []byte(text)); err != nil || len(trials) != strings.Count(text, "\n")-1 {
+			t.Errorf("%q: got %v, %v", text, trials, err)
 		}
 	}
 }

@@ -85,6 +85,7 @@ func tableTrials(file string, text []byte) ([]map[string]string, error) {
 	table.FieldsPerRecord, table.Comma = -1, delimiter(text)
 	table.TrimLeadingSpace = table.Comma != '\t'
 	var keys []string
+	var lines []int
 	var trials []map[string]string
 	for len(trials) <= job.MaxTrials {
 		row, err := table.Read()
@@ -93,6 +94,7 @@ func tableTrials(file string, text []byte) ([]map[string]string, error) {
 		} else if parseErr, ok := errors.AsType[*csv.ParseError](err); ok {
 			return nil, &strictyaml.Error{File: file, Line: parseErr.Line, Err: parseErr.Err}
 		}
+		line, _ := table.FieldPos(0)
 		for i := range row {
 			row[i] = strings.TrimSpace(row[i])
 		}
@@ -106,12 +108,14 @@ func tableTrials(file string, text []byte) ([]map[string]string, error) {
 		default:
 			var trial map[string]string
 			trial, err = tableRow(keys, row, table.Comma)
-			trials = append(trials, trial)
+			trials, lines = append(trials, trial), append(lines, line)
 		}
 		if err != nil {
-			line, _ := table.FieldPos(0)
 			return nil, &strictyaml.Error{File: file, Line: line, Err: err}
 		}
+	}
+	if i, err := strayRow(keys, trials); err != nil {
+		return nil, &strictyaml.Error{File: file, Line: lines[i], Err: err}
 	}
 	return trials, nil
 }

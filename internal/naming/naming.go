@@ -8,12 +8,19 @@ import (
 	"strings"
 )
 
+const (
+	letters  = "bcdfghjkmnpqrstvwxz"
+	alphabet = letters + "23456789"
+	idLength = 10
+)
+
+// IsRandomID reports whether id has the form of one from [NewID].
+func IsRandomID(id string) bool { return len(id) == idLength && strings.Trim(id, alphabet) == "" }
+
 // NewID returns a random job ID. It starts with a letter, so it is a legal name
 // on every backend, and has no vowels, so it spells no word.
 func NewID() string {
-	const letters = "bcdfghjkmnpqrstvwxz"
-	const alphabet = letters + "23456789"
-	var id [10]byte
+	var id [idLength]byte
 	_, _ = rand.Read(id[:]) // never fails
 	id[0] = letters[int(id[0])%len(letters)]
 	for i := 1; i < len(id); i++ {

@@ -135,7 +135,8 @@ func postOnce(ctx context.Context, webhookURL string, body []byte) (again bool, 
 		err = withURL.Err
 	}
 	if err != nil {
-		return true, 0, err
+		// Some services give each webhook a host name of its own.
+		return true, 0, errors.New(strings.ReplaceAll(err.Error(), req.URL.Hostname(), "HOST"))
 	}
 	defer resp.Body.Close()
 	if resp.StatusCode/100 == 2 {

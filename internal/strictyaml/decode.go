@@ -169,7 +169,7 @@ func wholeNumber(text string) string { return strings.TrimSuffix(text, ".0") }
 
 func (d *Decoder) structs(n *yaml.Node, structs ...reflect.Value) error {
 	if n.Kind != yaml.MappingNode && !IsNull(n) {
-		return d.Errorf(n, "%w", expected("a map of key: value", n))
+		return d.Errorf(n, "%w", expectedMap(n))
 	}
 	fields := make([][]Field, len(structs))
 	for i, v := range structs {
@@ -197,7 +197,7 @@ func (d *Decoder) structs(n *yaml.Node, structs ...reflect.Value) error {
 
 func (d *Decoder) entries(n *yaml.Node, v reflect.Value) error {
 	if n.Kind != yaml.MappingNode {
-		return expected("a map of key: value", n)
+		return expectedMap(n)
 	}
 	merged := reflect.MakeMapWithSize(v.Type(), v.Len()+len(n.Content)/2)
 	for key, value := range v.Seq2() {
@@ -238,6 +238,14 @@ func (d *Decoder) items(n *yaml.Node, v reflect.Value) error {
 	return nil
 }
 
+// expectedMap does not quote text, which could be a secret that lacks its key, or an env file given by mistake.
+func expectedMap(n *yaml.Node) error {
+	if n.Kind == yaml.ScalarNode {
+		return errors.New("expected a map of key: value, found text")
+	}
+	return expected("a map of key: value", n)
+}
+
 func expected(what string, n *yaml.Node) error {
 	return fmt.Errorf("expected %s, found %s", what, Describe(n))
 }
@@ -260,9 +268,12 @@ func Describe(n *yaml.Node) string {
 	return strconv.Quote(clip(n.Value))
 }
 
-// clip shortens text for a message.
+// clip shortens text for a message. It leaves out the rest of a URL, since a webhook's is a secret.
 func clip(text string) string {
 	const limit = 60
+	if before, _, isURL := strings.Cut(text, "://"); isURL {
+		text = before + "://..."
+	}
 	if len(text) <= limit {
 		return text
 	}

@@ -131,6 +131,12 @@ func syntaxError(file string, text []byte, err error) error {
 	if number, slip := findSlip(text, line); slip != "" {
 		return errorAt(file, number, "%s", slip)
 	}
+	// The parser quotes the anchor, which could be a password that starts with *.
+	if name, ok := strings.CutPrefix(message, "unknown anchor '"); ok {
+		name, _, _ = strings.Cut(name, "'")
+		before, _, _ := bytes.Cut(text, []byte("*"+name))
+		message, line = "unknown anchor", 1+bytes.Count(before, []byte("\n"))
+	}
 	switch {
 	case strings.Contains(message, "mapping values are not allowed"):
 		message += `: check the indentation, and put quotes around a value that holds ": "`

@@ -32,7 +32,7 @@ func (r *resolver) resolve(n *yaml.Node, depth int) (*yaml.Node, extent, error) 
 		return nil, extent{}, errorAt(r.file, n.Line, "%s", tooDeep())
 	}
 	if n.Style&yaml.TaggedStyle != 0 && !knownTag(n.ShortTag()) {
-		return nil, extent{}, errorAt(r.file, n.Line, "unknown tag %q: put quotes around a value that starts with !", clip(n.Tag))
+		return nil, extent{}, errorAt(r.file, n.Line, "unknown tag: put quotes around a value that starts with !")
 	}
 	size := extent{weight: job.Bytes(valueWeight + len(n.Value))}
 	for i, child := range n.Content {

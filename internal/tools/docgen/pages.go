@@ -123,7 +123,7 @@ func capabilityTable(backends ...driver.Backend) (string, error) {
 	for _, f := range features {
 		rows = append(rows, "| "+f.words+" |")
 	}
-	rows = append(rows, "| Remote `--input` |")
+	rows = append(rows, "| Remote `--input` |", "| `--output-uri` |")
 	for _, backend := range backends {
 		have, err := capabilitiesOf(backend)
 		if err != nil {
@@ -134,7 +134,8 @@ func capabilityTable(backends ...driver.Backend) (string, error) {
 		for i, f := range features {
 			rows[2+i] += map[bool]string{true: " yes |", false: " no |"}[have.Has(f.Feature)]
 		}
-		rows[len(rows)-1] += " " + strings.Join(have.InputSchemes, ", ") + " |"
+		rows[len(rows)-2] += " " + strings.Join(have.InputSchemes, ", ") + " |"
+		rows[len(rows)-1] += " " + strings.Join(have.OutputSchemes, ", ") + " |"
 	}
 	return strings.Join(rows, "\n") + "\n", nil
 }
@@ -145,6 +146,6 @@ func capabilityLists(backend driver.Backend) (string, error) {
 	for _, f := range features {
 		words[have.Has(f.Feature)] = append(words[have.Has(f.Feature)], f.words)
 	}
-	return fmt.Sprintf("| Capability | |\n|---|---|\n| Supported | %s |\n| Refused | %s |\n| Remote `--input` | %s |\n",
-		strings.Join(words[true], ", "), strings.Join(words[false], ", "), strings.Join(have.InputSchemes, ", ")), err
+	return fmt.Sprintf("| Capability | |\n|---|---|\n| Supported | %s |\n| Refused | %s |\n| Remote `--input` | %s |\n| `--output-uri` | %s |\n",
+		strings.Join(words[true], ", "), strings.Join(words[false], ", "), strings.Join(have.InputSchemes, ", "), strings.Join(have.OutputSchemes, ", ")), err
 }

@@ -98,6 +98,9 @@ func (r *Job) mountVolumes(spec *corev1.PodSpec) error {
 		mountClaim(spec, l)
 		r.Plan.Spec.Output = l.InPod()
 	}
+	if path.IsAbs(r.Spec.Output) && !r.mayOutlastPod(r.Spec.Output) {
+		return job.Errorf(job.ErrInvalid, "output %s is on no claim or host path that the job can write to, so it would go with the pod: write pvc://CLAIM/PATH, or add it to kubernetes.mounts", r.Spec.Output)
+	}
 	ownShm := r.Options.HostIPC
 	for i, m := range r.Options.Mounts {
 		at := corev1.VolumeMount{MountPath: m.Path, SubPath: m.SubPath, ReadOnly: m.ReadOnly}
@@ -140,6 +143,13 @@ func (r *Job) mountVolumes(spec *corev1.PodSpec) error {
 		Mount(spec, corev1.VolumeMount{Name: "shm", MountPath: "/dev/shm"}, corev1.VolumeSource{EmptyDir: shm})
 	}
 	return nil
+}
+
+// mayOutlastPod reports whether a folder is on a lasting volume. A patch or a training runtime may bring one that stint does not see.
+func (r *Job) mayOutlastPod(folder string) bool {
+	return r.Options.PodPatch != nil || r.Options.TrainJob != nil || slices.ContainsFunc(r.Options.Mounts, func(m job.KubernetesMount) bool {
+		return m.Claim+m.HostPath != "" && !m.ReadOnly && strings.HasPrefix(path.Clean(folder)+"/", path.Clean(m.Path)+"/")
+	})
 }
 
 func fileKey(mountIndex int) string { return "file-" + strconv.Itoa(mountIndex) }
