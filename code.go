@@ -8,9 +8,11 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/stintml/stint/driver"
+	"github.com/stintml/stint/internal/isolate"
 	"github.com/stintml/stint/internal/snapshot"
 	"github.com/stintml/stint/job"
 )
@@ -50,6 +52,14 @@ func (s *shared) addCode(ctx context.Context, req *driver.Request, capabilities 
 			options.Exclude = append(options.Exclude, in.Source)
 		}
 	}
+	// A copy of a virtual environment would still install into the original, even if no rule ignores it.
+	var venvs []string
+	for _, name := range []string{".env", ".venv", "venv"} {
+		if sameMachine && isolate.IsVenv(filepath.Join(folder, name)) {
+			venvs = append(venvs, name)
+		}
+	}
+	options.Exclude = append(options.Exclude, venvs...)
 	code, err := snapshot.Scan(ctx, folder, options)
 	if err != nil {
 		return err
@@ -60,7 +70,7 @@ func (s *shared) addCode(ctx context.Context, req *driver.Request, capabilities 
 	req.Code.Digest, req.Code.Commit, req.Code.Dirty = code.Digest, code.Commit, code.Dirty
 	req.Bundles = append(req.Bundles, driver.Bundle{Digest: code.Digest, Size: code.Size, Pack: code.Pack})
 	if sameMachine {
-		s.linkIgnored(req, code.Linkable)
+		s.linkIgnored(req, slices.Sorted(slices.Values(append(venvs, code.Linkable...))))
 	}
 	return nil
 }
@@ -164,7 +174,7 @@ names:
 		linked = append(linked[:named:named], fmt.Sprintf("%d more", more))
 	}
 	if len(linked) > 0 {
-		s.notifyf("linking in %s (ignored, so not copied; the job uses the original)", strings.Join(linked, ", "))
+		s.notifyf("linking in %s (not in the snapshot; the job cannot change yours)", strings.Join(linked, ", "))
 	}
 }
 

@@ -112,6 +112,6 @@ type Code struct {
 	Dirty bool `json:"dirty,omitempty"`
 	// Inputs maps the destination of each uploaded input to its digest.
 	Inputs map[string]string `json:"inputs,omitempty"`
-	// Linked lists the ignored paths of Folder, such as .venv, that a local job has links to.
+	// Linked lists the ignored paths of Folder, such as .venv, of which a local job gets its own version.
 	Linked []string `json:"linked,omitempty"`
 }

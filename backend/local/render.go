@@ -54,7 +54,7 @@ func (d *localDriver) Render(ctx context.Context, req *driver.Request) (driver.S
 			return nil, err
 		}
 	}
-	return s, nil
+	return s, s.planIsolation(ctx)
 }
 
 // declared refuses a queue or share that is missing from a target that declares some.

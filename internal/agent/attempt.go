@@ -13,6 +13,7 @@ import (
 	"github.com/stintml/stint/internal/agent/launch"
 	"github.com/stintml/stint/internal/agent/supervise"
 	"github.com/stintml/stint/internal/agent/watch"
+	"github.com/stintml/stint/internal/isolate"
 	"github.com/stintml/stint/internal/jobdir"
 	"github.com/stintml/stint/job"
 )
@@ -42,6 +43,11 @@ type attempt struct {
 	cleanUp func()
 	// tempDir is set once it has been made.
 	tempDir string
+	// view, if set, is where the processes run, and hasScratch says that the scratch folder is in use.
+	view       *isolate.View
+	hasScratch bool
+	// folderNames are the paths of the folder that the job was submitted from, once they are looked up.
+	folderNames []string
 
 	mu      sync.Mutex
 	record  *jobdir.Record
@@ -190,6 +196,7 @@ func (at *attempt) run(ctx context.Context) {
 	if at.cleanUp != nil {
 		at.supervisor.Again(at.cleanUp)
 	}
+	at.endIsolation(ctx)
 	if at.tempDir != "" {
 		_ = os.RemoveAll(at.tempDir)
 	}

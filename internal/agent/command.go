@@ -82,9 +82,18 @@ func (at *attempt) prepare(ctx context.Context) (main launch.Process, err error)
 	if err := errors.Join(a.restoreCheckpoints(ctx), at.fillWorkDir(ctx, env)); err != nil {
 		return main, err
 	}
+	if err := at.isolate(ctx, env); err != nil {
+		return main, err
+	}
 	at.setEnv(env)
 	if main, err = runtimes.Prepare(ctx, at.node, env); err != nil {
 		return main, err
+	}
+	// A setup step may have set PYTHONPATH anew.
+	if len(a.plan.Spec.Setup) > 0 {
+		if err := at.importFromCopy(main.Env); err != nil {
+			return main, err
+		}
 	}
 	at.setEnv(main.Env)
 	_, err = at.modelRegistry()

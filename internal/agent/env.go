@@ -2,7 +2,6 @@ package agent
 
 import (
 	"cmp"
-	_ "embed"
 	"maps"
 	"os"
 	"path/filepath"
@@ -110,35 +109,6 @@ func hasAccount(uid int) bool {
 	accounts, _ := os.ReadFile("/etc/passwd")
 	for line := range strings.Lines(string(accounts)) {
 		if fields := strings.Split(line, ":"); len(fields) > 2 && fields[2] == strconv.Itoa(uid) {
-			return true
-		}
-	}
-	return false
-}
-
-//go:embed import_from_copy.py
-var importFromCopyHook []byte
-
-// importFromCopy makes Python import the job's copy of a project that was
-// installed with `pip install -e`, which would otherwise change under the job.
-func (at *attempt) importFromCopy(env map[string]string) error {
-	a := at.agent
-	if a.private.Environ == nil || a.plan.Code.Folder == "" || a.plan.Site.Container != "" || !holdsPythonProject(at.node.WorkDir, 2) {
-		return nil
-	}
-	env["STINT_SOURCE_DIR"], env["STINT_WORK_DIR"] = a.plan.Code.Folder, at.node.WorkDir
-	return at.node.HookPython(env, "import_from_copy", importFromCopyHook)
-}
-
-func holdsPythonProject(dir string, depth int) bool {
-	entries, _ := os.ReadDir(dir)
-	for _, entry := range entries {
-		if name := entry.Name(); name == "pyproject.toml" || name == "setup.py" {
-			return true
-		}
-	}
-	for _, entry := range entries {
-		if depth > 0 && entry.IsDir() && holdsPythonProject(filepath.Join(dir, entry.Name()), depth-1) {
 			return true
 		}
 	}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/stintml/stint/internal/agent/mirror"
 	"github.com/stintml/stint/internal/archive"
+	"github.com/stintml/stint/internal/isolate"
 	"github.com/stintml/stint/internal/storage"
 )
 
@@ -41,6 +42,12 @@ func (at *attempt) placeInputs(ctx context.Context) ([]string, error) {
 	}
 	for name, source := range links {
 		steps[name] = func(dest string) error { return at.link(source, dest) }
+		if slices.Contains(a.plan.Code.Linked, name) {
+			steps[name] = func(dest string) error { return at.placeIgnored(ctx, name, source, dest) }
+			if !isolate.IsVenv(source) {
+				delete(links, name)
+			}
+		}
 	}
 	// In this order a folder comes before what is placed inside it.
 	for _, name := range slices.Sorted(maps.Keys(steps)) {
@@ -52,7 +59,7 @@ func (at *attempt) placeInputs(ctx context.Context) ([]string, error) {
 			return nil, fmt.Errorf("input %s: %w", name, err)
 		}
 	}
-	return slices.Sorted(maps.Keys(links)), nil
+	return slices.Sorted(maps.Keys(links)), at.prepareLarge(ctx)
 }
 
 // makeRoomFor makes the folders that lead to name. They must not lead out through a link, into the user's own data.

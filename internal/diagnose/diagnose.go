@@ -103,6 +103,9 @@ func Failure(e Evidence) job.Cause {
 	if cause, ok := leftOutFile(e); ok {
 		return cause
 	}
+	if cause, ok := readOnlyFolder(e); ok {
+		return cause
+	}
 	if cause, ok := fromReason(e.Status); ok {
 		return cause
 	}

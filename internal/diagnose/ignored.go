@@ -38,6 +38,34 @@ func leftOutFile(e Evidence) (job.Cause, bool) {
 	return job.Cause{}, false
 }
 
+// readOnlyFolder looks for a write to a large ignored folder that failed. A container gets such a
+// folder read-only, and an ordinary user's overlay cannot copy a file that has another owner or group.
+func readOnlyFolder(e Evidence) (job.Cause, bool) {
+	if e.Status.Code == nil {
+		return job.Cause{}, false
+	}
+	_, word := missingFile()
+	for _, line := range slices.Backward(e.Lines) {
+		if !strings.Contains(line, "Read-only file system") && !strings.Contains(line, "Value too large for defined data type") {
+			continue
+		}
+		for _, text := range word.FindAllString(line, 64) {
+			for _, name := range e.Status.Code.Linked {
+				if !strings.Contains("/"+strings.Trim(text, `'"`)+"/", "/"+name+"/") {
+					continue
+				}
+				top, _, _ := strings.Cut(name, "/")
+				return job.Cause{
+					Reason:  "ReadOnlyFolder",
+					Message: fmt.Sprintf("%s is too large to copy, so the job may only read the file that it tried to write there", top),
+					Fix:     fmt.Sprintf("write somewhere else, or pass --input %s to let the job change the original", top),
+				}, true
+			}
+		}
+	}
+	return job.Cause{}, false
+}
+
 // readings returns the relative paths that a word of an error message may stand for.
 func readings(text string, module bool) []string {
 	if module {

@@ -1,13 +1,12 @@
 package snapshot
 
 import (
-	"fmt"
 	"path"
 	"slices"
 	"strings"
 )
 
-// maxLinks is the most paths that are linked for one partly ignored folder.
+// maxLinks is the most paths that are named for one partly ignored folder. With more, the folder itself is.
 const maxLinks = 1000
 
 // mayBeLinked reports whether an ignored path is one that a project needs in order to run.
@@ -41,8 +40,7 @@ func takeLinkable(top *folder) []string {
 			linkable = append(linkable, name)
 			return true
 		case len(ignored) > maxLinks:
-			top.warnings = append(top.warnings, fmt.Sprintf(
-				"more than %d files in %s are ignored, so the job will not see them: pass --input %s", maxLinks, child.path, name))
+			linkable = append(linkable, name)
 		default:
 			linkable = append(linkable, ignored...)
 		}

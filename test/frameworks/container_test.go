@@ -75,6 +75,21 @@ echo saved > "$STINT_CHECKPOINT_DIR/state"; echo result > out.txt; exit 42`)
 	p.awaitNoContainer(image)
 }
 
+func TestContainerCannotChangeIgnoredData(t *testing.T) {
+	p := newProject(t)
+	image := p.image(p.rootFS())
+	p.write(".gitignore", "data/*.*\n")
+	p.exec("sh", "-ec", "mkdir data; echo original > data/train.txt; touch data/README").exits(0)
+	p.run("--image", image, "--", "sh", "-c", "echo changed >> data/train.txt").exits(0)
+	if got := p.result("data/train.txt"); got != "original\nchanged\n" {
+		t.Errorf("the result holds %q", got)
+	}
+	p.exec("truncate", "-s", "1T", "data/large.bin").exits(0)
+	p.stint("run", "--image", image, "--", "sh", "-ec", "test -s data/large.bin; cat data/train.txt; echo changed > data/train.txt").
+		exits(1).prints("original", "may only read", "--input data")
+	p.exec("cat", "data/train.txt").prints("original").omits("changed")
+}
+
 func TestTensorBoardIsTheImagesOwn(t *testing.T) {
 	p := newProject(t)
 	dir := p.rootFS()

@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/stintml/stint/internal/agent/launch"
+	"github.com/stintml/stint/internal/isolate"
 	"github.com/stintml/stint/internal/proc"
 	"github.com/stintml/stint/job"
 )
@@ -103,6 +104,7 @@ func NewContainer(ctx context.Context, node *launch.Node, env map[string]string)
 	for _, dir := range sharedPaths(node, tempDir) {
 		mounts = append(mounts, mount(dir, dir))
 	}
+	mounts = append(mounts, readOnlyMounts(node)...)
 	if isApptainer(node) {
 		c.Run = apptainerArgs(node, mounts)
 		if devices, ok := env["CUDA_VISIBLE_DEVICES"]; ok {
@@ -179,6 +181,9 @@ func sharedPaths(node *launch.Node, tempDir string) []string {
 		links = append(links, input.Destination())
 	}
 	for _, link := range links {
+		if slices.Contains(node.Plan.Code.Linked, link) {
+			continue
+		}
 		if target, err := os.Readlink(node.Abs(link)); err == nil && filepath.IsAbs(target) {
 			paths = append(paths, target)
 		}
@@ -188,6 +193,22 @@ func sharedPaths(node *launch.Node, tempDir string) []string {
 		_, err := os.Stat(path)
 		return err != nil
 	})
+}
+
+// readOnlyMounts shows the container what the job was given unasked and has no copy of.
+func readOnlyMounts(node *launch.Node) (mounts []string) {
+	for _, name := range node.Plan.Code.Linked {
+		source, err := filepath.EvalSymlinks(node.Plan.Links[name])
+		top, _, _ := strings.Cut(name, "/")
+		switch {
+		case err != nil:
+		case slices.Contains(node.Plan.Large, top):
+			mounts = append(mounts, mount(source, node.Abs(name), "readonly"))
+		case isolate.IsVenv(source):
+			mounts = append(mounts, mount(source, source, "readonly"))
+		}
+	}
+	return mounts
 }
 
 // mount returns a flag in the one syntax that all engines read, and that a path with a colon or comma survives.

@@ -4,9 +4,11 @@
 package supervise
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"os"
+	"slices"
 	"sync"
 	"syscall"
 	"time"
@@ -62,6 +64,9 @@ var ErrStopping = errors.New("the job is stopping")
 type Supervisor struct {
 	// adopts is false where orphans go to init, and can be reached only by their process group.
 	adopts bool
+	// insideDir and enter are set by StartInside.
+	insideDir string
+	enter     []string
 
 	mu       sync.Mutex
 	children map[int]*Child
@@ -85,11 +90,19 @@ func New() *Supervisor {
 	return s
 }
 
+// StartInside has every process start in dir, through the command enter, which
+// runs its arguments in another mount namespace. It must come before any Start.
+func (s *Supervisor) StartInside(dir string, enter []string) { s.insideDir, s.enter = dir, enter }
+
 // Start starts a process. If the program is at fault, the error is a [launch.ExitError].
 func (s *Supervisor) Start(c Command) (*Child, error) {
+	c.Dir = cmp.Or(s.insideDir, c.Dir)
 	program, err := lookPath(c)
 	if err != nil {
 		return nil, err
+	}
+	if s.enter != nil {
+		program, c.Argv = s.enter[0], slices.Concat(s.enter, c.Argv)
 	}
 	null, err := os.OpenFile(os.DevNull, os.O_RDWR, 0)
 	if err != nil {

@@ -1,0 +1,95 @@
+package local
+
+import (
+	"context"
+	"errors"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+
+	"github.com/stintml/stint/internal/isolate"
+	"github.com/stintml/stint/internal/storage"
+	"github.com/stintml/stint/job"
+)
+
+var (
+	// quickCopy is what each replica and trial copies rather than mount an overlay.
+	quickCopy = isolate.Budget{Bytes: 128 << 20, Files: 2_000}
+	// largestCopy is what it copies where it can have no overlay. A snapshot has the same limits.
+	largestCopy = isolate.Budget{Bytes: 1 << 30, Files: 200_000}
+)
+
+// planIsolation decides which of the ignored folders that the job gets are too
+// large to copy, and refuses the job if nothing else can keep it from changing them.
+func (s *submission) planIsolation(ctx context.Context) (err error) {
+	if s.plan.Large, err = s.exceeding(ctx, quickCopy); err != nil || len(s.plan.Large) == 0 {
+		return err
+	}
+	var overlayErr error
+	needsOverlay := slices.ContainsFunc(s.req.Spec.ResolvedRoles(), func(r job.Role) bool { return r.Image == "" })
+	if needsOverlay {
+		if overlayErr = s.tryOverlays(ctx); overlayErr == nil {
+			return nil
+		}
+	}
+	if s.plan.Large, err = s.exceeding(ctx, largestCopy); err != nil || len(s.plan.Large) == 0 || !needsOverlay {
+		return err
+	}
+	return job.Errorf(job.ErrInvalid,
+		"%s is too large to copy for the job, and cannot be protected from it here (%v): pass --input %[1]s to let the job use, and perhaps change, the original",
+		s.plan.Large[0], overlayErr)
+}
+
+// exceeding returns the top-level folders whose ignored content is over the budget.
+func (s *submission) exceeding(ctx context.Context, budget isolate.Budget) (large []string, err error) {
+	left := map[string]*isolate.Budget{}
+	for _, name := range s.req.Code.Linked {
+		top, _, _ := strings.Cut(name, "/")
+		if slices.Contains(large, top) || isolate.IsVenv(s.req.Links[name]) {
+			continue
+		}
+		if left[top] == nil {
+			left[top] = new(budget)
+		}
+		if enough, err := left[top].Spend(ctx, s.req.Links[name]); err != nil {
+			return nil, err
+		} else if !enough {
+			large = append(large, top)
+		}
+	}
+	return large, nil
+}
+
+// tryOverlays mounts what the agent will, since only the kernel knows whether it can.
+func (s *submission) tryOverlays(ctx context.Context) error {
+	agent, err := s.target.Programs.Agent(runtime.GOOS, runtime.GOARCH)
+	if err != nil {
+		return err
+	}
+	// The state folder may not exist yet, and a dry run must not make it.
+	parent := s.folder.Path()
+	for _, err := os.Stat(parent); errors.Is(err, os.ErrNotExist); _, err = os.Stat(parent) {
+		parent = filepath.Dir(parent)
+	}
+	dir, err := os.MkdirTemp(parent, ".stint-overlay-")
+	if err != nil {
+		return err
+	}
+	defer func() {
+		_ = storage.NewDir(parent).Remove(context.WithoutCancel(ctx), filepath.Base(dir)) // it holds only empty folders
+	}()
+	nsenter, _ := exec.LookPath("nsenter") // Mount says so if it is missing
+	overlays := isolate.Overlays{Source: s.req.Code.Folder, WorkDir: dir, Names: s.plan.Large, Scratch: dir, Agent: agent, Nsenter: nsenter}
+	view, err := overlays.Mount(ctx)
+	if err != nil {
+		return err
+	}
+	defer view.Close()
+	if out, err := exec.CommandContext(ctx, nsenter, append(view.Enter[1:], agent, "version")...).CombinedOutput(); err != nil {
+		return errors.Join(errors.New(strings.TrimSpace(string(out))), err)
+	}
+	return nil
+}

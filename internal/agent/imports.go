@@ -1,0 +1,96 @@
+package agent
+
+import (
+	_ "embed"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/stintml/stint/internal/agent/runtimes"
+	"github.com/stintml/stint/internal/plan"
+)
+
+//go:embed import_from_copy.py
+var importFromCopyHook []byte
+
+// importFromCopy makes the job find programs and modules in its copy of the
+// folder, where PATH, PYTHONPATH or `pip install -e` would lead it to the user's.
+func (at *attempt) importFromCopy(env map[string]string) error {
+	a := at.agent
+	if a.plan.Code.Digest == "" {
+		return nil
+	}
+	at.redirectSearchPaths(env)
+	mayReachFolder := a.private.Environ != nil || a.plan.Site.Platform == plan.Slurm
+	if !mayReachFolder || runtimes.InContainer(at.node) || !holdsPython(at.node.WorkDir, 2) {
+		return nil
+	}
+	env["STINT_SOURCE_DIR"], env["STINT_WORK_DIR"] = a.plan.Code.Folder, at.node.WorkDir
+	return at.node.HookPython(env, "import_from_copy", importFromCopyHook)
+}
+
+func (at *attempt) redirectSearchPaths(env map[string]string) {
+	// The user's folder stays on PATH, behind the copy, for the built programs that the snapshot ignores.
+	path := filepath.SplitList(env["PATH"])
+	for _, dir := range path {
+		if own, ok := at.inCopy(dir); ok && !slices.Contains(path, own) && holdsFile(own) {
+			insertBefore(env, "PATH", filepath.Clean(dir), own)
+		}
+	}
+	modules := filepath.SplitList(env["PYTHONPATH"])
+	for i, dir := range modules {
+		if own, ok := at.inCopy(dir); ok && holdsFile(own) && !strings.Contains(dir, "/site-packages") {
+			modules[i] = own
+			env["PYTHONPATH"] = strings.Join(modules, string(os.PathListSeparator))
+		}
+	}
+}
+
+// inCopy returns the place in the job's copy of an absolute path in the folder that it was submitted from.
+func (at *attempt) inCopy(path string) (string, bool) {
+	a := at.agent
+	if at.folderNames == nil && a.plan.Code.Folder != "" {
+		at.folderNames = []string{a.plan.Code.Folder}
+		if resolved, err := filepath.EvalSymlinks(a.plan.Code.Folder); err == nil {
+			at.folderNames = append(at.folderNames, resolved)
+		}
+	}
+	// stint's own state, and so the copy, may lie inside the folder.
+	if path = filepath.Clean(path) + "/"; strings.HasPrefix(path, a.local(at.dir)+"/") || strings.HasPrefix(path, at.node.WorkDir+"/") {
+		return "", false
+	}
+	for _, folder := range at.folderNames {
+		if name, ok := strings.CutPrefix(path, folder+"/"); ok {
+			return filepath.Join(at.node.WorkDir, name), true
+		}
+	}
+	return "", false
+}
+
+// holdsFile is false for a folder whose files are all ignored, which the snapshot holds empty.
+func holdsFile(path string) (found bool) {
+	_ = filepath.WalkDir(path, func(_ string, entry fs.DirEntry, err error) error {
+		if found = err == nil && !entry.IsDir(); found {
+			return fs.SkipAll
+		}
+		return nil
+	})
+	return found
+}
+
+func holdsPython(dir string, depth int) bool {
+	entries, _ := os.ReadDir(dir)
+	for _, entry := range entries {
+		if name := entry.Name(); name == "pyproject.toml" || filepath.Ext(name) == ".py" {
+			return true
+		}
+	}
+	for _, entry := range entries {
+		if depth > 0 && entry.IsDir() && holdsPython(filepath.Join(dir, entry.Name()), depth-1) {
+			return true
+		}
+	}
+	return false
+}

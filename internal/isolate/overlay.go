@@ -1,0 +1,167 @@
+package isolate
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+)
+
+// MountCommand is the agent's subcommand that runs [MountAndWait].
+const MountCommand = "__overlay"
+
+// mounted is what [MountAndWait] prints when it has succeeded.
+const mounted = "mounted\n"
+
+// Overlays says which folders of the user's to lay under a job's.
+type Overlays struct {
+	// Each of Names is a folder of Source, and is mounted on its namesake in
+	// WorkDir. That folder takes every file that is made or changed.
+	Source, WorkDir string
+	Names           []string
+	// Scratch is a folder for the kernel's own use, on the same file system as WorkDir.
+	Scratch string
+	// Agent and Nsenter are the paths of those programs.
+	Agent, Nsenter string
+}
+
+// View is a mount namespace with the overlays in it. Outside it, their folders hold only what the job wrote.
+type View struct {
+	// Dir is a path of the working directory as it looks inside.
+	Dir string
+	// Enter is a command that runs its arguments inside.
+	Enter []string
+	// held keeps the namespace alive.
+	held []*os.File
+}
+
+// Mount makes the view. It lasts until it is closed and its processes have ended.
+func (o Overlays) Mount(ctx context.Context) (*View, error) {
+	if o.Nsenter == "" {
+		return nil, errors.New("nsenter, of util-linux, is not installed")
+	}
+	helper := exec.CommandContext(ctx, o.Agent, append([]string{MountCommand, o.Source, o.Scratch}, o.Names...)...)
+	helper.Dir = o.WorkDir
+	namespaces, err := inNewNamespaces(helper)
+	if err != nil {
+		return nil, err
+	}
+	input, err := helper.StdinPipe()
+	if err != nil {
+		return nil, err
+	}
+	output, err := helper.StdoutPipe()
+	if err != nil {
+		return nil, err
+	}
+	if err := helper.Start(); err != nil {
+		return nil, fmt.Errorf("making a mount namespace: %w", err)
+	}
+	defer func() {
+		_ = errors.Join(input.Close(), helper.Wait()) // its answer has said how it went
+	}()
+	if answer, _ := bufio.NewReader(output).ReadString('\n'); answer != mounted {
+		return nil, fmt.Errorf("mounting an overlay: %s", strings.TrimSpace(answer))
+	}
+
+	v := &View{Enter: []string{o.Nsenter, "--preserve-credentials"}}
+	for flag, name := range namespaces {
+		path, err := v.hold(helper.Process.Pid, "ns/"+name)
+		if err != nil {
+			return nil, errors.Join(err, v.Close())
+		}
+		v.Enter = append(v.Enter, flag+"="+path)
+	}
+	if v.Dir, err = v.hold(helper.Process.Pid, "cwd"); err != nil {
+		return nil, errors.Join(err, v.Close())
+	}
+	v.Enter = append(v.Enter, "--wd="+v.Dir, "--")
+	return v, nil
+}
+
+// hold opens a file of another process's /proc folder, and returns a path for it that outlasts that process.
+func (v *View) hold(pid int, name string) (string, error) {
+	file, err := os.Open(filepath.Join("/proc", strconv.Itoa(pid), name))
+	if err != nil {
+		return "", err
+	}
+	v.held = append(v.held, file)
+	return fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), file.Fd()), nil
+}
+
+// Close lets go of the view.
+func (v *View) Close() (err error) {
+	for _, file := range v.held {
+		err = errors.Join(err, file.Close())
+	}
+	return err
+}
+
+// MountAndWait is the helper of [Overlays.Mount]. Its arguments are the source, the
+// scratch folder and the names. It prints one line, and ends when its input does.
+func MountAndWait(_ context.Context, args []string) int {
+	if len(args) < 2 {
+		return 2
+	}
+	source, scratch := args[0], args[1]
+	for i, name := range args[2:] {
+		if err := mountOverlay(filepath.Join(source, name), name, filepath.Join(scratch, strconv.Itoa(i))); err != nil {
+			fmt.Println(err)
+			return 1
+		}
+	}
+	fmt.Print(mounted)
+	_, _ = io.Copy(io.Discard, os.Stdin) // any end of the input will do
+	return 0
+}
+
+// PrepareOverlay makes dest, the folder on which source is to be mounted. It
+// holds a copy of each link that would lead elsewhere when read from there.
+// To start quickly it looks only two folders deep, where links to other data are kept.
+func PrepareOverlay(ctx context.Context, source, dest string) error {
+	if err := os.MkdirAll(dest, 0o777); err != nil {
+		return err
+	}
+	root, err := os.OpenRoot(dest)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	resolved, err := filepath.EvalSymlinks(source)
+	if err != nil {
+		return err
+	}
+	return filepath.WalkDir(resolved, func(path string, entry fs.DirEntry, err error) error {
+		name := filepath.Join(".", path[len(resolved):])
+		switch {
+		case err != nil || ctx.Err() != nil:
+			return errors.Join(unlessUnusable(err), ctx.Err())
+		case entry.IsDir() && strings.Contains(name, "/"):
+			return fs.SkipDir
+		case entry.IsDir():
+			// The kernel could not make one that belongs to another group, so no file could be added to it.
+			_ = root.Mkdir(name, 0o777) // the snapshot may hold it already
+			return nil
+		case entry.Type() != fs.ModeSymlink:
+			return nil
+		}
+		target, err := os.Readlink(path)
+		if err != nil || retarget(path, name, target) == target {
+			return unlessUnusable(err)
+		}
+		if err := root.MkdirAll(filepath.Dir(name), 0o777); err != nil {
+			return err
+		}
+		if err := root.Symlink(retarget(path, name, target), name); !errors.Is(err, fs.ErrExist) {
+			return err
+		}
+		return nil
+	})
+}

@@ -1,0 +1,12 @@
+package isolate
+
+import (
+	"errors"
+	"os/exec"
+)
+
+var errNoOverlays = errors.New("macOS has no overlays")
+
+func inNewNamespaces(*exec.Cmd) (map[string]string, error) { return nil, errNoOverlays }
+
+func mountOverlay(_, _, _ string) error { return errNoOverlays }
