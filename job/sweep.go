@@ -2,6 +2,7 @@ package job
 
 import (
 	"maps"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -109,6 +110,7 @@ func (s *Status) Summarize(trials []Status) {
 	if s.State = s.Sweep.State(); !s.State.Final() {
 		return
 	}
+	s.warnOfTrials(trials)
 	found := false
 	for _, t := range trials {
 		s.Unpulled = s.Unpulled || t.Unpulled
@@ -121,6 +123,29 @@ func (s *Status) Summarize(trials []Status) {
 				s.Message = strconv.Itoa(s.Sweep.Counts[t.State]) + " of " + strconv.Itoa(len(trials)) +
 					" trials " + string(t.State) + ", first " + t.ID
 			}
+		}
+	}
+}
+
+// warnOfTrials adds the first few of the trials' warnings, each once, with the trials that have it.
+func (s *Status) warnOfTrials(trials []Status) {
+	const most = 5
+	var warnings []string
+	first, count := map[string]string{}, map[string]int{}
+	for _, t := range trials {
+		for _, warning := range t.Warnings {
+			if count[warning]++; count[warning] == 1 {
+				warnings, first[warning] = append(warnings, warning), t.ID
+			}
+		}
+	}
+	for _, warning := range warnings[:min(len(warnings), most)] {
+		who := first[warning]
+		if others := count[warning] - 1; others > 0 {
+			who += " and " + strconv.Itoa(others) + " more"
+		}
+		if text := who + ": " + warning; !slices.Contains(s.Warnings, text) {
+			s.Warnings = append(s.Warnings, text)
 		}
 	}
 }

@@ -61,6 +61,8 @@ func Run(t *testing.T, h Harness) {
 		"Keep":                    keep,
 		"TimeLimit":               timeLimit,
 		"Cancel":                  cancel,
+		"CancelOfAPipeline":       cancelOfAPipeline,
+		"LeftRunning":             leftRunning,
 		"NamesAndLookup":          namesAndLookup,
 		"DryRunAndRepeatedID":     dryRunAndRepeatedID,
 		"Priority":                priority,

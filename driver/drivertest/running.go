@@ -137,6 +137,39 @@ func cancel(f *fixture) {
 	f.wantFiles(files, map[string]string{"saved.txt": "saved\n"})
 }
 
+// savesAloud has a script that prints as it saves, above each kind of reader that SIGTERM would end first.
+const savesAloud = `echo 'trap "echo saving; sleep 0.5; echo saved; echo saved > saved.txt; exit 0" TERM
+echo ready
+while :; do sleep 1 & wait $! || true; done' > train.sh
+sh train.sh 2>&1 | cat | tee train.log
+echo unreachable > saved.txt`
+
+func cancelOfAPipeline(f *fixture) {
+	j := f.submit(job.Spec{Command: job.Script(savesAloud), Keep: []string{"saved.txt", "train.log"}})
+	f.awaitOutput(j, "ready")
+	f.check(j.Cancel(f.ctx, ""))
+	f.wantEnd(j, job.Cancelled, job.ExitCancelled)
+	_, files := f.pull(j, stint.PullOptions{})
+	f.wantText("saved.txt", files["saved.txt"], "saved\n")
+	if log := files["train.log"]; !strings.HasSuffix(log, "saved\n") {
+		f.Errorf("tee wrote %q, want all that the script printed", log)
+	}
+}
+
+func leftRunning(f *fixture) {
+	abandons := f.submit(job.Spec{Command: job.Script("sleep 600 &")})
+	tidy := f.submit(job.Spec{Setup: []string{"sleep 600 &"}, Command: job.Script("(sleep 0.5; echo late > late.txt) &")})
+	warnings := strings.Join(f.wantEnd(abandons, job.Succeeded, 0).Warnings, "\n")
+	if !strings.Contains(warnings, "were stopped (sleep)") || !strings.Contains(warnings, "`wait`") {
+		f.Errorf("the warnings are %q, want the process that was stopped, and the fix", warnings)
+	}
+	if warnings := strings.Join(f.wantEnd(tidy, job.Succeeded, 0).Warnings, "\n"); strings.Contains(warnings, "still running") {
+		f.Errorf("a job that lost nothing has the warnings %q", warnings)
+	}
+	_, files := f.pull(tidy, stint.PullOptions{})
+	f.wantFiles(files, map[string]string{"late.txt": "late\n"})
+}
+
 func execInside(f *fixture) {
 	if !f.has(driver.Exec) {
 		f.Skip("the driver does not declare exec")

@@ -7,7 +7,6 @@ import (
 	"os"
 	"slices"
 	"sync"
-	"time"
 
 	"github.com/stintml/stint/internal/agent/gang"
 	"github.com/stintml/stint/internal/agent/launch"
@@ -52,9 +51,9 @@ type attempt struct {
 	mu      sync.Mutex
 	record  *jobdir.Record
 	outcome *gang.Outcome
-	// settleTime is how long the processes are left to end by themselves.
-	settleTime time.Duration
-	dismissed  bool
+	// settling, if set, comes between the outcome and the stopping of the processes.
+	settling  settling
+	dismissed bool
 	// env is the job's, as far as it is known by now.
 	env     map[string]string
 	launch  launch.Launch
@@ -152,6 +151,9 @@ func (at *attempt) begin(ctx context.Context) error {
 	if logErr == nil {
 		at.output, logErr = openOutput(a.root.Root(), at.dir, a.framed)
 	}
+	if at.output != nil {
+		at.supervisor.Log = at.output.pipe
+	}
 	at.curves, curvesErr = watch.NewCurves(a.plan.Spec.Metrics)
 	if !a.plan.Site.Operator {
 		at.watchdog, watchdogErr = watch.NewWatchdog(&a.plan.Spec)
@@ -183,13 +185,16 @@ func (at *attempt) run(ctx context.Context) {
 	<-at.running.Done()
 
 	at.mu.Lock()
-	settleTime, outcome := at.settleTime, *at.outcome
+	wait, outcome := at.settling, *at.outcome
 	at.mu.Unlock()
 	if outcome.Reason == job.ReasonPreempted {
 		// If the backend kills the agent before it is done, its successor learns from this that nothing was lost.
 		at.updateRecord(func(r *jobdir.Record) { r.Reason, r.Message = outcome.Reason, outcome.Message })
 	}
-	if err := at.supervisor.Stop(at.agent.orphaned, settleTime, at.agent.plan.Spec.GracePeriod()); err != nil {
+	if wait != nil {
+		wait(at.agent.orphaned)
+	}
+	if err := at.supervisor.Stop(at.agent.orphaned, at.agent.plan.Spec.GracePeriod()); err != nil {
 		at.warn(err.Error())
 	}
 	at.background.Wait()
@@ -211,14 +216,14 @@ func (at *attempt) run(ctx context.Context) {
 }
 
 // settle decides the replica's outcome, unless that is decided.
-func (at *attempt) settle(o gang.Outcome) { at.settleAfter(o, 0) }
+func (at *attempt) settle(o gang.Outcome) { at.settleAfter(o, nil) }
 
 // settleAfter is settle for processes that are about to end by themselves, and are given a while to.
-func (at *attempt) settleAfter(o gang.Outcome, while time.Duration) {
+func (at *attempt) settleAfter(o gang.Outcome, wait settling) {
 	at.mu.Lock()
 	defer at.mu.Unlock()
 	if at.outcome == nil {
-		at.outcome, at.settleTime = &o, while
+		at.outcome, at.settling = &o, wait
 		at.seat.Ended(o)
 		at.halt()
 	}

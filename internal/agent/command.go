@@ -18,12 +18,8 @@ import (
 )
 
 const (
-	// pipelineTime lets what the command left behind, such as a tee, finish by itself.
-	pipelineTime = 250 * time.Millisecond
 	// briefRun spares a command that ends at once a record that would only be replaced.
 	briefRun = 10 * time.Millisecond
-	// launcherTime lets a launcher report its worker's failure before it is stopped.
-	launcherTime = 2 * time.Second
 
 	terminatedCode = 128 + int(syscall.SIGTERM)
 )
@@ -137,6 +133,7 @@ func (at *attempt) runToEnd(ctx context.Context, c supervise.Command, p launch.P
 
 // start starts the services and the command. The channel delivers the failure that the end of a service is.
 func (at *attempt) start(l launch.Launch) (<-chan gang.Outcome, error) {
+	at.supervisor.ExpectToStay()
 	ended := make(chan gang.Outcome, len(l.Services))
 	for _, service := range l.Services {
 		child, err := at.supervisor.Start(at.logged(service, supervise.Service))
@@ -185,11 +182,11 @@ func (at *attempt) await(l launch.Launch, serviceEnded <-chan gang.Outcome, oomK
 	for at.running.Err() == nil {
 		select {
 		case <-exited:
-			at.settleExit(at.exitOutcome(at.exitCode(), at.command.Signal, oomKills), pipelineTime)
+			at.settleExit(at.exitOutcome(at.exitCode(), at.command.Signal, oomKills), at.afterCommand)
 		case code := <-l.Failed:
-			at.settleExit(at.exitOutcome(code, 0, oomKills), launcherTime)
+			at.settleExit(at.exitOutcome(code, 0, oomKills), at.afterWorker)
 		case outcome := <-serviceEnded:
-			at.settleExit(outcome, 0)
+			at.settleExit(outcome, nil)
 		case <-timedOut:
 			at.settle(gang.Halted(job.ReasonTimedOut, "the job reached its time limit of "+spec.Timeout.String()))
 		case members := <-at.members:
@@ -215,7 +212,7 @@ func (at *attempt) exitCode() int {
 // settleExit settles on the end of a process, unless a signal to the whole job
 // was the cause. Slurm, or a machine that shuts down, may reach the job's processes
 // a moment before it reaches the agent.
-func (at *attempt) settleExit(o gang.Outcome, while time.Duration) {
+func (at *attempt) settleExit(o gang.Outcome, wait settling) {
 	var doubt time.Duration
 	if *o.ExitCode == terminatedCode {
 		doubt = 500 * time.Millisecond
@@ -232,7 +229,7 @@ func (at *attempt) settleExit(o gang.Outcome, while time.Duration) {
 	case <-at.agent.signalled:
 		<-at.running.Done()
 	default:
-		at.settleAfter(o, while)
+		at.settleAfter(o, wait)
 	}
 }
 

@@ -108,7 +108,9 @@ func TestSetupCanBeCancelled(t *testing.T) {
 func TestWhatTheCommandLeavesIsStopped(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, `sleep 600 & echo done`, job.Spec{Grace: duration(time.Hour)})
-	wantVerdict(t, s.run(0), "succeeded//0", false)
+	record := s.run(0)
+	wantVerdict(t, record, "succeeded//0", false)
+	wantIn(t, strings.Join(record.Warnings, "\n"), "still running", "(sleep)", "`wait`")
 	s.leavesNoProcess()
 }
 

@@ -27,11 +27,17 @@ type ID struct {
 // Info is what the system says of a process.
 type Info struct {
 	PID, Parent int
-	Start       uint64
+	// Group is its process group.
+	Group int
+	Start uint64
 	// Name is the short name that ps shows.
 	Name string
 	// Ended marks a process that has exited and was not yet waited for.
 	Ended bool
+	// Stopped marks one that a signal or a debugger has suspended.
+	Stopped bool
+	// CatchesTerm means that it has a handler for SIGTERM, or blocks it in order to wait for it.
+	CatchesTerm, IgnoresTerm bool
 	// CPU is the time that it and the children it waited for have computed, and
 	// Resident its memory in bytes. Both are 0 unless [ReportsUsage].
 	CPU      time.Duration
@@ -103,6 +109,11 @@ func Descendants(pid int) []Info {
 	return found
 }
 
+// InGroup returns the running processes of a process group.
+func InGroup(group int) []Info {
+	return slices.DeleteFunc(all(), func(p Info) bool { return p.Group != group || p.Ended })
+}
+
 func childrenFromTable() func(pid int) []Info {
 	byParent := map[int][]Info{}
 	for _, info := range all() {
@@ -142,6 +153,9 @@ func Bearing(token string) []Info {
 
 // ID returns the identity of the process.
 func (i Info) ID() ID { return ID{PID: i.PID, Start: i.Start, Boot: bootID()} }
+
+// termBit stands for SIGTERM in a set of signals.
+const termBit = 1 << (syscall.SIGTERM - 1)
 
 func sleep(ctx context.Context, d time.Duration) error {
 	select {

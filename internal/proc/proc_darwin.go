@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"io/fs"
+	"os"
 	"sync"
 
 	"golang.org/x/sys/unix"
@@ -13,8 +14,11 @@ import (
 // ReportsUsage says whether [Info] has CPU and memory figures on this system.
 const ReportsUsage = false
 
-// zombie is SZOMB of sys/proc.h.
-const zombie = 5
+// These are SSTOP and SZOMB of sys/proc.h.
+const (
+	stopped = 4
+	zombie  = 5
+)
 
 // AdoptOrphans is unsupported: on macOS orphans are found by their token.
 func AdoptOrphans() error { return errors.ErrUnsupported }
@@ -26,11 +30,15 @@ var bootID = sync.OnceValue(func() string {
 
 func infoOf(p *unix.KinfoProc) Info {
 	return Info{
-		PID:    int(p.Proc.P_pid),
-		Parent: int(p.Eproc.Ppid),
-		Name:   unix.ByteSliceToString(p.Proc.P_comm[:]),
-		Start:  uint64(p.Proc.P_starttime.Nano()),
-		Ended:  p.Proc.P_stat == zombie,
+		PID:         int(p.Proc.P_pid),
+		Parent:      int(p.Eproc.Ppid),
+		Name:        unix.ByteSliceToString(p.Proc.P_comm[:]),
+		Start:       uint64(p.Proc.P_starttime.Nano()),
+		Ended:       p.Proc.P_stat == zombie,
+		Group:       int(p.Eproc.Pgid),
+		Stopped:     p.Proc.P_stat == stopped,
+		CatchesTerm: p.Proc.P_sigcatch&termBit != 0,
+		IgnoresTerm: p.Proc.P_sigignore&termBit != 0,
 	}
 }
 
@@ -62,3 +70,9 @@ func hasEnv(pid int, entry string) bool {
 }
 
 func awaitExit(context.Context, ID) bool { return false }
+
+// PipesOf finds none: macOS shows another process's descriptors only through a C library.
+func PipesOf(int) Pipes { return Pipes{} }
+
+// OpenInput is unsupported.
+func OpenInput(int) (*os.File, error) { return nil, errors.ErrUnsupported }

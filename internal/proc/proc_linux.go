@@ -35,7 +35,7 @@ func inspect(pid int) (Info, error) {
 	// The second field is the program's name, which may hold anything.
 	nameStart, nameEnd := bytes.IndexByte(stat, '(')+1, bytes.LastIndexByte(stat, ')')
 	fields := strings.Fields(string(stat[nameEnd+1:]))
-	if len(fields) < 22 || nameEnd < nameStart {
+	if len(fields) < 32 || nameEnd < nameStart {
 		return Info{}, errors.New("its stat file is cut short")
 	}
 	// Fields are numbered as in proc(5).
@@ -46,12 +46,16 @@ func inspect(pid int) (Info, error) {
 	return Info{
 		PID:    pid,
 		Parent: int(field(4)),
+		Group:  int(field(5)),
 		Name:   string(stat[nameStart:nameEnd]),
 		Start:  uint64(field(22)),
 		// The first thread shows as a zombie while the others still run.
-		Ended:    (fields[0] == "Z" || fields[0] == "X") && field(20) <= 1,
-		CPU:      time.Duration(field(14)+field(15)+field(16)+field(17)) * clockTick,
-		Resident: field(24) * int64(os.Getpagesize()),
+		Ended:       (fields[0] == "Z" || fields[0] == "X") && field(20) <= 1,
+		Stopped:     fields[0] == "T" || fields[0] == "t",
+		CatchesTerm: (field(32)|field(34))&termBit != 0,
+		IgnoresTerm: field(33)&termBit != 0,
+		CPU:         time.Duration(field(14)+field(15)+field(16)+field(17)) * clockTick,
+		Resident:    field(24) * int64(os.Getpagesize()),
 	}, nil
 }
 
@@ -108,6 +112,27 @@ func hasEnv(pid int, entry string) bool {
 		}
 	}
 	return false
+}
+
+func descriptorPath(pid, fd int) string {
+	return "/proc/" + strconv.Itoa(pid) + "/fd/" + strconv.Itoa(fd)
+}
+
+// PipesOf returns the pipes that a process reads and prints to.
+func PipesOf(pid int) Pipes {
+	pipe := func(fd int) Pipe {
+		var stat unix.Stat_t
+		if unix.Stat(descriptorPath(pid, fd), &stat) != nil || stat.Mode&unix.S_IFMT != unix.S_IFIFO {
+			return NoPipe
+		}
+		return Pipe{device: stat.Dev, inode: stat.Ino}
+	}
+	return Pipes{In: pipe(0), Out: pipe(1), Err: pipe(2)}
+}
+
+// OpenInput opens, for reading, the pipe that is a process's standard input.
+func OpenInput(pid int) (*os.File, error) {
+	return os.OpenFile(descriptorPath(pid, 0), os.O_RDONLY|unix.O_NONBLOCK, 0)
 }
 
 // awaitExit reports whether it saw the process end, which it cannot on an old kernel.

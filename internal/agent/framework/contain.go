@@ -16,11 +16,12 @@ import (
 
 // The files in TempDir that the agents outside and inside a container share.
 const (
-	handoffFile  = "contained.json"
-	membersFile  = "members.json"
-	pidFile      = "command.pid"
-	lifelineFile = "lifeline"
-	outerPipe    = "contained-failures"
+	handoffFile   = "contained.json"
+	membersFile   = "members.json"
+	pidFile       = "command.pid"
+	leftoversFile = "leftovers.json"
+	lifelineFile  = "lifeline"
+	outerPipe     = "contained-failures"
 )
 
 const removeTimeout = 30 * time.Second
@@ -79,6 +80,10 @@ func contain(ctx context.Context, node *launch.Node, members []launch.Member, ma
 	result := watch.launch(launch.Process{Argv: append(container.Run, containedCommand, temp(handoffFile)), Env: main.Env, Forwards: true})
 	result.Helper = isHelper(node)
 	result.OnMembers = func(members []launch.Member) error { return saveJSON(temp(membersFile), members) }
+	result.Leftovers = func() (names []string) {
+		_ = loadJSON(temp(leftoversFile), &names) // there is no file if there were none
+		return names
+	}
 	if container.Enter != nil {
 		result.Enter = func(argv []string, terminal bool) []string {
 			return slices.Concat(container.Enter(terminal), []string{node.Agent, enterCommand, temp(pidFile)}, argv)

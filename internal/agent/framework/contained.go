@@ -20,7 +20,7 @@ import (
 	"github.com/stintml/stint/job"
 )
 
-// settleTime lets what a command left running, such as the end of a pipeline, finish by itself.
+// settleTime lets a tee finish by itself after a command that was killed.
 const settleTime = 200 * time.Millisecond
 
 // contained is the agent inside a container, and its first process.
@@ -39,6 +39,7 @@ func runContained(ctx context.Context, args []string) int {
 	if err := loadArgument(args, &c.handoff); err != nil {
 		return fail(job.ExitStint, err)
 	}
+	c.supervisor.Log = os.Stdout
 	os.Remove(args[0]) // It holds secrets.
 	c.grace = c.Plan.Spec.GracePeriod()
 	c.abandoned = whileHeld(ctx, filepath.Join(c.TempDir, lifelineFile))
@@ -99,6 +100,7 @@ func (c *contained) run(ctx context.Context) (int, error) {
 	if planned.Close != nil {
 		defer planned.Close()
 	}
+	c.supervisor.ExpectToStay()
 	serviceEnded := make(chan error, len(planned.Services))
 	for _, p := range planned.Services {
 		service, err := c.start(p, supervise.Service, os.Stdout)
@@ -119,9 +121,9 @@ func (c *contained) run(ctx context.Context) (int, error) {
 	if node.TensorBoardPort != 0 {
 		tensorboard.Start(running, c.supervisor, node, main)
 	}
-	settle, failure := c.await(ctx, planned, child, serviceEnded)
+	failure := c.await(ctx, planned, child, serviceEnded)
 	halt()
-	if err := errors.Join(failure, c.supervisor.Stop(c.abandoned, settle, c.grace)); err != nil {
+	if err := errors.Join(failure, c.supervisor.Stop(c.abandoned, c.grace)); err != nil {
 		return 0, err
 	}
 	<-child.Done
@@ -131,8 +133,8 @@ func (c *contained) run(ctx context.Context) (int, error) {
 	return child.Code, nil
 }
 
-// await returns when it is time to stop, and for how long processes should first be left alone.
-func (c *contained) await(ctx context.Context, planned launch.Launch, main *supervise.Child, serviceEnded <-chan error) (time.Duration, error) {
+// await returns when it is time to stop.
+func (c *contained) await(ctx context.Context, planned launch.Launch, main *supervise.Child, serviceEnded <-chan error) error {
 	// The command has a session of its own, which the terminal's signals do not reach.
 	typed := make(chan os.Signal, 1)
 	signal.Notify(typed, syscall.SIGINT, syscall.SIGWINCH)
@@ -143,11 +145,11 @@ func (c *contained) await(ctx context.Context, planned launch.Launch, main *supe
 	for {
 		select {
 		case <-main.Done:
-			return settleTime, nil
+			return c.afterCommand(ctx, main)
 		case <-ctx.Done():
-			return 0, nil
+			return nil
 		case err := <-serviceEnded:
-			return 0, err
+			return err
 		case code := <-planned.Failed:
 			reportFailure(filepath.Join(c.TempDir, outerPipe), failure{Code: code})
 		case sig := <-typed:
@@ -160,10 +162,22 @@ func (c *contained) await(ctx context.Context, planned launch.Launch, main *supe
 			}
 			c.Members = members
 			if err := planned.OnMembers(members); err != nil {
-				return 0, err
+				return err
 			}
 		}
 	}
+}
+
+// afterCommand tells the agent outside what the command has left running.
+func (c *contained) afterCommand(ctx context.Context, main *supervise.Child) error {
+	if main.Signal != 0 {
+		c.supervisor.Settle(ctx, settleTime)
+		return nil
+	}
+	if names := c.supervisor.Leftovers(ctx); len(names) > 0 {
+		return saveJSON(filepath.Join(c.TempDir, leftoversFile), names)
+	}
+	return nil
 }
 
 // start merges the two streams, whose order an engine would not keep.

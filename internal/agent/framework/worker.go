@@ -28,6 +28,10 @@ const (
 	exitLostPeer = 14
 	// causeFirst lets the death of that other process, which on a busy node may be noticed later, be reported first.
 	causeFirst = 2 * time.Second
+
+	exitTerminated = 128 + int(syscall.SIGTERM)
+	// signalLag is how much later than its command a worker may learn of a signal to them both.
+	signalLag = 100 * time.Millisecond
 )
 
 // worker is what `stint-agent __worker` runs. A launcher starts that in place of
@@ -83,7 +87,11 @@ func runWorker(context.Context, []string) int {
 			code = launch.ExitNotFound
 		}
 	}
-	if code != 0 && len(stopped) == 0 {
+	if len(stopped) > 0 || code == exitTerminated && arrives(stopped) {
+		awaitGroup()
+		return code
+	}
+	if code != 0 {
 		if w.Output != "" && code == exitLostPeer {
 			time.Sleep(causeFirst)
 		}
@@ -91,6 +99,24 @@ func runWorker(context.Context, []string) int {
 		reportFailure(w.Failures, failure{Code: code, Round: round})
 	}
 	return code
+}
+
+// arrives reports whether a signal that has just ended the command reaches this process too.
+func arrives(signals <-chan os.Signal) bool {
+	select {
+	case <-signals:
+		return true
+	case <-time.After(signalLag):
+		return false
+	}
+}
+
+// awaitGroup outlasts a script that is still saving when the shell above it has died. Otherwise
+// the launcher would take the worker for ended, and the script would be signalled again or killed.
+func awaitGroup() {
+	for len(proc.InGroup(os.Getpid())) > 1 {
+		time.Sleep(signalLag)
+	}
 }
 
 func (w worker) run() (int, error) {

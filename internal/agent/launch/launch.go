@@ -95,6 +95,8 @@ type Launch struct {
 	Failed <-chan int
 	// Enter, when set, returns the command that runs argv where Main runs, for `stint exec`.
 	Enter func(argv []string, terminal bool) []string
+	// Leftovers, when set, names the processes that the command left running where the agent cannot see them.
+	Leftovers func() []string
 	// Close, when set, is called after every process has ended.
 	Close func()
 }

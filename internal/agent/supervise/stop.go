@@ -2,7 +2,6 @@ package supervise
 
 import (
 	"context"
-	"os"
 	"slices"
 	"syscall"
 	"time"
@@ -15,32 +14,33 @@ const (
 	serviceGrace = 3 * time.Second
 	// killPatience bounds the wait for a process that is stuck in the kernel.
 	killPatience = 30 * time.Second
-	// dataLoader is the name of PyTorch's data-loading processes. Their parent takes
-	// the death of one as an error, which would cut short its saving of a checkpoint.
-	dataLoader = "pt_data_worker"
 )
 
-// Stop ends every process, and lets no more start. The work is first left alone
-// for settle, which lets a pipeline drain, and then has grace between SIGTERM and
-// SIGKILL. When ctx ends, all are killed at once.
-func (s *Supervisor) Stop(ctx context.Context, settle, grace time.Duration) error {
+// Settle gives the work up to limit to end by itself.
+func (s *Supervisor) Settle(ctx context.Context, limit time.Duration) {
+	s.await(ctx, limit, s.inClass(Work), nil)
+}
+
+// Stop ends every process, and lets no more start. The work has grace between
+// SIGTERM and SIGKILL. When ctx ends, all are killed at once.
+func (s *Supervisor) Stop(ctx context.Context, grace time.Duration) error {
 	s.mu.Lock()
 	s.stopping = true
 	s.mu.Unlock()
 
-	s.await(ctx, Work, settle, func([]tree) {})
 	s.signalGroups(syscall.SIGTERM)
-	s.await(ctx, Work, grace, s.askToStop)
-	s.await(ctx, Service, min(grace, serviceGrace), s.askToStop)
+	s.await(ctx, grace, s.inClass(Work), s.askToStop)
+	s.await(ctx, min(grace, serviceGrace), s.inClass(Service), s.askToStop)
 	s.signalGroups(syscall.SIGKILL)
 
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), killPatience)
 	defer cancel()
 	for !s.alone(time.Millisecond) {
-		if err := proc.KillTree(ctx, os.Getpid()); err != nil || ctx.Err() != nil {
+		if err := proc.KillTree(ctx, self); err != nil || ctx.Err() != nil {
 			return err
 		}
 	}
+	s.closeKeptPipes()
 	return nil
 }
 
@@ -50,33 +50,37 @@ func (s *Supervisor) Again(tidy func()) {
 	s.stopping = false
 	s.mu.Unlock()
 	tidy()
-	_ = s.Stop(context.Background(), 0, 0) // the first Stop has reported any that cannot be killed
+	_ = s.Stop(context.Background(), 0) // the first Stop has reported any that cannot be killed
 }
 
 // Processes returns the job's processes, parents first.
 func (s *Supervisor) Processes() []proc.Info {
 	var all []proc.Info
-	for _, tree := range s.trees(func(root int) bool { return s.classOf(root) != Aside }) {
+	for _, tree := range s.trees(func(root proc.Info) bool { return s.classOf(root.PID) != Aside }) {
 		all = append(all, tree...)
 	}
 	return all
 }
 
-// await returns when no process of a class is left, or after limit. It shows them to each meanwhile.
-func (s *Supervisor) await(ctx context.Context, class Class, limit time.Duration, each func([]tree)) {
+// await returns when no tree with a wanted root is left, or else after limit with those that are.
+// Meanwhile it shows them to each, if that is set.
+func (s *Supervisor) await(ctx context.Context, limit time.Duration, wanted func(root proc.Info) bool, each func([]tree)) []tree {
 	deadline := time.Now().Add(limit)
 	// A process can be missed while it is handed to a new parent, so none must be seen twice.
 	for pause, unseen := time.Millisecond, 0; ctx.Err() == nil && !s.alone(pause); pause = min(2*pause, 50*time.Millisecond) {
-		trees := s.trees(func(root int) bool { return s.classOf(root) == class })
-		each(trees)
+		trees := s.trees(wanted)
+		if each != nil {
+			each(trees)
+		}
 		if unseen++; len(trees) > 0 {
 			unseen = 0
 		}
 		if unseen == 2 && !s.groupsLive() || !time.Now().Before(deadline) {
-			return
+			return trees
 		}
 		unseen = min(unseen, 1)
 	}
+	return nil
 }
 
 // alone reports whether every process has ended, or does within limit.
@@ -100,17 +104,21 @@ func (s *Supervisor) alone(limit time.Duration) bool {
 // A tree is a child of this process, and then all below it.
 type tree []proc.Info
 
-func (s *Supervisor) trees(wanted func(root int) bool) []tree {
+func (s *Supervisor) trees(wanted func(root proc.Info) bool) []tree {
 	var trees []tree
 	treeOf := map[int]int{}
-	for _, p := range proc.Descendants(os.Getpid()) {
+	for _, p := range proc.Descendants(self) {
 		i, ok := treeOf[p.Parent]
 		if !ok {
 			i, trees = len(trees), append(trees, nil)
 		}
 		treeOf[p.PID], trees[i] = i, append(trees[i], p)
 	}
-	return slices.DeleteFunc(trees, func(t tree) bool { return !wanted(t[0].PID) })
+	return slices.DeleteFunc(trees, func(t tree) bool { return !wanted(t[0]) })
+}
+
+func (s *Supervisor) inClass(class Class) func(root proc.Info) bool {
+	return func(root proc.Info) bool { return s.classOf(root.PID) == class }
 }
 
 // classOf takes an orphan for work.
@@ -121,35 +129,6 @@ func (s *Supervisor) classOf(pid int) Class {
 		return child.class
 	}
 	return Work
-}
-
-// askToStop sends SIGTERM through each tree whose root has not had one. So what
-// a process starts in order to save its work is spared, while one that was missed
-// as it forked is reached when it is orphaned.
-func (s *Supervisor) askToStop(trees []tree) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	forwarding := slices.ContainsFunc(trees, func(t tree) bool { return s.children[t[0].PID] != nil && s.children[t[0].PID].forwards })
-	for _, tree := range trees {
-		root := tree[0]
-		child := s.children[root.PID]
-		if s.asked[root.ID()] || child == nil && forwarding {
-			continue
-		}
-		for _, p := range tree {
-			if p != root && (s.asked[p.ID()] || p.Name == dataLoader || child != nil && child.forwards && !inGroup(p.PID, root.PID)) {
-				continue
-			}
-			s.asked[p.ID()] = true
-			_ = p.ID().Signal(syscall.SIGTERM)
-			_ = p.ID().Signal(syscall.SIGCONT) // a stopped process cannot act on it
-		}
-	}
-}
-
-func inGroup(pid, group int) bool {
-	its, err := syscall.Getpgid(pid)
-	return err == nil && its == group
 }
 
 func (s *Supervisor) groupsLive() bool { return s.signalGroups(0) }

@@ -7,6 +7,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"io"
 	"os"
 	"slices"
 	"sync"
@@ -55,6 +56,7 @@ type Child struct {
 
 	class    Class
 	forwards bool
+	terminal bool
 }
 
 // ErrStopping refuses a process because the others are being stopped.
@@ -62,6 +64,9 @@ var ErrStopping = errors.New("the job is stopping")
 
 // Supervisor is the parent of a job's processes.
 type Supervisor struct {
+	// Log, if it is set before Stop, takes what a process prints to a pipe whose reader has been stopped.
+	Log io.Writer
+
 	// adopts is false where orphans go to init, and can be reached only by their process group.
 	adopts bool
 	// insideDir and enter are set by StartInside.
@@ -76,7 +81,16 @@ type Supervisor struct {
 	stopping  bool
 	asked     map[proc.ID]bool
 	groups    []int
+	// postponed holds those that count as asked, and whose SIGTERM is still to come.
+	postponed map[proc.ID]stillNeeded
+	// expected holds those that ran before the command.
+	expected map[proc.ID]bool
+	// keptPipes holds the pipes that standIns read once their readers have ended.
+	keptPipes map[proc.Pipe]*os.File
+	standIns  sync.WaitGroup
 }
+
+var self = os.Getpid()
 
 // New makes this process adopt its descendants' orphans.
 func New() *Supervisor {
@@ -85,6 +99,9 @@ func New() *Supervisor {
 		children:  map[int]*Child{},
 		childless: make(chan struct{}),
 		asked:     map[proc.ID]bool{},
+		postponed: map[proc.ID]stillNeeded{},
+		expected:  map[proc.ID]bool{},
+		keptPipes: map[proc.Pipe]*os.File{},
 	}
 	close(s.childless)
 	return s
@@ -126,7 +143,7 @@ func (s *Supervisor) Start(c Command) (*Child, error) {
 	if err != nil {
 		return nil, err
 	}
-	child := &Child{PID: pid, Done: make(chan struct{}), class: c.Class, forwards: c.Forwards}
+	child := &Child{PID: pid, Done: make(chan struct{}), class: c.Class, forwards: c.Forwards, terminal: c.Terminal}
 	s.children[pid] = child
 	s.started++
 	if isClosed(s.childless) {
@@ -182,11 +199,12 @@ func (s *Supervisor) Wait(ctx context.Context, child *Child, grace time.Duration
 		return child.Code
 	case <-ctx.Done():
 	}
-	s.askToStop(s.trees(func(root int) bool { return root == child.PID }))
+	isChild := func(root proc.Info) bool { return root.PID == child.PID }
+	s.askToStop(s.trees(isChild))
 	select {
 	case <-child.Done:
 	case <-time.After(grace):
-		for _, tree := range s.trees(func(root int) bool { return root == child.PID }) {
+		for _, tree := range s.trees(isChild) {
 			proc.KillTogether(tree)
 		}
 		select {

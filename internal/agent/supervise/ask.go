@@ -1,0 +1,102 @@
+package supervise
+
+import (
+	"slices"
+	"syscall"
+
+	"github.com/stintml/stint/internal/proc"
+)
+
+// dataLoader is the name of PyTorch's data-loading processes. Their parent takes
+// the death of one as an error, which would cut short its saving of a checkpoint.
+const dataLoader = "pt_data_worker"
+
+// askToStop sends SIGTERM through each tree whose root has not had one. So what
+// a process starts in order to save its work is spared, while one that was missed
+// as it forked is reached when it is orphaned.
+//
+// A process whose death would cut another's save short gets its SIGTERM from a later call.
+func (s *Supervisor) askToStop(trees []tree) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	all := slices.Concat(trees...)
+	for _, p := range all {
+		if p.Stopped && s.postponed[p.ID()] == nil {
+			_ = p.ID().Signal(syscall.SIGCONT) // it could neither save nor serve one that does
+		}
+	}
+	if due := s.notYetAsked(trees); len(due) > 0 {
+		pipes := pipesOf(all)
+		s.keepPipesOpen(all, pipes)
+		s.postponeReaders(all, due, pipes)
+		s.postponeTerminalLeader(due)
+		for _, p := range due {
+			s.asked[p.ID()] = true
+			if s.postponed[p.ID()] == nil {
+				terminate(p)
+			}
+		}
+	}
+	s.askPostponed(all)
+}
+
+func (s *Supervisor) notYetAsked(trees []tree) (due []proc.Info) {
+	forwards := func(t tree) bool {
+		child := s.children[t[0].PID]
+		return child != nil && child.forwards
+	}
+	forwarding := slices.ContainsFunc(trees, forwards)
+	for _, tree := range trees {
+		root := tree[0]
+		if s.asked[root.ID()] || s.children[root.PID] == nil && forwarding {
+			continue
+		}
+		due = append(due, root)
+		for _, p := range tree[1:] {
+			toldByLauncher := forwards(tree) && p.Group != root.PID
+			if !s.asked[p.ID()] && p.Name != dataLoader && !toldByLauncher {
+				due = append(due, p)
+			}
+		}
+	}
+	return due
+}
+
+// stillNeeded reports whether a process is still of use to the others that run.
+type stillNeeded func(running []proc.Info) bool
+
+func (s *Supervisor) askPostponed(running []proc.Info) {
+	for _, p := range running {
+		if needed := s.postponed[p.ID()]; needed != nil && !needed(running) {
+			delete(s.postponed, p.ID())
+			terminate(p)
+		}
+	}
+}
+
+// postponeTerminalLeader keeps the shell of an interactive job until those below it have
+// saved, since the kernel sends them SIGHUP when it ends. It is paused, so that it runs no further command.
+func (s *Supervisor) postponeTerminalLeader(due []proc.Info) {
+	savers := map[proc.ID]bool{}
+	for _, p := range due {
+		savers[p.ID()] = p.CatchesTerm
+	}
+	saving := func(running []proc.Info) bool {
+		return slices.ContainsFunc(running, func(p proc.Info) bool { return savers[p.ID()] })
+	}
+	for _, p := range due {
+		child := s.children[p.PID]
+		if child != nil && child.class == Work && child.terminal && !outlivesTerm(p) && saving(due) {
+			_ = p.ID().Signal(syscall.SIGSTOP) // it may have ended
+			s.postponed[p.ID()] = saving
+		}
+	}
+}
+
+func outlivesTerm(p proc.Info) bool { return p.CatchesTerm || p.IgnoresTerm }
+
+// terminate ignores failure, which means that the process has ended.
+func terminate(p proc.Info) {
+	_ = p.ID().Signal(syscall.SIGTERM)
+	_ = p.ID().Signal(syscall.SIGCONT) // a stopped process cannot act on it
+}
