@@ -9,25 +9,35 @@ import (
 )
 
 // List returns the target's jobs that pass the filter, newest first.
+// If the filter's States left out a job whose scheduler did not answer, the list comes with [job.ErrUnavailable].
 func (c *Client) List(ctx context.Context, filter job.Filter) ([]job.Status, error) {
-	return c.listAt(ctx, c.place(), filter)
+	list, doubt, err := c.listAt(ctx, c.place(), filter)
+	if doubt != nil {
+		err = job.Errorf(job.ErrUnavailable, "the list may lack jobs whose state is not confirmed: %s", doubt.Message)
+	}
+	return list, err
 }
 
-func (s *shared) listAt(ctx context.Context, at place, filter job.Filter) ([]job.Status, error) {
+// listAt also returns why a job that was left out for its state may be in another, if there is one.
+func (s *shared) listAt(ctx context.Context, at place, filter job.Filter) (list []job.Status, doubt *job.Cause, err error) {
 	d, err := s.driver(at)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	// A target without namespaces has, in effect, just the one.
 	filter.AllNamespaces = filter.AllNamespaces && d.Capabilities().Has(driver.Namespaces)
 	all, err := d.List(ctx, filter)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	list := make([]job.Status, 0, len(all))
+	anyState := filter
+	anyState.States = nil
+	list = make([]job.Status, 0, len(all))
 	for i := range all {
 		if status := &all[i]; filter.Matches(status) {
 			list = append(list, *complete(status, at.target))
+		} else if status.Unconfirmed != nil && !status.Unconfirmed.Permanent && anyState.Matches(status) {
+			doubt = status.Unconfirmed
 		}
 	}
 	if filter.TrialsOf == "" {
@@ -36,11 +46,11 @@ func (s *shared) listAt(ctx context.Context, at place, filter job.Filter) ([]job
 	if filter.Limit > 0 && len(list) > filter.Limit {
 		list = list[:filter.Limit]
 	}
-	return list, nil
+	return list, doubt, nil
 }
 
 func (s *shared) jobsAt(ctx context.Context, at place, filter job.Filter) ([]*Job, error) {
-	list, err := s.listAt(ctx, at, filter)
+	list, _, err := s.listAt(ctx, at, filter)
 	if err != nil {
 		return nil, err
 	}

@@ -50,6 +50,8 @@ func (c *Client) Prune(ctx context.Context, options PruneOptions) (Pruned, error
 		case ctx.Err() != nil:
 			return pruned, context.Cause(ctx)
 		case time.Since(finished) < options.OlderThan && options.OlderThan > 0, j.seen.Foreign && !options.Foreign:
+		case j.seen.Unconfirmed != nil:
+			c.notifyf("kept %s, whose end is not confirmed: %s; %s", j.ID(), j.seen.Unconfirmed.Message, j.seen.Unconfirmed.Fix)
 		case j.seen.Unpulled && !options.Force:
 			pruned.Spared = append(pruned.Spared, j.ID())
 		case options.DryRun:

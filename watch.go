@@ -43,6 +43,7 @@ func (j *Job) Watch(ctx context.Context) iter.Seq2[*job.Status, error] {
 				if complete(status, j.at.target); reflect.DeepEqual(status, last) {
 					continue
 				}
+				j.tellOfDoubt(last, status)
 				if last = status; !yield(status, nil) || status.State.Final() {
 					return
 				}
@@ -60,6 +61,18 @@ func (j *Job) Watch(ctx context.Context) iter.Seq2[*job.Status, error] {
 				return
 			}
 		}
+	}
+}
+
+// tellOfDoubt says when the state of a job that is followed stops being confirmed, and when it is again.
+func (j *Job) tellOfDoubt(before, now *job.Status) {
+	doubted := before != nil && before.Unconfirmed != nil
+	switch {
+	case now.State.Final():
+	case now.Unconfirmed != nil && !doubted:
+		j.notifyf("the state of %s is not confirmed: %s; following its own records", j.ID(), now.Unconfirmed.Message)
+	case now.Unconfirmed == nil && doubted:
+		j.notifyf("the state of %s is confirmed again: %s", j.ID(), now.State)
 	}
 }
 

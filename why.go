@@ -40,6 +40,11 @@ func (j *Job) Why(ctx context.Context) (*Explanation, error) {
 		return nil, err
 	}
 	e := &Explanation{ID: status.ID, State: status.State, Reason: status.Reason, Message: status.Message, ExitCode: status.ExitCode}
+	if status.Unconfirmed != nil {
+		e.Causes = []job.Cause{*status.Unconfirmed}
+		e.Causes[0].Message = "its state is not confirmed: " + e.Causes[0].Message
+		return e, nil
+	}
 	switch status.State {
 	case job.Queued, job.Held, job.Starting:
 		e.Causes, err = j.driver.Explain(ctx, j.ID())

@@ -74,6 +74,16 @@ const (
 	ReasonStarting Reason = "Starting"
 )
 
+// Reasons why a state is not confirmed, in [Status.Unconfirmed].
+const (
+	// ReasonUnreachable is a scheduler that does not answer.
+	ReasonUnreachable Reason = "Unreachable"
+	// ReasonOtherCluster is a job that was submitted to another cluster with the same storage.
+	ReasonOtherCluster Reason = "OtherCluster"
+	// ReasonUnknownCluster is a job that this cluster does not have, and that did not record its own.
+	ReasonUnknownCluster Reason = "UnknownCluster"
+)
+
 // Exit codes that stand for something other than the job's own.
 const (
 	ExitTimedOut  = 124

@@ -37,6 +37,9 @@ type Status struct {
 	BackendID string `json:"backendId,omitempty"`
 	// Foreign marks a job that stint did not submit.
 	Foreign bool `json:"foreign,omitempty"`
+	// Unconfirmed is set when the backend could not confirm State, which is then only what the
+	// job's own records show. It says why. Nothing of such a job is pruned or erased.
+	Unconfirmed *Cause `json:"unconfirmed,omitempty"`
 	// Unpulled marks an ended job with results that were never fetched.
 	Unpulled bool `json:"unpulled,omitempty"`
 	// Sweep is set for a sweep, and Params for one of its trials.

@@ -103,6 +103,9 @@ func (s *Status) Summarize(trials []Status) {
 	s.StartedAt, s.FinishedAt, s.ExitCode, s.Unpulled = nil, nil, nil, false
 	for _, t := range trials {
 		s.Sweep.Counts[t.State]++
+		if t.Unconfirmed != nil {
+			s.Unconfirmed = t.Unconfirmed
+		}
 		if t.StartedAt != nil && (s.StartedAt == nil || t.StartedAt.Before(*s.StartedAt)) {
 			s.StartedAt = t.StartedAt
 		}

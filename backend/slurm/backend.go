@@ -10,6 +10,7 @@ import (
 	"unicode"
 
 	"github.com/stintml/stint/driver"
+	"github.com/stintml/stint/internal/slurmjob"
 	"github.com/stintml/stint/job"
 )
 
@@ -76,10 +77,14 @@ type cluster struct {
 	link     *link
 	queue    *queue
 	steps    steps
+
+	identifying turn
+	// identity is nil until the controller has been asked.
+	identity *slurmjob.Cluster
 }
 
 func open(target driver.Target) (driver.Driver, error) {
-	c := &cluster{target: target}
+	c := &cluster{target: target, identifying: make(turn, 1)}
 	if s, ok := target.Settings.(*settings); ok {
 		c.settings = *s
 	}
@@ -113,6 +118,7 @@ func (c *cluster) Capabilities() driver.Capabilities {
 
 // Close implements [driver.Driver].
 func (c *cluster) Close() error {
+	c.queue.close()
 	c.steps.close()
 	return c.link.close()
 }

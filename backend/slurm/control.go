@@ -15,20 +15,21 @@ import (
 )
 
 // current looks at a job afresh, and returns it with those of its units that Slurm may still run.
-// Their rows bear our ID, so Slurm's cannot by now be another job's.
+// Their rows bear our ID, so Slurm's cannot by now be another job's. It refuses a job whose state is not confirmed.
 func (c *cluster) current(ctx context.Context, id string) (f *found, live []*unit, err error) {
-	if f, err = c.survey(time.Now()).one(ctx, id); err != nil {
+	if f, err = c.afresh(ctx, id); err != nil {
 		return nil, nil, err
 	}
-	for _, u := range f.units {
-		if u.silence != nil {
-			return nil, nil, u.silence
-		}
-		if !u.settled() && !u.gone() {
-			live = append(live, u)
-		}
+	if doubt := f.doubt(); doubt != nil {
+		return nil, nil, refuseInDoubt(id, doubt)
 	}
-	return f, live, nil
+	return f, f.live(), nil
+}
+
+func (c *cluster) afresh(ctx context.Context, id string) (*found, error) {
+	s := c.survey(time.Now())
+	s.patient = true
+	return s.one(ctx, id)
 }
 
 // Cancel implements [driver.Driver]. A running job is signalled and ends by itself, since after
@@ -109,12 +110,24 @@ func (c *cluster) cancelCopies(ctx context.Context, id, keep string) error {
 
 // Hold implements [driver.Driver].
 func (c *cluster) Hold(ctx context.Context, id string) error {
-	return c.changeWaiting(ctx, id, "held", func(jobs string) []string { return []string{"uhold", jobs} })
+	err := c.changeWaiting(ctx, id, "held", func(jobs string) []string { return []string{"uhold", jobs} })
+	if err == nil {
+		c.noteHold(ctx, id, true)
+	}
+	return err
 }
 
 // Release implements [driver.Driver].
 func (c *cluster) Release(ctx context.Context, id string) error {
-	return c.changeWaiting(ctx, id, "released", func(jobs string) []string { return []string{"release", jobs} })
+	err := c.changeWaiting(ctx, id, "released", func(jobs string) []string { return []string{"release", jobs} })
+	if err == nil {
+		c.noteHold(ctx, id, false)
+	}
+	return err
+}
+
+func (c *cluster) noteHold(ctx context.Context, id string, held bool) {
+	c.note(ctx, slurmjob.File(id, slurmjob.HoldFile), slurmjob.Hold{Version: jobdir.Version, Time: time.Now(), Held: held})
 }
 
 // SetPriority implements [driver.Driver].

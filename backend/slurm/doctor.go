@@ -29,11 +29,7 @@ func (c *cluster) Doctor(ctx context.Context) ([]job.Check, error) {
 	if err != nil {
 		return append(found, checks.Failed("controller", err, "check that `sinfo` works on the login node")), ctx.Err()
 	}
-	config := map[string]string{}
-	for line := range strings.Lines(out) {
-		key, value, _ := strings.Cut(line, "=")
-		config[strings.TrimSpace(key)] = strings.TrimSpace(value)
-	}
+	config := parseConfig(out)
 	found = append(found, checks.Passed("controller", "cluster %s runs Slurm %s", config["ClusterName"], config["SLURM_VERSION"]),
 		c.checkPartition(ctx), checkGrace(config))
 	if c.settings.Container != "" {

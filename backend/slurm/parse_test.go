@@ -8,13 +8,13 @@ import (
 )
 
 func TestRows(t *testing.T) {
-	rows := parseRows(`(null)|7|N/A|7|RUNNING|main|4294901759|0|0|0|1700000000|NONE|N/A|None
-stint:abc|8|2|11|PENDING|a,b|0|5|1|0|N/A|N/A|N/A|ReqNodeNotAvail, UnavailableNodes:n[1|2]
-stint:../x|9|N/A|9|RUNNING|main|1|0|0|0|N/A|N/A|N/A|None
-stint:def|12|N/A|12|FAILED|main|0|0|0|0|N/A|N/A|1|None
+	rows := parseRows(strings.ReplaceAll(`wrapper¦(null)¦7|N/A|7|RUNNING|main|4294901759|0|0|0|1700000000|NONE|N/A|None
+wrapper¦stint:abc¦8|2|11|PENDING|a,b|0|5|1|0|N/A|N/A|N/A|ReqNodeNotAvail, UnavailableNodes:n[1|2]
+wrapper¦stint:../x¦9|N/A|9|RUNNING|main|1|0|0|0|N/A|N/A|N/A|None
+wrapper¦stint:def¦12|N/A|12|FAILED|main|0|0|0|0|N/A|N/A|1|None
 half a line|
-stint:def|10|N/A|10|FAILED|main|0|0|0|1792|1700000000|1700000009|0|NonZeroExitCode
-`)
+/a|b/jobs/def/batch.sh /a|b/agents/stint-agent-1¦site|note¦10|N/A|10|FAILED|main|0|0|0|1792|1700000000|1700000009|0|NonZeroExitCode
+`, "¦", endOfText))
 	if len(rows) != 2 {
 		t.Fatalf("got %+v", rows)
 	}
@@ -22,7 +22,7 @@ stint:def|10|N/A|10|FAILED|main|0|0|0|1792|1700000000|1700000009|0|NonZeroExitCo
 		reason: "ReqNodeNotAvail, UnavailableNodes:n[1|2]"}); rows[0] != want {
 		t.Errorf("got %+v", rows[0])
 	}
-	if r := rows[1]; r.active() || r.held || describeWait(r.waitStatus) != "exit code 7" || r.end.Sub(r.start) != 9*time.Second {
+	if r := rows[1]; r.id != "def" || r.active() || r.held || describeWait(r.waitStatus) != "exit code 7" || r.end.Sub(r.start) != 9*time.Second {
 		t.Errorf("got %+v", r)
 	}
 }
@@ -70,7 +70,7 @@ func TestReasonsInPlainWords(t *testing.T) {
 }
 
 func FuzzSlurmsOutput(f *testing.F) {
-	f.Add("stint:a|8|2|11|PENDING|p|0|5|1|0|N/A|N/A|0|x\nn[1-2]|gres/gpu=2|N/A|me|stint:a|gres:gpu|name\np*|up|1:00|n|idle|0/1|gpu:1(|gpu:|1")
+	f.Add("x\x1fstint:a\x1f8|2|11|PENDING|p|0|5|1|0|N/A|N/A|0|x\nn[1-2]|gres/gpu=2|N/A|me|stint:a|gres:gpu|name\np*|up|1:00|n|idle|0/1|gpu:1(|gpu:|1")
 	f.Fuzz(func(t *testing.T, out string) {
 		for _, r := range parseRows(out) {
 			if !isNumber(r.slurmID) || strings.ContainsAny(r.id, "/*") {
@@ -79,6 +79,7 @@ func FuzzSlurmsOutput(f *testing.F) {
 		}
 		parsePartitions(out)
 		parseHolders(out)
+		identityOf(parseConfig(out))
 		if n := len(expandHosts(out)); n > maxHosts {
 			t.Errorf("%d hosts", n)
 		}

@@ -3,91 +3,47 @@ package slurm
 import (
 	"context"
 	"errors"
+	"slices"
 	"strconv"
-	"strings"
 	"sync"
 	"time"
 
 	"github.com/stintml/stint/job"
 )
 
-// row is what squeue says of one of stint's jobs or trials.
-type row struct {
-	// id is the trial's, in a sweep, and top the sweep's.
-	id, top string
-	// slurmID is the array's, in a sweep, and stepID the number that srun takes.
-	slurmID, stepID string
-	state, reason   string
-	partition       string
-	held            bool
-	nice, restarts  int
-	// waitStatus is the batch script's, as wait(2) gives it.
-	waitStatus int
-	start, end time.Time
-	// seen is when squeue was asked.
-	seen time.Time
-}
-
-// active reports whether Slurm may still run the job. States that are new to us count as active.
-func (r *row) active() bool {
-	switch r.state {
-	case "COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "NODE_FAIL", "PREEMPTED", "BOOT_FAIL", "DEADLINE", "OUT_OF_MEMORY":
-		return false
-	}
-	return true
-}
-
-// rowFormat reads the same on every release, which --json does not. The reason may hold anything, so it is last.
-const rowFormat = "Comment:|,ArrayJobID:|,ArrayTaskID:|,JobID:|,State:|,Partition:|,PriorityLong:|,Nice:|,RestartCnt:|,exit_code:|,StartTime:|,EndTime:|,HetJobOffset:|,Reason:"
-
-func parseRows(out string) []row {
-	var rows []row
-	for f := range table(out, strings.Count(rowFormat, ",")+1) {
-		top, ours := strings.CutPrefix(f[0], commentPrefix)
-		// The first component of a heterogeneous job stands for all.
-		if !ours || !job.ValidID(top) || !isNumber(f[1]) || number(f[12]) > 0 {
-			continue
-		}
-		r := row{id: top, top: top, slurmID: f[1], stepID: f[3], state: f[4], partition: f[5], nice: number(f[7]), restarts: number(f[8]),
-			waitStatus: number(f[9]), start: unixTime(f[10]), end: unixTime(f[11]), reason: f[13]}
-		if isNumber(f[2]) {
-			r.id = job.TrialID(top, number(f[2]))
-		}
-		r.held = f[6] == "0" && (r.state == "PENDING" || r.state == "REQUEUE_HOLD" || r.state == "SPECIAL_EXIT" || r.state == "RESV_DEL_HOLD")
-		if r.reason == "None" {
-			r.reason = ""
-		}
-		rows = append(rows, r)
-	}
-	return rows
-}
-
-func (c *cluster) listOwnJobsOnce(ctx context.Context, at *login) ([]row, error) {
-	out, err := c.runOnce(ctx, at, []string{"squeue", "--noheader", "--all", "--array", "--states=all", "--user=" + at.uid, "--Format=" + rowFormat})
-	return parseRows(out), err
-}
-
-func (c *cluster) listOwnJobs(ctx context.Context) ([]row, error) {
-	return fetch(ctx, c, func(at *login) ([]row, error) { return c.listOwnJobsOnce(ctx, at) })
-}
-
 // snapshot is one answer of squeue.
 type snapshot struct {
 	asked, answered time.Time
 	rows            map[[2]string]*row
-	err             error
+	// byJob holds the rows of each job or sweep.
+	byJob map[string][]*row
+	err   error
 }
 
-// find returns the row of a job or trial, or nil. Another job of Slurm's may bear the same ID of ours.
-func (s *snapshot) find(id, slurmID string) *row { return s.rows[[2]string{id, slurmID}] }
+// rowOf returns the row of a job or trial, or nil. Another job of Slurm's may bear the same ID of ours.
+// Without slurmID, which a submit that was killed did not record, any that Slurm may still run will do.
+func (s *snapshot) rowOf(id, slurmID string) *row {
+	top, _, _ := job.SplitTrialID(id)
+	if slurmID == "" {
+		if i := slices.IndexFunc(s.byJob[top], (*row).active); i >= 0 {
+			slurmID = s.byJob[top][i].slurmID
+		}
+	}
+	r := s.rows[[2]string{id, slurmID}]
+	// The waiting tasks of an array share one row, which loses their numbers when they are cancelled.
+	if shared := s.rows[[2]string{top, slurmID}]; r == nil && shared != nil && !shared.active() {
+		return shared
+	}
+	return r
+}
 
 // queue shares one squeue call, for all the user's jobs, between everything that this process follows.
 type queue struct {
 	list func(context.Context) ([]row, error)
-	turn turn
 
 	mu     sync.Mutex
 	latest *snapshot
+	call   *call
 	// stirred is when this process last changed a job. What was asked before then is stale.
 	stirred time.Time
 	// busySince is when it last submitted or changed one, from which polling slows down.
@@ -102,7 +58,7 @@ type expectation struct {
 }
 
 func newQueue(list func(context.Context) ([]row, error)) *queue {
-	return &queue{list: list, turn: make(turn, 1), busySince: time.Now(), expected: map[string]expectation{}}
+	return &queue{list: list, busySince: time.Now(), expected: map[string]expectation{}}
 }
 
 // due returns the last moment at which a new answer fell due. Those moments are the
@@ -145,39 +101,99 @@ func (q *queue) justSubmitted(id string, after time.Time) *row {
 	return nil
 }
 
-// since returns a snapshot that was asked for after the given time.
-func (q *queue) since(ctx context.Context, after time.Time) (*snapshot, error) {
+// answerPatience is how long a look at jobs waits for squeue, which itself takes 9 seconds or more to give up.
+const answerPatience = 5 * time.Second
+
+// call is a squeue that is under way. It outlives those who wait for it, so that a slow answer serves the next look.
+type call struct {
+	asked time.Time
+	done  chan struct{}
+	stop  context.CancelFunc
+	// answer is set once done is closed.
+	answer *snapshot
+}
+
+// since returns a snapshot that was asked for after the given time. Its err is set if the controller is away or,
+// unless the caller is patient, if it is slow.
+func (q *queue) since(ctx context.Context, after time.Time, patient bool) (*snapshot, error) {
+	for {
+		s, c := q.latestOrCall(ctx, after, patient)
+		if s != nil {
+			return s, nil
+		}
+		var late <-chan time.Time
+		if !patient {
+			late = time.After(time.Until(c.asked.Add(answerPatience)))
+		}
+		select {
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		case <-late:
+			silence := job.Errorf(job.ErrUnavailable, "unable to contact the Slurm controller: squeue gave no answer in %s", answerPatience)
+			return &snapshot{asked: c.asked, err: silence}, nil
+		case <-c.done:
+		}
+		if err := c.answer.err; err != nil && !errors.Is(err, job.ErrUnavailable) {
+			return nil, err
+		}
+	}
+}
+
+// latestOrCall returns the latest snapshot if it will do, and otherwise the call to wait for.
+func (q *queue) latestOrCall(ctx context.Context, after time.Time, patient bool) (*snapshot, *call) {
 	// A controller that does not answer is left alone for a while.
 	const rest = 10 * time.Second
-	if err := q.turn.take(ctx); err != nil {
-		return nil, err
-	}
-	defer q.turn.give()
 	q.mu.Lock()
-	s, stirred := q.latest, q.stirred
-	q.mu.Unlock()
-	if s != nil && s.asked.After(stirred) && (s.err == nil && !s.asked.Before(after) || s.err != nil && time.Since(s.answered) < rest) {
-		return s, s.err
+	defer q.mu.Unlock()
+	s := q.latest
+	if s != nil && s.asked.After(q.stirred) && (s.err == nil && !s.asked.Before(after) || s.err != nil && time.Since(s.answered) < rest) {
+		return s, nil
 	}
-	s = &snapshot{asked: time.Now(), rows: map[[2]string]*row{}}
+	if q.call == nil {
+		ctx, stop := context.WithCancel(context.WithoutCancel(ctx))
+		q.call = &call{asked: time.Now(), done: make(chan struct{}), stop: stop}
+		go q.ask(ctx, q.call)
+	}
+	// A job that is followed through an outage does not wait again for each call.
+	if !patient && s != nil && s.err != nil && q.call.asked.Sub(s.answered) < 2*rest {
+		return s, nil
+	}
+	return nil, q.call
+}
+
+func (q *queue) ask(ctx context.Context, c *call) {
+	defer close(c.done)
+	defer c.stop()
 	rows, err := q.list(ctx)
-	if err != nil && !errors.Is(err, job.ErrUnavailable) {
-		return nil, err
-	}
+	s := &snapshot{asked: c.asked, answered: time.Now(), rows: map[[2]string]*row{}, byJob: map[string][]*row{}, err: err}
 	for i, r := range rows {
 		rows[i].seen = s.asked
 		s.rows[[2]string{r.id, r.slurmID}] = &rows[i]
+		s.byJob[r.top] = append(s.byJob[r.top], &rows[i])
 	}
-	s.answered, s.err = time.Now(), err
 	q.mu.Lock()
 	defer q.mu.Unlock()
+	c.answer, q.call = s, nil
+	if err != nil && !errors.Is(err, job.ErrUnavailable) {
+		return
+	}
 	q.latest = s
 	for id, e := range q.expected {
 		if e.since.Before(s.asked) {
 			delete(q.expected, id)
 		}
 	}
-	return s, err
+}
+
+// close ends a call that is under way, so that no squeue outlives stint.
+func (q *queue) close() {
+	q.mu.Lock()
+	c := q.call
+	q.mu.Unlock()
+	if c != nil {
+		c.stop()
+		<-c.done
+	}
 }
 
 // backendID names a job, or one task of an array, to Slurm's commands.

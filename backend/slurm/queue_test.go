@@ -22,7 +22,7 @@ func TestFollowersShareCallsAndSlowDown(t *testing.T) {
 				group.Go(func() {
 					for range 3600 / 4 {
 						time.Sleep(4 * time.Second)
-						if s, _ := q.since(t.Context(), q.due()); s == nil {
+						if s, _ := q.since(t.Context(), q.due(), true); s == nil {
 							t.Error("no snapshot")
 						}
 					}

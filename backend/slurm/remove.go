@@ -16,11 +16,15 @@ import (
 
 // Delete implements [driver.Driver].
 func (c *cluster) Delete(ctx context.Context, id string) error {
-	_, live, err := c.current(ctx, id)
+	f, err := c.afresh(ctx, id)
 	if err != nil {
 		return err
 	}
-	if len(live) > 0 {
+	// No cluster can ever confirm the end of a job that recorded none, so the caller's word is taken for it.
+	if doubt := f.doubt(); doubt != nil && doubt.Reason != job.ReasonUnknownCluster {
+		return refuseInDoubt(id, doubt)
+	}
+	if len(f.live()) > 0 {
 		if err := c.cancelCopies(ctx, id, ""); err != nil {
 			return err
 		}

@@ -19,9 +19,12 @@ import (
 func (s *submission) dependencies(ctx context.Context) (options []string, skipped *slurmjob.Ending, err error) {
 	var waitFor []string
 	for _, id := range s.spec.After {
-		switch other, err := s.Get(ctx, id); {
-		case err != nil:
+		// Another cluster's number for a job would name some other job here.
+		f, _, err := s.current(ctx, id)
+		if err != nil {
 			return nil, nil, err
+		}
+		switch other := new(f.status()); {
 		case other.State == job.Succeeded:
 		case other.State.Final():
 			return nil, skippedAfter(other), nil

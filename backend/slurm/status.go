@@ -25,8 +25,8 @@ type unit struct {
 	spec *job.Spec
 	// row is nil if Slurm does not have the job, or was not asked.
 	row *row
-	// silence is why Slurm could not be asked.
-	silence error
+	// doubt is why this cluster cannot say what became of the job.
+	doubt *job.Cause
 }
 
 func (u *unit) cancellation() *slurmjob.Cancellation {
@@ -38,15 +38,37 @@ func (u *unit) noted() *slurmjob.Ending { return cmp.Or(u.folder.Ending, u.top.E
 // settled reports whether the files alone say how the job ended.
 func (u *unit) settled() bool { return u.folder.Decided() || u.noted() != nil }
 
-// gone reports whether Slurm will run nothing more of the job.
+// beingSubmitted reports whether Slurm may not have been given the job yet.
+func (u *unit) beingSubmitted() bool {
+	return u.top.SlurmID == "" && time.Since(u.top.Entry.CreatedAt) <= submitPatience
+}
+
+// stoppedForGood reports whether the job was cancelled while no attempt ran. On any cluster, it would end as it starts.
+func (u *unit) stoppedForGood() bool {
+	return u.cancellation() != nil && (u.folder.Latest() == 0 || u.folder.Verdict() != nil)
+}
+
+// gone reports whether Slurm will run nothing more of the job, as far as can be told.
 func (u *unit) gone() bool {
 	switch {
 	case u.row != nil:
 		return !u.row.active()
-	case u.top.SlurmID == "":
-		return u.cancellation() != nil || time.Since(u.top.Entry.CreatedAt) > submitPatience
+	case u.beingSubmitted():
+		return u.cancellation() != nil
 	}
-	return u.silence == nil
+	return u.doubt == nil || u.doubt.Reason == job.ReasonUnknownCluster || u.stoppedForGood()
+}
+
+// held reports whether stint's last word on a job that has not started since was to hold it.
+func (u *unit) held() bool {
+	hold := &slurmjob.Hold{Held: u.top.Entry.Held}
+	for _, later := range []*slurmjob.Hold{u.top.Hold, u.folder.Hold} {
+		if later != nil && later.Time.After(hold.Time) {
+			hold = later
+		}
+	}
+	launch := u.folder.Launches[u.folder.Latest()]
+	return hold.Held && (launch == nil || launch.Time.Before(hold.Time))
 }
 
 // ending says how a job ended whose records do not.
@@ -57,6 +79,9 @@ func (u *unit) ending() *slurmjob.Ending {
 		return u.noted()
 	case u.cancellation() != nil:
 		return u.cancellation().Ending()
+	case u.doubt != nil:
+		e.State = job.Unknown
+		return e
 	case u.top.SlurmID == "":
 		e.State, e.Message = job.Unknown, "its submit was interrupted before Slurm had it"
 		return e
@@ -130,6 +155,9 @@ func (u *unit) status() job.Status {
 	default:
 		u.applyLive(&status, &folder, open)
 	}
+	if !u.settled() {
+		status.Unconfirmed = u.doubt
+	}
 	status.Unpulled = status.Unpulled && !folder.Pulled && !u.top.Pulled
 	if len(status.Replicas) == 0 && u.spec != nil {
 		for _, slot := range u.spec.Slots() {
@@ -148,9 +176,6 @@ func (u *unit) applyLive(status *job.Status, folder *slurmjob.Folder, open bool)
 		folder.Conclude(u.id, u.spec, nil).Verdict.Again, open = true, false
 	}
 	jobdir.Apply(status, folder.Records, false)
-	if u.silence != nil {
-		status.Warnings = append(status.Warnings, "the state may be out of date: "+u.silence.Error())
-	}
 	switch {
 	case open && len(folder.LatestRecords()) > 0:
 		if r.state == "SUSPENDED" || r.state == "STOPPED" {
@@ -158,7 +183,7 @@ func (u *unit) applyLive(status *job.Status, folder *slurmjob.Folder, open bool)
 		}
 	case open, ahead && (r.state == "RUNNING" || r.state == "CONFIGURING"):
 		status.State, status.Reason, status.Message = job.Starting, "", ""
-	case r.held:
+	case r.held, u.doubt != nil && u.held():
 		status.State, status.Reason, status.Message = job.Held, "", ""
 		if r.reason != "" && r.reason != "JobHeldUser" {
 			cause := causeOf(r.reason)

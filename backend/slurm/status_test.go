@@ -30,7 +30,10 @@ func TestStatus(t *testing.T) {
 		}
 	}
 	cancelled := func(u *unit) { u.top.Cancellation = &slurmjob.Cancellation{} }
-	silent := func(u *unit) { u.silence = errors.New("no answer") }
+	silent := func(u *unit) { u.doubt = unreachable(errors.New("no answer")) }
+	elsewhere := func(u *unit) { u.doubt = &job.Cause{Reason: job.ReasonOtherCluster} }
+	submittedHeld := func(u *unit) { u.top.Entry.Held = true }
+	released := func(u *unit) { u.top.Hold = &slurmjob.Hold{Time: time.Now()} }
 	unsubmitted := func(age time.Duration) fact {
 		return func(u *unit) { u.top.SlurmID, u.top.Entry.CreatedAt = "", time.Now().Add(-age) }
 	}
@@ -46,6 +49,10 @@ func TestStatus(t *testing.T) {
 		"in the prolog":             {[]fact{slurmSays(row{state: "CONFIGURING"})}, "starting  []"},
 		"the row is out of date":    {[]fact{running, slurmSays(row{state: "PENDING", reason: "Priority"})}, "running  []"},
 		"the controller is away":    {[]fact{running, silent}, "running  []"},
+		"held while it is away":     {[]fact{submittedHeld, silent}, "held  []"},
+		"released before it left":   {[]fact{submittedHeld, released, silent}, "queued  []"},
+		"cancelled before it left":  {[]fact{cancelled, silent}, "cancelled Cancelled []"},
+		"on another cluster":        {[]fact{running, elsewhere}, "running  []"},
 		"about to be requeued":      {[]fact{preempted, slurmSays(row{state: "RUNNING"})}, "queued Preempted [Preempted]"},
 		"starting again":            {[]fact{preempted, slurmSays(row{state: "RUNNING", restarts: 1})}, "starting  [Preempted]"},
 		"requeued from a dead node": {[]fact{running, slurmSays(row{state: "PENDING", restarts: 1})}, "queued Lost [Lost]"},

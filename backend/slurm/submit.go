@@ -73,6 +73,9 @@ func (s *submission) Submit(ctx context.Context) (*job.Status, error) {
 		return nil, s.exists()
 	}
 	entry := s.entry()
+	if entry.Cluster, err = s.identify(ctx); err != nil {
+		return nil, err
+	}
 	if entry.Agent, err = s.uploadAll(ctx); err != nil {
 		return nil, err
 	}
@@ -103,7 +106,7 @@ func (s *submission) entry() *slurmjob.Entry {
 	spec := s.spec
 	entry := &slurmjob.Entry{
 		Version: jobdir.Version, Token: rand.Text(), Name: spec.Name, Labels: spec.Labels, Queue: spec.Queue, After: spec.After, GPUs: spec.TotalGPUs(),
-		Share: cmp.Or(spec.Share, cmp.Or(spec.Slurm, &job.Slurm{}).Account), Priority: *cmp.Or(spec.Priority, new(0)),
+		Share: cmp.Or(spec.Share, cmp.Or(spec.Slurm, &job.Slurm{}).Account), Priority: *cmp.Or(spec.Priority, new(0)), Held: spec.Hold,
 	}
 	if spec.Sweep != nil {
 		entry.Trials = spec.Sweep.Len()

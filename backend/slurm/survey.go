@@ -19,6 +19,8 @@ type survey struct {
 	*cluster
 	// notBefore is the time of the oldest answer of squeue that will do.
 	notBefore time.Time
+	// patient makes it wait for a busy controller, as a request that changes a job must.
+	patient bool
 	// others holds the jobs that were looked at because these wait for them.
 	others map[string]*job.Status
 }
@@ -33,6 +35,21 @@ type found struct {
 }
 
 func (f *found) isSweep() bool { return f.units[0].id != f.id }
+
+// doubt returns why the state of some unit is not confirmed, or nil.
+func (f *found) doubt() *job.Cause {
+	for _, u := range f.units {
+		if u.doubt != nil && !u.settled() {
+			return u.doubt
+		}
+	}
+	return nil
+}
+
+// live returns the units that Slurm may still run.
+func (f *found) live() []*unit {
+	return slices.DeleteFunc(slices.Clone(f.units), func(u *unit) bool { return u.settled() || u.gone() })
+}
 
 func (f *found) trials() []job.Status {
 	statuses := make([]job.Status, len(f.units))
@@ -81,18 +98,18 @@ func (s *survey) look(ctx context.Context, ids []string) ([]*found, error) {
 		return nil, err
 	}
 	read := time.Now()
-	answer, doubt, err := s.ask(ctx, all, s.notBefore)
+	answer, missing, err := s.ask(ctx, all, s.notBefore, s.patient)
 	if err != nil {
 		return nil, err
 	}
-	if doubt {
-		// A job may be missing from an older answer for being newer, and
-		// may have recorded its end since its files were read.
-		if !answer.asked.After(read) {
-			if _, _, err = s.ask(ctx, all, read); err != nil {
-				return nil, err
-			}
+	// A job may be missing from an older answer for being newer. The controller has just answered, so it is waited for.
+	if missing && !answer.asked.After(read) {
+		if _, _, err = s.ask(ctx, all, read, true); err != nil {
+			return nil, err
 		}
+	}
+	// A job may have recorded its end while Slurm was asked.
+	if missing || time.Since(read) > time.Second {
 		if all, err = s.readAgain(ctx, ids, all); err != nil {
 			return nil, err
 		}
@@ -170,32 +187,40 @@ func assemble(id string, folders slurmjob.Folders) *found {
 	return f
 }
 
-// ask gives each open unit its row, and reports whether any seems to be gone.
-func (s *survey) ask(ctx context.Context, all []*found, after time.Time) (answer *snapshot, doubt bool, err error) {
+// ask gives each open unit its row, and reports whether this cluster seems to be done with any.
+func (s *survey) ask(ctx context.Context, all []*found, after time.Time, patient bool) (answer *snapshot, missing bool, err error) {
 	for _, f := range all {
 		topID, _, _ := job.SplitTrialID(f.id)
+		lacksSome := false
 		for _, u := range f.units {
-			if u.settled() || u.top.SlurmID == "" {
+			if u.settled() || u.beingSubmitted() {
 				continue
 			}
-			if u.row = s.queue.justSubmitted(topID, after); u.row != nil {
+			if u.row, u.doubt = s.queue.justSubmitted(topID, after), nil; u.row != nil {
 				continue
 			}
 			if answer == nil {
-				// While the controller is away, the files still tell how running jobs are doing.
-				if answer, err = s.queue.since(ctx, after); answer == nil {
+				if answer, err = s.queue.since(ctx, after, patient); err != nil {
 					return nil, false, err
 				}
 			}
-			u.row, u.silence = answer.find(u.id, u.top.SlurmID), answer.err
-			// The waiting tasks of an array share one row, which loses their numbers when they are cancelled.
-			if shared := answer.find(topID, u.top.SlurmID); u.row == nil && shared != nil && !shared.active() {
-				u.row = shared
+			// While the controller is away, the files still tell how running jobs are doing.
+			if answer.err != nil {
+				u.doubt = unreachable(answer.err)
+				continue
 			}
-			doubt = doubt || u.gone()
+			u.row = answer.rowOf(u.id, u.top.SlurmID)
+			lacksSome = lacksSome || u.row == nil || !u.row.active()
 		}
+		if !lacksSome {
+			continue
+		}
+		if err := s.checkCluster(ctx, f, answer); err != nil {
+			return nil, false, err
+		}
+		missing = missing || slices.ContainsFunc(f.units, func(u *unit) bool { return !u.settled() && u.gone() })
 	}
-	return answer, doubt, nil
+	return answer, missing, nil
 }
 
 // readAgain keeps the rows, and the first reading of a job that Slurm was not asked about.
@@ -217,7 +242,7 @@ func (s *survey) readAgain(ctx context.Context, ids []string, before []*found) (
 			f = old
 		default:
 			for i, u := range f.units {
-				u.row, u.silence = old.units[i].row, old.units[i].silence
+				u.row, u.doubt = old.units[i].row, old.units[i].doubt
 			}
 		}
 		merged = append(merged, f)
@@ -230,11 +255,21 @@ func (s *survey) settle(ctx context.Context, f *found) error {
 	if err := s.skipIfDependencyFailed(ctx, f); err != nil {
 		return err
 	}
+	// Its submit was killed between Slurm's reply and the note of it.
+	if r := f.units[0].row; f.top.SlurmID == "" && r != nil {
+		bound, err := fetch(ctx, s.cluster, func(at *login) (string, error) { return slurmjob.Claim(ctx, at, r.top, r.slurmID) })
+		if err != nil {
+			return err
+		}
+		f.top.SlurmID = bound
+	}
 	ended := true
 	var overdue []*unit
 	for _, u := range f.units {
 		switch {
 		case u.settled():
+		case u.doubt != nil:
+			ended = false
 		case !u.gone():
 			ended = false
 			if stop := u.cancellation(); stop != nil && u.row != nil && u.row.state == "PENDING" && u.row.seen.After(stop.Time.Add(overdueAfter)) {
@@ -242,7 +277,7 @@ func (s *survey) settle(ctx context.Context, f *found) error {
 			}
 		case u.row != nil && u.cancellation() == nil:
 			u.folder.Ending = u.ending()
-			s.note(ctx, u.id, u.folder.Ending)
+			s.note(ctx, slurmjob.File(u.id, slurmjob.EndingFile), u.folder.Ending)
 		}
 	}
 	// It was requeued or submitted just as it was cancelled, and would otherwise wait its turn only to end.
@@ -257,16 +292,15 @@ func (s *survey) settle(ctx context.Context, f *found) error {
 }
 
 // note is not worth failing for: a full disk must not hide the jobs that could be removed to free it.
-func (s *survey) note(ctx context.Context, id string, ending *slurmjob.Ending) {
-	err := s.link.persist(ctx, func(at *login) error { return slurmjob.Write(ctx, at, slurmjob.File(id, slurmjob.EndingFile), ending) })
-	if err != nil {
-		s.target.Logger.DebugContext(ctx, "cannot note the job's end", "job", id, "error", err)
+func (c *cluster) note(ctx context.Context, name string, value any) {
+	if err := c.link.persist(ctx, func(at *login) error { return slurmjob.Write(ctx, at, name, value) }); err != nil {
+		c.target.Logger.DebugContext(ctx, "cannot write a note", "file", name, "error", err)
 	}
 }
 
 // skipIfDependencyFailed does not wait for Slurm, which would only say that it cancelled the job.
 func (s *survey) skipIfDependencyFailed(ctx context.Context, f *found) error {
-	if f.top.Cancellation != nil || slices.ContainsFunc(f.units, func(u *unit) bool { return u.settled() || u.folder.Latest() > 0 }) {
+	if f.top.Cancellation != nil || slices.ContainsFunc(f.units, func(u *unit) bool { return u.settled() || u.doubt != nil || u.folder.Latest() > 0 }) {
 		return nil
 	}
 	for _, id := range f.top.Entry.After {
@@ -279,10 +313,10 @@ func (s *survey) skipIfDependencyFailed(ctx context.Context, f *found) error {
 				return err
 			}
 		}
-		if other := s.others[id]; other != nil && other.State.Final() && other.State != job.Succeeded {
+		if other := s.others[id]; other != nil && other.Unconfirmed == nil && other.State.Final() && other.State != job.Succeeded {
 			topID, _, _ := job.SplitTrialID(f.id)
 			f.top.Ending = skippedAfter(other)
-			s.note(ctx, topID, f.top.Ending)
+			s.note(ctx, slurmjob.File(topID, slurmjob.EndingFile), f.top.Ending)
 			if r := f.units[0].row; r != nil && r.active() {
 				_ = s.scancel(ctx, r.slurmID) // Slurm does so too, unless the job is held
 			}

@@ -155,6 +155,9 @@ func (a *app) reportEnd(ctx context.Context, j *stint.Job, status *job.Status) {
 // endLine says in one line how a job ended.
 func endLine(status *job.Status) string {
 	line := status.ID + " " + string(status.State)
+	if status.Unconfirmed != nil {
+		return line + " (not confirmed): " + status.Unconfirmed.Message
+	}
 	if status.State == job.Unknown {
 		line = status.ID + " is over, and how it ended is unknown"
 	}

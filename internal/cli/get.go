@@ -87,6 +87,9 @@ func (a *app) printFields(s *job.Status) {
 	}
 	a.printf("%-11s%s\n", "State:", present.StateColour(s.State).Paint(a.colour, present.Safe(stateCell(s))))
 	a.field("Message", s.Message)
+	if doubt := s.Unconfirmed; doubt != nil {
+		a.field("Doubt", doubt.Message+"; "+doubt.Fix)
+	}
 	a.field("Exit code", present.Optional(s.ExitCode))
 	a.field("Queue", s.Queue)
 	a.field("Share", s.Share)

@@ -3,6 +3,7 @@ package cli
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -102,8 +103,7 @@ func (a *app) ls(ctx context.Context, o lsOptions) error {
 // list returns the jobs of one target or, side by side, of all. One that fails does not hide the others.
 func list(ctx context.Context, client *stint.Client, o lsOptions) (jobs []job.Status, failures []error, err error) {
 	if !o.allTargets {
-		jobs, err = client.List(ctx, o.filter)
-		return jobs, nil, err
+		return listTarget(ctx, client, o.filter)
 	}
 	jobs = []job.Status{}
 	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
@@ -112,9 +112,12 @@ func list(ctx context.Context, client *stint.Client, o lsOptions) (jobs []job.St
 	var group sync.WaitGroup
 	for _, target := range client.Targets() {
 		group.Go(func() {
-			found, err := client.On(target.Name, "").List(ctx, o.filter)
+			found, doubts, err := listTarget(ctx, client.On(target.Name, ""), o.filter)
 			mu.Lock()
 			defer mu.Unlock()
+			for _, doubt := range doubts {
+				failures = append(failures, fmt.Errorf("%s: %w", target.Name, doubt))
+			}
 			// Most machines have neither the kubeconfig nor the sbatch that an implicit target needs.
 			if jobs = append(jobs, found...); err != nil && (!target.Implicit || target.Default) {
 				failures = append(failures, fmt.Errorf("%s: %w", target.Name, err))
@@ -125,6 +128,22 @@ func list(ctx context.Context, client *stint.Client, o lsOptions) (jobs []job.St
 	slices.SortFunc(jobs, func(a, b job.Status) int { return b.CreatedAt.Compare(a.CreatedAt) })
 	if o.filter.Limit > 0 {
 		jobs = jobs[:min(len(jobs), o.filter.Limit)]
+	}
+	return jobs, failures, nil
+}
+
+// listTarget returns one target's jobs, with a failure if its scheduler did not answer.
+func listTarget(ctx context.Context, client *stint.Client, filter job.Filter) (jobs []job.Status, failures []error, err error) {
+	if jobs, err = client.List(ctx, filter); jobs == nil {
+		return nil, nil, err
+	}
+	for _, status := range jobs {
+		if doubt := status.Unconfirmed; err == nil && doubt != nil && !doubt.Permanent {
+			err = fmt.Errorf("some states are not confirmed, and are only what the jobs' records show: %s", doubt.Message)
+		}
+	}
+	if err != nil {
+		failures = []error{err}
 	}
 	return jobs, failures, nil
 }
@@ -144,11 +163,16 @@ func (a *app) watchList(ctx context.Context, client *stint.Client, o lsOptions) 
 		})
 	}
 	var seen map[string]string
+	failing := false
 	return repeat(ctx, time.Second, func() error {
-		jobs, _, err := list(ctx, client, o)
+		jobs, failures, err := list(ctx, client, o)
 		if err != nil {
 			return err
 		}
+		if len(failures) > 0 && !failing {
+			a.complain(errors.Join(failures...))
+		}
+		failing = len(failures) > 0
 		first, now := seen == nil, map[string]string{}
 		changed := slices.DeleteFunc(jobs, func(j job.Status) bool {
 			key := j.Target + "/" + j.Namespace + "/" + j.ID
@@ -213,6 +237,16 @@ func (a *app) jobTable(w io.Writer, jobs []job.Status, o lsOptions) error {
 }
 
 func stateCell(status *job.Status) string {
+	switch doubt := status.Unconfirmed; {
+	case doubt == nil:
+		return stateWithDetail(status)
+	case doubt.Reason == job.ReasonOtherCluster:
+		return stateWithDetail(status) + " (not confirmed: on another cluster)"
+	}
+	return stateWithDetail(status) + " (not confirmed)"
+}
+
+func stateWithDetail(status *job.Status) string {
 	switch {
 	case status.Sweep != nil:
 		return string(status.State) + " (" + sweepCounts(status.Sweep) + ")"

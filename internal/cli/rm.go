@@ -6,6 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/stintml/stint"
+	"github.com/stintml/stint/job"
 )
 
 func (a *app) rmCommand() *cobra.Command {
@@ -21,6 +22,9 @@ func (a *app) rmCommand() *cobra.Command {
 			ctx := cmd.Context()
 			return a.forEach(ctx, args, (*stint.Client).FindOnly, func(j *stint.Job) error {
 				status := j.Seen()
+				if doubt := status.Unconfirmed; doubt != nil && doubt.Reason == job.ReasonUnknownCluster && !force {
+					return fmt.Errorf("kept %s: %s; %s", j.ID(), doubt.Message, doubt.Fix)
+				}
 				risk := ""
 				if status.Unpulled {
 					risk = "has results that were never pulled"

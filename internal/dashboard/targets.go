@@ -1,6 +1,7 @@
 package dashboard
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/http"
@@ -59,7 +60,7 @@ func (a *answers) get(ctx context.Context, key string, ask func(context.Context)
 			defer cancel()
 			items, err := ask(ctx)
 			if err != nil && !errors.Is(err, job.ErrUnsupported) {
-				ready <- answer{Error: err.Error()}
+				ready <- answer{Error: err.Error(), Items: items}
 			} else {
 				ready <- answer{Items: items}
 			}
@@ -111,11 +112,13 @@ func listJobs(ctx context.Context, client *stint.Client, query url.Values) (any,
 		searches = append(searches, prefixed)
 	}
 	found, seen := []job.Status{}, map[string]bool{}
+	var incomplete error
 	for i, search := range searches {
 		jobs, err := client.List(ctx, search)
-		if err != nil {
+		if jobs == nil {
 			return nil, err
 		}
+		incomplete = cmp.Or(incomplete, err)
 		for _, j := range jobs {
 			if !seen[j.ID] && mentions(&j, text) {
 				found, seen[j.ID] = append(found, j), true
@@ -125,7 +128,7 @@ func listJobs(ctx context.Context, client *stint.Client, query url.Values) (any,
 			break // there are no older jobs
 		}
 	}
-	return summaries(found[:min(len(found), filter.Limit)], nil)
+	return summaries(found[:min(len(found), filter.Limit)], incomplete)
 }
 
 func mentions(status *job.Status, text string) bool {

@@ -8,6 +8,7 @@
 //	jobs/ID/private.json            the secrets, until the job ends
 //	jobs/ID/slurm-id                see Claim
 //	jobs/ID/slurm.log               what Slurm and srun printed; slurm-N.log for a trial
+//	jobs/ID/hold.json               see Hold
 //	jobs/ID/ended.json              see Ending
 //	jobs/ID/attempts/N/slurm.json   see Launch
 package slurmjob
@@ -19,6 +20,7 @@ import (
 	"errors"
 	"io/fs"
 	"path"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -42,6 +44,7 @@ const (
 	PrivateFile = "private.json"
 	IDFile      = "slurm-id"
 	EndingFile  = "ended.json"
+	HoldFile    = "hold.json"
 	launchFile  = "slurm.json"
 )
 
@@ -63,9 +66,35 @@ type Entry struct {
 	// Trials is the size of a sweep.
 	Trials int      `json:"trials,omitempty"`
 	After  []string `json:"after,omitempty"`
+	// Held is whether it was submitted on hold.
+	Held bool `json:"held,omitempty"`
+	// Cluster is where it was submitted. The first release did not record it.
+	Cluster *Cluster `json:"cluster,omitempty"`
 	// Agent and Bundles name the shared files that the job needs.
 	Agent   string   `json:"agent"`
 	Bundles []string `json:"bundles,omitempty"`
+}
+
+// Cluster tells one Slurm cluster from another. A name alone does not: many keep the one from Slurm's example.
+type Cluster struct {
+	Name string `json:"name"`
+	// Controllers holds the primary and each backup, as HOST:PORT.
+	Controllers []string `json:"controllers"`
+}
+
+// Is reports whether both are the same cluster, which may have gained or lost a controller.
+func (c *Cluster) Is(other *Cluster) bool {
+	shared := func(controller string) bool { return slices.Contains(other.Controllers, controller) }
+	return c.Name == other.Name && (slices.ContainsFunc(c.Controllers, shared) || slices.Equal(c.Controllers, other.Controllers))
+}
+
+func (c *Cluster) String() string { return c.Name + " at " + strings.Join(c.Controllers, ", ") }
+
+// Hold is stint's last hold or release of a job. It is what stint shows while Slurm cannot be asked.
+type Hold struct {
+	Version int       `json:"version"`
+	Time    time.Time `json:"time"`
+	Held    bool      `json:"held"`
 }
 
 // Launch is the batch step's note that it has begun an attempt.
@@ -134,6 +163,7 @@ type Folder struct {
 
 	Cancellation *Cancellation
 	Ending       *Ending
+	Hold         *Hold
 	Pulled       bool
 	Launches     map[int]*Launch
 	Records      []jobdir.Record
@@ -157,7 +187,7 @@ func Read(ctx context.Context, m remote.Machine, patterns ...string) (Folders, e
 	var names []string
 	for _, id := range patterns {
 		for _, name := range []string{
-			EntryFile, IDFile, PrivateFile, EndingFile, jobdir.StopFile, jobdir.PulledFile,
+			EntryFile, IDFile, PrivateFile, EndingFile, HoldFile, jobdir.StopFile, jobdir.PulledFile,
 			path.Join(jobdir.AttemptsDir, "*", launchFile), path.Join(jobdir.AttemptsDir, "*", "*", jobdir.RecordFile),
 		} {
 			names = append(names, File(id, name))
@@ -194,6 +224,8 @@ func (f *Folder) add(name string, elements []string, data []byte) (err error) {
 		f.HasPrivate = true
 	case EndingFile:
 		f.Ending, err = jobdir.Decode[Ending](name, data)
+	case HoldFile:
+		f.Hold, err = jobdir.Decode[Hold](name, data)
 	case jobdir.StopFile:
 		f.Cancellation, err = jobdir.Decode[Cancellation](name, data)
 	case jobdir.PulledFile:

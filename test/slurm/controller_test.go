@@ -71,14 +71,7 @@ func TestHistoryOutlastsSlurmsMemory(t *testing.T) {
 	t.Parallel()
 	u := direct(t)
 	// A cluster of its own, since the controller loses every job.
-	dir := filepath.Join(clusterDir, "second")
-	testbed := filepath.Join(testbin.Root(t), "test", "testbed", "slurm.sh")
-	t.Cleanup(func() {
-		u.slurm(testbed, "down", dir)
-		check(t, os.RemoveAll(dir))
-	})
-	u.slurm(testbed, "up", dir)
-	u.env = append(u.env, "SLURM_CONF="+filepath.Join(dir, "slurm.conf"))
+	dir := u.ownCluster("second")
 
 	waiting, failed, outside := u.submit("--hold", "--", "true"), u.submit("--", "sh", "-c", "echo kept; exit 7"), u.submit("--hold", "--", "true")
 	u.exits(7, "wait", failed)
@@ -86,7 +79,7 @@ func TestHistoryOutlastsSlurmsMemory(t *testing.T) {
 	u.wantState(outside, job.Cancelled, job.ReasonCancelled)
 	number := u.get(waiting).BackendID
 	eventually(t, "Slurm to finish", func() bool { return slices.Equal(u.slurmJobs(failed), []string{"FAILED"}) })
-	u.slurm(testbed, "forget", dir)
+	u.testbed("forget", dir)
 	if other := u.slurm("sbatch", "--parsable", "--hold", "--wrap", "true"); other != number {
 		t.Fatalf("the next job is %s, and was to take %s again", other, number)
 	}

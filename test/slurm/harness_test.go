@@ -207,6 +207,23 @@ func (u *user) slurm(argv ...string) string {
 	return strings.TrimSpace(string(out))
 }
 
+func (u *user) testbed(verb, dir string) {
+	u.Helper()
+	u.slurm(filepath.Join(testbin.Root(u), "test", "testbed", "slurm.sh"), verb, dir)
+}
+
+// ownCluster starts another cluster, which has the same name as the first, and points the user at it.
+func (u *user) ownCluster(name string) (dir string) {
+	dir = filepath.Join(clusterDir, name)
+	u.Cleanup(func() {
+		u.testbed("down", dir)
+		check(u.T, os.RemoveAll(dir))
+	})
+	u.testbed("up", dir)
+	u.env = append(u.env, "SLURM_CONF="+filepath.Join(dir, "slurm.conf"))
+	return dir
+}
+
 // slurmJobs returns the states of Slurm's jobs that bear the ID.
 func (u *user) slurmJobs(id string) []string {
 	var states []string

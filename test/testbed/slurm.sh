@@ -5,6 +5,7 @@
 #   slurm.sh install           install the packages, and add the ordinary user that ssh logs in as
 #   slurm.sh up DIR            start; then `. DIR/env`
 #   slurm.sh forget DIR        restart the controller with no memory of any job
+#   slurm.sh halt DIR          stop the controller alone; `resume` starts it again
 #   slurm.sh down DIR          stop
 #
 # Keep DIR short, since sockets live in it, and its parents open to all, since munged insists.
@@ -158,11 +159,15 @@ stop() {
   done
 }
 
+halt() { stop "$dir/run/slurmctld.pid"; }
+
+resume() { slurmctld -f "$SLURM_CONF"; }
+
 forget() {
-  stop "$dir/run/slurmctld.pid"
+  halt
   rm -r "$dir/state"
   mkdir "$dir/state"
-  slurmctld -f "$SLURM_CONF"
+  resume
 }
 
 down() {
@@ -179,7 +184,7 @@ down() {
 
 case ${1:-}:$# in
 install:1) install ;;
-up:2 | forget:2 | down:2)
+up:2 | forget:2 | halt:2 | resume:2 | down:2)
   dir=$(realpath -m "$2")
   export SLURM_CONF=$dir/slurm.conf
   "$1"
@@ -195,7 +200,7 @@ with:*)
   "${@:2}"
   ;;
 *)
-  echo "usage: $0 with COMMAND... | install | up DIR | forget DIR | down DIR" >&2
+  echo "usage: $0 with COMMAND... | install | up DIR | forget DIR | halt DIR | resume DIR | down DIR" >&2
   exit 2
   ;;
 esac

@@ -7,7 +7,7 @@
  * @typedef {Outcome & {id: string, name: string, target: string, kind: string, namespace: string, queue: string, priority: number,
  *   attempt: number, createdAt: string, gpus?: number, foreign?: boolean, labels: Record<string, string>, replicas: Replica[],
  *   params?: Record<string, string>, metrics?: Record<string, number>, metricRanges?: Record<string, {min: number, max: number}>,
- *   sweep?: {total: number, counts: Record<string, number>},
+ *   sweep?: {total: number, counts: Record<string, number>}, unconfirmed?: {message: string, permanent?: boolean},
  *   attempts?: (Outcome & {number: number})[], events?: {time: string, reason: string, message?: string}[], warnings?: string[],
  *   code?: {commit?: string, dirty?: boolean}, links?: {name: string, url: string}[], model?: {name: string, version: string}}} Status
  */

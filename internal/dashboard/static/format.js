@@ -43,5 +43,6 @@ export function pairs(map) {
 export function stateOf(job) {
   const counts = Object.entries(job.sweep?.counts ?? {}).filter(([, n]) => n).map(([state, n]) => `${n} ${state}`).join(", ");
   const reason = job.state === "failed" && job.reason !== "Error" && job.reason;
-  return el("span", {}, badge(job.state), (counts || reason) && el("span", { class: "faint beside" }, counts || reason));
+  return el("span", {}, badge(job.state), (counts || reason) && el("span", { class: "faint beside" }, counts || reason),
+    job.unconfirmed && el("span", { class: "faint beside", title: job.unconfirmed.message }, "not confirmed"));
 }

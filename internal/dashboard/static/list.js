@@ -54,7 +54,10 @@ export async function listPage(main) {
     restarts = targets.map((t) => pollTarget(t, () => address("jobs", { q: param("q"), state: param("state"), limit: String(limit()) }), (answer) => {
       const before = answers.get(t.name);
       if (answer.pending && before && !before.waiting) return;
-      answers.set(t.name, { jobs: answer.error ? (before?.jobs ?? []) : (answer.items ?? []), waiting: Boolean(answer.pending), error: answer.error });
+      /** @type {import("./api.js").Status[]} */
+      const jobs = answer.items ?? (answer.error ? (before?.jobs ?? []) : []);
+      const outage = jobs.find((job) => job.unconfirmed && !job.unconfirmed.permanent)?.unconfirmed?.message;
+      answers.set(t.name, { jobs, waiting: Boolean(answer.pending), error: answer.error ?? outage });
       draw();
     }));
   } catch (error) {
