@@ -1,6 +1,7 @@
 package stint
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,7 +16,7 @@ import (
 type PruneOptions struct {
 	// OlderThan selects the jobs that ended at least this long ago.
 	OlderThan time.Duration
-	// Force also deletes jobs whose results were never pulled.
+	// Force also deletes jobs that hold work that was never pulled. See [Job.Unpulled].
 	Force bool
 	// Foreign also deletes jobs that stint did not submit.
 	Foreign bool
@@ -26,7 +27,7 @@ type PruneOptions struct {
 // Pruned is what [Client.Prune] did.
 type Pruned struct {
 	Deleted []string `json:"deleted"`
-	// Spared are the jobs that were kept because their results were never pulled.
+	// Spared are the jobs that were kept because they hold work that was never pulled.
 	Spared []string `json:"spared"`
 }
 
@@ -40,27 +41,25 @@ func (c *Client) Prune(ctx context.Context, options PruneOptions) (Pruned, error
 	if err != nil {
 		return pruned, err
 	}
+	jobs = slices.DeleteFunc(jobs, func(j *Job) bool {
+		finished := *cmp.Or(j.seen.FinishedAt, &j.seen.CreatedAt)
+		return options.OlderThan > 0 && time.Since(finished) < options.OlderThan || j.seen.Foreign && !options.Foreign
+	})
 	var errs []error
 	for _, j := range jobs {
-		finished := j.seen.CreatedAt
-		if j.seen.FinishedAt != nil {
-			finished = *j.seen.FinishedAt
-		}
-		switch {
-		case ctx.Err() != nil:
+		if ctx.Err() != nil {
 			return pruned, context.Cause(ctx)
-		case time.Since(finished) < options.OlderThan && options.OlderThan > 0, j.seen.Foreign && !options.Foreign:
-		case j.seen.Unconfirmed != nil:
-			c.notifyf("kept %s, whose end is not confirmed: %s; %s", j.ID(), j.seen.Unconfirmed.Message, j.seen.Unconfirmed.Fix)
-		case j.seen.Unpulled && !options.Force:
+		}
+		if doubt := j.seen.Unconfirmed; doubt != nil {
+			c.notifyf("kept %s, whose end is not confirmed: %s; %s", j.ID(), doubt.Message, doubt.Fix)
+			continue
+		}
+		switch spared, err := j.prune(ctx, options); {
+		case err != nil && !errors.Is(err, job.ErrNotFound):
+			errs = append(errs, fmt.Errorf("%s: %w", j.ID(), err))
+		case spared:
 			pruned.Spared = append(pruned.Spared, j.ID())
-		case options.DryRun:
-			pruned.Deleted = append(pruned.Deleted, j.ID())
 		default:
-			if err := j.remove(ctx); err != nil && !errors.Is(err, job.ErrNotFound) {
-				errs = append(errs, fmt.Errorf("%s: %w", j.ID(), err))
-				continue
-			}
 			pruned.Deleted = append(pruned.Deleted, j.ID())
 		}
 	}
@@ -74,4 +73,17 @@ func (c *Client) Prune(ctx context.Context, options PruneOptions) (Pruned, error
 		errs = append(errs, d.Collect(ctx))
 	}
 	return pruned, errors.Join(errs...)
+}
+
+// prune deletes an ended job, unless it holds work that the user does not have.
+func (j *Job) prune(ctx context.Context, options PruneOptions) (spared bool, err error) {
+	if !options.Force {
+		if work, err := j.Unpulled(ctx); err != nil || len(work) > 0 {
+			return len(work) > 0, err
+		}
+	}
+	if options.DryRun {
+		return false, nil
+	}
+	return false, j.remove(ctx)
 }

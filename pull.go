@@ -2,8 +2,10 @@ package stint
 
 import (
 	"context"
+	"errors"
 	"io"
 	"path"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -11,6 +13,7 @@ import (
 	"github.com/bmatcuk/doublestar/v4"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/stintml/stint/internal/jobdir"
 	"github.com/stintml/stint/job"
 )
 
@@ -20,6 +23,10 @@ type PullOptions struct {
 	Only []string
 	// Checkpoints selects the checkpoint folder in place of the results.
 	Checkpoints bool
+	// Attempt selects the results as that attempt left them, where the target still has them.
+	Attempt int
+	// All has [Job.Pull] fetch the results and then the checkpoints, into the subfolder checkpoints.
+	All bool
 	// Force replaces local files that differ.
 	Force bool
 	// MaxBytes, when set, fetches nothing if the files add up to more, and sets [Pulled.TooLarge].
@@ -34,38 +41,57 @@ type Pulled struct {
 	// Conflicts are the local files that differ and were left as they are.
 	Conflicts []string `json:"conflicts,omitempty"`
 	TooLarge  bool     `json:"tooLarge,omitempty"`
+	// Gone are the results of the chosen attempt that the job has since changed or deleted.
+	Gone []string `json:"gone,omitempty"`
+	// Left is what an ended job still holds that was never pulled, after a pull of all its results or checkpoints.
+	Left []job.Work `json:"left,omitempty"`
 }
 
 // trialFolder is where a trial's files are among its sweep's.
 func trialFolder(trial int) string { return "trial-" + strconv.Itoa(trial) }
 
-// Files lists the job's results, also while it runs. A sweep's are under trial-N/.
-func (j *Job) Files(ctx context.Context, options PullOptions) ([]job.File, error) {
-	for _, glob := range options.Only {
+func (o PullOptions) check() error {
+	for _, glob := range o.Only {
 		if !doublestar.ValidatePattern(glob) {
-			return nil, job.Errorf(job.ErrInvalid, "%q is not a glob", glob)
+			return job.Errorf(job.ErrInvalid, "%q is not a glob", glob)
 		}
 	}
-	if j.seen.Sweep != nil {
+	switch {
+	case o.Attempt < 0:
+		return job.Errorf(job.ErrInvalid, "attempts are numbered from 1")
+	case o.Attempt > 0 && (o.Checkpoints || o.All):
+		return job.Errorf(job.ErrInvalid, "all attempts share one checkpoint folder, so --attempt goes only with the results")
+	case o.All && o.Checkpoints:
+		return job.Errorf(job.ErrInvalid, "--all includes the checkpoints, so leave out --checkpoint")
+	}
+	return nil
+}
+
+// Files lists the job's results, also while it runs. A sweep's are under trial-N/.
+func (j *Job) Files(ctx context.Context, options PullOptions) ([]job.File, error) {
+	if options.All {
+		return nil, job.Errorf(job.ErrInvalid, "the results and the checkpoints are listed one at a time")
+	}
+	if err := options.check(); err != nil {
+		return nil, err
+	}
+	var files []job.File
+	var err error
+	switch {
+	case j.seen.Sweep != nil:
 		return j.sweepFiles(ctx, options)
+	case options.Checkpoints:
+		files, err = j.driver.Checkpoints(ctx, j.ID())
+	case options.Attempt > 0:
+		files, err = j.driver.AttemptResults(ctx, j.ID(), options.Attempt)
+	default:
+		files, err = j.driver.Results(ctx, j.ID())
 	}
-	list := j.driver.Results
-	if options.Checkpoints {
-		list = j.driver.Checkpoints
-	}
-	files, err := list(ctx, j.ID())
 	return slices.DeleteFunc(files, func(f job.File) bool { return !selected(f.Path, options.Only) }), err
 }
 
 func selected(name string, globs []string) bool {
-	return len(globs) == 0 || slices.ContainsFunc(globs, func(glob string) bool {
-		glob = path.Clean(glob)
-		// As in an ignore file, a glob with no slash matches at any depth.
-		if !strings.Contains(glob, "/") {
-			glob = "**/" + glob
-		}
-		return doublestar.MatchUnvalidated(glob, name) || doublestar.MatchUnvalidated(glob+"/**", name)
-	})
+	return len(globs) == 0 || slices.ContainsFunc(globs, func(glob string) bool { return jobdir.Match(glob, name) })
 }
 
 func (j *Job) sweepFiles(ctx context.Context, options PullOptions) ([]job.File, error) {
@@ -77,7 +103,7 @@ func (j *Job) sweepFiles(ctx context.Context, options PullOptions) ([]job.File, 
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(parallelTransfers)
 	for i, trial := range trials {
-		if latestAttempt(&trial.seen) == 0 {
+		if latestAttempt(&trial.seen) < max(options.Attempt, 1) {
 			continue
 		}
 		group.Go(func() (err error) {
@@ -112,35 +138,92 @@ const parallelTransfers = 8
 // It rides out a cut connection, and goes on from where an earlier pull stopped.
 // Files that differ from local ones give [job.ErrExists] once the rest have been fetched.
 func (j *Job) Pull(ctx context.Context, dir string, options PullOptions) (Pulled, error) {
-	var pulled Pulled
+	if err := options.check(); err != nil {
+		return Pulled{}, err
+	}
+	if !options.All {
+		pulled, _, err := j.pull(ctx, dir, options)
+		return pulled, err
+	}
+	options.All = false
+	pulled, results, err := j.pull(ctx, dir, options)
+	if err != nil && len(pulled.Conflicts) == 0 || pulled.TooLarge {
+		return pulled, err
+	}
+	if options.MaxBytes > 0 {
+		options.MaxBytes = max(options.MaxBytes-pulled.Bytes, 1)
+	}
+	options.Checkpoints = true
+	folder := CheckpointsFolder(results)
+	more, _, moreErr := j.pull(ctx, filepath.Join(dir, folder), options)
+	if _, lost := heldFiles(nil, moreErr); lost == nil && more.Files == 0 {
+		return pulled, err // the target keeps no checkpoints
+	}
+	pulled.Files += more.Files
+	pulled.Bytes += more.Bytes
+	pulled.TooLarge, pulled.Left = more.TooLarge, more.Left
+	for _, name := range more.Conflicts {
+		pulled.Conflicts = append(pulled.Conflicts, path.Join(folder, name))
+	}
+	return pulled, errors.Join(err, moreErr)
+}
+
+// CheckpointsFolder names the subfolder for a job's checkpoints beside these results: "checkpoints",
+// or ".checkpoints" if the job has made a folder of that name itself.
+func CheckpointsFolder(results []job.File) string {
+	const usual = "checkpoints"
+	if slices.ContainsFunc(results, func(f job.File) bool { return within(f.Path, usual) }) {
+		return "." + usual
+	}
+	return usual
+}
+
+// pull fetches either the results or the checkpoints, and also returns their list.
+func (j *Job) pull(ctx context.Context, dir string, options PullOptions) (pulled Pulled, files []job.File, err error) {
 	var status *job.Status
-	var files []job.File
-	err := j.persist(ctx, func() (err error) {
+	err = j.persist(ctx, func() (err error) {
 		// Asked first, so that only a list made after the end counts as all of the results.
-		if status, err = j.driver.Get(ctx, j.ID()); err == nil {
-			files, err = j.Files(ctx, options)
+		if status, err = j.driver.Get(ctx, j.ID()); err != nil {
+			return err
 		}
+		if latest := latestAttempt(status); status.Sweep == nil && options.Attempt > latest {
+			return job.Errorf(job.ErrNotFound, "%s has no attempt %d: it has had %d", j.ID(), options.Attempt, latest)
+		}
+		files, err = j.Files(ctx, options)
 		return err
 	})
 	if err != nil {
-		return pulled, err
+		return pulled, nil, err
 	}
-	pulled.Files = len(files)
 	for _, file := range files {
-		pulled.Bytes += file.Size
+		if file.Gone {
+			pulled.Gone = append(pulled.Gone, file.Path)
+		} else {
+			pulled.Files++
+			pulled.Bytes += file.Size
+		}
 	}
+	files = slices.DeleteFunc(files, func(f job.File) bool { return f.Gone })
 	if pulled.TooLarge = options.MaxBytes > 0 && pulled.Bytes > options.MaxBytes; pulled.TooLarge {
-		return pulled, nil
+		return pulled, files, nil
 	}
 	if err := j.fetch(ctx, dir, status, files, options, &pulled); err != nil {
-		return pulled, err
+		return pulled, files, err
 	}
 	if n := len(pulled.Conflicts); n > 0 {
-		return pulled, job.Errorf(job.ErrExists, "kept %d file(s) in %s that differ from the job's (%s): use --force to replace them, or --to for another folder",
+		return pulled, files, job.Errorf(job.ErrExists, "kept %d file(s) in %s that differ from the job's (%s): use --force to replace them, or --to for another folder",
 			n, dir, strings.Join(pulled.Conflicts[:min(n, 3)], ", "))
 	}
-	if status.State.Final() && len(options.Only) == 0 && !options.Checkpoints && (len(files) > 0 || status.Unpulled) {
-		return pulled, j.persist(ctx, func() error { return j.driver.MarkPulled(ctx, j.ID()) })
+	if !status.State.Final() || len(options.Only) > 0 || options.Attempt > 0 {
+		return pulled, files, nil
 	}
-	return pulled, nil
+	parts := []job.Part{job.PartResults, job.PartAttempts}
+	if options.Checkpoints {
+		parts = []job.Part{job.PartCheckpoints}
+	}
+	err = j.persist(ctx, func() (err error) {
+		pulled.Left, err = j.notePulled(ctx, status, parts, files)
+		return err
+	})
+	return pulled, files, err
 }

@@ -10,7 +10,7 @@ import (
 
 // RetryOptions configures [Job.Retry].
 type RetryOptions struct {
-	// Resume starts the new job from a copy of this one's checkpoints.
+	// Resume starts the new job from a copy of this one's results and checkpoints.
 	Resume bool
 	// Attached and Environ are as in [SubmitOptions].
 	Attached bool
@@ -36,7 +36,10 @@ func (j *Job) Retry(ctx context.Context, options RetryOptions) (*Job, error) {
 	spec.ID, spec.After, spec.Hold, spec.Interactive = naming.NewID(), nil, false, false
 	if options.Resume {
 		if old.Sweep != nil {
-			return nil, job.Errorf(job.ErrInvalid, "each trial has its own checkpoints: resume one, such as %s", job.TrialID(j.ID(), 0))
+			return nil, job.Errorf(job.ErrInvalid, "each trial has its own files: resume one, such as %s", job.TrialID(j.ID(), 0))
+		}
+		if err := j.checkResumable(ctx, spec); err != nil {
+			return nil, err
 		}
 		spec.Resume = j.ID()
 	}
@@ -95,4 +98,22 @@ func (j *Job) narrowSweep(ctx context.Context, old *job.Status, spec *job.Spec) 
 		return job.Errorf(job.ErrState, "every trial of %s succeeded; to run one again, name it, as in %s", old.ID, job.TrialID(old.ID, 0))
 	}
 	return nil
+}
+
+// checkResumable refuses an ended job that left nothing for a job of this spec to go on from.
+func (j *Job) checkResumable(ctx context.Context, spec *job.Spec) error {
+	if !j.seen.State.Final() || j.seen.Unpulled && !spec.Retry.Fresh && !spec.InPlace {
+		return nil
+	}
+	files, err := heldFiles(j.driver.Checkpoints(ctx, j.ID()))
+	if err != nil || len(files) > 0 {
+		return err
+	}
+	if spec.Retry.Fresh || spec.InPlace {
+		return job.Errorf(job.ErrInvalid, "job %s left no checkpoints to resume from, and a job with retry.fresh or --in-place takes over no results", j.ID())
+	}
+	if files, err = heldFiles(j.driver.Results(ctx, j.ID())); err != nil || len(files) > 0 {
+		return err
+	}
+	return job.Errorf(job.ErrInvalid, "job %s left no checkpoints or results to resume from: run it without --resume", j.ID())
 }

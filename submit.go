@@ -149,6 +149,9 @@ func (c *Client) resolveReferences(ctx context.Context, spec *job.Spec) error {
 			return job.Errorf(job.ErrInvalid, "--resume: %s is a sweep; name one of its trials, such as %s", other.ID(), job.TrialID(other.ID(), 0))
 		}
 		*ref = other.ID()
+		if flag == "--resume" {
+			return other.checkResumable(ctx, spec)
+		}
 		return nil
 	}
 	for i := range spec.After {

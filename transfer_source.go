@@ -59,6 +59,7 @@ func (s *pullSource) Open(ctx context.Context, file job.File, offset int64) (io.
 func (s *pullSource) List(ctx context.Context) (files []job.File, err error) {
 	err = s.job.persist(ctx, func() (err error) {
 		files, err = s.job.Files(ctx, s.options)
+		files = slices.DeleteFunc(files, func(f job.File) bool { return f.Gone })
 		return err
 	})
 	if err != nil {
@@ -101,6 +102,9 @@ func (s *pullSource) locate(name string) (fileSet, string) {
 	id, name := s.splitTrial(name)
 	if s.options.Checkpoints {
 		return fileSet{id, checkpointsSet}, name
+	}
+	if s.options.Attempt > 0 {
+		return fileSet{id, "attempt " + strconv.Itoa(s.options.Attempt)}, name
 	}
 	return fileSet{id, resultsSet}, name
 }
@@ -162,7 +166,7 @@ func (s *pullSource) Rewrote(ctx context.Context, earlier fetch.Copy, file job.F
 func (s *pullSource) Deleted(earlier fetch.Copy) bool {
 	set, name := s.locate(earlier.File.Path)
 	status := s.statuses[set.id]
-	if status == nil {
+	if status == nil || s.options.Attempt > 0 {
 		return false
 	}
 	if set.set != checkpointsSet && status.Spec != nil && !selected(name, status.Spec.Keep) {

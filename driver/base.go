@@ -29,6 +29,11 @@ func (Base) Results(context.Context, string) ([]job.File, error) {
 	return nil, unsupported("return results")
 }
 
+// AttemptResults is unsupported.
+func (Base) AttemptResults(context.Context, string, int) ([]job.File, error) {
+	return nil, unsupported("return the results of one attempt")
+}
+
 // Checkpoints is unsupported.
 func (Base) Checkpoints(context.Context, string) ([]job.File, error) {
 	return nil, unsupported("return checkpoints")
@@ -37,6 +42,14 @@ func (Base) Checkpoints(context.Context, string) ([]job.File, error) {
 // OpenFile is unsupported.
 func (Base) OpenFile(context.Context, string, job.File, int64) (io.ReadCloser, error) {
 	return nil, unsupported("return files")
+}
+
+// MarkPartPulled does nothing.
+func (Base) MarkPartPulled(context.Context, string, job.Part) error { return nil }
+
+// PulledParts is unsupported, so the Client goes by [job.Status.Unpulled].
+func (Base) PulledParts(context.Context, string) ([]job.Part, error) {
+	return nil, unsupported("tell which files were pulled")
 }
 
 // MarkPulled does nothing.

@@ -48,14 +48,22 @@ type Driver interface {
 	// kept gives [job.ErrNotFound] with the cause.
 	ReadLog(ctx context.Context, id string, req LogRequest) iter.Seq2[LogChunk, error]
 
-	// Results lists the files that the latest attempt has made so far: rank 0's
-	// at the top, the others' under .replicas/NAME/. id is not a sweep's.
+	// Results lists the files that the job has made or changed so far: rank 0's at the
+	// top, the others' under .replicas/NAME/, and under .attempts/N/ those of earlier
+	// attempts that had a folder of their own. id is not a sweep's.
 	Results(ctx context.Context, id string) ([]job.File, error)
+	// AttemptResults lists the results as one attempt left them. Those that the
+	// target no longer has are marked as gone.
+	AttemptResults(ctx context.Context, id string, attempt int) ([]job.File, error)
 	// Checkpoints lists the files in the job's checkpoint folder.
 	Checkpoints(ctx context.Context, id string) ([]job.File, error)
 	// OpenFile reads a file from Results or Checkpoints, starting at offset.
 	OpenFile(ctx context.Context, id string, file job.File, offset int64) (io.ReadCloser, error)
-	// MarkPulled records that the results of an ended job are safe with the user.
+	// MarkPartPulled records that one part of an ended job's files is safe with the user,
+	// and PulledParts returns those that are. A sweep's are of all its trials.
+	MarkPartPulled(ctx context.Context, id string, part job.Part) error
+	PulledParts(ctx context.Context, id string) ([]job.Part, error)
+	// MarkPulled records that all the files of an ended job are safe with the user.
 	MarkPulled(ctx context.Context, id string) error
 
 	// Cancel asks a job to stop, with its grace period, and keeps its logs. It

@@ -28,6 +28,8 @@ type File struct {
 	ModTime time.Time   `json:"modTime"`
 	// Link is the target, if the file is a symbolic link.
 	Link string `json:"link,omitempty"`
+	// Gone marks a result of an earlier attempt that the job has since changed or deleted. It cannot be opened.
+	Gone bool `json:"gone,omitempty"`
 	// Key is the driver's own handle for opening the file.
 	Key string `json:"-"`
 }

@@ -35,6 +35,8 @@ type Retry struct {
 	// Disruptions is how many preemptions and lost nodes the job survives.
 	// They do not count against Retries. The default is 100.
 	Disruptions *int `json:"disruptions,omitempty"`
+	// Fresh starts each attempt from the snapshot alone. Without it, an attempt finds the folder as the last one left it.
+	Fresh bool `json:"fresh,omitempty"`
 }
 
 // RetryRule matches a failed attempt that has one of ExitCodes and one of Reasons.

@@ -40,7 +40,7 @@ type Status struct {
 	// Unconfirmed is set when the backend could not confirm State, which is then only what the
 	// job's own records show. It says why. Nothing of such a job is pruned or erased.
 	Unconfirmed *Cause `json:"unconfirmed,omitempty"`
-	// Unpulled marks an ended job with results that were never fetched.
+	// Unpulled marks an ended job that left results or checkpoints, until they have all been fetched.
 	Unpulled bool `json:"unpulled,omitempty"`
 	// Sweep is set for a sweep, and Params for one of its trials.
 	Sweep  *SweepStatus      `json:"sweep,omitempty"`

@@ -123,6 +123,34 @@ func (d *batchDriver) OpenFile(ctx context.Context, id string, file job.File, of
 	return content, err
 }
 
+func (d *batchDriver) AttemptResults(ctx context.Context, id string, attempt int) ([]job.File, error) {
+	s, err := d.find(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	return s.tree.AttemptResults(ctx, id, attempt)
+}
+
+func (d *batchDriver) MarkPartPulled(ctx context.Context, id string, part job.Part) error {
+	s, err := d.find(ctx, id)
+	if err != nil || s.foreign != nil {
+		return err
+	}
+	return s.tree.MarkPartPulled(ctx, id, part)
+}
+
+func (d *batchDriver) PulledParts(ctx context.Context, id string) ([]job.Part, error) {
+	s, err := d.find(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	parts, err := s.tree.PulledParts(ctx, id)
+	if s.Spec.AWS != nil && s.Spec.AWS.Checkpoints != "" {
+		parts = append(parts, job.PartCheckpoints) // they lie in the user's own place, which removing the job leaves alone
+	}
+	return parts, err
+}
+
 func (d *batchDriver) MarkPulled(ctx context.Context, id string) error {
 	s, err := d.find(ctx, id)
 	if err != nil || s.foreign != nil {
@@ -145,9 +173,6 @@ func (d *batchDriver) copyCheckpoints(ctx context.Context, a *account, m *manife
 	files, err := d.Checkpoints(ctx, m.Spec.Resume)
 	if err != nil {
 		return err
-	}
-	if len(files) == 0 {
-		return job.Errorf(job.ErrInvalid, "cannot resume from %s: it has no checkpoints, which a job keeps by writing to $STINT_CHECKPOINT_DIR", m.Spec.Resume)
 	}
 	for _, id := range cloud.RunIDs(&m.Spec) {
 		dest, err := a.storeAt(checkpointURI(a.store, &m.Spec, id))

@@ -93,8 +93,6 @@ func (s *submission) makePlan() *plan.Plan {
 		S3:       plan.S3{Endpoint: s.driver.settings.Endpoint, Region: s.driver.settings.Region},
 		Platform: plan.SageMaker, FramedLog: true, RetryInPlace: true, Notifies: true,
 	}}
-	// The driver copies the checkpoints, since SageMaker restores them before the agent starts.
-	p.Spec.Resume = ""
 	if s.options.Attempts > 1 && p.Spec.Retry.Disruptions == nil {
 		// Or the agent that Batch starts after a lost one would decline to run.
 		p.Spec.Retry.Disruptions = new(retry.DefaultDisruptions)

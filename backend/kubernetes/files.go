@@ -3,6 +3,7 @@ package kubernetes
 import (
 	"context"
 	"io"
+	"path"
 	"slices"
 	"strings"
 
@@ -45,44 +46,63 @@ func fromPods[T any](ctx context.Context, c *cluster, pods []*view.Member, read 
 	return slices.Concat(lists...), err
 }
 
-func (c *cluster) Results(ctx context.Context, id string) ([]job.File, error) {
-	v, status, err := c.studyFiles(ctx, id)
-	if err != nil || status.Attempt == 0 {
-		return nil, err
-	}
-	pods := v.AgentPods()
-	if status.State.Final() {
-		h := v.History(true)
-		count := func(rank int) int { return h.Record(h.Latest, rank).ResultFiles }
-		some := slices.ContainsFunc(status.Replicas, func(r job.Replica) bool { return count(r.Rank) > 0 })
-		counted := h.LastVerdict() != nil && status.Reason != job.ReasonLost && status.Reason != job.ReasonOutOfMemory
-		if pods = slices.DeleteFunc(pods, func(m *view.Member) bool { return count(m.Rank) == 0 }); v.Made.Storage != "" {
-			pods = nil
-		}
-		switch {
-		case !some && (counted || v.Made.Storage == ""), v.Made.Storage == "" && v.Trial != view.NoTrial:
-			return nil, nil
-		case v.Made.Storage == "" && len(pods) == 0:
-			return nil, job.Errorf(job.ErrNotFound, "the files of %s went with its pod: to keep them, give the target a storage (pvc://CLAIM/PATH or s3://BUCKET/PREFIX)", id)
-		}
-	}
-	if len(pods) > 0 {
-		return fromPods(ctx, c, pods, func(ctx context.Context, tree jobdir.Reader, m *view.Member) ([]job.File, error) {
-			files, err := tree.Results(ctx, id)
-			// Rank 0 also holds its peers' records, but not their files.
-			files = slices.DeleteFunc(files, func(f job.File) bool { return !strings.Contains(f.Key, "/"+m.Replica+"/"+jobdir.FilesDir+"/") })
-			return keyed(m.Name, files), err
-		})
-	}
-	if v.Made.Storage == "" {
-		return nil, nil
-	}
+// fromStorage lists files in the job's storage.
+func (c *cluster) fromStorage(ctx context.Context, v *view.Job, list func(jobdir.Reader) ([]job.File, error)) ([]job.File, error) {
 	store, err := c.storageOf(ctx, v)
 	if err != nil {
 		return nil, err
 	}
-	files, err := jobdir.Reader{Store: store}.Results(ctx, id)
+	files, err := list(jobdir.Reader{Store: store})
 	return keyed("", files), err
+}
+
+// leftNone reports whether the records of an ended job show that count is 0 for every replica
+// in every attempt. That spares a look into the storage, which for a claim takes a pod.
+func leftNone(v *view.Job, status *job.Status, count func(jobdir.Record) int) bool {
+	if !status.State.Final() {
+		return false
+	}
+	h := v.History(true)
+	for attempt := 1; attempt <= h.Latest; attempt++ {
+		for _, replica := range status.Replicas {
+			if record := h.Record(attempt, replica.Rank); count(record) > 0 || !record.Counted && v.Made.Storage != "" {
+				return false
+			}
+		}
+	}
+	// An earlier attempt may have had other replicas.
+	return h.Latest == 1 || v.Made.Storage == ""
+}
+
+func (c *cluster) Results(ctx context.Context, id string) ([]job.File, error) {
+	return c.results(ctx, id, func(tree jobdir.Reader) ([]job.File, error) { return tree.Results(ctx, id) })
+}
+
+func (c *cluster) AttemptResults(ctx context.Context, id string, attempt int) ([]job.File, error) {
+	return c.results(ctx, id, func(tree jobdir.Reader) ([]job.File, error) { return tree.AttemptResults(ctx, id, attempt) })
+}
+
+func (c *cluster) results(ctx context.Context, id string, list func(jobdir.Reader) ([]job.File, error)) ([]job.File, error) {
+	v, status, err := c.studyFiles(ctx, id)
+	if err != nil || status.Attempt == 0 || leftNone(v, status, func(r jobdir.Record) int { return r.ResultFiles }) {
+		return nil, err
+	}
+	pods := v.AgentPods()
+	switch {
+	case v.Made.Storage == "" && status.State.Final() && len(pods) == 0:
+		return nil, job.Errorf(job.ErrNotFound, "the files of %s went with its pod: to keep them, give the target a storage (pvc://CLAIM/PATH or s3://BUCKET/PREFIX)", id)
+	case v.Made.Storage != "" && status.State != job.Running:
+		return c.fromStorage(ctx, v, list)
+	}
+	// A pod's own files are newer than a bucket's copy. With a claim it has none, since the job works there.
+	files, err := fromPods(ctx, c, pods, func(_ context.Context, tree jobdir.Reader, m *view.Member) ([]job.File, error) {
+		files, err := list(tree)
+		return keyed(m.Name, files), err
+	})
+	if err != nil || len(files) > 0 || v.Made.Storage == "" {
+		return files, err
+	}
+	return c.fromStorage(ctx, v, list)
 }
 
 func (c *cluster) Checkpoints(ctx context.Context, id string) ([]job.File, error) {
@@ -90,23 +110,27 @@ func (c *cluster) Checkpoints(ctx context.Context, id string) ([]job.File, error
 	if err != nil || status.Attempt == 0 {
 		return nil, err
 	}
-	pods := v.AgentPods()
-	if v.Made.Storage == "" {
-		if len(pods) == 0 {
-			return nil, job.Errorf(job.ErrNotFound, "the checkpoints of %s went with its pod: to keep them, give the target a storage", id)
+	if leftNone(v, status, func(r jobdir.Record) int { return r.CheckpointFiles }) {
+		return nil, nil
+	}
+	if v.Made.Storage != "" {
+		if status.State == job.Running {
+			c.tellAll(ctx, v, control.Sync)
 		}
-		files, err := jobdir.Reader{Store: c.podTree(pods[0], layout.RootDir)}.Checkpoints(ctx, id)
-		return keyed(pods[0].Name, files), err
+		return c.fromStorage(ctx, v, func(tree jobdir.Reader) ([]job.File, error) { return tree.Checkpoints(ctx, id) })
 	}
-	if status.State == job.Running {
-		c.tellAll(ctx, v, control.Sync)
+	pods := v.AgentPods()
+	if len(pods) == 0 {
+		return nil, job.Errorf(job.ErrNotFound, "the checkpoints of %s went with its pod: to keep them, give the target a storage", id)
 	}
-	store, err := c.storageOf(ctx, v)
-	if err != nil {
-		return nil, err
-	}
-	files, err := jobdir.Reader{Store: store}.Checkpoints(ctx, id)
-	return keyed("", files), err
+	// Each pod has a checkpoint folder of its own.
+	return fromPods(ctx, c, pods, func(ctx context.Context, tree jobdir.Reader, m *view.Member) ([]job.File, error) {
+		files, err := tree.Checkpoints(ctx, id)
+		for i := 0; i < len(files) && m.Rank > 0; i++ {
+			files[i].Path = path.Join(jobdir.OtherReplicas, m.Replica, files[i].Path)
+		}
+		return keyed(m.Name, files), err
+	})
 }
 
 func (c *cluster) OpenFile(ctx context.Context, id string, file job.File, offset int64) (io.ReadCloser, error) {
@@ -133,6 +157,31 @@ func (c *cluster) OpenFile(ctx context.Context, id string, file job.File, offset
 		return nil, err
 	}
 	return jobdir.Reader{Store: store}.OpenFile(ctx, id, file, offset)
+}
+
+func partAnnotation(part job.Part) string { return layout.AnnotationPulled + "-" + string(part) }
+
+func (c *cluster) PulledParts(ctx context.Context, id string) ([]job.Part, error) {
+	v, err := c.look(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	var parts []job.Part
+	for _, part := range job.Parts() {
+		// The mark for the whole job once stood for its results alone.
+		if v.Marked(partAnnotation(part)) || part == job.PartResults && v.Marked(layout.AnnotationPulled) {
+			parts = append(parts, part)
+		}
+	}
+	return parts, nil
+}
+
+func (c *cluster) MarkPartPulled(ctx context.Context, id string, part job.Part) error {
+	v, err := c.look(ctx, id)
+	if err != nil || v.Made == nil {
+		return err
+	}
+	return kube.Optional(c.annotate(ctx, v, kube.Fields{v.OwnKey(partAnnotation(part)): "true"}))
 }
 
 func (c *cluster) MarkPulled(ctx context.Context, id string) error {

@@ -78,24 +78,3 @@ func (d *localDriver) SetPriority(ctx context.Context, id string, priority int) 
 		return nil
 	})
 }
-
-func (d *localDriver) MarkPulled(ctx context.Context, id string) error {
-	if e, err := d.entry(ctx, id); err != nil || !e.Unpulled {
-		return err
-	}
-	return d.withJob(ctx, id, (*ledger.Ledger).Update, func(tx *ledger.Tx, e *ledger.Entry) error {
-		members, err := tx.Members(e)
-		if err != nil {
-			return err
-		}
-		for _, m := range members {
-			if m.Unpulled {
-				m.Unpulled = false
-				if err := tx.Put(m); err != nil {
-					return err
-				}
-			}
-		}
-		return nil
-	})
-}

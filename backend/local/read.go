@@ -98,6 +98,12 @@ func (d *localDriver) Results(ctx context.Context, id string) ([]job.File, error
 	return ofJob(ctx, d, id, d.reader.Results)
 }
 
+func (d *localDriver) AttemptResults(ctx context.Context, id string, attempt int) ([]job.File, error) {
+	return ofJob(ctx, d, id, func(ctx context.Context, id string) ([]job.File, error) {
+		return d.reader.AttemptResults(ctx, id, attempt)
+	})
+}
+
 func (d *localDriver) Checkpoints(ctx context.Context, id string) ([]job.File, error) {
 	return ofJob(ctx, d, id, d.reader.Checkpoints)
 }

@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
-	"os"
 	"os/exec"
 	"runtime"
 	"slices"
@@ -192,11 +190,6 @@ func (s *submission) useCheckpoints(tx *ledger.Tx) error {
 		return err
 	case source.Sweep != nil:
 		return job.Errorf(job.ErrInvalid, "%s is a sweep: resume from one of its trials, such as %s", source.ID, job.TrialID(source.ID, 0))
-	}
-	if source.State.Final() {
-		if _, err := os.Stat(s.folder.Path(jobdir.Checkpoints(source.ID))); errors.Is(err, fs.ErrNotExist) {
-			return job.Errorf(job.ErrInvalid, "job %s left no checkpoints to resume from: a job saves them in $STINT_CHECKPOINT_DIR", source.ID)
-		}
 	}
 	return tx.AddUse(spec.ID, ledger.UsesCheckpoints, source.Root())
 }

@@ -40,6 +40,30 @@ func (d *cloudDriver) OpenFile(ctx context.Context, id string, file job.File, of
 	return tree.OpenFile(ctx, id, file, offset)
 }
 
+func (d *cloudDriver) AttemptResults(ctx context.Context, id string, attempt int) ([]job.File, error) {
+	tree, err := d.tree(id)
+	if err != nil {
+		return nil, err
+	}
+	return tree.AttemptResults(ctx, id, attempt)
+}
+
+func (d *cloudDriver) MarkPartPulled(ctx context.Context, id string, part job.Part) error {
+	tree, err := d.tree(id)
+	if err != nil {
+		return err
+	}
+	return tree.MarkPartPulled(ctx, id, part)
+}
+
+func (d *cloudDriver) PulledParts(ctx context.Context, id string) ([]job.Part, error) {
+	tree, err := d.tree(id)
+	if err != nil {
+		return nil, err
+	}
+	return tree.PulledParts(ctx, id)
+}
+
 func (d *cloudDriver) MarkPulled(ctx context.Context, id string) error {
 	tree, err := d.tree(id)
 	if err != nil {

@@ -151,7 +151,7 @@ func (d *cloudDriver) deleteJob(ctx context.Context, id string) error {
 
 func (d *cloudDriver) removeFiles(ctx context.Context, m *manifest) error {
 	// The bulk goes before the manifest, without which a removal that was cut short could not be repeated.
-	for _, dir := range []string{jobdir.AttemptsDir, jobdir.CheckpointsDir} {
+	for _, dir := range []string{jobdir.AttemptsDir, jobdir.WorkDir, jobdir.CheckpointsDir, jobdir.CheckpointCopiesDir} {
 		if err := d.bucket.Remove(ctx, path.Join(jobdir.Job(m.Spec.ID), dir)); err != nil {
 			return err
 		}

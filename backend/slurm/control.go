@@ -41,7 +41,7 @@ func (c *cluster) Cancel(ctx context.Context, id, reason string) error {
 	}
 	defer c.queue.stir()
 	if live[0].cancellation() == nil || f.isSweep() && f.top.Cancellation == nil {
-		stop := slurmjob.Cancellation{Stop: jobdir.Stop{Version: jobdir.Version, Reason: job.ReasonCancelled, Message: reason}, Time: time.Now()}
+		stop := slurmjob.Cancellation{Stop: jobdir.Stop{Version: jobdir.StopVersion, Reason: job.ReasonCancelled, Message: reason}, Time: time.Now()}
 		err = c.link.persist(ctx, func(at *login) error { return slurmjob.Write(ctx, at, slurmjob.File(id, jobdir.StopFile), stop) })
 	}
 	// A job that Slurm does not have yet finds the file as it starts. If that could not be written, as

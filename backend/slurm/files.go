@@ -50,6 +50,11 @@ func (c *cluster) Results(ctx context.Context, id string) ([]job.File, error) {
 	return withReader(ctx, c, id, func(r jobdir.Reader) ([]job.File, error) { return r.Results(ctx, id) })
 }
 
+// AttemptResults implements [driver.Driver].
+func (c *cluster) AttemptResults(ctx context.Context, id string, attempt int) ([]job.File, error) {
+	return withReader(ctx, c, id, func(r jobdir.Reader) ([]job.File, error) { return r.AttemptResults(ctx, id, attempt) })
+}
+
 // Checkpoints implements [driver.Driver].
 func (c *cluster) Checkpoints(ctx context.Context, id string) ([]job.File, error) {
 	return withReader(ctx, c, id, func(r jobdir.Reader) ([]job.File, error) { return r.Checkpoints(ctx, id) })
@@ -65,6 +70,17 @@ func (c *cluster) OpenFile(ctx context.Context, id string, file job.File, offset
 // Telemetry implements [driver.Driver].
 func (c *cluster) Telemetry(ctx context.Context, id string) ([]job.Telemetry, error) {
 	return withReader(ctx, c, id, func(r jobdir.Reader) ([]job.Telemetry, error) { return r.Telemetry(ctx, id) })
+}
+
+// MarkPartPulled implements [driver.Driver].
+func (c *cluster) MarkPartPulled(ctx context.Context, id string, part job.Part) error {
+	_, err := withReader(ctx, c, id, func(r jobdir.Reader) (struct{}, error) { return struct{}{}, r.MarkPartPulled(ctx, id, part) })
+	return err
+}
+
+// PulledParts implements [driver.Driver].
+func (c *cluster) PulledParts(ctx context.Context, id string) ([]job.Part, error) {
+	return withReader(ctx, c, id, func(r jobdir.Reader) ([]job.Part, error) { return r.PulledParts(ctx, id) })
 }
 
 // MarkPulled implements [driver.Driver].

@@ -93,7 +93,7 @@ func TestALaterFormatIsRefusedAndKept(t *testing.T) {
 	} {
 		c, root := openStored(t, "testdata/stored/1")
 		id, _, _ := strings.Cut(name, "/")
-		must(t, os.WriteFile(filepath.Join(root, "jobs", name), []byte(`{"version": 2, "name": []}`), 0o600))
+		must(t, os.WriteFile(filepath.Join(root, "jobs", name), []byte(`{"version": 3, "name": []}`), 0o600))
 		_, getErr := c.Get(t.Context(), id)
 		for _, err := range []error{getErr, c.Cancel(t.Context(), id, ""), c.Delete(t.Context(), id)} {
 			if !errors.Is(err, job.ErrUnsupported) || !strings.Contains(err.Error(), "upgrade stint") {

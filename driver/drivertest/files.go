@@ -71,13 +71,19 @@ printf '#!/bin/sh\n' > tool; chmod +x tool; exit 3`)})
 }
 
 func keep(f *fixture) {
-	j := f.submit(job.Spec{Command: job.Script("mkdir -p out/a; echo 1 > out/a/model; echo 2 > scratch"), Keep: []string{"out/**", "*.onnx"}})
-	status := f.wantEnd(j, job.Succeeded, 0)
+	script := job.Script("mkdir -p out/a; echo 1 > out/a/model.pt; echo 2 > scratch")
+	j := f.submit(job.Spec{Command: script, Keep: []string{"*.pt"}})
+	missed := f.submit(job.Spec{Command: script, Keep: []string{"out/**", "*.onnx"}})
+	f.wantEnd(j, job.Succeeded, 0)
+	_, files := f.pull(j, stint.PullOptions{})
+	f.wantFiles(files, map[string]string{"out/a/model.pt": "1\n"})
+
+	status := f.wantEnd(missed, job.Succeeded, 0)
 	if warnings := strings.Join(status.Warnings, "\n"); !strings.Contains(warnings, "*.onnx") || strings.Contains(warnings, "out/**") {
 		f.Errorf("the warnings are %q, want one that *.onnx matched nothing", warnings)
 	}
-	_, files := f.pull(j, stint.PullOptions{})
-	f.wantFiles(files, map[string]string{"out/a/model": "1\n"})
+	_, files = f.pull(missed, stint.PullOptions{})
+	f.wantFiles(files, map[string]string{"out/a/model.pt": "1\n", "scratch": "2\n"})
 }
 
 func resumeAndRetry(f *fixture) {

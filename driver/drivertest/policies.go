@@ -52,7 +52,7 @@ func retries(f *fixture) {
 	spec := job.Spec{Retries: 3, Retry: job.Retry{
 		Backoff: new(job.Duration(100 * time.Millisecond)),
 		Rules:   []job.RetryRule{{Action: job.ActionStop, ExitCodes: []int{12}}},
-	}, Command: job.Script(`test ! -e left; touch left; echo "$STINT_ATTEMPT" >> "$STINT_CHECKPOINT_DIR/seen"
+	}, Command: job.Script(`echo "$STINT_ATTEMPT" >> "$STINT_CHECKPOINT_DIR/seen"
 echo attempt "$STINT_ATTEMPT" saw $(cat "$STINT_CHECKPOINT_DIR/seen"); exit "1$STINT_ATTEMPT"`)}
 	if !f.supports(driver.Retries, spec) {
 		return

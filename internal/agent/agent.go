@@ -16,7 +16,6 @@ import (
 
 	"github.com/stintml/stint/internal/agent/control"
 	"github.com/stintml/stint/internal/agent/gang"
-	"github.com/stintml/stint/internal/agent/mirror"
 	"github.com/stintml/stint/internal/agent/platform"
 	"github.com/stintml/stint/internal/jobdir"
 	"github.com/stintml/stint/internal/logframe"
@@ -48,10 +47,9 @@ type agent struct {
 	slot   job.Slot
 
 	root *storage.Dir
-	// mirror, checkpoints and framed are nil where the site has no use for them.
+	// mirror and framed are nil where the site has no use for them.
 	mirror        storage.Store
 	checkpointDir string
-	checkpoints   *mirror.Pair
 	framed        *logframe.Encoder
 	guard         *guardLink
 
@@ -59,6 +57,8 @@ type agent struct {
 	fault   error
 	key     *tls.Config
 	history []job.Attempt
+	// leftFiles is set once an attempt of this agent has left anything to pull.
+	leftFiles bool
 	// warnings go into every record.
 	warnings []string
 
@@ -216,10 +216,7 @@ func (a *agent) founders() int {
 }
 
 // inGang reports whether this agent meets others.
-func (a *agent) inGang() bool {
-	_, more := a.plan.Spec.Slot(1)
-	return more && !a.plan.Site.Operator
-}
+func (a *agent) inGang() bool { return a.hasPeers() && !a.plan.Site.Operator }
 
 // linger keeps the results within reach, where they would go with the agent.
 // Every replica waits, since a backend may remove the rest when one exits.

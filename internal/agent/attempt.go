@@ -40,6 +40,8 @@ type attempt struct {
 	background sync.WaitGroup
 	// cleanUp, if set, is called once the processes have ended.
 	cleanUp func()
+	// loans are the files that the folder is still to get from the other replicas.
+	loans []loan
 	// tempDir is set once it has been made.
 	tempDir string
 	// view, if set, is where the processes run, and hasScratch says that the scratch folder is in use.

@@ -1,86 +1,176 @@
 package agent
 
 import (
+	"bytes"
 	"context"
+	"encoding/json"
+	"errors"
 	"fmt"
+	"io/fs"
+	"maps"
 	"os"
-	"path"
 	"path/filepath"
-	"strings"
+	"slices"
 
 	"github.com/stintml/stint/internal/agent/mirror"
 	"github.com/stintml/stint/internal/jobdir"
 	"github.com/stintml/stint/internal/storage"
 )
 
-// copiesCheckpoints reports whether the mirror is a bucket, or one mounted as a
-// folder. In a true folder the job writes its checkpoints directly.
-func (a *agent) copiesCheckpoints() bool {
-	site := a.plan.Site
-	return site.CheckpointDir == "" && site.Mirror != "" && (isS3(site.Mirror) || a.mountsBucket())
-}
+// copiesCheckpoints reports whether the agent keeps a copy of the checkpoint folder in a bucket.
+func (a *agent) copiesCheckpoints() bool { return a.plan.Site.CheckpointDir == "" && a.usesBucket() }
 
 func (a *agent) chooseCheckpointDir() string {
-	switch site := a.plan.Site; {
-	case site.CheckpointDir != "":
-		return site.CheckpointDir
-	case site.Mirror != "" && !a.copiesCheckpoints():
-		return filepath.Join(site.Mirror, jobdir.Checkpoints(a.jobID))
-	default:
-		return filepath.Join(site.Root, jobdir.Checkpoints(a.jobID))
+	if dir := a.plan.Site.CheckpointDir; dir != "" {
+		return dir
 	}
-}
-
-func checkpointsOf(jobID, local string, store storage.Store) *mirror.Pair {
-	return mirror.NewTwoWay(local, store, jobdir.Checkpoints(jobID), path.Join(jobdir.Job(jobID), jobdir.CheckpointLinksFile))
-}
-
-// seedCheckpoints, in rank 0, starts the job's checkpoints from those of the job that it resumes.
-func (a *agent) seedCheckpoints(ctx context.Context) error {
-	if a.plan.Spec.Resume == "" || a.plan.Site.CheckpointDir != "" || a.slot.Rank != 0 {
-		return nil
-	}
-	marker := path.Join(jobdir.Job(a.jobID), jobdir.ResumedFile)
-	if done, err := storage.Exists(ctx, a.lasting(), marker); done || err != nil {
-		return err
-	}
-	if err := a.copyResumed(ctx); err != nil {
-		return err
-	}
-	if a.checkpoints != nil {
-		if err := a.checkpoints.Push(ctx, 0); err != nil {
-			return fmt.Errorf("saving the checkpoints to resume from: %w", err)
-		}
-	}
-	return a.lasting().Put(ctx, marker, strings.NewReader(""))
-}
-
-func (a *agent) copyResumed(ctx context.Context) error {
-	from := a.plan.Spec.Resume
-	switch count, err := checkpointsOf(from, a.checkpointDir, a.lasting()).Pull(ctx); {
-	case err != nil:
-		return fmt.Errorf("copying the checkpoints of job %s: %w", from, err)
-	case count == 0:
-		return fmt.Errorf("cannot resume from job %s: it has no checkpoints on this target. A job keeps them by writing to $STINT_CHECKPOINT_DIR", from)
-	}
-	return nil
+	return filepath.Join(a.disk().Root(), jobdir.Checkpoints(a.jobID))
 }
 
 // restoreCheckpoints brings the checkpoint folder up to date, before each attempt.
-func (a *agent) restoreCheckpoints(ctx context.Context) error {
+func (at *attempt) restoreCheckpoints(ctx context.Context) error {
+	a := at.agent
 	if err := os.MkdirAll(a.checkpointDir, 0o777); err != nil {
 		return fmt.Errorf("making the checkpoint folder: %w", err)
 	}
-	if a.checkpoints != nil {
-		if _, err := a.checkpoints.Pull(ctx); err != nil {
-			return fmt.Errorf("restoring the checkpoints: %w", err)
-		}
+	if !a.copiesCheckpoints() {
+		return nil
 	}
-	// A backend's own folder belongs to one node, and is empty until the job has checkpoints of its own.
-	if a.plan.Spec.Resume != "" && a.plan.Site.CheckpointDir != "" {
-		if entries, _ := os.ReadDir(a.checkpointDir); len(entries) == 0 {
-			return a.copyResumed(ctx)
-		}
+	saved, err := a.restoreCheckpointCopy(ctx, at.number)
+	if err != nil {
+		return fmt.Errorf("restoring the checkpoints: %w", err)
 	}
+	at.copies.checkpoints.Store(saved)
 	return nil
+}
+
+func (a *agent) scanCheckpoints(ctx context.Context) (jobdir.Files, error) {
+	entries, err := storage.NewOwnDir(a.checkpointDir).List(ctx, ".")
+	files := make(jobdir.Files, len(entries))
+	for i, entry := range entries {
+		files[i] = jobdir.FileOf(".", entry)
+	}
+	return files, err
+}
+
+// countCheckpoints returns how many files the user has to pull. A folder that cannot be read is taken to hold some.
+func (a *agent) countCheckpoints(ctx context.Context) int {
+	files, err := a.scanCheckpoints(ctx)
+	if err != nil {
+		return max(len(files), 1)
+	}
+	return len(files)
+}
+
+// restoredFile, on this machine, lists the checkpoints that came from other replicas. It is there once the folder has been restored in full.
+func (a *agent) restoredFile() string {
+	return jobdir.CheckpointCopyDir(a.jobID, a.slot.Name()) + ".restored"
+}
+
+func (a *agent) readRestored(ctx context.Context) (foreign jobdir.Files, restored bool, err error) {
+	data, err := storage.ReadFile(ctx, a.root, a.restoredFile())
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, false, nil
+	} else if err != nil {
+		return nil, false, err
+	}
+	err = json.Unmarshal(data, &foreign)
+	return foreign, true, err
+}
+
+// readCheckpointCopies returns all the replicas' lists, and this one's own.
+func (a *agent) readCheckpointCopies(ctx context.Context) (all []*jobdir.CheckpointCopy, own *jobdir.CheckpointCopy, err error) {
+	all, err = jobdir.Reader{Store: a.mirror}.CheckpointCopies(ctx, a.jobID)
+	own = &jobdir.CheckpointCopy{}
+	if i := slices.IndexFunc(all, func(c *jobdir.CheckpointCopy) bool { return c.Replica == a.slot.Name() }); i >= 0 {
+		own = all[i]
+	}
+	return all, own, err
+}
+
+// restoreCheckpointCopy fills the checkpoint folder with what all the replicas have saved, and returns what keeps the bucket up to date with it.
+func (a *agent) restoreCheckpointCopy(ctx context.Context, attempt int) (*mirror.Copy, error) {
+	all, own, err := a.readCheckpointCopies(ctx)
+	if err != nil {
+		return nil, err
+	}
+	foreign, _, err := a.readRestored(ctx)
+	if err != nil {
+		return nil, err
+	}
+	wanted := slices.DeleteFunc(jobdir.MergeCheckpoints(all), func(file jobdir.File) bool { return file.Incomplete })
+	if err := a.updateCheckpoints(ctx, wanted, foreign.ByPath(), own.Files.ByPath()); err != nil {
+		return nil, err
+	}
+	ownFiles := own.Files.ByPath()
+	foreign = slices.DeleteFunc(wanted, func(file jobdir.File) bool { return ownFiles[file.Path] == file })
+	data, err := json.Marshal(foreign)
+	if err == nil {
+		err = a.root.Put(ctx, a.restoredFile(), bytes.NewReader(data))
+	}
+	return a.newCheckpointCopy(attempt, all, own, foreign), err
+}
+
+// updateCheckpoints makes the folder hold what is wanted. A file that is in none of the saved lists is newer than the bucket, and stays.
+func (a *agent) updateCheckpoints(ctx context.Context, wanted jobdir.Files, saved ...map[string]jobdir.File) error {
+	local, err := a.scanCheckpoints(ctx)
+	if err != nil {
+		return err
+	}
+	toFetch := wanted.ByPath()
+	for _, file := range local {
+		isSaved := slices.ContainsFunc(saved, func(list map[string]jobdir.File) bool { return isIn(list, file) })
+		if !isSaved || isIn(toFetch, file) {
+			delete(toFetch, file.Path)
+		} else if err := removeWithEmptyParents(a.checkpointDir, file.Path, "."); err != nil {
+			return err
+		}
+	}
+	return mirror.Fetch(ctx, a.mirror, slices.Collect(maps.Values(toFetch)), a.checkpointDir)
+}
+
+func isIn(list map[string]jobdir.File, file jobdir.File) bool {
+	other, ok := list[file.Path]
+	return ok && other.Resembles(file)
+}
+
+// newCheckpointCopy copies the checkpoints that this replica writes. Foreign holds those that it was given from the others.
+func (a *agent) newCheckpointCopy(attempt int, all []*jobdir.CheckpointCopy, own *jobdir.CheckpointCopy, foreign jobdir.Files) *mirror.Copy {
+	// What this replica deleted stays on its list until the file's owner has taken it off its own.
+	stillListed := map[jobdir.File]bool{}
+	for _, other := range all {
+		for _, file := range other.Files {
+			stillListed[file] = true
+		}
+	}
+	droppedBefore := slices.DeleteFunc(slices.Clone(own.Dropped), func(file jobdir.File) bool { return !stillListed[file] })
+	given := foreign.ByPath()
+	c := &mirror.Copy{
+		Dir: a.checkpointDir, Store: a.mirror, Prefix: jobdir.CheckpointCopyDir(a.jobID, a.slot.Name()), Attempt: attempt,
+		Scan: func(ctx context.Context) (files, dropped jobdir.Files, err error) {
+			files, err = a.scanCheckpoints(ctx)
+			present := files.ByPath()
+			dropped = slices.DeleteFunc(slices.Clone(foreign), func(file jobdir.File) bool { return isIn(present, file) })
+			return slices.DeleteFunc(files, func(file jobdir.File) bool { return isIn(given, file) }), append(dropped, droppedBefore...), err
+		},
+		List: func(files, dropped jobdir.Files) any {
+			return jobdir.CheckpointCopy{Version: jobdir.Version, Replica: a.slot.Name(), Writer: attempt, Files: files, Dropped: dropped}
+		},
+	}
+	c.Adopt(own.Files, own.Dropped)
+	return c
+}
+
+// reopenCheckpointCopy is for an agent that takes over from a killed one on the same machine. It returns
+// nil if that one had not restored the folder in full, since the folder then says nothing of what the bucket should hold.
+func (a *agent) reopenCheckpointCopy(ctx context.Context, attempt int) (*mirror.Copy, error) {
+	foreign, restored, err := a.readRestored(ctx)
+	if !restored || err != nil {
+		return nil, err
+	}
+	all, own, err := a.readCheckpointCopies(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return a.newCheckpointCopy(attempt, all, own, foreign), nil
 }

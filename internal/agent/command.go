@@ -36,6 +36,9 @@ func (at *attempt) work() error {
 		<-ctx.Done() // whatever ended the wait settles the outcome
 		return err
 	}
+	if err := at.takeLoans(ctx); err != nil {
+		return err
+	}
 	defer at.reserveTensorBoard()()
 	l, err := framework.Plan(ctx, at.node, members, main)
 	if at.cleanUp = l.Close; err != nil {
@@ -69,13 +72,20 @@ func (at *attempt) work() error {
 // prepare makes the working directory and the environment, and returns the command.
 func (at *attempt) prepare(ctx context.Context) (main launch.Process, err error) {
 	a := at.agent
+	folder, found, err := a.chooseFolder(ctx, at.number)
+	if err != nil {
+		return main, err
+	}
 	at.node = &launch.Node{
-		Plan: a.plan, Slot: a.slot, JobID: a.jobID, Attempt: at.number, WorkDir: at.workDir(), CheckpointDir: a.checkpointDir,
+		Plan: a.plan, Slot: a.slot, JobID: a.jobID, Attempt: at.number, WorkDir: a.workDirOf(folder), CheckpointDir: a.checkpointDir,
 		Agent: executable(), Secrets: a.private.Secrets, Log: at.output.pipe, Run: at.runStep,
 		TempDir: sync.OnceValues(at.makeTempDir),
 	}
+	if folder != nil {
+		at.node.Folder = a.folderPath(folder)
+	}
 	env := at.commandEnv()
-	if err := errors.Join(a.restoreCheckpoints(ctx), at.fillWorkDir(ctx, env)); err != nil {
+	if err := errors.Join(at.restoreCheckpoints(ctx), at.openFolder(ctx, folder, found, env)); err != nil {
 		return main, err
 	}
 	if err := at.isolate(ctx, env); err != nil {

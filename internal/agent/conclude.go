@@ -20,7 +20,8 @@ func (at *attempt) conclude(ctx context.Context) gang.Ending {
 	a := at.agent
 	outcome := at.finalOutcome()
 	finished := time.Now()
-	results, err := at.save(ctx)
+	work := at.copies.work.Load()
+	err := at.save(ctx, work, outcome)
 	if err != nil && outcome.State == job.Succeeded {
 		outcome.State, outcome.Reason, outcome.Message = job.Failed, job.ReasonSaveFailed, "the command succeeded, but "+err.Error()
 	} else if err != nil {
@@ -28,17 +29,20 @@ func (at *attempt) conclude(ctx context.Context) gang.Ending {
 	}
 	record := at.snapshot()
 	record.State, record.Reason, record.Message, record.ExitCode = outcome.State, outcome.Reason, outcome.Message, outcome.ExitCode
-	record.FinishedAt, record.ResultFiles, record.Ports = &finished, len(results), nil
+	record.FinishedAt, record.Ports = &finished, nil
+	record.ResultFiles, record.CheckpointFiles = work.count(), a.countCheckpoints(ctx)
+	record.Counted = work == nil || work.finished
+	a.leftFiles = a.leftFiles || record.LeftFiles()
 	if at.output != nil {
 		record.LogSize = at.output.log.Size()
 	}
 	if at.leader == nil {
 		a.publishFinal(ctx, record)
-		at.seat.Done(outcome, len(results) > 0)
+		at.seat.Done(outcome, a.leftFiles)
 		return at.awaitVerdict(ctx, outcome)
 	}
 
-	at.seat.Done(outcome, len(results) > 0)
+	at.seat.Done(outcome, a.leftFiles)
 	summary, _ := at.seat.Summary(context.WithoutCancel(ctx)) // a leader in this process always answers
 	if a.inGang() {
 		finished = time.Now()
@@ -49,10 +53,16 @@ func (at *attempt) conclude(ctx context.Context) gang.Ending {
 	})
 	if a.slot.Rank == 0 {
 		record.Verdict = &verdict
-		if err := at.registerModel(ctx, record, results); err != nil {
+		if err := at.registerModel(ctx, record, work); err != nil {
 			record.Warnings = append(record.Warnings, "the model was not registered: "+err.Error())
 		}
 		a.finishJob(ctx, record)
+	}
+	a.handOver(record, work)
+	// An operator starts a failed replica again, whatever the agent decides.
+	if a.startsFresh() || !verdict.Again && (!a.plan.Site.Operator || verdict.State == job.Succeeded) {
+		work.trimCopy(ctx)
+		work.trim(ctx)
 	}
 	a.publishFinal(ctx, record)
 	ending := gang.Ending{Verdict: verdict, Results: summary.Results}
@@ -77,7 +87,7 @@ func (at *attempt) finalOutcome() gang.Outcome {
 }
 
 // save makes the results final and copies all that must be kept, the most precious first.
-func (at *attempt) save(ctx context.Context) ([]job.File, error) {
+func (at *attempt) save(ctx context.Context, work *replicaWork, outcome gang.Outcome) error {
 	a := at.agent
 	if at.curves != nil {
 		curves, _ := at.saveTelemetry(ctx)
@@ -85,35 +95,43 @@ func (at *attempt) save(ctx context.Context) ([]job.File, error) {
 		at.record.Metrics, at.record.MetricRanges = curves.Latest, curves.Ranges
 		at.mu.Unlock()
 	}
-	var unsaved error
-	// A checkpoint folder that was not restored in full says nothing of what the mirror should hold.
-	if at.env != nil {
-		unsaved = at.copies.sendCheckpoints(ctx, 0)
-	}
-	if err := errors.Join(unsaved, at.copies.sendLog(ctx)); err != nil {
+	unsaved := at.copies.sendCheckpoints(ctx)
+	if err := at.copies.sendLog(ctx); err != nil {
 		at.warn(err.Error())
 	}
-	results, unmatched, err := jobdir.FinishResults(ctx, a.root.Root(), at.dir)
-	if err != nil {
-		// On a full disk they cannot be listed in a file, but they are there to be found.
-		at.warn("the list of results could not be written: " + err.Error())
-		if results, err = jobdir.ListResults(ctx, a.root, at.dir); err != nil {
-			return nil, fmt.Errorf("its results could not be read: %w", err)
-		}
+	if work == nil {
+		return unsaved
+	}
+	if err := work.finish(ctx); err != nil {
+		return errors.Join(unsaved, fmt.Errorf("its results could not be read: %w", err))
 	}
 	// The other replicas of a job often make nothing.
 	if a.slot.Rank == 0 && at.command != nil {
-		for _, glob := range unmatched {
-			at.warn(fmt.Sprintf("keep %q matched no file that the job made or changed", glob))
+		for _, glob := range work.unmatched {
+			at.warn(fmt.Sprintf("keep %q matched no file that the job made or changed, so all are kept", glob))
 		}
 	}
-	return results, errors.Join(at.copies.sendResults(ctx), at.copyToOutput(ctx, results))
+	work.resultsOnly.Store(a.startsFresh() || outcome.State == job.Succeeded && !a.hasPeers())
+	return errors.Join(unsaved, work.push(ctx), a.copyToOutput(ctx, work))
 }
 
-func (at *attempt) copyToOutput(ctx context.Context, results []job.File) error {
-	a := at.agent
+// handOver gives the results to a platform that has a use of its own for them.
+func (a *agent) handOver(record *jobdir.Record, work *replicaWork) {
+	if a.id.OnResults == nil || work == nil {
+		return
+	}
+	names := make([]string, len(work.results))
+	for i, result := range work.results {
+		names[i] = work.folder.FromWorkDir(result.Path)
+	}
+	if err := a.id.OnResults(record, a.workDirOf(work.folder), names); err != nil {
+		record.Warnings = append(record.Warnings, err.Error())
+	}
+}
+
+func (a *agent) copyToOutput(ctx context.Context, work *replicaWork) error {
 	output := a.plan.Spec.Output
-	if output == "" || len(results) == 0 {
+	if output == "" || len(work.results) == 0 {
 		return nil
 	}
 	if (job.Input{Source: output}).Scheme() == "" && !filepath.IsAbs(output) && a.private.Environ != nil {
@@ -122,26 +140,33 @@ func (at *attempt) copyToOutput(ctx context.Context, results []job.File) error {
 	if a.slot.Rank != 0 {
 		output = joinURI(output, jobdir.OtherReplicas, a.slot.Name())
 	}
-	names := make([]string, len(results))
-	for i, result := range results {
+	names := make([]string, len(work.results))
+	for i, result := range work.results {
 		names[i] = result.Path
 	}
-	return describe("the results could not be copied to "+output, a.copyFiles(ctx, at.workDir(), names, output))
+	to, err := a.pairWith(a.folderPath(work.folder), output)
+	if err == nil {
+		err = to.SendAs(ctx, names, work.folder.ResultPath)
+	}
+	return describe("the results could not be copied to "+output, err)
 }
 
 // copyFiles copies files of a folder to another, or to a URI.
 func (a *agent) copyFiles(ctx context.Context, dir string, names []string, destination string) error {
-	store, err := a.openJobStore(destination)
+	to, err := a.pairWith(dir, destination)
 	if err != nil {
 		return err
 	}
-	if !isS3(destination) {
+	return to.Send(ctx, names...)
+}
+
+func (a *agent) pairWith(dir, destination string) (*mirror.Pair, error) {
+	store, err := a.openJobStore(destination)
+	if err == nil && !isS3(destination) {
 		// A store would make it for its owner alone.
-		if err := os.MkdirAll(destination, 0o777); err != nil {
-			return err
-		}
+		err = os.MkdirAll(destination, 0o777)
 	}
-	return mirror.New(dir, store, ".").Send(ctx, names...)
+	return mirror.New(dir, store, "."), err
 }
 
 // awaitVerdict, in any replica but rank 0, waits to be told how the attempt ended.
@@ -165,6 +190,9 @@ func (at *attempt) awaitVerdict(ctx context.Context, own gang.Outcome) gang.Endi
 	switch why := a.interruption(); {
 	case err == nil:
 		a.history = append(a.history, ending.Attempt)
+		if a.startsFresh() || !ending.Again {
+			at.copies.work.Load().trim(ctx)
+		}
 		return ending
 	case why != nil && why.Reason != job.ReasonLost:
 		return *endingOf(*why)

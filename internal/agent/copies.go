@@ -4,25 +4,23 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"path"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/stintml/stint/internal/agent/mirror"
 	"github.com/stintml/stint/internal/jobdir"
+	"github.com/stintml/stint/internal/parallel"
 	"github.com/stintml/stint/internal/plan"
 	"github.com/stintml/stint/job"
 )
 
 const (
-	checkpointInterval = 10 * time.Second
-	// checkpointQuiet is how long a checkpoint must be left alone before it is taken for whole.
-	checkpointQuiet = 2 * time.Second
+	// stopInterval is how often the mirror is asked whether the job was cancelled.
+	stopInterval = 10 * time.Second
 	// A log is copied whole, so a larger one is copied less often.
 	logBytesPerSecond = 1 << 20
 	framedLogInterval = 10 * time.Second
-	// resultsRest is how many times as long as copying a running job's results took the next copy waits.
-	resultsRest = 20
 )
 
 // replicaMirror keeps the mirror's copy of one replica's folder. With no mirror it does nothing.
@@ -30,11 +28,9 @@ type replicaMirror struct {
 	agent *agent
 	dir   string
 	files *mirror.Pair
-	// results is a pair of its own, so that the log does not wait behind a large file.
-	results *mirror.Pair
-	// sending guards sent, which names the results that the mirror may hold.
-	sending sync.Mutex
-	sent    []string
+	// work and checkpoints are set once those folders are ready for the command. Before that they say nothing of what the mirror should hold.
+	work        atomic.Pointer[replicaWork]
+	checkpoints atomic.Pointer[mirror.Copy]
 	// publishing keeps records in the order in which they were made.
 	publishing sync.Mutex
 	changed    chan struct{}
@@ -43,7 +39,7 @@ type replicaMirror struct {
 func (a *agent) newReplicaMirror(number int) *replicaMirror {
 	m := &replicaMirror{agent: a, dir: a.replicaDir(number), changed: make(chan struct{}, 1)}
 	if a.mirror != nil {
-		m.files, m.results = mirror.New(a.local(m.dir), a.mirror, m.dir), mirror.New(a.local(m.dir), a.mirror, m.dir)
+		m.files = mirror.New(a.local(m.dir), a.mirror, m.dir)
 	}
 	return m
 }
@@ -64,51 +60,29 @@ func (m *replicaMirror) sendLog(ctx context.Context) error {
 	return describe("the log could not be saved to storage", err)
 }
 
-func (m *replicaMirror) sendCheckpoints(ctx context.Context, quiet time.Duration) error {
-	if m.agent.checkpoints == nil {
-		return nil
+func (m *replicaMirror) sendCheckpoints(ctx context.Context) error {
+	if c := m.checkpoints.Load(); c != nil {
+		return describe("the checkpoints could not be saved to storage", c.Push(ctx))
 	}
-	return describe("the checkpoints could not be saved to storage", m.agent.checkpoints.Push(ctx, quiet))
+	return nil
 }
 
-// sendResults sends the results as they are by now, and then what lists them.
-func (m *replicaMirror) sendResults(ctx context.Context) error {
-	if m.files == nil {
-		return nil
+// bucketCopies returns what keeps the bucket's copies of the job's folders.
+func (m *replicaMirror) bucketCopies() (copies []*mirror.Copy) {
+	if c := m.checkpoints.Load(); c != nil {
+		copies = append(copies, c)
 	}
-	m.sending.Lock()
-	defer m.sending.Unlock()
-	results, err := jobdir.ListResults(ctx, m.agent.root, m.dir)
-	names := make([]string, len(results))
-	for i, result := range results {
-		names[i] = path.Join(jobdir.FilesDir, result.Path)
+	if work := m.work.Load(); work != nil && work.copy != nil {
+		copies = append(copies, work.copy)
 	}
-	if err == nil {
-		m.dropAllBut(ctx, names)
-		err = m.results.Send(ctx, names...)
-	}
-	if err == nil {
-		err = m.results.Send(ctx, jobdir.BaselineFile, jobdir.ResultsFile)
-	}
-	return describe("the results could not be saved to storage", err)
+	return copies
 }
 
-// dropAllBut removes the copies of results that the job has since deleted, or they would pile up.
-func (m *replicaMirror) dropAllBut(ctx context.Context, names []string) {
-	kept := make(map[string]bool, len(names))
-	for _, name := range names {
-		kept[name] = true
-	}
-	for _, name := range m.sent {
-		if !kept[name] {
-			_ = m.results.Remove(ctx, name) // the final list leaves it out
-		}
-	}
-	m.sent = names
-}
-
-func (m *replicaMirror) sendAll(ctx context.Context) error {
-	return errors.Join(m.sendCheckpoints(ctx, 0), m.sendLog(ctx), m.sendResults(ctx))
+// sync brings the mirror up to date while the job runs.
+func (m *replicaMirror) sync(ctx context.Context) error {
+	return errors.Join(m.sendLog(ctx), parallel.Each(ctx, m.bucketCopies(), func(ctx context.Context, c *mirror.Copy) error {
+		return describe("the job's files could not be saved to storage", c.Sync(ctx))
+	}))
 }
 
 func describe(what string, err error) error {
@@ -151,25 +125,18 @@ func (at *attempt) keepCopying(ctx context.Context) (stop func()) {
 		}
 	})
 	copying.Go(func() {
-		for sleep(ctx, checkpointInterval) {
+		for sleep(ctx, stopInterval) {
 			a.obeyStop(ctx, a.mirror)
-			if at.snapshot().State == job.Running {
-				_ = m.sendCheckpoints(ctx, checkpointQuiet)
-			}
 		}
 	})
-	// No client can ask a cloud's agent for its results so far, as one on Kubernetes is asked.
-	if a.plan.Site.Platform != plan.Kubernetes {
-		copying.Go(func() {
-			for took := time.Duration(0); sleep(ctx, max(checkpointInterval, resultsRest*took)); {
-				began := time.Now()
-				if at.snapshot().State == job.Running {
-					_ = m.sendResults(ctx)
-				}
-				took = time.Since(began)
-			}
-		})
-	}
+	copying.Go(func() {
+		for at.snapshot().State != job.Running && sleep(ctx, tick) {
+			continue
+		}
+		for _, c := range m.bucketCopies() {
+			copying.Go(func() { c.Run(ctx) })
+		}
+	})
 	return func() {
 		cancel()
 		copying.Wait()

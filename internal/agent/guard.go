@@ -136,10 +136,7 @@ func salvage(ctx context.Context, opts Options, last notes) int {
 		return killedCode
 	}
 	a.history, _, _ = a.readHistory(ctx, last.Attempt)
-	if files, _, err := jobdir.FinishResults(ctx, a.root.Root(), a.replicaDir(last.Attempt)); err == nil {
-		record.ResultFiles = len(files)
-	}
-	if err := a.newReplicaMirror(last.Attempt).sendAll(ctx); err != nil {
+	if err := a.salvageFiles(ctx, record); err != nil {
 		record.Warnings = append(record.Warnings, err.Error())
 	}
 	return a.exitCode(a.closeAbandoned(ctx, record))

@@ -218,9 +218,15 @@ func (s *site) log(attempt int, replica string) string {
 	return read(s.path(attempt, replica, jobdir.LogFile))
 }
 
-func (s *site) results(store storage.Store, attempt int, replica string) map[string]string {
+// workPath returns a path in the working directory that an attempt made for rank 0.
+func (s *site) workPath(since int, name string) string {
+	folder := jobdir.Folder{Job: s.id(), Replica: "main-0", Since: since}
+	return filepath.Join(s.plan.Site.Root, folder.Name(), jobdir.WorkDirFor(s.plan.Code.Folder), name)
+}
+
+func (s *site) results(store storage.Store, attempt int) map[string]string {
 	s.t.Helper()
-	files, err := jobdir.ListResults(s.t.Context(), store, jobdir.Replica(s.id(), attempt, replica))
+	files, err := jobdir.Reader{Store: store}.AttemptResults(s.t.Context(), s.id(), attempt)
 	check(s.t, err)
 	contents := map[string]string{}
 	for _, file := range files {

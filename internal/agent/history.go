@@ -109,7 +109,7 @@ func (a *agent) recall(ctx context.Context) *gang.Ending {
 	history, last, err := a.readHistory(ctx, a.id.Attempt)
 	if err != nil && a.id.Attempt == 0 {
 		// With no way to number this attempt, nothing may be written over another's.
-		a.fault, a.mirror, a.checkpoints = errors.Join(a.fault, fmt.Errorf("reading the job's storage: %w", err)), nil, nil
+		a.fault, a.mirror = errors.Join(a.fault, fmt.Errorf("reading the job's storage: %w", err)), nil
 	}
 	if a.history = history; last == nil || a.id.Attempt != 0 || a.plan.Site.Operator {
 		return nil

@@ -24,7 +24,7 @@ func (at *attempt) modelRegistry() (*mlflow.Client, error) {
 	return mlflow.New(model.TrackingURI, at.env)
 }
 
-func (at *attempt) registerModel(ctx context.Context, record *jobdir.Record, results []job.File) error {
+func (at *attempt) registerModel(ctx context.Context, record *jobdir.Record, work *replicaWork) error {
 	a := at.agent
 	if record.Verdict.State != job.Succeeded {
 		return nil
@@ -34,7 +34,7 @@ func (at *attempt) registerModel(ctx context.Context, record *jobdir.Record, res
 		return err
 	}
 	model := a.plan.Spec.Model
-	dir, files, err := at.modelFiles(ctx, path.Clean(model.Path), results)
+	dir, files, err := at.modelFiles(ctx, path.Clean(model.Path), work)
 	if err != nil {
 		return err
 	}
@@ -46,20 +46,25 @@ func (at *attempt) registerModel(ctx context.Context, record *jobdir.Record, res
 }
 
 // modelFiles returns the results at or below a path, and the folder that they are named from.
-func (at *attempt) modelFiles(ctx context.Context, within string, results []job.File) (dir string, files []string, err error) {
-	dir = filepath.Join(at.workDir(), within)
+func (at *attempt) modelFiles(ctx context.Context, within string, work *replicaWork) (dir string, files []string, err error) {
+	dir = filepath.Join(at.node.WorkDir, within)
 	if info, err := os.Stat(dir); err == nil && info.Mode().IsRegular() {
 		return filepath.Dir(dir), []string{filepath.Base(dir)}, nil
 	}
-	// A job that ran in place has no list of results.
-	if at.agent.plan.Spec.InPlace && within != "." {
-		entries, _ := storage.NewDir(at.workDir()).List(ctx, within)
+	var results []job.File
+	if work != nil {
+		for _, result := range work.results {
+			results = append(results, job.File{Path: work.folder.FromWorkDir(result.Path), Link: result.Link})
+		}
+	} else if within != "." {
+		// A job that ran in place has no list of results.
+		entries, _ := storage.NewDir(at.node.WorkDir).List(ctx, within)
 		for _, entry := range entries {
 			results = append(results, job.File{Path: entry.Name, Link: entry.Link})
 		}
 	}
 	for _, result := range results {
-		if name, inside := strings.CutPrefix(result.Path, within+"/"); (inside || within == ".") && result.Link == "" {
+		if name, inside := strings.CutPrefix(result.Path, within+"/"); (inside || within == ".") && filepath.IsLocal(name) && result.Link == "" {
 			files = append(files, name)
 		}
 	}

@@ -25,7 +25,7 @@ func (a *agent) local(names ...string) string {
 }
 
 func (a *agent) newRecord(number int) *jobdir.Record {
-	return &jobdir.Record{Version: jobdir.Version, Job: a.jobID, Attempt: number, Replica: job.Replica{
+	return &jobdir.Record{Version: jobdir.Version, Job: a.jobID, Attempt: number, NoResults: a.plan.Spec.NoResults, Replica: job.Replica{
 		Name: a.slot.Name(), Role: a.slot.Role.Name, Rank: a.slot.Rank, State: job.Starting, Node: a.id.Node, GPUs: a.id.GPUs,
 	}}
 }
@@ -79,9 +79,7 @@ func (a *agent) publish(ctx context.Context, record *jobdir.Record) error {
 // publishFinal writes a replica's last record everywhere, the most lasting place first.
 func (a *agent) publishFinal(ctx context.Context, record *jobdir.Record) {
 	if onFinal := a.id.OnFinal; onFinal != nil {
-		if err := onFinal(record, a.local(a.replicaDir(record.Attempt), jobdir.FilesDir)); err != nil {
-			record.Warnings = append(record.Warnings, err.Error())
-		}
+		onFinal(record)
 	}
 	if a.mirror != nil {
 		if err := jobdir.WriteRecord(ctx, a.mirror, record); err != nil {

@@ -21,7 +21,7 @@ func (a *agent) mayRejoin() bool {
 	return nodes.Elastic() && a.slot.Role.Name == job.RoleWorker && a.slot.Index >= nodes.Min
 }
 
-// makeWayToRejoin sets aside what the worker left on this machine, but for its log, which goes on.
+// makeWayToRejoin sets aside the record that the worker left on this machine. Its log and its folder go on.
 func (a *agent) makeWayToRejoin(ctx context.Context, number int) bool {
 	before, _ := jobdir.ReadRecord(ctx, a.root, a.jobID, number, a.slot.Name())
 	if before == nil || before.State == job.Succeeded || before.FinishedAt == nil {
@@ -33,10 +33,7 @@ func (a *agent) makeWayToRejoin(ctx context.Context, number int) bool {
 	if os.Mkdir(earlier, 0o777) != nil {
 		return false
 	}
-	for _, name := range []string{jobdir.ResultsFile, jobdir.BaselineFile, jobdir.FilesDir, jobdir.RecordFile} {
-		_ = os.Rename(filepath.Join(dir, name), filepath.Join(earlier, name)) // not all need exist
-	}
-	return true
+	return os.Rename(filepath.Join(dir, jobdir.RecordFile), filepath.Join(earlier, jobdir.RecordFile)) == nil
 }
 
 // takeUpLog fetches the log that the worker left from another machine, so that
@@ -46,10 +43,6 @@ func (a *agent) takeUpLog(ctx context.Context, number int) (int64, error) {
 	size, holder, err := a.longestLog(ctx, number)
 	if err == nil && (holder == nil || holder == storage.Store(a.root)) {
 		return size, nil
-	}
-	if err == nil {
-		// The earlier list would hide the results that are to come.
-		err = holder.Remove(ctx, path.Join(dir, jobdir.ResultsFile))
 	}
 	for _, name := range []string{jobdir.LogTimesFile, jobdir.LogFile} {
 		if err == nil {

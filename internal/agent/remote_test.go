@@ -44,8 +44,8 @@ if [ $STINT_ATTEMPT = 3 ]; then exit 0; elif [ $STINT_RANK = 1 ]; then exit 5; f
 	wantVerdict(t, recordIn(t, mirror, s.id(), 1, "worker-0"), "failed/Error/5", true)
 	wantVerdict(t, recordIn(t, mirror, s.id(), 2, "worker-0"), "failed/Error/5", true)
 	wantVerdict(t, recordIn(t, mirror, s.id(), 3, "worker-0"), "succeeded//0", false)
-	wantEqual(t, "a fresh working directory", read(filepath.Join(s.plan.Site.Mirror, jobdir.Replica(s.id(), 3, "worker-1"), "log")), "code\n")
-	wantEqual(t, "the number of results", len(s.results(mirror, 3, "worker-1")), 1)
+	wantEqual(t, "the working directory", read(filepath.Join(s.plan.Site.Mirror, jobdir.Replica(s.id(), 3, "worker-1"), "log")), "code\nmade\n")
+	wantEqual(t, "the number of results", len(s.results(mirror, 3)), 2)
 }
 
 func TestEvictedReplicaIsReplaced(t *testing.T) {
@@ -91,7 +91,7 @@ mark up$STINT_ATTEMPT; case $STINT_ATTEMPT in 2|3) sleep 600; esac; exit 8`, job
 	for i, want := range []string{"failed/Error/8", "failed/Preempted/143", "failed/Lost/", "failed/Error/8"} {
 		wantVerdict(t, recordIn(t, mirror, s.id(), i+1, "main-0"), want, i < 3)
 	}
-	wantEqual(t, "the checkpoint", s.results(mirror, 4, "main-0")["seen"], "1\n2\n3\n4\n")
+	wantEqual(t, "the checkpoint", s.results(mirror, 4)["seen"], "1\n2\n3\n4\n")
 
 	// A backend that starts the agent of an ended job again gets the same answer, and no second run.
 	s.elsewhere().start().exits(8)
@@ -121,17 +121,70 @@ func TestCancelEndsABackoff(t *testing.T) {
 	wantEqual(t, "a second run", exists(filepath.Join(s.gates, "ran2")), false)
 }
 
-func TestSyncBringsTheMirrorUpToDate(t *testing.T) {
+// newBucketSite is newRemoteSite with a mirror that the job cannot work in.
+func newBucketSite(t *testing.T, script string, spec job.Spec) (*site, storage.Store) {
+	s, bucket := newRemoteSite(t, script, spec)
+	s.plan.Site.Platform = plan.OCI
+	return s, bucket
+}
+
+func TestSyncBringsTheBucketUpToDate(t *testing.T) {
 	t.Parallel()
-	s, mirror := newRemoteSite(t, `echo early > model; touch scratch; mark up; await go; rm scratch; echo late > model`, job.Spec{})
+	s, bucket := newBucketSite(t, `echo early > model; touch scratch; mark up; await go; rm scratch; echo late > model`, job.Spec{})
 	agent := s.start()
 	s.awaitMark("up")
 	check(t, control.Sync(t.Context(), s.dial("")))
-	wantEqual(t, "the result so far", s.results(mirror, 1, "main-0")["model"], "early\n")
+	wantEqual(t, "the result so far", s.results(bucket, 1)["model"], "early\n")
 	s.open("go")
 	agent.exits(0)
-	wantEqual(t, "the final result", s.results(mirror, 1, "main-0")["model"], "late\n")
-	wantEqual(t, "that a deleted file's copy remains", exists(filepath.Join(s.plan.Site.Mirror, jobdir.Replica(s.id(), 1, "main-0"), "files", "scratch")), false)
+	wantEqual(t, "the final result", s.results(bucket, 1)["model"], "late\n")
+	objects, err := bucket.List(t.Context(), jobdir.Job(s.id())+"/work/main-0")
+	check(t, err)
+	wantEqual(t, "the number of objects", len(objects), 1)
+}
+
+func TestAnotherMachineGoesOnFromTheBucket(t *testing.T) {
+	t.Parallel()
+	s, bucket := newBucketSite(t, `c=$STINT_CHECKPOINT_DIR; pwd | sed 's/.*jobs.[^/]*//'; ls . "$c/" | grep -v /; ls -t "$c" | head -1
+if [ $STINT_ATTEMPT = 1 ]; then
+  rm doomed; mkdir out; ln -s out/steps latest; touch -t 200201010000 "$c/a-newer"; touch -t 200101010000 "$c/b-older"
+fi
+echo $STINT_ATTEMPT >> latest; mark up$STINT_ATTEMPT; [ $STINT_ATTEMPT = 3 ] || sleep 600`, job.Spec{Retries: 1})
+	dir := t.TempDir()
+	write(t, filepath.Join(dir, "doomed"), "")
+	s.plan.Code.Digest = s.pack(bucket, dir)
+	preempted := s.start()
+	s.awaitMark("up1")
+	preempted.signal(syscall.SIGTERM)
+	preempted.exits(plan.ExitDisrupted)
+
+	second := s.elsewhere()
+	lost := second.start()
+	s.awaitMark("up2")
+	check(t, control.Sync(t.Context(), second.dial("")))
+	lost.vanish()
+
+	third := s.elsewhere()
+	third.start().exits(0)
+	wantEqual(t, "what the last attempt found", third.log(3, "main-0"), "/work/main-0/_/work\n.:\nlatest\nout\n\na-newer\nb-older\na-newer\n")
+	files, err := jobdir.Reader{Store: bucket}.Results(t.Context(), s.id())
+	check(t, err)
+	steps, err := storage.ReadFile(t.Context(), bucket, files[1].Key)
+	check(t, err)
+	wantEqual(t, "the steps", string(steps), "1\n2\n3\n")
+}
+
+func TestAnAttemptAfterTheLastStartsFromTheResults(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, `cat code; echo $STINT_ATTEMPT >> steps; exit 1`, job.Spec{})
+	dir := t.TempDir()
+	write(t, filepath.Join(dir, "code"), "code")
+	s.plan.Code.Digest = s.pack(s.root(), dir)
+	s.start("--attempt", "1").exits(1)
+	wantEqual(t, "that the code is still there", exists(s.workPath(1, "code")), false)
+	s.start("--attempt", "2").exits(1)
+	wantEqual(t, "the second attempt's code", s.log(2, "main-0"), "code")
+	wantEqual(t, "its steps", s.results(s.root(), 2)["steps"], "1\n2\n")
 }
 
 func TestFramedLogAndLastWords(t *testing.T) {

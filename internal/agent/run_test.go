@@ -84,7 +84,7 @@ func TestEnvironment(t *testing.T) {
 	checkpoints := filepath.Join(s.plan.Site.Root, jobdir.Checkpoints(s.id()))
 	want := []string{
 		"CUDA_VISIBLE_DEVICES=1,2", "EMPTY=", "GATES=" + s.gates, "LR={{job_id}}", "PATH=" + os.Getenv("PATH"),
-		"PWD=" + s.path(3, "main-0", jobdir.FilesDir), "PYTHONUNBUFFERED=1", "STINT_ATTEMPT=3", "STINT_CHECKPOINT_DIR=" + checkpoints,
+		"PWD=" + s.workPath(3, ""), "PYTHONUNBUFFERED=1", "STINT_ATTEMPT=3", "STINT_CHECKPOINT_DIR=" + checkpoints,
 		"STINT_HOSTS=127.0.0.1", "STINT_JOB_ID=" + s.id(), "STINT_NODES=1", "STINT_RANK=0", "STINT_ROLE=main", "STINT_TOKEN=" + s.token,
 		"TOKEN=hunter2", "WHERE=" + s.id() + " " + checkpoints + " {{x}}", "",
 	}
@@ -129,7 +129,7 @@ func TestResultsSurviveFailure(t *testing.T) {
 	s.ship(map[string]string{"out/old": "", "edited": "a\n"})
 	s.plan.Links, s.plan.Code.Inputs = map[string]string{"data": data}, map[string]string{"extra": s.pack(s.root(), data)}
 	record := s.run(3)
-	if diff := cmp.Diff(map[string]string{"out/new": "1,21,2", "edited": "b\n"}, s.results(s.root(), 1, "main-0")); diff != "" {
+	if diff := cmp.Diff(map[string]string{"out/new": "1,21,2", "edited": "b\n"}, s.results(s.root(), 1)); diff != "" {
 		t.Error(diff)
 	}
 	wantEqual(t, "the number of results", record.ResultFiles, 2)
@@ -144,7 +144,7 @@ func TestUnsavedResultsFailTheJob(t *testing.T) {
 	record := s.run(125)
 	wantVerdict(t, record, "failed/SaveFailed/0", false)
 	wantIn(t, record.Message, "/dev/null/out")
-	wantEqual(t, "the model", s.results(s.root(), 1, "main-0")["model"], "x\n")
+	wantEqual(t, "the model", s.results(s.root(), 1)["model"], "x\n")
 }
 
 func TestInputIsNotPlacedThroughALink(t *testing.T) {
@@ -193,10 +193,10 @@ sys.meta_path.append(Finder)
 
 func TestResumeCopiesCheckpointsOnce(t *testing.T) {
 	t.Parallel()
-	s := newSite(t, `cd "$STINT_CHECKPOINT_DIR"; cat latest; echo more >> step; exit 1`, job.Spec{Resume: "earlier"})
+	s := newSite(t, `cd "$STINT_CHECKPOINT_DIR"; cat latest; echo more >> latest; exit 1`, job.Spec{Resume: "earlier"})
 	earlier := filepath.Join(s.plan.Site.Root, jobdir.Checkpoints("earlier"))
 	write(t, filepath.Join(earlier, "step"), "first\n")
-	check(t, os.Symlink("step", filepath.Join(earlier, "latest")))
+	check(t, os.Symlink(filepath.Join(earlier, "step"), filepath.Join(earlier, "latest")))
 	s.start("--attempt", "1").exits(1)
 	s.start("--attempt", "2").exits(1)
 	wantEqual(t, "the second attempt's checkpoint", s.log(2, "main-0"), "first\nmore\n")
@@ -212,7 +212,7 @@ func TestProgramIsSmallAndNamesItsProtocol(t *testing.T) {
 	}
 	out, err := exec.Command(program, "version").Output()
 	check(t, err)
-	wantEqual(t, "the version", string(out), "stint-agent protocol 1\n")
+	wantEqual(t, "the version", string(out), "stint-agent protocol 2\n")
 }
 
 func TestJobOutlivesALogThatCannotGrow(t *testing.T) {

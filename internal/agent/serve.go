@@ -72,7 +72,7 @@ func (a *agent) handle(ctx context.Context, req control.Request, streams driver.
 		if at == nil {
 			return 0, nil
 		}
-		return 0, at.copies.sendAll(ctx)
+		return 0, at.copies.sync(ctx)
 	case control.VerbExec, control.VerbAttach:
 		if at == nil {
 			return 0, job.Errorf(job.ErrState, "%s is waiting for the job's other replicas", a.slot.Name())

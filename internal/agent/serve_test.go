@@ -15,7 +15,6 @@ import (
 
 	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/internal/agent/control"
-	"github.com/stintml/stint/internal/jobdir"
 	"github.com/stintml/stint/internal/proc"
 	"github.com/stintml/stint/internal/testbin"
 	"github.com/stintml/stint/job"
@@ -168,7 +167,7 @@ func TestAttachWithPipedInput(t *testing.T) {
 	s.awaitRecord(1, "main-0", isRunning)
 	check(t, control.Attach(t.Context(), s.dial(""), driver.Streams{Stdin: strings.NewReader("a\nb")}))
 	agent.exits(0)
-	wantEqual(t, "the input", read(s.path(1, "main-0", jobdir.FilesDir, "got")), "a\nb")
+	wantEqual(t, "the input", read(s.workPath(1, "got")), "a\nb")
 }
 
 func TestDial(t *testing.T) {

@@ -52,14 +52,24 @@ func (a *agent) openMirror() (err error) {
 	default:
 		a.mirror, err = a.openJobStore(location)
 	}
-	if err == nil && a.copiesCheckpoints() {
-		a.checkpoints = checkpointsOf(a.jobID, a.checkpointDir, a.mirror)
-	}
 	return err
 }
 
 // mountsBucket reports whether the mirror only looks like a folder. Its listings may be stale, and it has no links.
 func (a *agent) mountsBucket() bool { return a.plan.Site.Platform == plan.OCI }
+
+// usesBucket reports whether the job works on this machine's disk, and the mirror has a copy of its files.
+func (a *agent) usesBucket() bool {
+	return isS3(a.plan.Site.Mirror) || a.plan.Site.Mirror != "" && a.mountsBucket()
+}
+
+// disk returns the tree that the job works in: the mirror, if that is a true folder, and otherwise the root.
+func (a *agent) disk() *storage.Dir {
+	if a.plan.Site.Mirror == "" || a.usesBucket() {
+		return a.root
+	}
+	return storage.NewOwnDir(a.plan.Site.Mirror)
+}
 
 // stores returns the places that hold the job's tree, the nearest first.
 func (a *agent) stores() []storage.Store {

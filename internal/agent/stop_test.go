@@ -53,7 +53,7 @@ func TestStoppingGivesTheWholeTreeItsGrace(t *testing.T) {
 			s.awaitMark("training")
 			s.awaitMark("squatting")
 			c.stop(s, agent)
-			saved := s.path(1, "main-0", jobdir.FilesDir, "checkpoint")
+			saved := s.workPath(1, "checkpoint")
 			eventually(t, "the save", func() bool { return read(saved) != "" })
 			if s.record(1, "main-0").State.Final() {
 				t.Error("the agent did not wait for the grandchild")

@@ -17,6 +17,8 @@ import (
 
 // console owns the terminal. The job's output and data go to stdout; all that stint says goes to stderr.
 type console struct {
+	// tty is opened when a question finds standard input taken.
+	tty                   *os.File
 	stdin, stdout, stderr *os.File
 	// colour is whether stdout takes colours.
 	colour bool
@@ -91,14 +93,27 @@ func (c *console) clearProgress() {
 	}
 }
 
-func (c *console) canAsk() bool { return isTerminal(c.stdin) && isTerminal(c.stderr) }
+// canAsk reports whether someone is there to answer. Under xargs or in a loop over a pipe, that is not on standard input.
+func (c *console) canAsk() bool { return isTerminal(c.stderr) && c.answers() != nil }
+
+// answers returns the terminal that the user types on, or nil.
+func (c *console) answers() *os.File {
+	if isTerminal(c.stdin) {
+		return c.stdin
+	}
+	if c.tty == nil {
+		c.tty, _ = os.Open("/dev/tty")
+	}
+	return c.tty
+}
 
 // confirm asks a question whose safe answer is no.
 func (c *console) confirm(ctx context.Context, question string) bool {
 	fmt.Fprintf(c.stderr, "stint: %s [y/N] ", present.Safe(question))
+	terminal := c.answers()
 	answer := make(chan string, 1)
 	go func() {
-		line, _ := bufio.NewReader(c.stdin).ReadString('\n') // the end of input is a no
+		line, _ := bufio.NewReader(terminal).ReadString('\n') // the end of input is a no
 		answer <- strings.ToLower(strings.TrimSpace(line))
 	}()
 	select {

@@ -190,10 +190,10 @@ func outcome(state job.State, reason job.Reason, exitCode *int, message string) 
 func (a *app) collect(ctx context.Context, j *stint.Job, status *job.Status, remove bool) error {
 	var pulled stint.Pulled
 	var err error
-	if status.StartedAt != nil {
+	if status.StartedAt != nil || status.Unpulled {
 		options := stint.PullOptions{MaxBytes: autoPullLimit}
 		if remove {
-			options.MaxBytes = 0
+			options = stint.PullOptions{All: status.Spec == nil || !status.Spec.NoResults}
 		}
 		pulled, err = a.pull(ctx, j, "", options)
 	}
@@ -209,6 +209,9 @@ func (a *app) collect(ctx context.Context, j *stint.Job, status *job.Status, rem
 	}
 	if !remove {
 		return nil
+	}
+	if work, err := j.Unpulled(ctx); err != nil || len(work) > 0 {
+		return errors.Join(err, fmt.Errorf("the job is kept, since not all its files are here: `%s` fetches them", pullCommandFor(j.ID(), work)))
 	}
 	return j.Delete(ctx)
 }

@@ -21,6 +21,8 @@ type jobDetails struct {
 	*job.Status
 	Trials  []job.Status     `json:"trials,omitempty"`
 	Ranking *ranking.Ranking `json:"ranking,omitempty"`
+	// UnpulledWork says what Unpulled stands for.
+	UnpulledWork []job.Work `json:"unpulledWork,omitempty"`
 }
 
 func (a *app) getCommand() *cobra.Command {
@@ -64,8 +66,9 @@ func (a *app) get(ctx context.Context, j *stint.Job, rankBy string) error {
 	if rankBy != "" {
 		trials = ranked.Sorted(trials)
 	}
-	return a.print(jobDetails{status, trials, ranked}, func() error {
-		a.printFields(status)
+	work := unpulledWork(ctx, j, status)
+	return a.print(jobDetails{status, trials, ranked, work}, func() error {
+		a.printFields(status, work)
 		a.printSpec(status)
 		return cmp.Or(a.printAttempts(status), a.printReplicas(status), a.printTrials(trials, ranked), a.printEvents(status))
 	})
@@ -77,7 +80,7 @@ func (a *app) field(name, value string) {
 	}
 }
 
-func (a *app) printFields(s *job.Status) {
+func (a *app) printFields(s *job.Status, work []job.Work) {
 	a.field("ID", s.ID)
 	a.field("Name", s.Name)
 	a.field("Target", s.Target)
@@ -114,8 +117,10 @@ func (a *app) printFields(s *job.Status) {
 	if m := s.Model; m != nil {
 		a.field("Model", strings.TrimSpace(fmt.Sprintf("%s version %s %s", m.Name, m.Version, m.URL)))
 	}
-	if s.Unpulled {
-		a.field("Results", "not yet pulled: stint pull "+s.ID)
+	if len(work) > 0 {
+		a.field("Results", "not yet pulled: "+describeWork(work)+": "+pullCommandFor(s.ID, work))
+	} else if s.Unpulled {
+		a.field("Results", "not yet pulled: stint pull "+s.ID+" --all")
 	}
 	for _, link := range s.Links {
 		a.field("Link", link.Name+": "+link.URL)

@@ -38,7 +38,7 @@ func (a *app) pruneCommand() *cobra.Command {
 			}
 			a.sayf("%s %s", verb, present.Count(len(pruned.Deleted), "job"))
 			if n := len(pruned.Spared); n > 0 {
-				a.sayf("spared %s whose results were never pulled (%s): pull them, or use --force",
+				a.sayf("spared %s whose results or checkpoints were never pulled (%s): fetch them with `stint pull --all`, or use --force",
 					present.Count(n, "job"), present.Shorten(strings.Join(pruned.Spared, ", "), 120))
 			}
 			return cmp.Or(err, a.print(pruned, func() error {
@@ -51,7 +51,7 @@ func (a *app) pruneCommand() *cobra.Command {
 	}
 	flags := cmd.Flags()
 	durationFlag(flags, &age, "older-than", "delete the jobs that ended at least this `age` ago")
-	flags.BoolVar(&options.Force, "force", false, "also delete jobs whose results were never pulled")
+	flags.BoolVar(&options.Force, "force", false, "also delete jobs whose results or checkpoints were never pulled")
 	flags.BoolVar(&options.Foreign, "foreign", false, "also delete jobs that stint did not submit")
 	flags.BoolVar(&options.DryRun, "dry-run", false, "only say what would be deleted")
 	return cmd

@@ -8,10 +8,12 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
+	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/stintml/stint"
+	"github.com/stintml/stint/internal/jobdir"
 	"github.com/stintml/stint/internal/naming"
 	"github.com/stintml/stint/internal/present"
 	"github.com/stintml/stint/job"
@@ -26,10 +28,14 @@ func (a *app) pullCommand() *cobra.Command {
 		Use:   "pull JOB",
 		Short: "Fetch a job's results, also while it runs",
 		Long: `Fetch the files that a job created or changed, to stint-out/ID/ unless --to says otherwise.
+Its checkpoints go to stint-out/ID/checkpoints/, and the results of one attempt to stint-out/ID/.attempts/N/.
 A pull that was cut short goes on where it stopped. A local file that differs is never replaced without --force.`,
 		Args:              oneJob,
 		ValidArgsFunction: a.completeFirstJob,
 		RunE: func(cmd *cobra.Command, args []string) error {
+			if cmd.Flags().Changed("attempt") && options.Attempt < 1 {
+				return usagef("--attempt counts from 1")
+			}
 			j, err := a.find(cmd.Context(), args[0])
 			if err != nil {
 				return err
@@ -38,10 +44,14 @@ A pull that was cut short goes on where it stopped. A local file that differs is
 			switch {
 			case err != nil:
 				return err
+			case pulled.Files == 0 && len(pulled.Gone) > 0:
+				return job.Errorf(job.ErrNotFound, "%s no longer has any result as attempt %d left it: `stint pull %[1]s` fetches them as they are now", j.ID(), options.Attempt)
 			case pulled.Files == 0 && len(options.Only) > 0:
 				return job.Errorf(job.ErrNotFound, "no file of %s matches --only", j.ID())
 			case pulled.Files == 0 && options.Checkpoints:
 				a.sayf("%s has no checkpoints", j.ID())
+			case pulled.Files == 0 && options.Attempt > 0:
+				a.sayf("attempt %d of %s left no results", options.Attempt, j.ID())
 			case pulled.Files == 0 && !j.Seen().State.Final():
 				a.sayf("%s has no results yet", j.ID())
 			case pulled.Files == 0:
@@ -56,6 +66,8 @@ A pull that was cut short goes on where it stopped. A local file that differs is
 	cmd.Flags().StringVar(&to, "to", "", "the `folder` to fill (default stint-out/ID)")
 	cmd.Flags().StringArrayVar(&options.Only, "only", nil, "fetch only what matches this `glob`")
 	cmd.Flags().BoolVar(&options.Checkpoints, "checkpoint", false, "fetch the checkpoint folder in place of the results")
+	cmd.Flags().BoolVar(&options.All, "all", false, "fetch the results and the checkpoints")
+	cmd.Flags().IntVar(&options.Attempt, "attempt", 0, "fetch the results as attempt `N` left them, where the target still has them")
 	cmd.Flags().BoolVar(&options.Force, "force", false, "replace local files that differ")
 	return cmd
 }
@@ -64,7 +76,10 @@ A pull that was cut short goes on where it stopped. A local file that differs is
 func (a *app) pull(ctx context.Context, j *stint.Job, dir string, options stint.PullOptions) (stint.Pulled, error) {
 	ours := dir == ""
 	if ours {
-		dir = defaultResultsDir(j.ID(), options.Checkpoints)
+		var err error
+		if dir, err = defaultPullDir(ctx, j, options); err != nil {
+			return stint.Pulled{}, err
+		}
 	}
 	pulled, err := j.Pull(ctx, dir, options)
 	if ours && pulled.Files > 0 && !pulled.TooLarge {
@@ -73,19 +88,38 @@ func (a *app) pull(ctx context.Context, j *stint.Job, dir string, options stint.
 	if err == nil && pulled.Files > 0 && !pulled.TooLarge {
 		a.sayf("%s (%s) in %s", present.Count(pulled.Files, "file"), present.Size(pulled.Bytes), dir)
 	}
+	if n := len(pulled.Gone); n > 0 {
+		a.sayf("left out %s that later attempts changed or deleted: %s", present.Count(n, "file"), present.Shorten(strings.Join(pulled.Gone, ", "), 120))
+	}
+	if len(pulled.Left) > 0 {
+		a.sayf("%s also has %s: %s", j.ID(), describeWork(pulled.Left), pullCommandFor(j.ID(), pulled.Left))
+	}
 	return pulled, err
 }
 
-func defaultResultsDir(id string, checkpoints bool) string {
+// defaultPullDir keeps the checkpoints and each attempt's results apart from the results as they are now.
+func defaultPullDir(ctx context.Context, j *stint.Job, options stint.PullOptions) (string, error) {
+	dir := defaultResultsDir(j.ID())
+	if options.Checkpoints {
+		results, err := j.Files(ctx, stint.PullOptions{})
+		if errors.Is(err, job.ErrNotFound) {
+			err = nil // pulling the checkpoints says what became of the files
+		}
+		return filepath.Join(dir, stint.CheckpointsFolder(results)), err
+	}
+	if options.Attempt > 0 {
+		return filepath.Join(dir, jobdir.EarlierAttempts, strconv.Itoa(options.Attempt)), nil
+	}
+	return dir, nil
+}
+
+func defaultResultsDir(id string) string {
 	if !job.ValidID(id) {
 		id = naming.Label(id, 63)
 	}
 	dir := filepath.Join(resultsFolder, id)
 	if sweep, trial, ok := job.SplitTrialID(id); ok {
 		dir = filepath.Join(resultsFolder, sweep, "trial-"+strconv.Itoa(trial))
-	}
-	if checkpoints {
-		return filepath.Join(dir, "checkpoints")
 	}
 	return dir
 }

@@ -30,7 +30,7 @@ environment and secrets are read from this shell. Of a sweep it reruns the trial
 			return a.printSubmitted(j)
 		},
 	}
-	cmd.Flags().BoolVar(&options.Resume, "resume", false, "start from a copy of the job's checkpoints")
+	cmd.Flags().BoolVar(&options.Resume, "resume", false, "start from a copy of the job's results and checkpoints")
 	cmd.Flags().BoolVar(&options.Attached, "follow", false, "stay with the new job as run does, and exit with its code")
 	return cmd
 }

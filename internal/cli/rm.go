@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"fmt"
 
 	"github.com/spf13/cobra"
@@ -12,10 +13,11 @@ import (
 func (a *app) rmCommand() *cobra.Command {
 	var force bool
 	cmd := &cobra.Command{
-		Use:               "rm JOB...",
-		Aliases:           []string{"delete"},
-		Short:             "Delete jobs with their logs and results",
-		Long:              "Delete jobs with their logs and results, stopping them first if need be.\nOn a terminal it asks before deleting results that were never pulled.",
+		Use:     "rm JOB...",
+		Aliases: []string{"delete"},
+		Short:   "Delete jobs with their logs, results and checkpoints",
+		Long: `Delete jobs with their logs, results and checkpoints, stopping them first if need be.
+On a terminal it asks before deleting files that were never pulled. To delete only the jobs that hold none, use prune.`,
 		Args:              someJobs,
 		ValidArgsFunction: a.completeJobs,
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -25,14 +27,10 @@ func (a *app) rmCommand() *cobra.Command {
 				if doubt := status.Unconfirmed; doubt != nil && doubt.Reason == job.ReasonUnknownCluster && !force {
 					return fmt.Errorf("kept %s: %s; %s", j.ID(), doubt.Message, doubt.Fix)
 				}
-				risk := ""
-				if status.Unpulled {
-					risk = "has results that were never pulled"
-				} else if !status.State.Final() && status.StartedAt != nil {
-					risk = "has not ended, and its results would be lost"
-				}
-				if risk != "" && !force && a.canAsk() && !a.confirm(ctx, fmt.Sprintf("%s (%s) %s. Delete it?", j.ID(), status.Name, risk)) {
-					return fmt.Errorf("kept %s: `stint pull %[1]s` fetches its results", j.ID())
+				if !force && a.canAsk() {
+					if err := a.askBeforeDeleting(ctx, j); err != nil {
+						return err
+					}
 				}
 				return a.done(j.Delete(ctx), "deleted %s", j.ID())
 			})
@@ -40,4 +38,24 @@ func (a *app) rmCommand() *cobra.Command {
 	}
 	cmd.Flags().BoolVarP(&force, "force", "f", false, "do not ask")
 	return cmd
+}
+
+// askBeforeDeleting returns an error if deleting the job would lose work and the user does not agree to that.
+func (a *app) askBeforeDeleting(ctx context.Context, j *stint.Job) error {
+	status := j.Seen()
+	risk, rescue := "has not ended, and its files would be lost", "stint pull "+j.ID()+" --all"
+	if status.State.Final() || status.StartedAt == nil {
+		switch work, err := j.Unpulled(ctx); {
+		case err != nil:
+			risk = fmt.Sprintf("may have files that were never pulled (%v)", err)
+		case len(work) == 0:
+			return nil
+		default:
+			risk, rescue = "has "+describeWork(work)+" that were never pulled", pullCommandFor(j.ID(), work)
+		}
+	}
+	if !a.confirm(ctx, fmt.Sprintf("%s (%s) %s. Delete it?", j.ID(), status.Name, risk)) {
+		return fmt.Errorf("kept %s: `%s` fetches its files", j.ID(), rescue)
+	}
+	return nil
 }

@@ -60,7 +60,7 @@ func (s *specFlags) addCodeFlags() {
 	s.add("keep", "keep only the results that match this `glob`", extend(asText, func(j *job.Spec) *[]string { return &j.Keep }))
 	s.addSwitch("no-results", "keep none of the files that the job writes", func(j *job.Spec) *bool { return &j.NoResults })
 	s.add("output-uri", "also copy the results to this folder or `URI`", set(asText, func(j *job.Spec) *string { return &j.Output }))
-	s.add("resume", "start from a copy of the checkpoints of `JOB`", set(asText, func(j *job.Spec) *string { return &j.Resume }))
+	s.add("resume", "start from a copy of the results and checkpoints of `JOB`", set(asText, func(j *job.Spec) *string { return &j.Resume }))
 	s.add("module,m", "run this Python `module`; CMD is its arguments", set(asText, func(j *job.Spec) *string { return &section(&j.Python).Module }))
 	s.add("python-path", "a `folder` to add to Python's import path", extend(asText, func(j *job.Spec) *[]string { return &section(&j.Python).Path }))
 }

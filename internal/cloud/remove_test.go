@@ -65,7 +65,7 @@ func TestCollectSparesWhatIsUsedOrNotStints(t *testing.T) {
 func TestCollectRemovesNothingBesideALaterPlan(t *testing.T) {
 	store, ctx := storage.NewDir(t.TempDir()), t.Context()
 	agent := stage(t, store, "new")
-	err := errors.Join(store.Put(ctx, PlanFile("new"), strings.NewReader(`{"version": 2}`)), Collect(ctx, store))
+	err := errors.Join(store.Put(ctx, PlanFile("new"), strings.NewReader(`{"version": 3}`)), Collect(ctx, store))
 	if !errors.Is(err, job.ErrUnsupported) || !slices.Contains(names(t, store), agent.Name) {
 		t.Errorf("got %v, and the storage holds %q", err, names(t, store))
 	}

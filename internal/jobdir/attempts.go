@@ -132,7 +132,7 @@ func judge(records []Record) job.Attempt {
 }
 
 // Apply fills in all that a job's records tell: its state and outcome, times, attempts,
-// replicas, warnings, metrics and model. Unpulled is set if there are results, so the
+// replicas, warnings, metrics and model. Unpulled is set if there are files, so the
 // caller clears it if they were pulled. With no records, status is left as it is.
 //
 // A job whose last verdict asks for another attempt is queued, unless it is over. See [Attempts].
@@ -161,6 +161,6 @@ func Apply(status *job.Status, records []Record, over bool) {
 			}
 		}
 		status.Model = cmp.Or(status.Model, record.Model)
-		status.Unpulled = status.Unpulled || status.State.Final() && record.ResultFiles > 0
 	}
+	status.Unpulled = status.Unpulled || status.State.Final() && slices.ContainsFunc(records, Record.LeftFiles)
 }

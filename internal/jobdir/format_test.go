@@ -35,10 +35,18 @@ func TestVersion1KeepsItsNames(t *testing.T) {
 			"firstFailure":"main-0","again":true}}`)
 	keepsItsNames[Stop](t, `{"version":1,"attempt":1,"reason":"Cancelled","message":"m"}`)
 	keepsItsNames[trialEnd](t, `{"version":1,"state":"failed","reason":"Error","exitCode":3,"startedAt":TIME,"finishedAt":TIME}`)
-	keepsItsNames[baseline](t, `{"version":1,"keep":["*"],"linked":["data"],"files":{"f":{"size":1,"modTime":2,"mode":420,"link":"l"}}}`)
-	keepsItsNames[resultList](t, `{"version":1,"files":[{"path":"f","size":1,"mode":420,"modTime":TIME,"link":"l","rawPath":"/w=="}]}`)
 	keepsItsNames[versionedTelemetry](t, `{"version":1,"replica":"main-0","curves":{"loss":[{"time":TIME,"step":1,"value":2}]},
 		"usage":[{"time":TIME,"cpus":1,"memoryBytes":2,"gpus":[{"id":"0","percent":1,"memoryBytes":2,"memoryTotalBytes":3}]}]}`)
+}
+
+func TestVersion2KeepsItsNames(t *testing.T) {
+	const files = `[{"path":"f%FF","size":1,"mode":420,"modTime":2,"changed":3,"inode":4,"link":"l","key":"k","borrowed":true,"incomplete":true}]`
+	keepsItsNames[Record](t, `{"version":2,"job":"a","attempt":1,"name":"main-0","role":"main","rank":0,"state":"failed","node":"n",
+		"exitCode":3,"noResults":true,"counted":true,"resultFiles":1,"checkpointFiles":1}`)
+	keepsItsNames[Folder](t, `{"version":2,"job":"a","replica":"main-0","rank":0,"since":1,"workDir":"w","code":"c","keep":["*"],
+		"checkout":true,"noResults":true,"baseline":`+files+`,"listed":true,"work":`+files+`,"writer":1}`)
+	keepsItsNames[attemptWork](t, `{"version":2,"files":`+files+`}`)
+	keepsItsNames[CheckpointCopy](t, `{"version":2,"replica":"main-0","writer":1,"files":`+files+`,"dropped":`+files+`}`)
 }
 
 func TestEachFileOfALaterVersionIsRefused(t *testing.T) {
@@ -46,12 +54,12 @@ func TestEachFileOfALaterVersionIsRefused(t *testing.T) {
 	ctx := t.Context()
 	results := func(r Reader) error { _, err := r.Results(ctx, "a"); return err }
 	for name, read := range map[string]func(Reader) error{
-		replica + "record.json":    func(r Reader) error { return r.Apply(ctx, &job.Status{ID: "a"}, true) },
-		replica + "results.json":   results,
-		replica + "baseline.json":  results,
-		replica + "telemetry.json": func(r Reader) error { _, err := r.Telemetry(ctx, "a"); return err },
-		"jobs/a/stop.json":         func(r Reader) error { _, err := ReadStop(ctx, r.Store, "a", 1); return err },
-		"jobs/a/ended/0.json":      func(r Reader) error { _, err := EndTrial(ctx, r.Store, "a", 1, 2, &job.Status{}); return err },
+		replica + "record.json":                func(r Reader) error { return r.Apply(ctx, &job.Status{ID: "a"}, true) },
+		"jobs/a/work/main-0.json":              results,
+		"jobs/a/checkpoint-copies/main-0.json": func(r Reader) error { _, err := r.Checkpoints(ctx, "a"); return err },
+		replica + "telemetry.json":             func(r Reader) error { _, err := r.Telemetry(ctx, "a"); return err },
+		"jobs/a/stop.json":                     func(r Reader) error { _, err := ReadStop(ctx, r.Store, "a", 1); return err },
+		"jobs/a/ended/0.json":                  func(r Reader) error { _, err := EndTrial(ctx, r.Store, "a", 1, 2, &job.Status{}); return err },
 	} {
 		for _, later := range []string{`{"version":12,"new":1}`, `{"state":[],"reason":[],"files":0,"usage":0,"version":12}`} {
 			store := storage.NewDir(t.TempDir())

@@ -71,7 +71,7 @@ func ReadRecord(ctx context.Context, store storage.Store, id string, attempt int
 
 // WriteStop leaves word of why a job is about to be sent SIGTERM.
 func WriteStop(ctx context.Context, store storage.Store, id string, stop Stop) error {
-	stop.Version = Version
+	stop.Version = StopVersion
 	return writeJSON(ctx, store, path.Join(Job(id), StopFile), stop)
 }
 

@@ -5,10 +5,16 @@
 //	jobs/ID/                       a job, a sweep or a trial
 //	  plan.json
 //	  stop.json                    why the next SIGTERM is sent
-//	  pulled                       the results were fetched
+//	  pulled.PART                  the user has this job.Part
+//	  pulled                       the user has all of them
 //	  leader                       rank 0's HOST:PORT, while it runs, where the backend fixes none
 //	  checkpoints/                 STINT_CHECKPOINT_DIR
-//	  checkpoint-links.json        its symbolic links, in a bucket
+//	  checkpoint-copies/           in a bucket, in place of checkpoints/
+//	    REPLICA.json, REPLICA/     see CheckpointCopy
+//	  work/
+//	    REPLICA/                   the replica's folder, which holds its working directory; at the end, only the results
+//	    REPLICA.json               see Folder
+//	    REPLICA.N/, REPLICA.N.json the same, where attempt N began another
 //	  resumed                      the checkpoints to resume from were copied in full
 //	  ended/TRIAL.json             how each trial of a sweep ended, for the last to find
 //	  announced                    a trial has taken on the sweep's notification
@@ -17,10 +23,8 @@
 //	    log                        the output, byte for byte
 //	    log.times                  when each stretch of it was written
 //	    telemetry.json             a job.Telemetry
-//	    files/                     the working directory; at the end, only the results
-//	    baseline.json              what files/ held before the command started
-//	    results.json               the list of results, once they are final
-//	    left-TIME/                 what an elastic worker had made when it left, if it came back
+//	    work.json                  what the job had made in the folder when this attempt ended
+//	    left-TIME/                 the record of an elastic worker that left, if it came back
 //
 // Each JSON file has a version. The others have that of the plan and record beside them.
 // A driver may keep files of its own in a job's folder.
@@ -32,7 +36,10 @@ import (
 )
 
 // Version is the version of the tree and of the JSON files in it.
-const Version = 1
+const Version = 2
+
+// StopVersion is the version of a [Stop]. It stands apart because agents that an earlier release started must understand it.
+const StopVersion = 1
 
 // The folders at the root.
 const (
@@ -46,7 +53,8 @@ const (
 	StopFile            = "stop.json"
 	PulledFile          = "pulled"
 	LeaderFile          = "leader"
-	CheckpointLinksFile = "checkpoint-links.json"
+	CheckpointCopiesDir = "checkpoint-copies"
+	WorkDir             = "work"
 	ResumedFile         = "resumed"
 	EndedDir            = "ended"
 	AnnouncedFile       = "announced"
@@ -60,14 +68,19 @@ const (
 	LogFile       = "log"
 	LogTimesFile  = "log.times"
 	TelemetryFile = "telemetry.json"
-	FilesDir      = "files"
-	BaselineFile  = "baseline.json"
-	ResultsFile   = "results.json"
 	LeftPrefix    = "left-"
+	WorkFile      = "work.json"
 )
 
-// OtherReplicas is the folder, among a job's fetched results, that holds those of ranks above 0.
-const OtherReplicas = ".replicas"
+// Folders among a job's results as they are pulled.
+const (
+	// OtherReplicas holds the results of ranks above 0.
+	OtherReplicas = ".replicas"
+	// EarlierAttempts holds those of attempts that had a folder of their own.
+	EarlierAttempts = ".attempts"
+	// Parent holds what the job wrote to "..".
+	Parent = ".parent"
+)
 
 // Bundle returns the name of a packed snapshot or input.
 func Bundle(digest string) string { return path.Join(BundlesDir, digest+".tar.zst") }

@@ -118,12 +118,10 @@ func (r Reader) Apply(ctx context.Context, status *job.Status, over bool) error 
 	if !status.State.Final() || len(records) == 0 {
 		return nil
 	}
-	if !status.Unpulled && !records[len(records)-1].State.Final() {
-		files, err := r.Results(ctx, status.ID) // a killed agent did not count them
-		if err != nil {
+	if !status.Unpulled && slices.ContainsFunc(records, Record.MayHideFiles) {
+		if status.Unpulled, err = r.HoldsFiles(ctx, status.ID); err != nil {
 			return err
 		}
-		status.Unpulled = len(files) > 0
 	}
 	if status.Unpulled {
 		pulled, err := r.Pulled(ctx, status.ID)
@@ -131,42 +129,6 @@ func (r Reader) Apply(ctx context.Context, status *job.Status, over bool) error 
 		return err
 	}
 	return nil
-}
-
-// Results is [driver.Driver.Results]. A file's Key is its name in the Store.
-func (r Reader) Results(ctx context.Context, id string) ([]job.File, error) {
-	records, err := r.latestRecords(ctx, id)
-	if err != nil {
-		return nil, err
-	}
-	var all []job.File
-	for _, record := range records {
-		files, err := ListResults(ctx, r.Store, Replica(id, record.Attempt, record.Name))
-		if err != nil {
-			return nil, err
-		}
-		for _, file := range files {
-			if record.Rank > 0 {
-				file.Path = path.Join(OtherReplicas, record.Name, file.Path)
-			}
-			all = append(all, file)
-		}
-	}
-	return all, nil
-}
-
-// Checkpoints is [driver.Driver.Checkpoints].
-func (r Reader) Checkpoints(ctx context.Context, id string) ([]job.File, error) {
-	entries, err := r.Store.List(ctx, Checkpoints(id))
-	var files []job.File
-	for _, entry := range entries {
-		files = append(files, fileIn(Checkpoints(id), entry))
-	}
-	return files, err
-}
-
-func fileIn(dir string, e storage.Entry) job.File {
-	return job.File{Path: strings.TrimPrefix(e.Name, dir+"/"), Size: e.Size, Mode: e.Mode, ModTime: e.ModTime, Link: e.Link, Key: e.Name}
 }
 
 // OpenFile is [driver.Driver.OpenFile].
@@ -199,14 +161,4 @@ func (r Reader) Telemetry(ctx context.Context, id string) ([]job.Telemetry, erro
 		}
 	}
 	return all, nil
-}
-
-// MarkPulled is [driver.Driver.MarkPulled].
-func (r Reader) MarkPulled(ctx context.Context, id string) error {
-	return r.Store.Put(ctx, path.Join(Job(id), PulledFile), strings.NewReader(""))
-}
-
-// Pulled reports whether MarkPulled was called.
-func (r Reader) Pulled(ctx context.Context, id string) (bool, error) {
-	return storage.Exists(ctx, r.Store, path.Join(Job(id), PulledFile))
 }

@@ -18,20 +18,31 @@ type Record struct {
 	StartedAt  *time.Time `json:"startedAt,omitempty"`
 	FinishedAt *time.Time `json:"finishedAt,omitempty"`
 
+	// NoResults is [job.Spec.NoResults].
+	NoResults bool `json:"noResults,omitempty"`
 	// LogSize is the log's size at the end. Before that, it is where a worker that rejoined goes on from.
 	LogSize int64 `json:"logSize,omitempty"`
 
 	// The rest is known at the end.
 
-	ResultFiles  int                  `json:"resultFiles,omitempty"`
-	Warnings     []string             `json:"warnings,omitempty"`
-	Metrics      map[string]float64   `json:"metrics,omitempty"`
-	MetricRanges map[string]job.Range `json:"metricRanges,omitempty"`
-	Model        *job.ModelVersion    `json:"model,omitempty"`
+	// Counted means that the two counts are true. An agent that was killed made none.
+	Counted         bool                 `json:"counted,omitempty"`
+	ResultFiles     int                  `json:"resultFiles,omitempty"`
+	CheckpointFiles int                  `json:"checkpointFiles,omitempty"`
+	Warnings        []string             `json:"warnings,omitempty"`
+	Metrics         map[string]float64   `json:"metrics,omitempty"`
+	MetricRanges    map[string]job.Range `json:"metricRanges,omitempty"`
+	Model           *job.ModelVersion    `json:"model,omitempty"`
 	// Verdict is rank 0's word on the attempt as a whole. It comes after the
 	// other replicas have written their final records or been given up as lost.
 	Verdict *Verdict `json:"verdict,omitempty"`
 }
+
+// LeftFiles reports whether the replica counted, at its end, any results or checkpoints that the user wants.
+func (r Record) LeftFiles() bool { return !r.NoResults && r.ResultFiles+r.CheckpointFiles > 0 }
+
+// MayHideFiles reports whether the replica may have left files that the user wants and that it did not count.
+func (r Record) MayHideFiles() bool { return !r.Counted && !r.NoResults }
 
 // Verdict is how an attempt ended. Replicas is left out, so that a Record stays
 // small enough for a container's termination message.

@@ -2,148 +2,166 @@ package jobdir
 
 import (
 	"context"
-	"errors"
-	"io/fs"
-	"os"
 	"path"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
-	"unicode/utf8"
 
 	"github.com/stintml/stint/internal/storage"
 	"github.com/stintml/stint/job"
 )
 
-type resultList struct {
-	Version int          `json:"version"`
-	Files   []resultFile `json:"files"`
-}
-
-type resultFile struct {
-	job.File
-	// RawPath holds a Path that is not UTF-8, which JSON would alter.
-	RawPath []byte `json:"rawPath,omitempty"`
-}
-
-// ListResults returns the results of the replica whose folder, as [Replica] names it, is dir:
-// the final list if there is one, and otherwise what differs from the baseline by now.
-// A file's Key is its name in the Store.
-func ListResults(ctx context.Context, store storage.Store, dir string) ([]job.File, error) {
-	if files, ok, err := finalResults(ctx, store, dir); ok || err != nil {
-		return files, err
-	}
-	b, err := readJSON[baseline](ctx, store, path.Join(dir, BaselineFile))
-	if b == nil {
+// Results is [driver.Driver.Results]. A file's Key is its name in the Store.
+func (r Reader) Results(ctx context.Context, id string) ([]job.File, error) {
+	folders, err := r.AllFolders(ctx, id)
+	if err != nil {
 		return nil, err
 	}
-	return b.changed(ctx, store, dir)
+	var current, earlier []job.File
+	for i, f := range folders {
+		results, err := r.resultsIn(ctx, f)
+		if err != nil {
+			return nil, err
+		}
+		if i+1 < len(folders) && folders[i+1].Replica == f.Replica {
+			attempt := strconv.Itoa(folders[i+1].Since - 1)
+			earlier = append(earlier, f.public(results, path.Join(EarlierAttempts, attempt))...)
+		} else {
+			current = append(current, f.public(results, "")...)
+		}
+	}
+	return append(current, earlier...), nil
 }
 
-func finalResults(ctx context.Context, store storage.Store, dir string) (files []job.File, ok bool, err error) {
-	list, err := readJSON[resultList](ctx, store, path.Join(dir, ResultsFile))
-	if list == nil {
+func (r Reader) resultsIn(ctx context.Context, f *Folder) (Files, error) {
+	if f.NoResults {
+		return nil, nil
+	}
+	work, _, err := f.Changes(ctx, r.Store)
+	results, _ := f.Kept(work)
+	return results, err
+}
+
+// public returns files of the folder as they are pulled into dir.
+func (f *Folder) public(files Files, dir string) []job.File {
+	if f.Rank > 0 {
+		dir = path.Join(dir, OtherReplicas, f.Replica)
+	}
+	list := make([]job.File, len(files))
+	for i, file := range files {
+		name := f.ResultPath(file.Path)
+		if target, ok := f.LinkTarget(file); ok {
+			file.Link = relativeLink(name, f.ResultPath(target))
+		}
+		list[i] = file.public(path.Join(dir, name))
+	}
+	return list
+}
+
+// LinkTarget returns the path in the folder that a link leads to, if the link would not
+// lead there from another place: it is absolute, or it passes above the working directory.
+func (f *Folder) LinkTarget(link File) (string, bool) {
+	if link.Link == "" {
+		return "", false
+	}
+	if path.IsAbs(link.Link) {
+		return inTree(link.Link, f.place())
+	}
+	target := path.Join(path.Dir(link.Path), link.Link)
+	outside := strings.HasPrefix(f.FromWorkDir(target), "..") || strings.HasPrefix(f.FromWorkDir(link.Path), "..")
+	return target, outside && filepath.IsLocal(target)
+}
+
+// inTree returns the rest of an absolute path that passes through dir, which is a name in a tree.
+// The tree's own place is not known, since it differs from one machine to the next.
+func inTree(absolute, dir string) (string, bool) {
+	_, rest, ok := strings.Cut(path.Clean(absolute)+"/", "/"+dir+"/")
+	return path.Clean(rest), ok
+}
+
+// relativeLink returns the link that leads from the file name to target.
+func relativeLink(name, target string) string {
+	link, _ := filepath.Rel(path.Dir(name), target) // both are relative, and neither climbs
+	return link
+}
+
+// attemptWork is what a folder held of the job's work when an attempt ended.
+type attemptWork struct {
+	Version int   `json:"version"`
+	Files   Files `json:"files"`
+}
+
+// WriteAttemptWork notes what the job had made in a folder by the end of an attempt.
+func (f *Folder) WriteAttemptWork(ctx context.Context, store storage.Store, attempt int, work Files) error {
+	return writeJSON(ctx, store, path.Join(Replica(f.Job, attempt, f.Replica), WorkFile), attemptWork{Version, work})
+}
+
+// AttemptWork returns what [Folder.WriteAttemptWork] noted, if it did.
+func (f *Folder) AttemptWork(ctx context.Context, store storage.Store, attempt int) (work Files, ok bool, err error) {
+	noted, err := readJSON[attemptWork](ctx, store, path.Join(Replica(f.Job, attempt, f.Replica), WorkFile))
+	if noted == nil {
 		return nil, false, err
 	}
-	for _, f := range list.Files {
-		if f.RawPath != nil {
-			f.Path = string(f.RawPath)
-		}
-		if storage.CheckName(f.Path) != nil {
-			return nil, false, job.Errorf(job.ErrInvalid, "%s names %q, which is outside the job's folder", path.Join(dir, ResultsFile), f.Path)
-		}
-		f.Key = path.Join(dir, FilesDir, f.Path)
-		files = append(files, f.File)
-	}
-	return files, true, nil
+	return noted.Files, true, nil
 }
 
-func (b *baseline) changed(ctx context.Context, store storage.Store, dir string) ([]job.File, error) {
-	entries, err := b.list(ctx, store, dir)
-	var files []job.File
-	for _, entry := range entries {
-		file := fileIn(path.Join(dir, FilesDir), entry)
-		if before, ok := b.Files[file.Path]; (!ok || before != stampOf(entry)) && b.keeps(file.Path) {
-			files = append(files, file)
-		}
-	}
-	return files, err
-}
-
-// WriteResults makes files the final list of results of the replica at dir.
-func WriteResults(ctx context.Context, store storage.Store, dir string, files []job.File) error {
-	list := resultList{Version: Version, Files: make([]resultFile, len(files))}
-	for i, file := range files {
-		list.Files[i].File = file
-		if !utf8.ValidString(file.Path) {
-			list.Files[i].RawPath = []byte(file.Path)
-		}
-	}
-	return writeJSON(ctx, store, path.Join(dir, ResultsFile), list)
-}
-
-// FinishResults makes final the results, in the tree at root, of the replica at dir, and
-// removes all else from its working directory. It returns them, and the Keep globs that
-// matched none of them. Without a baseline there are no results and nothing is removed.
-func FinishResults(ctx context.Context, root, dir string) (files []job.File, unmatched []string, err error) {
-	store := storage.NewDir(root)
-	b, err := readJSON[baseline](ctx, store, path.Join(dir, BaselineFile))
-	if b == nil {
-		return nil, nil, err
-	}
-	work := path.Join(dir, FilesDir)
-	files, err = b.changed(ctx, store, dir)
-	if errors.Is(err, fs.ErrPermission) {
-		if err = store.Unlock(ctx, work, func(name string) bool { return b.linked(strings.TrimPrefix(name, work+"/")) }); err == nil {
-			files, err = b.changed(ctx, store, dir)
-		}
-	}
+// AttemptResults is [driver.Driver.AttemptResults].
+func (r Reader) AttemptResults(ctx context.Context, id string, attempt int) ([]job.File, error) {
+	folders, err := r.AllFolders(ctx, id)
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	if err := WriteResults(ctx, store, dir, files); err != nil {
-		return nil, nil, err
+	numbers, err := r.AttemptNumbers(ctx, id)
+	if err != nil {
+		return nil, err
 	}
-	for _, glob := range b.Keep {
-		if !slices.ContainsFunc(files, func(f job.File) bool { return Match(glob, f.Path) }) {
-			unmatched = append(unmatched, glob)
+	var all []job.File
+	for _, f := range Latest(slices.DeleteFunc(slices.Clone(folders), func(f *Folder) bool { return f.Since > attempt })) {
+		now, err := r.resultsIn(ctx, f)
+		if err != nil {
+			return nil, err
 		}
+		replaced := slices.ContainsFunc(folders, func(other *Folder) bool { return other.Replica == f.Replica && other.Since == attempt+1 })
+		if replaced || len(numbers) == 0 || attempt >= slices.Max(numbers) || f.NoResults {
+			all = append(all, f.public(now, "")...)
+			continue
+		}
+		then, err := r.workAfter(ctx, f, attempt)
+		if err != nil {
+			return nil, err
+		}
+		then, _ = f.Kept(then)
+		all = append(all, f.remaining(then, now)...)
 	}
-	removeAllBut(ctx, store, work, files, b.Linked)
-	return files, unmatched, nil
+	return all, nil
 }
 
-// removeAllBut only frees space, so what it cannot remove stays until the job is deleted.
-func removeAllBut(ctx context.Context, store *storage.Dir, work string, results []job.File, linked []string) {
-	whole, parents := map[string]bool{}, map[string]bool{}
-	spare := func(name string) {
-		whole[name] = true
-		for name = path.Dir(name); name != "." && name != "/" && !parents[name]; name = path.Dir(name) {
-			parents[name] = true
+// workAfter returns what a folder held after an attempt. One that left no note changed nothing.
+func (r Reader) workAfter(ctx context.Context, f *Folder, attempt int) (Files, error) {
+	for ; attempt >= f.Since; attempt-- {
+		if work, ok, err := f.AttemptWork(ctx, r.Store, attempt); ok || err != nil {
+			return work, err
 		}
 	}
-	for _, file := range results {
-		spare(file.Path)
+	return nil, nil
+}
+
+// remaining returns the files that the folder held then, and marks those that it does not hold now.
+func (f *Folder) remaining(then, now Files) []job.File {
+	present := now.ByPath()
+	files := f.public(then, "")
+	for i, before := range then {
+		after, ok := present[before.Path]
+		files[i].Key, files[i].Gone = after.Key, !ok || !after.Resembles(before)
 	}
-	for _, link := range linked {
-		spare(path.Clean(link))
+	return files
+}
+
+// PartOf tells which part a file of [Reader.Results] belongs to.
+func PartOf(result job.File) job.Part {
+	if strings.HasPrefix(result.Path, EarlierAttempts+"/") {
+		return job.PartAttempts
 	}
-	var visit func(folder string)
-	visit = func(folder string) {
-		// The job may have put a link in the place of a folder.
-		if info, err := os.Lstat(filepath.Join(store.Root(), work, folder)); err != nil || !info.IsDir() {
-			return
-		}
-		children, _ := store.Children(ctx, path.Join(work, folder))
-		for _, child := range children {
-			switch name := path.Join(folder, child); {
-			case whole[name]:
-			case parents[name]:
-				visit(name)
-			default:
-				_ = store.Remove(ctx, path.Join(work, name))
-			}
-		}
-	}
-	visit(".")
+	return job.PartResults
 }

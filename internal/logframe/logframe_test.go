@@ -189,7 +189,7 @@ func TestVersion1KeepsItsForm(t *testing.T) {
 }
 
 func TestALaterVersionIsRefused(t *testing.T) {
-	record := frame{kindRecord, 1, "main-0", 0, `{"version":2,"state":{"of":"a new kind"}}`}.appendTo(nil)
+	record := frame{kindRecord, 1, "main-0", 0, `{"version":3,"state":{"of":"a new kind"}}`}.appendTo(nil)
 	for _, line := range []string{"@stint/2 anything", string(record)} {
 		if _, err := new(Decoder).Feed(time.Time{}, line); !errors.Is(err, job.ErrUnsupported) {
 			t.Errorf("%s: got %v", line, err)

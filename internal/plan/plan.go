@@ -11,11 +11,11 @@ import (
 )
 
 // Version is the version of the plan, and so of the protocol between stint and its agent.
-const Version = 1
+const Version = 2
 
 // Protocol is what `stint-agent version` prints. The agent's file holds this
 // text, so one for another machine can be checked without running it.
-const Protocol = "stint-agent protocol 1"
+const Protocol = "stint-agent protocol 2"
 
 // Plan is the same for every replica, attempt and trial of a job. It holds no secret.
 type Plan struct {

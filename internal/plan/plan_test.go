@@ -48,7 +48,7 @@ func TestVersion1KeepsItsNames(t *testing.T) {
 
 func TestOtherPlansAreRefused(t *testing.T) {
 	for text, want := range map[string]string{
-		`{"version":2}`:                        "has version 2",
+		`{"version":3}`:                        "has version 3",
 		`{"site":{"linger":[]},"version":3}`:   "has version 3",
 		`{"version":1,"site":"of a new kind"}`: "is damaged",
 		`{"version":1,"si`:                     "is damaged",

@@ -2,12 +2,9 @@ package remote
 
 import (
 	"errors"
-	"fmt"
 	"io/fs"
-	"net/url"
 	"os/exec"
 	"time"
-	"unicode/utf8"
 
 	"github.com/stintml/stint/internal/storage"
 	"github.com/stintml/stint/job"
@@ -47,29 +44,7 @@ type request struct {
 	Env     []exact `json:"env,omitempty"`
 }
 
-// exact is text that need not be UTF-8, as file names and arguments need not. JSON
-// would alter such bytes, so they travel as %XX, and so does % itself.
-type exact string
-
-func (e exact) MarshalText() ([]byte, error) {
-	text := make([]byte, 0, len(e))
-	for rest := string(e); rest != ""; {
-		r, size := utf8.DecodeRuneInString(rest)
-		if r == '%' || r == utf8.RuneError && size == 1 {
-			text = fmt.Appendf(text, "%%%02X", rest[0])
-		} else {
-			text = append(text, rest[:size]...)
-		}
-		rest = rest[size:]
-	}
-	return text, nil
-}
-
-func (e *exact) UnmarshalText(text []byte) error {
-	plain, err := url.PathUnescape(string(text))
-	*e = exact(plain)
-	return err
-}
+type exact = storage.Exact
 
 func convert[To, From ~string](from []From) (to []To) {
 	for _, text := range from {
@@ -86,14 +61,19 @@ type entry struct {
 	Seconds int64       `json:"seconds"`
 	Nanos   int         `json:"nanos,omitempty"`
 	Link    exact       `json:"link,omitempty"`
+	Inode   uint64      `json:"inode,omitempty"`
+	Changed int64       `json:"changed,omitempty"`
 }
 
 func entryOf(e storage.Entry) entry {
-	return entry{exact(e.Name), e.Size, e.Mode, e.ModTime.Unix(), e.ModTime.Nanosecond(), exact(e.Link)}
+	return entry{exact(e.Name), e.Size, e.Mode, e.ModTime.Unix(), e.ModTime.Nanosecond(), exact(e.Link), e.Inode, e.Changed}
 }
 
 func (e entry) stored() storage.Entry {
-	return storage.Entry{Name: string(e.Name), Size: e.Size, Mode: e.Mode, ModTime: time.Unix(e.Seconds, int64(e.Nanos)), Link: string(e.Link)}
+	return storage.Entry{
+		Name: string(e.Name), Size: e.Size, Mode: e.Mode, ModTime: time.Unix(e.Seconds, int64(e.Nanos)), Link: string(e.Link),
+		Inode: e.Inode, Changed: e.Changed,
+	}
 }
 
 // smallFile is one of the files that ReadGlob returns.

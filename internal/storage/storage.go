@@ -42,4 +42,7 @@ type Entry struct {
 	ModTime time.Time   `json:"modTime"`
 	// Link is the target, if the file is a symbolic link.
 	Link string `json:"link,omitempty"`
+	// Inode, and its change time in nanoseconds since 1970, are 0 where the Store has none.
+	Inode   uint64 `json:"inode,omitempty"`
+	Changed int64  `json:"changed,omitempty"`
 }

@@ -193,7 +193,7 @@ func TestListSurvivesDamageAndForgetting(t *testing.T) {
 	a.Forget(ran.Seen().BackendID)
 	a.Forget(waiting.Seen().BackendID)
 	check(t, a.storage.Put(a.ctx, "batch/cut.json", strings.NewReader(`{"version": 1, "spec`)))
-	check(t, a.storage.Put(a.ctx, "batch/newer.json", strings.NewReader(`{"version": 2}`)))
+	check(t, a.storage.Put(a.ctx, "batch/newer.json", strings.NewReader(`{"version": 3}`)))
 
 	if status := a.wantEnd(ran, job.Failed, job.ReasonError); status.ExitStatus() != 7 || a.log(ran, 0) != "kept\n" {
 		t.Errorf("a forgotten job with a record is %+v", status)

@@ -227,6 +227,7 @@ func TestApptainer(t *testing.T) {
 	replica := filepath.Join(p.home, jobdir.Replica(jobID, 1, "main-0"))
 	out.stdout += p.exec("cat", filepath.Join(replica, jobdir.LogFile)).stdout
 	out.exits(42)
-	p.exec("cat", filepath.Join(p.home, jobdir.Checkpoints(jobID), "said"), filepath.Join(replica, jobdir.FilesDir, "made")).
-		exits(0).prints("own command in " + filepath.Join(replica, jobdir.FilesDir) + " with $(a),b exported []")
+	workDir := filepath.Join(p.home, jobdir.Job(jobID), jobdir.WorkDir, "main-0", jobdir.WorkDirFor(""))
+	p.exec("cat", filepath.Join(p.home, jobdir.Checkpoints(jobID), "said"), filepath.Join(workDir, "made")).
+		exits(0).prints("own command in " + workDir + " with $(a),b exported []")
 }

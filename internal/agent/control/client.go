@@ -8,7 +8,6 @@ import (
 
 	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/internal/agent/wire"
-	"github.com/stintml/stint/internal/plan"
 	"github.com/stintml/stint/job"
 )
 
@@ -54,7 +53,7 @@ func call(ctx context.Context, conn io.ReadWriteCloser, req Request, streams dri
 	defer cancel()
 	context.AfterFunc(ctx, func() { _ = conn.Close() })
 
-	req.Version = plan.Version
+	req.Version = version
 	if streams.Terminal != nil {
 		select {
 		case size := <-streams.Terminal:

@@ -78,3 +78,6 @@ func (r reply) err() error {
 	}
 	return errors.New(r.Error)
 }
+
+// version is that of the requests. It does not follow the plan's, since a later stint must reach the agents that are running.
+const version = 1

@@ -10,7 +10,6 @@ import (
 
 	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/internal/agent/wire"
-	"github.com/stintml/stint/internal/plan"
 	"github.com/stintml/stint/job"
 )
 
@@ -76,9 +75,9 @@ func (s *Server) answer(f *wire.Framer) (int, error) {
 	if err != nil || kind != frameRequest || json.Unmarshal(data, &req) != nil {
 		return 0, job.Errorf(job.ErrInvalid, "the agent was sent something other than a request")
 	}
-	if req.Version > plan.Version {
+	if req.Version > version {
 		return 0, job.Errorf(job.ErrUnsupported,
-			"the job's agent speaks protocol %d, not %d: use the stint that submitted the job", plan.Version, req.Version)
+			"the job's agent speaks protocol %d, not %d: use the stint that submitted the job", version, req.Version)
 	}
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()

@@ -28,6 +28,8 @@ type Node struct {
 	Attempt int
 	// WorkDir is the working directory, and CheckpointDir is STINT_CHECKPOINT_DIR.
 	WorkDir, CheckpointDir string
+	// Folder holds WorkDir and all that ".." leads to from there. It is empty for a job that runs in place.
+	Folder string
 	// TempDir returns a folder that is private to this replica and attempt, and
 	// removed after it. The first call makes it, since most jobs need none.
 	TempDir func() (string, error)

@@ -9,6 +9,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"time"
 
@@ -24,7 +25,7 @@ const ociLeaderPort = "29399"
 func oci(ctx context.Context, p *plan.Plan, id *Identity) error {
 	// The driver has turned the output's URI into the path at which it is mounted.
 	if o := p.Spec.OCI; o != nil && o.OutputURI != "" {
-		id.OnFinal = func(record *jobdir.Record, resultsDir string) error {
+		id.OnResults = func(record *jobdir.Record, workDir string, results []string) error {
 			if record.Rank != 0 || record.State != job.Succeeded && p.Spec.Notebook == nil {
 				return nil
 			}
@@ -32,7 +33,7 @@ func oci(ctx context.Context, p *plan.Plan, id *Identity) error {
 			if p.Spec.Sweep != nil {
 				output.OutputURI = filepath.Join(o.OutputURI, record.Job)
 			}
-			return copyOutput(context.WithoutCancel(ctx), resultsDir, output)
+			return copyOutput(context.WithoutCancel(ctx), workDir, results, output)
 		}
 	}
 	slots := p.Spec.Slots()
@@ -87,12 +88,19 @@ func awaitOCINodes(ctx context.Context, file string, rank int) (map[int]string, 
 	}
 }
 
-func copyOutput(ctx context.Context, resultsDir string, o job.OCI) error {
-	from, to := storage.NewDir(filepath.Join(resultsDir, o.OutputDir)), storage.NewDir(o.OutputURI)
+func copyOutput(ctx context.Context, workDir string, results []string, o job.OCI) error {
+	from, to := storage.NewDir(filepath.Join(workDir, o.OutputDir)), storage.NewDir(o.OutputURI)
 	if filepath.IsAbs(o.OutputDir) {
 		from = storage.NewDir(o.OutputDir)
 	}
 	entries, err := from.List(ctx, ".")
+	if !filepath.IsAbs(o.OutputDir) {
+		slices.Sort(results)
+		entries = slices.DeleteFunc(entries, func(e storage.Entry) bool {
+			_, isResult := slices.BinarySearch(results, filepath.Join(o.OutputDir, e.Name))
+			return !isResult
+		})
+	}
 	if err == nil && len(entries) == 0 {
 		err = fmt.Errorf("oci.outputDir %q holds no results, so nothing went to oci.outputUri", o.OutputDir)
 	}

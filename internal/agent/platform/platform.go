@@ -32,9 +32,11 @@ type Identity struct {
 	GPUs []string
 	// Env is added to the job's environment, below the job's own variables.
 	Env map[string]string
-	// OnFinal, when set, is given this replica's final record of each attempt, just
-	// before it is written, and the folder that holds that attempt's results.
-	OnFinal func(record *jobdir.Record, resultsDir string) error
+	// OnResults, when set, is given the results of the replica that decides an attempt, as paths from
+	// the working directory, just before its final record is written. An error becomes a warning in it.
+	OnResults func(record *jobdir.Record, workDir string, results []string) error
+	// OnFinal, when set, is given this replica's final record of each attempt, just before it is written.
+	OnFinal func(record *jobdir.Record)
 }
 
 // A Func corrects an Identity, which arrives holding the agent's flags. It may

@@ -160,7 +160,7 @@ func (n sageMakerNode) readConfig(name string, into any) error {
 }
 
 // reportFailure gives the console and Batch's retry rules a reason, unless the job wrote its own.
-func (n sageMakerNode) reportFailure(record *jobdir.Record, _ string) error {
+func (n sageMakerNode) reportFailure(record *jobdir.Record) {
 	state, reason, message := record.State, record.Reason, record.Message
 	if v := record.Verdict; v != nil {
 		state, reason, message = v.State, v.Reason, v.Message
@@ -170,5 +170,4 @@ func (n sageMakerNode) reportFailure(record *jobdir.Record, _ string) error {
 		// An image's own user may not write there, and the record says it all.
 		_ = os.WriteFile(path, []byte(strings.TrimSuffix(string(reason)+": "+message, ": ")), 0o644)
 	}
-	return nil
 }

@@ -57,9 +57,7 @@ func TestSageMakerIdentity(t *testing.T) {
 func TestSageMakerIsToldTheFirstFailure(t *testing.T) {
 	node := newSageMakerNode(t)
 	for _, verdict := range []job.Attempt{{State: job.Succeeded}, {State: job.Failed, Reason: job.ReasonHung, Message: "no output"}, {State: job.Failed}} {
-		if err := node.reportFailure(&jobdir.Record{Verdict: &jobdir.Verdict{Attempt: verdict}}, ""); err != nil {
-			t.Fatal(err)
-		}
+		node.reportFailure(&jobdir.Record{Verdict: &jobdir.Verdict{Attempt: verdict}})
 	}
 	if text, err := os.ReadFile(filepath.Join(node.root, "output/failure")); string(text) != "Hung: no output" {
 		t.Errorf("got %q, %v", text, err)

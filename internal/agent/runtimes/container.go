@@ -175,7 +175,7 @@ func belongsToJob(node *launch.Node, name string) bool {
 
 // sharedPaths returns the job's folders, and what its working directory links to.
 func sharedPaths(node *launch.Node, tempDir string) []string {
-	paths := []string{node.WorkDir, tempDir, node.CheckpointDir}
+	paths := []string{cmp.Or(node.Folder, node.WorkDir), tempDir, node.CheckpointDir}
 	links := slices.Collect(maps.Keys(node.Plan.Links))
 	for _, input := range node.Plan.Spec.Inputs {
 		links = append(links, input.Destination())

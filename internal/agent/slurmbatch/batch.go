@@ -140,21 +140,17 @@ func (b *batch) decide(folder *slurmjob.Folder) retry.Decision {
 	return retry.Decide(&b.plan.Spec, jobdir.Attempts(&b.plan.Spec, folder.Records, true))
 }
 
-// conclude does what rank 0 could not: it settles the results and writes the attempt's verdict.
+// conclude does what rank 0 could not: it counts the files and writes the attempt's verdict.
 func (b *batch) conclude(ctx context.Context, folder *slurmjob.Folder, cause *slurmjob.Ending) error {
 	if folder.Cancellation != nil {
 		cause = folder.Cancellation.Ending()
 	}
-	results := 0
-	for _, record := range folder.LatestRecords() {
-		if !record.State.Final() {
-			files, _, err := jobdir.FinishResults(ctx, b.tree.Root(), jobdir.Replica(b.id, record.Attempt, record.Name))
-			warn(err)
-			results += len(files)
-		}
-	}
+	tree := jobdir.Reader{Store: b.tree}
+	results, resultsErr := tree.Results(ctx, b.id)
+	checkpoints, checkpointsErr := tree.CheckpointFiles(ctx, b.id)
+	warn(errors.Join(resultsErr, checkpointsErr))
 	chief := folder.Conclude(b.id, &b.plan.Spec, cause)
-	chief.ResultFiles = max(chief.ResultFiles, results)
+	chief.ResultFiles, chief.CheckpointFiles, chief.NoResults = len(results), len(checkpoints), b.plan.Spec.NoResults
 	chief.Verdict.FinishedAt = cmp.Or(chief.Verdict.FinishedAt, new(time.Now()))
 	chief.Verdict.Again = b.decide(folder).Again
 	if !chief.Verdict.Again && b.plan.Spec.Sweep == nil {

@@ -95,6 +95,9 @@ func (v *Job) mark(key string) string {
 	return v.Annotations[key]
 }
 
+// Marked reports whether the job, or for a trial its sweep, has an annotation.
+func (v *Job) Marked(key string) bool { return v.mark(key) != "" }
+
 func (v *Job) Cancellation() *layout.Cancellation {
 	text := v.mark(layout.AnnotationCancelled)
 	if text == "" {

@@ -30,6 +30,8 @@ type Entry struct {
 	// Stop is set once the attempt or the job is to end.
 	Stop *Stop `json:"stop,omitempty"`
 	Run  *Run  `json:"run,omitempty"`
+	// LeftFiles is set once an attempt has left results or checkpoints. It makes the job Unpulled when that ends.
+	LeftFiles bool `json:"leftFiles,omitempty"`
 	// UnpulledTrials counts, for a sweep, the trials whose results were never fetched.
 	UnpulledTrials int `json:"unpulledTrials,omitempty"`
 

@@ -94,6 +94,9 @@ func (tx *Tx) Put(e *Entry) error {
 	}
 	tx.dirty[e], e.waiting = true, nil
 	before := e.counted
+	if e.LeftFiles && e.State.Final() && !before.state.Final() {
+		e.Unpulled = true
+	}
 	e.markCounted()
 	switch {
 	case before == e.counted:

@@ -95,11 +95,12 @@ func conclude(spec *job.Spec, e *ledger.Entry, records []jobdir.Record, now time
 func (s *scheduler) keepFindings(ctx context.Context, e *ledger.Entry, records []jobdir.Record) {
 	var found job.Status
 	jobdir.Apply(&found, records, true)
-	e.Warnings, e.Model, e.Unpulled = found.Warnings, found.Model, found.Unpulled
+	e.Warnings, e.Model = found.Warnings, found.Model
 	jobdir.AddMetrics(&e.Status, records)
-	if slices.ContainsFunc(records, func(r jobdir.Record) bool { return !r.State.Final() }) {
-		files, err := s.reader.Results(ctx, e.ID) // a killed agent did not count them
-		e.Unpulled = err != nil || len(files) > 0
+	e.LeftFiles = e.LeftFiles || found.Unpulled
+	if !e.LeftFiles && slices.ContainsFunc(records, jobdir.Record.MayHideFiles) {
+		holds, err := s.reader.HoldsFiles(ctx, e.ID)
+		e.LeftFiles = holds || err != nil
 	}
 }
 
@@ -119,7 +120,7 @@ func advance(tx *ledger.Tx, e *ledger.Entry, spec *job.Spec, attempt job.Attempt
 		e.EndAsStopped(tx)
 	case decision.Again:
 		e.State, e.Reason, e.Message = job.Queued, attempt.Reason, ending+"; "+decision.Why
-		e.NotBefore, e.Unpulled = attempt.FinishedAt.Add(decision.After), false
+		e.NotBefore = attempt.FinishedAt.Add(decision.After)
 		e.Note(tx.Now, "Requeued", decision.Why)
 	default:
 		e.State, e.Reason, e.Message = attempt.State, attempt.Reason, attempt.Message

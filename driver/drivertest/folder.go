@@ -1,0 +1,167 @@
+package drivertest
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/stintml/stint"
+	"github.com/stintml/stint/driver"
+	"github.com/stintml/stint/job"
+)
+
+var atOnce = job.Retry{Backoff: new(job.Duration(100 * time.Millisecond))}
+
+func (f *fixture) wantUnpulled(j *stint.Job, want string) {
+	f.Helper()
+	work, err := j.Unpulled(f.ctx)
+	f.check(err)
+	var parts []string
+	for _, w := range work {
+		parts = append(parts, fmt.Sprint(w.Part, " ", w.Files))
+	}
+	f.wantText("what is not pulled", strings.Join(parts, ", "), want)
+	if got := f.status(j).Unpulled; got != (want != "") {
+		f.Errorf("the status says that unpulled is %v, with %q not pulled", got, want)
+	}
+}
+
+func lastingFolder(f *fixture) {
+	f.write("doomed", "shipped\n", 0o644)
+	spec := job.Spec{Retries: 1, Retry: atOnce, Command: job.Script(`mkdir -p outputs; echo "$STINT_ATTEMPT" >> outputs/history
+echo "$STINT_ATTEMPT" > "outputs/from-$STINT_ATTEMPT"; pwd > "where-$STINT_ATTEMPT"
+if test "$STINT_ATTEMPT" = 1; then rm doomed; exit 1; fi
+test ! -e doomed; cmp where-1 where-2; rm where-1 where-2`)}
+	if !f.supports(driver.Retries, spec) {
+		return
+	}
+	j := f.submit(spec)
+	f.wantEnd(j, job.Succeeded, 0)
+	dir := f.TempDir()
+	first, err := j.Pull(f.ctx, dir, stint.PullOptions{Attempt: 1})
+	f.check(err)
+	f.wantFiles(f.filesIn(dir), map[string]string{"outputs/from-1": "1\n"})
+	if !slices.Equal(first.Gone, []string{"outputs/history", "where-1"}) {
+		f.Errorf("of the first attempt's results %q are gone, want the history and where-1", first.Gone)
+	}
+	f.wantUnpulled(j, "results 3")
+	_, files := f.pull(j, stint.PullOptions{})
+	f.wantFiles(files, map[string]string{"outputs/history": "1\n2\n", "outputs/from-1": "1\n", "outputs/from-2": "2\n"})
+	f.wantUnpulled(j, "")
+}
+
+func freshAttempts(f *fixture) {
+	spec := job.Spec{Retries: 1, Retry: atOnce, Command: job.Script(`echo "$STINT_ATTEMPT" >> history; test "$STINT_ATTEMPT" = 2`)}
+	spec.Retry.Fresh = true
+	if !f.supports(driver.Retries, spec) {
+		return
+	}
+	j := f.submit(spec)
+	f.wantEnd(j, job.Succeeded, 0)
+	f.wantUnpulled(j, "results 1, attempts 1")
+	_, files := f.pull(j, stint.PullOptions{Attempt: 1})
+	f.wantFiles(files, map[string]string{"history": "1\n"})
+	_, files = f.pull(j, stint.PullOptions{})
+	f.wantFiles(files, map[string]string{"history": "2\n", ".attempts/1/history": "1\n"})
+}
+
+func checkpointsAreWork(f *fixture) {
+	j := f.submit(job.Spec{Command: job.Script(`echo weights > "$STINT_CHECKPOINT_DIR/model.pt"`)})
+	f.wantEnd(j, job.Succeeded, 0)
+	pulled, err := j.Pull(f.ctx, f.TempDir(), stint.PullOptions{})
+	if f.check(err); !slices.Equal(pulled.Left, []job.Work{{Part: job.PartCheckpoints, Files: 1, Bytes: 8}}) {
+		f.Errorf("a pull of the results says that it left %+v, want the checkpoint", pulled.Left)
+	}
+	f.wantUnpulled(j, "checkpoints 1")
+	_, files := f.pull(j, stint.PullOptions{All: true})
+	f.wantFiles(files, map[string]string{"checkpoints/model.pt": "weights\n"})
+	f.wantUnpulled(j, "")
+}
+
+// Each of these changes leaves a file's size and time as they were, or lies where it might be overlooked.
+func quietChanges(f *fixture) {
+	for name, content := range map[string]string{"best.pt": "old\n", "candidate.pt": "new\n", "edited": "old\n", "data/rows": "given\n"} {
+		f.write(name, content, 0o644)
+		f.check(os.Chtimes(filepath.Join(f.folder, name), time.Time{}, time.Unix(1e9, 0)))
+	}
+	j := f.submit(job.Spec{Inputs: []job.Input{{Source: filepath.Join(f.folder, "data"), Dest: "data"}}, Command: job.Script(`
+mv candidate.pt best.pt; echo new > edited; touch -r best.pt edited
+rm -rf data; mkdir data; echo made > data/rows
+mkdir -p ../outputs runs/.cache .cache/pip; echo up > ../outputs/m.pt; echo above > ../log; echo far > ../../log
+echo features > runs/.cache/f.npy; echo wheel > .cache/pip/w; ln -s "$PWD/best.pt" latest`)})
+	f.wantEnd(j, job.Succeeded, 0)
+	f.wantText("the log", f.logs(j, stint.LogOptions{}), "")
+	dir, files := f.pull(j, stint.PullOptions{})
+	if target, err := os.Readlink(filepath.Join(dir, "latest")); target != "best.pt" {
+		f.Errorf("a link to the job's own file leads to %q (%v)", target, err)
+	}
+	delete(files, "latest")
+	f.wantFiles(files, map[string]string{
+		"best.pt": "new\n", "edited": "new\n", "data/rows": "made\n", "runs/.cache/f.npy": "features\n",
+		".parent/outputs/m.pt": "up\n", ".parent/log": "above\n", ".parent/.parent/log": "far\n",
+	})
+}
+
+func resumeFromResults(f *fixture) {
+	f.write("settings", "first\n", 0o644)
+	f.write("table", "head\n", 0o644)
+	spec := job.Spec{Command: job.Script(`mkdir -p outputs; test -e outputs/steps || { : > outputs/steps; touch -t 200102030405 outputs/old
+touch -t 200102030405 outputs/same-time; ln -s "$PWD/outputs/steps" latest; }
+echo step >> latest; echo row >> table; echo seen >> settings; cat outputs/steps table settings
+test ! outputs/old -nt outputs/same-time; test README -nt outputs/old`)}
+	first := f.submit(spec)
+	f.wantEnd(first, job.Succeeded, 0)
+	f.write("settings", "the second\n", 0o644)
+	if spec.Resume = first.ID(); !f.supports(driver.Resume, spec) {
+		return
+	}
+	resumed := f.submit(spec)
+	again, err := first.Retry(f.ctx, stint.RetryOptions{Attached: true, Resume: true})
+	f.check(err)
+	f.deleteAtEnd(again)
+	if status := f.wantEnd(resumed, job.Succeeded, 0); !strings.Contains(strings.Join(status.Warnings, "\n"), "settings") {
+		f.Errorf("the warnings are %q, want one that settings was not taken over", status.Warnings)
+	}
+	f.wantText("the resumed job's log", f.logs(resumed, stint.LogOptions{}), "step\nstep\nhead\nrow\nrow\nthe second\nseen\n")
+	f.wantEnd(again, job.Succeeded, 0)
+	f.wantText("the retried job's log", f.logs(again, stint.LogOptions{}), "step\nstep\nhead\nrow\nrow\nfirst\nseen\nseen\n")
+	_, files := f.pull(first, stint.PullOptions{Only: []string{"steps"}})
+	f.wantFiles(files, map[string]string{"outputs/steps": "step\n"})
+	_, files = f.pull(resumed, stint.PullOptions{Only: []string{"outputs"}})
+	f.wantFiles(files, map[string]string{"outputs/steps": "step\nstep\n", "outputs/old": "", "outputs/same-time": ""})
+}
+
+// Rank 0 saves and every rank loads, so all must find the same.
+func replicasResumeAlike(f *fixture) {
+	spec := job.Spec{Nodes: twoNodes, Retries: 1, Retry: atOnce, Command: job.Script(`if test "$STINT_ATTEMPT" = 2; then
+  echo "found $(cat outputs/step 2>/dev/null) $(cat outputs/model 2>/dev/null | wc -c)"
+elif test "$STINT_RANK" = 0; then
+  mkdir outputs; echo 7 > outputs/step; head -c 17000000 /dev/zero > outputs/model; exit 1
+else exec sleep 600; fi`)}
+	if !f.has(driver.Retries) || !f.supports(driver.MultiNode, spec) {
+		return
+	}
+	j := f.submit(spec)
+	f.wantEnd(j, job.Succeeded, 0)
+	found := f.logs(j, stint.LogOptions{Attempt: 2, Replica: "0"})
+	f.wantText("what rank 1 found", f.logs(j, stint.LogOptions{Attempt: 2, Replica: "1"}), found)
+	// Replicas that share no storage all start afresh.
+	if f.has(driver.Resume) && strings.Join(strings.Fields(found), " ") != "found 7 17000000" {
+		f.Errorf("rank 0 printed %q", found)
+	}
+	files, err := j.Files(f.ctx, stint.PullOptions{})
+	if f.check(err); len(files) != 2 {
+		f.Errorf("the results are %+v, want only the two that rank 0 wrote", files)
+	}
+}
+
+func noResults(f *fixture) {
+	j := f.submit(job.Spec{NoResults: true, Command: job.Script(`echo 1 > scratch; echo 2 > "$STINT_CHECKPOINT_DIR/step"`)})
+	f.wantEnd(j, job.Succeeded, 0)
+	f.wantUnpulled(j, "")
+	_, files := f.pull(j, stint.PullOptions{})
+	f.wantFiles(files, nil)
+}

@@ -1,0 +1,266 @@
+package mirror
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/stintml/stint/internal/jobdir"
+	"github.com/stintml/stint/internal/storage"
+)
+
+// Copy keeps a bucket's copy of a folder that a job is writing to.
+//
+// No object is ever overwritten. Each round uploads what has changed under new keys, then
+// replaces the one list that names them, and only then deletes what that list no longer
+// names. So whenever the machine is lost, the list describes the folder as it once was.
+type Copy struct {
+	// Dir is the folder on this machine.
+	Dir   string
+	Store storage.Store
+	// Prefix is where the objects lie. The list is Prefix + ".json".
+	Prefix string
+	// Attempt is the number that the list names as its writer.
+	Attempt int
+	// Scan returns the files to copy, and the files from elsewhere that the job has deleted or replaced.
+	Scan func(ctx context.Context) (files, dropped jobdir.Files, err error)
+	// List returns the content of the list.
+	List func(files, dropped jobdir.Files) any
+
+	mu sync.Mutex
+	// listed is what the list names, and uploaded is what waits for the next list.
+	listed, uploaded map[string]jobdir.File
+	dropped          jobdir.Files
+	lastList         []byte
+	// restless holds the files that have changed during an upload.
+	restless map[string]bool
+	watch    watch
+}
+
+// Adopt starts from the list that the bucket has already.
+func (c *Copy) Adopt(files, dropped jobdir.Files) { c.listed, c.dropped = files.ByPath(), dropped }
+
+// Pauses between the rounds of [Copy.Run].
+const (
+	shortestRest = 10 * time.Second
+	longestRest  = 2 * time.Minute
+	retryPause   = time.Second
+)
+
+// Run keeps the copy current until ctx ends. What fails is tried again.
+func (c *Copy) Run(ctx context.Context) {
+	for pause := shortestRest; sleep(ctx, pause); {
+		began := time.Now()
+		done, err := c.PushSettled(ctx)
+		// Scanning a large folder must not take much of the job's processor.
+		pause = max(retryPause, 5*time.Since(began))
+		if done || err != nil {
+			pause = max(shortestRest, time.Since(began))
+		}
+		pause = min(pause, longestRest)
+	}
+}
+
+// Sync returns once [Copy.PushSettled] has succeeded, or has found the job saving for too long to wait.
+func (c *Copy) Sync(ctx context.Context) error {
+	for deadline := time.Now().Add(smallPatience + 2*quiet); ; {
+		done, err := c.PushSettled(ctx)
+		if done || err != nil || time.Now().After(deadline) || !sleep(ctx, retryPause/2) {
+			return err
+		}
+	}
+}
+
+// PushSettled brings the copy up to date, unless the job seems to be in the middle of a save.
+func (c *Copy) PushSettled(ctx context.Context) (done bool, err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	files, dropped, err := c.Scan(ctx)
+	if err != nil {
+		return false, err
+	}
+	verdict := c.watch.look(time.Now(), files, c.listed)
+	if verdict.wait {
+		return false, nil
+	}
+	next, failed, err := c.upload(ctx, files, verdict)
+	if len(failed) > 0 && !verdict.overdue || ctx.Err() != nil {
+		return false, errors.Join(err, ctx.Err())
+	}
+	// A list that is cut off could still land after a later one, so it is let finish.
+	if err := c.commit(context.WithoutCancel(ctx), next, dropped, failed, len(verdict.held) > 0); err != nil {
+		return false, err
+	}
+	c.watch.waitingSince = time.Time{}
+	return true, err
+}
+
+// Push brings the copy up to date with a folder that nothing writes to. It saves what it can, whatever fails.
+func (c *Copy) Push(ctx context.Context) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	files, dropped, err := c.Scan(ctx)
+	if err != nil {
+		return err
+	}
+	next, failed, err := c.upload(ctx, files, verdict{})
+	if len(failed) > 0 && err == nil {
+		err = fmt.Errorf("%s changed while it was saved", failed[0])
+	}
+	return errors.Join(err, c.commit(ctx, next, dropped, failed, false))
+}
+
+// upload returns the files that are now in the bucket, with their keys, and the paths of those that did not get there.
+func (c *Copy) upload(ctx context.Context, files jobdir.Files, v verdict) (next map[string]jobdir.File, failed []string, err error) {
+	if c.uploaded == nil {
+		c.uploaded, c.restless = map[string]jobdir.File{}, map[string]bool{}
+	}
+	next = make(map[string]jobdir.File, len(files))
+	var uploads []*upload
+	round := strings.ToLower(rand.Text()[:8])
+	for _, file := range files {
+		key, isThere := c.keyOf(file)
+		switch file.Key = key; {
+		case v.held[file.Path]:
+		case isThere:
+			next[file.Path] = file
+		default:
+			file.Key = objectKey(c.Prefix, round, file.Path)
+			uploads = append(uploads, &upload{file: file, isLog: v.logs[file.Path], restless: c.restless[file.Path]})
+		}
+	}
+	err = sendAll(ctx, c.Dir, c.Store, uploads)
+	for _, u := range uploads {
+		name := u.file.Path
+		if !u.sent {
+			failed = append(failed, name)
+			c.restless[name] = c.restless[name] || u.changed
+			continue
+		}
+		if outdated, ok := c.uploaded[name]; ok {
+			_ = c.Store.Remove(ctx, outdated.Key) // otherwise it goes with the job
+		}
+		next[name], c.uploaded[name] = u.file, u.file
+	}
+	return next, failed, err
+}
+
+// keyOf reports whether the bucket has a file as it is now, and where. A link needs only its line in the list.
+func (c *Copy) keyOf(file jobdir.File) (key string, ok bool) {
+	if file.Link != "" {
+		return "", true
+	}
+	for _, known := range []map[string]jobdir.File{c.listed, c.uploaded} {
+		if before, ok := known[file.Path]; ok && file.Same(before) {
+			return before.Key, true
+		}
+	}
+	return "", false
+}
+
+// commit replaces the list, and deletes the objects that it no longer names.
+func (c *Copy) commit(ctx context.Context, next map[string]jobdir.File, dropped jobdir.Files, failed []string, held bool) error {
+	c.setAside(next, failed)
+	if held || len(failed) > 0 {
+		// What is missing may be the checkpoint that replaces the deleted ones.
+		for name, file := range c.listed {
+			if _, ok := next[name]; !ok {
+				next[name] = file
+			}
+		}
+		dropped = c.dropped
+	}
+	if err := c.writeList(ctx, next, dropped); err != nil {
+		return err
+	}
+	var unused []string
+	for _, known := range []map[string]jobdir.File{c.listed, c.uploaded} {
+		for name, file := range known {
+			if file.Key != "" && file.Key != next[name].Key {
+				unused = append(unused, file.Key)
+			}
+		}
+	}
+	c.listed, c.dropped = next, dropped
+	clear(c.uploaded)
+	_ = each(ctx, unused, c.Store.Remove) // what stays goes with the job
+	return nil
+}
+
+// setAside keeps a save that did not arrive whole from passing for one. Beside a file that
+// failed, a changed file stays as it was listed, and a new one can be pulled but is not restored.
+func (c *Copy) setAside(next map[string]jobdir.File, failed []string) {
+	dirs := map[string]bool{}
+	for _, name := range failed {
+		dirs[path.Dir(name)] = true
+	}
+	for name, file := range next {
+		before, wasListed := c.listed[name]
+		switch {
+		case !dirs[path.Dir(name)] || wasListed && before.Key == file.Key:
+		case wasListed:
+			next[name] = before
+		default:
+			file.Incomplete = true
+			next[name] = file
+		}
+	}
+}
+
+func (c *Copy) writeList(ctx context.Context, next map[string]jobdir.File, dropped jobdir.Files) error {
+	if len(next)+len(dropped)+len(c.listed)+len(c.dropped) == 0 {
+		return nil
+	}
+	files := make(jobdir.Files, 0, len(next))
+	for _, name := range slices.Sorted(maps.Keys(next)) {
+		file := next[name]
+		file.Inode, file.Changed = 0, 0 // they mean nothing on another machine
+		files = append(files, file)
+	}
+	data, err := json.Marshal(c.List(files, dropped))
+	if err != nil || bytes.Equal(data, c.lastList) {
+		return err
+	}
+	if err := c.checkWriter(ctx); err != nil {
+		return err
+	}
+	if err := c.Store.Put(ctx, c.Prefix+".json", bytes.NewReader(data)); err != nil {
+		return err
+	}
+	c.lastList = data
+	return nil
+}
+
+// checkWriter stops an agent that was given up as lost, and still runs, from undoing the work of its successor.
+func (c *Copy) checkWriter(ctx context.Context) error {
+	data, err := storage.ReadFile(ctx, c.Store, c.Prefix+".json")
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	var list struct{ Writer int }
+	if json.Unmarshal(data, &list) == nil && list.Writer > c.Attempt {
+		return fmt.Errorf("attempt %d has taken over", list.Writer)
+	}
+	return nil
+}
+
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}

@@ -1,0 +1,94 @@
+// Package mirror moves files between a folder on this machine and a store.
+package mirror
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path"
+	"sync"
+
+	"github.com/stintml/stint/internal/jobdir"
+	"github.com/stintml/stint/internal/storage"
+)
+
+// Pair is a local folder and a folder of a store that has files of the same names.
+// It is safe for concurrent use.
+type Pair struct {
+	local  *storage.Dir
+	remote storage.Store
+	dir    string
+
+	// busy keeps an older content from overtaking a newer one.
+	busy sync.Mutex
+	// sent maps a name to the [jobdir.File] that was last sent under it.
+	sent sync.Map
+}
+
+// New pairs the folder local with dir in remote.
+func New(local string, remote storage.Store, dir string) *Pair {
+	return &Pair{local: storage.NewOwnDir(local), remote: remote, dir: dir}
+}
+
+// Send copies files, named from the local folder, to the store. It passes over those that are gone, or were sent as they are.
+func (p *Pair) Send(ctx context.Context, names ...string) error {
+	return p.SendAs(ctx, names, func(name string) string { return name })
+}
+
+// SendAs is Send for files that have other names in the store.
+func (p *Pair) SendAs(ctx context.Context, names []string, rename func(string) string) error {
+	p.busy.Lock()
+	defer p.busy.Unlock()
+	return each(ctx, names, func(ctx context.Context, name string) error {
+		entry, err := p.local.Stat(ctx, name)
+		if err == nil {
+			err = p.send(ctx, jobdir.FileOf(".", entry), path.Join(p.dir, rename(name)))
+		}
+		if errors.Is(err, fs.ErrNotExist) && entry.Name == "" {
+			return nil
+		}
+		return err
+	})
+}
+
+func (p *Pair) send(ctx context.Context, file jobdir.File, target string) error {
+	if before, ok := p.sent.Load(file.Path); ok && file.Same(before.(jobdir.File)) {
+		return nil
+	}
+	folder, isFolder := p.remote.(*storage.Dir)
+	if file.Link != "" {
+		if isFolder {
+			_ = symlink(folder.Root(), target, file.Link) // a mounted bucket has no links
+		}
+		return nil
+	}
+	content, err := p.local.Open(ctx, file.Path, 0)
+	if err != nil {
+		return err
+	}
+	defer content.Close()
+	if isFolder {
+		err = folder.PutMode(ctx, target, content, file.Mode)
+	} else {
+		err = p.remote.Put(ctx, target, content)
+	}
+	if err != nil {
+		return fmt.Errorf("saving %s: %w", file.Path, err)
+	}
+	p.sent.Store(file.Path, file)
+	return nil
+}
+
+// Pull copies the store's folder here, and returns how many files it holds.
+func (p *Pair) Pull(ctx context.Context) (int, error) {
+	entries, err := p.remote.List(ctx, p.dir)
+	if err != nil {
+		return 0, err
+	}
+	files := make(jobdir.Files, len(entries))
+	for i, entry := range entries {
+		files[i] = jobdir.FileOf(p.dir, entry)
+	}
+	return len(files), Fetch(ctx, p.remote, files, p.local.Root())
+}

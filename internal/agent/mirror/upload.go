@@ -1,0 +1,129 @@
+package mirror
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/stintml/stint/internal/jobdir"
+	"github.com/stintml/stint/internal/storage"
+)
+
+// maxPinned is how many files are held open from the start of a round.
+const maxPinned = 512
+
+// upload is one file on its way to a bucket, while the job may go on changing it.
+type upload struct {
+	file jobdir.File
+	// isLog means that the job only appends to it, so what it held when it was listed stays true.
+	isLog bool
+	// restless means that the job has rewritten it during an earlier upload.
+	restless bool
+
+	content *os.File
+	// isPrivate means that content is a copy that the job cannot reach.
+	isPrivate     bool
+	sent, changed bool
+}
+
+// objectKey keeps a file's path in its key, for whoever browses the bucket, where a key can hold it.
+func objectKey(prefix, round, name string) string {
+	const longestPath = 512
+	if len(name) > longestPath || !utf8.ValidString(name) || strings.ContainsFunc(name, unicode.IsControl) {
+		name = fmt.Sprintf("%x", sha256.Sum256([]byte(name)))
+	}
+	return path.Join(prefix, round, name)
+}
+
+// sendAll uploads files. One that changes meanwhile is not sent, and is no error.
+func sendAll(ctx context.Context, dir string, store storage.Store, uploads []*upload) error {
+	// An open file can still be read after the job has deleted it, or renamed the next checkpoint over it.
+	slices.SortFunc(uploads, func(a, b *upload) int { return cmp.Compare(b.file.ModTime, a.file.ModTime) })
+	for _, u := range uploads[:min(len(uploads), maxPinned)] {
+		_ = u.open(ctx, dir) // send tries again, and reports it
+	}
+	defer func() {
+		for _, u := range uploads {
+			u.close()
+		}
+	}()
+	return each(ctx, uploads, func(ctx context.Context, u *upload) error {
+		defer u.close()
+		if err := u.send(ctx, dir, store); err != nil && !u.changed {
+			return fmt.Errorf("saving %s: %w", u.file.Path, err)
+		}
+		return nil
+	})
+}
+
+func (u *upload) open(ctx context.Context, dir string) error {
+	opened, err := storage.NewOwnDir(dir).Open(ctx, u.file.Path, 0)
+	if err != nil {
+		u.changed = errors.Is(err, fs.ErrNotExist)
+		return err
+	}
+	u.content = opened.(*os.File)
+	if u.restless && !u.isLog {
+		u.makePrivate(dir)
+	}
+	return nil
+}
+
+// makePrivate copies the file on this disk, which is quick enough to fit between two of the
+// job's saves where an upload is not. If there is no room, the upload takes its chance.
+func (u *upload) makePrivate(dir string) {
+	private, err := os.CreateTemp(filepath.Dir(dir), ".upload-")
+	if err != nil {
+		return
+	}
+	_ = os.Remove(private.Name())
+	if _, err := io.CopyN(private, u.content, u.file.Size); err != nil || !u.isAsListed() {
+		private.Close()
+		return
+	}
+	u.content.Close()
+	u.content, u.isPrivate = private, true
+}
+
+func (u *upload) isAsListed() bool {
+	info, err := u.content.Stat()
+	if err != nil || u.isLog {
+		return err == nil && info.Size() >= u.file.Size
+	}
+	return u.isPrivate || info.Size() == u.file.Size && info.ModTime().UnixNano() == u.file.ModTime
+}
+
+func (u *upload) send(ctx context.Context, dir string, store storage.Store) error {
+	if u.content == nil {
+		if err := u.open(ctx, dir); err != nil {
+			return err
+		}
+	}
+	if u.changed = !u.isAsListed(); u.changed {
+		return nil
+	}
+	err := store.Put(ctx, u.file.Key, io.NewSectionReader(u.content, 0, u.file.Size))
+	if u.changed = !u.isAsListed(); u.changed && err == nil {
+		return store.Remove(ctx, u.file.Key)
+	}
+	u.sent = err == nil
+	return err
+}
+
+func (u *upload) close() {
+	if u.content != nil {
+		u.content.Close()
+		u.content = nil
+	}
+}

@@ -1,0 +1,176 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/stintml/stint/internal/agent/mirror"
+	"github.com/stintml/stint/internal/jobdir"
+	"github.com/stintml/stint/internal/storage"
+)
+
+// seedCheckpoints, in rank 0, starts the job's checkpoints from those of the job that it resumes.
+// Where a backend keeps the checkpoint folder itself, its driver has done that.
+func (a *agent) seedCheckpoints(ctx context.Context) error {
+	from := a.plan.Spec.Resume
+	if from == "" || a.plan.Site.CheckpointDir != "" || a.slot.Rank != 0 {
+		return nil
+	}
+	marker := path.Join(jobdir.Job(a.jobID), jobdir.ResumedFile)
+	if done, err := storage.Exists(ctx, a.lasting(), marker); done || err != nil {
+		return err
+	}
+	if err := a.copyResumedCheckpoints(ctx, from); err != nil {
+		return fmt.Errorf("resuming from job %s: %w", from, err)
+	}
+	return a.lasting().Put(ctx, marker, strings.NewReader(""))
+}
+
+func (a *agent) copyResumedCheckpoints(ctx context.Context, from string) error {
+	tree := jobdir.Reader{Store: a.lasting()}
+	files, err := tree.CheckpointFiles(ctx, from)
+	if err != nil {
+		return err
+	}
+	if len(files) == 0 {
+		results, err := tree.Results(ctx, from)
+		if err == nil && (len(results) == 0 || a.plan.Spec.Retry.Fresh || a.plan.Spec.InPlace) {
+			err = errNothingToResume
+		}
+		return err
+	}
+	folders, err := tree.AllFolders(ctx, from)
+	if err != nil {
+		return err
+	}
+	files = slices.DeleteFunc(files, func(file jobdir.File) bool { return file.Incomplete })
+	first := &jobdir.Folder{Job: a.jobID, Replica: a.slot.Name(), WorkDir: jobdir.WorkDirFor(a.plan.Code.Folder)}
+	if a.plan.Spec.InPlace {
+		first = nil
+	}
+	a.moveLinks(files, from, folders, a.workDirOf(first))
+	if err := mirror.Fetch(ctx, tree.Store, files, a.checkpointDir); err != nil || !a.copiesCheckpoints() {
+		return err
+	}
+	saved, err := a.restoreCheckpointCopy(ctx, max(a.id.Attempt, len(a.history)+1))
+	if err != nil {
+		return err
+	}
+	return saved.Push(ctx)
+}
+
+var errNothingToResume = errors.New("it left nothing on this target to resume from")
+
+// moveLinks points the links that lead into an earlier job's folders at this job's, or writing through them would change that job.
+func (a *agent) moveLinks(files jobdir.Files, from string, folders []*jobdir.Folder, workDir string) {
+	for i, file := range files {
+		if !path.IsAbs(file.Link) {
+			continue
+		}
+		if target, ok := jobdir.CheckpointLinkTarget(from, file); ok {
+			files[i].Link = filepath.Join(a.checkpointDir, target)
+		}
+		for _, folder := range folders {
+			if target, ok := folder.LinkTarget(file); ok {
+				files[i].Link = filepath.Join(workDir, folder.FromWorkDir(target))
+			}
+		}
+	}
+}
+
+// resumeFolder gives a new folder the results of the same rank in the job that this one resumes.
+// Rank 0 also takes those of the ranks that this job does not have.
+func (at *attempt) resumeFolder(ctx context.Context, folder *jobdir.Folder) error {
+	a := at.agent
+	all, err := jobdir.Reader{Store: a.lasting()}.AllFolders(ctx, a.plan.Spec.Resume)
+	if err != nil {
+		return err
+	}
+	var others []*jobdir.Folder
+	for _, from := range jobdir.Latest(all) {
+		if a.heirOf(from.Rank) != a.slot.Rank {
+			others = append(others, from)
+		} else if err := at.takeOver(ctx, folder, a.lasting(), from, all); err != nil {
+			return err
+		}
+	}
+	for _, from := range others {
+		work, _, err := from.Changes(ctx, a.lasting())
+		if err != nil {
+			return err
+		}
+		work = slices.Clone(work)
+		a.moveLinks(work, from.Job, all, at.node.WorkDir)
+		if err := at.borrow(ctx, folder, from, work); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// heirOf returns the rank that takes over the files of a rank of an earlier job.
+func (a *agent) heirOf(rank int) int {
+	if rank < a.founders() {
+		return rank
+	}
+	return 0
+}
+
+// takeOver copies the work in an earlier folder into a new one, as the job's own. Folders holds all of that folder's job.
+func (at *attempt) takeOver(ctx context.Context, folder *jobdir.Folder, store storage.Store, from *jobdir.Folder, folders []*jobdir.Folder) error {
+	a := at.agent
+	work, replaced, err := from.Changes(ctx, store)
+	if err != nil {
+		return err
+	}
+	work = slices.Clone(work)
+	a.moveLinks(work, from.Job, append(folders, from), at.node.WorkDir)
+	ours, theirs := folder.Baseline.ByPath(), replaced.ByPath()
+	var files jobdir.Files
+	var outdated []string
+	for _, file := range work {
+		original, wasReplaced := theirs[file.Path]
+		name, fits := placeIn(folder, from, file.Path)
+		shipped, isShipped := ours[name]
+		// The user has changed the file since that job was submitted, and a job runs the code as it is now.
+		changed := isShipped && (from.Code != folder.Code || from.Code == "") && (!wasReplaced || !shipped.Resembles(original))
+		switch {
+		case file.Incomplete, from.Rank != a.slot.Rank && !isVacant(a.folderPath(folder), name):
+		case !fits || changed || !isShipped && !isVacant(a.folderPath(folder), name):
+			outdated = append(outdated, from.FromWorkDir(file.Path))
+		default:
+			file.Path = name
+			files = append(files, file)
+		}
+	}
+	if len(outdated) > 0 {
+		at.warn(fmt.Sprintf("%d of the files of job %s, such as %s, were not taken over: this job's code or inputs have their own there",
+			len(outdated), from.Job, outdated[0]))
+	}
+	return mirror.Fetch(ctx, store, files, a.folderPath(folder))
+}
+
+// placeIn returns the path in a folder that lies as a path of another does, seen from the working directory.
+func placeIn(folder, from *jobdir.Folder, name string) (string, bool) {
+	name = path.Join(folder.WorkDir, from.FromWorkDir(name))
+	return name, filepath.IsLocal(name)
+}
+
+// isVacant reports whether a file can be put at name without replacing anything, or passing through a link into the user's data.
+func isVacant(dir, name string) bool {
+	if _, err := os.Lstat(filepath.Join(dir, name)); err == nil {
+		return false
+	}
+	for name = path.Dir(name); name != "." && name != "/" && name != ".."; name = path.Dir(name) {
+		if info, err := os.Lstat(filepath.Join(dir, name)); err == nil && !info.IsDir() {
+			return false
+		}
+	}
+	return true
+}

@@ -1,0 +1,124 @@
+package jobdir
+
+import (
+	"encoding/json"
+	"io/fs"
+	"path"
+	"time"
+
+	"github.com/stintml/stint/internal/storage"
+	"github.com/stintml/stint/job"
+)
+
+// File is a file or symbolic link in a replica's folder or among a job's checkpoints, as it was at one moment.
+type File struct {
+	// Path is relative to that folder.
+	Path string
+	Size int64
+	Mode fs.FileMode
+	// ModTime and Changed, the inode's change time, are in nanoseconds since 1970.
+	ModTime, Changed int64
+	Inode            uint64
+	Link             string
+	// Key is the name of its content in the store.
+	Key string
+	// Borrowed marks a file that came from the folder of another replica.
+	Borrowed bool
+	// Incomplete marks a file in a bucket that belongs to a save of which other files did not arrive.
+	Incomplete bool
+}
+
+// FileOf describes an entry that lies below dir.
+func FileOf(dir string, e storage.Entry) File {
+	return File{
+		Path: below(dir, e.Name), Size: e.Size, Mode: e.Mode, ModTime: e.ModTime.UnixNano(), Changed: e.Changed,
+		Inode: e.Inode, Link: e.Link, Key: e.Name,
+	}
+}
+
+// below returns a name that lies in dir as seen from there.
+func below(dir, name string) string {
+	if dir == "." {
+		return name
+	}
+	return name[len(dir)+1:]
+}
+
+// Resembles reports whether two files have the same size and time, or are links to the same place.
+// A copy resembles its original.
+func (f File) Resembles(other File) bool {
+	if f.Link != "" || other.Link != "" {
+		return f.Link == other.Link
+	}
+	return f.Size == other.Size && f.ModTime == other.ModTime
+}
+
+// Same reports whether a file is untouched since it was described as before. The inode shows a
+// file that was renamed over it, and the change time an edit whose modification time was put back.
+func (f File) Same(before File) bool {
+	if f.Link != "" || !f.Resembles(before) {
+		return f.Resembles(before)
+	}
+	const executable = 0o100
+	return f.Mode&executable == before.Mode&executable &&
+		(f.Inode == before.Inode || f.Inode == 0 || before.Inode == 0) &&
+		(f.Changed == before.Changed || f.Changed == 0 || before.Changed == 0)
+}
+
+// public returns the file as a driver hands it out, under the given path.
+func (f File) public(name string) job.File {
+	return job.File{Path: name, Size: f.Size, Mode: f.Mode, ModTime: time.Unix(0, f.ModTime), Link: f.Link, Key: f.Key}
+}
+
+// Files is a list that keeps its names exact in JSON.
+type Files []File
+
+// ByPath indexes the files.
+func (files Files) ByPath() map[string]File {
+	index := make(map[string]File, len(files))
+	for _, file := range files {
+		index[file.Path] = file
+	}
+	return index
+}
+
+type storedFile struct {
+	Path       storage.Exact `json:"path"`
+	Size       int64         `json:"size,omitempty"`
+	Mode       fs.FileMode   `json:"mode,omitempty"`
+	ModTime    int64         `json:"modTime,omitempty"`
+	Changed    int64         `json:"changed,omitempty"`
+	Inode      uint64        `json:"inode,omitempty"`
+	Link       storage.Exact `json:"link,omitempty"`
+	Key        storage.Exact `json:"key,omitempty"`
+	Borrowed   bool          `json:"borrowed,omitempty"`
+	Incomplete bool          `json:"incomplete,omitempty"`
+}
+
+// MarshalJSON implements [json.Marshaler].
+func (files Files) MarshalJSON() ([]byte, error) {
+	stored := make([]storedFile, len(files))
+	for i, f := range files {
+		stored[i] = storedFile{
+			storage.Exact(f.Path), f.Size, f.Mode, f.ModTime, f.Changed, f.Inode, storage.Exact(f.Link), storage.Exact(f.Key),
+			f.Borrowed, f.Incomplete,
+		}
+	}
+	return json.Marshal(stored)
+}
+
+// UnmarshalJSON implements [json.Unmarshaler]. It refuses a path that leads out of its folder.
+func (files *Files) UnmarshalJSON(data []byte) error {
+	var stored []storedFile
+	if err := json.Unmarshal(data, &stored); err != nil {
+		return err
+	}
+	*files = make(Files, len(stored))
+	for i, s := range stored {
+		if name := string(s.Path); storage.CheckName(name) != nil || path.Clean(name) == "." {
+			return job.Errorf(job.ErrInvalid, "it names %q, which is outside the job's folder", name)
+		}
+		(*files)[i] = File{string(s.Path), s.Size, s.Mode, s.ModTime, s.Changed, s.Inode, string(s.Link), string(s.Key), s.Borrowed, s.Incomplete}
+	}
+	return nil
+}

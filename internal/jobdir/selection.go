@@ -1,0 +1,89 @@
+package jobdir
+
+import (
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/bmatcuk/doublestar/v4"
+)
+
+// Selection says which of the files that a job made or changed are its results.
+type Selection struct {
+	// Keep is [job.Spec.Keep].
+	Keep []string `json:"keep,omitempty"`
+	// Checkout means that the working directory's .git was made by stint.
+	Checkout bool `json:"checkout,omitempty"`
+	// NoResults is [job.Spec.NoResults].
+	NoResults bool `json:"noResults,omitempty"`
+}
+
+// toolCaches are the folders that a tool fills again by itself. They are left out at any depth.
+var toolCaches = []string{
+	"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".ipynb_checkpoints", ".venv",
+	".cache/pip", ".cache/uv", ".cache/huggingface/download", ".cache/huggingface/hub", ".cache/huggingface/xet",
+}
+
+// isCache reports whether a path from the working directory is a tool's cache that no Keep glob asks for.
+func (s Selection) isCache(name string) bool {
+	if s.Checkout && name == ".git" {
+		return true
+	}
+	for _, cache := range toolCaches {
+		if rest, ok := strings.CutSuffix(name, cache); ok && (rest == "" || strings.HasSuffix(rest, "/")) {
+			top, _, _ := strings.Cut(cache, "/")
+			return !slices.ContainsFunc(s.Keep, func(glob string) bool { return slices.Contains(strings.Split(glob, "/"), top) })
+		}
+	}
+	return false
+}
+
+// inCache is isCache for a file and for each folder above it.
+func (s Selection) inCache(name string) bool {
+	for ; name != "."; name = path.Dir(name) {
+		if s.isCache(name) {
+			return true
+		}
+	}
+	return false
+}
+
+// Match reports whether a glob names a file or a folder that holds it. As in an
+// ignore file, ** crosses folders, and a glob with no slash matches at any depth.
+func Match(glob, name string) bool {
+	glob = path.Clean(glob)
+	anyDepth := !strings.Contains(glob, "/")
+	for ; name != "." && name != "/"; name = path.Dir(name) {
+		candidate := name
+		if anyDepth {
+			candidate = path.Base(name)
+		}
+		// A malformed glob can still be a name.
+		if matched, _ := doublestar.Match(glob, candidate); matched || glob == candidate {
+			return true
+		}
+	}
+	return glob == "."
+}
+
+// Kept narrows the job's work to its results, and returns the Keep globs that match none of it.
+// Such a glob was probably meant for files that it missed, so then all are kept.
+func (f *Folder) Kept(work Files) (kept Files, unmatched []string) {
+	matches := func(glob string, file File) bool {
+		return Match(glob, f.FromWorkDir(file.Path)) || Match(glob, f.ResultPath(file.Path))
+	}
+	for _, glob := range f.Keep {
+		if !slices.ContainsFunc(work, func(file File) bool { return matches(glob, file) }) {
+			unmatched = append(unmatched, glob)
+		}
+	}
+	if len(f.Keep) == 0 || len(unmatched) > 0 {
+		return work, unmatched
+	}
+	for _, file := range work {
+		if slices.ContainsFunc(f.Keep, func(glob string) bool { return matches(glob, file) }) {
+			kept = append(kept, file)
+		}
+	}
+	return kept, nil
+}

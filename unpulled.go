@@ -1,0 +1,123 @@
+package stint
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/stintml/stint/internal/jobdir"
+	"github.com/stintml/stint/internal/parallel"
+	"github.com/stintml/stint/job"
+)
+
+// Unpulled returns the work that the job holds and the user does not have: its results, those of
+// earlier attempts, and its checkpoints, over all the trials of a sweep. All that a job has made
+// so far counts until it has ended and been pulled. If there is none, deleting the job loses only its logs.
+func (j *Job) Unpulled(ctx context.Context) ([]job.Work, error) {
+	status, err := j.driver.Get(ctx, j.ID())
+	if err != nil {
+		return nil, err
+	}
+	return j.unpulled(ctx, status, job.Parts())
+}
+
+// unpulled is Unpulled for some of the parts.
+func (j *Job) unpulled(ctx context.Context, status *job.Status, parts []job.Part) ([]job.Work, error) {
+	if status.Foreign || status.Spec != nil && status.Spec.NoResults || status.Sweep == nil && latestAttempt(status) == 0 {
+		return nil, nil
+	}
+	parts, err := j.notYetPulled(ctx, status, parts)
+	if err != nil || len(parts) == 0 {
+		return nil, err
+	}
+	if status.Sweep != nil {
+		return j.unpulledOfTrials(ctx, parts)
+	}
+	var results, checkpoints []job.File
+	if slices.Contains(parts, job.PartResults) || slices.Contains(parts, job.PartAttempts) {
+		if results, err = heldFiles(j.driver.Results(ctx, j.ID())); err != nil {
+			return nil, err
+		}
+	}
+	if slices.Contains(parts, job.PartCheckpoints) {
+		if checkpoints, err = heldFiles(j.driver.Checkpoints(ctx, j.ID())); err != nil {
+			return nil, err
+		}
+	}
+	var work []job.Work
+	for _, file := range results {
+		work = addWork(work, job.Work{Part: jobdir.PartOf(file), Files: 1, Bytes: file.Size})
+	}
+	for _, file := range checkpoints {
+		work = addWork(work, job.Work{Part: job.PartCheckpoints, Files: 1, Bytes: file.Size})
+	}
+	return slices.DeleteFunc(work, func(w job.Work) bool { return !slices.Contains(parts, w.Part) }), nil
+}
+
+// notYetPulled leaves out the parts that were pulled after the job had ended.
+func (j *Job) notYetPulled(ctx context.Context, status *job.Status, parts []job.Part) ([]job.Part, error) {
+	if !status.State.Final() {
+		return parts, nil
+	}
+	pulled, err := j.driver.PulledParts(ctx, j.ID())
+	if errors.Is(err, job.ErrUnsupported) {
+		if err = nil; !status.Unpulled {
+			pulled = parts
+		}
+	}
+	return slices.DeleteFunc(slices.Clone(parts), func(part job.Part) bool { return slices.Contains(pulled, part) }), err
+}
+
+// heldFiles takes a target that keeps no files, or has lost them, for one that holds none.
+func heldFiles(files []job.File, err error) ([]job.File, error) {
+	if errors.Is(err, job.ErrUnsupported) || errors.Is(err, job.ErrNotFound) {
+		return nil, nil
+	}
+	return files, err
+}
+
+func (j *Job) unpulledOfTrials(ctx context.Context, parts []job.Part) ([]job.Work, error) {
+	trials, err := j.Trials(ctx)
+	if err != nil {
+		return nil, err
+	}
+	each, err := parallel.Map(ctx, trials, func(ctx context.Context, trial *Job) ([]job.Work, error) {
+		return trial.unpulled(ctx, &trial.seen, parts)
+	})
+	var work []job.Work
+	for _, w := range slices.Concat(each...) {
+		work = addWork(work, w)
+	}
+	return work, err
+}
+
+// addWork keeps the parts in the order of [job.Parts].
+func addWork(work []job.Work, more job.Work) []job.Work {
+	i, found := slices.BinarySearchFunc(work, more.Part, func(w job.Work, part job.Part) int {
+		return slices.Index(job.Parts(), w.Part) - slices.Index(job.Parts(), part)
+	})
+	if !found {
+		return slices.Insert(work, i, more)
+	}
+	work[i].Files += more.Files
+	work[i].Bytes += more.Bytes
+	return work
+}
+
+// notePulled records that these files, which are all of some parts of an ended job, are safe with the user.
+// It returns the work that is left.
+func (j *Job) notePulled(ctx context.Context, status *job.Status, parts []job.Part, files []job.File) ([]job.Work, error) {
+	if len(files) > 0 {
+		for _, part := range parts {
+			if err := j.driver.MarkPartPulled(ctx, j.ID(), part); err != nil {
+				return nil, err
+			}
+		}
+	}
+	others := slices.DeleteFunc(job.Parts(), func(part job.Part) bool { return slices.Contains(parts, part) })
+	left, err := j.unpulled(ctx, status, others)
+	if err != nil || len(left) > 0 || len(files) == 0 && !status.Unpulled {
+		return left, err
+	}
+	return nil, j.driver.MarkPulled(ctx, j.ID())
+}
