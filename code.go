@@ -12,13 +12,14 @@ import (
 	"strings"
 
 	"github.com/stintml/stint/driver"
+	"github.com/stintml/stint/internal/archive"
 	"github.com/stintml/stint/internal/isolate"
 	"github.com/stintml/stint/internal/snapshot"
 	"github.com/stintml/stint/job"
 )
 
-// addCode snapshots the spec's folder and takes in its local inputs.
-func (s *shared) addCode(ctx context.Context, req *driver.Request, capabilities driver.Capabilities) error {
+// addCode snapshots the spec's folder and takes in its local inputs. No bundle holds any of the secret files.
+func (s *shared) addCode(ctx context.Context, req *driver.Request, capabilities driver.Capabilities, secretFiles []string) error {
 	spec := &req.Spec
 	if spec.Native != nil {
 		return nil
@@ -31,21 +32,41 @@ func (s *shared) addCode(ctx context.Context, req *driver.Request, capabilities 
 	if err != nil {
 		return err
 	}
+	b := &bundler{shared: s, req: req, secretFiles: secretFiles, times: archive.Timetable{}}
 	sameMachine := capabilities.Has(driver.SameMachine)
 	if sameMachine {
 		anchorLocalPaths(spec)
+		err = linkInputs(req, folder)
+	} else {
+		err = b.addInputs(ctx, folder)
 	}
-	if err := s.addInputs(ctx, req, folder, sameMachine); err != nil {
+	if err != nil {
 		return err
 	}
-	if spec.NoWorkdir || spec.Git != nil {
-		return nil
+	if !spec.NoWorkdir && spec.Git == nil {
+		spec.Workdir, req.Code.Folder = folder, folder
 	}
-	spec.Workdir, req.Code.Folder = folder, folder
-	if spec.InPlace {
-		return nil
+	if req.Code.Folder != "" && !spec.InPlace {
+		if err := b.addSnapshot(ctx, folder, sameMachine); err != nil {
+			return err
+		}
 	}
-	options := s.scanOptions("snapshot")
+	b.addTimes()
+	return nil
+}
+
+// bundler adds bundles to a request.
+type bundler struct {
+	*shared
+	req         *driver.Request
+	secretFiles []string
+	times       archive.Timetable
+}
+
+func (b *bundler) addSnapshot(ctx context.Context, folder string, sameMachine bool) error {
+	req, spec := b.req, &b.req.Spec
+	options := b.scanOptions("snapshot")
+	options.WithholdCredentials = !sameMachine
 	for _, in := range spec.Inputs {
 		options.Exclude = append(options.Exclude, in.Dest)
 		if info, err := os.Stat(in.Source); in.Scheme() == "" && err == nil && info.IsDir() && !within(folder, in.Source) {
@@ -64,22 +85,72 @@ func (s *shared) addCode(ctx context.Context, req *driver.Request, capabilities 
 	if err != nil {
 		return err
 	}
-	for _, warning := range code.Warnings {
-		s.options.Notify(warning)
-	}
+	b.add(archive.Self, code)
 	req.Code.Digest, req.Code.Commit, req.Code.Dirty = code.Digest, code.Commit, code.Dirty
-	req.Bundles = append(req.Bundles, driver.Bundle{Digest: code.Digest, Size: code.Size, Pack: code.Pack})
 	if sameMachine {
-		s.linkIgnored(req, slices.Sorted(slices.Values(append(venvs, code.Linkable...))))
+		b.linkIgnored(req, slices.Sorted(slices.Values(append(venvs, code.Linkable...))))
+	}
+
+	live := newLiveFolder(folder, func(name string) bool {
+		return code.Has(name) || slices.ContainsFunc(req.Code.Linked, func(linked string) bool { return within(name, linked) })
+	})
+	live.runFromCopy(spec)
+	if path, found := live.firstMention(spec); found {
+		b.notifyf("%s is in your folder, not in the job's copy, so it is not kept as it is now and what the job writes there is no result: use a relative path", path)
 	}
 	return nil
 }
 
-func (s *shared) scanOptions(task string) snapshot.Options {
+// addInputs bundles the local inputs for another machine.
+func (b *bundler) addInputs(ctx context.Context, folder string) error {
+	inputs, err := findInputs(&b.req.Spec, folder)
+	if err != nil {
+		return err
+	}
+	for _, in := range inputs {
+		data, err := snapshot.ScanInput(ctx, in.Source, b.scanOptions("input "+in.Dest))
+		if err != nil {
+			return err
+		}
+		b.add(in.Dest, data)
+		b.req.Code.Inputs = with(b.req.Code.Inputs, in.Dest, data.Digest)
+	}
+	return nil
+}
+
+// add takes in what is to be unpacked at a path of the working directory.
+func (b *bundler) add(dest string, content *snapshot.Snapshot) {
+	for _, warning := range content.Warnings {
+		if dest != archive.Self {
+			warning = "input " + dest + ": " + warning
+		}
+		b.options.Notify(warning)
+	}
+	b.req.Bundles = append(b.req.Bundles, driver.Bundle{Digest: content.Digest, Size: content.Size, Pack: content.Pack})
+	if times := content.Times(); len(times) > 0 {
+		b.times[dest] = times
+	}
+}
+
+// addTimes sends the files' times apart from their content, so that a touch does not send that again.
+func (b *bundler) addTimes() {
+	if len(b.times) == 0 {
+		return
+	}
+	bundle := driver.Bundle{Digest: b.times.Digest(), Pack: b.times.Pack}
+	for _, times := range b.times {
+		bundle.Size += int64(len(times))
+	}
+	b.req.Code.Times = bundle.Digest
+	b.req.Bundles = append(b.req.Bundles, bundle)
+}
+
+func (b *bundler) scanOptions(task string) snapshot.Options {
 	return snapshot.Options{
-		CacheDir: filepath.Join(s.paths.CacheDir, "snapshots"),
-		Exclude:  []string{s.paths.StateDir, s.paths.CacheDir},
-		Progress: s.progress(task),
+		CacheDir:    filepath.Join(b.paths.CacheDir, "snapshots"),
+		Exclude:     []string{b.paths.StateDir, b.paths.CacheDir},
+		SecretFiles: b.secretFiles,
+		Progress:    b.progress(task),
 	}
 }
 
@@ -110,29 +181,28 @@ func anchorLocalPaths(spec *job.Spec) {
 	}
 }
 
-// addInputs links the local inputs, or bundles them for another machine.
-func (s *shared) addInputs(ctx context.Context, req *driver.Request, folder string, link bool) error {
-	for i, in := range req.Spec.Inputs {
-		in.Dest = in.Destination()
-		if in.Scheme() == "" {
-			source, err := findInput(in.Source, folder)
-			if err != nil {
-				return err
-			}
-			if in.Source = source; link {
-				req.Links = with(req.Links, in.Dest, source)
-			} else {
-				data, err := snapshot.ScanInput(ctx, source, s.scanOptions("input "+in.Dest))
-				if err != nil {
-					return err
-				}
-				req.Code.Inputs = with(req.Code.Inputs, in.Dest, data.Digest)
-				req.Bundles = append(req.Bundles, driver.Bundle{Digest: data.Digest, Size: data.Size, Pack: data.Pack})
-			}
-		}
-		req.Spec.Inputs[i] = in
+// linkInputs links the local inputs for a job on this machine.
+func linkInputs(req *driver.Request, folder string) error {
+	inputs, err := findInputs(&req.Spec, folder)
+	for _, in := range inputs {
+		req.Links = with(req.Links, in.Dest, in.Source)
 	}
-	return nil
+	return err
+}
+
+// findInputs gives each input its destination and each local one its absolute path, and returns the local ones.
+func findInputs(spec *job.Spec, folder string) (local []job.Input, err error) {
+	for i := range spec.Inputs {
+		in := &spec.Inputs[i]
+		if in.Dest = in.Destination(); in.Scheme() != "" {
+			continue
+		}
+		if in.Source, err = findInput(in.Source, folder); err != nil {
+			return nil, err
+		}
+		local = append(local, *in)
+	}
+	return local, nil
 }
 
 // findInput looks in the current folder, as a shell's completion does, and then in the job's.

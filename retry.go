@@ -59,14 +59,11 @@ func (j *Job) Retry(ctx context.Context, options RetryOptions) (*Job, error) {
 	if old.Code != nil {
 		req.Code = *old.Code
 	}
-	if req.Code.Digest != "" {
-		req.Bundles = append(req.Bundles, driver.Bundle{Digest: req.Code.Digest})
-	}
-	for _, digest := range req.Code.Inputs {
+	for _, digest := range req.Code.Digests() {
 		req.Bundles = append(req.Bundles, driver.Bundle{Digest: digest})
 	}
 	if capabilities.Has(driver.SameMachine) {
-		if err := j.addInputs(ctx, req, req.Code.Folder, true); err != nil {
+		if err := linkInputs(req, req.Code.Folder); err != nil {
 			return nil, err
 		}
 		j.linkIgnored(req, req.Code.Linked)

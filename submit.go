@@ -106,6 +106,7 @@ func (c *Client) request(ctx context.Context, spec job.Spec, options SubmitOptio
 		target.Defaults = job.Spec{}
 	}
 	req := &driver.Request{Spec: overlay(target.Defaults, spec), Attached: options.Attached}
+	envFiles := req.Spec.EnvFiles
 	if err := mergeEnvFiles(&req.Spec); err != nil {
 		return nil, err
 	}
@@ -134,7 +135,7 @@ func (c *Client) request(ctx context.Context, spec job.Spec, options SubmitOptio
 	if err := c.resolveReferences(ctx, &req.Spec); err != nil {
 		return nil, err
 	}
-	return req, c.addCode(ctx, req, capabilities)
+	return req, c.addCode(ctx, req, capabilities, secretFiles(req, envFiles))
 }
 
 // resolveReferences replaces the names and prefixes of other jobs with their IDs.

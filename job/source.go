@@ -1,7 +1,9 @@
 package job
 
 import (
+	"maps"
 	"path"
+	"slices"
 	"strings"
 )
 
@@ -112,6 +114,14 @@ type Code struct {
 	Dirty bool `json:"dirty,omitempty"`
 	// Inputs maps the destination of each uploaded input to its digest.
 	Inputs map[string]string `json:"inputs,omitempty"`
+	// Times is the digest of the bundle that says when each file of the snapshot and the inputs was last changed.
+	Times string `json:"times,omitempty"`
 	// Linked lists the ignored paths of Folder, such as .venv, of which a local job gets its own version.
 	Linked []string `json:"linked,omitempty"`
+}
+
+// Digests returns the digest of each bundle that the job needs.
+func (c *Code) Digests() []string {
+	digests := append(slices.Sorted(maps.Values(c.Inputs)), c.Digest, c.Times)
+	return slices.DeleteFunc(digests, func(digest string) bool { return digest == "" })
 }

@@ -45,8 +45,8 @@ func (c *cluster) packCode(ctx context.Context, r *render.Job) error {
 		case bundle.Pack == nil:
 			packed.data, err = c.inlineBundleOf(ctx, r.Request.RetryOf, bundle.Digest)
 			packed.full = packed.data == nil
-		case c.storage.URI != "" && bundle.Digest != r.Request.Code.Digest:
-			packed.full = true // an input, which other jobs may share
+		case c.storage.URI != "" && !mayTravelInline(r, bundle.Digest):
+			packed.full = true
 		default:
 			if err = bundle.Pack(ctx, packed); packed.full {
 				err = nil
@@ -66,6 +66,12 @@ func (c *cluster) packCode(ctx context.Context, r *render.Job) error {
 		}
 	}
 	return nil
+}
+
+// mayTravelInline is false for an input, which other jobs may share. The files' times,
+// which come last, go where the rest went, so that they last as long.
+func mayTravelInline(r *render.Job, digest string) bool {
+	return digest == r.Request.Code.Digest || digest == r.Request.Code.Times && len(r.Uploads) == 0
 }
 
 // inlineBundleOf returns a bundle from another job's Secrets, or nil if that job had it in storage.

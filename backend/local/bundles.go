@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"io/fs"
-	"maps"
 	"os"
 	"path"
 	"slices"
@@ -26,21 +25,13 @@ const (
 
 var errCollected = errors.New("the bundle was collected")
 
-func (s *submission) digests() []string {
-	digests := slices.Collect(maps.Values(s.req.Code.Inputs))
-	if s.req.Code.Digest != "" {
-		digests = append(digests, s.req.Code.Digest)
-	}
-	return digests
-}
-
 func (d *localDriver) hasBundle(digest string) bool {
 	_, err := os.Stat(d.folder.Path(jobdir.Bundle(digest)))
 	return err == nil
 }
 
 func (s *submission) storeBundles(ctx context.Context) error {
-	for _, digest := range s.digests() {
+	for _, digest := range s.req.Code.Digests() {
 		if s.hasBundle(digest) {
 			continue
 		}
@@ -74,7 +65,7 @@ func (s *submission) storeBundle(ctx context.Context, bundle driver.Bundle) erro
 }
 
 func (s *submission) useBundles(tx *ledger.Tx) error {
-	for _, digest := range s.digests() {
+	for _, digest := range s.req.Code.Digests() {
 		if !s.hasBundle(digest) {
 			return errCollected
 		}

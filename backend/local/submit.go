@@ -58,7 +58,7 @@ func (s *submission) submit(ctx context.Context) (*job.Status, error) {
 		}
 	}
 	if err != nil {
-		_ = s.collect(context.WithoutCancel(ctx), l, s.digests(), []string{s.req.Spec.ID}) // the first failure is the one to report
+		_ = s.collect(context.WithoutCancel(ctx), l, s.req.Code.Digests(), []string{s.req.Spec.ID}) // the first failure is the one to report
 		return nil, err
 	}
 	if e.State != job.Held {

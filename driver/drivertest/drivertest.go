@@ -55,6 +55,8 @@ func Run(t *testing.T, h Harness) {
 		"LogsAsTheyCome":          logsAsTheyCome,
 		"Secrets":                 secrets,
 		"Snapshot":                snapshotAsSubmitted,
+		"SnapshotTimes":           timesAsSubmitted,
+		"SnapshotSecrets":         secretsStayOutOfTheSnapshot,
 		"ResultsOfAFailure":       resultsOfAFailure,
 		"PullWhileRunning":        pullWhileRunning,
 		"UnreadableFiles":         unreadableFiles,

@@ -9,13 +9,27 @@ import (
 	"os"
 	"runtime/debug"
 
+	"github.com/stintml/stint/internal/archive"
 	"github.com/stintml/stint/internal/jobdir"
 )
 
 // largeBundle is the packed size from which unpacking takes memory that is worth giving back.
 const largeBundle = 256 << 10
 
-func (a *agent) unpack(ctx context.Context, digest, dest string, extract func(context.Context, io.Reader, string) error) error {
+// extractor is [archive.Extract] or [archive.ExtractInput].
+type extractor func(ctx context.Context, r io.Reader, dest string, times archive.Times) error
+
+// unpack unpacks the job's code.
+func (a *agent) unpack(ctx context.Context, digest, dest string, extract extractor) error {
+	return a.unpackAs(ctx, archive.Self, digest, dest, extract)
+}
+
+// unpackAs unpacks the bundle that has that name in the working directory.
+func (a *agent) unpackAs(ctx context.Context, name, digest, dest string, extract extractor) error {
+	times, err := a.readTimes(ctx, name)
+	if err != nil {
+		return err
+	}
 	bundle, err := a.openBundle(ctx, digest)
 	if err != nil {
 		return err
@@ -23,11 +37,23 @@ func (a *agent) unpack(ctx context.Context, digest, dest string, extract func(co
 	defer bundle.Close()
 	const unlimited = 1 << 62
 	counted := &io.LimitedReader{R: bundle, N: unlimited}
-	err = extract(ctx, counted, dest)
+	err = extract(ctx, counted, dest, times)
 	if unlimited-counted.N >= largeBundle {
 		debug.FreeOSMemory()
 	}
 	return err
+}
+
+func (a *agent) readTimes(ctx context.Context, name string) (archive.Times, error) {
+	if a.plan.Code.Times == "" {
+		return nil, nil
+	}
+	bundle, err := a.openBundle(ctx, a.plan.Code.Times)
+	if err != nil {
+		return nil, err
+	}
+	defer bundle.Close()
+	return archive.ReadTimes(ctx, bundle, name)
 }
 
 func (a *agent) openBundle(ctx context.Context, digest string) (io.ReadCloser, error) {

@@ -26,7 +26,7 @@ func (at *attempt) placeInputs(ctx context.Context) ([]string, error) {
 		links = map[string]string{}
 	}
 	for name, digest := range a.plan.Code.Inputs {
-		steps[name] = func(dest string) error { return a.unpack(ctx, digest, dest, archive.ExtractInput) }
+		steps[name] = func(dest string) error { return a.unpackAs(ctx, name, digest, dest, archive.ExtractInput) }
 	}
 	for _, input := range a.plan.Spec.Inputs {
 		name := input.Destination()

@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/klauspost/compress/zstd"
 
@@ -31,33 +32,41 @@ const (
 
 // Extract unpacks a folder into dir, which is made if need be. Files that are
 // there already are replaced. Links are recreated wherever they point, but
-// nothing is written through one that leads out of dir.
-func Extract(ctx context.Context, r io.Reader, dir string) error {
-	return extract(ctx, r, dir, false)
+// nothing is written through one that leads out of dir. With no times, the archive's own hold.
+func Extract(ctx context.Context, r io.Reader, dir string, times Times) error {
+	return extract(ctx, r, dir, times, false)
 }
 
 // ExtractInput is like [Extract], but the archive may also hold a single file,
 // which becomes dest. A link at dest is replaced and not followed.
-func ExtractInput(ctx context.Context, r io.Reader, dest string) error {
+func ExtractInput(ctx context.Context, r io.Reader, dest string, times Times) error {
 	if info, err := os.Lstat(dest); err == nil && !info.IsDir() {
 		if err := os.Remove(dest); err != nil {
 			return err
 		}
 	}
-	return extract(ctx, r, filepath.Clean(dest), true)
+	return extract(ctx, r, filepath.Clean(dest), times, true)
 }
 
-func extract(ctx context.Context, r io.Reader, dest string, mayBeFile bool) error {
-	decoder, err := zstd.NewReader(contextReader{ctx, r},
+func newDecoder(ctx context.Context, r io.Reader) (*zstd.Decoder, error) {
+	return zstd.NewReader(contextReader{ctx, r},
 		zstd.WithDecoderConcurrency(1), zstd.WithDecoderLowmem(true), zstd.WithDecoderMaxWindow(maxWindow))
+}
+
+func extract(ctx context.Context, r io.Reader, dest string, times Times, mayBeFile bool) error {
+	decoder, err := newDecoder(ctx, r)
 	if err != nil {
 		return err
 	}
 	defer decoder.Close()
-	x := extractor{dest: dest, mayBeFile: mayBeFile, buffer: make([]byte, bufferSize)}
+	x := extractor{dest: dest, mayBeFile: mayBeFile, times: timeReader{rest: times}, folderTimes: map[string]time.Time{}, buffer: make([]byte, bufferSize)}
 	defer x.close()
 	if err := x.all(ctx, tar.NewReader(decoder)); err != nil {
 		return err
+	}
+	// A folder's time is set last, since each file that is made in it changes it.
+	for name, modified := range x.folderTimes {
+		_ = x.root.Chtimes(name, modified, modified) // some mounted stores keep no times
 	}
 	// The checksum follows the last entry.
 	switch _, err := io.CopyN(io.Discard, decoder, maxPadding); {
@@ -72,12 +81,14 @@ func extract(ctx context.Context, r io.Reader, dest string, mayBeFile bool) erro
 func damaged(err error) error { return fmt.Errorf("reading the archive: %w", err) }
 
 type extractor struct {
-	dest      string
-	mayBeFile bool
-	buffer    []byte
-	entries   int
-	size      int64
-	root      *os.Root
+	dest        string
+	mayBeFile   bool
+	buffer      []byte
+	entries     int
+	size        int64
+	times       timeReader
+	folderTimes map[string]time.Time
+	root        *os.Root
 	// parent is the folder of the latest entry, which is most often that of the next too.
 	parent     *os.Root
 	parentName string
@@ -134,6 +145,9 @@ func (x *extractor) entry(header *tar.Header, content io.Reader) error {
 	base := path.Base(name)
 	switch header.Typeflag {
 	case tar.TypeDir:
+		if modified := x.times.next(time.Time{}); !modified.IsZero() {
+			x.folderTimes[name] = modified
+		}
 		return parent.MkdirAll(base, 0o755)
 	case tar.TypeSymlink:
 		return replacing(parent, base, func() error { return parent.Symlink(header.Linkname, base) })
@@ -203,7 +217,8 @@ func (x *extractor) file(parent *os.Root, name string, header *tar.Header, conte
 		_ = parent.Remove(name)
 		return err
 	}
-	_ = parent.Chtimes(name, header.ModTime, header.ModTime)
+	modified := x.times.next(header.ModTime)
+	_ = parent.Chtimes(name, modified, modified)
 	return nil
 }
 

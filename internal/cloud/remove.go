@@ -90,8 +90,8 @@ func inUse(ctx context.Context, store storage.Store, read map[string]bool) (map[
 		if p == nil {
 			continue
 		}
-		read[ids[i]], used[jobdir.Bundle(p.Code.Digest)] = true, true
-		for _, digest := range p.Code.Inputs {
+		read[ids[i]] = true
+		for _, digest := range p.Code.Digests() {
 			used[jobdir.Bundle(digest)] = true
 		}
 		for _, agent := range p.Agents {

@@ -13,7 +13,7 @@ import (
 
 const (
 	// cacheMagic holds the version. A cache of any other is rebuilt, which loses nothing.
-	cacheMagic    = "stint stat cache 1\n"
+	cacheMagic    = "stint stat cache 2\n"
 	cacheSuffix   = ".stat"
 	cacheLifetime = 30 * 24 * time.Hour
 )
@@ -29,6 +29,7 @@ type cache struct {
 type cachedFile struct {
 	stat fileStat
 	sum  [sha256.Size]byte
+	kind kind
 }
 
 func cachePath(cacheDir, root string, isInput bool) string {
@@ -62,7 +63,7 @@ func loadCache(path string) cache {
 func decodeCache(data []byte) cache {
 	const (
 		headerSize = len(cacheMagic) + sha256.Size + 1
-		recordSize = 4*8 + sha256.Size + 2
+		recordSize = 4*8 + sha256.Size + 1 + 2
 	)
 	order, end := binary.LittleEndian, len(data)-4
 	if end < headerSize || string(data[:len(cacheMagic)]) != cacheMagic || checksum(data[:end]) != order.Uint32(data[end:]) {
@@ -84,6 +85,7 @@ func decodeCache(data []byte) cache {
 		c.files[string(rest[recordSize:next])] = cachedFile{
 			stat: fileStat{int64(order.Uint64(rest)), int64(order.Uint64(rest[8:])), int64(order.Uint64(rest[16:])), order.Uint64(rest[24:])},
 			sum:  [sha256.Size]byte(rest[32:]),
+			kind: kind(rest[recordSize-3]),
 		}
 		rest = rest[next:]
 	}
@@ -104,7 +106,8 @@ func encodeCache(state [sha256.Size]byte, dirty bool, entries []entry, scanStart
 		for _, field := range []uint64{uint64(e.stat.size), uint64(e.stat.modified), uint64(e.stat.changed), e.stat.inode} {
 			data = order.AppendUint64(data, field)
 		}
-		data = append(order.AppendUint16(append(data, e.sum[:]...), uint16(len(e.path))), e.path...)
+		data = append(append(data, e.sum[:]...), byte(e.kind))
+		data = append(order.AppendUint16(data, uint16(len(e.path))), e.path...)
 	}
 	return order.AppendUint32(data, checksum(data))
 }

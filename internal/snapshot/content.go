@@ -1,6 +1,7 @@
 package snapshot
 
 import (
+	"bytes"
 	"context"
 	"crypto/sha256"
 	"encoding/binary"
@@ -33,7 +34,7 @@ func (s *Snapshot) hashFiles(ctx context.Context, known cache) (int, error) {
 	for i := range s.entries {
 		e := &s.entries[i]
 		if cached, ok := known.files[e.path]; ok && cached.stat == e.stat {
-			e.sum = cached.sum
+			e.sum, e.kind = cached.sum, cached.kind
 		} else if e.mode.IsRegular() {
 			unknown = append(unknown, e)
 			meter.total += e.stat.size
@@ -47,8 +48,9 @@ func (s *Snapshot) hashFiles(ctx context.Context, known cache) (int, error) {
 	for range min(workers(), len(unknown)) {
 		group.Go(func() error {
 			buffer := make([]byte, 128<<10)
+			var small bytes.Buffer
 			for i := next.Add(1) - 1; i < int64(len(unknown)); i = next.Add(1) - 1 {
-				if err := s.hashFile(unknown[i], &meter, buffer); err != nil {
+				if err := s.hashFile(unknown[i], &meter, buffer, &small); err != nil {
 					return err
 				}
 			}
@@ -64,8 +66,8 @@ func (s *Snapshot) hashFiles(ctx context.Context, known cache) (int, error) {
 	return len(unknown), nil
 }
 
-// hashFile clears the path of a file that has gone since it was listed.
-func (s *Snapshot) hashFile(e *entry, meter *meter, buffer []byte) error {
+// hashFile clears the path of a file that has gone since it was listed. The buffers are the worker's.
+func (s *Snapshot) hashFile(e *entry, meter *meter, buffer []byte, small *bytes.Buffer) error {
 	f, err := openForReading(filepath.Join(s.root, e.path))
 	switch {
 	case errors.Is(err, fs.ErrNotExist) && e.path != archive.Self:
@@ -78,9 +80,15 @@ func (s *Snapshot) hashFile(e *entry, meter *meter, buffer []byte) error {
 	}
 	defer f.Close()
 	hash := sha256.New()
-	if e.stat.size, err = io.CopyBuffer(io.MultiWriter(hash, meter), io.LimitReader(f, e.stat.size), buffer); err != nil {
+	to := io.MultiWriter(hash, meter)
+	small.Reset()
+	if e.stat.size <= largestCredential {
+		to = io.MultiWriter(to, small)
+	}
+	if e.stat.size, err = io.CopyBuffer(to, io.LimitReader(f, e.stat.size), buffer); err != nil {
 		return err
 	}
+	e.kind = kindOf(small.Bytes())
 	hash.Sum(e.sum[:0])
 	return meter.ctx.Err()
 }

@@ -77,7 +77,7 @@ func TestShipsWhatGitLists(t *testing.T) {
 		write(t, os.Getenv("HOME"), "global rules="+g.rules())
 		git(t, top, append([]string{"update-index", "--add", "--index-version", g.pick("2", "4"), "--"}, files[:4]...)...)
 		for _, dir := range []string{top, filepath.Join(top, "a")} {
-			same(t, fmt.Sprintf("seed %d in %s with %q", seed, dir, rules), withoutGit(t, dir, Options{}).files(), gitLists(t, dir))
+			same(t, fmt.Sprintf("seed %d in %s with %q", seed, dir, rules), mustScan(t, dir, Options{}).files(), gitLists(t, dir))
 		}
 	}
 }
@@ -111,6 +111,13 @@ func TestKindsOfRepository(t *testing.T) {
 			write(t, dir, "a.tmp")
 			return dir
 		},
+		"a configuration for one remote": func(t *testing.T, dir string) string {
+			git(t, dir, "remote", "add", "origin", "https://example.org/lab/project")
+			write(t, os.Getenv("HOME"), ".gitconfig=[includeIf \"hasconfig:remote.*.url:https://example.org/**\"]\npath = lab",
+				"lab=[core]\nexcludesFile = ~/rules", "rules=*.tmp")
+			write(t, dir, "a.tmp")
+			return dir
+		},
 		"the default global rules": func(t *testing.T, dir string) string {
 			write(t, os.Getenv("HOME"), ".config/git/ignore=*.tmp")
 			write(t, dir, "a.tmp")
@@ -125,14 +132,14 @@ func TestKindsOfRepository(t *testing.T) {
 			git(t, dir, "add", ".gitignore")
 			git(t, dir, "commit", "-qm", "ignore")
 			dir = prepare(t, dir)
-			s := withoutGit(t, dir, Options{})
+			s := mustScan(t, dir, Options{})
 			same(t, "files", s.files(), gitLists(t, dir))
 			same(t, "commit", s.Commit, git(t, dir, "rev-parse", "HEAD"))
 		})
 	}
 }
 
-func TestSplitIndexIsLeftToGit(t *testing.T) {
+func TestSplitIndex(t *testing.T) {
 	dir := project(t)
 	write(t, dir, "kept.log", ".env")
 	commitAll(t, dir)
@@ -172,11 +179,54 @@ func TestDirtyAgreesWithGit(t *testing.T) {
 	} {
 		step.change()
 		want := []any{git(t, dir, "rev-parse", "HEAD"), step.dirty}
-		first, unchanged := mustScan(t, dir, opts), withoutGit(t, dir, opts)
+		first, unchanged := mustScan(t, dir, opts), mustScan(t, dir, opts)
 		same(t, fmt.Sprint("step ", i), []any{first.Commit, first.Dirty}, want)
 		same(t, fmt.Sprint("step ", i, " from the cache"), []any{unchanged.Commit, unchanged.Dirty}, want)
 	}
-	same(t, "dirty when git cannot tell", withoutGit(t, dir, Options{}).Dirty, true)
+}
+
+func TestWithoutGitTheRulesStillHold(t *testing.T) {
+	dir := project(t)
+	write(t, dir, "m.py", "kept.log")
+	commitAll(t, dir)
+	write(t, dir, ".gitignore=*.log", "a.tmp", "private", ".git/info/exclude=private")
+	write(t, os.Getenv("HOME"), ".config/git/ignore=*.tmp")
+	s := withoutGit(t, dir, Options{})
+	same(t, "files", s.files(), []string{".gitignore", "m.py"})
+	warns(t, s, "git could not say what it tracks")
+}
+
+func warns(t *testing.T, s *Snapshot, texts ...string) {
+	t.Helper()
+	same(t, fmt.Sprintf("the number of warnings in %q", s.Warnings), len(s.Warnings), len(texts))
+	for i, text := range texts {
+		if !strings.Contains(s.Warnings[i], text) {
+			t.Errorf("the warning %q lacks %q", s.Warnings[i], text)
+		}
+	}
+}
+
+func TestContentThatWasNeverFetchedIsNamed(t *testing.T) {
+	dir := project(t)
+	const pointer = "=version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\nsize 12345\n"
+	write(t, dir, "a.bin"+pointer, "b.bin"+pointer, "lib/", "out/")
+	commitAll(t, dir)
+	git(t, dir, "update-index", "--add", "--cacheinfo", "160000,"+git(t, dir, "rev-parse", "HEAD")+",lib")
+	s := mustScan(t, dir, Options{})
+	warns(t, s, `"a.bin" and 1 more are Git LFS pointers`, `the submodule "lib" is empty`)
+	same(t, "the cached kind", decodeCache(encodeCache([32]byte{}, false, s.entries, time.Now().Add(time.Hour))).files["a.bin"].kind, lfsPointer)
+}
+
+func TestUntrackedCredentialsAreWithheld(t *testing.T) {
+	dir := project(t)
+	const key = "=-----BEGIN OPENSSH PRIVATE KEY-----\nb3Bl\n"
+	write(t, dir, "tests/fixture.pem"+key)
+	commitAll(t, dir)
+	write(t, dir, ".stintignore=!/asked/.env", "asked/.env", ".env.example", "ca.pem=-----BEGIN CERTIFICATE-----", "parse.py=HEADER "+key,
+		".env", "sub/.env.local", "deploy"+key, "id_rsa", `account.json={"private_key": "-----BEGIN PRIVATE KEY-----"}`)
+	s := mustScan(t, dir, Options{WithholdCredentials: true})
+	same(t, "files", s.files(), []string{".env.example", ".stintignore", "asked/.env", "ca.pem", "parse.py", "tests/fixture.pem"})
+	warns(t, s, "!.env in .stintignore", "account.json", "deploy", "id_rsa", "sub/.env.local")
 }
 
 func TestNoPatternTakesLong(t *testing.T) {
@@ -205,26 +255,12 @@ func FuzzRules(f *testing.F) {
 	})
 }
 
-func FuzzGitFiles(f *testing.F) {
-	dir := project(f)
-	write(f, dir, "a/b", "a/c")
-	commitAll(f, dir)
-	for _, version := range []string{"2", "4"} {
-		git(f, dir, "update-index", "--index-version", version)
-		index, err := os.ReadFile(filepath.Join(dir, ".git/index"))
-		check(f, err)
-		f.Add(index)
-	}
-	f.Add([]byte("[a \"b\"]\nc = \"d\\\n\" ;e\nf\n"))
+func FuzzCache(f *testing.F) {
 	f.Add(encodeCache([32]byte{}, true, []entry{{path: "a"}}, time.Now()))
 	f.Fuzz(func(t *testing.T, data []byte) {
-		paths, _ := parseIndex(data, 20)
-		found := len(paths) + len(decodeCache(data).files)
-		for range parseConfig(string(data)) {
-			found++
-		}
-		if found > len(data) {
+		if found := len(decodeCache(data).files); found > len(data) {
 			t.Errorf("%d items in %d bytes", found, len(data))
 		}
+		kindOf(data)
 	})
 }

@@ -79,7 +79,7 @@ func (s *scope) load(ctx context.Context, abs string, mayExist func(name string)
 			if err != nil {
 				return err
 			}
-			if s.repo.tracks(strings.TrimSuffix(s.dir[len(s.repoDir):], "/")) {
+			if s.ignoredBy != nil && s.isSubmodule() {
 				s.ignoredBy = nil
 			}
 			s.repo, s.repoDir, s.git = repo, s.dir, repo.excludes.rebased(s.dir)
@@ -102,6 +102,18 @@ func (s *scope) load(ctx context.Context, abs string, mayExist func(name string)
 	return nil
 }
 
+// isSubmodule reports whether git tracks the scope's folder itself.
+func (s scope) isSubmodule() bool {
+	return s.repo.tracks(strings.TrimSuffix(s.dir[len(s.repoDir):], "/"))
+}
+
+// asksFor reports whether git tracks a file of the scope's folder, or .stintignore names it with a !.
+func (s scope) asksFor(name string) bool {
+	path := s.dir + name
+	own := s.stint.decide(path, false)
+	return own != nil && own.negated || s.repo.tracks(path[len(s.repoDir):])
+}
+
 func (f *ruleFile) rebased(base string) *ruleFile {
 	if f == nil {
 		return nil
@@ -117,7 +129,7 @@ func (s scope) judge(name string, isDir bool) (inner scope, ignoredBy *rule) {
 		return s, own
 	}
 	inRepo := path[len(s.repoDir):]
-	if !isDir && (own != nil || s.whole || s.repo.tracks(inRepo)) {
+	if !isDir && (own != nil || s.whole) {
 		return s, nil
 	}
 	by := s.ignoredBy
@@ -127,6 +139,9 @@ func (s scope) judge(name string, isDir bool) (inner scope, ignoredBy *rule) {
 		}
 	}
 	if !isDir {
+		if by != nil && s.repo.tracks(inRepo) {
+			return s, nil
+		}
 		return s, by
 	}
 	s.dir, s.ignoredBy = path+"/", by

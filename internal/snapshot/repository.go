@@ -1,10 +1,8 @@
 package snapshot
 
 import (
-	"bytes"
 	"cmp"
 	"context"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -13,22 +11,23 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/stintml/stint/internal/textfile"
 )
 
-// repository is what a snapshot needs of git, read from git's own files.
-// Outside a repository it has only the user's global ignore rules.
+// repository is what a snapshot needs of git. Outside a repository it has only the user's global ignore rules.
 type repository struct {
-	top string
-	// gitDir and commonDir differ in a linked work tree.
-	gitDir, commonDir string
-	ignoreCase        bool
-	excludes          *ruleFile
-	// tracked is sorted.
-	tracked []string
-	// indexSum changes whenever the index does.
-	indexSum string
+	top, gitDir string
+	ignoreCase  bool
+	excludes    *ruleFile
+	// tracked returns the sorted paths of the index. Listing a large one takes
+	// a while, so git is asked only when a rule would leave something out.
+	tracked func() []string
+	// trackedErr is set if git was asked that and could not say.
+	trackedErr error
 }
 
 func findRepository(ctx context.Context, dir string) (*repository, error) {
@@ -56,110 +55,97 @@ func gitDirOf(dir string) string {
 
 func openRepository(ctx context.Context, top, gitDir string) (*repository, error) {
 	r := &repository{top: top, gitDir: gitDir}
+	r.tracked = sync.OnceValue(func() []string { return r.listTracked(ctx) })
+	files := []string{r.readConfig(ctx)}
 	if gitDir != "" {
-		r.commonDir = resolve(gitDir, readLine(filepath.Join(gitDir, "commondir")))
-	}
-	config := loadConfig(r.gitDir, r.commonDir)
-	r.ignoreCase = config.isTrue("core.ignorecase")
-	global, set := config["core.excludesfile"]
-	if !set {
-		global = userConfigPath("ignore")
-	}
-	files := []string{global}
-	if gitDir != "" {
-		files = append(files, filepath.Join(r.commonDir, "info", "exclude"))
+		// A linked work tree shares this file with the main one.
+		commonDir := resolve(gitDir, readLine(filepath.Join(gitDir, "commondir")))
+		files = append(files, filepath.Join(commonDir, "info", "exclude"))
 	}
 	for _, file := range files {
 		if file == "" {
 			continue
 		}
-		file = textfile.Resolve(top, file)
+		file = resolve(top, file)
 		text, err := readText(file)
 		if err != nil && !errors.Is(err, fs.ErrPermission) {
 			return nil, err
 		}
 		r.excludes = parseRules(r.excludes, file, "", text, r.ignoreCase)
 	}
-	if gitDir == "" {
-		return r, nil
-	}
-	return r, r.readIndex(ctx, config["extensions.objectformat"] == "sha256")
+	return r, nil
 }
 
-func (r *repository) readIndex(ctx context.Context, sha256 bool) error {
-	data, err := os.ReadFile(filepath.Join(r.gitDir, "index"))
-	if errors.Is(err, fs.ErrNotExist) {
+// readConfig sets ignoreCase, and returns the file of the user's global ignore rules.
+// Where neither is set, or there is no git to ask, git's defaults hold.
+func (r *repository) readConfig(ctx context.Context) (excludesFile string) {
+	get := func(kind, key string) string {
+		value, _ := askGit(ctx, r.top, "config", "-z", kind, "--get", key)
+		return strings.TrimSuffix(value, "\x00")
+	}
+	set, _ := askGit(ctx, r.top, "config", "--name-only", "--get-regexp", `^core\.(excludesfile|ignorecase)$`)
+	r.ignoreCase = strings.Contains(set, "ignorecase") && get("--bool", "core.ignoreCase") == "true"
+	if strings.Contains(set, "excludesfile") {
+		return get("--path", "core.excludesFile")
+	}
+	return filepath.Join(cmp.Or(os.Getenv("XDG_CONFIG_HOME"), textfile.ExpandHome("~/.config")), "git", "ignore")
+}
+
+func (r *repository) listTracked(ctx context.Context) []string {
+	if r.gitDir == "" {
 		return nil
 	}
-	if err == nil {
-		hashSize := 20
-		if sha256 {
-			hashSize = 32
-		}
-		r.indexSum = fmt.Sprint(len(data), checksum(data))
-		if r.tracked, err = parseIndex(data, hashSize); err == nil {
-			return nil
-		}
-	}
-	out, gitErr := r.git(ctx, r.top, "ls-files", "-z")
-	if gitErr != nil {
-		return fmt.Errorf("cannot tell which files git tracks in %s: %w, and `git ls-files` failed: %w", r.top, err, gitErr)
-	}
-	r.tracked = strings.Split(strings.TrimSuffix(out, "\x00"), "\x00")
-	return nil
+	var out string
+	out, r.trackedErr = askGit(ctx, r.top, "ls-files", "-z")
+	return strings.FieldsFunc(out, func(c rune) bool { return c == 0 })
 }
 
 func (r *repository) tracks(path string) bool {
-	_, found := slices.BinarySearch(r.tracked, path)
+	_, found := slices.BinarySearch(r.tracked(), path)
 	return found
 }
 
 func (r *repository) tracksBelow(dir string) bool {
 	dir += "/"
-	i, _ := slices.BinarySearch(r.tracked, dir)
-	return i < len(r.tracked) && strings.HasPrefix(r.tracked[i], dir)
+	tracked := r.tracked()
+	i, _ := slices.BinarySearch(tracked, dir)
+	return i < len(tracked) && strings.HasPrefix(tracked[i], dir)
 }
 
-// commit returns what HEAD names, or "" if there is no commit yet.
+// commit returns what HEAD names, or "" if there is no commit yet or no git.
 func (r *repository) commit(ctx context.Context) string {
 	if r.gitDir == "" {
 		return ""
 	}
-	head := readLine(filepath.Join(r.gitDir, "HEAD"))
-	if ref, ok := strings.CutPrefix(head, "ref: "); ok {
-		head = cmp.Or(readLine(filepath.Join(r.commonDir, ref)), r.packedRef(ref))
-	}
-	if _, err := hex.DecodeString(head); err == nil && head != "" {
-		return head
-	}
-	// References may also be symbolic, or kept in a reftable.
-	out, _ := r.git(ctx, r.top, "rev-parse", "--quiet", "--verify", "HEAD")
+	out, _ := askGit(ctx, r.top, "rev-parse", "--quiet", "--verify", "HEAD")
 	return strings.TrimSpace(out)
 }
 
-func (r *repository) packedRef(ref string) string {
-	data, _ := os.ReadFile(filepath.Join(r.commonDir, "packed-refs"))
-	before, _, found := bytes.Cut(data, []byte(" "+ref+"\n"))
-	if !found {
-		return ""
-	}
-	return string(before[bytes.LastIndexByte(before, '\n')+1:])
+// indexStamp changes whenever the index does, since git replaces the file.
+func (r *repository) indexStamp() string {
+	var st unix.Stat_t
+	_ = unix.Stat(filepath.Join(r.gitDir, "index"), &st) // a missing one has a stamp too
+	return fmt.Sprint(fileEntry("", &st).stat)
 }
 
-// dirty asks git, which alone knows its filters, whether dir differs from HEAD.
-func (r *repository) dirty(ctx context.Context, dir string) (bool, error) {
-	out, err := r.git(ctx, dir, "status", "--porcelain", "--untracked-files=normal", "--", ".")
+// dirty reports whether dir differs from HEAD.
+func dirty(ctx context.Context, dir string) (bool, error) {
+	out, err := askGit(ctx, dir, "status", "--porcelain", "--untracked-files=normal", "--", ".")
 	return out != "", err
 }
 
-func (r *repository) git(ctx context.Context, dir string, args ...string) (string, error) {
+func askGit(ctx context.Context, dir string, args ...string) (string, error) {
 	cmd := exec.CommandContext(ctx, "git", append([]string{"--no-optional-locks", "-C", dir}, args...)...)
 	// Inside a git hook these name another repository.
 	cmd.Env = slices.DeleteFunc(os.Environ(), func(entry string) bool {
 		name, _, _ := strings.Cut(entry, "=")
-		return name == "GIT_DIR" || name == "GIT_WORK_TREE" || name == "GIT_INDEX_FILE" || name == "GIT_COMMON_DIR"
+		return slices.Contains([]string{"GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_CONFIG"}, name)
 	})
 	out, err := cmd.Output()
+	if exit, ok := errors.AsType[*exec.ExitError](err); ok && len(exit.Stderr) > 0 {
+		reason, _, _ := strings.Cut(string(exit.Stderr), "\n")
+		return "", errors.New(reason)
+	}
 	return string(out), err
 }
 

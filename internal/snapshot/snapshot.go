@@ -1,7 +1,7 @@
 // Package snapshot decides which files of a folder a job gets, identifies them
 // by content, and packs them.
 //
-// It ships what `git ls-files -co --exclude-standard` lists, without needing git,
+// It ships what `git ls-files -co --exclude-standard` lists,
 // and also empty folders and what is in submodules. A .stintignore has the same
 // syntax as a .gitignore and the last word.
 package snapshot
@@ -14,6 +14,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -33,6 +34,10 @@ type Options struct {
 	// Exclude holds files and folders that are never shipped, such as stint's
 	// own state and the job's inputs. Relative ones start at the scanned folder.
 	Exclude []string
+	// SecretFiles are never shipped, under any name.
+	SecretFiles []string
+	// WithholdCredentials leaves out, with a warning, untracked files such as .env and private keys.
+	WithholdCredentials bool
 	// Progress is told of the bytes read, first by the scan and then, from 0 again, by each Pack.
 	// It is called often, by one goroutine at a time.
 	Progress func(done, total int64)
@@ -46,7 +51,7 @@ type Snapshot struct {
 	Size int64
 	// Commit is the folder's git commit, if it has one.
 	Commit string
-	// Dirty reports that the folder differs from Commit, or that git is not there to tell.
+	// Dirty reports that the folder differs from Commit, or that git could not tell.
 	Dirty bool
 	// Linkable holds the ignored top-level .venv, venv, .env and data, as relative
 	// paths. Of one that is partly shipped, it holds the ignored parts.
@@ -80,6 +85,12 @@ func scan(ctx context.Context, path string, opts Options, w *walker) (_ *Snapsho
 	loaded := make(chan cache, 1)
 	go func() { loaded <- loadCache(s.cachePath) }()
 
+	for _, file := range opts.SecretFiles {
+		var st unix.Stat_t
+		if unix.Stat(file, &st) == nil {
+			w.secrets = append(w.secrets, identityOf(&st))
+		}
+	}
 	top, err := w.list(ctx, append([]string{opts.CacheDir}, opts.Exclude...))
 	if err != nil {
 		return nil, err
@@ -90,13 +101,19 @@ func scan(ctx context.Context, path string, opts Options, w *walker) (_ *Snapsho
 	if err != nil {
 		return nil, err
 	}
+	hashed := s.entries
+	if opts.WithholdCredentials {
+		s.withholdCredentials(top)
+	}
+	s.noteLFSPointers()
+	s.collectWarnings(top)
 	s.Digest = digest(s.entries)
 	for i := range s.entries {
 		s.Size += s.entries[i].stat.size
 	}
 	state := s.describeCommit(ctx, top.scope.repo, known)
 	if s.cachePath != "" && (read > 0 || state != known.state) {
-		saveCache(s.cachePath, encodeCache(state, s.Dirty, s.entries, start))
+		saveCache(s.cachePath, encodeCache(state, s.Dirty, hashed, start))
 	}
 	return s, ctx.Err()
 }
@@ -114,6 +131,8 @@ func (w *walker) list(ctx context.Context, exclude []string) (*folder, error) {
 		return nil, job.Errorf(job.ErrInvalid, "%s is not a folder", w.root)
 	case kind != unix.S_IFREG:
 		return nil, job.Errorf(job.ErrInvalid, "%s is not a file or a folder", w.root)
+	case w.isSecret(&st):
+		return nil, job.Errorf(job.ErrInvalid, "%s holds the job's secrets, so it cannot also be an input, which stays in the target's storage: read them from the job's environment", w.root)
 	case st.Size > w.limits.size:
 		return nil, job.Errorf(job.ErrInvalid, "%s is %s, over the limit of %s. %s",
 			w.root, formatSize(st.Size), formatSize(w.limits.size), w.limits.wayOut)
@@ -162,17 +181,47 @@ func (s *Snapshot) collect(top *folder, w *walker) {
 	s.entries = make([]entry, 0, w.count.Load())
 	top.each(func(f *folder) {
 		if f != top && f.scope.ignoredBy == nil {
-			s.entries = append(s.entries, entry{path: strings.TrimSuffix(f.path, "/"), mode: fs.ModeDir})
+			s.entries = append(s.entries, entry{path: strings.TrimSuffix(f.path, "/"), mode: fs.ModeDir, stat: fileStat{modified: f.modified}})
 		}
 		s.entries = append(s.entries, f.entries...)
+	})
+}
+
+func (s *Snapshot) collectWarnings(top *folder) {
+	seen := map[*repository]bool{nil: true}
+	top.each(func(f *folder) {
 		s.Warnings = append(s.Warnings, f.warnings...)
+		repo := f.scope.repo
+		if !seen[repo] && repo.trackedErr != nil {
+			s.Warnings = append(s.Warnings, fmt.Sprintf(
+				"git could not say what it tracks in %s (%v), so even a tracked file is left out if an ignore rule matches it", repo.top, repo.trackedErr))
+		}
+		seen[repo] = true
 	})
 	if more := len(s.Warnings) - maxWarnings; more > 1 {
 		s.Warnings = append(s.Warnings[:maxWarnings], fmt.Sprintf("%d more warnings about the folder are not shown", more))
 	}
 }
 
-// describeCommit sets Commit and Dirty. It runs git only if something has changed since known was saved.
+// Has reports whether the snapshot holds a file or folder, or a link that the path leads through.
+func (s *Snapshot) Has(path string) bool {
+	return slices.ContainsFunc(s.entries, func(e entry) bool {
+		return e.path == path || e.link != "" && !filepath.IsAbs(e.link) && strings.HasPrefix(path, e.path+"/")
+	})
+}
+
+// Times returns when each file and folder was last changed, which the digest does not cover.
+func (s *Snapshot) Times() archive.Times {
+	times := make([]int64, 0, len(s.entries))
+	for i := range s.entries {
+		if e := &s.entries[i]; e.link == "" {
+			times = append(times, e.stat.modified)
+		}
+	}
+	return archive.EncodeTimes(times)
+}
+
+// describeCommit sets Commit and Dirty. It runs `git status` only if something has changed since known was saved.
 func (s *Snapshot) describeCommit(ctx context.Context, repo *repository, known cache) (state [sha256.Size]byte) {
 	if repo == nil {
 		return state
@@ -180,13 +229,13 @@ func (s *Snapshot) describeCommit(ctx context.Context, repo *repository, known c
 	if s.Commit = repo.commit(ctx); s.Commit == "" {
 		return state
 	}
-	state = sha256.Sum256([]byte(s.Digest + s.Commit + repo.indexSum))
+	state = sha256.Sum256([]byte(s.Digest + s.Commit + repo.indexStamp()))
 	if state == known.state {
 		s.Dirty = known.dirty
 		return state
 	}
 	var err error
-	if s.Dirty, err = repo.dirty(ctx, s.root); err != nil {
+	if s.Dirty, err = dirty(ctx, s.root); err != nil {
 		s.Dirty = true
 		return [sha256.Size]byte{}
 	}

@@ -107,7 +107,7 @@ func unpack(t *testing.T, s *Snapshot) string {
 	var packed bytes.Buffer
 	check(t, s.Pack(t.Context(), &packed))
 	dest := filepath.Join(t.TempDir(), "copy")
-	check(t, archive.ExtractInput(t.Context(), &packed, dest))
+	check(t, archive.ExtractInput(t.Context(), &packed, dest, s.Times()))
 	return dest
 }
 
@@ -235,6 +235,42 @@ func TestDigestFollowsContentAlone(t *testing.T) {
 		}
 		seen[digest] = true
 	}
+}
+
+func TestStoredBundleGetsTheTimesOfALaterScan(t *testing.T) {
+	dir := project(t)
+	write(t, dir, "a=1", "link->a", "sub/b=2", "z=3")
+	var stored, table bytes.Buffer
+	check(t, mustScan(t, dir, Options{}).Pack(t.Context(), &stored))
+	want := map[string]time.Time{"a": time.Unix(9, 1), "sub": time.Unix(7, 0), "sub/b": time.Unix(9, 2), "z": time.Unix(-5, 0)}
+	for name, modified := range want {
+		check(t, os.Chtimes(filepath.Join(dir, name), modified, modified))
+	}
+	check(t, archive.Timetable{"input": {1}, archive.Self: mustScan(t, dir, Options{}).Times()}.Pack(t.Context(), &table))
+	times, err := archive.ReadTimes(t.Context(), &table, archive.Self)
+	check(t, err)
+	copied := t.TempDir()
+	check(t, archive.Extract(t.Context(), &stored, copied, times))
+	for name, modified := range want {
+		info, err := os.Stat(filepath.Join(copied, name))
+		check(t, err)
+		same(t, name, info.ModTime(), modified)
+	}
+}
+
+func TestSecretFileIsShippedUnderNoName(t *testing.T) {
+	dir := project(t)
+	write(t, dir, "keys/secrets.env=TOKEN=1", "named->keys/secrets.env", "input/link->../keys/secrets.env", "input/rows")
+	check(t, os.Link(filepath.Join(dir, "keys/secrets.env"), filepath.Join(dir, ".env")))
+	opts := Options{SecretFiles: []string{filepath.Join(dir, "named")}}
+	s := mustScan(t, dir, opts)
+	same(t, "files", s.files(), []string{"input/link", "input/rows", "named"})
+	same(t, "what a local job gets", s.Linkable, []string{".env"})
+	s, err := ScanInput(t.Context(), filepath.Join(dir, "input"), opts)
+	check(t, err)
+	same(t, "the input's files", s.files(), []string{"rows"})
+	_, err = ScanInput(t.Context(), filepath.Join(dir, ".env"), opts)
+	refused(t, err, "cannot also be an input")
 }
 
 func TestUnchangedFilesAreNotReadAgain(t *testing.T) {

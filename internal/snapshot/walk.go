@@ -36,6 +36,7 @@ type entry struct {
 	// path is slash-separated and relative to the scanned folder.
 	path string
 	mode fs.FileMode
+	kind kind
 	link string
 	stat fileStat
 	sum  [sha256.Size]byte
@@ -51,10 +52,18 @@ func fileEntry(path string, st *unix.Stat_t) entry {
 	return entry{path: path, mode: fs.FileMode(st.Mode).Perm(), stat: fileStat{st.Size, st.Mtim.Nano(), st.Ctim.Nano(), st.Ino}}
 }
 
+// identity is the same for every name of a file.
+type identity struct{ device, inode uint64 }
+
+func identityOf(st *unix.Stat_t) identity {
+	return identity{uint64(st.Dev), st.Ino} //nolint:unconvert // it is narrower on macOS
+}
+
 // folder is one folder of a walk. Only the worker that visits it writes to it.
 type folder struct {
 	// path has a final slash, unless it is the top.
 	path     string
+	modified int64
 	scope    scope
 	entries  []entry
 	children []*folder
@@ -69,6 +78,7 @@ type walker struct {
 	// isInput turns the ignore rules off.
 	isInput bool
 	exclude map[string]bool
+	secrets []identity
 	limits  limits
 
 	size, count atomic.Int64
@@ -131,10 +141,18 @@ func (w *walker) visit(ctx context.Context, f *folder) error {
 	}
 	dir := os.NewFile(uintptr(fd), abs)
 	defer dir.Close()
+	var st unix.Stat_t
+	if err := unix.Fstat(fd, &st); err != nil {
+		return &fs.PathError{Op: "stat", Path: abs, Err: err}
+	}
+	f.modified = st.Mtim.Nano()
 	for first := true; !w.cutShort.Load() && ctx.Err() == nil; first = false {
 		// A short batch need not be the last: ReadDir leaves out a file that goes while it is listed.
 		batch, err := dir.ReadDir(listBatch)
 		if errors.Is(err, io.EOF) {
+			if first && !w.isInput && f.scope.isSubmodule() {
+				f.warnings = append(f.warnings, fmt.Sprintf("the submodule %q is empty, and so is the job's copy: run `git submodule update --init --recursive`", strings.TrimSuffix(f.path, "/")))
+			}
 			break
 		} else if err != nil {
 			return err
@@ -183,9 +201,7 @@ func (w *walker) add(f *folder, fd int, d fs.DirEntry) error {
 	if !w.isInput {
 		var ignoredBy *rule
 		if inner, ignoredBy = f.scope.judge(name, d.IsDir()); ignoredBy != nil {
-			if mayBeLinked(path) && len(f.ignored) <= maxLinks {
-				f.ignored = append(f.ignored, path)
-			}
+			f.ignore(path)
 			return nil
 		}
 	}
@@ -199,11 +215,30 @@ func (w *walker) add(f *folder, fd int, d fs.DirEntry) error {
 	}
 	switch st.Mode & unix.S_IFMT {
 	case unix.S_IFREG:
-		f.entries = append(f.entries, fileEntry(path, &st))
+		w.addFile(f, path, &st)
 	case unix.S_IFLNK:
 		return w.addLink(f, path)
 	}
 	return nil
+}
+
+func (f *folder) ignore(path string) {
+	if mayBeLinked(path) && len(f.ignored) <= maxLinks {
+		f.ignored = append(f.ignored, path)
+	}
+}
+
+func (w *walker) isSecret(st *unix.Stat_t) bool { return slices.Contains(w.secrets, identityOf(st)) }
+
+func (w *walker) addFile(f *folder, path string, st *unix.Stat_t) {
+	if !w.isSecret(st) {
+		f.entries = append(f.entries, fileEntry(path, st))
+		return
+	}
+	f.warnings = append(f.warnings, fmt.Sprintf("%q holds the job's secrets, so it is not stored with the job", path))
+	if !w.isInput {
+		f.ignore(path)
+	}
 }
 
 // addLink never follows a link to a folder, so a loop does no harm.
@@ -223,7 +258,7 @@ func (w *walker) addLink(f *folder, path string) error {
 			}
 		} else if w.isInput && unix.Stat(abs, &st) == nil && st.Mode&unix.S_IFMT == unix.S_IFREG {
 			// Model and data caches are folders of such links.
-			f.entries = append(f.entries, fileEntry(path, &st))
+			w.addFile(f, path, &st)
 			return nil
 		} else {
 			f.warnings = append(f.warnings, fmt.Sprintf(

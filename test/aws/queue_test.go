@@ -142,8 +142,8 @@ func TestSweepKeepsToTheSubmitRateAndUploadsOnce(t *testing.T) {
 		t.Errorf("the counts are %v", status.Sweep.Counts)
 	}
 	a.stint(0, "prune", "--older-than", "0s")
-	if len(a.stored("bundles")) != 1 || len(a.stored("agents")) != 1 || len(a.stored("batch")) != 1 {
-		t.Errorf("the waiting job should be all that is left, with its code: %q", a.stored(""))
+	if len(a.stored("bundles")) != 2 || len(a.stored("agents")) != 1 || len(a.stored("batch")) != 1 {
+		t.Errorf("the waiting job should be all that is left, with its code and its times: %q", a.stored(""))
 	}
 	check(t, single.Cancel(a.ctx, ""))
 	a.stint(0, "prune", "--older-than", "0s")

@@ -14,6 +14,7 @@ import (
 
 	"github.com/creack/pty"
 
+	"github.com/stintml/stint/internal/jobdir"
 	"github.com/stintml/stint/job"
 	"github.com/stintml/stint/test/testbed/cluster"
 )
@@ -97,13 +98,14 @@ func TestLargeCodeNeedsStorageAndIsUploadedOnce(t *testing.T) {
 	bare.contains(bare.fails(job.ExitStint, "run", "--", "true"), "4MiB", "storage")
 	u.equal(u.stint("run", "--id", "one", "--", "sha256sum", "weights.bin"), sum)
 	bundles, _ := filepath.Glob(filepath.Join(claim, "stint", "bundles", "*.tar.zst"))
-	if len(bundles) != 1 {
-		t.Fatalf("the claim holds the bundles %q, want one", bundles)
+	if len(bundles) != 2 {
+		t.Fatalf("the claim holds the bundles %q, want the code and its times", bundles)
 	}
-	before, err := os.Stat(bundles[0])
+	code := filepath.Join(claim, "stint", jobdir.Bundle(u.get("one").Code.Digest))
+	before, err := os.Stat(code)
 	u.check(err)
 	u.submit("--hold", "--", "true")
-	if after, err := os.Stat(bundles[0]); err != nil || !os.SameFile(before, after) {
+	if after, err := os.Stat(code); err != nil || !os.SameFile(before, after) {
 		t.Errorf("the same code was uploaded again (%v)", err)
 	}
 

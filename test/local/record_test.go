@@ -25,9 +25,9 @@ func TestASnapshotIsStoredOnceAndGoesWithItsLastJob(t *testing.T) {
 	m.submit("b", "true", "--hold")
 	m.write(filepath.Join(m.project, "train.py"), "22")
 	m.refused("exists", "run", "-d", "--id", "a", "--", "true")
-	wantBundles(1)
+	wantBundles(2) // the code and its times
 	m.stint("rm", "a")
-	wantBundles(1)
+	wantBundles(2)
 	m.stint("release", "b")
 	m.stint("wait", "b")
 	m.stint("rm", "b")

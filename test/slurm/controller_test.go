@@ -270,8 +270,8 @@ func TestPruneRemovesWhatNoJobUses(t *testing.T) {
 	kept := u.submit("--hold", "--", "cat", "code")
 	u.slurm("find", u.storage, "-mindepth", "2", "-maxdepth", "2", "-exec", "touch", "-d", "2 hours ago", "{}", "+")
 	u.stint("prune", "--older-than", "0s")
-	if bundles, err := os.ReadDir(filepath.Join(u.storage, "bundles")); len(bundles) != 1 {
-		t.Errorf("the bundles are %v, %v", bundles, err)
+	if bundles, err := os.ReadDir(filepath.Join(u.storage, "bundles")); len(bundles) != 2 {
+		t.Errorf("the bundles are %v (%v), want the held job's code and its times", bundles, err)
 	}
 	u.stint("release", kept)
 	wantAll(t, u.stint("logs", "-f", kept), "new")

@@ -1,0 +1,127 @@
+package stint
+
+import (
+	"maps"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/stintml/stint/internal/agent/launch"
+	"github.com/stintml/stint/job"
+)
+
+// liveFolder is the folder that a job is submitted from, which may be edited while the job waits.
+type liveFolder struct {
+	// names are the absolute paths that lead to it.
+	names []string
+	// copied reports whether the job's copy has a relative path.
+	copied func(name string) bool
+}
+
+func newLiveFolder(folder string, copied func(name string) bool) liveFolder {
+	live := liveFolder{names: []string{folder}, copied: copied}
+	if resolved, err := filepath.EvalSymlinks(folder); err == nil && resolved != folder {
+		live.names = append(live.names, resolved)
+	}
+	return live
+}
+
+// runFromCopy has a spec that names its program or script by an absolute path in the folder run the job's copy of it.
+func (l liveFolder) runFromCopy(spec *job.Spec) {
+	l.redirectCommand(spec.Entrypoint, spec.Command.Args)
+	for _, role := range spec.Roles {
+		l.redirectCommand(spec.Entrypoint, role.Command.Args)
+	}
+	if spec.Notebook != nil {
+		l.redirect(&spec.Notebook.Path)
+	}
+	if spec.Python != nil {
+		l.redirect(&spec.Python.Function)
+		for i := range spec.Python.Path {
+			l.redirect(&spec.Python.Path[i])
+		}
+	}
+}
+
+// redirectCommand follows a command from its program, through any wrappers and
+// an interpreter, to its script. What comes after that is the script's own.
+func (l liveFolder) redirectCommand(entrypoint, args []string) {
+	var words []*string
+	for _, list := range [][]string{entrypoint, args} {
+		for i := range list {
+			words = append(words, &list[i])
+		}
+	}
+	for i, word := range words {
+		file, _, _ := strings.Cut(*word, ":")
+		isScript := slices.Contains([]string{".py", ".sh", ".ipynb"}, filepath.Ext(file))
+		switch {
+		case *word == "-c", *word == "-m" && (i+1 == len(words) || !launch.IsLauncher(*words[i+1])):
+			return
+		case strings.HasPrefix(*word, "-") || strings.Contains(*word, "=") && !filepath.IsAbs(*word):
+		case runsAnother(*word):
+			l.redirect(word)
+		case isScript || filepath.IsAbs(*word) && (i == 0 || runsAnother(*words[i-1])):
+			l.redirect(word)
+			if i >= len(entrypoint) {
+				return
+			}
+		case i == 0 && len(entrypoint) == 0:
+			return
+		}
+	}
+}
+
+// runsAnother reports whether a word names an interpreter, a launcher or a wrapper such as env.
+func runsAnother(word string) bool {
+	others := []string{
+		"sh", "bash", "zsh", "Rscript", "julia", "node", "perl", "ruby",
+		"env", "nice", "nohup", "time", "timeout", "srun", "uv", "poetry", "pixi", "conda",
+	}
+	return launch.IsPython(word) || launch.IsLauncher(word) || slices.Contains(others, filepath.Base(word))
+}
+
+// redirect makes relative an absolute path, perhaps with :FUNCTION after it, that the job has a copy of.
+func (l liveFolder) redirect(word *string) {
+	for _, folder := range l.names {
+		rest, ok := strings.CutPrefix(filepath.Clean(*word)+"/", folder+"/")
+		name := filepath.Clean(rest)
+		if file, _, _ := strings.Cut(name, ":"); ok && (name == "." || l.copied(name) || l.copied(file)) {
+			*word = "./" + name
+			return
+		}
+	}
+}
+
+// firstMention returns a path in the folder that the spec's arguments, setup or variables still hold.
+// The agent sees to the variables in which programs, modules and environments are looked for.
+func (l liveFolder) firstMention(spec *job.Spec) (path string, found bool) {
+	texts := slices.Concat(spec.Entrypoint, spec.Setup)
+	if spec.Sweep != nil {
+		texts = append(texts, slices.Sorted(maps.Values(spec.Sweep.Params(0)))...)
+	}
+	for _, role := range spec.ResolvedRoles() {
+		texts = append(texts, role.Command.Argv()...)
+		for _, name := range slices.Sorted(maps.Keys(role.Env)) {
+			if !slices.Contains([]string{"PATH", "PYTHONPATH", "VIRTUAL_ENV"}, name) {
+				texts = append(texts, role.Env[name])
+			}
+		}
+	}
+	const delimiters = " \t\n\"'=:;,&|<>()[]"
+	for _, text := range texts {
+		for _, folder := range l.names {
+			before, after, ok := strings.Cut(text, folder)
+			if !ok || before != "" && !strings.ContainsAny(before[len(before)-1:], delimiters) {
+				continue
+			}
+			if end := strings.IndexAny(after, delimiters); end >= 0 {
+				after = after[:end]
+			}
+			if after == "" || after[0] == '/' {
+				return folder + after, true
+			}
+		}
+	}
+	return "", false
+}
