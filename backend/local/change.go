@@ -27,7 +27,7 @@ func (d *localDriver) Release(ctx context.Context, id string) error {
 	return d.changeWaiting(ctx, id, "released", func(tx *ledger.Tx, e *ledger.Entry) {
 		if e.State != job.Queued {
 			e.State = job.Queued
-			e.Note(tx.Now, "Released", "")
+			e.Note(tx.Now, ledger.Released, "")
 		}
 	})
 }

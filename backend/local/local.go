@@ -139,12 +139,16 @@ func (d *localDriver) shareSettings(ctx context.Context, l *ledger.Ledger) (chan
 	})
 }
 
-// revive starts a scheduler if there is work and none runs. A failure is told and
-// fails nothing, since the jobs are safe in the record and the next command tries again.
+// revive starts a scheduler if there is work and none runs.
 func (d *localDriver) revive(ctx context.Context, l *ledger.Ledger) {
-	if scheduler.Listening(d.folder) {
-		return
+	if !scheduler.Listening(d.folder) {
+		d.startScheduler(ctx, l)
 	}
+}
+
+// startScheduler starts one if there is work. A failure is told and fails nothing,
+// since the jobs are safe in the record and the next command tries again.
+func (d *localDriver) startScheduler(ctx context.Context, l *ledger.Ledger) {
 	work := false
 	err := l.View(ctx, func(tx *ledger.Tx) (err error) {
 		work, err = tx.HasWork()
@@ -163,8 +167,9 @@ func (d *localDriver) revive(ctx context.Context, l *ledger.Ledger) {
 
 // wake has a scheduler act on what was just committed.
 func (d *localDriver) wake(ctx context.Context, l *ledger.Ledger) {
-	if !scheduler.Wake(d.folder) {
-		d.revive(context.WithoutCancel(ctx), l)
+	// One that was started under tighter limits than this process has needs a deputy.
+	if !scheduler.Wake(d.folder) || !scheduler.Covers(d.folder) {
+		d.startScheduler(context.WithoutCancel(ctx), l)
 	}
 }
 

@@ -7,12 +7,13 @@ import (
 	"os/exec"
 	"runtime"
 	"slices"
+	"sync"
 
 	"github.com/stintml/stint/backend/local/internal/ledger"
-	"github.com/stintml/stint/backend/local/internal/machine"
 	"github.com/stintml/stint/backend/local/internal/policy"
 	"github.com/stintml/stint/internal/jobdir"
 	"github.com/stintml/stint/internal/plan"
+	"github.com/stintml/stint/internal/proc/limits"
 	"github.com/stintml/stint/job"
 )
 
@@ -25,6 +26,9 @@ func (s *submission) Submit(ctx context.Context) (*job.Status, error) {
 }
 
 func (s *submission) submit(ctx context.Context) (*job.Status, error) {
+	// Reading them starts a shell, which need not hold up the rest.
+	inherited := sync.OnceValue(limits.Own)
+	go inherited()
 	agent, err := s.target.Programs.Agent(runtime.GOOS, runtime.GOARCH)
 	if err != nil {
 		return nil, err
@@ -51,8 +55,9 @@ func (s *submission) submit(ctx context.Context) (*job.Status, error) {
 	// A bundle that was there may be collected before the job is recorded.
 	for err = errCollected; errors.Is(err, errCollected); {
 		if err = s.storeBundles(ctx); err == nil {
+			s.plan.Site.Limits = new(inherited())
 			err = l.Add(ctx, func(tx *ledger.Tx) (err error) {
-				e, err = s.record(ctx, tx, ledger.Launch{Agent: agent, Umask: machine.Umask()})
+				e, err = s.record(ctx, tx, ledger.Launch{Agent: agent, Umask: inherited().Umask})
 				return err
 			})
 		}

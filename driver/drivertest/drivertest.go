@@ -72,6 +72,7 @@ func Run(t *testing.T, h Harness) {
 		"Cancel":                  cancel,
 		"CancelOfAPipeline":       cancelOfAPipeline,
 		"LeftRunning":             leftRunning,
+		"LimitsOfTheSetup":        limitsOfTheSetup,
 		"NamesAndLookup":          namesAndLookup,
 		"DryRunAndRepeatedID":     dryRunAndRepeatedID,
 		"Priority":                priority,

@@ -170,6 +170,12 @@ func leftRunning(f *fixture) {
 	f.wantFiles(files, map[string]string{"late.txt": "late\n"})
 }
 
+func limitsOfTheSetup(f *fixture) {
+	j := f.submit(job.Spec{Setup: []string{"ulimit -Sn 321", "ulimit -Hn 654", "umask 027"}, Command: job.Script("ulimit -Sn; ulimit -Hn; umask")})
+	f.wantEnd(j, job.Succeeded, 0)
+	f.wantText("the log", f.logs(j, stint.LogOptions{}), "321\n654\n0027\n")
+}
+
 func execInside(f *fixture) {
 	if !f.has(driver.Exec) {
 		f.Skip("the driver does not declare exec")

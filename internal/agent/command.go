@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"sync"
 	"syscall"
 	"time"
@@ -78,7 +79,7 @@ func (at *attempt) prepare(ctx context.Context) (main launch.Process, err error)
 	}
 	at.node = &launch.Node{
 		Plan: a.plan, Slot: a.slot, JobID: a.jobID, Attempt: at.number, WorkDir: a.workDirOf(folder), CheckpointDir: a.checkpointDir,
-		Agent: executable(), Secrets: a.private.Secrets, Log: at.output.pipe, Run: at.runStep,
+		Agent: executable(), Secrets: a.private.Secrets, Log: at.output.pipe, Run: at.runStep, Limits: a.plan.Site.Limits,
 		TempDir: sync.OnceValues(at.makeTempDir),
 	}
 	if folder != nil {
@@ -116,7 +117,7 @@ func (at *attempt) setEnv(env map[string]string) {
 func (at *attempt) logged(p launch.Process, class supervise.Class) supervise.Command {
 	return supervise.Command{
 		Argv: p.Argv, Env: p.Env, Dir: at.node.WorkDir, Class: class, Stdout: at.output.pipe, Stderr: at.output.pipe,
-		Forwards: p.PassesOnSIGTERM(),
+		Forwards: p.PassesOnSIGTERM(), Limits: at.node.Limits,
 	}
 }
 
@@ -138,7 +139,15 @@ func (at *attempt) runToEnd(ctx context.Context, c supervise.Command, p launch.P
 	if err != nil {
 		return 0, err
 	}
+	at.warnOfLimits(child)
 	return at.supervisor.Wait(ctx, child, grace), nil
+}
+
+func (at *attempt) warnOfLimits(child *supervise.Child) {
+	if len(child.Unmet) > 0 {
+		at.warn("the job ran under tighter limits than it was submitted with (" + strings.Join(child.Unmet, ", ") +
+			"), because a more limited shell started it: `stint retry` runs it with those of your shell")
+	}
 }
 
 // start starts the services and the command. The channel delivers the failure that the end of a service is.
@@ -164,6 +173,9 @@ func (at *attempt) start(l launch.Launch) (<-chan gang.Outcome, error) {
 		at.terminal.connect(&c, at.output.startTerminal())
 	}
 	child, err := at.supervisor.Start(c)
+	if err == nil {
+		at.warnOfLimits(child)
+	}
 	at.mu.Lock()
 	defer at.mu.Unlock()
 	at.launch, at.command = l, child

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/stintml/stint/internal/proc/limits"
 	"github.com/stintml/stint/job"
 )
 
@@ -79,6 +80,9 @@ type Site struct {
 	// Container names the program that runs Spec.Image on this node: docker,
 	// podman or apptainer. It is empty where the agent is already inside the image.
 	Container string `json:"container,omitempty"`
+
+	// Limits, when set, are those of the job's processes, in place of the agent's own.
+	Limits *limits.Limits `json:"limits,omitempty"`
 
 	// FramedLog also writes the output and the records to standard output, in
 	// the encoding of package logframe.

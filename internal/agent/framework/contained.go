@@ -27,6 +27,7 @@ const settleTime = 200 * time.Millisecond
 type contained struct {
 	handoff
 	supervisor *supervise.Supervisor
+	node       *launch.Node
 	grace      time.Duration
 	// abandoned ends when the agent outside has.
 	abandoned context.Context
@@ -83,6 +84,7 @@ func (c *contained) run(ctx context.Context) (int, error) {
 		WorkDir: c.WorkDir, CheckpointDir: c.CheckpointDir, Agent: c.Agent,
 		Log: os.Stdout, Run: c.step, TempDir: func() (string, error) { return c.TempDir, nil },
 	}
+	c.node = node
 	env := launch.ParseEnviron(os.Environ())
 	maps.Copy(env, c.Env)
 	env["PWD"] = c.WorkDir
@@ -184,7 +186,7 @@ func (c *contained) afterCommand(ctx context.Context, main *supervise.Child) err
 func (c *contained) start(p launch.Process, class supervise.Class, stdout *os.File) (*supervise.Child, error) {
 	return c.supervisor.Start(supervise.Command{
 		Argv: p.Argv, Env: p.Env, Dir: c.WorkDir, Class: class, Forwards: p.PassesOnSIGTERM(),
-		Stdin: os.Stdin, Stdout: stdout, Stderr: os.Stdout,
+		Stdin: os.Stdin, Stdout: stdout, Stderr: os.Stdout, Limits: c.node.Limits,
 	})
 }
 

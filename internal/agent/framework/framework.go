@@ -10,6 +10,7 @@ import (
 
 	"github.com/stintml/stint/internal/agent/launch"
 	"github.com/stintml/stint/internal/agent/runtimes"
+	"github.com/stintml/stint/internal/agent/supervise"
 	"github.com/stintml/stint/internal/isolate"
 	"github.com/stintml/stint/job"
 )
@@ -26,14 +27,15 @@ const (
 // Commands are the agent's subcommands that launchers and steps call back.
 // Each handles signals by itself, and returns an exit code.
 var Commands = map[string]func(ctx context.Context, args []string) int{
-	runtimes.EnvCommand:  runtimes.PrintEnv,
-	isolate.MountCommand: isolate.MountAndWait,
-	workerCommand:        runWorker,
-	hostCommand:          runHost,
-	sshCommand:           runSSH,
-	awaitCommand:         runAwait,
-	enterCommand:         runEnter,
-	containedCommand:     runContained,
+	runtimes.EnvCommand:    runtimes.PrintEnv,
+	isolate.MountCommand:   isolate.MountAndWait,
+	supervise.LimitCommand: supervise.RunLimited,
+	workerCommand:          runWorker,
+	hostCommand:            runHost,
+	sshCommand:             runSSH,
+	awaitCommand:           runAwait,
+	enterCommand:           runEnter,
+	containedCommand:       runContained,
 }
 
 // Plan says how a replica runs main, which came from [runtimes.Prepare].

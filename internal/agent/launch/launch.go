@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/stintml/stint/internal/plan"
+	"github.com/stintml/stint/internal/proc/limits"
 	"github.com/stintml/stint/job"
 )
 
@@ -39,6 +40,8 @@ type Node struct {
 	TensorBoardPort int
 	// Secrets holds the reserved ones too.
 	Secrets map[string]string
+	// Limits, when set, are what the job's processes start with: the submitter's, and then as the setup left them.
+	Limits *limits.Limits
 	// Log takes the job's output.
 	Log io.Writer
 	// Run runs a step under the agent's supervision, in WorkDir and with its

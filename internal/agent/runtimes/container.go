@@ -14,11 +14,10 @@ import (
 	"strconv"
 	"strings"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/stintml/stint/internal/agent/launch"
 	"github.com/stintml/stint/internal/isolate"
 	"github.com/stintml/stint/internal/proc"
+	"github.com/stintml/stint/internal/proc/limits"
 	"github.com/stintml/stint/job"
 )
 
@@ -144,7 +143,7 @@ func NewContainer(ctx context.Context, node *launch.Node, env map[string]string)
 		}
 	}
 	if engine(node) == "podman" && runtime.GOOS == "linux" {
-		c.Run = append(c.Run, sameLimits()...)
+		c.Run = append(c.Run, sameLimits(node)...)
 	}
 	c.Run = append(c.Run, "--user="+user, node.Slot.Role.Image)
 	return c, nil
@@ -152,15 +151,15 @@ func NewContainer(ctx context.Context, node *launch.Node, env map[string]string)
 
 // sameLimits keeps the container within the limits that the job has outside it. By
 // default Podman asks for higher ones, and fails where they cannot be raised.
-func sameLimits() (args []string) {
-	var files, processes unix.Rlimit
-	if unix.Getrlimit(unix.RLIMIT_NOFILE, &files) == nil {
-		args = append(args, fmt.Sprintf("--ulimit=nofile=%d", files.Max))
-	}
+func sameLimits(node *launch.Node) []string {
+	own := limits.Ceiling()
+	outside := cmp.Or(node.Limits, &own)
+	hard := func(name string) uint64 { return min(outside.Resources[name].Hard, own.Resources[name].Hard) }
+	args := []string{fmt.Sprintf("--ulimit=nofile=%d", hard("nofile"))}
 	// Podman lowers its own limit to the most processes that there can be.
 	text, _ := os.ReadFile("/proc/sys/kernel/pid_max")
-	if most, err := strconv.ParseUint(strings.TrimSpace(string(text)), 10, 64); err == nil && unix.Getrlimit(unix.RLIMIT_NPROC, &processes) == nil {
-		args = append(args, fmt.Sprintf("--ulimit=nproc=%d", min(processes.Max, most)))
+	if most, err := strconv.ParseUint(strings.TrimSpace(string(text)), 10, 64); err == nil {
+		args = append(args, fmt.Sprintf("--ulimit=nproc=%d", min(hard("nproc"), most)))
 	}
 	return args
 }

@@ -1,21 +1,27 @@
 package runtimes
 
 import (
+	"bytes"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
 	"strings"
 
 	"github.com/stintml/stint/internal/agent/launch"
+	"github.com/stintml/stint/internal/proc/limits"
 	"github.com/stintml/stint/internal/shell"
 )
 
 // EnvCommand is the agent's subcommand that runs [PrintEnv].
 const EnvCommand = "__env"
 
-// PrintEnv prints the environment with a NUL after each entry, which not every `env` can.
+// PrintEnv prints this process's limits on one line, and then the environment with a NUL after each entry.
 func PrintEnv(context.Context, []string) int {
+	if json.NewEncoder(os.Stdout).Encode(limits.Own()) != nil {
+		return 1
+	}
 	if _, err := os.Stdout.WriteString(strings.Join(os.Environ(), "\x00") + "\x00"); err != nil {
 		return 1
 	}
@@ -23,7 +29,7 @@ func PrintEnv(context.Context, []string) int {
 }
 
 // setUp sources the activation scripts, runs the setup steps in the same shell,
-// and returns the environment that they leave.
+// and returns the environment that they leave. The limits that they leave become the node's.
 func setUp(ctx context.Context, node *launch.Node, env map[string]string, activate []string) (map[string]string, error) {
 	steps := node.Plan.Spec.Setup
 	if len(activate)+len(steps) == 0 {
@@ -49,6 +55,12 @@ func setUp(ctx context.Context, node *launch.Node, env map[string]string, activa
 	if len(out) == 0 {
 		return nil, errors.New("a setup step ended its shell, so what it exported is lost: leave out its exit or exec")
 	}
+	line, out, _ := bytes.Cut(out, []byte("\n"))
+	var left limits.Limits
+	if err := json.Unmarshal(line, &left); err != nil {
+		return nil, fmt.Errorf("reading the limits that the setup left: %w", err)
+	}
+	node.Limits = &left
 	after := launch.ParseEnviron(strings.Split(string(out), "\x00"))
 	for _, name := range []string{"_", "SHLVL", "PWD", "OLDPWD"} {
 		delete(after, name)

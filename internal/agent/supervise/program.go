@@ -51,12 +51,15 @@ func lookPath(c Command) (string, error) {
 	return "", launch.NotFound("%s: command not found", name)
 }
 
-func forkExec(program string, argv []string, attr *syscall.ProcAttr) (int, error) {
-	pid, err := syscall.ForkExec(program, argv, attr)
+// A starter does what [syscall.ForkExec] does.
+type starter func(program string, argv []string, attr *syscall.ProcAttr) (pid int, err error)
+
+func forkExec(start starter, program string, argv []string, attr *syscall.ProcAttr) (int, error) {
+	pid, err := start(program, argv, attr)
 	// Another process that forked while the file was being unpacked may hold it open for a moment.
 	for try := 0; errors.Is(err, syscall.ETXTBSY) && try < 20; try++ {
 		time.Sleep(10 * time.Millisecond)
-		pid, err = syscall.ForkExec(program, argv, attr)
+		pid, err = start(program, argv, attr)
 	}
 	if err == nil {
 		return pid, nil
@@ -65,7 +68,7 @@ func forkExec(program string, argv []string, attr *syscall.ProcAttr) (int, error
 	interpreter, isScript := bytes.CutPrefix(line, []byte("#!"))
 	switch {
 	case errors.Is(err, syscall.ENOEXEC) && !isScript && bytes.IndexByte(line, 0) < 0:
-		return syscall.ForkExec("/bin/sh", append([]string{"sh", program}, argv[1:]...), attr)
+		return start("/bin/sh", append([]string{"sh", program}, argv[1:]...), attr)
 	case errors.Is(err, syscall.ENOENT) && isScript && bytes.HasSuffix(line, []byte("\r")):
 		return 0, launch.NotFound("%s: bad interpreter %q: the file has Windows line endings", argv[0], interpreter)
 	case errors.Is(err, syscall.ENOENT) && isScript:
@@ -98,7 +101,7 @@ func Detach(argv, environ []string) error {
 		return err
 	}
 	defer null.Close()
-	_, err = forkExec(program, argv, &syscall.ProcAttr{
+	_, err = forkExec(syscall.ForkExec, program, argv, &syscall.ProcAttr{
 		Dir: "/", Env: environ, Files: []uintptr{null.Fd(), null.Fd(), null.Fd()}, Sys: &syscall.SysProcAttr{Setsid: true},
 	})
 	return err

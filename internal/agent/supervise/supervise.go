@@ -16,6 +16,7 @@ import (
 
 	"github.com/stintml/stint/internal/agent/launch"
 	"github.com/stintml/stint/internal/proc"
+	"github.com/stintml/stint/internal/proc/limits"
 )
 
 // Class says when a process, with all below it, is stopped.
@@ -42,11 +43,15 @@ type Command struct {
 	Terminal bool
 	// Forwards says that it passes SIGTERM on, so that those below it must not be sent a second.
 	Forwards bool
+	// Limits, when set, replace those that it would inherit.
+	Limits *limits.Limits
 }
 
 // Child is a process that was started.
 type Child struct {
 	PID int
+	// Unmet names those of its limits that the system refused.
+	Unmet []string
 	// Done is closed when it has ended, and the fields below are set.
 	Done chan struct{}
 	// Code is its exit code, or 128+N if it was ended by Signal N.
@@ -139,11 +144,16 @@ func (s *Supervisor) Start(c Command) (*Child, error) {
 	if s.stopping {
 		return nil, ErrStopping
 	}
-	pid, err := forkExec(program, c.Argv, attr)
+	var unmet []string
+	start := syscall.ForkExec
+	if c.Limits != nil {
+		start = limitedStarter(*c.Limits, &unmet)
+	}
+	pid, err := forkExec(start, program, c.Argv, attr)
 	if err != nil {
 		return nil, err
 	}
-	child := &Child{PID: pid, Done: make(chan struct{}), class: c.Class, forwards: c.Forwards, terminal: c.Terminal}
+	child := &Child{PID: pid, Unmet: unmet, Done: make(chan struct{}), class: c.Class, forwards: c.Forwards, terminal: c.Terminal}
 	s.children[pid] = child
 	s.started++
 	if isClosed(s.childless) {

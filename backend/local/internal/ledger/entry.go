@@ -132,6 +132,19 @@ func (e *Entry) IsTrial() bool { return e.Root() != e.ID }
 // Waiting reports whether the entry is queued or held.
 func (e *Entry) Waiting() bool { return e.State == job.Queued || e.State == job.Held }
 
+// Released is the event of a held job that is let into the queue.
+const Released = "Released"
+
+// QueuedAt returns when a command last put the entry in the queue.
+func (e *Entry) QueuedAt() time.Time {
+	for _, event := range slices.Backward(e.Events) {
+		if event.Reason == Released {
+			return event.Time
+		}
+	}
+	return e.CreatedAt
+}
+
 // Note adds an event.
 func (e *Entry) Note(at time.Time, reason, message string) {
 	if e.Events = append(e.Events, job.Event{Time: at, Reason: reason, Message: message}); len(e.Events) > maxEvents {

@@ -5,7 +5,7 @@
 //	private/ID    a job's environment and secrets, until it ends
 //	agents/TOKEN  an agent's own errors, locked for as long as it lives
 //	changes/bell  written after each change, for those who watch
-//	scheduler/    the scheduler's lock and log
+//	scheduler/    the scheduler's lock and log, and each deputy's lock and socket
 //	wake          the pipe on which the scheduler listens
 //	bundles/, jobs/   see package jobdir
 package ledger

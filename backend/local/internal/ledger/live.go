@@ -73,6 +73,17 @@ func (tx *Tx) Live() ([]*Entry, error) {
 	return m.entries, err
 }
 
+// LivePlans returns the plans of the jobs and sweeps that are queued or running.
+func (tx *Tx) LivePlans() (plans []*plan.Plan, _ error) {
+	texts, err := tx.strings("SELECT plan FROM plans WHERE id IN (SELECT id FROM jobs WHERE sweep = '' AND " + isLive + ")")
+	for _, text := range texts {
+		if p, err := plan.Decode([]byte(text)); err == nil {
+			plans = append(plans, p)
+		}
+	}
+	return plans, err
+}
+
 // PolicyState returns the machine, and its rules and the shares' use with no jobs yet.
 func (tx *Tx) PolicyState() (machine.Machine, *policy.State, error) {
 	m, err := tx.Machine()

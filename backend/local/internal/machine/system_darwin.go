@@ -14,10 +14,3 @@ func networkName(fs *unix.Statfs_t) string {
 	}
 	return unix.ByteSliceToString(fs.Fstypename[:])
 }
-
-// Umask returns this process's umask. For a moment it is the usual one.
-func Umask() int {
-	mask := unix.Umask(0o022)
-	unix.Umask(mask)
-	return mask
-}

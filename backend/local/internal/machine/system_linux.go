@@ -1,10 +1,6 @@
 package machine
 
 import (
-	"os"
-	"strconv"
-	"strings"
-
 	"golang.org/x/sys/unix"
 )
 
@@ -33,15 +29,4 @@ func networkName(fs *unix.Statfs_t) string {
 		return "BeeGFS"
 	}
 	return ""
-}
-
-// Umask returns this process's umask, without the moment of changing it that umask(2) needs.
-func Umask() int {
-	status, _ := os.ReadFile("/proc/self/status")
-	_, rest, _ := strings.Cut(string(status), "\nUmask:\t")
-	octal, _, _ := strings.Cut(rest, "\n")
-	if mask, err := strconv.ParseInt(octal, 8, 0); err == nil {
-		return int(mask)
-	}
-	return 0o022
 }

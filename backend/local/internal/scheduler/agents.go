@@ -36,7 +36,7 @@ func assign(e *ledger.Entry, a ledger.Agent) assignment { return assignment{a.To
 
 // agent is what this process knows of one [ledger.Agent].
 type agent struct {
-	// child is nil for one that an earlier scheduler started.
+	// child is nil for one that a deputy or an earlier scheduler started.
 	child *child
 	// told is the Stop that it was last sent.
 	told job.Reason
@@ -52,7 +52,12 @@ func (s *scheduler) drive(ctx context.Context, runs []run) {
 		roots[r.Root()] = true
 		for _, a := range r.Run.Agents {
 			if work := assign(r.Entry, a); !a.Ended {
-				if current[work], tokens[a.Token] = true, true; s.agents[work] == nil {
+				current[work], tokens[a.Token] = true, true
+				switch {
+				case s.agents[work] != nil:
+				case s.spares[a.Token] == nil && s.awaitsDeputy(r):
+					s.lookAgainAt(time.Now().Add(deputyPoll))
+				default:
 					s.takeOn(ctx, r, a)
 				}
 			}
@@ -124,12 +129,8 @@ func (s *scheduler) attach(ctx context.Context, r run, a ledger.Agent, known *ag
 	}
 	free, err := tryLock(stderr)
 	if err == nil && !free {
-		return func() string {
-			defer stderr.Close()
-			for errors.Is(unix.Flock(int(stderr.Fd()), unix.LOCK_EX), unix.EINTR) {
-			}
-			return wentAway
-		}, false
+		stderr.Close()
+		return s.untilUnlocked(a.Token), false
 	}
 	defer stderr.Close()
 	if err != nil {
@@ -141,7 +142,24 @@ func (s *scheduler) attach(ctx context.Context, r run, a ledger.Agent, known *ag
 	if known.child, err = s.launch(ctx, r, a, stderr); err != nil {
 		return failed(err), true
 	}
+	if known.child == nil {
+		return s.untilUnlocked(a.Token), true
+	}
 	return known.child.wait, true
+}
+
+// untilUnlocked returns the wait for an agent that is not this process's child.
+func (s *scheduler) untilUnlocked(token string) func() string {
+	stderr, err := os.Open(s.Path(ledger.AgentsDir, token))
+	return func() string {
+		if err != nil {
+			return "could not be watched: " + err.Error()
+		}
+		defer stderr.Close()
+		for errors.Is(unix.Flock(int(stderr.Fd()), unix.LOCK_EX), unix.EINTR) {
+		}
+		return wentAway
+	}
 }
 
 // killStrays returns when nothing that a dead agent started can still hold a GPU.

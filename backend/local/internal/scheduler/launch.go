@@ -2,6 +2,7 @@ package scheduler
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -21,6 +22,7 @@ import (
 )
 
 // launch starts an agent as the job's submitter would have, and detached from this process.
+// It returns no child for one that a deputy has started.
 func (s *scheduler) launch(ctx context.Context, r run, a ledger.Agent, stderr *os.File) (*child, error) {
 	if r.fault != nil {
 		return nil, r.fault
@@ -40,11 +42,6 @@ func (s *scheduler) launch(ctx context.Context, r run, a ledger.Agent, stderr *o
 	if err != nil {
 		return nil, fmt.Errorf("reading the submitter's environment: %w", err)
 	}
-	null, err := os.OpenFile(os.DevNull, os.O_RDWR, 0)
-	if err != nil {
-		return nil, err
-	}
-	defer null.Close()
 
 	argv := []string{
 		program, "run", "--plan", s.Path(planFile), "--rank", strconv.Itoa(a.Rank), "--attempt", strconv.Itoa(r.Attempt),
@@ -57,27 +54,45 @@ func (s *scheduler) launch(ctx context.Context, r run, a ledger.Agent, stderr *o
 		argv = append(argv, "--nodes", strconv.Itoa(r.Run.Workers))
 	}
 	env := slices.DeleteFunc(private.Environ, func(entry string) bool { return strings.HasPrefix(entry, proc.TokenVariable+"=") })
+	command := agentCommand{Argv: argv, Env: append(env, proc.TokenVariable+"="+a.Token), Umask: r.Launch.Umask}
+	if deputy := s.deputyFor(r); deputy != nil {
+		return nil, delegate(deputy, command, stderr)
+	}
 
-	c, stdin := &child{sweep: r.Root(), since: time.Now()}, null
+	c := &child{sweep: r.Root(), since: time.Now()}
+	var stdin *os.File
 	if reusable(r.Entry) {
 		if c.more, stdin, err = socketPair(); err != nil {
 			return nil, err
 		}
 		defer stdin.Close()
-		argv = append(argv, "--more")
+		command.Argv = append(argv, "--more")
 	}
-
-	// What other goroutines create meanwhile is inside a folder that only the owner can enter.
-	defer syscall.Umask(syscall.Umask(r.Launch.Umask))
-	c.process, err = os.StartProcess(argv[0], argv, &os.ProcAttr{
-		Dir: "/", Env: append(env, proc.TokenVariable+"="+a.Token),
-		Files: []*os.File{stdin, null, stderr}, Sys: &syscall.SysProcAttr{Setsid: true},
-	})
-	if err != nil {
+	if c.process, err = command.start(stdin, stderr); err != nil {
 		c.more.Close()
 		return nil, err
 	}
 	return c, nil
+}
+
+// agentCommand is how an agent is started.
+type agentCommand struct {
+	Argv, Env []string
+	Umask     int
+}
+
+// start gives the agent the null device where stdin is nil.
+func (c agentCommand) start(stdin, stderr *os.File) (*os.Process, error) {
+	null, err := os.OpenFile(os.DevNull, os.O_RDWR, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer null.Close()
+	// What other goroutines create meanwhile is inside a folder that only the owner can enter.
+	defer syscall.Umask(syscall.Umask(c.Umask))
+	return os.StartProcess(c.Argv[0], c.Argv, &os.ProcAttr{
+		Dir: "/", Env: c.Env, Files: []*os.File{cmp.Or(stdin, null), null, stderr}, Sys: &syscall.SysProcAttr{Setsid: true},
+	})
 }
 
 // agentProgram prefers the agent that was installed with this scheduler to the
@@ -98,6 +113,12 @@ func (s *scheduler) writePlan(ctx context.Context, r run, name string) error {
 	p := *r.plan
 	p.Site.Root, p.Site.PrivateFile = s.Path(), s.PrivateFile(r.Root())
 	p.Site.OnExit = []string{s.self, Command, s.Path()}
+	// Setting limits costs a job a few milliseconds, and most would inherit the same.
+	inherited := s.limits()
+	inherited.Umask = r.Launch.Umask
+	if p.Site.Limits != nil && p.Site.Limits.Equal(inherited) {
+		p.Site.Limits = nil
+	}
 	data, err := p.Encode()
 	if err != nil {
 		return err

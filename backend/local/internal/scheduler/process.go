@@ -14,12 +14,13 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/stintml/stint/backend/local/internal/ledger"
+	"github.com/stintml/stint/internal/proc/limits"
 )
 
 // isolate sheds what came from whoever started this process, so that no job inherits it.
 func isolate() {
 	_, _ = unix.Setsid() // fails where it was done already
-	_ = os.Chdir("/")
+	limits.Lift()
 	unix.Umask(0o077)
 	os.Clearenv()
 	name, value, _ := strings.Cut(systemPath, "=")
@@ -49,9 +50,7 @@ func takeLock(ctx context.Context, f ledger.Folder) (*os.File, error) {
 	for pause := time.Millisecond; ; pause = min(2*pause, 100*time.Millisecond) {
 		locked, err := tryLock(lock)
 		if locked {
-			// For people, who may want to know which process it is.
-			_ = lock.Truncate(0)
-			_, _ = lock.WriteString(strconv.Itoa(os.Getpid()) + "\n")
+			publish(lock)
 			return lock, nil
 		}
 		if err != nil || Wake(f) || ctx.Err() != nil || unlinked(lock) {

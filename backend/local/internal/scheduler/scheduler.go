@@ -10,10 +10,13 @@ import (
 	"io/fs"
 	"log"
 	"os"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/stintml/stint/backend/local/internal/ledger"
 	"github.com/stintml/stint/internal/jobdir"
+	"github.com/stintml/stint/internal/proc/limits"
 	"github.com/stintml/stint/internal/storage"
 	"github.com/stintml/stint/job"
 )
@@ -31,6 +34,8 @@ type scheduler struct {
 	reader jobdir.Reader
 	// self is the path of this program.
 	self string
+	// limits returns what an agent inherits from this process.
+	limits func() limits.Limits
 	// uninstalled means that a job could not start because this program and its agent have been removed.
 	uninstalled bool
 
@@ -56,8 +61,15 @@ func Run(ctx context.Context, f ledger.Folder) error {
 		return err
 	}
 	isolate()
-	lock, err := takeLock(ctx, f)
-	if lock == nil {
+	if err := os.Chdir(f.Path(ledger.SchedulerDir)); err != nil {
+		return unlessMissing(err)
+	}
+	own := sync.OnceValue(limits.Own)
+	go own()
+	lock, err := takeOver(ctx, f)
+	if lock == nil && err == nil && !Covers(f) {
+		return deputize(ctx, f, self)
+	} else if lock == nil {
 		return unlessMissing(err)
 	}
 	defer lock.Close()
@@ -70,7 +82,7 @@ func Run(ctx context.Context, f ledger.Folder) error {
 	defer l.Close()
 	tree := storage.NewOwnDir(f.Path())
 	s := &scheduler{
-		Ledger: l, tree: tree, reader: jobdir.Reader{Store: tree}, self: self,
+		Ledger: l, tree: tree, reader: jobdir.Reader{Store: tree}, self: self, limits: own,
 		agents: map[assignment]*agent{}, spares: map[string]*child{}, planned: map[string]bool{}, done: make(chan func(), 64),
 	}
 	return s.loop(ctx, lock)
@@ -89,10 +101,11 @@ func (s *scheduler) loop(ctx context.Context, lock *os.File) error {
 		return err
 	}
 	woken := make(chan struct{}, 1)
+	var replaced atomic.Bool
 	var stopListening func()
 	for leaving := false; !unlinked(lock); {
 		if stopListening == nil && !leaving {
-			if stopListening, err = listen(s.Folder, woken); err != nil {
+			if stopListening, err = listen(s.Folder, woken, &replaced); err != nil {
 				return err
 			}
 		}
@@ -117,7 +130,7 @@ func (s *scheduler) loop(ctx context.Context, lock *os.File) error {
 			s.next = time.Now().Add(idleTime)
 		}
 		timedOut := s.sleep(ctx, woken, lockChanged, lock)
-		if ctx.Err() != nil {
+		if ctx.Err() != nil || replaced.Load() {
 			stopListening()
 			return nil //nolint:nilerr // being asked to leave is no failure
 		}

@@ -6,6 +6,8 @@ import (
 	"io/fs"
 	"os"
 	"os/exec"
+	"slices"
+	"sync/atomic"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -42,13 +44,21 @@ func Listening(f ledger.Folder) bool {
 }
 
 // Wake has the scheduler look at all that was committed, and reports whether there is one.
-func Wake(f ledger.Folder) bool {
+func Wake(f ledger.Folder) bool { return tell(f, wordLook) }
+
+// What can be written to the scheduler's pipe.
+const (
+	wordLook byte = iota
+	wordLeave
+)
+
+func tell(f ledger.Folder, word byte) bool {
 	fd, ok := openWake(f)
 	if !ok {
 		return false
 	}
 	defer unix.Close(fd)
-	_, err := unix.Write(fd, []byte{0})
+	_, err := unix.Write(fd, []byte{word})
 	return err == nil || errors.Is(err, unix.EAGAIN)
 }
 
@@ -67,7 +77,7 @@ func Start(f ledger.Folder, stint string) error {
 }
 
 // listen makes a new pipe and signals woken after each write to it.
-func listen(f ledger.Folder, woken chan<- struct{}) (stop func(), err error) {
+func listen(f ledger.Folder, woken chan<- struct{}, toldToLeave *atomic.Bool) (stop func(), err error) {
 	path := f.Path(wakeFile)
 	if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
@@ -81,8 +91,12 @@ func listen(f ledger.Folder, woken chan<- struct{}) (stop func(), err error) {
 	}
 	go func() {
 		for buffer := make([]byte, 512); ; {
-			if _, err := pipe.Read(buffer); err != nil {
+			n, err := pipe.Read(buffer)
+			if err != nil {
 				return
+			}
+			if slices.Contains(buffer[:n], wordLeave) {
+				toldToLeave.Store(true)
 			}
 			select {
 			case woken <- struct{}{}:
