@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/job"
 )
 
@@ -20,10 +21,24 @@ func (j *Job) Status(ctx context.Context) (*job.Status, error) {
 	if address := j.config.Targets[j.at.target].Grafana; address != "" {
 		status.Links = append(status.Links, job.Link{Name: "Grafana", URL: grafanaLink(address, status)})
 	}
+	if !j.driver.Capabilities().Has(driver.SameMachine) && mayNotHaveNotified(status) {
+		status.Warnings = append(status.Warnings, "the notification may not have been sent: it comes from inside the job, which did not start or did not reach its own end")
+	}
 	if len(status.Events) == 0 {
 		status.Events = eventsOf(status)
 	}
 	return complete(status, j.at.target), nil
+}
+
+// mayNotHaveNotified reports whether a remote job that was to notify ended where no agent could see it.
+func mayNotHaveNotified(status *job.Status) bool {
+	if status.Spec == nil || status.Spec.Notify == nil || !status.State.Final() {
+		return false
+	}
+	if sweep := status.Sweep; sweep != nil && sweep.Counts[job.Cancelled]+sweep.Counts[job.Skipped]+sweep.Counts[job.Unknown] > 0 {
+		return true
+	}
+	return status.StartedAt == nil || status.State == job.Unknown || status.Reason == job.ReasonLost
 }
 
 // grafanaLink narrows a dashboard to the job's time, and fills in {{job_id}} and {{namespace}}.

@@ -50,6 +50,9 @@ func TestSettingsAreRendered(t *testing.T) {
 		"a sweep of pairs": {func(r *driver.Request) {
 			r.Spec.Nodes, r.Spec.Sweep = job.Nodes{Min: 2, Max: 2}, &job.Sweep{Grid: []job.Axis{{Key: "k", Values: []string{"a", "b", "c"}}}, MaxParallel: 2}
 		}, []string{`"parallelism":4,"completions":6`, `"clusterIP":"None"`}},
+		"an output on a mount": {func(r *driver.Request) {
+			r.Spec.Output, r.Spec.Kubernetes = "/fast/out", &job.Kubernetes{Mounts: []job.KubernetesMount{{HostPath: "/nvme", Path: "/fast"}}}
+		}, []string{`/fast/out`}},
 		"secrets": {func(r *driver.Request) { r.Secrets = map[string]string{"TOKEN": "x"} }, []string{`"stringData":{"private.json":"(hidden)"}`}},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -69,20 +72,21 @@ func TestSettingsAreRendered(t *testing.T) {
 
 func TestWhatCannotBeHonouredIsRefused(t *testing.T) {
 	for want, change := range map[string]func(*driver.Request){
-		"needs an image":                  func(r *driver.Request) { r.Spec.Image = "" },
-		"give it after --":                func(r *driver.Request) { r.Spec.Command = job.Command{} },
-		`does not know the GPU type "h1"`: func(r *driver.Request) { r.Spec.Resources.GPUType = "h1" },
-		"keeps no checkpoints":            func(r *driver.Request) { r.Spec.Resume = "old" },
-		"Kueue is not installed":          func(r *driver.Request) { r.Spec.Queue = "team" },
-		"add --queue":                     func(r *driver.Request) { r.Spec.Priority = new(3) },
-		"is not a folder on a claim":      func(r *driver.Request) { r.Spec.Inputs = []job.Input{{Source: "pvc://data/../x"}} },
-		`no claim "data" in namespace ml`: func(r *driver.Request) { r.Spec.Inputs = []job.Input{{Source: "pvc://data/x"}} },
-		"move the bulk into a file":       func(r *driver.Request) { r.Spec.Env = map[string]string{"A": strings.Repeat("x", 2<<20)} },
-		`unknown kind "ray"`:              withOptions(job.Kubernetes{Kind: "ray"}),
-		"exactly one of":                  withOptions(job.Kubernetes{Mounts: []job.KubernetesMount{{Path: "/a", Claim: "a", Secret: "b"}}}),
-		"outside /stint":                  withOptions(job.Kubernetes{Mounts: []job.KubernetesMount{{Path: "/stint", Claim: "a"}}}),
-		`unknown field "nodeSelecter"`:    withOptions(job.Kubernetes{PodPatch: kube.Fields{"spec": kube.Fields{"nodeSelecter": kube.Fields{"a": "b"}}}}),
-		`must keep the container "main" `: withOptions(job.Kubernetes{PodPatch: kube.Fields{"spec": kube.Fields{"containers": []any{kube.Fields{"name": "main", "command": []any{"x"}}}}}}),
+		"needs an image":                      func(r *driver.Request) { r.Spec.Image = "" },
+		"give it after --":                    func(r *driver.Request) { r.Spec.Command = job.Command{} },
+		`does not know the GPU type "h1"`:     func(r *driver.Request) { r.Spec.Resources.GPUType = "h1" },
+		"keeps no checkpoints":                func(r *driver.Request) { r.Spec.Resume = "old" },
+		"Kueue is not installed":              func(r *driver.Request) { r.Spec.Queue = "team" },
+		"would go with the pod: write pvc://": func(r *driver.Request) { r.Spec.Output = "/results" },
+		"add --queue":                         func(r *driver.Request) { r.Spec.Priority = new(3) },
+		"is not a folder on a claim":          func(r *driver.Request) { r.Spec.Inputs = []job.Input{{Source: "pvc://data/../x"}} },
+		`no claim "data" in namespace ml`:     func(r *driver.Request) { r.Spec.Inputs = []job.Input{{Source: "pvc://data/x"}} },
+		"move the bulk into a file":           func(r *driver.Request) { r.Spec.Env = map[string]string{"A": strings.Repeat("x", 2<<20)} },
+		`unknown kind "ray"`:                  withOptions(job.Kubernetes{Kind: "ray"}),
+		"exactly one of":                      withOptions(job.Kubernetes{Mounts: []job.KubernetesMount{{Path: "/a", Claim: "a", Secret: "b"}}}),
+		"outside /stint":                      withOptions(job.Kubernetes{Mounts: []job.KubernetesMount{{Path: "/stint", Claim: "a"}}}),
+		`unknown field "nodeSelecter"`:        withOptions(job.Kubernetes{PodPatch: kube.Fields{"spec": kube.Fields{"nodeSelecter": kube.Fields{"a": "b"}}}}),
+		`must keep the container "main" `:     withOptions(job.Kubernetes{PodPatch: kube.Fields{"spec": kube.Fields{"containers": []any{kube.Fields{"name": "main", "command": []any{"x"}}}}}}),
 		"more than 4MiB": func(r *driver.Request) {
 			r.Bundles = []driver.Bundle{{Digest: "d", Pack: func(_ context.Context, w io.Writer) error {
 				_, err := io.Copy(w, bytes.NewReader(make([]byte, maxInline+1)))

@@ -61,12 +61,18 @@ func (f *found) trials() []job.Status {
 
 func (f *found) status() job.Status {
 	trials := f.trials()
+	var warnings []string
+	if f.top.NotNotified != "" {
+		warnings = append(warnings, f.top.NotNotified)
+	}
 	if !f.isSweep() {
+		trials[0].Warnings = append(trials[0].Warnings, warnings...)
 		return trials[0]
 	}
 	status := f.top.Entry.Status(f.id)
 	status.BackendID, status.Spec = f.top.SlurmID, f.units[0].spec
 	status.Summarize(trials)
+	status.Warnings = append(status.Warnings, warnings...)
 	// Slurm's figures are those of a trial that it still has.
 	if i := slices.IndexFunc(f.units, func(u *unit) bool { return u.row != nil && u.row.active() }); i >= 0 {
 		status.Queue, status.Priority = trials[i].Queue, trials[i].Priority

@@ -82,6 +82,8 @@ func Run(t *testing.T, h Harness) {
 		"Retries":                 retries,
 		"ResumeAndRetry":          resumeAndRetry,
 		"Sweep":                   sweep,
+		"CurvesAndWarnings":       curvesAndWarnings,
+		"UnreachableOutput":       unreachableOutput,
 		"After":                   after,
 	}
 	for name := range h.Skip {

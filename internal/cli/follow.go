@@ -11,6 +11,7 @@ import (
 
 	"github.com/stintml/stint"
 	"github.com/stintml/stint/internal/present"
+	"github.com/stintml/stint/internal/ranking"
 	"github.com/stintml/stint/job"
 )
 
@@ -131,6 +132,14 @@ func (a *app) attach(ctx context.Context, j *stint.Job, reporter *waitReporter) 
 }
 
 func (a *app) reportEnd(ctx context.Context, j *stint.Job, status *job.Status) {
+	// With --rm this is the only chance to learn that a trial's model was not registered.
+	if status.Sweep != nil && status.Spec != nil && status.Spec.Model != nil {
+		trials, err := ranking.Trials(ctx, j)
+		if err != nil {
+			a.sayf("cannot tell whether the models were registered: %v", err)
+		}
+		ranking.AddWarnings(status, trials)
+	}
 	for _, warning := range status.Warnings {
 		a.say(warning)
 	}

@@ -10,6 +10,7 @@
 //	jobs/ID/slurm.log               what Slurm and srun printed; slurm-N.log for a trial
 //	jobs/ID/hold.json               see Hold
 //	jobs/ID/ended.json              see Ending
+//	jobs/ID/not-notified            why the batch step could not send the notification
 //	jobs/ID/attempts/N/slurm.json   see Launch
 package slurmjob
 
@@ -39,13 +40,14 @@ const (
 
 // Names inside a job's folder.
 const (
-	EntryFile   = "job.json"
-	ScriptFile  = "batch.sh"
-	PrivateFile = "private.json"
-	IDFile      = "slurm-id"
-	EndingFile  = "ended.json"
-	HoldFile    = "hold.json"
-	launchFile  = "slurm.json"
+	EntryFile       = "job.json"
+	ScriptFile      = "batch.sh"
+	PrivateFile     = "private.json"
+	IDFile          = "slurm-id"
+	EndingFile      = "ended.json"
+	HoldFile        = "hold.json"
+	NotNotifiedFile = "not-notified"
+	launchFile      = "slurm.json"
 )
 
 // File returns the name of a file in a job's folder.
@@ -165,8 +167,10 @@ type Folder struct {
 	Ending       *Ending
 	Hold         *Hold
 	Pulled       bool
-	Launches     map[int]*Launch
-	Records      []jobdir.Record
+	// NotNotified is the content of NotNotifiedFile.
+	NotNotified string
+	Launches    map[int]*Launch
+	Records     []jobdir.Record
 	// Err is why a file could not be understood.
 	Err error
 }
@@ -187,7 +191,7 @@ func Read(ctx context.Context, m remote.Machine, patterns ...string) (Folders, e
 	var names []string
 	for _, id := range patterns {
 		for _, name := range []string{
-			EntryFile, IDFile, PrivateFile, EndingFile, HoldFile, jobdir.StopFile, jobdir.PulledFile,
+			EntryFile, IDFile, PrivateFile, EndingFile, HoldFile, NotNotifiedFile, jobdir.StopFile, jobdir.PulledFile,
 			path.Join(jobdir.AttemptsDir, "*", launchFile), path.Join(jobdir.AttemptsDir, "*", "*", jobdir.RecordFile),
 		} {
 			names = append(names, File(id, name))
@@ -222,6 +226,8 @@ func (f *Folder) add(name string, elements []string, data []byte) (err error) {
 		f.SlurmID = strings.TrimSpace(string(data))
 	case PrivateFile:
 		f.HasPrivate = true
+	case NotNotifiedFile:
+		f.NotNotified = string(data)
 	case EndingFile:
 		f.Ending, err = jobdir.Decode[Ending](name, data)
 	case HoldFile:

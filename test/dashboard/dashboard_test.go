@@ -154,11 +154,24 @@ func TestDashboard(t *testing.T) {
 		b.open(base + "/jobs/local/" + sweep + "?metric=loss")
 		b.await(fmt.Sprintf(`document.querySelector("tbody tr")?.textContent.includes("%s.3")`, sweep))
 		b.await(`document.querySelector("figcaption")?.children.length === 4`)
+		b.awaitText("h2", "best loss first (lowest is best)")
+		b.awaitText("th", "last loss")
 		b.awaitText("a", "trial-2/model.pt")
 		b.screenshot("sweep")
 		if got := b.eval(`fetch(document.querySelector("td a[download]").href).then(r => r.text())`); got != "weights\n" {
 			t.Errorf("a downloaded result holds %q", got)
 		}
+	})
+
+	t.Run("AnUnknownCurveIsRankedOnlyWhenAsked", func(t *testing.T) {
+		b.t = t
+		id := m.submit("odd", "--sweep", "x=1,2", "--", "echo", "wobble={{x}}")
+		m.stint("wait", id)
+		b.open(base + "/jobs/local/" + id)
+		b.awaitText("h2", "not ranked")
+		b.eval(`(select => { select.value = "wobble:max"; select.dispatchEvent(new Event("change")); return "" })(document.querySelector("select[name=metric]"))`)
+		b.awaitText("h2", "highest is best")
+		b.await(fmt.Sprintf(`document.querySelector("tbody tr")?.textContent.includes("%s.1")`, id))
 	})
 
 	t.Run("PointingAtACurveShowsItsValue", func(t *testing.T) {

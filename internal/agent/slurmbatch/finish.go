@@ -7,6 +7,7 @@ import (
 	"errors"
 	"io/fs"
 	"os"
+	"strings"
 
 	"github.com/stintml/stint/internal/jobdir"
 	"github.com/stintml/stint/internal/notify"
@@ -96,5 +97,10 @@ func (b *batch) announce(ctx context.Context, status *job.Status) error {
 	if b.plan.Spec.Notify == nil {
 		return nil
 	}
-	return notify.Send(ctx, *b.plan.Spec.Notify, b.webhook, os.Environ(), status)
+	err := notify.Send(ctx, *b.plan.Spec.Notify, b.webhook, os.Environ(), status)
+	if err != nil {
+		// The job's last record is written already, so `stint get` learns of this from a file of its own.
+		warn(b.tree.Put(ctx, slurmjob.File(b.plan.Spec.ID, slurmjob.NotNotifiedFile), strings.NewReader(err.Error())))
+	}
+	return err
 }
