@@ -81,6 +81,10 @@ func TestWhatEachReleaseStoredStillOpens(t *testing.T) {
 			"sweep succeeded  0 map[]", "sweep.0 succeeded  0 map[x:1]", "sweep.1 succeeded  0 map[x:2]",
 			"not needed", "Stored jobmap[team:vision] 2 1 true", "attempt 1\n", "model.txt: model\n", "step: model\n",
 		}
+		if filepath.Base(capture) == "1" {
+			// Each attempt had a folder of its own then.
+			want = slices.Insert(want, len(want)-1, ".attempts/1/model.txt: model\n")
+		}
 		if diff := cmp.Diff(want, got); diff != "" {
 			t.Errorf("%s: %s", capture, diff)
 		}

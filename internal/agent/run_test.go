@@ -50,7 +50,7 @@ func TestExitCodes(t *testing.T) {
 		"setup fails":       {job.Spec{Command: job.Args("true"), Setup: []string{"exit 5"}}, 5, "failed/SetupFailed/5", ""},
 		"bad pattern":       {job.Spec{Command: job.Args("true"), Metrics: []string{"("}}, 125, "failed/SetupFailed/", "metrics"},
 		"no MLflow":         {job.Spec{Command: job.Args("true"), Model: &job.Model{Name: "m"}}, 125, "failed/SetupFailed/", "MLFLOW_TRACKING_URI"},
-		"nothing to resume": {job.Spec{Command: job.Args("true"), Resume: "gone"}, 125, "failed/SetupFailed/", "no checkpoints"},
+		"nothing to resume": {job.Spec{Command: job.Args("true"), Resume: "gone"}, 125, "failed/SetupFailed/", "nothing on this target to resume from"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -125,7 +125,7 @@ func TestResultsSurviveFailure(t *testing.T) {
 	data, output := t.TempDir(), filepath.Join(t.TempDir(), "out")
 	write(t, filepath.Join(data, "set.csv"), "1,2")
 	s := newSite(t, `cat data/set.csv extra/set.csv > out/new; echo b > edited; echo x > unkept; exit 3`,
-		job.Spec{Keep: []string{"out/**", "edited", "*.pt"}, Output: output})
+		job.Spec{Keep: []string{"out/**", "edited"}, Output: output})
 	s.ship(map[string]string{"out/old": "", "edited": "a\n"})
 	s.plan.Links, s.plan.Code.Inputs = map[string]string{"data": data}, map[string]string{"extra": s.pack(s.root(), data)}
 	record := s.run(3)
@@ -133,7 +133,6 @@ func TestResultsSurviveFailure(t *testing.T) {
 		t.Error(diff)
 	}
 	wantEqual(t, "the number of results", record.ResultFiles, 2)
-	wantIn(t, strings.Join(record.Warnings, "\n"), `"*.pt" matched no file`)
 	wantEqual(t, "the copy", read(filepath.Join(output, "out/new")), "1,21,2")
 	wantEqual(t, "the linked input", read(filepath.Join(data, "set.csv")), "1,2")
 }

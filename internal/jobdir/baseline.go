@@ -10,7 +10,7 @@ import (
 	"github.com/stintml/stint/internal/storage"
 )
 
-// Scan lists what the folder holds now, less the caches of tools.
+// Scan lists what the folder holds now, less the caches of tools and Python's virtual environments.
 func (f *Folder) Scan(ctx context.Context, store storage.Store) (Files, error) {
 	dir := f.Name()
 	fromWorkDir := func(name string) string { return f.FromWorkDir(below(dir, name)) }
@@ -26,7 +26,7 @@ func (f *Folder) Scan(ctx context.Context, store storage.Store) (Files, error) {
 	for i, entry := range entries {
 		files[i] = FileOf(dir, entry)
 	}
-	return files, err
+	return f.withoutEnvironments(files), err
 }
 
 // TakeBaseline notes what the folder holds now as stint's own. It is not stored until [Folder.Open].

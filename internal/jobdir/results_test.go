@@ -86,12 +86,13 @@ func TestResultsAreWhatChanged(t *testing.T) {
 	w.wantResults() // it is still being unpacked
 	w.begin()
 	w.write("new", "src/edited", "out/deep/model", "src/__pycache__/m.pyc", "out/.git/index", "out/.cache/uv/x", "out/.cache/own")
+	w.write("new", "env/pyvenv.cfg", "env/lib/package.py", "env/notes")
 	check(t, errors.Join(os.Remove(w.path("deleted")), os.Chmod(w.path("tool"), 0o755), os.Symlink("deep/model", w.path("out/latest"))))
-	want := []string{"out/.cache/own", "out/.git/index", "out/deep/model", "out/latest", "src/edited", "tool"}
+	want := []string{"env/notes", "out/.cache/own", "out/.git/index", "out/deep/model", "out/latest", "src/edited", "tool"}
 	w.wantResults(want...)
 
 	w.trim()
-	if final := w.wantResults(want...); final[3].Link != "deep/model" || final[5].Mode != 0o755 {
+	if final := w.wantResults(want...); final[4].Link != "deep/model" || final[6].Mode != 0o755 {
 		t.Errorf("the final list is %+v", final)
 	}
 	w.wantLeft(want...)

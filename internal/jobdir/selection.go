@@ -32,10 +32,38 @@ func (s Selection) isCache(name string) bool {
 	for _, cache := range toolCaches {
 		if rest, ok := strings.CutSuffix(name, cache); ok && (rest == "" || strings.HasSuffix(rest, "/")) {
 			top, _, _ := strings.Cut(cache, "/")
-			return !slices.ContainsFunc(s.Keep, func(glob string) bool { return slices.Contains(strings.Split(glob, "/"), top) })
+			return !s.asksFor(top)
 		}
 	}
 	return false
+}
+
+// asksFor reports whether a Keep glob spells out the name of a folder.
+func (s Selection) asksFor(base string) bool {
+	return slices.ContainsFunc(s.Keep, func(glob string) bool { return slices.Contains(strings.Split(glob, "/"), base) })
+}
+
+// environmentMark is the file by which Python knows a virtual environment, and environmentParts is what installers put beside it.
+const environmentMark = "pyvenv.cfg"
+
+var environmentParts = []string{environmentMark, "bin", "etc", "include", "lib", "lib64", "share", ".gitignore", ".lock", "CACHEDIR.TAG"}
+
+// withoutEnvironments leaves out the virtual environments below the working directory, whatever their names.
+func (f *Folder) withoutEnvironments(files Files) Files {
+	var parts []string
+	for _, file := range files {
+		if dir, base := path.Split(file.Path); base == environmentMark && len(dir) > len(f.WorkDir)+1 && !f.asksFor(path.Base(dir)) {
+			for _, part := range environmentParts {
+				parts = append(parts, dir+part)
+			}
+		}
+	}
+	return slices.DeleteFunc(files, func(file File) bool {
+		return slices.ContainsFunc(parts, func(part string) bool {
+			rest, ok := strings.CutPrefix(file.Path, part)
+			return ok && (rest == "" || rest[0] == '/')
+		})
+	})
 }
 
 // inCache is isCache for a file and for each folder above it.

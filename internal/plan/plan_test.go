@@ -37,7 +37,7 @@ func TestVersion1KeepsItsNames(t *testing.T) {
 		t.Fatal(err)
 	}
 	again, _ := p.Encode()
-	wantSameJSON(t, again, version1)
+	wantSameJSON(t, again, strings.Replace(version1, `"version":1`, `"version":2`, 1))
 
 	for text, into := range map[string]any{`{"environ":["A=b"],"secrets":{"K":"v"}}`: new(Private), `{"trial":1,"attempt":2}`: new(NextTrial)} {
 		_ = json.Unmarshal([]byte(text), into)

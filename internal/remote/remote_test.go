@@ -11,6 +11,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -204,6 +205,8 @@ func TestVersion1OnTheWire(t *testing.T) {
 		for kind, data, err := f.read(); err == nil; kind, data, err = f.read() {
 			answer += string(rune('0'+kind)) + string(data)
 		}
+		// These were added later, and differ from one run to the next.
+		answer = regexp.MustCompile(`,"inode":\d+,"changed":\d+`).ReplaceAllString(answer, "")
 		if stream.Close(); !strings.HasSuffix(answer, exchange[1]) {
 			t.Errorf("%s got %s, want %s", exchange[0], answer, exchange[1])
 		}

@@ -21,7 +21,7 @@ import (
 )
 
 // version is that of the schema, of the JSON in it and of the folder.
-const version = 1
+const version = 2
 
 const schema = `
 CREATE TABLE jobs (
@@ -158,10 +158,24 @@ func open(ctx context.Context, f Folder, synchronous string) (*Ledger, error) {
 	case found < 1:
 		err = job.Errorf(job.ErrInvalid, "%s is not a job database: move it away to start a new one", path)
 	default:
+		l.migrate(ctx, found)
 		return l, nil
 	}
 	l.Close()
 	return nil, err
+}
+
+// migrate brings an earlier database to this version. Version 1 has the same tables, so only the number
+// changes: it keeps an earlier stint, and a scheduler that it left running, from misreading the jobs' trees.
+func (l *Ledger) migrate(ctx context.Context, found int) {
+	if found == version {
+		return
+	}
+	// A database that cannot be written, as on a full disk, can still be read.
+	_ = whileLocked(ctx, func() error {
+		_, err := l.conn.ExecContext(ctx, "PRAGMA user_version = "+strconv.Itoa(version))
+		return err
+	})
 }
 
 func (f Folder) tooNew(found int) error {
