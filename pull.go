@@ -214,7 +214,7 @@ func (j *Job) pull(ctx context.Context, dir string, options PullOptions) (pulled
 		return pulled, files, job.Errorf(job.ErrExists, "kept %d file(s) in %s that differ from the job's (%s): use --force to replace them, or --to for another folder",
 			n, dir, strings.Join(pulled.Conflicts[:min(n, 3)], ", "))
 	}
-	if !status.State.Final() || len(options.Only) > 0 || options.Attempt > 0 {
+	if !status.State.Final() || status.Unconfirmed != nil || len(options.Only) > 0 || options.Attempt > 0 {
 		return pulled, files, nil
 	}
 	parts := []job.Part{job.PartResults, job.PartAttempts}

@@ -38,7 +38,7 @@ func (j *Job) fetch(ctx context.Context, dir string, status *job.Status, files [
 	if len(files) == 0 && !hasCopies {
 		return nil
 	}
-	source := &pullSource{job: j, options: options, running: !status.State.Final()}
+	source := &pullSource{job: j, options: options, running: !status.State.Final() || status.Unconfirmed != nil}
 	if source.running || hasCopies {
 		if err := source.study(ctx, files); err != nil {
 			return err

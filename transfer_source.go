@@ -25,6 +25,8 @@ type pullSource struct {
 	statuses map[string]*job.Status
 	// folders holds the folders on the target in which files were last listed.
 	folders map[replicaSet]map[string]bool
+	// keys holds the keys of those files.
+	keys map[string]bool
 }
 
 // fileSet is one group of the files of a job or a trial.
@@ -71,7 +73,9 @@ func (s *pullSource) List(ctx context.Context) (files []job.File, err error) {
 // study reads the statuses after files were listed, so that they tell of any loss that the list shows.
 func (s *pullSource) study(ctx context.Context, files []job.File) error {
 	s.folders = map[replicaSet]map[string]bool{}
+	s.keys = map[string]bool{}
 	for _, file := range files {
+		s.keys[file.Key] = true
 		set, name := s.locate(file.Path)
 		share := replicaSet{set, replicaOf(name)}
 		if s.folders[share] == nil {
@@ -168,6 +172,9 @@ func (s *pullSource) Deleted(earlier fetch.Copy) bool {
 	status := s.statuses[set.id]
 	if status == nil || s.options.Attempt > 0 {
 		return false
+	}
+	if earlier.File.Key != "" && s.keys[earlier.File.Key] {
+		return true // it is now pulled under another name, as one of an earlier attempt's files
 	}
 	if set.set != checkpointsSet && status.Spec != nil && !selected(name, status.Spec.Keep) {
 		return false // it was discarded

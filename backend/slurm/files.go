@@ -85,10 +85,6 @@ func (c *cluster) PulledParts(ctx context.Context, id string) ([]job.Part, error
 
 // MarkPulled implements [driver.Driver].
 func (c *cluster) MarkPulled(ctx context.Context, id string) error {
-	// A job whose end is not confirmed may yet write more.
-	if f, err := c.survey(c.queue.due()).one(ctx, id); err != nil || f.doubt() != nil {
-		return err
-	}
 	_, err := withReader(ctx, c, id, func(r jobdir.Reader) (struct{}, error) { return struct{}{}, r.MarkPulled(ctx, id) })
 	return err
 }

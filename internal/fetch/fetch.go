@@ -38,7 +38,8 @@ type Source interface {
 	Origin(path string) (origin Origin, attempt int)
 	// Rewrote reports whether file is what the job itself has since made of an earlier copy's original.
 	Rewrote(ctx context.Context, earlier Copy, file job.File) (bool, error)
-	// Deleted reports whether the job itself deleted the original of an earlier copy that is no longer listed.
+	// Deleted reports whether an earlier copy whose path is no longer listed can go:
+	// the job itself deleted its original, or that is listed under another path.
 	Deleted(earlier Copy) bool
 }
 
@@ -182,19 +183,20 @@ func (f *Folder) clearWay(files []job.File) error {
 
 // tidy removes the earlier copies of what the job has deleted, and what pulls that were cut short left behind.
 func (f *Folder) tidy(ctx context.Context, results []Result) error {
-	listed := map[string]bool{}
+	listed, keys := map[string]bool{}, map[string]bool{}
 	for _, result := range results {
 		// This may be the new name of a deleted file, or the checkpoint that follows a deleted one.
 		if result.Outcome == Vanished || result.Outcome == Changing || result.Outcome == Denied {
 			return f.removeParts()
 		}
 		listed[path.Clean(result.File.Path)] = true
+		keys[result.File.Key] = true
 	}
 	for name, earlier := range f.copies.all() {
 		if origin, _ := f.source.Origin(name); origin != earlier.Origin || !f.source.Selects(name) {
 			continue
 		}
-		if !listed[name] && !f.wasMissed(ctx, earlier.File) {
+		if !listed[name] && (keys[earlier.File.Key] || !f.wasMissed(ctx, earlier.File)) {
 			if err := f.removeIfDeleted(name); err != nil {
 				return err
 			}

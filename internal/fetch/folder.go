@@ -78,7 +78,7 @@ func (f *Folder) HasCopies() bool { return len(f.copies.all()) > 0 }
 // topFolder returns the job's folder if dir is where one trial or the checkpoints go within it.
 // Pulls of the whole and of a part meet the same files, so they share a lock and a record.
 func topFolder(dir string) string {
-	top := regexp.MustCompile(`(/trial-\d+)?(/checkpoints)?$`).ReplaceAllString(dir, "")
+	top := regexp.MustCompile(`(/trial-\d+|/\.?checkpoints)+$`).ReplaceAllString(dir, "")
 	if syscall.Access(top, readable) != nil {
 		return dir
 	}
