@@ -5,10 +5,12 @@ import (
 	"strconv"
 
 	"github.com/stintml/stint/backend/local/internal/ledger"
+	"github.com/stintml/stint/backend/local/internal/scheduler"
 	"github.com/stintml/stint/job"
 )
 
 func (d *localDriver) Cancel(ctx context.Context, id, reason string) error {
+	scheduler.Resume(d.folder)
 	return d.updateJob(ctx, id, func(tx *ledger.Tx, e *ledger.Entry) error {
 		return tx.Halt(e, job.ReasonCancelled, reason)
 	})

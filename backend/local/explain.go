@@ -42,6 +42,9 @@ func (d *localDriver) Explain(ctx context.Context, id string) ([]job.Cause, erro
 		return causes, err
 	}
 
+	if d.folder.IsFull() {
+		return []job.Cause{{Reason: "DiskFull", Message: fmt.Sprintf("the disk that holds %s is full", d.folder), Fix: "make room, as with `stint rm` or `stint prune`"}}, nil
+	}
 	s, err := d.survey(ctx, e.GPUs > 0)
 	if err != nil {
 		return nil, err

@@ -31,11 +31,18 @@ const SchedulerCommand = scheduler.Command
 // RunScheduler is `stint __scheduler ARGS`, which the backend starts by itself.
 // It takes over the process, and returns its exit code.
 func RunScheduler(ctx context.Context, args []string) int {
-	if len(args) != 1 || !filepath.IsAbs(args[0]) {
+	notifies := len(args) == 2 && args[1] == scheduler.NotifyArgument
+	if len(args) != 1 && !notifies || !filepath.IsAbs(args[0]) {
 		fmt.Fprintf(os.Stderr, "usage: stint %s /STATE/FOLDER\n", scheduler.Command)
 		return 2
 	}
-	if err := scheduler.Run(ctx, ledger.Folder(args[0])); err != nil {
+	var err error
+	if folder := ledger.Folder(args[0]); notifies {
+		err = scheduler.Notify(ctx, folder, os.Stdin)
+	} else {
+		err = scheduler.Run(ctx, folder)
+	}
+	if err != nil {
 		fmt.Fprintln(os.Stderr, "stint scheduler:", err)
 		return 1
 	}

@@ -66,7 +66,12 @@ func (c *cluster) Cancel(ctx context.Context, id, reason string) error {
 	if len(running) == 0 {
 		return nil
 	}
-	return c.scancel(ctx, append([]string{"--batch", "--signal=TERM"}, running...)...)
+	if err := c.scancel(ctx, append([]string{"--batch", "--signal=TERM"}, running...)...); err != nil {
+		return err
+	}
+	// An agent that someone has suspended could not act on it. A job that has ended by now needs no more.
+	_ = c.scancel(ctx, append([]string{"--full", "--signal=CONT"}, running...)...)
+	return nil
 }
 
 // naming returns Slurm's name for some of the units.

@@ -101,6 +101,7 @@ func forwardSignals(signals <-chan os.Signal, pid int) {
 	id, _ := proc.Identify(pid)
 	for sig := range signals {
 		_ = id.Signal(sig.(syscall.Signal)) // it may have ended
+		_ = id.Signal(syscall.SIGCONT)      // someone may have suspended it
 	}
 }
 
@@ -184,5 +185,8 @@ func (g *guardLink) leave() {
 	g.update(func(n *notes) { n.Left = true })
 	if g.conn == nil || g.gone.Err() != nil {
 		startOnExit(g.notes.OnExit)
+		return
 	}
+	// The job ends when the guard does, which it cannot if someone has suspended it.
+	_ = syscall.Kill(os.Getppid(), syscall.SIGCONT)
 }

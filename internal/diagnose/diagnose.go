@@ -38,7 +38,7 @@ var signatures = sync.OnceValue(func() []signature {
 		{"SharedMemory", re(`(?i)insufficient shared memory|out of shared memory|unable to (?:write to file|allocate shared memory|open shared memory object).*(?:/torch_|shm)|error while creating shared memory segment|/dev/shm.*No space left`),
 			"shared memory (/dev/shm) ran out",
 			"use fewer data loader workers, or give the job more --memory, by which /dev/shm is sized in a container"},
-		{"DiskFull", re(`No space left on device|Disk quota exceeded`),
+		{"DiskFull", re(`(?i)No space left on device|Disk quota exceeded|the disk that holds .* is full`),
 			"the disk is full",
 			"ask for more --disk, keep fewer checkpoints, or free space with `stint prune`"},
 		{job.ReasonOutOfMemory, re(`\bMemoryError\b|Cannot allocate memory|DefaultCPUAllocator: (?:can't allocate|not enough) memory|std::bad_alloc|java\.lang\.OutOfMemoryError`),
@@ -114,6 +114,12 @@ func Failure(e Evidence) job.Cause {
 	}
 	if cause, ok := recognise(signatures(), append(slices.Clone(e.Lines), e.Status.Message)); ok {
 		return cause
+	}
+	// On a full disk the command's own complaint is what the log lacks.
+	for _, warning := range e.Status.Warnings {
+		if cause, ok := recognise(signatures(), []string{warning}); ok && cause.Reason == "DiskFull" {
+			return cause
+		}
 	}
 	switch status := e.Status; {
 	case status.Reason == job.ReasonCannotStart && status.ExitStatus() == 126:

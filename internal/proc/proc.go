@@ -53,6 +53,12 @@ func Identify(pid int) (ID, error) {
 	return ID{PID: pid, Start: info.Start, Boot: bootID()}, nil
 }
 
+// Inspect returns what the system says of a process. For one that is gone the error is [fs.ErrNotExist].
+func Inspect(pid int) (Info, error) { return inspect(pid) }
+
+// Children returns the processes directly below pid.
+func Children(pid int) []Info { return childLister()(pid) }
+
 // Alive reports whether the process still runs.
 func (id ID) Alive() bool {
 	info, err := inspect(id.PID)

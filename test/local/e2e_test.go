@@ -130,14 +130,7 @@ func (m *machine) fill(name string) {
 
 func TestE2EAFullDiskRefusesTheSubmitAndDamagesNothing(t *testing.T) {
 	m := newMachine(t, "")
-	m.check(os.MkdirAll(m.state(), 0o700))
-	if r := m.execute("mount", "-t", "tmpfs", "-o", "size=8m", "tmpfs", m.state()); r.code != 0 {
-		t.Fatalf("mounting a small disk, which needs root: %s", r.stderr)
-	}
-	t.Cleanup(func() {
-		m.shutDown()
-		m.execute("umount", "-l", m.state())
-	})
+	m.onSmallDisk("8m")
 	m.stint("run", "--id", "done", "--", "echo", "kept")
 	m.stint("run", "--id", "spare", "--", "true")
 	m.submit("held", "echo released", "--hold")

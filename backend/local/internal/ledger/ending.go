@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -13,12 +14,14 @@ import (
 
 // Notice is a notification that is due.
 type Notice struct {
+	// ID is the entry's NoticeID if the job's end was committed.
+	ID      string
 	Status  job.Status
 	Umask   int
 	Plan    *plan.Plan
 	Private plan.Private
 	// Err is why Plan or Private could not be read.
-	Err error
+	Err error `json:"-"`
 }
 
 // Halt ends a job, a trial or all of a sweep for good. One that waits ends at
@@ -103,7 +106,8 @@ func (tx *Tx) recount(trial *Entry, was job.State, wasUnpulled bool) error {
 // ended follows the end of a job or sweep.
 func (tx *Tx) ended(e *Entry) error {
 	if e.Notifies {
-		notice := Notice{Status: e.Status, Umask: e.Launch.Umask}
+		e.NoticeID = rand.Text()
+		notice := Notice{ID: e.NoticeID, Status: e.Status, Umask: e.Launch.Umask}
 		if notice.Plan, notice.Err = tx.Plan(e); notice.Err == nil {
 			notice.Private, notice.Err = tx.ledger.ReadPrivate(e.ID)
 		}

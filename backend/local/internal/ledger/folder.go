@@ -14,13 +14,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"os"
 	"path/filepath"
-	"syscall"
-
-	"modernc.org/sqlite"
-	sqlite3 "modernc.org/sqlite/lib"
 
 	"github.com/stintml/stint/internal/jobdir"
 	"github.com/stintml/stint/internal/plan"
@@ -34,11 +29,8 @@ const (
 	SchedulerDir = "scheduler"
 )
 
-const (
-	databaseFile = "stint.db"
-	reserveFile  = "reserve"
-	reserveSize  = 1 << 20
-)
+// DatabaseFile is the record itself.
+const DatabaseFile = "stint.db"
 
 // Folder is a local target's state folder.
 type Folder string
@@ -92,41 +84,6 @@ func writeSynced(path string, data []byte) error {
 		_ = os.Remove(path)
 	}
 	return err
-}
-
-// Reserve sets aside the space with which jobs can still be ended, listed and
-// removed on a full disk. No job is accepted without all of it. What part it gets, it keeps.
-func (f Folder) Reserve() error {
-	if info, err := os.Stat(f.Path(reserveFile)); err == nil && info.Size() >= reserveSize {
-		return nil
-	}
-	file, err := os.OpenFile(f.Path(reserveFile), os.O_WRONLY|os.O_CREATE, 0o600)
-	if err != nil {
-		return err
-	}
-	// Zeros would take no room on a file system that compresses.
-	filling := make([]byte, reserveSize)
-	_, _ = rand.NewChaCha8([32]byte{}).Read(filling) // never fails
-	_, err = file.Write(filling)
-	return errors.Join(err, file.Close())
-}
-
-// withReserve tries again with the reserve given up if the disk is full.
-func (l *Ledger) withReserve(do func() error) error {
-	err := do()
-	if IsDiskFull(err) && os.Remove(l.Path(reserveFile)) == nil {
-		l.spentReserve.Store(true)
-		return do()
-	}
-	return err
-}
-
-// IsDiskFull reports whether err comes of a full disk or quota.
-func IsDiskFull(err error) bool {
-	if failure, ok := errors.AsType[*sqlite.Error](err); ok {
-		return failure.Code() == sqlite3.SQLITE_FULL || failure.Code() == sqlite3.SQLITE_IOERR_SHMSIZE
-	}
-	return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT)
 }
 
 // ring tells watchers of a change. They also look by themselves, so a failure only delays them.

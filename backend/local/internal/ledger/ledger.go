@@ -58,6 +58,8 @@ type Ledger struct {
 	conn         *sql.Conn
 	statements   map[string]*sql.Stmt
 	spentReserve atomic.Bool
+	// logRoom is how much of the disk this process has allocated to the log.
+	logRoom int64
 	// live is set for the scheduler alone.
 	live *mirror
 }
@@ -72,7 +74,7 @@ func CheckDisk(f Folder, disk machine.Disk) error {
 
 // Create makes the folder and its database, unless they exist.
 func Create(ctx context.Context, f Folder) error {
-	if _, err := os.Stat(f.Path(databaseFile)); !errors.Is(err, fs.ErrNotExist) {
+	if _, err := os.Stat(f.Path(DatabaseFile)); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	disk, err := machine.DiskOf(f.Path())
@@ -83,7 +85,7 @@ func Create(ctx context.Context, f Folder) error {
 		return err
 	}
 	// It is made aside and linked into place, so that nobody sees half of it.
-	draft, err := os.CreateTemp(f.Path(), databaseFile+".new*")
+	draft, err := os.CreateTemp(f.Path(), DatabaseFile+".new*")
 	if err != nil {
 		return err
 	}
@@ -99,7 +101,7 @@ func Create(ctx context.Context, f Folder) error {
 	}
 	// Closing any handle on a file drops the locks that SQLite holds on it in this process.
 	draft.Close()
-	if err := os.Link(draft.Name(), f.Path(databaseFile)); !errors.Is(err, fs.ErrExist) {
+	if err := os.Link(draft.Name(), f.Path(DatabaseFile)); !errors.Is(err, fs.ErrExist) {
 		return err
 	}
 	return nil
@@ -126,7 +128,7 @@ func OpenForScheduler(ctx context.Context, f Folder) (*Ledger, error) {
 }
 
 func open(ctx context.Context, f Folder, synchronous string) (*Ledger, error) {
-	path := f.Path(databaseFile)
+	path := f.Path(DatabaseFile)
 	if _, err := os.Stat(path); err != nil {
 		return nil, err
 	}
@@ -179,7 +181,7 @@ func (l *Ledger) migrate(ctx context.Context, found int) {
 }
 
 func (f Folder) tooNew(found int) error {
-	return job.Errorf(job.ErrUnsupported, "%s has version %d and this stint reads up to %d: upgrade stint", f.Path(databaseFile), found, version)
+	return job.Errorf(job.ErrUnsupported, "%s has version %d and this stint reads up to %d: upgrade stint", f.Path(DatabaseFile), found, version)
 }
 
 // checkVersion is for a process that may have outlived an upgrade.

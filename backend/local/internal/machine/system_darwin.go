@@ -1,6 +1,10 @@
 package machine
 
-import "golang.org/x/sys/unix"
+import (
+	"os"
+
+	"golang.org/x/sys/unix"
+)
 
 func memory() int64 {
 	size, _ := unix.SysctlUint64("hw.memsize")
@@ -13,4 +17,19 @@ func networkName(fs *unix.Statfs_t) string {
 		return ""
 	}
 	return unix.ByteSliceToString(fs.Fstypename[:])
+}
+
+// Allocate gives a file the disk space to grow to size, and does not change it.
+func Allocate(path string, size int64) error {
+	file, err := os.OpenFile(path, os.O_WRONLY, 0)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	var stat unix.Stat_t
+	if err := unix.Fstat(int(file.Fd()), &stat); err != nil || stat.Blocks*512 >= size {
+		return err
+	}
+	more := unix.Fstore_t{Flags: unix.F_ALLOCATEALL, Posmode: unix.F_PEOFPOSMODE, Length: size - stat.Blocks*512}
+	return unix.FcntlFstore(file.Fd(), unix.F_PREALLOCATE, &more)
 }

@@ -1,6 +1,8 @@
 package machine
 
 import (
+	"os"
+
 	"golang.org/x/sys/unix"
 )
 
@@ -29,4 +31,14 @@ func networkName(fs *unix.Statfs_t) string {
 		return "BeeGFS"
 	}
 	return ""
+}
+
+// Allocate gives a file the disk space to grow to size, and does not change it.
+func Allocate(path string, size int64) error {
+	file, err := os.OpenFile(path, os.O_WRONLY, 0)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	return unix.Fallocate(int(file.Fd()), unix.FALLOC_FL_KEEP_SIZE, 0, size)
 }

@@ -10,9 +10,7 @@ import (
 	"maps"
 	"os"
 	"os/exec"
-	"slices"
 	"strings"
-	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -22,9 +20,6 @@ import (
 	"github.com/stintml/stint/internal/proc"
 	"github.com/stintml/stint/job"
 )
-
-// stopPatience is how long after its grace period an agent may take to save results before it is killed.
-const stopPatience = 10 * time.Minute
 
 // assignment is an agent's work in one attempt.
 type assignment struct {
@@ -40,6 +35,8 @@ type agent struct {
 	child *child
 	// told is the Stop that it was last sent.
 	told job.Reason
+	// looked is when it was last checked for being suspended, and suspended since when it has been.
+	looked, suspended time.Time
 	// gone means that none of the job's processes is left, and failure says how the agent went if it left no final record.
 	gone    bool
 	failure string
@@ -65,6 +62,7 @@ func (s *scheduler) drive(ctx context.Context, runs []run) {
 		if r.Stop != nil {
 			s.stop(ctx, r)
 		}
+		s.rouse(r)
 	}
 	for work := range s.agents {
 		if !current[work] {
@@ -92,6 +90,9 @@ func (s *scheduler) takeOn(ctx context.Context, r run, a ledger.Agent) {
 		record, _ := jobdir.ReadRecord(ctx, s.tree, work.id, work.attempt, a.Name)
 		if record == nil || !record.State.Final() || a.Succeeds(record) {
 			failure = fmt.Sprintf("the agent of %s %s%s", a.Name, cmp.Or(how, "left no record of how the job ended"), s.lastWords(a.Token))
+			if s.IsFull() {
+				failure += fmt.Sprintf("; the disk that holds %s is full", s.Path())
+			}
 		}
 		if failure != "" || record.Reason == job.ReasonLost {
 			if err := s.killStrays(ctx, root, engine, a.Token); err != nil {
@@ -202,46 +203,4 @@ func (s *scheduler) lastWords(token string) string {
 		return ""
 	}
 	return ": " + strings.ToValidUTF8(line, "?")
-}
-
-// stop tells the agents of a run to end, and why.
-func (s *scheduler) stop(ctx context.Context, r run) {
-	deadline := r.Stop.At.Add(r.plan.Spec.GracePeriod()).Add(stopPatience)
-	overdue := time.Now().After(deadline)
-	if !overdue {
-		s.lookAgainAt(deadline)
-	}
-	written := false
-	for _, a := range r.Run.Agents {
-		known := s.agents[assign(r.Entry, a)]
-		switch {
-		case known == nil || known.gone:
-		case overdue:
-			known.signal(a.Token, syscall.SIGKILL)
-		case known.told != r.Stop.Reason:
-			if !written {
-				// Without it the agents take the signal for a preemption, which the ledger puts right.
-				if err := jobdir.WriteStop(ctx, s.tree, r.ID, jobdir.Stop{Attempt: r.Attempt, Reason: r.Stop.Reason, Message: r.Stop.Message}); err != nil {
-					log.Printf("job %s: %v", r.ID, err)
-				}
-				written = true
-			}
-			known.told = r.Stop.Reason
-			known.signal(a.Token, syscall.SIGTERM)
-		}
-	}
-}
-
-// signal ignores failure, which means that the agent has just ended.
-func (a *agent) signal(token string, sig syscall.Signal) {
-	if a.child != nil {
-		_ = a.child.process.Signal(sig)
-		return
-	}
-	bearers := proc.Bearing(token)
-	for _, bearer := range bearers {
-		if !slices.ContainsFunc(bearers, func(parent proc.Info) bool { return parent.PID == bearer.Parent }) {
-			_ = bearer.ID().Signal(sig)
-		}
-	}
 }

@@ -3,31 +3,121 @@ package scheduler
 import (
 	"cmp"
 	"context"
+	"encoding/json"
+	"errors"
 	"fmt"
+	"io"
 	"log"
 	"maps"
+	"os"
+	"os/exec"
 	"strings"
+	"syscall"
 
 	"github.com/stintml/stint/backend/local/internal/ledger"
 	"github.com/stintml/stint/internal/agent/launch"
 	"github.com/stintml/stint/internal/notify"
 	"github.com/stintml/stint/internal/plan"
 	"github.com/stintml/stint/internal/proc"
+	"github.com/stintml/stint/job"
 )
 
-// notify sends word of a job's end, once, and leaves a warning on the job if that fails.
-func (s *scheduler) notify(ctx context.Context, n ledger.Notice) {
-	s.spawn(func() func() {
-		err := n.Err
-		if err == nil {
-			err = send(ctx, n)
+// A job's secrets are erased as its end is committed, so a later scheduler could not send its
+// notification. Each is therefore handed, before the commit, to a process of its own.
+
+// NotifyArgument, after [Command] and the folder, runs [Notify].
+const NotifyArgument = "notify"
+
+// courier is a process that holds a notification, and waits to hear that it is due.
+type courier struct {
+	id    string
+	cmd   *exec.Cmd
+	input io.WriteCloser
+	// err is why there is no process.
+	err error
+}
+
+func (s *scheduler) newCourier(n ledger.Notice) courier {
+	c := courier{id: n.Status.ID, err: n.Err, cmd: exec.Command(s.self, Command, s.Path(), NotifyArgument)}
+	c.cmd.Dir, c.cmd.Stderr, c.cmd.SysProcAttr = "/", os.Stderr, &syscall.SysProcAttr{Setsid: true}
+	if c.err == nil {
+		c.input, c.err = c.cmd.StdinPipe()
+	}
+	if c.err == nil {
+		c.err = c.cmd.Start()
+	}
+	if c.err == nil {
+		c.err = json.NewEncoder(c.input).Encode(n)
+	}
+	return c
+}
+
+// release tells couriers whether the ends of their jobs were committed.
+func (s *scheduler) release(ctx context.Context, couriers []courier, committed bool) {
+	for _, c := range couriers {
+		if c.cmd.Process != nil {
+			_ = json.NewEncoder(c.input).Encode(committed) // Wait tells if it has gone
+			c.input.Close()
 		}
-		return func() {
-			if err != nil {
-				s.warn(ctx, n.Status.ID, "the notification was not sent: "+err.Error())
+		s.spawn(func() func() {
+			if c.cmd.Process != nil {
+				c.err = cmp.Or(c.cmd.Wait(), c.err)
 			}
+			return func() {
+				if committed && c.err != nil {
+					warnUnsent(ctx, s.Ledger, c.id, c.err)
+				}
+			}
+		})
+	}
+}
+
+// Notify is a courier's process. It leaves a warning on the job if the notification cannot be sent.
+func Notify(ctx context.Context, f ledger.Folder, input io.Reader) error {
+	var n ledger.Notice
+	decoder := json.NewDecoder(input)
+	if decoder.Decode(&n) != nil {
+		return errors.New("the notification did not arrive whole") // the decoder's own words might quote a secret
+	}
+	var committed bool
+	if decoder.Decode(&committed) != nil {
+		// The scheduler was killed. If that was before the commit, its successor has a courier of its own.
+		var err error
+		if committed, err = wasCommitted(ctx, f, n); err != nil {
+			return err
 		}
+	}
+	if !committed {
+		return nil
+	}
+	failure := send(ctx, n)
+	if failure == nil {
+		return nil
+	}
+	l, err := ledger.Open(ctx, f)
+	if err != nil {
+		return errors.Join(failure, err)
+	}
+	defer l.Close()
+	warnUnsent(ctx, l, n.Status.ID, failure)
+	return nil
+}
+
+func wasCommitted(ctx context.Context, f ledger.Folder, n ledger.Notice) (committed bool, _ error) {
+	l, err := ledger.Open(ctx, f)
+	if err != nil {
+		return false, err
+	}
+	defer l.Close()
+	err = l.View(ctx, func(tx *ledger.Tx) error {
+		e, err := tx.Get(n.Status.ID)
+		committed = err == nil && e.NoticeID == n.ID
+		return err
 	})
+	if errors.Is(err, job.ErrNotFound) {
+		return true, nil // only a job that has ended can be removed
+	}
+	return committed, err
 }
 
 // send runs the command as the submitter would have: in their folder, and with the job's environment.
@@ -48,8 +138,9 @@ func send(ctx context.Context, n ledger.Notice) error {
 	return notify.Send(ctx, how, n.Private.Secrets[plan.WebhookSecret], launch.Environ(env), &n.Status)
 }
 
-func (s *scheduler) warn(ctx context.Context, id, warning string) {
-	err := s.Update(ctx, func(tx *ledger.Tx) error {
+func warnUnsent(ctx context.Context, l *ledger.Ledger, id string, why error) {
+	warning := "the notification was not sent: " + why.Error()
+	err := l.Update(ctx, func(tx *ledger.Tx) error {
 		if _, err := tx.Live(); err != nil {
 			return err
 		}

@@ -48,8 +48,7 @@ func runOf(tx *ledger.Tx, e *ledger.Entry) (run, error) {
 
 // outcome is what a transaction leaves to be done.
 type outcome struct {
-	runs    []run
-	notices []ledger.Notice
+	runs []run
 	// probe is set when nothing was decided, for want of a fresh look at the GPUs.
 	probe *machine.Machine
 	held  policy.Devices
@@ -59,17 +58,23 @@ type outcome struct {
 func (s *scheduler) pass(ctx context.Context) error {
 	for probed := false; ; probed = true {
 		var out outcome
+		var couriers []courier
 		err := s.Update(ctx, func(tx *ledger.Tx) (err error) {
-			out, err = s.decide(ctx, tx, probed)
-			return err
+			s.release(ctx, couriers, false) // those of a try that was rolled back
+			couriers = nil
+			if out, err = s.decide(ctx, tx, probed); err != nil {
+				return err
+			}
+			for _, notice := range tx.Notices {
+				couriers = append(couriers, s.newCourier(notice))
+			}
+			return nil
 		})
+		s.release(ctx, couriers, err == nil)
 		if err != nil {
 			return err
 		}
 		s.drive(ctx, out.runs)
-		for _, notice := range out.notices {
-			s.notify(ctx, notice)
-		}
 		if out.probe == nil {
 			s.dismissSpares()
 			return nil
@@ -119,7 +124,14 @@ func (s *scheduler) decide(ctx context.Context, tx *ledger.Tx, probed bool) (out
 		out.probe = &m
 	} else {
 		state.Foreign = s.foreign.busy
-		started, err := s.apply(tx, policy.Decide(state))
+		decision := policy.Decide(state)
+		if len(decision.Starts)+len(decision.Preemptions) > 0 && !s.hasRoom(tx, len(entries)) {
+			decision = policy.Decision{}
+			if err := s.turnAway(tx, state); err != nil {
+				return out, err
+			}
+		}
+		started, err := s.apply(tx, decision)
 		if err != nil {
 			return out, err
 		}
@@ -136,7 +148,6 @@ func (s *scheduler) decide(ctx context.Context, tx *ledger.Tx, probed bool) (out
 		}
 		out.runs = append(out.runs, r)
 	}
-	out.notices = tx.Notices
 	return out, nil
 }
 

@@ -56,17 +56,27 @@ func (s *scheduler) review(ctx context.Context, tx *ledger.Tx, state *policy.Sta
 	if err != nil {
 		log.Printf("job %s: %v", e.ID, err)
 	}
-	attempt := conclude(&r.plan.Spec, e, records, tx.Now)
+	attempt := conclude(&r.plan.Spec, e, records, tx.Now, s.stopWasWritten(ctx, e))
+	s.doubtsRoom = s.doubtsRoom || attempt.State == job.Failed
 	s.keepFindings(ctx, e, records)
 	advance(tx, e, &r.plan.Spec, attempt)
 	return tx.Put(e)
 }
 
+// stopWasWritten reports whether the agents could read why they were stopped, which a full disk prevents.
+func (s *scheduler) stopWasWritten(ctx context.Context, e *ledger.Entry) bool {
+	if e.Stop == nil {
+		return false
+	}
+	stop, _ := jobdir.ReadStop(ctx, s.tree, e.ID, e.Attempt)
+	return stop != nil
+}
+
 // conclude says how an attempt ended. The agents' verdict stands; without one, the scheduler knows why they went.
-func conclude(spec *job.Spec, e *ledger.Entry, records []jobdir.Record, now time.Time) job.Attempt {
+func conclude(spec *job.Spec, e *ledger.Entry, records []jobdir.Record, now time.Time, stopWritten bool) job.Attempt {
 	attempt := jobdir.Fold(spec, e.Attempt, records, true)
 	if stop := e.Stop; stop != nil {
-		decided := jobdir.VerdictOf(records) != nil
+		decided := jobdir.VerdictOf(records) != nil && (stopWritten || attempt.Reason != job.ReasonPreempted)
 		switch {
 		case stop.Reason == job.ReasonLost && (!decided || attempt.Reason == job.ReasonLost):
 			attempt.State, attempt.Reason, attempt.Message, attempt.ExitCode = job.Failed, job.ReasonLost, stop.Message, nil
@@ -79,7 +89,7 @@ func conclude(spec *job.Spec, e *ledger.Entry, records []jobdir.Record, now time
 				attempt.State = job.Failed
 			}
 			for i, replica := range attempt.Replicas {
-				if replica.Reason == job.ReasonLost {
+				if replica.Reason == job.ReasonLost || replica.Reason == job.ReasonPreempted {
 					attempt.Replicas[i].State, attempt.Replicas[i].Reason = attempt.State, attempt.Reason
 				}
 			}

@@ -34,6 +34,8 @@ type scheduler struct {
 	reader jobdir.Reader
 	// self is the path of this program.
 	self string
+	// doubtsRoom means that an attempt has failed, or that the disk was full, since it was last written to.
+	doubtsRoom bool
 	// limits returns what an agent inherits from this process.
 	limits func() limits.Limits
 	// uninstalled means that a job could not start because this program and its agent have been removed.
@@ -54,7 +56,8 @@ type scheduler struct {
 	next time.Time
 }
 
-// Run schedules until it has been idle for a while, the folder is deleted or ctx ends. The jobs go on without it.
+// Run schedules until it has been idle for a while, the folder is deleted or ctx ends. The jobs
+// go on without it, unless their record was deleted.
 func Run(ctx context.Context, f ledger.Folder) error {
 	self, err := os.Executable()
 	if err != nil {
@@ -85,7 +88,16 @@ func Run(ctx context.Context, f ledger.Folder) error {
 		Ledger: l, tree: tree, reader: jobdir.Reader{Store: tree}, self: self, limits: own,
 		agents: map[assignment]*agent{}, spares: map[string]*child{}, planned: map[string]bool{}, done: make(chan func(), 64),
 	}
-	return s.loop(ctx, lock)
+	dir, err := os.Open(f.Path())
+	if err != nil {
+		return unlessMissing(err)
+	}
+	defer dir.Close()
+	err = s.loop(ctx, lock)
+	if unlinked(lock) {
+		s.stopIfDeleted(dir)
+	}
+	return err
 }
 
 func unlessMissing(err error) error {

@@ -7,12 +7,15 @@ import (
 	"os"
 	"os/exec"
 	"slices"
+	"strconv"
+	"strings"
 	"sync/atomic"
 	"syscall"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/stintml/stint/backend/local/internal/ledger"
+	"github.com/stintml/stint/internal/proc"
 )
 
 // Command is the subcommand of stint that runs the scheduler.
@@ -45,6 +48,16 @@ func Listening(f ledger.Folder) bool {
 
 // Wake has the scheduler look at all that was committed, and reports whether there is one.
 func Wake(f ledger.Folder) bool { return tell(f, wordLook) }
+
+// Resume continues the scheduler if someone has suspended it.
+func Resume(f ledger.Folder) {
+	text, _ := os.ReadFile(f.Path(ledger.SchedulerDir, lockFile))
+	number, _, _ := strings.Cut(string(text), "\n")
+	pid, _ := strconv.Atoi(number)
+	if p, err := proc.Inspect(pid); err == nil && p.Stopped && Listening(f) {
+		_ = p.ID().Signal(syscall.SIGCONT) // it may have ended
+	}
+}
 
 // What can be written to the scheduler's pipe.
 const (
