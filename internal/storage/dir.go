@@ -155,7 +155,7 @@ func (d *Dir) ListExcept(ctx context.Context, dir string, skip func(name string)
 		err := walk(root, dir, dir)
 		if d.own && errors.Is(err, fs.ErrPermission) {
 			makeReadable(root, dir)
-			unlock(root, dir, skip)
+			unlock(root, dir, func(name string) bool { return name != dir && skip != nil && skip(name) })
 			entries = nil
 			err = walk(root, dir, dir)
 		}
