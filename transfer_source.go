@@ -25,8 +25,8 @@ type pullSource struct {
 	statuses map[string]*job.Status
 	// folders holds the folders on the target in which files were last listed.
 	folders map[replicaSet]map[string]bool
-	// keys holds the keys of those files.
-	keys map[string]bool
+	// keys holds the keys of those files, and keyFolders every folder above one.
+	keys, keyFolders map[string]bool
 }
 
 // fileSet is one group of the files of a job or a trial.
@@ -73,9 +73,12 @@ func (s *pullSource) List(ctx context.Context) (files []job.File, err error) {
 // study reads the statuses after files were listed, so that they tell of any loss that the list shows.
 func (s *pullSource) study(ctx context.Context, files []job.File) error {
 	s.folders = map[replicaSet]map[string]bool{}
-	s.keys = map[string]bool{}
+	s.keys, s.keyFolders = map[string]bool{}, map[string]bool{}
 	for _, file := range files {
 		s.keys[file.Key] = true
+		for dir := path.Dir(file.Key); !s.keyFolders[dir]; dir = path.Dir(dir) {
+			s.keyFolders[dir] = true
+		}
 		set, name := s.locate(file.Path)
 		share := replicaSet{set, replicaOf(name)}
 		if s.folders[share] == nil {
@@ -160,8 +163,8 @@ func (s *pullSource) Rewrote(ctx context.Context, earlier fetch.Copy, file job.F
 		return true, nil
 	case earlier.Attempt == latestAttempt(status) && !mayHaveLostFiles(status, earlier.Attempt, true):
 		return true, nil // the same folder, now read from the storage
-	case file.ModTime.Before(earlier.File.ModTime):
-		return false, nil
+	case file.ModTime.Before(earlier.File.ModTime) && (status.Spec == nil || !status.Spec.Retry.Fresh):
+		return false, nil // the folder may have been restored from an older copy
 	}
 	// Another attempt wrote this one in a folder of its own. The copy may go if its original is still there.
 	return s.stillHas(ctx, earlier.File)
@@ -175,6 +178,9 @@ func (s *pullSource) Deleted(earlier fetch.Copy) bool {
 	}
 	if earlier.File.Key != "" && s.keys[earlier.File.Key] {
 		return true // it is now pulled under another name, as one of an earlier attempt's files
+	}
+	if s.isDisplaced(earlier.File.Key) {
+		return true
 	}
 	if set.set != checkpointsSet && status.Spec != nil && !selected(name, status.Spec.Keep) {
 		return false // it was discarded
@@ -190,6 +196,16 @@ func (s *pullSource) Deleted(earlier fetch.Copy) bool {
 	// An empty list may come from a target that has lost the files, unless the job is known to have left none.
 	leftNone := len(s.folders) == 0 && set.set == resultsSet && !status.Unpulled && status.ExitCode != nil && status.Params == nil
 	return len(folders) > 0 || leftNone
+}
+
+// isDisplaced reports whether the job has made a folder where a file was, or a file where one of its folders was.
+func (s *pullSource) isDisplaced(key string) bool {
+	for dir := path.Dir(key); dir != path.Dir(dir); dir = path.Dir(dir) {
+		if s.keys[dir] {
+			return true
+		}
+	}
+	return s.keyFolders[key]
 }
 
 // mayHaveLostFiles reports whether files may have gone with a node since an attempt began.

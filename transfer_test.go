@@ -153,6 +153,22 @@ func TestASecondPull(t *testing.T) {
 			},
 			want: files{"a": "2", "b": "1"},
 		},
+		"replaces it with an older file too, if each attempt starts afresh": {
+			then: func(d *liveDriver, _ string) {
+				d.status.Spec = &job.Spec{Retry: job.Retry{Fresh: true}}
+				d.nextAttempt(job.ReasonError, "other/")
+				d.stored["other/a"] = liveFile{"2", time.Unix(1, 0)}
+			},
+			want: files{"a": "2", "b": "1"},
+		},
+		"follows a file that became a folder, also after a lost attempt": {
+			then: func(d *liveDriver, _ string) {
+				d.nextAttempt(job.ReasonLost, d.folder)
+				d.remove("b")
+				d.write("b/c", "2")
+			},
+			want: files{"a": "1", "b": ""}, // a folder reads as empty
+		},
 		"keeps the files of an earlier job with the same ID": {
 			then: func(d *liveDriver, _ string) {
 				d.status.CreatedAt = time.Now()
