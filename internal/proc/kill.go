@@ -19,6 +19,11 @@ func KillBearing(ctx context.Context, token string) error {
 	return kill(ctx, func() []Info { return Bearing(token) })
 }
 
+// KillStartedWith is [KillBearing] for the processes that have both of two K=V entries in their environment.
+func KillStartedWith(ctx context.Context, entry, other string) error {
+	return kill(ctx, func() []Info { return startedWith(entry, other) })
+}
+
 // KillTogether kills processes, given parents first, and does not wait for them.
 //
 // All are stopped before any is killed. Otherwise a shell would go on to its next

@@ -134,13 +134,19 @@ func Bearing(token string) []Info {
 	if token == "" {
 		return nil
 	}
-	entry, self := TokenVariable+"="+token, os.Getpid()
+	return startedWith(TokenVariable + "=" + token)
+}
+
+// startedWith is [Bearing] for the processes that have all of these K=V entries in their environment.
+func startedWith(entries ...string) []Info {
+	self := os.Getpid()
 	byParent := map[int][]Info{}
 	bears := map[int]bool{}
 	var queue, found []Info
 	for _, info := range all() {
 		byParent[info.Parent] = append(byParent[info.Parent], info)
-		if info.PID != self && !info.Ended && hasEnv(info.PID, entry) {
+		lacks := func(entry string) bool { return !hasEnv(info.PID, entry) }
+		if info.PID != self && !info.Ended && !slices.ContainsFunc(entries, lacks) {
 			bears[info.PID] = true
 			queue = append(queue, info)
 		}

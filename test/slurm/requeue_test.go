@@ -138,6 +138,17 @@ func TestKilledAgent(t *testing.T) {
 	u.wantAttempts(retried, job.ReasonLost, "")
 }
 
+// This cluster does not track processes with cgroups, so Slurm loses sight of those whose parent has died.
+func TestAKilledAgentLeavesNothingBesideTheNextAttempt(t *testing.T) {
+	t.Parallel()
+	u := direct(t)
+	const script = `[ "$STINT_ATTEMPT" = 1 ] || exec flock --nonblock held true
+		exec 9>held; flock 9; kill -STOP $SLURM_TASK_PID $PPID; kill -9 $PPID $SLURM_TASK_PID; exec sleep 120`
+	id := u.submit("--retries", "1", "--", "sh", "-c", script)
+	u.stint("wait", id)
+	u.wantAttempts(id, job.ReasonLost, "")
+}
+
 // When a node dies, nothing of the job can leave a record, and Slurm requeues it whatever its policy.
 func TestRequeueAfterALostNodeFollowsThePolicy(t *testing.T) {
 	t.Parallel()

@@ -15,6 +15,7 @@ import (
 	"github.com/stintml/stint/internal/agent/control"
 	"github.com/stintml/stint/internal/agent/platform"
 	"github.com/stintml/stint/internal/jobdir"
+	"github.com/stintml/stint/internal/proc"
 	"github.com/stintml/stint/internal/remote"
 	"github.com/stintml/stint/internal/slurmjob"
 	"github.com/stintml/stint/job"
@@ -69,6 +70,15 @@ func (b *batch) attempt(ctx context.Context, number int, srun []string) (exitCod
 		return exitCode, setupFailed(fmt.Sprintf("srun could not start the job (exit code %d): %s", exitCode, complaints.String()))
 	}
 	return exitCode, nil
+}
+
+// killStrays ends what a killed agent left running on this node, which would otherwise write to the folder
+// beside the next attempt. Slurm finds such processes itself only where it tracks jobs with cgroups.
+func (b *batch) killStrays(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
+	defer cancel()
+	// Another Slurm job that this one submitted inherits the first variable, and not the second.
+	warn(proc.KillStartedWith(ctx, "STINT_JOB_ID="+b.id, "SLURM_JOB_ID="+os.Getenv("SLURM_JOB_ID")))
 }
 
 // stopFor tells the three endings apart: stint's cancel leaves a file and sends SIGTERM, the

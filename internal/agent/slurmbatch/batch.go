@@ -98,6 +98,7 @@ func (b *batch) run(ctx context.Context, srun []string) (int, error) {
 	}
 	silent := folder.Verdict() == nil
 	if silent {
+		b.killStrays(ctx)
 		if err := b.conclude(ctx, folder, cause); err != nil {
 			return 0, err
 		}
