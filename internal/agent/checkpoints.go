@@ -33,10 +33,14 @@ func (at *attempt) restoreCheckpoints(ctx context.Context) error {
 	if err := os.MkdirAll(a.checkpointDir, 0o777); err != nil {
 		return fmt.Errorf("making the checkpoint folder: %w", err)
 	}
-	if !a.copiesCheckpoints() {
-		return nil
+	var saved *mirror.Copy
+	var err error
+	switch {
+	case a.copiesCheckpoints():
+		saved, err = a.restoreCheckpointCopy(ctx, at.number)
+	case a.usesBucket():
+		saved, err = at.listSyncedCheckpoints(ctx)
 	}
-	saved, err := a.restoreCheckpointCopy(ctx, at.number)
 	if err != nil {
 		return fmt.Errorf("restoring the checkpoints: %w", err)
 	}
@@ -78,6 +82,14 @@ func (a *agent) readRestored(ctx context.Context) (foreign jobdir.Files, restore
 	return foreign, true, err
 }
 
+func (a *agent) writeRestored(ctx context.Context, foreign jobdir.Files) error {
+	data, err := json.Marshal(foreign)
+	if err != nil {
+		return err
+	}
+	return a.root.Put(ctx, a.restoredFile(), bytes.NewReader(data))
+}
+
 // readCheckpointCopies returns all the replicas' lists, and this one's own.
 func (a *agent) readCheckpointCopies(ctx context.Context) (all []*jobdir.CheckpointCopy, own *jobdir.CheckpointCopy, err error) {
 	all, err = jobdir.Reader{Store: a.mirror}.CheckpointCopies(ctx, a.jobID)
@@ -104,11 +116,7 @@ func (a *agent) restoreCheckpointCopy(ctx context.Context, attempt int) (*mirror
 	}
 	ownFiles := own.Files.ByPath()
 	foreign = slices.DeleteFunc(wanted, func(file jobdir.File) bool { return ownFiles[file.Path] == file })
-	data, err := json.Marshal(foreign)
-	if err == nil {
-		err = a.root.Put(ctx, a.restoredFile(), bytes.NewReader(data))
-	}
-	return a.newCheckpointCopy(attempt, all, own, foreign), err
+	return a.newCheckpointCopy(attempt, all, own, foreign), a.writeRestored(ctx, foreign)
 }
 
 // updateCheckpoints makes the folder hold what is wanted. A file that is in none of the saved lists is newer than the bucket, and stays.
@@ -167,6 +175,9 @@ func (a *agent) reopenCheckpointCopy(ctx context.Context, attempt int) (*mirror.
 	foreign, restored, err := a.readRestored(ctx)
 	if !restored || err != nil {
 		return nil, err
+	}
+	if !a.copiesCheckpoints() {
+		return a.newCheckpointList(attempt), nil
 	}
 	all, own, err := a.readCheckpointCopies(ctx)
 	if err != nil {

@@ -174,6 +174,27 @@ echo $STINT_ATTEMPT >> latest; mark up$STINT_ATTEMPT; [ $STINT_ATTEMPT = 3 ] || 
 	wantEqual(t, "the steps", string(steps), "1\n2\n3\n")
 }
 
+func TestCheckpointsThatTheBackendBringsBackAreMended(t *testing.T) {
+	t.Parallel()
+	s, _ := newBucketSite(t, `cd "$STINT_CHECKPOINT_DIR"; [ $STINT_ATTEMPT = 1 ] || { ls -t step*/a; readlink latest; exit; }
+mkdir step-1 step-2 step-3; touch step-3/a step-3/b; ln -s step-2 latest
+touch -t 200101010000 step-2/a step-2/b; touch -t 200201010000 step-1/a step-1/b; mark up; sleep 600`, job.Spec{})
+	s.plan.Site.CheckpointDir = t.TempDir()
+	preempted := s.start()
+	s.awaitMark("up")
+	preempted.signal(syscall.SIGTERM)
+	preempted.exits(plan.ExitDisrupted)
+
+	next := s.elsewhere()
+	next.plan.Site.CheckpointDir = t.TempDir()
+	for _, name := range []string{"step-1/a", "step-1/b", "step-2/a", "step-2/b", "step-3/a"} {
+		write(t, filepath.Join(next.plan.Site.CheckpointDir, name), "")
+	}
+	next.start().exits(0)
+	wantEqual(t, "the checkpoints, newest first", next.log(2, "main-0"), "step-1/a\nstep-2/a\nstep-2\n")
+	wantEqual(t, "that the half one is kept", exists(filepath.Join(next.plan.Site.CheckpointDir, ".incomplete/2/step-3/a")), true)
+}
+
 func TestAnAttemptAfterTheLastStartsFromTheResults(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, `cat code; echo $STINT_ATTEMPT >> steps; exit 1`, job.Spec{})

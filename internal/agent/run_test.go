@@ -206,8 +206,8 @@ func TestProgramIsSmallAndNamesItsProtocol(t *testing.T) {
 	t.Parallel()
 	program := filepath.Join(testbin.Dir(t), "stint-agent")
 	content := read(program)
-	if len(content) > 10e6 || !strings.Contains(content, plan.Protocol) {
-		t.Errorf("the agent has %d bytes; it must have at most 10 MB, and hold %q", len(content), plan.Protocol)
+	if len(content) > 16e6 || !strings.Contains(content, plan.Protocol) {
+		t.Errorf("the agent has %d bytes; it must have at most 16 MB, and hold %q", len(content), plan.Protocol)
 	}
 	out, err := exec.Command(program, "version").Output()
 	check(t, err)

@@ -30,7 +30,20 @@ func CheckpointCopyDir(id, replica string) string {
 
 // CheckpointCopies returns each replica's list.
 func (r Reader) CheckpointCopies(ctx context.Context, id string) ([]*CheckpointCopy, error) {
-	dir := CheckpointCopyDir(id, "")
+	return r.readLists(ctx, CheckpointCopyDir(id, ""))
+}
+
+// CheckpointListDir is [CheckpointCopyDir] for checkpoints that a backend copies itself. Only the list is there, with no keys.
+func CheckpointListDir(id, replica string) string {
+	return path.Join(Job(id), CheckpointListsDir, replica)
+}
+
+// CheckpointLists is [Reader.CheckpointCopies] for those lists.
+func (r Reader) CheckpointLists(ctx context.Context, id string) ([]*CheckpointCopy, error) {
+	return r.readLists(ctx, CheckpointListDir(id, ""))
+}
+
+func (r Reader) readLists(ctx context.Context, dir string) ([]*CheckpointCopy, error) {
 	names, err := r.Store.Children(ctx, dir)
 	if err != nil {
 		return nil, err

@@ -11,6 +11,7 @@
 //	  checkpoints/                 STINT_CHECKPOINT_DIR
 //	  checkpoint-copies/           in a bucket, in place of checkpoints/
 //	    REPLICA.json, REPLICA/     see CheckpointCopy
+//	  checkpoint-lists/            the same lists alone, where the backend copies checkpoints/ itself
 //	  work/
 //	    REPLICA/                   the replica's folder, which holds its working directory; at the end, only the results
 //	    REPLICA.json               see Folder
@@ -53,6 +54,7 @@ const (
 	StopFile            = "stop.json"
 	PulledFile          = "pulled"
 	LeaderFile          = "leader"
+	CheckpointListsDir  = "checkpoint-lists"
 	CheckpointCopiesDir = "checkpoint-copies"
 	WorkDir             = "work"
 	ResumedFile         = "resumed"

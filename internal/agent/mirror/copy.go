@@ -32,6 +32,8 @@ type Copy struct {
 	Prefix string
 	// Attempt is the number that the list names as its writer.
 	Attempt int
+	// ListOnly is for a folder that something else copies. Only the list is kept.
+	ListOnly bool
 	// Scan returns the files to copy, and the files from elsewhere that the job has deleted or replaced.
 	Scan func(ctx context.Context) (files, dropped jobdir.Files, err error)
 	// List returns the content of the list.
@@ -157,7 +159,7 @@ func (c *Copy) upload(ctx context.Context, files jobdir.Files, v verdict) (next 
 
 // keyOf reports whether the bucket has a file as it is now, and where. A link needs only its line in the list.
 func (c *Copy) keyOf(file jobdir.File) (key string, ok bool) {
-	if file.Link != "" {
+	if file.Link != "" || c.ListOnly {
 		return "", true
 	}
 	for _, known := range []map[string]jobdir.File{c.listed, c.uploaded} {

@@ -1,10 +1,8 @@
 package mirror
 
 import (
-	"path"
-	"strings"
+	"cmp"
 	"time"
-	"unicode"
 
 	"github.com/stintml/stint/internal/jobdir"
 )
@@ -76,74 +74,18 @@ func (w *watch) isLog(now time.Time, file jobdir.File) bool {
 	return before.Size > 0 && before.Inode == file.Inode && growth > 0 && float64(growth) < logRate*now.Sub(w.previousTime).Seconds()
 }
 
-// unfinished returns the files of each new folder, such as checkpoint-200, that has only some of what checkpoint-100 has.
-// A save may pause between its files for much longer than quiet, while it gathers from the GPUs.
+// unfinished returns the files of the new checkpoints that still lack some. A save may pause
+// between its files for much longer than quiet, while it gathers from the GPUs.
 func (w *watch) unfinished(now time.Time, files jobdir.Files, listed map[string]jobdir.File) map[string]bool {
-	old := map[string]int{}
-	for name := range listed {
-		for dir := range numberedFolders(name) {
-			old[dir]++
-		}
-	}
-	// A series is as large as its smallest whole member.
-	usual := map[string]int{}
-	for dir, count := range old {
-		if least, ok := usual[series(dir)]; !ok || count < least {
-			usual[series(dir)] = count
-		}
-	}
-	fresh := map[string][]string{}
-	for _, file := range files {
-		for dir := range numberedFolders(file.Path) {
-			if old[dir] == 0 {
-				fresh[dir] = append(fresh[dir], file.Path)
-			}
-		}
-	}
-	held, lacking := map[string]bool{}, map[string]time.Time{}
-	for dir, names := range fresh {
-		if len(names) >= usual[series(dir)] {
-			continue
-		}
-		if lacking[dir] = w.lackingSince[dir]; lacking[dir].IsZero() {
-			lacking[dir] = now
-		}
-		if now.Sub(lacking[dir]) < longestRest {
+	held, since := map[string]bool{}, map[string]time.Time{}
+	for dir, names := range Lacking(files, listed) {
+		since[dir] = cmp.Or(w.lackingSince[dir], now)
+		if now.Sub(since[dir]) < longestRest {
 			for _, name := range names {
 				held[name] = true
 			}
 		}
 	}
-	w.lackingSince = lacking
+	w.lackingSince = since
 	return held
-}
-
-// numberedFolders yields the folders above a file that are named as checkpoints are, with a word for one and a number.
-func numberedFolders(name string) func(yield func(string) bool) {
-	return func(yield func(string) bool) {
-		for dir := path.Dir(name); dir != "."; dir = path.Dir(dir) {
-			if isCheckpointName(path.Base(dir)) && !yield(dir) {
-				return
-			}
-		}
-	}
-}
-
-func isCheckpointName(base string) bool {
-	if !strings.ContainsFunc(base, unicode.IsDigit) {
-		return false
-	}
-	base = strings.ToLower(base)
-	for _, word := range []string{"checkpoint", "ckpt", "step", "epoch", "iter"} {
-		if strings.Contains(base, word) {
-			return true
-		}
-	}
-	return strings.TrimFunc(base, unicode.IsDigit) == ""
-}
-
-// series is a folder's path without the digits of its name.
-func series(dir string) string {
-	parent, base := path.Split(dir)
-	return parent + strings.Join(strings.FieldsFunc(base, unicode.IsDigit), "")
 }
