@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/stintml/stint/internal/agent/launch"
+	"github.com/stintml/stint/internal/plan"
 	"github.com/stintml/stint/job"
 )
 
@@ -56,7 +56,7 @@ func (l liveFolder) redirectCommand(entrypoint, args []string) {
 		file, _, _ := strings.Cut(*word, ":")
 		isScript := slices.Contains([]string{".py", ".sh", ".ipynb"}, filepath.Ext(file))
 		switch {
-		case *word == "-c", *word == "-m" && (i+1 == len(words) || !launch.IsLauncher(*words[i+1])):
+		case *word == "-c", *word == "-m" && (i+1 == len(words) || !plan.IsLauncher(*words[i+1])):
 			return
 		case strings.HasPrefix(*word, "-") || strings.Contains(*word, "=") && !filepath.IsAbs(*word):
 		case runsAnother(*word):
@@ -78,7 +78,7 @@ func runsAnother(word string) bool {
 		"sh", "bash", "zsh", "Rscript", "julia", "node", "perl", "ruby",
 		"env", "nice", "nohup", "time", "timeout", "srun", "uv", "poetry", "pixi", "conda",
 	}
-	return launch.IsPython(word) || launch.IsLauncher(word) || slices.Contains(others, filepath.Base(word))
+	return plan.IsPython(word) || plan.IsLauncher(word) || slices.Contains(others, filepath.Base(word))
 }
 
 // redirect makes relative an absolute path, perhaps with :FUNCTION after it, that the job has a copy of.

@@ -43,7 +43,7 @@ func (s *submission) planIsolation(ctx context.Context) (err error) {
 		s.plan.Large[0], overlayErr)
 }
 
-// exceeding returns the top-level folders whose ignored content is over the budget.
+// exceeding returns the folders that need an overlay because their ignored content is over the budget.
 func (s *submission) exceeding(ctx context.Context, budget isolate.Budget) (large []string, err error) {
 	left := map[string]*isolate.Budget{}
 	for _, name := range s.req.Code.Linked {
@@ -60,7 +60,27 @@ func (s *submission) exceeding(ctx context.Context, budget isolate.Budget) (larg
 			large = append(large, top)
 		}
 	}
-	return large, nil
+	return s.withLinkedFolders(ctx, large)
+}
+
+// withLinkedFolders adds the links in those folders that lead to others. One that is in
+// the snapshot or is an input is the user's own way of handing the job a folder.
+func (s *submission) withLinkedFolders(ctx context.Context, tops []string) ([]string, error) {
+	all := slices.Clone(tops)
+	for _, top := range tops {
+		names, err := isolate.LinkedFolders(ctx, filepath.Join(s.req.Code.Folder, top))
+		if err != nil {
+			return nil, err
+		}
+		for _, name := range names {
+			name = filepath.Join(top, name)
+			unasked := slices.ContainsFunc(s.req.Code.Linked, func(linked string) bool { return strings.HasPrefix(name+"/", linked+"/") })
+			if unasked {
+				all = append(all, name)
+			}
+		}
+	}
+	return all, nil
 }
 
 // tryOverlays mounts what the agent will, since only the kernel knows whether it can.

@@ -19,13 +19,8 @@ const largeBundle = 256 << 10
 // extractor is [archive.Extract] or [archive.ExtractInput].
 type extractor func(ctx context.Context, r io.Reader, dest string, times archive.Times) error
 
-// unpack unpacks the job's code.
-func (a *agent) unpack(ctx context.Context, digest, dest string, extract extractor) error {
-	return a.unpackAs(ctx, archive.Self, digest, dest, extract)
-}
-
-// unpackAs unpacks the bundle that has that name in the working directory.
-func (a *agent) unpackAs(ctx context.Context, name, digest, dest string, extract extractor) error {
+// unpack unpacks the bundle that has that name in the working directory.
+func (a *agent) unpack(ctx context.Context, name, digest, dest string, extract extractor) error {
 	times, err := a.readTimes(ctx, name)
 	if err != nil {
 		return err

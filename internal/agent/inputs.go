@@ -14,19 +14,18 @@ import (
 
 	"github.com/stintml/stint/internal/agent/mirror"
 	"github.com/stintml/stint/internal/archive"
-	"github.com/stintml/stint/internal/isolate"
 	"github.com/stintml/stint/internal/storage"
 )
 
-// placeInputs returns the paths at which inputs are linked.
-func (at *attempt) placeInputs(ctx context.Context) ([]string, error) {
+// placeInputs puts in the working directory all that is not in the snapshot.
+func (at *attempt) placeInputs(ctx context.Context) error {
 	a := at.agent
 	links, steps := maps.Clone(a.plan.Links), map[string]func(dest string) error{}
 	if links == nil {
 		links = map[string]string{}
 	}
 	for name, digest := range a.plan.Code.Inputs {
-		steps[name] = func(dest string) error { return a.unpackAs(ctx, name, digest, dest, archive.ExtractInput) }
+		steps[name] = func(dest string) error { return a.unpack(ctx, name, digest, dest, archive.ExtractInput) }
 	}
 	for _, input := range a.plan.Spec.Inputs {
 		name := input.Destination()
@@ -37,16 +36,13 @@ func (at *attempt) placeInputs(ctx context.Context) ([]string, error) {
 		case input.Scheme() == "s3":
 			steps[name] = func(dest string) error { return a.download(ctx, input.Source, dest) }
 		default:
-			return nil, fmt.Errorf("the input %s cannot be reached from this target", input.Source)
+			return fmt.Errorf("the input %s cannot be reached from this target", input.Source)
 		}
 	}
 	for name, source := range links {
 		steps[name] = func(dest string) error { return at.link(source, dest) }
 		if slices.Contains(a.plan.Code.Linked, name) {
 			steps[name] = func(dest string) error { return at.placeIgnored(ctx, name, source, dest) }
-			if !isolate.IsVenv(source) {
-				delete(links, name)
-			}
 		}
 	}
 	// In this order a folder comes before what is placed inside it.
@@ -56,10 +52,10 @@ func (at *attempt) placeInputs(ctx context.Context) ([]string, error) {
 			err = steps[name](dest)
 		}
 		if err != nil {
-			return nil, fmt.Errorf("input %s: %w", name, err)
+			return fmt.Errorf("input %s: %w", name, err)
 		}
 	}
-	return slices.Sorted(maps.Keys(links)), at.prepareLarge(ctx)
+	return at.prepareLarge(ctx)
 }
 
 // makeRoomFor makes the folders that lead to name. They must not lead out through a link, into the user's own data.

@@ -31,6 +31,15 @@ func (at *attempt) placeIgnored(ctx context.Context, name, source, dest string) 
 	return isolate.Copy(ctx, source, dest)
 }
 
+func (a *agent) linkedVenvs() (names []string) {
+	for _, name := range a.plan.Code.Linked {
+		if isolate.IsVenv(a.plan.Links[name]) {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
 // makeMountPoint spares the container's engine from making it, which would leave a result that the job did not write.
 func makeMountPoint(source, dest string) error {
 	if info, err := os.Stat(source); err == nil && !info.IsDir() {
@@ -46,7 +55,7 @@ func (at *attempt) prepareLarge(ctx context.Context) error {
 	}
 	p := at.agent.plan
 	for _, name := range p.Large {
-		if err := isolate.PrepareOverlay(ctx, filepath.Join(p.Code.Folder, name), at.node.Abs(name)); err != nil {
+		if err := isolate.PrepareOverlay(ctx, filepath.Join(p.Code.Folder, name), at.node.WorkDir, name); err != nil {
 			return fmt.Errorf("preparing %s: %w", name, err)
 		}
 	}
@@ -104,7 +113,7 @@ func (at *attempt) mountLarge(ctx context.Context) (err error) {
 		Agent: at.node.Agent, Nsenter: at.node.LookPath(launch.ParseEnviron(at.agent.private.Environ), "nsenter"),
 	}.Mount(ctx)
 	if err != nil {
-		return fmt.Errorf("giving the job %s without a copy: %w; pass it with --input to use the original", strings.Join(p.Large, " and "), err)
+		return fmt.Errorf("giving the job %s without a copy: %w; pass it with --input to use the original", p.Large[0], err)
 	}
 	at.supervisor.StartInside(at.view.Dir, at.view.Enter)
 	return nil

@@ -75,7 +75,7 @@ func (a *agent) chooseFolder(ctx context.Context, number int) (*jobdir.Folder, i
 	}
 	folder := &jobdir.Folder{
 		Job: a.jobID, Replica: a.slot.Name(), Rank: a.slot.Rank, Since: number, WorkDir: jobdir.WorkDirFor(a.plan.Code.Folder),
-		Selection: jobdir.Selection{Checkout: spec.Git != nil, NoResults: spec.NoResults},
+		Selection: jobdir.Selection{Checkout: spec.Git != nil, Environments: a.linkedVenvs(), NoResults: spec.NoResults},
 	}
 	if found.copied != nil {
 		folder.Since = found.copied.Since
@@ -101,8 +101,7 @@ func (at *attempt) openFolder(ctx context.Context, folder *jobdir.Folder, found 
 		if _, err := os.Stat(at.node.WorkDir); err != nil {
 			return fmt.Errorf("the folder to run in: %w", err)
 		}
-		_, err := at.placeInputs(ctx)
-		return err
+		return at.placeInputs(ctx)
 	}
 	if found.whole != nil {
 		if err := at.reopen(ctx, folder); err != nil {
@@ -181,7 +180,7 @@ func (at *attempt) fill(ctx context.Context, folder *jobdir.Folder, found inheri
 		return err
 	}
 	if digest := a.plan.Code.Digest; digest != "" {
-		if err := a.unpack(ctx, digest, dir, archive.Extract); err != nil {
+		if err := a.unpack(ctx, archive.Self, digest, dir, archive.Extract); err != nil {
 			return fmt.Errorf("unpacking the job's code: %w", err)
 		}
 	}
@@ -192,8 +191,7 @@ func (at *attempt) fill(ctx context.Context, folder *jobdir.Folder, found inheri
 	if err := runtimes.Checkout(ctx, at.node, env); err != nil {
 		return err
 	}
-	_, err := at.placeInputs(ctx)
-	return err
+	return at.placeInputs(ctx)
 }
 
 // restore makes a new folder what the bucket's copy says that it was.

@@ -11,7 +11,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"strings"
 )
 
 // Budget is how much may still be copied.
@@ -20,22 +19,34 @@ type Budget struct{ Bytes, Files int64 }
 // Spend takes from the budget what a copy of source needs, and reports whether
 // that was enough. It stops counting as soon as it is not.
 func (b *Budget) Spend(ctx context.Context, source string) (bool, error) {
-	enough := true
-	err := walk(ctx, source, func(_, _ string, info fs.FileInfo) error {
-		b.Files--
-		if info.Mode().IsRegular() {
-			b.Bytes -= info.Size()
+	err := walk(ctx, source, func(path, name string, info fs.FileInfo) error {
+		if isLinkedFolder(path, name, info.Mode()) {
+			if err := walk(ctx, path, b.count); err != nil {
+				return err
+			}
 		}
-		if enough = b.Files >= 0 && b.Bytes >= 0; !enough {
-			return fs.SkipAll
-		}
-		return nil
+		return b.count(path, name, info)
 	})
-	return enough, err
+	return b.suffices(), err
 }
 
-// Copy copies a file or folder to dest, with modes and times. What dest holds already stays.
-func Copy(ctx context.Context, source, dest string) error {
+func (b *Budget) suffices() bool { return b.Files >= 0 && b.Bytes >= 0 }
+
+func (b *Budget) count(_, _ string, info fs.FileInfo) error {
+	b.Files--
+	if info.Mode().IsRegular() {
+		b.Bytes -= info.Size()
+	}
+	if !b.suffices() {
+		return fs.SkipAll
+	}
+	return nil
+}
+
+// Copy copies a file or folder to dest, with modes, times and its [LinkedFolders]. What dest holds already stays.
+func Copy(ctx context.Context, source, dest string) error { return copyTree(ctx, source, dest, true) }
+
+func copyTree(ctx context.Context, source, dest string, withLinked bool) error {
 	return walk(ctx, source, func(path, name string, info fs.FileInfo) error {
 		to := filepath.Join(dest, name)
 		if there, err := os.Lstat(to); err == nil {
@@ -49,6 +60,8 @@ func Copy(ctx context.Context, source, dest string) error {
 			return os.Mkdir(to, info.Mode().Perm()|0o700)
 		case info.Mode().IsRegular():
 			return copyFile(path, to, info)
+		case withLinked && isLinkedFolder(path, name, info.Mode()):
+			return copyTree(ctx, path, to, false)
 		case info.Mode()&fs.ModeSymlink != 0:
 			return copyLink(path, name, to)
 		}
@@ -56,9 +69,12 @@ func Copy(ctx context.Context, source, dest string) error {
 	})
 }
 
-// walk visits source, which may be a link, and what lies below it. The name is relative to source.
+// visitor is given a file's path, and its name below the top of the walk.
+type visitor func(path, name string, info fs.FileInfo) error
+
+// walk visits source, which may be a link, and what lies below it.
 // It passes over what has gone or cannot be read, which the job could not have used either.
-func walk(ctx context.Context, source string, visit func(path, name string, info fs.FileInfo) error) error {
+func walk(ctx context.Context, source string, visit visitor) error {
 	root, err := filepath.EvalSymlinks(source)
 	if err != nil {
 		return unlessUnusable(err)
@@ -106,30 +122,4 @@ func create(dest string, content io.Reader, like fs.FileInfo) error {
 		return errors.Join(err, os.Remove(dest))
 	}
 	return os.Chtimes(dest, like.ModTime(), like.ModTime())
-}
-
-func copyLink(path, name, dest string) error {
-	target, err := os.Readlink(path)
-	if err != nil {
-		return unlessUnusable(err)
-	}
-	return os.Symlink(retarget(path, name, target), dest)
-}
-
-// retarget returns the target for the copy of the link at path, which has that name in its folder.
-// A link to something in the folder leads into the copy. One that leads out goes on leading to the same place.
-func retarget(path, name, target string) string {
-	root := strings.TrimSuffix(path, "/"+name)
-	if !filepath.IsAbs(target) {
-		if filepath.IsLocal(filepath.Join(filepath.Dir(name), target)) {
-			return target
-		}
-		target = filepath.Join(filepath.Dir(path), target)
-	}
-	if strings.HasPrefix(target+"/", root+"/") {
-		if relative, err := filepath.Rel(filepath.Dir(path), target); err == nil {
-			return relative
-		}
-	}
-	return target
 }

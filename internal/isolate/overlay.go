@@ -23,7 +23,7 @@ const mounted = "mounted\n"
 // Overlays says which folders of the user's to lay under a job's.
 type Overlays struct {
 	// Each of Names is a folder of Source, and is mounted on its namesake in
-	// WorkDir. That folder takes every file that is made or changed.
+	// WorkDir. That folder takes every file that is made or changed. One comes before those inside it.
 	Source, WorkDir string
 	Names           []string
 	// Scratch is a folder for the kernel's own use, on the same file system as WorkDir.
@@ -110,58 +110,48 @@ func MountAndWait(_ context.Context, args []string) int {
 	if len(args) < 2 {
 		return 2
 	}
-	source, scratch := args[0], args[1]
-	for i, name := range args[2:] {
-		if err := mountOverlay(filepath.Join(source, name), name, filepath.Join(scratch, strconv.Itoa(i))); err != nil {
-			fmt.Println(err)
-			return 1
-		}
+	if err := mountOverlays(args[0], args[1], args[2:]); err != nil {
+		fmt.Println(err)
+		return 1
 	}
 	fmt.Print(mounted)
 	_, _ = io.Copy(io.Discard, os.Stdin) // any end of the input will do
 	return 0
 }
 
-// PrepareOverlay makes dest, the folder on which source is to be mounted. It
-// holds a copy of each link that would lead elsewhere when read from there.
-// To start quickly it looks only two folders deep, where links to other data are kept.
-func PrepareOverlay(ctx context.Context, source, dest string) error {
-	if err := os.MkdirAll(dest, 0o777); err != nil {
-		return err
-	}
-	root, err := os.OpenRoot(dest)
+// PrepareOverlay makes the folder name in workDir, on which source is to be mounted.
+// It holds a copy of each link that would lead elsewhere when read from there.
+func PrepareOverlay(ctx context.Context, source, workDir, name string) error {
+	root, err := os.OpenRoot(workDir)
 	if err != nil {
 		return err
 	}
 	defer root.Close()
-	resolved, err := filepath.EvalSymlinks(source)
-	if err != nil {
+	// The folder above may have been given a copy of the link that this one stands in for.
+	if info, err := root.Lstat(name); err == nil && !info.IsDir() {
+		if err := root.Remove(name); err != nil {
+			return err
+		}
+	}
+	if err := root.MkdirAll(name, 0o777); err != nil {
 		return err
 	}
-	return filepath.WalkDir(resolved, func(path string, entry fs.DirEntry, err error) error {
-		name := filepath.Join(".", path[len(resolved):])
-		switch {
-		case err != nil || ctx.Err() != nil:
-			return errors.Join(unlessUnusable(err), ctx.Err())
-		case entry.IsDir() && strings.Contains(name, "/"):
-			return fs.SkipDir
-		case entry.IsDir():
+	return walkTop(ctx, source, func(path, below string, mode fs.FileMode) error {
+		dest := filepath.Join(name, below)
+		if !mode.IsDir() && mode != fs.ModeSymlink {
+			return nil
+		}
+		if _, err := root.Lstat(dest); !errors.Is(err, fs.ErrNotExist) {
+			return nil // the snapshot or an input is there
+		}
+		if mode.IsDir() {
 			// The kernel could not make one that belongs to another group, so no file could be added to it.
-			_ = root.Mkdir(name, 0o777) // the snapshot may hold it already
-			return nil
-		case entry.Type() != fs.ModeSymlink:
-			return nil
+			return root.Mkdir(dest, 0o777)
 		}
 		target, err := os.Readlink(path)
-		if err != nil || retarget(path, name, target) == target {
+		if err != nil || retarget(path, below, target) == target {
 			return unlessUnusable(err)
 		}
-		if err := root.MkdirAll(filepath.Dir(name), 0o777); err != nil {
-			return err
-		}
-		if err := root.Symlink(retarget(path, name, target), name); !errors.Is(err, fs.ErrExist) {
-			return err
-		}
-		return nil
+		return root.Symlink(retarget(path, below, target), dest)
 	})
 }

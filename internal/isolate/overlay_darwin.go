@@ -9,4 +9,4 @@ var errNoOverlays = errors.New("macOS has no overlays")
 
 func inNewNamespaces(*exec.Cmd) (map[string]string, error) { return nil, errNoOverlays }
 
-func mountOverlay(_, _, _ string) error { return errNoOverlays }
+func mountOverlays(_, _ string, _ []string) error { return errNoOverlays }

@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"syscall"
 
@@ -34,17 +35,33 @@ func mayMount() bool {
 	return err == nil && sets[0].Effective&(1<<unix.CAP_SYS_ADMIN) != 0
 }
 
-// mountOverlay lays lower under upper, and mounts the two on upper.
-func mountOverlay(lower, upper, work string) error {
-	if err := checkNoMountBelow(lower); err != nil {
-		return err
-	}
+// mountOverlays lays each named folder of source under its namesake in the current folder.
+func mountOverlays(source, scratch string, names []string) error {
 	// The machine's later mounts reach the job, and the job's do not reach the machine.
 	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_SLAVE, ""); err != nil {
 		return fmt.Errorf("this user may not mount: %w", err)
 	}
-	if err := errors.Join(os.MkdirAll(upper, 0o777), os.MkdirAll(work, 0o700)); err != nil {
-		return err
+	// All are opened first, since a mount hides the folders inside it.
+	options := make([]string, len(names))
+	for i, name := range names {
+		var err error
+		if options[i], err = openLayers(filepath.Join(source, name), name, filepath.Join(scratch, ".work-"+strconv.Itoa(i))); err != nil {
+			return err
+		}
+	}
+	for i, name := range names {
+		if err := unix.Mount("overlay", name, "overlay", 0, options[i]); err != nil {
+			return fmt.Errorf("the kernel refused it for the file system of %s: %w", name, err)
+		}
+	}
+	return nil
+}
+
+// openLayers returns the options of an overlay. They name folders by
+// descriptor, since a comma or colon in a path would be read as a separator.
+func openLayers(lower, upper, work string) (string, error) {
+	if err := errors.Join(checkNoMountBelow(lower), os.MkdirAll(upper, 0o777), os.MkdirAll(work, 0o700)); err != nil {
+		return "", err
 	}
 	// With metacopy, a file whose mode was changed would be empty in the results.
 	options := "index=off,metacopy=off"
@@ -52,17 +69,13 @@ func mountOverlay(lower, upper, work string) error {
 		options += ",userxattr"
 	}
 	for option, dir := range map[string]string{"lowerdir": lower, "upperdir": upper, "workdir": work} {
-		// A descriptor stands in for the path, in which a comma or colon would be read as a separator.
 		fd, err := unix.Open(dir, unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
 		if err != nil {
-			return fmt.Errorf("%s: %w", dir, err)
+			return "", fmt.Errorf("%s: %w", dir, err)
 		}
 		options += fmt.Sprintf(",%s=/proc/self/fd/%d", option, fd)
 	}
-	if err := unix.Mount("overlay", upper, "overlay", 0, options); err != nil {
-		return fmt.Errorf("the kernel refused it for these file systems: %w", err)
-	}
-	return nil
+	return options, nil
 }
 
 func inUserNamespace() bool {

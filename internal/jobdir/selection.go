@@ -14,6 +14,8 @@ type Selection struct {
 	Keep []string `json:"keep,omitempty"`
 	// Checkout means that the working directory's .git was made by stint.
 	Checkout bool `json:"checkout,omitempty"`
+	// Environments names the virtual environments that stint made in the working directory.
+	Environments []string `json:"environments,omitempty"`
 	// NoResults is [job.Spec.NoResults].
 	NoResults bool `json:"noResults,omitempty"`
 }
@@ -26,7 +28,11 @@ var toolCaches = []string{
 
 // isCache reports whether a path from the working directory is a tool's cache that no Keep glob asks for.
 func (s Selection) isCache(name string) bool {
-	if s.Checkout && name == ".git" {
+	if s.Checkout && name == ".git" || slices.Contains(s.Environments, name) {
+		return true
+	}
+	// Installing the project leaves this beside its source.
+	if strings.HasSuffix(name, ".egg-info") {
 		return true
 	}
 	for _, cache := range toolCaches {

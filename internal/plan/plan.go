@@ -28,8 +28,8 @@ type Plan struct {
 	// linked there. A driver that mounts or downloads an input names it here; the
 	// agent itself fetches the s3:// and links the remote: inputs that are left.
 	Links map[string]string `json:"links,omitempty"`
-	// Large names the top-level folders of Code.Linked that are too large to copy.
-	// They get an overlay, or in a container are mounted read-only.
+	// Large names the top-level folders of Code.Linked that are too large to copy, and then
+	// the links in them that lead to other folders. They get an overlay, or in a container are mounted read-only.
 	Large []string `json:"large,omitempty"`
 	// Agents names the builds of the agent in the job's storage that the job starts from, so that prune spares them.
 	Agents []string `json:"agents,omitempty"`

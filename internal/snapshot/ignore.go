@@ -129,7 +129,8 @@ func (s scope) judge(name string, isDir bool) (inner scope, ignoredBy *rule) {
 		return s, own
 	}
 	inRepo := path[len(s.repoDir):]
-	if !isDir && (own != nil || s.whole) {
+	// It is quicker to look a file up than to match it with the rules, but with no rules git need not be asked.
+	if !isDir && (own != nil || s.whole || s.git == nil && s.ignoredBy == nil || s.repo.tracks(inRepo)) {
 		return s, nil
 	}
 	by := s.ignoredBy
@@ -139,9 +140,6 @@ func (s scope) judge(name string, isDir bool) (inner scope, ignoredBy *rule) {
 		}
 	}
 	if !isDir {
-		if by != nil && s.repo.tracks(inRepo) {
-			return s, nil
-		}
 		return s, by
 	}
 	s.dir, s.ignoredBy = path+"/", by

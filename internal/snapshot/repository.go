@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"os/exec"
@@ -24,7 +25,7 @@ type repository struct {
 	ignoreCase  bool
 	excludes    *ruleFile
 	// tracked returns the sorted paths of the index. Listing a large one takes
-	// a while, so git is asked only when a rule would leave something out.
+	// a while, so git is asked only when the answer matters.
 	tracked func() []string
 	// trackedErr is set if git was asked that and could not say.
 	trackedErr error
@@ -56,6 +57,9 @@ func gitDirOf(dir string) string {
 func openRepository(ctx context.Context, top, gitDir string) (*repository, error) {
 	r := &repository{top: top, gitDir: gitDir}
 	r.tracked = sync.OnceValue(func() []string { return r.listTracked(ctx) })
+	if gitDir == "" && isEmpty(top) {
+		return r, nil
+	}
 	files := []string{r.readConfig(ctx)}
 	if gitDir != "" {
 		// A linked work tree shares this file with the main one.
@@ -74,6 +78,16 @@ func openRepository(ctx context.Context, top, gitDir string) (*repository, error
 		r.excludes = parseRules(r.excludes, file, "", text, r.ignoreCase)
 	}
 	return r, nil
+}
+
+func isEmpty(dir string) bool {
+	f, err := os.Open(dir)
+	if err != nil {
+		return false
+	}
+	defer f.Close()
+	_, err = f.Readdirnames(1)
+	return errors.Is(err, io.EOF)
 }
 
 // readConfig sets ignoreCase, and returns the file of the user's global ignore rules.
@@ -97,7 +111,7 @@ func (r *repository) listTracked(ctx context.Context) []string {
 	}
 	var out string
 	out, r.trackedErr = askGit(ctx, r.top, "ls-files", "-z")
-	return strings.FieldsFunc(out, func(c rune) bool { return c == 0 })
+	return slices.DeleteFunc(strings.Split(out, "\x00"), func(path string) bool { return path == "" })
 }
 
 func (r *repository) tracks(path string) bool {

@@ -13,7 +13,8 @@ import (
 
 // withLargeData gives the project an ignored data folder that no test could wait to copy.
 func (m *machine) withLargeData() {
-	m.shell(`echo 'data/*.*' > .gitignore; mkdir data; echo original > data/train.txt; echo shipped > data/README; truncate -s 1T data/large.bin`)
+	m.shell(`echo 'data/*.*' > .gitignore; mkdir data; echo original > data/train.txt; echo shipped > data/README; truncate -s 1T data/large.bin
+mkdir "$SHARED/set"; echo linked > "$SHARED/set/rows"; ln -s "$SHARED/set" data/set.d`)
 }
 
 func (m *machine) shell(script string) string {
@@ -30,13 +31,14 @@ func TestE2ELargeDataIsNeitherCopiedNorChanged(t *testing.T) {
 		t.Run(user, func(t *testing.T) {
 			m := newMachine(t, "slots: 2")
 			m.withLargeData()
-			m.write(filepath.Join(m.project, "train.sh"), `test -s data/large.bin; echo $1 >> data/train.txt; cp data/README data/new.txt; test $STINT_ATTEMPT = 2`)
+			m.write(filepath.Join(m.project, "train.sh"), `test -s data/large.bin; echo $1 >> data/train.txt; echo $1 >> data/set.d/rows; cp data/README data/new.txt; test $STINT_ATTEMPT = 2`)
 			m = m.with("BIN=" + testbin.Dir(t))
 			m.shell(`cp "$BIN/stint" "$BIN/stint-agent" "$SHARED"; chown -R ` + user + `: "$SHARED/.."`)
 			m.shell(become + ` stint run --id own --retries 1 --sweep k=a,b -- sh -e train.sh {{k}}`)
 
-			got := m.shell(`ls data stint-out/own/trial-1/data; cat data/train.txt stint-out/own/trial-1/data/*`)
-			want := "data: README large.bin train.txt stint-out/own/trial-1/data: new.txt train.txt original shipped original b"
+			got := m.shell(`ls data stint-out/own/trial-1/data; cat data/train.txt data/set.d/rows; cd stint-out/own/trial-1/data; cat *.txt set.d/rows`)
+			want := "data: README large.bin set.d train.txt stint-out/own/trial-1/data: new.txt set.d train.txt " +
+				"original linked shipped original b b linked b b"
 			if got := strings.Join(strings.Fields(got), " "); got != want {
 				t.Errorf("got %s\nwant %s", got, want)
 			}

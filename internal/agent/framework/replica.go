@@ -139,18 +139,18 @@ func (r *replica) networkInterface() string {
 // pythonArgs returns what follows the interpreter when the command is a Python
 // program that does not launch its own processes.
 func (r *replica) pythonArgs() (args []string, ok bool) {
-	if len(r.command) < 2 || !launch.IsPython(r.command[0]) || slices.ContainsFunc(r.wrapper, launch.IsLauncher) {
+	if len(r.command) < 2 || !plan.IsPython(r.command[0]) || slices.ContainsFunc(r.wrapper, plan.IsLauncher) {
 		return nil, false
 	}
 	args = r.command[1:]
 	program := slices.IndexFunc(args, func(word string) bool { return word == "" || word[0] != '-' })
-	return args, program < 0 || !launch.IsLauncher(args[program])
+	return args, program < 0 || !plan.IsLauncher(args[program])
 }
 
 // calls reports whether the command, or the shell script that it runs, names one of the programs.
 func (r *replica) calls(programs ...string) bool {
 	words := slices.Concat(r.wrapper, r.command[:min(1, len(r.command))])
-	if len(r.command) > 0 && !launch.IsPython(r.command[0]) {
+	if len(r.command) > 0 && !plan.IsPython(r.command[0]) {
 		for _, arg := range r.command[1:] {
 			if filepath.Ext(arg) == ".sh" {
 				script, _ := os.ReadFile(r.Abs(arg)) // The shell reports one that is missing.

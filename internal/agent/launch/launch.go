@@ -68,7 +68,9 @@ type Process struct {
 }
 
 // PassesOnSIGTERM reports whether it says so, or is a launcher, all of which do.
-func (p Process) PassesOnSIGTERM() bool { return p.Forwards || slices.ContainsFunc(p.Argv, IsLauncher) }
+func (p Process) PassesOnSIGTERM() bool {
+	return p.Forwards || slices.ContainsFunc(p.Argv, plan.IsLauncher)
+}
 
 // Member is one replica, as its peers see it.
 type Member struct {

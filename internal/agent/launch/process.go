@@ -71,18 +71,6 @@ func isExecutable(path string) bool {
 	return err == nil && info.Mode().IsRegular() && info.Mode()&0o111 != 0
 }
 
-// IsLauncher reports whether a word of a command names a program or module that
-// starts a script's processes by itself.
-func IsLauncher(word string) bool {
-	switch filepath.Base(word) {
-	case "torchrun", "hyperpodrun", "torch.distributed.run", "torch.distributed.launch",
-		"accelerate", "accelerate.commands.launch", "deepspeed", "deepspeed.launcher.runner",
-		"mpirun", "mpiexec", "mpiexec.hydra", "horovodrun", "spark-submit":
-		return true
-	}
-	return false
-}
-
 // WriteTemp writes a file in TempDir, as [WriteFile] does, and returns its path.
 func (n *Node) WriteTemp(name string, data []byte, mode os.FileMode) (string, error) {
 	dir, err := n.TempDir()

@@ -3,7 +3,6 @@ package launch
 import (
 	_ "embed"
 	"path/filepath"
-	"strings"
 )
 
 //go:embed sitecustomize.py
@@ -16,11 +15,6 @@ func (n *Node) Python(env map[string]string) string {
 		return filepath.Base(path)
 	}
 	return "python3"
-}
-
-// IsPython reports whether a program is a Python interpreter.
-func IsPython(program string) bool {
-	return strings.TrimRight(filepath.Base(program), "0123456789.") == "python"
 }
 
 // HookPython has every Python that starts in env run source first.

@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/stintml/stint/internal/agent/launch"
+	"github.com/stintml/stint/internal/plan"
 	"github.com/stintml/stint/job"
 )
 
@@ -80,7 +81,7 @@ func runsScripts(entrypoint []string) bool {
 	}
 	last := filepath.Base(entrypoint[len(entrypoint)-1])
 	return last == "sh" || last == "bash" || slices.ContainsFunc(entrypoint, func(word string) bool {
-		return launch.IsPython(word) || launch.IsLauncher(word) && !strings.HasPrefix(filepath.Base(word), "mpi") && filepath.Base(word) != "horovodrun"
+		return plan.IsPython(word) || plan.IsLauncher(word) && !strings.HasPrefix(filepath.Base(word), "mpi") && filepath.Base(word) != "horovodrun"
 	})
 }
 
@@ -99,7 +100,7 @@ func interpreter(node *launch.Node, env map[string]string, script string) []stri
 	named := shebang(file)
 	switch {
 	case len(named) == 0 || node.LookPath(env, named[0]) == "":
-	case node.Plan.Spec.Conda != "" && launch.IsPython(named[0]):
+	case node.Plan.Spec.Conda != "" && plan.IsPython(named[0]):
 	default:
 		return named
 	}

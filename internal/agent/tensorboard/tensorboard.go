@@ -15,6 +15,7 @@ import (
 
 	"github.com/stintml/stint/internal/agent/launch"
 	"github.com/stintml/stint/internal/agent/supervise"
+	"github.com/stintml/stint/internal/plan"
 )
 
 // Files in the replica's temporary folder.
@@ -80,7 +81,7 @@ func Watch(ctx context.Context, node *launch.Node, up func()) error {
 
 // program prefers that of the job's own interpreter, whose folder need not be on PATH.
 func program(node *launch.Node, main launch.Process) []string {
-	if len(main.Argv) > 0 && launch.IsPython(main.Argv[0]) {
+	if len(main.Argv) > 0 && plan.IsPython(main.Argv[0]) {
 		beside := main.Argv[0][:strings.LastIndexByte(main.Argv[0], '/')+1] + "tensorboard"
 		if path := node.LookPath(main.Env, beside); path != "" {
 			return []string{path}

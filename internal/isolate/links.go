@@ -1,0 +1,85 @@
+package isolate
+
+import (
+	"context"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+)
+
+func copyLink(path, name, dest string) error {
+	target, err := os.Readlink(path)
+	if err != nil {
+		return unlessUnusable(err)
+	}
+	return os.Symlink(retarget(path, name, target), dest)
+}
+
+// retarget returns the target for the copy of the link at path, which has that name in its folder.
+// A link to something in the folder leads into the copy. One that leads out goes on leading to the same place.
+func retarget(path, name, target string) string {
+	root := strings.TrimSuffix(path, "/"+name)
+	if !filepath.IsAbs(target) {
+		if filepath.IsLocal(filepath.Join(filepath.Dir(name), target)) {
+			return target
+		}
+		target = filepath.Join(filepath.Dir(path), target)
+	}
+	if within(target, root) {
+		if relative, err := filepath.Rel(filepath.Dir(path), target); err == nil {
+			return relative
+		}
+	}
+	return target
+}
+
+// LinkedFolders returns the names of the links in source that lead to folders elsewhere, such as
+// imagenet -> /mnt/imagenet. A job could write through them, so they need what source itself needs.
+func LinkedFolders(ctx context.Context, source string) (names []string, err error) {
+	err = walkTop(ctx, source, func(path, name string, mode fs.FileMode) error {
+		if isLinkedFolder(path, name, mode) {
+			names = append(names, name)
+		}
+		return nil
+	})
+	return names, err
+}
+
+func isLinkedFolder(path, name string, mode fs.FileMode) bool {
+	if mode&fs.ModeSymlink == 0 || strings.Count(name, "/") > 1 {
+		return false
+	}
+	target, err := filepath.EvalSymlinks(path)
+	if err != nil {
+		return false
+	}
+	info, err := os.Stat(target)
+	root := strings.TrimSuffix(path, "/"+name)
+	return err == nil && info.IsDir() && !within(target, root) && !within(root, target)
+}
+
+func within(path, dir string) bool {
+	return strings.HasPrefix(path+"/", strings.TrimSuffix(dir, "/")+"/")
+}
+
+// walkTop visits the top two levels of a folder. That is where links to other data are
+// kept, and a large folder has too many files to look at them all for each job.
+func walkTop(ctx context.Context, source string, visit func(path, name string, mode fs.FileMode) error) error {
+	root, err := filepath.EvalSymlinks(source)
+	if err != nil {
+		return err
+	}
+	return filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
+		name := filepath.Join(".", path[len(root):])
+		switch {
+		case ctx.Err() != nil:
+			return ctx.Err()
+		case err != nil:
+			return unlessUnusable(err)
+		case entry.IsDir() && strings.Contains(name, "/"):
+			return fs.SkipDir
+		}
+		return visit(path, name, entry.Type())
+	})
+}
