@@ -135,6 +135,14 @@ func TestContainerIsStoppedGracefully(t *testing.T) {
 	p.awaitNoContainer(image)
 }
 
+func TestContainerHasItsSetupsLimitsAndNamesWhatIsLeftRunning(t *testing.T) {
+	p := newProject(t)
+	image := p.image(p.rootFS())
+	p.run("--image", image, "--setup", "ulimit -n 321", "--", "sh", "-c", `echo "files: $(ulimit -n)"; sleep 600 &`).
+		exits(0).prints("files: 321", "were stopped (sleep)")
+	p.stint("run", "--image", image, "--", "true").exits(0).omits("still running")
+}
+
 func TestContainerThatIgnoresSIGTERMIsRemoved(t *testing.T) {
 	p := newProject(t)
 	image := p.image(p.rootFS())

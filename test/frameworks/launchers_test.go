@@ -37,7 +37,7 @@ func TestWorkersGetTheirOwnNodeAndTheArgumentsAsTyped(t *testing.T) {
 		p.env = append(p.env, "TOKEN="+secret, "PET_NNODES=9", "RANK=7", "SLURM_JOBID=1")
 		args := []string{"a b", "", ":", "-np", "--nnodes", "$$", "${local_rank}", "$HOME", "*", "it's"}
 		text, _ := json.Marshal(args)
-		out := p.run(append(append(flags, "--procs-per-node", "2", "--secret", "TOKEN", "--", p.fixture("report.py")), args...)...).exits(0)
+		out := p.run(append(append(flags, "--procs-per-node", "2", "--secret", "TOKEN", "--", p.fixture("report.py")), args...)...).exits(0).omits("still running")
 		for rank := range 4 {
 			out.prints(fmt.Sprintf("[worker-%d] rank=%d node=%[1]d secret=%[3]d args=%s\n", rank/2, rank, len(secret), strings.ReplaceAll(string(text), `","`, `", "`)))
 		}
@@ -63,6 +63,17 @@ func TestWorkersHaveTheWholeGracePeriod(t *testing.T) {
 		if found := commandsWith("saver.py\x00" + p.home); len(found) > 0 {
 			p.Errorf("still running: %q", found)
 		}
+	})
+}
+
+// A launcher signals the worker's whole process group, so the shell and the tee die at once.
+func TestWorkersSaveUnderAShellAndATee(t *testing.T) {
+	eachLauncher(t, "openmpi", func(p *project, flags []string) {
+		p.run(append(flags, "-d", "--grace", "2m", "--", "sh", "-c", `python "$0" "$1" 2>&1 | tee log`, p.fixture("saver.py"), p.home)...).exits(0)
+		p.awaitLog("ready", 2)
+		p.stint("cancel", jobID).exits(0)
+		p.stint("wait", jobID).exits(130)
+		p.stint("logs", jobID).prints("[worker-0] saved after 1 SIGTERM", "[worker-1] saved after 1 SIGTERM").omits("Traceback")
 	})
 }
 

@@ -149,6 +149,19 @@ func TestAKilledAgentLeavesNothingBesideTheNextAttempt(t *testing.T) {
 	u.wantAttempts(id, job.ReasonLost, "")
 }
 
+func TestSuspendedAgentIsCancelled(t *testing.T) {
+	t.Parallel()
+	u := direct(t)
+	mark := filepath.Join(sharedFolder(t), "suspended")
+	id := u.submit("--", "sh", "-c", `kill -STOP $SLURM_TASK_PID $PPID; : >"$0"; sleep 600`, mark)
+	eventually(t, "the suspension", func() bool {
+		_, err := os.Stat(mark)
+		return err == nil
+	})
+	u.stint("cancel", id)
+	u.exits(job.ExitCancelled, "wait", "--timeout", "2m", id)
+}
+
 // When a node dies, nothing of the job can leave a record, and Slurm requeues it whatever its policy.
 func TestRequeueAfterALostNodeFollowsThePolicy(t *testing.T) {
 	t.Parallel()
