@@ -69,8 +69,8 @@ func (c *cluster) Cancel(ctx context.Context, id, reason string) error {
 	if err := c.scancel(ctx, append([]string{"--batch", "--signal=TERM"}, running...)...); err != nil {
 		return err
 	}
-	// An agent that someone has suspended could not act on it. A job that has ended by now needs no more.
-	_ = c.scancel(ctx, append([]string{"--full", "--signal=CONT"}, running...)...)
+	// The batch step could not act on it if someone has suspended it. A job that has ended by now needs no more.
+	_ = c.scancel(ctx, append([]string{"--batch", "--signal=CONT"}, running...)...)
 	return nil
 }
 

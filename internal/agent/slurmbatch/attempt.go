@@ -24,6 +24,9 @@ import (
 // stopMargin is how long, beyond the grace period, stopped agents have to save their results.
 const stopMargin = 5 * time.Minute
 
+// suspicionTime is enough for agents whose job has nothing to save to end.
+const suspicionTime = 2 * time.Second
+
 // attempt runs srun to its end. The cause is for an attempt that turns out to have no verdict.
 func (b *batch) attempt(ctx context.Context, number int, srun []string) (exitCode int, cause *slurmjob.Ending) {
 	setupFailed := func(message string) *slurmjob.Ending {
@@ -96,6 +99,11 @@ func (b *batch) stopFor(ctx context.Context, sig os.Signal, attempt int) jobdir.
 func (b *batch) stopAgents(running context.Context, stop jobdir.Stop, srun *os.Process) {
 	ctx, cancel := context.WithTimeout(running, b.plan.Spec.GracePeriod()+stopMargin)
 	defer cancel()
+	// Agents that are still there by then may have been suspended. Slurm reaches them on every node.
+	resume := time.AfterFunc(suspicionTime, func() {
+		_, _ = b.ask(ctx, "scancel", "--signal=CONT", b.slurmID) // it fails if they have just ended
+	})
+	defer resume.Stop()
 	for ctx.Err() == nil {
 		conn, err := control.Dial(ctx, control.Address{Root: b.plan.Site.Root, Job: b.id})
 		if err == nil && control.Stop(ctx, conn, stop.Reason, stop.Message) == nil {
