@@ -5,7 +5,7 @@ set -euo pipefail
 . "$(dirname "$0")/../testbed/k8s.sh"
 cd "$REPO"
 
-soak_local() { go test -tags e2e -count=1 -timeout 30m -v -run '^TestSoak' ./test/local; }
+soak_local() { STINT_TEST_SEEDS=${STINT_TEST_SEEDS:-1000} go test -tags e2e -count=1 -timeout 60m -v -run '^TestSoak|^TestNoSequence' ./test/local; }
 
 soak_kubernetes() {
   own_cluster || { echo "this kills the API server, so it runs only on the testbed's own cluster" >&2; return 1; }
