@@ -30,13 +30,13 @@ type Spec struct {
 	Git *Git `json:"git,omitempty"`
 	// Inputs are data that the snapshot leaves out.
 	Inputs []Input `json:"inputs,omitempty"`
-	// Keep narrows the results to files that match these globs.
+	// Keep narrows the results to files that match these globs. If any glob matches nothing, all are kept.
 	Keep []string `json:"keep,omitempty"`
 	// NoResults says that no files are wanted back, so none are kept. A target that would have to drop them asks for it.
 	NoResults bool `json:"noResults,omitempty"`
 	// Output is a folder or URI that also receives the results.
 	Output string `json:"output,omitempty"`
-	// Resume names a job whose checkpoints this one starts from.
+	// Resume names a job whose results and checkpoints this one starts from.
 	Resume string `json:"resume,omitempty"`
 
 	// Image is the container image.

@@ -14,7 +14,7 @@ command: |
 # setup: [pip install -r requirements.txt]
 # resources: {gpus: 1, cpus: 4, memory: 16Gi}
 # timeout: 2h
-# retries: 2                        # $STINT_CHECKPOINT_DIR is kept between attempts
+# retries: 2                        # each attempt finds the folder as the last one left it
 # keep: [out/**]                    # by default, every file that the job writes comes back
 
 # targets:                          # settings for one target only
