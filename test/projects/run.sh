@@ -33,10 +33,4 @@ on_kubernetes() {
   cluster_test -timeout 30m -run OnKubernetes "$@" ./test/projects/
 }
 
-if (($#)); then
-  "on_$1" "${@:2}"
-else
-  on_local
-  on_slurm
-  on_kubernetes
-fi
+for backend in ${1:-local slurm kubernetes}; do "on_$backend" "${@:2}"; done
