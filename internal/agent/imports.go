@@ -23,12 +23,18 @@ func (at *attempt) importFromCopy(env map[string]string) error {
 		return nil
 	}
 	at.redirectSearchPaths(env)
-	mayReachFolder := a.private.Environ != nil || a.plan.Site.Platform == plan.Slurm
-	if !mayReachFolder || runtimes.InContainer(at.node) || !holdsPython(at.node.WorkDir, 2) {
+	if !at.seesUsersFiles() || !holdsPython(at.node.WorkDir, 2) {
 		return nil
 	}
 	env["STINT_SOURCE_DIR"], env["STINT_WORK_DIR"] = a.plan.Code.Folder, at.node.WorkDir
 	return at.node.HookPython(env, "import_from_copy", importFromCopyHook)
+}
+
+// seesUsersFiles is true on the user's own machine, and on Slurm, whose nodes share the user's home.
+// A container sees no more of them than is mounted in it.
+func (at *attempt) seesUsersFiles() bool {
+	a := at.agent
+	return (a.private.Environ != nil || a.plan.Site.Platform == plan.Slurm) && !runtimes.InContainer(at.node)
 }
 
 func (at *attempt) redirectSearchPaths(env map[string]string) {

@@ -63,9 +63,8 @@ func (at *attempt) prepareLarge(ctx context.Context) error {
 }
 
 // isolate keeps this attempt's processes from changing the user's large folders and active environment.
-// A container sees no more of the user's than is mounted in it, read-only.
 func (at *attempt) isolate(ctx context.Context, env map[string]string) error {
-	if runtimes.InContainer(at.node) || at.agent.private.Environ == nil || at.agent.plan.Spec.InPlace {
+	if !at.seesUsersFiles() || at.agent.plan.Spec.InPlace {
 		return nil
 	}
 	if err := at.isolateActiveVenv(ctx, env); err != nil {
