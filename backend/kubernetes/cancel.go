@@ -37,9 +37,7 @@ func (c *cluster) Cancel(ctx context.Context, id, reason string) error {
 		return c.annotate(ctx, v, kube.Fields{v.OwnKey(layout.AnnotationCancelled): string(text)})
 	}
 	if v.Made == nil {
-		if v.AnyPod((*view.Member).Running) {
-			c.target.Notify(id + " has no agent to stop it, so its controller removes the running pods and their logs")
-		}
+		c.saveLogs(ctx, v)
 		if err := c.pause(ctx, v); err != nil {
 			return err
 		}

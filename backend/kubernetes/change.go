@@ -52,6 +52,7 @@ func (c *cluster) Hold(ctx context.Context, id string) error {
 	if v.Made != nil && v.AnyPod((*view.Member).Running) {
 		return job.Errorf(job.ErrState, "%s is running, and only a waiting job can be held: cancel it instead", id)
 	}
+	c.saveLogs(ctx, v)
 	if err := c.pause(ctx, v); err != nil {
 		return err
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -27,6 +28,11 @@ func (c *cluster) Delete(ctx context.Context, id string) error {
 		return fmt.Errorf("%w (to delete the job and leave its files: kubectl delete -n %s %s %s)", err, v.Namespace, v.Resource.Plural+"."+v.Resource.Group, v.Name)
 	}
 	c.uncollected.Delete(id)
+	if v.Made == nil {
+		if err := os.RemoveAll(c.savedLogsDir(v)); err != nil {
+			return err
+		}
+	}
 	// The receipt goes first, or for a moment it would stand in for the job.
 	if v.Storage().URI != "" {
 		if err := c.api.Remove(ctx, receiptPath(v)); err != nil {

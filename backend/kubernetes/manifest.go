@@ -70,12 +70,24 @@ func (c *cluster) renderNative(ctx context.Context, req *driver.Request) (driver
 			s.main = m
 			continue
 		}
-		if m.Resource == kube.Claims {
-			c.target.Notify("the claim " + o.GetName() + " belongs to this job, and is deleted with it")
+		// A claim holds what the job wrote, so it outlives the job, and serves the next run of the file.
+		if m.Unowned = m.Resource == kube.Claims; m.Unowned {
+			if c.madeClaim(ctx, s.namespace, o.GetName()) {
+				c.target.Notify("the claim " + o.GetName() + " is there from an earlier job, and is used as it is")
+				continue
+			}
+			c.target.Notify(fmt.Sprintf("the claim %s stays when the job is deleted: `kubectl delete -n %s pvc %[1]s` removes it", o.GetName(), s.namespace))
 		}
 		s.children = append(s.children, m)
 	}
 	return s, c.rehearseNative(ctx, s, main)
+}
+
+// madeClaim reports whether a claim exists that came with an earlier manifest. Any other obstacle shows when it is created.
+func (c *cluster) madeClaim(ctx context.Context, namespace, name string) bool {
+	var claim corev1.PersistentVolumeClaim
+	err := c.api.Get(ctx, kube.Claims.Path(namespace, name), &claim)
+	return err == nil && claim.Labels[layout.LabelSubmission] != "" && claim.DeletionTimestamp == nil
 }
 
 // identify returns an object's resource and, if it is a job, its kind.

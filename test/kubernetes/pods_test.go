@@ -168,8 +168,32 @@ func TestAJobMadeByOthersIsFollowedAndCancelled(t *testing.T) {
 	u.fails(9, "wait", "their.1")
 	u.says("logs server", "ready")
 	u.equal(u.stint("exec", "server", "--", "echo", "inside"), "inside\n")
-	u.stint("cancel", "server")
+	_, saved, _ := strings.Cut(u.fails(0, "cancel", "server"), "are saved in ")
+	saved, _, _ = strings.Cut(saved, "\n")
+	logs, err := filepath.Glob(filepath.Join(saved, "main-0.*.log"))
+	if len(logs) != 1 {
+		t.Fatalf("%q holds the logs %q (%v), want one", saved, logs, err)
+	}
+	log, err := os.ReadFile(logs[0])
+	u.check(err)
+	u.equal(string(log), "ready\n")
 	u.fails(job.ExitCancelled, "wait", "server")
 	u.stint("prune", "--older-than", "0s")
 	u.contains(u.stint("ls"), "their.1", "failed", "server", "cancelled")
+}
+
+func TestAManifestsClaimOutlivesItsJob(t *testing.T) {
+	t.Parallel()
+	u := userIn(t, cluster.New(t))
+	u.write("job.yaml", fmt.Sprintf(`
+{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: models}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Mi}}}}
+---
+{apiVersion: v1, kind: ConfigMap, metadata: {name: settings}}
+---
+{apiVersion: batch/v1, kind: Job, metadata: {name: train}, spec: {suspend: true, template: {spec: {restartPolicy: Never, containers: [{name: app, image: %q}]}}}}
+`, cluster.Image("busybox")))
+	u.contains(u.fails(0, "run", "-d", "-f", "job.yaml"), "the claim models stays")
+	u.stint("rm", "train")
+	u.equal(u.ns.Kubectl(t, "get", "pvc", "models", "-o", "jsonpath={.metadata.name}{.metadata.ownerReferences}{.metadata.deletionTimestamp}"), "models")
+	u.contains(u.fails(0, "run", "-d", "-f", "job.yaml"), "the claim models is there from an earlier job")
 }
