@@ -30,6 +30,9 @@ type LogOptions struct {
 	Timestamps bool
 	// OnStatus, with Follow, is told each change of the job's status.
 	OnStatus func(*job.Status)
+	// OnTrialEnd, with Follow, is called for each trial of a sweep once it has ended and its output
+	// is written. Calls for several trials may overlap, and Logs returns after the last.
+	OnTrialEnd func(trial *Job)
 }
 
 // Logs writes the job's output to w: byte for byte when it is one replica's, and

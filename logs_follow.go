@@ -123,7 +123,13 @@ func (c *logCopier) sweep(ctx context.Context, j *Job) error {
 				started[trial.ID()] = true
 				// The sweep's spec is each trial's, and reading it again costs as much as the sweep is large.
 				trial.seen.Spec = spec
-				group.Go(func() error { return c.job(ctx, trial, trialFolder(i), nil) })
+				group.Go(func() error {
+					err := c.job(ctx, trial, trialFolder(i), nil)
+					if err == nil && c.options.Follow && c.options.OnTrialEnd != nil {
+						c.options.OnTrialEnd(trial)
+					}
+					return err
+				})
 			}
 		}
 		return err

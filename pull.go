@@ -1,6 +1,7 @@
 package stint
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -100,6 +101,7 @@ func (j *Job) sweepFiles(ctx context.Context, options PullOptions) ([]job.File, 
 		return nil, err
 	}
 	lists := make([][]job.File, len(trials))
+	gone := make([]error, len(trials))
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(parallelTransfers)
 	for i, trial := range trials {
@@ -111,11 +113,18 @@ func (j *Job) sweepFiles(ctx context.Context, options PullOptions) ([]job.File, 
 			for k := range lists[i] {
 				lists[i][k].Path = trialFolder(i) + "/" + lists[i][k].Path
 			}
+			if j.seen.Ephemeral && errors.Is(err, job.ErrNotFound) {
+				gone[i], err = err, nil // the other trials may still have theirs
+			}
 			return err
 		})
 	}
 	err = group.Wait()
-	return slices.Concat(lists...), err
+	files := slices.Concat(lists...)
+	if err == nil && len(files) == 0 {
+		err = cmp.Or(gone...)
+	}
+	return files, err
 }
 
 // Open reads one of [Job.Files], from offset.
@@ -140,6 +149,9 @@ const parallelTransfers = 8
 func (j *Job) Pull(ctx context.Context, dir string, options PullOptions) (Pulled, error) {
 	if err := options.check(); err != nil {
 		return Pulled{}, err
+	}
+	if j.seen.Sweep != nil && j.seen.Ephemeral {
+		return j.pullTrials(ctx, dir, options)
 	}
 	if !options.All {
 		pulled, _, err := j.pull(ctx, dir, options)

@@ -42,6 +42,9 @@ type Status struct {
 	Unconfirmed *Cause `json:"unconfirmed,omitempty"`
 	// Unpulled marks an ended job that left results or checkpoints, until they have all been fetched.
 	Unpulled bool `json:"unpulled,omitempty"`
+	// Ephemeral marks a job on a target with no storage. Once it, or one of its trials,
+	// has ended, it holds its nodes until all its files have been pulled, and then they are gone.
+	Ephemeral bool `json:"ephemeral,omitempty"`
 	// Sweep is set for a sweep, and Params for one of its trials.
 	Sweep  *SweepStatus      `json:"sweep,omitempty"`
 	Params map[string]string `json:"params,omitempty"`

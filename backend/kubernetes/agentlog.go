@@ -58,7 +58,10 @@ func (c *cluster) rotated(ctx context.Context, m *view.Member) bool {
 
 // podRecords passes on the records in a pod's log. Those that it has lost come from the pod's own tree.
 func (c *cluster) podRecords(ctx context.Context, id string, m *view.Member, opts kube.LogOptions, each func(jobdir.Record)) error {
-	if m.Running() && opts.Tail == 0 && c.rotated(ctx, m) {
+	fromTree := func() {
+		if !m.Running() || !c.rotated(ctx, m) {
+			return
+		}
 		records, _ := jobdir.Reader{Store: c.podTree(m, layout.RootDir)}.AllRecords(ctx, id) // the rest of the log still tells something
 		for _, record := range records {
 			if record.Name == m.Replica {
@@ -66,6 +69,10 @@ func (c *cluster) podRecords(ctx context.Context, id string, m *view.Member, opt
 			}
 		}
 	}
+	if opts.Tail == 0 {
+		fromTree()
+	}
+	empty := true
 	for event, err := range c.podEvents(ctx, m, opts) {
 		if errors.Is(err, job.ErrUnavailable) && m.Ended() {
 			return nil // its node is gone
@@ -75,6 +82,11 @@ func (c *cluster) podRecords(ctx context.Context, id string, m *view.Member, opt
 		if event.Record != nil {
 			each(*event.Record)
 		}
+		empty = empty && event.Record == nil && len(event.Chunk.Data) == 0
+	}
+	// A rotation may have taken the last record with all the rest.
+	if opts.Tail > 0 && empty {
+		fromTree()
 	}
 	return nil
 }

@@ -74,8 +74,12 @@ type cluster struct {
 	// ledgers holds a *ledger for each job and trial that was seen to lose a pod. It
 	// stands in for the annotation where that is not written.
 	ledgers sync.Map
-	// uncollected holds the IDs of the jobs submitted here whose pods will wait for their results to be pulled.
+	// attached holds the IDs of the jobs with no storage that were submitted here to be followed.
+	attached sync.Map
+	// uncollected holds, for those whose files are yet to be pulled, what to tell the user on leaving.
 	uncollected sync.Map
+	// lingering holds the last *jobdir.Record of each pod that was seen to linger, by UID.
+	lingering sync.Map
 	// receiptNames holds the name of the receipt of each deleted job that was found, by ID.
 	receiptNames sync.Map
 	// unreached holds a failedTry for each storage that a list could not read.

@@ -97,7 +97,7 @@ func (c *cluster) stopAgent(ctx context.Context, v *view.Job, m *view.Member, re
 	}
 }
 
-// awaitExit waits for pods to end, or for the job to end with results that one of them holds.
+// awaitExit waits for pods to end, or for one of them to linger with what removing it would lose.
 func (c *cluster) awaitExit(ctx context.Context, id string, pods []*view.Member) (lingers bool, err error) {
 	limit := render.UploadTime
 	if grace := pods[0].Spec.TerminationGracePeriodSeconds; grace != nil {
@@ -105,9 +105,11 @@ func (c *cluster) awaitExit(ctx context.Context, id string, pods []*view.Member)
 	}
 	waitCtx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
+	// A pod with the only copy of a job's files is not removed for being slow.
+	ephemeral := false
 	for v, err := range c.observe(waitCtx, id, true) {
 		if waitCtx.Err() != nil {
-			return false, ctx.Err()
+			return ephemeral, ctx.Err()
 		} else if err != nil {
 			return false, err
 		}
@@ -116,7 +118,11 @@ func (c *cluster) awaitExit(ctx context.Context, id string, pods []*view.Member)
 		}) {
 			break
 		}
-		if !v.IsSweep() && v.Made.Storage == "" && v.Status().Unpulled {
+		ephemeral = v.Made.Ephemeral
+		if err := c.findLingering(ctx, v); err != nil {
+			return false, err
+		}
+		if v.AwaitsClient() {
 			return true, nil
 		}
 	}

@@ -145,7 +145,7 @@ func (c *cluster) checkQueues(ctx context.Context) job.Check {
 func (c *cluster) checkStorage(ctx context.Context) job.Check {
 	l := c.storage
 	if l.URI == "" {
-		return checks.Warned("storage", fmt.Sprintf("with no storage, code is limited to %sB and results, checkpoints and logs go with the pods", maxInline),
+		return checks.Warned("storage", fmt.Sprintf("with no storage, code is limited to %sB and only an attached run brings back results and checkpoints", maxInline),
 			"set the target's storage to pvc://CLAIM/PATH or s3://BUCKET/PREFIX")
 	}
 	if l.Claim == "" {

@@ -24,6 +24,9 @@ func (c *cluster) Explain(ctx context.Context, id string) ([]job.Cause, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := c.findLingering(ctx, v); err != nil {
+		return nil, err
+	}
 	status, pending := v.Status(), v.Where((*view.Member).Pending)
 	switch {
 	case status.State.Final():
@@ -36,6 +39,11 @@ func (c *cluster) Explain(ctx context.Context, id string) ([]job.Cause, error) {
 	case v.Progress.Suspended:
 		cause, err := c.kueue.Explain(ctx, v.Queue(), v.Workload)
 		return []job.Cause{cause}, err
+	case v.TrialsLingering() > 0:
+		return []job.Cause{{
+			Reason: job.ReasonMaxParallel, Fix: "stint pull --all " + id,
+			Message: "the target has no storage, so the trials that have ended keep their pods until their files are pulled",
+		}}, nil
 	case len(pending) == 0 && v.AnyPod((*view.Member).Running):
 		return nil, nil
 	case len(pending) == 0:

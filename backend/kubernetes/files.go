@@ -56,6 +56,11 @@ func (c *cluster) fromStorage(ctx context.Context, v *view.Job, list func(jobdir
 	return keyed("", files), err
 }
 
+// neverRan reports whether it is known that no attempt has begun. With no storage, a pod that was lost takes that knowledge with it.
+func neverRan(v *view.Job, status *job.Status) bool {
+	return status.Attempt == 0 && (!v.Made.Ephemeral || status.Reason != job.ReasonLost)
+}
+
 // leftNone reports whether the records of an ended job show that count is 0 for every replica
 // in every attempt. That spares a look into the storage, which for a claim takes a pod.
 func leftNone(v *view.Job, status *job.Status, count func(jobdir.Record) int) bool {
@@ -63,6 +68,13 @@ func leftNone(v *view.Job, status *job.Status, count func(jobdir.Record) int) bo
 		return false
 	}
 	h := v.History(true)
+	if v.Made.Ephemeral && status.Reason != job.ReasonCannotStart && status.Reason != job.ReasonSetupFailed {
+		// With no storage, a replica that has left no count may have had files.
+		uncounted := func(r job.Replica) bool { return r.State != job.Queued && !h.Record(h.Latest, r.Rank).Counted }
+		if h.Latest == 0 || slices.ContainsFunc(status.Replicas, uncounted) {
+			return false
+		}
+	}
 	for attempt := 1; attempt <= h.Latest; attempt++ {
 		for _, replica := range status.Replicas {
 			if record := h.Record(attempt, replica.Rank); count(record) > 0 || !record.Counted && v.Made.Storage != "" {
@@ -84,13 +96,13 @@ func (c *cluster) AttemptResults(ctx context.Context, id string, attempt int) ([
 
 func (c *cluster) results(ctx context.Context, id string, list func(jobdir.Reader) ([]job.File, error)) ([]job.File, error) {
 	v, status, err := c.studyFiles(ctx, id)
-	if err != nil || status.Attempt == 0 || leftNone(v, status, func(r jobdir.Record) int { return r.ResultFiles }) {
+	if err != nil || neverRan(v, status) || leftNone(v, status, func(r jobdir.Record) int { return r.ResultFiles }) {
 		return nil, err
 	}
 	pods := v.AgentPods()
 	switch {
 	case v.Made.Storage == "" && status.State.Final() && len(pods) == 0:
-		return nil, job.Errorf(job.ErrNotFound, "the files of %s went with its pod: to keep them, give the target a storage (pvc://CLAIM/PATH or s3://BUCKET/PREFIX)", id)
+		return nil, errWentWithPod(v, "files")
 	case v.Made.Storage != "" && status.State != job.Running:
 		return c.fromStorage(ctx, v, list)
 	}
@@ -107,7 +119,7 @@ func (c *cluster) results(ctx context.Context, id string, list func(jobdir.Reade
 
 func (c *cluster) Checkpoints(ctx context.Context, id string) ([]job.File, error) {
 	v, status, err := c.studyFiles(ctx, id)
-	if err != nil || status.Attempt == 0 {
+	if err != nil || neverRan(v, status) {
 		return nil, err
 	}
 	if leftNone(v, status, func(r jobdir.Record) int { return r.CheckpointFiles }) {
@@ -121,7 +133,7 @@ func (c *cluster) Checkpoints(ctx context.Context, id string) ([]job.File, error
 	}
 	pods := v.AgentPods()
 	if len(pods) == 0 {
-		return nil, job.Errorf(job.ErrNotFound, "the checkpoints of %s went with its pod: to keep them, give the target a storage", id)
+		return nil, errWentWithPod(v, "checkpoints")
 	}
 	// Each pod has a checkpoint folder of its own.
 	return fromPods(ctx, c, pods, func(ctx context.Context, tree jobdir.Reader, m *view.Member) ([]job.File, error) {
@@ -168,8 +180,9 @@ func (c *cluster) PulledParts(ctx context.Context, id string) ([]job.Part, error
 	}
 	var parts []job.Part
 	for _, part := range job.Parts() {
-		// The mark for the whole job once stood for its results alone.
-		if v.Marked(partAnnotation(part)) || part == job.PartResults && v.Marked(layout.AnnotationPulled) {
+		// The mark for the whole job once stood for its results alone, though never on a job that is described as ephemeral.
+		implied := part == job.PartResults || v.Made != nil && v.Made.Ephemeral
+		if v.Marked(partAnnotation(part)) || implied && v.Pulled() {
 			parts = append(parts, part)
 		}
 	}
@@ -193,6 +206,12 @@ func (c *cluster) MarkPulled(ctx context.Context, id string) error {
 	if v.Trial != view.NoTrial {
 		pulled[layout.AnnotationSummary] = nil // the sweep's is worked out again
 	}
+	if v.Made.Ephemeral {
+		// Each trial has marks of its own, and an object has only so much room for them.
+		for _, part := range job.Parts() {
+			pulled[v.OwnKey(partAnnotation(part))] = nil
+		}
+	}
 	if err := kube.Optional(c.annotate(ctx, v, pulled)); err != nil {
 		return err
 	}
@@ -200,6 +219,5 @@ func (c *cluster) MarkPulled(ctx context.Context, id string) error {
 		return nil
 	}
 	c.uncollected.Delete(id)
-	c.tellAll(ctx, v, control.Release)
-	return ctx.Err()
+	return c.release(ctx, v)
 }

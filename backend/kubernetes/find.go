@@ -130,7 +130,7 @@ func (c *cluster) gather(ctx context.Context, v *view.Job) error {
 		}
 	}
 	if v.IsSweep() {
-		return nil
+		return c.findLingering(ctx, v)
 	}
 	if v.Logged == nil {
 		v.Logged = map[types.UID][]jobdir.Record{}

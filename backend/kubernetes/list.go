@@ -17,6 +17,7 @@ import (
 )
 
 // List makes one request for each page of each kind, of stint's pods and of its receipts, however many jobs there are.
+// It makes one more for each running pod that may be lingering.
 func (c *cluster) List(ctx context.Context, filter job.Filter) ([]job.Status, error) {
 	if filter.TrialsOf != "" {
 		return c.listTrials(ctx, filter.TrialsOf)
@@ -55,30 +56,24 @@ func (c *cluster) List(ctx context.Context, filter job.Filter) ([]job.Status, er
 	if len(objects)+len(receipts) == 0 && !filter.AllNamespaces {
 		return nil, c.api.CheckNamespace(ctx)
 	}
-	list, err := c.listDeleted(ctx, filter, receipts, objects, pods)
+	deleted, err := c.listDeleted(ctx, filter, receipts, objects, pods)
 	if err != nil {
 		return nil, err
 	}
-	list = slices.Grow(list, len(objects))
-	group, groupCtx = errgroup.WithContext(ctx)
-	group.SetLimit(parallel.Limit)
-	for _, o := range objects {
-		if kinds.IsPart(o) || o.DeletionTimestamp != nil {
-			continue
-		}
+	objects = slices.DeleteFunc(objects, func(o *kinds.Object) bool { return kinds.IsPart(o) || o.DeletionTimestamp != nil })
+	live, err := parallel.Map(ctx, objects, func(ctx context.Context, o *kinds.Object) (job.Status, error) {
 		v, err := c.newView(o, view.NoTrial)
 		if err != nil {
-			list = append(list, view.Unreadable(o, err))
-			continue
+			return view.Unreadable(o, err), nil
 		}
 		v.SetPods(pods.of(v))
-		status := v.Status()
-		if v.KeepsSecrets() && status.State.Final() {
-			group.Go(func() error { return c.eraseSecrets(groupCtx, v, status, kube.Fields{}) })
+		if err := c.findLingering(ctx, v); err != nil {
+			return job.Status{}, err
 		}
-		list = append(list, *status)
-	}
-	return list, group.Wait()
+		status := v.Status()
+		return *status, c.eraseSecrets(ctx, v, status, kube.Fields{})
+	})
+	return append(live, deleted...), err
 }
 
 // podsByJob holds pods by NAMESPACE/STEM.

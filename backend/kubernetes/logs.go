@@ -3,6 +3,7 @@ package kubernetes
 import (
 	"context"
 	"errors"
+	"io"
 	"iter"
 	"slices"
 	"sync"
@@ -14,8 +15,10 @@ import (
 	"github.com/stintml/stint/backend/kubernetes/internal/layout"
 	"github.com/stintml/stint/backend/kubernetes/internal/view"
 	"github.com/stintml/stint/driver"
+	"github.com/stintml/stint/internal/agent/control"
 	"github.com/stintml/stint/internal/backoff"
 	"github.com/stintml/stint/internal/jobdir"
+	"github.com/stintml/stint/internal/logframe"
 	"github.com/stintml/stint/internal/storage"
 	"github.com/stintml/stint/job"
 )
@@ -72,11 +75,10 @@ func (r *logReader) read(ctx context.Context) error {
 			}
 		}
 		if m == nil && waited < statusLag && r.podStatusLags(v) {
-			const pause = 200 * time.Millisecond
-			if err := backoff.Sleep(ctx, pause); err != nil {
+			if err := backoff.Sleep(ctx, statusPause); err != nil {
 				return err
 			}
-			waited += pause
+			waited += statusPause
 			continue
 		}
 		if m == nil && r.left {
@@ -94,8 +96,12 @@ func (r *logReader) read(ctx context.Context) error {
 	}
 }
 
-// statusLag is how long a kubelet may take to report a container that has started.
-const statusLag = 15 * time.Second
+const (
+	// statusLag is how long a kubelet may take to report that a container has started or ended.
+	statusLag = 15 * time.Second
+	// statusPause is the time between two looks for that.
+	statusPause = 200 * time.Millisecond
+)
 
 // podStatusLags reports whether rank 0 has told how the attempt ended while the
 // replica's pod, which must have run for that, is not yet known to have started.
@@ -181,11 +187,19 @@ func (r *logReader) readFramed(ctx context.Context, v *view.Job, m *view.Member)
 	e, _ := v.EraOf(r.req.Attempt)
 	attempt, seen := r.req.Attempt-e.Base, false
 	if m.Running() && r.cluster.rotated(ctx, m) {
-		if err := r.readStore(ctx, r.cluster.podTree(m, layout.RootDir), attempt, r.req.Follow); r.done || r.found && err != nil {
+		if err := r.readPodTree(ctx, v, m, attempt); r.done || r.found && err != nil {
 			return err
 		}
 	}
-	for event, err := range r.cluster.podEvents(ctx, m, kube.LogOptions{Follow: r.req.Follow}) {
+	// Lines that follow a rotation cannot be told from those before it, so a stream is left before one can fall in it.
+	options := kube.LogOptions{Follow: r.req.Follow, BeforeResuming: func() error {
+		if m.Running() && r.cluster.rotated(ctx, m) {
+			return job.Errorf(job.ErrUnavailable, "the log of pod %s was rotated while it was being read", m.Name)
+		}
+		return nil
+	}}
+	var passed logframe.Usage
+	for event, err := range r.cluster.podEvents(ctx, m, options) {
 		switch {
 		case errors.Is(err, job.ErrUnavailable) && m.Ended() && v.Made.Storage != "":
 			return nil // its node may be gone
@@ -208,6 +222,14 @@ func (r *logReader) readFramed(ctx context.Context, v *view.Job, m *view.Member)
 				return err
 			}
 		}
+		if passed.Add(len(event.Chunk.Data), 1); passed.MayRotate() && r.req.Follow && m.Running() {
+			// Where the pod cannot be entered, its stream is still the best there is.
+			before := r.req.Offset
+			if err := r.readPodTree(ctx, v, m, attempt); r.done || r.req.Offset != before {
+				return err
+			}
+			passed = 0
+		}
 		switch {
 		case event.Attempt > attempt:
 			r.req.Follow = false
@@ -217,7 +239,11 @@ func (r *logReader) readFramed(ctx context.Context, v *view.Job, m *view.Member)
 				return err
 			}
 		case event.Record.Attempt == attempt && event.Record.State.Final():
-			return r.endPod(v, m, event.Record.LogSize)
+			if err := r.endPod(v, m, event.Record.LogSize); err != nil {
+				return err
+			}
+			r.tellLogRead(ctx, v, m, event.Record)
+			return nil
 		default:
 			r.found = true
 		}
@@ -266,7 +292,7 @@ func (r *logReader) readRest(ctx context.Context, v *view.Job, m *view.Member, a
 // readTree reads from the tree of a pod that still runs, or else from storage, if either has the log.
 func (r *logReader) readTree(ctx context.Context, v *view.Job, m *view.Member, attempt int) error {
 	if m.Running() {
-		if err := r.readStore(ctx, r.cluster.podTree(m, layout.RootDir), attempt, r.req.Follow); r.done || errors.Is(err, errStopped) {
+		if err := r.readPodTree(ctx, v, m, attempt); r.done || errors.Is(err, errStopped) {
 			return err
 		} else if err != nil && r.found && !kube.Unseen(err) {
 			return err
@@ -280,6 +306,26 @@ func (r *logReader) readTree(ctx context.Context, v *view.Job, m *view.Member, a
 		return err
 	}
 	return r.readStore(ctx, store, attempt, false)
+}
+
+// readPodTree reads from the tree of a running pod, where the agent has the whole log.
+func (r *logReader) readPodTree(ctx context.Context, v *view.Job, m *view.Member, attempt int) error {
+	tree := r.cluster.podTree(m, layout.RootDir)
+	if err := r.readStore(ctx, tree, attempt, r.req.Follow); err != nil || !r.done {
+		return err
+	}
+	if v.Made.Lingers && r.req.Follow {
+		record, _ := jobdir.ReadRecord(ctx, tree, r.id, attempt, r.req.Replica) // an agent that has left waits for nothing
+		r.tellLogRead(ctx, v, m, record)
+	}
+	return nil
+}
+
+// tellLogRead lets an agent leave that stays for its submitter to read the log. Failing that, it leaves a little later.
+func (r *logReader) tellLogRead(ctx context.Context, v *view.Job, m *view.Member, last *jobdir.Record) {
+	if _, submitter := r.cluster.attached.Load(v.Made.ID); submitter && r.req.Follow && last != nil && last.AwaitsReader {
+		_ = r.cluster.tell(v, m, func(conn io.ReadWriteCloser) error { return control.LogRead(ctx, conn, last.Attempt) })
+	}
 }
 
 func (r *logReader) readStore(ctx context.Context, store storage.Store, attempt int, follow bool) error {

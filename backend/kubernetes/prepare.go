@@ -91,7 +91,6 @@ func (c *cluster) renderTarget() render.Target {
 
 // checkSpec refuses what no cluster could do with this target's settings.
 func (c *cluster) checkSpec(r *render.Job) error {
-	const setStorage = "give the target a storage (pvc://CLAIM/PATH or s3://BUCKET/PREFIX)"
 	spec := r.Spec
 	for _, role := range spec.ResolvedRoles() {
 		if role.Image == "" {
@@ -104,18 +103,8 @@ func (c *cluster) checkSpec(r *render.Job) error {
 	switch {
 	case spec.Priority != nil && r.Options.WorkloadPriorityClass != "":
 		return job.Errorf(job.ErrInvalid, "priority and kubernetes.workloadPriorityClass both set the job's place in its queue: keep one")
-	case c.storage.URI != "":
-	case spec.Resume != "":
-		return job.Errorf(job.ErrUnsupported, "this target keeps no checkpoints to resume from: %s", setStorage)
-	case r.Plan.Site.Linger > 0 || spec.Output != "":
-	case len(spec.Keep) > 0 && spec.Sweep != nil:
-		return job.Errorf(job.ErrUnsupported, "the files that --keep names would go with each trial's pod: %s", setStorage)
-	case len(spec.Keep) > 0:
-		return job.Errorf(job.ErrUnsupported, "the files that --keep names would go with the pod: stay attached (drop -d), or %s", setStorage)
-	case !r.Request.DryRun:
-		c.target.Notify("only this job's logs will be kept; to keep its files too, " + setStorage)
 	}
-	return nil
+	return checkFilesAreKept(r)
 }
 
 // consultCluster learns what the cluster serves and what the namespace allows.

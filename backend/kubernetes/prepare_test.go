@@ -87,6 +87,8 @@ func TestWhatCannotBeHonouredIsRefused(t *testing.T) {
 		"outside /stint":                      withOptions(job.Kubernetes{Mounts: []job.KubernetesMount{{Path: "/stint", Claim: "a"}}}),
 		`unknown field "nodeSelecter"`:        withOptions(job.Kubernetes{PodPatch: kube.Fields{"spec": kube.Fields{"nodeSelecter": kube.Fields{"a": "b"}}}}),
 		`must keep the container "main" `:     withOptions(job.Kubernetes{PodPatch: kube.Fields{"spec": kube.Fields{"containers": []any{kube.Fields{"name": "main", "command": []any{"x"}}}}}}),
+		"add --no-results":                    func(r *driver.Request) { r.Attached = false },
+		"stint retry --follow":                func(r *driver.Request) { r.Attached, r.RetryOf = false, "old" },
 		"more than 4MiB": func(r *driver.Request) {
 			r.Bundles = []driver.Bundle{{Digest: "d", Pack: func(_ context.Context, w io.Writer) error {
 				_, err := io.Copy(w, bytes.NewReader(make([]byte, maxInline+1)))
@@ -125,7 +127,7 @@ func TestMissingOperatorIsNamed(t *testing.T) {
 		"--kind job":     {ID: "j", Image: "app:1", Command: job.Args("true")},
 		"stint job file": {Native: &job.Native{Data: []byte("apiVersion: kubeflow.org/v1\nkind: TFJob")}},
 	} {
-		_, err := d.Render(t.Context(), &driver.Request{Spec: spec, DryRun: true})
+		_, err := d.Render(t.Context(), &driver.Request{Spec: spec, DryRun: true, Attached: true})
 		if !errors.Is(err, job.ErrUnsupported) || !strings.Contains(err.Error(), "CRD tfjobs.kubeflow.org") || !strings.Contains(err.Error(), advice) {
 			t.Errorf("got %v, want the CRD and %q", err, advice)
 		}

@@ -10,7 +10,6 @@ import (
 	"github.com/aws/smithy-go/logging"
 
 	"github.com/stintml/stint/backend/kubernetes/internal/layout"
-	"github.com/stintml/stint/backend/kubernetes/internal/render"
 	"github.com/stintml/stint/backend/kubernetes/internal/view"
 	"github.com/stintml/stint/internal/remote"
 	"github.com/stintml/stint/internal/storage"
@@ -56,10 +55,9 @@ func (s *session) end() {
 }
 
 func (c *cluster) Close() error {
-	for id := range c.uncollected.Range {
+	for id, notice := range c.uncollected.Range {
 		c.uncollected.Delete(id)
-		c.target.Notify(fmt.Sprintf("the target has no storage, so once %s has ended its pod keeps its files, and its GPUs, "+
-			"for %s or until `stint pull`; after that there are only its logs", id, job.Duration(render.Linger)))
+		c.target.Notify(notice.(string))
 	}
 	c.mu.Lock()
 	sessions := c.sessions

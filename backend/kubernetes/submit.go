@@ -76,8 +76,11 @@ func (s *submission) Submit(ctx context.Context) (*job.Status, error) {
 	status := v.Status()
 	if r := s.rendering; r != nil {
 		status.Spec, status.Code = r.Spec, &r.Request.Code
-		if r.Plan.Site.Linger > 0 {
-			s.cluster.uncollected.Store(status.ID, true)
+		if r.Plan.Site.Attached {
+			s.cluster.attached.Store(status.ID, true)
+		}
+		if r.Plan.Site.Attached && r.HoldsFiles() {
+			s.cluster.uncollected.Store(status.ID, lingerNotice(r))
 		}
 	}
 	return status, nil

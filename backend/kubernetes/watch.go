@@ -153,6 +153,9 @@ func (c *cluster) observeObject(ctx context.Context, id string, records bool) it
 			if windingUp {
 				recheck = time.After(view.StragglerTime / 10)
 			}
+			if v.IsSweep() && v.Made.Lingers {
+				recheck = time.After(lingerCheckInterval)
+			}
 			for _, m := range v.Members {
 				if v.Logged != nil && (m.IsChief() || windingUp) && m.Running() && !followed[m.UID] {
 					followed[m.UID] = true

@@ -17,7 +17,6 @@ import (
 	"github.com/stintml/stint/internal/agent/control"
 	"github.com/stintml/stint/internal/agent/gang"
 	"github.com/stintml/stint/internal/agent/platform"
-	"github.com/stintml/stint/internal/jobdir"
 	"github.com/stintml/stint/internal/logframe"
 	"github.com/stintml/stint/internal/plan"
 	"github.com/stintml/stint/internal/storage"
@@ -63,8 +62,9 @@ type agent struct {
 	warnings []string
 
 	interruptions
-	released chan struct{}
-	release  func()
+	released  chan struct{}
+	release   func()
+	lingering lingering
 
 	mu sync.Mutex
 	// leader is set in rank 0, and in an agent that meets no others.
@@ -188,7 +188,7 @@ func (a *agent) runAttempts(ctx context.Context) (int, error) {
 		}
 		again := ending.Again && a.plan.Site.RetryInPlace && a.backOff()
 		if !ending.Again {
-			a.linger(ctx, ending, seat)
+			a.linger(ending, seat)
 		}
 		if seat != nil {
 			seat.Leave()
@@ -217,30 +217,6 @@ func (a *agent) founders() int {
 
 // inGang reports whether this agent meets others.
 func (a *agent) inGang() bool { return a.hasPeers() && !a.plan.Site.Operator }
-
-// linger keeps the results within reach, where they would go with the agent.
-// Every replica waits, since a backend may remove the rest when one exits.
-func (a *agent) linger(ctx context.Context, ending gang.Ending, seat *gang.Seat) {
-	if a.plan.Site.Linger == 0 || !ending.Results || seat == nil {
-		return
-	}
-	limit := time.After(a.plan.Site.Linger.Std())
-	for {
-		if pulled, _ := storage.Exists(ctx, a.root, jobdir.Job(a.jobID)+"/"+jobdir.PulledFile); pulled {
-			return
-		}
-		select {
-		case <-time.After(time.Second):
-			continue
-		case <-limit:
-		case <-a.released:
-		case <-a.signalled:
-		case <-a.orphaned.Done():
-		case <-seat.Gone():
-		}
-		return
-	}
-}
 
 // killedCode is what a backend sees of an agent that was itself killed.
 const killedCode = 137

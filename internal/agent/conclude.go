@@ -21,7 +21,8 @@ func (at *attempt) conclude(ctx context.Context) gang.Ending {
 	outcome := at.finalOutcome()
 	finished := time.Now()
 	work := at.copies.work.Load()
-	err := at.save(ctx, work, outcome)
+	err := errors.Join(at.save(ctx, work, outcome), a.copyCheckpointsToOutput(ctx))
+	a.lingering.unsaved = err != nil
 	if err != nil && outcome.State == job.Succeeded {
 		outcome.State, outcome.Reason, outcome.Message = job.Failed, job.ReasonSaveFailed, "the command succeeded, but "+err.Error()
 	} else if err != nil {

@@ -78,6 +78,7 @@ func (a *agent) publish(ctx context.Context, record *jobdir.Record) error {
 
 // publishFinal writes a replica's last record everywhere, the most lasting place first.
 func (a *agent) publishFinal(ctx context.Context, record *jobdir.Record) {
+	a.noteEnd(record)
 	if onFinal := a.id.OnFinal; onFinal != nil {
 		onFinal(record)
 	}

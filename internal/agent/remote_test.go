@@ -231,21 +231,6 @@ printf 'half\377'; exit 3`
 	}
 }
 
-func TestAllLingerUntilReleased(t *testing.T) {
-	t.Parallel()
-	s := newSite(t, `[ $STINT_RANK = 0 ] || touch result`, job.Spec{Nodes: nodes(2)})
-	s.plan.Site.Linger = job.Duration(time.Hour)
-	agents := s.startAll()
-	s.awaitRecord(1, "worker-0", isFinal)
-	check(t, control.Sync(t.Context(), s.dial("worker-1")))
-	check(t, control.Release(t.Context(), s.dial("")))
-	allExit(agents, 0)
-
-	empty := newSite(t, "true", job.Spec{})
-	empty.plan.Site.Linger = job.Duration(time.Hour)
-	empty.run(0)
-}
-
 func TestNotifiesOnceAndErasesSecrets(t *testing.T) {
 	t.Parallel()
 	posts := make(chan string, 8)

@@ -63,6 +63,9 @@ func (a *agent) handle(ctx context.Context, req control.Request, streams driver.
 		defer a.release()
 		_ = a.root.Put(ctx, path.Join(jobdir.Job(a.jobID), jobdir.PulledFile), strings.NewReader("")) // it only spares them from prune
 		return 0, nil
+	case control.VerbLogRead:
+		a.lingering.logRead.Store(int64(req.Attempt))
+		return 0, nil
 	case control.VerbScale:
 		if a.slot.Rank != 0 || leader == nil || a.plan.Site.Operator {
 			return 0, job.Errorf(job.ErrState, "%s does not lead job %s, so it cannot scale it", a.slot.Name(), a.jobID)

@@ -15,9 +15,6 @@ import (
 	"github.com/stintml/stint/job"
 )
 
-// autoPullLimit is the most that an attached run fetches unasked.
-const autoPullLimit = 1 << 30
-
 type followOptions struct {
 	remove, interactive bool
 	waitTimeout         job.Duration
@@ -39,7 +36,11 @@ func (a *app) follow(ctx context.Context, j *stint.Job, o followOptions) error {
 	}
 	status, err := a.showOutput(ctx, j, o.interactive)
 	if ctx.Err() != nil {
-		a.sayf("detached; %s goes on\n  follow it:  stint logs -f %[1]s\n  cancel it:  stint cancel %[1]s\n  its results:  stint pull %[1]s", j.ID())
+		pull := "stint pull"
+		if j.Seen().Ephemeral {
+			pull += " --all"
+		}
+		a.sayf("detached; %s goes on\n  follow it:  stint logs -f %[1]s\n  cancel it:  stint cancel %[1]s\n  its results:  %s %[1]s", j.ID(), pull)
 		return exit(job.ExitCancelled)
 	}
 	if err != nil {
@@ -79,7 +80,7 @@ func (a *app) showOutput(ctx context.Context, j *stint.Job, interactive bool) (*
 	}
 	out.Writer = a.untilClosed(out.Writer, j.ID())
 	var last *job.Status
-	err := j.Logs(ctx, out, stint.LogOptions{Follow: true, OnStatus: func(status *job.Status) {
+	err := j.Logs(ctx, out, stint.LogOptions{Follow: true, OnTrialEnd: a.collectEachTrial(ctx, j), OnStatus: func(status *job.Status) {
 		last = status
 		reporter.observe(status)
 	}})
@@ -193,34 +194,4 @@ func outcome(state job.State, reason job.Reason, exitCode *int, message string) 
 		text += ": " + message
 	}
 	return text
-}
-
-// collect brings back the results of an ended job and, if asked, then deletes it.
-func (a *app) collect(ctx context.Context, j *stint.Job, status *job.Status, remove bool) error {
-	var pulled stint.Pulled
-	var err error
-	if status.StartedAt != nil || status.Unpulled {
-		options := stint.PullOptions{MaxBytes: autoPullLimit}
-		if remove {
-			options = stint.PullOptions{All: status.Spec == nil || !status.Spec.NoResults}
-		}
-		pulled, err = a.pull(ctx, j, "", options)
-	}
-	switch {
-	case errors.Is(err, job.ErrUnsupported):
-		if !status.Foreign && status.Spec != nil {
-			a.complain(err)
-		}
-	case err != nil:
-		return fmt.Errorf("%w\nthe job is kept: try again with `stint pull %s`", err, j.ID())
-	case pulled.TooLarge:
-		a.sayf("the results are %s in %s, so they were not fetched: stint pull %s", present.Size(pulled.Bytes), present.Count(pulled.Files, "file"), j.ID())
-	}
-	if !remove {
-		return nil
-	}
-	if work, err := j.Unpulled(ctx); err != nil || len(work) > 0 {
-		return errors.Join(err, fmt.Errorf("the job is kept, since not all its files are here: `%s` fetches them", pullCommandFor(j.ID(), work)))
-	}
-	return j.Delete(ctx)
 }

@@ -22,6 +22,8 @@ type Record struct {
 	NoResults bool `json:"noResults,omitempty"`
 	// LogSize is the log's size at the end. Before that, it is where a worker that rejoined goes on from.
 	LogSize int64 `json:"logSize,omitempty"`
+	// AwaitsReader, in a final record, says that the agent stays until it hears that its log was read.
+	AwaitsReader bool `json:"awaitsReader,omitempty"`
 
 	// The rest is known at the end.
 

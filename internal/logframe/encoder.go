@@ -17,10 +17,9 @@ const (
 	partialDelay = 100 * time.Millisecond
 	// markEvery is the most plain output between two frames.
 	markEvery = 16 << 10
-	// A log past rotatesAfter may lose its head, and a reader cannot place the
+	// A log that may rotate may lose its head, and a reader cannot place the
 	// rest until it sees a frame, so one then follows any output within markDelay.
-	rotatesAfter = 1 << 20
-	markDelay    = 5 * time.Second
+	markDelay = 5 * time.Second
 	// The pace of a container runtime on a busy node, and the time it needs for all that its pipes can hold.
 	timePerLine = 250 * time.Microsecond
 	timePerByte = 2 * time.Microsecond
@@ -49,6 +48,7 @@ type Encoder struct {
 	partial []byte
 	out     []byte
 	err     error
+	stored  Usage
 	// readBy is when even a slow reader will have taken all that was written.
 	readBy time.Time
 
@@ -95,7 +95,7 @@ func (e *Encoder) Write(p []byte) (int, error) {
 	case len(rest) == 0:
 		stop(&e.partialTimer)
 	}
-	if e.unmarked > 0 && e.offset > rotatesAfter && e.markTimer == nil {
+	if e.unmarked > 0 && e.stored.MayRotate() && e.markTimer == nil {
 		e.markTimer = e.later(markDelay, e.settle)
 	}
 	if err := e.send(); err != nil {
@@ -130,6 +130,13 @@ func (e *Encoder) Flush() error {
 	defer e.mu.Unlock()
 	e.settle()
 	return e.send()
+}
+
+// MayRotate reports whether so much was written that the log service may drop some of it.
+func (e *Encoder) MayRotate() bool {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.stored.MayRotate()
 }
 
 // AwaitReader gives a container runtime time to read the last lines, since
@@ -216,7 +223,9 @@ func (e *Encoder) frame(kind string, payload []byte) {
 func (e *Encoder) send() error {
 	if len(e.out) > 0 && e.err == nil {
 		_, e.err = e.w.Write(e.out)
-		work := time.Duration(bytes.Count(e.out, []byte("\n")))*timePerLine + time.Duration(len(e.out))*timePerByte
+		lines := bytes.Count(e.out, []byte("\n"))
+		e.stored.Add(len(e.out), lines)
+		work := time.Duration(lines)*timePerLine + time.Duration(len(e.out))*timePerByte
 		e.readBy = time.Now().Add(min(max(time.Until(e.readBy), 0)+work, maxBacklog))
 	}
 	e.out = e.out[:0]

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/stintml/stint/internal/proc/limits"
 	"github.com/stintml/stint/job"
@@ -95,12 +96,21 @@ type Site struct {
 	// Notifies has rank 0 send the job's notification. In a sweep the last trial
 	// does if the trials share a Mirror, and otherwise each sends its own.
 	Notifies bool `json:"notifies,omitempty"`
-	// Linger is how long an agent with results stays after its last record, or
-	// until they are marked as pulled.
+	// Ephemeral says that Root goes with the agent, and that there is no Mirror. An agent that has the
+	// only copy of some files stays after its last record, until they are marked as pulled. It copies
+	// checkpoints to the Spec's Output too.
+	Ephemeral bool `json:"ephemeral,omitempty"`
+	// Attached, with Ephemeral, says that a client follows the job. The agent gives it [ClientPatience]
+	// to take files that are in the Output as well, and a log too long for the FramedLog to keep.
+	Attached bool `json:"attached,omitempty"`
+	// Linger, unless it is 0, limits how long an agent stays with the only copy.
 	Linger job.Duration `json:"linger,omitempty"`
 	// OnExit is a command that the agent starts, detached, as it leaves.
 	OnExit []string `json:"onExit,omitempty"`
 }
+
+// ClientPatience is as long as a client that follows a job rides out a cut connection.
+const ClientPatience = 10 * time.Minute
 
 // Platform is a source of an agent's identity.
 type Platform string

@@ -49,6 +49,6 @@ func TestConformanceWithNoStorage(t *testing.T) {
 	slow(t)
 	newUser(t).conforms(map[string]string{
 		"ResumeAndRetry": "checkpoints go with the pod",
-		"Sweep":          "the files of trials go with their pods",
+		"Sweep":          "a trial waits to be pulled before the next one starts",
 	})
 }

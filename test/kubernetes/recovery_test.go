@@ -62,6 +62,7 @@ func TestPreemptionWithNoStorageIsFollowedIntoTheNextAttempt(t *testing.T) {
 	u.tell("low")
 	u.equal(run.exits(0).stdout.String(), "ready\nsaved\nready\n")
 	u.equal(u.elsewhere().outcomes("low"), "[Preempted succeeded]")
+	u.contains(run.stderr.String(), "what the job wrote before attempt 2 went with an earlier pod")
 }
 
 func TestSeveralNodesRestartAsAWholeWhenAPodIsDeleted(t *testing.T) {
@@ -144,7 +145,7 @@ func TestASweepUnderKueueShrinksToItsQuota(t *testing.T) {
 func TestTrialsOnSeveralNodesMeetTheirOwnPeers(t *testing.T) {
 	slow(t)
 	u := newUser(t)
-	run := u.start("run", "--nodes", "2", "--sweep", "n=a,b", "--max-parallel", "1", "--", "sh", "-c", "echo {{n}} $STINT_RANK of $STINT_NODES | tee out").exits(0)
-	u.contains(run.stderr.String(), "only this job's logs will be kept", "the trials' files went with their pods")
+	run := u.start("run", "--id", "pairs", "--nodes", "2", "--sweep", "n=a,b", "--max-parallel", "1", "--", "sh", "-c", "echo {{n}} $STINT_RANK of $STINT_NODES | tee out").exits(0)
+	u.equal(u.read("stint-out", "pairs", "trial-0", "out")+u.read("stint-out", "pairs", "trial-1", ".replicas", "worker-1", "out"), "a 0 of 2\nb 1 of 2\n")
 	u.contains(run.stdout.String(), "a 0 of 2", "a 1 of 2", "b 0 of 2", "b 1 of 2")
 }

@@ -69,25 +69,3 @@ func TestAnElasticJobGrowsAndShrinks(t *testing.T) {
 	u.fails(job.ExitCancelled, "wait", id)
 	u.equal(u.outcomes(id), "[Cancelled]")
 }
-
-func TestWithNoStorageAnAttachedRunBringsResultsBack(t *testing.T) {
-	u := newUser(t)
-	u.write("data.txt", "rows\n")
-	out := u.stint("run", "--id", "plain", "--", "sh", "-c", `cp data.txt model.txt; id -u; touch ~/cache; dd if=/dev/zero of=/dev/shm/batch bs=1M count=100 2>/dev/null`)
-	u.equal(out, "1000790000\n")
-	u.equal(u.read("stint-out", "plain", "model.txt"), "rows\n")
-	u.contains(u.stint("ls"), "succeeded")
-	u.ns.Kubectl(t, "wait", "--for=condition=Complete", "job/plain", "--timeout=2m")
-
-	u.contains(u.fails(1, "pull", "plain", "--to", "again"), "went with its pod", "storage")
-	u.contains(u.fails(job.ExitStint, "run", "-d", "--keep", "out/**", "--", "true"), "--keep", "storage")
-	run := u.start("run", "--id", "left", "--", "sh", "-c", "echo late > model.txt; "+untilTold)
-	run.prints("ready")
-	u.check(run.cmd.Process.Signal(os.Interrupt))
-	u.contains(run.exits(job.ExitCancelled).stderr.String(), "once left has ended its pod keeps its files")
-	u.tell("left")
-	u.stint("wait", "left")
-	u.stint("pull", "left", "--to", "late")
-	u.equal(u.read("late", "model.txt"), "late\n")
-	u.contains(u.start("run", "-d", "--hold", "--", "true").exits(0).stderr.String(), "only this job's logs will be kept")
-}

@@ -13,6 +13,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -155,9 +156,12 @@ func (u *user) fails(code int, args ...string) string {
 	return u.start(args...).exits(code).stderr.String()
 }
 
-// submit starts a job and returns its ID.
+// submit starts a job and returns its ID. With no storage, the job keeps no files.
 func (u *user) submit(args ...string) string {
 	u.Helper()
+	if !slices.ContainsFunc(u.settings, func(line string) bool { return strings.HasPrefix(line, "storage:") }) {
+		args = append([]string{"--no-results"}, args...)
+	}
 	return strings.TrimSpace(u.stint(append([]string{"run", "-d"}, args...)...))
 }
 

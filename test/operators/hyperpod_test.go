@@ -34,7 +34,7 @@ func TestHypListsAndDescribesOurJob(t *testing.T) {
 	t.Parallel()
 	u := forKind(t, "hyperpod")
 	u.write("job.yaml", fullHyperPodJob)
-	u.stint("run", "-d", "--hold", "--id", "llama", "-f", "job.yaml")
+	u.stint("run", "-d", "--no-results", "--hold", "--id", "llama", "-f", "job.yaml")
 	u.awaitState("llama", job.Held)
 	u.Kubectl(t, "wait", "--timeout=2m", "--for=condition=Suspended", "hyperpodpytorchjob/llama")
 	script, err := filepath.Abs("testdata/hyp.py")

@@ -97,7 +97,7 @@ func (u *user) sleep(kind, flags string) {
 	case "hyperpod":
 		image = "hyperpod"
 	}
-	u.stint(words("run -d --no-workdir --grace 1s --id nap --kind "+kind+" "+flags, "--image", cluster.Image(image), "--", "sh", "-c", sleeper)...)
+	u.stint(words("run -d --no-results --no-workdir --grace 1s --id nap --kind "+kind+" "+flags, "--image", cluster.Image(image), "--", "sh", "-c", sleeper)...)
 }
 
 func TestVerbsWorkOnEachKind(t *testing.T) {
@@ -136,7 +136,7 @@ func TestElasticKindsGrowAndShrink(t *testing.T) {
 		t.Run(kind, func(t *testing.T) {
 			t.Parallel()
 			u := forKind(t, kind)
-			u.stint("run", "-d", "--id", "train", "--kind", kind, "--framework", "pytorch", "--nodes", "2:3", "--image", cluster.Image("pytorch"), "--", "torch_steps.py")
+			u.stint("run", "-d", "--no-results", "--id", "train", "--kind", kind, "--framework", "pytorch", "--nodes", "2:3", "--image", cluster.Image("pytorch"), "--", "torch_steps.py")
 			u.awaitLog("train", "size=2", 1)
 			u.stint("scale", "train", "3")
 			u.awaitLog("train", "size=3", 1)
@@ -154,7 +154,7 @@ func TestElasticKindsGrowAndShrink(t *testing.T) {
 			t.Parallel()
 			u := forKind(t, kind)
 			// Elastic Horovod needs a build with Gloo, so the command only shows the hosts that it would be given.
-			u.stint("run", "-d", "--id", "train", "--kind", kind, "--framework", "horovod", "--nodes", "2:3", "--grace", "1s",
+			u.stint("run", "-d", "--no-results", "--id", "train", "--kind", kind, "--framework", "horovod", "--nodes", "2:3", "--grace", "1s",
 				"--image", cluster.Image("openmpi"), "--setup", `export PATH="$PWD/bin:$PATH"`, "--", "mpi_sum.py")
 			u.awaitLog("train", "hosts=2", 1)
 			cluster.Eventually(t, func() error { return u.scale("train", "3") })
@@ -192,7 +192,7 @@ func TestKueueAdmitsAndPreemptsAnOperatorsJob(t *testing.T) {
 			gpuUsers <- struct{}{}
 			defer func() { <-gpuUsers }()
 			u.Queue(t, "team", 2)
-			first := u.stint("run", "-d", "--no-workdir", "--queue", "team", "--gpus", "1", "--grace", "1s", "--image", cluster.Image("busybox"), "--", "sleep", "3600")
+			first := u.stint("run", "-d", "--no-results", "--no-workdir", "--queue", "team", "--gpus", "1", "--grace", "1s", "--image", cluster.Image("busybox"), "--", "sleep", "3600")
 			u.awaitState(first, job.Running)
 			u.sleep(kind, "--nodes 2 --gpus 1 --queue team")
 			cluster.Eventually(t, func() error {
@@ -296,7 +296,7 @@ func TestKubeflowReplacesALostWorkerOfAJobWithRetries(t *testing.T) {
 			u := forKind(t, kind)
 			// The worker is lost twice, and then its command ends the job with a signal's code.
 			const script = `echo "up in $STINT_ATTEMPT"; test $STINT_RANK = 0 -o $STINT_ATTEMPT -lt 3 || exit 139; sleep 3600`
-			u.stint(words("run -d --no-workdir --grace 1s --id nap --retries 1 --role main=1 --role worker=1 --kind "+kind, "--image", cluster.Image("busybox"), "--", "sh", "-c", script)...)
+			u.stint(words("run -d --no-results --no-workdir --grace 1s --id nap --retries 1 --role main=1 --role worker=1 --kind "+kind, "--image", cluster.Image("busybox"), "--", "sh", "-c", script)...)
 			u.awaitLog("nap", "up in 1", 2)
 			shutDown := func() { _, _ = u.Try("", "exec", "nap-worker-0", "--", "kill", "-TERM", "1") } // it may end before it answers
 			shutDown()
@@ -318,7 +318,7 @@ func TestAJobThatTheOperatorFailsMidAttemptFreesItsNodes(t *testing.T) {
 	outsideCI(t)
 	u := forKind(t, "pytorchjob")
 	// The command sits out its grace, so the operator's word comes before rank 0's.
-	u.stint(words("run -d --no-workdir --grace 15s --id nap --kind pytorchjob --nodes 2 --image", cluster.Image("busybox"), "--", "sh", "-c", "trap '' TERM; "+sleeper)...)
+	u.stint(words("run -d --no-results --no-workdir --grace 15s --id nap --kind pytorchjob --nodes 2 --image", cluster.Image("busybox"), "--", "sh", "-c", "trap '' TERM; "+sleeper)...)
 	u.awaitLog("nap", "up ", 2)
 	u.Kubectl(t, "delete", "pod", "--wait=false", "nap-worker-0")
 	u.awaitState("nap", job.Failed)

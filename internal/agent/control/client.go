@@ -32,6 +32,11 @@ func Release(ctx context.Context, conn io.ReadWriteCloser) error {
 	return ask(ctx, conn, Request{Verb: VerbRelease})
 }
 
+// LogRead says that the submitter has the whole log of an attempt, so that the agent need not linger for that.
+func LogRead(ctx context.Context, conn io.ReadWriteCloser, attempt int) error {
+	return ask(ctx, conn, Request{Verb: VerbLogRead, Attempt: attempt})
+}
+
 // Sync returns when the mirror holds the replica's log, results and checkpoints as they are now.
 func Sync(ctx context.Context, conn io.ReadWriteCloser) error {
 	return ask(ctx, conn, Request{Verb: VerbSync})

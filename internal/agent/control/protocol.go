@@ -27,6 +27,7 @@ const (
 	VerbAttach  Verb = "attach"
 	VerbStop    Verb = "stop"
 	VerbRelease Verb = "release"
+	VerbLogRead Verb = "logRead"
 	VerbSync    Verb = "sync"
 	VerbScale   Verb = "scale"
 )
@@ -41,6 +42,7 @@ type Request struct {
 	Reason   job.Reason           `json:"reason,omitempty"`
 	Message  string               `json:"message,omitempty"`
 	Workers  int                  `json:"workers,omitempty"`
+	Attempt  int                  `json:"attempt,omitempty"`
 }
 
 // reply is the last thing that an agent sends.

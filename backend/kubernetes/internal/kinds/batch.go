@@ -108,8 +108,9 @@ func indexedJob(r *render.Job, pod corev1.PodTemplateSpec, count int) *batchv1.J
 
 // backstop ends a pod whose agent fails to enforce the time limit. The
 // deadline also counts pulling the image and setting up, so it is generous.
+// A pod that waits with the job's files gets none.
 func backstop(r *render.Job) *int64 {
-	if r.Spec.Timeout == 0 {
+	if r.Spec.Timeout == 0 || r.HoldsFiles() {
 		return nil
 	}
 	const padding = 2 * time.Hour

@@ -21,6 +21,8 @@ type LogOptions struct {
 	Follow bool
 	// Tail, unless it is 0, starts this many lines from the end.
 	Tail int
+	// BeforeResuming, when set, is called when a stream was cut. An error from it ends the log.
+	BeforeResuming func() error
 }
 
 type logLine struct {
@@ -97,6 +99,9 @@ func (a *Client) LogLines(ctx context.Context, m Pod, opts LogOptions) iter.Seq2
 			}
 			if err == nil && idle > 0 {
 				err = backoff.Pause(ctx, min(idle, slowestPace))
+			}
+			if err == nil && opts.BeforeResuming != nil {
+				err = opts.BeforeResuming()
 			}
 			if err != nil {
 				yield(logLine{}, err)

@@ -88,6 +88,11 @@ type Description struct {
 	GPUs    int        `json:"gpus,omitempty"`
 	Trials  int        `json:"trials,omitempty"`
 	Storage string     `json:"storage,omitempty"`
+	// Ephemeral says that the job's files are in its pods, for want of a Storage. Output is where they are copied to, if anywhere.
+	Ephemeral bool   `json:"ephemeral,omitempty"`
+	Output    string `json:"output,omitempty"`
+	// Lingers says that its pods may still run when it has ended.
+	Lingers bool `json:"lingers,omitempty"`
 	// Agents names the agents that its pods mount.
 	Agents []string `json:"agents,omitempty"`
 	// Private says that a Secret was made, which must be erased.

@@ -22,8 +22,8 @@ import (
 	"github.com/stintml/stint/job"
 )
 
-// Linger is how long a pod with no storage waits for its results to be collected.
-const Linger = 30 * time.Minute
+// minLinger leaves time to pull the files of a job whose ttl is short.
+const minLinger = job.Duration(30 * time.Minute)
 
 // Job is a request on its way to becoming objects.
 type Job struct {
@@ -102,12 +102,17 @@ func New(req *driver.Request, target Target, kindName string) (*Job, error) {
 	if len(req.Secrets) > 0 {
 		r.Plan.Site.PrivateFile = layout.PrivateFile
 	}
-	// A trial that waited would keep the next from starting.
-	if r.target.Storage.URI == "" && req.Attached && spec.Sweep == nil {
-		r.Plan.Site.Linger = job.Duration(Linger)
+	if site := &r.Plan.Site; site.Mirror == "" {
+		site.Ephemeral, site.Attached = true, req.Attached
+		if r.Options.TTL != nil {
+			site.Linger = max(*r.Options.TTL, minLinger)
+		}
 	}
 	return r, nil
 }
+
+// HoldsFiles reports whether the job's pods will have files that no storage keeps.
+func (r *Job) HoldsFiles() bool { return r.Plan.Site.Ephemeral && !r.Spec.NoResults }
 
 func (r *Job) gpuType(name string) (GPUType, error) {
 	gpu, ok := r.target.GPUTypes[name]
@@ -171,6 +176,10 @@ func (r *Job) description() string {
 	d := layout.Description{
 		Version: layout.Version, ID: r.Spec.ID, Name: r.Spec.Name, Labels: r.Spec.Labels, Created: r.created.UnixMicro(),
 		GPUs: r.Spec.TotalGPUs(), Storage: r.target.Storage.URI, Private: len(r.Request.Secrets) > 0, Staged: len(r.Uploads) > 0, Unled: r.Plan.Site.Operator,
+	}
+	d.Ephemeral, d.Lingers = r.HoldsFiles(), r.HoldsFiles() || r.Plan.Site.Attached
+	if d.Ephemeral {
+		d.Output = r.Spec.Output
 	}
 	if r.Spec.Nodes.Elastic() {
 		d.Nodes = r.Spec.Nodes

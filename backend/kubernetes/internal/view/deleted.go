@@ -26,7 +26,7 @@ func (v *Job) applyDeletion(status *job.Status, h *History) {
 func (v *Job) Unread(err error) *job.Status {
 	status := v.identity()
 	status.State, status.Message = job.Unknown, "it was deleted from the cluster, and its storage could not be read: "+err.Error()
-	status.Unpulled = v.mark(layout.AnnotationPulled) == ""
+	status.Unpulled = !v.Pulled()
 	if v.IsSweep() {
 		status.Sweep = &job.SweepStatus{Total: v.Made.Trials, Counts: map[job.State]int{job.Unknown: v.Made.Trials}}
 	}

@@ -63,7 +63,7 @@ func (h *History) eraAt(t time.Time) (found era) {
 
 func (v *Job) recordsOf(m *Member) []jobdir.Record {
 	records := v.Logged[m.UID]
-	if last := m.LastRecord(); last != nil {
+	if last := cmp.Or(m.LastRecord(), m.Lingering); last != nil {
 		records = append(slices.Clip(records), *last)
 	}
 	return records

@@ -24,6 +24,8 @@ type Member struct {
 	Rank, Trial   int
 	// Agent says that the pod runs stint's agent.
 	Agent bool
+	// Lingering is the final record of an agent that still runs, where it was looked for.
+	Lingering *jobdir.Record
 }
 
 func (m *Member) IsChief() bool { return m.Agent && m.Rank == 0 }

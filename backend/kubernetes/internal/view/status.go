@@ -3,7 +3,6 @@ package view
 import (
 	"cmp"
 	"fmt"
-	"slices"
 	"strconv"
 	"time"
 
@@ -23,9 +22,7 @@ func (v *Job) Status() *job.Status {
 	}
 	status, trials := v.identity(), v.Trials()
 	status.Summarize(trials)
-	if slices.ContainsFunc(trials, func(t job.Status) bool { return slices.Contains(t.Warnings, filesLost) }) {
-		status.Warnings = append(status.Warnings, "the trials' files went with their pods, since the target has no storage")
-	}
+	v.applyTrialsFiles(status, trials)
 	if status.State == job.Queued || status.State == job.Starting {
 		status.Reason, status.Message = v.waitingFor()
 	}
@@ -69,6 +66,7 @@ func (v *Job) identity() *job.Status {
 	}
 	if v.Made != nil {
 		status.Name, status.Labels, status.GPUs = v.Made.Name, v.Made.Labels, v.Made.GPUs
+		status.Ephemeral = v.Made.Ephemeral
 		status.CreatedAt = time.UnixMicro(v.Made.Created).UTC()
 	}
 	return status
@@ -103,7 +101,7 @@ func (v *Job) assess(chiefOutcome job.State) (*job.Status, *History) {
 		if over && v.Deleted() {
 			v.applyDeletion(status, h)
 		}
-		v.applyResults(status)
+		v.applyFiles(status, h)
 	}
 
 	interrupted := h == nil || h.Latest == 0 || h.LastVerdict() == nil || h.LastVerdict().Again
@@ -159,19 +157,6 @@ func (v *Job) applyPods(status *job.Status, over bool) {
 	status.Attempt, status.Attempts, status.StartedAt = 1, []job.Attempt{attempt}, attempt.StartedAt
 	if over || !p.Suspended {
 		status.State, status.Reason, status.Message, status.ExitCode = attempt.State, attempt.Reason, attempt.Message, attempt.ExitCode
-	}
-}
-
-const filesLost = "the job's files went with its pod, since the target has no storage"
-
-func (v *Job) applyResults(status *job.Status) {
-	switch {
-	case !status.Unpulled:
-	case v.mark(layout.AnnotationPulled) != "":
-		status.Unpulled = false
-	case v.Made.Storage == "" && !v.AnyPod((*Member).Running):
-		status.Unpulled = false
-		status.Warnings = append(status.Warnings, filesLost)
 	}
 }
 

@@ -1,0 +1,100 @@
+package agent
+
+import (
+	"context"
+	"sync/atomic"
+	"time"
+
+	"github.com/stintml/stint/internal/agent/gang"
+	"github.com/stintml/stint/internal/jobdir"
+	"github.com/stintml/stint/internal/plan"
+)
+
+// lingering is what an agent on an ephemeral site has yet to give to a client.
+type lingering struct {
+	// unsaved says that the last attempt could not copy its files to the job's output.
+	unsaved bool
+	// last is the replica's latest final record.
+	last *jobdir.Record
+	// logRead is the latest attempt whose log the submitter has read to its end.
+	logRead atomic.Int64
+}
+
+// noteEnd takes a replica's final record before it is published.
+func (a *agent) noteEnd(record *jobdir.Record) {
+	a.lingering.last = record
+	// An interactive job's user has seen the output on a terminal.
+	record.AwaitsReader = a.plan.Site.Ephemeral && a.plan.Site.Attached && !a.plan.Spec.Interactive && a.framed != nil && a.framed.MayRotate()
+}
+
+// copyCheckpointsToOutput saves the checkpoints beside the results, where nothing else would keep them.
+func (a *agent) copyCheckpointsToOutput(ctx context.Context) error {
+	output := a.plan.Spec.Output
+	if !a.plan.Site.Ephemeral || output == "" {
+		return nil
+	}
+	files, err := jobdir.Reader{Store: a.root}.Checkpoints(ctx, a.jobID)
+	if err != nil || len(files) == 0 {
+		return describe("the checkpoints could not be listed", err)
+	}
+	if a.slot.Rank != 0 {
+		output = joinURI(output, jobdir.OtherReplicas, a.slot.Name())
+	}
+	output = joinURI(output, jobdir.CheckpointsDir)
+	names := make([]string, len(files))
+	for i, file := range files {
+		names[i] = file.Path
+	}
+	return describe("the checkpoints could not be copied to "+output, a.copyFiles(ctx, a.checkpointDir, names, output))
+}
+
+// linger keeps the job's files and log within a client's reach, where they would go with the agent.
+func (a *agent) linger(ending gang.Ending, seat *gang.Seat) {
+	site, l := &a.plan.Site, &a.lingering
+	if !site.Ephemeral || seat == nil || l.last == nil {
+		return
+	}
+	copied := a.plan.Spec.Output != ""
+	never := func() bool { return false }
+	switch {
+	case a.leftFiles && (!copied || l.unsaved):
+		a.stay(site.Linger.Std(), nil, never)
+	case ending.Results && !copied:
+		// A backend may remove the replicas that have files when this one exits.
+		a.stay(site.Linger.Std(), seat.Gone(), never)
+	case site.Attached && (a.leftFiles || ending.Results):
+		a.stay(plan.ClientPatience, nil, never)
+	case l.last.AwaitsReader:
+		a.stay(plan.ClientPatience, nil, func() bool { return l.logRead.Load() >= int64(l.last.Attempt) })
+	}
+}
+
+// stay returns when the agent is released or told to leave, when done, or after limit unless that is 0.
+func (a *agent) stay(limit time.Duration, leaderGone <-chan struct{}, done func() bool) {
+	var expired <-chan time.Time
+	if limit > 0 {
+		expired = time.After(limit)
+	}
+	pause := tick
+	repeat := time.After(pause)
+	for !done() {
+		select {
+		case <-time.After(tick / 5):
+			continue
+		case <-repeat:
+			// Clients learn of the end from this record, which the node may have rotated out of the log.
+			if a.framed != nil && a.framed.MayRotate() {
+				_ = a.framed.Record(a.lingering.last) // the tree has it too
+			}
+			pause = min(2*pause, plan.ClientPatience)
+			repeat = time.After(pause)
+			continue
+		case <-expired:
+		case <-a.released:
+		case <-a.signalled:
+		case <-a.orphaned.Done():
+		case <-leaderGone:
+		}
+		return
+	}
+}
