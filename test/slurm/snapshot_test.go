@@ -27,10 +27,9 @@ echo "$PWD/src" > "$(echo .venv/lib/*/site-packages)/model.pth"; pwd -P | tr -d 
 	u.wantState(id, job.Succeeded, "")
 	wantAll(t, u.stint("logs", id), "as submitted")
 
-	// An environment that is active at submit is not the one that the job installs into.
+	// An environment that is active as the job starts, as by a profile, is not the one that the job installs into.
 	venv := filepath.Join(string(folder), ".venv")
-	u.env = append(u.env, "VIRTUAL_ENV="+venv)
-	u.stint("run", "--", "sh", "-ec", `"$VIRTUAL_ENV/bin/python" -c 'import sys; open(sys.prefix + "/installed", "w")'`)
+	u.stint("run", "-e", "VIRTUAL_ENV="+venv, "--", "sh", "-ec", `"$VIRTUAL_ENV/bin/python" -c 'import sys; open(sys.prefix + "/installed", "w")'`)
 	if _, err := os.Stat(filepath.Join(venv, "installed")); err == nil {
 		t.Error("the job wrote in the user's environment")
 	}
