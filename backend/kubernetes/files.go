@@ -17,7 +17,8 @@ import (
 	"github.com/stintml/stint/job"
 )
 
-// A File's Key is POD:NAME, or :NAME for one in storage.
+// A File's Key is POD:NAME, or :NAME for one in storage. POD is the UID, since a pod that
+// replaces a lost one may have its name but not its files.
 const keySeparator = ":"
 
 func keyed(pod string, files []job.File) []job.File {
@@ -109,7 +110,7 @@ func (c *cluster) results(ctx context.Context, id string, list func(jobdir.Reade
 	// A pod's own files are newer than a bucket's copy. With a claim it has none, since the job works there.
 	files, err := fromPods(ctx, c, pods, func(_ context.Context, tree jobdir.Reader, m *view.Member) ([]job.File, error) {
 		files, err := list(tree)
-		return keyed(m.Name, files), err
+		return keyed(string(m.UID), files), err
 	})
 	if err != nil || len(files) > 0 || v.Made.Storage == "" {
 		return files, err
@@ -141,7 +142,7 @@ func (c *cluster) Checkpoints(ctx context.Context, id string) ([]job.File, error
 		for i := 0; i < len(files) && m.Rank > 0; i++ {
 			files[i].Path = path.Join(jobdir.OtherReplicas, m.Replica, files[i].Path)
 		}
-		return keyed(m.Name, files), err
+		return keyed(string(m.UID), files), err
 	})
 }
 
@@ -155,7 +156,7 @@ func (c *cluster) OpenFile(ctx context.Context, id string, file job.File, offset
 			return nil, nil, err
 		}
 		for _, m := range v.AgentPods() {
-			if m.Name == source {
+			if string(m.UID) == source {
 				return c.podTree(m, layout.RootDir), nil, nil
 			}
 		}
