@@ -122,6 +122,9 @@ func (a *app) printFields(s *job.Status, work []job.Work) {
 	} else if s.Unpulled {
 		a.field("Results", "not yet pulled: stint pull "+s.ID+" --all")
 	}
+	if s.Ephemeral && s.Unpulled {
+		a.field("Holds", "its nodes, until its files are pulled: the target has no storage")
+	}
 	for _, link := range s.Links {
 		a.field("Link", link.Name+": "+link.URL)
 	}

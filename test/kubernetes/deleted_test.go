@@ -53,6 +53,7 @@ func TestJobsThatTheClusterDeletedAreOrdinaryEndedJobs(t *testing.T) {
 		u.contains(u.fails(1, "retry", "one"), "submit it anew")
 		u.contains(u.fails(job.ExitStint, "run", "--id", "one", "--", "true"), "holds an earlier job", "stint rm")
 		u.contains(u.fails(0, "prune", "--older-than", "0s"), "deleted 0 jobs", "spared 2 jobs")
+		u.equal(u.stint("run", "--rm", "--resume", "one", "--", "sh", "-c", "cat $STINT_CHECKPOINT_DIR/last"), "step\n")
 
 		u.stint("pull", "one")
 		u.equal(u.read("stint-out", "one", "model"), "weights\n")

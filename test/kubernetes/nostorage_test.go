@@ -78,6 +78,7 @@ func TestWithNoStorageAJobThatWasLeftKeepsItsFilesUntilTheyArePulled(t *testing.
 	u.equal(u.ns.Kubectl(t, "get", "pods", "-o", "jsonpath={.items[*].spec.activeDeadlineSeconds}"), "")
 	u.tell("left")
 	u.says("ls", "succeeded")
+	u.contains(u.stint("get", "left"), "its nodes, until its files are pulled")
 	u.contains(u.fails(0, "prune", "--older-than", "0s"), "spared 1 job")
 	u.stint("pull", "left")
 	u.stint("pull", "left", "--checkpoint")
