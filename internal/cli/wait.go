@@ -66,6 +66,9 @@ func (a *app) wait(ctx context.Context, refs []string) error {
 			}
 			ended[i] = *status
 		}
+		for _, warning := range ended[i].Warnings {
+			a.say(warning)
+		}
 		if a.say(endLine(&ended[i])); code == 0 {
 			code = ended[i].ExitStatus()
 		}
