@@ -112,6 +112,22 @@ func TestE2EEveryJobRunsOnceWhileTheSchedulerIsKilled(t *testing.T) {
 	}
 }
 
+func TestE2EEachNotificationIsSentOnceWhileTheSchedulerIsKilled(t *testing.T) {
+	m := newMachine(t, "slots: 4")
+	var ids []string
+	for i := range 40 {
+		ids = append(ids, fmt.Sprintf("job%02d", i))
+		m.submit(ids[i], "true", "--hold", "--notify", `echo "$STINT_JOB_ID" >>"$SHARED/sent"`)
+	}
+	stop := m.keepKillingTheScheduler(60)
+	m.stint(append([]string{"release"}, ids...)...)
+	m.stint(append([]string{"wait"}, ids...)...)
+	stop()
+	if sent := slices.Sorted(slices.Values(m.awaitLines("sent", len(ids)))); !slices.Equal(sent, ids) {
+		t.Errorf("word was sent of %q", sent)
+	}
+}
+
 func TestE2ETheSchedulerLeavesWhenIdle(t *testing.T) {
 	m := newMachine(t, "")
 	m.submit("first", "await go")

@@ -16,7 +16,7 @@ func TestWaitingJobsRunAfterTheProgramsAreMoved(t *testing.T) {
 	if r := m.execute("sh", "-c", `for d; do mkdir "$d" && cp "$0/stint" "$0/stint-agent" "$d" || exit 1; done`, testbin.Dir(t), before, after); r.code != 0 {
 		t.Fatal(r.stderr)
 	}
-	m.execute(filepath.Join(before, "stint"), "run", "-d", "--id", "running", "--", "await", "go")
+	m.execute(filepath.Join(before, "stint"), "run", "-d", "--id", "running", "--notify", `echo sent >>"$SHARED/sent"`, "--", "await", "go")
 	m.execute(filepath.Join(before, "stint"), "run", "-d", "--id", "waiting", "--", "true")
 	m.awaitState("running", job.Running)
 	if err := os.RemoveAll(before); err != nil {
@@ -26,6 +26,7 @@ func TestWaitingJobsRunAfterTheProgramsAreMoved(t *testing.T) {
 	if r := m.execute(filepath.Join(after, "stint"), "wait", "running", "waiting"); r.code != 0 {
 		t.Errorf("wait: %+v", r)
 	}
+	m.awaitLines("sent", 1)
 }
 
 func TestJobsGoOnAfterTheProgramsAreReplaced(t *testing.T) {

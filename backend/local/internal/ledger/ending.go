@@ -106,12 +106,14 @@ func (tx *Tx) recount(trial *Entry, was job.State, wasUnpulled bool) error {
 // ended follows the end of a job or sweep.
 func (tx *Tx) ended(e *Entry) error {
 	if e.Notifies {
-		e.NoticeID = rand.Text()
-		notice := Notice{ID: e.NoticeID, Status: e.Status, Umask: e.Launch.Umask}
+		notice := Notice{ID: rand.Text(), Status: e.Status, Umask: e.Launch.Umask}
 		if notice.Plan, notice.Err = tx.Plan(e); notice.Err == nil {
 			notice.Private, notice.Err = tx.ledger.ReadPrivate(e.ID)
 		}
-		tx.Notices = append(tx.Notices, notice)
+		// A scheduler that was killed just after it erased the secrets had already handed the notification on.
+		if !errors.Is(notice.Err, fs.ErrNotExist) {
+			e.NoticeID, tx.Notices = notice.ID, append(tx.Notices, notice)
+		}
 	}
 	tx.erase = append(tx.erase, e.ID)
 	return tx.resolveDependents(e)

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"log"
 	"maps"
 	"os"
@@ -30,15 +31,15 @@ const NotifyArgument = "notify"
 
 // courier is a process that holds a notification, and waits to hear that it is due.
 type courier struct {
-	id    string
-	cmd   *exec.Cmd
-	input io.WriteCloser
+	notice ledger.Notice
+	cmd    *exec.Cmd
+	input  io.WriteCloser
 	// err is why there is no process.
 	err error
 }
 
 func (s *scheduler) newCourier(n ledger.Notice) courier {
-	c := courier{id: n.Status.ID, err: n.Err, cmd: exec.Command(s.self, Command, s.Path(), NotifyArgument)}
+	c := courier{notice: n, err: n.Err, cmd: exec.Command(s.self, Command, s.Path(), NotifyArgument)}
 	c.cmd.Dir, c.cmd.Stderr, c.cmd.SysProcAttr = "/", os.Stderr, &syscall.SysProcAttr{Setsid: true}
 	if c.err == nil {
 		c.input, c.err = c.cmd.StdinPipe()
@@ -58,6 +59,9 @@ func (s *scheduler) release(ctx context.Context, couriers []courier, committed b
 		if c.cmd.Process != nil {
 			_ = json.NewEncoder(c.input).Encode(committed) // Wait tells if it has gone
 			c.input.Close()
+		} else if committed && c.notice.Err == nil {
+			// An upgrade may have removed this program. The scheduler is then about to leave, so this cannot wait.
+			c.err = send(ctx, c.notice)
 		}
 		s.spawn(func() func() {
 			if c.cmd.Process != nil {
@@ -65,7 +69,7 @@ func (s *scheduler) release(ctx context.Context, couriers []courier, committed b
 			}
 			return func() {
 				if committed && c.err != nil {
-					warnUnsent(ctx, s.Ledger, c.id, c.err)
+					warnUnsent(ctx, s.Ledger, c.notice.Status.ID, c.err)
 				}
 			}
 		})
@@ -77,13 +81,13 @@ func Notify(ctx context.Context, f ledger.Folder, input io.Reader) error {
 	var n ledger.Notice
 	decoder := json.NewDecoder(input)
 	if decoder.Decode(&n) != nil {
-		return errors.New("the notification did not arrive whole") // the decoder's own words might quote a secret
+		return nil //nolint:nilerr // the scheduler was killed before it had committed anything
 	}
 	var committed bool
 	if decoder.Decode(&committed) != nil {
-		// The scheduler was killed. If that was before the commit, its successor has a courier of its own.
+		// The scheduler was killed. Its successor may have a courier of its own.
 		var err error
-		if committed, err = wasCommitted(ctx, f, n); err != nil {
+		if committed, err = isDue(ctx, f, n); err != nil {
 			return err
 		}
 	}
@@ -103,16 +107,23 @@ func Notify(ctx context.Context, f ledger.Folder, input io.Reader) error {
 	return nil
 }
 
-func wasCommitted(ctx context.Context, f ledger.Folder, n ledger.Notice) (committed bool, _ error) {
+// isDue is for a courier whose scheduler was killed.
+func isDue(ctx context.Context, f ledger.Folder, n ledger.Notice) (committed bool, _ error) {
 	l, err := ledger.Open(ctx, f)
 	if err != nil {
 		return false, err
 	}
 	defer l.Close()
-	err = l.View(ctx, func(tx *ledger.Tx) error {
+	// With the write lock, no successor is between erasing the secrets and committing.
+	err = l.Update(ctx, func(tx *ledger.Tx) error {
 		e, err := tx.Get(n.Status.ID)
-		committed = err == nil && e.NoticeID == n.ID
-		return err
+		if err != nil {
+			return err
+		}
+		// Killed between the two, the scheduler has left this process the only copy.
+		_, secretsErr := os.Stat(f.PrivateFile(e.ID))
+		committed = e.NoticeID == n.ID || e.NoticeID == "" && errors.Is(secretsErr, fs.ErrNotExist)
+		return nil
 	})
 	if errors.Is(err, job.ErrNotFound) {
 		return true, nil // only a job that has ended can be removed
