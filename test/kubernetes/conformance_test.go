@@ -48,7 +48,9 @@ func TestConformanceWithAClaim(t *testing.T) {
 func TestConformanceWithNoStorage(t *testing.T) {
 	slow(t)
 	newUser(t).conforms(map[string]string{
-		"ResumeAndRetry": "checkpoints go with the pod",
-		"Sweep":          "a trial waits to be pulled before the next one starts",
+		"ResumeAndRetry":      "checkpoints go with the pod",
+		"ResumeFromResults":   "results go with the pod",
+		"ReplicasResumeAlike": "replicas that share no storage all start afresh",
+		"Sweep":               "a trial waits to be pulled before the next one starts",
 	})
 }
