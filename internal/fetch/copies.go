@@ -4,7 +4,7 @@ import (
 	"bytes"
 	"context"
 	"crypto/sha256"
-	"encoding/gob"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -61,10 +61,16 @@ type copies struct {
 	changed bool
 }
 
-// recordHeader comes first in a record's file. The encoding is gob, since a path need not be UTF-8.
+// recordHeader is the first JSON value in a record's file. A list of storedCopy follows.
 type recordHeader struct {
 	Version int
-	Folder  string
+	Folder  storage.Exact
+}
+
+// storedCopy repeats the texts of a Copy that JSON would alter or leave out.
+type storedCopy struct {
+	Copy
+	Place, Name, Link, Key storage.Exact
 }
 
 const recordVersion = 1
@@ -84,9 +90,13 @@ func loadCopies(recordsDir, top, dir string) (*copies, error) {
 		return nil, err
 	}
 	var header recordHeader
-	decoder := gob.NewDecoder(bytes.NewReader(data))
-	if decoder.Decode(&header) != nil || header.Version != recordVersion || decoder.Decode(&c.byPath) != nil {
-		clear(c.byPath)
+	var stored []storedCopy
+	decoder := json.NewDecoder(bytes.NewReader(data))
+	if decoder.Decode(&header) == nil && header.Version == recordVersion && decoder.Decode(&stored) == nil {
+		for _, s := range stored {
+			s.Origin.Name, s.File.Link, s.File.Key = string(s.Name), string(s.Link), string(s.Key)
+			c.byPath[string(s.Place)] = s.Copy
+		}
 	}
 	return c, nil
 }
@@ -101,9 +111,15 @@ func (c *copies) save() error {
 	if len(c.byPath) == 0 {
 		return records.Remove(ctx, name)
 	}
+	stored := make([]storedCopy, 0, len(c.byPath))
+	for place, written := range c.byPath {
+		stored = append(stored, storedCopy{
+			written, storage.Exact(place), storage.Exact(written.Origin.Name), storage.Exact(written.File.Link), storage.Exact(written.File.Key),
+		})
+	}
 	var data bytes.Buffer
-	encoder := gob.NewEncoder(&data)
-	if err := errors.Join(encoder.Encode(recordHeader{recordVersion, c.top}), encoder.Encode(c.byPath)); err != nil {
+	encoder := json.NewEncoder(&data)
+	if err := errors.Join(encoder.Encode(recordHeader{recordVersion, storage.Exact(c.top)}), encoder.Encode(stored)); err != nil {
 		return err
 	}
 	if err := records.Put(ctx, name, &data); err != nil {
@@ -122,12 +138,12 @@ func removeStaleRecords(recordsDir string) {
 			continue
 		}
 		var header recordHeader
-		err = gob.NewDecoder(file).Decode(&header)
+		err = json.NewDecoder(file).Decode(&header)
 		file.Close()
 		if err != nil {
 			continue
 		}
-		if _, err := os.Stat(header.Folder); errors.Is(err, fs.ErrNotExist) {
+		if _, err := os.Stat(string(header.Folder)); errors.Is(err, fs.ErrNotExist) {
 			_ = os.Remove(file.Name())
 		}
 	}
