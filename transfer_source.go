@@ -156,14 +156,18 @@ func (s *pullSource) Origin(name string) (fetch.Origin, int) {
 func (s *pullSource) Rewrote(ctx context.Context, earlier fetch.Copy, file job.File) (bool, error) {
 	set, _ := s.locate(file.Path)
 	status := s.statuses[set.id]
-	switch {
-	case status == nil:
+	if status == nil {
 		return false, nil
+	}
+	fresh := status.Spec != nil && status.Spec.Retry.Fresh
+	switch {
 	case file.Key == earlier.File.Key:
 		return true, nil
 	case earlier.Attempt == latestAttempt(status) && !mayHaveLostFiles(status, earlier.Attempt, true):
 		return true, nil // the same folder, now read from the storage
-	case file.ModTime.Before(earlier.File.ModTime) && (status.Spec == nil || !status.Spec.Retry.Fresh):
+	case fresh && !mayHaveLostFiles(status, earlier.Attempt, true):
+		return true, nil // the original is among its attempt's results, unless that attempt deleted it
+	case !fresh && file.ModTime.Before(earlier.File.ModTime):
 		return false, nil // the folder may have been restored from an older copy
 	}
 	// Another attempt wrote this one in a folder of its own. The copy may go if its original is still there.

@@ -156,8 +156,17 @@ func TestASecondPull(t *testing.T) {
 		"replaces it with an older file too, if each attempt starts afresh": {
 			then: func(d *liveDriver, _ string) {
 				d.status.Spec = &job.Spec{Retry: job.Retry{Fresh: true}}
-				d.nextAttempt(job.ReasonError, "other/")
+				d.nextAttempt(job.ReasonPreempted, "other/")
 				d.stored["other/a"] = liveFile{"2", time.Unix(1, 0)}
+			},
+			want: files{"a": "2", "b": "1"},
+		},
+		"replaces a file that one fresh attempt deleted and the next made": {
+			then: func(d *liveDriver, _ string) {
+				d.status.Spec = &job.Spec{Retry: job.Retry{Fresh: true}}
+				d.remove("a")
+				d.nextAttempt(job.ReasonError, "other/")
+				d.write("a", "2")
 			},
 			want: files{"a": "2", "b": "1"},
 		},

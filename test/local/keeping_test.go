@@ -65,6 +65,8 @@ type submission struct {
 	id      string
 	retries int
 	fresh   bool
+	// disrupted says that it was preempted, or lost an agent.
+	disrupted bool
 	// attached gives the outcome of the `run --rm` that waits for it, if there is one.
 	attached chan result
 	workers  []*worker
@@ -229,12 +231,14 @@ func (s *sequence) killAgent(j *submission, w *worker) {
 	s.note("the agent of %s is killed", w.id)
 	agents, _ := s.agentsOf(w.attemptName())
 	s.killAtOnce(agents)
+	j.disrupted = true
 	s.afterAttempt(j, w, j.retries > 0)
 }
 
 // preempt runs a job that needs the whole machine.
 func (s *sequence) preempt(j *submission) {
 	s.succeeds("run", "--rm", "--no-workdir", "--cpus", "2", "--priority", "1", "--", "true")
+	j.disrupted = true
 	for _, w := range j.running() {
 		s.awaitNextAttempt(j, w)
 	}
@@ -260,7 +264,7 @@ func (s *sequence) afterAttempt(j *submission, w *worker, again bool) {
 	r := <-j.attached
 	s.noteOutcome("run --rm ends", r)
 	s.checkRemoved()
-	if slices.Contains(s.jobs, j) && !isCheckpointInTheWay(r) {
+	if slices.Contains(s.jobs, j) && !j.isSafeRefusal(r) {
 		s.Fatalf("run --rm left %s", j.id)
 	}
 }
@@ -288,7 +292,7 @@ func (s *sequence) pullOrRemove(j *submission) {
 // pull must succeed, in another folder if need be.
 func (s *sequence) pull(j *submission, args ...string) {
 	switch r := s.types(append([]string{"pull"}, args...)...); {
-	case isCheckpointInTheWay(r):
+	case j.isSafeRefusal(r):
 		s.serial++
 		s.succeeds("pull", j.id, "--all", "--to", fmt.Sprint("stint-out/", j.id, "/again-", s.serial))
 	case r.code != 0:
@@ -296,10 +300,12 @@ func (s *sequence) pull(j *submission, args ...string) {
 	}
 }
 
-// isCheckpointInTheWay recognises the one refusal that is due. Once the checkpoints have been
-// pulled to checkpoints/, a file that the job later makes at the same path does not replace one.
-func isCheckpointInTheWay(r result) bool {
-	return r.code != 0 && onlyCheckpoints.MatchString(r.stderr)
+// isSafeRefusal recognises the two cases in which a pull keeps its own earlier copy and asks for another folder.
+// The job has made a file where a checkpoint was pulled to, or a fresh attempt has followed
+// a disrupted one, whose missing file may have gone with its node.
+func (j *submission) isSafeRefusal(r result) bool {
+	mayBeTheLast := j.fresh && j.disrupted && strings.Contains(r.stderr, "it may be the last of that version")
+	return r.code != 0 && (mayBeTheLast || onlyCheckpoints.MatchString(r.stderr))
 }
 
 var onlyCheckpoints = regexp.MustCompile(`differ from the job's \(((trial-\d/)?checkpoints/last\.pt(, )?)+\)`)
