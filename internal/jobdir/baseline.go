@@ -3,6 +3,7 @@ package jobdir
 import (
 	"context"
 	"os"
+	"path"
 	"path/filepath"
 	"slices"
 	"time"
@@ -10,16 +11,16 @@ import (
 	"github.com/stintml/stint/internal/storage"
 )
 
-// Scan lists what the folder holds now, less the caches of tools and Python's virtual environments.
-func (f *Folder) Scan(ctx context.Context, store storage.Store) (Files, error) {
+// scan lists what a part of the folder holds now, less the caches of tools and Python's virtual environments.
+func (f *Folder) scan(ctx context.Context, store storage.Store, within string) (Files, error) {
 	dir := f.Name()
 	fromWorkDir := func(name string) string { return f.FromWorkDir(below(dir, name)) }
 	var entries []storage.Entry
 	var err error
 	if disk, ok := store.(*storage.Dir); ok {
-		entries, err = disk.ListExcept(ctx, dir, func(name string) bool { return f.isCache(fromWorkDir(name)) })
+		entries, err = disk.ListExcept(ctx, path.Join(dir, within), func(name string) bool { return f.isCache(fromWorkDir(name)) })
 	} else {
-		entries, err = store.List(ctx, dir)
+		entries, err = store.List(ctx, path.Join(dir, within))
 		entries = slices.DeleteFunc(entries, func(e storage.Entry) bool { return f.inCache(fromWorkDir(e.Name)) })
 	}
 	files := make(Files, len(entries))
@@ -29,9 +30,9 @@ func (f *Folder) Scan(ctx context.Context, store storage.Store) (Files, error) {
 	return f.withoutEnvironments(files), err
 }
 
-// TakeBaseline notes what the folder holds now as stint's own. It is not stored until [Folder.Open].
+// TakeBaseline notes what the working directory holds now as stint's own. It is not stored until [Folder.Open].
 func (f *Folder) TakeBaseline(ctx context.Context, disk *storage.Dir) (err error) {
-	f.Baseline, err = f.Scan(ctx, disk)
+	f.Baseline, err = f.scan(ctx, disk, f.WorkDir)
 	for i := range f.Baseline {
 		f.Baseline[i].Key = ""
 	}
@@ -43,7 +44,7 @@ func (f *Folder) Changes(ctx context.Context, store storage.Store) (work, replac
 	if f.Listed {
 		return f.Work, f.Baseline, nil
 	}
-	files, err := f.Scan(ctx, store)
+	files, err := f.scan(ctx, store, ".")
 	if err != nil {
 		return nil, nil, err
 	}

@@ -46,9 +46,11 @@ cp job.yaml "$out"
 stint() { in_cluster sh -c 'exec env -i PATH=/usr/bin:/bin KUBECONFIG="$KUBECONFIG" "$@"' sh STINT_HOME="$work/home" "$work/bin/stint" "$@"; }
 in_cluster kubectl create namespace capture
 for target in local cluster; do
-  stint run --on $target -d --id "$target-failed" -f job.yaml
-  stint run --on $target -d --id "$target-sweep" --sweep x=1,2 -- echo 'loss={{x}}'
-  stint run --on $target -d --id "$target-held" --hold -- cat code.txt
+  run=(run --on "$target" -d)
+  [ $target = local ] || run+=(--no-results) # the cluster has no storage
+  stint "${run[@]}" --id "$target-failed" -f job.yaml
+  stint "${run[@]}" --id "$target-sweep" --sweep x=1,2 -- echo 'loss={{x}}'
+  stint "${run[@]}" --id "$target-held" --hold -- cat code.txt
   stint wait "$target-sweep" "$target-failed" || [ $? = 3 ]
 done
 sleep 15 # the scheduler leaves, and the Job controller catches up
