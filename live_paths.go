@@ -1,7 +1,9 @@
 package stint
 
 import (
+	"io/fs"
 	"maps"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -93,7 +95,7 @@ func (l liveFolder) redirect(word *string) {
 	}
 }
 
-// firstMention returns a path in the folder that the spec's arguments, setup or variables still hold.
+// firstMention returns a path in the folder that the spec's arguments, setup, variables or shell scripts still hold.
 // The agent sees to the variables in which programs, modules and environments are looked for.
 func (l liveFolder) firstMention(spec *job.Spec) (path string, found bool) {
 	texts := slices.Concat(spec.Entrypoint, spec.Setup)
@@ -102,6 +104,7 @@ func (l liveFolder) firstMention(spec *job.Spec) (path string, found bool) {
 	}
 	for _, role := range spec.ResolvedRoles() {
 		texts = append(texts, role.Command.Argv()...)
+		texts = append(texts, l.shellScripts(role.Command.Args)...)
 		for _, name := range slices.Sorted(maps.Keys(role.Env)) {
 			if !slices.Contains([]string{"PATH", "PYTHONPATH", "VIRTUAL_ENV"}, name) {
 				texts = append(texts, role.Env[name])
@@ -124,4 +127,52 @@ func (l liveFolder) firstMention(spec *job.Spec) (path string, found bool) {
 		}
 	}
 	return "", false
+}
+
+// shellScripts returns the lines, less comments, of the shell scripts among a command's words. A wrapper often begins with `cd /its/own/folder`.
+func (l liveFolder) shellScripts(words []string) (lines []string) {
+	for _, word := range words {
+		name := filepath.Clean(word)
+		if filepath.Ext(name) != ".sh" || !l.copied(name) {
+			continue
+		}
+		text, _ := os.ReadFile(filepath.Join(l.names[0], name)) // packing it reports the failure
+		for line := range strings.Lines(string(text)) {
+			if !strings.HasPrefix(strings.TrimSpace(line), "#") {
+				lines = append(lines, line)
+			}
+		}
+	}
+	return lines
+}
+
+// editableParent returns the Python project above the folder that one of these environments
+// has installed with `pip install -e`. Its modules are outside the job's copy, so edits reach the job.
+func (l liveFolder) editableParent(environments ...string) (project string, found bool) {
+	for project = l.names[0]; !isPythonProject(project); project = filepath.Dir(project) {
+		if project == filepath.Dir(project) {
+			return "", false
+		}
+	}
+	if project == l.names[0] {
+		return "", false
+	}
+	for _, environment := range append(environments, filepath.Join(project, ".venv")) {
+		// Installers leave the source's path in a .pth file, or in a finder beside one.
+		paths, _ := fs.Glob(os.DirFS(environment), "lib/*/site-packages/*.pth")
+		finders, _ := fs.Glob(os.DirFS(environment), "lib/*/site-packages/__editable__*.py")
+		for _, name := range append(paths, finders...) {
+			if text, _ := os.ReadFile(filepath.Join(environment, name)); strings.Contains(string(text), project) {
+				return project, true
+			}
+		}
+	}
+	return "", false
+}
+
+func isPythonProject(dir string) bool {
+	return slices.ContainsFunc([]string{"pyproject.toml", "setup.py"}, func(name string) bool {
+		_, err := os.Stat(filepath.Join(dir, name))
+		return err == nil
+	})
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/stintml/stint/driver"
+	"github.com/stintml/stint/internal/parallel"
 	"github.com/stintml/stint/job"
 )
 
@@ -45,6 +46,10 @@ func (c *Client) Prune(ctx context.Context, options PruneOptions) (Pruned, error
 		finished := *cmp.Or(j.seen.FinishedAt, &j.seen.CreatedAt)
 		return options.OlderThan > 0 && time.Since(finished) < options.OlderThan || j.seen.Foreign && !options.Foreign
 	})
+	needed, err := c.resumedFrom(ctx, jobs)
+	if err != nil {
+		return pruned, err
+	}
 	var errs []error
 	for _, j := range jobs {
 		if ctx.Err() != nil {
@@ -52,6 +57,10 @@ func (c *Client) Prune(ctx context.Context, options PruneOptions) (Pruned, error
 		}
 		if doubt := j.seen.Unconfirmed; doubt != nil {
 			c.notifyf("kept %s, whose end is not confirmed: %s; %s", j.ID(), doubt.Message, doubt.Fix)
+			continue
+		}
+		if heir, ok := needed[j.ID()]; ok {
+			c.notifyf("kept %s, which %s resumes from", j.ID(), heir)
 			continue
 		}
 		switch spared, err := j.prune(ctx, options); {
@@ -86,4 +95,36 @@ func (j *Job) prune(ctx context.Context, options PruneOptions) (spared bool, err
 		return false, nil
 	}
 	return false, j.remove(ctx)
+}
+
+// resumedFrom maps each of the ended jobs that an unfinished one resumes from to that one's ID.
+func (c *Client) resumedFrom(ctx context.Context, ended []*Job) (map[string]string, error) {
+	if len(ended) == 0 {
+		return nil, nil
+	}
+	live, err := c.jobsAt(ctx, c.place(), job.Filter{States: slices.DeleteFunc(job.States(), job.State.Final)})
+	if err != nil {
+		return nil, err
+	}
+	live = slices.DeleteFunc(live, func(j *Job) bool { return j.seen.Foreign })
+	sources, err := parallel.Map(ctx, live, func(ctx context.Context, j *Job) (string, error) {
+		status, err := j.driver.Get(ctx, j.ID())
+		if err != nil || status.Spec == nil {
+			return "", ignoreNotFound(err)
+		}
+		source, _, _ := job.SplitTrialID(status.Spec.Resume)
+		return source, nil
+	})
+	heirs := map[string]string{}
+	for i, source := range sources {
+		heirs[source] = live[i].ID()
+	}
+	return heirs, err
+}
+
+func ignoreNotFound(err error) error {
+	if errors.Is(err, job.ErrNotFound) {
+		return nil
+	}
+	return err
 }

@@ -2,6 +2,7 @@ package stint
 
 import (
 	"context"
+	"slices"
 
 	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/internal/naming"
@@ -99,6 +100,9 @@ func (j *Job) narrowSweep(ctx context.Context, old *job.Status, spec *job.Spec) 
 
 // checkResumable refuses an ended job that left nothing for a job of this spec to go on from.
 func (j *Job) checkResumable(ctx context.Context, spec *job.Spec) error {
+	if !j.seen.State.Final() && !slices.Contains(spec.After, j.ID()) {
+		j.notifyf("%s is still %s, so this job gets only what that has by the time this one starts; add --after %[1]s to wait for its end", j.ID(), j.seen.State)
+	}
 	if !j.seen.State.Final() || j.seen.Unpulled && !spec.Retry.Fresh && !spec.InPlace {
 		return nil
 	}

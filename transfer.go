@@ -67,6 +67,7 @@ func (j *Job) reportFetched(results []fetch.Result, pulled *Pulled) error {
 			j.notifyf("the job is still writing %q: the copy holds only what it had so far", name)
 		case fetch.Unsafe:
 			j.notifyf("left out %q: it leads outside the results", name)
+			continue
 		case fetch.LastCopy:
 			j.notifyf("kept the earlier copy of %q: it may be the last of that version", name)
 			pulled.Conflicts = append(pulled.Conflicts, name)

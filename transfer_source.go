@@ -163,12 +163,14 @@ func (s *pullSource) Rewrote(ctx context.Context, earlier fetch.Copy, file job.F
 	switch {
 	case file.Key == earlier.File.Key:
 		return true, nil
-	case earlier.Attempt == latestAttempt(status) && !mayHaveLostFiles(status, earlier.Attempt, true):
+	case earlier.Attempt == latestAttempt(status) && !mayHaveLostFiles(status, earlier.Attempt):
 		return true, nil // the same folder, now read from the storage
-	case fresh && !mayHaveLostFiles(status, earlier.Attempt, true):
+	case fresh && !mayHaveLostFiles(status, earlier.Attempt):
 		return true, nil // the original is among its attempt's results, unless that attempt deleted it
 	case !fresh && file.ModTime.Before(earlier.File.ModTime):
 		return false, nil // the folder may have been restored from an older copy
+	case folderLasts(status):
+		return true, nil
 	}
 	// Another attempt wrote this one in a folder of its own. The copy may go if its original is still there.
 	return s.stillHas(ctx, earlier.File)
@@ -192,14 +194,23 @@ func (s *pullSource) Deleted(earlier fetch.Copy) bool {
 	// If the folder that held the file still holds others, it did not go with that folder.
 	folders := s.folders[replicaSet{set, replicaOf(name)}]
 	if folders[folderOfKey(earlier.File.Key, name)] {
-		return !mayHaveLostFiles(status, earlier.Attempt, false)
+		return true
 	}
-	if !status.State.Final() || earlier.Attempt != latestAttempt(status) || mayHaveLostFiles(status, earlier.Attempt, true) {
+	// A bucket's copy has other keys with each round.
+	if len(folders) > 0 && folderLasts(status) && !mayHaveLostFiles(status, earlier.Attempt) {
+		return true
+	}
+	if !status.State.Final() || earlier.Attempt != latestAttempt(status) || mayHaveLostFiles(status, earlier.Attempt) {
 		return false
 	}
 	// An empty list may come from a target that has lost the files, unless the job is known to have left none.
 	leftNone := len(s.folders) == 0 && set.set == resultsSet && !status.Unpulled && status.ExitCode != nil && status.Params == nil
 	return len(folders) > 0 || leftNone
+}
+
+// folderLasts reports whether each attempt goes on in the folder of the last.
+func folderLasts(status *job.Status) bool {
+	return status.Spec != nil && !status.Spec.Retry.Fresh && !status.Ephemeral
 }
 
 // isDisplaced reports whether the job has made a folder where a file was, or a file where one of its folders was.
@@ -213,11 +224,11 @@ func (s *pullSource) isDisplaced(key string) bool {
 }
 
 // mayHaveLostFiles reports whether files may have gone with a node since an attempt began.
-// If they have moved, as from a pod to a bucket, any sudden end may have left some behind.
-func mayHaveLostFiles(status *job.Status, since int, moved bool) bool {
+// On their way from a pod to a bucket, any sudden end may have left some behind.
+func mayHaveLostFiles(status *job.Status, since int) bool {
 	lost := func(state job.State, reason job.Reason) bool {
 		sudden := reason == job.ReasonPreempted || reason == job.ReasonOutOfMemory
-		return state == job.Unknown || reason == job.ReasonLost || reason == job.ReasonSaveFailed || moved && sudden
+		return state == job.Unknown || reason == job.ReasonLost || reason == job.ReasonSaveFailed || sudden
 	}
 	for _, attempt := range status.Attempts {
 		lostReplica := slices.ContainsFunc(attempt.Replicas, func(r job.Replica) bool { return lost(r.State, r.Reason) })

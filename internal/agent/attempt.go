@@ -40,8 +40,11 @@ type attempt struct {
 	background sync.WaitGroup
 	// cleanUp, if set, is called once the processes have ended.
 	cleanUp func()
+	// startedOver means that the attempt found nothing of the last to go on from.
+	startedOver bool
 	// loans are the files that the folder is still to get from the other replicas.
-	loans []loan
+	loans         []loan
+	borrowedBytes int64
 	// tempDir is set once it has been made.
 	tempDir string
 	// view, if set, is where the processes run, and hasScratch says that the scratch folder is in use.

@@ -17,8 +17,12 @@ import (
 // Most scripts save on rank 0 and load on every rank. So a replica that goes on from
 // earlier work borrows what the others made. Borrowed files are not among its results.
 
-// largeLoan is the size from which a file on a shared disk is lent as a hard link, and not copied for each replica.
-const largeLoan = 16 << 20
+// On a shared disk, a replica gets copies of up to copyBudget bytes in all. Past that, a file of
+// largeLoan bytes or more is lent as a hard link, or many replicas would fill the disk with copies.
+const (
+	copyBudget = 1 << 30
+	largeLoan  = 16 << 20
+)
 
 // loan is a large file that a replica is to be linked to, and the rank whose folder has it.
 type loan struct {
@@ -95,7 +99,8 @@ func (at *attempt) borrow(ctx context.Context, folder, from *jobdir.Folder, work
 			continue
 		}
 		switch file.Path = name; {
-		case file.Size < largeLoan || a.usesBucket():
+		case file.Size < largeLoan || at.borrowedBytes+file.Size <= copyBudget || a.usesBucket():
+			at.borrowedBytes += file.Size
 			files = append(files, file)
 		case from.Job == a.jobID:
 			at.loans = append(at.loans, loan{file, from.Rank})

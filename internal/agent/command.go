@@ -92,6 +92,7 @@ func (at *attempt) prepare(ctx context.Context) (main launch.Process, err error)
 	if err := at.isolate(ctx, env); err != nil {
 		return main, err
 	}
+	at.startedOver = at.number > 1 && a.startsFresh() && a.countCheckpoints(ctx) == 0
 	at.setEnv(env)
 	if main, err = runtimes.Prepare(ctx, at.node, env); err != nil {
 		return main, err

@@ -32,6 +32,7 @@ func (at *attempt) conclude(ctx context.Context) gang.Ending {
 	record.State, record.Reason, record.Message, record.ExitCode = outcome.State, outcome.Reason, outcome.Message, outcome.ExitCode
 	record.FinishedAt, record.Ports = &finished, nil
 	record.ResultFiles, record.CheckpointFiles = work.count(), a.countCheckpoints(ctx)
+	record.Fresh = at.startedOver
 	record.Counted = work == nil || work.finished
 	a.leftFiles = a.leftFiles || record.LeftFiles()
 	if at.output != nil {
@@ -62,8 +63,8 @@ func (at *attempt) conclude(ctx context.Context) gang.Ending {
 	a.handOver(record, work)
 	// An operator starts a failed replica again, whatever the agent decides.
 	if a.startsFresh() || !verdict.Again && (!a.plan.Site.Operator || verdict.State == job.Succeeded) {
-		work.trimCopy(ctx)
-		work.trim(ctx)
+		work.trimCopy(ctx, verdict.State)
+		work.trim(ctx, verdict.State)
 	}
 	a.publishFinal(ctx, record)
 	ending := gang.Ending{Verdict: verdict, Results: summary.Results}
@@ -112,7 +113,7 @@ func (at *attempt) save(ctx context.Context, work *replicaWork, outcome gang.Out
 			at.warn(fmt.Sprintf("keep %q matched no file that the job made or changed, so all are kept", glob))
 		}
 	}
-	work.resultsOnly.Store(a.startsFresh() || outcome.State == job.Succeeded && !a.hasPeers())
+	work.resultsOnly.Store(outcome.State == job.Succeeded && !a.hasPeers())
 	return errors.Join(unsaved, work.push(ctx), a.copyToOutput(ctx, work))
 }
 
@@ -138,16 +139,9 @@ func (a *agent) copyToOutput(ctx context.Context, work *replicaWork) error {
 	if (job.Input{Source: output}).Scheme() == "" && !filepath.IsAbs(output) && a.private.Environ != nil {
 		output = filepath.Join(cmp.Or(a.plan.Code.Folder, a.plan.Spec.Workdir), output)
 	}
-	if a.slot.Rank != 0 {
-		output = joinURI(output, jobdir.OtherReplicas, a.slot.Name())
-	}
-	names := make([]string, len(work.results))
-	for i, result := range work.results {
-		names[i] = result.Path
-	}
-	to, err := a.pairWith(a.folderPath(work.folder), output)
+	to, err := a.pairWith(a.disk().Root(), output)
 	if err == nil {
-		err = to.SendAs(ctx, names, work.folder.ResultPath)
+		err = to.SendFiles(ctx, work.folder.Public(work.results, ""))
 	}
 	return describe("the results could not be copied to "+output, err)
 }
@@ -192,7 +186,7 @@ func (at *attempt) awaitVerdict(ctx context.Context, own gang.Outcome) gang.Endi
 	case err == nil:
 		a.history = append(a.history, ending.Attempt)
 		if a.startsFresh() || !ending.Again {
-			at.copies.work.Load().trim(ctx)
+			at.copies.work.Load().trim(ctx, ending.State)
 		}
 		return ending
 	case why != nil && why.Reason != job.ReasonLost:

@@ -41,11 +41,11 @@ func (a *agent) copyCheckpointsToOutput(ctx context.Context) error {
 		output = joinURI(output, jobdir.OtherReplicas, a.slot.Name())
 	}
 	output = joinURI(output, jobdir.CheckpointsDir)
-	names := make([]string, len(files))
-	for i, file := range files {
-		names[i] = file.Path
+	to, err := a.pairWith(a.root.Root(), output)
+	if err == nil {
+		err = to.SendFiles(ctx, files)
 	}
-	return describe("the checkpoints could not be copied to "+output, a.copyFiles(ctx, a.checkpointDir, names, output))
+	return describe("the checkpoints could not be copied to "+output, err)
 }
 
 // linger keeps the job's files and log within a client's reach, where they would go with the agent.

@@ -13,6 +13,7 @@ import (
 	"github.com/stintml/stint/internal/agent/mirror"
 	"github.com/stintml/stint/internal/jobdir"
 	"github.com/stintml/stint/internal/storage"
+	"github.com/stintml/stint/job"
 )
 
 // seedCheckpoints, in rank 0, starts the job's checkpoints from those of the job that it resumes.
@@ -138,8 +139,9 @@ func (at *attempt) takeOver(ctx context.Context, folder *jobdir.Folder, store st
 		original, wasReplaced := theirs[file.Path]
 		name, fits := placeIn(folder, from, file.Path)
 		shipped, isShipped := ours[name]
-		// The user has changed the file since that job was submitted, and a job runs the code as it is now.
-		changed := isShipped && (from.Code != folder.Code || from.Code == "") && (!wasReplaced || !shipped.Resembles(original))
+		// The user has changed the file since that job was submitted, and a job runs the code and data as they are now.
+		sameCode := from.Code == folder.Code && from.Code != "" && !a.isGiven(from.FromWorkDir(file.Path))
+		changed := isShipped && !sameCode && (!wasReplaced || !shipped.Resembles(original)) || a.isNewerInOverlay(from.FromWorkDir(file.Path), file)
 		switch {
 		case file.Incomplete, from.Rank != a.slot.Rank && !isVacant(a.folderPath(folder), name):
 		case !fits || changed || !isShipped && !isVacant(a.folderPath(folder), name):
@@ -154,6 +156,22 @@ func (at *attempt) takeOver(ctx context.Context, folder *jobdir.Folder, store st
 			len(outdated), from.Job, outdated[0]))
 	}
 	return mirror.Fetch(ctx, store, files, a.folderPath(folder))
+}
+
+// isGiven reports whether a path from the working directory lies in an input or in ignored data, which the code's digest does not cover.
+func (a *agent) isGiven(name string) bool {
+	within := func(dir string) bool { return strings.HasPrefix(name+"/", dir+"/") }
+	return slices.ContainsFunc(a.plan.Code.Linked, within) ||
+		slices.ContainsFunc(a.plan.Spec.Inputs, func(input job.Input) bool { return within(input.Destination()) })
+}
+
+// isNewerInOverlay reports whether the user's own version of a file that the job sees through an overlay was written after this one.
+func (a *agent) isNewerInOverlay(name string, file jobdir.File) bool {
+	if top, _, _ := strings.Cut(name, "/"); !slices.Contains(a.plan.Large, top) {
+		return false
+	}
+	info, err := os.Lstat(filepath.Join(a.plan.Code.Folder, name))
+	return err == nil && info.ModTime().UnixNano() > file.ModTime
 }
 
 // placeIn returns the path in a folder that lies as a path of another does, seen from the working directory.

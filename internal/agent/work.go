@@ -8,6 +8,7 @@ import (
 	"github.com/stintml/stint/internal/agent/mirror"
 	"github.com/stintml/stint/internal/jobdir"
 	"github.com/stintml/stint/internal/storage"
+	"github.com/stintml/stint/job"
 )
 
 // replicaWork is what the job makes in a replica's folder during one attempt.
@@ -21,9 +22,9 @@ type replicaWork struct {
 	resultsOnly atomic.Bool
 
 	// These are set by finish.
-	results, replaced jobdir.Files
-	unmatched         []string
-	finished          bool
+	made, results, replaced jobdir.Files
+	unmatched               []string
+	finished                bool
 }
 
 func (a *agent) latestFolder(ctx context.Context, store storage.Store) (*jobdir.Folder, error) {
@@ -74,7 +75,7 @@ func (w *replicaWork) finish(ctx context.Context) error {
 		return err
 	}
 	w.results, w.unmatched = w.folder.Kept(work)
-	w.replaced, w.finished = replaced, true
+	w.made, w.replaced, w.finished = work, replaced, true
 	if len(work) > 0 || w.attempt > w.folder.Since {
 		// Only `pull --attempt` needs it, so a full disk is no reason to fail.
 		_ = w.folder.WriteAttemptWork(ctx, a.lasting(), w.attempt, work)
@@ -105,17 +106,22 @@ func (w *replicaWork) push(ctx context.Context) error {
 	return describe("the results could not be saved to storage", w.copy.Push(ctx))
 }
 
-// trim frees the space of all but the results, in a folder that no attempt will use again.
-func (w *replicaWork) trim(ctx context.Context) {
+// trim frees the space of all but the job's work, in a folder that no attempt will use again. What Keep
+// leaves out goes only if the job has succeeded, since another job may have to resume from it.
+func (w *replicaWork) trim(ctx context.Context, state job.State) {
 	if w == nil || !w.finished {
 		return
 	}
-	w.folder.Trim(ctx, w.agent.disk(), w.results[:w.count()], w.replaced)
+	kept := w.made
+	if state == job.Succeeded || w.folder.NoResults {
+		kept = w.results[:w.count()]
+	}
+	w.folder.Trim(ctx, w.agent.disk(), kept, w.replaced)
 }
 
 // trimCopy is trim for the bucket's copy.
-func (w *replicaWork) trimCopy(ctx context.Context) {
-	if w != nil && w.finished && (w.folder.NoResults || len(w.folder.Keep) > 0) && !w.resultsOnly.Swap(true) {
+func (w *replicaWork) trimCopy(ctx context.Context, state job.State) {
+	if w != nil && w.finished && (w.folder.NoResults || len(w.folder.Keep) > 0 && state == job.Succeeded) && !w.resultsOnly.Swap(true) {
 		_ = w.push(ctx) // what stays goes with the job
 	}
 }

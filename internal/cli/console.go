@@ -2,6 +2,7 @@ package cli
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -17,7 +18,7 @@ import (
 
 // console owns the terminal. The job's output and data go to stdout; all that stint says goes to stderr.
 type console struct {
-	// tty is opened when a question finds standard input taken.
+	// tty is opened when a question finds standard input or standard error redirected.
 	tty                   *os.File
 	stdin, stdout, stderr *os.File
 	// colour is whether stdout takes colours.
@@ -93,24 +94,18 @@ func (c *console) clearProgress() {
 	}
 }
 
-// canAsk reports whether someone is there to answer. Under xargs or in a loop over a pipe, that is not on standard input.
-func (c *console) canAsk() bool { return isTerminal(c.stderr) && c.answers() != nil }
-
-// answers returns the terminal that the user types on, or nil.
-func (c *console) answers() *os.File {
-	if isTerminal(c.stdin) {
-		return c.stdin
+// canAsk reports whether someone is there to answer. That holds also under xargs, or with the messages sent to a file.
+func (c *console) canAsk() bool {
+	if c.tty == nil && isTerminal(c.stdin) != isTerminal(c.stderr) {
+		c.tty, _ = os.OpenFile("/dev/tty", os.O_RDWR, 0)
 	}
-	if c.tty == nil {
-		c.tty, _ = os.Open("/dev/tty")
-	}
-	return c.tty
+	return c.tty != nil || isTerminal(c.stdin) && isTerminal(c.stderr)
 }
 
-// confirm asks a question whose safe answer is no.
+// confirm asks a question whose safe answer is no. It is for when canAsk is true.
 func (c *console) confirm(ctx context.Context, question string) bool {
-	fmt.Fprintf(c.stderr, "stint: %s [y/N] ", present.Safe(question))
-	terminal := c.answers()
+	fmt.Fprintf(cmp.Or(c.tty, c.stderr), "stint: %s [y/N] ", present.Safe(question))
+	terminal := cmp.Or(c.tty, c.stdin)
 	answer := make(chan string, 1)
 	go func() {
 		line, _ := bufio.NewReader(terminal).ReadString('\n') // the end of input is a no

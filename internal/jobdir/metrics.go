@@ -13,6 +13,9 @@ import (
 // Where several replicas have a curve of one name, the lowest rank's counts.
 func AddMetrics(status *job.Status, attempt []Record) {
 	latest, ranges := map[string]float64{}, map[string]job.Range{}
+	if slices.ContainsFunc(attempt, func(r Record) bool { return r.Fresh }) {
+		status.Metrics, status.MetricRanges = nil, nil
+	}
 	maps.Copy(latest, status.Metrics)
 	maps.Copy(ranges, status.MetricRanges)
 	taken := map[string]bool{}

@@ -18,6 +18,8 @@ type Record struct {
 	StartedAt  *time.Time `json:"startedAt,omitempty"`
 	FinishedAt *time.Time `json:"finishedAt,omitempty"`
 
+	// Fresh means that the attempt started from the snapshot alone, with no checkpoints, so it does not go on with the last one's curves.
+	Fresh bool `json:"fresh,omitempty"`
 	// NoResults is [job.Spec.NoResults].
 	NoResults bool `json:"noResults,omitempty"`
 	// LogSize is the log's size at the end. Before that, it is where a worker that rejoined goes on from.

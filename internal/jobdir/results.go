@@ -19,32 +19,39 @@ func (r Reader) Results(ctx context.Context, id string) ([]job.File, error) {
 		return nil, err
 	}
 	var current, earlier []job.File
+	globsHold := false
 	for i, f := range folders {
-		results, err := r.resultsIn(ctx, f)
+		results, unmatched, err := r.resultsIn(ctx, f)
 		if err != nil {
 			return nil, err
 		}
+		// The other replicas seldom make what Keep names. If rank 0 did, the globs are not mistaken.
+		if f.Rank == 0 {
+			globsHold = len(unmatched) == 0
+		} else if globsHold {
+			results = f.narrow(results)
+		}
 		if i+1 < len(folders) && folders[i+1].Replica == f.Replica {
 			attempt := strconv.Itoa(folders[i+1].Since - 1)
-			earlier = append(earlier, f.public(results, path.Join(EarlierAttempts, attempt))...)
+			earlier = append(earlier, f.Public(results, path.Join(EarlierAttempts, attempt))...)
 		} else {
-			current = append(current, f.public(results, "")...)
+			current = append(current, f.Public(results, "")...)
 		}
 	}
 	return append(current, earlier...), nil
 }
 
-func (r Reader) resultsIn(ctx context.Context, f *Folder) (Files, error) {
+func (r Reader) resultsIn(ctx context.Context, f *Folder) (results Files, unmatched []string, err error) {
 	if f.NoResults {
-		return nil, nil
+		return nil, nil, nil
 	}
 	work, _, err := f.Changes(ctx, r.Store)
-	results, _ := f.Kept(work)
-	return results, err
+	results, unmatched = f.Kept(work)
+	return results, unmatched, err
 }
 
-// public returns files of the folder as they are pulled into dir.
-func (f *Folder) public(files Files, dir string) []job.File {
+// Public returns files of the folder as they are pulled into dir.
+func (f *Folder) Public(files Files, dir string) []job.File {
 	if f.Rank > 0 {
 		dir = path.Join(dir, OtherReplicas, f.Replica)
 	}
@@ -59,8 +66,8 @@ func (f *Folder) public(files Files, dir string) []job.File {
 	return list
 }
 
-// LinkTarget returns the path in the folder that a link leads to, if the link would not
-// lead there from another place: it is absolute, or it passes above the working directory.
+// LinkTarget returns the path in the folder that a link leads to, and whether the link needs mending
+// to lead there from another place, because it is absolute or passes above the working directory.
 func (f *Folder) LinkTarget(link File) (string, bool) {
 	if link.Link == "" {
 		return "", false
@@ -118,13 +125,13 @@ func (r Reader) AttemptResults(ctx context.Context, id string, attempt int) ([]j
 	}
 	var all []job.File
 	for _, f := range Latest(slices.DeleteFunc(slices.Clone(folders), func(f *Folder) bool { return f.Since > attempt })) {
-		now, err := r.resultsIn(ctx, f)
+		now, _, err := r.resultsIn(ctx, f)
 		if err != nil {
 			return nil, err
 		}
 		replaced := slices.ContainsFunc(folders, func(other *Folder) bool { return other.Replica == f.Replica && other.Since == attempt+1 })
 		if replaced || len(numbers) == 0 || attempt >= slices.Max(numbers) || f.NoResults {
-			all = append(all, f.public(now, "")...)
+			all = append(all, f.Public(now, "")...)
 			continue
 		}
 		then, err := r.workAfter(ctx, f, attempt)
@@ -150,7 +157,7 @@ func (r Reader) workAfter(ctx context.Context, f *Folder, attempt int) (Files, e
 // remaining returns the files that the folder held then, and marks those that it does not hold now.
 func (f *Folder) remaining(then, now Files) []job.File {
 	present := now.ByPath()
-	files := f.public(then, "")
+	files := f.Public(then, "")
 	for i, before := range then {
 		after, ok := present[before.Path]
 		files[i].Key, files[i].Gone = after.Key, !ok || !after.Resembles(before)

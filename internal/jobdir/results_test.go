@@ -152,6 +152,26 @@ func TestKeep(t *testing.T) {
 	w.wantLeft(want...)
 }
 
+func TestKeepOfALinkKeepsWhatItLeadsTo(t *testing.T) {
+	w := newWorkdir(t, t.TempDir(), 1, 0, replica)
+	w.begin("best.pt", "loop")
+	w.write("new", "out/3/model", "out/4/model", "out/4/state")
+	check(t, errors.Join(os.Symlink("4", w.path("out/last")), os.Symlink(w.path("out/last/model"), w.path("best.pt")), os.Symlink("loop", w.path("loop"))))
+	w.trim()
+	w.wantLeft("best.pt", "loop", "out/4/model", "out/4/state", "out/last")
+}
+
+func TestKeepThatRank0MatchesNarrowsTheOthers(t *testing.T) {
+	root := t.TempDir()
+	chief, other := newWorkdir(t, root, 1, 0, "worker-0"), newWorkdir(t, root, 1, 1, "worker-1")
+	chief.begin("*.pt")
+	other.begin("*.pt")
+	other.write("new", "scratch")
+	chief.wantResults(".replicas/worker-1/scratch")
+	chief.write("new", "model.pt")
+	chief.wantResults("model.pt")
+}
+
 func TestAKeepThatMatchesNothingDiscardsNothing(t *testing.T) {
 	w := newWorkdir(t, t.TempDir(), 1, 0, replica)
 	w.begin("output/**", "*.txt")

@@ -103,21 +103,59 @@ func Match(glob, name string) bool {
 // Kept narrows the job's work to its results, and returns the Keep globs that match none of it.
 // Such a glob was probably meant for files that it missed, so then all are kept.
 func (f *Folder) Kept(work Files) (kept Files, unmatched []string) {
-	matches := func(glob string, file File) bool {
-		return Match(glob, f.FromWorkDir(file.Path)) || Match(glob, f.ResultPath(file.Path))
-	}
 	for _, glob := range f.Keep {
-		if !slices.ContainsFunc(work, func(file File) bool { return matches(glob, file) }) {
+		if !slices.ContainsFunc(work, func(file File) bool { return f.matches(glob, file) }) {
 			unmatched = append(unmatched, glob)
 		}
 	}
-	if len(f.Keep) == 0 || len(unmatched) > 0 {
+	if len(unmatched) > 0 {
 		return work, unmatched
 	}
+	return f.narrow(work), nil
+}
+
+func (f *Folder) matches(glob string, file File) bool {
+	return Match(glob, f.FromWorkDir(file.Path)) || Match(glob, f.ResultPath(file.Path))
+}
+
+// narrow returns the files that a Keep glob matches, with all that the links among them lead to.
+func (f *Folder) narrow(work Files) Files {
+	if len(f.Keep) == 0 {
+		return work
+	}
+	wanted, links := map[string]bool{}, map[string]File{}
+	isWanted := func(name string) bool {
+		for ; name != "."; name = path.Dir(name) {
+			if wanted[name] {
+				return true
+			}
+		}
+		return false
+	}
 	for _, file := range work {
-		if slices.ContainsFunc(f.Keep, func(glob string) bool { return matches(glob, file) }) {
-			kept = append(kept, file)
+		if slices.ContainsFunc(f.Keep, func(glob string) bool { return f.matches(glob, file) }) {
+			wanted[file.Path] = true
+		}
+		if file.Link != "" {
+			links[file.Path] = file
 		}
 	}
-	return kept, nil
+	for followed := true; followed; {
+		followed = false
+		for name, link := range links {
+			if !isWanted(name) {
+				continue
+			}
+			delete(links, name)
+			target, _ := f.LinkTarget(link)
+			wanted[target], followed = true, true
+			// The way there may lead through another link, as in last/model.pt.
+			for dir := path.Dir(target); dir != path.Dir(dir); dir = path.Dir(dir) {
+				if _, isLink := links[dir]; isLink {
+					wanted[dir] = true
+				}
+			}
+		}
+	}
+	return slices.DeleteFunc(slices.Clone(work), func(file File) bool { return !isWanted(file.Path) })
 }

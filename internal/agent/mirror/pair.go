@@ -2,6 +2,7 @@
 package mirror
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/stintml/stint/internal/jobdir"
 	"github.com/stintml/stint/internal/storage"
+	"github.com/stintml/stint/job"
 )
 
 // Pair is a local folder and a folder of a store that has files of the same names.
@@ -33,22 +35,26 @@ func New(local string, remote storage.Store, dir string) *Pair {
 
 // Send copies files, named from the local folder, to the store. It passes over those that are gone, or were sent as they are.
 func (p *Pair) Send(ctx context.Context, names ...string) error {
-	return p.SendAs(ctx, names, func(name string) string { return name })
+	files := make([]job.File, len(names))
+	for i, name := range names {
+		files[i] = job.File{Key: name, Path: name}
+	}
+	return p.SendFiles(ctx, files)
 }
 
-// SendAs is Send for files that have other names in the store.
-func (p *Pair) SendAs(ctx context.Context, names []string, rename func(string) string) error {
+// SendFiles is Send for files that go from their Key here to their Path there. A link that has a Link leads there.
+func (p *Pair) SendFiles(ctx context.Context, files []job.File) error {
 	p.busy.Lock()
 	defer p.busy.Unlock()
-	return each(ctx, names, func(ctx context.Context, name string) error {
-		entry, err := p.local.Stat(ctx, name)
-		if err == nil {
-			err = p.send(ctx, jobdir.FileOf(".", entry), path.Join(p.dir, rename(name)))
-		}
-		if errors.Is(err, fs.ErrNotExist) && entry.Name == "" {
+	return each(ctx, files, func(ctx context.Context, file job.File) error {
+		entry, err := p.local.Stat(ctx, file.Key)
+		if errors.Is(err, fs.ErrNotExist) {
 			return nil
+		} else if err != nil {
+			return err
 		}
-		return err
+		entry.Link = cmp.Or(file.Link, entry.Link)
+		return p.send(ctx, jobdir.FileOf(".", entry), path.Join(p.dir, file.Path))
 	})
 }
 
