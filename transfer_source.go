@@ -163,9 +163,9 @@ func (s *pullSource) Rewrote(ctx context.Context, earlier fetch.Copy, file job.F
 	switch {
 	case file.Key == earlier.File.Key:
 		return true, nil
-	case earlier.Attempt == latestAttempt(status) && !mayHaveLostFiles(status, earlier.Attempt):
+	case earlier.Attempt == latestAttempt(status) && !mayHaveLostFiles(status, earlier.Attempt, true):
 		return true, nil // the same folder, now read from the storage
-	case fresh && !mayHaveLostFiles(status, earlier.Attempt):
+	case fresh && !mayHaveLostFiles(status, earlier.Attempt, true):
 		return true, nil // the original is among its attempt's results, unless that attempt deleted it
 	case !fresh && file.ModTime.Before(earlier.File.ModTime):
 		return false, nil // the folder may have been restored from an older copy
@@ -194,13 +194,13 @@ func (s *pullSource) Deleted(earlier fetch.Copy) bool {
 	// If the folder that held the file still holds others, it did not go with that folder.
 	folders := s.folders[replicaSet{set, replicaOf(name)}]
 	if folders[folderOfKey(earlier.File.Key, name)] {
-		return true
+		return !mayHaveLostFiles(status, earlier.Attempt, false)
 	}
 	// A bucket's copy has other keys with each round.
-	if len(folders) > 0 && folderLasts(status) && !mayHaveLostFiles(status, earlier.Attempt) {
+	if len(folders) > 0 && folderLasts(status) && !mayHaveLostFiles(status, earlier.Attempt, true) {
 		return true
 	}
-	if !status.State.Final() || earlier.Attempt != latestAttempt(status) || mayHaveLostFiles(status, earlier.Attempt) {
+	if !status.State.Final() || earlier.Attempt != latestAttempt(status) || mayHaveLostFiles(status, earlier.Attempt, true) {
 		return false
 	}
 	// An empty list may come from a target that has lost the files, unless the job is known to have left none.
@@ -224,11 +224,11 @@ func (s *pullSource) isDisplaced(key string) bool {
 }
 
 // mayHaveLostFiles reports whether files may have gone with a node since an attempt began.
-// On their way from a pod to a bucket, any sudden end may have left some behind.
-func mayHaveLostFiles(status *job.Status, since int) bool {
+// If they have moved, as from a pod to a bucket, any sudden end may have left some behind.
+func mayHaveLostFiles(status *job.Status, since int, moved bool) bool {
 	lost := func(state job.State, reason job.Reason) bool {
 		sudden := reason == job.ReasonPreempted || reason == job.ReasonOutOfMemory
-		return state == job.Unknown || reason == job.ReasonLost || reason == job.ReasonSaveFailed || sudden
+		return state == job.Unknown || reason == job.ReasonLost || reason == job.ReasonSaveFailed || moved && sudden
 	}
 	for _, attempt := range status.Attempts {
 		lostReplica := slices.ContainsFunc(attempt.Replicas, func(r job.Replica) bool { return lost(r.State, r.Reason) })

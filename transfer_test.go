@@ -138,6 +138,15 @@ func TestASecondPull(t *testing.T) {
 			},
 			want: files{"a": "1", "b": "1"},
 		},
+		"follows a folder that was restored under other keys": {
+			then: func(d *liveDriver, _ string) {
+				clear(d.stored)
+				d.status.Spec = &job.Spec{}
+				d.nextAttempt(job.ReasonError, "other/")
+				d.write("a", "2")
+			},
+			want: files{"a": "2"},
+		},
 		"keeps the last copy of an earlier attempt's file": {
 			then: func(d *liveDriver, _ string) {
 				clear(d.stored)
