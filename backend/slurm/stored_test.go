@@ -2,6 +2,7 @@ package slurm
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -15,6 +16,7 @@ import (
 
 	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/internal/remote"
+	"github.com/stintml/stint/internal/slurmjob"
 	"github.com/stintml/stint/job"
 )
 
@@ -25,11 +27,15 @@ func must(t *testing.T, err error) {
 	}
 }
 
-// openStored opens a copy of a storage that test/slurm/capture.sh kept, on a cluster that has forgotten its jobs.
+// openStored opens a copy of a storage that test/slurm/capture.sh kept, on its cluster, which has forgotten its jobs.
 func openStored(t *testing.T, capture string) (c *cluster, root string) {
 	root = t.TempDir()
 	must(t, os.CopyFS(root, os.DirFS(capture)))
+	var entry slurmjob.Entry
+	data, err := os.ReadFile(filepath.Join(root, slurmjob.File("failed", slurmjob.EntryFile)))
+	must(t, errors.Join(err, json.Unmarshal(data, &entry)))
 	c = &cluster{
+		identity: entry.Cluster, identifying: make(turn, 1),
 		link:  newLink(func(context.Context) (*login, error) { return &login{Machine: remote.NewLocal(root), root: root}, nil }),
 		queue: newQueue(func(context.Context) ([]row, error) { return nil, nil }),
 	}
