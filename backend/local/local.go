@@ -11,11 +11,13 @@ import (
 	"path/filepath"
 	"reflect"
 	"sync"
+	"time"
 
 	"github.com/stintml/stint/backend/local/internal/ledger"
 	"github.com/stintml/stint/backend/local/internal/machine"
 	"github.com/stintml/stint/backend/local/internal/scheduler"
 	"github.com/stintml/stint/driver"
+	"github.com/stintml/stint/internal/backoff"
 	"github.com/stintml/stint/internal/jobdir"
 	"github.com/stintml/stint/internal/storage"
 )
@@ -125,6 +127,9 @@ func (d *localDriver) ledger(ctx context.Context) (*ledger.Ledger, error) {
 	if changed {
 		scheduler.Wake(d.folder)
 	}
+	if l.Migrated {
+		d.awaitEarlierScheduler(ctx)
+	}
 	d.opened = l
 	d.revive(ctx, l)
 	return l, nil
@@ -144,6 +149,18 @@ func (d *localDriver) shareSettings(ctx context.Context, l *ledger.Ledger) (chan
 		m.Settings = d.settings
 		return errors.Join(err, tx.SetMachine(m))
 	})
+}
+
+// awaitEarlierScheduler has the scheduler of an earlier release look at the database, which makes
+// it leave. Until it has, it would be taken for one that is going to start the waiting jobs.
+func (d *localDriver) awaitEarlierScheduler(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	for scheduler.Wake(d.folder) {
+		if backoff.Sleep(ctx, 20*time.Millisecond) != nil {
+			return
+		}
+	}
 }
 
 // revive starts a scheduler if there is work and none runs.

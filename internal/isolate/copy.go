@@ -25,6 +25,9 @@ func (b *Budget) Spend(ctx context.Context, source string) (bool, error) {
 				return err
 			}
 		}
+		if original, ok := linkedFile(path, name, info.Mode()); ok {
+			info = original
+		}
 		return b.count(path, name, info)
 	})
 	return b.suffices(), err
@@ -54,6 +57,9 @@ func copyTree(ctx context.Context, source, dest string, withLinked bool) error {
 				return fs.SkipDir
 			}
 			return nil
+		}
+		if original, ok := linkedFile(path, name, info.Mode()); ok && withLinked {
+			info = original
 		}
 		switch {
 		case info.IsDir():

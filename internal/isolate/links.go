@@ -59,6 +59,22 @@ func isLinkedFolder(path, name string, mode fs.FileMode) bool {
 	return err == nil && info.IsDir() && !within(target, root) && !within(root, target)
 }
 
+// largestLinkedFile is the size up to which a file elsewhere is copied in place of the link to it.
+const largestLinkedFile = 64 << 20
+
+// linkedFile describes the file elsewhere that a link leads to, if it is to be copied. A job could write through the link.
+func linkedFile(path, name string, mode fs.FileMode) (fs.FileInfo, bool) {
+	if mode&fs.ModeSymlink == 0 {
+		return nil, false
+	}
+	target, err := filepath.EvalSymlinks(path)
+	if err != nil || within(target, strings.TrimSuffix(path, "/"+name)) {
+		return nil, false
+	}
+	info, err := os.Stat(target)
+	return info, err == nil && info.Mode().IsRegular() && info.Size() <= largestLinkedFile
+}
+
 func within(path, dir string) bool {
 	return strings.HasPrefix(path+"/", strings.TrimSuffix(dir, "/")+"/")
 }

@@ -52,6 +52,8 @@ const lockPatience = time.Minute
 // Ledger is an open record. It is safe for concurrent use.
 type Ledger struct {
 	Folder
+	// Migrated reports that opening it raised the database's version.
+	Migrated bool
 
 	mu           sync.Mutex
 	db           *sql.DB
@@ -174,10 +176,11 @@ func (l *Ledger) migrate(ctx context.Context, found int) {
 		return
 	}
 	// A database that cannot be written, as on a full disk, can still be read.
-	_ = whileLocked(ctx, func() error {
+	err := whileLocked(ctx, func() error {
 		_, err := l.conn.ExecContext(ctx, "PRAGMA user_version = "+strconv.Itoa(version))
 		return err
 	})
+	l.Migrated = err == nil
 }
 
 func (f Folder) tooNew(found int) error {
