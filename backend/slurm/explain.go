@@ -100,8 +100,9 @@ func (c *cluster) Explain(ctx context.Context, id string) ([]job.Cause, error) {
 	if r.reason == "" {
 		cause.Message = "it waits for Slurm's next round of scheduling"
 	}
-	if r.reason == "Dependency" && len(f.top.Entry.After) > 0 {
-		cause.Message = "it waits for " + strings.Join(f.top.Entry.After, ", ") + " to succeed"
+	// Slurm has one reason for a job, and at times gives another while a dependency is unmet.
+	if awaited := c.unfinished(ctx, f.top.Entry.After); len(awaited) > 0 && !cause.Permanent {
+		return []job.Cause{{Reason: job.ReasonDependency, Message: "it waits for " + strings.Join(awaited, ", ") + " to succeed"}}, nil
 	}
 	if !r.held && (r.reason == "Resources" || r.reason == "Priority" || cause.Reason == job.ReasonCannotFit) {
 		cause = c.withFigures(ctx, cause, f, r)
@@ -113,6 +114,14 @@ func (c *cluster) Explain(ctx context.Context, id string) ([]job.Cause, error) {
 		}
 	}
 	return []job.Cause{cause}, nil
+}
+
+// unfinished returns those of the jobs that are known not to have ended.
+func (c *cluster) unfinished(ctx context.Context, ids []string) []string {
+	return slices.DeleteFunc(slices.Clone(ids), func(id string) bool {
+		status, err := c.Get(ctx, id)
+		return err != nil || status.State.Final()
+	})
 }
 
 // withFigures adds what the job's partition has. The figures only add to a cause, so it stands without them if they cannot be had.
