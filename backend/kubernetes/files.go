@@ -69,9 +69,15 @@ func leftNone(v *view.Job, status *job.Status, count func(jobdir.Record) int) bo
 		return false
 	}
 	h := v.History(true)
+	if v.Made.Storage == "" && h.Record(h.Latest, 0).NoneLeft {
+		return true
+	}
 	if v.Made.Ephemeral && status.Reason != job.ReasonCannotStart && status.Reason != job.ReasonSetupFailed {
 		// With no storage, a replica that has left no count may have had files.
-		uncounted := func(r job.Replica) bool { return r.State != job.Queued && !h.Record(h.Latest, r.Rank).Counted }
+		uncounted := func(r job.Replica) bool {
+			hasAgent := r.Rank == 0 || !v.Made.Unled // Spark's executors have none
+			return hasAgent && r.State != job.Queued && !h.Record(h.Latest, r.Rank).Counted
+		}
 		if h.Latest == 0 || slices.ContainsFunc(status.Replicas, uncounted) {
 			return false
 		}

@@ -55,6 +55,7 @@ func (at *attempt) conclude(ctx context.Context) gang.Ending {
 	})
 	if a.slot.Rank == 0 {
 		record.Verdict = &verdict
+		record.NoneLeft = a.inGang() && !summary.Results && verdict.Reason != job.ReasonLost && !a.plan.Spec.NoResults
 		if err := at.registerModel(ctx, record, work); err != nil {
 			record.Warnings = append(record.Warnings, "the model was not registered: "+err.Error())
 		}

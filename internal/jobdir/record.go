@@ -37,6 +37,8 @@ type Record struct {
 	Metrics         map[string]float64   `json:"metrics,omitempty"`
 	MetricRanges    map[string]job.Range `json:"metricRanges,omitempty"`
 	Model           *job.ModelVersion    `json:"model,omitempty"`
+	// NoneLeft is rank 0's word that no replica told it of any files. It may be read before their own records can be.
+	NoneLeft bool `json:"noneLeft,omitempty"`
 	// Verdict is rank 0's word on the attempt as a whole. It comes after the
 	// other replicas have written their final records or been given up as lost.
 	Verdict *Verdict `json:"verdict,omitempty"`
