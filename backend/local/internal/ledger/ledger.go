@@ -97,7 +97,7 @@ func Create(ctx context.Context, f Folder) error {
 	if err != nil {
 		return err
 	}
-	_, err = db.ExecContext(ctx, "BEGIN;"+schema+"PRAGMA user_version = "+strconv.Itoa(version)+"; COMMIT; PRAGMA journal_mode = WAL")
+	_, err = db.ExecContext(ctx, "BEGIN;"+schema+addSparePages+"PRAGMA user_version = "+strconv.Itoa(version)+"; COMMIT; PRAGMA journal_mode = WAL")
 	if err = errors.Join(err, db.Close(), draft.Sync()); err != nil {
 		return err
 	}
@@ -125,6 +125,7 @@ func OpenForScheduler(ctx context.Context, f Folder) (*Ledger, error) {
 	l, err := open(ctx, f, "NORMAL")
 	if err == nil {
 		l.live = &mirror{}
+		l.keepSparePages(ctx)
 	}
 	return l, err
 }

@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"syscall"
+	"time"
 
 	"modernc.org/sqlite"
 	sqlite3 "modernc.org/sqlite/lib"
@@ -101,8 +102,33 @@ func (l *Ledger) withReserve(do func() error) error {
 func (l *Ledger) rewindLog() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.conn != nil {
-		_, _ = l.conn.ExecContext(context.Background(), "PRAGMA wal_checkpoint(RESTART)") // the next write shows whether it helped
+	// Another process may be in the way for a moment. The next write shows whether it helped.
+	for deadline := time.Now().Add(2 * time.Second); l.conn != nil && time.Now().Before(deadline); time.Sleep(time.Millisecond) {
+		var busy, frames, moved int
+		err := l.conn.QueryRowContext(context.Background(), "PRAGMA wal_checkpoint(RESTART)").Scan(&busy, &frames, &moved)
+		if err != nil || busy == 0 {
+			return
+		}
+	}
+}
+
+// addSparePages leaves 256 KiB of free pages in the database. The log can be reused only once its content
+// has moved there, and on a full disk the file cannot grow to take it.
+const addSparePages = `
+CREATE TABLE spare (filling BLOB);
+INSERT INTO spare VALUES (randomblob(262144));
+DROP TABLE spare;
+`
+
+// keepSparePages adds them again once half are used. Without them the record still works, so a failure is passed over.
+func (l *Ledger) keepSparePages(ctx context.Context) {
+	const half = 32
+	var free int
+	if l.conn.QueryRowContext(ctx, "PRAGMA freelist_count").Scan(&free) != nil || free >= half || l.IsFull() {
+		return
+	}
+	if _, err := l.conn.ExecContext(ctx, "BEGIN IMMEDIATE;"+addSparePages+"COMMIT; PRAGMA wal_checkpoint(PASSIVE)"); err != nil {
+		_, _ = l.conn.ExecContext(context.WithoutCancel(ctx), "ROLLBACK")
 	}
 }
 
