@@ -12,5 +12,7 @@ for file in "${STINT_CORPUS:-/nonexistent}"/crds/{*.volcano.sh,kai.*}_*.yaml; do
 done
 kubectl_admin() { in_cluster kubectl ${STINT_TEST_KUBECONFIG:+--kubeconfig "$STINT_TEST_KUBECONFIG"} "$@" >/dev/null; }
 kubectl_admin apply --server-side --force-conflicts "${crds[@]}"
+# A new CRD's conditions are null, and a wait for one condition fails on that at once.
+kubectl_admin wait '--for=jsonpath={.status.conditions[0]}' "${crds[@]}"
 kubectl_admin wait --for=condition=Established "${crds[@]}"
 in_cluster "$@"

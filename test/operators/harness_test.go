@@ -205,6 +205,10 @@ func (u *user) needCRDs(kind string) {
 			if _, err := u.Try("", "apply", "--server-side", "--force-conflicts", "-f", file); err != nil {
 				return err
 			}
+			// A new CRD's conditions are null, and a wait for one condition fails on that at once.
+			if _, err := u.Try("", "wait", "--for=jsonpath={.status.conditions[0]}", "--timeout=2m", "-f", file); err != nil {
+				return err
+			}
 			_, err := u.Try("", "wait", "--for=condition=Established", "--timeout=2m", "-f", file)
 			return err
 		}))

@@ -66,7 +66,8 @@ render() {
 # spark-operator calls spark-submit, so it runs in the image that need_image makes of the conda prefix spark.
 deploy_spark_operator() {
   kube apply --server-side -f "$(source_dir)/config/crd/bases" >/dev/null
-  kube wait --for=condition=Established crd/{sparkapplications,scheduledsparkapplications,sparkconnects}.sparkoperator.k8s.io >/dev/null
+  # kubectl fails at once while a new CRD's conditions are null, so it is asked again.
+  await "Spark's CRDs" kube wait --for=condition=Established crd/{sparkapplications,scheduledsparkapplications,sparkconnects}.sparkoperator.k8s.io
   "$SCRIPTS/image.sh" conda spark
   sed "s#PROGRAM#$program#" "$SCRIPTS/spark-operator.yaml" | kube apply --server-side -f - -o json | jq .items >"$work/all.json"
 }
