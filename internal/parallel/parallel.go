@@ -4,6 +4,7 @@ package parallel
 import (
 	"cmp"
 	"context"
+	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
 )
@@ -21,10 +22,17 @@ func Each[T any](ctx context.Context, items []T, do func(context.Context, T) err
 func Map[T, R any](ctx context.Context, items []T, do func(context.Context, T) (R, error)) ([]R, error) {
 	results := make([]R, len(items))
 	group, doing := errgroup.WithContext(ctx)
-	group.SetLimit(Limit)
-	for i := 0; i < len(items) && doing.Err() == nil; i++ {
+	// A few workers share the items, since a goroutine for each would grow a new stack each time.
+	var taken atomic.Int64
+	for range min(Limit, len(items)) {
 		group.Go(func() (err error) {
-			results[i], err = do(doing, items[i])
+			for err == nil && doing.Err() == nil {
+				i := int(taken.Add(1)) - 1
+				if i >= len(items) {
+					break
+				}
+				results[i], err = do(doing, items[i])
+			}
 			return err
 		})
 	}

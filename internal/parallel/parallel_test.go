@@ -9,8 +9,13 @@ import (
 )
 
 func TestMapKeepsTheOrder(t *testing.T) {
-	got, err := Map(t.Context(), []int{1, 2, 3}, func(_ context.Context, n int) (int, error) { return n * n, nil })
-	if err != nil || !slices.Equal(got, []int{1, 4, 9}) {
+	var items, want []int
+	for n := range 10 * Limit {
+		items = append(items, n)
+		want = append(want, n*n)
+	}
+	got, err := Map(t.Context(), items, func(_ context.Context, n int) (int, error) { return n * n, nil })
+	if err != nil || !slices.Equal(got, want) {
 		t.Errorf("got %v, %v", got, err)
 	}
 }
