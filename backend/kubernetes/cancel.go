@@ -15,6 +15,7 @@ import (
 	"github.com/stintml/stint/backend/kubernetes/internal/view"
 	"github.com/stintml/stint/internal/agent/control"
 	"github.com/stintml/stint/internal/backoff"
+	"github.com/stintml/stint/internal/naming"
 	"github.com/stintml/stint/internal/parallel"
 	"github.com/stintml/stint/job"
 )
@@ -33,8 +34,7 @@ func (c *cluster) Cancel(ctx context.Context, id, reason string) error {
 		if v.Cancellation() != nil {
 			return nil
 		}
-		text, _ := json.Marshal(layout.Cancellation{Time: time.Now().UTC(), Reason: reason}) // plain data
-		return c.annotate(ctx, v, kube.Fields{v.OwnKey(layout.AnnotationCancelled): string(text)})
+		return c.markCancelled(ctx, v, &layout.Cancellation{Time: time.Now().UTC(), Reason: reason})
 	}
 	if v.Made == nil {
 		c.saveLogs(ctx, v)
@@ -48,6 +48,9 @@ func (c *cluster) Cancel(ctx context.Context, id, reason string) error {
 	}
 	// From here on a new pod ends by itself, so this list has all that need telling.
 	if v, err = c.look(ctx, id); err != nil {
+		return err
+	}
+	if err := c.markRunningTrials(ctx, v); err != nil {
 		return err
 	}
 	running, pending := v.AgentPods(), v.Where((*view.Member).Pending)
@@ -73,6 +76,29 @@ func (c *cluster) Cancel(ctx context.Context, id, reason string) error {
 		}
 	}
 	return kube.Optional(c.pause(ctx, v))
+}
+
+func (c *cluster) markCancelled(ctx context.Context, v *view.Job, cancelled *layout.Cancellation) error {
+	text, _ := json.Marshal(cancelled) // plain data
+	return c.annotate(ctx, v, kube.Fields{v.OwnKey(layout.AnnotationCancelled): string(text)})
+}
+
+// markRunningTrials records which trials have yet to stop, so that the others stay cancelled when a pod starts for them.
+// A job that is no sweep has its ledger for that.
+func (c *cluster) markRunningTrials(ctx context.Context, v *view.Job) error {
+	cancelled := v.Cancellation()
+	if v.Made.Trials == 0 || cancelled == nil || cancelled.Running != nil {
+		return nil
+	}
+	var trials []int
+	for _, m := range v.Members {
+		if m.Agent && m.Running() {
+			trials = append(trials, m.Trial)
+		}
+	}
+	slices.Sort(trials)
+	cancelled.Running = new(naming.Ranges(slices.Compact(trials)))
+	return c.markCancelled(ctx, v, cancelled)
 }
 
 // markStopped makes any pod that starts from now on end at once.

@@ -6,10 +6,10 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/stintml/stint/internal/jobdir"
+	"github.com/stintml/stint/internal/naming"
 	"github.com/stintml/stint/internal/slurmjob"
 	"github.com/stintml/stint/job"
 )
@@ -85,7 +85,7 @@ func (f *found) naming(units []*unit) string {
 	if len(trials) == 0 || len(trials) == f.top.Entry.Trials {
 		return f.top.SlurmID
 	}
-	return f.top.SlurmID + "_[" + ranges(trials) + "]"
+	return f.top.SlurmID + "_[" + naming.Ranges(trials) + "]"
 }
 
 // scancel must be given no filter, such as --state: with one, cancelling a waiting task of an array cancels all that wait.
@@ -172,19 +172,4 @@ func (c *cluster) changeWaiting(ctx context.Context, id, done string, args func(
 	defer c.queue.stir()
 	_, err = c.run(ctx, append([]string{"scontrol"}, args(f.naming(live))...)...)
 	return err
-}
-
-// ranges writes sorted numbers as 1-3,7.
-func ranges(numbers []int) string {
-	var parts []string
-	for i := 0; i < len(numbers); i++ {
-		first := numbers[i]
-		for i+1 < len(numbers) && numbers[i+1] == numbers[i]+1 {
-			i++
-		}
-		if parts = append(parts, strconv.Itoa(first)); numbers[i] > first {
-			parts[len(parts)-1] += "-" + strconv.Itoa(numbers[i])
-		}
-	}
-	return strings.Join(parts, ",")
 }

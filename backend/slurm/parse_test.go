@@ -49,9 +49,6 @@ func TestHostLists(t *testing.T) {
 			t.Errorf("%q gave %.100s, want %s", list, got, want)
 		}
 	}
-	if got := ranges([]int{1, 2, 3, 7, 9, 10}); got != "1-3,7,9-10" {
-		t.Errorf("ranges gave %s", got)
-	}
 }
 
 func TestReasonsInPlainWords(t *testing.T) {

@@ -23,3 +23,9 @@ func TestLabelsAreLegalAndDistinct(t *testing.T) {
 		seen[label] = true
 	}
 }
+
+func TestRanges(t *testing.T) {
+	if got := naming.Ranges([]int{1, 2, 3, 7, 9, 10}); got != "1-3,7,9-10" {
+		t.Errorf("got %s", got)
+	}
+}

@@ -142,4 +142,7 @@ func (d *Description) Shape() *job.Spec { return &job.Spec{Roles: d.Roles, Nodes
 type Cancellation struct {
 	Time   time.Time `json:"time"`
 	Reason string    `json:"reason,omitempty"`
+	// Running lists the trials of a sweep that still had a running pod once new pods were barred, as 1-3,7.
+	// It is nil until that is known.
+	Running *string `json:"running,omitempty"`
 }

@@ -124,6 +124,9 @@ func (v *Job) addChief(h *History, m *Member) {
 	}
 	h.Guessed = false
 	if own == 0 {
+		if v.startedAfterCancel(m) {
+			return
+		}
 		// A pod that has not begun is no attempt. Where logs are not read, one that runs is taken to have.
 		failedToStart := m.State().Terminated != nil && m.State().Terminated.Reason == "StartError"
 		if !m.Started() && !failedToStart || m.Running() && v.Logged != nil || m.Ended() && (v.Cancellation() != nil || m.ExitCode() == plan.ExitDisrupted) {

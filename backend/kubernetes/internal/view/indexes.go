@@ -9,7 +9,7 @@ import (
 	"github.com/stintml/stint/job"
 )
 
-// indexSet is the indexes of a Job that have ended, as its status lists them: "1,3-5".
+// indexSet is some of a Job's indexes, as its status lists them: "1,3-5".
 type indexSet [][2]int
 
 func parseIndexes(text string) (set indexSet) {

@@ -78,7 +78,7 @@ func (v *Job) Judge() (*job.Status, *History) { return v.assess(v.chiefOutcomes(
 // assess returns the status of a job or trial, given how the Job controller says that its rank 0 ended.
 func (v *Job) assess(chiefOutcome job.State) (*job.Status, *History) {
 	status, cancelled := v.identity(), v.Cancellation()
-	idle := !v.AnyPod((*Member).Running)
+	idle := !v.AnyPod(func(m *Member) bool { return m.Running() && !v.startedAfterCancel(m) })
 	over := v.Progress.State.Final() || v.Ledger.Final || chiefOutcome != "" || cancelled != nil && idle
 	if v.operatorDecides() {
 		over = v.Ledger.Final || v.woundUp()

@@ -72,6 +72,46 @@ func TestThePodsTellWhatTheAgentCouldNot(t *testing.T) {
 	}
 }
 
+func TestATrialStaysCancelledWhenAPodStartsForIt(t *testing.T) {
+	for name, test := range map[string]struct {
+		key, mark string
+		// want is the state and attempt of each of two trials, both of which have a running pod.
+		want string
+	}{
+		"the sweep was cancelled while trial 0 ran": {layout.AnnotationCancelled, `{"running": "0"}`, "[running 1 cancelled 0]"},
+		"the sweep was cancelled while none ran":    {layout.AnnotationCancelled, `{"running": ""}`, "[cancelled 0 cancelled 0]"},
+		"trial 1 was cancelled while it waited":     {layout.TrialKey(layout.AnnotationCancelled, 1), `{"running": ""}`, "[running 1 cancelled 0]"},
+		"it is not yet known which ran":             {layout.AnnotationCancelled, `{}`, "[running 1 running 1]"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			batch := new(batchv1.Job)
+			batch.Annotations = map[string]string{
+				layout.AnnotationJob: `{"version": 1, "id": "abc", "trials": 2, "roles": [{"name": "main", "count": 1}]}`,
+				test.key:             test.mark,
+			}
+			v, err := Of(kinds.BatchObject(batch), NoTrial)
+			if err != nil {
+				t.Fatal(err)
+			}
+			var pods []*corev1.Pod
+			for _, index := range []string{"0", "1"} {
+				pod := endedPod(corev1.ContainerStateTerminated{})
+				pod.UID, pod.Annotations[batchv1.JobCompletionIndexAnnotation] = types.UID(index), index
+				pod.Status.ContainerStatuses[0].State = corev1.ContainerState{Running: &corev1.ContainerStateRunning{}}
+				pods = append(pods, pod)
+			}
+			v.SetPods(pods)
+			var got []any
+			for _, trial := range v.Trials() {
+				got = append(got, trial.State, trial.Attempt)
+			}
+			if fmt.Sprint(got) != test.want {
+				t.Errorf("got %v, want %s", got, test.want)
+			}
+		})
+	}
+}
+
 func FuzzParseIndexes(f *testing.F) {
 	f.Add("1,3-5,9", uint64(0b1000111010))
 	f.Fuzz(func(t *testing.T, text string, ended uint64) {

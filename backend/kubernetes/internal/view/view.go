@@ -108,6 +108,16 @@ func (v *Job) Cancellation() *layout.Cancellation {
 	return c
 }
 
+// startedAfterCancel reports whether a trial's pod started only to find that it is cancelled. The Job controller
+// makes such pods as others end, and for a moment they run, though their command never does.
+func (v *Job) startedAfterCancel(m *Member) bool {
+	cancelled := v.Cancellation()
+	if cancelled == nil || cancelled.Running == nil {
+		return false
+	}
+	return !parseIndexes(*cancelled.Running).has(m.Trial) && len(v.recordsOf(m)) == 0
+}
+
 // OwnKey returns the form of a key that is for this view's trial alone, if it has one.
 func (v *Job) OwnKey(key string) string {
 	if v.Trial == NoTrial {
