@@ -61,6 +61,8 @@ type shared struct {
 
 	mu      sync.Mutex
 	drivers map[place]driver.Driver
+	// secretJobFiles are the job files that LoadSpec has found a secret in.
+	secretJobFiles []string
 }
 
 // New reads the configuration. It reaches no backend.

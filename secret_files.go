@@ -3,16 +3,32 @@ package stint
 import (
 	"maps"
 	"os"
+	"path/filepath"
 	"slices"
 
 	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/internal/envfile"
 )
 
+// noteSecretJobFile keeps a job file out of every later bundle.
+func (s *shared) noteSecretJobFile(path string) {
+	// The program may change its folder before it submits.
+	if absolute, err := filepath.Abs(path); err == nil {
+		path = absolute
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !slices.Contains(s.secretJobFiles, path) {
+		s.secretJobFiles = append(s.secretJobFiles, path)
+	}
+}
+
 // secretFiles returns the files that no bundle may hold: those that secrets were
 // read from, and each env file that sets a variable which is also passed as a secret.
-func secretFiles(req *driver.Request, envFiles []string) []string {
-	files := slices.Clone(req.Spec.SecretFiles)
+func (s *shared) secretFiles(req *driver.Request, envFiles []string) []string {
+	s.mu.Lock()
+	files := slices.Concat(req.Spec.SecretFiles, s.secretJobFiles)
+	s.mu.Unlock()
 	isSecret := func(name string) bool {
 		_, ok := req.Secrets[name]
 		return ok || req.Spec.Notify != nil && name == req.Spec.Notify.WebhookSecret

@@ -135,7 +135,7 @@ func (c *Client) request(ctx context.Context, spec job.Spec, options SubmitOptio
 	if err := c.resolveReferences(ctx, &req.Spec); err != nil {
 		return nil, err
 	}
-	return req, c.addCode(ctx, req, capabilities, secretFiles(req, envFiles))
+	return req, c.addCode(ctx, req, capabilities, c.secretFiles(req, envFiles))
 }
 
 // resolveReferences replaces the names and prefixes of other jobs with their IDs.

@@ -28,6 +28,8 @@ type Options struct {
 	Base job.Spec
 	// Stdin is read when the path is "-".
 	Stdin io.Reader
+	// OnSecret, if set, is called when the file itself holds a secret: the URL of a webhook, for any target.
+	OnSecret func()
 }
 
 // header holds the keys of a job file that are not a Spec's.
@@ -71,7 +73,19 @@ func Load(path string, opts Options) (spec job.Spec, notices []string, err error
 	if err := decodeFile(name, dir, docs, opts.Target, &spec); err != nil {
 		return job.Spec{}, nil, err
 	}
+	if opts.OnSecret != nil && holdsWebhook(docs[0].Root) {
+		opts.OnSecret()
+	}
 	return spec, misspeltTarget(name, docs[0].Root, opts.Target), nil
+}
+
+func holdsWebhook(spec *yaml.Node) bool {
+	for _, overrides := range strictyaml.Pairs(strictyaml.Lookup(spec, "targets")) {
+		if holdsWebhook(overrides) {
+			return true
+		}
+	}
+	return !strictyaml.IsNull(strictyaml.Lookup(strictyaml.Lookup(spec, "notify"), "webhook"))
 }
 
 // misspeltTarget points out overrides that look meant for the target. They may also be for one that only a colleague has.
