@@ -10,7 +10,6 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
-	"sync"
 	"testing"
 
 	"github.com/stintml/stint/driver"
@@ -43,23 +42,12 @@ func (s *site) connect() io.ReadWriteCloser {
 	return ours
 }
 
-type screen struct {
-	mu   sync.Mutex
-	text strings.Builder
-}
-
-func (s *screen) Write(p []byte) (int, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.text.Write(p)
-}
+type screen struct{ lockedBuffer }
 
 func (s *screen) shows(t *testing.T, text string) {
 	t.Helper()
 	eventually(t, "the screen to show "+strconv.Quote(text), func() bool {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		return strings.Contains(s.text.String(), text)
+		return strings.Contains(s.String(), text)
 	})
 }
 
