@@ -45,16 +45,17 @@ func secretsStayOutOfTheSnapshot(f *fixture) {
 	f.write("conf/secrets.env", "TOKEN=from a file\n", 0o600)
 	f.write("conf/settings", "", 0o644)
 	f.write(".env", "KEY=1\n", 0o600)
-	f.write("src/run.sh", `echo "$TOKEN"; ls conf; find . -name .env`, 0o644)
+	f.write("other.yaml", "notify: {webhook: http://127.0.0.1:1/hunter2}\n", 0o644)
+	f.write("src/run.sh", `echo "$TOKEN"; ls conf; find . -name .env; find . -name other.yaml`, 0o644)
 	spec := job.Spec{
 		Command:     job.Args("sh", filepath.Join(f.folder, "src/run.sh")),
 		SecretFiles: []string{filepath.Join(f.folder, "conf/secrets.env")},
 	}
 	j := f.submit(spec)
 	f.wantEnd(j, job.Succeeded, 0)
-	dotEnv := ""
+	localOnly := ""
 	if f.has(driver.SameMachine) {
-		dotEnv = "./.env\n"
+		localOnly = "./.env\n./other.yaml\n"
 	}
-	f.wantText("what the job was given", f.logs(j, stint.LogOptions{}), "from a file\nsettings\n"+dotEnv)
+	f.wantText("what the job was given", f.logs(j, stint.LogOptions{}), "from a file\nsettings\n"+localOnly)
 }

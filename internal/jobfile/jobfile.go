@@ -79,15 +79,6 @@ func Load(path string, opts Options) (spec job.Spec, notices []string, err error
 	return spec, misspeltTarget(name, docs[0].Root, opts.Target), nil
 }
 
-func holdsWebhook(spec *yaml.Node) bool {
-	for _, overrides := range strictyaml.Pairs(strictyaml.Lookup(spec, "targets")) {
-		if holdsWebhook(overrides) {
-			return true
-		}
-	}
-	return !strictyaml.IsNull(strictyaml.Lookup(strictyaml.Lookup(spec, "notify"), "webhook"))
-}
-
 // misspeltTarget points out overrides that look meant for the target. They may also be for one that only a colleague has.
 func misspeltTarget(file string, root *yaml.Node, target string) []string {
 	var names []string

@@ -229,6 +229,24 @@ func TestUntrackedCredentialsAreWithheld(t *testing.T) {
 	warns(t, s, "!.env in .stintignore", "account.json", "deploy", "id_rsa", "sub/.env.local")
 }
 
+func TestUntrackedFilesWithAWebhookAreWithheld(t *testing.T) {
+	dir := project(t)
+	const notify = `notify: {webhook: "http://127.0.0.1:1/hunter2"}`
+	write(t, dir, "tracked.yaml="+notify)
+	commitAll(t, dir)
+	write(t, dir,
+		"job.yaml="+notify,
+		"saved.yaml=\ufeffcommand: ls\r\n"+notify+"\r\n",
+		"override.yaml=targets: {cluster: {"+notify+"}}",
+		"config.yaml=targets: {cluster: {defaults: {"+notify+"}}}",
+		"named.yaml=notify: {webhookSecret: SLACK}",
+		"hydra.yaml=callbacks: {"+notify+"}",
+		`post.py=SETTINGS = {"notify": {"webhook": url}}`)
+	s := mustScan(t, dir, Options{WithholdCredentials: true})
+	same(t, "files", s.files(), []string{"hydra.yaml", "named.yaml", "post.py", "tracked.yaml"})
+	warns(t, s, "config.yaml", "job.yaml", "override.yaml", "saved.yaml")
+}
+
 func TestNoPatternTakesLong(t *testing.T) {
 	rules := parseRules(nil, "", "", strings.Repeat("*a", 60)+"b*\n"+strings.Repeat("**/a/", 60)+"b", false)
 	if r := rules.decide(strings.Repeat("a/", 200)+strings.Repeat("a", 250), false); r != nil {

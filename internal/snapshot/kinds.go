@@ -6,6 +6,8 @@ import (
 	"path"
 	"slices"
 	"strings"
+
+	"github.com/stintml/stint/internal/jobfile"
 )
 
 // kind is what a file's content shows it to be. It is found while the file is hashed, and cached with the sum.
@@ -20,7 +22,7 @@ const (
 // largestCredential is room for a key with a chain of certificates.
 const largestCredential = 64 << 10
 
-// kindOf judges a small file by how it begins, so that a program that only mentions a key is not taken for one.
+// kindOf judges a small file by its form, so that a program that only mentions a key is not taken for one.
 func kindOf(content []byte) kind {
 	starts := func(text string) bool { return bytes.HasPrefix(bytes.TrimSpace(content), []byte(text)) }
 	holds := func(text string) bool { return bytes.Contains(content, []byte(text)) }
@@ -34,7 +36,8 @@ func kindOf(content []byte) kind {
 	case starts("PuTTY-User-Key-File-"),
 		starts("{") && holds(`"private_key":`) && holds("PRIVATE KEY-----"), // a cloud's service account
 		starts("[") && holds("\naws_secret_access_key"),
-		starts("apiVersion: v1") && holds("\nkind: Config") && (holds(" client-key-data: ") || holds(" token: ")):
+		starts("apiVersion: v1") && holds("\nkind: Config") && (holds(" client-key-data: ") || holds(" token: ")),
+		holds("webhook") && jobfile.HoldsWebhook(content):
 		return credential
 	}
 	return ordinary
