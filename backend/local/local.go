@@ -40,7 +40,7 @@ func RunScheduler(ctx context.Context, args []string) int {
 	}
 	var err error
 	if folder := ledger.Folder(args[0]); notifies {
-		err = scheduler.Notify(ctx, folder, os.Stdin)
+		err = scheduler.Notify(ctx, folder)
 	} else {
 		err = scheduler.Run(ctx, folder)
 	}

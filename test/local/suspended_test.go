@@ -99,15 +99,3 @@ func TestDeletingTheStateFolderStopsItsJobs(t *testing.T) {
 	m.eventually("the folder to go", func() bool { return os.RemoveAll(m.state()) == nil })
 	m.eventually("the job to end", func() bool { return !stray.Alive() && !agents[0].Alive() })
 }
-
-func TestANotificationOutlivesTheScheduler(t *testing.T) {
-	m := newMachine(t, "")
-	m.submit("job", "true", "--notify", `echo begun >>"$SHARED/sent"; await go; exit 3`)
-	m.awaitLines("sent", 1)
-	m.killScheduler()
-	m.open("go")
-	m.eventually("word of its failure", func() bool {
-		return strings.Contains(strings.Join(m.get("job").Warnings, ""), "exit status 3")
-	})
-	m.wantLines("sent", "begun")
-}

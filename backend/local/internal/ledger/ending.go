@@ -1,7 +1,6 @@
 package ledger
 
 import (
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -14,8 +13,6 @@ import (
 
 // Notice is a notification that is due.
 type Notice struct {
-	// ID is the entry's NoticeID if the job's end was committed.
-	ID      string
 	Status  job.Status
 	Umask   int
 	Plan    *plan.Plan
@@ -106,17 +103,23 @@ func (tx *Tx) recount(trial *Entry, was job.State, wasUnpulled bool) error {
 // ended follows the end of a job or sweep.
 func (tx *Tx) ended(e *Entry) error {
 	if e.Notifies {
-		notice := Notice{ID: rand.Text(), Status: e.Status, Umask: e.Launch.Umask}
+		notice := Notice{Status: e.Status, Umask: e.Launch.Umask}
 		if notice.Plan, notice.Err = tx.Plan(e); notice.Err == nil {
 			notice.Private, notice.Err = tx.ledger.ReadPrivate(e.ID)
 		}
 		// A scheduler that was killed just after it erased the secrets had already handed the notification on.
 		if !errors.Is(notice.Err, fs.ErrNotExist) {
-			e.NoticeID, tx.Notices = notice.ID, append(tx.Notices, notice)
+			tx.Notices = append(tx.Notices, notice)
 		}
 	}
 	tx.erase = append(tx.erase, e.ID)
 	return tx.resolveDependents(e)
+}
+
+// PrivateErased reports whether a job's environment and secrets are gone, as they are once it has ended.
+func (f Folder) PrivateErased(id string) bool {
+	_, err := os.Stat(f.PrivateFile(id))
+	return errors.Is(err, fs.ErrNotExist)
 }
 
 func (f Folder) erasePrivate(id string) error {

@@ -25,8 +25,6 @@ type Entry struct {
 	// After holds the jobs that must still succeed. A sweep holds them for its trials.
 	After    []string `json:"after,omitempty"`
 	Notifies bool     `json:"notifies,omitempty"`
-	// NoticeID names the notification that was committed with the job's end.
-	NoticeID string `json:"noticeId,omitempty"`
 	// NotBefore is the end of a retry's backoff.
 	NotBefore time.Time `json:"notBefore,omitzero"`
 	// Stop is set once the attempt or the job is to end.

@@ -19,7 +19,7 @@ import (
 // Tx is one transaction. Within it there is one *Entry for each ID.
 type Tx struct {
 	Now time.Time
-	// Notices holds the notifications that are due once the transaction is committed.
+	// Notices holds the notifications of the jobs that end in this transaction.
 	Notices []Notice
 
 	ledger *Ledger

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"log"
 	"maps"
 	"os"
@@ -20,14 +19,20 @@ import (
 	"github.com/stintml/stint/internal/notify"
 	"github.com/stintml/stint/internal/plan"
 	"github.com/stintml/stint/internal/proc"
-	"github.com/stintml/stint/job"
 )
 
 // A job's secrets are erased as its end is committed, so a later scheduler could not send its
-// notification. Each is therefore handed, before the commit, to a process of its own.
+// notification. Each is therefore handed, before the commit, to a process of its own: a courier.
+//
+// Erasing the secrets is the step that makes a notification due. If they are still there, a later
+// try makes a new courier. A courier shares the scheduler's lock until it knows which happened, so
+// no later scheduler can erase them meanwhile, and two couriers never both send.
 
 // NotifyArgument, after [Command] and the folder, runs [Notify].
 const NotifyArgument = "notify"
+
+// lockDescriptor is where a courier finds the scheduler's lock: the first of [exec.Cmd.ExtraFiles].
+const lockDescriptor = 3
 
 // courier is a process that holds a notification, and waits to hear that it is due.
 type courier struct {
@@ -41,6 +46,7 @@ type courier struct {
 func (s *scheduler) newCourier(n ledger.Notice) courier {
 	c := courier{notice: n, err: n.Err, cmd: exec.Command(s.self, Command, s.Path(), NotifyArgument)}
 	c.cmd.Dir, c.cmd.Stderr, c.cmd.SysProcAttr = "/", os.Stderr, &syscall.SysProcAttr{Setsid: true}
+	c.cmd.ExtraFiles = []*os.File{s.lock}
 	if c.err == nil {
 		c.input, c.err = c.cmd.StdinPipe()
 	}
@@ -53,13 +59,14 @@ func (s *scheduler) newCourier(n ledger.Notice) courier {
 	return c
 }
 
-// release tells couriers whether the ends of their jobs were committed.
-func (s *scheduler) release(ctx context.Context, couriers []courier, committed bool) {
+// release tells couriers whether their notifications are due.
+func (s *scheduler) release(ctx context.Context, couriers []courier) {
 	for _, c := range couriers {
+		due := s.PrivateErased(c.notice.Status.ID)
 		if c.cmd.Process != nil {
-			_ = json.NewEncoder(c.input).Encode(committed) // Wait tells if it has gone
+			_ = json.NewEncoder(c.input).Encode(due) // Wait tells if it has gone
 			c.input.Close()
-		} else if committed && c.notice.Err == nil {
+		} else if due && c.notice.Err == nil {
 			// An upgrade may have removed this program. The scheduler is then about to leave, so this cannot wait.
 			c.err = send(ctx, c.notice)
 		}
@@ -68,7 +75,7 @@ func (s *scheduler) release(ctx context.Context, couriers []courier, committed b
 				c.err = cmp.Or(c.cmd.Wait(), c.err)
 			}
 			return func() {
-				if committed && c.err != nil {
+				if due && c.err != nil {
 					warnUnsent(ctx, s.Ledger, c.notice.Status.ID, c.err)
 				}
 			}
@@ -77,21 +84,11 @@ func (s *scheduler) release(ctx context.Context, couriers []courier, committed b
 }
 
 // Notify is a courier's process. It leaves a warning on the job if the notification cannot be sent.
-func Notify(ctx context.Context, f ledger.Folder, input io.Reader) error {
-	var n ledger.Notice
-	decoder := json.NewDecoder(input)
-	if decoder.Decode(&n) != nil {
-		return nil //nolint:nilerr // the scheduler was killed before it had committed anything
-	}
-	var committed bool
-	if decoder.Decode(&committed) != nil {
-		// The scheduler was killed. Its successor may have a courier of its own.
-		var err error
-		if committed, err = isDue(ctx, f, n); err != nil {
-			return err
-		}
-	}
-	if !committed {
+func Notify(ctx context.Context, f ledger.Folder) error {
+	lock := os.NewFile(lockDescriptor, lockFile)
+	n, due := awaitRelease(f, os.Stdin)
+	lock.Close()
+	if !due {
 		return nil
 	}
 	failure := send(ctx, n)
@@ -107,28 +104,16 @@ func Notify(ctx context.Context, f ledger.Folder, input io.Reader) error {
 	return nil
 }
 
-// isDue is for a courier whose scheduler was killed.
-func isDue(ctx context.Context, f ledger.Folder, n ledger.Notice) (committed bool, _ error) {
-	l, err := ledger.Open(ctx, f)
-	if err != nil {
-		return false, err
+// awaitRelease reads a notification from the scheduler, and then whether it is due.
+func awaitRelease(f ledger.Folder, input io.Reader) (n ledger.Notice, due bool) {
+	decoder := json.NewDecoder(input)
+	if decoder.Decode(&n) != nil {
+		return n, false // the scheduler was killed before it had erased anything
 	}
-	defer l.Close()
-	// With the write lock, no successor is between erasing the secrets and committing.
-	err = l.Update(ctx, func(tx *ledger.Tx) error {
-		e, err := tx.Get(n.Status.ID)
-		if err != nil {
-			return err
-		}
-		// Killed between the two, the scheduler has left this process the only copy.
-		_, secretsErr := os.Stat(f.PrivateFile(e.ID))
-		committed = e.NoticeID == n.ID || e.NoticeID == "" && errors.Is(secretsErr, fs.ErrNotExist)
-		return nil
-	})
-	if errors.Is(err, job.ErrNotFound) {
-		return true, nil // only a job that has ended can be removed
+	if decoder.Decode(&due) != nil {
+		return n, f.PrivateErased(n.Status.ID) // it was killed later
 	}
-	return committed, err
+	return n, due
 }
 
 // send runs the command as the submitter would have: in their folder, and with the job's environment.

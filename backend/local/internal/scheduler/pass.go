@@ -60,7 +60,7 @@ func (s *scheduler) pass(ctx context.Context) error {
 		var out outcome
 		var couriers []courier
 		err := s.Update(ctx, func(tx *ledger.Tx) (err error) {
-			s.release(ctx, couriers, false) // those of a try that was rolled back
+			s.release(ctx, couriers) // those of a try that was rolled back
 			couriers = nil
 			if out, err = s.decide(ctx, tx, probed); err != nil {
 				return err
@@ -70,7 +70,7 @@ func (s *scheduler) pass(ctx context.Context) error {
 			}
 			return nil
 		})
-		s.release(ctx, couriers, err == nil)
+		s.release(ctx, couriers)
 		if err != nil {
 			return err
 		}

@@ -34,6 +34,8 @@ type scheduler struct {
 	reader jobdir.Reader
 	// self is the path of this program.
 	self string
+	// lock makes this the one scheduler.
+	lock *os.File
 	// doubtsRoom means that an attempt has failed, or that the disk was full, since it was last written to.
 	doubtsRoom bool
 	// limits returns what an agent inherits from this process.
@@ -85,7 +87,7 @@ func Run(ctx context.Context, f ledger.Folder) error {
 	defer l.Close()
 	tree := storage.NewOwnDir(f.Path())
 	s := &scheduler{
-		Ledger: l, tree: tree, reader: jobdir.Reader{Store: tree}, self: self, limits: own,
+		Ledger: l, tree: tree, reader: jobdir.Reader{Store: tree}, self: self, lock: lock, limits: own,
 		agents: map[assignment]*agent{}, spares: map[string]*child{}, planned: map[string]bool{}, done: make(chan func(), 64),
 	}
 	dir, err := os.Open(f.Path())
@@ -93,7 +95,7 @@ func Run(ctx context.Context, f ledger.Folder) error {
 		return unlessMissing(err)
 	}
 	defer dir.Close()
-	err = s.loop(ctx, lock)
+	err = s.loop(ctx)
 	if unlinked(lock) {
 		s.stopIfDeleted(dir)
 	}
@@ -107,7 +109,7 @@ func unlessMissing(err error) error {
 	return err
 }
 
-func (s *scheduler) loop(ctx context.Context, lock *os.File) error {
+func (s *scheduler) loop(ctx context.Context) error {
 	lockChanged, err := s.tree.Changes(ctx, ledger.SchedulerDir)
 	if err != nil {
 		return err
@@ -115,7 +117,7 @@ func (s *scheduler) loop(ctx context.Context, lock *os.File) error {
 	woken := make(chan struct{}, 1)
 	var replaced atomic.Bool
 	var stopListening func()
-	for leaving := false; !unlinked(lock); {
+	for leaving := false; !unlinked(s.lock); {
 		if stopListening == nil && !leaving {
 			if stopListening, err = listen(s.Folder, woken, &replaced); err != nil {
 				return err
@@ -127,7 +129,7 @@ func (s *scheduler) loop(ctx context.Context, lock *os.File) error {
 			return err
 		} else if s.uninstalled {
 			return errors.New("stint was moved or removed: the waiting jobs start at the next stint command")
-		} else if err != nil && ctx.Err() == nil && !unlinked(lock) {
+		} else if err != nil && ctx.Err() == nil && !unlinked(s.lock) {
 			log.Print(err)
 			s.lookAgainAt(time.Now().Add(afterFailure))
 		}
@@ -141,7 +143,7 @@ func (s *scheduler) loop(ctx context.Context, lock *os.File) error {
 		if idle {
 			s.next = time.Now().Add(idleTime)
 		}
-		timedOut := s.sleep(ctx, woken, lockChanged, lock)
+		timedOut := s.sleep(ctx, woken, lockChanged)
 		if ctx.Err() != nil || replaced.Load() {
 			stopListening()
 			return nil //nolint:nilerr // being asked to leave is no failure
@@ -156,7 +158,7 @@ func (s *scheduler) loop(ctx context.Context, lock *os.File) error {
 }
 
 // sleep waits for a reason to make a pass, and reports whether that was the time alone.
-func (s *scheduler) sleep(ctx context.Context, woken, lockChanged <-chan struct{}, lock *os.File) bool {
+func (s *scheduler) sleep(ctx context.Context, woken, lockChanged <-chan struct{}) bool {
 	var alarm <-chan time.Time
 	if !s.next.IsZero() {
 		alarm = time.After(time.Until(s.next))
@@ -164,7 +166,7 @@ func (s *scheduler) sleep(ctx context.Context, woken, lockChanged <-chan struct{
 	for {
 		select {
 		case <-lockChanged:
-			if !unlinked(lock) {
+			if !unlinked(s.lock) {
 				continue
 			}
 		case <-alarm:
