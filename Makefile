@@ -4,7 +4,7 @@ VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 export CGO_ENABLED := 0
 export GOFLAGS := $(GOFLAGS) -trimpath
 BUILD := go build -ldflags '-s -w'
-BUILD_STINT := go build -ldflags '-s -w -X github.com/stintml/stint/internal/version.release=$(VERSION)'
+BUILD_STINT := go build -ldflags '-s -w -X github.com/stintml/stint/internal/base/version.release=$(VERSION)'
 AGENTS := bin/stint-agent bin/stint-agent-linux-amd64 bin/stint-agent-linux-arm64
 
 .PHONY: build native install demo test lint generate bench dist e2e clean

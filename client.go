@@ -18,9 +18,9 @@ import (
 	"sync"
 
 	"github.com/stintml/stint/driver"
-	"github.com/stintml/stint/internal/config"
-	"github.com/stintml/stint/internal/home"
-	"github.com/stintml/stint/internal/programs"
+	"github.com/stintml/stint/internal/base/home"
+	"github.com/stintml/stint/internal/client/programs"
+	"github.com/stintml/stint/internal/specfile/config"
 	"github.com/stintml/stint/job"
 )
 

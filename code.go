@@ -12,8 +12,8 @@ import (
 	"strings"
 
 	"github.com/stintml/stint/driver"
-	"github.com/stintml/stint/internal/archive"
-	"github.com/stintml/stint/internal/isolate"
+	"github.com/stintml/stint/internal/process/isolate"
+	"github.com/stintml/stint/internal/protocol/archive"
 	"github.com/stintml/stint/internal/snapshot"
 	"github.com/stintml/stint/job"
 )

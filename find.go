@@ -10,7 +10,7 @@ import (
 	"strings"
 
 	"github.com/stintml/stint/driver"
-	"github.com/stintml/stint/internal/naming"
+	"github.com/stintml/stint/internal/base/naming"
 	"github.com/stintml/stint/job"
 )
 

@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"github.com/stintml/stint/driver"
-	"github.com/stintml/stint/internal/fetch"
+	"github.com/stintml/stint/internal/client/fetch"
 	"github.com/stintml/stint/job"
 )
 

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/stintml/stint/internal/plan"
+	"github.com/stintml/stint/internal/protocol/plan"
 	"github.com/stintml/stint/job"
 )
 

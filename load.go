@@ -3,7 +3,7 @@ package stint
 import (
 	"os"
 
-	"github.com/stintml/stint/internal/jobfile"
+	"github.com/stintml/stint/internal/specfile/jobfile"
 	"github.com/stintml/stint/job"
 )
 

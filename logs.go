@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/stintml/stint/driver"
-	"github.com/stintml/stint/internal/logmux"
+	"github.com/stintml/stint/internal/client/logmux"
 	"github.com/stintml/stint/job"
 )
 

@@ -5,7 +5,7 @@ import (
 	"os"
 	"testing"
 
-	"github.com/stintml/stint/internal/testbin"
+	"github.com/stintml/stint/test/harness/testbin"
 )
 
 // TestMain gives the examples a home of their own, and the programs that they run jobs with.

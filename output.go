@@ -12,8 +12,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/stintml/stint/driver"
+	"github.com/stintml/stint/internal/base/textfile"
 	"github.com/stintml/stint/internal/storage"
-	"github.com/stintml/stint/internal/textfile"
 	"github.com/stintml/stint/job"
 )
 

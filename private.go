@@ -12,8 +12,8 @@ import (
 	"unicode/utf8"
 
 	"github.com/stintml/stint/driver"
-	"github.com/stintml/stint/internal/envfile"
-	"github.com/stintml/stint/internal/plan"
+	"github.com/stintml/stint/internal/protocol/plan"
+	"github.com/stintml/stint/internal/specfile/envfile"
 	"github.com/stintml/stint/job"
 )
 

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/stintml/stint/driver"
-	"github.com/stintml/stint/internal/checks"
+	"github.com/stintml/stint/internal/lifecycle/checks"
 	"github.com/stintml/stint/job"
 )
 

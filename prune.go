@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/stintml/stint/driver"
-	"github.com/stintml/stint/internal/parallel"
+	"github.com/stintml/stint/internal/base/parallel"
 	"github.com/stintml/stint/job"
 )
 

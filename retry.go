@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/stintml/stint/driver"
-	"github.com/stintml/stint/internal/naming"
+	"github.com/stintml/stint/internal/base/naming"
 	"github.com/stintml/stint/job"
 )
 

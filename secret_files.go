@@ -7,7 +7,7 @@ import (
 	"slices"
 
 	"github.com/stintml/stint/driver"
-	"github.com/stintml/stint/internal/envfile"
+	"github.com/stintml/stint/internal/specfile/envfile"
 )
 
 // noteSecretJobFile keeps a job file out of every later bundle.

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/stintml/stint/internal/strictyaml"
+	"github.com/stintml/stint/internal/specfile/strictyaml"
 	"github.com/stintml/stint/job"
 )
 

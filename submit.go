@@ -9,10 +9,10 @@ import (
 	"strings"
 
 	"github.com/stintml/stint/driver"
-	"github.com/stintml/stint/internal/naming"
-	"github.com/stintml/stint/internal/placeholder"
+	"github.com/stintml/stint/internal/base/naming"
+	"github.com/stintml/stint/internal/protocol/placeholder"
 	"github.com/stintml/stint/internal/snapshot"
-	"github.com/stintml/stint/internal/strictyaml"
+	"github.com/stintml/stint/internal/specfile/strictyaml"
 	"github.com/stintml/stint/job"
 )
 

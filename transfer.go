@@ -6,7 +6,7 @@ import (
 	"path/filepath"
 	"sync/atomic"
 
-	"github.com/stintml/stint/internal/fetch"
+	"github.com/stintml/stint/internal/client/fetch"
 	"github.com/stintml/stint/job"
 )
 

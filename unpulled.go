@@ -5,8 +5,8 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/stintml/stint/internal/jobdir"
-	"github.com/stintml/stint/internal/parallel"
+	"github.com/stintml/stint/internal/base/parallel"
+	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/job"
 )
 

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/stintml/stint/internal/diagnose"
+	"github.com/stintml/stint/internal/client/diagnose"
 	"github.com/stintml/stint/internal/snapshot"
 	"github.com/stintml/stint/job"
 )

@@ -16,7 +16,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/stintml/stint/internal/testbin"
+	"github.com/stintml/stint/test/harness/testbin"
 )
 
 // timed returns how long one call takes.

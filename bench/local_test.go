@@ -15,9 +15,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/stintml/stint/internal/proc"
-	"github.com/stintml/stint/internal/testbin"
+	"github.com/stintml/stint/internal/process/proc"
 	"github.com/stintml/stint/job"
+	"github.com/stintml/stint/test/harness/testbin"
 	"github.com/stintml/stint/test/testbed/history"
 )
 

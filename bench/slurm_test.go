@@ -14,8 +14,8 @@ import (
 	"github.com/stintml/stint"
 	"github.com/stintml/stint/backend/slurm"
 	"github.com/stintml/stint/driver"
-	"github.com/stintml/stint/internal/testbin"
 	"github.com/stintml/stint/job"
+	"github.com/stintml/stint/test/harness/testbin"
 )
 
 func TestSlurm(t *testing.T) {

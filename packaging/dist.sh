@@ -11,7 +11,7 @@ stage=$(mktemp -d)
 trap 'rm -rf "$stage"' EXIT
 umask 022
 export CGO_ENABLED=0
-stamp="-X github.com/stintml/stint/internal/version.release=$version"
+stamp="-X github.com/stintml/stint/internal/base/version.release=$version"
 
 common=$stage/common
 # The checksums must not vouch for what an earlier build left.

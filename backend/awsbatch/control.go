@@ -9,9 +9,9 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/service/batch"
 
-	"github.com/stintml/stint/internal/cloud"
-	"github.com/stintml/stint/internal/jobdir"
-	"github.com/stintml/stint/internal/parallel"
+	"github.com/stintml/stint/internal/base/parallel"
+	"github.com/stintml/stint/internal/lifecycle/cloud"
+	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/job"
 )
 

@@ -13,8 +13,8 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/batch/types"
 	"github.com/aws/aws-sdk-go-v2/service/cloudwatchlogs"
 
-	"github.com/stintml/stint/internal/checks"
-	"github.com/stintml/stint/internal/naming"
+	"github.com/stintml/stint/internal/base/naming"
+	"github.com/stintml/stint/internal/lifecycle/checks"
 	"github.com/stintml/stint/internal/storage"
 	"github.com/stintml/stint/job"
 )

@@ -9,9 +9,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/stintml/stint/internal/cloud"
-	"github.com/stintml/stint/internal/jobdir"
-	"github.com/stintml/stint/internal/parallel"
+	"github.com/stintml/stint/internal/base/parallel"
+	"github.com/stintml/stint/internal/lifecycle/cloud"
+	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/internal/storage/s3"
 	"github.com/stintml/stint/job"
 )

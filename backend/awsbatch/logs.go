@@ -12,7 +12,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/cloudwatchlogs"
 
 	"github.com/stintml/stint/driver"
-	"github.com/stintml/stint/internal/cloud"
+	"github.com/stintml/stint/internal/lifecycle/cloud"
 	"github.com/stintml/stint/job"
 )
 

@@ -9,8 +9,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/stintml/stint/internal/cloud"
-	"github.com/stintml/stint/internal/strictyaml"
+	"github.com/stintml/stint/internal/lifecycle/cloud"
+	"github.com/stintml/stint/internal/specfile/strictyaml"
 	"github.com/stintml/stint/job"
 )
 

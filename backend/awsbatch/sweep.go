@@ -6,8 +6,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/stintml/stint/internal/cloud"
-	"github.com/stintml/stint/internal/parallel"
+	"github.com/stintml/stint/internal/base/parallel"
+	"github.com/stintml/stint/internal/lifecycle/cloud"
 	"github.com/stintml/stint/job"
 )
 

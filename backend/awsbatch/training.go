@@ -7,11 +7,11 @@ import (
 	"strings"
 	"time"
 
-	"github.com/stintml/stint/internal/cloud"
-	"github.com/stintml/stint/internal/jobdir"
-	"github.com/stintml/stint/internal/naming"
-	"github.com/stintml/stint/internal/plan"
-	"github.com/stintml/stint/internal/retry"
+	"github.com/stintml/stint/internal/base/naming"
+	"github.com/stintml/stint/internal/lifecycle/cloud"
+	"github.com/stintml/stint/internal/protocol/jobdir"
+	"github.com/stintml/stint/internal/protocol/plan"
+	"github.com/stintml/stint/internal/protocol/retry"
 	"github.com/stintml/stint/job"
 )
 

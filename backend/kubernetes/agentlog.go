@@ -12,8 +12,8 @@ import (
 	"github.com/stintml/stint/backend/kubernetes/internal/kube"
 	"github.com/stintml/stint/backend/kubernetes/internal/layout"
 	"github.com/stintml/stint/backend/kubernetes/internal/view"
-	"github.com/stintml/stint/internal/jobdir"
-	"github.com/stintml/stint/internal/logframe"
+	"github.com/stintml/stint/internal/protocol/jobdir"
+	"github.com/stintml/stint/internal/protocol/logframe"
 	"github.com/stintml/stint/job"
 )
 

@@ -13,10 +13,10 @@ import (
 	"github.com/stintml/stint/backend/kubernetes/internal/layout"
 	"github.com/stintml/stint/backend/kubernetes/internal/render"
 	"github.com/stintml/stint/backend/kubernetes/internal/view"
-	"github.com/stintml/stint/internal/agent/control"
-	"github.com/stintml/stint/internal/backoff"
-	"github.com/stintml/stint/internal/naming"
-	"github.com/stintml/stint/internal/parallel"
+	"github.com/stintml/stint/internal/base/backoff"
+	"github.com/stintml/stint/internal/base/naming"
+	"github.com/stintml/stint/internal/base/parallel"
+	"github.com/stintml/stint/internal/protocol/control"
 	"github.com/stintml/stint/job"
 )
 

@@ -14,8 +14,8 @@ import (
 	"github.com/stintml/stint/backend/kubernetes/internal/kube"
 	"github.com/stintml/stint/backend/kubernetes/internal/layout"
 	"github.com/stintml/stint/backend/kubernetes/internal/view"
-	"github.com/stintml/stint/internal/cloud"
-	"github.com/stintml/stint/internal/parallel"
+	"github.com/stintml/stint/internal/base/parallel"
+	"github.com/stintml/stint/internal/lifecycle/cloud"
 	"github.com/stintml/stint/job"
 )
 

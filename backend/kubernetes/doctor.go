@@ -16,9 +16,9 @@ import (
 
 	"github.com/stintml/stint/backend/kubernetes/internal/kinds"
 	"github.com/stintml/stint/backend/kubernetes/internal/kube"
-	"github.com/stintml/stint/internal/checks"
-	"github.com/stintml/stint/internal/naming"
-	"github.com/stintml/stint/internal/parallel"
+	"github.com/stintml/stint/internal/base/naming"
+	"github.com/stintml/stint/internal/base/parallel"
+	"github.com/stintml/stint/internal/lifecycle/checks"
 	"github.com/stintml/stint/job"
 )
 

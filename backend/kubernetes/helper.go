@@ -14,9 +14,9 @@ import (
 	"github.com/stintml/stint/backend/kubernetes/internal/kube"
 	"github.com/stintml/stint/backend/kubernetes/internal/layout"
 	"github.com/stintml/stint/backend/kubernetes/internal/render"
-	"github.com/stintml/stint/internal/naming"
-	"github.com/stintml/stint/internal/remote"
+	"github.com/stintml/stint/internal/base/naming"
 	"github.com/stintml/stint/internal/storage"
+	"github.com/stintml/stint/internal/storage/remote"
 	"github.com/stintml/stint/job"
 )
 

@@ -11,8 +11,8 @@ import (
 
 	"github.com/stintml/stint/backend/kubernetes/internal/layout"
 	"github.com/stintml/stint/backend/kubernetes/internal/view"
-	"github.com/stintml/stint/internal/remote"
 	"github.com/stintml/stint/internal/storage"
+	"github.com/stintml/stint/internal/storage/remote"
 	"github.com/stintml/stint/internal/storage/s3"
 	"github.com/stintml/stint/job"
 )

@@ -19,8 +19,8 @@ import (
 	"github.com/stintml/stint/backend/kubernetes/internal/kube"
 	"github.com/stintml/stint/backend/kubernetes/internal/kueue"
 	"github.com/stintml/stint/backend/kubernetes/internal/view"
-	"github.com/stintml/stint/internal/backoff"
-	"github.com/stintml/stint/internal/jobdir"
+	"github.com/stintml/stint/internal/base/backoff"
+	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/job"
 )
 

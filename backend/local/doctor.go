@@ -16,8 +16,8 @@ import (
 	"github.com/stintml/stint/backend/local/internal/ledger"
 	"github.com/stintml/stint/backend/local/internal/machine"
 	"github.com/stintml/stint/backend/local/internal/scheduler"
-	"github.com/stintml/stint/internal/backoff"
-	"github.com/stintml/stint/internal/checks"
+	"github.com/stintml/stint/internal/base/backoff"
+	"github.com/stintml/stint/internal/lifecycle/checks"
 	"github.com/stintml/stint/job"
 )
 

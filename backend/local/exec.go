@@ -6,7 +6,7 @@ import (
 	"strconv"
 
 	"github.com/stintml/stint/driver"
-	"github.com/stintml/stint/internal/agent/control"
+	"github.com/stintml/stint/internal/protocol/control"
 	"github.com/stintml/stint/job"
 )
 

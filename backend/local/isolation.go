@@ -10,7 +10,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/stintml/stint/internal/isolate"
+	"github.com/stintml/stint/internal/process/isolate"
 	"github.com/stintml/stint/internal/storage"
 	"github.com/stintml/stint/job"
 )

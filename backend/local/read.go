@@ -10,7 +10,7 @@ import (
 
 	"github.com/stintml/stint/backend/local/internal/ledger"
 	"github.com/stintml/stint/driver"
-	"github.com/stintml/stint/internal/jobdir"
+	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/job"
 )
 

@@ -14,8 +14,8 @@ import (
 	"github.com/stintml/stint/backend/local/internal/machine"
 	"github.com/stintml/stint/backend/local/internal/policy"
 	"github.com/stintml/stint/driver"
-	"github.com/stintml/stint/internal/plan"
-	"github.com/stintml/stint/internal/strictyaml"
+	"github.com/stintml/stint/internal/protocol/plan"
+	"github.com/stintml/stint/internal/specfile/strictyaml"
 	"github.com/stintml/stint/job"
 )
 

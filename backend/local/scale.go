@@ -9,8 +9,8 @@ import (
 	"github.com/stintml/stint/backend/local/internal/ledger"
 	"github.com/stintml/stint/backend/local/internal/machine"
 	"github.com/stintml/stint/backend/local/internal/policy"
-	"github.com/stintml/stint/internal/agent/control"
-	"github.com/stintml/stint/internal/backoff"
+	"github.com/stintml/stint/internal/base/backoff"
+	"github.com/stintml/stint/internal/protocol/control"
 	"github.com/stintml/stint/job"
 )
 

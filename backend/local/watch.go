@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/stintml/stint/backend/local/internal/ledger"
-	"github.com/stintml/stint/internal/jobdir"
+	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/job"
 )
 

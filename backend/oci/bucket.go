@@ -17,7 +17,7 @@ import (
 	"github.com/oracle/oci-go-sdk/v65/objectstorage"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/stintml/stint/internal/parallel"
+	"github.com/stintml/stint/internal/base/parallel"
 	"github.com/stintml/stint/internal/storage"
 	"github.com/stintml/stint/job"
 )

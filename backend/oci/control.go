@@ -7,8 +7,8 @@ import (
 
 	"github.com/oracle/oci-go-sdk/v65/datascience"
 
-	"github.com/stintml/stint/internal/jobdir"
-	"github.com/stintml/stint/internal/parallel"
+	"github.com/stintml/stint/internal/base/parallel"
+	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/job"
 )
 

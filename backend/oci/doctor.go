@@ -11,7 +11,7 @@ import (
 	"github.com/oracle/oci-go-sdk/v65/datascience"
 
 	"github.com/stintml/stint/driver"
-	"github.com/stintml/stint/internal/checks"
+	"github.com/stintml/stint/internal/lifecycle/checks"
 	"github.com/stintml/stint/internal/storage"
 	"github.com/stintml/stint/job"
 )

@@ -9,7 +9,7 @@ import (
 	"github.com/oracle/oci-go-sdk/v65/datascience"
 
 	"github.com/stintml/stint/driver"
-	"github.com/stintml/stint/internal/cloud"
+	"github.com/stintml/stint/internal/lifecycle/cloud"
 	"github.com/stintml/stint/internal/storage"
 	"github.com/stintml/stint/job"
 	"github.com/stintml/stint/test/oci/standin"

@@ -15,9 +15,9 @@ import (
 	"github.com/oracle/oci-go-sdk/v65/datascience"
 
 	"github.com/stintml/stint/driver"
-	"github.com/stintml/stint/internal/cloud"
-	"github.com/stintml/stint/internal/plan"
-	"github.com/stintml/stint/internal/shell"
+	"github.com/stintml/stint/internal/base/shell"
+	"github.com/stintml/stint/internal/lifecycle/cloud"
+	"github.com/stintml/stint/internal/protocol/plan"
 	"github.com/stintml/stint/job"
 )
 

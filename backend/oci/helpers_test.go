@@ -10,8 +10,8 @@ import (
 	"testing"
 
 	"github.com/stintml/stint/driver"
-	"github.com/stintml/stint/internal/config"
-	"github.com/stintml/stint/internal/naming"
+	"github.com/stintml/stint/internal/base/naming"
+	"github.com/stintml/stint/internal/specfile/config"
 	"github.com/stintml/stint/job"
 	"github.com/stintml/stint/test/oci/standin"
 )

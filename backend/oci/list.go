@@ -8,7 +8,7 @@ import (
 
 	"github.com/oracle/oci-go-sdk/v65/datascience"
 
-	"github.com/stintml/stint/internal/parallel"
+	"github.com/stintml/stint/internal/base/parallel"
 	"github.com/stintml/stint/job"
 )
 

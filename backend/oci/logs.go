@@ -15,9 +15,9 @@ import (
 	"github.com/oracle/oci-go-sdk/v65/loggingsearch"
 
 	"github.com/stintml/stint/driver"
-	"github.com/stintml/stint/internal/backoff"
-	"github.com/stintml/stint/internal/cloud"
-	"github.com/stintml/stint/internal/jobdir"
+	"github.com/stintml/stint/internal/base/backoff"
+	"github.com/stintml/stint/internal/lifecycle/cloud"
+	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/job"
 )
 

@@ -14,8 +14,8 @@ import (
 	"unicode/utf8"
 
 	"github.com/stintml/stint/driver"
-	"github.com/stintml/stint/internal/cloud"
-	"github.com/stintml/stint/internal/plan"
+	"github.com/stintml/stint/internal/lifecycle/cloud"
+	"github.com/stintml/stint/internal/protocol/plan"
 	"github.com/stintml/stint/job"
 )
 

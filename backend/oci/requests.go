@@ -9,7 +9,7 @@ import (
 
 	"github.com/oracle/oci-go-sdk/v65/datascience"
 
-	"github.com/stintml/stint/internal/cloud"
+	"github.com/stintml/stint/internal/lifecycle/cloud"
 )
 
 // launcher is the artifact of a job with no image, and the entrypoint of one with.

@@ -11,7 +11,7 @@ import (
 	"github.com/oracle/oci-go-sdk/v65/common"
 	"github.com/oracle/oci-go-sdk/v65/datascience"
 
-	"github.com/stintml/stint/internal/cloud"
+	"github.com/stintml/stint/internal/lifecycle/cloud"
 	"github.com/stintml/stint/job"
 )
 

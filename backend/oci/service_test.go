@@ -11,8 +11,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/stintml/stint/internal/cloud"
-	"github.com/stintml/stint/internal/jobdir"
+	"github.com/stintml/stint/internal/lifecycle/cloud"
+	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/internal/storage"
 	"github.com/stintml/stint/internal/storage/storagetest"
 	"github.com/stintml/stint/job"

@@ -22,9 +22,9 @@ import (
 	"github.com/oracle/oci-go-sdk/v65/loggingsearch"
 	"github.com/oracle/oci-go-sdk/v65/objectstorage"
 
-	"github.com/stintml/stint/internal/backoff"
-	"github.com/stintml/stint/internal/parallel"
-	"github.com/stintml/stint/internal/textfile"
+	"github.com/stintml/stint/internal/base/backoff"
+	"github.com/stintml/stint/internal/base/parallel"
+	"github.com/stintml/stint/internal/base/textfile"
 	"github.com/stintml/stint/job"
 )
 

@@ -7,9 +7,9 @@ import (
 	"net/url"
 	"slices"
 
-	"github.com/stintml/stint/internal/cloud"
-	"github.com/stintml/stint/internal/jobdir"
-	"github.com/stintml/stint/internal/retry"
+	"github.com/stintml/stint/internal/lifecycle/cloud"
+	"github.com/stintml/stint/internal/protocol/jobdir"
+	"github.com/stintml/stint/internal/protocol/retry"
 	"github.com/stintml/stint/job"
 )
 

@@ -18,8 +18,8 @@ import (
 	"github.com/oracle/oci-go-sdk/v65/datascience"
 
 	"github.com/stintml/stint/driver"
-	"github.com/stintml/stint/internal/cloud"
-	"github.com/stintml/stint/internal/jobdir"
+	"github.com/stintml/stint/internal/lifecycle/cloud"
+	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/job"
 )
 

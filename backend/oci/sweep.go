@@ -4,8 +4,8 @@ import (
 	"context"
 	"slices"
 
-	"github.com/stintml/stint/internal/cloud"
-	"github.com/stintml/stint/internal/parallel"
+	"github.com/stintml/stint/internal/base/parallel"
+	"github.com/stintml/stint/internal/lifecycle/cloud"
 	"github.com/stintml/stint/job"
 )
 

@@ -10,7 +10,7 @@ import (
 	"unicode"
 
 	"github.com/stintml/stint/driver"
-	"github.com/stintml/stint/internal/slurmjob"
+	"github.com/stintml/stint/internal/protocol/slurmjob"
 	"github.com/stintml/stint/job"
 )
 

@@ -8,9 +8,9 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/stintml/stint/internal/jobdir"
-	"github.com/stintml/stint/internal/naming"
-	"github.com/stintml/stint/internal/slurmjob"
+	"github.com/stintml/stint/internal/base/naming"
+	"github.com/stintml/stint/internal/protocol/jobdir"
+	"github.com/stintml/stint/internal/protocol/slurmjob"
 	"github.com/stintml/stint/job"
 )
 

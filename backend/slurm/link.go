@@ -12,10 +12,10 @@ import (
 	"strings"
 	"time"
 
-	"github.com/stintml/stint/internal/backoff"
-	"github.com/stintml/stint/internal/jobdir"
-	"github.com/stintml/stint/internal/remote"
-	"github.com/stintml/stint/internal/slurmjob"
+	"github.com/stintml/stint/internal/base/backoff"
+	"github.com/stintml/stint/internal/protocol/jobdir"
+	"github.com/stintml/stint/internal/protocol/slurmjob"
+	"github.com/stintml/stint/internal/storage/remote"
 	"github.com/stintml/stint/job"
 )
 

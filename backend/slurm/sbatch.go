@@ -10,7 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/stintml/stint/internal/slurmjob"
+	"github.com/stintml/stint/internal/protocol/slurmjob"
 	"github.com/stintml/stint/internal/storage"
 	"github.com/stintml/stint/job"
 )

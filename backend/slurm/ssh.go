@@ -17,7 +17,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/stintml/stint/internal/remote"
+	"github.com/stintml/stint/internal/storage/remote"
 	"github.com/stintml/stint/job"
 )
 

@@ -10,9 +10,9 @@ import (
 	"sync"
 
 	"github.com/stintml/stint/driver"
-	"github.com/stintml/stint/internal/agent/control"
-	"github.com/stintml/stint/internal/remote"
-	"github.com/stintml/stint/internal/slurmjob"
+	"github.com/stintml/stint/internal/protocol/control"
+	"github.com/stintml/stint/internal/protocol/slurmjob"
+	"github.com/stintml/stint/internal/storage/remote"
 	"github.com/stintml/stint/job"
 )
 

@@ -15,8 +15,8 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/stintml/stint/driver"
-	"github.com/stintml/stint/internal/remote"
-	"github.com/stintml/stint/internal/slurmjob"
+	"github.com/stintml/stint/internal/protocol/slurmjob"
+	"github.com/stintml/stint/internal/storage/remote"
 	"github.com/stintml/stint/job"
 )
 

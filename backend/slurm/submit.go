@@ -14,9 +14,9 @@ import (
 	"time"
 
 	"github.com/stintml/stint/driver"
-	"github.com/stintml/stint/internal/jobdir"
-	"github.com/stintml/stint/internal/plan"
-	"github.com/stintml/stint/internal/slurmjob"
+	"github.com/stintml/stint/internal/protocol/jobdir"
+	"github.com/stintml/stint/internal/protocol/plan"
+	"github.com/stintml/stint/internal/protocol/slurmjob"
 	"github.com/stintml/stint/internal/storage"
 	"github.com/stintml/stint/job"
 )

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/stintml/stint/internal/slurmjob"
+	"github.com/stintml/stint/internal/protocol/slurmjob"
 	"github.com/stintml/stint/job"
 )
 

@@ -13,8 +13,8 @@ import (
 	"path"
 
 	"github.com/stintml/stint/driver"
-	"github.com/stintml/stint/internal/jobdir"
-	"github.com/stintml/stint/internal/slurmjob"
+	"github.com/stintml/stint/internal/protocol/jobdir"
+	"github.com/stintml/stint/internal/protocol/slurmjob"
 	"github.com/stintml/stint/internal/storage"
 	"github.com/stintml/stint/job"
 )

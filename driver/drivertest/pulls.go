@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/stintml/stint"
-	"github.com/stintml/stint/internal/backoff"
+	"github.com/stintml/stint/internal/base/backoff"
 	"github.com/stintml/stint/job"
 )
 

@@ -6,7 +6,7 @@ import (
 
 	"github.com/stintml/stint"
 	"github.com/stintml/stint/driver"
-	"github.com/stintml/stint/internal/naming"
+	"github.com/stintml/stint/internal/base/naming"
 	"github.com/stintml/stint/job"
 )
 

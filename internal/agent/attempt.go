@@ -12,8 +12,8 @@ import (
 	"github.com/stintml/stint/internal/agent/launch"
 	"github.com/stintml/stint/internal/agent/supervise"
 	"github.com/stintml/stint/internal/agent/watch"
-	"github.com/stintml/stint/internal/isolate"
-	"github.com/stintml/stint/internal/jobdir"
+	"github.com/stintml/stint/internal/process/isolate"
+	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/job"
 )
 

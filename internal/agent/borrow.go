@@ -11,7 +11,7 @@ import (
 	"syscall"
 
 	"github.com/stintml/stint/internal/agent/mirror"
-	"github.com/stintml/stint/internal/jobdir"
+	"github.com/stintml/stint/internal/protocol/jobdir"
 )
 
 // Most scripts save on rank 0 and load on every rank. So a replica that goes on from

@@ -9,8 +9,8 @@ import (
 	"os"
 	"runtime/debug"
 
-	"github.com/stintml/stint/internal/archive"
-	"github.com/stintml/stint/internal/jobdir"
+	"github.com/stintml/stint/internal/protocol/archive"
+	"github.com/stintml/stint/internal/protocol/jobdir"
 )
 
 // largeBundle is the packed size from which unpacking takes memory that is worth giving back.

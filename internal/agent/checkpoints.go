@@ -13,7 +13,7 @@ import (
 	"slices"
 
 	"github.com/stintml/stint/internal/agent/mirror"
-	"github.com/stintml/stint/internal/jobdir"
+	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/internal/storage"
 )
 

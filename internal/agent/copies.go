@@ -9,9 +9,9 @@ import (
 	"time"
 
 	"github.com/stintml/stint/internal/agent/mirror"
-	"github.com/stintml/stint/internal/jobdir"
-	"github.com/stintml/stint/internal/parallel"
-	"github.com/stintml/stint/internal/plan"
+	"github.com/stintml/stint/internal/base/parallel"
+	"github.com/stintml/stint/internal/protocol/jobdir"
+	"github.com/stintml/stint/internal/protocol/plan"
 	"github.com/stintml/stint/job"
 )
 

@@ -12,8 +12,8 @@ import (
 
 	"github.com/stintml/stint/internal/agent/launch"
 	"github.com/stintml/stint/internal/agent/supervise"
-	"github.com/stintml/stint/internal/plan"
-	"github.com/stintml/stint/internal/proc"
+	"github.com/stintml/stint/internal/process/proc"
+	"github.com/stintml/stint/internal/protocol/plan"
 )
 
 // jobEnv returns the job's environment, before what belongs to an attempt is added.

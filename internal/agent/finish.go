@@ -8,10 +8,10 @@ import (
 	"path"
 
 	"github.com/stintml/stint/internal/agent/launch"
-	"github.com/stintml/stint/internal/jobdir"
 	"github.com/stintml/stint/internal/notify"
-	"github.com/stintml/stint/internal/plan"
-	"github.com/stintml/stint/internal/proc"
+	"github.com/stintml/stint/internal/process/proc"
+	"github.com/stintml/stint/internal/protocol/jobdir"
+	"github.com/stintml/stint/internal/protocol/plan"
 	"github.com/stintml/stint/job"
 )
 

@@ -8,8 +8,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/stintml/stint/internal/agent/control"
-	"github.com/stintml/stint/internal/plan"
+	"github.com/stintml/stint/internal/protocol/control"
+	"github.com/stintml/stint/internal/protocol/plan"
 	"github.com/stintml/stint/job"
 )
 

@@ -14,8 +14,8 @@ import (
 	"time"
 
 	"github.com/stintml/stint/internal/agent/supervise"
-	"github.com/stintml/stint/internal/jobdir"
-	"github.com/stintml/stint/internal/proc"
+	"github.com/stintml/stint/internal/process/proc"
+	"github.com/stintml/stint/internal/protocol/jobdir"
 )
 
 // An agent is two processes, so that either can clean up after the other is

@@ -15,15 +15,15 @@ import (
 	"testing"
 	"time"
 
-	"github.com/stintml/stint/internal/agent/control"
-	"github.com/stintml/stint/internal/jobdir"
-	"github.com/stintml/stint/internal/naming"
-	"github.com/stintml/stint/internal/plan"
-	"github.com/stintml/stint/internal/proc"
+	"github.com/stintml/stint/internal/base/naming"
+	"github.com/stintml/stint/internal/process/proc"
+	"github.com/stintml/stint/internal/protocol/control"
+	"github.com/stintml/stint/internal/protocol/jobdir"
+	"github.com/stintml/stint/internal/protocol/plan"
 	"github.com/stintml/stint/internal/snapshot"
 	"github.com/stintml/stint/internal/storage"
-	"github.com/stintml/stint/internal/testbin"
 	"github.com/stintml/stint/job"
+	"github.com/stintml/stint/test/harness/testbin"
 )
 
 const patience = 2 * time.Minute

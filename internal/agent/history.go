@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/stintml/stint/internal/agent/gang"
-	"github.com/stintml/stint/internal/jobdir"
-	"github.com/stintml/stint/internal/retry"
+	"github.com/stintml/stint/internal/protocol/jobdir"
+	"github.com/stintml/stint/internal/protocol/retry"
 	"github.com/stintml/stint/internal/storage"
 	"github.com/stintml/stint/job"
 )

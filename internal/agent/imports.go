@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"github.com/stintml/stint/internal/agent/runtimes"
-	"github.com/stintml/stint/internal/plan"
+	"github.com/stintml/stint/internal/protocol/plan"
 )
 
 //go:embed import_from_copy.py

@@ -13,7 +13,7 @@ import (
 	"strings"
 
 	"github.com/stintml/stint/internal/agent/mirror"
-	"github.com/stintml/stint/internal/archive"
+	"github.com/stintml/stint/internal/protocol/archive"
 	"github.com/stintml/stint/internal/storage"
 )
 

@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/stintml/stint/internal/agent/gang"
-	"github.com/stintml/stint/internal/jobdir"
+	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/internal/storage"
 	"github.com/stintml/stint/job"
 )

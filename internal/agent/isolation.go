@@ -11,7 +11,7 @@ import (
 
 	"github.com/stintml/stint/internal/agent/launch"
 	"github.com/stintml/stint/internal/agent/runtimes"
-	"github.com/stintml/stint/internal/isolate"
+	"github.com/stintml/stint/internal/process/isolate"
 )
 
 // scratchDir, in an attempt's folder, holds what must be on the working directory's file system and is no result.

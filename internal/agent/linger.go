@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/stintml/stint/internal/agent/gang"
-	"github.com/stintml/stint/internal/jobdir"
-	"github.com/stintml/stint/internal/plan"
+	"github.com/stintml/stint/internal/protocol/jobdir"
+	"github.com/stintml/stint/internal/protocol/plan"
 )
 
 // lingering is what an agent on an ephemeral site has yet to give to a client.

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/stintml/stint/internal/agent/control"
+	"github.com/stintml/stint/internal/protocol/control"
 	"github.com/stintml/stint/job"
 )
 

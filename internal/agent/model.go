@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"github.com/stintml/stint/internal/agent/mlflow"
-	"github.com/stintml/stint/internal/jobdir"
+	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/internal/storage"
 	"github.com/stintml/stint/job"
 )

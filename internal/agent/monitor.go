@@ -14,8 +14,8 @@ import (
 	"github.com/stintml/stint/internal/agent/supervise"
 	"github.com/stintml/stint/internal/agent/tensorboard"
 	"github.com/stintml/stint/internal/agent/watch"
-	"github.com/stintml/stint/internal/jobdir"
-	"github.com/stintml/stint/internal/plan"
+	"github.com/stintml/stint/internal/protocol/jobdir"
+	"github.com/stintml/stint/internal/protocol/plan"
 	"github.com/stintml/stint/job"
 )
 

@@ -8,8 +8,8 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/stintml/stint/internal/jobdir"
-	"github.com/stintml/stint/internal/proc"
+	"github.com/stintml/stint/internal/process/proc"
+	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/job"
 )
 

@@ -7,7 +7,7 @@ import (
 	"syscall"
 
 	"github.com/stintml/stint/internal/agent/platform"
-	"github.com/stintml/stint/internal/plan"
+	"github.com/stintml/stint/internal/protocol/plan"
 )
 
 // awaitTrial asks for another trial, if this one has left nothing behind, and reports whether id now names one.

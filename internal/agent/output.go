@@ -9,8 +9,8 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/stintml/stint/internal/jobdir"
-	"github.com/stintml/stint/internal/logframe"
+	"github.com/stintml/stint/internal/protocol/jobdir"
+	"github.com/stintml/stint/internal/protocol/logframe"
 )
 
 // pump copies from a pipe or a terminal.

@@ -4,7 +4,7 @@ import (
 	"path"
 	"strings"
 
-	"github.com/stintml/stint/internal/placeholder"
+	"github.com/stintml/stint/internal/protocol/placeholder"
 	"github.com/stintml/stint/job"
 )
 

@@ -12,11 +12,11 @@ import (
 	"testing"
 	"time"
 
-	"github.com/stintml/stint/internal/agent/control"
 	"github.com/stintml/stint/internal/agent/gang"
-	"github.com/stintml/stint/internal/jobdir"
-	"github.com/stintml/stint/internal/logframe"
-	"github.com/stintml/stint/internal/plan"
+	"github.com/stintml/stint/internal/protocol/control"
+	"github.com/stintml/stint/internal/protocol/jobdir"
+	"github.com/stintml/stint/internal/protocol/logframe"
+	"github.com/stintml/stint/internal/protocol/plan"
 	"github.com/stintml/stint/internal/storage"
 	"github.com/stintml/stint/job"
 )

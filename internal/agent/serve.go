@@ -14,10 +14,10 @@ import (
 	"time"
 
 	"github.com/stintml/stint/driver"
-	"github.com/stintml/stint/internal/agent/control"
 	"github.com/stintml/stint/internal/agent/launch"
 	"github.com/stintml/stint/internal/agent/supervise"
-	"github.com/stintml/stint/internal/jobdir"
+	"github.com/stintml/stint/internal/protocol/control"
+	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/job"
 )
 

@@ -13,10 +13,10 @@ import (
 	"testing"
 
 	"github.com/stintml/stint/driver"
-	"github.com/stintml/stint/internal/agent/control"
-	"github.com/stintml/stint/internal/proc"
-	"github.com/stintml/stint/internal/testbin"
+	"github.com/stintml/stint/internal/process/proc"
+	"github.com/stintml/stint/internal/protocol/control"
 	"github.com/stintml/stint/job"
+	"github.com/stintml/stint/test/harness/testbin"
 )
 
 func agentCommand(t *testing.T, args ...string) *exec.Cmd {

@@ -11,7 +11,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/stintml/stint/internal/plan"
+	"github.com/stintml/stint/internal/protocol/plan"
 	"github.com/stintml/stint/internal/storage"
 	"github.com/stintml/stint/internal/storage/s3"
 	"github.com/stintml/stint/job"

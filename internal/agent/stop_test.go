@@ -8,10 +8,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/stintml/stint/internal/agent/control"
-	"github.com/stintml/stint/internal/jobdir"
-	"github.com/stintml/stint/internal/plan"
-	"github.com/stintml/stint/internal/proc"
+	"github.com/stintml/stint/internal/process/proc"
+	"github.com/stintml/stint/internal/protocol/control"
+	"github.com/stintml/stint/internal/protocol/jobdir"
+	"github.com/stintml/stint/internal/protocol/plan"
 	"github.com/stintml/stint/job"
 )
 

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/stintml/stint/internal/agent/mirror"
-	"github.com/stintml/stint/internal/jobdir"
+	"github.com/stintml/stint/internal/protocol/jobdir"
 )
 
 // A backend that keeps the checkpoint folder itself, as SageMaker does, copies it file by file and

@@ -6,7 +6,7 @@ import (
 	"sync/atomic"
 
 	"github.com/stintml/stint/internal/agent/mirror"
-	"github.com/stintml/stint/internal/jobdir"
+	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/internal/storage"
 	"github.com/stintml/stint/job"
 )

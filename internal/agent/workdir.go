@@ -11,8 +11,8 @@ import (
 
 	"github.com/stintml/stint/internal/agent/mirror"
 	"github.com/stintml/stint/internal/agent/runtimes"
-	"github.com/stintml/stint/internal/archive"
-	"github.com/stintml/stint/internal/jobdir"
+	"github.com/stintml/stint/internal/protocol/archive"
+	"github.com/stintml/stint/internal/protocol/jobdir"
 )
 
 // startsFresh reports whether each attempt has a folder of its own. Replicas that share no storage

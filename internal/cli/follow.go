@@ -11,7 +11,7 @@ import (
 
 	"github.com/stintml/stint"
 	"github.com/stintml/stint/internal/present"
-	"github.com/stintml/stint/internal/ranking"
+	"github.com/stintml/stint/internal/present/ranking"
 	"github.com/stintml/stint/job"
 )
 

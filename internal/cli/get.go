@@ -10,9 +10,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/stintml/stint"
+	"github.com/stintml/stint/internal/base/shell"
 	"github.com/stintml/stint/internal/present"
-	"github.com/stintml/stint/internal/ranking"
-	"github.com/stintml/stint/internal/shell"
+	"github.com/stintml/stint/internal/present/ranking"
 	"github.com/stintml/stint/job"
 )
 

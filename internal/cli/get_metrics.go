@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/stintml/stint/internal/present"
-	"github.com/stintml/stint/internal/ranking"
+	"github.com/stintml/stint/internal/present/ranking"
 	"github.com/stintml/stint/job"
 )
 

@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/stintml/stint/internal/templates"
+	"github.com/stintml/stint/internal/cli/templates"
 )
 
 func (a *app) initCommand() *cobra.Command {

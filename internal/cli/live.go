@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/stintml/stint/internal/backoff"
+	"github.com/stintml/stint/internal/base/backoff"
 	"github.com/stintml/stint/internal/present"
 )
 

@@ -11,9 +11,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/stintml/stint"
-	"github.com/stintml/stint/internal/forward"
-	"github.com/stintml/stint/internal/plan"
+	"github.com/stintml/stint/internal/cli/forward"
 	"github.com/stintml/stint/internal/present"
+	"github.com/stintml/stint/internal/protocol/plan"
 	"github.com/stintml/stint/job"
 )
 

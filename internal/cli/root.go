@@ -14,7 +14,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/stintml/stint/driver"
-	"github.com/stintml/stint/internal/version"
+	"github.com/stintml/stint/internal/base/version"
 	"github.com/stintml/stint/job"
 )
 

@@ -5,8 +5,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/stintml/stint/internal/jobfile"
 	"github.com/stintml/stint/internal/present"
+	"github.com/stintml/stint/internal/specfile/jobfile"
 )
 
 func (a *app) schemaCommand() *cobra.Command {

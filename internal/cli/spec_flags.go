@@ -6,8 +6,8 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/stintml/stint/internal/jobfile"
-	"github.com/stintml/stint/internal/shell"
+	"github.com/stintml/stint/internal/base/shell"
+	"github.com/stintml/stint/internal/specfile/jobfile"
 	"github.com/stintml/stint/job"
 )
 

@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/stintml/stint/internal/strictyaml"
+	"github.com/stintml/stint/internal/specfile/strictyaml"
 )
 
 // suggestCommand refuses a first word that is no command, and knows what other tools call ours.

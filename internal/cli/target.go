@@ -7,9 +7,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/stintml/stint/driver"
-	"github.com/stintml/stint/internal/config"
-	"github.com/stintml/stint/internal/home"
-	"github.com/stintml/stint/internal/shell"
+	"github.com/stintml/stint/internal/base/home"
+	"github.com/stintml/stint/internal/base/shell"
+	"github.com/stintml/stint/internal/specfile/config"
 )
 
 func (a *app) targetCommand() *cobra.Command {

@@ -5,8 +5,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/stintml/stint/internal/plan"
-	"github.com/stintml/stint/internal/version"
+	"github.com/stintml/stint/internal/base/version"
+	"github.com/stintml/stint/internal/protocol/plan"
 )
 
 func (a *app) versionCommand() *cobra.Command {

@@ -19,7 +19,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/stintml/stint/internal/archive"
+	"github.com/stintml/stint/internal/protocol/archive"
 )
 
 // ErrChanged means that a file no longer holds what was scanned. Scanning again may help.

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/stintml/stint/internal/jobfile"
+	"github.com/stintml/stint/internal/specfile/jobfile"
 )
 
 // kind is what a file's content shows it to be. It is found while the file is hashed, and cached with the sum.

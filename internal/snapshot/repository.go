@@ -16,7 +16,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/stintml/stint/internal/textfile"
+	"github.com/stintml/stint/internal/base/textfile"
 )
 
 // repository is what a snapshot needs of git. Outside a repository it has only the user's global ignore rules.

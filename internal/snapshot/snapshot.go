@@ -21,7 +21,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/stintml/stint/internal/archive"
+	"github.com/stintml/stint/internal/protocol/archive"
 	"github.com/stintml/stint/job"
 )
 

@@ -18,7 +18,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
 
-	"github.com/stintml/stint/internal/archive"
+	"github.com/stintml/stint/internal/protocol/archive"
 	"github.com/stintml/stint/job"
 )
 

@@ -18,11 +18,11 @@ import (
 	"github.com/stintml/stint"
 	"github.com/stintml/stint/backend/awsbatch"
 	"github.com/stintml/stint/driver"
-	"github.com/stintml/stint/internal/naming"
+	"github.com/stintml/stint/internal/base/naming"
 	"github.com/stintml/stint/internal/storage/s3"
-	"github.com/stintml/stint/internal/testbin"
 	"github.com/stintml/stint/job"
 	"github.com/stintml/stint/test/aws/standin"
+	"github.com/stintml/stint/test/harness/testbin"
 )
 
 const (

@@ -13,8 +13,8 @@ import (
 
 	"github.com/stintml/stint"
 	"github.com/stintml/stint/driver/drivertest"
-	"github.com/stintml/stint/internal/testbin"
 	"github.com/stintml/stint/job"
+	"github.com/stintml/stint/test/harness/testbin"
 )
 
 func TestConformance(t *testing.T) {

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/stintml/stint/internal/testbin"
+	"github.com/stintml/stint/test/harness/testbin"
 )
 
 const module = "github.com/stintml/stint"
@@ -38,7 +38,7 @@ func local(pkg string) string {
 }
 
 func TestImportsPointOneWay(t *testing.T) {
-	above := []string{".", "cmd", "internal/cli", "internal/dashboard", "internal/ranking", "driver/drivertest"}
+	above := []string{".", "cmd", "internal/cli", "internal/dashboard", "internal/present/ranking", "driver/drivertest"}
 	for _, line := range goList(t, "-f", `{{.ImportPath}} {{join .Deps " "}}`, "./...") {
 		words := strings.Fields(line)
 		from := local(words[0])

@@ -11,7 +11,7 @@ import (
 
 	"github.com/stintml/stint/backend/all"
 	"github.com/stintml/stint/internal/cli"
-	"github.com/stintml/stint/internal/testbin"
+	"github.com/stintml/stint/test/harness/testbin"
 	"github.com/stintml/stint/test/testbed/manual"
 )
 

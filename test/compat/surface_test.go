@@ -23,7 +23,7 @@ import (
 
 	"github.com/stintml/stint/backend/all"
 	"github.com/stintml/stint/internal/cli"
-	"github.com/stintml/stint/internal/testbin"
+	"github.com/stintml/stint/test/harness/testbin"
 )
 
 var update = flag.Bool("update", false, "add what is new to testdata/surface.txt")

@@ -14,7 +14,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/stintml/stint/internal/testbin"
+	"github.com/stintml/stint/test/harness/testbin"
 	"github.com/stintml/stint/test/testbed/history"
 )
 

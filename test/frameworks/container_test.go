@@ -11,10 +11,10 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/stintml/stint/internal/jobdir"
-	"github.com/stintml/stint/internal/plan"
-	"github.com/stintml/stint/internal/testbin"
+	"github.com/stintml/stint/internal/protocol/jobdir"
+	"github.com/stintml/stint/internal/protocol/plan"
 	"github.com/stintml/stint/job"
+	"github.com/stintml/stint/test/harness/testbin"
 )
 
 // rootFS returns a folder that holds busybox, and a program at /app/own.

@@ -15,8 +15,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/stintml/stint/internal/testbin"
 	"github.com/stintml/stint/job"
+	"github.com/stintml/stint/test/harness/testbin"
 )
 
 const (

@@ -10,8 +10,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/stintml/stint/internal/testbin"
 	"github.com/stintml/stint/job"
+	"github.com/stintml/stint/test/harness/testbin"
 )
 
 // eachLauncher runs a test under torchrun and under both kinds of mpirun.

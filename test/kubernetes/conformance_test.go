@@ -9,7 +9,7 @@ import (
 	"github.com/stintml/stint/backend/kubernetes"
 	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/driver/drivertest"
-	"github.com/stintml/stint/internal/testbin"
+	"github.com/stintml/stint/test/harness/testbin"
 	"github.com/stintml/stint/test/testbed/cluster"
 )
 

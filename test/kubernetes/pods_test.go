@@ -14,7 +14,7 @@ import (
 
 	"github.com/creack/pty"
 
-	"github.com/stintml/stint/internal/jobdir"
+	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/job"
 	"github.com/stintml/stint/test/testbed/cluster"
 )

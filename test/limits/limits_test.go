@@ -12,8 +12,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/stintml/stint/internal/testbin"
 	"github.com/stintml/stint/job"
+	"github.com/stintml/stint/test/harness/testbin"
 )
 
 // limit is one way of reaching a limit of the manual.

@@ -19,8 +19,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/stintml/stint/internal/testbin"
 	"github.com/stintml/stint/job"
+	"github.com/stintml/stint/test/harness/testbin"
 )
 
 // caps apply to stint and to each process that it starts: the scheduler, the agents and the job.

@@ -7,8 +7,8 @@ import (
 	"github.com/stintml/stint/backend/local"
 	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/driver/drivertest"
-	"github.com/stintml/stint/internal/testbin"
 	"github.com/stintml/stint/job"
+	"github.com/stintml/stint/test/harness/testbin"
 )
 
 func TestConformance(t *testing.T) {

@@ -19,9 +19,9 @@ import (
 	"time"
 
 	"github.com/stintml/stint"
-	"github.com/stintml/stint/internal/proc"
-	"github.com/stintml/stint/internal/testbin"
+	"github.com/stintml/stint/internal/process/proc"
 	"github.com/stintml/stint/job"
+	"github.com/stintml/stint/test/harness/testbin"
 )
 
 const patience = 2 * time.Minute

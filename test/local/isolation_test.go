@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/stintml/stint/internal/testbin"
+	"github.com/stintml/stint/test/harness/testbin"
 )
 
 // withLargeData gives the project an ignored data folder that no test could wait to copy.

@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/stintml/stint/internal/testbin"
+	"github.com/stintml/stint/test/harness/testbin"
 )
 
 func TestANotificationOutlivesTheScheduler(t *testing.T) {

@@ -16,7 +16,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/stintml/stint/internal/proc"
+	"github.com/stintml/stint/internal/process/proc"
 	"github.com/stintml/stint/job"
 )
 

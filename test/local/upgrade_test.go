@@ -5,8 +5,8 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/stintml/stint/internal/testbin"
 	"github.com/stintml/stint/job"
+	"github.com/stintml/stint/test/harness/testbin"
 )
 
 // Some package managers give each version a folder of its own, and remove the last one.

@@ -21,9 +21,9 @@ import (
 	"time"
 
 	"github.com/stintml/stint/internal/agent/gang"
-	"github.com/stintml/stint/internal/proc"
-	"github.com/stintml/stint/internal/testbin"
+	"github.com/stintml/stint/internal/process/proc"
 	"github.com/stintml/stint/job"
+	"github.com/stintml/stint/test/harness/testbin"
 )
 
 // project is a folder to submit from, with a STINT_HOME of its own.

@@ -13,7 +13,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/stintml/stint/internal/shell"
+	"github.com/stintml/stint/internal/base/shell"
 	"github.com/stintml/stint/job"
 	"github.com/stintml/stint/test/oci/standin"
 )

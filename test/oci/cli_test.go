@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/stintml/stint/internal/testbin"
+	"github.com/stintml/stint/test/harness/testbin"
 	"github.com/stintml/stint/test/oci/standin"
 )
 

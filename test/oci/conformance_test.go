@@ -12,7 +12,7 @@ import (
 	"github.com/stintml/stint/backend/oci"
 	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/driver/drivertest"
-	"github.com/stintml/stint/internal/testbin"
+	"github.com/stintml/stint/test/harness/testbin"
 )
 
 func newClient(t *testing.T, home string, backends []driver.Backend) *stint.Client {

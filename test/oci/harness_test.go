@@ -13,7 +13,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/stintml/stint/internal/testbin"
+	"github.com/stintml/stint/test/harness/testbin"
 	"github.com/stintml/stint/test/oci/standin"
 )
 

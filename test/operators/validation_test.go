@@ -9,8 +9,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/stintml/stint/internal/testbin"
 	"github.com/stintml/stint/job"
+	"github.com/stintml/stint/test/harness/testbin"
 )
 
 func TestRenderedObjectsPassStrictValidation(t *testing.T) {

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/stintml/stint/internal/proc"
+	"github.com/stintml/stint/internal/process/proc"
 )
 
 // python is the Python process of one attempt. Every backend of the testbed runs it on this machine.

@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/stintml/stint/internal/jobdir"
+	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/internal/storage/s3"
 	"github.com/stintml/stint/job"
 	"github.com/stintml/stint/test/testbed/cluster"

@@ -18,9 +18,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/stintml/stint/internal/naming"
-	"github.com/stintml/stint/internal/testbin"
+	"github.com/stintml/stint/internal/base/naming"
 	"github.com/stintml/stint/job"
+	"github.com/stintml/stint/test/harness/testbin"
 	"github.com/stintml/stint/test/testbed/folder"
 )
 

@@ -12,7 +12,7 @@ import (
 	"github.com/stintml/stint/backend/slurm"
 	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/driver/drivertest"
-	"github.com/stintml/stint/internal/testbin"
+	"github.com/stintml/stint/test/harness/testbin"
 )
 
 func (u *user) newClient(t *testing.T) *stint.Client {

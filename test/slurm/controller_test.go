@@ -12,8 +12,8 @@ import (
 	"time"
 
 	"github.com/stintml/stint"
-	"github.com/stintml/stint/internal/testbin"
 	"github.com/stintml/stint/job"
+	"github.com/stintml/stint/test/harness/testbin"
 )
 
 const timedOut = `echo "$name: error: Socket timed out on send/recv operation" >&2; exit 1`

@@ -11,8 +11,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/stintml/stint/internal/testbin"
 	"github.com/stintml/stint/job"
+	"github.com/stintml/stint/test/harness/testbin"
 )
 
 // savesOnTerm takes some seconds to save when it is told to stop, and exits 0. It ends at once if it finds that save.

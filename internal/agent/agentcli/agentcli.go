@@ -10,7 +10,7 @@ import (
 	"os"
 
 	"github.com/stintml/stint/internal/agent/framework"
-	"github.com/stintml/stint/internal/plan"
+	"github.com/stintml/stint/internal/protocol/plan"
 	"github.com/stintml/stint/job"
 )
 

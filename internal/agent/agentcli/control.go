@@ -14,7 +14,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/stintml/stint/driver"
-	"github.com/stintml/stint/internal/agent/control"
+	"github.com/stintml/stint/internal/protocol/control"
 	"github.com/stintml/stint/job"
 )
 

@@ -10,7 +10,7 @@ import (
 	"syscall"
 
 	"github.com/stintml/stint/internal/agent"
-	"github.com/stintml/stint/internal/proc"
+	"github.com/stintml/stint/internal/process/proc"
 )
 
 func runCommand(ctx context.Context, args []string) (int, error) {

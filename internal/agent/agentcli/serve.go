@@ -7,7 +7,7 @@ import (
 	"os/signal"
 	"syscall"
 
-	"github.com/stintml/stint/internal/remote"
+	"github.com/stintml/stint/internal/storage/remote"
 )
 
 func serveCommand(ctx context.Context, args []string) (int, error) {

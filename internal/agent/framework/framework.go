@@ -11,7 +11,7 @@ import (
 	"github.com/stintml/stint/internal/agent/launch"
 	"github.com/stintml/stint/internal/agent/runtimes"
 	"github.com/stintml/stint/internal/agent/supervise"
-	"github.com/stintml/stint/internal/isolate"
+	"github.com/stintml/stint/internal/process/isolate"
 	"github.com/stintml/stint/job"
 )
 

@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"github.com/stintml/stint/internal/agent/launch"
-	"github.com/stintml/stint/internal/shell"
+	"github.com/stintml/stint/internal/base/shell"
 )
 
 const discoveryScript = "discover_hosts.sh"

@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/stintml/stint/internal/agent/launch"
-	"github.com/stintml/stint/internal/shell"
+	"github.com/stintml/stint/internal/base/shell"
 	"github.com/stintml/stint/job"
 )
 

@@ -17,7 +17,7 @@ import (
 	"strings"
 
 	"github.com/stintml/stint/internal/agent/launch"
-	"github.com/stintml/stint/internal/plan"
+	"github.com/stintml/stint/internal/protocol/plan"
 )
 
 // replica is what a framework works from.

@@ -16,7 +16,7 @@ import (
 	"time"
 
 	"github.com/stintml/stint/internal/agent/launch"
-	"github.com/stintml/stint/internal/proc"
+	"github.com/stintml/stint/internal/process/proc"
 	"github.com/stintml/stint/job"
 )
 

@@ -15,7 +15,7 @@ package gang
 
 import (
 	"github.com/stintml/stint/internal/agent/launch"
-	"github.com/stintml/stint/internal/jobdir"
+	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/job"
 )
 

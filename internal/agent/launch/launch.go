@@ -8,8 +8,8 @@ import (
 	"io"
 	"slices"
 
-	"github.com/stintml/stint/internal/plan"
-	"github.com/stintml/stint/internal/proc/limits"
+	"github.com/stintml/stint/internal/process/limits"
+	"github.com/stintml/stint/internal/protocol/plan"
 	"github.com/stintml/stint/job"
 )
 

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/stintml/stint/internal/jobdir"
+	"github.com/stintml/stint/internal/protocol/jobdir"
 )
 
 // Lacking maps each new checkpoint folder, such as checkpoint-200, that has fewer files than

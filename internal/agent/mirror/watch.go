@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"time"
 
-	"github.com/stintml/stint/internal/jobdir"
+	"github.com/stintml/stint/internal/protocol/jobdir"
 )
 
 const (

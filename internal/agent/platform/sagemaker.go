@@ -17,8 +17,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/stintml/stint/internal/jobdir"
-	"github.com/stintml/stint/internal/plan"
+	"github.com/stintml/stint/internal/protocol/jobdir"
+	"github.com/stintml/stint/internal/protocol/plan"
 	"github.com/stintml/stint/job"
 )
 

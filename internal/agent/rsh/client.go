@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/stintml/stint/internal/agent/jobkey"
-	"github.com/stintml/stint/internal/agent/wire"
+	"github.com/stintml/stint/internal/protocol/wire"
 )
 
 // Command is a shell command to run on another replica.

@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/stintml/stint/internal/agent/jobkey"
-	"github.com/stintml/stint/internal/agent/wire"
+	"github.com/stintml/stint/internal/protocol/wire"
 )
 
 var key = []byte("the key of this job")

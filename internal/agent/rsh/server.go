@@ -16,7 +16,7 @@ import (
 
 	"github.com/stintml/stint/internal/agent/jobkey"
 	"github.com/stintml/stint/internal/agent/launch"
-	"github.com/stintml/stint/internal/agent/wire"
+	"github.com/stintml/stint/internal/protocol/wire"
 )
 
 const (

@@ -12,7 +12,7 @@ import (
 	"strings"
 
 	"github.com/stintml/stint/internal/agent/launch"
-	"github.com/stintml/stint/internal/plan"
+	"github.com/stintml/stint/internal/protocol/plan"
 	"github.com/stintml/stint/job"
 )
 

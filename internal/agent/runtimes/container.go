@@ -15,9 +15,9 @@ import (
 	"strings"
 
 	"github.com/stintml/stint/internal/agent/launch"
-	"github.com/stintml/stint/internal/isolate"
-	"github.com/stintml/stint/internal/proc"
-	"github.com/stintml/stint/internal/proc/limits"
+	"github.com/stintml/stint/internal/process/isolate"
+	"github.com/stintml/stint/internal/process/limits"
+	"github.com/stintml/stint/internal/process/proc"
 	"github.com/stintml/stint/job"
 )
 

@@ -10,8 +10,8 @@ import (
 	"strings"
 
 	"github.com/stintml/stint/internal/agent/launch"
-	"github.com/stintml/stint/internal/proc/limits"
-	"github.com/stintml/stint/internal/shell"
+	"github.com/stintml/stint/internal/base/shell"
+	"github.com/stintml/stint/internal/process/limits"
 )
 
 // EnvCommand is the agent's subcommand that runs [PrintEnv].

@@ -12,12 +12,12 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/stintml/stint/internal/agent/control"
 	"github.com/stintml/stint/internal/agent/platform"
-	"github.com/stintml/stint/internal/jobdir"
-	"github.com/stintml/stint/internal/proc"
-	"github.com/stintml/stint/internal/remote"
-	"github.com/stintml/stint/internal/slurmjob"
+	"github.com/stintml/stint/internal/process/proc"
+	"github.com/stintml/stint/internal/protocol/control"
+	"github.com/stintml/stint/internal/protocol/jobdir"
+	"github.com/stintml/stint/internal/protocol/slurmjob"
+	"github.com/stintml/stint/internal/storage/remote"
 	"github.com/stintml/stint/job"
 )
 

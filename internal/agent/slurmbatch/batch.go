@@ -15,11 +15,11 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/stintml/stint/internal/jobdir"
-	"github.com/stintml/stint/internal/plan"
-	"github.com/stintml/stint/internal/remote"
-	"github.com/stintml/stint/internal/retry"
-	"github.com/stintml/stint/internal/slurmjob"
+	"github.com/stintml/stint/internal/protocol/jobdir"
+	"github.com/stintml/stint/internal/protocol/plan"
+	"github.com/stintml/stint/internal/protocol/retry"
+	"github.com/stintml/stint/internal/protocol/slurmjob"
+	"github.com/stintml/stint/internal/storage/remote"
 	"github.com/stintml/stint/job"
 )
 

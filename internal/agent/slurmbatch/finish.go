@@ -9,10 +9,10 @@ import (
 	"os"
 	"strings"
 
-	"github.com/stintml/stint/internal/jobdir"
 	"github.com/stintml/stint/internal/notify"
-	"github.com/stintml/stint/internal/plan"
-	"github.com/stintml/stint/internal/slurmjob"
+	"github.com/stintml/stint/internal/protocol/jobdir"
+	"github.com/stintml/stint/internal/protocol/plan"
+	"github.com/stintml/stint/internal/protocol/slurmjob"
 	"github.com/stintml/stint/job"
 )
 

@@ -10,9 +10,9 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/stintml/stint/internal/backoff"
-	"github.com/stintml/stint/internal/remote"
-	"github.com/stintml/stint/internal/slurmjob"
+	"github.com/stintml/stint/internal/base/backoff"
+	"github.com/stintml/stint/internal/protocol/slurmjob"
+	"github.com/stintml/stint/internal/storage/remote"
 )
 
 // ask runs one of Slurm's commands, again while the controller is busy.

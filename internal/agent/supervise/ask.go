@@ -4,7 +4,7 @@ import (
 	"slices"
 	"syscall"
 
-	"github.com/stintml/stint/internal/proc"
+	"github.com/stintml/stint/internal/process/proc"
 )
 
 // dataLoader is the name of PyTorch's data-loading processes. Their parent takes

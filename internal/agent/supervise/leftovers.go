@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/stintml/stint/internal/proc"
+	"github.com/stintml/stint/internal/process/proc"
 )
 
 // leftoverTime lets what ends with the command, such as a tee or a library's helper process, do so by itself.

@@ -10,7 +10,7 @@ import (
 	"syscall"
 
 	"github.com/stintml/stint/internal/agent/launch"
-	"github.com/stintml/stint/internal/proc/limits"
+	"github.com/stintml/stint/internal/process/limits"
 )
 
 // A job's limits must not bind the agent, and Go can set none between fork and

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/stintml/stint/internal/proc"
+	"github.com/stintml/stint/internal/process/proc"
 )
 
 // In `python train.py | tee log`, SIGTERM ends tee at once, and the script then dies of

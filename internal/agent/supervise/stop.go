@@ -6,7 +6,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/stintml/stint/internal/proc"
+	"github.com/stintml/stint/internal/process/proc"
 )
 
 const (

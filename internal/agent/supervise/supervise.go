@@ -15,8 +15,8 @@ import (
 	"time"
 
 	"github.com/stintml/stint/internal/agent/launch"
-	"github.com/stintml/stint/internal/proc"
-	"github.com/stintml/stint/internal/proc/limits"
+	"github.com/stintml/stint/internal/process/limits"
+	"github.com/stintml/stint/internal/process/proc"
 )
 
 // Class says when a process, with all below it, is stopped.

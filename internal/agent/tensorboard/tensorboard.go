@@ -15,7 +15,7 @@ import (
 
 	"github.com/stintml/stint/internal/agent/launch"
 	"github.com/stintml/stint/internal/agent/supervise"
-	"github.com/stintml/stint/internal/plan"
+	"github.com/stintml/stint/internal/protocol/plan"
 )
 
 // Files in the replica's temporary folder.

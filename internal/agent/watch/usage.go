@@ -6,7 +6,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/stintml/stint/internal/proc"
+	"github.com/stintml/stint/internal/process/proc"
 	"github.com/stintml/stint/job"
 )
 

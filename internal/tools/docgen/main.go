@@ -12,8 +12,8 @@ import (
 	"github.com/spf13/cobra/doc"
 
 	"github.com/stintml/stint/backend/all"
+	"github.com/stintml/stint/internal/base/version"
 	"github.com/stintml/stint/internal/cli"
-	"github.com/stintml/stint/internal/version"
 )
 
 func main() {

@@ -10,7 +10,7 @@ import (
 	"github.com/stintml/stint"
 	"github.com/stintml/stint/backend/all"
 	"github.com/stintml/stint/driver/drivertest"
-	"github.com/stintml/stint/internal/testbin"
+	"github.com/stintml/stint/test/harness/testbin"
 )
 
 // TestConformance runs in the user's own account, and is billed to it.

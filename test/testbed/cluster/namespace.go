@@ -8,8 +8,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/stintml/stint/internal/naming"
-	"github.com/stintml/stint/internal/testbin"
+	"github.com/stintml/stint/internal/base/naming"
+	"github.com/stintml/stint/test/harness/testbin"
 )
 
 // Namespace is a namespace that is deleted when its test ends, unless STINT_TEST_KEEP is set.

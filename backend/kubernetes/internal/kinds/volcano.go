@@ -13,8 +13,8 @@ import (
 	"github.com/stintml/stint/backend/kubernetes/internal/kube"
 	"github.com/stintml/stint/backend/kubernetes/internal/layout"
 	"github.com/stintml/stint/backend/kubernetes/internal/render"
-	"github.com/stintml/stint/internal/naming"
-	"github.com/stintml/stint/internal/plan"
+	"github.com/stintml/stint/internal/base/naming"
+	"github.com/stintml/stint/internal/protocol/plan"
 	"github.com/stintml/stint/job"
 )
 

@@ -16,7 +16,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/stintml/stint/driver"
-	"github.com/stintml/stint/internal/remote"
+	"github.com/stintml/stint/internal/storage/remote"
 	"github.com/stintml/stint/job"
 )
 

@@ -14,7 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/stintml/stint/backend/kubernetes/internal/kube"
-	"github.com/stintml/stint/internal/backoff"
+	"github.com/stintml/stint/internal/base/backoff"
 	"github.com/stintml/stint/job"
 )
 

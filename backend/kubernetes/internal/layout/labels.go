@@ -10,7 +10,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/stintml/stint/internal/naming"
+	"github.com/stintml/stint/internal/base/naming"
 	"github.com/stintml/stint/job"
 )
 

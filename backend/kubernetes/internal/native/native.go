@@ -11,7 +11,7 @@ import (
 	"go.yaml.in/yaml/v3"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
-	"github.com/stintml/stint/internal/strictyaml"
+	"github.com/stintml/stint/internal/specfile/strictyaml"
 	"github.com/stintml/stint/job"
 )
 

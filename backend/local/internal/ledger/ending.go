@@ -7,7 +7,7 @@ import (
 	"os"
 	"slices"
 
-	"github.com/stintml/stint/internal/plan"
+	"github.com/stintml/stint/internal/protocol/plan"
 	"github.com/stintml/stint/job"
 )
 

@@ -17,8 +17,8 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/stintml/stint/internal/jobdir"
-	"github.com/stintml/stint/internal/plan"
+	"github.com/stintml/stint/internal/protocol/jobdir"
+	"github.com/stintml/stint/internal/protocol/plan"
 )
 
 // The folders of the ledger's own.

@@ -18,7 +18,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/stintml/stint/backend/local/internal/ledger"
-	"github.com/stintml/stint/internal/proc/limits"
+	"github.com/stintml/stint/internal/process/limits"
 )
 
 // No process can raise its hard limits or lower its niceness again. So a scheduler that was started

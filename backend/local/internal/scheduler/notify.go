@@ -17,8 +17,8 @@ import (
 	"github.com/stintml/stint/backend/local/internal/ledger"
 	"github.com/stintml/stint/internal/agent/launch"
 	"github.com/stintml/stint/internal/notify"
-	"github.com/stintml/stint/internal/plan"
-	"github.com/stintml/stint/internal/proc"
+	"github.com/stintml/stint/internal/process/proc"
+	"github.com/stintml/stint/internal/protocol/plan"
 )
 
 // A job's secrets are erased as its end is committed, so a later scheduler could not send its

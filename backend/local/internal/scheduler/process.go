@@ -14,7 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/stintml/stint/backend/local/internal/ledger"
-	"github.com/stintml/stint/internal/proc/limits"
+	"github.com/stintml/stint/internal/process/limits"
 )
 
 // isolate sheds what came from whoever started this process, so that no job inherits it.

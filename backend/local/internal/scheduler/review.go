@@ -10,8 +10,8 @@ import (
 
 	"github.com/stintml/stint/backend/local/internal/ledger"
 	"github.com/stintml/stint/backend/local/internal/policy"
-	"github.com/stintml/stint/internal/jobdir"
-	"github.com/stintml/stint/internal/retry"
+	"github.com/stintml/stint/internal/protocol/jobdir"
+	"github.com/stintml/stint/internal/protocol/retry"
 	"github.com/stintml/stint/job"
 )
 

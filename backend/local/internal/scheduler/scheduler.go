@@ -15,8 +15,8 @@ import (
 	"time"
 
 	"github.com/stintml/stint/backend/local/internal/ledger"
-	"github.com/stintml/stint/internal/jobdir"
-	"github.com/stintml/stint/internal/proc/limits"
+	"github.com/stintml/stint/internal/process/limits"
+	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/internal/storage"
 	"github.com/stintml/stint/job"
 )
