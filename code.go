@@ -44,7 +44,8 @@ func (s *shared) addCode(ctx context.Context, req *driver.Request, capabilities 
 		return err
 	}
 	if !spec.NoWorkdir && spec.Git == nil {
-		spec.Workdir, req.Code.Folder = folder, folder
+		spec.Workdir = folder
+		req.Code.Folder = folder
 	}
 	if req.Code.Folder != "" && !spec.InPlace {
 		if err := b.addSnapshot(ctx, folder, sameMachine); err != nil {
@@ -199,10 +200,12 @@ func linkInputs(req *driver.Request, folder string) error {
 func findInputs(spec *job.Spec, folder string) (local []job.Input, err error) {
 	for i := range spec.Inputs {
 		in := &spec.Inputs[i]
-		if in.Dest = in.Destination(); in.Scheme() != "" {
+		in.Dest = in.Destination()
+		if in.Scheme() != "" {
 			continue
 		}
-		if in.Source, err = findInput(in.Source, folder); err != nil {
+		in.Source, err = findInput(in.Source, folder)
+		if err != nil {
 			return nil, err
 		}
 		local = append(local, *in)

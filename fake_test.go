@@ -70,7 +70,8 @@ func (d *fakeDriver) cutAt(from, to int64) (int64, bool) {
 
 func (d *fakeDriver) ReadLog(_ context.Context, _ string, req driver.LogRequest) iter.Seq2[driver.LogChunk, error] {
 	return func(yield func(driver.LogChunk, error) bool) {
-		size, offset := int64(len(d.log)), req.Offset
+		size := int64(len(d.log))
+		offset := req.Offset
 		if offset < 0 {
 			offset += size
 		}

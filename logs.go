@@ -91,12 +91,14 @@ func (c *logCopier) job(ctx context.Context, j *Job, label string, onStatus func
 	if err := view.checkReplica(status); err != nil {
 		return err
 	}
-	first, last := 1, latestAttempt(status)
+	first := 1
+	last := latestAttempt(status)
 	switch want := c.options.Attempt; {
 	case want > last && label == "" && (!c.options.Follow || status.State.Final()):
 		return job.Errorf(job.ErrNotFound, "%s has no attempt %d: it has had %d", j.ID(), want, last)
 	case want > 0:
-		first, last = want, min(want, last)
+		first = want
+		last = min(want, last)
 	case c.options.Tail != nil:
 		first = max(last, 1)
 	}
@@ -213,7 +215,8 @@ func (c *logCopier) merge(ctx context.Context, sources []logSource) error {
 	var cursors []*cursor
 	advance := func(cur *cursor) error {
 		chunk, err, more := cur.next()
-		if cur.chunk = chunk; more {
+		cur.chunk = chunk
+		if more {
 			return err
 		}
 		cursors = slices.DeleteFunc(cursors, func(other *cursor) bool { return other == cur })
@@ -249,7 +252,8 @@ func (c *logCopier) chunks(ctx context.Context, source logSource, position *int6
 	return func(yield func(driver.LogChunk, error) bool) {
 		var err error
 		first := *position == unread
-		if *position = max(*position, 0); first && c.options.Tail != nil {
+		*position = max(*position, 0)
+		if first && c.options.Tail != nil {
 			*position, err = source.tailOffset(ctx, *c.options.Tail)
 		}
 		if err == nil {
@@ -268,7 +272,8 @@ func (c *logCopier) chunks(ctx context.Context, source logSource, position *int6
 		case !errors.Is(err, job.ErrNotFound):
 			c.read++
 		case first:
-			c.missing, err = append(c.missing, err), nil
+			c.missing = append(c.missing, err)
+			err = nil
 		default:
 			err = nil
 		}

@@ -19,7 +19,8 @@ func (c *logCopier) follow(ctx context.Context, view logView, first int, onStatu
 	var readers errgroup.Group
 	// A worker of an elastic job may leave and come back, and then adds to its log.
 	elastic := view.spec != nil && view.spec.Nodes.Elastic()
-	attempt, rejoined := first, map[string]chan struct{}{}
+	attempt := first
+	rejoined := map[string]chan struct{}{}
 	start := func(source logSource) {
 		again := make(chan struct{}, 1)
 		rejoined[source.replica] = again

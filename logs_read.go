@@ -25,7 +25,8 @@ func (s logSource) read(ctx context.Context, start int64, follow bool) iter.Seq2
 			var failure error
 			req := driver.LogRequest{Attempt: s.attempt, Replica: s.replica, Offset: next, Follow: follow}
 			for chunk, err := range s.job.driver.ReadLog(ctx, s.job.ID(), req) {
-				if failure = err; err != nil {
+				failure = err
+				if err != nil {
 					break
 				}
 				if next < 0 {
@@ -37,8 +38,10 @@ func (s logSource) read(ctx context.Context, start int64, follow bool) iter.Seq2
 				}
 				if seen := next - chunk.Offset; seen < int64(len(chunk.Data)) {
 					outage.Over()
-					chunk.Offset, chunk.Data = next, chunk.Data[seen:]
-					if next += int64(len(chunk.Data)); !yield(chunk, nil) {
+					chunk.Offset = next
+					chunk.Data = chunk.Data[seen:]
+					next += int64(len(chunk.Data))
+					if !yield(chunk, nil) {
 						return
 					}
 				}
@@ -59,7 +62,8 @@ func (s logSource) read(ctx context.Context, start int64, follow bool) iter.Seq2
 func (s logSource) tailOffset(ctx context.Context, lines int) (int64, error) {
 	for window := int64(64 << 10); ; window *= 16 {
 		var starts []int64
-		begin, end := int64(-1), int64(0)
+		begin := int64(-1)
+		end := int64(0)
 		for chunk, err := range s.read(ctx, -window, false) {
 			if err != nil {
 				return 0, err
@@ -69,7 +73,8 @@ func (s logSource) tailOffset(ctx context.Context, lines int) (int64, error) {
 			}
 			end = chunk.Offset
 			for line := range bytes.Lines(chunk.Data) {
-				if end += int64(len(line)); line[len(line)-1] == '\n' {
+				end += int64(len(line))
+				if line[len(line)-1] == '\n' {
 					starts = append(starts, end)
 				}
 			}

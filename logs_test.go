@@ -52,7 +52,8 @@ func TestTailAgreesWithSplittingTheWholeLog(t *testing.T) {
 			log.WriteString(strings.Repeat("x", []int{0, 1, 999, 40000, 65535}[random.IntN(5)]) + "\n")
 		}
 		d.log = log.String() + "unfinished"[:random.IntN(2)*10]
-		lines, n := slices.Collect(strings.Lines(d.log)), random.IntN(9)
+		lines := slices.Collect(strings.Lines(d.log))
+		n := random.IntN(9)
 		if got, want := logsOf(t, j, stint.LogOptions{Tail: &n}), strings.Join(lines[max(len(lines)-n, 0):], ""); got != want {
 			t.Fatalf("the last %d of %d lines are %d bytes, want %d", n, len(lines), len(got), len(want))
 		}

@@ -33,7 +33,8 @@ func checkOutput(spec *job.Spec, target string, have driver.Capabilities) error 
 		return job.Errorf(job.ErrUnsupported, "--output-uri: target %q cannot write to %s://, but to %s: use that, or choose another target with --on", target, scheme, choices)
 	case scheme != "":
 		_, place, _ := strings.Cut(spec.Output, "://")
-		if place = strings.TrimRight(place, "/"); place == "" || place[0] == '/' || scheme == "s3" && storage.CheckName(place) != nil {
+		place = strings.TrimRight(place, "/")
+		if place == "" || place[0] == '/' || scheme == "s3" && storage.CheckName(place) != nil {
 			return job.Errorf(job.ErrInvalid, "--output-uri %s names no place: write %s://NAME/PATH, with no empty, . or .. part", spec.Output, scheme)
 		}
 	case strings.HasSuffix(first, ":"):

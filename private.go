@@ -31,7 +31,8 @@ func mergeEnvFiles(spec *job.Spec) error {
 		maps.Copy(env, values)
 	}
 	maps.Copy(env, spec.Env)
-	spec.Env, spec.EnvFiles = env, nil
+	spec.Env = env
+	spec.EnvFiles = nil
 	return nil
 }
 
@@ -84,18 +85,21 @@ func readSecrets(spec *job.Spec, source secretSource) (map[string]string, error)
 		}
 		maps.Copy(secrets, values)
 		// A retry reads the file again, perhaps from another folder.
-		if spec.SecretFiles[i], err = filepath.Abs(file); err != nil {
+		spec.SecretFiles[i], err = filepath.Abs(file)
+		if err != nil {
 			return nil, err
 		}
 	}
 	var err error
 	if git := spec.Git; git != nil && git.Secret != "" && secrets[git.Secret] == "" {
-		if secrets[git.Secret], err = source.lookup("the git secret", git.Secret); err != nil {
+		secrets[git.Secret], err = source.lookup("the git secret", git.Secret)
+		if err != nil {
 			return nil, err
 		}
 	}
 	for i, name := range spec.Secrets {
-		if secrets[name], err = source.lookup(nth("secret", i, len(spec.Secrets)), name); err != nil {
+		secrets[name], err = source.lookup(nth("secret", i, len(spec.Secrets)), name)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -128,12 +132,14 @@ func (s *shared) addWebhook(spec *job.Spec, source secretSource, secrets map[str
 	address := notify.Webhook
 	var err error
 	if address != "" {
-		notify.Webhook, notify.WebhookSecret = "", plan.WebhookSecret
+		notify.Webhook = ""
+		notify.WebhookSecret = plan.WebhookSecret
 	} else if address, err = source.lookup("notify.webhookSecret", notify.WebhookSecret); err != nil && notify.WebhookSecret != plan.WebhookSecret {
 		return err
 	} else if address == "" && notify.WebhookSecret == plan.WebhookSecret {
 		s.notifyf("the webhook's URL was not kept, so nothing will be posted; set %s to give it again", plan.WebhookSecret)
-		if notify.WebhookSecret = ""; notify.Command == "" {
+		notify.WebhookSecret = ""
+		if notify.Command == "" {
 			spec.Notify = nil
 		}
 		return nil

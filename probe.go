@@ -36,10 +36,12 @@ func (c *Client) Probe(ctx context.Context, spec job.Spec) ([]job.Check, error) 
 	// The probe must write nowhere that the real job keeps its work.
 	probe = overlay(job.Spec{}, probe)
 	if oci := probe.OCI; oci != nil {
-		oci.OutputURI, oci.OutputDir = "", ""
+		oci.OutputURI = ""
+		oci.OutputDir = ""
 	}
 	if aws := probe.AWS; aws != nil {
-		aws.Checkpoints, aws.ModelOutput = "", ""
+		aws.Checkpoints = ""
+		aws.ModelOutput = ""
 	}
 	if capabilities.Has(driver.MultiNode) && (spec.Nodes.Min != 1 || spec.Nodes.Elastic()) {
 		probe.Nodes = job.Nodes{Min: 2, Max: 2}
@@ -87,7 +89,8 @@ func (j *Job) probeFailure(ctx context.Context, waitErr error) job.Check {
 	}
 	check := job.Check{Name: "probe: run", Level: job.CheckFailed, Message: strings.TrimSuffix("the job is "+string(why.State)+": "+why.Message, ": ")}
 	if len(why.Causes) > 0 {
-		check.Message, check.Fix = check.Message+"; "+why.Causes[0].Message, why.Causes[0].Fix
+		check.Message = check.Message + "; " + why.Causes[0].Message
+		check.Fix = why.Causes[0].Fix
 	}
 	return check
 }

@@ -77,7 +77,8 @@ func (c *Client) Prune(ctx context.Context, options PruneOptions) (Pruned, error
 		return pruned, errors.Join(append(errs, err)...)
 	}
 	deleted, spared, err := d.PruneForgotten(ctx, driver.PruneOptions{OlderThan: options.OlderThan, Force: options.Force, DryRun: options.DryRun})
-	pruned.Deleted, pruned.Spared = append(pruned.Deleted, deleted...), append(pruned.Spared, spared...)
+	pruned.Deleted = append(pruned.Deleted, deleted...)
+	pruned.Spared = append(pruned.Spared, spared...)
 	if errs = append(errs, err); !options.DryRun {
 		errs = append(errs, d.Collect(ctx))
 	}

@@ -114,7 +114,8 @@ func (j *Job) sweepFiles(ctx context.Context, options PullOptions) ([]job.File, 
 				lists[i][k].Path = trialFolder(i) + "/" + lists[i][k].Path
 			}
 			if j.seen.Ephemeral && errors.Is(err, job.ErrNotFound) {
-				gone[i], err = err, nil // the other trials may still have theirs
+				gone[i] = err
+				err = nil // the other trials may still have theirs
 			}
 			return err
 		})
@@ -136,7 +137,8 @@ func (j *Job) Open(ctx context.Context, file job.File, offset int64) (io.ReadClo
 		if err != nil {
 			return nil, job.Errorf(job.ErrNotFound, "%s has no file %s", id, file.Path)
 		}
-		id, file.Path = job.TrialID(id, trial), rest
+		id = job.TrialID(id, trial)
+		file.Path = rest
 	}
 	return j.driver.OpenFile(ctx, id, file, offset)
 }
@@ -173,7 +175,8 @@ func (j *Job) Pull(ctx context.Context, dir string, options PullOptions) (Pulled
 	}
 	pulled.Files += more.Files
 	pulled.Bytes += more.Bytes
-	pulled.TooLarge, pulled.Left = more.TooLarge, more.Left
+	pulled.TooLarge = more.TooLarge
+	pulled.Left = more.Left
 	for _, name := range more.Conflicts {
 		pulled.Conflicts = append(pulled.Conflicts, path.Join(folder, name))
 	}
@@ -216,7 +219,8 @@ func (j *Job) pull(ctx context.Context, dir string, options PullOptions) (pulled
 		}
 	}
 	files = slices.DeleteFunc(files, func(f job.File) bool { return f.Gone })
-	if pulled.TooLarge = options.MaxBytes > 0 && pulled.Bytes > options.MaxBytes; pulled.TooLarge {
+	pulled.TooLarge = options.MaxBytes > 0 && pulled.Bytes > options.MaxBytes
+	if pulled.TooLarge {
 		return pulled, files, nil
 	}
 	if err := j.fetch(ctx, dir, status, files, options, &pulled); err != nil {

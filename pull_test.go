@@ -86,7 +86,8 @@ func TestAPullWritesNothingOutsideItsFolder(t *testing.T) {
 	}
 
 	// Nor does it follow a link that was in the folder already.
-	d.files, d.links = map[string]string{"mine/file": "1"}, nil
+	d.files = map[string]string{"mine/file": "1"}
+	d.links = nil
 	if err := os.Symlink(outside, filepath.Join(dir, "mine")); err != nil {
 		t.Fatal(err)
 	}

@@ -34,7 +34,10 @@ func (j *Job) Retry(ctx context.Context, options RetryOptions) (*Job, error) {
 	source, _, _ := job.SplitTrialID(j.ID())
 	req := &driver.Request{Spec: overlay(job.Spec{}, *old.Spec), RetryOf: source, Attached: options.Attached}
 	spec := &req.Spec
-	spec.ID, spec.After, spec.Hold, spec.Interactive = naming.NewID(), nil, false, false
+	spec.ID = naming.NewID()
+	spec.After = nil
+	spec.Hold = false
+	spec.Interactive = false
 	if options.Resume {
 		if old.Sweep != nil {
 			return nil, job.Errorf(job.ErrInvalid, "each trial has its own files: resume one, such as %s", job.TrialID(j.ID(), 0))

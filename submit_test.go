@@ -34,7 +34,10 @@ func TestTheTargetsDefaultsFillInASpec(t *testing.T) {
 		t.Fatal(err)
 	}
 	want := spec
-	want.Name, want.Queue, want.Resources.CPUs, want.Env = "train", "night", 2, map[string]string{"A": "", "B": "default"}
+	want.Name = "train"
+	want.Queue = "night"
+	want.Resources.CPUs = 2
+	want.Env = map[string]string{"A": "", "B": "default"}
 	if diff := cmp.Diff(want, d.request.Spec); diff != "" {
 		t.Error(diff)
 	}

@@ -22,7 +22,8 @@ func (j *Job) fetch(ctx context.Context, dir string, status *job.Status, files [
 		return nil
 	}
 	var done atomic.Int64
-	report, total := j.progress("pulling"), pulled.Bytes
+	report := j.progress("pulling")
+	total := pulled.Bytes
 	defer report(total, total)
 	folder, err := fetch.Open(ctx, dir, fetch.Options{
 		RecordsDir: filepath.Join(j.paths.StateDir, "pulled"),
@@ -53,7 +54,8 @@ func (j *Job) fetch(ctx context.Context, dir string, status *job.Status, files [
 
 // reportFetched counts the files, and says what became of each one that did not simply arrive.
 func (j *Job) reportFetched(results []fetch.Result, pulled *Pulled) error {
-	pulled.Files, pulled.Bytes = 0, 0
+	pulled.Files = 0
+	pulled.Bytes = 0
 	var denied []fetch.Result
 	for _, result := range results {
 		name := result.File.Path

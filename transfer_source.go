@@ -73,7 +73,8 @@ func (s *pullSource) List(ctx context.Context) (files []job.File, err error) {
 // study reads the statuses after files were listed, so that they tell of any loss that the list shows.
 func (s *pullSource) study(ctx context.Context, files []job.File) error {
 	s.folders = map[replicaSet]map[string]bool{}
-	s.keys, s.keyFolders = map[string]bool{}, map[string]bool{}
+	s.keys = map[string]bool{}
+	s.keyFolders = map[string]bool{}
 	for _, file := range files {
 		s.keys[file.Key] = true
 		for dir := path.Dir(file.Key); !s.keyFolders[dir]; dir = path.Dir(dir) {
@@ -131,7 +132,8 @@ func (s *pullSource) splitTrial(name string) (id, rest string) {
 // folderOfKey returns a file's key without the folders and the name that it has in common with the file's path.
 func folderOfKey(key, name string) string {
 	for name != "." && path.Base(name) == path.Base(key) {
-		key, name = path.Dir(key), path.Dir(name)
+		key = path.Dir(key)
+		name = path.Dir(name)
 	}
 	return key
 }

@@ -44,7 +44,8 @@ func (j *Job) Watch(ctx context.Context) iter.Seq2[*job.Status, error] {
 					continue
 				}
 				j.tellOfDoubt(last, status)
-				if last = status; !yield(status, nil) || status.State.Final() {
+				last = status
+				if !yield(status, nil) || status.State.Final() {
 					return
 				}
 			}

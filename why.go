@@ -117,7 +117,8 @@ func (s logSource) lastLines(ctx context.Context) []string {
 		if err != nil {
 			break
 		}
-		if tail = append(tail, chunk.Data...); len(tail) > 2*window {
+		tail = append(tail, chunk.Data...)
+		if len(tail) > 2*window {
 			tail = slices.Clone(tail[len(tail)-window:])
 		}
 	}

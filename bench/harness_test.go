@@ -122,7 +122,8 @@ func (s *sandbox) command(program string, args ...string) *exec.Cmd {
 		program = filepath.Join(testbin.Dir(s.t), program)
 	}
 	cmd := exec.Command(program, args...)
-	cmd.Dir, cmd.Env = s.dir, append(os.Environ(), s.env...)
+	cmd.Dir = s.dir
+	cmd.Env = append(os.Environ(), s.env...)
 	return cmd
 }
 
@@ -131,7 +132,8 @@ func (s *sandbox) run(program string, args ...string) string {
 	s.t.Helper()
 	cmd := s.command(program, args...)
 	var stdout, stderr bytes.Buffer
-	cmd.Stdout, cmd.Stderr = &stdout, &stderr
+	cmd.Stdout = &stdout
+	cmd.Stderr = &stderr
 	if err := cmd.Run(); err != nil {
 		s.t.Fatalf("%s: %v\n%s%s", cmd, err, &stdout, &stderr)
 	}

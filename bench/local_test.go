@@ -67,7 +67,9 @@ func (s *sandbox) localJobs(args ...string) (jobs []job.Status) {
 }
 
 func localRun(t *testing.T) {
-	s, pueue, spooler := newSandbox(t, ""), startPueue(t), startSpooler(t)
+	s := newSandbox(t, "")
+	pueue := startPueue(t)
+	spooler := startSpooler(t)
 	// Apart from pueue, so that its long waits do not leave the others cold.
 	ours := medians(31, s.runs("stint", "run", "--", "true"), func() { spooler.run("tsp", "-w", spooler.run("tsp", "true")) })
 	theirs := medians(7,
@@ -83,7 +85,8 @@ func localRun(t *testing.T) {
 }
 
 func localDrain(t *testing.T) {
-	s, pueue := newSandbox(t, ""), startPueue(t)
+	s := newSandbox(t, "")
+	pueue := startPueue(t)
 	ours := timed(func() {
 		wait := []string{"wait"}
 		for range manyJobs {
@@ -104,7 +107,8 @@ func localDrain(t *testing.T) {
 }
 
 func localSweep(t *testing.T) {
-	s, spooler := newSandbox(t, ""), startSpooler(t)
+	s := newSandbox(t, "")
+	spooler := startSpooler(t)
 	values := make([]string, manyJobs)
 	for i := range values {
 		values[i] = strconv.Itoa(i)
@@ -135,7 +139,8 @@ func withStoredJobs(t *testing.T, count int) *sandbox {
 }
 
 func localList(t *testing.T) {
-	many, few := withStoredJobs(t, 50_000), withStoredJobs(t, manyJobs)
+	many := withStoredJobs(t, 50_000)
+	few := withStoredJobs(t, manyJobs)
 	times := medians(31, many.runs("stint", "ls"), few.runs("stint", "ls"))
 	atMost(t, 2, times[0], "its time with 500 jobs stored in place of 50,000", times[1])
 }
@@ -223,7 +228,8 @@ func localAgent(t *testing.T) {
 			kibibytes, _ := strconv.ParseFloat(string(regexp.MustCompile(field + `:\s*(\d+)`).FindSubmatch(status)[1]), 64)
 			return kibibytes * 1024 / 1e6
 		}
-		private, shared = private+megabytes("RssAnon"), max(shared, megabytes("RssFile"))
+		private = private + megabytes("RssAnon")
+		shared = max(shared, megabytes("RssFile"))
 	}
 	report(t, private+shared <= 15, "%.1f MB resident in %d processes, %.1f MB of it the program's file; target: at most 15 MB", private+shared, len(agents), shared)
 }
@@ -264,6 +270,7 @@ func localFollow(t *testing.T) {
 			}
 		}
 	}
-	small, large := peak(100e6), peak(1e9)
+	small := peak(100e6)
+	large := peak(1e9)
 	report(t, large <= 1.25*small, "a 1 GB log is followed in %.1f MB, a 100 MB one in %.1f MB; target: constant (at most 1.25 times)", large, small)
 }

@@ -41,7 +41,8 @@ func TestOperators(t *testing.T) {
 			createCopies(t, ns, rendered, kind, count)
 			names = append(names, resource)
 		}
-		ours, theirs := []string{"ls", "--limit", "0"}, []string{"get", strings.Join(names, ",")}
+		ours := []string{"ls", "--limit", "0"}
+		theirs := []string{"get", strings.Join(names, ",")}
 		if rows := strings.Count(s.run("stint", ours...), "\n"); rows != jobs {
 			t.Fatalf("ls shows %d jobs, want %d", rows, jobs)
 		}

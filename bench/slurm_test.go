@@ -69,6 +69,7 @@ func slurmFollow(t *testing.T) {
 		}
 		return len(data)
 	}
-	one, many := calls(ids[:1]), calls(ids)
+	one := calls(ids[:1])
+	many := calls(ids)
 	report(t, many <= one, "%d calls on Slurm in %s for %d jobs, and %d for one; target: no more", many, period, jobs, one)
 }

@@ -42,7 +42,9 @@ func (r *inlineRun) Submit(ctx context.Context) (*job.Status, error) {
 	status := job.Status{ID: r.spec.ID, Name: r.spec.Name, Spec: &r.spec, State: job.Succeeded, Attempt: 1, CreatedAt: time.Now()}
 	output, err := exec.CommandContext(ctx, argv[0], argv[1:]...).CombinedOutput()
 	if err != nil {
-		status.State, status.Reason, status.Message = job.Failed, job.ReasonError, err.Error()
+		status.State = job.Failed
+		status.Reason = job.ReasonError
+		status.Message = err.Error()
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()

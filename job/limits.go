@@ -34,7 +34,8 @@ func checkCommandSize(p *problems, role Role) {
 
 // size is that of all the trials' keys and values, which are stored and listed with each trial.
 func (s *Sweep) size() Bytes {
-	size, trials := 0, s.Len()
+	size := 0
+	trials := s.Len()
 	for _, trial := range s.Trials {
 		for key, value := range trial {
 			size += (len(key) + len(value)) * (trials / len(s.Trials))

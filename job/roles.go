@@ -185,7 +185,8 @@ func (s *Spec) Slot(rank int) (Slot, bool) {
 			workers = role
 		}
 	}
-	if index += workers.Count; rank >= 0 && s.Nodes.Elastic() && index < s.Nodes.Max {
+	index += workers.Count
+	if rank >= 0 && s.Nodes.Elastic() && index < s.Nodes.Max {
 		return Slot{Role: workers, Index: index, Rank: rank}, true
 	}
 	return Slot{}, false

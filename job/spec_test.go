@@ -18,17 +18,24 @@ func TestValidate(t *testing.T) {
 		"over 255":                func(s *job.Spec) { s.Name = strings.Repeat("é", 256) },
 		"UTF-8":                   func(s *job.Spec) { s.Command = job.Args("\xff") },
 		"a process takes at most": func(s *job.Spec) { s.Env = map[string]string{"A": strings.Repeat("x", 128<<10)} },
-		"exclude each other":      func(s *job.Spec) { s.InPlace, s.NoWorkdir = true, true },
-		"path inside":             func(s *job.Spec) { s.Inputs = []job.Input{{Source: "a", Dest: "../b"}} },
-		"its own destination":     func(s *job.Spec) { s.Inputs = []job.Input{{Source: "a"}, {Source: "x", Dest: "a/b"}} },
-		"not a glob":              func(s *job.Spec) { s.Keep = []string{"a["} },
-		"holds a credential":      func(s *job.Spec) { s.Git = &job.Git{URL: "https://me:token@example.org/r"} },
-		"trackingUri holds":       func(s *job.Spec) { s.Model = &job.Model{Name: "m", TrackingURI: "https://me:pw@example.org"} },
-		"MIN is over MAX":         func(s *job.Spec) { s.Nodes = job.Nodes{Min: 3, Max: 2} },
-		"elastic job needs":       func(s *job.Spec) { s.Nodes = elastic },
-		"belongs to tensorflow":   func(s *job.Spec) { s.Framework, s.Roles = job.PyTorch, []job.Role{{Name: "ps"}} },
+		"exclude each other": func(s *job.Spec) {
+			s.InPlace = true
+			s.NoWorkdir = true
+		},
+		"path inside":         func(s *job.Spec) { s.Inputs = []job.Input{{Source: "a", Dest: "../b"}} },
+		"its own destination": func(s *job.Spec) { s.Inputs = []job.Input{{Source: "a"}, {Source: "x", Dest: "a/b"}} },
+		"not a glob":          func(s *job.Spec) { s.Keep = []string{"a["} },
+		"holds a credential":  func(s *job.Spec) { s.Git = &job.Git{URL: "https://me:token@example.org/r"} },
+		"trackingUri holds":   func(s *job.Spec) { s.Model = &job.Model{Name: "m", TrackingURI: "https://me:pw@example.org"} },
+		"MIN is over MAX":     func(s *job.Spec) { s.Nodes = job.Nodes{Min: 3, Max: 2} },
+		"elastic job needs":   func(s *job.Spec) { s.Nodes = elastic },
+		"belongs to tensorflow": func(s *job.Spec) {
+			s.Framework = job.PyTorch
+			s.Roles = []job.Role{{Name: "ps"}}
+		},
 		"both count the workers": func(s *job.Spec) {
-			s.Nodes, s.Roles = job.Nodes{Min: 2, Max: 2}, []job.Role{{Name: "worker", Count: 3}}
+			s.Nodes = job.Nodes{Min: 2, Max: 2}
+			s.Roles = []job.Role{{Name: "worker", Count: 3}}
 		},
 		"up to 4096 replicas":      func(s *job.Spec) { s.Nodes = job.Nodes{Min: 1 << 40, Max: 1 << 40} },
 		"unknown framework":        func(s *job.Spec) { s.Framework = "torch" },

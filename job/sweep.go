@@ -100,7 +100,10 @@ func (s SweepStatus) State() State {
 // Summarize fills in a sweep's state, counts, times, exit code and Unpulled from its trials, given in order.
 func (s *Status) Summarize(trials []Status) {
 	s.Sweep = &SweepStatus{Total: len(trials), Counts: map[State]int{}}
-	s.StartedAt, s.FinishedAt, s.ExitCode, s.Unpulled = nil, nil, nil, false
+	s.StartedAt = nil
+	s.FinishedAt = nil
+	s.ExitCode = nil
+	s.Unpulled = false
 	for _, t := range trials {
 		s.Sweep.Counts[t.State]++
 		if t.Unconfirmed != nil {
@@ -110,7 +113,8 @@ func (s *Status) Summarize(trials []Status) {
 			s.StartedAt = t.StartedAt
 		}
 	}
-	if s.State = s.Sweep.State(); !s.State.Final() {
+	s.State = s.Sweep.State()
+	if !s.State.Final() {
 		return
 	}
 	s.warnOfTrials(trials)
@@ -121,7 +125,9 @@ func (s *Status) Summarize(trials []Status) {
 			s.FinishedAt = t.FinishedAt
 		}
 		if t.State == s.State && !found {
-			found, s.Reason, s.ExitCode = true, t.Reason, t.ExitCode
+			found = true
+			s.Reason = t.Reason
+			s.ExitCode = t.ExitCode
 			if t.State != Succeeded {
 				s.Message = strconv.Itoa(s.Sweep.Counts[t.State]) + " of " + strconv.Itoa(len(trials)) +
 					" trials " + string(t.State) + ", first " + t.ID
@@ -134,11 +140,13 @@ func (s *Status) Summarize(trials []Status) {
 func (s *Status) warnOfTrials(trials []Status) {
 	const most = 5
 	var warnings []string
-	first, count := map[string]string{}, map[string]int{}
+	first := map[string]string{}
+	count := map[string]int{}
 	for _, t := range trials {
 		for _, warning := range t.Warnings {
 			if count[warning]++; count[warning] == 1 {
-				warnings, first[warning] = append(warnings, warning), t.ID
+				warnings = append(warnings, warning)
+				first[warning] = t.ID
 			}
 		}
 	}

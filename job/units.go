@@ -23,7 +23,8 @@ func ParseDuration(text string) (Duration, error) {
 		if err != nil || strings.Trim(days, "0123456789.") != "" || hours > math.MaxInt64/24 {
 			return 0, bad
 		}
-		if total, rest = hours*24, after; rest == "" {
+		total, rest = hours*24, after
+		if rest == "" {
 			return Duration(total), nil
 		}
 	}

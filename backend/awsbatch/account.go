@@ -58,7 +58,8 @@ func (d *batchDriver) connect(ctx context.Context) (*account, error) {
 	cfg.Credentials = explainedCredentials{cfg.Credentials}
 	cfg.Retryer = func() aws.Retryer { return newRetryer(nil) }
 	a := &account{config: cfg, endpoint: d.settings.Endpoint, batch: batch.NewFromConfig(cfg), logs: cloudwatchlogs.NewFromConfig(cfg)}
-	if a.store, err = d.openStorage(s3.Options{Region: cfg.Region, Credentials: cfg.Credentials}); err != nil {
+	a.store, err = d.openStorage(s3.Options{Region: cfg.Region, Credentials: cfg.Credentials})
+	if err != nil {
 		return nil, err
 	}
 	a.tree.Store, d.connection = a.store, a
@@ -68,7 +69,8 @@ func (d *batchDriver) connect(ctx context.Context) (*account, error) {
 // newRetryer starts with shorter waits than the SDK's own, and tries more often. onRetry may be nil.
 func newRetryer(onRetry func(error)) aws.Retryer {
 	return retry.NewStandard(func(o *retry.StandardOptions) {
-		o.MaxAttempts, o.RateLimiter = 9, ratelimit.None
+		o.MaxAttempts = 9
+		o.RateLimiter = ratelimit.None
 		o.Backoff = retry.BackoffDelayerFunc(func(try int, err error) (time.Duration, error) {
 			if onRetry != nil {
 				onRetry(err)
@@ -123,7 +125,8 @@ func translate(err error) error {
 		}
 		return job.Errorf(job.ErrUnavailable, "%s: %w", operation.Operation(), operation.Err)
 	}
-	kind, code := job.ErrInvalid, refusal.ErrorCode()
+	kind := job.ErrInvalid
+	code := refusal.ErrorCode()
 	switch status := httpStatus(err); {
 	case status >= 500 || isThrottle(err):
 		kind = job.ErrUnavailable

@@ -42,18 +42,26 @@ func addEnding(status *job.Status, j *serviceJob, stop *jobdir.Stop) {
 	case j.Status == types.ServiceJobStatusSucceeded:
 		outcome = job.Attempt{State: job.Unknown, Message: "SageMaker reports success, but the job left no record of how it ended"}
 	case status.Spec != nil:
-		outcome.Reason, outcome.ExitCode = job.ReasonSetupFailed, nil
+		outcome.Reason = job.ReasonSetupFailed
+		outcome.ExitCode = nil
 	}
-	status.State, status.Reason, status.Message, status.ExitCode = outcome.State, outcome.Reason, outcome.Message, outcome.ExitCode
+	status.State = outcome.State
+	status.Reason = outcome.Reason
+	status.Message = outcome.Message
+	status.ExitCode = outcome.ExitCode
 	status.FinishedAt = cmp.Or(status.FinishedAt, j.StoppedAt, status.StartedAt, &status.CreatedAt)
 	if len(status.Attempts) == 0 && len(j.Runs) > 0 && status.State == job.Failed {
 		// The container's own words are then this attempt's log.
-		status.Attempt, status.Attempts = 1, []job.Attempt{jobdir.Fold(status.Spec, 1, nil, false)}
+		status.Attempt = 1
+		status.Attempts = []job.Attempt{jobdir.Fold(status.Spec, 1, nil, false)}
 	}
 	if n := len(status.Attempts); n > 0 {
 		last := &status.Attempts[n-1]
 		if !last.State.Final() || outsideCause {
-			last.State, last.Reason, last.Message, last.ExitCode = status.State, status.Reason, status.Message, status.ExitCode
+			last.State = status.State
+			last.Reason = status.Reason
+			last.Message = status.Message
+			last.ExitCode = status.ExitCode
 			last.FinishedAt = status.FinishedAt
 		}
 		settleReplicas(last)

@@ -55,7 +55,8 @@ func (s *subject) explainWait(ctx context.Context, j *serviceJob) ([]job.Cause, 
 		return []job.Cause{*obstacle}, nil
 	}
 	size := j.training().ResourceConfig
-	limits, unit := q.limits(), anyInstance
+	limits := q.limits()
+	unit := anyInstance
 	if _, counted := limits[unit]; !counted {
 		unit = size.InstanceType
 	}
@@ -72,7 +73,8 @@ func (s *subject) explainWait(ctx context.Context, j *serviceJob) ([]job.Cause, 
 	}
 	cause := job.Cause{Reason: job.ReasonQueued, Message: "waiting in queue " + q.name}
 	position, listed := positionIn(snapshot, j)
-	if cause.Position = position; position > 0 {
+	cause.Position = position
+	if position > 0 {
 		cause.Message = fmt.Sprintf("number %d in queue %s", position, q.name)
 	} else if listed >= snapshotLength && j.Status == types.ServiceJobStatusRunnable {
 		cause.Message = fmt.Sprintf("behind at least %d jobs in queue %s", listed, q.name)

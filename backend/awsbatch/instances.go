@@ -60,7 +60,8 @@ func (i instance) String() string {
 // chooseInstance returns the type that was named, or the smallest that holds the resources, and a notice of that.
 func chooseInstance(r job.Resources) (name, notice string, err error) {
 	all := instances()
-	if name = r.InstanceType; name != "" {
+	name = r.InstanceType
+	if name != "" {
 		i := slices.IndexFunc(all, func(i instance) bool { return i.name == name })
 		switch {
 		case !strings.HasPrefix(name, "ml."):

@@ -81,7 +81,8 @@ func (a *account) listed(ctx context.Context, entry storage.Entry, filter job.Fi
 	m, err := a.manifest(ctx, id)
 	if err == nil {
 		status = m.status(id)
-		if filter.States = nil; !filter.Matches(status) {
+		filter.States = nil
+		if !filter.Matches(status) {
 			return nil, nil
 		}
 		var full *job.Status
@@ -93,7 +94,8 @@ func (a *account) listed(ctx context.Context, entry storage.Entry, filter job.Fi
 	case errors.Is(err, job.ErrNotFound):
 		return nil, nil
 	case errors.Is(err, errDamaged) || errors.Is(err, job.ErrUnsupported):
-		status.State, status.Message = job.Unknown, err.Error()
+		status.State = job.Unknown
+		status.Message = err.Error()
 		return status, nil
 	}
 	return nil, err
@@ -125,8 +127,10 @@ func (a *account) listForeign(ctx context.Context, queue string, manifests []sto
 		if err != nil {
 			return nil, err
 		}
-		if status.Replicas, status.Attempts = nil, nil; filter.Matches(status) {
-			if found = append(found, *status); len(found) == filter.Limit {
+		status.Replicas, status.Attempts = nil, nil
+		if filter.Matches(status) {
+			found = append(found, *status)
+			if len(found) == filter.Limit {
 				break
 			}
 		}

@@ -35,7 +35,8 @@ func (d *batchDriver) ReadLog(ctx context.Context, id string, req driver.LogRequ
 		log := cloud.Log{Fetch: source.fetch, Ended: source.ended, Lag: logLag}
 		if !s.Native {
 			rank := slices.IndexFunc(s.Spec.Slots(), func(slot job.Slot) bool { return slot.Name() == req.Replica })
-			log.Store, source.host = s.store, hostName(rank)
+			log.Store = s.store
+			source.host = hostName(rank)
 		}
 		log.Read(ctx, id, req)(yield)
 	}
@@ -101,7 +102,8 @@ func (l *logSource) findStreams(ctx context.Context) error {
 			}
 			for _, found := range page.LogStreams {
 				name := aws.ToString(found.LogStreamName)
-				if foundLatest = true; !slices.ContainsFunc(l.streams, func(s *logStream) bool { return s.name == name }) {
+				foundLatest = true
+				if !slices.ContainsFunc(l.streams, func(s *logStream) bool { return s.name == name }) {
 					l.streams = append(l.streams, &logStream{name: name})
 				}
 			}

@@ -23,7 +23,8 @@ const trainingJobFields = `TrainingJobName HyperParameters AlgorithmSpecificatio
 
 // renderNative queues a CreateTrainingJob request as it is, but for its tags, which move to the Batch job.
 func (s *submission) renderNative() error {
-	spec, source := &s.manifest.Spec, s.req.Spec.Native.Source
+	spec := &s.manifest.Spec
+	source := s.req.Spec.Native.Source
 	if extra := beyondQueueing(s.req.Spec); len(extra) > 0 {
 		return job.Errorf(job.ErrUnsupported, "%s is sent as it is, so %s cannot apply: change the file instead", source, strings.Join(extra, ", "))
 	}
@@ -83,7 +84,8 @@ func parseTrainingJob(source string, text []byte) (map[string]any, *trainingJob,
 // describeTraining notes in a spec what is needed to find a training job's nodes and files.
 func describeTraining(spec *job.Spec, t *trainingJob) {
 	nodes := t.ResourceConfig.nodes()
-	spec.Nodes, spec.AWS = job.Nodes{Min: nodes, Max: nodes}, &job.AWS{ModelOutput: t.OutputDataConfig.S3OutputPath}
+	spec.Nodes = job.Nodes{Min: nodes, Max: nodes}
+	spec.AWS = &job.AWS{ModelOutput: t.OutputDataConfig.S3OutputPath}
 	if t.CheckpointConfig != nil {
 		spec.AWS.Checkpoints = t.CheckpointConfig.S3Uri
 	}

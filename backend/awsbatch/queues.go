@@ -36,7 +36,8 @@ func (a *account) queues(ctx context.Context, names ...string) ([]queue, error) 
 			if len(names) == 0 && detail.JobQueueType != types.JobQueueTypeSagemakerTraining {
 				continue
 			}
-			q, in := queue{JobQueueDetail: detail, name: aws.ToString(detail.JobQueueName)}, &batch.DescribeServiceEnvironmentsInput{}
+			q := queue{JobQueueDetail: detail, name: aws.ToString(detail.JobQueueName)}
+			in := &batch.DescribeServiceEnvironmentsInput{}
 			for _, order := range detail.ServiceEnvironmentOrder {
 				in.ServiceEnvironments = append(in.ServiceEnvironments, aws.ToString(order.ServiceEnvironment))
 			}
@@ -70,9 +71,11 @@ func (q *queue) obstacle() *job.Cause {
 	enabled := func(e types.ServiceEnvironmentDetail) bool { return e.State == types.ServiceEnvironmentStateEnabled }
 	switch {
 	case q.JobQueueType != types.JobQueueTypeSagemakerTraining:
-		cause.Message, cause.Fix = fmt.Sprintf("queue %s is of type %s", q.name, q.JobQueueType), "use a queue of type SAGEMAKER_TRAINING"
+		cause.Message = fmt.Sprintf("queue %s is of type %s", q.name, q.JobQueueType)
+		cause.Fix = "use a queue of type SAGEMAKER_TRAINING"
 	case q.Status == types.JQStatusInvalid:
-		cause.Message, cause.Fix = fmt.Sprintf("queue %s is invalid: %s", q.name, aws.ToString(q.StatusReason)), "repair it in the Batch console, or use another queue"
+		cause.Message = fmt.Sprintf("queue %s is invalid: %s", q.name, aws.ToString(q.StatusReason))
+		cause.Fix = "repair it in the Batch console, or use another queue"
 	case !slices.ContainsFunc(q.environments, enabled):
 		cause.Message = fmt.Sprintf("queue %s has no service environment that is enabled", q.name)
 		cause.Fix = "run `aws batch update-service-environment --state ENABLED --service-environment NAME`"

@@ -36,7 +36,8 @@ func (d *batchDriver) Render(_ context.Context, req *driver.Request) (driver.Sub
 	if err != nil {
 		return nil, err
 	}
-	if s.places, err = d.openStorage(s3.Options{}); err != nil {
+	s.places, err = d.openStorage(s3.Options{})
+	if err != nil {
 		return nil, err
 	}
 	if s.manifest.Native {
@@ -63,7 +64,8 @@ func (s *submission) checkSettings() error {
 			missing = append(missing, what)
 		}
 	}
-	spec, settings := &s.manifest.Spec, s.driver.settings
+	spec := &s.manifest.Spec
+	settings := s.driver.settings
 	need(spec.Queue == "", needQueue)
 	need(settings.Storage == "", needStorage)
 	if !s.manifest.Native {
@@ -90,7 +92,8 @@ func (s *submission) addRequest(id string, payload any, payloadTags map[string]s
 	if err := encoder.Encode(payload); err != nil {
 		return err
 	}
-	spec, name := &s.manifest.Spec, s.manifest.batchName(id)
+	spec := &s.manifest.Spec
+	name := s.manifest.batchName(id)
 	token := sha256.Sum256([]byte(name))
 	r := &submitRequest{
 		JobName: name, JobQueue: spec.Queue, Type: string(types.ServiceJobTypeSagemakerTraining),

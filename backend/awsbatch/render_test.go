@@ -28,8 +28,10 @@ func render(spec job.Spec, secrets map[string]string) (s *submission, notices st
 		target:   driver.Target{Name: "aws", Queue: "training", Programs: emptyPrograms{}, Notify: func(text string) { notices += text + "\n" }},
 		settings: settings{Role: testRole, Storage: "s3://bucket/stint"},
 	}
-	if spec.ID = "j1"; spec.Native == nil {
-		spec.Command, spec.Image = job.Args("true"), "image"
+	spec.ID = "j1"
+	if spec.Native == nil {
+		spec.Command = job.Args("true")
+		spec.Image = "image"
 	}
 	rendered, err := d.Render(context.Background(), &driver.Request{Spec: spec, Secrets: secrets, Code: job.Code{Digest: "d1"}})
 	s, _ = rendered.(*submission)

@@ -70,8 +70,10 @@ func (a *account) describe(ctx context.Context, id string) (*serviceJob, error) 
 		IsTerminated: out.IsTerminated, ShareIdentifier: out.ShareIdentifier, QuotaShareName: out.QuotaShareName,
 		CreatedAt: out.CreatedAt, StartedAt: out.StartedAt, StoppedAt: out.StoppedAt,
 	})
-	j.Queue, j.Priority = lastElement(aws.ToString(out.JobQueue)), out.SchedulingPriority
-	j.Tags, j.Payload = out.Tags, aws.ToString(out.ServiceRequestPayload)
+	j.Queue = lastElement(aws.ToString(out.JobQueue))
+	j.Priority = out.SchedulingPriority
+	j.Tags = out.Tags
+	j.Payload = aws.ToString(out.ServiceRequestPayload)
 	if summary := out.PreemptionSummary; summary != nil {
 		j.Preemptions = int(aws.ToInt32(summary.PreemptedAttemptCount))
 		for _, run := range summary.RecentPreemptedAttempts {

@@ -90,7 +90,9 @@ func (m *manifest) status(id string) *job.Status {
 		status.Params = spec.Sweep.Params(trial)
 	}
 	if !m.Native {
-		status.Spec, status.Code, status.GPUs = &spec, new(m.Code), spec.TotalGPUs()
+		status.Spec = &spec
+		status.Code = new(m.Code)
+		status.GPUs = spec.TotalGPUs()
 	}
 	return status
 }
@@ -126,7 +128,8 @@ func (s *subject) statusOf(ctx context.Context, j *serviceJob) (*job.Status, err
 }
 
 func (a *account) addServiceJob(status *job.Status, j *serviceJob) {
-	status.BackendID, status.Share = j.ID, cmp.Or(j.Share, status.Share)
+	status.BackendID = j.ID
+	status.Share = cmp.Or(j.Share, status.Share)
 	if j.Priority != nil {
 		status.Priority = int(*j.Priority)
 	}
@@ -169,19 +172,29 @@ func (a *account) consoleURL(service, page string) string {
 
 // addProgress keeps a job from looking ended while Batch may still run it again, or SageMaker still uploads.
 func addProgress(status *job.Status, j *serviceJob) {
-	status.ExitCode, status.FinishedAt, status.Unpulled = nil, nil, false
+	status.ExitCode = nil
+	status.FinishedAt = nil
+	status.Unpulled = false
 	switch {
 	case j.Status == statusSubmitting:
-		status.State, status.Reason, status.Message = job.Queued, "", "it has not reached Batch yet"
+		status.State = job.Queued
+		status.Reason = ""
+		status.Message = "it has not reached Batch yet"
 	case !j.onInstances():
-		status.State, status.Reason, status.Message = job.Queued, "", j.Reason
+		status.State = job.Queued
+		status.Reason = ""
+		status.Message = j.Reason
 		if j.Status == types.ServiceJobStatusScheduled || strings.HasPrefix(j.Reason, "CAPACITY") {
 			status.Reason = job.ReasonResources
 		}
 	case j.Status == types.ServiceJobStatusStarting && status.State != job.Running, len(status.Attempts) == 0:
-		status.State, status.Reason, status.Message = job.Starting, "", j.Reason
+		status.State = job.Starting
+		status.Reason = ""
+		status.Message = j.Reason
 	case status.State.Final():
-		status.State, status.Reason, status.Message = job.Running, "", "the command has ended, and SageMaker is finishing"
+		status.State = job.Running
+		status.Reason = ""
+		status.Message = "the command has ended, and SageMaker is finishing"
 	}
 }
 
@@ -193,16 +206,21 @@ func addRuns(status *job.Status, j *serviceJob, nodes int) {
 		case current && j.Status == types.ServiceJobStatusStarting:
 			attempt.State = job.Starting
 		case !current:
-			if attempt = outcomeOf(run.Reason); run.Preempted {
+			attempt = outcomeOf(run.Reason)
+			if run.Preempted {
 				attempt.Reason = job.ReasonPreempted
 			}
 		}
-		attempt.Number, attempt.StartedAt, attempt.FinishedAt = i+1, run.StartedAt, run.StoppedAt
+		attempt.Number = i + 1
+		attempt.StartedAt = run.StartedAt
+		attempt.FinishedAt = run.StoppedAt
 		for rank := range nodes {
 			attempt.Replicas = append(attempt.Replicas, job.Replica{Name: hostName(rank), Role: job.RoleWorker, Rank: rank, State: attempt.State, Node: hostName(rank)})
 		}
 		status.Attempts = append(status.Attempts, attempt)
-		status.State, status.Attempt, status.Replicas = attempt.State, attempt.Number, attempt.Replicas
+		status.State = attempt.State
+		status.Attempt = attempt.Number
+		status.Replicas = attempt.Replicas
 		status.StartedAt = cmp.Or(status.StartedAt, run.StartedAt, j.StartedAt)
 	}
 }

@@ -69,11 +69,13 @@ func (s *submission) renderSpec() error {
 	if notice != "" {
 		s.noticef("%s", notice)
 	}
-	if s.agent, err = cloud.FindAgent(s.driver.target.Programs, architecture(instanceType)); err != nil {
+	s.agent, err = cloud.FindAgent(s.driver.target.Programs, architecture(instanceType))
+	if err != nil {
 		return err
 	}
 	s.plan = s.makePlan()
-	limit, batchLimit := s.runtimeLimit(), time.Duration(0)
+	limit := s.runtimeLimit()
+	batchLimit := time.Duration(0)
 	if spec.Timeout > 0 && !s.options.Spot {
 		batchLimit = limit
 	}
@@ -124,7 +126,8 @@ func (s *submission) checkTimeout() {
 }
 
 func (s *submission) trainingJob(id string, role job.Role, instanceType string, limit time.Duration) *trainingJob {
-	spec, options := &s.manifest.Spec, &s.options
+	spec := &s.manifest.Spec
+	options := &s.options
 	t := &trainingJob{
 		TrainingJobName: naming.Label(naming.Slug(spec.Name, 40)+"-"+strings.ReplaceAll(id, ".", "-"), 63),
 		RoleArn:         cmp.Or(options.Role, s.driver.settings.Role),

@@ -95,14 +95,16 @@ func open(target driver.Target) (driver.Driver, error) {
 		c.settings = *given
 	}
 	var err error
-	if c.storage, err = layout.ParseStorage(c.settings.Storage); err != nil {
+	c.storage, err = layout.ParseStorage(c.settings.Storage)
+	if err != nil {
 		return nil, job.Errorf(job.ErrInvalid, "target %q: %w", target.Name, err)
 	}
 	c.api = kube.NewClient(kube.Options{
 		Kubeconfig: c.settings.Kubeconfig, Context: c.settings.Context, Namespace: cmp.Or(target.Namespace, c.settings.Namespace),
 		StateDir: target.StateDir, Logger: c.target.Logger,
 	})
-	c.kueue, c.agents = kueue.NewClient(c.api), agentparts.NewCourier(c.api, target.Programs, target.StateDir)
+	c.kueue = kueue.NewClient(c.api)
+	c.agents = agentparts.NewCourier(c.api, target.Programs, target.StateDir)
 	return c, nil
 }
 

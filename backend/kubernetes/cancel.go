@@ -53,7 +53,8 @@ func (c *cluster) Cancel(ctx context.Context, id, reason string) error {
 	if err := c.markRunningTrials(ctx, v); err != nil {
 		return err
 	}
-	running, pending := v.AgentPods(), v.Where((*view.Member).Pending)
+	running := v.AgentPods()
+	pending := v.Where((*view.Member).Pending)
 	active := v.Where(func(m *view.Member) bool { return m.Agent && m.Active() })
 	if err := parallel.Each(ctx, running, func(ctx context.Context, m *view.Member) error { return c.stopAgent(ctx, v, m, reason) }); err != nil {
 		if ctx.Err() != nil || v.Trial != view.NoTrial {

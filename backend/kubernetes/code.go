@@ -25,7 +25,8 @@ type boundedBuffer struct {
 }
 
 func (b *boundedBuffer) Write(p []byte) (int, error) {
-	if b.full = b.full || len(b.data)+len(p) > b.room; b.full {
+	b.full = b.full || len(b.data)+len(p) > b.room
+	if b.full {
 		return 0, errTooLarge
 	}
 	b.data = append(b.data, p...)

@@ -94,7 +94,8 @@ func (used *census) addPod(pod *corev1.Pod) {
 // collectOrphans removes unused agents and what a submit left when it died, or gives that its owner.
 func (c *cluster) collectOrphans(ctx context.Context, namespace string, used *census) error {
 	return c.eachChild(ctx, namespace, layout.LabelManagedBy+"="+layout.ManagedBy, func(ctx context.Context, path string, child *metav1.PartialObjectMetadata) error {
-		stem, part := child.Labels[layout.LabelSubmission], child.Labels[layout.LabelPart]
+		stem := child.Labels[layout.LabelSubmission]
+		part := child.Labels[layout.LabelPart]
 		switch {
 		case part == layout.PartAgent:
 			if aged(&child.ObjectMeta) && !used.parts[child.Name] && !used.agents[agentparts.NameOf(child.Name)] {

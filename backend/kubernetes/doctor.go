@@ -203,10 +203,12 @@ func (c *cluster) checkGPUs(ctx context.Context) job.Check {
 	} else if err != nil {
 		return checks.Failed("gpus", err, "")
 	}
-	gpus, with := 0, 0
+	gpus := 0
+	with := 0
 	for _, node := range nodes {
 		if n := kube.CountGPUs(node.Status.Allocatable); n > 0 {
-			gpus, with = gpus+n, with+1
+			gpus = gpus + n
+			with = with + 1
 		}
 	}
 	if gpus == 0 {

@@ -27,7 +27,8 @@ func (c *cluster) Explain(ctx context.Context, id string) ([]job.Cause, error) {
 	if err := c.findLingering(ctx, v); err != nil {
 		return nil, err
 	}
-	status, pending := v.Status(), v.Where((*view.Member).Pending)
+	status := v.Status()
+	pending := v.Where((*view.Member).Pending)
 	switch {
 	case status.State.Final():
 		return nil, nil
@@ -77,9 +78,11 @@ func (c *cluster) noPodCause(ctx context.Context, v *view.Job, status *job.Statu
 		message := events[last].Message
 		cause = job.Cause{Reason: causes.PodRefused, Message: message}
 		if strings.Contains(message, "exceeded quota") {
-			cause.Reason, cause.Fix = job.ReasonQuota, "wait for other pods in the namespace to end, or ask for less"
+			cause.Reason = job.ReasonQuota
+			cause.Fix = "wait for other pods in the namespace to end, or ask for less"
 		} else if strings.Contains(message, "violates PodSecurity") {
-			cause.Permanent, cause.Fix = true, "set kubernetes.runAsUser, and drop host mounts and namespaces"
+			cause.Permanent = true
+			cause.Fix = "set kubernetes.runAsUser, and drop host mounts and namespaces"
 		}
 	case v.Progress.State == job.Queued && v.Progress.Message != "":
 		cause = job.Cause{Reason: cmp.Or(v.Progress.Reason, job.ReasonQueued), Message: v.Progress.Message}
@@ -98,7 +101,9 @@ func (c *cluster) pendingCause(ctx context.Context, m *view.Member) (job.Cause, 
 		}
 		nodes, err := c.api.ListNodes(ctx, labels.Set(m.Spec.NodeSelector).String())
 		if lack := causes.TooLargeFor(nodes, &m.Spec); lack != "" {
-			cause.Reason, cause.Permanent, cause.Message = job.ReasonCannotFit, true, "it can never fit on the cluster's present nodes: "+lack
+			cause.Reason = job.ReasonCannotFit
+			cause.Permanent = true
+			cause.Message = "it can never fit on the cluster's present nodes: " + lack
 			cause.Fix = "ask for less on each node and use more --nodes, unless the cluster adds larger nodes on demand"
 		}
 		return *cause, kube.Optional(err)
@@ -110,7 +115,8 @@ func (c *cluster) pendingCause(ctx context.Context, m *view.Member) (job.Cause, 
 	} else if last := len(events) - 1; last >= 0 && tellsOfAWait(&events[last]) {
 		cause.Message = "pod " + m.Name + ": " + events[last].Message
 		if reason := events[last].Reason; reason == "FailedMount" || reason == "FailedAttachVolume" {
-			cause.Reason, cause.Fix = causes.FailedMount, "check the claims, ConfigMaps and Secrets that the job mounts"
+			cause.Reason = causes.FailedMount
+			cause.Fix = "check the claims, ConfigMaps and Secrets that the job mounts"
 		}
 	}
 	return cause, kube.Optional(err)

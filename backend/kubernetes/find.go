@@ -46,7 +46,8 @@ func (c *cluster) find(ctx context.Context, id string) (*view.Job, error) {
 	}
 	kindName, name, qualified := strings.Cut(id, "/")
 	if !qualified {
-		kindName, name = "", id
+		kindName = ""
+		name = id
 	}
 	var hidden error
 	for _, candidate := range slices.Compact([]string{layout.ObjectName(ownID), name}) {

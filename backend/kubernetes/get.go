@@ -48,7 +48,8 @@ func (c *cluster) Get(ctx context.Context, id string) (*job.Status, error) {
 		return nil, err
 	}
 	if p != nil {
-		status.Spec, status.Code = &p.Spec, &p.Code
+		status.Spec = &p.Spec
+		status.Code = &p.Code
 		if v.Trial != view.NoTrial && p.Spec.Sweep != nil {
 			status.Params = p.Spec.Sweep.Params(v.Trial)
 		}
@@ -56,7 +57,8 @@ func (c *cluster) Get(ctx context.Context, id string) (*job.Status, error) {
 	if v.Deleted() {
 		status.Warnings = append(status.Warnings, "the cluster has deleted this job; its logs and files are in "+v.Made.Storage)
 	}
-	status.Events, status.Links = events, c.links(v)
+	status.Events = events
+	status.Links = c.links(v)
 	return status, nil
 }
 

@@ -63,7 +63,10 @@ func (c *cluster) startHelper(ctx context.Context, namespace string, l layout.Lo
 		return nil, nil, err
 	}
 	client := remote.NewClient(c.api.Pipe(m, render.HelperSession(l)...))
-	return client, func() { client.Close(); remove() }, nil
+	return client, func() {
+		client.Close()
+		remove()
+	}, nil
 }
 
 func (c *cluster) awaitHelper(ctx context.Context, namespace, name string) (kube.Pod, error) {

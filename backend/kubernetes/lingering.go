@@ -63,7 +63,8 @@ func errWentWithPod(v *view.Job, what string) error {
 
 // lingerNotice is for a submitter who leaves before the job's files were pulled.
 func lingerNotice(r *render.Job) string {
-	id, limit := r.Spec.ID, r.Plan.Site.Linger
+	id := r.Spec.ID
+	limit := r.Plan.Site.Linger
 	notice := fmt.Sprintf("the target has no storage, so once %s has ended its pod keeps its files, and its GPUs, ", id)
 	if r.Spec.Sweep != nil {
 		notice = fmt.Sprintf("the target has no storage, so each trial of %s that ends keeps its files in its pod, and its GPUs from the next trial, ", id)

@@ -53,7 +53,8 @@ func (r *logReader) emit(chunk driver.LogChunk) error {
 	r.found = true
 	chunk.Offset += r.base
 	if end := chunk.Offset + int64(len(chunk.Data)); end > r.req.Offset {
-		if r.req.Offset = end; !r.yield(chunk, nil) {
+		r.req.Offset = end
+		if !r.yield(chunk, nil) {
 			return errStopped
 		}
 	}
@@ -70,7 +71,8 @@ func (r *logReader) read(ctx context.Context) error {
 			if err != nil {
 				return err
 			}
-			if v, m = seen, r.nextPod(seen, tried); m != nil || !r.req.Follow || r.attemptOver(v) {
+			v, m = seen, r.nextPod(seen, tried)
+			if m != nil || !r.req.Follow || r.attemptOver(v) {
 				break
 			}
 		}
@@ -132,7 +134,8 @@ func (r *logReader) nextPod(v *view.Job, tried map[types.UID]bool) *view.Member 
 	}
 	e, ended := v.EraOf(r.req.Attempt)
 	for _, m := range v.Members {
-		last, end := m.LastRecord(), m.State().Terminated
+		last := m.LastRecord()
+		end := m.State().Terminated
 		switch {
 		case m.Replica != r.req.Replica || !m.Agent || m.Gone || !m.Started() || tried[m.UID]:
 		case m.IsChief() && e.Pod != "" && m.UID != e.Pod:
@@ -176,7 +179,8 @@ func (r *logReader) readLines(ctx context.Context, m *view.Member, follow bool) 
 		if err == nil {
 			err = r.emit(driver.LogChunk{Offset: offset, Time: line.Time, Data: []byte(line.Text)})
 		}
-		if offset += int64(len(line.Text)); err != nil {
+		offset += int64(len(line.Text))
+		if err != nil {
 			return err
 		}
 	}
@@ -185,7 +189,8 @@ func (r *logReader) readLines(ctx context.Context, m *view.Member, follow bool) 
 
 func (r *logReader) readFramed(ctx context.Context, v *view.Job, m *view.Member) error {
 	e, _ := v.EraOf(r.req.Attempt)
-	attempt, seen := r.req.Attempt-e.Base, false
+	attempt := r.req.Attempt - e.Base
+	seen := false
 	if m.Running() && r.cluster.rotated(ctx, m) {
 		if err := r.readPodTree(ctx, v, m, attempt); r.done || r.found && err != nil {
 			return err
@@ -255,7 +260,8 @@ func (r *logReader) readFramed(ctx context.Context, v *view.Job, m *view.Member)
 func (r *logReader) endPod(v *view.Job, m *view.Member, size int64) error {
 	err := r.emit(driver.LogChunk{Offset: size})
 	r.left = v.Made.Nodes.Elastic() && !m.IsChief()
-	if r.done = !r.left; v.Made.Storage == "" {
+	r.done = !r.left
+	if v.Made.Storage == "" {
 		r.base += size
 	}
 	return err
@@ -334,7 +340,8 @@ func (r *logReader) readStore(ctx context.Context, store storage.Store, attempt 
 		return err
 	}
 	req := r.req
-	req.Attempt, req.Follow = attempt, follow
+	req.Attempt = attempt
+	req.Follow = follow
 	if req.Offset > 0 {
 		req.Offset = max(req.Offset-r.base, 0)
 	}
@@ -346,7 +353,8 @@ func (r *logReader) readStore(ctx context.Context, store storage.Store, attempt 
 			return err
 		}
 	}
-	r.found, r.done = true, true
+	r.found = true
+	r.done = true
 	return nil
 }
 

@@ -44,12 +44,14 @@ func (c *cluster) renderNative(ctx context.Context, req *driver.Request) (driver
 	var main *native.Object
 	for i, o := range objects {
 		var k kinds.Kind
-		if resources[i], k, err = c.identify(ctx, o); err != nil {
+		resources[i], k, err = c.identify(ctx, o)
+		if err != nil {
 			return nil, err
 		} else if k != nil && main != nil {
 			return nil, o.Errorf(job.ErrInvalid, "this is a second job, after that at %s: give each a file of its own", main.Where)
 		} else if k != nil {
-			main, s.kind = o, k
+			main = o
+			s.kind = k
 		}
 	}
 	if main == nil {
@@ -71,7 +73,8 @@ func (c *cluster) renderNative(ctx context.Context, req *driver.Request) (driver
 			continue
 		}
 		// A claim holds what the job wrote, so it outlives the job, and serves the next run of the file.
-		if m.Unowned = m.Resource == kube.Claims; m.Unowned {
+		m.Unowned = m.Resource == kube.Claims
+		if m.Unowned {
 			if c.madeClaim(ctx, s.namespace, o.GetName()) {
 				c.target.Notify("the claim " + o.GetName() + " is there from an earlier job, and is used as it is")
 				continue
@@ -142,7 +145,10 @@ func applyToNative(spec job.Spec, main *native.Object, k kinds.Kind) error {
 	main.SetLabels(labels)
 
 	source := spec.Native.Source
-	spec.ID, spec.Name, spec.Labels, spec.Queue = "", "", nil, ""
+	spec.ID = ""
+	spec.Name = ""
+	spec.Labels = nil
+	spec.Queue = ""
 	var others map[string]json.RawMessage
 	text, _ := json.Marshal(spec) // plain data
 	if err := json.Unmarshal(text, &others); err != nil || len(others) == 0 {

@@ -53,14 +53,18 @@ func (c *cluster) Render(ctx context.Context, req *driver.Request) (driver.Submi
 		err := c.consultCluster(groupCtx, k, &bare)
 		if req.DryRun && k == kinds.Default && (errors.Is(err, kube.ErrNoCluster) || errors.Is(err, job.ErrUnavailable)) {
 			c.target.Notify("this dry run was not checked against the cluster: " + err.Error())
-			online, err = false, nil
+			online = false
+			err = nil
 		}
 		return err
 	})
 	if err := group.Wait(); err != nil {
 		return nil, err
 	}
-	r.Resource, r.Queue, r.PriorityClass, r.Restricted = bare.Resource, bare.Queue, bare.PriorityClass, bare.Restricted
+	r.Resource = bare.Resource
+	r.Queue = bare.Queue
+	r.PriorityClass = bare.PriorityClass
+	r.Restricted = bare.Restricted
 	r.Suspended = r.Spec.Hold && r.Queue == ""
 
 	body, err := k.Render(r)
@@ -113,7 +117,8 @@ func (c *cluster) consultCluster(ctx context.Context, k kinds.Kind, r *render.Jo
 	probe := *r
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() (err error) {
-		if r.Resource, err = kinds.ResourceOf(ctx, c.api, k); err != nil {
+		r.Resource, err = kinds.ResourceOf(ctx, c.api, k)
+		if err != nil {
 			return err
 		}
 		if k.Info().OwnQueues {

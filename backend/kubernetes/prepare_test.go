@@ -88,7 +88,10 @@ func TestWhatCannotBeHonouredIsRefused(t *testing.T) {
 		`unknown field "nodeSelecter"`:        withOptions(job.Kubernetes{PodPatch: kube.Fields{"spec": kube.Fields{"nodeSelecter": kube.Fields{"a": "b"}}}}),
 		`must keep the container "main" `:     withOptions(job.Kubernetes{PodPatch: kube.Fields{"spec": kube.Fields{"containers": []any{kube.Fields{"name": "main", "command": []any{"x"}}}}}}),
 		"add --no-results":                    func(r *driver.Request) { r.Attached = false },
-		"stint retry --follow":                func(r *driver.Request) { r.Attached, r.RetryOf = false, "old" },
+		"stint retry --follow": func(r *driver.Request) {
+			r.Attached = false
+			r.RetryOf = "old"
+		},
 		"more than 4MiB": func(r *driver.Request) {
 			r.Bundles = []driver.Bundle{{Digest: "d", Pack: func(_ context.Context, w io.Writer) error {
 				_, err := io.Copy(w, bytes.NewReader(make([]byte, maxInline+1)))

@@ -28,7 +28,8 @@ func (c *cluster) session(key string, open func() (storage.Store, func(), error)
 	c.mu.Lock()
 	s := c.sessions[key]
 	if s == nil {
-		if s = new(session); c.sessions == nil {
+		s = new(session)
+		if c.sessions == nil {
 			c.sessions = map[string]*session{}
 		}
 		c.sessions[key] = s
@@ -51,7 +52,8 @@ func (s *session) end() {
 	if s.close != nil {
 		s.close()
 	}
-	s.store, s.close = nil, nil
+	s.store = nil
+	s.close = nil
 }
 
 func (c *cluster) Close() error {

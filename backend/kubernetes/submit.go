@@ -75,7 +75,8 @@ func (s *submission) Submit(ctx context.Context) (*job.Status, error) {
 	}
 	status := v.Status()
 	if r := s.rendering; r != nil {
-		status.Spec, status.Code = r.Spec, &r.Request.Code
+		status.Spec = r.Spec
+		status.Code = &r.Request.Code
 		if r.Plan.Site.Attached {
 			s.cluster.attached.Store(status.ID, true)
 		}
@@ -95,7 +96,8 @@ func (s *submission) explain(err error) error {
 
 // create makes the children first, so that no pod waits for a volume, and gives them their owner last.
 func (s *submission) create(ctx context.Context) (*kinds.Object, error) {
-	c, r := s.cluster, s.rendering
+	c := s.cluster
+	r := s.rendering
 	group, groupCtx := errgroup.WithContext(ctx)
 	group.SetLimit(parallel.Limit)
 	if r != nil {
@@ -106,7 +108,10 @@ func (s *submission) create(ctx context.Context) (*kinds.Object, error) {
 		group.Go(func() error { return s.upload(groupCtx) })
 	}
 	for _, child := range s.children {
-		group.Go(func() error { _, err := s.createOnce(groupCtx, child); return err })
+		group.Go(func() error {
+			_, err := s.createOnce(groupCtx, child)
+			return err
+		})
 	}
 	if err := group.Wait(); err != nil {
 		return nil, err
@@ -126,7 +131,10 @@ func (s *submission) create(ctx context.Context) (*kinds.Object, error) {
 	for _, dependent := range s.dependents {
 		// One that was left with no owner would run unseen.
 		dependent.Body.(metav1.Object).SetOwnerReferences([]metav1.OwnerReference{o.OwnerReference()})
-		group.Go(func() error { _, err := s.createOnce(groupCtx, dependent); return err })
+		group.Go(func() error {
+			_, err := s.createOnce(groupCtx, dependent)
+			return err
+		})
 	}
 	if r != nil && c.storage.URI != "" {
 		group.Go(func() error {
@@ -209,7 +217,8 @@ func (s *submission) undo(ctx context.Context) {
 // checkIDIsFree looks where the server's own check does not: at other kinds,
 // and at storage, which may still hold a job that the cluster has deleted.
 func (s *submission) checkIDIsFree(ctx context.Context) error {
-	c, r := s.cluster, s.rendering
+	c := s.cluster
+	r := s.rendering
 	if isRandomID(r.Spec.ID) {
 		return nil
 	}
@@ -242,7 +251,8 @@ func isRandomID(id string) bool {
 }
 
 func (s *submission) upload(ctx context.Context) error {
-	c, r := s.cluster, s.rendering
+	c := s.cluster
+	r := s.rendering
 	if len(r.Uploads) == 0 {
 		return nil
 	}

@@ -37,7 +37,8 @@ func (c *cluster) Telemetry(ctx context.Context, id string) ([]job.Telemetry, er
 		return nil, err
 	}
 	all := make([]job.Telemetry, len(running))
-	noUsage, noGPUs := map[string]*job.Telemetry{}, map[string]*job.Telemetry{}
+	noUsage := map[string]*job.Telemetry{}
+	noGPUs := map[string]*job.Telemetry{}
 	for i, m := range running {
 		all[i].Replica = m.Replica
 		if at := slices.IndexFunc(sampled, func(t job.Telemetry) bool { return t.Replica == m.Replica }); at >= 0 {

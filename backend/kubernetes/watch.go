@@ -59,10 +59,12 @@ func (c *cluster) conclude(ctx context.Context, v *view.Job) (*job.Status, error
 	if err != nil {
 		return nil, err
 	}
-	fresh.Logged, fresh.Stored = map[types.UID][]jobdir.Record{}, v.Stored
+	fresh.Logged = map[types.UID][]jobdir.Record{}
+	fresh.Stored = v.Stored
 	for _, m := range slices.Backward(v.Members) {
 		if !fresh.AnyPod(func(other *view.Member) bool { return other.UID == m.UID }) && v.Made != nil {
-			m.Gone, fresh.Logged[m.UID] = true, v.Logged[m.UID]
+			m.Gone = true
+			fresh.Logged[m.UID] = v.Logged[m.UID]
 			fresh.Members = slices.Insert(fresh.Members, 0, m)
 		}
 	}
@@ -98,7 +100,8 @@ func (c *cluster) observe(ctx context.Context, id string, records bool) iter.Seq
 			var last *view.Job
 			for v, err := range c.observeObject(ctx, id, records) {
 				// A job with storage goes on as its receipt.
-				if again = errors.Is(err, errDeleted) && last.Storage().URI != "" && !last.Deleted(); again {
+				again = errors.Is(err, errDeleted) && last.Storage().URI != "" && !last.Deleted()
+				if again {
 					break
 				}
 				if !yield(v, err) {
@@ -271,6 +274,7 @@ func (o *observer) view(trial int) (*view.Job, error) {
 	for _, m := range v.Members {
 		m.Gone = o.gone[m.UID]
 	}
-	v.Workload, v.Logged = o.workload, maps.Clone(o.logged)
+	v.Workload = o.workload
+	v.Logged = maps.Clone(o.logged)
 	return v, nil
 }

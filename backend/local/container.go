@@ -44,7 +44,8 @@ func tryContainer(ctx context.Context, program string) error {
 	// Unlike `info`, it is quick, and it still has to reach the engine.
 	cmd := exec.CommandContext(ctx, path, "version")
 	var stderr bytes.Buffer
-	cmd.Stderr, cmd.WaitDelay = &stderr, time.Second
+	cmd.Stderr = &stderr
+	cmd.WaitDelay = time.Second
 	if err := cmd.Run(); err != nil {
 		words, _, _ := strings.Cut(strings.TrimSpace(stderr.String()), "\n")
 		return fmt.Errorf("%s does not work (%s)", program, cmp.Or(words, err.Error()))

@@ -62,7 +62,8 @@ func (d *localDriver) checkStorage() job.Check {
 	case disk.Network != "":
 		check.Message = fmt.Sprintf("%s is on %s, where the job database could be damaged", d.folder, disk.Network)
 	case disk.Free < lowDisk:
-		check.Level, check.Message = job.CheckWarning, fmt.Sprintf("%s has only %s free", d.folder, size(disk.Free))
+		check.Level = job.CheckWarning
+		check.Message = fmt.Sprintf("%s has only %s free", d.folder, size(disk.Free))
 		check.Fix = "run `stint prune`, or set stateDir in config.yaml to a larger disk"
 	default:
 		return checks.Passed("storage", "%s has %s free", d.folder, size(disk.Free))
@@ -132,6 +133,7 @@ func shareGPUs(tx *ledger.Tx, m *machine.Machine) error {
 	if err != nil || stored.SMI == m.SMI && reflect.DeepEqual(stored.Found, m.Found) {
 		return err
 	}
-	stored.SMI, stored.Found = m.SMI, m.Found
+	stored.SMI = m.SMI
+	stored.Found = m.Found
 	return tx.SetMachine(stored)
 }

@@ -16,7 +16,8 @@ func (d *localDriver) Explain(ctx context.Context, id string) ([]job.Cause, erro
 	var e, root *ledger.Entry
 	var causes []job.Cause
 	err := d.viewJob(ctx, id, func(tx *ledger.Tx, found *ledger.Entry) (err error) {
-		if e, causes = found, nil; !e.Waiting() {
+		e, causes = found, nil
+		if !e.Waiting() {
 			return nil
 		}
 		if root, err = tx.Get(e.Root()); err != nil {
@@ -32,7 +33,8 @@ func (d *localDriver) Explain(ctx context.Context, id string) ([]job.Cause, erro
 			}
 			cause := job.Cause{Reason: job.ReasonDependency, Message: fmt.Sprintf("it runs after %s, which is %s", other.ID, other.State)}
 			if other.State == job.Held {
-				cause.Fix, cause.Permanent = "stint release "+other.ID, true
+				cause.Fix = "stint release " + other.ID
+				cause.Permanent = true
 			}
 			causes = append(causes, cause)
 		}
@@ -68,27 +70,34 @@ func (s *survey) cause(w policy.Wait, waiting int) job.Cause {
 	cause := job.Cause{Position: w.Position, Message: shortage(s.state, j, w.Obstacle)}
 	switch w.Obstacle {
 	case policy.Slots:
-		cause.Reason, cause.Fix = "Slots", "wait, or raise the target's slots"
+		cause.Reason = "Slots"
+		cause.Fix = "wait, or raise the target's slots"
 	case policy.GPUs, policy.CPUs, policy.Memory:
 		cause.Reason = job.ReasonResources
 		if w.Obstacle == policy.GPUs && len(s.others) > 0 {
 			cause.Message += "; " + s.otherPrograms()
 		}
 	case policy.QueueSlots, policy.QueueGPUs:
-		cause.Reason, cause.Fix = job.ReasonQuota, "wait, or raise the queue's cap in the target's settings"
+		cause.Reason = job.ReasonQuota
+		cause.Fix = "wait, or raise the queue's cap in the target's settings"
 	case policy.GroupLimit:
-		cause.Reason, cause.Message = job.ReasonMaxParallel, fmt.Sprintf("sweep %s runs at most %s at once", j.Group, count(j.GroupLimit, "trial"))
+		cause.Reason = job.ReasonMaxParallel
+		cause.Message = fmt.Sprintf("sweep %s runs at most %s at once", j.Group, count(j.GroupLimit, "trial"))
 	case policy.Reserved:
-		cause.Reason, cause.Message = "Reserved", fmt.Sprintf("what is free is kept for %s, which is ahead and needs more", w.Behind.ID)
+		cause.Reason = "Reserved"
+		cause.Message = fmt.Sprintf("what is free is kept for %s, which is ahead and needs more", w.Behind.ID)
 		cause.Fix = "wait, or raise this job's priority; a job whose --timeout ends it in time may also go first"
 	case policy.Stopping:
 		cause.Reason = "Preempting"
 		cause.Message = "waiting for the end of the grace period of " + holders(s.state, func(r policy.Running) bool { return r.Stopping })
 	case policy.Foreign:
-		cause.Reason, cause.Message = "GPUsBusy", count(j.GPUCount(), "GPU")+" asked; "+s.otherPrograms()
+		cause.Reason = "GPUsBusy"
+		cause.Message = count(j.GPUCount(), "GPU") + " asked; " + s.otherPrograms()
 		cause.Fix = "wait for those programs, or end them"
 	case policy.TooLarge:
-		cause.Reason, cause.Message, cause.Permanent = job.ReasonCannotFit, tooLarge(&s.state.Config, j), true
+		cause.Reason = job.ReasonCannotFit
+		cause.Message = tooLarge(&s.state.Config, j)
+		cause.Permanent = true
 		cause.Fix = "the target has shrunk since the submit: restore its settings, or cancel the job"
 		return cause
 	}
@@ -124,9 +133,11 @@ func shortage(state *policy.State, j *policy.Job, obstacle policy.Obstacle) stri
 	var milliCPUs, memory int64
 	var inQueue policy.Queue
 	for _, r := range state.Running {
-		milliCPUs, memory = milliCPUs+r.MilliCPUs, memory+r.Memory
+		milliCPUs = milliCPUs + r.MilliCPUs
+		memory = memory + r.Memory
 		if r.Queue == j.Queue {
-			inQueue.Slots, inQueue.GPUs = inQueue.Slots+1, inQueue.GPUs+r.GPUCount()
+			inQueue.Slots = inQueue.Slots + 1
+			inQueue.GPUs = inQueue.GPUs + r.GPUCount()
 		}
 	}
 	heldBy := func(holds func(policy.Running) bool) string { return ", held by " + holders(state, holds) }

@@ -25,7 +25,8 @@ var (
 // planIsolation decides which of the ignored folders that the job gets are too
 // large to copy, and refuses the job if nothing else can keep it from changing them.
 func (s *submission) planIsolation(ctx context.Context) (err error) {
-	if s.plan.Large, err = s.exceeding(ctx, quickCopy); err != nil || len(s.plan.Large) == 0 {
+	s.plan.Large, err = s.exceeding(ctx, quickCopy)
+	if err != nil || len(s.plan.Large) == 0 {
 		return err
 	}
 	var overlayErr error
@@ -35,7 +36,8 @@ func (s *submission) planIsolation(ctx context.Context) (err error) {
 			return nil
 		}
 	}
-	if s.plan.Large, err = s.exceeding(ctx, largestCopy); err != nil || len(s.plan.Large) == 0 || !needsOverlay {
+	s.plan.Large, err = s.exceeding(ctx, largestCopy)
+	if err != nil || len(s.plan.Large) == 0 || !needsOverlay {
 		return err
 	}
 	return job.Errorf(job.ErrInvalid,

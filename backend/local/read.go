@@ -40,7 +40,9 @@ func (d *localDriver) status(ctx context.Context, e *ledger.Entry) *job.Status {
 	jobdir.AddMetrics(&status, records)
 	attempt := jobdir.Fold(nil, e.Attempt, records, false)
 	attempt.Replicas = e.WithDevices(attempt.Replicas)
-	status.State, status.Replicas, status.Attempts = attempt.State, attempt.Replicas, append(slices.Clip(e.Attempts), attempt)
+	status.State = attempt.State
+	status.Replicas = attempt.Replicas
+	status.Attempts = append(slices.Clip(e.Attempts), attempt)
 	status.StartedAt = cmp.Or(status.StartedAt, attempt.StartedAt)
 	if e.Stop != nil {
 		status.Message = "stopping: " + cmp.Or(e.Stop.Message, string(e.Stop.Reason))
@@ -58,7 +60,8 @@ func (d *localDriver) Get(ctx context.Context, id string) (status *job.Status, e
 		} else if err != nil {
 			return err
 		}
-		status.Spec, status.Code = &p.Spec, &p.Code
+		status.Spec = &p.Spec
+		status.Code = &p.Code
 		return nil
 	})
 	return status, err
@@ -69,7 +72,8 @@ func (d *localDriver) List(ctx context.Context, filter job.Filter) (list []job.S
 		list = nil
 		return tx.Select(filter, func(e *ledger.Entry) bool {
 			if status := d.status(ctx, e); filter.Matches(status) {
-				status.Attempts, status.Events = nil, nil
+				status.Attempts = nil
+				status.Events = nil
 				list = append(list, *status)
 			}
 			return ctx.Err() == nil && (filter.Limit <= 0 || filter.TrialsOf != "" || len(list) < filter.Limit)

@@ -50,7 +50,8 @@ func (d *localDriver) Render(ctx context.Context, req *driver.Request) (driver.S
 	}
 	if slices.ContainsFunc(spec.ResolvedRoles(), func(r job.Role) bool { return r.Image != "" }) {
 		var err error
-		if s.plan.Site.Container, err = d.findContainer(ctx); err != nil {
+		s.plan.Site.Container, err = d.findContainer(ctx)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -82,7 +83,8 @@ func (s *submission) Preview() driver.Preview {
 func (s *submission) size(ctx context.Context) error {
 	spec := &s.req.Spec
 	roles := spec.ResolvedRoles()
-	count, asksGPUs := max(spec.Nodes.Max-spec.Nodes.Min, 0), false
+	count := max(spec.Nodes.Max-spec.Nodes.Min, 0)
+	asksGPUs := false
 	for _, role := range roles {
 		count += min(role.Count, maxReplicas+1)
 		asksGPUs = asksGPUs || role.Resources.GPUs > 0
@@ -110,7 +112,9 @@ func (s *submission) size(ctx context.Context) error {
 			}
 			replica.GPUs = policy.Want{Count: min(size.GPUs, 1<<20), From: from}
 		}
-		s.demand.Replicas, s.gpus, disk = append(s.demand.Replicas, replica), s.gpus+replica.GPUs.Count, disk+size.Disk
+		s.demand.Replicas = append(s.demand.Replicas, replica)
+		s.gpus = s.gpus + replica.GPUs.Count
+		disk = disk + size.Disk
 	}
 	if spec.Timeout > 0 {
 		s.demand.Limit = max(spec.Timeout.Std()+spec.GracePeriod(), 0)
@@ -177,7 +181,8 @@ func (d *localDriver) findGPUs(ctx context.Context, m *machine.Machine) error {
 	}
 	found, err := machine.ListGPUs(ctx, smi)
 	if err == nil {
-		m.SMI, m.Found = smi, found
+		m.SMI = smi
+		m.Found = found
 	}
 	return err
 }

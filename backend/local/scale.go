@@ -79,7 +79,8 @@ func resize(tx *ledger.Tx, e *ledger.Entry, workers int, foreign policy.Devices)
 		slot, _ := p.Spec.Slot(len(founders) + extra)
 		switch present := slices.ContainsFunc(e.Run.Agents, func(a ledger.Agent) bool { return a.Rank == slot.Rank && !a.Ended }); {
 		case !present:
-			worker.Name, worker.Rank = slot.Name(), slot.Rank
+			worker.Name = slot.Name()
+			worker.Rank = slot.Rank
 			missing = append(missing, worker)
 		case slot.Index >= cmp.Or(e.Run.Workers, nodes.Min):
 			return errStillLeaving

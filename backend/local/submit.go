@@ -70,7 +70,8 @@ func (s *submission) submit(ctx context.Context) (*job.Status, error) {
 		s.wake(ctx, l)
 	}
 	status := s.status(ctx, e)
-	status.Spec, status.Code = &s.plan.Spec, &s.plan.Code
+	status.Spec = &s.plan.Spec
+	status.Code = &s.plan.Code
 	return status, nil
 }
 
@@ -80,7 +81,8 @@ func (s *submission) mentionGPUs(ctx context.Context, l *ledger.Ledger) {
 	if smi, err := exec.LookPath("nvidia-smi"); err == nil && m.Settings.GPUs == nil {
 		_ = l.View(ctx, func(tx *ledger.Tx) error { // without it, nvidia-smi is asked
 			stored, err := tx.Machine()
-			m.SMI, m.Found = stored.SMI, stored.Found
+			m.SMI = stored.SMI
+			m.Found = stored.Found
 			return err
 		})
 		if m.SMI == "" {
@@ -132,7 +134,8 @@ func (s *submission) record(ctx context.Context, tx *ledger.Tx, launch ledger.La
 		return nil, err
 	}
 	for i := range trials {
-		trial.ID, trial.Params = job.TrialID(spec.ID, i), spec.Sweep.Params(i)
+		trial.ID = job.TrialID(spec.ID, i)
+		trial.Params = spec.Sweep.Params(i)
 		if err := tx.Insert(&trial); err != nil {
 			return nil, err
 		}

@@ -33,10 +33,12 @@ func (d *localDriver) survey(ctx context.Context, withGPUs bool) (*survey, error
 	s := &survey{machine: machine.Machine{Settings: d.settings}}
 	s.state = &policy.State{Config: s.machine.Config(), Now: time.Now()}
 	err := d.view(ctx, func(tx *ledger.Tx) (err error) {
-		if s.entries, err = tx.Live(); err != nil {
+		s.entries, err = tx.Live()
+		if err != nil {
 			return err
 		}
-		if s.machine, s.state, err = tx.PolicyState(); err == nil {
+		s.machine, s.state, err = tx.PolicyState()
+		if err == nil {
 			tx.Enlist(s.state, s.entries)
 		}
 		return err
@@ -127,7 +129,8 @@ func (d *localDriver) Queues(ctx context.Context) ([]job.Queue, error) {
 	if err != nil {
 		return nil, err
 	}
-	queues, shares := map[string]*tally{machine.Default: {}}, map[string]*tally{}
+	queues := map[string]*tally{machine.Default: {}}
+	shares := map[string]*tally{}
 	in := func(tallies map[string]*tally, name string) *tally {
 		if tallies[name] == nil {
 			tallies[name] = &tally{}
@@ -154,12 +157,14 @@ func (d *localDriver) Queues(ctx context.Context) ([]job.Queue, error) {
 	if len(shares) == 1 && shares[machine.Default] != nil && len(s.state.Shares) == 0 {
 		return list, nil
 	}
-	use, total := s.state.RecentUse(), 0.0
+	use := s.state.RecentUse()
+	total := 0.0
 	for _, seconds := range use {
 		total += seconds
 	}
 	for _, name := range slices.Sorted(maps.Keys(shares)) {
-		t, share := shares[name], s.state.Shares[name]
+		t := shares[name]
+		share := s.state.Shares[name]
 		row := job.Queue{Name: "*", Share: name, Running: t.running, Waiting: t.waiting, Quotas: []job.Quota{{Resource: "gpus", Used: float64(t.gpus)}}}
 		row.Note = fmt.Sprintf("weight %g, %.0f%% of recent use", cmp.Or(share.Weight, 1), 100*use[name]/cmp.Or(total, 1))
 		if share.Quota > 0 {
@@ -174,7 +179,8 @@ func (d *localDriver) Queues(ctx context.Context) ([]job.Queue, error) {
 }
 
 func (s *survey) queueRow(name string, t *tally) job.Queue {
-	c, limit := &s.state.Config, s.state.Queues[name]
+	c := &s.state.Config
+	limit := s.state.Queues[name]
 	row := job.Queue{Name: name, Running: t.running, Waiting: t.waiting}
 	if gpus := c.GPUs.Len(); gpus > 0 {
 		row.Quotas = append(row.Quotas, quota("gpus", t.gpus, min(cmp.Or(limit.GPUs, gpus), gpus)))

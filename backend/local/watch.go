@@ -64,7 +64,9 @@ func (w *watcher) stopStarting() {
 	if w.cancelStarting != nil {
 		w.cancelStarting()
 	}
-	w.startingDir, w.starting, w.cancelStarting = "", nil, nil
+	w.startingDir = ""
+	w.starting = nil
+	w.cancelStarting = nil
 }
 
 // await returns at once when it begins to watch something, which may have changed just before.
@@ -81,7 +83,8 @@ func (w *watcher) await(ctx context.Context, status *job.Status) (err error) {
 	if dir != w.startingDir {
 		if w.stopStarting(); dir != "" {
 			ctx, cancel := context.WithCancel(ctx)
-			w.startingDir, w.cancelStarting = dir, cancel
+			w.startingDir = dir
+			w.cancelStarting = cancel
 			w.starting, err = w.tree.Changes(ctx, dir)
 			return err
 		}
@@ -89,7 +92,8 @@ func (w *watcher) await(ctx context.Context, status *job.Status) (err error) {
 
 	if w.looks++; w.looks > watchBurst {
 		time.Sleep(time.Until(w.windowStart.Add(watchWindow)))
-		w.windowStart, w.looks = time.Now(), 0
+		w.windowStart = time.Now()
+		w.looks = 0
 	}
 	select {
 	case <-ctx.Done():

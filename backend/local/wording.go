@@ -21,9 +21,11 @@ func cores(milliCPUs int64) string { return strconv.FormatFloat(float64(milliCPU
 
 // size rounds to a tenth of its unit.
 func size(bytes int64) string {
-	unit, name := job.MiB, "Mi"
+	unit := job.MiB
+	name := "Mi"
 	if bytes >= int64(job.GiB) {
-		unit, name = job.GiB, "Gi"
+		unit = job.GiB
+		name = "Gi"
 	}
 	return strconv.FormatFloat(math.Round(float64(bytes)/float64(unit)*10)/10, 'f', -1, 64) + name
 }

@@ -74,7 +74,8 @@ func (b *bucket) list(ctx context.Context, dir, delimiter string) (files []stora
 		for _, folder := range page.Prefixes {
 			folders = append(folders, strings.TrimSuffix(strings.TrimPrefix(folder, prefix), "/"))
 		}
-		if request.Start = page.NextStartWith; deref(request.Start) == "" {
+		request.Start = page.NextStartWith
+		if deref(request.Start) == "" {
 			return files, folders, nil
 		}
 	}

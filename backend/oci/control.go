@@ -14,7 +14,8 @@ import (
 
 func (d *cloudDriver) Cancel(ctx context.Context, id, reason string) error {
 	runs, err := d.runsNamedBy(ctx, id)
-	if runs = slices.DeleteFunc(runs, run.ended); err != nil || len(runs) == 0 {
+	runs = slices.DeleteFunc(runs, run.ended)
+	if err != nil || len(runs) == 0 {
 		return err
 	}
 	if job.ValidID(id) {

@@ -59,7 +59,8 @@ func (d *cloudDriver) checkShapes(ctx context.Context, api *services) (summary s
 	if d.settings.Compartment == "" {
 		return "", nil
 	}
-	total, gpus := 0, []string{}
+	total := 0
+	gpus := []string{}
 	request := datascience.ListJobShapesRequest{CompartmentId: &d.settings.Compartment, Limit: new(pageSize)}
 	for more := true; more; more = deref(request.Page) != "" {
 		page, err := call(ctx, api, "ListJobShapes", api.science.ListJobShapes, request)

@@ -82,7 +82,8 @@ func TestRunsAndJobsByOCID(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t)
 	definition := f.foreignJob()
-	first, _ := f.foreignRun(definition), f.foreignRun(definition)
+	first := f.foreignRun(definition)
+	_ = f.foreignRun(definition)
 	must(t, f.Cancel(t.Context(), first, ""))
 	if run, whole := f.get(first), f.get(definition); run.State != job.Cancelled || !run.Foreign || whole.State != job.Queued {
 		t.Errorf("the run is %+v, and the job %+v", run, whole)

@@ -66,7 +66,8 @@ func (r *rendering) runWithoutAgent() (driver.Submission, error) {
 		}
 		words = append(words, arg)
 	}
-	arguments, envLength := cmp.Or(spec.Command.Script, strings.Join(words, " ")), 0
+	arguments := cmp.Or(spec.Command.Script, strings.Join(words, " "))
+	envLength := 0
 	for name, value := range spec.Env {
 		envLength += utf8.RuneCountInString(name + value)
 	}
@@ -93,9 +94,13 @@ func (r *rendering) runAgain(ctx context.Context, id string) (driver.Submission,
 	} else if err != nil {
 		return nil, err
 	}
-	asked, spec := r.req.Spec, first.Spec
-	spec.ID, spec.Labels, spec.Timeout = asked.ID, asked.Labels, cmp.Or(asked.Timeout, spec.Timeout)
-	spec.Name, spec.Env = asked.Name, overlaid(spec.Env, asked.Env)
+	asked := r.req.Spec
+	spec := first.Spec
+	spec.ID = asked.ID
+	spec.Labels = asked.Labels
+	spec.Timeout = cmp.Or(asked.Timeout, spec.Timeout)
+	spec.Name = asked.Name
+	spec.Env = overlaid(spec.Env, asked.Env)
 	if !asked.Command.IsZero() {
 		spec.Command = asked.Command
 	}

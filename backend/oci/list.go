@@ -80,7 +80,8 @@ func (d *cloudDriver) listIn(ctx context.Context, compartment string, filter job
 		if seen[id] || r.LifecycleState == deleted || !strings.HasPrefix(id, filter.IDPrefix) || r.ended() && onlyActive(filter) && id == d.stintID(r) {
 			continue
 		}
-		if seen[id], batch = true, append(batch, r); len(batch) < pageSize && len(batch)+len(found) != filter.Limit {
+		seen[id], batch = true, append(batch, r)
+		if len(batch) < pageSize && len(batch)+len(found) != filter.Limit {
 			continue
 		}
 		if err := flush(); err != nil || filter.Limit > 0 && len(found) >= filter.Limit {
@@ -107,7 +108,8 @@ func (d *cloudDriver) listed(ctx context.Context, r run) (s *job.Status, err err
 	if err == nil || passing(ctx, err) {
 		return s, err
 	}
-	if s = d.outline(nil, *r.Id, r); !errors.Is(err, job.ErrNotFound) {
+	s = d.outline(nil, *r.Id, r)
+	if !errors.Is(err, job.ErrNotFound) {
 		s.Warnings = append(s.Warnings, err.Error())
 	}
 	return s, nil

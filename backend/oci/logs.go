@@ -44,7 +44,8 @@ func (d *cloudDriver) ReadLog(ctx context.Context, id string, req driver.LogRequ
 		}
 		if m != nil && !m.NoAgent {
 			for chunk, err := range (jobdir.Reader{Store: d.bucket, AwaitEnd: d.awaitEnd}).ReadLog(ctx, id, req) {
-				if m = nil; !yield(chunk, err) {
+				m = nil
+				if !yield(chunk, err) {
 					return
 				}
 			}
@@ -136,7 +137,8 @@ func (l *logSearch) fetch(ctx context.Context, emit func(cloud.Line) error) erro
 	case r.log == nil:
 		return job.Errorf(job.ErrNotFound, "the run's output was not kept, because its job has no log group")
 	case l.query == "":
-		l.query, l.from = l.queryFor(ctx, r), deref(timeOf(r.TimeAccepted))
+		l.query = l.queryFor(ctx, r)
+		l.from = deref(timeOf(r.TimeAccepted))
 	}
 	// The margin allows for this machine's clock being behind.
 	until := time.Now().Add(time.Minute)
@@ -225,7 +227,8 @@ func (l *logSearch) search(ctx context.Context, start, end time.Time) (entries [
 				entries = append(entries, data.LogContent)
 			}
 		}
-		if request.Page = page.OpcNextPage; deref(request.Page) == "" {
+		request.Page = page.OpcNextPage
+		if deref(request.Page) == "" {
 			return entries, len(page.Results) < maxSearchResults, nil
 		}
 	}

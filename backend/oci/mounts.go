@@ -54,7 +54,8 @@ func (ms *mounts) add(m job.OCIMount, subnet string) (err error) {
 	case subnet == "":
 		return job.Errorf(job.ErrInvalid, "oci.mounts: File Storage is reached through a subnet: set oci.subnet")
 	default:
-		added.mountTarget, added.export = target, export
+		added.mountTarget = target
+		added.export = export
 	}
 	*ms = append(*ms, added)
 	return err
@@ -95,7 +96,8 @@ func (ms mounts) hold(name string) bool {
 
 func (ms mounts) details() (list []datascience.StorageMountConfigurationDetails) {
 	for _, m := range ms {
-		dir, name := new(path.Dir(m.dest)), new(path.Base(m.dest))
+		dir := new(path.Dir(m.dest))
+		name := new(path.Base(m.dest))
 		if m.export != "" {
 			list = append(list, datascience.FileStorageMountConfigurationDetails{
 				DestinationPath: dir, DestinationDirectoryName: name, MountTargetId: &m.mountTarget, ExportId: &m.export,
@@ -110,7 +112,8 @@ func (ms mounts) details() (list []datascience.StorageMountConfigurationDetails)
 }
 
 func (r *rendering) chooseMounts() {
-	o, spec := r.options, &r.plan.Spec
+	o := r.options
+	spec := &r.plan.Spec
 	if r.bucket != nil {
 		r.mounts = mounts{{location: r.bucket.location, dest: storageMount}}
 	}
@@ -150,7 +153,8 @@ func (r *rendering) chooseMounts() {
 	if place, ok := places[spec.Output]; ok {
 		spec.Output = r.mounts.pathOf(place)
 	}
-	if spec.OCI = nil; o.OutputURI != "" {
+	spec.OCI = nil
+	if o.OutputURI != "" {
 		spec.OCI = &job.OCI{OutputDir: o.OutputDir, OutputURI: r.mounts.pathOf(places[o.OutputURI])}
 	}
 }

@@ -56,7 +56,8 @@ func open(target driver.Target) (driver.Driver, error) {
 	var problems []error
 	if storage := d.settings.Storage; storage != "" {
 		place, err := parseLocation("storage", storage)
-		d.bucket, problems = &bucket{location: place, connect: d.connect}, append(problems, err)
+		d.bucket = &bucket{location: place, connect: d.connect}
+		problems = append(problems, err)
 	}
 	if auth := d.settings.Auth; auth != "" && !slices.Contains(authMethods, auth) {
 		problems = append(problems, job.Errorf(job.ErrInvalid, "auth is %q: use one of %s", auth, strings.Join(authMethods, ", ")))

@@ -80,10 +80,14 @@ func (d *cloudDriver) Render(ctx context.Context, req *driver.Request) (driver.S
 }
 
 func (d *cloudDriver) newRendering(req *driver.Request) *rendering {
-	o, set := deref(req.Spec.OCI), d.settings
-	o.Compartment, o.Project, o.Subnet = cmp.Or(o.Compartment, set.Compartment), cmp.Or(o.Project, set.Project), cmp.Or(o.Subnet, set.Subnet)
+	o := deref(req.Spec.OCI)
+	set := d.settings
+	o.Compartment = cmp.Or(o.Compartment, set.Compartment)
+	o.Project = cmp.Or(o.Project, set.Project)
+	o.Subnet = cmp.Or(o.Subnet, set.Subnet)
 	if o.LogGroup == "" {
-		o.LogGroup, o.Log = set.LogGroup, cmp.Or(o.Log, set.Log)
+		o.LogGroup = set.LogGroup
+		o.Log = cmp.Or(o.Log, set.Log)
 	}
 	return &rendering{cloudDriver: d, req: req, options: o}
 }
@@ -104,7 +108,9 @@ func (r *rendering) prepare() error {
 			name = cloud.TrialPrivateFile(spec.ID, "{{trial}}")
 		}
 		site := &r.plan.Site
-		site.PrivateFile, site.ErasePrivateEarly, site.ErasePrivate = path.Join(storageMount, name), true, spec.Sweep == nil
+		site.PrivateFile = path.Join(storageMount, name)
+		site.ErasePrivateEarly = true
+		site.ErasePrivate = spec.Sweep == nil
 	}
 	r.refuseIf(spec.Sweep != nil && spec.Sweep.Len() > maxTrials, "a sweep on OCI may have up to %d trials, since they all start at once: split it", maxTrials)
 	r.refuseIf(spec.Timeout.Std() > maxRuntime*time.Minute, "the timeout is %s, and OCI ends a run after 30 days", spec.Timeout)
@@ -159,13 +165,15 @@ func (r *rendering) checkTags() {
 func (r *rendering) chooseNodes() {
 	spec := &r.plan.Spec
 	spec.Roles = slices.Clone(spec.Roles)
-	alike, total := true, 0
+	alike := true
+	total := 0
 	for _, role := range spec.ResolvedRoles() {
 		m, err := chooseMachine(*role.Resources, r.options)
 		r.check(err)
 		r.check(checkImage(role.Image))
 		r.groups = append(r.groups, nodeGroup{machine: m, role: role.Name, image: role.Image, count: role.Count})
-		alike, total = alike && m == r.groups[0].machine && role.Image == r.groups[0].image, total+role.Count
+		alike = alike && m == r.groups[0].machine && role.Image == r.groups[0].image
+		total = total + role.Count
 		if role.Resources.GPUs > 0 && role.Resources.InstanceType == "" && m.shape != r.options.Shape {
 			r.notices = append(r.notices, fmt.Sprintf("%s runs on %s, which has %d GPUs", role.Name, m.shape, gpusOf(m.shape)))
 		}
@@ -176,7 +184,8 @@ func (r *rendering) chooseNodes() {
 	}
 	if alike {
 		r.groups = r.groups[:1]
-		r.groups[0].role, r.groups[0].count = "", total
+		r.groups[0].role = ""
+		r.groups[0].count = total
 	}
 	if idle := slices.IndexFunc(spec.ResolvedRoles(), func(role job.Role) bool { return role.Command.IsZero() }); idle == 0 {
 		python := deref(spec.Python)
@@ -205,9 +214,11 @@ func checkImage(image string) error {
 }
 
 func (r *rendering) chooseConda() {
-	o, spec := &r.options, &r.plan.Spec
+	o := &r.options
+	spec := &r.plan.Spec
 	if strings.HasPrefix(spec.Conda, "oci://") {
-		o.Conda, spec.Conda = spec.Conda, ""
+		o.Conda = spec.Conda
+		spec.Conda = ""
 	}
 	r.refuseIf(o.Conda != "" && slices.ContainsFunc(r.groups, func(g nodeGroup) bool { return g.image != "" }),
 		"a conda pack and an image exclude each other: leave one out")
@@ -228,7 +239,8 @@ func (r *rendering) findAgents() error {
 		if err != nil {
 			return err
 		}
-		if r.groups[i].agent = agent.Name; !slices.Contains(r.agents, agent) {
+		r.groups[i].agent = agent.Name
+		if !slices.Contains(r.agents, agent) {
 			r.agents = append(r.agents, agent)
 		}
 	}

@@ -44,7 +44,8 @@ func TestRefusalsComeBeforeAnyRequest(t *testing.T) {
 	var buckets []job.Input
 	tags := map[string]string{}
 	for i := range 9 {
-		buckets, tags[fmt.Sprint("t", i)] = append(buckets, job.Input{Source: fmt.Sprintf("oci://b%d@n/x%[1]d", i)}), ""
+		buckets = append(buckets, job.Input{Source: fmt.Sprintf("oci://b%d@n/x%[1]d", i)})
+		tags[fmt.Sprint("t", i)] = ""
 	}
 	for want, spec := range map[string]job.Spec{
 		"from 50 to 10240 GB":                      {Resources: job.Resources{Disk: 11 * job.TiB}},

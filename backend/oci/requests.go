@@ -54,7 +54,8 @@ func (r *rendering) definedTags() map[string]map[string]any {
 func (r *rendering) multiNode() bool { return len(r.groups) > 1 || r.groups[0].count > 1 }
 
 func (r *rendering) jobDetails() *datascience.CreateJobDetails {
-	o, g := r.options, r.groups[0]
+	o := r.options
+	g := r.groups[0]
 	details := &datascience.CreateJobDetails{
 		ProjectId: &o.Project, CompartmentId: &o.Compartment, DisplayName: &r.req.Spec.Name,
 		FreeformTags: r.tags(r.req.Spec.ID), DefinedTags: r.definedTags(),
@@ -69,7 +70,8 @@ func (r *rendering) jobDetails() *datascience.CreateJobDetails {
 		details.JobNodeConfigurationDetails = r.nodeConfiguration(r.runEnv())
 		return details
 	}
-	details.JobConfigurationDetails, details.JobEnvironmentConfigurationDetails = r.configuration(g, nil), r.container(g)
+	details.JobConfigurationDetails = r.configuration(g, nil)
+	details.JobEnvironmentConfigurationDetails = r.container(g)
 	if o.Subnet != "" {
 		details.JobInfrastructureConfigurationDetails = datascience.StandaloneJobInfrastructureConfigurationDetails{
 			ShapeName: &g.shape, BlockStorageSizeInGBs: &g.disk, JobShapeConfigDetails: g.config(), SubnetId: &o.Subnet,
@@ -109,7 +111,8 @@ func (r *rendering) container(g nodeGroup) datascience.JobEnvironmentConfigurati
 	}
 	container := datascience.OcirContainerJobEnvironmentConfigurationDetails{Image: &g.image, Entrypoint: []string{"/bin/sh", "-c"}, Cmd: []string{launcher}}
 	if g.image == r.req.Spec.Image {
-		container.ImageDigest, container.ImageSignatureId = optional(r.options.ImageDigest), optional(r.options.ImageSignature)
+		container.ImageDigest = optional(r.options.ImageDigest)
+		container.ImageSignatureId = optional(r.options.ImageSignature)
 	}
 	return container
 }
@@ -145,7 +148,8 @@ func (r *rendering) baseRun(id string, jobID *string) datascience.CreateJobRunDe
 // runDetails returns a run for each of [cloud.RunIDs]. jobID is nil if the job is yet to be made.
 func (r *rendering) runDetails(jobID *string) (runs []datascience.CreateJobRunDetails) {
 	for trial, id := range cloud.RunIDs(&r.req.Spec) {
-		run, env := r.baseRun(id, jobID), r.runEnv()
+		run := r.baseRun(id, jobID)
+		env := r.runEnv()
 		if r.req.Spec.Sweep != nil {
 			env["STINT_OCI_TRIAL"] = strconv.Itoa(trial)
 		}

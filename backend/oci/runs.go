@@ -98,7 +98,9 @@ func (d *cloudDriver) getJob(ctx context.Context, id string) (datascience.Job, e
 func (d *cloudDriver) listRuns(ctx context.Context, request datascience.ListJobRunsRequest) iter.Seq2[run, error] {
 	return func(yield func(run, error) bool) {
 		api, err := d.connect()
-		request.Limit, request.SortBy, request.SortOrder = new(pageSize), datascience.ListJobRunsSortByTimecreated, datascience.ListJobRunsSortOrderDesc
+		request.Limit = new(pageSize)
+		request.SortBy = datascience.ListJobRunsSortByTimecreated
+		request.SortOrder = datascience.ListJobRunsSortOrderDesc
 		for more := true; more && err == nil; more = deref(request.Page) != "" {
 			var page datascience.ListJobRunsResponse
 			page, err = call(ctx, api, "ListJobRuns", api.science.ListJobRuns, request)
@@ -172,9 +174,12 @@ func (m *manifest) absent(i int) run {
 	r := datascience.JobRunSummary{LifecycleState: deleted, LifecycleDetails: new("OCI has no record of the run")}
 	switch age := time.Since(m.CreatedAt); {
 	case i < len(m.Runs) && age < settlingTime:
-		r.Id, r.LifecycleState, r.LifecycleDetails = &m.Runs[i], accepted, nil
+		r.Id = &m.Runs[i]
+		r.LifecycleState = accepted
+		r.LifecycleDetails = nil
 	case i >= len(m.Runs) && age < orphanAge:
-		r.LifecycleState, r.LifecycleDetails = accepted, new("its submit has not finished; if that was interrupted, remove the job")
+		r.LifecycleState = accepted
+		r.LifecycleDetails = new("its submit has not finished; if that was interrupted, remove the job")
 	}
 	return run{JobRunSummary: r}
 }

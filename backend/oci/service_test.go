@@ -40,7 +40,8 @@ func TestThrottlingAndLostRepliesMakeOneJob(t *testing.T) {
 
 func TestAFailedSubmitLeavesNothing(t *testing.T) {
 	t.Parallel()
-	refused, lost := standin.Fault{Status: http.StatusForbidden}, standin.Fault{LoseReply: true}
+	refused := standin.Fault{Status: http.StatusForbidden}
+	lost := standin.Fault{LoseReply: true}
 	for _, c := range []struct {
 		operation string
 		faults    []standin.Fault
@@ -178,7 +179,8 @@ func TestSubmitsThatDied(t *testing.T) {
 	submitted := f.submit(job.Spec{})
 	m, err := f.readManifest(t.Context(), submitted.ID)
 	must(t, err)
-	m.Runs, m.CreatedAt = nil, time.Now().Add(-2*orphanAge)
+	m.Runs = nil
+	m.CreatedAt = time.Now().Add(-2 * orphanAge)
 	must(t, f.writeManifest(t.Context(), m))
 	must(t, f.Collect(t.Context()))
 	if got := f.get(m.Spec.ID).BackendID; got != submitted.BackendID {

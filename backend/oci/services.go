@@ -62,8 +62,11 @@ func newServices(set settings, logger *slog.Logger) (*services, error) {
 	}
 	// The SDK's own client gives a whole upload one minute.
 	transport := http.DefaultTransport.(*http.Transport).Clone()
-	transport.ResponseHeaderTimeout, transport.MaxIdleConnsPerHost, transport.DisableCompression = time.Minute, parallel.Limit, true
-	if transport.TLSClientConfig, err = common.GetTLSConfigTemplateForTransport().NewOrDefault(); err != nil {
+	transport.ResponseHeaderTimeout = time.Minute
+	transport.MaxIdleConnsPerHost = parallel.Limit
+	transport.DisableCompression = true
+	transport.TLSClientConfig, err = common.GetTLSConfigTemplateForTransport().NewOrDefault()
+	if err != nil {
 		return nil, fmt.Errorf("reading OCI's TLS settings: %w", err)
 	}
 	for _, client := range []*common.BaseClient{&s.science.BaseClient, &s.objects.BaseClient, &s.search.BaseClient, &s.logging.BaseClient} {
@@ -104,13 +107,16 @@ type cachedKey struct {
 func (c cachedKey) PrivateRSAKey() (*rsa.PrivateKey, error) { return c.key() }
 
 func (s *services) makeClients(provider common.ConfigurationProvider) (err error) {
-	if s.science, err = datascience.NewDataScienceClientWithConfigurationProvider(provider); err != nil {
+	s.science, err = datascience.NewDataScienceClientWithConfigurationProvider(provider)
+	if err != nil {
 		return err
 	}
-	if s.objects, err = objectstorage.NewObjectStorageClientWithConfigurationProvider(provider); err != nil {
+	s.objects, err = objectstorage.NewObjectStorageClientWithConfigurationProvider(provider)
+	if err != nil {
 		return err
 	}
-	if s.search, err = loggingsearch.NewLogSearchClientWithConfigurationProvider(provider); err != nil {
+	s.search, err = loggingsearch.NewLogSearchClientWithConfigurationProvider(provider)
+	if err != nil {
 		return err
 	}
 	s.logging, err = logging.NewLoggingManagementClientWithConfigurationProvider(provider)
@@ -167,7 +173,8 @@ func call[Request, Response any](ctx context.Context, s *services, operation str
 
 // repeat is [call] for a request whose body must be made anew each time.
 func repeat[Response any](ctx context.Context, s *services, operation string, send func() (Response, error)) (Response, error) {
-	busy, unreachable := backoff.Outage{Patience: time.Minute}, backoff.Outage{Patience: 5 * time.Second}
+	busy := backoff.Outage{Patience: time.Minute}
+	unreachable := backoff.Outage{Patience: 5 * time.Second}
 	for {
 		response, err := send()
 		if err == nil {
@@ -181,7 +188,8 @@ func repeat[Response any](ctx context.Context, s *services, operation string, se
 				err = fmt.Errorf("%w; %s", err, s.credentialsFix())
 			}
 		} else if _, ok := errors.AsType[net.Error](err); ok || errors.Is(err, io.ErrUnexpectedEOF) {
-			outage, err = &unreachable, job.Errorf(job.ErrUnavailable, "OCI %s: %w", operation, err)
+			outage = &unreachable
+			err = job.Errorf(job.ErrUnavailable, "OCI %s: %w", operation, err)
 		} else {
 			err = fmt.Errorf("OCI %s: %w", operation, err)
 		}

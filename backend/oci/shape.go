@@ -94,7 +94,8 @@ func chooseMachine(r job.Resources, o job.OCI) (machine, error) {
 	case r.InstanceType != "" && r.GPUType != "":
 		return m, job.Errorf(job.ErrInvalid, "a shape has its own GPUs: give --instance-type or --gpu-type, not both")
 	case r.GPUType != "" || r.GPUs > 0 && r.InstanceType == "" && gpusOf(m.shape) == 0:
-		if m.shape, err = smallestGPUShape(r); err != nil {
+		m.shape, err = smallestGPUShape(r)
+		if err != nil {
 			return m, err
 		}
 	case r.GPUs > gpusOf(m.shape):
@@ -154,10 +155,12 @@ func smallestGPUShape(r job.Resources) (string, error) {
 	var types []string
 	var largest gpuShape
 	for _, shape := range gpuShapes {
-		if types = append(types, shape.gpuType); shape.gpuType != gpuType {
+		types = append(types, shape.gpuType)
+		if shape.gpuType != gpuType {
 			continue
 		}
-		if largest = shape; shape.holds(r) {
+		largest = shape
+		if shape.holds(r) {
 			return shape.name, nil
 		}
 	}

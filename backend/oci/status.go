@@ -62,10 +62,14 @@ func (d *cloudDriver) getDefinition(ctx context.Context, id string) (*job.Status
 		return nil, err
 	}
 	status := &job.Status{State: job.Unknown, Message: "the job has no runs", Foreign: true}
-	if runs = slices.DeleteFunc(runs, func(r run) bool { return r.LifecycleState == deleted }); len(runs) > 0 {
+	runs = slices.DeleteFunc(runs, func(r run) bool { return r.LifecycleState == deleted })
+	if len(runs) > 0 {
 		status = d.outline(nil, id, runs[max(slices.IndexFunc(runs, func(r run) bool { return !r.ended() }), 0)])
 	}
-	status.ID, status.Kind, status.Name, status.CreatedAt = id, "definition", deref(definition.DisplayName), deref(timeOf(definition.TimeCreated))
+	status.ID = id
+	status.Kind = "definition"
+	status.Name = deref(definition.DisplayName)
+	status.CreatedAt = deref(timeOf(definition.TimeCreated))
 	status.Links = append(status.Links, d.link("job", "jobs", id))
 	return status, nil
 }
@@ -82,7 +86,12 @@ func (d *cloudDriver) outline(m *manifest, id string, r run) *job.Status {
 	if m == nil {
 		s.Labels = r.FreeformTags
 	} else {
-		s.Name, s.Labels, s.CreatedAt, s.GPUs, s.Spec, s.Code = m.Spec.Name, m.Spec.Labels, m.CreatedAt, m.GPUs, &m.Spec, &m.Code
+		s.Name = m.Spec.Name
+		s.Labels = m.Spec.Labels
+		s.CreatedAt = m.CreatedAt
+		s.GPUs = m.GPUs
+		s.Spec = &m.Spec
+		s.Code = &m.Code
 		s.Links = append(s.Links, d.link("job", "jobs", m.Job))
 		if _, trial, ok := job.SplitTrialID(id); ok {
 			s.Params = m.Spec.Sweep.Params(trial)
@@ -90,15 +99,22 @@ func (d *cloudDriver) outline(m *manifest, id string, r run) *job.Status {
 	}
 	switch state := r.LifecycleState; {
 	case state == succeeded:
-		s.State, s.ExitCode, s.Message = job.Succeeded, new(0), ""
+		s.State = job.Succeeded
+		s.ExitCode = new(0)
+		s.Message = ""
 	case state == deleted:
-		s.State, s.Message = job.Unknown, cmp.Or(s.Message, "the run was deleted")
+		s.State = job.Unknown
+		s.Message = cmp.Or(s.Message, "the run was deleted")
 	case r.ended() && r.timedOut():
-		s.State, s.Reason = job.Failed, job.ReasonTimedOut
+		s.State = job.Failed
+		s.Reason = job.ReasonTimedOut
 	case state == failed:
-		s.State, s.Reason, s.ExitCode = job.Failed, job.ReasonError, r.exitCode()
+		s.State = job.Failed
+		s.Reason = job.ReasonError
+		s.ExitCode = r.exitCode()
 	case state == canceled:
-		s.State, s.Reason = job.Cancelled, job.ReasonCancelled
+		s.State = job.Cancelled
+		s.Reason = job.ReasonCancelled
 	case state == accepted || s.StartedAt == nil:
 		s.State = job.Queued
 	default:
@@ -118,7 +134,8 @@ func (d *cloudDriver) outline(m *manifest, id string, r run) *job.Status {
 
 // inOneAttempt describes a run that has left no records as one attempt.
 func inOneAttempt(s *job.Status, m *manifest) {
-	s.Attempt, s.Replicas = 1, []job.Replica{{Name: onlyReplica, Role: job.RoleMain, State: s.State, Reason: s.Reason, ExitCode: s.ExitCode}}
+	s.Attempt = 1
+	s.Replicas = []job.Replica{{Name: onlyReplica, Role: job.RoleMain, State: s.State, Reason: s.Reason, ExitCode: s.ExitCode}}
 	if m != nil && !m.NoAgent {
 		s.Replicas = nil
 		for _, slot := range m.Spec.Slots() {
@@ -168,7 +185,12 @@ func (d *cloudDriver) status(ctx context.Context, m *manifest, id string, r run)
 	case r.ended():
 		reconcile(&s, service)
 	case s.State.Final():
-		s.State, s.Reason, s.Message, s.ExitCode, s.FinishedAt, s.Unpulled = job.Running, "", "OCI is releasing the nodes", nil, nil, false
+		s.State = job.Running
+		s.Reason = ""
+		s.Message = "OCI is releasing the nodes"
+		s.ExitCode = nil
+		s.FinishedAt = nil
+		s.Unpulled = false
 	}
 	if r.ended() && len(m.Secrets) > 0 && m.Spec.Sweep == nil {
 		d.erase(ctx, &s)
@@ -182,7 +204,8 @@ func beforeTheAgent(s *job.Status, m *manifest) *job.Status {
 	case s.State == job.Running:
 		s.State = job.Starting
 	case s.State == job.Failed && s.Reason == job.ReasonError:
-		s.Reason, s.ExitCode = job.ReasonSetupFailed, nil
+		s.Reason = job.ReasonSetupFailed
+		s.ExitCode = nil
 		s.Message = "the run failed with no record from stint's agent: " + s.Message
 	case s.State == job.Succeeded:
 		s.Warnings = append(s.Warnings, "the agent's records, log and results are not in the bucket: check that job runs may write to it")
@@ -200,14 +223,24 @@ func reconcile(s, service *job.Status) {
 	switch {
 	case service.State == job.Cancelled && !cutShort && retry.Decide(s.Spec, s.Attempts).Again:
 		// It was cancelled between attempts.
-		s.State, s.Reason, s.Message = service.State, service.Reason, service.Message
+		s.State = service.State
+		s.Reason = service.Reason
+		s.Message = service.Message
 	case !cutShort:
 	case service.State == job.Cancelled || service.Reason == job.ReasonTimedOut || service.State == job.Succeeded && s.Reason == job.ReasonLost:
-		s.State, s.Reason, s.Message, s.ExitCode = service.State, service.Reason, service.Message, cmp.Or(service.ExitCode, s.ExitCode)
-		last.State, last.Reason, last.Message, last.ExitCode, last.FirstFailure = s.State, s.Reason, s.Message, s.ExitCode, ""
+		s.State = service.State
+		s.Reason = service.Reason
+		s.Message = service.Message
+		s.ExitCode = cmp.Or(service.ExitCode, s.ExitCode)
+		last.State = s.State
+		last.Reason = s.Reason
+		last.Message = s.Message
+		last.ExitCode = s.ExitCode
+		last.FirstFailure = ""
 		for i := range s.Replicas {
 			if replica := &s.Replicas[i]; replica.Reason == job.ReasonLost || replica.Reason == job.ReasonPreempted {
-				replica.State, replica.Reason = s.State, s.Reason
+				replica.State = s.State
+				replica.Reason = s.Reason
 			}
 		}
 	case service.Message != "":

@@ -54,7 +54,10 @@ func TestTheServiceAndTheAgentTogetherGiveTheState(t *testing.T) {
 		}
 		if c.record != nil {
 			record := *c.record
-			record.Job, record.Attempt, record.Name, record.Role = submitted.ID, 1, onlyReplica, job.RoleMain
+			record.Job = submitted.ID
+			record.Attempt = 1
+			record.Name = onlyReplica
+			record.Role = job.RoleMain
 			must(t, jobdir.WriteRecord(t.Context(), f.bucket, &record))
 		}
 		f.cloud.SetState(submitted.BackendID, c.run, c.details)

@@ -117,7 +117,8 @@ func (s *submission) create(ctx context.Context, m *manifest) ([]run, error) {
 		err := whenSettled(ctx, func() error {
 			created, err := call(ctx, api, "CreateJobRun", api.science.CreateJobRun, request)
 			if err == nil {
-				runs, m.Runs = append(runs, fromRun(created.JobRun)), append(m.Runs, deref(created.Id))
+				runs = append(runs, fromRun(created.JobRun))
+				m.Runs = append(m.Runs, deref(created.Id))
 			}
 			return err
 		})

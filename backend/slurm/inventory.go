@@ -33,7 +33,10 @@ func (p partition) isFor(queue string) bool { return p.name == queue || queue ==
 // total adds up the partition's nodes.
 func (p partition) total() (sum node) {
 	for _, n := range p.nodes {
-		sum.cpus, sum.cpusBusy, sum.gpus, sum.gpusBusy = sum.cpus+n.cpus, sum.cpusBusy+n.cpusBusy, sum.gpus+n.gpus, sum.gpusBusy+n.gpusBusy
+		sum.cpus = sum.cpus + n.cpus
+		sum.cpusBusy = sum.cpusBusy + n.cpusBusy
+		sum.gpus = sum.gpus + n.gpus
+		sum.gpusBusy = sum.gpusBusy + n.gpusBusy
 	}
 	return sum
 }
@@ -51,7 +54,9 @@ func (p partition) describe(gpusAsked int) string {
 func (p partition) describeLimits() string {
 	var most node
 	for _, n := range p.nodes {
-		most.cpus, most.gpus, most.memory = max(most.cpus, n.cpus), max(most.gpus, n.gpus), max(most.memory, n.memory)
+		most.cpus = max(most.cpus, n.cpus)
+		most.gpus = max(most.gpus, n.gpus)
+		most.memory = max(most.memory, n.memory)
 		most.gpuTypes = append(most.gpuTypes, n.gpuTypes...)
 	}
 	text := fmt.Sprintf("%s has %d nodes, each with up to %d CPUs, %s of memory and %d GPUs", p.name, len(p.nodes), most.cpus, most.memory, most.gpus)
@@ -135,7 +140,8 @@ func (c *cluster) Queues(ctx context.Context) ([]job.Queue, error) {
 				q.Quotas = append(q.Quotas, job.Quota{Resource: resource, Used: float64(used), Limit: new(float64(limit))})
 			}
 		}
-		sum, busy := p.total(), slices.DeleteFunc(slices.Clone(p.nodes), func(n node) bool { return n.cpusBusy == 0 })
+		sum := p.total()
+		busy := slices.DeleteFunc(slices.Clone(p.nodes), func(n node) bool { return n.cpusBusy == 0 })
 		quota("gpus", sum.gpusBusy, sum.gpus)
 		quota("cpus", sum.cpusBusy, sum.cpus)
 		quota("nodes", len(busy), len(p.nodes))
@@ -194,7 +200,8 @@ func parseHolders(out string) map[string][]job.Holder {
 		}
 		holder := job.Holder{Name: f[6] + " (" + f[3] + ")", GPUs: gpus}
 		if id, ours := strings.CutPrefix(f[4], commentPrefix); ours && job.ValidID(id) {
-			if holder.Job = id; isNumber(f[2]) {
+			holder.Job = id
+			if isNumber(f[2]) {
 				holder.Job = job.TrialID(id, number(f[2]))
 			}
 		}

@@ -106,7 +106,8 @@ func (c *cluster) List(ctx context.Context, filter job.Filter) ([]job.Status, er
 
 func unreadable(id string, entry *slurmjob.Entry, why error) job.Status {
 	status := entry.Status(id)
-	status.State, status.Message = job.Unknown, why.Error()
+	status.State = job.Unknown
+	status.Message = why.Error()
 	return status
 }
 

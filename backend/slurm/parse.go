@@ -42,7 +42,8 @@ func unixTime(text string) time.Time {
 func parseTimeLimit(text string) time.Duration {
 	days, clock, ok := strings.Cut(text, "-")
 	if !ok {
-		days, clock = "", text
+		days = ""
+		clock = text
 	}
 	seconds := 0
 	for part := range strings.SplitSeq(clock, ":") {
@@ -97,9 +98,11 @@ func expandHosts(list string) []string {
 		if i < 0 {
 			break
 		}
-		text, separator := rest[:i], rest[i]
+		text := rest[:i]
+		separator := rest[i]
 		suffixes := []string{""}
-		if rest = rest[i+1:]; separator == '[' {
+		rest = rest[i+1:]
+		if separator == '[' {
 			var ranges string
 			ranges, rest, _ = strings.Cut(rest, "]")
 			suffixes = expandRanges(ranges)
@@ -115,8 +118,10 @@ func expandHosts(list string) []string {
 				}
 			}
 		}
-		if names = longer; separator == ',' {
-			hosts, names = append(hosts, names...), []string{""}
+		names = longer
+		if separator == ',' {
+			hosts = append(hosts, names...)
+			names = []string{""}
 		}
 	}
 	return hosts

@@ -81,7 +81,8 @@ func (q *queue) due() time.Time {
 func (q *queue) stir() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.stirred, q.busySince = time.Now(), time.Now()
+	q.stirred = time.Now()
+	q.busySince = time.Now()
 	clear(q.expected)
 }
 
@@ -173,7 +174,8 @@ func (q *queue) ask(ctx context.Context, c *call) {
 	}
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	c.answer, q.call = s, nil
+	c.answer = s
+	q.call = nil
 	if err != nil && !errors.Is(err, job.ErrUnavailable) {
 		return
 	}

@@ -84,7 +84,8 @@ func (c *cluster) inUse(ctx context.Context, at *login) (map[string]bool, error)
 		if errors.Is(folder.Err, job.ErrUnsupported) {
 			return nil, folder.Err // what a later stint's job needs cannot be told
 		}
-		if used[jobdir.Job(id)] = true; folder.Entry != nil {
+		used[jobdir.Job(id)] = true
+		if folder.Entry != nil {
 			for _, name := range append(folder.Entry.Bundles, folder.Entry.Agent) {
 				used[name] = true
 			}

@@ -55,7 +55,8 @@ func (s *submission) fitTimeLimit(ctx context.Context) []string {
 
 // sbatch leaves exactly one job in Slurm, whatever replies are lost.
 func (s *submission) sbatch(ctx context.Context, options []string, agent string) error {
-	id, tries := s.spec.ID, 0
+	id := s.spec.ID
+	tries := 0
 	var made, bound string
 	err := s.link.persist(ctx, func(at *login) (err error) {
 		if tries++; made == "" && tries > 1 {
@@ -146,7 +147,9 @@ func (s *submission) findSubmitted(ctx context.Context, at *login) (string, erro
 
 // advise adds the next step to sbatch's commonest refusals.
 func (s *submission) advise(ctx context.Context, err error) error {
-	spec, words, advice := s.spec, strings.ToLower(err.Error()), ""
+	spec := s.spec
+	words := strings.ToLower(err.Error())
+	advice := ""
 	switch {
 	case errors.Is(err, job.ErrUnavailable) || !strings.HasPrefix(words, "sbatch: "):
 	case spec.Priority != nil && *spec.Priority > 0 && (errors.Is(err, job.ErrForbidden) || strings.Contains(words, "nice")):

@@ -81,7 +81,8 @@ func (c *cluster) greet(process *sshProcess) (*login, error) {
 	}
 	machine, rest, _ := strings.Cut(line, " ")
 	at := &login{arch: map[string]string{"x86_64": "amd64", "aarch64": "arm64"}[machine]}
-	if at.uid, at.root, _ = strings.Cut(rest, " "); at.arch == "" {
+	at.uid, at.root, _ = strings.Cut(rest, " ")
+	if at.arch == "" {
 		return nil, job.Errorf(job.ErrUnsupported, "%s is a %s machine, and stint's agent is built for x86_64 and aarch64", c.settings.Host, machine)
 	}
 	file, name, err := c.agentFor(at.arch)
@@ -191,13 +192,15 @@ func startSSH(argv []string) (*sshProcess, error) {
 	defer theirs.Close()
 	// A shared connection's master may hold on to standard error.
 	p.cmd.Stdout, p.cmd.Stderr, p.cmd.WaitDelay = theirs, &p.stderr, 200*time.Millisecond
-	if p.WriteCloser, err = p.cmd.StdinPipe(); err == nil {
+	p.WriteCloser, err = p.cmd.StdinPipe()
+	if err == nil {
 		err = p.cmd.Start()
 	}
 	if err != nil {
 		return nil, errors.Join(err, stdout.Close())
 	}
-	p.stdout, p.output = stdout, bufio.NewReader(stdout)
+	p.stdout = stdout
+	p.output = bufio.NewReader(stdout)
 	go func() {
 		_ = p.cmd.Wait() // read from ProcessState
 		close(p.exited)

@@ -83,26 +83,36 @@ func (u *unit) ending() *slurmjob.Ending {
 		e.State = job.Unknown
 		return e
 	case u.top.SlurmID == "":
-		e.State, e.Message = job.Unknown, "its submit was interrupted before Slurm had it"
+		e.State = job.Unknown
+		e.Message = "its submit was interrupted before Slurm had it"
 		return e
 	case u.row == nil:
-		e.State, e.Message = job.Unknown, "Slurm has forgotten the job, which left no record of its end: `sacct -j "+backendID(u.id, u.top.SlurmID)+"` may know"
+		e.State = job.Unknown
+		e.Message = "Slurm has forgotten the job, which left no record of its end: `sacct -j " + backendID(u.id, u.top.SlurmID) + "` may know"
 		return e
 	}
 	switch e.Time = u.row.end; u.row.state {
 	case "CANCELLED":
-		e.State, e.Reason, e.Message = job.Cancelled, job.ReasonCancelled, "cancelled in Slurm, not through stint"
+		e.State = job.Cancelled
+		e.Reason = job.ReasonCancelled
+		e.Message = "cancelled in Slurm, not through stint"
 		if strings.HasPrefix(u.row.reason, "Dependency") && len(u.top.Entry.After) > 0 && u.row.reason != "Dependency" {
-			e.State, e.Reason, e.Message = job.Skipped, job.ReasonDependencyFailed, "a job that it waited for did not succeed"
+			e.State = job.Skipped
+			e.Reason = job.ReasonDependencyFailed
+			e.Message = "a job that it waited for did not succeed"
 		}
 	case "TIMEOUT", "DEADLINE":
-		e.Reason, e.Message = job.ReasonTimedOut, "Slurm ended the job at its time limit"
+		e.Reason = job.ReasonTimedOut
+		e.Message = "Slurm ended the job at its time limit"
 	case "OUT_OF_MEMORY":
-		e.Reason, e.Message = job.ReasonOutOfMemory, "Slurm ended the job for using more memory than it asked for"
+		e.Reason = job.ReasonOutOfMemory
+		e.Message = "Slurm ended the job for using more memory than it asked for"
 	case "PREEMPTED":
-		e.Reason, e.Message = job.ReasonPreempted, "Slurm preempted the job, and did not requeue it"
+		e.Reason = job.ReasonPreempted
+		e.Message = "Slurm preempted the job, and did not requeue it"
 	case "NODE_FAIL", "BOOT_FAIL":
-		e.Reason, e.Message = job.ReasonLost, "a node of the job failed"
+		e.Reason = job.ReasonLost
+		e.Message = "a node of the job failed"
 	default:
 		e.Reason = job.ReasonLost
 		e.Message = fmt.Sprintf("the batch script ended (%s, %s) and left no record: see %s in the storage", u.row.state, describeWait(u.row.waitStatus), jobdir.Job(u.row.top))
@@ -128,9 +138,11 @@ func skippedAfter(other *job.Status) *slurmjob.Ending {
 
 func (u *unit) status() job.Status {
 	status := u.top.Entry.Status(u.id)
-	status.Spec, status.BackendID = u.spec, backendID(u.id, u.top.SlurmID)
+	status.Spec = u.spec
+	status.BackendID = backendID(u.id, u.top.SlurmID)
 	if u.row != nil && u.row.partition != "" {
-		status.Queue, status.Priority = u.row.partition, -u.row.nice
+		status.Queue = u.row.partition
+		status.Priority = -u.row.nice
 	}
 	if _, trial, ok := job.SplitTrialID(u.id); ok && u.spec != nil && u.spec.Sweep != nil {
 		status.Params = u.spec.Sweep.Params(trial)
@@ -173,24 +185,32 @@ func (u *unit) applyLive(status *job.Status, folder *slurmjob.Folder, open bool)
 	// The row may be older than the files, so its count of restarts tells which attempt it is about.
 	ahead := launch == nil || r.restarts > launch.Restarts
 	if open && launch != nil && ahead {
-		folder.Conclude(u.id, u.spec, nil).Verdict.Again, open = true, false
+		folder.Conclude(u.id, u.spec, nil).Verdict.Again = true
+		open = false
 	}
 	jobdir.Apply(status, folder.Records, false)
 	switch {
 	case open && len(folder.LatestRecords()) > 0:
 		if r.state == "SUSPENDED" || r.state == "STOPPED" {
-			status.Reason, status.Message = "Suspended", "Slurm has suspended the job"
+			status.Reason = "Suspended"
+			status.Message = "Slurm has suspended the job"
 		}
 	case open, ahead && (r.state == "RUNNING" || r.state == "CONFIGURING"):
-		status.State, status.Reason, status.Message = job.Starting, "", ""
+		status.State = job.Starting
+		status.Reason = ""
+		status.Message = ""
 	case r.held, u.doubt != nil && u.held():
-		status.State, status.Reason, status.Message = job.Held, "", ""
+		status.State = job.Held
+		status.Reason = ""
+		status.Message = ""
 		if r.reason != "" && r.reason != "JobHeldUser" {
 			cause := causeOf(r.reason)
-			status.Reason, status.Message = cause.Reason, cause.Message
+			status.Reason = cause.Reason
+			status.Message = cause.Message
 		}
 	case r.state == "PENDING" && r.reason != "" && (folder.Latest() == 0 || ahead && r.reason != "BeginTime"):
 		cause := causeOf(r.reason)
-		status.Reason, status.Message = cause.Reason, cause.Message
+		status.Reason = cause.Reason
+		status.Message = cause.Message
 	}
 }

@@ -67,7 +67,8 @@ func TestStatus(t *testing.T) {
 		"its record wins":           {[]fact{verdict(job.Succeeded, "", false), cancelled, slurmSays(row{state: "TIMEOUT"})}, "succeeded  []"},
 	} {
 		folder := slurmjob.Folders{}.Of("abc")
-		folder.Entry, folder.SlurmID = &slurmjob.Entry{}, "7"
+		folder.Entry = &slurmjob.Entry{}
+		folder.SlurmID = "7"
 		u := &unit{id: "abc", folder: folder, top: folder}
 		for _, apply := range c.facts {
 			apply(u)

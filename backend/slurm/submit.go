@@ -53,7 +53,8 @@ func (s *submission) plan(root string) *plan.Plan {
 	single := s.spec.Sweep == nil
 	site := plan.Site{Root: root, Platform: plan.Slurm, Notifies: single}
 	if len(s.req.Secrets) > 0 {
-		site.PrivateFile, site.ErasePrivate = path.Join(root, slurmjob.File(s.spec.ID, slurmjob.PrivateFile)), single
+		site.PrivateFile = path.Join(root, slurmjob.File(s.spec.ID, slurmjob.PrivateFile))
+		site.ErasePrivate = single
 	}
 	if s.settings.Container == apptainer {
 		site.Container = apptainer
@@ -73,10 +74,12 @@ func (s *submission) Submit(ctx context.Context) (*job.Status, error) {
 		return nil, s.exists()
 	}
 	entry := s.entry()
-	if entry.Cluster, err = s.identify(ctx); err != nil {
+	entry.Cluster, err = s.identify(ctx)
+	if err != nil {
 		return nil, err
 	}
-	if entry.Agent, err = s.uploadAll(ctx); err != nil {
+	entry.Agent, err = s.uploadAll(ctx)
+	if err != nil {
 		return nil, err
 	}
 	entry.CreatedAt = time.Now()
@@ -93,7 +96,8 @@ func (s *submission) Submit(ctx context.Context) (*job.Status, error) {
 	status, err := s.Get(ctx, id)
 	if err != nil {
 		status = new(entry.Status(id))
-		status.Spec, status.Code = s.spec, &s.req.Code
+		status.Spec = s.spec
+		status.Code = &s.req.Code
 	}
 	return status, nil
 }

@@ -70,12 +70,14 @@ func (f *found) status() job.Status {
 		return trials[0]
 	}
 	status := f.top.Entry.Status(f.id)
-	status.BackendID, status.Spec = f.top.SlurmID, f.units[0].spec
+	status.BackendID = f.top.SlurmID
+	status.Spec = f.units[0].spec
 	status.Summarize(trials)
 	status.Warnings = append(status.Warnings, warnings...)
 	// Slurm's figures are those of a trial that it still has.
 	if i := slices.IndexFunc(f.units, func(u *unit) bool { return u.row != nil && u.row.active() }); i >= 0 {
-		status.Queue, status.Priority = trials[i].Queue, trials[i].Priority
+		status.Queue = trials[i].Queue
+		status.Priority = trials[i].Priority
 	}
 	return status
 }
@@ -173,7 +175,8 @@ func (s *survey) read(ctx context.Context, ids []string) ([]*found, error) {
 func assemble(id string, folders slurmjob.Folders) *found {
 	topID, trial, isTrial := job.SplitTrialID(id)
 	f := &found{id: id, top: folders.Of(topID)}
-	if f.err = f.top.Err; f.err != nil {
+	f.err = f.top.Err
+	if f.err != nil {
 		return f
 	}
 	if f.top.Entry == nil || isTrial && trial >= f.top.Entry.Trials {
@@ -202,7 +205,8 @@ func (s *survey) ask(ctx context.Context, all []*found, after time.Time, patient
 			if u.settled() || u.beingSubmitted() {
 				continue
 			}
-			if u.row, u.doubt = s.queue.justSubmitted(topID, after), nil; u.row != nil {
+			u.row, u.doubt = s.queue.justSubmitted(topID, after), nil
+			if u.row != nil {
 				continue
 			}
 			if answer == nil {
@@ -248,7 +252,8 @@ func (s *survey) readAgain(ctx context.Context, ids []string, before []*found) (
 			f = old
 		default:
 			for i, u := range f.units {
-				u.row, u.doubt = old.units[i].row, old.units[i].doubt
+				u.row = old.units[i].row
+				u.doubt = old.units[i].doubt
 			}
 		}
 		merged = append(merged, f)

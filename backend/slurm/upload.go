@@ -92,7 +92,8 @@ func (c *cluster) upload(ctx context.Context, name string, file *os.File, mode f
 	if err != nil {
 		return err
 	}
-	part, sent := path.Join(slurmjob.UploadsDir, uploadPrefix+rand.Text()), int64(0)
+	part := path.Join(slurmjob.UploadsDir, uploadPrefix+rand.Text())
+	sent := int64(0)
 	send := func(at *login) error {
 		entry, err := at.Stat(ctx, part)
 		if errors.Is(err, fs.ErrNotExist) {

@@ -42,7 +42,8 @@ func (c *cluster) watch(ctx context.Context, id string, yield func(*job.Status, 
 		cost := min(time.Since(started), 2*time.Second)
 		if status := f.inFull(p); !reflect.DeepEqual(status, last) {
 			// The consumer may change what it is given.
-			last, changed = f.inFull(p), time.Now()
+			last = f.inFull(p)
+			changed = time.Now()
 			if !yield(status, nil) || last.State.Final() {
 				return nil
 			}
@@ -88,7 +89,8 @@ func (b *bell) follow(ctx context.Context, c *cluster, dir string) (moved bool, 
 	}
 	b.stop()
 	ctx, b.cancel = context.WithCancel(ctx)
-	b.dir, b.at = dir, at
+	b.dir = dir
+	b.at = at
 	b.changes, err = at.Changes(ctx, dir)
 	return true, err
 }

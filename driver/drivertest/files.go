@@ -96,7 +96,8 @@ func resumeAndRetry(f *fixture) {
 	again, err := first.Retry(f.ctx, stint.RetryOptions{Attached: true})
 	f.check(err)
 	f.deleteAtEnd(again)
-	if spec.Resume = first.ID(); f.supports(driver.Resume, spec) {
+	spec.Resume = first.ID()
+	if f.supports(driver.Resume, spec) {
 		resumed := f.submit(spec)
 		f.wantEnd(resumed, job.Succeeded, 0)
 		f.wantText("the resumed job's log", f.logs(resumed, stint.LogOptions{}), "second\n2\n")

@@ -115,7 +115,8 @@ test ! outputs/old -nt outputs/same-time; test README -nt outputs/old`)}
 	first := f.submit(spec)
 	f.wantEnd(first, job.Succeeded, 0)
 	f.write("settings", "the second\n", 0o644)
-	if spec.Resume = first.ID(); !f.supports(driver.Resume, spec) {
+	spec.Resume = first.ID()
+	if !f.supports(driver.Resume, spec) {
 		return
 	}
 	resumed := f.submit(spec)

@@ -121,7 +121,8 @@ func (f *fixture) wantAtMostTwoAtOnce(sweep *stint.Job) {
 		if status.StartedAt == nil || status.FinishedAt == nil {
 			f.Fatalf("%s has no times", trial.ID())
 		}
-		starts, ends = append(starts, *status.StartedAt), append(ends, *status.FinishedAt)
+		starts = append(starts, *status.StartedAt)
+		ends = append(ends, *status.FinishedAt)
 	}
 	if slices.MaxFunc(starts, time.Time.Compare).Before(slices.MinFunc(ends, time.Time.Compare)) {
 		f.Errorf("three trials ran at once: %s", fmt.Sprint(starts, ends))
@@ -137,7 +138,8 @@ func after(f *fixture) {
 	next := f.submit(spec)
 	spec.After = []string{f.submit(job.Spec{Command: job.Script("sleep 1; false")}).ID()}
 	f.wantEnd(f.submit(spec), job.Skipped, job.ExitCancelled)
-	started, finished := f.wantEnd(next, job.Succeeded, 0).StartedAt, f.status(good).FinishedAt
+	started := f.wantEnd(next, job.Succeeded, 0).StartedAt
+	finished := f.status(good).FinishedAt
 	if started == nil || finished == nil || started.Before(finished.Truncate(time.Second)) {
 		f.Errorf("the job started at %v, and the one before it ended at %v", started, finished)
 	}

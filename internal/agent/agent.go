@@ -99,14 +99,16 @@ func newAgent(ctx context.Context, opts Options) (*agent, error) {
 // locate finds the agent's job, folders and replica, and fills in the plan's placeholders.
 func (a *agent) locate() error {
 	spec := &a.plan.Spec
-	if a.jobID = spec.ID; a.plan.Site.Root == "" || spec.ID == "" || storage.CheckName(spec.ID) != nil {
+	a.jobID = spec.ID
+	if a.plan.Site.Root == "" || spec.ID == "" || storage.CheckName(spec.ID) != nil {
 		return job.Errorf(job.ErrInvalid, "the job's plan lacks a valid ID or root folder")
 	}
 	if sweep := spec.Sweep; sweep != nil {
 		if a.id.Trial >= sweep.Len() {
 			return job.Errorf(job.ErrInvalid, "there is no trial %d: the sweep has %d", a.id.Trial, sweep.Len())
 		}
-		a.jobID, a.params = job.TrialID(spec.ID, a.id.Trial), sweep.Params(a.id.Trial)
+		a.jobID = job.TrialID(spec.ID, a.id.Trial)
+		a.params = sweep.Params(a.id.Trial)
 	}
 	if site := &a.plan.Site; site.ErasePrivateEarly {
 		site.PrivateFile = strings.ReplaceAll(site.PrivateFile, "{{trial}}", strconv.Itoa(a.id.Trial))
@@ -116,7 +118,8 @@ func (a *agent) locate() error {
 	expand(spec, a.jobID, a.checkpointDir, a.params)
 
 	var ok bool
-	if a.slot, ok = spec.Slot(a.id.Rank); !ok && a.plan.Site.Operator {
+	a.slot, ok = spec.Slot(a.id.Rank)
+	if !ok && a.plan.Site.Operator {
 		// An operator may keep spare workers.
 		slots := spec.Slots()
 		a.slot = slots[len(slots)-1]
@@ -142,7 +145,11 @@ func Run(ctx context.Context, opts Options, guard *os.File) (int, error) {
 			return 0, err
 		}
 		a.guard = link
-		link.update(func(n *notes) { n.OnExit, n.Trial, n.Attempt = a.plan.Site.OnExit, a.id.Trial, 0 })
+		link.update(func(n *notes) {
+			n.OnExit = a.plan.Site.OnExit
+			n.Trial = a.id.Trial
+			n.Attempt = 0
+		})
 		code, err := a.run(ctx, signals)
 		if err != nil || opts.More == nil || !a.awaitTrial(opts.More, signals, &opts.Identity) {
 			return code, err

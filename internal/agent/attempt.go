@@ -82,7 +82,8 @@ func (a *agent) runAttempt(ctx context.Context, number int) (gang.Ending, *gang.
 	}
 	if a.inGang() || a.plan.Spec.Framework != "" {
 		ports, err := gang.Reserve(launch.PortsPerMember)
-		if a.fault = cmp.Or(a.fault, err); err == nil {
+		a.fault = cmp.Or(a.fault, err)
+		if err == nil {
 			defer ports.Release()
 			hello.Ports = ports.Ports
 		}
@@ -92,7 +93,8 @@ func (a *agent) runAttempt(ctx context.Context, number int) (gang.Ending, *gang.
 	if m.seat == nil {
 		return *m.over, nil, nil
 	}
-	if a.history = m.welcome.History; number == 0 {
+	a.history = m.welcome.History
+	if number == 0 {
 		if err := a.claim(ctx, m.welcome.Attempt); err != nil {
 			m.seat.Leave()
 			return gang.Ending{}, nil, err
@@ -190,11 +192,15 @@ func (at *attempt) run(ctx context.Context) {
 	<-at.running.Done()
 
 	at.mu.Lock()
-	wait, outcome := at.settling, *at.outcome
+	wait := at.settling
+	outcome := *at.outcome
 	at.mu.Unlock()
 	if outcome.Reason == job.ReasonPreempted {
 		// If the backend kills the agent before it is done, its successor learns from this that nothing was lost.
-		at.updateRecord(func(r *jobdir.Record) { r.Reason, r.Message = outcome.Reason, outcome.Message })
+		at.updateRecord(func(r *jobdir.Record) {
+			r.Reason = outcome.Reason
+			r.Message = outcome.Message
+		})
 	}
 	if wait != nil {
 		wait(at.agent.orphaned)
@@ -228,7 +234,8 @@ func (at *attempt) settleAfter(o gang.Outcome, wait settling) {
 	at.mu.Lock()
 	defer at.mu.Unlock()
 	if at.outcome == nil {
-		at.outcome, at.settling = &o, wait
+		at.outcome = &o
+		at.settling = wait
 		at.seat.Ended(o)
 		at.halt()
 	}

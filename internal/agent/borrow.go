@@ -124,7 +124,8 @@ func (at *attempt) noteBorrowed(ctx context.Context, folder *jobdir.Folder, name
 		return
 	}
 	file := jobdir.FileOf(folder.Name(), entry)
-	if file.Key, file.Borrowed = "", true; linked {
+	file.Key, file.Borrowed = "", true
+	if linked {
 		file.Changed = 0 // each further link moves it
 	}
 	folder.Baseline = append(folder.Baseline, file)
@@ -135,7 +136,8 @@ func (at *attempt) takeLoans(ctx context.Context) error {
 	if len(at.loans) == 0 {
 		return nil
 	}
-	a, folder := at.agent, at.copies.work.Load().folder
+	a := at.agent
+	folder := at.copies.work.Load().folder
 	peers, err := at.peerFolders(ctx)
 	if err != nil {
 		return err

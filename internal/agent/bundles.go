@@ -77,7 +77,8 @@ func openJoined(names []string) (io.ReadCloser, error) {
 		if err != nil {
 			return nil, errors.Join(err, j.Close())
 		}
-		j.files, readers = append(j.files, file), append(readers, file)
+		j.files = append(j.files, file)
+		readers = append(readers, file)
 	}
 	j.Reader = io.MultiReader(readers...)
 	return j, nil

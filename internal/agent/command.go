@@ -42,7 +42,8 @@ func (at *attempt) work() error {
 	}
 	defer at.reserveTensorBoard()()
 	l, err := framework.Plan(ctx, at.node, members, main)
-	if at.cleanUp = l.Close; err != nil {
+	at.cleanUp = l.Close
+	if err != nil {
 		return err
 	}
 	if l.Helper {
@@ -179,7 +180,8 @@ func (at *attempt) start(l launch.Launch) (<-chan gang.Outcome, error) {
 	}
 	at.mu.Lock()
 	defer at.mu.Unlock()
-	at.launch, at.command = l, child
+	at.launch = l
+	at.command = child
 	return ended, err
 }
 
@@ -262,9 +264,12 @@ func (at *attempt) exitOutcome(code int, signal syscall.Signal, oomKills int) ga
 	suspect := code == killedCode || at.agent.plan.Site.Platform != ""
 	switch {
 	case code == 0:
-		o.State, o.Reason, o.Message = job.Succeeded, "", ""
+		o.State = job.Succeeded
+		o.Reason = ""
+		o.Message = ""
 	case suspect && countOOMKills() > oomKills:
-		o.Reason, o.Message = job.ReasonOutOfMemory, "the kernel killed a process of the job for want of memory"
+		o.Reason = job.ReasonOutOfMemory
+		o.Message = "the kernel killed a process of the job for want of memory"
 	}
 	return o
 }

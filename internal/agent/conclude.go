@@ -24,14 +24,21 @@ func (at *attempt) conclude(ctx context.Context) gang.Ending {
 	err := errors.Join(at.save(ctx, work, outcome), a.copyCheckpointsToOutput(ctx))
 	a.lingering.unsaved = err != nil
 	if err != nil && outcome.State == job.Succeeded {
-		outcome.State, outcome.Reason, outcome.Message = job.Failed, job.ReasonSaveFailed, "the command succeeded, but "+err.Error()
+		outcome.State = job.Failed
+		outcome.Reason = job.ReasonSaveFailed
+		outcome.Message = "the command succeeded, but " + err.Error()
 	} else if err != nil {
 		at.warn(err.Error())
 	}
 	record := at.snapshot()
-	record.State, record.Reason, record.Message, record.ExitCode = outcome.State, outcome.Reason, outcome.Message, outcome.ExitCode
-	record.FinishedAt, record.Ports = &finished, nil
-	record.ResultFiles, record.CheckpointFiles = work.count(), a.countCheckpoints(ctx)
+	record.State = outcome.State
+	record.Reason = outcome.Reason
+	record.Message = outcome.Message
+	record.ExitCode = outcome.ExitCode
+	record.FinishedAt = &finished
+	record.Ports = nil
+	record.ResultFiles = work.count()
+	record.CheckpointFiles = a.countCheckpoints(ctx)
 	record.Fresh = at.startedOver
 	record.Counted = work == nil || work.finished
 	a.leftFiles = a.leftFiles || record.LeftFiles()

@@ -95,7 +95,8 @@ func describe(what string, err error) error {
 // keepCopying keeps the mirror up to date until stop is called. What fails is
 // tried again, and reported if it still fails at the end.
 func (at *attempt) keepCopying(ctx context.Context) (stop func()) {
-	a, m := at.agent, at.copies
+	a := at.agent
+	m := at.copies
 	if m.files == nil || at.output == nil {
 		return func() {}
 	}

@@ -53,7 +53,8 @@ func (a *agent) jobEnv() map[string]string {
 
 // commandEnv returns the environment that the job's setup and command start from.
 func (at *attempt) commandEnv() map[string]string {
-	a, env := at.agent, at.agent.jobEnv()
+	a := at.agent
+	env := at.agent.jobEnv()
 	var hosts []string
 	for _, member := range at.welcome.Members {
 		hosts = append(hosts, member.Host)

@@ -18,7 +18,8 @@ import (
 // finishJob, in rank 0, does what must come before the job's very last record.
 func (a *agent) finishJob(ctx context.Context, record *jobdir.Record) {
 	site := &a.plan.Site
-	notifies, erases := site.Notifies && a.plan.Spec.Notify != nil, site.ErasePrivate && site.PrivateFile != ""
+	notifies := site.Notifies && a.plan.Spec.Notify != nil
+	erases := site.ErasePrivate && site.PrivateFile != ""
 	if record.Verdict.Again || !notifies && !erases {
 		return
 	}
@@ -33,7 +34,8 @@ func (a *agent) finishJob(ctx context.Context, record *jobdir.Record) {
 		switch {
 		case err != nil:
 			// Unable to tell that it is the last, it speaks for itself, and leaves the secrets to the rest.
-			if erases = false; !errors.Is(err, errTrialsApart) {
+			erases = false
+			if !errors.Is(err, errTrialsApart) {
 				note("the sweep could not be told of this trial's end: ", err)
 			}
 		case sweep == nil:
@@ -92,11 +94,21 @@ func (a *agent) outline(id string) *job.Status {
 
 // status is as much of the job's status as rank 0 knows, given its last record.
 func (a *agent) status(record *jobdir.Record) *job.Status {
-	s, last := a.outline(a.jobID), record.Verdict.Attempt
-	s.State, s.Reason, s.Message, s.ExitCode, s.Attempt = last.State, last.Reason, last.Message, last.ExitCode, last.Number
-	s.StartedAt, s.FinishedAt = cmp.Or(a.history[0].StartedAt, last.StartedAt), last.FinishedAt
-	s.Replicas, s.Params, s.Attempts = []job.Replica{record.Replica}, a.params, a.history
-	s.Warnings, s.Model = record.Warnings, record.Model
-	s.Metrics, s.MetricRanges = record.Metrics, record.MetricRanges
+	s := a.outline(a.jobID)
+	last := record.Verdict.Attempt
+	s.State = last.State
+	s.Reason = last.Reason
+	s.Message = last.Message
+	s.ExitCode = last.ExitCode
+	s.Attempt = last.Number
+	s.StartedAt = cmp.Or(a.history[0].StartedAt, last.StartedAt)
+	s.FinishedAt = last.FinishedAt
+	s.Replicas = []job.Replica{record.Replica}
+	s.Params = a.params
+	s.Attempts = a.history
+	s.Warnings = record.Warnings
+	s.Model = record.Model
+	s.Metrics = record.Metrics
+	s.MetricRanges = record.MetricRanges
 	return s
 }

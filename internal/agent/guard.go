@@ -79,7 +79,8 @@ func startInner(token string, args []string) (pid int, conn *os.File, err error)
 	syscall.CloseOnExec(ends[0])
 	syscall.CloseOnExec(ends[1])
 	defer syscall.Close(ends[1])
-	conn, environ := os.NewFile(uintptr(ends[0]), "guard"), os.Environ()
+	conn = os.NewFile(uintptr(ends[0]), "guard")
+	environ := os.Environ()
 	if token != "" {
 		environ = append(withoutToken(environ), proc.TokenVariable+"="+token)
 	}

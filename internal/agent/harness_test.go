@@ -43,7 +43,8 @@ type site struct {
 
 func newSite(t *testing.T, script string, spec job.Spec) *site {
 	t.Helper()
-	if spec.ID = naming.NewID(); script != "" {
+	spec.ID = naming.NewID()
+	if script != "" {
 		spec.Command = job.Script(prelude + script)
 	}
 	s := &site{t: t, gates: t.TempDir(), token: naming.NewID(), plan: plan.Plan{Spec: spec, Site: plan.Site{Root: t.TempDir()}}}
@@ -136,7 +137,8 @@ func (s *site) start(args ...string) *process { return s.launch(s.command(args..
 func (s *site) launch(cmd *exec.Cmd) *process {
 	s.t.Helper()
 	p := &process{t: s.t, cmd: cmd, done: make(chan struct{})}
-	cmd.Stdout, cmd.Stderr = &p.stdout, &p.stderr
+	cmd.Stdout = &p.stdout
+	cmd.Stderr = &p.stderr
 	check(s.t, cmd.Start())
 	go func() {
 		defer close(p.done)

@@ -37,7 +37,8 @@ func (a *agent) longestLog(ctx context.Context, number int) (size int64, holder 
 			return size, holder, err
 		}
 		if log.Size > size {
-			size, holder = log.Size, store
+			size = log.Size
+			holder = store
 		}
 	}
 	return size, holder, nil
@@ -76,9 +77,11 @@ func (a *agent) readHistory(ctx context.Context, before int) (history []job.Atte
 			return nil, nil, err
 		case record == nil:
 		case record.Verdict != nil:
-			history, last = append(history, record.Verdict.Attempt), record
+			history = append(history, record.Verdict.Attempt)
+			last = record
 		default:
-			history, last = append(history, attemptOf(abandoned(*record))), record
+			history = append(history, attemptOf(abandoned(*record)))
+			last = record
 		}
 	}
 	return history, last, nil
@@ -89,9 +92,11 @@ func abandoned(record jobdir.Record) *jobdir.Record {
 	if record.State.Final() {
 		return &record
 	}
-	record.State, record.FinishedAt = job.Failed, new(time.Now())
+	record.State = job.Failed
+	record.FinishedAt = new(time.Now())
 	if record.Reason != job.ReasonPreempted {
-		record.Reason, record.Message = job.ReasonLost, "the job's agent was killed, or its machine went away"
+		record.Reason = job.ReasonLost
+		record.Message = "the job's agent was killed, or its machine went away"
 	}
 	return &record
 }
@@ -109,9 +114,11 @@ func (a *agent) recall(ctx context.Context) *gang.Ending {
 	history, last, err := a.readHistory(ctx, a.id.Attempt)
 	if err != nil && a.id.Attempt == 0 {
 		// With no way to number this attempt, nothing may be written over another's.
-		a.fault, a.mirror = errors.Join(a.fault, fmt.Errorf("reading the job's storage: %w", err)), nil
+		a.fault = errors.Join(a.fault, fmt.Errorf("reading the job's storage: %w", err))
+		a.mirror = nil
 	}
-	if a.history = history; last == nil || a.id.Attempt != 0 || a.plan.Site.Operator {
+	a.history = history
+	if last == nil || a.id.Attempt != 0 || a.plan.Site.Operator {
 		return nil
 	}
 	if last.Verdict == nil {
@@ -154,7 +161,10 @@ func (a *agent) judge(attempt job.Attempt) jobdir.Verdict {
 	a.history = append(a.history, attempt)
 	again := !a.plan.Site.Operator && retry.Decide(&a.plan.Spec, a.history).Again
 	if cancel := a.cancellation(); again && cancel != nil {
-		attempt.State, attempt.Reason, attempt.Message, again = cancel.State, cancel.Reason, cancel.Message, false
+		attempt.State = cancel.State
+		attempt.Reason = cancel.Reason
+		attempt.Message = cancel.Message
+		again = false
 		a.history[len(a.history)-1] = attempt
 	}
 	return jobdir.Verdict{Attempt: attempt, Again: again}

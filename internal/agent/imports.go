@@ -64,7 +64,8 @@ func (at *attempt) inCopy(path string) (string, bool) {
 		}
 	}
 	// stint's own state, and so the copy, may lie inside the folder.
-	if path = filepath.Clean(path) + "/"; strings.HasPrefix(path, a.local(at.dir)+"/") || strings.HasPrefix(path, at.node.WorkDir+"/") {
+	path = filepath.Clean(path) + "/"
+	if strings.HasPrefix(path, a.local(at.dir)+"/") || strings.HasPrefix(path, at.node.WorkDir+"/") {
 		return "", false
 	}
 	for _, folder := range at.folderNames {
@@ -78,7 +79,8 @@ func (at *attempt) inCopy(path string) (string, bool) {
 // holdsFile is false for a folder whose files are all ignored, which the snapshot holds empty.
 func holdsFile(path string) (found bool) {
 	_ = filepath.WalkDir(path, func(_ string, entry fs.DirEntry, err error) error {
-		if found = err == nil && !entry.IsDir(); found {
+		found = err == nil && !entry.IsDir()
+		if found {
 			return fs.SkipAll
 		}
 		return nil

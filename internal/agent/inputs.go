@@ -20,7 +20,8 @@ import (
 // placeInputs puts in the working directory all that is not in the snapshot.
 func (at *attempt) placeInputs(ctx context.Context) error {
 	a := at.agent
-	links, steps := maps.Clone(a.plan.Links), map[string]func(dest string) error{}
+	links := maps.Clone(a.plan.Links)
+	steps := map[string]func(dest string) error{}
 	if links == nil {
 		links = map[string]string{}
 	}

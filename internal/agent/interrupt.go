@@ -65,7 +65,8 @@ func catchSignals() <-chan os.Signal {
 // watchInterruptions takes the signals until stop has returned.
 func (a *agent) watchInterruptions(ctx context.Context, signals <-chan os.Signal) (stop func()) {
 	a.interrupted, a.cancel = context.WithCancelCause(context.WithoutCancel(ctx))
-	a.signalled, a.orphaned = make(chan struct{}), a.guard.gone
+	a.signalled = make(chan struct{})
+	a.orphaned = a.guard.gone
 	a.number.Store(int64(max(a.id.Attempt, 1)))
 	forgetGuard := context.AfterFunc(a.orphaned, func() { a.interrupt(job.ReasonLost, "the job's agent was killed") })
 	stores := a.stores()

@@ -50,7 +50,8 @@ func (a *agent) copyCheckpointsToOutput(ctx context.Context) error {
 
 // linger keeps the job's files and log within a client's reach, where they would go with the agent.
 func (a *agent) linger(ending gang.Ending, seat *gang.Seat) {
-	site, l := &a.plan.Site, &a.lingering
+	site := &a.plan.Site
+	l := &a.lingering
 	if !site.Ephemeral || seat == nil || l.last == nil {
 		return
 	}

@@ -46,7 +46,8 @@ func (a *agent) loadKey() (err error) {
 
 // lead starts this agent's leader, and returns what stops it.
 func (a *agent) lead(ctx context.Context) (stop func()) {
-	leader, published := gang.NewLeader(&a.plan.Spec, 1), ""
+	leader := gang.NewLeader(&a.plan.Spec, 1)
+	published := ""
 	if a.inGang() && a.fault == nil {
 		gathering := gang.NewLeader(&a.plan.Spec, a.founders())
 		var err error
@@ -74,7 +75,8 @@ func (a *agent) receivePeers(ctx context.Context, leader *gang.Leader) (publishe
 	if err := a.loadKey(); err != nil {
 		return "", err
 	}
-	host, port := a.id.Host, "0"
+	host := a.id.Host
+	port := "0"
 	if fixed := a.leaderAddress(); fixed != "" {
 		var named string
 		if named, port, err = net.SplitHostPort(fixed); err != nil {
@@ -120,7 +122,8 @@ func (a *agent) meet(ctx context.Context, hello gang.Hello) meeting {
 		}
 		return m
 	}
-	if fault = cmp.Or(fault, a.loadKey()); fault != nil {
+	fault = cmp.Or(fault, a.loadKey())
+	if fault != nil {
 		if over := a.endedWithout(ctx, hello.Attempt); over != nil {
 			return a.tooLate(ctx, hello, over) // its secrets went with the job's end
 		}
@@ -141,7 +144,8 @@ func (a *agent) sitAt(ctx context.Context, leader *gang.Leader, hello gang.Hello
 func (a *agent) sitAlone(ctx context.Context, hello gang.Hello, outcome gang.Outcome) meeting {
 	if hello.Attempt == 0 && len(hello.History) == 0 {
 		var last *jobdir.Record
-		if hello.History, last, _ = a.readHistory(ctx, 0); last != nil && !last.State.Final() {
+		hello.History, last, _ = a.readHistory(ctx, 0)
+		if last != nil && !last.State.Final() {
 			hello.History = hello.History[:len(hello.History)-1]
 		}
 	}
@@ -162,7 +166,8 @@ func (a *agent) tooLate(ctx context.Context, hello gang.Hello, over *gang.Ending
 // seekLeader tries to reach rank 0 until the start deadline. Once it has, rank 0 keeps the time.
 func (a *agent) seekLeader(ctx context.Context, hello gang.Hello) meeting {
 	patience := a.plan.Spec.StartDeadline()
-	deadline, nextLook := time.Now().Add(patience), time.Now().Add(time.Second)
+	deadline := time.Now().Add(patience)
+	nextLook := time.Now().Add(time.Second)
 	for pause := 2 * time.Millisecond; a.interruption() == nil; pause = min(2*pause, 200*time.Millisecond) {
 		asked := time.Now()
 		m, reached, err := a.askLeader(hello, deadline)
@@ -204,7 +209,8 @@ func endingOf(o gang.Outcome) *gang.Ending {
 func (a *agent) askLeader(hello gang.Hello, deadline time.Time) (m meeting, reached bool, err error) {
 	address := a.leaderAddress()
 	if address == "" {
-		if address = a.publishedAddress(); address == "" {
+		address = a.publishedAddress()
+		if address == "" {
 			return m, false, errors.New("it has not started")
 		}
 	}
@@ -216,7 +222,8 @@ func (a *agent) askLeader(hello gang.Hello, deadline time.Time) (m meeting, reac
 		return m, false, err
 	}
 	seat := gang.Sit(conn, hello)
-	if m.welcome, m.over, err = seat.Await(a.interrupted); m.welcome != nil {
+	m.welcome, m.over, err = seat.Await(a.interrupted)
+	if m.welcome != nil {
 		m.seat = seat
 		return m, true, nil
 	}

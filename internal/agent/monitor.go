@@ -131,7 +131,8 @@ func (at *attempt) serveTensorBoard(ctx context.Context, main launch.Process) {
 }
 
 func (at *attempt) sampleUsage(ctx context.Context, env map[string]string) {
-	a, meter := at.agent, watch.NewMeter()
+	a := at.agent
+	meter := watch.NewMeter()
 	held := a.id.GPUs
 	if visible := env["CUDA_VISIBLE_DEVICES"]; held == nil && visible != "" {
 		held = strings.Split(visible, ",")
@@ -190,7 +191,8 @@ func (at *attempt) reportProgress(ctx context.Context) {
 	// The first tick comes just after the first sample.
 	for pause := tick + tick/10; sleep(ctx, pause); pause = tick {
 		if size := at.output.log.Size(); a.plan.Site.Platform == plan.Slurm && size > flushed {
-			flushed, _ = size, at.output.log.Flush() // closing the log reports a failure
+			flushed = size
+			_ = at.output.log.Flush() // closing the log reports a failure
 		}
 		var latest time.Time
 		at.mu.Lock()
@@ -201,13 +203,17 @@ func (at *attempt) reportProgress(ctx context.Context) {
 		if time.Now().Before(nextSave) || updates == at.curves.Updates() && latest.Equal(sampled) {
 			continue
 		}
-		updates, sampled = at.curves.Updates(), latest
+		updates = at.curves.Updates()
+		sampled = latest
 		curves, points := at.saveTelemetry(ctx)
 		nextSave = time.Now().Add(time.Duration(points) * pausePerPoint)
 		record := at.snapshot()
 		recorded := maps.Equal(curves.Latest, record.Metrics) && maps.Equal(curves.Ranges, record.MetricRanges)
 		if !recorded && time.Now().After(nextRecord) {
-			at.updateRecord(func(r *jobdir.Record) { r.Metrics, r.MetricRanges = curves.Latest, curves.Ranges })
+			at.updateRecord(func(r *jobdir.Record) {
+				r.Metrics = curves.Latest
+				r.MetricRanges = curves.Ranges
+			})
 			if a.framed != nil {
 				nextRecord = time.Now().Add(framedMetricsInterval)
 			}
@@ -225,7 +231,8 @@ func (at *attempt) saveTelemetry(ctx context.Context) (curves watch.Snapshot, po
 	for _, curve := range telemetry.Curves {
 		points += len(curve)
 	}
-	if points += len(telemetry.Usage); points > 0 {
+	points += len(telemetry.Usage)
+	if points > 0 {
 		_ = jobdir.WriteTelemetry(ctx, at.agent.root, at.dir, telemetry) // no job fails for want of its charts
 	}
 	return curves, points

@@ -23,7 +23,8 @@ func (a *agent) awaitTrial(more *os.File, signals <-chan os.Signal, id *platform
 	go func() { answered <- json.NewDecoder(more).Decode(&next) }()
 	select {
 	case err := <-answered:
-		id.Trial, id.Attempt = next.Trial, next.Attempt
+		id.Trial = next.Trial
+		id.Attempt = next.Attempt
 		return err == nil
 	case <-signals:
 	case <-a.orphaned.Done():

@@ -23,9 +23,11 @@ func oomKillsIn(mount, groups string) int {
 		case len(fields) < 3:
 			continue
 		case fields[1] == "":
-			base, file = mount, "memory.events"
+			base = mount
+			file = "memory.events"
 		case slices.Contains(strings.Split(fields[1], ","), "memory"):
-			base, file = path.Join(mount, "memory"), "memory.oom_control"
+			base = path.Join(mount, "memory")
+			file = "memory.oom_control"
 		default:
 			continue
 		}

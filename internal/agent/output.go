@@ -111,7 +111,8 @@ func openOutput(root, dir string, framed *logframe.Encoder) (*output, error) {
 		return nil, fmt.Errorf("opening the job's log: %w", err)
 	}
 	o := &output{log: log, framed: framed, terminalFrom: -1}
-	if o.pump, err = pipeTo(o); err != nil {
+	o.pump, err = pipeTo(o)
+	if err != nil {
 		return nil, errors.Join(err, log.Close())
 	}
 	o.pipe = o.pump.input
@@ -123,7 +124,8 @@ func (o *output) Write(p []byte) (int, error) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if n, err := o.log.Write(p); err != nil {
-		if o.lost += int64(len(p) - n); o.err == nil {
+		o.lost += int64(len(p) - n)
+		if o.err == nil {
 			o.err = err
 		}
 	}

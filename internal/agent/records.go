@@ -133,7 +133,12 @@ func abridged(record jobdir.Record) []byte {
 		func() { record.Metrics = nil },
 		func() { messages(600) },
 		func() { record.Warnings = record.Warnings[:min(len(record.Warnings), 2)] },
-		func() { messages(100); record.Warnings, record.GPUs, record.Model = nil, nil, nil },
+		func() {
+			messages(100)
+			record.Warnings = nil
+			record.GPUs = nil
+			record.Model = nil
+		},
 	} {
 		if len(data) <= maxTerminationLog {
 			break

@@ -132,7 +132,8 @@ func (at *attempt) takeOver(ctx context.Context, folder *jobdir.Folder, store st
 	}
 	work = slices.Clone(work)
 	a.moveLinks(work, from.Job, append(folders, from), at.node.WorkDir)
-	ours, theirs := folder.Baseline.ByPath(), replaced.ByPath()
+	ours := folder.Baseline.ByPath()
+	theirs := replaced.ByPath()
 	var files jobdir.Files
 	var outdated []string
 	for _, file := range work {

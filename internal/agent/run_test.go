@@ -122,7 +122,8 @@ func TestOnlyOneAgentRunsAnAttempt(t *testing.T) {
 
 func TestResultsSurviveFailure(t *testing.T) {
 	t.Parallel()
-	data, output := t.TempDir(), filepath.Join(t.TempDir(), "out")
+	data := t.TempDir()
+	output := filepath.Join(t.TempDir(), "out")
 	write(t, filepath.Join(data, "set.csv"), "1,2")
 	s := newSite(t, `cat data/set.csv extra/set.csv > out/new; echo b > edited; echo x > unkept; exit 3`,
 		job.Spec{Keep: []string{"out/**", "edited"}, Output: output})
@@ -148,7 +149,8 @@ func TestUnsavedResultsFailTheJob(t *testing.T) {
 
 func TestInputIsNotPlacedThroughALink(t *testing.T) {
 	t.Parallel()
-	s, data := newSite(t, "true", job.Spec{}), t.TempDir()
+	s := newSite(t, "true", job.Spec{})
+	data := t.TempDir()
 	write(t, filepath.Join(data, "inner/precious"), "x")
 	s.plan.Links = map[string]string{"data": data, "data/inner": t.TempDir()}
 	wantReplica(t, s.run(125), "failed/SetupFailed/")

@@ -53,7 +53,8 @@ func (a *agent) listen(server *control.Server) error {
 
 func (a *agent) handle(ctx context.Context, req control.Request, streams driver.Streams) (int, error) {
 	a.mu.Lock()
-	at, leader := a.current, a.leader
+	at := a.current
+	leader := a.leader
 	a.mu.Unlock()
 	switch req.Verb {
 	case control.VerbStop:
@@ -90,7 +91,8 @@ func (a *agent) handle(ctx context.Context, req control.Request, streams driver.
 
 func (at *attempt) exec(ctx context.Context, argv []string, streams driver.Streams) (int, error) {
 	at.mu.Lock()
-	env, enter := maps.Clone(at.env), at.launch.Enter
+	env := maps.Clone(at.env)
+	enter := at.launch.Enter
 	at.mu.Unlock()
 	if env == nil || at.running.Err() != nil {
 		return 0, job.Errorf(job.ErrState, "%s is not running", at.agent.slot.Name())
@@ -157,7 +159,9 @@ func connectStreams(ctx context.Context, c *supervise.Command, streams driver.St
 		defer feed.Close()
 		_, _ = io.Copy(feed, streams.Stdin)
 	}()
-	c.Stdin, c.Stdout, c.Stderr = stdin, stdout.input, stderr.input
+	c.Stdin = stdin
+	c.Stdout = stdout.input
+	c.Stderr = stderr.input
 	return disconnect, nil
 }
 

@@ -123,7 +123,9 @@ func TestAttach(t *testing.T) {
 	agent := s.start()
 	eventually(t, "the prompt", func() bool { return strings.Contains(s.log(1, "main-0"), "name? ") })
 	attach := func(ctx context.Context) (*screen, io.Writer, <-chan error) {
-		shown, ended, sizes := &screen{}, make(chan error, 1), make(chan driver.TerminalSize, 1)
+		shown := &screen{}
+		ended := make(chan error, 1)
+		sizes := make(chan driver.TerminalSize, 1)
 		keys, press := io.Pipe()
 		sizes <- driver.TerminalSize{}
 		go func() {

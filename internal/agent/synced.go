@@ -61,7 +61,8 @@ func (at *attempt) mendSyncedCheckpoints(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	listed, present := jobdir.MergeCheckpoints(lists), files.ByPath()
+	listed := jobdir.MergeCheckpoints(lists)
+	present := files.ByPath()
 	var links jobdir.Files
 	for _, file := range listed {
 		here, ok := present[file.Path]

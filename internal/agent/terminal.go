@@ -46,7 +46,10 @@ func openTerminal() (*terminal, error) {
 
 // connect gives a command the terminal, and sends what it shows to screen.
 func (t *terminal) connect(c *supervise.Command, screen io.Writer) {
-	c.Stdin, c.Stdout, c.Stderr, c.Terminal = t.theirs, t.theirs, t.theirs, true
+	c.Stdin = t.theirs
+	c.Stdout = t.theirs
+	c.Stderr = t.theirs
+	c.Terminal = true
 	t.pump = startPump(t.ours, t.theirs, screen)
 }
 

@@ -75,7 +75,9 @@ func (w *replicaWork) finish(ctx context.Context) error {
 		return err
 	}
 	w.results, w.unmatched = w.folder.Kept(work)
-	w.made, w.replaced, w.finished = work, replaced, true
+	w.made = work
+	w.replaced = replaced
+	w.finished = true
 	if len(work) > 0 || w.attempt > w.folder.Since {
 		// Only `pull --attempt` needs it, so a full disk is no reason to fail.
 		_ = w.folder.WriteAttemptWork(ctx, a.lasting(), w.attempt, work)
@@ -144,6 +146,7 @@ func (a *agent) salvageFiles(ctx context.Context, record *jobdir.Record) error {
 	if err == nil {
 		err = errors.Join(work.finish(ctx), work.push(ctx))
 	}
-	record.ResultFiles, record.Counted = work.count(), work.finished
+	record.ResultFiles = work.count()
+	record.Counted = work.finished
 	return errors.Join(saved, err)
 }

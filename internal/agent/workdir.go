@@ -145,7 +145,8 @@ func (at *attempt) build(ctx context.Context, folder *jobdir.Folder, found inher
 	if err := at.fill(ctx, folder, found, env); err != nil {
 		return err
 	}
-	folder.Keep, folder.Code = runtimes.Keep(at.node), cmp.Or(a.plan.Code.Digest, a.plan.Code.Commit)
+	folder.Keep = runtimes.Keep(at.node)
+	folder.Code = cmp.Or(a.plan.Code.Digest, a.plan.Code.Commit)
 	if err := folder.TakeBaseline(ctx, a.disk()); err != nil {
 		return err
 	}
@@ -169,7 +170,8 @@ func (at *attempt) build(ctx context.Context, folder *jobdir.Folder, found inher
 
 // fill puts the code and the inputs in an empty working directory.
 func (at *attempt) fill(ctx context.Context, folder *jobdir.Folder, found inheritance, env map[string]string) error {
-	a, dir := at.agent, at.node.WorkDir
+	a := at.agent
+	dir := at.node.WorkDir
 	// An agent that was killed may have begun this very folder.
 	if found.copied != nil || a.mayRejoin() {
 		if err := errors.Join(a.disk().Remove(ctx, folder.File()), a.disk().Remove(ctx, folder.Name())); err != nil {

@@ -76,7 +76,8 @@ func (c *console) progress(task string, done, total int64) {
 	if now.Sub(c.bar.began) < slow || now.Sub(c.bar.drawn) < redraw {
 		return
 	}
-	if c.bar.drawn = now; !canRedraw(c.stderr) {
+	c.bar.drawn = now
+	if !canRedraw(c.stderr) {
 		return
 	}
 	filled := int(cells * float64(done) / float64(total))

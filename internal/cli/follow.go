@@ -155,7 +155,8 @@ func (a *app) reportEnd(ctx context.Context, j *stint.Job, status *job.Status) {
 	}
 	// One replica's last lines are still on the screen. Among several they are hard to find.
 	if len(status.Replicas) <= 1 && status.Sweep == nil {
-		why.FirstFailure, why.LastLines = nil, nil
+		why.FirstFailure = nil
+		why.LastLines = nil
 	}
 	var text strings.Builder
 	writeExplanation(&text, why)

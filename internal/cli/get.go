@@ -142,7 +142,12 @@ func (a *app) printSpec(s *job.Status) {
 	spec := *s.Spec
 	a.field("Command", cmp.Or(strings.TrimSpace(spec.Command.Script), shell.Join(spec.Command.Args)))
 	// What is shown above is not repeated.
-	spec.ID, spec.Name, spec.Labels, spec.Command, spec.Workdir, spec.Queue = "", "", nil, job.Command{}, "", ""
+	spec.ID = ""
+	spec.Name = ""
+	spec.Labels = nil
+	spec.Command = job.Command{}
+	spec.Workdir = ""
+	spec.Queue = ""
 	var text strings.Builder
 	if present.YAML(&text, spec) != nil || text.String() == "{}\n" {
 		return

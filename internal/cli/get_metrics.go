@@ -15,9 +15,11 @@ func (a *app) printTrials(trials []job.Status, ranked *ranking.Ranking) error {
 	if len(trials) == 0 {
 		return nil
 	}
-	title, metrics := "Trials", ranking.Metrics(trials)
+	title := "Trials"
+	metrics := ranking.Metrics(trials)
 	if ranked != nil {
-		title, trials = ranked.Title(), ranked.Sorted(trials)
+		title = ranked.Title()
+		trials = ranked.Sorted(trials)
 		metrics = slices.DeleteFunc(metrics, func(name string) bool { return name == ranked.Metric })
 		metrics = slices.Insert(metrics, 0, ranked.Metric)
 	} else if len(metrics) > 0 {
@@ -57,7 +59,8 @@ func (a *app) printTrials(trials []job.Status, ranked *ranking.Ranking) error {
 
 // printMetrics prints the last value of each curve, and the best where that is another.
 func (a *app) printMetrics(s *job.Status) {
-	last, best := map[string]string{}, map[string]string{}
+	last := map[string]string{}
+	best := map[string]string{}
 	for _, name := range ranking.Metrics([]job.Status{*s}) {
 		last[name] = lastValue(s, name)
 		direction := ranking.DirectionOf(name)

@@ -119,7 +119,8 @@ func list(ctx context.Context, client *stint.Client, o lsOptions) (jobs []job.St
 				failures = append(failures, fmt.Errorf("%s: %w", target.Name, doubt))
 			}
 			// Most machines have neither the kubeconfig nor the sbatch that an implicit target needs.
-			if jobs = append(jobs, found...); err != nil && (!target.Implicit || target.Default) {
+			jobs = append(jobs, found...)
+			if err != nil && (!target.Implicit || target.Default) {
 				failures = append(failures, fmt.Errorf("%s: %w", target.Name, err))
 			}
 		})
@@ -173,13 +174,15 @@ func (a *app) watchList(ctx context.Context, client *stint.Client, o lsOptions) 
 			a.complain(errors.Join(failures...))
 		}
 		failing = len(failures) > 0
-		first, now := seen == nil, map[string]string{}
+		first := seen == nil
+		now := map[string]string{}
 		changed := slices.DeleteFunc(jobs, func(j job.Status) bool {
 			key := j.Target + "/" + j.Namespace + "/" + j.ID
 			now[key] = stateCell(&j) + strconv.Itoa(j.Attempt)
 			return seen[key] == now[key]
 		})
-		if seen = now; len(changed) == 0 && !first {
+		seen = now
+		if len(changed) == 0 && !first {
 			return nil
 		}
 		if a.format == "yaml" {

@@ -80,7 +80,8 @@ func (a *app) forwardPort(ctx context.Context, j *stint.Job, links []job.Link, l
 	// The port is looked up for each connection, since each attempt has its own.
 	locate := func(status *job.Status) (replica string, port int) {
 		for _, r := range status.Replicas {
-			if port = max(jobPort, 0); port == 0 {
+			port = max(jobPort, 0)
+			if port == 0 {
 				port = r.Ports[plan.TensorBoardPort]
 			}
 			if port != 0 && status.State == job.Running {
@@ -102,7 +103,8 @@ func (a *app) forwardPort(ctx context.Context, j *stint.Job, links []job.Link, l
 
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	served, announced := make(chan error, 1), false
+	served := make(chan error, 1)
+	announced := false
 	go func() { served <- forward.Serve(ctx, listener, dial, a.complain) }()
 	for status, err := range j.Watch(ctx) {
 		if errors.Is(err, context.Canceled) {

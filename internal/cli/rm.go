@@ -43,7 +43,8 @@ On a terminal it asks before deleting files that were never pulled. To delete on
 // askBeforeDeleting returns an error if deleting the job would lose work and the user does not agree to that.
 func (a *app) askBeforeDeleting(ctx context.Context, j *stint.Job) error {
 	status := j.Seen()
-	risk, rescue := "has not ended, and its files would be lost", "stint pull "+j.ID()+" --all"
+	risk := "has not ended, and its files would be lost"
+	rescue := "stint pull " + j.ID() + " --all"
 	if status.State.Final() || status.StartedAt == nil {
 		switch work, err := j.Unpulled(ctx); {
 		case err != nil:
@@ -51,7 +52,8 @@ func (a *app) askBeforeDeleting(ctx context.Context, j *stint.Job) error {
 		case len(work) == 0:
 			return nil
 		default:
-			risk, rescue = "has "+describeWork(work)+" that were never pulled", pullCommandFor(j.ID(), work)
+			risk = "has " + describeWork(work) + " that were never pulled"
+			rescue = pullCommandFor(j.ID(), work)
 		}
 	}
 	if !a.confirm(ctx, fmt.Sprintf("%s (%s) %s. Delete it?", j.ID(), status.Name, risk)) {

@@ -79,7 +79,8 @@ JOB is an ID, a unique prefix of one, or a name. ID.N is trial N of a sweep.`,
 	root.SetCompletionCommandGroupID("Set up")
 	root.SetHelpCommandGroupID("Set up")
 	root.SetFlagErrorFunc(suggestFlag)
-	root.Args, root.RunE = suggestCommand, func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
+	root.Args = suggestCommand
+	root.RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
 	return root
 }
 

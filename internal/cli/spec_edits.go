@@ -62,7 +62,9 @@ func (s *specFlags) add(name, usage string, apply func(*job.Spec, string) error)
 
 func (s *specFlags) addSwitch(name, usage string, field func(*job.Spec) *bool) {
 	flag := s.add(name, usage, set(strconv.ParseBool, field))
-	flag.NoOptDefVal, flag.DefValue, flag.Value.(*specFlag).isSwitch = "true", "false", true
+	flag.NoOptDefVal = "true"
+	flag.DefValue = "false"
+	flag.Value.(*specFlag).isSwitch = true
 }
 
 func (s *specFlags) applyTo(spec *job.Spec) error {

@@ -72,7 +72,8 @@ func withoutProtectingQuotes(values []string) []string {
 		return values
 	}
 	for i, value := range values {
-		if value = strings.TrimSpace(value); quoted(value) {
+		value = strings.TrimSpace(value)
+		if quoted(value) {
 			values[i] = value[1 : len(value)-1]
 		}
 	}

@@ -40,7 +40,8 @@ func (a *app) listTargets() error {
 	return a.print(targets, func() error {
 		table := a.table("NAME", "BACKEND", "DEFAULT", "QUEUE", "FROM")
 		for _, t := range targets {
-			mark, from := "", "config.yaml"
+			mark := ""
+			from := "config.yaml"
 			if t.Default {
 				mark = "*"
 			}
@@ -62,7 +63,8 @@ func (a *app) targetAddCommand() *cobra.Command {
   stint target add hpc --backend slurm host=login.example.org storage=/scratch/me/stint`,
 		Args: takes("a name, then any settings as KEY=VALUE", 1, -1),
 		RunE: func(_ *cobra.Command, args []string) error {
-			name, settings := args[0], args[1:]
+			name := args[0]
+			settings := args[1:]
 			if slices.ContainsFunc(a.backends, func(b driver.Backend) bool { return b.Name == name }) {
 				backend = cmp.Or(backend, name)
 			}

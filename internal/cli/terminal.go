@@ -21,7 +21,9 @@ func (c *console) handOver() (driver.Streams, func(), error) {
 	if err != nil {
 		return streams, nil, err
 	}
-	sizes, resized, done := make(chan driver.TerminalSize), make(chan os.Signal, 1), make(chan struct{})
+	sizes := make(chan driver.TerminalSize)
+	resized := make(chan os.Signal, 1)
+	done := make(chan struct{})
 	signal.Notify(resized, syscall.SIGWINCH)
 	go func() {
 		for {

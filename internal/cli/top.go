@@ -186,7 +186,8 @@ func addUsageRows(table *present.Table, u jobUsage) {
 			}
 			percent := optional(gpu.Percent, func(n float64) string { return fmt.Sprintf("%.0f%%", n) })
 			table.AddWithState(u.State, slices.Concat(jobCells, replicaCells, []string{present.Shorten(gpu.ID, 12), percent, sparkline(r.Usage, gpu.ID), memory})...)
-			jobCells, replicaCells = []string{ditto, ditto, ditto, ditto}, []string{ditto, ditto, ditto}
+			jobCells = []string{ditto, ditto, ditto, ditto}
+			replicaCells = []string{ditto, ditto, ditto}
 		}
 	}
 }

@@ -57,9 +57,11 @@ func (a *app) wait(ctx context.Context, refs []string) error {
 	if err := finders.Wait(); err != nil {
 		return err
 	}
-	ended, code := make([]job.Status, len(jobs)), 0
+	ended := make([]job.Status, len(jobs))
+	code := 0
 	for i, j := range jobs {
-		if ended[i] = j.Seen(); !ended[i].State.Final() {
+		ended[i] = j.Seen()
+		if !ended[i].State.Final() {
 			status, err := j.Wait(ctx)
 			if err != nil {
 				return err

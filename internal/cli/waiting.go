@@ -41,7 +41,8 @@ func (r *waitReporter) run(ctx context.Context, a *app, j *stint.Job) {
 	const settle, slowest = 700 * time.Millisecond, time.Minute
 	var recheck <-chan time.Time
 	var said string
-	pause, begun := settle, false
+	pause := settle
+	begun := false
 	for {
 		select {
 		case <-ctx.Done():
@@ -49,7 +50,8 @@ func (r *waitReporter) run(ctx context.Context, a *app, j *stint.Job) {
 		case status := <-r.changes:
 			begun = status.Sweep != nil && status.StartedAt != nil
 			if waiting := status.State != job.Running && !status.State.Final(); waiting {
-				pause, recheck = settle, time.After(settle)
+				pause = settle
+				recheck = time.After(settle)
 			} else if recheck = nil; said != "" && status.State == job.Running {
 				said = ""
 				a.sayf("%s is running", j.ID())

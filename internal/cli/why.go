@@ -27,7 +27,8 @@ func (a *app) whyCommand() *cobra.Command {
 				return err
 			}
 			return a.print(why, func() error {
-				verb, message := " is ", why.Message
+				verb := " is "
+				message := why.Message
 				if why.State.Final() {
 					verb = " "
 				}

@@ -49,13 +49,16 @@ const (
 func (c *chart) add(name string, x, y float64) {
 	i := slices.IndexFunc(c.Lines, func(l line) bool { return l.Name == name })
 	if i < 0 {
-		if i = len(c.Lines); i == mostChartLines {
+		i = len(c.Lines)
+		if i == mostChartLines {
 			return
 		}
 		c.Lines = append(c.Lines, line{Name: name})
 	}
 	l := &c.Lines[i]
-	l.X, l.Y, l.Latest = append(l.X, x), append(l.Y, y), present.Number(y)
+	l.X = append(l.X, x)
+	l.Y = append(l.Y, y)
+	l.Latest = present.Number(y)
 	if c.fromZero {
 		l.Latest = strconv.FormatFloat(y, 'f', 2, 64)
 	}

@@ -28,10 +28,12 @@ func (c *chart) draw() error {
 	for i, l := range c.Lines {
 		style := chartdraw.Style{StrokeColor: drawing.ColorFromHex(lineColours[i]), StrokeWidth: 1.8}
 		if len(l.X) == 1 {
-			style.DotColor, style.DotWidth = style.StrokeColor, 3
+			style.DotColor = style.StrokeColor
+			style.DotWidth = 3
 		}
 		picture.Series = append(picture.Series, chartdraw.ContinuousSeries{XValues: l.X, YValues: l.Y, Style: style})
-		xs, ys = append(xs, l.X...), append(ys, l.Y...)
+		xs = append(xs, l.X...)
+		ys = append(ys, l.Y...)
 	}
 	if c.percent {
 		ys = append(ys, 0, 100)
@@ -45,7 +47,8 @@ func (c *chart) draw() error {
 	}
 	picture.YAxisSecondary.Style = chartdraw.Hidden()
 	picture.Elements = []chartdraw.Renderable{func(_ chartdraw.Renderer, canvas chartdraw.Box, _ chartdraw.Style) {
-		width, across := float64(picture.Width), picture.XAxis.Ticks
+		width := float64(picture.Width)
+		across := picture.XAxis.Ticks
 		c.Span = span{Left: float64(canvas.Left) / width, Right: float64(canvas.Right) / width, From: across[0].Value, To: across[len(across)-1].Value}
 	}}
 	var svg strings.Builder
@@ -57,7 +60,8 @@ func (c *chart) draw() error {
 // ticks returns a few round numbers that cover a range.
 func ticks(low, high float64) []chartdraw.Tick {
 	// A diverged loss can be as large as a float gets.
-	low, high = min(max(low, -1e300), 1e300), max(min(high, 1e300), -1e300)
+	low = min(max(low, -1e300), 1e300)
+	high = max(min(high, 1e300), -1e300)
 	if size := max(math.Abs(low), math.Abs(high)); high-low <= size*1e-4 || size < 1e-300 {
 		high = low + max(size/10, 1e-3)
 	}

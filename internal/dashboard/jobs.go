@@ -44,9 +44,11 @@ func details(r *http.Request, j *stint.Job) (any, error) {
 		if err := present.YAML(&text, status.Spec); err != nil {
 			return nil, err
 		}
-		page.SpecYAML, status.Spec = text.String(), nil
+		page.SpecYAML = text.String()
+		status.Spec = nil
 	}
-	if page.Why, err = j.Why(r.Context()); err != nil {
+	page.Why, err = j.Why(r.Context())
+	if err != nil {
 		page.Why = &stint.Explanation{Causes: []job.Cause{{Reason: "Unknown", Message: err.Error()}}}
 	}
 	page.comparison, err = compare(r, j, status)

@@ -28,7 +28,8 @@ func (s *Server) streamLog(w http.ResponseWriter, r *http.Request) {
 	if r.URL.Query().Has("all") {
 		w.Header().Set("Content-Disposition", `attachment; filename="job.log"`)
 	} else {
-		options.Follow, options.Tail = true, new(mostLines)
+		options.Follow = true
+		options.Tail = new(mostLines)
 	}
 	w.Header().Set("Content-Type", "text/plain; charset=utf-8")
 	out := &flushingWriter{ResponseWriter: w}

@@ -82,7 +82,8 @@ func TestOnlyTheUsersOwnBrowserGetsIn(t *testing.T) {
 }
 
 func TestASlowTargetHoldsUpNothing(t *testing.T) {
-	quick, slow := make(chan struct{}), make(chan struct{})
+	quick := make(chan struct{})
+	slow := make(chan struct{})
 	close(quick)
 	send := newTestServer(t, map[string]chan struct{}{"local": quick, "slow": slow})
 	list := func(target string) string {
@@ -124,7 +125,8 @@ func FuzzAnyCurveCanBeDrawn(f *testing.F) {
 func FuzzASearchFindsEachLine(f *testing.F) {
 	f.Add("one\nT", "wo\r\n\ntwo", "tw")
 	f.Fuzz(func(t *testing.T, first, second, text string) {
-		text, want := strings.ToLower(text), 0
+		text = strings.ToLower(text)
+		want := 0
 		for line := range strings.Lines(first + second + "\n") {
 			if strings.Contains(strings.ToLower(line), text) {
 				want++

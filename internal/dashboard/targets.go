@@ -79,7 +79,8 @@ func (a *answers) get(ctx context.Context, key string, ask func(context.Context)
 
 func (s *Server) perTarget(ask func(context.Context, *stint.Client, url.Values) (any, error)) reply {
 	return func(r *http.Request) (any, error) {
-		client, query := s.on(r), r.URL.Query()
+		client := s.on(r)
+		query := r.URL.Query()
 		return s.answers.get(r.Context(), r.URL.RequestURI(), func(ctx context.Context) (any, error) { return ask(ctx, client, query) }), nil
 	}
 }
@@ -105,13 +106,18 @@ func listJobs(ctx context.Context, client *stint.Client, query url.Values) (any,
 	if text == "" {
 		return summaries(client.List(ctx, filter))
 	}
-	recent, named, prefixed := filter, filter, filter
-	recent.Limit, named.Name, prefixed.IDPrefix = mostListed, text, text
+	recent := filter
+	named := filter
+	prefixed := filter
+	recent.Limit = mostListed
+	named.Name = text
+	prefixed.IDPrefix = text
 	searches := []job.Filter{recent, named}
 	if job.ValidID(text) {
 		searches = append(searches, prefixed)
 	}
-	found, seen := []job.Status{}, map[string]bool{}
+	found := []job.Status{}
+	seen := map[string]bool{}
 	var incomplete error
 	for i, search := range searches {
 		jobs, err := client.List(ctx, search)
@@ -121,7 +127,8 @@ func listJobs(ctx context.Context, client *stint.Client, query url.Values) (any,
 		incomplete = cmp.Or(incomplete, err)
 		for _, j := range jobs {
 			if !seen[j.ID] && mentions(&j, text) {
-				found, seen[j.ID] = append(found, j), true
+				found = append(found, j)
+				seen[j.ID] = true
 			}
 		}
 		if i == 0 && len(jobs) < mostListed {
@@ -143,7 +150,11 @@ func mentions(status *job.Status, text string) bool {
 func summaries(jobs []job.Status, err error) ([]job.Status, error) {
 	for i := range jobs {
 		j := &jobs[i]
-		j.Spec, j.Code, j.Attempts, j.Events, j.Replicas = nil, nil, nil, nil, nil
+		j.Spec = nil
+		j.Code = nil
+		j.Attempts = nil
+		j.Events = nil
+		j.Replicas = nil
 	}
 	return jobs, err
 }

@@ -38,7 +38,8 @@ func Send(ctx context.Context, n job.Notify, webhookURL string, environ []string
 			errs = append(errs, fmt.Errorf("the notify command failed: %w", err))
 		}
 	}
-	if webhookURL = cmp.Or(webhookURL, n.Webhook); webhookURL != "" {
+	webhookURL = cmp.Or(webhookURL, n.Webhook)
+	if webhookURL != "" {
 		if err := post(ctx, webhookURL, Summary(status)); err != nil {
 			errs = append(errs, fmt.Errorf("the notify webhook failed: %w", err))
 		}

@@ -42,7 +42,8 @@ func (w *LevelWriter) Write(p []byte) (int, error) {
 			w.colour = levelColour(line)
 		}
 		text, ended := bytes.CutSuffix(line, []byte("\n"))
-		if w.midLine = !ended; w.colour == Plain {
+		w.midLine = !ended
+		if w.colour == Plain {
 			w.buf = append(w.buf, line...)
 			continue
 		}

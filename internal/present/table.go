@@ -68,7 +68,8 @@ func (t *Table) Add(cells ...string) { t.AddWithState("", cells...) }
 // AddWithState adds a row whose STATE column takes the state's colour.
 func (t *Table) AddWithState(state job.State, cells ...string) {
 	for i, cell := range cells {
-		if cells[i] = Safe(cell); cell == "" {
+		cells[i] = Safe(cell)
+		if cell == "" {
 			cells[i] = "-"
 		}
 	}

@@ -80,7 +80,8 @@ func Size(bytes int64) string {
 	if bytes < 1024 {
 		return fmt.Sprintf("%d B", bytes)
 	}
-	value, unit := float64(bytes)/1024, 0
+	value := float64(bytes) / 1024
+	unit := 0
 	for ; value >= 1024 && unit < 4; unit++ {
 		value /= 1024
 	}

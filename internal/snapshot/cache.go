@@ -65,7 +65,8 @@ func decodeCache(data []byte) cache {
 		headerSize = len(cacheMagic) + sha256.Size + 1
 		recordSize = 4*8 + sha256.Size + 1 + 2
 	)
-	order, end := binary.LittleEndian, len(data)-4
+	order := binary.LittleEndian
+	end := len(data) - 4
 	if end < headerSize || string(data[:len(cacheMagic)]) != cacheMagic || checksum(data[:end]) != order.Uint32(data[end:]) {
 		return cache{}
 	}

@@ -34,7 +34,8 @@ func (s *Snapshot) hashFiles(ctx context.Context, known cache) (int, error) {
 	for i := range s.entries {
 		e := &s.entries[i]
 		if cached, ok := known.files[e.path]; ok && cached.stat == e.stat {
-			e.sum, e.kind = cached.sum, cached.kind
+			e.sum = cached.sum
+			e.kind = cached.kind
 		} else if e.mode.IsRegular() {
 			unknown = append(unknown, e)
 			meter.total += e.stat.size
@@ -85,7 +86,8 @@ func (s *Snapshot) hashFile(e *entry, meter *meter, buffer []byte, small *bytes.
 	if e.stat.size <= largestCredential {
 		to = io.MultiWriter(to, small)
 	}
-	if e.stat.size, err = io.CopyBuffer(to, io.LimitReader(f, e.stat.size), buffer); err != nil {
+	e.stat.size, err = io.CopyBuffer(to, io.LimitReader(f, e.stat.size), buffer)
+	if err != nil {
 		return err
 	}
 	e.kind = kindOf(small.Bytes())

@@ -84,9 +84,18 @@ func TestShipsWhatGitLists(t *testing.T) {
 
 func TestKindsOfRepository(t *testing.T) {
 	for name, prepare := range map[string]func(t *testing.T, dir string) string{
-		"packed references": func(t *testing.T, dir string) string { git(t, dir, "pack-refs", "--all"); return dir },
-		"a detached head":   func(t *testing.T, dir string) string { git(t, dir, "checkout", "-q", "--detach"); return dir },
-		"extended entries":  func(t *testing.T, dir string) string { git(t, dir, "add", "-fN", "other.log"); return dir },
+		"packed references": func(t *testing.T, dir string) string {
+			git(t, dir, "pack-refs", "--all")
+			return dir
+		},
+		"a detached head": func(t *testing.T, dir string) string {
+			git(t, dir, "checkout", "-q", "--detach")
+			return dir
+		},
+		"extended entries": func(t *testing.T, dir string) string {
+			git(t, dir, "add", "-fN", "other.log")
+			return dir
+		},
 		"a linked work tree": func(t *testing.T, dir string) string {
 			linked := filepath.Join(t.TempDir(), "linked")
 			git(t, dir, "worktree", "add", "-q", linked)
@@ -179,7 +188,8 @@ func TestDirtyAgreesWithGit(t *testing.T) {
 	} {
 		step.change()
 		want := []any{git(t, dir, "rev-parse", "HEAD"), step.dirty}
-		first, unchanged := mustScan(t, dir, opts), mustScan(t, dir, opts)
+		first := mustScan(t, dir, opts)
+		unchanged := mustScan(t, dir, opts)
 		same(t, fmt.Sprint("step ", i), []any{first.Commit, first.Dirty}, want)
 		same(t, fmt.Sprint("step ", i, " from the cache"), []any{unchanged.Commit, unchanged.Dirty}, want)
 	}

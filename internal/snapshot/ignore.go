@@ -51,7 +51,8 @@ func openScope(ctx context.Context, dir string) (scope, error) {
 	if repo.gitDir == "" || repo.top == dir {
 		return scope{repo: repo, git: repo.excludes}, nil
 	}
-	s, at := scope{repo: repo, git: repo.excludes}, repo.top
+	s := scope{repo: repo, git: repo.excludes}
+	at := repo.top
 	for name := range strings.SplitSeq(strings.TrimPrefix(dir[len(repo.top):], "/"), "/") {
 		if err := s.load(ctx, at, func(name string) bool { return name != gitDirName }); err != nil {
 			return scope{}, err
@@ -82,7 +83,9 @@ func (s *scope) load(ctx context.Context, abs string, mayExist func(name string)
 			if s.ignoredBy != nil && s.isSubmodule() {
 				s.ignoredBy = nil
 			}
-			s.repo, s.repoDir, s.git = repo, s.dir, repo.excludes.rebased(s.dir)
+			s.repo = repo
+			s.repoDir = s.dir
+			s.git = repo.excludes.rebased(s.dir)
 		}
 	}
 	for name, rules := range map[string]**ruleFile{gitIgnoreName: &s.git, stintIgnoreName: &s.stint} {
@@ -142,11 +145,13 @@ func (s scope) judge(name string, isDir bool) (inner scope, ignoredBy *rule) {
 	if !isDir {
 		return s, by
 	}
-	s.dir, s.ignoredBy = path+"/", by
+	s.dir = path + "/"
+	s.ignoredBy = by
 	switch {
 	case by == nil:
 	case own != nil:
-		s.ignoredBy, s.whole = nil, true
+		s.ignoredBy = nil
+		s.whole = true
 	case !s.repo.tracks(inRepo) && !s.repo.tracksBelow(inRepo) && !s.stint.reachesInto(path):
 		return s, by
 	}

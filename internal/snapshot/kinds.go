@@ -80,7 +80,8 @@ func (s *Snapshot) withholdCredentials(top *folder) {
 
 // noteLFSPointers names the files that stand in for content which the job will not get.
 func (s *Snapshot) noteLFSPointers() {
-	first, count := "", 0
+	first := ""
+	count := 0
 	for i := range s.entries {
 		if s.entries[i].kind != lfsPointer {
 			continue

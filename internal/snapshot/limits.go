@@ -34,7 +34,9 @@ type usage struct {
 
 // refusal explains why the tree at top is not shipped.
 func (w *walker) refusal(top *folder) error {
-	size, count, atLeast := w.size.Load(), w.count.Load(), ""
+	size := w.size.Load()
+	count := w.count.Load()
+	atLeast := ""
 	if w.cutShort.Load() {
 		atLeast = "at least "
 	}
@@ -74,7 +76,8 @@ func (w *walker) refusal(top *folder) error {
 
 // measure totals a folder, and names the part of it that accounts for nearly all.
 func measure(f *folder, weight func(usage) int64) usage {
-	total, largest := usage{name: f.path, count: int64(len(f.entries))}, usage{}
+	total := usage{name: f.path, count: int64(len(f.entries))}
+	largest := usage{}
 	for i := range f.entries {
 		total.size += f.entries[i].stat.size
 	}
@@ -93,9 +96,11 @@ func measure(f *folder, weight func(usage) int64) usage {
 }
 
 func formatSize(size int64) string {
-	value, units := float64(size), []string{"B", "KiB", "MiB", "GiB", "TiB"}
+	value := float64(size)
+	units := []string{"B", "KiB", "MiB", "GiB", "TiB"}
 	for value >= 1024 && len(units) > 1 {
-		value, units = value/1024, units[1:]
+		value = value / 1024
+		units = units[1:]
 	}
 	return strings.TrimSuffix(strconv.FormatFloat(value, 'f', 1, 64), ".0") + " " + units[0]
 }

@@ -62,7 +62,8 @@ func parseRules(outer *ruleFile, source, base, text string, fold bool) *ruleFile
 		line, r.dirOnly = strings.CutSuffix(line, "/")
 		r.anchored = strings.Contains(line, "/")
 		var ok bool
-		if r.segments, ok = compile(strings.TrimPrefix(line, "/"), fold); ok {
+		r.segments, ok = compile(strings.TrimPrefix(line, "/"), fold)
+		if ok {
 			file.rules = append(file.rules, r)
 		}
 	}
@@ -88,7 +89,8 @@ func compile(pattern string, fold bool) (segments []segment, ok bool) {
 		var t token
 		switch c := pattern[i]; c {
 		case '/':
-			segments, current = append(segments, collapse(current)), segment{}
+			segments = append(segments, collapse(current))
+			current = segment{}
 			continue
 		case '*':
 			// Two are all that ** needs, and each would be tried on every name.
@@ -118,7 +120,8 @@ func compile(pattern string, fold bool) (segments []segment, ok bool) {
 		}
 		current = append(current, t)
 	}
-	if current = collapse(current); current == nil {
+	current = collapse(current)
+	if current == nil {
 		// A final ** matches what is inside a folder, but not the folder.
 		segments = append(segments, segment{{star: true}})
 	}
@@ -139,7 +142,8 @@ func collapse(s segment) segment {
 
 // addBracket reads what follows a [, and returns its length with the closing ].
 func (t *token) addBracket(text string, fold bool) (length int, ok bool) {
-	i, previous := 0, -1
+	i := 0
+	previous := -1
 	negated := strings.HasPrefix(text, "!") || strings.HasPrefix(text, "^")
 	if negated {
 		i++
@@ -147,7 +151,8 @@ func (t *token) addBracket(text string, fold bool) (length int, ok bool) {
 	for first, closing := i, -1; i < len(text); i++ {
 		c := text[i]
 		if closing < i {
-			if closing = i + strings.IndexByte(text[i:], ']'); closing < i {
+			closing = i + strings.IndexByte(text[i:], ']')
+			if closing < i {
 				break
 			}
 		}
@@ -165,7 +170,8 @@ func (t *token) addBracket(text string, fold bool) (length int, ok bool) {
 			for ; ranges != ""; ranges = ranges[2:] {
 				t.add(ranges[0], ranges[1], fold)
 			}
-			i, previous = i+len(name), -1
+			i = i + len(name)
+			previous = -1
 			continue
 		}
 		isRange := c == '-' && previous >= 0 && i+1 < len(text) && text[i+1] != ']'
@@ -201,18 +207,22 @@ func (s segment) matches(name string) bool {
 	if n := len(s); n == 0 || name == "" || !s[n-1].star && !s[n-1].has(name[len(name)-1]) {
 		return false
 	}
-	at, star, resume := 0, -1, 0
+	at := 0
+	star := -1
+	resume := 0
 	for i := 0; i < len(name); {
 		switch {
 		case at < len(s) && s[at].star:
-			star, resume = at, i
+			star = at
+			resume = i
 			at++
 		case at < len(s) && s[at].has(name[i]):
 			at++
 			i++
 		case star >= 0:
 			resume++
-			at, i = star+1, resume
+			at = star + 1
+			i = resume
 		default:
 			return false
 		}
@@ -225,18 +235,23 @@ func (s segment) matches(name string) bool {
 
 // matchPath is [segment.matches] one level up, with ** for the star.
 func matchPath(segments []segment, path string) bool {
-	at, star, resume := 0, -1, ""
+	at := 0
+	star := -1
+	resume := ""
 	for path != "" {
 		name, rest, _ := strings.Cut(path, "/")
 		switch {
 		case at < len(segments) && segments[at] == nil:
-			star, resume = at, path
+			star = at
+			resume = path
 			at++
 		case at < len(segments) && segments[at].matches(name):
-			at, path = at+1, rest
+			at = at + 1
+			path = rest
 		case star >= 0:
 			_, resume, _ = strings.Cut(resume, "/")
-			at, path = star+1, resume
+			at = star + 1
+			path = resume
 		default:
 			return false
 		}

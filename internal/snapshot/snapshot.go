@@ -76,7 +76,8 @@ func ScanInput(ctx context.Context, path string, opts Options) (*Snapshot, error
 
 func scan(ctx context.Context, path string, opts Options, w *walker) (_ *Snapshot, err error) {
 	start := time.Now()
-	if w.root, err = realPath(path); errors.Is(err, fs.ErrNotExist) {
+	w.root, err = realPath(path)
+	if errors.Is(err, fs.ErrNotExist) {
 		return nil, job.Errorf(job.ErrInvalid, "%s does not exist", path)
 	} else if err != nil {
 		return nil, err
@@ -152,7 +153,8 @@ func (w *walker) list(ctx context.Context, exclude []string) (*folder, error) {
 	w.refuse = sync.OnceFunc(func() { survey = time.AfterFunc(surveyTime, func() { w.cutShort.Store(true) }) })
 	var err error
 	if !w.isInput {
-		if top.scope, err = openScope(ctx, w.root); err != nil {
+		top.scope, err = openScope(ctx, w.root)
+		if err != nil {
 			return nil, err
 		}
 		if isUnguardedHome(w.root) {
@@ -226,7 +228,8 @@ func (s *Snapshot) describeCommit(ctx context.Context, repo *repository, known c
 	if repo == nil {
 		return state
 	}
-	if s.Commit = repo.commit(ctx); s.Commit == "" {
+	s.Commit = repo.commit(ctx)
+	if s.Commit == "" {
 		return state
 	}
 	state = sha256.Sum256([]byte(s.Digest + s.Commit + repo.indexStamp()))
@@ -235,7 +238,8 @@ func (s *Snapshot) describeCommit(ctx context.Context, repo *repository, known c
 		return state
 	}
 	var err error
-	if s.Dirty, err = dirty(ctx, s.root); err != nil {
+	s.Dirty, err = dirty(ctx, s.root)
+	if err != nil {
 		s.Dirty = true
 		return [sha256.Size]byte{}
 	}

@@ -63,7 +63,8 @@ func git(t failer, dir string, args ...string) string {
 	t.Helper()
 	cmd := exec.Command("git", append([]string{"-c", "user.name=test", "-c", "user.email=test@example.org"}, args...)...)
 	var stderr strings.Builder
-	cmd.Dir, cmd.Stderr = dir, &stderr
+	cmd.Dir = dir
+	cmd.Stderr = &stderr
 	out, err := cmd.Output()
 	if err != nil {
 		t.Fatalf("git %q: %v: %s", args, err, &stderr)
@@ -281,7 +282,8 @@ func TestUnchangedFilesAreNotReadAgain(t *testing.T) {
 	first := mustScan(t, dir, opts)
 	same(t, "bytes read at first", bytesRead, int64(8))
 	for deadline := time.Now().Add(time.Minute); bytesRead > 0; time.Sleep(20 * time.Millisecond) {
-		if bytesRead = 0; time.Now().After(deadline) {
+		bytesRead = 0
+		if time.Now().After(deadline) {
 			t.Fatal("the files are read at every scan")
 		}
 		same(t, "digest", mustScan(t, dir, opts).Digest, first.Digest)
@@ -368,7 +370,8 @@ func TestInputs(t *testing.T) {
 	check(t, err)
 	file, err := ScanInput(t.Context(), filepath.Join(dir, "model/w"), Options{})
 	check(t, err)
-	copiedFolder, copiedFile := unpack(t, folder), unpack(t, file)
+	copiedFolder := unpack(t, folder)
+	copiedFile := unpack(t, file)
 	check(t, os.RemoveAll(dir))
 	same(t, "a file in a folder", read(t, copiedFolder, "w"), "weights")
 	same(t, "a single file", read(t, copiedFile), "weights")

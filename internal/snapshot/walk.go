@@ -175,7 +175,8 @@ func (w *walker) visit(ctx context.Context, f *folder) error {
 }
 
 func (w *walker) addAll(f *folder, fd int, batch []fs.DirEntry) error {
-	before, children := len(f.entries), len(f.children)
+	before := len(f.entries)
+	children := len(f.children)
 	f.entries = slices.Grow(f.entries, len(batch))
 	for _, d := range batch {
 		if err := w.add(f, fd, d); err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -193,7 +194,8 @@ func (w *walker) addAll(f *folder, fd int, batch []fs.DirEntry) error {
 }
 
 func (w *walker) add(f *folder, fd int, d fs.DirEntry) error {
-	name, inner := d.Name(), f.scope
+	name := d.Name()
+	inner := f.scope
 	path := f.path + name
 	if w.exclude[path] || !w.isInput && neverShipped(name) {
 		return nil

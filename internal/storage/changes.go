@@ -78,7 +78,9 @@ func (w *watch) arm() bool {
 			return false
 		}
 		// Look again: the next folder down may have been made before the watch began.
-		w.path, w.info, w.local = path, info, isLocal(path)
+		w.path = path
+		w.info = info
+		w.local = isLocal(path)
 	}
 }
 
@@ -124,7 +126,9 @@ func (h *watchHub) add(path string, w *watch) bool {
 		if err != nil {
 			return false
 		}
-		h.watcher, h.watches, h.dropped = watcher, map[string]map[*watch]bool{}, map[string]bool{}
+		h.watcher = watcher
+		h.watches = map[string]map[*watch]bool{}
+		h.dropped = map[string]bool{}
 		go h.dispatch()
 	}
 	if h.watcher.Add(path) != nil {

@@ -100,7 +100,8 @@ func (d *Dir) Stat(ctx context.Context, name string) (entry Entry, err error) {
 func describe(root *os.Root, name string, info fs.FileInfo) (entry Entry, err error) {
 	entry = Entry{Size: info.Size(), Mode: info.Mode(), ModTime: info.ModTime()}
 	if stat, ok := info.Sys().(*syscall.Stat_t); ok {
-		entry.Inode, entry.Changed = stat.Ino, changeTime(stat)
+		entry.Inode = stat.Ino
+		entry.Changed = changeTime(stat)
 	}
 	if info.Mode()&fs.ModeSymlink != 0 {
 		entry.Size = 0

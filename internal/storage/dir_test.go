@@ -19,7 +19,8 @@ func TestDir(t *testing.T) {
 }
 
 func TestLinksDoNotLeadOut(t *testing.T) {
-	root, outside := t.TempDir(), t.TempDir()
+	root := t.TempDir()
+	outside := t.TempDir()
 	if err := errors.Join(os.WriteFile(filepath.Join(outside, "f"), nil, 0o600), os.Symlink(outside, filepath.Join(root, "out"))); err != nil {
 		t.Fatal(err)
 	}

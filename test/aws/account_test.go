@@ -181,7 +181,10 @@ func (a *account) stint(wantCode int, args ...string) (stdout, stderr string) {
 	a.Helper()
 	var out, errOut strings.Builder
 	cmd := exec.CommandContext(a.ctx, filepath.Join(testbin.Dir(a), "stint"), args...)
-	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = a.folder, append(os.Environ(), "STINT_HOME="+a.home), &out, &errOut
+	cmd.Dir = a.folder
+	cmd.Env = append(os.Environ(), "STINT_HOME="+a.home)
+	cmd.Stdout = &out
+	cmd.Stderr = &errOut
 	if err := cmd.Run(); cmd.ProcessState.ExitCode() != wantCode {
 		a.Fatalf("stint %q: %v, want exit code %d\n%s%s", args, err, wantCode, &out, &errOut)
 	}

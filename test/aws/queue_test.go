@@ -157,7 +157,8 @@ func TestWhyAJobWaits(t *testing.T) {
 	queue := standin.Queue{Name: "shares", Kind: standin.FairShare, Instances: 4, Paused: true}
 	a.SetQueue(queue)
 	spec := job.Spec{Command: nothing, Queue: "shares", Share: "vision", Priority: new(0)}
-	first, second := a.submit(spec), a.submit(spec)
+	first := a.submit(spec)
+	second := a.submit(spec)
 	if cause := a.cause(second); cause.Position != 2 || !strings.Contains(cause.Message, "0 of 4 instances") {
 		t.Errorf("the second job waits for %+v", cause)
 	}
@@ -178,7 +179,9 @@ func TestWhyAJobWaits(t *testing.T) {
 	if cause := a.cause(first); !cause.Permanent || !strings.Contains(cause.Fix, "update-service-environment") {
 		t.Errorf("in a disabled environment it waits for %+v", cause)
 	}
-	queue.Disabled, queue.Paused, queue.NoCapacity = false, false, true
+	queue.Disabled = false
+	queue.Paused = false
+	queue.NoCapacity = true
 	a.SetQueue(queue)
 	wantWords(t, a.cause(first).Message, "INSUFFICIENT_INSTANCE_CAPACITY")
 	a.validateRequests()

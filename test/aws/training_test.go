@@ -105,8 +105,10 @@ func TestEndingsFromOutsideAreToldApart(t *testing.T) {
 	a := newAccount(t)
 	a.SetQueue(standin.Queue{Name: "quotas", Kind: standin.QuotaShare, Instances: 1})
 	spec := job.Spec{Command: job.Script(resumable)}
-	expired, terminated := a.submit(spec), a.submit(spec)
-	spec.Queue, spec.AWS = "quotas", &job.AWS{QuotaShare: "research", PreemptionRetries: new(0)}
+	expired := a.submit(spec)
+	terminated := a.submit(spec)
+	spec.Queue = "quotas"
+	spec.AWS = &job.AWS{QuotaShare: "research", PreemptionRetries: new(0)}
 	preempted := a.submit(spec)
 	a.awaitOutput(expired, "attempt 1")
 	a.Expire(expired.Seen().BackendID)

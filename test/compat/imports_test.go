@@ -43,7 +43,8 @@ func TestImportsPointOneWay(t *testing.T) {
 		words := strings.Fields(line)
 		from := local(words[0])
 		for _, dependency := range words[1:] {
-			to, ours := local(dependency), under(dependency, module)
+			to := local(dependency)
+			ours := under(dependency, module)
 			var rule string
 			switch {
 			case under(from, "test", "bench", "internal/tools", "examples"):

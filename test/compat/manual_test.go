@@ -86,7 +86,8 @@ func TestTheManualsCommandsAndFlagsExist(t *testing.T) {
 }
 
 func TestTheManualsLinksLeadSomewhere(t *testing.T) {
-	link, heading := regexp.MustCompile(`\]\(([^):#]*)(?:#([^)]*))?\)`), regexp.MustCompile(`(?m)^#+ (.*)`)
+	link := regexp.MustCompile(`\]\(([^):#]*)(?:#([^)]*))?\)`)
+	heading := regexp.MustCompile(`(?m)^#+ (.*)`)
 	texts := pages(t)
 	for name, text := range texts {
 		for _, match := range link.FindAllStringSubmatch(text, -1) {

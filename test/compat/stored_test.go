@@ -135,7 +135,9 @@ func (r *restored) stint(args ...string) string {
 	r.Helper()
 	cmd := exec.Command(filepath.Join(testbin.Dir(r), "stint"), args...)
 	var stderr strings.Builder
-	cmd.Dir, cmd.Stderr, cmd.Env = r.folder, &stderr, []string{"STINT_HOME=" + r.home, "KUBECONFIG=" + r.kubeconfig, "PATH=/usr/bin:/bin"}
+	cmd.Dir = r.folder
+	cmd.Stderr = &stderr
+	cmd.Env = []string{"STINT_HOME=" + r.home, "KUBECONFIG=" + r.kubeconfig, "PATH=/usr/bin:/bin"}
 	out, err := cmd.Output()
 	if err != nil {
 		r.Fatalf("stint %q: %v\n%s", args, err, &stderr)

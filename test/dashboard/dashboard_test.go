@@ -49,7 +49,8 @@ func newMachine(t *testing.T, moreTargets string) *machine {
 
 func (m *machine) command(program string, args ...string) *exec.Cmd {
 	cmd := exec.Command(program, args...)
-	cmd.Env, cmd.Dir = m.env, m.data
+	cmd.Env = m.env
+	cmd.Dir = m.data
 	return cmd
 }
 

@@ -54,7 +54,9 @@ func (p *project) awaitNoContainer(image string) {
 
 func TestContainerHasTheJobsFilesAndVariablesOnly(t *testing.T) {
 	p := newProject(t)
-	image, secret, input := p.image(p.rootFS(), "ENV=FROM_IMAGE=kept"), rand.Text(), filepath.Join(t.TempDir(), "odd,name")
+	image := p.image(p.rootFS(), "ENV=FROM_IMAGE=kept")
+	secret := rand.Text()
+	input := filepath.Join(t.TempDir(), "odd,name")
 	if err := os.WriteFile(input, []byte("linked\n"), 0o644); err != nil {
 		t.Fatal(err)
 	}
@@ -122,7 +124,8 @@ func TestImageRunsItsOwnCommand(t *testing.T) {
 
 func TestContainerIsStoppedGracefully(t *testing.T) {
 	p := newProject(t)
-	image, secret := p.image(p.rootFS()), rand.Text()
+	image := p.image(p.rootFS())
+	secret := rand.Text()
 	p.env = append(p.env, "TOKEN="+secret)
 	p.run("-d", "--image", image, "--secret", "TOKEN", "--grace", "2m", "--", "sh", "-c", `trap 'sleep 1; echo saved; exit' TERM; echo ready; sleep 600 & wait`).exits(0)
 	p.awaitLog("ready", 1)
@@ -169,7 +172,8 @@ for arg; do shift; [ "$arg" = --rm ] || set -- "$@" "$arg"; done
 
 func TestContainerDoesNotOutliveItsEngine(t *testing.T) {
 	p := slowProject(t)
-	image, pidFile := p.image(p.rootFS()), filepath.Join(t.TempDir(), "pid")
+	image := p.image(p.rootFS())
+	pidFile := filepath.Join(t.TempDir(), "pid")
 	p.tool("podman", "#!/bin/sh\n[ \"$1\" != run ] || echo $$ > "+pidFile+"\nexec /usr/bin/podman \"$@\"")
 	p.run("-d", "--image", image, "--", "sh", "-c", "echo ready; sleep 600").exits(0)
 	p.awaitLog("ready", 1)

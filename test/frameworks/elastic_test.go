@@ -19,14 +19,16 @@ func TestElasticPyTorchGoesOnFromItsCheckpoint(t *testing.T) {
 	p.stint("scale", jobID, "-1").exits(0)
 	log = p.awaitLog("processes=2", strings.Count(log, "processes=2")+3)
 
-	last, sizes := 0, ""
+	last := 0
+	sizes := ""
 	for _, match := range regexp.MustCompile(`\[(\S+)\] step=(\d+) loss=\S+ processes=(\d)`).FindAllStringSubmatch(log, -1) {
 		// A step can be saved and not printed, as the workers are stopped.
 		step, _ := strconv.Atoi(match[2])
 		if step <= last || step > last+2 || match[1] != "worker-0" {
 			t.Fatalf("%q follows step %d:\n%s", match[0], last, log)
 		}
-		if last = step; !strings.HasSuffix(sizes, match[3]) {
+		last = step
+		if !strings.HasSuffix(sizes, match[3]) {
 			sizes += match[3]
 		}
 	}

@@ -19,7 +19,8 @@ func eachLauncher(t *testing.T, short string, test func(p *project, flags []stri
 	t.Parallel()
 	for _, prefix := range []string{"pytorch", "openmpi", "mpich"} {
 		t.Run(prefix, func(t *testing.T) {
-			start, framework := slowProject, "mpi"
+			start := slowProject
+			framework := "mpi"
 			if prefix == short {
 				start = newProject
 			}

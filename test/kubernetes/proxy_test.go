@@ -33,12 +33,17 @@ func (u *user) throughProxy(handle func(w http.ResponseWriter, r *http.Request, 
 	address, err := url.Parse(config.Host)
 	u.check(err)
 	server := httputil.NewSingleHostReverseProxy(address)
-	server.Transport, server.FlushInterval, server.ErrorLog = transport, -1, log.New(io.Discard, "", 0)
+	server.Transport = transport
+	server.FlushInterval = -1
+	server.ErrorLog = log.New(io.Discard, "", 0)
 	proxy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		r.Header.Del("Accept-Encoding")
 		handle(w, r, server)
 	}))
-	u.Cleanup(func() { proxy.CloseClientConnections(); proxy.Close() })
+	u.Cleanup(func() {
+		proxy.CloseClientConnections()
+		proxy.Close()
+	})
 
 	kubeconfig := filepath.Join(u.home, "kubeconfig")
 	u.check(os.WriteFile(kubeconfig, fmt.Appendf(nil, `{"apiVersion": "v1", "kind": "Config", "current-context": "c",
@@ -56,7 +61,8 @@ type cutter struct {
 func (c *cutter) Unwrap() http.ResponseWriter { return c.ResponseWriter }
 
 func (c *cutter) Write(p []byte) (int, error) {
-	if c.room -= len(p); c.room >= 0 {
+	c.room -= len(p)
+	if c.room >= 0 {
 		return c.ResponseWriter.Write(p)
 	}
 	_, _ = c.ResponseWriter.Write(p[:len(p)+c.room])

@@ -20,7 +20,8 @@ import (
 func TestLogsAndAttemptsOutliveThePods(t *testing.T) {
 	t.Parallel()
 	ns := cluster.Restricted(t)
-	kept, unkept := userIn(t, ns, inBucket(t, ns)...), userIn(t, ns)
+	kept := userIn(t, ns, inBucket(t, ns)...)
+	unkept := userIn(t, ns)
 	const script = `echo attempt $STINT_ATTEMPT; test $STINT_ATTEMPT = 2; exec sleep 600`
 	for id, u := range map[string]*user{"kept": kept, "unkept": unkept} {
 		u.submit("--id", id, "--retries", "1", "--", "sh", "-ec", script)

@@ -33,7 +33,8 @@ func TestSoakWithTheAPIServerRestartedAndConnectionsCut(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	u.throughProxy(func(w http.ResponseWriter, r *http.Request, server http.Handler) {
 		mu.Lock()
-		doomed, room := random.IntN(12) == 0, random.IntN(3000)
+		doomed := random.IntN(12) == 0
+		room := random.IntN(3000)
 		mu.Unlock()
 		if doomed && !calm.Load() && r.Header.Get("Upgrade") == "" {
 			w = &cutter{w, room, &cuts}
@@ -53,7 +54,8 @@ func TestSoakWithTheAPIServerRestartedAndConnectionsCut(t *testing.T) {
 						t.Errorf("killing the API server: %v: %s", err, out)
 					}
 				}
-				if _ = runs[n].cmd.Wait(); !strings.Contains(runs[n].stderr.String(), "submitted") {
+				_ = runs[n].cmd.Wait()
+				if !strings.Contains(runs[n].stderr.String(), "submitted") {
 					time.Sleep(5 * time.Second) // as a person would, before the next
 				}
 			}
@@ -65,7 +67,8 @@ func TestSoakWithTheAPIServerRestartedAndConnectionsCut(t *testing.T) {
 	var jobs []job.Status
 	u.says("ls --state queued,starting,running -o json", "[]\n")
 	u.decode(&jobs, "ls", "--limit", "0")
-	listed, refused := map[string]job.Status{}, 0
+	listed := map[string]job.Status{}
+	refused := 0
 	for _, status := range jobs {
 		listed[status.ID] = status
 	}
@@ -78,7 +81,8 @@ func TestSoakWithTheAPIServerRestartedAndConnectionsCut(t *testing.T) {
 		status, exists := listed[id]
 		ran, _ := os.ReadFile(filepath.Join(volume, "stint", "jobs", id, "checkpoints", "runs"))
 		result, _ := os.ReadFile(filepath.Join(u.folder, "stint-out", id, "result"))
-		code, acknowledged := run.cmd.ProcessState.ExitCode(), strings.Contains(run.stderr.String(), "submitted")
+		code := run.cmd.ProcessState.ExitCode()
+		acknowledged := strings.Contains(run.stderr.String(), "submitted")
 		switch {
 		case !acknowledged && code == job.ExitStint && !exists && len(ran) == 0:
 			refused++

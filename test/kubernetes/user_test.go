@@ -90,7 +90,8 @@ func (u *user) command(args ...string) *exec.Cmd {
 	ctx, cancel := context.WithTimeout(u.Context(), 2*cluster.Patience)
 	u.Cleanup(cancel)
 	cmd := exec.CommandContext(ctx, filepath.Join(testbin.Dir(u), "stint"), args...)
-	cmd.Dir, cmd.Env = u.folder, append(append(os.Environ(), "STINT_HOME="+u.home, "KUBECONFIG="+os.DevNull), u.env...)
+	cmd.Dir = u.folder
+	cmd.Env = append(append(os.Environ(), "STINT_HOME="+u.home, "KUBECONFIG="+os.DevNull), u.env...)
 	return cmd
 }
 

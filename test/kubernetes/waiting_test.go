@@ -62,7 +62,8 @@ func TestAPriorityUsesTheClassOfItsValue(t *testing.T) {
 	t.Parallel()
 	u := userIn(t, cluster.New(t), "queue: team")
 	u.ns.Queue(t, "team", 0)
-	low, high := u.ns.PriorityClass(t, 7301), u.ns.PriorityClass(t, 7302)
+	low := u.ns.PriorityClass(t, 7301)
+	high := u.ns.PriorityClass(t, 7302)
 	u.contains(u.stint("run", "--dry-run", "--priority", "7301", "--", "true"), low)
 	id := u.submit("--hold", "--priority", "7301", "--", "true")
 	workloads := func() string { return u.ns.Kubectl(t, "get", "workloads", "-o", "yaml") }
@@ -77,7 +78,9 @@ func TestWhyNamesWhatKeepsAPodFromStarting(t *testing.T) {
 	admin.configure(cluster.AdminKubeconfig(t))
 	u.write("image.yaml", "image: localhost/absent:1\ncommand: [\"true\"]\nkubernetes: {imagePullPolicy: Never}\n")
 	u.write("mount.yaml", "command: [cat, /etc/app/rate]\nkubernetes: {mounts: [{configMap: settings, path: /etc/app}]}\n")
-	image, mount, huge := u.submit("-f", "image.yaml"), u.submit("-f", "mount.yaml"), u.submit("--gpus", "4096", "--", "true")
+	image := u.submit("-f", "image.yaml")
+	mount := u.submit("-f", "mount.yaml")
+	huge := u.submit("--gpus", "4096", "--", "true")
 
 	u.says("why "+image, "localhost/absent:1 cannot be pulled")
 	u.says("why "+huge, "Insufficient nvidia.com/gpu")

@@ -273,7 +273,8 @@ func TestTheManualStatesTheLimitsThatAreTried(t *testing.T) {
 	rows := map[string]string{}
 	for line := range strings.Lines(table) {
 		row, stated, _ := strings.Cut(strings.Trim(line, "| \n"), " | ")
-		if rows[row] = stated; !slices.ContainsFunc(limits, func(l limit) bool { return l.row == row }) {
+		rows[row] = stated
+		if !slices.ContainsFunc(limits, func(l limit) bool { return l.row == row }) {
 			t.Errorf("nothing tries the limit on %q", row)
 		}
 	}

@@ -52,7 +52,9 @@ func runCapped(text string, argv []string) int {
 	}
 	syscall.CloseOnExec(3)
 	cmd := exec.Command(argv[0], argv[1:]...)
-	cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
+	cmd.Stdin = os.Stdin
+	cmd.Stdout = os.Stdout
+	cmd.Stderr = os.Stderr
 	if err := cmd.Run(); cmd.ProcessState == nil {
 		panic(err)
 	}
@@ -165,8 +167,13 @@ func (s *sandbox) stint(args []string) (code int, stdout, stderr *output) {
 		"AWS_ACCESS_KEY_ID=test", "AWS_SECRET_ACCESS_KEY=test", "AWS_EC2_METADATA_DISABLED=true",
 		"DOCKER_HOST=unix://" + filepath.Join(s.home, "none"),
 	}
-	stdout, stderr = &output{}, &output{}
-	cmd.Dir, cmd.Stdin, cmd.Stdout, cmd.Stderr, cmd.ExtraFiles = s.project, s.stdin, stdout, stderr, []*os.File{usage}
+	stdout = &output{}
+	stderr = &output{}
+	cmd.Dir = s.project
+	cmd.Stdin = s.stdin
+	cmd.Stdout = stdout
+	cmd.Stderr = stderr
+	cmd.ExtraFiles = []*os.File{usage}
 	// The whole group goes, so that a stint that hangs does not outlive the test.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }

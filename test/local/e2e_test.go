@@ -26,7 +26,8 @@ import (
 // keepKillingTheScheduler lets each one run for up to the given milliseconds from when it takes its lock.
 // That grows by a hundredth of the time that has passed, so that on a slow machine they still get work done.
 func (m *machine) keepKillingTheScheduler(lifetime int) (stop func()) {
-	done, kills := make(chan struct{}), 0
+	done := make(chan struct{})
+	kills := 0
 	var killer sync.WaitGroup
 	killer.Go(func() {
 		for random, began := rand.New(rand.NewPCG(1, 2)), time.Now(); ; {
@@ -232,7 +233,8 @@ func TestE2EThePyTorchExampleResumesAfterAPreemption(t *testing.T) {
 	m.stint("run", "--priority", "1", "--", "true")
 	m.stint("wait", "digits")
 	m.wantAttempts("digits", "Preempted", "succeeded")
-	first, second := m.stint("logs", "digits", "--attempt", "1"), m.stint("logs", "digits", "--attempt", "2")
+	first := m.stint("logs", "digits", "--attempt", "1")
+	second := m.stint("logs", "digits", "--attempt", "2")
 	if !strings.Contains(first, "epoch=1 ") || !strings.Contains(second, "resumed from epoch") || strings.Contains(second, "epoch=1 ") {
 		t.Errorf("attempt 1 printed\n%s\nand attempt 2\n%s", first, second)
 	}

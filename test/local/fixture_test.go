@@ -130,7 +130,10 @@ func (m *machine) execute(program string, args ...string) result {
 	defer cancel()
 	cmd := exec.CommandContext(ctx, program, args...)
 	var stdout, stderr bytes.Buffer
-	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = m.project, m.env, &stdout, &stderr
+	cmd.Dir = m.project
+	cmd.Env = m.env
+	cmd.Stdout = &stdout
+	cmd.Stderr = &stderr
 	if err := cmd.Run(); cmd.ProcessState == nil {
 		stderr.WriteString(err.Error())
 	}
@@ -176,7 +179,8 @@ func (m *machine) get(id string) job.Status {
 func (m *machine) awaitState(id string, state job.State) (status job.Status) {
 	m.Helper()
 	m.eventually(id+" to be "+string(state), func() bool {
-		if status = m.get(id); status.State != state && status.State.Final() {
+		status = m.get(id)
+		if status.State != state && status.State.Final() {
 			m.Fatalf("%s is %s (%s: %s), want %s", id, status.State, status.Reason, status.Message, state)
 		}
 		return status.State == state

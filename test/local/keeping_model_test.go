@@ -76,7 +76,8 @@ func (f *files) names() []string { return slices.Sorted(maps.Keys(f.present)) }
 
 // change makes one change at random. What it writes is content.
 func (f *files) change(random *rand.Rand, content string) string {
-	target, existing := pick(random, paths), pick(random, f.names())
+	target := pick(random, paths)
+	existing := pick(random, f.names())
 	switch kind := random.IntN(10); {
 	case kind < 2 && existing != ".gitignore":
 		return f.editKeepingTime(existing, content)

@@ -197,7 +197,10 @@ func TestTheSchedulerLeavesWithItsFolder(t *testing.T) {
 	m := newMachine(t, "")
 	m.write(filepath.Join(m.project, "job.yaml"), `{id: busy, retries: 1, retry: {backoff: 1h}, command: 'false'}`)
 	m.stint("run", "-d", "-f", "job.yaml")
-	m.eventually("the backoff", func() bool { status := m.get("busy"); return status.State == job.Queued && status.Attempt == 1 })
+	m.eventually("the backoff", func() bool {
+		status := m.get("busy")
+		return status.State == job.Queued && status.Attempt == 1
+	})
 	scheduler := m.awaitScheduler()
 	m.check(os.RemoveAll(m.state()))
 	m.eventually("the scheduler to leave", func() bool { return !scheduler.Alive() })

@@ -176,7 +176,10 @@ func TestAJobInBackoffSaysSoAndCanBeCancelled(t *testing.T) {
 	m := newMachine(t, "")
 	m.write(filepath.Join(m.project, "job.yaml"), `{id: flaky, retries: 2, retry: {backoff: 1h}, command: exit 3}`)
 	m.stint("run", "-d", "-f", "job.yaml")
-	m.eventually("the backoff", func() bool { status := m.get("flaky"); return status.State == job.Queued && status.Attempt == 1 })
+	m.eventually("the backoff", func() bool {
+		status := m.get("flaky")
+		return status.State == job.Queued && status.Attempt == 1
+	})
 	m.waitsFor("flaky", "Backoff", "retry 1 of 2", "attempt 2 may start at")
 	m.stint("cancel", "flaky")
 	m.awaitState("flaky", job.Cancelled)

@@ -64,21 +64,26 @@ sleep 600 & sleep 0.02; exit "$0"`
 	acknowledged := make([]bool, total)
 	for s := range submitters {
 		submitting.Go(func() {
-			random, took := rand.New(rand.NewPCG(5, uint64(s))), 50*time.Millisecond
+			random := rand.New(rand.NewPCG(5, uint64(s)))
+			took := 50 * time.Millisecond
 			for n := s; n < total; n += submitters {
 				cmd := exec.Command(m.stintPath(), "run", "-d", "--id", fmt.Sprint("job", n), "--gpus", "1", "--", "sh", "-c", script, strconv.Itoa(n%100))
 				var stderr bytes.Buffer
-				cmd.Dir, cmd.Env, cmd.Stderr = m.project, m.env, &stderr
+				cmd.Dir = m.project
+				cmd.Env = m.env
+				cmd.Stderr = &stderr
 				if err := cmd.Start(); err != nil {
 					t.Error(err)
 					return
 				}
-				began, doomed := time.Now(), random.IntN(5) == 0
+				began := time.Now()
+				doomed := random.IntN(5) == 0
 				if moment := random.Float64(); doomed {
 					time.Sleep(time.Duration(moment * float64(took)))
 					_ = cmd.Process.Kill()
 				}
-				if acknowledged[n] = cmd.Wait() == nil; !doomed {
+				acknowledged[n] = cmd.Wait() == nil
+				if !doomed {
 					took = time.Since(began)
 				}
 				if cmd.ProcessState.ExitCode() > 0 {
@@ -98,7 +103,9 @@ sleep 600 & sleep 0.02; exit "$0"`
 	killer.Wait()
 	stopKillingTheScheduler()
 
-	runs, jobs, lost := map[string]int{}, map[string]job.Status{}, 0
+	runs := map[string]int{}
+	jobs := map[string]job.Status{}
+	lost := 0
 	for _, id := range m.lines("ran") {
 		runs[id]++
 	}

@@ -48,7 +48,10 @@ func TestASuspendedAgentStillEndsItsJob(t *testing.T) {
 				agents, stray := m.agentsOf("paused-0")
 				suspend(m, agents)
 				c.end(m)
-				m.eventually("the attempt's end", func() bool { state := m.get("paused").State; return state.Final() || state == job.Queued })
+				m.eventually("the attempt's end", func() bool {
+					state := m.get("paused").State
+					return state.Final() || state == job.Queued
+				})
 				m.wantAttempts("paused", c.want)
 				if log := m.stint("logs", "paused"); !strings.Contains(log, "saved") || stray.Alive() {
 					t.Errorf("the log is %q; the stray lives: %v", log, stray.Alive())

@@ -12,7 +12,8 @@ import (
 // Some package managers give each version a folder of its own, and remove the last one.
 func TestWaitingJobsRunAfterTheProgramsAreMoved(t *testing.T) {
 	m := newMachine(t, "slots: 1")
-	before, after := filepath.Join(t.TempDir(), "1.0"), filepath.Join(t.TempDir(), "1.1")
+	before := filepath.Join(t.TempDir(), "1.0")
+	after := filepath.Join(t.TempDir(), "1.1")
 	if r := m.execute("sh", "-c", `for d; do mkdir "$d" && cp "$0/stint" "$0/stint-agent" "$d" || exit 1; done`, testbin.Dir(t), before, after); r.code != 0 {
 		t.Fatal(r.stderr)
 	}

@@ -48,7 +48,8 @@ func (p *project) command(program string, args ...string) *exec.Cmd {
 	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Minute)
 	p.t.Cleanup(cancel)
 	cmd := exec.CommandContext(ctx, program, args...)
-	cmd.Dir, cmd.Env = p.dir, p.env
+	cmd.Dir = p.dir
+	cmd.Env = p.env
 	return cmd
 }
 
@@ -101,12 +102,14 @@ func startMLflow(t *testing.T) string {
 	reserved, err := gang.Reserve(1)
 	check(t, err)
 	t.Cleanup(reserved.Release)
-	port, token := strconv.Itoa(reserved.Ports[0]), rand.Text()
+	port := strconv.Itoa(reserved.Ports[0])
+	token := rand.Text()
 	server := newProject(t, nil).command("mlflow", "server", "--host=127.0.0.1", "--port="+port, "--workers=1",
 		"--backend-store-uri=sqlite:///mlflow.db", "--artifacts-destination=artifacts")
 	server.Env = append(server.Env, proc.TokenVariable+"="+token, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION=false")
 	var log strings.Builder
-	server.Stdout, server.Stderr = &log, &log
+	server.Stdout = &log
+	server.Stderr = &log
 	check(t, server.Start())
 	t.Cleanup(func() {
 		_, _ = proc.KillBearing(context.Background(), token), server.Wait()

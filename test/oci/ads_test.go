@@ -128,7 +128,8 @@ func TestRequestsAgreeWithADS(t *testing.T) {
 		var status job.Status
 		u.check(json.Unmarshal([]byte(text), &status))
 		jobs, _ := u.cloud.Live()
-		want, got := u.flatJob(theirs.Job), u.flatJob(jobs[len(jobs)-1])
+		want := u.flatJob(theirs.Job)
+		got := u.flatJob(jobs[len(jobs)-1])
 		t.Run(file, func(t *testing.T) {
 			compareJobs(t, want, got)
 			compareNodes(t, want, theirs.Runs, status.Spec)

@@ -127,7 +127,8 @@ func TestThePythonSDKAndStintSeeTheSameService(t *testing.T) {
 	t.Parallel()
 	u := newUser(t, true)
 	ids := strings.Fields(u.python("sdk_check.py"))
-	definition, run := ids[0], ids[1]
+	definition := ids[0]
+	run := ids[1]
 	listing, _ := u.stint(0, "ls", "-o", "json")
 	u.wantIn(listing, run, `"exitCode": 3`, `"foreign": true`)
 	log, _ := u.stint(0, "logs", run)

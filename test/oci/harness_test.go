@@ -75,7 +75,9 @@ func (u *user) exec(code int, program string, args ...string) (stdout, stderr st
 	defer cancel()
 	var out, errOut bytes.Buffer
 	cmd := exec.CommandContext(ctx, program, args...)
-	cmd.Dir, cmd.Stdout, cmd.Stderr = u.dir, &out, &errOut
+	cmd.Dir = u.dir
+	cmd.Stdout = &out
+	cmd.Stderr = &errOut
 	cmd.Env = []string{"PATH=" + testbed("conda", "notebook", "bin") + ":" + os.Getenv("PATH"), "HOME=" + u.home, "STINT_HOME=" + u.home}
 	if err := cmd.Run(); cmd.ProcessState.ExitCode() != code {
 		u.Fatalf("%s %q: %v, want exit code %d\n%s\n%s", filepath.Base(program), args, err, code, out.String(), errOut.String())

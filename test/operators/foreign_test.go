@@ -154,7 +154,8 @@ stringData: {TOKEN: hunter2}
 
 func TestPlainObjectsComeAndGoWithTheirJob(t *testing.T) {
 	t.Parallel()
-	u, elsewhere := newUser(t), cluster.New(t)
+	u := newUser(t)
+	elsewhere := cluster.New(t)
 	text := u.manifest("job", "name: greet, namespace: "+elsewhere.Name, "echo $WORD ${#TOKEN}")
 	u.write("job.yaml", settings+strings.Replace(text, "command:", "envFrom: [{configMapRef: {name: settings}}, {secretRef: {name: token}}], command:", 1))
 	if shown := u.stint("run", "--dry-run", "-f", "job.yaml"); strings.Contains(shown, "hunter2") || !strings.Contains(shown, "TOKEN") {

@@ -70,7 +70,10 @@ func (u *user) command(program string, args ...string) outcome {
 	defer cancel()
 	cmd := exec.CommandContext(ctx, program, args...)
 	var stdout, stderr bytes.Buffer
-	cmd.Dir, cmd.Stdout, cmd.Stderr, cmd.WaitDelay = u.dir, &stdout, &stderr, time.Second
+	cmd.Dir = u.dir
+	cmd.Stdout = &stdout
+	cmd.Stderr = &stderr
+	cmd.WaitDelay = time.Second
 	cmd.Env = []string{
 		"PATH=" + testbin.Dir(u.t) + ":" + os.Getenv("PATH"), "HOME=" + u.home, "STINT_HOME=" + u.home, "KUBECONFIG=" + u.Kubeconfig,
 		"AWS_EC2_METADATA_DISABLED=true",

@@ -93,7 +93,8 @@ func (u *user) sleep(kind, flags string) {
 	image := "busybox"
 	switch kind {
 	case "mpijob", "etjob":
-		image, flags = "openmpi", flags+" --framework mpi"
+		image = "openmpi"
+		flags = flags + " --framework mpi"
 	case "hyperpod":
 		image = "hyperpod"
 	}

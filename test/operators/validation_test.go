@@ -94,7 +94,8 @@ func TestMigrationGuideUsesRealFlags(t *testing.T) {
 	u.Kubectl(t, "create", "serviceaccount", "trainer")
 	u.configure("gpuTypes: {team: {}}")
 	u.write("app.py", "")
-	span, base := regexp.MustCompile("`([^`]+)`"), ""
+	span := regexp.MustCompile("`([^`]+)`")
+	base := ""
 	for line := range strings.Lines(string(guide)) {
 		if strings.HasPrefix(line, "#") {
 			base = strings.Trim(span.FindString(line), "`")

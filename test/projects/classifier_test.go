@@ -24,7 +24,9 @@ func newClassifier(t *testing.T) *user {
 	var rows strings.Builder
 	random := rand.New(rand.NewPCG(1, 2))
 	for range 1000 {
-		x, y, label := 2*random.Float64()-1, 2*random.Float64()-1, 0
+		x := 2*random.Float64() - 1
+		y := 2*random.Float64() - 1
+		label := 0
 		if x*x+y*y < 0.6 {
 			label = 1
 		}

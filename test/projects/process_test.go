@@ -30,7 +30,8 @@ func (r *run) awaitPython(attempt int, argument string) (found python) {
 	r.await(fmt.Sprint("attempt ", attempt), func() bool {
 		processes := proc.Descendants(1)
 		for _, p := range processes {
-			args, env := procFile(p.PID, "cmdline"), procFile(p.PID, "environ")
+			args := procFile(p.PID, "cmdline")
+			env := procFile(p.PID, "environ")
 			if strings.HasPrefix(filepath.Base(args[0]), "python") && slices.Contains(args, argument) &&
 				slices.Contains(env, "STINT_JOB_ID="+r.id) && slices.Contains(env, "STINT_ATTEMPT="+strconv.Itoa(attempt)) {
 				found = python{ID: p.ID(), agents: agentsAbove(p, processes)}

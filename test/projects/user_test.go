@@ -91,7 +91,9 @@ func (u *user) try(program string, args ...string) (string, error) {
 	defer cancel()
 	cmd := exec.CommandContext(ctx, program, args...)
 	var stderr bytes.Buffer
-	cmd.Dir, cmd.Env, cmd.Stderr = u.project, u.env, &stderr
+	cmd.Dir = u.project
+	cmd.Env = u.env
+	cmd.Stderr = &stderr
 	out, err := cmd.Output()
 	if err != nil {
 		return "", fmt.Errorf("%s %q: %w\n%s\n%s", filepath.Base(program), args, err, out[max(0, len(out)-4000):], &stderr)

@@ -36,7 +36,8 @@ func TestLostReplyMakesOneJob(t *testing.T) {
 	t.Parallel()
 	u := direct(t)
 	u.wrap(`if [ $name = sbatch ]; then $real "$@" >/dev/null; ` + timedOut + `; fi`)
-	held, ran := u.submit("--hold", "--", "true"), u.submit("--", "echo", "once")
+	held := u.submit("--hold", "--", "true")
+	ran := u.submit("--", "echo", "once")
 	u.wantState(held, job.Held, "")
 	if out := u.stint("logs", "-f", ran); out != "once\n" || len(u.slurmJobs(held)) != 1 || len(u.slurmJobs(ran)) != 1 {
 		t.Errorf("the output is %q, and Slurm has %q and %q", out, u.slurmJobs(held), u.slurmJobs(ran))
@@ -73,7 +74,9 @@ func TestHistoryOutlastsSlurmsMemory(t *testing.T) {
 	// A cluster of its own, since the controller loses every job.
 	dir := u.ownCluster("second")
 
-	waiting, failed, outside := u.submit("--hold", "--", "true"), u.submit("--", "sh", "-c", "echo kept; exit 7"), u.submit("--hold", "--", "true")
+	waiting := u.submit("--hold", "--", "true")
+	failed := u.submit("--", "sh", "-c", "echo kept; exit 7")
+	outside := u.submit("--hold", "--", "true")
 	u.exits(7, "wait", failed)
 	u.slurm("scancel", u.get(outside).BackendID)
 	u.wantState(outside, job.Cancelled, job.ReasonCancelled)

@@ -124,7 +124,9 @@ func (u *user) command(program string, args ...string) *exec.Cmd {
 		program = filepath.Join(testbin.Dir(u), program)
 	}
 	cmd := exec.CommandContext(ctx, program, args...)
-	cmd.Dir, cmd.Env, cmd.WaitDelay = u.project, u.env, time.Second
+	cmd.Dir = u.project
+	cmd.Env = u.env
+	cmd.WaitDelay = time.Second
 	return cmd
 }
 
@@ -133,7 +135,8 @@ func (u *user) exits(code int, args ...string) (stdout, stderr string) {
 	u.Helper()
 	var out, complaints bytes.Buffer
 	cmd := u.command("stint", args...)
-	cmd.Stdout, cmd.Stderr = &out, &complaints
+	cmd.Stdout = &out
+	cmd.Stderr = &complaints
 	if err := cmd.Run(); cmd.ProcessState.ExitCode() != code {
 		logs, _ := exec.Command("find", u.storage, "-name", "slurm*.log", "-exec", "tail", "{}", "+").Output()
 		u.Fatalf("stint %q: %v, want exit code %d\n%.3000s\n%s\nSlurm's logs:\n%s", args, err, code, &out, &complaints, logs)

@@ -25,7 +25,8 @@ func TestTimeLimitRequeuesWithNoClient(t *testing.T) {
 	t.Parallel()
 	u := overSSH(t)
 	args := []string{"--set", "slurm.time=10m", "--grace", "100s", "--", "sh", "-c", savesOnTerm}
-	again, once := u.submit(append([]string{"--retries", "1"}, args...)...), u.submit(args...)
+	again := u.submit(append([]string{"--retries", "1"}, args...)...)
+	once := u.submit(args...)
 	for _, id := range []string{again, once} {
 		u.awaitOutput(id, "working")
 		u.slurm("scontrol", "update", "JobId="+u.get(id).BackendID, "TimeLimit=2") // so that the warning is due
@@ -127,7 +128,8 @@ const killsItsAgents = `echo made >result; [ "$STINT_ATTEMPT" = 1 ] && kill -9 $
 func TestKilledAgent(t *testing.T) {
 	t.Parallel()
 	u := direct(t)
-	lost, retried := u.submit("--", "sh", "-c", killsItsAgents), u.submit("--retries", "1", "--", "sh", "-c", killsItsAgents)
+	lost := u.submit("--", "sh", "-c", killsItsAgents)
+	retried := u.submit("--retries", "1", "--", "sh", "-c", killsItsAgents)
 	u.exits(job.ExitStint, "wait", lost)
 	if status := u.wantState(lost, job.Failed, job.ReasonLost); !status.Unpulled {
 		t.Error("its results are not marked as waiting")
@@ -169,7 +171,8 @@ func TestRequeueAfterALostNodeFollowsThePolicy(t *testing.T) {
 	const dies = `[ "$STINT_ATTEMPT" = 1 ] || exit 0
 		batch=$(grep -lsz "^slurm-batch$" /proc/[0-9]*/cmdline | xargs grep -lsF "/jobs/$STINT_JOB_ID/" | cut -d/ -f3)
 		kill -STOP $batch $SLURM_TASK_PID $PPID; kill -9 $batch $SLURM_TASK_PID $PPID`
-	once, again := u.submit("--", "sh", "-c", dies), u.submit("--retries", "1", "--", "sh", "-c", dies)
+	once := u.submit("--", "sh", "-c", dies)
+	again := u.submit("--retries", "1", "--", "sh", "-c", dies)
 	for id, state := range map[string]string{once: "FAILED", again: "COMPLETED"} {
 		eventually(t, "it to die", func() bool { return slices.Equal(u.slurmJobs(id), []string{"FAILED"}) })
 		number, err := os.ReadFile(filepath.Join(u.storage, "jobs", id, "slurm-id"))
@@ -189,7 +192,10 @@ func TestSweepIsOneArrayAndAnnouncedOnce(t *testing.T) {
 	told := filepath.Join(u.project, "told")
 	id := u.submit("--sweep", "n=0,1,2", "--retries", "1", "--secret", "TOKEN", "--notify", "cat >>"+told+"; echo >>"+told,
 		"--", "sh", "-c", `echo "trial {{n}} attempt $STINT_ATTEMPT"; [ {{n}} != 2 ] || [ "$STINT_ATTEMPT" = 2 ]`)
-	eventually(t, "the notification", func() bool { _, err := os.Stat(told); return err == nil })
+	eventually(t, "the notification", func() bool {
+		_, err := os.Stat(told)
+		return err == nil
+	})
 	if _, err := os.Stat(filepath.Join(u.storage, "jobs", id, "private.json")); err == nil {
 		t.Error("the secrets outlived the sweep")
 	}

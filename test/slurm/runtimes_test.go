@@ -34,7 +34,8 @@ func TestImageThroughApptainer(t *testing.T) {
 	t.Parallel()
 	settings := sshSettings()
 	settings["container"] = "apptainer"
-	u, image := newUser(t, settings), sharedFolder(t)
+	u := newUser(t, settings)
+	image := sharedFolder(t)
 	u.slurm("sh", "-ec", `cd "$0"; mkdir etc; echo 'the image' >etc/which
 		cp -L --parents /bin/sh $(ldd /bin/sh | grep -o '/[^ ]*') .`, image)
 	account, err := osuser.Lookup("stint-test")

@@ -57,8 +57,14 @@ func overWire(t *testing.T) (*user, *wire) {
 			w.mu.Lock()
 			w.open = append(w.open, near, far)
 			w.mu.Unlock()
-			go func() { _, _ = io.Copy(near, far); near.Close() }()
-			go func() { _, _ = io.Copy(far, io.TeeReader(near, w)); far.Close() }()
+			go func() {
+				_, _ = io.Copy(near, far)
+				near.Close()
+			}()
+			go func() {
+				_, _ = io.Copy(far, io.TeeReader(near, w))
+				far.Close()
+			}()
 		}
 	}()
 	settings := sshSettings("-p", strconv.Itoa(listener.Addr().(*net.TCPAddr).Port))

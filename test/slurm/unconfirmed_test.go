@@ -42,7 +42,9 @@ func TestTwoClustersShareAStorage(t *testing.T) {
 	submit := func() string {
 		return a.submit("--hold", "--secret", "TOKEN", "--", "sh", "-c", `[ "$TOKEN" = kept ] && cat code`)
 	}
-	waiting, old, abandoned := submit(), submit(), submit()
+	waiting := submit()
+	old := submit()
+	abandoned := submit()
 	a.forgetCluster(old)
 	a.forgetCluster(abandoned)
 	after := a.submit("--hold", "--after", old, "--", "true")

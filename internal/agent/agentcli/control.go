@@ -73,7 +73,8 @@ func ownStreams(tty bool) (streams driver.Streams, restore func()) {
 		return streams, func() {}
 	}
 	fd := int(os.Stdin.Fd())
-	sizes, resized := make(chan driver.TerminalSize), make(chan os.Signal, 1)
+	sizes := make(chan driver.TerminalSize)
+	resized := make(chan os.Signal, 1)
 	streams.Terminal = sizes
 	signal.Notify(resized, syscall.SIGWINCH)
 	go func() {

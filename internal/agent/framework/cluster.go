@@ -74,7 +74,8 @@ func (r *replica) cluster(tlsKey []byte, master, worker, driver launch.Process) 
 		return launch.Launch{}, err
 	}
 	await := []string{r.Agent, awaitCommand, file}
-	worker.Argv, driver.Argv = slices.Concat(await, worker.Argv), slices.Concat(await, driver.Argv)
+	worker.Argv = slices.Concat(await, worker.Argv)
+	driver.Argv = slices.Concat(await, driver.Argv)
 	if r.Slot.Rank != 0 {
 		return launch.Launch{Main: worker}, nil
 	}

@@ -191,7 +191,8 @@ func (c *contained) start(p launch.Process, class supervise.Class, stdout *os.Fi
 }
 
 func (c *contained) step(ctx context.Context, p launch.Process) (int, error) {
-	stdout, copied := os.Stdout, func() {}
+	stdout := os.Stdout
+	copied := func() {}
 	if p.Stdout != nil {
 		r, w, err := os.Pipe()
 		if err != nil {
@@ -203,7 +204,8 @@ func (c *contained) step(ctx context.Context, p launch.Process) (int, error) {
 			defer close(done)
 			_, _ = io.Copy(p.Stdout, r)
 		}()
-		stdout, copied = w, func() { w.Close(); <-done }
+		stdout = w
+		copied = func() { w.Close(); <-done }
 	}
 	defer copied()
 	child, err := c.start(p, supervise.Work, stdout)

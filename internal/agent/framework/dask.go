@@ -18,17 +18,21 @@ var clearTLSErrors []byte
 
 // dask runs a scheduler and workers, which `Client()` finds with no arguments.
 func dask(r *replica) (launch.Launch, error) {
-	protocol, key := "tcp", []byte(nil)
+	protocol := "tcp"
+	key := []byte(nil)
 	if !strings.EqualFold(r.Slot.Role.Env[daskEncryption], "false") {
 		var err error
 		if key, err = r.key("dask"); err == nil {
 			err = secureDask(r, key)
 		}
-		if protocol = "tls"; err != nil {
+		protocol = "tls"
+		if err != nil {
 			return launch.Launch{}, err
 		}
 	}
-	self, url, python := r.self(), protocol+"://"+address(r.members[0], 0), r.Python(r.env)
+	self := r.self()
+	url := protocol + "://" + address(r.members[0], 0)
+	python := r.Python(r.env)
 	r.set("DASK_SCHEDULER_ADDRESS", url)
 	// The web pages ask for no certificate, and a worker serves some even with no dashboard.
 	daemon := func(module string, webPort int) []string {

@@ -39,7 +39,8 @@ type failureWatch struct {
 func watchFailures(path string, tolerated int) (*failureWatch, error) {
 	w := &failureWatch{path: path, failed: make(chan int, 1), done: make(chan struct{}), tolerated: tolerated}
 	var err error
-	if w.pipe, err = makePipe(w.path); err != nil {
+	w.pipe, err = makePipe(w.path)
+	if err != nil {
 		return nil, err
 	}
 	go w.listen()

@@ -64,7 +64,8 @@ func planned(t *testing.T, p plan.Plan, rank int, env map[string]string) (launch
 }
 
 func TestVariables(t *testing.T) {
-	two, command := job.Nodes{Min: 2, Max: 2}, job.Args("./train")
+	two := job.Nodes{Min: 2, Max: 2}
+	command := job.Args("./train")
 	for name, c := range map[string]struct {
 		spec      job.Spec
 		rank      int
@@ -120,7 +121,9 @@ func TestWhatRunsUnderTorchrun(t *testing.T) {
 }
 
 func TestHelpers(t *testing.T) {
-	main, workers, ps := job.Role{Name: job.RoleMain}, job.Role{Name: job.RoleWorker, Count: 2}, job.Role{Name: job.RolePS}
+	main := job.Role{Name: job.RoleMain}
+	workers := job.Role{Name: job.RoleWorker, Count: 2}
+	ps := job.Role{Name: job.RolePS}
 	for _, c := range []struct {
 		framework job.Framework
 		roles     []job.Role

@@ -125,9 +125,14 @@ func (h *host) startLauncher(ended chan<- int) (*os.Process, error) {
 	}
 	// The shell looks the launcher up in its own PATH, which starts with our mpirun.
 	cmd := exec.Command("/bin/sh", append([]string{"-c", `exec "$@"`, "stint"}, h.Launcher...)...)
-	cmd.Env, cmd.Stdin, cmd.Stdout, cmd.Stderr = launch.Environ(env), os.Stdin, os.Stdout, os.Stderr
+	cmd.Env = launch.Environ(env)
+	cmd.Stdin = os.Stdin
+	cmd.Stdout = os.Stdout
+	cmd.Stderr = os.Stderr
 	if h.Generated {
-		cmd.Stdout, cmd.Stderr, cmd.WaitDelay = untilStopping{h}, untilStopping{h}, outputDelay
+		cmd.Stdout = untilStopping{h}
+		cmd.Stderr = untilStopping{h}
+		cmd.WaitDelay = outputDelay
 	}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	if err := cmd.Start(); err != nil {

@@ -34,7 +34,10 @@ func remoteLaunch(r *replica, launcher func([]mpiHost) []string) (launch.Launch,
 
 	// Launchers pass their environment on, some in arguments. Workers have their own node's secrets.
 	public := maps.Clone(r.env)
-	maps.DeleteFunc(public, func(name, _ string) bool { _, secret := r.Secrets[name]; return secret })
+	maps.DeleteFunc(public, func(name, _ string) bool {
+		_, secret := r.Secrets[name]
+		return secret
+	})
 	tolerated := 0
 	if r.Plan.Spec.Nodes.Elastic() {
 		tolerated = alwaysRestarts
@@ -47,7 +50,10 @@ func remoteLaunch(r *replica, launcher func([]mpiHost) []string) (launch.Launch,
 	var onMembers func([]launch.Member) error
 	if err == nil && r.Slot.Rank == 0 {
 		list := &hostList{replica: r, key: key, seen: map[int][]string{}}
-		onMembers = func(members []launch.Member) error { _, err := list.write(members); return err }
+		onMembers = func(members []launch.Member) error {
+			_, err := list.write(members)
+			return err
+		}
 		err = addLauncher(r, &h, list, work, launcher)
 	}
 	path := r.temp("host.json")
@@ -89,7 +95,8 @@ func addLauncher(r *replica, h *host, list *hostList, work []string, launcher fu
 	if err != nil {
 		return err
 	}
-	if h.LauncherEnv, err = launcherVariables(r); err != nil {
+	h.LauncherEnv, err = launcherVariables(r)
+	if err != nil {
 		return err
 	}
 	if !r.alone() {
@@ -102,7 +109,8 @@ func addLauncher(r *replica, h *host, list *hostList, work []string, launcher fu
 	if !r.alone() {
 		h.Withheld = slices.AppendSeq(h.Withheld, maps.Keys(r.Secrets))
 	}
-	h.Generated, h.Remote = true, r.Slot.Role.Name == job.RoleLauncher
+	h.Generated = true
+	h.Remote = r.Slot.Role.Name == job.RoleLauncher
 	h.Launcher = append(launcher(hosts), work...)
 	return nil
 }

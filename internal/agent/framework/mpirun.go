@@ -31,7 +31,10 @@ func launcherVariables(r *replica) (map[string]string, error) {
 		// MPICH.
 		"HYDRA_HOST_FILE": r.temp(colonHostfile), "HYDRA_LAUNCHER": "ssh", "HYDRA_LAUNCHER_EXEC": ssh,
 	}
-	maps.DeleteFunc(env, func(name, _ string) bool { _, own := r.Slot.Role.Env[name]; return own && name != "PATH" })
+	maps.DeleteFunc(env, func(name, _ string) bool {
+		_, own := r.Slot.Role.Env[name]
+		return own && name != "PATH"
+	})
 	for _, name := range []string{"mpirun", "mpiexec"} {
 		if err := writeMPIRun(r, name); err != nil {
 			return nil, err

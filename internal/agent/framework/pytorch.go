@@ -66,7 +66,8 @@ func setTorchVariables(r *replica) {
 }
 
 func setElasticVariables(r *replica, nodes []launch.Member) {
-	size, fixed := r.Plan.Spec.Nodes, len(nodes)-len(inRoles(nodes, job.RoleWorker))
+	size := r.Plan.Spec.Nodes
+	fixed := len(nodes) - len(inRoles(nodes, job.RoleWorker))
 	r.set("PET_NNODES", fmt.Sprintf("%d:%d", fixed+size.Min, fixed+size.Max))
 	r.set("PET_RDZV_BACKEND", "c10d")
 	r.set("PET_RDZV_ENDPOINT", address(nodes[0], 0))

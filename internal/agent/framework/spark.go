@@ -21,12 +21,14 @@ func spark(r *replica) (launch.Launch, error) {
 	if err != nil {
 		return launch.Launch{}, err
 	}
-	self, master := r.self(), "spark://"+address(r.members[0], 0)
+	self := r.self()
+	master := "spark://" + address(r.members[0], 0)
 	conf := cmp.Or(r.env["SPARK_CONF_DIR"], filepath.Join(cmp.Or(r.env["SPARK_HOME"], filepath.Dir(filepath.Dir(class))), "conf"))
 	// The master's REST port would take a job from anyone, and the web pages would let anyone end one.
 	settings := fmt.Sprintf("spark.master %s\nspark.authenticate true\nspark.authenticate.secret %x\n"+
 		"spark.master.rest.enabled false\nspark.ui.killEnabled false\n", master, key)
-	if r.env["SPARK_CONF_DIR"], err = extendSparkConf(r, r.Abs(conf), settings); err != nil {
+	r.env["SPARK_CONF_DIR"], err = extendSparkConf(r, r.Abs(conf), settings)
+	if err != nil {
 		return launch.Launch{}, err
 	}
 	r.set("MASTER", master)

@@ -139,7 +139,10 @@ func (w worker) run() (int, error) {
 		cmd.Err = nil
 	}
 	// Descriptors that the launcher left open, such as MPICH's PMI_FD, are inherited too.
-	cmd.Env, cmd.Stdin, cmd.Stdout, cmd.Stderr = launch.Environ(env), os.Stdin, os.Stdout, os.Stderr
+	cmd.Env = launch.Environ(env)
+	cmd.Stdin = os.Stdin
+	cmd.Stdout = os.Stdout
+	cmd.Stderr = os.Stderr
 	if err := cmd.Run(); cmd.ProcessState == nil {
 		return 0, err
 	}
@@ -153,7 +156,8 @@ func (w worker) join() (leave func(), err error) {
 	if err != nil {
 		return nil, err
 	}
-	os.Stdout, os.Stderr = output, output
+	os.Stdout = output
+	os.Stderr = output
 	_ = syscall.Setpgid(0, 0) // A session's leader is refused, and leads its group already.
 	id, err := proc.Identify(os.Getpid())
 	if err != nil {

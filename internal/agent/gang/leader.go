@@ -162,7 +162,8 @@ func (l *Leader) Announce(ending Ending) {
 				p.link.send(message{Ending: &ending})
 			}
 		}
-		if l.round = nil; !ending.Again {
+		l.round = nil
+		if !ending.Again {
 			l.final = &ending
 		}
 		l.turnAway(ending)
@@ -222,7 +223,8 @@ func (l *Leader) Close() {
 	}
 	var links []*link
 	l.update(func() {
-		l.closed, l.round = true, nil
+		l.closed = true
+		l.round = nil
 		for link := range l.links {
 			link.close()
 			links = append(links, link)

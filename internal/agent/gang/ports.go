@@ -39,7 +39,8 @@ func Reserve(count int) (*Reservation, error) {
 			continue
 		}
 		probe.Close()
-		r.Ports, r.holds = append(r.Ports, port), append(r.holds, hold)
+		r.Ports = append(r.Ports, port)
+		r.holds = append(r.holds, hold)
 	}
 	if len(r.Ports) < count {
 		r.Release()

@@ -80,7 +80,8 @@ func (r *round) admit(p *peer) bool {
 	case r.decided() || r.chief.outcome != nil || !r.leader.optional(p.Rank) || before != nil && !before.done:
 		return false
 	}
-	r.peers[p.Rank], p.late = p, true
+	r.peers[p.Rank] = p
+	p.late = true
 	welcome := *r.welcome
 	welcome.Members = r.members(func(other *peer) bool { return other == p || !other.late || other.started })
 	p.link.send(message{Welcome: &welcome})
@@ -109,7 +110,8 @@ func (r *round) hear(p *peer, m message) {
 		r.end(p, *m.Ended)
 	case m.Done != nil:
 		_ = p.link.conn.SetReadDeadline(time.Time{})
-		p.done, r.results = true, r.results || m.Done.Results
+		p.done = true
+		r.results = r.results || m.Done.Results
 		r.end(p, m.Done.Outcome)
 	}
 }
@@ -152,9 +154,11 @@ func (r *round) lose(p *peer) {
 	unheard := p.outcome == nil
 	// The others may fail for want of a dead machine sooner than its silence is noticed.
 	if unheard && !p.leaving && !r.won && r.cause != nil && r.cause.Reason == job.ReasonError {
-		r.cause, r.culprit = &lost, p
+		r.cause = &lost
+		r.culprit = p
 	}
-	if p.done = true; unheard || p.outcome.State == job.Succeeded {
+	p.done = true
+	if unheard || p.outcome.State == job.Succeeded {
 		r.end(p, lost)
 	}
 }
@@ -162,7 +166,8 @@ func (r *round) lose(p *peer) {
 // fail decides the attempt, unless an earlier failure has.
 func (r *round) fail(o Outcome, culprit *peer) {
 	if r.cause == nil && !r.summarized {
-		r.cause, r.culprit = &o, culprit
+		r.cause = &o
+		r.culprit = culprit
 	}
 }
 

@@ -50,7 +50,10 @@ type Copy struct {
 }
 
 // Adopt starts from the list that the bucket has already.
-func (c *Copy) Adopt(files, dropped jobdir.Files) { c.listed, c.dropped = files.ByPath(), dropped }
+func (c *Copy) Adopt(files, dropped jobdir.Files) {
+	c.listed = files.ByPath()
+	c.dropped = dropped
+}
 
 // Pauses between the rounds of [Copy.Run].
 const (
@@ -125,7 +128,8 @@ func (c *Copy) Push(ctx context.Context) error {
 // upload returns the files that are now in the bucket, with their keys, and the paths of those that did not get there.
 func (c *Copy) upload(ctx context.Context, files jobdir.Files, v verdict) (next map[string]jobdir.File, failed []string, err error) {
 	if c.uploaded == nil {
-		c.uploaded, c.restless = map[string]jobdir.File{}, map[string]bool{}
+		c.uploaded = map[string]jobdir.File{}
+		c.restless = map[string]bool{}
 	}
 	next = make(map[string]jobdir.File, len(files))
 	var uploads []*upload
@@ -152,7 +156,8 @@ func (c *Copy) upload(ctx context.Context, files jobdir.Files, v verdict) (next 
 		if outdated, ok := c.uploaded[name]; ok {
 			_ = c.Store.Remove(ctx, outdated.Key) // otherwise it goes with the job
 		}
-		next[name], c.uploaded[name] = u.file, u.file
+		next[name] = u.file
+		c.uploaded[name] = u.file
 	}
 	return next, failed, err
 }
@@ -193,7 +198,8 @@ func (c *Copy) commit(ctx context.Context, next map[string]jobdir.File, dropped 
 			}
 		}
 	}
-	c.listed, c.dropped = next, dropped
+	c.listed = next
+	c.dropped = dropped
 	clear(c.uploaded)
 	_ = each(ctx, unused, c.Store.Remove) // what stays goes with the job
 	return nil
@@ -226,7 +232,8 @@ func (c *Copy) writeList(ctx context.Context, next map[string]jobdir.File, dropp
 	files := make(jobdir.Files, 0, len(next))
 	for _, name := range slices.Sorted(maps.Keys(next)) {
 		file := next[name]
-		file.Inode, file.Changed = 0, 0 // they mean nothing on another machine
+		file.Inode = 0
+		file.Changed = 0 // they mean nothing on another machine
 		files = append(files, file)
 	}
 	data, err := json.Marshal(c.List(files, dropped))

@@ -87,7 +87,8 @@ func (n node) wantRestored(want map[string]string) string {
 	var list jobdir.CheckpointCopy
 	data, err := storage.ReadFile(n.Context(), n.bucket, "copy.json")
 	n.check(errors.Join(err, json.Unmarshal(data, &list)))
-	files, dir := slices.DeleteFunc(list.Files, func(f jobdir.File) bool { return f.Incomplete }), n.TempDir()
+	files := slices.DeleteFunc(list.Files, func(f jobdir.File) bool { return f.Incomplete })
+	dir := n.TempDir()
 	n.check(Fetch(n.Context(), n.bucket, files, dir))
 	got := map[string]string{}
 	for _, file := range files {
@@ -180,7 +181,8 @@ func TestACheckpointThatIsRotatedAwayDuringItsUploadStillArrives(t *testing.T) {
 
 func TestAnAgentThatWasReplacedWritesNoMore(t *testing.T) {
 	b := newBucket(t)
-	lost, successor := newNode(t, b, 1), newNode(t, b, 2)
+	lost := newNode(t, b, 1)
+	successor := newNode(t, b, 2)
 	lost.write("stale", "model")
 	successor.write("new", "model")
 	successor.round(true)

@@ -93,7 +93,8 @@ func (u *upload) makePrivate(dir string) {
 		return
 	}
 	u.content.Close()
-	u.content, u.isPrivate = private, true
+	u.content = private
+	u.isPrivate = true
 }
 
 func (u *upload) isAsListed() bool {
@@ -110,11 +111,13 @@ func (u *upload) send(ctx context.Context, dir string, store storage.Store) erro
 			return err
 		}
 	}
-	if u.changed = !u.isAsListed(); u.changed {
+	u.changed = !u.isAsListed()
+	if u.changed {
 		return nil
 	}
 	err := store.Put(ctx, u.file.Key, io.NewSectionReader(u.content, 0, u.file.Size))
-	if u.changed = !u.isAsListed(); u.changed && err == nil {
+	u.changed = !u.isAsListed()
+	if u.changed && err == nil {
 		return store.Remove(ctx, u.file.Key)
 	}
 	u.sent = err == nil

@@ -51,10 +51,12 @@ func (w *watch) look(now time.Time, files jobdir.Files, listed map[string]jobdir
 		case w.isLog(now, file):
 			v.logs[file.Path] = true
 		case now.Sub(time.Unix(0, file.Changed)).Abs() < quiet:
-			busy, busyBytes = append(busy, file.Path), busyBytes+file.Size
+			busy = append(busy, file.Path)
+			busyBytes = busyBytes + file.Size
 		}
 	}
-	w.previous, w.previousTime = files.ByPath(), now
+	w.previous = files.ByPath()
+	w.previousTime = now
 	switch {
 	case len(busy) == 0 || busyBytes <= smallSave && waited > smallPatience:
 	case v.overdue:
@@ -77,7 +79,8 @@ func (w *watch) isLog(now time.Time, file jobdir.File) bool {
 // unfinished returns the files of the new checkpoints that still lack some. A save may pause
 // between its files for much longer than quiet, while it gathers from the GPUs.
 func (w *watch) unfinished(now time.Time, files jobdir.Files, listed map[string]jobdir.File) map[string]bool {
-	held, since := map[string]bool{}, map[string]time.Time{}
+	held := map[string]bool{}
+	since := map[string]time.Time{}
 	for dir, names := range Lacking(files, listed) {
 		since[dir] = cmp.Or(w.lackingSince[dir], now)
 		if now.Sub(since[dir]) < longestRest {

@@ -50,7 +50,9 @@ func New(trackingURI string, env map[string]string) (*Client, error) {
 	if name := env["MLFLOW_TRACKING_USERNAME"]; name != "" {
 		c.user = url.UserPassword(name, env["MLFLOW_TRACKING_PASSWORD"])
 	}
-	server.User, server.RawQuery, server.Fragment = nil, "", ""
+	server.User = nil
+	server.RawQuery = ""
+	server.Fragment = ""
 	c.base = strings.TrimSuffix(server.String(), "/")
 	return c, nil
 }
@@ -107,7 +109,8 @@ func (c *Client) callOnce(ctx context.Context, method, path string, body *io.Sec
 	var content io.Reader
 	var size int64
 	if body != nil && body.Size() > 0 {
-		content, size = io.NewSectionReader(body, 0, body.Size()), body.Size()
+		content = io.NewSectionReader(body, 0, body.Size())
+		size = body.Size()
 	}
 	ctx, cancel := context.WithTimeout(ctx, callTime+time.Duration(size/slowestUpload)*time.Second)
 	defer cancel()

@@ -154,7 +154,8 @@ func tagsOf(s *job.Status) []tag {
 }
 
 func batchOf(runID string, s *job.Status) object {
-	metrics, params := []object{}, []tag{}
+	metrics := []object{}
+	params := []tag{}
 	for _, name := range slices.Sorted(maps.Keys(s.Metrics)) {
 		key := strings.ReplaceAll(name, "@", "_at_")
 		metrics = append(metrics, object{"key": key, "value": s.Metrics[name], "timestamp": time.Now().UnixMilli(), "step": 0})

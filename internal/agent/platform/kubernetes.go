@@ -20,7 +20,8 @@ func kubernetes(_ context.Context, p *plan.Plan, id *Identity) error {
 			continue
 		}
 		var err error
-		if *into, err = strconv.Atoi(text); err != nil || *into < 0 {
+		*into, err = strconv.Atoi(text)
+		if err != nil || *into < 0 {
 			return fmt.Errorf("%s is %q and not a number: the pod lacks the index that its controller should give it", name, text)
 		}
 	}
@@ -31,6 +32,7 @@ func kubernetes(_ context.Context, p *plan.Plan, id *Identity) error {
 	}
 	id.Rank += first + index - firstIndex
 	id.Leader = strings.ReplaceAll(p.Site.Leader, plan.FirstIndex, strconv.Itoa(firstIndex))
-	id.Node, id.Host = cmp.Or(os.Getenv(plan.EnvPodNode), id.Node), cmp.Or(os.Getenv(plan.EnvPodIP), id.Host)
+	id.Node = cmp.Or(os.Getenv(plan.EnvPodNode), id.Node)
+	id.Host = cmp.Or(os.Getenv(plan.EnvPodIP), id.Host)
 	return nil
 }

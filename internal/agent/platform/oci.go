@@ -53,7 +53,9 @@ func oci(ctx context.Context, p *plan.Plan, id *Identity) error {
 	if err != nil {
 		return err
 	}
-	id.Rank, id.Host, id.Leader = rank, addresses[rank], net.JoinHostPort(addresses[0], ociLeaderPort)
+	id.Rank = rank
+	id.Host = addresses[rank]
+	id.Leader = net.JoinHostPort(addresses[0], ociLeaderPort)
 	return nil
 }
 
@@ -89,7 +91,8 @@ func awaitOCINodes(ctx context.Context, file string, rank int) (map[int]string, 
 }
 
 func copyOutput(ctx context.Context, workDir string, results []string, o job.OCI) error {
-	from, to := storage.NewDir(filepath.Join(workDir, o.OutputDir)), storage.NewDir(o.OutputURI)
+	from := storage.NewDir(filepath.Join(workDir, o.OutputDir))
+	to := storage.NewDir(o.OutputURI)
 	if filepath.IsAbs(o.OutputDir) {
 		from = storage.NewDir(o.OutputDir)
 	}

@@ -59,10 +59,12 @@ func (n sageMakerNode) identify(p *plan.Plan, id *Identity) error {
 	}
 	// The service sorts them as text, with algo-10 before algo-2.
 	slices.SortFunc(resources.Hosts, func(a, b string) int { return cmp.Or(len(a)-len(b), strings.Compare(a, b)) })
-	if id.Rank = slices.Index(resources.Hosts, resources.CurrentHost); id.Rank < 0 {
+	id.Rank = slices.Index(resources.Hosts, resources.CurrentHost)
+	if id.Rank < 0 {
 		return fmt.Errorf("SageMaker calls this node %q, which is not among its hosts %q", resources.CurrentHost, resources.Hosts)
 	}
-	id.Node, id.Host = resources.CurrentHost, resources.CurrentHost
+	id.Node = resources.CurrentHost
+	id.Host = resources.CurrentHost
 	id.Leader = net.JoinHostPort(resources.Hosts[0], sageMakerLeaderPort)
 	id.OnFinal = n.reportFailure
 
@@ -83,7 +85,8 @@ func (n sageMakerNode) identify(p *plan.Plan, id *Identity) error {
 
 // environment returns what the launchers of the SageMaker SDK set, since the service itself does not.
 func (n sageMakerNode) environment(resources sageMakerResources, rank, gpus int) (map[string]string, error) {
-	channels, typed := map[string]json.RawMessage{}, map[string]string{}
+	channels := map[string]json.RawMessage{}
+	typed := map[string]string{}
 	for name, into := range map[string]any{"inputdataconfig.json": &channels, "hyperparameters.json": &typed} {
 		if err := n.readConfig(name, into); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return nil, err
@@ -91,13 +94,15 @@ func (n sageMakerNode) environment(resources sageMakerResources, rank, gpus int)
 	}
 	maps.DeleteFunc(channels, func(name string, _ json.RawMessage) bool { return strings.HasPrefix(name, "stint-") })
 	env := map[string]string{}
-	folders, hyperparameters := map[string]string{}, map[string]any{}
+	folders := map[string]string{}
+	hyperparameters := map[string]any{}
 	for name := range channels {
 		folders[name] = filepath.Join(n.root, "input/data", name)
 		env["SM_CHANNEL_"+sageMakerVariable(name)] = folders[name]
 	}
 	for name, text := range typed {
-		if hyperparameters[name] = text; json.Valid([]byte(text)) {
+		hyperparameters[name] = text
+		if json.Valid([]byte(text)) {
 			hyperparameters[name] = json.RawMessage(text)
 			_ = json.Unmarshal([]byte(text), &text) // only a quoted string changes
 		}
@@ -161,9 +166,13 @@ func (n sageMakerNode) readConfig(name string, into any) error {
 
 // reportFailure gives the console and Batch's retry rules a reason, unless the job wrote its own.
 func (n sageMakerNode) reportFailure(record *jobdir.Record) {
-	state, reason, message := record.State, record.Reason, record.Message
+	state := record.State
+	reason := record.Reason
+	message := record.Message
 	if v := record.Verdict; v != nil {
-		state, reason, message = v.State, v.Reason, v.Message
+		state = v.State
+		reason = v.Reason
+		message = v.Message
 	}
 	path := filepath.Join(n.root, "output/failure")
 	if _, err := os.Stat(path); state == job.Failed && errors.Is(err, fs.ErrNotExist) {

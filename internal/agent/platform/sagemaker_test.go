@@ -31,7 +31,8 @@ func newSageMakerNode(t *testing.T) sageMakerNode {
 
 func TestSageMakerIdentity(t *testing.T) {
 	node := newSageMakerNode(t)
-	p, id := &plan.Plan{Spec: job.Spec{Nodes: job.Nodes{Min: 10, Max: 10}}}, &Identity{}
+	p := &plan.Plan{Spec: job.Spec{Nodes: job.Nodes{Min: 10, Max: 10}}}
+	id := &Identity{}
 	if err := node.identify(p, id); err != nil {
 		t.Fatal(err)
 	}
@@ -48,7 +49,8 @@ func TestSageMakerIdentity(t *testing.T) {
 		}
 	}
 
-	p.Spec.Resources.GPUs, id = 1, &Identity{}
+	p.Spec.Resources.GPUs = 1
+	id = &Identity{}
 	if err := node.identify(p, id); err != nil || !slices.Equal(id.GPUs, []string{"0"}) || id.Env["SM_NUM_GPUS"] != "1" {
 		t.Errorf("a job that asks for one GPU has %q (%v)", id.GPUs, err)
 	}

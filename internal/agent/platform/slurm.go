@@ -19,7 +19,8 @@ func slurm(_ context.Context, p *plan.Plan, id *Identity) error {
 	if err != nil {
 		return job.Errorf(job.ErrInvalid, "SLURM_PROCID is %q: on Slurm the agent must be started by srun", os.Getenv("SLURM_PROCID"))
 	}
-	id.Rank, id.Node = rank, os.Getenv("SLURMD_NODENAME")
+	id.Rank = rank
+	id.Node = os.Getenv("SLURMD_NODENAME")
 	if rank == 0 {
 		id.Host = os.Getenv(SlurmLeaderHost)
 	}

@@ -67,7 +67,9 @@ func serve(ctx context.Context, conn *tls.Conn, environ []string) {
 	ctx, hangUp := context.WithCancel(ctx)
 	defer hangUp()
 	cmd := exec.CommandContext(ctx, "/bin/sh", "-c", string(command))
-	cmd.Env, cmd.Stdout, cmd.Stderr = environ, frames.Writer(frameOutput), frames.Writer(frameErrors)
+	cmd.Env = environ
+	cmd.Stdout = frames.Writer(frameOutput)
+	cmd.Stderr = frames.Writer(frameErrors)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGHUP) }
 	cmd.WaitDelay = drainTimeout

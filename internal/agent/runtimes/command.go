@@ -119,7 +119,8 @@ func shebang(script io.Reader) []string {
 	}
 	words := strings.Fields(line)
 	if len(words) > 1 && filepath.Base(words[0]) == "env" {
-		if words = words[1:]; words[0] == "-S" {
+		words = words[1:]
+		if words[0] == "-S" {
 			words = words[1:]
 		}
 	}
@@ -142,7 +143,8 @@ func notebook(node *launch.Node, env map[string]string, book job.Notebook, args 
 
 // Keep returns the globs that select the replica's results. An executed notebook is always among them.
 func Keep(node *launch.Node) []string {
-	spec, argv := &node.Plan.Spec, givenArgs(node)
+	spec := &node.Plan.Spec
+	argv := givenArgs(node)
 	runsNotebook := spec.Notebook != nil && !hasOwnCommand(node) || len(argv) > 0 && filepath.Ext(argv[0]) == ".ipynb"
 	if len(spec.Keep) == 0 || !runsNotebook {
 		return spec.Keep

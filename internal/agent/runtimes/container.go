@@ -37,7 +37,9 @@ func isApptainer(node *launch.Node) bool {
 
 // fetchImage pulls the image if it is not here, so that pulling does not count as running.
 func fetchImage(ctx context.Context, node *launch.Node, env map[string]string) (launch.Process, error) {
-	program, image, spec := node.Plan.Site.Container, node.Slot.Role.Image, &node.Plan.Spec
+	program := node.Plan.Site.Container
+	image := node.Slot.Role.Image
+	spec := &node.Plan.Spec
 	main := launch.Process{Argv: givenArgs(node), Env: env}
 	needsOwn := len(main.Argv)+len(spec.Entrypoint) == 0 && spec.Notebook == nil &&
 		(spec.Python == nil || spec.Python.Module+spec.Python.Function == "")
@@ -65,7 +67,8 @@ inspect "$1" 2>/dev/null || { echo "stint: pulling $1" >&2; "$0" pull --quiet "$
 	if err := json.Unmarshal(out, &config); err != nil {
 		return main, fmt.Errorf("reading the command of the image %s: %w; give the command after --", image, err)
 	}
-	if main.Argv = slices.Concat(config.Entrypoint, config.Cmd); len(main.Argv) == 0 {
+	main.Argv = slices.Concat(config.Entrypoint, config.Cmd)
+	if len(main.Argv) == 0 {
 		return main, job.Errorf(job.ErrInvalid, "the image %s has no command of its own: give one after --", image)
 	}
 	if config.WorkingDir != "/" {
@@ -112,7 +115,8 @@ func NewContainer(ctx context.Context, node *launch.Node, env map[string]string)
 		return c, nil
 	}
 
-	program, size := node.Plan.Site.Container, node.Resources()
+	program := node.Plan.Site.Container
+	size := node.Resources()
 	name := fmt.Sprintf("stint-%s-%d-%s-%d", node.JobID, node.Attempt, node.Slot.Name(), os.Getpid())
 	c.Remove = []string{program, "rm", "--force", name}
 	c.Enter = func(terminal bool) []string {

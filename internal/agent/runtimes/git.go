@@ -89,7 +89,8 @@ func gitCredentials(node *launch.Node, source job.Git, env map[string]string) ([
 	}
 	user, token, ok := strings.Cut(secret, ":")
 	if !ok {
-		user, token = cmp.Or(remote.User.Username(), "x-access-token"), secret
+		user = cmp.Or(remote.User.Username(), "x-access-token")
+		token = secret
 	}
 	env["STINT_GIT_USER"], env["STINT_GIT_TOKEN"] = user, token
 	// No other helper may store the token, and no submodule's host may receive it.

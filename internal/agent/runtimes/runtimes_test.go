@@ -41,7 +41,10 @@ func newNode(t *testing.T, spec job.Spec, files map[string]string) (*launch.Node
 	}
 	node.Run = func(_ context.Context, p launch.Process) (int, error) {
 		cmd := exec.Command(node.LookPath(p.Env, p.Argv[0]), p.Argv[1:]...)
-		cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = node.WorkDir, launch.Environ(p.Env), p.Stdout, node.Log
+		cmd.Dir = node.WorkDir
+		cmd.Env = launch.Environ(p.Env)
+		cmd.Stdout = p.Stdout
+		cmd.Stderr = node.Log
 		if err := cmd.Run(); cmd.ProcessState == nil {
 			return 0, err
 		}
@@ -146,7 +149,8 @@ func TestContainerGetsItsOwnGPUsAndNoSecretInArguments(t *testing.T) {
 		{"apptainer", 2, "--nv docker://python:3", "2,3"},
 	} {
 		node, env := newNode(t, job.Spec{Image: "python:3", Resources: job.Resources{GPUs: c.gpus}}, map[string]string{"bin/docker": "#!/bin/sh\n"})
-		node.Plan.Site.Container, node.Secrets = c.engine, map[string]string{"TOKEN": "hush"}
+		node.Plan.Site.Container = c.engine
+		node.Secrets = map[string]string{"TOKEN": "hush"}
 		env["TOKEN"], env["CUDA_VISIBLE_DEVICES"] = "hush", "2,3"
 		container, err := NewContainer(t.Context(), node, env)
 		line := strings.Join(container.Run, " ")

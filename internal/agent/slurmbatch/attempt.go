@@ -44,7 +44,9 @@ func (b *batch) attempt(ctx context.Context, number int, srun []string) (exitCod
 	var complaints remote.Tail
 	args := slices.Concat(srun[1:], []string{"--attempt", strconv.Itoa(number), "--trial", strconv.Itoa(b.trial)})
 	cmd := exec.CommandContext(ctx, srun[0], args...)
-	cmd.Stdout, cmd.Stderr, cmd.WaitDelay = os.Stdout, io.MultiWriter(&complaints, os.Stderr), time.Second
+	cmd.Stdout = os.Stdout
+	cmd.Stderr = io.MultiWriter(&complaints, os.Stderr)
+	cmd.WaitDelay = time.Second
 	if len(slots) > 1 {
 		cmd.Env = append(cmd.Environ(), platform.SlurmLeaderHost+"="+b.nodeAddress(ctx, launch.Chief.Node))
 	}

@@ -47,10 +47,12 @@ func Run(ctx context.Context, planFile string, srun []string) (int, error) {
 	if err != nil {
 		return 0, err
 	}
-	if b.plan, err = plan.Decode(data); err != nil {
+	b.plan, err = plan.Decode(data)
+	if err != nil {
 		return 0, err
 	}
-	b.tree, b.id = remote.NewLocal(b.plan.Site.Root), b.plan.Spec.ID
+	b.tree = remote.NewLocal(b.plan.Site.Root)
+	b.id = b.plan.Spec.ID
 
 	mine := cmp.Or(os.Getenv("SLURM_ARRAY_JOB_ID"), b.slurmID)
 	if bound, err := slurmjob.Claim(ctx, b.tree, b.id, mine); err != nil {
@@ -59,10 +61,12 @@ func Run(ctx context.Context, planFile string, srun []string) (int, error) {
 		return 0, fmt.Errorf("job %s runs as Slurm's job %s, so this second copy does nothing", b.id, bound)
 	}
 	if b.plan.Spec.Sweep != nil {
-		if b.trial, err = strconv.Atoi(os.Getenv("SLURM_ARRAY_TASK_ID")); err != nil {
+		b.trial, err = strconv.Atoi(os.Getenv("SLURM_ARRAY_TASK_ID"))
+		if err != nil {
 			return 0, errors.New("SLURM_ARRAY_TASK_ID is not set: a sweep must be a job array")
 		}
-		b.id, b.slurmID = job.TrialID(b.id, b.trial), mine+"_"+strconv.Itoa(b.trial)
+		b.id = job.TrialID(b.id, b.trial)
+		b.slurmID = mine + "_" + strconv.Itoa(b.trial)
 	}
 	b.readWebhook()
 	return b.run(ctx, srun)
@@ -131,8 +135,10 @@ func (b *batch) read(ctx context.Context) (*slurmjob.Folder, error) {
 	if _, err := b.tree.Stat(ctx, slurmjob.File(b.plan.Spec.ID, slurmjob.EntryFile)); err != nil {
 		return nil, err
 	}
-	folder, top := folders.Of(b.id), folders.Of(b.plan.Spec.ID)
-	folder.Entry, folder.Cancellation = top.Entry, cmp.Or(folder.Cancellation, top.Cancellation)
+	folder := folders.Of(b.id)
+	top := folders.Of(b.plan.Spec.ID)
+	folder.Entry = top.Entry
+	folder.Cancellation = cmp.Or(folder.Cancellation, top.Cancellation)
 	folder.Ending = cmp.Or(folder.Ending, top.Ending)
 	return folder, cmp.Or(folder.Err, top.Err)
 }
@@ -151,7 +157,9 @@ func (b *batch) conclude(ctx context.Context, folder *slurmjob.Folder, cause *sl
 	checkpoints, checkpointsErr := tree.CheckpointFiles(ctx, b.id)
 	warn(errors.Join(resultsErr, checkpointsErr))
 	chief := folder.Conclude(b.id, &b.plan.Spec, cause)
-	chief.ResultFiles, chief.CheckpointFiles, chief.NoResults = len(results), len(checkpoints), b.plan.Spec.NoResults
+	chief.ResultFiles = len(results)
+	chief.CheckpointFiles = len(checkpoints)
+	chief.NoResults = b.plan.Spec.NoResults
 	chief.Verdict.FinishedAt = cmp.Or(chief.Verdict.FinishedAt, new(time.Now()))
 	chief.Verdict.Again = b.decide(folder).Again
 	if !chief.Verdict.Again && b.plan.Spec.Sweep == nil {

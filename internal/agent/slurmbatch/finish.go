@@ -39,7 +39,8 @@ func (b *batch) status(folder *slurmjob.Folder) *job.Status {
 // finish ends the job for good, with an ending if its records hold none. Unless it is
 // unannounced, rank 0 has erased the secrets and sent the notification.
 func (b *batch) finish(ctx context.Context, folder *slurmjob.Folder, ending *slurmjob.Ending, unannounced bool) (int, error) {
-	if folder.Ending = ending; ending != nil {
+	folder.Ending = ending
+	if ending != nil {
 		warn(slurmjob.Write(ctx, b.tree, slurmjob.File(b.id, slurmjob.EndingFile), ending))
 	}
 	status := b.status(folder)

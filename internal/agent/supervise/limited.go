@@ -35,7 +35,8 @@ func RunLimited(_ context.Context, args []string) int {
 		return launch.ExitCannotRun
 	}
 	syscall.CloseOnExec(reportFD)
-	report, environ := json.NewEncoder(os.NewFile(reportFD, "report")), os.Environ()
+	report := json.NewEncoder(os.NewFile(reportFD, "report"))
+	environ := os.Environ()
 	runtime.LockOSThread() // on Linux each thread has its own niceness
 	if unmet := l.Apply(); unmet != nil {
 		_ = report.Encode(limitReport{Unmet: unmet}) // fails only if the agent is gone

@@ -110,9 +110,11 @@ func (s *Supervisor) trees(wanted func(root proc.Info) bool) []tree {
 	for _, p := range proc.Descendants(self) {
 		i, ok := treeOf[p.Parent]
 		if !ok {
-			i, trees = len(trees), append(trees, nil)
+			i = len(trees)
+			trees = append(trees, nil)
 		}
-		treeOf[p.PID], trees[i] = i, append(trees[i], p)
+		treeOf[p.PID] = i
+		trees[i] = append(trees[i], p)
 	}
 	return slices.DeleteFunc(trees, func(t tree) bool { return !wanted(t[0]) })
 }

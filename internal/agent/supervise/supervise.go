@@ -114,7 +114,10 @@ func New() *Supervisor {
 
 // StartInside has every process start in dir, through the command enter, which
 // runs its arguments in another mount namespace. It must come before any Start.
-func (s *Supervisor) StartInside(dir string, enter []string) { s.insideDir, s.enter = dir, enter }
+func (s *Supervisor) StartInside(dir string, enter []string) {
+	s.insideDir = dir
+	s.enter = enter
+}
 
 // Start starts a process. If the program is at fault, the error is a [launch.ExitError].
 func (s *Supervisor) Start(c Command) (*Child, error) {
@@ -124,7 +127,8 @@ func (s *Supervisor) Start(c Command) (*Child, error) {
 		return nil, err
 	}
 	if s.enter != nil {
-		program, c.Argv = s.enter[0], slices.Concat(s.enter, c.Argv)
+		program = s.enter[0]
+		c.Argv = slices.Concat(s.enter, c.Argv)
 	}
 	null, err := os.OpenFile(os.DevNull, os.O_RDWR, 0)
 	if err != nil {
@@ -179,8 +183,10 @@ func (s *Supervisor) reap(started int) {
 		started = s.started
 		if child := s.children[pid]; child != nil {
 			delete(s.children, pid)
-			if child.Code = status.ExitStatus(); status.Signaled() {
-				child.Signal, child.Code = status.Signal(), 128+int(status.Signal())
+			child.Code = status.ExitStatus()
+			if status.Signaled() {
+				child.Signal = status.Signal()
+				child.Code = 128 + int(status.Signal())
 			}
 			child.CPU = time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
 			if !s.adopts && syscall.Kill(-pid, 0) == nil {

@@ -73,7 +73,8 @@ func Watch(ctx context.Context, node *launch.Node, up func()) error {
 		}
 		if conn, err := net.DialTimeout("tcp", address, time.Second); err == nil {
 			conn.Close()
-			pause, answers = 2*time.Second, true
+			pause = 2 * time.Second
+			answers = true
 			up()
 		}
 	}

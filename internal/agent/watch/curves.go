@@ -67,7 +67,8 @@ func (c *Curves) Line(line []byte) {
 		pairs = appendFields(pairs, line[brace:])
 	}
 	pairs = appendAssignments(pairs, line)
-	if c.pairs = pairs; len(pairs) == 0 {
+	c.pairs = pairs
+	if len(pairs) == 0 {
 		return
 	}
 	now := time.Now()
@@ -123,7 +124,8 @@ func (c *Curves) curve(name []byte) *curve {
 }
 
 func (c *curve) add(p job.Point) {
-	if c.diverged = !isFinite(p.Value); c.diverged {
+	c.diverged = !isFinite(p.Value)
+	if c.diverged {
 		return
 	}
 	if c.count%c.stride == 0 {
@@ -139,7 +141,8 @@ func (c *curve) add(p job.Point) {
 		for i := range MaxPoints / 2 {
 			c.points[i] = c.points[2*i]
 		}
-		c.points, c.stride = c.points[:MaxPoints/2], 2*c.stride
+		c.points = c.points[:MaxPoints/2]
+		c.stride = 2 * c.stride
 	}
 }
 

@@ -16,7 +16,8 @@ func leadingNumber(text []byte, counter bool) (float64, bool) {
 		ends += "/:"
 	}
 	text = text[:min(len(text), maxNumber+2)]
-	end, commas := 0, 0
+	end := 0
+	commas := 0
 	for {
 		length := bytes.IndexAny(text[end:], ends)
 		if length < 0 {

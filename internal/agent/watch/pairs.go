@@ -185,7 +185,8 @@ func stepOf(pairs []pair, line []byte) (step float64, found bool) {
 	best := 0
 	for _, p := range pairs {
 		if rank := stepRank(p.name); rank > best && isFinite(p.value) {
-			best, step = rank, p.value
+			best = rank
+			step = p.value
 		}
 	}
 	for start, i := 0, 0; i < len(line); i++ {
@@ -194,7 +195,8 @@ func stepOf(pairs []pair, line []byte) (step float64, found bool) {
 		}
 		if rank := stepRank(line[start:i]); rank > best {
 			if value, ok := leadingNumber(bytes.TrimLeft(line[i:], ": ["), true); ok && isFinite(value) {
-				best, step = rank, value
+				best = rank
+				step = value
 			}
 		}
 		start = i + 1

@@ -27,11 +27,13 @@ func (m *Meter) Sample(processes []proc.Info) job.Usage {
 	}
 	var cpu time.Duration
 	var memory int64
-	current, running := make(map[proc.ID]proc.Info, len(processes)), make(map[int]bool, len(processes))
+	current := make(map[proc.ID]proc.Info, len(processes))
+	running := make(map[int]bool, len(processes))
 	for _, p := range processes {
 		cpu += p.CPU - m.last[p.ID()].CPU
 		memory += p.Resident
-		current[p.ID()], running[p.PID] = p, true
+		current[p.ID()] = p
+		running[p.PID] = true
 	}
 	// The whole time of a process that ended has passed to the ancestor that
 	// waited for it, though part of it was counted before.
@@ -52,7 +54,8 @@ func (m *Meter) Sample(processes []proc.Info) job.Usage {
 	}
 	usage.CPUs = new(max(0, cpu.Seconds()/usage.Time.Sub(m.since).Seconds()))
 	usage.MemoryBytes = &memory
-	m.since, m.last = usage.Time, current
+	m.since = usage.Time
+	m.last = current
 	return usage
 }
 

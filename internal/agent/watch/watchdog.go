@@ -43,7 +43,8 @@ func NewWatchdog(spec *job.Spec) (*Watchdog, error) {
 		r := &rule{LogRule: given}
 		r.Name = cmp.Or(r.Name, strconv.Itoa(i+1))
 		var err error
-		if r.pattern, err = regexp.Compile(r.Pattern); err == nil && r.Until != "" {
+		r.pattern, err = regexp.Compile(r.Pattern)
+		if err == nil && r.Until != "" {
 			r.until, err = regexp.Compile(r.Until)
 		}
 		if err != nil {
@@ -79,7 +80,8 @@ func (w *Watchdog) Line(line []byte) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for _, r := range w.rules {
-		if r.off = r.off || r.until != nil && r.until.Match(line); r.off {
+		r.off = r.off || r.until != nil && r.until.Match(line)
+		if r.off {
 			continue
 		}
 		groups := r.pattern.FindSubmatch(line)
@@ -155,7 +157,8 @@ func (w *Watchdog) next(start time.Time) (left time.Duration, fault string) {
 	left = math.MaxInt64
 	consider := func(since time.Time, limit job.Duration, what string) {
 		if its := limit.Std() - time.Since(since); limit > 0 && its < left {
-			left, fault = its, what+" "+limit.String()
+			left = its
+			fault = what + " " + limit.String()
 		}
 	}
 	consider(w.lastOutput, w.silence, "the job printed nothing for")

@@ -14,7 +14,8 @@ func TestLabelsAreLegalAndDistinct(t *testing.T) {
 	for range 50 {
 		texts = append(texts, naming.NewID())
 	}
-	legal, seen := regexp.MustCompile(`^[a-z]([-a-z0-9]{0,28}[a-z0-9])?$`), map[string]bool{}
+	legal := regexp.MustCompile(`^[a-z]([-a-z0-9]{0,28}[a-z0-9])?$`)
+	seen := map[string]bool{}
 	for _, text := range texts {
 		label := naming.Label(text, 30)
 		if !legal.MatchString(label) || seen[label] || legal.MatchString(text) && label != text {

@@ -12,18 +12,21 @@ func Split(text string) ([]string, error) {
 	var words []string
 	var word strings.Builder
 	var quote rune
-	inWord, escaped := false, false
+	inWord := false
+	escaped := false
 	for _, r := range text {
 		switch {
 		case escaped:
 			word.WriteRune(r)
 			escaped = false
 		case r == '\\' && quote != '\'':
-			inWord, escaped = true, true
+			inWord = true
+			escaped = true
 		case r == quote && quote != 0:
 			quote = 0
 		case quote == 0 && (r == '\'' || r == '"'):
-			inWord, quote = true, r
+			inWord = true
+			quote = r
 		case quote == 0 && unicode.IsSpace(r):
 			if inWord {
 				words = append(words, word.String())

@@ -66,7 +66,8 @@ func readError(name string, err error) error {
 // Resolve returns the file that path names when it is written in a file in dir.
 // A leading ~ is the home folder, since no shell has seen it.
 func Resolve(dir, path string) string {
-	if path = ExpandHome(path); path == "" || filepath.IsAbs(path) {
+	path = ExpandHome(path)
+	if path == "" || filepath.IsAbs(path) {
 		return path
 	}
 	return filepath.Join(dir, path)

@@ -40,7 +40,8 @@ func TestWriteOverwritesOnlyWhenTold(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	dir, elsewhere := t.TempDir(), filepath.Join(t.TempDir(), "mine.py")
+	dir := t.TempDir()
+	elsewhere := filepath.Join(t.TempDir(), "mine.py")
 	if err := errors.Join(os.WriteFile(elsewhere, []byte("mine"), 0o600), os.Symlink(elsewhere, filepath.Join(dir, "train.py"))); err != nil {
 		t.Fatal(err)
 	}

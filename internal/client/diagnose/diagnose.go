@@ -165,18 +165,23 @@ func fromReason(status *job.Status) (job.Cause, bool) {
 	cause := job.Cause{Reason: status.Reason}
 	switch status.Reason {
 	case job.ReasonOutOfMemory:
-		cause.Message, cause.Fix = "the host ran out of memory, and the kernel killed the job", moreMemory
+		cause.Message = "the host ran out of memory, and the kernel killed the job"
+		cause.Fix = moreMemory
 	case job.ReasonTimedOut:
 		cause.Message = "the job reached its time limit"
 		cause.Fix = "raise --timeout, or go on from its checkpoints: stint retry --resume " + status.ID
 	case job.ReasonPreempted:
-		cause.Message, cause.Fix = "the job was preempted more often than it allows", "raise --priority or retry.disruptions, then: stint retry --resume "+status.ID
+		cause.Message = "the job was preempted more often than it allows"
+		cause.Fix = "raise --priority or retry.disruptions, then: stint retry --resume " + status.ID
 	case job.ReasonLost:
-		cause.Message, cause.Fix = "the job's agent or node went away", "with --retries it would restart by itself; now: stint retry --resume "+status.ID
+		cause.Message = "the job's agent or node went away"
+		cause.Fix = "with --retries it would restart by itself; now: stint retry --resume " + status.ID
 	case job.ReasonSaveFailed:
-		cause.Message, cause.Fix = "the command succeeded, but its results could not be saved", "check the space and your rights in the target's storage: stint doctor --probe"
+		cause.Message = "the command succeeded, but its results could not be saved"
+		cause.Fix = "check the space and your rights in the target's storage: stint doctor --probe"
 	case job.ReasonStartTimeout:
-		cause.Message, cause.Fix = "the replicas did not all start in time", "check that they all fit at once and can reach each other (stint doctor --probe), or raise --start-timeout"
+		cause.Message = "the replicas did not all start in time"
+		cause.Fix = "check that they all fit at once and can reach each other (stint doctor --probe), or raise --start-timeout"
 	default:
 		return cause, false
 	}

@@ -31,7 +31,8 @@ func IdleGPUs(history []job.Usage) (ids []string, since time.Duration) {
 			span = latest.Time.Sub(sample.Time)
 		}
 		if span >= idleFor {
-			if ids = append(ids, gpu.ID); since == 0 || span < since {
+			ids = append(ids, gpu.ID)
+			if since == 0 || span < since {
 				since = span
 			}
 		}

@@ -105,7 +105,8 @@ func (c *copies) save() error {
 	if !c.changed {
 		return nil
 	}
-	records, name := storage.NewDir(filepath.Dir(c.file)), filepath.Base(c.file)
+	records := storage.NewDir(filepath.Dir(c.file))
+	name := filepath.Base(c.file)
 	// The record must be saved even if the pull was interrupted.
 	ctx := context.Background()
 	if len(c.byPath) == 0 {

@@ -159,7 +159,8 @@ func (f *Folder) clearWay(files []job.File) error {
 	if len(earlier) == 0 {
 		return nil
 	}
-	listed, folders := map[string]bool{}, map[string]bool{}
+	listed := map[string]bool{}
+	folders := map[string]bool{}
 	for _, file := range files {
 		listed[path.Clean(file.Path)] = true
 		for dir := range parents(path.Clean(file.Path)) {
@@ -183,7 +184,8 @@ func (f *Folder) clearWay(files []job.File) error {
 
 // tidy removes the earlier copies of what the job has deleted, and what pulls that were cut short left behind.
 func (f *Folder) tidy(ctx context.Context, results []Result) error {
-	listed, keys := map[string]bool{}, map[string]bool{}
+	listed := map[string]bool{}
+	keys := map[string]bool{}
 	for _, result := range results {
 		// This may be the new name of a deleted file, or the checkpoint that follows a deleted one.
 		if result.Outcome == Vanished || result.Outcome == Changing || result.Outcome == Denied {

@@ -52,7 +52,8 @@ func Open(ctx context.Context, dir string, options Options) (*Folder, error) {
 		return nil, err
 	}
 	f := &Folder{Options: options}
-	if f.root, err = os.OpenRoot(dir); err != nil {
+	f.root, err = os.OpenRoot(dir)
+	if err != nil {
 		return nil, err
 	}
 	top := topFolder(dir)
@@ -89,7 +90,8 @@ const readable = 4
 
 // takeLock locks the folder itself, which leaves no file among the results.
 func (f *Folder) takeLock(ctx context.Context, dir string) (err error) {
-	if f.lock, err = os.Open(dir); err != nil {
+	f.lock, err = os.Open(dir)
+	if err != nil {
 		return err
 	}
 	for tries := 0; ; tries++ {

@@ -12,7 +12,9 @@ func FuzzEachByteIsShownOnceUnderItsPrefix(f *testing.F) {
 	f.Add("one\ntwo", "10%\r20%\r\n\nend\n", uint8(3))
 	f.Fuzz(func(t *testing.T, first, second string, piece uint8) {
 		var out strings.Builder
-		mux, logs, size := logmux.Mux{Out: &out}, []string{first, second}, int(piece)+1
+		mux := logmux.Mux{Out: &out}
+		logs := []string{first, second}
+		size := int(piece) + 1
 		streams := []*logmux.Stream{mux.Stream("0"), mux.Stream("1")}
 		for at := 0; at < max(len(first), len(second)); at += size {
 			for i, log := range logs {
@@ -31,7 +33,8 @@ func FuzzEachByteIsShownOnceUnderItsPrefix(f *testing.F) {
 			}
 			// Only a progress bar is shown before its line ends, and so may be broken by another's line.
 			if strings.Contains(log, "\r") {
-				got, log = strings.ReplaceAll(got, "\n", ""), strings.ReplaceAll(log, "\n", "")
+				got = strings.ReplaceAll(got, "\n", "")
+				log = strings.ReplaceAll(log, "\n", "")
 			}
 			if got != log {
 				t.Errorf("log %d is shown as %q in %q", i, got, &out)

@@ -47,9 +47,11 @@ func (s *Stream) Write(at time.Time, data []byte) error {
 		end = len(data)
 	}
 	if end > 0 {
-		ready, readyAt := data[:end], at
+		ready := data[:end]
+		readyAt := at
 		if len(s.held) > 0 {
-			ready, readyAt = append(s.held, ready...), s.heldAt
+			ready = append(s.held, ready...)
+			readyAt = s.heldAt
 		}
 		s.held = nil
 		if err := s.emit(readyAt, ready); err != nil {
@@ -96,11 +98,13 @@ func (s *Stream) emit(at time.Time, data []byte) error {
 			if !midLine {
 				m.buf = append(m.buf, head...)
 			}
-			m.buf, midLine = append(m.buf, line...), false
+			m.buf = append(m.buf, line...)
+			midLine = false
 		}
 		out = m.buf
 	}
-	if m.open = nil; data[len(data)-1] != '\n' {
+	m.open = nil
+	if data[len(data)-1] != '\n' {
 		m.open = s
 	}
 	_, err := m.Out.Write(out)

@@ -90,7 +90,8 @@ func (r *logReader) run(ctx context.Context) error {
 		if last {
 			return r.finish(ctx)
 		}
-		if quiet = r.next == before; !quiet {
+		quiet = r.next == before
+		if !quiet {
 			pause = fastestPoll
 		} else if pause = min(pause*5/4, slowestPoll); endedAt == nil {
 			if endedAt, err = r.Ended(ctx); err != nil {
@@ -127,7 +128,8 @@ func (r *logReader) stored(ctx context.Context) (*time.Time, error) {
 
 func (r *logReader) readStored(ctx context.Context) error {
 	req := r.req
-	if req.Follow = false; r.next > 0 {
+	req.Follow = false
+	if r.next > 0 {
 		req.Offset = max(req.Offset, r.next)
 	}
 	for chunk, err := range (jobdir.Reader{Store: r.Store}).ReadLog(ctx, r.id, req) {
@@ -205,7 +207,8 @@ func (r *logReader) finish(ctx context.Context) error {
 
 func (r *logReader) send(chunk driver.LogChunk) error {
 	end := chunk.Offset + int64(len(chunk.Data))
-	if r.next = max(r.next, end); end > r.req.Offset && !r.yield(chunk, nil) {
+	r.next = max(r.next, end)
+	if end > r.req.Offset && !r.yield(chunk, nil) {
 		return errDone
 	}
 	return nil

@@ -74,7 +74,8 @@ func TestLogComesFromWhereItIsWhole(t *testing.T) {
 }
 
 func TestAFailedPackStoresNothing(t *testing.T) {
-	store, failure := storage.NewDir(t.TempDir()), errors.New("changed")
+	store := storage.NewDir(t.TempDir())
+	failure := errors.New("changed")
 	err := putOnce(t.Context(), store, "bundle", func(_ context.Context, w io.Writer) error {
 		_, _ = io.WriteString(w, "half")
 		return failure

@@ -50,7 +50,8 @@ func names(t *testing.T, store storage.Store) (names []string) {
 }
 
 func TestCollectSparesWhatIsUsedOrNotStints(t *testing.T) {
-	store, ctx := storage.NewDir(t.TempDir()), t.Context()
+	store := storage.NewDir(t.TempDir())
+	ctx := t.Context()
 	stage(t, store, "kept")
 	stage(t, store, "gone")
 	err := errors.Join(store.Put(ctx, "agents/ppo/stint-agent", strings.NewReader("")), Remove(ctx, store, "gone", 0), Collect(ctx, store))
@@ -63,7 +64,8 @@ func TestCollectSparesWhatIsUsedOrNotStints(t *testing.T) {
 }
 
 func TestCollectRemovesNothingBesideALaterPlan(t *testing.T) {
-	store, ctx := storage.NewDir(t.TempDir()), t.Context()
+	store := storage.NewDir(t.TempDir())
+	ctx := t.Context()
 	agent := stage(t, store, "new")
 	err := errors.Join(store.Put(ctx, PlanFile("new"), strings.NewReader(`{"version": 3}`)), Collect(ctx, store))
 	if !errors.Is(err, job.ErrUnsupported) || !slices.Contains(names(t, store), agent.Name) {

@@ -64,7 +64,8 @@ func Rank(trials []job.Status, by string) (*Ranking, error) {
 	r := &Ranking{Metric: by, Direction: DirectionOf(by)}
 	for _, direction := range []Direction{Min, Max} {
 		if name, ok := strings.CutSuffix(by, ":"+string(direction)); ok {
-			r.Metric, r.Direction = name, direction
+			r.Metric = name
+			r.Direction = direction
 		}
 	}
 	if !slices.Contains(metrics, r.Metric) {

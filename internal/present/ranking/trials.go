@@ -29,7 +29,9 @@ func Trials(ctx context.Context, sweep *stint.Job) ([]job.Status, error) {
 		group.Go(func() error {
 			status, err := j.Status(ctx)
 			if err == nil {
-				trial.Metrics, trial.MetricRanges, trial.Warnings = status.Metrics, status.MetricRanges, status.Warnings
+				trial.Metrics = status.Metrics
+				trial.MetricRanges = status.MetricRanges
+				trial.Warnings = status.Warnings
 			}
 			return err
 		})

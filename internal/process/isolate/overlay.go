@@ -79,7 +79,8 @@ func (o Overlays) Mount(ctx context.Context) (*View, error) {
 		}
 		v.Enter = append(v.Enter, flag+"="+path)
 	}
-	if v.Dir, err = v.hold(helper.Process.Pid, "cwd"); err != nil {
+	v.Dir, err = v.hold(helper.Process.Pid, "cwd")
+	if err != nil {
 		return nil, errors.Join(err, v.Close())
 	}
 	v.Enter = append(v.Enter, "--wd="+v.Dir, "--")

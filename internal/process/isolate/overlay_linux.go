@@ -45,7 +45,8 @@ func mountOverlays(source, scratch string, names []string) error {
 	options := make([]string, len(names))
 	for i, name := range names {
 		var err error
-		if options[i], err = openLayers(filepath.Join(source, name), name, filepath.Join(scratch, ".work-"+strconv.Itoa(i))); err != nil {
+		options[i], err = openLayers(filepath.Join(source, name), name, filepath.Join(scratch, ".work-"+strconv.Itoa(i)))
+		if err != nil {
 			return err
 		}
 	}

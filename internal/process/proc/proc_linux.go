@@ -33,7 +33,8 @@ func inspect(pid int) (Info, error) {
 		return Info{}, gone(err)
 	}
 	// The second field is the program's name, which may hold anything.
-	nameStart, nameEnd := bytes.IndexByte(stat, '(')+1, bytes.LastIndexByte(stat, ')')
+	nameStart := bytes.IndexByte(stat, '(') + 1
+	nameEnd := bytes.LastIndexByte(stat, ')')
 	fields := strings.Fields(string(stat[nameEnd+1:]))
 	if len(fields) < 32 || nameEnd < nameStart {
 		return Info{}, errors.New("its stat file is cut short")

@@ -132,9 +132,11 @@ func (x *extractor) entry(header *tar.Header, content io.Reader) error {
 	if err := x.admit(name, header.Size); err != nil {
 		return err
 	}
-	top, single := x.dest, name == Self && header.Typeflag == tar.TypeReg && x.mayBeFile && x.root == nil
+	top := x.dest
+	single := name == Self && header.Typeflag == tar.TypeReg && x.mayBeFile && x.root == nil
 	if single {
-		top, name = filepath.Dir(x.dest), filepath.Base(x.dest)
+		top = filepath.Dir(x.dest)
+		name = filepath.Base(x.dest)
 		// The root is now the folder above the destination, so nothing more may be written.
 		x.entries = -1
 	}
@@ -181,7 +183,8 @@ func (x *extractor) enter(top, dir string) (_ *os.Root, err error) {
 		if err := os.MkdirAll(top, 0o755); err != nil {
 			return nil, err
 		}
-		if x.root, err = os.OpenRoot(top); err != nil {
+		x.root, err = os.OpenRoot(top)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -192,7 +195,8 @@ func (x *extractor) enter(top, dir string) (_ *os.Root, err error) {
 		x.parent.Close()
 	}
 	x.parentName = dir
-	if x.parent, err = x.root.OpenRoot(dir); errors.Is(err, fs.ErrNotExist) {
+	x.parent, err = x.root.OpenRoot(dir)
+	if errors.Is(err, fs.ErrNotExist) {
 		if err = x.root.MkdirAll(dir, 0o755); err == nil {
 			x.parent, err = x.root.OpenRoot(dir)
 		}

@@ -44,7 +44,8 @@ func (r *timeReader) next(fallback time.Time) time.Time {
 	if size <= 0 {
 		return fallback
 	}
-	r.rest, r.last = r.rest[size:], r.last+difference
+	r.rest = r.rest[size:]
+	r.last = r.last + difference
 	return time.Unix(0, r.last)
 }
 

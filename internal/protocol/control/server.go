@@ -52,7 +52,10 @@ func (s *Server) Close() {
 	}
 	s.accepting.Wait()
 	answered := make(chan struct{})
-	go func() { s.serving.Wait(); close(answered) }()
+	go func() {
+		s.serving.Wait()
+		close(answered)
+	}()
 	select {
 	case <-answered:
 	case <-time.After(replyPatience):

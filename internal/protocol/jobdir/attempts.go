@@ -58,14 +58,17 @@ func Fold(spec *job.Spec, number int, records []Record, over bool) job.Attempt {
 	case slices.ContainsFunc(records, func(r Record) bool { return r.State == job.Running || r.State.Final() }):
 		attempt.State = job.Running
 	}
-	attempt.Number, attempt.Replicas = number, nil
+	attempt.Number = number
+	attempt.Replicas = nil
 	var started, finished *time.Time
 	for _, record := range records {
 		replica := record.Replica
 		if attempt.State.Final() && !replica.State.Final() {
-			replica.State, replica.Reason = job.Cancelled, job.ReasonStopped
+			replica.State = job.Cancelled
+			replica.Reason = job.ReasonStopped
 			if replica.Name == attempt.FirstFailure || attempt.Reason == job.ReasonLost {
-				replica.State, replica.Reason = attempt.State, attempt.Reason
+				replica.State = attempt.State
+				replica.Reason = attempt.Reason
 			}
 		}
 		attempt.Replicas = append(attempt.Replicas, replica)
@@ -76,7 +79,8 @@ func Fold(spec *job.Spec, number int, records []Record, over bool) job.Attempt {
 			finished = t
 		}
 	}
-	attempt.StartedAt, attempt.FinishedAt = cmp.Or(attempt.StartedAt, started), cmp.Or(attempt.FinishedAt, finished)
+	attempt.StartedAt = cmp.Or(attempt.StartedAt, started)
+	attempt.FinishedAt = cmp.Or(attempt.FinishedAt, finished)
 	return attempt
 }
 
@@ -144,12 +148,18 @@ func Apply(status *job.Status, records []Record, over bool) {
 	latest := groups[len(groups)-1]
 	status.Attempts = Attempts(status.Spec, records, over)
 	last := status.Attempts[len(status.Attempts)-1]
-	status.Attempt, status.Replicas = last.Number, last.Replicas
-	status.State, status.Reason, status.Message = last.State, last.Reason, last.Message
-	status.ExitCode, status.FinishedAt = last.ExitCode, last.FinishedAt
+	status.Attempt = last.Number
+	status.Replicas = last.Replicas
+	status.State = last.State
+	status.Reason = last.Reason
+	status.Message = last.Message
+	status.ExitCode = last.ExitCode
+	status.FinishedAt = last.FinishedAt
 	status.StartedAt = cmp.Or(status.Attempts[0].StartedAt, last.StartedAt)
 	if verdict := VerdictOf(latest); verdict != nil && verdict.Again && !over {
-		status.State, status.ExitCode, status.FinishedAt = job.Queued, nil, nil
+		status.State = job.Queued
+		status.ExitCode = nil
+		status.FinishedAt = nil
 	}
 	for _, attempt := range groups {
 		AddMetrics(status, attempt)

@@ -67,7 +67,8 @@ func TestApplyThroughAJobsLife(t *testing.T) {
 	want(false, "queued 1 1 false")
 	want(true, "failed 1 1 false")
 	second := withVerdict(worker(0, job.Succeeded, "", 2), false)
-	second.Attempt, second.ResultFiles = 2, 1
+	second.Attempt = 2
+	second.ResultFiles = 1
 	check(t, WriteRecord(t.Context(), store, &second))
 	want(false, "succeeded 2 2 true")
 	check(t, reader.MarkPulled(t.Context(), id))

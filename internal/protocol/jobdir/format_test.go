@@ -52,14 +52,29 @@ func TestVersion2KeepsItsNames(t *testing.T) {
 func TestEachFileOfALaterVersionIsRefused(t *testing.T) {
 	const replica = "jobs/a/attempts/1/main-0/"
 	ctx := t.Context()
-	results := func(r Reader) error { _, err := r.Results(ctx, "a"); return err }
+	results := func(r Reader) error {
+		_, err := r.Results(ctx, "a")
+		return err
+	}
 	for name, read := range map[string]func(Reader) error{
-		replica + "record.json":                func(r Reader) error { return r.Apply(ctx, &job.Status{ID: "a"}, true) },
-		"jobs/a/work/main-0.json":              results,
-		"jobs/a/checkpoint-copies/main-0.json": func(r Reader) error { _, err := r.Checkpoints(ctx, "a"); return err },
-		replica + "telemetry.json":             func(r Reader) error { _, err := r.Telemetry(ctx, "a"); return err },
-		"jobs/a/stop.json":                     func(r Reader) error { _, err := ReadStop(ctx, r.Store, "a", 1); return err },
-		"jobs/a/ended/0.json":                  func(r Reader) error { _, err := EndTrial(ctx, r.Store, "a", 1, 2, &job.Status{}); return err },
+		replica + "record.json":   func(r Reader) error { return r.Apply(ctx, &job.Status{ID: "a"}, true) },
+		"jobs/a/work/main-0.json": results,
+		"jobs/a/checkpoint-copies/main-0.json": func(r Reader) error {
+			_, err := r.Checkpoints(ctx, "a")
+			return err
+		},
+		replica + "telemetry.json": func(r Reader) error {
+			_, err := r.Telemetry(ctx, "a")
+			return err
+		},
+		"jobs/a/stop.json": func(r Reader) error {
+			_, err := ReadStop(ctx, r.Store, "a", 1)
+			return err
+		},
+		"jobs/a/ended/0.json": func(r Reader) error {
+			_, err := EndTrial(ctx, r.Store, "a", 1, 2, &job.Status{})
+			return err
+		},
 	} {
 		for _, later := range []string{`{"version":12,"new":1}`, `{"state":[],"reason":[],"files":0,"usage":0,"version":12}`} {
 			store := storage.NewDir(t.TempDir())

@@ -41,7 +41,8 @@ func TestFollowShowsOutputAtOnceAndEndsWithTheRecord(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			root := t.TempDir()
-			store, seen := storage.NewDir(root), make(chan string)
+			store := storage.NewDir(root)
+			seen := make(chan string)
 			go func() {
 				defer close(seen)
 				for chunk, err := range (Reader{Store: wrap(store)}).ReadLog(t.Context(), id, driver.LogRequest{Attempt: 1, Replica: replica, Follow: true}) {

@@ -70,7 +70,8 @@ func (r Reader) follow(ctx context.Context, id string, req driver.LogRequest, c 
 			ended = make(chan error, 1)
 			go func() { ended <- r.AwaitEnd(ctx, id, req.Attempt) }()
 		}
-		if delay = min(delay*2, maxPoll); c.offset != before {
+		delay = min(delay*2, maxPoll)
+		if c.offset != before {
 			delay = minPoll
 		}
 		var poll <-chan time.Time
@@ -135,7 +136,8 @@ func (c *logCursor) drain(ctx context.Context) error {
 		return nil
 	}
 	if c.buf == nil {
-		c.buf, c.written = make([]byte, chunkSize), entry.ModTime
+		c.buf = make([]byte, chunkSize)
+		c.written = entry.ModTime
 		if err := c.seekMark(ctx); err != nil {
 			return err
 		}
@@ -155,7 +157,8 @@ func (c *logCursor) drain(ctx context.Context) error {
 		if err := c.yieldUpTo(log, m.offset); err != nil {
 			return err
 		}
-		c.nextMark, c.written = c.nextMark+1, m.time
+		c.nextMark = c.nextMark + 1
+		c.written = m.time
 	}
 	return c.yieldUpTo(log, entry.Size)
 }
@@ -216,7 +219,8 @@ func (c *logCursor) seekMark(ctx context.Context) error {
 		return err
 	}
 	for high := entry.Size / markSize; high-c.nextMark > nearEnough; {
-		middle, before := (c.nextMark+high)/2, false
+		middle := (c.nextMark + high) / 2
+		before := false
 		for m, err := range c.marks(ctx, middle) {
 			if err != nil {
 				return err

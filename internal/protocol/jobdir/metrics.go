@@ -12,9 +12,11 @@ import (
 // of the earlier ones, since an attempt that resumes goes on with their curves.
 // Where several replicas have a curve of one name, the lowest rank's counts.
 func AddMetrics(status *job.Status, attempt []Record) {
-	latest, ranges := map[string]float64{}, map[string]job.Range{}
+	latest := map[string]float64{}
+	ranges := map[string]job.Range{}
 	if slices.ContainsFunc(attempt, func(r Record) bool { return r.Fresh }) {
-		status.Metrics, status.MetricRanges = nil, nil
+		status.Metrics = nil
+		status.MetricRanges = nil
 	}
 	maps.Copy(latest, status.Metrics)
 	maps.Copy(ranges, status.MetricRanges)
@@ -45,6 +47,7 @@ func AddMetrics(status *job.Status, attempt []Record) {
 		}
 	}
 	if len(taken) > 0 {
-		status.Metrics, status.MetricRanges = latest, ranges
+		status.Metrics = latest
+		status.MetricRanges = ranges
 	}
 }

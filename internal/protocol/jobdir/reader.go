@@ -64,7 +64,8 @@ func (r Reader) Records(ctx context.Context, id string, attempt int) ([]Record, 
 			return nil, err
 		}
 		if record != nil {
-			record.Name, record.Attempt = replica, attempt
+			record.Name = replica
+			record.Attempt = attempt
 			records = append(records, *record)
 		}
 	}
@@ -119,7 +120,8 @@ func (r Reader) Apply(ctx context.Context, status *job.Status, over bool) error 
 		return nil
 	}
 	if !status.Unpulled && slices.ContainsFunc(records, Record.MayHideFiles) {
-		if status.Unpulled, err = r.HoldsFiles(ctx, status.ID); err != nil {
+		status.Unpulled, err = r.HoldsFiles(ctx, status.ID)
+		if err != nil {
 			return err
 		}
 	}

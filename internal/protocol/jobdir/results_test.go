@@ -163,7 +163,8 @@ func TestKeepOfALinkKeepsWhatItLeadsTo(t *testing.T) {
 
 func TestKeepThatRank0MatchesNarrowsTheOthers(t *testing.T) {
 	root := t.TempDir()
-	chief, other := newWorkdir(t, root, 1, 0, "worker-0"), newWorkdir(t, root, 1, 1, "worker-1")
+	chief := newWorkdir(t, root, 1, 0, "worker-0")
+	other := newWorkdir(t, root, 1, 1, "worker-1")
 	chief.begin("*.pt")
 	other.begin("*.pt")
 	other.write("new", "scratch")
@@ -217,7 +218,8 @@ func TestNameThatIsNotUTF8(t *testing.T) {
 
 func TestEveryAttemptOfVersion1IsRead(t *testing.T) {
 	w := newWorkdir(t, t.TempDir(), 3, 0, replica)
-	first, second := Replica(id, 1, replica), Replica(id, 2, replica)
+	first := Replica(id, 1, replica)
+	second := Replica(id, 2, replica)
 	for name, content := range map[string]string{
 		first + "/record.json":    `{"version":1,"state":"failed"}`,
 		first + "/results.json":   `{"version":1,"files":[{"path":"caf\ufffd","size":1,"mode":420,"modTime":"2026-01-02T03:04:05Z","rawPath":"Y2Fm6Q=="}]}`,
@@ -260,7 +262,8 @@ func TestListsThatCannotBeTrustedAreRefused(t *testing.T) {
 }
 
 func TestCheckpointsOfSeveralReplicasAreMerged(t *testing.T) {
-	old, shard := File{Path: "1/shard-1", Key: "k1"}, File{Path: "2/shard-1", Key: "k2"}
+	old := File{Path: "1/shard-1", Key: "k1"}
+	shard := File{Path: "2/shard-1", Key: "k2"}
 	merged := MergeCheckpoints([]*CheckpointCopy{
 		{Files: Files{{Path: "latest", Key: "new", ModTime: 2}}, Dropped: Files{old}},
 		{Files: Files{old, shard, {Path: "latest", Key: "stale", ModTime: 1}}},

@@ -123,7 +123,8 @@ func (f *Folder) narrow(work Files) Files {
 	if len(f.Keep) == 0 {
 		return work
 	}
-	wanted, links := map[string]bool{}, map[string]File{}
+	wanted := map[string]bool{}
+	links := map[string]File{}
 	isWanted := func(name string) bool {
 		for ; name != "."; name = path.Dir(name) {
 			if wanted[name] {
@@ -148,7 +149,8 @@ func (f *Folder) narrow(work Files) Files {
 			}
 			delete(links, name)
 			target, _ := f.LinkTarget(link)
-			wanted[target], followed = true, true
+			wanted[target] = true
+			followed = true
 			// The way there may lead through another link, as in last/model.pt.
 			for dir := path.Dir(target); dir != path.Dir(dir); dir = path.Dir(dir) {
 				if _, isLink := links[dir]; isLink {

@@ -13,7 +13,10 @@ import (
 // Listing returns the description of a folder that holds just this work. Replaced is as [Folder.Changes] gives it.
 func (f *Folder) Listing(work, replaced Files) *Folder {
 	listing := *f
-	listing.Version, listing.Listed, listing.Work, listing.Baseline = Version, true, work, replaced
+	listing.Version = Version
+	listing.Listed = true
+	listing.Work = work
+	listing.Baseline = replaced
 	return &listing
 }
 
@@ -29,7 +32,8 @@ func (f *Folder) Trim(ctx context.Context, disk *storage.Dir, results, replaced 
 	if f.Listing(results, replaced).rewrite(disk) != nil {
 		return
 	}
-	kept, parents := results.ByPath(), map[string]bool{}
+	kept := results.ByPath()
+	parents := map[string]bool{}
 	for name := range kept {
 		for name = path.Dir(name); name != "." && !parents[name]; name = path.Dir(name) {
 			parents[name] = true

@@ -35,7 +35,8 @@ func (r Reader) AllFolders(ctx context.Context, id string) ([]*Folder, error) {
 			continue
 		}
 		f := &Folder{Version: 1, Job: id, Replica: record.Name, Rank: record.Rank, Since: record.Attempt, WorkDir: ".", Listed: true}
-		if f.Work, err = r.v1Results(ctx, f); err != nil {
+		f.Work, err = r.v1Results(ctx, f)
+		if err != nil {
 			return nil, err
 		}
 		folders = append(folders, f)

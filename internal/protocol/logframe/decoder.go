@@ -102,11 +102,15 @@ func (d *Decoder) seek(at time.Time, f frame) bool {
 		return false
 	case f.attempt != d.attempt || f.replica != d.replica:
 		d.dropUnplaced(f.offset)
-		d.attempt, d.replica, d.skew, d.offset = f.attempt, f.replica, 0, f.offset-d.unplacedSize
+		d.attempt = f.attempt
+		d.replica = f.replica
+		d.skew = 0
+		d.offset = f.offset - d.unplacedSize
 		for _, chunk := range d.unplaced {
 			d.emit(chunk)
 		}
-		d.unplaced, d.unplacedSize = nil, 0
+		d.unplaced = nil
+		d.unplacedSize = 0
 	case f.offset < d.confirmed:
 		return false
 	case f.offset < d.offset:
@@ -115,7 +119,9 @@ func (d *Decoder) seek(at time.Time, f frame) bool {
 		d.offset = f.offset
 		d.emit(driver.LogChunk{Time: at})
 	}
-	d.offset, d.confirmed, d.open = f.offset, f.offset, true
+	d.offset = f.offset
+	d.confirmed = f.offset
+	d.open = true
 	return true
 }
 
@@ -142,7 +148,8 @@ func (d *Decoder) gather(f frame) error {
 	} else if record == nil {
 		return nil
 	}
-	d.record, d.open = d.record[:0], !record.State.Final()
+	d.record = d.record[:0]
+	d.open = !record.State.Final()
 	d.events = append(d.events, Event{Attempt: d.attempt, Replica: d.replica, Record: record})
 	return nil
 }

@@ -63,7 +63,9 @@ func (e *Encoder) Begin(attempt int, replica string) error {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.settle()
-	e.attempt, e.replica, e.offset = attempt, replica, 0
+	e.attempt = attempt
+	e.replica = replica
+	e.offset = 0
 	e.frame(kindMark, nil)
 	return e.send()
 }
@@ -217,7 +219,8 @@ func (e *Encoder) output(data []byte) {
 
 func (e *Encoder) frame(kind string, payload []byte) {
 	e.out = frame{kind, e.attempt, e.replica, e.offset, string(payload)}.appendTo(e.out)
-	e.unmarked, e.open = 0, true
+	e.unmarked = 0
+	e.open = true
 }
 
 func (e *Encoder) send() error {

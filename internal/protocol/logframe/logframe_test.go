@@ -49,7 +49,8 @@ type decoded struct {
 }
 
 func decode(t interface{ Fatal(...any) }, lines []string) decoded {
-	got, next := decoded{logs: map[int]string{}}, map[int]int64{}
+	got := decoded{logs: map[int]string{}}
+	next := map[int]int64{}
 	take := func(events []Event) {
 		for _, e := range events {
 			switch {
@@ -84,7 +85,8 @@ func TestAnyOutputSurvivesALogService(t *testing.T) {
 		rapid.Map(rapid.SliceOf(rapid.Byte()), func(b []byte) string { return string(b) }),
 		rapid.SampledFrom([]string{"\n", "\r\n", "  x \n", "é\n", prefix, string(forged), strings.Repeat("\xff", 5000), strings.Repeat("x", MaxLine-1)}))
 	rapid.Check(t, func(t *rapid.T) {
-		writes, opts := rapid.SliceOf(piece).Draw(t, "writes"), Options{KeepsSpace: rapid.Bool().Draw(t, "keepsSpace")}
+		writes := rapid.SliceOf(piece).Draw(t, "writes")
+		opts := Options{KeepsSpace: rapid.Bool().Draw(t, "keepsSpace")}
 		lines := encode(opts, writes...)
 		for _, line := range lines {
 			if len(line) > MaxLine || !utf8.ValidString(line) || strings.Contains(line, "\r") {

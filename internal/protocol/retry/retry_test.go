@@ -12,7 +12,9 @@ func TestDecide(t *testing.T) {
 	ended := func(reason job.Reason, code int) job.Attempt {
 		return job.Attempt{State: job.Failed, Reason: reason, ExitCode: &code}
 	}
-	failed, preempted, lost := ended(job.ReasonError, 1), ended(job.ReasonPreempted, 0), ended(job.ReasonLost, 137)
+	failed := ended(job.ReasonError, 1)
+	preempted := ended(job.ReasonPreempted, 0)
+	lost := ended(job.ReasonLost, 137)
 	rules := func(rules ...job.RetryRule) job.Spec { return job.Spec{Retries: 9, Retry: job.Retry{Rules: rules}} }
 	stopOnAll := job.RetryRule{Action: job.ActionStop}
 	const never = -1

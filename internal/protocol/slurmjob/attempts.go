@@ -48,7 +48,9 @@ func (f *Folder) Conclude(id string, spec *job.Spec, cause *Ending) *jobdir.Reco
 	}
 	if cause != nil {
 		if attempt.Reason == job.ReasonLost || attempt.Reason == job.ReasonPreempted {
-			attempt.State, attempt.Reason, attempt.Message = cause.State, cause.Reason, cause.Message
+			attempt.State = cause.State
+			attempt.Reason = cause.Reason
+			attempt.Message = cause.Message
 		}
 		if attempt.FinishedAt == nil && !cause.Time.IsZero() {
 			attempt.FinishedAt = &cause.Time
@@ -60,11 +62,14 @@ func (f *Folder) Conclude(id string, spec *job.Spec, cause *Ending) *jobdir.Reco
 	attempt.Replicas = nil
 	i := slices.IndexFunc(f.Records, func(r jobdir.Record) bool { return r.Attempt == number && r.Rank == 0 })
 	if i < 0 {
-		i, f.Records = len(f.Records), append(f.Records, jobdir.Record{Job: id, Attempt: number, Replica: launch.Chief})
+		i = len(f.Records)
+		f.Records = append(f.Records, jobdir.Record{Job: id, Attempt: number, Replica: launch.Chief})
 	}
 	chief := &f.Records[i]
 	if !chief.State.Final() {
-		chief.State, chief.Reason, chief.FinishedAt = attempt.State, attempt.Reason, attempt.FinishedAt
+		chief.State = attempt.State
+		chief.Reason = attempt.Reason
+		chief.FinishedAt = attempt.FinishedAt
 	}
 	chief.Verdict = &jobdir.Verdict{Attempt: attempt}
 	return chief
@@ -83,7 +88,9 @@ func (e *Ending) Apply(status *job.Status) {
 	if status.Reason != e.Reason {
 		status.ExitCode = nil
 	}
-	status.State, status.Reason, status.Message = e.State, e.Reason, e.Message
+	status.State = e.State
+	status.Reason = e.Reason
+	status.Message = e.Message
 	if !e.Time.IsZero() {
 		status.FinishedAt = &e.Time
 	}

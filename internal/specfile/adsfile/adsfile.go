@@ -80,12 +80,14 @@ func camelCased(n *yaml.Node, t reflect.Type) *yaml.Node {
 	if n.Kind != yaml.MappingNode || t.Kind() != reflect.Struct || t == reflect.TypeFor[yaml.Node]() {
 		return n
 	}
-	renamed, fields := *n, strictyaml.Fields(t)
+	renamed := *n
+	fields := strictyaml.Fields(t)
 	renamed.Content = nil
 	for key, value := range strictyaml.Pairs(n) {
 		for _, f := range fields {
 			if strings.EqualFold(strings.ReplaceAll(key.Value, "_", ""), f.Key) {
-				key, value = &yaml.Node{Kind: yaml.ScalarNode, Value: f.Key, Line: key.Line}, camelCased(value, f.Type)
+				key = &yaml.Node{Kind: yaml.ScalarNode, Value: f.Key, Line: key.Line}
+				value = camelCased(value, f.Type)
 				break
 			}
 		}
@@ -158,15 +160,21 @@ func (c *converter) infrastructure(parent *yaml.Node, s section) error {
 	}
 	o := c.oci
 	c.spec.Name = cmp.Or(in.DisplayName, c.spec.Name)
-	o.Project, o.Compartment = cmp.Or(in.ProjectID, o.Project), cmp.Or(in.CompartmentID, o.Compartment)
-	o.Subnet, o.BlockStorageGB = cmp.Or(in.SubnetID, o.Subnet), cmp.Or(in.BlockStorageSize, in.BlockStorageSizeInGBs, o.BlockStorageGB)
+	o.Project = cmp.Or(in.ProjectID, o.Project)
+	o.Compartment = cmp.Or(in.CompartmentID, o.Compartment)
+	o.Subnet = cmp.Or(in.SubnetID, o.Subnet)
+	o.BlockStorageGB = cmp.Or(in.BlockStorageSize, in.BlockStorageSizeInGBs, o.BlockStorageGB)
 	if in.LogGroupID != "" || in.LogID != "" {
-		o.LogGroup, o.Log = cmp.Or(in.LogGroupID, o.LogGroup), in.LogID
+		o.LogGroup = cmp.Or(in.LogGroupID, o.LogGroup)
+		o.Log = in.LogID
 	}
 	if in.ShapeName != "" {
-		o.Shape, o.OCPUs, o.MemoryGB = in.ShapeName, 0, 0
+		o.Shape = in.ShapeName
+		o.OCPUs = 0
+		o.MemoryGB = 0
 	}
-	o.OCPUs, o.MemoryGB = cmp.Or(in.ShapeConfigDetails.OCPUs, o.OCPUs), cmp.Or(in.ShapeConfigDetails.MemoryInGBs, o.MemoryGB)
+	o.OCPUs = cmp.Or(in.ShapeConfigDetails.OCPUs, o.OCPUs)
+	o.MemoryGB = cmp.Or(in.ShapeConfigDetails.MemoryInGBs, o.MemoryGB)
 	if len(in.StorageMount) > 0 {
 		o.Mounts = nil
 	}

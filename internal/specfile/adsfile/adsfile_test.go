@@ -48,7 +48,8 @@ func runtime(kind, keys string) string {
 
 func TestConvert(t *testing.T) {
 	dir := project(t)
-	code, script := filepath.Join(dir, "code"), []job.Input{{Source: filepath.Join(dir, "train.py"), Dest: "train.py"}}
+	code := filepath.Join(dir, "code")
+	script := []job.Input{{Source: filepath.Join(dir, "train.py"), Dest: "train.py"}}
 	for _, c := range []struct {
 		text, notice string
 		want         job.Spec

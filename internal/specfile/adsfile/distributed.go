@@ -93,7 +93,8 @@ func (c *converter) cluster(at *yaml.Node, nodes cluster, runtimeEnv *yaml.Node)
 	if nodes.WorkDir != "" {
 		own["OCI__WORK_DIR"] = nodes.WorkDir
 	}
-	options, image := nodes.Config.StartOptions, nodes.Image
+	options := nodes.Config.StartOptions
+	image := nodes.Image
 	c.spec.Roles, c.spec.Nodes = nil, job.Nodes{}
 	for i, group := range []*nodeGroup{nodes.Main, nodes.Worker, nodes.PS} {
 		if group == nil {
@@ -111,8 +112,10 @@ func (c *converter) cluster(at *yaml.Node, nodes cluster, runtimeEnv *yaml.Node)
 		if err := cmp.Or(envErr, imageErr); err != nil {
 			return err
 		}
-		role.Image, role.Env = roleImage, merged(env, map[string]string{"OCI__MODE": strings.ToUpper(role.Name)})
-		options, image = slices.Concat(options, group.Config.StartOptions), cmp.Or(image, group.Image)
+		role.Image = roleImage
+		role.Env = merged(env, map[string]string{"OCI__MODE": strings.ToUpper(role.Name)})
+		options = slices.Concat(options, group.Config.StartOptions)
+		image = cmp.Or(image, group.Image)
 		c.spec.Roles = append(c.spec.Roles, role)
 	}
 	if len(options) > 0 {
@@ -133,9 +136,11 @@ func (c *converter) image(at *yaml.Node, image string) (string, error) {
 	}
 	file, _ := c.findLocal("config.ini")
 	text, _ := textfile.Load(file, job.MiB) // without it there are no values
-	values, inMain := map[string]string{}, false
+	values := map[string]string{}
+	inMain := false
 	for line := range strings.Lines(string(text)) {
-		if line = strings.TrimSpace(line); strings.HasPrefix(line, "[") {
+		line = strings.TrimSpace(line)
+		if strings.HasPrefix(line, "[") {
 			inMain = line == "[main]"
 		} else if name, value, ok := strings.Cut(line, "="); ok && inMain {
 			values[strings.TrimSpace(name)] = strings.TrimSpace(value)
@@ -166,7 +171,8 @@ func (c *converter) entryPoint(s section, r distributedRuntime) error {
 		c.spec.Workdir, c.spec.NoWorkdir = filepath.Clean(strings.TrimSuffix(local, entry)), false
 		c.notef("the job runs %s from a copy of this folder, not from %s in the image", entry, codeDir)
 	default:
-		if c.spec.Workdir, c.spec.NoWorkdir = "", true; !path.IsAbs(entry) {
+		c.spec.Workdir, c.spec.NoWorkdir = "", true
+		if !path.IsAbs(entry) {
 			entry = path.Join(codeDir, entry)
 		}
 		c.notef("the entry point is not in this folder, so the job runs %s in the image", entry)

@@ -80,7 +80,8 @@ func (e *expander) value(name string, depth int) (string, error) {
 		if err != nil {
 			return "", err
 		}
-		if e.added += job.Bytes(len(text)); e.added > maxAdded {
+		e.added += job.Bytes(len(text))
+		if e.added > maxAdded {
 			return "", fmt.Errorf("%s expands past the limit of %sB", name, maxAdded)
 		}
 		out.WriteString(text)

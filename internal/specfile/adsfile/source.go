@@ -72,7 +72,8 @@ func (c *converter) place(at *yaml.Node, source string) (string, error) {
 		c.notef("the job downloads %s as it starts, so it needs a way to the internet", source)
 		return name, nil
 	case "":
-		if in.Source, _ = c.findLocal(source); in.Source == "" {
+		in.Source, _ = c.findLocal(source)
+		if in.Source == "" {
 			return "", c.Errorf(at, "%s does not exist, in the current folder or beside this file", source)
 		}
 	}
@@ -92,7 +93,8 @@ func (c *converter) source(at *yaml.Node, source, workingDir string) (layout, er
 	l := layout{cwd: path.Clean(workingDir)}
 	if dir, info := c.findLocal(source); info != nil && info.IsDir() {
 		c.spec.Workdir, c.spec.NoWorkdir = dir, false
-		l.folder, l.above = filepath.Base(dir), true
+		l.folder = filepath.Base(dir)
+		l.above = true
 		l.cwd, l.above = l.fromCwd(l.cwd), l.cwd == "."
 		return l, nil
 	}
@@ -104,7 +106,8 @@ func (c *converter) source(at *yaml.Node, source, workingDir string) (layout, er
 	case strings.HasSuffix(name, ".tar"), strings.HasSuffix(name, ".tar.gz"), strings.HasSuffix(name, ".tgz"):
 		c.addSetup("tar", "-xf", "./"+name)
 	default:
-		l.file, l.archive = name, false
+		l.file = name
+		l.archive = false
 	}
 	return l, err
 }
@@ -125,7 +128,8 @@ func (c *converter) fromSource(at *yaml.Node, source string, r pythonKeys) error
 
 // run sets what the job runs, and where its output goes.
 func (c *converter) run(at *yaml.Node, l layout, r pythonKeys) error {
-	if r.Entrypoint = cmp.Or(r.Entrypoint, l.file); r.Entrypoint == "" {
+	r.Entrypoint = cmp.Or(r.Entrypoint, l.file)
+	if r.Entrypoint == "" {
 		return c.Errorf(at, "the runtime needs an entrypoint: the file to run")
 	}
 	entry := l.fromCwd(r.Entrypoint)
@@ -135,7 +139,8 @@ func (c *converter) run(at *yaml.Node, l layout, r pythonKeys) error {
 	}
 	switch extension := path.Ext(entry); {
 	case r.EntryFunction != "":
-		python.Function, c.spec.Command = entry+":"+r.EntryFunction, job.Args(r.Args...)
+		python.Function = entry + ":" + r.EntryFunction
+		c.spec.Command = job.Args(r.Args...)
 	case extension == ".py":
 		c.spec.Command = job.Args(slices.Concat([]string{"python3", entry}, r.Args)...)
 	case extension == ".sh":

@@ -119,7 +119,8 @@ func parse(path string, text []byte, backends []driver.Backend) (*Config, error)
 		if err := checkName(name.Value); err != nil {
 			return nil, d.Errorf(name, "%w", err)
 		}
-		if c.Targets[name.Value], err = decodeTarget(path, name, n, backends); err != nil {
+		c.Targets[name.Value], err = decodeTarget(path, name, n, backends)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -130,7 +131,8 @@ func parse(path string, text []byte, backends []driver.Backend) (*Config, error)
 	if err != nil {
 		return nil, err
 	}
-	c.Default, c.StateDir = cmp.Or(keys.Default, c.Default), textfile.Resolve(dir, keys.StateDir)
+	c.Default = cmp.Or(keys.Default, c.Default)
+	c.StateDir = textfile.Resolve(dir, keys.StateDir)
 	return c, nil
 }
 
@@ -154,7 +156,8 @@ func decodeTarget(path string, name, n *yaml.Node, backends []driver.Backend) (T
 	if err := d.At(key, func() error { return d.DecodeInline(n, outs...) }); err != nil {
 		return Target{}, err
 	}
-	t.Queue, t.Grafana = keys.Queue, keys.Grafana
+	t.Queue = keys.Queue
+	t.Grafana = keys.Grafana
 	if keys.Defaults == nil {
 		return t, nil
 	}

@@ -59,7 +59,8 @@ func parse(path, text string) (map[string]string, error) {
 	env := map[string]string{}
 	for rest := text; rest != ""; {
 		line, next, _ := strings.Cut(rest, "\n")
-		if line = strings.Trim(line, blanks); line != "" && line[0] != '#' {
+		line = strings.Trim(line, blanks)
+		if line != "" && line[0] != '#' {
 			var problem string
 			if next, problem = readEntry(rest, env); problem != "" {
 				number := 1 + strings.Count(text[:len(text)-len(rest)], "\n")

@@ -128,9 +128,11 @@ func decodeFile(name, dir string, docs []strictyaml.Document, target string, spe
 	checker := newReader(name, dir)
 	checker.skipFiles = true
 	for key, overrides := range strictyaml.Pairs(strictyaml.Lookup(root, "targets")) {
-		from, into := checker, &job.Spec{}
+		from := checker
+		into := &job.Spec{}
 		if key.Value == target {
-			from, into = r, spec
+			from = r
+			into = spec
 		}
 		if err := from.At("targets."+key.Value, func() error { return from.spec(overrides, into) }); err != nil {
 			return err

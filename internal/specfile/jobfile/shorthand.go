@@ -100,7 +100,8 @@ func (r *reader) role(n *yaml.Node, role *job.Role) (known bool, err error) {
 	if n.Kind == yaml.ScalarNode {
 		err = r.Decode(n, &role.Count)
 	} else {
-		count, err = strictyaml.Lookup(n, "count"), r.DecodeInline(n, role)
+		count = strictyaml.Lookup(n, "count")
+		err = r.DecodeInline(n, role)
 	}
 	if err == nil && !strictyaml.IsNull(count) && role.Count < 1 {
 		err = r.Errorf(count, "a role needs a count of 1 or more: leave it out to have none")
@@ -120,14 +121,16 @@ func keyedList[T any](r *reader, n *yaml.Node, out *[]T, name func(*T) *string, 
 		return false, nil
 	}
 	list := slices.Clone(*out)
-	position, removed := map[string]int{}, map[string]bool{}
+	position := map[string]int{}
+	removed := map[string]bool{}
 	for i := range list {
 		position[*name(&list[i])] = i
 	}
 	for key, value := range strictyaml.Pairs(n) {
 		i, ok := position[key.Value]
 		if !ok {
-			i, list = len(list), append(list, *new(T))
+			i = len(list)
+			list = append(list, *new(T))
 			*name(&list[i]) = key.Value
 		}
 		if err := r.At(key.Value, func() error { return decode(value, &list[i]) }); err != nil {

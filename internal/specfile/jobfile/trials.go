@@ -82,7 +82,8 @@ func listTrials(file string, text []byte) ([]map[string]string, error) {
 
 func tableTrials(file string, text []byte) ([]map[string]string, error) {
 	table := csv.NewReader(bytes.NewReader(text))
-	table.FieldsPerRecord, table.Comma = -1, delimiter(text)
+	table.FieldsPerRecord = -1
+	table.Comma = delimiter(text)
 	table.TrimLeadingSpace = table.Comma != '\t'
 	var keys []string
 	var lines []int
@@ -108,7 +109,8 @@ func tableTrials(file string, text []byte) ([]map[string]string, error) {
 		default:
 			var trial map[string]string
 			trial, err = tableRow(keys, row, table.Comma)
-			trials, lines = append(trials, trial), append(lines, line)
+			trials = append(trials, trial)
+			lines = append(lines, line)
 		}
 		if err != nil {
 			return nil, &strictyaml.Error{File: file, Line: line, Err: err}
@@ -123,7 +125,8 @@ func tableTrials(file string, text []byte) ([]map[string]string, error) {
 // delimiter returns the first of tab, semicolon and comma in the first row.
 func delimiter(text []byte) rune {
 	for line := range bytes.Lines(text) {
-		if line = bytes.TrimSpace(line); len(line) == 0 || line[0] == '#' {
+		line = bytes.TrimSpace(line)
+		if len(line) == 0 || line[0] == '#' {
 			continue
 		}
 		if i := bytes.IndexAny(line, "\t;,|"); i >= 0 {
@@ -140,7 +143,8 @@ func checkHeader(keys []string) error {
 		if key != "" && seen[key] {
 			return fmt.Errorf("two columns are named %q", key)
 		}
-		if seen[key] = true; strings.ContainsAny(key, " \t\n{}`") || key != "" && strings.Trim(key, "0123456789.") == "" {
+		seen[key] = true
+		if strings.ContainsAny(key, " \t\n{}`") || key != "" && strings.Trim(key, "0123456789.") == "" {
 			return fmt.Errorf("%q cannot be a key: the first row must name the keys, such as lr,batch_size", key)
 		}
 	}
@@ -160,7 +164,8 @@ func tableRow(keys, row []string, comma rune) (map[string]string, error) {
 	if len(row) < len(keys) || len(withoutPadding(row)) > len(keys) {
 		return nil, fmt.Errorf("this row has %d values and the header names %d keys", len(row), len(keys))
 	}
-	if row = row[:len(keys)]; slices.Equal(keys, row) {
+	row = row[:len(keys)]
+	if slices.Equal(keys, row) {
 		return nil, errors.New("the header is repeated here: remove this row")
 	}
 	trial := map[string]string{}

@@ -32,7 +32,8 @@ func strayRow(keys []string, trials []map[string]string) (int, error) {
 		case isNumber(value) || isSetting(value):
 			return 0, nil
 		case word == "":
-			word, column = value, key
+			word = value
+			column = key
 		}
 	}
 	// One other row says little about a column, unless all columns agree.

@@ -58,7 +58,9 @@ func splitPath(words []string, fields []Field) (keys []string, leaf reflect.Type
 	if !ok {
 		return words, reflect.TypeFor[any]()
 	}
-	keys, words, leaf = []string{words[0]}, words[1:], indirect(f.Type)
+	keys = []string{words[0]}
+	words = words[1:]
+	leaf = indirect(f.Type)
 	for len(words) > 0 {
 		if leaf.Kind() == reflect.Struct {
 			inner, t := splitPath(words, Fields(leaf))
@@ -69,7 +71,8 @@ func splitPath(words []string, fields []Field) (keys []string, leaf reflect.Type
 		}
 		leaf = indirect(leaf.Elem())
 		end := keyLength(words, leaf)
-		keys, words = append(keys, strings.Join(words[:end], ".")), words[end:]
+		keys = append(keys, strings.Join(words[:end], "."))
+		words = words[end:]
 	}
 	return keys, leaf
 }
@@ -99,7 +102,11 @@ func Merge(base, over *yaml.Node) {
 		case old.Kind == yaml.MappingNode && value.Kind == yaml.MappingNode:
 			Merge(old, value)
 		default:
-			old.Kind, old.Tag, old.Style, old.Value, old.Content = value.Kind, value.Tag, value.Style, value.Value, value.Content
+			old.Kind = value.Kind
+			old.Tag = value.Tag
+			old.Style = value.Style
+			old.Value = value.Value
+			old.Content = value.Content
 		}
 	}
 }

@@ -179,7 +179,8 @@ func (d *Decoder) structs(n *yaml.Node, structs ...reflect.Value) error {
 		known := false
 		for i, v := range structs {
 			f, ok := fieldNamed(fields[i], key.Value)
-			if known = known || ok; !ok || IsNull(value) && value.Value == "" {
+			known = known || ok
+			if !ok || IsNull(value) && value.Value == "" {
 				continue
 			}
 			if IsNull(value) {
@@ -204,7 +205,8 @@ func (d *Decoder) entries(n *yaml.Node, v reflect.Value) error {
 		merged.SetMapIndex(key, value)
 	}
 	for keyNode, valueNode := range Pairs(n) {
-		key, value := reflect.New(v.Type().Key()).Elem(), reflect.New(v.Type().Elem()).Elem()
+		key := reflect.New(v.Type().Key()).Elem()
+		value := reflect.New(v.Type().Elem()).Elem()
 		if err := d.value(keyNode, key); err != nil {
 			return err
 		}

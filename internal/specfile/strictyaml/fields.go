@@ -50,7 +50,8 @@ func Fields(t reflect.Type) []Field {
 func fieldNamed(fields []Field, key string) (found Field, ok bool) {
 	for _, f := range fields {
 		if f.Key == key && (!ok || len(f.Index) < len(found.Index)) {
-			found, ok = f, true
+			found = f
+			ok = true
 		}
 	}
 	return found, ok

@@ -67,9 +67,12 @@ func (r *jsonReader) value(depth int) (*yaml.Node, error) {
 	case nil:
 		n.Value = "null"
 	case string:
-		n.Tag, n.Style, n.Value = "!!str", yaml.DoubleQuotedStyle, token
+		n.Tag = "!!str"
+		n.Style = yaml.DoubleQuotedStyle
+		n.Value = token
 	case json.Delim:
-		if n.Kind = yaml.SequenceNode; token == '{' {
+		n.Kind = yaml.SequenceNode
+		if token == '{' {
 			n.Kind = yaml.MappingNode
 		}
 		for r.tokens.More() {

@@ -122,7 +122,8 @@ func parseStream(file string, text []byte, next func(any) error) ([]Document, er
 }
 
 func syntaxError(file string, text []byte, err error) error {
-	message, line := strings.TrimPrefix(err.Error(), "yaml: "), 0
+	message := strings.TrimPrefix(err.Error(), "yaml: ")
+	line := 0
 	if rest, ok := strings.CutPrefix(message, "line "); ok {
 		number, after, _ := strings.Cut(rest, ": ")
 		line, _ = strconv.Atoi(number)
@@ -135,7 +136,8 @@ func syntaxError(file string, text []byte, err error) error {
 	if name, ok := strings.CutPrefix(message, "unknown anchor '"); ok {
 		name, _, _ = strings.Cut(name, "'")
 		before, _, _ := bytes.Cut(text, []byte("*"+name))
-		message, line = "unknown anchor", 1+bytes.Count(before, []byte("\n"))
+		message = "unknown anchor"
+		line = 1 + bytes.Count(before, []byte("\n"))
 	}
 	switch {
 	case strings.Contains(message, "mapping values are not allowed"):

@@ -77,7 +77,8 @@ func knownTag(tag string) bool {
 // flatten puts merged maps' keys in place of <<. A map's own keys win, then those merged first.
 func (r *resolver) flatten(n *yaml.Node) error {
 	var content []*yaml.Node
-	position, own := map[string]int{}, map[string]*yaml.Node{}
+	position := map[string]int{}
+	own := map[string]*yaml.Node{}
 	put := func(key, value *yaml.Node, replace bool) {
 		if i, seen := position[key.Value]; !seen {
 			position[key.Value] = len(content)

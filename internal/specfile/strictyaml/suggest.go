@@ -13,14 +13,16 @@ import (
 func Suggest(word string, known []string) string {
 	fold := strings.NewReplacer("_", "", "-", "", " ", "").Replace
 	word = fold(strings.ToLower(word))
-	best, limit := "", min(len(word)/3, 3)
+	best := ""
+	limit := min(len(word)/3, 3)
 	for _, candidate := range known {
 		folded := fold(strings.ToLower(candidate))
 		if max(len(word)-len(folded), len(folded)-len(word)) > limit {
 			continue
 		}
 		if distance := editDistance(word, folded); distance <= limit {
-			best, limit = candidate, distance-1
+			best = candidate
+			limit = distance - 1
 		}
 	}
 	return best
@@ -40,7 +42,9 @@ func Hint(word string, known []string) string {
 
 // editDistance counts insertions, deletions, substitutions and swaps of neighbours.
 func editDistance(a, b string) int {
-	older, previous, row := make([]int, len(b)+1), make([]int, len(b)+1), make([]int, len(b)+1)
+	older := make([]int, len(b)+1)
+	previous := make([]int, len(b)+1)
+	row := make([]int, len(b)+1)
 	for j := range row {
 		row[j] = j
 	}
@@ -78,7 +82,8 @@ func suggestNested(word string, fields []Field) string {
 	for _, f := range fields {
 		if t := indirect(f.Type); t.Kind() == reflect.Struct && !IsText(t) && t != reflect.TypeFor[yaml.Node]() {
 			for _, key := range keys(Fields(t)) {
-				inner, owners = append(inner, key), append(owners, f.Key)
+				inner = append(inner, key)
+				owners = append(owners, f.Key)
 			}
 		}
 	}

@@ -52,7 +52,8 @@ func NewLocal(root string) Local { return Local{storage.NewOwnDir(root)} }
 // ReadGlob returns, by name, the content of the small files that match any of the patterns, whose
 // elements are as for [path.Match]. It saves a round trip for each. What may not be read is left out.
 func (l Local) ReadGlob(ctx context.Context, patterns ...string) (map[string][]byte, error) {
-	files, folders := map[string][]byte{}, map[string][]string{}
+	files := map[string][]byte{}
+	folders := map[string][]string{}
 	var visit func(dir, pattern string) error
 	visit = func(dir, pattern string) error {
 		if pattern == "" {
@@ -107,7 +108,9 @@ func (l Local) Run(ctx context.Context, command Command) (int, error) {
 		return 0, errors.New("no command was given")
 	}
 	cmd := exec.CommandContext(ctx, command.Argv[0], command.Argv[1:]...)
-	cmd.Dir, cmd.Stdout, cmd.Stderr = l.Root(), command.Stdout, command.Stderr
+	cmd.Dir = l.Root()
+	cmd.Stdout = command.Stdout
+	cmd.Stderr = command.Stderr
 	// In a group of its own, it does not take the Ctrl-C that is meant for its caller.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGTERM) }

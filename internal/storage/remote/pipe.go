@@ -17,7 +17,9 @@ func Pipe(m Machine, command Command) io.ReadWriteCloser {
 	inputReader, input := io.Pipe()
 	output, outputWriter := io.Pipe()
 	var stderr Tail
-	command.Stdin, command.Stdout, command.Stderr = inputReader, outputWriter, &stderr
+	command.Stdin = inputReader
+	command.Stdout = outputWriter
+	command.Stderr = &stderr
 	done := make(chan struct{})
 	go func() {
 		defer close(done)

@@ -200,7 +200,8 @@ func TestVersion1OnTheWire(t *testing.T) {
 	} {
 		stream, err := client.session.OpenStream()
 		must(t, err)
-		f, answer := framer{stream: stream}, ""
+		f := framer{stream: stream}
+		answer := ""
 		must(t, errors.Join(f.write(1, []byte(exchange[0])), f.write(5, nil)))
 		for kind, data, err := f.read(); err == nil; kind, data, err = f.read() {
 			answer += string(rune('0'+kind)) + string(data)
@@ -233,7 +234,8 @@ func FuzzFrames(f *testing.F) {
 	f.Add([]byte{byte(frameEnd), 0xff, 0xff, 0xff, 0xff})
 	f.Fuzz(func(t *testing.T, input []byte) {
 		var again bytes.Buffer
-		in, out := framer{stream: bytes.NewBuffer(input)}, framer{stream: &again}
+		in := framer{stream: bytes.NewBuffer(input)}
+		out := framer{stream: &again}
 		for {
 			kind, data, err := in.read()
 			if err != nil {

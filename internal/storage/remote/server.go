@@ -96,7 +96,8 @@ func tooOld(what string) error {
 }
 
 func answer(ctx context.Context, m Local, req request, body io.Reader, f *framer) (exitCode int, err error) {
-	name, output := string(req.Name), frameWriter{f, frameData}
+	name := string(req.Name)
+	output := frameWriter{f, frameData}
 	switch req.Op {
 	case opOpen:
 		return 0, sendFile(ctx, m, req, f)

@@ -144,7 +144,8 @@ func (c *call) next() (frameKind, []byte, error) {
 	if err := json.Unmarshal(data, &o); err != nil {
 		return 0, nil, c.client.cut(c.ctx, err)
 	}
-	if c.exitCode = o.ExitCode; o.Message == "" {
+	c.exitCode = o.ExitCode
+	if o.Message == "" {
 		return 0, nil, io.EOF
 	}
 	if c.ctx.Err() != nil { // the server only reports that it was cancelled

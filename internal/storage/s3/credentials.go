@@ -130,7 +130,8 @@ func trustedForToken(endpoint string) bool {
 func (e environment) instance(ctx context.Context) (keys issuedKeys, err error) {
 	ctx, cancel := context.WithTimeout(ctx, sourceTimeout)
 	defer cancel()
-	client, base := directClient(), strings.TrimRight(cmp.Or(e.getenv("AWS_EC2_METADATA_SERVICE_ENDPOINT"), instanceEndpoint), "/")
+	client := directClient()
+	base := strings.TrimRight(cmp.Or(e.getenv("AWS_EC2_METADATA_SERVICE_ENDPOINT"), instanceEndpoint), "/")
 	token, err := fetch(ctx, client, http.MethodPut, base+"/latest/api/token", "X-Aws-Ec2-Metadata-Token-Ttl-Seconds", "300", "")
 	if err != nil {
 		return keys, err

@@ -103,7 +103,8 @@ type parts struct {
 
 func (s *Store) split(content io.Reader) parts {
 	if file := remainder(content); file != nil {
-		offset, size := int64(0), max(2*s.partSize, file.Size()/maxParts+1)
+		offset := int64(0)
+		size := max(2*s.partSize, file.Size()/maxParts+1)
 		return parts{independent: true, next: func() (*io.SectionReader, bool, error) {
 			part := io.NewSectionReader(file, offset, min(size, file.Size()-offset))
 			offset += part.Size()
@@ -121,7 +122,8 @@ func (s *Store) split(content io.Reader) parts {
 				buffer = append(make([]byte, 0, min(size, max(8<<10, 32*len(buffer)))), buffer...)
 			}
 			n, err := content.Read(buffer[len(buffer):cap(buffer)])
-			if buffer = buffer[:len(buffer)+n]; err == io.EOF { //nolint:errorlint // a wrapped EOF is a failure
+			buffer = buffer[:len(buffer)+n]
+			if err == io.EOF { //nolint:errorlint // a wrapped EOF is a failure
 				return section(buffer), true, nil
 			} else if err != nil {
 				return nil, false, err

@@ -190,7 +190,8 @@ func (s *Store) sign(ctx context.Context, r request, region string) (*http.Reque
 		} else if n < r.body.Size() {
 			return nil, fmt.Errorf("uploading s3://%s/%s: the file became shorter", s.bucket, r.key)
 		}
-		signed.Body, signed.ContentLength = io.NopCloser(io.NewSectionReader(r.body, 0, r.body.Size())), r.body.Size()
+		signed.Body = io.NopCloser(io.NewSectionReader(r.body, 0, r.body.Size()))
+		signed.ContentLength = r.body.Size()
 	}
 	sum := hex.EncodeToString(hash.Sum(nil))
 	maps.Copy(signed.Header, r.header)

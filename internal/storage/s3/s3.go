@@ -153,7 +153,8 @@ func (d *download) open() error {
 				return errors.Join(err, response.Body.Close())
 			}
 		}
-		d.body, d.etag = response.Body, response.Header.Get("ETag")
+		d.body = response.Body
+		d.etag = response.Header.Get("ETag")
 		return nil
 	})
 	switch statusOf(err) {

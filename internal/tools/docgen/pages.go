@@ -20,11 +20,13 @@ func generate(dir string) (map[string]string, error) {
 	parts := map[string]string{"cli.md": commandReference(cli.Root(all.Backends()))}
 	backends := all.Backends()
 	var err error
-	if parts["backends.md"], err = capabilityTable(backends...); err != nil {
+	parts["backends.md"], err = capabilityTable(backends...)
+	if err != nil {
 		return nil, err
 	}
 	for _, backend := range backends {
-		if parts["backends/"+strings.TrimSuffix(backend.Name, "-batch")+".md"], err = capabilityLists(backend); err != nil {
+		parts["backends/"+strings.TrimSuffix(backend.Name, "-batch")+".md"], err = capabilityLists(backend)
+		if err != nil {
 			return nil, err
 		}
 	}

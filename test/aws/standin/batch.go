@@ -177,7 +177,8 @@ func (in listInput) selector() (func(*serviceJob) bool, *refusal) {
 	if len(in.Filters) > 1 || len(in.Filters[0].Values) != 1 {
 		return nil, clientError("Only one filter, with one value, can be used at a time")
 	}
-	name, value := in.Filters[0].Name, in.Filters[0].Values[0]
+	name := in.Filters[0].Name
+	value := in.Filters[0].Values[0]
 	millis, err := strconv.ParseInt(value, 10, 64)
 	switch {
 	case name == "JOB_NAME":
@@ -239,10 +240,14 @@ func (s *Service) terminate(in struct{ JobID, Reason string }) (any, *refusal) {
 		return nil, clientError("reason is required")
 	case j.ended() || j.IsTerminated:
 	case j.run != nil:
-		j.IsTerminated, j.StatusReason = true, in.Reason
+		j.IsTerminated = true
+		j.StatusReason = in.Reason
 		j.run.stop(in.Reason)
 	default:
-		j.IsTerminated, j.Status, j.StatusReason, j.StoppedAt = true, "FAILED", in.Reason, now()
+		j.IsTerminated = true
+		j.Status = "FAILED"
+		j.StatusReason = in.Reason
+		j.StoppedAt = now()
 		s.dispatch()
 	}
 	return object{}, nil

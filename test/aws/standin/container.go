@@ -111,7 +111,8 @@ func (t *training) start(kill context.Context, n *node) (wait func() (code int),
 		return nil, err
 	}
 	defer sink.Close()
-	cmd.Stdout, cmd.Stderr = sink, sink
+	cmd.Stdout = sink
+	cmd.Stderr = sink
 	if err := cmd.Start(); err != nil {
 		return nil, errors.Join(err, output.Close())
 	}

@@ -165,7 +165,8 @@ func (t *training) upload(nodes []*node) error {
 	for archive, dir := range map[string]string{"model.tar.gz": "model", "output.tar.gz": "output/data"} {
 		var packed bytes.Buffer
 		compressor := gzip.NewWriter(&packed)
-		out, count := tar.NewWriter(compressor), 0
+		out := tar.NewWriter(compressor)
+		count := 0
 		for _, n := range nodes {
 			count += len(filesIn(n.path(dir)))
 			if err := out.AddFS(os.DirFS(n.path(dir))); err != nil {

@@ -91,12 +91,15 @@ func (s *Service) getLogEvents(in struct {
 	if in.LogGroupName != logGroup || i < 0 {
 		return nil, notFound("log stream")
 	}
-	events, start, end := s.streams[i].events, 0, 0
+	events := s.streams[i].events
+	start := 0
+	end := 0
 	switch _, err := fmt.Sscanf(in.NextToken, "f/%d", &start); {
 	case in.NextToken == "" && in.StartFromHead:
 		// The first page is empty though there is more, as the API allows any to be.
 	case in.NextToken == "":
-		start, end = len(events)-1, len(events)
+		start = len(events) - 1
+		end = len(events)
 	case err != nil || start > len(events) || !in.StartFromHead:
 		return nil, &refusal{http.StatusBadRequest, "InvalidParameterException", "The specified nextToken is invalid."}
 	default:

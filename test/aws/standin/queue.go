@@ -94,9 +94,11 @@ func (s *Service) dispatch() {
 			_, _ = rand.Read(random[:])
 			name := fmt.Sprintf("AWSBatch%.23s%x", nonAlphanumeric.ReplaceAllString(j.JobName, "-"), random)
 			resource := object{"name": "TrainingJobArn", "value": arn("sagemaker", "training-job", name)}
-			j.Latest, j.ScheduledAt = object{"serviceResourceId": resource}, now()
+			j.Latest = object{"serviceResourceId": resource}
+			j.ScheduledAt = now()
 			if q.NoCapacity {
-				j.Status, j.StatusReason = "SCHEDULED", "CAPACITY:INSUFFICIENT_INSTANCE_CAPACITY"
+				j.Status = "SCHEDULED"
+				j.StatusReason = "CAPACITY:INSUFFICIENT_INSTANCE_CAPACITY"
 				continue
 			}
 			j.Status, j.StatusReason, j.run = "STARTING", "", s.newTraining(name, j)
@@ -126,13 +128,18 @@ func (s *Service) finish(j *serviceJob, attempt object, failure string) {
 	}
 	switch {
 	case j.IsTerminated:
-		j.Status, j.StoppedAt = "FAILED", now()
+		j.Status = "FAILED"
+		j.StoppedAt = now()
 	case again:
-		j.Status, j.StatusReason = "RUNNABLE", failure
+		j.Status = "RUNNABLE"
+		j.StatusReason = failure
 	case failure != "":
-		j.Status, j.StatusReason, j.StoppedAt = "FAILED", failure, now()
+		j.Status = "FAILED"
+		j.StatusReason = failure
+		j.StoppedAt = now()
 	default:
-		j.Status, j.StoppedAt = "SUCCEEDED", now()
+		j.Status = "SUCCEEDED"
+		j.StoppedAt = now()
 	}
 }
 
@@ -188,13 +195,16 @@ func (s *Service) snapshot(in struct{ JobQueue string }) (any, *refusal) {
 	if refused != nil {
 		return nil, refused
 	}
-	front, shares, usage := []object{}, map[string][]object{}, []object{}
+	front := []object{}
+	shares := map[string][]object{}
+	usage := []object{}
 	for _, j := range s.waiting(q) {
 		if j.Status != "RUNNABLE" || len(front) == 100 {
 			continue
 		}
 		entry := object{"jobArn": j.JobArn, "earliestTimeAtPosition": j.CreatedAt}
-		if front = append(front, entry); j.QuotaShare != "" && shares[j.QuotaShare] == nil {
+		front = append(front, entry)
+		if j.QuotaShare != "" && shares[j.QuotaShare] == nil {
 			shares[j.QuotaShare] = []object{entry}
 		}
 	}

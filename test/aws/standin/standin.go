@@ -207,7 +207,8 @@ func (s *Service) call(service, operation string, body []byte, signed bool, hand
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if faults := s.faults[operation]; len(faults) > 0 {
-		fault, s.faults[operation] = faults[0], faults[1:]
+		fault = faults[0]
+		s.faults[operation] = faults[1:]
 	}
 	switch {
 	case !signed:

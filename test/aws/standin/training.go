@@ -132,7 +132,8 @@ func (t *training) train(nodes []*node) (failure string) {
 	limit := time.Duration(cmp.Or(t.StoppingCondition.MaxRuntimeInSeconds, 86400)) * time.Second
 	reason := runtimeReason
 	if batch := t.job.Timeout; batch != nil && time.Duration(batch.Seconds)*time.Second < limit {
-		limit, reason = time.Duration(batch.Seconds)*time.Second, "Job attempt duration exceeded timeout"
+		limit = time.Duration(batch.Seconds) * time.Second
+		reason = "Job attempt duration exceeded timeout"
 	}
 	t.mu.Unlock()
 	defer time.AfterFunc(limit, func() { t.stop(reason) }).Stop()

@@ -56,7 +56,8 @@ var built = sync.OnceValues(func() (string, error) {
 	}
 	dir := filepath.Join(cache, "stint-test", fmt.Sprintf("%.8x", sha256.Sum256([]byte(source))))
 	build := exec.CommandContext(context.Background(), "go", "build", "-ldflags=-s -w", "-o", dir+string(filepath.Separator), "./cmd/...")
-	build.Dir, build.Env = source, append(os.Environ(), "CGO_ENABLED=0")
+	build.Dir = source
+	build.Env = append(os.Environ(), "CGO_ENABLED=0")
 	if out, err := build.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("building stint: %w\n%s", err, out)
 	}

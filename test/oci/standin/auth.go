@@ -65,7 +65,8 @@ func verify(r *http.Request, body []byte) bool {
 		name, value, _ := strings.Cut(field, "=")
 		fields[name] = strings.Trim(value, `"`)
 	}
-	signed, required := strings.Fields(fields["headers"]), []string{"date", "(request-target)", "host"}
+	signed := strings.Fields(fields["headers"])
+	required := []string{"date", "(request-target)", "host"}
 	// Uploads are excused from signing their content.
 	if r.Method == http.MethodPost && !strings.HasSuffix(r.URL.Path, "/artifact") {
 		required = append(required, "content-length", "content-type", "x-content-sha256")

@@ -59,7 +59,8 @@ func (r *run) nodes() (nodes []node) {
 func (s *Server) start(r *run) {
 	killed, kill := context.WithCancel(context.Background())
 	stopped, stop := context.WithCancel(context.Background())
-	r.stop, r.kill = stop, kill
+	r.stop = stop
+	r.kill = kill
 	number := int(started.Add(1))
 	s.running.Go(func() {
 		defer kill()
@@ -88,7 +89,8 @@ func (s *Server) start(r *run) {
 
 // execute gives each node an address of its own on the loopback network.
 func (s *Server) execute(stopped, killed context.Context, r *run, number int) error {
-	nodes, dir := r.nodes(), filepath.Join(s.dir, "runs", r.ID)
+	nodes := r.nodes()
+	dir := filepath.Join(s.dir, "runs", r.ID)
 	errs := make([]error, len(nodes))
 	var metadata []map[string]string
 	var running sync.WaitGroup
@@ -100,7 +102,8 @@ func (s *Server) execute(stopped, killed context.Context, r *run, number int) er
 		}
 		running.Go(func() {
 			argv, err := s.prepare(r.job, n, filepath.Join(dir, strconv.Itoa(rank)), env)
-			if errs[rank] = err; err == nil {
+			errs[rank] = err
+			if err == nil {
 				errs[rank] = s.runNode(stopped, killed, r.ID, argv, env)
 			}
 		})
@@ -115,16 +118,19 @@ func (s *Server) execute(stopped, killed context.Context, r *run, number int) er
 // prepare fills a node's home folder and environment, and returns its command.
 func (s *Server) prepare(j *job, n node, dir string, env map[string]string) ([]string, error) {
 	maps.Copy(env, n.Configuration.Env)
-	argv, folders := []string{"sh", "-ec", enter, "node", dir, home}, []error{os.MkdirAll(dir, 0o755)}
+	argv := []string{"sh", "-ec", enter, "node", dir, home}
+	folders := []error{os.MkdirAll(dir, 0o755)}
 	for _, m := range j.Mounts {
 		if m.Namespace != Namespace || m.Bucket != Bucket && m.Bucket != DataBucket {
 			return nil, fmt.Errorf("failed to mount %s", m.Name)
 		}
 		source := filepath.Join(s.BucketDir(m.Bucket), m.Prefix)
-		argv, folders = append(argv, source, path.Join(cmp.Or(m.Path, "/mnt"), m.Name)), append(folders, os.MkdirAll(source, 0o755))
+		argv = append(argv, source, path.Join(cmp.Or(m.Path, "/mnt"), m.Name))
+		folders = append(folders, os.MkdirAll(source, 0o755))
 	}
 	if j.artifactName != "" {
-		env["JOB_ARTIFACT_FILE_NAME"], folders = j.artifactName, append(folders, os.WriteFile(filepath.Join(dir, j.artifactName), j.artifact, 0o644))
+		env["JOB_ARTIFACT_FILE_NAME"] = j.artifactName
+		folders = append(folders, os.WriteFile(filepath.Join(dir, j.artifactName), j.artifact, 0o644))
 	}
 	environment := cmp.Or(env["CONDA_ENV_SLUG"], env["CONDA_ENV_OBJECT_NAME"])
 	if n.Container != nil {
@@ -135,10 +141,12 @@ func (s *Server) prepare(j *job, n node, dir string, env map[string]string) ([]s
 	} else if environment != "" {
 		return nil, fmt.Errorf("failed to fetch %s", environment)
 	}
-	if argv = append(argv, "--"); n.Container != nil {
+	argv = append(argv, "--")
+	if n.Container != nil {
 		return append(append(argv, n.Container.Entrypoint...), n.Container.Cmd...), errors.Join(folders...)
 	}
-	script, unpack := j.artifactName, ""
+	script := j.artifactName
+	unpack := ""
 	if strings.HasSuffix(script, ".zip") {
 		unpack = `python3 -m zipfile -e "$JOB_ARTIFACT_FILE_NAME" decompressed_artifact; cd decompressed_artifact; `
 		script = env["JOB_RUN_ENTRYPOINT"]
@@ -155,7 +163,8 @@ func (s *Server) runNode(stopped, killed context.Context, runID string, argv []s
 	for name, value := range env {
 		cmd.Env = append(cmd.Env, name+"="+value)
 	}
-	cmd.SysProcAttr, cmd.WaitDelay = isolated(), cancelGrace
+	cmd.SysProcAttr = isolated()
+	cmd.WaitDelay = cancelGrace
 	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
 	output, err := cmd.StdoutPipe()
 	if err != nil {
@@ -168,7 +177,8 @@ func (s *Server) runNode(stopped, killed context.Context, runID string, argv []s
 	defer context.AfterFunc(killed, func() { _ = cmd.Process.Kill() })()
 	for lines := bufio.NewReader(output); ; {
 		line, err := lines.ReadString('\n')
-		if line = strings.TrimSpace(line); line != "" {
+		line = strings.TrimSpace(line)
+		if line != "" {
 			s.AddLog(runID, time.Now(), line)
 		}
 		if err != nil {

@@ -193,7 +193,9 @@ func createArtifact(r request, j *job) reply {
 	case j.State == "CREATING" && !slices.Contains([]string{".py", ".sh", ".zip", ".tar", ".gz"}, path.Ext(name)):
 		return invalid(errors.New("the artifact's file type is not supported"))
 	default:
-		j.artifactName, j.artifact, j.State = name, r.body, "ACTIVE"
+		j.artifactName = name
+		j.artifact = r.body
+		j.State = "ACTIVE"
 		return reply{status: http.StatusNoContent}
 	}
 }
@@ -237,12 +239,15 @@ func (s *Server) createRun(r request) reply {
 		identity: details.identity, ID: newOCID("datasciencejobrun"), JobID: j.ID, CreatedBy: user, State: "ACCEPTED", TimeAccepted: now(),
 	}}
 	if l := j.Logging; l != nil && l.Enabled {
-		if created.Log = (&logDetails{GroupID: l.GroupID, LogID: l.LogID}); l.AutoCreate {
+		created.Log = (&logDetails{GroupID: l.GroupID, LogID: l.LogID})
+		if l.AutoCreate {
 			created.Log.LogID = newOCID("log")
 		}
 	}
-	created.stop, created.kill = func() { created.enter("CANCELED", "") }, func() {}
-	if s.runs = append(s.runs, created); s.options.Execute {
+	created.stop = func() { created.enter("CANCELED", "") }
+	created.kill = func() {}
+	s.runs = append(s.runs, created)
+	if s.options.Execute {
 		s.start(created)
 	}
 	return ok(created)

@@ -29,7 +29,8 @@ func etag(data []byte) string { return fmt.Sprintf("%x", md5.Sum(data)) }
 func (s *Server) routeObjects(mux *http.ServeMux) {
 	route := func(operation, method, pattern string, handle func(r request, file string) reply) {
 		s.route(mux, operation, method+" /n/{namespace}/b/{bucket}/"+pattern, func(r request) reply {
-			bucket, object := r.PathValue("bucket"), r.PathValue("object")
+			bucket := r.PathValue("bucket")
+			object := r.PathValue("object")
 			switch {
 			case r.PathValue("namespace") != Namespace || bucket != Bucket && bucket != DataBucket:
 				return refusal(http.StatusNotFound, "BucketNotFound", "Either the bucket named '%s' does not exist or you are not authorized to access it", bucket)
@@ -105,7 +106,8 @@ func getObject(r request, file string) reply {
 		if _, err := fmt.Sscanf(wanted, "bytes=%d-", &start); err != nil || start >= len(data) {
 			return refusal(http.StatusRequestedRangeNotSatisfiable, "InvalidRange", "The range cannot be satisfied")
 		}
-		answer.status, answer.header["Content-Range"] = http.StatusPartialContent, fmt.Sprintf("bytes %d-%d/%d", start, len(data)-1, len(data))
+		answer.status = http.StatusPartialContent
+		answer.header["Content-Range"] = fmt.Sprintf("bytes %d-%d/%d", start, len(data)-1, len(data))
 	}
 	answer.body = data[start:]
 	return answer
@@ -124,7 +126,8 @@ func listObjects(r request, bucket string) reply {
 			if i := strings.IndexByte(name[len(prefix):], '/'); i >= 0 && query.Get("delimiter") == "/" {
 				names = append(names, name[:len(prefix)+i+1])
 			} else if info, err := entry.Info(); err == nil {
-				names, found[name] = append(names, name), info
+				names = append(names, name)
+				found[name] = info
 			}
 		}
 		return nil
@@ -136,7 +139,8 @@ func listObjects(r request, bucket string) reply {
 		Prefixes []string         `json:"prefixes,omitempty"`
 		Next     string           `json:"nextStartWith,omitempty"`
 	}
-	if listing.Objects = []map[string]any{}; len(names) > objectsPerPage {
+	listing.Objects = []map[string]any{}
+	if len(names) > objectsPerPage {
 		names, listing.Next = names[:objectsPerPage], names[objectsPerPage]
 	}
 	for _, name := range names {
@@ -188,7 +192,8 @@ func (s *Server) commit(r request, u *upload) reply {
 	}
 	var numbers []int
 	for _, part := range details.PartsToCommit {
-		if numbers = append(numbers, part.PartNum); part.Etag != etag(u.parts[part.PartNum]) {
+		numbers = append(numbers, part.PartNum)
+		if part.Etag != etag(u.parts[part.PartNum]) {
 			return invalid(fmt.Errorf("part %d has another ETag", part.PartNum))
 		}
 	}

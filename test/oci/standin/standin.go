@@ -161,7 +161,8 @@ func (s *Server) route(mux *http.ServeMux, operation, pattern string, handle fun
 		if err != nil {
 			return
 		}
-		answer, lost := refusal(http.StatusUnauthorized, "NotAuthenticated", "The required information to complete authentication was not provided or was incorrect."), false
+		answer := refusal(http.StatusUnauthorized, "NotAuthenticated", "The required information to complete authentication was not provided or was incorrect.")
+		lost := false
 		if verify(r, body) {
 			answer, lost = s.serve(operation, request{r, body}, handle)
 		}
@@ -186,7 +187,8 @@ func (s *Server) serve(operation string, r request, handle func(request) reply) 
 	s.calls[""]++
 	var fault Fault
 	if waiting := s.faults[operation]; len(waiting) > 0 {
-		fault, s.faults[operation] = waiting[0], waiting[1:]
+		fault = waiting[0]
+		s.faults[operation] = waiting[1:]
 	}
 	token := r.Header.Get("opc-retry-token")
 	answer, repeated := s.replies[operation+token]
@@ -198,7 +200,8 @@ func (s *Server) serve(operation string, r request, handle func(request) reply) 
 	case !repeated:
 		answer = handle(r)
 	}
-	if answer = answer.encoded(); token != "" && answer.status < http.StatusBadRequest {
+	answer = answer.encoded()
+	if token != "" && answer.status < http.StatusBadRequest {
 		s.replies[operation+token] = answer
 	}
 	return answer, fault.LoseReply
@@ -210,7 +213,8 @@ func (r reply) encoded() reply {
 	case nil:
 		r.body = []byte{}
 	default:
-		if r.body, _ = json.Marshal(body); r.header == nil {
+		r.body, _ = json.Marshal(body)
+		if r.header == nil {
 			r.header = map[string]string{}
 		}
 		r.header["Content-Type"] = "application/json"
@@ -227,7 +231,8 @@ func decodeStrictly(data []byte, out any) error {
 // page answers with the part of items that the query's limit and page select.
 func page[T any](r request, items []T, maxLimit int, wrap func([]T) any) reply {
 	query := r.URL.Query()
-	start, limit := 0, min(50, maxLimit)
+	start := 0
+	limit := min(50, maxLimit)
 	var err error
 	if query.Has("limit") {
 		if limit, err = strconv.Atoi(query.Get("limit")); err != nil || limit < 1 || limit > maxLimit {

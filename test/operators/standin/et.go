@@ -35,7 +35,8 @@ type etStatus struct {
 }
 
 func (s *etStatus) enter(phase string) {
-	s.Phase, s.ReplicaStatuses = phase, map[string]any{}
+	s.Phase = phase
+	s.ReplicaStatuses = map[string]any{}
 	s.Conditions = append(s.Conditions, condition{Type: phase, Status: "True", LastTransitionTime: now()})
 }
 

@@ -145,7 +145,9 @@ func (c *controller) setStatus(ctx context.Context, resource schema.GroupVersion
 // createPod makes a pod unless it exists.
 func (c *controller) createPod(ctx context.Context, owner metav1.OwnerReference, name string, template corev1.PodTemplateSpec, labels map[string]string) error {
 	pod := corev1.Pod{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Pod"}, ObjectMeta: template.ObjectMeta, Spec: template.Spec}
-	pod.Name, pod.OwnerReferences, pod.Labels = name, []metav1.OwnerReference{owner}, labels
+	pod.Name = name
+	pod.OwnerReferences = []metav1.OwnerReference{owner}
+	pod.Labels = labels
 	maps.Copy(pod.Labels, template.Labels)
 	pod.Spec.RestartPolicy, pod.Spec.SchedulerName = corev1.RestartPolicyNever, ""
 	var body unstructured.Unstructured

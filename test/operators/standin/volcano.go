@@ -113,7 +113,8 @@ func (c *controller) syncVolcanoPods(ctx context.Context, j *volcanoJob, pods []
 			}
 		}
 	}
-	succeeded, failed := count(pods, corev1.PodSucceeded), count(pods, corev1.PodFailed)
+	succeeded := count(pods, corev1.PodSucceeded)
+	failed := count(pods, corev1.PodFailed)
 	switch {
 	case succeeded+failed == len(wanted) && succeeded >= j.Spec.MinAvailable:
 		j.Status.enter("Completed")

@@ -25,7 +25,9 @@ type Tutorial struct {
 // RunTutorial runs the sections as one script in a folder that holds the quickstart, and returns all that it printed.
 func RunTutorial(t *testing.T, tutorial Tutorial) string {
 	t.Helper()
-	root, folder, home := testbin.Root(t), t.TempDir(), t.TempDir()
+	root := testbin.Root(t)
+	folder := t.TempDir()
+	home := t.TempDir()
 	page, err := os.ReadFile(filepath.Join(root, "docs", "tutorial.md"))
 	if err != nil {
 		t.Fatal(err)

@@ -59,13 +59,15 @@ func (c *Courier) Find(arch string) ([]*Agent, error) {
 	if arch != "" {
 		wanted = []string{arch}
 	}
-	agents, errs := make([]*Agent, len(wanted)), make([]error, len(wanted))
+	agents := make([]*Agent, len(wanted))
+	errs := make([]error, len(wanted))
 	var wg sync.WaitGroup
 	for i, arch := range wanted {
 		wg.Go(func() { agents[i], errs[i] = c.find(arch) })
 	}
 	wg.Wait()
-	if agents = slices.DeleteFunc(agents, func(a *Agent) bool { return a == nil }); len(agents) == 0 {
+	agents = slices.DeleteFunc(agents, func(a *Agent) bool { return a == nil })
+	if len(agents) == 0 {
 		return nil, errs[0]
 	}
 	return agents, nil
@@ -89,7 +91,8 @@ func (c *Courier) find(arch string) (*Agent, error) {
 	if err != nil {
 		return nil, err
 	}
-	agent.Name, agent.Count = agentName(content), (len(content)+kube.PartSize-1)/kube.PartSize
+	agent.Name = agentName(content)
+	agent.Count = (len(content) + kube.PartSize - 1) / kube.PartSize
 	cache.Write(file, agent)
 	return agent, nil
 }
@@ -136,7 +139,8 @@ func (c *Courier) Deliver(ctx context.Context, namespace string, agents []*Agent
 				if err != nil {
 					return err
 				}
-				checked[i], changed = uid, true
+				checked[i] = uid
+				changed = true
 			}
 			if changed {
 				cache.Write(file, checked)

@@ -34,7 +34,8 @@ func OfPod(m kube.Pod) *job.Cause {
 			cause := &job.Cause{Reason: Unschedulable, Message: "no node takes pod " + m.Name + ": " + message,
 				Fix: "check the job's node selector, tolerations and claims"}
 			if strings.Contains(message, "Insufficient ") || strings.Contains(message, "Too many pods") {
-				cause.Reason, cause.Fix = job.ReasonResources, "wait for room, or ask for less; `stint top nodes` shows who holds the GPUs"
+				cause.Reason = job.ReasonResources
+				cause.Fix = "wait for room, or ask for less; `stint top nodes` shows who holds the GPUs"
 			}
 			return cause
 		}
@@ -68,7 +69,8 @@ func ofImage(image string, waiting *corev1.ContainerStateWaiting) *job.Cause {
 func TooLargeFor(nodes []*corev1.Node, pod *corev1.PodSpec) string {
 	need := pod.Containers[0].Resources.Requests
 	for _, name := range slices.Sorted(maps.Keys(need)) {
-		most, asked := 0.0, need[name]
+		most := 0.0
+		asked := need[name]
 		for _, node := range nodes {
 			has := node.Status.Allocatable[name]
 			most = max(most, has.AsApproximateFloat64())

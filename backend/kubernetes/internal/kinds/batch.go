@@ -65,7 +65,8 @@ func (batchJob) Render(r *render.Job) (any, error) {
 		}
 		rendered := indexedJob(r, pod, group.Count)
 		if i == 0 {
-			rendered.ObjectMeta, rendered.Spec.TTLSecondsAfterFinished = r.ObjectMeta(), r.TTLSeconds()
+			rendered.ObjectMeta = r.ObjectMeta()
+			rendered.Spec.TTLSecondsAfterFinished = r.TTLSeconds()
 			chief = rendered
 		} else {
 			rendered.ObjectMeta = r.ChildMeta("-" + strconv.Itoa(i))
@@ -135,7 +136,8 @@ func sweep(r *render.Job, rendered *batchv1.Job, size int) {
 }
 
 func (batchJob) Read(o *Object) (Progress, error) {
-	spec, status := &o.Batch.Spec, &o.Batch.Status
+	spec := &o.Batch.Spec
+	status := &o.Batch.Status
 	p := Progress{
 		State: job.Starting, Suspended: spec.Suspend != nil && *spec.Suspend, Started: kube.TimeOf(status.StartTime),
 		GPUs: kube.PodGPUs(&spec.Template.Spec) * int(*cmp.Or(spec.Parallelism, new(int32(1)))),
@@ -149,9 +151,13 @@ func (batchJob) Read(o *Object) (Progress, error) {
 		}
 		switch condition.Type {
 		case batchv1.JobComplete:
-			p.State, p.Finished = job.Succeeded, kube.TimeOf(cmp.Or(status.CompletionTime, &condition.LastTransitionTime))
+			p.State = job.Succeeded
+			p.Finished = kube.TimeOf(cmp.Or(status.CompletionTime, &condition.LastTransitionTime))
 		case batchv1.JobFailed:
-			p.State, p.Reason, p.Message, p.Finished = job.Failed, job.ReasonError, condition.Message, kube.TimeOf(&condition.LastTransitionTime)
+			p.State = job.Failed
+			p.Reason = job.ReasonError
+			p.Message = condition.Message
+			p.Finished = kube.TimeOf(&condition.LastTransitionTime)
 			if condition.Reason == batchv1.JobReasonDeadlineExceeded {
 				p.Reason = job.ReasonTimedOut
 			}

@@ -89,7 +89,8 @@ type etObject struct {
 func (etJob) Read(o *Object) (Progress, error) {
 	var e etObject
 	err := o.decode(&e)
-	p, workers := e.Status.progress(), e.Spec.ETReplicaSpecs.Worker
+	p := e.Status.progress()
+	workers := e.Spec.ETReplicaSpecs.Worker
 	if n := len(e.Status.TargetWorkers); n > 0 {
 		workers.Replicas = &n
 	}
@@ -99,7 +100,8 @@ func (etJob) Read(o *Object) (Progress, error) {
 		p.State = job.Running
 	case "Suspended":
 		// The operator never resumes a job.
-		p.State, p.Reason = job.Cancelled, job.ReasonCancelled
+		p.State = job.Cancelled
+		p.Reason = job.ReasonCancelled
 		if n := len(e.Status.Conditions); n > 0 {
 			p.Finished = kube.TimeOf(e.Status.Conditions[n-1].LastTransitionTime)
 		}
@@ -134,11 +136,15 @@ func (etJob) Scale(ctx context.Context, api *kube.Client, o *Object, workers int
 		return err
 	}
 	change := workers - len(e.Status.TargetWorkers)
-	scaler, field := kube.Resource{Group: etGroup, Version: o.Resource.Version, Plural: "scaleouts", Kind: "ScaleOut"}, "toAdd"
+	scaler := kube.Resource{Group: etGroup, Version: o.Resource.Version, Plural: "scaleouts", Kind: "ScaleOut"}
+	field := "toAdd"
 	if change == 0 {
 		return nil
 	} else if change < 0 {
-		scaler.Plural, scaler.Kind, field, change = "scaleins", "ScaleIn", "toDelete", -change
+		scaler.Plural = "scaleins"
+		scaler.Kind = "ScaleIn"
+		field = "toDelete"
+		change = -change
 	}
 	// The operator takes up only a scaler that its job controls.
 	owner := o.OwnerReference()

@@ -76,7 +76,8 @@ func Get(ctx context.Context, api *kube.Client, kindName, name string) (*Object,
 	if err != nil {
 		return nil, err
 	}
-	objects, errs := make([]*Object, len(others)), make([]error, len(others))
+	objects := make([]*Object, len(others))
+	errs := make([]error, len(others))
 	var wg sync.WaitGroup
 	for i, served := range others {
 		wg.Go(func() { objects[i], errs[i] = get(served) })

@@ -91,7 +91,8 @@ func (hyperPodJob) Info() Info {
 }
 
 func (hyperPodJob) Render(r *render.Job) (any, error) {
-	options, roles := cmp.Or(r.Options.HyperPod, &job.HyperPod{}), r.Spec.ResolvedRoles()
+	options := cmp.Or(r.Options.HyperPod, &job.HyperPod{})
+	roles := r.Spec.ResolvedRoles()
 	retry := r.Spec.Retry
 	switch {
 	case cmp.Or(r.Spec.Framework, job.PyTorch) != job.PyTorch:
@@ -124,10 +125,12 @@ func (hyperPodJob) Render(r *render.Job) (any, error) {
 		NprocPerNode: strconv.Itoa(r.ProcsPerNode(roles[0])),
 		ReplicaSpecs: []hyperPodReplicas{{Name: "pod", Replicas: roles[0].Count, Spares: options.Spares, Template: pod}},
 	}
-	if spec.RunPolicy, err = hyperPodPolicy(r, options); err != nil {
+	spec.RunPolicy, err = hyperPodPolicy(r, options)
+	if err != nil {
 		return nil, err
 	}
-	if spec.ElasticPolicy, err = hyperPodElasticity(r.Spec.Nodes, options.Elastic); err != nil {
+	spec.ElasticPolicy, err = hyperPodElasticity(r.Spec.Nodes, options.Elastic)
+	if err != nil {
 		return nil, err
 	} else if spec.ElasticPolicy != nil {
 		spec.ReplicaSpecs[0].MaxReplicas = r.Spec.Nodes.Max
@@ -147,7 +150,8 @@ func (hyperPodJob) Render(r *render.Job) (any, error) {
 
 // placeOnHyperPod turns the settings that choose nodes into the options that pods are made from.
 func placeOnHyperPod(r *render.Job, options *job.HyperPod, role job.Role) error {
-	selector, annotations := map[string]string{}, map[string]string{}
+	selector := map[string]string{}
+	annotations := map[string]string{}
 	if options.DeepHealthCheck {
 		selector[hyperPodGroup+"/deep-health-check-status"] = "Passed"
 	}
@@ -156,7 +160,8 @@ func placeOnHyperPod(r *render.Job, options *job.HyperPod, role job.Role) error 
 			return job.Errorf(job.ErrInvalid,
 				"kubernetes.hyperPod.partition is a name such as mig-1g.5gb, needs --gpus for the number of partitions, and excludes kubernetes.gpuResource")
 		}
-		r.Options.GPUResource, selector["nvidia.com/mig.config.state"] = "nvidia.com/"+options.Partition, "success"
+		r.Options.GPUResource = "nvidia.com/" + options.Partition
+		selector["nvidia.com/mig.config.state"] = "success"
 	}
 	switch {
 	case options.PreferredTopology != "" && options.RequiredTopology != "":
@@ -218,7 +223,9 @@ func hyperPodLogRules(rule job.LogRule, name string) (rules []hyperPodLogRule, e
 			return nil, fmt.Errorf("takes only whole numbers as a watchdog rule's min and max, and %s has %v", name, *bound.value)
 		}
 		limited := base
-		limited.Operator, limited.MetricThreshold, limited.MetricEvaluationDataPoints = bound.operator, new(int64(*bound.value)), rule.Samples
+		limited.Operator = bound.operator
+		limited.MetricThreshold = new(int64(*bound.value))
+		limited.MetricEvaluationDataPoints = rule.Samples
 		rules = append(rules, limited)
 		base.Name += "-max"
 	}

@@ -262,7 +262,8 @@ func (k mpiJob) Render(r *render.Job) (any, error) {
 	}
 	if r.Resource.Version != "v1" {
 		// Otherwise the operator hides the launcher's GPUs, and runs a failed launcher again.
-		spec.RunLauncherAsWorker, spec.RunPolicy.BackoffLimit = chief.Role.Name != job.RoleLauncher, new(0)
+		spec.RunLauncherAsWorker = chief.Role.Name != job.RoleLauncher
+		spec.RunPolicy.BackoffLimit = new(0)
 	}
 	if rest.Count > 0 {
 		spec.MPIReplicaSpecs["Worker"], err = k.replicas(r, rest, "")
@@ -289,7 +290,8 @@ func (k mpiJob) Read(o *Object) (Progress, error) {
 	case "Succeeded":
 		p.State = job.Succeeded
 	case "Failed":
-		p.State, p.Reason = job.Failed, job.ReasonError
+		p.State = job.Failed
+		p.Reason = job.ReasonError
 	}
 	return p, err
 }

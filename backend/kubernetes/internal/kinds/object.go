@@ -38,7 +38,9 @@ func DeletedObject(meta metav1.ObjectMeta, receipt *layout.Receipt) (*Object, er
 	if d == nil {
 		d = &layout.Description{Version: layout.Version, Name: receipt.ID, Created: meta.CreationTimestamp.UnixMicro()}
 	}
-	d.ID, d.Trials, d.Storage = receipt.ID, receipt.Trials, receipt.Storage
+	d.ID = receipt.ID
+	d.Trials = receipt.Trials
+	d.Storage = receipt.Storage
 	text, _ := json.Marshal(d) // plain data
 	meta.Annotations = kube.Merged(meta.Annotations, map[string]string{layout.AnnotationJob: string(text)})
 	meta.Name = layout.ObjectName(receipt.ID)

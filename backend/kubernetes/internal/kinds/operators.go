@@ -47,7 +47,8 @@ func placeByRole(pod *corev1.Pod, role string) Placement {
 	p := Placement{Role: strings.ToLower(role), Index: nameIndex(pod), Order: 2}
 	switch p.Role {
 	case job.RoleLauncher:
-		p.Index, p.Order = 0, 0
+		p.Index = 0
+		p.Order = 0
 	case "master", "chief", "driver":
 		p.Order = 0
 	case job.RoleWorker:
@@ -143,15 +144,19 @@ func (s operatorStatus) progress() Progress {
 		case "Restarting", "Faulted":
 			p.Message = condition.Message
 		case "Succeeded", "Complete", "Completed":
-			p.State, p.Message = job.Succeeded, ""
+			p.State = job.Succeeded
+			p.Message = ""
 		case "Failed":
-			p.State, p.Reason, p.Message = job.Failed, job.ReasonError, condition.Message
+			p.State = job.Failed
+			p.Reason = job.ReasonError
+			p.Message = condition.Message
 			if strings.Contains(condition.Reason, "DeadlineExceeded") || strings.Contains(condition.Message, "deadline") {
 				p.Reason = job.ReasonTimedOut
 			}
 		}
 		if p.State.Final() {
-			if p.Finished = kube.TimeOf(s.CompletionTime); p.Finished == nil {
+			p.Finished = kube.TimeOf(s.CompletionTime)
+			if p.Finished == nil {
 				p.Finished = kube.TimeOf(condition.LastTransitionTime)
 			}
 		}

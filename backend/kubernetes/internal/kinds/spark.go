@@ -63,8 +63,10 @@ func (sparkApplication) Info() Info {
 }
 
 func (sparkApplication) Render(r *render.Job) (any, error) {
-	options, roles := cmp.Or(r.Options.Spark, &job.SparkApplication{}), r.Spec.ResolvedRoles()
-	driverRole, executorRole := roles[0], roles[len(roles)-1]
+	options := cmp.Or(r.Options.Spark, &job.SparkApplication{})
+	roles := r.Spec.ResolvedRoles()
+	driverRole := roles[0]
+	executorRole := roles[len(roles)-1]
 	program := slices.IndexFunc(driverRole.Command.Args, func(arg string) bool { return sparkType(arg) != "" })
 	switch {
 	case cmp.Or(r.Spec.Framework, job.Spark) != job.Spark:
@@ -87,13 +89,15 @@ func (sparkApplication) Render(r *render.Job) (any, error) {
 		MainApplicationFile: "local:///" + strings.Map(uriSafe, path.Base(file)),
 	}
 	var err error
-	if spec.Driver, err = sparkGroup(r, driverRole, sparkDriver); err != nil {
+	spec.Driver, err = sparkGroup(r, driverRole, sparkDriver)
+	if err != nil {
 		return nil, err
 	}
 	// Spark adds arguments for the entrypoint that the agent replaces.
 	main := &spec.Driver.Template.Spec.Containers[0]
 	main.Command = append([]string{"sh", "-c", "set --\n" + main.Command[2]}, main.Command[3:]...)
-	if spec.Executor, err = sparkGroup(r, executorRole, sparkExecutor); err != nil {
+	spec.Executor, err = sparkGroup(r, executorRole, sparkExecutor)
+	if err != nil {
 		return nil, err
 	}
 	spec.Executor.Instances = executorRole.Count
@@ -107,7 +111,8 @@ func (sparkApplication) Render(r *render.Job) (any, error) {
 	// The driver is the job's only replica.
 	alone := *r.Spec
 	driverRole.Count = 1
-	alone.Nodes, alone.Roles = job.Nodes{}, []job.Role{driverRole}
+	alone.Nodes = job.Nodes{}
+	alone.Roles = []job.Role{driverRole}
 	r.Spec = &alone
 	return custom[sparkSpec]{r.ObjectMeta(), spec}, nil
 }
@@ -143,7 +148,8 @@ func sparkGroup(r *render.Job, role job.Role, container string) (sparkPods, erro
 		if total <= heap {
 			return group, r.Refuse("needs more than %dMi of memory for each node", leastHeap)
 		}
-		group.Memory, group.MemoryOverhead = strconv.Itoa(heap)+"m", strconv.Itoa(total-heap)+"m"
+		group.Memory = strconv.Itoa(heap) + "m"
+		group.MemoryOverhead = strconv.Itoa(total-heap) + "m"
 	}
 	return group, nil
 }
@@ -188,9 +194,12 @@ func (sparkApplication) Read(o *Object) (Progress, error) {
 	case "RUNNING", "SUCCEEDING", "FAILING":
 		p.State = job.Running
 	case "COMPLETED":
-		p.State, p.Finished = job.Succeeded, kube.TimeOf(status.TerminationTime)
+		p.State = job.Succeeded
+		p.Finished = kube.TimeOf(status.TerminationTime)
 	case "FAILED":
-		p.State, p.Reason, p.Finished = job.Failed, job.ReasonError, kube.TimeOf(status.TerminationTime)
+		p.State = job.Failed
+		p.Reason = job.ReasonError
+		p.Finished = kube.TimeOf(status.TerminationTime)
 	}
 	p.Message = status.ApplicationState.ErrorMessage
 	return p, err

@@ -77,7 +77,8 @@ func (trainJob) Render(r *render.Job) (any, error) {
 	}}
 	spec.RuntimeRef.Kind = "TrainingRuntime"
 	if shared := cmp.Or(r.Options.TrainJob, &job.TrainJob{}); shared.Runtime != "" {
-		if spec.RuntimeRef.Name = shared.Runtime; !shared.Namespaced {
+		spec.RuntimeRef.Name = shared.Runtime
+		if !shared.Namespaced {
 			spec.RuntimeRef.Kind = "ClusterTrainingRuntime"
 		}
 		err = patchRuntime(r, &spec, pod)
@@ -168,7 +169,8 @@ func (trainJob) Read(o *Object) (Progress, error) {
 	}
 	err := o.decode(&t)
 	p := t.Status.progress()
-	p.Suspended, p.GPUs = t.Spec.Suspend, max(t.Spec.Trainer.NumNodes, 1)*kube.CountGPUs(t.Spec.Trainer.ResourcesPerNode.Limits)
+	p.Suspended = t.Spec.Suspend
+	p.GPUs = max(t.Spec.Trainer.NumNodes, 1) * kube.CountGPUs(t.Spec.Trainer.ResourcesPerNode.Limits)
 	for _, status := range t.Status.JobsStatus {
 		if status.Ready > 0 && p.State == job.Starting {
 			p.State = job.Running

@@ -52,7 +52,8 @@ func (volcanoJob) Info() Info {
 }
 
 func (volcanoJob) Render(r *render.Job) (any, error) {
-	options, size := cmp.Or(r.Options.Volcano, &job.Volcano{}), len(r.Spec.Slots())
+	options := cmp.Or(r.Options.Volcano, &job.Volcano{})
+	size := len(r.Spec.Slots())
 	switch {
 	case r.Spec.Hold:
 		return nil, r.Refuse("cannot be created on hold: submit it, then use stint hold")
@@ -86,7 +87,8 @@ func volcanoTasks(r *render.Job) ([]volcanoTask, error) {
 	if err != nil {
 		return nil, err
 	}
-	tasks, rank := []volcanoTask{{volcanoChief, 1, chief}}, 1
+	tasks := []volcanoTask{{volcanoChief, 1, chief}}
+	rank := 1
 	roles[0].Count--
 	for _, role := range roles {
 		if role.Count == 0 && (role.Name != job.RoleWorker || !r.Spec.Nodes.Elastic()) {
@@ -136,9 +138,11 @@ func (volcanoJob) Read(o *Object) (Progress, error) {
 	case "Completed":
 		p.State = job.Succeeded
 	case "Failed":
-		p.State, p.Reason = job.Failed, job.ReasonError
+		p.State = job.Failed
+		p.Reason = job.ReasonError
 	case "Terminated":
-		p.State, p.Reason = job.Cancelled, job.ReasonCancelled
+		p.State = job.Cancelled
+		p.Reason = job.ReasonCancelled
 	}
 	if p.State.Final() {
 		p.Finished = kube.TimeOf(state.LastTransitionTime)
@@ -155,7 +159,8 @@ func (volcanoJob) Place(_ *Object, pod *corev1.Pod) Placement {
 
 // Suspend sends a Command, since the kind has no field for it.
 func (volcanoJob) Suspend(ctx context.Context, api *kube.Client, o *Object, suspended bool) error {
-	action, owner := "ResumeJob", o.OwnerReference()
+	action := "ResumeJob"
+	owner := o.OwnerReference()
 	if suspended {
 		action = "AbortJob"
 	}

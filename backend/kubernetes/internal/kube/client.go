@@ -74,7 +74,8 @@ func NewClient(o Options) *Client {
 
 func connect(kubeconfig, contextName, namespace string) (*connection, error) {
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
-	rules.ExplicitPath, rules.MigrationRules = kubeconfig, nil
+	rules.ExplicitPath = kubeconfig
+	rules.MigrationRules = nil
 	overrides := &clientcmd.ConfigOverrides{CurrentContext: contextName}
 	overrides.Context.Namespace = namespace
 	loader := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, overrides)
@@ -84,13 +85,15 @@ func connect(kubeconfig, contextName, namespace string) (*connection, error) {
 	}
 	config.UserAgent = "stint"
 	conn := &connection{config: config}
-	if conn.namespace, _, err = loader.Namespace(); err != nil {
+	conn.namespace, _, err = loader.Namespace()
+	if err != nil {
 		return nil, err
 	}
 	if !IsLabel(conn.namespace) {
 		return nil, fmt.Errorf("%q is not the name of a namespace", conn.namespace)
 	}
-	if conn.server, _, err = rest.DefaultServerUrlFor(config); err != nil {
+	conn.server, _, err = rest.DefaultServerUrlFor(config)
+	if err != nil {
 		return nil, err
 	}
 	conn.client, err = rest.HTTPClientFor(config)

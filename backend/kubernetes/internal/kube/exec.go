@@ -28,7 +28,9 @@ func (a *Client) Exec(ctx context.Context, m Pod, argv []string, streams driver.
 	}
 	options := remotecommand.StreamOptions{Stdin: streams.Stdin, Stdout: streams.Stdout, Stderr: streams.Stderr}
 	if streams.Terminal != nil {
-		options.Tty, options.Stderr, options.TerminalSizeQueue = true, nil, sizeQueue{ctx, streams.Terminal}
+		options.Tty = true
+		options.Stderr = nil
+		options.TerminalSizeQueue = sizeQueue{ctx, streams.Terminal}
 	}
 	if options.Stdout == nil {
 		options.Stdout = io.Discard
@@ -99,7 +101,8 @@ func (a *Client) Pipe(m Pod, argv ...string) *Pipe {
 	go func() {
 		var stderr remote.Tail
 		code, err := a.Exec(ctx, m, argv, driver.Streams{Stdin: lenient{far}, Stdout: lenient{far}, Stderr: &stderr})
-		if conn.err = err; err == nil && code != 0 {
+		conn.err = err
+		if err == nil && code != 0 {
 			conn.err = job.Errorf(job.ErrUnavailable, "stint's agent in pod %s ended with code %d: %s", m.Name, code, stderr.String())
 		}
 		close(conn.done)

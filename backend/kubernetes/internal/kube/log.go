@@ -66,7 +66,8 @@ func (a *Client) LogLines(ctx context.Context, m Pod, opts LogOptions) iter.Seq2
 		follow := opts.Follow && !m.Ended()
 		for idle := 1; ; idle++ {
 			query := url.Values{"container": {m.Container}, "timestamps": {"true"}, "follow": {strconv.FormatBool(follow)}}
-			if cursor.skip = cursor.seen; cursor.seen > 0 {
+			cursor.skip = cursor.seen
+			if cursor.seen > 0 {
 				query.Set("sinceTime", cursor.second().Format(time.RFC3339))
 			} else if opts.Tail > 0 {
 				query.Set("tailLines", strconv.Itoa(opts.Tail))
@@ -74,7 +75,8 @@ func (a *Client) LogLines(ctx context.Context, m Pod, opts LogOptions) iter.Seq2
 			stopped := false
 			cut, err := a.readLines(ctx, Pods.Path(m.Namespace, m.Name, "log"), query, !follow, func(line logLine) bool {
 				if cursor.advance(line.Time) {
-					idle, stopped = 0, !yield(line, nil)
+					idle = 0
+					stopped = !yield(line, nil)
 				}
 				return !stopped
 			})
@@ -91,7 +93,8 @@ func (a *Client) LogLines(ctx context.Context, m Pod, opts LogOptions) iter.Seq2
 					return
 				}
 				restarts := now.Spec.RestartPolicy != corev1.RestartPolicyNever && now.Status.Phase == corev1.PodRunning
-				if follow = !now.Ended() || restarts; !follow {
+				follow = !now.Ended() || restarts
+				if !follow {
 					idle = 0
 				}
 			} else if err == nil && idle >= MaxTries {

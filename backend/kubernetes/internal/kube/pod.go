@@ -58,7 +58,8 @@ func (p Pod) ExitCode() int {
 func (a *Client) Refresh(ctx context.Context, p Pod) (Pod, error) {
 	now := new(corev1.Pod)
 	err := a.Get(ctx, Pods.Path(p.Namespace, p.Name), now)
-	if p.Gone = errors.Is(err, job.ErrNotFound) || err == nil && now.UID != p.UID; p.Gone {
+	p.Gone = errors.Is(err, job.ErrNotFound) || err == nil && now.UID != p.UID
+	if p.Gone {
 		return p, nil
 	}
 	if err == nil {

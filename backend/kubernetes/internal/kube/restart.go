@@ -26,7 +26,8 @@ func (r *restarts) note(err error) {
 	if unreachable(err) {
 		r.down = true
 	} else if r.down && (err == nil || refused) {
-		r.down, r.back = false, time.Now()
+		r.down = false
+		r.back = time.Now()
 	}
 	r.mu.Unlock()
 	if refused && (refusal.code == http.StatusUnauthorized || refusal.code == http.StatusForbidden) {

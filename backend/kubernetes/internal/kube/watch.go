@@ -49,7 +49,8 @@ func (a *Client) Track(ctx context.Context, collection string, query url.Values,
 		}
 		began := time.Now()
 		next, err := a.watch(ctx, collection, query, version, func(c Change) {
-			if known[c.UID] = true; c.Deleted {
+			known[c.UID] = true
+			if c.Deleted {
 				delete(known, c.UID)
 			}
 			report([]Change{c})
@@ -62,7 +63,8 @@ func (a *Client) Track(ctx context.Context, collection string, query url.Values,
 		if next != "" && next != version || time.Since(began) > 3*time.Second {
 			idle = 0
 		}
-		if version = next; idle > 0 {
+		version = next
+		if idle > 0 {
 			if err := backoff.Pause(ctx, min(idle, slowestPace)); err != nil {
 				return err
 			}
@@ -118,7 +120,8 @@ func (a *Client) watch(ctx context.Context, collection string, selectors url.Val
 		if err := json.Unmarshal(event.Object, &head); err != nil {
 			return version, job.Errorf(job.ErrUnavailable, "reading a watch on %s: %w", collection, err)
 		}
-		if version = head.Metadata.ResourceVersion; event.Type != "BOOKMARK" {
+		version = head.Metadata.ResourceVersion
+		if event.Type != "BOOKMARK" {
 			report(Change{head.Metadata.UID, event.Object, event.Type == "DELETED"})
 		}
 	}

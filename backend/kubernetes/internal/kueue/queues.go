@@ -97,10 +97,13 @@ func (c *Client) Queues(ctx context.Context, namespace string) ([]job.Queue, err
 	}
 	var queues []job.Queue
 	for _, local := range locals {
-		status, notes := &local.Status, []string{"cluster queue " + local.Spec.ClusterQueue}
+		status := &local.Status
+		notes := []string{"cluster queue " + local.Spec.ClusterQueue}
 		var quota map[corev1.ResourceName]float64
 		if i := slices.IndexFunc(clusters, func(q *clusterQueue) bool { return q.Name == local.Spec.ClusterQueue }); i >= 0 {
-			status, quota, notes = &clusters[i].Status, clusters[i].quota(), append(notes, clusters[i].Spec.QueueingStrategy)
+			status = &clusters[i].Status
+			quota = clusters[i].quota()
+			notes = append(notes, clusters[i].Spec.QueueingStrategy)
 			if cohort := clusters[i].cohort(); cohort != "" {
 				notes = append(notes, "borrows in cohort "+cohort)
 			}

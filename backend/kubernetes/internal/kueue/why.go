@@ -69,9 +69,12 @@ func (w *Workload) Cause() *job.Cause {
 	switch {
 	case strings.Contains(condition.Message, "maximum capacity") && !strings.Contains(condition.Message, "unused quota"),
 		strings.Contains(condition.Message, "unavailable in ClusterQueue"):
-		cause.Reason, cause.Permanent, cause.Fix = job.ReasonCannotFit, true, "ask for less, or use another queue"
+		cause.Reason = job.ReasonCannotFit
+		cause.Permanent = true
+		cause.Fix = "ask for less, or use another queue"
 	case condition.Reason == "Inadmissible":
-		cause.Reason, cause.Fix = job.ReasonQueued, "`stint queues` shows the queues"
+		cause.Reason = job.ReasonQueued
+		cause.Fix = "`stint queues` shows the queues"
 		cause.Permanent = strings.Contains(condition.Message, "doesn't exist")
 	}
 	return cause

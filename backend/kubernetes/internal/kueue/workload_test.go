@@ -10,7 +10,9 @@ func TestAWorkloadReplacedInTheSameSecondIsNotTheNewest(t *testing.T) {
 	made := func(name string) *Workload {
 		return &Workload{ObjectMeta: metav1.ObjectMeta{Name: name, CreationTimestamp: metav1.Unix(100, 0)}}
 	}
-	current, finished, deleted := made("a"), made("b"), made("c")
+	current := made("a")
+	finished := made("b")
+	deleted := made("c")
 	finished.Status.Conditions = []metav1.Condition{{Type: "Finished", Status: metav1.ConditionTrue}}
 	deleted.DeletionTimestamp = &deleted.CreationTimestamp
 	for _, all := range [][]*Workload{{current, finished, deleted}, {finished, deleted, current}, {deleted, current, finished}} {

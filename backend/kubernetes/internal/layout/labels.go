@@ -109,7 +109,8 @@ func Describe(o *metav1.ObjectMeta) (*Description, error) {
 	if !ok {
 		return nil, nil
 	}
-	d, what := new(Description), "the annotation "+AnnotationJob+" of "+o.Name
+	d := new(Description)
+	what := "the annotation " + AnnotationJob + " of " + o.Name
 	if err := Decode(what, text, d); err != nil {
 		return nil, err
 	}

@@ -28,7 +28,8 @@ func ParseStorage(uri string) (Location, error) {
 
 func ParseClaim(uri string) (Location, error) {
 	claim, dir, _ := strings.Cut(strings.TrimPrefix(uri, "pvc://"), "/")
-	if dir = path.Clean(strings.TrimLeft(dir, "/")); !kube.IsName(claim) || dir == ".." || strings.HasPrefix(dir, "../") {
+	dir = path.Clean(strings.TrimLeft(dir, "/"))
+	if !kube.IsName(claim) || dir == ".." || strings.HasPrefix(dir, "../") {
 		return Location{}, fmt.Errorf("%q is not a folder on a claim: write pvc://CLAIM/PATH", uri)
 	}
 	return Location{URI: uri, Claim: claim, Dir: dir}, nil

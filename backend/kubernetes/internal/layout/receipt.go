@@ -30,7 +30,8 @@ type Receipt struct {
 
 // ReadReceipt returns what a receipt holds.
 func ReadReceipt(o *corev1.ConfigMap) (*Receipt, error) {
-	r, what := new(Receipt), "the ConfigMap "+o.Name
+	r := new(Receipt)
+	what := "the ConfigMap " + o.Name
 	if err := Decode(what, o.Data[KeyReceipt], r); err != nil {
 		return nil, err
 	}

@@ -139,7 +139,8 @@ func mergeList(base, patch []any, field reflect.StructField) ([]any, error) {
 	for _, item := range items {
 		at := key.find(patched, item)
 		if at < 0 {
-			at, patched = len(patched), append(patched, nil)
+			at = len(patched)
+			patched = append(patched, nil)
 			if i := key.find(base, item); i >= 0 {
 				patched[at] = base[i]
 			}
@@ -165,7 +166,8 @@ func (k mergeKey) interleave(base, patched []any) []any {
 			continue
 		}
 		for len(rest) > 0 && k.find(base, rest[0]) < i {
-			merged, rest = append(merged, rest[0]), rest[1:]
+			merged = append(merged, rest[0])
+			rest = rest[1:]
 		}
 		merged = append(merged, item)
 	}

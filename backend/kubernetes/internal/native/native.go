@@ -40,7 +40,8 @@ func Read(file *job.Native) (objects []*Object, err error) {
 		if len(document.Repeats) > 0 {
 			return nil, document.Repeats[0]
 		}
-		kind, items := strictyaml.Lookup(document.Root, "kind"), strictyaml.Lookup(document.Root, "items")
+		kind := strictyaml.Lookup(document.Root, "kind")
+		items := strictyaml.Lookup(document.Root, "items")
 		if kind != nil && kind.Value == "List" && items != nil && items.Kind == yaml.SequenceNode {
 			roots = append(roots, items.Content...)
 		} else {
@@ -114,7 +115,8 @@ func checkNumbers(file string, spec *yaml.Node) error {
 					walk(value, key.Value == "requests" || key.Value == "limits")
 				case numbers || numberPattern().MatchString(key.Value):
 					if name := variablePattern().FindString(value.Value); name != "" && len(variables) < 20 && !slices.Contains(variables, name) {
-						if variables = append(variables, name); first == nil {
+						variables = append(variables, name)
+						if first == nil {
 							first = key
 						}
 					}

@@ -103,7 +103,8 @@ func New(req *driver.Request, target Target, kindName string) (*Job, error) {
 		r.Plan.Site.PrivateFile = layout.PrivateFile
 	}
 	if site := &r.Plan.Site; site.Mirror == "" {
-		site.Ephemeral, site.Attached = true, req.Attached
+		site.Ephemeral = true
+		site.Attached = req.Attached
 		if r.Options.TTL != nil {
 			site.Linger = max(*r.Options.TTL, minLinger)
 		}
@@ -151,7 +152,8 @@ func (r *Job) podMeta() metav1.ObjectMeta {
 // ObjectMeta returns the metadata of the job's object.
 func (r *Job) ObjectMeta() metav1.ObjectMeta {
 	meta := r.podMeta()
-	meta.Name, meta.Namespace = r.Name, r.Namespace
+	meta.Name = r.Name
+	meta.Namespace = r.Namespace
 	meta.Annotations[layout.AnnotationJob] = r.description()
 	if r.Spec.Priority != nil {
 		meta.Annotations[layout.AnnotationPriority] = strconv.Itoa(*r.Spec.Priority)
@@ -177,7 +179,8 @@ func (r *Job) description() string {
 		Version: layout.Version, ID: r.Spec.ID, Name: r.Spec.Name, Labels: r.Spec.Labels, Created: r.created.UnixMicro(),
 		GPUs: r.Spec.TotalGPUs(), Storage: r.target.Storage.URI, Private: len(r.Request.Secrets) > 0, Staged: len(r.Uploads) > 0, Unled: r.Plan.Site.Operator,
 	}
-	d.Ephemeral, d.Lingers = r.HoldsFiles(), r.HoldsFiles() || r.Plan.Site.Attached
+	d.Ephemeral = r.HoldsFiles()
+	d.Lingers = r.HoldsFiles() || r.Plan.Site.Attached
 	if d.Ephemeral {
 		d.Output = r.Spec.Output
 	}

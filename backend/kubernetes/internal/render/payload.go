@@ -63,7 +63,8 @@ func (r *Job) AddPayload() error {
 		r.addSecret(layout.PrivateSuffix, map[string][]byte{layout.KeyPrivate: private})
 	}
 
-	files, room := map[string][]byte{}, kube.PartSize
+	files := map[string][]byte{}
+	room := kube.PartSize
 	for i, m := range r.Options.Mounts {
 		if m.File == "" {
 			continue
@@ -76,7 +77,8 @@ func (r *Job) AddPayload() error {
 		if err != nil {
 			return job.Errorf(job.ErrInvalid, "kubernetes.mounts: %w", err)
 		}
-		files[fileKey(i)], room = content, room-len(content)
+		files[fileKey(i)] = content
+		room = room - len(content)
 	}
 	if len(files) > 0 {
 		r.addSecret(layout.FilesSuffix, files)

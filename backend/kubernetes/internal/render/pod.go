@@ -64,7 +64,8 @@ func (r *Job) PodTemplate(role job.Role, opts PodOptions) (corev1.PodTemplateSpe
 			TerminationMessagePolicy: corev1.TerminationMessageFallbackToLogsOnError,
 		}},
 	}}
-	spec, main := &pod.Spec, &pod.Spec.Containers[0]
+	spec := &pod.Spec
+	main := &pod.Spec.Containers[0]
 	if spec.HostNetwork {
 		spec.DNSPolicy = corev1.DNSClusterFirstWithHostNet
 	}

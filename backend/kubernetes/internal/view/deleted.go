@@ -14,10 +14,13 @@ func (v *Job) applyDeletion(status *job.Status, h *History) {
 	switch verdict := h.LastVerdict(); {
 	case v.Cancellation() != nil:
 	case h.Latest == 0:
-		status.State, status.Message = job.Unknown, "it was deleted from the cluster, and left no record in storage"
+		status.State = job.Unknown
+		status.Message = "it was deleted from the cluster, and left no record in storage"
 	case verdict != nil && verdict.Again && verdict.Reason == job.ReasonPreempted:
 		// An agent cannot tell the deletion of its job from a preemption.
-		status.State, status.Reason, status.Message = job.Cancelled, job.ReasonCancelled, "it was deleted from the cluster before it had ended"
+		status.State = job.Cancelled
+		status.Reason = job.ReasonCancelled
+		status.Message = "it was deleted from the cluster before it had ended"
 		status.ExitCode = nil
 	}
 }
@@ -25,7 +28,8 @@ func (v *Job) applyDeletion(status *job.Status, h *History) {
 // Unread returns the status of a deleted job whose storage could not be read. It may hold files.
 func (v *Job) Unread(err error) *job.Status {
 	status := v.identity()
-	status.State, status.Message = job.Unknown, "it was deleted from the cluster, and its storage could not be read: "+err.Error()
+	status.State = job.Unknown
+	status.Message = "it was deleted from the cluster, and its storage could not be read: " + err.Error()
 	status.Unpulled = !v.Pulled()
 	if v.IsSweep() {
 		status.Sweep = &job.SweepStatus{Total: v.Made.Trials, Counts: map[job.State]int{job.Unknown: v.Made.Trials}}
@@ -44,7 +48,8 @@ func (v *Job) NextSummary(status job.Status) string {
 	if !v.Deleted() || v.Trial != NoTrial || !status.State.Final() {
 		return ""
 	}
-	status.Attempts, status.Warnings = nil, nil
+	status.Attempts = nil
+	status.Warnings = nil
 	text, _ := json.Marshal(summary{layout.Version, status}) // plain data
 	if len(text) > maxLedger || string(text) == v.Annotations[layout.AnnotationSummary] {
 		return ""

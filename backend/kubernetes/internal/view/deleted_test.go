@@ -19,7 +19,9 @@ func TestStorageTellsHowADeletedJobEnded(t *testing.T) {
 	}
 	ended := func(id string, state job.State, reason job.Reason) jobdir.Record {
 		record := running(id)
-		record.State, record.ResultFiles, record.Counted = state, 1, true
+		record.State = state
+		record.ResultFiles = 1
+		record.Counted = true
 		record.Verdict = &jobdir.Verdict{Attempt: job.Attempt{State: state, Reason: reason}, Again: reason == job.ReasonPreempted}
 		return record
 	}

@@ -109,7 +109,8 @@ func (v *Job) History(over bool) *History {
 func (v *Job) addChief(h *History, m *Member) {
 	i := slices.IndexFunc(h.eras, func(e era) bool { return e.Pod == m.UID })
 	if i < 0 {
-		i, h.eras = len(h.eras), append(h.eras, era{Pod: m.UID, Created: m.CreationTimestamp.UTC()})
+		i = len(h.eras)
+		h.eras = append(h.eras, era{Pod: m.UID, Created: m.CreationTimestamp.UTC()})
 		if v.Made.Storage == "" {
 			h.eras[i].Base = h.Latest
 		}
@@ -132,7 +133,8 @@ func (v *Job) addChief(h *History, m *Member) {
 		if !m.Started() && !failedToStart || m.Running() && v.Logged != nil || m.Ended() && (v.Cancellation() != nil || m.ExitCode() == plan.ExitDisrupted) {
 			return
 		}
-		if own = h.Latest; own == 0 || h.verdict(own) != nil {
+		own = h.Latest
+		if own == 0 || h.verdict(own) != nil {
 			own++
 		}
 		h.add(m.guessRecord(own, false))

@@ -36,7 +36,8 @@ func (s indexSet) has(index int) bool {
 func (v *Job) chiefOutcomes() func(trial int) job.State {
 	var completed, failed indexSet
 	if v.Batch != nil && v.Made != nil {
-		completed, failed = parseIndexes(v.Batch.Status.CompletedIndexes), parseIndexes(*cmp.Or(v.Batch.Status.FailedIndexes, new("")))
+		completed = parseIndexes(v.Batch.Status.CompletedIndexes)
+		failed = parseIndexes(*cmp.Or(v.Batch.Status.FailedIndexes, new("")))
 	}
 	return func(trial int) job.State {
 		switch {

@@ -49,7 +49,8 @@ func (v *Job) SetPods(pods []*corev1.Pod) {
 		return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(a.Name, b.Name))
 	})
 	v.Members = nil
-	places, unnumbered := map[string]kinds.Placement{}, map[string]int{}
+	places := map[string]kinds.Placement{}
+	unnumbered := map[string]int{}
 	for _, pod := range pods {
 		if len(pod.Spec.Containers) == 0 {
 			continue
@@ -62,16 +63,19 @@ func (v *Job) SetPods(pods []*corev1.Pod) {
 			}
 		}
 		if first, err := strconv.Atoi(pod.Annotations[layout.AnnotationFirstRank]); err == nil && v.Made != nil {
-			m.Agent, m.Rank = true, first+max(at.Index, 0)
+			m.Agent = true
+			m.Rank = first + max(at.Index, 0)
 			if v.Made.Trials > 0 {
-				m.Trial, m.Rank = m.Rank/v.Replicas(), m.Rank%v.Replicas()
+				m.Trial = m.Rank / v.Replicas()
+				m.Rank = m.Rank % v.Replicas()
 			}
 			if v.Trial != NoTrial && m.Trial != v.Trial {
 				continue
 			}
 			m.Replica = at.Role + "-" + strconv.Itoa(m.Rank)
 			if slot, ok := v.shape.Slot(m.Rank); ok {
-				m.Replica, m.role = slot.Name(), slot.Role.Name
+				m.Replica = slot.Name()
+				m.role = slot.Role.Name
 			}
 		} else {
 			if at.Index < 0 {
@@ -93,12 +97,14 @@ func (v *Job) rankPlainPods(places map[string]kinds.Placement) {
 		names = append(names, name)
 	}
 	slices.SortFunc(names, func(a, b string) int {
-		x, y := places[a], places[b]
+		x := places[a]
+		y := places[b]
 		return cmp.Or(cmp.Compare(x.Order, y.Order), cmp.Compare(x.Role, y.Role), cmp.Compare(x.Index, y.Index))
 	})
 	ranks := make(map[string]int, len(names))
 	for rank, name := range names {
-		if ranks[name] = rank; v.Made != nil {
+		ranks[name] = rank
+		if v.Made != nil {
 			ranks[name] += v.Replicas()
 		}
 	}
@@ -163,42 +169,55 @@ func (m *Member) guessRecord(attempt int, began bool) jobdir.Record {
 		Replica: job.Replica{Name: m.Replica, Role: m.role, Rank: m.Rank, Node: m.Spec.NodeName, State: job.Starting}}
 	state := m.State()
 	if state.Running != nil {
-		r.State, r.StartedAt = job.Running, kube.TimeOf(&state.Running.StartedAt)
+		r.State = job.Running
+		r.StartedAt = kube.TimeOf(&state.Running.StartedAt)
 	}
 	if !m.Ended() {
 		return r
 	}
 	end := cmp.Or(state.Terminated, &corev1.ContainerStateTerminated{})
 	if end.StartedAt.Unix() > 0 {
-		r.StartedAt, r.ExitCode = kube.TimeOf(&end.StartedAt), new(int(end.ExitCode))
+		r.StartedAt = kube.TimeOf(&end.StartedAt)
+		r.ExitCode = new(int(end.ExitCode))
 	}
-	r.State, r.Reason, r.FinishedAt = job.Failed, job.ReasonError, kube.TimeOf(&end.FinishedAt)
+	r.State = job.Failed
+	r.Reason = job.ReasonError
+	r.FinishedAt = kube.TimeOf(&end.FinishedAt)
 	disruption := slices.IndexFunc(m.Status.Conditions, func(c corev1.PodCondition) bool {
 		return c.Type == corev1.DisruptionTarget && c.Status == corev1.ConditionTrue
 	})
 	switch {
 	case r.ExitCode != nil && *r.ExitCode == 0:
-		r.State, r.Reason = job.Succeeded, ""
+		r.State = job.Succeeded
+		r.Reason = ""
 	case end.Reason == "OOMKilled":
-		r.Reason, r.Message = job.ReasonOutOfMemory, fmt.Sprintf("pod %s used more memory than its limit", m.Name)
+		r.Reason = job.ReasonOutOfMemory
+		r.Message = fmt.Sprintf("pod %s used more memory than its limit", m.Name)
 	case m.Status.Reason == "DeadlineExceeded":
-		r.Reason, r.Message = job.ReasonTimedOut, m.Status.Message
+		r.Reason = job.ReasonTimedOut
+		r.Message = m.Status.Message
 	case disruption >= 0:
-		r.Reason, r.Message = job.ReasonPreempted, m.Status.Conditions[disruption].Message
+		r.Reason = job.ReasonPreempted
+		r.Message = m.Status.Conditions[disruption].Message
 	case end.Reason == "StartError":
-		r.Reason, r.ExitCode, r.Message = job.ReasonCannotStart, new(127), end.Message
+		r.Reason = job.ReasonCannotStart
+		r.ExitCode = new(127)
+		r.Message = end.Message
 		if m.Agent {
 			r.Message = "the image needs sh, cat, gzip and chmod to start stint's agent: " + end.Message
 		}
 	case r.ExitCode == nil:
-		r.Reason, r.Message = job.ReasonLost, cmp.Or(m.Status.Message, fmt.Sprintf("pod %s went away", m.Name))
+		r.Reason = job.ReasonLost
+		r.Message = cmp.Or(m.Status.Message, fmt.Sprintf("pod %s went away", m.Name))
 	case !m.Agent:
 	case began || *r.ExitCode == layout.ExitKilled:
-		r.Reason, r.ExitCode = job.ReasonLost, nil
+		r.Reason = job.ReasonLost
+		r.ExitCode = nil
 		r.Message = fmt.Sprintf("the agent in pod %s ended with code %d and left no record", m.Name, end.ExitCode)
 	default:
 		lines := strings.Split(strings.TrimSpace(end.Message), "\n")
-		r.Reason, r.ExitCode = job.ReasonSetupFailed, nil
+		r.Reason = job.ReasonSetupFailed
+		r.ExitCode = nil
 		r.Message = fmt.Sprintf("stint's agent could not start in pod %s (code %d): %s", m.Name, end.ExitCode, lines[len(lines)-1])
 	}
 	return r

@@ -52,14 +52,24 @@ func (v *Job) applyOperatorsWord(status *job.Status) {
 	case v.Cancellation() != nil || status.Reason == job.ReasonTimedOut:
 		return
 	case p.State == job.Succeeded && (status.Reason == job.ReasonLost || status.Reason == job.ReasonPreempted):
-		status.State, status.Reason, status.Message, status.ExitCode = job.Succeeded, "", "", new(0)
+		status.State = job.Succeeded
+		status.Reason = ""
+		status.Message = ""
+		status.ExitCode = new(0)
 	case p.State == job.Failed && (status.State == job.Succeeded || status.Reason == job.ReasonLost):
-		status.State, status.Reason, status.Message, status.ExitCode = job.Failed, p.Reason, cmp.Or(p.Message, "the operator failed the job"), nil
+		status.State = job.Failed
+		status.Reason = p.Reason
+		status.Message = cmp.Or(p.Message, "the operator failed the job")
+		status.ExitCode = nil
 	default:
 		return
 	}
 	if n := len(status.Attempts); n > 0 {
 		last := &status.Attempts[n-1]
-		last.State, last.Reason, last.Message, last.ExitCode, last.FirstFailure = status.State, status.Reason, status.Message, status.ExitCode, ""
+		last.State = status.State
+		last.Reason = status.Reason
+		last.Message = status.Message
+		last.ExitCode = status.ExitCode
+		last.FirstFailure = ""
 	}
 }

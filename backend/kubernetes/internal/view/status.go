@@ -20,7 +20,8 @@ func (v *Job) Status() *job.Status {
 		status, _ := v.Judge()
 		return status
 	}
-	status, trials := v.identity(), v.Trials()
+	status := v.identity()
+	trials := v.Trials()
 	status.Summarize(trials)
 	v.applyTrialsFiles(status, trials)
 	if status.State == job.Queued || status.State == job.Starting {
@@ -40,10 +41,13 @@ func (v *Job) Trials() []job.Status {
 	for _, record := range v.Stored {
 		stored[record.Job] = append(stored[record.Job], record)
 	}
-	outcome, trials := v.chiefOutcomes(), make([]job.Status, len(members))
+	outcome := v.chiefOutcomes()
+	trials := make([]job.Status, len(members))
 	for i := range trials {
 		trial := *v
-		trial.Trial, trial.Members, trial.Ledger = i, members[i], new(Ledger)
+		trial.Trial = i
+		trial.Members = members[i]
+		trial.Ledger = new(Ledger)
 		trial.Stored = stored[trial.ID()]
 		status, _ := trial.assess(outcome(i))
 		trials[i] = *status
@@ -65,7 +69,9 @@ func (v *Job) identity() *job.Status {
 		status.BackendID = ""
 	}
 	if v.Made != nil {
-		status.Name, status.Labels, status.GPUs = v.Made.Name, v.Made.Labels, v.Made.GPUs
+		status.Name = v.Made.Name
+		status.Labels = v.Made.Labels
+		status.GPUs = v.Made.GPUs
 		status.Ephemeral = v.Made.Ephemeral
 		status.CreatedAt = time.UnixMicro(v.Made.Created).UTC()
 	}
@@ -77,7 +83,8 @@ func (v *Job) Judge() (*job.Status, *History) { return v.assess(v.chiefOutcomes(
 
 // assess returns the status of a job or trial, given how the Job controller says that its rank 0 ended.
 func (v *Job) assess(chiefOutcome job.State) (*job.Status, *History) {
-	status, cancelled := v.identity(), v.Cancellation()
+	status := v.identity()
+	cancelled := v.Cancellation()
 	idle := !v.AnyPod(func(m *Member) bool { return m.Running() && !v.startedAfterCancel(m) })
 	over := v.Progress.State.Final() || v.Ledger.Final || chiefOutcome != "" || cancelled != nil && idle
 	if v.operatorDecides() {
@@ -107,10 +114,14 @@ func (v *Job) assess(chiefOutcome job.State) (*job.Status, *History) {
 	interrupted := h == nil || h.Latest == 0 || h.LastVerdict() == nil || h.LastVerdict().Again
 	switch {
 	case over && cancelled != nil && interrupted && status.State != job.Succeeded:
-		status.State, status.Reason, status.Message = job.Cancelled, job.ReasonCancelled, cancelled.Reason
-		status.ExitCode, status.FinishedAt = nil, &cancelled.Time
+		status.State = job.Cancelled
+		status.Reason = job.ReasonCancelled
+		status.Message = cancelled.Reason
+		status.ExitCode = nil
+		status.FinishedAt = &cancelled.Time
 		if n := len(status.Attempts) - 1; n >= 0 && (h == nil || h.Guessed) {
-			status.Attempts[n].State, status.Attempts[n].Reason = status.State, status.Reason
+			status.Attempts[n].State = status.State
+			status.Attempts[n].Reason = status.Reason
 		}
 	case over && !status.State.Final():
 		v.applyController(status, chiefOutcome)
@@ -142,41 +153,57 @@ func (v *Job) applyPods(status *job.Status, over bool) {
 		return
 	}
 	if p.State.Final() {
-		attempt.State, attempt.Reason, attempt.Message, attempt.FinishedAt = p.State, p.Reason, p.Message, p.Finished
+		attempt.State = p.State
+		attempt.Reason = p.Reason
+		attempt.Message = p.Message
+		attempt.FinishedAt = p.Finished
 	}
 	switch {
 	case p.State == job.Succeeded:
 		attempt.ExitCode = new(0)
 	case p.State == job.Failed && failed != nil:
-		attempt.ExitCode, attempt.FirstFailure, attempt.Message = failed.ExitCode, failed.Name, cmp.Or(failed.Message, p.Message)
+		attempt.ExitCode = failed.ExitCode
+		attempt.FirstFailure = failed.Name
+		attempt.Message = cmp.Or(failed.Message, p.Message)
 		if p.Reason != job.ReasonTimedOut {
 			attempt.Reason = failed.Reason
 		}
 	}
-	attempt.StartedAt, attempt.Replicas = cmp.Or(attempt.StartedAt, p.Started), status.Replicas
-	status.Attempt, status.Attempts, status.StartedAt = 1, []job.Attempt{attempt}, attempt.StartedAt
+	attempt.StartedAt = cmp.Or(attempt.StartedAt, p.Started)
+	attempt.Replicas = status.Replicas
+	status.Attempt = 1
+	status.Attempts = []job.Attempt{attempt}
+	status.StartedAt = attempt.StartedAt
 	if over || !p.Suspended {
-		status.State, status.Reason, status.Message, status.ExitCode = attempt.State, attempt.Reason, attempt.Message, attempt.ExitCode
+		status.State = attempt.State
+		status.Reason = attempt.Reason
+		status.Message = attempt.Message
+		status.ExitCode = attempt.ExitCode
 	}
 }
 
 // applyController tells of a job that is over and has left no record.
 func (v *Job) applyController(status *job.Status, chiefOutcome job.State) {
 	p := v.Progress
-	status.State, status.StartedAt = cmp.Or(chiefOutcome, p.State), cmp.Or(status.StartedAt, p.Started)
+	status.State = cmp.Or(chiefOutcome, p.State)
+	status.StartedAt = cmp.Or(status.StartedAt, p.Started)
 	switch status.State {
 	case job.Succeeded:
-		status.ExitCode, status.Attempt = new(0), max(status.Attempt, 1)
+		status.ExitCode = new(0)
+		status.Attempt = max(status.Attempt, 1)
 	case job.Failed:
-		status.Reason, status.Message = cmp.Or(p.Reason, job.ReasonError), p.Message
+		status.Reason = cmp.Or(p.Reason, job.ReasonError)
+		status.Message = p.Message
 		if v.Batch != nil && p.Reason != job.ReasonTimedOut {
-			status.Reason, status.Message = job.ReasonLost, "its pod is gone, with the record of how it ended"
+			status.Reason = job.ReasonLost
+			status.Message = "its pod is gone, with the record of how it ended"
 		}
 		if pods := v.Current(); len(pods) > 0 && pods[0].Status.Message != "" {
 			status.Message = fmt.Sprintf("pod %s: %s", pods[0].Name, pods[0].Status.Message)
 		}
 	case job.Cancelled:
-		status.Reason, status.Message = job.ReasonCancelled, p.Message
+		status.Reason = job.ReasonCancelled
+		status.Message = p.Message
 	default:
 		status.State = job.Unknown
 	}
@@ -189,15 +216,20 @@ func (v *Job) applyWaiting(status *job.Status) {
 	placed := func(m *Member) bool { return !m.Ended() && m.Spec.NodeName != "" && m.DeletionTimestamp == nil }
 	switch {
 	case v.held():
-		status.State, status.Reason, status.Message = job.Held, "", ""
+		status.State = job.Held
+		status.Reason = ""
+		status.Message = ""
 		return
 	case !v.Progress.Suspended && v.AnyPod(placed) && (status.Attempt == 0 || !v.AnyPod((*Member).Running)):
-		status.State, status.Reason, status.Message = job.Starting, "", ""
+		status.State = job.Starting
+		status.Reason = ""
+		status.Message = ""
 	default:
 		status.State = job.Queued
 	}
 	if reason, message := v.waitingFor(); reason != "" && !leaving {
-		status.Reason, status.Message = reason, message
+		status.Reason = reason
+		status.Message = message
 	}
 }
 
@@ -230,6 +262,7 @@ func (v *Job) waitingFor() (job.Reason, string) {
 // Unreadable returns the status of an object of which there can be no view.
 func Unreadable(o *kinds.Object, err error) job.Status {
 	status := (&Job{Object: o, Trial: NoTrial}).identity()
-	status.State, status.Message = job.Unknown, err.Error()
+	status.State = job.Unknown
+	status.Message = err.Error()
 	return *status
 }

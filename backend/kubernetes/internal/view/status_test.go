@@ -61,7 +61,8 @@ func TestThePodsTellWhatTheAgentCouldNot(t *testing.T) {
 				t.Fatal(err)
 			}
 			for i, pod := range test.pods {
-				pod.UID, pod.CreationTimestamp = types.UID(fmt.Sprint(i)), metav1.Unix(int64(i), 0)
+				pod.UID = types.UID(fmt.Sprint(i))
+				pod.CreationTimestamp = metav1.Unix(int64(i), 0)
 			}
 			v.SetPods(test.pods)
 			s := v.Status()
@@ -96,7 +97,8 @@ func TestATrialStaysCancelledWhenAPodStartsForIt(t *testing.T) {
 			var pods []*corev1.Pod
 			for _, index := range []string{"0", "1"} {
 				pod := endedPod(corev1.ContainerStateTerminated{})
-				pod.UID, pod.Annotations[batchv1.JobCompletionIndexAnnotation] = types.UID(index), index
+				pod.UID = types.UID(index)
+				pod.Annotations[batchv1.JobCompletionIndexAnnotation] = index
 				pod.Status.ContainerStatuses[0].State = corev1.ContainerState{Running: &corev1.ContainerStateRunning{}}
 				pods = append(pods, pod)
 			}

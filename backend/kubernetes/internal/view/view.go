@@ -38,13 +38,15 @@ type Job struct {
 // Of returns a view of an object alone, or of one of its trials.
 func Of(o *kinds.Object, trial int) (v *Job, err error) {
 	v = &Job{Object: o, Trial: trial}
-	if v.Made, err = layout.Describe(&o.ObjectMeta); err != nil {
+	v.Made, err = layout.Describe(&o.ObjectMeta)
+	if err != nil {
 		return nil, err
 	}
 	if v.Made != nil {
 		v.shape = v.Made.Shape()
 	}
-	if v.Ledger, err = v.readLedger(); err != nil {
+	v.Ledger, err = v.readLedger()
+	if err != nil {
 		return nil, err
 	}
 	if !o.Deleted() {

@@ -52,7 +52,10 @@ func (tx *Tx) Halt(e *Entry, reason job.Reason, message string) error {
 
 // EndAsStopped gives the entry the final state that its Stop asks for.
 func (e *Entry) EndAsStopped(tx *Tx) {
-	e.State, e.Reason, e.Message, e.FinishedAt = job.Cancelled, e.Stop.Reason, e.Stop.Message, new(tx.Now)
+	e.State = job.Cancelled
+	e.Reason = e.Stop.Reason
+	e.Message = e.Stop.Message
+	e.FinishedAt = new(tx.Now)
 	if e.Reason == job.ReasonDependencyFailed {
 		e.State = job.Skipped
 	}
@@ -104,7 +107,8 @@ func (tx *Tx) recount(trial *Entry, was job.State, wasUnpulled bool) error {
 func (tx *Tx) ended(e *Entry) error {
 	if e.Notifies {
 		notice := Notice{Status: e.Status, Umask: e.Launch.Umask}
-		if notice.Plan, notice.Err = tx.Plan(e); notice.Err == nil {
+		notice.Plan, notice.Err = tx.Plan(e)
+		if notice.Err == nil {
 			notice.Private, notice.Err = tx.ledger.ReadPrivate(e.ID)
 		}
 		// A scheduler that was killed just after it erased the secrets had already handed the notification on.

@@ -147,7 +147,8 @@ func (e *Entry) QueuedAt() time.Time {
 
 // Note adds an event.
 func (e *Entry) Note(at time.Time, reason, message string) {
-	if e.Events = append(e.Events, job.Event{Time: at, Reason: reason, Message: message}); len(e.Events) > maxEvents {
+	e.Events = append(e.Events, job.Event{Time: at, Reason: reason, Message: message})
+	if len(e.Events) > maxEvents {
 		e.Events = slices.Delete(e.Events, 1, 2)
 	}
 }
@@ -158,7 +159,8 @@ func Grant(replicas []Replica, devices []policy.Devices) []Agent {
 	for i, replica := range replicas {
 		agents[i] = Agent{Replica: replica, Token: rand.Text()}
 		if replica.GPUs.Count > 0 {
-			agents[i].Devices, devices = devices[0], devices[1:]
+			agents[i].Devices = devices[0]
+			devices = devices[1:]
 		}
 	}
 	return agents

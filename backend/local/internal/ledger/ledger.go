@@ -148,7 +148,8 @@ func open(ctx context.Context, f Folder, synchronous string) (*Ledger, error) {
 	err = l.withReserve(func() error {
 		return whileLocked(ctx, func() (err error) {
 			if l.conn == nil {
-				if l.conn, err = db.Conn(context.Background()); err != nil {
+				l.conn, err = db.Conn(context.Background())
+				if err != nil {
 					return err
 				}
 			}

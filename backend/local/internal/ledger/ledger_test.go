@@ -66,7 +66,8 @@ func live(t *testing.T, l *Ledger) string {
 }
 
 func TestTheSchedulersCopyFollowsTheRecord(t *testing.T) {
-	ctx, folder := t.Context(), Folder(t.TempDir())
+	ctx := t.Context()
+	folder := Folder(t.TempDir())
 	check(t, Create(ctx, folder))
 	command, err := Open(ctx, folder)
 	check(t, err)

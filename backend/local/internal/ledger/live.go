@@ -39,7 +39,8 @@ func (tx *Tx) Live() ([]*Entry, error) {
 	}
 	var fresh []*Entry
 	if m.byID == nil {
-		m.byID, m.plans = map[string]*Entry{}, map[string]*plan.Plan{}
+		m.byID = map[string]*Entry{}
+		m.plans = map[string]*plan.Plan{}
 		fresh, err = tx.read(isLive)
 	} else if len(changed) > 0 {
 		fresh, err = tx.read("id IN (SELECT id FROM changed)")
@@ -96,7 +97,8 @@ func (tx *Tx) PolicyState() (machine.Machine, *policy.State, error) {
 
 // Enlist gives the policy those of the entries that run or are free to start.
 func (tx *Tx) Enlist(state *policy.State, entries []*Entry) {
-	state.Running, state.Waiting = nil, make([]*policy.Job, 0, len(entries))
+	state.Running = nil
+	state.Waiting = make([]*policy.Job, 0, len(entries))
 	var blockedSweep string
 	for _, e := range entries {
 		switch {

@@ -104,9 +104,11 @@ func (tx *Tx) HasWork() (bool, error) {
 // Select calls visit, until it returns false, with the entries that may pass a
 // filter: the newest first, or a sweep's trials in order.
 func (tx *Tx) Select(f job.Filter, visit func(*Entry) bool) error {
-	where, args := []string{"sweep = ?"}, []any{f.TrialsOf}
+	where := []string{"sweep = ?"}
+	args := []any{f.TrialsOf}
 	and := func(condition string, values ...any) {
-		where, args = append(where, condition), append(args, values...)
+		where = append(where, condition)
+		args = append(args, values...)
 	}
 	if f.IDPrefix != "" {
 		// The plus keeps SQLite off the index that nearly every row is in.

@@ -44,7 +44,8 @@ const (
 var uninterrupted = context.Background()
 
 func (tx *Tx) prepare(query string) (statement *sql.Stmt, err error) {
-	if statement = tx.ledger.statements[query]; statement == nil {
+	statement = tx.ledger.statements[query]
+	if statement == nil {
 		if statement, err = tx.ledger.conn.PrepareContext(uninterrupted, query); err == nil {
 			tx.ledger.statements[query] = statement
 		}
@@ -92,7 +93,8 @@ func (tx *Tx) Put(e *Entry) error {
 	if tx.dirty == nil {
 		tx.dirty = map[*Entry]bool{}
 	}
-	tx.dirty[e], e.waiting = true, nil
+	tx.dirty[e] = true
+	e.waiting = nil
 	before := e.counted
 	if e.LeftFiles && e.State.Final() && !before.state.Final() {
 		e.Unpulled = true
@@ -140,7 +142,8 @@ func (tx *Tx) commit() error {
 }
 
 func (tx *Tx) announce(id string) error {
-	if tx.wrote = true; tx.ledger.live != nil {
+	tx.wrote = true
+	if tx.ledger.live != nil {
 		return nil
 	}
 	return tx.exec("INSERT OR IGNORE INTO changed VALUES (?)", id)
@@ -158,7 +161,8 @@ func (tx *Tx) Insert(e *Entry) error {
 	}
 	err = tx.exec("INSERT INTO jobs (id, sweep, name, queue, created, state, entry) VALUES (?, ?, ?, ?, ?, ?, ?)",
 		e.ID, sweep, e.Name, e.Queue, e.CreatedAt.UnixNano(), string(e.State), string(body))
-	if tx.wrote = true; err != nil || e.State == job.Held {
+	tx.wrote = true
+	if err != nil || e.State == job.Held {
 		return err
 	}
 	return tx.announce(e.ID)

@@ -36,7 +36,8 @@ func query(ctx context.Context, smi, what string) (string, error) {
 	cmd := exec.CommandContext(ctx, smi, what, "--format=csv,noheader,nounits")
 	cmd.WaitDelay = time.Second
 	var stdout, stderr bytes.Buffer
-	cmd.Stdout, cmd.Stderr = &stdout, &stderr
+	cmd.Stdout = &stdout
+	cmd.Stderr = &stderr
 	if err := cmd.Run(); err != nil {
 		// nvidia-smi reports most of its failures on standard output.
 		words, _, _ := strings.Cut(strings.TrimSpace(stderr.String()+stdout.String()), "\n")

@@ -44,7 +44,8 @@ func (p *pass) reserve(j *Job) *reservation {
 	limited := slices.DeleteFunc(slices.Clone(p.active), func(r Running) bool { return r.Limit == 0 })
 	slices.SortFunc(limited, func(a, b Running) int { return a.deadline().Compare(b.deadline()) })
 	for _, ending := range limited {
-		if free = free.without(ending, j); free.lacks(j) == None {
+		free = free.without(ending, j)
+		if free.lacks(j) == None {
 			r.by = ending.deadline()
 			break
 		}
@@ -74,7 +75,8 @@ func (r *reservation) allow(in room, j *Job, now time.Time) room {
 	}
 	spare := r.spare
 	if j.Queue != r.Queue {
-		spare.queueSlots, spare.queueGPUs = unlimited, unlimited
+		spare.queueSlots = unlimited
+		spare.queueGPUs = unlimited
 	}
 	return in.intersect(spare)
 }

@@ -63,7 +63,8 @@ func assign(wants []Want, free, preferred Devices) []Devices {
 	give = func(i int) bool {
 		for _, choice := range []Devices{wants[i].From & free & preferred, wants[i].From & free} {
 			if lowest := choice & -choice; lowest != 0 {
-				given[i], free = given[i]|lowest, free&^lowest
+				given[i] = given[i] | lowest
+				free = free &^ lowest
 				return true
 			}
 		}
@@ -73,7 +74,8 @@ func assign(wants []Want, free, preferred Devices) []Devices {
 				if other == i || seen&device != 0 {
 					continue
 				}
-				if seen |= device; give(other) {
+				seen |= device
+				if give(other) {
 					given[other], given[i] = given[other]&^device, given[i]|device
 					return true
 				}
@@ -83,7 +85,8 @@ func assign(wants []Want, free, preferred Devices) []Devices {
 	}
 	for i, want := range wants {
 		for range want.Count {
-			if seen = 0; !give(i) {
+			seen = 0
+			if !give(i) {
 				return nil
 			}
 		}

@@ -36,10 +36,12 @@ func (p *pass) makeLanes() lanes {
 	var l *lane
 	for age, j := range p.Waiting {
 		if l == nil || l.jobs[0].Share != j.Share {
-			if l = byShare[j.Share]; l == nil {
+			l = byShare[j.Share]
+			if l == nil {
 				l = &lane{Share: p.Shares[j.Share], use: use[j.Share]}
 				l.Weight = cmp.Or(l.Weight, 1)
-				byShare[j.Share], all = l, append(all, l)
+				byShare[j.Share] = l
+				all = append(all, l)
 			}
 		}
 		l.jobs = append(l.jobs, aged{j, j.Priority, age})
@@ -92,7 +94,8 @@ func (h lanes) drain(next func(*lane) bool) {
 }
 
 func (h lanes) Less(i, j int) bool {
-	a, b := h[i], h[j]
+	a := h[i]
+	b := h[j]
 	return cmp.Or(
 		cmp.Compare(b.jobs[0].priority, a.jobs[0].priority),
 		cmp.Compare(a.use/a.Weight, b.use/b.Weight),

@@ -61,7 +61,8 @@ func (p *pass) run() {
 		case l.gpus+max(gpus, 1) > l.Quota:
 			return false
 		case gpus == 0:
-			skipped[l], l.jobs = append(skipped[l], l.jobs[0]), l.jobs[1:]
+			skipped[l] = append(skipped[l], l.jobs[0])
+			l.jobs = l.jobs[1:]
 		default:
 			take(l, true)
 		}
@@ -103,7 +104,8 @@ func (p *pass) consider(j *Job, entitled bool) bool {
 	now := p.now.roomFor(j).intersect(soon)
 	obstacle := now.lacks(j)
 	if obstacle == None {
-		if now = p.reservation.allow(now, j, p.Now); now.lacks(j) != None {
+		now = p.reservation.allow(now, j, p.Now)
+		if now.lacks(j) != None {
 			p.wait(j, Reserved, p.reservation.Job)
 		} else {
 			p.start(j, now)

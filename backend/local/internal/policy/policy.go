@@ -164,7 +164,8 @@ func (c *Config) Lacks(j *Job) Obstacle { return c.emptyPool().roomFor(j).lacks(
 func Grow(s *State, j *Job, more Need) ([]Devices, Obstacle) {
 	extra := &Job{Queue: j.Queue, Need: more}
 	room := newPass(s).now.roomFor(extra)
-	room.slots, room.queueSlots = 1, 1 // it has its slot
+	room.slots = 1
+	room.queueSlots = 1 // it has its slot
 	if obstacle := room.lacks(extra); obstacle != None {
 		return nil, obstacle
 	}

@@ -23,13 +23,18 @@ func newJob(id string, gpus int, options ...option) *Job {
 	return j
 }
 
-func priority(n int) option          { return func(j *Job) { j.Priority = n } }
-func share(name string) option       { return func(j *Job) { j.Share = name } }
-func queue(name string) option       { return func(j *Job) { j.Queue = name } }
-func cpus(n int64) option            { return func(j *Job) { j.MilliCPUs = 1000 * n } }
-func limit(d time.Duration) option   { return func(j *Job) { j.Limit = d } }
-func from(d Devices) option          { return func(j *Job) { j.GPUs[0].From = d } }
-func group(id string, at int) option { return func(j *Job) { j.Group, j.GroupLimit = id, at } }
+func priority(n int) option        { return func(j *Job) { j.Priority = n } }
+func share(name string) option     { return func(j *Job) { j.Share = name } }
+func queue(name string) option     { return func(j *Job) { j.Queue = name } }
+func cpus(n int64) option          { return func(j *Job) { j.MilliCPUs = 1000 * n } }
+func limit(d time.Duration) option { return func(j *Job) { j.Limit = d } }
+func from(d Devices) option        { return func(j *Job) { j.GPUs[0].From = d } }
+func group(id string, at int) option {
+	return func(j *Job) {
+		j.Group = id
+		j.GroupLimit = at
+	}
+}
 
 // machineRunning has 8 slots, 8 CPUs and 4 GPUs, which go to the jobs in order. The last job is the youngest.
 func machineRunning(jobs ...*Job) *State {
@@ -123,7 +128,10 @@ func TestDecide(t *testing.T) {
 		},
 		"room that is being made is not made twice or given away": {
 			running: jobs{newJob("a", 1), newJob("b", 2)}, waiting: jobs{newJob("high", 3, priority(1)), newJob("low", 1)},
-			adjust: func(s *State) { s.Preemption, s.Running[1].Stopping = true, true }, obstacle: GPUs,
+			adjust: func(s *State) {
+				s.Preemption = true
+				s.Running[1].Stopping = true
+			}, obstacle: GPUs,
 		},
 		"idle quota is lent": {
 			waiting: jobs{newJob("a1", 2, share("a")), newJob("a2", 2, share("a"))}, adjust: quotas, want: "start a1, start a2",
@@ -134,12 +142,16 @@ func TestDecide(t *testing.T) {
 		},
 		"priority does not preempt another share's quota": {
 			running: jobs{newJob("a1", 2, share("a")), newJob("b1", 2, share("b"))}, waiting: jobs{newJob("c1", 1, share("c"), priority(9))},
-			adjust: func(s *State) { quotas(s); preemption(s) }, obstacle: GPUs,
+			adjust: func(s *State) {
+				quotas(s)
+				preemption(s)
+			}, obstacle: GPUs,
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := machineRunning(c.running...)
-			if s.Waiting = c.waiting; c.adjust != nil {
+			s.Waiting = c.waiting
+			if c.adjust != nil {
 				c.adjust(s)
 			}
 			if got := Decide(s).String(); got != c.want {
@@ -166,7 +178,8 @@ func TestAssignMovesAReplicaThatCanDoWithAnotherGPU(t *testing.T) {
 func TestUseHalvesInAHalfLife(t *testing.T) {
 	s := machineRunning()
 	charged := s.Charge(Usage{}, Running{Job: newJob("j", 2), Since: epoch.Add(-time.Second)}, epoch)
-	s.Now, s.Usage = epoch.Add(s.HalfLife), map[string]Usage{"default": charged}
+	s.Now = epoch.Add(s.HalfLife)
+	s.Usage = map[string]Usage{"default": charged}
 	if got := s.RecentUse()["default"]; math.Abs(got-1) > 0.001 {
 		t.Errorf("2 GPU-seconds count as %v, want 1", got)
 	}

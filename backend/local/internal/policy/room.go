@@ -67,7 +67,8 @@ func (c *Config) emptyPool() *pool {
 
 func (p *pool) roomFor(j *Job) room {
 	r := p.free
-	limit, used := p.caps[j.Queue], p.used[j.Queue]
+	limit := p.caps[j.Queue]
+	used := p.used[j.Queue]
 	r.queueSlots = cmp.Or(limit.Slots, unlimited) - used.Slots
 	r.queueGPUs = cmp.Or(limit.GPUs, unlimited) - used.GPUs
 	return r

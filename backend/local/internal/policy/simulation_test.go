@@ -74,10 +74,15 @@ func (w *world) step() bool {
 // fits is a check of its own that jobs can run together, given that each may use any GPU.
 func (w *world) fits(jobs []*Job) bool {
 	var milliCPUs, memory int64
-	gpus, queues, groups := 0, map[string]Queue{}, map[string]int{}
+	gpus := 0
+	queues := map[string]Queue{}
+	groups := map[string]int{}
 	for _, j := range jobs {
-		milliCPUs, memory, gpus = milliCPUs+j.MilliCPUs, memory+j.Memory, gpus+j.GPUCount()
-		used, limit := Queue{queues[j.Queue].Slots + 1, queues[j.Queue].GPUs + j.GPUCount()}, w.Queues[j.Queue]
+		milliCPUs = milliCPUs + j.MilliCPUs
+		memory = memory + j.Memory
+		gpus = gpus + j.GPUCount()
+		used := Queue{queues[j.Queue].Slots + 1, queues[j.Queue].GPUs + j.GPUCount()}
+		limit := w.Queues[j.Queue]
 		queues[j.Queue] = used
 		groups[j.Group]++
 		if limit.Slots > 0 && used.Slots > limit.Slots || limit.GPUs > 0 && used.GPUs > limit.GPUs || j.GroupLimit > 0 && groups[j.Group] > j.GroupLimit {
@@ -94,7 +99,8 @@ func (w *world) checkCapacity() {
 		if held&r.Devices != 0 || r.Devices.Len() != r.GPUCount() || r.Devices&^r.Eligible() != 0 {
 			w.t.Fatalf("%s asked for %v and holds %b; others hold %b", r.ID, r.GPUs, r.Devices, held&w.GPUs)
 		}
-		jobs, held = append(jobs, r.Job), held|r.Devices
+		jobs = append(jobs, r.Job)
+		held = held | r.Devices
 	}
 	if !w.fits(jobs) {
 		w.t.Fatalf("over capacity with %d jobs on %+v", len(jobs), w.Config)
@@ -133,7 +139,9 @@ func (w *world) gpusOf(share string, d Decision) (gpus int) {
 func randomWorld(t *testing.T, seed uint64) *world {
 	w := newWorld(t, seed, Config{MilliCPUs: 8000, Memory: 64, HalfLife: time.Hour})
 	n := w.random.IntN
-	w.Slots, w.GPUs, w.Preemption = 1+n(8), FirstDevices(1+n(8)), n(2) == 0
+	w.Slots = 1 + n(8)
+	w.GPUs = FirstDevices(1 + n(8))
+	w.Preemption = n(2) == 0
 	w.Queues = map[string]Queue{"q1": {Slots: n(4), GPUs: n(5)}}
 	w.Shares = map[string]Share{"s0": {Weight: float64(n(4)), Quota: n(2) * n(5)}, "s1": {Quota: n(2) * n(3)}}
 	return w
@@ -149,7 +157,8 @@ func (w *world) randomJob(typed bool) (*Job, time.Duration) {
 			j.Limit = length + w.minutes(0, 30)
 		}
 		if n(5) == 0 {
-			j.Group, j.GroupLimit = "sweep", 2
+			j.Group = "sweep"
+			j.GroupLimit = 2
 		}
 		if typed && len(j.GPUs) > 0 && n(3) == 0 {
 			j.GPUs = append(j.GPUs, Want{Count: 1, From: Devices(n(256))})
@@ -191,10 +200,14 @@ func TestLaterJobsNeverDelayTheFirstInLine(t *testing.T) {
 	backfills := 0
 	for seed := range uint64(500) {
 		w := randomWorld(t, seed)
-		w.Shares, w.Queues, w.Preemption = nil, nil, false
+		w.Shares = nil
+		w.Queues = nil
+		w.Preemption = false
 		plain := func() (*Job, time.Duration) {
 			j, length := w.randomJob(false)
-			j.Priority, j.Share, j.GroupLimit = 0, "default", 0
+			j.Priority = 0
+			j.Share = "default"
+			j.GroupLimit = 0
 			return j, length
 		}
 		for range 8 {

@@ -44,12 +44,15 @@ type agent struct {
 
 // drive makes the processes match the ledger.
 func (s *scheduler) drive(ctx context.Context, runs []run) {
-	current, tokens, roots := map[assignment]bool{}, map[string]bool{}, map[string]bool{}
+	current := map[assignment]bool{}
+	tokens := map[string]bool{}
+	roots := map[string]bool{}
 	for _, r := range runs {
 		roots[r.Root()] = true
 		for _, a := range r.Run.Agents {
 			if work := assign(r.Entry, a); !a.Ended {
-				current[work], tokens[a.Token] = true, true
+				current[work] = true
+				tokens[a.Token] = true
 				switch {
 				case s.agents[work] != nil:
 				case s.spares[a.Token] == nil && s.awaitsDeputy(r):
@@ -76,7 +79,9 @@ func (s *scheduler) drive(ctx context.Context, runs []run) {
 
 // takeOn sees to it that an assignment has an agent, and learns of its end.
 func (s *scheduler) takeOn(ctx context.Context, r run, a ledger.Agent) {
-	work, root, engine := assign(r.Entry, a), r.Root(), r.plan.Site.Container
+	work := assign(r.Entry, a)
+	root := r.Root()
+	engine := r.plan.Site.Container
 	known := &agent{}
 	s.agents[work] = known
 	wait, fresh := s.attach(ctx, r, a, known)
@@ -100,7 +105,8 @@ func (s *scheduler) takeOn(ctx context.Context, r run, a ledger.Agent) {
 			}
 		}
 		return func() {
-			if known.gone, known.failure = true, failure; how == "" {
+			known.gone, known.failure = true, failure
+			if how == "" {
 				known.child.fit = failure == "" && known.told == ""
 				s.spares[a.Token] = known.child
 			}
@@ -140,7 +146,8 @@ func (s *scheduler) attach(ctx context.Context, r run, a ledger.Agent, known *ag
 	if r.Stop != nil || s.began(ctx, assign(r.Entry, a), a) {
 		return func() string { return wentAway }, true
 	}
-	if known.child, err = s.launch(ctx, r, a, stderr); err != nil {
+	known.child, err = s.launch(ctx, r, a, stderr)
+	if err != nil {
 		return failed(err), true
 	}
 	if known.child == nil {
@@ -174,7 +181,8 @@ func (s *scheduler) killStrays(ctx context.Context, root, engine, token string) 
 	limited, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
 	cmd := exec.CommandContext(limited, "/bin/sh", "-c", script, engine, token)
-	cmd.Env, cmd.WaitDelay = private.Environ, time.Second
+	cmd.Env = private.Environ
+	cmd.WaitDelay = time.Second
 	if output, err := cmd.CombinedOutput(); err != nil {
 		log.Printf("job %s: removing its containers: %v: %s", root, err, output)
 	}

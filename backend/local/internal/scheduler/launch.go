@@ -62,13 +62,15 @@ func (s *scheduler) launch(ctx context.Context, r run, a ledger.Agent, stderr *o
 	c := &child{sweep: r.Root(), since: time.Now()}
 	var stdin *os.File
 	if reusable(r.Entry) {
-		if c.more, stdin, err = socketPair(); err != nil {
+		c.more, stdin, err = socketPair()
+		if err != nil {
 			return nil, err
 		}
 		defer stdin.Close()
 		command.Argv = append(argv, "--more")
 	}
-	if c.process, err = command.start(stdin, stderr); err != nil {
+	c.process, err = command.start(stdin, stderr)
+	if err != nil {
 		c.more.Close()
 		return nil, err
 	}

@@ -173,8 +173,13 @@ func (s *scheduler) apply(tx *ledger.Tx, decision policy.Decision) (started []*l
 		if err != nil {
 			return nil, err
 		}
-		e.Attempt, e.GPUs = e.Attempt+1, start.Job.GPUCount()
-		e.State, e.Reason, e.Message, e.NotBefore, e.Replicas = job.Running, "", "", time.Time{}, nil
+		e.Attempt = e.Attempt + 1
+		e.GPUs = start.Job.GPUCount()
+		e.State = job.Running
+		e.Reason = ""
+		e.Message = ""
+		e.NotBefore = time.Time{}
+		e.Replicas = nil
 		e.Run = &ledger.Run{Since: tx.Now, Agents: ledger.Grant(e.Demand.Replicas, start.Devices)}
 		if token, ok := takeSpare(spares, e); ok {
 			e.Run.Agents[0].Token = token

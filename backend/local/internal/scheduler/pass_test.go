@@ -17,7 +17,8 @@ func BenchmarkPass(b *testing.B) {
 	for _, waiting := range []int{1000, 10_000} {
 		b.Run(strconv.Itoa(waiting), func(b *testing.B) {
 			const gpus = 4
-			ctx, folder := b.Context(), ledger.Folder(b.TempDir())
+			ctx := b.Context()
+			folder := ledger.Folder(b.TempDir())
 			if err := ledger.Create(ctx, folder); err != nil {
 				b.Fatal(err)
 			}

@@ -79,18 +79,25 @@ func conclude(spec *job.Spec, e *ledger.Entry, records []jobdir.Record, now time
 		decided := jobdir.VerdictOf(records) != nil && (stopWritten || attempt.Reason != job.ReasonPreempted)
 		switch {
 		case stop.Reason == job.ReasonLost && (!decided || attempt.Reason == job.ReasonLost):
-			attempt.State, attempt.Reason, attempt.Message, attempt.ExitCode = job.Failed, job.ReasonLost, stop.Message, nil
+			attempt.State = job.Failed
+			attempt.Reason = job.ReasonLost
+			attempt.Message = stop.Message
+			attempt.ExitCode = nil
 			if i := slices.IndexFunc(e.Run.Agents, func(a ledger.Agent) bool { return a.Failure == stop.Message }); i >= 0 {
 				attempt.FirstFailure = e.Run.Agents[i].Name
 			}
 		case !decided && attempt.State != job.Succeeded:
-			attempt.State, attempt.Reason, attempt.Message, attempt.FirstFailure = job.Cancelled, stop.Reason, stop.Message, ""
+			attempt.State = job.Cancelled
+			attempt.Reason = stop.Reason
+			attempt.Message = stop.Message
+			attempt.FirstFailure = ""
 			if stop.Reason == job.ReasonPreempted {
 				attempt.State = job.Failed
 			}
 			for i, replica := range attempt.Replicas {
 				if replica.Reason == job.ReasonLost || replica.Reason == job.ReasonPreempted {
-					attempt.Replicas[i].State, attempt.Replicas[i].Reason = attempt.State, attempt.Reason
+					attempt.Replicas[i].State = attempt.State
+					attempt.Replicas[i].Reason = attempt.Reason
 				}
 			}
 		}
@@ -105,7 +112,8 @@ func conclude(spec *job.Spec, e *ledger.Entry, records []jobdir.Record, now time
 func (s *scheduler) keepFindings(ctx context.Context, e *ledger.Entry, records []jobdir.Record) {
 	var found job.Status
 	jobdir.Apply(&found, records, true)
-	e.Warnings, e.Model = found.Warnings, found.Model
+	e.Warnings = found.Warnings
+	e.Model = found.Model
 	jobdir.AddMetrics(&e.Status, records)
 	e.LeftFiles = e.LeftFiles || found.Unpulled
 	if !e.LeftFiles && slices.ContainsFunc(records, jobdir.Record.MayHideFiles) {
@@ -116,7 +124,9 @@ func (s *scheduler) keepFindings(ctx context.Context, e *ledger.Entry, records [
 
 // advance ends the job with its attempt, or queues it for another.
 func advance(tx *ledger.Tx, e *ledger.Entry, spec *job.Spec, attempt job.Attempt) {
-	e.Run, e.Attempts, e.Replicas = nil, append(e.Attempts, attempt), attempt.Replicas
+	e.Run = nil
+	e.Attempts = append(e.Attempts, attempt)
+	e.Replicas = attempt.Replicas
 	e.StartedAt = e.Attempts[0].StartedAt
 	ending := fmt.Sprintf("attempt %d %s", attempt.Number, attempt.State)
 	if attempt.State == job.Failed {
@@ -129,12 +139,17 @@ func advance(tx *ledger.Tx, e *ledger.Entry, spec *job.Spec, attempt job.Attempt
 	case decision.Again && e.Stop.EndsJob():
 		e.EndAsStopped(tx)
 	case decision.Again:
-		e.State, e.Reason, e.Message = job.Queued, attempt.Reason, ending+"; "+decision.Why
+		e.State = job.Queued
+		e.Reason = attempt.Reason
+		e.Message = ending + "; " + decision.Why
 		e.NotBefore = attempt.FinishedAt.Add(decision.After)
 		e.Note(tx.Now, "Requeued", decision.Why)
 	default:
-		e.State, e.Reason, e.Message = attempt.State, attempt.Reason, attempt.Message
-		e.ExitCode, e.FinishedAt = attempt.ExitCode, attempt.FinishedAt
+		e.State = attempt.State
+		e.Reason = attempt.Reason
+		e.Message = attempt.Message
+		e.ExitCode = attempt.ExitCode
+		e.FinishedAt = attempt.FinishedAt
 		if decision.Why != "" {
 			e.Note(tx.Now, "NotRetried", decision.Why)
 		}

@@ -22,7 +22,8 @@ const (
 func (s *scheduler) hasRoom(tx *ledger.Tx, entries int) bool {
 	// Writing is the only way to learn of a quota, and is worth its time once an attempt has failed.
 	if disk, err := machine.DiskOf(s.Path()); s.doubtsRoom || err != nil || disk.Free < ample {
-		if s.doubtsRoom = s.IsFull(); s.doubtsRoom {
+		s.doubtsRoom = s.IsFull()
+		if s.doubtsRoom {
 			return false
 		}
 	}
@@ -53,15 +54,18 @@ func (s *scheduler) turnAway(tx *ledger.Tx, state *policy.State) error {
 		switch {
 		case len(e.Attempts) > 0 && e.Reason != job.ReasonPreempted:
 			last := e.Attempts[len(e.Attempts)-1]
-			e.Reason, e.ExitCode = last.Reason, last.ExitCode
+			e.Reason = last.Reason
+			e.ExitCode = last.ExitCode
 			e.Message = cmp.Or(last.Message, string(last.Reason)) + "; it was not run again, because " + full
 			e.Note(tx.Now, "NotRetried", full)
 		case e.IsTrial() && root.StartedAt != nil:
-			e.Reason, e.Message = job.ReasonSetupFailed, "it could not start, because "+full
+			e.Reason = job.ReasonSetupFailed
+			e.Message = "it could not start, because " + full
 		default:
 			continue
 		}
-		e.State, e.FinishedAt = job.Failed, new(tx.Now)
+		e.State = job.Failed
+		e.FinishedAt = new(tx.Now)
 		if err := tx.Put(e); err != nil {
 			return err
 		}

@@ -135,7 +135,8 @@ func (s *scheduler) loop(ctx context.Context) error {
 		}
 		idle := s.pending == 0 && s.next.IsZero()
 		if leaving {
-			if leaving = false; idle {
+			leaving = false
+			if idle {
 				return nil
 			}
 			continue
@@ -149,7 +150,8 @@ func (s *scheduler) loop(ctx context.Context) error {
 			return nil //nolint:nilerr // being asked to leave is no failure
 		}
 		// A command that finds nobody listening starts a successor. One more pass serves those that came before.
-		if leaving = idle && timedOut; leaving {
+		leaving = idle && timedOut
+		if leaving {
 			stopListening()
 			stopListening = nil
 		}

@@ -81,7 +81,9 @@ func LogPath(f ledger.Folder) string { return f.Path(ledger.SchedulerDir, logFil
 // Start starts a scheduler, which leaves at once if there is another.
 func Start(f ledger.Folder, stint string) error {
 	cmd := exec.Command(stint, Command, f.Path())
-	cmd.Dir, cmd.Env, cmd.SysProcAttr = "/", []string{systemPath}, &syscall.SysProcAttr{Setsid: true}
+	cmd.Dir = "/"
+	cmd.Env = []string{systemPath}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	if err := cmd.Start(); err != nil {
 		return fmt.Errorf("starting the scheduler: %w", err)
 	}

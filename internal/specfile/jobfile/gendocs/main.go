@@ -101,7 +101,8 @@ func (g *generator) section(path string, t reflect.Type) {
 		description := inFileWords(g.comments[f.Owner.Name()+"."+f.Name], f, fields)
 		g.descriptions[f.Owner.Name()+"."+f.Name] = description
 		if inner := sectionType(f.Type); inner != nil && g.seen[inner] == "" {
-			g.seen[inner], nested = path+f.Key, append(nested, f)
+			g.seen[inner] = path + f.Key
+			nested = append(nested, f)
 		}
 		fmt.Fprintf(&g.reference, "| `%s` | %s | %s |\n", f.Key, g.typeName(f.Type), strings.ReplaceAll(description, "|", `\|`))
 	}
