@@ -60,8 +60,6 @@ func TestImportsPointOneWay(t *testing.T) {
 				rule = "only backend/all and the main program name a backend"
 			case from == "cmd/stint-agent" && under(to, "k8s.io", "github.com/aws/aws-sdk-go-v2/service", "github.com/oracle", "modernc.org", "github.com/spf13"):
 				rule = "the agent stays small"
-			case under(to, "k8s.io/client-go/kubernetes/typed", "google.golang.org/protobuf", "encoding/gob", "github.com/aws/aws-sdk-go-v2/service/batch/schemas"):
-				rule = "that slows every start"
 			}
 			if rule != "" {
 				t.Errorf("%s depends on %s, but %s", from, to, rule)

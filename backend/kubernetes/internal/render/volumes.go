@@ -2,6 +2,7 @@ package render
 
 import (
 	"path"
+	"reflect"
 	"slices"
 	"strconv"
 	"strings"
@@ -59,7 +60,7 @@ func Mount(spec *corev1.PodSpec, at corev1.VolumeMount, source corev1.VolumeSour
 		}
 		spec.Volumes = append(spec.Volumes, corev1.Volume{Name: at.Name, VolumeSource: source})
 	}
-	if main := &spec.Containers[0]; !slices.Contains(main.VolumeMounts, at) {
+	if main := &spec.Containers[0]; !slices.ContainsFunc(main.VolumeMounts, func(m corev1.VolumeMount) bool { return reflect.DeepEqual(m, at) }) {
 		main.VolumeMounts = append(main.VolumeMounts, at)
 	}
 }
