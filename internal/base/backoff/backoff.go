@@ -1,66 +1,72 @@
-// Package backoff paces the repeating of calls that failed for a passing reason.
+// Package backoff repeats calls with growing pauses between them.
 package backoff
 
 import (
+	"cmp"
 	"context"
-	"errors"
-	"math/rand/v2"
 	"time"
-
-	"github.com/stintml/stint/job"
 )
 
-const (
-	first   = 100 * time.Millisecond
-	longest = 10 * time.Second
-)
+// Pauses is a series of growing pauses, for a loop that fits neither Poll nor Retry.
+type Pauses struct {
+	First time.Duration
+	// Longest limits the pauses. Zero means no limit.
+	Longest time.Duration
+	// Factor is how much longer each pause is than the last. Zero means 2.
+	Factor float64
 
-// Outage tracks one run of failures.
-type Outage struct {
-	// Patience is how long failures may go on with no success between.
-	Patience time.Duration
-	// OnLasting, when set, is called once an outage has outlasted a few quick tries.
-	OnLasting func(error)
-
-	began time.Time
-	tries int
+	last time.Duration
 }
 
-// Over ends the run of failures.
-func (o *Outage) Over() { o.tries = 0 }
-
-// Endure waits and returns nil if the call that gave err should be made again.
-// Otherwise it returns the error to give up with.
-func (o *Outage) Endure(ctx context.Context, err error) error {
-	if ctx.Err() != nil {
-		return context.Cause(ctx)
+// Next returns the length of the next pause.
+func (p *Pauses) Next() time.Duration {
+	grown := time.Duration(float64(p.last) * cmp.Or(p.Factor, 2))
+	p.last = max(p.First, grown)
+	if p.Longest > 0 {
+		p.last = min(p.last, p.Longest)
 	}
-	if !errors.Is(err, job.ErrUnavailable) {
-		return err
-	}
-	if o.tries == 0 {
-		o.began = time.Now()
-	} else if time.Since(o.began) > o.Patience {
-		return err
-	}
-	if o.tries++; o.tries == 4 && o.OnLasting != nil {
-		o.OnLasting(err)
-	}
-	return Pause(ctx, o.tries)
+	return p.last
 }
 
-// Pause waits after a number of tries, counted from 1: about twice as long after each.
-func Pause(ctx context.Context, tries int) error {
-	wait := min(first<<min(tries-1, 10), longest)
-	return Sleep(ctx, wait/2+rand.N(wait/2))
+// Wait sleeps for the next pause, or until ctx ends.
+func (p *Pauses) Wait(ctx context.Context) error { return Sleep(ctx, p.Next()) }
+
+// Reset starts the series again.
+func (p *Pauses) Reset() { p.last = 0 }
+
+// Poll calls check until it is done or fails, or ctx ends. The pauses double from first up to longest.
+func Poll(ctx context.Context, first, longest time.Duration, check func() (done bool, err error)) error {
+	pauses := Pauses{First: first, Longest: longest}
+	for {
+		done, err := check()
+		if done || err != nil {
+			return err
+		}
+		if err := pauses.Wait(ctx); err != nil {
+			return err
+		}
+	}
+}
+
+// Retry makes a call up to tries times, for as long as it fails with a temporary error. The pauses
+// double from first. It returns the last call's error, also when ctx ends during a pause.
+func Retry(ctx context.Context, tries int, first time.Duration, call func() (temporary bool, err error)) error {
+	pauses := Pauses{First: first}
+	for try := 1; ; try++ {
+		temporary, err := call()
+		if err == nil || !temporary || try >= tries {
+			return err
+		}
+		if pauses.Wait(ctx) != nil {
+			return err
+		}
+	}
 }
 
 // Sleep waits for d, or until ctx ends.
 func Sleep(ctx context.Context, d time.Duration) error {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
 	select {
-	case <-timer.C:
+	case <-time.After(d):
 		return nil
 	case <-ctx.Done():
 		return context.Cause(ctx)
