@@ -90,7 +90,10 @@ func (d *fakeDriver) ReadLog(_ context.Context, _ string, req driver.LogRequest)
 	}
 }
 
-func (d *fakeDriver) Results(context.Context, string) (files []job.File, _ error) {
+func (d *fakeDriver) ListFiles(_ context.Context, _ string, set driver.FileSet) (files []job.File, _ error) {
+	if set != (driver.FileSet{}) {
+		return nil, job.ErrUnsupported
+	}
 	for name, content := range d.files {
 		files = append(files, job.File{Path: name, Size: int64(len(content)), ModTime: time.Unix(1e9, 0)})
 	}
@@ -111,9 +114,15 @@ func (d *fakeDriver) OpenFile(_ context.Context, _ string, file job.File, offset
 	return io.NopCloser(strings.NewReader(d.files[file.Path][offset:end])), nil
 }
 
-func (d *fakeDriver) MarkPulled(context.Context, string) error {
-	d.pulled = true
+func (d *fakeDriver) MarkPulled(_ context.Context, _ string, parts []job.Part) error {
+	if len(parts) == 0 {
+		d.pulled = true
+	}
 	return nil
+}
+
+func (d *fakeDriver) PulledParts(context.Context, string) ([]job.Part, error) {
+	return nil, job.ErrUnsupported
 }
 
 // open returns a Client on the driver, and what the Client has said.

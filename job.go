@@ -97,14 +97,16 @@ func (j *Job) persist(ctx context.Context, step func() error) error {
 }
 
 // Hold keeps a waiting job from starting.
-func (j *Job) Hold(ctx context.Context) error { return j.driver.Hold(ctx, j.ID()) }
+func (j *Job) Hold(ctx context.Context) error { return j.change(ctx, driver.Change{Hold: new(true)}) }
 
 // Release lets a held job start.
-func (j *Job) Release(ctx context.Context) error { return j.driver.Release(ctx, j.ID()) }
+func (j *Job) Release(ctx context.Context) error {
+	return j.change(ctx, driver.Change{Hold: new(false)})
+}
 
 // SetPriority changes the job's priority. Higher goes first.
 func (j *Job) SetPriority(ctx context.Context, priority int) error {
-	return j.driver.SetPriority(ctx, j.ID(), priority)
+	return j.change(ctx, driver.Change{Priority: &priority})
 }
 
 // Scale sets the number of workers of an elastic job.
@@ -124,7 +126,20 @@ func (j *Job) Scale(ctx context.Context, workers int) error {
 	if status.State.Final() {
 		return job.Errorf(job.ErrState, "%s has ended (%s), so it cannot be scaled", j.ID(), status.State)
 	}
-	return j.driver.Scale(ctx, j.ID(), workers)
+	return j.change(ctx, driver.Change{Workers: &workers})
+}
+
+func (j *Job) change(ctx context.Context, change driver.Change) error {
+	changer, ok := j.driver.(driver.Changer)
+	if !ok {
+		return change.Unsupported()
+	}
+	return changer.Change(ctx, j.ID(), change)
+}
+
+// unsupported is the answer for a driver that lacks an optional interface.
+func unsupported(what string) error {
+	return job.Errorf(job.ErrUnsupported, "this backend cannot %s", what)
 }
 
 // Exec runs a command inside a running replica, or in rank 0 if replica is
@@ -137,12 +152,20 @@ func (j *Job) Exec(ctx context.Context, replica string, argv []string, streams d
 	if len(argv) == 0 {
 		argv = []string{"sh", "-c", "if command -v bash >/dev/null; then exec bash; fi; exec sh"}
 	}
-	return j.driver.Exec(ctx, j.ID(), name, argv, streams)
+	connector, ok := j.driver.(driver.Connector)
+	if !ok {
+		return 0, unsupported("run a command inside a job")
+	}
+	return connector.Exec(ctx, j.ID(), name, argv, streams)
 }
 
 // Attach joins the terminal of a running interactive job until its command ends.
 func (j *Job) Attach(ctx context.Context, streams driver.Streams) error {
-	return j.driver.Attach(ctx, j.ID(), streams)
+	connector, ok := j.driver.(driver.Connector)
+	if !ok {
+		return unsupported("attach to a job")
+	}
+	return connector.Attach(ctx, j.ID(), streams)
 }
 
 // Dial connects to a port in a running replica, or in rank 0 if replica is empty.
@@ -151,12 +174,20 @@ func (j *Job) Dial(ctx context.Context, replica string, port int) (net.Conn, err
 	if err != nil {
 		return nil, err
 	}
-	return j.driver.Dial(ctx, j.ID(), name, port)
+	connector, ok := j.driver.(driver.Connector)
+	if !ok {
+		return nil, unsupported("forward a port")
+	}
+	return connector.Dial(ctx, j.ID(), name, port)
 }
 
 // Telemetry returns each replica's recent use of its node and its training curves.
 func (j *Job) Telemetry(ctx context.Context) ([]job.Telemetry, error) {
-	return j.driver.Telemetry(ctx, j.ID())
+	inspector, ok := j.driver.(driver.Inspector)
+	if !ok {
+		return nil, unsupported("report usage")
+	}
+	return inspector.Telemetry(ctx, j.ID())
 }
 
 func (j *Job) runningReplica(ctx context.Context, ref string) (string, error) {

@@ -76,11 +76,11 @@ func (c *Client) Prune(ctx context.Context, options PruneOptions) (Pruned, error
 	if err != nil {
 		return pruned, errors.Join(append(errs, err)...)
 	}
-	deleted, spared, err := d.PruneForgotten(ctx, driver.PruneOptions{OlderThan: options.OlderThan, Force: options.Force, DryRun: options.DryRun})
-	pruned.Deleted = append(pruned.Deleted, deleted...)
-	pruned.Spared = append(pruned.Spared, spared...)
-	if errs = append(errs, err); !options.DryRun {
-		errs = append(errs, d.Collect(ctx))
+	if pruner, ok := d.(driver.Pruner); ok {
+		deleted, spared, err := pruner.Prune(ctx, driver.PruneOptions{OlderThan: options.OlderThan, Force: options.Force, DryRun: options.DryRun})
+		pruned.Deleted = append(pruned.Deleted, deleted...)
+		pruned.Spared = append(pruned.Spared, spared...)
+		errs = append(errs, err)
 	}
 	return pruned, errors.Join(errs...)
 }

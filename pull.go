@@ -14,6 +14,7 @@ import (
 	"github.com/bmatcuk/doublestar/v4"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/job"
 )
@@ -76,19 +77,24 @@ func (j *Job) Files(ctx context.Context, options PullOptions) ([]job.File, error
 	if err := options.check(); err != nil {
 		return nil, err
 	}
-	var files []job.File
-	var err error
-	switch {
-	case j.seen.Sweep != nil:
+	if j.seen.Sweep != nil {
 		return j.sweepFiles(ctx, options)
-	case options.Checkpoints:
-		files, err = j.driver.Checkpoints(ctx, j.ID())
-	case options.Attempt > 0:
-		files, err = j.driver.AttemptResults(ctx, j.ID(), options.Attempt)
-	default:
-		files, err = j.driver.Results(ctx, j.ID())
 	}
+	files, err := j.listFiles(ctx, driver.FileSet{Checkpoints: options.Checkpoints, Attempt: options.Attempt})
 	return slices.DeleteFunc(files, func(f job.File) bool { return !selected(f.Path, options.Only) }), err
+}
+
+func (j *Job) listFiles(ctx context.Context, set driver.FileSet) ([]job.File, error) {
+	keeper, ok := j.driver.(driver.FileKeeper)
+	switch {
+	case ok:
+		return keeper.ListFiles(ctx, j.ID(), set)
+	case set.Checkpoints:
+		return nil, unsupported("return checkpoints")
+	case set.Attempt > 0:
+		return nil, unsupported("return the results of one attempt")
+	}
+	return nil, unsupported("return results")
 }
 
 func selected(name string, globs []string) bool {
@@ -140,7 +146,11 @@ func (j *Job) Open(ctx context.Context, file job.File, offset int64) (io.ReadClo
 		id = job.TrialID(id, trial)
 		file.Path = rest
 	}
-	return j.driver.OpenFile(ctx, id, file, offset)
+	keeper, ok := j.driver.(driver.FileKeeper)
+	if !ok {
+		return nil, unsupported("return files")
+	}
+	return keeper.OpenFile(ctx, id, file, offset)
 }
 
 const parallelTransfers = 8

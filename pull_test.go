@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/stintml/stint"
+	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/job"
 )
 
@@ -39,18 +40,18 @@ type cutOnce struct {
 	lists, marks int
 }
 
-func (d *cutOnce) Results(ctx context.Context, id string) ([]job.File, error) {
+func (d *cutOnce) ListFiles(ctx context.Context, id string, set driver.FileSet) ([]job.File, error) {
 	if d.lists++; d.lists == 1 {
 		return nil, job.ErrUnavailable
 	}
-	return d.fakeDriver.Results(ctx, id)
+	return d.fakeDriver.ListFiles(ctx, id, set)
 }
 
-func (d *cutOnce) MarkPulled(ctx context.Context, id string) error {
+func (d *cutOnce) MarkPulled(ctx context.Context, id string, parts []job.Part) error {
 	if d.marks++; d.marks == 1 {
 		return job.ErrUnavailable
 	}
-	return d.fakeDriver.MarkPulled(ctx, id)
+	return d.fakeDriver.MarkPulled(ctx, id, parts)
 }
 
 func TestAPullOutlastsCutsBeforeAndAfterItsTransfers(t *testing.T) {

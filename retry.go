@@ -109,14 +109,14 @@ func (j *Job) checkResumable(ctx context.Context, spec *job.Spec) error {
 	if !j.seen.State.Final() || j.seen.Unpulled && !spec.Retry.Fresh && !spec.InPlace {
 		return nil
 	}
-	files, err := heldFiles(j.driver.Checkpoints(ctx, j.ID()))
+	files, err := heldFiles(j.listFiles(ctx, driver.FileSet{Checkpoints: true}))
 	if err != nil || len(files) > 0 {
 		return err
 	}
 	if spec.Retry.Fresh || spec.InPlace {
 		return job.Errorf(job.ErrInvalid, "job %s left no checkpoints to resume from, and a job with retry.fresh or --in-place takes over no results", j.ID())
 	}
-	if files, err = heldFiles(j.driver.Results(ctx, j.ID())); err != nil || len(files) > 0 {
+	if files, err = heldFiles(j.listFiles(ctx, driver.FileSet{})); err != nil || len(files) > 0 {
 		return err
 	}
 	return job.Errorf(job.ErrInvalid, "job %s left no checkpoints or results to resume from: run it without --resume", j.ID())

@@ -56,25 +56,30 @@ func (c *Client) Capabilities() (driver.Capabilities, error) {
 
 // Queues reports on the target's queues.
 func (c *Client) Queues(ctx context.Context) ([]job.Queue, error) {
-	return ask(ctx, c, driver.Driver.Queues)
+	return ask(ctx, c, driver.QueueLister.Queues, unsupported("list queues"))
 }
 
 // Nodes reports on the target's machines and who holds their GPUs.
 func (c *Client) Nodes(ctx context.Context) ([]job.Node, error) {
-	return ask(ctx, c, driver.Driver.Nodes)
+	return ask(ctx, c, driver.NodeLister.Nodes, unsupported("list nodes"))
 }
 
 // Doctor tests the target's set-up without running a job.
 func (c *Client) Doctor(ctx context.Context) ([]job.Check, error) {
-	return ask(ctx, c, driver.Driver.Doctor)
+	return ask(ctx, c, driver.Inspector.Doctor, nil)
 }
 
-func ask[T any](ctx context.Context, c *Client, question func(driver.Driver, context.Context) ([]T, error)) ([]T, error) {
+// ask calls a method of the optional interface I. If the driver lacks I, it returns an empty list and otherwise.
+func ask[I, T any](ctx context.Context, c *Client, question func(I, context.Context) ([]T, error), otherwise error) ([]T, error) {
 	d, err := c.driver(c.place())
 	if err != nil {
 		return nil, err
 	}
-	answer, err := question(d, ctx)
+	able, ok := d.(I)
+	if !ok {
+		return []T{}, otherwise
+	}
+	answer, err := question(able, ctx)
 	if answer == nil {
 		answer = []T{}
 	}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/internal/base/parallel"
 	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/job"
@@ -35,12 +36,12 @@ func (j *Job) unpulled(ctx context.Context, status *job.Status, parts []job.Part
 	}
 	var results, checkpoints []job.File
 	if slices.Contains(parts, job.PartResults) || slices.Contains(parts, job.PartAttempts) {
-		if results, err = heldFiles(j.driver.Results(ctx, j.ID())); err != nil {
+		if results, err = heldFiles(j.listFiles(ctx, driver.FileSet{})); err != nil {
 			return nil, err
 		}
 	}
 	if slices.Contains(parts, job.PartCheckpoints) {
-		if checkpoints, err = heldFiles(j.driver.Checkpoints(ctx, j.ID())); err != nil {
+		if checkpoints, err = heldFiles(j.listFiles(ctx, driver.FileSet{Checkpoints: true})); err != nil {
 			return nil, err
 		}
 	}
@@ -59,16 +60,19 @@ func (j *Job) notYetPulled(ctx context.Context, status *job.Status, parts []job.
 	if !status.State.Final() {
 		return parts, nil
 	}
-	pulled, err := j.driver.PulledParts(ctx, j.ID())
-	if errors.Is(err, job.ErrUnsupported) {
-		if err = nil; !status.Unpulled {
-			pulled = parts
+	if keeper, ok := j.driver.(driver.FileKeeper); ok {
+		pulled, err := keeper.PulledParts(ctx, j.ID())
+		if !errors.Is(err, job.ErrUnsupported) {
+			return slices.DeleteFunc(slices.Clone(parts), func(part job.Part) bool { return slices.Contains(pulled, part) }), err
 		}
 	}
-	return slices.DeleteFunc(slices.Clone(parts), func(part job.Part) bool { return slices.Contains(pulled, part) }), err
+	if status.Unpulled {
+		return parts, nil
+	}
+	return nil, nil
 }
 
-// heldFiles takes a target that keeps no files, or has lost them, for one that holds none.
+// heldFiles treats a target that keeps no files, or has lost them, as one that holds none.
 func heldFiles(files []job.File, err error) ([]job.File, error) {
 	if errors.Is(err, job.ErrUnsupported) || errors.Is(err, job.ErrNotFound) {
 		return nil, nil
@@ -107,11 +111,13 @@ func addWork(work []job.Work, more job.Work) []job.Work {
 // notePulled records that these files, which are all of some parts of an ended job, are safe with the user.
 // It returns the work that is left.
 func (j *Job) notePulled(ctx context.Context, status *job.Status, parts []job.Part, files []job.File) ([]job.Work, error) {
-	if len(files) > 0 {
-		for _, part := range parts {
-			if err := j.driver.MarkPartPulled(ctx, j.ID(), part); err != nil {
-				return nil, err
-			}
+	keeper, ok := j.driver.(driver.FileKeeper)
+	if !ok {
+		return nil, nil
+	}
+	if len(files) > 0 && len(parts) > 0 {
+		if err := keeper.MarkPulled(ctx, j.ID(), parts); err != nil {
+			return nil, err
 		}
 	}
 	others := slices.DeleteFunc(job.Parts(), func(part job.Part) bool { return slices.Contains(parts, part) })
@@ -119,5 +125,5 @@ func (j *Job) notePulled(ctx context.Context, status *job.Status, parts []job.Pa
 	if err != nil || len(left) > 0 || len(files) == 0 && !status.Unpulled {
 		return left, err
 	}
-	return nil, j.driver.MarkPulled(ctx, j.ID())
+	return nil, keeper.MarkPulled(ctx, j.ID(), nil)
 }

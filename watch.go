@@ -2,11 +2,11 @@ package stint
 
 import (
 	"context"
-	"errors"
 	"iter"
 	"reflect"
 	"time"
 
+	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/internal/base/backoff"
 	"github.com/stintml/stint/job"
 )
@@ -29,12 +29,16 @@ func (j *Job) Wait(ctx context.Context) (*job.Status, error) {
 // Watch yields the job's status at once and after each change. It ends with a
 // final status or an error, and rides out a backend that is briefly unreachable.
 func (j *Job) Watch(ctx context.Context) iter.Seq2[*job.Status, error] {
+	watcher, ok := j.driver.(driver.Watcher)
+	if !ok {
+		return j.poll(ctx)
+	}
 	return func(yield func(*job.Status, error) bool) {
 		outage := j.outage(followPatience)
 		var last *job.Status
 		for {
 			failure := job.Errorf(job.ErrUnavailable, "the watch on %s ended early", j.ID())
-			for status, err := range j.driver.Watch(ctx, j.ID()) {
+			for status, err := range watcher.Watch(ctx, j.ID()) {
 				if err != nil {
 					failure = err
 					break
@@ -48,14 +52,6 @@ func (j *Job) Watch(ctx context.Context) iter.Seq2[*job.Status, error] {
 				if !yield(status, nil) || status.State.Final() {
 					return
 				}
-			}
-			if errors.Is(failure, job.ErrUnsupported) && last == nil {
-				for status, err := range j.poll(ctx) {
-					if !yield(status, err) {
-						break
-					}
-				}
-				return
 			}
 			if err := outage.Endure(ctx, failure); err != nil {
 				yield(nil, err)

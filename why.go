@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/internal/client/diagnose"
 	"github.com/stintml/stint/internal/snapshot"
 	"github.com/stintml/stint/job"
@@ -47,7 +48,9 @@ func (j *Job) Why(ctx context.Context) (*Explanation, error) {
 	}
 	switch status.State {
 	case job.Queued, job.Held, job.Starting:
-		e.Causes, err = j.driver.Explain(ctx, j.ID())
+		if inspector, ok := j.driver.(driver.Inspector); ok {
+			e.Causes, err = inspector.Explain(ctx, j.ID())
+		}
 	case job.Running:
 		e.Causes = j.idleGPUs(ctx, status)
 	case job.Failed:

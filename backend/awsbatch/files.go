@@ -131,14 +131,6 @@ func (d *batchDriver) AttemptResults(ctx context.Context, id string, attempt int
 	return s.tree.AttemptResults(ctx, id, attempt)
 }
 
-func (d *batchDriver) MarkPartPulled(ctx context.Context, id string, part job.Part) error {
-	s, err := d.find(ctx, id)
-	if err != nil || s.foreign != nil {
-		return err
-	}
-	return s.tree.MarkPartPulled(ctx, id, part)
-}
-
 func (d *batchDriver) PulledParts(ctx context.Context, id string) ([]job.Part, error) {
 	s, err := d.find(ctx, id)
 	if err != nil {
@@ -151,13 +143,13 @@ func (d *batchDriver) PulledParts(ctx context.Context, id string) ([]job.Part, e
 	return parts, err
 }
 
-func (d *batchDriver) MarkPulled(ctx context.Context, id string) error {
+func (d *batchDriver) MarkPulled(ctx context.Context, id string, parts []job.Part) error {
 	s, err := d.find(ctx, id)
 	if err != nil || s.foreign != nil {
 		return err
 	}
 	defer s.endedTrials.Delete(s.batchName(id))
-	return s.tree.MarkPulled(ctx, id)
+	return s.tree.MarkPulled(ctx, id, parts)
 }
 
 func (d *batchDriver) Telemetry(ctx context.Context, id string) ([]job.Telemetry, error) {

@@ -10,6 +10,7 @@ import (
 	"github.com/stintml/stint/backend/kubernetes/internal/kube"
 	"github.com/stintml/stint/backend/kubernetes/internal/layout"
 	"github.com/stintml/stint/backend/kubernetes/internal/view"
+	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/internal/base/parallel"
 	"github.com/stintml/stint/internal/protocol/control"
 	"github.com/stintml/stint/internal/protocol/jobdir"
@@ -93,12 +94,11 @@ func leftNone(v *view.Job, status *job.Status, count func(jobdir.Record) int) bo
 	return h.Latest == 1 || v.Made.Storage == ""
 }
 
-func (c *cluster) Results(ctx context.Context, id string) ([]job.File, error) {
-	return c.results(ctx, id, func(tree jobdir.Reader) ([]job.File, error) { return tree.Results(ctx, id) })
-}
-
-func (c *cluster) AttemptResults(ctx context.Context, id string, attempt int) ([]job.File, error) {
-	return c.results(ctx, id, func(tree jobdir.Reader) ([]job.File, error) { return tree.AttemptResults(ctx, id, attempt) })
+func (c *cluster) ListFiles(ctx context.Context, id string, set driver.FileSet) ([]job.File, error) {
+	if set.Checkpoints {
+		return c.Checkpoints(ctx, id)
+	}
+	return c.results(ctx, id, func(tree jobdir.Reader) ([]job.File, error) { return tree.ListFiles(ctx, id, set) })
 }
 
 func (c *cluster) results(ctx context.Context, id string, list func(jobdir.Reader) ([]job.File, error)) ([]job.File, error) {
@@ -196,18 +196,17 @@ func (c *cluster) PulledParts(ctx context.Context, id string) ([]job.Part, error
 	return parts, nil
 }
 
-func (c *cluster) MarkPartPulled(ctx context.Context, id string, part job.Part) error {
+func (c *cluster) MarkPulled(ctx context.Context, id string, parts []job.Part) error {
 	v, err := c.look(ctx, id)
 	if err != nil || v.Made == nil {
 		return err
 	}
-	return kube.Optional(c.annotate(ctx, v, kube.Fields{v.OwnKey(partAnnotation(part)): "true"}))
-}
-
-func (c *cluster) MarkPulled(ctx context.Context, id string) error {
-	v, err := c.look(ctx, id)
-	if err != nil || v.Made == nil {
-		return err
+	if len(parts) > 0 {
+		marks := kube.Fields{}
+		for _, part := range parts {
+			marks[v.OwnKey(partAnnotation(part))] = "true"
+		}
+		return kube.Optional(c.annotate(ctx, v, marks))
 	}
 	pulled := kube.Fields{v.OwnKey(layout.AnnotationPulled): "true"}
 	if v.Trial != view.NoTrial {

@@ -8,13 +8,6 @@ import (
 	"github.com/stintml/stint/job"
 )
 
-func (d *localDriver) MarkPartPulled(ctx context.Context, id string, part job.Part) error {
-	if _, err := d.entry(ctx, id); err != nil {
-		return err
-	}
-	return d.reader.MarkPartPulled(ctx, id, part)
-}
-
 func (d *localDriver) PulledParts(ctx context.Context, id string) ([]job.Part, error) {
 	e, err := d.entry(ctx, id)
 	if err != nil {
@@ -33,9 +26,15 @@ func (d *localDriver) PulledParts(ctx context.Context, id string) ([]job.Part, e
 	return parts, err
 }
 
-func (d *localDriver) MarkPulled(ctx context.Context, id string) error {
-	if e, err := d.entry(ctx, id); err != nil || !e.Unpulled {
+func (d *localDriver) MarkPulled(ctx context.Context, id string, parts []job.Part) error {
+	e, err := d.entry(ctx, id)
+	switch {
+	case err != nil:
 		return err
+	case len(parts) > 0:
+		return d.reader.MarkPulled(ctx, id, parts)
+	case !e.Unpulled:
+		return nil
 	}
 	return d.withJob(ctx, id, (*ledger.Ledger).Update, func(tx *ledger.Tx, e *ledger.Entry) error {
 		members, err := tx.Members(e)

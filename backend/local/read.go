@@ -98,18 +98,11 @@ func ofJob[T any](ctx context.Context, d *localDriver, id string, read func(cont
 	return read(ctx, id)
 }
 
-func (d *localDriver) Results(ctx context.Context, id string) ([]job.File, error) {
-	return ofJob(ctx, d, id, d.reader.Results)
-}
-
-func (d *localDriver) AttemptResults(ctx context.Context, id string, attempt int) ([]job.File, error) {
-	return ofJob(ctx, d, id, func(ctx context.Context, id string) ([]job.File, error) {
-		return d.reader.AttemptResults(ctx, id, attempt)
-	})
-}
-
-func (d *localDriver) Checkpoints(ctx context.Context, id string) ([]job.File, error) {
-	return ofJob(ctx, d, id, d.reader.Checkpoints)
+func (d *localDriver) ListFiles(ctx context.Context, id string, set driver.FileSet) ([]job.File, error) {
+	if _, err := d.entry(ctx, id); err != nil {
+		return nil, err
+	}
+	return d.reader.ListFiles(ctx, id, set)
 }
 
 func (d *localDriver) Telemetry(ctx context.Context, id string) ([]job.Telemetry, error) {

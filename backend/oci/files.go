@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 
+	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/job"
 )
@@ -16,20 +17,12 @@ func (d *cloudDriver) tree(id string) (jobdir.Reader, error) {
 	return jobdir.Reader{Store: d.bucket, AwaitEnd: d.awaitEnd}, nil
 }
 
-func (d *cloudDriver) Results(ctx context.Context, id string) ([]job.File, error) {
+func (d *cloudDriver) ListFiles(ctx context.Context, id string, set driver.FileSet) ([]job.File, error) {
 	tree, err := d.tree(id)
 	if err != nil {
 		return nil, err
 	}
-	return tree.Results(ctx, id)
-}
-
-func (d *cloudDriver) Checkpoints(ctx context.Context, id string) ([]job.File, error) {
-	tree, err := d.tree(id)
-	if err != nil {
-		return nil, err
-	}
-	return tree.Checkpoints(ctx, id)
+	return tree.ListFiles(ctx, id, set)
 }
 
 func (d *cloudDriver) OpenFile(ctx context.Context, id string, file job.File, offset int64) (io.ReadCloser, error) {
@@ -40,22 +33,6 @@ func (d *cloudDriver) OpenFile(ctx context.Context, id string, file job.File, of
 	return tree.OpenFile(ctx, id, file, offset)
 }
 
-func (d *cloudDriver) AttemptResults(ctx context.Context, id string, attempt int) ([]job.File, error) {
-	tree, err := d.tree(id)
-	if err != nil {
-		return nil, err
-	}
-	return tree.AttemptResults(ctx, id, attempt)
-}
-
-func (d *cloudDriver) MarkPartPulled(ctx context.Context, id string, part job.Part) error {
-	tree, err := d.tree(id)
-	if err != nil {
-		return err
-	}
-	return tree.MarkPartPulled(ctx, id, part)
-}
-
 func (d *cloudDriver) PulledParts(ctx context.Context, id string) ([]job.Part, error) {
 	tree, err := d.tree(id)
 	if err != nil {
@@ -64,12 +41,12 @@ func (d *cloudDriver) PulledParts(ctx context.Context, id string) ([]job.Part, e
 	return tree.PulledParts(ctx, id)
 }
 
-func (d *cloudDriver) MarkPulled(ctx context.Context, id string) error {
+func (d *cloudDriver) MarkPulled(ctx context.Context, id string, parts []job.Part) error {
 	tree, err := d.tree(id)
 	if err != nil {
 		return err
 	}
-	return tree.MarkPulled(ctx, id)
+	return tree.MarkPulled(ctx, id, parts)
 }
 
 func (d *cloudDriver) Telemetry(ctx context.Context, id string) ([]job.Telemetry, error) {

@@ -45,19 +45,9 @@ func (c *cluster) ReadLog(ctx context.Context, id string, req driver.LogRequest)
 	}
 }
 
-// Results implements [driver.Driver].
-func (c *cluster) Results(ctx context.Context, id string) ([]job.File, error) {
-	return withReader(ctx, c, id, func(r jobdir.Reader) ([]job.File, error) { return r.Results(ctx, id) })
-}
-
-// AttemptResults implements [driver.Driver].
-func (c *cluster) AttemptResults(ctx context.Context, id string, attempt int) ([]job.File, error) {
-	return withReader(ctx, c, id, func(r jobdir.Reader) ([]job.File, error) { return r.AttemptResults(ctx, id, attempt) })
-}
-
-// Checkpoints implements [driver.Driver].
-func (c *cluster) Checkpoints(ctx context.Context, id string) ([]job.File, error) {
-	return withReader(ctx, c, id, func(r jobdir.Reader) ([]job.File, error) { return r.Checkpoints(ctx, id) })
+// ListFiles implements [driver.Driver].
+func (c *cluster) ListFiles(ctx context.Context, id string, set driver.FileSet) ([]job.File, error) {
+	return withReader(ctx, c, id, func(r jobdir.Reader) ([]job.File, error) { return r.ListFiles(ctx, id, set) })
 }
 
 // OpenFile implements [driver.Driver].
@@ -72,19 +62,13 @@ func (c *cluster) Telemetry(ctx context.Context, id string) ([]job.Telemetry, er
 	return withReader(ctx, c, id, func(r jobdir.Reader) ([]job.Telemetry, error) { return r.Telemetry(ctx, id) })
 }
 
-// MarkPartPulled implements [driver.Driver].
-func (c *cluster) MarkPartPulled(ctx context.Context, id string, part job.Part) error {
-	_, err := withReader(ctx, c, id, func(r jobdir.Reader) (struct{}, error) { return struct{}{}, r.MarkPartPulled(ctx, id, part) })
-	return err
-}
-
 // PulledParts implements [driver.Driver].
 func (c *cluster) PulledParts(ctx context.Context, id string) ([]job.Part, error) {
 	return withReader(ctx, c, id, func(r jobdir.Reader) ([]job.Part, error) { return r.PulledParts(ctx, id) })
 }
 
 // MarkPulled implements [driver.Driver].
-func (c *cluster) MarkPulled(ctx context.Context, id string) error {
-	_, err := withReader(ctx, c, id, func(r jobdir.Reader) (struct{}, error) { return struct{}{}, r.MarkPulled(ctx, id) })
+func (c *cluster) MarkPulled(ctx context.Context, id string, parts []job.Part) error {
+	_, err := withReader(ctx, c, id, func(r jobdir.Reader) (struct{}, error) { return struct{}{}, r.MarkPulled(ctx, id, parts) })
 	return err
 }

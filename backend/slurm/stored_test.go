@@ -71,8 +71,8 @@ func TestWhatEachReleaseStoredStillOpens(t *testing.T) {
 			must(t, err)
 			got = append(got, string(chunk.Data))
 		}
-		results, resultsErr := c.Results(ctx, "failed")
-		checkpoints, err := c.Checkpoints(ctx, "failed")
+		results, resultsErr := c.ListFiles(ctx, "failed", driver.FileSet{})
+		checkpoints, err := c.ListFiles(ctx, "failed", driver.FileSet{Checkpoints: true})
 		must(t, errors.Join(resultsErr, err))
 		for _, file := range append(results, checkpoints...) {
 			content, err := c.OpenFile(ctx, "failed", file, 0)

@@ -71,7 +71,7 @@ func TestApplyThroughAJobsLife(t *testing.T) {
 	second.ResultFiles = 1
 	check(t, WriteRecord(t.Context(), store, &second))
 	want(false, "succeeded 2 2 true")
-	check(t, reader.MarkPulled(t.Context(), id))
+	check(t, reader.MarkPulled(t.Context(), id, nil))
 	want(false, "succeeded 2 2 false")
 }
 

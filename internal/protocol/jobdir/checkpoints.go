@@ -95,7 +95,7 @@ func (r Reader) CheckpointFiles(ctx context.Context, id string) (Files, error) {
 	return slices.SortedFunc(slices.Values(files), byPath), err
 }
 
-// Checkpoints is [driver.Driver.Checkpoints].
+// Checkpoints lists the job's checkpoint folder as the user sees it.
 func (r Reader) Checkpoints(ctx context.Context, id string) ([]job.File, error) {
 	files, err := r.CheckpointFiles(ctx, id)
 	list := make([]job.File, len(files))

@@ -12,12 +12,7 @@ import (
 
 func pulledFile(part job.Part) string { return PulledFile + "." + string(part) }
 
-// MarkPartPulled is [driver.Driver.MarkPartPulled].
-func (r Reader) MarkPartPulled(ctx context.Context, id string, part job.Part) error {
-	return r.Store.Put(ctx, path.Join(Job(id), pulledFile(part)), strings.NewReader(""))
-}
-
-// PulledParts is [driver.Driver.PulledParts].
+// PulledParts is [driver.FileKeeper.PulledParts].
 func (r Reader) PulledParts(ctx context.Context, id string) ([]job.Part, error) {
 	names, err := r.Store.Children(ctx, Job(id))
 	var parts []job.Part
@@ -30,12 +25,20 @@ func (r Reader) PulledParts(ctx context.Context, id string) ([]job.Part, error) 
 	return parts, err
 }
 
-// MarkPulled is [driver.Driver.MarkPulled].
-func (r Reader) MarkPulled(ctx context.Context, id string) error {
-	return r.Store.Put(ctx, path.Join(Job(id), PulledFile), strings.NewReader(""))
+// MarkPulled is [driver.FileKeeper.MarkPulled].
+func (r Reader) MarkPulled(ctx context.Context, id string, parts []job.Part) error {
+	if len(parts) == 0 {
+		return r.Store.Put(ctx, path.Join(Job(id), PulledFile), strings.NewReader(""))
+	}
+	for _, part := range parts {
+		if err := r.Store.Put(ctx, path.Join(Job(id), pulledFile(part)), strings.NewReader("")); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
-// Pulled reports whether MarkPulled was called.
+// Pulled reports whether the job is marked as having nothing left to pull.
 func (r Reader) Pulled(ctx context.Context, id string) (bool, error) {
 	return storage.Exists(ctx, r.Store, path.Join(Job(id), PulledFile))
 }

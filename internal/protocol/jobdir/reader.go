@@ -12,6 +12,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/internal/storage"
 	"github.com/stintml/stint/job"
 )
@@ -133,7 +134,20 @@ func (r Reader) Apply(ctx context.Context, status *job.Status, over bool) error 
 	return nil
 }
 
-// OpenFile is [driver.Driver.OpenFile].
+var _ driver.FileKeeper = Reader{}
+
+// ListFiles is [driver.FileKeeper.ListFiles].
+func (r Reader) ListFiles(ctx context.Context, id string, set driver.FileSet) ([]job.File, error) {
+	switch {
+	case set.Checkpoints:
+		return r.Checkpoints(ctx, id)
+	case set.Attempt > 0:
+		return r.AttemptResults(ctx, id, set.Attempt)
+	}
+	return r.Results(ctx, id)
+}
+
+// OpenFile is [driver.FileKeeper.OpenFile].
 func (r Reader) OpenFile(ctx context.Context, id string, file job.File, offset int64) (io.ReadCloser, error) {
 	if storage.CheckName(file.Key) != nil || !strings.HasPrefix(file.Key, Job(id)+"/") {
 		return nil, job.Errorf(job.ErrInvalid, "%q is not from the list of the files of job %s", file.Path, id)
@@ -145,7 +159,7 @@ func (r Reader) OpenFile(ctx context.Context, id string, file job.File, offset i
 	return content, err
 }
 
-// Telemetry is [driver.Driver.Telemetry].
+// Telemetry is [driver.Inspector.Telemetry].
 func (r Reader) Telemetry(ctx context.Context, id string) ([]job.Telemetry, error) {
 	records, err := r.latestRecords(ctx, id)
 	if err != nil {

@@ -12,7 +12,7 @@ import (
 	"github.com/stintml/stint/job"
 )
 
-// Results is [driver.Driver.Results]. A file's Key is its name in the Store.
+// Results lists the files that the job has made or changed so far. A file's Key is its name in the Store.
 func (r Reader) Results(ctx context.Context, id string) ([]job.File, error) {
 	folders, err := r.AllFolders(ctx, id)
 	if err != nil {
@@ -113,7 +113,7 @@ func (f *Folder) AttemptWork(ctx context.Context, store storage.Store, attempt i
 	return noted.Files, true, nil
 }
 
-// AttemptResults is [driver.Driver.AttemptResults].
+// AttemptResults lists the results as one attempt left them.
 func (r Reader) AttemptResults(ctx context.Context, id string, attempt int) ([]job.File, error) {
 	folders, err := r.AllFolders(ctx, id)
 	if err != nil {
