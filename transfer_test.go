@@ -15,6 +15,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/stintml/stint"
+	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/job"
 )
 
@@ -54,7 +55,10 @@ func (d *liveDriver) nextAttempt(reason job.Reason, folder string) {
 
 func (d *liveDriver) Get(context.Context, string) (*job.Status, error) { return new(d.status), nil }
 
-func (d *liveDriver) Results(context.Context, string) (files []job.File, _ error) {
+func (d *liveDriver) ListFiles(_ context.Context, _ string, set driver.FileSet) (files []job.File, _ error) {
+	if set != (driver.FileSet{}) {
+		return nil, job.ErrUnsupported
+	}
 	for key, file := range d.stored {
 		if name, ok := strings.CutPrefix(key, d.folder); ok {
 			files = append(files, job.File{Path: name, Key: key, Size: int64(len(file.content)), ModTime: file.written})
