@@ -13,6 +13,7 @@ import (
 	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/internal/lifecycle/checks"
 	"github.com/stintml/stint/internal/storage"
+	ocistore "github.com/stintml/stint/internal/storage/oci"
 	"github.com/stintml/stint/job"
 )
 
@@ -31,7 +32,7 @@ func (d *cloudDriver) Doctor(ctx context.Context) ([]job.Check, error) {
 	shapes, err := d.checkShapes(ctx, api)
 	if errors.Is(err, job.ErrUnavailable) {
 		return append(found, checks.Failed("connection", err, "check the network, and the target's region and endpoint")), nil
-	} else if hasStatus(err, 401) {
+	} else if ocistore.HasStatus(err, 401) {
 		return append(found, checks.Failed("credentials", err, api.credentialsFix())), nil
 	}
 	found = append(found, checks.Passed("credentials", "%s in %s", api.auth, api.region))

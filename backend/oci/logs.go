@@ -18,6 +18,7 @@ import (
 	"github.com/stintml/stint/internal/base/backoff"
 	"github.com/stintml/stint/internal/lifecycle/cloud"
 	"github.com/stintml/stint/internal/protocol/jobdir"
+	ocistore "github.com/stintml/stint/internal/storage/oci"
 	"github.com/stintml/stint/job"
 )
 
@@ -216,7 +217,7 @@ func (l *logSearch) search(ctx context.Context, start, end time.Time) (entries [
 	}}
 	for {
 		page, err := call(ctx, api, "SearchLogs", api.search.SearchLogs, request)
-		if refusal, ok := errors.AsType[*serviceError](err); ok && strings.Contains(refusal.message, "search result is too large") {
+		if refusal, ok := errors.AsType[*ocistore.ServiceError](err); ok && strings.Contains(refusal.Message, "search result is too large") {
 			return entries, false, nil
 		} else if err != nil {
 			return nil, false, err

@@ -64,12 +64,12 @@ func (d *cloudDriver) readManifest(ctx context.Context, id string) (*manifest, e
 	} else if err != nil {
 		return nil, err
 	}
-	m, err := jobdir.Decode[manifest](d.bucket.uri(manifestFile(parent)), data)
+	m, err := jobdir.Decode[manifest](d.bucket.URI(manifestFile(parent)), data)
 	switch {
 	case errors.Is(err, job.ErrUnsupported):
 		return nil, err
 	case err != nil || m.Spec.ID != parent:
-		return nil, fmt.Errorf("%s is damaged, so job %s can be reached only by its run's OCID", d.bucket.uri(manifestFile(parent)), parent)
+		return nil, fmt.Errorf("%s is damaged, so job %s can be reached only by its run's OCID", d.bucket.URI(manifestFile(parent)), parent)
 	case isTrial && trial >= cloud.Trials(&m.Spec):
 		return nil, notFound
 	}

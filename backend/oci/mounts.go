@@ -9,6 +9,7 @@ import (
 
 	"github.com/oracle/oci-go-sdk/v65/datascience"
 
+	ocistore "github.com/stintml/stint/internal/storage/oci"
 	"github.com/stintml/stint/job"
 )
 
@@ -21,7 +22,7 @@ const (
 
 // mount is a part of a bucket or, with an export, a file system.
 type mount struct {
-	location
+	ocistore.Location
 	mountTarget, export string
 	dest                string
 	// own marks a mount that stint made for inputs and outputs, and may widen.
@@ -48,7 +49,7 @@ func (ms *mounts) add(m job.OCIMount, subnet string) (err error) {
 	case strings.HasPrefix(name, "stint") || slices.ContainsFunc(*ms, func(other mount) bool { return path.Base(other.dest) == name }):
 		return job.Errorf(job.ErrInvalid, "oci.mounts: each dest must end in a name of its own that does not start with stint, and %q does not", m.Dest)
 	case target == "oci":
-		added.location, err = parseLocation("a mount's source", m.Source)
+		added.Location, err = ocistore.ParseLocation("a mount's source", m.Source)
 	case !isOCID(target, "mounttarget") || !isOCID(export, "export"):
 		return job.Errorf(job.ErrInvalid, "oci.mounts: source %q must be oci://BUCKET@NAMESPACE/PATH or MOUNT_TARGET_OCID:EXPORT_OCID; `oci fs export list` shows the OCIDs behind an address and a path", m.Source)
 	case subnet == "":
@@ -63,28 +64,28 @@ func (ms *mounts) add(m job.OCIMount, subnet string) (err error) {
 
 // cover makes sure that a place is on some mount. It mounts the folder above,
 // since the place may be one object or not yet exist, and at most one for each bucket.
-func (ms *mounts) cover(place location) {
+func (ms *mounts) cover(place ocistore.Location) {
 	if ms.pathOf(place) != "" {
 		return
 	}
 	parent := func(name string) string { return name[:max(strings.LastIndexByte(name, '/'), 0)] }
 	for i := range *ms {
-		if m := &(*ms)[i]; m.own && m.namespace == place.namespace && m.name == place.name {
-			for !within(m.prefix, place.prefix) {
-				m.prefix = parent(m.prefix)
+		if m := &(*ms)[i]; m.own && m.Namespace == place.Namespace && m.Bucket == place.Bucket {
+			for !within(m.Prefix, place.Prefix) {
+				m.Prefix = parent(m.Prefix)
 			}
 			return
 		}
 	}
-	place.prefix = parent(place.prefix)
-	*ms = append(*ms, mount{location: place, dest: storageMount + "-data-" + strconv.Itoa(len(*ms)), own: true})
+	place.Prefix = parent(place.Prefix)
+	*ms = append(*ms, mount{Location: place, dest: storageMount + "-data-" + strconv.Itoa(len(*ms)), own: true})
 }
 
 // pathOf returns where the nodes see a place, or "".
-func (ms mounts) pathOf(place location) string {
+func (ms mounts) pathOf(place ocistore.Location) string {
 	for _, m := range ms {
-		if m.namespace == place.namespace && m.name == place.name && within(m.prefix, place.prefix) {
-			return path.Join(m.dest, strings.TrimPrefix(place.prefix, m.prefix))
+		if m.Namespace == place.Namespace && m.Bucket == place.Bucket && within(m.Prefix, place.Prefix) {
+			return path.Join(m.dest, strings.TrimPrefix(place.Prefix, m.Prefix))
 		}
 	}
 	return ""
@@ -104,7 +105,7 @@ func (ms mounts) details() (list []datascience.StorageMountConfigurationDetails)
 			})
 		} else {
 			list = append(list, datascience.ObjectStorageMountConfigurationDetails{
-				DestinationPath: dir, DestinationDirectoryName: name, Namespace: &m.namespace, Bucket: &m.name, Prefix: optional(m.prefix),
+				DestinationPath: dir, DestinationDirectoryName: name, Namespace: &m.Namespace, Bucket: &m.Bucket, Prefix: optional(m.Prefix),
 			})
 		}
 	}
@@ -115,14 +116,14 @@ func (r *rendering) chooseMounts() {
 	o := r.options
 	spec := &r.plan.Spec
 	if r.bucket != nil {
-		r.mounts = mounts{{location: r.bucket.location, dest: storageMount}}
+		r.mounts = mounts{{Location: r.bucket.Location, dest: storageMount}}
 	}
 	for _, m := range o.Mounts {
 		r.check(r.mounts.add(m, o.Subnet))
 	}
-	places := map[string]location{}
+	places := map[string]ocistore.Location{}
 	need := func(what, uri string) {
-		place, err := parseLocation(what, uri)
+		place, err := ocistore.ParseLocation(what, uri)
 		if r.check(err); err == nil {
 			r.mounts.cover(place)
 			places[uri] = place

@@ -13,6 +13,7 @@ import (
 	"sync"
 
 	"github.com/stintml/stint/driver"
+	ocistore "github.com/stintml/stint/internal/storage/oci"
 	"github.com/stintml/stint/job"
 )
 
@@ -47,7 +48,7 @@ type cloudDriver struct {
 	// connect reads the credentials on its first call.
 	connect func() (*services, error)
 	// bucket is nil where the target has no storage.
-	bucket *bucket
+	bucket *ocistore.Store
 }
 
 func open(target driver.Target) (driver.Driver, error) {
@@ -55,8 +56,8 @@ func open(target driver.Target) (driver.Driver, error) {
 	d.connect = sync.OnceValues(func() (*services, error) { return newServices(d.settings, target.Logger) })
 	var problems []error
 	if storage := d.settings.Storage; storage != "" {
-		place, err := parseLocation("storage", storage)
-		d.bucket = &bucket{location: place, connect: d.connect}
+		place, err := ocistore.ParseLocation("storage", storage)
+		d.bucket = &ocistore.Store{Location: place, Connect: d.connectStore}
 		problems = append(problems, err)
 	}
 	if auth := d.settings.Auth; auth != "" && !slices.Contains(authMethods, auth) {
@@ -98,6 +99,14 @@ func isOCID(text string, kinds ...string) bool {
 }
 
 // deref returns what the SDK's optional field holds, or the zero value.
+func (d *cloudDriver) connectStore() (ocistore.Client, error) {
+	s, err := d.connect()
+	if err != nil {
+		return ocistore.Client{}, err
+	}
+	return ocistore.Client{Caller: s.caller, Objects: s.objects}, nil
+}
+
 func deref[T any](p *T) (value T) {
 	if p != nil {
 		value = *p

@@ -16,6 +16,7 @@ import (
 	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/internal/lifecycle/cloud"
 	"github.com/stintml/stint/internal/protocol/plan"
+	ocistore "github.com/stintml/stint/internal/storage/oci"
 	"github.com/stintml/stint/job"
 )
 
@@ -226,9 +227,9 @@ func (r *rendering) chooseConda() {
 		r.refuseIf(o.CondaRegion != "", "oci.condaRegion goes with the oci:// URI of a published conda pack")
 		return
 	}
-	pack, err := parseLocation("the conda pack", o.Conda)
+	pack, err := ocistore.ParseLocation("the conda pack", o.Conda)
 	r.check(err)
-	r.refuseIf(err == nil && pack.prefix == "", "the conda pack %s names a bucket, not an object", o.Conda)
+	r.refuseIf(err == nil && pack.Prefix == "", "the conda pack %s names a bucket, not an object", o.Conda)
 	o.CondaRegion = cmp.Or(o.CondaRegion, r.settings.Region)
 	r.refuseIf(o.CondaRegion == "", "a published conda pack needs oci.condaRegion, or the target's region")
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	ocistore "github.com/stintml/stint/internal/storage/oci"
 	"github.com/stintml/stint/job"
 	"github.com/stintml/stint/test/oci/standin"
 )
@@ -140,7 +141,7 @@ func FuzzMounts(f *testing.F) {
 	f.Fuzz(func(t *testing.T, first, second, dest string) {
 		var ms mounts
 		_ = ms.add(job.OCIMount{Source: first, Dest: dest}, "")
-		if place, err := parseLocation("", second); err == nil {
+		if place, err := ocistore.ParseLocation("", second); err == nil {
 			if ms.cover(place); !ms.hold(ms.pathOf(place)) {
 				t.Errorf("%s is at %q, on none of %v", second, ms.pathOf(place), ms)
 			}

@@ -10,6 +10,7 @@ import (
 	"github.com/oracle/oci-go-sdk/v65/datascience"
 
 	"github.com/stintml/stint/internal/lifecycle/cloud"
+	ocistore "github.com/stintml/stint/internal/storage/oci"
 )
 
 // launcher is the artifact of a job with no image, and the entrypoint of one with.
@@ -27,7 +28,7 @@ const (
 )
 
 func (d *cloudDriver) storageTagValue() string {
-	uri := d.bucket.uri("")
+	uri := d.bucket.URI("")
 	return strings.ToValidUTF8(uri[:min(len(uri), 256)], "")
 }
 
@@ -96,9 +97,9 @@ func (r *rendering) configuration(g nodeGroup, runEnv map[string]string) datasci
 	if g.role != "" {
 		env["STINT_OCI_ROLE"] = g.role
 	}
-	if pack, err := parseLocation("", r.options.Conda); err == nil {
+	if pack, err := ocistore.ParseLocation("", r.options.Conda); err == nil {
 		env["CONDA_ENV_TYPE"], env["CONDA_ENV_REGION"] = "published", r.options.CondaRegion
-		env["CONDA_ENV_NAMESPACE"], env["CONDA_ENV_BUCKET"], env["CONDA_ENV_OBJECT_NAME"] = pack.namespace, pack.name, pack.prefix
+		env["CONDA_ENV_NAMESPACE"], env["CONDA_ENV_BUCKET"], env["CONDA_ENV_OBJECT_NAME"] = pack.Namespace, pack.Bucket, pack.Prefix
 	} else if r.options.Conda != "" {
 		env["CONDA_ENV_TYPE"], env["CONDA_ENV_SLUG"] = "service", r.options.Conda
 	}

@@ -3,12 +3,14 @@ package oci
 import (
 	"bytes"
 	"fmt"
+	"io"
 	"net/http"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
+	"testing/iotest"
 	"time"
 
 	"github.com/stintml/stint/internal/lifecycle/cloud"
@@ -22,6 +24,26 @@ import (
 func TestBucketIsAStore(t *testing.T) {
 	t.Parallel()
 	storagetest.Run(t, func(t *testing.T) storage.Store { return newFixture(t).bucket })
+}
+
+func TestALargeUploadIsRetriedOrAborted(t *testing.T) {
+	t.Parallel()
+	large := strings.Repeat("x", 17<<20)
+	f := newFixture(t)
+	for _, operation := range []string{"CreateMultipartUpload", "UploadPart", "CommitMultipartUpload"} {
+		f.cloud.Inject(operation, standin.Fault{Status: http.StatusTooManyRequests}, standin.Fault{LoseReply: true})
+	}
+	must(t, f.bucket.Put(t.Context(), "large", strings.NewReader(large)))
+
+	f.cloud.Inject("UploadPart", standin.Fault{Status: http.StatusForbidden})
+	wantError(t, f.bucket.Put(t.Context(), "large", strings.NewReader(large+"y")), job.ErrForbidden)
+	cut := io.MultiReader(strings.NewReader(large+"y"), iotest.ErrReader(io.ErrUnexpectedEOF))
+	wantError(t, f.bucket.Put(t.Context(), "large", cut), io.ErrUnexpectedEOF)
+
+	stored, err := storage.ReadFile(t.Context(), f.bucket, "large")
+	if aborts := f.cloud.Calls("AbortMultipartUpload"); err != nil || string(stored) != large || aborts != 2 {
+		t.Errorf("%d bytes are stored after %d aborts: %v", len(stored), aborts, err)
+	}
 }
 
 func TestThrottlingAndLostRepliesMakeOneJob(t *testing.T) {

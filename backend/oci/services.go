@@ -6,9 +6,7 @@ import (
 	"crypto/rsa"
 	"errors"
 	"fmt"
-	"io"
 	"log/slog"
-	"net"
 	"net/http"
 	"os"
 	"strings"
@@ -25,6 +23,7 @@ import (
 	"github.com/stintml/stint/internal/base/backoff"
 	"github.com/stintml/stint/internal/base/parallel"
 	"github.com/stintml/stint/internal/base/textfile"
+	ocistore "github.com/stintml/stint/internal/storage/oci"
 	"github.com/stintml/stint/job"
 )
 
@@ -38,11 +37,12 @@ type services struct {
 	logging logging.LoggingManagementClient
 	region  string
 	auth    string
-	logger  *slog.Logger
+	caller  ocistore.Caller
 }
 
 func newServices(set settings, logger *slog.Logger) (*services, error) {
-	s := &services{auth: cmp.Or(set.Auth, os.Getenv("OCI_CLI_AUTH"), "api_key"), logger: logger}
+	s := &services{auth: cmp.Or(set.Auth, os.Getenv("OCI_CLI_AUTH"), "api_key")}
+	s.caller = ocistore.Caller{Logger: logger, CredentialsFix: s.credentialsFix()}
 	provider, err := credentials(set, s.auth)
 	if err == nil {
 		err = s.makeClients(provider)
@@ -133,71 +133,9 @@ func (s *services) credentialsFix() string {
 	return "this way to authenticate works only inside OCI, in a dynamic group: elsewhere set the target's auth to api_key"
 }
 
-// serviceError is a refusal in OCI's own words.
-type serviceError struct {
-	operation     string
-	status        int
-	code, message string
-}
-
-func (e *serviceError) Error() string {
-	return fmt.Sprintf("OCI %s: %s (%d %s)", e.operation, e.message, e.status, e.code)
-}
-
-func (e *serviceError) Unwrap() error {
-	switch {
-	case e.status == http.StatusTooManyRequests || e.status >= 500 && e.status != http.StatusNotImplemented:
-		return job.ErrUnavailable
-	case e.status == http.StatusUnauthorized || e.status == http.StatusForbidden:
-		return job.ErrForbidden
-	case e.status == http.StatusNotFound && e.code != "BucketNotFound" && e.code != "NamespaceNotFound":
-		return job.ErrNotFound
-	case e.status == http.StatusConflict:
-		return job.ErrState
-	case e.status == http.StatusPreconditionFailed:
-		return job.ErrExists
-	}
-	return job.ErrInvalid
-}
-
-func hasStatus(err error, status int) bool {
-	refusal, ok := errors.AsType[*serviceError](err)
-	return ok && refusal.status == status
-}
-
-// call makes a request, and makes it again while OCI throttles or its reply is lost.
-// Whatever a request creates must therefore carry a retry token.
+// call is [ocistore.Call] with the services' caller.
 func call[Request, Response any](ctx context.Context, s *services, operation string, send func(context.Context, Request) (Response, error), request Request) (Response, error) {
-	return repeat(ctx, s, operation, func() (Response, error) { return send(ctx, request) })
-}
-
-// repeat is [call] for a request whose body must be made anew each time.
-func repeat[Response any](ctx context.Context, s *services, operation string, send func() (Response, error)) (Response, error) {
-	busy := backoff.Outage{Patience: time.Minute}
-	unreachable := backoff.Outage{Patience: 5 * time.Second}
-	for {
-		response, err := send()
-		if err == nil {
-			s.logger.DebugContext(ctx, "oci request", "operation", operation)
-			return response, nil
-		}
-		outage := &busy
-		if refusal, ok := common.IsServiceError(err); ok {
-			err = &serviceError{operation, refusal.GetHTTPStatusCode(), refusal.GetCode(), refusal.GetMessage()}
-			if hasStatus(err, http.StatusUnauthorized) {
-				err = fmt.Errorf("%w; %s", err, s.credentialsFix())
-			}
-		} else if _, ok := errors.AsType[net.Error](err); ok || errors.Is(err, io.ErrUnexpectedEOF) {
-			outage = &unreachable
-			err = job.Errorf(job.ErrUnavailable, "OCI %s: %w", operation, err)
-		} else {
-			err = fmt.Errorf("OCI %s: %w", operation, err)
-		}
-		s.logger.DebugContext(ctx, "oci request", "operation", operation, "error", err)
-		if err := outage.Endure(ctx, err); err != nil {
-			return response, err
-		}
-	}
+	return ocistore.Call(ctx, s.caller, operation, send, request)
 }
 
 // whenSettled repeats a request while a job or run is in a passing state that does not allow it.
@@ -208,7 +146,7 @@ func whenSettled(ctx context.Context, send func() error) error {
 		if !errors.Is(err, job.ErrState) {
 			return err
 		}
-		if outage.Endure(ctx, job.ErrUnavailable) != nil {
+		if outage.Wait(ctx, job.ErrUnavailable) != nil {
 			return cmp.Or(ctx.Err(), err)
 		}
 	}

@@ -1,11 +1,14 @@
 package oci
 
 import (
+	"bytes"
 	"context"
 	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
+	"io/fs"
 	"maps"
 	"net/http"
 	"path"
@@ -20,6 +23,7 @@ import (
 	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/internal/lifecycle/cloud"
 	"github.com/stintml/stint/internal/protocol/jobdir"
+	ocistore "github.com/stintml/stint/internal/storage/oci"
 	"github.com/stintml/stint/job"
 )
 
@@ -41,7 +45,7 @@ func (s *submission) Preview() driver.Preview {
 	const newJob = "(the OCID that CreateJob returns)"
 	var operations []cloud.Operation
 	if s.job != nil {
-		uploads := cloud.Uploads(s.req, s.plan, s.bucket.uri, s.agents...)
+		uploads := cloud.Uploads(s.req, s.plan, s.bucket.URI, s.agents...)
 		operations = append(operations, cloud.Operation{Operation: "CreateJob", Body: wireBody(datascience.CreateJobRequest{CreateJobDetails: *s.job}), Uploads: uploads})
 	}
 	if s.needsArtifact() {
@@ -77,7 +81,7 @@ func (s *submission) Submit(ctx context.Context) (*job.Status, error) {
 	if s.plan != nil {
 		m.GPUs = s.plan.Spec.TotalGPUs()
 	}
-	if err := s.bucket.create(ctx, manifestFile(spec.ID), m.encode()); errors.Is(err, job.ErrExists) {
+	if err := s.bucket.Create(ctx, manifestFile(spec.ID), m.encode()); errors.Is(err, fs.ErrExist) {
 		return nil, job.Errorf(job.ErrExists, "job %s already exists on %s: choose another ID, or remove it", spec.ID, s.target.Name)
 	} else if err != nil {
 		return nil, fmt.Errorf("writing to %s: %w", s.settings.Storage, err)
@@ -150,9 +154,9 @@ func (s *submission) createJob(ctx context.Context, api *services, m *manifest) 
 	if err := s.writeManifest(ctx, m); err != nil || !s.needsArtifact() {
 		return err
 	}
-	_, err = repeat(ctx, api, "CreateJobArtifact", func() (datascience.CreateJobArtifactResponse, error) {
+	_, err = ocistore.Repeat(ctx, api.caller, "CreateJobArtifact", func() (datascience.CreateJobArtifactResponse, error) {
 		return api.science.CreateJobArtifact(ctx, datascience.CreateJobArtifactRequest{
-			JobId: &m.Job, JobArtifact: seekableBody([]byte(launcher)), ContentLength: new(int64(len(launcher))),
+			JobId: &m.Job, JobArtifact: io.NopCloser(bytes.NewReader([]byte(launcher))), ContentLength: new(int64(len(launcher))),
 			ContentDisposition: new("attachment; filename=" + launcherName), OpcRetryToken: new(m.Token + "-artifact"),
 		})
 	})

@@ -1,6 +1,7 @@
 package storage
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -32,4 +33,18 @@ func Exists(ctx context.Context, store Store, name string) (bool, error) {
 		return false, nil
 	}
 	return err == nil, err
+}
+
+// CheckCreated is for a conditional write that was refused because the name is taken. The file
+// may be from an earlier try of the same write, whose reply was lost. So CheckCreated returns
+// nil if the file holds data, and otherwise [fs.ErrExist].
+func CheckCreated(ctx context.Context, store Store, name string, data []byte) error {
+	stored, err := ReadFile(ctx, store, name)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	if err == nil && bytes.Equal(stored, data) {
+		return nil
+	}
+	return &fs.PathError{Op: "create", Path: name, Err: fs.ErrExist}
 }
