@@ -8,26 +8,6 @@ import (
 	"strings"
 )
 
-// Framework names a way of wiring nodes together.
-type Framework string
-
-// The frameworks.
-const (
-	PyTorch    Framework = "pytorch"
-	TensorFlow Framework = "tensorflow"
-	MPI        Framework = "mpi"
-	Horovod    Framework = "horovod"
-	DeepSpeed  Framework = "deepspeed"
-	Spark      Framework = "spark"
-	Dask       Framework = "dask"
-	JAX        Framework = "jax"
-)
-
-// Frameworks lists every Framework.
-func Frameworks() []Framework {
-	return []Framework{PyTorch, TensorFlow, MPI, Horovod, DeepSpeed, Spark, Dask, JAX}
-}
-
 // Nodes is a number of nodes, written as N, or MIN:MAX for an elastic job.
 // An elastic job starts with Min.
 type Nodes struct{ Min, Max int }

@@ -40,8 +40,7 @@ func (s *Spec) definedElsewhere() bool {
 
 // onlyServes reports whether the framework gives the role its work, so that it needs no command.
 func (s *Spec) onlyServes(role Role) bool {
-	launched := slices.Contains([]Framework{MPI, Horovod, Spark, Dask}, s.Framework)
-	return launched && role.Name != s.ResolvedRoles()[0].Name
+	return s.Framework.Traits().ChiefDrives && role.Name != s.ResolvedRoles()[0].Name
 }
 
 func (s *Spec) checkSource(p *problems) {

@@ -20,10 +20,12 @@ func (s *Spec) checkSize(p *problems) {
 	if s.Framework != "" && !slices.Contains(Frameworks(), s.Framework) {
 		p.addIf(true, "unknown framework %q: use one of %s", s.Framework, joinWords(Frameworks()))
 	}
-	p.addIf(s.ProcsPerNode > 1 && (s.Framework == TensorFlow || s.Framework == JAX),
+	traits := s.Framework.Traits()
+	p.addIf(s.ProcsPerNode > 1 && traits.OneProcess,
 		"%s runs one process on each node, which uses all of its GPUs: leave out --procs-per-node", s.Framework)
 	if s.Nodes.Elastic() {
-		p.addIf(s.Framework != PyTorch && s.Framework != Horovod, "nodes %s: an elastic job needs --framework pytorch or horovod", s.Nodes)
+		elastic := frameworksOr(func(t FrameworkTraits) bool { return t.Elastic })
+		p.addIf(!traits.Elastic, "nodes %s: an elastic job needs --framework %s", s.Nodes, elastic)
 	}
 	seen := map[string]bool{}
 	for _, role := range s.Roles {
@@ -35,7 +37,7 @@ func (s *Spec) checkSize(p *problems) {
 		}
 		s.checkRole(p, role)
 	}
-	p.addIf(seen[RoleMain] && seen[RoleLauncher] && s.Framework == TensorFlow, "tensorflow has one chief: give role main or launcher, not both")
+	p.addIf(seen[RoleMain] && seen[RoleLauncher] && traits.OneChief, "%s has one chief: give role main or launcher, not both", s.Framework)
 	if chief := s.ResolvedRoles()[0].Name; s.Framework != "" && !s.definedElsewhere() {
 		p.addIf(chief != RoleLauncher && chief != RoleMain && chief != RoleWorker,
 			"%s runs on the roles main, worker and launcher, and the job has none of them", s.Framework)
@@ -53,7 +55,8 @@ func (s *Spec) checkRole(p *problems, role Role) {
 	case RoleMain, RoleLauncher:
 		p.addIf(role.Count > 1, "role %s is the chief, so there is one; use worker for the rest", role.Name)
 	case RolePS, RoleEvaluator:
-		p.addIf(s.Framework != "" && s.Framework != TensorFlow, "role %s belongs to tensorflow; %s has no use for it", role.Name, s.Framework)
+		owners := frameworksOr(func(t FrameworkTraits) bool { return t.UsesRole(role.Name) })
+		p.addIf(s.Framework != "" && !s.Framework.Traits().UsesRole(role.Name), "role %s belongs to %s; %s has no use for it", role.Name, owners, s.Framework)
 	case RoleWorker:
 		p.addIf(role.Count > 0 && s.Nodes.Min > 0 && role.Count != s.Nodes.Min,
 			"nodes %s and role worker=%d both count the workers: give one of them", s.Nodes, role.Count)

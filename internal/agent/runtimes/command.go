@@ -61,7 +61,7 @@ func command(node *launch.Node, env map[string]string) ([]string, error) {
 func givenArgs(node *launch.Node) []string {
 	spec := &node.Plan.Spec
 	command := node.Slot.Role.Command
-	if command.IsZero() && node.Slot.Role.Name == job.RoleWorker && slices.Contains([]job.Framework{job.MPI, job.Horovod, job.Spark, job.Dask}, spec.Framework) {
+	if command.IsZero() && node.Slot.Role.Name == job.RoleWorker && spec.Framework.Traits().ChiefDrives {
 		command = spec.ResolvedRoles()[0].Command
 	}
 	return command.Argv()

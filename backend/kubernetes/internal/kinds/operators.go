@@ -5,7 +5,6 @@ import (
 	"math"
 	"net/http"
 	"net/url"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -30,7 +29,7 @@ type custom[Spec any] struct {
 
 // needLauncherFramework refuses a job that has no use for a launcher and its workers.
 func needLauncherFramework(r *render.Job) error {
-	if !slices.Contains([]job.Framework{job.MPI, job.Horovod, job.DeepSpeed}, r.Spec.Framework) {
+	if !r.Spec.Framework.Traits().RemoteShell {
 		return r.Refuse("needs --framework mpi, horovod or deepspeed")
 	}
 	return nil
