@@ -33,11 +33,7 @@ func (a *agent) jobEnv() map[string]string {
 	env["PATH"] = cmp.Or(env["PATH"], supervise.DefaultPath)
 	maps.Copy(env, a.id.Env)
 	maps.Copy(env, a.slot.Role.Env)
-	for name, value := range a.private.Secrets {
-		if !strings.HasPrefix(name, plan.ReservedPrefix) {
-			env[name] = value
-		}
-	}
+	a.private.AddSecrets(env)
 	if a.id.GPUs != nil {
 		env["CUDA_VISIBLE_DEVICES"] = strings.Join(a.id.GPUs, ",")
 		// The numbers mean what they meant to whoever chose them.

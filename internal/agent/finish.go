@@ -4,28 +4,24 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"io/fs"
-	"path"
 
 	"github.com/stintml/stint/internal/agent/launch"
 	"github.com/stintml/stint/internal/notify"
-	"github.com/stintml/stint/internal/process/proc"
 	"github.com/stintml/stint/internal/protocol/jobdir"
-	"github.com/stintml/stint/internal/protocol/plan"
 	"github.com/stintml/stint/job"
 )
 
-// finishJob, in rank 0, does what must come before the job's very last record.
+// finishJob runs in rank 0 before the job's last record. It sends the notification and erases the secrets.
 func (a *agent) finishJob(ctx context.Context, record *jobdir.Record) {
 	site := &a.plan.Site
 	notifies := site.Notifies && a.plan.Spec.Notify != nil
 	erases := site.ErasePrivate && site.PrivateFile != ""
-	if record.Verdict.Again || !notifies && !erases {
+	if record.Verdict.Again || !(notifies || erases) {
 		return
 	}
-	note := func(what string, err error) {
+	addWarning := func(err error) {
 		if err != nil {
-			record.Warnings = append(record.Warnings, what+err.Error())
+			record.Warnings = append(record.Warnings, err.Error())
 		}
 	}
 	status := a.status(record)
@@ -33,10 +29,10 @@ func (a *agent) finishJob(ctx context.Context, record *jobdir.Record) {
 		sweep, err := a.endTrial(ctx, status)
 		switch {
 		case err != nil:
-			// Unable to tell that it is the last, it speaks for itself, and leaves the secrets to the rest.
+			// This trial cannot tell whether it is the last. It announces its own end, and the others may still need the secrets.
 			erases = false
-			if !errors.Is(err, errTrialsApart) {
-				note("the sweep could not be told of this trial's end: ", err)
+			if !errors.Is(err, errNoSharedStore) {
+				addWarning(describe("the sweep could not be told of this trial's end", err))
 			}
 		case sweep == nil:
 			return
@@ -45,37 +41,31 @@ func (a *agent) finishJob(ctx context.Context, record *jobdir.Record) {
 		}
 	}
 	if notifies {
-		env := a.jobEnv()
-		delete(env, proc.TokenVariable)
-		note("", notify.Send(ctx, *a.plan.Spec.Notify, a.private.Secrets[plan.WebhookSecret], launch.Environ(env), status))
+		addWarning(notify.Send(ctx, a.plan.Spec.Notify, a.private, launch.Environ(a.jobEnv()), status))
 	}
 	if erases {
-		note("the job's secrets could not be erased, and stay until it is removed: ", a.erasePrivate(ctx))
+		addWarning(describe("the job's secrets could not be erased, and stay until it is removed", a.erasePrivate(ctx)))
 	}
 }
 
-var errTrialsApart = errors.New("the trials share no storage that shows each what the others have written")
+var errNoSharedStore = errors.New("the trials share no storage that shows each what the others have written")
 
 // endTrial returns the status of the whole sweep to the one trial that is to announce it, and nil to the others.
 func (a *agent) endTrial(ctx context.Context, trial *job.Status) (*job.Status, error) {
-	shared, ok := a.mirror.(interface {
-		Create(ctx context.Context, name string, data []byte) error
-	})
+	shared, ok := a.mirror.(notify.Creator)
 	if !ok || a.mountsBucket() {
-		return nil, errTrialsApart
+		return nil, errNoSharedStore
 	}
 	spec := &a.plan.Spec
 	trials, err := jobdir.EndTrial(ctx, a.mirror, spec.ID, a.id.Trial, spec.Sweep.Len(), trial)
 	if trials == nil {
 		return nil, err
 	}
-	if err := shared.Create(ctx, path.Join(jobdir.Job(spec.ID), jobdir.AnnouncedFile), []byte(a.jobID)); errors.Is(err, fs.ErrExist) {
-		return nil, nil
-	} else if err != nil {
+	sweep := a.outline(spec.ID)
+	claimed, err := notify.ClaimSweep(ctx, shared, a.jobID, sweep, trials)
+	if !claimed {
 		return nil, err
 	}
-	sweep := a.outline(spec.ID)
-	sweep.Summarize(trials)
 	return sweep, nil
 }
 

@@ -7,8 +7,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"slices"
-	"strings"
 	"sync"
 	"syscall"
 	"time"
@@ -82,7 +80,7 @@ func startInner(token string, args []string) (pid int, conn *os.File, err error)
 	conn = os.NewFile(uintptr(ends[0]), "guard")
 	environ := os.Environ()
 	if token != "" {
-		environ = append(withoutToken(environ), proc.TokenVariable+"="+token)
+		environ = append(proc.WithoutToken(environ), proc.TokenVariable+"="+token)
 	}
 	// In a group of its own, it survives the killing of the guard's.
 	pid, err = syscall.ForkExec(executable(), append([]string{os.Args[0]}, args...), &syscall.ProcAttr{
@@ -92,10 +90,6 @@ func startInner(token string, args []string) (pid int, conn *os.File, err error)
 		conn.Close()
 	}
 	return pid, conn, err
-}
-
-func withoutToken(environ []string) []string {
-	return slices.DeleteFunc(environ, func(entry string) bool { return strings.HasPrefix(entry, proc.TokenVariable+"=") })
 }
 
 func forwardSignals(signals <-chan os.Signal, pid int) {
@@ -149,7 +143,7 @@ func startOnExit(argv []string) {
 	if len(argv) == 0 {
 		return
 	}
-	if err := supervise.Detach(argv, withoutToken(os.Environ())); err != nil {
+	if err := supervise.Detach(argv, proc.WithoutToken(os.Environ())); err != nil {
 		warn("%v", err)
 	}
 }

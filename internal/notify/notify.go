@@ -1,4 +1,3 @@
-// Package notify sends word that a job has ended.
 package notify
 
 import (
@@ -12,12 +11,12 @@ import (
 	"net/http"
 	"net/url"
 	"os/exec"
-	"slices"
 	"strconv"
 	"strings"
 	"syscall"
 	"time"
 
+	"github.com/stintml/stint/internal/process/proc"
 	"github.com/stintml/stint/job"
 )
 
@@ -25,27 +24,9 @@ const (
 	// timeLimit applies to the command and to the webhook, each.
 	timeLimit = 30 * time.Second
 	tries     = 4
-	// maxQuoted is how much of a failure's own words is kept.
+	// maxQuoted is how much of a server's error response is kept.
 	maxQuoted = 300
 )
-
-// Send runs the command, in environ, and posts to the webhook, whichever are
-// set. One's failure does not keep the other back. No error holds the URL, which is a secret.
-func Send(ctx context.Context, n job.Notify, webhookURL string, environ []string, status *job.Status) error {
-	var errs []error
-	if n.Command != "" {
-		if err := run(ctx, n.Command, environ, status); err != nil {
-			errs = append(errs, fmt.Errorf("the notify command failed: %w", err))
-		}
-	}
-	webhookURL = cmp.Or(webhookURL, n.Webhook)
-	if webhookURL != "" {
-		if err := post(ctx, webhookURL, Summary(status)); err != nil {
-			errs = append(errs, fmt.Errorf("the notify webhook failed: %w", err))
-		}
-	}
-	return errors.Join(errs...)
-}
 
 // Summary says in one sentence how a job ended.
 func Summary(s *job.Status) string {
@@ -84,7 +65,8 @@ func run(ctx context.Context, script string, environ []string, status *job.Statu
 		return err
 	}
 	cmd := exec.CommandContext(ctx, "/bin/sh", "-e", "-c", script)
-	cmd.Env = append(slices.Clone(environ),
+	// Without the job's token, a scheduler does not take the command for a process that the job left behind.
+	cmd.Env = append(proc.WithoutToken(environ),
 		"STINT_JOB_ID="+status.ID, "STINT_JOB_NAME="+status.Name, "STINT_STATE="+string(status.State),
 		"STINT_REASON="+string(status.Reason), "STINT_EXIT_CODE="+strconv.Itoa(status.ExitStatus()),
 		"STINT_SUMMARY="+Summary(status))
@@ -93,7 +75,8 @@ func run(ctx context.Context, script string, environ []string, status *job.Statu
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
 	cmd.WaitDelay = time.Second
-	switch err := cmd.Run(); {
+	err = cmd.Run()
+	switch {
 	case err == nil || errors.Is(err, exec.ErrWaitDelay):
 		return nil
 	case errors.Is(ctx.Err(), context.DeadlineExceeded):

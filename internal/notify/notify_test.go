@@ -7,9 +7,13 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/stintml/stint/internal/protocol/plan"
+	"github.com/stintml/stint/internal/storage"
 	"github.com/stintml/stint/job"
 )
 
@@ -32,7 +36,7 @@ func TestWebhookGetsTextAfterThrottling(t *testing.T) {
 		}
 	}))
 	defer server.Close()
-	if err := Send(t.Context(), job.Notify{}, server.URL, nil, failed()); err != nil {
+	if err := Send(t.Context(), &job.Notify{}, webhook(server.URL), nil, failed()); err != nil {
 		t.Fatal(err)
 	}
 	want := "Job &lt;!channel&gt; $(touch x) &amp; co (abc) on cluster failed after 1h30m and 2 attempts: the command exited with code 3"
@@ -50,7 +54,7 @@ func TestErrorsHideTheWebhook(t *testing.T) {
 	}))
 	defer server.Close()
 	for url, want := range map[string]string{server.URL + "/s3cret": "no_service", server.URL + "/cut/s3cret": "EOF", "s3cret": "not an http"} {
-		err := Send(t.Context(), job.Notify{Command: "exit 4"}, url, nil, failed())
+		err := Send(t.Context(), &job.Notify{Command: "exit 4"}, webhook(url), nil, failed())
 		if err == nil || strings.Contains(err.Error(), "s3cret") || !strings.Contains(err.Error(), want) || !strings.Contains(err.Error(), "exit status 4") {
 			t.Errorf("%s: %v", url, err)
 		}
@@ -60,7 +64,7 @@ func TestErrorsHideTheWebhook(t *testing.T) {
 func TestCommandGetsTheJob(t *testing.T) {
 	out := filepath.Join(t.TempDir(), "out")
 	command := `{ echo "$STINT_JOB_NAME|$STINT_STATE|$STINT_EXIT_CODE"; cat; } > "$OUT"`
-	if err := Send(t.Context(), job.Notify{Command: command}, "", []string{"OUT=" + out, "PATH=" + os.Getenv("PATH")}, failed()); err != nil {
+	if err := Send(t.Context(), &job.Notify{Command: command}, plan.Private{}, []string{"OUT=" + out, "PATH=" + os.Getenv("PATH")}, failed()); err != nil {
 		t.Fatal(err)
 	}
 	data, _ := os.ReadFile(out)
@@ -68,5 +72,32 @@ func TestCommandGetsTheJob(t *testing.T) {
 	var status job.Status
 	if err := json.Unmarshal([]byte(input), &status); err != nil || status.ID != "abc" || line != failed().Name+"|failed|3" {
 		t.Errorf("got %q: %v", data, err)
+	}
+}
+
+func webhook(url string) plan.Private {
+	return plan.Private{Secrets: map[string]string{plan.WebhookSecret: url}}
+}
+
+func TestOneOfTheTrialsThatEndTogetherClaimsTheSweep(t *testing.T) {
+	store := storage.NewDir(t.TempDir())
+	trials := []job.Status{{State: job.Succeeded}, {State: job.Failed}, {State: job.Succeeded}}
+	var claims atomic.Int32
+	var ending sync.WaitGroup
+	for i := range trials {
+		ending.Go(func() {
+			sweep := &job.Status{ID: "abc"}
+			claimed, err := ClaimSweep(t.Context(), store, job.TrialID("abc", i), sweep, trials)
+			if err != nil || sweep.State != job.Failed {
+				t.Errorf("trial %d: the sweep is %q: %v", i, sweep.State, err)
+			}
+			if claimed {
+				claims.Add(1)
+			}
+		})
+	}
+	ending.Wait()
+	if claims.Load() != 1 {
+		t.Errorf("%d trials claimed the sweep", claims.Load())
 	}
 }

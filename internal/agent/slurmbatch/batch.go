@@ -30,8 +30,8 @@ type batch struct {
 	id, slurmID string
 	trial       int
 	signals     chan os.Signal
-	// webhook is read at the start, since the secrets are erased before the end is announced.
-	webhook string
+	// private is read at the start, since the secrets are erased before the end is announced.
+	private plan.Private
 }
 
 // Run runs the next attempt of the job with the command srun, and returns the code that Slurm is to
@@ -68,7 +68,7 @@ func Run(ctx context.Context, planFile string, srun []string) (int, error) {
 		b.id = job.TrialID(b.id, b.trial)
 		b.slurmID = mine + "_" + strconv.Itoa(b.trial)
 	}
-	b.readWebhook()
+	b.readPrivate()
 	return b.run(ctx, srun)
 }
 

@@ -4,25 +4,21 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
-	"io/fs"
 	"os"
 	"strings"
 
 	"github.com/stintml/stint/internal/notify"
 	"github.com/stintml/stint/internal/protocol/jobdir"
-	"github.com/stintml/stint/internal/protocol/plan"
 	"github.com/stintml/stint/internal/protocol/slurmjob"
 	"github.com/stintml/stint/job"
 )
 
-func (b *batch) readWebhook() {
+func (b *batch) readPrivate() {
 	if b.plan.Spec.Notify == nil || b.plan.Site.PrivateFile == "" {
 		return
 	}
-	var private plan.Private
-	if data, err := os.ReadFile(b.plan.Site.PrivateFile); err == nil && json.Unmarshal(data, &private) == nil {
-		b.webhook = private.Secrets[plan.WebhookSecret]
+	if data, err := os.ReadFile(b.plan.Site.PrivateFile); err == nil {
+		_ = json.Unmarshal(data, &b.private) // rank 0 reports a damaged file
 	}
 }
 
@@ -84,21 +80,19 @@ func (b *batch) finishSweep(ctx context.Context, entry *slurmjob.Entry) error {
 	if _, err := b.tree.Stat(ctx, slurmjob.File(spec.ID, slurmjob.EntryFile)); err != nil {
 		return err
 	}
-	if err := b.tree.Create(ctx, slurmjob.File(spec.ID, jobdir.AnnouncedFile), nil); errors.Is(err, fs.ErrExist) {
-		return nil
-	}
 	status := entry.Status(spec.ID)
 	status.Target = b.plan.Target
-	status.Summarize(trials)
+	// If the claim cannot be written, as on a full disk, no other trial can write it either.
+	claimed, err := notify.ClaimSweep(ctx, b.tree, b.id, &status, trials)
+	if !claimed && err == nil {
+		return nil
+	}
 	return b.announce(ctx, &status)
 }
 
 func (b *batch) announce(ctx context.Context, status *job.Status) error {
 	warn(b.tree.Remove(ctx, slurmjob.File(b.plan.Spec.ID, slurmjob.PrivateFile)))
-	if b.plan.Spec.Notify == nil {
-		return nil
-	}
-	err := notify.Send(ctx, *b.plan.Spec.Notify, b.webhook, os.Environ(), status)
+	err := notify.Send(ctx, b.plan.Spec.Notify, b.private, os.Environ(), status)
 	if err != nil {
 		// The job's last record is written already, so `stint get` learns of this from a file of its own.
 		warn(b.tree.Put(ctx, slurmjob.File(b.plan.Spec.ID, slurmjob.NotNotifiedFile), strings.NewReader(err.Error())))

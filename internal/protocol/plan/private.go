@@ -1,11 +1,22 @@
 package plan
 
+import "strings"
+
 // Private is the part of a job that only its agents may read. It has the version of its plan.
 type Private struct {
 	// Environ, when set, is the environment that the job starts from in place of the agent's own.
 	Environ []string `json:"environ,omitempty"`
 	// Secrets are added to the job's environment, except those named with [ReservedPrefix].
 	Secrets map[string]string `json:"secrets,omitempty"`
+}
+
+// AddSecrets adds to env the secrets that are meant for the job's own commands.
+func (p Private) AddSecrets(env map[string]string) {
+	for name, value := range p.Secrets {
+		if !strings.HasPrefix(name, ReservedPrefix) {
+			env[name] = value
+		}
+	}
 }
 
 // Secrets that are for stint and not for the job's command.

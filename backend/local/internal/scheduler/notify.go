@@ -11,14 +11,11 @@ import (
 	"maps"
 	"os"
 	"os/exec"
-	"strings"
 	"syscall"
 
 	"github.com/stintml/stint/backend/local/internal/ledger"
 	"github.com/stintml/stint/internal/agent/launch"
 	"github.com/stintml/stint/internal/notify"
-	"github.com/stintml/stint/internal/process/proc"
-	"github.com/stintml/stint/internal/protocol/plan"
 )
 
 // A job's secrets are erased as its end is committed, so a later scheduler could not send its
@@ -120,18 +117,13 @@ func awaitRelease(f ledger.Folder, input io.Reader) (n ledger.Notice, due bool) 
 func send(ctx context.Context, n ledger.Notice) error {
 	env := launch.ParseEnviron(n.Private.Environ)
 	maps.Copy(env, n.Plan.Spec.Env)
-	for name, value := range n.Private.Secrets {
-		if !strings.HasPrefix(name, plan.ReservedPrefix) {
-			env[name] = value
-		}
-	}
-	delete(env, proc.TokenVariable)
+	n.Private.AddSecrets(env)
 	env["STINT_FOLDER"] = cmp.Or(n.Plan.Code.Folder, n.Plan.Spec.Workdir, env["HOME"])
 	how := *n.Plan.Spec.Notify
 	if how.Command != "" {
 		how.Command = fmt.Sprintf(`umask %03o; cd "$STINT_FOLDER" 2>/dev/null || true; %s`, n.Umask, how.Command)
 	}
-	return notify.Send(ctx, how, n.Private.Secrets[plan.WebhookSecret], launch.Environ(env), &n.Status)
+	return notify.Send(ctx, &how, n.Private, launch.Environ(env), &n.Status)
 }
 
 func warnUnsent(ctx context.Context, l *ledger.Ledger, id string, why error) {
