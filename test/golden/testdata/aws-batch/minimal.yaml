@@ -1,0 +1,3 @@
+# stint run --on aws
+id: demo
+command: [python, train.py]

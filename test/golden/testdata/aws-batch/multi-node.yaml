@@ -1,0 +1,6 @@
+# stint run --on aws
+id: demo
+command: [python, train.py]
+framework: pytorch
+nodes: 2
+resources: {gpus: 4, cpus: 8, memory: 32Gi}

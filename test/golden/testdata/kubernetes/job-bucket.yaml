@@ -1,0 +1,3 @@
+# stint run --on bucket
+id: demo
+command: [python, train.py]

@@ -1,0 +1,3 @@
+# stint run --on claim
+id: demo
+command: [python, train.py]

@@ -1,0 +1,3 @@
+# stint run --on no-storage
+id: demo
+command: [python, train.py]

@@ -1,0 +1,3 @@
+# stint run --on local
+id: demo
+command: [python, train.py]

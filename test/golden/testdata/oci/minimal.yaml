@@ -1,0 +1,3 @@
+# stint run --on oci
+id: demo
+command: [python, train.py]

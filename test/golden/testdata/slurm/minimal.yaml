@@ -1,0 +1,3 @@
+# stint run --on slurm
+id: demo
+command: [python, train.py]
