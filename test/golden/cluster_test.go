@@ -33,8 +33,7 @@ var clusters = map[string][]string{
 		"trainer.kubeflow.org/v1alpha1/trainingruntimes/TrainingRuntime",
 		"trainer.kubeflow.org/v1alpha1/trainjobs/TrainJob",
 	},
-	"mpi-v1":       {"kubeflow.org/v1/mpijobs/MPIJob"},
-	"mpi-v1alpha1": {"kubeflow.org/v1alpha1/mpijobs/MPIJob"},
+	"mpi-v1": {"kubeflow.org/v1/mpijobs/MPIJob"},
 }
 
 // startClusters starts a stand-in for the API server of each cluster, and returns their kubeconfig.

@@ -52,6 +52,7 @@ var varying = []struct {
 	placeholder string
 }{
 	{regexp.MustCompile(`stintml\.github\.io/submission: \S+(-[a-z0-9]{5})\n`), "-NONCE"},
+	{regexp.MustCompile(`stintml\.github\.io/submission: ("?[a-z0-9]+"?)\n`), "SUBMISSION"},
 	{regexp.MustCompile(`jobName: \S+_stint_[^_]+(_[a-z0-9]{6})`), "_NONCE"},
 	{regexp.MustCompile(`clientToken: ("?[0-9a-f]{32}"?)\n`), "TOKEN"},
 	{regexp.MustCompile(`created: (\d{16})\n`), "TIME"},

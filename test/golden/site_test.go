@@ -1,6 +1,7 @@
 package golden
 
 import (
+	"errors"
 	"fmt"
 	"io/fs"
 	"os"
@@ -61,13 +62,17 @@ func (s *site) newUser(t *testing.T) *user {
 	must(t, err)
 	u.write(t, "home/config.yaml", string(config))
 
-	// The files' times are part of a snapshot.
+	// The files' modes and times are part of a snapshot, so neither the umask nor the clock may choose them.
 	modified := time.Date(2026, 1, 2, 3, 4, 5, 0, time.UTC)
-	must(t, filepath.WalkDir(u.project, func(name string, _ fs.DirEntry, err error) error {
+	must(t, filepath.WalkDir(u.project, func(name string, entry fs.DirEntry, err error) error {
 		if err != nil {
 			return err
 		}
-		return os.Chtimes(name, modified, modified)
+		mode := fs.FileMode(0o644)
+		if entry.IsDir() {
+			mode = 0o755
+		}
+		return errors.Join(os.Chmod(name, mode), os.Chtimes(name, modified, modified))
 	}))
 
 	home := filepath.Join(u.root, "home")

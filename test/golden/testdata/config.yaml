@@ -23,7 +23,6 @@ targets:
     defaults: *image
   operators-no-storage: {backend: kubernetes, context: operators, defaults: *image}
   mpi-v1: {backend: kubernetes, context: mpi-v1, storage: pvc://scratch/stint, defaults: *image}
-  mpi-v1alpha1: {backend: kubernetes, context: mpi-v1alpha1, storage: pvc://scratch/stint, defaults: *image}
 
   slurm: {storage: /scratch/me/stint}
   pyxis: {backend: slurm, storage: /scratch/me/stint, queue: gpu, container: pyxis}

@@ -1,0 +1,3 @@
+# stint run --on claim -n queued --hold
+id: demo
+command: [python, train.py]

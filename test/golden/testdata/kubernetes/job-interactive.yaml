@@ -1,0 +1,3 @@
+# stint run --on claim -i --tensorboard=logs
+id: demo
+command: [python, train.py]

@@ -1,0 +1,3 @@
+# stint run --on claim -n restricted
+id: demo
+command: [python, train.py]

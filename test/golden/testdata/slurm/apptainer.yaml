@@ -1,0 +1,3 @@
+# stint run --on apptainer --image registry.example.org/train:7 --gpus 1
+id: demo
+command: [python, train.py]
