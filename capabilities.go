@@ -44,8 +44,7 @@ func checkCapabilities(spec *job.Spec, target string, have driver.Capabilities) 
 	need(driver.Interactive, spec.Interactive, "-i")
 	need(driver.TensorBoard, spec.TensorBoard != "", "--tensorboard")
 	if native := spec.Native; native != nil {
-		need(driver.NativeKubernetes, native.Format == job.NativeKubernetes, "a Kubernetes manifest ("+native.Source+")")
-		need(driver.NativeSageMaker, native.Format == job.NativeSageMaker, "a SageMaker request ("+native.Source+")")
+		need(driver.NativeFeature(native.Format), true, native.String())
 	}
 	for _, in := range spec.Inputs {
 		if scheme := in.Scheme(); scheme != "" && !slices.Contains(have.InputSchemes, scheme) {

@@ -113,15 +113,23 @@ func (c *Client) Close() error {
 	return errors.Join(errs...)
 }
 
-func (s *shared) defaultTarget() string { return cmp.Or(s.config.Default, "local") }
-
 func (c *Client) place() place {
-	return place{cmp.Or(c.chosen.target, c.defaultTarget()), c.chosen.namespace}
+	return place{cmp.Or(c.chosen.target, c.config.Default), c.chosen.namespace}
 }
 
 func (s *shared) unknownTarget(name string) error {
 	return job.Errorf(job.ErrInvalid, "no target %q: there are %s, and `stint target add` makes another",
 		name, strings.Join(slices.Sorted(maps.Keys(s.config.Targets)), ", "))
+}
+
+// backend returns a target's backend, or the zero value if there is no such target.
+func (s *shared) backend(target string) driver.Backend {
+	for _, backend := range s.options.Backends {
+		if backend.Name == s.config.Targets[target].Backend {
+			return backend
+		}
+	}
+	return driver.Backend{}
 }
 
 func (s *shared) driver(at place) (driver.Driver, error) {
@@ -130,12 +138,12 @@ func (s *shared) driver(at place) (driver.Driver, error) {
 	if d, ok := s.drivers[at]; ok {
 		return d, nil
 	}
-	target, ok := s.config.Targets[at.target]
-	backend := slices.IndexFunc(s.options.Backends, func(b driver.Backend) bool { return b.Name == target.Backend })
-	if !ok || backend < 0 {
+	backend := s.backend(at.target)
+	if backend.Open == nil {
 		return nil, s.unknownTarget(at.target)
 	}
-	d, err := s.options.Backends[backend].Open(driver.Target{
+	target := s.config.Targets[at.target]
+	d, err := backend.Open(driver.Target{
 		Name: at.target, Namespace: at.namespace, Settings: target.Settings, Queue: target.Queue,
 		StateDir: filepath.Join(s.paths.StateDir, "targets", at.target),
 		Programs: s.programs, Notify: s.options.Notify, Logger: s.options.Logger.With("target", at.target),
@@ -144,7 +152,13 @@ func (s *shared) driver(at place) (driver.Driver, error) {
 		return nil, fmt.Errorf("target %q: %w", at.target, err)
 	}
 	if at.namespace != "" && !d.Capabilities().Has(driver.Namespaces) {
-		return nil, errors.Join(job.Errorf(job.ErrUnsupported, "target %q has no namespaces: leave out -n, or choose a Kubernetes target with --on", at.target), d.Close())
+		advice := "leave out -n"
+		for _, other := range s.options.Backends {
+			if text := other.Advice[driver.Namespaces]; text != "" {
+				advice += ", or " + text
+			}
+		}
+		return nil, errors.Join(job.Errorf(job.ErrUnsupported, "target %q has no namespaces: %s", at.target, advice), d.Close())
 	}
 	s.drivers[at] = d
 	return d, nil

@@ -21,13 +21,6 @@ import (
 // addCode snapshots the spec's folder and takes in its local inputs. No bundle holds any of the secret files.
 func (s *shared) addCode(ctx context.Context, req *driver.Request, capabilities driver.Capabilities, secretFiles []string) error {
 	spec := &req.Spec
-	if spec.Native != nil {
-		return nil
-	}
-	// A further run of an OCI job has that job's code.
-	if spec.OCI != nil && spec.OCI.Job != "" && spec.Workdir == "" && !capabilities.Has(driver.SameMachine) {
-		return nil
-	}
 	folder, err := existingFolder(cmp.Or(spec.Workdir, "."))
 	if err != nil {
 		return err

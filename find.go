@@ -109,8 +109,7 @@ func (s *search) failure() error {
 func (s *search) byID(ctx context.Context, places []place) *Job {
 	for _, at := range places {
 		d, err := s.driver(at)
-		// Only a cluster holds jobs that others named, whose IDs may be of any form.
-		if err == nil && (job.ValidID(s.ref) || d.Capabilities().Has(driver.Namespaces) && isObjectName(s.ref) || isCloudID(s.ref)) {
+		if err == nil && mayBeID(s.ref, s.backend(at.target), d.Capabilities()) {
 			var status *job.Status
 			if status, err = d.Get(ctx, s.ref); err == nil {
 				return s.newJob(at, d, status)
@@ -157,12 +156,17 @@ func (s *search) noteChoice(found []*Job) {
 	}
 }
 
-func isObjectName(ref string) bool {
-	return strings.Trim(ref, "abcdefghijklmnopqrstuvwxyz0123456789-./") == "" && !strings.Contains(ref, "..")
-}
-
-func isCloudID(ref string) bool {
-	return strings.HasPrefix(ref, "ocid1.") && isObjectName(ref) && !strings.Contains(ref, "/")
+// mayBeID reports whether ref could be the ID of a job on a target. Jobs that other tools submitted have IDs of other forms.
+func mayBeID(ref string, backend driver.Backend, capabilities driver.Capabilities) bool {
+	switch {
+	case job.ValidID(ref):
+		return true
+	case strings.Trim(ref, "abcdefghijklmnopqrstuvwxyz0123456789-./") != "" || strings.Contains(ref, ".."):
+		return false
+	case capabilities.Has(driver.Namespaces):
+		return true
+	}
+	return backend.IDPrefix != "" && strings.HasPrefix(ref, backend.IDPrefix) && !strings.Contains(ref, "/")
 }
 
 func (s *search) byNameOrPrefix(ctx context.Context, places []place) (*Job, error) {

@@ -27,21 +27,13 @@ func (c *Client) Probe(ctx context.Context, spec job.Spec) ([]job.Check, error) 
 	if err != nil {
 		return nil, err
 	}
-	probe := job.Spec{
+	probe := overlay(spec.Sections(), job.Spec{
 		Name: "stint-probe", Command: job.Script(probeScript), NoWorkdir: true,
 		Image: spec.Image, Resources: spec.Resources, Queue: spec.Queue, Share: spec.Share, Priority: spec.Priority,
 		Timeout: job.Duration(time.Minute), StartTimeout: spec.StartTimeout,
-		Kubernetes: spec.Kubernetes, Slurm: spec.Slurm, AWS: spec.AWS, OCI: spec.OCI,
-	}
-	// The probe must write nowhere that the real job keeps its work.
-	probe = overlay(job.Spec{}, probe)
-	if oci := probe.OCI; oci != nil {
-		oci.OutputURI = ""
-		oci.OutputDir = ""
-	}
-	if aws := probe.AWS; aws != nil {
-		aws.Checkpoints = ""
-		aws.ModelOutput = ""
+	})
+	if clearOutputs := c.backend(c.place().target).ClearOutputs; clearOutputs != nil {
+		clearOutputs(&probe)
 	}
 	if capabilities.Has(driver.MultiNode) && (spec.Nodes.Min != 1 || spec.Nodes.Elastic()) {
 		probe.Nodes = job.Nodes{Min: 2, Max: 2}

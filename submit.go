@@ -110,7 +110,11 @@ func (c *Client) request(ctx context.Context, spec job.Spec, options SubmitOptio
 	if err := mergeEnvFiles(&req.Spec); err != nil {
 		return nil, err
 	}
-	if err := req.Spec.Validate(); err != nil {
+	var supplied driver.Supplied
+	if supplies := c.backend(target.Name).Supplies; supplies != nil {
+		supplied = supplies(&req.Spec)
+	}
+	if err := req.Spec.ValidateFor(supplied.Command); err != nil {
 		return nil, err
 	}
 	if err := checkCapabilities(&req.Spec, target.Name, capabilities); err != nil {
@@ -122,8 +126,7 @@ func (c *Client) request(ctx context.Context, spec job.Spec, options SubmitOptio
 	if err := c.checkPlaceholders(&req.Spec); err != nil {
 		return nil, err
 	}
-	// A Kubernetes manifest names its own job.
-	if req.Spec.ID == "" && (spec.Native == nil || spec.Native.Format != job.NativeKubernetes) {
+	if req.Spec.ID == "" && !supplied.ID {
 		req.Spec.ID = naming.NewID()
 	}
 	if req.Spec.Name == "" && req.Spec.Native == nil {
@@ -134,6 +137,9 @@ func (c *Client) request(ctx context.Context, spec job.Spec, options SubmitOptio
 	}
 	if err := c.resolveReferences(ctx, &req.Spec); err != nil {
 		return nil, err
+	}
+	if supplied.Code || req.Spec.Native != nil {
+		return req, nil
 	}
 	return req, c.addCode(ctx, req, capabilities, c.secretFiles(req, envFiles))
 }

@@ -29,7 +29,7 @@ func (c *Client) Targets() []Target {
 		defaults := overlay(t.Defaults, job.Spec{})
 		defaults.Queue = cmp.Or(defaults.Queue, t.Queue)
 		targets = append(targets, Target{
-			Name: name, Backend: t.Backend, Default: name == c.defaultTarget(), Implicit: t.Implicit, Defaults: defaults,
+			Name: name, Backend: t.Backend, Default: name == c.config.Default, Implicit: t.Implicit, Defaults: defaults,
 		})
 	}
 	return targets

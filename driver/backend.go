@@ -1,6 +1,10 @@
 package driver
 
-import "log/slog"
+import (
+	"log/slog"
+
+	"github.com/stintml/stint/job"
+)
 
 // Backend is a kind of target.
 type Backend struct {
@@ -14,7 +18,22 @@ type Backend struct {
 	// Open returns the target's driver. It reads no credential and opens no
 	// file or connection: the first call that needs one does.
 	Open func(Target) (Driver, error)
+
+	// The rest is optional. It tells the Client what is particular to this backend.
+
+	// Supplies says which parts of a job come from the backend's own section of the spec, or from a native file.
+	Supplies func(spec *job.Spec) Supplied
+	// ClearOutputs removes from the backend's section each place that the job would write to.
+	// A probe runs with the real job's settings, and must not overwrite that job's work.
+	ClearOutputs func(spec *job.Spec)
+	// IDPrefix begins the IDs that the service gives to other tools' jobs, if those fail [job.ValidID].
+	IDPrefix string
+	// Advice says how to turn to this backend for a feature that another one lacks.
+	Advice map[Feature]string
 }
+
+// Supplied names the parts of a job that the backend provides, so the Client neither requires nor makes them.
+type Supplied struct{ Command, Code, ID bool }
 
 // Target is what a driver is opened with. Programs, Notify and Logger are never nil.
 type Target struct {

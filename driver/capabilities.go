@@ -1,6 +1,10 @@
 package driver
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/stintml/stint/job"
+)
 
 // Capabilities is what a target can do. The Client refuses a Spec that needs more.
 type Capabilities struct {
@@ -46,6 +50,14 @@ const (
 	NativeKubernetes Feature = "kubernetes-manifests"
 	NativeSageMaker  Feature = "sagemaker-requests"
 )
+
+// NativeFeature returns the feature that a target needs to take files of a format.
+func NativeFeature(format job.NativeFormat) Feature {
+	if format == job.NativeSageMaker {
+		return NativeSageMaker
+	}
+	return NativeKubernetes
+}
 
 // Features of the target itself.
 const (

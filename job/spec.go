@@ -119,6 +119,11 @@ type Spec struct {
 	Native *Native `json:"-"`
 }
 
+// Sections returns a Spec that holds only the settings for single backends.
+func (s *Spec) Sections() Spec {
+	return Spec{Kubernetes: s.Kubernetes, Slurm: s.Slurm, AWS: s.AWS, OCI: s.OCI}
+}
+
 // Resources is the size of one node.
 type Resources struct {
 	// CPUs is a number of cores, which may be a fraction.
@@ -172,6 +177,14 @@ type Native struct {
 	Source string
 	// Data is the file's text, as UTF-8.
 	Data []byte
+}
+
+// String describes the file for messages.
+func (n *Native) String() string {
+	if n.Format == NativeSageMaker {
+		return "a SageMaker request (" + n.Source + ")"
+	}
+	return "a Kubernetes manifest (" + n.Source + ")"
 }
 
 // NativeFormat names a backend's own job format.

@@ -9,6 +9,16 @@ import (
 	"github.com/stintml/stint/job"
 )
 
+func TestOnlyABackendsSectionCanStandInForTheCommand(t *testing.T) {
+	spec := job.Spec{OCI: &job.OCI{Job: "existing"}}
+	if err := errors.Join(spec.Validate(), spec.ValidateFor(true)); err != nil {
+		t.Error(err)
+	}
+	if err := spec.ValidateFor(false); !errors.Is(err, job.ErrInvalid) {
+		t.Errorf("on a backend that supplies no command: got %v, want nothing to run", err)
+	}
+}
+
 func TestValidate(t *testing.T) {
 	elastic := job.Nodes{Min: 1, Max: 3}
 	for want, change := range map[string]func(*job.Spec){

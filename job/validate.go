@@ -3,6 +3,7 @@ package job
 import (
 	"errors"
 	"maps"
+	"reflect"
 	"slices"
 	"strings"
 	"unicode"
@@ -30,7 +31,13 @@ func (p *problems) addIf(wrong bool, format string, args ...any) {
 }
 
 // Validate reports all that is wrong with the Spec on any backend, as [ErrInvalid].
+// A backend's own section may say what to run, so a Spec that has one need not have a command.
 func (s *Spec) Validate() error {
+	return s.ValidateFor(!reflect.ValueOf(s.Sections()).IsZero())
+}
+
+// ValidateFor is Validate for a caller that knows whether the backend supplies the command.
+func (s *Spec) ValidateFor(commandSupplied bool) error {
 	// This comes first, since the other checks are made for each role.
 	if len(s.Roles) > maxRoles {
 		return Errorf(ErrInvalid, "%d roles, and the limit is %d: give like replicas one role with a count", len(s.Roles), maxRoles)
@@ -38,6 +45,9 @@ func (s *Spec) Validate() error {
 	var p problems
 	s.checkIdentity(&p)
 	s.checkCommand(&p)
+	if !commandSupplied && s.Native == nil {
+		s.checkRunnable(&p)
+	}
 	s.checkSource(&p)
 	s.checkEnv(&p)
 	s.checkSize(&p)

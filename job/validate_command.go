@@ -9,7 +9,7 @@ import (
 )
 
 func (s *Spec) checkCommand(p *problems) {
-	python := s.Python != nil && (s.Python.Module != "" || s.Python.Function != "")
+	python := s.runsPython()
 	if python {
 		p.addIf(s.Python.Module != "" && s.Python.Function != "", "python.module and python.function exclude each other")
 		p.addIf(s.Python.Function != "" && !strings.Contains(s.Python.Function, ":"),
@@ -26,16 +26,24 @@ func (s *Spec) checkCommand(p *problems) {
 		checkText(p, "an argument", role.Command.Argv()...)
 		checkCommandSize(p, role)
 		p.addIf(role.Command.Script != "" && len(role.Command.Args) > 0, "a command is either arguments or a script")
-		if role.Command.IsZero() && role.Image == "" && !python && s.Notebook == nil && !s.definedElsewhere() && !s.onlyServes(role) {
+	}
+}
+
+// checkRunnable checks that every role has something to run.
+func (s *Spec) checkRunnable(p *problems) {
+	roles := s.ResolvedRoles()
+	for _, role := range roles {
+		if role.Command.IsZero() && role.Image == "" && !s.runsPython() && s.Notebook == nil && !s.onlyServes(role) {
 			p.addIf(len(s.Roles) == 0, "nothing to run: give a command, as in `stint run -- python train.py`")
 			p.addIf(len(s.Roles) > 0, "role %s has nothing to run: give it or the job a command", role.Name)
 		}
 	}
+	hasChief := slices.Contains([]string{RoleLauncher, RoleMain, RoleWorker}, roles[0].Name)
+	p.addIf(s.Framework != "" && !hasChief, "%s runs on the roles main, worker and launcher, and the job has none of them", s.Framework)
 }
 
-// definedElsewhere reports whether a backend's own settings may say what to run. Its driver then checks.
-func (s *Spec) definedElsewhere() bool {
-	return s.Native != nil || s.OCI != nil && s.OCI.Job != "" || s.Kubernetes != nil && s.Kubernetes.Kind == "spark"
+func (s *Spec) runsPython() bool {
+	return s.Python != nil && s.Python.Module+s.Python.Function != ""
 }
 
 // onlyServes reports whether the framework gives the role its work, so that it needs no command.

@@ -38,10 +38,6 @@ func (s *Spec) checkSize(p *problems) {
 		s.checkRole(p, role)
 	}
 	p.addIf(seen[RoleMain] && seen[RoleLauncher] && traits.OneChief, "%s has one chief: give role main or launcher, not both", s.Framework)
-	if chief := s.ResolvedRoles()[0].Name; s.Framework != "" && !s.definedElsewhere() {
-		p.addIf(chief != RoleLauncher && chief != RoleMain && chief != RoleWorker,
-			"%s runs on the roles main, worker and launcher, and the job has none of them", s.Framework)
-	}
 	total := min(max(s.Nodes.Max-s.Nodes.Min, 0), maxReplicas+1)
 	for _, role := range s.ResolvedRoles() {
 		total += min(role.Count, maxReplicas+1)

@@ -23,6 +23,7 @@ func Backend() driver.Backend {
 		Open: func(target driver.Target) (driver.Driver, error) {
 			return &batchDriver{target: target, settings: *target.Settings.(*settings), submitSlots: make(chan struct{}, submitRate)}, nil
 		},
+		ClearOutputs: clearOutputs,
 	}
 }
 

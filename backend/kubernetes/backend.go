@@ -26,6 +26,8 @@ func Backend() driver.Backend {
 		Implicit: true,
 		Settings: func() any { return new(settings) },
 		Open:     open,
+		Supplies: supplies,
+		Advice:   map[driver.Feature]string{driver.Namespaces: "choose a Kubernetes target with --on"},
 	}
 }
 

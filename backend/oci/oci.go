@@ -19,7 +19,10 @@ import (
 
 // Backend returns the backend named "oci".
 func Backend() driver.Backend {
-	return driver.Backend{Name: "oci", Settings: func() any { return &settings{} }, Open: open}
+	return driver.Backend{
+		Name: "oci", Settings: func() any { return &settings{} }, Open: open,
+		Supplies: supplies, ClearOutputs: clearOutputs, IDPrefix: "ocid1.",
+	}
 }
 
 // settings are a target's keys in config.yaml.
