@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/stintml/stint/driver"
+	"github.com/stintml/stint/internal/base/envvars"
 	"github.com/stintml/stint/internal/process/isolate"
 	"github.com/stintml/stint/internal/protocol/archive"
 	"github.com/stintml/stint/internal/snapshot"
@@ -92,9 +93,8 @@ func (b *bundler) addSnapshot(ctx context.Context, folder string, sameMachine bo
 	if path, found := live.firstMention(spec); found {
 		b.notifyf("%s is in your folder, not in the job's copy, so it is not kept as it is now and what the job writes there is no result: use a relative path", path)
 	}
-	venv, _ := lookupEnv(req.Environ, "VIRTUAL_ENV")
-	conda, _ := lookupEnv(req.Environ, "CONDA_PREFIX")
-	if project, found := live.editableParent(venv, conda); found && sameMachine {
+	env := envvars.Parse(req.Environ)
+	if project, found := live.editableParent(env["VIRTUAL_ENV"], env["CONDA_PREFIX"]); found && sameMachine {
 		b.notifyf("the job imports the project in %s, and has a copy of this folder only, so later edits there reach it: submit with --workdir %[1]s", project)
 	}
 	return nil

@@ -2,9 +2,9 @@ package stint
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 
+	"github.com/stintml/stint/internal/base/envvars"
 	"github.com/stintml/stint/internal/specfile/strictyaml"
 	"github.com/stintml/stint/job"
 )
@@ -21,7 +21,7 @@ type secretSource struct {
 
 // lookup returns the value of the variable name. where says which flag or field gave the name.
 func (s secretSource) lookup(where, name string) (string, error) {
-	if value, ok := lookupEnv(s.environ, name); ok {
+	if value, ok := envvars.Parse(s.environ)[name]; ok {
 		return value, nil
 	}
 	if s.proven {
@@ -49,13 +49,4 @@ func nth(what string, i, total int) string {
 		return "the " + what
 	}
 	return fmt.Sprintf("%s %d of %d", what, i+1, total)
-}
-
-func lookupEnv(environ []string, name string) (string, bool) {
-	for _, entry := range slices.Backward(environ) {
-		if variable, value, ok := strings.Cut(entry, "="); ok && variable == name {
-			return value, true
-		}
-	}
-	return "", false
 }

@@ -10,8 +10,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/stintml/stint/internal/agent/launch"
 	"github.com/stintml/stint/internal/agent/supervise"
+	"github.com/stintml/stint/internal/base/envvars"
 	"github.com/stintml/stint/internal/process/proc"
 	"github.com/stintml/stint/internal/protocol/plan"
 )
@@ -22,7 +22,7 @@ func (a *agent) jobEnv() map[string]string {
 	if environ == nil {
 		environ = os.Environ()
 	}
-	env := launch.ParseEnviron(environ)
+	env := envvars.Parse(environ)
 	// The submitter may itself be a job, or have been given these.
 	for _, name := range []string{plan.KeySecret, plan.WebhookSecret, proc.TokenVariable, "OLDPWD"} {
 		delete(env, name)

@@ -5,7 +5,7 @@ import (
 	"context"
 	"errors"
 
-	"github.com/stintml/stint/internal/agent/launch"
+	"github.com/stintml/stint/internal/base/envvars"
 	"github.com/stintml/stint/internal/notify"
 	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/job"
@@ -41,7 +41,7 @@ func (a *agent) finishJob(ctx context.Context, record *jobdir.Record) {
 		}
 	}
 	if notifies {
-		addWarning(notify.Send(ctx, a.plan.Spec.Notify, a.private, launch.Environ(a.jobEnv()), status))
+		addWarning(notify.Send(ctx, a.plan.Spec.Notify, a.private, envvars.List(a.jobEnv()), status))
 	}
 	if erases {
 		addWarning(describe("the job's secrets could not be erased, and stay until it is removed", a.erasePrivate(ctx)))

@@ -9,8 +9,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/stintml/stint/internal/agent/launch"
 	"github.com/stintml/stint/internal/agent/runtimes"
+	"github.com/stintml/stint/internal/base/envvars"
 	"github.com/stintml/stint/internal/process/isolate"
 )
 
@@ -109,7 +109,7 @@ func (at *attempt) mountLarge(ctx context.Context) (err error) {
 	}
 	at.view, err = isolate.Overlays{
 		Source: p.Code.Folder, WorkDir: at.node.WorkDir, Names: p.Large, Scratch: at.scratch(),
-		Agent: at.node.Agent, Nsenter: at.node.LookPath(launch.ParseEnviron(at.agent.private.Environ), "nsenter"),
+		Agent: at.node.Agent, Nsenter: at.node.LookPath(envvars.Parse(at.agent.private.Environ), "nsenter"),
 	}.Mount(ctx)
 	if err != nil {
 		return fmt.Errorf("giving the job %s without a copy: %w; pass it with --input to use the original", p.Large[0], err)

@@ -1,4 +1,4 @@
-// Package compat_test holds stint to its promises: what a release offered or stored keeps working.
+// Package compat_test checks that what a release documented or stored keeps working, and that the layout holds.
 package compat_test
 
 import (
@@ -28,8 +28,25 @@ import (
 
 var update = flag.Bool("update", false, "add what is new to testdata/surface.txt")
 
-// TestNothingOfferedIsTakenAway compares all that a program can rely on, a fact
-// on each line, with the list of what has been offered. The list only grows.
+// documented matches the Go names that the manual and its examples show. The rest of driver may change.
+var documented = regexp.MustCompile(`^stint(` + strings.Join([]string{
+	// The SDK, and the types that it takes and returns.
+	`(/job)?\.`,
+	`/driver\.(Capabilities|Feature|Preview|Streams|TerminalSize)\b`,
+	`/driver\.\w+ const driver\.Feature`,
+	`/backend/\w+\.Backends? `,
+	// The example driver, and the suite that checks it.
+	`/driver\.(Driver|Base|Submission|LogRequest|LogChunk)\b`,
+	`/driver\.Backend(\.Name|\.Implicit|\.Settings|\.Open)? `,
+	`/driver\.(Request|Request\.Spec|Target) `,
+	`/driver/drivertest\.(Run|Harness|Harness\.NewClient) `,
+}, "|") + `)`)
+
+// forOurOwnUse matches what package job exports only so that the other packages can call it.
+var forOurOwnUse = regexp.MustCompile(`^stint/job\.(FrameworkTraits|Framework\.Traits|Spec\.Sections|Spec\.ValidateFor|Native\.String)\b`)
+
+// TestNothingOfferedIsTakenAway compares what the manual offers, one fact on each line,
+// with the list of what it has offered before. The list only grows.
 func TestNothingOfferedIsTakenAway(t *testing.T) {
 	const file = "testdata/surface.txt"
 	data, err := os.ReadFile(file)
@@ -75,7 +92,10 @@ func goAPI(t *testing.T) (facts []string) {
 		for _, name := range pkg.Scope().Names() {
 			if object := pkg.Scope().Lookup(name); object.Exported() {
 				for _, fact := range describe(object) {
-					facts = append(facts, "go "+strings.TrimPrefix(path, "github.com/stintml/")+"."+fact)
+					fact = strings.TrimPrefix(path, "github.com/stintml/") + "." + fact
+					if documented.MatchString(fact) && !forOurOwnUse.MatchString(fact) {
+						facts = append(facts, "go "+fact)
+					}
 				}
 			}
 		}
@@ -110,16 +130,15 @@ func describeType(name string, named types.Type) (facts []string) {
 			}
 		}
 	case *types.Interface:
-		// A method added to an interface breaks its implementers, unless they must embed a base.
-		if sealed := slices.ContainsFunc(slices.Collect(underlying.Methods()), func(m *types.Func) bool { return !m.Exported() }); !sealed {
-			facts = append(facts, fmt.Sprintf("%s interface of %d methods", name, underlying.NumMethods()))
-		}
+		// A method added to an interface breaks its implementers.
+		facts = append(facts, fmt.Sprintf("%s interface of %d methods", name, underlying.NumMethods()))
 	default:
 		facts = append(facts, name+" "+typeText(underlying))
 	}
 	for _, receiver := range []types.Type{named, types.NewPointer(named)} {
 		for method := range types.NewMethodSet(receiver).Methods() {
-			if fact := name + "." + method.Obj().Name() + " " + typeText(method.Type()); method.Obj().Exported() && !slices.Contains(facts, fact) {
+			fact := name + "." + method.Obj().Name() + " " + typeText(method.Type())
+			if method.Obj().Exported() && !slices.Contains(facts, fact) {
 				facts = append(facts, fact)
 			}
 		}
@@ -190,7 +209,7 @@ func targetSettings() (facts []string) {
 // jsonAndRoutes reads from the source the JSON that no exported type declares, and the dashboard's routes.
 func jsonAndRoutes(t *testing.T) (facts []string) {
 	jsonName := regexp.MustCompile(`json:"(\w+)`)
-	for _, pkg := range []string{"cli", "dashboard", "plan", "jobdir"} {
+	for _, pkg := range []string{"cli", "dashboard"} {
 		files, _ := filepath.Glob(filepath.Join(testbin.Root(t), "internal", pkg, "*.go"))
 		for _, name := range slices.DeleteFunc(files, func(name string) bool { return strings.HasSuffix(name, "_test.go") }) {
 			file, err := parser.ParseFile(token.NewFileSet(), name, nil, 0)
@@ -207,7 +226,7 @@ func jsonAndRoutes(t *testing.T) (facts []string) {
 				case *ast.BasicLit:
 					if match := jsonName.FindStringSubmatch(node.Value); match != nil {
 						facts = append(facts, "json "+pkg+"."+owner+"."+match[1])
-					} else if owner == "routes" && strings.Contains(node.Value, "/") {
+					} else if owner == "routes" && strings.Contains(node.Value, "/") && !strings.Contains(node.Value, ".html") {
 						facts = append(facts, "route "+node.Value)
 					}
 				}

@@ -17,6 +17,7 @@ import (
 	"github.com/stintml/stint/internal/agent/runtimes"
 	"github.com/stintml/stint/internal/agent/supervise"
 	"github.com/stintml/stint/internal/agent/tensorboard"
+	"github.com/stintml/stint/internal/base/envvars"
 	"github.com/stintml/stint/job"
 )
 
@@ -85,7 +86,7 @@ func (c *contained) run(ctx context.Context) (int, error) {
 		Log: os.Stdout, Run: c.step, TempDir: func() (string, error) { return c.TempDir, nil },
 	}
 	c.node = node
-	env := launch.ParseEnviron(os.Environ())
+	env := envvars.Parse(os.Environ())
 	maps.Copy(env, c.Env)
 	env["PWD"] = c.WorkDir
 	if env["PATH"] == "" {

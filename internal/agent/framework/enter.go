@@ -10,6 +10,7 @@ import (
 	"syscall"
 
 	"github.com/stintml/stint/internal/agent/launch"
+	"github.com/stintml/stint/internal/base/envvars"
 	"github.com/stintml/stint/job"
 )
 
@@ -22,7 +23,7 @@ func runEnter(_ context.Context, args []string) int {
 	var pid int
 	if loadJSON(args[0], &pid) == nil {
 		environ, _ := os.ReadFile(fmt.Sprintf("/proc/%d/environ", pid)) // It may have just ended.
-		for name, value := range launch.ParseEnviron(strings.Split(string(environ), "\x00")) {
+		for name, value := range envvars.Parse(strings.Split(string(environ), "\x00")) {
 			_ = os.Setenv(name, value)
 		}
 	}

@@ -15,6 +15,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/stintml/stint/internal/agent/launch"
+	"github.com/stintml/stint/internal/base/envvars"
 	"github.com/stintml/stint/internal/protocol/plan"
 	"github.com/stintml/stint/job"
 )
@@ -151,7 +152,7 @@ func TestHelpers(t *testing.T) {
 func startWorker(t *testing.T, l launch.Launch, node *launch.Node, round int) (int, string) {
 	t.Helper()
 	cmd := exec.Command(node.Agent, workerCommand)
-	cmd.Env = append(launch.Environ(l.Main.Env), fmt.Sprint("TORCHELASTIC_RESTART_COUNT=", round))
+	cmd.Env = append(envvars.List(l.Main.Env), fmt.Sprint("TORCHELASTIC_RESTART_COUNT=", round))
 	out, err := cmd.CombinedOutput()
 	if cmd.ProcessState == nil {
 		t.Fatal(err)

@@ -16,6 +16,7 @@ import (
 
 	"github.com/stintml/stint/internal/agent/launch"
 	"github.com/stintml/stint/internal/agent/rsh"
+	"github.com/stintml/stint/internal/base/envvars"
 	"github.com/stintml/stint/job"
 )
 
@@ -118,14 +119,14 @@ func (h *host) startLauncher(ended chan<- int) (*os.Process, error) {
 	if len(h.Launcher) == 0 {
 		return nil, nil
 	}
-	env := launch.ParseEnviron(os.Environ())
+	env := envvars.Parse(os.Environ())
 	maps.Copy(env, h.LauncherEnv)
 	for _, name := range h.Withheld {
 		delete(env, name)
 	}
 	// The shell looks the launcher up in its own PATH, which starts with our mpirun.
 	cmd := exec.Command("/bin/sh", append([]string{"-c", `exec "$@"`, "stint"}, h.Launcher...)...)
-	cmd.Env = launch.Environ(env)
+	cmd.Env = envvars.List(env)
 	cmd.Stdin = os.Stdin
 	cmd.Stdout = os.Stdout
 	cmd.Stderr = os.Stderr

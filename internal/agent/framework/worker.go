@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/stintml/stint/internal/agent/launch"
+	"github.com/stintml/stint/internal/base/envvars"
 	"github.com/stintml/stint/internal/process/proc"
 	"github.com/stintml/stint/job"
 )
@@ -120,7 +121,7 @@ func awaitGroup() {
 }
 
 func (w worker) run() (int, error) {
-	env := launch.ParseEnviron(os.Environ())
+	env := envvars.Parse(os.Environ())
 	maps.Copy(env, w.Env)
 	delete(env, workerVariable)
 	env["PWD"] = w.Dir
@@ -139,7 +140,7 @@ func (w worker) run() (int, error) {
 		cmd.Err = nil
 	}
 	// Descriptors that the launcher left open, such as MPICH's PMI_FD, are inherited too.
-	cmd.Env = launch.Environ(env)
+	cmd.Env = envvars.List(env)
 	cmd.Stdin = os.Stdin
 	cmd.Stdout = os.Stdout
 	cmd.Stderr = os.Stderr

@@ -2,7 +2,6 @@ package launch
 
 import (
 	"fmt"
-	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -11,26 +10,6 @@ import (
 
 	"golang.org/x/sys/unix"
 )
-
-// Environ returns env as sorted K=V entries.
-func Environ(env map[string]string) []string {
-	entries := make([]string, 0, len(env))
-	for _, name := range slices.Sorted(maps.Keys(env)) {
-		entries = append(entries, name+"="+env[name])
-	}
-	return entries
-}
-
-// ParseEnviron is the inverse of [Environ].
-func ParseEnviron(entries []string) map[string]string {
-	env := make(map[string]string, len(entries))
-	for _, entry := range entries {
-		if name, value, ok := strings.Cut(entry, "="); ok {
-			env[name] = value
-		}
-	}
-	return env
-}
 
 // PrependPath puts dirs at the front of the list that env holds under name.
 func PrependPath(env map[string]string, name string, dirs ...string) {

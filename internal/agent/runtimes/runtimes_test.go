@@ -13,6 +13,7 @@ import (
 	"testing"
 
 	"github.com/stintml/stint/internal/agent/launch"
+	"github.com/stintml/stint/internal/base/envvars"
 	"github.com/stintml/stint/internal/protocol/plan"
 	"github.com/stintml/stint/job"
 )
@@ -42,7 +43,7 @@ func newNode(t *testing.T, spec job.Spec, files map[string]string) (*launch.Node
 	node.Run = func(_ context.Context, p launch.Process) (int, error) {
 		cmd := exec.Command(node.LookPath(p.Env, p.Argv[0]), p.Argv[1:]...)
 		cmd.Dir = node.WorkDir
-		cmd.Env = launch.Environ(p.Env)
+		cmd.Env = envvars.List(p.Env)
 		cmd.Stdout = p.Stdout
 		cmd.Stderr = node.Log
 		if err := cmd.Run(); cmd.ProcessState == nil {

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/stintml/stint/internal/agent/launch"
+	"github.com/stintml/stint/internal/base/envvars"
 	"github.com/stintml/stint/internal/base/shell"
 	"github.com/stintml/stint/internal/process/limits"
 )
@@ -61,7 +62,7 @@ func setUp(ctx context.Context, node *launch.Node, env map[string]string, activa
 		return nil, fmt.Errorf("reading the limits that the setup left: %w", err)
 	}
 	node.Limits = &left
-	after := launch.ParseEnviron(strings.Split(string(out), "\x00"))
+	after := envvars.Parse(strings.Split(string(out), "\x00"))
 	for _, name := range []string{"_", "SHLVL", "PWD", "OLDPWD"} {
 		delete(after, name)
 		if value, ok := env[name]; ok {

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/stintml/stint/internal/agent/launch"
+	"github.com/stintml/stint/internal/base/envvars"
 )
 
 // DefaultPath is where programs are looked for when the environment has no PATH.
@@ -92,7 +93,7 @@ func firstLine(path string) []byte {
 
 // Detach starts a program that is to outlive this one, in a new session and with no open file.
 func Detach(argv, environ []string) error {
-	program, err := lookPath(Command{Argv: argv, Env: launch.ParseEnviron(environ), Dir: "/"})
+	program, err := lookPath(Command{Argv: argv, Env: envvars.Parse(environ), Dir: "/"})
 	if err != nil {
 		return err
 	}

@@ -14,7 +14,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/stintml/stint/internal/agent/launch"
+	"github.com/stintml/stint/internal/base/envvars"
 	"github.com/stintml/stint/internal/process/limits"
 	"github.com/stintml/stint/internal/process/proc"
 )
@@ -135,7 +135,7 @@ func (s *Supervisor) Start(c Command) (*Child, error) {
 		return nil, err
 	}
 	defer null.Close()
-	attr := &syscall.ProcAttr{Dir: c.Dir, Env: launch.Environ(c.Env), Sys: &syscall.SysProcAttr{Setsid: true, Setctty: c.Terminal}}
+	attr := &syscall.ProcAttr{Dir: c.Dir, Env: envvars.List(c.Env), Sys: &syscall.SysProcAttr{Setsid: true, Setctty: c.Terminal}}
 	for _, file := range []*os.File{c.Stdin, c.Stdout, c.Stderr} {
 		if file == nil {
 			file = null

@@ -14,7 +14,7 @@ import (
 	"syscall"
 
 	"github.com/stintml/stint/backend/local/internal/ledger"
-	"github.com/stintml/stint/internal/agent/launch"
+	"github.com/stintml/stint/internal/base/envvars"
 	"github.com/stintml/stint/internal/notify"
 )
 
@@ -115,7 +115,7 @@ func awaitRelease(f ledger.Folder, input io.Reader) (n ledger.Notice, due bool) 
 
 // send runs the command as the submitter would have: in their folder, and with the job's environment.
 func send(ctx context.Context, n ledger.Notice) error {
-	env := launch.ParseEnviron(n.Private.Environ)
+	env := envvars.Parse(n.Private.Environ)
 	maps.Copy(env, n.Plan.Spec.Env)
 	n.Private.AddSecrets(env)
 	env["STINT_FOLDER"] = cmp.Or(n.Plan.Code.Folder, n.Plan.Spec.Workdir, env["HOME"])
@@ -123,7 +123,7 @@ func send(ctx context.Context, n ledger.Notice) error {
 	if how.Command != "" {
 		how.Command = fmt.Sprintf(`umask %03o; cd "$STINT_FOLDER" 2>/dev/null || true; %s`, n.Umask, how.Command)
 	}
-	return notify.Send(ctx, &how, n.Private, launch.Environ(env), &n.Status)
+	return notify.Send(ctx, &how, n.Private, envvars.List(env), &n.Status)
 }
 
 func warnUnsent(ctx context.Context, l *ledger.Ledger, id string, why error) {
