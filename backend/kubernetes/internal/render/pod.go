@@ -13,7 +13,6 @@ import (
 
 	"github.com/stintml/stint/backend/kubernetes/internal/kube"
 	"github.com/stintml/stint/backend/kubernetes/internal/layout"
-	"github.com/stintml/stint/backend/kubernetes/internal/mergepatch"
 	"github.com/stintml/stint/internal/protocol/plan"
 	"github.com/stintml/stint/job"
 )
@@ -173,24 +172,6 @@ func chooseUser(spec *corev1.PodSpec, target Target, options job.Kubernetes, res
 		AllowPrivilegeEscalation: new(false),
 		Capabilities:             &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},
 	}
-}
-
-// patchPod applies the user's patch, and keeps the job's container first.
-func patchPod(pod corev1.PodTemplateSpec, patch map[string]any) (corev1.PodTemplateSpec, error) {
-	if len(patch) == 0 {
-		return pod, nil
-	}
-	patched, err := mergepatch.Apply(pod, patch)
-	if err != nil {
-		return pod, job.Errorf(job.ErrInvalid, "kubernetes.podPatch does not fit a pod template, which has metadata and spec at its top: %w", err)
-	}
-	containers := patched.Spec.Containers
-	i := slices.IndexFunc(containers, func(c corev1.Container) bool { return c.Name == layout.MainContainer })
-	if i < 0 || !slices.Equal(containers[i].Command, pod.Spec.Containers[0].Command) || len(containers[i].Args) > 0 {
-		return pod, job.Errorf(job.ErrInvalid, "kubernetes.podPatch must keep the container %q and its command: set the job's command or entrypoint", layout.MainContainer)
-	}
-	containers[0], containers[i] = containers[i], containers[0]
-	return patched, nil
 }
 
 // Demand returns the least that a queue must hold for the job to start.
