@@ -18,10 +18,10 @@ import (
 )
 
 // podEvents yields what an agent wrote to its container's log.
-func (c *cluster) podEvents(ctx context.Context, m *view.Member, opts kube.LogOptions) iter.Seq2[logframe.Event, error] {
+func (c *cluster) podEvents(ctx context.Context, pod *view.Pod, opts kube.LogOptions) iter.Seq2[logframe.Event, error] {
 	return func(yield func(logframe.Event, error) bool) {
 		var decoder logframe.Decoder
-		for line, err := range c.api.LogLines(ctx, m.Pod, opts) {
+		for line, err := range c.api.LogLines(ctx, pod.Pod, opts) {
 			var events []logframe.Event
 			if err == nil {
 				events, err = decoder.Feed(line.Time, line.Text)
@@ -40,13 +40,13 @@ func (c *cluster) podEvents(ctx context.Context, m *view.Member, opts kube.LogOp
 }
 
 // rotated reports whether the node has dropped the start of a pod's log, which may leave nothing at all.
-func (c *cluster) rotated(ctx context.Context, m *view.Member) bool {
+func (c *cluster) rotated(ctx context.Context, pod *view.Pod) bool {
 	// The kubelet looks at the sizes of logs every ten seconds.
-	if running := m.State().Running; running != nil && time.Since(running.StartedAt.Time).Abs() < 3*time.Second {
+	if running := pod.State().Running; running != nil && time.Since(running.StartedAt.Time).Abs() < 3*time.Second {
 		return false
 	}
-	head, err := c.api.Fetch(ctx, kube.Request{Path: kube.Pods.Path(m.Namespace, m.Name, "log"), Once: true,
-		Query: url.Values{"container": {m.Container}, "limitBytes": {strconv.Itoa(logframe.MaxLine)}}})
+	head, err := c.api.Fetch(ctx, kube.Request{Path: kube.Pods.Path(pod.Namespace, pod.Name, "log"), Once: true,
+		Query: url.Values{"container": {pod.Container}, "limitBytes": {strconv.Itoa(logframe.MaxLine)}}})
 	var decoder logframe.Decoder
 	for line := range strings.Lines(string(head)) {
 		if events, _ := decoder.Feed(time.Time{}, line); len(events) > 0 && events[0].Attempt > 0 { // reading the log reports an error
@@ -57,14 +57,14 @@ func (c *cluster) rotated(ctx context.Context, m *view.Member) bool {
 }
 
 // podRecords passes on the records in a pod's log. Those that it has lost come from the pod's own tree.
-func (c *cluster) podRecords(ctx context.Context, id string, m *view.Member, opts kube.LogOptions, each func(jobdir.Record)) error {
+func (c *cluster) podRecords(ctx context.Context, id string, pod *view.Pod, opts kube.LogOptions, each func(jobdir.Record)) error {
 	fromTree := func() {
-		if !m.Running() || !c.rotated(ctx, m) {
+		if !pod.Running() || !c.rotated(ctx, pod) {
 			return
 		}
-		records, _ := jobdir.Reader{Store: c.podTree(m, layout.RootDir)}.AllRecords(ctx, id) // the rest of the log still tells something
+		records, _ := jobdir.Reader{Store: c.podTree(pod, layout.RootDir)}.AllRecords(ctx, id) // the rest of the log still tells something
 		for _, record := range records {
-			if record.Name == m.Replica {
+			if record.Name == pod.Replica {
 				each(record)
 			}
 		}
@@ -73,8 +73,8 @@ func (c *cluster) podRecords(ctx context.Context, id string, m *view.Member, opt
 		fromTree()
 	}
 	empty := true
-	for event, err := range c.podEvents(ctx, m, opts) {
-		if errors.Is(err, job.ErrUnavailable) && m.Ended() {
+	for event, err := range c.podEvents(ctx, pod, opts) {
+		if errors.Is(err, job.ErrUnavailable) && pod.Ended() {
 			return nil // its node is gone
 		} else if err != nil {
 			return kube.Optional(err)

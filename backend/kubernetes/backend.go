@@ -71,11 +71,11 @@ type cluster struct {
 	// storage is that of new jobs. Each job remembers its own.
 	storage layout.Location
 	kueue   *kueue.Client
-	agents  *agentparts.Courier
+	agents  *agentparts.Uploader
 
 	// ledgers holds a *ledger for each job and trial that was seen to lose a pod. It
 	// stands in for the annotation where that is not written.
-	ledgers sync.Map
+	histories sync.Map
 	// attached holds the IDs of the jobs with no storage that were submitted here to be followed.
 	attached sync.Map
 	// uncollected holds, for those whose files are yet to be pulled, what to tell the user on leaving.
@@ -106,7 +106,7 @@ func open(target driver.Target) (driver.Driver, error) {
 		StateDir: target.StateDir, Logger: c.target.Logger,
 	})
 	c.kueue = kueue.NewClient(c.api)
-	c.agents = agentparts.NewCourier(c.api, target.Programs, target.StateDir)
+	c.agents = agentparts.NewUploader(c.api, target.Programs, target.StateDir)
 	return c, nil
 }
 

@@ -23,11 +23,11 @@ import (
 // Cancel stops the agents and leaves their pods, so that the logs stay. Only
 // what has not started is taken away, by pausing the job.
 func (c *cluster) Cancel(ctx context.Context, id, reason string) error {
-	v, err := c.study(ctx, id)
+	v, err := c.findWithRecords(ctx, id)
 	if err != nil {
 		return err
 	}
-	if status, err := c.settle(ctx, v); err != nil || status.State.Final() {
+	if status, err := c.reconcile(ctx, v); err != nil || status.State.Final() {
 		return err
 	}
 	mark := func() error {
@@ -36,7 +36,7 @@ func (c *cluster) Cancel(ctx context.Context, id, reason string) error {
 		}
 		return c.markCancelled(ctx, v, &layout.Cancellation{Time: time.Now().UTC(), Reason: reason})
 	}
-	if v.Made == nil {
+	if v.Record == nil {
 		c.saveLogs(ctx, v)
 		if err := c.pause(ctx, v); err != nil {
 			return err
@@ -47,16 +47,16 @@ func (c *cluster) Cancel(ctx context.Context, id, reason string) error {
 		return err
 	}
 	// From here on a new pod ends by itself, so this list has all that need telling.
-	if v, err = c.look(ctx, id); err != nil {
+	if v, err = c.findWithPods(ctx, id); err != nil {
 		return err
 	}
 	if err := c.markRunningTrials(ctx, v); err != nil {
 		return err
 	}
 	running := v.AgentPods()
-	pending := v.Where((*view.Member).Pending)
-	active := v.Where(func(m *view.Member) bool { return m.Agent && m.Active() })
-	if err := parallel.Each(ctx, running, func(ctx context.Context, m *view.Member) error { return c.stopAgent(ctx, v, m, reason) }); err != nil {
+	pending := v.Where((*view.Pod).Pending)
+	active := v.Where(func(pod *view.Pod) bool { return pod.Agent && pod.Active() })
+	if err := parallel.Each(ctx, running, func(ctx context.Context, pod *view.Pod) error { return c.stopAgent(ctx, v, pod, reason) }); err != nil {
 		if ctx.Err() != nil || v.Trial != view.NoTrial {
 			return err
 		}
@@ -65,8 +65,8 @@ func (c *cluster) Cancel(ctx context.Context, id, reason string) error {
 	}
 	switch {
 	case v.Trial != view.NoTrial:
-		for _, m := range pending {
-			err = errors.Join(err, c.api.Remove(ctx, kube.Pods.Path(m.Namespace, m.Name)))
+		for _, pod := range pending {
+			err = errors.Join(err, c.api.Remove(ctx, kube.Pods.Path(pod.Namespace, pod.Name)))
 		}
 		return err
 	case len(running) >= v.Replicas() && len(pending) == 0 && !v.IsSweep() && !v.Progress.Suspended:
@@ -88,13 +88,13 @@ func (c *cluster) markCancelled(ctx context.Context, v *view.Job, cancelled *lay
 // A job that is no sweep has its ledger for that.
 func (c *cluster) markRunningTrials(ctx context.Context, v *view.Job) error {
 	cancelled := v.Cancellation()
-	if v.Made.Trials == 0 || cancelled == nil || cancelled.Running != nil {
+	if v.Record.Trials == 0 || cancelled == nil || cancelled.Running != nil {
 		return nil
 	}
 	var trials []int
-	for _, m := range v.Members {
-		if m.Agent && m.Running() {
-			trials = append(trials, m.Trial)
+	for _, pod := range v.Pods {
+		if pod.Agent && pod.Running() {
+			trials = append(trials, pod.Trial)
 		}
 	}
 	slices.Sort(trials)
@@ -104,28 +104,28 @@ func (c *cluster) markRunningTrials(ctx context.Context, v *view.Job) error {
 
 // markStopped makes any pod that starts from now on end at once.
 func (c *cluster) markStopped(ctx context.Context, v *view.Job) error {
-	return c.api.Patch(ctx, kube.ConfigMaps.Path(v.Namespace, v.Stem()), kube.Fields{"data": kube.Fields{v.OwnKey(layout.KeyStop): ""}})
+	return c.api.Patch(ctx, kube.ConfigMaps.Path(v.Namespace, v.Prefix()), kube.Fields{"data": kube.Fields{v.OwnKey(layout.KeyStop): ""}})
 }
 
 // stopAgent allows for an agent that is not listening yet, or has just left.
-func (c *cluster) stopAgent(ctx context.Context, v *view.Job, m *view.Member, reason string) error {
+func (c *cluster) stopAgent(ctx context.Context, v *view.Job, pod *view.Pod, reason string) error {
 	const tries = 25
 	for n := 1; ; n++ {
-		err := c.tell(v, m, func(conn io.ReadWriteCloser) error { return control.Stop(ctx, conn, job.ReasonCancelled, reason) })
+		err := c.callAgent(v, pod, func(conn io.ReadWriteCloser) error { return control.Stop(ctx, conn, job.ReasonCancelled, reason) })
 		if err == nil || errors.Is(err, job.ErrForbidden) || n == tries {
 			return err
 		}
 		if err := backoff.Pause(ctx, min(n, 5)); err != nil {
 			return err
 		}
-		if now, err := c.api.Refresh(ctx, m.Pod); err != nil || !now.Running() {
+		if now, err := c.api.Refresh(ctx, pod.Pod); err != nil || !now.Running() {
 			return err
 		}
 	}
 }
 
 // awaitExit waits for pods to end, or for one of them to linger with what removing it would lose.
-func (c *cluster) awaitExit(ctx context.Context, id string, pods []*view.Member) (lingers bool, err error) {
+func (c *cluster) awaitExit(ctx context.Context, id string, pods []*view.Pod) (lingers bool, err error) {
 	limit := render.UploadTime
 	if grace := pods[0].Spec.TerminationGracePeriodSeconds; grace != nil {
 		limit = time.Duration(*grace) * time.Second
@@ -140,13 +140,13 @@ func (c *cluster) awaitExit(ctx context.Context, id string, pods []*view.Member)
 		} else if err != nil {
 			return false, err
 		}
-		if !v.AnyPod(func(m *view.Member) bool {
-			return m.Active() && slices.ContainsFunc(pods, func(told *view.Member) bool { return told.UID == m.UID })
+		if !v.AnyPod(func(pod *view.Pod) bool {
+			return pod.Active() && slices.ContainsFunc(pods, func(told *view.Pod) bool { return told.UID == pod.UID })
 		}) {
 			break
 		}
-		ephemeral = v.Made.Ephemeral
-		if err := c.findLingering(ctx, v); err != nil {
+		ephemeral = v.Record.Ephemeral
+		if err := c.findEndedAgents(ctx, v); err != nil {
 			return false, err
 		}
 		if v.AwaitsClient() {

@@ -25,14 +25,14 @@ func (c *cluster) pause(ctx context.Context, v *view.Job) error {
 }
 
 func (c *cluster) waitingJob(ctx context.Context, id, verb string) (*view.Job, *job.Status, error) {
-	v, err := c.study(ctx, id)
+	v, err := c.findWithRecords(ctx, id)
 	if err != nil {
 		return nil, nil, err
 	}
 	status := v.Status()
 	switch {
 	case v.Trial != view.NoTrial:
-		return nil, nil, job.Errorf(job.ErrUnsupported, "on Kubernetes the trials of a sweep wait together: %s all of %s", verb, v.Made.ID)
+		return nil, nil, job.Errorf(job.ErrUnsupported, "on Kubernetes the trials of a sweep wait together: %s all of %s", verb, v.Record.ID)
 	case status.State.Final():
 		return nil, nil, job.Errorf(job.ErrState, "cannot %s %s: it has ended (%s)", verb, id, status.State)
 	case v.Deleted():
@@ -49,7 +49,7 @@ func (c *cluster) Hold(ctx context.Context, id string) error {
 	if v.Kind.Info().NeverResumes {
 		return job.Errorf(job.ErrUnsupported, "%s cannot be held: the operator of a %s cannot resume it", id, v.Resource.Kind)
 	}
-	if v.Made != nil && v.AnyPod((*view.Member).Running) {
+	if v.Record != nil && v.AnyPod((*view.Pod).Running) {
 		return job.Errorf(job.ErrState, "%s is running, and only a waiting job can be held: cancel it instead", id)
 	}
 	c.saveLogs(ctx, v)
@@ -100,14 +100,14 @@ func (c *cluster) Scale(ctx context.Context, id string, workers int) error {
 		return job.Errorf(job.ErrUnsupported,
 			"Kueue admitted %s at its present size, and would evict it for another: cancel it, then run it with --resume %s and the new --nodes", id, id)
 	}
-	if v.Made != nil {
+	if v.Record != nil {
 		// A pod of rank 0 that starts later reads the size from here.
-		if err := c.api.Patch(ctx, kube.ConfigMaps.Path(v.Namespace, v.Stem()), kube.Fields{"data": kube.Fields{layout.KeyNodes: strconv.Itoa(workers)}}); err != nil {
+		if err := c.api.Patch(ctx, kube.ConfigMaps.Path(v.Namespace, v.Prefix()), kube.Fields{"data": kube.Fields{layout.KeyNodes: strconv.Itoa(workers)}}); err != nil {
 			return err
 		}
 		// Rank 0 must hear first, or it would take a removed pod for a lost one.
-		if chief := v.Where(func(m *view.Member) bool { return m.IsChief() && m.Running() }); len(chief) > 0 && !v.Made.Unled {
-			if err := c.tell(v, chief[0], func(conn io.ReadWriteCloser) error { return control.Scale(ctx, conn, workers) }); err != nil {
+		if chief := v.Where(func(pod *view.Pod) bool { return pod.IsChief() && pod.Running() }); len(chief) > 0 && !v.Record.OperatorLed {
+			if err := c.callAgent(v, chief[0], func(conn io.ReadWriteCloser) error { return control.Scale(ctx, conn, workers) }); err != nil {
 				return err
 			}
 		}

@@ -88,12 +88,12 @@ func (c *cluster) inlineBundleOf(ctx context.Context, id, digest string) (packed
 	if old.Site.Bundles[digest] != nil && v.Deleted() {
 		return nil, job.Errorf(job.ErrState, "the code of job %s went when the cluster deleted it: submit it anew, with --resume %[1]s to go on from its files", id)
 	}
-	if old.Site.Bundles[digest] == nil && v.Made.Storage != c.settings.Storage {
-		return nil, job.Errorf(job.ErrState, "the code of job %s is in %s, which is no longer this target's storage: submit it anew", id, v.Made.Storage)
+	if old.Site.Bundles[digest] == nil && v.Record.Storage != c.settings.Storage {
+		return nil, job.Errorf(job.ErrState, "the code of job %s is in %s, which is no longer this target's storage: submit it anew", id, v.Record.Storage)
 	}
 	for _, file := range old.Site.Bundles[digest] {
 		var secret corev1.Secret
-		if err := c.api.Get(ctx, kube.Secrets.Path(v.Namespace, v.Stem()+"-"+path.Base(file)), &secret); err != nil {
+		if err := c.api.Get(ctx, kube.Secrets.Path(v.Namespace, v.Prefix()+"-"+path.Base(file)), &secret); err != nil {
 			return nil, fmt.Errorf("reading the code of job %s: %w", id, err)
 		}
 		packed = append(packed, secret.Data[path.Base(file)]...)

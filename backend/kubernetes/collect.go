@@ -22,13 +22,13 @@ import (
 // orphanAge is longer than a submit takes between making a part and the job that uses it.
 const orphanAge = time.Hour
 
-func aged(o *metav1.ObjectMeta) bool { return time.Since(o.CreationTimestamp.Time) > orphanAge }
+func isOld(o *metav1.ObjectMeta) bool { return time.Since(o.CreationTimestamp.Time) > orphanAge }
 
-// census is what a namespace's jobs and pods still use.
-type census struct {
-	// jobs holds the objects that stint made, by stem.
+// usage is what a namespace's jobs and pods still use.
+type usage struct {
+	// jobs holds the objects that stint made, by prefix.
 	jobs map[string]*kinds.Object
-	// active holds the stems that have a pod that has not ended.
+	// active holds the prefixes that have a pod that has not ended.
 	active map[string]bool
 	// agents holds the names of the agents that the jobs describe, and parts those of the ConfigMaps that such pods mount.
 	agents, parts map[string]bool
@@ -38,7 +38,7 @@ type census struct {
 
 func (c *cluster) Collect(ctx context.Context) error {
 	namespace := c.api.Namespace()
-	used, err := c.takeCensus(ctx, namespace)
+	used, err := c.findUsage(ctx, namespace)
 	if err != nil {
 		return err
 	}
@@ -48,17 +48,17 @@ func (c *cluster) Collect(ctx context.Context) error {
 	return errors.Join(err, c.collectOrphans(ctx, namespace, used), c.collectBundles(ctx, namespace, used))
 }
 
-func (c *cluster) takeCensus(ctx context.Context, namespace string) (*census, error) {
-	used := &census{jobs: map[string]*kinds.Object{}, active: map[string]bool{}, agents: map[string]bool{}, parts: map[string]bool{}}
+func (c *cluster) findUsage(ctx context.Context, namespace string) (*usage, error) {
+	used := &usage{jobs: map[string]*kinds.Object{}, active: map[string]bool{}, agents: map[string]bool{}, parts: map[string]bool{}}
 	objects, err := kinds.List(ctx, c.api, namespace, "")
 	if err != nil {
 		return nil, err
 	}
 	for _, o := range objects {
-		if stem := o.Labels[layout.LabelSubmission]; stem != "" && !kinds.IsPart(o) {
-			used.jobs[stem] = o
+		if prefix := o.Labels[layout.LabelSubmission]; prefix != "" && !kinds.IsOwnedByJob(o) {
+			used.jobs[prefix] = o
 		}
-		if d, err := layout.Describe(&o.ObjectMeta); errors.Is(err, job.ErrUnsupported) {
+		if d, err := layout.ReadJobRecord(&o.ObjectMeta); errors.Is(err, job.ErrUnsupported) {
 			return nil, err // there is no telling what it uses
 		} else if d != nil {
 			for _, name := range d.Agents {
@@ -67,11 +67,11 @@ func (c *cluster) takeCensus(ctx context.Context, namespace string) (*census, er
 		}
 	}
 	// A job of a kind that this user cannot list still shows by its pods.
-	pods, _, err := c.api.ListPods(ctx, namespace, kube.Labelled(layout.LabelManagedBy+"="+layout.ManagedBy))
+	pods, err := c.api.ListPods(ctx, namespace, kube.Labelled(layout.LabelManagedBy+"="+layout.ManagedBy))
 	for _, pod := range pods {
 		main := kube.Pod{Pod: pod, Container: layout.MainContainer}
 		switch {
-		case pod.Labels[layout.LabelPart] == layout.PartHelper && (main.Ended() || main.Pending() && aged(&pod.ObjectMeta)):
+		case pod.Labels[layout.LabelPart] == layout.PartHelper && (main.Ended() || main.Pending() && isOld(&pod.ObjectMeta)):
 			used.helpers = append(used.helpers, pod)
 		case !main.Ended():
 			used.addPod(pod)
@@ -80,7 +80,7 @@ func (c *cluster) takeCensus(ctx context.Context, namespace string) (*census, er
 	return used, err
 }
 
-func (used *census) addPod(pod *corev1.Pod) {
+func (used *usage) addPod(pod *corev1.Pod) {
 	used.active[pod.Labels[layout.LabelSubmission]] = true
 	for _, volume := range pod.Spec.Volumes {
 		for _, source := range cmp.Or(volume.Projected, &corev1.ProjectedVolumeSource{}).Sources {
@@ -92,19 +92,19 @@ func (used *census) addPod(pod *corev1.Pod) {
 }
 
 // collectOrphans removes unused agents and what a submit left when it died, or gives that its owner.
-func (c *cluster) collectOrphans(ctx context.Context, namespace string, used *census) error {
-	return c.eachChild(ctx, namespace, layout.LabelManagedBy+"="+layout.ManagedBy, func(ctx context.Context, path string, child *metav1.PartialObjectMetadata) error {
-		stem := child.Labels[layout.LabelSubmission]
+func (c *cluster) collectOrphans(ctx context.Context, namespace string, used *usage) error {
+	return c.forEachChild(ctx, namespace, layout.LabelManagedBy+"="+layout.ManagedBy, func(ctx context.Context, path string, child *metav1.PartialObjectMetadata) error {
+		prefix := child.Labels[layout.LabelSubmission]
 		part := child.Labels[layout.LabelPart]
 		switch {
 		case part == layout.PartAgent:
-			if aged(&child.ObjectMeta) && !used.parts[child.Name] && !used.agents[agentparts.NameOf(child.Name)] {
+			if isOld(&child.ObjectMeta) && !used.parts[child.Name] && !used.agents[agentparts.NameOf(child.Name)] {
 				return c.api.Remove(ctx, path)
 			}
-		case part != "" || stem == "" || len(child.OwnerReferences) > 0:
-		case used.jobs[stem] != nil:
-			return c.adopt(ctx, used.jobs[stem], path)
-		case aged(&child.ObjectMeta) && !used.active[stem]:
+		case part != "" || prefix == "" || len(child.OwnerReferences) > 0:
+		case used.jobs[prefix] != nil:
+			return c.adopt(ctx, used.jobs[prefix], path)
+		case isOld(&child.ObjectMeta) && !used.active[prefix]:
 			return c.api.Remove(ctx, path)
 		}
 		return nil
@@ -112,14 +112,14 @@ func (c *cluster) collectOrphans(ctx context.Context, namespace string, used *ce
 }
 
 // collectBundles needs an image to reach a claim with: the target's, a job's, or that of a helper that is already there.
-func (c *cluster) collectBundles(ctx context.Context, namespace string, used *census) error {
+func (c *cluster) collectBundles(ctx context.Context, namespace string, used *usage) error {
 	if c.storage.URI == "" {
 		return nil
 	}
 	errNoImage := errors.New("no image")
 	store, err := c.openStorage(ctx, namespace, c.storage, func() (*job.Spec, error) {
 		for _, o := range used.jobs {
-			if v, err := c.newView(o, view.NoTrial); err == nil && v.Made != nil && v.Progress.State == job.Succeeded {
+			if v, err := c.newView(o, view.NoTrial); err == nil && v.Record != nil && v.Progress.State == job.Succeeded {
 				if p, err := c.readPlan(ctx, v); err == nil {
 					return &p.Spec, nil
 				}

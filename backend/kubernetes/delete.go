@@ -18,17 +18,17 @@ import (
 )
 
 func (c *cluster) Delete(ctx context.Context, id string) error {
-	v, err := c.look(ctx, id)
+	v, err := c.findWithPods(ctx, id)
 	if err != nil {
 		return err
 	}
 	if err := c.deleteStored(ctx, v); err != nil && v.Deleted() {
-		return fmt.Errorf("%w (to forget the job and leave its files: kubectl delete -n %s configmap %s)", err, v.Namespace, v.Stem()+layout.ReceiptSuffix)
+		return fmt.Errorf("%w (to forget the job and leave its files: kubectl delete -n %s configmap %s)", err, v.Namespace, v.Prefix()+layout.ReceiptSuffix)
 	} else if err != nil {
 		return fmt.Errorf("%w (to delete the job and leave its files: kubectl delete -n %s %s %s)", err, v.Namespace, v.Resource.Plural+"."+v.Resource.Group, v.Name)
 	}
 	c.uncollected.Delete(id)
-	if v.Made == nil {
+	if v.Record == nil {
 		if err := os.RemoveAll(c.savedLogsDir(v)); err != nil {
 			return err
 		}
@@ -39,11 +39,11 @@ func (c *cluster) Delete(ctx context.Context, id string) error {
 			return err
 		}
 	}
-	if err := c.api.Remove(ctx, v.Path()); err != nil || v.Stem() == "" {
+	if err := c.api.Remove(ctx, v.Path()); err != nil || v.Prefix() == "" {
 		return err
 	}
 	// The cluster collects what the job owns, but not what a submit that died left with no owner.
-	return c.eachChild(ctx, v.Namespace, layout.LabelSubmission+"="+v.Stem(), func(ctx context.Context, path string, _ *metav1.PartialObjectMetadata) error {
+	return c.forEachChild(ctx, v.Namespace, layout.LabelSubmission+"="+v.Prefix(), func(ctx context.Context, path string, _ *metav1.PartialObjectMetadata) error {
 		return c.api.Remove(ctx, path)
 	})
 }
@@ -53,8 +53,8 @@ func (c *cluster) deleteStored(ctx context.Context, v *view.Job) error {
 		return nil
 	}
 	status := v.Status()
-	ran := status.StartedAt != nil && status.Reason != job.ReasonCannotStart || v.Workload != nil && v.Workload.Evicted()
-	if !ran && !v.Made.Staged && !v.Deleted() {
+	ran := status.StartedAt != nil && status.Reason != job.ReasonCannotStart || v.Workload.Evicted()
+	if !ran && !v.Record.Staged && !v.Deleted() {
 		return nil
 	}
 	store, err := c.storageOf(ctx, v)
@@ -63,11 +63,11 @@ func (c *cluster) deleteStored(ctx context.Context, v *view.Job) error {
 	} else if err != nil {
 		return err
 	}
-	return cloud.Remove(ctx, store, v.Made.ID, v.Made.Trials)
+	return cloud.Remove(ctx, store, v.Record.ID, v.Record.Trials)
 }
 
-// eachChild visits the objects, of the types that are made for jobs, that a label selector matches.
-func (c *cluster) eachChild(ctx context.Context, namespace, selector string, visit func(context.Context, string, *metav1.PartialObjectMetadata) error) error {
+// forEachChild visits the objects, of the types that are made for jobs, that a label selector matches.
+func (c *cluster) forEachChild(ctx context.Context, namespace, selector string, visit func(context.Context, string, *metav1.PartialObjectMetadata) error) error {
 	resources, err := kinds.ChildResources(ctx, c.api)
 	if err != nil {
 		return err

@@ -198,7 +198,7 @@ func (c *cluster) checkOperators(ctx context.Context) job.Check {
 
 func (c *cluster) checkGPUs(ctx context.Context) job.Check {
 	nodes, err := c.api.ListNodes(ctx, "")
-	if kube.Unseen(err) {
+	if kube.IsAbsentOrForbidden(err) {
 		return checks.Passed("gpus", "not checked, since you may not list nodes")
 	} else if err != nil {
 		return checks.Failed("gpus", err, "")

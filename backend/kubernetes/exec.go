@@ -15,25 +15,25 @@ import (
 	"github.com/stintml/stint/job"
 )
 
-// tell sends one request to the agent in a pod.
-func (c *cluster) tell(v *view.Job, m *view.Member, request func(io.ReadWriteCloser) error) error {
+// callAgent sends one request to the agent in a pod.
+func (c *cluster) callAgent(v *view.Job, pod *view.Pod, request func(io.ReadWriteCloser) error) error {
 	id := v.ID()
-	if m.Trial != view.NoTrial {
-		id = job.TrialID(v.Made.ID, m.Trial)
+	if pod.Trial != view.NoTrial {
+		id = job.TrialID(v.Record.ID, pod.Trial)
 	}
-	conn := c.api.Pipe(m.Pod, append([]string{layout.AgentPath}, control.Address{Root: layout.RootDir, Job: id, Replica: m.Replica}.Args("connect")...)...)
+	conn := c.api.Pipe(pod.Pod, append([]string{layout.AgentPath}, control.Address{Root: layout.RootDir, Job: id, Replica: pod.Replica}.Args("connect")...)...)
 	return conn.Cause(request(conn))
 }
 
 // runningPod returns the pod of a replica, or with none named that of the chief.
-func (c *cluster) runningPod(ctx context.Context, id, replica string) (*view.Job, *view.Member, error) {
-	v, err := c.look(ctx, id)
+func (c *cluster) runningPod(ctx context.Context, id, replica string) (*view.Job, *view.Pod, error) {
+	v, err := c.findWithPods(ctx, id)
 	if err != nil {
 		return nil, nil, err
 	}
-	for _, m := range v.Where((*view.Member).Running) {
-		if m.Replica == replica || replica == "" && m.Rank == 0 {
-			return v, m, nil
+	for _, pod := range v.Where((*view.Pod).Running) {
+		if pod.Replica == replica || replica == "" && pod.Rank == 0 {
+			return v, pod, nil
 		}
 	}
 	if replica != "" {
@@ -43,14 +43,14 @@ func (c *cluster) runningPod(ctx context.Context, id, replica string) (*view.Job
 }
 
 func (c *cluster) Exec(ctx context.Context, id, replica string, argv []string, streams driver.Streams) (code int, err error) {
-	v, m, err := c.runningPod(ctx, id, replica)
+	v, pod, err := c.runningPod(ctx, id, replica)
 	if err != nil {
 		return 0, err
 	}
-	if !m.Agent {
-		return c.api.Exec(ctx, m.Pod, argv, streams)
+	if !pod.Agent {
+		return c.api.Exec(ctx, pod.Pod, argv, streams)
 	}
-	err = c.tell(v, m, func(conn io.ReadWriteCloser) (err error) {
+	err = c.callAgent(v, pod, func(conn io.ReadWriteCloser) (err error) {
 		code, err = control.Exec(ctx, conn, argv, streams)
 		return err
 	})
@@ -58,31 +58,31 @@ func (c *cluster) Exec(ctx context.Context, id, replica string, argv []string, s
 }
 
 func (c *cluster) Attach(ctx context.Context, id string, streams driver.Streams) error {
-	v, m, err := c.runningPod(ctx, id, "")
+	v, pod, err := c.runningPod(ctx, id, "")
 	if err != nil {
 		return err
 	}
-	if !m.Agent {
+	if !pod.Agent {
 		return job.Errorf(job.ErrUnsupported, "%s was not started with -i: use `stint exec`", id)
 	}
-	return c.tell(v, m, func(conn io.ReadWriteCloser) error { return control.Attach(ctx, conn, streams) })
+	return c.callAgent(v, pod, func(conn io.ReadWriteCloser) error { return control.Attach(ctx, conn, streams) })
 }
 
 func (c *cluster) Dial(ctx context.Context, id, replica string, port int) (net.Conn, error) {
-	_, m, err := c.runningPod(ctx, id, replica)
+	_, pod, err := c.runningPod(ctx, id, replica)
 	if err != nil {
 		return nil, err
 	}
-	if !m.Agent {
-		return nil, job.Errorf(job.ErrUnsupported, "%s has no agent to carry a connection: use `kubectl port-forward -n %s %s %d`", id, m.Namespace, m.Name, port)
+	if !pod.Agent {
+		return nil, job.Errorf(job.ErrUnsupported, "%s has no agent to carry a connection: use `kubectl port-forward -n %s %s %d`", id, pod.Namespace, pod.Name, port)
 	}
-	return c.api.Pipe(m.Pod, layout.AgentPath, "dial", strconv.Itoa(port)), nil
+	return c.api.Pipe(pod.Pod, layout.AgentPath, "dial", strconv.Itoa(port)), nil
 }
 
-// tellAll sends a request to the agents that still listen. One that is leaving does not need it.
-func (c *cluster) tellAll(ctx context.Context, v *view.Job, request func(context.Context, io.ReadWriteCloser) error) {
-	_ = parallel.Each(ctx, v.AgentPods(), func(ctx context.Context, m *view.Member) error {
-		_ = c.tell(v, m, func(conn io.ReadWriteCloser) error { return request(ctx, conn) })
+// callAgents sends a request to the agents that still listen. One that is leaving does not need it.
+func (c *cluster) callAgents(ctx context.Context, v *view.Job, request func(context.Context, io.ReadWriteCloser) error) {
+	_ = parallel.Each(ctx, v.AgentPods(), func(ctx context.Context, pod *view.Pod) error {
+		_ = c.callAgent(v, pod, func(conn io.ReadWriteCloser) error { return request(ctx, conn) })
 		return nil
 	})
 }

@@ -20,39 +20,39 @@ const podsExamined = 4
 
 // Explain trusts conditions, which are current, and looks at events only where they say nothing.
 func (c *cluster) Explain(ctx context.Context, id string) ([]job.Cause, error) {
-	v, err := c.look(ctx, id)
+	v, err := c.findWithPods(ctx, id)
 	if err != nil {
 		return nil, err
 	}
-	if err := c.findLingering(ctx, v); err != nil {
+	if err := c.findEndedAgents(ctx, v); err != nil {
 		return nil, err
 	}
 	status := v.Status()
-	pending := v.Where((*view.Member).Pending)
+	pending := v.Where((*view.Pod).Pending)
 	switch {
 	case status.State.Final():
 		return nil, nil
 	case status.State == job.Held:
-		if v.Made != nil {
-			id = v.Made.ID // a trial is released with its sweep
+		if v.Record != nil {
+			id = v.Record.ID // a trial is released with its sweep
 		}
 		return []job.Cause{{Reason: job.ReasonHeld, Message: "it is held", Fix: "stint release " + id, Permanent: true}}, nil
 	case v.Progress.Suspended:
 		cause, err := c.kueue.Explain(ctx, v.Queue(), v.Workload)
 		return []job.Cause{cause}, err
-	case v.TrialsLingering() > 0:
+	case v.TrialsAwaitingPull() > 0:
 		return []job.Cause{{
 			Reason: job.ReasonMaxParallel, Fix: "stint pull --all " + id,
 			Message: "the target has no storage, so the trials that have ended keep their pods until their files are pulled",
 		}}, nil
-	case len(pending) == 0 && v.AnyPod((*view.Member).Running):
+	case len(pending) == 0 && v.AnyPod((*view.Pod).Running):
 		return nil, nil
 	case len(pending) == 0:
 		return c.noPodCause(ctx, v, status)
 	}
 	var found []job.Cause
-	for _, m := range pending[:min(len(pending), podsExamined)] {
-		cause, err := c.pendingCause(ctx, m)
+	for _, pod := range pending[:min(len(pending), podsExamined)] {
+		cause, err := c.pendingCause(ctx, pod)
 		if err != nil {
 			return nil, err
 		}
@@ -94,13 +94,13 @@ func (c *cluster) noPodCause(ctx context.Context, v *view.Job, status *job.Statu
 	return []job.Cause{cause}, nil
 }
 
-func (c *cluster) pendingCause(ctx context.Context, m *view.Member) (job.Cause, error) {
-	if cause := causes.OfPod(m.Pod); cause != nil {
+func (c *cluster) pendingCause(ctx context.Context, pod *view.Pod) (job.Cause, error) {
+	if cause := causes.OfPod(pod.Pod); cause != nil {
 		if cause.Reason != job.ReasonResources {
 			return *cause, nil
 		}
-		nodes, err := c.api.ListNodes(ctx, labels.Set(m.Spec.NodeSelector).String())
-		if lack := causes.TooLargeFor(nodes, &m.Spec); lack != "" {
+		nodes, err := c.api.ListNodes(ctx, labels.Set(pod.Spec.NodeSelector).String())
+		if lack := causes.TooLargeFor(nodes, &pod.Spec); lack != "" {
 			cause.Reason = job.ReasonCannotFit
 			cause.Permanent = true
 			cause.Message = "it can never fit on the cluster's present nodes: " + lack
@@ -108,12 +108,12 @@ func (c *cluster) pendingCause(ctx context.Context, m *view.Member) (job.Cause, 
 		}
 		return *cause, kube.Optional(err)
 	}
-	events, err := c.api.Events(ctx, m.Namespace, m.UID)
-	cause := job.Cause{Reason: job.ReasonStarting, Message: "pod " + m.Name + " is being set up"}
-	if m.Spec.NodeName == "" {
-		cause.Message = "pod " + m.Name + " waits for scheduler " + m.Spec.SchedulerName
-	} else if last := len(events) - 1; last >= 0 && tellsOfAWait(&events[last]) {
-		cause.Message = "pod " + m.Name + ": " + events[last].Message
+	events, err := c.api.Events(ctx, pod.Namespace, pod.UID)
+	cause := job.Cause{Reason: job.ReasonStarting, Message: "pod " + pod.Name + " is being set up"}
+	if pod.Spec.NodeName == "" {
+		cause.Message = "pod " + pod.Name + " waits for scheduler " + pod.Spec.SchedulerName
+	} else if last := len(events) - 1; last >= 0 && tellsOfAWait(events[last]) {
+		cause.Message = "pod " + pod.Name + ": " + events[last].Message
 		if reason := events[last].Reason; reason == "FailedMount" || reason == "FailedAttachVolume" {
 			cause.Reason = causes.FailedMount
 			cause.Fix = "check the claims, ConfigMaps and Secrets that the job mounts"

@@ -29,21 +29,21 @@ func keyed(pod string, files []job.File) []job.File {
 	return files
 }
 
-func (c *cluster) studyFiles(ctx context.Context, id string) (*view.Job, *job.Status, error) {
-	v, err := c.study(ctx, id)
+func (c *cluster) findFiles(ctx context.Context, id string) (*view.Job, *job.Status, error) {
+	v, err := c.findWithRecords(ctx, id)
 	if err != nil {
 		return nil, nil, err
 	}
-	if v.Made == nil {
+	if v.Record == nil {
 		return nil, nil, job.Errorf(job.ErrUnsupported, "%s was not made from a stint spec, so stint has none of its files", id)
 	}
 	return v, v.Status(), nil
 }
 
 // fromPods joins what each pod's own tree gives.
-func fromPods[T any](ctx context.Context, c *cluster, pods []*view.Member, read func(context.Context, jobdir.Reader, *view.Member) ([]T, error)) ([]T, error) {
-	lists, err := parallel.Map(ctx, pods, func(ctx context.Context, m *view.Member) ([]T, error) {
-		return read(ctx, jobdir.Reader{Store: c.podTree(m, layout.RootDir)}, m)
+func fromPods[T any](ctx context.Context, c *cluster, pods []*view.Pod, read func(context.Context, jobdir.Reader, *view.Pod) ([]T, error)) ([]T, error) {
+	lists, err := parallel.Map(ctx, pods, func(ctx context.Context, pod *view.Pod) ([]T, error) {
+		return read(ctx, jobdir.Reader{Store: c.podTree(pod, layout.RootDir)}, pod)
 	})
 	return slices.Concat(lists...), err
 }
@@ -60,7 +60,7 @@ func (c *cluster) fromStorage(ctx context.Context, v *view.Job, list func(jobdir
 
 // neverRan reports whether it is known that no attempt has begun. With no storage, a pod that was lost takes that knowledge with it.
 func neverRan(v *view.Job, status *job.Status) bool {
-	return status.Attempt == 0 && (!v.Made.Ephemeral || status.Reason != job.ReasonLost)
+	return status.Attempt == 0 && (!v.Record.Ephemeral || status.Reason != job.ReasonLost)
 }
 
 // leftNone reports whether the records of an ended job show that count is 0 for every replica
@@ -70,13 +70,13 @@ func leftNone(v *view.Job, status *job.Status, count func(jobdir.Record) int) bo
 		return false
 	}
 	h := v.History(true)
-	if v.Made.Storage == "" && h.Record(h.Latest, 0).NoneLeft {
+	if v.Record.Storage == "" && h.Record(h.Latest, 0).NoneLeft {
 		return true
 	}
-	if v.Made.Ephemeral && status.Reason != job.ReasonCannotStart && status.Reason != job.ReasonSetupFailed {
+	if v.Record.Ephemeral && status.Reason != job.ReasonCannotStart && status.Reason != job.ReasonSetupFailed {
 		// With no storage, a replica that has left no count may have had files.
 		uncounted := func(r job.Replica) bool {
-			hasAgent := r.Rank == 0 || !v.Made.Unled // Spark's executors have none
+			hasAgent := r.Rank == 0 || !v.Record.OperatorLed // Spark's executors have none
 			return hasAgent && r.State != job.Queued && !h.Record(h.Latest, r.Rank).Counted
 		}
 		if h.Latest == 0 || slices.ContainsFunc(status.Replicas, uncounted) {
@@ -85,13 +85,13 @@ func leftNone(v *view.Job, status *job.Status, count func(jobdir.Record) int) bo
 	}
 	for attempt := 1; attempt <= h.Latest; attempt++ {
 		for _, replica := range status.Replicas {
-			if record := h.Record(attempt, replica.Rank); count(record) > 0 || !record.Counted && v.Made.Storage != "" {
+			if record := h.Record(attempt, replica.Rank); count(record) > 0 || !record.Counted && v.Record.Storage != "" {
 				return false
 			}
 		}
 	}
 	// An earlier attempt may have had other replicas.
-	return h.Latest == 1 || v.Made.Storage == ""
+	return h.Latest == 1 || v.Record.Storage == ""
 }
 
 func (c *cluster) ListFiles(ctx context.Context, id string, set driver.FileSet) ([]job.File, error) {
@@ -102,39 +102,39 @@ func (c *cluster) ListFiles(ctx context.Context, id string, set driver.FileSet) 
 }
 
 func (c *cluster) results(ctx context.Context, id string, list func(jobdir.Reader) ([]job.File, error)) ([]job.File, error) {
-	v, status, err := c.studyFiles(ctx, id)
+	v, status, err := c.findFiles(ctx, id)
 	if err != nil || neverRan(v, status) || leftNone(v, status, func(r jobdir.Record) int { return r.ResultFiles }) {
 		return nil, err
 	}
 	pods := v.AgentPods()
 	switch {
-	case v.Made.Storage == "" && status.State.Final() && len(pods) == 0:
+	case v.Record.Storage == "" && status.State.Final() && len(pods) == 0:
 		return nil, errWentWithPod(v, "files")
-	case v.Made.Storage != "" && status.State != job.Running:
+	case v.Record.Storage != "" && status.State != job.Running:
 		return c.fromStorage(ctx, v, list)
 	}
 	// A pod's own files are newer than a bucket's copy. With a claim it has none, since the job works there.
-	files, err := fromPods(ctx, c, pods, func(_ context.Context, tree jobdir.Reader, m *view.Member) ([]job.File, error) {
+	files, err := fromPods(ctx, c, pods, func(_ context.Context, tree jobdir.Reader, pod *view.Pod) ([]job.File, error) {
 		files, err := list(tree)
-		return keyed(string(m.UID), files), err
+		return keyed(string(pod.UID), files), err
 	})
-	if err != nil || len(files) > 0 || v.Made.Storage == "" {
+	if err != nil || len(files) > 0 || v.Record.Storage == "" {
 		return files, err
 	}
 	return c.fromStorage(ctx, v, list)
 }
 
 func (c *cluster) Checkpoints(ctx context.Context, id string) ([]job.File, error) {
-	v, status, err := c.studyFiles(ctx, id)
+	v, status, err := c.findFiles(ctx, id)
 	if err != nil || neverRan(v, status) {
 		return nil, err
 	}
 	if leftNone(v, status, func(r jobdir.Record) int { return r.CheckpointFiles }) {
 		return nil, nil
 	}
-	if v.Made.Storage != "" {
+	if v.Record.Storage != "" {
 		if status.State == job.Running {
-			c.tellAll(ctx, v, control.Sync)
+			c.callAgents(ctx, v, control.Sync)
 		}
 		return c.fromStorage(ctx, v, func(tree jobdir.Reader) ([]job.File, error) { return tree.Checkpoints(ctx, id) })
 	}
@@ -143,12 +143,12 @@ func (c *cluster) Checkpoints(ctx context.Context, id string) ([]job.File, error
 		return nil, errWentWithPod(v, "checkpoints")
 	}
 	// Each pod has a checkpoint folder of its own.
-	return fromPods(ctx, c, pods, func(ctx context.Context, tree jobdir.Reader, m *view.Member) ([]job.File, error) {
+	return fromPods(ctx, c, pods, func(ctx context.Context, tree jobdir.Reader, pod *view.Pod) ([]job.File, error) {
 		files, err := tree.Checkpoints(ctx, id)
-		for i := 0; i < len(files) && m.Rank > 0; i++ {
-			files[i].Path = path.Join(jobdir.OtherReplicas, m.Replica, files[i].Path)
+		for i := 0; i < len(files) && pod.Rank > 0; i++ {
+			files[i].Path = path.Join(jobdir.OtherReplicas, pod.Replica, files[i].Path)
 		}
-		return keyed(string(m.UID), files), err
+		return keyed(string(pod.UID), files), err
 	})
 }
 
@@ -157,13 +157,13 @@ func (c *cluster) OpenFile(ctx context.Context, id string, file job.File, offset
 	file.Key = name
 	// Thousands of files may follow one listing, so the way to them is found once.
 	store, err := c.session("files of "+id+" in "+source, func() (storage.Store, func(), error) {
-		v, err := c.look(ctx, id)
+		v, err := c.findWithPods(ctx, id)
 		if err != nil {
 			return nil, nil, err
 		}
-		for _, m := range v.AgentPods() {
-			if string(m.UID) == source {
-				return c.podTree(m, layout.RootDir), nil, nil
+		for _, pod := range v.AgentPods() {
+			if string(pod.UID) == source {
+				return c.podTree(pod, layout.RootDir), nil, nil
 			}
 		}
 		if v.Storage().URI == "" {
@@ -181,14 +181,14 @@ func (c *cluster) OpenFile(ctx context.Context, id string, file job.File, offset
 func partAnnotation(part job.Part) string { return layout.AnnotationPulled + "-" + string(part) }
 
 func (c *cluster) PulledParts(ctx context.Context, id string) ([]job.Part, error) {
-	v, err := c.look(ctx, id)
+	v, err := c.findWithPods(ctx, id)
 	if err != nil {
 		return nil, err
 	}
 	var parts []job.Part
 	for _, part := range job.Parts() {
 		// The mark for the whole job once stood for its results alone, though never on a job that is described as ephemeral.
-		implied := part == job.PartResults || v.Made != nil && v.Made.Ephemeral
+		implied := part == job.PartResults || v.Record != nil && v.Record.Ephemeral
 		if v.Marked(partAnnotation(part)) || implied && v.Pulled() {
 			parts = append(parts, part)
 		}
@@ -197,8 +197,8 @@ func (c *cluster) PulledParts(ctx context.Context, id string) ([]job.Part, error
 }
 
 func (c *cluster) MarkPulled(ctx context.Context, id string, parts []job.Part) error {
-	v, err := c.look(ctx, id)
-	if err != nil || v.Made == nil {
+	v, err := c.findWithPods(ctx, id)
+	if err != nil || v.Record == nil {
 		return err
 	}
 	if len(parts) > 0 {
@@ -212,7 +212,7 @@ func (c *cluster) MarkPulled(ctx context.Context, id string, parts []job.Part) e
 	if v.Trial != view.NoTrial {
 		pulled[layout.AnnotationSummary] = nil // the sweep's is worked out again
 	}
-	if v.Made.Ephemeral {
+	if v.Record.Ephemeral {
 		// Each trial has marks of its own, and an object has only so much room for them.
 		for _, part := range job.Parts() {
 			pulled[v.OwnKey(partAnnotation(part))] = nil
@@ -221,7 +221,7 @@ func (c *cluster) MarkPulled(ctx context.Context, id string, parts []job.Part) e
 	if err := kube.Optional(c.annotate(ctx, v, pulled)); err != nil {
 		return err
 	}
-	if v.Made.Storage != "" {
+	if v.Record.Storage != "" {
 		return nil
 	}
 	c.uncollected.Delete(id)

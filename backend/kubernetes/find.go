@@ -28,15 +28,15 @@ func (c *cluster) newView(o *kinds.Object, trial int) (*view.Job, error) {
 	if err != nil {
 		return nil, err
 	}
-	if v.Ledger.Final {
-		c.ledgers.Delete(ledgerKey(v))
-	} else if seen, ok := c.ledgers.Load(ledgerKey(v)); ok {
-		v.Recall(seen.(*view.Ledger))
+	if v.Saved.Complete {
+		c.histories.Delete(historyKey(v))
+	} else if seen, ok := c.histories.Load(historyKey(v)); ok {
+		v.Recall(seen.(*view.SavedHistory))
 	}
 	return v, nil
 }
 
-func ledgerKey(v *view.Job) string { return string(v.UID) + "/" + v.ID() }
+func historyKey(v *view.Job) string { return string(v.UID) + "/" + v.ID() }
 
 // find returns a view of a job's object alone. A job that others made is known by its name, or by KIND/NAME.
 func (c *cluster) find(ctx context.Context, id string) (*view.Job, error) {
@@ -59,7 +59,7 @@ func (c *cluster) find(ctx context.Context, id string) (*view.Job, error) {
 			hidden = err
 		}
 		if err != nil {
-			if kube.Unseen(err) {
+			if kube.IsAbsentOrForbidden(err) {
 				continue
 			}
 			return nil, err
@@ -68,10 +68,10 @@ func (c *cluster) find(ctx context.Context, id string) (*view.Job, error) {
 		switch {
 		case err != nil:
 			return nil, err
-		case v.Made == nil && candidate == name, v.Made != nil && !isTrial && (v.Made.ID == id || qualified):
+		case v.Record == nil && candidate == name, v.Record != nil && !isTrial && (v.Record.ID == id || qualified):
 			v.Trial = view.NoTrial
 			return v, nil
-		case v.Made != nil && isTrial && v.Made.ID == ownID && trial < v.Made.Trials:
+		case v.Record != nil && isTrial && v.Record.ID == ownID && trial < v.Record.Trials:
 			return v, nil
 		}
 	}
@@ -89,20 +89,20 @@ func (c *cluster) find(ctx context.Context, id string) (*view.Job, error) {
 	return nil, job.Errorf(job.ErrNotFound, "no job %q in namespace %s", id, c.api.Namespace())
 }
 
-// look returns a view with the job's pods and Workload. They are read after the
+// findWithPods returns a view with the job's pods and Workload. They are read after the
 // object, so they are never behind what it says.
-func (c *cluster) look(ctx context.Context, id string) (*view.Job, error) {
+func (c *cluster) findWithPods(ctx context.Context, id string) (*view.Job, error) {
 	v, err := c.find(ctx, id)
 	if err != nil {
 		return nil, err
 	}
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error {
-		pods, _, err := c.api.ListPods(ctx, v.Namespace, kube.Labelled(v.PodSelector()))
+		pods, err := c.api.ListPods(ctx, v.Namespace, kube.Labelled(v.PodSelector()))
 		v.SetPods(pods)
 		return err
 	})
-	if v.Queue() != "" && !v.Ledger.Final {
+	if v.Queue() != "" && !v.Saved.Complete {
 		group.Go(func() (err error) {
 			v.Workload, err = c.kueue.WorkloadOf(ctx, &v.ObjectMeta)
 			return kube.Optional(err)
@@ -111,50 +111,50 @@ func (c *cluster) look(ctx context.Context, id string) (*view.Job, error) {
 	return v, group.Wait()
 }
 
-// study returns a view with the agents' records too.
-func (c *cluster) study(ctx context.Context, id string) (*view.Job, error) {
-	v, err := c.look(ctx, id)
+// findWithRecords returns a view with the agents' records too.
+func (c *cluster) findWithRecords(ctx context.Context, id string) (*view.Job, error) {
+	v, err := c.findWithPods(ctx, id)
 	if err != nil {
 		return nil, err
 	}
-	return v, c.gather(ctx, v)
+	return v, c.loadRecords(ctx, v)
 }
 
-// gather reads what the pods' termination messages leave untold, from the cheapest place that has it.
-func (c *cluster) gather(ctx context.Context, v *view.Job) error {
-	if v.Made == nil || v.Ledger.Final {
+// loadRecords reads what the pods' termination messages leave untold, from the cheapest place that has it.
+func (c *cluster) loadRecords(ctx context.Context, v *view.Job) error {
+	if v.Record == nil || v.Saved.Complete {
 		return nil
 	}
 	if v.Deleted() {
-		if err := c.gatherDeleted(ctx, v); err != nil {
+		if err := c.loadDeletedRecords(ctx, v); err != nil {
 			return err
 		}
 	}
 	if v.IsSweep() {
-		return c.findLingering(ctx, v)
+		return c.findEndedAgents(ctx, v)
 	}
 	if v.Logged == nil {
 		v.Logged = map[types.UID][]jobdir.Record{}
 	}
-	err := c.readRecords(ctx, v, 0, func(m *view.Member) bool {
-		_, read := v.Logged[m.UID]
-		last := m.LastRecord()
-		return m.IsChief() && !read && (last == nil || last.Attempt > 1)
+	err := c.readRecords(ctx, v, 0, func(pod *view.Pod) bool {
+		_, read := v.Logged[pod.UID]
+		last := pod.LastRecord()
+		return pod.IsChief() && !read && (last == nil || last.Attempt > 1)
 	})
 	if err != nil {
 		return err
 	}
 	status, h := v.Judge()
-	if h.LastVerdict() != nil || v.WindingUp() {
+	if h.LastVerdict() != nil || v.AgentsAreEnding() {
 		const tail = 200
-		if err := c.readRecords(ctx, v, tail, func(m *view.Member) bool {
-			return m.Rank > 0 && m.LastRecord() == nil && !h.Record(h.Latest, m.Rank).State.Final()
+		if err := c.readRecords(ctx, v, tail, func(pod *view.Pod) bool {
+			return pod.Rank > 0 && pod.LastRecord() == nil && !h.Record(h.Latest, pod.Rank).State.Final()
 		}); err != nil {
 			return err
 		}
 	}
-	ranUnseen := h.Latest == 0 && (status.State == job.Succeeded || status.State == job.Failed || v.Workload != nil && v.Workload.Evicted())
-	if v.Made.Storage != "" && v.Stored == nil && (h.HasGaps() || ranUnseen) {
+	ranUnseen := h.Latest == 0 && (status.State == job.Succeeded || status.State == job.Failed || v.Workload.Evicted())
+	if v.Record.Storage != "" && v.Stored == nil && (h.HasGaps() || ranUnseen) {
 		v.Stored = []jobdir.Record{}
 		store, err := c.storageOf(ctx, v)
 		if err == nil {
@@ -168,10 +168,10 @@ func (c *cluster) gather(ctx context.Context, v *view.Job) error {
 	return ctx.Err()
 }
 
-func (c *cluster) readRecords(ctx context.Context, v *view.Job, tail int, wanted func(*view.Member) bool) error {
-	pods := slices.DeleteFunc(slices.Clone(v.Members), func(m *view.Member) bool { return !m.Agent || m.Gone || !m.Started() || !wanted(m) })
-	found, err := parallel.Map(ctx, pods, func(ctx context.Context, m *view.Member) (records []jobdir.Record, err error) {
-		err = c.podRecords(ctx, v.ID(), m, kube.LogOptions{Tail: tail}, func(r jobdir.Record) { records = append(records, r) })
+func (c *cluster) readRecords(ctx context.Context, v *view.Job, tail int, wanted func(*view.Pod) bool) error {
+	pods := slices.DeleteFunc(slices.Clone(v.Pods), func(pod *view.Pod) bool { return !pod.Agent || pod.Gone || !pod.Started() || !wanted(pod) })
+	found, err := parallel.Map(ctx, pods, func(ctx context.Context, pod *view.Pod) (records []jobdir.Record, err error) {
+		err = c.podRecords(ctx, v.ID(), pod, kube.LogOptions{Tail: tail}, func(r jobdir.Record) { records = append(records, r) })
 		return records, err
 	})
 	for i, records := range found {
@@ -182,11 +182,11 @@ func (c *cluster) readRecords(ctx context.Context, v *view.Job, tail int, wanted
 
 // readPlan returns the plan of a job that stint made, with its Spec as it was submitted.
 func (c *cluster) readPlan(ctx context.Context, v *view.Job) (*plan.Plan, error) {
-	if v.Made == nil {
+	if v.Record == nil {
 		return nil, job.Errorf(job.ErrUnsupported, "%s was not made from a stint spec", v.ID())
 	}
 	var config corev1.ConfigMap
-	holder := kube.ConfigMaps.Path(v.Namespace, v.Stem())
+	holder := kube.ConfigMaps.Path(v.Namespace, v.Prefix())
 	if v.Deleted() {
 		holder = v.Path()
 	}

@@ -18,7 +18,7 @@ import (
 )
 
 func (c *cluster) Get(ctx context.Context, id string) (*job.Status, error) {
-	v, err := c.look(ctx, id)
+	v, err := c.findWithPods(ctx, id)
 	if err != nil {
 		return nil, err
 	}
@@ -29,13 +29,13 @@ func (c *cluster) Get(ctx context.Context, id string) (*job.Status, error) {
 	)
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() (err error) {
-		if err = c.gather(ctx, v); err == nil {
-			status, err = c.settle(ctx, v)
+		if err = c.loadRecords(ctx, v); err == nil {
+			status, err = c.reconcile(ctx, v)
 		}
 		return err
 	})
 	group.Go(func() (err error) {
-		if v.Made != nil {
+		if v.Record != nil {
 			p, err = c.readPlan(ctx, v)
 		}
 		return kube.Optional(err)
@@ -55,7 +55,7 @@ func (c *cluster) Get(ctx context.Context, id string) (*job.Status, error) {
 		}
 	}
 	if v.Deleted() {
-		status.Warnings = append(status.Warnings, "the cluster has deleted this job; its logs and files are in "+v.Made.Storage)
+		status.Warnings = append(status.Warnings, "the cluster has deleted this job; its logs and files are in "+v.Record.Storage)
 	}
 	status.Events = events
 	status.Links = c.links(v)
@@ -68,18 +68,18 @@ func (c *cluster) jobEvents(ctx context.Context, v *view.Job) ([]job.Event, erro
 	if v.Trial == view.NoTrial {
 		uids = append(uids, v.UID)
 	}
-	for _, m := range v.Current() {
+	for _, pod := range v.Current() {
 		if len(uids) <= podsExamined && !v.IsSweep() {
-			uids = append(uids, m.UID)
+			uids = append(uids, pod.UID)
 		}
 	}
-	lists, err := parallel.Map(ctx, uids, func(ctx context.Context, uid types.UID) ([]corev1.Event, error) {
+	lists, err := parallel.Map(ctx, uids, func(ctx context.Context, uid types.UID) ([]*corev1.Event, error) {
 		return c.api.Events(ctx, v.Namespace, uid)
 	})
 	var events []job.Event
 	for _, e := range slices.Concat(lists...) {
 		if e.InvolvedObject.UID == v.UID || e.Type == corev1.EventTypeWarning {
-			events = append(events, job.Event{Time: kube.EventTime(&e), Reason: e.Reason, Message: e.Message})
+			events = append(events, job.Event{Time: kube.EventTime(e), Reason: e.Reason, Message: e.Message})
 		}
 	}
 	slices.SortStableFunc(events, func(a, b job.Event) int { return a.Time.Compare(b.Time) })

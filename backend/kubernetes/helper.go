@@ -23,8 +23,8 @@ import (
 const (
 	// helperStartTimeout allows for pulling a large image.
 	helperStartTimeout = 10 * time.Minute
-	// helperPatience is how long a helper may stay unschedulable or unmounted.
-	helperPatience = time.Minute
+	// helperStuckTimeout is how long a helper may stay unschedulable or unmounted.
+	helperStuckTimeout = time.Minute
 )
 
 // startHelper reaches a claim through a small pod that runs as the job's pods do.
@@ -35,7 +35,7 @@ func (c *cluster) startHelper(ctx context.Context, namespace string, l layout.Lo
 	options := *cmp.Or(like.Kubernetes, &job.Kubernetes{})
 	agents, err := c.agents.Find(options.NodeSelector[corev1.LabelArchStable])
 	if err == nil {
-		err = c.agents.Deliver(ctx, namespace, agents)
+		err = c.agents.Upload(ctx, namespace, agents)
 	}
 	if err != nil {
 		return nil, nil, err
@@ -97,7 +97,7 @@ func (c *cluster) awaitHelper(ctx context.Context, namespace, name string) (kube
 			case cause != nil && cause.Reason == causes.ImagePull:
 				stop(job.Errorf(job.ErrState, "%s%s", cause.Message, fix))
 			case cause != nil:
-				stuck = giveUp(helperPatience, cause.Message)
+				stuck = giveUp(helperStuckTimeout, cause.Message)
 			}
 		}
 	})

@@ -55,8 +55,8 @@ func errWentWithPod(v *view.Job, what string) error {
 	switch {
 	case v.Pulled():
 		return job.Errorf(job.ErrNotFound, "%s once they had been pulled: to pull a job's files twice, %s", gone, setStorage)
-	case v.Made.Output != "":
-		return job.Errorf(job.ErrNotFound, "%s: look for their copies in its output, %s", gone, v.Made.Output)
+	case v.Record.Output != "":
+		return job.Errorf(job.ErrNotFound, "%s: look for their copies in its output, %s", gone, v.Record.Output)
 	}
 	return job.Errorf(job.ErrNotFound, "%s: to keep them, %s", gone, setStorage)
 }
@@ -78,24 +78,24 @@ func lingerNotice(r *render.Job) string {
 	return notice + fmt.Sprintf("until `stint pull --all %s` or `stint rm %[1]s`; if the pod is evicted first, the files go with it", id)
 }
 
-// findLingering gives each running pod the last record of its agent, if that has ended and may linger.
-func (c *cluster) findLingering(ctx context.Context, v *view.Job) error {
-	if v.Made == nil || !v.Made.Lingers || v.Ledger.Final {
+// findEndedAgents gives each running pod the last record of its agent, if that has ended and may linger.
+func (c *cluster) findEndedAgents(ctx context.Context, v *view.Job) error {
+	if v.Record == nil || !v.Record.AgentsStay || v.Saved.Complete {
 		return nil
 	}
-	return parallel.Each(ctx, v.AgentPods(), func(ctx context.Context, m *view.Member) error {
-		if known, ok := c.lingering.Load(m.UID); ok {
-			m.Lingering = known.(*jobdir.Record)
+	return parallel.Each(ctx, v.AgentPods(), func(ctx context.Context, pod *view.Pod) error {
+		if known, ok := c.lingering.Load(pod.UID); ok {
+			pod.FinalRecord = known.(*jobdir.Record)
 			return nil
 		}
 		// An agent that lingers writes nothing after its last record.
 		const tail = 100
 		var last *jobdir.Record
-		err := c.podRecords(ctx, v.ID(), m, kube.LogOptions{Tail: tail}, func(record jobdir.Record) { last = &record })
+		err := c.podRecords(ctx, v.ID(), pod, kube.LogOptions{Tail: tail}, func(record jobdir.Record) { last = &record })
 		if last != nil && last.State.Final() {
-			m.Lingering = last
+			pod.FinalRecord = last
 			if last.Verdict != nil && !last.Verdict.Again {
-				c.lingering.Store(m.UID, last)
+				c.lingering.Store(pod.UID, last)
 			}
 		}
 		if errors.Is(err, job.ErrUnavailable) {
@@ -107,23 +107,23 @@ func (c *cluster) findLingering(ctx context.Context, v *view.Job) error {
 
 // release lets the agents of a job leave. One that was not told would hold its node for good, so that is an error.
 func (c *cluster) release(ctx context.Context, v *view.Job) error {
-	return parallel.Each(ctx, v.AgentPods(), func(ctx context.Context, m *view.Member) error {
-		err := c.tell(v, m, func(conn io.ReadWriteCloser) error { return control.Release(ctx, conn) })
+	return parallel.Each(ctx, v.AgentPods(), func(ctx context.Context, pod *view.Pod) error {
+		err := c.callAgent(v, pod, func(conn io.ReadWriteCloser) error { return control.Release(ctx, conn) })
 		if err == nil || errors.Is(err, job.ErrState) {
 			return nil
 		}
 		// An agent may leave before its reply has come through.
-		if left, waitErr := c.awaitPodEnd(ctx, m); left || waitErr != nil {
+		if left, waitErr := c.awaitPodEnd(ctx, pod); left || waitErr != nil {
 			return waitErr
 		}
-		return fmt.Errorf("telling pod %s that its files are safe: %w", m.Name, err)
+		return fmt.Errorf("telling pod %s that its files are safe: %w", pod.Name, err)
 	})
 }
 
 // awaitPodEnd reports whether a pod ends in the time that a kubelet takes to tell.
-func (c *cluster) awaitPodEnd(ctx context.Context, m *view.Member) (bool, error) {
+func (c *cluster) awaitPodEnd(ctx context.Context, pod *view.Pod) (bool, error) {
 	for deadline := time.Now().Add(statusLag); time.Now().Before(deadline); {
-		if now, err := c.api.Refresh(ctx, m.Pod); err != nil || !now.Running() {
+		if now, err := c.api.Refresh(ctx, pod.Pod); err != nil || !now.Running() {
 			return err == nil, err
 		}
 		if err := backoff.Sleep(ctx, statusPause); err != nil {

@@ -42,7 +42,7 @@ func (c *cluster) List(ctx context.Context, filter job.Filter) ([]job.Status, er
 		return err
 	})
 	group.Go(func() error {
-		all, _, err := c.api.ListPods(groupCtx, namespace, kube.Labelled(layout.LabelSubmission))
+		all, err := c.api.ListPods(groupCtx, namespace, kube.Labelled(layout.LabelSubmission))
 		for _, pod := range all {
 			key := pod.Namespace + "/" + pod.Labels[layout.LabelSubmission]
 			pods[key] = append(pods[key], pod)
@@ -60,14 +60,14 @@ func (c *cluster) List(ctx context.Context, filter job.Filter) ([]job.Status, er
 	if err != nil {
 		return nil, err
 	}
-	objects = slices.DeleteFunc(objects, func(o *kinds.Object) bool { return kinds.IsPart(o) || o.DeletionTimestamp != nil })
+	objects = slices.DeleteFunc(objects, func(o *kinds.Object) bool { return kinds.IsOwnedByJob(o) || o.DeletionTimestamp != nil })
 	live, err := parallel.Map(ctx, objects, func(ctx context.Context, o *kinds.Object) (job.Status, error) {
 		v, err := c.newView(o, view.NoTrial)
 		if err != nil {
 			return view.Unreadable(o, err), nil
 		}
 		v.SetPods(pods.of(v))
-		if err := c.findLingering(ctx, v); err != nil {
+		if err := c.findEndedAgents(ctx, v); err != nil {
 			return job.Status{}, err
 		}
 		status := v.Status()
@@ -76,17 +76,17 @@ func (c *cluster) List(ctx context.Context, filter job.Filter) ([]job.Status, er
 	return append(live, deleted...), err
 }
 
-// podsByJob holds pods by NAMESPACE/STEM.
+// podsByJob holds pods by NAMESPACE/PREFIX.
 type podsByJob map[string][]*corev1.Pod
 
-func (p podsByJob) of(v *view.Job) []*corev1.Pod { return p[v.Namespace+"/"+v.Stem()] }
+func (p podsByJob) of(v *view.Job) []*corev1.Pod { return p[v.Namespace+"/"+v.Prefix()] }
 
 func (c *cluster) listTrials(ctx context.Context, id string) ([]job.Status, error) {
-	v, err := c.look(ctx, id)
+	v, err := c.findWithPods(ctx, id)
 	if err != nil || !v.IsSweep() {
 		return nil, err
 	}
-	if err := c.gather(ctx, v); err != nil {
+	if err := c.loadRecords(ctx, v); err != nil {
 		return nil, err
 	}
 	trials := v.Trials()

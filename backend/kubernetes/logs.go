@@ -63,7 +63,7 @@ func (r *logReader) emit(chunk driver.LogChunk) error {
 
 func (r *logReader) read(ctx context.Context) error {
 	var v *view.Job
-	var m *view.Member
+	var m *view.Pod
 	tried := map[types.UID]bool{}
 	for waited := time.Duration(0); ; {
 		// The watch is dropped while a log is read, which may take days.
@@ -111,7 +111,7 @@ func (r *logReader) podStatusLags(v *view.Job) bool {
 	ran := slices.ContainsFunc(v.Status().Attempts, func(a job.Attempt) bool {
 		return a.Number == r.req.Attempt && (a.State == job.Succeeded || a.State == job.Failed && a.Reason == job.ReasonError)
 	})
-	return ran && !r.found && v.AnyPod(func(m *view.Member) bool {
+	return ran && !r.found && v.AnyPod(func(m *view.Pod) bool {
 		return m.Replica == r.req.Replica && m.Agent && m.Spec.NodeName != "" && m.DeletionTimestamp == nil && !m.Gone && !m.Started() && !m.Ended()
 	})
 }
@@ -123,17 +123,17 @@ func (r *logReader) attemptOver(v *view.Job) bool {
 }
 
 // nextPod returns the oldest pod not yet tried that may hold the log.
-func (r *logReader) nextPod(v *view.Job, tried map[types.UID]bool) *view.Member {
+func (r *logReader) nextPod(v *view.Job, tried map[types.UID]bool) *view.Pod {
 	for _, m := range v.Current() {
-		if !m.Agent && m.Replica == r.req.Replica && m.Started() && (v.Made != nil || r.req.Attempt == 1) {
+		if !m.Agent && m.Replica == r.req.Replica && m.Started() && (v.Record != nil || r.req.Attempt == 1) {
 			return m
 		}
 	}
-	if v.Made == nil {
+	if v.Record == nil {
 		return nil
 	}
 	e, ended := v.EraOf(r.req.Attempt)
-	for _, m := range v.Members {
+	for _, m := range v.Pods {
 		last := m.LastRecord()
 		end := m.State().Terminated
 		switch {
@@ -141,7 +141,7 @@ func (r *logReader) nextPod(v *view.Job, tried map[types.UID]bool) *view.Member 
 		case m.IsChief() && e.Pod != "" && m.UID != e.Pod:
 		case last != nil && last.Attempt+e.Base < r.req.Attempt:
 		case end != nil && end.FinishedAt.Time.Before(e.Created):
-		case !m.IsChief() && v.Made.Storage == "" && ended != nil && m.CreationTimestamp.After(*ended):
+		case !m.IsChief() && v.Record.Storage == "" && ended != nil && m.CreationTimestamp.After(*ended):
 		default:
 			return m
 		}
@@ -150,7 +150,7 @@ func (r *logReader) nextPod(v *view.Job, tried map[types.UID]bool) *view.Member 
 }
 
 // readPlain follows a pod no further than the end of its job, which a parameter server or an MPI worker outlives.
-func (r *logReader) readPlain(ctx context.Context, m *view.Member) error {
+func (r *logReader) readPlain(ctx context.Context, m *view.Pod) error {
 	if !r.req.Follow || m.Ended() {
 		return r.readLines(ctx, m, false)
 	}
@@ -173,7 +173,7 @@ func (r *logReader) readPlain(ctx context.Context, m *view.Member) error {
 	return err
 }
 
-func (r *logReader) readLines(ctx context.Context, m *view.Member, follow bool) error {
+func (r *logReader) readLines(ctx context.Context, m *view.Pod, follow bool) error {
 	var offset int64
 	for line, err := range r.cluster.api.LogLines(ctx, m.Pod, kube.LogOptions{Follow: follow}) {
 		if err == nil {
@@ -187,7 +187,7 @@ func (r *logReader) readLines(ctx context.Context, m *view.Member, follow bool) 
 	return nil
 }
 
-func (r *logReader) readFramed(ctx context.Context, v *view.Job, m *view.Member) error {
+func (r *logReader) readFramed(ctx context.Context, v *view.Job, m *view.Pod) error {
 	e, _ := v.EraOf(r.req.Attempt)
 	attempt := r.req.Attempt - e.Base
 	seen := false
@@ -206,7 +206,7 @@ func (r *logReader) readFramed(ctx context.Context, v *view.Job, m *view.Member)
 	var passed logframe.Usage
 	for event, err := range r.cluster.podEvents(ctx, m, options) {
 		switch {
-		case errors.Is(err, job.ErrUnavailable) && m.Ended() && v.Made.Storage != "":
+		case errors.Is(err, job.ErrUnavailable) && m.Ended() && v.Record.Storage != "":
 			return nil // its node may be gone
 		case err != nil:
 			return err
@@ -257,18 +257,18 @@ func (r *logReader) readFramed(ctx context.Context, v *view.Job, m *view.Member)
 }
 
 // endPod takes the size that a pod's last record gives its log.
-func (r *logReader) endPod(v *view.Job, m *view.Member, size int64) error {
+func (r *logReader) endPod(v *view.Job, m *view.Pod, size int64) error {
 	err := r.emit(driver.LogChunk{Offset: size})
-	r.left = v.Made.Nodes.Elastic() && !m.IsChief()
+	r.left = v.Record.Nodes.Elastic() && !m.IsChief()
 	r.done = !r.left
-	if v.Made.Storage == "" {
+	if v.Record.Storage == "" {
 		r.base += size
 	}
 	return err
 }
 
 // readRest is for a log that ended before its last record. It takes what is missing from storage, or shows the gap.
-func (r *logReader) readRest(ctx context.Context, v *view.Job, m *view.Member, attempt int) error {
+func (r *logReader) readRest(ctx context.Context, v *view.Job, m *view.Pod, attempt int) error {
 	if m.Running() && !r.req.Follow {
 		r.done = r.found
 		return nil
@@ -296,15 +296,15 @@ func (r *logReader) readRest(ctx context.Context, v *view.Job, m *view.Member, a
 }
 
 // readTree reads from the tree of a pod that still runs, or else from storage, if either has the log.
-func (r *logReader) readTree(ctx context.Context, v *view.Job, m *view.Member, attempt int) error {
+func (r *logReader) readTree(ctx context.Context, v *view.Job, m *view.Pod, attempt int) error {
 	if m.Running() {
 		if err := r.readPodTree(ctx, v, m, attempt); r.done || errors.Is(err, errStopped) {
 			return err
-		} else if err != nil && r.found && !kube.Unseen(err) {
+		} else if err != nil && r.found && !kube.IsAbsentOrForbidden(err) {
 			return err
 		}
 	}
-	if v.Made.Storage == "" {
+	if v.Record.Storage == "" {
 		return nil
 	}
 	store, err := r.cluster.storageOf(ctx, v)
@@ -315,12 +315,12 @@ func (r *logReader) readTree(ctx context.Context, v *view.Job, m *view.Member, a
 }
 
 // readPodTree reads from the tree of a running pod, where the agent has the whole log.
-func (r *logReader) readPodTree(ctx context.Context, v *view.Job, m *view.Member, attempt int) error {
+func (r *logReader) readPodTree(ctx context.Context, v *view.Job, m *view.Pod, attempt int) error {
 	tree := r.cluster.podTree(m, layout.RootDir)
 	if err := r.readStore(ctx, tree, attempt, r.req.Follow); err != nil || !r.done {
 		return err
 	}
-	if v.Made.Lingers && r.req.Follow {
+	if v.Record.AgentsStay && r.req.Follow {
 		record, _ := jobdir.ReadRecord(ctx, tree, r.id, attempt, r.req.Replica) // an agent that has left waits for nothing
 		r.tellLogRead(ctx, v, m, record)
 	}
@@ -328,9 +328,9 @@ func (r *logReader) readPodTree(ctx context.Context, v *view.Job, m *view.Member
 }
 
 // tellLogRead lets an agent leave that stays for its submitter to read the log. Failing that, it leaves a little later.
-func (r *logReader) tellLogRead(ctx context.Context, v *view.Job, m *view.Member, last *jobdir.Record) {
-	if _, submitter := r.cluster.attached.Load(v.Made.ID); submitter && r.req.Follow && last != nil && last.AwaitsReader {
-		_ = r.cluster.tell(v, m, func(conn io.ReadWriteCloser) error { return control.LogRead(ctx, conn, last.Attempt) })
+func (r *logReader) tellLogRead(ctx context.Context, v *view.Job, m *view.Pod, last *jobdir.Record) {
+	if _, submitter := r.cluster.attached.Load(v.Record.ID); submitter && r.req.Follow && last != nil && last.AwaitsReader {
+		_ = r.cluster.callAgent(v, m, func(conn io.ReadWriteCloser) error { return control.LogRead(ctx, conn, last.Attempt) })
 	}
 }
 
@@ -364,13 +364,13 @@ func (r *logReader) readElsewhere(ctx context.Context, v *view.Job) error {
 	ran := false
 	for _, attempt := range status.Attempts {
 		i := slices.IndexFunc(attempt.Replicas, func(replica job.Replica) bool { return replica.Name == r.req.Replica })
-		ran = ran || attempt.Number == r.req.Attempt && (i >= 0 && attempt.Replicas[i].Node != "" || len(v.Members) == 0)
+		ran = ran || attempt.Number == r.req.Attempt && (i >= 0 && attempt.Replicas[i].Node != "" || len(v.Pods) == 0)
 	}
-	lost := ran && !v.AnyPod(func(m *view.Member) bool {
+	lost := ran && !v.AnyPod(func(m *view.Pod) bool {
 		return m.Replica == r.req.Replica && m.Ended() && m.LastRecord() == nil && !m.Gone
 	}) ||
 		r.req.Attempt <= status.Attempt && len(status.Attempts) == 0
-	if v.Storage().URI != "" && (status.Attempt > 0 || v.Deleted() || v.Workload != nil && v.Workload.Evicted()) {
+	if v.Storage().URI != "" && (status.Attempt > 0 || v.Deleted() || v.Workload.Evicted()) {
 		store, err := r.cluster.storageOf(ctx, v)
 		if err != nil {
 			return err
@@ -381,7 +381,7 @@ func (r *logReader) readElsewhere(ctx context.Context, v *view.Job) error {
 		return nil
 	}
 	fix := ": a target with a storage keeps logs"
-	if v.Made == nil {
+	if v.Record == nil {
 		fix = ""
 	}
 	return job.Errorf(job.ErrNotFound, "the log of %s in attempt %d of %s went with its pod%s", r.req.Replica, r.req.Attempt, r.id, fix)

@@ -62,9 +62,9 @@ func (c *cluster) renderNative(ctx context.Context, req *driver.Request) (driver
 		return nil, err
 	}
 	s.namespace = cmp.Or(c.target.Namespace, main.GetNamespace(), c.api.Namespace())
-	stem := naming.NewID()
+	prefix := naming.NewID()
 	for i, o := range objects {
-		m, err := nativeManifest(o, resources[i], s.namespace, stem)
+		m, err := nativeManifest(o, resources[i], s.namespace, prefix)
 		if err != nil {
 			return nil, err
 		}
@@ -83,7 +83,7 @@ func (c *cluster) renderNative(ctx context.Context, req *driver.Request) (driver
 		}
 		s.children = append(s.children, m)
 	}
-	return s, c.rehearseNative(ctx, s, main)
+	return s, c.dryRunNative(ctx, s, main)
 }
 
 // madeClaim reports whether a claim exists that came with an earlier manifest. Any other obstacle shows when it is created.
@@ -100,7 +100,7 @@ func (c *cluster) identify(ctx context.Context, o *native.Object) (kube.Resource
 	exact := func(r kube.Resource) bool { return matches(r) && r.Version == typed.Version }
 	served := slices.Concat(coreResources, []kube.Resource{kube.Jobs})
 	// The second look is for a CRD that was installed a moment ago.
-	for _, age := range []time.Duration{kube.CatalogLifetime, time.Second} {
+	for _, age := range []time.Duration{kube.DiscoveryLifetime, time.Second} {
 		if typed.Group != "" && !slices.ContainsFunc(served, exact) {
 			var err error
 			if served, err = c.api.Resources(ctx, age); err != nil {
@@ -158,7 +158,7 @@ func applyToNative(spec job.Spec, main *native.Object, k kinds.Kind) error {
 		source, strings.Join(slices.Sorted(maps.Keys(others)), " and "))
 }
 
-func nativeManifest(o *native.Object, r kube.Resource, namespace, stem string) (render.Manifest, error) {
+func nativeManifest(o *native.Object, r kube.Resource, namespace, prefix string) (render.Manifest, error) {
 	if own := o.GetNamespace(); own != "" && own != namespace {
 		return render.Manifest{}, o.Errorf(job.ErrInvalid, "this %s is for namespace %s, and the job goes to %s: make them agree", r.Kind, own, namespace)
 	}
@@ -167,13 +167,13 @@ func nativeManifest(o *native.Object, r kube.Resource, namespace, stem string) (
 	}
 	// A name made here, and not by the server, keeps a create that is sent again from making two.
 	if prefix := o.GetGenerateName(); o.GetName() == "" && prefix != "" {
-		o.SetName(prefix[:min(len(prefix), 58)] + stem[:5])
+		o.SetName(prefix[:min(len(prefix), 58)] + prefix[:5])
 	}
 	if o.GetName() == "" {
 		return render.Manifest{}, o.Errorf(job.ErrInvalid, "this %s needs metadata.name or metadata.generateName", r.Kind)
 	}
 	o.SetNamespace(namespace)
-	o.SetLabels(kube.Merged(map[string]string{layout.LabelManagedBy: layout.ManagedBy}, o.GetLabels(), map[string]string{layout.LabelSubmission: stem}))
+	o.SetLabels(kube.Merged(map[string]string{layout.LabelManagedBy: layout.ManagedBy}, o.GetLabels(), map[string]string{layout.LabelSubmission: prefix}))
 	if r != kube.Secrets {
 		return render.Manifest{Resource: r, Body: o.Object}, nil
 	}
@@ -192,10 +192,10 @@ func nativeManifest(o *native.Object, r kube.Resource, namespace, stem string) (
 	return render.Manifest{Resource: r, Body: secret}, nil
 }
 
-// rehearseNative has the server judge every object before any is created.
-func (c *cluster) rehearseNative(ctx context.Context, s *submission, main *native.Object) error {
+// dryRunNative has the server judge every object before any is created.
+func (c *cluster) dryRunNative(ctx context.Context, s *submission, main *native.Object) error {
 	for _, child := range s.children {
-		if err := c.api.Rehearse(ctx, child.Resource.Path(s.namespace), child, nil); err != nil {
+		if err := c.api.DryRun(ctx, child.Resource.Path(s.namespace), child, nil); err != nil {
 			return fmt.Errorf("the %s that comes with the job: %w", child.Resource.Kind, err)
 		}
 	}
@@ -206,7 +206,7 @@ func (c *cluster) rehearseNative(ctx context.Context, s *submission, main *nativ
 			return err
 		}
 	}
-	if err := s.rehearse(ctx, queue); err != nil {
+	if err := s.dryRun(ctx, queue); err != nil {
 		return fmt.Errorf("%s: %w", main.Where, err)
 	}
 	return nil

@@ -18,16 +18,16 @@ import (
 // Nodes shows, to a user who cannot see the whole cluster, the nodes that the namespace's pods are on.
 func (c *cluster) Nodes(ctx context.Context) ([]job.Node, error) {
 	all, err := c.api.ListNodes(ctx, "")
-	if kube.Unseen(err) {
+	if kube.IsAbsentOrForbidden(err) {
 		c.target.Notify("you may not list nodes, so only those that run this namespace's pods are shown, without their size")
 	} else if err != nil {
 		return nil, err
 	}
 	active := url.Values{"fieldSelector": {"status.phase!=Succeeded,status.phase!=Failed,spec.nodeName!="}}
-	pods, _, err := c.api.ListPods(ctx, "", active)
+	pods, err := c.api.ListPods(ctx, "", active)
 	seesAll := err == nil
-	if kube.Unseen(err) {
-		pods, _, err = c.api.ListPods(ctx, c.api.Namespace(), active)
+	if kube.IsAbsentOrForbidden(err) {
+		pods, err = c.api.ListPods(ctx, c.api.Namespace(), active)
 	}
 	if err != nil {
 		return nil, err
@@ -38,7 +38,7 @@ func (c *cluster) Nodes(ctx context.Context) ([]job.Node, error) {
 	}
 	ids := map[string]string{}
 	for _, o := range objects {
-		if d, _ := layout.Describe(&o.ObjectMeta); d != nil { // one that cannot be read shows by its pod's name
+		if d, _ := layout.ReadJobRecord(&o.ObjectMeta); d != nil { // one that cannot be read shows by its pod's name
 			ids[o.Labels[layout.LabelSubmission]] = d.ID
 		}
 	}

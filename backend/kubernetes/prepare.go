@@ -77,7 +77,7 @@ func (c *cluster) Render(ctx context.Context, req *driver.Request) (driver.Submi
 	s := &submission{cluster: c, namespace: r.Namespace, kind: k, rendering: r,
 		main: render.Manifest{Resource: r.Resource, Body: body}, children: r.Children, dependents: r.Dependents}
 	if online {
-		if err := s.rehearse(ctx, r.Queue); err != nil {
+		if err := s.dryRun(ctx, r.Queue); err != nil {
 			return nil, err
 		}
 	}
@@ -135,14 +135,14 @@ func (c *cluster) consultCluster(ctx context.Context, k kinds.Kind, r *render.Jo
 				return err
 			}
 			pod := corev1.Pod{ObjectMeta: template.ObjectMeta, Spec: template.Spec}
-			pod.Name = probe.Stem
-			return c.api.Rehearse(ctx, kube.Pods.Path(probe.Namespace), pod, nil)
+			pod.Name = probe.Prefix
+			return c.api.DryRun(ctx, kube.Pods.Path(probe.Namespace), pod, nil)
 		})
 		r.Restricted = restricted
 		if kube.DeniedByRole(err) || errors.Is(err, job.ErrForbidden) && strings.Contains(err.Error(), "exceeded quota") {
 			return nil // the controller creates the pods, and waits for room
 		}
-		if refusal, ok := errors.AsType[*kube.Refusal](err); ok && strings.HasPrefix(refusal.Error(), "pods \""+probe.Stem) {
+		if refusal, ok := errors.AsType[*kube.StatusError](err); ok && strings.HasPrefix(refusal.Error(), "pods \""+probe.Prefix) {
 			_, why, _ := strings.Cut(refusal.Error(), ": ")
 			return job.Errorf(refusal.Unwrap(), "namespace %s would refuse the job's pods: %s", probe.Namespace, why)
 		}

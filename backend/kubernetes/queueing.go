@@ -30,7 +30,7 @@ func (c *cluster) pauseInKueue(ctx context.Context, v *view.Job) error {
 	if v.Progress.Suspended {
 		// Kueue refuses this once it has let the job start.
 		err := c.api.Patch(ctx, v.Path(), kube.Fields{"metadata": kube.Fields{
-			"labels": kube.Fields{kueue.LabelQueue: layout.ParkingQueue}, "annotations": kube.Fields{layout.AnnotationQueue: v.Queue()},
+			"labels": kube.Fields{kueue.LabelQueue: layout.HoldQueue}, "annotations": kube.Fields{layout.AnnotationQueue: v.Queue()},
 		}})
 		if err != nil && !errors.Is(err, job.ErrInvalid) && !errors.Is(err, job.ErrForbidden) {
 			return err
@@ -48,7 +48,7 @@ func (c *cluster) pauseInKueue(ctx context.Context, v *view.Job) error {
 }
 
 func (c *cluster) resumeInKueue(ctx context.Context, v *view.Job) error {
-	if v.Labels[kueue.LabelQueue] == layout.ParkingQueue {
+	if v.Labels[kueue.LabelQueue] == layout.HoldQueue {
 		if err := c.api.Patch(ctx, v.Path(), kube.Fields{"metadata": kube.Fields{
 			"labels": kube.Fields{kueue.LabelQueue: v.Queue()}, "annotations": kube.Fields{layout.AnnotationQueue: nil},
 		}}); err != nil {

@@ -40,8 +40,8 @@ func TestRefusalsKeepTheServersWords(t *testing.T) {
 }
 
 func TestAListIsPagedAndSurvivesItemsItCannotRead(t *testing.T) {
-	item := func(name, description string) string {
-		return fmt.Sprintf(`{"metadata": {"name": %q, "annotations": {%q: %q}}}`, name, layout.AnnotationJob, description)
+	item := func(name, jobRecord string) string {
+		return fmt.Sprintf(`{"metadata": {"name": %q, "annotations": {%q: %q}}}`, name, layout.AnnotationJob, jobRecord)
 	}
 	c := stubServer(t, map[string]http.HandlerFunc{"GET /apis/batch/v1/namespaces/ml/jobs": func(w http.ResponseWriter, r *http.Request) {
 		if r.URL.Query().Get("continue") == "" {
@@ -78,7 +78,7 @@ func TestMetricsServerTellsOfAJobWithNoAgent(t *testing.T) {
 }
 
 func TestANewerFormatIsRefusedAndNotWrittenOver(t *testing.T) {
-	for key, other := range map[string]string{layout.AnnotationJob: layout.AnnotationLedger, layout.AnnotationLedger: layout.AnnotationJob} {
+	for key, other := range map[string]string{layout.AnnotationJob: layout.AnnotationSavedHistory, layout.AnnotationSavedHistory: layout.AnnotationJob} {
 		object := map[string]any{"metadata": map[string]any{"name": "abc", "annotations": map[string]string{key: `{"version": 2}`, other: `{"version": 1, "id": "abc"}`}}}
 		c := stubServer(t, map[string]http.HandlerFunc{"GET /apis/batch/v1/namespaces/ml/jobs/abc": replies(object)})
 		_, err := c.Get(t.Context(), "abc")

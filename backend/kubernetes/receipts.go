@@ -23,14 +23,14 @@ import (
 // A job with storage has a receipt, which outlives it when a time to live or kubectl
 // deletes it. The receipt then stands in for the job's object, and storage for its pods.
 
-// listPatience is how long a list waits for storage to tell how the deleted jobs ended.
-const listPatience = 15 * time.Second
+// listStorageTimeout is how long a list waits for storage to tell how the deleted jobs ended.
+const listStorageTimeout = 15 * time.Second
 
 // receipts returns a namespace's receipts, newest first, less those whose job is yet to be created.
 func (c *cluster) receipts(ctx context.Context, namespace string) ([]metav1.PartialObjectMetadata, error) {
 	all, err := c.api.ListMetadata(ctx, kube.ConfigMaps.Path(namespace), layout.LabelPart+"="+layout.PartReceipt)
 	all = slices.DeleteFunc(all, func(receipt metav1.PartialObjectMetadata) bool {
-		return receipt.Annotations[layout.AnnotationSubmitting] != "" && !aged(&receipt.ObjectMeta)
+		return receipt.Annotations[layout.AnnotationSubmitting] != "" && !isOld(&receipt.ObjectMeta)
 	})
 	slices.SortStableFunc(all, func(a, b metav1.PartialObjectMetadata) int {
 		return b.CreationTimestamp.Compare(a.CreationTimestamp.Time)
@@ -39,7 +39,7 @@ func (c *cluster) receipts(ctx context.Context, namespace string) ([]metav1.Part
 }
 
 func receiptPath(v *view.Job) string {
-	return kube.ConfigMaps.Path(v.Namespace, v.Stem()+layout.ReceiptSuffix)
+	return kube.ConfigMaps.Path(v.Namespace, v.Prefix()+layout.ReceiptSuffix)
 }
 
 // readReceipt returns what a receipt holds, and the object that stands in for its job.
@@ -70,11 +70,11 @@ func (c *cluster) findDeleted(ctx context.Context, id string) (*kinds.Object, er
 		return nil, err
 	}
 	for _, meta := range all {
-		if layout.NameOfStem(meta.Labels[layout.LabelSubmission]) != layout.ObjectName(id) {
+		if layout.NameOfPrefix(meta.Labels[layout.LabelSubmission]) != layout.ObjectName(id) {
 			continue
 		}
 		receipt, o, err := c.readReceipt(ctx, meta.Namespace, meta.Name)
-		if kube.Unseen(err) || err == nil && receipt.ID != id {
+		if kube.IsAbsentOrForbidden(err) || err == nil && receipt.ID != id {
 			continue
 		} else if err != nil {
 			return nil, err
@@ -104,8 +104,8 @@ func (c *cluster) isGone(ctx context.Context, o *kinds.Object) (bool, error) {
 	return err == nil && live.DeletionTimestamp != nil, kube.Optional(err)
 }
 
-// gatherDeleted reads from storage the records of a deleted job, or of all the trials of a deleted sweep.
-func (c *cluster) gatherDeleted(ctx context.Context, v *view.Job) error {
+// loadDeletedRecords reads from storage the records of a deleted job, or of all the trials of a deleted sweep.
+func (c *cluster) loadDeletedRecords(ctx context.Context, v *view.Job) error {
 	store, err := c.storageOf(ctx, v)
 	if errors.Is(err, job.ErrNotFound) {
 		v.Stored = []jobdir.Record{}
@@ -115,9 +115,9 @@ func (c *cluster) gatherDeleted(ctx context.Context, v *view.Job) error {
 	}
 	ids := []string{v.ID()}
 	if v.IsSweep() {
-		ids = make([]string, v.Made.Trials)
+		ids = make([]string, v.Record.Trials)
 		for i := range ids {
-			ids[i] = job.TrialID(v.Made.ID, i)
+			ids[i] = job.TrialID(v.Record.ID, i)
 		}
 	}
 	lists, err := parallel.Map(ctx, ids, jobdir.Reader{Store: store}.AllRecords)
@@ -135,7 +135,7 @@ func (c *cluster) listDeleted(ctx context.Context, filter job.Filter, receipts [
 		taken[[2]string{o.Namespace, o.Name}] = o.DeletionTimestamp == nil
 	}
 	receipts = slices.DeleteFunc(receipts, func(receipt metav1.PartialObjectMetadata) bool {
-		key := [2]string{receipt.Namespace, layout.NameOfStem(receipt.Labels[layout.LabelSubmission])}
+		key := [2]string{receipt.Namespace, layout.NameOfPrefix(receipt.Labels[layout.LabelSubmission])}
 		hidden := taken[key]
 		taken[key] = true
 		return hidden
@@ -144,7 +144,7 @@ func (c *cluster) listDeleted(ctx context.Context, filter job.Filter, receipts [
 	storageCtx := ctx
 	if len(filter.States) == 0 {
 		var cancel context.CancelFunc
-		storageCtx, cancel = context.WithTimeout(ctx, listPatience)
+		storageCtx, cancel = context.WithTimeout(ctx, listStorageTimeout)
 		defer cancel()
 	}
 	lists, err := parallel.Map(ctx, receipts, func(ctx context.Context, meta metav1.PartialObjectMetadata) ([]job.Status, error) {
@@ -178,7 +178,7 @@ func (c *cluster) viewOfDeleted(ctx context.Context, meta *metav1.ObjectMeta, fi
 	} else if err != nil {
 		return nil, kube.Optional(err)
 	}
-	if !strings.HasPrefix(v.ID(), filter.IDPrefix) || cmp.Or(filter.Name, v.Made.Name) != v.Made.Name {
+	if !strings.HasPrefix(v.ID(), filter.IDPrefix) || cmp.Or(filter.Name, v.Record.Name) != v.Record.Name {
 		return nil, nil
 	}
 	// The list of jobs may have missed it: it was made a moment earlier, and of the kinds that this user may list.
@@ -190,15 +190,15 @@ func (c *cluster) viewOfDeleted(ctx context.Context, meta *metav1.ObjectMeta, fi
 
 func (c *cluster) statusOfDeleted(ctx context.Context, v *view.Job) (*job.Status, error) {
 	// A storage that could not be reached is not tried again for each of its jobs.
-	way := v.Namespace + " " + v.Made.Storage
-	if failure, ok := c.unreached.Load(way); ok && !v.Ledger.Final && time.Since(failure.(failedTry).at) < retryStorageAfter {
+	way := v.Namespace + " " + v.Record.Storage
+	if failure, ok := c.unreached.Load(way); ok && !v.Saved.Complete && time.Since(failure.(failedTry).at) < retryStorageAfter {
 		return nil, failure.(failedTry).err
 	}
-	if err := c.gather(ctx, v); err != nil {
+	if err := c.loadRecords(ctx, v); err != nil {
 		c.unreached.Store(way, failedTry{time.Now(), err})
 		return nil, err
 	}
-	return c.settle(ctx, v)
+	return c.reconcile(ctx, v)
 }
 
 // retryStorageAfter keeps a command that lists again and again, such as top, from starting a helper pod each time.

@@ -13,9 +13,9 @@ import (
 	"github.com/stintml/stint/job"
 )
 
-// settle returns the view's status, once the secrets of an ended job are erased and the ledger has what is new.
-func (c *cluster) settle(ctx context.Context, v *view.Job) (*job.Status, error) {
-	if v.Made == nil {
+// reconcile returns the view's status, once the secrets of an ended job are erased and the ledger has what is new.
+func (c *cluster) reconcile(ctx context.Context, v *view.Job) (*job.Status, error) {
+	if v.Record == nil {
 		return v.Status(), nil
 	}
 	var status *job.Status
@@ -25,25 +25,25 @@ func (c *cluster) settle(ctx context.Context, v *view.Job) (*job.Status, error) 
 	} else {
 		var h *view.History
 		status, h = v.Judge()
-		l, text := v.NextLedger(status, h)
+		l, text := v.HistoryToSave(status, h)
 		if l != nil {
-			c.ledgers.Store(ledgerKey(v), l)
+			c.histories.Store(historyKey(v), l)
 		}
 		if text != "" {
-			annotations[layout.AnnotationLedger] = text
+			annotations[layout.AnnotationSavedHistory] = text
 		}
-		if status.State.Final() && h.Guessed && v.Replicas() > 1 {
+		if status.State.Final() && h.Inferred && v.Replicas() > 1 {
 			// Its peers take a lost rank 0 for a disruption, and would be started again.
 			if err := kube.Optional(c.markStopped(ctx, v)); err != nil {
 				return nil, err
 			}
 		}
 		// An operator may fail the job before rank 0 has judged the attempt in which a pod was lost.
-		if verdict := h.LastVerdict(); v.Batch == nil && v.Progress.State == job.Failed && !v.Made.Unled && (verdict == nil || verdict.Again) {
+		if verdict := h.LastVerdict(); v.Batch == nil && v.Progress.State == job.Failed && !v.Record.OperatorLed && (verdict == nil || verdict.Again) {
 			c.dismissAgents(ctx, v)
 		}
 	}
-	if summary := v.NextSummary(*status); summary != "" {
+	if summary := v.SummaryToSave(*status); summary != "" {
 		annotations[layout.AnnotationSummary] = summary
 	}
 	if err := c.eraseSecrets(ctx, v, status, annotations); err != nil {
@@ -58,9 +58,9 @@ func (c *cluster) settle(ctx context.Context, v *view.Job) (*job.Status, error) 
 // eraseSecrets erases those of an ended job, and writes the annotations. A user who may only read does neither.
 func (c *cluster) eraseSecrets(ctx context.Context, v *view.Job, status *job.Status, annotations kube.Fields) error {
 	if v.KeepsSecrets() && status.State.Final() {
-		if err := c.api.Remove(ctx, kube.Secrets.Path(v.Namespace, v.Stem()+layout.PrivateSuffix)); err == nil {
+		if err := c.api.Remove(ctx, kube.Secrets.Path(v.Namespace, v.Prefix()+layout.PrivateSuffix)); err == nil {
 			annotations[layout.AnnotationErased] = "true"
-		} else if !kube.Unseen(err) {
+		} else if !kube.IsAbsentOrForbidden(err) {
 			return err
 		}
 	}
@@ -73,7 +73,7 @@ func (c *cluster) eraseSecrets(ctx context.Context, v *view.Job, status *job.Sta
 // dismissAgents frees the nodes of agents that wait for a peer that their operator will not
 // replace. Where that fails, they leave by themselves at the job's start timeout.
 func (c *cluster) dismissAgents(ctx context.Context, v *view.Job) {
-	c.tellAll(ctx, v, func(ctx context.Context, conn io.ReadWriteCloser) error {
+	c.callAgents(ctx, v, func(ctx context.Context, conn io.ReadWriteCloser) error {
 		return control.Stop(ctx, conn, job.ReasonCancelled, "the operator has failed the job")
 	})
 }

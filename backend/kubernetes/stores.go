@@ -78,9 +78,9 @@ func (c *cluster) Close() error {
 }
 
 // podTree returns a folder in a running pod.
-func (c *cluster) podTree(m *view.Member, root string) storage.Store {
-	store, _ := c.session(string(m.UID)+root, func() (storage.Store, func(), error) { // opening cannot fail
-		client := remote.NewClient(c.api.Pipe(m.Pod, layout.AgentPath, "serve", root))
+func (c *cluster) podTree(pod *view.Pod, root string) storage.Store {
+	store, _ := c.session(string(pod.UID)+root, func() (storage.Store, func(), error) { // opening cannot fail
+		client := remote.NewClient(c.api.Pipe(pod.Pod, layout.AgentPath, "serve", root))
 		return client, func() { client.Close() }, nil
 	})
 	return store
@@ -90,8 +90,8 @@ func (c *cluster) podTree(m *view.Member, root string) storage.Store {
 func (c *cluster) storageOf(ctx context.Context, v *view.Job) (storage.Store, error) {
 	l := v.Storage()
 	// A claim may be attachable to one node only, so a pod that has it is the way in.
-	if m := v.SteadyPod(); m != nil && l.Claim != "" {
-		store := c.podTree(m, l.InPod())
+	if pod := v.StablePod(); pod != nil && l.Claim != "" {
+		store := c.podTree(pod, l.InPod())
 		if _, err := store.Children(ctx, "."); err == nil {
 			return store, nil
 		}
@@ -103,7 +103,7 @@ func (c *cluster) storageOf(ctx context.Context, v *view.Job) (storage.Store, er
 		p, err := c.readPlan(ctx, v)
 		if errors.Is(err, job.ErrNotFound) {
 			// The job is being deleted.
-			receipt, _, err := c.readReceipt(ctx, v.Namespace, v.Stem()+layout.ReceiptSuffix)
+			receipt, _, err := c.readReceipt(ctx, v.Namespace, v.Prefix()+layout.ReceiptSuffix)
 			if err != nil {
 				return nil, err
 			}

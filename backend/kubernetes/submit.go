@@ -104,7 +104,7 @@ func (s *submission) create(ctx context.Context) (*kinds.Object, error) {
 		if err := s.checkIDIsFree(ctx); err != nil {
 			return nil, err
 		}
-		group.Go(func() error { return c.agents.Deliver(groupCtx, s.namespace, r.Agents) })
+		group.Go(func() error { return c.agents.Upload(groupCtx, s.namespace, r.Agents) })
 		group.Go(func() error { return s.upload(groupCtx) })
 	}
 	for _, child := range s.children {
@@ -138,13 +138,13 @@ func (s *submission) create(ctx context.Context) (*kinds.Object, error) {
 	}
 	if r != nil && c.storage.URI != "" {
 		group.Go(func() error {
-			receipt := kube.ConfigMaps.Path(s.namespace, r.Stem+layout.ReceiptSuffix)
+			receipt := kube.ConfigMaps.Path(s.namespace, r.Prefix+layout.ReceiptSuffix)
 			return c.api.Patch(groupCtx, receipt, kube.Fields{"metadata": kube.Fields{"annotations": kube.Fields{layout.AnnotationSubmitting: nil}}})
 		})
 	}
 	if r != nil {
 		// A prune may have taken the parts in the moment when no job named them.
-		group.Go(func() error { return c.agents.Deliver(groupCtx, s.namespace, r.Agents) })
+		group.Go(func() error { return c.agents.Upload(groupCtx, s.namespace, r.Agents) })
 		if priority := r.Spec.Priority; priority != nil && *priority != 0 && r.Queue != "" && r.PriorityClass == "" {
 			group.Go(func() error { return c.kueue.SetPriority(groupCtx, &o.ObjectMeta, *priority) })
 		}
@@ -153,10 +153,10 @@ func (s *submission) create(ctx context.Context) (*kinds.Object, error) {
 }
 
 func (s *submission) createMain(ctx context.Context) (*kinds.Object, error) {
-	unrehearsed := slices.ContainsFunc(s.children, kinds.IsPrerequisite)
+	unchecked := slices.ContainsFunc(s.children, kinds.IsPrerequisite)
 	raw, err := s.createOnce(ctx, s.main)
 	// A webhook's cache may not have the prerequisite yet.
-	for tries := 1; unrehearsed && err != nil && strings.Contains(err.Error(), "not found") && tries < kube.MaxTries; tries++ {
+	for tries := 1; unchecked && err != nil && strings.Contains(err.Error(), "not found") && tries < kube.MaxTries; tries++ {
 		if err = backoff.Pause(ctx, tries); err == nil {
 			raw, err = s.createOnce(ctx, s.main)
 		}
@@ -165,7 +165,7 @@ func (s *submission) createMain(ctx context.Context) (*kinds.Object, error) {
 		return nil, err
 	}
 	o, err := kinds.NewObject(s.kind, s.main.Resource, raw)
-	if err == nil && unrehearsed {
+	if err == nil && unchecked {
 		err = kinds.CheckQueued(o, o.Labels[kueue.LabelQueue])
 	}
 	return o, err
@@ -194,8 +194,8 @@ func (s *submission) made(ctx context.Context, m render.Manifest) (raw json.RawM
 	if s.cluster.api.Get(ctx, s.pathOf(m), &raw) != nil {
 		return nil, false
 	}
-	stem := m.Meta().Labels[layout.LabelSubmission]
-	return raw, stem != "" && render.Manifest{Body: raw}.Meta().Labels[layout.LabelSubmission] == stem
+	prefix := m.Meta().Labels[layout.LabelSubmission]
+	return raw, prefix != "" && render.Manifest{Body: raw}.Meta().Labels[layout.LabelSubmission] == prefix
 }
 
 // undo removes what a failed submit made. Collect takes whatever it misses.
@@ -223,10 +223,10 @@ func (s *submission) checkIDIsFree(ctx context.Context) error {
 		return nil
 	}
 	if v, err := c.find(ctx, r.Spec.ID); err == nil && v.Deleted() {
-		return job.Errorf(job.ErrExists, "%s holds an earlier job, which the cluster has deleted", v.Made.Storage)
+		return job.Errorf(job.ErrExists, "%s holds an earlier job, which the cluster has deleted", v.Record.Storage)
 	} else if err == nil {
 		return job.Errorf(job.ErrExists, "there is a %s of that name", v.Resource.Kind)
-	} else if !kube.Unseen(err) {
+	} else if !kube.IsAbsentOrForbidden(err) {
 		return err
 	}
 	if c.storage.URI == "" {
@@ -268,16 +268,16 @@ func (s *submission) upload(ctx context.Context) error {
 	return nil
 }
 
-// rehearse has the server judge the job's object before anything is uploaded.
+// dryRun has the server judge the job's object before anything is uploaded.
 // Kueue suspends what it will manage, so this also tells whether it will.
-func (s *submission) rehearse(ctx context.Context, queue string) error {
+func (s *submission) dryRun(ctx context.Context, queue string) error {
 	c := s.cluster
 	if i := slices.IndexFunc(s.children, kinds.IsPrerequisite); i >= 0 {
 		// The job would be refused for the lack of it.
-		return c.api.Rehearse(ctx, s.children[i].Resource.Path(s.namespace), s.children[i], nil)
+		return c.api.DryRun(ctx, s.children[i].Resource.Path(s.namespace), s.children[i], nil)
 	}
 	var raw json.RawMessage
-	if err := c.api.Rehearse(ctx, s.main.Resource.Path(s.namespace), s.main, &raw); err != nil {
+	if err := c.api.DryRun(ctx, s.main.Resource.Path(s.namespace), s.main, &raw); err != nil {
 		return s.explain(err)
 	}
 	o, err := kinds.NewObject(s.kind, s.main.Resource, raw)

@@ -14,11 +14,11 @@ import (
 // Telemetry prefers the agents' samples. The cluster's own monitoring fills in
 // for pods that have no agent, and for GPUs where the image has no nvidia-smi.
 func (c *cluster) Telemetry(ctx context.Context, id string) ([]job.Telemetry, error) {
-	v, err := c.look(ctx, id)
+	v, err := c.findWithPods(ctx, id)
 	if err != nil || v.IsSweep() {
 		return nil, err
 	}
-	running := v.Where((*view.Member).Running)
+	running := v.Where((*view.Pod).Running)
 	if len(running) == 0 {
 		if v.Storage().URI == "" || v.Status().Attempt == 0 && !v.Deleted() {
 			return nil, nil
@@ -29,7 +29,7 @@ func (c *cluster) Telemetry(ctx context.Context, id string) ([]job.Telemetry, er
 		}
 		return jobdir.Reader{Store: store}.Telemetry(ctx, id)
 	}
-	sampled, err := fromPods(ctx, c, v.AgentPods(), func(ctx context.Context, tree jobdir.Reader, _ *view.Member) ([]job.Telemetry, error) {
+	sampled, err := fromPods(ctx, c, v.AgentPods(), func(ctx context.Context, tree jobdir.Reader, _ *view.Pod) ([]job.Telemetry, error) {
 		telemetry, _ := tree.Telemetry(ctx, id) // a pod that is leaving, or may not be entered, has no figures
 		return telemetry, ctx.Err()
 	})
@@ -39,16 +39,16 @@ func (c *cluster) Telemetry(ctx context.Context, id string) ([]job.Telemetry, er
 	all := make([]job.Telemetry, len(running))
 	noUsage := map[string]*job.Telemetry{}
 	noGPUs := map[string]*job.Telemetry{}
-	for i, m := range running {
-		all[i].Replica = m.Replica
-		if at := slices.IndexFunc(sampled, func(t job.Telemetry) bool { return t.Replica == m.Replica }); at >= 0 {
+	for i, pod := range running {
+		all[i].Replica = pod.Replica
+		if at := slices.IndexFunc(sampled, func(t job.Telemetry) bool { return t.Replica == pod.Replica }); at >= 0 {
 			all[i] = sampled[at]
 		}
 		if len(all[i].Usage) == 0 {
-			noUsage[m.Name] = &all[i]
+			noUsage[pod.Name] = &all[i]
 		}
-		if kube.PodGPUs(&m.Spec) > 0 && !slices.ContainsFunc(all[i].Usage, func(u job.Usage) bool { return len(u.GPUs) > 0 }) {
-			noGPUs[m.Name] = &all[i]
+		if kube.PodGPUs(&pod.Spec) > 0 && !slices.ContainsFunc(all[i].Usage, func(u job.Usage) bool { return len(u.GPUs) > 0 }) {
+			noGPUs[pod.Name] = &all[i]
 		}
 	}
 	if len(noUsage) > 0 {

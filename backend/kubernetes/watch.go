@@ -31,7 +31,7 @@ func (c *cluster) Watch(ctx context.Context, id string) iter.Seq2[*job.Status, e
 			var status *job.Status
 			if err == nil {
 				v.Stored = stored
-				status, err = c.conclude(ctx, v)
+				status, err = c.reconcileWatched(ctx, v)
 				stored = v.Stored
 			}
 			if !yield(status, err) || err != nil || status.State.Final() {
@@ -41,38 +41,38 @@ func (c *cluster) Watch(ctx context.Context, id string) iter.Seq2[*job.Status, e
 	}
 }
 
-// conclude is settle for a view that was pieced together from several streams.
-func (c *cluster) conclude(ctx context.Context, v *view.Job) (*job.Status, error) {
-	if err := c.gather(ctx, v); err != nil {
+// reconcileWatched is reconcile for a view that was pieced together from several streams.
+func (c *cluster) reconcileWatched(ctx context.Context, v *view.Job) (*job.Status, error) {
+	if err := c.loadRecords(ctx, v); err != nil {
 		return nil, err
 	}
 	toldByAgent := false
-	if v.Made != nil && !v.IsSweep() {
+	if v.Record != nil && !v.IsSweep() {
 		h := v.History(false)
-		toldByAgent = v.Ledger.Final || h.LastVerdict() != nil && !h.LastVerdict().Again
+		toldByAgent = v.Saved.Complete || h.LastVerdict() != nil && !h.LastVerdict().Again
 	}
 	if toldByAgent || !v.Status().State.Final() {
-		return c.settle(ctx, v)
+		return c.reconcile(ctx, v)
 	}
 	// The object may be ahead of what was heard of its pods.
-	fresh, err := c.look(ctx, v.ID())
+	fresh, err := c.findWithPods(ctx, v.ID())
 	if err != nil {
 		return nil, err
 	}
 	fresh.Logged = map[types.UID][]jobdir.Record{}
 	fresh.Stored = v.Stored
-	for _, m := range slices.Backward(v.Members) {
-		if !fresh.AnyPod(func(other *view.Member) bool { return other.UID == m.UID }) && v.Made != nil {
-			m.Gone = true
-			fresh.Logged[m.UID] = v.Logged[m.UID]
-			fresh.Members = slices.Insert(fresh.Members, 0, m)
+	for _, pod := range slices.Backward(v.Pods) {
+		if !fresh.AnyPod(func(other *view.Pod) bool { return other.UID == pod.UID }) && v.Record != nil {
+			pod.Gone = true
+			fresh.Logged[pod.UID] = v.Logged[pod.UID]
+			fresh.Pods = slices.Insert(fresh.Pods, 0, pod)
 		}
 	}
-	slices.SortStableFunc(fresh.Members, func(a, b *view.Member) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })
-	if err := c.gather(ctx, fresh); err != nil {
+	slices.SortStableFunc(fresh.Pods, func(a, b *view.Pod) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })
+	if err := c.loadRecords(ctx, fresh); err != nil {
 		return nil, err
 	}
-	return c.settle(ctx, fresh)
+	return c.reconcile(ctx, fresh)
 }
 
 // observer keeps up with one job's object, pods and Workloads.
@@ -118,9 +118,9 @@ var errDeleted = job.Errorf(job.ErrNotFound, "was deleted")
 // observeObject is observe for as long as the job has the same object.
 func (c *cluster) observeObject(ctx context.Context, id string, records bool) iter.Seq2[*view.Job, error] {
 	return func(yield func(*view.Job, error) bool) {
-		first, err := c.look(ctx, id)
+		first, err := c.findWithPods(ctx, id)
 		if err == nil && records {
-			err = c.gather(ctx, first)
+			err = c.loadRecords(ctx, first)
 		}
 		if err != nil {
 			yield(nil, err)
@@ -152,18 +152,18 @@ func (c *cluster) observeObject(ctx context.Context, id string, records bool) it
 				yield(nil, err)
 				return
 			}
-			windingUp := v.WindingUp()
-			if windingUp {
-				recheck = time.After(view.StragglerTime / 10)
+			ending := v.AgentsAreEnding()
+			if ending {
+				recheck = time.After(view.LastRecordTimeout / 10)
 			}
-			if v.IsSweep() && v.Made.Lingers {
+			if v.IsSweep() && v.Record.AgentsStay {
 				recheck = time.After(lingerCheckInterval)
 			}
-			for _, m := range v.Members {
-				if v.Logged != nil && (m.IsChief() || windingUp) && m.Running() && !followed[m.UID] {
-					followed[m.UID] = true
-					markRead(v.Logged, m.UID)
-					o.followRecords(ctx, v.ID(), m)
+			for _, pod := range v.Pods {
+				if v.Logged != nil && (pod.IsChief() || ending) && pod.Running() && !followed[pod.UID] {
+					followed[pod.UID] = true
+					markRead(v.Logged, pod.UID)
+					o.followRecords(ctx, v.ID(), pod)
 				}
 			}
 			// A sweep of thousands is dear to sum up, so it takes its changes in batches.
@@ -197,8 +197,8 @@ func (o *observer) run(task func() error) {
 }
 
 func (o *observer) start(ctx context.Context, first *view.Job) {
-	for _, m := range first.Members {
-		o.pods[m.UID] = m.Pod.Pod
+	for _, pod := range first.Pods {
+		o.pods[pod.UID] = pod.Pod.Pod
 	}
 	track := func(collection string, query url.Values, apply func([]kube.Change)) error {
 		return o.cluster.api.Track(ctx, collection, query, func(changes []kube.Change) { o.update(func() { apply(changes) }) })
@@ -244,18 +244,18 @@ func (o *observer) start(ctx context.Context, first *view.Job) {
 	})
 }
 
-// markRead keeps gather from fetching a log that is being followed.
+// markRead keeps loadRecords from fetching a log that is being followed.
 func markRead(logged map[types.UID][]jobdir.Record, pod types.UID) {
 	if _, read := logged[pod]; !read {
 		logged[pod] = nil
 	}
 }
 
-func (o *observer) followRecords(ctx context.Context, id string, m *view.Member) {
-	o.update(func() { markRead(o.logged, m.UID) })
+func (o *observer) followRecords(ctx context.Context, id string, pod *view.Pod) {
+	o.update(func() { markRead(o.logged, pod.UID) })
 	o.run(func() error {
-		return o.cluster.podRecords(ctx, id, m, kube.LogOptions{Follow: true}, func(record jobdir.Record) {
-			o.update(func() { o.logged[m.UID] = append(slices.Clip(o.logged[m.UID]), record) })
+		return o.cluster.podRecords(ctx, id, pod, kube.LogOptions{Follow: true}, func(record jobdir.Record) {
+			o.update(func() { o.logged[pod.UID] = append(slices.Clip(o.logged[pod.UID]), record) })
 		})
 	})
 }
@@ -271,8 +271,8 @@ func (o *observer) view(trial int) (*view.Job, error) {
 		return nil, err
 	}
 	v.SetPods(slices.Collect(maps.Values(o.pods)))
-	for _, m := range v.Members {
-		m.Gone = o.gone[m.UID]
+	for _, pod := range v.Pods {
+		pod.Gone = o.gone[pod.UID]
 	}
 	v.Workload = o.workload
 	v.Logged = maps.Clone(o.logged)

@@ -25,16 +25,16 @@ import (
 	"github.com/stintml/stint/job"
 )
 
-// Courier finds the agents on this machine and puts them in a cluster.
-type Courier struct {
+// Uploader finds the agents on this machine and puts them in a cluster.
+type Uploader struct {
 	api      *kube.Client
 	programs driver.Programs
-	// stateDir keeps what is known of them, so that they are rarely read.
+	// stateDir caches their names and sizes, so that the programs are rarely read.
 	stateDir string
 }
 
-func NewCourier(api *kube.Client, programs driver.Programs, stateDir string) *Courier {
-	return &Courier{api, programs, stateDir}
+func NewUploader(api *kube.Client, programs driver.Programs, stateDir string) *Uploader {
+	return &Uploader{api, programs, stateDir}
 }
 
 // Agent is an agent, compressed and cut into ConfigMaps that all jobs of a namespace share.
@@ -54,7 +54,7 @@ func (a *Agent) partKey(i int) string  { return fmt.Sprintf("agent-%s-%02d", a.A
 func NameOf(part string) string { return part[:max(strings.LastIndexByte(part, '-'), 0)] }
 
 // Find returns the agent for an architecture, or with none given for each that is installed.
-func (c *Courier) Find(arch string) ([]*Agent, error) {
+func (c *Uploader) Find(arch string) ([]*Agent, error) {
 	wanted := []string{"amd64", "arm64"}
 	if arch != "" {
 		wanted = []string{arch}
@@ -73,7 +73,7 @@ func (c *Courier) Find(arch string) ([]*Agent, error) {
 	return agents, nil
 }
 
-func (c *Courier) find(arch string) (*Agent, error) {
+func (c *Uploader) find(arch string) (*Agent, error) {
 	program, err := c.programs.Agent("linux", arch)
 	if err != nil {
 		return nil, err
@@ -113,45 +113,43 @@ func compress(program string) ([]byte, error) {
 	return out.Bytes(), err
 }
 
-// Deliver makes sure that the namespace has the agents' parts. A part is
-// immutable, so one that was checked is known again by its UID alone.
-func (c *Courier) Deliver(ctx context.Context, namespace string, agents []*Agent) error {
+// Upload makes sure that the namespace has the agents' parts. A part is
+// immutable, so its content is compared once, and after that only its UID.
+func (c *Uploader) Upload(ctx context.Context, namespace string, agents []*Agent) error {
 	present, err := c.api.ListMetadata(ctx, kube.ConfigMaps.Path(namespace), layout.LabelPart+"="+layout.PartAgent)
 	if err != nil {
 		return err
 	}
 	group, ctx := errgroup.WithContext(ctx)
 	for _, agent := range agents {
-		group.Go(func() error {
-			file := cache.File(c.stateDir, "checked", namespace+"/"+agent.Name)
-			var checked []types.UID
-			if cache.Read(file, &checked); len(checked) != agent.Count {
-				checked = make([]types.UID, agent.Count)
-			}
-			changed := false
-			for i := range checked {
-				name := agent.PartName(i)
-				at := slices.IndexFunc(present, func(p metav1.PartialObjectMetadata) bool { return p.Name == name })
-				if at >= 0 && present[at].UID == checked[i] {
-					continue
-				}
-				uid, err := c.deliverPart(ctx, namespace, agent, i, at >= 0)
-				if err != nil {
-					return err
-				}
-				checked[i] = uid
-				changed = true
-			}
-			if changed {
-				cache.Write(file, checked)
-			}
-			return nil
-		})
+		group.Go(func() error { return c.upload(ctx, namespace, agent, present) })
 	}
 	return group.Wait()
 }
 
-func (c *Courier) deliverPart(ctx context.Context, namespace string, agent *Agent, i int, exists bool) (types.UID, error) {
+func (c *Uploader) upload(ctx context.Context, namespace string, agent *Agent, present []metav1.PartialObjectMetadata) (err error) {
+	file := cache.File(c.stateDir, "checked", namespace+"/"+agent.Name)
+	var checked []types.UID
+	cache.Read(file, &checked)
+	uids := make([]types.UID, agent.Count)
+	for i := range uids {
+		at := slices.IndexFunc(present, func(p metav1.PartialObjectMetadata) bool { return p.Name == agent.PartName(i) })
+		if at >= 0 && slices.Contains(checked, present[at].UID) {
+			uids[i] = present[at].UID
+			continue
+		}
+		uids[i], err = c.uploadPart(ctx, namespace, agent, i, at >= 0)
+		if err != nil {
+			return err
+		}
+	}
+	if !slices.Equal(uids, checked) {
+		cache.Write(file, uids)
+	}
+	return nil
+}
+
+func (c *Uploader) uploadPart(ctx context.Context, namespace string, agent *Agent, i int, exists bool) (types.UID, error) {
 	content, err := agent.content()
 	if err != nil {
 		return "", err

@@ -1,4 +1,4 @@
-// Package cache keeps files that only save time: losing one loses nothing.
+// Package cache keeps JSON files that only save time. Errors are ignored, since a missing file is harmless.
 package cache
 
 import (
@@ -11,7 +11,7 @@ import (
 
 const version = 1
 
-// File returns the file for a key, or with no dir none.
+// File returns the file for a key, or "" if dir is empty.
 func File(dir, name, key string) string {
 	if dir == "" {
 		return ""

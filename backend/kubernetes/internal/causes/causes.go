@@ -1,4 +1,4 @@
-// Package causes words why a pod or a Workload waits.
+// Package causes explains why a pod or a Workload waits.
 package causes
 
 import (
@@ -26,12 +26,12 @@ const (
 	AdmissionCheck job.Reason = "AdmissionCheck"
 )
 
-// OfPod says why a pod has not started, if its status tells.
-func OfPod(m kube.Pod) *job.Cause {
-	for _, condition := range m.Status.Conditions {
+// OfPod says why a pod has not started, if its status shows that.
+func OfPod(pod kube.Pod) *job.Cause {
+	for _, condition := range pod.Status.Conditions {
 		if condition.Type == corev1.PodScheduled && condition.Status == corev1.ConditionFalse {
 			message, _, _ := strings.Cut(cmp.Or(condition.Message, condition.Reason), " preemption: ")
-			cause := &job.Cause{Reason: Unschedulable, Message: "no node takes pod " + m.Name + ": " + message,
+			cause := &job.Cause{Reason: Unschedulable, Message: "no node takes pod " + pod.Name + ": " + message,
 				Fix: "check the job's node selector, tolerations and claims"}
 			if strings.Contains(message, "Insufficient ") || strings.Contains(message, "Too many pods") {
 				cause.Reason = job.ReasonResources
@@ -40,20 +40,20 @@ func OfPod(m kube.Pod) *job.Cause {
 			return cause
 		}
 	}
-	for _, status := range slices.Concat(m.Status.InitContainerStatuses, m.Status.ContainerStatuses) {
+	for _, status := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
 		waiting := status.State.Waiting
 		switch {
 		case waiting == nil || waiting.Reason == "ContainerCreating" || waiting.Reason == "PodInitializing":
 		case strings.Contains(waiting.Reason, "Image"):
 			return ofImage(status.Image, waiting)
 		default:
-			return &job.Cause{Reason: job.Reason(waiting.Reason), Message: fmt.Sprintf("container %s of pod %s cannot start: %s", status.Name, m.Name, waiting.Message)}
+			return &job.Cause{Reason: job.Reason(waiting.Reason), Message: fmt.Sprintf("container %s of pod %s cannot start: %s", status.Name, pod.Name, waiting.Message)}
 		}
 	}
 	return nil
 }
 
-// ofImage gives the same words while the kubelet goes back and forth between pulling and backing off.
+// ofImage gives the same message while the kubelet alternates between pulling and backing off.
 func ofImage(image string, waiting *corev1.ContainerStateWaiting) *job.Cause {
 	why := cmp.Or(waiting.Message, waiting.Reason)
 	if at := strings.LastIndex(why, image+`": `); at >= 0 {
@@ -82,7 +82,7 @@ func TooLargeFor(nodes []*corev1.Node, pod *corev1.PodSpec) string {
 	return ""
 }
 
-// Amount words a quantity of a resource, as in "2 GPUs".
+// Amount formats a quantity of a resource, as in "2 GPUs".
 func Amount(name corev1.ResourceName, amount float64) string {
 	number := strconv.FormatFloat(math.Round(amount*1000)/1000, 'f', -1, 64)
 	switch name {
@@ -98,7 +98,7 @@ func Amount(name corev1.ResourceName, amount float64) string {
 	return number + " " + string(name)
 }
 
-// QuotaName returns the word that all backends use for a resource, where there is one.
+// QuotaName returns the name that all backends use for a resource, where there is one.
 func QuotaName(name corev1.ResourceName) string {
 	switch name {
 	case kube.DefaultGPUResource:

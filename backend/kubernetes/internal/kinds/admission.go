@@ -8,7 +8,7 @@ import (
 // IsPrerequisite reports whether a job's admission depends on one of its children, as a TrainJob's does on its runtime.
 func IsPrerequisite(child render.Manifest) bool { return child.Resource.Group == trainerGroup }
 
-// CheckQueued looks at an object as it was admitted.
+// CheckQueued takes an object as the server admitted it, and fails if it names a queue but Kueue did not suspend it.
 func CheckQueued(o *Object, queue string) error {
 	if o.Kind.Info().asksKueue {
 		return nil

@@ -19,10 +19,8 @@ import (
 	"github.com/stintml/stint/job"
 )
 
-const (
-	// defaultParallel bounds a sweep that sets no limit of its own.
-	defaultParallel = 100
-)
+// defaultParallel bounds a sweep that sets no limit of its own.
+const defaultParallel = 100
 
 // batchJob is the default kind: an Indexed Job whose agents meet through a headless Service.
 type batchJob struct{}
@@ -48,20 +46,18 @@ func (batchJob) Render(r *render.Job) (any, error) {
 	peers := r.HasPeers()
 	if peers {
 		r.AddService(layout.LabelSubmission)
-		r.MeetAt(r.Name + "-" + plan.FirstIndex + "." + r.Stem)
+		r.SetLeader(r.Name + "-" + plan.FirstIndex + "." + r.Prefix)
 	}
 	var chief *batchv1.Job
 	for i, group := range groups {
-		pod, err := r.PodTemplate(group.Role, render.PodOptions{
-			FirstRank: group.FirstRank, IndexField: completionIndex,
-		})
+		pod, err := r.PodTemplate(group.Role, render.PodOptions{FirstRank: group.FirstRank, IndexField: completionIndex})
 		if err != nil {
 			return nil, err
 		}
 		if peers {
-			pod.Spec.Subdomain = r.Stem
+			pod.Spec.Subdomain = r.Prefix
 		} else if pod.Spec.ActiveDeadlineSeconds == nil {
-			pod.Spec.ActiveDeadlineSeconds = backstop(r)
+			pod.Spec.ActiveDeadlineSeconds = podDeadline(r)
 		}
 		rendered := indexedJob(r, pod, group.Count)
 		if i == 0 {
@@ -107,10 +103,10 @@ func indexedJob(r *render.Job, pod corev1.PodTemplateSpec, count int) *batchv1.J
 	return rendered
 }
 
-// backstop ends a pod whose agent fails to enforce the time limit. The
+// podDeadline ends a pod whose agent fails to enforce the time limit. The
 // deadline also counts pulling the image and setting up, so it is generous.
 // A pod that waits with the job's files gets none.
-func backstop(r *render.Job) *int64 {
+func podDeadline(r *render.Job) *int64 {
 	if r.Spec.Timeout == 0 || r.HoldsFiles() {
 		return nil
 	}
@@ -122,11 +118,12 @@ func backstop(r *render.Job) *int64 {
 	return new(int64(min(attempt*float64(r.Spec.Retries+1), 1<<31-1)))
 }
 
-// sweep gives each trial a run of indexes. The controller starts the lowest first, so it paces them.
+// sweep gives each trial a range of indexes. The controller starts the lowest first, so its parallelism limits the trials.
 func sweep(r *render.Job, rendered *batchv1.Job, size int) {
 	trials := r.Spec.Sweep.Len()
 	parallel := min(cmp.Or(r.Spec.Sweep.MaxParallel, max(defaultParallel/size, 1)), trials)
-	rendered.Spec.Completions, rendered.Spec.Parallelism = new(int32(trials*size)), new(int32(parallel*size))
+	rendered.Spec.Completions = new(int32(trials * size))
+	rendered.Spec.Parallelism = new(int32(parallel * size))
 	main := &rendered.Spec.Template.Spec.Containers[0]
 	main.Env = append(main.Env, corev1.EnvVar{Name: plan.EnvPodTrialSize, Value: strconv.Itoa(size)})
 	if r.Queue != "" && r.Spec.Sweep.MaxParallel == 0 && size == 1 && parallel > 1 {
@@ -151,13 +148,10 @@ func (batchJob) Read(o *Object) (Progress, error) {
 		}
 		switch condition.Type {
 		case batchv1.JobComplete:
-			p.State = job.Succeeded
-			p.Finished = kube.TimeOf(cmp.Or(status.CompletionTime, &condition.LastTransitionTime))
+			p.setState(job.Succeeded, cmp.Or(status.CompletionTime, &condition.LastTransitionTime))
 		case batchv1.JobFailed:
-			p.State = job.Failed
-			p.Reason = job.ReasonError
+			p.setState(job.Failed, &condition.LastTransitionTime)
 			p.Message = condition.Message
-			p.Finished = kube.TimeOf(&condition.LastTransitionTime)
 			if condition.Reason == batchv1.JobReasonDeadlineExceeded {
 				p.Reason = job.ReasonTimedOut
 			}
@@ -167,8 +161,8 @@ func (batchJob) Read(o *Object) (Progress, error) {
 }
 
 func (batchJob) PodSelector(o *Object) string {
-	if stem := o.Labels[layout.LabelSubmission]; stem != "" && o.Batch.Spec.Template.Labels[layout.LabelSubmission] == stem {
-		return layout.LabelSubmission + "=" + stem
+	if prefix := o.Labels[layout.LabelSubmission]; prefix != "" && o.Batch.Spec.Template.Labels[layout.LabelSubmission] == prefix {
+		return layout.LabelSubmission + "=" + prefix
 	}
 	if o.Batch.Spec.Selector == nil {
 		return batchv1.JobNameLabel + "=" + o.Name
@@ -186,8 +180,8 @@ func (batchJob) Place(_ *Object, pod *corev1.Pod) Placement {
 
 func (batchJob) Suspend(ctx context.Context, api *kube.Client, o *Object, suspended bool) error {
 	patch := kube.Fields{"spec": kube.Fields{"suspend": suspended}}
-	if stem := o.Labels[layout.LabelSubmission]; stem != "" {
-		others, err := api.ListMetadata(ctx, kube.Jobs.Path(o.Namespace), layout.LabelSubmission+"="+stem)
+	if prefix := o.Labels[layout.LabelSubmission]; prefix != "" {
+		others, err := api.ListMetadata(ctx, kube.Jobs.Path(o.Namespace), layout.LabelSubmission+"="+prefix)
 		if err != nil {
 			return err
 		}
@@ -204,16 +198,12 @@ func (batchJob) Suspend(ctx context.Context, api *kube.Client, o *Object, suspen
 }
 
 func (batchJob) Scale(ctx context.Context, api *kube.Client, o *Object, workers int) error {
-	d, err := layout.Describe(&o.ObjectMeta)
+	d, err := layout.ReadJobRecord(&o.ObjectMeta)
 	if err != nil {
 		return err
 	}
 	if d != nil {
-		for _, role := range d.Roles {
-			if role.Name != job.RoleWorker {
-				workers += role.Count
-			}
-		}
+		workers = d.ReplicasWith(workers)
 	}
 	spec := kube.Fields{"parallelism": workers}
 	if mode := o.Batch.Spec.CompletionMode; mode != nil && *mode == batchv1.IndexedCompletion {

@@ -100,8 +100,7 @@ func (etJob) Read(o *Object) (Progress, error) {
 		p.State = job.Running
 	case "Suspended":
 		// The operator never resumes a job.
-		p.State = job.Cancelled
-		p.Reason = job.ReasonCancelled
+		p.setState(job.Cancelled, nil)
 		if n := len(e.Status.Conditions); n > 0 {
 			p.Finished = kube.TimeOf(e.Status.Conditions[n-1].LastTransitionTime)
 		}
@@ -127,7 +126,7 @@ func (etJob) Scale(ctx context.Context, api *kube.Client, o *Object, workers int
 	if e.Status.Phase != "Running" {
 		return job.Errorf(job.ErrState, "TrainingJob %s can be scaled only in the phase Running, and is in %q: try again shortly", o.Name, e.Status.Phase)
 	}
-	workers, err := besideChief(o, workers)
+	workers, err := podsAfterChief(o, workers)
 	if err != nil {
 		return err
 	}
@@ -147,8 +146,7 @@ func (etJob) Scale(ctx context.Context, api *kube.Client, o *Object, workers int
 		change = -change
 	}
 	// The operator takes up only a scaler that its job controls.
-	owner := o.OwnerReference()
-	owner.Controller = new(true)
+	owner := o.controllerReference()
 	return api.Create(ctx, scaler.Path(o.Namespace), kube.Fields{
 		"apiVersion": scaler.APIVersion(), "kind": scaler.Kind,
 		"metadata": metav1.ObjectMeta{Name: o.Name + "-" + naming.NewID()[:5], OwnerReferences: []metav1.OwnerReference{owner}},

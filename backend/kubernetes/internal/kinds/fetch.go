@@ -10,7 +10,6 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	batchv1 "k8s.io/api/batch/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/stintml/stint/backend/kubernetes/internal/kube"
 	"github.com/stintml/stint/job"
@@ -22,7 +21,7 @@ type Served struct {
 	resource kube.Resource
 }
 
-// Operators returns the kinds, other than the default one, that were served a short while ago.
+// Operators returns the kinds, other than the default one, that the cluster serves.
 func Operators(ctx context.Context, api *kube.Client) (served []Served, err error) {
 	for _, k := range all[1:] {
 		info := k.Info()
@@ -69,7 +68,7 @@ func Get(ctx context.Context, api *kube.Client, kindName, name string) (*Object,
 		return o, err
 	}
 	o, firstErr := get(Served{batchJob{}, kube.Jobs})
-	if !kube.Unseen(firstErr) {
+	if !kube.IsAbsentOrForbidden(firstErr) {
 		return o, firstErr
 	}
 	others, err := Operators(ctx, api)
@@ -83,9 +82,12 @@ func Get(ctx context.Context, api *kube.Client, kindName, name string) (*Object,
 		wg.Go(func() { objects[i], errs[i] = get(served) })
 	}
 	wg.Wait()
-	// Of a kind that was asked for by name, a refusal is told too.
-	if i := slices.IndexFunc(errs, func(err error) bool { return !kube.Unseen(err) || kindName != "" && errors.Is(err, job.ErrForbidden) }); i >= 0 {
-		return objects[i], errs[i]
+	for i, err := range errs {
+		// If the user named the kind, they must learn that they may not read it.
+		forbidden := kindName != "" && errors.Is(err, job.ErrForbidden)
+		if forbidden || !kube.IsAbsentOrForbidden(err) {
+			return objects[i], err
+		}
 	}
 	return nil, firstErr
 }
@@ -97,12 +99,10 @@ func List(ctx context.Context, api *kube.Client, namespace, kindName string) ([]
 	group, ctx := errgroup.WithContext(ctx)
 	if wanted(batchJob{}) {
 		group.Go(func() error {
-			_, err := kube.ListPages(ctx, api, kube.Request{Path: kube.Jobs.Path(namespace), Accept: kube.AcceptProtobuf}, func(page *batchv1.JobList) metav1.ListMeta {
-				for i := range page.Items {
-					lists[0] = append(lists[0], BatchObject(&page.Items[i]))
-				}
-				return page.ListMeta
-			})
+			jobs, err := kube.List[batchv1.Job, batchv1.JobList](ctx, api, kube.Jobs.Path(namespace), nil)
+			for _, batch := range jobs {
+				lists[0] = append(lists[0], BatchObject(batch))
+			}
 			return err
 		})
 	}
@@ -113,7 +113,7 @@ func List(ctx context.Context, api *kube.Client, namespace, kindName string) ([]
 				continue
 			}
 			group.Go(func() error {
-				items, _, err := kube.ListAll[json.RawMessage](ctx, api, kube.Request{Path: served.resource.Path(namespace)})
+				items, _, err := kube.ListJSON[json.RawMessage](ctx, api, kube.Request{Path: served.resource.Path(namespace)})
 				for _, raw := range items {
 					if o, err := NewObject(served.Kind, served.resource, raw); err == nil {
 						lists[i+1] = append(lists[i+1], o)

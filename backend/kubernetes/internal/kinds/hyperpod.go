@@ -21,7 +21,7 @@ import (
 
 const (
 	hyperPodGroup = "sagemaker.amazonaws.com"
-	// hyperPodPort is where hyperpodrun takes the operator's orders.
+	// hyperPodPort is where hyperpodrun listens for the operator.
 	hyperPodPort = 8080
 )
 
@@ -144,7 +144,9 @@ func (hyperPodJob) Render(r *render.Job) (any, error) {
 		launcher = append(launcher, "--tee=3", "--log-dir="+layout.WorkDir+"/hyperpod")
 	}
 	r.Plan.Spec.Framework = job.PyTorch
-	r.Plan.Site.Operator, r.Plan.Site.RetryInPlace, r.Plan.Site.Launcher = true, false, append(launcher, options.LauncherArgs...)
+	r.Plan.Site.Operator = true
+	r.Plan.Site.RetryInPlace = false
+	r.Plan.Site.Launcher = append(launcher, options.LauncherArgs...)
 	return custom[hyperPodSpec]{r.ObjectMeta(), spec}, nil
 }
 
@@ -174,7 +176,8 @@ func placeOnHyperPod(r *render.Job, options *job.HyperPod, role job.Role) error 
 	if len(annotations) > 0 && r.Queue == "" {
 		return job.Errorf(job.ErrInvalid, "a HyperPod topology is honoured by Kueue, so it needs --queue")
 	}
-	r.Options.NodeSelector, r.Options.Annotations = kube.Merged(selector, r.Options.NodeSelector), kube.Merged(annotations, r.Options.Annotations)
+	r.Options.NodeSelector = kube.Merged(selector, r.Options.NodeSelector)
+	r.Options.Annotations = kube.Merged(annotations, r.Options.Annotations)
 	return nil
 }
 
@@ -206,7 +209,7 @@ func hyperPodPolicy(r *render.Job, options *job.HyperPod) (policy hyperPodRunPol
 	return policy, nil
 }
 
-// hyperPodLogRules returns one rule, or two when there is both a least and a most: HyperPod's have one threshold.
+// hyperPodLogRules returns one rule, or two if there is both a min and a max, since a HyperPod rule has one threshold.
 func hyperPodLogRules(rule job.LogRule, name string) (rules []hyperPodLogRule, err error) {
 	base := hyperPodLogRule{
 		Name: name, LogPattern: rule.Pattern, StopPattern: rule.Until,
@@ -243,8 +246,9 @@ func hyperPodElasticity(nodes job.Nodes, options *job.HyperPodElastic) (*hyperPo
 		return nil, nil
 	}
 	options = cmp.Or(options, &job.HyperPodElastic{})
-	if options.Step < 0 || options.Step > 0 && len(options.Sizes) > 0 ||
-		slices.ContainsFunc(options.Sizes, func(n int) bool { return n < nodes.Min || n > nodes.Max }) {
+	both := options.Step > 0 && len(options.Sizes) > 0
+	outOfRange := slices.ContainsFunc(options.Sizes, func(n int) bool { return n < nodes.Min || n > nodes.Max })
+	if options.Step < 0 || both || outOfRange {
 		return nil, job.Errorf(job.ErrInvalid, "kubernetes.hyperPod.elastic takes either a step from 1, or sizes within %s", nodes)
 	}
 	policy := &hyperPodElastic{

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/stintml/stint/backend/kubernetes/internal/kube"
 	"github.com/stintml/stint/backend/kubernetes/internal/render"
@@ -15,7 +16,7 @@ import (
 
 // Kind adapts one type of Kubernetes object that runs a job. Everything else,
 // from submitting to logs and Kueue, is written once over it. All but Render
-// must also work on objects that others made.
+// must also work on objects that stint did not make.
 type Kind interface {
 	Info() Info
 	// Render returns the job's object, as a value that encodes to JSON, from
@@ -23,7 +24,7 @@ type Kind interface {
 	// r.AddChild. It refuses what the kind cannot honour, and suspends the object
 	// only if r.Suspended: Kueue does that by itself.
 	Render(r *render.Job) (any, error)
-	// Read says what the object alone tells.
+	// Read returns the status that the object itself reports.
 	Read(o *Object) (Progress, error)
 	// PodSelector returns a label selector for the object's pods.
 	PodSelector(o *Object) string
@@ -42,9 +43,9 @@ type Info struct {
 	group, plural string
 	// versions holds those that the adapter knows, the best first.
 	versions []string
-	// NeverResumes says that a suspend is for good, so that it serves a cancel but not a hold.
+	// NeverResumes says that a suspend cannot be undone, so it can cancel a job but not hold one.
 	NeverResumes bool
-	// OperatorDecides says that the outcome is the operator's to tell, and not rank 0's.
+	// OperatorDecides says that the operator, and not rank 0, decides how the job has ended.
 	OperatorDecides bool
 	// OwnQueues says that the operator, and not Kueue, is given the job's queue.
 	OwnQueues bool
@@ -52,7 +53,7 @@ type Info struct {
 	asksKueue bool
 }
 
-// Progress is an object's own account of itself.
+// Progress is the status that a job's object reports.
 type Progress struct {
 	// State is Starting until the controller says Running, Succeeded, Failed or
 	// Cancelled, or Queued where it has a queue of its own. Pods, Kueue and
@@ -68,13 +69,27 @@ type Progress struct {
 	Queue string
 }
 
+// setState also sets the reason that goes with a failed or cancelled job.
+func (p *Progress) setState(state job.State, finished *metav1.Time) {
+	p.State = state
+	switch state {
+	case job.Failed:
+		p.Reason = job.ReasonError
+	case job.Cancelled:
+		p.Reason = job.ReasonCancelled
+	}
+	if state.Final() {
+		p.Finished = kube.TimeOf(finished)
+	}
+}
+
 // Placement is a pod's part in a job.
 type Placement struct {
 	// Role is in lower case. With Index it names the replica, unless the pod came from PodTemplate.
 	Role string
 	// Index is the value of render.PodOptions.IndexField. It is -1 if the kind numbers no pods.
 	Index int
-	// Order sorts the roles. The first pod of the lowest is the chief.
+	// Order sorts the roles. The first pod of the lowest is rank 0.
 	Order int
 	// Container holds the job's command. The default is the first.
 	Container string

@@ -46,9 +46,9 @@ func (kubeflow) replicas(r *render.Job, group render.PodGroup, container string)
 	return kubeflowReplicas{group.Count, corev1.RestartPolicyNever, pod}, err
 }
 
-// replaceable is [kubeflow.replicas] for an operator that can replace a pod that exits with
-// 128 or more, as only a disrupted or killed one does unless it is rank 0. The operator
-// deletes that pod, with its log and the cause of its end, so the job must want retries.
+// replaceable is like [kubeflow.replicas], but lets the operator replace a pod that exits with 128 or more.
+// Apart from rank 0, only a disrupted or killed pod does that. The operator deletes the old
+// pod, with its log and the cause of its end, so this is only for a job that has retries.
 func (k kubeflow) replaceable(r *render.Job, group render.PodGroup, container string) (kubeflowReplicas, error) {
 	replicas, err := k.replicas(r, group, container)
 	if group.FirstRank > 0 && r.Spec.Retries > 0 {
@@ -102,14 +102,14 @@ func (kubeflow) Suspend(ctx context.Context, api *kube.Client, o *Object, suspen
 }
 
 func (kubeflow) setWorkers(ctx context.Context, api *kube.Client, o *Object, field string, workers int) error {
-	replicas, err := besideChief(o, workers)
+	replicas, err := podsAfterChief(o, workers)
 	if err != nil {
 		return err
 	}
 	return setSpec(ctx, api, o, kube.Fields{field: kube.Fields{"Worker": kube.Fields{"replicas": replicas}}})
 }
 
-// pytorchJob has rank 0 as its Master, also when it is elastic: without one the first worker to leave would end the job.
+// pytorchJob has rank 0 as its Master, even when it is elastic. Without a Master, the first worker to leave would end the job.
 type pytorchJob struct{ kubeflow }
 
 type pytorchJobSpec struct {
@@ -136,7 +136,7 @@ func (k pytorchJob) Render(r *render.Job) (any, error) {
 		return nil, err
 	}
 	master := r.Name + "-master-0"
-	r.MeetAt(master)
+	r.SetLeader(master)
 	spec := pytorchJobSpec{RunPolicy: k.runPolicy(r), PytorchReplicaSpecs: map[string]kubeflowReplicas{}}
 	if r.Spec.Framework != "" || r.Spec.ProcsPerNode > 0 {
 		spec.NprocPerNode = strconv.Itoa(r.ProcsPerNode(rest.Role))
@@ -198,7 +198,7 @@ func (k tfJob) Render(r *render.Job) (any, error) {
 			return nil, r.Refuse("has no role %q: use main, worker, ps or evaluator", role.Name)
 		}
 		if rank == 0 {
-			r.MeetAt(r.Name + "-" + strings.ToLower(name) + "-0")
+			r.SetLeader(r.Name + "-" + strings.ToLower(name) + "-0")
 		}
 		replicas, err := k.replaceable(r, render.PodGroup{Role: role, FirstRank: rank, Count: role.Count}, "tensorflow")
 		if err != nil {
@@ -283,16 +283,9 @@ func (k mpiJob) Read(o *Object) (Progress, error) {
 		}
 	}
 	err := o.decode(&old)
-	p := Progress{State: job.Starting, GPUs: old.Spec.gpus(), Started: kube.TimeOf(old.Status.StartTime), Finished: kube.TimeOf(old.Status.CompletionTime)}
-	switch old.Status.LauncherStatus {
-	case "Active":
-		p.State = job.Running
-	case "Succeeded":
-		p.State = job.Succeeded
-	case "Failed":
-		p.State = job.Failed
-		p.Reason = job.ReasonError
-	}
+	p := Progress{GPUs: old.Spec.gpus(), Started: kube.TimeOf(old.Status.StartTime), Finished: kube.TimeOf(old.Status.CompletionTime)}
+	states := map[string]job.State{"Active": job.Running, "Succeeded": job.Succeeded, "Failed": job.Failed}
+	p.setState(cmp.Or(states[old.Status.LauncherStatus], job.Starting), old.Status.CompletionTime)
 	return p, err
 }
 

@@ -24,19 +24,19 @@ type Object struct {
 	Receipt *layout.Receipt
 }
 
-// DeletedObject returns a stand-in for a job's object, made of its receipt. What is written to it goes to the receipt.
+// DeletedObject makes a receipt stand in for its job's deleted object. Patches to it go to the receipt.
 func DeletedObject(meta metav1.ObjectMeta, receipt *layout.Receipt) (*Object, error) {
 	k, err := Named(receipt.Kind)
 	if err != nil {
 		return nil, err
 	}
-	// The receipt's own fields say which files are the job's. The first receipts had nothing else.
-	d, err := layout.Describe(&meta)
+	// The receipt's own fields say which files are the job's. Receipts of early releases have no job record.
+	d, err := layout.ReadJobRecord(&meta)
 	if err != nil {
 		return nil, err
 	}
 	if d == nil {
-		d = &layout.Description{Version: layout.Version, Name: receipt.ID, Created: meta.CreationTimestamp.UnixMicro()}
+		d = &layout.JobRecord{Version: layout.Version, Name: receipt.ID, Created: meta.CreationTimestamp.UnixMicro()}
 	}
 	d.ID = receipt.ID
 	d.Trials = receipt.Trials
@@ -77,13 +77,21 @@ func (o *Object) OwnerReference() metav1.OwnerReference {
 	return metav1.OwnerReference{APIVersion: o.Resource.APIVersion(), Kind: o.Resource.Kind, Name: o.Name, UID: o.UID}
 }
 
-// IsPart reports whether an object belongs to another job, as the Job of an MPIJob's launcher does.
-func IsPart(o *Object) bool {
+func (o *Object) controllerReference() metav1.OwnerReference {
+	owner := o.OwnerReference()
+	owner.Controller = new(true)
+	return owner
+}
+
+// IsOwnedByJob reports whether an object belongs to another job, as the Job of an MPIJob's launcher does.
+func IsOwnedByJob(o *Object) bool {
 	if o.Batch != nil && o.Annotations[layout.AnnotationJob] == "" && o.Batch.Spec.Template.Annotations[layout.AnnotationFirstRank] != "" {
 		return true
 	}
 	return slices.ContainsFunc(o.OwnerReferences, func(owner metav1.OwnerReference) bool {
 		group, _, _ := strings.Cut(owner.APIVersion, "/")
-		return owner.Kind != "CronJob" && (owner.Kind == "JobSet" || slices.ContainsFunc(all, func(k Kind) bool { return k.Info().group == group }))
+		knownGroup := slices.ContainsFunc(all, func(k Kind) bool { return k.Info().group == group })
+		isJob := knownGroup && owner.Kind != "CronJob"
+		return isJob || owner.Kind == "JobSet"
 	})
 }

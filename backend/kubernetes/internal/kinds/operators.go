@@ -1,6 +1,7 @@
 package kinds
 
 import (
+	"cmp"
 	"context"
 	"math"
 	"net/http"
@@ -56,19 +57,14 @@ func placeByRole(pod *corev1.Pod, role string) Placement {
 	return p
 }
 
-// besideChief turns a number of workers into that of the pods in the second template of
-// [render.Job.ChiefAndRest]. In a job that others made the two are the same.
-func besideChief(o *Object, workers int) (int, error) {
-	d, err := layout.Describe(&o.ObjectMeta)
+// podsAfterChief turns a number of workers into that of the pods in the second template of
+// [render.Job.ChiefAndRest]. In a job that stint did not make the two are the same.
+func podsAfterChief(o *Object, workers int) (int, error) {
+	d, err := layout.ReadJobRecord(&o.ObjectMeta)
 	if d == nil {
 		return workers, err
 	}
-	for _, role := range d.Roles {
-		if role.Name != job.RoleWorker {
-			workers += role.Count
-		}
-	}
-	return workers - 1, nil
+	return d.ReplicasWith(workers) - 1, nil
 }
 
 // setSpec patches an object's spec. An older operator's CRD would silently drop a field that it does not have.
@@ -88,13 +84,14 @@ func cannotScale(o *Object, why string) error {
 }
 
 func checkRange(o *Object, workers, least, most int) error {
-	if workers < least || most > 0 && workers > most {
+	tooMany := most > 0 && workers > most
+	if workers < least || tooMany {
 		return job.Errorf(job.ErrInvalid, "%s %s allows %d to %d workers, not %d", o.Resource.Kind, o.Name, least, most, workers)
 	}
 	return nil
 }
 
-// replicaSize is as much of an operator's group of replicas as a list needs, which is cheap to decode.
+// replicaSize is the part of an operator's replica spec that a list needs. It is cheap to decode.
 type replicaSize struct {
 	Name     string
 	Replicas *int
@@ -107,12 +104,7 @@ type replicaSize struct {
 	}
 }
 
-func (s replicaSize) count() int {
-	if s.Replicas == nil {
-		return 1
-	}
-	return *s.Replicas
-}
+func (s replicaSize) count() int { return *cmp.Or(s.Replicas, new(1)) }
 
 func (s replicaSize) gpus() (n int) {
 	for _, container := range s.Template.Spec.Containers {
@@ -130,33 +122,27 @@ type operatorStatus struct {
 	}
 }
 
-// progress reads the conditions. Earlier ones may stay true, so a final one wins wherever it stands.
+// progress reads the conditions. Earlier ones may stay true, so a final one wins whatever its position.
 func (s operatorStatus) progress() Progress {
 	p := Progress{State: job.Starting, Started: kube.TimeOf(s.StartTime)}
 	for _, condition := range s.Conditions {
 		if condition.Status != string(metav1.ConditionTrue) || p.State.Final() {
 			continue
 		}
+		finished := cmp.Or(s.CompletionTime, condition.LastTransitionTime)
 		switch condition.Type {
 		case "Running":
 			p.State = job.Running
 		case "Restarting", "Faulted":
 			p.Message = condition.Message
 		case "Succeeded", "Complete", "Completed":
-			p.State = job.Succeeded
+			p.setState(job.Succeeded, finished)
 			p.Message = ""
 		case "Failed":
-			p.State = job.Failed
-			p.Reason = job.ReasonError
+			p.setState(job.Failed, finished)
 			p.Message = condition.Message
 			if strings.Contains(condition.Reason, "DeadlineExceeded") || strings.Contains(condition.Message, "deadline") {
 				p.Reason = job.ReasonTimedOut
-			}
-		}
-		if p.State.Final() {
-			p.Finished = kube.TimeOf(s.CompletionTime)
-			if p.Finished == nil {
-				p.Finished = kube.TimeOf(condition.LastTransitionTime)
 			}
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"unicode"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -67,13 +68,14 @@ func (sparkApplication) Render(r *render.Job) (any, error) {
 	roles := r.Spec.ResolvedRoles()
 	driverRole := roles[0]
 	executorRole := roles[len(roles)-1]
+	driverAndExecutors := len(roles) == 2 && driverRole.Count <= 1 && executorRole.Name == job.RoleWorker
 	program := slices.IndexFunc(driverRole.Command.Args, func(arg string) bool { return sparkType(arg) != "" })
 	switch {
 	case cmp.Or(r.Spec.Framework, job.Spark) != job.Spark:
 		return nil, r.Refuse("runs only the framework spark")
 	case r.Spec.Nodes.Elastic():
 		return nil, r.Refuse("cannot be scaled: give one number of nodes, and set spark.dynamicAllocation in kubernetes.spark.conf")
-	case len(roles) > 2 || len(roles) == 2 && (driverRole.Count > 1 || executorRole.Name != job.RoleWorker):
+	case len(roles) > 1 && !driverAndExecutors:
 		return nil, r.Refuse("has one driver (the role main) and its executors (the role worker), and no other role")
 	case program < 0:
 		return nil, r.Refuse("needs a command that is a .py, .R or .jar file and its arguments")
@@ -104,7 +106,8 @@ func (sparkApplication) Render(r *render.Job) (any, error) {
 	withoutAgent(&spec.Executor.Template, executorRole.Env)
 
 	r.Plan.Spec.Framework = job.Spark
-	r.Plan.Site.Operator, r.Plan.Site.Launcher = true, []string{"sh", "-c", sparkSubmitter, "spark-submit"}
+	r.Plan.Site.Operator = true
+	r.Plan.Site.Launcher = []string{"sh", "-c", sparkSubmitter, "spark-submit"}
 	if options.MainClass != "" {
 		r.Plan.Site.Launcher = append(r.Plan.Site.Launcher, "--class", options.MainClass)
 	}
@@ -122,7 +125,8 @@ func sparkType(file string) string {
 }
 
 func uriSafe(c rune) rune {
-	if c == '.' || c == '-' || '0' <= c && c <= '9' || 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z' {
+	alphanumeric := c <= unicode.MaxASCII && unicode.In(c, unicode.Letter, unicode.Digit)
+	if alphanumeric || strings.ContainsRune(".-", c) {
 		return c
 	}
 	return '_'
@@ -194,12 +198,9 @@ func (sparkApplication) Read(o *Object) (Progress, error) {
 	case "RUNNING", "SUCCEEDING", "FAILING":
 		p.State = job.Running
 	case "COMPLETED":
-		p.State = job.Succeeded
-		p.Finished = kube.TimeOf(status.TerminationTime)
+		p.setState(job.Succeeded, status.TerminationTime)
 	case "FAILED":
-		p.State = job.Failed
-		p.Reason = job.ReasonError
-		p.Finished = kube.TimeOf(status.TerminationTime)
+		p.setState(job.Failed, status.TerminationTime)
 	}
 	p.Message = status.ApplicationState.ErrorMessage
 	return p, err

@@ -65,13 +65,11 @@ func (trainJob) Render(r *render.Job) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	pod, err := r.PodTemplate(group.Role, render.PodOptions{
-		Container: trainerNode, IndexField: completionIndex,
-	})
+	pod, err := r.PodTemplate(group.Role, render.PodOptions{Container: trainerNode, IndexField: completionIndex})
 	if err != nil {
 		return nil, err
 	}
-	r.MeetAt(r.Name + "-" + trainerNode + "-0-0." + r.Name)
+	r.SetLeader(r.Name + "-" + trainerNode + "-0-0." + r.Name)
 	spec := trainJobSpec{Suspend: r.Suspended, Trainer: trainer{
 		NumNodes: group.Count, NumProcPerNode: r.ProcsPerNode(group.Role), ResourcesPerNode: pod.Spec.Containers[0].Resources,
 	}}
@@ -83,7 +81,7 @@ func (trainJob) Render(r *render.Job) (any, error) {
 		}
 		err = patchRuntime(r, &spec, pod)
 	} else {
-		spec.RuntimeRef.Name = r.Stem
+		spec.RuntimeRef.Name = r.Prefix
 		addRuntime(r, pod, group.Count)
 	}
 	return custom[trainJobSpec]{r.ObjectMeta(), spec}, err
@@ -116,7 +114,10 @@ func patchRuntime(r *render.Job, spec *trainJobSpec, pod corev1.PodTemplateSpec)
 	main := pod.Spec.Containers[0]
 	// A runtime's own arguments would otherwise follow the command.
 	last := len(main.Command) - 1
-	spec.Trainer.Image, spec.Trainer.Command, spec.Trainer.Args, spec.Trainer.Env = main.Image, main.Command[:last], main.Command[last:], main.Env
+	spec.Trainer.Command = main.Command[:last]
+	spec.Trainer.Args = main.Command[last:]
+	spec.Trainer.Image = main.Image
+	spec.Trainer.Env = main.Env
 	container, err := patchable(r, main, []string{"name", "volumeMounts", "securityContext"},
 		"image", "command", "env", "resources", "terminationMessagePolicy")
 	if err != nil {

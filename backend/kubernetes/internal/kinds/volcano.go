@@ -91,7 +91,8 @@ func volcanoTasks(r *render.Job) ([]volcanoTask, error) {
 	rank := 1
 	roles[0].Count--
 	for _, role := range roles {
-		if role.Count == 0 && (role.Name != job.RoleWorker || !r.Spec.Nodes.Elastic()) {
+		mayGrow := role.Name == job.RoleWorker && r.Spec.Nodes.Elastic()
+		if role.Count == 0 && !mayGrow {
 			continue
 		}
 		if role.Name == volcanoChief {
@@ -120,33 +121,22 @@ type volcanoObject struct {
 	}
 }
 
+var volcanoStates = map[string]job.State{
+	"": job.Queued, "Pending": job.Queued,
+	"Running": job.Running, "Completing": job.Running, "Terminating": job.Running,
+	"Completed": job.Succeeded, "Failed": job.Failed, "Terminated": job.Cancelled,
+}
+
 func (volcanoJob) Read(o *Object) (Progress, error) {
 	var v volcanoObject
 	err := o.decode(&v)
 	state := v.Status.State
-	p := Progress{State: job.Starting, Queue: v.Spec.Queue, Message: state.Message}
+	p := Progress{Queue: v.Spec.Queue, Message: state.Message}
 	for _, task := range v.Spec.Tasks {
 		p.GPUs += task.gpus()
 	}
-	switch state.Phase {
-	case "", "Pending":
-		p.State = job.Queued
-	case "Running", "Completing", "Terminating":
-		p.State = job.Running
-	case "Aborting", "Aborted":
-		p.Suspended = true
-	case "Completed":
-		p.State = job.Succeeded
-	case "Failed":
-		p.State = job.Failed
-		p.Reason = job.ReasonError
-	case "Terminated":
-		p.State = job.Cancelled
-		p.Reason = job.ReasonCancelled
-	}
-	if p.State.Final() {
-		p.Finished = kube.TimeOf(state.LastTransitionTime)
-	}
+	p.setState(cmp.Or(volcanoStates[state.Phase], job.Starting), state.LastTransitionTime)
+	p.Suspended = state.Phase == "Aborting" || state.Phase == "Aborted"
 	return p, err
 }
 
@@ -160,11 +150,10 @@ func (volcanoJob) Place(_ *Object, pod *corev1.Pod) Placement {
 // Suspend sends a Command, since the kind has no field for it.
 func (volcanoJob) Suspend(ctx context.Context, api *kube.Client, o *Object, suspended bool) error {
 	action := "ResumeJob"
-	owner := o.OwnerReference()
 	if suspended {
 		action = "AbortJob"
 	}
-	owner.Controller = new(true)
+	owner := o.controllerReference()
 	return api.Create(ctx, volcanoCommandResource.Path(o.Namespace), kube.Fields{
 		"apiVersion": volcanoCommandResource.APIVersion(), "kind": volcanoCommandResource.Kind,
 		"metadata": metav1.ObjectMeta{GenerateName: o.Name + "-", OwnerReferences: []metav1.OwnerReference{owner}},
@@ -181,12 +170,12 @@ func (volcanoJob) Scale(ctx context.Context, api *kube.Client, o *Object, worker
 	if task < 0 && len(v.Spec.Tasks) != 1 {
 		return cannotScale(o, "it has several tasks and none is named worker")
 	}
-	d, err := layout.Describe(&o.ObjectMeta)
+	d, err := layout.ReadJobRecord(&o.ObjectMeta)
 	if err != nil {
 		return err
 	}
 	if d != nil && len(d.Roles) > 0 && d.Roles[0].Name == job.RoleWorker {
-		workers-- // the first is the chief's task
+		workers-- // the first worker is in the task of rank 0
 	}
 	// A merge patch would replace the whole list.
 	return api.Do(ctx, kube.Request{Method: http.MethodPatch, Path: o.Path(), ContentType: "application/json-patch+json", Body: []kube.Fields{

@@ -27,22 +27,22 @@ import (
 )
 
 const (
-	// A server that has never answered gets little time, so that a wrong address is told soon.
+	// A server that has never answered gets little time, so that a wrong address is reported quickly.
 	firstReplyTimeout = 7 * time.Second
 	replyTimeout      = 70 * time.Second
-	// MaxTries has a request go on for some ten seconds.
+	// MaxTries lets a request be retried for about ten seconds.
 	MaxTries = 8
-	// slowestPace holds the pauses of what is repeated without end to a few seconds.
-	slowestPace = 6
+	// maxPauseStep limits the pauses of an endless retry to a few seconds.
+	maxPauseStep = 6
 )
 
 // Client sends requests to the API server. It reads the kubeconfig on first use.
 type Client struct {
-	connect  func() (*connection, error)
-	log      *slog.Logger
-	answered atomic.Bool
-	restarts restarts
-	catalog  catalog
+	connect   func() (*connection, error)
+	log       *slog.Logger
+	answered  atomic.Bool
+	restarts  restarts
+	discovery discovery
 }
 
 // Options says how to reach a cluster. Kubeconfig, Context and Namespace default to what kubectl would use.
@@ -61,7 +61,7 @@ type connection struct {
 }
 
 func NewClient(o Options) *Client {
-	return &Client{log: o.Logger, catalog: catalog{dir: o.StateDir}, connect: sync.OnceValues(func() (*connection, error) {
+	return &Client{log: o.Logger, discovery: discovery{dir: o.StateDir}, connect: sync.OnceValues(func() (*connection, error) {
 		conn, err := connect(o.Kubeconfig, o.Context, o.Namespace)
 		if clientcmd.IsEmptyConfig(err) {
 			return nil, job.Errorf(ErrNoCluster, "no Kubernetes cluster is configured: set KUBECONFIG, or the target's kubeconfig and context")
@@ -124,25 +124,25 @@ func (conn *connection) url(path string, query url.Values) *url.URL {
 	return u
 }
 
-// open returns a successful response, backing off while the server throttles or fails in passing.
-func (a *Client) open(ctx context.Context, r Request) (*http.Response, error) {
-	var response *http.Response
-	err := a.retry(ctx, r, func() (err error) {
-		response, err = a.send(ctx, r) //nolint:bodyclose // the caller's to close
+// open returns the body of a successful response as a stream.
+func (a *Client) open(ctx context.Context, r Request) (body io.ReadCloser, err error) {
+	err = a.retry(ctx, r, func() (err error) {
+		body, err = a.send(ctx, r)
 		return err
 	})
-	return response, err
+	return body, err
 }
 
 // Fetch returns the body of a successful response.
 func (a *Client) Fetch(ctx context.Context, r Request) (body []byte, err error) {
 	err = a.retry(ctx, r, func() error {
-		response, err := a.send(ctx, r)
+		stream, err := a.send(ctx, r)
 		if err != nil {
 			return err
 		}
-		defer response.Body.Close()
-		if body, err = io.ReadAll(response.Body); err != nil {
+		defer stream.Close()
+		body, err = io.ReadAll(stream)
+		if err != nil {
 			return job.Errorf(job.ErrUnavailable, "reading the API server's reply: %w", err)
 		}
 		return nil
@@ -159,6 +159,8 @@ func (a *Client) Do(ctx context.Context, r Request, out any) error {
 	return DecodeBody(body, out)
 }
 
+// retry repeats a request while the server is unavailable. client-go's REST client does less: it gives up on
+// a 429 or 5xx that has no Retry-After, on a refused connection, and on a write whose reply was lost.
 func (a *Client) retry(ctx context.Context, r Request, try func() error) error {
 	for n := 1; ; n++ {
 		err := try()
@@ -168,7 +170,7 @@ func (a *Client) retry(ctx context.Context, r Request, try func() error) error {
 		if !errors.Is(err, job.ErrUnavailable) || !a.answered.Load() || r.Once || n == MaxTries {
 			return err
 		}
-		if refusal, ok := errors.AsType[*Refusal](err); ok && refusal.retryAfter > 0 {
+		if refusal, ok := errors.AsType[*StatusError](err); ok && refusal.retryAfter > 0 {
 			err = backoff.Sleep(ctx, refusal.retryAfter)
 		} else {
 			err = backoff.Pause(ctx, n)
@@ -179,14 +181,15 @@ func (a *Client) retry(ctx context.Context, r Request, try func() error) error {
 	}
 }
 
-func (a *Client) send(ctx context.Context, r Request) (*http.Response, error) {
+func (a *Client) send(ctx context.Context, r Request) (io.ReadCloser, error) {
 	conn, err := a.connect()
 	if err != nil {
 		return nil, err
 	}
 	var body []byte
 	if r.Body != nil {
-		if body, err = json.Marshal(r.Body); err != nil {
+		body, err = json.Marshal(r.Body)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -213,7 +216,7 @@ func (a *Client) send(ctx context.Context, r Request) (*http.Response, error) {
 	if err != nil {
 		err = cmp.Or(context.Cause(ctx), errors.Unwrap(err), err)
 		cancel(nil)
-		a.restarts.note(err)
+		a.restarts.observe(err)
 		return nil, job.Errorf(job.ErrUnavailable,
 			"cannot reach the Kubernetes API server at %s: %w (check the network and the kubeconfig's context)", conn.server.Redacted(), err)
 	}
@@ -222,12 +225,12 @@ func (a *Client) send(ctx context.Context, r Request) (*http.Response, error) {
 	response.Body = &closingReader{response.Body, func() { cancel(nil) }}
 	if response.StatusCode >= http.StatusMultipleChoices {
 		defer response.Body.Close()
-		err := readRefusal(response)
-		a.restarts.note(err)
+		err := readStatusError(response)
+		a.restarts.observe(err)
 		return nil, err
 	}
-	a.restarts.note(nil)
-	return response, nil
+	a.restarts.observe(nil)
+	return response.Body, nil
 }
 
 type closingReader struct {

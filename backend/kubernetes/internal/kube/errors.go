@@ -19,18 +19,18 @@ import (
 
 var ErrNoCluster = job.Errorf(job.ErrInvalid, "no cluster")
 
-// Refusal is the server's refusal, in its own words.
-type Refusal struct {
+// StatusError is an error response, with the server's own message.
+type StatusError struct {
 	code        int
 	reason      metav1.StatusReason
 	message     string
 	retryAfter  time.Duration
 	noNamespace bool
-	// early marks a denial by a server that has only just come back.
-	early bool
+	// duringRestart marks a denial by a server that has only just restarted.
+	duringRestart bool
 }
 
-func readRefusal(response *http.Response) error {
+func readStatusError(response *http.Response) error {
 	const longestWait = 10
 	body, _ := io.ReadAll(io.LimitReader(response.Body, 1<<20))
 	var status metav1.Status
@@ -38,13 +38,14 @@ func readRefusal(response *http.Response) error {
 		status.Message = strings.TrimSuffix(fmt.Sprintf("the API server answered %s: %.300s", response.Status, bytes.TrimSpace(body)), ": ")
 	}
 	seconds, _ := strconv.Atoi(response.Header.Get("Retry-After"))
-	return &Refusal{
+	return &StatusError{
 		code: response.StatusCode, reason: status.Reason, message: status.Message,
-		retryAfter: time.Duration(min(seconds, longestWait)) * time.Second, noNamespace: noNamespace(&status),
+		retryAfter:  time.Duration(min(seconds, longestWait)) * time.Second,
+		noNamespace: status.Reason == metav1.StatusReasonNotFound && status.Details != nil && status.Details.Kind == "namespaces",
 	}
 }
 
-func (e *Refusal) Error() string {
+func (e *StatusError) Error() string {
 	if e.code == http.StatusUnauthorized {
 		return "the Kubernetes API server did not accept the credentials (" + e.message + "): log in to the cluster again"
 	}
@@ -55,9 +56,9 @@ func (e *Refusal) Error() string {
 }
 
 // Unwrap returns the kind of error.
-func (e *Refusal) Unwrap() error {
+func (e *StatusError) Unwrap() error {
 	switch {
-	case e.early:
+	case e.duringRestart:
 		return job.ErrUnavailable
 	case e.reason == metav1.StatusReasonAlreadyExists:
 		return job.ErrExists
@@ -73,35 +74,36 @@ func (e *Refusal) Unwrap() error {
 	return job.ErrInvalid
 }
 
-// Unseen reports whether err only says that something is absent or hidden from this user.
-func Unseen(err error) bool {
-	if refusal, ok := errors.AsType[*Refusal](err); ok && refusal.code == http.StatusUnauthorized {
+// IsAbsentOrForbidden reports whether err only says that something is absent or hidden from this user.
+func IsAbsentOrForbidden(err error) bool {
+	if refusal, ok := errors.AsType[*StatusError](err); ok && refusal.code == http.StatusUnauthorized {
 		return false
 	}
 	return errors.Is(err, job.ErrNotFound) || errors.Is(err, job.ErrForbidden)
 }
 
-// Optional drops an error that is [Unseen].
+// Optional drops an error that is [IsAbsentOrForbidden].
 func Optional(err error) error {
-	if Unseen(err) {
+	if IsAbsentOrForbidden(err) {
 		return nil
 	}
 	return err
 }
 
-func DeniedByRole(err error) bool {
-	return errors.Is(err, job.ErrForbidden) && strings.Contains(err.Error(), " cannot ") && strings.Contains(err.Error(), " resource ")
+// IsRejected reports whether validation or an admission webhook rejected a change.
+func IsRejected(err error) bool {
+	return errors.Is(err, job.ErrInvalid) || errors.Is(err, job.ErrForbidden)
 }
 
-// noNamespace reports whether the server's refusal says that a namespace does not exist.
-func noNamespace(status *metav1.Status) bool {
-	return status.Reason == metav1.StatusReasonNotFound && status.Details != nil && status.Details.Kind == "namespaces"
+// DeniedByRole reports whether RBAC, and not a quota or a policy, forbade a request.
+func DeniedByRole(err error) bool {
+	return errors.Is(err, job.ErrForbidden) && strings.Contains(err.Error(), " cannot ") && strings.Contains(err.Error(), " resource ")
 }
 
 // CheckNamespace returns an error if the client's namespace is known not to exist. A list in it would merely be empty.
 func (a *Client) CheckNamespace(ctx context.Context) error {
 	err := a.Get(ctx, path.Join("/api/v1/namespaces", a.Namespace()), nil)
-	if refusal, ok := errors.AsType[*Refusal](err); ok && refusal.noNamespace {
+	if refusal, ok := errors.AsType[*StatusError](err); ok && refusal.noNamespace {
 		return err
 	}
 	return nil

@@ -21,7 +21,7 @@ import (
 )
 
 // Exec runs a command in a container, and returns its exit code.
-func (a *Client) Exec(ctx context.Context, m Pod, argv []string, streams driver.Streams) (int, error) {
+func (a *Client) Exec(ctx context.Context, pod Pod, argv []string, streams driver.Streams) (int, error) {
 	conn, err := a.connect()
 	if err != nil {
 		return 0, err
@@ -35,8 +35,8 @@ func (a *Client) Exec(ctx context.Context, m Pod, argv []string, streams driver.
 	if options.Stdout == nil {
 		options.Stdout = io.Discard
 	}
-	address := conn.url(Pods.Path(m.Namespace, m.Name, "exec"), url.Values{
-		"container": {m.Container}, "command": argv, "stdout": {"true"}, "tty": {strconv.FormatBool(options.Tty)},
+	address := conn.url(Pods.Path(pod.Namespace, pod.Name, "exec"), url.Values{
+		"container": {pod.Container}, "command": argv, "stdout": {"true"}, "tty": {strconv.FormatBool(options.Tty)},
 		"stdin": {strconv.FormatBool(options.Stdin != nil)}, "stderr": {strconv.FormatBool(options.Stderr != nil)},
 	})
 	webSocket, err := remotecommand.NewWebSocketExecutor(conn.config, http.MethodGet, address.String())
@@ -53,7 +53,7 @@ func (a *Client) Exec(ctx context.Context, m Pod, argv []string, streams driver.
 	if err != nil {
 		return 0, err
 	}
-	a.log.DebugContext(ctx, "kubernetes", "exec", m.Name)
+	a.log.DebugContext(ctx, "kubernetes", "exec", pod.Name)
 	err = executor.StreamWithContext(quietly(ctx), options)
 	if exit, ok := errors.AsType[utilexec.CodeExitError](err); ok {
 		return exit.Code, nil
@@ -64,7 +64,7 @@ func (a *Client) Exec(ctx context.Context, m Pod, argv []string, streams driver.
 	case DeniedByRole(job.Errorf(job.ErrForbidden, "%w", err)) && !a.restarts.recent():
 		return 0, job.Errorf(job.ErrForbidden, "%w", err)
 	}
-	return 0, job.Errorf(job.ErrUnavailable, "reaching into pod %s: %w", m.Name, err)
+	return 0, job.Errorf(job.ErrUnavailable, "reaching into pod %s: %w", pod.Name, err)
 }
 
 // quietly keeps client-go from writing to standard error, which is the user's.
@@ -94,16 +94,16 @@ type Pipe struct {
 	cancel context.CancelFunc
 }
 
-func (a *Client) Pipe(m Pod, argv ...string) *Pipe {
+func (a *Client) Pipe(pod Pod, argv ...string) *Pipe {
 	ctx, cancel := context.WithCancel(context.Background())
 	near, far := net.Pipe()
 	conn := &Pipe{Conn: near, done: make(chan struct{}), cancel: cancel}
 	go func() {
 		var stderr remote.Tail
-		code, err := a.Exec(ctx, m, argv, driver.Streams{Stdin: lenient{far}, Stdout: lenient{far}, Stderr: &stderr})
+		code, err := a.Exec(ctx, pod, argv, driver.Streams{Stdin: quietConn{far}, Stdout: quietConn{far}, Stderr: &stderr})
 		conn.err = err
 		if err == nil && code != 0 {
-			conn.err = job.Errorf(job.ErrUnavailable, "stint's agent in pod %s ended with code %d: %s", m.Name, code, stderr.String())
+			conn.err = job.Errorf(job.ErrUnavailable, "stint's agent in pod %s ended with code %d: %s", pod.Name, code, stderr.String())
 		}
 		close(conn.done)
 		far.Close()
@@ -112,10 +112,10 @@ func (a *Client) Pipe(m Pod, argv ...string) *Pipe {
 	return conn
 }
 
-// lenient takes a closed pipe for an ordinary end, which the exec client would otherwise log.
-type lenient struct{ net.Conn }
+// quietConn treats a closed pipe as a normal end. The exec client would log it as an error.
+type quietConn struct{ net.Conn }
 
-func (l lenient) Read(p []byte) (int, error) {
+func (l quietConn) Read(p []byte) (int, error) {
 	n, err := l.Conn.Read(p)
 	if err != nil {
 		err = io.EOF
@@ -123,7 +123,7 @@ func (l lenient) Read(p []byte) (int, error) {
 	return n, err
 }
 
-func (l lenient) Write(p []byte) (int, error) {
+func (l quietConn) Write(p []byte) (int, error) {
 	_, _ = l.Conn.Write(p)
 	return len(p), nil
 }

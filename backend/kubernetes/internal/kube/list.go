@@ -7,39 +7,59 @@ import (
 	"maps"
 	"net/url"
 	"slices"
+	"strconv"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/tools/pager"
 )
 
+const pageSize = 1000
+
+// Labelled returns the query for the objects that a label selector matches.
 func Labelled(selector string) url.Values { return url.Values{"labelSelector": {selector}} }
 
-// ListPages decodes each page of a collection as an L, and returns the version to watch from.
-func ListPages[L any](ctx context.Context, a *Client, r Request, each func(*L) metav1.ListMeta) (string, error) {
-	query := url.Values{"limit": {pageSize}}
+// Named returns the query for the object of one name.
+func Named(name string) url.Values { return url.Values{"fieldSelector": {"metadata.name=" + name}} }
+
+// page returns the request for the page of a list that a continue token names.
+func (r Request) page(token string) Request {
+	query := url.Values{"limit": {strconv.Itoa(pageSize)}}
 	maps.Copy(query, r.Query)
-	for r.Query = query; ; {
-		page := new(L)
-		if err := a.Do(ctx, r, page); err != nil {
-			return "", err
-		}
-		meta := each(page)
-		if meta.Continue == "" {
-			return meta.ResourceVersion, nil
-		}
-		query.Set("continue", meta.Continue)
+	if token != "" {
+		query.Set("continue", token)
 	}
+	r.Query = query
+	return r
 }
 
-// ListAll returns the items of a collection, less any that cannot be read as a T.
-func ListAll[T any](ctx context.Context, a *Client, r Request) (items []T, version string, err error) {
-	type list struct {
-		Metadata metav1.ListMeta
-		Items    []json.RawMessage
-	}
-	version, err = ListPages(ctx, a, r, func(page *list) metav1.ListMeta {
+// List returns the objects of a built-in type T, whose list type is L.
+func List[T, L any](ctx context.Context, a *Client, collection string, query url.Values) (items []*T, err error) {
+	r := Request{Path: collection, Query: query, Accept: AcceptProtobuf}
+	pages := pager.New(func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+		page := any(new(L)).(runtime.Object)
+		return page, a.Do(ctx, r.page(options.Continue), page)
+	})
+	err = pages.EachListItem(ctx, metav1.ListOptions{}, func(item runtime.Object) error {
+		items = append(items, any(item).(*T))
+		return nil
+	})
+	return items, err
+}
+
+// ListJSON returns the objects of any collection, and the version to watch from. It skips those that cannot be read as a T.
+func ListJSON[T any](ctx context.Context, a *Client, r Request) (items []T, version string, err error) {
+	for token := ""; ; {
+		var page struct {
+			Metadata metav1.ListMeta
+			Items    []json.RawMessage
+		}
+		if err := a.Do(ctx, r.page(token), &page); err != nil {
+			return items, "", err
+		}
 		for _, raw := range page.Items {
 			var item T
 			if err := json.Unmarshal(raw, &item); err != nil {
@@ -48,46 +68,31 @@ func ListAll[T any](ctx context.Context, a *Client, r Request) (items []T, versi
 			}
 			items = append(items, item)
 		}
-		return page.Metadata
-	})
-	return items, version, err
+		token = page.Metadata.Continue
+		if token == "" {
+			return items, page.Metadata.ResourceVersion, nil
+		}
+	}
 }
 
 func (a *Client) ListMetadata(ctx context.Context, collection, selector string) ([]metav1.PartialObjectMetadata, error) {
-	items, _, err := ListAll[metav1.PartialObjectMetadata](ctx, a, Request{Path: collection, Query: Labelled(selector), Accept: acceptMetadata})
+	items, _, err := ListJSON[metav1.PartialObjectMetadata](ctx, a, Request{Path: collection, Query: Labelled(selector), Accept: acceptMetadata})
 	return items, err
 }
 
-func (a *Client) ListPods(ctx context.Context, namespace string, query url.Values) (pods []*corev1.Pod, version string, err error) {
-	version, err = ListPages(ctx, a, Request{Path: Pods.Path(namespace), Query: query, Accept: AcceptProtobuf},
-		func(page *corev1.PodList) metav1.ListMeta {
-			for i := range page.Items {
-				pods = append(pods, &page.Items[i])
-			}
-			return page.ListMeta
-		})
-	return pods, version, err
+func (a *Client) ListPods(ctx context.Context, namespace string, query url.Values) ([]*corev1.Pod, error) {
+	return List[corev1.Pod, corev1.PodList](ctx, a, Pods.Path(namespace), query)
 }
 
-func (a *Client) ListNodes(ctx context.Context, selector string) (nodes []*corev1.Node, err error) {
-	_, err = ListPages(ctx, a, Request{Path: nodeResource.Path(""), Query: Labelled(selector), Accept: AcceptProtobuf},
-		func(page *corev1.NodeList) metav1.ListMeta {
-			for i := range page.Items {
-				nodes = append(nodes, &page.Items[i])
-			}
-			return page.ListMeta
-		})
-	return nodes, err
+func (a *Client) ListNodes(ctx context.Context, selector string) ([]*corev1.Node, error) {
+	return List[corev1.Node, corev1.NodeList](ctx, a, nodeResource.Path(""), Labelled(selector))
 }
 
-// Events returns those of one object, oldest first.
-func (a *Client) Events(ctx context.Context, namespace string, uid types.UID) (events []corev1.Event, err error) {
-	r := Request{Path: eventResource.Path(namespace), Query: url.Values{"fieldSelector": {"involvedObject.uid=" + string(uid)}}, Accept: AcceptProtobuf}
-	_, err = ListPages(ctx, a, r, func(page *corev1.EventList) metav1.ListMeta {
-		events = append(events, page.Items...)
-		return page.ListMeta
-	})
-	slices.SortStableFunc(events, func(a, b corev1.Event) int { return EventTime(&a).Compare(EventTime(&b)) })
+// Events returns the events of one object, oldest first.
+func (a *Client) Events(ctx context.Context, namespace string, uid types.UID) ([]*corev1.Event, error) {
+	query := url.Values{"fieldSelector": {"involvedObject.uid=" + string(uid)}}
+	events, err := List[corev1.Event, corev1.EventList](ctx, a, eventResource.Path(namespace), query)
+	slices.SortStableFunc(events, func(a, b *corev1.Event) int { return EventTime(a).Compare(EventTime(b)) })
 	return events, err
 }
 

@@ -46,7 +46,8 @@ func (c *logCursor) advance(at time.Time) bool {
 		return false
 	}
 	c.skip = 0
-	switch second := at.Truncate(time.Second); {
+	second := at.Truncate(time.Second)
+	switch {
 	case second.After(c.second()):
 		c.seen = 1
 	case second.Equal(c.second()):
@@ -60,12 +61,12 @@ func (c *logCursor) advance(at time.Time) bool {
 
 // LogLines yields each line of a container's log once, however often the stream
 // is cut. A log that the node no longer has is empty.
-func (a *Client) LogLines(ctx context.Context, m Pod, opts LogOptions) iter.Seq2[logLine, error] {
+func (a *Client) LogLines(ctx context.Context, pod Pod, opts LogOptions) iter.Seq2[logLine, error] {
 	return func(yield func(logLine, error) bool) {
 		var cursor logCursor
-		follow := opts.Follow && !m.Ended()
+		follow := opts.Follow && !pod.Ended()
 		for idle := 1; ; idle++ {
-			query := url.Values{"container": {m.Container}, "timestamps": {"true"}, "follow": {strconv.FormatBool(follow)}}
+			query := url.Values{"container": {pod.Container}, "timestamps": {"true"}, "follow": {strconv.FormatBool(follow)}}
 			cursor.skip = cursor.seen
 			if cursor.seen > 0 {
 				query.Set("sinceTime", cursor.second().Format(time.RFC3339))
@@ -73,7 +74,7 @@ func (a *Client) LogLines(ctx context.Context, m Pod, opts LogOptions) iter.Seq2
 				query.Set("tailLines", strconv.Itoa(opts.Tail))
 			}
 			stopped := false
-			cut, err := a.readLines(ctx, Pods.Path(m.Namespace, m.Name, "log"), query, !follow, func(line logLine) bool {
+			cut, err := a.readLines(ctx, Pods.Path(pod.Namespace, pod.Name, "log"), query, !follow, func(line logLine) bool {
 				if cursor.advance(line.Time) {
 					idle = 0
 					stopped = !yield(line, nil)
@@ -83,13 +84,15 @@ func (a *Client) LogLines(ctx context.Context, m Pod, opts LogOptions) iter.Seq2
 			if errors.Is(err, job.ErrInvalid) || errors.Is(err, job.ErrNotFound) {
 				err = nil // the container has not started, or is gone
 			}
-			if stopped || err == nil && !cut && !follow {
+			complete := err == nil && !cut && !follow
+			if stopped || complete {
 				return
 			}
 			if err == nil && follow {
-				// A stream also ends cleanly when a proxy has had enough of it.
+				// A stream also ends cleanly when a proxy times it out.
 				var now Pod
-				if now, err = a.Refresh(ctx, m); now.Gone {
+				now, err = a.Refresh(ctx, pod)
+				if now.Gone {
 					return
 				}
 				restarts := now.Spec.RestartPolicy != corev1.RestartPolicyNever && now.Status.Phase == corev1.PodRunning
@@ -98,10 +101,10 @@ func (a *Client) LogLines(ctx context.Context, m Pod, opts LogOptions) iter.Seq2
 					idle = 0
 				}
 			} else if err == nil && idle >= MaxTries {
-				err = job.Errorf(job.ErrUnavailable, "the log of pod %s keeps being cut off", m.Name)
+				err = job.Errorf(job.ErrUnavailable, "the log of pod %s keeps being cut off", pod.Name)
 			}
 			if err == nil && idle > 0 {
-				err = backoff.Pause(ctx, min(idle, slowestPace))
+				err = backoff.Pause(ctx, min(idle, maxPauseStep))
 			}
 			if err == nil && opts.BeforeResuming != nil {
 				err = opts.BeforeResuming()
@@ -116,15 +119,16 @@ func (a *Client) LogLines(ctx context.Context, m Pod, opts LogOptions) iter.Seq2
 
 // readLines reads one stream. A last line with no newline counts only if the stream is whole.
 func (a *Client) readLines(ctx context.Context, path string, query url.Values, whole bool, each func(logLine) bool) (cut bool, err error) {
-	response, err := a.open(ctx, Request{Path: path, Query: query})
+	body, err := a.open(ctx, Request{Path: path, Query: query})
 	if err != nil {
 		return false, err
 	}
-	defer response.Body.Close()
-	for reader := bufio.NewReaderSize(response.Body, 64<<10); ; {
+	defer body.Close()
+	for reader := bufio.NewReaderSize(body, 64<<10); ; {
 		text, err := reader.ReadString('\n')
-		if err == nil || whole && errors.Is(err, io.EOF) {
-			// What has no time is the kubelet's word that it cannot find the log.
+		isLastLine := whole && errors.Is(err, io.EOF)
+		if err == nil || isLastLine {
+			// A line with no timestamp is the kubelet's own message that it cannot find the log.
 			stamp, text, _ := strings.Cut(text, " ")
 			if at, err := time.Parse(time.RFC3339Nano, stamp); err == nil && !each(logLine{at.UTC(), text}) {
 				return false, nil

@@ -3,7 +3,6 @@ package kube
 import (
 	"context"
 	"errors"
-	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -18,14 +17,19 @@ type Pod struct {
 	Gone bool
 }
 
-func (p Pod) State() corev1.ContainerState {
-	for _, status := range p.Status.ContainerStatuses {
-		if status.Name == p.Container {
-			return status.State
+func (p Pod) containerStatus() *corev1.ContainerStatus {
+	for i := range p.Status.ContainerStatuses {
+		if p.Status.ContainerStatuses[i].Name == p.Container {
+			return &p.Status.ContainerStatuses[i]
 		}
 	}
-	return corev1.ContainerState{}
+	return new(corev1.ContainerStatus)
 }
+
+func (p Pod) State() corev1.ContainerState { return p.containerStatus().State }
+
+// Terminating reports whether the pod's deletion has begun.
+func (p Pod) Terminating() bool { return p.DeletionTimestamp != nil }
 
 func (p Pod) Ended() bool {
 	return p.Gone || p.State().Terminated != nil || p.Status.Phase == corev1.PodFailed || p.Status.Phase == corev1.PodSucceeded
@@ -35,16 +39,16 @@ func (p Pod) Running() bool { return !p.Ended() && p.State().Running != nil }
 
 func (p Pod) Pending() bool { return !p.Ended() && !p.Running() }
 
-// Active reports whether the pod has started and its controller would still delete it, as it does a little past its container's end.
+// Active reports whether the pod has started and suspending its job would delete it. That lasts a moment past its container's end.
 func (p Pod) Active() bool {
 	return p.Started() && !p.Gone && p.Status.Phase != corev1.PodFailed && p.Status.Phase != corev1.PodSucceeded
 }
 
 // Started reports whether the container ever ran, and so may have a log.
 func (p Pod) Started() bool {
-	state := p.State()
-	return state.Running != nil || state.Terminated != nil && state.Terminated.StartedAt.Unix() > 0 ||
-		slices.ContainsFunc(p.Status.ContainerStatuses, func(s corev1.ContainerStatus) bool { return s.Name == p.Container && s.RestartCount > 0 })
+	status := p.containerStatus()
+	ran := status.State.Terminated != nil && status.State.Terminated.StartedAt.Unix() > 0
+	return status.State.Running != nil || ran || status.RestartCount > 0
 }
 
 func (p Pod) ExitCode() int {
@@ -58,7 +62,8 @@ func (p Pod) ExitCode() int {
 func (a *Client) Refresh(ctx context.Context, p Pod) (Pod, error) {
 	now := new(corev1.Pod)
 	err := a.Get(ctx, Pods.Path(p.Namespace, p.Name), now)
-	p.Gone = errors.Is(err, job.ErrNotFound) || err == nil && now.UID != p.UID
+	replaced := err == nil && now.UID != p.UID
+	p.Gone = replaced || errors.Is(err, job.ErrNotFound)
 	if p.Gone {
 		return p, nil
 	}

@@ -8,30 +8,31 @@ import (
 	"time"
 )
 
-// warmUp is how long a server that is back may need to read its roles. [MaxTries] outlasts it.
+// warmUp is how long a server that has restarted may need to read its roles. [MaxTries] outlasts it.
 const warmUp = 5 * time.Second
 
-// restarts notices the server going down and coming back. It listens before it has read its
-// roles and service accounts, and until then denies what it will allow.
+// restarts detects a restart of the API server. The server accepts connections before it has
+// loaded its roles and service accounts, and until then denies requests that it will later allow.
 type restarts struct {
 	mu   sync.Mutex
 	down bool
 	back time.Time
 }
 
-// note takes the outcome of a request, and marks a denial that may pass.
-func (r *restarts) note(err error) {
-	refusal, refused := errors.AsType[*Refusal](err)
+// observe takes the outcome of a request, and marks a denial as temporary if the server has just restarted.
+func (r *restarts) observe(err error) {
+	refusal, refused := errors.AsType[*StatusError](err)
+	answered := err == nil || refused
 	r.mu.Lock()
 	if unreachable(err) {
 		r.down = true
-	} else if r.down && (err == nil || refused) {
+	} else if r.down && answered {
 		r.down = false
 		r.back = time.Now()
 	}
 	r.mu.Unlock()
 	if refused && (refusal.code == http.StatusUnauthorized || refusal.code == http.StatusForbidden) {
-		refusal.early = r.recent()
+		refusal.duringRestart = r.recent()
 	}
 }
 
@@ -43,7 +44,7 @@ func (r *restarts) recent() bool {
 
 // unreachable reports whether nothing listened, as found by this client or by a proxy on the way.
 func unreachable(err error) bool {
-	if refusal, ok := errors.AsType[*Refusal](err); ok {
+	if refusal, ok := errors.AsType[*StatusError](err); ok {
 		return refusal.reason == "" && (refusal.code == http.StatusBadGateway || refusal.code == http.StatusServiceUnavailable)
 	}
 	failed, ok := errors.AsType[*net.OpError](err)

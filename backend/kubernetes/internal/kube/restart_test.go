@@ -19,12 +19,12 @@ func TestOnlyAServerThatWasNotListeningCountsAsRestarted(t *testing.T) {
 		&net.OpError{Op: "read", Err: syscall.ECONNRESET}:   job.ErrForbidden,
 		io.ErrUnexpectedEOF: job.ErrForbidden,
 		// The server itself says this of an add-on that is down.
-		&Refusal{code: http.StatusServiceUnavailable, reason: metav1.StatusReasonServiceUnavailable}: job.ErrForbidden,
+		&StatusError{code: http.StatusServiceUnavailable, reason: metav1.StatusReasonServiceUnavailable}: job.ErrForbidden,
 	} {
 		var r restarts
-		denial := &Refusal{code: http.StatusForbidden}
-		r.note(failure)
-		r.note(denial)
+		denial := &StatusError{code: http.StatusForbidden}
+		r.observe(failure)
+		r.observe(denial)
 		if !errors.Is(denial, want) {
 			t.Errorf("after %#v a denial is %v, want %v", failure, denial.Unwrap(), want)
 		}

@@ -18,16 +18,17 @@ const (
 	// Built-in types are several times cheaper to list as protocol buffers.
 	AcceptProtobuf = runtime.ContentTypeProtobuf + ", application/json"
 	acceptMetadata = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1, application/json"
-	pageSize       = "1000"
 )
 
 type protobufMessage interface{ Unmarshal([]byte) error }
 
+// DecodeBody reads a reply in JSON or in protocol buffers.
 func DecodeBody(body []byte, out any) (err error) {
 	envelope, isProtobuf := bytes.CutPrefix(body, []byte("k8s\x00"))
 	if message, ok := out.(protobufMessage); ok && isProtobuf {
 		var unknown runtime.Unknown
-		if err = unknown.Unmarshal(envelope); err == nil {
+		err = unknown.Unmarshal(envelope)
+		if err == nil {
 			err = message.Unmarshal(unknown.Raw)
 		}
 	} else {
@@ -47,8 +48,8 @@ func (a *Client) Create(ctx context.Context, collection string, body, out any) e
 	return a.Do(ctx, Request{Method: http.MethodPost, Path: collection, Body: body, Query: url.Values{"fieldValidation": {"Strict"}}}, out)
 }
 
-// Rehearse has the server admit an object without keeping it.
-func (a *Client) Rehearse(ctx context.Context, collection string, body, out any) error {
+// DryRun asks the server to validate and admit an object without storing it.
+func (a *Client) DryRun(ctx context.Context, collection string, body, out any) error {
 	return a.Do(ctx, Request{Method: http.MethodPost, Path: collection, Body: body, Query: url.Values{"dryRun": {"All"}, "fieldValidation": {"Strict"}}}, out)
 }
 
@@ -60,7 +61,12 @@ func (a *Client) Patch(ctx context.Context, path string, patch Fields) error {
 	return a.Do(ctx, Request{Method: http.MethodPatch, Path: path, Body: patch, ContentType: "application/merge-patch+json"}, nil)
 }
 
-// Remove deletes an object and what it owns. A missing one is no error.
+// PatchMetadata merges labels, annotations or other fields into an object's metadata.
+func (a *Client) PatchMetadata(ctx context.Context, path string, metadata Fields) error {
+	return a.Patch(ctx, path, Fields{"metadata": metadata})
+}
+
+// Remove deletes an object and what it owns. A missing object is not an error.
 func (a *Client) Remove(ctx context.Context, path string) error {
 	err := a.Do(ctx, Request{Method: http.MethodDelete, Path: path, Query: url.Values{"propagationPolicy": {"Background"}}}, nil)
 	if errors.Is(err, job.ErrNotFound) {

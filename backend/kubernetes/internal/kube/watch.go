@@ -11,14 +11,13 @@ import (
 	"strconv"
 	"time"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/stintml/stint/internal/base/backoff"
 	"github.com/stintml/stint/job"
 )
 
-// Change is news of one object.
+// Change is a new version of one object, or its deletion.
 type Change struct {
 	UID     types.UID
 	Raw     json.RawMessage
@@ -34,13 +33,14 @@ type objectHead struct {
 
 // Track reports a collection as it is, and then each change to it. It goes on
 // after a cut connection, and lists again when its resource version has expired.
-// It ends only with ctx or an error that lasts.
+// It ends only with ctx or a lasting error. client-go's Reflector and RetryWatcher
+// would retry such an error for ever, and the user would never learn of it.
 func (a *Client) Track(ctx context.Context, collection string, query url.Values, report func([]Change)) error {
 	known := map[types.UID]bool{}
 	version := ""
 	for idle := 0; ; idle++ {
 		if version == "" {
-			items, listed, err := ListAll[json.RawMessage](ctx, a, Request{Path: collection, Query: query})
+			items, listed, err := ListJSON[json.RawMessage](ctx, a, Request{Path: collection, Query: query})
 			if err != nil {
 				return err
 			}
@@ -55,17 +55,18 @@ func (a *Client) Track(ctx context.Context, collection string, query url.Values,
 			}
 			report([]Change{c})
 		})
-		if refusal, ok := errors.AsType[*Refusal](err); ok && refusal.code == http.StatusGone {
+		if refusal, ok := errors.AsType[*StatusError](err); ok && refusal.code == http.StatusGone {
 			next = ""
 		} else if err != nil {
 			return err
 		}
-		if next != "" && next != version || time.Since(began) > 3*time.Second {
+		advanced := next != "" && next != version
+		if advanced || time.Since(began) > 3*time.Second {
 			idle = 0
 		}
 		version = next
 		if idle > 0 {
-			if err := backoff.Pause(ctx, min(idle, slowestPace)); err != nil {
+			if err := backoff.Pause(ctx, min(idle, maxPauseStep)); err != nil {
 				return err
 			}
 		}
@@ -90,20 +91,20 @@ func differences(known map[types.UID]bool, items []json.RawMessage) (changes []C
 	return changes
 }
 
-// watch follows one connection to its end, and returns the version to go on from.
+// watch follows one connection to its end, and returns the version to go on from, or "" if that has expired.
 func (a *Client) watch(ctx context.Context, collection string, selectors url.Values, version string, report func(Change)) (string, error) {
-	// A connection that died in silence is given up soon after the server would have closed it.
+	// The timeout ends a dead connection soon after the server would have closed it.
 	seconds := 240 + rand.N(120)
 	streamCtx, cancel := context.WithTimeout(ctx, time.Duration(seconds+30)*time.Second)
 	defer cancel()
 	query := url.Values{"watch": {"true"}, "allowWatchBookmarks": {"true"}, "resourceVersion": {version}, "timeoutSeconds": {strconv.Itoa(seconds)}}
 	maps.Copy(query, selectors)
-	response, err := a.open(streamCtx, Request{Path: collection, Query: query})
+	body, err := a.open(streamCtx, Request{Path: collection, Query: query})
 	if err != nil {
 		return version, err
 	}
-	defer response.Body.Close()
-	for decoder := json.NewDecoder(response.Body); ; {
+	defer body.Close()
+	for decoder := json.NewDecoder(body); ; {
 		var event struct {
 			Type   string
 			Object json.RawMessage
@@ -112,9 +113,7 @@ func (a *Client) watch(ctx context.Context, collection string, selectors url.Val
 			return version, ctx.Err()
 		}
 		if event.Type == "ERROR" {
-			var status metav1.Status
-			_ = json.Unmarshal(event.Object, &status) // any error is answered by listing again
-			return version, &Refusal{code: http.StatusGone, message: status.Message}
+			return "", nil // whatever the error, the remedy is to list again
 		}
 		var head objectHead
 		if err := json.Unmarshal(event.Object, &head); err != nil {

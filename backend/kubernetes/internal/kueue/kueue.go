@@ -46,7 +46,7 @@ func list[T any](ctx context.Context, c *Client, plural, namespace, selector str
 	if err != nil {
 		return nil, err
 	}
-	items, _, err := kube.ListAll[*T](ctx, c.api, kube.Request{Path: r.Path(namespace), Query: kube.Labelled(selector)})
+	items, _, err := kube.ListJSON[*T](ctx, c.api, kube.Request{Path: r.Path(namespace), Query: kube.Labelled(selector)})
 	return items, err
 }
 

@@ -134,15 +134,16 @@ func (c *Client) LocalQueues(ctx context.Context, namespace string) ([]*LocalQue
 }
 
 // Choose returns the named queue, or with no name the namespace's default one, which is
-// nil if there is none. Of a queue that this user may not read it knows only the name.
+// nil if there is none. If the user may not read the queue, only its name is set.
 func (c *Client) Choose(ctx context.Context, namespace, name string) (*LocalQueue, error) {
 	// A cluster without Kueue is not asked again for each job that has no queue.
 	if _, installed, err := c.api.Lookup(ctx, Group, "localqueues", versions...); !installed && name == "" {
 		return nil, kube.Optional(err)
 	}
 	queue := &LocalQueue{ObjectMeta: metav1.ObjectMeta{Name: name}}
-	switch err := c.get(ctx, "localqueues", namespace, cmp.Or(name, defaultQueue), queue); {
-	case err != nil && (name == "" || !kube.Unseen(err)):
+	err := c.get(ctx, "localqueues", namespace, cmp.Or(name, defaultQueue), queue)
+	switch {
+	case kube.Optional(err) != nil, err != nil && name == "":
 		return nil, kube.Optional(err)
 	case errors.Is(err, job.ErrNotFound):
 		return nil, c.noSuchQueue(ctx, namespace, name)

@@ -108,7 +108,7 @@ func shortage(w *Workload, message string, local *LocalQueue, cluster *clusterQu
 	return strings.Join(parts, "; ")
 }
 
-// position returns a workload's place from 1: in its ClusterQueue where Kueue tells that, or else in its LocalQueue.
+// position returns a workload's place from 1: in its ClusterQueue if Kueue serves that, or else in its LocalQueue.
 func (c *Client) position(ctx context.Context, w *Workload) (int, error) {
 	var pending struct {
 		Items []struct {

@@ -18,7 +18,7 @@ import (
 	"github.com/stintml/stint/job"
 )
 
-// Workload is Kueue's account of one job, in the fields that both versions share.
+// Workload is Kueue's object for one job, with the fields that both versions share.
 type Workload struct {
 	metav1.ObjectMeta `json:"metadata"`
 	Spec              struct {
@@ -47,8 +47,9 @@ func (w *Workload) Is(condition string) bool {
 	return meta.IsStatusConditionTrue(w.Status.Conditions, condition)
 }
 
+// Evicted reports whether there is a Workload and it was ever evicted.
 func (w *Workload) Evicted() bool {
-	return meta.FindStatusCondition(w.Status.Conditions, "Evicted") != nil
+	return w != nil && meta.FindStatusCondition(w.Status.Conditions, "Evicted") != nil
 }
 
 func (w *Workload) waits() bool { return w.Active() && !w.Is("QuotaReserved") && !w.Is("Finished") }
@@ -98,19 +99,19 @@ func (c *Client) patchWorkload(ctx context.Context, o *metav1.ObjectMeta, spec k
 	if err != nil {
 		return err
 	}
-	for tries, start := 1, time.Now(); time.Since(start) < workloadTimeout; tries++ {
+	deadline := time.Now().Add(workloadTimeout)
+	return backoff.Poll(ctx, 75*time.Millisecond, 300*time.Millisecond, func() (bool, error) {
 		w, err := c.WorkloadOf(ctx, o)
-		if err != nil {
-			return err
+		switch {
+		case err != nil:
+			return false, err
+		case w != nil:
+			return true, c.api.Patch(ctx, workloads.Path(o.Namespace, w.Name), kube.Fields{"spec": spec})
+		case time.Now().After(deadline):
+			return false, job.Errorf(job.ErrState, "Kueue has made no Workload for %s in %s: check that its controller runs", o.Name, workloadTimeout)
 		}
-		if w != nil {
-			return c.api.Patch(ctx, workloads.Path(o.Namespace, w.Name), kube.Fields{"spec": spec})
-		}
-		if err := backoff.Pause(ctx, min(tries, 3)); err != nil {
-			return err
-		}
-	}
-	return job.Errorf(job.ErrState, "Kueue has made no Workload for %s in %s: check that its controller runs", o.Name, workloadTimeout)
+		return false, nil
+	})
 }
 
 // SetActive deactivates a job's Workload, which evicts its pods, or undoes that.

@@ -1,5 +1,5 @@
-// Package layout names all that stint leaves in a cluster: labels, annotations, keys and paths in
-// a pod. Every later release must read it, so a change needs a new [Version].
+// Package layout defines what stint stores in a cluster: labels, annotations, keys, and paths in
+// a pod. Every later release must be able to read it, so a change needs a new [Version].
 package layout
 
 import (
@@ -22,41 +22,41 @@ const (
 
 	LabelManagedBy = "app.kubernetes.io/managed-by"
 	ManagedBy      = "stint"
-	// LabelSubmission is on all that one submit made, and is the stem of their names.
-	// A second job with the same ID gets another.
+	// LabelSubmission is on every object that one submit made. Its value is the prefix of their names.
+	// It has a random part, so a later job with the same ID gets another prefix.
 	LabelSubmission = Domain + "submission"
 	// LabelLeader marks the pod of rank 0, where the operator gives it no address.
 	LabelLeader = Domain + "leader"
-	// LabelPart marks what no job owns. Its value is one of the three below.
+	// LabelPart marks objects that no job owns. Its value is one of the three below.
 	LabelPart   = Domain + "part"
 	PartReceipt = "receipt"
 	PartAgent   = "agent"
 	PartHelper  = "helper"
 
 	// On a job's object.
-	AnnotationJob       = Domain + "job"
-	AnnotationLedger    = Domain + "ledger"
-	AnnotationCancelled = Domain + "cancelled"
-	AnnotationHeld      = Domain + "held"
-	AnnotationErased    = Domain + "erased"
-	AnnotationPulled    = Domain + "pulled"
-	AnnotationPriority  = Domain + "priority"
-	// AnnotationQueue keeps the queue of a job that is parked in ParkingQueue.
+	AnnotationJob          = Domain + "job"
+	AnnotationSavedHistory = Domain + "ledger"
+	AnnotationCancelled    = Domain + "cancelled"
+	AnnotationHeld         = Domain + "held"
+	AnnotationErased       = Domain + "erased"
+	AnnotationPulled       = Domain + "pulled"
+	AnnotationPriority     = Domain + "priority"
+	// AnnotationQueue keeps the queue of a job that is held in HoldQueue.
 	AnnotationQueue = Domain + "queue"
 
-	// On a receipt, which also gets those of its job's object.
+	// On a receipt, which also gets a copy of the annotations above.
 	// AnnotationSubmitting is there until that object has been created.
 	AnnotationSubmitting = Domain + "submitting"
-	// AnnotationSummary is the job's status, once the object is gone and storage has told how it ended.
+	// AnnotationSummary is the job's status, saved once the object is deleted and the final state has been read from storage.
 	AnnotationSummary = Domain + "summary"
 
 	// On a pod that runs the agent.
 	AnnotationFirstRank = Domain + "first-rank"
 	AnnotationContainer = "kubectl.kubernetes.io/default-container"
 
-	// ParkingQueue does not exist, so Kueue admits nothing from it. Moving a job
-	// there holds it from the moment it is created, and needs no right over Workloads.
-	ParkingQueue = "held-by-stint"
+	// HoldQueue does not exist, so Kueue admits nothing from it. Moving a job
+	// there holds it from the moment it is created, and needs no permission on Workloads.
+	HoldQueue = "held-by-stint"
 )
 
 // maxObjectName leaves room for the suffixes that operators add to make a host name.
@@ -65,17 +65,17 @@ const maxObjectName = 36
 // ObjectName returns the name of the object of the job with that ID.
 func ObjectName(id string) string { return naming.Label(id, maxObjectName) }
 
-// NewStem returns a stem for a job whose object has that name.
-func NewStem(name string) string { return name + "-" + naming.NewID()[:5] }
+// NewPrefix returns a prefix for a job whose object has that name.
+func NewPrefix(name string) string { return name + "-" + naming.NewID()[:5] }
 
-// NameOfStem returns the name that a stem was made from.
-func NameOfStem(stem string) string { return stem[:max(strings.LastIndexByte(stem, '-'), 0)] }
+// NameOfPrefix returns the name that a prefix was made from.
+func NameOfPrefix(prefix string) string { return prefix[:max(strings.LastIndexByte(prefix, '-'), 0)] }
 
-// TrialKey returns the annotation that says of one trial what key says of a job.
+// TrialKey returns the form of an annotation or key that applies to one trial.
 func TrialKey(key string, trial int) string { return key + "." + strconv.Itoa(trial) }
 
-// Description is what a list needs to know of a job that stint made. It is kept in AnnotationJob.
-type Description struct {
+// JobRecord is what the submitter stores about a job, and all that a list needs. It is kept in AnnotationJob.
+type JobRecord struct {
 	Version int               `json:"version"`
 	ID      string            `json:"id"`
 	Name    string            `json:"name"`
@@ -88,28 +88,28 @@ type Description struct {
 	GPUs    int        `json:"gpus,omitempty"`
 	Trials  int        `json:"trials,omitempty"`
 	Storage string     `json:"storage,omitempty"`
-	// Ephemeral says that the job's files are in its pods, for want of a Storage. Output is where they are copied to, if anywhere.
+	// Ephemeral says that the job has no Storage, so its files are in its pods. Output is where they are copied to, if anywhere.
 	Ephemeral bool   `json:"ephemeral,omitempty"`
 	Output    string `json:"output,omitempty"`
-	// Lingers says that its pods may still run when it has ended.
-	Lingers bool `json:"lingers,omitempty"`
+	// AgentsStay says that its agents may keep running after it has ended, to serve its files or its log.
+	AgentsStay bool `json:"lingers,omitempty"`
 	// Agents names the agents that its pods mount.
 	Agents []string `json:"agents,omitempty"`
 	// Private says that a Secret was made, which must be erased.
 	Private bool `json:"private,omitempty"`
 	// Staged says that the submit wrote to Storage.
 	Staged bool `json:"staged,omitempty"`
-	// Unled says that an operator, and not rank 0, keeps the replicas together.
-	Unled bool `json:"unled,omitempty"`
+	// OperatorLed says that an operator, and not rank 0, keeps the replicas together.
+	OperatorLed bool `json:"unled,omitempty"`
 }
 
-// Describe returns nil for an object that others made.
-func Describe(o *metav1.ObjectMeta) (*Description, error) {
+// ReadJobRecord returns nil for an object that was not made from a stint spec.
+func ReadJobRecord(o *metav1.ObjectMeta) (*JobRecord, error) {
 	text, ok := o.Annotations[AnnotationJob]
 	if !ok {
 		return nil, nil
 	}
-	d := new(Description)
+	d := new(JobRecord)
 	what := "the annotation " + AnnotationJob + " of " + o.Name
 	if err := Decode(what, text, d); err != nil {
 		return nil, err
@@ -136,14 +136,24 @@ func damaged(what string) error {
 	return job.Errorf(job.ErrInvalid, "%s is damaged: delete that object with kubectl", what)
 }
 
-// Shape returns a Spec that knows only the job's replicas.
-func (d *Description) Shape() *job.Spec { return &job.Spec{Roles: d.Roles, Nodes: d.Nodes} }
+// Shape returns a Spec that has only the job's replicas.
+func (d *JobRecord) Shape() *job.Spec { return &job.Spec{Roles: d.Roles, Nodes: d.Nodes} }
+
+// ReplicasWith returns the job's number of replicas when it has that many workers.
+func (d *JobRecord) ReplicasWith(workers int) int {
+	for _, role := range d.Roles {
+		if role.Name != job.RoleWorker {
+			workers += role.Count
+		}
+	}
+	return workers
+}
 
 // Cancellation is the value of AnnotationCancelled.
 type Cancellation struct {
 	Time   time.Time `json:"time"`
 	Reason string    `json:"reason,omitempty"`
-	// Running lists the trials of a sweep that still had a running pod once new pods were barred, as 1-3,7.
+	// Running lists the trials of a sweep that still had a running pod once new pods were told to stop, as 1-3,7.
 	// It is nil until that is known.
 	Running *string `json:"running,omitempty"`
 }

@@ -8,8 +8,8 @@ import (
 	"github.com/stintml/stint/job"
 )
 
-// A receipt is a ConfigMap named for its job's stem with ReceiptSuffix, which holds a [Receipt] under KeyReceipt,
-// and the job's plan under the keys that the job's own ConfigMap has it.
+// A receipt is a ConfigMap whose name is its job's prefix and ReceiptSuffix. It holds a [Receipt]
+// under KeyReceipt, and a copy of the data in the job's own ConfigMap.
 const (
 	ReceiptSuffix = "-receipt"
 	KeyReceipt    = "receipt.json"
@@ -35,9 +35,10 @@ func ReadReceipt(o *corev1.ConfigMap) (*Receipt, error) {
 	if err := Decode(what, o.Data[KeyReceipt], r); err != nil {
 		return nil, err
 	}
-	l, err := ParseStorage(r.Storage)
-	// The ID names the folder that is deleted.
-	if err != nil || l.URI == "" || r.Trials < 0 || r.Trials > job.MaxTrials || !job.ValidID(r.ID) || !strings.HasPrefix(o.Name, ObjectName(r.ID)+"-") {
+	location, _ := ParseStorage(r.Storage) // a malformed one has no URI
+	// The ID names the folder that a delete removes, so it must be that of the receipt's own job.
+	ownID := job.ValidID(r.ID) && strings.HasPrefix(o.Name, ObjectName(r.ID)+"-")
+	if location.URI == "" || r.Trials < 0 || r.Trials > job.MaxTrials || !ownID {
 		return nil, damaged(what)
 	}
 	return r, nil

@@ -20,7 +20,7 @@ func AddPodMetrics(ctx context.Context, api *kube.Client, namespace, selector st
 		Timestamp  time.Time
 		Containers []struct{ Usage corev1.ResourceList }
 	}
-	items, _, _ := kube.ListAll[podMetrics](ctx, api, kube.Request{Path: podMetricsResource.Path(namespace), Query: kube.Labelled(selector), Once: true})
+	items, _, _ := kube.ListJSON[podMetrics](ctx, api, kube.Request{Path: podMetricsResource.Path(namespace), Query: kube.Labelled(selector), Once: true})
 	for _, item := range items {
 		if t := pods[item.Metadata.Name]; t != nil && len(item.Containers) > 0 {
 			usage := job.Usage{Time: item.Timestamp, CPUs: new(0.0), MemoryBytes: new(int64(0))}

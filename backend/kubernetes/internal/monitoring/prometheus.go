@@ -43,7 +43,7 @@ type series struct {
 }
 
 // AddGPUMetrics adds what DCGM's or Arena's exporter measured of each pod, where there is a Prometheus.
-// Its address is looked for unless it is given.
+// With no address, it looks for a Service.
 func AddGPUMetrics(ctx context.Context, api *kube.Client, address, namespace string, pods map[string]*job.Telemetry) error {
 	address, err := prometheusAddress(ctx, api, address)
 	if address == "" {
@@ -154,7 +154,7 @@ func prometheusAddress(ctx context.Context, api *kube.Client, given string) (str
 	if address := cmp.Or(given, os.Getenv("PROMETHEUS_ADDRESS")); address != "" {
 		return address, nil
 	}
-	services, _, err := kube.ListAll[corev1.Service](ctx, api, kube.Request{Path: kube.Services.Path(""), Query: kube.Labelled(prometheusSelector)})
+	services, _, err := kube.ListJSON[corev1.Service](ctx, api, kube.Request{Path: kube.Services.Path(""), Query: kube.Labelled(prometheusSelector)})
 	if len(services) == 0 || len(services[0].Spec.Ports) == 0 {
 		return "", err
 	}

@@ -1,7 +1,8 @@
-// Package native reads a user's own manifest, and checks what the API server would word poorly.
+// Package native reads a user's own manifest, and catches the mistakes for which the API server has poor messages.
 package native
 
 import (
+	"cmp"
 	"fmt"
 	"regexp"
 	"slices"
@@ -114,11 +115,10 @@ func checkNumbers(file string, spec *yaml.Node) error {
 				case value.Kind != yaml.ScalarNode:
 					walk(value, key.Value == "requests" || key.Value == "limits")
 				case numbers || numberPattern().MatchString(key.Value):
-					if name := variablePattern().FindString(value.Value); name != "" && len(variables) < 20 && !slices.Contains(variables, name) {
+					name := variablePattern().FindString(value.Value)
+					if name != "" && len(variables) < 20 && !slices.Contains(variables, name) {
 						variables = append(variables, name)
-						if first == nil {
-							first = key
-						}
+						first = cmp.Or(first, key)
 					}
 				}
 			}

@@ -13,7 +13,7 @@ import (
 // leaderPort is where the agent of rank 0 listens for its peers.
 const leaderPort = 29399
 
-// PodGroup is a run of ranks that one pod template can serve.
+// PodGroup is a range of ranks that share one pod template.
 type PodGroup struct {
 	Role             job.Role
 	FirstRank, Count int
@@ -22,7 +22,8 @@ type PodGroup struct {
 func PodGroups(spec *job.Spec) (groups []PodGroup) {
 	rank := 0
 	for _, role := range spec.ResolvedRoles() {
-		if n := len(groups) - 1; n >= 0 && groups[n].Role.Image == role.Image && *groups[n].Role.Resources == *role.Resources {
+		n := len(groups) - 1
+		if n >= 0 && groups[n].Role.Image == role.Image && *groups[n].Role.Resources == *role.Resources {
 			groups[n].Count += role.Count
 		} else {
 			groups = append(groups, PodGroup{role, rank, role.Count})
@@ -46,7 +47,8 @@ func (r *Job) OneGroup() (PodGroup, error) {
 func (r *Job) ChiefAndRest() (chief, rest PodGroup, err error) {
 	groups := PodGroups(r.Spec)
 	chief = PodGroup{Role: groups[0].Role, Count: 1}
-	if groups[0].Count--; groups[0].Count == 0 && len(groups) > 1 {
+	groups[0].Count--
+	if groups[0].Count == 0 && len(groups) > 1 {
 		groups = groups[1:]
 	}
 	if len(groups) > 1 {
@@ -71,20 +73,21 @@ func (r *Job) LeaderPod(chief PodGroup) (corev1.PodTemplateSpec, error) {
 	if err != nil || !r.HasPeers() {
 		return pod, err
 	}
-	pod.Labels[layout.LabelLeader] = r.Stem
+	pod.Labels[layout.LabelLeader] = r.Prefix
 	r.AddService(layout.LabelLeader)
-	r.MeetAt(r.Stem)
+	r.SetLeader(r.Prefix)
 	return pod, nil
 }
 
-// AddService gives names to the pods on which a label has the job's stem as its value.
+// AddService adds a headless Service, which gives DNS names to the pods whose label equals the job's prefix.
 func (r *Job) AddService(label string) {
 	r.AddChild(kube.Services, corev1.Service{ObjectMeta: r.ChildMeta(""), Spec: corev1.ServiceSpec{
-		ClusterIP: corev1.ClusterIPNone, PublishNotReadyAddresses: true, Selector: map[string]string{label: r.Stem},
+		ClusterIP: corev1.ClusterIPNone, PublishNotReadyAddresses: true, Selector: map[string]string{label: r.Prefix},
 	}})
 }
 
-func (r *Job) MeetAt(host string) {
+// SetLeader tells the agents the host name of rank 0.
+func (r *Job) SetLeader(host string) {
 	if r.HasPeers() {
 		r.Plan.Site.Leader = host + ":" + strconv.Itoa(leaderPort)
 	}

@@ -23,8 +23,8 @@ func HelperSession(l layout.Location) []string {
 	return []string{"sh", "-c", helperSessionScript, "stint", l.InPod()}
 }
 
-// The helper's main process reads a named pipe that its one session holds open,
-// so the pod ends when its client does, however that ends, or if none comes.
+// The helper's main process reads a named pipe that its one session holds open. So the pod
+// ends when its client exits or dies, and after two minutes if no client connects.
 const (
 	helperScript = `trap 'exit 0' TERM
 ` + unpackScript + `mkfifo ` + sessionPipe + `
@@ -34,7 +34,7 @@ cat ` + sessionPipe + ` & wait $!`
 exec ` + layout.AgentPath + ` serve "$1" 3>` + sessionPipe
 )
 
-// helperOptions returns those of a job's options that its helper shares: what lets it start, and read the job's files.
+// helperOptions returns the options of a job that its helper needs in order to start and to read the job's files.
 func helperOptions(o job.Kubernetes) *job.Kubernetes {
 	shared := &job.Kubernetes{
 		ServiceAccount: o.ServiceAccount, Tolerations: o.Tolerations, RunAsUser: o.RunAsUser,

@@ -25,7 +25,7 @@ import (
 // minLinger leaves time to pull the files of a job whose ttl is short.
 const minLinger = job.Duration(30 * time.Minute)
 
-// Job is a request on its way to becoming objects.
+// Job holds a request and the objects that have been rendered for it so far.
 type Job struct {
 	Request *driver.Request
 	Spec    *job.Spec
@@ -35,8 +35,8 @@ type Job struct {
 	KindName string
 	// Resource has the version in which the cluster serves the kind.
 	Resource kube.Resource
-	// Name is that of the job's object. The names of its children start with Stem.
-	Namespace, Name, Stem string
+	// Name is that of the job's object. The names of its children start with Prefix.
+	Namespace, Name, Prefix string
 	// Queue is the Kueue queue. A kind with queues of its own takes it and clears it.
 	Queue     string
 	Suspended bool
@@ -75,7 +75,7 @@ func New(req *driver.Request, target Target, kindName string) (*Job, error) {
 		Request: req, Spec: spec, target: target, KindName: kindName, Resource: kube.Jobs, created: time.Now(),
 		Namespace: target.Namespace, Name: layout.ObjectName(spec.ID), Queue: spec.Queue,
 	}
-	r.Stem = layout.NewStem(r.Name)
+	r.Prefix = layout.NewPrefix(r.Name)
 	if spec.Kubernetes != nil {
 		r.Options = *spec.Kubernetes
 	}
@@ -128,11 +128,11 @@ func (r *Job) gpuType(name string) (GPUType, error) {
 		"this target does not know the GPU type %q (%s): add it under gpuTypes with a queue, nodeSelector or tolerations", name, known)
 }
 
-// ChildMeta returns the metadata of an object that is made for the job, named Stem+suffix.
+// ChildMeta returns the metadata of an object that is made for the job, named Prefix+suffix.
 func (r *Job) ChildMeta(suffix string) metav1.ObjectMeta {
 	return metav1.ObjectMeta{
-		Name: r.Stem + suffix, Namespace: r.Namespace,
-		Labels: map[string]string{layout.LabelManagedBy: layout.ManagedBy, layout.LabelSubmission: r.Stem},
+		Name: r.Prefix + suffix, Namespace: r.Namespace,
+		Labels: map[string]string{layout.LabelManagedBy: layout.ManagedBy, layout.LabelSubmission: r.Prefix},
 	}
 }
 
@@ -154,7 +154,7 @@ func (r *Job) ObjectMeta() metav1.ObjectMeta {
 	meta := r.podMeta()
 	meta.Name = r.Name
 	meta.Namespace = r.Namespace
-	meta.Annotations[layout.AnnotationJob] = r.description()
+	meta.Annotations[layout.AnnotationJob] = r.jobRecord()
 	if r.Spec.Priority != nil {
 		meta.Annotations[layout.AnnotationPriority] = strconv.Itoa(*r.Spec.Priority)
 	}
@@ -167,20 +167,20 @@ func (r *Job) ObjectMeta() metav1.ObjectMeta {
 	if r.Spec.Hold {
 		meta.Annotations[layout.AnnotationHeld] = "true"
 		if r.Queue != "" {
-			meta.Labels[kueue.LabelQueue], meta.Annotations[layout.AnnotationQueue] = layout.ParkingQueue, r.Queue
+			meta.Labels[kueue.LabelQueue] = layout.HoldQueue
+			meta.Annotations[layout.AnnotationQueue] = r.Queue
 		}
 	}
 	return meta
 }
 
-// description returns the value of layout.AnnotationJob.
-func (r *Job) description() string {
-	d := layout.Description{
+// jobRecord returns the value of layout.AnnotationJob.
+func (r *Job) jobRecord() string {
+	d := layout.JobRecord{
 		Version: layout.Version, ID: r.Spec.ID, Name: r.Spec.Name, Labels: r.Spec.Labels, Created: r.created.UnixMicro(),
-		GPUs: r.Spec.TotalGPUs(), Storage: r.target.Storage.URI, Private: len(r.Request.Secrets) > 0, Staged: len(r.Uploads) > 0, Unled: r.Plan.Site.Operator,
+		GPUs: r.Spec.TotalGPUs(), Storage: r.target.Storage.URI, Private: len(r.Request.Secrets) > 0, Staged: len(r.Uploads) > 0, OperatorLed: r.Plan.Site.Operator,
+		Trials: r.Trials(), Ephemeral: r.HoldsFiles(), AgentsStay: r.HoldsFiles() || r.Plan.Site.Attached,
 	}
-	d.Ephemeral = r.HoldsFiles()
-	d.Lingers = r.HoldsFiles() || r.Plan.Site.Attached
 	if d.Ephemeral {
 		d.Output = r.Spec.Output
 	}
@@ -193,11 +193,16 @@ func (r *Job) description() string {
 	for _, agent := range r.Agents {
 		d.Agents = append(d.Agents, agent.Name)
 	}
-	if r.Spec.Sweep != nil {
-		d.Trials = r.Spec.Sweep.Len()
-	}
 	text, _ := json.Marshal(d) // plain data
 	return string(text)
+}
+
+// Trials returns the size of a sweep, and 0 for any other job.
+func (r *Job) Trials() int {
+	if r.Spec.Sweep == nil {
+		return 0
+	}
+	return r.Spec.Sweep.Len()
 }
 
 // TTLSeconds returns kubernetes.ttl, if it is set.

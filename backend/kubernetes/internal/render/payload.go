@@ -1,7 +1,6 @@
 package render
 
 import (
-	"bytes"
 	"cmp"
 	"encoding/json"
 	"fmt"
@@ -28,7 +27,7 @@ func (r *Job) AddInline(digest string, packed []byte) {
 	for part := range slices.Chunk(packed, kube.PartSize) {
 		key := "code-" + strconv.Itoa(len(r.codeSecrets))
 		r.addSecret("-"+key, map[string][]byte{key: part})
-		r.codeSecrets = append(r.codeSecrets, r.Stem+"-"+key)
+		r.codeSecrets = append(r.codeSecrets, r.Prefix+"-"+key)
 		r.Plan.Site.Bundles[digest] = append(r.Plan.Site.Bundles[digest], path.Join(layout.InputDir, key))
 	}
 }
@@ -78,7 +77,7 @@ func (r *Job) AddPayload() error {
 			return job.Errorf(job.ErrInvalid, "kubernetes.mounts: %w", err)
 		}
 		files[fileKey(i)] = content
-		room = room - len(content)
+		room -= len(content)
 	}
 	if len(files) > 0 {
 		r.addSecret(layout.FilesSuffix, files)
@@ -87,17 +86,14 @@ func (r *Job) AddPayload() error {
 }
 
 func (r *Job) addReceipt(planData map[string]string) {
-	receipt := layout.Receipt{Version: layout.Version, ID: r.Spec.ID, Kind: r.KindName, Storage: r.target.Storage.URI}
-	if r.Spec.Sweep != nil {
-		receipt.Trials = r.Spec.Sweep.Len()
-	}
+	receipt := layout.Receipt{Version: layout.Version, ID: r.Spec.ID, Kind: r.KindName, Trials: r.Trials(), Storage: r.target.Storage.URI}
 	if r.target.Storage.Claim != "" {
 		receipt.Pod = job.Spec{Image: r.Spec.ResolvedRoles()[0].Image, Kubernetes: helperOptions(r.Options)}
 	}
 	text, _ := json.Marshal(receipt) // plain data
 	meta := r.ChildMeta(layout.ReceiptSuffix)
 	meta.Labels[layout.LabelPart] = layout.PartReceipt
-	meta.Annotations = map[string]string{layout.AnnotationJob: r.description(), layout.AnnotationSubmitting: "true"}
+	meta.Annotations = map[string]string{layout.AnnotationJob: r.jobRecord(), layout.AnnotationSubmitting: "true"}
 	data := kube.Merged(planData, map[string]string{layout.KeyReceipt: string(text)})
 	r.Children = append(r.Children, Manifest{Resource: kube.ConfigMaps, Body: corev1.ConfigMap{ObjectMeta: meta, Data: data}, Unowned: true})
 }
@@ -108,11 +104,9 @@ func readAtMost(name string, limit int) ([]byte, error) {
 		return nil, err
 	}
 	defer file.Close()
-	var content bytes.Buffer
-	if n, err := content.ReadFrom(io.LimitReader(file, int64(limit)+1)); err != nil {
-		return nil, err
-	} else if n > int64(limit) {
+	content, err := io.ReadAll(io.LimitReader(file, int64(limit)+1))
+	if len(content) > limit {
 		return nil, fmt.Errorf("with %s the mounted files pass %d bytes: use --input for it", name, kube.PartSize)
 	}
-	return content.Bytes(), nil
+	return content, err
 }

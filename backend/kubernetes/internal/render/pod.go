@@ -85,7 +85,8 @@ func (r *Job) PodTemplate(role job.Role, opts PodOptions) (corev1.PodTemplateSpe
 		return pod, err
 	}
 	chooseUser(spec, r.target, r.Options, r.Restricted)
-	if pod, err = patchPod(pod, r.Options.PodPatch); err != nil {
+	pod, err = patchPod(pod, r.Options.PodPatch)
+	if err != nil {
 		return pod, err
 	}
 	name := cmp.Or(opts.Container, layout.MainContainer)
@@ -121,8 +122,10 @@ func (r *Job) requirements(size job.Resources, gpuResource string) corev1.Resour
 		}
 	}
 	devices := func(name string, n int) {
-		if count := *quantity.NewQuantity(int64(n), quantity.DecimalSI); n != 0 {
-			need.Requests[corev1.ResourceName(name)], need.Limits[corev1.ResourceName(name)] = count, count
+		if n != 0 {
+			count := *quantity.NewQuantity(int64(n), quantity.DecimalSI)
+			need.Requests[corev1.ResourceName(name)] = count
+			need.Limits[corev1.ResourceName(name)] = count
 		}
 	}
 	cores(need.Requests, size.CPUs)
@@ -155,8 +158,8 @@ func tolerations(given []job.KubernetesToleration) (out []corev1.Toleration) {
 	return out
 }
 
-// chooseUser sets the user if the job names one or the namespace forbids root. Any
-// but root gets all that the restricted Pod Security level asks for.
+// chooseUser sets the user if the job names one or the namespace forbids root. A user
+// other than root also gets the settings that the restricted Pod Security level requires.
 func chooseUser(spec *corev1.PodSpec, target Target, options job.Kubernetes, restricted bool) {
 	if !restricted && options.RunAsUser == nil {
 		return

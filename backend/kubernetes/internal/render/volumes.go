@@ -1,6 +1,7 @@
 package render
 
 import (
+	"cmp"
 	"path"
 	"reflect"
 	"slices"
@@ -35,29 +36,29 @@ func mountAgent(spec *corev1.PodSpec, agents []*agentparts.Agent, more ...corev1
 }
 
 func (r *Job) inputSources() []corev1.VolumeProjection {
-	sources := []corev1.VolumeProjection{{ConfigMap: &corev1.ConfigMapProjection{LocalObjectReference: corev1.LocalObjectReference{Name: r.Stem}}}}
+	sources := []corev1.VolumeProjection{{ConfigMap: &corev1.ConfigMapProjection{LocalObjectReference: corev1.LocalObjectReference{Name: r.Prefix}}}}
 	for _, name := range r.codeSecrets {
 		sources = append(sources, corev1.VolumeProjection{Secret: &corev1.SecretProjection{LocalObjectReference: corev1.LocalObjectReference{Name: name}}})
 	}
 	if len(r.Request.Secrets) > 0 {
-		// It is erased when the job ends, which may be before a pod leaves.
+		// It is erased when the job ends, which may be before a pod ends.
 		sources = append(sources, corev1.VolumeProjection{Secret: &corev1.SecretProjection{
-			LocalObjectReference: corev1.LocalObjectReference{Name: r.Stem + layout.PrivateSuffix}, Optional: new(true),
+			LocalObjectReference: corev1.LocalObjectReference{Name: r.Prefix + layout.PrivateSuffix}, Optional: new(true),
 		}})
 	}
 	return sources
 }
 
+// Mount adds a volume to a pod and mounts it in the first container.
 func Mount(spec *corev1.PodSpec, at corev1.VolumeMount, source corev1.VolumeSource) {
 	// A pod that names one claim in two volumes never starts.
-	if i := slices.IndexFunc(spec.Volumes, func(v corev1.Volume) bool {
+	i := slices.IndexFunc(spec.Volumes, func(v corev1.Volume) bool {
 		return v.PersistentVolumeClaim != nil && source.PersistentVolumeClaim != nil && v.PersistentVolumeClaim.ClaimName == source.PersistentVolumeClaim.ClaimName
-	}); i >= 0 {
+	})
+	if i >= 0 {
 		at.Name = spec.Volumes[i].Name
 	} else {
-		if at.Name == "" {
-			at.Name = "volume-" + strconv.Itoa(len(spec.Volumes))
-		}
+		at.Name = cmp.Or(at.Name, "volume-"+strconv.Itoa(len(spec.Volumes)))
 		spec.Volumes = append(spec.Volumes, corev1.Volume{Name: at.Name, VolumeSource: source})
 	}
 	if main := &spec.Containers[0]; !slices.ContainsFunc(main.VolumeMounts, func(m corev1.VolumeMount) bool { return reflect.DeepEqual(m, at) }) {
@@ -102,6 +103,11 @@ func (r *Job) mountVolumes(spec *corev1.PodSpec) error {
 	if path.IsAbs(r.Spec.Output) && !r.mayOutlastPod(r.Spec.Output) {
 		return job.Errorf(job.ErrInvalid, "output %s is on no claim or host path that the job can write to, so it would go with the pod: write pvc://CLAIM/PATH, or add it to kubernetes.mounts", r.Spec.Output)
 	}
+	return r.mountUserVolumes(spec)
+}
+
+// mountUserVolumes mounts kubernetes.mounts, and shared memory unless the user supplies it.
+func (r *Job) mountUserVolumes(spec *corev1.PodSpec) error {
 	ownShm := r.Options.HostIPC
 	for i, m := range r.Options.Mounts {
 		at := corev1.VolumeMount{MountPath: m.Path, SubPath: m.SubPath, ReadOnly: m.ReadOnly}
@@ -119,11 +125,12 @@ func (r *Job) mountVolumes(spec *corev1.PodSpec) error {
 			sources = append(sources, corev1.VolumeSource{Secret: &corev1.SecretVolumeSource{SecretName: m.Secret}})
 		}
 		if m.File != "" {
-			sources = append(sources, corev1.VolumeSource{Secret: &corev1.SecretVolumeSource{SecretName: r.Stem + layout.FilesSuffix}})
+			sources = append(sources, corev1.VolumeSource{Secret: &corev1.SecretVolumeSource{SecretName: r.Prefix + layout.FilesSuffix}})
 			at.SubPath = fileKey(i)
 		}
-		switch clean := path.Clean(m.Path); {
-		case len(sources) != 1 || m.File != "" && m.SubPath != "":
+		clean := path.Clean(m.Path)
+		switch {
+		case len(sources) != 1, m.File != "" && m.SubPath != "":
 			return job.Errorf(job.ErrInvalid, "kubernetes.mounts: %q needs exactly one of claim, hostPath, configMap, secret and file, and a file has no subPath", m.Path)
 		case !path.IsAbs(clean) || clean == "/" || strings.HasPrefix(clean+"/", "/stint/"):
 			return job.Errorf(job.ErrInvalid, "kubernetes.mounts: %q must be an absolute path outside /stint", m.Path)

@@ -32,7 +32,7 @@ func (v *Job) Unread(err error) *job.Status {
 	status.Message = "it was deleted from the cluster, and its storage could not be read: " + err.Error()
 	status.Unpulled = !v.Pulled()
 	if v.IsSweep() {
-		status.Sweep = &job.SweepStatus{Total: v.Made.Trials, Counts: map[job.State]int{job.Unknown: v.Made.Trials}}
+		status.Sweep = &job.SweepStatus{Total: v.Record.Trials, Counts: map[job.State]int{job.Unknown: v.Record.Trials}}
 	}
 	return status
 }
@@ -44,14 +44,14 @@ type summary struct {
 }
 
 // NextSummary returns the annotation that lets a list show a deleted job with no look at storage, or "" if there is none to write.
-func (v *Job) NextSummary(status job.Status) string {
+func (v *Job) SummaryToSave(status job.Status) string {
 	if !v.Deleted() || v.Trial != NoTrial || !status.State.Final() {
 		return ""
 	}
 	status.Attempts = nil
 	status.Warnings = nil
 	text, _ := json.Marshal(summary{layout.Version, status}) // plain data
-	if len(text) > maxLedger || string(text) == v.Annotations[layout.AnnotationSummary] {
+	if len(text) > maxSavedHistory || string(text) == v.Annotations[layout.AnnotationSummary] {
 		return ""
 	}
 	return string(text)

@@ -61,7 +61,7 @@ func TestStorageTellsHowADeletedJobEnded(t *testing.T) {
 				t.Errorf("got %q, want %q", got, test.want)
 			}
 			// Only an ended job is summed up for the next list.
-			o.Annotations[layout.AnnotationSummary] = v.NextSummary(*status)
+			o.Annotations[layout.AnnotationSummary] = v.SummaryToSave(*status)
 			if listed := Summary(&o.ObjectMeta); (listed != nil) != status.State.Final() || listed != nil && tell(listed) != test.want {
 				t.Errorf("the summary is %+v", listed)
 			}

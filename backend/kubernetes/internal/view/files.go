@@ -20,22 +20,22 @@ func (v *Job) applyFiles(status *job.Status, h *History) {
 	warn := func(format string, args ...any) {
 		status.Warnings = append(status.Warnings, fmt.Sprintf(format, args...))
 	}
-	if v.Made.Ephemeral && len(h.eras) > 0 && h.eras[len(h.eras)-1].Base > 0 {
-		warn("the target has no storage, so what the job wrote before attempt %d went with an earlier pod", h.eras[len(h.eras)-1].Base+1)
+	if v.Record.Ephemeral && len(h.chiefs) > 0 && h.chiefs[len(h.chiefs)-1].Base > 0 {
+		warn("the target has no storage, so what the job wrote before attempt %d went with an earlier pod", h.chiefs[len(h.chiefs)-1].Base+1)
 	}
 	switch {
 	case !status.Unpulled:
 	case v.Pulled():
 		status.Unpulled = false
-	case v.Made.Storage != "":
-	case v.Made.Output != "":
-		status.Unpulled = v.AnyPod((*Member).Running)
-	case !v.AnyPod((*Member).Running):
+	case v.Record.Storage != "":
+	case v.Record.Output != "":
+		status.Unpulled = v.AnyPod((*Pod).Running)
+	case !v.AnyPod((*Pod).Running):
 		status.Unpulled = false
 		warn(filesLost)
 	default:
 		for _, replica := range status.Replicas {
-			runs := v.AnyPod(func(m *Member) bool { return m.Rank == replica.Rank && m.Running() })
+			runs := v.AnyPod(func(pod *Pod) bool { return pod.Rank == replica.Rank && pod.Running() })
 			if !runs && h.Record(h.Latest, replica.Rank).LeftFiles() {
 				warn("the files of %s went with its pod, since the target has no storage", replica.Name)
 			}
@@ -61,8 +61,8 @@ func (v *Job) applyTrialsFiles(status *job.Status, trials []job.Status) {
 }
 
 // TrialsLingering returns how many trials of a sweep have ended and wait in their pods for a pull.
-func (v *Job) TrialsLingering() (n int) {
-	if !v.IsSweep() || !v.Made.Ephemeral {
+func (v *Job) TrialsAwaitingPull() (n int) {
+	if !v.IsSweep() || !v.Record.Ephemeral {
 		return 0
 	}
 	for _, trial := range v.Trials() {
@@ -75,8 +75,8 @@ func (v *Job) TrialsLingering() (n int) {
 
 // AwaitsClient reports whether a pod stays for a client to take its files or its log.
 func (v *Job) AwaitsClient() bool {
-	awaitsReader := func(m *Member) bool {
-		return m.Running() && slices.ContainsFunc(v.recordsOf(m), func(r jobdir.Record) bool { return r.AwaitsReader })
+	awaitsReader := func(pod *Pod) bool {
+		return pod.Running() && slices.ContainsFunc(v.recordsOf(pod), func(r jobdir.Record) bool { return r.AwaitsReader })
 	}
-	return v.Made.Storage == "" && (v.AnyPod(awaitsReader) || v.TrialsLingering() > 0 || v.Status().Unpulled)
+	return v.Record.Storage == "" && (v.AnyPod(awaitsReader) || v.TrialsAwaitingPull() > 0 || v.Status().Unpulled)
 }

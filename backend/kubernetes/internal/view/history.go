@@ -14,11 +14,11 @@ import (
 // History is all the records of a job or trial, numbered as its user sees them.
 type History struct {
 	records map[[2]int]jobdir.Record
-	eras    []era
+	chiefs  []chiefPod
 	// Latest is the number of the last attempt.
 	Latest int
 	// Guessed says that the end of the last attempt is told by the pod and not by its agent.
-	Guessed bool
+	Inferred bool
 }
 
 func (h *History) add(record jobdir.Record) {
@@ -51,9 +51,9 @@ func (h *History) HasGaps() bool {
 	return false
 }
 
-// eraAt returns the era in which something happened.
-func (h *History) eraAt(t time.Time) (found era) {
-	for _, e := range h.eras {
+// eraAt returns the chiefPod in which something happened.
+func (h *History) eraAt(t time.Time) (found chiefPod) {
+	for _, e := range h.chiefs {
 		if !e.Created.After(t) {
 			found = e
 		}
@@ -61,36 +61,36 @@ func (h *History) eraAt(t time.Time) (found era) {
 	return found
 }
 
-func (v *Job) recordsOf(m *Member) []jobdir.Record {
-	records := v.Logged[m.UID]
-	if last := cmp.Or(m.LastRecord(), m.Lingering); last != nil {
+func (v *Job) recordsOf(pod *Pod) []jobdir.Record {
+	records := v.Logged[pod.UID]
+	if last := cmp.Or(pod.LastRecord(), pod.FinalRecord); last != nil {
 		records = append(slices.Clip(records), *last)
 	}
 	return records
 }
 
 func (v *Job) History(over bool) *History {
-	h := &History{records: map[[2]int]jobdir.Record{}, eras: slices.Clone(v.Ledger.Eras)}
-	for _, record := range v.Ledger.Records {
+	h := &History{records: map[[2]int]jobdir.Record{}, chiefs: slices.Clone(v.Saved.Chiefs)}
+	for _, record := range v.Saved.Records {
 		h.add(record)
 	}
-	if v.Ledger.Final {
+	if v.Saved.Complete {
 		return h
 	}
 	for _, record := range v.Stored {
 		h.add(record)
 	}
-	for _, m := range v.Members {
-		if m.IsChief() {
-			v.addChief(h, m)
+	for _, pod := range v.Pods {
+		if pod.IsChief() {
+			v.addChief(h, pod)
 		}
 	}
-	for _, m := range v.Members {
-		if !m.Agent || m.Rank == 0 {
+	for _, pod := range v.Pods {
+		if !pod.Agent || pod.Rank == 0 {
 			continue
 		}
-		for _, record := range v.recordsOf(m) {
-			record.Attempt += h.eraAt(*cmp.Or(record.StartedAt, record.FinishedAt, &m.CreationTimestamp.Time)).Base
+		for _, record := range v.recordsOf(pod) {
+			record.Attempt += h.eraAt(*cmp.Or(record.StartedAt, record.FinishedAt, &pod.CreationTimestamp.Time)).Base
 			// Only rank 0 begins an attempt, unless it never came.
 			if record.Attempt <= h.Latest || over && h.Latest == 0 {
 				h.add(record)
@@ -106,66 +106,66 @@ func (v *Job) History(over bool) *History {
 	return h
 }
 
-func (v *Job) addChief(h *History, m *Member) {
-	i := slices.IndexFunc(h.eras, func(e era) bool { return e.Pod == m.UID })
+func (v *Job) addChief(h *History, pod *Pod) {
+	i := slices.IndexFunc(h.chiefs, func(e chiefPod) bool { return e.Pod == pod.UID })
 	if i < 0 {
-		i = len(h.eras)
-		h.eras = append(h.eras, era{Pod: m.UID, Created: m.CreationTimestamp.UTC()})
-		if v.Made.Storage == "" {
-			h.eras[i].Base = h.Latest
+		i = len(h.chiefs)
+		h.chiefs = append(h.chiefs, chiefPod{Pod: pod.UID, Created: pod.CreationTimestamp.UTC()})
+		if v.Record.Storage == "" {
+			h.chiefs[i].Base = h.Latest
 		}
-	} else if len(v.recordsOf(m)) == 0 && (m.Ended() || v.Logged != nil) {
+	} else if len(v.recordsOf(pod)) == 0 && (pod.Ended() || v.Logged != nil) {
 		return // the ledger has it
 	}
 	own := 0
-	for _, record := range v.recordsOf(m) {
-		record.Attempt += h.eras[i].Base
+	for _, record := range v.recordsOf(pod) {
+		record.Attempt += h.chiefs[i].Base
 		h.add(record)
 		own = max(own, record.Attempt)
 	}
-	h.Guessed = false
+	h.Inferred = false
 	if own == 0 {
-		if v.startedAfterCancel(m) {
+		if v.startedAfterCancel(pod) {
 			return
 		}
 		// A pod that has not begun is no attempt. Where logs are not read, one that runs is taken to have.
-		failedToStart := m.State().Terminated != nil && m.State().Terminated.Reason == "StartError"
-		if !m.Started() && !failedToStart || m.Running() && v.Logged != nil || m.Ended() && (v.Cancellation() != nil || m.ExitCode() == plan.ExitDisrupted) {
+		failedToStart := pod.State().Terminated != nil && pod.State().Terminated.Reason == "StartError"
+		if !pod.Started() && !failedToStart || pod.Running() && v.Logged != nil || pod.Ended() && (v.Cancellation() != nil || pod.ExitCode() == plan.ExitDisrupted) {
 			return
 		}
 		own = h.Latest
 		if own == 0 || h.verdict(own) != nil {
 			own++
 		}
-		h.add(m.guessRecord(own, false))
+		h.add(pod.inferRecord(own, false))
 	}
-	if m.Ended() && h.verdict(own) == nil {
+	if pod.Ended() && h.verdict(own) == nil {
 		record := h.records[[2]int{own, 0}]
-		if record.State.Final() && m.LastRecord() != nil {
+		if record.State.Final() && pod.LastRecord() != nil {
 			return // under an operator's launcher there is no verdict
 		}
-		guess := m.guessRecord(own, len(v.recordsOf(m)) > 0)
+		guess := pod.inferRecord(own, len(v.recordsOf(pod)) > 0)
 		guess.StartedAt = cmp.Or(record.StartedAt, guess.StartedAt)
 		guess.Verdict = &jobdir.Verdict{
-			Attempt: job.Attempt{State: guess.State, Reason: guess.Reason, Message: guess.Message, ExitCode: guess.ExitCode, FirstFailure: m.Replica},
+			Attempt: job.Attempt{State: guess.State, Reason: guess.Reason, Message: guess.Message, ExitCode: guess.ExitCode, FirstFailure: pod.Replica},
 			// It is for the controller to say whether the pod is replaced.
 			Again: true,
 		}
 		h.add(guess)
-		h.Guessed = true
+		h.Inferred = true
 	}
 }
 
 // addSilentPods stands in for the replicas of the last attempt whose records were not read.
 func (v *Job) addSilentPods(h *History) {
 	verdict := h.LastVerdict()
-	for _, m := range v.Current() {
-		old, known := h.records[[2]int{h.Latest, m.Rank}]
+	for _, pod := range v.Current() {
+		old, known := h.records[[2]int{h.Latest, pod.Rank}]
 		switch {
-		case m.IsChief() || old.State.Final() || m.LastRecord() != nil || known && !m.Ended():
-		case verdict != nil && verdict.FinishedAt != nil && m.CreationTimestamp.After(*verdict.FinishedAt):
+		case pod.IsChief() || old.State.Final() || pod.LastRecord() != nil || known && !pod.Ended():
+		case verdict != nil && verdict.FinishedAt != nil && pod.CreationTimestamp.After(*verdict.FinishedAt):
 		default:
-			h.add(m.guessRecord(h.Latest, true))
+			h.add(pod.inferRecord(h.Latest, true))
 		}
 	}
 }

@@ -35,7 +35,7 @@ func (s indexSet) has(index int) bool {
 // chiefOutcomes returns how the Job controller says that rank 0 of a trial has ended, or "" if it has not.
 func (v *Job) chiefOutcomes() func(trial int) job.State {
 	var completed, failed indexSet
-	if v.Batch != nil && v.Made != nil {
+	if v.Batch != nil && v.Record != nil {
 		completed = parseIndexes(v.Batch.Status.CompletedIndexes)
 		failed = parseIndexes(*cmp.Or(v.Batch.Status.FailedIndexes, new("")))
 	}

@@ -14,94 +14,94 @@ import (
 )
 
 // maxLedger leaves most of the 256 KiB that annotations may take to others.
-const maxLedger = 64 << 10
+const maxSavedHistory = 64 << 10
 
-// Ledger is what clients have seen of a job's ended attempts. It is kept in
-// layout.AnnotationLedger, where it outlives the pods and saves reading their logs.
-type Ledger struct {
+// SavedHistory is what clients have seen of a job's ended attempts. It is kept in
+// layout.AnnotationSavedHistory, where it outlives the pods and saves reading their logs.
+type SavedHistory struct {
 	Version int `json:"version"`
 	// Final says that Records is complete.
-	Final   bool            `json:"final,omitempty"`
-	Eras    []era           `json:"eras,omitempty"`
-	Records []jobdir.Record `json:"records,omitempty"`
+	Complete bool            `json:"final,omitempty"`
+	Chiefs   []chiefPod      `json:"eras,omitempty"`
+	Records  []jobdir.Record `json:"records,omitempty"`
 }
 
-// era is the life of one pod of rank 0. With no storage such a pod knows nothing
+// chiefPod is the life of one pod of rank 0. With no storage such a pod knows nothing
 // of the earlier ones and counts attempts from 1, so Base is added to its numbers.
-type era struct {
+type chiefPod struct {
 	Pod     types.UID `json:"pod"`
 	Created time.Time `json:"created"`
 	Base    int       `json:"base,omitempty"`
 }
 
-func (l *Ledger) knowsMoreThan(other *Ledger) bool {
-	return !other.Final && (l.Final || len(l.Records) > len(other.Records))
+func (l *SavedHistory) knowsMoreThan(other *SavedHistory) bool {
+	return !other.Complete && (l.Complete || len(l.Records) > len(other.Records))
 }
 
-func (v *Job) readLedger() (*Ledger, error) {
-	l := new(Ledger)
-	if text := v.Annotations[layout.AnnotationLedger]; text != "" && v.Trial == NoTrial {
-		if err := layout.Decode("the annotation "+layout.AnnotationLedger+" of "+v.Name, text, l); errors.Is(err, job.ErrUnsupported) {
+func (v *Job) readSavedHistory() (*SavedHistory, error) {
+	l := new(SavedHistory)
+	if text := v.Annotations[layout.AnnotationSavedHistory]; text != "" && v.Trial == NoTrial {
+		if err := layout.Decode("the annotation "+layout.AnnotationSavedHistory+" of "+v.Name, text, l); errors.Is(err, job.ErrUnsupported) {
 			return nil, err
 		} else if err != nil {
-			l = new(Ledger) // the pods and the storage still tell
+			l = new(SavedHistory) // the pods and the storage still tell
 		}
 	}
 	return l, nil
 }
 
 // Recall takes a ledger that was kept elsewhere, if it knows more than the annotation.
-func (v *Job) Recall(l *Ledger) {
-	if l.knowsMoreThan(v.Ledger) {
-		v.Ledger = l
+func (v *Job) Recall(l *SavedHistory) {
+	if l.knowsMoreThan(v.Saved) {
+		v.Saved = l
 	}
 }
 
 // NextLedger returns what is worth keeping, or nil if nothing is new. Where that
 // belongs on the object and fits there, it also returns the annotation.
-func (v *Job) NextLedger(status *job.Status, h *History) (l *Ledger, annotation string) {
-	l = &Ledger{Version: layout.Version, Final: status.State.Final()}
+func (v *Job) HistoryToSave(status *job.Status, h *History) (l *SavedHistory, annotation string) {
+	l = &SavedHistory{Version: layout.Version, Complete: status.State.Final()}
 	for _, record := range h.sorted() {
-		if l.Final || h.verdict(record.Attempt) != nil {
+		if l.Complete || h.verdict(record.Attempt) != nil {
 			l.Records = append(l.Records, record)
 		}
 	}
 	// An attempt that was retried in place is in its pod's log, which is read anyway.
-	podLost := v.AnyPod(func(m *Member) bool { return m.IsChief() && (m.Ended() || m.DeletionTimestamp != nil) }) || v.Stored != nil
-	if !l.knowsMoreThan(v.Ledger) || !l.Final && !podLost || v.Logged == nil {
+	podLost := v.AnyPod(func(pod *Pod) bool { return pod.IsChief() && (pod.Ended() || pod.DeletionTimestamp != nil) }) || v.Stored != nil
+	if !l.knowsMoreThan(v.Saved) || !l.Complete && !podLost || v.Logged == nil {
 		return nil, ""
 	}
-	for _, e := range h.eras {
-		waits := v.AnyPod(func(m *Member) bool { return m.UID == e.Pod && !m.Ended() && m.DeletionTimestamp == nil })
-		if !waits || l.Final {
-			l.Eras = append(l.Eras, e)
+	for _, e := range h.chiefs {
+		waits := v.AnyPod(func(pod *Pod) bool { return pod.UID == e.Pod && !pod.Ended() && pod.DeletionTimestamp == nil })
+		if !waits || l.Complete {
+			l.Chiefs = append(l.Chiefs, e)
 		}
 	}
-	if v.Trial != NoTrial && l.Final && h.Latest <= 1 {
+	if v.Trial != NoTrial && l.Complete && h.Latest <= 1 {
 		return nil, ""
 	}
 	text, _ := json.Marshal(l) // plain data
-	if len(text) > maxLedger {
+	if len(text) > maxSavedHistory {
 		brief := *l
 		brief.Records = slices.DeleteFunc(slices.Clone(l.Records), func(r jobdir.Record) bool { return r.Rank > 0 })
-		brief.Final = false
+		brief.Complete = false
 		text, _ = json.Marshal(brief)
 	}
-	if v.Trial != NoTrial || len(text) > maxLedger {
+	if v.Trial != NoTrial || len(text) > maxSavedHistory {
 		return l, ""
 	}
 	return l, string(text)
 }
 
-// EraOf returns the era of an attempt, and when the attempt ended if it has.
-func (v *Job) EraOf(attempt int) (found era, ended *time.Time) {
+// EraOf returns the chiefPod of an attempt, and when the attempt ended if it has.
+func (v *Job) EraOf(attempt int) (found chiefPod, ended *time.Time) {
 	h := v.History(false)
-	for _, e := range h.eras {
-		if v.Made.Storage == "" && e.Base < attempt {
+	for _, e := range h.chiefs {
+		if v.Record.Storage == "" && e.Base < attempt {
 			found = e
 		}
 	}
-	if h.verdict(attempt) != nil && !h.Guessed && (v.Ledger.Final || len(v.Ledger.Records) > 0 || v.Made.Storage == "") {
+	if h.verdict(attempt) != nil && !h.Inferred && (v.Saved.Complete || len(v.Saved.Records) > 0 || v.Record.Storage == "") {
 		ended = h.Record(attempt, 0).FinishedAt
 	}
 	return found, ended

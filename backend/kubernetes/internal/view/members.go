@@ -17,21 +17,21 @@ import (
 	"github.com/stintml/stint/job"
 )
 
-// Member is a pod as a replica of its job.
-type Member struct {
+// Pod is a pod as a replica of its job.
+type Pod struct {
 	kube.Pod
 	Replica, role string
 	Rank, Trial   int
 	// Agent says that the pod runs stint's agent.
 	Agent bool
 	// Lingering is the final record of an agent that still runs, where it was looked for.
-	Lingering *jobdir.Record
+	FinalRecord *jobdir.Record
 }
 
-func (m *Member) IsChief() bool { return m.Agent && m.Rank == 0 }
+func (m *Pod) IsChief() bool { return m.Agent && m.Rank == 0 }
 
 // LastRecord returns the record that the agent left as its termination message, if any.
-func (m *Member) LastRecord() *jobdir.Record {
+func (m *Pod) LastRecord() *jobdir.Record {
 	end := m.State().Terminated
 	if !m.Agent || end == nil || !strings.HasPrefix(end.Message, `{"version":`) {
 		return nil
@@ -48,7 +48,7 @@ func (v *Job) SetPods(pods []*corev1.Pod) {
 	slices.SortFunc(pods, func(a, b *corev1.Pod) int {
 		return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(a.Name, b.Name))
 	})
-	v.Members = nil
+	v.Pods = nil
 	places := map[string]kinds.Placement{}
 	unnumbered := map[string]int{}
 	for _, pod := range pods {
@@ -56,16 +56,16 @@ func (v *Job) SetPods(pods []*corev1.Pod) {
 			continue
 		}
 		at := v.Kind.Place(v.Object, pod)
-		m := &Member{Pod: kube.Pod{Pod: pod, Container: pod.Spec.Containers[0].Name}, Trial: NoTrial, role: at.Role}
+		m := &Pod{Pod: kube.Pod{Pod: pod, Container: pod.Spec.Containers[0].Name}, Trial: NoTrial, role: at.Role}
 		for _, name := range []string{at.Container, pod.Annotations[layout.AnnotationContainer]} {
 			if slices.ContainsFunc(pod.Spec.Containers, func(c corev1.Container) bool { return c.Name == name }) {
 				m.Container = name
 			}
 		}
-		if first, err := strconv.Atoi(pod.Annotations[layout.AnnotationFirstRank]); err == nil && v.Made != nil {
+		if first, err := strconv.Atoi(pod.Annotations[layout.AnnotationFirstRank]); err == nil && v.Record != nil {
 			m.Agent = true
 			m.Rank = first + max(at.Index, 0)
-			if v.Made.Trials > 0 {
+			if v.Record.Trials > 0 {
 				m.Trial = m.Rank / v.Replicas()
 				m.Rank = m.Rank % v.Replicas()
 			}
@@ -85,7 +85,7 @@ func (v *Job) SetPods(pods []*corev1.Pod) {
 			m.Replica = at.Role + "-" + strconv.Itoa(at.Index)
 			places[m.Replica] = at
 		}
-		v.Members = append(v.Members, m)
+		v.Pods = append(v.Pods, m)
 	}
 	v.rankPlainPods(places)
 }
@@ -104,11 +104,11 @@ func (v *Job) rankPlainPods(places map[string]kinds.Placement) {
 	ranks := make(map[string]int, len(names))
 	for rank, name := range names {
 		ranks[name] = rank
-		if v.Made != nil {
+		if v.Record != nil {
 			ranks[name] += v.Replicas()
 		}
 	}
-	for _, m := range v.Members {
+	for _, m := range v.Pods {
 		if !m.Agent {
 			m.Rank = ranks[m.Replica]
 		}
@@ -116,33 +116,33 @@ func (v *Job) rankPlainPods(places map[string]kinds.Placement) {
 }
 
 // Current returns the newest pod of each replica, by rank.
-func (v *Job) Current() []*Member {
-	var current []*Member
+func (v *Job) Current() []*Pod {
+	var current []*Pod
 	seen := map[[2]int]bool{}
-	for _, m := range slices.Backward(v.Members) {
+	for _, m := range slices.Backward(v.Pods) {
 		if key := [2]int{m.Trial, m.Rank}; !seen[key] && !m.Gone {
 			seen[key] = true
 			current = append(current, m)
 		}
 	}
-	slices.SortFunc(current, func(a, b *Member) int { return cmp.Or(cmp.Compare(a.Trial, b.Trial), cmp.Compare(a.Rank, b.Rank)) })
+	slices.SortFunc(current, func(a, b *Pod) int { return cmp.Or(cmp.Compare(a.Trial, b.Trial), cmp.Compare(a.Rank, b.Rank)) })
 	return current
 }
 
-func (v *Job) Where(test func(*Member) bool) []*Member {
-	return slices.DeleteFunc(v.Current(), func(m *Member) bool { return !test(m) })
+func (v *Job) Where(test func(*Pod) bool) []*Pod {
+	return slices.DeleteFunc(v.Current(), func(m *Pod) bool { return !test(m) })
 }
 
-func (v *Job) AnyPod(test func(*Member) bool) bool { return slices.ContainsFunc(v.Members, test) }
+func (v *Job) AnyPod(test func(*Pod) bool) bool { return slices.ContainsFunc(v.Pods, test) }
 
-func (v *Job) AgentPods() []*Member {
-	return v.Where(func(m *Member) bool { return m.Agent && m.Running() })
+func (v *Job) AgentPods() []*Pod {
+	return v.Where(func(m *Pod) bool { return m.Agent && m.Running() })
 }
 
-// SteadyPod returns a running pod with an agent that is not known to be leaving.
-func (v *Job) SteadyPod() *Member {
-	pods := v.Where(func(m *Member) bool { return m.Agent && m.Running() && m.DeletionTimestamp == nil })
-	if len(pods) == 0 || v.Made.Trials > 0 || v.Status().State.Final() {
+// StablePod returns a running pod with an agent that is not known to be leaving.
+func (v *Job) StablePod() *Pod {
+	pods := v.Where(func(m *Pod) bool { return m.Agent && m.Running() && m.DeletionTimestamp == nil })
+	if len(pods) == 0 || v.Record.Trials > 0 || v.Status().State.Final() {
 		return nil
 	}
 	return pods[0]
@@ -150,7 +150,7 @@ func (v *Job) SteadyPod() *Member {
 
 func (v *Job) PodSelector() string {
 	if v.Deleted() {
-		return layout.LabelSubmission + "=" + v.Stem()
+		return layout.LabelSubmission + "=" + v.Prefix()
 	}
 	selector := v.Kind.PodSelector(v.Object)
 	if v.Trial == NoTrial || v.Batch == nil {
@@ -163,8 +163,8 @@ func (v *Job) PodSelector() string {
 	return selector + "," + batchv1.JobCompletionIndexAnnotation + " in (" + strings.Join(indexes, ",") + ")"
 }
 
-// guessRecord tells of a replica from its pod alone. began says that its agent is known to have started.
-func (m *Member) guessRecord(attempt int, began bool) jobdir.Record {
+// inferRecord tells of a replica from its pod alone. began says that its agent is known to have started.
+func (m *Pod) inferRecord(attempt int, began bool) jobdir.Record {
 	r := jobdir.Record{Version: jobdir.Version, Attempt: attempt,
 		Replica: job.Replica{Name: m.Replica, Role: m.role, Rank: m.Rank, Node: m.Spec.NodeName, State: job.Starting}}
 	state := m.State()

@@ -14,27 +14,27 @@ import (
 // before the agents have saved their results, and their records give the cause.
 
 // StragglerTime is how long after the operator's word an agent's last record is waited for.
-const StragglerTime = 10 * time.Minute
+const LastRecordTimeout = 10 * time.Minute
 
-func (v *Job) operatorDecides() bool { return v.Made != nil && v.Kind.Info().OperatorDecides }
+func (v *Job) operatorDecides() bool { return v.Record != nil && v.Kind.Info().OperatorDecides }
 
 // WindingUp reports whether the agents are expected to end.
-func (v *Job) WindingUp() bool {
+func (v *Job) AgentsAreEnding() bool {
 	return v.operatorDecides() && (v.Progress.State.Final() || v.Cancellation() != nil ||
-		v.AnyPod(func(m *Member) bool { return m.IsChief() && m.DeletionTimestamp == nil && v.timedOut(m) }))
+		v.AnyPod(func(pod *Pod) bool { return pod.IsChief() && pod.DeletionTimestamp == nil && v.timedOut(pod) }))
 }
 
-func (v *Job) timedOut(m *Member) bool {
-	return slices.ContainsFunc(v.recordsOf(m), func(r jobdir.Record) bool { return r.Reason == job.ReasonTimedOut })
+func (v *Job) timedOut(pod *Pod) bool {
+	return slices.ContainsFunc(v.recordsOf(pod), func(r jobdir.Record) bool { return r.Reason == job.ReasonTimedOut })
 }
 
 // woundUp reports whether they have. A list reads no records, and takes the operator's word.
-func (v *Job) woundUp() bool {
-	if finished := v.Progress.Finished; finished != nil && (v.Logged == nil || time.Since(*finished) > StragglerTime) {
+func (v *Job) agentsHaveEnded() bool {
+	if finished := v.Progress.Finished; finished != nil && (v.Logged == nil || time.Since(*finished) > LastRecordTimeout) {
 		return true
 	}
-	return v.WindingUp() && !v.AnyPod(func(m *Member) bool {
-		return m.Running() && !slices.ContainsFunc(v.recordsOf(m), func(r jobdir.Record) bool { return r.State.Final() })
+	return v.AgentsAreEnding() && !v.AnyPod(func(pod *Pod) bool {
+		return pod.Running() && !slices.ContainsFunc(v.recordsOf(pod), func(r jobdir.Record) bool { return r.State.Final() })
 	})
 }
 

@@ -31,10 +31,10 @@ func (v *Job) Status() *job.Status {
 }
 
 func (v *Job) Trials() []job.Status {
-	members := make([][]*Member, v.Made.Trials)
-	for _, m := range v.Members {
-		if m.Trial >= 0 && m.Trial < len(members) {
-			members[m.Trial] = append(members[m.Trial], m)
+	pods := make([][]*Pod, v.Record.Trials)
+	for _, pod := range v.Pods {
+		if pod.Trial >= 0 && pod.Trial < len(pods) {
+			pods[pod.Trial] = append(pods[pod.Trial], pod)
 		}
 	}
 	stored := map[string][]jobdir.Record{}
@@ -42,12 +42,12 @@ func (v *Job) Trials() []job.Status {
 		stored[record.Job] = append(stored[record.Job], record)
 	}
 	outcome := v.chiefOutcomes()
-	trials := make([]job.Status, len(members))
+	trials := make([]job.Status, len(pods))
 	for i := range trials {
 		trial := *v
 		trial.Trial = i
-		trial.Members = members[i]
-		trial.Ledger = new(Ledger)
+		trial.Pods = pods[i]
+		trial.Saved = new(SavedHistory)
 		trial.Stored = stored[trial.ID()]
 		status, _ := trial.assess(outcome(i))
 		trials[i] = *status
@@ -68,12 +68,12 @@ func (v *Job) identity() *job.Status {
 	if v.Deleted() {
 		status.BackendID = ""
 	}
-	if v.Made != nil {
-		status.Name = v.Made.Name
-		status.Labels = v.Made.Labels
-		status.GPUs = v.Made.GPUs
-		status.Ephemeral = v.Made.Ephemeral
-		status.CreatedAt = time.UnixMicro(v.Made.Created).UTC()
+	if v.Record != nil {
+		status.Name = v.Record.Name
+		status.Labels = v.Record.Labels
+		status.GPUs = v.Record.GPUs
+		status.Ephemeral = v.Record.Ephemeral
+		status.CreatedAt = time.UnixMicro(v.Record.Created).UTC()
 	}
 	return status
 }
@@ -85,17 +85,17 @@ func (v *Job) Judge() (*job.Status, *History) { return v.assess(v.chiefOutcomes(
 func (v *Job) assess(chiefOutcome job.State) (*job.Status, *History) {
 	status := v.identity()
 	cancelled := v.Cancellation()
-	idle := !v.AnyPod(func(m *Member) bool { return m.Running() && !v.startedAfterCancel(m) })
-	over := v.Progress.State.Final() || v.Ledger.Final || chiefOutcome != "" || cancelled != nil && idle
+	idle := !v.AnyPod(func(pod *Pod) bool { return pod.Running() && !v.startedAfterCancel(pod) })
+	over := v.Progress.State.Final() || v.Saved.Complete || chiefOutcome != "" || cancelled != nil && idle
 	if v.operatorDecides() {
-		over = v.Ledger.Final || v.woundUp()
+		over = v.Saved.Complete || v.agentsHaveEnded()
 	}
 	if v.Deleted() {
 		// Its pods have their grace period, in which they still save files.
-		over = v.Ledger.Final || idle
+		over = v.Saved.Complete || idle
 	}
 	var h *History
-	if v.Made == nil {
+	if v.Record == nil {
 		v.applyPods(status, over)
 	} else {
 		h = v.History(over)
@@ -119,7 +119,7 @@ func (v *Job) assess(chiefOutcome job.State) (*job.Status, *History) {
 		status.Message = cancelled.Reason
 		status.ExitCode = nil
 		status.FinishedAt = &cancelled.Time
-		if n := len(status.Attempts) - 1; n >= 0 && (h == nil || h.Guessed) {
+		if n := len(status.Attempts) - 1; n >= 0 && (h == nil || h.Inferred) {
 			status.Attempts[n].State = status.State
 			status.Attempts[n].Reason = status.Reason
 		}
@@ -138,8 +138,8 @@ func (v *Job) assess(chiefOutcome job.State) (*job.Status, *History) {
 func (v *Job) applyPods(status *job.Status, over bool) {
 	attempt := job.Attempt{Number: 1, State: job.Running}
 	var failed *jobdir.Record
-	for _, m := range v.Current() {
-		record := m.guessRecord(1, true)
+	for _, pod := range v.Current() {
+		record := pod.inferRecord(1, true)
 		status.Replicas = append(status.Replicas, record.Replica)
 		if record.StartedAt != nil && (attempt.StartedAt == nil || record.StartedAt.Before(*attempt.StartedAt)) {
 			attempt.StartedAt = record.StartedAt
@@ -149,7 +149,7 @@ func (v *Job) applyPods(status *job.Status, over bool) {
 		}
 	}
 	p := v.Progress
-	if !v.AnyPod((*Member).Started) && (p.State != job.Running || p.Suspended) && !p.State.Final() {
+	if !v.AnyPod((*Pod).Started) && (p.State != job.Running || p.Suspended) && !p.State.Final() {
 		return
 	}
 	if p.State.Final() {
@@ -212,15 +212,15 @@ func (v *Job) applyController(status *job.Status, chiefOutcome job.State) {
 // applyWaiting tells of a job that is before its first attempt or between two.
 func (v *Job) applyWaiting(status *job.Status) {
 	// Until its pods have been stopped, a job is not waiting for anything else.
-	leaving := v.AnyPod(func(m *Member) bool { return m.Running() && m.DeletionTimestamp != nil })
-	placed := func(m *Member) bool { return !m.Ended() && m.Spec.NodeName != "" && m.DeletionTimestamp == nil }
+	leaving := v.AnyPod(func(pod *Pod) bool { return pod.Running() && pod.DeletionTimestamp != nil })
+	placed := func(pod *Pod) bool { return !pod.Ended() && pod.Spec.NodeName != "" && pod.DeletionTimestamp == nil }
 	switch {
 	case v.held():
 		status.State = job.Held
 		status.Reason = ""
 		status.Message = ""
 		return
-	case !v.Progress.Suspended && v.AnyPod(placed) && (status.Attempt == 0 || !v.AnyPod((*Member).Running)):
+	case !v.Progress.Suspended && v.AnyPod(placed) && (status.Attempt == 0 || !v.AnyPod((*Pod).Running)):
 		status.State = job.Starting
 		status.Reason = ""
 		status.Message = ""
@@ -237,7 +237,7 @@ func (v *Job) held() bool {
 	if v.Queue() == "" {
 		return v.Progress.Suspended
 	}
-	return v.Progress.Suspended && v.Labels[kueue.LabelQueue] == layout.ParkingQueue || v.Workload != nil && !v.Workload.Active() ||
+	return v.Progress.Suspended && v.Labels[kueue.LabelQueue] == layout.HoldQueue || v.Workload != nil && !v.Workload.Active() ||
 		v.Workload == nil && v.Progress.Suspended && v.Annotations[layout.AnnotationHeld] != ""
 }
 
@@ -248,8 +248,8 @@ func (v *Job) waitingFor() (job.Reason, string) {
 			return cause.Reason, cause.Message
 		}
 	}
-	for _, m := range v.Where((*Member).Pending) {
-		if cause := causes.OfPod(m.Pod); cause != nil {
+	for _, pod := range v.Where((*Pod).Pending) {
+		if cause := causes.OfPod(pod.Pod); cause != nil {
 			return cause.Reason, cause.Message
 		}
 	}

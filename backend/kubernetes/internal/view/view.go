@@ -21,14 +21,14 @@ const NoTrial = -1
 type Job struct {
 	*kinds.Object
 	Progress kinds.Progress
-	// Made is nil for a job with no agent.
-	Made  *layout.Description
-	shape *job.Spec
-	Trial int
-	// Members holds the pods, oldest first.
-	Members  []*Member
+	// Record is nil for a job with no agent.
+	Record *layout.JobRecord
+	shape  *job.Spec
+	Trial  int
+	// Pods holds the pods, oldest first.
+	Pods     []*Pod
 	Workload *kueue.Workload
-	Ledger   *Ledger
+	Saved    *SavedHistory
 	// Logged holds the records found in the log of each pod that was read.
 	Logged map[types.UID][]jobdir.Record
 	// Stored holds the records found in storage. A deleted sweep has those of all its trials.
@@ -38,14 +38,14 @@ type Job struct {
 // Of returns a view of an object alone, or of one of its trials.
 func Of(o *kinds.Object, trial int) (v *Job, err error) {
 	v = &Job{Object: o, Trial: trial}
-	v.Made, err = layout.Describe(&o.ObjectMeta)
+	v.Record, err = layout.ReadJobRecord(&o.ObjectMeta)
 	if err != nil {
 		return nil, err
 	}
-	if v.Made != nil {
-		v.shape = v.Made.Shape()
+	if v.Record != nil {
+		v.shape = v.Record.Shape()
 	}
-	v.Ledger, err = v.readLedger()
+	v.Saved, err = v.readSavedHistory()
 	if err != nil {
 		return nil, err
 	}
@@ -57,30 +57,30 @@ func Of(o *kinds.Object, trial int) (v *Job, err error) {
 
 func (v *Job) ID() string {
 	switch {
-	case v.Made == nil:
+	case v.Record == nil:
 		return v.Name
 	case v.Trial == NoTrial:
-		return v.Made.ID
+		return v.Record.ID
 	}
-	return job.TrialID(v.Made.ID, v.Trial)
+	return job.TrialID(v.Record.ID, v.Trial)
 }
 
-func (v *Job) Stem() string  { return v.Labels[layout.LabelSubmission] }
-func (v *Job) IsSweep() bool { return v.Made != nil && v.Made.Trials > 0 && v.Trial == NoTrial }
+func (v *Job) Prefix() string { return v.Labels[layout.LabelSubmission] }
+func (v *Job) IsSweep() bool  { return v.Record != nil && v.Record.Trials > 0 && v.Trial == NoTrial }
 
 // Replicas returns the number of replicas that the job starts with.
 func (v *Job) Replicas() (n int) {
-	for _, role := range v.Made.Roles {
+	for _, role := range v.Record.Roles {
 		n += role.Count
 	}
 	return max(n, 1)
 }
 
 func (v *Job) Storage() layout.Location {
-	if v.Made == nil {
+	if v.Record == nil {
 		return layout.Location{}
 	}
-	l, _ := layout.ParseStorage(v.Made.Storage) // it was checked at submit
+	l, _ := layout.ParseStorage(v.Record.Storage) // it was checked at submit
 	return l
 }
 
@@ -112,12 +112,12 @@ func (v *Job) Cancellation() *layout.Cancellation {
 
 // startedAfterCancel reports whether a trial's pod started only to find that it is cancelled. The Job controller
 // makes such pods as others end, and for a moment they run, though their command never does.
-func (v *Job) startedAfterCancel(m *Member) bool {
+func (v *Job) startedAfterCancel(pod *Pod) bool {
 	cancelled := v.Cancellation()
 	if cancelled == nil || cancelled.Running == nil {
 		return false
 	}
-	return !parseIndexes(*cancelled.Running).has(m.Trial) && len(v.recordsOf(m)) == 0
+	return !parseIndexes(*cancelled.Running).has(pod.Trial) && len(v.recordsOf(pod)) == 0
 }
 
 // OwnKey returns the form of a key that is for this view's trial alone, if it has one.
@@ -129,5 +129,5 @@ func (v *Job) OwnKey(key string) string {
 }
 
 func (v *Job) KeepsSecrets() bool {
-	return v.Made != nil && v.Made.Private && v.Trial == NoTrial && v.Annotations[layout.AnnotationErased] == ""
+	return v.Record != nil && v.Record.Private && v.Trial == NoTrial && v.Annotations[layout.AnnotationErased] == ""
 }

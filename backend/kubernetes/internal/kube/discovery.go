@@ -1,8 +1,8 @@
 package kube
 
 import (
+	"cmp"
 	"context"
-	"slices"
 	"sync"
 	"time"
 
@@ -10,13 +10,12 @@ import (
 )
 
 const (
-	CatalogLifetime = 10 * time.Minute
-	acceptDiscovery = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList"
+	DiscoveryLifetime = 10 * time.Minute
+	acceptDiscovery   = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList"
 )
 
-// catalog knows which resources the cluster serves outside the core group. It
-// asks with one request, and keeps the answer on disk for a while.
-type catalog struct {
+// discovery caches, in memory and on disk, which resources the cluster serves outside the core group.
+type discovery struct {
 	dir string
 
 	mu     sync.Mutex
@@ -31,10 +30,10 @@ type servedResources struct {
 // Lookup returns the first of versions in which a resource is served, or with
 // none given the preferred one. The answer may be some minutes old.
 func (a *Client) Lookup(ctx context.Context, group, plural string, versions ...string) (Resource, bool, error) {
-	return a.search(ctx, CatalogLifetime, group, plural, versions)
+	return a.search(ctx, DiscoveryLifetime, group, plural, versions)
 }
 
-// Require is like lookup, but asks again before it says no.
+// Require is like Lookup, but refreshes the cache before it reports that a resource is missing.
 func (a *Client) Require(ctx context.Context, group, plural string, versions ...string) (Resource, bool, error) {
 	if r, ok, err := a.Lookup(ctx, group, plural, versions...); ok || err != nil {
 		return r, ok, err
@@ -48,10 +47,10 @@ func (a *Client) search(ctx context.Context, maxAge time.Duration, group, plural
 		versions = []string{""}
 	}
 	for _, version := range versions {
-		if i := slices.IndexFunc(all, func(r Resource) bool {
-			return r.Group == group && r.Plural == plural && (version == "" || r.Version == version)
-		}); i >= 0 {
-			return all[i], true, nil
+		for _, r := range all {
+			if r.Group == group && r.Plural == plural && r.Version == cmp.Or(version, r.Version) {
+				return r, true, nil
+			}
 		}
 	}
 	return Resource{}, false, err
@@ -63,7 +62,7 @@ func (a *Client) Resources(ctx context.Context, maxAge time.Duration) ([]Resourc
 	if err != nil {
 		return nil, err
 	}
-	c := &a.catalog
+	c := &a.discovery
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	file := cache.File(c.dir, "resources", conn.server.String())
