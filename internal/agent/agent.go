@@ -36,10 +36,11 @@ type Options struct {
 // agent is one replica through all the attempts that it runs.
 type agent struct {
 	// plan has its placeholders replaced.
-	plan    *plan.Plan
-	private plan.Private
-	id      platform.Identity
-	token   string
+	plan     *plan.Plan
+	private  plan.Private
+	platform platform.Platform
+	id       platform.Identity
+	token    string
 	// jobID is the trial's, in a sweep.
 	jobID  string
 	params map[string]string
@@ -83,14 +84,18 @@ func newAgent(ctx context.Context, opts Options) (*agent, error) {
 	}
 	a := &agent{plan: p, id: opts.Identity, token: opts.Token, released: make(chan struct{})}
 	a.release = sync.OnceFunc(func() { close(a.released) })
-	if err := platform.Identify(ctx, p, &a.id); err != nil {
+	a.platform, err = platform.Of(p)
+	if err != nil {
+		return nil, err
+	}
+	if err := a.platform.Identify(ctx, p, &a.id); err != nil {
 		return nil, err
 	}
 	if err := a.locate(); err != nil {
 		return nil, err
 	}
 	if p.Site.FramedLog {
-		a.framed = logframe.NewEncoder(os.Stdout, logframe.Options{KeepsSpace: p.Site.Platform == plan.Kubernetes})
+		a.framed = logframe.NewEncoder(os.Stdout, logframe.Options{KeepsSpace: a.platform.ContainerLog})
 	}
 	a.fault = errors.Join(a.loadPrivate(ctx), a.openMirror())
 	return a, nil
@@ -162,7 +167,7 @@ func (a *agent) run(ctx context.Context, signals <-chan os.Signal) (int, error) 
 	defer cancel()
 	defer a.watchInterruptions(ctx, signals)()
 	if a.framed != nil {
-		if a.plan.Site.Platform == plan.Kubernetes {
+		if a.platform.ContainerLog {
 			defer a.framed.AwaitReader()
 		}
 		defer a.framed.Flush() //nolint:errcheck // standard output is gone
@@ -230,15 +235,17 @@ const killedCode = 137
 
 func (a *agent) exitCode(ending gang.Ending) int {
 	status := job.Status{State: ending.State, Reason: ending.Reason, ExitCode: ending.ExitCode}
-	switch code := status.ExitStatus(); {
-	case ending.Again && (ending.Reason == job.ReasonPreempted || ending.Reason == job.ReasonLost || a.interruption() != nil):
+	code := status.ExitStatus()
+	disrupted := ending.Reason == job.ReasonPreempted || ending.Reason == job.ReasonLost || a.interruption() != nil
+	// The backend takes a kill for the agent's own, and Kubeflow's operators replace a worker after any signal.
+	looksSignalled := code == killedCode || (code >= 128 && !a.leads())
+	switch {
+	case ending.Again && disrupted:
 		return plan.ExitDisrupted
 	case ending.Again:
 		return plan.ExitRetry
-	case code == plan.ExitDisrupted || code == plan.ExitRetry || code == killedCode && a.plan.Site.Platform == plan.Kubernetes:
-		return 1
-	case code >= 128 && a.plan.Site.Platform == plan.Kubernetes && !a.leads():
-		return 1 // Kubeflow's operators would replace the pod
+	case code == plan.ExitDisrupted, code == plan.ExitRetry, looksSignalled && a.platform.RestartsAfterSignal:
+		return 1 // the job's own code would ask the backend for a restart
 	default:
 		return code
 	}

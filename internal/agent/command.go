@@ -14,7 +14,6 @@ import (
 	"github.com/stintml/stint/internal/agent/launch"
 	"github.com/stintml/stint/internal/agent/runtimes"
 	"github.com/stintml/stint/internal/agent/supervise"
-	"github.com/stintml/stint/internal/protocol/plan"
 	"github.com/stintml/stint/job"
 )
 
@@ -238,16 +237,14 @@ func (at *attempt) exitCode() int {
 // was the cause. Slurm, or a machine that shuts down, may reach the job's processes
 // a moment before it reaches the agent.
 func (at *attempt) settleExit(o gang.Outcome, wait settling) {
-	var doubt time.Duration
+	lag := at.agent.platform.SignalLag
 	if *o.ExitCode == terminatedCode {
-		doubt = 500 * time.Millisecond
-	} else if at.agent.plan.Site.Platform == plan.Slurm {
-		doubt = 50 * time.Millisecond
+		lag = 500 * time.Millisecond
 	}
-	if doubt > 0 {
+	if lag > 0 {
 		select {
 		case <-at.agent.signalled:
-		case <-time.After(doubt):
+		case <-time.After(lag):
 		}
 	}
 	select {
@@ -261,7 +258,7 @@ func (at *attempt) settleExit(o gang.Outcome, wait settling) {
 func (at *attempt) exitOutcome(code int, signal syscall.Signal, oomKills int) gang.Outcome {
 	o := gang.Outcome{State: job.Failed, Reason: job.ReasonError, ExitCode: &code, Message: "the command " + launch.DescribeExit(code, signal)}
 	// On a shared machine the count may rise for another program's sake, so there only a kill is laid to it.
-	suspect := code == killedCode || at.agent.plan.Site.Platform != ""
+	suspect := code == killedCode || !at.agent.platform.SharedCgroup
 	switch {
 	case code == 0:
 		o.State = job.Succeeded

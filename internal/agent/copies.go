@@ -11,7 +11,6 @@ import (
 	"github.com/stintml/stint/internal/agent/mirror"
 	"github.com/stintml/stint/internal/base/parallel"
 	"github.com/stintml/stint/internal/protocol/jobdir"
-	"github.com/stintml/stint/internal/protocol/plan"
 	"github.com/stintml/stint/job"
 )
 
@@ -118,7 +117,7 @@ func (at *attempt) keepCopying(ctx context.Context) (stop func()) {
 	})
 	copying.Go(func() {
 		interval := tick
-		if a.framed != nil && a.plan.Site.Platform != plan.OCI {
+		if a.framed != nil && !a.platform.LogFromMirror {
 			interval = framedLogInterval // the log is followed by other means
 		}
 		for sleep(ctx, interval+time.Duration(at.output.log.Size()/logBytesPerSecond)*time.Second) {

@@ -9,7 +9,6 @@ import (
 	"strings"
 
 	"github.com/stintml/stint/internal/agent/runtimes"
-	"github.com/stintml/stint/internal/protocol/plan"
 )
 
 //go:embed import_from_copy.py
@@ -34,7 +33,7 @@ func (at *attempt) importFromCopy(env map[string]string) error {
 // A container sees no more of them than is mounted in it.
 func (at *attempt) seesUsersFiles() bool {
 	a := at.agent
-	return (a.private.Environ != nil || a.plan.Site.Platform == plan.Slurm) && !runtimes.InContainer(at.node)
+	return (a.private.Environ != nil || a.platform.SharesHome) && !runtimes.InContainer(at.node)
 }
 
 func (at *attempt) redirectSearchPaths(env map[string]string) {

@@ -83,7 +83,7 @@ func (a *agent) receivePeers(ctx context.Context, leader *gang.Leader) (publishe
 			return "", err
 		}
 		host = cmp.Or(host, named)
-	} else if host == "" && a.plan.Site.Platform == "" {
+	} else if host == "" && a.platform.OneMachine {
 		host = launch.Loopback
 	}
 	// A name may mean another interface here than it does to the peers.

@@ -190,7 +190,7 @@ func (at *attempt) reportProgress(ctx context.Context) {
 	var sampled, nextSave, nextRecord time.Time
 	// The first tick comes just after the first sample.
 	for pause := tick + tick/10; sleep(ctx, pause); pause = tick {
-		if size := at.output.log.Size(); a.plan.Site.Platform == plan.Slurm && size > flushed {
+		if size := at.output.log.Size(); a.platform.NetworkDisk && size > flushed {
 			flushed = size
 			_ = at.output.log.Flush() // closing the log reports a failure
 		}

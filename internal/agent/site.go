@@ -11,7 +11,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/stintml/stint/internal/protocol/plan"
 	"github.com/stintml/stint/internal/storage"
 	"github.com/stintml/stint/internal/storage/s3"
 	"github.com/stintml/stint/job"
@@ -55,12 +54,9 @@ func (a *agent) openMirror() (err error) {
 	return err
 }
 
-// mountsBucket reports whether the mirror only looks like a folder. Its listings may be stale, and it has no links.
-func (a *agent) mountsBucket() bool { return a.plan.Site.Platform == plan.OCI }
-
 // usesBucket reports whether the job works on this machine's disk, and the mirror has a copy of its files.
 func (a *agent) usesBucket() bool {
-	return isS3(a.plan.Site.Mirror) || a.plan.Site.Mirror != "" && a.mountsBucket()
+	return isS3(a.plan.Site.Mirror) || (a.plan.Site.Mirror != "" && a.platform.MountsBucket)
 }
 
 // disk returns the tree that the job works in: the mirror, if that is a true folder, and otherwise the root.

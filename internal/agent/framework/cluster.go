@@ -6,10 +6,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"os"
-	"os/exec"
 	"slices"
-	"syscall"
 	"time"
 
 	"github.com/stintml/stint/internal/agent/jobkey"
@@ -33,20 +30,13 @@ func runAwait(ctx context.Context, args []string) int {
 	if err := loadArgument(args, &s); err != nil || len(args) < 2 {
 		return fail(job.ExitStint, cmp.Or(err, errors.New("there is no command to run")))
 	}
-	program, err := exec.LookPath(args[1])
-	if err != nil && !errors.Is(err, exec.ErrDot) {
-		return fail(launch.ExitNotFound, err)
-	}
-	if err := s.await(ctx); err != nil {
-		return fail(job.ExitStint, fmt.Errorf("the job's scheduler did not come up within %s: %w", s.Patience, err))
-	}
-	return fail(launch.ExitCannotRun, syscall.Exec(program, args[1:], os.Environ()))
+	return execProgram(args[1:], func() error { return s.await(ctx) })
 }
 
 func (s scheduler) await(ctx context.Context) error {
 	conn, err := rsh.Await(ctx, s.Address, s.Patience)
 	if err != nil {
-		return err
+		return fmt.Errorf("the job's scheduler did not come up within %s: %w", s.Patience, err)
 	}
 	defer conn.Close()
 	if config, err := jobkey.Config(s.Key, "stint-await"); err == nil {

@@ -5,9 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"strings"
-	"syscall"
 
 	"github.com/stintml/stint/internal/agent/launch"
 	"github.com/stintml/stint/internal/base/envvars"
@@ -27,9 +25,5 @@ func runEnter(_ context.Context, args []string) int {
 			_ = os.Setenv(name, value)
 		}
 	}
-	program, err := exec.LookPath(args[1])
-	if err != nil && !errors.Is(err, exec.ErrDot) {
-		return fail(launch.ExitNotFound, err)
-	}
-	return fail(launch.ExitCannotRun, syscall.Exec(program, args[1:], os.Environ()))
+	return execProgram(args[1:], func() error { return nil })
 }

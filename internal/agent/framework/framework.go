@@ -4,38 +4,32 @@ package framework
 
 import (
 	"context"
-	"fmt"
 	"maps"
-	"os"
+	"slices"
 
 	"github.com/stintml/stint/internal/agent/launch"
 	"github.com/stintml/stint/internal/agent/runtimes"
-	"github.com/stintml/stint/internal/agent/supervise"
-	"github.com/stintml/stint/internal/process/isolate"
 	"github.com/stintml/stint/job"
 )
 
-const (
-	workerCommand    = "__worker"
-	hostCommand      = "__host"
-	sshCommand       = "__ssh"
-	awaitCommand     = "__await"
-	enterCommand     = "__enter"
-	containedCommand = "__contained"
-)
+// launcher starts the replicas of one framework.
+type launcher struct {
+	// direct is for a job whose agents have found each other.
+	direct func(*replica) (launch.Launch, error)
+	// underOperator is for a job whose peers a Kubernetes operator finds. The default is [operatorLaunch].
+	underOperator func(*replica) (launch.Launch, error)
+}
 
-// Commands are the agent's subcommands that launchers and steps call back.
-// Each handles signals by itself, and returns an exit code.
-var Commands = map[string]func(ctx context.Context, args []string) int{
-	runtimes.EnvCommand:    runtimes.PrintEnv,
-	isolate.MountCommand:   isolate.MountAndWait,
-	supervise.LimitCommand: supervise.RunLimited,
-	workerCommand:          runWorker,
-	hostCommand:            runHost,
-	sshCommand:             runSSH,
-	awaitCommand:           runAwait,
-	enterCommand:           runEnter,
-	containedCommand:       runContained,
+// launchers has an entry for each row of the table in job/framework.go. Each is defined in a file named after its framework.
+var launchers = map[job.Framework]launcher{
+	job.PyTorch:    {direct: pytorch},
+	job.DeepSpeed:  {direct: deepspeed},
+	job.TensorFlow: {direct: tensorflow},
+	job.JAX:        {direct: jax},
+	job.MPI:        {direct: mpi},
+	job.Horovod:    {direct: horovod},
+	job.Spark:      {direct: spark, underOperator: sparkUnderOperator},
+	job.Dask:       {direct: dask},
 }
 
 // Plan says how a replica runs main, which came from [runtimes.Prepare].
@@ -45,22 +39,27 @@ func Plan(ctx context.Context, node *launch.Node, members []launch.Member, main 
 		return contain(ctx, node, members, main)
 	}
 	name := node.Plan.Spec.Framework
-	if name == "" || !node.Plan.Site.Operator && !takesPart(name, node.Slot.Role.Name) {
+	operator := node.Plan.Site.Operator
+	connected := operator || name.Traits().UsesRole(node.Slot.Role.Name)
+	if name == "" || !connected {
 		return launch.Launch{Main: main, Helper: isHelper(node)}, nil
 	}
-	wire := wiringOf(name)
-	if wire == nil {
+	launcher, known := launchers[name]
+	start := launcher.direct
+	switch {
+	case !known:
 		return launch.Launch{}, job.Errorf(job.ErrUnsupported, "this agent does not know the framework %q", name)
-	}
-	if node.Plan.Site.Operator {
-		wire = operatorLaunch
+	case operator && launcher.underOperator != nil:
+		start = launcher.underOperator
+	case operator:
+		start = operatorLaunch
 	}
 	tempDir, err := node.TempDir()
 	if err != nil {
 		return launch.Launch{}, err
 	}
 	wrapped := len(node.Plan.Spec.Entrypoint)
-	result, err := wire(&replica{
+	result, err := start(&replica{
 		Node: node, tempDir: tempDir, members: members,
 		wrapper: main.Argv[:wrapped], command: main.Argv[wrapped:], env: maps.Clone(main.Env),
 	})
@@ -68,70 +67,21 @@ func Plan(ctx context.Context, node *launch.Node, members []launch.Member, main 
 	return result, err
 }
 
-func wiringOf(name job.Framework) func(*replica) (launch.Launch, error) {
-	switch name {
-	case job.PyTorch:
-		return pytorch
-	case job.DeepSpeed:
-		return deepspeed
-	case job.TensorFlow:
-		return tensorflow
-	case job.JAX:
-		return jax
-	case job.MPI:
-		return mpi
-	case job.Horovod:
-		return horovod
-	case job.Spark:
-		return spark
-	case job.Dask:
-		return dask
-	}
-	return nil
-}
-
-// takesPart reports whether a framework knows a role. Any other runs its command as it is.
-func takesPart(name job.Framework, role string) bool {
-	switch role {
-	case job.RoleMain, job.RoleWorker, job.RoleLauncher:
-		return true
-	case job.RolePS, job.RoleEvaluator:
-		return name == job.TensorFlow
-	}
-	return false
-}
-
 // isHelper reports whether the job can succeed while this replica still runs.
 func isHelper(node *launch.Node) bool {
 	spec := &node.Plan.Spec
-	chief, _ := spec.Slot(0)
-	switch role := node.Slot.Role.Name; {
-	case node.Slot.Rank == 0:
+	traits := spec.Framework.Traits()
+	roles := spec.ResolvedRoles()
+	chief := roles[0].Name
+	role := node.Slot.Role.Name
+	if node.Slot.Rank == 0 {
 		return false
-	case role != chief.Role.Name && role != job.RoleWorker && role != job.RoleMain:
+	}
+	trains := role == chief || role == job.RoleWorker || role == job.RoleMain
+	if !trains || traits.ChiefDrives {
 		return true
 	}
-	switch spec.Framework {
-	case job.MPI, job.Horovod, job.Spark, job.Dask:
-		return true
-	case job.TensorFlow:
-		// Under a coordinator, workers serve for ever, as parameter servers do.
-		return chief.Role.Name != job.RoleWorker && count(spec, job.RolePS) > 0
-	}
-	return false
-}
-
-func count(spec *job.Spec, role string) int {
-	for _, r := range spec.ResolvedRoles() {
-		if r.Name == role {
-			return r.Count
-		}
-	}
-	return 0
-}
-
-// fail reports the error of a subcommand, and returns its exit code.
-func fail(code int, err error) int {
-	fmt.Fprintf(os.Stderr, "stint: %v\n", err)
-	return code
+	// With parameter servers and a chief that coordinates them, the workers serve until they are stopped.
+	hasServers := slices.ContainsFunc(roles, func(r job.Role) bool { return r.Name == job.RolePS })
+	return traits.UsesRole(job.RolePS) && hasServers && chief != job.RoleWorker
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -224,5 +225,12 @@ func TestCalls(t *testing.T) {
 		if err := json.Unmarshal([]byte(text), &r.command); err != nil || r.calls("mpirun") != want {
 			t.Errorf("%s: want %v (%v)", text, want, err)
 		}
+	}
+}
+
+func TestEveryFrameworkHasALauncher(t *testing.T) {
+	want := slices.Sorted(slices.Values(job.Frameworks()))
+	if diff := cmp.Diff(want, slices.Sorted(maps.Keys(launchers))); diff != "" {
+		t.Errorf("job/framework.go (-) and the launchers (+) disagree:\n%s", diff)
 	}
 }

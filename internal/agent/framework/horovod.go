@@ -16,7 +16,7 @@ func horovod(r *replica) (launch.Launch, error) {
 	if r.Slot.Rank == 0 && !r.launchesItself() && r.LookPath(r.env, "horovodrun") == "" {
 		return launch.Launch{}, launch.NotFound("a Horovod job needs horovodrun, and this node's PATH has none")
 	}
-	return remoteLaunch(r, func(hosts []mpiHost) []string {
+	command := func(hosts []mpiHost) []string {
 		argv := []string{"horovodrun", "--disable-cache", "--start-timeout", strconv.Itoa(int(r.Plan.Spec.StartDeadline().Seconds())), "-np", strconv.Itoa(slots(hosts))}
 		if name := r.networkInterface(); name != "" {
 			argv = append(argv, "--network-interface", name)
@@ -31,5 +31,12 @@ func horovod(r *replica) (launch.Launch, error) {
 			list[i] = fmt.Sprintf("%s:%d", h.name, h.slots)
 		}
 		return append(argv, "-H", strings.Join(list, ","))
-	})
+	}
+	return remoteLaunch(r, remoteLauncher{argv: command, addVariables: addHorovodVariables})
+}
+
+func addHorovodVariables(r *replica, env map[string]string) (err error) {
+	launch.PrependPath(env, "PATH", r.temp("ssh")) // horovodrun can only be given ssh by its PATH
+	env["STINT_HOST_DISCOVERY"], err = writeScript(r, discoveryScript, "exec cat %s\n", r.temp(colonHostfile))
+	return err
 }

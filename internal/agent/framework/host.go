@@ -3,7 +3,6 @@ package framework
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"maps"
 	"net"
@@ -20,12 +19,8 @@ import (
 	"github.com/stintml/stint/job"
 )
 
-const (
-	// exitSSH is what ssh exits with when it fails itself.
-	exitSSH = 255
-	// outputDelay is how long output is awaited from what the workers left running.
-	outputDelay = 200 * time.Millisecond
-)
+// outputDelay is how long to wait for output from processes that the workers left running.
+const outputDelay = 200 * time.Millisecond
 
 // host is what `stint-agent __host` runs on each node of an MPI job: a server in
 // place of sshd, and on rank 0 the launcher too.
@@ -58,13 +53,6 @@ func runHost(ctx context.Context, args []string) int {
 		return fail(job.ExitStint, err)
 	}
 	return code
-}
-
-func loadArgument(args []string, value any) error {
-	if len(args) == 0 {
-		return errors.New("this subcommand is for the agent's own use, and takes a file")
-	}
-	return loadJSON(args[0], value)
 }
 
 func (h *host) run(ctx context.Context, stop <-chan os.Signal) (int, error) {
@@ -176,32 +164,4 @@ func relay(path string) (drain func() <-chan struct{}, err error) {
 		keeper.Close()
 		return done
 	}, nil
-}
-
-// peers is what `stint-agent __ssh` knows of the job's nodes.
-type peers struct {
-	// Addresses maps the names that the launcher uses to HOST:PORT.
-	Addresses map[string]string
-	Key       []byte
-	Patience  time.Duration
-}
-
-func runSSH(ctx context.Context, args []string) int {
-	var p peers
-	if err := loadArgument(args, &p); err != nil {
-		return fail(exitSSH, err)
-	}
-	name, text, err := rsh.ParseArgs(args[1:])
-	if err != nil {
-		return fail(exitSSH, fmt.Errorf("the job's stand-in for ssh: %w", err))
-	}
-	address, ok := p.Addresses[name]
-	if !ok {
-		return fail(exitSSH, fmt.Errorf("%s is not one of the job's nodes: take them from the file that STINT_HOSTFILE names", name))
-	}
-	code, err := rsh.Run(ctx, address, p.Key, rsh.Command{Text: text, Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr, Patience: p.Patience})
-	if err != nil {
-		return fail(exitSSH, err)
-	}
-	return code
 }

@@ -59,7 +59,7 @@ func (l *hostList) write(members []launch.Member) ([]mpiHost, error) {
 	if len(hosts) == 0 {
 		return nil, job.Errorf(job.ErrInvalid, "the launcher has no node to start processes on: add a worker role")
 	}
-	if r.alone() {
+	if r.localOnly {
 		hosts[0].name = "localhost"
 	}
 	if err := saveJSON(r.temp(peersFile), p); err != nil {

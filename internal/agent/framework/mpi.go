@@ -14,14 +14,23 @@ func mpi(r *replica) (launch.Launch, error) {
 	if r.Slot.Rank == 0 && !r.launchesItself() && r.LookPath(r.env, "mpirun") == "" {
 		return launch.Launch{}, launch.NotFound("an MPI job needs mpirun, from Open MPI or MPICH, and this node's PATH has none")
 	}
-	return remoteLaunch(r, func(hosts []mpiHost) []string {
+	r.localOnly = len(r.members) == 1
+	return remoteLaunch(r, remoteLauncher{argv: func(hosts []mpiHost) []string {
 		return []string{"mpirun", "-np", strconv.Itoa(slots(hosts))}
-	})
+	}})
+}
+
+// remoteLauncher is a program, such as mpirun, that starts workers on other nodes through ssh.
+type remoteLauncher struct {
+	// argv returns its command, without the worker's.
+	argv func([]mpiHost) []string
+	// addVariables, when set, adds to its environment.
+	addVariables func(r *replica, env map[string]string) error
 }
 
 // remoteLaunch has every node serve remote commands, and rank 0 run a launcher
 // too: the user's own, or the one that launcher returns.
-func remoteLaunch(r *replica, launcher func([]mpiHost) []string) (launch.Launch, error) {
+func remoteLaunch(r *replica, launcher remoteLauncher) (launch.Launch, error) {
 	key, err := r.key("remote launch")
 	if err != nil {
 		return launch.Launch{}, err
@@ -90,36 +99,36 @@ func setMPIVariables(r *replica) {
 	r.suggest("OMPI_MCA_btl_tcp_if_include", r.networkInterface())
 }
 
-func addLauncher(r *replica, h *host, list *hostList, work []string, launcher func([]mpiHost) []string) error {
+func addLauncher(r *replica, h *host, list *hostList, work []string, launcher remoteLauncher) error {
 	hosts, err := list.write(r.members)
 	if err != nil {
 		return err
 	}
 	h.LauncherEnv, err = launcherVariables(r)
+	if err == nil && launcher.addVariables != nil {
+		err = launcher.addVariables(r, h.LauncherEnv)
+	}
 	if err != nil {
 		return err
 	}
-	if !r.alone() {
+	if !r.localOnly {
 		h.Withheld = []string{workerVariable}
 	}
 	if r.launchesItself() {
 		h.Launcher = slices.Concat(r.wrapper, r.command)
 		return nil
 	}
-	if !r.alone() {
+	if !r.localOnly {
 		h.Withheld = slices.AppendSeq(h.Withheld, maps.Keys(r.Secrets))
 	}
 	h.Generated = true
 	h.Remote = r.Slot.Role.Name == job.RoleLauncher
-	h.Launcher = append(launcher(hosts), work...)
+	h.Launcher = append(launcher.argv(hosts), work...)
 	return nil
 }
-
-// alone reports whether mpirun starts the workers as its own children, which needs no network.
-func (r *replica) alone() bool { return len(r.members) == 1 && r.Plan.Spec.Framework == job.MPI }
 
 // launchesItself reports whether the command is a launcher, and not what one should start.
 func (r *replica) launchesItself() bool {
 	ownCommand := !slices.Equal(r.Slot.Role.Command.Argv(), r.Plan.Spec.Command.Argv())
-	return r.Slot.Role.Name == job.RoleLauncher && ownCommand || r.calls("mpirun", "mpiexec", "horovodrun")
+	return (r.Slot.Role.Name == job.RoleLauncher && ownCommand) || r.calls("mpirun", "mpiexec", "horovodrun")
 }

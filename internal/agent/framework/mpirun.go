@@ -9,7 +9,6 @@ import (
 
 	"github.com/stintml/stint/internal/agent/launch"
 	"github.com/stintml/stint/internal/base/shell"
-	"github.com/stintml/stint/job"
 )
 
 // launcherVariables points either kind of mpirun at the job's nodes, and at ssh's stand-in.
@@ -41,11 +40,7 @@ func launcherVariables(r *replica) (map[string]string, error) {
 		}
 	}
 	launch.PrependPath(env, "PATH", r.temp("mpi"))
-	if r.Plan.Spec.Framework == job.Horovod {
-		launch.PrependPath(env, "PATH", filepath.Dir(ssh)) // horovodrun takes no other name.
-		env["STINT_HOST_DISCOVERY"], err = writeScript(r, discoveryScript, "exec cat %s\n", r.temp(colonHostfile))
-	}
-	return env, err
+	return env, nil
 }
 
 // writeMPIRun wraps the real mpirun in what no variable can say, whoever calls it.
@@ -56,7 +51,7 @@ func writeMPIRun(r *replica, name string) error {
 	}
 	// These would have mpirun ask the batch system for its hosts.
 	script := "unset SLURM_JOBID SLURM_JOB_ID SLURM_NODELIST PBS_JOBID\n"
-	if !r.alone() {
+	if !r.localOnly {
 		// These differ by node, and mpirun may pass them on.
 		script += "unset STINT_RANK STINT_ROLE STINT_TOKEN PMIX_HOSTNAME CUDA_VISIBLE_DEVICES\n"
 	}

@@ -28,6 +28,8 @@ type replica struct {
 	// wrapper is the job's entrypoint, and command what follows it.
 	wrapper, command []string
 	env              map[string]string
+	// localOnly means that mpirun starts the workers as its own children, which needs no network.
+	localOnly bool
 }
 
 // temp returns the path of a name in the replica's temporary folder.

@@ -51,6 +51,14 @@ func spark(r *replica) (launch.Launch, error) {
 	return r.cluster(nil, daemon("master.Master", 0), daemon("worker.Worker", 2, append(size, master)...), driver)
 }
 
+// sparkUnderOperator runs the operator's spark-submit, which asks Kubernetes for the executors.
+func sparkUnderOperator(r *replica) (launch.Launch, error) {
+	if len(r.Plan.Site.Launcher) == 0 {
+		return r.asTyped(), nil
+	}
+	return launch.Launch{Main: r.process(slices.Concat(r.Plan.Site.Launcher, sparkArgs(r))...)}, nil
+}
+
 // extendSparkConf returns a copy of Spark's settings folder with more defaults,
 // which is the one place for a secret that every way of starting Spark reads.
 func extendSparkConf(r *replica, dir, settings string) (string, error) {
@@ -69,7 +77,9 @@ func extendSparkConf(r *replica, dir, settings string) (string, error) {
 // sparkDriver submits an application. Any other command finds the cluster in its settings.
 func sparkDriver(r *replica, submit string) launch.Process {
 	r.suggest("PYSPARK_PYTHON", r.Python(r.env))
-	if args := sparkArgs(r); len(args) < len(r.command) || len(args) > 0 && slices.Contains([]string{".jar", ".R"}, filepath.Ext(args[0])) {
+	args := sparkArgs(r)
+	isJarOrR := len(args) > 0 && slices.Contains([]string{".jar", ".R"}, filepath.Ext(args[0]))
+	if len(args) < len(r.command) || isJarOrR {
 		return r.process(slices.Concat([]string{submit}, args)...)
 	}
 	return r.process(r.command...)

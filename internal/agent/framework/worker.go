@@ -2,7 +2,6 @@ package framework
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -53,22 +52,6 @@ func (w worker) save(r *replica) ([]string, error) {
 	w.Dir = r.WorkDir
 	r.env[workerVariable] = r.temp("worker.json")
 	return []string{r.Agent, workerCommand}, saveJSON(r.env[workerVariable], w)
-}
-
-func saveJSON(path string, value any) error {
-	data, err := json.Marshal(value)
-	if err != nil {
-		return err
-	}
-	return launch.WriteFile(path, data, 0o600)
-}
-
-func loadJSON(path string, value any) error {
-	data, err := os.ReadFile(path)
-	if err != nil {
-		return err
-	}
-	return json.Unmarshal(data, value)
 }
 
 func runWorker(context.Context, []string) int {

@@ -11,8 +11,10 @@ import (
 	"github.com/stintml/stint/internal/protocol/plan"
 )
 
-// kubernetes reads what the pod's template takes from the downward API.
-func kubernetes(_ context.Context, p *plan.Plan, id *Identity) error {
+var kubernetes = Platform{Identify: identifyPod, ContainerLog: true, RestartsAfterSignal: true}
+
+// identifyPod reads what the pod's template takes from the downward API.
+func identifyPod(_ context.Context, p *plan.Plan, id *Identity) error {
 	var first, index, trialSize int
 	for name, into := range map[string]*int{plan.EnvPodFirstRank: &first, plan.EnvPodIndex: &index, plan.EnvPodTrialSize: &trialSize} {
 		text, set := os.LookupEnv(name)

@@ -13,6 +13,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/stintml/stint/internal/base/backoff"
 	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/internal/protocol/plan"
 	"github.com/stintml/stint/internal/storage"
@@ -22,11 +23,14 @@ import (
 // ociLeaderPort is free because a run has its nodes to itself.
 const ociLeaderPort = "29399"
 
-func oci(ctx context.Context, p *plan.Plan, id *Identity) error {
+var oci = Platform{Identify: identifyOCINode, MountsBucket: true, LogFromMirror: true}
+
+func identifyOCINode(ctx context.Context, p *plan.Plan, id *Identity) error {
 	// The driver has turned the output's URI into the path at which it is mounted.
 	if o := p.Spec.OCI; o != nil && o.OutputURI != "" {
 		id.OnResults = func(record *jobdir.Record, workDir string, results []string) error {
-			if record.Rank != 0 || record.State != job.Succeeded && p.Spec.Notebook == nil {
+			wanted := record.State == job.Succeeded || p.Spec.Notebook != nil
+			if record.Rank != 0 || !wanted {
 				return nil
 			}
 			output := *o
@@ -82,10 +86,8 @@ func awaitOCINodes(ctx context.Context, file string, rank int) (map[int]string, 
 		if addresses[0] != "" && addresses[rank] != "" {
 			return addresses, nil
 		}
-		select {
-		case <-ctx.Done():
+		if backoff.Sleep(ctx, 200*time.Millisecond) != nil {
 			return nil, errors.Join(fmt.Errorf("OCI has not listed the job's nodes in %s: a longer startTimeout waits for them", file), err)
-		case <-time.After(200 * time.Millisecond):
 		}
 	}
 }

@@ -1,9 +1,11 @@
-// Package platform tells an agent who it is, from what its backend leaves in
-// the environment. Each platform has one file here.
+// Package platform answers the agent's questions about where it runs: which replica it is, and how
+// the backend treats its output, signals and exit code. Each platform has one file here, and no
+// other part of the agent knows a platform by name.
 package platform
 
 import (
 	"context"
+	"time"
 
 	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/internal/protocol/plan"
@@ -39,27 +41,46 @@ type Identity struct {
 	OnFinal func(record *jobdir.Record)
 }
 
-// A Func corrects an Identity, which arrives holding the agent's flags. It may
-// also complete the plan with what is known only on the node.
-type Func func(ctx context.Context, p *plan.Plan, id *Identity) error
+// Platform is what differs between the places where an agent runs.
+type Platform struct {
+	// Identify completes an Identity, which starts with the values of the agent's flags.
+	// It may also add to the plan what is known only on the node.
+	Identify func(ctx context.Context, p *plan.Plan, id *Identity) error
 
-// Identify completes id for the plan's platform.
-func Identify(ctx context.Context, p *plan.Plan, id *Identity) error {
-	if p.Site.Platform == "" {
-		return nil
-	}
-	identify, ok := map[plan.Platform]Func{
-		plan.Kubernetes: kubernetes,
-		plan.Slurm:      slurm,
-		plan.SageMaker:  sageMaker,
-		plan.OCI:        oci,
-	}[p.Site.Platform]
-	if !ok {
-		return unsupported(p)
-	}
-	return identify(ctx, p, id)
+	// OneMachine means that all replicas run on this machine, so rank 0 listens only on the loopback address.
+	OneMachine bool
+	// SharedCgroup means that other programs may run in the job's control group, and count among its out-of-memory kills.
+	SharedCgroup bool
+	// SharesHome means that the node mounts the folder that the job was submitted from.
+	SharesHome bool
+	// NetworkDisk means that clients read the log from another machine, so the agent has to flush it.
+	NetworkDisk bool
+	// MountsBucket means that the mirror is a bucket mounted as a folder. Its listings may be stale, and it has no links.
+	MountsBucket bool
+	// ContainerLog means that a container runtime reads standard output. It keeps
+	// white space, and drops the lines that it has not read when the agent exits.
+	ContainerLog bool
+	// LogFromMirror means that clients follow the log in the mirror, even if there is a framed log.
+	LogFromMirror bool
+	// RestartsAfterSignal means that the backend may restart a replica whose exit code looks like a signal's.
+	RestartsAfterSignal bool
+	// SignalLag is how much later than the job's processes the agent may get a signal that was sent to all of them.
+	SignalLag time.Duration
 }
 
-func unsupported(p *plan.Plan) error {
-	return job.Errorf(job.ErrUnsupported, "this stint-agent does not know the platform %q: upgrade it", p.Site.Platform)
+var platforms = map[plan.Platform]Platform{
+	"":              local,
+	plan.Kubernetes: kubernetes,
+	plan.Slurm:      slurm,
+	plan.SageMaker:  sageMaker,
+	plan.OCI:        oci,
+}
+
+// Of returns the platform that a plan names.
+func Of(p *plan.Plan) (Platform, error) {
+	platform, ok := platforms[p.Site.Platform]
+	if !ok {
+		return Platform{}, job.Errorf(job.ErrUnsupported, "this stint-agent does not know the platform %q: upgrade it", p.Site.Platform)
+	}
+	return platform, nil
 }

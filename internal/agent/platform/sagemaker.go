@@ -28,7 +28,9 @@ const (
 	sageMakerMasterPort = "7777"
 )
 
-func sageMaker(ctx context.Context, p *plan.Plan, id *Identity) error {
+var sageMaker = Platform{Identify: identifySageMakerNode}
+
+func identifySageMakerNode(ctx context.Context, p *plan.Plan, id *Identity) error {
 	err := sageMakerNode{root: "/opt/ml", devices: "/dev"}.identify(p, id)
 	if err != nil || len(p.Spec.Slots()) == 1 {
 		return err
@@ -166,17 +168,13 @@ func (n sageMakerNode) readConfig(name string, into any) error {
 
 // reportFailure gives the console and Batch's retry rules a reason, unless the job wrote its own.
 func (n sageMakerNode) reportFailure(record *jobdir.Record) {
-	state := record.State
-	reason := record.Reason
-	message := record.Message
-	if v := record.Verdict; v != nil {
-		state = v.State
-		reason = v.Reason
-		message = v.Message
+	end := job.Attempt{State: record.State, Reason: record.Reason, Message: record.Message}
+	if record.Verdict != nil {
+		end = record.Verdict.Attempt
 	}
 	path := filepath.Join(n.root, "output/failure")
-	if _, err := os.Stat(path); state == job.Failed && errors.Is(err, fs.ErrNotExist) {
+	if _, err := os.Stat(path); end.State == job.Failed && errors.Is(err, fs.ErrNotExist) {
 		// An image's own user may not write there, and the record says it all.
-		_ = os.WriteFile(path, []byte(strings.TrimSuffix(string(reason)+": "+message, ": ")), 0o644)
+		_ = os.WriteFile(path, []byte(strings.TrimSuffix(string(end.Reason)+": "+end.Message, ": ")), 0o644)
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/stintml/stint/internal/protocol/plan"
 	"github.com/stintml/stint/job"
@@ -13,8 +14,10 @@ import (
 // SlurmLeaderHost names the variable in which the batch step gives rank 0 its address.
 const SlurmLeaderHost = "STINT_SLURM_LEADER_HOST"
 
-// slurm reads what srun leaves for each task. The batch step gives the trial and attempt as flags.
-func slurm(_ context.Context, p *plan.Plan, id *Identity) error {
+var slurm = Platform{Identify: identifySlurmTask, SharesHome: true, NetworkDisk: true, SignalLag: 50 * time.Millisecond}
+
+// identifySlurmTask reads what srun leaves for each task. The batch step gives the trial and attempt as flags.
+func identifySlurmTask(_ context.Context, p *plan.Plan, id *Identity) error {
 	rank, err := strconv.Atoi(os.Getenv("SLURM_PROCID"))
 	if err != nil {
 		return job.Errorf(job.ErrInvalid, "SLURM_PROCID is %q: on Slurm the agent must be started by srun", os.Getenv("SLURM_PROCID"))
