@@ -16,8 +16,10 @@ import (
 
 	"github.com/stintml/stint/internal/agent/gang"
 	"github.com/stintml/stint/internal/agent/platform"
+	"github.com/stintml/stint/internal/base/backoff"
 	"github.com/stintml/stint/internal/protocol/control"
 	"github.com/stintml/stint/internal/protocol/logframe"
+	"github.com/stintml/stint/internal/protocol/placeholder"
 	"github.com/stintml/stint/internal/protocol/plan"
 	"github.com/stintml/stint/internal/storage"
 	"github.com/stintml/stint/job"
@@ -120,7 +122,11 @@ func (a *agent) locate() error {
 	}
 	a.root = storage.NewOwnDir(a.plan.Site.Root)
 	a.checkpointDir = a.chooseCheckpointDir()
-	expand(spec, a.jobID, a.checkpointDir, a.params)
+	// Trials must not write over each other's results.
+	if spec.Sweep != nil && spec.Output != "" && !strings.Contains(spec.Output, "{{job_id}}") {
+		spec.Output = joinURI(spec.Output, "{{job_id}}")
+	}
+	placeholder.Expand(spec, a.jobID, a.checkpointDir, a.params)
 
 	var ok bool
 	a.slot, ok = spec.Slot(a.id.Rank)
@@ -128,7 +134,8 @@ func (a *agent) locate() error {
 		// An operator may keep spare workers.
 		slots := spec.Slots()
 		a.slot = slots[len(slots)-1]
-		a.slot.Index, a.slot.Rank = a.slot.Index+a.id.Rank-a.slot.Rank, a.id.Rank
+		a.slot.Index += a.id.Rank - a.slot.Rank
+		a.slot.Rank = a.id.Rank
 	} else if !ok {
 		return job.Errorf(job.ErrInvalid, "the job has no replica of rank %d", a.id.Rank)
 	}
@@ -261,11 +268,12 @@ func executable() string {
 }
 
 // sleep reports whether the time passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
+func sleep(ctx context.Context, d time.Duration) bool { return backoff.Sleep(ctx, d) == nil }
+
+// describe puts a context before an error, and leaves nil as it is.
+func describe(what string, err error) error {
+	if err == nil {
+		return nil
 	}
+	return fmt.Errorf("%s: %w", what, err)
 }

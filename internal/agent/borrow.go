@@ -98,7 +98,8 @@ func (at *attempt) borrow(ctx context.Context, folder, from *jobdir.Folder, work
 		if !fits || file.Incomplete || !isVacant(a.folderPath(folder), name) {
 			continue
 		}
-		switch file.Path = name; {
+		file.Path = name
+		switch {
 		case file.Size < largeLoan || at.borrowedBytes+file.Size <= copyBudget || a.usesBucket():
 			at.borrowedBytes += file.Size
 			files = append(files, file)
@@ -124,7 +125,8 @@ func (at *attempt) noteBorrowed(ctx context.Context, folder *jobdir.Folder, name
 		return
 	}
 	file := jobdir.FileOf(folder.Name(), entry)
-	file.Key, file.Borrowed = "", true
+	file.Key = ""
+	file.Borrowed = true
 	if linked {
 		file.Changed = 0 // each further link moves it
 	}

@@ -58,7 +58,8 @@ func (at *attempt) work() error {
 		return err
 	}
 	at.mu.Lock()
-	at.record.State, at.record.StartedAt = job.Running, new(time.Now())
+	at.record.State = job.Running
+	at.record.StartedAt = new(time.Now())
 	at.mu.Unlock()
 	at.background.Go(func() {
 		if sleep(ctx, briefRun) {
@@ -124,24 +125,11 @@ func (at *attempt) logged(p launch.Process, class supervise.Class) supervise.Com
 
 // runStep is [launch.Node.Run].
 func (at *attempt) runStep(ctx context.Context, p launch.Process) (int, error) {
-	return at.runToEnd(ctx, at.logged(p, supervise.Work), p, at.agent.plan.Spec.GracePeriod())
-}
-
-func (at *attempt) runToEnd(ctx context.Context, c supervise.Command, p launch.Process, grace time.Duration) (int, error) {
-	if p.Stdout != nil {
-		pipe, err := pipeTo(p.Stdout)
-		if err != nil {
-			return 0, err
-		}
-		defer pipe.close()
-		c.Stdout = pipe.input
+	child, code, err := at.supervisor.Run(ctx, at.logged(p, supervise.Work), p.Stdout, at.agent.plan.Spec.GracePeriod())
+	if err == nil {
+		at.warnOfLimits(child)
 	}
-	child, err := at.supervisor.Start(c)
-	if err != nil {
-		return 0, err
-	}
-	at.warnOfLimits(child)
-	return at.supervisor.Wait(ctx, child, grace), nil
+	return code, err
 }
 
 func (at *attempt) warnOfLimits(child *supervise.Child) {
@@ -151,23 +139,11 @@ func (at *attempt) warnOfLimits(child *supervise.Child) {
 	}
 }
 
-// start starts the services and the command. The channel delivers the failure that the end of a service is.
-func (at *attempt) start(l launch.Launch) (<-chan gang.Outcome, error) {
-	at.supervisor.ExpectToStay()
-	ended := make(chan gang.Outcome, len(l.Services))
-	for _, service := range l.Services {
-		child, err := at.supervisor.Start(at.logged(service, supervise.Service))
-		if err != nil {
-			return nil, err
-		}
-		go func() {
-			<-child.Done
-			ended <- gang.Outcome{State: job.Failed, Reason: job.ReasonError, ExitCode: &child.Code,
-				Message: fmt.Sprintf("a service of %s %s before the job had ended", at.agent.plan.Spec.Framework, launch.DescribeExit(child.Code, child.Signal))}
-		}()
-	}
-	if len(l.Main.Argv) == 0 {
-		return ended, nil
+// start starts the services and the command. The channel delivers any service that ends.
+func (at *attempt) start(l launch.Launch) (<-chan *supervise.Child, error) {
+	ended, err := at.supervisor.StartServices(l.Services, at.logged)
+	if err != nil || len(l.Main.Argv) == 0 {
+		return ended, err
 	}
 	c := at.logged(l.Main, supervise.Work)
 	if at.terminal != nil {
@@ -193,7 +169,7 @@ func (at *attempt) signalCommand(sig syscall.Signal) {
 }
 
 // await settles the outcome by whatever comes first.
-func (at *attempt) await(l launch.Launch, serviceEnded <-chan gang.Outcome, oomKills int) {
+func (at *attempt) await(l launch.Launch, serviceEnded <-chan *supervise.Child, oomKills int) {
 	spec := &at.agent.plan.Spec
 	var exited <-chan struct{}
 	if at.command != nil {
@@ -209,8 +185,9 @@ func (at *attempt) await(l launch.Launch, serviceEnded <-chan gang.Outcome, oomK
 			at.settleExit(at.exitOutcome(at.exitCode(), at.command.Signal, oomKills), at.afterCommand)
 		case code := <-l.Failed:
 			at.settleExit(at.exitOutcome(code, 0, oomKills), at.afterWorker)
-		case outcome := <-serviceEnded:
-			at.settleExit(outcome, nil)
+		case service := <-serviceEnded:
+			message := fmt.Sprintf("a service of %s %s before the job had ended", spec.Framework, launch.DescribeExit(service.Code, service.Signal))
+			at.settleExit(gang.Outcome{State: job.Failed, Reason: job.ReasonError, Message: message, ExitCode: &service.Code}, nil)
 		case <-timedOut:
 			at.settle(gang.Halted(job.ReasonTimedOut, "the job reached its time limit of "+spec.Timeout.String()))
 		case members := <-at.members:
@@ -256,15 +233,13 @@ func (at *attempt) settleExit(o gang.Outcome, wait settling) {
 }
 
 func (at *attempt) exitOutcome(code int, signal syscall.Signal, oomKills int) gang.Outcome {
+	if code == 0 {
+		return gang.Outcome{State: job.Succeeded, ExitCode: &code}
+	}
 	o := gang.Outcome{State: job.Failed, Reason: job.ReasonError, ExitCode: &code, Message: "the command " + launch.DescribeExit(code, signal)}
-	// On a shared machine the count may rise for another program's sake, so there only a kill is laid to it.
-	suspect := code == killedCode || !at.agent.platform.SharedCgroup
-	switch {
-	case code == 0:
-		o.State = job.Succeeded
-		o.Reason = ""
-		o.Message = ""
-	case suspect && countOOMKills() > oomKills:
+	// In a shared control group the kernel may have killed another program, so there the command must itself have been killed.
+	mayBeOurs := code == killedCode || !at.agent.platform.SharedCgroup
+	if mayBeOurs && countOOMKills() > oomKills {
 		o.Reason = job.ReasonOutOfMemory
 		o.Message = "the kernel killed a process of the job for want of memory"
 	}

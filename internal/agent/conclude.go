@@ -1,17 +1,12 @@
 package agent
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
 	"time"
 
 	"github.com/stintml/stint/internal/agent/gang"
-	"github.com/stintml/stint/internal/agent/mirror"
-	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/job"
 )
 
@@ -63,14 +58,13 @@ func (at *attempt) conclude(ctx context.Context) gang.Ending {
 	if a.slot.Rank == 0 {
 		record.Verdict = &verdict
 		record.NoneLeft = a.inGang() && !summary.Results && verdict.Reason != job.ReasonLost && !a.plan.Spec.NoResults
-		if err := at.registerModel(ctx, record, work); err != nil {
-			record.Warnings = append(record.Warnings, "the model was not registered: "+err.Error())
-		}
+		record.Warn(describe("the model was not registered", at.registerModel(ctx, record, work)))
 		a.finishJob(ctx, record)
 	}
 	a.handOver(record, work)
 	// An operator starts a failed replica again, whatever the agent decides.
-	if a.startsFresh() || !verdict.Again && (!a.plan.Site.Operator || verdict.State == job.Succeeded) {
+	mayRunAgain := verdict.Again || (a.plan.Site.Operator && verdict.State != job.Succeeded)
+	if a.startsFresh() || !mayRunAgain {
 		work.trimCopy(ctx, verdict.State)
 		work.trim(ctx, verdict.State)
 	}
@@ -102,7 +96,8 @@ func (at *attempt) save(ctx context.Context, work *replicaWork, outcome gang.Out
 	if at.curves != nil {
 		curves, _ := at.saveTelemetry(ctx)
 		at.mu.Lock()
-		at.record.Metrics, at.record.MetricRanges = curves.Latest, curves.Ranges
+		at.record.Metrics = curves.Latest
+		at.record.MetricRanges = curves.Ranges
 		at.mu.Unlock()
 	}
 	unsaved := at.copies.sendCheckpoints(ctx)
@@ -125,53 +120,6 @@ func (at *attempt) save(ctx context.Context, work *replicaWork, outcome gang.Out
 	return errors.Join(unsaved, work.push(ctx), a.copyToOutput(ctx, work))
 }
 
-// handOver gives the results to a platform that has a use of its own for them.
-func (a *agent) handOver(record *jobdir.Record, work *replicaWork) {
-	if a.id.OnResults == nil || work == nil {
-		return
-	}
-	names := make([]string, len(work.results))
-	for i, result := range work.results {
-		names[i] = work.folder.FromWorkDir(result.Path)
-	}
-	if err := a.id.OnResults(record, a.workDirOf(work.folder), names); err != nil {
-		record.Warnings = append(record.Warnings, err.Error())
-	}
-}
-
-func (a *agent) copyToOutput(ctx context.Context, work *replicaWork) error {
-	output := a.plan.Spec.Output
-	if output == "" || len(work.results) == 0 {
-		return nil
-	}
-	if (job.Input{Source: output}).Scheme() == "" && !filepath.IsAbs(output) && a.private.Environ != nil {
-		output = filepath.Join(cmp.Or(a.plan.Code.Folder, a.plan.Spec.Workdir), output)
-	}
-	to, err := a.pairWith(a.disk().Root(), output)
-	if err == nil {
-		err = to.SendFiles(ctx, work.folder.Public(work.results, ""))
-	}
-	return describe("the results could not be copied to "+output, err)
-}
-
-// copyFiles copies files of a folder to another, or to a URI.
-func (a *agent) copyFiles(ctx context.Context, dir string, names []string, destination string) error {
-	to, err := a.pairWith(dir, destination)
-	if err != nil {
-		return err
-	}
-	return to.Send(ctx, names...)
-}
-
-func (a *agent) pairWith(dir, destination string) (*mirror.Pair, error) {
-	store, err := a.openJobStore(destination)
-	if err == nil && !isS3(destination) {
-		// A store would make it for its owner alone.
-		err = os.MkdirAll(destination, 0o777)
-	}
-	return mirror.New(dir, store, "."), err
-}
-
 // awaitVerdict, in any replica but rank 0, waits to be told how the attempt ended.
 func (at *attempt) awaitVerdict(ctx context.Context, own gang.Outcome) gang.Ending {
 	a := at.agent
@@ -190,7 +138,8 @@ func (at *attempt) awaitVerdict(ctx context.Context, own gang.Outcome) gang.Endi
 		return *endingOf(gang.Outcome{State: job.Succeeded})
 	}
 	ending, err := at.seat.Ending(waiting)
-	switch why := a.interruption(); {
+	why := a.interruption()
+	switch {
 	case err == nil:
 		a.history = append(a.history, ending.Attempt)
 		if a.startsFresh() || !ending.Again {

@@ -87,7 +87,8 @@ func furnish(env map[string]string, tempDir func() (string, error)) {
 		}
 	}
 	writable := func(dir string) bool { return unix.Access(dir, unix.W_OK|unix.X_OK) == nil }
-	switch home := env["HOME"]; {
+	home := env["HOME"]
+	switch {
 	case writable(home):
 	case home == "/" || unix.Access(home, unix.X_OK) != nil:
 		provide("HOME", "home")

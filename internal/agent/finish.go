@@ -16,13 +16,9 @@ func (a *agent) finishJob(ctx context.Context, record *jobdir.Record) {
 	site := &a.plan.Site
 	notifies := site.Notifies && a.plan.Spec.Notify != nil
 	erases := site.ErasePrivate && site.PrivateFile != ""
-	if record.Verdict.Again || !(notifies || erases) {
+	idle := !notifies && !erases
+	if record.Verdict.Again || idle {
 		return
-	}
-	addWarning := func(err error) {
-		if err != nil {
-			record.Warnings = append(record.Warnings, err.Error())
-		}
 	}
 	status := a.status(record)
 	if a.plan.Spec.Sweep != nil {
@@ -32,7 +28,7 @@ func (a *agent) finishJob(ctx context.Context, record *jobdir.Record) {
 			// This trial cannot tell whether it is the last. It announces its own end, and the others may still need the secrets.
 			erases = false
 			if !errors.Is(err, errNoSharedStore) {
-				addWarning(describe("the sweep could not be told of this trial's end", err))
+				record.Warn(describe("the sweep could not be told of this trial's end", err))
 			}
 		case sweep == nil:
 			return
@@ -41,10 +37,10 @@ func (a *agent) finishJob(ctx context.Context, record *jobdir.Record) {
 		}
 	}
 	if notifies {
-		addWarning(notify.Send(ctx, a.plan.Spec.Notify, a.private, envvars.List(a.jobEnv()), status))
+		record.Warn(notify.Send(ctx, a.plan.Spec.Notify, a.private, envvars.List(a.jobEnv()), status))
 	}
 	if erases {
-		addWarning(describe("the job's secrets could not be erased, and stay until it is removed", a.erasePrivate(ctx)))
+		record.Warn(describe("the job's secrets could not be erased, and stay until it is removed", a.erasePrivate(ctx)))
 	}
 }
 

@@ -47,13 +47,15 @@ func Guard(ctx context.Context, opts Options, args []string) (int, error) {
 		var last notes
 		// Its first word says that it handles signals.
 		forward := sync.OnceFunc(func() { go forwardSignals(signals, inner) })
-		for decoder := json.NewDecoder(conn); ; forward() {
+		decoder := json.NewDecoder(conn)
+		for {
 			var next notes
 			if decoder.Decode(&next) != nil {
 				heard <- last
 				return
 			}
 			last = next
+			forward()
 		}
 	}()
 	status := reapUntil(inner)
@@ -132,9 +134,7 @@ func salvage(ctx context.Context, opts Options, last notes) int {
 		return killedCode
 	}
 	a.history, _, _ = a.readHistory(ctx, last.Attempt)
-	if err := a.salvageFiles(ctx, record); err != nil {
-		record.Warnings = append(record.Warnings, err.Error())
-	}
+	record.Warn(a.salvageFiles(ctx, record))
 	return a.exitCode(a.closeAbandoned(ctx, record))
 }
 
@@ -171,7 +171,8 @@ func newGuardLink(conn *os.File) *guardLink {
 }
 
 func (g *guardLink) update(change func(*notes)) {
-	if change(&g.notes); g.conn != nil {
+	change(&g.notes)
+	if g.conn != nil {
 		_ = json.NewEncoder(g.conn).Encode(g.notes) // if the guard is gone, gone says so
 	}
 }

@@ -25,7 +25,8 @@ func (at *attempt) importFromCopy(env map[string]string) error {
 	if !at.seesUsersFiles() || !holdsPython(at.node.WorkDir, 2) {
 		return nil
 	}
-	env["STINT_SOURCE_DIR"], env["STINT_WORK_DIR"] = a.plan.Code.Folder, at.node.WorkDir
+	env["STINT_SOURCE_DIR"] = a.plan.Code.Folder
+	env["STINT_WORK_DIR"] = at.node.WorkDir
 	return at.node.HookPython(env, "import_from_copy", importFromCopyHook)
 }
 

@@ -30,7 +30,8 @@ func (at *attempt) placeInputs(ctx context.Context) error {
 	}
 	for _, input := range a.plan.Spec.Inputs {
 		name := input.Destination()
-		switch _, linked := links[name]; {
+		_, linked := links[name]
+		switch {
 		case linked || steps[name] != nil:
 		case input.Scheme() == "remote":
 			links[name] = strings.TrimPrefix(input.Source, "remote:")

@@ -19,8 +19,8 @@ const scratchDir = "scratch"
 
 // placeIgnored gives the job its own version of an ignored path of the user's, such as data or .venv.
 func (at *attempt) placeIgnored(ctx context.Context, name, source, dest string) error {
-	top, _, _ := strings.Cut(name, "/")
-	switch large := slices.Contains(at.agent.plan.Large, top); {
+	large := at.agent.plan.IsLarge(name)
+	switch {
 	case large && runtimes.InContainer(at.node):
 		return makeMountPoint(source, dest)
 	case large:

@@ -1,11 +1,11 @@
 package agent
 
 import (
-	"context"
 	"sync/atomic"
 	"time"
 
 	"github.com/stintml/stint/internal/agent/gang"
+	"github.com/stintml/stint/internal/base/backoff"
 	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/internal/protocol/plan"
 )
@@ -25,27 +25,6 @@ func (a *agent) noteEnd(record *jobdir.Record) {
 	a.lingering.last = record
 	// An interactive job's user has seen the output on a terminal.
 	record.AwaitsReader = a.plan.Site.Ephemeral && a.plan.Site.Attached && !a.plan.Spec.Interactive && a.framed != nil && a.framed.MayRotate()
-}
-
-// copyCheckpointsToOutput saves the checkpoints beside the results, where nothing else would keep them.
-func (a *agent) copyCheckpointsToOutput(ctx context.Context) error {
-	output := a.plan.Spec.Output
-	if !a.plan.Site.Ephemeral || output == "" {
-		return nil
-	}
-	files, err := jobdir.Reader{Store: a.root}.Checkpoints(ctx, a.jobID)
-	if err != nil || len(files) == 0 {
-		return describe("the checkpoints could not be listed", err)
-	}
-	if a.slot.Rank != 0 {
-		output = joinURI(output, jobdir.OtherReplicas, a.slot.Name())
-	}
-	output = joinURI(output, jobdir.CheckpointsDir)
-	to, err := a.pairWith(a.root.Root(), output)
-	if err == nil {
-		err = to.SendFiles(ctx, files)
-	}
-	return describe("the checkpoints could not be copied to "+output, err)
 }
 
 // linger keeps the job's files and log within a client's reach, where they would go with the agent.
@@ -76,8 +55,8 @@ func (a *agent) stay(limit time.Duration, leaderGone <-chan struct{}, done func(
 	if limit > 0 {
 		expired = time.After(limit)
 	}
-	pause := tick
-	repeat := time.After(pause)
+	pauses := backoff.Pauses{First: tick, Longest: plan.ClientPatience}
+	repeat := time.After(pauses.Next())
 	for !done() {
 		select {
 		case <-time.After(tick / 5):
@@ -87,8 +66,7 @@ func (a *agent) stay(limit time.Duration, leaderGone <-chan struct{}, done func(
 			if a.framed != nil && a.framed.MayRotate() {
 				_ = a.framed.Record(a.lingering.last) // the tree has it too
 			}
-			pause = min(2*pause, plan.ClientPatience)
-			repeat = time.After(pause)
+			repeat = time.After(pauses.Next())
 			continue
 		case <-expired:
 		case <-a.released:

@@ -51,7 +51,8 @@ func TestAnOutputTakesTheCheckpointsOfAnEphemeralSite(t *testing.T) {
 func TestAnAgentRepeatsItsLastRecordUntilALongLogIsRead(t *testing.T) {
 	t.Parallel()
 	s := newEphemeralSite(t, "seq 30000", job.Spec{})
-	s.plan.Site.Attached, s.plan.Site.FramedLog = true, true
+	s.plan.Site.Attached = true
+	s.plan.Site.FramedLog = true
 	agent := s.start()
 	eventually(t, "the last record to come again", func() bool { return strings.Count(agent.stdout.String(), "awaitsReader") > 1 })
 	check(t, control.LogRead(t.Context(), s.dial(""), 1))

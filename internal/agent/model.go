@@ -64,7 +64,9 @@ func (at *attempt) modelFiles(ctx context.Context, within string, work *replicaW
 		}
 	}
 	for _, result := range results {
-		if name, inside := strings.CutPrefix(result.Path, within+"/"); (inside || within == ".") && filepath.IsLocal(name) && result.Link == "" {
+		name, inside := strings.CutPrefix(result.Path, within+"/")
+		inside = inside || within == "."
+		if inside && filepath.IsLocal(name) && result.Link == "" {
 			files = append(files, name)
 		}
 	}

@@ -6,85 +6,17 @@ import (
 	"io"
 	"os"
 	"sync"
-	"syscall"
-	"time"
 
+	"github.com/stintml/stint/internal/agent/supervise"
 	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/internal/protocol/logframe"
 )
-
-// pump copies from a pipe or a terminal.
-type pump struct {
-	from *os.File
-	// input is the other end, which is for child processes.
-	input *os.File
-	to    io.Writer
-	done  chan struct{}
-}
-
-func pipeTo(w io.Writer) (*pump, error) {
-	from, input, err := os.Pipe()
-	if err != nil {
-		return nil, err
-	}
-	return startPump(from, input, w), nil
-}
-
-// startPump goes on reading when w fails, so that no writer is blocked.
-func startPump(from, input *os.File, w io.Writer) *pump {
-	p := &pump{from: from, input: input, to: w, done: make(chan struct{})}
-	go func() {
-		defer close(p.done)
-		buffer := make([]byte, 64<<10)
-		for {
-			n, err := from.Read(buffer)
-			if n > 0 {
-				_, _ = w.Write(buffer[:n])
-			}
-			if errors.Is(err, os.ErrDeadlineExceeded) {
-				p.drain(buffer)
-			}
-			if err != nil {
-				return
-			}
-		}
-	}()
-	return p
-}
-
-// drain takes what has been written by now. It does not wait for the end, which
-// a process that was left behind could put off for ever.
-func (p *pump) drain(buffer []byte) {
-	const maxReads = 1024
-	raw, err := p.from.SyscallConn()
-	if err != nil {
-		return
-	}
-	_ = raw.Control(func(fd uintptr) {
-		for range maxReads {
-			n, err := syscall.Read(int(fd), buffer)
-			if n > 0 {
-				_, _ = p.to.Write(buffer[:n])
-			} else if !errors.Is(err, syscall.EINTR) {
-				return
-			}
-		}
-	})
-}
-
-// close returns once all that was written has been copied.
-func (p *pump) close() {
-	p.input.Close()
-	_ = p.from.SetReadDeadline(time.Now())
-	<-p.done
-	p.from.Close()
-}
 
 // output takes all that a replica prints.
 type output struct {
 	// pipe is what its processes write to.
 	pipe   *os.File
-	pump   *pump
+	pump   *supervise.Pump
 	log    *jobdir.LogWriter
 	framed *logframe.Encoder
 
@@ -111,11 +43,11 @@ func openOutput(root, dir string, framed *logframe.Encoder) (*output, error) {
 		return nil, fmt.Errorf("opening the job's log: %w", err)
 	}
 	o := &output{log: log, framed: framed, terminalFrom: -1}
-	o.pump, err = pipeTo(o)
+	o.pump, err = supervise.PipeTo(o)
 	if err != nil {
 		return nil, errors.Join(err, log.Close())
 	}
-	o.pipe = o.pump.input
+	o.pipe = o.pump.Input
 	return o, nil
 }
 
@@ -172,7 +104,7 @@ func (o *output) progress() (size, terminalFrom int64, grown <-chan struct{}) {
 }
 
 func (o *output) close() error {
-	o.pump.close()
+	o.pump.Close()
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if o.observer != nil {

@@ -83,9 +83,7 @@ func (a *agent) publishFinal(ctx context.Context, record *jobdir.Record) {
 		onFinal(record)
 	}
 	if a.mirror != nil {
-		if err := jobdir.WriteRecord(ctx, a.mirror, record); err != nil {
-			record.Warnings = append(record.Warnings, "the job's record could not be saved to storage: "+err.Error())
-		}
+		record.Warn(describe("the job's record could not be saved to storage", jobdir.WriteRecord(ctx, a.mirror, record)))
 	}
 	a.writeTerminationLog(record)
 	if err := a.publish(ctx, record); err != nil && a.overwriteRecord(record) != nil {

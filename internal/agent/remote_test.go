@@ -28,7 +28,8 @@ func newRemoteSite(t *testing.T, script string, spec job.Spec) (*site, storage.S
 	reserved, err := gang.Reserve(1)
 	check(t, err)
 	t.Cleanup(reserved.Release)
-	s.plan.Site.Mirror, s.plan.Site.RetryInPlace = t.TempDir(), true
+	s.plan.Site.Mirror = t.TempDir()
+	s.plan.Site.RetryInPlace = true
 	s.plan.Site.Leader = fmt.Sprintf("127.0.0.1:%d", reserved.Ports[0])
 	return s, storage.NewDir(s.plan.Site.Mirror)
 }
@@ -213,7 +214,8 @@ func TestFramedLogAndLastWords(t *testing.T) {
 	script := `i=0; while [ $i -lt 60 ]; do echo "a_very_long_name_for_a_training_curve_that_takes_up_room_$i=0.123456789"; i=$((i+1)); done
 printf 'half\377'; exit 3`
 	s := newSite(t, script, job.Spec{})
-	s.plan.Site.FramedLog, s.plan.Site.TerminationLog = true, filepath.Join(t.TempDir(), "last")
+	s.plan.Site.FramedLog = true
+	s.plan.Site.TerminationLog = filepath.Join(t.TempDir(), "last")
 	agent := s.start()
 	agent.exits(3)
 
@@ -240,7 +242,8 @@ func TestNotifiesOnceAndErasesSecrets(t *testing.T) {
 	}))
 	defer hook.Close()
 	s, _ := newRemoteSite(t, "exit 2", job.Spec{Name: "resnet", Retries: 1, Notify: &job.Notify{Command: `cat >> "$GATES/told"`}})
-	s.plan.Site.Notifies, s.plan.Site.ErasePrivate = true, true
+	s.plan.Site.Notifies = true
+	s.plan.Site.ErasePrivate = true
 	s.private.Secrets[plan.WebhookSecret] = hook.URL
 	s.start().exits(2)
 
@@ -261,7 +264,8 @@ func TestSweepIsAnnouncedOnceByItsLastTrial(t *testing.T) {
 		s, _ := newRemoteSite(t, "exit {{code}}", job.Spec{
 			Sweep: &job.Sweep{Trials: []map[string]string{{"code": "0"}, {"code": "3"}, {"code": "0"}, {"code": "0"}}}, Notify: &job.Notify{Command: `cat >> "$GATES/told"`},
 		})
-		s.plan.Site.Notifies, s.plan.Site.ErasePrivate = true, true
+		s.plan.Site.Notifies = true
+		s.plan.Site.ErasePrivate = true
 		if !withMirror {
 			s.plan.Site.Mirror = ""
 		}

@@ -41,7 +41,8 @@ func (a *agent) copyResumedCheckpoints(ctx context.Context, from string) error {
 	}
 	if len(files) == 0 {
 		results, err := tree.Results(ctx, from)
-		if err == nil && (len(results) == 0 || a.plan.Spec.Retry.Fresh || a.plan.Spec.InPlace) {
+		usable := len(results) > 0 && !a.plan.Spec.Retry.Fresh && !a.plan.Spec.InPlace
+		if err == nil && !usable {
 			err = errNothingToResume
 		}
 		return err
@@ -142,10 +143,11 @@ func (at *attempt) takeOver(ctx context.Context, folder *jobdir.Folder, store st
 		shipped, isShipped := ours[name]
 		// The user has changed the file since that job was submitted, and a job runs the code and data as they are now.
 		sameCode := from.Code == folder.Code && from.Code != "" && !a.isGiven(from.FromWorkDir(file.Path))
-		changed := isShipped && !sameCode && (!wasReplaced || !shipped.Resembles(original)) || a.isNewerInOverlay(from.FromWorkDir(file.Path), file)
+		sameOriginal := wasReplaced && shipped.Resembles(original)
+		changed := isShipped && !sameCode && !sameOriginal
 		switch {
 		case file.Incomplete, from.Rank != a.slot.Rank && !isVacant(a.folderPath(folder), name):
-		case !fits || changed || !isShipped && !isVacant(a.folderPath(folder), name):
+		case !fits, changed, a.isNewerInOverlay(from.FromWorkDir(file.Path), file), !isShipped && !isVacant(a.folderPath(folder), name):
 			outdated = append(outdated, from.FromWorkDir(file.Path))
 		default:
 			file.Path = name
@@ -168,7 +170,7 @@ func (a *agent) isGiven(name string) bool {
 
 // isNewerInOverlay reports whether the user's own version of a file that the job sees through an overlay was written after this one.
 func (a *agent) isNewerInOverlay(name string, file jobdir.File) bool {
-	if top, _, _ := strings.Cut(name, "/"); !slices.Contains(a.plan.Large, top) {
+	if !a.plan.IsLarge(name) {
 		return false
 	}
 	info, err := os.Lstat(filepath.Join(a.plan.Code.Folder, name))

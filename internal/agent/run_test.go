@@ -128,7 +128,8 @@ func TestResultsSurviveFailure(t *testing.T) {
 	s := newSite(t, `cat data/set.csv extra/set.csv > out/new; echo b > edited; echo x > unkept; exit 3`,
 		job.Spec{Keep: []string{"out/**", "edited"}, Output: output})
 	s.ship(map[string]string{"out/old": "", "edited": "a\n"})
-	s.plan.Links, s.plan.Code.Inputs = map[string]string{"data": data}, map[string]string{"extra": s.pack(s.root(), data)}
+	s.plan.Links = map[string]string{"data": data}
+	s.plan.Code.Inputs = map[string]string{"extra": s.pack(s.root(), data)}
 	record := s.run(3)
 	if diff := cmp.Diff(map[string]string{"out/new": "1,21,2", "edited": "b\n"}, s.results(s.root(), 1)); diff != "" {
 		t.Error(diff)

@@ -22,7 +22,7 @@ const endOfInput = "\x04"
 // terminal is a pseudo-terminal for one command.
 type terminal struct {
 	ours, theirs *os.File
-	pump         *pump
+	pump         *supervise.Pump
 }
 
 func openTerminal() (*terminal, error) {
@@ -50,7 +50,7 @@ func (t *terminal) connect(c *supervise.Command, screen io.Writer) {
 	c.Stdout = t.theirs
 	c.Stderr = t.theirs
 	c.Terminal = true
-	t.pump = startPump(t.ours, t.theirs, screen)
+	t.pump = supervise.StartPump(t.ours, t.theirs, screen)
 }
 
 func (t *terminal) resize(size driver.TerminalSize) {
@@ -103,7 +103,7 @@ func (w *lastByte) Write(p []byte) (int, error) {
 
 func (t *terminal) close() {
 	if t.pump != nil {
-		t.pump.close()
+		t.pump.Close()
 		return
 	}
 	t.theirs.Close()

@@ -11,11 +11,13 @@ import (
 	"net/http"
 	"net/url"
 	"os/exec"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
 	"time"
 
+	"github.com/stintml/stint/internal/base/backoff"
 	"github.com/stintml/stint/internal/process/proc"
 	"github.com/stintml/stint/job"
 )
@@ -95,14 +97,10 @@ func post(ctx context.Context, webhookURL, text string) error {
 	if err != nil {
 		return err
 	}
-	for try, pause := 1, 250*time.Millisecond; ; try, pause = try+1, 2*pause {
-		again, after, err := postOnce(ctx, webhookURL, body)
-		if !again || try == tries {
-			return err
-		}
-		select {
-		case <-time.After(max(pause, after)):
-		case <-ctx.Done():
+	pauses := backoff.Pauses{First: 250 * time.Millisecond}
+	for try := 1; ; try++ {
+		again, retryAfter, err := postOnce(ctx, webhookURL, body)
+		if !again || try == tries || backoff.Sleep(ctx, max(pauses.Next(), retryAfter)) != nil {
 			return err
 		}
 	}
@@ -110,7 +108,7 @@ func post(ctx context.Context, webhookURL, text string) error {
 
 func postOnce(ctx context.Context, webhookURL string, body []byte) (again bool, after time.Duration, err error) {
 	req, err := http.NewRequestWithContext(ctx, http.MethodPost, webhookURL, bytes.NewReader(body))
-	if err != nil || req.URL.Scheme != "https" && req.URL.Scheme != "http" {
+	if err != nil || !slices.Contains([]string{"http", "https"}, req.URL.Scheme) {
 		return false, 0, errors.New("its address is not an http:// or https:// URL")
 	}
 	req.Header.Set("Content-Type", "application/json")

@@ -31,7 +31,10 @@ func TestWebhookGetsTextAfterThrottling(t *testing.T) {
 		var message struct{ Text string }
 		if r.Header.Get("Content-Type") != "application/json" || json.NewDecoder(r.Body).Decode(&message) != nil {
 			http.Error(w, "invalid_payload", http.StatusBadRequest)
-		} else if texts = append(texts, message.Text); len(texts) == 1 {
+			return
+		}
+		texts = append(texts, message.Text)
+		if len(texts) == 1 {
 			http.Error(w, "rate_limited", http.StatusTooManyRequests)
 		}
 	}))

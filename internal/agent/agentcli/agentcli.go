@@ -41,36 +41,22 @@ const exitUsage = 2
 // A command returns its exit code, which with an error may be left at 0.
 type command func(ctx context.Context, args []string) (int, error)
 
-func lookUp(name string) command {
-	switch name {
-	case "run":
-		return runCommand
-	case "exec":
-		return execCommand
-	case "attach":
-		return attachCommand
-	case "stop":
-		return stopCommand
-	case "scale":
-		return scaleCommand
-	case "sync":
-		return syncCommand
-	case "release":
-		return releaseCommand
-	case "connect":
-		return connectCommand
-	case "dial":
-		return dialCommand
-	case "serve":
-		return serveCommand
-	case "slurm-batch":
-		return slurmBatchCommand
-	case "version":
-		return printing(plan.Protocol + "\n")
-	case "help", "-h", "--help":
-		return printing(usage)
-	}
-	return nil
+var commands = map[string]command{
+	"run":         runCommand,
+	"exec":        execCommand,
+	"attach":      attachCommand,
+	"stop":        stopCommand,
+	"scale":       scaleCommand,
+	"sync":        syncCommand,
+	"release":     releaseCommand,
+	"connect":     connectCommand,
+	"dial":        dialCommand,
+	"serve":       serveCommand,
+	"slurm-batch": slurmBatchCommand,
+	"version":     printing(plan.Protocol + "\n"),
+	"help":        printing(usage),
+	"-h":          printing(usage),
+	"--help":      printing(usage),
 }
 
 // Main runs stint-agent and returns its exit code.
@@ -82,7 +68,7 @@ func Main(args []string) int {
 	if helper := framework.Commands[args[0]]; helper != nil {
 		return helper(context.Background(), args[1:])
 	}
-	run := lookUp(args[0])
+	run := commands[args[0]]
 	if run == nil {
 		fmt.Fprintf(os.Stderr, "stint-agent: unknown command %q: see stint-agent help\n", args[0])
 		return exitUsage

@@ -10,6 +10,7 @@ import (
 	"syscall"
 
 	"github.com/stintml/stint/internal/agent"
+	"github.com/stintml/stint/internal/agent/slurmbatch"
 	"github.com/stintml/stint/internal/process/proc"
 )
 
@@ -54,4 +55,16 @@ func runCommand(ctx context.Context, args []string) (int, error) {
 		runtime.GOMAXPROCS(4)
 	}
 	return agent.Run(ctx, opts, guard)
+}
+
+func slurmBatchCommand(ctx context.Context, args []string) (int, error) {
+	var flags flag.FlagSet
+	planFile := flags.String("plan", "", "")
+	if err := parse(&flags, args, anyNumber); err != nil {
+		return 0, err
+	}
+	if *planFile == "" || flags.NArg() == 0 {
+		return 0, usagef("--plan and the srun command are needed")
+	}
+	return slurmbatch.Run(ctx, *planFile, flags.Args())
 }

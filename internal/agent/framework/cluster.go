@@ -54,7 +54,8 @@ const greetingTime = 10 * time.Second
 // computes reports whether a member runs a Spark or Dask worker. A main or
 // launcher replica beside workers only coordinates.
 func computes(m launch.Member, members []launch.Member) bool {
-	return m.Role == job.RoleWorker || len(inRoles(members, job.RoleWorker)) == 0 && m.Rank == 0
+	chiefAlone := m.Rank == 0 && len(inRoles(members, job.RoleWorker)) == 0
+	return m.Role == job.RoleWorker || chiefAlone
 }
 
 // cluster has rank 0 run the master and the driver, and every computing replica a worker. tlsKey may be nil.

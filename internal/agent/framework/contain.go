@@ -10,7 +10,6 @@ import (
 
 	"github.com/stintml/stint/internal/agent/launch"
 	"github.com/stintml/stint/internal/agent/runtimes"
-	"github.com/stintml/stint/internal/protocol/plan"
 	"github.com/stintml/stint/job"
 )
 
@@ -30,13 +29,11 @@ const removeTimeout = 30 * time.Second
 // agent prepares and plans it there, where the job's Python and mpirun are, so
 // no runtime or framework has to know of containers.
 type handoff struct {
-	Plan                                   plan.Plan
-	Slot                                   job.Slot
-	JobID                                  string
-	Attempt, TensorBoardPort               int
-	WorkDir, CheckpointDir, TempDir, Agent string
-	Secrets, Env                           map[string]string
-	Members                                []launch.Member
+	launch.Node
+	// Temp is the path that TempDir returns.
+	Temp    string
+	Env     map[string]string
+	Members []launch.Member
 }
 
 func contain(ctx context.Context, node *launch.Node, members []launch.Member, main launch.Process) (launch.Launch, error) {
@@ -49,12 +46,10 @@ func contain(ctx context.Context, node *launch.Node, members []launch.Member, ma
 		return launch.Launch{}, err
 	}
 	temp := func(name string) string { return filepath.Join(tempDir, name) }
-	h := handoff{
-		Plan: *node.Plan, Slot: node.Slot, JobID: node.JobID, Attempt: node.Attempt, TensorBoardPort: node.TensorBoardPort,
-		WorkDir: node.WorkDir, CheckpointDir: node.CheckpointDir, TempDir: tempDir, Agent: node.Agent,
-		Secrets: node.Secrets, Env: container.Env, Members: members,
-	}
+	h := handoff{Node: *node, Temp: tempDir, Env: container.Env, Members: members}
+	h.Plan = new(*node.Plan)
 	h.Plan.Site.Container = ""
+	h.Limits = nil // the engine sets the container's
 	if h.Slot.Role.Command.IsZero() {
 		h.Slot.Role.Command = job.Args(main.Argv...)
 	}

@@ -1,6 +1,7 @@
 package framework
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -28,8 +29,6 @@ const settleTime = 200 * time.Millisecond
 type contained struct {
 	handoff
 	supervisor *supervise.Supervisor
-	node       *launch.Node
-	grace      time.Duration
 	// abandoned ends when the agent outside has.
 	abandoned context.Context
 }
@@ -43,8 +42,7 @@ func runContained(ctx context.Context, args []string) int {
 	}
 	c.supervisor.Log = os.Stdout
 	os.Remove(args[0]) // It holds secrets.
-	c.grace = c.Plan.Spec.GracePeriod()
-	c.abandoned = whileHeld(ctx, filepath.Join(c.TempDir, lifelineFile))
+	c.abandoned = whileHeld(ctx, filepath.Join(c.Temp, lifelineFile))
 	context.AfterFunc(c.abandoned, release)
 
 	code, err := c.run(stopped)
@@ -80,18 +78,14 @@ func whileHeld(ctx context.Context, path string) context.Context {
 }
 
 func (c *contained) run(ctx context.Context) (int, error) {
-	node := &launch.Node{
-		Plan: &c.Plan, Slot: c.Slot, JobID: c.JobID, Attempt: c.Attempt, TensorBoardPort: c.TensorBoardPort, Secrets: c.Secrets,
-		WorkDir: c.WorkDir, CheckpointDir: c.CheckpointDir, Agent: c.Agent,
-		Log: os.Stdout, Run: c.step, TempDir: func() (string, error) { return c.TempDir, nil },
-	}
-	c.node = node
+	node := &c.Node
+	node.Log = os.Stdout
+	node.Run = c.step
+	node.TempDir = func() (string, error) { return c.Temp, nil }
 	env := envvars.Parse(os.Environ())
 	maps.Copy(env, c.Env)
 	env["PWD"] = c.WorkDir
-	if env["PATH"] == "" {
-		env["PATH"] = supervise.DefaultPath
-	}
+	env["PATH"] = cmp.Or(env["PATH"], supervise.DefaultPath)
 	main, err := runtimes.Prepare(ctx, node, env)
 	if err != nil {
 		return 0, err
@@ -103,30 +97,22 @@ func (c *contained) run(ctx context.Context) (int, error) {
 	if planned.Close != nil {
 		defer planned.Close()
 	}
-	c.supervisor.ExpectToStay()
-	serviceEnded := make(chan error, len(planned.Services))
-	for _, p := range planned.Services {
-		service, err := c.start(p, supervise.Service, os.Stdout)
-		if err != nil {
-			return 0, err
-		}
-		go func() {
-			<-service.Done
-			serviceEnded <- fmt.Errorf("a service of the framework ended before the command, with exit code %d", service.Code)
-		}()
-	}
-	child, err := c.start(planned.Main, supervise.Work, os.Stdout)
+	serviceEnded, err := c.supervisor.StartServices(planned.Services, c.command)
 	if err != nil {
 		return 0, err
 	}
-	_ = saveJSON(filepath.Join(c.TempDir, pidFile), child.PID) // Without it, exec has the image's environment.
+	child, err := c.supervisor.Start(c.command(planned.Main, supervise.Work))
+	if err != nil {
+		return 0, err
+	}
+	_ = saveJSON(filepath.Join(c.Temp, pidFile), child.PID) // Without it, exec has the image's environment.
 	running, halt := context.WithCancel(ctx)
 	if node.TensorBoardPort != 0 {
 		tensorboard.Start(running, c.supervisor, node, main)
 	}
 	failure := c.await(ctx, planned, child, serviceEnded)
 	halt()
-	if err := errors.Join(failure, c.supervisor.Stop(c.abandoned, c.grace)); err != nil {
+	if err := errors.Join(failure, c.supervisor.Stop(c.abandoned, c.Plan.Spec.GracePeriod())); err != nil {
 		return 0, err
 	}
 	<-child.Done
@@ -137,7 +123,7 @@ func (c *contained) run(ctx context.Context) (int, error) {
 }
 
 // await returns when it is time to stop.
-func (c *contained) await(ctx context.Context, planned launch.Launch, main *supervise.Child, serviceEnded <-chan error) error {
+func (c *contained) await(ctx context.Context, planned launch.Launch, main *supervise.Child, serviceEnded <-chan *supervise.Child) error {
 	// The command has a session of its own, which the terminal's signals do not reach.
 	typed := make(chan os.Signal, 1)
 	signal.Notify(typed, syscall.SIGINT, syscall.SIGWINCH)
@@ -151,16 +137,16 @@ func (c *contained) await(ctx context.Context, planned launch.Launch, main *supe
 			return c.afterCommand(ctx, main)
 		case <-ctx.Done():
 			return nil
-		case err := <-serviceEnded:
-			return err
+		case service := <-serviceEnded:
+			return fmt.Errorf("a service of the framework ended before the command, with exit code %d", service.Code)
 		case code := <-planned.Failed:
-			reportFailure(filepath.Join(c.TempDir, outerPipe), failure{Code: code})
+			reportFailure(filepath.Join(c.Temp, outerPipe), failure{Code: code})
 		case sig := <-typed:
 			_ = syscall.Kill(-main.PID, sig.(syscall.Signal))
 		case <-poll:
 			var members []launch.Member
 			sameName := func(a, b launch.Member) bool { return a.Name == b.Name && slices.Equal(a.Ports, b.Ports) }
-			if loadJSON(filepath.Join(c.TempDir, membersFile), &members) != nil || slices.EqualFunc(members, c.Members, sameName) {
+			if loadJSON(filepath.Join(c.Temp, membersFile), &members) != nil || slices.EqualFunc(members, c.Members, sameName) {
 				continue
 			}
 			c.Members = members
@@ -178,40 +164,20 @@ func (c *contained) afterCommand(ctx context.Context, main *supervise.Child) err
 		return nil
 	}
 	if names := c.supervisor.Leftovers(ctx); len(names) > 0 {
-		return saveJSON(filepath.Join(c.TempDir, leftoversFile), names)
+		return saveJSON(filepath.Join(c.Temp, leftoversFile), names)
 	}
 	return nil
 }
 
-// start merges the two streams, whose order an engine would not keep.
-func (c *contained) start(p launch.Process, class supervise.Class, stdout *os.File) (*supervise.Child, error) {
-	return c.supervisor.Start(supervise.Command{
+// command merges the two output streams, since a container engine would not keep their order.
+func (c *contained) command(p launch.Process, class supervise.Class) supervise.Command {
+	return supervise.Command{
 		Argv: p.Argv, Env: p.Env, Dir: c.WorkDir, Class: class, Forwards: p.PassesOnSIGTERM(),
-		Stdin: os.Stdin, Stdout: stdout, Stderr: os.Stdout, Limits: c.node.Limits,
-	})
+		Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stdout, Limits: c.Limits,
+	}
 }
 
 func (c *contained) step(ctx context.Context, p launch.Process) (int, error) {
-	stdout := os.Stdout
-	copied := func() {}
-	if p.Stdout != nil {
-		r, w, err := os.Pipe()
-		if err != nil {
-			return 0, err
-		}
-		defer r.Close()
-		done := make(chan struct{})
-		go func() {
-			defer close(done)
-			_, _ = io.Copy(p.Stdout, r)
-		}()
-		stdout = w
-		copied = func() { w.Close(); <-done }
-	}
-	defer copied()
-	child, err := c.start(p, supervise.Work, stdout)
-	if err != nil {
-		return 0, err
-	}
-	return c.supervisor.Wait(ctx, child, c.grace), nil
+	_, code, err := c.supervisor.Run(ctx, c.command(p, supervise.Work), p.Stdout, c.Plan.Spec.GracePeriod())
+	return code, err
 }

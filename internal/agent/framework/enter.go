@@ -7,7 +7,6 @@ import (
 	"os"
 	"strings"
 
-	"github.com/stintml/stint/internal/agent/launch"
 	"github.com/stintml/stint/internal/base/envvars"
 	"github.com/stintml/stint/job"
 )

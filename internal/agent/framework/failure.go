@@ -74,7 +74,8 @@ func (w *failureWatch) record(f failure) {
 		return
 	}
 	w.first = f
-	if w.rounds++; w.tolerated != alwaysRestarts && w.rounds > w.tolerated {
+	w.rounds++
+	if w.tolerated != alwaysRestarts && w.rounds > w.tolerated {
 		select {
 		case w.failed <- f.Code:
 		default:
@@ -98,7 +99,8 @@ func (w *failureWatch) close() {
 // launch runs a launcher whose workers report here.
 func (w *failureWatch) launch(launcher launch.Process) launch.Launch {
 	return launch.Launch{Main: launcher, Failed: w.failed, Close: w.close, ExitCode: func(code int) int {
-		if w.close(); code != 0 && w.first.Code != 0 {
+		w.close()
+		if code != 0 && w.first.Code != 0 {
 			return w.first.Code
 		}
 		return code

@@ -172,7 +172,9 @@ func TestOperatorsLauncherRestartsWorkersItself(t *testing.T) {
 	if code, out := startWorker(t, l, node, 0); code != 137 || out != "${local_rank}\n" {
 		t.Errorf("the worker exited with %d and printed %q", code, out)
 	}
-	if failed, succeeded := l.ExitCode(1), l.ExitCode(0); failed != 137 || succeeded != 0 || len(l.Failed) > 0 {
+	failed := l.ExitCode(1)
+	succeeded := l.ExitCode(0)
+	if failed != 137 || succeeded != 0 || len(l.Failed) > 0 {
 		t.Errorf("exit codes %d and %d, and %d failures reported", failed, succeeded, len(l.Failed))
 	}
 }

@@ -78,7 +78,8 @@ func (h *host) run(ctx context.Context, stop <-chan os.Signal) (int, error) {
 		case err := <-failed:
 			return 0, err
 		case code := <-ended:
-			if h.stopping.Load() && h.Generated || stopWorkers(h.Roster) {
+			alreadyAsked := h.stopping.Load() && h.Generated
+			if alreadyAsked || stopWorkers(h.Roster) {
 				<-drain()
 			}
 			select {

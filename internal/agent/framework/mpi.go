@@ -130,5 +130,6 @@ func addLauncher(r *replica, h *host, list *hostList, work []string, launcher re
 // launchesItself reports whether the command is a launcher, and not what one should start.
 func (r *replica) launchesItself() bool {
 	ownCommand := !slices.Equal(r.Slot.Role.Command.Argv(), r.Plan.Spec.Command.Argv())
-	return (r.Slot.Role.Name == job.RoleLauncher && ownCommand) || r.calls("mpirun", "mpiexec", "horovodrun")
+	isLauncher := r.Slot.Role.Name == job.RoleLauncher && ownCommand
+	return isLauncher || r.calls("mpirun", "mpiexec", "horovodrun")
 }

@@ -71,7 +71,11 @@ func runWorker(context.Context, []string) int {
 			code = launch.ExitNotFound
 		}
 	}
-	if len(stopped) > 0 || code == exitTerminated && arrives(stopped) {
+	wasStopped := len(stopped) > 0
+	if code == exitTerminated {
+		wasStopped = arrives(stopped)
+	}
+	if wasStopped {
 		awaitGroup()
 		return code
 	}

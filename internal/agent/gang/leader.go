@@ -70,7 +70,9 @@ func (l *Leader) serve(conn net.Conn, chief bool) {
 	}
 	_ = conn.SetReadDeadline(time.Time{})
 	p := &peer{link: link, Hello: *m.Hello}
-	if slot, ok := l.spec.Slot(p.Rank); !chief && (!ok || p.Rank == 0 || slot.Name() != p.Name) {
+	slot, ok := l.spec.Slot(p.Rank)
+	isPeer := ok && p.Rank != 0 && slot.Name() == p.Name
+	if !chief && !isPeer {
 		return
 	}
 	l.update(func() { l.arrive(p, chief) })

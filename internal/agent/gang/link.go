@@ -64,7 +64,8 @@ func newLink(conn net.Conn) *link {
 func (l *link) send(m message) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if !l.closing && (m.Activity == nil || len(l.backlog) < maxBacklog) {
+	dropped := m.Activity != nil && len(l.backlog) >= maxBacklog
+	if !l.closing && !dropped {
 		l.backlog = append(l.backlog, m)
 		l.wake.Signal()
 	}

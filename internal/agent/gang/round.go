@@ -68,6 +68,7 @@ func (r *round) admit(p *peer) bool {
 		return true
 	}
 	before := r.peers[p.Rank]
+	rankTaken := before != nil && !before.done
 	switch {
 	case r.leader.surplus(p.Rank):
 		return false
@@ -75,9 +76,10 @@ func (r *round) admit(p *peer) bool {
 		if before != nil {
 			before.link.close() // its machine has gone, since the backend replaced it
 		}
-		r.peers[p.Rank], p.late = p, p.Rank >= r.leader.founders
+		r.peers[p.Rank] = p
+		p.late = p.Rank >= r.leader.founders
 		return true
-	case r.decided() || r.chief.outcome != nil || !r.leader.optional(p.Rank) || before != nil && !before.done:
+	case r.decided() || r.chief.outcome != nil || !r.leader.optional(p.Rank) || rankTaken:
 		return false
 	}
 	r.peers[p.Rank] = p
@@ -128,15 +130,18 @@ func (r *round) abort(o Outcome, from *peer) {
 func (r *round) end(p *peer, o Outcome) {
 	p.outcome = &o
 	disrupted := o.Reason == job.ReasonPreempted || o.Reason == job.ReasonLost
+	takenAway := disrupted || o.Reason == job.ReasonStopped
+	underWay := r.started || p.late
+	excused := disrupted || r.helpersStopped
 	switch {
 	case p == r.culprit:
 		r.cause.ExitCode = cmp.Or(r.cause.ExitCode, o.ExitCode)
 	case o.State == job.Succeeded || p.told || p.leaving:
-	case (disrupted || o.Reason == job.ReasonStopped) && r.leader.optional(p.Rank) && (r.started || p.late):
+	case takenAway && underWay && r.leader.optional(p.Rank):
 		r.dismiss(p, o)
 	case r.chief.outcome != nil && p.late:
 		// It may have come too late to find anyone to work with.
-	case r.won && p != r.chief && (disrupted || r.helpersStopped):
+	case r.won && p != r.chief && excused:
 	default:
 		r.fail(o, p)
 	}
@@ -175,14 +180,19 @@ func (r *round) expire() {
 	if r.started || r.decided() {
 		return
 	}
+	if r.welcome != nil && !r.readying {
+		return // the time for setting up counts from when the first replica is ready
+	}
 	var missing []string
 	for rank := range r.leader.founders {
-		if p := r.peers[rank]; p == nil || r.welcome != nil && !p.ready {
+		p := r.peers[rank]
+		unready := p != nil && r.welcome != nil && !p.ready
+		if p == nil || unready {
 			slot, _ := r.leader.spec.Slot(rank)
 			missing = append(missing, slot.Name())
 		}
 	}
-	if len(missing) == 0 || r.welcome != nil && !r.readying {
+	if len(missing) == 0 {
 		return
 	}
 	const shown = 5
@@ -238,7 +248,10 @@ func (r *round) stopAll(o Outcome) {
 }
 
 func (r *round) advance() {
-	if r.summarized || r.welcome == nil && !r.open() {
+	if r.summarized {
+		return
+	}
+	if r.welcome == nil && !r.open() {
 		return
 	}
 	if !r.decided() {
@@ -277,7 +290,8 @@ func (r *round) open() bool {
 	}
 	r.welcome = &Welcome{Attempt: 1}
 	for _, number := range slices.Sorted(maps.Keys(known)) {
-		r.welcome.History, r.welcome.Attempt = append(r.welcome.History, known[number]), number+1
+		r.welcome.History = append(r.welcome.History, known[number])
+		r.welcome.Attempt = number + 1
 	}
 	r.welcome.Attempt = cmp.Or(r.chief.Attempt, r.welcome.Attempt)
 	r.locateChief(peers)
@@ -385,7 +399,8 @@ func (r *round) windDown() {
 		}
 	}
 	for _, p := range r.peers {
-		if p.outcome == nil && (p.helper || !p.started || p.Role != job.RoleWorker) {
+		mayFinish := p.started && !p.helper && p.Role == job.RoleWorker
+		if p.outcome == nil && !mayFinish {
 			r.helpersStopped = r.helpersStopped || p.started
 			r.tell(p, message{Stop: &finished})
 		}

@@ -50,7 +50,7 @@ func (s *Seat) Await(ctx context.Context) (*Welcome, *Ending, error) {
 	switch {
 	case !stop():
 		return nil, nil, ctx.Err()
-	case err != nil || m.Welcome == nil && m.Ending == nil:
+	case err != nil, m.Welcome == nil && m.Ending == nil:
 		return nil, nil, ErrLeaderLost
 	}
 	return m.Welcome, m.Ending, nil
@@ -60,7 +60,8 @@ func (s *Seat) Await(ctx context.Context) (*Welcome, *Ending, error) {
 func (s *Seat) Listen(on Events) {
 	go func() {
 		defer close(s.gone)
-		for ended := false; ; {
+		ended := false
+		for {
 			m, err := s.link.receive()
 			switch {
 			case err != nil:

@@ -33,7 +33,7 @@ type Node struct {
 	Folder string
 	// TempDir returns a folder that is private to this replica and attempt, and
 	// removed after it. The first call makes it, since most jobs need none.
-	TempDir func() (string, error)
+	TempDir func() (string, error) `json:"-"`
 	// Agent is the path of this program, for its helper subcommands.
 	Agent string
 	// TensorBoardPort is set where the replica is to serve TensorBoard.
@@ -43,11 +43,11 @@ type Node struct {
 	// Limits, when set, are what the job's processes start with: the submitter's, and then as the setup left them.
 	Limits *limits.Limits
 	// Log takes the job's output.
-	Log io.Writer
+	Log io.Writer `json:"-"`
 	// Run runs a step under the agent's supervision, in WorkDir and with its
 	// output in Log, and returns its exit code. Nothing else may start a process,
 	// since the agent reaps them all.
-	Run func(ctx context.Context, p Process) (exitCode int, err error)
+	Run func(ctx context.Context, p Process) (exitCode int, err error) `json:"-"`
 }
 
 // Resources returns what the replica asked for.

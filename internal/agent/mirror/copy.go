@@ -15,6 +15,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/stintml/stint/internal/base/backoff"
 	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/internal/storage"
 )
@@ -64,7 +65,7 @@ const (
 
 // Run keeps the copy current until ctx ends. What fails is tried again.
 func (c *Copy) Run(ctx context.Context) {
-	for pause := shortestRest; sleep(ctx, pause); {
+	for pause := shortestRest; backoff.Sleep(ctx, pause) == nil; {
 		began := time.Now()
 		done, err := c.PushSettled(ctx)
 		// Scanning a large folder must not take much of the job's processor.
@@ -80,7 +81,7 @@ func (c *Copy) Run(ctx context.Context) {
 func (c *Copy) Sync(ctx context.Context) error {
 	for deadline := time.Now().Add(smallPatience + 2*quiet); ; {
 		done, err := c.PushSettled(ctx)
-		if done || err != nil || time.Now().After(deadline) || !sleep(ctx, retryPause/2) {
+		if done || err != nil || time.Now().After(deadline) || backoff.Sleep(ctx, retryPause/2) != nil {
 			return err
 		}
 	}
@@ -99,7 +100,8 @@ func (c *Copy) PushSettled(ctx context.Context) (done bool, err error) {
 		return false, nil
 	}
 	next, failed, err := c.upload(ctx, files, verdict)
-	if len(failed) > 0 && !verdict.overdue || ctx.Err() != nil {
+	postponed := len(failed) > 0 && !verdict.overdue
+	if postponed || ctx.Err() != nil {
 		return false, errors.Join(err, ctx.Err())
 	}
 	// A list that is cut off could still land after a later one, so it is let finish.
@@ -136,7 +138,8 @@ func (c *Copy) upload(ctx context.Context, files jobdir.Files, v verdict) (next 
 	round := strings.ToLower(rand.Text()[:8])
 	for _, file := range files {
 		key, isThere := c.keyOf(file)
-		switch file.Key = key; {
+		file.Key = key
+		switch {
 		case v.held[file.Path]:
 		case isThere:
 			next[file.Path] = file
@@ -215,7 +218,7 @@ func (c *Copy) setAside(next map[string]jobdir.File, failed []string) {
 	for name, file := range next {
 		before, wasListed := c.listed[name]
 		switch {
-		case !dirs[path.Dir(name)] || wasListed && before.Key == file.Key:
+		case !dirs[path.Dir(name)], wasListed && before.Key == file.Key:
 		case wasListed:
 			next[name] = before
 		default:
@@ -263,13 +266,4 @@ func (c *Copy) checkWriter(ctx context.Context) error {
 		return fmt.Errorf("attempt %d has taken over", list.Writer)
 	}
 	return nil
-}
-
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }

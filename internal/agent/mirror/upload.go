@@ -102,7 +102,8 @@ func (u *upload) isAsListed() bool {
 	if err != nil || u.isLog {
 		return err == nil && info.Size() >= u.file.Size
 	}
-	return u.isPrivate || info.Size() == u.file.Size && info.ModTime().UnixNano() == u.file.ModTime
+	unchanged := info.Size() == u.file.Size && info.ModTime().UnixNano() == u.file.ModTime
+	return u.isPrivate || unchanged
 }
 
 func (u *upload) send(ctx context.Context, dir string, store storage.Store) error {

@@ -52,13 +52,13 @@ func (w *watch) look(now time.Time, files jobdir.Files, listed map[string]jobdir
 			v.logs[file.Path] = true
 		case now.Sub(time.Unix(0, file.Changed)).Abs() < quiet:
 			busy = append(busy, file.Path)
-			busyBytes = busyBytes + file.Size
+			busyBytes += file.Size
 		}
 	}
 	w.previous = files.ByPath()
 	w.previousTime = now
 	switch {
-	case len(busy) == 0 || busyBytes <= smallSave && waited > smallPatience:
+	case len(busy) == 0, busyBytes <= smallSave && waited > smallPatience:
 	case v.overdue:
 		for _, name := range busy {
 			v.held[name] = true

@@ -11,8 +11,11 @@ import (
 	"net/http"
 	"net/url"
 	"os"
+	"slices"
 	"strings"
 	"time"
+
+	"github.com/stintml/stint/internal/base/backoff"
 )
 
 const (
@@ -43,7 +46,7 @@ func New(trackingURI string, env map[string]string) (*Client, error) {
 		return nil, errors.New("there is no MLflow server to register the model with: set model.trackingUri or MLFLOW_TRACKING_URI")
 	}
 	server, err := url.Parse(text)
-	if err != nil || server.Scheme != "http" && server.Scheme != "https" || server.Host == "" {
+	if err != nil || !slices.Contains([]string{"http", "https"}, server.Scheme) || server.Host == "" {
 		return nil, errors.New("the MLflow tracking URI must be the http:// or https:// address of a server")
 	}
 	c := &Client{user: server.User, env: env}
@@ -91,18 +94,11 @@ func (c *Client) put(ctx context.Context, path string, file *os.File) error {
 
 // call tries again only where the server said that it did nothing, so that no version is made twice.
 func (c *Client) call(ctx context.Context, method, path string, body *io.SectionReader, response any) error {
-	for try, pause := 1, 500*time.Millisecond; ; try, pause = try+1, 2*pause {
-		err := c.callOnce(ctx, method, path, body, response)
+	return backoff.Retry(ctx, tries, 500*time.Millisecond, func() (temporary bool, err error) {
+		err = c.callOnce(ctx, method, path, body, response)
 		refusal, ok := errors.AsType[*serverError](err)
-		if !ok || try == tries || refusal.status != http.StatusTooManyRequests && refusal.status != http.StatusServiceUnavailable {
-			return err
-		}
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
-			return err
-		}
-	}
+		return ok && (refusal.status == http.StatusTooManyRequests || refusal.status == http.StatusServiceUnavailable), err
+	})
 }
 
 func (c *Client) callOnce(ctx context.Context, method, path string, body *io.SectionReader, response any) error {

@@ -120,7 +120,9 @@ func (n sageMakerNode) environment(resources sageMakerResources, rank, gpus int)
 		"num_cpus": runtime.NumCPU(), "num_gpus": gpus, "num_neurons": n.count("neuron[0-9]*"),
 	}
 	variables := maps.Clone(training)
-	training["channel_input_dirs"], training["hyperparameters"], training["job_name"] = folders, hyperparameters, os.Getenv("TRAINING_JOB_NAME")
+	training["channel_input_dirs"] = folders
+	training["hyperparameters"] = hyperparameters
+	training["job_name"] = os.Getenv("TRAINING_JOB_NAME")
 	maps.Copy(variables, map[string]any{
 		"training_env": training, "hps": hyperparameters, "channels": append([]string{}, slices.Sorted(maps.Keys(channels))...),
 		"host_count": len(resources.Hosts), "current_host_rank": rank,
@@ -136,14 +138,15 @@ func (n sageMakerNode) environment(resources sageMakerResources, rank, gpus int)
 	}
 	// A node has several interfaces, and only this one reaches the others.
 	if len(resources.Hosts) > 1 && resources.Interface != "" {
-		env["NCCL_SOCKET_IFNAME"], env["GLOO_SOCKET_IFNAME"] = resources.Interface, resources.Interface
+		env["NCCL_SOCKET_IFNAME"] = resources.Interface
+		env["GLOO_SOCKET_IFNAME"] = resources.Interface
 	}
 	return env, nil
 }
 
 func sageMakerVariable(name string) string {
 	return strings.Map(func(r rune) rune {
-		if 'A' <= r && r <= 'Z' || '0' <= r && r <= '9' {
+		if strings.ContainsRune("ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789", r) {
 			return r
 		}
 		return '_'

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/stintml/stint/internal/agent/jobkey"
+	"github.com/stintml/stint/internal/base/backoff"
 	"github.com/stintml/stint/internal/protocol/wire"
 )
 
@@ -64,20 +65,17 @@ func Run(ctx context.Context, address string, key []byte, command Command) (int,
 }
 
 // Await connects to a server that may not listen yet, or whose name may not resolve yet.
-func Await(ctx context.Context, address string, patience time.Duration) (net.Conn, error) {
+func Await(ctx context.Context, address string, patience time.Duration) (conn net.Conn, err error) {
 	deadline := time.Now().Add(patience)
 	dialer := net.Dialer{Timeout: handshakeTimeout}
-	for pause := 5 * time.Millisecond; ; pause = min(2*pause, 250*time.Millisecond) {
-		conn, err := dialer.DialContext(ctx, "tcp", address)
-		if err == nil || time.Now().After(deadline) {
-			return conn, err
+	err = backoff.Poll(ctx, 5*time.Millisecond, 250*time.Millisecond, func() (done bool, err error) {
+		conn, err = dialer.DialContext(ctx, "tcp", address)
+		if err != nil && time.Now().Before(deadline) {
+			return false, nil
 		}
-		select {
-		case <-ctx.Done():
-			return nil, ctx.Err()
-		case <-time.After(pause):
-		}
-	}
+		return true, err
+	})
+	return conn, err
 }
 
 // ParseArgs reads the arguments of ssh, whose options may stand on either side

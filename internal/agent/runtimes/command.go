@@ -81,7 +81,9 @@ func runsScripts(entrypoint []string) bool {
 	}
 	last := filepath.Base(entrypoint[len(entrypoint)-1])
 	return last == "sh" || last == "bash" || slices.ContainsFunc(entrypoint, func(word string) bool {
-		return plan.IsPython(word) || plan.IsLauncher(word) && !strings.HasPrefix(filepath.Base(word), "mpi") && filepath.Base(word) != "horovodrun"
+		takesCommand := strings.HasPrefix(filepath.Base(word), "mpi") || filepath.Base(word) == "horovodrun"
+		launchesScripts := plan.IsLauncher(word) && !takesCommand
+		return plan.IsPython(word) || launchesScripts
 	})
 }
 
@@ -145,7 +147,9 @@ func notebook(node *launch.Node, env map[string]string, book job.Notebook, args 
 func Keep(node *launch.Node) []string {
 	spec := &node.Plan.Spec
 	argv := givenArgs(node)
-	runsNotebook := spec.Notebook != nil && !hasOwnCommand(node) || len(argv) > 0 && filepath.Ext(argv[0]) == ".ipynb"
+	inSpec := spec.Notebook != nil && !hasOwnCommand(node)
+	inCommand := len(argv) > 0 && filepath.Ext(argv[0]) == ".ipynb"
+	runsNotebook := inSpec || inCommand
 	if len(spec.Keep) == 0 || !runsNotebook {
 		return spec.Keep
 	}

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/stintml/stint/internal/agent/launch"
+	"github.com/stintml/stint/internal/base/backoff"
 )
 
 // condaPrefix finds or makes the job's conda environment.
@@ -21,7 +22,8 @@ func condaPrefix(ctx context.Context, node *launch.Node, env map[string]string) 
 	if rest, ok := strings.CutPrefix(wanted, "~/"); ok {
 		wanted = filepath.Join(env["HOME"], rest)
 	}
-	switch extension := filepath.Ext(wanted); {
+	extension := filepath.Ext(wanted)
+	switch {
 	case extension == ".yml" || extension == ".yaml":
 		return condaFromFile(ctx, node, env, wanted)
 	case !strings.Contains(wanted, "/"):
@@ -153,29 +155,27 @@ func lock(ctx context.Context, path string) (unlock func(), err error) {
 	if err != nil {
 		return nil, err
 	}
-	for {
-		err := syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB)
-		if err == nil {
-			return func() { file.Close() }, nil
+	const pause = 200 * time.Millisecond
+	err = backoff.Poll(ctx, pause, pause, func() (locked bool, err error) {
+		err = syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB)
+		if err != nil && !errors.Is(err, syscall.EWOULDBLOCK) {
+			return false, fmt.Errorf("locking %s: %w", path, err)
 		}
-		if !errors.Is(err, syscall.EWOULDBLOCK) {
-			file.Close()
-			return nil, fmt.Errorf("locking %s: %w", path, err)
-		}
-		select {
-		case <-ctx.Done():
-			file.Close()
-			return nil, ctx.Err()
-		case <-time.After(200 * time.Millisecond):
-		}
+		return err == nil, nil
+	})
+	if err != nil {
+		file.Close()
+		return nil, err
 	}
+	return func() { file.Close() }, nil
 }
 
 // activateConda does to env what `conda activate` does, and returns the
 // packages' activation scripts, which are still to be sourced.
 func activateConda(prefix string, env map[string]string) (scripts []string) {
 	launch.PrependPath(env, "PATH", filepath.Join(prefix, "bin"))
-	env["CONDA_PREFIX"], env["CONDA_DEFAULT_ENV"] = prefix, filepath.Base(prefix)
+	env["CONDA_PREFIX"] = prefix
+	env["CONDA_DEFAULT_ENV"] = filepath.Base(prefix)
 	var state struct {
 		Variables map[string]string `json:"env_vars"`
 	}

@@ -41,8 +41,8 @@ func fetchImage(ctx context.Context, node *launch.Node, env map[string]string) (
 	image := node.Slot.Role.Image
 	spec := &node.Plan.Spec
 	main := launch.Process{Argv: givenArgs(node), Env: env}
-	needsOwn := len(main.Argv)+len(spec.Entrypoint) == 0 && spec.Notebook == nil &&
-		(spec.Python == nil || spec.Python.Module+spec.Python.Function == "")
+	runsPython := spec.Python != nil && spec.Python.Module+spec.Python.Function != ""
+	needsOwn := len(main.Argv)+len(spec.Entrypoint) == 0 && spec.Notebook == nil && !runsPython
 	switch {
 	case node.LookPath(env, program) == "":
 		return main, launch.NotFound("cannot run the image %s: %s is not installed on this node", image, program)
@@ -140,7 +140,8 @@ func NewContainer(ctx context.Context, node *launch.Node, env map[string]string)
 		if !strings.Contains(string(options), "rootless") && os.Getuid() != 0 {
 			user = fmt.Sprintf("%d:%d", os.Getuid(), os.Getgid())
 			// The image has no home for this user, and libraries ask for both.
-			c.Env["HOME"], c.Env["USER"] = cmp.Or(c.Env["HOME"], tempDir), cmp.Or(env["USER"], "stint")
+			c.Env["HOME"] = cmp.Or(c.Env["HOME"], tempDir)
+			c.Env["USER"] = cmp.Or(env["USER"], "stint")
 		}
 		if size.Memory > 0 { // Docker's processes are not the agent's, so it cannot watch them.
 			c.Run = append(c.Run, "--memory="+strconv.FormatInt(int64(size.Memory), 10))
@@ -202,10 +203,9 @@ func sharedPaths(node *launch.Node, tempDir string) []string {
 func readOnlyMounts(node *launch.Node) (mounts []string) {
 	for _, name := range node.Plan.Code.Linked {
 		source, err := filepath.EvalSymlinks(node.Plan.Links[name])
-		top, _, _ := strings.Cut(name, "/")
 		switch {
 		case err != nil:
-		case slices.Contains(node.Plan.Large, top):
+		case node.Plan.IsLarge(name):
 			mounts = append(mounts, mount(source, node.Abs(name), "readonly"))
 		case isolate.IsVenv(source):
 			mounts = append(mounts, mount(source, source, "readonly"))

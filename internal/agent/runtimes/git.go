@@ -7,6 +7,7 @@ import (
 	"maps"
 	"net/url"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/stintml/stint/internal/agent/launch"
@@ -84,7 +85,7 @@ func gitCredentials(node *launch.Node, source job.Git, env map[string]string) ([
 		return nil, err
 	}
 	remote, err := url.Parse(source.URL)
-	if err != nil || remote.Scheme != "https" && remote.Scheme != "http" {
+	if err != nil || !slices.Contains([]string{"http", "https"}, remote.Scheme) {
 		return nil, fmt.Errorf("the git secret %s holds a token, which needs an https:// URL; for SSH it must hold a private key", source.Secret)
 	}
 	user, token, ok := strings.Cut(secret, ":")
@@ -92,7 +93,8 @@ func gitCredentials(node *launch.Node, source job.Git, env map[string]string) ([
 		user = cmp.Or(remote.User.Username(), "x-access-token")
 		token = secret
 	}
-	env["STINT_GIT_USER"], env["STINT_GIT_TOKEN"] = user, token
+	env["STINT_GIT_USER"] = user
+	env["STINT_GIT_TOKEN"] = token
 	// No other helper may store the token, and no submodule's host may receive it.
 	scope := "credential." + remote.Scheme + "://" + remote.Host + ".helper="
 	return []string{"-c", "credential.helper=", "-c", scope + credentialHelper}, nil

@@ -152,7 +152,8 @@ func TestContainerGetsItsOwnGPUsAndNoSecretInArguments(t *testing.T) {
 		node, env := newNode(t, job.Spec{Image: "python:3", Resources: job.Resources{GPUs: c.gpus}}, map[string]string{"bin/docker": "#!/bin/sh\n"})
 		node.Plan.Site.Container = c.engine
 		node.Secrets = map[string]string{"TOKEN": "hush"}
-		env["TOKEN"], env["CUDA_VISIBLE_DEVICES"] = "hush", "2,3"
+		env["TOKEN"] = "hush"
+		env["CUDA_VISIBLE_DEVICES"] = "2,3"
 		container, err := NewContainer(t.Context(), node, env)
 		line := strings.Join(container.Run, " ")
 		if err != nil || !strings.Contains(line, c.want) || strings.Contains(line, "hush") {

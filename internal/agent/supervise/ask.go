@@ -48,7 +48,8 @@ func (s *Supervisor) notYetAsked(trees []tree) (due []proc.Info) {
 	forwarding := slices.ContainsFunc(trees, forwards)
 	for _, tree := range trees {
 		root := tree[0]
-		if s.asked[root.ID()] || s.children[root.PID] == nil && forwarding {
+		launchersOrphan := forwarding && s.children[root.PID] == nil
+		if s.asked[root.ID()] || launchersOrphan {
 			continue
 		}
 		due = append(due, root)

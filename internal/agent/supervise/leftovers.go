@@ -11,9 +11,9 @@ import (
 // leftoverTime lets what ends with the command, such as a tee or a library's helper process, do so by itself.
 const leftoverTime = 3 * time.Second
 
-// ExpectToStay notes the processes that run now, before the command starts. They
+// markDaemons notes the processes that run now, before the command starts. They
 // are daemons that the job's setup started to serve it, and so are no leftovers of the command.
-func (s *Supervisor) ExpectToStay() {
+func (s *Supervisor) markDaemons() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	running := s.inGroups()

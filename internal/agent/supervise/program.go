@@ -38,7 +38,8 @@ func lookPath(c Command) (string, error) {
 	var notExecutable string
 	for _, dir := range filepath.SplitList(cmp.Or(c.Env["PATH"], DefaultPath)) {
 		path := inDir(filepath.Join(dir, name))
-		switch info, err := os.Stat(path); {
+		info, err := os.Stat(path)
+		switch {
 		case err != nil || info.IsDir():
 		case info.Mode()&0o111 != 0:
 			return path, nil

@@ -6,6 +6,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/stintml/stint/internal/base/backoff"
 	"github.com/stintml/stint/internal/process/proc"
 )
 
@@ -66,19 +67,19 @@ func (s *Supervisor) Processes() []proc.Info {
 // Meanwhile it shows them to each, if that is set.
 func (s *Supervisor) await(ctx context.Context, limit time.Duration, wanted func(root proc.Info) bool, each func([]tree)) []tree {
 	deadline := time.Now().Add(limit)
-	// A process can be missed while it is handed to a new parent, so none must be seen twice.
-	for pause, unseen := time.Millisecond, 0; ctx.Err() == nil && !s.alone(pause); pause = min(2*pause, 50*time.Millisecond) {
+	pauses := backoff.Pauses{First: time.Millisecond, Longest: 50 * time.Millisecond}
+	wasEmpty := false
+	for ctx.Err() == nil && !s.alone(pauses.Next()) {
 		trees := s.trees(wanted)
 		if each != nil {
 			each(trees)
 		}
-		if unseen++; len(trees) > 0 {
-			unseen = 0
-		}
-		if unseen == 2 && !s.groupsLive() || !time.Now().Before(deadline) {
+		// A process can be missed while it moves to a new parent, so two listings in a row must be empty.
+		gone := wasEmpty && len(trees) == 0 && !s.groupsLive()
+		if gone || !time.Now().Before(deadline) {
 			return trees
 		}
-		unseen = min(unseen, 1)
+		wasEmpty = len(trees) == 0
 	}
 	return nil
 }

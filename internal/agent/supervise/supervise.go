@@ -14,6 +14,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/stintml/stint/internal/agent/launch"
 	"github.com/stintml/stint/internal/base/envvars"
 	"github.com/stintml/stint/internal/process/limits"
 	"github.com/stintml/stint/internal/process/proc"
@@ -165,6 +166,41 @@ func (s *Supervisor) Start(c Command) (*Child, error) {
 		go s.reap(s.started)
 	}
 	return child, nil
+}
+
+// Run starts a process and waits for it, as [Supervisor.Wait] does. If stdout is not nil, it replaces c.Stdout.
+func (s *Supervisor) Run(ctx context.Context, c Command, stdout io.Writer, grace time.Duration) (child *Child, code int, err error) {
+	if stdout != nil {
+		pump, err := PipeTo(stdout)
+		if err != nil {
+			return nil, 0, err
+		}
+		defer pump.Close()
+		c.Stdout = pump.Input
+	}
+	child, err = s.Start(c)
+	if err != nil {
+		return nil, 0, err
+	}
+	return child, s.Wait(ctx, child, grace), nil
+}
+
+// StartServices comes just before the job's command. It starts the services, each with the command that
+// describe gives, and returns a channel that delivers each one that ends.
+func (s *Supervisor) StartServices(services []launch.Process, describe func(launch.Process, Class) Command) (<-chan *Child, error) {
+	s.markDaemons()
+	ended := make(chan *Child, len(services))
+	for _, service := range services {
+		child, err := s.Start(describe(service, Service))
+		if err != nil {
+			return nil, err
+		}
+		go func() {
+			<-child.Done
+			ended <- child
+		}()
+	}
+	return ended, nil
 }
 
 // reap waits for children until there is none.

@@ -15,6 +15,7 @@ import (
 
 	"github.com/stintml/stint/internal/agent/launch"
 	"github.com/stintml/stint/internal/agent/supervise"
+	"github.com/stintml/stint/internal/base/backoff"
 	"github.com/stintml/stint/internal/protocol/plan"
 )
 
@@ -46,7 +47,8 @@ func Start(ctx context.Context, supervisor *supervise.Supervisor, node *launch.N
 		return
 	}
 	go func() {
-		if <-child.Done; ctx.Err() == nil {
+		<-child.Done
+		if ctx.Err() == nil {
 			ended(fmt.Sprintf("it %s: %s", launch.DescribeExit(child.Code, child.Signal), lastLine(name)))
 		}
 	}()
@@ -59,12 +61,9 @@ func Watch(ctx context.Context, node *launch.Node, up func()) error {
 		return err
 	}
 	address := net.JoinHostPort(launch.Loopback, strconv.Itoa(node.TensorBoardPort))
-	for pause, answers := 200*time.Millisecond, false; ; {
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
-			return nil
-		}
+	pause := 200 * time.Millisecond
+	answers := false
+	for backoff.Sleep(ctx, pause) == nil {
 		if why, err := os.ReadFile(filepath.Join(dir, endFile)); err == nil {
 			return errors.New(string(why))
 		}
@@ -78,6 +77,7 @@ func Watch(ctx context.Context, node *launch.Node, up func()) error {
 			up()
 		}
 	}
+	return nil
 }
 
 // program prefers that of the job's own interpreter, whose folder need not be on PATH.

@@ -75,7 +75,8 @@ func (c *Curves) Line(line []byte) {
 	step, stepped := stepOf(pairs, line)
 	for i, p := range pairs {
 		same := func(other pair) bool { return bytes.Equal(other.name, p.name) }
-		if stepRank(p.name) > 0 || i >= asked && slices.ContainsFunc(pairs[:asked], same) {
+		alreadyMatched := i >= asked && slices.ContainsFunc(pairs[:asked], same)
+		if stepRank(p.name) > 0 || alreadyMatched {
 			continue
 		}
 		if into := c.curve(p.name); into != nil {
@@ -110,7 +111,8 @@ func (c *Curves) curve(name []byte) *curve {
 	if len(c.curves) == MaxCurves {
 		var oldest string
 		for other, its := range c.curves {
-			if its.count <= 1 && (oldest == "" || its.latest.Time.Before(c.curves[oldest].latest.Time)) {
+			older := oldest == "" || its.latest.Time.Before(c.curves[oldest].latest.Time)
+			if its.count <= 1 && older {
 				oldest = other
 			}
 		}
@@ -170,7 +172,8 @@ func (c *Curves) Snapshot() Snapshot {
 		if its.count == 0 {
 			continue
 		}
-		s.Points[name], s.Ranges[name] = slices.Clone(its.points), its.reached
+		s.Points[name] = slices.Clone(its.points)
+		s.Ranges[name] = its.reached
 		if its.points[len(its.points)-1] != its.latest {
 			s.Points[name] = append(s.Points[name], its.latest)
 		}

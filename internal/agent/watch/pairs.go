@@ -3,6 +3,7 @@ package watch
 import (
 	"bytes"
 	"slices"
+	"strings"
 )
 
 const maxName = 64
@@ -25,8 +26,9 @@ func appendAssignments(pairs []pair, line []byte) []pair {
 		}
 		before := bytes.TrimSuffix(line[:i], []byte(" "))
 		start := nameStart(before)
-		// What follows ? or & is part of a URL.
-		if start > 0 && (before[start-1] == '?' || before[start-1] == '&') || c == ':' && !isMetric(before[start:]) {
+		inURL := start > 0 && strings.IndexByte("?&", before[start-1]) >= 0
+		isProse := c == ':' && !isMetric(before[start:])
+		if inURL || isProse {
 			continue
 		}
 		// Code holds settings, as in Trainer(max_epochs=3), but a printed object may hold results.
@@ -62,7 +64,8 @@ func endOfCode(line []byte, start int) int {
 		case '(':
 			depth++
 		case ')':
-			if depth--; depth == 0 {
+			depth--
+			if depth == 0 {
 				return i + 1
 			}
 		}
@@ -110,7 +113,8 @@ func isResult(name []byte) bool {
 // isMetric reports whether a name has a word that training reports use. Elsewhere a colon or a quoted number is mostly noise.
 func isMetric(name []byte) bool {
 	for start, i := 0, 0; i <= len(name); i++ {
-		if i == len(name) || !isLetter(name[i]) && !isDigit(name[i]) {
+		inWord := i < len(name) && (isLetter(name[i]) || isDigit(name[i]))
+		if !inWord {
 			if isOneOf(name[start:i], resultWords) || isOneOf(name[start:i], settingWords) {
 				return true
 			}
@@ -133,7 +137,8 @@ func appendFields(pairs []pair, object []byte) []pair {
 		case '{', '[':
 			depth++
 		case '}', ']':
-			if depth--; depth == 0 {
+			depth--
+			if depth == 0 {
 				return pairs
 			}
 		case '"', '\'':

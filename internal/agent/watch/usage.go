@@ -82,7 +82,8 @@ func ParseGPUs(output string, held []string) []job.GPUUsage {
 		}
 		gpu := job.GPUUsage{ID: fields[0], Percent: figure(fields[2]), MemoryBytes: mebibytes(fields[3]), MemoryTotalBytes: mebibytes(fields[4])}
 		names := func(id string) bool {
-			return id == fields[0] || strings.HasPrefix(id, "GPU-") && strings.HasPrefix(fields[1], id)
+			byUUID := strings.HasPrefix(id, "GPU-") && strings.HasPrefix(fields[1], id)
+			return id == fields[0] || byUUID
 		}
 		if held == nil {
 			gpus = append(gpus, gpu)

@@ -33,6 +33,10 @@ type rule struct {
 	breaches       int
 }
 
+func (r *rule) hasBounds() bool { return r.Min != nil || r.Max != nil }
+
+func (r *rule) endsAt(line []byte) bool { return r.until != nil && r.until.Match(line) }
+
 // NewWatchdog returns nil for a job that asks for none.
 func NewWatchdog(spec *job.Spec) (*Watchdog, error) {
 	if spec.HangTimeout == 0 && len(spec.Watchdog) == 0 {
@@ -50,7 +54,7 @@ func NewWatchdog(spec *job.Spec) (*Watchdog, error) {
 		if err != nil {
 			return nil, fmt.Errorf("watchdog rule %s: %w", r.Name, err)
 		}
-		if (r.Min != nil || r.Max != nil) && r.pattern.NumSubexp() == 0 {
+		if r.hasBounds() && r.pattern.NumSubexp() == 0 {
 			return nil, fmt.Errorf("watchdog rule %s has min or max, so its pattern needs a group around the number", r.Name)
 		}
 		w.rules = append(w.rules, r)
@@ -61,7 +65,7 @@ func NewWatchdog(spec *job.Spec) (*Watchdog, error) {
 // Concerns reports whether a line means anything to a rule.
 func (w *Watchdog) Concerns(line []byte) bool {
 	for _, r := range w.rules {
-		if r.pattern.Match(line) || r.until != nil && r.until.Match(line) {
+		if r.pattern.Match(line) || r.endsAt(line) {
 			return true
 		}
 	}
@@ -80,7 +84,7 @@ func (w *Watchdog) Line(line []byte) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for _, r := range w.rules {
-		r.off = r.off || r.until != nil && r.until.Match(line)
+		r.off = r.off || r.endsAt(line)
 		if r.off {
 			continue
 		}
@@ -110,7 +114,7 @@ func (r *rule) judge(number string) string {
 	}
 	var breach string
 	switch {
-	case math.IsNaN(value) && (r.Min != nil || r.Max != nil):
+	case math.IsNaN(value) && r.hasBounds():
 		breach = "is not a number"
 	case r.Min != nil && value < *r.Min:
 		breach = fmt.Sprintf("is below the minimum of %v", *r.Min)
@@ -120,7 +124,8 @@ func (r *rule) judge(number string) string {
 		r.breaches = 0
 		return ""
 	}
-	if r.breaches++; r.breaches < r.Samples {
+	r.breaches++
+	if r.breaches < r.Samples {
 		return ""
 	}
 	if r.breaches > 1 {

@@ -97,7 +97,8 @@ func copyScript(source, dest string, info fs.FileInfo, move *strings.Replacer, v
 	}
 	text := move.Replace(string(content))
 	first, rest, _ := strings.Cut(text, "\n")
-	if program, ok := strings.CutPrefix(first, "#!"+venv); ok && (len(first) > longestShebang || strings.Contains(venv, " ")) {
+	kernelCannotRead := len(first) > longestShebang || strings.Contains(venv, " ")
+	if program, ok := strings.CutPrefix(first, "#!"+venv); ok && kernelCannotRead {
 		// This is what pip writes for such a path. To Python the second and third lines are a string.
 		text = fmt.Sprintf("#!/bin/sh\n'''exec' %s%s \"$0\" \"$@\"\n' '''\n%s", shell.Quote(venv), program, rest)
 	}

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"syscall"
 	"time"
+
+	"github.com/stintml/stint/internal/base/backoff"
 )
 
 // KillTree kills every process below pid, and returns when none runs.
@@ -41,7 +43,8 @@ func KillTogether(processes []Info) {
 // kill kills what find returns until it returns nothing, since a process may fork as it is found.
 func kill(ctx context.Context, find func() []Info) error {
 	left := map[ID]bool{}
-	for pause := time.Millisecond; ; pause = min(2*pause, 100*time.Millisecond) {
+	pauses := backoff.Pauses{First: time.Millisecond, Longest: 100 * time.Millisecond}
+	for {
 		// A dying process shows no environment, though it may still hold a GPU.
 		maps.DeleteFunc(left, func(id ID, _ bool) bool { return !id.Alive() })
 		found := find()
@@ -52,7 +55,7 @@ func kill(ctx context.Context, find func() []Info) error {
 			return nil
 		}
 		KillTogether(found)
-		if err := sleep(ctx, pause); err != nil {
+		if err := pauses.Wait(ctx); err != nil {
 			return fmt.Errorf("%d processes, such as %d, outlived SIGKILL: %w", len(left), slices.Collect(maps.Keys(left))[0].PID, err)
 		}
 	}

@@ -10,6 +10,8 @@ import (
 	"slices"
 	"syscall"
 	"time"
+
+	"github.com/stintml/stint/internal/base/backoff"
 )
 
 // TokenVariable marks, in their environment, the processes of one attempt.
@@ -87,12 +89,7 @@ func (id ID) Wait(ctx context.Context) error {
 	if awaitExit(ctx, id) {
 		return nil
 	}
-	for pause := time.Millisecond; id.Alive(); pause = min(2*pause, 250*time.Millisecond) {
-		if err := sleep(ctx, pause); err != nil {
-			return err
-		}
-	}
-	return nil
+	return backoff.Poll(ctx, time.Millisecond, 250*time.Millisecond, func() (bool, error) { return !id.Alive(), nil })
 }
 
 // Descendants returns the running processes below pid, parents first.
@@ -168,15 +165,6 @@ func (i Info) ID() ID { return ID{PID: i.PID, Start: i.Start, Boot: bootID()} }
 
 // termBit stands for SIGTERM in a set of signals.
 const termBit = 1 << (syscall.SIGTERM - 1)
-
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-time.After(d):
-		return nil
-	}
-}
 
 func gone(err error) error {
 	if errors.Is(err, syscall.ESRCH) {

@@ -26,7 +26,10 @@ func start(t *testing.T, token, script string, args ...string) (*exec.Cmd, ID) {
 	if err := cmd.Start(); err != nil {
 		t.Fatal(err)
 	}
-	t.Cleanup(func() { _, _ = KillBearing(context.Background(), token), cmd.Wait() })
+	t.Cleanup(func() {
+		_ = KillBearing(context.Background(), token)
+		_ = cmd.Wait()
+	})
 	_, _ = bufio.NewReader(out).ReadString('\n')
 	id, err := Identify(cmd.Process.Pid)
 	if err != nil {

@@ -69,7 +69,8 @@ func extract(ctx context.Context, r io.Reader, dest string, times Times, mayBeFi
 		_ = x.root.Chtimes(name, modified, modified) // some mounted stores keep no times
 	}
 	// The checksum follows the last entry.
-	switch _, err := io.CopyN(io.Discard, decoder, maxPadding); {
+	_, err = io.CopyN(io.Discard, decoder, maxPadding)
+	switch {
 	case err == nil:
 		return damaged(errors.New("data follows its end"))
 	case !errors.Is(err, io.EOF):

@@ -68,7 +68,8 @@ func MergeCheckpoints(copies []*CheckpointCopy) Files {
 	for _, c := range copies {
 		for _, file := range c.Files {
 			other, taken := merged[file.Path]
-			if !dropped[identity{file.Path, file.Key, file.Link}] && (!taken || file.ModTime > other.ModTime) {
+			newest := !taken || file.ModTime > other.ModTime
+			if newest && !dropped[identity{file.Path, file.Key, file.Link}] {
 				merged[file.Path] = file
 			}
 		}

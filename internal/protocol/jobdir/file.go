@@ -60,9 +60,9 @@ func (f File) Same(before File) bool {
 		return f.Resembles(before)
 	}
 	const executable = 0o100
-	return f.Mode&executable == before.Mode&executable &&
-		(f.Inode == before.Inode || f.Inode == 0 || before.Inode == 0) &&
-		(f.Changed == before.Changed || f.Changed == 0 || before.Changed == 0)
+	sameInode := f.Inode == before.Inode || f.Inode == 0 || before.Inode == 0
+	sameChange := f.Changed == before.Changed || f.Changed == 0 || before.Changed == 0
+	return f.Mode&executable == before.Mode&executable && sameInode && sameChange
 }
 
 // public returns the file as a driver hands it out, under the given path.

@@ -95,7 +95,8 @@ func (r Reader) Folders(ctx context.Context, id, replica string) ([]*Folder, err
 		return nil, err
 	}
 	names = slices.DeleteFunc(names, func(name string) bool {
-		return path.Ext(name) != ".json" || replica != "" && !strings.HasPrefix(name, replica+".")
+		wanted := replica == "" || strings.HasPrefix(name, replica+".")
+		return path.Ext(name) != ".json" || !wanted
 	})
 	folders, err := parallel.Map(ctx, names, func(ctx context.Context, name string) (*Folder, error) {
 		return r.readFolder(ctx, id, path.Join(dir, name))

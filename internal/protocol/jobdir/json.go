@@ -78,7 +78,8 @@ func WriteStop(ctx context.Context, store storage.Store, id string, stop Stop) e
 // ReadStop returns the Stop that applies to an attempt, or nil. A sweep's applies to each of its trials.
 func ReadStop(ctx context.Context, store storage.Store, id string, attempt int) (*Stop, error) {
 	stop, err := readJSON[Stop](ctx, store, path.Join(Job(id), StopFile))
-	if err != nil || stop != nil && (stop.Attempt == 0 || stop.Attempt == attempt) {
+	applies := stop != nil && (stop.Attempt == 0 || stop.Attempt == attempt)
+	if err != nil || applies {
 		return stop, err
 	}
 	if sweep, _, ok := job.SplitTrialID(id); ok {

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/stintml/stint/driver"
+	"github.com/stintml/stint/internal/base/backoff"
 	"github.com/stintml/stint/internal/storage"
 	"github.com/stintml/stint/job"
 )
@@ -52,7 +53,9 @@ func (r Reader) follow(ctx context.Context, id string, req driver.LogRequest, c 
 		}
 	}
 	var ended chan error
-	for delay, over := minPoll, false; ; {
+	pauses := backoff.Pauses{First: minPoll, Longest: maxPoll}
+	over := false
+	for {
 		before := c.offset
 		if err := c.drain(ctx); err != nil {
 			return err
@@ -70,13 +73,12 @@ func (r Reader) follow(ctx context.Context, id string, req driver.LogRequest, c 
 			ended = make(chan error, 1)
 			go func() { ended <- r.AwaitEnd(ctx, id, req.Attempt) }()
 		}
-		delay = min(delay*2, maxPoll)
 		if c.offset != before {
-			delay = minPoll
+			pauses.Reset()
 		}
 		var poll <-chan time.Time
 		if changes == nil {
-			poll = time.After(delay)
+			poll = time.After(pauses.Next())
 		}
 		select {
 		case <-ctx.Done():
@@ -114,10 +116,8 @@ func (c *logCursor) drainTo(ctx context.Context, size int64) error {
 		if time.Now().After(deadline) {
 			return job.Errorf(job.ErrNotFound, "only %d of the %d bytes of %s were kept", c.offset, size, path.Join(c.dir, LogFile))
 		}
-		select {
-		case <-ctx.Done():
+		if backoff.Sleep(ctx, minPoll) != nil {
 			return ctx.Err()
-		case <-time.After(minPoll):
 		}
 	}
 }
@@ -157,7 +157,7 @@ func (c *logCursor) drain(ctx context.Context) error {
 		if err := c.yieldUpTo(log, m.offset); err != nil {
 			return err
 		}
-		c.nextMark = c.nextMark + 1
+		c.nextMark++
 		c.written = m.time
 	}
 	return c.yieldUpTo(log, entry.Size)

@@ -31,8 +31,9 @@ func AddMetrics(status *job.Status, attempt []Record) {
 			taken[name] = true
 			_, seenBefore := latest[name]
 			before, hadRange := ranges[name]
-			switch reached, hasRange := record.MetricRanges[name]; {
-			case !hasRange || seenBefore && !hadRange:
+			reached, hasRange := record.MetricRanges[name]
+			switch {
+			case !hasRange, seenBefore && !hadRange:
 				delete(ranges, name) // the range of a part of the curve is not the curve's
 			case hadRange:
 				ranges[name] = job.Range{Min: min(before.Min, reached.Min), Max: max(before.Max, reached.Max)}

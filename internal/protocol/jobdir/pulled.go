@@ -18,7 +18,8 @@ func (r Reader) PulledParts(ctx context.Context, id string) ([]job.Part, error) 
 	var parts []job.Part
 	for _, part := range job.Parts() {
 		// Version 1 of the tree had one mark, which was for the results alone.
-		if slices.Contains(names, pulledFile(part)) || part == job.PartResults && slices.Contains(names, PulledFile) {
+		hasOldMark := part == job.PartResults && slices.Contains(names, PulledFile)
+		if hasOldMark || slices.Contains(names, pulledFile(part)) {
 			parts = append(parts, part)
 		}
 	}

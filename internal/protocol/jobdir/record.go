@@ -44,6 +44,13 @@ type Record struct {
 	Verdict *Verdict `json:"verdict,omitempty"`
 }
 
+// Warn adds an error, unless it is nil, to the warnings.
+func (r *Record) Warn(err error) {
+	if err != nil {
+		r.Warnings = append(r.Warnings, err.Error())
+	}
+}
+
 // LeftFiles reports whether the replica counted, at its end, any results or checkpoints that the user wants.
 func (r Record) LeftFiles() bool { return !r.NoResults && r.ResultFiles+r.CheckpointFiles > 0 }
 

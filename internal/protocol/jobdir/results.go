@@ -160,7 +160,8 @@ func (f *Folder) remaining(then, now Files) []job.File {
 	files := f.Public(then, "")
 	for i, before := range then {
 		after, ok := present[before.Path]
-		files[i].Key, files[i].Gone = after.Key, !ok || !after.Resembles(before)
+		files[i].Key = after.Key
+		files[i].Gone = !ok || !after.Resembles(before)
 	}
 	return files
 }

@@ -28,7 +28,8 @@ var toolCaches = []string{
 
 // isCache reports whether a path from the working directory is a tool's cache that no Keep glob asks for.
 func (s Selection) isCache(name string) bool {
-	if s.Checkout && name == ".git" || slices.Contains(s.Environments, name) {
+	stintsCheckout := s.Checkout && name == ".git"
+	if stintsCheckout || slices.Contains(s.Environments, name) {
 		return true
 	}
 	// Installing the project leaves this beside its source.
@@ -36,7 +37,7 @@ func (s Selection) isCache(name string) bool {
 		return true
 	}
 	for _, cache := range toolCaches {
-		if rest, ok := strings.CutSuffix(name, cache); ok && (rest == "" || strings.HasSuffix(rest, "/")) {
+		if name == cache || strings.HasSuffix(name, "/"+cache) {
 			top, _, _ := strings.Cut(cache, "/")
 			return !s.asksFor(top)
 		}

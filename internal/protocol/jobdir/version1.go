@@ -94,7 +94,8 @@ func (r Reader) v1Changes(ctx context.Context, f *Folder) (Files, error) {
 		file := FileOf(f.place(), entry)
 		before, known := baseline.Files[file.Path]
 		input := file.Link != "" && slices.Contains(baseline.Linked, file.Path)
-		if (!known || !file.Same(before)) && !input && !f.inCache(file.Path) && !strings.HasPrefix(file.Path, ".git/") {
+		changed := !known || !file.Same(before)
+		if changed && !input && !f.inCache(file.Path) && !strings.HasPrefix(file.Path, ".git/") {
 			files = append(files, file)
 		}
 	}

@@ -197,7 +197,8 @@ func (e *Encoder) passesPlain(text []byte) bool {
 	if len(text) >= MaxLine || !utf8.Valid(text) || bytes.Contains(text, []byte(prefix)) {
 		return false
 	}
-	if !e.opts.KeepsSpace && (len(text) == 0 || len(bytes.TrimSpace(text)) < len(text)) {
+	needsSpace := len(text) == 0 || len(bytes.TrimSpace(text)) < len(text)
+	if needsSpace && !e.opts.KeepsSpace {
 		return false
 	}
 	return !bytes.ContainsFunc(text, func(r rune) bool {

@@ -96,7 +96,9 @@ func TestAnyOutputSurvivesALogService(t *testing.T) {
 		if !opts.KeepsSpace {
 			lines = careless(lines)
 		}
-		if got, want := decode(t, lines), strings.Join(writes, ""); got.logs[1] != want || got.lost != 0 || len(got.records) > 0 {
+		got := decode(t, lines)
+		want := strings.Join(writes, "")
+		if got.logs[1] != want || got.lost != 0 || len(got.records) > 0 {
 			t.Fatalf("got %+v, want %q", got, want)
 		}
 	})
@@ -134,7 +136,9 @@ func TestOnlyABurstDelaysTheExit(t *testing.T) {
 			e.AwaitReader()
 			return time.Since(began)
 		}
-		if burst, trickle := waitAfter(100_000), waitAfter(1); burst != maxBacklog || trickle > time.Millisecond {
+		burst := waitAfter(100_000)
+		trickle := waitAfter(1)
+		if burst != maxBacklog || trickle > time.Millisecond {
 			t.Errorf("waited %s after a burst and %s after one line", burst, trickle)
 		}
 	})

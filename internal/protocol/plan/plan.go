@@ -6,6 +6,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/stintml/stint/internal/process/limits"
@@ -37,6 +39,12 @@ type Plan struct {
 	// Target is the target's name, for notifications.
 	Target string `json:"target,omitempty"`
 	Site   Site   `json:"site"`
+}
+
+// IsLarge reports whether a path from the working directory lies in one of the Large folders.
+func (p *Plan) IsLarge(name string) bool {
+	top, _, _ := strings.Cut(name, "/")
+	return slices.Contains(p.Large, top)
 }
 
 // Site is what a driver knows of the place where its agents run.

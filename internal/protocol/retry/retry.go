@@ -94,8 +94,10 @@ func matches(rule job.RetryRule, a job.Attempt) bool {
 	if disrupted(a) && len(rule.Reasons) == 0 {
 		return false
 	}
-	return (len(rule.ExitCodes) == 0 || a.ExitCode != nil && slices.Contains(rule.ExitCodes, *a.ExitCode)) &&
-		(len(rule.Reasons) == 0 || slices.Contains(rule.Reasons, a.Reason))
+	codeListed := a.ExitCode != nil && slices.Contains(rule.ExitCodes, *a.ExitCode)
+	codeMatches := len(rule.ExitCodes) == 0 || codeListed
+	reasonMatches := len(rule.Reasons) == 0 || slices.Contains(rule.Reasons, a.Reason)
+	return codeMatches && reasonMatches
 }
 
 func backoff(policy job.Retry, failures int) time.Duration {

@@ -23,7 +23,8 @@ const (
 // Accept hands each connection to take, until the listener is closed.
 func Accept(listener net.Listener, take func(net.Conn)) {
 	for {
-		switch conn, err := listener.Accept(); {
+		conn, err := listener.Accept()
+		switch {
 		case errors.Is(err, net.ErrClosed):
 			return
 		case err != nil:

@@ -15,6 +15,7 @@ import (
 
 	"github.com/stintml/stint/internal/agent/gang"
 	"github.com/stintml/stint/internal/agent/launch"
+	"github.com/stintml/stint/internal/base/backoff"
 	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/internal/protocol/plan"
 	"github.com/stintml/stint/job"
@@ -168,7 +169,8 @@ func (a *agent) seekLeader(ctx context.Context, hello gang.Hello) meeting {
 	patience := a.plan.Spec.StartDeadline()
 	deadline := time.Now().Add(patience)
 	nextLook := time.Now().Add(time.Second)
-	for pause := 2 * time.Millisecond; a.interruption() == nil; pause = min(2*pause, 200*time.Millisecond) {
+	pauses := backoff.Pauses{First: 2 * time.Millisecond, Longest: 200 * time.Millisecond}
+	for a.interruption() == nil {
 		asked := time.Now()
 		m, reached, err := a.askLeader(hello, deadline)
 		switch {
@@ -189,7 +191,7 @@ func (a *agent) seekLeader(ctx context.Context, hello gang.Hello) meeting {
 			}
 			nextLook = time.Now().Add(3 * time.Second)
 		}
-		sleep(a.interrupted, pause)
+		sleep(a.interrupted, pauses.Next())
 	}
 	why := *a.interruption()
 	if hello.Attempt != 0 {
@@ -245,7 +247,10 @@ func (a *agent) endedWithout(ctx context.Context, number int) *gang.Ending {
 		wanted = numbers[len(numbers)-1]
 	}
 	record, _ := a.deciderRecord(ctx, wanted)
-	if record == nil || record.Verdict == nil || number == 0 && record.Verdict.Again {
+	if record == nil || record.Verdict == nil {
+		return nil
+	}
+	if number == 0 && record.Verdict.Again {
 		return nil
 	}
 	return &gang.Ending{Verdict: *record.Verdict}

@@ -3,7 +3,6 @@ package agent
 import (
 	"context"
 	"errors"
-	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -82,13 +81,6 @@ func (m *replicaMirror) sync(ctx context.Context) error {
 	return errors.Join(m.sendLog(ctx), parallel.Each(ctx, m.bucketCopies(), func(ctx context.Context, c *mirror.Copy) error {
 		return describe("the job's files could not be saved to storage", c.Sync(ctx))
 	}))
-}
-
-func describe(what string, err error) error {
-	if err == nil {
-		return nil
-	}
-	return fmt.Errorf("%s: %w", what, err)
 }
 
 // keepCopying keeps the mirror up to date until stop is called. What fails is

@@ -123,7 +123,12 @@ func (w *replicaWork) trim(ctx context.Context, state job.State) {
 
 // trimCopy is trim for the bucket's copy.
 func (w *replicaWork) trimCopy(ctx context.Context, state job.State) {
-	if w != nil && w.finished && (w.folder.NoResults || len(w.folder.Keep) > 0 && state == job.Succeeded) && !w.resultsOnly.Swap(true) {
+	if w == nil || !w.finished {
+		return
+	}
+	keepsSome := len(w.folder.Keep) > 0 && state == job.Succeeded
+	narrows := w.folder.NoResults || keepsSome
+	if narrows && !w.resultsOnly.Swap(true) {
 		_ = w.push(ctx) // what stays goes with the job
 	}
 }

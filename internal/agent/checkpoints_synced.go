@@ -91,7 +91,9 @@ func halfCopied(listed, present jobdir.Files) (dirs []string) {
 	broken := mirror.Lacking(present, listed.ByPath())
 	here := present.ByPath()
 	for _, file := range listed {
-		if other, ok := here[file.Path]; file.Link == "" && (!ok || other.Size != file.Size) {
+		other, ok := here[file.Path]
+		arrived := ok && other.Size == file.Size
+		if file.Link == "" && !arrived {
 			broken[mirror.CheckpointOf(file.Path)] = nil
 		}
 	}

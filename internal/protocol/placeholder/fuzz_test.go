@@ -1,4 +1,4 @@
-package agent
+package placeholder
 
 import (
 	"strings"
@@ -14,7 +14,8 @@ func FuzzPlaceholdersAreReplacedOnce(f *testing.F) {
 		if spec.Validate() != nil || strings.Contains(around, "}}") {
 			return
 		}
-		if expand(&spec, "id", "/checkpoints", spec.Sweep.Params(0)); spec.Command.Args[0] != around+value+around {
+		Expand(&spec, "id", "/checkpoints", spec.Sweep.Params(0))
+		if spec.Command.Args[0] != around+value+around {
 			t.Errorf("the argument became %q", spec.Command.Args[0])
 		}
 	})

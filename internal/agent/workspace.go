@@ -19,7 +19,8 @@ import (
 // cannot give each other their files, so one would resume where another starts from nothing.
 func (a *agent) startsFresh() bool {
 	site := a.plan.Site
-	return a.plan.Spec.Retry.Fresh || site.RetryInPlace && site.Mirror == "" && a.hasPeers()
+	sharesNothing := site.RetryInPlace && site.Mirror == "" && a.hasPeers()
+	return a.plan.Spec.Retry.Fresh || sharesNothing
 }
 
 func (a *agent) hasPeers() bool {
@@ -159,7 +160,8 @@ func (at *attempt) build(ctx context.Context, folder *jobdir.Folder, found inher
 	case a.plan.Spec.Resume != "" && !a.plan.Spec.Retry.Fresh:
 		err = describe("copying the results of job "+a.plan.Spec.Resume, at.resumeFolder(ctx, folder))
 	}
-	if err == nil && a.hasPeers() && !a.startsFresh() && (at.number > 1 || a.mayRejoin()) {
+	peersMayHaveWork := at.number > 1 || a.mayRejoin()
+	if err == nil && a.hasPeers() && !a.startsFresh() && peersMayHaveWork {
 		err = at.borrowFromPeers(ctx, folder)
 	}
 	if err != nil {

@@ -1,0 +1,87 @@
+package agent
+
+import (
+	"cmp"
+	"context"
+	"os"
+	"path"
+	"path/filepath"
+	"strings"
+
+	"github.com/stintml/stint/internal/agent/mirror"
+	"github.com/stintml/stint/internal/protocol/jobdir"
+	"github.com/stintml/stint/job"
+)
+
+// This file copies results and checkpoints to places outside the job tree.
+
+// handOver gives the results to a platform that has a use of its own for them.
+func (a *agent) handOver(record *jobdir.Record, work *replicaWork) {
+	if a.id.OnResults == nil || work == nil {
+		return
+	}
+	names := make([]string, len(work.results))
+	for i, result := range work.results {
+		names[i] = work.folder.FromWorkDir(result.Path)
+	}
+	record.Warn(a.id.OnResults(record, a.workDirOf(work.folder), names))
+}
+
+func (a *agent) copyToOutput(ctx context.Context, work *replicaWork) error {
+	output := a.plan.Spec.Output
+	if output == "" || len(work.results) == 0 {
+		return nil
+	}
+	if (job.Input{Source: output}).Scheme() == "" && !filepath.IsAbs(output) && a.private.Environ != nil {
+		output = filepath.Join(cmp.Or(a.plan.Code.Folder, a.plan.Spec.Workdir), output)
+	}
+	to, err := a.pairWith(a.disk().Root(), output)
+	if err == nil {
+		err = to.SendFiles(ctx, work.folder.Public(work.results, ""))
+	}
+	return describe("the results could not be copied to "+output, err)
+}
+
+// copyFiles copies files of a folder to another, or to a URI.
+func (a *agent) copyFiles(ctx context.Context, dir string, names []string, destination string) error {
+	to, err := a.pairWith(dir, destination)
+	if err != nil {
+		return err
+	}
+	return to.Send(ctx, names...)
+}
+
+func (a *agent) pairWith(dir, destination string) (*mirror.Pair, error) {
+	store, err := a.openJobStore(destination)
+	if err == nil && !isS3(destination) {
+		// A store would make it for its owner alone.
+		err = os.MkdirAll(destination, 0o777)
+	}
+	return mirror.New(dir, store, "."), err
+}
+
+// copyCheckpointsToOutput saves the checkpoints beside the results, where nothing else would keep them.
+func (a *agent) copyCheckpointsToOutput(ctx context.Context) error {
+	output := a.plan.Spec.Output
+	if !a.plan.Site.Ephemeral || output == "" {
+		return nil
+	}
+	files, err := jobdir.Reader{Store: a.root}.Checkpoints(ctx, a.jobID)
+	if err != nil || len(files) == 0 {
+		return describe("the checkpoints could not be listed", err)
+	}
+	if a.slot.Rank != 0 {
+		output = joinURI(output, jobdir.OtherReplicas, a.slot.Name())
+	}
+	output = joinURI(output, jobdir.CheckpointsDir)
+	to, err := a.pairWith(a.root.Root(), output)
+	if err == nil {
+		err = to.SendFiles(ctx, files)
+	}
+	return describe("the checkpoints could not be copied to "+output, err)
+}
+
+// joinURI is [path.Join] for a base that may be a URI.
+func joinURI(base string, elements ...string) string {
+	return strings.TrimSuffix(base, "/") + "/" + path.Join(elements...)
+}
