@@ -6,7 +6,6 @@ import (
 	"math/rand/v2"
 	"net"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -18,7 +17,6 @@ import (
 	"github.com/aws/smithy-go"
 	"github.com/aws/smithy-go/logging"
 
-	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/internal/storage/s3"
 	"github.com/stintml/stint/job"
 )
@@ -30,9 +28,6 @@ type account struct {
 	batch    *batch.Client
 	logs     *cloudwatchlogs.Client
 	store    *s3.Store
-	tree     jobdir.Reader
-	// endedTrials maps a Batch job's name to its [endedTrial].
-	endedTrials sync.Map
 }
 
 func (d *batchDriver) connect(ctx context.Context) (*account, error) {
@@ -58,11 +53,11 @@ func (d *batchDriver) connect(ctx context.Context) (*account, error) {
 	cfg.Credentials = explainedCredentials{cfg.Credentials}
 	cfg.Retryer = func() aws.Retryer { return newRetryer(nil) }
 	a := &account{config: cfg, endpoint: d.settings.Endpoint, batch: batch.NewFromConfig(cfg), logs: cloudwatchlogs.NewFromConfig(cfg)}
-	a.store, err = d.openStorage(s3.Options{Region: cfg.Region, Credentials: cfg.Credentials})
+	a.store, err = d.newStore(s3.Options{Region: cfg.Region, Credentials: cfg.Credentials})
 	if err != nil {
 		return nil, err
 	}
-	a.tree.Store, d.connection = a.store, a
+	d.connection = a
 	return a, nil
 }
 

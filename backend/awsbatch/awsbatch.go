@@ -1,16 +1,18 @@
 // Package awsbatch runs jobs as SageMaker training jobs that wait in an AWS Batch queue.
 //
-// The target's storage holds what package cloud describes, and:
+// The target's storage holds what package lifecycle describes, and:
 //
-//	batch/ID.json        a job's manifest, whose creation claims the ID
-//	jobs/ID/batch.json   what Batch last said of the job or trial, since Batch forgets
+//	batch/ID.json        a job's record, whose creation claims the ID
+//	jobs/ID/batch.json   what Batch last said about the job or trial, since Batch forgets
 package awsbatch
 
 import (
+	"context"
 	"strings"
 	"sync"
 
 	"github.com/stintml/stint/driver"
+	"github.com/stintml/stint/internal/lifecycle"
 	"github.com/stintml/stint/internal/storage/s3"
 	"github.com/stintml/stint/job"
 )
@@ -18,11 +20,9 @@ import (
 // Backend returns the backend "aws-batch".
 func Backend() driver.Backend {
 	return driver.Backend{
-		Name:     "aws-batch",
-		Settings: func() any { return new(settings) },
-		Open: func(target driver.Target) (driver.Driver, error) {
-			return &batchDriver{target: target, settings: *target.Settings.(*settings), submitSlots: make(chan struct{}, submitRate)}, nil
-		},
+		Name:         "aws-batch",
+		Settings:     func() any { return new(settings) },
+		Open:         open,
 		ClearOutputs: clearOutputs,
 	}
 }
@@ -41,12 +41,36 @@ type settings struct {
 
 type batchDriver struct {
 	driver.Base
+	lifecycle.Jobs[record]
 	target      driver.Target
 	settings    settings
 	submitSlots chan struct{}
 
-	mu         sync.Mutex
+	mu sync.Mutex
+	// connection is set by connect, and so whenever a job has been found.
 	connection *account
+}
+
+var (
+	_ driver.FileKeeper  = (*batchDriver)(nil)
+	_ driver.Pruner      = (*batchDriver)(nil)
+	_ driver.Changer     = (*batchDriver)(nil)
+	_ driver.Inspector   = (*batchDriver)(nil)
+	_ driver.QueueLister = (*batchDriver)(nil)
+)
+
+func open(target driver.Target) (driver.Driver, error) {
+	d := &batchDriver{target: target, settings: *target.Settings.(*settings), submitSlots: make(chan struct{}, submitRate)}
+	d.Jobs = lifecycle.Jobs[record]{Target: target.Name, Scheduler: d, OpenStore: d.openStore, RecordFile: recordFile, FindByBackendID: d.findByBatchID}
+	return d, nil
+}
+
+func (d *batchDriver) openStore(ctx context.Context) (lifecycle.Store, error) {
+	a, err := d.connect(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return a.store, nil
 }
 
 func (*batchDriver) Capabilities() driver.Capabilities {
@@ -61,8 +85,8 @@ func (*batchDriver) Capabilities() driver.Capabilities {
 	}
 }
 
-// openStorage checks the setting and opens nothing.
-func (d *batchDriver) openStorage(opts s3.Options) (*s3.Store, error) {
+// newStore checks the setting and opens nothing.
+func (d *batchDriver) newStore(opts s3.Options) (*s3.Store, error) {
 	if d.settings.Storage == "" {
 		return nil, d.missing(needStorage)
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/batch"
 	"github.com/aws/aws-sdk-go-v2/service/batch/types"
 
+	"github.com/stintml/stint/internal/lifecycle"
 	"github.com/stintml/stint/job"
 )
 
@@ -18,35 +19,36 @@ import (
 const snapshotLength = 100
 
 func (d *batchDriver) Explain(ctx context.Context, id string) ([]job.Cause, error) {
-	s, err := d.find(ctx, id)
+	j, err := d.Find(ctx, id)
 	if err != nil {
 		return nil, err
 	}
-	live, err := s.liveJobs(ctx)
-	i := slices.IndexFunc(live, func(j *serviceJob) bool { return j.Status != types.ServiceJobStatusRunning })
+	live, err := d.Live(ctx, j)
+	i := slices.IndexFunc(live, func(report lifecycle.Report) bool { return report.State != job.Running })
 	if err != nil || i < 0 {
 		return nil, err
 	}
-	j := live[i]
+	waiting := live[i]
 	switch {
-	case j.Status == statusSubmitting:
-		return []job.Cause{{Reason: job.ReasonQueued, Message: "the job has not reached Batch yet", Fix: "if its submit was interrupted, run `stint rm " + s.Spec.ID + "`"}}, nil
-	case j.Status == types.ServiceJobStatusStarting:
-		return []job.Cause{{Reason: job.ReasonStarting, Message: cmp.Or(j.Reason, "SageMaker is downloading the image and the channels")}}, nil
-	case j.Status == types.ServiceJobStatusScheduled || strings.HasPrefix(j.Reason, "CAPACITY"):
+	case waiting.NotLaunched:
+		return []job.Cause{{Reason: job.ReasonQueued, Message: "the job has not reached Batch yet", Fix: "if its submit was interrupted, run `stint rm " + j.Record.Spec.ID + "`"}}, nil
+	case waiting.State == job.Starting:
+		return []job.Cause{{Reason: job.ReasonStarting, Message: cmp.Or(waiting.Message, "SageMaker is downloading the image and the channels")}}, nil
+	case waiting.Reason == job.ReasonResources:
 		return []job.Cause{{
-			Reason: job.ReasonResources, Message: strings.TrimSuffix("the job has had its turn, and SageMaker is looking for instances: "+j.Reason, ": "),
+			Reason: job.ReasonResources, Message: strings.TrimSuffix("the job has had its turn, and SageMaker is looking for instances: "+waiting.Message, ": "),
 			Fix: "wait, which costs no attempt, or ask for another --instance-type",
 		}}, nil
 	}
-	if j, err = s.describe(ctx, j.ID); err != nil {
+	found, err := d.connection.describe(ctx, waiting.BackendID)
+	if err != nil {
 		return nil, err
 	}
-	return s.explainWait(ctx, j)
+	return d.connection.explainWait(ctx, id, j.Record.Spec.Queue, found)
 }
 
-func (s *subject) explainWait(ctx context.Context, j *serviceJob) ([]job.Cause, error) {
-	queues, err := s.queues(ctx, s.Spec.Queue)
+func (a *account) explainWait(ctx context.Context, id, queue string, j *serviceJob) ([]job.Cause, error) {
+	queues, err := a.queues(ctx, queue)
 	if err != nil || len(queues) == 0 {
 		return nil, err
 	}
@@ -67,7 +69,7 @@ func (s *subject) explainWait(ctx context.Context, j *serviceJob) ([]job.Cause, 
 			Fix: "cancel it and ask for less, or raise the capacity limit of the queue's service environment",
 		}}, nil
 	}
-	snapshot, err := s.snapshot(ctx, q.name)
+	snapshot, err := a.snapshot(ctx, q.name)
 	if err != nil {
 		return nil, err
 	}
@@ -86,7 +88,7 @@ func (s *subject) explainWait(ctx context.Context, j *serviceJob) ([]job.Cause, 
 		cause.Message += ": " + j.Reason
 	}
 	if j.Share != "" && position != 1 {
-		cause.Fix = "`stint priority " + s.id + " N` moves it ahead within share " + j.Share
+		cause.Fix = "`stint priority " + id + " N` moves it ahead within share " + j.Share
 	}
 	return []job.Cause{cause}, nil
 }

@@ -1,6 +1,7 @@
 package awsbatch
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -9,8 +10,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/internal/base/parallel"
-	"github.com/stintml/stint/internal/lifecycle/cloud"
+	"github.com/stintml/stint/internal/lifecycle"
 	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/internal/storage/s3"
 	"github.com/stintml/stint/job"
@@ -27,28 +29,38 @@ func checkpointURI(store *s3.Store, spec *job.Spec, id string) string {
 	return spec.AWS.Checkpoints
 }
 
-// modelURI returns where SageMaker makes a folder for each training job's artifacts.
-func modelURI(store *s3.Store, spec *job.Spec, id string) string {
-	if spec.AWS == nil || spec.AWS.ModelOutput == "" {
-		return store.URI(path.Join(jobdir.Job(id), "sagemaker"))
+// modelOutput returns the user's own place for a job's artifacts, or "".
+func modelOutput(spec *job.Spec) string {
+	if spec.AWS == nil {
+		return ""
 	}
 	return spec.AWS.ModelOutput
 }
 
-func (d *batchDriver) Results(ctx context.Context, id string) ([]job.File, error) {
-	s, err := d.find(ctx, id)
+// modelURI returns where SageMaker makes a folder for each training job's artifacts.
+func modelURI(store *s3.Store, spec *job.Spec, id string) string {
+	return cmp.Or(modelOutput(spec), store.URI(path.Join(jobdir.Job(id), "sagemaker")))
+}
+
+// ListFiles adds the files that SageMaker keeps to those that the agents do.
+func (d *batchDriver) ListFiles(ctx context.Context, id string, set driver.FileSet) ([]job.File, error) {
+	j, err := d.Find(ctx, id)
 	if err != nil {
 		return nil, err
 	}
-	j, err := s.serviceJob(ctx)
+	a := d.connection
+	if set.Checkpoints {
+		return a.filesAt(ctx, checkpointURI(a.store, &j.Record.Spec, id))
+	}
+	files, err := jobdir.Reader{Store: a.store}.ListFiles(ctx, id, set)
+	if err != nil || set.Attempt > 0 {
+		return files, err
+	}
+	found, err := a.serviceJobOf(ctx, j, id)
 	if err != nil {
 		return nil, err
 	}
-	files, err := s.tree.Results(ctx, id)
-	if err != nil {
-		return nil, err
-	}
-	artifacts, err := s.artifacts(ctx, j)
+	artifacts, err := a.artifacts(ctx, j.Record, id, found)
 	for _, file := range artifacts {
 		if slices.ContainsFunc(files, func(f job.File) bool { return f.Path == file.Path }) {
 			file.Path = path.Join(".sagemaker", file.Path)
@@ -59,31 +71,11 @@ func (d *batchDriver) Results(ctx context.Context, id string) ([]job.File, error
 }
 
 // artifacts lists what SageMaker made of /opt/ml/model and /opt/ml/output/data.
-func (s *subject) artifacts(ctx context.Context, j *serviceJob) ([]job.File, error) {
+func (a *account) artifacts(ctx context.Context, r *record, id string, j *serviceJob) ([]job.File, error) {
 	if len(j.Runs) == 0 {
 		return nil, nil
 	}
-	return s.filesAt(ctx, strings.TrimRight(modelURI(s.store, &s.Spec, s.id), "/")+"/"+j.Runs[len(j.Runs)-1].Name+"/output")
-}
-
-// hasUnpulledArtifacts looks only in the job's own folder, since removing the job touches no other.
-func (s *subject) hasUnpulledArtifacts(ctx context.Context, j *serviceJob) (bool, error) {
-	if s.Spec.AWS != nil && s.Spec.AWS.ModelOutput != "" {
-		return false, nil
-	}
-	if files, err := s.artifacts(ctx, j); err != nil || len(files) == 0 {
-		return false, err
-	}
-	pulled, err := s.tree.Pulled(ctx, s.id)
-	return !pulled, err
-}
-
-func (d *batchDriver) Checkpoints(ctx context.Context, id string) ([]job.File, error) {
-	s, err := d.find(ctx, id)
-	if err != nil {
-		return nil, err
-	}
-	return s.filesAt(ctx, checkpointURI(s.store, &s.Spec, id))
+	return a.filesAt(ctx, strings.TrimRight(modelURI(a.store, &r.Spec, id), "/")+"/"+j.Runs[len(j.Runs)-1].Name+"/output")
 }
 
 // filesAt lists a folder in any bucket. Each file's Key is its URI.
@@ -110,7 +102,7 @@ func (d *batchDriver) OpenFile(ctx context.Context, id string, file job.File, of
 		return nil, err
 	}
 	if !strings.HasPrefix(file.Key, "s3://") {
-		return a.tree.OpenFile(ctx, id, file, offset)
+		return d.Jobs.OpenFile(ctx, id, file, offset)
 	}
 	object, err := a.storeAt(file.Key)
 	if err != nil {
@@ -123,51 +115,28 @@ func (d *batchDriver) OpenFile(ctx context.Context, id string, file job.File, of
 	return content, err
 }
 
-func (d *batchDriver) AttemptResults(ctx context.Context, id string, attempt int) ([]job.File, error) {
-	s, err := d.find(ctx, id)
-	if err != nil {
-		return nil, err
-	}
-	return s.tree.AttemptResults(ctx, id, attempt)
-}
-
+// PulledParts counts checkpoints in the user's own place as pulled, since removing the job leaves them alone.
 func (d *batchDriver) PulledParts(ctx context.Context, id string) ([]job.Part, error) {
-	s, err := d.find(ctx, id)
+	j, err := d.Find(ctx, id)
 	if err != nil {
 		return nil, err
 	}
-	parts, err := s.tree.PulledParts(ctx, id)
-	if s.Spec.AWS != nil && s.Spec.AWS.Checkpoints != "" {
-		parts = append(parts, job.PartCheckpoints) // they lie in the user's own place, which removing the job leaves alone
+	parts, err := jobdir.Reader{Store: j.Store}.PulledParts(ctx, id)
+	if options := j.Record.Spec.AWS; options != nil && options.Checkpoints != "" {
+		parts = append(parts, job.PartCheckpoints)
 	}
 	return parts, err
 }
 
-func (d *batchDriver) MarkPulled(ctx context.Context, id string, parts []job.Part) error {
-	s, err := d.find(ctx, id)
-	if err != nil || s.foreign != nil {
-		return err
-	}
-	defer s.endedTrials.Delete(s.batchName(id))
-	return s.tree.MarkPulled(ctx, id, parts)
-}
-
-func (d *batchDriver) Telemetry(ctx context.Context, id string) ([]job.Telemetry, error) {
-	s, err := d.find(ctx, id)
-	if err != nil {
-		return nil, err
-	}
-	return s.tree.Telemetry(ctx, id)
-}
-
 // copyCheckpoints fills the checkpoint folder of a new job, or of each of its trials, from the job that it resumes.
-func (d *batchDriver) copyCheckpoints(ctx context.Context, a *account, m *manifest) error {
-	files, err := d.Checkpoints(ctx, m.Spec.Resume)
+func (d *batchDriver) copyCheckpoints(ctx context.Context, spec *job.Spec) error {
+	a := d.connection
+	files, err := d.ListFiles(ctx, spec.Resume, driver.FileSet{Checkpoints: true})
 	if err != nil {
 		return err
 	}
-	for _, id := range cloud.RunIDs(&m.Spec) {
-		dest, err := a.storeAt(checkpointURI(a.store, &m.Spec, id))
+	for _, id := range lifecycle.RunIDs(spec) {
+		dest, err := a.storeAt(checkpointURI(a.store, spec, id))
 		if err != nil {
 			return err
 		}

@@ -12,7 +12,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/cloudwatchlogs"
 
 	"github.com/stintml/stint/driver"
-	"github.com/stintml/stint/internal/lifecycle/cloud"
+	"github.com/stintml/stint/internal/lifecycle/servicelog"
 	"github.com/stintml/stint/job"
 )
 
@@ -26,16 +26,18 @@ const (
 
 func (d *batchDriver) ReadLog(ctx context.Context, id string, req driver.LogRequest) iter.Seq2[driver.LogChunk, error] {
 	return func(yield func(driver.LogChunk, error) bool) {
-		s, err := d.find(ctx, id)
+		j, err := d.Find(ctx, id)
 		if err != nil {
 			yield(driver.LogChunk{}, err)
 			return
 		}
-		source := &logSource{subject: s, attempt: req.Attempt, host: req.Replica}
-		log := cloud.Log{Fetch: source.fetch, Ended: source.ended, Lag: logLag}
-		if !s.Native {
-			rank := slices.IndexFunc(s.Spec.Slots(), func(slot job.Slot) bool { return slot.Name() == req.Replica })
-			log.Store = s.store
+		// What Batch said when the job was found will not stay true.
+		j.Record.foreign = nil
+		source := &logSource{driver: d, account: d.connection, job: j, attempt: req.Attempt, host: req.Replica}
+		log := servicelog.Log{Fetch: source.fetch, Ended: source.ended, Lag: logLag}
+		if !j.Record.Native {
+			rank := slices.IndexFunc(j.Record.Spec.Slots(), func(slot job.Slot) bool { return slot.Name() == req.Replica })
+			log.Store = j.Store
 			source.host = hostName(rank)
 		}
 		log.Read(ctx, id, req)(yield)
@@ -45,7 +47,9 @@ func (d *batchDriver) ReadLog(ctx context.Context, id string, req driver.LogRequ
 // logSource reads the CloudWatch streams of one node. A job has one for each
 // training job, and a further one each time that spot capacity comes back.
 type logSource struct {
-	*subject
+	*account
+	driver     *batchDriver
+	job        *batchJob
 	attempt    int
 	host       string
 	streams    []*logStream
@@ -59,14 +63,7 @@ type logStream struct {
 	token *string
 }
 
-func (l *logSource) current(ctx context.Context) (*serviceJob, error) {
-	if l.foreign != nil {
-		return l.describe(ctx, l.id)
-	}
-	return l.serviceJob(ctx)
-}
-
-func (l *logSource) fetch(ctx context.Context, emit func(cloud.Line) error) error {
+func (l *logSource) fetch(ctx context.Context, emit func(servicelog.Line) error) error {
 	if len(l.streams) == 0 || l.lastSearch || time.Since(l.searchedAt) > streamSearch {
 		if err := l.findStreams(ctx); err != nil {
 			return err
@@ -81,14 +78,14 @@ func (l *logSource) fetch(ctx context.Context, emit func(cloud.Line) error) erro
 }
 
 func (l *logSource) findStreams(ctx context.Context) error {
-	j, err := l.current(ctx)
+	j, err := l.serviceJobOf(ctx, l.job, l.job.ID)
 	if err != nil {
 		return err
 	}
 	foundLatest := false
 	for i, run := range j.Runs {
 		// Agents number attempts themselves, and say in each frame which it belongs to.
-		if l.Native && i+1 != l.attempt {
+		if l.job.Record.Native && i+1 != l.attempt {
 			continue
 		}
 		in := &cloudwatchlogs.DescribeLogStreamsInput{LogGroupName: aws.String(logGroup), LogStreamNamePrefix: aws.String(run.Name + "/" + l.host + "-")}
@@ -116,7 +113,7 @@ func (l *logSource) findStreams(ctx context.Context) error {
 }
 
 // drain goes on past empty pages. Only getting the same token back means that there is no more.
-func (l *logSource) drain(ctx context.Context, stream *logStream, emit func(cloud.Line) error) error {
+func (l *logSource) drain(ctx context.Context, stream *logStream, emit func(servicelog.Line) error) error {
 	for {
 		page, err := l.logs.GetLogEvents(ctx, &cloudwatchlogs.GetLogEventsInput{
 			LogGroupName: aws.String(logGroup), LogStreamName: &stream.name, StartFromHead: aws.Bool(true), NextToken: stream.token,
@@ -127,7 +124,7 @@ func (l *logSource) drain(ctx context.Context, stream *logStream, emit func(clou
 			return err
 		}
 		for _, event := range page.Events {
-			if err := emit(cloud.Line{Stream: stream.name, Time: aws.ToTime(fromMillis(event.Timestamp)), Text: aws.ToString(event.Message)}); err != nil {
+			if err := emit(servicelog.Line{Stream: stream.name, Time: aws.ToTime(fromMillis(event.Timestamp)), Text: aws.ToString(event.Message)}); err != nil {
 				return err
 			}
 		}
@@ -139,11 +136,7 @@ func (l *logSource) drain(ctx context.Context, stream *logStream, emit func(clou
 }
 
 func (l *logSource) ended(ctx context.Context) (*time.Time, error) {
-	j, err := l.current(ctx)
-	if err != nil {
-		return nil, err
-	}
-	status, err := l.statusOf(ctx, j)
+	status, err := l.driver.StatusOf(ctx, l.job)
 	if err != nil {
 		return nil, err
 	}

@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/stintml/stint/internal/lifecycle/cloud"
+	"github.com/stintml/stint/internal/lifecycle"
 	"github.com/stintml/stint/internal/specfile/strictyaml"
 	"github.com/stintml/stint/job"
 )
@@ -23,7 +23,7 @@ const trainingJobFields = `TrainingJobName HyperParameters AlgorithmSpecificatio
 
 // renderNative queues a CreateTrainingJob request as it is, but for its tags, which move to the Batch job.
 func (s *submission) renderNative() error {
-	spec := &s.manifest.Spec
+	spec := &s.record.Spec
 	source := s.req.Spec.Native.Source
 	if extra := beyondQueueing(s.req.Spec); len(extra) > 0 {
 		return job.Errorf(job.ErrUnsupported, "%s is sent as it is, so %s cannot apply: change the file instead", source, strings.Join(extra, ", "))
@@ -93,6 +93,6 @@ func describeTraining(spec *job.Spec, t *trainingJob) {
 
 // beyondQueueing names the fields of a spec that Batch's own request has no place for.
 func beyondQueueing(spec job.Spec) []string {
-	extra := cloud.FieldsBesides(spec, "", strings.Fields("id name labels queue priority share timeout retries aws kubernetes slurm oci")...)
-	return append(extra, cloud.FieldsBesides(spec.AWS, "aws.", "quotaShare", "preemptionRetries", "attempts", "retryRules", "tags")...)
+	extra := lifecycle.FieldsBesides(spec, "", strings.Fields("id name labels queue priority share timeout retries aws kubernetes slurm oci")...)
+	return append(extra, lifecycle.FieldsBesides(spec.AWS, "aws.", "quotaShare", "preemptionRetries", "attempts", "retryRules", "tags")...)
 }

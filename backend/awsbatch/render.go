@@ -16,6 +16,7 @@ import (
 
 	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/internal/base/naming"
+	"github.com/stintml/stint/internal/lifecycle"
 	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/internal/storage/s3"
 	"github.com/stintml/stint/job"
@@ -25,10 +26,9 @@ import (
 const idTag = "stint:id"
 
 func (d *batchDriver) Render(_ context.Context, req *driver.Request) (driver.Submission, error) {
-	s := &submission{driver: d, req: req, manifest: manifest{
-		Version: jobdir.Version, Nonce: naming.NewID()[:6], Spec: req.Spec, Code: req.Code, Native: req.Spec.Native != nil,
-	}}
-	s.manifest.Spec.Queue = cmp.Or(req.Spec.Queue, d.target.Queue)
+	s := &submission{driver: d, req: req, record: record{Nonce: naming.NewID()[:6], Native: req.Spec.Native != nil}}
+	s.record.BaseRecord = lifecycle.BaseRecord{Version: jobdir.Version, Spec: req.Spec, Code: req.Code}
+	s.record.Spec.Queue = cmp.Or(req.Spec.Queue, d.target.Queue)
 	if req.Spec.AWS != nil {
 		s.options = *req.Spec.AWS
 	}
@@ -36,11 +36,11 @@ func (d *batchDriver) Render(_ context.Context, req *driver.Request) (driver.Sub
 	if err != nil {
 		return nil, err
 	}
-	s.places, err = d.openStorage(s3.Options{})
+	s.places, err = d.newStore(s3.Options{})
 	if err != nil {
 		return nil, err
 	}
-	if s.manifest.Native {
+	if s.record.Native {
 		err = s.renderNative()
 	} else {
 		err = s.renderSpec()
@@ -64,11 +64,11 @@ func (s *submission) checkSettings() error {
 			missing = append(missing, what)
 		}
 	}
-	spec := &s.manifest.Spec
+	spec := &s.record.Spec
 	settings := s.driver.settings
 	need(spec.Queue == "", needQueue)
 	need(settings.Storage == "", needStorage)
-	if !s.manifest.Native {
+	if !s.record.Native {
 		need(settings.Role == "" && s.options.Role == "", needRole)
 		need(spec.ResolvedRoles()[0].Image == "", needImage)
 	}
@@ -92,8 +92,8 @@ func (s *submission) addRequest(id string, payload any, payloadTags map[string]s
 	if err := encoder.Encode(payload); err != nil {
 		return err
 	}
-	spec := &s.manifest.Spec
-	name := s.manifest.batchName(id)
+	spec := &s.record.Spec
+	name := s.record.batchName(id)
 	token := sha256.Sum256([]byte(name))
 	r := &submitRequest{
 		JobName: name, JobQueue: spec.Queue, Type: string(types.ServiceJobTypeSagemakerTraining),
@@ -127,7 +127,7 @@ func (s *submission) addRequest(id string, payload any, payloadTags map[string]s
 // retryStrategy leaves a command's own failures to the agents, which retry at
 // once on the instances that they hold. Batch would send the job back to wait.
 func (s *submission) retryStrategy() *retryStrategy {
-	strategy := &retryStrategy{Attempts: cmp.Or(s.options.Attempts, s.manifest.Spec.Retries+1)}
+	strategy := &retryStrategy{Attempts: cmp.Or(s.options.Attempts, s.record.Spec.Retries+1)}
 	for _, rule := range s.options.RetryRules {
 		action := map[job.RetryAction]types.ServiceJobRetryAction{
 			job.ActionRetry: types.ServiceJobRetryActionRetry, job.ActionStop: types.ServiceJobRetryActionExit,
@@ -138,7 +138,7 @@ func (s *submission) retryStrategy() *retryStrategy {
 	case strategy.Attempts == 1:
 		s.problems.addIf(len(strategy.Rules) > 0, "with one attempt aws.retryRules decide nothing: set aws.attempts or --retries")
 		return nil
-	case len(strategy.Rules) == 0 && !s.manifest.Native:
+	case len(strategy.Rules) == 0 && !s.record.Native:
 		strategy.Rules = []retryRule{
 			// Amazon's guide has the space, and its Python SDK does not.
 			{types.ServiceJobRetryActionRetry, "Received status from SageMaker: InternalServerError*"},

@@ -45,15 +45,11 @@ type trainingRun struct {
 	Preempted bool       `json:"preempted,omitempty"`
 }
 
-// Statuses of ours, for a job that Batch does not have.
-const (
-	statusSubmitting types.ServiceJobStatus = "(submitting)"
-	statusAbandoned  types.ServiceJobStatus = "(never submitted)"
-	statusForgotten  types.ServiceJobStatus = "(forgotten)"
-)
+// statusForgotten is stint's own status for a job that Batch no longer has.
+const statusForgotten types.ServiceJobStatus = "(forgotten)"
 
 func (j *serviceJob) over() bool {
-	return slices.Contains([]types.ServiceJobStatus{types.ServiceJobStatusSucceeded, types.ServiceJobStatusFailed, statusAbandoned, statusForgotten}, j.Status)
+	return j.Status == types.ServiceJobStatusSucceeded || j.Status == types.ServiceJobStatusFailed || j.Status == statusForgotten
 }
 
 func (j *serviceJob) onInstances() bool {

@@ -2,10 +2,7 @@ package awsbatch
 
 import (
 	"context"
-	"encoding/json"
-	"errors"
 	"fmt"
-	"io/fs"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -14,9 +11,8 @@ import (
 
 	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/internal/base/backoff"
-	"github.com/stintml/stint/internal/lifecycle/cloud"
+	"github.com/stintml/stint/internal/lifecycle"
 	"github.com/stintml/stint/internal/protocol/jobdir"
-	"github.com/stintml/stint/internal/protocol/plan"
 	"github.com/stintml/stint/internal/storage/s3"
 	"github.com/stintml/stint/job"
 )
@@ -25,103 +21,78 @@ import (
 const submitRate = 5
 
 type submission struct {
-	driver   *batchDriver
-	req      *driver.Request
-	options  job.AWS
-	manifest manifest
+	driver  *batchDriver
+	req     *driver.Request
+	options job.AWS
+	record  record
 	// places only names things in the storage. It has no credentials.
 	places *s3.Store
-	// plan is nil for a native job.
-	plan  *plan.Plan
-	agent cloud.Agent
-	// requests goes with [cloud.RunIDs].
+	// delivery is nil for a native job.
+	delivery *lifecycle.Delivery
+	// requests goes with [lifecycle.RunIDs].
 	requests []*submitRequest
 	problems problems
 	notices  []string
 }
 
 func (s *submission) Preview() driver.Preview {
-	operations := make([]cloud.Operation, len(s.requests))
+	operations := make([]lifecycle.Operation, len(s.requests))
 	for i, r := range s.requests {
-		operations[i] = cloud.Operation{Operation: "SubmitServiceJob", Body: r}
+		operations[i] = lifecycle.Operation{Operation: "SubmitServiceJob", Body: r}
 	}
-	uploads := []cloud.Upload{{URI: s.places.URI(manifestFile(s.manifest.Spec.ID)), Content: "stint's record of the job"}}
-	if s.plan != nil {
-		uploads = append(uploads, cloud.Uploads(s.req, s.plan, s.places.URI, s.agent)...)
+	uploads := []lifecycle.Upload{{URI: s.places.URI(recordFile(s.record.Spec.ID)), Content: "stint's record of the job"}}
+	if s.delivery != nil {
+		uploads = append(uploads, s.delivery.Preview(s.places.URI)...)
 	}
 	operations[0].Uploads = uploads
 	return driver.Preview{Value: operations}
 }
 
 func (s *submission) Submit(ctx context.Context) (*job.Status, error) {
-	a, err := s.driver.connect(ctx)
-	if err != nil {
-		return nil, err
+	steps := lifecycle.Submission[record]{ID: s.record.Spec.ID, Launch: s.launch, NewRecord: func(createdAt time.Time) *record {
+		s.record.CreatedAt = createdAt
+		return &s.record
+	}}
+	if s.delivery != nil {
+		steps.Files = s.delivery
 	}
-	m := &s.manifest
-	m.CreatedAt = time.Now().UTC()
-	encoded, err := json.Marshal(m)
-	if err != nil {
-		return nil, err
-	}
-	if err := a.store.Create(ctx, manifestFile(m.Spec.ID), encoded); errors.Is(err, fs.ErrExist) {
-		return nil, job.Errorf(job.ErrExists, "job %s exists already on %q: choose another ID, or remove it first", m.Spec.ID, s.driver.target.Name)
-	} else if err != nil {
-		return nil, fmt.Errorf("cannot write to the target's storage: %w", err)
-	}
-	submitted, err := s.submitAll(ctx, a)
-	if err != nil {
-		return nil, errors.Join(err, s.undo(ctx, a, submitted))
-	}
-	status := m.status(m.Spec.ID)
-	if m.trials() == 0 {
-		a.addServiceJob(status, submitted[0])
-	} else {
-		status.Sweep = &job.SweepStatus{Total: m.trials(), Counts: map[job.State]int{job.Queued: m.trials()}}
-	}
-	return status, nil
+	return s.driver.Submit(ctx, steps)
 }
 
-func (s *submission) submitAll(ctx context.Context, a *account) (submitted []*serviceJob, err error) {
-	if s.plan != nil {
-		if err := s.upload(ctx, a); err != nil {
+func (s *submission) launch(ctx context.Context, j *batchJob) (reports []lifecycle.Report, err error) {
+	d := s.driver
+	spec := &j.Record.Spec
+	if spec.Resume != "" {
+		if err := d.copyCheckpoints(ctx, spec); err != nil {
 			return nil, err
 		}
 	}
-	m := &s.manifest
-	if wait := time.Duration(m.trials()/submitRate) * time.Second; wait > 10*time.Second {
-		s.driver.target.Notify(fmt.Sprintf("Batch takes five jobs a second, so submitting will take at least %s", job.Duration(wait)))
+	if wait := time.Duration(j.Record.SweepSize()/submitRate) * time.Second; wait > 10*time.Second {
+		d.target.Notify(fmt.Sprintf("Batch takes five jobs a second, so submitting will take at least %s", job.Duration(wait)))
 	}
-	for i, id := range cloud.RunIDs(&m.Spec) {
-		j, err := s.driver.submitOnce(ctx, a, s.requests[i])
-		if j != nil {
-			submitted = append(submitted, j)
+	for i, id := range lifecycle.RunIDs(spec) {
+		submitted, err := d.submitOnce(ctx, s.requests[i])
+		if submitted != nil {
+			reports = append(reports, d.connection.report(j.Record, submitted))
 		}
 		if err == nil {
-			err = a.keepNote(ctx, id, j)
+			err = d.connection.save(ctx, id, submitted)
 		}
 		if err != nil {
-			return submitted, err
+			return reports, err
 		}
 		// A Cancel from elsewhere may have looked for the job just before it existed.
-		if stop, err := jobdir.ReadStop(ctx, a.store, m.Spec.ID, 0); err != nil {
-			return submitted, err
+		if stop, err := jobdir.ReadStop(ctx, j.Store, j.ID, 0); err != nil {
+			return reports, err
 		} else if stop != nil {
-			return submitted, job.Errorf(job.ErrState, "%s was cancelled while it was being submitted", m.Spec.ID)
+			return reports, job.Errorf(job.ErrState, "%s was cancelled while it was being submitted", j.ID)
 		}
 	}
-	return submitted, nil
-}
-
-func (s *submission) upload(ctx context.Context, a *account) error {
-	if err := cloud.Stage(ctx, a.store, s.req, s.plan, s.agent); err != nil || s.manifest.Spec.Resume == "" {
-		return err
-	}
-	return s.driver.copyCheckpoints(ctx, a, &s.manifest)
+	return reports, nil
 }
 
 // submitOnce may return a job along with an error.
-func (d *batchDriver) submitOnce(ctx context.Context, a *account, r *submitRequest) (*serviceJob, error) {
+func (d *batchDriver) submitOnce(ctx context.Context, r *submitRequest) (*serviceJob, error) {
 	select {
 	case d.submitSlots <- struct{}{}:
 		// Counting from the reply keeps to the rate however late the request arrived.
@@ -130,44 +101,31 @@ func (d *batchDriver) submitOnce(ctx context.Context, a *account, r *submitReque
 		return nil, ctx.Err()
 	}
 	mayExist := false
-	noteFailure := func(err error) { mayExist = mayExist || httpStatus(err)/100 != 4 }
-	out, err := a.batch.SubmitServiceJob(ctx, r.input(), func(o *batch.Options) { o.Retryer = newRetryer(noteFailure) })
+	onFailure := func(err error) { mayExist = mayExist || httpStatus(err)/100 != 4 }
+	out, err := d.connection.batch.SubmitServiceJob(ctx, r.input(), func(o *batch.Options) { o.Retryer = newRetryer(onFailure) })
 	if err == nil {
 		return &serviceJob{
 			ID: aws.ToString(out.JobId), ARN: aws.ToString(out.JobArn), Name: r.JobName,
 			Status: types.ServiceJobStatusSubmitted, CreatedAt: time.Now().UTC(),
 		}, nil
 	}
-	if noteFailure(err); !mayExist {
+	onFailure(err)
+	if !mayExist {
 		return nil, translate(err)
 	}
 	// A try whose reply was lost may have made the job, and Batch refuses the same token again.
-	search, cancel := context.WithTimeout(context.WithoutCancel(ctx), settleTime)
+	search, cancel := context.WithTimeout(context.WithoutCancel(ctx), visibleAfter)
 	defer cancel()
-	for pause := 250 * time.Millisecond; ; pause *= 2 {
-		j, searchErr := a.findByName(search, r.JobQueue, r.JobName)
-		switch {
-		case j != nil:
-			return j, ctx.Err()
-		case searchErr != nil && search.Err() == nil:
-			return nil, fmt.Errorf("%w; if Batch has a job %s all the same, terminate it", translate(err), r.JobName)
-		case ctx.Err() != nil || backoff.Sleep(search, pause) != nil:
-			return nil, translate(err)
-		}
+	var found *serviceJob
+	searchErr := backoff.Poll(search, 250*time.Millisecond, visibleAfter, func() (done bool, err error) {
+		found, err = d.connection.findByName(search, r.JobQueue, r.JobName)
+		return found != nil || ctx.Err() != nil, err
+	})
+	if found != nil {
+		return found, ctx.Err()
 	}
-}
-
-// undo keeps the manifest if a Batch job may live on, so that the user can still cancel it.
-func (s *submission) undo(ctx context.Context, a *account, submitted []*serviceJob) error {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Duration(30+len(submitted)/submitRate)*time.Second)
-	defer cancel()
-	m := &s.manifest
-	err := a.terminateAll(ctx, submitted, "stint could not submit the whole job")
-	if err == nil {
-		err = a.remove(ctx, m)
+	if searchErr != nil && search.Err() == nil {
+		return nil, fmt.Errorf("%w; if Batch has a job %s all the same, terminate it", translate(err), r.JobName)
 	}
-	if err != nil {
-		return fmt.Errorf("part of the job is left, so run `stint rm %s`: %w", m.Spec.ID, err)
-	}
-	return nil
+	return nil, translate(err)
 }

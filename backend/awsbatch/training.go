@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/stintml/stint/internal/base/naming"
-	"github.com/stintml/stint/internal/lifecycle/cloud"
+	"github.com/stintml/stint/internal/lifecycle"
 	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/internal/protocol/plan"
 	"github.com/stintml/stint/internal/protocol/retry"
@@ -41,7 +41,7 @@ const (
 
 // renderSpec makes the plan, and a training job that runs the agent for the job or each trial.
 func (s *submission) renderSpec() error {
-	spec := &s.manifest.Spec
+	spec := &s.record.Spec
 	roles := spec.ResolvedRoles()
 	for _, role := range roles {
 		if role.Image != roles[0].Image || *role.Resources != *roles[0].Resources {
@@ -69,17 +69,17 @@ func (s *submission) renderSpec() error {
 	if notice != "" {
 		s.noticef("%s", notice)
 	}
-	s.agent, err = cloud.FindAgent(s.driver.target.Programs, architecture(instanceType))
+	agent, err := lifecycle.FindAgent(s.driver.target.Programs, architecture(instanceType))
 	if err != nil {
 		return err
 	}
-	s.plan = s.makePlan()
+	s.delivery = &lifecycle.Delivery{Request: s.req, Plan: s.makePlan(), Agents: []lifecycle.Agent{agent}}
 	limit := s.runtimeLimit()
 	batchLimit := time.Duration(0)
 	if spec.Timeout > 0 && !s.options.Spot {
 		batchLimit = limit
 	}
-	for _, id := range cloud.RunIDs(spec) {
+	for _, id := range lifecycle.RunIDs(spec) {
 		t := s.trainingJob(id, roles[0], instanceType, limit)
 		t.check(&s.problems)
 		if err := s.addRequest(id, t, nil, batchLimit); err != nil || len(s.problems) > 0 {
@@ -90,7 +90,7 @@ func (s *submission) renderSpec() error {
 }
 
 func (s *submission) makePlan() *plan.Plan {
-	p := &plan.Plan{Spec: s.manifest.Spec, Code: s.req.Code, Target: s.driver.target.Name, Site: plan.Site{
+	p := &plan.Plan{Spec: s.record.Spec, Code: s.req.Code, Target: s.driver.target.Name, Site: plan.Site{
 		Root: scratchDir, Mirror: s.places.URI(""), CheckpointDir: checkpointDir,
 		S3:       plan.S3{Endpoint: s.driver.settings.Endpoint, Region: s.driver.settings.Region},
 		Platform: plan.SageMaker, FramedLog: true, RetryInPlace: true, Notifies: true,
@@ -103,14 +103,14 @@ func (s *submission) makePlan() *plan.Plan {
 		p.Site.Bundles = map[string][]string{digest: {path.Join(channelsDir, codeChannel, path.Base(jobdir.Bundle(digest)))}}
 	}
 	if len(s.req.Secrets) > 0 {
-		p.Site.PrivateFile, p.Site.ErasePrivate = s.places.URI(cloud.PrivateFile(p.Spec.ID)), true
+		p.Site.PrivateFile, p.Site.ErasePrivate = s.places.URI(lifecycle.SecretsFile(p.Spec.ID)), true
 	}
 	return p
 }
 
 // runtimeLimit is SageMaker's limit on all attempts together. The agent enforces --timeout itself.
 func (s *submission) runtimeLimit() time.Duration {
-	spec := &s.manifest.Spec
+	spec := &s.record.Spec
 	if spec.Timeout == 0 {
 		s.noticef("SageMaker stops a job after 24h by default; --timeout allows up to 28d")
 		return defaultRuntime
@@ -121,12 +121,12 @@ func (s *submission) runtimeLimit() time.Duration {
 }
 
 func (s *submission) checkTimeout() {
-	limit := s.manifest.Spec.Timeout
+	limit := s.record.Spec.Timeout
 	s.problems.addIf(limit.Std() > maxRuntime, "--timeout is %s, and the limit (MaxRuntimeInSeconds) is 28 days", limit)
 }
 
 func (s *submission) trainingJob(id string, role job.Role, instanceType string, limit time.Duration) *trainingJob {
-	spec := &s.manifest.Spec
+	spec := &s.record.Spec
 	options := &s.options
 	t := &trainingJob{
 		TrainingJobName: naming.Label(naming.Slug(spec.Name, 40)+"-"+strings.ReplaceAll(id, ".", "-"), 63),
@@ -187,8 +187,8 @@ func (s *submission) channels() []channel {
 		added.DataSource.S3DataSource = source
 		channels = append(channels, added)
 	}
-	add(job.AWSChannel{Name: agentChannel, Source: s.places.URI(s.agent.Name)})
-	add(job.AWSChannel{Name: planChannel, Source: s.places.URI(cloud.PlanFile(s.manifest.Spec.ID))})
+	add(job.AWSChannel{Name: agentChannel, Source: s.places.URI(s.delivery.Agents[0].Name)})
+	add(job.AWSChannel{Name: planChannel, Source: s.places.URI(lifecycle.PlanFile(s.record.Spec.ID))})
 	if digest := s.req.Code.Digest; digest != "" {
 		add(job.AWSChannel{Name: codeChannel, Source: s.places.URI(jobdir.Bundle(digest))})
 	}

@@ -15,7 +15,7 @@ import (
 	"github.com/stintml/stint/backend/kubernetes/internal/layout"
 	"github.com/stintml/stint/backend/kubernetes/internal/view"
 	"github.com/stintml/stint/internal/base/parallel"
-	"github.com/stintml/stint/internal/lifecycle/cloud"
+	"github.com/stintml/stint/internal/lifecycle"
 	"github.com/stintml/stint/job"
 )
 
@@ -135,5 +135,5 @@ func (c *cluster) collectBundles(ctx context.Context, namespace string, used *us
 	} else if err != nil {
 		return err
 	}
-	return cloud.Collect(ctx, store)
+	return lifecycle.Collect(ctx, store)
 }

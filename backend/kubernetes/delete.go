@@ -13,7 +13,7 @@ import (
 	"github.com/stintml/stint/backend/kubernetes/internal/layout"
 	"github.com/stintml/stint/backend/kubernetes/internal/view"
 	"github.com/stintml/stint/internal/base/parallel"
-	"github.com/stintml/stint/internal/lifecycle/cloud"
+	"github.com/stintml/stint/internal/lifecycle"
 	"github.com/stintml/stint/job"
 )
 
@@ -63,7 +63,7 @@ func (c *cluster) deleteStored(ctx context.Context, v *view.Job) error {
 	} else if err != nil {
 		return err
 	}
-	return cloud.Remove(ctx, store, v.Record.ID, v.Record.Trials)
+	return lifecycle.Remove(ctx, store, v.Record.ID, v.Record.Trials)
 }
 
 // forEachChild visits the objects, of the types that are made for jobs, that a label selector matches.

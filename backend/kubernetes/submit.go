@@ -23,7 +23,7 @@ import (
 	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/internal/base/backoff"
 	"github.com/stintml/stint/internal/base/parallel"
-	"github.com/stintml/stint/internal/lifecycle/cloud"
+	"github.com/stintml/stint/internal/lifecycle"
 	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/internal/storage"
 	"github.com/stintml/stint/job"
@@ -209,7 +209,7 @@ func (s *submission) undo(ctx context.Context) {
 		})
 	}
 	if s.staged != nil {
-		_ = s.staged.Remove(ctx, cloud.PlanFile(s.rendering.Spec.ID))
+		_ = s.staged.Remove(ctx, lifecycle.PlanFile(s.rendering.Spec.ID))
 	}
 	wg.Wait()
 }
@@ -262,7 +262,12 @@ func (s *submission) upload(ctx context.Context) error {
 	}
 	s.staged = store
 	// The plan goes too, since it is what keeps the bundles from being collected.
-	if err := cloud.Stage(ctx, store, &driver.Request{Spec: *r.Spec, Code: r.Request.Code, Bundles: r.Uploads, RetryOf: r.Request.RetryOf}, r.Plan); err != nil {
+	delivery := lifecycle.Delivery{Request: &driver.Request{Spec: *r.Spec, Code: r.Request.Code, Bundles: r.Uploads, RetryOf: r.Request.RetryOf}, Plan: r.Plan}
+	err = delivery.Stage(ctx, store)
+	if err == nil {
+		err = delivery.Upload(ctx, store)
+	}
+	if err != nil {
 		return fmt.Errorf("uploading to %s: %w", c.storage.URI, err)
 	}
 	return nil

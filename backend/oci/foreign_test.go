@@ -9,7 +9,7 @@ import (
 	"github.com/oracle/oci-go-sdk/v65/datascience"
 
 	"github.com/stintml/stint/driver"
-	"github.com/stintml/stint/internal/lifecycle/cloud"
+	"github.com/stintml/stint/internal/lifecycle"
 	"github.com/stintml/stint/internal/storage"
 	"github.com/stintml/stint/job"
 	"github.com/stintml/stint/test/oci/standin"
@@ -68,10 +68,10 @@ func TestAFurtherRunOfStintsJobSharesIt(t *testing.T) {
 	first := f.submit(job.Spec{Command: job.Args("train"), Env: map[string]string{"A": "1", "B": "1"}, Nodes: job.Nodes{Min: 2, Max: 2}})
 	jobs, _ := f.cloud.Live()
 	second := f.submit(job.Spec{OCI: &job.OCI{Job: jobs[0]}, Env: map[string]string{"B": "2"}})
-	plan, err := storage.ReadFile(t.Context(), f.bucket, cloud.PlanFile(second.ID))
+	plan, err := storage.ReadFile(t.Context(), f.bucket, lifecycle.PlanFile(second.ID))
 	must(t, err)
 	wantIn(t, string(plan), `"command":["train"]`, `"env":{"A":"1","B":"2"}`, `"privateFile"`)
-	wantIn(t, string(f.cloud.Describe(second.BackendID)), cloud.PlanFile(second.ID))
+	wantIn(t, string(f.cloud.Describe(second.BackendID)), lifecycle.PlanFile(second.ID))
 	must(t, f.Delete(t.Context(), first.ID))
 	f.wantLeft(1, 1, 3)
 	must(t, f.Delete(t.Context(), second.ID))

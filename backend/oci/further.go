@@ -16,7 +16,7 @@ import (
 
 	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/internal/base/shell"
-	"github.com/stintml/stint/internal/lifecycle/cloud"
+	"github.com/stintml/stint/internal/lifecycle"
 	"github.com/stintml/stint/internal/protocol/plan"
 	"github.com/stintml/stint/job"
 )
@@ -51,8 +51,8 @@ func (r *rendering) furtherRun(ctx context.Context) (driver.Submission, error) {
 // fixedKeys lists what a spec sets that a run cannot change.
 func fixedKeys(spec job.Spec) []string {
 	return slices.Concat(
-		cloud.FieldsBesides(spec, "", strings.Fields("id name labels command env envFiles secrets secretFiles timeout noWorkdir oci aws slurm kubernetes")...),
-		cloud.FieldsBesides(spec.OCI, "oci.", "job", "compartment", "project", "freeformTags", "definedTags"))
+		lifecycle.FieldsBesides(spec, "", strings.Fields("id name labels command env envFiles secrets secretFiles timeout noWorkdir oci aws slurm kubernetes")...),
+		lifecycle.FieldsBesides(spec.OCI, "oci.", "job", "compartment", "project", "freeformTags", "definedTags"))
 }
 
 // runWithoutAgent leaves it to the job's own artifact or image to do the work.
@@ -88,12 +88,13 @@ func (r *rendering) runWithoutAgent() (driver.Submission, error) {
 
 // runAgain gives the run a plan of its own: that of the stint job with the ID, changed as asked.
 func (r *rendering) runAgain(ctx context.Context, id string) (driver.Submission, error) {
-	first, err := r.readManifest(ctx, id)
+	found, err := r.FindOwn(ctx, id)
 	if errors.Is(err, job.ErrNotFound) {
 		return nil, job.Errorf(job.ErrNotFound, "stint made this job as %s, and %s no longer holds that: submit it anew", id, r.settings.Storage)
 	} else if err != nil {
 		return nil, err
 	}
+	first := found.Record
 	asked := r.req.Spec
 	spec := first.Spec
 	spec.ID = asked.ID

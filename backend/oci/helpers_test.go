@@ -22,6 +22,8 @@ type programs struct{}
 func (programs) Agent(string, string) (string, error) { return "launch.sh", nil }
 func (programs) Stint() (string, error)               { return "", errors.ErrUnsupported }
 
+const onlyReplica = "main-0"
+
 type fixture struct {
 	*testing.T
 	*cloudDriver
@@ -113,6 +115,12 @@ func (f fixture) preview(req *driver.Request) string {
 	text, err := json.Marshal(submission.Preview().Value)
 	must(f.T, err)
 	return string(text)
+}
+
+func (f fixture) prune() {
+	f.Helper()
+	_, _, err := f.Prune(f.Context(), driver.PruneOptions{})
+	must(f.T, err)
 }
 
 // wantLeft checks how many jobs and runs the service has, and how many files of jobs and secrets the bucket.

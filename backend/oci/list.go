@@ -1,28 +1,22 @@
 package oci
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"iter"
 	"slices"
 	"strings"
 
 	"github.com/oracle/oci-go-sdk/v65/datascience"
 
-	"github.com/stintml/stint/internal/base/parallel"
+	"github.com/stintml/stint/internal/lifecycle"
 	"github.com/stintml/stint/job"
 )
 
 func (d *cloudDriver) List(ctx context.Context, filter job.Filter) ([]job.Status, error) {
 	if filter.TrialsOf != "" {
-		m, err := d.readManifest(ctx, filter.TrialsOf)
-		if err != nil || m.Spec.Sweep == nil {
-			return nil, err
-		}
-		runs, err := d.runsOf(ctx, m)
-		if err != nil {
-			return nil, err
-		}
-		return d.trials(ctx, m, runs)
+		return d.Trials(ctx, filter.TrialsOf)
 	}
 	compartments, err := d.compartments(ctx)
 	if err != nil {
@@ -30,7 +24,7 @@ func (d *cloudDriver) List(ctx context.Context, filter job.Filter) ([]job.Status
 	}
 	var all []job.Status
 	for _, compartment := range compartments {
-		found, err := d.listIn(ctx, compartment, filter)
+		found, err := lifecycle.Newest(ctx, filter, d.jobsIn(ctx, compartment, filter))
 		// A colleague may have used a compartment that the caller cannot see.
 		if err != nil && (compartment == d.settings.Compartment || !errors.Is(err, job.ErrNotFound)) {
 			return nil, err
@@ -53,64 +47,56 @@ func (d *cloudDriver) compartments(ctx context.Context) (all []string, err error
 	return all, err
 }
 
-// listIn reads runs in batches, and stops when it has enough.
-func (d *cloudDriver) listIn(ctx context.Context, compartment string, filter job.Filter) (found []job.Status, err error) {
-	var batch []run
-	flush := func() error {
-		statuses, err := parallel.Map(ctx, batch, d.listed)
-		for _, s := range statuses {
-			if s != nil && filter.Matches(s) {
-				found = append(found, *s)
+// jobsIn yields the jobs and sweeps that have a run in a compartment, newest first.
+func (d *cloudDriver) jobsIn(ctx context.Context, compartment string, filter job.Filter) iter.Seq2[lifecycle.Candidate, error] {
+	onlyLive := len(filter.States) > 0 && !slices.ContainsFunc(filter.States, job.State.Final)
+	return func(yield func(lifecycle.Candidate, error) bool) {
+		seen := map[string]bool{}
+		for r, err := range d.listRuns(ctx, datascience.ListJobRunsRequest{CompartmentId: &compartment, DisplayName: optional(filter.Name)}) {
+			if err != nil {
+				yield(lifecycle.Candidate{}, err)
+				return
+			}
+			createdAt := deref(timeOf(r.TimeAccepted))
+			if createdAt.Before(filter.Since) {
+				return
+			}
+			id, _, isTrial := job.SplitTrialID(d.stintID(r))
+			id = cmp.Or(id, *r.Id)
+			ruledOut := onlyLive && r.ended() && !isTrial
+			if seen[id] || ruledOut || r.LifecycleState == deleted || !strings.HasPrefix(id, filter.IDPrefix) {
+				continue
+			}
+			seen[id] = true
+			read := func(ctx context.Context) (*job.Status, error) { return d.statusOfRun(ctx, id, r) }
+			if !yield(lifecycle.Candidate{CreatedAt: createdAt, Read: read}, nil) {
+				return
 			}
 		}
-		batch = nil
-		return err
 	}
-	seen := map[string]bool{}
-	for r, err := range d.listRuns(ctx, datascience.ListJobRunsRequest{CompartmentId: &compartment, DisplayName: optional(filter.Name)}) {
-		if err != nil {
-			return nil, err
-		} else if deref(timeOf(r.TimeAccepted)).Before(filter.Since) {
-			break
-		}
-		id, _, _ := job.SplitTrialID(d.stintID(r))
-		if id == "" {
-			id = *r.Id
-		}
-		if seen[id] || r.LifecycleState == deleted || !strings.HasPrefix(id, filter.IDPrefix) || r.ended() && onlyActive(filter) && id == d.stintID(r) {
-			continue
-		}
-		seen[id], batch = true, append(batch, r)
-		if len(batch) < pageSize && len(batch)+len(found) != filter.Limit {
-			continue
-		}
-		if err := flush(); err != nil || filter.Limit > 0 && len(found) >= filter.Limit {
-			return found, err
-		}
-	}
-	err = flush()
-	return found, err
 }
 
-func onlyActive(filter job.Filter) bool {
-	return len(filter.States) > 0 && !slices.ContainsFunc(filter.States, job.State.Final)
+// statusOfRun returns the status of the job or sweep that a run belongs to.
+// If that cannot be read from the bucket, the run is shown as OCI alone describes it.
+func (d *cloudDriver) statusOfRun(ctx context.Context, id string, r run) (status *job.Status, err error) {
+	j, ownErr := d.FindOwn(ctx, id)
+	if ownErr == nil {
+		if !j.IsSweep() {
+			j.Record.seen = &r
+		}
+		status, ownErr = d.StatusOf(ctx, j)
+	}
+	if ownErr == nil || concernsAllJobs(ctx, ownErr) {
+		return status, ownErr
+	}
+	status, err = d.StatusOf(ctx, foreignJob(*r.Id, r))
+	if err == nil && !errors.Is(ownErr, job.ErrNotFound) {
+		status.Warnings = append(status.Warnings, ownErr.Error())
+	}
+	return status, err
 }
 
-// listed shows a run whose job cannot be read from the bucket as the service alone does.
-func (d *cloudDriver) listed(ctx context.Context, r run) (s *job.Status, err error) {
-	id := d.stintID(r)
-	m, err := d.readManifest(ctx, id)
-	if err == nil && m.Spec.Sweep != nil {
-		s, err = d.sweepStatus(ctx, m)
-	} else if err == nil {
-		s, err = d.status(ctx, m, id, r)
-	}
-	if err == nil || passing(ctx, err) {
-		return s, err
-	}
-	s = d.outline(nil, *r.Id, r)
-	if !errors.Is(err, job.ErrNotFound) {
-		s.Warnings = append(s.Warnings, err.Error())
-	}
-	return s, nil
+// concernsAllJobs reports whether an error is about the connection or the caller's rights, and not about one job.
+func concernsAllJobs(ctx context.Context, err error) bool {
+	return err != nil && (ctx.Err() != nil || errors.Is(err, job.ErrUnavailable) || errors.Is(err, job.ErrForbidden) || errors.Is(err, job.ErrInvalid))
 }

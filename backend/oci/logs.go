@@ -16,7 +16,7 @@ import (
 
 	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/internal/base/backoff"
-	"github.com/stintml/stint/internal/lifecycle/cloud"
+	"github.com/stintml/stint/internal/lifecycle/servicelog"
 	"github.com/stintml/stint/internal/protocol/jobdir"
 	ocistore "github.com/stintml/stint/internal/storage/oci"
 	"github.com/stintml/stint/job"
@@ -38,61 +38,52 @@ const (
 // bytes nor the order of lines with one timestamp, so it serves only where no agent ran.
 func (d *cloudDriver) ReadLog(ctx context.Context, id string, req driver.LogRequest) iter.Seq2[driver.LogChunk, error] {
 	return func(yield func(driver.LogChunk, error) bool) {
-		m, err := d.readManifest(ctx, id)
-		if err != nil && job.ValidID(id) {
-			yield(driver.LogChunk{}, err)
-			return
-		}
-		if m != nil && !m.NoAgent {
-			for chunk, err := range (jobdir.Reader{Store: d.bucket, AwaitEnd: d.awaitEnd}).ReadLog(ctx, id, req) {
-				m = nil
-				if !yield(chunk, err) {
-					return
-				}
-			}
-			if m == nil || req.Attempt != 1 || req.Replica != m.Spec.Slots()[0].Name() || !d.failedWithoutAgent(ctx, id) {
-				return
-			}
-		}
-		log, err := d.serviceLog(ctx, id)
+		j, err := d.Find(ctx, id)
 		if err != nil {
 			yield(driver.LogChunk{}, err)
 			return
 		}
-		log.Read(ctx, id, req)(yield)
+		if !j.Record.NoAgent {
+			empty := true
+			for chunk, err := range (jobdir.Reader{Store: d.bucket, AwaitEnd: d.awaitEnd}).ReadLog(ctx, j.ID, req) {
+				empty = false
+				if !yield(chunk, err) {
+					return
+				}
+			}
+			first := req.Attempt == 1 && req.Replica == j.Record.Spec.Slots()[0].Name()
+			if !empty || !first {
+				return
+			}
+		}
+		runs, err := d.runsOf(ctx, j.Record, []string{j.ID})
+		switch {
+		case !j.Record.NoAgent && (err != nil || !d.failedWithoutAgent(ctx, j.ID, runs[0])):
+		case err != nil:
+			yield(driver.LogChunk{}, err)
+		case runs[0].Id == nil:
+			yield(driver.LogChunk{}, job.Errorf(job.ErrNotFound, "%s has no run to read the log of", id))
+		default:
+			search := &logSearch{cloudDriver: d, runID: *runs[0].Id, seen: map[string]time.Time{}}
+			servicelog.Log{Fetch: search.fetch, Ended: search.ended, Lag: logLag}.Read(ctx, id, req)(yield)
+		}
 	}
 }
 
-func (d *cloudDriver) failedWithoutAgent(ctx context.Context, id string) bool {
-	if attempts, err := (jobdir.Reader{Store: d.bucket}).AttemptNumbers(ctx, id); err != nil || len(attempts) > 0 {
+func (d *cloudDriver) failedWithoutAgent(ctx context.Context, id string, r run) bool {
+	if r.LifecycleState != failed || r.TimeStarted == nil || r.log == nil {
 		return false
 	}
-	runs, err := d.runsNamedBy(ctx, id)
-	return err == nil && runs[0].LifecycleState == failed && runs[0].TimeStarted != nil && runs[0].log != nil
+	attempts, err := jobdir.Reader{Store: d.bucket}.AttemptNumbers(ctx, id)
+	return err == nil && len(attempts) == 0
 }
 
 // awaitEnd returns when the run has ended. Before that, the agent's records end the following of its log.
 func (d *cloudDriver) awaitEnd(ctx context.Context, id string, attempt int) error {
-	for pause := 500 * time.Millisecond; ; pause = min(pause*3/2, 15*time.Second) {
+	return backoff.Poll(ctx, 500*time.Millisecond, 15*time.Second, func() (bool, error) {
 		s, err := d.Get(ctx, id)
-		if err != nil || s.State.Final() || s.Attempt > attempt {
-			return err
-		}
-		if err := backoff.Sleep(ctx, pause); err != nil {
-			return err
-		}
-	}
-}
-
-func (d *cloudDriver) serviceLog(ctx context.Context, id string) (cloud.Log, error) {
-	status, err := d.Get(ctx, id)
-	if err != nil {
-		return cloud.Log{}, err
-	} else if status.BackendID == "" {
-		return cloud.Log{}, job.Errorf(job.ErrNotFound, "%s has no run to read the log of", id)
-	}
-	search := &logSearch{cloudDriver: d, runID: status.BackendID, seen: map[string]time.Time{}}
-	return cloud.Log{Fetch: search.fetch, Ended: search.ended, Lag: logLag}, nil
+		return err == nil && (s.State.Final() || s.Attempt > attempt), err
+	})
 }
 
 // logSearch follows one run's lines in OCI Logging, which has no streaming.
@@ -124,7 +115,7 @@ func (l *logSearch) ended(ctx context.Context) (*time.Time, error) {
 	return &finished, nil
 }
 
-func (l *logSearch) fetch(ctx context.Context, emit func(cloud.Line) error) error {
+func (l *logSearch) fetch(ctx context.Context, emit func(servicelog.Line) error) error {
 	if err := backoff.Sleep(ctx, searchPause-time.Since(l.searched)); err != nil {
 		return err
 	}
@@ -181,7 +172,7 @@ func (d *cloudDriver) getLogGroup(ctx context.Context, id string) (logging.LogGr
 }
 
 // window emits the new lines between two times. It halves a window that holds more than one search returns.
-func (l *logSearch) window(ctx context.Context, start, end time.Time, emit func(cloud.Line) error) error {
+func (l *logSearch) window(ctx context.Context, start, end time.Time, emit func(servicelog.Line) error) error {
 	entries, whole, err := l.search(ctx, start, end)
 	if err != nil {
 		return err
@@ -199,7 +190,7 @@ func (l *logSearch) window(ctx context.Context, start, end time.Time, emit func(
 	for _, entry := range entries {
 		if _, repeated := l.seen[entry.ID]; !repeated {
 			l.seen[entry.ID] = entry.Time
-			if err := emit(cloud.Line{Time: entry.Time, Text: strings.TrimSuffix(entry.Data.Message, "\n")}); err != nil {
+			if err := emit(servicelog.Line{Time: entry.Time, Text: strings.TrimSuffix(entry.Data.Message, "\n")}); err != nil {
 				return err
 			}
 		}

@@ -6,6 +6,7 @@
 package oci
 
 import (
+	"context"
 	"errors"
 	"net/url"
 	"slices"
@@ -13,6 +14,7 @@ import (
 	"sync"
 
 	"github.com/stintml/stint/driver"
+	"github.com/stintml/stint/internal/lifecycle"
 	ocistore "github.com/stintml/stint/internal/storage/oci"
 	"github.com/stintml/stint/job"
 )
@@ -46,6 +48,7 @@ type settings struct {
 
 type cloudDriver struct {
 	driver.Base
+	lifecycle.Jobs[record]
 	target   driver.Target
 	settings settings
 	// connect reads the credentials on its first call.
@@ -54,9 +57,16 @@ type cloudDriver struct {
 	bucket *ocistore.Store
 }
 
+var (
+	_ driver.FileKeeper = (*cloudDriver)(nil)
+	_ driver.Pruner     = (*cloudDriver)(nil)
+	_ driver.Inspector  = (*cloudDriver)(nil)
+)
+
 func open(target driver.Target) (driver.Driver, error) {
 	d := &cloudDriver{target: target, settings: *target.Settings.(*settings)}
 	d.connect = sync.OnceValues(func() (*services, error) { return newServices(d.settings, target.Logger) })
+	d.Jobs = lifecycle.Jobs[record]{Target: target.Name, Scheduler: d, OpenStore: d.openStore, RecordFile: recordFile, FindByBackendID: d.findByOCID}
 	var problems []error
 	if storage := d.settings.Storage; storage != "" {
 		place, err := ocistore.ParseLocation("storage", storage)
@@ -75,6 +85,13 @@ func open(target driver.Target) (driver.Driver, error) {
 		return nil, err
 	}
 	return d, nil
+}
+
+func (d *cloudDriver) openStore(context.Context) (lifecycle.Store, error) {
+	if d.bucket == nil {
+		return nil, job.Errorf(job.ErrNotFound, "target %q has no storage, so it holds no job of stint's", d.target.Name)
+	}
+	return d.bucket, nil
 }
 
 func (d *cloudDriver) Capabilities() driver.Capabilities {

@@ -3,41 +3,67 @@ package oci
 import (
 	"context"
 	"errors"
-	"path"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/oracle/oci-go-sdk/v65/datascience"
 
+	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/internal/base/parallel"
-	"github.com/stintml/stint/internal/lifecycle/cloud"
+	"github.com/stintml/stint/internal/lifecycle"
 	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/job"
 )
 
-// orphanAge is when a submit that has made no run is taken to have died.
-const orphanAge = 24 * time.Hour
-
-func (d *cloudDriver) Delete(ctx context.Context, id string) error {
-	if job.ValidID(id) {
-		m, err := d.readManifest(ctx, id)
-		if err != nil {
+// Forget implements [lifecycle.Scheduler]. It deletes a job's runs, and the Data Science job if stint made it and no other run uses it.
+func (d *cloudDriver) Forget(ctx context.Context, j *cloudJob) error {
+	rec := j.Record
+	if isOCID(j.ID, runKind) {
+		return d.deleteRun(ctx, *rec.seen)
+	}
+	if rec.Job == "" {
+		if err := d.findJob(ctx, rec); err != nil || rec.Job == "" {
 			return err
 		}
-		return d.remove(ctx, m)
 	}
-	runs, err := d.runsNamedBy(ctx, id)
-	if err != nil {
+	runs, err := d.runsOfJob(ctx, rec.Compartment, rec.Job)
+	if unlessNotFound(err) != nil {
 		return err
 	}
-	if err := d.deleteRuns(ctx, runs); err != nil || !isOCID(id, jobKind) {
+	if j.Foreign {
+		return d.deleteDefinition(ctx, j.ID, runs)
+	}
+	own := slices.DeleteFunc(slices.Clone(runs), func(r run) bool {
+		id, _, _ := job.SplitTrialID(d.stintID(r))
+		return id != j.ID
+	})
+	shared := rec.NoAgent || len(own) < len(runs)
+	for _, id := range rec.Runs {
+		if slices.ContainsFunc(own, func(r run) bool { return *r.Id == id }) {
+			continue
+		}
+		// A list may trail a run that was just made.
+		if r, err := d.getRun(ctx, id); err == nil {
+			own = append(own, r)
+		} else if unlessNotFound(err) != nil {
+			return err
+		}
+	}
+	if err := parallel.Each(ctx, own, d.deleteRun); err != nil || shared {
 		return err
 	}
-	// The job's runs are gone, so what stint kept for them goes too.
+	return d.deleteJob(ctx, rec.Job)
+}
+
+// deleteDefinition deletes a Data Science job with all its runs, and what stint kept for them.
+func (d *cloudDriver) deleteDefinition(ctx context.Context, id string, runs []run) error {
+	if err := parallel.Each(ctx, runs, d.deleteRun); err != nil {
+		return err
+	}
 	for _, r := range runs {
-		if m, err := d.readManifest(ctx, d.stintID(r)); err == nil && m.Job == id {
-			if err := d.removeFiles(ctx, m); err != nil {
+		parent, _, _ := job.SplitTrialID(d.stintID(r))
+		if own, err := d.FindOwn(ctx, parent); err == nil && own.Record.Job == id {
+			if err := d.Delete(ctx, parent); err != nil {
 				return err
 			}
 		}
@@ -45,58 +71,13 @@ func (d *cloudDriver) Delete(ctx context.Context, id string) error {
 	return d.deleteJob(ctx, id)
 }
 
-// remove deletes a job's runs, the Data Science job if stint made it and no other
-// run uses it, and last its files, so that a removal that fails can be repeated.
-func (d *cloudDriver) remove(ctx context.Context, m *manifest) error {
-	if m.Job == "" {
-		if err := d.findJob(ctx, m); err != nil {
-			return err
-		}
-	}
-	if m.Job == "" {
-		return d.removeFiles(ctx, m)
-	}
-	runs, err := d.runsOfJob(ctx, m.Compartment, m.Job)
-	if unlessNotFound(err) != nil {
-		return err
-	}
-	var own []run
-	shared := m.NoAgent
-	for _, r := range runs {
-		if id, _, _ := job.SplitTrialID(d.stintID(r)); id == m.Spec.ID {
-			own = append(own, r)
-		} else if r.LifecycleState != deleted {
-			shared = true
-		}
-	}
-	for _, id := range m.Runs {
-		if !slices.ContainsFunc(own, func(r run) bool { return *r.Id == id }) {
-			// A list may trail a run that was just made.
-			if r, err := d.getRun(ctx, id); err == nil {
-				own = append(own, r)
-			} else if unlessNotFound(err) != nil {
-				return err
-			}
-		}
-	}
-	if err := d.deleteRuns(ctx, own); err != nil {
-		return err
-	}
-	if !shared {
-		if err := d.deleteJob(ctx, m.Job); err != nil {
-			return err
-		}
-	}
-	return d.removeFiles(ctx, m)
-}
-
 // findJob looks for a job that was created though its reply never came.
-func (d *cloudDriver) findJob(ctx context.Context, m *manifest) error {
+func (d *cloudDriver) findJob(ctx context.Context, rec *record) error {
 	api, err := d.connect()
 	if err != nil {
 		return err
 	}
-	request := datascience.ListJobsRequest{CompartmentId: &m.Compartment, DisplayName: &m.Spec.Name, Limit: new(pageSize)}
+	request := datascience.ListJobsRequest{CompartmentId: &rec.Compartment, DisplayName: &rec.Spec.Name, Limit: new(pageSize)}
 	for more := true; more; more = deref(request.Page) != "" {
 		page, err := call(ctx, api, "ListJobs", api.science.ListJobs, request)
 		if errors.Is(err, job.ErrNotFound) || errors.Is(err, job.ErrForbidden) {
@@ -106,8 +87,8 @@ func (d *cloudDriver) findJob(ctx context.Context, m *manifest) error {
 		}
 		for _, item := range page.Items {
 			tags := item.FreeformTags
-			if tags[idTag] == m.Spec.ID && tags[storageTag] == d.storageTagValue() && item.LifecycleState != datascience.JobLifecycleStateDeleted {
-				m.Job = deref(item.Id)
+			if tags[idTag] == rec.Spec.ID && tags[storageTag] == d.storageTagValue() && item.LifecycleState != datascience.JobLifecycleStateDeleted {
+				rec.Job = deref(item.Id)
 				return nil
 			}
 		}
@@ -116,22 +97,19 @@ func (d *cloudDriver) findJob(ctx context.Context, m *manifest) error {
 	return nil
 }
 
-func (d *cloudDriver) deleteRuns(ctx context.Context, runs []run) error {
+func (d *cloudDriver) deleteRun(ctx context.Context, r run) error {
 	api, err := d.connect()
-	if err != nil {
+	if err != nil || r.LifecycleState == deleted {
 		return err
 	}
-	if err := d.cancelRuns(ctx, runs); err != nil {
-		return err
-	}
-	return parallel.Each(ctx, runs, func(ctx context.Context, r run) error {
-		if r.LifecycleState == deleted {
-			return nil
+	if !r.ended() && r.LifecycleState != canceling {
+		if err := d.cancelRun(ctx, *r.Id); err != nil {
+			return err
 		}
-		return whenSettled(ctx, func() error {
-			_, err := call(ctx, api, "DeleteJobRun", api.science.DeleteJobRun, datascience.DeleteJobRunRequest{JobRunId: r.Id})
-			return unlessNotFound(err)
-		})
+	}
+	return retryOnConflict(ctx, func() error {
+		_, err := call(ctx, api, "DeleteJobRun", api.science.DeleteJobRun, datascience.DeleteJobRunRequest{JobRunId: r.Id})
+		return unlessNotFound(err)
 	})
 }
 
@@ -140,7 +118,7 @@ func (d *cloudDriver) deleteJob(ctx context.Context, id string) error {
 	if err != nil {
 		return err
 	}
-	return whenSettled(ctx, func() error {
+	return retryOnConflict(ctx, func() error {
 		if _, err := d.getJob(ctx, id); err != nil {
 			return unlessNotFound(err)
 		}
@@ -149,57 +127,36 @@ func (d *cloudDriver) deleteJob(ctx context.Context, id string) error {
 	})
 }
 
-func (d *cloudDriver) removeFiles(ctx context.Context, m *manifest) error {
-	// The bulk goes before the manifest, without which a removal that was cut short could not be repeated.
-	for _, dir := range []string{jobdir.AttemptsDir, jobdir.WorkDir, jobdir.CheckpointsDir, jobdir.CheckpointCopiesDir} {
-		if err := d.bucket.Remove(ctx, path.Join(jobdir.Job(m.Spec.ID), dir)); err != nil {
-			return err
-		}
-	}
-	return cloud.Remove(ctx, d.bucket, m.Spec.ID, cloud.Trials(&m.Spec))
-}
-
-// Collect removes submits that died, the secrets of ended jobs, and unused code.
-func (d *cloudDriver) Collect(ctx context.Context) error {
-	if d.bucket == nil {
-		return nil
+// Prune also removes submits that died before they made a run. A list is made from runs, so none shows them.
+func (d *cloudDriver) Prune(ctx context.Context, options driver.PruneOptions) (deleted, spared []string, err error) {
+	if d.bucket == nil || options.DryRun {
+		return nil, nil, nil
 	}
 	ids, err := d.bucket.Children(ctx, jobdir.JobsDir)
 	if err != nil {
-		return err
-	}
-	secrets, err := d.bucket.Children(ctx, cloud.SecretsDir)
-	if err != nil {
-		return err
+		return nil, nil, err
 	}
 	ids = slices.DeleteFunc(ids, func(id string) bool { return strings.Contains(id, ".") })
 	err = parallel.Each(ctx, ids, func(ctx context.Context, id string) error {
-		if err := d.collectJob(ctx, id, slices.Contains(secrets, id)); passing(ctx, err) {
+		if err := d.removeIfDead(ctx, id); concernsAllJobs(ctx, err) {
 			return err
 		}
 		return nil
 	})
 	if err != nil {
-		return err
+		return nil, nil, err
 	}
-	return cloud.Collect(ctx, d.bucket)
+	return d.Jobs.Prune(ctx, options)
 }
 
-func (d *cloudDriver) collectJob(ctx context.Context, id string, hasSecrets bool) error {
-	m, err := d.readManifest(ctx, id)
-	if err != nil {
+func (d *cloudDriver) removeIfDead(ctx context.Context, id string) error {
+	j, err := d.FindOwn(ctx, id)
+	if err != nil || len(j.Record.Runs) > 0 || !lifecycle.SubmitDied(j.Record.CreatedAt, j.Record.SweepSize()) {
 		return err
 	}
-	if len(m.Runs) == 0 && time.Since(m.CreatedAt) > orphanAge {
-		runs, err := d.runsOf(ctx, m)
-		if err != nil {
-			return err
-		} else if runs[0].Id == nil {
-			return d.remove(ctx, m)
-		}
+	runs, err := d.runsOf(ctx, j.Record, lifecycle.RunIDs(&j.Record.Spec))
+	if err != nil || runs[0].Id != nil {
+		return err
 	}
-	if hasSecrets {
-		_, err = d.Get(ctx, id) // which erases them if the job has ended
-	}
-	return err
+	return d.Delete(ctx, id)
 }

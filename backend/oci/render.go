@@ -14,7 +14,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/stintml/stint/driver"
-	"github.com/stintml/stint/internal/lifecycle/cloud"
+	"github.com/stintml/stint/internal/lifecycle"
 	"github.com/stintml/stint/internal/protocol/plan"
 	ocistore "github.com/stintml/stint/internal/storage/oci"
 	"github.com/stintml/stint/job"
@@ -44,7 +44,7 @@ type rendering struct {
 	plan     *plan.Plan
 	groups   []nodeGroup
 	mounts   mounts
-	agents   []cloud.Agent
+	agents   []lifecycle.Agent
 	notices  []string
 	problems []error
 }
@@ -104,9 +104,9 @@ func (r *rendering) prepare() error {
 	}}
 	if len(r.req.Secrets) > 0 {
 		// Every job of the target has the bucket mounted, so secrets stay there only until they are read.
-		name := cloud.PrivateFile(spec.ID)
+		name := lifecycle.SecretsFile(spec.ID)
 		if spec.Sweep != nil {
-			name = cloud.TrialPrivateFile(spec.ID, "{{trial}}")
+			name = lifecycle.TrialSecretsFile(spec.ID, "{{trial}}")
 		}
 		site := &r.plan.Site
 		site.PrivateFile = path.Join(storageMount, name)
@@ -236,7 +236,7 @@ func (r *rendering) chooseConda() {
 
 func (r *rendering) findAgents() error {
 	for i, g := range r.groups {
-		agent, err := cloud.FindAgent(r.target.Programs, g.arch())
+		agent, err := lifecycle.FindAgent(r.target.Programs, g.arch())
 		if err != nil {
 			return err
 		}

@@ -9,7 +9,7 @@ import (
 
 	"github.com/oracle/oci-go-sdk/v65/datascience"
 
-	"github.com/stintml/stint/internal/lifecycle/cloud"
+	"github.com/stintml/stint/internal/lifecycle"
 	ocistore "github.com/stintml/stint/internal/storage/oci"
 )
 
@@ -87,7 +87,7 @@ func (r *rendering) jobDetails() *datascience.CreateJobDetails {
 
 // runEnv is what tells the launcher which job it runs.
 func (r *rendering) runEnv() map[string]string {
-	return map[string]string{"STINT_OCI_PLAN": cloud.PlanFile(r.req.Spec.ID)}
+	return map[string]string{"STINT_OCI_PLAN": lifecycle.PlanFile(r.req.Spec.ID)}
 }
 
 // configuration holds only what the service and the launcher read. The job's own arguments and env are in the plan.
@@ -146,9 +146,9 @@ func (r *rendering) baseRun(id string, jobID *string) datascience.CreateJobRunDe
 	}
 }
 
-// runDetails returns a run for each of [cloud.RunIDs]. jobID is nil if the job is yet to be made.
+// runDetails returns a run for each of [lifecycle.RunIDs]. jobID is nil if the job is yet to be made.
 func (r *rendering) runDetails(jobID *string) (runs []datascience.CreateJobRunDetails) {
-	for trial, id := range cloud.RunIDs(&r.req.Spec) {
+	for trial, id := range lifecycle.RunIDs(&r.req.Spec) {
 		run := r.baseRun(id, jobID)
 		env := r.runEnv()
 		if r.req.Spec.Sweep != nil {

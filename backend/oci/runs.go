@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"iter"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -11,14 +12,13 @@ import (
 	"github.com/oracle/oci-go-sdk/v65/common"
 	"github.com/oracle/oci-go-sdk/v65/datascience"
 
-	"github.com/stintml/stint/internal/lifecycle/cloud"
 	"github.com/stintml/stint/job"
 )
 
 const (
 	pageSize = 100
-	// settlingTime is how long after a submit OCI may not yet know of the run.
-	settlingTime = 2 * time.Minute
+	// visibleAfter is how long after a submit OCI may not yet know of the run.
+	visibleAfter = 2 * time.Minute
 )
 
 const (
@@ -31,7 +31,7 @@ const (
 	needsAttention = datascience.JobRunLifecycleStateNeedsAttention
 )
 
-// run is a job run, from a list or in full. One with no Id was never created.
+// run is a job run, from a list or in full. The zero value stands for one that was never created.
 type run struct {
 	datascience.JobRunSummary
 	// log is not in a list.
@@ -117,71 +117,75 @@ func (d *cloudDriver) listRuns(ctx context.Context, request datascience.ListJobR
 	}
 }
 
+// runsOfJob leaves out deleted runs.
 func (d *cloudDriver) runsOfJob(ctx context.Context, compartment, jobID string) (runs []run, err error) {
 	for r, err := range d.listRuns(ctx, datascience.ListJobRunsRequest{CompartmentId: &compartment, JobId: &jobID}) {
 		if err != nil {
 			return nil, err
 		}
-		runs = append(runs, r)
+		if r.LifecycleState != deleted {
+			runs = append(runs, r)
+		}
 	}
 	return runs, nil
 }
 
-// runOf returns the i-th of a manifest's runs.
-func (d *cloudDriver) runOf(ctx context.Context, m *manifest, i int) (run, error) {
-	if i >= len(m.Runs) {
-		runs, err := d.runsOf(ctx, m)
-		if err != nil {
-			return run{}, err
+// runsOf returns a run for each of ids, which are a job's own or those of some of its trials.
+func (d *cloudDriver) runsOf(ctx context.Context, rec *record, ids []string) ([]run, error) {
+	if rec.seen != nil {
+		return []run{*rec.seen}, nil
+	}
+	if ocid := rec.runOCID(ids[0]); len(ids) == 1 && ocid != "" {
+		r, err := d.getRun(ctx, ocid)
+		if errors.Is(err, job.ErrNotFound) {
+			return []run{rec.unlistedRun(ids[0])}, nil
 		}
-		return runs[i], nil
+		return []run{r}, err
 	}
-	r, err := d.getRun(ctx, m.Runs[i])
-	if errors.Is(err, job.ErrNotFound) {
-		return m.absent(i), nil
-	}
-	return r, err
-}
-
-// runsOf returns a run for each of [cloud.RunIDs]. It goes by their tags, and so also finds those of a submit that was cut short.
-func (d *cloudDriver) runsOf(ctx context.Context, m *manifest) ([]run, error) {
+	// Going by tags also finds the runs of a submit that was cut short.
 	byID := map[string]run{}
-	if m.Job != "" {
-		listed, err := d.runsOfJob(ctx, m.Compartment, m.Job)
+	if rec.Job != "" {
+		listed, err := d.runsOfJob(ctx, rec.Compartment, rec.Job)
 		if err != nil {
 			return nil, err
 		}
-		for _, r := range listed {
-			// An ID that was removed and used again has left deleted runs, and the newest comes first.
-			if id := d.stintID(r); byID[id].Id == nil {
-				byID[id] = r
-			}
+		for _, r := range slices.Backward(listed) {
+			byID[d.stintID(r)] = r
 		}
 	}
-	var runs []run
-	for i, id := range cloud.RunIDs(&m.Spec) {
-		r, found := byID[id]
-		if !found {
-			r = m.absent(i)
+	runs := make([]run, len(ids))
+	for i, id := range ids {
+		r, listed := byID[id]
+		if !listed {
+			r = rec.unlistedRun(id)
 		}
-		runs = append(runs, r)
+		runs[i] = r
 	}
 	return runs, nil
 }
 
-// absent stands for a run that OCI does not show: not yet, or no longer.
-func (m *manifest) absent(i int) run {
-	r := datascience.JobRunSummary{LifecycleState: deleted, LifecycleDetails: new("OCI has no record of the run")}
-	switch age := time.Since(m.CreatedAt); {
-	case i < len(m.Runs) && age < settlingTime:
-		r.Id = &m.Runs[i]
-		r.LifecycleState = accepted
-		r.LifecycleDetails = nil
-	case i >= len(m.Runs) && age < orphanAge:
-		r.LifecycleState = accepted
-		r.LifecycleDetails = new("its submit has not finished; if that was interrupted, remove the job")
+// runOCID returns the OCID of the run of a job or trial, or "" if the submit did not record one.
+func (r record) runOCID(id string) string {
+	if _, trial, _ := job.SplitTrialID(id); trial < len(r.Runs) {
+		return r.Runs[trial]
 	}
-	return run{JobRunSummary: r}
+	return ""
+}
+
+// unlistedRun stands for a run that OCI does not show: not yet, or no longer.
+func (r record) unlistedRun(id string) run {
+	ocid := r.runOCID(id)
+	switch {
+	case ocid == "":
+		return run{}
+	case time.Since(r.CreatedAt) < visibleAfter:
+		return run{JobRunSummary: datascience.JobRunSummary{Id: &ocid, LifecycleState: accepted}}
+	}
+	return missingRun("OCI has no record of the run")
+}
+
+func missingRun(why string) run {
+	return run{JobRunSummary: datascience.JobRunSummary{LifecycleState: deleted, LifecycleDetails: &why}}
 }
 
 // stintID returns the ID of a run that was submitted with this target's storage, or "".

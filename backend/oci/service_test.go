@@ -13,7 +13,7 @@ import (
 	"testing/iotest"
 	"time"
 
-	"github.com/stintml/stint/internal/lifecycle/cloud"
+	"github.com/stintml/stint/internal/lifecycle"
 	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/internal/storage"
 	"github.com/stintml/stint/internal/storage/storagetest"
@@ -140,7 +140,7 @@ func TestList(t *testing.T) {
 	elsewhere := f.submit(job.Spec{OCI: &job.OCI{Compartment: standin.OtherCompartment}})
 	sweep := f.submit(job.Spec{Sweep: &job.Sweep{Grid: []job.Axis{{Key: "a", Values: []string{"1", "2", "3"}}}}})
 	damaged := f.submit(job.Spec{Name: "damaged"})
-	must(t, f.bucket.Put(t.Context(), manifestFile(damaged.ID), strings.NewReader("{")))
+	must(t, f.bucket.Put(t.Context(), recordFile(damaged.ID), strings.NewReader("{")))
 
 	ids := func(filter job.Filter) (ids []string) {
 		found, err := f.List(t.Context(), filter)
@@ -167,10 +167,10 @@ func TestList(t *testing.T) {
 	}
 }
 
-func TestALaterManifestIsRefused(t *testing.T) {
+func TestALaterRecordIsRefused(t *testing.T) {
 	f := newFixture(t)
 	f.submit(job.Spec{ID: "new"})
-	must(t, f.bucket.Put(t.Context(), manifestFile("new"), strings.NewReader(fmt.Sprintf(`{"version": %d, "spec": 1}`, jobdir.Version+1))))
+	must(t, f.bucket.Put(t.Context(), recordFile("new"), strings.NewReader(fmt.Sprintf(`{"version": %d, "spec": 1}`, jobdir.Version+1))))
 	_, err := f.Get(t.Context(), "new")
 	wantError(t, err, job.ErrUnsupported, "upgrade")
 	wantError(t, f.Delete(t.Context(), "new"), job.ErrUnsupported, "upgrade")
@@ -183,12 +183,13 @@ func TestALaterManifestIsRefused(t *testing.T) {
 func TestSubmitsThatDied(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t)
-	for id, age := range map[string]time.Duration{"recent": time.Hour, "old": 2 * orphanAge} {
-		m := &manifest{Version: jobdir.Version, CreatedAt: time.Now().Add(-age), Spec: request(job.Spec{ID: id}).Spec, Compartment: standin.Compartment}
-		must(t, f.writeManifest(t.Context(), m))
-		must(t, f.bucket.Put(t.Context(), cloud.PrivateFile(id), strings.NewReader("{}")))
+	for id, age := range map[string]time.Duration{"recent": 50 * time.Minute, "old": 2 * time.Hour} {
+		m := &record{Compartment: standin.Compartment}
+		m.BaseRecord = lifecycle.BaseRecord{Version: jobdir.Version, CreatedAt: time.Now().Add(-age), Spec: request(job.Spec{ID: id}).Spec}
+		must(t, f.writeRecord(t.Context(), m))
+		must(t, f.bucket.Put(t.Context(), lifecycle.SecretsFile(id), strings.NewReader("{}")))
 	}
-	must(t, f.Collect(t.Context()))
+	f.prune()
 	f.wantLeft(0, 0, 2)
 	must(t, f.Cancel(t.Context(), "recent", ""))
 	if got := f.get("recent").State; got != job.Cancelled {
@@ -199,12 +200,13 @@ func TestSubmitsThatDied(t *testing.T) {
 
 	// This one died after its run was made, and before it noted that.
 	submitted := f.submit(job.Spec{})
-	m, err := f.readManifest(t.Context(), submitted.ID)
+	j, err := f.Find(t.Context(), submitted.ID)
 	must(t, err)
+	m := j.Record
 	m.Runs = nil
-	m.CreatedAt = time.Now().Add(-2 * orphanAge)
-	must(t, f.writeManifest(t.Context(), m))
-	must(t, f.Collect(t.Context()))
+	m.CreatedAt = time.Now().Add(-2 * time.Hour)
+	must(t, f.writeRecord(t.Context(), m))
+	f.prune()
 	if got := f.get(m.Spec.ID).BackendID; got != submitted.BackendID {
 		t.Errorf("its run is %q", got)
 	}

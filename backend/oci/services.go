@@ -138,8 +138,8 @@ func call[Request, Response any](ctx context.Context, s *services, operation str
 	return ocistore.Call(ctx, s.caller, operation, send, request)
 }
 
-// whenSettled repeats a request while a job or run is in a passing state that does not allow it.
-func whenSettled(ctx context.Context, send func() error) error {
+// retryOnConflict repeats a request while a job or run is between states, when OCI refuses it.
+func retryOnConflict(ctx context.Context, send func() error) error {
 	outage := backoff.Outage{Patience: 2 * time.Minute}
 	for {
 		err := send()

@@ -1,9 +1,8 @@
-package cloud
+package lifecycle
 
 import (
 	"fmt"
 
-	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/internal/protocol/plan"
 )
@@ -23,10 +22,11 @@ type Upload struct {
 	Content any `json:"content"`
 }
 
-// Uploads describes what [Stage] writes, with the secrets' values hidden. uri locates a name in the tree.
-func Uploads(req *driver.Request, p *plan.Plan, uri func(name string) string, agents ...Agent) []Upload {
-	uploads := []Upload{{uri(PlanFile(req.Spec.ID)), storedPlan(p, agents)}}
-	for _, agent := range agents {
+// Preview describes what Upload and Stage write, with the secrets' values hidden. uri locates a name in the store.
+func (d *Delivery) Preview(uri func(name string) string) []Upload {
+	req := d.Request
+	uploads := []Upload{{uri(PlanFile(req.Spec.ID)), d.storedPlan()}}
+	for _, agent := range d.Agents {
 		uploads = append(uploads, Upload{uri(agent.Name), "stint's agent, unless it is there"})
 	}
 	for _, bundle := range req.Bundles {
@@ -37,7 +37,7 @@ func Uploads(req *driver.Request, p *plan.Plan, uri func(name string) string, ag
 		for name := range req.Secrets {
 			hidden[name] = "(hidden)"
 		}
-		for _, name := range privateFiles(p) {
+		for _, name := range secretsFiles(d.Plan) {
 			uploads = append(uploads, Upload{uri(name), plan.Private{Secrets: hidden}})
 		}
 	}

@@ -3,7 +3,7 @@ package oci
 import (
 	"testing"
 
-	"github.com/stintml/stint/internal/lifecycle/cloud"
+	"github.com/stintml/stint/internal/lifecycle"
 	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/internal/storage"
 	"github.com/stintml/stint/job"
@@ -65,7 +65,7 @@ func TestTheServiceAndTheAgentTogetherGiveTheState(t *testing.T) {
 		if got.State != c.state || got.Reason != c.reason || got.State.Final() && got.ExitStatus() != c.exit {
 			t.Errorf("%s with %+v: got %s, %q, exit status %d", c.run, c.record, got.State, got.Reason, got.ExitStatus())
 		}
-		if kept, err := storage.Exists(t.Context(), f.bucket, cloud.PrivateFile(submitted.ID)); err != nil || kept == got.State.Final() {
+		if kept, err := storage.Exists(t.Context(), f.bucket, lifecycle.SecretsFile(submitted.ID)); err != nil || kept == got.State.Final() {
 			t.Errorf("%s: the secrets are there: %v, %v", c.run, kept, err)
 		}
 	}

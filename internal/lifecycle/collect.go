@@ -1,14 +1,15 @@
-package cloud
+package lifecycle
 
 import (
 	"context"
 	"errors"
 	"fmt"
 	"io/fs"
-	"path"
 	"slices"
 	"strings"
+	"time"
 
+	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/internal/base/parallel"
 	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/internal/protocol/plan"
@@ -16,23 +17,25 @@ import (
 	"github.com/stintml/stint/job"
 )
 
-// Erase removes the secrets of a job or sweep.
-func Erase(ctx context.Context, store storage.Store, id string) error {
-	return store.Remove(ctx, path.Join(SecretsDir, id))
-}
-
-// Remove deletes all that the tree holds for one job, or for a sweep and its trials.
-func Remove(ctx context.Context, store storage.Store, id string, trials int) error {
-	if err := Erase(ctx, store, id); err != nil {
-		return err
+// Prune implements [driver.Pruner]. It erases the secrets of jobs that have ended, and removes unused shared files.
+func (js *Jobs[R]) Prune(ctx context.Context, options driver.PruneOptions) (deleted, spared []string, err error) {
+	if options.DryRun {
+		return nil, nil, nil
 	}
-	err := parallel.Each(ctx, trialIDs(id, trials), func(ctx context.Context, trial string) error {
-		return store.Remove(ctx, jobdir.Job(trial))
-	})
+	store, err := js.OpenStore(ctx)
 	if err != nil {
-		return err
+		return nil, nil, err
 	}
-	return store.Remove(ctx, jobdir.Job(id))
+	withSecrets, err := store.Children(ctx, secretsDir)
+	if err != nil {
+		return nil, nil, err
+	}
+	err = parallel.Each(ctx, withSecrets, func(ctx context.Context, id string) error {
+		// Looking at a job that has ended erases its secrets.
+		_, err := js.Listed(ctx, id, time.Time{}, job.Filter{})
+		return err
+	})
+	return nil, nil, errors.Join(err, Collect(ctx, store))
 }
 
 // Collect removes the bundles and agents that no plan names.

@@ -1,10 +1,9 @@
-package cloud
+package servicelog
 
 import (
 	"context"
 	"errors"
 	"io"
-	"io/fs"
 	"path"
 	"strings"
 	"testing"
@@ -70,17 +69,5 @@ func TestLogComesFromWhereItIsWhole(t *testing.T) {
 				t.Errorf("got %q, want %q", got, c.want)
 			}
 		})
-	}
-}
-
-func TestAFailedPackStoresNothing(t *testing.T) {
-	store := storage.NewDir(t.TempDir())
-	failure := errors.New("changed")
-	err := putOnce(t.Context(), store, "bundle", func(_ context.Context, w io.Writer) error {
-		_, _ = io.WriteString(w, "half")
-		return failure
-	})
-	if _, statErr := store.Stat(t.Context(), "bundle"); !errors.Is(err, failure) || !errors.Is(statErr, fs.ErrNotExist) {
-		t.Errorf("got %v, and then %v", err, statErr)
 	}
 }

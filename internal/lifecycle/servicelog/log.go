@@ -1,4 +1,5 @@
-package cloud
+// Package servicelog reads the output of a job from a log service that knows only lines, such as CloudWatch.
+package servicelog
 
 import (
 	"context"

@@ -1,4 +1,4 @@
-package cloud
+package lifecycle
 
 import (
 	"encoding/json"
@@ -8,15 +8,15 @@ import (
 	"github.com/stintml/stint/job"
 )
 
-// Trials returns the size of a sweep, or 0 for any other job.
-func Trials(spec *job.Spec) int {
+// sweepSize returns the number of trials, or 0 for a job that is not a sweep.
+func sweepSize(spec *job.Spec) int {
 	if spec.Sweep == nil {
 		return 0
 	}
 	return spec.Sweep.Len()
 }
 
-// RunIDs returns the IDs that a service runs something for: the job's own, or its trials'.
+// RunIDs returns the IDs that a scheduler runs something for: the job's own, or its trials'.
 func RunIDs(spec *job.Spec) []string {
 	if spec.Sweep == nil {
 		return []string{spec.ID}

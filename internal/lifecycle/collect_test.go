@@ -1,9 +1,10 @@
-package cloud
+package lifecycle
 
 import (
 	"context"
 	"errors"
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -31,7 +32,8 @@ func stage(t *testing.T, store storage.Store, id string) Agent {
 	agent, findErr := FindAgent(agentFile{path: file}, "amd64")
 	req := &driver.Request{Spec: job.Spec{ID: id}, Code: job.Code{Digest: id}, Secrets: map[string]string{"A": "b"},
 		Bundles: []driver.Bundle{{Digest: id, Pack: func(context.Context, io.Writer) error { return nil }}}}
-	if err = errors.Join(err, findErr, Stage(t.Context(), store, req, &plan.Plan{Spec: req.Spec, Code: req.Code}, agent)); err != nil {
+	delivery := Delivery{Request: req, Plan: &plan.Plan{Spec: req.Spec, Code: req.Code}, Agents: []Agent{agent}}
+	if err = errors.Join(err, findErr, delivery.Stage(t.Context(), store), delivery.Upload(t.Context(), store)); err != nil {
 		t.Fatal(err)
 	}
 	return agent
@@ -70,5 +72,17 @@ func TestCollectRemovesNothingBesideALaterPlan(t *testing.T) {
 	err := errors.Join(store.Put(ctx, PlanFile("new"), strings.NewReader(`{"version": 3}`)), Collect(ctx, store))
 	if !errors.Is(err, job.ErrUnsupported) || !slices.Contains(names(t, store), agent.Name) {
 		t.Errorf("got %v, and the storage holds %q", err, names(t, store))
+	}
+}
+
+func TestAFailedPackStoresNothing(t *testing.T) {
+	store := storage.NewDir(t.TempDir())
+	failure := errors.New("changed")
+	err := putOnce(t.Context(), store, "bundle", func(_ context.Context, w io.Writer) error {
+		_, _ = io.WriteString(w, "half")
+		return failure
+	})
+	if _, statErr := store.Stat(t.Context(), "bundle"); !errors.Is(err, failure) || !errors.Is(statErr, fs.ErrNotExist) {
+		t.Errorf("got %v, and then %v", err, statErr)
 	}
 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/service/batch/types"
 
+	"github.com/stintml/stint/internal/lifecycle"
 	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/job"
 )
@@ -35,23 +36,19 @@ func TestEndings(t *testing.T) {
 		{name: "a timeout that is a termination", agent: preempted, batch: serviceJob{Status: failed, Terminated: true, Reason: "Job attempt duration exceeded timeout"}, want: "failed TimedOut 124"},
 		{name: "success with no record", agent: none, batch: serviceJob{Status: succeeded}, want: "unknown  125"},
 		{name: "forgotten while it ran", agent: lost, batch: serviceJob{Status: statusForgotten}, want: "unknown  125"},
-		{name: "a submit that died", agent: none, batch: serviceJob{Status: statusAbandoned}, want: "unknown  125"},
-		{name: "a submit that died and was cancelled", agent: none, batch: serviceJob{Status: statusAbandoned}, stopped: true, want: "cancelled Cancelled 130"},
 		{name: "the job's own words", native: true, batch: serviceJob{Status: failed, Reason: "AlgorithmError: preempt() failed, exit code: 3"}, want: "failed Error 3"},
 		{name: "too little memory", native: true, batch: serviceJob{Status: failed, Reason: "ClientError: Please use an instance type with more memory"}, want: "failed OutOfMemory 125"},
 	} {
-		status := &job.Status{State: c.agent.State, Reason: c.agent.Reason, ExitCode: c.agent.ExitCode}
-		if !c.native {
-			status.Spec = &job.Spec{}
-		}
+		c.batch.ID = "id"
+		evidence := lifecycle.Evidence{Report: stateOf(&c.batch, c.native)}
 		if c.agent.State != "" {
-			status.Attempts = []job.Attempt{c.agent}
+			evidence.Records = []jobdir.Record{{Attempt: 1, Verdict: &jobdir.Verdict{Attempt: c.agent}}}
 		}
-		var stop *jobdir.Stop
 		if c.stopped {
-			stop = &jobdir.Stop{Reason: job.ReasonCancelled}
+			evidence.Stop = &jobdir.Stop{Reason: job.ReasonCancelled}
 		}
-		addEnding(status, &c.batch, stop)
+		status := new(job.Status)
+		lifecycle.Decide(status, evidence)
 		if got := fmt.Sprintf("%s %s %d", status.State, status.Reason, status.ExitStatus()); got != c.want {
 			t.Errorf("%s: got %q, want %q", c.name, got, c.want)
 		}
@@ -60,9 +57,11 @@ func TestEndings(t *testing.T) {
 
 func TestAJobIsNotOverUntilBatchSaysSo(t *testing.T) {
 	for _, batchStatus := range append(types.ServiceJobStatus("").Values(), "A_NEW_STATUS") {
-		j := &serviceJob{Status: batchStatus}
-		status := &job.Status{State: job.Failed, ExitCode: new(1), Attempts: []job.Attempt{{State: job.Failed}}}
-		if addProgress(status, j); !j.over() && (status.State.Final() || status.ExitCode != nil) {
+		j := &serviceJob{ID: "id", Status: batchStatus}
+		failed := jobdir.Record{Attempt: 1, Verdict: &jobdir.Verdict{Attempt: job.Attempt{State: job.Failed, ExitCode: new(1)}}}
+		status := new(job.Status)
+		lifecycle.Decide(status, lifecycle.Evidence{Report: stateOf(j, false), Records: []jobdir.Record{failed}})
+		if !j.over() && (status.State.Final() || status.ExitCode != nil) {
 			t.Errorf("%s shows as %+v", batchStatus, status)
 		}
 	}

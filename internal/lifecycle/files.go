@@ -1,0 +1,68 @@
+package lifecycle
+
+import (
+	"context"
+	"io"
+
+	"github.com/stintml/stint/driver"
+	"github.com/stintml/stint/internal/protocol/jobdir"
+	"github.com/stintml/stint/job"
+)
+
+// tree returns the reader of a job's files.
+func (js *Jobs[R]) tree(ctx context.Context, id string) (jobdir.Reader, error) {
+	j, err := js.Find(ctx, id)
+	if err != nil {
+		return jobdir.Reader{}, err
+	}
+	if j.Foreign {
+		return jobdir.Reader{}, job.Errorf(job.ErrUnsupported, "stint did not start %s, so it has no files or measurements of it", id)
+	}
+	return jobdir.Reader{Store: j.Store}, nil
+}
+
+// ListFiles implements [driver.FileKeeper].
+func (js *Jobs[R]) ListFiles(ctx context.Context, id string, set driver.FileSet) ([]job.File, error) {
+	tree, err := js.tree(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	return tree.ListFiles(ctx, id, set)
+}
+
+// OpenFile implements [driver.FileKeeper]. It does not look for the job, since a pull opens many files.
+func (js *Jobs[R]) OpenFile(ctx context.Context, id string, file job.File, offset int64) (io.ReadCloser, error) {
+	store, err := js.OpenStore(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return jobdir.Reader{Store: store}.OpenFile(ctx, id, file, offset)
+}
+
+// MarkPulled implements [driver.FileKeeper].
+func (js *Jobs[R]) MarkPulled(ctx context.Context, id string, parts []job.Part) error {
+	j, err := js.Find(ctx, id)
+	if err != nil || j.Foreign {
+		return err
+	}
+	defer js.endedTrials.Delete(id)
+	return jobdir.Reader{Store: j.Store}.MarkPulled(ctx, id, parts)
+}
+
+// PulledParts implements [driver.FileKeeper].
+func (js *Jobs[R]) PulledParts(ctx context.Context, id string) ([]job.Part, error) {
+	tree, err := js.tree(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	return tree.PulledParts(ctx, id)
+}
+
+// Telemetry implements [driver.Inspector].
+func (js *Jobs[R]) Telemetry(ctx context.Context, id string) ([]job.Telemetry, error) {
+	tree, err := js.tree(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	return tree.Telemetry(ctx, id)
+}

@@ -1,0 +1,141 @@
+package lifecycle
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"io/fs"
+	"time"
+
+	"github.com/stintml/stint/internal/protocol/jobdir"
+	"github.com/stintml/stint/internal/storage"
+	"github.com/stintml/stint/job"
+)
+
+// Record is what a submit stores about a job or sweep, as JSON. Creating it claims the job's ID.
+type Record interface {
+	// Status returns what was fixed at submit about the job or one of its trials.
+	Status(id string) job.Status
+	// SweepSize is the number of trials, or 0 for a job that is not a sweep.
+	SweepSize() int
+	// MayHaveSecrets is false if the job is known to have been given none.
+	MayHaveSecrets() bool
+}
+
+// BaseRecord is the part of a [Record] that does not depend on the backend.
+type BaseRecord struct {
+	Version   int       `json:"version"`
+	CreatedAt time.Time `json:"createdAt"`
+	// Spec is as the user gave it. The plan's may differ, for example by naming a mount in place of a URI.
+	Spec job.Spec `json:"spec"`
+	Code job.Code `json:"code,omitzero"`
+}
+
+// Status implements [Record].
+func (r BaseRecord) Status(id string) job.Status {
+	status := job.Status{
+		ID: id, Name: r.Spec.Name, Kind: "job", State: job.Queued, CreatedAt: r.CreatedAt,
+		Labels: r.Spec.Labels, Queue: r.Spec.Queue, Share: r.Spec.Share, GPUs: r.Spec.TotalGPUs(),
+		Spec: &r.Spec, Code: &r.Code,
+	}
+	if r.Spec.Priority != nil {
+		status.Priority = *r.Spec.Priority
+	}
+	if _, trial, isTrial := job.SplitTrialID(id); isTrial && r.Spec.Sweep != nil {
+		status.Params = r.Spec.Sweep.Params(trial)
+	}
+	return status
+}
+
+// SweepSize implements [Record].
+func (r BaseRecord) SweepSize() int { return sweepSize(&r.Spec) }
+
+// Job is a job, a sweep or a trial that was found.
+type Job[R Record] struct {
+	ID string
+	// Record is the sweep's for a trial.
+	Record *R
+	Store  Store
+	// Foreign marks a job that stint did not submit. Its Record is made up, and the store holds nothing of it.
+	Foreign bool
+}
+
+// IsSweep reports whether j is a whole sweep, and not one of its trials.
+func (j *Job[R]) IsSweep() bool { return (*j.Record).SweepSize() > 0 && !j.isTrial() }
+
+func (j *Job[R]) isTrial() bool {
+	_, _, isTrial := job.SplitTrialID(j.ID)
+	return isTrial && !j.Foreign
+}
+
+// runIDs returns the IDs that the scheduler runs something for.
+func (j *Job[R]) runIDs() []string {
+	if j.IsSweep() {
+		return trialIDs(j.ID, (*j.Record).SweepSize())
+	}
+	return []string{j.ID}
+}
+
+// Find returns a job, a sweep or a trial by stint's ID or by the scheduler's.
+func (js *Jobs[R]) Find(ctx context.Context, id string) (*Job[R], error) {
+	j, err := js.FindOwn(ctx, id)
+	if !errors.Is(err, job.ErrNotFound) || js.FindByBackendID == nil {
+		return j, err
+	}
+	other, otherErr := js.FindByBackendID(ctx, id)
+	if other == nil && otherErr == nil {
+		return nil, err
+	}
+	return other, otherErr
+}
+
+// FindOwn is Find by stint's ID alone.
+func (js *Jobs[R]) FindOwn(ctx context.Context, id string) (*Job[R], error) {
+	notFound := job.Errorf(job.ErrNotFound, "no job %q on %s", id, js.Target)
+	if !job.ValidID(id) {
+		return nil, notFound
+	}
+	store, err := js.OpenStore(ctx)
+	if err != nil {
+		return nil, err
+	}
+	parent, trial, isTrial := job.SplitTrialID(id)
+	record, err := ReadJSON[R](ctx, store, js.RecordFile(parent))
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return nil, notFound
+	case err != nil:
+		return nil, err
+	case (*record).Status(parent).CreatedAt.IsZero():
+		return nil, job.Errorf(ErrDamaged, "%s is damaged: it is not the record of a job", store.URI(js.RecordFile(parent)))
+	case isTrial && trial >= (*record).SweepSize():
+		return nil, notFound
+	}
+	return &Job[R]{ID: id, Record: record, Store: store}, nil
+}
+
+// ErrDamaged is the kind of error for a file that is not what stint wrote.
+var ErrDamaged = errors.New("damaged")
+
+// ReadJSON reads a versioned file. One of a later version gives [job.ErrUnsupported].
+func ReadJSON[T any](ctx context.Context, store Store, name string) (*T, error) {
+	data, err := storage.ReadFile(ctx, store, name)
+	if err != nil {
+		return nil, err
+	}
+	value, err := jobdir.Decode[T](store.URI(name), data)
+	if err != nil && !errors.Is(err, job.ErrUnsupported) {
+		return nil, job.Errorf(ErrDamaged, "%w", err)
+	}
+	return value, err
+}
+
+// WriteJSON replaces a file.
+func WriteJSON(ctx context.Context, store storage.Store, name string, value any) error {
+	data, err := json.Marshal(value)
+	if err != nil {
+		return err
+	}
+	return store.Put(ctx, name, bytes.NewReader(data))
+}

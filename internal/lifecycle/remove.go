@@ -1,0 +1,137 @@
+package lifecycle
+
+import (
+	"context"
+	"path"
+	"slices"
+
+	"github.com/stintml/stint/internal/base/parallel"
+	"github.com/stintml/stint/internal/protocol/jobdir"
+	"github.com/stintml/stint/internal/storage"
+	"github.com/stintml/stint/job"
+)
+
+// Live returns the reports of a job, or of those of its trials, that have not ended.
+func (js *Jobs[R]) Live(ctx context.Context, j *Job[R]) ([]Report, error) {
+	runs, err := js.observe(ctx, j, j.runIDs())
+	var live []Report
+	for _, r := range runs {
+		if !r.report.State.Final() {
+			live = append(live, r.report)
+		}
+	}
+	return live, err
+}
+
+// Cancel implements driver.Driver.
+func (js *Jobs[R]) Cancel(ctx context.Context, id, reason string) error {
+	j, err := js.Find(ctx, id)
+	if err != nil {
+		return err
+	}
+	live, err := js.Live(ctx, j)
+	if err != nil || len(live) == 0 {
+		return err
+	}
+	if !j.Foreign {
+		if err := recordCancel(ctx, j.Store, j.ID, reason); err != nil {
+			return err
+		}
+	}
+	// A submit that is under way may have launched the job just before the cancel was recorded.
+	if slices.ContainsFunc(live, notLaunched) {
+		live, err = js.Live(ctx, j)
+		if err != nil {
+			return err
+		}
+	}
+	return js.stop(ctx, j, live, reason)
+}
+
+// recordCancel lets the agents tell the coming SIGTERM from a preemption. The first reason given stays.
+func recordCancel(ctx context.Context, store storage.Store, id, reason string) error {
+	stop, err := jobdir.ReadStop(ctx, store, id, 0)
+	if err != nil || stop != nil {
+		return err
+	}
+	return jobdir.WriteStop(ctx, store, id, jobdir.Stop{Reason: job.ReasonCancelled, Message: reason})
+}
+
+func notLaunched(r Report) bool { return r.NotLaunched }
+
+func (js *Jobs[R]) stop(ctx context.Context, j *Job[R], live []Report, reason string) error {
+	launched := slices.DeleteFunc(slices.Clone(live), notLaunched)
+	if len(launched) == 0 {
+		return nil
+	}
+	return js.Scheduler.Stop(ctx, j, launched, reason)
+}
+
+// Delete implements driver.Driver.
+func (js *Jobs[R]) Delete(ctx context.Context, id string) error {
+	j, err := js.Find(ctx, id)
+	if err != nil {
+		return err
+	}
+	if j.Foreign {
+		return js.Scheduler.Forget(ctx, j)
+	}
+	if j.isTrial() {
+		return job.Errorf(job.ErrInvalid, "%s is a trial, and only its whole sweep can be removed", j.ID)
+	}
+	live, err := js.Live(ctx, j)
+	if err != nil {
+		return err
+	}
+	return js.remove(ctx, j, live, "removed with stint")
+}
+
+// remove stops what still runs, which would otherwise be billed out of sight.
+// It deletes the record last, so that a removal that fails can be repeated.
+func (js *Jobs[R]) remove(ctx context.Context, j *Job[R], live []Report, reason string) error {
+	if err := js.stop(ctx, j, live, reason); err != nil {
+		return err
+	}
+	if err := js.Scheduler.Forget(ctx, j); err != nil {
+		return err
+	}
+	record := js.RecordFile(j.ID)
+	if path.Dir(record) == jobdir.Job(j.ID) {
+		if err := removeAllBut(ctx, j.Store, record); err != nil {
+			return err
+		}
+	}
+	if err := Remove(ctx, j.Store, j.ID, (*j.Record).SweepSize()); err != nil {
+		return err
+	}
+	return j.Store.Remove(ctx, record)
+}
+
+// removeAllBut empties the folder that holds a file, except for that file.
+func removeAllBut(ctx context.Context, store storage.Store, file string) error {
+	dir, kept := path.Split(file)
+	names, err := store.Children(ctx, path.Clean(dir))
+	if err != nil {
+		return err
+	}
+	return parallel.Each(ctx, names, func(ctx context.Context, name string) error {
+		if name == kept {
+			return nil
+		}
+		return store.Remove(ctx, dir+name)
+	})
+}
+
+// Remove deletes all that the tree holds for one job, or for a sweep and its trials.
+func Remove(ctx context.Context, store storage.Store, id string, trials int) error {
+	if err := EraseSecrets(ctx, store, id); err != nil {
+		return err
+	}
+	err := parallel.Each(ctx, trialIDs(id, trials), func(ctx context.Context, trial string) error {
+		return store.Remove(ctx, jobdir.Job(trial))
+	})
+	if err != nil {
+		return err
+	}
+	return store.Remove(ctx, jobdir.Job(id))
+}

@@ -1,0 +1,70 @@
+package lifecycle
+
+import (
+	"time"
+
+	"github.com/stintml/stint/job"
+)
+
+// Report is what a scheduler says about one job or trial, in stint's terms.
+// It leaves out what the agents recorded. [Decide] joins the two.
+type Report struct {
+	// Scheduler names who is speaking in messages, such as "Batch".
+	Scheduler string
+
+	// State is final once the scheduler will run nothing more of the job.
+	// Queued and Held mean that no agent runs now.
+	State job.State
+	// Reason is empty for a failure whose cause the scheduler does not know.
+	Reason     job.Reason
+	Message    string
+	ExitCode   *int
+	StartedAt  *time.Time
+	FinishedAt *time.Time
+
+	// Attempt is the latest attempt that the scheduler knows to have begun, or 0.
+	// It matters when that attempt left no record.
+	Attempt int
+	// Requeued means that the job ended while it waited for another attempt,
+	// so the outcome says nothing about the last one.
+	Requeued bool
+	// Finishing is set by a scheduler that has work to do after the agents have ended, such as
+	// uploading their files. Until State is final the job stays running, with this as its message.
+	Finishing string
+	// UnreliableSuccess means that the scheduler also reports success for a job that was stopped.
+	UnreliableSuccess bool
+	// NotLaunched means that the scheduler has never been seen to have the job. State is then ignored.
+	NotLaunched bool
+
+	// NoAgent marks a job that runs without stint's agent, so that the report is all there is.
+	NoAgent bool
+	// Attempts describes such a job's attempts. If it is empty and Attempt is set, there was one.
+	Attempts []job.Attempt
+
+	// WroteFiles means that the scheduler itself put files among the job's results.
+	WroteFiles bool
+
+	// The rest goes into the status as it is.
+	BackendID string
+	Share     string
+	Priority  *int
+	Links     []job.Link
+	Events    []job.Event
+	Warnings  []string
+}
+
+// describe adds to a status the facts that need no decision.
+func (r *Report) describe(status *job.Status) {
+	if r.BackendID != "" {
+		status.BackendID = r.BackendID
+	}
+	if r.Share != "" {
+		status.Share = r.Share
+	}
+	if r.Priority != nil {
+		status.Priority = *r.Priority
+	}
+	status.Links = append(status.Links, r.Links...)
+	status.Events = append(status.Events, r.Events...)
+	status.Warnings = append(status.Warnings, r.Warnings...)
+}

@@ -1,0 +1,193 @@
+package lifecycle
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	"github.com/stintml/stint/internal/base/parallel"
+	"github.com/stintml/stint/internal/protocol/jobdir"
+	"github.com/stintml/stint/job"
+)
+
+// Get implements driver.Driver.
+func (js *Jobs[R]) Get(ctx context.Context, id string) (*job.Status, error) {
+	j, err := js.Find(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	return js.StatusOf(ctx, j)
+}
+
+// StatusOf returns a job's status. If the job has ended, it also erases any secrets that no agent lived to erase.
+func (js *Jobs[R]) StatusOf(ctx context.Context, j *Job[R]) (*job.Status, error) {
+	statuses, err := js.runStatuses(ctx, j, !j.IsSweep())
+	if err != nil {
+		return nil, err
+	}
+	status := j.summarize(statuses)
+	if !status.State.Final() || j.isTrial() || j.Foreign || !(*j.Record).MayHaveSecrets() {
+		return status, nil
+	}
+	// Someone who may only read can still see the job.
+	if err := EraseSecrets(ctx, j.Store, j.ID); err != nil {
+		status.Warnings = append(status.Warnings, "the job's secrets may still be in the target's storage: "+err.Error())
+	}
+	return status, nil
+}
+
+// Trials returns the status of each trial of a sweep, and nothing for any other job.
+func (js *Jobs[R]) Trials(ctx context.Context, id string) ([]job.Status, error) {
+	j, err := js.Find(ctx, id)
+	if err != nil || !j.IsSweep() {
+		return nil, err
+	}
+	return js.runStatuses(ctx, j, true)
+}
+
+// summarize returns a sweep's status given those of its trials, or a job's given its own.
+func (j *Job[R]) summarize(runs []job.Status) *job.Status {
+	if !j.IsSweep() {
+		return &runs[0]
+	}
+	status := (*j.Record).Status(j.ID)
+	status.Summarize(runs)
+	// A waiting trial shows a change that was made since the submit.
+	if i := slices.IndexFunc(runs, func(s job.Status) bool { return s.State == job.Queued }); i >= 0 {
+		status.Priority = runs[i].Priority
+	}
+	status.Share = runs[0].Share
+	return &status
+}
+
+// endedTrial spares a sweep that is being watched from reading every ended trial at each look.
+type endedTrial struct {
+	status job.Status
+	readAt time.Time
+}
+
+// endedTrialLife limits how long a pull by another process goes unnoticed.
+const endedTrialLife = time.Minute
+
+// runStatuses returns the status of a job, or of each trial of a sweep. Reading a trial's records
+// takes several requests, so unless inFull is set a running trial shows only what the scheduler says.
+func (js *Jobs[R]) runStatuses(ctx context.Context, j *Job[R], inFull bool) ([]job.Status, error) {
+	createdAt := (*j.Record).Status(j.ID).CreatedAt
+	statuses := map[string]job.Status{}
+	var unread []string
+	for _, id := range j.runIDs() {
+		value, _ := js.endedTrials.Load(id)
+		ended, _ := value.(endedTrial)
+		// The ID may have been used again since.
+		if j.IsSweep() && time.Since(ended.readAt) < endedTrialLife && ended.status.CreatedAt.Equal(createdAt) {
+			statuses[id] = ended.status
+		} else {
+			unread = append(unread, id)
+		}
+	}
+	runs, err := js.observe(ctx, j, unread)
+	if err != nil {
+		return nil, err
+	}
+	read, err := parallel.Map(ctx, runs, func(ctx context.Context, r run) (job.Status, error) {
+		if !inFull && !r.report.State.Final() {
+			r.report.NoAgent = true
+		}
+		return j.readStatus(ctx, r)
+	})
+	if err != nil {
+		return nil, err
+	}
+	for _, status := range read {
+		statuses[status.ID] = status
+		if j.IsSweep() && status.State.Final() {
+			js.endedTrials.Store(status.ID, endedTrial{status, time.Now()})
+		}
+	}
+	var inOrder []job.Status
+	for _, id := range j.runIDs() {
+		inOrder = append(inOrder, statuses[id])
+	}
+	return inOrder, nil
+}
+
+// run is a job or trial with what its scheduler says about it.
+type run struct {
+	id     string
+	report Report
+}
+
+// observe asks the scheduler, and decides what has become of the runs that it was never given.
+func (js *Jobs[R]) observe(ctx context.Context, j *Job[R], ids []string) ([]run, error) {
+	if len(ids) == 0 {
+		return nil, nil
+	}
+	reports, err := js.Scheduler.Observe(ctx, j, ids)
+	if err != nil {
+		return nil, err
+	}
+	runs := make([]run, len(ids))
+	for i, report := range reports {
+		runs[i] = run{ids[i], report}
+	}
+	return parallel.Map(ctx, runs, func(ctx context.Context, r run) (run, error) {
+		if !r.report.NotLaunched {
+			return r, nil
+		}
+		record := *j.Record
+		stop, err := jobdir.ReadStop(ctx, j.Store, r.id, 0)
+		r.report.State = job.Queued
+		r.report.Message = "it has not reached " + r.report.Scheduler + " yet; if its submit was interrupted, remove it"
+		if stop != nil || SubmitDied(record.Status(j.ID).CreatedAt, record.SweepSize()) {
+			r.report.State = job.Unknown
+			r.report.Message = "its submit did not finish, or " + r.report.Scheduler + " has since forgotten it"
+		}
+		return r, err
+	})
+}
+
+// readStatus adds the store's evidence to the scheduler's.
+func (j *Job[R]) readStatus(ctx context.Context, r run) (job.Status, error) {
+	status := (*j.Record).Status(r.id)
+	status.Foreign = j.Foreign
+	evidence := Evidence{Report: r.report}
+	over := r.report.State.Final()
+	tree := jobdir.Reader{Store: j.Store}
+	var err error
+	neverStarted := r.report.State == job.Queued && r.report.Attempt == 0
+	if !r.report.NoAgent && !neverStarted {
+		evidence.Records, err = tree.AllRecords(ctx, r.id)
+	}
+	if err == nil && over && !j.Foreign && !succeeded(evidence.Records) {
+		evidence.Stop, err = jobdir.ReadStop(ctx, j.Store, r.id, 0)
+	}
+	if err != nil {
+		return status, err
+	}
+	Decide(&status, evidence)
+	if !status.State.Final() {
+		return status, nil
+	}
+	status.FinishedAt = cmp.Or(status.FinishedAt, status.StartedAt, new(status.CreatedAt))
+	status.Unpulled = status.Unpulled || r.report.WroteFiles
+	return status, CheckUnpulled(ctx, tree, &status, evidence.Records)
+}
+
+func succeeded(records []jobdir.Record) bool {
+	return slices.ContainsFunc(records, func(r jobdir.Record) bool { return r.Verdict != nil && r.Verdict.State == job.Succeeded })
+}
+
+// CheckUnpulled corrects an ended job's Unpulled, which [Decide] takes from the agents' counts alone.
+// A killed agent counted nothing, and the user may have pulled the files since.
+func CheckUnpulled(ctx context.Context, tree jobdir.Reader, status *job.Status, records []jobdir.Record) (err error) {
+	if !status.Unpulled && slices.ContainsFunc(records, jobdir.Record.MayHideFiles) {
+		status.Unpulled, err = tree.HoldsFiles(ctx, status.ID)
+	}
+	if err != nil || !status.Unpulled {
+		return err
+	}
+	pulled, err := tree.Pulled(ctx, status.ID)
+	status.Unpulled = !pulled
+	return err
+}
