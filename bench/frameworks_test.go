@@ -3,12 +3,10 @@
 package bench
 
 import (
-	"net"
-	"os"
-	"path/filepath"
-	"strconv"
 	"strings"
 	"testing"
+
+	"github.com/stintml/stint/test/harness"
 )
 
 const allReduce = `
@@ -30,30 +28,23 @@ node 1 & node 0 && wait $!`
 
 func TestFrameworks(t *testing.T) {
 	t.Run("allreduce", func(t *testing.T) {
-		s := newSandbox(t, "")
-		s.env = append(s.env, "GLOO_SOCKET_IFNAME=lo")
-		check(t, os.WriteFile(filepath.Join(s.dir, "allreduce.py"), []byte(allReduce), 0o644))
+		u := harness.NewUser(t)
+		u.Export("GLOO_SOCKET_IFNAME=lo")
+		u.Write("allreduce.py", allReduce)
 		reduces := func(program string, args ...string) {
-			if out := s.run(program, args...); !strings.Contains(out, "reduced") {
+			if out := u.Must(program, args...); !strings.Contains(out, "reduced") {
 				t.Fatalf("%s printed %q", program, out)
 			}
 		}
 		times := medians(7,
 			func() { reduces("stint", "run", "--framework", "pytorch", "--nodes", "2", "--", "allreduce.py") },
-			func() { reduces("sh", "-c", bothTorchruns, unusedPort(t)) },
+			func() { reduces("sh", "-c", bothTorchruns, harness.UnusedPort(t)) },
 			// TorchX prints the job's output on standard error.
 			func() {
-				reduces("sh", "-c", "torchx run -s local_cwd dist.ddp -j 2x1 --script allreduce.py --rdzv_port $0 2>&1", unusedPort(t))
+				reduces("sh", "-c", "torchx run -s local_cwd dist.ddp -j 2x1 --script allreduce.py --rdzv_port $0 2>&1", harness.UnusedPort(t))
 			},
 		)
 		atMost(t, 1.1, times[0], "two torchrun commands", times[1])
 		atMost(t, 1, times[0], "TorchX's dist.ddp", times[2])
 	})
-}
-
-func unusedPort(t *testing.T) string {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	check(t, err)
-	defer listener.Close()
-	return strconv.Itoa(listener.Addr().(*net.TCPAddr).Port)
 }

@@ -3,7 +3,6 @@
 package bench
 
 import (
-	"encoding/json"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -16,9 +15,8 @@ import (
 	"time"
 
 	"github.com/stintml/stint/internal/process/proc"
-	"github.com/stintml/stint/job"
+	"github.com/stintml/stint/test/harness"
 	"github.com/stintml/stint/test/harness/testbin"
-	"github.com/stintml/stint/test/testbed/history"
 )
 
 const manyJobs = 500
@@ -37,77 +35,78 @@ func TestLocal(t *testing.T) {
 // Every queue gets as many slots as stint takes by default.
 var localSlots = strconv.Itoa(runtime.NumCPU())
 
-func startPueue(t *testing.T) *sandbox {
-	s := newSandbox(t, "")
-	config := filepath.Join(s.home, "pueue.yml")
-	settings := fmt.Sprintf("shared:\n  pueue_directory: %q\n  runtime_directory: %[1]q\n  unix_socket_path: %q\n", s.home, filepath.Join(s.home, "socket"))
-	check(t, os.WriteFile(config, []byte(settings), 0o600))
-	s.env = append(s.env, "PUEUE_CONFIG_PATH="+config)
-	daemon := s.command("pueued")
-	check(t, daemon.Start())
-	t.Cleanup(func() {
-		_ = daemon.Process.Kill()
-		_ = daemon.Wait()
-	})
-	eventually(t, "pueued", func() bool { return s.command("pueue", "parallel", localSlots).Run() == nil })
-	return s
+// withProject returns a user with a few Python files, so that a submit has a snapshot to take, as it would in real use.
+func withProject(t *testing.T) *harness.User {
+	u := harness.NewUser(t)
+	u.CopyIn("bench/testdata/project")
+	return u
 }
 
-func startSpooler(t *testing.T) *sandbox {
-	s := newSandbox(t, "")
-	s.env = append(s.env, "TS_SOCKET="+filepath.Join(s.home, "socket"), "TMPDIR="+s.home, "TS_SLOTS="+localSlots, "TS_MAXFINISHED=10000")
-	s.run("tsp", "-l")
-	t.Cleanup(s.runs("tsp", "-K"))
-	return s
+func startPueue(t *testing.T) *harness.User {
+	u := harness.NewUser(t)
+	config := filepath.Join(u.StintHome, "pueue.yml")
+	settings := fmt.Sprintf("shared:\n  pueue_directory: %q\n  runtime_directory: %[1]q\n  unix_socket_path: %q\n", u.StintHome, filepath.Join(u.StintHome, "socket"))
+	u.Write(config, settings)
+	u.Export("PUEUE_CONFIG_PATH=" + config)
+	u.Start("pueued").Await("pueued to listen", func() bool { return u.Exec("pueue", "parallel", localSlots).Code == 0 })
+	return u
 }
 
-func (s *sandbox) localJobs(args ...string) (jobs []job.Status) {
-	check(s.t, json.Unmarshal([]byte(s.run("stint", append([]string{"ls", "-o", "json"}, args...)...)), &jobs))
-	return jobs
+func startSpooler(t *testing.T) *harness.User {
+	u := harness.NewUser(t)
+	u.Export("TS_SOCKET="+filepath.Join(u.StintHome, "socket"), "TMPDIR="+u.StintHome, "TS_SLOTS="+localSlots, "TS_MAXFINISHED=10000")
+	u.Must("tsp", "-l")
+	t.Cleanup(runs(u, "tsp", "-K"))
+	return u
 }
 
 func localRun(t *testing.T) {
-	s := newSandbox(t, "")
+	u := withProject(t)
 	pueue := startPueue(t)
 	spooler := startSpooler(t)
 	// Apart from pueue, so that its long waits do not leave the others cold.
-	ours := medians(31, s.runs("stint", "run", "--", "true"), func() { spooler.run("tsp", "-w", spooler.run("tsp", "true")) })
+	ours := medians(31, runs(u, "stint", "run", "--", "true"), func() { spooler.Must("tsp", "-w", spooler.Must("tsp", "true")) })
 	theirs := medians(7,
-		pueue.runs("pueue", "add", "--immediate", "--follow", "--", "true"),
+		runs(pueue, "pueue", "add", "--immediate", "--follow", "--", "true"),
 		func() {
-			pueue.run("pueue", "wait", pueue.run("pueue", "add", "--immediate", "--print-task-id", "--", "true"))
+			pueue.Must("pueue", "wait", pueue.Must("pueue", "add", "--immediate", "--print-task-id", "--", "true"))
 		},
 	)
 	fasterBy(t, 10, ours[0], "pueue at its best", min(theirs[0], theirs[1]))
 	note(t, "task-spooler, which keeps nothing on disk: %v", rounded(ours[1]))
-	cold := medians(11, func() { newSandbox(t, "").run("stint", "run", "--", "true") })
+	const rounds = 11
+	newcomers := make(chan *harness.User, rounds+1)
+	for range cap(newcomers) {
+		newcomers <- withProject(t)
+	}
+	cold := medians(rounds, func() { (<-newcomers).Stint("run", "--", "true") })
 	note(t, "the first job in a new STINT_HOME: %v", rounded(cold[0]))
 }
 
 func localDrain(t *testing.T) {
-	s := newSandbox(t, "")
+	u := withProject(t)
 	pueue := startPueue(t)
 	ours := timed(func() {
 		wait := []string{"wait"}
 		for range manyJobs {
-			wait = append(wait, s.run("stint", "run", "-d", "--", "true"))
+			wait = append(wait, u.Submit("--", "true"))
 		}
-		s.run("stint", wait...)
+		u.Must("stint", wait...)
 	})
-	if n := len(s.localJobs("--limit", "0", "--state", "succeeded")); n != manyJobs {
+	if n := len(u.List("--limit", "0", "--state", "succeeded")); n != manyJobs {
 		t.Fatalf("%d of %d jobs succeeded", n, manyJobs)
 	}
 	theirs := timed(func() {
 		for range manyJobs {
-			pueue.run("pueue", "add", "--", "true")
+			pueue.Must("pueue", "add", "--", "true")
 		}
-		pueue.run("pueue", "wait", "--quiet")
+		pueue.Must("pueue", "wait", "--quiet")
 	})
 	fasterBy(t, 8, ours, "pueue", theirs)
 }
 
 func localSweep(t *testing.T) {
-	s := newSandbox(t, "")
+	u := withProject(t)
 	spooler := startSpooler(t)
 	values := make([]string, manyJobs)
 	for i := range values {
@@ -115,58 +114,56 @@ func localSweep(t *testing.T) {
 	}
 	times := medians(3,
 		func() {
-			s.run("stint", "wait", s.run("stint", "run", "-d", "--sweep", "n="+strings.Join(values, ","), "--", "true", "{{n}}"))
+			u.Must("stint", "wait", u.Submit("--sweep", "n="+strings.Join(values, ","), "--", "true", "{{n}}"))
 		},
 		func() {
 			last := ""
 			for _, n := range values {
-				last = spooler.run("tsp", "true", n)
+				last = spooler.Must("tsp", "true", n)
 			}
-			spooler.run("tsp", "-w", last)
+			spooler.Must("tsp", "-w", last)
 		},
 	)
 	atMost(t, 3, times[0], "task-spooler's 500 jobs", times[1])
 }
 
-func withStoredJobs(t *testing.T, count int) *sandbox {
-	s := newSandbox(t, "")
-	s.run("stint", "run", "--id", history.Original, "--", "true")
-	history.Fill(t, s.home, count)
-	if n := len(s.localJobs("--limit", "0", "--state", "succeeded")); n != count {
+func withStoredJobs(t *testing.T, count int) *harness.User {
+	u := withProject(t)
+	u.FillHistory(count)
+	if n := len(u.List("--limit", "0", "--state", "succeeded")); n != count {
 		t.Fatalf("%d jobs are stored, not %d", n, count)
 	}
-	return s
+	return u
 }
 
 func localList(t *testing.T) {
 	many := withStoredJobs(t, 50_000)
 	few := withStoredJobs(t, manyJobs)
-	times := medians(31, many.runs("stint", "ls"), few.runs("stint", "ls"))
+	times := medians(31, runs(many, "stint", "ls"), runs(few, "stint", "ls"))
 	atMost(t, 2, times[0], "its time with 500 jobs stored in place of 50,000", times[1])
 }
 
 func localResubmit(t *testing.T) {
-	s := newSandbox(t, "")
+	u := harness.NewUser(t)
 	for i := range 20_000 {
-		dir := filepath.Join(s.dir, "pkg"+strconv.Itoa(i/1000), "mod"+strconv.Itoa(i/50))
-		check(t, os.MkdirAll(dir, 0o755))
-		check(t, os.WriteFile(filepath.Join(dir, fmt.Sprintf("f%d.py", i)), fmt.Appendf(nil, "value = %d\n", i), 0o644))
+		u.Write(fmt.Sprintf("pkg%d/mod%d/f%d.py", i/1000, i/50, i), fmt.Sprintf("value = %d\n", i))
 	}
 	// Both tools read again a file that is as new as their record of it.
 	time.Sleep(3 * time.Second)
-	s.env = append(s.env, "GIT_CONFIG_GLOBAL="+os.DevNull, "GIT_CONFIG_SYSTEM="+os.DevNull)
-	s.run("git", "init", "-q")
-	s.run("git", "add", ".")
-	s.run("git", "-c", "user.name=bench", "-c", "user.email=bench@example.com", "-c", "gc.auto=0", "commit", "-q", "-m", "Add files")
+	u.Export("GIT_CONFIG_GLOBAL="+os.DevNull, "GIT_CONFIG_SYSTEM="+os.DevNull)
+	u.Must("git", "init", "-q")
+	u.Must("git", "add", ".")
+	u.Must("git", "-c", "user.name=bench", "-c", "user.email=bench@example.com", "-c", "gc.auto=0", "commit", "-q", "-m", "Add files")
 	syscall.Sync()
-	times := medians(15, s.runs("stint", "run", "-d", "--hold", "--", "true"), s.runs("git", "status"))
+	times := medians(15, runs(u, "stint", "run", "-d", "--hold", "--", "true"), runs(u, "git", "status"))
 	atMost(t, 3, times[0], "git status, on 20,000 files", times[1])
 }
 
 func localPass(t *testing.T) {
-	s := newSandbox(t, "")
-	s.dir = testbin.Root(t)
-	output := s.run("go", "test", "-run", "^$", "-bench", "^BenchmarkPass$", "./backend/local/internal/scheduler")
+	u := harness.NewUser(t)
+	u.Project = testbin.Root(t)
+	u.Env = os.Environ() // for Go's caches
+	output := u.Must("go", "test", "-run", "^$", "-bench", "^BenchmarkPass$", "./backend/local/internal/scheduler")
 	cost := func(waiting int) time.Duration {
 		found := regexp.MustCompile(fmt.Sprintf(`BenchmarkPass/%d(?:-\d+)?\s+\d+\s+(\d+)`, waiting)).FindStringSubmatch(output)
 		if found == nil {
@@ -179,19 +176,16 @@ func localPass(t *testing.T) {
 }
 
 // sampledGPU answers any query with one row of made-up figures, so nvidia-smi's own cost is not measured.
-const sampledGPU = `#!/bin/sh
-case $1 in --query-gpu=*) echo "${1#*=}" | sed 's/index/0/; s/uuid/GPU-0/; s/name/Bench/; s/utilization.gpu/50/; s/memory\.[a-z]*/1024/g; s/,/, /g' ;; esac
-`
+const sampledGPU = `case $1 in --query-gpu=*) echo "${1#*=}" | sed 's/index/0/; s/uuid/GPU-0/; s/name/Bench/; s/utilization.gpu/50/; s/memory\.[a-z]*/1024/g; s/,/, /g' ;; esac`
 
 func localAgent(t *testing.T) {
-	s := newSandbox(t, "")
-	check(t, os.WriteFile(filepath.Join(s.home, "nvidia-smi"), []byte(sampledGPU), 0o755))
-	s.env = append(s.env, "PATH="+s.home+":"+os.Getenv("PATH"), "CUDA_VISIBLE_DEVICES=0")
-	id := s.run("stint", "run", "-d", "--gpus", "1", "--", "sh", "-c", `echo "$STINT_TOKEN"; while :; do echo loss=0.5; sleep 1; done`)
-	t.Cleanup(s.runs("stint", "rm", id))
+	u := withProject(t)
+	u.Program("nvidia-smi", sampledGPU)
+	u.Export("CUDA_VISIBLE_DEVICES=0")
+	id := u.Submit("--gpus", "1", "--", "sh", "-c", `echo "$STINT_TOKEN"; while :; do echo loss=0.5; sleep 1; done`)
 	var token string
-	eventually(t, "the job", func() bool {
-		token, _, _ = strings.Cut(s.run("stint", "logs", id), "\n")
+	u.Await("the job", func() bool {
+		token, _, _ = strings.Cut(u.Must("stint", "logs", id), "\n")
 		return token != ""
 	})
 	var agents []int
@@ -223,12 +217,12 @@ func localAgent(t *testing.T) {
 	var private, shared float64
 	for _, pid := range agents {
 		status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
-		check(t, err)
+		harness.Check(t, err)
 		megabytes := func(field string) float64 {
 			kibibytes, _ := strconv.ParseFloat(string(regexp.MustCompile(field + `:\s*(\d+)`).FindSubmatch(status)[1]), 64)
 			return kibibytes * 1024 / 1e6
 		}
-		private = private + megabytes("RssAnon")
+		private += megabytes("RssAnon")
 		shared = max(shared, megabytes("RssFile"))
 	}
 	report(t, private+shared <= 15, "%.1f MB resident in %d processes, %.1f MB of it the program's file; target: at most 15 MB", private+shared, len(agents), shared)
@@ -242,15 +236,15 @@ func (c *byteCounter) Write(p []byte) (int, error) {
 }
 
 func localFollow(t *testing.T) {
-	s := newSandbox(t, "")
+	u := withProject(t)
 	// The peak is read from /proc, since the one that wait(2) gives starts from that of this process.
 	peak := func(size int64) (megabytes float64) {
-		id := s.run("stint", "run", "-d", "--", "sh", "-c", fmt.Sprintf("yes 'a line of a long training log, as long as most of them are' | head -c %d", size))
-		defer s.run("stint", "rm", id)
-		follower := s.command("stint", "logs", "-f", id)
+		id := u.Submit("--", "sh", "-c", fmt.Sprintf("yes 'a line of a long training log, as long as most of them are' | head -c %d", size))
+		defer u.Must("stint", "rm", id)
+		follower := u.Command("stint", "logs", "-f", id)
 		var received byteCounter
 		follower.Stdout = &received
-		check(t, follower.Start())
+		harness.Check(t, follower.Start())
 		ended := make(chan error)
 		go func() { ended <- follower.Wait() }()
 		highWater := regexp.MustCompile(`VmHWM:\s*(\d+)`)
@@ -262,7 +256,8 @@ func localFollow(t *testing.T) {
 			}
 			select {
 			case err := <-ended:
-				if check(t, err); int64(received) != size {
+				harness.Check(t, err)
+				if int64(received) != size {
 					t.Fatalf("followed %d of %d bytes", received, size)
 				}
 				return megabytes

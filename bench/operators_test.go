@@ -9,7 +9,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/stintml/stint/test/testbed/cluster"
+	"github.com/stintml/stint/test/harness"
+	"github.com/stintml/stint/test/harness/cluster"
 )
 
 func TestOperators(t *testing.T) {
@@ -23,8 +24,9 @@ func TestOperators(t *testing.T) {
 			resources["volcano"], resources["etjob"] = "jobs.batch.volcano.sh", "trainingjobs"
 		}
 		ns := cluster.New(t)
-		s := newSandbox(t, "default: kubernetes")
-		s.env = append(s.env, "KUBECONFIG="+ns.Kubeconfig)
+		u := harness.NewUser(t)
+		u.Configure("default: kubernetes")
+		u.Export("KUBECONFIG=" + ns.Kubeconfig)
 
 		// The jobs are stint's own, which are larger than most. None starts a pod: each is held, or has no controller here.
 		flags := map[string]string{"mpijob": "--framework mpi --hold", "etjob": "--framework mpi", "volcano": "--framework pytorch"}
@@ -37,16 +39,16 @@ func TestOperators(t *testing.T) {
 			if kind == "job" {
 				count += jobs % len(resources)
 			}
-			rendered := s.run("stint", strings.Fields("run --dry-run -o json --id original --no-workdir --image train:1 --nodes 2 --kind "+kind+" "+flags[kind]+" -- train.py")...)
+			rendered := u.Must("stint", strings.Fields("run --dry-run -o json --id original --no-workdir --image train:1 --nodes 2 --kind "+kind+" "+flags[kind]+" -- train.py")...)
 			createCopies(t, ns, rendered, kind, count)
 			names = append(names, resource)
 		}
 		ours := []string{"ls", "--limit", "0"}
 		theirs := []string{"get", strings.Join(names, ",")}
-		if rows := strings.Count(s.run("stint", ours...), "\n"); rows != jobs {
+		if rows := strings.Count(u.Must("stint", ours...), "\n"); rows != jobs {
 			t.Fatalf("ls shows %d jobs, want %d", rows, jobs)
 		}
-		times := medians(11, s.runs("stint", ours...), s.runs("kubectl", theirs...))
+		times := medians(11, runs(u, "stint", ours...), runs(u, "kubectl", theirs...))
 		atMost(t, 1, times[0], "kubectl get", times[1])
 	})
 }
@@ -54,7 +56,7 @@ func TestOperators(t *testing.T) {
 // createCopies creates the job in a dry run under many IDs, which is quicker than as many submits.
 func createCopies(t *testing.T, ns *cluster.Namespace, rendered, kind string, count int) {
 	var list struct{ Items []json.RawMessage }
-	check(t, json.Unmarshal([]byte(rendered), &list))
+	harness.Check(t, json.Unmarshal([]byte(rendered), &list))
 	var copies strings.Builder
 	for _, item := range list.Items {
 		if !strings.Contains(string(item), `\"id\":\"original\"`) {
@@ -67,7 +69,7 @@ func createCopies(t *testing.T, ns *cluster.Namespace, rendered, kind string, co
 		}
 	}
 	// A webhook may not know yet of a TrainJob's runtime.
-	cluster.Eventually(t, func() error {
+	harness.Eventually(t, func() error {
 		_, err := ns.Try(copies.String(), "apply", "--server-side", "-f", "-")
 		return err
 	})

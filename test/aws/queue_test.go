@@ -16,6 +16,7 @@ import (
 	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/job"
 	"github.com/stintml/stint/test/aws/standin"
+	"github.com/stintml/stint/test/harness"
 )
 
 var nothing = job.Args("true")
@@ -23,7 +24,8 @@ var nothing = job.Args("true")
 func (a *account) backendID(queue, name string) string {
 	a.Helper()
 	found, err := a.client.List(a.ctx, job.Filter{Queue: queue, Name: name})
-	if check(a, err); len(found) != 1 {
+	a.Check(err)
+	if len(found) != 1 {
 		a.Fatalf("%d jobs are named %s", len(found), name)
 	}
 	return found[0].BackendID
@@ -32,7 +34,8 @@ func (a *account) backendID(queue, name string) string {
 func (a *account) cause(j *stint.Job) job.Cause {
 	a.Helper()
 	why, err := j.Why(a.ctx)
-	if check(a, err); len(why.Causes) == 0 {
+	a.Check(err)
+	if len(why.Causes) == 0 {
 		a.Fatalf("no cause in %+v", why)
 	}
 	return why.Causes[0]
@@ -45,7 +48,7 @@ func TestThrottlingAndALostReplyMakeOneJob(t *testing.T) {
 	a.Inject("GetLogEvents", standin.Throttle, standin.Pass, standin.LoseReply, standin.Pass, standin.LoseReply)
 	j := a.submit(job.Spec{Command: job.Script("seq 3; sleep 2; seq 4 6")})
 	var log strings.Builder
-	check(t, j.Logs(a.ctx, &log, stint.LogOptions{Follow: true}))
+	harness.Check(t, j.Logs(a.ctx, &log, stint.LogOptions{Follow: true}))
 	a.wantEnd(j, job.Succeeded, "")
 	jobs := a.Jobs()
 	for _, statuses := range jobs {
@@ -61,12 +64,12 @@ func TestARefusedSubmitLeavesNothing(t *testing.T) {
 	a.Inject("SubmitServiceJob", standin.Pass, standin.Deny)
 	spec := job.Spec{ID: "tried", Command: nothing, Secrets: []string{"TOKEN"}, Sweep: &job.Sweep{Grid: []job.Axis{{Key: "k", Values: []string{"1", "2", "3"}}}}}
 	_, err := a.trySubmit(spec)
-	wantError(t, err, job.ErrForbidden, "not authorized to perform: batch:SubmitServiceJob")
+	a.wantError(err, job.ErrForbidden, "not authorized to perform: batch:SubmitServiceJob")
 	spec.Queue = "mistyped"
 	_, err = a.trySubmit(spec)
-	wantError(t, err, job.ErrInvalid, "JobQueue mistyped not found")
+	a.wantError(err, job.ErrInvalid, "JobQueue mistyped not found")
 	listed, err := a.client.List(a.ctx, job.Filter{})
-	check(t, err)
+	harness.Check(t, err)
 	if left := slices.Concat(a.stored("jobs"), a.stored("secrets"), a.stored("batch")); len(left)+len(listed) > 0 {
 		t.Errorf("left behind: %q and %v", left, listed)
 	}
@@ -78,8 +81,8 @@ func TestARefusedSubmitLeavesNothing(t *testing.T) {
 func TestOverALimitNothingIsSent(t *testing.T) {
 	a := newAccount(t)
 	_, err := a.trySubmit(job.Spec{Command: nothing, Retries: 10, Priority: new(10000)})
-	wantError(t, err, job.ErrInvalid, "retryStrategy.attempts", "1 to 10", "schedulingPriority", "9999")
-	a.stint(0, "run", "--dry-run", "-o", "json", "--", "true")
+	a.wantError(err, job.ErrInvalid, "retryStrategy.attempts", "1 to 10", "schedulingPriority", "9999")
+	a.Stint("run", "--dry-run", "-o", "json", "--", "true")
 	if requests := a.Requests(""); len(requests) > 0 {
 		t.Errorf("sent: %v", requests)
 	}
@@ -99,15 +102,15 @@ func TestEverySettingIsSentAsTheDryRunShows(t *testing.T) {
 		},
 	}
 	submission, err := a.openDriver().Render(a.ctx, &driver.Request{Spec: spec})
-	check(t, err)
+	harness.Check(t, err)
 	preview, err := json.Marshal(submission.Preview().Value)
-	check(t, err)
+	harness.Check(t, err)
 	_, err = submission.Submit(a.ctx)
-	check(t, err)
+	harness.Check(t, err)
 	var shown []struct{ Body any }
 	var sent any
-	check(t, json.Unmarshal(preview, &shown))
-	check(t, json.Unmarshal(a.Requests("SubmitServiceJob")[0].Body, &sent))
+	harness.Check(t, json.Unmarshal(preview, &shown))
+	harness.Check(t, json.Unmarshal(a.Requests("SubmitServiceJob")[0].Body, &sent))
 	if diff := cmp.Diff(shown[0].Body, sent); diff != "" {
 		t.Errorf("the request differs from the dry run (-shown +sent):\n%s", diff)
 	}
@@ -117,7 +120,7 @@ func TestEverySettingIsSentAsTheDryRunShows(t *testing.T) {
 func TestSweepKeepsToTheSubmitRateAndUploadsOnce(t *testing.T) {
 	a := newAccount(t)
 	a.pause()
-	a.write("train.sh", "true")
+	a.Write("train.sh", "true")
 	sweep := a.submit(job.Spec{Command: nothing, Sweep: &job.Sweep{Grid: []job.Axis{{Key: "k", Values: strings.Fields("1 2 3 4 5 6 7 8 9 10 11")}}}})
 	single := a.submit(job.Spec{Command: nothing})
 	if submits := a.Requests("SubmitServiceJob"); len(submits) != 12 {
@@ -137,16 +140,16 @@ func TestSweepKeepsToTheSubmitRateAndUploadsOnce(t *testing.T) {
 			t.Errorf("%s was uploaded %d times, and the agents are %q", path, n, a.stored("agents"))
 		}
 	}
-	check(t, sweep.Cancel(a.ctx, ""))
+	harness.Check(t, sweep.Cancel(a.ctx, ""))
 	if status := a.wantEnd(sweep, job.Cancelled, job.ReasonCancelled); status.Sweep.Counts[job.Cancelled] != 11 {
 		t.Errorf("the counts are %v", status.Sweep.Counts)
 	}
-	a.stint(0, "prune", "--older-than", "0s")
+	a.Stint("prune", "--older-than", "0s")
 	if len(a.stored("bundles")) != 2 || len(a.stored("agents")) != 1 || len(a.stored("batch")) != 1 {
 		t.Errorf("the waiting job should be all that is left, with its code and its times: %q", a.stored(""))
 	}
-	check(t, single.Cancel(a.ctx, ""))
-	a.stint(0, "prune", "--older-than", "0s")
+	harness.Check(t, single.Cancel(a.ctx, ""))
+	a.Stint("prune", "--older-than", "0s")
 	if left := a.stored(""); len(left) > 0 {
 		t.Errorf("the storage still holds %q", left)
 	}
@@ -162,17 +165,18 @@ func TestWhyAJobWaits(t *testing.T) {
 	if cause := a.cause(second); cause.Position != 2 || !strings.Contains(cause.Message, "0 of 4 instances") {
 		t.Errorf("the second job waits for %+v", cause)
 	}
-	check(t, second.SetPriority(a.ctx, 7))
+	harness.Check(t, second.SetPriority(a.ctx, 7))
 	status, err := second.Status(a.ctx)
-	if check(t, err); status.Priority != 7 || status.Share != "vision" || a.cause(second).Position != 1 || a.cause(first).Position != 2 {
+	harness.Check(t, err)
+	if status.Priority != 7 || status.Share != "vision" || a.cause(second).Position != 1 || a.cause(first).Position != 2 {
 		t.Errorf("after raising its priority it is %+v, and waits for %+v", status, a.cause(second))
 	}
 	spec.Nodes = job.Nodes{Min: 5, Max: 5}
 	if cause := a.cause(a.submit(spec)); !cause.Permanent || !strings.Contains(cause.Message, "5 instances asked, queue shares holds at most 4") {
 		t.Errorf("a job that is too large waits for %+v", cause)
 	}
-	table, _ := a.stint(0, "queues", "-o", "json")
-	wantWords(t, table, `"waiting": 3`, `"limit": 4`, `"training"`)
+	table := a.Stint("queues", "-o", "json")
+	a.Contains(table, `"waiting": 3`, `"limit": 4`, `"training"`)
 
 	queue.Disabled = true
 	a.SetQueue(queue)
@@ -183,39 +187,40 @@ func TestWhyAJobWaits(t *testing.T) {
 	queue.Paused = false
 	queue.NoCapacity = true
 	a.SetQueue(queue)
-	wantWords(t, a.cause(first).Message, "INSUFFICIENT_INSTANCE_CAPACITY")
+	a.Contains(a.cause(first).Message, "INSUFFICIENT_INSTANCE_CAPACITY")
 	a.validateRequests()
 }
 
 func TestListSurvivesDamageAndForgetting(t *testing.T) {
 	a := newAccount(t)
 	ran := a.submit(job.Spec{Command: job.Script("echo kept; exit 7")})
-	a.eventually("the job to end unseen", func() bool { return strings.Contains(fmt.Sprint(a.Jobs()), "FAILED") })
+	a.Await("the job to end unseen", func() bool { return strings.Contains(fmt.Sprint(a.Jobs()), "FAILED") })
 	a.pause()
 	waiting := a.submit(job.Spec{Command: nothing, Secrets: []string{"TOKEN"}})
 	a.Forget(ran.Seen().BackendID)
 	a.Forget(waiting.Seen().BackendID)
-	check(t, a.storage.Put(a.ctx, "batch/cut.json", strings.NewReader(`{"version": 1, "spec`)))
-	check(t, a.storage.Put(a.ctx, "batch/newer.json", strings.NewReader(`{"version": 3}`)))
+	harness.Check(t, a.storage.Put(a.ctx, "batch/cut.json", strings.NewReader(`{"version": 1, "spec`)))
+	harness.Check(t, a.storage.Put(a.ctx, "batch/newer.json", strings.NewReader(`{"version": 3}`)))
 
 	if status := a.wantEnd(ran, job.Failed, job.ReasonError); status.ExitStatus() != 7 || a.log(ran, 0) != "kept\n" {
 		t.Errorf("a forgotten job with a record is %+v", status)
 	}
 	a.wantEnd(waiting, job.Unknown, "")
 	unknown, err := a.client.List(a.ctx, job.Filter{States: []job.State{job.Unknown}})
-	if check(t, err); len(unknown) != 3 || len(a.stored("secrets")) > 0 {
+	harness.Check(t, err)
+	if len(unknown) != 3 || len(a.stored("secrets")) > 0 {
 		t.Errorf("the unknown jobs are %+v, and the secrets %q", unknown, a.stored("secrets"))
 	}
 	_, err = a.client.Find(a.ctx, "newer")
-	wantError(t, err, job.ErrUnsupported, "upgrade stint")
+	a.wantError(err, job.ErrUnsupported, "upgrade stint")
 }
 
 func TestDoctor(t *testing.T) {
 	a := newAccount(t)
-	report, _ := a.stint(0, "doctor", "--on", "aws", "--probe")
-	wantWords(t, report, "credentials", "32 instances", "storage", "logs")
+	report := a.Stint("doctor", "--on", "aws", "--probe")
+	a.Contains(report, "credentials", "32 instances", "storage", "logs")
 	a.Inject("DescribeLogStreams", standin.Deny)
 	a.SetQueue(standin.Queue{Name: "training", Disabled: true})
-	report, _ = a.stint(1, "doctor", "--on", "aws")
-	wantWords(t, report, "logs:GetLogEvents", "update-service-environment")
+	report = a.Try("doctor", "--on", "aws").Exits(1).Stdout
+	a.Contains(report, "logs:GetLogEvents", "update-service-environment")
 }

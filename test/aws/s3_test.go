@@ -22,6 +22,7 @@ import (
 	"github.com/stintml/stint/internal/storage/s3"
 	"github.com/stintml/stint/internal/storage/storagetest"
 	"github.com/stintml/stint/job"
+	"github.com/stintml/stint/test/harness"
 )
 
 func TestS3IsAStore(t *testing.T) {
@@ -34,8 +35,8 @@ func TestS3CopiesOnTheServer(t *testing.T) {
 	store := openStore(t, newPrefix(t))
 	for name, size := range map[string]int{"a small+file": 100, "large": 65 << 20} {
 		data := bytes.Repeat([]byte("1234567"), size/7)
-		check(t, store.Put(t.Context(), name, io.NewSectionReader(bytes.NewReader(data), 0, int64(len(data)))))
-		check(t, store.Copy(t.Context(), "copy", store.URI(name), int64(len(data))))
+		harness.Check(t, store.Put(t.Context(), name, io.NewSectionReader(bytes.NewReader(data), 0, int64(len(data)))))
+		harness.Check(t, store.Copy(t.Context(), "copy", store.URI(name), int64(len(data))))
 		if got := readObject(t, store, "copy"); !bytes.Equal(got, data) {
 			t.Errorf("the copy of %s has %d bytes that are not the %d sent", name, len(got), len(data))
 		}
@@ -45,9 +46,9 @@ func TestS3CopiesOnTheServer(t *testing.T) {
 func readObject(t *testing.T, store *s3.Store, name string) []byte {
 	t.Helper()
 	r, err := store.Open(t.Context(), name, 0)
-	check(t, err)
+	harness.Check(t, err)
 	data, err := io.ReadAll(r)
-	check(t, errors.Join(err, r.Close()))
+	harness.Check(t, errors.Join(err, r.Close()))
 	return data
 }
 
@@ -56,18 +57,18 @@ func TestS3KeepsOddNames(t *testing.T) {
 	store := openStore(t, newPrefix(t))
 	names := []string{"d/a b", "d/a+b", "d/lr=1e-3,x", "d/100%", "d/%41", "d/é?#&", "d/<x>", "d/~'(*)!"}
 	for _, name := range names {
-		check(t, store.Put(t.Context(), name, strings.NewReader(name)))
+		harness.Check(t, store.Put(t.Context(), name, strings.NewReader(name)))
 	}
 	entries, err := store.List(t.Context(), "d")
-	check(t, err)
+	harness.Check(t, err)
 	for _, entry := range entries {
 		data, err := storage.ReadFile(t.Context(), store, entry.Name)
-		check(t, err)
+		harness.Check(t, err)
 		if string(data) != entry.Name || !slices.Contains(names, entry.Name) {
 			t.Errorf("%q holds %q", entry.Name, data)
 		}
 	}
-	check(t, store.Remove(t.Context(), "d"))
+	harness.Check(t, store.Remove(t.Context(), "d"))
 	if left, err := store.List(t.Context(), ""); len(entries) != len(names) || len(left) > 0 || err != nil {
 		t.Errorf("listed %d of %d, and %v were left (%v)", len(entries), len(names), left, err)
 	}
@@ -79,9 +80,9 @@ func TestS3UploadsInParts(t *testing.T) {
 	data := make([]byte, 17<<20)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(data)
 	path := filepath.Join(t.TempDir(), "model")
-	check(t, os.WriteFile(path, data, 0o600))
+	harness.Check(t, os.WriteFile(path, data, 0o600))
 	file, err := os.Open(path)
-	check(t, err)
+	harness.Check(t, err)
 	defer file.Close()
 	for name, c := range map[string]struct {
 		content io.Reader
@@ -89,7 +90,7 @@ func TestS3UploadsInParts(t *testing.T) {
 	}{
 		"file": {file, data}, "stream": {bytes.NewBuffer(data), data}, "whole-parts": {bytes.NewBuffer(data[:8<<20]), data[:8<<20]},
 	} {
-		check(t, store.Put(t.Context(), name, c.content))
+		harness.Check(t, store.Put(t.Context(), name, c.content))
 		if got := readObject(t, store, name); !bytes.Equal(got, c.want) {
 			t.Errorf("%s: %d bytes came back that are not the %d sent", name, len(got), len(c.want))
 		}
@@ -111,10 +112,10 @@ func TestS3ListsAndRemovesPastOnePage(t *testing.T) {
 	for i := range 1010 {
 		group.Go(func() error { return store.Put(t.Context(), fmt.Sprint("d/", i), strings.NewReader("")) })
 	}
-	check(t, group.Wait())
+	harness.Check(t, group.Wait())
 	names, err := store.Children(t.Context(), "d")
-	check(t, err)
-	check(t, store.Remove(t.Context(), "d"))
+	harness.Check(t, err)
+	harness.Check(t, store.Remove(t.Context(), "d"))
 	if left, err := store.List(t.Context(), "d"); len(names) != 1010 || len(left) > 0 || err != nil {
 		t.Errorf("listed %d, and %d were left (%v)", len(names), len(left), err)
 	}
@@ -123,8 +124,8 @@ func TestS3ListsAndRemovesPastOnePage(t *testing.T) {
 func TestS3CreatesOnce(t *testing.T) {
 	t.Parallel()
 	store := openStore(t, newPrefix(t))
-	check(t, store.Create(t.Context(), "claim", []byte("mine")))
-	check(t, store.Create(t.Context(), "claim", []byte("mine")))
+	harness.Check(t, store.Create(t.Context(), "claim", []byte("mine")))
+	harness.Check(t, store.Create(t.Context(), "claim", []byte("mine")))
 	if err := store.Create(t.Context(), "claim", []byte("theirs")); !errors.Is(err, fs.ErrExist) {
 		t.Errorf("a second Create: %v", err)
 	}
@@ -132,10 +133,10 @@ func TestS3CreatesOnce(t *testing.T) {
 
 func TestS3RefusalsKeepTheServersWords(t *testing.T) {
 	t.Parallel()
-	wrongKey, err := s3.New(newPrefix(t), s3.Options{Endpoint: need(t, "STINT_TEST_S3_ENDPOINT"), Getenv: func(name string) string {
+	wrongKey, err := s3.New(newPrefix(t), s3.Options{Endpoint: harness.Need(t, "STINT_TEST_S3_ENDPOINT"), Getenv: func(name string) string {
 		return map[string]string{"AWS_ACCESS_KEY_ID": os.Getenv("AWS_ACCESS_KEY_ID"), "AWS_SECRET_ACCESS_KEY": "mistyped"}[name]
 	}})
-	check(t, err)
+	harness.Check(t, err)
 	if _, err := wrongKey.List(t.Context(), ""); !errors.Is(err, job.ErrForbidden) || !strings.Contains(err.Error(), "SignatureDoesNotMatch") {
 		t.Errorf("with a wrong key: %v", err)
 	}

@@ -11,8 +11,8 @@ import (
 
 	"github.com/stintml/stint/backend/all"
 	"github.com/stintml/stint/internal/cli"
+	"github.com/stintml/stint/test/harness"
 	"github.com/stintml/stint/test/harness/testbin"
-	"github.com/stintml/stint/test/testbed/manual"
 )
 
 // pages returns the text of the README and each page of the manual, by path.
@@ -36,9 +36,7 @@ func pages(t *testing.T) map[string]string {
 }
 
 func TestTheTutorialRunsOnThisMachine(t *testing.T) {
-	out := manual.RunTutorial(t, manual.Tutorial{
-		Sections: []string{"Run a job", "Make a mistake", "Try several values", "Rehearse several nodes", "Keep the job in a file", "Tidy up"},
-	})
+	out := harness.NewUser(t).RunTutorial([]string{"Run a job", "Make a mistake", "Try several values", "Rehearse several nodes", "Keep the job in a file", "Tidy up"})
 	for _, want := range []string{"saved model.json", "exit code 1", "Python has no module tensorflo", "best test_accuracy first", "[worker-1] node 1 of 2", "deleted"} {
 		if !strings.Contains(out, want) {
 			t.Errorf("the output lacks %q:\n%s", want, out)

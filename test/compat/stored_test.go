@@ -5,16 +5,14 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
-	"os"
-	"os/exec"
 	"path/filepath"
-	"slices"
 	"strings"
 	"testing"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
 
+	"github.com/stintml/stint/test/harness"
 	"github.com/stintml/stint/test/harness/testbin"
 )
 
@@ -28,31 +26,32 @@ func TestWhatEachReleaseStoredStillOpens(t *testing.T) {
 		t.Run(filepath.Base(dir), func(t *testing.T) {
 			r := restore(t, dir)
 			expected, _ := filepath.Glob(filepath.Join(dir, "expected", "*.json"))
-			listed := r.stint("ls", "--on", "local") + r.stint("ls", "--on", "cluster")
+			listed := r.Stint("ls", "--on", "local") + r.Stint("ls", "--on", "cluster")
 			for _, file := range expected {
 				id := strings.TrimSuffix(filepath.Base(file), ".json")
 				var want, got any
-				r.check(json.Unmarshal(r.read("expected", id+".json"), &want))
-				r.check(json.Unmarshal([]byte(r.stint("get", id, "-o", "json")), &got))
-				if r.wantAllOf(id, want, got); !strings.Contains(listed, id) {
+				r.Check(json.Unmarshal([]byte(r.Read(file)), &want))
+				r.Decode(&got, "get", id)
+				r.wantAllOf(id, want, got)
+				if !strings.Contains(listed, id) {
 					t.Errorf("%s is not listed", id)
 				}
-				if log := r.stint("logs", id); log != string(r.read("expected", id+".log")) {
+				if log := r.Stint("logs", id); log != r.Read(dir, "expected", id+".log") {
 					t.Errorf("the log of %s is now %q", id, log)
 				}
 			}
-			r.stint("pull", "local-failed", "--to", "out")
-			if model, _ := os.ReadFile(filepath.Join(r.folder, "out/.replicas/worker-1/model.txt")); string(model) != "1\n" {
+			r.Stint("pull", "local-failed", "--to", "out")
+			if model := r.Read("out/.replicas/worker-1/model.txt"); model != "1\n" {
 				t.Errorf("a stored result is now %q", model)
 			}
-			r.stint("release", "local-held")
-			if log := r.stint("logs", "-f", "local-held") + r.stint("retry", "--follow", "local-sweep.1"); log != "code\n[trial-0] loss=2\n" {
+			r.Stint("release", "local-held")
+			if log := r.Stint("logs", "-f", "local-held") + r.Stint("retry", "--follow", "local-sweep.1"); log != "code\n[trial-0] loss=2\n" {
 				t.Errorf("the stored jobs printed %q", log)
 			}
 			var plan struct{ Spec any }
 			var status struct{ Spec map[string]any }
-			r.check(json.Unmarshal([]byte(r.stint("run", "--dry-run", "-o", "json", "--id", "again", "-f", filepath.Join(dir, "job.yaml"))), &plan))
-			r.check(json.Unmarshal(r.read("expected", "local-failed.json"), &status))
+			r.Decode(&plan, "run", "--dry-run", "--id", "again", "-f", filepath.Join(dir, "job.yaml"))
+			r.Check(json.Unmarshal([]byte(r.Read(dir, "expected", "local-failed.json")), &status))
 			delete(status.Spec, "id")
 			delete(status.Spec, "workdir")
 			r.wantAllOf("job.yaml", status.Spec, plan.Spec)
@@ -62,29 +61,26 @@ func TestWhatEachReleaseStoredStillOpens(t *testing.T) {
 
 // restored is a capture's STINT_HOME, and its Kubernetes objects behind a server that only reads.
 type restored struct {
-	*testing.T
-	capture, folder, home, kubeconfig string
+	*harness.User
+	capture string
 }
 
 func restore(t *testing.T, capture string) *restored {
-	// Not t.TempDir, whose removal could meet the scheduler as it leaves.
-	home, err := os.MkdirTemp("", "stint-restored")
-	r := &restored{T: t, capture: capture, folder: t.TempDir(), home: home, kubeconfig: filepath.Join(t.TempDir(), "config")}
-	r.check(err)
-	t.Cleanup(func() { os.RemoveAll(home) })
-	r.check(exec.Command("tar", "-C", home, "-xzf", filepath.Join(capture, "home.tar.gz")).Run())
+	r := &restored{User: harness.NewUser(t), capture: capture}
+	r.Must("tar", "-C", r.StintHome, "-xzf", filepath.Join(capture, "home.tar.gz"))
 	server := httptest.NewServer(r.apiServer())
 	t.Cleanup(server.Close)
-	r.check(os.WriteFile(r.kubeconfig, fmt.Appendf(nil, `{"apiVersion": "v1", "kind": "Config", "current-context": "c",
-"clusters": [{"name": "c", "cluster": {"server": %q}}], "contexts": [{"name": "c", "context": {"cluster": "c"}}]}`, server.URL), 0o600))
+	kubeconfig := fmt.Sprintf(`{"apiVersion": "v1", "kind": "Config", "current-context": "c",
+"clusters": [{"name": "c", "cluster": {"server": %q}}], "contexts": [{"name": "c", "context": {"cluster": "c"}}]}`, server.URL)
+	r.Export("KUBECONFIG=" + r.Write(filepath.Join(r.Home, "kubeconfig"), kubeconfig))
 	return r
 }
 
 func (r *restored) apiServer() http.Handler {
 	var objects []unstructured.Unstructured
-	for line := range strings.Lines(string(r.read("objects.jsonl"))) {
+	for line := range strings.Lines(r.Read(r.capture, "objects.jsonl")) {
 		var object unstructured.Unstructured
-		r.check(object.UnmarshalJSON([]byte(line)))
+		r.Check(object.UnmarshalJSON([]byte(line)))
 		objects = append(objects, object)
 	}
 	serve := func(w http.ResponseWriter, request *http.Request) {
@@ -115,34 +111,6 @@ func (r *restored) apiServer() http.Handler {
 		http.ServeFile(w, request, filepath.Join(r.capture, "podlogs", request.PathValue("name")))
 	})
 	return mux
-}
-
-func (r *restored) check(err error) {
-	r.Helper()
-	if err != nil {
-		r.Fatal(err)
-	}
-}
-
-func (r *restored) read(name ...string) []byte {
-	r.Helper()
-	data, err := os.ReadFile(filepath.Join(slices.Concat([]string{r.capture}, name)...))
-	r.check(err)
-	return data
-}
-
-func (r *restored) stint(args ...string) string {
-	r.Helper()
-	cmd := exec.Command(filepath.Join(testbin.Dir(r), "stint"), args...)
-	var stderr strings.Builder
-	cmd.Dir = r.folder
-	cmd.Stderr = &stderr
-	cmd.Env = []string{"STINT_HOME=" + r.home, "KUBECONFIG=" + r.kubeconfig, "PATH=/usr/bin:/bin"}
-	out, err := cmd.Output()
-	if err != nil {
-		r.Fatalf("stint %q: %v\n%s", args, err, &stderr)
-	}
-	return string(out)
 }
 
 // wantAllOf checks that got has all that want has. A later release may add fields and reword messages.

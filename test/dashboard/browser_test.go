@@ -3,19 +3,17 @@
 package dashboard_test
 
 import (
-	"bufio"
 	"bytes"
 	"encoding/json"
 	"fmt"
 	"io"
 	"net/http"
 	"os"
-	"os/exec"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"testing"
-	"time"
+
+	"github.com/stintml/stint/test/harness"
 )
 
 // browser is headless Chromium, spoken to in WebDriver.
@@ -25,8 +23,7 @@ type browser struct {
 }
 
 func newBrowser(t *testing.T) *browser {
-	driver := exec.Command("chromedriver", "--port=0")
-	port := startAndAwait(t, driver, `on port ([1-9]\d*)\.`)
+	port := harness.NewUser(t).Start("chromedriver", "--port=0").AwaitMatch(`on port ([1-9]\d*)\.`)
 	args := []string{
 		"--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking",
 		"--disable-component-update", "--disable-sync", "--hide-scrollbars", "--window-size=1360,1100",
@@ -43,30 +40,6 @@ func newBrowser(t *testing.T) *browser {
 	b.session += "/" + created.SessionID
 	t.Cleanup(func() { b.call("DELETE", "", struct{}{}, nil) })
 	return b
-}
-
-// startAndAwait starts a server, which ends with the test, and returns the first group of the line that says it is ready.
-func startAndAwait(t *testing.T, cmd *exec.Cmd, pattern string) string {
-	t.Helper()
-	stdout, err := cmd.StdoutPipe()
-	if err == nil {
-		err = cmd.Start()
-	}
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() {
-		_ = cmd.Process.Kill()
-		_ = cmd.Wait()
-	})
-	for lines := bufio.NewScanner(stdout); lines.Scan(); {
-		if match := regexp.MustCompile(pattern).FindStringSubmatch(lines.Text()); match != nil {
-			go func() { _, _ = io.Copy(io.Discard, stdout) }()
-			return match[1]
-		}
-	}
-	t.Fatalf("%s ended before it was ready", cmd)
-	return ""
 }
 
 func (b *browser) call(method, path string, body, result any) {
@@ -105,11 +78,12 @@ func (b *browser) eval(expression string) any {
 
 func (b *browser) await(condition string) {
 	b.t.Helper()
-	for deadline := time.Now().Add(time.Minute); b.eval("Boolean("+condition+")") != true; time.Sleep(100 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			b.t.Fatalf("never true: %s\nthe page says:\n%.3000s", condition, b.eval("document.body.innerText"))
+	harness.Eventually(b.t, func() error {
+		if b.eval("Boolean("+condition+")") == true {
+			return nil
 		}
-	}
+		return fmt.Errorf("not true: %s\nthe page says:\n%.3000s", condition, b.eval("document.body.innerText"))
+	})
 }
 
 func (b *browser) awaitText(selector, text string) {

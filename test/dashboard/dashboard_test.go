@@ -3,98 +3,50 @@
 package dashboard_test
 
 import (
-	"encoding/json"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strconv"
 	"strings"
 	"testing"
-	"time"
 
-	"github.com/stintml/stint/test/harness/testbin"
-	"github.com/stintml/stint/test/testbed/history"
+	"github.com/stintml/stint/test/harness"
 )
 
-// machine is a STINT_HOME with four stand-in GPUs.
-type machine struct {
-	t    *testing.T
-	env  []string
-	home string
-	data string
-}
+// machine is a user with four stand-in GPUs.
+type machine struct{ *harness.User }
 
-func newMachine(t *testing.T, moreTargets string) *machine {
-	home := t.TempDir()
-	data, _ := filepath.Abs("testdata")
-	config := "targets:\n  local: {backend: local, slots: 8}\n" + moreTargets
-	if err := os.WriteFile(filepath.Join(home, "config.yaml"), []byte(config), 0o600); err != nil {
-		t.Fatal(err)
-	}
-	m := &machine{t: t, home: home, data: data, env: []string{
-		"STINT_HOME=" + home, "HOME=" + home, "KUBECONFIG=" + filepath.Join(home, "none"), "SLURM_CONF=/dev/null", "LANG=C.UTF-8",
-		"DOCKER_HOST=unix://" + filepath.Join(home, "none"), "AWS_EC2_METADATA_DISABLED=true", "PATH=" + testbin.Dir(t) + ":" + data + ":/usr/bin:/bin",
-	}}
-	t.Cleanup(func() {
-		var jobs []struct{ ID string }
-		_ = json.Unmarshal([]byte(m.stint("ls", "-o", "json")), &jobs)
-		for _, j := range jobs {
-			m.stint("rm", j.ID)
-		}
-	})
+func newMachine(t *testing.T) machine {
+	m := machine{harness.NewUser(t)}
+	m.Configure("targets:\n  local: {backend: local, slots: 8}\n")
+	m.CopyIn("test/dashboard/testdata")
+	m.OnPath(m.Project) // for nvidia-smi
+	m.Export("LANG=C.UTF-8")
 	return m
 }
 
-func (m *machine) command(program string, args ...string) *exec.Cmd {
-	cmd := exec.Command(program, args...)
-	cmd.Env = m.env
-	cmd.Dir = m.data
-	return cmd
-}
-
-func (m *machine) stintCommand(args ...string) *exec.Cmd {
-	return m.command(filepath.Join(testbin.Dir(m.t), "stint"), args...)
-}
-
-func (m *machine) output(cmd *exec.Cmd) string {
-	m.t.Helper()
-	var stderr strings.Builder
-	cmd.Stderr = &stderr
-	out, err := cmd.Output()
-	if err != nil {
-		m.t.Fatalf("%s: %v\n%s", cmd, err, &stderr)
-	}
-	return strings.TrimSpace(string(out))
-}
-
-func (m *machine) stint(args ...string) string {
-	m.t.Helper()
-	return m.output(m.stintCommand(args...))
-}
-
-func (m *machine) submit(name string, args ...string) string {
-	m.t.Helper()
-	return m.stint(append([]string{"run", "-d", "--name", name}, args...)...)
+func (m machine) submit(name string, args ...string) string {
+	m.Helper()
+	return m.Submit(append([]string{"--name", name}, args...)...)
 }
 
 // serve starts the dashboard and logs a browser in.
-func (m *machine) serve() (b *browser, base string, pid int) {
-	ui := m.stintCommand("ui", "--port", "0")
-	address := startAndAwait(m.t, ui, `^(http://.*)`)
+func (m machine) serve() (b *browser, base string, pid int) {
+	ui := m.Background("ui", "--port", "0")
+	address := ui.AwaitMatch(`(?m)^(http://.*)\n`)
 	base, _, _ = strings.Cut(address, "/?")
-	b = newBrowser(m.t)
+	b = newBrowser(m.T)
 	b.open(base + "/")
 	b.awaitText("body", "needs the token")
 	b.call("POST", "/se/log", map[string]string{"type": "browser"}, nil) // that refusal is not a fault
 	b.open(address)
 	b.await(`location.search === "" && document.querySelector("h1")`)
-	return b, base, ui.Process.Pid
+	return b, base, ui.Cmd.Process.Pid
 }
 
 func TestDashboard(t *testing.T) {
-	m := newMachine(t, "")
+	m := newMachine(t)
 	b, base, pid := m.serve()
 	b.awaitText(".empty", "No jobs yet")
 
@@ -167,7 +119,7 @@ func TestDashboard(t *testing.T) {
 	t.Run("AnUnknownCurveIsRankedOnlyWhenAsked", func(t *testing.T) {
 		b.t = t
 		id := m.submit("odd", "--sweep", "x=1,2", "--", "echo", "wobble={{x}}")
-		m.stint("wait", id)
+		m.Stint("wait", id)
 		b.open(base + "/jobs/local/" + id)
 		b.awaitText("h2", "not ranked")
 		b.eval(`(select => { select.value = "wobble:max"; select.dispatchEvent(new Event("change")); return "" })(document.querySelector("select[name=metric]"))`)
@@ -178,7 +130,7 @@ func TestDashboard(t *testing.T) {
 	t.Run("PointingAtACurveShowsItsValue", func(t *testing.T) {
 		b.t = t
 		id := m.submit("three-steps", "--", "printf", `step=%d loss=%d\n`, "0", "11", "50", "22", "100", "33")
-		m.stint("wait", id)
+		m.Stint("wait", id)
 		b.open(base + "/jobs/local/" + id)
 		b.awaitText("figcaption strong", "33")
 		for x, want := range map[int][2]string{-150: {"step: 0", "11"}, 0: {"step: 50", "22"}} {
@@ -198,7 +150,7 @@ func TestDashboard(t *testing.T) {
 		b.press("#cancel", enterKey)
 		b.call("POST", "/alert/accept", struct{}{}, nil)
 		b.awaitText(".under .badge", "cancelled")
-		if state := m.stint("get", training, "-o", "json"); !strings.Contains(state, "from the dashboard") {
+		if state := m.Stint("get", training, "-o", "json"); !strings.Contains(state, "from the dashboard") {
 			t.Errorf("the job was not cancelled by the dashboard: %s", state)
 		}
 		b.open(base + "/jobs/local/" + failed)
@@ -225,7 +177,7 @@ func TestDashboard(t *testing.T) {
 	t.Run("AMillionLines", func(t *testing.T) {
 		b.t = t
 		id := m.submit("chatty", "--", "seq", "-f", "line %.0f of a long log", "1000000")
-		m.stint("wait", id)
+		m.Stint("wait", id)
 		b.open(base + "/jobs/local/" + id)
 		b.awaitText(".log", "line 1000000 ")
 		b.await(`document.querySelector(".log").childElementCount <= 2000`)
@@ -236,8 +188,7 @@ func TestDashboard(t *testing.T) {
 
 	t.Run("FiftyThousandJobs", func(t *testing.T) {
 		b.t = t
-		m.stint("run", "--id", history.Original, "--no-workdir", "--", "true")
-		history.Fill(t, m.home, 50_000)
+		m.FillHistory(50_000, "--no-workdir")
 		const rows = `document.querySelectorAll("tbody tr").length`
 		b.open(base + "/")
 		b.await(rows + " === 100")
@@ -270,27 +221,21 @@ func wantLittleMemory(t *testing.T, pid int) {
 }
 
 func TestTopInATerminal(t *testing.T) {
-	m := newMachine(t, "")
+	m := newMachine(t)
 	m.submit("resnet50", "--nodes", "2", "--gpus", "2", "--", "sleep", "600")
 	m.submit("bert-large", "--gpus", "4", "--", "true")
 	socket := filepath.Join(t.TempDir(), "tmux")
 	tmux := func(args ...string) string {
-		return m.output(m.command("tmux", append([]string{"-u", "-S", socket}, args...)...))
+		return m.Must("tmux", append([]string{"-u", "-S", socket}, args...)...)
 	}
-	await := func(pattern string) string {
-		t.Helper()
-		for deadline := time.Now().Add(time.Minute); ; time.Sleep(200 * time.Millisecond) {
-			screen := tmux("capture-pane", "-p")
-			if regexp.MustCompile(pattern).MatchString(screen) {
-				return screen
-			}
-			if time.Now().After(deadline) {
-				t.Fatalf("the screen never matched %s:\n%s", pattern, screen)
-			}
-		}
-	}
-	tmux("new-session", "-d", "-x", "130", "-y", "16", "stint top")
+	tmux("new-session", "-d", "-x", "130", "-y", "16", m.StintPath()+" top")
 	t.Cleanup(func() { tmux("kill-server") })
 	// The device that reports no use shows a dash, and not 0%.
-	t.Log("\n" + await(`(?s)resnet50 +running +4/4 +worker-0.* \d\d% +[▁-█]{2,} .* 3 +- +- +55.7 GiB / 80.0 GiB.*bert-large +queued +0/4`))
+	want := regexp.MustCompile(`(?s)resnet50 +running +4/4 +worker-0.* \d\d% +[▁-█]{2,} .* 3 +- +- +55.7 GiB / 80.0 GiB.*bert-large +queued +0/4`)
+	m.Eventually(func() error {
+		if screen := tmux("capture-pane", "-p"); !want.MatchString(screen) {
+			return fmt.Errorf("the screen does not match %s:\n%s", want, screen)
+		}
+		return nil
+	})
 }

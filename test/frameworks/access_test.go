@@ -14,18 +14,17 @@ import (
 	"time"
 
 	"github.com/stintml/stint/internal/agent/jobkey"
+	"github.com/stintml/stint/test/harness"
 )
 
 // startWaiting starts a script that prints "cluster-at URL" and goes on when release is called.
 func (p *project) startWaiting(framework, script string) (address string, release func()) {
 	p.Helper()
 	gate := filepath.Join(p.TempDir(), "gate")
-	p.run("-d", "--conda", conda(framework), "--framework", framework, "--nodes", "2", "--procs-per-node", "1", "--", p.fixture(script), gate).exits(0)
-	address = regexp.MustCompile(`cluster-at \w+://(\S+)`).FindStringSubmatch(p.awaitLog("cluster-at ", 1))[1]
+	p.run("-d", "--conda", harness.Conda(framework), "--framework", framework, "--nodes", "2", "--procs-per-node", "1", "--", p.fixture(script), gate).Exits(0)
+	address = regexp.MustCompile(`cluster-at \w+://(\S+)`).FindStringSubmatch(p.AwaitLog(jobID, "cluster-at ", 1))[1]
 	return address, func() {
-		if err := os.WriteFile(gate, nil, 0o644); err != nil {
-			p.Fatal(err)
-		}
+		p.Write(gate, "")
 	}
 }
 
@@ -33,10 +32,10 @@ func (p *project) startWaiting(framework, script string) (address string, releas
 func (p *project) listensOnLoopbackOnly(address string) {
 	p.Helper()
 	var found []string
-	for line := range strings.Lines(p.exec("ss", "--no-header", "--listening", "--tcp", "--numeric", "--processes").exits(0).stdout) {
+	for line := range strings.Lines(p.Exec("ss", "--no-header", "--listening", "--tcp", "--numeric", "--processes").Exits(0).Stdout) {
 		_, pid, _ := strings.Cut(line, "pid=")
 		pid, _, _ = strings.Cut(pid, ",")
-		if environ, _ := os.ReadFile("/proc/" + pid + "/environ"); !strings.Contains(string(environ), "STINT_HOME="+p.home) {
+		if environ, _ := os.ReadFile("/proc/" + pid + "/environ"); !strings.Contains(string(environ), "STINT_HOME="+p.StintHome) {
 			continue
 		}
 		host, port, _ := net.SplitHostPort(strings.Fields(line)[3])
@@ -67,7 +66,7 @@ func TestDaskAdmitsOnlyTheJob(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		_ = conn.SetDeadline(time.Now().Add(patience))
+		_ = conn.SetDeadline(time.Now().Add(p.Patience))
 		if config != nil {
 			conn = tls.Client(conn, config)
 		} else {
@@ -80,25 +79,25 @@ func TestDaskAdmitsOnlyTheJob(t *testing.T) {
 		conn.Close()
 	}
 	release()
-	p.stint("wait", jobID).exits(0)
-	p.stint("logs", jobID).prints("sum=4950 workers=2")
+	p.Stint("wait", jobID)
+	p.Try("logs", jobID).Prints("sum=4950 workers=2")
 }
 
 func TestBrokenTLSConnectionSparesTheOthersOfADaskJob(t *testing.T) {
 	p := slowProject(t)
-	p.run("--conda", conda("dask"), "--framework", "dask", "--", p.fixture("broken_neighbour.py")).
-		exits(0).prints("broken BrokenPipeError", "idle SSLWantReadError").omits("TLS handshake failed")
+	p.run("--conda", harness.Conda("dask"), "--framework", "dask", "--", p.fixture("broken_neighbour.py")).
+		Exits(0).Prints("broken BrokenPipeError", "idle SSLWantReadError").Omits("TLS handshake failed")
 }
 
 func TestSparkAdmitsOnlyTheJob(t *testing.T) {
 	p := slowProject(t)
 	master, release := p.startWaiting("spark", "spark_waiting.py")
 	p.listensOnLoopbackOnly(master)
-	p.write("other/spark-defaults.conf", "")
-	out := p.exec("env", "SPARK_CONF_DIR=other", "SPARK_LOCAL_IP=127.0.0.1", "JAVA_HOME="+conda("spark")+"/lib/jvm", "PATH="+conda("spark")+"/bin:"+os.Getenv("PATH"),
+	p.Write("other/spark-defaults.conf", "")
+	out := p.Exec("env", "SPARK_CONF_DIR=other", "SPARK_LOCAL_IP=127.0.0.1", "JAVA_HOME="+harness.Conda("spark")+"/lib/jvm", "PATH="+harness.Conda("spark")+"/bin:"+os.Getenv("PATH"),
 		"spark-class", "org.apache.spark.deploy.Client", "kill", "spark://"+master, "driver-0")
-	out.prints("Expected SaslMessage").omits("does not exist")
+	out.Prints("Expected SaslMessage").Omits("does not exist")
 	release()
-	p.stint("wait", jobID).exits(0)
-	p.stint("logs", jobID).prints("sum=4950")
+	p.Stint("wait", jobID)
+	p.Try("logs", jobID).Prints("sum=4950")
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/internal/protocol/plan"
 	"github.com/stintml/stint/job"
+	"github.com/stintml/stint/test/harness"
 	"github.com/stintml/stint/test/harness/testbin"
 )
 
@@ -21,9 +22,9 @@ import (
 func (p *project) rootFS() string {
 	p.Helper()
 	dir := p.TempDir()
-	p.exec("sh", "-ec", `cd "$0"; mkdir -p bin app tmp etc proc sys dev; cp /bin/busybox bin/
+	p.Exec("sh", "-ec", `cd "$0"; mkdir -p bin app tmp etc proc sys dev; cp /bin/busybox bin/
 for name in $(bin/busybox --list); do [ -e "bin/$name" ] || ln -s busybox "bin/$name"; done
-printf '#!/bin/sh\necho "own command in $PWD with $*"\n' > app/own; chmod +x app/own`, dir).exits(0)
+printf '#!/bin/sh\necho "own command in $PWD with $*"\n' > app/own; chmod +x app/own`, dir).Exits(0)
 	return dir
 }
 
@@ -31,65 +32,62 @@ printf '#!/bin/sh\necho "own command in $PWD with $*"\n' > app/own; chmod +x app
 func (p *project) image(dir string, settings ...string) string {
 	p.Helper()
 	// Debian's other runtime, crun, does not support machines with both versions of cgroups.
-	p.env = append(p.env, "CONTAINERS_CONF="+p.write("containers.conf", "[engine]\nruntime = \"runc\"\n"))
+	p.Export("CONTAINERS_CONF=" + p.Write("containers.conf", "[engine]\nruntime = \"runc\"\n"))
 	name := "localhost/stint-test-" + strings.ToLower(rand.Text())
-	argv := []string{"sh", "-c", `tar -C "$0" -c . | podman import --quiet "$@"`, dir, "--change", "ENV=PATH=/bin"}
+	argv := []string{"-c", `tar -C "$0" -c . | podman import --quiet "$@"`, dir, "--change", "ENV=PATH=/bin"}
 	for _, setting := range settings {
 		argv = append(argv, "--change", setting)
 	}
-	p.exec(append(argv, "-", name)...).exits(0)
-	p.Cleanup(func() { p.exec("podman", "rmi", "--force", name) })
+	p.Exec("sh", append(argv, "-", name)...).Exits(0)
+	p.Cleanup(func() { p.Exec("podman", "rmi", "--force", name) })
 	return name
 }
 
 func (p *project) containers(image string) string {
 	p.Helper()
-	return p.exec("podman", "ps", "--all", "--quiet", "--filter", "ancestor="+image).exits(0).stdout
+	return p.Exec("podman", "ps", "--all", "--quiet", "--filter", "ancestor="+image).Exits(0).Stdout
 }
 
 func (p *project) awaitNoContainer(image string) {
 	p.Helper()
-	p.eventually("the container go", func() bool { return p.containers(image) == "" })
+	p.Await("the container to go", func() bool { return p.containers(image) == "" })
 }
 
 func TestContainerHasTheJobsFilesAndVariablesOnly(t *testing.T) {
 	p := newProject(t)
 	image := p.image(p.rootFS(), "ENV=FROM_IMAGE=kept")
 	secret := rand.Text()
-	input := filepath.Join(t.TempDir(), "odd,name")
-	if err := os.WriteFile(input, []byte("linked\n"), 0o644); err != nil {
-		t.Fatal(err)
-	}
-	p.env = append(p.env, "TOKEN="+secret, "FROM_HOST=leaked")
-	p.write("run.sh", `echo "$FROM_IMAGE [$FROM_HOST] ${#TOKEN} $LINES $BY_SETUP $(cat /installed input) $1"
+	input := p.Write(filepath.Join(t.TempDir(), "odd,name"), "linked\n")
+	p.Export("TOKEN="+secret, "FROM_HOST=leaked")
+	p.Write("run.sh", `echo "$FROM_IMAGE [$FROM_HOST] ${#TOKEN} $LINES $BY_SETUP $(cat /installed input) $1"
 [ "$(df -k /dev/shm | awk 'END { print $2 }')" -gt 1000000 ] && echo "roomy shm"
 echo saved > "$STINT_CHECKPOINT_DIR/state"; echo result > out.txt; exit 42`)
 	p.run("--image", image, "--secret", "TOKEN", "-e", "LINES=a\nb", "--input", input+":input",
 		"--setup", "echo installed > /installed; export BY_SETUP=exported", "--", "run.sh", "$HOME").
-		exits(42).prints("kept [] 26 a\nb exported installed\nlinked $HOME", "roomy shm")
+		Exits(42).Prints("kept [] 26 a\nb exported installed\nlinked $HOME", "roomy shm")
 	if got := p.result("out.txt"); got != "result\n" {
 		t.Errorf("out.txt holds %q", got)
 	}
-	p.stint("pull", jobID, "--checkpoint", "--to", "saved").exits(0)
-	p.exec("cat", "saved/state").prints("saved")
-	p.keptNowhere(secret)
-	p.stint("run", "--image", image, "--", "python3").exits(127).prints("python3: command not found")
+	p.Stint("pull", jobID, "--checkpoint", "--to", "saved")
+	p.Exec("cat", "saved/state").Prints("saved")
+	p.WantNotStored(secret)
+	p.Try("run", "--image", image, "--", "python3").Exits(127).Prints("python3: command not found")
 	p.awaitNoContainer(image)
 }
 
 func TestContainerCannotChangeIgnoredData(t *testing.T) {
 	p := newProject(t)
 	image := p.image(p.rootFS())
-	p.write(".gitignore", "data/*.*\n")
-	p.exec("sh", "-ec", "mkdir data; echo original > data/train.txt; touch data/README").exits(0)
-	p.run("--image", image, "--", "sh", "-c", "echo changed >> data/train.txt").exits(0)
+	p.Write(".gitignore", "data/*.*\n")
+	p.Exec("sh", "-ec", "mkdir data; echo original > data/train.txt; touch data/README").Exits(0)
+	p.run("--image", image, "--", "sh", "-c", "echo changed >> data/train.txt").Exits(0)
 	if got := p.result("data/train.txt"); got != "original\nchanged\n" {
 		t.Errorf("the result holds %q", got)
 	}
-	p.exec("truncate", "-s", "1T", "data/large.bin").exits(0)
-	p.stint("run", "--image", image, "--", "sh", "-ec", "test -s data/large.bin; cat data/train.txt; echo changed > data/train.txt").
-		exits(1).prints("original", "may only read", "--input data")
-	p.exec("cat", "data/train.txt").prints("original").omits("changed")
+	p.Exec("truncate", "-s", "1T", "data/large.bin").Exits(0)
+	p.Try("run", "--image", image, "--", "sh", "-ec", "test -s data/large.bin; cat data/train.txt; echo changed > data/train.txt").
+		Exits(1).Prints("original", "may only read", "--input data")
+	p.Exec("cat", "data/train.txt").Prints("original").Omits("changed")
 }
 
 func TestTensorBoardIsTheImagesOwn(t *testing.T) {
@@ -99,25 +97,25 @@ func TestTensorBoardIsTheImagesOwn(t *testing.T) {
 	if err := os.WriteFile(filepath.Join(dir, "bin", "tensorboard"), []byte(standIn), 0o755); err != nil {
 		t.Fatal(err)
 	}
-	p.run("-d", "--image", p.image(dir), "--tensorboard", "--", "sleep", "600").exits(0)
+	p.run("-d", "--image", p.image(dir), "--tensorboard", "--", "sleep", "600").Exits(0)
 	var status job.Status
-	p.eventually("its port", func() bool {
-		status = p.status()
+	p.Await("its port", func() bool {
+		status = p.Get(jobID)
 		return len(status.Warnings) > 0 || len(status.Replicas) > 0 && status.Replicas[0].Ports[plan.TensorBoardPort] != 0
 	})
 	if len(status.Warnings) > 0 {
 		t.Fatal(status.Warnings)
 	}
-	p.exec("busybox", "wget", "-q", "-Y", "off", "-O-", "http://127.0.0.1:"+strconv.Itoa(status.Replicas[0].Ports[plan.TensorBoardPort])+"/own").prints("own command")
-	p.stint("cancel", jobID).exits(0)
-	p.stint("wait", jobID).exits(130)
+	p.Exec("busybox", "wget", "-q", "-Y", "off", "-O-", "http://127.0.0.1:"+strconv.Itoa(status.Replicas[0].Ports[plan.TensorBoardPort])+"/own").Prints("own command")
+	p.Stint("cancel", jobID)
+	p.Try("wait", jobID).Exits(130)
 }
 
 func TestImageRunsItsOwnCommand(t *testing.T) {
 	p := newProject(t)
 	dir := p.rootFS()
-	p.run("--image", p.image(dir, `ENTRYPOINT=["./own"]`, `CMD=["a;b"]`, "WORKDIR=/app")).exits(0).prints("own command in /app with a;b")
-	if out := p.stint("run", "--image", p.image(dir)).prints("has no command of its own"); out.code == 0 {
+	p.run("--image", p.image(dir, `ENTRYPOINT=["./own"]`, `CMD=["a;b"]`, "WORKDIR=/app")).Exits(0).Prints("own command in /app with a;b")
+	if out := p.Try("run", "--image", p.image(dir)).Prints("has no command of its own"); out.Code == 0 {
 		t.Error("an image with no command succeeded")
 	}
 }
@@ -126,15 +124,15 @@ func TestContainerIsStoppedGracefully(t *testing.T) {
 	p := newProject(t)
 	image := p.image(p.rootFS())
 	secret := rand.Text()
-	p.env = append(p.env, "TOKEN="+secret)
-	p.run("-d", "--image", image, "--secret", "TOKEN", "--grace", "2m", "--", "sh", "-c", `trap 'sleep 1; echo saved; exit' TERM; echo ready; sleep 600 & wait`).exits(0)
-	p.awaitLog("ready", 1)
-	id := strings.TrimSpace(p.exec("podman", "ps", "--quiet", "--filter", "ancestor="+image).stdout)
-	p.exec("podman", "inspect", id).exits(0).omits(secret)
-	p.stint("exec", jobID, "--", "sh", "-c", `/app/own "${#TOKEN}"`).exits(0).prints("own command", "with 26")
-	p.stint("cancel", jobID).exits(0)
-	p.stint("wait", jobID).exits(130)
-	p.stint("logs", jobID).prints("saved")
+	p.Export("TOKEN=" + secret)
+	p.run("-d", "--image", image, "--secret", "TOKEN", "--grace", "2m", "--", "sh", "-c", `trap 'sleep 1; echo saved; exit' TERM; echo ready; sleep 600 & wait`).Exits(0)
+	p.AwaitLog(jobID, "ready", 1)
+	id := strings.TrimSpace(p.Exec("podman", "ps", "--quiet", "--filter", "ancestor="+image).Stdout)
+	p.Exec("podman", "inspect", id).Exits(0).Omits(secret)
+	p.Try("exec", jobID, "--", "sh", "-c", `/app/own "${#TOKEN}"`).Exits(0).Prints("own command", "with 26")
+	p.Stint("cancel", jobID)
+	p.Try("wait", jobID).Exits(130)
+	p.Try("logs", jobID).Prints("saved")
 	p.awaitNoContainer(image)
 }
 
@@ -142,17 +140,17 @@ func TestContainerHasItsSetupsLimitsAndNamesWhatIsLeftRunning(t *testing.T) {
 	p := newProject(t)
 	image := p.image(p.rootFS())
 	p.run("--image", image, "--setup", "ulimit -n 321", "--", "sh", "-c", `echo "files: $(ulimit -n)"; sleep 600 &`).
-		exits(0).prints("files: 321", "were stopped (sleep)")
-	p.stint("run", "--image", image, "--", "true").exits(0).omits("still running")
+		Exits(0).Prints("files: 321", "were stopped (sleep)")
+	p.Try("run", "--image", image, "--", "true").Exits(0).Omits("still running")
 }
 
 func TestContainerThatIgnoresSIGTERMIsRemoved(t *testing.T) {
 	p := newProject(t)
 	image := p.image(p.rootFS())
-	p.run("-d", "--image", image, "--grace", "1s", "--", "sh", "-c", `trap '' TERM; echo ready; sleep 600`).exits(0)
-	p.awaitLog("ready", 1)
-	p.stint("cancel", jobID).exits(0)
-	p.stint("wait", jobID).exits(130)
+	p.run("-d", "--image", image, "--grace", "1s", "--", "sh", "-c", `trap '' TERM; echo ready; sleep 600`).Exits(0)
+	p.AwaitLog(jobID, "ready", 1)
+	p.Stint("cancel", jobID)
+	p.Try("wait", jobID).Exits(130)
 	p.awaitNoContainer(image)
 }
 
@@ -160,11 +158,10 @@ func TestContainerThatIgnoresSIGTERMIsRemoved(t *testing.T) {
 func TestContainerIsRemovedThoughItsEngineIsKilledLast(t *testing.T) {
 	p := newProject(t)
 	image := p.image(p.rootFS())
-	p.tool("podman", `#!/bin/sh
-[ "$1" = run ] || exec /usr/bin/podman "$@"
+	p.Program("podman", `[ "$1" = run ] || exec /usr/bin/podman "$@"
 for arg; do shift; [ "$arg" = --rm ] || set -- "$@" "$arg"; done
 /usr/bin/podman "$@"; kill -KILL $$`)
-	p.run("--image", image, "--", "echo", "ended").exits(137).prints("ended")
+	p.run("--image", image, "--", "echo", "ended").Exits(137).Prints("ended")
 	if left := p.containers(image); left != "" {
 		t.Errorf("the job has ended, and left %s", left)
 	}
@@ -174,9 +171,9 @@ func TestContainerDoesNotOutliveItsEngine(t *testing.T) {
 	p := slowProject(t)
 	image := p.image(p.rootFS())
 	pidFile := filepath.Join(t.TempDir(), "pid")
-	p.tool("podman", "#!/bin/sh\n[ \"$1\" != run ] || echo $$ > "+pidFile+"\nexec /usr/bin/podman \"$@\"")
-	p.run("-d", "--image", image, "--", "sh", "-c", "echo ready; sleep 600").exits(0)
-	p.awaitLog("ready", 1)
+	p.Program("podman", "[ \"$1\" != run ] || echo $$ > "+pidFile+"\nexec /usr/bin/podman \"$@\"")
+	p.run("-d", "--image", image, "--", "sh", "-c", "echo ready; sleep 600").Exits(0)
+	p.AwaitLog(jobID, "ready", 1)
 	text, _ := os.ReadFile(pidFile)
 	pid, err := strconv.Atoi(strings.TrimSpace(string(text)))
 	if err == nil {
@@ -185,7 +182,7 @@ func TestContainerDoesNotOutliveItsEngine(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	p.stint("wait", jobID).exits(137)
+	p.Try("wait", jobID).Exits(137)
 	p.awaitNoContainer(image)
 }
 
@@ -193,25 +190,25 @@ func TestContainerDoesNotOutliveItsEngine(t *testing.T) {
 func (p *project) pythonImage(prefix string) []string {
 	p.Helper()
 	dir := p.rootFS()
-	p.exec("sh", "-ec", `cp -L --parents /lib*/ld-linux* /lib/*-linux-gnu/lib[cm].so.6 /lib/*-linux-gnu/lib[dr][lt].so.? \
+	p.Exec("sh", "-ec", `cp -L --parents /lib*/ld-linux* /lib/*-linux-gnu/lib[cm].so.6 /lib/*-linux-gnu/lib[dr][lt].so.? \
   /lib/*-linux-gnu/libpthread.so.0 /lib/*-linux-gnu/libutil.so.1 /lib/*-linux-gnu/libresolv.so.2 "$0"
-echo root:x:0:0::/tmp:/bin/sh > "$0/etc/passwd"`, dir).exits(0)
-	return []string{"--image", p.image(dir), "--input", conda(prefix) + ":env", "--conda", conda(prefix)}
+echo root:x:0:0::/tmp:/bin/sh > "$0/etc/passwd"`, dir).Exits(0)
+	return []string{"--image", p.image(dir), "--input", harness.Conda(prefix) + ":env", "--conda", harness.Conda(prefix)}
 }
 
 func TestFrameworksRunAcrossContainers(t *testing.T) {
 	t.Parallel()
 	t.Run("starter", func(t *testing.T) {
 		p := slowProject(t)
-		p.runTemplate("container", p.pythonImage("openmpi")...).exits(0).prints("weight=3.00")
+		p.runTemplate("container", p.pythonImage("openmpi")...).Exits(0).Prints("weight=3.00")
 	})
 	t.Run("mpi", func(t *testing.T) {
 		p := slowProject(t)
-		p.runTemplate("mpi", p.pythonImage("openmpi")...).exits(0).prints("pi=3.141593 processes=4")
+		p.runTemplate("mpi", p.pythonImage("openmpi")...).Exits(0).Prints("pi=3.141593 processes=4")
 	})
 	t.Run("pytorch", func(t *testing.T) {
 		p := slowProject(t)
-		p.run(append(p.pythonImage("pytorch"), "--framework", "pytorch", "--nodes", "2", "--", p.fixture("starved.py"), "42")...).exits(42)
+		p.run(append(p.pythonImage("pytorch"), "--framework", "pytorch", "--nodes", "2", "--", p.fixture("starved.py"), "42")...).Exits(42)
 		p.blames("worker-1", 42)
 	})
 }
@@ -219,27 +216,27 @@ func TestFrameworksRunAcrossContainers(t *testing.T) {
 // Apptainer is for Slurm's nodes, so the test gives the agent the plan that a Slurm job would have.
 func TestApptainer(t *testing.T) {
 	p := slowProject(t)
-	p.onPath(filepath.Join(conda("apptainer"), "bin"))
+	p.OnPath(filepath.Join(harness.Conda("apptainer"), "bin"))
 	text, err := (&plan.Plan{
 		Spec: job.Spec{
 			ID: jobID, Image: p.rootFS(), Setup: []string{"export BY_SETUP=exported"}, Env: map[string]string{"TEXT": "$(a),b"},
 			Command: job.Script(`/app/own "$TEXT" "$BY_SETUP" "[$FROM_HOST]" > "$STINT_CHECKPOINT_DIR/said"; touch made; exit 42`),
 		},
-		Site: plan.Site{Root: p.home, Container: "apptainer"},
+		Site: plan.Site{Root: p.StintHome, Container: "apptainer"},
 	}).Encode()
 	if err != nil {
 		t.Fatal(err)
 	}
-	p.env = append(p.env, "FROM_HOST=leaked")
+	p.Export("FROM_HOST=leaked")
 	// Clusters run it as an ordinary user.
-	p.env = append(p.env, "HOME="+p.dir)
-	p.exec("cp", filepath.Join(testbin.Dir(t), "stint-agent"), p.dir).exits(0)
-	p.exec("chown", "-R", "nobody", filepath.Dir(p.dir)).exits(0)
-	out := p.exec("setpriv", "--reuid=nobody", "--regid=nogroup", "--clear-groups", "./stint-agent", "run", "--plan", p.write("plan.json", string(text)))
-	replica := filepath.Join(p.home, jobdir.Replica(jobID, 1, "main-0"))
-	out.stdout += p.exec("cat", filepath.Join(replica, jobdir.LogFile)).stdout
-	out.exits(42)
-	workDir := filepath.Join(p.home, jobdir.Job(jobID), jobdir.WorkDir, "main-0", jobdir.WorkDirFor(""))
-	p.exec("cat", filepath.Join(p.home, jobdir.Checkpoints(jobID), "said"), filepath.Join(workDir, "made")).
-		exits(0).prints("own command in " + workDir + " with $(a),b exported []")
+	p.Export("HOME=" + p.Project)
+	p.Exec("cp", filepath.Join(testbin.Dir(t), "stint-agent"), p.Project).Exits(0)
+	p.Exec("chown", "-R", "nobody", filepath.Dir(p.Project)).Exits(0)
+	out := p.Exec("setpriv", "--reuid=nobody", "--regid=nogroup", "--clear-groups", "./stint-agent", "run", "--plan", p.Write("plan.json", string(text)))
+	replica := filepath.Join(p.StintHome, jobdir.Replica(jobID, 1, "main-0"))
+	out.Stdout += p.Exec("cat", filepath.Join(replica, jobdir.LogFile)).Stdout
+	out.Exits(42)
+	workDir := filepath.Join(p.StintHome, jobdir.Job(jobID), jobdir.WorkDir, "main-0", jobdir.WorkDirFor(""))
+	p.Exec("cat", filepath.Join(p.StintHome, jobdir.Checkpoints(jobID), "said"), filepath.Join(workDir, "made")).
+		Exits(0).Prints("own command in " + workDir + " with $(a),b exported []")
 }

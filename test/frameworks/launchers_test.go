@@ -6,12 +6,11 @@ import (
 	"crypto/rand"
 	"encoding/json"
 	"fmt"
-	"path/filepath"
 	"strings"
 	"testing"
 
 	"github.com/stintml/stint/job"
-	"github.com/stintml/stint/test/harness/testbin"
+	"github.com/stintml/stint/test/harness"
 )
 
 // eachLauncher runs a test under torchrun and under both kinds of mpirun.
@@ -27,7 +26,7 @@ func eachLauncher(t *testing.T, short string, test func(p *project, flags []stri
 			if prefix == "pytorch" {
 				framework = prefix
 			}
-			test(start(t), []string{"--conda", conda(prefix), "--framework", framework, "--nodes", "2"})
+			test(start(t), []string{"--conda", harness.Conda(prefix), "--framework", framework, "--nodes", "2"})
 		})
 	}
 }
@@ -35,33 +34,33 @@ func eachLauncher(t *testing.T, short string, test func(p *project, flags []stri
 func TestWorkersGetTheirOwnNodeAndTheArgumentsAsTyped(t *testing.T) {
 	eachLauncher(t, "openmpi", func(p *project, flags []string) {
 		secret := rand.Text()
-		p.env = append(p.env, "TOKEN="+secret, "PET_NNODES=9", "RANK=7", "SLURM_JOBID=1")
+		p.Export("TOKEN="+secret, "PET_NNODES=9", "RANK=7", "SLURM_JOBID=1")
 		args := []string{"a b", "", ":", "-np", "--nnodes", "$$", "${local_rank}", "$HOME", "*", "it's"}
 		text, _ := json.Marshal(args)
-		out := p.run(append(append(flags, "--procs-per-node", "2", "--secret", "TOKEN", "--", p.fixture("report.py")), args...)...).exits(0).omits("still running")
+		out := p.run(append(append(flags, "--procs-per-node", "2", "--secret", "TOKEN", "--", p.fixture("report.py")), args...)...).Exits(0).Omits("still running")
 		for rank := range 4 {
-			out.prints(fmt.Sprintf("[worker-%d] rank=%d node=%[1]d secret=%[3]d args=%s\n", rank/2, rank, len(secret), strings.ReplaceAll(string(text), `","`, `", "`)))
+			out.Prints(fmt.Sprintf("[worker-%d] rank=%d node=%[1]d secret=%[3]d args=%s\n", rank/2, rank, len(secret), strings.ReplaceAll(string(text), `","`, `", "`)))
 		}
 		if got := p.result("from-1") + p.result(".replicas/worker-1/from-3"); got != "01" {
 			p.Errorf("the workers wrote %q in their nodes' folders", got)
 		}
-		p.keptNowhere(secret)
+		p.WantNotStored(secret)
 	})
 }
 
 func TestWorkersHaveTheWholeGracePeriod(t *testing.T) {
 	eachLauncher(t, "openmpi", func(p *project, flags []string) {
 		secret := rand.Text()
-		p.env = append(p.env, "TOKEN="+secret)
-		p.run(append(flags, "-d", "--grace", "2m", "--secret", "TOKEN", "--", p.fixture("saver.py"), p.home)...).exits(0)
-		p.awaitLog("ready", 2)
+		p.Export("TOKEN=" + secret)
+		p.run(append(flags, "-d", "--grace", "2m", "--secret", "TOKEN", "--", p.fixture("saver.py"), p.StintHome)...).Exits(0)
+		p.AwaitLog(jobID, "ready", 2)
 		if found := commandsWith(secret); len(found) > 0 {
 			p.Errorf("the secret is in the arguments of %q", found)
 		}
-		p.stint("cancel", jobID).exits(0)
-		p.stint("wait", jobID).exits(130)
-		p.stint("logs", jobID).prints("[worker-0] saved after 1 SIGTERM", "[worker-1] saved after 1 SIGTERM").omits("Traceback")
-		if found := commandsWith("saver.py\x00" + p.home); len(found) > 0 {
+		p.Stint("cancel", jobID)
+		p.Try("wait", jobID).Exits(130)
+		p.Try("logs", jobID).Prints("[worker-0] saved after 1 SIGTERM", "[worker-1] saved after 1 SIGTERM").Omits("Traceback")
+		if found := commandsWith("saver.py\x00" + p.StintHome); len(found) > 0 {
 			p.Errorf("still running: %q", found)
 		}
 	})
@@ -70,11 +69,11 @@ func TestWorkersHaveTheWholeGracePeriod(t *testing.T) {
 // A launcher signals the worker's whole process group, so the shell and the tee die at once.
 func TestWorkersSaveUnderAShellAndATee(t *testing.T) {
 	eachLauncher(t, "openmpi", func(p *project, flags []string) {
-		p.run(append(flags, "-d", "--grace", "2m", "--", "sh", "-c", `python "$0" "$1" 2>&1 | tee log`, p.fixture("saver.py"), p.home)...).exits(0)
-		p.awaitLog("ready", 2)
-		p.stint("cancel", jobID).exits(0)
-		p.stint("wait", jobID).exits(130)
-		p.stint("logs", jobID).prints("[worker-0] saved after 1 SIGTERM", "[worker-1] saved after 1 SIGTERM").omits("Traceback")
+		p.run(append(flags, "-d", "--grace", "2m", "--", "sh", "-c", `python "$0" "$1" 2>&1 | tee log`, p.fixture("saver.py"), p.StintHome)...).Exits(0)
+		p.AwaitLog(jobID, "ready", 2)
+		p.Stint("cancel", jobID)
+		p.Try("wait", jobID).Exits(130)
+		p.Try("logs", jobID).Prints("[worker-0] saved after 1 SIGTERM", "[worker-1] saved after 1 SIGTERM").Omits("Traceback")
 	})
 }
 
@@ -84,8 +83,8 @@ func TestOwnLauncher(t *testing.T) {
 		if flags[3] == "pytorch" {
 			launcher = "torchrun"
 		}
-		p.write("launch.sh", launcher+" "+p.fixture("report.py")+"\n")
-		p.run(append(flags, "--", "launch.sh")...).exits(0).prints("rank=0 node=0", "rank=1 node=1")
+		p.Write("launch.sh", launcher+" "+p.fixture("report.py")+"\n")
+		p.run(append(flags, "--", "launch.sh")...).Exits(0).Prints("rank=0 node=0", "rank=1 node=1")
 		if got := p.result(".replicas/worker-1/from-1"); got != "1" {
 			p.Errorf("rank 1 wrote %q in its node's folder", got)
 		}
@@ -97,62 +96,56 @@ func TestMPIOnOneNodeNeedsNoNetwork(t *testing.T) {
 	for _, prefix := range []string{"openmpi", "mpich"} {
 		t.Run(prefix, func(t *testing.T) {
 			p := slowProject(t)
-			p.env = append(p.env, "TOKEN=four")
-			p.exec("unshare", "--net", "sh", "-ec", `ip link set lo up; exec "$@"`, "offline", filepath.Join(testbin.Dir(t), "stint"), "run",
-				"--conda", conda(prefix), "--framework", "mpi", "--procs-per-node", "3", "--secret", "TOKEN", "--", p.fixture("report.py")).
-				exits(0).prints("rank=0 node=0 secret=4", "rank=2 node=0 secret=4")
+			p.Export("TOKEN=four")
+			p.Exec("unshare", "--net", "sh", "-ec", `ip link set lo up; exec "$@"`, "offline", p.StintPath(), "run",
+				"--conda", harness.Conda(prefix), "--framework", "mpi", "--procs-per-node", "3", "--secret", "TOKEN", "--", p.fixture("report.py")).
+				Exits(0).Prints("rank=0 node=0 secret=4", "rank=2 node=0 secret=4")
 		})
 	}
 }
 
 func TestMPIWhereNothingInTheTemporaryFolderCanBeRun(t *testing.T) {
 	p := slowProject(t)
-	p.env = append(p.env, "TMPDIR="+t.TempDir())
-	p.exec("unshare", "--mount", "sh", "-ec", `mount -t tmpfs -o noexec none "$TMPDIR"; exec "$@"`, "hardened", filepath.Join(testbin.Dir(t), "stint"), "run",
-		"--conda", conda("openmpi"), "--framework", "mpi", "--nodes", "2", "--", p.fixture("report.py")).
-		exits(0).prints("rank=0 node=0", "rank=1 node=1")
-}
-
-func TestMPILauncherRoleRunsNoWorker(t *testing.T) {
-	p := newProject(t)
-	p.run("--conda", conda("openmpi"), "--framework", "mpi", "--role", "launcher=1", "--role", "worker=2", "--", p.fixture("report.py")).
-		exits(0).prints("[worker-0] rank=0 node=1", "[worker-1] rank=1 node=2").omits("node=0")
+	p.Export("TMPDIR=" + t.TempDir())
+	p.Exec("unshare", "--mount", "sh", "-ec", `mount -t tmpfs -o noexec none "$TMPDIR"; exec "$@"`, "hardened", p.StintPath(), "run",
+		"--conda", harness.Conda("openmpi"), "--framework", "mpi", "--nodes", "2", "--", p.fixture("report.py")).
+		Exits(0).Prints("rank=0 node=0", "rank=1 node=1")
 }
 
 func TestPlainVariablesAreEnoughForPyTorch(t *testing.T) {
 	p := slowProject(t)
-	p.runTemplate("pytorch", "--conda", conda("pytorch"), "--", "sh", "-c", "python train.py").exits(0).prints("weight=1.50 processes=2")
+	p.runTemplate("pytorch", "--conda", harness.Conda("pytorch"), "--", "sh", "-c", "python train.py").Exits(0).Prints("weight=1.50 processes=2")
 }
 
 // blames checks that the job failed for one replica, and that stint stopped the others.
 func (p *project) blames(name string, code int) {
 	p.Helper()
-	status := p.status()
+	status := p.Get(jobID)
 	for _, r := range status.Replicas {
 		failed := r.State == job.Failed
 		if failed != (r.Name == name) || failed && (r.ExitCode == nil || *r.ExitCode != code) {
 			p.Errorf("replica %s is %s: %+v\n%s", r.Name, r.State, r, status.Message)
 		}
 	}
-	p.stint("why", jobID).exits(0).prints(name, fmt.Sprint(code), "allocating the last batch")
+	p.Try("why", jobID).Exits(0).Prints(name, fmt.Sprint(code), "allocating the last batch")
 }
 
 func TestFirstFailureIsTheOneReported(t *testing.T) {
 	t.Parallel()
 	t.Run("killed under torchrun", func(t *testing.T) {
 		p := newProject(t)
-		p.run("--conda", conda("pytorch"), "--framework", "pytorch", "--nodes", "3", "--", p.fixture("starved.py")).exits(137).omits("ChildFailedError")
+		p.run("--conda", harness.Conda("pytorch"), "--framework", "pytorch", "--nodes", "3", "--", p.fixture("starved.py")).Exits(137).Omits("ChildFailedError")
 		p.blames("worker-1", 137)
 	})
 	t.Run("exit code under torchrun", func(t *testing.T) {
 		p := slowProject(t)
-		p.run("--conda", conda("pytorch"), "--framework", "pytorch", "--procs-per-node", "2", "--", p.fixture("starved.py"), "42").exits(42)
+		p.run("--conda", harness.Conda("pytorch"), "--framework", "pytorch", "--procs-per-node", "2", "--", p.fixture("starved.py"), "42").Exits(42)
 		p.blames("main-0", 42)
 	})
 	for _, prefix := range []string{"openmpi", "mpich"} {
 		t.Run(prefix, func(t *testing.T) {
 			p := slowProject(t)
-			p.write("fail.py", `
+			p.Write("fail.py", `
 import os
 from mpi4py import MPI
 MPI.COMM_WORLD.barrier()
@@ -161,7 +154,7 @@ if MPI.COMM_WORLD.rank == 1:
     os._exit(42)
 MPI.COMM_WORLD.barrier()
 `)
-			p.run("--conda", conda(prefix), "--framework", "mpi", "--nodes", "3", "--", "fail.py").exits(42)
+			p.run("--conda", harness.Conda(prefix), "--framework", "mpi", "--nodes", "3", "--", "fail.py").Exits(42)
 			p.blames("worker-1", 42)
 		})
 	}

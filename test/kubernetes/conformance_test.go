@@ -7,23 +7,14 @@ import (
 
 	"github.com/stintml/stint"
 	"github.com/stintml/stint/backend/kubernetes"
-	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/driver/drivertest"
-	"github.com/stintml/stint/test/harness/testbin"
-	"github.com/stintml/stint/test/testbed/cluster"
+	"github.com/stintml/stint/test/harness"
+	"github.com/stintml/stint/test/harness/cluster"
 )
-
-func (u *user) client(t *testing.T) *stint.Client {
-	client, err := stint.New(stint.Options{Home: u.home, BinDir: testbin.Dir(t), Backends: []driver.Backend{kubernetes.Backend()}})
-	if err != nil {
-		t.Fatal(err)
-	}
-	return client
-}
 
 func (u *user) conforms(skip map[string]string) {
 	drivertest.Run(u.T, drivertest.Harness{
-		NewClient: u.client,
+		NewClient: func(t *testing.T) *stint.Client { return u.NewClient(t, kubernetes.Backend()) },
 		Skip:      skip,
 		Records: func(t *testing.T, _ string) string {
 			return u.ns.Kubectl(t, "get", "jobs,pods,configmaps,events", "-l", "stintml.github.io/submission", "-o", "json")
@@ -35,18 +26,18 @@ func TestConformanceThroughKueueWithABucket(t *testing.T) {
 	t.Parallel()
 	ns := cluster.Restricted(t)
 	ns.Queue(t, "team", 0)
-	userIn(t, ns, append(inBucket(t, ns), "queue: team")...).conforms(nil)
+	userIn(t, ns, append(ns.Bucket(t), "queue: team")...).conforms(nil)
 }
 
 func TestConformanceWithAClaim(t *testing.T) {
-	slow(t)
+	harness.Slow(t)
 	u := newUser(t, onClaim)
 	u.ns.Claim(t, "scratch")
 	u.conforms(nil)
 }
 
 func TestConformanceWithNoStorage(t *testing.T) {
-	slow(t)
+	harness.Slow(t)
 	newUser(t).conforms(map[string]string{
 		"ResumeAndRetry":      "checkpoints go with the pod",
 		"ResumeFromResults":   "results go with the pod",

@@ -21,17 +21,18 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/stintml/stint/job"
+	"github.com/stintml/stint/test/harness"
 )
 
 // throughProxy sends the user's requests through a handler, which is given the way to the API server.
 func (u *user) throughProxy(handle func(w http.ResponseWriter, r *http.Request, server http.Handler)) {
 	config, err := clientcmd.BuildConfigFromFlags("", u.ns.Kubeconfig)
-	u.check(err)
+	u.Check(err)
 	config.NextProtos = []string{"http/1.1"} // which exec upgrades from
 	transport, err := rest.TransportFor(config)
-	u.check(err)
+	u.Check(err)
 	address, err := url.Parse(config.Host)
-	u.check(err)
+	u.Check(err)
 	server := httputil.NewSingleHostReverseProxy(address)
 	server.Transport = transport
 	server.FlushInterval = -1
@@ -45,8 +46,8 @@ func (u *user) throughProxy(handle func(w http.ResponseWriter, r *http.Request, 
 		proxy.Close()
 	})
 
-	kubeconfig := filepath.Join(u.home, "kubeconfig")
-	u.check(os.WriteFile(kubeconfig, fmt.Appendf(nil, `{"apiVersion": "v1", "kind": "Config", "current-context": "c",
+	kubeconfig := filepath.Join(u.StintHome, "kubeconfig")
+	u.Check(os.WriteFile(kubeconfig, fmt.Appendf(nil, `{"apiVersion": "v1", "kind": "Config", "current-context": "c",
 "clusters": [{"name": "c", "cluster": {"server": %q}}], "contexts": [{"name": "c", "context": {"cluster": "c", "namespace": %q}}]}`, proxy.URL, u.ns.Name), 0o600))
 	u.configure(kubeconfig)
 }
@@ -87,15 +88,15 @@ func TestFollowingSurvivesCutStreamsAndExpiredWatches(t *testing.T) {
 		server.ServeHTTP(w, r)
 	})
 	id := u.submit("--hold", "--", "sh", "-c", "seq 10000; sleep 2; seq 10001 20000; printf end")
-	follow := u.start("logs", "-f", id)
-	u.stint("release", id)
+	follow := u.Background("logs", "-f", id)
+	u.Stint("release", id)
 
 	var want strings.Builder
 	for i := range 20000 {
 		fmt.Fprintln(&want, i+1)
 	}
-	if got := follow.exits(0).stdout.String(); got != want.String()+"end" {
-		t.Errorf("the log has %d bytes, want %d, and ends in %q; stderr: %s", len(got), want.Len()+3, got[max(len(got)-40, 0):], &follow.stderr)
+	if got := follow.Exits(0).Stdout; got != want.String()+"end" {
+		t.Errorf("the log has %d bytes, want %d, and ends in %q; stderr: %s", len(got), want.Len()+3, got[max(len(got)-40, 0):], &follow.Stderr)
 	}
 	if logCuts.Load() < 3 || watches.Load() < 3 {
 		t.Errorf("only %d logs were cut and %d watches made", logCuts.Load(), watches.Load())
@@ -118,9 +119,9 @@ func TestThrottlingAndLostRepliesMakeOneJob(t *testing.T) {
 			server.ServeHTTP(w, r)
 		}
 	})
-	u.equal(u.stint("run", "--", "echo", "once"), "once\n")
-	u.equal(len(strings.Fields(u.ns.Kubectl(t, "get", "jobs", "-o", "name"))), 1)
-	u.equal(fmt.Sprint(throttled.Load(), lost["jobs"].Load()), "8 true")
+	u.Equal(u.Stint("run", "--", "echo", "once"), "once\n")
+	u.Equal(len(strings.Fields(u.ns.Kubectl(t, "get", "jobs", "-o", "name"))), 1)
+	u.Equal(fmt.Sprint(throttled.Load(), lost["jobs"].Load()), "8 true")
 }
 
 func TestASubmitThatFailsOrDiesLeavesNothingForGood(t *testing.T) {
@@ -143,36 +144,36 @@ func TestASubmitThatFailsOrDiesLeavesNothingForGood(t *testing.T) {
 		return u.ns.Kubectl(t, "get", "jobs,configmaps,secrets,services", "-l", "stintml.github.io/submission", "-o", "name")
 	}
 	refuse.Store(true)
-	u.contains(u.fails(job.ExitStint, "run", "--nodes", "2", "--", "true"), "the policy forbids jobs on Fridays")
-	u.equal(made(), "")
+	u.Contains(u.Fails(job.ExitStint, "run", "--nodes", "2", "--", "true"), "the policy forbids jobs on Fridays")
+	u.Equal(made(), "")
 
 	// This one dies after it has made the Job, and before that owns the rest.
 	refuse.Store(false)
-	dying := u.start("run", "--id", "half", "--hold", "--nodes", "2", "--", "true")
+	dying := u.Background("run", "--id", "half", "--hold", "--nodes", "2", "--", "true")
 	<-patching
-	u.check(dying.cmd.Process.Kill())
-	dying.exits(-1)
-	u.contains(made(), "job.batch/half", "service/")
+	u.Check(dying.Cmd.Process.Kill())
+	dying.Exits(-1)
+	u.Contains(made(), "job.batch/half", "service/")
 	u.configure(u.ns.Kubeconfig)
-	u.stint("prune", "--older-than", "1d")
+	u.Stint("prune", "--older-than", "1d")
 	u.ns.Kubectl(t, "delete", "job", "half")
-	u.eventually(func() string { return "[" + made() + "]" }, "[]")
+	u.ns.AwaitCount(t, 0, "jobs,configmaps,secrets,services", "-l", "stintml.github.io/submission")
 }
 
 func TestAForbiddenNamespaceIsToldInTheServersWords(t *testing.T) {
 	u := newUser(t)
 	began := time.Now()
-	u.contains(u.fails(1, "ls", "-n", "default"), `cannot list resource "jobs"`, `in the namespace "default"`)
-	u.contains(u.fails(1, "ls", "-A"), "at the cluster scope")
+	u.Contains(u.Fails(1, "ls", "-n", "default"), `cannot list resource "jobs"`, `in the namespace "default"`)
+	u.Contains(u.Fails(1, "ls", "-A"), "at the cluster scope")
 	if took := time.Since(began); took > 20*time.Second {
 		t.Errorf("two refusals took %s", took)
 	}
-	u.contains(u.fails(job.ExitStint, "run", "-n", "default", "--", "true"), "cannot create resource")
-	u.contains(u.start("doctor", "--on", "cluster", "-n", "default").exits(1).stdout.String(), "create jobs", "deploy/role.yaml")
+	u.Contains(u.Fails(job.ExitStint, "run", "-n", "default", "--", "true"), "cannot create resource")
+	u.Contains(u.Try("doctor", "--on", "cluster", "-n", "default").Exits(1).Stdout, "create jobs", "deploy/role.yaml")
 }
 
 func TestKueueIsSpokenToInV1beta1WhereThatIsAllItServes(t *testing.T) {
-	slow(t)
+	harness.Slow(t)
 	u := newUser(t, "queue: team")
 	u.ns.Queue(t, "team", 1)
 	u.throughProxy(func(w http.ResponseWriter, r *http.Request, server http.Handler) {
@@ -188,11 +189,11 @@ func TestKueueIsSpokenToInV1beta1WhereThatIsAllItServes(t *testing.T) {
 		}
 	})
 	first := u.submit("--gpus", "1", "--", "sh", "-c", untilTold)
-	u.says("logs "+first, "ready")
+	u.Says("logs "+first, "ready")
 	second := u.submit("--gpus", "1", "--", "true")
-	u.says("why -o json "+second, "jobs in queue team hold 1 GPU", `"position": 1`)
-	u.says("queues -o json", `"waiting": 1`)
-	u.stint("priority", second, "--", "-3")
+	u.Says("why -o json "+second, "jobs in queue team hold 1 GPU", `"position": 1`)
+	u.Says("queues -o json", `"waiting": 1`)
+	u.Stint("priority", second, "--", "-3")
 	u.tell(first)
-	u.stint("wait", first, second)
+	u.Stint("wait", first, second)
 }

@@ -16,7 +16,7 @@ import (
 	"time"
 
 	"github.com/stintml/stint/job"
-	"github.com/stintml/stint/test/testbed/cluster"
+	"github.com/stintml/stint/test/harness"
 )
 
 func TestSoakWithTheAPIServerRestartedAndConnectionsCut(t *testing.T) {
@@ -42,20 +42,20 @@ func TestSoakWithTheAPIServerRestartedAndConnectionsCut(t *testing.T) {
 		server.ServeHTTP(w, r)
 	})
 
-	runs := make([]*process, total)
+	runs := make([]*harness.Process, total)
 	var submitting sync.WaitGroup
 	for s := range submitters {
 		submitting.Go(func() {
 			for n := s; n < total; n += submitters {
-				runs[n] = u.start("run", "--id", fmt.Sprint("job", n), "--", "sh", "-c",
+				runs[n] = u.Background("run", "--id", fmt.Sprint("job", n), "--", "sh", "-c",
 					`echo ran >>"$STINT_CHECKPOINT_DIR/runs"; seq 200; sleep 1; echo "$0" | tee result; exit "$0"`, fmt.Sprint(n))
 				if n%(total/crashes) == total/crashes/2 {
 					if out, err := exec.Command(crash, "crash").CombinedOutput(); err != nil {
 						t.Errorf("killing the API server: %v: %s", err, out)
 					}
 				}
-				_ = runs[n].cmd.Wait()
-				if !strings.Contains(runs[n].stderr.String(), "submitted") {
+				runs[n].Wait()
+				if !strings.Contains(runs[n].Stderr.String(), "submitted") {
 					time.Sleep(5 * time.Second) // as a person would, before the next
 				}
 			}
@@ -65,8 +65,8 @@ func TestSoakWithTheAPIServerRestartedAndConnectionsCut(t *testing.T) {
 	calm.Store(true)
 
 	var jobs []job.Status
-	u.says("ls --state queued,starting,running -o json", "[]\n")
-	u.decode(&jobs, "ls", "--limit", "0")
+	u.Says("ls --state queued,starting,running -o json", "[]\n")
+	u.Decode(&jobs, "ls", "--limit", "0")
 	listed := map[string]job.Status{}
 	refused := 0
 	for _, status := range jobs {
@@ -80,20 +80,20 @@ func TestSoakWithTheAPIServerRestartedAndConnectionsCut(t *testing.T) {
 		id := fmt.Sprint("job", n)
 		status, exists := listed[id]
 		ran, _ := os.ReadFile(filepath.Join(volume, "stint", "jobs", id, "checkpoints", "runs"))
-		result, _ := os.ReadFile(filepath.Join(u.folder, "stint-out", id, "result"))
-		code := run.cmd.ProcessState.ExitCode()
-		acknowledged := strings.Contains(run.stderr.String(), "submitted")
+		result, _ := os.ReadFile(filepath.Join(u.Project, "stint-out", id, "result"))
+		code := run.Wait().Code
+		acknowledged := strings.Contains(run.Stderr.String(), "submitted")
 		switch {
 		case !acknowledged && code == job.ExitStint && !exists && len(ran) == 0:
 			refused++
 		case string(ran) != "ran\n" || !exists || status.ExitStatus() != n:
-			t.Errorf("%s ran %q and is %s (%s), exiting as %d\n%s", id, ran, status.State, status.Message, status.ExitStatus(), &run.stderr)
-		case strings.Contains(run.stderr.String(), ".go:"):
-			t.Errorf("the run of %s showed a library's log:\n%s", id, &run.stderr)
+			t.Errorf("%s ran %q and is %s (%s), exiting as %d\n%s", id, ran, status.State, status.Message, status.ExitStatus(), &run.Stderr)
+		case strings.Contains(run.Stderr.String(), ".go:"):
+			t.Errorf("the run of %s showed a library's log:\n%s", id, &run.Stderr)
 		case !acknowledged:
-			t.Logf("%s exists although its submit was not acknowledged: %s", id, &run.stderr)
-		case code != n || run.stdout.String() != fmt.Sprintln(lines.String()+fmt.Sprint(n)) || string(result) != fmt.Sprintln(n):
-			t.Errorf("the run of %s exited with %d, %d bytes of log and the result %q\n%s", id, code, len(run.stdout.String()), result, &run.stderr)
+			t.Logf("%s exists although its submit was not acknowledged: %s", id, &run.Stderr)
+		case code != n || run.Stdout.String() != fmt.Sprintln(lines.String()+fmt.Sprint(n)) || string(result) != fmt.Sprintln(n):
+			t.Errorf("the run of %s exited with %d, %d bytes of log and the result %q\n%s", id, code, len(run.Stdout.String()), result, &run.Stderr)
 		}
 	}
 	t.Logf("%d jobs ran, %d submits were refused while the server was down, %d connections were cut", len(jobs), refused, cuts.Load())
@@ -101,13 +101,8 @@ func TestSoakWithTheAPIServerRestartedAndConnectionsCut(t *testing.T) {
 		t.Error("those figures do not make a soak")
 	}
 
-	u.stint("prune", "--older-than", "0", "--force")
-	cluster.Eventually(t, func() error {
-		if left := u.ns.Kubectl(t, "get", "jobs,secrets,services,configmaps,pods", "-o", "name", "-l", "stintml.github.io/submission"); left != "" {
-			return fmt.Errorf("objects are left:\n%s", left)
-		}
-		return nil
-	})
+	u.Stint("prune", "--older-than", "0", "--force")
+	u.ns.AwaitCount(t, 0, "jobs,secrets,services,configmaps,pods", "-l", "stintml.github.io/submission")
 	if left, _ := os.ReadDir(filepath.Join(volume, "stint", "jobs")); len(left) > 0 {
 		t.Errorf("%d folders are left on the volume, such as %s", len(left), left[0].Name())
 	}

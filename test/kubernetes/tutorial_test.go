@@ -5,16 +5,15 @@ package kubernetes
 import (
 	"testing"
 
-	"github.com/stintml/stint/test/testbed/cluster"
-	"github.com/stintml/stint/test/testbed/manual"
+	"github.com/stintml/stint/test/harness"
+	"github.com/stintml/stint/test/harness/cluster"
 )
 
 func TestTheTutorialWorks(t *testing.T) {
-	u := newUser(t)
-	u.ns.Claim(t, "scratch")
-	u.contains(manual.RunTutorial(t, manual.Tutorial{
-		Sections: []string{"Keep the job in a file", "Move to Kubernetes"},
-		Replace:  []string{"python:3.12", cluster.Image("pytorch")},
-		Env:      []string{"KUBECONFIG=" + u.ns.Kubeconfig},
-	}), "model.json")
+	t.Parallel()
+	ns := cluster.Restricted(t)
+	ns.Claim(t, "scratch")
+	u := harness.NewUser(t).With("KUBECONFIG=" + ns.Kubeconfig)
+	printed := u.RunTutorial([]string{"Keep the job in a file", "Move to Kubernetes"}, "python:3.12", cluster.Image("pytorch"))
+	u.Contains(printed, "model.json")
 }

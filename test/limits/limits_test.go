@@ -97,7 +97,7 @@ var fileLimits = []limit{
 		try: func(s *sandbox, n int) []string { return run("--secret-file", s.outside("env", padded("A=1", n))) }},
 	{row: "An env, secret or ignore file", stated: "1 MiB", way: "ignore", most: job.MiB, refusal: "limit of 1 MiB",
 		try: func(s *sandbox, n int) []string {
-			s.write(".stintignore", padded("*.bin", n))
+			s.Write(".stintignore", padded("*.bin", n))
 			return run()
 		}},
 	{row: "Nesting in a file", stated: "100 levels", way: "YAML", most: 100, refusal: "more than 100 deep",
@@ -221,25 +221,27 @@ var folderLimits = []limit{
 		}},
 	{row: "Folders above a file of either", stated: "256", most: 256, refusal: "more than 256 folders",
 		try: func(s *sandbox, n int) []string {
-			return []string{"run", "--", "cat", s.write(rep("d/", n)+"file", "deep")}
+			name := rep("d/", n) + "file"
+			s.Write(name, "deep")
+			return []string{"run", "--", "cat", name}
 		}},
 }
 
 // sparse makes a file of zeros that takes no room.
 func (s *sandbox) sparse(name string, size int) {
-	s.check(os.Truncate(filepath.Join(s.project, s.write(name, "")), int64(size)))
+	s.Check(os.Truncate(s.Write(name, ""), int64(size)))
 }
 
 // crowd puts n files and folders in dir. Most are hard links, so that the disk does not run out of inodes.
 func (s *sandbox) crowd(dir string, n int) {
 	const each = 10_000
 	for start := 0; start < n; start += each {
-		first := filepath.Join(s.project, s.write(fmt.Sprintf("%s/%d/first", dir, start), ""))
+		first := s.Write(fmt.Sprintf("%s/%d/first", dir, start), "")
 		if n-start == 1 {
-			s.check(os.Remove(first))
+			s.Check(os.Remove(first))
 		}
 		for i := start + 2; i < min(start+each, n); i++ {
-			s.check(os.Link(first, first+strconv.Itoa(i)))
+			s.Check(os.Link(first, first+strconv.Itoa(i)))
 		}
 	}
 }

@@ -5,7 +5,6 @@
 package limits
 
 import (
-	"context"
 	"fmt"
 	"io"
 	"net/http"
@@ -20,7 +19,7 @@ import (
 	"time"
 
 	"github.com/stintml/stint/job"
-	"github.com/stintml/stint/test/harness/testbin"
+	"github.com/stintml/stint/test/harness"
 )
 
 // caps apply to stint and to each process that it starts: the scheduler, the agents and the job.
@@ -90,48 +89,24 @@ var apiServer = sync.OnceValue(func() *httptest.Server {
 	return httptest.NewServer(mux)
 })
 
-// sandbox is a STINT_HOME and a project folder of one test's own.
+// sandbox is a user whose commands run under caps.
 type sandbox struct {
-	*testing.T
-	caps          caps
-	home, project string
-	stdin         io.Reader
+	*harness.User
+	caps  caps
+	stdin io.Reader
 }
 
 func newSandbox(t *testing.T, c caps) *sandbox {
-	s := &sandbox{T: t, caps: c, home: t.TempDir(), project: t.TempDir()}
-	s.write(filepath.Join(s.home, "config.yaml"), targets)
-	s.write(filepath.Join(s.home, "kubeconfig"), fmt.Sprintf(kubeconfig, apiServer().URL))
-	t.Cleanup(func() {
-		// The scheduler leaves with its folder, but may still be writing there.
-		for tries := 0; os.RemoveAll(s.home) != nil && tries < 500; tries++ {
-			time.Sleep(20 * time.Millisecond)
-		}
-	})
+	s := &sandbox{User: harness.NewUser(t), caps: c}
+	s.Patience = 5 * c.cpu
+	s.Configure(targets)
+	s.Export("KUBECONFIG=" + s.outside("kubeconfig", fmt.Sprintf(kubeconfig, apiServer().URL)))
 	return s
 }
 
-func (s *sandbox) check(err error) {
-	s.Helper()
-	if err != nil {
-		s.Fatal(err)
-	}
-}
-
-// write makes a file, in the project unless name is absolute, and returns name.
-func (s *sandbox) write(name, text string) string {
-	path := name
-	if !filepath.IsAbs(name) {
-		path = filepath.Join(s.project, name)
-	}
-	s.check(os.MkdirAll(filepath.Dir(path), 0o755))
-	s.check(os.WriteFile(path, []byte(text), 0o644))
-	return name
-}
-
-// outside makes a file that is no part of the snapshot.
+// outside makes a file that is no part of the snapshot, and returns its path.
 func (s *sandbox) outside(name, text string) string {
-	return s.write(filepath.Join(s.home, name), text)
+	return s.Write(filepath.Join(s.StintHome, name), text)
 }
 
 // runFile returns the arguments that run a job file.
@@ -154,22 +129,14 @@ func (o *output) Write(p []byte) (int, error) {
 func (s *sandbox) stint(args []string) (code int, stdout, stderr *output) {
 	s.Helper()
 	self, err := os.Executable()
-	s.check(err)
-	usage, err := os.Create(filepath.Join(s.home, "usage"))
-	s.check(err)
+	s.Check(err)
+	usage, err := os.Create(filepath.Join(s.StintHome, "usage"))
+	s.Check(err)
 	defer usage.Close()
-	ctx, cancel := context.WithTimeout(s.Context(), 10*s.caps.cpu)
-	defer cancel()
-	cmd := exec.CommandContext(ctx, self, append([]string{filepath.Join(testbin.Dir(s), "stint")}, args...)...)
-	cmd.Env = []string{
-		fmt.Sprintf("%s=%d %.0f", capsVariable, s.caps.memory, s.caps.cpu.Seconds()), "PATH=" + os.Getenv("PATH"),
-		"STINT_HOME=" + s.home, "HOME=" + s.home, "KUBECONFIG=" + filepath.Join(s.home, "kubeconfig"), "SLURM_CONF=/dev/null",
-		"AWS_ACCESS_KEY_ID=test", "AWS_SECRET_ACCESS_KEY=test", "AWS_EC2_METADATA_DISABLED=true",
-		"DOCKER_HOST=unix://" + filepath.Join(s.home, "none"),
-	}
+	capped := s.With(fmt.Sprintf("%s=%d %.0f", capsVariable, s.caps.memory, s.caps.cpu.Seconds()))
+	cmd := capped.Command(self, append([]string{s.StintPath()}, args...)...)
 	stdout = &output{}
 	stderr = &output{}
-	cmd.Dir = s.project
 	cmd.Stdin = s.stdin
 	cmd.Stdout = stdout
 	cmd.Stderr = stderr
@@ -202,10 +169,11 @@ func (s *sandbox) works(args []string) job.Bytes {
 func (s *sandbox) refuses(args []string, words string) {
 	s.Helper()
 	code, _, stderr := s.stint(args)
-	if code != 1 && code != 125 || !strings.Contains(stderr.start.String(), words) || stderr.size > longestMessage {
+	refused := code == 1 || code == job.ExitStint
+	if !refused || !strings.Contains(stderr.start.String(), words) || stderr.size > longestMessage {
 		s.Errorf("want a short refusal with %q, but exited with %d and said %d bytes:\n%s", words, code, stderr.size, &stderr.start)
 	}
-	if _, err := os.Stat(filepath.Join(s.home, "targets", "local", "jobs")); err == nil {
+	if s.Exists(s.LocalState("jobs")) {
 		s.Error("a job was created")
 	}
 }

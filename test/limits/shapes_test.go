@@ -34,9 +34,9 @@ func laughs(wrap string) string {
 
 func ignoring(rules string) func(*sandbox) []string {
 	return func(s *sandbox) []string {
-		s.write(".stintignore", rules)
+		s.Write(".stintignore", rules)
 		for i := range 200 {
-			s.write(rep("a/", 40)+rep("a", 200)+strconv.Itoa(i), "")
+			s.Write(rep("a/", 40)+rep("a", 200)+strconv.Itoa(i), "")
 		}
 		return run("--dry-run")
 	}

@@ -3,7 +3,6 @@
 package local
 
 import (
-	"database/sql"
 	"fmt"
 	"math/rand/v2"
 	"os"
@@ -20,7 +19,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/stintml/stint/job"
-	"github.com/stintml/stint/test/harness/testbin"
+	"github.com/stintml/stint/test/harness"
 )
 
 // keepKillingTheScheduler lets each one run for up to the given milliseconds from when it takes its lock.
@@ -31,7 +30,7 @@ func (m *machine) keepKillingTheScheduler(lifetime int) (stop func()) {
 	var killer sync.WaitGroup
 	killer.Go(func() {
 		for random, began := rand.New(rand.NewPCG(1, 2)), time.Now(); ; {
-			id, found := m.scheduler()
+			id, found := m.Scheduler()
 			select {
 			case <-done:
 				return
@@ -60,7 +59,7 @@ func TestE2EEveryTrialRunsOnceWhileTheSchedulerIsKilled(t *testing.T) {
 	stopKilling := m.keepKillingTheScheduler(60)
 	defer stopKilling()
 	m.submit("sweep", `echo {{code}} >>"$SHARED/ran"; sleep 0.0$(({{code}} % 5)); exit {{code}}`, "--sweep", "code="+strings.Join(codes, ","))
-	m.try("wait", "sweep")
+	m.Try("wait", "sweep")
 	stopKilling()
 	if ran := slices.Sorted(slices.Values(m.lines("ran"))); !slices.Equal(ran, slices.Sorted(slices.Values(codes))) {
 		t.Errorf("%d runs of %d trials: %q", len(ran), len(codes), ran)
@@ -88,27 +87,27 @@ func TestE2EEveryJobRunsOnceWhileTheSchedulerIsKilled(t *testing.T) {
 		}
 		submitting.Go(func() {
 			for n := s * each; n < (s+1)*each; n++ {
-				if r := m.try("run", "-d", "--id", fmt.Sprint("job", n), "--gpus", "1", "--", "sh", "-c", script, strconv.Itoa(n%100)); r.code != 0 {
-					t.Errorf("submitting job %d: %s", n, r.stderr)
+				if r := m.Try("run", "-d", "--id", fmt.Sprint("job", n), "--gpus", "1", "--", "sh", "-c", script, strconv.Itoa(n%100)); r.Code != 0 {
+					t.Errorf("submitting job %d: %s", n, r.Stderr)
 				}
 			}
 		})
 	}
 	submitting.Wait()
-	m.try(append([]string{"wait"}, ids...)...)
+	m.Try(append([]string{"wait"}, ids...)...)
 	stopKilling()
 
 	if ran := slices.Sorted(slices.Values(m.lines("ran"))); !slices.Equal(ran, slices.Sorted(slices.Values(ids))) {
 		t.Errorf("%d runs of %d jobs: %q", len(ran), len(ids), ran)
 	}
-	jobs := decode[[]job.Status](m, "ls", "--limit", "0")
+	jobs := m.List("--limit", "0")
 	for _, status := range jobs {
 		n, _ := strconv.Atoi(strings.TrimPrefix(status.ID, "job"))
 		if status.ExitCode == nil || status.ExitStatus() != n%100 || status.Attempt != 1 {
 			t.Errorf("%s is %s (%s: %s) in attempt %d, and exits as %d", status.ID, status.State, status.Reason, status.Message, status.Attempt, status.ExitStatus())
 		}
 	}
-	if left, _ := os.ReadDir(m.state("private")); len(jobs) != len(ids) || len(left) > 0 {
+	if left, _ := os.ReadDir(m.LocalState("private")); len(jobs) != len(ids) || len(left) > 0 {
 		t.Errorf("%d jobs are listed and %d environments are left", len(jobs), len(left))
 	}
 }
@@ -121,11 +120,11 @@ func TestE2EEachNotificationIsSentOnceWhileTheSchedulerIsKilled(t *testing.T) {
 		m.submit(ids[i], "true", "--hold", "--notify", `echo "$STINT_JOB_ID" >>"$SHARED/sent"`)
 	}
 	stop := m.keepKillingTheScheduler(60)
-	m.stint(append([]string{"release"}, ids...)...)
-	m.stint(append([]string{"wait"}, ids...)...)
+	m.Stint(append([]string{"release"}, ids...)...)
+	m.Stint(append([]string{"wait"}, ids...)...)
 	stop()
 	if sent := slices.Sorted(slices.Values(m.awaitLines("sent", len(ids)))); !slices.Equal(sent, ids) {
-		t.Errorf("word was sent of %q", sent)
+		t.Errorf("notifications were sent for %q", sent)
 	}
 }
 
@@ -134,13 +133,13 @@ func TestE2ETheSchedulerLeavesWhenIdle(t *testing.T) {
 	m.submit("first", "await go")
 	scheduler := m.awaitScheduler()
 	m.open("go")
-	m.eventually("the scheduler to leave", func() bool { return !scheduler.Alive() })
-	m.stint("run", "--", "true")
+	m.Await("the scheduler to leave", func() bool { return !scheduler.Alive() })
+	m.Stint("run", "--", "true")
 }
 
 // fill takes all the space that is left on the state folder's disk.
 func (m *machine) fill(name string) {
-	if r := m.execute("sh", "-c", `cat /dev/zero >>"$0"`, m.state(name)); !strings.Contains(r.stderr, "No space left") {
+	if r := m.Exec("sh", "-c", `cat /dev/zero >>"$0"`, m.LocalState(name)); !strings.Contains(r.Stderr, "No space left") {
 		m.Fatalf("filling the disk: %+v", r)
 	}
 }
@@ -148,62 +147,59 @@ func (m *machine) fill(name string) {
 func TestE2EAFullDiskRefusesTheSubmitAndDamagesNothing(t *testing.T) {
 	m := newMachine(t, "")
 	m.onSmallDisk("8m")
-	m.stint("run", "--id", "done", "--", "echo", "kept")
-	m.stint("run", "--id", "spare", "--", "true")
+	m.Stint("run", "--id", "done", "--", "echo", "kept")
+	m.Stint("run", "--id", "spare", "--", "true")
 	m.submit("held", "echo released", "--hold")
-	want := m.stint("ls", "-o", "json")
+	want := m.Stint("ls", "-o", "json")
 
 	refuses := func() {
 		t.Helper()
 		m.refused("is full, so the job was not submitted", "run", "-d", "--", "true")
-		m.write(filepath.Join(m.project, "new.py"), "print(1)")
+		m.Write("new.py", "print(1)")
 		m.refused("is full, so the job was not submitted", "run", "-d", "--", "true")
-		m.check(os.Remove(filepath.Join(m.project, "new.py")))
-		if got := m.stint("ls", "-o", "json"); got != want || m.stint("logs", "done") != "kept" {
+		m.Check(os.Remove(filepath.Join(m.Project, "new.py")))
+		if got := m.Stint("ls", "-o", "json"); got != want || m.Stint("logs", "done") != "kept\n" {
 			t.Fatalf("the jobs or their logs have changed:\n%s", cmp.Diff(want, got))
 		}
 	}
 	// An idle scheduler that left as the last user of the database would delete its log, and so make room.
-	db, err := sql.Open("sqlite", "file:"+m.state("stint.db")+"?mode=rw&_pragma=busy_timeout(60000)")
-	m.check(err)
-	m.check(db.QueryRow("SELECT count(*) FROM jobs").Scan(new(int)))
+	db := m.LocalDatabase()
+	m.Check(db.QueryRow("SELECT count(*) FROM jobs").Scan(new(int)))
 	m.fill("filler")
 	refuses()
-	m.check(db.Close())
+	m.Check(db.Close())
 	m.fill("filler")
 	// With no process holding the database open, even reading it needs space.
-	if scheduler, found := m.scheduler(); found {
+	if scheduler, found := m.Scheduler(); found {
 		m.kill(scheduler)
 	}
-	m.stint("ls")
+	m.Stint("ls")
 	for range 2 {
 		m.fill("filler")
 		refuses()
 	}
 	m.fill("filler")
-	m.stint("rm", "spare")
+	m.Stint("rm", "spare")
 
-	m.check(os.Remove(m.state("filler")))
-	m.stint("release", "held")
-	m.stint("wait", "held")
+	m.Check(os.Remove(m.LocalState("filler")))
+	m.Stint("release", "held")
+	m.Stint("wait", "held")
 
 	// A job that fills the disk itself still ends, and removing it is the way out.
-	if r := m.try("run", "--id", "glutton", "--", "sh", "-c", "cat /dev/zero >model"); r.code == 0 {
+	if r := m.Try("run", "--id", "glutton", "--", "sh", "-c", "cat /dev/zero >model"); r.Code == 0 {
 		t.Errorf("got %+v", r)
 	}
-	m.awaitState("glutton", job.Failed)
-	m.stint("rm", "glutton")
-	m.stint("run", "--", "true")
+	m.AwaitState("glutton", job.Failed)
+	m.Stint("rm", "glutton")
+	m.Stint("run", "--", "true")
 }
 
 // withPyTorch has the PyTorch example as the project, and a python3 that can run it.
 func (m *machine) withPyTorch() *machine {
-	prefix := os.Getenv("STINT_TEST_PYTORCH")
-	if prefix == "" {
-		m.Fatal("STINT_TEST_PYTORCH is not set: run test/local/run.sh")
-	}
-	m.check(os.CopyFS(m.project, os.DirFS(filepath.Join(testbin.Root(m), "examples", "pytorch"))))
-	return m.with("PATH=" + filepath.Join(prefix, "bin") + ":" + m.shared + ":" + os.Getenv("PATH"))
+	harness.Need(m, "STINT_TESTBED")
+	m.CopyIn("examples/pytorch")
+	m.OnPath(filepath.Join(harness.Conda("pytorch"), "bin"))
+	return m
 }
 
 func (m *machine) wantAccuracy(log string) {
@@ -219,8 +215,8 @@ func (m *machine) wantAccuracy(log string) {
 
 func TestE2EThePyTorchExampleLearns(t *testing.T) {
 	m := newMachine(t, "").withPyTorch()
-	m.wantAccuracy(m.stint("run", "--id", "digits", "-f", "job.yaml"))
-	if info, err := os.Stat(filepath.Join(m.project, "stint-out", "digits", "model.pt")); err != nil || info.Size() == 0 {
+	m.wantAccuracy(m.Stint("run", "--id", "digits", "-f", "job.yaml"))
+	if info, err := os.Stat(filepath.Join(m.Project, "stint-out", "digits", "model.pt")); err != nil || info.Size() == 0 {
 		t.Errorf("no model came back: %v", err)
 	}
 }
@@ -229,12 +225,12 @@ func TestE2EThePyTorchExampleResumesAfterAPreemption(t *testing.T) {
 	m := newMachine(t, "slots: 1, preemption: true").withPyTorch()
 	// Only the first attempt dawdles, and it cannot finish before it is preempted.
 	m.submit("digits", `[ "$STINT_ATTEMPT" = 1 ] && exec python3 train.py --epochs 1000 --pause 2; exec python3 train.py`)
-	m.eventually("the first epoch", func() bool { return strings.Contains(m.stint("logs", "digits"), "epoch=1 ") })
-	m.stint("run", "--priority", "1", "--", "true")
-	m.stint("wait", "digits")
-	m.wantAttempts("digits", "Preempted", "succeeded")
-	first := m.stint("logs", "digits", "--attempt", "1")
-	second := m.stint("logs", "digits", "--attempt", "2")
+	m.Await("the first epoch", func() bool { return strings.Contains(m.Stint("logs", "digits"), "epoch=1 ") })
+	m.Stint("run", "--priority", "1", "--", "true")
+	m.Stint("wait", "digits")
+	m.WantAttempts("digits", "Preempted", "succeeded")
+	first := m.Stint("logs", "digits", "--attempt", "1")
+	second := m.Stint("logs", "digits", "--attempt", "2")
 	if !strings.Contains(first, "epoch=1 ") || !strings.Contains(second, "resumed from epoch") || strings.Contains(second, "epoch=1 ") {
 		t.Errorf("attempt 1 printed\n%s\nand attempt 2\n%s", first, second)
 	}

@@ -13,13 +13,13 @@ import (
 
 // onSmallDisk mounts a tmpfs on the state folder.
 func (m *machine) onSmallDisk(size string) {
-	m.check(os.MkdirAll(m.state(), 0o700))
-	if r := m.execute("mount", "-t", "tmpfs", "-o", "size="+size, "tmpfs", m.state()); r.code != 0 {
-		m.Fatalf("mounting a small disk, which needs root: %s", r.stderr)
+	m.Check(os.MkdirAll(m.LocalState(), 0o700))
+	if r := m.Exec("mount", "-t", "tmpfs", "-o", "size="+size, "tmpfs", m.LocalState()); r.Code != 0 {
+		m.Fatalf("mounting a small disk, which needs root: %s", r.Stderr)
 	}
 	m.Cleanup(func() {
-		m.shutDown()
-		m.execute("umount", "-l", m.state())
+		m.StopLocalJobs()
+		m.Exec("umount", "-l", m.LocalState())
 	})
 }
 
@@ -33,13 +33,13 @@ func TestE2EAJobThatFillsTheDiskEndsAndCanBeRemoved(t *testing.T) {
 			m := newMachine(t, "slots: 2")
 			m.onSmallDisk("24m")
 			m.submit("glutton", "cat /dev/zero >model", flags...)
-			m.awaitState("glutton", job.Failed)
-			if why := m.stint("why", "glutton"); !strings.Contains(why, "the disk is full") {
+			m.AwaitState("glutton", job.Failed)
+			if why := m.Stint("why", "glutton"); !strings.Contains(why, "the disk is full") {
 				t.Errorf("why says:\n%s", why)
 			}
 			m.killScheduler()
 			for _, command := range []string{"ls", "pull glutton", "prune --older-than 1h", "rm -f glutton", "run -- true"} {
-				m.stint(strings.Fields(command)...)
+				m.Stint(strings.Fields(command)...)
 			}
 		})
 	}
@@ -52,20 +52,20 @@ func TestE2EAJobThatKeepsTheDiskFullCanBeCancelled(t *testing.T) {
 	m.submit("glutton", "await go; yes")
 	m.submit("bystander", "await full")
 	m.submit("next", "true")
-	m.awaitState("bystander", job.Running)
+	m.AwaitState("bystander", job.Running)
 	m.open("go")
-	m.eventually("a full disk", func() bool { return strings.Contains(m.stint("why", "next"), "is full") })
+	m.Await("a full disk", func() bool { return strings.Contains(m.Stint("why", "next"), "is full") })
 	m.open("full")
-	m.stint("wait", "bystander")
+	m.Stint("wait", "bystander")
 	m.killScheduler()
 	// More changes than the space that was set aside holds.
 	for i := range 150 {
-		m.stint("priority", "next", strconv.Itoa(i))
+		m.Stint("priority", "next", strconv.Itoa(i))
 	}
 	m.waitsFor("next", "DiskFull")
-	m.stint("cancel", "glutton")
-	m.awaitState("glutton", job.Cancelled)
-	m.wantAttempts("glutton", "Cancelled")
-	m.stint("rm", "-f", "glutton")
-	m.stint("wait", "next")
+	m.Stint("cancel", "glutton")
+	m.AwaitState("glutton", job.Cancelled)
+	m.WantAttempts("glutton", "Cancelled")
+	m.Stint("rm", "-f", "glutton")
+	m.Stint("wait", "next")
 }

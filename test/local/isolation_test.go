@@ -13,17 +13,8 @@ import (
 
 // withLargeData gives the project an ignored data folder that no test could wait to copy.
 func (m *machine) withLargeData() {
-	m.shell(`echo 'data/*.*' > .gitignore; mkdir data; echo original > data/train.txt; echo shipped > data/README; truncate -s 1T data/large.bin
+	m.Shell(`echo 'data/*.*' > .gitignore; mkdir data; echo original > data/train.txt; echo shipped > data/README; truncate -s 1T data/large.bin
 mkdir "$SHARED/set"; echo linked > "$SHARED/set/rows"; ln -s "$SHARED/set" data/set.d`)
-}
-
-func (m *machine) shell(script string) string {
-	m.Helper()
-	r := m.execute("sh", "-ec", script)
-	if r.code != 0 {
-		m.Fatalf("%s exited with %d:\n%s\n%s", script, r.code, r.stdout, r.stderr)
-	}
-	return r.stdout
 }
 
 func TestE2ELargeDataIsNeitherCopiedNorChanged(t *testing.T) {
@@ -31,19 +22,19 @@ func TestE2ELargeDataIsNeitherCopiedNorChanged(t *testing.T) {
 		t.Run(user, func(t *testing.T) {
 			m := newMachine(t, "slots: 2")
 			m.withLargeData()
-			m.write(filepath.Join(m.project, "train.sh"), `test -s data/large.bin; echo $1 >> data/train.txt; echo $1 >> data/set.d/rows; cp data/README data/new.txt; test $STINT_ATTEMPT = 2`)
+			m.Write("train.sh", `test -s data/large.bin; echo $1 >> data/train.txt; echo $1 >> data/set.d/rows; cp data/README data/new.txt; test $STINT_ATTEMPT = 2`)
 			m = m.with("BIN=" + testbin.Dir(t))
-			m.shell(`cp "$BIN/stint" "$BIN/stint-agent" "$SHARED"; chown -R ` + user + `: "$SHARED/.."`)
-			m.shell(become + ` stint run --id own --retries 1 --sweep k=a,b -- sh -e train.sh {{k}}`)
+			m.Shell(`cp "$BIN/stint" "$BIN/stint-agent" "$SHARED"; chown -R ` + user + `: "$SHARED/.."`)
+			m.Shell(become + ` stint run --id own --retries 1 --sweep k=a,b -- sh -e train.sh {{k}}`)
 
-			got := m.shell(`ls data stint-out/own/trial-1/data; cat data/train.txt data/set.d/rows; cd stint-out/own/trial-1/data; cat *.txt set.d/rows`)
+			got := m.Shell(`ls data stint-out/own/trial-1/data; cat data/train.txt data/set.d/rows; cd stint-out/own/trial-1/data; cat *.txt set.d/rows`)
 			want := "data: README large.bin set.d train.txt stint-out/own/trial-1/data: new.txt set.d train.txt " +
 				"original linked shipped original b b linked b b"
 			if got := strings.Join(strings.Fields(got), " "); got != want {
 				t.Errorf("got %s\nwant %s", got, want)
 			}
 			if user != "root" {
-				m.shell(`chgrp root data/train.txt; ` + become + ` stint run -- sh -e train.sh 2>&1 | grep -e '--input data'`)
+				m.Shell(`chgrp root data/train.txt; ` + become + ` stint run -- sh -e train.sh 2>&1 | grep -e '--input data'`)
 			}
 		})
 	}
@@ -53,15 +44,15 @@ func TestE2ELargeDataThatCannotBeProtectedIsRefused(t *testing.T) {
 	m := newMachine(t, "slots: 1")
 	m.withLargeData()
 	m = m.with("PATH=" + m.shared) // which has no nsenter
-	if r := m.try("run", "--", "/bin/true"); r.code != 125 || !strings.Contains(r.stderr, "--input data") {
+	if r := m.Try("run", "--", "/bin/true"); r.Code != 125 || !strings.Contains(r.Stderr, "--input data") {
 		t.Errorf("got %+v", r)
 	}
-	m.stint("run", "--input", "data", "--", "/bin/true")
+	m.Stint("run", "--input", "data", "--", "/bin/true")
 
 	// One that is within a snapshot's limits is copied.
-	m.check(os.Truncate(filepath.Join(m.project, "data", "large.bin"), 130<<20))
-	m.stint("run", "--", "/bin/sh", "-ec", "test -s data/large.bin; echo changed > data/train.txt")
-	if got, _ := os.ReadFile(filepath.Join(m.project, "data", "train.txt")); string(got) != "original\n" {
+	m.Check(os.Truncate(filepath.Join(m.Project, "data", "large.bin"), 130<<20))
+	m.Stint("run", "--", "/bin/sh", "-ec", "test -s data/large.bin; echo changed > data/train.txt")
+	if got, _ := os.ReadFile(filepath.Join(m.Project, "data", "train.txt")); string(got) != "original\n" {
 		t.Errorf("the user's file holds %q", got)
 	}
 }

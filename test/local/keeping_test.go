@@ -16,7 +16,7 @@ import (
 	"testing"
 
 	"github.com/stintml/stint/job"
-	"github.com/stintml/stint/test/testbed/folder"
+	"github.com/stintml/stint/test/harness"
 )
 
 // Without --force, no sequence of what jobs, their machine and their user may do loses the last content
@@ -52,7 +52,7 @@ printf '%s\n%s\n' "$STINT_TOKEN" $! >>"$me"; wait $!`
 type sequence struct {
 	*machine
 	random  *rand.Rand
-	before  folder.State
+	before  harness.Folder
 	history []string
 	// jobs are those that have not been removed, the oldest first.
 	jobs []*submission
@@ -68,7 +68,7 @@ type submission struct {
 	// disrupted says that it was preempted, or lost an agent.
 	disrupted bool
 	// attached gives the outcome of the `run --rm` that waits for it, if there is one.
-	attached chan result
+	attached chan harness.Result
 	workers  []*worker
 }
 
@@ -91,14 +91,12 @@ func (j *submission) running() []*worker {
 
 func newSequence(t *testing.T, seed int) *sequence {
 	s := &sequence{machine: newMachine(t, "slots: 4, cpus: 2, preemption: true"), random: rand.New(rand.NewPCG(uint64(seed), 0))}
-	above := s.project
-	s.project = filepath.Join(above, "project")
+	above := s.Project
+	s.Project = filepath.Join(above, "project")
 	for name, content := range usersFiles {
-		name = filepath.Join(s.project, name)
-		s.check(os.MkdirAll(filepath.Dir(name), 0o755))
-		s.write(name, content)
+		s.Write(name, content)
 	}
-	s.before = folder.Read(t, above)
+	s.before = harness.ReadFolder(t, above)
 	t.Cleanup(func() {
 		if t.Failed() {
 			t.Logf("STINT_TEST_SEEDS=%d go test ./test/local -run '%s$' repeats this sequence:\n%s", seed+1, t.Name(), strings.Join(s.history, "\n"))
@@ -111,21 +109,21 @@ func (s *sequence) note(format string, args ...any) {
 	s.history = append(s.history, fmt.Sprintf(format, args...))
 }
 
-func (s *sequence) noteOutcome(what string, r result) {
-	s.note("%s  # exit %d %s", what, r.code, strings.Join(strings.Fields(r.stderr), " "))
+func (s *sequence) noteOutcome(what string, r harness.Result) {
+	s.note("%s  # exit %d %s", what, r.Code, strings.Join(strings.Fields(r.Stderr), " "))
 }
 
 // types runs stint as the user.
-func (s *sequence) types(args ...string) result {
-	r := s.try(args...)
+func (s *sequence) types(args ...string) harness.Result {
+	r := s.Try(args...)
 	s.noteOutcome("stint "+strings.Join(args, " "), r)
 	return r
 }
 
 func (s *sequence) succeeds(args ...string) {
 	s.Helper()
-	if r := s.types(args...); r.code != 0 {
-		s.Fatalf("stint %q exited with %d: %s", args, r.code, r.stderr)
+	if r := s.types(args...); r.Code != 0 {
+		s.Fatalf("stint %q exited with %d: %s", args, r.Code, r.Stderr)
 	}
 }
 
@@ -177,10 +175,10 @@ func (s *sequence) submitOne() {
 	s.note("stint %s %s -- ...", strings.Join(args, " "), mode)
 	args = append(args, mode, "--", "sh", "-c", obeys)
 	if mode == "-d" {
-		s.stint(args...)
+		s.Stint(args...)
 	} else {
-		j.attached = make(chan result, 1)
-		go func() { j.attached <- s.try(args...) }()
+		j.attached = make(chan harness.Result, 1)
+		go func() { j.attached <- s.Try(args...) }()
 	}
 	s.jobs = append(s.jobs, j)
 	for _, w := range j.workers {
@@ -194,9 +192,9 @@ func (s *sequence) awaitNextAttempt(j *submission, w *worker) {
 	}
 	w.attempt++
 	w.commands = 0
-	s.eventually(fmt.Sprint("attempt ", w.attempt, " of ", w.id), func() bool {
+	s.Await(fmt.Sprint("attempt ", w.attempt, " of ", w.id), func() bool {
 		if len(j.attached) > 0 {
-			s.Fatalf("run --rm ended early: %s", (<-j.attached).stderr)
+			s.Fatalf("run --rm ended early: %s", (<-j.attached).Stderr)
 		}
 		return len(s.lines(w.attemptName())) == 2
 	})
@@ -206,10 +204,10 @@ func (s *sequence) awaitNextAttempt(j *submission, w *worker) {
 func (s *sequence) send(w *worker, command string) {
 	s.note("%s, attempt %d: %s", w.id, w.attempt, command)
 	pipe, err := os.OpenFile(filepath.Join(s.shared, w.attemptName()+".pipe"), os.O_WRONLY|syscall.O_NONBLOCK, 0)
-	s.check(err)
+	s.Check(err)
 	defer pipe.Close()
 	_, err = fmt.Fprintln(pipe, command)
-	s.check(err)
+	s.Check(err)
 }
 
 func (s *sequence) changeAFile(w *worker) {
@@ -217,7 +215,7 @@ func (s *sequence) changeAFile(w *worker) {
 	s.send(w, w.change(s.random, fmt.Sprintf("made%04d", s.serial)))
 	w.commands++
 	if code := s.awaitLines(w.attemptName()+".codes", w.commands)[w.commands-1]; code != "0" {
-		s.Fatalf("the folder of %s is not as the job left it:\n%s", w.id, s.stint("logs", w.id))
+		s.Fatalf("the folder of %s is not as the job left it:\n%s", w.id, s.Stint("logs", w.id))
 	}
 }
 
@@ -258,7 +256,7 @@ func (s *sequence) afterAttempt(j *submission, w *worker, again bool) {
 	}
 	w.ended = true
 	if j.attached == nil || len(j.running()) > 0 {
-		s.try("wait", w.id)
+		s.Try("wait", w.id)
 		return
 	}
 	r := <-j.attached
@@ -295,17 +293,17 @@ func (s *sequence) pull(j *submission, args ...string) {
 	case j.isSafeRefusal(r):
 		s.serial++
 		s.succeeds("pull", j.id, "--all", "--to", fmt.Sprint("stint-out/", j.id, "/again-", s.serial))
-	case r.code != 0:
-		s.Fatalf("stint pull %q exited with %d: %s", args, r.code, r.stderr)
+	case r.Code != 0:
+		s.Fatalf("stint pull %q exited with %d: %s", args, r.Code, r.Stderr)
 	}
 }
 
 // isSafeRefusal recognises the two cases in which a pull keeps its own earlier copy and asks for another folder.
 // The job has made a file where a checkpoint was pulled to, or a fresh attempt has followed
 // a disrupted one, whose missing file may have gone with its node.
-func (j *submission) isSafeRefusal(r result) bool {
-	mayBeTheLast := j.fresh && j.disrupted && strings.Contains(r.stderr, "it may be the last of that version")
-	return r.code != 0 && (mayBeTheLast || onlyCheckpoints.MatchString(r.stderr))
+func (j *submission) isSafeRefusal(r harness.Result) bool {
+	mayBeTheLast := j.fresh && j.disrupted && strings.Contains(r.Stderr, "it may be the last of that version")
+	return r.Code != 0 && (mayBeTheLast || onlyCheckpoints.MatchString(r.Stderr))
 }
 
 var onlyCheckpoints = regexp.MustCompile(`differ from the job's \(((trial-\d/)?checkpoints/last\.pt(, )?)+\)`)
@@ -327,7 +325,7 @@ func (s *sequence) finish() {
 
 // remove is `rm` by a user who says no if it would ask. With no terminal it does not ask, so they look at `get`.
 func (s *sequence) remove(j *submission) {
-	if status := s.get(j.id); status.Unpulled || !status.State.Final() {
+	if status := s.Get(j.id); status.Unpulled || !status.State.Final() {
 		s.note("stint rm %s  # declined", j.id)
 		return
 	}
@@ -337,7 +335,7 @@ func (s *sequence) remove(j *submission) {
 
 // checkRemoved checks that the user has the work of each job that stint no longer lists.
 func (s *sequence) checkRemoved() {
-	listed := decode[[]job.Status](s.machine, "ls", "--limit", "0")
+	listed := s.List("--limit", "0")
 	s.jobs = slices.DeleteFunc(s.jobs, func(j *submission) bool {
 		if slices.ContainsFunc(listed, func(status job.Status) bool { return status.ID == j.id }) {
 			return false
@@ -357,11 +355,11 @@ func (s *sequence) checkRemoved() {
 // pulled returns a worker's files in stint-out, by the last element of their paths.
 func (s *sequence) pulled(j *submission, w *worker) map[file]bool {
 	found := map[file]bool{}
-	root := os.DirFS(filepath.Join(s.project, "stint-out", j.id))
+	root := os.DirFS(filepath.Join(s.Project, "stint-out", j.id))
 	_ = fs.WalkDir(root, ".", func(name string, entry fs.DirEntry, err error) error {
 		if err == nil && entry.Type().IsRegular() && strings.Contains(name, w.folder) {
 			content, err := fs.ReadFile(root, name)
-			s.check(err)
+			s.Check(err)
 			found[file{entry.Name(), string(content)}] = true
 		}
 		return nil

@@ -12,11 +12,7 @@ const printLimits = `echo "$(ulimit -Sf) $(ulimit -Hf) $(ulimit -Sn) $(ulimit -H
 // inShell runs a script after a shell's set-up, which ends with the command that is to run it, such as nice.
 func (m *machine) inShell(setUp, script string) string {
 	m.Helper()
-	r := m.with("STINT="+m.stintPath(), "PRINT="+printLimits).execute("sh", "-c", setUp+` sh -ec "$0"`, script)
-	if r.code != 0 {
-		m.Fatalf("%s: %s", script, r.stderr)
-	}
-	return r.stdout
+	return m.With("STINT="+m.StintPath(), "PRINT="+printLimits).Exec("sh", "-c", setUp+` sh -ec "$0"`, script).Exits(0).Stdout
 }
 
 func TestAJobHasItsSubmittersLimits(t *testing.T) {
@@ -31,10 +27,10 @@ func TestAJobHasItsSubmittersLimits(t *testing.T) {
 			m.inShell(c.first, `"$STINT" run -d -- await go; "$STINT" run -d --id first -- sh -c "$PRINT"`)
 			m.inShell(c.second, `"$STINT" run -d --id second --sweep n=1,2 -- sh -c "$PRINT" {{n}}`)
 			m.open("go")
-			m.stint("wait", "first", "second")
+			m.Stint("wait", "first", "second")
 			for id, shell := range map[string]string{"first": c.first, "second.0": c.second, "second.1": c.second} {
-				if got, want := m.stint("logs", id), m.inShell(shell, printLimits); got != want || len(m.get(id).Warnings) > 0 {
-					t.Errorf("%s has %q and the warnings %q, want %q", id, got, m.get(id).Warnings, want)
+				if got, want := m.Stint("logs", id), m.inShell(shell, printLimits); got != want || len(m.Get(id).Warnings) > 0 {
+					t.Errorf("%s has %q and the warnings %q, want %q", id, got, m.Get(id).Warnings, want)
 				}
 			}
 		})
@@ -47,22 +43,13 @@ func TestAHeldJobKeepsItsLimits(t *testing.T) {
 	m.submit("narrowed", printLimits, "--hold")
 	m.inShell("ulimit -n 300;", `"$STINT" run -d --id first -- await go; "$STINT" release narrowed; "$STINT" wait narrowed`)
 	// Only a privileged process could have raised it again.
-	narrowed := m.get("narrowed")
-	if m.stint("logs", "narrowed") != m.inShell("", printLimits) && !strings.Contains(strings.Join(narrowed.Warnings, ""), "tighter limits than it was submitted with (nofile)") {
+	narrowed := m.Get("narrowed")
+	if m.Stint("logs", "narrowed") != m.inShell("", printLimits) && !strings.Contains(strings.Join(narrowed.Warnings, ""), "tighter limits than it was submitted with (nofile)") {
 		t.Errorf("the warnings are %q", narrowed.Warnings)
 	}
-	m.stint("release", "kept")
-	m.awaitState("kept", job.Succeeded)
-	if got, want := m.stint("logs", "kept"), m.inShell("", printLimits); got != want {
+	m.Stint("release", "kept")
+	m.AwaitState("kept", job.Succeeded)
+	if got, want := m.Stint("logs", "kept"), m.inShell("", printLimits); got != want {
 		t.Errorf("it has %q, want %q", got, want)
-	}
-}
-
-func TestOneTrialsSetupDoesNotLimitTheNext(t *testing.T) {
-	m := newMachine(t, "slots: 1")
-	m.submit("s", "ulimit -n", "--setup", "ulimit -n {{n}}", "--sweep", "n=100,200")
-	m.stint("wait", "s")
-	if got := m.stint("logs", "s.0") + " " + m.stint("logs", "s.1"); got != "100 200" {
-		t.Errorf("the trials have %q", got)
 	}
 }

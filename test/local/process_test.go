@@ -3,7 +3,6 @@ package local
 import (
 	"io/fs"
 	"os"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -22,7 +21,7 @@ func (m *machine) agentsOf(replica string) (agents []proc.ID, stray proc.ID) {
 	lines := m.awaitLines(replica, 2)
 	pid, _ := strconv.Atoi(lines[1])
 	stray, err := proc.Identify(pid)
-	m.check(err)
+	m.Check(err)
 	bearers := proc.Bearing(lines[0])
 	parent := func(pid int) int {
 		if i := slices.IndexFunc(bearers, func(p proc.Info) bool { return p.PID == pid }); i >= 0 {
@@ -33,7 +32,7 @@ func (m *machine) agentsOf(replica string) (agents []proc.ID, stray proc.ID) {
 	// Above the stray is the job's shell, and above that the agent.
 	for pid = parent(parent(pid)); parent(pid) != 0; pid = parent(pid) {
 		id, err := proc.Identify(pid)
-		m.check(err)
+		m.Check(err)
 		agents = slices.Insert(agents, 0, id)
 	}
 	if len(agents) == 0 {
@@ -58,12 +57,12 @@ func TestAKilledAgentLeavesALostJobAndNoStray(t *testing.T) {
 			agents, stray := m.agentsOf("victim-0")
 			m.submit("next", "cat /proc/"+strconv.Itoa(stray.PID)+"/cmdline 2>/dev/null; true", "--gpus", "1")
 			kill(m, agents)
-			status := m.awaitState("victim", job.Failed)
+			status := m.AwaitState("victim", job.Failed)
 			if status.Reason != job.ReasonLost || status.Attempt != 1 || stray.Alive() {
 				t.Errorf("got %s (%s) in attempt %d; the stray lives: %v", status.Reason, status.Message, status.Attempt, stray.Alive())
 			}
-			m.stint("wait", "next")
-			if saw := m.stint("logs", "next"); saw != "" {
+			m.Stint("wait", "next")
+			if saw := m.Stint("logs", "next"); saw != "" {
 				t.Errorf("the next job on the GPU saw the stray: %q", saw)
 			}
 		})
@@ -73,7 +72,7 @@ func TestAKilledAgentLeavesALostJobAndNoStray(t *testing.T) {
 // killAtOnce lets none of the processes react to another's death.
 func (m *machine) killAtOnce(ids []proc.ID) {
 	for _, id := range ids {
-		m.check(id.Signal(syscall.SIGSTOP))
+		m.Check(id.Signal(syscall.SIGSTOP))
 	}
 	// The inner one first: left stopped and orphaned, it would be woken with SIGHUP.
 	for _, id := range slices.Backward(ids) {
@@ -87,9 +86,9 @@ func TestALostReplicaEndsItsPeersAndIsRetried(t *testing.T) {
 	_, peersStray := m.agentsOf("pair-0")
 	agents, _ := m.agentsOf("pair-1")
 	m.killAtOnce(agents)
-	m.stint("wait", "pair")
-	m.wantAttempts("pair", "Lost", "succeeded")
-	if first := m.get("pair").Attempts[0].FirstFailure; first != "worker-1" || peersStray.Alive() {
+	m.Stint("wait", "pair")
+	m.WantAttempts("pair", "Lost", "succeeded")
+	if first := m.Get("pair").Attempts[0].FirstFailure; first != "worker-1" || peersStray.Alive() {
 		t.Errorf("%q is named; the peer's child lives: %v", first, peersStray.Alive())
 	}
 }
@@ -100,17 +99,17 @@ func TestWhatBefallsOneTrialLeavesTheNextAlone(t *testing.T) {
 	m.submit("s", `echo "$STINT_JOB_ID" $(ls); touch made; [ {{act}} = ends ] || { `+leavesAStray+`; }`,
 		"--grace", "0s", "--sweep", "act=ends,ends,cancelled,ends,killed,ends,orphaned,ends")
 	m.agentsOf("s.2-0")
-	m.stint("cancel", "s.2")
+	m.Stint("cancel", "s.2")
 	agents, stray := m.agentsOf("s.4-0")
 	m.kill(agents[len(agents)-1])
 	m.agentsOf("s.6-0")
 	m.killScheduler()
-	m.stint("cancel", "s.6")
-	m.try("wait", "s")
+	m.Stint("cancel", "s.6")
+	m.Try("wait", "s")
 	var got []string
 	for _, trial := range m.trials("s") {
 		got = append(got, string(trial.Reason))
-		if log := m.stint("logs", trial.ID); log != trial.ID {
+		if log := m.Stint("logs", trial.ID); log != trial.ID+"\n" {
 			t.Errorf("%s printed %q", trial.ID, log)
 		}
 	}
@@ -124,14 +123,12 @@ func TestAJobOutlivesItsSchedulerAndCanStillBeCancelled(t *testing.T) {
 	m.submit("ends", "await go; exit 42")
 	m.submit("stays", leavesAStray, "--grace", "0s")
 	_, stray := m.agentsOf("stays-0")
-	m.awaitState("ends", job.Running)
+	m.AwaitState("ends", job.Running)
 	m.killScheduler()
 	m.open("go")
-	if r := m.try("wait", "ends"); r.code != 42 {
-		t.Errorf("wait gave %+v", r)
-	}
-	m.stint("cancel", "stays", "--reason", "enough")
-	if status := m.awaitState("stays", job.Cancelled); !strings.Contains(status.Message, "enough") || stray.Alive() {
+	m.Try("wait", "ends").Exits(42)
+	m.Stint("cancel", "stays", "--reason", "enough")
+	if status := m.AwaitState("stays", job.Cancelled); !strings.Contains(status.Message, "enough") || stray.Alive() {
 		t.Errorf("got %q; the stray lives: %v", status.Message, stray.Alive())
 	}
 }
@@ -139,16 +136,14 @@ func TestAJobOutlivesItsSchedulerAndCanStillBeCancelled(t *testing.T) {
 func TestAJobInheritsNothingFromWhoeverStartedTheScheduler(t *testing.T) {
 	m := newMachine(t, "slots: 4")
 	shell := func(setUp, id, script string) {
-		if r := m.execute("sh", "-c", setUp+`; exec "$0" run -d --id "$1" -- sh -c "$2"`, m.stintPath(), id, script); r.code != 0 {
-			t.Fatal(r.stderr)
-		}
+		m.Must("sh", "-c", setUp+`; exec "$0" run -d --id "$1" -- sh -c "$2"`, m.StintPath(), id, script)
 	}
 	shell(`export FIRST=1; umask 077; trap '' HUP INT; exec 7>"$SHARED/inherited"`, "first", "await go")
-	m.awaitState("first", job.Running)
+	m.AwaitState("first", job.Running)
 	shell("umask 002", "second", `echo "${FIRST-unset}"; umask; (echo leak >&7) 2>/dev/null
 sh -c 'kill -HUP $$; echo HUP is ignored'; sh -c 'kill -INT $$; echo INT is ignored'; true`)
-	m.stint("wait", "second")
-	if got := m.stint("logs", "second"); !strings.HasPrefix(got, "unset\n0002") || strings.Contains(got, "is ignored") {
+	m.Stint("wait", "second")
+	if got := m.Stint("logs", "second"); !strings.HasPrefix(got, "unset\n0002") || strings.Contains(got, "is ignored") {
 		t.Errorf("the job printed %q", got)
 	}
 	m.wantLines("inherited")
@@ -158,53 +153,30 @@ func TestTheEnvironmentIsPrivateAndErased(t *testing.T) {
 	m := newMachine(t, "").with("AMBIENT=ambient-value", "TOKEN=secret-value")
 	m.submit("job", `await go; [ "${#AMBIENT}${#TOKEN}" = 1312 ]`, "--secret", "TOKEN")
 	m.submit("held", "true", "--secret", "TOKEN", "--hold", "--sweep", "n=1,2")
-	for path, want := range map[string]fs.FileMode{m.state(): 0o700, m.state("private", "job"): 0o600, m.state("stint.db"): 0o600} {
+	for path, want := range map[string]fs.FileMode{m.LocalState(): 0o700, m.LocalState("private", "job"): 0o600, m.LocalState("stint.db"): 0o600} {
 		if info, err := os.Stat(path); err != nil || info.Mode().Perm() != want {
 			t.Errorf("%s: got %v, %v, want %v", path, info.Mode(), err, want)
 		}
 	}
-	m.stint("cancel", "held")
+	m.Stint("cancel", "held")
 	m.open("go")
-	m.stint("wait", "job")
-	for _, value := range []string{"ambient-value", "secret-value"} {
-		if path := m.holds(value); path != "" {
-			t.Errorf("%s still holds %s", path, value)
-		}
-	}
-}
-
-func TestOnlyWorkStartsAScheduler(t *testing.T) {
-	m := newMachine(t, "")
-	look := func() {
-		for _, command := range []string{"ls", "queues", "top nodes -o json", "prune --older-than 1h", "run --dry-run -- true"} {
-			m.stint(strings.Fields(command)...)
-		}
-	}
-	look()
-	if _, err := os.Stat(m.state()); err == nil {
-		t.Error("reading created the state folder")
-	}
-	m.submit("held", "true", "--hold")
-	look()
-	m.stint("cancel", "held")
-	m.stint("rm", "held")
-	if _, err := os.Stat(m.state("scheduler", "lock")); err == nil {
-		t.Error("a scheduler was started with nothing to do")
-	}
+	m.Stint("wait", "job")
+	m.WantNotStored("ambient-value")
+	m.WantNotStored("secret-value")
 }
 
 func TestTheSchedulerLeavesWithItsFolder(t *testing.T) {
 	m := newMachine(t, "")
-	m.write(filepath.Join(m.project, "job.yaml"), `{id: busy, retries: 1, retry: {backoff: 1h}, command: 'false'}`)
-	m.stint("run", "-d", "-f", "job.yaml")
-	m.eventually("the backoff", func() bool {
-		status := m.get("busy")
+	m.Write("job.yaml", `{id: busy, retries: 1, retry: {backoff: 1h}, command: 'false'}`)
+	m.Stint("run", "-d", "-f", "job.yaml")
+	m.Await("the backoff", func() bool {
+		status := m.Get("busy")
 		return status.State == job.Queued && status.Attempt == 1
 	})
 	scheduler := m.awaitScheduler()
-	m.check(os.RemoveAll(m.state()))
-	m.eventually("the scheduler to leave", func() bool { return !scheduler.Alive() })
-	if _, err := os.Stat(m.state()); err == nil {
+	m.Check(os.RemoveAll(m.LocalState()))
+	m.Await("the scheduler to leave", func() bool { return !scheduler.Alive() })
+	if _, err := os.Stat(m.LocalState()); err == nil {
 		t.Error("it made the folder again")
 	}
 }
@@ -212,7 +184,7 @@ func TestTheSchedulerLeavesWithItsFolder(t *testing.T) {
 func TestTheContainersOfAKilledAgentAreRemoved(t *testing.T) {
 	m := newMachine(t, "")
 	// A stand-in engine. It lists a container only for the label that one was started with.
-	m.program("podman", `case $1 in
+	m.Program("podman", `case $1 in
 run) printf '%s\n' "$@" | sed -n 's/^--label=/label=/p' >"$SHARED/labels"; `+leavesAStray+` ;;
 ps) grep -qxF -- "$5" "$SHARED/labels" && echo c0ffee ;;
 rm) echo "$*" >>"$SHARED/removed" ;;
@@ -221,6 +193,6 @@ esac`)
 	m.submit("boxed", "true", "--image", "example")
 	agents, _ := m.agentsOf("boxed-0")
 	m.killAtOnce(agents)
-	m.awaitState("boxed", job.Failed)
+	m.AwaitState("boxed", job.Failed)
 	m.wantLines("removed", "rm --force c0ffee")
 }

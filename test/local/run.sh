@@ -6,6 +6,5 @@ set -euo pipefail
 . "$(dirname "$0")/../testbed/lib.sh"
 
 need_conda pytorch pytorch-cpu scikit-learn
-export STINT_TEST_PYTORCH=$STINT_TESTBED/conda/pytorch
 cd "$REPO"
 exec go test -tags e2e -count=1 -parallel 5 -run '^TestE2E' "$@" ./test/local

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strconv"
 	"sync"
@@ -18,6 +17,7 @@ import (
 
 	"github.com/stintml/stint/internal/process/proc"
 	"github.com/stintml/stint/job"
+	"github.com/stintml/stint/test/harness"
 )
 
 // processes returns this machine's own processes whose file in /proc (cmdline or environ) holds all the texts.
@@ -39,7 +39,7 @@ next:
 }
 
 func (m *machine) agents() []proc.ID {
-	return m.processes("cmdline", "\x00run\x00", "--plan", m.state())
+	return m.processes("cmdline", "\x00run\x00", "--plan", m.LocalState())
 }
 
 func TestSoakWithEverythingKilledAtRandom(t *testing.T) {
@@ -54,6 +54,11 @@ sleep 600 & sleep 0.02; exit "$0"`
 	var done atomic.Bool
 	var agentKills int
 	var killer, submitting sync.WaitGroup
+	stopKillingAgents := func() {
+		done.Store(true)
+		killer.Wait()
+	}
+	defer stopKillingAgents()
 	killer.Go(func() {
 		for random := rand.New(rand.NewPCG(3, 4)); !done.Load(); time.Sleep(time.Duration(random.IntN(200)) * time.Millisecond) {
 			if agents := m.agents(); len(agents) > 0 && agents[random.IntN(len(agents))].Signal(syscall.SIGKILL) == nil {
@@ -67,40 +72,34 @@ sleep 600 & sleep 0.02; exit "$0"`
 			random := rand.New(rand.NewPCG(5, uint64(s)))
 			took := 50 * time.Millisecond
 			for n := s; n < total; n += submitters {
-				cmd := exec.Command(m.stintPath(), "run", "-d", "--id", fmt.Sprint("job", n), "--gpus", "1", "--", "sh", "-c", script, strconv.Itoa(n%100))
-				var stderr bytes.Buffer
-				cmd.Dir = m.project
-				cmd.Env = m.env
-				cmd.Stderr = &stderr
-				if err := cmd.Start(); err != nil {
-					t.Error(err)
-					return
-				}
+				submit := m.Background("run", "-d", "--id", fmt.Sprint("job", n), "--gpus", "1", "--", "sh", "-c", script, strconv.Itoa(n%100))
 				began := time.Now()
 				doomed := random.IntN(5) == 0
 				if moment := random.Float64(); doomed {
 					time.Sleep(time.Duration(moment * float64(took)))
-					_ = cmd.Process.Kill()
+					_ = submit.Cmd.Process.Kill()
 				}
-				acknowledged[n] = cmd.Wait() == nil
+				result := submit.Wait()
+				acknowledged[n] = result.Code == 0
 				if !doomed {
 					took = time.Since(began)
 				}
-				if cmd.ProcessState.ExitCode() > 0 {
-					t.Errorf("submitting job %d: %s", n, &stderr)
+				if result.Code > 0 {
+					t.Errorf("submitting job %d: %s", n, result.Stderr)
 				}
 			}
 		})
 	}
 	submitting.Wait()
-	for deadline := time.Now().Add(15 * time.Minute); len(decode[[]job.Status](m, "ls", "--state", "queued,starting,running")) > 0; time.Sleep(time.Second) {
-		if time.Now().After(deadline) {
-			t.Errorf("jobs are stuck:\n%s", m.stint("ls", "--state", "queued,starting,running", "-o", "wide"))
-			break
+	m.Patience = 15 * time.Minute
+	m.Eventually(func() error {
+		if stuck := m.List("--state", "queued,starting,running"); len(stuck) > 0 {
+			return fmt.Errorf("jobs are stuck: %+v", stuck)
 		}
-	}
-	done.Store(true)
-	killer.Wait()
+		return nil
+	})
+	m.Patience = harness.Patience
+	stopKillingAgents()
 	stopKillingTheScheduler()
 
 	runs := map[string]int{}
@@ -109,7 +108,7 @@ sleep 600 & sleep 0.02; exit "$0"`
 	for _, id := range m.lines("ran") {
 		runs[id]++
 	}
-	for _, status := range decode[[]job.Status](m, "ls", "--limit", "0") {
+	for _, status := range m.List("--limit", "0") {
 		jobs[status.ID] = status
 	}
 	for n := range total {
@@ -128,17 +127,17 @@ sleep 600 & sleep 0.02; exit "$0"`
 	if lost > agentKills || lost == 0 || len(jobs) == total {
 		t.Error("those figures do not fit together")
 	}
-	m.eventually("every agent and job process to be gone", func() bool {
+	m.Await("every agent and job process to be gone", func() bool {
 		return len(m.agents())+len(m.processes("environ", "SHARED="+m.shared, "STINT_JOB_ID=")) == 0
 	})
 	// What a killed submit was packing is collected only when it is too old to be a living one's.
-	drafts, _ := filepath.Glob(m.state("bundles", "draft-*"))
+	drafts, _ := filepath.Glob(m.LocalState("bundles", "draft-*"))
 	for _, draft := range drafts {
-		m.check(os.Chtimes(draft, time.Time{}, time.Now().Add(-2*time.Hour)))
+		m.Check(os.Chtimes(draft, time.Time{}, time.Now().Add(-2*time.Hour)))
 	}
-	m.stint("prune", "--older-than", "0", "--force")
+	m.Stint("prune", "--older-than", "0", "--force")
 	for _, folder := range []string{"private", "jobs", "bundles"} {
-		if left, _ := os.ReadDir(m.state(folder)); len(left) > 0 {
+		if left, _ := os.ReadDir(m.LocalState(folder)); len(left) > 0 {
 			t.Errorf("%d entries are left in %s, such as %s", len(left), folder, left[0].Name())
 		}
 	}

@@ -13,7 +13,7 @@ import (
 func (m *machine) suspend(ids ...proc.ID) {
 	m.Helper()
 	for _, id := range ids {
-		m.check(id.Signal(syscall.SIGSTOP))
+		m.Check(id.Signal(syscall.SIGSTOP))
 	}
 }
 
@@ -37,7 +37,7 @@ func TestASuspendedAgentStillEndsItsJob(t *testing.T) {
 		end   func(m *machine)
 		want  string
 	}{
-		"cancel":     {end: func(m *machine) { m.stint("cancel", "paused") }, want: "Cancelled"},
+		"cancel":     {end: func(m *machine) { m.Stint("cancel", "paused") }, want: "Cancelled"},
 		"time limit": {flags: []string{"--timeout", "8s"}, end: func(*machine) {}, want: "TimedOut"},
 		"preemption": {end: func(m *machine) { m.submit("urgent", "await never", "--priority", "9") }, want: "Preempted"},
 	} {
@@ -48,12 +48,12 @@ func TestASuspendedAgentStillEndsItsJob(t *testing.T) {
 				agents, stray := m.agentsOf("paused-0")
 				suspend(m, agents)
 				c.end(m)
-				m.eventually("the attempt's end", func() bool {
-					state := m.get("paused").State
+				m.Await("the attempt's end", func() bool {
+					state := m.Get("paused").State
 					return state.Final() || state == job.Queued
 				})
-				m.wantAttempts("paused", c.want)
-				if log := m.stint("logs", "paused"); !strings.Contains(log, "saved") || stray.Alive() {
+				m.WantAttempts("paused", c.want)
+				if log := m.Stint("logs", "paused"); !strings.Contains(log, "saved") || stray.Alive() {
 					t.Errorf("the log is %q; the stray lives: %v", log, stray.Alive())
 				}
 			})
@@ -65,9 +65,9 @@ func TestAJobIsRemovedThoughItsAgentAndSchedulerAreSuspended(t *testing.T) {
 	m := newMachine(t, "")
 	m.submit("paused", leavesAStray, "--grace", "0s")
 	agents, stray := m.agentsOf("paused-0")
-	m.awaitState("paused", job.Running)
+	m.AwaitState("paused", job.Running)
 	m.suspend(append(agents, m.awaitScheduler())...)
-	m.stint("rm", "-f", "paused")
+	m.Stint("rm", "-f", "paused")
 	if stray.Alive() {
 		t.Error("the stray lives")
 	}
@@ -79,7 +79,7 @@ func TestAJobEndsThoughItsOuterAgentIsSuspended(t *testing.T) {
 	agents, stray := m.agentsOf("paused-0")
 	m.suspend(agents[0])
 	m.kill(stray)
-	m.stint("wait", "paused")
+	m.Stint("wait", "paused")
 }
 
 func TestCancelSaysCancelledOnlyOfAJobThatIs(t *testing.T) {
@@ -87,18 +87,18 @@ func TestCancelSaysCancelledOnlyOfAJobThatIs(t *testing.T) {
 	m.submit("held", "true", "--hold")
 	m.submit("stubborn", leavesAStray, "--grace", "1h")
 	_, stray := m.agentsOf("stubborn-0")
-	said := m.try("cancel", "held", "stubborn").stderr
+	said := m.Try("cancel", "held", "stubborn").Stderr
 	if !strings.Contains(said, "cancelled held") || !strings.Contains(said, "stopping stubborn") || strings.Contains(said, "cancelled stubborn") {
 		t.Errorf("it said %q", said)
 	}
 	m.kill(stray)
-	m.awaitState("stubborn", job.Cancelled)
+	m.AwaitState("stubborn", job.Cancelled)
 }
 
 func TestDeletingTheStateFolderStopsItsJobs(t *testing.T) {
 	m := newMachine(t, "")
 	m.submit("job", leavesAStray, "--grace", "0s")
 	agents, stray := m.agentsOf("job-0")
-	m.eventually("the folder to go", func() bool { return os.RemoveAll(m.state()) == nil })
-	m.eventually("the job to end", func() bool { return !stray.Alive() && !agents[0].Alive() })
+	m.Await("the folder to go", func() bool { return os.RemoveAll(m.LocalState()) == nil })
+	m.Await("the job to end", func() bool { return !stray.Alive() && !agents[0].Alive() })
 }

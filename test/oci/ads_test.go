@@ -28,13 +28,13 @@ print("ran", sys.argv[1:], os.environ["GREETING"], helper.NAME)
 func TestADSFilesRunOnOCIAndHere(t *testing.T) {
 	t.Parallel()
 	u := newUser(t, true)
-	u.write("code/pkg/train.py", report)
-	u.write("code/lib/helper.py", "NAME = 'helped'")
-	u.write("say.sh", `echo "ran $# $GREETING"`)
-	u.write("book.ipynb", `{"nbformat": 4, "nbformat_minor": 4, "metadata": {}, "cells": [
+	u.Write("code/pkg/train.py", report)
+	u.Write("code/lib/helper.py", "NAME = 'helped'")
+	u.Write("say.sh", `echo "ran $# $GREETING"`)
+	u.Write("book.ipynb", `{"nbformat": 4, "nbformat_minor": 4, "metadata": {}, "cells": [
 		{"cell_type": "code", "metadata": {}, "outputs": [], "execution_count": null, "source": "import os; print('ran', os.environ['GREETING'])"},
 		{"cell_type": "code", "metadata": {"tags": ["skip"]}, "outputs": [], "execution_count": null, "source": "1/0"}]}`)
-	u.exec(0, "sh", "-ec", "python3 -m zipfile -c code.zip code; cd code; git init -q; git add .; git -c user.name=a -c user.email=a@b commit -qm a")
+	u.Shell("python3 -m zipfile -c code.zip code; cd code; git init -q; git add .; git -c user.name=a -c user.email=a@b commit -qm a")
 	const conda = "conda: {type: service, slug: general}, "
 	for _, c := range []struct{ name, kind, keys, want string }{
 		{"python", "python", conda + "scriptPathURI: code, workingDir: code, entrypoint: pkg/train.py, pythonPath: [lib], args: [a b, 010], " +
@@ -42,36 +42,36 @@ func TestADSFilesRunOnOCIAndHere(t *testing.T) {
 		{"function", "python", "scriptPathURI: code.zip, workingDir: code/pkg, entrypoint: train.py, entryFunction: main, pythonPath: [../lib], args: [--lr, 1e-3]", "called {'lr': "},
 		{"script", "script", conda + "scriptPathURI: say.sh, args: [one, two three]", "ran 2 hi there"},
 		{"notebook", "notebook", conda + "notebookPathURI: book.ipynb, excludeTags: [skip]", "ran hi there"},
-		{"git", "gitPython", conda + `url: "file://` + u.path("code") + `", entrypoint: pkg/train.py, pythonPath: [lib]`, "ran [] hi there helped"},
+		{"git", "gitPython", conda + `url: "file://` + u.Path("code") + `", entrypoint: pkg/train.py, pythonPath: [lib]`, "ran [] hi there helped"},
 		{"container", "container", "image: " + image + `, entrypoint: "sh, -c", cmd: echo ran $GREETING`, "ran hi there"},
 	} {
-		u.write(c.name+".yaml", fmt.Sprintf(`kind: job
+		u.Write(c.name+".yaml", fmt.Sprintf(`kind: job
 spec:
   infrastructure: {kind: infrastructure, type: dataScienceJob, spec: {shapeName: VM.Standard2.4}}
   runtime: {kind: runtime, type: %s, spec: {env: {WORD: hi, GREETING: "${WORD} there"}, %s}}
 `, c.kind, c.keys))
-		log, _ := u.stint(0, "run", "-f", c.name+".yaml")
-		u.wantIn(log, c.want)
+		log := u.Stint("run", "-f", c.name+".yaml")
+		u.Contains(log, c.want)
 		if c.name != "container" {
-			log, notes := u.stint(0, "run", "-f", c.name+".yaml", "--on", "local")
-			u.wantIn(log, c.want)
-			u.wantIn(notes, "only on an OCI target: shape")
+			here := u.Try("run", "-f", c.name+".yaml", "--on", "local").Exits(0)
+			u.Contains(here.Stdout, c.want)
+			u.Contains(here.Stderr, "only on an OCI target: shape")
 		}
 	}
-	u.wantIn(u.read(filepath.Join(u.cloud.BucketDir(standin.DataBucket), "models/model.txt")), "weights")
+	u.Contains(u.Read(filepath.Join(u.cloud.BucketDir(standin.DataBucket), "models/model.txt")), "weights")
 }
 
 func TestAnADSDistributedFileTrains(t *testing.T) {
 	t.Parallel()
 	u := newUser(t, true)
-	u.write("train.py", `import os, sys, torch, torch.distributed as dist
+	u.Write("train.py", `import os, sys, torch, torch.distributed as dist
 dist.init_process_group("gloo")
 total = torch.tensor(dist.get_rank() + 1)
 dist.all_reduce(total)
 print(os.environ["OCI__MODE"], os.environ["RANK"], os.environ["PART"], total.item(), sys.argv[1:])
 dist.destroy_process_group()
 `)
-	u.write("train.yaml", `kind: distributed
+	u.Write("train.yaml", `kind: distributed
 spec:
   cluster:
     kind: PYTORCH
@@ -82,8 +82,8 @@ spec:
       worker: {replicas: 1, config: {env: [{name: PART, value: own}]}}
   runtime: {kind: python, spec: {entryPoint: /code/train.py, args: [--epochs 2]}}
 `)
-	log, _ := u.stint(0, "run", "-f", "train.yaml")
-	u.wantIn(log, "MAIN 0 all 3 ['--epochs', '2']", "WORKER 1 own 3")
+	log := u.Stint("run", "-f", "train.yaml")
+	u.Contains(log, "MAIN 0 all 3 ['--epochs', '2']", "WORKER 1 own 3")
 }
 
 // intended explains each way in which stint's job may differ from the one that ADS makes of the same file.
@@ -108,13 +108,13 @@ func TestRequestsAgreeWithADS(t *testing.T) {
 	}
 	u := newUser(t, false)
 	for _, name := range []string{"local/path/to/code_dir/my_package/my_script.py", "local/path/to/code_dir/my_package/my_script.sh", "path/to/artifact", "basics.ipynb"} {
-		u.write(name, "{}")
+		u.Write(name, "{}")
 	}
-	u.write("config.ini", "[main]\nregistry = iad.ocir.io/space/train\ntag = 1\n")
+	u.Write("config.ini", "[main]\nregistry = iad.ocir.io/space/train\ntag = 1\n")
 	var files []string
 	for _, sample := range samples {
 		files = append(files, filepath.Base(sample))
-		u.write(filepath.Base(sample), fillIn(u.read(sample)))
+		u.Write(filepath.Base(sample), fillIn(u.Read(sample)))
 	}
 	created := json.NewDecoder(strings.NewReader(u.python("ads_create.py", files...)))
 	for _, file := range files {
@@ -122,11 +122,8 @@ func TestRequestsAgreeWithADS(t *testing.T) {
 			Job  string
 			Runs []map[string]string
 		}
-		u.check(created.Decode(&theirs))
-		id, _ := u.stint(0, "run", "-d", "-f", file)
-		text, _ := u.stint(0, "get", strings.TrimSpace(id), "-o", "json")
-		var status job.Status
-		u.check(json.Unmarshal([]byte(text), &status))
+		u.Check(created.Decode(&theirs))
+		status := u.Get(u.Submit("-f", file))
 		jobs, _ := u.cloud.Live()
 		want := u.flatJob(theirs.Job)
 		got := u.flatJob(jobs[len(jobs)-1])
@@ -151,7 +148,7 @@ func fillIn(text string) string {
 // flatJob returns each value of a job by its dotted path.
 func (u *user) flatJob(id string) map[string]string {
 	var whole any
-	u.check(json.Unmarshal(u.cloud.Describe(id), &whole))
+	u.Check(json.Unmarshal(u.cloud.Describe(id), &whole))
 	flat := map[string]string{}
 	var walk func(path string, value any)
 	walk = func(path string, value any) {

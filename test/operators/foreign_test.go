@@ -9,7 +9,8 @@ import (
 	"testing"
 
 	"github.com/stintml/stint/job"
-	"github.com/stintml/stint/test/testbed/cluster"
+	"github.com/stintml/stint/test/harness"
+	"github.com/stintml/stint/test/harness/cluster"
 )
 
 // handWritten holds a manifest of each kind as someone who uses kubectl would write it.
@@ -36,7 +37,7 @@ var handWritten = map[string]struct{ apiVersion, kind, container, spec string }{
 func (u *user) manifest(kind, metadata, script string) string {
 	m := handWritten[kind]
 	if kind == "trainjob" {
-		u.Apply(u.t, strings.Replace(sharedRuntime, "spec: {template: {spec: {", "spec: {backoffLimit: 0, template: {spec: {restartPolicy: Never, ", 1))
+		u.ns.Apply(u, strings.Replace(sharedRuntime, "spec: {template: {spec: {", "spec: {backoffLimit: 0, template: {spec: {restartPolicy: Never, ", 1))
 	}
 	quote := func(script string) string {
 		text, _ := json.Marshal("trap 'exit 143' TERM; " + script)
@@ -63,34 +64,34 @@ func eachKind(t *testing.T, test func(u *user, kind string)) {
 
 func TestVerbsWorkOnOthersJobs(t *testing.T) {
 	eachKind(t, func(u *user, kind string) {
-		t := u.t
-		u.Apply(t, u.manifest(kind, "name: theirs", "echo ready | tee /tmp/mark; sleep 3600 & wait"))
-		u.awaitLog("theirs", "ready", 1)
-		if jobs := u.list(); len(jobs) != 1 || jobs[0].ID != "theirs" || jobs[0].Kind != kind || !jobs[0].Foreign {
+		t := u.T
+		u.ns.Apply(t, u.manifest(kind, "name: theirs", "echo ready | tee /tmp/mark; sleep 3600 & wait"))
+		u.AwaitLog("theirs", "ready", 1)
+		if jobs := u.List(); len(jobs) != 1 || jobs[0].ID != "theirs" || jobs[0].Kind != kind || !jobs[0].Foreign {
 			t.Errorf("ls shows %+v", jobs)
 		}
-		u.awaitState("theirs", job.Running)
-		if got := u.stint("exec", "theirs", "--", "cat", "/tmp/mark"); got != "ready" {
+		u.AwaitState("theirs", job.Running)
+		if got := u.Must("stint", "exec", "theirs", "--", "cat", "/tmp/mark"); got != "ready" {
 			t.Errorf("exec on the chief printed %q", got)
 		}
 		switch kind {
 		case "pytorchjob", "mpijob", "etjob", "volcano":
-			pods := len(u.get("theirs").Replicas)
-			cluster.Eventually(t, func() error { return u.scale("theirs", "2") })
-			u.awaitCount(pods+1, "pods")
+			pods := len(u.Get("theirs").Replicas)
+			u.retry("scale", "theirs", "2")
+			u.ns.AwaitCount(u, pods+1, "pods")
 		case "tfjob", "trainjob", "hyperpod", "spark":
-			u.exits(1, words("scale theirs 2"), "cannot be scaled")
+			u.Try("scale", "theirs", "2").Exits(1).Prints("cannot be scaled")
 		}
-		u.stint("cancel", "theirs")
-		u.exits(job.ExitCancelled, words("wait theirs"))
-		u.awaitCount(0, "pods", "--field-selector=status.phase=Running")
+		u.Stint("cancel", "theirs")
+		u.Try("wait", "theirs").Exits(job.ExitCancelled)
+		u.ns.AwaitNoRunningPod(u)
 
-		u.stint("prune", "--older-than", "0s", "--force")
-		if jobs := u.list(); len(jobs) != 1 {
+		u.Stint("prune", "--older-than", "0s", "--force")
+		if jobs := u.List(); len(jobs) != 1 {
 			t.Errorf("after a prune of stint's own jobs, ls shows %+v", jobs)
 		}
-		u.stint("rm", "theirs")
-		if jobs := u.list(); len(jobs) != 0 {
+		u.Stint("rm", "theirs")
+		if jobs := u.List(); len(jobs) != 0 {
 			t.Errorf("after rm, ls shows %+v", jobs)
 		}
 	})
@@ -99,43 +100,38 @@ func TestVerbsWorkOnOthersJobs(t *testing.T) {
 func TestOthersWaitingJobsCanBeHeld(t *testing.T) {
 	eachKind(t, func(u *user, kind string) {
 		if kind != "pytorchjob" {
-			outsideCI(u.t)
+			harness.Slow(u)
 		}
 		if kind == "trainjob" {
-			u.t.Skip("its manifest has no place for a node selector, and TestVerbsWorkOnEachKind holds one")
+			u.Skip("its manifest has no place for a node selector, and TestVerbsWorkOnEachKind holds one")
 		}
 		text := strings.ReplaceAll(u.manifest(kind, "name: theirs", "true"), "{spec: {", "{spec: {nodeSelector: {pool: none}, ")
-		u.Apply(u.t, text)
-		cluster.Eventually(u.t, func() error {
-			if why := u.stint("why", "theirs"); !strings.Contains(why, "selector") {
-				return fmt.Errorf("why does not name the selector: %s", why)
-			}
-			return nil
-		})
+		u.ns.Apply(u, text)
+		u.Says("why theirs", "selector")
 		if kind == "etjob" {
-			u.exits(1, words("hold theirs"), "cannot be held")
+			u.Try("hold", "theirs").Exits(1).Prints("cannot be held")
 			return
 		}
-		u.stint("hold", "theirs")
-		u.awaitState("theirs", job.Held)
-		u.awaitCount(0, "pods")
-		u.stint("release", "theirs")
-		u.awaitCount(strings.Count(text, "nodeSelector"), "pods")
+		u.Stint("hold", "theirs")
+		u.AwaitState("theirs", job.Held)
+		u.ns.AwaitCount(u, 0, "pods")
+		u.Stint("release", "theirs")
+		u.ns.AwaitCount(u, strings.Count(text, "nodeSelector"), "pods")
 	})
 }
 
 func TestManifestIsFollowedToItsExitCode(t *testing.T) {
 	eachKind(t, func(u *user, kind string) {
-		u.write("job.yaml", u.manifest(kind, "generateName: try-", "echo it broke; exit 7"))
-		u.exits(7, words("run -f job.yaml"), "it broke")
-		jobs := u.list()
+		u.Write("job.yaml", u.manifest(kind, "generateName: try-", "echo it broke; exit 7"))
+		u.Try("run", "-f", "job.yaml").Exits(7).Prints("it broke")
+		jobs := u.List()
 		if len(jobs) != 1 || !strings.HasPrefix(jobs[0].ID, "try-") || jobs[0].State != job.Failed {
-			u.t.Fatalf("ls shows %+v", jobs)
+			u.Fatalf("ls shows %+v", jobs)
 		}
-		contains(u.t, u.stint("why", jobs[0].ID), "7")
-		u.stint("prune", "--older-than", "0s")
-		if jobs := u.list(); len(jobs) != 0 {
-			u.t.Errorf("prune left %+v", jobs)
+		u.Contains(u.Stint("why", jobs[0].ID), "7")
+		u.Stint("prune", "--older-than", "0s")
+		if jobs := u.List(); len(jobs) != 0 {
+			u.Errorf("prune left %+v", jobs)
 		}
 	})
 }
@@ -157,20 +153,20 @@ func TestPlainObjectsComeAndGoWithTheirJob(t *testing.T) {
 	u := newUser(t)
 	elsewhere := cluster.New(t)
 	text := u.manifest("job", "name: greet, namespace: "+elsewhere.Name, "echo $WORD ${#TOKEN}")
-	u.write("job.yaml", settings+strings.Replace(text, "command:", "envFrom: [{configMapRef: {name: settings}}, {secretRef: {name: token}}], command:", 1))
-	if shown := u.stint("run", "--dry-run", "-f", "job.yaml"); strings.Contains(shown, "hunter2") || !strings.Contains(shown, "TOKEN") {
+	u.Write("job.yaml", settings+strings.Replace(text, "command:", "envFrom: [{configMapRef: {name: settings}}, {secretRef: {name: token}}], command:", 1))
+	if shown := u.Stint("run", "--dry-run", "-f", "job.yaml"); strings.Contains(shown, "hunter2") || !strings.Contains(shown, "TOKEN") {
 		t.Errorf("the dry run shows:\n%s", shown)
 	}
-	u.exits(job.ExitStint, words("run -f job.yaml -n "+u.Name), elsewhere.Name)
-	u.exits(0, words("run -f job.yaml"), "hello 7")
-	u.stint("rm", "greet")
-	u.Namespace = elsewhere
-	u.awaitCount(0, "configmap/settings", "secret/token", "--ignore-not-found")
+	u.Try("run", "-f", "job.yaml", "-n", u.ns.Name).Exits(job.ExitStint).Prints(elsewhere.Name)
+	u.Try("run", "-f", "job.yaml").Exits(0).Prints("hello 7")
+	u.Stint("rm", "greet")
+	u.ns = elsewhere
+	u.ns.AwaitCount(u, 0, "configmap/settings", "secret/token", "--ignore-not-found")
 
 	// Someone else's object of the same name is neither taken over nor deleted.
-	u.Kubectl(t, "create", "secret", "generic", "token")
-	u.exits(job.ExitStint, words("run -f job.yaml"), `"token" already exists`)
-	if left := u.Kubectl(t, "get", "-o", "name", "configmap/settings", "secret/token", "job/greet", "--ignore-not-found"); left != "secret/token\n" {
+	u.ns.Kubectl(t, "create", "secret", "generic", "token")
+	u.Try("run", "-f", "job.yaml").Exits(job.ExitStint).Prints(`"token" already exists`)
+	if left := u.ns.Kubectl(t, "get", "-o", "name", "configmap/settings", "secret/token", "job/greet", "--ignore-not-found"); left != "secret/token\n" {
 		t.Errorf("the failed submit left %q", left)
 	}
 }

@@ -8,13 +8,13 @@ import (
 	"testing"
 
 	"github.com/stintml/stint/job"
-	"github.com/stintml/stint/test/testbed/cluster"
+	"github.com/stintml/stint/test/harness/cluster"
 )
 
 func TestHyperPodRestartsAJobThatItsLogRuleFindsHung(t *testing.T) {
 	t.Parallel()
 	u := forKind(t, "hyperpod")
-	u.write("job.yaml", `
+	u.Write("job.yaml", `
 id: stall
 image: `+cluster.Image("hyperpod")+`
 kubernetes: {kind: hyperpod}
@@ -24,8 +24,8 @@ command: |
   echo step
   [ -e stalled ] || { touch stalled; sleep 3600; }
   echo recovered`)
-	u.exits(0, words("run -f job.yaml"), "recovered")
-	if restarts := u.Kubectl(t, "get", "hyperpodpytorchjob/stall", "-o", "jsonpath={.status.restartCount}"); restarts != "1" {
+	u.Try("run", "-f", "job.yaml").Exits(0).Prints("recovered")
+	if restarts := u.ns.Kubectl(t, "get", "hyperpodpytorchjob/stall", "-o", "jsonpath={.status.restartCount}"); restarts != "1" {
 		t.Errorf("the operator restarted the job %s times", restarts)
 	}
 }
@@ -33,10 +33,10 @@ command: |
 func TestHypListsAndDescribesOurJob(t *testing.T) {
 	t.Parallel()
 	u := forKind(t, "hyperpod")
-	u.write("job.yaml", fullHyperPodJob)
-	u.stint("run", "-d", "--no-results", "--hold", "--id", "llama", "-f", "job.yaml")
-	u.awaitState("llama", job.Held)
-	u.Kubectl(t, "wait", "--timeout=2m", "--for=condition=Suspended", "hyperpodpytorchjob/llama")
+	u.Write("job.yaml", fullHyperPodJob)
+	u.Stint("run", "-d", "--no-results", "--hold", "--id", "llama", "-f", "job.yaml")
+	u.AwaitState("llama", job.Held)
+	u.ns.Kubectl(t, "wait", "--timeout=2m", "--for=condition=Suspended", "hyperpodpytorchjob/llama")
 	script, err := filepath.Abs("testdata/hyp.py")
 	if err != nil {
 		t.Fatal(err)
@@ -45,11 +45,8 @@ func TestHypListsAndDescribesOurJob(t *testing.T) {
 		"list hyp-pytorch-job":                      {"llama", "Suspended"},
 		"describe hyp-pytorch-job --job-name llama": {"llama", "llama:1", "nvidia.com/mig-1g.10gb"},
 	} {
-		got := u.command(os.Getenv("STINT_TEST_HYP_PYTHON"), append([]string{script}, words(command, "--namespace", u.Name)...)...)
-		if got.code != 0 {
-			t.Errorf("hyp %s: %s", command, got)
-		}
-		contains(t, got.stdout, want...)
+		hyp := u.Exec(os.Getenv("STINT_TEST_HYP_PYTHON"), append([]string{script}, words(command, "--namespace", u.ns.Name)...)...)
+		u.Contains(hyp.Exits(0).Stdout, want...)
 	}
 }
 

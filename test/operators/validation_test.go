@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/stintml/stint/job"
+	"github.com/stintml/stint/test/harness"
 	"github.com/stintml/stint/test/harness/testbin"
 )
 
@@ -29,9 +30,9 @@ func TestRenderedObjectsPassStrictValidation(t *testing.T) {
 			t.Parallel()
 			u := newUser(t)
 			u.needCRDs(kind)
-			u.write("job.yaml", fullHyperPodJob)
-			objects := u.stint(words("run --dry-run --kind " + kind + " " + flags)...)
-			if _, err := u.Try(objects, "create", "--dry-run=server", "--validate=strict", "-f", "-"); err != nil {
+			u.Write("job.yaml", fullHyperPodJob)
+			objects := u.Stint(words("run --dry-run --kind " + kind + " " + flags)...)
+			if _, err := u.ns.Try(objects, "create", "--dry-run=server", "--validate=strict", "-f", "-"); err != nil {
 				t.Error(err)
 			}
 		})
@@ -58,13 +59,13 @@ func TestPublishedManifestsAreAcceptedOrRefusedWithTheCause(t *testing.T) {
 	for _, file := range files {
 		cause, isRefused := refused[filepath.Base(file)]
 		if !isRefused {
-			u.exits(0, words("run --dry-run -f", file), "kind:")
+			u.Try("run", "--dry-run", "-f", file).Exits(0).Prints("kind:")
 			continue
 		}
-		u.exits(job.ExitStint, words("run --dry-run -f", file), cause)
+		u.Try("run", "--dry-run", "-f", file).Exits(job.ExitStint).Prints(cause)
 		if text, _ := os.ReadFile(file); strings.Contains(cause, "$") {
-			u.write("filled.yaml", fill.Replace(string(text)))
-			u.exits(0, words("run --dry-run -f filled.yaml"), "replicas: 4")
+			u.Write("filled.yaml", fill.Replace(string(text)))
+			u.Try("run", "--dry-run", "-f", "filled.yaml").Exits(0).Prints("replicas: 4")
 		}
 	}
 }
@@ -72,14 +73,14 @@ func TestPublishedManifestsAreAcceptedOrRefusedWithTheCause(t *testing.T) {
 func TestServerRefusesAMisspeltField(t *testing.T) {
 	t.Parallel()
 	u := newUser(t)
-	u.write("job.yaml", strings.Replace(u.manifest("pytorchjob", "name: typo", "true"), "elasticPolicy", "elastikPolicy", 1))
-	u.exits(job.ExitStint, words("run --dry-run -f job.yaml"), `unknown field "spec.elastikPolicy"`)
+	u.Write("job.yaml", strings.Replace(u.manifest("pytorchjob", "name: typo", "true"), "elasticPolicy", "elastikPolicy", 1))
+	u.Try("run", "--dry-run", "-f", "job.yaml").Exits(job.ExitStint).Prints(`unknown field "spec.elastikPolicy"`)
 }
 
 // TestMigrationGuideUsesRealFlags tries each stint form in the guide's tables.
 func TestMigrationGuideUsesRealFlags(t *testing.T) {
 	t.Parallel()
-	outsideCI(t)
+	harness.Slow(t)
 	guide, err := os.ReadFile(filepath.Join(testbin.Root(t), "docs", "migrating.md"))
 	if err != nil {
 		t.Fatal(err)
@@ -88,12 +89,13 @@ func TestMigrationGuideUsesRealFlags(t *testing.T) {
 	for _, kind := range words("volcano etjob spark hyperpod") {
 		u.needCRDs(kind)
 	}
-	u.Claim(t, "data")
-	u.Queue(t, "team", 8)
-	u.Kubectl(t, "create", "serviceaccount", "spark")
-	u.Kubectl(t, "create", "serviceaccount", "trainer")
+	u.ns.Claim(t, "data")
+	u.ns.Queue(t, "team", 8)
+	u.ns.Kubectl(t, "create", "serviceaccount", "spark")
+	u.ns.Kubectl(t, "create", "serviceaccount", "trainer")
 	u.configure("gpuTypes: {team: {}}")
-	u.write("app.py", "")
+	u.Write("app.py", "")
+	u.OnPath(testbin.Dir(t))
 	span := regexp.MustCompile("`([^`]+)`")
 	base := ""
 	for line := range strings.Lines(string(guide)) {
@@ -111,7 +113,7 @@ func TestMigrationGuideUsesRealFlags(t *testing.T) {
 				flags, _, _ := strings.Cut(form, " -- ")
 				form = flags + " --help"
 			case strings.Contains(form, "workloadPriorityClass"):
-				form = "stint run --dry-run --image app:1 --queue team " + base + " " + strings.Replace(form, "NAME", u.PriorityClass(t, 1), 1) + " -- app.py"
+				form = "stint run --dry-run --image app:1 --queue team " + base + " " + strings.Replace(form, "NAME", u.ns.PriorityClass(t, 1), 1) + " -- app.py"
 			case strings.Contains(form, "priorityClass"):
 				form = "stint run --dry-run --image app:1 " + strings.Replace(form, "high", "system-cluster-critical", 1) + " -- app.py"
 			case strings.HasPrefix(form, "-") && strings.ContainsAny(form, " ="):
@@ -119,8 +121,8 @@ func TestMigrationGuideUsesRealFlags(t *testing.T) {
 			default:
 				continue
 			}
-			if got := u.command("sh", "-c", form); got.code != 0 {
-				t.Errorf("%s: exit %d: %s", form, got.code, got.stderr)
+			if got := u.Exec("sh", "-c", form); got.Code != 0 {
+				t.Errorf("%s: exit %d: %s", form, got.Code, got.Stderr)
 			}
 		}
 	}

@@ -32,7 +32,7 @@ func newClassifier(t *testing.T) *user {
 		}
 		fmt.Fprintf(&rows, "%g,%g,%d\n", x, y, label)
 	}
-	u.write("data/points.csv", rows.String())
+	u.Write("data/points.csv", rows.String())
 	return u
 }
 
@@ -42,13 +42,13 @@ func TestLightningResumesAfterAFailureLocally(t *testing.T) {
 	u := newClassifier(t)
 	// The callback that fails the first attempt lies outside the project.
 	outside := t.TempDir()
-	u.shell(`cp "$@"`, u.tool("crash.py"), outside)
+	u.Shell(`cp "$@"`, u.tool("crash.py"), outside)
 	wantUnchanged := u.watchFolder()
 	r := u.start("--retries", "1", "-e", "PYTHONPATH="+outside, "--",
 		"python", "train.py", "+callbacks.crash._target_=crash.Crash", "+callbacks.crash.epoch=3")
-	r.succeeds()
-	r.wantAttempts(job.ReasonError, "")
-	if log := u.stint("logs", r.id, "--attempt", "2"); !strings.Contains(log, "Restored all states") || strings.Contains(log, buildsCache) {
+	r.process.Exits(0)
+	r.WantAttempts(r.id, "Error", "succeeded")
+	if log := u.Stint("logs", r.id, "--attempt", "2"); !strings.Contains(log, "Restored all states") || strings.Contains(log, buildsCache) {
 		t.Errorf("the second attempt did not find the first one's checkpoint and cache:\n%.3000s", log)
 	}
 	r.remove()
@@ -72,7 +72,7 @@ func TestLightningSweepIsRankedLocally(t *testing.T) {
 	// Two run side by side, and the third starts when one of them has left its files.
 	rates := []string{"0.002", "0.03", "0.00001"}
 	r := u.start("--sweep", "lr="+strings.Join(rates, ","), "--max-parallel", "2", "--", "python", "train.py", "lr={{lr}}")
-	r.succeeds()
+	r.process.Exits(0)
 
 	var sweep struct {
 		Ranking struct {
@@ -80,7 +80,7 @@ func TestLightningSweepIsRankedLocally(t *testing.T) {
 			Order             []string
 		}
 	}
-	u.get(r.id, &sweep)
+	u.Decode(&sweep, "get", r.id)
 	ranking := sweep.Ranking
 	sign, known := map[string]float64{"val_loss min": 1, "val_acc max": -1}[ranking.Metric+" "+ranking.Direction]
 	if !known {
@@ -92,7 +92,7 @@ func TestLightningSweepIsRankedLocally(t *testing.T) {
 	costs := map[string]float64{}
 	for n, rate := range rates {
 		id, dir := job.TrialID(r.id, n), fmt.Sprint(r.id, "/trial-", n)
-		if log := u.stint("logs", id); !strings.Contains(log, buildsCache) || strings.Contains(log, "Restoring states") {
+		if log := u.Stint("logs", id); !strings.Contains(log, buildsCache) || strings.Contains(log, "Restoring states") {
 			t.Errorf("trial %d found another's cache or checkpoint:\n%.3000s", n, log)
 		}
 		files := u.pulled(dir, metricsFiles)
@@ -100,7 +100,7 @@ func TestLightningSweepIsRankedLocally(t *testing.T) {
 			t.Fatalf("trial %d lacks its cache, or has the metrics %q", n, files)
 		}
 		overrides, err := os.ReadFile(filepath.Join(files[0], "../../../.hydra/overrides.yaml"))
-		u.check(err)
+		u.Check(err)
 		if string(overrides) != "- lr="+rate+"\n" {
 			t.Errorf("trial %d has the folder of a run with %q", n, overrides)
 		}
@@ -123,14 +123,14 @@ const metricsFiles = "outputs/*/*/lightning_logs/version_0/metrics.csv"
 func (u *user) validated(name, column string) (values []float64) {
 	u.Helper()
 	file, err := os.Open(name)
-	u.check(err)
+	u.Check(err)
 	defer file.Close()
 	rows, err := csv.NewReader(file).ReadAll()
-	u.check(err)
+	u.Check(err)
 	for _, row := range rows[1:] {
 		if row[slices.Index(rows[0], "val_loss")] != "" {
 			value, err := strconv.ParseFloat(row[slices.Index(rows[0], column)], 64)
-			u.check(err)
+			u.Check(err)
 			values = append(values, value)
 		}
 	}

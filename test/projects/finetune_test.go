@@ -11,8 +11,6 @@ import (
 	"strconv"
 	"strings"
 	"testing"
-
-	"github.com/stintml/stint/job"
 )
 
 // finetuneSteps makes four of the project's checkpoints: one for each disruption, and two to spare.
@@ -24,7 +22,7 @@ var asModule = []string{"--python-path", "src", "--", "python", "-m", "finetune.
 func TestTrainerResumesLocally(t *testing.T) {
 	t.Parallel()
 	on := locally(t, "finetune")
-	on.shell("uv venv --system-site-packages && uv sync")
+	on.Shell("uv venv --system-site-packages && uv sync")
 	finetune(on, "--", "uv", "run", "finetune")
 }
 
@@ -53,7 +51,7 @@ func finetune(on target, command ...string) {
 	for n := range 200 {
 		fmt.Fprintln(&text, sentence(n))
 	}
-	on.write("parcels.txt", text.String())
+	on.Write("parcels.txt", text.String())
 	wantUnchanged := on.watchFolder()
 	r := on.start(slices.Concat(on.flags, []string{"--retries", "1"}, command, []string{"parcels.txt", "--steps", strconv.Itoa(finetuneSteps)})...)
 
@@ -61,14 +59,14 @@ func finetune(on target, command ...string) {
 	preemptedAt := r.freezeAtCheckpoint(first, 0)
 	wantUnchanged()
 	// The later attempts must run the code as it was at submit.
-	on.write("src/finetune/train.py", "raise SystemExit('this edit came after the submit')\n")
+	on.Write("src/finetune/train.py", "raise SystemExit('this edit came after the submit')\n")
 	wantUnchanged = on.watchFolder()
 	on.preempt(r)
 
 	second := r.awaitPython(2, "parcels.txt")
 	killedAt := r.freezeAtCheckpoint(second, preemptedAt)
 	if on.keeps != nil {
-		r.await("the checkpoint to be copied", func() bool { return on.keeps(r, fmt.Sprintf("checkpoint-%d/trainer_state.json", killedAt)) })
+		r.process.Await("the checkpoint to be copied", func() bool { return on.keeps(r, fmt.Sprintf("checkpoint-%d/trainer_state.json", killedAt)) })
 	}
 	r.killAgent(second)
 
@@ -76,8 +74,8 @@ func finetune(on target, command ...string) {
 	if first.Alive() || second.Alive() {
 		r.Error("an earlier attempt's script still lives beside the last one's")
 	}
-	r.succeeds()
-	r.wantAttempts(job.ReasonPreempted, job.ReasonLost, "")
+	r.process.Exits(0)
+	r.WantAttempts(r.id, "Preempted", "Lost", "succeeded")
 	r.wantResumed(2, preemptedAt)
 	if trained := strings.Count(r.wantResumed(3, killedAt), "{'loss':"); trained != finetuneSteps-killedAt {
 		r.Errorf("the last attempt trained for %d steps after step %d", trained, killedAt)
@@ -123,7 +121,7 @@ func readTrainerState(dir string) (state trainerState, err error) {
 // wantResumed returns the attempt's log.
 func (r *run) wantResumed(attempt, step int) string {
 	r.Helper()
-	log := r.stint("logs", r.id, "--attempt", strconv.Itoa(attempt))
+	log := r.Stint("logs", r.id, "--attempt", strconv.Itoa(attempt))
 	if !strings.Contains(log, fmt.Sprintf("resuming training at outputs/checkpoint-%d.", step)) {
 		r.Errorf("attempt %d did not go on from step %d:\n%.3000s", attempt, step, log)
 	}
@@ -133,13 +131,13 @@ func (r *run) wantResumed(attempt, step int) string {
 // wantTrainedModel checks what the run brought back.
 func (r *run) wantTrainedModel() {
 	r.Helper()
-	outputs := filepath.Join(r.project, "stint-out", r.id, "outputs")
+	outputs := filepath.Join(r.Project, "stint-out", r.id, "outputs")
 	if got, want := r.pulled(r.id, "outputs/checkpoint-*"), fmt.Sprint(outputs, "/checkpoint-", finetuneSteps); !slices.Equal(got, []string{want}) {
 		r.Errorf("the pulled checkpoints are %q, want only the last, since Trainer deleted the others", got)
 	}
 
 	state, err := readTrainerState(outputs)
-	r.check(err)
+	r.Check(err)
 	var steps, want []int
 	for _, entry := range state.LogHistory {
 		if entry.Loss != nil {
@@ -153,8 +151,8 @@ func (r *run) wantTrainedModel() {
 		r.Fatalf("the history holds the steps %v, want each of the %d once", steps, finetuneSteps)
 	}
 
-	loss, err := strconv.ParseFloat(strings.TrimSpace(r.shell(`python "$@"`, r.tool("loss.py"), outputs, sentence(7))), 64)
-	r.check(err)
+	loss, err := strconv.ParseFloat(r.Shell(`python "$@"`, r.tool("loss.py"), outputs, sentence(7)), 64)
+	r.Check(err)
 	if untrained := *state.LogHistory[0].Loss; loss > untrained/2 {
 		r.Errorf("the pulled model has a loss of %g, and training began at %g", loss, untrained)
 	}

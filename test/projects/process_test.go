@@ -27,7 +27,7 @@ func (p python) path(name string) string { return fmt.Sprintf("/proc/%d/cwd/%s",
 // awaitPython returns the process of an attempt that has the argument.
 func (r *run) awaitPython(attempt int, argument string) (found python) {
 	r.Helper()
-	r.await(fmt.Sprint("attempt ", attempt), func() bool {
+	r.process.Await(fmt.Sprint("attempt ", attempt), func() bool {
 		processes := proc.Descendants(1)
 		for _, p := range processes {
 			args := procFile(p.PID, "cmdline")
@@ -70,19 +70,19 @@ func agentsAbove(child proc.Info, processes []proc.Info) (agents []proc.Info) {
 // freezeWhen stops the process at a moment when ready holds, so that what the test does next does not race with it.
 func (r *run) freezeWhen(p python, what string, ready func() bool) {
 	r.Helper()
-	r.await(what, func() bool {
+	r.process.Await(what, func() bool {
 		if !p.Alive() {
 			r.Fatalf("the process ended before %s", what)
 		}
 		if !ready() {
 			return false
 		}
-		r.check(p.Signal(syscall.SIGSTOP))
-		r.await("the process to stop", func() bool { return strings.Contains(procFile(p.PID, "status")[0], "T (stopped)") })
+		r.Check(p.Signal(syscall.SIGSTOP))
+		r.process.Await("the process to stop", func() bool { return strings.Contains(procFile(p.PID, "status")[0], "T (stopped)") })
 		if ready() {
 			return true
 		}
-		r.check(p.Signal(syscall.SIGCONT))
+		r.Check(p.Signal(syscall.SIGCONT))
 		return false
 	})
 }

@@ -12,8 +12,7 @@ import (
 
 	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/internal/storage/s3"
-	"github.com/stintml/stint/job"
-	"github.com/stintml/stint/test/testbed/cluster"
+	"github.com/stintml/stint/test/harness/cluster"
 )
 
 // target is a user's way to one backend, and the means to disrupt a job there.
@@ -37,7 +36,7 @@ func remoteFlags(flags ...string) []string {
 // runUrgent runs a job that cannot start beside one that holds the GPUs.
 func (u *user) runUrgent(flags ...string) {
 	u.Helper()
-	u.stint(slices.Concat([]string{"run", "--rm", "--no-workdir"}, flags, []string{"--", "true"})...)
+	u.Stint(slices.Concat([]string{"run", "--rm", "--no-workdir"}, flags, []string{"--", "true"})...)
 }
 
 func locally(t *testing.T, project string) target {
@@ -52,14 +51,15 @@ func onSlurm(t *testing.T, project string) target {
 	if dir := os.Getenv("STINT_TEST_SLURM"); dir == "" || os.Getenv("SLURM_CONF") != filepath.Join(dir, "slurm.conf") {
 		t.Fatal("this needs the testbed's own Slurm cluster: run this suite through its run.sh")
 	}
+	u := newUser(t, project, "backend: slurm", fmt.Sprintf("storage: %q", t.TempDir()))
+	u.Inherit("SLURM_CONF")
 	return target{
-		user:  newUser(t, project, "backend: slurm", fmt.Sprintf("storage: %q", t.TempDir())),
+		user:  u,
 		flags: remoteFlags("--conda", prefix, "--queue", "spot", "--gpus", "2"),
 		preempt: func(r *run) {
-			var status job.Status
-			r.get(r.id, &status)
+			status := r.Get(r.id)
 			r.runUrgent("--nodes", "2", "--gpus", "2")
-			r.shell(`scontrol update JobId="$1" StartTime=now`, status.BackendID) // in place of Slurm's two minutes
+			r.Shell(`scontrol update JobId="$1" StartTime=now`, status.BackendID) // in place of Slurm's two minutes
 		},
 	}
 }
@@ -84,12 +84,13 @@ func onKubernetesWithAClaim(t *testing.T, project string) target {
 func onKubernetesWithABucket(t *testing.T, project string) target {
 	ns := cluster.Restricted(t)
 	on := onKubernetes(t, project, ns, ns.Bucket(t)...)
+	on.AllowBucket()
 	// The bucket is read directly, since `stint pull` may take a running job's files from its pod.
 	store, err := s3.New("s3://"+os.Getenv("STINT_TEST_S3_BUCKET")+"/"+ns.Name, s3.Options{Endpoint: os.Getenv("STINT_TEST_S3_ENDPOINT")})
-	on.check(err)
+	on.Check(err)
 	on.keeps = func(r *run, file string) bool {
 		folders, err := jobdir.Reader{Store: store}.Folders(t.Context(), r.id, "")
-		r.check(err)
+		r.Check(err)
 		return len(folders) > 0 && slices.ContainsFunc(folders[0].Work, func(kept jobdir.File) bool {
 			return strings.HasSuffix(kept.Path, "/"+file) && !kept.Incomplete
 		})

@@ -10,32 +10,21 @@ import (
 
 	"github.com/stintml/stint"
 	"github.com/stintml/stint/backend/slurm"
-	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/driver/drivertest"
-	"github.com/stintml/stint/test/harness/testbin"
+	"github.com/stintml/stint/test/harness"
 )
 
-func (u *user) newClient(t *testing.T) *stint.Client {
-	client, err := stint.New(stint.Options{Home: u.home, BinDir: testbin.Dir(t), Backends: []driver.Backend{slurm.Backend()}})
-	check(t, err)
-	return client
-}
-
-func (u *user) client() *stint.Client {
-	client := u.newClient(u.T)
-	u.Cleanup(func() { check(u.T, client.Close()) })
-	return client
-}
+func (u *user) client() *stint.Client { return u.Client(slurm.Backend()) }
 
 func conform(u *user) {
 	drivertest.Run(u.T, drivertest.Harness{
 		Parallel:  6,
-		NewClient: u.newClient,
+		NewClient: func(t *testing.T) *stint.Client { return u.NewClient(t, slurm.Backend()) },
 		Records: func(t *testing.T, id string) string {
-			records := u.slurm("scontrol", "show", "job")
+			records := u.Must("scontrol", "show", "job")
 			for _, name := range []string{"job.json", "plan.json", "batch.sh", "slurm-id"} {
 				data, err := os.ReadFile(filepath.Join(u.storage, "jobs", id, name))
-				check(t, err)
+				harness.Check(t, err)
 				records += string(data)
 			}
 			// The controller keeps each job's script and environment here.

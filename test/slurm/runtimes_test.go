@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/stintml/stint/job"
+	"github.com/stintml/stint/test/harness"
 )
 
 func notInCI(t *testing.T) {
@@ -22,8 +23,8 @@ func TestMPIOnTwoNodes(t *testing.T) {
 	notInCI(t)
 	t.Parallel()
 	u := overSSH(t)
-	u.write("sum.py", "import os\nfrom mpi4py import MPI\nw = MPI.COMM_WORLD\nos.write(1, b'sum %d of %d\\n' % (w.allreduce(w.rank + 1), w.size))\n")
-	out := u.stint("run", "--nodes", "2", "--procs-per-node", "2", "--framework", "mpi", "--conda", condaPrefix("openmpi"), "--", "python", "sum.py")
+	u.Write("sum.py", "import os\nfrom mpi4py import MPI\nw = MPI.COMM_WORLD\nos.write(1, b'sum %d of %d\\n' % (w.allreduce(w.rank + 1), w.size))\n")
+	out := u.Stint("run", "--nodes", "2", "--procs-per-node", "2", "--framework", "mpi", "--conda", harness.Conda("openmpi"), "--", "python", "sum.py")
 	if strings.Count(out, "sum 10 of 4") != 4 {
 		t.Errorf("the output is:\n%s", out)
 	}
@@ -36,16 +37,16 @@ func TestImageThroughApptainer(t *testing.T) {
 	settings["container"] = "apptainer"
 	u := newUser(t, settings)
 	image := sharedFolder(t)
-	u.slurm("sh", "-ec", `cd "$0"; mkdir etc; echo 'the image' >etc/which
+	u.Must("sh", "-ec", `cd "$0"; mkdir etc; echo 'the image' >etc/which
 		cp -L --parents /bin/sh $(ldd /bin/sh | grep -o '/[^ ]*') .`, image)
 	account, err := osuser.Lookup("stint-test")
-	check(t, err)
-	check(t, os.WriteFile(filepath.Join(account.HomeDir, ".bash_profile"), []byte("PATH=$PATH:"+condaPrefix("apptainer")+"/bin\n"), 0o644))
-	u.write("code", "the code\n")
+	harness.Check(t, err)
+	harness.Check(t, os.WriteFile(filepath.Join(account.HomeDir, ".bash_profile"), []byte("PATH=$PATH:"+harness.Conda("apptainer")+"/bin\n"), 0o644))
+	u.Write("code", "the code\n")
 	id := u.submit("--nodes", "2", "--image", image, "--", "sh", "-c", `read -r a </etc/which; read -r b <code; echo "$a, $b, rank $STINT_RANK" >seen`)
-	if log := u.stint("logs", "-f", id); u.get(id).State != job.Succeeded {
+	if log := u.Stint("logs", "-f", id); u.Get(id).State != job.Succeeded {
 		t.Fatal(log)
 	}
-	u.stint("pull", id, "--to", "out")
-	wantAll(t, u.read("out/.replicas/worker-1/seen"), "the image, the code, rank 1")
+	u.Stint("pull", id, "--to", "out")
+	u.Contains(u.Read("out/.replicas/worker-1/seen"), "the image, the code, rank 1")
 }

@@ -3,7 +3,6 @@
 package slurm
 
 import (
-	"bufio"
 	"bytes"
 	"crypto/sha256"
 	"fmt"
@@ -21,7 +20,7 @@ import (
 	"github.com/stintml/stint"
 	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/job"
-	"github.com/stintml/stint/test/testbed/manual"
+	"github.com/stintml/stint/test/harness"
 )
 
 // wire stands between ssh and sshd, counts what passes, and can be cut.
@@ -36,7 +35,7 @@ type wire struct {
 
 func overWire(t *testing.T) (*user, *wire) {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	check(t, err)
+	harness.Check(t, err)
 	w := &wire{}
 	t.Cleanup(func() {
 		listener.Close()
@@ -91,16 +90,16 @@ func (w *wire) cut() {
 func TestUploadResumesAndIsNotRepeated(t *testing.T) {
 	t.Parallel()
 	u, w := overWire(t)
-	u.stint("ls") // sends the agent
+	u.Stint("ls") // sends the agent
 	const size = 24 << 20
 	data := make([]byte, size)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(data)
-	u.write("data", string(data))
+	u.Write("data", string(data))
 	want := fmt.Sprintf("%x  data\n", sha256.Sum256(data))
 
 	before := w.sent.Load()
 	w.cutAt.Store(before + size*3/4)
-	if out := u.stint("run", "--", "sha256sum", "data"); out != want {
+	if out := u.Stint("run", "--", "sha256sum", "data"); out != want {
 		t.Errorf("the job printed %q, want %q", out, want)
 	}
 	// What was on its way at the cut is sent again.
@@ -109,7 +108,7 @@ func TestUploadResumesAndIsNotRepeated(t *testing.T) {
 	}
 
 	before = w.sent.Load()
-	u.stint("run", "--", "true")
+	u.Stint("run", "--", "true")
 	if sent := w.sent.Load() - before; w.connections.Load() != 2 || sent > 1<<20 {
 		t.Errorf("the same code took %d bytes, and there have been %d connections", sent, w.connections.Load())
 	}
@@ -122,52 +121,42 @@ func TestFollowingSurvivesCuts(t *testing.T) {
 	// It stops three times, in the middle of a line, until the wire has been cut.
 	id := u.submit("--", "sh", "-c", `for part in 1 2 3; do seq 3000; printf 'gate %s,' $part
 		until [ -f "$0/$part" ]; do sleep 0.1; done; echo passed; done`, gates)
-	follow := u.command("stint", "logs", "-f", id)
-	stdout, err := follow.StdoutPipe()
-	check(t, err)
-	check(t, follow.Start())
-	var got, want strings.Builder
-	output := bufio.NewReader(stdout)
+	follow := u.Background("logs", "-f", id)
+	var want strings.Builder
 	for part := 1; part <= 3; part++ {
-		text, err := output.ReadString(',')
-		check(t, err)
-		got.WriteString(text)
+		follow.AwaitOutput(fmt.Sprintf("gate %d,", part))
 		w.cut()
-		check(t, os.WriteFile(filepath.Join(gates, strconv.Itoa(part)), nil, 0o644))
+		harness.Check(t, os.WriteFile(filepath.Join(gates, strconv.Itoa(part)), nil, 0o644))
 		for n := range 3000 {
 			fmt.Fprintln(&want, n+1)
 		}
 		fmt.Fprintf(&want, "gate %d,passed\n", part)
 	}
-	_, _ = output.WriteTo(&got)
-	if err := follow.Wait(); err != nil || got.String() != want.String() || w.connections.Load() != 4 {
-		t.Errorf("%v: %d bytes of %d, in %d connections", err, got.Len(), want.Len(), w.connections.Load())
-	}
+	u.Equal(follow.Exits(0).Stdout, want.String())
+	u.Equal(w.connections.Load(), 4)
 }
 
 func TestUnknownHostKeyIsRefusedOnce(t *testing.T) {
 	t.Parallel()
 	u := newUser(t, sshSettings("-o", "UserKnownHostsFile="+os.DevNull))
-	wantAll(t, u.refused("--", "true"), "Host key verification failed", "`ssh login`")
+	u.Contains(u.refused("--", "true"), "Host key verification failed", "`ssh login`")
 }
 
 func TestTutorial(t *testing.T) {
 	t.Parallel()
-	out := manual.RunTutorial(t, manual.Tutorial{
-		Sections: []string{"Keep the job in a file", "Move to Slurm"},
-		Replace: []string{
-			"stint run -f job.yaml", "", // the local suite runs this
-			"login.example.org", "login keepConnection=5s 'ssh=[ssh, -F, " + filepath.Join(clusterDir, "ssh", "config") + "]'",
-			"/scratch/me", sharedFolder(t),
-		},
-	})
-	wantAll(t, out, "runs Slurm", "succeeded", "1 file")
+	u := harness.NewUser(t)
+	out := u.RunTutorial([]string{"Keep the job in a file", "Move to Slurm"},
+		"stint run -f job.yaml", "", // the local suite runs this
+		"login.example.org", "login keepConnection=5s 'ssh=[ssh, -F, "+filepath.Join(clusterDir, "ssh", "config")+"]'",
+		"/scratch/me", sharedFolder(t),
+	)
+	u.Contains(out, "runs Slurm", "succeeded", "1 file")
 }
 
 func TestStorageIsPrivate(t *testing.T) {
 	t.Parallel()
 	u := overSSH(t)
-	u.env = append(u.env, "TOKEN=hush")
+	u.Export("TOKEN=hush")
 	id := u.submit("--hold", "--secret", "TOKEN", "--", "true")
 	for _, name := range []string{".", "jobs", "bundles", "jobs/" + id + "/private.json"} {
 		if info, err := os.Stat(filepath.Join(u.storage, name)); err != nil || info.Mode().Perm()&0o077 != 0 {
@@ -176,13 +165,13 @@ func TestStorageIsPrivate(t *testing.T) {
 	}
 	settings := sshSettings()
 	settings["storage"] = filepath.Join(clusterDir, "state", "not-mine")
-	wantAll(t, newUser(t, settings).refused("--", "true"), "Permission denied", "storage")
+	u.Contains(newUser(t, settings).refused("--", "true"), "Permission denied", "storage")
 }
 
 func TestStreamsIntoAJob(t *testing.T) {
 	t.Parallel()
 	u := overSSH(t)
-	id := u.submit("--nodes", "2", "--conda", condaPrefix("pytorch"), "--", "python", "-c", `
+	id := u.submit("--nodes", "2", "--conda", harness.Conda("pytorch"), "--", "python", "-c", `
 import os, socket, time
 if os.environ["STINT_RANK"] == "0":
     time.sleep(600)
@@ -194,10 +183,10 @@ while True:
         conn.sendall(data)`)
 	u.awaitOutput(id, " open")
 	var port int
-	_, err := fmt.Sscanf(u.stint("logs", id, "--rank", "1"), "port %d", &port)
-	check(t, err)
+	_, err := fmt.Sscanf(u.Stint("logs", id, "--rank", "1"), "port %d", &port)
+	harness.Check(t, err)
 	j, err := u.client().Find(t.Context(), id)
-	check(t, err)
+	harness.Check(t, err)
 	data := make([]byte, 1<<20)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(data)
 
@@ -209,7 +198,7 @@ while True:
 	}
 	for range 2 {
 		conn, err := j.Dial(t.Context(), "1", port)
-		check(t, err)
+		harness.Check(t, err)
 		go func() { _, _ = conn.Write(data) }()
 		echo := make([]byte, len(data))
 		if _, err := io.ReadFull(conn, echo); err != nil || !bytes.Equal(echo, data) {
@@ -217,7 +206,7 @@ while True:
 		}
 		conn.Close()
 	}
-	if steps := u.slurm("squeue", "-h", "--steps", "-j", j.Seen().BackendID, "-o", "%j"); strings.Count(steps, "stint-exec") != 1 {
+	if steps := u.Must("squeue", "-h", "--steps", "-j", j.Seen().BackendID, "-o", "%j"); strings.Count(steps, "stint-exec") != 1 {
 		t.Errorf("the job's steps are %q", steps)
 	}
 }
@@ -228,13 +217,13 @@ func TestInteractiveJob(t *testing.T) {
 	client := u.client()
 	spec := job.Spec{NoWorkdir: true, Interactive: true, Command: job.Script(`test -t 0; printf 'name? '; read -r name; echo "hello $name"; exit 4`)}
 	j, err := client.Submit(t.Context(), spec, stint.SubmitOptions{Attached: true})
-	check(t, err)
+	harness.Check(t, err)
 	u.awaitOutput(j.ID(), "name?")
-	eventually(t, "it to run", func() bool { return u.get(j.ID()).State == job.Running })
+	u.Await("it to run", func() bool { return u.Get(j.ID()).State == job.Running })
 	size := make(chan driver.TerminalSize, 1)
 	size <- driver.TerminalSize{Columns: 80, Rows: 24}
 	var screen bytes.Buffer
-	check(t, j.Attach(t.Context(), driver.Streams{Stdin: strings.NewReader("you\n"), Stdout: &screen, Terminal: size}))
-	wantAll(t, screen.String(), "name?", "hello you")
-	u.exits(4, "wait", j.ID())
+	harness.Check(t, j.Attach(t.Context(), driver.Streams{Stdin: strings.NewReader("you\n"), Stdout: &screen, Terminal: size}))
+	u.Contains(screen.String(), "name?", "hello you")
+	u.Fails(4, "wait", j.ID())
 }

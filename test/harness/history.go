@@ -1,0 +1,35 @@
+package harness
+
+import (
+	"database/sql"
+	"fmt"
+
+	_ "modernc.org/sqlite" // the driver
+)
+
+// LocalDatabase opens the database of the target named local. The caller closes it.
+func (u *User) LocalDatabase() *sql.DB {
+	u.Helper()
+	db, err := sql.Open("sqlite", "file:"+u.LocalState("stint.db")+"?mode=rw&_pragma=busy_timeout(60000)")
+	u.Check(err)
+	return db
+}
+
+// FillHistory gives the local target count jobs that have succeeded, which would take minutes to run.
+// It runs one with the flags, and copies that one's rows as copy2 and so on.
+func (u *User) FillHistory(count int, flags ...string) {
+	u.Helper()
+	const original = "original"
+	args := append([]string{"run", "--id", original}, flags...)
+	u.Stint(append(args, "--", "true")...)
+	db := u.LocalDatabase()
+	defer db.Close()
+	_, err := db.ExecContext(u.Context(), fmt.Sprintf(`
+		CREATE TEMP TABLE copies AS
+			WITH RECURSIVE n(i) AS (SELECT 2 UNION ALL SELECT i + 1 FROM n WHERE i < %d) SELECT 'copy' || i AS copy FROM n;
+		INSERT INTO jobs (id, sweep, name, queue, created, state, entry)
+			SELECT copy, sweep, name, queue, created, state, replace(entry, '%[2]s', copy) FROM copies, jobs WHERE id = '%[2]s';
+		INSERT INTO plans SELECT copy, replace(plan, '%[2]s', copy) FROM copies, plans WHERE id = '%[2]s';
+		PRAGMA wal_checkpoint(TRUNCATE)`, count, original))
+	u.Check(err)
+}
