@@ -53,7 +53,7 @@ func (d *batchDriver) connect(ctx context.Context) (*account, error) {
 	cfg.Credentials = explainedCredentials{cfg.Credentials}
 	cfg.Retryer = func() aws.Retryer { return newRetryer(nil) }
 	a := &account{config: cfg, endpoint: d.settings.Endpoint, batch: batch.NewFromConfig(cfg), logs: cloudwatchlogs.NewFromConfig(cfg)}
-	a.store, err = d.newStore(s3.Options{Region: cfg.Region, Credentials: cfg.Credentials})
+	a.store, err = d.newStore(s3.Options{Config: &a.config})
 	if err != nil {
 		return nil, err
 	}

@@ -93,7 +93,7 @@ func (a *account) filesAt(ctx context.Context, uri string) ([]job.File, error) {
 }
 
 func (a *account) storeAt(uri string) (*s3.Store, error) {
-	return s3.New(uri, s3.Options{Endpoint: a.endpoint, Region: a.config.Region, Credentials: a.config.Credentials})
+	return s3.New(uri, s3.Options{Endpoint: a.endpoint, Config: &a.config})
 }
 
 func (d *batchDriver) OpenFile(ctx context.Context, id string, file job.File, offset int64) (io.ReadCloser, error) {

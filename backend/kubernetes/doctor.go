@@ -149,7 +149,7 @@ func (c *cluster) checkStorage(ctx context.Context) job.Check {
 			"set the target's storage to pvc://CLAIM/PATH or s3://BUCKET/PREFIX")
 	}
 	if l.Claim == "" {
-		store, err := c.openBucket(ctx, l)
+		store, err := c.openBucket(l)
 		if name := "doctor/" + naming.NewID(); err == nil {
 			if err = store.Put(ctx, name, strings.NewReader("")); err == nil {
 				err = store.Remove(ctx, name)

@@ -6,9 +6,6 @@ import (
 	"fmt"
 	"sync"
 
-	"github.com/aws/aws-sdk-go-v2/config"
-	"github.com/aws/smithy-go/logging"
-
 	"github.com/stintml/stint/backend/kubernetes/internal/layout"
 	"github.com/stintml/stint/backend/kubernetes/internal/view"
 	"github.com/stintml/stint/internal/storage"
@@ -119,7 +116,7 @@ func (c *cluster) storageOf(ctx context.Context, v *view.Job) (storage.Store, er
 func (c *cluster) openStorage(ctx context.Context, namespace string, l layout.Location, like func() (*job.Spec, error)) (storage.Store, error) {
 	return c.session(namespace+" "+l.URI, func() (storage.Store, func(), error) {
 		if l.Claim == "" {
-			store, err := c.openBucket(ctx, l)
+			store, err := c.openBucket(l)
 			return store, nil, err
 		}
 		spec, err := like()
@@ -134,13 +131,8 @@ func (c *cluster) openStorage(ctx context.Context, namespace string, l layout.Lo
 	})
 }
 
-func (c *cluster) openBucket(ctx context.Context, l layout.Location) (storage.Store, error) {
-	// The SDK's own chain knows profiles and single sign-on, which the agent's does not need.
-	user, err := config.LoadDefaultConfig(ctx, config.WithRegion(c.settings.S3.Region), config.WithLogger(logging.Nop{}))
-	if err != nil {
-		return nil, job.Errorf(job.ErrInvalid, "reading the AWS configuration for %s: %w", l.URI, err)
-	}
-	store, err := s3.New(l.URI, s3.Options{Endpoint: c.settings.S3.Endpoint, Region: user.Region, Credentials: user.Credentials})
+func (c *cluster) openBucket(l layout.Location) (storage.Store, error) {
+	store, err := s3.New(l.URI, s3.Options{Endpoint: c.settings.S3.Endpoint, Region: c.settings.S3.Region})
 	if err != nil {
 		return nil, err
 	}

@@ -2,34 +2,23 @@ package s3
 
 import (
 	"context"
-	"crypto/md5"
-	"encoding/base64"
-	"encoding/xml"
 	"errors"
 	"fmt"
 	"io/fs"
-	"net/http"
 	"net/url"
 	"slices"
 	"strings"
 	"time"
 	"unicode"
 
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/s3"
+	"github.com/aws/aws-sdk-go-v2/service/s3/types"
+	"github.com/aws/smithy-go/middleware"
+	smithyhttp "github.com/aws/smithy-go/transport/http"
+
 	"github.com/stintml/stint/internal/storage"
 )
-
-type listPage struct {
-	XMLName  xml.Name `xml:"ListBucketResult"`
-	Contents []struct {
-		Key          string
-		Size         int64
-		LastModified time.Time
-	}
-	CommonPrefixes        []struct{ Prefix string }
-	NextContinuationToken string
-	IsTruncated           bool
-	EncodingType          string
-}
 
 // folderKey returns what the keys below dir start with.
 func (s *Store) folderKey(dir string) (string, error) {
@@ -40,39 +29,35 @@ func (s *Store) folderKey(dir string) (string, error) {
 	return key, err
 }
 
-// pages lists the keys that start with prefix, at most a thousand at a time.
-func (s *Store) pages(ctx context.Context, prefix string, shallow bool, visit func(*listPage) error) error {
-	query := url.Values{"list-type": {"2"}, "prefix": {prefix}, "encoding-type": {"url"}}
-	if shallow {
-		query.Set("delimiter", "/")
-	}
+// list returns the keys that start with prefix, as the names of entries. With a delimiter it also returns the folders.
+func (s *Store) list(ctx context.Context, prefix string, delimiter *string) (entries []storage.Entry, err error) {
+	input := &s3.ListObjectsV2Input{Bucket: &s.bucket, Prefix: &prefix, Delimiter: delimiter, EncodingType: types.EncodingTypeUrl}
 	for {
-		var page listPage
-		if err := s.do(ctx, request{method: http.MethodGet, query: query}, decodeInto(&page)); err != nil {
-			return err
+		page, err := request(ctx, s, prefix, func(c *s3.Client) (*s3.ListObjectsV2Output, error) { return c.ListObjectsV2(ctx, input) })
+		if err != nil {
+			return nil, err
 		}
-		page.unescape()
-		if err := visit(&page); err != nil || !page.IsTruncated {
-			return err
+		decode := func(key *string) string {
+			if plain, err := url.QueryUnescape(aws.ToString(key)); err == nil && page.EncodingType == types.EncodingTypeUrl {
+				return plain
+			}
+			return aws.ToString(key)
 		}
-		if page.NextContinuationToken == query.Get("continuation-token") {
-			return fmt.Errorf("listing s3://%s/%s: the service gives no next page", s.bucket, prefix)
+		for _, object := range page.Contents {
+			// Stat has only whole seconds, and the two must agree.
+			modified := aws.ToTime(object.LastModified).Truncate(time.Second)
+			entries = append(entries, storage.Entry{Name: decode(object.Key), Size: aws.ToInt64(object.Size), Mode: 0o644, ModTime: modified})
 		}
-		query.Set("continuation-token", page.NextContinuationToken)
-	}
-}
-
-func (p *listPage) unescape() {
-	unescape := func(key *string) {
-		if plain, err := url.QueryUnescape(*key); err == nil && p.EncodingType == "url" {
-			*key = plain
+		for _, folder := range page.CommonPrefixes {
+			entries = append(entries, storage.Entry{Name: decode(folder.Prefix)})
 		}
-	}
-	for i := range p.Contents {
-		unescape(&p.Contents[i].Key)
-	}
-	for i := range p.CommonPrefixes {
-		unescape(&p.CommonPrefixes[i].Prefix)
+		if !aws.ToBool(page.IsTruncated) {
+			return entries, nil
+		}
+		if aws.ToString(page.NextContinuationToken) == aws.ToString(input.ContinuationToken) {
+			return nil, fmt.Errorf("listing s3://%s/%s: the service gives no next page", s.bucket, prefix)
+		}
+		input.ContinuationToken = page.NextContinuationToken
 	}
 }
 
@@ -83,16 +68,14 @@ func (s *Store) List(ctx context.Context, dir string) ([]storage.Entry, error) {
 		return nil, err
 	}
 	top, _ := s.folderKey("")
-	var entries []storage.Entry
-	err = s.pages(ctx, prefix, false, func(page *listPage) error {
-		for _, object := range page.Contents {
-			if name, ok := strings.CutPrefix(object.Key, top); ok && isName(name) {
-				// Stat has only whole seconds, and the two must agree.
-				entries = append(entries, storage.Entry{Name: name, Size: object.Size, Mode: 0o644, ModTime: object.LastModified.Truncate(time.Second)})
-			}
+	objects, err := s.list(ctx, prefix, nil)
+	entries := objects[:0]
+	for _, entry := range objects {
+		if name, ok := strings.CutPrefix(entry.Name, top); ok && isName(name) {
+			entry.Name = name
+			entries = append(entries, entry)
 		}
-		return nil
-	})
+	}
 	slices.SortFunc(entries, func(a, b storage.Entry) int { return strings.Compare(a.Name, b.Name) })
 	return entries, err
 }
@@ -105,27 +88,20 @@ func (s *Store) Children(ctx context.Context, dir string) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
+	entries, err := s.list(ctx, prefix, new("/"))
 	var names []string
-	add := func(key string) {
-		if name, ok := strings.CutPrefix(strings.TrimSuffix(key, "/"), prefix); ok && isName(name) {
+	for _, entry := range entries {
+		if name, ok := strings.CutPrefix(strings.TrimSuffix(entry.Name, "/"), prefix); ok && isName(name) {
 			names = append(names, name)
 		}
 	}
-	err = s.pages(ctx, prefix, true, func(page *listPage) error {
-		for _, object := range page.Contents {
-			add(object.Key)
-		}
-		for _, folder := range page.CommonPrefixes {
-			add(folder.Prefix)
-		}
-		return nil
-	})
 	slices.Sort(names)
 	return slices.Compact(names), err
 }
 
 // Remove implements [storage.Store].
 func (s *Store) Remove(ctx context.Context, name string) error {
+	const batchSize = 1000
 	prefix, err := s.folderKey(name)
 	if err != nil {
 		return err
@@ -133,56 +109,45 @@ func (s *Store) Remove(ctx context.Context, name string) error {
 	if prefix == "" {
 		return &fs.PathError{Op: "remove", Path: s.URI(name), Err: fs.ErrInvalid}
 	}
-	err = s.pages(ctx, prefix, false, func(page *listPage) error {
-		var batch deletion
-		for _, object := range page.Contents {
-			if !strings.ContainsFunc(object.Key, unicode.IsControl) {
-				batch.Objects = append(batch.Objects, deletedObject{object.Key})
-			} else if err := s.removeKey(ctx, object.Key); err != nil { // XML cannot carry it
-				return err
-			}
-		}
-		return s.removeBatch(ctx, batch)
-	})
+	below, err := s.list(ctx, prefix, nil)
 	if err != nil {
 		return err
 	}
-	return s.removeKey(ctx, strings.TrimSuffix(prefix, "/"))
-}
-
-func (s *Store) removeKey(ctx context.Context, key string) error {
-	if err := s.do(ctx, request{method: http.MethodDelete, key: key}, discard); !errors.Is(err, fs.ErrNotExist) {
-		return err
+	var batched []types.ObjectIdentifier
+	var single []string
+	for _, object := range below {
+		if strings.ContainsFunc(object.Name, unicode.IsControl) { // XML cannot carry it
+			single = append(single, object.Name)
+		} else {
+			batched = append(batched, types.ObjectIdentifier{Key: &object.Name})
+		}
+	}
+	for batch := range slices.Chunk(batched, batchSize) {
+		input := &s3.DeleteObjectsInput{Bucket: &s.bucket, Delete: &types.Delete{Objects: batch, Quiet: new(true)}}
+		reply, err := request(ctx, s, prefix, func(c *s3.Client) (*s3.DeleteObjectsOutput, error) {
+			return c.DeleteObjects(ctx, input, s3.WithAPIOptions(useContentMD5))
+		})
+		if err != nil {
+			return err
+		}
+		// Deleting these one by one retries the temporary failures, and reports the others.
+		for _, failure := range reply.Errors {
+			single = append(single, aws.ToString(failure.Key))
+		}
+	}
+	for _, key := range append(single, strings.TrimSuffix(prefix, "/")) {
+		_, err := request(ctx, s, key, func(c *s3.Client) (*s3.DeleteObjectOutput, error) {
+			return c.DeleteObject(ctx, &s3.DeleteObjectInput{Bucket: &s.bucket, Key: &key})
+		})
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
 	}
 	return nil
 }
 
-type deletion struct {
-	XMLName xml.Name `xml:"Delete"`
-	Quiet   bool
-	Objects []deletedObject `xml:"Object"`
-}
-
-type deletedObject struct{ Key string }
-
-func (s *Store) removeBatch(ctx context.Context, batch deletion) error {
-	if len(batch.Objects) == 0 {
-		return nil
-	}
-	batch.Quiet = true
-	body, err := xml.Marshal(batch)
-	if err != nil {
-		return err
-	}
-	sum := md5.Sum(body)
-	var reply struct{ Error []deletedObject }
-	err = s.do(ctx, request{
-		method: http.MethodPost, query: url.Values{"delete": {""}}, body: section(body),
-		header: http.Header{"Content-Md5": {base64.StdEncoding.EncodeToString(sum[:])}},
-	}, decodeInto(&reply))
-	// Trying the failures singly retries what may pass, and reports the rest.
-	for i := 0; err == nil && i < len(reply.Error); i++ {
-		err = s.removeKey(ctx, reply.Error[i].Key)
-	}
-	return err
+// useContentMD5 replaces the SDK's CRC32 by the older checksum, which many compatible services insist on.
+func useContentMD5(stack *middleware.Stack) error {
+	_, _ = stack.Finalize.Remove("AWSChecksum:ComputeInputPayloadChecksum") // without it there is nothing to replace
+	return smithyhttp.AddContentChecksumMiddleware(stack)
 }

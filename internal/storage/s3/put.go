@@ -2,19 +2,20 @@ package s3
 
 import (
 	"bytes"
+	"cmp"
 	"context"
-	"encoding/xml"
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"net/http"
-	"net/url"
 	"os"
-	"strconv"
+	"slices"
 	"strings"
+	"sync"
 	"time"
 
+	"github.com/aws/aws-sdk-go-v2/service/s3"
+	"github.com/aws/aws-sdk-go-v2/service/s3/types"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/stintml/stint/internal/storage"
@@ -27,114 +28,186 @@ const (
 	copyParts = 8
 )
 
-func section(data []byte) *io.SectionReader {
-	return io.NewSectionReader(bytes.NewReader(data), 0, int64(len(data)))
-}
-
-// Put implements [storage.Store]. A file on disk is sent several parts at a time
-// and takes no memory. Any other content takes that of one part.
+// Put implements [storage.Store]. A file on disk is sent several parts at a time and takes
+// no memory. Any other content takes that of one part. The SDK's transfer manager is not
+// used, because it holds every part in memory, and that memory would be the job's.
 func (s *Store) Put(ctx context.Context, name string, content io.Reader) error {
 	key, err := s.objectKey(name)
 	if err != nil {
 		return err
 	}
-	source := s.split(content)
-	first, last, err := source.next()
-	if err != nil {
-		return err
+	file := remainder(content)
+	if file == nil {
+		return s.putStream(ctx, key, content)
 	}
-	if last {
-		return s.do(ctx, request{method: http.MethodPut, key: key, body: first}, discard)
+	partSize := max(2*s.partSize, file.Size()/maxParts+1)
+	if file.Size() <= partSize {
+		return s.putWhole(ctx, key, file, nil)
 	}
-	return s.multipart(ctx, key, func(uploadID string) (completion, error) { return s.sendParts(ctx, key, uploadID, first, source) })
-}
-
-// Copy makes name a copy of the object at an s3:// URI of the same service. The content does not pass through here.
-func (s *Store) Copy(ctx context.Context, name, source string, size int64) error {
-	key, err := s.objectKey(name)
-	if err != nil {
-		return err
-	}
-	header := http.Header{"X-Amz-Copy-Source": {escapeKey(strings.TrimPrefix(source, "s3://"))}}
-	partSize := max(copyParts*s.partSize, size/maxParts+1)
-	if size <= partSize {
-		return s.do(ctx, request{method: http.MethodPut, key: key, header: header}, decodeInto(&struct{}{}))
-	}
-	return s.multipart(ctx, key, func(uploadID string) (done completion, err error) {
-		for start := int64(0); start < size && err == nil; start += partSize {
-			var copied struct{ ETag string }
-			number := len(done.Part) + 1
-			header.Set("X-Amz-Copy-Source-Range", fmt.Sprintf("bytes=%d-%d", start, min(start+partSize, size)-1))
-			err = s.do(ctx, request{method: http.MethodPut, key: key, header: header, query: partQuery(uploadID, number)}, decodeInto(&copied))
-			done.Part = append(done.Part, &uploadedPart{number, copied.ETag})
-		}
-		return done, err
+	return s.multipart(ctx, key, func(u *upload) error {
+		return eachPart(ctx, file.Size(), partSize, func(ctx context.Context, number int32, offset, size int64) error {
+			return u.send(ctx, number, io.NewSectionReader(file, offset, size))
+		})
 	})
 }
 
-func partQuery(uploadID string, number int) url.Values {
-	return url.Values{"uploadId": {uploadID}, "partNumber": {strconv.Itoa(number)}}
+func (s *Store) putStream(ctx context.Context, key string, content io.Reader) error {
+	var part bytes.Buffer
+	if err := readPart(&part, content, s.partSize); err != nil {
+		return err
+	}
+	if int64(part.Len()) < s.partSize {
+		return s.putWhole(ctx, key, bytes.NewReader(part.Bytes()), nil)
+	}
+	return s.multipart(ctx, key, func(u *upload) error {
+		for number := int32(1); part.Len() > 0; number++ {
+			if err := u.send(ctx, number, bytes.NewReader(part.Bytes())); err != nil {
+				return err
+			}
+			// Parts grow, so that their limited number holds any size.
+			if err := readPart(&part, content, s.partSize<<(number/1000)); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+// readPart fills part with up to size bytes. Most files are small, so it makes room for all of size only for one that is not.
+func readPart(part *bytes.Buffer, content io.Reader, size int64) error {
+	small := min(size, 256<<10)
+	part.Reset()
+	if n, err := part.ReadFrom(io.LimitReader(content, small)); err != nil || n < small {
+		return err
+	}
+	part.Grow(int(size-small) + bytes.MinRead)
+	_, err := part.ReadFrom(io.LimitReader(content, size-small))
+	return err
 }
 
 // Create writes a small file that does not exist yet, or returns [fs.ErrExist].
-// The content must be unique to the call, so that a lost reply can be told from a rival.
-func (s *Store) Create(ctx context.Context, name string, content []byte) error {
+// The data must be unique to the call: see [storage.CheckCreated].
+func (s *Store) Create(ctx context.Context, name string, data []byte) error {
 	key, err := s.objectKey(name)
 	if err != nil {
 		return err
 	}
-	err = s.do(ctx, request{method: http.MethodPut, key: key, body: section(content), header: http.Header{"If-None-Match": {"*"}}}, discard)
-	if statusOf(err) != http.StatusPreconditionFailed {
-		return err
-	}
-	existing, err := storage.ReadFile(ctx, s, name)
-	if err == nil && !bytes.Equal(existing, content) || errors.Is(err, fs.ErrNotExist) {
-		return &fs.PathError{Op: "create", Path: s.URI(name), Err: fs.ErrExist}
+	err = s.putWhole(ctx, key, bytes.NewReader(data), new("*"))
+	if statusOf(err) == http.StatusPreconditionFailed {
+		return storage.CheckCreated(ctx, s, name, data)
 	}
 	return err
 }
 
-// parts cuts content up for a multipart upload.
-type parts struct {
-	next func() (part *io.SectionReader, last bool, err error)
-	// independent means that a part stays valid after the next is taken.
-	independent bool
+func (s *Store) putWhole(ctx context.Context, key string, content source, ifNoneMatch *string) error {
+	_, err := request(ctx, s, key, func(c *s3.Client) (*s3.PutObjectOutput, error) {
+		return c.PutObject(ctx, &s3.PutObjectInput{Bucket: &s.bucket, Key: &key, Body: newBody(content), IfNoneMatch: ifNoneMatch})
+	})
+	return err
 }
 
-func (s *Store) split(content io.Reader) parts {
-	if file := remainder(content); file != nil {
-		offset := int64(0)
-		size := max(2*s.partSize, file.Size()/maxParts+1)
-		return parts{independent: true, next: func() (*io.SectionReader, bool, error) {
-			part := io.NewSectionReader(file, offset, min(size, file.Size()-offset))
-			offset += part.Size()
-			return part, offset == file.Size(), nil
-		}}
+// Copy makes name a copy of the object at an s3:// URI of the same service. The content does not pass through here.
+func (s *Store) Copy(ctx context.Context, name, uri string, size int64) error {
+	key, err := s.objectKey(name)
+	if err != nil {
+		return err
 	}
-	var buffer []byte
-	count := 0
-	return parts{next: func() (*io.SectionReader, bool, error) {
-		// Parts grow, so that their limited number holds any size.
-		size := int(s.partSize << (count / 1000))
-		count++
-		for buffer = buffer[:0]; len(buffer) < size; {
-			if len(buffer) == cap(buffer) {
-				buffer = append(make([]byte, 0, min(size, max(8<<10, 32*len(buffer)))), buffer...)
-			}
-			n, err := content.Read(buffer[len(buffer):cap(buffer)])
-			buffer = buffer[:len(buffer)+n]
-			if err == io.EOF { //nolint:errorlint // a wrapped EOF is a failure
-				return section(buffer), true, nil
-			} else if err != nil {
-				return nil, false, err
-			}
-		}
-		return section(buffer), false, nil
-	}}
+	from := strings.ReplaceAll(escape(strings.TrimPrefix(uri, "s3://")), "%2F", "/")
+	partSize := max(copyParts*s.partSize, size/maxParts+1)
+	if size <= partSize {
+		_, err := request(ctx, s, key, func(c *s3.Client) (*s3.CopyObjectOutput, error) {
+			return c.CopyObject(ctx, &s3.CopyObjectInput{Bucket: &s.bucket, Key: &key, CopySource: &from})
+		})
+		return err
+	}
+	return s.multipart(ctx, key, func(u *upload) error {
+		return eachPart(ctx, size, partSize, func(ctx context.Context, number int32, offset, size int64) error {
+			return u.copy(ctx, number, from, fmt.Sprintf("bytes=%d-%d", offset, offset+size-1))
+		})
+	})
 }
 
-// remainder returns what is left to read of content, if it can be read again and in any order.
-func remainder(content io.Reader) *io.SectionReader {
+// eachPart cuts total bytes into parts, and calls do for a few at a time.
+func eachPart(ctx context.Context, total, partSize int64, do func(ctx context.Context, number int32, offset, size int64) error) error {
+	group, working := errgroup.WithContext(ctx)
+	group.SetLimit(parallelParts)
+	for offset := int64(0); offset < total && working.Err() == nil; offset += partSize {
+		group.Go(func() error { return do(working, int32(offset/partSize)+1, offset, min(partSize, total-offset)) })
+	}
+	return cmp.Or(group.Wait(), ctx.Err())
+}
+
+// upload is a multipart upload that is under way.
+type upload struct {
+	store *Store
+	key   string
+	id    *string
+
+	mu    sync.Mutex
+	parts []types.CompletedPart
+}
+
+// multipart starts an upload, has addParts fill it, and then completes or aborts it.
+func (s *Store) multipart(ctx context.Context, key string, addParts func(*upload) error) error {
+	started, err := request(ctx, s, key, func(c *s3.Client) (*s3.CreateMultipartUploadOutput, error) {
+		return c.CreateMultipartUpload(ctx, &s3.CreateMultipartUploadInput{Bucket: &s.bucket, Key: &key})
+	})
+	if err != nil {
+		return err
+	}
+	u := &upload{store: s, key: key, id: started.UploadId}
+	err = addParts(u)
+	if err == nil {
+		slices.SortFunc(u.parts, func(a, b types.CompletedPart) int { return cmp.Compare(*a.PartNumber, *b.PartNumber) })
+		input := &s3.CompleteMultipartUploadInput{Bucket: &s.bucket, Key: &key, UploadId: u.id, MultipartUpload: &types.CompletedMultipartUpload{Parts: u.parts}}
+		_, err = request(ctx, s, key, func(c *s3.Client) (*s3.CompleteMultipartUploadOutput, error) {
+			return c.CompleteMultipartUpload(ctx, input)
+		})
+	}
+	if err != nil {
+		// Abandoned parts are billed, and no listing shows them.
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
+		defer cancel()
+		_, _ = request(ctx, s, key, func(c *s3.Client) (*s3.AbortMultipartUploadOutput, error) {
+			return c.AbortMultipartUpload(ctx, &s3.AbortMultipartUploadInput{Bucket: &s.bucket, Key: &key, UploadId: u.id})
+		})
+	}
+	return err
+}
+
+func (u *upload) send(ctx context.Context, number int32, content source) error {
+	sent, err := request(ctx, u.store, u.key, func(c *s3.Client) (*s3.UploadPartOutput, error) {
+		return c.UploadPart(ctx, &s3.UploadPartInput{Bucket: &u.store.bucket, Key: &u.key, UploadId: u.id, PartNumber: &number, Body: newBody(content)})
+	})
+	if err == nil {
+		u.add(number, sent.ETag)
+	}
+	return err
+}
+
+func (u *upload) copy(ctx context.Context, number int32, from, byteRange string) error {
+	input := &s3.UploadPartCopyInput{Bucket: &u.store.bucket, Key: &u.key, UploadId: u.id, PartNumber: &number, CopySource: &from, CopySourceRange: &byteRange}
+	copied, err := request(ctx, u.store, u.key, func(c *s3.Client) (*s3.UploadPartCopyOutput, error) { return c.UploadPartCopy(ctx, input) })
+	if err == nil {
+		u.add(number, cmp.Or(copied.CopyPartResult, &types.CopyPartResult{}).ETag)
+	}
+	return err
+}
+
+func (u *upload) add(number int32, etag *string) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	u.parts = append(u.parts, types.CompletedPart{PartNumber: &number, ETag: etag})
+}
+
+// source is content that can be read again, and in any order.
+type source interface {
+	io.ReaderAt
+	Size() int64
+}
+
+// remainder returns what is left to read of content, or nil if that cannot be a source.
+func remainder(content io.Reader) source {
 	switch content := content.(type) {
 	case *io.LimitedReader:
 		if inner := remainder(content.R); inner != nil {
@@ -145,72 +218,27 @@ func remainder(content io.Reader) *io.SectionReader {
 		return io.NewSectionReader(content, offset, max(content.Size()-offset, 0))
 	case *os.File:
 		info, statErr := content.Stat()
-		if offset, err := content.Seek(0, io.SeekCurrent); err == nil && statErr == nil && info.Mode().IsRegular() {
+		offset, seekErr := content.Seek(0, io.SeekCurrent)
+		if statErr == nil && seekErr == nil && info.Mode().IsRegular() {
 			return io.NewSectionReader(content, offset, max(info.Size()-offset, 0))
 		}
 	}
 	return nil
 }
 
-type completion struct {
-	XMLName xml.Name `xml:"CompleteMultipartUpload"`
-	Part    []*uploadedPart
+var errShorter = errors.New("the file became shorter")
+
+// newBody returns a request's body, which fails with errShorter if content ends before its size.
+func newBody(content source) io.ReadSeeker {
+	return io.NewSectionReader(fullSource{content}, 0, content.Size())
 }
 
-type uploadedPart struct {
-	PartNumber int
-	ETag       string
-}
+type fullSource struct{ source }
 
-func (s *Store) multipart(ctx context.Context, key string, send func(uploadID string) (completion, error)) (err error) {
-	var upload struct {
-		ID string `xml:"UploadId"`
+func (f fullSource) ReadAt(p []byte, offset int64) (int, error) {
+	n, err := f.source.ReadAt(p, offset)
+	if n < len(p) && errors.Is(err, io.EOF) {
+		err = errShorter
 	}
-	if err := s.do(ctx, request{method: http.MethodPost, key: key, query: url.Values{"uploads": {""}}}, decodeInto(&upload)); err != nil {
-		return err
-	}
-	query := url.Values{"uploadId": {upload.ID}}
-	defer func() {
-		if err != nil {
-			// Abandoned parts are billed, and no listing shows them.
-			ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
-			defer cancel()
-			_ = s.do(ctx, request{method: http.MethodDelete, key: key, query: query}, discard)
-		}
-	}()
-	done, err := send(upload.ID)
-	if err != nil {
-		return err
-	}
-	body, err := xml.Marshal(done)
-	if err != nil {
-		return err
-	}
-	return s.do(ctx, request{method: http.MethodPost, key: key, query: query, body: section(body)}, decodeInto(&struct{}{}))
-}
-
-func (s *Store) sendParts(ctx context.Context, key, uploadID string, body *io.SectionReader, rest parts) (done completion, err error) {
-	group, sending := errgroup.WithContext(ctx)
-	group.SetLimit(parallelParts)
-	for last := false; err == nil && body.Size() > 0 && sending.Err() == nil; {
-		part := &uploadedPart{PartNumber: len(done.Part) + 1}
-		done.Part = append(done.Part, part)
-		r := request{method: http.MethodPut, key: key, body: body, query: partQuery(uploadID, part.PartNumber)}
-		send := func() error {
-			return s.do(sending, r, func(response *http.Response) error {
-				part.ETag = response.Header.Get("ETag")
-				return response.Body.Close()
-			})
-		}
-		if rest.independent {
-			group.Go(send)
-		} else {
-			err = send()
-		}
-		if last || err != nil {
-			break
-		}
-		body, last, err = rest.next()
-	}
-	return done, errors.Join(err, group.Wait(), ctx.Err())
+	return n, err
 }

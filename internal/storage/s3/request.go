@@ -2,22 +2,22 @@ package s3
 
 import (
 	"context"
-	"crypto/sha256"
 	"crypto/tls"
-	"encoding/hex"
-	"encoding/xml"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
-	"maps"
 	"math/rand/v2"
 	"net"
 	"net/http"
-	"net/url"
 	"strings"
-	"sync"
 	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/aws/ratelimit"
+	"github.com/aws/aws-sdk-go-v2/aws/retry"
+	"github.com/aws/aws-sdk-go-v2/service/s3"
+	"github.com/aws/smithy-go"
+	smithyhttp "github.com/aws/smithy-go/transport/http"
 
 	"github.com/stintml/stint/job"
 )
@@ -25,67 +25,93 @@ import (
 const (
 	maxTries = 9
 	// maxDials is lower, because a service that cannot be reached at all is most often a wrong address.
-	maxDials     = 4
-	firstBackoff = 50 * time.Millisecond
-	maxReply     = 16 << 20
+	maxDials = 4
 )
 
-var httpClient = sync.OnceValue(func() *http.Client {
-	return &http.Client{
-		Transport: &http.Transport{
-			Proxy:                 http.ProxyFromEnvironment,
-			DialContext:           (&net.Dialer{Timeout: 10 * time.Second}).DialContext,
-			TLSHandshakeTimeout:   10 * time.Second,
-			ResponseHeaderTimeout: time.Minute,
-			IdleConnTimeout:       15 * time.Second,
-			MaxIdleConnsPerHost:   16,
-			// An object that is stored with a Content-Encoding has to arrive as it is.
-			DisableCompression: true,
-		},
-		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+// request calls send, which makes one request about key. The SDK does not follow a
+// bucket to its region, so if the service names another, send is called again for that one.
+func request[Reply any](ctx context.Context, s *Store, key string, send func(*s3.Client) (*Reply, error)) (*Reply, error) {
+	client, err := s.connect(ctx)
+	if err != nil {
+		return nil, err
 	}
-})
+	reply, err := send(client)
+	if region := responseOf(err).Header.Get("X-Amz-Bucket-Region"); region != "" && region != client.Options().Region {
+		client = s3.New(client.Options(), func(o *s3.Options) { o.Region = region })
+		s.mu.Lock()
+		s.client = client
+		s.mu.Unlock()
+		reply, err = send(client)
+	}
+	if err != nil && ctx.Err() != nil {
+		return nil, ctx.Err()
+	}
+	return reply, translate(err, "s3://"+s.bucket+"/"+key)
+}
 
-type request struct {
-	method, key string
-	query       url.Values
-	header      http.Header
-	body        *io.SectionReader
+// responseOf returns the response that an error of the SDK came from, or an empty one.
+func responseOf(err error) *http.Response {
+	if failure, ok := errors.AsType[*smithyhttp.ResponseError](err); ok {
+		return failure.Response.Response
+	}
+	return &http.Response{}
+}
+
+// translate gives an error of the SDK its kind, and keeps of its text only the operation and the cause.
+func translate(err error, uri string) error {
+	operation, ok := errors.AsType[*smithy.OperationError](err)
+	if !ok {
+		return err
+	}
+	cause := operation.Err
+	if refusal := refusalOf(err); refusal != nil {
+		cause = refusal
+	} else if unsent, ok := errors.AsType[*smithyhttp.RequestSendError](err); ok {
+		cause = unsent.Err
+	}
+	described := fmt.Errorf("%s %s: %w", operation.Operation(), uri, cause)
+	if temporary(err) {
+		return job.Errorf(job.ErrUnavailable, "%w", described)
+	}
+	return described
 }
 
 // serviceError is a refusal, in the service's words.
 type serviceError struct {
-	XMLName       xml.Name `xml:"Error"`
-	Code, Message string
+	code, message string
 	status        int
 }
 
-func (e *serviceError) Error() string {
-	if e.Code == "" {
-		return fmt.Sprintf("%d %s", e.status, http.StatusText(e.status))
+// refusalOf returns nil unless the service answered with an error.
+func refusalOf(err error) *serviceError {
+	status := responseOf(err).StatusCode
+	if refusal, ok := errors.AsType[smithy.APIError](err); ok {
+		return &serviceError{refusal.ErrorCode(), refusal.ErrorMessage(), status}
+	} else if status >= 300 {
+		return &serviceError{status: status}
 	}
-	return e.Code + ": " + e.Message
+	return nil
+}
+
+func (e *serviceError) Error() string {
+	// A HEAD or a proxy gives only the status, from which the SDK makes up a code.
+	if text := http.StatusText(e.status); e.code == "" || e.code == strings.ReplaceAll(text, " ", "") {
+		return fmt.Sprintf("%d %s", e.status, text)
+	}
+	return strings.TrimSuffix(e.code+": "+e.message, ": ")
 }
 
 // Is gives the error its kind.
 func (e *serviceError) Is(kind error) bool {
 	switch {
-	case e.Code == "NoSuchBucket":
+	case e.code == "NoSuchBucket":
 		return kind == job.ErrInvalid
 	case e.status == http.StatusNotFound:
 		return kind == fs.ErrNotExist
-	case e.status == http.StatusForbidden || e.status == http.StatusUnauthorized || e.Code == "ExpiredToken":
+	case e.status == http.StatusForbidden, e.status == http.StatusUnauthorized, e.code == "ExpiredToken":
 		return kind == job.ErrForbidden || kind == fs.ErrPermission
 	}
-	return kind == job.ErrUnavailable && e.mayPass()
-}
-
-func (e *serviceError) mayPass() bool {
-	switch e.Code {
-	case "RequestTimeout", "SlowDown", "InternalError", "ConditionalRequestConflict", "XAmzContentSHA256Mismatch":
-		return true
-	}
-	return e.status == http.StatusTooManyRequests || e.status >= 500 && e.status != http.StatusNotImplemented
+	return false
 }
 
 func statusOf(err error) int {
@@ -95,148 +121,38 @@ func statusOf(err error) int {
 	return 0
 }
 
-// acceptor takes a successful reply, and closes or keeps its body.
-type acceptor func(*http.Response) error
+// temporary reports whether a request that gave this error of the SDK may succeed if it is made again.
+func temporary(err error) bool {
+	refusal := refusalOf(err)
+	if refusal == nil {
+		_, sent := errors.AsType[*smithyhttp.ResponseError](err)
+		_, badCertificate := errors.AsType[*tls.CertificateVerificationError](err)
+		return sent && !badCertificate && !errors.Is(err, errShorter)
+	}
+	switch refusal.code {
+	case "RequestTimeout", "SlowDown", "InternalError", "ConditionalRequestConflict", "XAmzContentSHA256Mismatch":
+		return true
+	}
+	serverFault := refusal.status >= 500 && refusal.status != http.StatusNotImplemented
+	return serverFault || refusal.status == http.StatusTooManyRequests
+}
 
-// do sends a request until it succeeds and accept returns no error.
-func (s *Store) do(ctx context.Context, r request, accept acceptor) error {
-	for try := 1; ; try++ {
-		region := *s.region.Load()
-		signed, err := s.sign(ctx, r, region)
-		if err != nil {
-			return err
+// newRetryer starts with shorter pauses than the SDK's own, and tries more often.
+func newRetryer() aws.Retryer {
+	return retry.NewStandard(func(o *retry.StandardOptions) {
+		o.MaxAttempts = maxTries
+		o.RateLimiter = ratelimit.None
+		o.Retryables = []retry.IsErrorRetryable{
+			retry.NoRetryCanceledError{},
+			retry.RetryableError{},
+			retry.IsErrorRetryableFunc(func(err error) aws.Ternary { return aws.BoolTernary(temporary(err)) }),
 		}
-		response, err := httpClient().Do(signed) //nolint:bodyclose // accept and refusal close it
-		if err == nil && response.StatusCode < 300 {
-			err = accept(response)
-		} else if err == nil {
-			err = refusal(response)
-			if actual := response.Header.Get("X-Amz-Bucket-Region"); validBucket(actual) && actual != region && try < maxTries {
-				s.region.Store(&actual)
-				continue
+		o.Backoff = retry.BackoffDelayerFunc(func(try int, err error) (time.Duration, error) {
+			if failure, ok := errors.AsType[*net.OpError](err); ok && failure.Op == "dial" && try >= maxDials {
+				return 0, err
 			}
-		}
-		if err == nil {
-			return nil
-		} else if ctx.Err() != nil {
-			return ctx.Err()
-		}
-		if final := s.giveUp(r, err, try); final != nil {
-			return final
-		}
-		wait := firstBackoff << (try - 1)
-		select {
-		case <-time.After(wait/2 + rand.N(wait/2)):
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-	}
-}
-
-// giveUp returns nil if another try is due.
-func (s *Store) giveUp(r request, err error, try int) error {
-	described := fmt.Errorf("%s s3://%s/%s: %w", r.method, s.bucket, r.key, err)
-	refused, isRefusal := errors.AsType[*serviceError](err)
-	_, badCertificate := errors.AsType[*tls.CertificateVerificationError](err)
-	dial, isNet := errors.AsType[*net.OpError](err)
-	switch {
-	case isRefusal && (!refused.mayPass() || try >= maxTries), badCertificate:
-		return described
-	case try >= maxTries, isNet && dial.Op == "dial" && try >= maxDials:
-		return job.Errorf(job.ErrUnavailable, "%w", described)
-	}
-	return nil
-}
-
-func refusal(response *http.Response) error {
-	defer response.Body.Close()
-	e := &serviceError{status: response.StatusCode}
-	body, _ := io.ReadAll(io.LimitReader(response.Body, 64<<10))
-	_ = xml.Unmarshal(body, e) // a HEAD or a proxy gives only the status
-	return e
-}
-
-// decodeInto accepts an XML reply. S3 may report a failure in the body of a 200.
-func decodeInto[T any](reply *T) acceptor {
-	return func(response *http.Response) error {
-		defer response.Body.Close()
-		body, err := io.ReadAll(io.LimitReader(response.Body, maxReply))
-		if err != nil {
-			return err
-		}
-		if e := (&serviceError{status: response.StatusCode}); xml.Unmarshal(body, e) == nil {
-			return e
-		}
-		*reply = *new(T)
-		return xml.Unmarshal(body, reply)
-	}
-}
-
-func discard(response *http.Response) error { return response.Body.Close() }
-
-func (s *Store) sign(ctx context.Context, r request, region string) (*http.Request, error) {
-	credentials, err := s.credentials.Retrieve(ctx)
-	if err != nil {
-		return nil, job.Errorf(job.ErrForbidden, "no AWS credentials for s3://%s: %w", s.bucket, err)
-	}
-	signed, err := http.NewRequestWithContext(ctx, r.method, s.url(r, region), nil)
-	if err != nil {
-		return nil, err
-	}
-	hash := sha256.New()
-	if r.body != nil && r.body.Size() > 0 {
-		if n, err := io.Copy(hash, io.NewSectionReader(r.body, 0, r.body.Size())); err != nil {
-			return nil, err
-		} else if n < r.body.Size() {
-			return nil, fmt.Errorf("uploading s3://%s/%s: the file became shorter", s.bucket, r.key)
-		}
-		signed.Body = io.NopCloser(io.NewSectionReader(r.body, 0, r.body.Size()))
-		signed.ContentLength = r.body.Size()
-	}
-	sum := hex.EncodeToString(hash.Sum(nil))
-	maps.Copy(signed.Header, r.header)
-	signed.Header.Set("X-Amz-Content-Sha256", sum)
-	return signed, s.signer.SignHTTP(ctx, credentials, signed, sum, "s3", region, time.Now())
-}
-
-func (s *Store) url(r request, region string) string {
-	base := "https://" + s.bucket + ".s3." + region + "." + domain(region)
-	switch {
-	case s.endpoint != nil:
-		base = strings.TrimRight(s.endpoint.String(), "/") + "/" + s.bucket
-	case strings.ContainsAny(s.bucket, "._") || s.bucket != strings.ToLower(s.bucket):
-		// Such a name does not fit the service's certificate.
-		base = "https://s3." + region + "." + domain(region) + "/" + s.bucket
-	}
-	if r.key != "" || s.endpoint == nil {
-		base += "/" + escapeKey(r.key)
-	}
-	if len(r.query) == 0 {
-		return base
-	}
-	return base + "?" + strings.ReplaceAll(r.query.Encode(), "+", "%20")
-}
-
-func domain(region string) string {
-	if strings.HasPrefix(region, "cn-") {
-		return "amazonaws.com.cn"
-	}
-	return "amazonaws.com"
-}
-
-// escapeKey escapes more than [url.PathEscape], as the signature requires.
-func escapeKey(key string) string {
-	var escaped []byte
-	for _, c := range []byte(key) {
-		if unreserved(c) || c == '/' {
-			escaped = append(escaped, c)
-		} else {
-			escaped = fmt.Appendf(escaped, "%%%02X", c)
-		}
-	}
-	return string(escaped)
-}
-
-func unreserved(c byte) bool {
-	return 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z' || '0' <= c && c <= '9' || strings.IndexByte("-._~", c) >= 0
+			pause := 25 * time.Millisecond << try
+			return pause/2 + rand.N(pause/2), nil
+		})
+	})
 }

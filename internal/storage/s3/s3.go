@@ -1,50 +1,47 @@
-// Package s3 is a [storage.Store] in a bucket of Amazon S3 or a compatible
-// service. Of the AWS SDK it uses only the signer, which keeps the agent small.
+// Package s3 is a [storage.Store] in a bucket of Amazon S3 or a compatible service.
 package s3
 
 import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"net/http"
 	"net/url"
 	"os"
 	"path"
-	"strconv"
 	"strings"
-	"sync/atomic"
+	"sync"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
-	v4 "github.com/aws/aws-sdk-go-v2/aws/signer/v4"
+	"github.com/aws/aws-sdk-go-v2/service/s3"
 
 	"github.com/stintml/stint/internal/storage"
 	"github.com/stintml/stint/job"
 )
 
-// Options says how to reach a bucket. What is left out comes from the AWS_* variables.
+// Options says how to reach a bucket. What is left out comes from the AWS_* variables and AWS's configuration files.
 type Options struct {
 	// Endpoint is the URL of a compatible service, which is then addressed by path.
 	Endpoint string
 	// Region is a first guess. The service's correction is followed.
 	Region string
-	// Credentials replaces the search of the environment, a web identity, the
-	// container's endpoint and the instance's role. It should cache.
-	Credentials aws.CredentialsProvider
-	// Getenv replaces [os.Getenv], so that a job's secrets can hold the keys.
+	// Config is for a caller that has loaded the AWS configuration already. It also gives the region.
+	Config *aws.Config
+	// Getenv gives a job's environment, so that its secrets can hold the keys. The default is [os.Getenv].
 	Getenv func(name string) string
 }
 
 // Store is the tree below one prefix of a bucket. It keeps no modes or links.
 type Store struct {
 	bucket, prefix string
-	endpoint       *url.URL
-	region         atomic.Pointer[string]
-	credentials    aws.CredentialsProvider
-	// signer is not shared, because it caches keys by their ID alone.
-	signer   *v4.Signer
-	partSize int64
+	opts           Options
+	partSize       int64
+
+	mu     sync.Mutex
+	client *s3.Client
 }
 
 var _ storage.Store = (*Store)(nil)
@@ -58,29 +55,29 @@ func New(uri string, opts Options) (*Store, error) {
 	if !isS3 || !validBucket(bucket) || storage.CheckName(prefix) != nil {
 		return nil, job.Errorf(job.ErrInvalid, "%q is not a place in S3: write s3://BUCKET/PREFIX", uri)
 	}
-	getenv := opts.Getenv
-	if getenv == nil {
-		getenv = os.Getenv
+	if opts.Getenv == nil {
+		opts.Getenv = os.Getenv
 	}
-	region := cmp.Or(opts.Region, getenv("AWS_REGION"), getenv("AWS_DEFAULT_REGION"), "us-east-1")
-	s := &Store{bucket: bucket, prefix: prefix, credentials: opts.Credentials, partSize: 8 << 20}
-	s.signer = v4.NewSigner(func(o *v4.SignerOptions) { o.DisableURIPathEscaping = true })
-	s.region.Store(&region)
-	if s.credentials == nil {
-		s.credentials = defaultCredentials(getenv, region)
+	opts.Endpoint = cmp.Or(opts.Endpoint, opts.Getenv("AWS_ENDPOINT_URL_S3"), opts.Getenv("AWS_ENDPOINT_URL"))
+	if opts.Endpoint != "" && !validEndpoint(opts.Endpoint) {
+		return nil, job.Errorf(job.ErrInvalid, "the S3 endpoint %q is not a URL: write https://HOST[:PORT]", opts.Endpoint)
 	}
-	if endpoint := cmp.Or(opts.Endpoint, getenv("AWS_ENDPOINT_URL_S3"), getenv("AWS_ENDPOINT_URL")); endpoint != "" {
-		u, err := url.Parse(endpoint)
-		if err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https" {
-			return nil, job.Errorf(job.ErrInvalid, "the S3 endpoint %q is not a URL: write https://HOST[:PORT]", endpoint)
-		}
-		s.endpoint = u
-	}
-	return s, nil
+	return &Store{bucket: bucket, prefix: prefix, opts: opts, partSize: 8 << 20}, nil
 }
 
+// validBucket accepts the names that need no escaping in a URL.
 func validBucket(name string) bool {
-	return name != "" && name[0] != '.' && !strings.ContainsFunc(name, func(r rune) bool { return r > '~' || !unreserved(byte(r)) })
+	return name != "" && name[0] != '.' && escape(name) == name
+}
+
+func escape(text string) string { return strings.ReplaceAll(url.QueryEscape(text), "+", "%20") }
+
+func validEndpoint(endpoint string) bool {
+	u, err := url.Parse(endpoint)
+	if err != nil || u.Host == "" {
+		return false
+	}
+	return u.Scheme == "http" || u.Scheme == "https"
 }
 
 // URI returns the s3:// address of a name.
@@ -108,16 +105,16 @@ func (s *Store) Stat(ctx context.Context, name string) (storage.Entry, error) {
 	if err != nil {
 		return storage.Entry{}, err
 	}
-	entry := storage.Entry{Name: path.Clean(name), Mode: 0o644}
-	err = s.do(ctx, request{method: http.MethodHead, key: key}, func(response *http.Response) error {
-		entry.Size = response.ContentLength
-		entry.ModTime, _ = http.ParseTime(response.Header.Get("Last-Modified"))
-		return response.Body.Close()
+	head, err := request(ctx, s, key, func(c *s3.Client) (*s3.HeadObjectOutput, error) {
+		return c.HeadObject(ctx, &s3.HeadObjectInput{Bucket: &s.bucket, Key: &key})
 	})
-	return entry, err
+	if err != nil {
+		return storage.Entry{}, err
+	}
+	return storage.Entry{Name: path.Clean(name), Size: aws.ToInt64(head.ContentLength), Mode: 0o644, ModTime: aws.ToTime(head.LastModified)}, nil
 }
 
-// Open implements [storage.Store]. A download that is cut goes on from where it was.
+// Open implements [storage.Store]. If the connection breaks, the download resumes where it was.
 func (s *Store) Open(ctx context.Context, name string, offset int64) (io.ReadCloser, error) {
 	key, err := s.objectKey(name)
 	if err != nil {
@@ -131,43 +128,44 @@ func (s *Store) Open(ctx context.Context, name string, offset int64) (io.ReadClo
 }
 
 type download struct {
-	ctx       context.Context
-	store     *Store
-	key, etag string
-	offset    int64
-	body      io.ReadCloser
+	ctx    context.Context
+	store  *Store
+	key    string
+	etag   *string
+	offset int64
+	body   io.ReadCloser
+	// failure keeps a download that could not resume from ever looking complete.
+	failure error
 }
 
 func (d *download) open() error {
-	r := request{method: http.MethodGet, key: d.key, header: http.Header{}}
+	input := &s3.GetObjectInput{Bucket: &d.store.bucket, Key: &d.key, IfMatch: d.etag}
 	if d.offset > 0 {
-		r.header.Set("Range", "bytes="+strconv.FormatInt(d.offset, 10)+"-")
-	}
-	if d.etag != "" {
-		r.header.Set("If-Match", d.etag)
+		input.Range = new(fmt.Sprintf("bytes=%d-", d.offset))
 	}
 	d.body = http.NoBody
-	err := d.store.do(d.ctx, r, func(response *http.Response) error {
-		if d.offset > 0 && response.StatusCode != http.StatusPartialContent {
-			if _, err := io.CopyN(io.Discard, response.Body, d.offset); err != nil && !errors.Is(err, io.EOF) {
-				return errors.Join(err, response.Body.Close())
-			}
-		}
-		d.body = response.Body
-		d.etag = response.Header.Get("ETag")
+	object, err := request(d.ctx, d.store, d.key, func(c *s3.Client) (*s3.GetObjectOutput, error) { return c.GetObject(d.ctx, input) })
+	switch {
+	case statusOf(err) == http.StatusRequestedRangeNotSatisfiable:
 		return nil
-	})
-	switch statusOf(err) {
-	case http.StatusRequestedRangeNotSatisfiable:
-		return nil
-	case http.StatusPreconditionFailed:
+	case statusOf(err) == http.StatusPreconditionFailed:
 		return job.Errorf(job.ErrUnavailable, "s3://%s/%s was replaced while it was being read", d.store.bucket, d.key)
+	case err != nil:
+		return err
 	}
-	return err
+	if object.ContentRange == nil { // some services ignore the range
+		if _, err := io.CopyN(io.Discard, object.Body, d.offset); err != nil && !errors.Is(err, io.EOF) {
+			object.Body.Close()
+			return d.cut(err)
+		}
+	}
+	d.body = object.Body
+	d.etag = object.ETag
+	return nil
 }
 
 func (d *download) Read(p []byte) (int, error) {
-	for try := 1; ; try++ {
+	for try := 1; d.failure == nil; try++ {
 		n, err := d.body.Read(p)
 		d.offset += int64(n)
 		switch {
@@ -176,20 +174,16 @@ func (d *download) Read(p []byte) (int, error) {
 		case n > 0:
 			return n, nil
 		case try == maxTries:
-			return 0, job.Errorf(job.ErrUnavailable, "reading s3://%s/%s: %w", d.store.bucket, d.key, err)
+			return 0, d.cut(err)
 		}
 		d.body.Close()
-		if err := d.open(); err != nil {
-			d.body = failedBody{err}
-			return 0, err
-		}
+		d.failure = d.open()
 	}
+	return 0, d.failure
+}
+
+func (d *download) cut(err error) error {
+	return job.Errorf(job.ErrUnavailable, "reading s3://%s/%s: %w", d.store.bucket, d.key, err)
 }
 
 func (d *download) Close() error { return d.body.Close() }
-
-// failedBody keeps a failed download from ever looking complete.
-type failedBody struct{ err error }
-
-func (f failedBody) Read([]byte) (int, error) { return 0, f.err }
-func (failedBody) Close() error               { return nil }

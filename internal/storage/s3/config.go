@@ -1,0 +1,178 @@
+package s3
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"fmt"
+	"net"
+	"net/http"
+	"net/netip"
+	"net/url"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
+	"github.com/aws/aws-sdk-go-v2/config"
+	"github.com/aws/aws-sdk-go-v2/credentials"
+	"github.com/aws/aws-sdk-go-v2/credentials/endpointcreds"
+	"github.com/aws/aws-sdk-go-v2/credentials/stscreds"
+	"github.com/aws/aws-sdk-go-v2/feature/ec2/imds"
+	"github.com/aws/aws-sdk-go-v2/service/s3"
+	"github.com/aws/aws-sdk-go-v2/service/sts"
+	"github.com/aws/smithy-go/logging"
+
+	"github.com/stintml/stint/job"
+)
+
+// connect returns the SDK's client, once it has credentials. The first call reads the AWS configuration.
+func (s *Store) connect(ctx context.Context) (*s3.Client, error) {
+	client, err := s.loadClient(ctx)
+	if err != nil {
+		return nil, job.Errorf(job.ErrInvalid, "reading the AWS configuration for %s: %w", s.URI(""), err)
+	}
+	_, err = client.Options().Credentials.Retrieve(ctx)
+	if err == nil || ctx.Err() != nil {
+		return client, ctx.Err()
+	}
+	if s.opts.Config == nil {
+		err = fmt.Errorf("set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE, or give the job a role (%w)", err)
+	}
+	return nil, job.Errorf(job.ErrForbidden, "no AWS credentials for s3://%s: %w", s.bucket, err)
+}
+
+func (s *Store) loadClient(ctx context.Context) (*s3.Client, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.client != nil {
+		return s.client, nil
+	}
+	cfg, err := loadConfig(ctx, s.opts)
+	if err != nil {
+		return nil, err
+	}
+	s.client = s3.NewFromConfig(cfg, s.configure)
+	return s.client, nil
+}
+
+// configure turns off what only Amazon's own S3 is sure to understand, and sets the timeouts.
+func (s *Store) configure(o *s3.Options) {
+	if s.opts.Endpoint != "" {
+		o.BaseEndpoint = &s.opts.Endpoint
+	}
+	o.UsePathStyle = o.BaseEndpoint != nil
+	o.RequestChecksumCalculation = aws.RequestChecksumCalculationWhenRequired
+	o.ResponseChecksumValidation = aws.ResponseChecksumValidationWhenRequired
+	o.ContinueHeaderThresholdBytes = -1
+	o.Retryer = newRetryer()
+	if client, ok := o.HTTPClient.(*awshttp.BuildableClient); ok {
+		client = client.WithDialerOptions(func(d *net.Dialer) { d.Timeout = 10 * time.Second })
+		o.HTTPClient = client.WithTransportOptions(func(t *http.Transport) {
+			t.ResponseHeaderTimeout = time.Minute
+			t.IdleConnTimeout = 15 * time.Second
+			t.MaxIdleConnsPerHost = 16
+		})
+	}
+}
+
+// loadConfig asks the SDK. That reads only this process's environment, so what opts.Getenv sets is passed to it as options.
+func loadConfig(ctx context.Context, opts Options) (aws.Config, error) {
+	if opts.Config != nil {
+		return *opts.Config, nil
+	}
+	env := jobEnv(opts.Getenv)
+	cfg, err := config.LoadDefaultConfig(ctx, env.setOptions, config.WithLogger(logging.Nop{}), config.WithDefaultRegion("us-east-1"),
+		config.WithRegion(cmp.Or(opts.Region, env("AWS_REGION"), env("AWS_DEFAULT_REGION"))))
+	if err != nil {
+		return cfg, err
+	}
+	provider, err := env.credentials(cfg)
+	if provider != nil {
+		cfg.Credentials = aws.NewCredentialsCache(provider)
+	}
+	return cfg, err
+}
+
+// jobEnv is the environment of a job: this process's, with the job's own variables and secrets on top.
+type jobEnv func(name string) string
+
+// own returns a variable's value, unless the SDK finds the same in this process's environment.
+func (env jobEnv) own(name string) string {
+	if value := env(name); value != os.Getenv(name) {
+		return value
+	}
+	return ""
+}
+
+func (env jobEnv) setOptions(o *config.LoadOptions) error {
+	if env("AWS_ACCESS_KEY_ID") == "" {
+		o.SharedConfigProfile = env.own("AWS_PROFILE")
+	}
+	if file := env.own("AWS_CONFIG_FILE"); file != "" {
+		o.SharedConfigFiles = []string{file}
+	}
+	if file := env.own("AWS_SHARED_CREDENTIALS_FILE"); file != "" {
+		o.SharedCredentialsFiles = []string{file}
+	}
+	o.EC2IMDSEndpoint = env.own("AWS_EC2_METADATA_SERVICE_ENDPOINT")
+	if strings.EqualFold(env("AWS_EC2_METADATA_DISABLED"), "true") {
+		o.EC2IMDSClientEnableState = imds.ClientDisabled
+	}
+	if file := env.own("AWS_CA_BUNDLE"); file != "" {
+		bundle, err := os.ReadFile(file)
+		o.CustomCABundle = bytes.NewReader(bundle)
+		return err
+	}
+	return nil
+}
+
+// credentials returns nil if the SDK's own choice is also the job's.
+func (env jobEnv) credentials(cfg aws.Config) (aws.CredentialsProvider, error) {
+	if id := env("AWS_ACCESS_KEY_ID"); id != "" {
+		return credentials.NewStaticCredentialsProvider(id, env("AWS_SECRET_ACCESS_KEY"), env("AWS_SESSION_TOKEN")), nil
+	}
+	if file := env("AWS_WEB_IDENTITY_TOKEN_FILE"); file != "" && cmp.Or(env.own("AWS_WEB_IDENTITY_TOKEN_FILE"), env.own("AWS_ROLE_ARN")) != "" {
+		client := sts.NewFromConfig(cfg, func(o *sts.Options) {
+			if endpoint := cmp.Or(env("AWS_ENDPOINT_URL_STS"), env("AWS_ENDPOINT_URL")); endpoint != "" {
+				o.BaseEndpoint = &endpoint
+			}
+		})
+		return stscreds.NewWebIdentityRoleProvider(client, env("AWS_ROLE_ARN"), stscreds.IdentityTokenFile(file),
+			func(o *stscreds.WebIdentityRoleOptions) { o.RoleSessionName = env("AWS_ROLE_SESSION_NAME") }), nil
+	}
+	endpoint := env.own("AWS_CONTAINER_CREDENTIALS_FULL_URI")
+	if endpoint == "" {
+		return nil, nil
+	}
+	if !safeForToken(endpoint) {
+		return nil, fmt.Errorf("the container's credentials endpoint %q is neither https nor on this machine", endpoint)
+	}
+	return endpointcreds.New(endpoint, func(o *endpointcreds.Options) {
+		o.AuthorizationTokenProvider = endpointcreds.TokenProviderFunc(env.containerToken)
+	}), nil
+}
+
+func (env jobEnv) containerToken() (string, error) {
+	if file := env("AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE"); file != "" {
+		token, err := os.ReadFile(file)
+		return strings.TrimSpace(string(token)), err
+	}
+	return env("AWS_CONTAINER_AUTHORIZATION_TOKEN"), nil
+}
+
+// safeForToken reports whether a token that is sent to endpoint stays off the network or is encrypted.
+// The addresses are those of the credential agents of ECS and EKS.
+func safeForToken(endpoint string) bool {
+	u, err := url.Parse(endpoint)
+	if err != nil {
+		return false
+	}
+	switch u.Hostname() {
+	case "localhost", "169.254.170.2", "169.254.170.23", "fd00:ec2::23":
+		return true
+	}
+	ip, _ := netip.ParseAddr(u.Hostname())
+	return u.Scheme == "https" || ip.IsLoopback()
+}
