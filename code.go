@@ -16,6 +16,7 @@ import (
 	"github.com/stintml/stint/internal/process/isolate"
 	"github.com/stintml/stint/internal/protocol/archive"
 	"github.com/stintml/stint/internal/snapshot"
+	"github.com/stintml/stint/internal/specfile/jobfile"
 	"github.com/stintml/stint/job"
 )
 
@@ -149,6 +150,7 @@ func (b *bundler) scanOptions(task string) snapshot.Options {
 		CacheDir:    filepath.Join(b.paths.CacheDir, "snapshots"),
 		Exclude:     []string{b.paths.StateDir, b.paths.CacheDir},
 		SecretFiles: b.secretFiles,
+		HoldsSecret: jobfile.HoldsWebhook,
 		Progress:    b.progress(task),
 	}
 }

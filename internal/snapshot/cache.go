@@ -7,6 +7,7 @@ import (
 	"hash/crc32"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 )
@@ -18,7 +19,7 @@ const (
 	cacheLifetime = 30 * 24 * time.Hour
 )
 
-// cache remembers the sums of one folder's files, and git's word on whether it was dirty.
+// cache remembers the sums of one folder's files, and whether git found it dirty.
 type cache struct {
 	files map[string]cachedFile
 	// state identifies the content, index and commit that dirty is true of.
@@ -49,13 +50,8 @@ func (s fileStat) settled(scanStart time.Time) bool {
 	return s.changed < scanStart.Add(-tick).UnixNano()
 }
 
-func checksum(data []byte) uint32 { return crc32.ChecksumIEEE(data) }
-
 func loadCache(path string) cache {
-	data, err := os.ReadFile(path)
-	if err != nil {
-		return cache{}
-	}
+	data, _ := os.ReadFile(path) // a missing cache is an empty one
 	return decodeCache(data)
 }
 
@@ -67,7 +63,7 @@ func decodeCache(data []byte) cache {
 	)
 	order := binary.LittleEndian
 	end := len(data) - 4
-	if end < headerSize || string(data[:len(cacheMagic)]) != cacheMagic || checksum(data[:end]) != order.Uint32(data[end:]) {
+	if end < headerSize || string(data[:len(cacheMagic)]) != cacheMagic || crc32.ChecksumIEEE(data[:end]) != order.Uint32(data[end:]) {
 		return cache{}
 	}
 	c := cache{
@@ -95,7 +91,7 @@ func decodeCache(data []byte) cache {
 
 func encodeCache(state [sha256.Size]byte, dirty bool, entries []entry, scanStart time.Time) []byte {
 	order := binary.LittleEndian
-	data := append(append([]byte(cacheMagic), state[:]...), 0)
+	data := slices.Concat([]byte(cacheMagic), state[:], []byte{0})
 	if dirty {
 		data[len(data)-1] = 1
 	}
@@ -107,13 +103,15 @@ func encodeCache(state [sha256.Size]byte, dirty bool, entries []entry, scanStart
 		for _, field := range []uint64{uint64(e.stat.size), uint64(e.stat.modified), uint64(e.stat.changed), e.stat.inode} {
 			data = order.AppendUint64(data, field)
 		}
-		data = append(append(data, e.sum[:]...), byte(e.kind))
-		data = append(order.AppendUint16(data, uint16(len(e.path))), e.path...)
+		data = append(data, e.sum[:]...)
+		data = append(data, byte(e.kind))
+		data = order.AppendUint16(data, uint16(len(e.path)))
+		data = append(data, e.path...)
 	}
-	return order.AppendUint32(data, checksum(data))
+	return order.AppendUint32(data, crc32.ChecksumIEEE(data))
 }
 
-// saveCache may fail: the next scan is then slower, and no less right.
+// saveCache may fail: the next scan is then slower, but still correct.
 func saveCache(path string, data []byte) {
 	dir := filepath.Dir(path)
 	if _, err := os.Lstat(path); err != nil {

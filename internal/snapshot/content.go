@@ -27,10 +27,9 @@ var ErrChanged = errors.New("changed while the job was being submitted")
 
 // hashFiles fills in every file's sum, and returns how many it had to read.
 func (s *Snapshot) hashFiles(ctx context.Context, known cache) (int, error) {
-	var (
-		unknown []*entry
-		meter   = meter{ctx: ctx, report: s.progress}
-	)
+	group, ctx := errgroup.WithContext(ctx)
+	meter := meter{ctx: ctx, report: s.opts.Progress}
+	var unknown []*entry
 	for i := range s.entries {
 		e := &s.entries[i]
 		if cached, ok := known.files[e.path]; ok && cached.stat == e.stat {
@@ -41,11 +40,7 @@ func (s *Snapshot) hashFiles(ctx context.Context, known cache) (int, error) {
 			meter.total += e.stat.size
 		}
 	}
-	var (
-		next  atomic.Int64
-		group *errgroup.Group
-	)
-	group, meter.ctx = errgroup.WithContext(ctx)
+	var next atomic.Int64
 	for range min(workers(), len(unknown)) {
 		group.Go(func() error {
 			buffer := make([]byte, 128<<10)
@@ -91,6 +86,9 @@ func (s *Snapshot) hashFile(e *entry, meter *meter, buffer []byte, small *bytes.
 		return err
 	}
 	e.kind = kindOf(small.Bytes())
+	if s.opts.HoldsSecret != nil && s.opts.HoldsSecret(small.Bytes()) {
+		e.kind = credential
+	}
 	hash.Sum(e.sum[:0])
 	return meter.ctx.Err()
 }
@@ -101,8 +99,9 @@ func digest(entries []entry) string {
 	record := []byte("stint snapshot 1\x00")
 	for i := range entries {
 		e := &entries[i]
-		record = append(append(append(append(record, e.path...), 0), e.link...), 0)
-		record = append(binary.LittleEndian.AppendUint32(record, uint32(e.mode)), e.sum[:]...)
+		record = append(record, e.path+"\x00"+e.link+"\x00"...)
+		record = binary.LittleEndian.AppendUint32(record, uint32(e.mode))
+		record = append(record, e.sum[:]...)
 		if len(record) > 8<<10 {
 			hash.Write(record)
 			record = record[:0]
@@ -113,16 +112,17 @@ func digest(entries []entry) string {
 }
 
 // Pack writes the snapshot as an archive. Of each file it reads what was
-// scanned, so one that has only grown is no obstacle. Any other change gives
+// scanned, so a file may have grown since. Any other change gives
 // [ErrChanged], and what was written is then incomplete.
 func (s *Snapshot) Pack(ctx context.Context, w io.Writer) error {
 	out, err := archive.NewWriter(w)
 	if err != nil {
 		return err
 	}
-	meter := meter{ctx: ctx, report: s.progress, total: s.Size}
+	meter := meter{ctx: ctx, report: s.opts.Progress, total: s.Size}
 	for i := range s.entries {
-		switch e := &s.entries[i]; {
+		e := &s.entries[i]
+		switch {
 		case ctx.Err() != nil:
 			err = ctx.Err()
 		case e.mode.IsDir():
@@ -159,8 +159,10 @@ func (s *Snapshot) packFile(out *archive.Writer, e *entry, meter *meter) error {
 	if err == nil && [sha256.Size]byte(hash.Sum(nil)) != e.sum {
 		return changed()
 	}
-	if info, statErr := os.Stat(path); err != nil && statErr == nil && (!info.Mode().IsRegular() || info.Size() < e.stat.size) {
-		return changed()
+	if info, statErr := os.Stat(path); err != nil && statErr == nil {
+		if !info.Mode().IsRegular() || info.Size() < e.stat.size {
+			return changed()
+		}
 	}
 	return err
 }

@@ -10,6 +10,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/stintml/stint/internal/specfile/jobfile"
 )
 
 func gitLists(t failer, dir string) []string {
@@ -148,6 +150,14 @@ func TestKindsOfRepository(t *testing.T) {
 	}
 }
 
+func TestAWorkTreeCopiedWithoutItsRepositoryIsAPlainFolder(t *testing.T) {
+	dir := project(t)
+	write(t, dir, ".git=gitdir: ../gone", ".gitignore=*.log", "a.log", "m.py")
+	s := mustScan(t, dir, Options{})
+	same(t, "files", s.files(), []string{".gitignore", "m.py"})
+	warns(t, s)
+}
+
 func TestSplitIndex(t *testing.T) {
 	dir := project(t)
 	write(t, dir, "kept.log", ".env")
@@ -252,7 +262,7 @@ func TestUntrackedFilesWithAWebhookAreWithheld(t *testing.T) {
 		"named.yaml=notify: {webhookSecret: SLACK}",
 		"hydra.yaml=callbacks: {"+notify+"}",
 		`post.py=SETTINGS = {"notify": {"webhook": url}}`)
-	s := mustScan(t, dir, Options{WithholdCredentials: true})
+	s := mustScan(t, dir, Options{WithholdCredentials: true, HoldsSecret: jobfile.HoldsWebhook})
 	same(t, "files", s.files(), []string{"hydra.yaml", "named.yaml", "post.py", "tracked.yaml"})
 	warns(t, s, "config.yaml", "job.yaml", "override.yaml", "saved.yaml")
 }

@@ -11,9 +11,7 @@ import (
 	"strings"
 	"syscall"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
-
+	"github.com/stintml/stint/internal/base/textfile"
 	"github.com/stintml/stint/job"
 )
 
@@ -26,7 +24,7 @@ const (
 	maxTextFile = 1 << 20
 )
 
-// scope is what decides on the entries of one folder. Paths are relative to the
+// scope holds the ignore rules that apply in one folder. Paths are relative to the
 // top of the outermost repository, or to the scanned folder where there is none.
 type scope struct {
 	// dir is the folder, with a final slash unless it is the top.
@@ -38,8 +36,8 @@ type scope struct {
 	// ignoredBy is the git rule that covers this whole folder, which is visited
 	// only for what is tracked or what .stintignore names.
 	ignoredBy *rule
-	// whole marks a folder that git ignores and .stintignore takes back.
-	whole bool
+	// reincluded marks a folder that git ignores and .stintignore names with a !.
+	reincluded bool
 }
 
 // openScope returns the scope of a folder, before its own ignore files are read.
@@ -48,24 +46,25 @@ func openScope(ctx context.Context, dir string) (scope, error) {
 	if err != nil {
 		return scope{}, err
 	}
-	if repo.gitDir == "" || repo.top == dir {
-		return scope{repo: repo, git: repo.excludes}, nil
-	}
 	s := scope{repo: repo, git: repo.excludes}
+	if repo.top == dir {
+		return s, nil
+	}
 	at := repo.top
 	for name := range strings.SplitSeq(strings.TrimPrefix(dir[len(repo.top):], "/"), "/") {
 		if err := s.load(ctx, at, func(name string) bool { return name != gitDirName }); err != nil {
 			return scope{}, err
 		}
-		var ignoredBy *rule
-		if s, ignoredBy = s.judge(name, true); ignoredBy != nil {
-			// Whoever runs in an ignored folder means to ship it, so the repository has no say.
-			repo, err := openRepository(ctx, dir, "")
+		inner, ignoredBy := s.applyRules(name, true)
+		if ignoredBy != nil {
+			// A user who runs in an ignored folder means to ship it, so the repository's rules do not apply.
+			repo, err := openRepository(ctx, dir, nil)
 			if err != nil {
 				return scope{}, err
 			}
 			return scope{repo: repo, git: repo.excludes}, nil
 		}
+		s = inner
 		at = filepath.Join(at, name)
 	}
 	return s, nil
@@ -74,9 +73,9 @@ func openScope(ctx context.Context, dir string) (scope, error) {
 // load reads the ignore files of the scope's folder, which is at abs. It looks only for those that mayExist.
 func (s *scope) load(ctx context.Context, abs string, mayExist func(name string) bool) error {
 	if s.dir != s.repoDir && mayExist(gitDirName) {
-		if gitDir := gitDirOf(abs); gitDir != "" {
+		if files := findGitFiles(ctx, abs); files != nil {
 			// A submodule or a clone inside the folder is shipped by its own rules.
-			repo, err := openRepository(ctx, abs, gitDir)
+			repo, err := openRepository(ctx, abs, files)
 			if err != nil {
 				return err
 			}
@@ -114,7 +113,8 @@ func (s scope) isSubmodule() bool {
 func (s scope) asksFor(name string) bool {
 	path := s.dir + name
 	own := s.stint.decide(path, false)
-	return own != nil && own.negated || s.repo.tracks(path[len(s.repoDir):])
+	named := own != nil && own.negated
+	return named || s.repo.tracks(path[len(s.repoDir):])
 }
 
 func (f *ruleFile) rebased(base string) *ruleFile {
@@ -124,20 +124,22 @@ func (f *ruleFile) rebased(base string) *ruleFile {
 	return &ruleFile{base: base, rules: f.rules, outer: f.outer.rebased(base)}
 }
 
-// judge returns the rule that leaves an entry out, or else the scope of what is in it.
-func (s scope) judge(name string, isDir bool) (inner scope, ignoredBy *rule) {
+// applyRules returns the rule that leaves an entry out, or else the scope of what is in it.
+func (s scope) applyRules(name string, isDir bool) (inner scope, ignoredBy *rule) {
 	path := s.dir + name
 	own := s.stint.decide(path, isDir)
 	if own != nil && !own.negated {
 		return s, own
 	}
 	inRepo := path[len(s.repoDir):]
-	// It is quicker to look a file up than to match it with the rules, but with no rules git need not be asked.
-	if !isDir && (own != nil || s.whole || s.git == nil && s.ignoredBy == nil || s.repo.tracks(inRepo)) {
+	// Looking a file up in the index is quicker than matching it, but with no rules git need not be asked.
+	noGitRules := s.git == nil && s.ignoredBy == nil
+	skipsGitRules := own != nil || s.reincluded || noGitRules
+	if !isDir && (skipsGitRules || s.repo.tracks(inRepo)) {
 		return s, nil
 	}
 	by := s.ignoredBy
-	if by == nil && !s.whole {
+	if by == nil && !s.reincluded {
 		if r := s.git.decide(path, isDir); r != nil && !r.negated {
 			by = r
 		}
@@ -151,7 +153,7 @@ func (s scope) judge(name string, isDir bool) (inner scope, ignoredBy *rule) {
 	case by == nil:
 	case own != nil:
 		s.ignoredBy = nil
-		s.whole = true
+		s.reincluded = true
 	case !s.repo.tracks(inRepo) && !s.repo.tracksBelow(inRepo) && !s.stint.reachesInto(path):
 		return s, by
 	}
@@ -178,7 +180,7 @@ func IgnoredBy(dir, rel string) (rule string, ignored bool) {
 		}
 		at = filepath.Join(at, name)
 		info, err := os.Lstat(at)
-		inner, by := s.judge(name, err == nil && info.IsDir())
+		inner, by := s.applyRules(name, err == nil && info.IsDir())
 		if by != nil {
 			return by.String(), true
 		}
@@ -209,7 +211,7 @@ func readText(path string) (string, error) {
 	if info.Size() > maxTextFile {
 		return "", job.Errorf(job.ErrInvalid, "%s is over the limit of %s: shorten it", path, formatSize(maxTextFile))
 	}
-	text, err := io.ReadAll(transform.NewReader(f, unicode.BOMOverride(transform.Nop)))
+	text, err := io.ReadAll(textfile.Decode(f))
 	return string(text), err
 }
 

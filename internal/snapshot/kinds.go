@@ -6,8 +6,6 @@ import (
 	"path"
 	"slices"
 	"strings"
-
-	"github.com/stintml/stint/internal/specfile/jobfile"
 )
 
 // kind is what a file's content shows it to be. It is found while the file is hashed, and cached with the sum.
@@ -22,7 +20,7 @@ const (
 // largestCredential is room for a key with a chain of certificates.
 const largestCredential = 64 << 10
 
-// kindOf judges a small file by its form, so that a program that only mentions a key is not taken for one.
+// kindOf classifies a small file by its form, so that a program that only mentions a key is not taken for one.
 func kindOf(content []byte) kind {
 	starts := func(text string) bool { return bytes.HasPrefix(bytes.TrimSpace(content), []byte(text)) }
 	holds := func(text string) bool { return bytes.Contains(content, []byte(text)) }
@@ -35,10 +33,12 @@ func kindOf(content []byte) kind {
 		}
 	case starts("PuTTY-User-Key-File-"),
 		starts("{") && holds(`"private_key":`) && holds("PRIVATE KEY-----"), // a cloud's service account
-		starts("[") && holds("\naws_secret_access_key"),
-		starts("apiVersion: v1") && holds("\nkind: Config") && (holds(" client-key-data: ") || holds(" token: ")),
-		holds("webhook") && jobfile.HoldsWebhook(content):
+		starts("[") && holds("\naws_secret_access_key"):
 		return credential
+	case starts("apiVersion: v1") && holds("\nkind: Config"):
+		if holds(" client-key-data: ") || holds(" token: ") {
+			return credential
+		}
 	}
 	return ordinary
 }
@@ -61,7 +61,8 @@ func (s *Snapshot) withholdCredentials(top *folder) {
 	var scopes map[string]scope
 	s.entries = slices.DeleteFunc(slices.Clone(s.entries), func(e entry) bool {
 		dir, name := path.Split(e.path)
-		if !e.mode.IsRegular() || e.kind != credential && !namedLikeCredential(name) {
+		isCredential := e.kind == credential || namedLikeCredential(name)
+		if !e.mode.IsRegular() || !isCredential {
 			return false
 		}
 		if scopes == nil {
@@ -78,25 +79,24 @@ func (s *Snapshot) withholdCredentials(top *folder) {
 	})
 }
 
-// noteLFSPointers names the files that stand in for content which the job will not get.
-func (s *Snapshot) noteLFSPointers() {
-	first := ""
-	count := 0
+// warnOfLFSPointers names the files that stand in for content which the job will not get.
+func (s *Snapshot) warnOfLFSPointers() {
+	var pointers []string
 	for i := range s.entries {
-		if s.entries[i].kind != lfsPointer {
-			continue
-		}
-		if count++; count == 1 {
-			first = s.entries[i].path
+		if s.entries[i].kind == lfsPointer {
+			pointers = append(pointers, s.entries[i].path)
 		}
 	}
+	if len(pointers) == 0 {
+		return
+	}
+	first := pointers[0]
 	if first == "." {
 		first = path.Base(s.root)
 	}
-	switch {
-	case count == 1:
-		s.Warnings = append(s.Warnings, fmt.Sprintf("%q is a Git LFS pointer, so the job will not get its content: run `git lfs pull`", first))
-	case count > 1:
-		s.Warnings = append(s.Warnings, fmt.Sprintf("%q and %d more are Git LFS pointers, so the job will not get their content: run `git lfs pull`", first, count-1))
+	warning := fmt.Sprintf("%q is a Git LFS pointer, so the job will not get its content", first)
+	if len(pointers) > 1 {
+		warning = fmt.Sprintf("%q and %d more are Git LFS pointers, so the job will not get their content", first, len(pointers)-1)
 	}
+	s.Warnings = append(s.Warnings, warning+": run `git lfs pull`")
 }

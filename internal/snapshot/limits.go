@@ -13,15 +13,15 @@ import (
 // limits bounds what is shipped. count includes folders.
 type limits struct {
 	size, count int64
-	wayOut      string
+	advice      string
 }
 
 var (
 	codeLimits = limits{size: 1 << 30, count: 200_000,
-		wayOut: "List what the job does not need in .stintignore and pass data with --input PATH, " +
+		advice: "List what the job does not need in .stintignore and pass data with --input PATH, " +
 			"or choose another folder with --workdir DIR. --in-place and --no-workdir make no copy"}
 	inputLimits = limits{size: 100 << 30, count: 1_000_000,
-		wayOut: "Put the data where the target can read it, and pass that as s3://, pvc://, oci:// or remote:/path"}
+		advice: "Put the data where the target can read it, and pass that as s3://, pvc://, oci:// or remote:/path"}
 )
 
 func (l limits) exceeded(size, count int64) bool { return size > l.size || count > l.count }
@@ -71,7 +71,7 @@ func (w *walker) refusal(top *folder) error {
 			fmt.Fprintf(&message, " (%d files)", part.count)
 		}
 	}
-	return job.Errorf(job.ErrInvalid, "%s\n%s", message.String(), w.limits.wayOut)
+	return job.Errorf(job.ErrInvalid, "%s\n%s", message.String(), w.limits.advice)
 }
 
 // measure totals a folder, and names the part of it that accounts for nearly all.
@@ -99,7 +99,7 @@ func formatSize(size int64) string {
 	value := float64(size)
 	units := []string{"B", "KiB", "MiB", "GiB", "TiB"}
 	for value >= 1024 && len(units) > 1 {
-		value = value / 1024
+		value /= 1024
 		units = units[1:]
 	}
 	return strings.TrimSuffix(strconv.FormatFloat(value, 'f', 1, 64), ".0") + " " + units[0]

@@ -11,7 +11,8 @@ const maxLinks = 1000
 
 // mayBeLinked reports whether an ignored path is one that a project needs in order to run.
 func mayBeLinked(name string) bool {
-	switch top, _, _ := strings.Cut(name, "/"); top {
+	top, _, _ := strings.Cut(name, "/")
+	switch top {
 	case ".venv", "venv", ".env", "data":
 		base := path.Base(name)
 		return base != "__pycache__" && base != ".DS_Store" && path.Ext(base) != ".pyc"

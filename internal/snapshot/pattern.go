@@ -47,7 +47,7 @@ func (t *token) add(low, high byte, fold bool) {
 	}
 }
 
-// parseRules returns outer with the rules in text laid over it.
+// parseRules returns the rules in text, which override those of outer.
 func parseRules(outer *ruleFile, source, base, text string, fold bool) *ruleFile {
 	file := &ruleFile{base: base, outer: outer}
 	number := 0
@@ -107,7 +107,8 @@ func compile(pattern string, fold bool) (segments []segment, ok bool) {
 			}
 			i += length
 		case '\\':
-			if i++; i == len(pattern) {
+			i++
+			if i == len(pattern) {
 				return nil, false
 			}
 			if pattern[i] == '/' {
@@ -170,7 +171,7 @@ func (t *token) addBracket(text string, fold bool) (length int, ok bool) {
 			for ; ranges != ""; ranges = ranges[2:] {
 				t.add(ranges[0], ranges[1], fold)
 			}
-			i = i + len(name)
+			i += len(name)
 			previous = -1
 			continue
 		}
@@ -179,7 +180,8 @@ func (t *token) addBracket(text string, fold bool) (length int, ok bool) {
 			i++
 		}
 		if text[i] == '\\' {
-			if i++; i == len(text) {
+			i++
+			if i == len(text) {
 				break
 			}
 		}
@@ -204,7 +206,11 @@ func classRanges(name string) string {
 
 // matches goes back only to the latest star, so no pattern takes exponential time.
 func (s segment) matches(name string) bool {
-	if n := len(s); n == 0 || name == "" || !s[n-1].star && !s[n-1].has(name[len(name)-1]) {
+	if len(s) == 0 || name == "" {
+		return false
+	}
+	// Most names fail at their last byte.
+	if last := &s[len(s)-1]; !last.star && !last.has(name[len(name)-1]) {
 		return false
 	}
 	at := 0
@@ -246,7 +252,7 @@ func matchPath(segments []segment, path string) bool {
 			resume = path
 			at++
 		case at < len(segments) && segments[at].matches(name):
-			at = at + 1
+			at++
 			path = rest
 		case star >= 0:
 			_, resume, _ = strings.Cut(resume, "/")
@@ -262,12 +268,13 @@ func matchPath(segments []segment, path string) bool {
 	return at == len(segments)
 }
 
-// decide returns the rule that has the last word on a path, or nil.
+// decide returns the last rule that matches a path, or nil.
 func (f *ruleFile) decide(path string, isDir bool) *rule {
 	name := path[strings.LastIndexByte(path, '/')+1:]
 	for ; f != nil; f = f.outer {
 		for i := len(f.rules) - 1; i >= 0; i-- {
-			switch r := &f.rules[i]; {
+			r := &f.rules[i]
+			switch {
 			case r.dirOnly && !isDir:
 			case r.anchored && matchPath(r.segments, path[len(f.base):]), !r.anchored && r.segments[0].matches(name):
 				return r
@@ -295,10 +302,11 @@ func startsBelow(segments []segment, dir string) bool {
 			// A leading ** names no folder, and must not open every ignored one.
 			return i > 0
 		}
-		var name string
-		if name, dir, _ = strings.Cut(dir, "/"); !s.matches(name) {
+		name, rest, _ := strings.Cut(dir, "/")
+		if !s.matches(name) {
 			return false
 		}
+		dir = rest
 	}
 	return false
 }

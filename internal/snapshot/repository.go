@@ -21,52 +21,65 @@ import (
 
 // repository is what a snapshot needs of git. Outside a repository it has only the user's global ignore rules.
 type repository struct {
-	top, gitDir string
-	ignoreCase  bool
-	excludes    *ruleFile
+	top string
+	// files is nil outside a repository.
+	files      *gitFiles
+	ignoreCase bool
+	excludes   *ruleFile
 	// tracked returns the sorted paths of the index. Listing a large one takes
 	// a while, so git is asked only when the answer matters.
 	tracked func() []string
-	// trackedErr is set if git was asked that and could not say.
+	// trackedErr is set if git failed to list them.
 	trackedErr error
 }
 
+// gitFiles holds the paths of a work tree's index and of its info/exclude.
+type gitFiles struct{ index, exclude string }
+
 func findRepository(ctx context.Context, dir string) (*repository, error) {
 	for top := dir; ; top = filepath.Dir(top) {
-		if gitDir := gitDirOf(top); gitDir != "" {
-			return openRepository(ctx, top, gitDir)
+		if files := findGitFiles(ctx, top); files != nil {
+			return openRepository(ctx, top, files)
 		}
 		if top == filepath.Dir(top) {
-			return openRepository(ctx, dir, "")
+			return openRepository(ctx, dir, nil)
 		}
 	}
 }
 
-// gitDirOf returns the git folder of the work tree whose top is dir, or "".
-func gitDirOf(dir string) string {
-	gitDir := filepath.Join(dir, gitDirName)
-	if target, ok := strings.CutPrefix(readLine(gitDir), "gitdir: "); ok {
-		gitDir = resolve(dir, target)
+// findGitFiles returns nil unless dir is the top of a work tree.
+func findGitFiles(ctx context.Context, dir string) *gitFiles {
+	dotGit := filepath.Join(dir, gitDirName)
+	usual := &gitFiles{index: filepath.Join(dotGit, "index"), exclude: filepath.Join(dotGit, "info", "exclude")}
+	if _, err := os.Lstat(filepath.Join(dotGit, "HEAD")); err == nil {
+		return usual
 	}
-	if _, err := os.Lstat(filepath.Join(gitDir, "HEAD")); err != nil {
-		return ""
+	if info, err := os.Stat(dotGit); err != nil || info.IsDir() {
+		return nil
 	}
-	return gitDir
+	// In a submodule or a linked work tree, .git is a file that leads elsewhere.
+	if out, err := askGit(ctx, dir, "rev-parse", "--git-path", "index", "--git-path", "info/exclude"); err == nil {
+		index, exclude, _ := strings.Cut(strings.TrimSuffix(out, "\n"), "\n")
+		return &gitFiles{index: resolve(dir, index), exclude: resolve(dir, exclude)}
+	}
+	// It is still a work tree if git is missing or does not trust its owner, but not if it was copied without its repository.
+	if _, err := askGit(ctx, dir, "rev-parse", "--resolve-git-dir", gitDirName); err == nil || errors.Is(err, exec.ErrNotFound) {
+		return usual
+	}
+	return nil
 }
 
-func openRepository(ctx context.Context, top, gitDir string) (*repository, error) {
-	r := &repository{top: top, gitDir: gitDir}
+func openRepository(ctx context.Context, top string, files *gitFiles) (*repository, error) {
+	r := &repository{top: top, files: files}
 	r.tracked = sync.OnceValue(func() []string { return r.listTracked(ctx) })
-	if gitDir == "" && isEmpty(top) {
+	if files == nil && isEmpty(top) {
 		return r, nil
 	}
-	files := []string{r.readConfig(ctx)}
-	if gitDir != "" {
-		// A linked work tree shares this file with the main one.
-		commonDir := resolve(gitDir, readLine(filepath.Join(gitDir, "commondir")))
-		files = append(files, filepath.Join(commonDir, "info", "exclude"))
+	ruleFiles := []string{r.askConfig(ctx)}
+	if files != nil {
+		ruleFiles = append(ruleFiles, files.exclude)
 	}
-	for _, file := range files {
+	for _, file := range ruleFiles {
 		if file == "" {
 			continue
 		}
@@ -90,9 +103,9 @@ func isEmpty(dir string) bool {
 	return errors.Is(err, io.EOF)
 }
 
-// readConfig sets ignoreCase, and returns the file of the user's global ignore rules.
+// askConfig sets ignoreCase, and returns the file of the user's global ignore rules.
 // Where neither is set, or there is no git to ask, git's defaults hold.
-func (r *repository) readConfig(ctx context.Context) (excludesFile string) {
+func (r *repository) askConfig(ctx context.Context) (excludesFile string) {
 	get := func(kind, key string) string {
 		value, _ := askGit(ctx, r.top, "config", "-z", kind, "--get", key)
 		return strings.TrimSuffix(value, "\x00")
@@ -106,7 +119,7 @@ func (r *repository) readConfig(ctx context.Context) (excludesFile string) {
 }
 
 func (r *repository) listTracked(ctx context.Context) []string {
-	if r.gitDir == "" {
+	if r.files == nil {
 		return nil
 	}
 	var out string
@@ -128,7 +141,7 @@ func (r *repository) tracksBelow(dir string) bool {
 
 // commit returns what HEAD names, or "" if there is no commit yet or no git.
 func (r *repository) commit(ctx context.Context) string {
-	if r.gitDir == "" {
+	if r.files == nil {
 		return ""
 	}
 	out, _ := askGit(ctx, r.top, "rev-parse", "--quiet", "--verify", "HEAD")
@@ -138,7 +151,7 @@ func (r *repository) commit(ctx context.Context) string {
 // indexStamp changes whenever the index does, since git replaces the file.
 func (r *repository) indexStamp() string {
 	var st unix.Stat_t
-	_ = unix.Stat(filepath.Join(r.gitDir, "index"), &st) // a missing one has a stamp too
+	_ = unix.Stat(r.files.index, &st) // a missing one has a stamp too
 	return fmt.Sprint(fileEntry("", &st).stat)
 }
 
@@ -161,12 +174,6 @@ func askGit(ctx context.Context, dir string, args ...string) (string, error) {
 		return "", errors.New(reason)
 	}
 	return string(out), err
-}
-
-// readLine returns the text of a one-line file, or "" if it cannot be read.
-func readLine(path string) string {
-	text, _ := readText(path)
-	return strings.TrimSpace(text)
 }
 
 func resolve(dir, path string) string {

@@ -3,7 +3,7 @@
 //
 // It ships what `git ls-files -co --exclude-standard` lists,
 // and also empty folders and what is in submodules. A .stintignore has the same
-// syntax as a .gitignore and the last word.
+// syntax as a .gitignore, and overrides it.
 package snapshot
 
 import (
@@ -38,6 +38,9 @@ type Options struct {
 	SecretFiles []string
 	// WithholdCredentials leaves out, with a warning, untracked files such as .env and private keys.
 	WithholdCredentials bool
+	// HoldsSecret, if set, finds further credentials by the content of a small file.
+	// Its answers are cached, so scans that share a CacheDir must pass the same function.
+	HoldsSecret func(content []byte) bool
 	// Progress is told of the bytes read, first by the scan and then, from 0 again, by each Pack.
 	// It is called often, by one goroutine at a time.
 	Progress func(done, total int64)
@@ -60,7 +63,7 @@ type Snapshot struct {
 
 	root, cachePath string
 	entries         []entry
-	progress        func(done, total int64)
+	opts            Options
 }
 
 // Scan takes a snapshot of a project's folder. It refuses one that is over the
@@ -82,7 +85,7 @@ func scan(ctx context.Context, path string, opts Options, w *walker) (_ *Snapsho
 	} else if err != nil {
 		return nil, err
 	}
-	s := &Snapshot{root: w.root, cachePath: cachePath(opts.CacheDir, w.root, w.isInput), progress: opts.Progress}
+	s := &Snapshot{root: w.root, cachePath: cachePath(opts.CacheDir, w.root, w.isInput), opts: opts}
 	loaded := make(chan cache, 1)
 	go func() { loaded <- loadCache(s.cachePath) }()
 
@@ -106,7 +109,7 @@ func scan(ctx context.Context, path string, opts Options, w *walker) (_ *Snapsho
 	if opts.WithholdCredentials {
 		s.withholdCredentials(top)
 	}
-	s.noteLFSPointers()
+	s.warnOfLFSPointers()
 	s.collectWarnings(top)
 	s.Digest = digest(s.entries)
 	for i := range s.entries {
@@ -126,7 +129,8 @@ func (w *walker) list(ctx context.Context, exclude []string) (*folder, error) {
 		return nil, &fs.PathError{Op: "stat", Path: w.root, Err: err}
 	}
 	top := &folder{}
-	switch kind := st.Mode & unix.S_IFMT; {
+	kind := st.Mode & unix.S_IFMT
+	switch {
 	case kind == unix.S_IFDIR:
 	case !w.isInput:
 		return nil, job.Errorf(job.ErrInvalid, "%s is not a folder", w.root)
@@ -136,7 +140,7 @@ func (w *walker) list(ctx context.Context, exclude []string) (*folder, error) {
 		return nil, job.Errorf(job.ErrInvalid, "%s holds the job's secrets, so it cannot also be an input, which stays in the target's storage: read them from the job's environment", w.root)
 	case st.Size > w.limits.size:
 		return nil, job.Errorf(job.ErrInvalid, "%s is %s, over the limit of %s. %s",
-			w.root, formatSize(st.Size), formatSize(w.limits.size), w.limits.wayOut)
+			w.root, formatSize(st.Size), formatSize(w.limits.size), w.limits.advice)
 	default:
 		top.entries = []entry{fileEntry(archive.Self, &st)}
 		return top, nil
@@ -161,14 +165,15 @@ func (w *walker) list(ctx context.Context, exclude []string) (*folder, error) {
 			w.refuse()
 		}
 	}
-	if err = w.walk(ctx, top); survey != nil && ctx.Err() == nil {
+	err = w.walk(ctx, top)
+	if survey != nil && ctx.Err() == nil {
 		survey.Stop()
 		return nil, w.refusal(top)
 	}
 	return top, err
 }
 
-// isUnguardedHome matters even for a small home folder, because it holds keys.
+// isUnguardedHome reports whether root is the home folder and has no .stintignore. Even a small one holds keys.
 func isUnguardedHome(root string) bool {
 	home, err := filepath.EvalSymlinks(os.Getenv("HOME"))
 	if err != nil || home != root {
@@ -208,7 +213,8 @@ func (s *Snapshot) collectWarnings(top *folder) {
 // Has reports whether the snapshot holds a file or folder, or a link that the path leads through.
 func (s *Snapshot) Has(path string) bool {
 	return slices.ContainsFunc(s.entries, func(e entry) bool {
-		return e.path == path || e.link != "" && !filepath.IsAbs(e.link) && strings.HasPrefix(path, e.path+"/")
+		leadsThrough := e.link != "" && !filepath.IsAbs(e.link) && strings.HasPrefix(path, e.path+"/")
+		return e.path == path || leadsThrough
 	})
 }
 

@@ -24,7 +24,7 @@ import (
 
 const (
 	listBatch = 4096
-	// surveyTime is how long a walk that will be refused goes on, to find what is large.
+	// surveyTime is how long a walk goes on after it has passed a limit, to find what is large.
 	surveyTime = 500 * time.Millisecond
 )
 
@@ -82,7 +82,7 @@ type walker struct {
 	limits  limits
 
 	size, count atomic.Int64
-	// refuse starts the survey time, after which cutShort is set.
+	// refuse marks the folder as refused, and sets cutShort after surveyTime.
 	refuse   func()
 	cutShort atomic.Bool
 }
@@ -187,7 +187,10 @@ func (w *walker) addAll(f *folder, fd int, batch []fs.DirEntry) error {
 	for i := range f.entries[before:] {
 		size += f.entries[before+i].stat.size
 	}
-	if w.limits.exceeded(w.size.Add(size), w.count.Add(int64(len(f.entries)-before+len(f.children)-children))) {
+	added := len(f.entries) - before + len(f.children) - children
+	totalSize := w.size.Add(size)
+	totalCount := w.count.Add(int64(added))
+	if w.limits.exceeded(totalSize, totalCount) {
 		w.refuse()
 	}
 	return nil
@@ -197,12 +200,16 @@ func (w *walker) add(f *folder, fd int, d fs.DirEntry) error {
 	name := d.Name()
 	inner := f.scope
 	path := f.path + name
-	if w.exclude[path] || !w.isInput && neverShipped(name) {
+	if w.exclude[path] {
 		return nil
 	}
 	if !w.isInput {
+		if neverShipped(name) {
+			return nil
+		}
 		var ignoredBy *rule
-		if inner, ignoredBy = f.scope.judge(name, d.IsDir()); ignoredBy != nil {
+		inner, ignoredBy = f.scope.applyRules(name, d.IsDir())
+		if ignoredBy != nil {
 			f.ignore(path)
 			return nil
 		}
@@ -255,7 +262,8 @@ func (w *walker) addLink(f *folder, path string) error {
 		target = resolve(filepath.Dir(abs), target)
 		var st unix.Stat_t
 		if inside, ok := below(w.root, target); ok {
-			if target, err = filepath.Rel(filepath.Clean(f.path), inside); err != nil {
+			target, err = filepath.Rel(filepath.Clean(f.path), inside)
+			if err != nil {
 				return err
 			}
 		} else if w.isInput && unix.Stat(abs, &st) == nil && st.Mode&unix.S_IFMT == unix.S_IFREG {

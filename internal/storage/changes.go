@@ -10,7 +10,7 @@ import (
 	"github.com/fsnotify/fsnotify"
 )
 
-// pollInterval is how often a change is signalled where the kernel cannot tell of one.
+// pollInterval is how often a change is signalled where the kernel cannot report one.
 const pollInterval = 500 * time.Millisecond
 
 // Changes implements [Waiter]. On a network file system, where other machines'
@@ -25,9 +25,9 @@ func (d *Dir) Changes(ctx context.Context, dir string) (<-chan struct{}, error) 
 	}
 	w := &watch{target: target, events: make(chan struct{}, 1)}
 	changes := make(chan struct{}, 1)
-	reliable := w.arm()
+	reliable := w.update()
 	go func() {
-		defer w.disarm()
+		defer w.stop()
 		for {
 			var poll <-chan time.Time
 			if !reliable {
@@ -39,7 +39,7 @@ func (d *Dir) Changes(ctx context.Context, dir string) (<-chan struct{}, error) 
 			case <-w.events:
 			case <-poll:
 			}
-			reliable = w.arm()
+			reliable = w.update()
 			signal(changes)
 		}
 	}()
@@ -63,8 +63,8 @@ type watch struct {
 	local bool
 }
 
-// arm reports whether every change from now on will raise an event.
-func (w *watch) arm() bool {
+// update moves the watch to the nearest folder that exists. It reports whether every change from now on will raise an event.
+func (w *watch) update() bool {
 	for {
 		path, info := nearestFolder(w.target)
 		if info == nil {
@@ -73,7 +73,7 @@ func (w *watch) arm() bool {
 		if path == w.path && os.SameFile(info, w.info) && hub.watching(path) {
 			return w.local
 		}
-		w.disarm()
+		w.stop()
 		if !hub.add(path, w) {
 			return false
 		}
@@ -84,7 +84,7 @@ func (w *watch) arm() bool {
 	}
 }
 
-func (w *watch) disarm() {
+func (w *watch) stop() {
 	if w.path != "" {
 		hub.remove(w.path, w)
 		w.path = ""
@@ -160,7 +160,7 @@ func (h *watchHub) remove(path string, w *watch) {
 }
 
 func (h *watchHub) dispatch() {
-	// Errors is drained apart, since fsnotify may send on it while Add or Remove waits.
+	// Errors is drained by its own goroutine, since fsnotify may send on it while Add or Remove waits.
 	go func() {
 		for range h.watcher.Errors {
 			go h.wakeAll() // events were lost

@@ -23,7 +23,7 @@ func IsPartial(name string) bool { return strings.HasPrefix(name, partialPrefix)
 // It holds nothing open, and the folder is made, for its owner alone, by the first Put.
 type Dir struct {
 	root string
-	// own means that all in the folder is stint's or a job's, and none of it the user's.
+	// own means that the folder holds only files of stint and its jobs, so their modes may be changed.
 	own bool
 }
 
@@ -115,7 +115,7 @@ func (d *Dir) List(ctx context.Context, dir string) ([]Entry, error) {
 	return d.ListExcept(ctx, dir, nil)
 }
 
-// ListExcept is List without the files and folders that skip, which may be nil, is true of.
+// ListExcept is List without the files and folders for which skip returns true. skip may be nil.
 func (d *Dir) ListExcept(ctx context.Context, dir string, skip func(name string) bool) ([]Entry, error) {
 	var entries []Entry
 	var walk func(parent *os.Root, base, name string) error
@@ -126,7 +126,7 @@ func (d *Dir) ListExcept(ctx context.Context, dir string, skip func(name string)
 		}
 		defer folder.Close()
 		children, err := childNames(folder, ".")
-		if err = errors.Join(err, ctx.Err()); err != nil {
+		if err := errors.Join(err, ctx.Err()); err != nil {
 			return err
 		}
 		for _, child := range children {
@@ -141,7 +141,8 @@ func (d *Dir) ListExcept(ctx context.Context, dir string, skip func(name string)
 				err = walk(folder, child, full)
 			case info.Mode().IsRegular() || info.Mode()&fs.ModeSymlink != 0:
 				var entry Entry
-				if entry, err = describe(folder, child, info); err == nil {
+				entry, err = describe(folder, child, info)
+				if err == nil {
 					entry.Name = full
 					entries = append(entries, entry)
 				}

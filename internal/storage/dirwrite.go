@@ -49,7 +49,8 @@ func (d *Dir) publish(ctx context.Context, name string, content io.Reader, mode 
 			return err
 		}
 		_, err = io.Copy(f, contextReader{ctx, content})
-		if err = errors.Join(err, f.Close()); err == nil {
+		err = errors.Join(err, f.Close())
+		if err == nil {
 			err = move(root, partial, name)
 		}
 		if err != nil {
@@ -59,7 +60,7 @@ func (d *Dir) publish(ctx context.Context, name string, content io.Reader, mode 
 	})
 }
 
-// withParent gives do the folder that holds name, which it makes if need be, and the name within that.
+// withParent calls do with name's folder, which it makes if need be, and its base name.
 func (d *Dir) withParent(ctx context.Context, name string, do func(parent *os.Root, base string) error) error {
 	var parent *os.Root
 	dir := path.Dir(name)
@@ -69,7 +70,8 @@ func (d *Dir) withParent(ctx context.Context, name string, do func(parent *os.Ro
 	}
 	err := d.with(ctx, name, open)
 	if missing(err) {
-		if err = d.makeFolder(ctx, dir); err == nil {
+		err = d.makeFolder(ctx, dir)
+		if err == nil {
 			err = d.with(ctx, name, open)
 		}
 	}
@@ -167,7 +169,7 @@ func (d *Dir) Remove(ctx context.Context, name string) error {
 }
 
 // Unlock gives the owner back the right to list and change each folder below name,
-// but for those that skip, which may be nil, is true of. Some tools leave folders read-only.
+// which some tools leave read-only. It passes over those for which skip returns true. skip may be nil.
 func (d *Dir) Unlock(ctx context.Context, name string, skip func(name string) bool) error {
 	return d.with(ctx, name, func(root *os.Root, name string) error {
 		unlock(root, name, skip)
@@ -177,10 +179,11 @@ func (d *Dir) Unlock(ctx context.Context, name string, skip func(name string) bo
 
 func unlock(root *os.Root, name string, skip func(name string) bool) {
 	info, err := root.Lstat(name)
-	if err != nil || !info.IsDir() || skip != nil && skip(name) {
+	skipped := skip != nil && skip(name)
+	if err != nil || !info.IsDir() || skipped {
 		return
 	}
-	_ = root.Chmod(name, info.Mode().Perm()|0o700) // what needed it reports the failure
+	_ = root.Chmod(name, info.Mode().Perm()|0o700) // if this fails, so does the call that needed it
 	children, _ := childNames(root, name)
 	for _, child := range children {
 		unlock(root, path.Join(name, child), skip)
@@ -201,7 +204,7 @@ func makeReadable(root *os.Root, name string) {
 			needed = 0o500
 		}
 		if info.Mode()&needed != needed {
-			_ = root.Chmod(reached, info.Mode()|needed) // what needed it reports the failure
+			_ = root.Chmod(reached, info.Mode()|needed) // if this fails, so does the call that needed it
 		}
 	}
 }

@@ -15,7 +15,8 @@ func (e Exact) MarshalText() ([]byte, error) {
 	text := make([]byte, 0, len(e))
 	for rest := string(e); rest != ""; {
 		r, size := utf8.DecodeRuneInString(rest)
-		if r == '%' || r == utf8.RuneError && size == 1 {
+		invalid := r == utf8.RuneError && size == 1
+		if r == '%' || invalid {
 			text = fmt.Appendf(text, "%%%02X", rest[0])
 		} else {
 			text = append(text, rest[:size]...)

@@ -28,7 +28,7 @@ func Find(dir string) (Paths, error) {
 		return Paths{}, fmt.Errorf("%w: set STINT_HOME to a folder for stint's files", err)
 	}
 	xdg := func(variable, fallback string) string {
-		// The XDG specification has relative paths ignored.
+		// The XDG specification says to ignore a relative path.
 		if dir := os.Getenv(variable); filepath.IsAbs(dir) {
 			return filepath.Join(dir, "stint")
 		}

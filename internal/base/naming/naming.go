@@ -33,7 +33,7 @@ func NewID() string {
 // resemble text and start with a letter. Different texts may give the same slug.
 func Slug(text string, limit int) string {
 	words := strings.FieldsFunc(strings.ToLower(text), func(r rune) bool {
-		return (r < 'a' || r > 'z') && (r < '0' || r > '9')
+		return !strings.ContainsRune("abcdefghijklmnopqrstuvwxyz0123456789", r)
 	})
 	slug := strings.Join(words, "-")
 	if slug == "" || slug[0] < 'a' {

@@ -21,17 +21,17 @@ func Each[T any](ctx context.Context, items []T, do func(context.Context, T) err
 // Map is [Each] for calls with a result. It returns them in the items' order.
 func Map[T, R any](ctx context.Context, items []T, do func(context.Context, T) (R, error)) ([]R, error) {
 	results := make([]R, len(items))
-	group, doing := errgroup.WithContext(ctx)
+	group, working := errgroup.WithContext(ctx)
 	// A few workers share the items, since a goroutine for each would grow a new stack each time.
 	var taken atomic.Int64
 	for range min(Limit, len(items)) {
 		group.Go(func() (err error) {
-			for err == nil && doing.Err() == nil {
+			for err == nil && working.Err() == nil {
 				i := int(taken.Add(1)) - 1
 				if i >= len(items) {
 					break
 				}
-				results[i], err = do(doing, items[i])
+				results[i], err = do(working, items[i])
 			}
 			return err
 		})

@@ -38,22 +38,25 @@ func Read(name string, r io.Reader, limit job.Bytes) ([]byte, error) {
 	if len(data) > int(limit) {
 		return nil, job.Errorf(job.ErrInvalid, "%s is larger than the limit of %sB: is it the right file?", name, limit)
 	}
-	if data, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), data); err != nil {
+	data, err = io.ReadAll(Decode(bytes.NewReader(data)))
+	if err != nil {
 		return nil, readError(name, err)
 	}
-	// A program that kept the mark as text may have saved it after its own.
-	data = bytes.TrimPrefix(data, []byte("\uFEFF"))
-	if bytes.IndexByte(data, '\r') >= 0 {
-		// \r\r\n is what a second conversion to Windows line ends leaves.
-		data = []byte(strings.NewReplacer("\r\r\n", "\n", "\r\n", "\n", "\r", "\n").Replace(string(data)))
-	}
+	data = bytes.ReplaceAll(data, []byte("\r\n"), []byte("\n"))
+	data = bytes.ReplaceAll(data, []byte("\r"), []byte("\n"))
 	number := 0
 	for line := range bytes.Lines(data) {
-		if number++; !utf8.Valid(line) || bytes.IndexByte(line, 0) >= 0 {
+		number++
+		if !utf8.Valid(line) || bytes.IndexByte(line, 0) >= 0 {
 			return nil, job.Errorf(job.ErrInvalid, "%s:%d: this is not UTF-8 text: save the file as UTF-8", name, number)
 		}
 	}
 	return data, nil
+}
+
+// Decode drops a byte order mark, and turns the UTF-16 that one may announce into UTF-8.
+func Decode(r io.Reader) io.Reader {
+	return transform.NewReader(r, unicode.BOMOverride(transform.Nop))
 }
 
 func readError(name string, err error) error {

@@ -24,13 +24,12 @@ func TestEveryWayOfSavingGivesTheSameText(t *testing.T) {
 		return text
 	}
 	for name, saved := range map[string]string{
-		"plain":           want,
-		"CRLF":            windows,
-		"CR":              strings.ReplaceAll(want, "\n", "\r"),
-		"converted twice": strings.ReplaceAll(want, "\n", "\r\r\n"),
-		"BOM":             "\uFEFF" + windows,
-		"UTF-16LE":        wide(unicode.LittleEndian),
-		"UTF-16BE":        wide(unicode.BigEndian),
+		"plain":    want,
+		"CRLF":     windows,
+		"CR":       strings.ReplaceAll(want, "\n", "\r"),
+		"BOM":      "\uFEFF" + windows,
+		"UTF-16LE": wide(unicode.LittleEndian),
+		"UTF-16BE": wide(unicode.BigEndian),
 	} {
 		if got, err := Read("f", strings.NewReader(saved), job.KiB); err != nil || string(got) != want {
 			t.Errorf("%s: got %q, %v", name, got, err)

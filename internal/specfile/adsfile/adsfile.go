@@ -19,7 +19,10 @@ import (
 // and a stint job file with kubernetes.kind in the wrong place has a command.
 func Is(root *yaml.Node) bool {
 	kind := strictyaml.Lookup(root, "kind")
-	return kind != nil && (kind.Value == "job" || kind.Value == "distributed") && strictyaml.Lookup(root, "command") == nil
+	if kind == nil || strictyaml.Lookup(root, "command") != nil {
+		return false
+	}
+	return kind.Value == "job" || kind.Value == "distributed"
 }
 
 // section is the envelope that ADS puts around everything.
@@ -39,7 +42,7 @@ type converter struct {
 	notices []string
 }
 
-// Convert writes the job in doc over spec, and returns notices of what works otherwise than in ADS.
+// Convert writes the job in doc over spec, and returns a notice for each thing that works differently than in ADS.
 func Convert(file, dir string, doc strictyaml.Document, spec *job.Spec) (notices []string, err error) {
 	c := &converter{Decoder: strictyaml.Decoder{File: file}, dir: dir, spec: spec, oci: &job.OCI{}}
 	if spec.OCI != nil {
@@ -64,8 +67,14 @@ func Convert(file, dir string, doc strictyaml.Document, spec *job.Spec) (notices
 	return c.notices, err
 }
 
-func (c *converter) notef(format string, args ...any) {
+func (c *converter) noticef(format string, args ...any) {
 	c.notices = append(c.notices, c.File+": "+fmt.Sprintf(format, args...))
+}
+
+// setWorkdir sets the folder that is shipped. An empty dir ships none.
+func (c *converter) setWorkdir(dir string) {
+	c.spec.Workdir = dir
+	c.spec.NoWorkdir = dir == ""
 }
 
 // decode also takes keys in snake case, as ADS does.
@@ -185,8 +194,8 @@ func (c *converter) infrastructure(parent *yaml.Node, s section) error {
 	return nil
 }
 
-// noteOCIOnly names what a rehearsal on another target goes without.
-func (c *converter) noteOCIOnly() {
+// noticeOCIOnly names the settings that other targets ignore.
+func (c *converter) noticeOCIOnly() {
 	var parts []string
 	o := c.oci
 	for _, part := range []struct {
@@ -202,6 +211,6 @@ func (c *converter) noteOCIOnly() {
 		}
 	}
 	if len(parts) > 0 {
-		c.notef("these apply only on an OCI target: %s", strings.Join(parts, ", "))
+		c.noticef("these apply only on an OCI target: %s", strings.Join(parts, ", "))
 	}
 }

@@ -21,7 +21,7 @@ type nodeConfig struct {
 }
 
 type nodeGroup struct {
-	// Name named the group's runs in ADS. Here one run has every node.
+	// Name is ignored. ADS names the group's runs with it, but here one run has every node.
 	Name     string     `json:"name"`
 	Image    string     `json:"image"`
 	Replicas int        `json:"replicas"`
@@ -32,7 +32,7 @@ type cluster struct {
 	Name    string `json:"name"`
 	Image   string `json:"image"`
 	WorkDir string `json:"workDir"`
-	// Ephemeral holds of every stint job: the nodes end with the command.
+	// Ephemeral is true of every stint job: the nodes end with the command.
 	Ephemeral   *bool      `json:"ephemeral"`
 	Config      nodeConfig `json:"config"`
 	Main        *nodeGroup `json:"main"`
@@ -83,8 +83,8 @@ func (c *converter) distributed(n *yaml.Node) error {
 	if err := cmp.Or(c.cluster(d.Cluster.Spec, nodes, r.Env), c.entryPoint(d.Runtime, r)); err != nil {
 		return err
 	}
-	c.notef("stint starts %s itself, so the image's ADS start-up code and SYNC_ARTIFACTS are not used; `stint pull` fetches what the job writes in its working directory", c.spec.Framework)
-	c.noteOCIOnly()
+	c.noticef("stint starts %s itself, so the image's ADS start-up code and SYNC_ARTIFACTS are not used; `stint pull` fetches what the job writes in its working directory", c.spec.Framework)
+	c.noticeOCIOnly()
 	return nil
 }
 
@@ -95,7 +95,8 @@ func (c *converter) cluster(at *yaml.Node, nodes cluster, runtimeEnv *yaml.Node)
 	}
 	options := nodes.Config.StartOptions
 	image := nodes.Image
-	c.spec.Roles, c.spec.Nodes = nil, job.Nodes{}
+	c.spec.Roles = nil
+	c.spec.Nodes = job.Nodes{}
 	for i, group := range []*nodeGroup{nodes.Main, nodes.Worker, nodes.PS} {
 		if group == nil {
 			continue
@@ -104,7 +105,7 @@ func (c *converter) cluster(at *yaml.Node, nodes cluster, runtimeEnv *yaml.Node)
 		if role.Name != job.RoleMain {
 			own["OCI__"+strings.ToUpper(role.Name)+"_COUNT"] = strconv.Itoa(role.Count)
 		} else if role.Count > 1 {
-			c.notef("main has one replica, not %d, as in ADS", role.Count)
+			c.noticef("main has one replica, not %d, as in ADS", role.Count)
 			role.Count = 1
 		}
 		env, envErr := c.env(group.Config.Env)
@@ -119,7 +120,7 @@ func (c *converter) cluster(at *yaml.Node, nodes cluster, runtimeEnv *yaml.Node)
 		c.spec.Roles = append(c.spec.Roles, role)
 	}
 	if len(options) > 0 {
-		c.notef("startOptions are not used (%s): stint chooses the launcher's options, and --procs-per-node sets the processes", strings.Join(options, " "))
+		c.noticef("startOptions are not used (%s): stint chooses the launcher's options, and --procs-per-node sets the processes", strings.Join(options, " "))
 	}
 	below, belowErr := c.env(nodes.Config.Env)
 	above, aboveErr := c.env(runtimeEnv)
@@ -162,20 +163,21 @@ func (c *converter) entryPoint(s section, r distributedRuntime) error {
 	}
 	codeDir := path.Clean(cmp.Or(r.CodeDir, "/code"))
 	entry := strings.TrimPrefix(path.Clean(r.EntryPoint), codeDir+"/")
-	switch local, _ := c.findLocal(entry); {
+	local, _ := c.findLocal(entry)
+	switch {
 	case s.Type == "git":
 		err = c.git(s.Spec, r.URI, cmp.Or(r.Commit, r.Branch), r.GitSecretID)
 	case s.Type == "remote":
 		_, err = c.source(s.Spec, r.URI, "")
 	case local != "" && filepath.IsLocal(entry):
-		c.spec.Workdir, c.spec.NoWorkdir = filepath.Clean(strings.TrimSuffix(local, entry)), false
-		c.notef("the job runs %s from a copy of this folder, not from %s in the image", entry, codeDir)
+		c.setWorkdir(filepath.Clean(strings.TrimSuffix(local, entry)))
+		c.noticef("the job runs %s from a copy of this folder, not from %s in the image", entry, codeDir)
 	default:
-		c.spec.Workdir, c.spec.NoWorkdir = "", true
+		c.setWorkdir("")
 		if !path.IsAbs(entry) {
 			entry = path.Join(codeDir, entry)
 		}
-		c.notef("the entry point is not in this folder, so the job runs %s in the image", entry)
+		c.noticef("the entry point is not in this folder, so the job runs %s in the image", entry)
 	}
 	if r.PythonPath != "" {
 		c.spec.Python = &job.Python{Path: strings.Split(r.PythonPath, ":")}

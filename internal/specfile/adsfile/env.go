@@ -67,7 +67,8 @@ func (e *expander) value(name string, depth int) (string, error) {
 	var out strings.Builder
 	for rest := e.raw[name]; rest != ""; {
 		before, after, found := strings.Cut(rest, "$")
-		if out.WriteString(before); !found {
+		out.WriteString(before)
+		if !found {
 			break
 		}
 		other, tail := reference(after)

@@ -68,9 +68,9 @@ func (c *converter) job(n *yaml.Node) error {
 	}
 	c.spec.Name = expandName(cmp.Or(j.Name, c.spec.Name), c.spec.Env)
 	if j.ID != "" {
-		c.notef("id is not used, so this makes a new job; --set oci.job=OCID starts a further run of an existing one")
+		c.noticef("id is not used, so this makes a new job; --set oci.job=OCID starts a further run of an existing one")
 	}
-	c.noteOCIOnly()
+	c.noticeOCIOnly()
 	return nil
 }
 
@@ -105,11 +105,13 @@ func (c *converter) runtime(r runtimeKeys) error {
 }
 
 func (c *converter) conda(at *yaml.Node, r condaKeys) error {
-	switch pack := r.Conda; {
+	pack := r.Conda
+	switch {
 	case pack.Type == "service" && pack.Slug != "":
 		c.oci.Conda = pack.Slug
 	case pack.Type == "published" && strings.HasPrefix(pack.URI, "oci://"):
-		c.oci.Conda, c.oci.CondaRegion = pack.URI, pack.Region
+		c.oci.Conda = pack.URI
+		c.oci.CondaRegion = pack.Region
 	case pack.Type+pack.Slug+pack.URI != "":
 		return c.Errorf(at, "conda needs type: service with a slug, or type: published with an oci:// uri")
 	}
@@ -132,26 +134,29 @@ func (c *converter) container(parent *yaml.Node, s section) error {
 	}
 	entrypoint, entrypointErr := c.commaList("entrypoint", r.Entrypoint)
 	cmd, cmdErr := c.commaList("cmd", r.Cmd)
-	switch err := cmp.Or(entrypointErr, cmdErr, c.runtime(r.runtimeKeys)); {
+	err := cmp.Or(entrypointErr, cmdErr, c.runtime(r.runtimeKeys))
+	switch {
 	case err != nil:
 		return err
 	case r.Image == "":
 		return c.Errorf(s.Spec, "a container runtime needs an image")
 	case len(entrypoint) == 0:
-		c.notef("stint starts the container itself, so the image's own ENTRYPOINT and CMD are not used: give the whole command")
+		c.noticef("stint starts the container itself, so the image's own ENTRYPOINT and CMD are not used: give the whole command")
 	}
-	c.spec.Image, c.spec.Command = r.Image, job.Args(slices.Concat(entrypoint, cmd, r.Args)...)
-	c.oci.ImageDigest, c.oci.ImageSignature = r.ImageDigest, r.ImageSignatureID
+	c.spec.Image = r.Image
+	c.spec.Command = job.Args(slices.Concat(entrypoint, cmd, r.Args)...)
+	c.oci.ImageDigest = r.ImageDigest
+	c.oci.ImageSignature = r.ImageSignatureID
 	if r.Replicas > 0 {
 		c.spec.Nodes = job.Nodes{Min: r.Replicas, Max: r.Replicas}
 		c.spec.Env = merged(c.spec.Env, map[string]string{"NODE_COUNT": strconv.Itoa(r.Replicas)})
 	}
-	c.spec.Workdir, c.spec.NoWorkdir = "", true
+	c.setWorkdir("")
 	if r.ScriptPathURI == "" {
 		return nil
 	}
 	name, err := c.place(s.Spec, r.ScriptPathURI)
-	c.notef("%s is in the job's working directory, not in /home/datascience", name)
+	c.noticef("%s is in the job's working directory, not in /home/datascience", name)
 	return err
 }
 
@@ -213,7 +218,7 @@ func (c *converter) notebook(parent *yaml.Node, s section) error {
 		return c.Errorf(s.Spec, "a notebook runtime needs notebookPathURI, or source and entrypoint")
 	}
 	if len(r.Args) > 0 {
-		c.notef("args are not given to a notebook; notebook.parameters sets its parameters")
+		c.noticef("args are not given to a notebook; notebook.parameters sets its parameters")
 	}
 	layout, err := c.source(s.Spec, source, "")
 	if err != nil {
@@ -226,7 +231,8 @@ func (c *converter) notebook(parent *yaml.Node, s section) error {
 	if book == "" {
 		return c.Errorf(s.Spec, "%s is not one notebook: name the one to run as entrypoint", source)
 	}
-	c.spec.Command, c.spec.Notebook = job.Command{}, &job.Notebook{Path: book, ExcludeTags: r.ExcludeTags}
+	c.spec.Command = job.Command{}
+	c.spec.Notebook = &job.Notebook{Path: book, ExcludeTags: r.ExcludeTags}
 	c.oci.OutputURI = r.OutputURI
 	return c.conda(s.Spec, r.condaKeys)
 }
@@ -238,7 +244,7 @@ func (c *converter) gitPython(parent *yaml.Node, s section) error {
 		Branch      string `json:"branch"`
 		Commit      string `json:"commit"`
 		GitSecretID string `json:"gitSecretId"`
-		// stint never writes such metadata, so either value holds.
+		// stint never writes such metadata, so this is ignored.
 		SkipMetadataUpdate bool `json:"skipMetadataUpdate"`
 	}
 	if err := c.open(parent, "runtime", s, &r); err != nil {
@@ -258,6 +264,8 @@ func (c *converter) git(at *yaml.Node, url, ref, secret string) error {
 	case secret != "":
 		return c.Errorf(at, "stint does not read OCI Vault: remove gitSecretId, put the key in a variable and name that with --git-secret")
 	}
-	c.spec.Git, c.spec.Workdir, c.spec.NoWorkdir = &job.Git{URL: url, Ref: ref}, "", false
+	c.spec.Git = &job.Git{URL: url, Ref: ref}
+	c.spec.Workdir = ""
+	c.spec.NoWorkdir = false
 	return nil
 }

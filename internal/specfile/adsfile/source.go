@@ -69,7 +69,7 @@ func (c *converter) place(at *yaml.Node, source string) (string, error) {
 		const download = "import sys, urllib.request; urllib.request.urlretrieve(*sys.argv[1:])"
 		name := path.Base(address.Path)
 		c.addSetup("python3", "-c", download, source, name)
-		c.notef("the job downloads %s as it starts, so it needs a way to the internet", source)
+		c.noticef("the job downloads %s as it starts, so it needs a way to the internet", source)
 		return name, nil
 	case "":
 		in.Source, _ = c.findLocal(source)
@@ -92,15 +92,18 @@ func (c *converter) addSetup(argv ...string) {
 func (c *converter) source(at *yaml.Node, source, workingDir string) (layout, error) {
 	l := layout{cwd: path.Clean(workingDir)}
 	if dir, info := c.findLocal(source); info != nil && info.IsDir() {
-		c.spec.Workdir, c.spec.NoWorkdir = dir, false
+		c.setWorkdir(dir)
 		l.folder = filepath.Base(dir)
 		l.above = true
-		l.cwd, l.above = l.fromCwd(l.cwd), l.cwd == "."
+		cwd := l.fromCwd(l.cwd)
+		l.above = l.cwd == "."
+		l.cwd = cwd
 		return l, nil
 	}
-	c.spec.Workdir, c.spec.NoWorkdir = "", true
+	c.setWorkdir("")
 	name, err := c.place(at, source)
-	switch l.archive = true; {
+	l.archive = true
+	switch {
 	case strings.HasSuffix(name, ".zip"):
 		c.addSetup("python3", "-m", "zipfile", "-e", "./"+name, ".")
 	case strings.HasSuffix(name, ".tar"), strings.HasSuffix(name, ".tar.gz"), strings.HasSuffix(name, ".tgz"):
@@ -121,7 +124,7 @@ func (c *converter) fromSource(at *yaml.Node, source string, r pythonKeys) error
 		return err
 	}
 	if l.above {
-		c.notef("the job starts in its copy of %s, not in the folder above it", l.folder)
+		c.noticef("the job starts in its copy of %s, not in the folder above it", l.folder)
 	}
 	return c.run(at, l, r)
 }
@@ -137,7 +140,8 @@ func (c *converter) run(at *yaml.Node, l layout, r pythonKeys) error {
 	for _, dir := range r.PythonPath {
 		python.Path = append(python.Path, l.fromTop(dir))
 	}
-	switch extension := path.Ext(entry); {
+	extension := path.Ext(entry)
+	switch {
 	case r.EntryFunction != "":
 		python.Function = entry + ":" + r.EntryFunction
 		c.spec.Command = job.Args(r.Args...)
@@ -159,9 +163,10 @@ func (c *converter) run(at *yaml.Node, l layout, r pythonKeys) error {
 	}
 	switch {
 	case r.OutputDir == "" && r.OutputURI != "":
-		c.notef("outputUri is not used without outputDir, as in ADS; `stint pull` fetches the results")
+		c.noticef("outputUri is not used without outputDir, as in ADS; `stint pull` fetches the results")
 	case r.OutputDir != "" && r.OutputURI != "":
-		c.oci.OutputDir, c.oci.OutputURI = l.fromTop(r.OutputDir), r.OutputURI
+		c.oci.OutputDir = l.fromTop(r.OutputDir)
+		c.oci.OutputURI = r.OutputURI
 	}
 	return c.conda(at, r.condaKeys)
 }

@@ -46,7 +46,8 @@ func RemoveTarget(path string, backends []driver.Backend, name string) error {
 	return edit(path, backends, func(root *yaml.Node) error {
 		implicit := slices.ContainsFunc(backends, func(b driver.Backend) bool { return b.Implicit && b.Name == name })
 		removed := remove(strictyaml.Lookup(root, "targets"), name)
-		switch current := strictyaml.Lookup(root, "default"); {
+		current := strictyaml.Lookup(root, "default")
+		switch {
 		case !removed && implicit:
 			return job.Errorf(job.ErrInvalid, "target %q is built in and has no settings in %s to remove", name, path)
 		case !removed:
@@ -60,7 +61,7 @@ func RemoveTarget(path string, backends []driver.Backend, name string) error {
 
 // SetDefault makes a target the default.
 func SetDefault(path string, backends []driver.Backend, name string) error {
-	// A file that does not load may be one whose default this is about to mend.
+	// A file that does not load may be one whose default this is about to correct.
 	if c, err := Load(path, backends); err == nil {
 		if _, err := c.Lookup(name); err != nil {
 			return err
@@ -94,9 +95,9 @@ func newTarget(path string, backends []driver.Backend, name, backendName string,
 		strictyaml.Merge(target, n)
 	}
 	_, err = decodeTarget(path, strictyaml.Text(name), target, backends)
-	if placed, ok := errors.AsType[*strictyaml.Error](err); ok && placed.File == path {
+	if located, ok := errors.AsType[*strictyaml.Error](err); ok && located.File == path {
 		// The fault is in the settings, which are in no file yet.
-		err = job.Errorf(job.ErrInvalid, "%w", placed.Err)
+		err = job.Errorf(job.ErrInvalid, "%w", located.Err)
 	}
 	return target, err
 }
@@ -141,7 +142,8 @@ func edit(path string, backends []driver.Backend, change func(root *yaml.Node) e
 	if err != nil {
 		return err
 	}
-	if text, err = changed(path, text, change); err != nil {
+	text, err = changed(path, text, change)
+	if err != nil {
 		return err
 	}
 	if _, err := parse(path, text, backends); err != nil {
@@ -168,7 +170,7 @@ func changed(path string, text []byte, change func(root *yaml.Node) error) ([]by
 	if err := change(doc.Content[0]); err != nil {
 		return nil, err
 	}
-	steadyForEncoding(&doc)
+	avoidEncoderBugs(&doc)
 	var out bytes.Buffer
 	encoder := yaml.NewEncoder(&out)
 	encoder.SetIndent(2)
@@ -176,9 +178,9 @@ func changed(path string, text []byte, change func(root *yaml.Node) error) ([]by
 	return out.Bytes(), err
 }
 
-// steadyForEncoding avoids what the encoder writes wrongly: << as "!!merge <<",
+// avoidEncoderBugs restyles what the encoder would write wrongly: << as "!!merge <<",
 // a folded text with lines added, and a block that starts with a blank.
-func steadyForEncoding(n *yaml.Node) {
+func avoidEncoderBugs(n *yaml.Node) {
 	switch {
 	case n.Tag == "!!merge":
 		n.Tag = ""
@@ -188,7 +190,7 @@ func steadyForEncoding(n *yaml.Node) {
 		n.Style = yaml.LiteralStyle
 	}
 	for _, child := range n.Content {
-		steadyForEncoding(child)
+		avoidEncoderBugs(child)
 	}
 }
 
@@ -197,7 +199,8 @@ func replaceFile(path string, data []byte) error {
 	mode := fs.FileMode(0o600)
 	if info, err := os.Stat(path); err == nil {
 		mode = info.Mode().Perm()
-		if path, err = filepath.EvalSymlinks(path); err != nil {
+		path, err = filepath.EvalSymlinks(path)
+		if err != nil {
 			return err
 		}
 	}

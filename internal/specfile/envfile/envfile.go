@@ -52,7 +52,11 @@ func LoadSecrets(path string) (map[string]string, error) {
 func isPadded(name, value string) bool {
 	const shortestToken = 15
 	mixedCase := name != strings.ToUpper(name) && name != strings.ToLower(name)
-	return value != "" || len(name)%4 == 3 && (mixedCase || len(name) >= shortestToken && !strings.Contains(name, "_"))
+	oneLongWord := len(name) >= shortestToken && !strings.Contains(name, "_")
+	if value != "" {
+		return true
+	}
+	return len(name)%4 == 3 && (mixedCase || oneLongWord)
 }
 
 func parse(path, text string) (map[string]string, error) {
@@ -62,7 +66,8 @@ func parse(path, text string) (map[string]string, error) {
 		line = strings.Trim(line, blanks)
 		if line != "" && line[0] != '#' {
 			var problem string
-			if next, problem = readEntry(rest, env); problem != "" {
+			next, problem = readEntry(rest, env)
+			if problem != "" {
 				number := 1 + strings.Count(text[:len(text)-len(rest)], "\n")
 				return nil, job.Errorf(job.ErrInvalid, "%s:%d: %s", path, number, problem)
 			}
@@ -104,9 +109,7 @@ func readEntry(text string, env map[string]string) (rest, problem string) {
 }
 
 func validName(name string) bool {
-	return !strings.ContainsFunc(name, func(r rune) bool {
-		return (r < 'a' || r > 'z') && (r < 'A' || r > 'Z') && (r < '0' || r > '9') && !strings.ContainsRune("_.-", r)
-	})
+	return strings.Trim(name, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.-") == ""
 }
 
 // withoutComment cuts at a # that follows a blank, as a shell does.

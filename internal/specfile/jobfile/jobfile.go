@@ -57,7 +57,8 @@ func Load(path string, opts Options) (spec job.Spec, notices []string, err error
 	}
 	spec = opts.Base
 	if adsfile.Is(docs[0].Root) && len(docs) == 1 {
-		if notices, err = adsfile.Convert(name, dir, docs[0], &spec); err != nil {
+		notices, err = adsfile.Convert(name, dir, docs[0], &spec)
+		if err != nil {
 			return job.Spec{}, nil, err
 		}
 		return spec, notices, nil
@@ -79,7 +80,7 @@ func Load(path string, opts Options) (spec job.Spec, notices []string, err error
 	return spec, misspeltTarget(name, docs[0].Root, opts.Target), nil
 }
 
-// misspeltTarget points out overrides that look meant for the target. They may also be for one that only a colleague has.
+// misspeltTarget gives a notice for overrides whose name is close to the target's. It is no error, since a colleague may have such a target.
 func misspeltTarget(file string, root *yaml.Node, target string) []string {
 	var names []string
 	for key := range strictyaml.Pairs(strictyaml.Lookup(root, "targets")) {
@@ -124,7 +125,7 @@ func decodeFile(name, dir string, docs []strictyaml.Document, target string, spe
 	if err := r.spec(strictyaml.WithoutExtensions(root), spec, &head); err != nil {
 		return err
 	}
-	// The overrides of other targets are checked too, so that a slip shows at once and not on another day.
+	// The overrides of other targets are checked too, so that a mistake in them shows at once.
 	checker := newReader(name, dir)
 	checker.skipFiles = true
 	for key, overrides := range strictyaml.Pairs(strictyaml.Lookup(root, "targets")) {
@@ -160,8 +161,8 @@ func Set(spec *job.Spec, assignment string) error {
 	const source = "--set"
 	changed := *spec
 	if err := newReader(source, ".").spec(n, &changed); err != nil {
-		if placed, ok := errors.AsType[*strictyaml.Error](err); ok && placed.File == source {
-			return job.Errorf(job.ErrInvalid, "%w", placed.Err)
+		if located, ok := errors.AsType[*strictyaml.Error](err); ok && located.File == source {
+			return job.Errorf(job.ErrInvalid, "%w", located.Err)
 		}
 		return err
 	}

@@ -24,7 +24,9 @@ func Schema() []byte {
 	_ = json.Unmarshal(descriptionsJSON, &b.descriptions) // generated, and checked by a test
 	b.of(reflect.TypeFor[job.Spec]())
 	root := b.structOf(reflect.TypeFor[job.Spec]())
-	root["$schema"], root["title"], root["$defs"] = "https://json-schema.org/draft/2020-12/schema", "stint job file", b.defs
+	root["$schema"] = "https://json-schema.org/draft/2020-12/schema"
+	root["title"] = "stint job file"
+	root["$defs"] = b.defs
 	root["patternProperties"] = object{"^x-": object{"description": "Ignored. A place for YAML anchors."}}
 	properties := root["properties"].(object)
 	properties["version"] = object{"const": version, "description": "The version of the file's format."}
@@ -83,7 +85,8 @@ func (b *schemaBuilder) of(t reflect.Type) object {
 	case reflect.TypeFor[[]job.Axis]():
 		return anyOf(mapOf(b.of(reflect.TypeFor[[]string]())), listOf(b.reference(t.Elem())))
 	}
-	switch kind := t.Kind(); {
+	kind := t.Kind()
+	switch {
 	case kind == reflect.Pointer:
 		return b.of(t.Elem())
 	case strictyaml.IsFreeForm(t):

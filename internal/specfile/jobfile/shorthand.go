@@ -73,7 +73,8 @@ func fromText[T any](parse func(string) (T, error)) func(*yaml.Node, *T) (bool, 
 }
 
 func (r *reader) command(n *yaml.Node, out *job.Command) (bool, error) {
-	switch *out = (job.Command{}); n.Kind {
+	*out = job.Command{}
+	switch n.Kind {
 	case yaml.ScalarNode:
 		out.Script = n.Value
 		return true, nil

@@ -49,7 +49,8 @@ func parseTrials(file string, text []byte) (trials []map[string]string, err erro
 func listTrials(file string, text []byte) ([]map[string]string, error) {
 	parse := strictyaml.ParseAll
 	first, _, _ := bytes.Cut(bytes.TrimSpace(text), []byte("\n"))
-	if strings.EqualFold(filepath.Ext(file), ".jsonl") || bytes.HasPrefix(first, []byte("{")) && json.Valid(first) {
+	startsWithJSONLine := bytes.HasPrefix(first, []byte("{")) && json.Valid(first)
+	if strings.EqualFold(filepath.Ext(file), ".jsonl") || startsWithJSONLine {
 		parse = strictyaml.ParseJSONLines
 	}
 	docs, err := parse(file, text)
@@ -99,9 +100,10 @@ func tableTrials(file string, text []byte) ([]map[string]string, error) {
 		for i := range row {
 			row[i] = strings.TrimSpace(row[i])
 		}
+		isPreamble := strings.HasPrefix(row[0], "sep=") || strings.HasPrefix(row[0], "#")
 		switch {
 		case strings.Join(row, "") == "":
-		case keys == nil && (strings.HasPrefix(row[0], "sep=") || strings.HasPrefix(row[0], "#")):
+		case keys == nil && isPreamble:
 			// Below the header a # may start a value, such as a colour.
 		case keys == nil:
 			keys = withoutPadding(row)
@@ -122,7 +124,7 @@ func tableTrials(file string, text []byte) ([]map[string]string, error) {
 	return trials, nil
 }
 
-// delimiter returns the first of tab, semicolon and comma in the first row.
+// delimiter returns the first tab, semicolon, comma or bar in the first row.
 func delimiter(text []byte) rune {
 	for line := range bytes.Lines(text) {
 		line = bytes.TrimSpace(line)
@@ -144,7 +146,8 @@ func checkHeader(keys []string) error {
 			return fmt.Errorf("two columns are named %q", key)
 		}
 		seen[key] = true
-		if strings.ContainsAny(key, " \t\n{}`") || key != "" && strings.Trim(key, "0123456789.") == "" {
+		numeric := key != "" && strings.Trim(key, "0123456789.") == ""
+		if numeric || strings.ContainsAny(key, " \t\n{}`") {
 			return fmt.Errorf("%q cannot be a key: the first row must name the keys, such as lr,batch_size", key)
 		}
 	}
@@ -174,7 +177,7 @@ func tableRow(keys, row []string, comma rune) (map[string]string, error) {
 		case keys[i] == "" && i > 0 && value != "":
 			return nil, fmt.Errorf("column %d has a value and no name in the header", i+1)
 		case slices.Contains([]string{"#DIV/0!", "#N/A", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!"}, value):
-			return nil, fmt.Errorf("%s is %s, a spreadsheet's error: mend the cell", keys[i], value)
+			return nil, fmt.Errorf("%s is %s, a spreadsheet's error: correct the cell", keys[i], value)
 		case comma == ';' && hasDecimalComma(value):
 			return nil, fmt.Errorf("%s is %q, which may be a number with a decimal comma: write it with a point, or separate the columns with commas", keys[i], value)
 		case keys[i] != "":

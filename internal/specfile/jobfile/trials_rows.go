@@ -28,7 +28,8 @@ func strayRow(keys []string, trials []map[string]string) (int, error) {
 			continue
 		}
 		numeric++
-		switch value := trials[0][key]; {
+		value := trials[0][key]
+		switch {
 		case isNumber(value) || isSetting(value):
 			return 0, nil
 		case word == "":
@@ -36,8 +37,11 @@ func strayRow(keys []string, trials []map[string]string) (int, error) {
 			column = key
 		}
 	}
-	// One other row says little about a column, unless all columns agree.
-	if word == "" || len(trials) == 2 && numeric < len(trials[0]) && !strings.ContainsAny(word[:1], "([") {
+	if word == "" {
+		return 0, nil
+	}
+	// One other row says little about a column, unless all columns agree or the word is in brackets.
+	if len(trials) == 2 && numeric < len(trials[0]) && !strings.ContainsAny(word[:1], "([") {
 		return 0, nil
 	}
 	return 0, fmt.Errorf("%s is %q here and a number in every row below, so this row looks like units, or the header below a title: "+

@@ -1,6 +1,8 @@
 package jobfile
 
 import (
+	"bytes"
+
 	"go.yaml.in/yaml/v3"
 
 	"github.com/stintml/stint/internal/specfile/strictyaml"
@@ -8,6 +10,9 @@ import (
 
 // HoldsWebhook reports whether text is a job or config file with a webhook's URL, which is a secret.
 func HoldsWebhook(text []byte) bool {
+	if !bytes.Contains(text, []byte("webhook")) {
+		return false
+	}
 	root, err := strictyaml.Parse("", text)
 	return err == nil && holdsWebhook(root)
 }

@@ -25,7 +25,8 @@ func Assignment(text string, fields []Field) (*yaml.Node, error) {
 	case leaf.Kind() == reflect.String:
 	case strings.HasPrefix(value, "[") || strings.HasPrefix(value, "{"):
 		var err error
-		if n, err = Parse(path, []byte(value)); err != nil {
+		n, err = Parse(path, []byte(value))
+		if err != nil {
 			return nil, job.Errorf(job.ErrInvalid, "%s: %w", path, cause(err))
 		}
 		forgetLines(n)
@@ -39,8 +40,8 @@ func Assignment(text string, fields []Field) (*yaml.Node, error) {
 }
 
 func cause(err error) error {
-	if placed, ok := errors.AsType[*Error](err); ok {
-		return placed.Err
+	if located, ok := errors.AsType[*Error](err); ok {
+		return located.Err
 	}
 	return err
 }
@@ -66,7 +67,8 @@ func splitPath(words []string, fields []Field) (keys []string, leaf reflect.Type
 			inner, t := splitPath(words, Fields(leaf))
 			return append(keys, inner...), t
 		}
-		if IsFreeForm(leaf) || leaf.Kind() != reflect.Map && leaf.Kind() != reflect.Slice {
+		hasItems := leaf.Kind() == reflect.Map || leaf.Kind() == reflect.Slice
+		if IsFreeForm(leaf) || !hasItems {
 			return append(keys, words...), reflect.TypeFor[any]()
 		}
 		leaf = indirect(leaf.Elem())
@@ -93,10 +95,11 @@ func keyLength(words []string, t reflect.Type) int {
 	return len(words)
 }
 
-// Merge sets the keys of the map over in the map base, map within map.
+// Merge sets the keys of the map over in the map base, and merges nested maps in the same way.
 func Merge(base, over *yaml.Node) {
 	for key, value := range Pairs(over) {
-		switch old := Lookup(base, key.Value); {
+		old := Lookup(base, key.Value)
+		switch {
 		case old == nil:
 			base.Content = append(base.Content, key, value)
 		case old.Kind == yaml.MappingNode && value.Kind == yaml.MappingNode:

@@ -16,13 +16,13 @@ import (
 )
 
 // Decoder decodes nodes over existing values. Maps and structs merge, lists
-// replace, null clears a field and an empty value leaves it. What the old value
-// shares with others through maps, slices and pointers is never changed.
+// replace, null clears a field and an empty value leaves it. Maps, slices and
+// pointers are copied before they are changed, since other values may share them.
 type Decoder struct {
 	// File names the source in errors.
 	File       string
 	shorthands map[reflect.Type]func(*yaml.Node, any) (bool, error)
-	// path leads to the node at hand, for errors.
+	// path leads to the current node, for errors.
 	path []string
 }
 
@@ -34,7 +34,7 @@ func Shorthand[T any](d *Decoder, read func(n *yaml.Node, out *T) (bool, error))
 	d.shorthands[reflect.TypeFor[T]()] = func(n *yaml.Node, out any) (bool, error) { return read(n, out.(*T)) }
 }
 
-// Errorf returns an error about the node at hand.
+// Errorf returns an error about the current node.
 func (d *Decoder) Errorf(n *yaml.Node, format string, args ...any) error {
 	err := fmt.Errorf(format, args...)
 	if len(d.path) > 0 {
@@ -80,7 +80,7 @@ func (d *Decoder) value(n *yaml.Node, v reflect.Value) error {
 	if !known && err == nil {
 		err = d.byKind(n, v)
 	}
-	if _, placed := errors.AsType[*Error](err); err != nil && !placed {
+	if _, located := errors.AsType[*Error](err); err != nil && !located {
 		return d.Errorf(n, "%w", err)
 	}
 	return err
@@ -108,7 +108,8 @@ func (d *Decoder) ownForm(n *yaml.Node, v reflect.Value) (known bool, err error)
 		err = out.UnmarshalText([]byte(n.Value))
 	case json.Unmarshaler:
 		var data []byte
-		if data, err = json.Marshal(Plain(n)); err == nil {
+		data, err = json.Marshal(Plain(n))
+		if err == nil {
 			v.SetZero()
 			err = out.UnmarshalJSON(data)
 		}
@@ -134,7 +135,7 @@ func (d *Decoder) byKind(n *yaml.Node, v reflect.Value) error {
 		}
 		v.SetString(n.Value)
 	case v.Kind() == reflect.Bool:
-		// Words alternate between false and true.
+		// The list alternates between false and true.
 		i := slices.Index([]string{"false", "true", "no", "yes", "off", "on"}, strings.ToLower(n.Value))
 		if i < 0 {
 			return expected("true or false", n)
@@ -180,7 +181,8 @@ func (d *Decoder) structs(n *yaml.Node, structs ...reflect.Value) error {
 		for i, v := range structs {
 			f, ok := fieldNamed(fields[i], key.Value)
 			known = known || ok
-			if !ok || IsNull(value) && value.Value == "" {
+			leftEmpty := IsNull(value) && value.Value == ""
+			if !ok || leftEmpty {
 				continue
 			}
 			if IsNull(value) {

@@ -32,7 +32,8 @@ func Fields(t reflect.Type) []Field {
 	var fields []Field
 	for f := range t.Fields() {
 		key, options, _ := strings.Cut(f.Tag.Get("json"), ",")
-		switch inner := indirect(f.Type); {
+		inner := indirect(f.Type)
+		switch {
 		case f.Anonymous && key == "" && inner.Kind() == reflect.Struct:
 			for _, embedded := range Fields(inner) {
 				embedded.Index = slices.Concat(f.Index, embedded.Index)
@@ -49,7 +50,8 @@ func Fields(t reflect.Type) []Field {
 
 func fieldNamed(fields []Field, key string) (found Field, ok bool) {
 	for _, f := range fields {
-		if f.Key == key && (!ok || len(f.Index) < len(found.Index)) {
+		shallowest := !ok || len(f.Index) < len(found.Index)
+		if f.Key == key && shallowest {
 			found = f
 			ok = true
 		}

@@ -129,8 +129,8 @@ func syntaxError(file string, text []byte, err error) error {
 		line, _ = strconv.Atoi(number)
 		message = after
 	}
-	if number, slip := findSlip(text, line); slip != "" {
-		return errorAt(file, number, "%s", slip)
+	if number, problem := findPasteError(text, line); problem != "" {
+		return errorAt(file, number, "%s", problem)
 	}
 	// The parser quotes the anchor, which could be a password that starts with *.
 	if name, ok := strings.CutPrefix(message, "unknown anchor '"); ok {
@@ -153,10 +153,11 @@ func syntaxError(file string, text []byte, err error) error {
 	return errorAt(file, line, "%s", message)
 }
 
-// findSlip looks at the line that the parser names, and its neighbours, for what copying and pasting leaves.
-func findSlip(text []byte, near int) (number int, slip string) {
+// findPasteError looks at the line that the parser names, and its neighbours, for mistakes that come from copying and pasting.
+func findPasteError(text []byte, near int) (number int, problem string) {
 	for line := range bytes.Lines(text) {
-		switch number++; {
+		number++
+		switch {
 		case number < near-1:
 		case number > near+1:
 			return 0, ""
@@ -177,7 +178,10 @@ func tooDeep() string { return fmt.Sprintf("lists and maps nest more than %d dee
 
 // IsNull reports whether n is missing, empty, ~ or null.
 func IsNull(n *yaml.Node) bool {
-	return n == nil || n.Kind == yaml.ScalarNode && n.ShortTag() == "!!null"
+	if n == nil {
+		return true
+	}
+	return n.Kind == yaml.ScalarNode && n.ShortTag() == "!!null"
 }
 
 // Lookup returns the value of a key, or nil if n has none or is no map.
@@ -196,7 +200,10 @@ func Pairs(n *yaml.Node) iter.Seq2[*yaml.Node, *yaml.Node] {
 		if n == nil || n.Kind != yaml.MappingNode {
 			return
 		}
-		for i := 0; i+1 < len(n.Content) && yield(n.Content[i], n.Content[i+1]); i += 2 {
+		for i := 0; i+1 < len(n.Content); i += 2 {
+			if !yield(n.Content[i], n.Content[i+1]) {
+				return
+			}
 		}
 	}
 }
@@ -206,7 +213,7 @@ func Text(value string) *yaml.Node {
 	return &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!str", Value: value}
 }
 
-// WithoutExtensions returns a map less its x- keys, which are there to hold anchors.
+// WithoutExtensions returns a map without its x- keys, which are there to hold anchors.
 func WithoutExtensions(n *yaml.Node) *yaml.Node {
 	if n.Kind != yaml.MappingNode {
 		return n
@@ -227,7 +234,8 @@ func CheckVersion(file string, root *yaml.Node, newest int) error {
 	if n == nil {
 		return nil
 	}
-	switch version, err := strconv.Atoi(n.Value); {
+	version, err := strconv.Atoi(n.Value)
+	switch {
 	case err != nil || version < 1:
 		return errorAt(file, n.Line, "version is that of the file's format: write %d, or leave it out", newest)
 	case version > newest:

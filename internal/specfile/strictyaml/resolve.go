@@ -84,7 +84,8 @@ func (r *resolver) flatten(n *yaml.Node) error {
 			position[key.Value] = len(content)
 			content = append(content, key, value)
 		} else if replace {
-			content[i], content[i+1] = key, value
+			content[i] = key
+			content[i+1] = value
 		}
 	}
 	for key, value := range Pairs(n) {

@@ -49,7 +49,10 @@ func editDistance(a, b string) int {
 		row[j] = j
 	}
 	for i := range len(a) {
-		older, previous, row = previous, row, older
+		spare := older
+		older = previous
+		previous = row
+		row = spare
 		row[0] = i + 1
 		for j := range len(b) {
 			substitution := previous[j]

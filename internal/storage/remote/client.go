@@ -16,22 +16,25 @@ var (
 	_ Machine = Local{}
 )
 
-func ask[T any](ctx context.Context, c *Client, req request) (value T, err error) {
+// query makes a request whose answer is a value.
+func query[T any](ctx context.Context, c *Client, req request) (value T, err error) {
 	var encoded bytes.Buffer
-	if _, err = c.do(ctx, req, nil, &encoded, nil); err == nil {
+	_, err = c.do(ctx, req, nil, &encoded, nil)
+	if err == nil {
 		err = json.Unmarshal(encoded.Bytes(), &value)
 	}
 	return value, err
 }
 
-func (c *Client) tell(ctx context.Context, req request, body io.Reader) error {
+// change makes a request that returns only success or failure.
+func (c *Client) change(ctx context.Context, req request, body io.Reader) error {
 	_, err := c.do(ctx, req, body, nil, nil)
 	return err
 }
 
 // Stat implements [storage.Store].
 func (c *Client) Stat(ctx context.Context, name string) (storage.Entry, error) {
-	e, err := ask[entry](ctx, c, request{Op: opStat, Name: exact(name)})
+	e, err := query[entry](ctx, c, request{Op: opStat, Name: exact(name)})
 	if err != nil {
 		return storage.Entry{}, err
 	}
@@ -40,7 +43,7 @@ func (c *Client) Stat(ctx context.Context, name string) (storage.Entry, error) {
 
 // List implements [storage.Store].
 func (c *Client) List(ctx context.Context, dir string) ([]storage.Entry, error) {
-	listed, err := ask[[]entry](ctx, c, request{Op: opList, Name: exact(dir)})
+	listed, err := query[[]entry](ctx, c, request{Op: opList, Name: exact(dir)})
 	entries := make([]storage.Entry, len(listed))
 	for i, e := range listed {
 		entries[i] = e.stored()
@@ -50,13 +53,13 @@ func (c *Client) List(ctx context.Context, dir string) ([]storage.Entry, error) 
 
 // Children implements [storage.Store].
 func (c *Client) Children(ctx context.Context, dir string) ([]string, error) {
-	names, err := ask[[]exact](ctx, c, request{Op: opChildren, Name: exact(dir)})
+	names, err := query[[]exact](ctx, c, request{Op: opChildren, Name: exact(dir)})
 	return convert[string](names), err
 }
 
 // ReadGlob implements [Machine].
 func (c *Client) ReadGlob(ctx context.Context, patterns ...string) (map[string][]byte, error) {
-	listed, err := ask[[]smallFile](ctx, c, request{Op: opReadGlob, Args: convert[exact](patterns)})
+	listed, err := query[[]smallFile](ctx, c, request{Op: opReadGlob, Args: convert[exact](patterns)})
 	files := make(map[string][]byte, len(listed))
 	for _, file := range listed {
 		files[string(file.Name)] = file.Data
@@ -71,32 +74,32 @@ func (c *Client) Put(ctx context.Context, name string, content io.Reader) error 
 
 // PutMode implements [Machine].
 func (c *Client) PutMode(ctx context.Context, name string, content io.Reader, mode fs.FileMode) error {
-	return c.tell(ctx, request{Op: opPut, Name: exact(name), Mode: mode}, content)
+	return c.change(ctx, request{Op: opPut, Name: exact(name), Mode: mode}, content)
 }
 
 // Create implements [Machine].
 func (c *Client) Create(ctx context.Context, name string, data []byte) error {
-	return c.tell(ctx, request{Op: opCreate, Name: exact(name)}, bytes.NewReader(data))
+	return c.change(ctx, request{Op: opCreate, Name: exact(name)}, bytes.NewReader(data))
 }
 
 // WriteAt implements [Machine].
 func (c *Client) WriteAt(ctx context.Context, name string, offset int64, content io.Reader, mode fs.FileMode) error {
-	return c.tell(ctx, request{Op: opWriteAt, Name: exact(name), Offset: offset, Mode: mode}, content)
+	return c.change(ctx, request{Op: opWriteAt, Name: exact(name), Offset: offset, Mode: mode}, content)
 }
 
 // Remove implements [storage.Store].
 func (c *Client) Remove(ctx context.Context, name string) error {
-	return c.tell(ctx, request{Op: opRemove, Name: exact(name)}, nil)
+	return c.change(ctx, request{Op: opRemove, Name: exact(name)}, nil)
 }
 
 // Rename implements [Machine].
 func (c *Client) Rename(ctx context.Context, from, to string) error {
-	return c.tell(ctx, request{Op: opRename, Name: exact(from), To: exact(to)}, nil)
+	return c.change(ctx, request{Op: opRename, Name: exact(from), To: exact(to)}, nil)
 }
 
 // Copy implements [Machine]. The content does not cross the pipe.
 func (c *Client) Copy(ctx context.Context, from, to string) error {
-	return c.tell(ctx, request{Op: opCopy, Name: exact(from), To: exact(to)}, nil)
+	return c.change(ctx, request{Op: opCopy, Name: exact(from), To: exact(to)}, nil)
 }
 
 // Run implements [Machine].
@@ -135,7 +138,7 @@ func (r *fileReader) Read(p []byte) (int, error) {
 	return n, nil
 }
 
-// Changes implements [storage.Waiter]. It also signals when the pipe is cut, so that the next call tells of that.
+// Changes implements [storage.Waiter]. It also signals when the pipe is cut, so that the next call reports that.
 func (c *Client) Changes(ctx context.Context, dir string) (<-chan struct{}, error) {
 	call, err := c.startReady(ctx, request{Op: opChanges, Name: exact(dir)})
 	if err != nil {
@@ -167,7 +170,7 @@ func (c *Client) startReady(ctx context.Context, req request) (*call, error) {
 	return call, nil
 }
 
-// do makes a request and sees it through.
+// do makes a request and waits for its outcome.
 func (c *Client) do(ctx context.Context, req request, body io.Reader, stdout, stderr io.Writer) (exitCode int, err error) {
 	call, err := c.start(ctx, req)
 	if err != nil {
@@ -203,7 +206,7 @@ func (c *Client) do(ctx context.Context, req request, body io.Reader, stdout, st
 	}
 }
 
-// send cancels the call if body fails. If the stream does, reading it tells why.
+// send cancels the call if body fails. If the stream does, reading it gives the reason.
 func (c *call) send(body io.Reader) {
 	buf := make([]byte, 64<<10)
 	for {

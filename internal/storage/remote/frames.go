@@ -62,7 +62,9 @@ type framer struct {
 func (f *framer) write(kind frameKind, data []byte) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.out = append(binary.BigEndian.AppendUint32(append(f.out[:0], byte(kind)), uint32(len(data))), data...)
+	f.out = append(f.out[:0], byte(kind))
+	f.out = binary.BigEndian.AppendUint32(f.out, uint32(len(data)))
+	f.out = append(f.out, data...)
 	_, err := f.stream.Write(f.out)
 	return err
 }

@@ -70,7 +70,8 @@ func (l Local) ReadGlob(ctx context.Context, patterns ...string) (map[string][]b
 		children, listed := folders[dir]
 		if !listed {
 			var err error
-			if children, err = l.Children(ctx, dir); unlessUnreadable(err) != nil {
+			children, err = l.Children(ctx, dir)
+			if unlessUnreadable(err) != nil {
 				return err
 			}
 			folders[dir] = children

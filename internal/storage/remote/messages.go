@@ -12,7 +12,7 @@ import (
 
 // The two ends may be of different releases. A later one may add operations, fields and kinds of
 // error under the same version: a server refuses a request that it does not wholly understand, and
-// a client passes over what it does not know in an answer.
+// a client ignores what it does not know in an answer.
 
 type operation string
 
@@ -53,7 +53,7 @@ func convert[To, From ~string](from []From) (to []To) {
 	return to
 }
 
-// entry is a [storage.Entry]. Its time is in numbers, since a file may bear one that RFC 3339 cannot hold.
+// entry is a [storage.Entry]. Its time is in numbers, since a file may have one that RFC 3339 cannot hold.
 type entry struct {
 	Name    exact       `json:"name"`
 	Size    int64       `json:"size"`
@@ -114,11 +114,11 @@ func outcomeOf(exitCode int, err error) outcome {
 	return o
 }
 
-type farError outcome
+type remoteError outcome
 
-func (e farError) Error() string { return e.Message }
+func (e remoteError) Error() string { return e.Message }
 
-func (e farError) Is(target error) bool {
+func (e remoteError) Is(target error) bool {
 	for _, kind := range errorKinds() {
 		if kind.name == e.Kind {
 			return kind.err == target //nolint:errorlint // errors.Is does the unwrapping

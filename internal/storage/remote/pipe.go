@@ -53,7 +53,7 @@ type duplex struct {
 
 func (d duplex) Close() error { return d.close() }
 
-// Tail keeps the last lines of a program's complaints. It is safe for concurrent use.
+// Tail keeps the last lines of a program's standard error. It is safe for concurrent use.
 type Tail struct {
 	mu   sync.Mutex
 	data []byte

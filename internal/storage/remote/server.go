@@ -174,16 +174,18 @@ func sendChanges(ctx context.Context, m Local, req request, f *framer) error {
 	// A busy log changes thousands of times a second.
 	const pause = 10 * time.Millisecond
 	changes, err := m.Changes(ctx, string(req.Name))
-	for err == nil {
-		if err = f.write(frameReady, nil); err != nil {
-			break
+	if err != nil {
+		return err
+	}
+	for {
+		if err := f.write(frameReady, nil); err != nil {
+			return err
 		}
 		time.Sleep(pause)
 		select {
 		case <-changes:
 		case <-ctx.Done():
-			err = ctx.Err()
+			return ctx.Err()
 		}
 	}
-	return err
 }

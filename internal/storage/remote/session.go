@@ -83,7 +83,7 @@ func ReadMarked(r *bufio.Reader, marker string) (string, error) {
 	return "", errors.New("the other end printed over 1 MiB before stint's agent started")
 }
 
-// cut explains a failure of a stream.
+// cut returns the error for a stream that failed, with the reason that the pipe gave.
 func (c *Client) cut(ctx context.Context, err error) error {
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
@@ -97,7 +97,7 @@ func (c *Client) cut(ctx context.Context, err error) error {
 	if cause != nil && !errors.Is(cause, io.ErrClosedPipe) {
 		err = cause
 	}
-	// Not wrapped: an EOF or a missing program here must not pass for the request's own.
+	// Not wrapped: an EOF or a missing program here must not be mistaken for the request's own.
 	return job.Errorf(job.ErrUnavailable, "the connection was cut: %s", err.Error())
 }
 
@@ -151,7 +151,7 @@ func (c *call) next() (frameKind, []byte, error) {
 	if c.ctx.Err() != nil { // the server only reports that it was cancelled
 		return 0, nil, context.Cause(c.ctx)
 	}
-	return 0, nil, farError(o)
+	return 0, nil, remoteError(o)
 }
 
 func (c *call) Close() error {

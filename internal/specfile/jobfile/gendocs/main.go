@@ -149,7 +149,8 @@ func (g *generator) typeName(t reflect.Type) string {
 	case reflect.TypeFor[job.Nodes]():
 		return "N or MIN:MAX"
 	}
-	switch kind := t.Kind(); {
+	kind := t.Kind()
+	switch {
 	case strictyaml.IsFreeForm(t):
 		return "anything"
 	case strictyaml.IsText(t):
