@@ -189,7 +189,7 @@ func localAgent(t *testing.T) {
 		return token != ""
 	})
 	var agents []int
-	for _, p := range proc.Bearing(token) {
+	for _, p := range proc.WithToken(token) {
 		if program, _ := os.Readlink(fmt.Sprintf("/proc/%d/exe", p.PID)); strings.HasPrefix(filepath.Base(program), "stint-agent") {
 			agents = append(agents, p.PID)
 		}
@@ -198,7 +198,7 @@ func localAgent(t *testing.T) {
 		t.Fatal("found no agent")
 	}
 	cpu := func() (total time.Duration) {
-		for _, p := range proc.Bearing(token) {
+		for _, p := range proc.WithToken(token) {
 			for _, pid := range agents {
 				if p.PID == pid {
 					total += p.CPU

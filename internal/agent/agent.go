@@ -1,5 +1,5 @@
 // Package agent runs one replica of a job: it prepares the code and the
-// environment, meets the other replicas, supervises the command, and records how it ended.
+// environment, connects to the other replicas, supervises the command, and records how it ended.
 package agent
 
 import (
@@ -35,7 +35,7 @@ type Options struct {
 	More *os.File
 }
 
-// agent is one replica through all the attempts that it runs.
+// agent runs one replica, through one or more attempts.
 type agent struct {
 	// plan has its placeholders replaced.
 	plan     *plan.Plan
@@ -49,17 +49,17 @@ type agent struct {
 	slot   job.Slot
 
 	root *storage.Dir
-	// mirror and framed are nil where the site has no use for them.
+	// mirror and framed are nil unless the plan asks for them.
 	mirror        storage.Store
 	checkpointDir string
 	framed        *logframe.Encoder
 	guard         *guardLink
 
-	// fault keeps the job from running. It is held back so that an attempt can record it.
-	fault   error
-	key     *tls.Config
-	history []job.Attempt
-	// leftFiles is set once an attempt of this agent has left anything to pull.
+	// setupErr prevents the job from running. It is kept until there is an attempt whose record can report it.
+	setupErr error
+	key      *tls.Config
+	history  []job.Attempt
+	// leftFiles is set once any attempt of this agent has produced files to pull.
 	leftFiles bool
 	// warnings go into every record.
 	warnings []string
@@ -70,7 +70,7 @@ type agent struct {
 	lingering lingering
 
 	mu sync.Mutex
-	// leader is set in rank 0, and in an agent that meets no others.
+	// leader is set in rank 0, and in an agent that does not connect to others.
 	leader  *gang.Leader
 	current *attempt
 }
@@ -99,11 +99,11 @@ func newAgent(ctx context.Context, opts Options) (*agent, error) {
 	if p.Site.FramedLog {
 		a.framed = logframe.NewEncoder(os.Stdout, logframe.Options{KeepsSpace: a.platform.ContainerLog})
 	}
-	a.fault = errors.Join(a.loadPrivate(ctx), a.openMirror())
+	a.setupErr = errors.Join(a.loadPrivate(ctx), a.openMirror())
 	return a, nil
 }
 
-// locate finds the agent's job, folders and replica, and fills in the plan's placeholders.
+// locate works out the agent's job ID, folders and replica, and fills in the plan's placeholders.
 func (a *agent) locate() error {
 	spec := &a.plan.Spec
 	a.jobID = spec.ID
@@ -157,7 +157,7 @@ func Run(ctx context.Context, opts Options, guard *os.File) (int, error) {
 			return 0, err
 		}
 		a.guard = link
-		link.update(func(n *notes) {
+		link.update(func(n *guardState) {
 			n.OnExit = a.plan.Site.OnExit
 			n.Trial = a.id.Trial
 			n.Attempt = 0
@@ -191,29 +191,29 @@ func (a *agent) run(ctx context.Context, signals <-chan os.Signal) (int, error) 
 		return 0, err
 	}
 	if a.leads() {
-		if ending := a.recall(ctx); ending != nil {
-			return a.exitCode(*ending), nil
+		if conclusion := a.loadHistory(ctx); conclusion != nil {
+			return a.exitCode(*conclusion), nil
 		}
-		defer a.lead(ctx)()
+		defer a.startLeader(ctx)()
 	}
 	return a.runAttempts(ctx)
 }
 
 func (a *agent) runAttempts(ctx context.Context) (int, error) {
 	for number := a.id.Attempt; ; number = 0 {
-		ending, seat, err := a.runAttempt(ctx, number)
+		conclusion, session, err := a.runAttempt(ctx, number)
 		if err != nil {
 			return 0, err
 		}
-		again := ending.Again && a.plan.Site.RetryInPlace && a.backOff()
-		if !ending.Again {
-			a.linger(ending, seat)
+		again := conclusion.Again && a.plan.Site.RetryInPlace && a.awaitRestart()
+		if !conclusion.Again {
+			a.linger(conclusion, session)
 		}
-		if seat != nil {
-			seat.Leave()
+		if session != nil {
+			session.Leave()
 		}
 		if !again {
-			return a.exitCode(ending), nil
+			return a.exitCode(conclusion), nil
 		}
 	}
 }
@@ -221,8 +221,8 @@ func (a *agent) runAttempts(ctx context.Context) (int, error) {
 // leads reports whether this agent decides its own attempts.
 func (a *agent) leads() bool { return a.slot.Rank == 0 || a.plan.Site.Operator }
 
-// founders is how many ranks the job starts with.
-func (a *agent) founders() int {
+// initialRanks returns how many ranks the job starts with.
+func (a *agent) initialRanks() int {
 	spec := &a.plan.Spec
 	count := len(spec.Slots())
 	for {
@@ -234,22 +234,22 @@ func (a *agent) founders() int {
 	}
 }
 
-// inGang reports whether this agent meets others.
+// inGang reports whether this agent connects to the other replicas' agents.
 func (a *agent) inGang() bool { return a.hasPeers() && !a.plan.Site.Operator }
 
-// killedCode is what a backend sees of an agent that was itself killed.
+// killedCode is the exit code of a process that got SIGKILL.
 const killedCode = 137
 
-func (a *agent) exitCode(ending gang.Ending) int {
-	status := job.Status{State: ending.State, Reason: ending.Reason, ExitCode: ending.ExitCode}
+func (a *agent) exitCode(conclusion gang.Conclusion) int {
+	status := job.Status{State: conclusion.State, Reason: conclusion.Reason, ExitCode: conclusion.ExitCode}
 	code := status.ExitStatus()
-	disrupted := ending.Reason == job.ReasonPreempted || ending.Reason == job.ReasonLost || a.interruption() != nil
+	disrupted := conclusion.Reason == job.ReasonPreempted || conclusion.Reason == job.ReasonLost || a.interruption() != nil
 	// The backend takes a kill for the agent's own, and Kubeflow's operators replace a worker after any signal.
 	looksSignalled := code == killedCode || (code >= 128 && !a.leads())
 	switch {
-	case ending.Again && disrupted:
+	case conclusion.Again && disrupted:
 		return plan.ExitDisrupted
-	case ending.Again:
+	case conclusion.Again:
 		return plan.ExitRetry
 	case code == plan.ExitDisrupted, code == plan.ExitRetry, looksSignalled && a.platform.RestartsAfterSignal:
 		return 1 // the job's own code would ask the backend for a restart
@@ -258,7 +258,7 @@ func (a *agent) exitCode(ending gang.Ending) int {
 	}
 }
 
-// warn reports what went amiss where there is no record left to put it in.
+// warn prints a problem for which there is no record to put it in.
 func warn(format string, args ...any) { fmt.Fprintf(os.Stderr, "stint-agent: "+format+"\n", args...) }
 
 // executable returns this program's path.

@@ -20,11 +20,11 @@ import (
 // attempt is one replica in one attempt.
 type attempt struct {
 	agent *agent
-	meeting
+	rendezvous
 	number int
 	// dir is the replica's folder, as a name in the job's tree.
 	dir        string
-	node       *launch.Node
+	replica    *launch.Replica
 	supervisor *supervise.Supervisor
 	output     *output
 	// terminal is set in rank 0 of an interactive job.
@@ -33,21 +33,21 @@ type attempt struct {
 	watchdog *watch.Watchdog
 	curves   *watch.Curves
 
-	// running ends when the replica's outcome is settled, and open when the whole attempt's is.
-	running, open context.Context
-	halt, shut    context.CancelFunc
-	// background holds what ends with running.
+	// running ends when this replica's outcome is decided. open ends when the whole attempt is over.
+	running, open             context.Context
+	stopRunning, closeAttempt context.CancelFunc
+	// background tracks the goroutines that end with running.
 	background sync.WaitGroup
 	// cleanUp, if set, is called once the processes have ended.
 	cleanUp func()
-	// startedOver means that the attempt found nothing of the last to go on from.
+	// startedOver means that the attempt found nothing to resume from.
 	startedOver bool
-	// loans are the files that the folder is still to get from the other replicas.
-	loans         []loan
+	// pendingLinks are large files of other replicas, which are linked in once all replicas are ready.
+	pendingLinks  []pendingLink
 	borrowedBytes int64
 	// tempDir is set once it has been made.
 	tempDir string
-	// view, if set, is where the processes run, and hasScratch says that the scratch folder is in use.
+	// view, if set, is the mount namespace in which the processes run. hasScratch means that the scratch folder is in use.
 	view       *isolate.View
 	hasScratch bool
 	// folderNames are the paths of the folder that the job was submitted from, once they are looked up.
@@ -56,85 +56,85 @@ type attempt struct {
 	mu      sync.Mutex
 	record  *jobdir.Record
 	outcome *gang.Outcome
-	// settling, if set, comes between the outcome and the stopping of the processes.
-	settling  settling
+	// exitWait, if set, runs after the outcome is decided and before the processes are stopped.
+	exitWait  exitWait
 	dismissed bool
-	// env is the job's, as far as it is known by now.
+	// env is the job's environment as it stands so far.
 	env     map[string]string
 	launch  launch.Launch
 	command *supervise.Child
-	// members holds the latest membership that the framework has yet to be told.
+	// members holds the latest list of replicas, until the framework has been told of it.
 	members chan []launch.Member
 	usage   []job.Usage
 }
 
-// runAttempt runs the attempt of that number, which is claimed already, or with 0 the next.
-// The seat, if there is one, is left for the caller to leave.
-func (a *agent) runAttempt(ctx context.Context, number int) (gang.Ending, *gang.Seat, error) {
+// runAttempt runs the attempt with that number, which is already claimed, or the next one if the
+// number is 0. The caller must close the session, if there is one.
+func (a *agent) runAttempt(ctx context.Context, number int) (gang.Conclusion, *gang.Session, error) {
 	hello := gang.Hello{Attempt: number, History: a.history, Member: launch.Member{
 		Name: a.slot.Name(), Role: a.slot.Role.Name, Index: a.slot.Index, Rank: a.slot.Rank, Host: a.id.Host,
 	}}
 	if !a.inGang() && !a.plan.Site.Operator {
-		hello.Host = launch.Loopback // no peer needs its framework's ports, so no stranger gets them
+		hello.Host = launch.Loopback // no peer needs the framework's ports, so they are not exposed
 	}
 	if number == 0 && len(a.history) > 0 {
 		a.number.Store(int64(a.history[len(a.history)-1].Number + 1))
 	}
 	if a.inGang() || a.plan.Spec.Framework != "" {
 		ports, err := gang.Reserve(launch.PortsPerMember)
-		a.fault = cmp.Or(a.fault, err)
+		a.setupErr = cmp.Or(a.setupErr, err)
 		if err == nil {
 			defer ports.Release()
 			hello.Ports = ports.Ports
 		}
 	}
-	a.obeyStop(ctx, a.stores()...)
-	m := a.meet(ctx, hello)
-	if m.seat == nil {
+	a.checkStopRequest(ctx, a.stores()...)
+	m := a.join(ctx, hello)
+	if m.session == nil {
 		return *m.over, nil, nil
 	}
 	a.history = m.welcome.History
 	if number == 0 {
 		if err := a.claim(ctx, m.welcome.Attempt); err != nil {
-			m.seat.Leave()
-			return gang.Ending{}, nil, err
+			m.session.Leave()
+			return gang.Conclusion{}, nil, err
 		}
 	}
-	// A replica reads the secrets before it comes to the meeting.
-	if a.plan.Site.ErasePrivateEarly && a.slot.Rank == 0 && len(m.welcome.Members) == a.founders() {
-		_ = os.Remove(a.plan.Site.PrivateFile) // otherwise they go with the job's end
+	// Each replica reads the secrets before it joins, so by now all have them.
+	if a.plan.Site.ErasePrivateEarly && a.slot.Rank == 0 && len(m.welcome.Members) == a.initialRanks() {
+		_ = os.Remove(a.plan.Site.PrivateFile) // if this fails, they are erased when the job ends
 	}
 	at := a.newAttempt(ctx, m)
-	defer at.shut()
-	defer context.AfterFunc(a.interrupted, at.obey)()
+	defer at.closeAttempt()
+	defer context.AfterFunc(a.interrupted, at.handleInterruption)()
 	at.run(ctx)
-	ending := at.conclude(ctx)
+	conclusion := at.conclude(ctx)
 	if m.over != nil {
-		ending = *m.over
+		conclusion = *m.over
 	}
-	return ending, m.seat, nil
+	return conclusion, m.session, nil
 }
 
-func (a *agent) newAttempt(ctx context.Context, m meeting) *attempt {
+func (a *agent) newAttempt(ctx context.Context, m rendezvous) *attempt {
 	number := m.welcome.Attempt
 	at := &attempt{
-		agent: a, meeting: m, number: number, dir: a.replicaDir(number), record: a.newRecord(number),
+		agent: a, rendezvous: m, number: number, dir: a.replicaDir(number), record: a.newRecord(number),
 		supervisor: supervise.New(), copies: a.newReplicaMirror(number), members: make(chan []launch.Member, 1),
 	}
 	at.record.Warnings = slices.Clone(a.warnings)
-	at.open, at.shut = context.WithCancel(ctx)
-	at.running, at.halt = context.WithCancel(at.open)
+	at.open, at.closeAttempt = context.WithCancel(ctx)
+	at.running, at.stopRunning = context.WithCancel(at.open)
 	if a.interruption() != nil {
-		at.obey()
+		at.handleInterruption()
 	}
 	if m.outcome != nil {
-		at.settle(*m.outcome)
+		at.setOutcome(*m.outcome)
 	}
 	if err := at.begin(ctx); err != nil {
-		at.settle(setupFailure(err))
+		at.setOutcome(setupFailure(err))
 	}
-	m.seat.Listen(gang.Events{Stop: at.stopped, Members: at.membersChanged, Activity: at.activeElsewhere, Lost: func() {
-		at.settle(gang.Halted(job.ReasonStopped, "stopped because the connection to rank 0 was lost"))
+	m.session.Listen(gang.Events{Stop: at.stopped, Members: at.membersChanged, Activity: at.activeElsewhere, Lost: func() {
+		at.setOutcome(gang.OutcomeFor(job.ReasonStopped, "stopped because the connection to rank 0 was lost"))
 	}})
 	a.mu.Lock()
 	a.current = at
@@ -142,12 +142,12 @@ func (a *agent) newAttempt(ctx context.Context, m meeting) *attempt {
 	return at
 }
 
-// begin opens the log, and tells the world that the attempt has begun.
+// begin opens the log and publishes the attempt's first record.
 func (at *attempt) begin(ctx context.Context) error {
 	a := at.agent
 	var logErr, recordErr, curvesErr, watchdogErr, terminalErr error
 	if a.mayRejoin() {
-		at.record.LogSize, logErr = a.takeUpLog(ctx, at.number)
+		at.record.LogSize, logErr = a.restoreLog(ctx, at.number)
 	}
 	if a.framed != nil {
 		_ = errors.Join(a.framed.Begin(at.number, a.slot.Name()), a.framed.Record(at.record)) // see publish
@@ -184,7 +184,7 @@ func (at *attempt) run(ctx context.Context) {
 			return
 		}
 		if err := at.work(); err != nil {
-			at.settle(setupFailure(err))
+			at.setOutcome(setupFailure(err))
 		}
 	})
 	stopCopying := at.keepCopying(ctx)
@@ -192,11 +192,12 @@ func (at *attempt) run(ctx context.Context) {
 	<-at.running.Done()
 
 	at.mu.Lock()
-	wait := at.settling
+	wait := at.exitWait
 	outcome := *at.outcome
 	at.mu.Unlock()
 	if outcome.Reason == job.ReasonPreempted {
-		// If the backend kills the agent before it is done, its successor learns from this that nothing was lost.
+		// If the backend kills this agent before it finishes, the next one reads here that the attempt was
+		// preempted and not lost.
 		at.updateRecord(func(r *jobdir.Record) {
 			r.Reason = outcome.Reason
 			r.Message = outcome.Message
@@ -210,7 +211,7 @@ func (at *attempt) run(ctx context.Context) {
 	}
 	at.background.Wait()
 	if at.cleanUp != nil {
-		at.supervisor.Again(at.cleanUp)
+		at.supervisor.RunAfterStop(at.cleanUp)
 	}
 	at.endIsolation(ctx)
 	if at.tempDir != "" {
@@ -226,32 +227,33 @@ func (at *attempt) run(ctx context.Context) {
 	}
 }
 
-// settle decides the replica's outcome, unless that is decided.
-func (at *attempt) settle(o gang.Outcome) { at.settleAfter(o, nil) }
+// setOutcome decides how the replica ends. Only the first call counts.
+func (at *attempt) setOutcome(o gang.Outcome) { at.setOutcomeAndWait(o, nil) }
 
-// settleAfter is settle for processes that are about to end by themselves, and are given a while to.
-func (at *attempt) settleAfter(o gang.Outcome, wait settling) {
+// setOutcomeAndWait is setOutcome for processes that are about to exit by themselves. wait gives them time to.
+func (at *attempt) setOutcomeAndWait(o gang.Outcome, wait exitWait) {
 	at.mu.Lock()
 	defer at.mu.Unlock()
 	if at.outcome == nil {
 		at.outcome = &o
-		at.settling = wait
-		at.seat.Ended(o)
-		at.halt()
+		at.exitWait = wait
+		at.session.Ended(o)
+		at.stopRunning()
 	}
 }
 
 // abort ends the whole attempt, even if this replica's own part is over.
 func (at *attempt) abort(o gang.Outcome) {
-	at.settle(o)
-	at.seat.Abort(o)
+	at.setOutcome(o)
+	at.session.Abort(o)
 }
 
-// obey acts on the agent's interruption. Some are about one machine only, and the leader judges what follows from those.
-func (at *attempt) obey() {
+// handleInterruption stops the replica or the whole attempt. A reason that concerns only this machine
+// ends just the replica, and the leader decides what follows.
+func (at *attempt) handleInterruption() {
 	why := *at.agent.interruption()
 	if at.leader == nil && slices.Contains([]job.Reason{job.ReasonPreempted, job.ReasonLost, job.ReasonStopped}, why.Reason) {
-		at.settle(why)
+		at.setOutcome(why)
 	} else {
 		at.abort(why)
 	}
@@ -261,7 +263,7 @@ func (at *attempt) stopped(o gang.Outcome, dismissed bool) {
 	at.mu.Lock()
 	at.dismissed = dismissed
 	at.mu.Unlock()
-	at.settle(o)
+	at.setOutcome(o)
 }
 
 func (at *attempt) membersChanged(members []launch.Member) {
@@ -273,7 +275,7 @@ func (at *attempt) membersChanged(members []launch.Member) {
 }
 
 func setupFailure(err error) gang.Outcome {
-	o := gang.Halted(job.ReasonSetupFailed, err.Error())
+	o := gang.OutcomeFor(job.ReasonSetupFailed, err.Error())
 	if exit, ok := errors.AsType[*launch.ExitError](err); ok {
 		o.ExitCode = &exit.Code
 	}
@@ -291,7 +293,7 @@ func (at *attempt) updateRecord(change func(*jobdir.Record)) {
 func (at *attempt) publishRecord() {
 	at.copies.publishing.Lock()
 	defer at.copies.publishing.Unlock()
-	// A full disk must not stop the job. The final record has its own way around one.
+	// A full disk must not stop the job. publishFinal has a fallback for the last record.
 	_ = at.agent.publish(at.open, at.snapshot())
 	at.copies.recordChanged()
 }
@@ -305,7 +307,7 @@ func (at *attempt) snapshot() *jobdir.Record {
 	return &record
 }
 
-// warn adds to the next record.
+// warn adds a warning, which is published with the next record.
 func (at *attempt) warn(warning string) {
 	at.mu.Lock()
 	defer at.mu.Unlock()

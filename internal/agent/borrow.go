@@ -14,41 +14,41 @@ import (
 	"github.com/stintml/stint/internal/protocol/jobdir"
 )
 
-// Most scripts save on rank 0 and load on every rank. So a replica that goes on from
-// earlier work borrows what the others made. Borrowed files are not among its results.
+// Most scripts save on rank 0 and load on every rank. So a replica that resumes gets the files that the
+// other replicas wrote. These are called borrowed files, and are not among its results.
 
-// On a shared disk, a replica gets copies of up to copyBudget bytes in all. Past that, a file of
-// largeLoan bytes or more is lent as a hard link, or many replicas would fill the disk with copies.
+// On a shared disk, a replica gets copies of up to copyBudget bytes in all. Past that, a file of largeFile
+// bytes or more is hard-linked, because many replicas would fill the disk with copies.
 const (
 	copyBudget = 1 << 30
-	largeLoan  = 16 << 20
+	largeFile  = 16 << 20
 )
 
-// loan is a large file that a replica is to be linked to, and the rank whose folder has it.
-type loan struct {
+// pendingLink is a large file to link into this replica's workspace, and the rank whose workspace has it.
+type pendingLink struct {
 	file jobdir.File
 	rank int
 }
 
-// returnBorrowed removes the files that the last attempt borrowed and did not change. Their owners may have newer ones.
-func (at *attempt) returnBorrowed(ctx context.Context, folder *jobdir.Folder) error {
+// removeBorrowed removes the files that the last attempt borrowed and did not change. Their owners may have newer ones.
+func (at *attempt) removeBorrowed(ctx context.Context, workspace *jobdir.Workspace) error {
 	a := at.agent
-	for _, file := range folder.Baseline {
+	for _, file := range workspace.Baseline {
 		if !file.Borrowed {
 			continue
 		}
-		entry, err := a.disk().Stat(ctx, path.Join(folder.Name(), file.Path))
+		entry, err := a.disk().Stat(ctx, path.Join(workspace.Name(), file.Path))
 		if err != nil {
 			continue
 		}
 		// A hard link that is still shared shows its owner's changes, which are not this replica's.
-		if now := jobdir.FileOf(folder.Name(), entry); now.Same(file) || isShared(filepath.Join(a.folderPath(folder), file.Path), file) {
-			if err := removeWithEmptyParents(a.folderPath(folder), file.Path, folder.WorkDir); err != nil {
+		if now := jobdir.FileOf(workspace.Name(), entry); now.Same(file) || isShared(filepath.Join(a.workspacePath(workspace), file.Path), file) {
+			if err := removeWithEmptyParents(a.workspacePath(workspace), file.Path, workspace.WorkDir); err != nil {
 				return err
 			}
 		}
 	}
-	folder.Baseline = slices.DeleteFunc(folder.Baseline, func(file jobdir.File) bool { return file.Borrowed })
+	workspace.Baseline = slices.DeleteFunc(workspace.Baseline, func(file jobdir.File) bool { return file.Borrowed })
 	return nil
 }
 
@@ -57,24 +57,24 @@ func isShared(name string, borrowed jobdir.File) bool {
 	return syscall.Lstat(name, &stat) == nil && stat.Ino == borrowed.Inode && stat.Nlink > 1
 }
 
-func (at *attempt) borrowFromPeers(ctx context.Context, folder *jobdir.Folder) error {
+func (at *attempt) borrowFromPeers(ctx context.Context, workspace *jobdir.Workspace) error {
 	a := at.agent
-	peers, err := at.peerFolders(ctx)
+	peers, err := at.peerWorkspaces(ctx)
 	if err != nil {
 		return err
 	}
 	for _, peer := range peers {
 		var work jobdir.Files
-		noted := false
+		stored := false
 		if !peer.Listed {
-			// The note saves each replica a walk through every other's folder.
-			work, noted, err = peer.AttemptWork(ctx, a.lasting(), at.number-1)
+			// The stored list saves each replica from scanning every other replica's workspace.
+			work, stored, err = peer.AttemptWork(ctx, a.durableStore(), at.number-1)
 		}
-		if err == nil && !noted {
-			work, _, err = peer.Changes(ctx, a.lasting())
+		if err == nil && !stored {
+			work, _, err = peer.Changes(ctx, a.durableStore())
 		}
 		if err == nil {
-			err = at.borrow(ctx, folder, peer, work)
+			err = at.borrow(ctx, workspace, peer, work)
 		}
 		if err != nil {
 			return describe("copying the files of "+peer.Replica, err)
@@ -83,85 +83,86 @@ func (at *attempt) borrowFromPeers(ctx context.Context, folder *jobdir.Folder) e
 	return nil
 }
 
-func (at *attempt) peerFolders(ctx context.Context) ([]*jobdir.Folder, error) {
+func (at *attempt) peerWorkspaces(ctx context.Context) ([]*jobdir.Workspace, error) {
 	a := at.agent
-	all, err := jobdir.Reader{Store: a.lasting()}.Folders(ctx, a.jobID, "")
-	return slices.DeleteFunc(jobdir.Latest(all), func(f *jobdir.Folder) bool { return f.Replica == a.slot.Name() }), err
+	all, err := jobdir.Reader{Store: a.durableStore()}.Workspaces(ctx, a.jobID, "")
+	return slices.DeleteFunc(jobdir.Latest(all), func(f *jobdir.Workspace) bool { return f.Replica == a.slot.Name() }), err
 }
 
-// borrow adds those files of another replica that the folder lacks.
-func (at *attempt) borrow(ctx context.Context, folder, from *jobdir.Folder, work jobdir.Files) error {
+// borrow adds the files of another replica that the workspace lacks.
+func (at *attempt) borrow(ctx context.Context, workspace, from *jobdir.Workspace, work jobdir.Files) error {
 	a := at.agent
 	var files jobdir.Files
 	for _, file := range work {
-		name, fits := placeIn(folder, from, file.Path)
-		if !fits || file.Incomplete || !isVacant(a.folderPath(folder), name) {
+		name, fits := placeIn(workspace, from, file.Path)
+		if !fits || file.Incomplete || !isVacant(a.workspacePath(workspace), name) {
 			continue
 		}
 		file.Path = name
 		switch {
-		case file.Size < largeLoan || at.borrowedBytes+file.Size <= copyBudget || a.usesBucket():
+		case file.Size < largeFile || at.borrowedBytes+file.Size <= copyBudget || a.usesBucket():
 			at.borrowedBytes += file.Size
 			files = append(files, file)
 		case from.Job == a.jobID:
-			at.loans = append(at.loans, loan{file, from.Rank})
+			at.pendingLinks = append(at.pendingLinks, pendingLink{file, from.Rank})
 		default:
-			at.loans = append(at.loans, loan{file, a.heirOf(from.Rank)})
+			at.pendingLinks = append(at.pendingLinks, pendingLink{file, a.successorRank(from.Rank)})
 		}
 	}
 	// An owner that is already running may delete a file meanwhile.
-	if err := mirror.Fetch(ctx, a.lasting(), files, a.folderPath(folder)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if err := mirror.Fetch(ctx, a.durableStore(), files, a.workspacePath(workspace)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	for _, file := range files {
-		at.noteBorrowed(ctx, folder, file.Path, false)
+		at.markBorrowed(ctx, workspace, file.Path, false)
 	}
 	return nil
 }
 
-func (at *attempt) noteBorrowed(ctx context.Context, folder *jobdir.Folder, name string, linked bool) {
-	entry, err := at.agent.disk().Stat(ctx, path.Join(folder.Name(), name))
+func (at *attempt) markBorrowed(ctx context.Context, workspace *jobdir.Workspace, name string, linked bool) {
+	entry, err := at.agent.disk().Stat(ctx, path.Join(workspace.Name(), name))
 	if err != nil {
 		return
 	}
-	file := jobdir.FileOf(folder.Name(), entry)
+	file := jobdir.FileOf(workspace.Name(), entry)
 	file.Key = ""
 	file.Borrowed = true
 	if linked {
-		file.Changed = 0 // each further link moves it
+		file.Changed = 0 // every new hard link updates the change time
 	}
-	folder.Baseline = append(folder.Baseline, file)
+	workspace.Baseline = append(workspace.Baseline, file)
 }
 
-// takeLoans links in the large files of the other replicas. It comes when all are ready, since only then are their folders filled.
-func (at *attempt) takeLoans(ctx context.Context) error {
-	if len(at.loans) == 0 {
+// linkLargeFiles links in the other replicas' large files. It runs once all replicas are ready, since
+// only then are their workspaces filled.
+func (at *attempt) linkLargeFiles(ctx context.Context) error {
+	if len(at.pendingLinks) == 0 {
 		return nil
 	}
 	a := at.agent
-	folder := at.copies.work.Load().folder
-	peers, err := at.peerFolders(ctx)
+	workspace := at.copies.work.Load().workspace
+	peers, err := at.peerWorkspaces(ctx)
 	if err != nil {
 		return err
 	}
-	for _, l := range at.loans {
-		i := slices.IndexFunc(peers, func(f *jobdir.Folder) bool { return f.Rank == l.rank })
-		if i < 0 || !isVacant(a.folderPath(folder), l.file.Path) {
+	for _, l := range at.pendingLinks {
+		i := slices.IndexFunc(peers, func(f *jobdir.Workspace) bool { return f.Rank == l.rank })
+		if i < 0 || !isVacant(a.workspacePath(workspace), l.file.Path) {
 			continue
 		}
 		l.file.Key = path.Join(peers[i].Name(), l.file.Path)
-		if err := a.linkOrCopy(ctx, l.file, folder); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		if err := a.linkOrCopy(ctx, l.file, workspace); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return describe("copying the files of "+peers[i].Replica, err)
 		}
-		at.noteBorrowed(ctx, folder, l.file.Path, true)
+		at.markBorrowed(ctx, workspace, l.file.Path, true)
 	}
-	return folder.Write(ctx, a.disk())
+	return workspace.Write(ctx, a.disk())
 }
 
-func (a *agent) linkOrCopy(ctx context.Context, file jobdir.File, folder *jobdir.Folder) error {
-	dest := filepath.Join(a.folderPath(folder), file.Path)
+func (a *agent) linkOrCopy(ctx context.Context, file jobdir.File, workspace *jobdir.Workspace) error {
+	dest := filepath.Join(a.workspacePath(workspace), file.Path)
 	if os.MkdirAll(filepath.Dir(dest), 0o777) == nil && os.Link(filepath.Join(a.disk().Root(), file.Key), dest) == nil {
 		return nil
 	}
-	return mirror.Fetch(ctx, a.disk(), jobdir.Files{file}, a.folderPath(folder))
+	return mirror.Fetch(ctx, a.disk(), jobdir.Files{file}, a.workspacePath(workspace))
 }

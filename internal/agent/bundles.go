@@ -13,13 +13,13 @@ import (
 	"github.com/stintml/stint/internal/protocol/jobdir"
 )
 
-// largeBundle is the packed size from which unpacking takes memory that is worth giving back.
+// largeBundle is the packed size above which it is worth returning the memory of unpacking to the system.
 const largeBundle = 256 << 10
 
 // extractor is [archive.Extract] or [archive.ExtractInput].
 type extractor func(ctx context.Context, r io.Reader, dest string, times archive.Times) error
 
-// unpack unpacks the bundle that has that name in the working directory.
+// unpack extracts a bundle into dest. name is its path in the working directory, by which its files' times are looked up.
 func (a *agent) unpack(ctx context.Context, name, digest, dest string, extract extractor) error {
 	times, err := a.readTimes(ctx, name)
 	if err != nil {

@@ -57,7 +57,7 @@ func (a *agent) scanCheckpoints(ctx context.Context) (jobdir.Files, error) {
 	return files, err
 }
 
-// countCheckpoints returns how many files the user has to pull. A folder that cannot be read is taken to hold some.
+// countCheckpoints returns how many checkpoint files there are to pull. An unreadable folder counts as at least one.
 func (a *agent) countCheckpoints(ctx context.Context) int {
 	files, err := a.scanCheckpoints(ctx)
 	if err != nil {
@@ -119,7 +119,8 @@ func (a *agent) restoreCheckpointCopy(ctx context.Context, attempt int) (*mirror
 	return a.newCheckpointCopy(attempt, all, own, foreign), a.writeRestored(ctx, foreign)
 }
 
-// updateCheckpoints makes the folder hold what is wanted. A file that is in none of the saved lists is newer than the bucket, and stays.
+// updateCheckpoints makes the checkpoint folder match wanted. It keeps a file that is in none of the
+// saved lists, because that is newer than the bucket's copy.
 func (a *agent) updateCheckpoints(ctx context.Context, wanted jobdir.Files, saved ...map[string]jobdir.File) error {
 	local, err := a.scanCheckpoints(ctx)
 	if err != nil {
@@ -142,7 +143,8 @@ func isIn(list map[string]jobdir.File, file jobdir.File) bool {
 	return ok && other.Resembles(file)
 }
 
-// newCheckpointCopy copies the checkpoints that this replica writes. Foreign holds those that it was given from the others.
+// newCheckpointCopy returns a Copy that uploads the checkpoints that this replica writes. foreign
+// lists those that came from other replicas.
 func (a *agent) newCheckpointCopy(attempt int, all []*jobdir.CheckpointCopy, own *jobdir.CheckpointCopy, foreign jobdir.Files) *mirror.Copy {
 	// What this replica deleted stays on its list until the file's owner has taken it off its own.
 	stillListed := map[jobdir.File]bool{}
@@ -169,8 +171,8 @@ func (a *agent) newCheckpointCopy(attempt int, all []*jobdir.CheckpointCopy, own
 	return c
 }
 
-// reopenCheckpointCopy is for an agent that takes over from a killed one on the same machine. It returns
-// nil if that one had not restored the folder in full, since the folder then says nothing of what the bucket should hold.
+// reopenCheckpointCopy is for an agent that takes over from a killed one on the same machine. It returns nil if the killed
+// agent had not finished restoring the folder, because uploading a partial folder would delete checkpoints from the bucket.
 func (a *agent) reopenCheckpointCopy(ctx context.Context, attempt int) (*mirror.Copy, error) {
 	foreign, restored, err := a.readRestored(ctx)
 	if !restored || err != nil {

@@ -14,21 +14,22 @@ import (
 	"github.com/stintml/stint/internal/protocol/jobdir"
 )
 
-// A backend that keeps the checkpoint folder itself, as SageMaker does, copies it file by file and
-// forgets the files' times. So the agent keeps a list of the folder as it was whenever the job was
-// not saving, and by that list mends what the backend brings to another machine.
+// A backend that syncs the checkpoint folder itself, as SageMaker does, copies it file by file and loses the files' times. So
+// whenever the job is not saving, the agent stores a list of the folder. On another machine it uses the list to repair what
+// the backend restored.
 
-// halfCopiedDir, in the checkpoint folder, takes the saves that came back in part.
+// halfCopiedDir, in the checkpoint folder, receives the checkpoints that were only partly restored.
 const halfCopiedDir = ".incomplete"
 
-// listSyncedCheckpoints mends the folder if this machine is new to the job, and returns what keeps the list current.
+// listSyncedCheckpoints repairs the folder if this machine is new to the job. It returns a Copy that
+// keeps the list up to date.
 func (at *attempt) listSyncedCheckpoints(ctx context.Context) (*mirror.Copy, error) {
 	a := at.agent
-	_, mended, err := a.readRestored(ctx)
-	if err == nil && !mended {
-		err = at.mendSyncedCheckpoints(ctx)
+	_, repaired, err := a.readRestored(ctx)
+	if err == nil && !repaired {
+		err = at.repairSyncedCheckpoints(ctx)
 	}
-	if err == nil && !mended {
+	if err == nil && !repaired {
 		err = a.writeRestored(ctx, nil)
 	}
 	return a.newCheckpointList(at.number), err
@@ -47,7 +48,7 @@ func (a *agent) newCheckpointList(attempt int) *mirror.Copy {
 	}
 }
 
-func (at *attempt) mendSyncedCheckpoints(ctx context.Context) error {
+func (at *attempt) repairSyncedCheckpoints(ctx context.Context) error {
 	a := at.agent
 	tree := jobdir.Reader{Store: a.mirror}
 	lists, err := tree.CheckpointLists(ctx, a.jobID)

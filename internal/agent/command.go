@@ -18,41 +18,41 @@ import (
 )
 
 const (
-	// briefRun spares a command that ends at once a record that would only be replaced.
+	// briefRun delays the "running" record, so that a command that exits at once does not pay for writing it.
 	briefRun = 10 * time.Millisecond
 
 	terminatedCode = 128 + int(syscall.SIGTERM)
 )
 
-// work prepares and runs the command, and returns once the outcome is settled.
+// work prepares and runs the command, and returns once the outcome is decided.
 func (at *attempt) work() error {
 	ctx := at.running
 	main, err := at.prepare(ctx)
 	if err != nil {
 		return err
 	}
-	members, err := at.seat.Ready(ctx)
+	members, err := at.session.Ready(ctx)
 	if err != nil {
-		<-ctx.Done() // whatever ended the wait settles the outcome
+		<-ctx.Done() // whatever ended the wait also sets the outcome
 		return err
 	}
-	if err := at.takeLoans(ctx); err != nil {
+	if err := at.linkLargeFiles(ctx); err != nil {
 		return err
 	}
 	defer at.reserveTensorBoard()()
-	l, err := framework.Plan(ctx, at.node, members, main)
+	l, err := framework.NewLaunch(ctx, at.replica, members, main)
 	at.cleanUp = l.Close
 	if err != nil {
 		return err
 	}
 	if l.Helper {
-		at.seat.Helper()
+		at.session.Helper()
 	}
 	at.observeOutput()
 	oomKills := countOOMKills()
 	serviceEnded, err := at.start(l)
 	if exit, ok := errors.AsType[*launch.ExitError](err); ok {
-		at.settle(gang.Outcome{State: job.Failed, Reason: job.ReasonCannotStart, Message: exit.Message, ExitCode: &exit.Code})
+		at.setOutcome(gang.Outcome{State: job.Failed, Reason: job.ReasonCannotStart, Message: exit.Message, ExitCode: &exit.Code})
 	}
 	if err != nil {
 		return err
@@ -74,20 +74,20 @@ func (at *attempt) work() error {
 // prepare makes the working directory and the environment, and returns the command.
 func (at *attempt) prepare(ctx context.Context) (main launch.Process, err error) {
 	a := at.agent
-	folder, found, err := a.chooseFolder(ctx, at.number)
+	workspace, found, err := a.chooseWorkspace(ctx, at.number)
 	if err != nil {
 		return main, err
 	}
-	at.node = &launch.Node{
-		Plan: a.plan, Slot: a.slot, JobID: a.jobID, Attempt: at.number, WorkDir: a.workDirOf(folder), CheckpointDir: a.checkpointDir,
+	at.replica = &launch.Replica{
+		Plan: a.plan, Slot: a.slot, JobID: a.jobID, Attempt: at.number, WorkDir: a.workDirOf(workspace), CheckpointDir: a.checkpointDir,
 		Agent: executable(), Secrets: a.private.Secrets, Log: at.output.pipe, Run: at.runStep, Limits: a.plan.Site.Limits,
 		TempDir: sync.OnceValues(at.makeTempDir),
 	}
-	if folder != nil {
-		at.node.Folder = a.folderPath(folder)
+	if workspace != nil {
+		at.replica.Workspace = a.workspacePath(workspace)
 	}
 	env := at.commandEnv()
-	if err := errors.Join(at.restoreCheckpoints(ctx), at.openFolder(ctx, folder, found, env)); err != nil {
+	if err := errors.Join(at.restoreCheckpoints(ctx), at.openWorkspace(ctx, workspace, found, env)); err != nil {
 		return main, err
 	}
 	if err := at.isolate(ctx, env); err != nil {
@@ -95,7 +95,7 @@ func (at *attempt) prepare(ctx context.Context) (main launch.Process, err error)
 	}
 	at.startedOver = at.number > 1 && a.startsFresh() && a.countCheckpoints(ctx) == 0
 	at.setEnv(env)
-	if main, err = runtimes.Prepare(ctx, at.node, env); err != nil {
+	if main, err = runtimes.Prepare(ctx, at.replica, env); err != nil {
 		return main, err
 	}
 	// A setup step may have set PYTHONPATH anew.
@@ -118,12 +118,12 @@ func (at *attempt) setEnv(env map[string]string) {
 // logged returns a process as a command whose output goes to the log.
 func (at *attempt) logged(p launch.Process, class supervise.Class) supervise.Command {
 	return supervise.Command{
-		Argv: p.Argv, Env: p.Env, Dir: at.node.WorkDir, Class: class, Stdout: at.output.pipe, Stderr: at.output.pipe,
-		Forwards: p.PassesOnSIGTERM(), Limits: at.node.Limits,
+		Argv: p.Argv, Env: p.Env, Dir: at.replica.WorkDir, Class: class, Stdout: at.output.pipe, Stderr: at.output.pipe,
+		Forwards: p.PassesOnSIGTERM(), Limits: at.replica.Limits,
 	}
 }
 
-// runStep is [launch.Node.Run].
+// runStep is [launch.Replica.Run].
 func (at *attempt) runStep(ctx context.Context, p launch.Process) (int, error) {
 	child, code, err := at.supervisor.Run(ctx, at.logged(p, supervise.Work), p.Stdout, at.agent.plan.Spec.GracePeriod())
 	if err == nil {
@@ -168,7 +168,7 @@ func (at *attempt) signalCommand(sig syscall.Signal) {
 	}
 }
 
-// await settles the outcome by whatever comes first.
+// await waits for the first event that ends the replica, and sets the outcome from it.
 func (at *attempt) await(l launch.Launch, serviceEnded <-chan *supervise.Child, oomKills int) {
 	spec := &at.agent.plan.Spec
 	var exited <-chan struct{}
@@ -182,14 +182,14 @@ func (at *attempt) await(l launch.Launch, serviceEnded <-chan *supervise.Child, 
 	for at.running.Err() == nil {
 		select {
 		case <-exited:
-			at.settleExit(at.exitOutcome(at.exitCode(), at.command.Signal, oomKills), at.afterCommand)
+			at.setExitOutcome(at.exitOutcome(at.exitCode(), at.command.Signal, oomKills), at.afterCommand)
 		case code := <-l.Failed:
-			at.settleExit(at.exitOutcome(code, 0, oomKills), at.afterWorker)
+			at.setExitOutcome(at.exitOutcome(code, 0, oomKills), at.afterWorker)
 		case service := <-serviceEnded:
 			message := fmt.Sprintf("a service of %s %s before the job had ended", spec.Framework, launch.DescribeExit(service.Code, service.Signal))
-			at.settleExit(gang.Outcome{State: job.Failed, Reason: job.ReasonError, Message: message, ExitCode: &service.Code}, nil)
+			at.setExitOutcome(gang.Outcome{State: job.Failed, Reason: job.ReasonError, Message: message, ExitCode: &service.Code}, nil)
 		case <-timedOut:
-			at.settle(gang.Halted(job.ReasonTimedOut, "the job reached its time limit of "+spec.Timeout.String()))
+			at.setOutcome(gang.OutcomeFor(job.ReasonTimedOut, "the job reached its time limit of "+spec.Timeout.String()))
 		case members := <-at.members:
 			if l.OnMembers == nil {
 				continue
@@ -210,10 +210,9 @@ func (at *attempt) exitCode() int {
 	return at.command.Code
 }
 
-// settleExit settles on the end of a process, unless a signal to the whole job
-// was the cause. Slurm, or a machine that shuts down, may reach the job's processes
-// a moment before it reaches the agent.
-func (at *attempt) settleExit(o gang.Outcome, wait settling) {
+// setExitOutcome sets the outcome after a process has exited, unless a signal to the whole job caused the exit.
+// Slurm, or a machine that shuts down, may signal the job's processes a moment before the agent.
+func (at *attempt) setExitOutcome(o gang.Outcome, wait exitWait) {
 	lag := at.agent.platform.SignalLag
 	if *o.ExitCode == terminatedCode {
 		lag = 500 * time.Millisecond
@@ -228,7 +227,7 @@ func (at *attempt) settleExit(o gang.Outcome, wait settling) {
 	case <-at.agent.signalled:
 		<-at.running.Done()
 	default:
-		at.settleAfter(o, wait)
+		at.setOutcomeAndWait(o, wait)
 	}
 }
 

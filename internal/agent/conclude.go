@@ -10,8 +10,8 @@ import (
 	"github.com/stintml/stint/job"
 )
 
-// conclude saves what the replica leaves, writes its last record, and returns how the attempt ended.
-func (at *attempt) conclude(ctx context.Context) gang.Ending {
+// conclude saves the replica's files, writes its last record, and returns how the attempt ended.
+func (at *attempt) conclude(ctx context.Context) gang.Conclusion {
 	a := at.agent
 	outcome := at.finalOutcome()
 	finished := time.Now()
@@ -42,16 +42,16 @@ func (at *attempt) conclude(ctx context.Context) gang.Ending {
 	}
 	if at.leader == nil {
 		a.publishFinal(ctx, record)
-		at.seat.Done(outcome, a.leftFiles)
+		at.session.Done(outcome, a.leftFiles)
 		return at.awaitVerdict(ctx, outcome)
 	}
 
-	at.seat.Done(outcome, a.leftFiles)
-	summary, _ := at.seat.Summary(context.WithoutCancel(ctx)) // a leader in this process always answers
+	at.session.Done(outcome, a.leftFiles)
+	summary, _ := at.session.Summary(context.WithoutCancel(ctx)) // a leader in this process always answers
 	if a.inGang() {
 		finished = time.Now()
 	}
-	verdict := a.judge(job.Attempt{
+	verdict := a.decide(job.Attempt{
 		Number: at.number, State: summary.State, Reason: summary.Reason, Message: summary.Message, ExitCode: summary.ExitCode,
 		StartedAt: record.StartedAt, FinishedAt: new(finished), FirstFailure: summary.FirstFailure,
 	})
@@ -61,7 +61,7 @@ func (at *attempt) conclude(ctx context.Context) gang.Ending {
 		record.Warn(describe("the model was not registered", at.registerModel(ctx, record, work)))
 		a.finishJob(ctx, record)
 	}
-	a.handOver(record, work)
+	a.passResultsToPlatform(record, work)
 	// An operator starts a failed replica again, whatever the agent decides.
 	mayRunAgain := verdict.Again || (a.plan.Site.Operator && verdict.State != job.Succeeded)
 	if a.startsFresh() || !mayRunAgain {
@@ -69,9 +69,9 @@ func (at *attempt) conclude(ctx context.Context) gang.Ending {
 		work.trim(ctx, verdict.State)
 	}
 	a.publishFinal(ctx, record)
-	ending := gang.Ending{Verdict: verdict, Results: summary.Results}
-	at.leader.Announce(ending)
-	return ending
+	conclusion := gang.Conclusion{Verdict: verdict, Results: summary.Results}
+	at.leader.Announce(conclusion)
+	return conclusion
 }
 
 // finalOutcome adds the exit code of a command that was stopped.
@@ -90,7 +90,7 @@ func (at *attempt) finalOutcome() gang.Outcome {
 	return outcome
 }
 
-// save makes the results final and copies all that must be kept, the most precious first.
+// save finds the results and copies out all that must be kept, checkpoints first.
 func (at *attempt) save(ctx context.Context, work *replicaWork, outcome gang.Outcome) error {
 	a := at.agent
 	if at.curves != nil {
@@ -121,9 +121,9 @@ func (at *attempt) save(ctx context.Context, work *replicaWork, outcome gang.Out
 }
 
 // awaitVerdict, in any replica but rank 0, waits to be told how the attempt ended.
-func (at *attempt) awaitVerdict(ctx context.Context, own gang.Outcome) gang.Ending {
+func (at *attempt) awaitVerdict(ctx context.Context, own gang.Outcome) gang.Conclusion {
 	a := at.agent
-	// One whose machine is being taken away must not wait for the others.
+	// A replica whose machine is being taken away must not wait for the others.
 	waiting, leave := context.WithCancel(ctx)
 	defer leave()
 	defer context.AfterFunc(a.interrupted, func() {
@@ -135,20 +135,20 @@ func (at *attempt) awaitVerdict(ctx context.Context, own gang.Outcome) gang.Endi
 	dismissed := at.dismissed
 	at.mu.Unlock()
 	if dismissed && own.Reason == job.ReasonStopped {
-		return *endingOf(gang.Outcome{State: job.Succeeded})
+		return *conclusionOf(gang.Outcome{State: job.Succeeded})
 	}
-	ending, err := at.seat.Ending(waiting)
+	conclusion, err := at.session.Conclusion(waiting)
 	why := a.interruption()
 	switch {
 	case err == nil:
-		a.history = append(a.history, ending.Attempt)
-		if a.startsFresh() || !ending.Again {
-			at.copies.work.Load().trim(ctx, ending.State)
+		a.history = append(a.history, conclusion.Attempt)
+		if a.startsFresh() || !conclusion.Again {
+			at.copies.work.Load().trim(ctx, conclusion.State)
 		}
-		return ending
+		return conclusion
 	case why != nil && why.Reason != job.ReasonLost:
-		return *endingOf(*why)
+		return *conclusionOf(*why)
 	}
 	lost := job.Attempt{Number: at.number, State: job.Failed, Reason: job.ReasonLost, Message: "an agent or its machine went away"}
-	return gang.Ending{Verdict: a.judge(lost)}
+	return gang.Conclusion{Verdict: a.decide(lost)}
 }

@@ -23,7 +23,7 @@ func (a *agent) jobEnv() map[string]string {
 		environ = os.Environ()
 	}
 	env := envvars.Parse(environ)
-	// The submitter may itself be a job, or have been given these.
+	// The submitter may have these variables, for example if it is itself a job.
 	for _, name := range []string{plan.KeySecret, plan.WebhookSecret, proc.TokenVariable, "OLDPWD"} {
 		delete(env, name)
 	}
@@ -36,7 +36,7 @@ func (a *agent) jobEnv() map[string]string {
 	a.private.AddSecrets(env)
 	if a.id.GPUs != nil {
 		env["CUDA_VISIBLE_DEVICES"] = strings.Join(a.id.GPUs, ",")
-		// The numbers mean what they meant to whoever chose them.
+		// Keep the device order under which the scheduler chose the numbers.
 		if order, set := os.LookupEnv("CUDA_DEVICE_ORDER"); set {
 			env["CUDA_DEVICE_ORDER"] = order
 		}
@@ -56,7 +56,7 @@ func (at *attempt) commandEnv() map[string]string {
 		hosts = append(hosts, member.Host)
 	}
 	maps.Copy(env, map[string]string{
-		"PWD":                  at.node.WorkDir,
+		"PWD":                  at.replica.WorkDir,
 		"STINT_JOB_ID":         a.jobID,
 		"STINT_ATTEMPT":        strconv.Itoa(at.number),
 		"STINT_ROLE":           a.slot.Role.Name,
@@ -66,21 +66,21 @@ func (at *attempt) commandEnv() map[string]string {
 		"STINT_CHECKPOINT_DIR": a.checkpointDir,
 	})
 	if a.plan.Site.Operator {
-		env["STINT_NODES"] = strconv.Itoa(a.founders())
+		env["STINT_NODES"] = strconv.Itoa(a.initialRanks())
 		delete(env, "STINT_HOSTS")
 	}
 	if at.terminal != nil && env["TERM"] == "" {
 		env["TERM"] = "xterm-256color"
 	}
 	if a.private.Environ == nil {
-		furnish(env, at.node.TempDir)
+		provideUserDefaults(env, at.replica.TempDir)
 	}
 	return env
 }
 
-// furnish gives a user that the image does not know, perhaps on a read-only
-// file system, the name and folders that libraries take for granted.
-func furnish(env map[string]string, tempDir func() (string, error)) {
+// provideUserDefaults sets the user name and the writable folders that libraries expect. The image may
+// not know the user, and its file system may be read-only.
+func provideUserDefaults(env map[string]string, tempDir func() (string, error)) {
 	provide := func(variable, name string) {
 		if dir, err := tempDir(); err == nil && os.Mkdir(filepath.Join(dir, name), 0o700) == nil {
 			env[variable] = filepath.Join(dir, name)

@@ -37,7 +37,7 @@ func (at *attempt) exec(ctx context.Context, argv []string, streams driver.Strea
 	if enter != nil {
 		argv = enter(argv, streams.Terminal != nil)
 	}
-	c := supervise.Command{Argv: argv, Env: env, Dir: at.node.WorkDir, Class: supervise.Aside}
+	c := supervise.Command{Argv: argv, Env: env, Dir: at.replica.WorkDir, Class: supervise.Auxiliary}
 	disconnect, err := connectStreams(ctx, &c, streams)
 	if err != nil {
 		return 0, err
@@ -112,7 +112,8 @@ func (at *attempt) attach(ctx context.Context, streams driver.Streams) error {
 		if terminalFrom < 0 {
 			terminalFrom = size
 		}
-		// The setup's output did not pass a terminal, and the user's own is raw by now.
+		// The setup's output did not pass through a terminal, so it lacks the carriage returns that the user's
+		// raw terminal needs.
 		if streams.Terminal != nil && offset < terminalFrom {
 			if _, err := io.CopyN(withReturns{streams.Stdout}, log, terminalFrom-offset); err != nil {
 				return err

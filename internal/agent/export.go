@@ -15,16 +15,16 @@ import (
 
 // This file copies results and checkpoints to places outside the job tree.
 
-// handOver gives the results to a platform that has a use of its own for them.
-func (a *agent) handOver(record *jobdir.Record, work *replicaWork) {
+// passResultsToPlatform gives the results to a platform that has its own use for them.
+func (a *agent) passResultsToPlatform(record *jobdir.Record, work *replicaWork) {
 	if a.id.OnResults == nil || work == nil {
 		return
 	}
 	names := make([]string, len(work.results))
 	for i, result := range work.results {
-		names[i] = work.folder.FromWorkDir(result.Path)
+		names[i] = work.workspace.FromWorkDir(result.Path)
 	}
-	record.Warn(a.id.OnResults(record, a.workDirOf(work.folder), names))
+	record.Warn(a.id.OnResults(record, a.workDirOf(work.workspace), names))
 }
 
 func (a *agent) copyToOutput(ctx context.Context, work *replicaWork) error {
@@ -37,7 +37,7 @@ func (a *agent) copyToOutput(ctx context.Context, work *replicaWork) error {
 	}
 	to, err := a.pairWith(a.disk().Root(), output)
 	if err == nil {
-		err = to.SendFiles(ctx, work.folder.Public(work.results, ""))
+		err = to.SendFiles(ctx, work.workspace.Public(work.results, ""))
 	}
 	return describe("the results could not be copied to "+output, err)
 }
@@ -54,7 +54,7 @@ func (a *agent) copyFiles(ctx context.Context, dir string, names []string, desti
 func (a *agent) pairWith(dir, destination string) (*mirror.Pair, error) {
 	store, err := a.openJobStore(destination)
 	if err == nil && !isS3(destination) {
-		// A store would make it for its owner alone.
+		// The store would create the folder readable only by its owner.
 		err = os.MkdirAll(destination, 0o777)
 	}
 	return mirror.New(dir, store, "."), err

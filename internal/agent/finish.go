@@ -57,7 +57,7 @@ func (a *agent) endTrial(ctx context.Context, trial *job.Status) (*job.Status, e
 	if trials == nil {
 		return nil, err
 	}
-	sweep := a.outline(spec.ID)
+	sweep := a.baseStatus(spec.ID)
 	claimed, err := notify.ClaimSweep(ctx, shared, a.jobID, sweep, trials)
 	if !claimed {
 		return nil, err
@@ -65,8 +65,8 @@ func (a *agent) endTrial(ctx context.Context, trial *job.Status) (*job.Status, e
 	return sweep, nil
 }
 
-// outline is what the plan tells of the job or its sweep.
-func (a *agent) outline(id string) *job.Status {
+// baseStatus returns the fields of a job's or sweep's status that come from the plan.
+func (a *agent) baseStatus(id string) *job.Status {
 	spec := &a.plan.Spec
 	status := &job.Status{
 		ID: id, Name: spec.Name, Target: a.plan.Target, Kind: "job", Queue: spec.Queue, Share: spec.Share, Labels: spec.Labels,
@@ -80,7 +80,7 @@ func (a *agent) outline(id string) *job.Status {
 
 // status is as much of the job's status as rank 0 knows, given its last record.
 func (a *agent) status(record *jobdir.Record) *job.Status {
-	s := a.outline(a.jobID)
+	s := a.baseStatus(a.jobID)
 	last := record.Verdict.Attempt
 	s.State = last.State
 	s.Reason = last.Reason

@@ -152,7 +152,7 @@ func TestElasticJobGrowsAndShrinks(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, `echo $STINT_NODES; await finish`, job.Spec{Nodes: job.Nodes{Min: 1, Max: 3}})
 	scale := func(workers int) error { return control.Scale(t.Context(), s.dial(""), workers) }
-	founders := []*process{s.startRank(0, "--attempt", "1", "--nodes", "2"), s.startRank(1, "--attempt", "1", "--nodes", "2")}
+	initial := []*process{s.startRank(0, "--attempt", "1", "--nodes", "2"), s.startRank(1, "--attempt", "1", "--nodes", "2")}
 	s.awaitRecord(1, "worker-0", isRunning)
 	if err := scale(4); !errors.Is(err, job.ErrInvalid) {
 		t.Errorf("scaling past the maximum: %v", err)
@@ -166,10 +166,10 @@ func TestElasticJobGrowsAndShrinks(t *testing.T) {
 		wantReplica(t, s.record(1, "worker-2"), "cancelled/Stopped/143")
 	}
 	// Above its minimum, the job goes on without a worker that is taken away.
-	founders[1].signal(syscall.SIGTERM)
-	founders[1].exits(plan.ExitDisrupted)
+	initial[1].signal(syscall.SIGTERM)
+	initial[1].exits(plan.ExitDisrupted)
 	s.open("finish")
-	founders[0].exits(0)
+	initial[0].exits(0)
 	wantVerdict(t, s.record(1, "worker-0"), "succeeded//0", false)
 	wantEqual(t, "the size at the start", s.log(1, "worker-0"), "2\n")
 }

@@ -22,13 +22,13 @@ import (
 // GuardFD is the inner process's end of its connection to the guard.
 const GuardFD = 3
 
-// notes is what the guard needs to know if the inner process dies.
-type notes struct {
+// guardState is what the guard needs to know if the inner process dies.
+type guardState struct {
 	Trial   int      `json:"trial,omitempty"`
 	Attempt int      `json:"attempt,omitempty"`
 	TempDir string   `json:"tempDir,omitempty"`
 	OnExit  []string `json:"onExit,omitempty"`
-	// Left says that it ended in good order.
+	// Left means that the inner process finished normally.
 	Left bool `json:"left,omitempty"`
 }
 
@@ -36,22 +36,22 @@ type notes struct {
 func Guard(ctx context.Context, opts Options, args []string) (int, error) {
 	parent := os.Getppid()
 	signals := catchSignals()
-	_ = proc.AdoptOrphans() // where it cannot, the scheduler finds them by their token
+	_ = proc.AdoptOrphans() // if this fails, the scheduler finds orphans by their token
 	inner, conn, err := startInner(opts.Token, args)
 	if err != nil {
 		return 0, fmt.Errorf("starting the agent's inner process: %w", err)
 	}
 	defer conn.Close()
-	heard := make(chan notes)
+	lastState := make(chan guardState)
 	go func() {
-		var last notes
-		// Its first word says that it handles signals.
+		var last guardState
+		// The inner process handles signals by the time it sends its first message.
 		forward := sync.OnceFunc(func() { go forwardSignals(signals, inner) })
 		decoder := json.NewDecoder(conn)
 		for {
-			var next notes
+			var next guardState
 			if decoder.Decode(&next) != nil {
-				heard <- last
+				lastState <- last
 				return
 			}
 			last = next
@@ -59,12 +59,12 @@ func Guard(ctx context.Context, opts Options, args []string) (int, error) {
 		}
 	}()
 	status := reapUntil(inner)
-	last := <-heard
+	last := <-lastState
 	code := status.ExitStatus()
 	if !last.Left {
-		code = salvage(ctx, opts, last)
+		code = recoverAfterKill(ctx, opts, last)
 	}
-	// While its parent lives, that sees the agent exit.
+	// A parent that is still alive sees the agent exit, and needs no OnExit command.
 	if parent == 1 || os.Getppid() != parent {
 		startOnExit(last.OnExit)
 	}
@@ -84,7 +84,7 @@ func startInner(token string, args []string) (pid int, conn *os.File, err error)
 	if token != "" {
 		environ = append(proc.WithoutToken(environ), proc.TokenVariable+"="+token)
 	}
-	// In a group of its own, it survives the killing of the guard's.
+	// With its own process group, the inner process survives a kill of the guard's group.
 	pid, err = syscall.ForkExec(executable(), append([]string{os.Args[0]}, args...), &syscall.ProcAttr{
 		Env: environ, Files: []uintptr{0, 1, 2, GuardFD: uintptr(ends[1])}, Sys: &syscall.SysProcAttr{Setpgid: true},
 	})
@@ -110,8 +110,9 @@ func reapUntil(pid int) (status syscall.WaitStatus) {
 	}
 }
 
-// salvage does what a killed inner process could not, and returns the exit code.
-func salvage(ctx context.Context, opts Options, last notes) int {
+// recoverAfterKill stops the job's processes, saves its files and writes its last record, for an inner
+// process that was killed. It returns the exit code.
+func recoverAfterKill(ctx context.Context, opts Options, last guardState) int {
 	killing, cancel := context.WithTimeout(ctx, 30*time.Second)
 	defer cancel()
 	if err := proc.KillTree(killing, os.Getpid()); err != nil {
@@ -134,11 +135,11 @@ func salvage(ctx context.Context, opts Options, last notes) int {
 		return killedCode
 	}
 	a.history, _, _ = a.readHistory(ctx, last.Attempt)
-	record.Warn(a.salvageFiles(ctx, record))
+	record.Warn(a.saveAfterKill(ctx, record))
 	return a.exitCode(a.closeAbandoned(ctx, record))
 }
 
-// startOnExit leaves the command with no part of the agent: not its session, files or token.
+// startOnExit starts the command without the agent's session, open files or token.
 func startOnExit(argv []string) {
 	if len(argv) == 0 {
 		return
@@ -148,12 +149,12 @@ func startOnExit(argv []string) {
 	}
 }
 
-// guardLink is the inner process's end. Without a guard it only keeps the notes.
+// guardLink is the inner process's connection to the guard. Without a guard it only holds the state.
 type guardLink struct {
 	conn *os.File
 	// gone ends when the guard does.
-	gone  context.Context
-	notes notes
+	gone       context.Context
+	guardState guardState
 }
 
 func newGuardLink(conn *os.File) *guardLink {
@@ -170,17 +171,17 @@ func newGuardLink(conn *os.File) *guardLink {
 	return g
 }
 
-func (g *guardLink) update(change func(*notes)) {
-	change(&g.notes)
+func (g *guardLink) update(change func(*guardState)) {
+	change(&g.guardState)
 	if g.conn != nil {
-		_ = json.NewEncoder(g.conn).Encode(g.notes) // if the guard is gone, gone says so
+		_ = json.NewEncoder(g.conn).Encode(g.guardState) // g.gone reports a guard that has died
 	}
 }
 
 func (g *guardLink) leave() {
-	g.update(func(n *notes) { n.Left = true })
+	g.update(func(n *guardState) { n.Left = true })
 	if g.conn == nil || g.gone.Err() != nil {
-		startOnExit(g.notes.OnExit)
+		startOnExit(g.guardState.OnExit)
 		return
 	}
 	// The job ends when the guard does, which it cannot if someone has suspended it.

@@ -146,7 +146,7 @@ func (s *site) launch(cmd *exec.Cmd) *process {
 	}()
 	s.t.Cleanup(func() {
 		_ = cmd.Process.Kill()
-		_ = proc.KillBearing(context.Background(), s.token)
+		_ = proc.KillWithToken(context.Background(), s.token)
 		<-p.done
 	})
 	return p
@@ -241,7 +241,7 @@ func (s *site) log(attempt int, replica string) string {
 
 // workPath returns a path in the working directory that an attempt made for rank 0.
 func (s *site) workPath(since int, name string) string {
-	folder := jobdir.Folder{Job: s.id(), Replica: "main-0", Since: since}
+	folder := jobdir.Workspace{Job: s.id(), Replica: "main-0", Since: since}
 	return filepath.Join(s.plan.Site.Root, folder.Name(), jobdir.WorkDirFor(s.plan.Code.Folder), name)
 }
 
@@ -273,13 +273,13 @@ func (s *site) dial(replica string) (conn net.Conn) {
 
 func (s *site) leavesNoProcess() {
 	s.t.Helper()
-	if left := proc.Bearing(s.token); len(left) > 0 {
+	if left := proc.WithToken(s.token); len(left) > 0 {
 		s.t.Errorf("processes are left: %+v", left)
 	}
 }
 
-// ending is how a replica or an attempt ended, as STATE/REASON/CODE.
-func ending(state job.State, reason job.Reason, code *int) string {
+// conclusion is how a replica or an attempt ended, as STATE/REASON/CODE.
+func conclusion(state job.State, reason job.Reason, code *int) string {
 	text := string(state) + "/" + string(reason) + "/"
 	if code != nil {
 		text += strconv.Itoa(*code)
@@ -289,7 +289,7 @@ func ending(state job.State, reason job.Reason, code *int) string {
 
 func wantReplica(t *testing.T, r *jobdir.Record, want string) {
 	t.Helper()
-	if got := ending(r.State, r.Reason, r.ExitCode); !matches(got, want) {
+	if got := conclusion(r.State, r.Reason, r.ExitCode); !matches(got, want) {
 		t.Errorf("%s ended as %s (%s), want %s", r.Name, got, r.Message, want)
 	}
 }
@@ -300,7 +300,7 @@ func wantVerdict(t *testing.T, r *jobdir.Record, want string, again bool) {
 	if v == nil {
 		t.Fatalf("%s has no verdict: %+v", r.Name, r)
 	}
-	if got := ending(v.State, v.Reason, v.ExitCode); !matches(got, want) || v.Again != again {
+	if got := conclusion(v.State, v.Reason, v.ExitCode); !matches(got, want) || v.Again != again {
 		t.Errorf("attempt %d ended as %s (%s), again %v; want %s, again %v", v.Number, got, v.Message, v.Again, want, again)
 	}
 }

@@ -29,7 +29,7 @@ func (a *agent) attemptNumbers(ctx context.Context) (all []int, err error) {
 	return slices.Compact(all), nil
 }
 
-// longestLog returns the size of the fullest copy of this replica's log in an attempt, and its place, if it has one.
+// longestLog returns the size of the longest copy of this replica's log in an attempt, and the store that holds it, if any.
 func (a *agent) longestLog(ctx context.Context, number int) (size int64, holder storage.Store, err error) {
 	for _, store := range a.stores() {
 		log, err := store.Stat(ctx, path.Join(a.replicaDir(number), jobdir.LogFile))
@@ -58,7 +58,7 @@ func (a *agent) deciderRecord(ctx context.Context, number int) (*jobdir.Record, 
 	return nil, nil
 }
 
-// readHistory returns the attempts before one, or all if that is 0, and the record of the last of them.
+// readHistory returns the attempts before the given one, or all if that is 0, and the record of the last of them.
 func (a *agent) readHistory(ctx context.Context, before int) (history []job.Attempt, last *jobdir.Record, err error) {
 	if before == 1 {
 		return nil, nil, nil
@@ -87,7 +87,7 @@ func (a *agent) readHistory(ctx context.Context, before int) (history []job.Atte
 	return history, last, nil
 }
 
-// abandoned returns a record as it should have ended, had its agent lived to end it.
+// abandoned returns the final record that an agent would have written if it had not been killed.
 func abandoned(record jobdir.Record) *jobdir.Record {
 	if record.State.Final() {
 		return &record
@@ -108,13 +108,13 @@ func attemptOf(r *jobdir.Record) job.Attempt {
 	}
 }
 
-// recall reads the earlier attempts. A backend may start an agent again for a job
-// that has ended, or that may not be run again. Then it returns how the job ended.
-func (a *agent) recall(ctx context.Context) *gang.Ending {
+// loadHistory reads the earlier attempts. A backend may restart the agent of a job that has ended or
+// may not be retried. In that case it returns how the job ended.
+func (a *agent) loadHistory(ctx context.Context) *gang.Conclusion {
 	history, last, err := a.readHistory(ctx, a.id.Attempt)
 	if err != nil && a.id.Attempt == 0 {
-		// With no way to number this attempt, nothing may be written over another's.
-		a.fault = errors.Join(a.fault, fmt.Errorf("reading the job's storage: %w", err))
+		// The attempt's number is unknown, so writing to the mirror could overwrite another attempt.
+		a.setupErr = errors.Join(a.setupErr, fmt.Errorf("reading the job's storage: %w", err))
 		a.mirror = nil
 	}
 	a.history = history
@@ -123,28 +123,28 @@ func (a *agent) recall(ctx context.Context) *gang.Ending {
 	}
 	if last.Verdict == nil {
 		a.history = history[:len(history)-1]
-		if ending := a.closeAbandoned(ctx, last); !ending.Again {
-			return &ending
+		if conclusion := a.closeAbandoned(ctx, last); !conclusion.Again {
+			return &conclusion
 		}
 	} else if !last.Verdict.Again {
 		a.writeTerminationLog(last)
 		if a.framed != nil {
 			_ = errors.Join(a.framed.Begin(last.Attempt, last.Name), a.framed.Record(last)) // storage has it too
 		}
-		return &gang.Ending{Verdict: *last.Verdict}
+		return &gang.Conclusion{Verdict: *last.Verdict}
 	}
 	return nil
 }
 
 // closeAbandoned ends an attempt whose agent was killed.
-func (a *agent) closeAbandoned(ctx context.Context, record *jobdir.Record) gang.Ending {
+func (a *agent) closeAbandoned(ctx context.Context, record *jobdir.Record) gang.Conclusion {
 	record = abandoned(*record)
-	// Readers stop at this size, so without it they would take the log for empty.
+	// Readers stop at LogSize, so without it they would see an empty log.
 	size, _, _ := a.longestLog(ctx, record.Attempt)
 	record.LogSize = max(record.LogSize, size)
 	attempt := attemptOf(record)
 	attempt.FirstFailure = record.Name
-	verdict := a.judge(attempt)
+	verdict := a.decide(attempt)
 	if a.slot.Rank == 0 {
 		record.Verdict = &verdict
 		a.finishJob(ctx, record)
@@ -153,11 +153,11 @@ func (a *agent) closeAbandoned(ctx context.Context, record *jobdir.Record) gang.
 		_ = a.framed.Begin(record.Attempt, record.Name)
 	}
 	a.publishFinal(ctx, record)
-	return gang.Ending{Verdict: verdict}
+	return gang.Conclusion{Verdict: verdict}
 }
 
-// judge adds an attempt to the history, and decides whether another follows.
-func (a *agent) judge(attempt job.Attempt) jobdir.Verdict {
+// decide adds an attempt to the history, and decides whether another follows.
+func (a *agent) decide(attempt job.Attempt) jobdir.Verdict {
 	a.history = append(a.history, attempt)
 	again := !a.plan.Site.Operator && retry.Decide(&a.plan.Spec, a.history).Again
 	if cancel := a.cancellation(); again && cancel != nil {
@@ -181,13 +181,13 @@ func (a *agent) cancellation() *gang.Outcome {
 	return nil
 }
 
-// backOff waits for the next attempt, and reports whether this agent is to run it.
-// A cancellation needs one, to be recorded in.
-func (a *agent) backOff() bool {
+// awaitRestart waits until the next attempt is due, and reports whether this agent should run it. A
+// cancelled job also gets one more attempt, which only records the cancellation.
+func (a *agent) awaitRestart() bool {
 	if a.leads() {
 		next := time.Now().Add(retry.Decide(&a.plan.Spec, a.history).After)
 		for time.Now().Before(next) && a.cancellation() == nil && sleep(a.interrupted, min(time.Until(next), 5*time.Second)) {
-			a.obeyStop(a.interrupted, a.stores()...)
+			a.checkStopRequest(a.interrupted, a.stores()...)
 		}
 	}
 	return a.interruption() == nil || a.cancellation() != nil

@@ -22,19 +22,19 @@ func (at *attempt) importFromCopy(env map[string]string) error {
 		return nil
 	}
 	at.redirectSearchPaths(env)
-	if !at.seesUsersFiles() || !holdsPython(at.node.WorkDir, 2) {
+	if !at.seesUsersFiles() || !holdsPython(at.replica.WorkDir, 2) {
 		return nil
 	}
 	env["STINT_SOURCE_DIR"] = a.plan.Code.Folder
-	env["STINT_WORK_DIR"] = at.node.WorkDir
-	return at.node.HookPython(env, "import_from_copy", importFromCopyHook)
+	env["STINT_WORK_DIR"] = at.replica.WorkDir
+	return at.replica.HookPython(env, "import_from_copy", importFromCopyHook)
 }
 
-// seesUsersFiles is true on the user's own machine, and on Slurm, whose nodes share the user's home.
-// A container sees no more of them than is mounted in it.
+// seesUsersFiles reports whether the command can reach the folder that the job was submitted from. A
+// container sees only what is mounted in it.
 func (at *attempt) seesUsersFiles() bool {
 	a := at.agent
-	return (a.private.Environ != nil || a.platform.SharesHome) && !runtimes.InContainer(at.node)
+	return (a.private.Environ != nil || a.platform.SharesHome) && !runtimes.InContainer(at.replica)
 }
 
 func (at *attempt) redirectSearchPaths(env map[string]string) {
@@ -54,7 +54,7 @@ func (at *attempt) redirectSearchPaths(env map[string]string) {
 	}
 }
 
-// inCopy returns the place in the job's copy of an absolute path in the folder that it was submitted from.
+// inCopy maps an absolute path in the folder that the job was submitted from to its place in the job's copy.
 func (at *attempt) inCopy(path string) (string, bool) {
 	a := at.agent
 	if at.folderNames == nil && a.plan.Code.Folder != "" {
@@ -65,12 +65,12 @@ func (at *attempt) inCopy(path string) (string, bool) {
 	}
 	// stint's own state, and so the copy, may lie inside the folder.
 	path = filepath.Clean(path) + "/"
-	if strings.HasPrefix(path, a.local(at.dir)+"/") || strings.HasPrefix(path, at.node.WorkDir+"/") {
+	if strings.HasPrefix(path, a.local(at.dir)+"/") || strings.HasPrefix(path, at.replica.WorkDir+"/") {
 		return "", false
 	}
 	for _, folder := range at.folderNames {
 		if name, ok := strings.CutPrefix(path, folder+"/"); ok {
-			return filepath.Join(at.node.WorkDir, name), true
+			return filepath.Join(at.replica.WorkDir, name), true
 		}
 	}
 	return "", false

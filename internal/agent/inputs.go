@@ -65,11 +65,11 @@ func (at *attempt) makeRoomFor(name string) (string, error) {
 	if !filepath.IsLocal(name) || filepath.Clean(name) == "." {
 		return "", errors.New("its place must be inside the working directory")
 	}
-	dest := filepath.Join(at.node.WorkDir, name)
+	dest := filepath.Join(at.replica.WorkDir, name)
 	if _, err := os.Lstat(dest); err == nil && at.agent.plan.Spec.InPlace {
 		return dest, nil
 	}
-	root, err := os.OpenRoot(at.node.WorkDir)
+	root, err := os.OpenRoot(at.replica.WorkDir)
 	if err != nil {
 		return "", err
 	}
@@ -98,12 +98,12 @@ func (a *agent) download(ctx context.Context, uri, dest string) error {
 	if err != nil {
 		return err
 	}
-	// A folder comes first, since some stores answer for one as if it were an empty object.
+	// Try it as a folder first, since some stores serve a folder's name as an empty object.
 	count, listErr := mirror.New(dest, store, ".").Pull(ctx)
 	if count > 0 {
 		return listErr
 	}
-	// One may be allowed to read an object and not to list the bucket.
+	// The credentials may allow reading an object but not listing the bucket.
 	object, err := store.Open(ctx, ".", 0)
 	if errors.Is(err, fs.ErrNotExist) {
 		return cmp.Or(listErr, fmt.Errorf("there is nothing at %s", uri))

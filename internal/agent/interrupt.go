@@ -17,19 +17,19 @@ import (
 	"github.com/stintml/stint/job"
 )
 
-// stopPatience bounds the look for why a signal came, which eats into the grace period.
-const stopPatience = 5 * time.Second
+// stopReadTimeout limits the search for a signal's reason, which uses up part of the grace period.
+const stopReadTimeout = 5 * time.Second
 
-// interruptions is what has asked the agent, from outside, to stop.
+// interruptions tracks requests from outside that the agent stop.
 type interruptions struct {
-	// interrupted ends with the first of them, which is its cause.
+	// interrupted ends with the first request, and has it as its cause.
 	interrupted context.Context
 	cancel      context.CancelCauseFunc
 	// signalled is closed on SIGTERM, before it is known what that means.
 	signalled chan struct{}
 	// orphaned ends when the guard has been killed.
 	orphaned context.Context
-	// number is the attempt that is on, or else the one that is expected next.
+	// number is the current attempt, or the next one if none is running.
 	number atomic.Int64
 }
 
@@ -41,7 +41,7 @@ func (a *agent) interrupt(reason job.Reason, message string) {
 	if message == "" && reason == job.ReasonPreempted {
 		message = "the job was preempted"
 	}
-	a.cancel(interruption{gang.Halted(cmp.Or(reason, job.ReasonCancelled), message)})
+	a.cancel(interruption{gang.OutcomeFor(cmp.Or(reason, job.ReasonCancelled), message)})
 }
 
 // interruption returns nil while nothing has interrupted the agent.
@@ -55,14 +55,14 @@ func (a *agent) interruption() *gang.Outcome {
 	return nil
 }
 
-// catchSignals also makes sure that the job starts with none of them ignored.
+// catchSignals subscribes to the agent's signals. That also keeps the job from inheriting any of them as ignored.
 func catchSignals() <-chan os.Signal {
 	signals := make(chan os.Signal, 8)
 	signal.Notify(signals, syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP, syscall.SIGQUIT, syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGPIPE)
 	return signals
 }
 
-// watchInterruptions takes the signals until stop has returned.
+// watchInterruptions handles signals until stop is called.
 func (a *agent) watchInterruptions(ctx context.Context, signals <-chan os.Signal) (stop func()) {
 	a.interrupted, a.cancel = context.WithCancelCause(context.WithoutCancel(ctx))
 	a.signalled = make(chan struct{})
@@ -72,7 +72,7 @@ func (a *agent) watchInterruptions(ctx context.Context, signals <-chan os.Signal
 	stores := a.stores()
 	terminate := sync.OnceFunc(func() {
 		close(a.signalled)
-		if !a.obeyStop(ctx, stores...) {
+		if !a.checkStopRequest(ctx, stores...) {
 			a.interrupt(job.ReasonPreempted, "")
 		}
 	})
@@ -102,9 +102,9 @@ func (a *agent) watchInterruptions(ctx context.Context, signals <-chan os.Signal
 	}
 }
 
-// obeyStop interrupts the agent if word was left for that, and reports whether it was.
-func (a *agent) obeyStop(ctx context.Context, stores ...storage.Store) bool {
-	ctx, cancel := context.WithTimeout(ctx, stopPatience)
+// checkStopRequest interrupts the agent if one of the stores holds a request to stop, and reports whether one did.
+func (a *agent) checkStopRequest(ctx context.Context, stores ...storage.Store) bool {
+	ctx, cancel := context.WithTimeout(ctx, stopReadTimeout)
 	defer cancel()
 	for _, store := range stores {
 		if stop, _ := jobdir.ReadStop(ctx, store, a.jobID, int(a.number.Load())); stop != nil {

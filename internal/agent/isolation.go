@@ -14,14 +14,14 @@ import (
 	"github.com/stintml/stint/internal/process/isolate"
 )
 
-// scratchDir, in an attempt's folder, holds what must be on the working directory's file system and is no result.
+// scratchDir, in an attempt's folder, holds files that are not results but must be on the working directory's file system.
 const scratchDir = "scratch"
 
 // placeIgnored gives the job its own version of an ignored path of the user's, such as data or .venv.
 func (at *attempt) placeIgnored(ctx context.Context, name, source, dest string) error {
 	large := at.agent.plan.IsLarge(name)
 	switch {
-	case large && runtimes.InContainer(at.node):
+	case large && runtimes.InContainer(at.replica):
 		return makeMountPoint(source, dest)
 	case large:
 		return nil
@@ -40,7 +40,8 @@ func (a *agent) linkedVenvs() (names []string) {
 	return names
 }
 
-// makeMountPoint spares the container's engine from making it, which would leave a result that the job did not write.
+// makeMountPoint creates the mount point before the baseline is taken. If the container engine created
+// it, it would count as a result.
 func makeMountPoint(source, dest string) error {
 	if info, err := os.Stat(source); err == nil && !info.IsDir() {
 		return os.WriteFile(dest, nil, 0o666)
@@ -48,14 +49,14 @@ func makeMountPoint(source, dest string) error {
 	return os.MkdirAll(dest, 0o777)
 }
 
-// prepareLarge makes the folders on which those that are too large to copy will be mounted.
+// prepareLarge creates the mount points for the folders that are too large to copy.
 func (at *attempt) prepareLarge(ctx context.Context) error {
-	if runtimes.InContainer(at.node) {
+	if runtimes.InContainer(at.replica) {
 		return nil
 	}
 	p := at.agent.plan
 	for _, name := range p.Large {
-		if err := isolate.PrepareOverlay(ctx, filepath.Join(p.Code.Folder, name), at.node.WorkDir, name); err != nil {
+		if err := isolate.PrepareOverlay(ctx, filepath.Join(p.Code.Folder, name), at.replica.WorkDir, name); err != nil {
 			return fmt.Errorf("preparing %s: %w", name, err)
 		}
 	}
@@ -81,7 +82,7 @@ func (at *attempt) isolateActiveVenv(ctx context.Context, env map[string]string)
 			continue
 		}
 		own, _ := at.inCopy(venv)
-		placed := slices.ContainsFunc(at.agent.plan.Code.Linked, func(name string) bool { return at.node.Abs(name) == own })
+		placed := slices.ContainsFunc(at.agent.plan.Code.Linked, func(name string) bool { return at.replica.Abs(name) == own })
 		if !placed {
 			own = filepath.Join(at.scratch(), variable)
 			if err := isolate.Venv(ctx, venv, own, importFromCopyHook); err != nil {
@@ -108,8 +109,8 @@ func (at *attempt) mountLarge(ctx context.Context) (err error) {
 		return nil
 	}
 	at.view, err = isolate.Overlays{
-		Source: p.Code.Folder, WorkDir: at.node.WorkDir, Names: p.Large, Scratch: at.scratch(),
-		Agent: at.node.Agent, Nsenter: at.node.LookPath(envvars.Parse(at.agent.private.Environ), "nsenter"),
+		Source: p.Code.Folder, WorkDir: at.replica.WorkDir, Names: p.Large, Scratch: at.scratch(),
+		Agent: at.replica.Agent, Nsenter: at.replica.LookPath(envvars.Parse(at.agent.private.Environ), "nsenter"),
 	}.Mount(ctx)
 	if err != nil {
 		return fmt.Errorf("giving the job %s without a copy: %w; pass it with --input to use the original", p.Large[0], err)
@@ -123,7 +124,7 @@ func (at *attempt) scratch() string {
 	return at.agent.local(at.dir, scratchDir)
 }
 
-// endIsolation is called once the processes have ended. What it cannot remove goes with the job.
+// endIsolation runs once the processes have ended. Anything that it cannot remove is deleted with the job.
 func (at *attempt) endIsolation(ctx context.Context) {
 	if at.view != nil {
 		_ = at.view.Close()

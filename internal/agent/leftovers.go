@@ -16,20 +16,20 @@ const (
 	maxLeftoverNames = 8
 )
 
-// settling waits for the processes that are about to end by themselves, before the rest are stopped.
-type settling func(context.Context)
+// exitWait waits for processes that are about to exit by themselves, before the rest are stopped.
+type exitWait func(context.Context)
 
-// afterWorker follows the failure of a launcher's worker.
-func (at *attempt) afterWorker(ctx context.Context) { at.supervisor.Settle(ctx, launcherTime) }
+// afterWorker is the exitWait for a failed worker of a launcher.
+func (at *attempt) afterWorker(ctx context.Context) { at.supervisor.AwaitWork(ctx, launcherTime) }
 
-// afterCommand follows the end of the command, and warns of the work that it did not wait for.
+// afterCommand is the exitWait for a command that has exited. It warns of processes that the command left running.
 func (at *attempt) afterCommand(ctx context.Context) {
 	var names []string
 	switch {
 	case at.command.Signal != 0:
-		at.supervisor.Settle(ctx, pipelineTime)
+		at.supervisor.AwaitWork(ctx, pipelineTime)
 	case at.launch.Leftovers != nil:
-		at.supervisor.Settle(ctx, pipelineTime)
+		at.supervisor.AwaitWork(ctx, pipelineTime)
 		names = at.launch.Leftovers()
 	default:
 		names = at.supervisor.Leftovers(ctx)

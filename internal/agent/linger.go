@@ -10,7 +10,7 @@ import (
 	"github.com/stintml/stint/internal/protocol/plan"
 )
 
-// lingering is what an agent on an ephemeral site has yet to give to a client.
+// lingering tracks what a client has yet to fetch from an agent whose files disappear when it exits.
 type lingering struct {
 	// unsaved says that the last attempt could not copy its files to the job's output.
 	unsaved bool
@@ -20,37 +20,37 @@ type lingering struct {
 	logRead atomic.Int64
 }
 
-// noteEnd takes a replica's final record before it is published.
-func (a *agent) noteEnd(record *jobdir.Record) {
+// prepareToLinger is given the replica's final record before it is published.
+func (a *agent) prepareToLinger(record *jobdir.Record) {
 	a.lingering.last = record
 	// An interactive job's user has seen the output on a terminal.
 	record.AwaitsReader = a.plan.Site.Ephemeral && a.plan.Site.Attached && !a.plan.Spec.Interactive && a.framed != nil && a.framed.MayRotate()
 }
 
-// linger keeps the job's files and log within a client's reach, where they would go with the agent.
-func (a *agent) linger(ending gang.Ending, seat *gang.Seat) {
+// linger keeps the agent running while a client may still need its files or log, if those disappear when it exits.
+func (a *agent) linger(conclusion gang.Conclusion, session *gang.Session) {
 	site := &a.plan.Site
 	l := &a.lingering
-	if !site.Ephemeral || seat == nil || l.last == nil {
+	if !site.Ephemeral || session == nil || l.last == nil {
 		return
 	}
 	copied := a.plan.Spec.Output != ""
 	never := func() bool { return false }
 	switch {
 	case a.leftFiles && (!copied || l.unsaved):
-		a.stay(site.Linger.Std(), nil, never)
-	case ending.Results && !copied:
+		a.waitForClient(site.Linger.Std(), nil, never)
+	case conclusion.Results && !copied:
 		// A backend may remove the replicas that have files when this one exits.
-		a.stay(site.Linger.Std(), seat.Gone(), never)
-	case site.Attached && (a.leftFiles || ending.Results):
-		a.stay(plan.ClientPatience, nil, never)
+		a.waitForClient(site.Linger.Std(), session.Gone(), never)
+	case site.Attached && (a.leftFiles || conclusion.Results):
+		a.waitForClient(plan.ClientPatience, nil, never)
 	case l.last.AwaitsReader:
-		a.stay(plan.ClientPatience, nil, func() bool { return l.logRead.Load() >= int64(l.last.Attempt) })
+		a.waitForClient(plan.ClientPatience, nil, func() bool { return l.logRead.Load() >= int64(l.last.Attempt) })
 	}
 }
 
-// stay returns when the agent is released or told to leave, when done, or after limit unless that is 0.
-func (a *agent) stay(limit time.Duration, leaderGone <-chan struct{}, done func() bool) {
+// waitForClient returns when the agent is released or signalled, when done returns true, or after limit unless that is 0.
+func (a *agent) waitForClient(limit time.Duration, leaderGone <-chan struct{}, done func() bool) {
 	var expired <-chan time.Time
 	if limit > 0 {
 		expired = time.After(limit)

@@ -16,7 +16,7 @@ import (
 const (
 	// stopInterval is how often the mirror is asked whether the job was cancelled.
 	stopInterval = 10 * time.Second
-	// A log is copied whole, so a larger one is copied less often.
+	// The whole log is uploaded each time, so a larger one is uploaded less often.
 	logBytesPerSecond = 1 << 20
 	framedLogInterval = 10 * time.Second
 )
@@ -26,7 +26,8 @@ type replicaMirror struct {
 	agent *agent
 	dir   string
 	files *mirror.Pair
-	// work and checkpoints are set once those folders are ready for the command. Before that they say nothing of what the mirror should hold.
+	// work and checkpoints are set once those folders are ready for the command. Uploading a half-filled
+	// folder would delete files from the mirror.
 	work        atomic.Pointer[replicaWork]
 	checkpoints atomic.Pointer[mirror.Copy]
 	// publishing keeps records in the order in which they were made.
@@ -53,7 +54,7 @@ func (m *replicaMirror) sendLog(ctx context.Context) error {
 	if m.files == nil {
 		return nil
 	}
-	// Whoever sees the log's bytes must find their times.
+	// The times go first, so that a reader who sees the log's bytes also finds their times.
 	err := errors.Join(m.files.Send(ctx, jobdir.LogTimesFile, jobdir.TelemetryFile), m.files.Send(ctx, jobdir.LogFile))
 	return describe("the log could not be saved to storage", err)
 }
@@ -65,7 +66,7 @@ func (m *replicaMirror) sendCheckpoints(ctx context.Context) error {
 	return nil
 }
 
-// bucketCopies returns what keeps the bucket's copies of the job's folders.
+// bucketCopies returns the Copy of each of the job's folders that is kept in a bucket.
 func (m *replicaMirror) bucketCopies() (copies []*mirror.Copy) {
 	if c := m.checkpoints.Load(); c != nil {
 		copies = append(copies, c)
@@ -91,7 +92,7 @@ func (at *attempt) keepCopying(ctx context.Context) (stop func()) {
 	if m.files == nil || at.output == nil {
 		return func() {}
 	}
-	// A write that is cut off could still land after the final record, so records are let finish.
+	// A cancelled write could still arrive after the final record, so writes of records are never cancelled.
 	records := context.WithoutCancel(ctx)
 	ctx, cancel := context.WithCancel(ctx)
 	var copying sync.WaitGroup
@@ -110,7 +111,7 @@ func (at *attempt) keepCopying(ctx context.Context) (stop func()) {
 	copying.Go(func() {
 		interval := tick
 		if a.framed != nil && !a.platform.LogFromMirror {
-			interval = framedLogInterval // the log is followed by other means
+			interval = framedLogInterval // clients follow the framed log
 		}
 		for sleep(ctx, interval+time.Duration(at.output.log.Size()/logBytesPerSecond)*time.Second) {
 			_ = m.sendLog(ctx)
@@ -118,7 +119,7 @@ func (at *attempt) keepCopying(ctx context.Context) (stop func()) {
 	})
 	copying.Go(func() {
 		for sleep(ctx, stopInterval) {
-			a.obeyStop(ctx, a.mirror)
+			a.checkStopRequest(ctx, a.mirror)
 		}
 	})
 	copying.Go(func() {

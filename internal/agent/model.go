@@ -14,8 +14,8 @@ import (
 	"github.com/stintml/stint/job"
 )
 
-// modelRegistry returns nil where this replica registers no model. It is also
-// asked before the command starts, so that a missing address costs no training.
+// modelRegistry returns nil if this replica registers no model. It is also called before the command
+// starts, so that a missing address fails the job before it trains.
 func (at *attempt) modelRegistry() (*mlflow.Client, error) {
 	model := at.agent.plan.Spec.Model
 	if model == nil || at.agent.slot.Rank != 0 {
@@ -47,18 +47,18 @@ func (at *attempt) registerModel(ctx context.Context, record *jobdir.Record, wor
 
 // modelFiles returns the results at or below a path, and the folder that they are named from.
 func (at *attempt) modelFiles(ctx context.Context, within string, work *replicaWork) (dir string, files []string, err error) {
-	dir = filepath.Join(at.node.WorkDir, within)
+	dir = filepath.Join(at.replica.WorkDir, within)
 	if info, err := os.Stat(dir); err == nil && info.Mode().IsRegular() {
 		return filepath.Dir(dir), []string{filepath.Base(dir)}, nil
 	}
 	var results []job.File
 	if work != nil {
 		for _, result := range work.results {
-			results = append(results, job.File{Path: work.folder.FromWorkDir(result.Path), Link: result.Link})
+			results = append(results, job.File{Path: work.workspace.FromWorkDir(result.Path), Link: result.Link})
 		}
 	} else if within != "." {
 		// A job that ran in place has no list of results.
-		entries, _ := storage.NewDir(at.node.WorkDir).List(ctx, within)
+		entries, _ := storage.NewDir(at.replica.WorkDir).List(ctx, within)
 		for _, entry := range entries {
 			results = append(results, job.File{Path: entry.Name, Link: entry.Link})
 		}

@@ -37,7 +37,7 @@ func (o *logObserver) Write(p []byte) (int, error) {
 		at.watchdog.Output()
 	case time.Since(o.reported) >= min(limit/20, time.Second):
 		o.reported = time.Now()
-		at.seat.Active(gang.Activity{})
+		at.session.Active(gang.Activity{})
 	}
 	return o.Lines.Write(p)
 }
@@ -50,7 +50,7 @@ func (o *logObserver) line(line []byte) {
 	case at.leader != nil:
 		at.watchdog.Line(line)
 	case at.watchdog.Concerns(line):
-		at.seat.Active(gang.Activity{Line: slices.Clone(line)})
+		at.session.Active(gang.Activity{Line: slices.Clone(line)})
 	}
 }
 
@@ -68,24 +68,25 @@ func (at *attempt) activeElsewhere(activity gang.Activity) {
 func (at *attempt) startMonitors(main launch.Process) {
 	if at.watchdog != nil && at.leader != nil {
 		go func() {
-			// Saving results is silent, so the watch ends with the last command, which with peers only the leader sees.
+			// Saving results prints nothing, so the watchdog must stop when the last command exits. With peers,
+			// only the leader knows when that is.
 			ctx := at.running
 			if at.agent.inGang() {
 				ctx = at.open
 			}
-			if fault := at.watchdog.Wait(ctx); fault != "" {
-				at.abort(gang.Halted(job.ReasonHung, fault))
+			if hang := at.watchdog.Wait(ctx); hang != "" {
+				at.abort(gang.OutcomeFor(job.ReasonHung, hang))
 			}
 		}()
 	}
 	at.background.Go(func() { at.sampleUsage(at.running, main.Env) })
 	at.background.Go(func() { at.reportProgress(at.running) })
-	if at.node.TensorBoardPort != 0 {
+	if at.replica.TensorBoardPort != 0 {
 		at.background.Go(func() { at.serveTensorBoard(at.running, main) })
 	}
 }
 
-// reserveTensorBoard gives the node a port for it, if it is to serve one.
+// reserveTensorBoard reserves a port for TensorBoard, if this replica serves one.
 func (at *attempt) reserveTensorBoard() (release func()) {
 	if at.agent.plan.Spec.TensorBoard == "" || at.agent.slot.Rank != 0 {
 		return func() {}
@@ -95,17 +96,17 @@ func (at *attempt) reserveTensorBoard() (release func()) {
 		at.warn(plan.TensorBoardDown + err.Error())
 		return func() {}
 	}
-	at.node.TensorBoardPort = reserved.Ports[0]
+	at.replica.TensorBoardPort = reserved.Ports[0]
 	return reserved.Release
 }
 
-// serveTensorBoard keeps its port in the record while it answers. The job goes on without it.
+// serveTensorBoard starts TensorBoard, and keeps its port in the record while it answers. The job continues if it fails.
 func (at *attempt) serveTensorBoard(ctx context.Context, main launch.Process) {
-	if !runtimes.InContainer(at.node) {
-		tensorboard.Start(ctx, at.supervisor, at.node, main)
+	if !runtimes.InContainer(at.replica) {
+		tensorboard.Start(ctx, at.supervisor, at.replica, main)
 	}
-	err := tensorboard.Watch(ctx, at.node, func() {
-		at.updateRecord(func(r *jobdir.Record) { r.Ports = map[string]int{plan.TensorBoardPort: at.node.TensorBoardPort} })
+	err := tensorboard.Watch(ctx, at.replica, func() {
+		at.updateRecord(func(r *jobdir.Record) { r.Ports = map[string]int{plan.TensorBoardPort: at.replica.TensorBoardPort} })
 	})
 	if err != nil {
 		at.warn(plan.TensorBoardDown + err.Error())

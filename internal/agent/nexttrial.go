@@ -10,7 +10,8 @@ import (
 	"github.com/stintml/stint/internal/protocol/plan"
 )
 
-// awaitTrial asks for another trial, if this one has left nothing behind, and reports whether id now names one.
+// awaitTrial asks the scheduler for another trial, unless this one left processes running. It reports
+// whether id now names a new trial.
 func (a *agent) awaitTrial(more *os.File, signals <-chan os.Signal, id *platform.Identity) bool {
 	if _, err := syscall.Wait4(-1, nil, syscall.WNOHANG, nil); !errors.Is(err, syscall.ECHILD) || a.interruption() != nil {
 		return false

@@ -8,8 +8,7 @@ import (
 	"strings"
 )
 
-// countOOMKills returns how many processes the kernel has killed for want of
-// memory in this one's control group, or 0 where that cannot be read.
+// countOOMKills returns the number of out-of-memory kills in this process's control group, or 0 if that cannot be read.
 func countOOMKills() int {
 	groups, _ := os.ReadFile("/proc/self/cgroup")
 	return oomKillsIn("/sys/fs/cgroup", string(groups))
@@ -31,7 +30,7 @@ func oomKillsIn(mount, groups string) int {
 		default:
 			continue
 		}
-		// The nearest group that accounts memory counts. A container sees its own at the top.
+		// Use the nearest group that tracks memory. A container sees its own group at the top.
 		for group := path.Join("/", fields[2]); ; group = path.Dir(group) {
 			if data, err := os.ReadFile(path.Join(base, group, file)); err == nil {
 				_, rest, _ := strings.Cut("\n"+string(data), "\noom_kill ")

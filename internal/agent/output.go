@@ -12,7 +12,7 @@ import (
 	"github.com/stintml/stint/internal/protocol/logframe"
 )
 
-// output takes all that a replica prints.
+// output receives everything that a replica prints.
 type output struct {
 	// pipe is what its processes write to.
 	pipe   *os.File
@@ -84,7 +84,7 @@ func (o *output) observe(by observer) {
 	o.observer = by
 }
 
-// startTerminal notes that what follows comes from a terminal.
+// startTerminal records that what follows comes from a terminal.
 func (o *output) startTerminal() io.Writer {
 	o.mu.Lock()
 	defer o.mu.Unlock()
@@ -92,8 +92,8 @@ func (o *output) startTerminal() io.Writer {
 	return o
 }
 
-// progress returns the log's size, where its terminal output starts, and what
-// signals that it has grown, which is nil if it never will.
+// progress returns the log's size, the offset at which terminal output starts, and a channel that is
+// closed when the log grows. The channel is nil once the log is closed.
 func (o *output) progress() (size, terminalFrom int64, grown <-chan struct{}) {
 	o.mu.Lock()
 	defer o.mu.Unlock()

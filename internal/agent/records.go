@@ -14,7 +14,7 @@ import (
 	"github.com/stintml/stint/job"
 )
 
-// maxTerminationLog is as much as Kubernetes keeps of a container's last words.
+// maxTerminationLog is the most that Kubernetes keeps of a container's termination message.
 const maxTerminationLog = 4096
 
 func (a *agent) replicaDir(number int) string { return jobdir.Replica(a.jobID, number, a.slot.Name()) }
@@ -33,7 +33,7 @@ func (a *agent) newRecord(number int) *jobdir.Record {
 // claim makes an attempt this agent's alone, by creating its first record.
 func (a *agent) claim(ctx context.Context, number int) error {
 	err := a.createRecord(number)
-	if errors.Is(err, fs.ErrExist) && a.mayRejoin() && a.makeWayToRejoin(ctx, number) {
+	if errors.Is(err, fs.ErrExist) && a.mayRejoin() && a.setAsideRecord(ctx, number) {
 		err = a.createRecord(number)
 	}
 	switch {
@@ -43,7 +43,7 @@ func (a *agent) claim(ctx context.Context, number int) error {
 		return fmt.Errorf("starting attempt %d of job %s: %w", number, a.jobID, err)
 	}
 	a.number.Store(int64(number))
-	a.guard.update(func(n *notes) { n.Attempt = number })
+	a.guard.update(func(n *guardState) { n.Attempt = number })
 	return nil
 }
 
@@ -76,9 +76,9 @@ func (a *agent) publish(ctx context.Context, record *jobdir.Record) error {
 	return err
 }
 
-// publishFinal writes a replica's last record everywhere, the most lasting place first.
+// publishFinal writes a replica's last record everywhere, starting with the most durable place.
 func (a *agent) publishFinal(ctx context.Context, record *jobdir.Record) {
-	a.noteEnd(record)
+	a.prepareToLinger(record)
 	if onFinal := a.id.OnFinal; onFinal != nil {
 		onFinal(record)
 	}
@@ -91,27 +91,27 @@ func (a *agent) publishFinal(ctx context.Context, record *jobdir.Record) {
 	}
 }
 
-// overwriteRecord is for a full disk: the record's own block is still there to write on.
+// overwriteRecord writes the record in place, which works on a full disk because the file already has a block.
 func (a *agent) overwriteRecord(record *jobdir.Record) error {
 	file, err := os.OpenFile(a.local(a.replicaDir(record.Attempt), jobdir.RecordFile), os.O_WRONLY, 0)
 	if err != nil {
 		return err
 	}
-	data := abridged(*record)
+	data := encodeShort(*record)
 	_, err = file.Write(data)
 	return errors.Join(err, file.Truncate(int64(len(data))), file.Close())
 }
 
 func (a *agent) writeTerminationLog(record *jobdir.Record) {
 	if name := a.plan.Site.TerminationLog; name != "" {
-		if err := os.WriteFile(name, abridged(*record), 0o644); err != nil {
+		if err := os.WriteFile(name, encodeShort(*record), 0o644); err != nil {
 			warn("%v", err)
 		}
 	}
 }
 
-// abridged encodes a record in at most maxTerminationLog bytes, by leaving out what matters least.
-func abridged(record jobdir.Record) []byte {
+// encodeShort encodes a record in at most maxTerminationLog bytes, by leaving out the least important fields.
+func encodeShort(record jobdir.Record) []byte {
 	shorten := func(text string, limit int) string {
 		if len(text) <= limit {
 			return text

@@ -21,13 +21,13 @@ func (a *agent) mayRejoin() bool {
 	return nodes.Elastic() && a.slot.Role.Name == job.RoleWorker && a.slot.Index >= nodes.Min
 }
 
-// makeWayToRejoin sets aside the record that the worker left on this machine. Its log and its folder go on.
-func (a *agent) makeWayToRejoin(ctx context.Context, number int) bool {
+// setAsideRecord moves away the record from the worker's earlier time in this attempt. Its log and workspace are reused.
+func (a *agent) setAsideRecord(ctx context.Context, number int) bool {
 	before, _ := jobdir.ReadRecord(ctx, a.root, a.jobID, number, a.slot.Name())
 	if before == nil || before.State == job.Succeeded || before.FinishedAt == nil {
 		return false
 	}
-	// Of two that come at once, one makes this folder.
+	// If two agents rejoin at once, only one can create this folder.
 	dir := a.local(a.replicaDir(number))
 	earlier := filepath.Join(dir, jobdir.LeftPrefix+strconv.FormatInt(before.FinishedAt.UnixNano(), 10))
 	if os.Mkdir(earlier, 0o777) != nil {
@@ -36,9 +36,9 @@ func (a *agent) makeWayToRejoin(ctx context.Context, number int) bool {
 	return os.Rename(filepath.Join(dir, jobdir.RecordFile), filepath.Join(earlier, jobdir.RecordFile)) == nil
 }
 
-// takeUpLog fetches the log that the worker left from another machine, so that
-// it goes on and is not written over. It returns the log's size.
-func (a *agent) takeUpLog(ctx context.Context, number int) (int64, error) {
+// restoreLog fetches the log that the worker wrote on another machine, so that new output is appended
+// to it. It returns the log's size.
+func (a *agent) restoreLog(ctx context.Context, number int) (int64, error) {
 	dir := a.replicaDir(number)
 	size, holder, err := a.longestLog(ctx, number)
 	if err == nil && (holder == nil || holder == storage.Store(a.root)) {
@@ -55,7 +55,7 @@ func (a *agent) takeUpLog(ctx context.Context, number int) (int64, error) {
 	return size, nil
 }
 
-// copyFile passes over a file that is missing.
+// copyFile does nothing if the file is missing.
 func copyFile(ctx context.Context, from, to storage.Store, name string) error {
 	content, err := from.Open(ctx, name, 0)
 	if errors.Is(err, fs.ErrNotExist) {

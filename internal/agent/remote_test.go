@@ -249,7 +249,7 @@ func TestNotifiesOnceAndErasesSecrets(t *testing.T) {
 
 	var told job.Status
 	check(t, json.Unmarshal([]byte(read(filepath.Join(s.gates, "told"))), &told))
-	wantEqual(t, "the status", ending(told.State, told.Reason, told.ExitCode), "failed/Error/2")
+	wantEqual(t, "the status", conclusion(told.State, told.Reason, told.ExitCode), "failed/Error/2")
 	wantEqual(t, "the attempts", len(told.Attempts), 2)
 	if len(posts) != 1 {
 		t.Fatalf("%d posts", len(posts))
@@ -279,7 +279,7 @@ func TestSweepIsAnnouncedOnceByItsLastTrial(t *testing.T) {
 		if withMirror {
 			var sweep job.Status
 			check(t, json.Unmarshal([]byte(told), &sweep))
-			wantEqual(t, "the sweep", sweep.ID+" "+ending(sweep.State, sweep.Reason, sweep.ExitCode), s.id()+" failed/Error/3")
+			wantEqual(t, "the sweep", sweep.ID+" "+conclusion(sweep.State, sweep.Reason, sweep.ExitCode), s.id()+" failed/Error/3")
 			wantIn(t, sweep.Message, "1 of 4 trials failed")
 		}
 	}

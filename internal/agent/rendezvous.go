@@ -21,19 +21,19 @@ import (
 	"github.com/stintml/stint/job"
 )
 
-// meeting is how an agent's search for its peers came out.
-type meeting struct {
-	seat    *gang.Seat
+// rendezvous is the result of an agent's attempt to join its peers.
+type rendezvous struct {
+	session *gang.Session
 	welcome *gang.Welcome
-	// leader is set if it is this agent's own.
+	// leader is set if this agent runs the leader.
 	leader *gang.Leader
 	// outcome is set if the attempt has ended before it began.
 	outcome *gang.Outcome
-	// over is set if the others have ended without this agent. There is then a seat only if it must leave a record.
-	over *gang.Ending
+	// over is set if the attempt ended without this agent. There is then a session only if the agent must write a record.
+	over *gang.Conclusion
 }
 
-// leaderAddress returns "" where rank 0 chooses it.
+// leaderAddress returns rank 0's fixed address, or "" if rank 0 chooses its own.
 func (a *agent) leaderAddress() string {
 	return strings.ReplaceAll(cmp.Or(a.id.Leader, a.plan.Site.Leader), "{{trial}}", strconv.Itoa(a.id.Trial))
 }
@@ -45,18 +45,18 @@ func (a *agent) loadKey() (err error) {
 	return err
 }
 
-// lead starts this agent's leader, and returns what stops it.
-func (a *agent) lead(ctx context.Context) (stop func()) {
+// startLeader starts this agent's leader, and returns a function that stops it.
+func (a *agent) startLeader(ctx context.Context) (stop func()) {
 	leader := gang.NewLeader(&a.plan.Spec, 1)
 	published := ""
-	if a.inGang() && a.fault == nil {
-		gathering := gang.NewLeader(&a.plan.Spec, a.founders())
+	if a.inGang() && a.setupErr == nil {
+		shared := gang.NewLeader(&a.plan.Spec, a.initialRanks())
 		var err error
-		if published, err = a.receivePeers(ctx, gathering); err == nil {
-			leader = gathering
+		if published, err = a.listenForPeers(ctx, shared); err == nil {
+			leader = shared
 		} else {
-			gathering.Close()
-			a.fault = fmt.Errorf("listening for the other replicas: %w", err)
+			shared.Close()
+			a.setupErr = fmt.Errorf("listening for the other replicas: %w", err)
 		}
 	}
 	a.mu.Lock()
@@ -71,8 +71,8 @@ func (a *agent) lead(ctx context.Context) (stop func()) {
 	}
 }
 
-// receivePeers has leader listen, and returns the address that it left in the job's folder, if any.
-func (a *agent) receivePeers(ctx context.Context, leader *gang.Leader) (published string, err error) {
+// listenForPeers starts the leader's listener. It returns the address that it published in the job's folder, if any.
+func (a *agent) listenForPeers(ctx context.Context, leader *gang.Leader) (published string, err error) {
 	if err := a.loadKey(); err != nil {
 		return "", err
 	}
@@ -111,38 +111,38 @@ func (a *agent) publishedAddress() string {
 	return string(address)
 }
 
-func (a *agent) meet(ctx context.Context, hello gang.Hello) meeting {
-	fault := a.fault
+func (a *agent) join(ctx context.Context, hello gang.Hello) rendezvous {
+	setupErr := a.setupErr
 	if a.leads() {
-		if fault == nil {
-			fault = a.seedCheckpoints(a.interrupted)
+		if setupErr == nil {
+			setupErr = a.seedCheckpoints(a.interrupted)
 		}
-		m := a.sitAt(ctx, a.leader, hello)
-		if fault != nil {
-			m.outcome = new(setupFailure(fault))
+		m := a.joinOwnLeader(ctx, a.leader, hello)
+		if setupErr != nil {
+			m.outcome = new(setupFailure(setupErr))
 		}
 		return m
 	}
-	fault = cmp.Or(fault, a.loadKey())
-	if fault != nil {
-		if over := a.endedWithout(ctx, hello.Attempt); over != nil {
-			return a.tooLate(ctx, hello, over) // its secrets went with the job's end
+	setupErr = cmp.Or(setupErr, a.loadKey())
+	if setupErr != nil {
+		if over := a.recordedVerdict(ctx, hello.Attempt); over != nil {
+			return a.joinTooLate(ctx, hello, over) // the secrets were erased when the job ended
 		}
-		return a.sitAlone(ctx, hello, setupFailure(fault))
+		return a.joinOnlyToRecord(ctx, hello, setupFailure(setupErr))
 	}
-	return a.seekLeader(ctx, hello)
+	return a.connectToLeader(ctx, hello)
 }
 
-func (a *agent) sitAt(ctx context.Context, leader *gang.Leader, hello gang.Hello) meeting {
-	seat := leader.Open(hello)
-	defer context.AfterFunc(a.interrupted, func() { seat.Abort(*a.interruption()) })()
+func (a *agent) joinOwnLeader(ctx context.Context, leader *gang.Leader, hello gang.Hello) rendezvous {
+	session := leader.Open(hello)
+	defer context.AfterFunc(a.interrupted, func() { session.Abort(*a.interruption()) })()
 	// A leader in this process always answers.
-	welcome, _, _ := seat.Await(context.WithoutCancel(ctx))
-	return meeting{seat: seat, welcome: welcome, leader: leader}
+	welcome, _, _ := session.Await(context.WithoutCancel(ctx))
+	return rendezvous{session: session, welcome: welcome, leader: leader}
 }
 
-// sitAlone opens an attempt that serves only to record why this replica took no part.
-func (a *agent) sitAlone(ctx context.Context, hello gang.Hello, outcome gang.Outcome) meeting {
+// joinOnlyToRecord opens an attempt without peers, only to record why this replica took no part.
+func (a *agent) joinOnlyToRecord(ctx context.Context, hello gang.Hello, outcome gang.Outcome) rendezvous {
 	if hello.Attempt == 0 && len(hello.History) == 0 {
 		var last *jobdir.Record
 		hello.History, last, _ = a.readHistory(ctx, 0)
@@ -150,65 +150,65 @@ func (a *agent) sitAlone(ctx context.Context, hello gang.Hello, outcome gang.Out
 			hello.History = hello.History[:len(hello.History)-1]
 		}
 	}
-	m := a.sitAt(ctx, gang.NewLeader(&a.plan.Spec, 1), hello)
+	m := a.joinOwnLeader(ctx, gang.NewLeader(&a.plan.Spec, 1), hello)
 	m.outcome = &outcome
 	return m
 }
 
-func (a *agent) tooLate(ctx context.Context, hello gang.Hello, over *gang.Ending) meeting {
-	var m meeting
+func (a *agent) joinTooLate(ctx context.Context, hello gang.Hello, over *gang.Conclusion) rendezvous {
+	var m rendezvous
 	if hello.Attempt != 0 {
-		m = a.sitAlone(ctx, hello, gang.Halted(job.ReasonStopped, "the attempt ended before this replica joined it"))
+		m = a.joinOnlyToRecord(ctx, hello, gang.OutcomeFor(job.ReasonStopped, "the attempt ended before this replica joined it"))
 	}
 	m.over = over
 	return m
 }
 
-// seekLeader tries to reach rank 0 until the start deadline. Once it has, rank 0 keeps the time.
-func (a *agent) seekLeader(ctx context.Context, hello gang.Hello) meeting {
-	patience := a.plan.Spec.StartDeadline()
-	deadline := time.Now().Add(patience)
-	nextLook := time.Now().Add(time.Second)
+// connectToLeader tries to reach rank 0 until the start deadline. Once connected, rank 0 enforces the deadline.
+func (a *agent) connectToLeader(ctx context.Context, hello gang.Hello) rendezvous {
+	timeout := a.plan.Spec.StartDeadline()
+	deadline := time.Now().Add(timeout)
+	nextCheck := time.Now().Add(time.Second)
 	pauses := backoff.Pauses{First: 2 * time.Millisecond, Longest: 200 * time.Millisecond}
 	for a.interruption() == nil {
 		asked := time.Now()
-		m, reached, err := a.askLeader(hello, deadline)
+		m, reached, err := a.dialLeader(hello, deadline)
 		switch {
 		case m.over != nil:
-			return a.tooLate(ctx, hello, m.over)
+			return a.joinTooLate(ctx, hello, m.over)
 		case err == nil:
 			return m
 		case reached && time.Since(asked) > time.Second:
-			deadline = time.Now().Add(patience) // rank 0 went while this agent waited, and another may come
+			deadline = time.Now().Add(timeout) // rank 0 exited while this agent waited, and may be replaced
 		}
-		if expired := time.Now().After(deadline); expired || time.Now().After(nextLook) {
-			if over := a.endedWithout(ctx, hello.Attempt); over != nil {
-				return a.tooLate(ctx, hello, over)
+		if expired := time.Now().After(deadline); expired || time.Now().After(nextCheck) {
+			if over := a.recordedVerdict(ctx, hello.Attempt); over != nil {
+				return a.joinTooLate(ctx, hello, over)
 			}
-			if !a.obeyStop(ctx, a.stores()...) && expired {
-				return a.sitAlone(ctx, hello, gang.Halted(job.ReasonStartTimeout,
-					fmt.Sprintf("%s could not reach rank 0 within %s: %v", a.slot.Name(), job.Duration(patience), err)))
+			if !a.checkStopRequest(ctx, a.stores()...) && expired {
+				return a.joinOnlyToRecord(ctx, hello, gang.OutcomeFor(job.ReasonStartTimeout,
+					fmt.Sprintf("%s could not reach rank 0 within %s: %v", a.slot.Name(), job.Duration(timeout), err)))
 			}
-			nextLook = time.Now().Add(3 * time.Second)
+			nextCheck = time.Now().Add(3 * time.Second)
 		}
 		sleep(a.interrupted, pauses.Next())
 	}
 	why := *a.interruption()
 	if hello.Attempt != 0 {
-		return a.sitAlone(ctx, hello, why)
+		return a.joinOnlyToRecord(ctx, hello, why)
 	}
-	return meeting{over: endingOf(why)}
+	return rendezvous{over: conclusionOf(why)}
 }
 
-// endingOf is the ending for a replica that leaves before rank 0's verdict.
-func endingOf(o gang.Outcome) *gang.Ending {
-	return &gang.Ending{Verdict: jobdir.Verdict{
+// conclusionOf returns the conclusion for a replica that exits before rank 0's verdict.
+func conclusionOf(o gang.Outcome) *gang.Conclusion {
+	return &gang.Conclusion{Verdict: jobdir.Verdict{
 		Attempt: job.Attempt{State: o.State, Reason: o.Reason, Message: o.Message},
 		Again:   o.Reason == job.ReasonPreempted,
 	}}
 }
 
-func (a *agent) askLeader(hello gang.Hello, deadline time.Time) (m meeting, reached bool, err error) {
+func (a *agent) dialLeader(hello gang.Hello, deadline time.Time) (m rendezvous, reached bool, err error) {
 	address := a.leaderAddress()
 	if address == "" {
 		address = a.publishedAddress()
@@ -216,28 +216,29 @@ func (a *agent) askLeader(hello gang.Hello, deadline time.Time) (m meeting, reac
 			return m, false, errors.New("it has not started")
 		}
 	}
-	// The last try gets a moment too, so that its error is the network's own.
+	// Even the last try gets a second, so that it fails with the network's error and not a timeout.
 	dialing, cancel := context.WithTimeout(a.interrupted, max(time.Until(deadline), time.Second))
 	defer cancel()
 	conn, err := gang.Dial(dialing, address, a.key)
 	if err != nil {
 		return m, false, err
 	}
-	seat := gang.Sit(conn, hello)
-	m.welcome, m.over, err = seat.Await(a.interrupted)
+	session := gang.Join(conn, hello)
+	m.welcome, m.over, err = session.Await(a.interrupted)
 	if m.welcome != nil {
-		m.seat = seat
+		m.session = session
 		return m, true, nil
 	}
 	if why := a.interruption(); why != nil {
-		seat.Abort(*why)
+		session.Abort(*why)
 	}
-	seat.Leave()
+	session.Leave()
 	return m, true, err
 }
 
-// endedWithout returns the verdict on an attempt, or with 0 on the job, if rank 0 has recorded one.
-func (a *agent) endedWithout(ctx context.Context, number int) *gang.Ending {
+// recordedVerdict returns rank 0's verdict on an attempt, or on the whole job if number is 0. It
+// returns nil if there is none yet.
+func (a *agent) recordedVerdict(ctx context.Context, number int) *gang.Conclusion {
 	wanted := number
 	if number == 0 {
 		numbers, _ := a.attemptNumbers(ctx)
@@ -253,5 +254,5 @@ func (a *agent) endedWithout(ctx context.Context, number int) *gang.Ending {
 	if number == 0 && record.Verdict.Again {
 		return nil
 	}
-	return &gang.Ending{Verdict: *record.Verdict}
+	return &gang.Conclusion{Verdict: *record.Verdict}
 }

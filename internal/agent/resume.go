@@ -24,17 +24,17 @@ func (a *agent) seedCheckpoints(ctx context.Context) error {
 		return nil
 	}
 	marker := path.Join(jobdir.Job(a.jobID), jobdir.ResumedFile)
-	if done, err := storage.Exists(ctx, a.lasting(), marker); done || err != nil {
+	if done, err := storage.Exists(ctx, a.durableStore(), marker); done || err != nil {
 		return err
 	}
 	if err := a.copyResumedCheckpoints(ctx, from); err != nil {
 		return fmt.Errorf("resuming from job %s: %w", from, err)
 	}
-	return a.lasting().Put(ctx, marker, strings.NewReader(""))
+	return a.durableStore().Put(ctx, marker, strings.NewReader(""))
 }
 
 func (a *agent) copyResumedCheckpoints(ctx context.Context, from string) error {
-	tree := jobdir.Reader{Store: a.lasting()}
+	tree := jobdir.Reader{Store: a.durableStore()}
 	files, err := tree.CheckpointFiles(ctx, from)
 	if err != nil {
 		return err
@@ -47,16 +47,16 @@ func (a *agent) copyResumedCheckpoints(ctx context.Context, from string) error {
 		}
 		return err
 	}
-	folders, err := tree.AllFolders(ctx, from)
+	workspaces, err := tree.AllWorkspaces(ctx, from)
 	if err != nil {
 		return err
 	}
 	files = slices.DeleteFunc(files, func(file jobdir.File) bool { return file.Incomplete })
-	first := &jobdir.Folder{Job: a.jobID, Replica: a.slot.Name(), WorkDir: jobdir.WorkDirFor(a.plan.Code.Folder)}
+	first := &jobdir.Workspace{Job: a.jobID, Replica: a.slot.Name(), WorkDir: jobdir.WorkDirFor(a.plan.Code.Folder)}
 	if a.plan.Spec.InPlace {
 		first = nil
 	}
-	a.moveLinks(files, from, folders, a.workDirOf(first))
+	a.moveLinks(files, from, workspaces, a.workDirOf(first))
 	if err := mirror.Fetch(ctx, tree.Store, files, a.checkpointDir); err != nil || !a.copiesCheckpoints() {
 		return err
 	}
@@ -69,8 +69,8 @@ func (a *agent) copyResumedCheckpoints(ctx context.Context, from string) error {
 
 var errNothingToResume = errors.New("it left nothing on this target to resume from")
 
-// moveLinks points the links that lead into an earlier job's folders at this job's, or writing through them would change that job.
-func (a *agent) moveLinks(files jobdir.Files, from string, folders []*jobdir.Folder, workDir string) {
+// moveLinks points the links that lead into an earlier job's workspaces at this job's. Otherwise writing through them would change that job.
+func (a *agent) moveLinks(files jobdir.Files, from string, workspaces []*jobdir.Workspace, workDir string) {
 	for i, file := range files {
 		if !path.IsAbs(file.Link) {
 			continue
@@ -78,76 +78,78 @@ func (a *agent) moveLinks(files jobdir.Files, from string, folders []*jobdir.Fol
 		if target, ok := jobdir.CheckpointLinkTarget(from, file); ok {
 			files[i].Link = filepath.Join(a.checkpointDir, target)
 		}
-		for _, folder := range folders {
-			if target, ok := folder.LinkTarget(file); ok {
-				files[i].Link = filepath.Join(workDir, folder.FromWorkDir(target))
+		for _, workspace := range workspaces {
+			if target, ok := workspace.LinkTarget(file); ok {
+				files[i].Link = filepath.Join(workDir, workspace.FromWorkDir(target))
 			}
 		}
 	}
 }
 
-// resumeFolder gives a new folder the results of the same rank in the job that this one resumes.
+// resumeWorkspace gives a new workspace the results of the same rank in the job that this one resumes.
 // Rank 0 also takes those of the ranks that this job does not have.
-func (at *attempt) resumeFolder(ctx context.Context, folder *jobdir.Folder) error {
+func (at *attempt) resumeWorkspace(ctx context.Context, workspace *jobdir.Workspace) error {
 	a := at.agent
-	all, err := jobdir.Reader{Store: a.lasting()}.AllFolders(ctx, a.plan.Spec.Resume)
+	all, err := jobdir.Reader{Store: a.durableStore()}.AllWorkspaces(ctx, a.plan.Spec.Resume)
 	if err != nil {
 		return err
 	}
-	var others []*jobdir.Folder
+	var others []*jobdir.Workspace
 	for _, from := range jobdir.Latest(all) {
-		if a.heirOf(from.Rank) != a.slot.Rank {
+		if a.successorRank(from.Rank) != a.slot.Rank {
 			others = append(others, from)
-		} else if err := at.takeOver(ctx, folder, a.lasting(), from, all); err != nil {
+		} else if err := at.takeOver(ctx, workspace, a.durableStore(), from, all); err != nil {
 			return err
 		}
 	}
 	for _, from := range others {
-		work, _, err := from.Changes(ctx, a.lasting())
+		work, _, err := from.Changes(ctx, a.durableStore())
 		if err != nil {
 			return err
 		}
 		work = slices.Clone(work)
-		a.moveLinks(work, from.Job, all, at.node.WorkDir)
-		if err := at.borrow(ctx, folder, from, work); err != nil {
+		a.moveLinks(work, from.Job, all, at.replica.WorkDir)
+		if err := at.borrow(ctx, workspace, from, work); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// heirOf returns the rank that takes over the files of a rank of an earlier job.
-func (a *agent) heirOf(rank int) int {
-	if rank < a.founders() {
+// successorRank returns the rank that takes over the files of a rank of an earlier job.
+func (a *agent) successorRank(rank int) int {
+	if rank < a.initialRanks() {
 		return rank
 	}
 	return 0
 }
 
-// takeOver copies the work in an earlier folder into a new one, as the job's own. Folders holds all of that folder's job.
-func (at *attempt) takeOver(ctx context.Context, folder *jobdir.Folder, store storage.Store, from *jobdir.Folder, folders []*jobdir.Folder) error {
+// takeOver copies the files from an earlier workspace into a new one, where they count as this job's
+// own. workspaces lists all those of the earlier job.
+func (at *attempt) takeOver(ctx context.Context, workspace *jobdir.Workspace, store storage.Store, from *jobdir.Workspace, workspaces []*jobdir.Workspace) error {
 	a := at.agent
 	work, replaced, err := from.Changes(ctx, store)
 	if err != nil {
 		return err
 	}
 	work = slices.Clone(work)
-	a.moveLinks(work, from.Job, append(folders, from), at.node.WorkDir)
-	ours := folder.Baseline.ByPath()
+	a.moveLinks(work, from.Job, append(workspaces, from), at.replica.WorkDir)
+	ours := workspace.Baseline.ByPath()
 	theirs := replaced.ByPath()
 	var files jobdir.Files
 	var outdated []string
 	for _, file := range work {
 		original, wasReplaced := theirs[file.Path]
-		name, fits := placeIn(folder, from, file.Path)
+		name, fits := placeIn(workspace, from, file.Path)
 		shipped, isShipped := ours[name]
-		// The user has changed the file since that job was submitted, and a job runs the code and data as they are now.
-		sameCode := from.Code == folder.Code && from.Code != "" && !a.isGiven(from.FromWorkDir(file.Path))
+		// If the user has changed the file since the earlier job was submitted, their version wins: a job runs
+		// the code and data as they are now.
+		sameCode := from.Code == workspace.Code && from.Code != "" && !a.isInputOrIgnored(from.FromWorkDir(file.Path))
 		sameOriginal := wasReplaced && shipped.Resembles(original)
 		changed := isShipped && !sameCode && !sameOriginal
 		switch {
-		case file.Incomplete, from.Rank != a.slot.Rank && !isVacant(a.folderPath(folder), name):
-		case !fits, changed, a.isNewerInOverlay(from.FromWorkDir(file.Path), file), !isShipped && !isVacant(a.folderPath(folder), name):
+		case file.Incomplete, from.Rank != a.slot.Rank && !isVacant(a.workspacePath(workspace), name):
+		case !fits, changed, a.isNewerInOverlay(from.FromWorkDir(file.Path), file), !isShipped && !isVacant(a.workspacePath(workspace), name):
 			outdated = append(outdated, from.FromWorkDir(file.Path))
 		default:
 			file.Path = name
@@ -158,11 +160,12 @@ func (at *attempt) takeOver(ctx context.Context, folder *jobdir.Folder, store st
 		at.warn(fmt.Sprintf("%d of the files of job %s, such as %s, were not taken over: this job's code or inputs have their own there",
 			len(outdated), from.Job, outdated[0]))
 	}
-	return mirror.Fetch(ctx, store, files, a.folderPath(folder))
+	return mirror.Fetch(ctx, store, files, a.workspacePath(workspace))
 }
 
-// isGiven reports whether a path from the working directory lies in an input or in ignored data, which the code's digest does not cover.
-func (a *agent) isGiven(name string) bool {
+// isInputOrIgnored reports whether a path from the working directory lies in an input or in ignored
+// data. The code's digest does not cover those.
+func (a *agent) isInputOrIgnored(name string) bool {
 	within := func(dir string) bool { return strings.HasPrefix(name+"/", dir+"/") }
 	return slices.ContainsFunc(a.plan.Code.Linked, within) ||
 		slices.ContainsFunc(a.plan.Spec.Inputs, func(input job.Input) bool { return within(input.Destination()) })
@@ -177,9 +180,10 @@ func (a *agent) isNewerInOverlay(name string, file jobdir.File) bool {
 	return err == nil && info.ModTime().UnixNano() > file.ModTime
 }
 
-// placeIn returns the path in a folder that lies as a path of another does, seen from the working directory.
-func placeIn(folder, from *jobdir.Folder, name string) (string, bool) {
-	name = path.Join(folder.WorkDir, from.FromWorkDir(name))
+// placeIn maps a path from one workspace to another, so that it is the same relative to the working
+// directory. It reports false if that lies outside.
+func placeIn(workspace, from *jobdir.Workspace, name string) (string, bool) {
+	name = path.Join(workspace.WorkDir, from.FromWorkDir(name))
 	return name, filepath.IsLocal(name)
 }
 

@@ -17,7 +17,7 @@ import (
 // handoverTime is how long the agent of the previous attempt may take to exit.
 const handoverTime = 10 * time.Second
 
-// listen opens the control socket. An agent that has claimed no attempt learns here that it is a second one.
+// listen opens the control socket. If the socket is taken and this agent has claimed no attempt, the agent is a duplicate.
 func (a *agent) listen(server *control.Server) error {
 	names := []string{a.slot.Name()}
 	if a.slot.Rank == 0 {
@@ -51,7 +51,7 @@ func (a *agent) handle(ctx context.Context, req control.Request, streams driver.
 		return 0, nil
 	case control.VerbRelease:
 		defer a.release()
-		_ = a.root.Put(ctx, path.Join(jobdir.Job(a.jobID), jobdir.PulledFile), strings.NewReader("")) // it only spares them from prune
+		_ = a.root.Put(ctx, path.Join(jobdir.Job(a.jobID), jobdir.PulledFile), strings.NewReader("")) // the mark only matters to prune
 		return 0, nil
 	case control.VerbLogRead:
 		a.lingering.logRead.Store(int64(req.Attempt))

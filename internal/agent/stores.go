@@ -28,7 +28,7 @@ func (a *agent) openStore(location string, getenv func(string) string) (storage.
 	return nil, job.Errorf(job.ErrUnsupported, "%s cannot be reached from inside this job: use an absolute path or an s3:// URI", location)
 }
 
-// openJobStore opens a place that the job names, as the job itself would.
+// openJobStore opens a location that the spec names, with the credentials in the job's environment.
 func (a *agent) openJobStore(location string) (storage.Store, error) {
 	env := a.jobEnv()
 	return a.openStore(location, func(name string) string { return env[name] })
@@ -55,7 +55,7 @@ func (a *agent) usesBucket() bool {
 	return mounted || isS3(a.plan.Site.Mirror)
 }
 
-// disk returns the tree that the job works in: the mirror, if that is a true folder, and otherwise the root.
+// disk returns the tree that the job works in: the mirror if that is a real folder, and otherwise the root.
 func (a *agent) disk() *storage.Dir {
 	if a.plan.Site.Mirror == "" || a.usesBucket() {
 		return a.root
@@ -71,8 +71,8 @@ func (a *agent) stores() []storage.Store {
 	return []storage.Store{a.root, a.mirror}
 }
 
-// lasting returns the place where the job's tree outlives the agent.
-func (a *agent) lasting() storage.Store {
+// durableStore returns the store in which the job tree outlives the agent.
+func (a *agent) durableStore() storage.Store {
 	stores := a.stores()
 	return stores[len(stores)-1]
 }

@@ -15,9 +15,9 @@ import (
 
 const (
 	tick = time.Second
-	// maxSamples is the length of the history of use.
+	// maxSamples is how many samples of resource use are kept.
 	maxSamples = 150
-	// Sampling and saving are spaced by what they cost, which keeps each to a small part of a hundredth of a core.
+	// The pauses between samples and saves grow with their cost, to keep each well under 1% of a core.
 	sampleInterval  = 2 * time.Second
 	pausePerProcess = 50 * time.Millisecond
 	pausePerCPUTime = 300
@@ -66,13 +66,13 @@ func (at *attempt) queryGPUs(ctx context.Context, env map[string]string) (string
 	var report bytes.Buffer
 	ctx, cancel := context.WithTimeout(ctx, gpuQueryTime)
 	defer cancel()
-	query := supervise.Command{Argv: watch.GPUQuery(), Env: env, Dir: at.node.WorkDir, Class: supervise.Aside}
+	query := supervise.Command{Argv: watch.GPUQuery(), Env: env, Dir: at.replica.WorkDir, Class: supervise.Auxiliary}
 	child, _, err := at.supervisor.Run(ctx, query, &report, 0)
 	switch {
 	case err != nil:
 		return "", 0
 	case ctx.Err() != nil:
-		return "", time.Second // one that hangs is not asked again soon
+		return "", time.Second // a high cost keeps a hanging nvidia-smi from being run again soon
 	}
 	return report.String(), child.CPU
 }
@@ -129,7 +129,7 @@ func (at *attempt) saveTelemetry(ctx context.Context) (curves watch.Snapshot, po
 	}
 	points += len(telemetry.Usage)
 	if points > 0 {
-		_ = jobdir.WriteTelemetry(ctx, at.agent.root, at.dir, telemetry) // no job fails for want of its charts
+		_ = jobdir.WriteTelemetry(ctx, at.agent.root, at.dir, telemetry) // a failure to save charts must not fail the job
 	}
 	return curves, points
 }

@@ -7,8 +7,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// makeTempDir prefers the machine's own folders, whose paths are short and plain, as sockets and launchers need.
-// It is to hold scripts and perhaps a whole environment, so one in which nothing can be run comes last.
+// makeTempDir prefers the machine's temporary folders, because sockets and launchers need short, plain
+// paths. It will hold scripts, so a folder mounted noexec is the last choice.
 func (at *attempt) makeTempDir() (dir string, err error) {
 	places := []string{os.TempDir(), "/var/tmp", at.agent.local(at.dir)}
 	for _, mustRun := range []bool{true, false} {
@@ -17,7 +17,7 @@ func (at *attempt) makeTempDir() (dir string, err error) {
 				continue
 			}
 			if dir, err = os.MkdirTemp(place, "stint-"); err == nil {
-				at.agent.guard.update(func(n *notes) { n.TempDir = dir })
+				at.agent.guard.update(func(n *guardState) { n.TempDir = dir })
 				at.tempDir = dir
 				return dir, nil
 			}

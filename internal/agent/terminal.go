@@ -77,13 +77,14 @@ func (t *terminal) serve(ctx context.Context, streams driver.Streams) {
 		}
 	}()
 	go func() {
-		// Input that is piped in has an end, which the command must be told of. A user who only disconnects may come back.
+		// Tell the command when piped input ends. A user at a terminal who disconnects may come back, so that
+		// is no end of input.
 		typed := &lastByte{to: t.ours, last: '\n'}
 		if _, err := io.Copy(typed, streams.Stdin); err != nil || streams.Terminal != nil {
 			return
 		}
 		if typed.last != '\n' {
-			_, _ = t.ours.WriteString(endOfInput) // the first only hands over the unfinished line
+			_, _ = t.ours.WriteString(endOfInput) // the first Ctrl-D only flushes the unfinished line
 		}
 		_, _ = t.ours.WriteString(endOfInput)
 	}()

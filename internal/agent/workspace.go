@@ -15,8 +15,8 @@ import (
 	"github.com/stintml/stint/internal/protocol/jobdir"
 )
 
-// startsFresh reports whether each attempt has a folder of its own. Replicas that share no storage
-// cannot give each other their files, so one would resume where another starts from nothing.
+// startsFresh reports whether each attempt gets a new workspace. Replicas that share no storage always do. They
+// cannot exchange files, so one could otherwise resume while another starts from nothing.
 func (a *agent) startsFresh() bool {
 	site := a.plan.Site
 	sharesNothing := site.RetryInPlace && site.Mirror == "" && a.hasPeers()
@@ -28,91 +28,93 @@ func (a *agent) hasPeers() bool {
 	return more
 }
 
-// inheritance is what an attempt finds of its replica's folder. At most one field is set.
-type inheritance struct {
+// previousWorkspace is what remains of a replica's workspace when an attempt starts. At most one field is set.
+type previousWorkspace struct {
 	// whole is on this disk, as the last attempt left it.
-	whole *jobdir.Folder
+	whole *jobdir.Workspace
 	// copied is in the bucket.
-	copied *jobdir.Folder
+	copied *jobdir.Workspace
 	// trimmed has only its results left, since the job had seemed to be over.
-	trimmed *jobdir.Folder
+	trimmed *jobdir.Workspace
 }
 
-func (a *agent) inherit(ctx context.Context, number int) (found inheritance, err error) {
-	here, err := a.latestFolder(ctx, a.disk())
+func (a *agent) findPreviousWorkspace(ctx context.Context, number int) (found previousWorkspace, err error) {
+	here, err := a.latestWorkspace(ctx, a.disk())
 	if err != nil {
 		return found, err
 	}
-	var copied *jobdir.Folder
+	var copied *jobdir.Workspace
 	if a.usesBucket() {
-		if copied, err = a.latestFolder(ctx, a.mirror); err != nil {
+		if copied, err = a.latestWorkspace(ctx, a.mirror); err != nil {
 			return found, err
 		}
 	}
-	serves := func(f *jobdir.Folder) bool { return f != nil && (!a.startsFresh() || f.Since == number) }
+	usable := func(f *jobdir.Workspace) bool { return f != nil && (!a.startsFresh() || f.Since == number) }
 	switch {
-	case serves(here) && !here.Listed:
+	case usable(here) && !here.Listed:
 		found.whole = here
-	case serves(copied):
+	case usable(copied):
 		found.copied = copied
-	case serves(here):
+	case usable(here):
 		found.trimmed = here
 	}
 	return found, nil
 }
 
-// chooseFolder returns the folder that an attempt is to work in. It is nil for a job that runs in place.
-func (a *agent) chooseFolder(ctx context.Context, number int) (*jobdir.Folder, inheritance, error) {
+// chooseWorkspace returns the workspace for an attempt, or nil for a job that runs in place.
+func (a *agent) chooseWorkspace(ctx context.Context, number int) (*jobdir.Workspace, previousWorkspace, error) {
 	spec := &a.plan.Spec
 	if spec.InPlace {
-		return nil, inheritance{}, nil
+		return nil, previousWorkspace{}, nil
 	}
-	found, err := a.inherit(ctx, number)
+	found, err := a.findPreviousWorkspace(ctx, number)
 	if err != nil {
 		return nil, found, fmt.Errorf("looking for the job's folder: %w", err)
 	}
 	if found.whole != nil {
 		return found.whole, found, nil
 	}
-	folder := &jobdir.Folder{
+	workspace := &jobdir.Workspace{
 		Job: a.jobID, Replica: a.slot.Name(), Rank: a.slot.Rank, Since: number, WorkDir: jobdir.WorkDirFor(a.plan.Code.Folder),
 		Selection: jobdir.Selection{Checkout: spec.Git != nil, Environments: a.linkedVenvs(), NoResults: spec.NoResults},
 	}
 	if found.copied != nil {
-		folder.Since = found.copied.Since
+		workspace.Since = found.copied.Since
 	}
-	return folder, found, nil
+	return workspace, found, nil
 }
 
-// folderPath returns where a folder is on this machine.
-func (a *agent) folderPath(f *jobdir.Folder) string { return filepath.Join(a.disk().Root(), f.Name()) }
+// workspacePath returns where a workspace is on this machine.
+func (a *agent) workspacePath(f *jobdir.Workspace) string {
+	return filepath.Join(a.disk().Root(), f.Name())
+}
 
-// workDirOf returns the working directory in a folder that chooseFolder gave.
-func (a *agent) workDirOf(f *jobdir.Folder) string {
+// workDirOf returns the working directory in a workspace that chooseWorkspace returned.
+func (a *agent) workDirOf(f *jobdir.Workspace) string {
 	if f == nil {
 		return a.plan.Spec.Workdir
 	}
-	return filepath.Join(a.folderPath(f), f.WorkDir)
+	return filepath.Join(a.workspacePath(f), f.WorkDir)
 }
 
-// openFolder makes the working directory ready for the command.
-func (at *attempt) openFolder(ctx context.Context, folder *jobdir.Folder, found inheritance, env map[string]string) error {
+// openWorkspace makes the working directory ready for the command.
+func (at *attempt) openWorkspace(ctx context.Context, workspace *jobdir.Workspace, found previousWorkspace, env map[string]string) error {
 	a := at.agent
-	if folder == nil {
-		if _, err := os.Stat(at.node.WorkDir); err != nil {
+	if workspace == nil {
+		if _, err := os.Stat(at.replica.WorkDir); err != nil {
 			return fmt.Errorf("the folder to run in: %w", err)
 		}
 		return at.placeInputs(ctx)
 	}
 	if found.whole != nil {
-		if err := at.reopen(ctx, folder); err != nil {
+		if err := at.reopen(ctx, workspace); err != nil {
 			return err
 		}
-	} else if err := at.build(ctx, folder, found, env); err != nil {
-		// It holds nothing that is not somewhere else too.
-		return errors.Join(err, a.disk().Remove(context.WithoutCancel(ctx), folder.Name()))
+	} else if err := at.build(ctx, workspace, found, env); err != nil {
+		// Everything in the half-built workspace is also stored elsewhere.
+		return errors.Join(err, a.disk().Remove(context.WithoutCancel(ctx), workspace.Name()))
 	}
-	work, err := a.openWork(ctx, folder, at.number)
+	work, err := a.openWork(ctx, workspace, at.number)
 	if err != nil {
 		return err
 	}
@@ -123,60 +125,60 @@ func (at *attempt) openFolder(ctx context.Context, folder *jobdir.Folder, found 
 	return at.importFromCopy(env)
 }
 
-// reopen takes up a folder as the last attempt left it.
-func (at *attempt) reopen(ctx context.Context, folder *jobdir.Folder) error {
+// reopen reuses a workspace as the last attempt left it.
+func (at *attempt) reopen(ctx context.Context, workspace *jobdir.Workspace) error {
 	a := at.agent
-	if folder.Checkout {
-		a.plan.Code.Commit = folder.Code
+	if workspace.Checkout {
+		a.plan.Code.Commit = workspace.Code
 	}
-	a.noteAbandonedWork(ctx, folder, at.number-1)
+	a.finishAbandonedWork(ctx, workspace, at.number-1)
 	// The job may have removed its own working directory.
-	if err := os.MkdirAll(at.node.WorkDir, 0o777); err != nil || !a.hasPeers() {
+	if err := os.MkdirAll(at.replica.WorkDir, 0o777); err != nil || !a.hasPeers() {
 		return err
 	}
-	if err := errors.Join(at.returnBorrowed(ctx, folder), at.borrowFromPeers(ctx, folder)); err != nil {
+	if err := errors.Join(at.removeBorrowed(ctx, workspace), at.borrowFromPeers(ctx, workspace)); err != nil {
 		return err
 	}
-	return folder.Open(ctx, a.disk())
+	return workspace.Open(ctx, a.disk())
 }
 
-// build makes a folder from the code and the inputs, and then adds the work that the job goes on from.
-func (at *attempt) build(ctx context.Context, folder *jobdir.Folder, found inheritance, env map[string]string) error {
+// build makes a workspace from the code and the inputs, and then adds the files that the job resumes from.
+func (at *attempt) build(ctx context.Context, workspace *jobdir.Workspace, found previousWorkspace, env map[string]string) error {
 	a := at.agent
-	if err := at.fill(ctx, folder, found, env); err != nil {
+	if err := at.fill(ctx, workspace, found, env); err != nil {
 		return err
 	}
-	folder.Keep = runtimes.Keep(at.node)
-	folder.Code = cmp.Or(a.plan.Code.Digest, a.plan.Code.Commit)
-	if err := folder.TakeBaseline(ctx, a.disk()); err != nil {
+	workspace.Keep = runtimes.Keep(at.replica)
+	workspace.Code = cmp.Or(a.plan.Code.Digest, a.plan.Code.Commit)
+	if err := workspace.TakeBaseline(ctx, a.disk()); err != nil {
 		return err
 	}
 	var err error
 	switch {
 	case found.copied != nil:
-		err = describe("restoring the job's folder from its storage", at.restore(ctx, folder, found.copied))
+		err = describe("restoring the job's folder from its storage", at.restore(ctx, workspace, found.copied))
 	case found.trimmed != nil:
-		err = describe("taking up the job's results", at.takeOver(ctx, folder, a.disk(), found.trimmed, nil))
+		err = describe("taking up the job's results", at.takeOver(ctx, workspace, a.disk(), found.trimmed, nil))
 	case a.plan.Spec.Resume != "" && !a.plan.Spec.Retry.Fresh:
-		err = describe("copying the results of job "+a.plan.Spec.Resume, at.resumeFolder(ctx, folder))
+		err = describe("copying the results of job "+a.plan.Spec.Resume, at.resumeWorkspace(ctx, workspace))
 	}
 	peersMayHaveWork := at.number > 1 || a.mayRejoin()
 	if err == nil && a.hasPeers() && !a.startsFresh() && peersMayHaveWork {
-		err = at.borrowFromPeers(ctx, folder)
+		err = at.borrowFromPeers(ctx, workspace)
 	}
 	if err != nil {
 		return err
 	}
-	return folder.Open(ctx, a.disk())
+	return workspace.Open(ctx, a.disk())
 }
 
 // fill puts the code and the inputs in an empty working directory.
-func (at *attempt) fill(ctx context.Context, folder *jobdir.Folder, found inheritance, env map[string]string) error {
+func (at *attempt) fill(ctx context.Context, workspace *jobdir.Workspace, found previousWorkspace, env map[string]string) error {
 	a := at.agent
-	dir := at.node.WorkDir
-	// An agent that was killed may have begun this very folder.
+	dir := at.replica.WorkDir
+	// An agent that was killed may have left this workspace half built.
 	if found.copied != nil || a.mayRejoin() {
-		if err := errors.Join(a.disk().Remove(ctx, folder.File()), a.disk().Remove(ctx, folder.Name())); err != nil {
+		if err := errors.Join(a.disk().Remove(ctx, workspace.File()), a.disk().Remove(ctx, workspace.Name())); err != nil {
 			return err
 		}
 	}
@@ -192,25 +194,25 @@ func (at *attempt) fill(ctx context.Context, folder *jobdir.Folder, found inheri
 	if git := a.plan.Spec.Git; git != nil && found.copied != nil && found.copied.Code != "" {
 		git.Ref = found.copied.Code
 	}
-	if err := runtimes.Checkout(ctx, at.node, env); err != nil {
+	if err := runtimes.Checkout(ctx, at.replica, env); err != nil {
 		return err
 	}
 	return at.placeInputs(ctx)
 }
 
-// restore makes a new folder what the bucket's copy says that it was.
-func (at *attempt) restore(ctx context.Context, folder, copied *jobdir.Folder) error {
+// restore makes a new workspace match the bucket's copy.
+func (at *attempt) restore(ctx context.Context, workspace, copied *jobdir.Workspace) error {
 	a := at.agent
 	for _, file := range copied.Baseline {
-		if err := removeWithEmptyParents(a.folderPath(folder), file.Path, folder.WorkDir); err != nil {
+		if err := removeWithEmptyParents(a.workspacePath(workspace), file.Path, workspace.WorkDir); err != nil {
 			return err
 		}
 	}
 	whole := slices.DeleteFunc(slices.Clone(copied.Work), func(file jobdir.File) bool { return file.Incomplete })
-	return mirror.Fetch(ctx, a.mirror, whole, a.folderPath(folder))
+	return mirror.Fetch(ctx, a.mirror, whole, a.workspacePath(workspace))
 }
 
-// removeWithEmptyParents removes a file, and then the folders above it that this leaves empty, other than spared.
+// removeWithEmptyParents removes a file and any folders above it that become empty, stopping at spared.
 func removeWithEmptyParents(dir, name, spared string) error {
 	root, err := os.OpenRoot(dir)
 	if err != nil {

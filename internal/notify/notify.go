@@ -91,7 +91,7 @@ func run(ctx context.Context, script string, environ []string, status *job.Statu
 func post(ctx context.Context, webhookURL, text string) error {
 	ctx, cancel := context.WithTimeout(ctx, timeLimit)
 	defer cancel()
-	// These three are all that Slack reads as markup for links and mentions.
+	// Slack reads only these three characters as markup for links and mentions.
 	text = strings.NewReplacer("&", "&amp;", "<", "&lt;", ">", "&gt;").Replace(text)
 	body, err := json.Marshal(map[string]any{"text": text, "mrkdwn": false})
 	if err != nil {

@@ -22,7 +22,7 @@ func (m *machine) agentsOf(replica string) (agents []proc.ID, stray proc.ID) {
 	pid, _ := strconv.Atoi(lines[1])
 	stray, err := proc.Identify(pid)
 	m.Check(err)
-	bearers := proc.Bearing(lines[0])
+	bearers := proc.WithToken(lines[0])
 	parent := func(pid int) int {
 		if i := slices.IndexFunc(bearers, func(p proc.Info) bool { return p.PID == pid }); i >= 0 {
 			return bearers[i].Parent

@@ -57,7 +57,7 @@ func startMLflow(t *testing.T) string {
 	server := operator.Start("mlflow", "server", "--host=127.0.0.1", "--port="+port, "--workers=1",
 		"--backend-store-uri=sqlite:///mlflow.db", "--artifacts-destination=artifacts")
 	t.Cleanup(func() {
-		_ = proc.KillBearing(context.Background(), token)
+		_ = proc.KillWithToken(context.Background(), token)
 		if t.Failed() {
 			t.Log(server.Wait())
 		}

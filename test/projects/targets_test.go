@@ -89,7 +89,7 @@ func onKubernetesWithABucket(t *testing.T, project string) target {
 	store, err := s3.New("s3://"+os.Getenv("STINT_TEST_S3_BUCKET")+"/"+ns.Name, s3.Options{Endpoint: os.Getenv("STINT_TEST_S3_ENDPOINT")})
 	on.Check(err)
 	on.keeps = func(r *run, file string) bool {
-		folders, err := jobdir.Reader{Store: store}.Folders(t.Context(), r.id, "")
+		folders, err := jobdir.Reader{Store: store}.Workspaces(t.Context(), r.id, "")
 		r.Check(err)
 		return len(folders) > 0 && slices.ContainsFunc(folders[0].Work, func(kept jobdir.File) bool {
 			return strings.HasSuffix(kept.Path, "/"+file) && !kept.Incomplete

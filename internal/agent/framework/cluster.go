@@ -15,12 +15,12 @@ import (
 	"github.com/stintml/stint/job"
 )
 
-// scheduler is what `stint-agent __await` waits for, before it runs a command.
-// Spark and Dask retry by themselves, but slowly and with alarming logs.
+// scheduler is the Spark master or Dask scheduler that `stint-agent __await` waits for before it runs a
+// command. Both frameworks retry by themselves, but slowly and with alarming logs.
 type scheduler struct {
-	Address  string
-	Patience time.Duration
-	// Key is set for one that speaks TLS, and would warn of a caller that does not.
+	Address string
+	Timeout time.Duration
+	// Key is set if the scheduler uses TLS, because it logs a warning for a connection without a handshake.
 	Key []byte
 }
 
@@ -34,13 +34,13 @@ func runAwait(ctx context.Context, args []string) int {
 }
 
 func (s scheduler) await(ctx context.Context) error {
-	conn, err := rsh.Await(ctx, s.Address, s.Patience)
+	conn, err := rsh.Await(ctx, s.Address, s.Timeout)
 	if err != nil {
-		return fmt.Errorf("the job's scheduler did not come up within %s: %w", s.Patience, err)
+		return fmt.Errorf("the job's scheduler did not come up within %s: %w", s.Timeout, err)
 	}
 	defer conn.Close()
 	if config, err := jobkey.Config(s.Key, "stint-await"); err == nil {
-		// If it does not greet, the command will say why.
+		// If the scheduler sends no greeting, the command will report why.
 		_ = conn.SetDeadline(time.Now().Add(greetingTime))
 		secure := tls.Client(conn, config)
 		_, _ = secure.Read(make([]byte, 1))

@@ -25,29 +25,28 @@ const (
 
 const removeTimeout = 30 * time.Second
 
-// handoff is a replica, as it passes to the agent inside its container. That
-// agent prepares and plans it there, where the job's Python and mpirun are, so
-// no runtime or framework has to know of containers.
+// handoff is what the agent passes to the agent inside the replica's container. The inner agent prepares and launches the
+// command there, where the job's Python and mpirun are, so no runtime or framework has to know about containers.
 type handoff struct {
-	launch.Node
+	launch.Replica
 	// Temp is the path that TempDir returns.
-	Temp    string
+	Temp    string `json:"TempDir"`
 	Env     map[string]string
 	Members []launch.Member
 }
 
-func contain(ctx context.Context, node *launch.Node, members []launch.Member, main launch.Process) (launch.Launch, error) {
-	container, err := runtimes.NewContainer(ctx, node, main.Env)
+func contain(ctx context.Context, r *launch.Replica, members []launch.Member, main launch.Process) (launch.Launch, error) {
+	container, err := runtimes.NewContainer(ctx, r, main.Env)
 	if err != nil {
 		return launch.Launch{}, err
 	}
-	tempDir, err := node.TempDir()
+	tempDir, err := r.TempDir()
 	if err != nil {
 		return launch.Launch{}, err
 	}
 	temp := func(name string) string { return filepath.Join(tempDir, name) }
-	h := handoff{Node: *node, Temp: tempDir, Env: container.Env, Members: members}
-	h.Plan = new(*node.Plan)
+	h := handoff{Replica: *r, Temp: tempDir, Env: container.Env, Members: members}
+	h.Plan = new(*r.Plan)
 	h.Plan.Site.Container = ""
 	h.Limits = nil // the engine sets the container's
 	if h.Slot.Role.Command.IsZero() {
@@ -59,7 +58,7 @@ func contain(ctx context.Context, node *launch.Node, members []launch.Member, ma
 	if err := saveJSON(temp(handoffFile), h); err != nil {
 		return launch.Launch{}, err
 	}
-	// A named pipe's reader learns that this agent is gone, however it went.
+	// The inner agent reads this pipe, and sees it close however this agent exits.
 	lifeline, err := makePipe(temp(lifelineFile))
 	if err != nil {
 		return launch.Launch{}, err
@@ -73,7 +72,7 @@ func contain(ctx context.Context, node *launch.Node, members []launch.Member, ma
 		return launch.Launch{}, err
 	}
 	result := watch.launch(launch.Process{Argv: append(container.Run, containedCommand, temp(handoffFile)), Env: main.Env, Forwards: true})
-	result.Helper = isHelper(node)
+	result.Helper = isHelper(r)
 	result.OnMembers = func(members []launch.Member) error { return saveJSON(temp(membersFile), members) }
 	result.Leftovers = func() (names []string) {
 		_ = loadJSON(temp(leftoversFile), &names) // there is no file if there were none
@@ -81,19 +80,19 @@ func contain(ctx context.Context, node *launch.Node, members []launch.Member, ma
 	}
 	if container.Enter != nil {
 		result.Enter = func(argv []string, terminal bool) []string {
-			return slices.Concat(container.Enter(terminal), []string{node.Agent, enterCommand, temp(pidFile)}, argv)
+			return slices.Concat(container.Enter(terminal), []string{r.Agent, enterCommand, temp(pidFile)}, argv)
 		}
 	}
 	result.Close = func() {
 		watch.close()
 		lifeline.Close()
 		os.Remove(lifeline.Name())
-		// Even after the command ended in good order, the engine may have been killed before it cleared up.
+		// Even after a normal exit, the engine may have been killed before it removed the container.
 		if container.Remove != nil {
 			ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), removeTimeout)
 			defer cancel()
 			argv := append([]string{"/bin/sh", "-c", `"$@" 2>/dev/null`, "stint"}, container.Remove...)
-			_, _ = node.Run(ctx, launch.Process{Argv: argv, Env: main.Env, Stdout: io.Discard})
+			_, _ = r.Run(ctx, launch.Process{Argv: argv, Env: main.Env, Stdout: io.Discard})
 		}
 	}
 	return result, nil

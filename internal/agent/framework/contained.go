@@ -29,7 +29,7 @@ const settleTime = 200 * time.Millisecond
 type contained struct {
 	handoff
 	supervisor *supervise.Supervisor
-	// abandoned ends when the agent outside has.
+	// abandoned ends when the outer agent has exited.
 	abandoned context.Context
 }
 
@@ -78,19 +78,19 @@ func whileHeld(ctx context.Context, path string) context.Context {
 }
 
 func (c *contained) run(ctx context.Context) (int, error) {
-	node := &c.Node
-	node.Log = os.Stdout
-	node.Run = c.step
-	node.TempDir = func() (string, error) { return c.Temp, nil }
+	r := &c.Replica
+	r.Log = os.Stdout
+	r.Run = c.step
+	r.TempDir = func() (string, error) { return c.Temp, nil }
 	env := envvars.Parse(os.Environ())
 	maps.Copy(env, c.Env)
 	env["PWD"] = c.WorkDir
 	env["PATH"] = cmp.Or(env["PATH"], supervise.DefaultPath)
-	main, err := runtimes.Prepare(ctx, node, env)
+	main, err := runtimes.Prepare(ctx, r, env)
 	if err != nil {
 		return 0, err
 	}
-	planned, err := Plan(ctx, node, c.Members, main)
+	planned, err := NewLaunch(ctx, r, c.Members, main)
 	if err != nil {
 		return 0, err
 	}
@@ -107,8 +107,8 @@ func (c *contained) run(ctx context.Context) (int, error) {
 	}
 	_ = saveJSON(filepath.Join(c.Temp, pidFile), child.PID) // Without it, exec has the image's environment.
 	running, halt := context.WithCancel(ctx)
-	if node.TensorBoardPort != 0 {
-		tensorboard.Start(running, c.supervisor, node, main)
+	if r.TensorBoardPort != 0 {
+		tensorboard.Start(running, c.supervisor, r, main)
 	}
 	failure := c.await(ctx, planned, child, serviceEnded)
 	halt()
@@ -160,7 +160,7 @@ func (c *contained) await(ctx context.Context, planned launch.Launch, main *supe
 // afterCommand tells the agent outside what the command has left running.
 func (c *contained) afterCommand(ctx context.Context, main *supervise.Child) error {
 	if main.Signal != 0 {
-		c.supervisor.Settle(ctx, settleTime)
+		c.supervisor.AwaitWork(ctx, settleTime)
 		return nil
 	}
 	if names := c.supervisor.Leftovers(ctx); len(names) > 0 {

@@ -63,7 +63,7 @@ func secureDask(r *replica, key []byte) error {
 	if err != nil {
 		return err
 	}
-	r.forget("DASK_DISTRIBUTED__COMM__TLS__")
+	r.unsetInherited("DASK_DISTRIBUTED__COMM__TLS__")
 	r.set("DASK_DISTRIBUTED__COMM__TLS__CA_FILE", path)
 	for _, part := range []string{"SCHEDULER", "WORKER", "CLIENT"} {
 		r.set("DASK_DISTRIBUTED__COMM__TLS__"+part+"__CERT", path)

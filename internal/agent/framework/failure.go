@@ -11,29 +11,29 @@ import (
 	"github.com/stintml/stint/internal/agent/launch"
 )
 
-// failure is a worker's word that its command failed.
+// failure is a worker's report that its command failed.
 type failure struct {
 	Code int
-	// Round counts the times that the launcher has restarted its workers.
-	Round int
+	// Restart counts how often the launcher has restarted its workers.
+	Restart int
 }
 
-// alwaysRestarts is the tolerance of a launcher that decides by itself when to give up.
+// alwaysRestarts is the value of tolerated for a launcher that decides by itself when to give up.
 const alwaysRestarts = -1
 
-// failureWatch hears the failures of a replica's workers, through a named pipe.
+// failureWatch receives the failures of a replica's workers, through a named pipe.
 type failureWatch struct {
 	path   string
 	pipe   *os.File
 	failed chan int
 	done   chan struct{}
-	// tolerated is how many rounds may fail before the replica does.
+	// tolerated is how many times the launcher may restart failed workers before the replica fails.
 	tolerated int
 
 	mutex sync.Mutex
-	// first is the first failure of the latest round that had one, and rounds counts such rounds.
-	first  failure
-	rounds int
+	// first is the first failure since the launcher's latest restart. failedStarts counts the starts that had a failure.
+	first        failure
+	failedStarts int
 }
 
 func watchFailures(path string, tolerated int) (*failureWatch, error) {
@@ -70,12 +70,12 @@ func (w *failureWatch) listen() {
 func (w *failureWatch) record(f failure) {
 	w.mutex.Lock()
 	defer w.mutex.Unlock()
-	if w.first.Code != 0 && w.first.Round == f.Round {
+	if w.first.Code != 0 && w.first.Restart == f.Restart {
 		return
 	}
 	w.first = f
-	w.rounds++
-	if w.tolerated != alwaysRestarts && w.rounds > w.tolerated {
+	w.failedStarts++
+	if w.tolerated != alwaysRestarts && w.failedStarts > w.tolerated {
 		select {
 		case w.failed <- f.Code:
 		default:
@@ -83,16 +83,16 @@ func (w *failureWatch) record(f failure) {
 	}
 }
 
-// forgive starts the count again, since workers fail when a peer is taken away.
-func (w *failureWatch) forgive() {
+// resetCount starts the count again, since workers also fail when a peer is removed.
+func (w *failureWatch) resetCount() {
 	w.mutex.Lock()
 	defer w.mutex.Unlock()
-	w.rounds = 0
+	w.failedStarts = 0
 }
 
 // close returns once every failure that was reported before has been read.
 func (w *failureWatch) close() {
-	_, _ = w.pipe.WriteString("\n") // It is closed already the second time.
+	_, _ = w.pipe.WriteString("\n") // a second call finds the pipe closed
 	<-w.done
 }
 
@@ -107,7 +107,7 @@ func (w *failureWatch) launch(launcher launch.Process) launch.Launch {
 	}}
 }
 
-// reportFailure never blocks: with nobody listening, the launcher's exit code has to do.
+// reportFailure never blocks. If nothing listens, the agent falls back on the launcher's exit code.
 func reportFailure(path string, f failure) {
 	if pipe, err := os.OpenFile(path, os.O_WRONLY|syscall.O_NONBLOCK, 0); err == nil {
 		_ = json.NewEncoder(pipe).Encode(f)

@@ -32,17 +32,17 @@ var launchers = map[job.Framework]launcher{
 	job.Dask:       {direct: dask},
 }
 
-// Plan says how a replica runs main, which came from [runtimes.Prepare].
-// Members holds every replica by rank, this one too.
-func Plan(ctx context.Context, node *launch.Node, members []launch.Member, main launch.Process) (launch.Launch, error) {
-	if runtimes.InContainer(node) {
-		return contain(ctx, node, members, main)
+// NewLaunch says how a replica runs main, which came from [runtimes.Prepare]. members holds every
+// replica by rank, including this one.
+func NewLaunch(ctx context.Context, r *launch.Replica, members []launch.Member, main launch.Process) (launch.Launch, error) {
+	if runtimes.InContainer(r) {
+		return contain(ctx, r, members, main)
 	}
-	name := node.Plan.Spec.Framework
-	operator := node.Plan.Site.Operator
-	connected := operator || name.Traits().UsesRole(node.Slot.Role.Name)
+	name := r.Plan.Spec.Framework
+	operator := r.Plan.Site.Operator
+	connected := operator || name.Traits().UsesRole(r.Slot.Role.Name)
 	if name == "" || !connected {
-		return launch.Launch{Main: main, Helper: isHelper(node)}, nil
+		return launch.Launch{Main: main, Helper: isHelper(r)}, nil
 	}
 	launcher, known := launchers[name]
 	start := launcher.direct
@@ -54,27 +54,27 @@ func Plan(ctx context.Context, node *launch.Node, members []launch.Member, main 
 	case operator:
 		start = operatorLaunch
 	}
-	tempDir, err := node.TempDir()
+	tempDir, err := r.TempDir()
 	if err != nil {
 		return launch.Launch{}, err
 	}
-	wrapped := len(node.Plan.Spec.Entrypoint)
+	wrapped := len(r.Plan.Spec.Entrypoint)
 	result, err := start(&replica{
-		Node: node, tempDir: tempDir, members: members,
+		Replica: r, tempDir: tempDir, members: members,
 		wrapper: main.Argv[:wrapped], command: main.Argv[wrapped:], env: maps.Clone(main.Env),
 	})
-	result.Helper = isHelper(node)
+	result.Helper = isHelper(r)
 	return result, err
 }
 
-// isHelper reports whether the job can succeed while this replica still runs.
-func isHelper(node *launch.Node) bool {
-	spec := &node.Plan.Spec
+// isHelper reports whether the job can succeed while this replica is still running.
+func isHelper(r *launch.Replica) bool {
+	spec := &r.Plan.Spec
 	traits := spec.Framework.Traits()
 	roles := spec.ResolvedRoles()
 	chief := roles[0].Name
-	role := node.Slot.Role.Name
-	if node.Slot.Rank == 0 {
+	role := r.Slot.Role.Name
+	if r.Slot.Rank == 0 {
 		return false
 	}
 	trains := role == chief || role == job.RoleWorker || role == job.RoleMain

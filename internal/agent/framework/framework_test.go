@@ -30,7 +30,7 @@ func TestMain(m *testing.M) {
 }
 
 // planned returns the launch of one rank of a job whose replicas are on hosts of their own.
-func planned(t *testing.T, p plan.Plan, rank int, env map[string]string) (launch.Launch, *launch.Node) {
+func planned(t *testing.T, p plan.Plan, rank int, env map[string]string) (launch.Launch, *launch.Replica) {
 	t.Helper()
 	agent, err := os.Executable()
 	if err != nil {
@@ -44,7 +44,7 @@ func planned(t *testing.T, p plan.Plan, rank int, env map[string]string) (launch
 		})
 	}
 	tempDir := t.TempDir()
-	node := &launch.Node{
+	node := &launch.Replica{
 		Plan: &p, Slot: p.Spec.Slots()[rank], JobID: "id", WorkDir: t.TempDir(), Agent: agent,
 		TempDir: func() (string, error) { return tempDir, nil },
 		Secrets: map[string]string{plan.KeySecret: "key", "TOKEN": "hush"},
@@ -55,7 +55,7 @@ func planned(t *testing.T, p plan.Plan, rank int, env map[string]string) (launch
 			main.Env[name] = value
 		}
 	}
-	result, err := Plan(t.Context(), node, members, main)
+	result, err := NewLaunch(t.Context(), node, members, main)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -141,7 +141,7 @@ func TestHelpers(t *testing.T) {
 		p := &plan.Plan{Spec: job.Spec{Framework: c.framework, Roles: c.roles}}
 		var got []bool
 		for _, slot := range p.Spec.Slots() {
-			got = append(got, isHelper(&launch.Node{Plan: p, Slot: slot}))
+			got = append(got, isHelper(&launch.Replica{Plan: p, Slot: slot}))
 		}
 		if !slices.Equal(got, c.want) {
 			t.Errorf("%q with %v: helpers %v, want %v", c.framework, c.roles, got, c.want)
@@ -150,10 +150,10 @@ func TestHelpers(t *testing.T) {
 }
 
 // startWorker does what a launcher does, and returns the worker's exit code and output.
-func startWorker(t *testing.T, l launch.Launch, node *launch.Node, round int) (int, string) {
+func startWorker(t *testing.T, l launch.Launch, node *launch.Replica, restart int) (int, string) {
 	t.Helper()
 	cmd := exec.Command(node.Agent, workerCommand)
-	cmd.Env = append(envvars.List(l.Main.Env), fmt.Sprint("TORCHELASTIC_RESTART_COUNT=", round))
+	cmd.Env = append(envvars.List(l.Main.Env), fmt.Sprint("TORCHELASTIC_RESTART_COUNT=", restart))
 	out, err := cmd.CombinedOutput()
 	if cmd.ProcessState == nil {
 		t.Fatal(err)
@@ -181,15 +181,15 @@ func TestOperatorsLauncherRestartsWorkersItself(t *testing.T) {
 
 func TestFailuresAreCountedByRoundAndForgivenOnAChangeOfSize(t *testing.T) {
 	w := &failureWatch{failed: make(chan int, 1), tolerated: 1}
-	w.record(failure{Code: 1, Round: 0})
-	w.record(failure{Code: 2, Round: 0})
-	w.forgive()
-	w.record(failure{Code: 3, Round: 1})
+	w.record(failure{Code: 1, Restart: 0})
+	w.record(failure{Code: 2, Restart: 0})
+	w.resetCount()
+	w.record(failure{Code: 3, Restart: 1})
 	if len(w.failed) > 0 {
 		t.Fatal("a tolerated failure was reported")
 	}
-	w.record(failure{Code: 4, Round: 2})
-	w.record(failure{Code: 5, Round: 2})
+	w.record(failure{Code: 4, Restart: 2})
+	w.record(failure{Code: 5, Restart: 2})
 	if code := <-w.failed; code != 4 || w.first.Code != 4 {
 		t.Errorf("reported %d and kept %d, want the round's first", code, w.first.Code)
 	}
@@ -223,7 +223,7 @@ func TestCalls(t *testing.T) {
 		`["python", "train.py", "--via", "mpirun"]`:     false,
 		`[]`: false,
 	} {
-		r := &replica{Node: &launch.Node{}}
+		r := &replica{Replica: &launch.Replica{}}
 		if err := json.Unmarshal([]byte(text), &r.command); err != nil || r.calls("mpirun") != want {
 			t.Errorf("%s: want %v (%v)", text, want, err)
 		}

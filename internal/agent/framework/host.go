@@ -129,13 +129,13 @@ func (h *host) startLauncher(ended chan<- int) (*os.Process, error) {
 		return nil, err
 	}
 	go func() {
-		_ = cmd.Wait() // The exit code says it all.
+		_ = cmd.Wait() // only the exit code matters
 		ended <- launch.ExitCode(cmd.ProcessState)
 	}()
 	return cmd.Process, nil
 }
 
-// untilStopping drops the launcher's complaints about nodes that were stopped on purpose.
+// untilStopping drops the launcher's output once the job is stopping, since it only complains about the stopped nodes.
 type untilStopping struct{ *host }
 
 func (u untilStopping) Write(data []byte) (int, error) {

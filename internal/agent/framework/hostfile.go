@@ -28,9 +28,9 @@ type hostList struct {
 	seen map[int][]string
 }
 
-// alias is the launcher's name for a replica. Replicas may share a machine, and
-// a launcher must take each, its own too, for another host. A number needs no DNS.
-// One that comes back gets a new name, since horovodrun shuns a host that it has lost.
+// alias returns the launcher's name for a replica. Replicas may share a machine, but the launcher must treat each one as a
+// remote host. An IP address needs no DNS. A replica that rejoins gets a new name, because horovodrun blacklists a host that
+// it has lost.
 func (l *hostList) alias(m launch.Member) string {
 	if seen := l.seen[m.Rank]; len(seen) == 0 || seen[len(seen)-1] != address(m, 0) {
 		l.seen[m.Rank] = append(seen, address(m, 0))
@@ -46,10 +46,10 @@ const (
 	peersFile     = "peers.json"
 )
 
-// write tells ssh's stand-in first.
+// write updates the list for the ssh replacement, and then the hostfiles, so that the launcher never names an unknown host.
 func (l *hostList) write(members []launch.Member) ([]mpiHost, error) {
 	r := l.replica
-	p := peers{Addresses: map[string]string{}, Key: l.key, Patience: r.Plan.Spec.StartDeadline()}
+	p := peers{Addresses: map[string]string{}, Key: l.key, Timeout: r.Plan.Spec.StartDeadline()}
 	var hosts []mpiHost
 	for _, m := range inRoles(members, job.RoleMain, job.RoleWorker) {
 		name := l.alias(m)

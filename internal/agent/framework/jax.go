@@ -12,5 +12,5 @@ func jax(r *replica) (launch.Launch, error) {
 	}
 	r.set("JAX_NUM_PROCESSES", len(nodes))
 	r.set("JAX_PROCESS_ID", r.indexIn(nodes))
-	return r.asTyped(), nil
+	return r.unchanged(), nil
 }

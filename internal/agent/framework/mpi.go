@@ -28,8 +28,8 @@ type remoteLauncher struct {
 	addVariables func(r *replica, env map[string]string) error
 }
 
-// remoteLaunch has every node serve remote commands, and rank 0 run a launcher
-// too: the user's own, or the one that launcher returns.
+// remoteLaunch has every node serve remote commands. Rank 0 also runs a launcher: the user's command
+// if that is one, and otherwise the given one.
 func remoteLaunch(r *replica, launcher remoteLauncher) (launch.Launch, error) {
 	key, err := r.key("remote launch")
 	if err != nil {
@@ -41,7 +41,8 @@ func remoteLaunch(r *replica, launcher remoteLauncher) (launch.Launch, error) {
 	}
 	setMPIVariables(r)
 
-	// Launchers pass their environment on, some in arguments. Workers have their own node's secrets.
+	// Launchers pass their environment to other nodes, some of them in arguments, so the secrets are left
+	// out. Each worker gets them from its own node.
 	public := maps.Clone(r.env)
 	maps.DeleteFunc(public, func(name, _ string) bool {
 		_, secret := r.Secrets[name]
@@ -81,22 +82,22 @@ func remoteLaunch(r *replica, launcher remoteLauncher) (launch.Launch, error) {
 // setMPIVariables sets what the daemons and workers of every node need.
 func setMPIVariables(r *replica) {
 	// An MPI operator sets these for its own way of launching.
-	r.forget("OMPI_MCA_orte_", "OMPI_MCA_plm_rsh_", "PRTE_MCA_plm_ssh_", "PRTE_MCA_prte_default_hostfile", "HYDRA_HOST_FILE", "HYDRA_LAUNCH", "I_MPI_HYDRA_")
+	r.unsetInherited("OMPI_MCA_orte_", "OMPI_MCA_plm_rsh_", "PRTE_MCA_plm_ssh_", "PRTE_MCA_prte_default_hostfile", "HYDRA_HOST_FILE", "HYDRA_LAUNCH", "I_MPI_HYDRA_")
 	// Open MPI names these files by host, which replicas may share.
 	for _, name := range []string{"OMPI_MCA_orte_tmpdir_base", "PRTE_MCA_prte_tmpdir_base"} {
-		r.suggest(name, r.tempDir)
+		r.setDefault(name, r.tempDir)
 	}
 	if !r.onLoopback() {
 		return
 	}
 	for _, name := range []string{"OMPI_MCA_btl_vader_backing_directory", "OMPI_MCA_btl_sm_backing_directory"} {
-		r.suggest(name, r.tempDir)
+		r.setDefault(name, r.tempDir)
 	}
-	// Nodes of one name are taken for one node by some of Open MPI and not the rest, which then hangs.
+	// If nodes share a host name, parts of Open MPI disagree on whether they are one node, and the job hangs.
 	if len(r.members) > 1 {
 		r.set("PMIX_HOSTNAME", r.Slot.Name())
 	}
-	r.suggest("OMPI_MCA_btl_tcp_if_include", r.networkInterface())
+	r.setDefault("OMPI_MCA_btl_tcp_if_include", r.networkInterface())
 }
 
 func addLauncher(r *replica, h *host, list *hostList, work []string, launcher remoteLauncher) error {

@@ -11,7 +11,7 @@ import (
 	"github.com/stintml/stint/internal/base/shell"
 )
 
-// launcherVariables points either kind of mpirun at the job's nodes, and at ssh's stand-in.
+// launcherVariables points Open MPI or MPICH at the job's nodes, and at the agent's replacement for ssh.
 func launcherVariables(r *replica) (map[string]string, error) {
 	ssh, err := writeScript(r, "ssh/ssh", "exec %s %s %s \"$@\"\n", r.Agent, sshCommand, r.temp(peersFile))
 	if err != nil {
@@ -43,13 +43,13 @@ func launcherVariables(r *replica) (map[string]string, error) {
 	return env, nil
 }
 
-// writeMPIRun wraps the real mpirun in what no variable can say, whoever calls it.
+// writeMPIRun wraps the real mpirun in a script, for the settings that have no environment variable.
 func writeMPIRun(r *replica, name string) error {
 	real := r.LookPath(r.env, name)
 	if real == "" {
 		return nil
 	}
-	// These would have mpirun ask the batch system for its hosts.
+	// With these set, mpirun would ask the batch system for its hosts.
 	script := "unset SLURM_JOBID SLURM_JOB_ID SLURM_NODELIST PBS_JOBID\n"
 	if !r.localOnly {
 		// These differ by node, and mpirun may pass them on.
@@ -59,7 +59,7 @@ func writeMPIRun(r *replica, name string) error {
 		// Each replica has its own working directory, which is the one that its daemon starts in.
 		script += `case " $* " in *-wdir\ * | *-wd\ * | *-version\ *) ;; *) set -- -wdir /proc/self/cwd "$@" ;; esac` + "\n"
 	}
-	// MPICH would have the nodes reach each other by their aliases, and mpirun by a name that may not resolve.
+	// By default MPICH has the nodes reach each other by their aliases, and reach mpirun by a name that may not resolve.
 	target, _ := filepath.EvalSymlinks(real)
 	if host := r.self().Host; strings.Contains(filepath.Base(target), "hydra") {
 		script += `set -- -disable-hostname-propagation -localhost ` + shell.Quote(host) + ` "$@"` + "\n"

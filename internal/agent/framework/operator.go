@@ -13,7 +13,7 @@ import (
 func operatorLaunch(r *replica) (launch.Launch, error) {
 	site := r.Plan.Site.Launcher
 	if len(site) == 0 || r.calls(filepath.Base(site[0])) {
-		return r.asTyped(), nil
+		return r.unchanged(), nil
 	}
 	flags := []string{"--nproc-per-node=" + strconv.Itoa(r.procs(r.Slot.Rank)), "--no-python"}
 	return underLauncher(r, slices.Concat(site, flags), alwaysRestarts)

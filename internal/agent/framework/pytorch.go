@@ -26,7 +26,7 @@ const (
 func pytorch(r *replica) (launch.Launch, error) {
 	setTorchVariables(r)
 	if _, ok := r.pythonArgs(); !ok {
-		return r.asTyped(), nil
+		return r.unchanged(), nil
 	}
 	return torchrun(r)
 }
@@ -36,7 +36,7 @@ func trainers(members []launch.Member) []launch.Member {
 }
 
 func setTorchVariables(r *replica) {
-	r.forget("PET_")
+	r.unsetInherited("PET_")
 	procs := r.procs(r.Slot.Rank)
 	// Left alone, "auto" would start a process for each of the host's CPUs.
 	r.set("PET_NPROC_PER_NODE", procs)
@@ -46,7 +46,7 @@ func setTorchVariables(r *replica) {
 		r.set("LOCAL_WORLD_SIZE", 1)
 	}
 	if r.onLoopback() {
-		r.suggest("GLOO_SOCKET_IFNAME", r.networkInterface())
+		r.setDefault("GLOO_SOCKET_IFNAME", r.networkInterface())
 	}
 	nodes := trainers(r.members)
 	rank := r.indexIn(nodes)
@@ -77,7 +77,7 @@ func setElasticVariables(r *replica, nodes []launch.Member) {
 	r.set("PET_RDZV_CONF", fmt.Sprintf("is_host=%t,last_call_timeout=3,join_timeout=%d,read_timeout=%[2]d",
 		r.indexIn(nodes) == 0, int(r.Plan.Spec.StartDeadline().Seconds())))
 	r.set("PET_MAX_RESTARTS", elasticRestarts)
-	// A store that outlives a round hands the next one the addresses of dead workers.
+	// A shared store would give the next rendezvous the addresses of dead workers.
 	r.set("TORCH_DISABLE_SHARE_RDZV_TCP_STORE", 1)
 }
 
@@ -110,7 +110,7 @@ func underLauncher(r *replica, launcher []string, tolerated int) (launch.Launch,
 	result := watch.launch(r.process(slices.Concat(launcher, argv)...))
 	result.Main.Forwards = len(r.wrapper) == 0
 	result.OnMembers = func([]launch.Member) error {
-		watch.forgive()
+		watch.resetCount()
 		return nil
 	}
 	return result, nil

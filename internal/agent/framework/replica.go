@@ -20,9 +20,9 @@ import (
 	"github.com/stintml/stint/internal/protocol/plan"
 )
 
-// replica is what a framework works from.
+// replica is the input of a framework's launcher.
 type replica struct {
-	*launch.Node
+	*launch.Replica
 	tempDir string
 	members []launch.Member
 	// wrapper is the job's entrypoint, and command what follows it.
@@ -40,8 +40,8 @@ func (r *replica) process(argv ...string) launch.Process {
 	return launch.Process{Argv: slices.Concat(r.wrapper, argv), Env: r.env}
 }
 
-// asTyped runs the job's own command, in the environment set so far.
-func (r *replica) asTyped() launch.Launch { return launch.Launch{Main: r.process(r.command...)} }
+// unchanged runs the job's own command, in the environment set so far.
+func (r *replica) unchanged() launch.Launch { return launch.Launch{Main: r.process(r.command...)} }
 
 // set sets a variable that the job did not set itself. It does replace an
 // inherited one, which may belong to the job that this one was submitted from.
@@ -51,15 +51,15 @@ func (r *replica) set(name string, value any) {
 	}
 }
 
-// suggest sets a variable that has no value yet.
-func (r *replica) suggest(name string, value any) {
+// setDefault sets a variable that has no value yet.
+func (r *replica) setDefault(name string, value any) {
 	if r.env[name] == "" {
 		r.env[name] = fmt.Sprint(value)
 	}
 }
 
-// forget drops the variables with these prefixes that the job did not set itself.
-func (r *replica) forget(prefixes ...string) {
+// unsetInherited removes the variables with these prefixes that the job did not set itself.
+func (r *replica) unsetInherited(prefixes ...string) {
 	maps.DeleteFunc(r.env, func(name, _ string) bool {
 		_, own := r.Slot.Role.Env[name]
 		return !own && slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
@@ -95,7 +95,7 @@ func (r *replica) procs(rank int) int {
 // cores returns the replica's whole CPUs, or 0 if it did not ask for any.
 func (r *replica) cores() int { return int(math.Ceil(r.Resources().CPUs)) }
 
-// key derives a key for one purpose in this attempt, so that the job's own stays with the agent.
+// key derives a key for one purpose, so that the job's own key never leaves the agent.
 func (r *replica) key(purpose string) ([]byte, error) {
 	secret := r.Secrets[plan.KeySecret]
 	if secret == "" {

@@ -34,7 +34,7 @@ func spark(r *replica) (launch.Launch, error) {
 	r.set("MASTER", master)
 	r.set("SPARK_LOCAL_IP", self.Host)
 	r.set("SPARK_LOCAL_HOSTNAME", self.Host)
-	r.suggest("SPARK_LOCAL_DIRS", r.temp("spark"))
+	r.setDefault("SPARK_LOCAL_DIRS", r.temp("spark"))
 
 	daemon := func(name string, port int, args ...string) launch.Process {
 		return r.process(slices.Concat([]string{class, "org.apache.spark.deploy." + name, "--host", self.Host,
@@ -54,7 +54,7 @@ func spark(r *replica) (launch.Launch, error) {
 // sparkUnderOperator runs the operator's spark-submit, which asks Kubernetes for the executors.
 func sparkUnderOperator(r *replica) (launch.Launch, error) {
 	if len(r.Plan.Site.Launcher) == 0 {
-		return r.asTyped(), nil
+		return r.unchanged(), nil
 	}
 	return launch.Launch{Main: r.process(slices.Concat(r.Plan.Site.Launcher, sparkArgs(r))...)}, nil
 }
@@ -76,7 +76,7 @@ func extendSparkConf(r *replica, dir, settings string) (string, error) {
 
 // sparkDriver submits an application. Any other command finds the cluster in its settings.
 func sparkDriver(r *replica, submit string) launch.Process {
-	r.suggest("PYSPARK_PYTHON", r.Python(r.env))
+	r.setDefault("PYSPARK_PYTHON", r.Python(r.env))
 	args := sparkArgs(r)
 	isJarOrR := len(args) > 0 && slices.Contains([]string{".jar", ".R"}, filepath.Ext(args[0]))
 	if len(args) < len(r.command) || isJarOrR {

@@ -17,7 +17,7 @@ type peers struct {
 	// Addresses maps the names that the launcher uses to HOST:PORT.
 	Addresses map[string]string
 	Key       []byte
-	Patience  time.Duration
+	Timeout   time.Duration
 }
 
 func runSSH(ctx context.Context, args []string) int {
@@ -33,7 +33,7 @@ func runSSH(ctx context.Context, args []string) int {
 	if !ok {
 		return fail(exitSSH, fmt.Errorf("%s is not one of the job's nodes: take them from the file that STINT_HOSTFILE names", name))
 	}
-	code, err := rsh.Run(ctx, address, p.Key, rsh.Command{Text: text, Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr, Patience: p.Patience})
+	code, err := rsh.Run(ctx, address, p.Key, rsh.Command{Text: text, Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr, Timeout: p.Timeout})
 	if err != nil {
 		return fail(exitSSH, err)
 	}

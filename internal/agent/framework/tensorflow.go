@@ -26,7 +26,7 @@ func tensorflow(r *replica) (launch.Launch, error) {
 	}
 	text, err := json.Marshal(config)
 	r.set("TF_CONFIG", string(text))
-	return r.asTyped(), err
+	return r.unchanged(), err
 }
 
 func tfType(role string) string {

@@ -26,16 +26,16 @@ const workerVariable = "STINT_WORKER"
 const (
 	// exitLostPeer is how Open MPI ends a process whose connection to another has closed.
 	exitLostPeer = 14
-	// causeFirst lets the death of that other process, which on a busy node may be noticed later, be reported first.
-	causeFirst = 2 * time.Second
+	// lostPeerDelay holds back the report of that exit, so that the death of the other process is reported first.
+	lostPeerDelay = 2 * time.Second
 
 	exitTerminated = 128 + int(syscall.SIGTERM)
 	// signalLag is how much later than its command a worker may learn of a signal to them both.
 	signalLag = 100 * time.Millisecond
 )
 
-// worker is what `stint-agent __worker` runs. A launcher starts that in place of
-// the job's command, so it can neither reword the command nor hide its exit code.
+// worker is what `stint-agent __worker` runs. The launcher starts that in place of the job's command,
+// so it can neither change the arguments nor hide the exit code.
 type worker struct {
 	Argv []string
 	Dir  string
@@ -81,10 +81,10 @@ func runWorker(context.Context, []string) int {
 	}
 	if code != 0 {
 		if w.Output != "" && code == exitLostPeer {
-			time.Sleep(causeFirst)
+			time.Sleep(lostPeerDelay)
 		}
-		round, _ := strconv.Atoi(os.Getenv("TORCHELASTIC_RESTART_COUNT"))
-		reportFailure(w.Failures, failure{Code: code, Round: round})
+		restart, _ := strconv.Atoi(os.Getenv("TORCHELASTIC_RESTART_COUNT"))
+		reportFailure(w.Failures, failure{Code: code, Restart: restart})
 	}
 	return code
 }
@@ -99,8 +99,8 @@ func arrives(signals <-chan os.Signal) bool {
 	}
 }
 
-// awaitGroup outlasts a script that is still saving when the shell above it has died. Otherwise
-// the launcher would take the worker for ended, and the script would be signalled again or killed.
+// awaitGroup waits for a script that is still saving after its parent shell has died. Otherwise the
+// launcher would consider the worker ended, and signal or kill the script.
 func awaitGroup() {
 	for len(proc.InGroup(os.Getpid())) > 1 {
 		time.Sleep(signalLag)
@@ -137,8 +137,7 @@ func (w worker) run() (int, error) {
 	return launch.ExitCode(cmd.ProcessState), nil
 }
 
-// join sends the output to the replica's log and not the launcher's, and puts
-// this process, as the leader of a group, on the roster.
+// join redirects the output to the replica's log, makes this process a group leader, and adds it to the roster.
 func (w worker) join() (leave func(), err error) {
 	output, err := os.OpenFile(w.Output, os.O_WRONLY, 0)
 	if err != nil {
@@ -146,7 +145,7 @@ func (w worker) join() (leave func(), err error) {
 	}
 	os.Stdout = output
 	os.Stderr = output
-	_ = syscall.Setpgid(0, 0) // A session's leader is refused, and leads its group already.
+	_ = syscall.Setpgid(0, 0) // this fails for a session leader, which already leads its group
 	id, err := proc.Identify(os.Getpid())
 	if err != nil {
 		return nil, err

@@ -13,33 +13,33 @@ import (
 	"github.com/stintml/stint/job"
 )
 
-// Leader holds a job's replicas together, through any number of attempts.
+// Leader coordinates a job's replicas, through any number of attempts.
 type Leader struct {
 	spec *job.Spec
 
 	mu sync.Mutex
-	// founders is how many ranks an attempt starts with.
-	founders int
+	// initialRanks is how many ranks an attempt starts with.
+	initialRanks int
 	// workers bounds the workers of an elastic job.
 	workers  int
 	listener net.Listener
-	round    *round
-	// waiting have said hello and have no seat yet.
+	attempt  *attempt
+	// waiting holds the peers that have said hello and are not yet admitted.
 	waiting []*peer
 	links   map[*link]bool
 	// cancelled holds a cancellation that came between attempts.
 	cancelled *Outcome
-	final     *Ending
+	final     *Conclusion
 	closed    bool
 }
 
 // NewLeader returns the leader of a job whose attempts start with so many ranks.
 // With 1, and no call of Listen, it serves an agent that is on its own.
-func NewLeader(spec *job.Spec, founders int) *Leader {
-	return &Leader{spec: spec, founders: founders, workers: spec.Nodes.Max, links: map[*link]bool{}}
+func NewLeader(spec *job.Spec, initialRanks int) *Leader {
+	return &Leader{spec: spec, initialRanks: initialRanks, workers: spec.Nodes.Max, links: map[*link]bool{}}
 }
 
-// Listen admits the holders of key, and returns the port that they find it at.
+// Listen accepts connections from agents that hold key, and returns its port.
 func (l *Leader) Listen(ctx context.Context, address string, key *tls.Config) (port int, err error) {
 	config := net.ListenConfig{KeepAliveConfig: keepAlive, Control: limitUnanswered}
 	listener, err := config.Listen(ctx, "tcp", address)
@@ -51,11 +51,11 @@ func (l *Leader) Listen(ctx context.Context, address string, key *tls.Config) (p
 	return listener.Addr().(*net.TCPAddr).Port, nil
 }
 
-// Open begins an attempt, and returns the seat of this agent, the chief.
-func (l *Leader) Open(hello Hello) *Seat {
+// Open begins an attempt, and returns the session of this agent, which is the chief.
+func (l *Leader) Open(hello Hello) *Session {
 	ours, theirs := net.Pipe()
 	go l.serve(ours, true)
-	return Sit(theirs, hello)
+	return Join(theirs, hello)
 }
 
 func (l *Leader) serve(conn net.Conn, chief bool) {
@@ -82,7 +82,7 @@ func (l *Leader) serve(conn net.Conn, chief bool) {
 			l.update(func() { l.depart(p) })
 			return
 		}
-		l.update(func() { l.hear(p, m) })
+		l.update(func() { l.handle(p, m) })
 	}
 }
 
@@ -92,20 +92,20 @@ func (l *Leader) update(change func()) {
 	defer l.mu.Unlock()
 	change()
 	if l.final != nil {
-		l.turnAway(*l.final)
+		l.rejectLate(*l.final)
 	}
-	if r := l.round; r != nil {
-		l.waiting = slices.DeleteFunc(l.waiting, r.admit)
-		r.advance()
+	if a := l.attempt; a != nil {
+		l.waiting = slices.DeleteFunc(l.waiting, a.admit)
+		a.advance()
 	}
 }
 
-// after calls update in a while, if the round is still on.
+// after calls update after a delay, if the same attempt is still running.
 func (l *Leader) after(delay time.Duration, change func()) *time.Timer {
-	r := l.round
+	a := l.attempt
 	return time.AfterFunc(delay, func() {
 		l.update(func() {
-			if l.round == r {
+			if l.attempt == a {
 				change()
 			}
 		})
@@ -118,10 +118,10 @@ func (l *Leader) arrive(p *peer, chief bool) {
 	case l.closed:
 		p.link.close()
 	case chief:
-		l.round = &round{leader: l, chief: p, peers: map[int]*peer{p.Rank: p}}
-		l.round.deadline = l.after(l.spec.StartDeadline(), l.round.expire)
+		l.attempt = &attempt{leader: l, chief: p, peers: map[int]*peer{p.Rank: p}}
+		l.attempt.deadline = l.after(l.spec.StartDeadline(), l.attempt.expire)
 		if l.cancelled != nil {
-			l.round.fail(*l.cancelled, nil)
+			l.attempt.fail(*l.cancelled, nil)
 		}
 	default:
 		p.Host = cmp.Or(p.Host, hostOf(p.link.conn.RemoteAddr()))
@@ -132,19 +132,19 @@ func (l *Leader) arrive(p *peer, chief bool) {
 func (l *Leader) depart(p *peer) {
 	delete(l.links, p.link)
 	l.waiting = slices.DeleteFunc(l.waiting, func(other *peer) bool { return other == p })
-	if l.round.seats(p) {
-		l.round.lose(p)
+	if l.attempt.includes(p) {
+		l.attempt.lose(p)
 	}
 }
 
-func (l *Leader) hear(p *peer, m message) {
+func (l *Leader) handle(p *peer, m message) {
 	if m.Abort != nil && m.Abort.Reason == job.ReasonCancelled {
 		l.cancelled = m.Abort
-		if l.round != nil {
-			l.round.abort(*m.Abort, p)
+		if l.attempt != nil {
+			l.attempt.abort(*m.Abort, p)
 		}
-	} else if l.round.seats(p) {
-		l.round.hear(p, m)
+	} else if l.attempt.includes(p) {
+		l.attempt.handle(p, m)
 	}
 }
 
@@ -156,28 +156,28 @@ func (l *Leader) Cancelled() *Outcome {
 }
 
 // Announce ends the attempt, once its verdict is recorded.
-func (l *Leader) Announce(ending Ending) {
+func (l *Leader) Announce(conclusion Conclusion) {
 	l.update(func() {
-		if r := l.round; r != nil {
-			r.deadline.Stop()
-			for _, p := range r.peers {
-				p.link.send(message{Ending: &ending})
+		if a := l.attempt; a != nil {
+			a.deadline.Stop()
+			for _, p := range a.peers {
+				p.link.send(message{Conclusion: &conclusion})
 			}
 		}
-		l.round = nil
-		if !ending.Again {
-			l.final = &ending
+		l.attempt = nil
+		if !conclusion.Again {
+			l.final = &conclusion
 		}
-		l.turnAway(ending)
+		l.rejectLate(conclusion)
 	})
 }
 
-// turnAway tells those who came too late for an attempt how it ended.
-func (l *Leader) turnAway(ending Ending) {
+// rejectLate tells the peers that came too late for an attempt how it ended.
+func (l *Leader) rejectLate(conclusion Conclusion) {
 	l.waiting = slices.DeleteFunc(l.waiting, func(p *peer) bool {
-		late := !ending.Again || p.Attempt == ending.Number
+		late := !conclusion.Again || p.Attempt == conclusion.Number
 		if late {
-			p.link.send(message{Ending: &ending})
+			p.link.send(message{Conclusion: &conclusion})
 		}
 		return late
 	})
@@ -194,17 +194,17 @@ func (l *Leader) Scale(workers int) error {
 	}
 	l.update(func() {
 		l.workers = workers
-		for l.founders > 1 && l.surplus(l.founders-1) {
-			l.founders--
+		for l.initialRanks > 1 && l.surplus(l.initialRanks-1) {
+			l.initialRanks--
 		}
-		if l.round != nil {
-			l.round.shrink()
+		if l.attempt != nil {
+			l.attempt.shrink()
 		}
 	})
 	return nil
 }
 
-// surplus reports whether a rank is that of a worker that the job was scaled below.
+// surplus reports whether a rank is a worker beyond the job's current size.
 func (l *Leader) surplus(rank int) bool { return l.beyond(rank, l.workers) }
 
 // optional reports whether the job can do without a rank.
@@ -218,7 +218,7 @@ func (l *Leader) beyond(rank, workers int) bool {
 	return slot.Role.Name == job.RoleWorker && slot.Index >= workers
 }
 
-// Close hangs up on everyone, after what was sent has left.
+// Close closes all connections, once the queued messages are sent.
 func (l *Leader) Close() {
 	if l.listener != nil {
 		l.listener.Close()
@@ -226,7 +226,7 @@ func (l *Leader) Close() {
 	var links []*link
 	l.update(func() {
 		l.closed = true
-		l.round = nil
+		l.attempt = nil
 		for link := range l.links {
 			link.close()
 			links = append(links, link)

@@ -16,16 +16,16 @@ const (
 	// silenceLimit is about how long a machine may be unreachable before it is taken for lost.
 	silenceLimit  = time.Minute
 	handshakeTime = 20 * time.Second
-	// flushTime is how long last messages may take to leave.
+	// flushTime is how long the last messages may take to send.
 	flushTime = 5 * time.Second
-	// maxBacklog is how many messages may wait before signs of life are dropped.
+	// maxBacklog is how many messages may be queued before Activity messages are dropped.
 	maxBacklog = 256
 )
 
-// The kernel probes a silent peer, so a job that is suspended as a whole loses no one.
+// The kernel answers and sends these probes, so no peer times out while the whole job is suspended.
 var keepAlive = net.KeepAliveConfig{Enable: true, Idle: silenceLimit / 2, Interval: silenceLimit / 12, Count: 6}
 
-// Key returns what the agents of one job or trial know each other by.
+// Key returns the TLS configuration with which the agents of one job or trial authenticate each other.
 func Key(secret, jobID string) (*tls.Config, error) {
 	if secret == "" {
 		return jobkey.Config(nil, protocol)
@@ -76,7 +76,7 @@ func (l *link) receive() (m message, err error) {
 	return m, err
 }
 
-// close closes the connection once what was sent has left.
+// close closes the connection once the queued messages are sent.
 func (l *link) close() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -103,7 +103,7 @@ func (l *link) write() {
 			return
 		}
 		for _, m := range batch {
-			// The reader learns of a failure by itself, after what is still to be read.
+			// receive reports a broken connection, after the messages that are still unread.
 			_ = encoder.Encode(m)
 		}
 	}

@@ -1,16 +1,16 @@
 // Package gang makes the replicas of a job start together and end together.
 //
 // Rank 0's agent runs a [Leader]. For each attempt every agent, rank 0's too,
-// takes a [Seat] at it and goes through the same steps:
+// opens a [Session] with it and goes through the same steps:
 //
 //	hello   ->          who it is and where
-//	        <- welcome  all have come; the attempt's number and members
+//	        <- welcome  all have joined; the attempt's number and members
 //	ready   ->          its code and environment are prepared
 //	        <- start    all are ready
 //	        <- stop     another replica has decided the attempt
 //	ended   ->          how it ended, as soon as that is known
 //	done    ->          its processes are gone and its results saved
-//	        <- verdict  how the attempt ended, and whether there is another
+//	        <- ending   how the attempt ended, and whether there is another
 package gang
 
 import (
@@ -27,18 +27,18 @@ type Outcome struct {
 	ExitCode *int       `json:"exitCode,omitempty"`
 }
 
-// Halted returns the outcome of being stopped for a reason.
-func Halted(reason job.Reason, message string) Outcome {
+// OutcomeFor returns the outcome of a replica that is stopped for a reason.
+func OutcomeFor(reason job.Reason, message string) Outcome {
 	if reason == job.ReasonCancelled || reason == job.ReasonStopped {
 		return Outcome{State: job.Cancelled, Reason: reason, Message: message}
 	}
 	return Outcome{State: job.Failed, Reason: reason, Message: message}
 }
 
-// Hello asks for a seat.
+// Hello asks to join an attempt.
 type Hello struct {
 	launch.Member
-	// Attempt is 0 if it is for the leader to number.
+	// Attempt is 0 if the leader should choose the number.
 	Attempt int `json:"attempt,omitempty"`
 	// History holds the earlier attempts that this agent knows of, which a new rank 0 may not.
 	History []job.Attempt `json:"history,omitempty"`
@@ -59,14 +59,14 @@ type Summary struct {
 	Results bool `json:"results,omitempty"`
 }
 
-// Ending is rank 0's last word on an attempt.
-type Ending struct {
+// Conclusion is the last message of an attempt. It carries rank 0's verdict to the other replicas.
+type Conclusion struct {
 	jobdir.Verdict
 	// Results says that some replica has results, so that none may leave before they are pulled.
 	Results bool `json:"results,omitempty"`
 }
 
-// Activity is a sign of life for rank 0's watchdog: some output, or a line that a rule is about.
+// Activity tells rank 0's watchdog that a replica has printed something. Line is set if a rule matches it.
 type Activity struct {
 	Line []byte `json:"line,omitempty"`
 }
@@ -88,7 +88,7 @@ type message struct {
 	Members []launch.Member `json:"members,omitempty"`
 	Stop    *Outcome        `json:"stop,omitempty"`
 	// Dismiss is a Stop for a replica that the job goes on without.
-	Dismiss *Outcome `json:"dismiss,omitempty"`
-	Summary *Summary `json:"summary,omitempty"`
-	Ending  *Ending  `json:"ending,omitempty"`
+	Dismiss    *Outcome    `json:"dismiss,omitempty"`
+	Summary    *Summary    `json:"summary,omitempty"`
+	Conclusion *Conclusion `json:"ending,omitempty"`
 }

@@ -1,4 +1,4 @@
-// Package jobkey lets the holders of a job's key know each other over TLS.
+// Package jobkey lets the holders of a job's key authenticate each other over TLS.
 package jobkey
 
 import (
@@ -13,10 +13,10 @@ import (
 	"time"
 )
 
-// ErrStranger ends a handshake with anyone else.
-var ErrStranger = errors.New("the other end does not hold this job's key")
+// ErrWrongKey ends a handshake with a peer that lacks the key.
+var ErrWrongKey = errors.New("the other end does not hold this job's key")
 
-// Certificate returns the self-signed certificate that every holder of key makes alike.
+// Certificate returns a self-signed certificate, which is the same for every holder of key.
 func Certificate(key []byte) (tls.Certificate, error) {
 	if len(key) == 0 {
 		return tls.Certificate{}, errors.New("the job has no key")
@@ -64,7 +64,7 @@ func Config(key []byte, protocol string) (*tls.Config, error) {
 		InsecureSkipVerify:     true,
 		VerifyConnection: func(state tls.ConnectionState) error {
 			if len(state.PeerCertificates) == 0 || !public.Equal(state.PeerCertificates[0].PublicKey) {
-				return ErrStranger
+				return ErrWrongKey
 			}
 			return nil
 		},

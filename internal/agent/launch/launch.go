@@ -19,8 +19,8 @@ const PortsPerMember = 4
 // Loopback is the address of a replica that only this machine need reach.
 const Loopback = "127.0.0.1"
 
-// Node is one replica in one attempt, as its own agent sees it.
-type Node struct {
+// Replica is one replica in one attempt, as its own agent sees it.
+type Replica struct {
 	// Plan has its placeholders, such as {{job_id}}, already replaced.
 	Plan *plan.Plan
 	Slot job.Slot
@@ -29,8 +29,9 @@ type Node struct {
 	Attempt int
 	// WorkDir is the working directory, and CheckpointDir is STINT_CHECKPOINT_DIR.
 	WorkDir, CheckpointDir string
-	// Folder holds WorkDir and all that ".." leads to from there. It is empty for a job that runs in place.
-	Folder string
+	// Workspace is the folder that holds WorkDir and all that ".." leads to from there. It is empty for a
+	// job that runs in place.
+	Workspace string
 	// TempDir returns a folder that is private to this replica and attempt, and
 	// removed after it. The first call makes it, since most jobs need none.
 	TempDir func() (string, error) `json:"-"`
@@ -38,7 +39,7 @@ type Node struct {
 	Agent string
 	// TensorBoardPort is set where the replica is to serve TensorBoard.
 	TensorBoardPort int
-	// Secrets holds the reserved ones too.
+	// Secrets includes those that are only for stint.
 	Secrets map[string]string
 	// Limits, when set, are what the job's processes start with: the submitter's, and then as the setup left them.
 	Limits *limits.Limits
@@ -51,7 +52,7 @@ type Node struct {
 }
 
 // Resources returns what the replica asked for.
-func (n *Node) Resources() job.Resources { return *cmp.Or(n.Slot.Role.Resources, &job.Resources{}) }
+func (r *Replica) Resources() job.Resources { return *cmp.Or(r.Slot.Role.Resources, &job.Resources{}) }
 
 // Process is a program to start.
 type Process struct {
@@ -63,11 +64,11 @@ type Process struct {
 	Env map[string]string
 	// Stdout, when set, takes the standard output in place of the log.
 	Stdout io.Writer
-	// Forwards says that it passes SIGTERM on, so that what it started must not be sent a second.
+	// Forwards means that it passes SIGTERM on to its children, so the agent must not signal them too.
 	Forwards bool
 }
 
-// PassesOnSIGTERM reports whether it says so, or is a launcher, all of which do.
+// PassesOnSIGTERM reports whether Forwards is set or the process is a launcher, since every launcher forwards it.
 func (p Process) PassesOnSIGTERM() bool {
 	return p.Forwards || slices.ContainsFunc(p.Argv, plan.IsLauncher)
 }
@@ -96,9 +97,8 @@ type Launch struct {
 	OnMembers func([]Member) error
 	// ExitCode, when set, turns a launcher's exit code into that of the worker that failed first.
 	ExitCode func(launcher int) int
-	// Failed, when set, delivers the exit code of a worker whose failure is the
-	// replica's, as soon as it ends. Its launcher takes long enough to follow
-	// that a peer, which merely lost this worker, could otherwise seem the first.
+	// Failed, when set, delivers the exit code of a worker whose failure fails the replica, as soon as it exits. The launcher
+	// exits much later. By then a peer that only lost its connection to this worker could seem to have failed first.
 	Failed <-chan int
 	// Enter, when set, returns the command that runs argv where Main runs, for `stint exec`.
 	Enter func(argv []string, terminal bool) []string

@@ -20,24 +20,24 @@ func PrependPath(env map[string]string, name string, dirs ...string) {
 }
 
 // Abs resolves a path from the working directory.
-func (n *Node) Abs(path string) string {
+func (r *Replica) Abs(path string) string {
 	if filepath.IsAbs(path) {
 		return path
 	}
-	return filepath.Join(n.WorkDir, path)
+	return filepath.Join(r.WorkDir, path)
 }
 
 // LookPath returns the path of the first of the programs that the PATH of env
 // holds, or "". An earlier folder wins over an earlier name.
-func (n *Node) LookPath(env map[string]string, programs ...string) string {
+func (r *Replica) LookPath(env map[string]string, programs ...string) string {
 	for _, program := range programs {
-		if strings.Contains(program, "/") && isExecutable(n.Abs(program)) {
-			return n.Abs(program)
+		if strings.Contains(program, "/") && isExecutable(r.Abs(program)) {
+			return r.Abs(program)
 		}
 	}
 	for _, dir := range filepath.SplitList(env["PATH"]) {
 		for _, program := range programs {
-			if path := n.Abs(filepath.Join(dir, program)); !strings.Contains(program, "/") && isExecutable(path) {
+			if path := r.Abs(filepath.Join(dir, program)); !strings.Contains(program, "/") && isExecutable(path) {
 				return path
 			}
 		}
@@ -51,8 +51,8 @@ func isExecutable(path string) bool {
 }
 
 // WriteTemp writes a file in TempDir, as [WriteFile] does, and returns its path.
-func (n *Node) WriteTemp(name string, data []byte, mode os.FileMode) (string, error) {
-	dir, err := n.TempDir()
+func (r *Replica) WriteTemp(name string, data []byte, mode os.FileMode) (string, error) {
+	dir, err := r.TempDir()
 	if err != nil {
 		return "", err
 	}
@@ -84,7 +84,7 @@ func ExitCode(state *os.ProcessState) int {
 	return state.ExitCode()
 }
 
-// DescribeExit words a process's end. The signal may be 0.
+// DescribeExit says how a process ended. The signal may be 0.
 func DescribeExit(code int, signal syscall.Signal) string {
 	if name := unix.SignalName(signal); name != "" {
 		return "was killed by " + name

@@ -10,19 +10,19 @@ var siteCustomize []byte
 
 // Python returns the name of the job's interpreter. It is a name and not a
 // path, so that an entrypoint such as `uv run` can put its own in front.
-func (n *Node) Python(env map[string]string) string {
-	if path := n.LookPath(env, "python3", "python"); path != "" {
+func (r *Replica) Python(env map[string]string) string {
+	if path := r.LookPath(env, "python3", "python"); path != "" {
 		return filepath.Base(path)
 	}
 	return "python3"
 }
 
 // HookPython has every Python that starts in env run source first.
-func (n *Node) HookPython(env map[string]string, name string, source []byte) error {
-	if _, err := n.WriteTemp("python-hooks/stint_"+name+".py", source, 0o600); err != nil {
+func (r *Replica) HookPython(env map[string]string, name string, source []byte) error {
+	if _, err := r.WriteTemp("python-hooks/stint_"+name+".py", source, 0o600); err != nil {
 		return err
 	}
-	loader, err := n.WriteTemp("python-hooks/sitecustomize.py", siteCustomize, 0o600)
+	loader, err := r.WriteTemp("python-hooks/sitecustomize.py", siteCustomize, 0o600)
 	PrependPath(env, "PYTHONPATH", filepath.Dir(loader))
 	return err
 }

@@ -45,9 +45,9 @@ type Copy struct {
 	listed, uploaded map[string]jobdir.File
 	dropped          jobdir.Files
 	lastList         []byte
-	// restless holds the files that have changed during an upload.
-	restless map[string]bool
-	watch    watch
+	// volatile holds the files that have changed during an upload.
+	volatile map[string]bool
+	saves    saveDetector
 }
 
 // Adopt starts from the list that the bucket has already.
@@ -95,20 +95,20 @@ func (c *Copy) PushSettled(ctx context.Context) (done bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	verdict := c.watch.look(time.Now(), files, c.listed)
-	if verdict.wait {
+	advice := c.saves.advise(time.Now(), files, c.listed)
+	if advice.wait {
 		return false, nil
 	}
-	next, failed, err := c.upload(ctx, files, verdict)
-	postponed := len(failed) > 0 && !verdict.overdue
+	next, failed, err := c.upload(ctx, files, advice)
+	postponed := len(failed) > 0 && !advice.overdue
 	if postponed || ctx.Err() != nil {
 		return false, errors.Join(err, ctx.Err())
 	}
-	// A list that is cut off could still land after a later one, so it is let finish.
-	if err := c.commit(context.WithoutCancel(ctx), next, dropped, failed, len(verdict.held) > 0); err != nil {
+	// A cancelled write of the list could still arrive after a later one, so it is never cancelled.
+	if err := c.commit(context.WithoutCancel(ctx), next, dropped, failed, len(advice.held) > 0); err != nil {
 		return false, err
 	}
-	c.watch.waitingSince = time.Time{}
+	c.saves.waitingSince = time.Time{}
 	return true, err
 }
 
@@ -120,7 +120,7 @@ func (c *Copy) Push(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	next, failed, err := c.upload(ctx, files, verdict{})
+	next, failed, err := c.upload(ctx, files, scanAdvice{})
 	if len(failed) > 0 && err == nil {
 		err = fmt.Errorf("%s changed while it was saved", failed[0])
 	}
@@ -128,10 +128,10 @@ func (c *Copy) Push(ctx context.Context) error {
 }
 
 // upload returns the files that are now in the bucket, with their keys, and the paths of those that did not get there.
-func (c *Copy) upload(ctx context.Context, files jobdir.Files, v verdict) (next map[string]jobdir.File, failed []string, err error) {
+func (c *Copy) upload(ctx context.Context, files jobdir.Files, v scanAdvice) (next map[string]jobdir.File, failed []string, err error) {
 	if c.uploaded == nil {
 		c.uploaded = map[string]jobdir.File{}
-		c.restless = map[string]bool{}
+		c.volatile = map[string]bool{}
 	}
 	next = make(map[string]jobdir.File, len(files))
 	var uploads []*upload
@@ -145,7 +145,7 @@ func (c *Copy) upload(ctx context.Context, files jobdir.Files, v verdict) (next 
 			next[file.Path] = file
 		default:
 			file.Key = objectKey(c.Prefix, round, file.Path)
-			uploads = append(uploads, &upload{file: file, isLog: v.logs[file.Path], restless: c.restless[file.Path]})
+			uploads = append(uploads, &upload{file: file, isLog: v.logs[file.Path], volatile: c.volatile[file.Path]})
 		}
 	}
 	err = sendAll(ctx, c.Dir, c.Store, uploads)
@@ -153,11 +153,11 @@ func (c *Copy) upload(ctx context.Context, files jobdir.Files, v verdict) (next 
 		name := u.file.Path
 		if !u.sent {
 			failed = append(failed, name)
-			c.restless[name] = c.restless[name] || u.changed
+			c.volatile[name] = c.volatile[name] || u.changed
 			continue
 		}
 		if outdated, ok := c.uploaded[name]; ok {
-			_ = c.Store.Remove(ctx, outdated.Key) // otherwise it goes with the job
+			_ = c.Store.Remove(ctx, outdated.Key) // if this fails, the object is deleted with the job
 		}
 		next[name] = u.file
 		c.uploaded[name] = u.file
@@ -182,7 +182,7 @@ func (c *Copy) keyOf(file jobdir.File) (key string, ok bool) {
 func (c *Copy) commit(ctx context.Context, next map[string]jobdir.File, dropped jobdir.Files, failed []string, held bool) error {
 	c.setAside(next, failed)
 	if held || len(failed) > 0 {
-		// What is missing may be the checkpoint that replaces the deleted ones.
+		// Keep the deleted files listed, because a missing file may be part of the checkpoint that replaces them.
 		for name, file := range c.listed {
 			if _, ok := next[name]; !ok {
 				next[name] = file
@@ -204,12 +204,12 @@ func (c *Copy) commit(ctx context.Context, next map[string]jobdir.File, dropped 
 	c.listed = next
 	c.dropped = dropped
 	clear(c.uploaded)
-	_ = each(ctx, unused, c.Store.Remove) // what stays goes with the job
+	_ = each(ctx, unused, c.Store.Remove) // anything left is deleted with the job
 	return nil
 }
 
-// setAside keeps a save that did not arrive whole from passing for one. Beside a file that
-// failed, a changed file stays as it was listed, and a new one can be pulled but is not restored.
+// setAside keeps a partly uploaded save from looking complete. In a folder where a file failed, a changed file keeps
+// its old version, and a new file is marked incomplete: it can be pulled but is not restored.
 func (c *Copy) setAside(next map[string]jobdir.File, failed []string) {
 	dirs := map[string]bool{}
 	for _, name := range failed {
@@ -253,7 +253,7 @@ func (c *Copy) writeList(ctx context.Context, next map[string]jobdir.File, dropp
 	return nil
 }
 
-// checkWriter stops an agent that was given up as lost, and still runs, from undoing the work of its successor.
+// checkWriter stops an agent that was considered lost, but still runs, from overwriting the list of a later attempt.
 func (c *Copy) checkWriter(ctx context.Context) error {
 	data, err := storage.ReadFile(ctx, c.Store, c.Prefix+".json")
 	if errors.Is(err, fs.ErrNotExist) {

@@ -162,7 +162,7 @@ func TestAFileThatIsRewrittenFasterThanItUploadsStillArrives(t *testing.T) {
 	}
 	n.round(false)
 	whole := content
-	n.watch = watch{}
+	n.saves = saveDetector{}
 	n.round(true)
 	n.wantRestored(map[string]string{"last.pt": whole})
 }
@@ -210,10 +210,10 @@ func TestWhenARoundWaits(t *testing.T) {
 		"and was all there is":      {[]int64{30, 200}, func(int64) jobdir.Files { return changed(0, 5, "ckpt-20/model") }, false, nil},
 		"a save is complete":        {[]int64{30}, func(int64) jobdir.Files { return changed(0, 5, "ckpt-20/model", "ckpt-20/state") }, false, nil},
 	} {
-		var w watch
-		var v verdict
+		var w saveDetector
+		var v scanAdvice
 		for _, second := range c.seconds {
-			v = w.look(start.Add(time.Duration(second)*time.Second), c.files(second), changed(0, 5, "ckpt-9/model", "ckpt-9/state").ByPath())
+			v = w.advise(start.Add(time.Duration(second)*time.Second), c.files(second), changed(0, 5, "ckpt-9/model", "ckpt-9/state").ByPath())
 		}
 		if held := slices.Sorted(maps.Keys(v.held)); v.wait != c.wait || !slices.Equal(held, c.held) {
 			t.Errorf("%s: wait is %v and %q are held", name, v.wait, held)

@@ -68,11 +68,12 @@ func symlink(folder, name, target string) error {
 	if err := root.MkdirAll(path.Dir(name), 0o777); err != nil {
 		return err
 	}
-	_ = root.Remove(name) // if it stays, the next step says so
+	_ = root.Remove(name) // if this fails, so does the next step
 	return root.Symlink(target, name)
 }
 
-// each goes on after a failure, so that one bad file does not cost the rest, and returns the first.
+// each runs do for every item in parallel, and returns the first error. It continues after a failure,
+// so that one bad file does not lose the rest.
 func each[T any](ctx context.Context, items []T, do func(context.Context, T) error) error {
 	const maxFailures = 2 * transfers
 	ctx, giveUp := context.WithCancel(ctx)
@@ -90,7 +91,7 @@ func each[T any](ctx context.Context, items []T, do func(context.Context, T) err
 				select {
 				case failures <- struct{}{}:
 				default:
-					giveUp() // it is the store that is at fault
+					giveUp() // with this many failures, the store itself is broken
 				}
 			}
 			return err

@@ -42,7 +42,8 @@ func (p *Pair) Send(ctx context.Context, names ...string) error {
 	return p.SendFiles(ctx, files)
 }
 
-// SendFiles is Send for files that go from their Key here to their Path there. A link that has a Link leads there.
+// SendFiles is Send with separate names: Key is the local one and Path the remote one. A file's Link,
+// if set, replaces the link's target.
 func (p *Pair) SendFiles(ctx context.Context, files []job.File) error {
 	p.busy.Lock()
 	defer p.busy.Unlock()

@@ -28,8 +28,8 @@ type upload struct {
 	file jobdir.File
 	// isLog means that the job only appends to it, so what it held when it was listed stays true.
 	isLog bool
-	// restless means that the job has rewritten it during an earlier upload.
-	restless bool
+	// volatile means that the job has rewritten it during an earlier upload.
+	volatile bool
 
 	content *os.File
 	// isPrivate means that content is a copy that the job cannot reach.
@@ -74,14 +74,14 @@ func (u *upload) open(ctx context.Context, dir string) error {
 		return err
 	}
 	u.content = opened.(*os.File)
-	if u.restless && !u.isLog {
+	if u.volatile && !u.isLog {
 		u.makePrivate(dir)
 	}
 	return nil
 }
 
-// makePrivate copies the file on this disk, which is quick enough to fit between two of the
-// job's saves where an upload is not. If there is no room, the upload takes its chance.
+// makePrivate copies the file locally before it is uploaded. Unlike an upload, a local copy is fast enough to
+// fit between two of the job's saves. If there is no room, the original is uploaded.
 func (u *upload) makePrivate(dir string) {
 	private, err := os.CreateTemp(filepath.Dir(dir), ".upload-")
 	if err != nil {

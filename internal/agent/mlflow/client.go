@@ -60,7 +60,7 @@ func New(trackingURI string, env map[string]string) (*Client, error) {
 	return c, nil
 }
 
-// serverError is a refusal, in the server's words.
+// serverError is an error response from the server.
 type serverError struct {
 	status  int
 	Code    string `json:"error_code"`
@@ -92,7 +92,7 @@ func (c *Client) put(ctx context.Context, path string, file *os.File) error {
 	return c.call(ctx, http.MethodPut, path, io.NewSectionReader(file, 0, info.Size()), nil)
 }
 
-// call tries again only where the server said that it did nothing, so that no version is made twice.
+// call retries only if the server said that it did nothing, so that no version is created twice.
 func (c *Client) call(ctx context.Context, method, path string, body *io.SectionReader, response any) error {
 	return backoff.Retry(ctx, tries, 500*time.Millisecond, func() (temporary bool, err error) {
 		err = c.callOnce(ctx, method, path, body, response)

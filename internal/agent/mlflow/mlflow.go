@@ -69,7 +69,7 @@ func (c *Client) Register(ctx context.Context, v Version) (*job.ModelVersion, er
 		return nil, err
 	}
 	run := created.Run.Info
-	// MLflow refuses some names that a curve or a parameter may have. That need not cost the model.
+	// MLflow refuses some names of metrics and parameters. That must not prevent the model's registration.
 	_ = c.post(ctx, "runs/log-batch", batchOf(run.ID, v.Job), nil)
 
 	version, err := c.version(ctx, v, run.ID, strings.TrimSuffix(run.ArtifactURI, "/")+"/"+artifactFolder, tags)

@@ -35,7 +35,7 @@ func identifySageMakerNode(ctx context.Context, p *plan.Plan, id *Identity) erro
 	if err != nil || len(p.Spec.Slots()) == 1 {
 		return err
 	}
-	// A node's name may resolve only some time after its container has started. If it never does, the meeting says so.
+	// A node's name may resolve only some time after its container has started. If it never does, the rendezvous reports that.
 	for deadline := time.Now().Add(p.Spec.StartDeadline()); ctx.Err() == nil && time.Now().Before(deadline); time.Sleep(time.Second) {
 		if _, err := net.DefaultResolver.LookupHost(ctx, id.Host); err == nil {
 			break
@@ -74,7 +74,7 @@ func (n sageMakerNode) identify(p *plan.Plan, id *Identity) error {
 	if slot, _ := p.Spec.Slot(id.Rank); slot.Role.Resources != nil && slot.Role.Resources.GPUs > 0 {
 		gpus = min(gpus, slot.Role.Resources.GPUs)
 	} else if len(p.Spec.Roles) == 0 {
-		// Whoever names a GPU instance pays for its GPUs, and means to use them.
+		// A user who names a GPU instance type pays for its GPUs and means to use them.
 		p.Spec.Resources.GPUs = gpus
 	}
 	for i := range gpus {
@@ -177,7 +177,7 @@ func (n sageMakerNode) reportFailure(record *jobdir.Record) {
 	}
 	path := filepath.Join(n.root, "output/failure")
 	if _, err := os.Stat(path); end.State == job.Failed && errors.Is(err, fs.ErrNotExist) {
-		// An image's own user may not write there, and the record says it all.
+		// The image's user may not be allowed to write there. The replica record has the same text.
 		_ = os.WriteFile(path, []byte(strings.TrimSuffix(string(end.Reason)+": "+end.Message, ": ")), 0o644)
 	}
 }

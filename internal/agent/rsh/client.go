@@ -20,8 +20,8 @@ type Command struct {
 	Text           string
 	Stdin          io.Reader
 	Stdout, Stderr io.Writer
-	// Patience is how long the server may take to come up.
-	Patience time.Duration
+	// Timeout is how long the server may take to come up.
+	Timeout time.Duration
 }
 
 // Run runs a command on the server at address and returns its exit code.
@@ -30,7 +30,7 @@ func Run(ctx context.Context, address string, key []byte, command Command) (int,
 	if err != nil {
 		return 0, err
 	}
-	raw, err := Await(ctx, address, command.Patience)
+	raw, err := Await(ctx, address, command.Timeout)
 	if err != nil {
 		return 0, err
 	}
@@ -65,8 +65,8 @@ func Run(ctx context.Context, address string, key []byte, command Command) (int,
 }
 
 // Await connects to a server that may not listen yet, or whose name may not resolve yet.
-func Await(ctx context.Context, address string, patience time.Duration) (conn net.Conn, err error) {
-	deadline := time.Now().Add(patience)
+func Await(ctx context.Context, address string, timeout time.Duration) (conn net.Conn, err error) {
+	deadline := time.Now().Add(timeout)
 	dialer := net.Dialer{Timeout: handshakeTimeout}
 	err = backoff.Poll(ctx, 5*time.Millisecond, 250*time.Millisecond, func() (done bool, err error) {
 		conn, err = dialer.DialContext(ctx, "tcp", address)

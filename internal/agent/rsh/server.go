@@ -22,7 +22,7 @@ import (
 const (
 	// protocol is negotiated in the handshake, so that another version is refused there.
 	protocol = "stint-rsh/1"
-	// handshakeTimeout is how long a stranger can hold a connection.
+	// handshakeTimeout is how long an unauthenticated caller can hold a connection.
 	handshakeTimeout = 30 * time.Second
 	// drainTimeout is how long output is awaited from what a finished command left running.
 	drainTimeout = time.Second
@@ -86,7 +86,7 @@ func serve(ctx context.Context, conn *tls.Conn, environ []string) {
 		defer hangUp()
 		feed(stdin, frames)
 	}()
-	_ = cmd.Wait() // The exit code says it all.
+	_ = cmd.Wait() // only the exit code matters
 	if frames.Send(frameExit, []byte{byte(launch.ExitCode(cmd.ProcessState))}) == nil {
 		// Closing with input unread would reset the connection, and lose the end of the output.
 		<-ctx.Done()

@@ -24,24 +24,24 @@ var (
 )
 
 // command returns the replica's arguments, and adds the python path to env.
-func command(node *launch.Node, env map[string]string) ([]string, error) {
-	spec := &node.Plan.Spec
-	argv := givenArgs(node)
+func command(replica *launch.Replica, env map[string]string) ([]string, error) {
+	spec := &replica.Plan.Spec
+	argv := givenArgs(replica)
 	var python job.Python
 	if spec.Python != nil {
 		python = *spec.Python
 	}
 	for _, dir := range slices.Backward(python.Path) {
-		launch.PrependPath(env, "PYTHONPATH", node.Abs(dir))
+		launch.PrependPath(env, "PYTHONPATH", replica.Abs(dir))
 	}
 	switch {
-	case hasOwnCommand(node):
+	case hasOwnCommand(replica):
 	case spec.Notebook != nil:
-		return notebook(node, env, *spec.Notebook, argv)
+		return notebook(replica, env, *spec.Notebook, argv)
 	case python.Module != "":
-		return slices.Concat([]string{node.Python(env), "-m", python.Module}, argv), nil
+		return slices.Concat([]string{replica.Python(env), "-m", python.Module}, argv), nil
 	case python.Function != "":
-		return function(node, env, python.Function, argv)
+		return function(replica, env, python.Function, argv)
 	}
 	switch {
 	case len(argv) == 0 && len(spec.Entrypoint) == 0:
@@ -49,28 +49,28 @@ func command(node *launch.Node, env map[string]string) ([]string, error) {
 	case len(argv) == 0 || runsScripts(spec.Entrypoint):
 		return argv, nil
 	case strings.HasSuffix(argv[0], ".ipynb"):
-		return notebook(node, env, job.Notebook{Path: argv[0]}, argv[1:])
+		return notebook(replica, env, job.Notebook{Path: argv[0]}, argv[1:])
 	case strings.Contains(argv[0], ".py:"):
-		return function(node, env, argv[0], argv[1:])
+		return function(replica, env, argv[0], argv[1:])
 	}
-	return slices.Concat(interpreter(node, env, argv[0]), argv), nil
+	return slices.Concat(interpreter(replica, env, argv[0]), argv), nil
 }
 
-// givenArgs returns the role's command. A role that needs none, since the chief
-// hands it its work, takes the chief's.
-func givenArgs(node *launch.Node) []string {
-	spec := &node.Plan.Spec
-	command := node.Slot.Role.Command
-	if command.IsZero() && node.Slot.Role.Name == job.RoleWorker && spec.Framework.Traits().ChiefDrives {
+// givenArgs returns the role's command. A worker without one, in a framework where the chief hands out
+// the work, takes the chief's.
+func givenArgs(replica *launch.Replica) []string {
+	spec := &replica.Plan.Spec
+	command := replica.Slot.Role.Command
+	if command.IsZero() && replica.Slot.Role.Name == job.RoleWorker && spec.Framework.Traits().ChiefDrives {
 		command = spec.ResolvedRoles()[0].Command
 	}
 	return command.Argv()
 }
 
 // hasOwnCommand reports whether the replica's role replaces what the job runs.
-func hasOwnCommand(node *launch.Node) bool {
-	return slices.ContainsFunc(node.Plan.Spec.Roles, func(r job.Role) bool {
-		return r.Name == node.Slot.Role.Name && !r.Command.IsZero()
+func hasOwnCommand(replica *launch.Replica) bool {
+	return slices.ContainsFunc(replica.Plan.Spec.Roles, func(r job.Role) bool {
+		return r.Name == replica.Slot.Role.Name && !r.Command.IsZero()
 	})
 }
 
@@ -89,27 +89,27 @@ func runsScripts(entrypoint []string) bool {
 
 // interpreter returns what runs a .py or .sh file, executable or not: the
 // program on its #! line if that is here, or else the job's Python or shell.
-func interpreter(node *launch.Node, env map[string]string, script string) []string {
+func interpreter(replica *launch.Replica, env map[string]string, script string) []string {
 	extension := filepath.Ext(script)
 	if extension != ".py" && extension != ".sh" {
 		return nil
 	}
-	file, err := os.Open(node.Abs(script))
+	file, err := os.Open(replica.Abs(script))
 	if err != nil {
 		return nil // It may be on PATH; if not, starting it says so.
 	}
 	defer file.Close()
 	named := shebang(file)
 	switch {
-	case len(named) == 0 || node.LookPath(env, named[0]) == "":
-	case node.Plan.Spec.Conda != "" && plan.IsPython(named[0]):
+	case len(named) == 0 || replica.LookPath(env, named[0]) == "":
+	case replica.Plan.Spec.Conda != "" && plan.IsPython(named[0]):
 	default:
 		return named
 	}
 	if extension == ".py" {
-		return []string{node.Python(env)}
+		return []string{replica.Python(env)}
 	}
-	return []string{preferredShell(node, env)}
+	return []string{preferredShell(replica, env)}
 }
 
 // shebang returns the words of a #! line, without a leading env.
@@ -129,14 +129,14 @@ func shebang(script io.Reader) []string {
 	return words
 }
 
-func function(node *launch.Node, env map[string]string, target string, args []string) ([]string, error) {
-	runner, err := node.WriteTemp("python/run_function.py", functionRunner, 0o600)
-	return slices.Concat([]string{node.Python(env), runner, target}, args), err
+func function(replica *launch.Replica, env map[string]string, target string, args []string) ([]string, error) {
+	runner, err := replica.WriteTemp("python/run_function.py", functionRunner, 0o600)
+	return slices.Concat([]string{replica.Python(env), runner, target}, args), err
 }
 
-func notebook(node *launch.Node, env map[string]string, book job.Notebook, args []string) ([]string, error) {
-	runner, err := node.WriteTemp("python/run_notebook.py", notebookRunner, 0o600)
-	argv := slices.Concat([]string{node.Python(env), runner, book.Path}, book.ExcludeTags, []string{"--"})
+func notebook(replica *launch.Replica, env map[string]string, book job.Notebook, args []string) ([]string, error) {
+	runner, err := replica.WriteTemp("python/run_notebook.py", notebookRunner, 0o600)
+	argv := slices.Concat([]string{replica.Python(env), runner, book.Path}, book.ExcludeTags, []string{"--"})
 	for _, name := range slices.Sorted(maps.Keys(book.Parameters)) {
 		argv = append(argv, "--"+name+"="+book.Parameters[name])
 	}
@@ -144,10 +144,10 @@ func notebook(node *launch.Node, env map[string]string, book job.Notebook, args 
 }
 
 // Keep returns the globs that select the replica's results. An executed notebook is always among them.
-func Keep(node *launch.Node) []string {
-	spec := &node.Plan.Spec
-	argv := givenArgs(node)
-	inSpec := spec.Notebook != nil && !hasOwnCommand(node)
+func Keep(replica *launch.Replica) []string {
+	spec := &replica.Plan.Spec
+	argv := givenArgs(replica)
+	inSpec := spec.Notebook != nil && !hasOwnCommand(replica)
 	inCommand := len(argv) > 0 && filepath.Ext(argv[0]) == ".ipynb"
 	runsNotebook := inSpec || inCommand
 	if len(spec.Keep) == 0 || !runsNotebook {

@@ -17,21 +17,21 @@ import (
 )
 
 // condaPrefix finds or makes the job's conda environment.
-func condaPrefix(ctx context.Context, node *launch.Node, env map[string]string) (string, error) {
-	wanted := node.Plan.Spec.Conda
+func condaPrefix(ctx context.Context, replica *launch.Replica, env map[string]string) (string, error) {
+	wanted := replica.Plan.Spec.Conda
 	if rest, ok := strings.CutPrefix(wanted, "~/"); ok {
 		wanted = filepath.Join(env["HOME"], rest)
 	}
 	extension := filepath.Ext(wanted)
 	switch {
 	case extension == ".yml" || extension == ".yaml":
-		return condaFromFile(ctx, node, env, wanted)
+		return condaFromFile(ctx, replica, env, wanted)
 	case !strings.Contains(wanted, "/"):
-		return condaByName(ctx, node, env, wanted)
-	case !isCondaPrefix(node.Abs(wanted)):
+		return condaByName(ctx, replica, env, wanted)
+	case !isCondaPrefix(replica.Abs(wanted)):
 		return "", launch.NotFound("%s is not a conda environment on this node: it has no conda-meta folder", wanted)
 	}
-	return node.Abs(wanted), nil
+	return replica.Abs(wanted), nil
 }
 
 func isCondaPrefix(dir string) bool {
@@ -40,25 +40,25 @@ func isCondaPrefix(dir string) bool {
 }
 
 // condaTool also looks where installers put conda, since a batch job's PATH often lacks it.
-func condaTool(node *launch.Node, env map[string]string) string {
+func condaTool(replica *launch.Replica, env map[string]string) string {
 	candidates := []string{env["MAMBA_EXE"], env["CONDA_EXE"], "micromamba", "mamba", "conda", "/opt/conda/bin/conda"}
 	for _, dir := range []string{"miniforge3", "miniconda3", "anaconda3"} {
 		candidates = append(candidates, filepath.Join(env["HOME"], dir, "bin", "conda"))
 	}
 	for _, candidate := range candidates {
-		if tool := node.LookPath(env, candidate); tool != "" {
+		if tool := replica.LookPath(env, candidate); tool != "" {
 			return tool
 		}
 	}
 	return ""
 }
 
-func condaByName(ctx context.Context, node *launch.Node, env map[string]string, name string) (string, error) {
-	tool := condaTool(node, env)
+func condaByName(ctx context.Context, replica *launch.Replica, env map[string]string, name string) (string, error) {
+	tool := condaTool(replica, env)
 	if tool == "" {
 		return "", launch.NotFound("cannot look for the conda environment %q: this node has no conda, mamba or micromamba. Give its prefix instead", name)
 	}
-	out, err := output(ctx, node, "listing conda environments", env, tool, "env", "list", "--json")
+	out, err := output(ctx, replica, "listing conda environments", env, tool, "env", "list", "--json")
 	if err != nil {
 		return "", err
 	}
@@ -78,22 +78,22 @@ func condaByName(ctx context.Context, node *launch.Node, env map[string]string, 
 }
 
 // condaFromFile makes an environment once for each content of the file.
-func condaFromFile(ctx context.Context, node *launch.Node, env map[string]string, file string) (string, error) {
-	text, err := os.ReadFile(node.Abs(file))
+func condaFromFile(ctx context.Context, replica *launch.Replica, env map[string]string, file string) (string, error) {
+	text, err := os.ReadFile(replica.Abs(file))
 	if err != nil {
 		return "", launch.NotFound("cannot read the conda environment file: %v", err)
 	}
-	tool := condaTool(node, env)
+	tool := condaTool(replica, env)
 	if tool == "" {
 		return "", launch.NotFound("cannot make an environment from %s: this node has no conda, mamba or micromamba", file)
 	}
 	var dir string
 	// Setup steps may install into the environment, and other jobs must not see that.
-	if !usesLocalFiles(string(text)) && len(node.Plan.Spec.Setup) == 0 {
+	if !usesLocalFiles(string(text)) && len(replica.Plan.Spec.Setup) == 0 {
 		dir = cacheDir(env)
 	}
 	if dir == "" {
-		if dir, err = node.TempDir(); err != nil {
+		if dir, err = replica.TempDir(); err != nil {
 			return "", err
 		}
 	}
@@ -110,12 +110,12 @@ func condaFromFile(ctx context.Context, node *launch.Node, env map[string]string
 	if err := os.RemoveAll(prefix); err != nil {
 		return "", err
 	}
-	fmt.Fprintf(node.Log, "stint: making a conda environment from %s\n", file)
-	argv := []string{tool, "env", "create", "--quiet", "--prefix", prefix, "--file", node.Abs(file)}
+	fmt.Fprintf(replica.Log, "stint: making a conda environment from %s\n", file)
+	argv := []string{tool, "env", "create", "--quiet", "--prefix", prefix, "--file", replica.Abs(file)}
 	if filepath.Base(tool) != "conda" { // conda does not ask, and older ones lack the flag.
 		argv = append(argv, "--yes")
 	}
-	if err := step(ctx, node, "making the conda environment", launch.Process{Argv: argv, Env: env}); err != nil {
+	if err := step(ctx, replica, "making the conda environment", launch.Process{Argv: argv, Env: env}); err != nil {
 		return "", err
 	}
 	return prefix, os.WriteFile(complete, nil, 0o644)
@@ -149,7 +149,7 @@ func cacheDir(env map[string]string) string {
 	return dir
 }
 
-// lock tries again and again, since a blocking flock cannot be cancelled.
+// lock polls, since a blocking flock cannot be cancelled.
 func lock(ctx context.Context, path string) (unlock func(), err error) {
 	file, err := os.OpenFile(path, os.O_CREATE|os.O_RDWR, 0o600)
 	if err != nil {

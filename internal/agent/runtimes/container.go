@@ -25,30 +25,30 @@ import (
 const defaultSharedMemory = 64 << 30
 
 // InContainer reports whether the agent must start the replica's image itself.
-func InContainer(node *launch.Node) bool {
-	return node.Plan.Site.Container != "" && node.Slot.Role.Image != ""
+func InContainer(replica *launch.Replica) bool {
+	return replica.Plan.Site.Container != "" && replica.Slot.Role.Image != ""
 }
 
-func engine(node *launch.Node) string { return filepath.Base(node.Plan.Site.Container) }
+func engine(replica *launch.Replica) string { return filepath.Base(replica.Plan.Site.Container) }
 
-func isApptainer(node *launch.Node) bool {
-	return engine(node) == "apptainer" || engine(node) == "singularity"
+func isApptainer(replica *launch.Replica) bool {
+	return engine(replica) == "apptainer" || engine(replica) == "singularity"
 }
 
 // fetchImage pulls the image if it is not here, so that pulling does not count as running.
-func fetchImage(ctx context.Context, node *launch.Node, env map[string]string) (launch.Process, error) {
-	program := node.Plan.Site.Container
-	image := node.Slot.Role.Image
-	spec := &node.Plan.Spec
-	main := launch.Process{Argv: givenArgs(node), Env: env}
+func fetchImage(ctx context.Context, replica *launch.Replica, env map[string]string) (launch.Process, error) {
+	program := replica.Plan.Site.Container
+	image := replica.Slot.Role.Image
+	spec := &replica.Plan.Spec
+	main := launch.Process{Argv: givenArgs(replica), Env: env}
 	runsPython := spec.Python != nil && spec.Python.Module+spec.Python.Function != ""
 	needsOwn := len(main.Argv)+len(spec.Entrypoint) == 0 && spec.Notebook == nil && !runsPython
 	switch {
-	case node.LookPath(env, program) == "":
+	case replica.LookPath(env, program) == "":
 		return main, launch.NotFound("cannot run the image %s: %s is not installed on this node", image, program)
 	case strings.HasPrefix(image, "-"):
 		return main, job.Errorf(job.ErrInvalid, "%q is not the name of an image", image)
-	case isApptainer(node):
+	case isApptainer(replica):
 		if needsOwn {
 			main.Argv = []string{"/.singularity.d/runscript"}
 		}
@@ -56,7 +56,7 @@ func fetchImage(ctx context.Context, node *launch.Node, env map[string]string) (
 	}
 	const script = `inspect() { "$0" image inspect --format '{{json .Config}}' "$1"; }
 inspect "$1" 2>/dev/null || { echo "stint: pulling $1" >&2; "$0" pull --quiet "$1" >/dev/null && inspect "$1"; }`
-	out, err := output(ctx, node, "pulling the image "+image, env, "/bin/sh", "-c", script, program, image)
+	out, err := output(ctx, replica, "pulling the image "+image, env, "/bin/sh", "-c", script, program, image)
 	if err != nil || !needsOwn {
 		return main, err
 	}
@@ -91,49 +91,49 @@ type Container struct {
 }
 
 // NewContainer describes the container for a replica whose environment outside is env.
-func NewContainer(ctx context.Context, node *launch.Node, env map[string]string) (Container, error) {
-	tempDir, err := node.TempDir()
+func NewContainer(ctx context.Context, replica *launch.Replica, env map[string]string) (Container, error) {
+	tempDir, err := replica.TempDir()
 	if err != nil {
 		return Container{}, err
 	}
 	c := Container{Env: maps.Clone(env)}
-	maps.DeleteFunc(c.Env, func(name, _ string) bool { return !belongsToJob(node, name) })
-	agent := node.Agent
+	maps.DeleteFunc(c.Env, func(name, _ string) bool { return !belongsToJob(replica, name) })
+	agent := replica.Agent
 	if runtime.GOOS != "linux" {
 		agent = filepath.Join(filepath.Dir(agent), "stint-agent-linux-"+runtime.GOARCH)
 	}
-	mounts := []string{mount(agent, node.Agent, "readonly")}
-	for _, dir := range sharedPaths(node, tempDir) {
+	mounts := []string{mount(agent, replica.Agent, "readonly")}
+	for _, dir := range sharedPaths(replica, tempDir) {
 		mounts = append(mounts, mount(dir, dir))
 	}
-	mounts = append(mounts, readOnlyMounts(node)...)
-	if isApptainer(node) {
-		c.Run = apptainerArgs(node, mounts)
+	mounts = append(mounts, readOnlyMounts(replica)...)
+	if isApptainer(replica) {
+		c.Run = apptainerArgs(replica, mounts)
 		if devices, ok := env["CUDA_VISIBLE_DEVICES"]; ok {
 			c.Env["CUDA_VISIBLE_DEVICES"] = devices
 		}
 		return c, nil
 	}
 
-	program := node.Plan.Site.Container
-	size := node.Resources()
-	name := fmt.Sprintf("stint-%s-%d-%s-%d", node.JobID, node.Attempt, node.Slot.Name(), os.Getpid())
+	program := replica.Plan.Site.Container
+	size := replica.Resources()
+	name := fmt.Sprintf("stint-%s-%d-%s-%d", replica.JobID, replica.Attempt, replica.Slot.Name(), os.Getpid())
 	c.Remove = []string{program, "rm", "--force", name}
 	c.Enter = func(terminal bool) []string {
 		return []string{program, "exec", "--interactive", "--tty=" + strconv.FormatBool(terminal), name}
 	}
-	c.Run = slices.Concat([]string{program, "run", "--rm", "--name=" + name, "--label=stint.job=" + node.JobID,
+	c.Run = slices.Concat([]string{program, "run", "--rm", "--name=" + name, "--label=stint.job=" + replica.JobID,
 		"--label=stint.token=" + env[proc.TokenVariable],
 		"--pull=never", "--network=host", "--log-driver=none", "--security-opt=label=disable",
 		"--shm-size=" + strconv.FormatInt(cmp.Or(int64(size.Memory), defaultSharedMemory), 10),
-		"--workdir=" + node.WorkDir, "--entrypoint=" + node.Agent}, mounts, gpuArgs(node, env))
-	if node.Plan.Spec.Interactive && node.Slot.Rank == 0 {
+		"--workdir=" + replica.WorkDir, "--entrypoint=" + replica.Agent}, mounts, gpuArgs(replica, env))
+	if replica.Plan.Spec.Interactive && replica.Slot.Rank == 0 {
 		c.Run = append(c.Run, "--interactive", "--tty")
 	}
 	// Results must belong to the user, who is root inside a rootless engine.
 	user := "0:0"
-	if engine(node) == "docker" {
-		options, err := output(ctx, node, "asking Docker about itself", env, program, "info", "--format", "{{.SecurityOptions}}")
+	if engine(replica) == "docker" {
+		options, err := output(ctx, replica, "asking Docker about itself", env, program, "info", "--format", "{{.SecurityOptions}}")
 		if err != nil {
 			return c, err
 		}
@@ -147,18 +147,18 @@ func NewContainer(ctx context.Context, node *launch.Node, env map[string]string)
 			c.Run = append(c.Run, "--memory="+strconv.FormatInt(int64(size.Memory), 10))
 		}
 	}
-	if engine(node) == "podman" && runtime.GOOS == "linux" {
-		c.Run = append(c.Run, sameLimits(node)...)
+	if engine(replica) == "podman" && runtime.GOOS == "linux" {
+		c.Run = append(c.Run, sameLimits(replica)...)
 	}
-	c.Run = append(c.Run, "--user="+user, node.Slot.Role.Image)
+	c.Run = append(c.Run, "--user="+user, replica.Slot.Role.Image)
 	return c, nil
 }
 
 // sameLimits keeps the container within the limits that the job has outside it. By
 // default Podman asks for higher ones, and fails where they cannot be raised.
-func sameLimits(node *launch.Node) []string {
+func sameLimits(replica *launch.Replica) []string {
 	own := limits.Ceiling()
-	outside := cmp.Or(node.Limits, &own)
+	outside := cmp.Or(replica.Limits, &own)
 	hard := func(name string) uint64 { return min(outside.Resources[name].Hard, own.Resources[name].Hard) }
 	args := []string{fmt.Sprintf("--ulimit=nofile=%d", hard("nofile"))}
 	// Podman lowers its own limit to the most processes that there can be.
@@ -169,26 +169,26 @@ func sameLimits(node *launch.Node) []string {
 	return args
 }
 
-// belongsToJob tells the job's variables from those of the machine, such as its PATH.
-func belongsToJob(node *launch.Node, name string) bool {
-	_, own := node.Slot.Role.Env[name]
-	_, secret := node.Secrets[name]
+// belongsToJob reports whether a variable is the job's, as opposed to the machine's, such as PATH.
+func belongsToJob(replica *launch.Replica, name string) bool {
+	_, own := replica.Slot.Role.Env[name]
+	_, secret := replica.Secrets[name]
 	return own || secret || strings.HasPrefix(name, "STINT_") || strings.HasPrefix(name, "SLURM_") ||
 		slices.Contains([]string{"PYTHONUNBUFFERED", "TERM", "CUDA_DEVICE_ORDER"}, name)
 }
 
 // sharedPaths returns the job's folders, and what its working directory links to.
-func sharedPaths(node *launch.Node, tempDir string) []string {
-	paths := []string{cmp.Or(node.Folder, node.WorkDir), tempDir, node.CheckpointDir}
-	links := slices.Collect(maps.Keys(node.Plan.Links))
-	for _, input := range node.Plan.Spec.Inputs {
+func sharedPaths(replica *launch.Replica, tempDir string) []string {
+	paths := []string{cmp.Or(replica.Workspace, replica.WorkDir), tempDir, replica.CheckpointDir}
+	links := slices.Collect(maps.Keys(replica.Plan.Links))
+	for _, input := range replica.Plan.Spec.Inputs {
 		links = append(links, input.Destination())
 	}
 	for _, link := range links {
-		if slices.Contains(node.Plan.Code.Linked, link) {
+		if slices.Contains(replica.Plan.Code.Linked, link) {
 			continue
 		}
-		if target, err := os.Readlink(node.Abs(link)); err == nil && filepath.IsAbs(target) {
+		if target, err := os.Readlink(replica.Abs(link)); err == nil && filepath.IsAbs(target) {
 			paths = append(paths, target)
 		}
 	}
@@ -199,14 +199,14 @@ func sharedPaths(node *launch.Node, tempDir string) []string {
 	})
 }
 
-// readOnlyMounts shows the container what the job was given unasked and has no copy of.
-func readOnlyMounts(node *launch.Node) (mounts []string) {
-	for _, name := range node.Plan.Code.Linked {
-		source, err := filepath.EvalSymlinks(node.Plan.Links[name])
+// readOnlyMounts mounts the ignored data and virtual environments that the job has no copy of.
+func readOnlyMounts(replica *launch.Replica) (mounts []string) {
+	for _, name := range replica.Plan.Code.Linked {
+		source, err := filepath.EvalSymlinks(replica.Plan.Links[name])
 		switch {
 		case err != nil:
-		case node.Plan.IsLarge(name):
-			mounts = append(mounts, mount(source, node.Abs(name), "readonly"))
+		case replica.Plan.IsLarge(name):
+			mounts = append(mounts, mount(source, replica.Abs(name), "readonly"))
 		case isolate.IsVenv(source):
 			mounts = append(mounts, mount(source, source, "readonly"))
 		}
@@ -222,14 +222,14 @@ func mount(source, destination string, options ...string) string {
 }
 
 // gpuArgs gives the container the replica's GPUs and no others, which it then numbers from 0.
-func gpuArgs(node *launch.Node, env map[string]string) []string {
+func gpuArgs(replica *launch.Replica, env map[string]string) []string {
 	devices := cmp.Or(env["CUDA_VISIBLE_DEVICES"], "all")
 	switch {
-	case node.Resources().GPUs == 0:
+	case replica.Resources().GPUs == 0:
 		return []string{"--env=NVIDIA_VISIBLE_DEVICES=void"} // CUDA's images ask for all of them.
-	case engine(node) == "docker" && devices == "all":
+	case engine(replica) == "docker" && devices == "all":
 		return []string{"--gpus=all"}
-	case engine(node) == "docker":
+	case engine(replica) == "docker":
 		return []string{`--gpus="device=` + devices + `"`}
 	}
 	var args []string
@@ -239,14 +239,14 @@ func gpuArgs(node *launch.Node, env map[string]string) []string {
 	return args
 }
 
-func apptainerArgs(node *launch.Node, mounts []string) []string {
-	args := slices.Concat([]string{node.Plan.Site.Container, "exec", "--cleanenv", "--pwd", node.WorkDir}, mounts)
-	if node.Resources().GPUs > 0 {
+func apptainerArgs(replica *launch.Replica, mounts []string) []string {
+	args := slices.Concat([]string{replica.Plan.Site.Container, "exec", "--cleanenv", "--pwd", replica.WorkDir}, mounts)
+	if replica.Resources().GPUs > 0 {
 		args = append(args, "--nv")
 	}
-	image := node.Slot.Role.Image
-	if _, err := os.Stat(node.Abs(image)); err != nil && !strings.Contains(image, "://") && !filepath.IsAbs(image) && filepath.Ext(image) != ".sif" {
+	image := replica.Slot.Role.Image
+	if _, err := os.Stat(replica.Abs(image)); err != nil && !strings.Contains(image, "://") && !filepath.IsAbs(image) && filepath.Ext(image) != ".sif" {
 		image = "docker://" + image
 	}
-	return append(args, image, node.Agent)
+	return append(args, image, replica.Agent)
 }

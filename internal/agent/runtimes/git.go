@@ -19,13 +19,13 @@ import (
 // that the token is in no process's arguments.
 const credentialHelper = `!f() { [ "$1" != get ] || printf 'username=%s\npassword=%s\n' "$STINT_GIT_USER" "$STINT_GIT_TOKEN"; }; f`
 
-// Checkout fills the working directory from the job's git repository, if it names one, and notes the commit in the plan.
-func Checkout(ctx context.Context, node *launch.Node, env map[string]string) error {
-	source := node.Plan.Spec.Git
+// Checkout fills the working directory from the job's git repository, if it names one, and records the commit in the plan.
+func Checkout(ctx context.Context, replica *launch.Replica, env map[string]string) error {
+	source := replica.Plan.Spec.Git
 	if source == nil {
 		return nil
 	}
-	if node.LookPath(env, "git") == "" {
+	if replica.LookPath(env, "git") == "" {
 		return launch.NotFound("cannot fetch the job's repository: git is not installed here. Use an image that has it, or send a folder with --workdir")
 	}
 	env = maps.Clone(env)
@@ -34,25 +34,25 @@ func Checkout(ctx context.Context, node *launch.Node, env map[string]string) err
 	for _, name := range []string{"GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE"} {
 		delete(env, name)
 	}
-	options, err := gitCredentials(node, *source, env)
+	options, err := gitCredentials(replica, *source, env)
 	if err != nil {
 		return err
 	}
 	ref := cmp.Or(source.Ref, "HEAD")
 	for _, args := range checkoutSteps(source.URL, ref) {
 		argv := append(append([]string{"git"}, options...), args...)
-		if err := step(ctx, node, "fetching "+ref+" from the git repository", launch.Process{Argv: argv, Env: env}); err != nil {
+		if err := step(ctx, replica, "fetching "+ref+" from the git repository", launch.Process{Argv: argv, Env: env}); err != nil {
 			return err
 		}
 	}
-	commit, err := output(ctx, node, "naming the commit that was fetched", env, "git", "rev-parse", "HEAD")
+	commit, err := output(ctx, replica, "naming the commit that was fetched", env, "git", "rev-parse", "HEAD")
 	if err != nil {
 		return err
 	}
-	node.Plan.Code.Commit = strings.TrimSpace(string(commit))
-	if _, err := os.Stat(node.Abs(".gitmodules")); err == nil {
+	replica.Plan.Code.Commit = strings.TrimSpace(string(commit))
+	if _, err := os.Stat(replica.Abs(".gitmodules")); err == nil {
 		argv := append(append([]string{"git"}, options...), "submodule", "--quiet", "update", "--init", "--recursive")
-		return step(ctx, node, "fetching the repository's submodules", launch.Process{Argv: argv, Env: env})
+		return step(ctx, replica, "fetching the repository's submodules", launch.Process{Argv: argv, Env: env})
 	}
 	return nil
 }
@@ -70,16 +70,16 @@ func checkoutSteps(remote, ref string) [][]string {
 }
 
 // gitCredentials puts the repository's secret in env, and returns the options that have git use it.
-func gitCredentials(node *launch.Node, source job.Git, env map[string]string) ([]string, error) {
+func gitCredentials(replica *launch.Replica, source job.Git, env map[string]string) ([]string, error) {
 	if source.Secret == "" {
 		return nil, nil
 	}
-	secret := strings.TrimSpace(cmp.Or(node.Secrets[source.Secret], env[source.Secret]))
+	secret := strings.TrimSpace(cmp.Or(replica.Secrets[source.Secret], env[source.Secret]))
 	if secret == "" {
 		return nil, fmt.Errorf("the git secret %s is empty: set it where you submit the job", source.Secret)
 	}
 	if strings.HasPrefix(secret, "-----BEGIN ") {
-		key, err := node.WriteTemp("git/key", []byte(strings.ReplaceAll(secret, "\r\n", "\n")+"\n"), 0o600)
+		key, err := replica.WriteTemp("git/key", []byte(strings.ReplaceAll(secret, "\r\n", "\n")+"\n"), 0o600)
 		env["GIT_SSH_COMMAND"] = cmp.Or(env["GIT_SSH_COMMAND"], "ssh") + " -i " + shell.Quote(key) +
 			" -o IdentitiesOnly=yes -o BatchMode=yes -o StrictHostKeyChecking=accept-new"
 		return nil, err

@@ -18,34 +18,34 @@ import (
 //
 // When the site runs the image, Prepare only fetches it, and the rest happens
 // inside. The process then has the image's own command, if the job gives none.
-func Prepare(ctx context.Context, node *launch.Node, env map[string]string) (launch.Process, error) {
-	if InContainer(node) {
-		return fetchImage(ctx, node, env)
+func Prepare(ctx context.Context, replica *launch.Replica, env map[string]string) (launch.Process, error) {
+	if InContainer(replica) {
+		return fetchImage(ctx, replica, env)
 	}
-	spec := &node.Plan.Spec
+	spec := &replica.Plan.Spec
 	env = maps.Clone(env)
 	var activate []string
 	if spec.Conda != "" {
-		prefix, err := condaPrefix(ctx, node, env)
+		prefix, err := condaPrefix(ctx, replica, env)
 		if err != nil {
 			return launch.Process{}, err
 		}
 		activate = activateConda(prefix, env)
 	}
-	env, err := setUp(ctx, node, env, activate)
+	env, err := setUp(ctx, replica, env, activate)
 	if err != nil {
 		return launch.Process{}, err
 	}
-	argv, err := command(node, env)
+	argv, err := command(replica, env)
 	if err != nil {
 		return launch.Process{}, err
 	}
 	return launch.Process{Argv: slices.Concat(spec.Entrypoint, argv), Env: env}, nil
 }
 
-// step runs a process that must succeed. What names it in the error.
-func step(ctx context.Context, node *launch.Node, what string, p launch.Process) error {
-	code, err := node.Run(ctx, p)
+// step runs a process that must succeed. what describes it in the error.
+func step(ctx context.Context, replica *launch.Replica, what string, p launch.Process) error {
+	code, err := replica.Run(ctx, p)
 	switch {
 	case err != nil:
 		return fmt.Errorf("%s: %w", what, err)
@@ -58,8 +58,8 @@ func step(ctx context.Context, node *launch.Node, what string, p launch.Process)
 }
 
 // output is [step] for a process whose standard output is wanted.
-func output(ctx context.Context, node *launch.Node, what string, env map[string]string, argv ...string) ([]byte, error) {
+func output(ctx context.Context, replica *launch.Replica, what string, env map[string]string, argv ...string) ([]byte, error) {
 	var out bytes.Buffer
-	err := step(ctx, node, what, launch.Process{Argv: argv, Env: env, Stdout: &out})
+	err := step(ctx, replica, what, launch.Process{Argv: argv, Env: env, Stdout: &out})
 	return out.Bytes(), err
 }

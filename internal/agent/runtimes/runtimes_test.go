@@ -27,31 +27,31 @@ func TestMain(m *testing.M) {
 }
 
 // newNode returns rank 0 in a folder with the files, and an environment whose PATH starts with their bin.
-func newNode(t *testing.T, spec job.Spec, files map[string]string) (*launch.Node, map[string]string) {
+func newNode(t *testing.T, spec job.Spec, files map[string]string) (*launch.Replica, map[string]string) {
 	t.Helper()
 	agent, _ := os.Executable()
-	node := &launch.Node{
+	replica := &launch.Replica{
 		Plan: &plan.Plan{Spec: spec}, Slot: spec.Slots()[0], JobID: "id",
 		WorkDir: t.TempDir(), Agent: agent, Log: new(bytes.Buffer),
 		TempDir: sync.OnceValues(func() (string, error) { return t.TempDir(), nil }),
 	}
 	for name, text := range files {
-		if err := errors.Join(os.MkdirAll(filepath.Dir(node.Abs(name)), 0o755), os.WriteFile(node.Abs(name), []byte(text), 0o755)); err != nil {
+		if err := errors.Join(os.MkdirAll(filepath.Dir(replica.Abs(name)), 0o755), os.WriteFile(replica.Abs(name), []byte(text), 0o755)); err != nil {
 			t.Fatal(err)
 		}
 	}
-	node.Run = func(_ context.Context, p launch.Process) (int, error) {
-		cmd := exec.Command(node.LookPath(p.Env, p.Argv[0]), p.Argv[1:]...)
-		cmd.Dir = node.WorkDir
+	replica.Run = func(_ context.Context, p launch.Process) (int, error) {
+		cmd := exec.Command(replica.LookPath(p.Env, p.Argv[0]), p.Argv[1:]...)
+		cmd.Dir = replica.WorkDir
 		cmd.Env = envvars.List(p.Env)
 		cmd.Stdout = p.Stdout
-		cmd.Stderr = node.Log
+		cmd.Stderr = replica.Log
 		if err := cmd.Run(); cmd.ProcessState == nil {
 			return 0, err
 		}
 		return cmd.ProcessState.ExitCode(), nil
 	}
-	return node, map[string]string{"PATH": node.Abs("bin") + ":/usr/bin:/bin", "HOME": t.TempDir()}
+	return replica, map[string]string{"PATH": replica.Abs("bin") + ":/usr/bin:/bin", "HOME": t.TempDir()}
 }
 
 func TestCommandStartsNoProcess(t *testing.T) {
@@ -73,28 +73,28 @@ func TestCommandStartsNoProcess(t *testing.T) {
 		{"torchrun", "plain.py", "torchrun plain.py"},
 		{"mpirun -np 2", "plain.py", "mpirun -np 2 python plain.py"},
 	} {
-		node, env := newNode(t, job.Spec{Entrypoint: strings.Fields(c.entrypoint), Command: job.Args(strings.Fields(c.command)...)}, files)
-		node.Run = nil
-		if p, err := Prepare(t.Context(), node, env); err != nil || strings.Join(p.Argv, " ") != c.want {
+		replica, env := newNode(t, job.Spec{Entrypoint: strings.Fields(c.entrypoint), Command: job.Args(strings.Fields(c.command)...)}, files)
+		replica.Run = nil
+		if p, err := Prepare(t.Context(), replica, env); err != nil || strings.Join(p.Argv, " ") != c.want {
 			t.Errorf("%s %s runs as %q (%v), want %s", c.entrypoint, c.command, p.Argv, err, c.want)
 		}
 	}
 }
 
 func TestRoleWithACommandDoesNotRunTheJobsModule(t *testing.T) {
-	node, env := newNode(t, job.Spec{
+	replica, env := newNode(t, job.Spec{
 		Python: &job.Python{Module: "train", Path: []string{"a", "/b"}},
 		Roles:  []job.Role{{Name: job.RoleMain, Command: job.Args("redis-server")}},
 	}, nil)
 	env["PYTHONPATH"] = "/c"
-	p, err := Prepare(t.Context(), node, env)
-	if err != nil || !slices.Equal(p.Argv, []string{"redis-server"}) || p.Env["PYTHONPATH"] != node.Abs("a")+":/b:/c" {
+	p, err := Prepare(t.Context(), replica, env)
+	if err != nil || !slices.Equal(p.Argv, []string{"redis-server"}) || p.Env["PYTHONPATH"] != replica.Abs("a")+":/b:/c" {
 		t.Errorf("got %q with PYTHONPATH=%s, %v", p.Argv, p.Env["PYTHONPATH"], err)
 	}
 }
 
 func TestSetupFollowsActivation(t *testing.T) {
-	node, env := newNode(t, job.Spec{
+	replica, env := newNode(t, job.Spec{
 		Command: job.Args("true"), Conda: "./env",
 		Setup: []string{`echo noise; export SEEN="$FROM_SCRIPT $FROM_STATE it's"`, "unset GONE # a comment", "sleep 0 &"},
 	}, map[string]string{
@@ -102,8 +102,8 @@ func TestSetupFollowsActivation(t *testing.T) {
 		"env/etc/conda/activate.d/one.sh": "false; export FROM_SCRIPT=script",
 	})
 	env["GONE"] = "1"
-	p, err := Prepare(t.Context(), node, env)
-	if err != nil || p.Env["SEEN"] != "script state it's" || p.Env["GONE"] != "" || !strings.HasPrefix(p.Env["PATH"], node.Abs("env/bin:")) {
+	p, err := Prepare(t.Context(), replica, env)
+	if err != nil || p.Env["SEEN"] != "script state it's" || p.Env["GONE"] != "" || !strings.HasPrefix(p.Env["PATH"], replica.Abs("env/bin:")) {
 		t.Errorf("got %v, %v", p.Env, err)
 	}
 }
@@ -115,9 +115,9 @@ func TestFailedStepsKeepTheirExitCode(t *testing.T) {
 		127: {Conda: "./nowhere"},
 	} {
 		spec.Command = job.Args("true")
-		node, env := newNode(t, spec, nil)
+		replica, env := newNode(t, spec, nil)
 		var exit *launch.ExitError
-		if _, err := Prepare(t.Context(), node, env); !errors.As(err, &exit) || exit.Code != want {
+		if _, err := Prepare(t.Context(), replica, env); !errors.As(err, &exit) || exit.Code != want {
 			t.Errorf("%+v: got %v, want exit code %d", spec.Setup, err, want)
 		}
 	}
@@ -129,9 +129,9 @@ func TestCondaFileIsSharedOnlyWhenItsTextSaysItAll(t *testing.T) {
 		"dependencies:\n  - pip:\n    - -r requirements.txt\n":  false,
 		"dependencies:\r\n  - pip:\r\n    - \"-e ./local\"\r\n": false,
 	} {
-		node, env := newNode(t, job.Spec{Command: job.Args("true"), Conda: "env.yml"},
+		replica, env := newNode(t, job.Spec{Command: job.Args("true"), Conda: "env.yml"},
 			map[string]string{"env.yml": text, "bin/micromamba": "#!/bin/sh\nmkdir -p \"$5/conda-meta\""})
-		p, err := Prepare(t.Context(), node, env)
+		p, err := Prepare(t.Context(), replica, env)
 		if err != nil || strings.HasPrefix(p.Env["CONDA_PREFIX"], env["HOME"]) != shared {
 			t.Errorf("%q is at %s (%v)", text, p.Env["CONDA_PREFIX"], err)
 		}
@@ -149,12 +149,12 @@ func TestContainerGetsItsOwnGPUsAndNoSecretInArguments(t *testing.T) {
 		{"podman", 0, "--env=NVIDIA_VISIBLE_DEVICES=void", ""},
 		{"apptainer", 2, "--nv docker://python:3", "2,3"},
 	} {
-		node, env := newNode(t, job.Spec{Image: "python:3", Resources: job.Resources{GPUs: c.gpus}}, map[string]string{"bin/docker": "#!/bin/sh\n"})
-		node.Plan.Site.Container = c.engine
-		node.Secrets = map[string]string{"TOKEN": "hush"}
+		replica, env := newNode(t, job.Spec{Image: "python:3", Resources: job.Resources{GPUs: c.gpus}}, map[string]string{"bin/docker": "#!/bin/sh\n"})
+		replica.Plan.Site.Container = c.engine
+		replica.Secrets = map[string]string{"TOKEN": "hush"}
 		env["TOKEN"] = "hush"
 		env["CUDA_VISIBLE_DEVICES"] = "2,3"
-		container, err := NewContainer(t.Context(), node, env)
+		container, err := NewContainer(t.Context(), replica, env)
 		line := strings.Join(container.Run, " ")
 		if err != nil || !strings.Contains(line, c.want) || strings.Contains(line, "hush") {
 			t.Errorf("%s: %s (%v), want %s", c.engine, line, err, c.want)

@@ -30,14 +30,14 @@ func PrintEnv(context.Context, []string) int {
 }
 
 // setUp sources the activation scripts, runs the setup steps in the same shell,
-// and returns the environment that they leave. The limits that they leave become the node's.
-func setUp(ctx context.Context, node *launch.Node, env map[string]string, activate []string) (map[string]string, error) {
-	steps := node.Plan.Spec.Setup
+// and returns the environment that they leave. The limits that they leave become the replica's.
+func setUp(ctx context.Context, replica *launch.Replica, env map[string]string, activate []string) (map[string]string, error) {
+	steps := replica.Plan.Spec.Setup
 	if len(activate)+len(steps) == 0 {
 		return env, nil
 	}
-	// The environment holds secrets, so it comes back through a pipe. The steps
-	// do not get the pipe, lest a daemon that they start keep it open.
+	// The environment holds secrets, so it comes back through a pipe. The steps do not inherit the pipe,
+	// because a daemon that they start would keep it open.
 	var script strings.Builder
 	script.WriteString("exec 9>&1 1>&2\n{\n")
 	for _, path := range activate {
@@ -47,9 +47,9 @@ func setUp(ctx context.Context, node *launch.Node, env map[string]string, activa
 	for _, text := range steps {
 		fmt.Fprintf(&script, "eval %s\n", shell.Quote(text))
 	}
-	fmt.Fprintf(&script, "} 9>&-\nexec %s %s >&9\n", shell.Quote(node.Agent), EnvCommand)
+	fmt.Fprintf(&script, "} 9>&-\nexec %s %s >&9\n", shell.Quote(replica.Agent), EnvCommand)
 
-	out, err := output(ctx, node, "setup", env, preferredShell(node, env), "-c", script.String(), "setup")
+	out, err := output(ctx, replica, "setup", env, preferredShell(replica, env), "-c", script.String(), "setup")
 	if err != nil {
 		return nil, err
 	}
@@ -61,7 +61,7 @@ func setUp(ctx context.Context, node *launch.Node, env map[string]string, activa
 	if err := json.Unmarshal(line, &left); err != nil {
 		return nil, fmt.Errorf("reading the limits that the setup left: %w", err)
 	}
-	node.Limits = &left
+	replica.Limits = &left
 	after := envvars.Parse(strings.Split(string(out), "\x00"))
 	for _, name := range []string{"_", "SHLVL", "PWD", "OLDPWD"} {
 		delete(after, name)
@@ -73,8 +73,8 @@ func setUp(ctx context.Context, node *launch.Node, env map[string]string, activa
 }
 
 // preferredShell prefers bash, which `source` and conda's activation scripts need.
-func preferredShell(node *launch.Node, env map[string]string) string {
-	if node.LookPath(env, "bash") != "" {
+func preferredShell(replica *launch.Replica, env map[string]string) string {
+	if replica.LookPath(env, "bash") != "" {
 		return "bash"
 	}
 	return "sh"

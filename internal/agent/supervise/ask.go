@@ -11,18 +11,17 @@ import (
 // the death of one as an error, which would cut short its saving of a checkpoint.
 const dataLoader = "pt_data_worker"
 
-// askToStop sends SIGTERM through each tree whose root has not had one. So what
-// a process starts in order to save its work is spared, while one that was missed
-// as it forked is reached when it is orphaned.
+// askToStop sends SIGTERM to each tree whose root has not had one. Processes that a signalled process starts in order to save
+// its work are therefore spared. One that was missed while it forked is signalled once it is orphaned.
 //
-// A process whose death would cut another's save short gets its SIGTERM from a later call.
+// If stopping a process would interrupt another's saving, a later call signals it.
 func (s *Supervisor) askToStop(trees []tree) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	all := slices.Concat(trees...)
 	for _, p := range all {
 		if p.Stopped && s.postponed[p.ID()] == nil {
-			_ = p.ID().Signal(syscall.SIGCONT) // it could neither save nor serve one that does
+			_ = p.ID().Signal(syscall.SIGCONT) // a suspended process can neither save nor help one that does
 		}
 	}
 	if due := s.notYetAsked(trees); len(due) > 0 {
@@ -75,8 +74,8 @@ func (s *Supervisor) askPostponed(running []proc.Info) {
 	}
 }
 
-// postponeTerminalLeader keeps the shell of an interactive job until those below it have
-// saved, since the kernel sends them SIGHUP when it ends. It is paused, so that it runs no further command.
+// postponeTerminalLeader keeps the shell of an interactive job alive until its children have saved, because the kernel
+// sends them SIGHUP when it exits. The shell is suspended so that it runs no further command.
 func (s *Supervisor) postponeTerminalLeader(due []proc.Info) {
 	savers := map[proc.ID]bool{}
 	for _, p := range due {

@@ -8,11 +8,11 @@ import (
 	"github.com/stintml/stint/internal/process/proc"
 )
 
-// leftoverTime lets what ends with the command, such as a tee or a library's helper process, do so by itself.
+// leftoverTime lets processes that exit with the command, such as tee or a library's helper, do so by themselves.
 const leftoverTime = 3 * time.Second
 
-// markDaemons notes the processes that run now, before the command starts. They
-// are daemons that the job's setup started to serve it, and so are no leftovers of the command.
+// markDaemons remembers the processes that run before the command starts. The job's setup started them
+// as daemons, so they are not the command's leftovers.
 func (s *Supervisor) markDaemons() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -21,7 +21,7 @@ func (s *Supervisor) markDaemons() {
 		running = append(running, proc.Descendants(self)...)
 	}
 	for _, p := range running {
-		s.expected[p.ID()] = true
+		s.daemons[p.ID()] = true
 	}
 }
 
@@ -39,13 +39,13 @@ func (s *Supervisor) Leftovers(ctx context.Context) []string {
 	left := s.await(ctx, leftoverTime, func(root proc.Info) bool {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		return s.children[root.PID] == nil && !s.expected[root.ID()] && root.Name != dataLoader
+		return s.children[root.PID] == nil && !s.daemons[root.ID()] && root.Name != dataLoader
 	}, nil)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	var names []string
 	for _, p := range append(slices.Concat(left...), s.inGroups()...) {
-		if !s.expected[p.ID()] && !slices.Contains(names, p.Name) {
+		if !s.daemons[p.ID()] && !slices.Contains(names, p.Name) {
 			names = append(names, p.Name)
 		}
 	}

@@ -23,8 +23,8 @@ func pipesOf(processes []proc.Info) map[int]proc.Pipes {
 	return pipes
 }
 
-// postponeReaders spares each process that SIGTERM would simply end, for as long as
-// it reads the output of one that goes on. One that handles SIGTERM may have work to save, so it is told at once.
+// postponeReaders delays SIGTERM for a process that it would kill, as long as that process reads the output of one that is
+// still running. A process that handles SIGTERM may have work to save, so it is signalled at once.
 func (s *Supervisor) postponeReaders(all, due []proc.Info, pipes map[int]proc.Pipes) {
 	dying := map[int]bool{}
 	for _, p := range due {
@@ -52,7 +52,7 @@ func (s *Supervisor) postponeReaders(all, due []proc.Info, pipes map[int]proc.Pi
 	}
 }
 
-// whileFed needs a reader until drainTime after the last process that prints to its pipe.
+// whileFed keeps a reader until drainTime after the last writer to its pipe has exited.
 func whileFed(pipe proc.Pipe) stillNeeded {
 	fed := time.Now()
 	return func(running []proc.Info) bool {
@@ -63,8 +63,8 @@ func whileFed(pipe proc.Pipe) stillNeeded {
 	}
 }
 
-// keepPipesOpen stands in for the readers that end all the same: one that handles
-// SIGTERM by exiting, or one that a launcher signals with the rest of a worker's process group.
+// keepPipesOpen takes over a pipe whose reader exits anyway. That happens if the reader handles
+// SIGTERM by exiting, or if a launcher signals a worker's whole process group.
 func (s *Supervisor) keepPipesOpen(all []proc.Info, pipes map[int]proc.Pipes) {
 	readers := map[proc.Pipe][]proc.Info{}
 	messages := map[proc.Pipe]bool{}
@@ -80,12 +80,12 @@ func (s *Supervisor) keepPipesOpen(all []proc.Info, pipes map[int]proc.Pipes) {
 			continue // it has ended
 		}
 		s.keptPipes[pipe] = file
-		// What is nobody's standard error may be data, which has no place in a log.
+		// A pipe that is no process's standard error may carry data, which does not belong in the log.
 		rest := io.Discard
 		if messages[pipe] && s.Log != nil {
 			rest = s.Log
 		}
-		s.standIns.Go(func() {
+		s.pipeDrains.Go(func() {
 			for _, reader := range its {
 				_ = reader.ID().Wait(context.Background()) // Stop kills it in the end
 			}
@@ -102,7 +102,7 @@ func (s *Supervisor) closeKeptPipes() {
 		// A writer outside the job would keep a named pipe from ever ending.
 		_ = file.SetReadDeadline(time.Now().Add(drainTime))
 	}
-	s.standIns.Wait()
+	s.pipeDrains.Wait()
 	for pipe, file := range s.keptPipes {
 		file.Close()
 		delete(s.keptPipes, pipe)

@@ -48,8 +48,8 @@ func StartPump(from, input *os.File, w io.Writer) *Pump {
 	return p
 }
 
-// drain takes what has been written by now. It does not wait for the end, which
-// a process that was left behind could put off for ever.
+// drain copies what has been written so far. It does not wait for the end of the input, because a
+// leftover process could keep the pipe open forever.
 func (p *Pump) drain(buffer []byte) {
 	const maxReads = 1024
 	raw, err := p.from.SyscallConn()

@@ -13,12 +13,12 @@ import (
 const (
 	// serviceGrace is the most that services get, after the work has had its grace period.
 	serviceGrace = 3 * time.Second
-	// killPatience bounds the wait for a process that is stuck in the kernel.
-	killPatience = 30 * time.Second
+	// killTimeout bounds the wait for a process that is stuck in the kernel.
+	killTimeout = 30 * time.Second
 )
 
-// Settle gives the work up to limit to end by itself.
-func (s *Supervisor) Settle(ctx context.Context, limit time.Duration) {
+// AwaitWork waits up to limit for the job's own processes to exit.
+func (s *Supervisor) AwaitWork(ctx context.Context, limit time.Duration) {
 	s.await(ctx, limit, s.inClass(Work), nil)
 }
 
@@ -34,9 +34,9 @@ func (s *Supervisor) Stop(ctx context.Context, grace time.Duration) error {
 	s.await(ctx, min(grace, serviceGrace), s.inClass(Service), s.askToStop)
 	s.signalGroups(syscall.SIGKILL)
 
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), killPatience)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), killTimeout)
 	defer cancel()
-	for !s.alone(time.Millisecond) {
+	for !s.allEnded(time.Millisecond) {
 		if err := proc.KillTree(ctx, self); err != nil || ctx.Err() != nil {
 			return err
 		}
@@ -45,8 +45,8 @@ func (s *Supervisor) Stop(ctx context.Context, grace time.Duration) error {
 	return nil
 }
 
-// Again, after Stop, lets tidy start processes, and kills those that it leaves.
-func (s *Supervisor) Again(tidy func()) {
+// RunAfterStop lets tidy start processes after Stop, and kills any that it leaves running.
+func (s *Supervisor) RunAfterStop(tidy func()) {
 	s.mu.Lock()
 	s.stopping = false
 	s.mu.Unlock()
@@ -57,19 +57,19 @@ func (s *Supervisor) Again(tidy func()) {
 // Processes returns the job's processes, parents first.
 func (s *Supervisor) Processes() []proc.Info {
 	var all []proc.Info
-	for _, tree := range s.trees(func(root proc.Info) bool { return s.classOf(root.PID) != Aside }) {
+	for _, tree := range s.trees(func(root proc.Info) bool { return s.classOf(root.PID) != Auxiliary }) {
 		all = append(all, tree...)
 	}
 	return all
 }
 
-// await returns when no tree with a wanted root is left, or else after limit with those that are.
-// Meanwhile it shows them to each, if that is set.
+// await waits until no tree with a wanted root is left. After limit it returns those that remain. If
+// each is set, it is called with every listing.
 func (s *Supervisor) await(ctx context.Context, limit time.Duration, wanted func(root proc.Info) bool, each func([]tree)) []tree {
 	deadline := time.Now().Add(limit)
 	pauses := backoff.Pauses{First: time.Millisecond, Longest: 50 * time.Millisecond}
 	wasEmpty := false
-	for ctx.Err() == nil && !s.alone(pauses.Next()) {
+	for ctx.Err() == nil && !s.allEnded(pauses.Next()) {
 		trees := s.trees(wanted)
 		if each != nil {
 			each(trees)
@@ -84,8 +84,8 @@ func (s *Supervisor) await(ctx context.Context, limit time.Duration, wanted func
 	return nil
 }
 
-// alone reports whether every process has ended, or does within limit.
-func (s *Supervisor) alone(limit time.Duration) bool {
+// allEnded waits up to limit for every process to end, and reports whether they have.
+func (s *Supervisor) allEnded(limit time.Duration) bool {
 	s.mu.Lock()
 	childless := s.childless
 	s.mu.Unlock()
@@ -124,7 +124,7 @@ func (s *Supervisor) inClass(class Class) func(root proc.Info) bool {
 	return func(root proc.Info) bool { return s.classOf(root.PID) == class }
 }
 
-// classOf takes an orphan for work.
+// classOf counts an orphan as Work.
 func (s *Supervisor) classOf(pid int) Class {
 	s.mu.Lock()
 	defer s.mu.Unlock()

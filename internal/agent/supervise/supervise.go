@@ -28,8 +28,8 @@ const (
 	Work Class = iota
 	// Service is asked to stop once the work has.
 	Service
-	// Aside is no part of the job, and is killed last.
-	Aside
+	// Auxiliary is not part of the job, and is killed last.
+	Auxiliary
 )
 
 // Command is a process to start, in a session of its own.
@@ -42,7 +42,7 @@ type Command struct {
 	Stdin, Stdout, Stderr *os.File
 	// Terminal makes Stdin the controlling terminal.
 	Terminal bool
-	// Forwards says that it passes SIGTERM on, so that those below it must not be sent a second.
+	// Forwards means that it passes SIGTERM on to its children, so the supervisor must not signal them too.
 	Forwards bool
 	// Limits, when set, replace those that it would inherit.
 	Limits *limits.Limits
@@ -87,13 +87,13 @@ type Supervisor struct {
 	stopping  bool
 	asked     map[proc.ID]bool
 	groups    []int
-	// postponed holds those that count as asked, and whose SIGTERM is still to come.
+	// postponed holds the processes that are marked as asked but have not yet been sent SIGTERM.
 	postponed map[proc.ID]stillNeeded
-	// expected holds those that ran before the command.
-	expected map[proc.ID]bool
-	// keptPipes holds the pipes that standIns read once their readers have ended.
-	keptPipes map[proc.Pipe]*os.File
-	standIns  sync.WaitGroup
+	// daemons holds the processes that ran before the command.
+	daemons map[proc.ID]bool
+	// keptPipes holds the pipes that the supervisor drains once their readers have exited.
+	keptPipes  map[proc.Pipe]*os.File
+	pipeDrains sync.WaitGroup
 }
 
 var self = os.Getpid()
@@ -106,7 +106,7 @@ func New() *Supervisor {
 		childless: make(chan struct{}),
 		asked:     map[proc.ID]bool{},
 		postponed: map[proc.ID]stillNeeded{},
-		expected:  map[proc.ID]bool{},
+		daemons:   map[proc.ID]bool{},
 		keptPipes: map[proc.Pipe]*os.File{},
 	}
 	close(s.childless)
@@ -261,7 +261,7 @@ func (s *Supervisor) Wait(ctx context.Context, child *Child, grace time.Duration
 		}
 		select {
 		case <-child.Done:
-		case <-time.After(killPatience):
+		case <-time.After(killTimeout):
 			return 128 + int(syscall.SIGKILL)
 		}
 	}

@@ -22,14 +22,14 @@ import (
 // Files in the replica's temporary folder.
 const (
 	outputFile = "tensorboard.log"
-	// endFile says why it is not running.
+	// endFile holds the reason why TensorBoard is not running.
 	endFile = "tensorboard.end"
 )
 
-// Start starts it on the node's TensorBoardPort, in the environment of main. [Watch] tells if it fails before ctx ends.
-func Start(ctx context.Context, supervisor *supervise.Supervisor, node *launch.Node, main launch.Process) {
-	ended := func(why string) { _, _ = node.WriteTemp(endFile, []byte(why), 0o600) }
-	name, err := node.WriteTemp(outputFile, nil, 0o600)
+// Start starts TensorBoard on the replica's TensorBoardPort, in the environment of main. [Watch] reports a failure.
+func Start(ctx context.Context, supervisor *supervise.Supervisor, replica *launch.Replica, main launch.Process) {
+	ended := func(why string) { _, _ = replica.WriteTemp(endFile, []byte(why), 0o600) }
+	name, err := replica.WriteTemp(outputFile, nil, 0o600)
 	var output *os.File
 	if err == nil {
 		output, err = os.OpenFile(name, os.O_WRONLY, 0)
@@ -40,8 +40,8 @@ func Start(ctx context.Context, supervisor *supervise.Supervisor, node *launch.N
 	}
 	defer output.Close()
 	// It has no authentication, so it is reached only through the backend.
-	argv := append(program(node, main), "--logdir="+node.Plan.Spec.TensorBoard, "--host="+launch.Loopback, "--port="+strconv.Itoa(node.TensorBoardPort))
-	child, err := supervisor.Start(supervise.Command{Argv: argv, Env: main.Env, Dir: node.WorkDir, Class: supervise.Aside, Stdout: output, Stderr: output})
+	argv := append(program(replica, main), "--logdir="+replica.Plan.Spec.TensorBoard, "--host="+launch.Loopback, "--port="+strconv.Itoa(replica.TensorBoardPort))
+	child, err := supervisor.Start(supervise.Command{Argv: argv, Env: main.Env, Dir: replica.WorkDir, Class: supervise.Auxiliary, Stdout: output, Stderr: output})
 	if err != nil {
 		ended(err.Error() + ": install tensorboard in the job's environment")
 		return
@@ -54,13 +54,13 @@ func Start(ctx context.Context, supervisor *supervise.Supervisor, node *launch.N
 	}()
 }
 
-// Watch calls up once it answers. It returns why it has ended, or nil when ctx ends.
-func Watch(ctx context.Context, node *launch.Node, up func()) error {
-	dir, err := node.TempDir()
+// Watch calls up once TensorBoard answers. It returns why TensorBoard ended, or nil when ctx ends.
+func Watch(ctx context.Context, replica *launch.Replica, up func()) error {
+	dir, err := replica.TempDir()
 	if err != nil {
 		return err
 	}
-	address := net.JoinHostPort(launch.Loopback, strconv.Itoa(node.TensorBoardPort))
+	address := net.JoinHostPort(launch.Loopback, strconv.Itoa(replica.TensorBoardPort))
 	pause := 200 * time.Millisecond
 	answers := false
 	for backoff.Sleep(ctx, pause) == nil {
@@ -80,18 +80,18 @@ func Watch(ctx context.Context, node *launch.Node, up func()) error {
 	return nil
 }
 
-// program prefers that of the job's own interpreter, whose folder need not be on PATH.
-func program(node *launch.Node, main launch.Process) []string {
+// program prefers the tensorboard beside the job's own interpreter, whose folder need not be on PATH.
+func program(replica *launch.Replica, main launch.Process) []string {
 	if len(main.Argv) > 0 && plan.IsPython(main.Argv[0]) {
 		beside := main.Argv[0][:strings.LastIndexByte(main.Argv[0], '/')+1] + "tensorboard"
-		if path := node.LookPath(main.Env, beside); path != "" {
+		if path := replica.LookPath(main.Env, beside); path != "" {
 			return []string{path}
 		}
 	}
-	if path := node.LookPath(main.Env, "tensorboard"); path != "" {
+	if path := replica.LookPath(main.Env, "tensorboard"); path != "" {
 		return []string{path}
 	}
-	return []string{node.Python(main.Env), "-m", "tensorboard.main"}
+	return []string{replica.Python(main.Env), "-m", "tensorboard.main"}
 }
 
 func lastLine(name string) string {

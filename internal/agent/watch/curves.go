@@ -62,7 +62,7 @@ func (c *Curves) Line(line []byte) {
 	defer c.mu.Unlock()
 	pairs := c.appendMatches(c.pairs[:0], line)
 	asked := len(pairs)
-	line = beforeComplaint(line)
+	line = beforeWarning(line)
 	if brace >= 0 && brace < len(line) {
 		pairs = appendFields(pairs, line[brace:])
 	}
@@ -102,8 +102,8 @@ func (c *Curves) appendMatches(pairs []pair, line []byte) []pair {
 	return pairs
 }
 
-// curve returns nil when there is no room. Settings that were printed once, as
-// many jobs do at their start, give way to newcomers, the oldest first.
+// curve returns the curve of a name, or nil if there is no room for it. To make room it drops the oldest
+// curve that has one point, which is usually a setting that the job printed at its start.
 func (c *Curves) curve(name []byte) *curve {
 	if known := c.curves[string(name)]; known != nil {
 		return known

@@ -35,7 +35,7 @@ func leadingNumber(text []byte, counter bool) (float64, bool) {
 	if len(text) == 0 || len(text) > maxNumber {
 		return 0, false
 	}
-	// This spares most words the cost of an error, and lets nan and inf through.
+	// Checking the first letter avoids allocating a parse error for most words, and lets nan and inf through.
 	if first := text[0] | 0x20; isLetter(text[0]) && first != 'n' && first != 'i' {
 		return 0, false
 	}

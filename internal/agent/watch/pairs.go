@@ -73,9 +73,9 @@ func endOfCode(line []byte, start int) int {
 	return len(line)
 }
 
-// beforeComplaint cuts a line at a Python warning or exception, whose numbers are advice.
-// What stands before it may be a progress bar that had not ended its line.
-func beforeComplaint(line []byte) []byte {
+// beforeWarning cuts a line at a Python warning or exception, whose numbers are not metrics. The text
+// before it may be an unfinished progress bar.
+func beforeWarning(line []byte) []byte {
 	for _, mark := range []string{"Warning: ", "Error: "} {
 		before, after, found := bytes.Cut(line, []byte(mark))
 		isClassName := found && len(before) > 0 && isLetter(before[len(before)-1])

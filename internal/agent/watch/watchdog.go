@@ -72,7 +72,7 @@ func (w *Watchdog) Concerns(line []byte) bool {
 	return false
 }
 
-// Output notes that the job has printed something.
+// Output records that the job has printed something.
 func (w *Watchdog) Output() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -95,7 +95,7 @@ func (w *Watchdog) Line(line []byte) {
 		first := r.lastSeen.IsZero()
 		r.lastSeen = time.Now()
 		if len(groups) > 1 && w.broken == "" {
-			w.broken = r.judge(string(groups[1]))
+			w.broken = r.check(string(groups[1]))
 		}
 		if first || w.broken != "" {
 			select {
@@ -106,8 +106,8 @@ func (w *Watchdog) Line(line []byte) {
 	}
 }
 
-// judge returns what is wrong, once enough numbers in a row are out of bounds.
-func (r *rule) judge(number string) string {
+// check returns a description of the problem, once enough numbers in a row are out of bounds.
+func (r *rule) check(number string) string {
 	value, err := strconv.ParseFloat(number, 64)
 	if err != nil && !math.IsInf(value, 0) {
 		return ""
@@ -134,7 +134,7 @@ func (r *rule) judge(number string) string {
 	return fmt.Sprintf("watchdog rule %s: %.40s %s", r.Name, number, breach)
 }
 
-// Wait, which starts the clocks, returns what shows that the job has hung, or "" when ctx ends.
+// Wait starts the timers. It returns a description of the hang, or "" when ctx ends.
 func (w *Watchdog) Wait(ctx context.Context) string {
 	start := time.Now()
 	w.Output()
@@ -152,7 +152,7 @@ func (w *Watchdog) Wait(ctx context.Context) string {
 	}
 }
 
-// next returns the fault that is due soonest if the job prints no more.
+// next returns the first limit that will be exceeded if the job prints nothing more, and the time until then.
 func (w *Watchdog) next(start time.Time) (left time.Duration, fault string) {
 	w.mu.Lock()
 	defer w.mu.Unlock()

@@ -65,7 +65,7 @@ func (o Overlays) Mount(ctx context.Context) (*View, error) {
 		return nil, fmt.Errorf("making a mount namespace: %w", err)
 	}
 	defer func() {
-		_ = errors.Join(input.Close(), helper.Wait()) // its answer has said how it went
+		_ = errors.Join(input.Close(), helper.Wait()) // its output has already reported any failure
 	}()
 	if answer, _ := bufio.NewReader(output).ReadString('\n'); answer != mounted {
 		return nil, fmt.Errorf("mounting an overlay: %s", strings.TrimSpace(answer))
@@ -146,7 +146,7 @@ func PrepareOverlay(ctx context.Context, source, workDir, name string) error {
 			return nil // the snapshot or an input is there
 		}
 		if mode.IsDir() {
-			// The kernel could not make one that belongs to another group, so no file could be added to it.
+			// The overlay cannot copy up a folder that belongs to another group, so without this no file could be added to it.
 			return root.Mkdir(dest, 0o777)
 		}
 		target, err := os.Readlink(path)

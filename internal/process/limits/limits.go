@@ -62,7 +62,7 @@ var openFilesOfAChild = sync.OnceValues(func() (uint64, error) {
 	return strconv.ParseUint(strings.TrimSpace(string(text)), 10, 64)
 })
 
-// Ceiling returns what this process cannot go beyond without privileges: its hard limits and its niceness.
+// Ceiling returns the limits that this process cannot exceed without privileges: its hard limits and its niceness.
 func Ceiling() Limits {
 	l := Limits{Resources: map[string]Resource{}, Nice: nice(os.Getpid())}
 	for name := range resources {
@@ -114,11 +114,11 @@ func (l Limits) Apply() (unmet []string) {
 func Lift() {
 	for _, name := range []string{"as", "cpu", "data", "fsize", "nproc"} {
 		most := get(name).Max
-		_ = syscall.Setrlimit(resources[name], &syscall.Rlimit{Cur: most, Max: most}) // it then goes on as it was
+		_ = syscall.Setrlimit(resources[name], &syscall.Rlimit{Cur: most, Max: most}) // on failure the old limit stays
 	}
 }
 
-// swapUmask returns the umask, which for a moment is the usual one.
+// swapUmask reads the umask, which requires setting it for a moment.
 func swapUmask() int {
 	mask := unix.Umask(0o022)
 	unix.Umask(mask)

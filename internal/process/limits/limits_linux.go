@@ -27,7 +27,7 @@ func nice(pid int) int {
 	return 20 - priority
 }
 
-// umask does without the moment of changing it that umask(2) needs.
+// umask reads /proc, to avoid changing the umask even for a moment.
 func umask() int {
 	status, _ := os.ReadFile("/proc/self/status")
 	_, rest, _ := strings.Cut(string(status), "\nUmask:\t")
@@ -50,7 +50,7 @@ func (l *Limits) readScheduling() {
 	}
 }
 
-// applyScheduling leaves things as they are where the system refuses, as it does CPUs that are outside this control group.
+// applyScheduling ignores refusals, such as of CPUs that are outside this control group.
 func (l Limits) applyScheduling() {
 	var cpus unix.CPUSet
 	for cpu := range 64 * len(l.CPUs) {

@@ -16,12 +16,12 @@ func KillTree(ctx context.Context, pid int) error {
 	return kill(ctx, func() []Info { return Descendants(pid) })
 }
 
-// KillBearing kills what [Bearing] finds, and returns when none runs.
-func KillBearing(ctx context.Context, token string) error {
-	return kill(ctx, func() []Info { return Bearing(token) })
+// KillWithToken kills what [WithToken] finds, and returns when none runs.
+func KillWithToken(ctx context.Context, token string) error {
+	return kill(ctx, func() []Info { return WithToken(token) })
 }
 
-// KillStartedWith is [KillBearing] for the processes that have both of two K=V entries in their environment.
+// KillStartedWith is [KillWithToken] for the processes that have both of two K=V entries in their environment.
 func KillStartedWith(ctx context.Context, entry, other string) error {
 	return kill(ctx, func() []Info { return startedWith(entry, other) })
 }

@@ -17,7 +17,7 @@ import (
 // TokenVariable marks, in their environment, the processes of one attempt.
 const TokenVariable = "STINT_TOKEN"
 
-// ID names one process for ever: its number alone is used again.
+// ID identifies a process uniquely. A PID alone does not, because PIDs are reused.
 type ID struct {
 	PID int `json:"pid"`
 	// Start is when it started, in the system's own unit.
@@ -72,7 +72,7 @@ func (id ID) Signal(sig syscall.Signal) error {
 	if id.PID <= 0 {
 		return os.ErrProcessDone
 	}
-	// Where the system has process handles, this one pins the number while it is checked.
+	// Where the system has process handles, this one keeps the PID from being reused during the check.
 	process, err := os.FindProcess(id.PID)
 	if err != nil {
 		return err
@@ -125,31 +125,31 @@ func childrenFromTable() func(pid int) []Info {
 	return func(pid int) []Info { return byParent[pid] }
 }
 
-// Bearing returns the running processes, other than this one, that were started
+// WithToken returns the running processes, other than this one, that were started
 // with token as their [TokenVariable], and all below them, parents first.
-func Bearing(token string) []Info {
+func WithToken(token string) []Info {
 	if token == "" {
 		return nil
 	}
 	return startedWith(TokenVariable + "=" + token)
 }
 
-// startedWith is [Bearing] for the processes that have all of these K=V entries in their environment.
+// startedWith is [WithToken] for the processes that have all of these K=V entries in their environment.
 func startedWith(entries ...string) []Info {
 	self := os.Getpid()
 	byParent := map[int][]Info{}
-	bears := map[int]bool{}
+	marked := map[int]bool{}
 	var queue, found []Info
 	for _, info := range all() {
 		byParent[info.Parent] = append(byParent[info.Parent], info)
 		lacks := func(entry string) bool { return !hasEnv(info.PID, entry) }
 		if info.PID != self && !info.Ended && !slices.ContainsFunc(entries, lacks) {
-			bears[info.PID] = true
+			marked[info.PID] = true
 			queue = append(queue, info)
 		}
 	}
 	// Process numbers wrap around, so the table may list a child before its parent.
-	queue = slices.DeleteFunc(queue, func(info Info) bool { return bears[info.Parent] })
+	queue = slices.DeleteFunc(queue, func(info Info) bool { return marked[info.Parent] })
 	for seen := map[int]bool{self: true}; len(queue) > 0; queue = queue[1:] {
 		if info := queue[0]; !seen[info.PID] && !info.Ended {
 			seen[info.PID] = true

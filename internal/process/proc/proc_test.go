@@ -27,7 +27,7 @@ func start(t *testing.T, token, script string, args ...string) (*exec.Cmd, ID) {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() {
-		_ = KillBearing(context.Background(), token)
+		_ = KillWithToken(context.Background(), token)
 		_ = cmd.Wait()
 	})
 	_, _ = bufio.NewReader(out).ReadString('\n')
@@ -64,11 +64,11 @@ func TestKillBearingFindsOrphansAndTheirChildren(t *testing.T) {
 	token := rand.Text()
 	_, bystander := start(t, token+"2", "echo; exec sleep 600")
 	_, shell := start(t, token, `(sleep 600 &); env -i sh -c 'echo; sleep 600; :' & wait`)
-	found := Bearing(token)
+	found := WithToken(token)
 	if len(found) < 3 || len(Descendants(shell.PID)) == 0 {
 		t.Fatalf("found %+v", found)
 	}
-	if err := KillBearing(t.Context(), token); err != nil {
+	if err := KillWithToken(t.Context(), token); err != nil {
 		t.Fatal(err)
 	}
 	for _, p := range found {
@@ -99,7 +99,7 @@ done; echo; wait`
 			for len(Descendants(shell.PID)) < 32 {
 				time.Sleep(time.Millisecond)
 			}
-			if err := KillBearing(t.Context(), token); err != nil {
+			if err := KillWithToken(t.Context(), token); err != nil {
 				t.Fatal(err)
 			}
 		}

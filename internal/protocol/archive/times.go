@@ -15,11 +15,10 @@ import (
 	"time"
 )
 
-// Times lists when each file and folder of an archive was last changed, in the
-// archive's order. It travels beside the archive, which is stored once for each
-// content and so bears the times of whichever job sent it first.
+// Times lists when each file and folder of an archive was last changed, in the archive's order. It is stored separately,
+// because an archive is stored once for each content and has the times of the first job that sent it.
 //
-// Each is the difference in nanoseconds from the one before, as a varint.
+// Each time is a varint: the difference in nanoseconds from the one before.
 type Times []byte
 
 // EncodeTimes takes nanoseconds since 1970.

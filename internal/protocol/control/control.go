@@ -1,8 +1,7 @@
-// Package control is how a driver speaks to a running agent.
+// Package control is how a driver talks to a running agent.
 //
-// Each request takes one connection. On the agent's machine [Dial] gives one;
-// from elsewhere it is the standard input and output of `stint-agent connect`,
-// which needs no terminal even when the request is for one.
+// Each request takes one connection. On the agent's machine [Dial] opens one. From elsewhere it is the standard input
+// and output of `stint-agent connect`, which needs no terminal even when the request asks for one.
 package control
 
 import (

@@ -13,8 +13,8 @@ import (
 	"github.com/stintml/stint/job"
 )
 
-// replyPatience is how long a closing Server waits for clients that are slow to take their replies.
-const replyPatience = 5 * time.Second
+// replyTimeout is how long a closing Server waits for clients that are slow to take their replies.
+const replyTimeout = 5 * time.Second
 
 // Handler answers one request. ctx ends when the client goes away.
 type Handler func(ctx context.Context, req Request, streams driver.Streams) (exitCode int, err error)
@@ -58,7 +58,7 @@ func (s *Server) Close() {
 	}()
 	select {
 	case <-answered:
-	case <-time.After(replyPatience):
+	case <-time.After(replyTimeout):
 	}
 }
 

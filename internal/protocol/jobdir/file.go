@@ -10,9 +10,9 @@ import (
 	"github.com/stintml/stint/job"
 )
 
-// File is a file or symbolic link in a replica's folder or among a job's checkpoints, as it was at one moment.
+// File is a file or symbolic link in a replica's workspace or among a job's checkpoints, as it was at one moment.
 type File struct {
-	// Path is relative to that folder.
+	// Path is relative to the workspace or the checkpoint folder.
 	Path string
 	Size int64
 	Mode fs.FileMode
@@ -22,7 +22,7 @@ type File struct {
 	Link             string
 	// Key is the name of its content in the store.
 	Key string
-	// Borrowed marks a file that came from the folder of another replica.
+	// Borrowed marks a file that came from the workspace of another replica.
 	Borrowed bool
 	// Incomplete marks a file in a bucket that belongs to a save of which other files did not arrive.
 	Incomplete bool

@@ -43,7 +43,7 @@ func TestVersion2KeepsItsNames(t *testing.T) {
 	const files = `[{"path":"f%FF","size":1,"mode":420,"modTime":2,"changed":3,"inode":4,"link":"l","key":"k","borrowed":true,"incomplete":true}]`
 	keepsItsNames[Record](t, `{"version":2,"job":"a","attempt":1,"name":"main-0","role":"main","rank":0,"state":"failed","node":"n",
 		"exitCode":3,"noResults":true,"counted":true,"resultFiles":1,"checkpointFiles":1}`)
-	keepsItsNames[Folder](t, `{"version":2,"job":"a","replica":"main-0","rank":0,"since":1,"workDir":"w","code":"c","keep":["*"],
+	keepsItsNames[Workspace](t, `{"version":2,"job":"a","replica":"main-0","rank":0,"since":1,"workDir":"w","code":"c","keep":["*"],
 		"checkout":true,"noResults":true,"baseline":`+files+`,"listed":true,"work":`+files+`,"writer":1}`)
 	keepsItsNames[attemptWork](t, `{"version":2,"files":`+files+`}`)
 	keepsItsNames[CheckpointCopy](t, `{"version":2,"replica":"main-0","writer":1,"files":`+files+`,"dropped":`+files+`}`)

@@ -39,7 +39,7 @@ func readJSON[T any](ctx context.Context, store storage.Store, name string) (*T,
 func Decode[T any](name string, data []byte) (*T, error) {
 	value := new(T)
 	err := json.Unmarshal(data, value)
-	// What this version wrote is parsed only once.
+	// Only a file of another version needs a second parse to check its version.
 	if err != nil || !bytes.HasPrefix(data, []byte(`{"version":`+strconv.Itoa(Version)+",")) {
 		var header struct{ Version int }
 		if json.Unmarshal(data, &header) == nil && header.Version > Version {
@@ -69,7 +69,7 @@ func ReadRecord(ctx context.Context, store storage.Store, id string, attempt int
 	return record, err
 }
 
-// WriteStop leaves word of why a job is about to be sent SIGTERM.
+// WriteStop stores the reason for a SIGTERM that is about to be sent to a job.
 func WriteStop(ctx context.Context, store storage.Store, id string, stop Stop) error {
 	stop.Version = StopVersion
 	return writeJSON(ctx, store, path.Join(Job(id), StopFile), stop)

@@ -13,18 +13,18 @@
 //	    REPLICA.json, REPLICA/     see CheckpointCopy
 //	  checkpoint-lists/            the same lists alone, where the backend copies checkpoints/ itself
 //	  work/
-//	    REPLICA/                   the replica's folder, which holds its working directory; at the end, only the results
-//	    REPLICA.json               see Folder
+//	    REPLICA/                   the replica's workspace, which holds its working directory; at the end, only the results
+//	    REPLICA.json               see Workspace
 //	    REPLICA.N/, REPLICA.N.json the same, where attempt N began another
 //	  resumed                      the checkpoints to resume from were copied in full
 //	  ended/TRIAL.json             how each trial of a sweep ended, for the last to find
-//	  announced                    a trial has taken on the sweep's notification
+//	  announced                    a trial has claimed the sweep's notification
 //	  attempts/N/REPLICA/
 //	    record.json                see Record
 //	    log                        the output, byte for byte
 //	    log.times                  when each stretch of it was written
 //	    telemetry.json             a job.Telemetry
-//	    work.json                  what the job had made in the folder when this attempt ended
+//	    work.json                  what the job had written in the workspace when this attempt ended
 //	    left-TIME/                 the record of an elastic worker that left, if it came back
 //
 // Each JSON file has a version. The others have that of the plan and record beside them.
@@ -39,7 +39,7 @@ import (
 // Version is the version of the tree and of the JSON files in it.
 const Version = 2
 
-// StopVersion is the version of a [Stop]. It stands apart because agents that an earlier release started must understand it.
+// StopVersion is the version of a [Stop]. It is separate because running agents of an earlier release must be able to read it.
 const StopVersion = 1
 
 // The folders at the root.

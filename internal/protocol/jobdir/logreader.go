@@ -94,7 +94,7 @@ func (r Reader) follow(ctx context.Context, id string, req driver.LogRequest, c 
 	}
 }
 
-// logCursor is a place in a log and in its marks.
+// logCursor is a position in a log and in its file of times.
 type logCursor struct {
 	store storage.Store
 	dir   string

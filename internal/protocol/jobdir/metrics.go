@@ -9,7 +9,7 @@ import (
 )
 
 // AddMetrics adds what the records of one attempt measured to what status holds
-// of the earlier ones, since an attempt that resumes goes on with their curves.
+// of the earlier ones, since an attempt that resumes continues their curves.
 // Where several replicas have a curve of one name, the lowest rank's counts.
 func AddMetrics(status *job.Status, attempt []Record) {
 	latest := map[string]float64{}

@@ -44,7 +44,8 @@ func (r Reader) Pulled(ctx context.Context, id string) (bool, error) {
 	return storage.Exists(ctx, r.Store, path.Join(Job(id), PulledFile))
 }
 
-// HoldsFiles reports whether a job has any results or checkpoints. It is for those whose agent was killed before it counted them.
+// HoldsFiles reports whether a job has any results or checkpoints. It is needed when an agent was
+// killed before it counted them.
 func (r Reader) HoldsFiles(ctx context.Context, id string) (bool, error) {
 	if files, err := r.Results(ctx, id); len(files) > 0 || err != nil {
 		return len(files) > 0, err

@@ -6,9 +6,8 @@ import (
 	"github.com/stintml/stint/job"
 )
 
-// Record is an agent's account of one replica in one attempt. It is replaced
-// atomically as the replica starts and runs. The final one is written after the
-// log and results are complete, so whoever sees it can read them.
+// Record is the replica record: what an agent writes about one replica in one attempt. It is replaced atomically as the
+// replica starts and runs. The final one is written after the log and results are complete, so whoever sees it can read them.
 type Record struct {
 	Version int    `json:"version"`
 	Job     string `json:"job"`
@@ -22,14 +21,14 @@ type Record struct {
 	Fresh bool `json:"fresh,omitempty"`
 	// NoResults is [job.Spec.NoResults].
 	NoResults bool `json:"noResults,omitempty"`
-	// LogSize is the log's size at the end. Before that, it is where a worker that rejoined goes on from.
+	// LogSize is the log's size at the end. Before that, it is the offset at which a worker that rejoined continues.
 	LogSize int64 `json:"logSize,omitempty"`
-	// AwaitsReader, in a final record, says that the agent stays until it hears that its log was read.
+	// AwaitsReader, in a final record, means that the agent keeps running until it is told that its log was read.
 	AwaitsReader bool `json:"awaitsReader,omitempty"`
 
 	// The rest is known at the end.
 
-	// Counted means that the two counts are true. An agent that was killed made none.
+	// Counted means that the two counts are valid. An agent that was killed did not count.
 	Counted         bool                 `json:"counted,omitempty"`
 	ResultFiles     int                  `json:"resultFiles,omitempty"`
 	CheckpointFiles int                  `json:"checkpointFiles,omitempty"`
@@ -37,10 +36,11 @@ type Record struct {
 	Metrics         map[string]float64   `json:"metrics,omitempty"`
 	MetricRanges    map[string]job.Range `json:"metricRanges,omitempty"`
 	Model           *job.ModelVersion    `json:"model,omitempty"`
-	// NoneLeft is rank 0's word that no replica told it of any files. It may be read before their own records can be.
+	// NoneLeft, in rank 0's record, means that no replica reported any files. It may be readable before
+	// the replicas' own records are.
 	NoneLeft bool `json:"noneLeft,omitempty"`
-	// Verdict is rank 0's word on the attempt as a whole. It comes after the
-	// other replicas have written their final records or been given up as lost.
+	// Verdict, in rank 0's record, says how the whole attempt ended. It is written after every other
+	// replica has written its final record or been lost.
 	Verdict *Verdict `json:"verdict,omitempty"`
 }
 
@@ -65,7 +65,7 @@ type Verdict struct {
 	Again bool `json:"again,omitempty"`
 }
 
-// Stop is left for an agent before it is sent SIGTERM. A SIGTERM with no Stop
+// Stop is stored for an agent before it is sent SIGTERM, and gives the reason. A SIGTERM with no Stop
 // for its attempt is a preemption.
 type Stop struct {
 	Version int `json:"version"`

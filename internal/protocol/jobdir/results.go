@@ -14,69 +14,70 @@ import (
 
 // Results lists the files that the job has made or changed so far. A file's Key is its name in the Store.
 func (r Reader) Results(ctx context.Context, id string) ([]job.File, error) {
-	folders, err := r.AllFolders(ctx, id)
+	workspaces, err := r.AllWorkspaces(ctx, id)
 	if err != nil {
 		return nil, err
 	}
 	var current, earlier []job.File
 	globsHold := false
-	for i, f := range folders {
-		results, unmatched, err := r.resultsIn(ctx, f)
+	for i, w := range workspaces {
+		results, unmatched, err := r.resultsIn(ctx, w)
 		if err != nil {
 			return nil, err
 		}
-		// The other replicas seldom make what Keep names. If rank 0 did, the globs are not mistaken.
-		if f.Rank == 0 {
+		// The other replicas seldom write the files that Keep names. If the globs matched in rank 0 they are
+		// right, so apply them to every rank.
+		if w.Rank == 0 {
 			globsHold = len(unmatched) == 0
 		} else if globsHold {
-			results = f.narrow(results)
+			results = w.narrow(results)
 		}
-		if i+1 < len(folders) && folders[i+1].Replica == f.Replica {
-			attempt := strconv.Itoa(folders[i+1].Since - 1)
-			earlier = append(earlier, f.Public(results, path.Join(EarlierAttempts, attempt))...)
+		if i+1 < len(workspaces) && workspaces[i+1].Replica == w.Replica {
+			attempt := strconv.Itoa(workspaces[i+1].Since - 1)
+			earlier = append(earlier, w.Public(results, path.Join(EarlierAttempts, attempt))...)
 		} else {
-			current = append(current, f.Public(results, "")...)
+			current = append(current, w.Public(results, "")...)
 		}
 	}
 	return append(current, earlier...), nil
 }
 
-func (r Reader) resultsIn(ctx context.Context, f *Folder) (results Files, unmatched []string, err error) {
-	if f.NoResults {
+func (r Reader) resultsIn(ctx context.Context, w *Workspace) (results Files, unmatched []string, err error) {
+	if w.NoResults {
 		return nil, nil, nil
 	}
-	work, _, err := f.Changes(ctx, r.Store)
-	results, unmatched = f.Kept(work)
+	work, _, err := w.Changes(ctx, r.Store)
+	results, unmatched = w.Kept(work)
 	return results, unmatched, err
 }
 
-// Public returns files of the folder as they are pulled into dir.
-func (f *Folder) Public(files Files, dir string) []job.File {
-	if f.Rank > 0 {
-		dir = path.Join(dir, OtherReplicas, f.Replica)
+// Public returns files of the workspace as they are pulled into dir.
+func (w *Workspace) Public(files Files, dir string) []job.File {
+	if w.Rank > 0 {
+		dir = path.Join(dir, OtherReplicas, w.Replica)
 	}
 	list := make([]job.File, len(files))
 	for i, file := range files {
-		name := f.ResultPath(file.Path)
-		if target, ok := f.LinkTarget(file); ok {
-			file.Link = relativeLink(name, f.ResultPath(target))
+		name := w.ResultPath(file.Path)
+		if target, ok := w.LinkTarget(file); ok {
+			file.Link = relativeLink(name, w.ResultPath(target))
 		}
 		list[i] = file.public(path.Join(dir, name))
 	}
 	return list
 }
 
-// LinkTarget returns the path in the folder that a link leads to, and whether the link needs mending
-// to lead there from another place, because it is absolute or passes above the working directory.
-func (f *Folder) LinkTarget(link File) (string, bool) {
+// LinkTarget returns the path in the workspace that a link leads to. It also reports whether the link must be
+// rewritten to work elsewhere, because it is absolute or passes above the working directory.
+func (w *Workspace) LinkTarget(link File) (string, bool) {
 	if link.Link == "" {
 		return "", false
 	}
 	if path.IsAbs(link.Link) {
-		return inTree(link.Link, f.place())
+		return inTree(link.Link, w.place())
 	}
 	target := path.Join(path.Dir(link.Path), link.Link)
-	outside := strings.HasPrefix(f.FromWorkDir(target), "..") || strings.HasPrefix(f.FromWorkDir(link.Path), "..")
+	outside := strings.HasPrefix(w.FromWorkDir(target), "..") || strings.HasPrefix(w.FromWorkDir(link.Path), "..")
 	return target, outside && filepath.IsLocal(target)
 }
 
@@ -93,20 +94,20 @@ func relativeLink(name, target string) string {
 	return link
 }
 
-// attemptWork is what a folder held of the job's work when an attempt ended.
+// attemptWork is the job's own files in a workspace when an attempt ended.
 type attemptWork struct {
 	Version int   `json:"version"`
 	Files   Files `json:"files"`
 }
 
-// WriteAttemptWork notes what the job had made in a folder by the end of an attempt.
-func (f *Folder) WriteAttemptWork(ctx context.Context, store storage.Store, attempt int, work Files) error {
-	return writeJSON(ctx, store, path.Join(Replica(f.Job, attempt, f.Replica), WorkFile), attemptWork{Version, work})
+// WriteAttemptWork stores the list of the files that the job had written in a workspace by the end of an attempt.
+func (w *Workspace) WriteAttemptWork(ctx context.Context, store storage.Store, attempt int, work Files) error {
+	return writeJSON(ctx, store, path.Join(Replica(w.Job, attempt, w.Replica), WorkFile), attemptWork{Version, work})
 }
 
-// AttemptWork returns what [Folder.WriteAttemptWork] noted, if it did.
-func (f *Folder) AttemptWork(ctx context.Context, store storage.Store, attempt int) (work Files, ok bool, err error) {
-	noted, err := readJSON[attemptWork](ctx, store, path.Join(Replica(f.Job, attempt, f.Replica), WorkFile))
+// AttemptWork returns the list that [Workspace.WriteAttemptWork] stored, if there is one.
+func (w *Workspace) AttemptWork(ctx context.Context, store storage.Store, attempt int) (work Files, ok bool, err error) {
+	noted, err := readJSON[attemptWork](ctx, store, path.Join(Replica(w.Job, attempt, w.Replica), WorkFile))
 	if noted == nil {
 		return nil, false, err
 	}
@@ -115,7 +116,7 @@ func (f *Folder) AttemptWork(ctx context.Context, store storage.Store, attempt i
 
 // AttemptResults lists the results as one attempt left them.
 func (r Reader) AttemptResults(ctx context.Context, id string, attempt int) ([]job.File, error) {
-	folders, err := r.AllFolders(ctx, id)
+	workspaces, err := r.AllWorkspaces(ctx, id)
 	if err != nil {
 		return nil, err
 	}
@@ -124,40 +125,40 @@ func (r Reader) AttemptResults(ctx context.Context, id string, attempt int) ([]j
 		return nil, err
 	}
 	var all []job.File
-	for _, f := range Latest(slices.DeleteFunc(slices.Clone(folders), func(f *Folder) bool { return f.Since > attempt })) {
-		now, _, err := r.resultsIn(ctx, f)
+	for _, w := range Latest(slices.DeleteFunc(slices.Clone(workspaces), func(w *Workspace) bool { return w.Since > attempt })) {
+		now, _, err := r.resultsIn(ctx, w)
 		if err != nil {
 			return nil, err
 		}
-		replaced := slices.ContainsFunc(folders, func(other *Folder) bool { return other.Replica == f.Replica && other.Since == attempt+1 })
-		if replaced || len(numbers) == 0 || attempt >= slices.Max(numbers) || f.NoResults {
-			all = append(all, f.Public(now, "")...)
+		replaced := slices.ContainsFunc(workspaces, func(other *Workspace) bool { return other.Replica == w.Replica && other.Since == attempt+1 })
+		if replaced || len(numbers) == 0 || attempt >= slices.Max(numbers) || w.NoResults {
+			all = append(all, w.Public(now, "")...)
 			continue
 		}
-		then, err := r.workAfter(ctx, f, attempt)
+		then, err := r.workAfter(ctx, w, attempt)
 		if err != nil {
 			return nil, err
 		}
-		then, _ = f.Kept(then)
-		all = append(all, f.remaining(then, now)...)
+		then, _ = w.Kept(then)
+		all = append(all, w.remaining(then, now)...)
 	}
 	return all, nil
 }
 
-// workAfter returns what a folder held after an attempt. One that left no note changed nothing.
-func (r Reader) workAfter(ctx context.Context, f *Folder, attempt int) (Files, error) {
-	for ; attempt >= f.Since; attempt-- {
-		if work, ok, err := f.AttemptWork(ctx, r.Store, attempt); ok || err != nil {
+// workAfter returns what a workspace held after an attempt. An attempt that stored no list changed nothing.
+func (r Reader) workAfter(ctx context.Context, w *Workspace, attempt int) (Files, error) {
+	for ; attempt >= w.Since; attempt-- {
+		if work, ok, err := w.AttemptWork(ctx, r.Store, attempt); ok || err != nil {
 			return work, err
 		}
 	}
 	return nil, nil
 }
 
-// remaining returns the files that the folder held then, and marks those that it does not hold now.
-func (f *Folder) remaining(then, now Files) []job.File {
+// remaining returns the files that the workspace held then, and marks those that it no longer holds.
+func (w *Workspace) remaining(then, now Files) []job.File {
 	present := now.ByPath()
-	files := f.Public(then, "")
+	files := w.Public(then, "")
 	for i, before := range then {
 		after, ok := present[before.Path]
 		files[i].Key = after.Key

@@ -20,11 +20,11 @@ import (
 type workdir struct {
 	*testing.T
 	disk   *storage.Dir
-	folder *Folder
+	folder *Workspace
 }
 
 func newWorkdir(t *testing.T, root string, since, rank int, name string) workdir {
-	return workdir{t, storage.NewDir(root), &Folder{Job: id, Replica: name, Rank: rank, Since: since, WorkDir: WorkDirFor("/home/me/project")}}
+	return workdir{t, storage.NewDir(root), &Workspace{Job: id, Replica: name, Rank: rank, Since: since, WorkDir: WorkDirFor("/home/me/project")}}
 }
 
 func (w workdir) path(name string) string {

@@ -56,10 +56,10 @@ const environmentMark = "pyvenv.cfg"
 var environmentParts = []string{environmentMark, "bin", "etc", "include", "lib", "lib64", "share", ".gitignore", ".lock", "CACHEDIR.TAG"}
 
 // withoutEnvironments leaves out the virtual environments below the working directory, whatever their names.
-func (f *Folder) withoutEnvironments(files Files) Files {
+func (w *Workspace) withoutEnvironments(files Files) Files {
 	var parts []string
 	for _, file := range files {
-		if dir, base := path.Split(file.Path); base == environmentMark && len(dir) > len(f.WorkDir)+1 && !f.asksFor(path.Base(dir)) {
+		if dir, base := path.Split(file.Path); base == environmentMark && len(dir) > len(w.WorkDir)+1 && !w.asksFor(path.Base(dir)) {
 			for _, part := range environmentParts {
 				parts = append(parts, dir+part)
 			}
@@ -101,27 +101,27 @@ func Match(glob, name string) bool {
 	return glob == "."
 }
 
-// Kept narrows the job's work to its results, and returns the Keep globs that match none of it.
-// Such a glob was probably meant for files that it missed, so then all are kept.
-func (f *Folder) Kept(work Files) (kept Files, unmatched []string) {
-	for _, glob := range f.Keep {
-		if !slices.ContainsFunc(work, func(file File) bool { return f.matches(glob, file) }) {
+// Kept narrows the job's files to its results, and returns the Keep globs that match nothing. Such a
+// glob is probably a mistake, so in that case all files are kept.
+func (w *Workspace) Kept(work Files) (kept Files, unmatched []string) {
+	for _, glob := range w.Keep {
+		if !slices.ContainsFunc(work, func(file File) bool { return w.matches(glob, file) }) {
 			unmatched = append(unmatched, glob)
 		}
 	}
 	if len(unmatched) > 0 {
 		return work, unmatched
 	}
-	return f.narrow(work), nil
+	return w.narrow(work), nil
 }
 
-func (f *Folder) matches(glob string, file File) bool {
-	return Match(glob, f.FromWorkDir(file.Path)) || Match(glob, f.ResultPath(file.Path))
+func (w *Workspace) matches(glob string, file File) bool {
+	return Match(glob, w.FromWorkDir(file.Path)) || Match(glob, w.ResultPath(file.Path))
 }
 
 // narrow returns the files that a Keep glob matches, with all that the links among them lead to.
-func (f *Folder) narrow(work Files) Files {
-	if len(f.Keep) == 0 {
+func (w *Workspace) narrow(work Files) Files {
+	if len(w.Keep) == 0 {
 		return work
 	}
 	wanted := map[string]bool{}
@@ -135,7 +135,7 @@ func (f *Folder) narrow(work Files) Files {
 		return false
 	}
 	for _, file := range work {
-		if slices.ContainsFunc(f.Keep, func(glob string) bool { return f.matches(glob, file) }) {
+		if slices.ContainsFunc(w.Keep, func(glob string) bool { return w.matches(glob, file) }) {
 			wanted[file.Path] = true
 		}
 		if file.Link != "" {
@@ -149,7 +149,7 @@ func (f *Folder) narrow(work Files) Files {
 				continue
 			}
 			delete(links, name)
-			target, _ := f.LinkTarget(link)
+			target, _ := w.LinkTarget(link)
 			wanted[target] = true
 			followed = true
 			// The way there may lead through another link, as in last/model.pt.

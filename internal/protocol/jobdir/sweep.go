@@ -12,7 +12,7 @@ import (
 	"github.com/stintml/stint/job"
 )
 
-// trialEnd is how a trial ended for good.
+// trialEnd is how a trial's last attempt ended.
 type trialEnd struct {
 	Version    int        `json:"version"`
 	State      job.State  `json:"state"`
@@ -22,8 +22,8 @@ type trialEnd struct {
 	FinishedAt *time.Time `json:"finishedAt,omitempty"`
 }
 
-// EndTrial notes how a trial of a sweep has ended. If it was the last of the total
-// to, it returns how each did. Several that end at once may all be told so.
+// EndTrial stores how a trial of a sweep ended. If all the trials have now ended, it returns their
+// statuses. Several trials that end at once may all get them.
 func EndTrial(ctx context.Context, store storage.Store, sweep string, trial, total int, s *job.Status) ([]job.Status, error) {
 	dir := path.Join(Job(sweep), EndedDir)
 	file := func(trial int) string { return path.Join(dir, strconv.Itoa(trial)+".json") }

@@ -20,11 +20,11 @@ const (
 	v1LinksFile = "checkpoint-links.json"
 )
 
-// AllFolders is [Reader.Folders] with those of the attempts that ran under version 1, which are read as listed folders.
-func (r Reader) AllFolders(ctx context.Context, id string) ([]*Folder, error) {
-	folders, err := r.Folders(ctx, id, "")
-	if err != nil || slices.ContainsFunc(folders, func(f *Folder) bool { return f.Since == 1 }) {
-		return folders, err
+// AllWorkspaces is [Reader.Workspaces] plus the attempts that ran under version 1, which are read as listed workspaces.
+func (r Reader) AllWorkspaces(ctx context.Context, id string) ([]*Workspace, error) {
+	workspaces, err := r.Workspaces(ctx, id, "")
+	if err != nil || slices.ContainsFunc(workspaces, func(w *Workspace) bool { return w.Since == 1 }) {
+		return workspaces, err
 	}
 	records, err := r.AllRecords(ctx, id)
 	if err != nil {
@@ -34,28 +34,28 @@ func (r Reader) AllFolders(ctx context.Context, id string) ([]*Folder, error) {
 		if record.Version > 1 {
 			continue
 		}
-		f := &Folder{Version: 1, Job: id, Replica: record.Name, Rank: record.Rank, Since: record.Attempt, WorkDir: ".", Listed: true}
-		f.Work, err = r.v1Results(ctx, f)
+		w := &Workspace{Version: 1, Job: id, Replica: record.Name, Rank: record.Rank, Since: record.Attempt, WorkDir: ".", Listed: true}
+		w.Work, err = r.v1Results(ctx, w)
 		if err != nil {
 			return nil, err
 		}
-		folders = append(folders, f)
+		workspaces = append(workspaces, w)
 	}
-	slices.SortFunc(folders, func(a, b *Folder) int { return cmp.Or(cmp.Compare(a.Rank, b.Rank), cmp.Compare(a.Since, b.Since)) })
-	return folders, nil
+	slices.SortFunc(workspaces, func(a, b *Workspace) int { return cmp.Or(cmp.Compare(a.Rank, b.Rank), cmp.Compare(a.Since, b.Since)) })
+	return workspaces, nil
 }
 
-// place is where the folder's files were written.
-func (f *Folder) place() string {
-	if f.Version == 1 {
-		return path.Join(Replica(f.Job, f.Since, f.Replica), v1FilesDir)
+// place is where the workspace's files were written.
+func (w *Workspace) place() string {
+	if w.Version == 1 {
+		return path.Join(Replica(w.Job, w.Since, w.Replica), v1FilesDir)
 	}
-	return f.Name()
+	return w.Name()
 }
 
 // v1Results returns the final list if there is one, and otherwise what differs from the baseline.
-func (r Reader) v1Results(ctx context.Context, f *Folder) (Files, error) {
-	name := path.Join(path.Dir(f.place()), v1ResultsFile)
+func (r Reader) v1Results(ctx context.Context, w *Workspace) (Files, error) {
+	name := path.Join(path.Dir(w.place()), v1ResultsFile)
 	list, err := readJSON[struct {
 		Files []struct {
 			job.File
@@ -65,7 +65,7 @@ func (r Reader) v1Results(ctx context.Context, f *Folder) (Files, error) {
 	if err != nil {
 		return nil, err
 	} else if list == nil {
-		return r.v1Changes(ctx, f)
+		return r.v1Changes(ctx, w)
 	}
 	var files Files
 	for _, file := range list.Files {
@@ -74,28 +74,28 @@ func (r Reader) v1Results(ctx context.Context, f *Folder) (Files, error) {
 			return nil, job.Errorf(job.ErrInvalid, "%s names %q, which is outside the job's folder", name, file.Path)
 		}
 		files = append(files, File{
-			Path: file.Path, Size: file.Size, Mode: file.Mode, ModTime: file.ModTime.UnixNano(), Link: file.Link, Key: path.Join(f.place(), file.Path),
+			Path: file.Path, Size: file.Size, Mode: file.Mode, ModTime: file.ModTime.UnixNano(), Link: file.Link, Key: path.Join(w.place(), file.Path),
 		})
 	}
 	return files, nil
 }
 
-func (r Reader) v1Changes(ctx context.Context, f *Folder) (Files, error) {
+func (r Reader) v1Changes(ctx context.Context, w *Workspace) (Files, error) {
 	baseline, err := readJSON[struct {
 		Linked []string
 		Files  map[string]File
-	}](ctx, r.Store, path.Join(path.Dir(f.place()), v1BaselineFile))
+	}](ctx, r.Store, path.Join(path.Dir(w.place()), v1BaselineFile))
 	if baseline == nil {
 		return nil, err
 	}
-	entries, err := r.Store.List(ctx, f.place())
+	entries, err := r.Store.List(ctx, w.place())
 	var files Files
 	for _, entry := range entries {
-		file := FileOf(f.place(), entry)
+		file := FileOf(w.place(), entry)
 		before, known := baseline.Files[file.Path]
 		input := file.Link != "" && slices.Contains(baseline.Linked, file.Path)
 		changed := !known || !file.Same(before)
-		if changed && !input && !f.inCache(file.Path) && !strings.HasPrefix(file.Path, ".git/") {
+		if changed && !input && !w.inCache(file.Path) && !strings.HasPrefix(file.Path, ".git/") {
 			files = append(files, file)
 		}
 	}

@@ -28,12 +28,12 @@ type Event struct {
 type Decoder struct {
 	attempt int
 	replica string
-	// open says that a plain line is the job's.
+	// open means that a plain line is the job's output.
 	open bool
 	// offset is the place of the next byte, and confirmed is where the last frame put it.
 	offset, confirmed int64
-	// skew counts the bytes that another writer put among the job's lines. They
-	// have been passed on, so all that follows is moved by as much, and not lost.
+	// skew counts the bytes that another writer put among the job's lines. They were already passed on, so
+	// later offsets are shifted by that much and nothing is lost.
 	skew int64
 	// unplaced holds the lines before the first frame.
 	unplaced     []driver.LogChunk
@@ -66,7 +66,7 @@ func (d *Decoder) Feed(at time.Time, line string) ([]Event, error) {
 	return d.events, err
 }
 
-// Flush returns, as stray, the lines that no frame has placed. Call it when there are no more.
+// Flush returns the lines that no frame has placed, as stray lines. Call it at the end of the log.
 func (d *Decoder) Flush() []Event {
 	d.events = d.events[:0]
 	d.dropUnplaced(0)

@@ -17,8 +17,8 @@ const (
 	partialDelay = 100 * time.Millisecond
 	// markEvery is the most plain output between two frames.
 	markEvery = 16 << 10
-	// A log that may rotate may lose its head, and a reader cannot place the
-	// rest until it sees a frame, so one then follows any output within markDelay.
+	// Rotation may drop the start of a log, and a reader cannot place the rest until it sees a frame. So
+	// in a large log a frame follows any output within markDelay.
 	markDelay = 5 * time.Second
 	// The pace of a container runtime on a busy node, and the time it needs for all that its pipes can hold.
 	timePerLine = 250 * time.Microsecond
@@ -155,7 +155,7 @@ func (e *Encoder) later(delay time.Duration, f func()) *time.Timer {
 		e.mu.Lock()
 		defer e.mu.Unlock()
 		f()
-		_ = e.send() // kept for the next call
+		_ = e.send() // the next call returns the error
 	})
 }
 

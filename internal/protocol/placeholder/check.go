@@ -63,13 +63,13 @@ func namesIn(text string) (names []string) {
 	}
 }
 
-// standsFor catches the slips that spelling alone does not: rl for lr, and lr for model.lr.
+// standsFor catches two mistakes that edit distance misses: rl for lr, and lr for model.lr.
 func standsFor(name, key string) bool {
 	swapped := len(key) == 2 && name == string([]byte{key[1], key[0]})
 	return swapped || strings.HasSuffix(key, "."+name)
 }
 
-// headerRow finds the true header of a table of one column whose title was taken for it. It counts from 1.
+// headerRow finds the real header of a one-column table whose title was read as its header. Rows count from 1.
 func headerRow(sweep *job.Sweep, name string, unused []string) int {
 	const mostTitleRows = 5
 	if sweep == nil {

@@ -34,7 +34,7 @@ type Plan struct {
 	// Large names the top-level folders of Code.Linked that are too large to copy, and then
 	// the links in them that lead to other folders. They get an overlay, or in a container are mounted read-only.
 	Large []string `json:"large,omitempty"`
-	// Agents names the builds of the agent in the job's storage that the job starts from, so that prune spares them.
+	// Agents names the builds of the agent in the job's storage that the job starts from, so that prune keeps them.
 	Agents []string `json:"agents,omitempty"`
 	// Target is the target's name, for notifications.
 	Target string `json:"target,omitempty"`
@@ -72,18 +72,17 @@ type Site struct {
 	// a backend that never starts an agent again. A sweep has a file for each trial, named with {{trial}}.
 	ErasePrivateEarly bool `json:"erasePrivateEarly,omitempty"`
 
-	// Platform names what tells an agent its rank, trial and peers. See the Platform constants.
+	// Platform tells the agent how to find its rank, trial and peers, and how its backend behaves.
 	Platform Platform `json:"platform,omitempty"`
 	// Leader is rank 0's HOST:PORT, with {{trial}} for the trial's number. When
 	// neither it nor the Platform gives one, rank 0 takes a free port and leaves
 	// its address in Root, which the replicas must then share.
 	Leader string `json:"leader,omitempty"`
 	// Operator means that a Kubernetes operator has set up the framework's
-	// rendezvous, and the agents do not meet each other.
+	// rendezvous, and the agents do not connect to each other.
 	Operator bool `json:"operator,omitempty"`
-	// Launcher, with Operator, is a program and its flags that stand in for
-	// torchrun and its rendezvous flags. It outlives a failed worker, and the
-	// operator tells it when to start the workers again.
+	// Launcher, with Operator, is a program and its flags that replace torchrun and its rendezvous flags. It
+	// outlives a failed worker, and the operator tells it when to restart the workers.
 	Launcher []string `json:"launcher,omitempty"`
 
 	// Container names the program that runs Spec.Image on this node: docker,
@@ -104,12 +103,12 @@ type Site struct {
 	// Notifies has rank 0 send the job's notification. In a sweep the last trial
 	// does if the trials share a Mirror, and otherwise each sends its own.
 	Notifies bool `json:"notifies,omitempty"`
-	// Ephemeral says that Root goes with the agent, and that there is no Mirror. An agent that has the
-	// only copy of some files stays after its last record, until they are marked as pulled. It copies
-	// checkpoints to the Spec's Output too.
+	// Ephemeral means that Root disappears when the agent exits, and that there is no Mirror. An agent that has the only copy
+	// of some files keeps running after its last record, until they are marked as pulled. It also copies the checkpoints to
+	// the Spec's Output.
 	Ephemeral bool `json:"ephemeral,omitempty"`
-	// Attached, with Ephemeral, says that a client follows the job. The agent gives it [ClientPatience]
-	// to take files that are in the Output as well, and a log too long for the FramedLog to keep.
+	// Attached, with Ephemeral, means that a client follows the job. The agent then waits up to [ClientPatience] for it to
+	// fetch files that are also in the Output, or a log that is too long for the FramedLog to keep.
 	Attached bool `json:"attached,omitempty"`
 	// Linger, unless it is 0, limits how long an agent stays with the only copy.
 	Linger job.Duration `json:"linger,omitempty"`
@@ -117,10 +116,10 @@ type Site struct {
 	OnExit []string `json:"onExit,omitempty"`
 }
 
-// ClientPatience is as long as a client that follows a job rides out a cut connection.
+// ClientPatience is how long a client that follows a job tries to reconnect.
 const ClientPatience = 10 * time.Minute
 
-// Platform is a source of an agent's identity.
+// Platform names the kind of place in which an agent runs. Package internal/agent/platform says what each means.
 type Platform string
 
 // The platforms. With none, the identity comes from the agent's flags alone.

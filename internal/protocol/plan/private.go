@@ -22,15 +22,14 @@ func (p Private) AddSecrets(env map[string]string) {
 // Secrets that are for stint and not for the job's command.
 const (
 	ReservedPrefix = "STINT_"
-	// KeySecret is the random key with which the agents of one job know each other.
+	// KeySecret is the random key with which the agents of one job authenticate each other.
 	KeySecret = "STINT_JOB_KEY"
 	// WebhookSecret is the URL that a notification is posted to.
 	WebhookSecret = "STINT_NOTIFY_WEBHOOK"
 )
 
-// Exit codes by which an agent asks its backend to start it again. Otherwise it
-// exits as `stint run` would, and with 1 in place of these two, since the record
-// holds the job's own code.
+// Exit codes by which an agent asks its backend to restart it. Otherwise it exits with the code that `stint run` would. If
+// the job itself exits with one of these, the agent exits with 1, and the record has the job's code.
 const (
 	// ExitDisrupted follows a preemption, or the loss of a peer.
 	ExitDisrupted = 213

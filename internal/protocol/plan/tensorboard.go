@@ -1,6 +1,6 @@
 package plan
 
-// How a record tells of a job's TensorBoard.
+// How a replica record reports the job's TensorBoard.
 const (
 	// TensorBoardPort is its key in the replica's ports, while it answers.
 	TensorBoardPort = "tensorboard"

@@ -90,7 +90,7 @@ func disrupted(a job.Attempt) bool {
 }
 
 func matches(rule job.RetryRule, a job.Attempt) bool {
-	// A disruption's exit code is only the answer to our signal, so just a rule that names the reason applies.
+	// After a disruption the exit code only reflects the signal, so a rule applies only if it names the reason.
 	if disrupted(a) && len(rule.Reasons) == 0 {
 		return false
 	}

@@ -1,5 +1,5 @@
-// Package wire holds what the agent's servers and clients share: the taking of
-// connections, and frames of one byte for their kind, four for their length, and that much data.
+// Package wire holds what the agent's servers and clients share: the accept loop, and framing. A frame
+// is one byte for its kind, four for its length, and then the data.
 package wire
 
 import (

@@ -172,7 +172,7 @@ func (s *scheduler) untilUnlocked(token string) func() string {
 
 // killStrays returns when nothing that a dead agent started can still hold a GPU.
 func (s *scheduler) killStrays(ctx context.Context, root, engine, token string) error {
-	if err := proc.KillBearing(ctx, token); err != nil || engine == "" {
+	if err := proc.KillWithToken(ctx, token); err != nil || engine == "" {
 		return err
 	}
 	// A container's processes are the engine's children, and only the submitter's environment finds the engine.

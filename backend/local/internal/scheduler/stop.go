@@ -118,7 +118,7 @@ func (a *agent) outermost(token string) []proc.Info {
 		}
 		return []proc.Info{info}
 	}
-	bearers := proc.Bearing(token)
+	bearers := proc.WithToken(token)
 	return slices.DeleteFunc(slices.Clone(bearers), func(p proc.Info) bool {
 		return slices.ContainsFunc(bearers, func(parent proc.Info) bool { return parent.PID == p.Parent })
 	})

@@ -8,19 +8,20 @@ import (
 )
 
 const (
-	// quiet is how long a file must be left alone before it is taken for whole.
+	// quiet is how long a file must stay unchanged to count as complete.
 	quiet = 2 * time.Second
 	// logRate is the most bytes a second that a file may grow by and count as a log.
 	logRate = 1 << 20
-	// A save of up to smallSave bytes takes no time. So after smallPatience, a job that keeps such files busy is not waited for.
+	// A save of up to smallSave bytes is almost instant. So if a job keeps writing that little for
+	// smallPatience, the copy goes ahead.
 	smallSave     = 16 << 20
 	smallPatience = 10 * time.Second
 	// patience is the longest that a busy file holds up the copy of the rest.
 	patience = 5 * time.Minute
 )
 
-// watch tells from one scan after another whether a job is in the middle of a save.
-type watch struct {
+// saveDetector compares successive scans to tell whether a job is in the middle of a save.
+type saveDetector struct {
 	previous     map[string]jobdir.File
 	previousTime time.Time
 	// waitingSince is when the round that is due was first put off.
@@ -29,21 +30,21 @@ type watch struct {
 	lackingSince map[string]time.Time
 }
 
-// verdict is what to do with one scan.
-type verdict struct {
+// scanAdvice says what to do with one scan.
+type scanAdvice struct {
 	wait bool
 	// overdue means that the round goes on without the files that cannot be had.
 	overdue bool
-	// held files stay as the bucket has them. Of logs, the part that was seen is copied.
+	// held files keep the version that the bucket has. For logs, the part that the scan saw is copied.
 	held, logs map[string]bool
 }
 
-func (w *watch) look(now time.Time, files jobdir.Files, listed map[string]jobdir.File) verdict {
+func (w *saveDetector) advise(now time.Time, files jobdir.Files, listed map[string]jobdir.File) scanAdvice {
 	if w.waitingSince.IsZero() {
 		w.waitingSince = now
 	}
 	waited := now.Sub(w.waitingSince)
-	v := verdict{overdue: waited > patience, held: w.unfinished(now, files, listed), logs: map[string]bool{}}
+	v := scanAdvice{overdue: waited > patience, held: w.unfinished(now, files, listed), logs: map[string]bool{}}
 	var busy []string
 	var busyBytes int64
 	for _, file := range files {
@@ -70,7 +71,7 @@ func (w *watch) look(now time.Time, files jobdir.Files, listed map[string]jobdir
 }
 
 // isLog reports whether a file has grown slowly since the last scan. A job writes to those all the time.
-func (w *watch) isLog(now time.Time, file jobdir.File) bool {
+func (w *saveDetector) isLog(now time.Time, file jobdir.File) bool {
 	before := w.previous[file.Path]
 	growth := file.Size - before.Size
 	return before.Size > 0 && before.Inode == file.Inode && growth > 0 && float64(growth) < logRate*now.Sub(w.previousTime).Seconds()
@@ -78,7 +79,7 @@ func (w *watch) isLog(now time.Time, file jobdir.File) bool {
 
 // unfinished returns the files of the new checkpoints that still lack some. A save may pause
 // between its files for much longer than quiet, while it gathers from the GPUs.
-func (w *watch) unfinished(now time.Time, files jobdir.Files, listed map[string]jobdir.File) map[string]bool {
+func (w *saveDetector) unfinished(now time.Time, files jobdir.Files, listed map[string]jobdir.File) map[string]bool {
 	held := map[string]bool{}
 	since := map[string]time.Time{}
 	for dir, names := range Lacking(files, listed) {

@@ -1,0 +1,132 @@
+package jobdir
+
+import (
+	"cmp"
+	"context"
+	"path"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/stintml/stint/internal/base/parallel"
+	"github.com/stintml/stint/internal/storage"
+	"github.com/stintml/stint/job"
+)
+
+// Workspace describes the folder in which one replica works, from one attempt to the next. The description
+// is stored beside the folder, as NAME.json, once the folder is ready for the command.
+type Workspace struct {
+	Version int    `json:"version"`
+	Job     string `json:"job"`
+	Replica string `json:"replica"`
+	Rank    int    `json:"rank"`
+	// Since is the attempt that created the workspace. It is used until a later attempt creates another.
+	Since int `json:"since"`
+	// WorkDir is the working directory, within the workspace. It lies as deep as the user's own
+	// folder does, so that every ".." that works there stays inside this one.
+	WorkDir string `json:"workDir"`
+	// Code identifies the snapshot or commit that it was filled from.
+	Code string `json:"code,omitempty"`
+	Selection
+	// Baseline is what stint put there. Whatever differs from it is the job's work.
+	Baseline Files `json:"baseline,omitempty"`
+
+	// Listed means that Work is all that the workspace holds. That is true of a bucket's
+	// copy, and of a workspace that was trimmed when the job ended. Baseline then
+	// has only the files that the job replaced or deleted.
+	Listed bool  `json:"listed,omitempty"`
+	Work   Files `json:"work,omitempty"`
+	// Writer is the attempt that wrote a bucket's copy.
+	Writer int `json:"writer,omitempty"`
+}
+
+// WorkDirFor returns the [Workspace.WorkDir] of a job that was submitted from a folder, or from none.
+func WorkDirFor(submitted string) string {
+	dir := strings.TrimPrefix(path.Clean(strings.ToValidUTF8(submitted, "_")), "/")
+	if dir == "" || dir == "." || !filepath.IsLocal(dir) {
+		return "_/work"
+	}
+	return dir
+}
+
+// Name is the workspace's path in the tree.
+func (w *Workspace) Name() string {
+	name := path.Join(Job(w.Job), WorkDir, w.Replica)
+	if w.Since > 1 {
+		name += "." + strconv.Itoa(w.Since)
+	}
+	return name
+}
+
+// File is the name under which the description is kept.
+func (w *Workspace) File() string { return w.Name() + ".json" }
+
+// FromWorkDir returns a file's path as the job's command would write it, with ".." for each step up.
+func (w *Workspace) FromWorkDir(name string) string {
+	if rest, inside := strings.CutPrefix(name, w.WorkDir+"/"); inside {
+		return rest
+	}
+	relative, _ := filepath.Rel(w.WorkDir, name) // both are relative and clean
+	return relative
+}
+
+// ResultPath returns the path under which a file is pulled.
+func (w *Workspace) ResultPath(name string) string {
+	elements := strings.Split(w.FromWorkDir(name), "/")
+	for i := 0; i < len(elements) && elements[i] == ".."; i++ {
+		elements[i] = Parent
+	}
+	return strings.Join(elements, "/")
+}
+
+// Write stores the description.
+func (w *Workspace) Write(ctx context.Context, store storage.Store) error {
+	w.Version = Version
+	return writeJSON(ctx, store, w.File(), w)
+}
+
+// Workspaces returns the workspaces of a job, by rank and then oldest first. If replica is not empty,
+// it returns only that replica's.
+func (r Reader) Workspaces(ctx context.Context, id, replica string) ([]*Workspace, error) {
+	dir := path.Join(Job(id), WorkDir)
+	names, err := r.Store.Children(ctx, dir)
+	if err != nil {
+		return nil, err
+	}
+	names = slices.DeleteFunc(names, func(name string) bool {
+		wanted := replica == "" || strings.HasPrefix(name, replica+".")
+		return path.Ext(name) != ".json" || !wanted
+	})
+	workspaces, err := parallel.Map(ctx, names, func(ctx context.Context, name string) (*Workspace, error) {
+		return r.readWorkspace(ctx, id, path.Join(dir, name))
+	})
+	workspaces = slices.DeleteFunc(workspaces, func(w *Workspace) bool { return w == nil })
+	slices.SortFunc(workspaces, func(a, b *Workspace) int { return cmp.Or(cmp.Compare(a.Rank, b.Rank), cmp.Compare(a.Since, b.Since)) })
+	return workspaces, err
+}
+
+func (r Reader) readWorkspace(ctx context.Context, id, name string) (*Workspace, error) {
+	w, err := readJSON[Workspace](ctx, r.Store, name)
+	if w == nil {
+		return nil, err
+	}
+	if w.Job != id || w.File() != name || !filepath.IsLocal(w.WorkDir) {
+		return nil, job.Errorf(job.ErrInvalid, "%s describes a folder other than its own", name)
+	}
+	if w.Listed {
+		return w, nil
+	}
+	return w, w.checkChangeTimes(ctx, r.Store)
+}
+
+// Latest returns each replica's newest workspace, from a list that [Reader.Workspaces] returned.
+func Latest(workspaces []*Workspace) []*Workspace {
+	var latest []*Workspace
+	for i, w := range workspaces {
+		if i == len(workspaces)-1 || workspaces[i+1].Replica != w.Replica {
+			latest = append(latest, w)
+		}
+	}
+	return latest
+}
