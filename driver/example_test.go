@@ -15,7 +15,7 @@ import (
 )
 
 // inline runs a job's command during the submit and remembers what happened.
-// Base answers the methods that it leaves out.
+// It has none of the optional interfaces, and Base gives it a Close.
 type inline struct {
 	driver.Base
 	mu   sync.Mutex

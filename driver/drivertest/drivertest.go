@@ -1,15 +1,17 @@
 // Package drivertest is the conformance suite that every backend passes.
 //
-// It drives a target through the Client with jobs that need only `sh` and its
-// basic tools. Cases that need a feature the driver does not declare check that
-// the request is refused.
+// It drives a target through the Client with jobs that need only `sh` and its basic
+// tools, and so calls every method of the driver contract. If a case needs a feature
+// that the driver does not declare, it checks that the request is refused.
 package drivertest
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"strings"
@@ -28,6 +30,9 @@ type Harness struct {
 	// jobs, as a second process of the same user would. The target's defaults give
 	// the jobs whatever they need there, such as an image. The suite closes the Client.
 	NewClient func(t *testing.T) *stint.Client
+	// NoAgent says that the driver runs jobs without stint-agent, as one outside this module must.
+	// The cases that check the agent's work, such as snapshots, results and limits, are then left out.
+	NoAgent bool
 	// Timeout bounds each case. The default is five minutes.
 	Timeout time.Duration
 	// Parallel is how many cases run at once, whatever -parallel allows beyond. The default is 4.
@@ -39,52 +44,66 @@ type Harness struct {
 	Records func(t *testing.T, id string) string
 }
 
+// basicCases apply to every driver.
+var basicCases = map[string]func(*fixture){
+	"SubmitToDelete": submitToDelete,
+	"DryRun":         dryRun,
+	"Hold":           hold,
+	"Priority":       priority,
+	"Scale":          scale,
+	"Attach":         attach,
+	"Inventory":      inventory,
+	"Prune":          prune,
+}
+
+// agentCases apply to a driver that runs stint-agent.
+var agentCases = map[string]func(*fixture){
+	"ArgumentsAndEnvironment": argumentsAndEnvironment,
+	"ExitCodes":               exitCodes,
+	"MissingCommand":          missingCommand,
+	"LogBytes":                logBytes,
+	"LogsAsTheyCome":          logsAsTheyCome,
+	"Secrets":                 secrets,
+	"Snapshot":                snapshotAsSubmitted,
+	"SnapshotTimes":           timesAsSubmitted,
+	"SnapshotSecrets":         secretsStayOutOfTheSnapshot,
+	"ResultsOfAFailure":       resultsOfAFailure,
+	"PullWhileRunning":        pullWhileRunning,
+	"UnreadableFiles":         unreadableFiles,
+	"LastingFolder":           lastingFolder,
+	"FreshAttempts":           freshAttempts,
+	"CheckpointsAreWork":      checkpointsAreWork,
+	"QuietChanges":            quietChanges,
+	"ResumeFromResults":       resumeFromResults,
+	"ReplicasResumeAlike":     replicasResumeAlike,
+	"NoResults":               noResults,
+	"Keep":                    keep,
+	"TimeLimit":               timeLimit,
+	"Cancel":                  cancel,
+	"CancelOfAPipeline":       cancelOfAPipeline,
+	"LeftRunning":             leftRunning,
+	"LimitsOfTheSetup":        limitsOfTheSetup,
+	"NamesAndLookup":          namesAndLookup,
+	"RepeatedID":              repeatedID,
+	"Exec":                    execInside,
+	"Dial":                    dial,
+	"Telemetry":               telemetry,
+	"SeveralNodes":            severalNodes,
+	"FirstFailure":            firstFailure,
+	"Retries":                 retries,
+	"ResumeAndRetry":          resumeAndRetry,
+	"Sweep":                   sweep,
+	"CurvesAndWarnings":       curvesAndWarnings,
+	"UnreachableOutput":       unreachableOutput,
+	"After":                   after,
+}
+
 // Run runs the suite.
 func Run(t *testing.T, h Harness) {
-	if h.Timeout == 0 {
-		h.Timeout = 5 * time.Minute
-	}
-	if h.Parallel == 0 {
-		h.Parallel = 4
-	}
-	cases := map[string]func(*fixture){
-		"ArgumentsAndEnvironment": argumentsAndEnvironment,
-		"ExitCodes":               exitCodes,
-		"MissingCommand":          missingCommand,
-		"LogBytes":                logBytes,
-		"LogsAsTheyCome":          logsAsTheyCome,
-		"Secrets":                 secrets,
-		"Snapshot":                snapshotAsSubmitted,
-		"SnapshotTimes":           timesAsSubmitted,
-		"SnapshotSecrets":         secretsStayOutOfTheSnapshot,
-		"ResultsOfAFailure":       resultsOfAFailure,
-		"PullWhileRunning":        pullWhileRunning,
-		"UnreadableFiles":         unreadableFiles,
-		"LastingFolder":           lastingFolder,
-		"FreshAttempts":           freshAttempts,
-		"CheckpointsAreWork":      checkpointsAreWork,
-		"QuietChanges":            quietChanges,
-		"ResumeFromResults":       resumeFromResults,
-		"ReplicasResumeAlike":     replicasResumeAlike,
-		"NoResults":               noResults,
-		"Keep":                    keep,
-		"TimeLimit":               timeLimit,
-		"Cancel":                  cancel,
-		"CancelOfAPipeline":       cancelOfAPipeline,
-		"LeftRunning":             leftRunning,
-		"LimitsOfTheSetup":        limitsOfTheSetup,
-		"NamesAndLookup":          namesAndLookup,
-		"DryRunAndRepeatedID":     dryRunAndRepeatedID,
-		"Priority":                priority,
-		"Exec":                    execInside,
-		"SeveralNodes":            severalNodes,
-		"FirstFailure":            firstFailure,
-		"Retries":                 retries,
-		"ResumeAndRetry":          resumeAndRetry,
-		"Sweep":                   sweep,
-		"CurvesAndWarnings":       curvesAndWarnings,
-		"UnreachableOutput":       unreachableOutput,
-		"After":                   after,
+	h.Timeout = cmp.Or(h.Timeout, 5*time.Minute)
+	cases := maps.Clone(basicCases)
+	if !h.NoAgent {
+		maps.Copy(cases, agentCases)
 	}
 	for name := range h.Skip {
 		if cases[name] == nil {
@@ -92,7 +111,7 @@ func Run(t *testing.T, h Harness) {
 		}
 	}
 	// Cases mostly wait, so they run side by side even on few cores.
-	slots := make(chan struct{}, h.Parallel)
+	slots := make(chan struct{}, cmp.Or(h.Parallel, 4))
 	var running sync.WaitGroup
 	for name, run := range cases {
 		slots <- struct{}{}
@@ -203,6 +222,15 @@ func (f *fixture) submit(spec job.Spec) *stint.Job {
 	return j
 }
 
+// retry runs an ended job again.
+func (f *fixture) retry(j *stint.Job, resume bool) *stint.Job {
+	f.Helper()
+	again, err := j.Retry(f.ctx, stint.RetryOptions{Attached: true, Resume: resume})
+	f.check(err)
+	f.deleteAtEnd(again)
+	return again
+}
+
 // wantEnd waits for the job and checks how it ended, as `stint run` would exit.
 func (f *fixture) wantEnd(j *stint.Job, state job.State, exitStatus int) *job.Status {
 	f.Helper()
@@ -231,6 +259,12 @@ func (f *fixture) logs(j *stint.Job, options stint.LogOptions) string {
 	return log.String()
 }
 
+// wantLog checks the whole of a job's stored log.
+func (f *fixture) wantLog(j *stint.Job, want string) {
+	f.Helper()
+	f.wantText("the log of "+j.ID(), f.logs(j, stint.LogOptions{}), want)
+}
+
 func (f *fixture) wantText(what, got, want string) {
 	f.Helper()
 	if got == want {
@@ -245,7 +279,7 @@ func (f *fixture) wantText(what, got, want string) {
 }
 
 // awaitOutput follows the log until it holds the text.
-func (f *fixture) awaitOutput(j *stint.Job, text string) {
+func (f *fixture) awaitOutput(j *stint.Job, text string) (log string) {
 	f.Helper()
 	ctx, stop := context.WithCancel(f.ctx)
 	defer stop()
@@ -254,6 +288,7 @@ func (f *fixture) awaitOutput(j *stint.Job, text string) {
 	if !strings.Contains(w.seen.String(), text) {
 		f.Fatalf("the log of %s ended (%v) without %q:\n%s\nstatus: %+v", j.ID(), err, text, w.seen.String(), f.status(j))
 	}
+	return w.seen.String()
 }
 
 type awaitingWriter struct {
@@ -263,7 +298,8 @@ type awaitingWriter struct {
 }
 
 func (w *awaitingWriter) Write(p []byte) (int, error) {
-	if w.seen.Write(p); strings.Contains(w.seen.String(), w.text) {
+	w.seen.Write(p)
+	if strings.Contains(w.seen.String(), w.text) {
 		w.found()
 	}
 	return len(p), nil
@@ -272,7 +308,8 @@ func (w *awaitingWriter) Write(p []byte) (int, error) {
 func (f *fixture) awaitRunning(j *stint.Job) {
 	f.Helper()
 	for status, err := range j.Watch(f.ctx) {
-		if f.check(err); status.State == job.Running {
+		f.check(err)
+		if status.State == job.Running {
 			return
 		}
 	}
@@ -288,6 +325,13 @@ func (f *fixture) pull(j *stint.Job, options stint.PullOptions) (dir string, fil
 	_, err = again.Pull(f.ctx, dir, options)
 	f.check(err)
 	return dir, f.filesIn(dir)
+}
+
+// wantPull checks all that a pull brings.
+func (f *fixture) wantPull(j *stint.Job, options stint.PullOptions, want map[string]string) {
+	f.Helper()
+	_, files := f.pull(j, options)
+	f.wantFiles(files, want)
 }
 
 func (f *fixture) wantFiles(got, want map[string]string) {

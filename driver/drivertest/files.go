@@ -29,9 +29,8 @@ func snapshotAsSubmitted(f *fixture) {
 		f.check(j.Release(f.ctx))
 	}
 	f.wantEnd(j, job.Succeeded, 0)
-	f.wantText("the log", f.logs(j, stint.LogOptions{}), "as submitted\nconfig\nrows\n")
-	_, files := f.pull(j, stint.PullOptions{})
-	f.wantFiles(files, nil)
+	f.wantLog(j, "as submitted\nconfig\nrows\n")
+	f.wantPull(j, stint.PullOptions{}, nil)
 }
 
 func resultsOfAFailure(f *fixture) {
@@ -44,8 +43,7 @@ printf '#!/bin/sh\n' > tool; chmod +x tool; exit 3`)})
 	if !f.status(j).Unpulled {
 		f.Error("results that were never pulled are not marked so")
 	}
-	_, some := f.pull(j, stint.PullOptions{Only: []string{"src"}})
-	f.wantFiles(some, map[string]string{"src/settings.txt": "new\n"})
+	f.wantPull(j, stint.PullOptions{Only: []string{"src"}}, map[string]string{"src/settings.txt": "new\n"})
 
 	// A pull that meets a differing file leaves it, and so does not count as done.
 	dir := f.TempDir()
@@ -75,15 +73,13 @@ func keep(f *fixture) {
 	j := f.submit(job.Spec{Command: script, Keep: []string{"*.pt"}})
 	missed := f.submit(job.Spec{Command: script, Keep: []string{"out/**", "*.onnx"}})
 	f.wantEnd(j, job.Succeeded, 0)
-	_, files := f.pull(j, stint.PullOptions{})
-	f.wantFiles(files, map[string]string{"out/a/model.pt": "1\n"})
+	f.wantPull(j, stint.PullOptions{}, map[string]string{"out/a/model.pt": "1\n"})
 
 	status := f.wantEnd(missed, job.Succeeded, 0)
 	if warnings := strings.Join(status.Warnings, "\n"); !strings.Contains(warnings, "*.onnx") || strings.Contains(warnings, "out/**") {
 		f.Errorf("the warnings are %q, want one that *.onnx matched nothing", warnings)
 	}
-	_, files = f.pull(missed, stint.PullOptions{})
-	f.wantFiles(files, map[string]string{"out/a/model.pt": "1\n", "scratch": "2\n"})
+	f.wantPull(missed, stint.PullOptions{}, map[string]string{"out/a/model.pt": "1\n", "scratch": "2\n"})
 }
 
 func resumeAndRetry(f *fixture) {
@@ -93,17 +89,14 @@ func resumeAndRetry(f *fixture) {
 	f.wantEnd(first, job.Succeeded, 0)
 	f.write("code.txt", "second\n", 0o644)
 
-	again, err := first.Retry(f.ctx, stint.RetryOptions{Attached: true})
-	f.check(err)
-	f.deleteAtEnd(again)
+	again := f.retry(first, false)
 	spec.Resume = first.ID()
 	if f.supports(driver.Resume, spec) {
 		resumed := f.submit(spec)
 		f.wantEnd(resumed, job.Succeeded, 0)
-		f.wantText("the resumed job's log", f.logs(resumed, stint.LogOptions{}), "second\n2\n")
-		_, files := f.pull(first, stint.PullOptions{Checkpoints: true})
-		f.wantFiles(files, map[string]string{"steps": "step\n"})
+		f.wantLog(resumed, "second\n2\n")
+		f.wantPull(first, stint.PullOptions{Checkpoints: true}, map[string]string{"steps": "step\n"})
 	}
 	f.wantEnd(again, job.Succeeded, 0)
-	f.wantText("the retried job's log", f.logs(again, stint.LogOptions{}), "first\n1\n")
+	f.wantLog(again, "first\n1\n")
 }

@@ -48,8 +48,7 @@ test ! -e doomed; cmp where-1 where-2; rm where-1 where-2`)}
 		f.Errorf("of the first attempt's results %q are gone, want the history and where-1", first.Gone)
 	}
 	f.wantUnpulled(j, "results 3")
-	_, files := f.pull(j, stint.PullOptions{})
-	f.wantFiles(files, map[string]string{"outputs/history": "1\n2\n", "outputs/from-1": "1\n", "outputs/from-2": "2\n"})
+	f.wantPull(j, stint.PullOptions{}, map[string]string{"outputs/history": "1\n2\n", "outputs/from-1": "1\n", "outputs/from-2": "2\n"})
 	f.wantUnpulled(j, "")
 }
 
@@ -62,22 +61,20 @@ func freshAttempts(f *fixture) {
 	j := f.submit(spec)
 	f.wantEnd(j, job.Succeeded, 0)
 	f.wantUnpulled(j, "results 1, attempts 1")
-	_, files := f.pull(j, stint.PullOptions{Attempt: 1})
-	f.wantFiles(files, map[string]string{"history": "1\n"})
-	_, files = f.pull(j, stint.PullOptions{})
-	f.wantFiles(files, map[string]string{"history": "2\n", ".attempts/1/history": "1\n"})
+	f.wantPull(j, stint.PullOptions{Attempt: 1}, map[string]string{"history": "1\n"})
+	f.wantPull(j, stint.PullOptions{}, map[string]string{"history": "2\n", ".attempts/1/history": "1\n"})
 }
 
 func checkpointsAreWork(f *fixture) {
 	j := f.submit(job.Spec{Command: job.Script(`echo weights > "$STINT_CHECKPOINT_DIR/model.pt"`)})
 	f.wantEnd(j, job.Succeeded, 0)
 	pulled, err := j.Pull(f.ctx, f.TempDir(), stint.PullOptions{})
-	if f.check(err); !slices.Equal(pulled.Left, []job.Work{{Part: job.PartCheckpoints, Files: 1, Bytes: 8}}) {
+	f.check(err)
+	if !slices.Equal(pulled.Left, []job.Work{{Part: job.PartCheckpoints, Files: 1, Bytes: 8}}) {
 		f.Errorf("a pull of the results says that it left %+v, want the checkpoint", pulled.Left)
 	}
 	f.wantUnpulled(j, "checkpoints 1")
-	_, files := f.pull(j, stint.PullOptions{All: true})
-	f.wantFiles(files, map[string]string{"checkpoints/model.pt": "weights\n"})
+	f.wantPull(j, stint.PullOptions{All: true}, map[string]string{"checkpoints/model.pt": "weights\n"})
 	f.wantUnpulled(j, "")
 }
 
@@ -93,7 +90,7 @@ rm -rf data; mkdir data; echo made > data/rows
 mkdir -p ../outputs runs/.cache .cache/pip; echo up > ../outputs/m.pt; echo above > ../log; echo far > ../../log
 echo features > runs/.cache/f.npy; echo wheel > .cache/pip/w; ln -s "$PWD/best.pt" latest`)})
 	f.wantEnd(j, job.Succeeded, 0)
-	f.wantText("the log", f.logs(j, stint.LogOptions{}), "")
+	f.wantLog(j, "")
 	dir, files := f.pull(j, stint.PullOptions{})
 	if target, err := os.Readlink(filepath.Join(dir, "latest")); target != "best.pt" {
 		f.Errorf("a link to the job's own file leads to %q (%v)", target, err)
@@ -120,19 +117,15 @@ test ! outputs/old -nt outputs/same-time; test README -nt outputs/old`)}
 		return
 	}
 	resumed := f.submit(spec)
-	again, err := first.Retry(f.ctx, stint.RetryOptions{Attached: true, Resume: true})
-	f.check(err)
-	f.deleteAtEnd(again)
+	again := f.retry(first, true)
 	if status := f.wantEnd(resumed, job.Succeeded, 0); !strings.Contains(strings.Join(status.Warnings, "\n"), "settings") {
 		f.Errorf("the warnings are %q, want one that settings was not taken over", status.Warnings)
 	}
-	f.wantText("the resumed job's log", f.logs(resumed, stint.LogOptions{}), "step\nstep\nhead\nrow\nrow\nthe second\nseen\n")
+	f.wantLog(resumed, "step\nstep\nhead\nrow\nrow\nthe second\nseen\n")
 	f.wantEnd(again, job.Succeeded, 0)
-	f.wantText("the retried job's log", f.logs(again, stint.LogOptions{}), "step\nstep\nhead\nrow\nrow\nfirst\nseen\nseen\n")
-	_, files := f.pull(first, stint.PullOptions{Only: []string{"steps"}})
-	f.wantFiles(files, map[string]string{"outputs/steps": "step\n"})
-	_, files = f.pull(resumed, stint.PullOptions{Only: []string{"outputs"}})
-	f.wantFiles(files, map[string]string{"outputs/steps": "step\nstep\n", "outputs/old": "", "outputs/same-time": ""})
+	f.wantLog(again, "step\nstep\nhead\nrow\nrow\nfirst\nseen\nseen\n")
+	f.wantPull(first, stint.PullOptions{Only: []string{"steps"}}, map[string]string{"outputs/steps": "step\n"})
+	f.wantPull(resumed, stint.PullOptions{Only: []string{"outputs"}}, map[string]string{"outputs/steps": "step\nstep\n", "outputs/old": "", "outputs/same-time": ""})
 }
 
 // Rank 0 saves and every rank loads, so all must find the same.
@@ -154,7 +147,8 @@ else exec sleep 600; fi`)}
 		f.Errorf("rank 0 printed %q", found)
 	}
 	files, err := j.Files(f.ctx, stint.PullOptions{})
-	if f.check(err); len(files) != 2 {
+	f.check(err)
+	if len(files) != 2 {
 		f.Errorf("the results are %+v, want only the two that rank 0 wrote", files)
 	}
 }
@@ -163,6 +157,5 @@ func noResults(f *fixture) {
 	j := f.submit(job.Spec{NoResults: true, Command: job.Script(`echo 1 > scratch; echo 2 > "$STINT_CHECKPOINT_DIR/step"`)})
 	f.wantEnd(j, job.Succeeded, 0)
 	f.wantUnpulled(j, "")
-	_, files := f.pull(j, stint.PullOptions{})
-	f.wantFiles(files, nil)
+	f.wantPull(j, stint.PullOptions{}, nil)
 }

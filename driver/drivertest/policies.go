@@ -28,8 +28,7 @@ func severalNodes(f *fixture) {
 	if r := status.Replicas; len(r) != 2 || r[1].Name != "worker-1" || r[1].Rank != 1 || r[1].State != job.Succeeded {
 		f.Errorf("replicas are %+v, want two that succeeded", r)
 	}
-	_, files := f.pull(j, stint.PullOptions{})
-	f.wantFiles(files, map[string]string{"rank.txt": "0 of 2 worker\n", ".replicas/worker-1/rank.txt": "1 of 2 worker\n"})
+	f.wantPull(j, stint.PullOptions{}, map[string]string{"rank.txt": "0 of 2 worker\n", ".replicas/worker-1/rank.txt": "1 of 2 worker\n"})
 }
 
 func firstFailure(f *fixture) {
@@ -90,25 +89,24 @@ func sweep(f *fixture) {
 		f.Errorf("the counts are %+v, want 2 succeeded and 1 failed", s)
 	}
 	rows, err := f.client.List(f.ctx, job.Filter{IDPrefix: j.ID()})
-	if f.check(err); len(rows) != 1 || rows[0].Sweep == nil {
+	f.check(err)
+	if len(rows) != 1 || rows[0].Sweep == nil {
 		f.Errorf("the sweep lists as %+v, want one row with counts", rows)
 	}
 	if spec.Sweep.MaxParallel > 0 {
 		f.wantAtMostTwoAtOnce(j)
 	}
 	trial, err := f.client.Find(f.ctx, job.TrialID(j.ID(), 1))
-	if f.check(err); trial.Seen().Params["model.lr"] != "010" {
+	f.check(err)
+	if trial.Seen().Params["model.lr"] != "010" {
 		f.Errorf("trial 1 has the parameters %v", trial.Seen().Params)
 	}
-	f.wantText("one trial's log", f.logs(trial, stint.LogOptions{}), "010 010\n")
-	_, files := f.pull(j, stint.PullOptions{})
-	f.wantFiles(files, map[string]string{"trial-0/out.txt": "1e-5 1e-5\n", "trial-1/out.txt": "010 010\n", "trial-2/out.txt": "bad bad\n"})
+	f.wantLog(trial, "010 010\n")
+	f.wantPull(j, stint.PullOptions{}, map[string]string{"trial-0/out.txt": "1e-5 1e-5\n", "trial-1/out.txt": "010 010\n", "trial-2/out.txt": "bad bad\n"})
 
-	again, err := j.Retry(f.ctx, stint.RetryOptions{Attached: true})
-	f.check(err)
-	f.deleteAtEnd(again)
+	again := f.retry(j, false)
 	f.wantEnd(again, job.Failed, 5)
-	f.wantText("the log of the retry", f.logs(again, stint.LogOptions{}), "[trial-0] bad bad\n")
+	f.wantLog(again, "[trial-0] bad bad\n")
 }
 
 func (f *fixture) wantAtMostTwoAtOnce(sweep *stint.Job) {

@@ -52,10 +52,8 @@ func unreadableFiles(f *fixture) {
 done`)})
 	f.wantEnd(j, job.Succeeded, 0)
 	want := map[string]string{"shut/in/a": "1\n", "b": "2\n"}
-	_, checkpoints := f.pull(j, stint.PullOptions{Checkpoints: true})
-	f.wantFiles(checkpoints, want)
-	_, results := f.pull(j, stint.PullOptions{})
-	f.wantFiles(results, want)
+	f.wantPull(j, stint.PullOptions{Checkpoints: true}, want)
+	f.wantPull(j, stint.PullOptions{}, want)
 }
 
 // filesIn returns the content of each file in a local folder.

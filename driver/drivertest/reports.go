@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/job"
 )
 
@@ -20,6 +21,53 @@ func curvesAndWarnings(f *fixture) {
 	}
 	if !strings.Contains(strings.Join(status.Warnings, "\n"), "the model was not registered") {
 		f.Errorf("the warnings are %q", status.Warnings)
+	}
+}
+
+func telemetry(f *fixture) {
+	j := f.submit(job.Spec{Command: job.Script("echo loss=0.9; echo loss=0.3; echo ready; exec sleep 600")})
+	f.awaitOutput(j, "ready")
+	// An agent saves its measurements from time to time, and when the job ends.
+	f.check(j.Cancel(f.ctx, ""))
+	status := f.wantEnd(j, job.Cancelled, job.ExitCancelled)
+	replicas, err := j.Telemetry(f.ctx)
+	f.check(err)
+	if status.Ephemeral && len(replicas) == 0 {
+		return // the measurements went with the node
+	}
+	if len(replicas) != 1 || replicas[0].Replica != "main-0" {
+		f.Fatalf("the telemetry is %+v, want that of main-0", replicas)
+	}
+	if loss := replicas[0].Curves["loss"]; len(loss) != 2 || loss[0].Value != 0.9 || loss[1].Value != 0.3 {
+		f.Errorf("the curve is %+v, want 0.9 and then 0.3", loss)
+	}
+}
+
+// inventory checks what the target says of itself. What it finds depends on the target, so only the form is checked.
+func inventory(f *fixture) {
+	checks, err := f.client.Doctor(f.ctx)
+	f.check(err)
+	for _, check := range checks {
+		known := slices.Contains([]job.CheckLevel{job.CheckOK, job.CheckWarning, job.CheckFailed}, check.Level)
+		if !known || check.Name == "" || check.Message == "" {
+			f.Errorf("the check %+v lacks a level, a name or a message", check)
+		}
+	}
+	queues, err := f.client.Queues(f.ctx)
+	if f.has(driver.Queue) {
+		f.check(err)
+	} else {
+		f.wantError(err, job.ErrUnsupported, "listing queues")
+	}
+	if slices.ContainsFunc(queues, func(q job.Queue) bool { return q.Name == "" }) {
+		f.Errorf("a queue has no name: %+v", queues)
+	}
+	nodes, err := f.client.Nodes(f.ctx)
+	if err != nil {
+		f.wantError(err, job.ErrUnsupported, "listing nodes")
+	}
+	if slices.ContainsFunc(nodes, func(n job.Node) bool { return n.Name == "" }) {
+		f.Errorf("a node has no name: %+v", nodes)
 	}
 }
 

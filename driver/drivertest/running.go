@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/stintml/stint"
-	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/job"
 )
 
@@ -41,14 +40,15 @@ func exitCodes(f *fixture) {
 		f.Errorf("the reason is %s, want Error", status.Reason)
 	}
 	f.wantEnd(script, job.Failed, 1)
-	f.wantText("the log of a script that failed", f.logs(script, stint.LogOptions{}), "")
+	f.wantLog(script, "")
 }
 
 func missingCommand(f *fixture) {
 	j := f.submit(job.Spec{Command: job.Args("no-such-program")})
 	f.wantEnd(j, job.Failed, 127)
 	why, err := j.Why(f.ctx)
-	if f.check(err); len(why.Causes) == 0 || why.Causes[0].Reason != "MissingCommand" {
+	f.check(err)
+	if len(why.Causes) == 0 || why.Causes[0].Reason != "MissingCommand" {
 		f.Errorf("the causes are %+v, want MissingCommand", why.Causes)
 	}
 }
@@ -69,7 +69,7 @@ printf 'no newline'`
 	j := f.submit(job.Spec{Command: job.Script(script)})
 	f.wantText("the followed log", f.logs(j, stint.LogOptions{Follow: true}), want.String())
 	f.wantEnd(j, job.Succeeded, 0)
-	f.wantText("the stored log", f.logs(j, stint.LogOptions{}), want.String())
+	f.wantLog(j, want.String())
 	f.wantText("the last lines", f.logs(j, stint.LogOptions{Tail: new(3)}), "9999\n10000\nno newline")
 	f.wantText("the log since a time to come", f.logs(j, stint.LogOptions{Since: time.Now().Add(time.Hour)}), "")
 	stamp, rest, _ := strings.Cut(f.logs(j, stint.LogOptions{Tail: new(1), Timestamps: true}), " ")
@@ -98,10 +98,11 @@ func secrets(f *fixture) {
 		shown = append(shown, f.harness.Records(f.T, j.ID()))
 	}
 	f.wantEnd(j, job.Succeeded, 0)
-	f.wantText("the log", f.logs(j, stint.LogOptions{}), strings.ToUpper(value)+"\n")
+	f.wantLog(j, strings.ToUpper(value)+"\n")
 	text, err := json.Marshal(append(shown, f.status(j)))
 	// The second is the value in base64.
-	if f.check(err); bytes.Contains(text, []byte(value)) || bytes.Contains(text, []byte("czNjcjN0LTlmMmM3YTQx")) {
+	f.check(err)
+	if bytes.Contains(text, []byte(value)) || bytes.Contains(text, []byte("czNjcjN0LTlmMmM3YTQx")) {
 		f.Errorf("the secret shows in %s", text)
 	}
 }
@@ -117,8 +118,7 @@ func timeLimit(f *fixture) {
 	if status := f.wantEnd(j, job.Failed, job.ExitTimedOut); status.Reason != job.ReasonTimedOut {
 		f.Errorf("the reason is %s, want TimedOut", status.Reason)
 	}
-	_, files := f.pull(j, stint.PullOptions{})
-	f.wantFiles(files, map[string]string{"saved.txt": "saved\n"})
+	f.wantPull(j, stint.PullOptions{}, map[string]string{"saved.txt": "saved\n"})
 }
 
 func cancel(f *fixture) {
@@ -133,8 +133,7 @@ func cancel(f *fixture) {
 	if log := f.logs(j, stint.LogOptions{}); !strings.HasPrefix(log, "ready\n") || !strings.HasSuffix(log, "saved\n") {
 		f.Errorf("the log is %q, want ready and then saved", log)
 	}
-	_, files := f.pull(j, stint.PullOptions{})
-	f.wantFiles(files, map[string]string{"saved.txt": "saved\n"})
+	f.wantPull(j, stint.PullOptions{}, map[string]string{"saved.txt": "saved\n"})
 }
 
 // savesAloud has a script that prints as it saves, above each kind of reader that SIGTERM would end first.
@@ -166,38 +165,11 @@ func leftRunning(f *fixture) {
 	if warnings := strings.Join(f.wantEnd(tidy, job.Succeeded, 0).Warnings, "\n"); strings.Contains(warnings, "still running") {
 		f.Errorf("a job that lost nothing has the warnings %q", warnings)
 	}
-	_, files := f.pull(tidy, stint.PullOptions{})
-	f.wantFiles(files, map[string]string{"late.txt": "late\n"})
+	f.wantPull(tidy, stint.PullOptions{}, map[string]string{"late.txt": "late\n"})
 }
 
 func limitsOfTheSetup(f *fixture) {
 	j := f.submit(job.Spec{Setup: []string{"ulimit -Sn 321", "ulimit -Hn 654", "umask 027"}, Command: job.Script("ulimit -Sn; ulimit -Hn; umask")})
 	f.wantEnd(j, job.Succeeded, 0)
-	f.wantText("the log", f.logs(j, stint.LogOptions{}), "321\n654\n0027\n")
-}
-
-func execInside(f *fixture) {
-	if !f.has(driver.Exec) {
-		f.Skip("the driver does not declare exec")
-	}
-	j := f.submit(job.Spec{Command: job.Script("echo half > partial.txt; echo ready; until test -e go; do sleep 0.2; done; rm go"), Env: map[string]string{"GREETING": "hello"}})
-	f.awaitOutput(j, "ready")
-	f.awaitRunning(j)
-	_, files := f.pull(j, stint.PullOptions{})
-	f.wantFiles(files, map[string]string{"partial.txt": "half\n"})
-
-	var stdout, stderr bytes.Buffer
-	argv := []string{"sh", "-c", `cat - README; echo "$GREETING $1"; echo oops >&2; exit 7`, "sh", "a b;$c"}
-	code, err := j.Exec(f.ctx, "", argv, driver.Streams{Stdin: strings.NewReader("input\n"), Stdout: &stdout, Stderr: &stderr})
-	if f.check(err); code != 7 {
-		f.Errorf("the exit code is %d, want 7", code)
-	}
-	f.wantText("standard output", stdout.String(), "input\na project\nhello a b;$c\n")
-	f.wantText("standard error", stderr.String(), "oops\n")
-
-	// The job may end before this command's own exit code gets back.
-	_, _ = j.Exec(f.ctx, "main-0", []string{"touch", "go"}, driver.Streams{Stdout: &stdout, Stderr: &stderr})
-	f.wantEnd(j, job.Succeeded, 0)
-	_, err = j.Exec(f.ctx, "", []string{"true"}, driver.Streams{Stdout: &stdout, Stderr: &stderr})
-	f.wantError(err, job.ErrState, "exec in a job that has ended")
+	f.wantLog(j, "321\n654\n0027\n")
 }

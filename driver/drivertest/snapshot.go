@@ -5,7 +5,6 @@ import (
 	"path/filepath"
 	"time"
 
-	"github.com/stintml/stint"
 	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/job"
 )
@@ -26,19 +25,17 @@ func timesAsSubmitted(f *fixture) {
 	f.wantEnd(first, job.Succeeded, 0)
 	touch("b", "a")
 	second := f.submit(spec)
-	again, err := first.Retry(f.ctx, stint.RetryOptions{Attached: true})
-	f.check(err)
-	f.deleteAtEnd(again)
+	again := f.retry(first, false)
 
 	f.wantEnd(second, job.Succeeded, 0)
-	f.wantText("the newest files after a touch", f.logs(second, stint.LogOptions{}), "b\na\nb\na\n")
+	f.wantLog(second, "b\na\nb\na\n")
 	f.wantText("the digest after a touch", f.status(second).Code.Digest, f.status(first).Code.Digest)
 	f.wantEnd(again, job.Succeeded, 0)
 	want := "a\nb\na\nb\n"
 	if f.has(driver.SameMachine) {
 		want = "a\nb\nb\na\n" // its input is the original
 	}
-	f.wantText("the newest files in a retry", f.logs(again, stint.LogOptions{}), want)
+	f.wantLog(again, want)
 }
 
 func secretsStayOutOfTheSnapshot(f *fixture) {
@@ -57,5 +54,5 @@ func secretsStayOutOfTheSnapshot(f *fixture) {
 	if f.has(driver.SameMachine) {
 		localOnly = "./.env\n./other.yaml\n"
 	}
-	f.wantText("what the job was given", f.logs(j, stint.LogOptions{}), "from a file\nsettings\n"+localOnly)
+	f.wantLog(j, "from a file\nsettings\n"+localOnly)
 }
