@@ -52,7 +52,7 @@ func checkCapabilities(spec *job.Spec, target string, have driver.Capabilities) 
 		}
 	}
 	if len(missing) == 0 {
-		return nil
+		return checkOutput(spec, target, have)
 	}
 	if len(advice) < len(missing) {
 		advice = append(advice, "leave that out, or choose another target with --on")

@@ -13,6 +13,7 @@ import (
 
 	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/internal/base/envvars"
+	"github.com/stintml/stint/internal/base/textfile"
 	"github.com/stintml/stint/internal/process/isolate"
 	"github.com/stintml/stint/internal/protocol/archive"
 	"github.com/stintml/stint/internal/snapshot"
@@ -60,12 +61,14 @@ type bundler struct {
 }
 
 func (b *bundler) addSnapshot(ctx context.Context, folder string, sameMachine bool) error {
-	req, spec := b.req, &b.req.Spec
+	req := b.req
+	spec := &req.Spec
 	options := b.scanOptions("snapshot")
 	options.WithholdCredentials = !sameMachine
 	for _, in := range spec.Inputs {
 		options.Exclude = append(options.Exclude, in.Dest)
-		if info, err := os.Stat(in.Source); in.Scheme() == "" && err == nil && info.IsDir() && !within(folder, in.Source) {
+		info, err := os.Stat(in.Source)
+		if in.Scheme() == "" && err == nil && info.IsDir() && !within(folder, in.Source) {
 			options.Exclude = append(options.Exclude, in.Source)
 		}
 	}
@@ -82,7 +85,9 @@ func (b *bundler) addSnapshot(ctx context.Context, folder string, sameMachine bo
 		return err
 	}
 	b.add(archive.Self, code)
-	req.Code.Digest, req.Code.Commit, req.Code.Dirty = code.Digest, code.Commit, code.Dirty
+	req.Code.Digest = code.Digest
+	req.Code.Commit = code.Commit
+	req.Code.Dirty = code.Dirty
 	if sameMachine {
 		b.linkIgnored(req, slices.Sorted(slices.Values(append(venvs, code.Linkable...))))
 	}
@@ -118,7 +123,7 @@ func (b *bundler) addInputs(ctx context.Context, folder string) error {
 	return nil
 }
 
-// add takes in what is to be unpacked at a path of the working directory.
+// add adds a bundle that is to be unpacked at a path of the working directory.
 func (b *bundler) add(dest string, content *snapshot.Snapshot) {
 	for _, warning := range content.Warnings {
 		if dest != archive.Self {
@@ -210,10 +215,8 @@ func findInputs(spec *job.Spec, folder string) (local []job.Input, err error) {
 
 // findInput looks in the current folder, as a shell's completion does, and then in the job's.
 func findInput(source, folder string) (string, error) {
-	if rest, ok := strings.CutPrefix(source, "~/"); ok {
-		if user, err := os.UserHomeDir(); err == nil {
-			source = filepath.Join(user, rest)
-		}
+	if strings.HasPrefix(source, "~/") {
+		source = textfile.ExpandHome(source)
 	}
 	candidates := []string{source}
 	if !filepath.IsAbs(source) {
@@ -231,12 +234,10 @@ func findInput(source, folder string) (string, error) {
 // linkIgnored links in the ignored folders that an ordinary project cannot run without.
 func (s *shared) linkIgnored(req *driver.Request, names []string) {
 	var linked []string
-names:
 	for _, name := range names {
-		for _, in := range req.Spec.Inputs {
-			if within(in.Dest, name) || within(name, in.Dest) {
-				continue names
-			}
+		overlaps := func(in job.Input) bool { return within(in.Dest, name) || within(name, in.Dest) }
+		if slices.ContainsFunc(req.Spec.Inputs, overlaps) {
+			continue
 		}
 		req.Links = with(req.Links, name, filepath.Join(req.Code.Folder, name))
 		linked = append(linked, name)

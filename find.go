@@ -36,8 +36,8 @@ func (c *Client) find(ctx context.Context, ref string, only bool) (*Job, error) 
 	}
 	parent, trial, isTrial := job.SplitTrialID(ref)
 	s := search{shared: c.shared, ref: ref, only: only, failed: map[place]error{}}
-	if note, ok := c.recall(parent); ok && cmp.Or(c.chosen.target, note.Target) == note.Target {
-		if j := s.byID(ctx, []place{{note.Target, cmp.Or(c.chosen.namespace, note.Namespace)}}); j != nil {
+	if hint, ok := c.recall(parent); ok && cmp.Or(c.chosen.target, hint.Target) == hint.Target {
+		if j := s.byID(ctx, []place{{hint.Target, cmp.Or(c.chosen.namespace, hint.Namespace)}}); j != nil {
 			return c.unlessRepeated(ctx, &s, j)
 		}
 		if err := s.failure(); err != nil {
@@ -62,7 +62,8 @@ func (c *Client) find(ctx context.Context, ref string, only bool) (*Job, error) 
 		return nil, err
 	}
 	if isTrial {
-		switch sweep, err := c.find(ctx, parent, only); {
+		sweep, err := c.find(ctx, parent, only)
+		switch {
 		case errors.Is(err, job.ErrAmbiguous):
 			return nil, err
 		case err != nil:
@@ -93,7 +94,7 @@ func (c *Client) placesToLook() []place {
 	return places
 }
 
-// search looks for one job in several places. A place that fails is asked no more.
+// search looks for one job in several places. A place that fails is not asked again.
 type search struct {
 	*shared
 	ref    string
@@ -129,11 +130,14 @@ func (c *Client) unlessRepeated(ctx context.Context, s *search, j *Job) (*Job, e
 	if c.chosen != (place{}) || naming.IsRandomID(id) {
 		return j, nil
 	}
-	// A job on this machine does not wait for a remote target: one submitted there would have been found first.
+	// For a job on this machine no remote target is asked. A job submitted there from here would have been found first.
 	isLocal := j.driver.Capabilities().Has(driver.SameMachine)
 	elsewhere := slices.DeleteFunc(c.placesToLook(), func(at place) bool {
 		d, err := c.driver(at)
-		return err != nil || at.target == j.at.target || isLocal && !d.Capabilities().Has(driver.SameMachine)
+		if err != nil || at.target == j.at.target {
+			return true
+		}
+		return isLocal && !d.Capabilities().Has(driver.SameMachine)
 	})
 	other := s.byID(ctx, elsewhere)
 	switch {
@@ -141,13 +145,13 @@ func (c *Client) unlessRepeated(ctx context.Context, s *search, j *Job) (*Job, e
 	case s.only:
 		return nil, job.Errorf(job.ErrAmbiguous, "%s is the ID of a job on %s and of one on %s: choose with --on", s.ref, j.at.target, other.at.target)
 	default:
-		s.noteChoice([]*Job{j, other})
+		s.reportChoice([]*Job{j, other})
 	}
 	return j, nil
 }
 
-// noteChoice says that the first of found is taken, if the user could have meant another.
-func (s *search) noteChoice(found []*Job) {
+// reportChoice tells the user that the first of found is taken, if they could have meant another.
+func (s *search) reportChoice(found []*Job) {
 	if len(found) > 1 {
 		s.notifyf("%q names several jobs: taking %s; there is also %s", s.ref, describeChoices(found[:1]), describeChoices(found[1:]))
 	}
@@ -179,17 +183,18 @@ func (s *search) byNameOrPrefix(ctx context.Context, places []place) (*Job, erro
 		if err := s.failure(); err != nil && s.only {
 			return nil, fmt.Errorf("cannot tell whether %q names one job only, so give its ID: %w", s.ref, err)
 		}
-		s.noteChoice(found)
+		s.reportChoice(found)
 		return found[0], nil
 	}
 	if !job.ValidID(strings.TrimSuffix(s.ref, "-")) {
 		return nil, nil
 	}
-	switch found := s.list(ctx, places, job.Filter{IDPrefix: s.ref, Limit: limit}); len(found) {
+	found := s.list(ctx, places, job.Filter{IDPrefix: s.ref, Limit: limit})
+	switch len(found) {
 	case 0:
 		return nil, nil
 	case 1:
-		s.noteChoice(found)
+		s.reportChoice(found)
 		return found[0], nil
 	default:
 		return nil, ambiguous(fmt.Sprintf("several IDs begin with %q", s.ref), found)
@@ -207,7 +212,7 @@ func (s *search) list(ctx context.Context, places []place, filter job.Filter) []
 			s.failed[at] = err
 		}
 		for _, j := range jobs {
-			// Two places may be one namespace, named and by default.
+			// The default namespace may also be among the places under its own name.
 			if !slices.ContainsFunc(found, func(other *Job) bool { return other.ID() == j.ID() && other.at == j.at }) {
 				found = append(found, j)
 			}

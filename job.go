@@ -49,14 +49,14 @@ func (j *Job) Cancel(ctx context.Context, reason string) error {
 }
 
 // Delete removes the job with its logs and results, stopping it first if need be.
-// It rides out a cut connection.
+// It tries again if the connection is cut.
 func (j *Job) Delete(ctx context.Context) error {
 	if sweep, _, isTrial := job.SplitTrialID(j.ID()); isTrial && !j.seen.Foreign {
 		return job.Errorf(job.ErrInvalid, "%s is one trial of a sweep: cancel it, or delete all of %s", j.ID(), sweep)
 	}
 	// Another tool's job has no agent to stop it gently, and deleting it is how that tool stops it.
 	if !j.seen.State.Final() && !j.seen.Foreign {
-		if err := j.persist(ctx, func() error { return j.Cancel(ctx, "deleted") }); err != nil {
+		if err := j.keepTrying(ctx, func() error { return j.Cancel(ctx, "deleted") }); err != nil {
 			return err
 		}
 		if _, err := j.Wait(ctx); err != nil {
@@ -64,10 +64,11 @@ func (j *Job) Delete(ctx context.Context) error {
 		}
 	}
 	tries := 0
-	return j.persist(ctx, func() error {
+	return j.keepTrying(ctx, func() error {
+		tries++
 		err := j.remove(ctx)
-		if tries++; tries > 1 && errors.Is(err, job.ErrNotFound) {
-			j.forget(j.ID()) // only the reply to the last try was lost
+		if tries > 1 && errors.Is(err, job.ErrNotFound) {
+			j.forget(j.ID()) // an earlier try succeeded, and its reply was lost
 			return nil
 		}
 		return err
@@ -82,18 +83,9 @@ func (j *Job) remove(ctx context.Context) error {
 	return nil
 }
 
-// persist repeats a step while the backend is out of reach, with the patience that a transfer has.
-func (j *Job) persist(ctx context.Context, step func() error) error {
-	outage := j.outage(fetch.Patience)
-	for {
-		err := step()
-		if err == nil {
-			return nil
-		}
-		if err := outage.Endure(ctx, err); err != nil {
-			return err
-		}
-	}
+// keepTrying repeats a step while the backend is unreachable, for as long as a transfer would.
+func (j *Job) keepTrying(ctx context.Context, step func() error) error {
+	return j.outage(fetch.Patience).Retry(ctx, step)
 }
 
 // Hold keeps a waiting job from starting.

@@ -11,15 +11,15 @@ import (
 // List returns the target's jobs that pass the filter, newest first.
 // If the filter's States left out a job whose scheduler did not answer, the list comes with [job.ErrUnavailable].
 func (c *Client) List(ctx context.Context, filter job.Filter) ([]job.Status, error) {
-	list, doubt, err := c.listAt(ctx, c.place(), filter)
-	if doubt != nil {
-		err = job.Errorf(job.ErrUnavailable, "the list may lack jobs whose state is not confirmed: %s", doubt.Message)
+	list, unconfirmed, err := c.listAt(ctx, c.place(), filter)
+	if unconfirmed != nil {
+		err = job.Errorf(job.ErrUnavailable, "the list may lack jobs whose state is not confirmed: %s", unconfirmed.Message)
 	}
 	return list, err
 }
 
-// listAt also returns why a job that was left out for its state may be in another, if there is one.
-func (s *shared) listAt(ctx context.Context, at place, filter job.Filter) (list []job.Status, doubt *job.Cause, err error) {
+// listAt lists the jobs at a place. If the filter's states left out a job whose state is not confirmed, it also returns why.
+func (s *shared) listAt(ctx context.Context, at place, filter job.Filter) (list []job.Status, unconfirmed *job.Cause, err error) {
 	d, err := s.driver(at)
 	if err != nil {
 		return nil, nil, err
@@ -34,10 +34,11 @@ func (s *shared) listAt(ctx context.Context, at place, filter job.Filter) (list 
 	anyState.States = nil
 	list = make([]job.Status, 0, len(all))
 	for i := range all {
-		if status := &all[i]; filter.Matches(status) {
+		status := &all[i]
+		if filter.Matches(status) {
 			list = append(list, *complete(status, at.target))
 		} else if status.Unconfirmed != nil && !status.Unconfirmed.Permanent && anyState.Matches(status) {
-			doubt = status.Unconfirmed
+			unconfirmed = status.Unconfirmed
 		}
 	}
 	if filter.TrialsOf == "" {
@@ -46,7 +47,7 @@ func (s *shared) listAt(ctx context.Context, at place, filter job.Filter) (list 
 	if filter.Limit > 0 && len(list) > filter.Limit {
 		list = list[:filter.Limit]
 	}
-	return list, doubt, nil
+	return list, unconfirmed, nil
 }
 
 func (s *shared) jobsAt(ctx context.Context, at place, filter job.Filter) ([]*Job, error) {

@@ -28,7 +28,7 @@ func newLiveFolder(folder string, copied func(name string) bool) liveFolder {
 	return live
 }
 
-// runFromCopy has a spec that names its program or script by an absolute path in the folder run the job's copy of it.
+// runFromCopy makes a spec run the job's copy of its program or script, where it names that by an absolute path in the folder.
 func (l liveFolder) runFromCopy(spec *job.Spec) {
 	l.redirectCommand(spec.Entrypoint, spec.Command.Args)
 	for _, role := range spec.Roles {
@@ -57,13 +57,16 @@ func (l liveFolder) redirectCommand(entrypoint, args []string) {
 	for i, word := range words {
 		file, _, _ := strings.Cut(*word, ":")
 		isScript := slices.Contains([]string{".py", ".sh", ".ipynb"}, filepath.Ext(file))
+		runsLauncher := i+1 < len(words) && plan.IsLauncher(*words[i+1])
+		isVariable := strings.Contains(*word, "=") && !filepath.IsAbs(*word)
+		inProgramPosition := i == 0 || runsAnother(*words[i-1])
 		switch {
-		case *word == "-c", *word == "-m" && (i+1 == len(words) || !plan.IsLauncher(*words[i+1])):
+		case *word == "-c", *word == "-m" && !runsLauncher:
 			return
-		case strings.HasPrefix(*word, "-") || strings.Contains(*word, "=") && !filepath.IsAbs(*word):
+		case strings.HasPrefix(*word, "-"), isVariable:
 		case runsAnother(*word):
 			l.redirect(word)
-		case isScript || filepath.IsAbs(*word) && (i == 0 || runsAnother(*words[i-1])):
+		case isScript, filepath.IsAbs(*word) && inProgramPosition:
 			l.redirect(word)
 			if i >= len(entrypoint) {
 				return
@@ -88,7 +91,11 @@ func (l liveFolder) redirect(word *string) {
 	for _, folder := range l.names {
 		rest, ok := strings.CutPrefix(filepath.Clean(*word)+"/", folder+"/")
 		name := filepath.Clean(rest)
-		if file, _, _ := strings.Cut(name, ":"); ok && (name == "." || l.copied(name) || l.copied(file)) {
+		if !ok {
+			continue
+		}
+		file, _, _ := strings.Cut(name, ":")
+		if name == "." || l.copied(name) || l.copied(file) {
 			*word = "./" + name
 			return
 		}
@@ -96,7 +103,7 @@ func (l liveFolder) redirect(word *string) {
 }
 
 // firstMention returns a path in the folder that the spec's arguments, setup, variables or shell scripts still hold.
-// The agent sees to the variables in which programs, modules and environments are looked for.
+// It skips PATH, PYTHONPATH and VIRTUAL_ENV, which the agent rewrites.
 func (l liveFolder) firstMention(spec *job.Spec) (path string, found bool) {
 	texts := slices.Concat(spec.Entrypoint, spec.Setup)
 	if spec.Sweep != nil {
@@ -115,7 +122,8 @@ func (l liveFolder) firstMention(spec *job.Spec) (path string, found bool) {
 	for _, text := range texts {
 		for _, folder := range l.names {
 			before, after, ok := strings.Cut(text, folder)
-			if !ok || before != "" && !strings.ContainsAny(before[len(before)-1:], delimiters) {
+			midWord := before != "" && !strings.ContainsAny(before[len(before)-1:], delimiters)
+			if !ok || midWord {
 				continue
 			}
 			if end := strings.IndexAny(after, delimiters); end >= 0 {

@@ -22,7 +22,7 @@ func (c *Client) LoadSpec(path string) (job.Spec, error) {
 		Target:   target.Name,
 		Base:     target.Defaults,
 		Stdin:    os.Stdin,
-		OnSecret: func() { c.noteSecretJobFile(path) },
+		OnSecret: func() { c.excludeJobFile(path) },
 	})
 	for _, notice := range notices {
 		c.options.Notify(notice)

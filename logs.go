@@ -6,6 +6,7 @@ import (
 	"io"
 	"iter"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -72,16 +73,17 @@ type logSource struct {
 	attempt int
 	replica string
 	prefix  string
-	// ended is whether the replica had, when last seen.
+	// ended reports whether the replica had ended when it was last seen.
 	ended bool
 }
 
 // job copies one job or trial. A trial has a label, which goes into its prefixes.
 func (c *logCopier) job(ctx context.Context, j *Job, label string, onStatus func(*job.Status)) error {
 	status := &j.seen
-	// A trial was listed just now, which tells all but the replicas of earlier attempts and those that have left.
+	// A trial's status comes from a list that was just made. It is enough unless there were earlier attempts, or replicas can leave.
 	listed := label != "" && status.Spec != nil && status.Attempt <= 1 && !status.Spec.Nodes.Elastic()
-	if !c.options.Follow && !listed || status.Spec == nil {
+	upToDate := c.options.Follow || listed
+	if !upToDate || status.Spec == nil {
 		var err error
 		if status, err = j.Status(ctx); err != nil {
 			return err
@@ -93,9 +95,11 @@ func (c *logCopier) job(ctx context.Context, j *Job, label string, onStatus func
 	}
 	first := 1
 	last := latestAttempt(status)
-	switch want := c.options.Attempt; {
-	case want > last && label == "" && (!c.options.Follow || status.State.Final()):
-		return job.Errorf(job.ErrNotFound, "%s has no attempt %d: it has had %d", j.ID(), want, last)
+	want := c.options.Attempt
+	canWait := c.options.Follow && !status.State.Final()
+	switch {
+	case want > last && label == "" && !canWait:
+		return noSuchAttempt(status, want)
 	case want > 0:
 		first = want
 		last = min(want, last)
@@ -120,6 +124,10 @@ func (c *logCopier) job(ctx context.Context, j *Job, label string, onStatus func
 		}
 	}
 	return nil
+}
+
+func noSuchAttempt(status *job.Status, attempt int) error {
+	return job.Errorf(job.ErrNotFound, "%s has no attempt %d: it has had %d", status.ID, attempt, latestAttempt(status))
 }
 
 func latestAttempt(status *job.Status) int {
@@ -181,9 +189,17 @@ func (v logView) checkReplica(status *job.Status) error {
 	return err
 }
 
+// hasPeers reports whether a job has, or may come to have, more than one replica.
+func hasPeers(spec *job.Spec) bool {
+	if spec == nil {
+		return false
+	}
+	return spec.Nodes.Elastic() || len(spec.Slots()) > 1
+}
+
 func (v logView) sources(status *job.Status, attempt int) []logSource {
 	replicas := v.replicas(status, attempt)
-	several := len(replicas) > 1 || v.spec != nil && (v.spec.Nodes.Elastic() || len(v.spec.Slots()) > 1)
+	several := len(replicas) > 1 || hasPeers(v.spec)
 	chosen, _ := pickReplica(status.ID, replicas, v.replica) // it may not have joined this attempt
 	var sources []logSource
 	for _, r := range replicas {
@@ -192,10 +208,7 @@ func (v logView) sources(status *job.Status, attempt int) []logSource {
 		}
 		prefix := v.label
 		if several && v.replica == "" {
-			if prefix != "" {
-				prefix += " "
-			}
-			prefix += r.Name
+			prefix = strings.TrimSpace(prefix + " " + r.Name)
 		}
 		if prefix != "" {
 			prefix = "[" + prefix + "] "
@@ -247,7 +260,7 @@ func (c *logCopier) merge(ctx context.Context, sources []logSource) error {
 const unread = -1
 
 // chunks reads one log from a position, which it advances, with the options applied.
-// A log that was not kept is noted, and empty.
+// A log that was not kept is empty, and is added to c.missing.
 func (c *logCopier) chunks(ctx context.Context, source logSource, position *int64) iter.Seq2[driver.LogChunk, error] {
 	return func(yield func(driver.LogChunk, error) bool) {
 		var err error
@@ -258,7 +271,8 @@ func (c *logCopier) chunks(ctx context.Context, source logSource, position *int6
 		}
 		if err == nil {
 			for chunk, readErr := range source.read(ctx, *position, c.options.Follow) {
-				if err = readErr; err != nil {
+				if readErr != nil {
+					err = readErr
 					break
 				}
 				*position = chunk.Offset + int64(len(chunk.Data))

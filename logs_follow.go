@@ -106,7 +106,7 @@ func (c *logCopier) sweep(ctx context.Context, j *Job) error {
 	const mostFollowed = 64
 	spec := j.seen.Spec
 	if spec == nil {
-		// Without it each trial reads its own.
+		// If this fails, each trial reads the spec for itself.
 		if status, err := j.Status(ctx); err == nil {
 			spec = status.Spec
 		}
@@ -117,15 +117,15 @@ func (c *logCopier) sweep(ctx context.Context, j *Job) error {
 	copyNew := func() error {
 		began := time.Now()
 		trials, err := j.Trials(ctx)
-		// Listing costs as much as the sweep is large too, so changes are taken in batches.
+		// Listing a large sweep is slow, so changes are handled in batches.
 		nextList = time.Now().Add(min(max(10*time.Since(began), 250*time.Millisecond), 5*time.Second))
-		for i, trial := range trials {
+		for _, trial := range trials {
 			if !started[trial.ID()] && latestAttempt(&trial.seen) > 0 {
 				started[trial.ID()] = true
-				// The sweep's spec is each trial's, and reading it again costs as much as the sweep is large.
+				// Each trial has the sweep's spec, which is slow to read again for a large sweep.
 				trial.seen.Spec = spec
 				group.Go(func() error {
-					err := c.job(ctx, trial, trialFolder(i), nil)
+					err := c.job(ctx, trial, trial.trialFolder(), nil)
 					if err == nil && c.options.Follow && c.options.OnTrialEnd != nil {
 						c.options.OnTrialEnd(trial)
 					}
@@ -145,12 +145,8 @@ func (c *logCopier) sweep(ctx context.Context, j *Job) error {
 		if err == nil && !status.State.Final() {
 			err = backoff.Sleep(ctx, time.Until(nextList))
 		}
-		outage := j.outage(followPatience)
-		for err == nil {
-			if err = copyNew(); err == nil {
-				break
-			}
-			err = outage.Endure(ctx, err)
+		if err == nil {
+			err = j.outage(followPatience).Retry(ctx, copyNew)
 		}
 		if err != nil {
 			group.Go(func() error { return err })

@@ -21,13 +21,11 @@ func (s logSource) read(ctx context.Context, start int64, follow bool) iter.Seq2
 			outage.Patience = followPatience
 		}
 		next := start
-		for {
-			var failure error
+		err := outage.Retry(ctx, func() error {
 			req := driver.LogRequest{Attempt: s.attempt, Replica: s.replica, Offset: next, Follow: follow}
 			for chunk, err := range s.job.driver.ReadLog(ctx, s.job.ID(), req) {
-				failure = err
 				if err != nil {
-					break
+					return err
 				}
 				if next < 0 {
 					next = chunk.Offset
@@ -36,23 +34,22 @@ func (s logSource) read(ctx context.Context, start int64, follow bool) iter.Seq2
 					s.job.notifyf("%d bytes of the log of %s are missing here: the backend no longer has them", chunk.Offset-next, s.replica)
 					next = chunk.Offset
 				}
-				if seen := next - chunk.Offset; seen < int64(len(chunk.Data)) {
-					outage.Over()
-					chunk.Offset = next
-					chunk.Data = chunk.Data[seen:]
-					next += int64(len(chunk.Data))
-					if !yield(chunk, nil) {
-						return
-					}
+				seen := next - chunk.Offset
+				if seen >= int64(len(chunk.Data)) {
+					continue
+				}
+				outage.Reset()
+				chunk.Offset = next
+				chunk.Data = chunk.Data[seen:]
+				next += int64(len(chunk.Data))
+				if !yield(chunk, nil) {
+					break
 				}
 			}
-			if failure == nil {
-				return
-			}
-			if err := outage.Endure(ctx, failure); err != nil {
-				yield(driver.LogChunk{}, err)
-				return
-			}
+			return nil
+		})
+		if err != nil {
+			yield(driver.LogChunk{}, err)
 		}
 	}
 }

@@ -17,7 +17,7 @@ import (
 	"github.com/stintml/stint/job"
 )
 
-// checkOutput refuses an output that the job would find it cannot write to only once it has run.
+// checkOutput refuses an output that cannot be written to, which the job would discover only after it had run.
 func checkOutput(spec *job.Spec, target string, have driver.Capabilities) error {
 	// A driver that declares no schemes checks for itself.
 	if spec.Output == "" || have.OutputSchemes == nil {
@@ -34,7 +34,8 @@ func checkOutput(spec *job.Spec, target string, have driver.Capabilities) error 
 	case scheme != "":
 		_, place, _ := strings.Cut(spec.Output, "://")
 		place = strings.TrimRight(place, "/")
-		if place == "" || place[0] == '/' || scheme == "s3" && storage.CheckName(place) != nil {
+		badKey := scheme == "s3" && storage.CheckName(place) != nil
+		if place == "" || place[0] == '/' || badKey {
 			return job.Errorf(job.ErrInvalid, "--output-uri %s names no place: write %s://NAME/PATH, with no empty, . or .. part", spec.Output, scheme)
 		}
 	case strings.HasSuffix(first, ":"):

@@ -44,16 +44,16 @@ func (s *shared) addPrivate(req *driver.Request, environ []string, capabilities 
 	if capabilities.Has(driver.SameMachine) {
 		req.Environ = environ
 	}
-	source := secretSource{environ: environ, proven: req.RetryOf != ""}
+	source := secretSource{environ: environ, known: req.RetryOf != ""}
 	secrets, err := readSecrets(&req.Spec, source)
 	if err != nil {
 		return err
 	}
-	s.noteCredentials(req.Spec.Env)
+	s.warnOfCredentials(req.Spec.Env)
 	if err := s.addWebhook(&req.Spec, source, secrets); err != nil {
 		return err
 	}
-	if len(req.Spec.Slots()) > 1 || req.Spec.Nodes.Elastic() {
+	if hasPeers(&req.Spec) {
 		secrets[plan.KeySecret] = rand.Text() + rand.Text()
 	}
 	if len(secrets) > 0 {
@@ -62,8 +62,8 @@ func (s *shared) addPrivate(req *driver.Request, environ []string, capabilities 
 	return nil
 }
 
-// noteCredentials points out a variable that is named like a credential, since Env is stored and shown with the job.
-func (s *shared) noteCredentials(env map[string]string) {
+// warnOfCredentials points out a variable that is named like a credential, since Env is stored and shown with the job.
+func (s *shared) warnOfCredentials(env map[string]string) {
 	for _, name := range slices.Sorted(maps.Keys(env)) {
 		looksSecret := func(end string) bool { return strings.HasSuffix("_"+name, end) }
 		if env[name] != "" && slices.ContainsFunc([]string{"_API_KEY", "_ACCESS_KEY", "_SECRET", "_PASSWORD", "_HF_TOKEN", "_ACCESS_TOKEN", "_SESSION_TOKEN"}, looksSecret) {
@@ -75,7 +75,7 @@ func (s *shared) noteCredentials(env map[string]string) {
 func readSecrets(spec *job.Spec, source secretSource) (map[string]string, error) {
 	secrets := map[string]string{}
 	for i, file := range spec.SecretFiles {
-		if _, err := os.Stat(file); err != nil && !source.proven {
+		if _, err := os.Stat(file); err != nil && !source.known {
 			return nil, job.Errorf(job.ErrInvalid, "%s cannot be read: %v. Give the path of a file of NAME=value lines; what you gave is not shown, since it could be a secret",
 				nth("secret file", i, len(spec.SecretFiles)), errors.Unwrap(err))
 		}
@@ -111,7 +111,8 @@ func readSecrets(spec *job.Spec, source secretSource) (map[string]string, error)
 			return nil, job.Errorf(job.ErrInvalid, "secret %s is not UTF-8 text: encode it, with base64 for example", name)
 		}
 		// Linux starts no process with a longer one.
-		if size, most := len(name+"="+value), 128<<10-1; size > most {
+		const most = 128<<10 - 1
+		if size := len(name + "=" + value); size > most {
 			return nil, job.Errorf(job.ErrInvalid, "secret %s has %d bytes with its name, and a process takes at most %d: compress or split it", name, size, most)
 		}
 		// An env file often holds the same variable, and Env is shown with the job.
@@ -131,12 +132,14 @@ func (s *shared) addWebhook(spec *job.Spec, source secretSource, secrets map[str
 	}
 	address := notify.Webhook
 	var err error
-	if address != "" {
+	if address == "" {
+		address, err = source.lookup("notify.webhookSecret", notify.WebhookSecret)
+	} else {
 		notify.Webhook = ""
 		notify.WebhookSecret = plan.WebhookSecret
-	} else if address, err = source.lookup("notify.webhookSecret", notify.WebhookSecret); err != nil && notify.WebhookSecret != plan.WebhookSecret {
-		return err
-	} else if address == "" && notify.WebhookSecret == plan.WebhookSecret {
+	}
+	// This is a retry of a job that was given the URL itself, which was erased when it ended.
+	if address == "" && notify.WebhookSecret == plan.WebhookSecret {
 		s.notifyf("the webhook's URL was not kept, so nothing will be posted; set %s to give it again", plan.WebhookSecret)
 		notify.WebhookSecret = ""
 		if notify.Command == "" {
@@ -144,7 +147,11 @@ func (s *shared) addWebhook(spec *job.Spec, source secretSource, secrets map[str
 		}
 		return nil
 	}
-	if u, err := url.Parse(address); err != nil || u.Host == "" || u.Scheme != "https" && u.Scheme != "http" {
+	if err != nil {
+		return err
+	}
+	u, err := url.Parse(address)
+	if err != nil || u.Host == "" || !slices.Contains([]string{"https", "http"}, u.Scheme) {
 		return job.Errorf(job.ErrInvalid, "the notification's webhook must be an https:// or http:// URL")
 	}
 	secrets[plan.WebhookSecret] = address

@@ -35,7 +35,8 @@ func (c *Client) Probe(ctx context.Context, spec job.Spec) ([]job.Check, error) 
 	if clearOutputs := c.backend(c.place().target).ClearOutputs; clearOutputs != nil {
 		clearOutputs(&probe)
 	}
-	if capabilities.Has(driver.MultiNode) && (spec.Nodes.Min != 1 || spec.Nodes.Elastic()) {
+	singleNode := spec.Nodes.Min == 1 && !spec.Nodes.Elastic()
+	if capabilities.Has(driver.MultiNode) && !singleNode {
 		probe.Nodes = job.Nodes{Min: 2, Max: 2}
 	}
 	j, err := c.Submit(ctx, probe, SubmitOptions{Attached: true, NoDefaults: true})
@@ -72,7 +73,7 @@ func (c *Client) Probe(ctx context.Context, spec job.Spec) ([]job.Check, error) 
 }
 
 func (j *Job) probeFailure(ctx context.Context, waitErr error) job.Check {
-	// The wait may have ended with ctx, and why the job was still waiting is the finding.
+	// If ctx ended the wait, the user still needs to know why the job had not started.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 15*time.Second)
 	defer cancel()
 	why, err := j.Why(ctx)

@@ -44,7 +44,9 @@ func (c *Client) Prune(ctx context.Context, options PruneOptions) (Pruned, error
 	}
 	jobs = slices.DeleteFunc(jobs, func(j *Job) bool {
 		finished := *cmp.Or(j.seen.FinishedAt, &j.seen.CreatedAt)
-		return options.OlderThan > 0 && time.Since(finished) < options.OlderThan || j.seen.Foreign && !options.Foreign
+		tooRecent := options.OlderThan > 0 && time.Since(finished) < options.OlderThan
+		notOurs := j.seen.Foreign && !options.Foreign
+		return tooRecent || notOurs
 	})
 	needed, err := c.resumedFrom(ctx, jobs)
 	if err != nil {
@@ -55,16 +57,17 @@ func (c *Client) Prune(ctx context.Context, options PruneOptions) (Pruned, error
 		if ctx.Err() != nil {
 			return pruned, context.Cause(ctx)
 		}
-		if doubt := j.seen.Unconfirmed; doubt != nil {
-			c.notifyf("kept %s, whose end is not confirmed: %s; %s", j.ID(), doubt.Message, doubt.Fix)
+		if unconfirmed := j.seen.Unconfirmed; unconfirmed != nil {
+			c.notifyf("kept %s, whose end is not confirmed: %s; %s", j.ID(), unconfirmed.Message, unconfirmed.Fix)
 			continue
 		}
-		if heir, ok := needed[j.ID()]; ok {
-			c.notifyf("kept %s, which %s resumes from", j.ID(), heir)
+		if resumer, ok := needed[j.ID()]; ok {
+			c.notifyf("kept %s, which %s resumes from", j.ID(), resumer)
 			continue
 		}
-		switch spared, err := j.prune(ctx, options); {
-		case err != nil && !errors.Is(err, job.ErrNotFound):
+		spared, err := j.prune(ctx, options)
+		switch {
+		case ignoreNotFound(err) != nil:
 			errs = append(errs, fmt.Errorf("%s: %w", j.ID(), err))
 		case spared:
 			pruned.Spared = append(pruned.Spared, j.ID())
@@ -98,7 +101,7 @@ func (j *Job) prune(ctx context.Context, options PruneOptions) (spared bool, err
 	return false, j.remove(ctx)
 }
 
-// resumedFrom maps each of the ended jobs that an unfinished one resumes from to that one's ID.
+// resumedFrom finds the unfinished jobs that resume from another. It maps each source's ID to the ID of such a job.
 func (c *Client) resumedFrom(ctx context.Context, ended []*Job) (map[string]string, error) {
 	if len(ended) == 0 {
 		return nil, nil
@@ -116,11 +119,11 @@ func (c *Client) resumedFrom(ctx context.Context, ended []*Job) (map[string]stri
 		source, _, _ := job.SplitTrialID(status.Spec.Resume)
 		return source, nil
 	})
-	heirs := map[string]string{}
+	resumers := map[string]string{}
 	for i, source := range sources {
-		heirs[source] = live[i].ID()
+		resumers[source] = live[i].ID()
 	}
-	return heirs, err
+	return resumers, err
 }
 
 func ignoreNotFound(err error) error {

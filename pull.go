@@ -1,20 +1,18 @@
 package stint
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"io"
-	"path"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
+	"sync/atomic"
 
 	"github.com/bmatcuk/doublestar/v4"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/stintml/stint/driver"
+	"github.com/stintml/stint/internal/base/parallel"
 	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/job"
 )
@@ -49,9 +47,6 @@ type Pulled struct {
 	Left []job.Work `json:"left,omitempty"`
 }
 
-// trialFolder is where a trial's files are among its sweep's.
-func trialFolder(trial int) string { return "trial-" + strconv.Itoa(trial) }
-
 func (o PullOptions) check() error {
 	for _, glob := range o.Only {
 		if !doublestar.ValidatePattern(glob) {
@@ -61,7 +56,7 @@ func (o PullOptions) check() error {
 	switch {
 	case o.Attempt < 0:
 		return job.Errorf(job.ErrInvalid, "attempts are numbered from 1")
-	case o.Attempt > 0 && (o.Checkpoints || o.All):
+	case o.Attempt > 0 && o.Checkpoints, o.Attempt > 0 && o.All:
 		return job.Errorf(job.ErrInvalid, "all attempts share one checkpoint folder, so --attempt goes only with the results")
 	case o.All && o.Checkpoints:
 		return job.Errorf(job.ErrInvalid, "--all includes the checkpoints, so leave out --checkpoint")
@@ -106,46 +101,33 @@ func (j *Job) sweepFiles(ctx context.Context, options PullOptions) ([]job.File, 
 	if err != nil {
 		return nil, err
 	}
-	lists := make([][]job.File, len(trials))
-	gone := make([]error, len(trials))
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(parallelTransfers)
-	for i, trial := range trials {
-		if latestAttempt(&trial.seen) < max(options.Attempt, 1) {
-			continue
+	trials = startedTrials(trials, options.Attempt)
+	var gone atomic.Pointer[error]
+	lists, err := parallel.Map(ctx, trials, func(ctx context.Context, trial *Job) ([]job.File, error) {
+		files, err := trial.Files(ctx, options)
+		for i := range files {
+			files[i].Path = trial.trialFolder() + "/" + files[i].Path
 		}
-		group.Go(func() (err error) {
-			lists[i], err = trial.Files(ctx, options)
-			for k := range lists[i] {
-				lists[i][k].Path = trialFolder(i) + "/" + lists[i][k].Path
-			}
-			if j.seen.Ephemeral && errors.Is(err, job.ErrNotFound) {
-				gone[i] = err
-				err = nil // the other trials may still have theirs
-			}
-			return err
-		})
-	}
-	err = group.Wait()
+		if j.seen.Ephemeral && errors.Is(err, job.ErrNotFound) {
+			gone.CompareAndSwap(nil, &err)
+			return files, nil // the other trials may still have theirs
+		}
+		return files, err
+	})
 	files := slices.Concat(lists...)
-	if err == nil && len(files) == 0 {
-		err = cmp.Or(gone...)
+	if err == nil && len(files) == 0 && gone.Load() != nil {
+		return nil, *gone.Load()
 	}
 	return files, err
 }
 
 // Open reads one of [Job.Files], from offset.
 func (j *Job) Open(ctx context.Context, file job.File, offset int64) (io.ReadCloser, error) {
-	id := j.ID()
-	if j.seen.Sweep != nil {
-		folder, rest, _ := strings.Cut(file.Path, "/")
-		trial, err := strconv.Atoi(strings.TrimPrefix(folder, "trial-"))
-		if err != nil {
-			return nil, job.Errorf(job.ErrNotFound, "%s has no file %s", id, file.Path)
-		}
-		id = job.TrialID(id, trial)
-		file.Path = rest
+	id, name := j.splitTrial(file.Path)
+	if id == "" {
+		return nil, job.Errorf(job.ErrNotFound, "%s has no file %s", j.ID(), file.Path)
 	}
+	file.Path = name
 	keeper, ok := j.driver.(driver.FileKeeper)
 	if !ok {
 		return nil, unsupported("return files")
@@ -153,10 +135,8 @@ func (j *Job) Open(ctx context.Context, file job.File, offset int64) (io.ReadClo
 	return keeper.OpenFile(ctx, id, file, offset)
 }
 
-const parallelTransfers = 8
-
 // Pull fetches the job's results into dir, which it creates if there are any.
-// It rides out a cut connection, and goes on from where an earlier pull stopped.
+// It tries again if the connection is cut, and goes on from where an earlier pull stopped.
 // Files that differ from local ones give [job.ErrExists] once the rest have been fetched.
 func (j *Job) Pull(ctx context.Context, dir string, options PullOptions) (Pulled, error) {
 	if err := options.check(); err != nil {
@@ -171,7 +151,8 @@ func (j *Job) Pull(ctx context.Context, dir string, options PullOptions) (Pulled
 	}
 	options.All = false
 	pulled, results, err := j.pull(ctx, dir, options)
-	if err != nil && len(pulled.Conflicts) == 0 || pulled.TooLarge {
+	failed := err != nil && len(pulled.Conflicts) == 0
+	if failed || pulled.TooLarge {
 		return pulled, err
 	}
 	if options.MaxBytes > 0 {
@@ -180,16 +161,11 @@ func (j *Job) Pull(ctx context.Context, dir string, options PullOptions) (Pulled
 	options.Checkpoints = true
 	folder := CheckpointsFolder(results)
 	more, _, moreErr := j.pull(ctx, filepath.Join(dir, folder), options)
-	if _, lost := heldFiles(nil, moreErr); lost == nil && more.Files == 0 {
+	if more.Files == 0 && ignoreNoFiles(moreErr) == nil {
 		return pulled, err // the target keeps no checkpoints
 	}
-	pulled.Files += more.Files
-	pulled.Bytes += more.Bytes
-	pulled.TooLarge = more.TooLarge
-	pulled.Left = more.Left
-	for _, name := range more.Conflicts {
-		pulled.Conflicts = append(pulled.Conflicts, path.Join(folder, name))
-	}
+	pulled.Left = nil // the second pull knows what is left now
+	pulled.add(folder, more)
 	return pulled, errors.Join(err, moreErr)
 }
 
@@ -206,13 +182,13 @@ func CheckpointsFolder(results []job.File) string {
 // pull fetches either the results or the checkpoints, and also returns their list.
 func (j *Job) pull(ctx context.Context, dir string, options PullOptions) (pulled Pulled, files []job.File, err error) {
 	var status *job.Status
-	err = j.persist(ctx, func() (err error) {
-		// Asked first, so that only a list made after the end counts as all of the results.
+	err = j.keepTrying(ctx, func() (err error) {
+		// The status is read first, because only a list made after the end holds all of the results.
 		if status, err = j.driver.Get(ctx, j.ID()); err != nil {
 			return err
 		}
-		if latest := latestAttempt(status); status.Sweep == nil && options.Attempt > latest {
-			return job.Errorf(job.ErrNotFound, "%s has no attempt %d: it has had %d", j.ID(), options.Attempt, latest)
+		if status.Sweep == nil && options.Attempt > latestAttempt(status) {
+			return noSuchAttempt(status, options.Attempt)
 		}
 		files, err = j.Files(ctx, options)
 		return err
@@ -247,8 +223,8 @@ func (j *Job) pull(ctx context.Context, dir string, options PullOptions) (pulled
 	if options.Checkpoints {
 		parts = []job.Part{job.PartCheckpoints}
 	}
-	err = j.persist(ctx, func() (err error) {
-		pulled.Left, err = j.notePulled(ctx, status, parts, files)
+	err = j.keepTrying(ctx, func() (err error) {
+		pulled.Left, err = j.markPulled(ctx, status, parts, files)
 		return err
 	})
 	return pulled, files, err

@@ -6,35 +6,61 @@ import (
 	"path"
 	"path/filepath"
 	"slices"
+	"strconv"
+	"strings"
 
 	"github.com/stintml/stint/job"
 )
+
+// trialFolder returns where a trial's files are among its sweep's.
+func (j *Job) trialFolder() string {
+	_, number, _ := job.SplitTrialID(j.ID())
+	return "trial-" + strconv.Itoa(number)
+}
+
+// splitTrial returns the ID of the job or trial that a path among j's files belongs to, and the path within that.
+// The ID is empty if the path is in no trial's folder.
+func (j *Job) splitTrial(name string) (id, rest string) {
+	if j.seen.Sweep == nil {
+		return j.ID(), name
+	}
+	folder, rest, _ := strings.Cut(name, "/")
+	number, isTrialFolder := strings.CutPrefix(folder, "trial-")
+	id = j.ID() + "." + number
+	if _, _, isTrial := job.SplitTrialID(id); !isTrial || !isTrialFolder {
+		return "", name
+	}
+	return id, rest
+}
+
+// startedTrials keeps the trials that have started, and have reached the attempt if one is given.
+func startedTrials(trials []*Job, attempt int) []*Job {
+	return slices.DeleteFunc(trials, func(trial *Job) bool { return latestAttempt(&trial.seen) < max(attempt, 1) })
+}
 
 // pullTrials pulls the trials of an ephemeral sweep one by one, each into its own folder.
 // A trial that has ended gives up its nodes once it is pulled, and the rest of the sweep may be waiting for them.
 func (j *Job) pullTrials(ctx context.Context, dir string, options PullOptions) (Pulled, error) {
 	var trials []*Job
-	err := j.persist(ctx, func() (err error) {
+	err := j.keepTrying(ctx, func() (err error) {
 		trials, err = j.Trials(ctx)
 		return err
 	})
 	if err != nil {
 		return Pulled{}, err
 	}
-	trials = slices.DeleteFunc(trials, func(trial *Job) bool { return latestAttempt(&trial.seen) < max(options.Attempt, 1) })
 	var total Pulled
 	var errs []error
 	limit := options.MaxBytes
-	for _, trial := range trials {
+	for _, trial := range startedTrials(trials, options.Attempt) {
 		if trial.seen.State.Final() && !trial.seen.Unpulled {
 			continue
 		}
 		if limit > 0 {
 			options.MaxBytes = max(limit-total.Bytes, 1)
 		}
-		_, number, _ := job.SplitTrialID(trial.ID())
-		pulled, err := trial.Pull(ctx, filepath.Join(dir, trialFolder(number)), options)
-		total.add(trialFolder(number), pulled)
+		pulled, err := trial.Pull(ctx, filepath.Join(dir, trial.trialFolder()), options)
+		total.add(trial.trialFolder(), pulled)
 		if ctx.Err() != nil {
 			return total, err
 		}
@@ -43,7 +69,7 @@ func (j *Job) pullTrials(ctx context.Context, dir string, options PullOptions) (
 	if err := errors.Join(errs...); err != nil || total.Files > 0 {
 		return total, err
 	}
-	// That nothing came may mean that the trials' files are gone, which is an error and not an empty result.
+	// Nothing was pulled. If that is because the trials' files are gone, listing them gives the error.
 	options.All = false
 	_, err = j.Files(ctx, options)
 	return total, err

@@ -54,9 +54,6 @@ func (j *Job) Retry(ctx context.Context, options RetryOptions) (*Job, error) {
 	if err := checkCapabilities(spec, j.at.target, capabilities); err != nil {
 		return nil, err
 	}
-	if err := checkOutput(spec, j.at.target, capabilities); err != nil {
-		return nil, err
-	}
 	if err := j.addPrivate(req, options.Environ, capabilities); err != nil {
 		return nil, err
 	}
@@ -91,7 +88,8 @@ func (j *Job) narrowSweep(ctx context.Context, old *job.Status, spec *job.Spec) 
 		return err
 	}
 	for _, trial := range trials {
-		if _, i, _ := job.SplitTrialID(trial.ID()); trial.Seen().State != job.Succeeded {
+		if trial.seen.State != job.Succeeded {
+			_, i, _ := job.SplitTrialID(trial.ID())
 			spec.Sweep.Trials = append(spec.Sweep.Trials, whole.Params(i))
 		}
 	}
@@ -106,17 +104,19 @@ func (j *Job) checkResumable(ctx context.Context, spec *job.Spec) error {
 	if !j.seen.State.Final() && !slices.Contains(spec.After, j.ID()) {
 		j.notifyf("%s is still %s, so this job gets only what that has by the time this one starts; add --after %[1]s to wait for its end", j.ID(), j.seen.State)
 	}
-	if !j.seen.State.Final() || j.seen.Unpulled && !spec.Retry.Fresh && !spec.InPlace {
+	takesResults := !spec.Retry.Fresh && !spec.InPlace
+	hasFiles := j.seen.Unpulled && takesResults
+	if !j.seen.State.Final() || hasFiles {
 		return nil
 	}
-	files, err := heldFiles(j.listFiles(ctx, driver.FileSet{Checkpoints: true}))
+	files, err := j.heldFiles(ctx, driver.FileSet{Checkpoints: true})
 	if err != nil || len(files) > 0 {
 		return err
 	}
-	if spec.Retry.Fresh || spec.InPlace {
+	if !takesResults {
 		return job.Errorf(job.ErrInvalid, "job %s left no checkpoints to resume from, and a job with retry.fresh or --in-place takes over no results", j.ID())
 	}
-	if files, err = heldFiles(j.listFiles(ctx, driver.FileSet{})); err != nil || len(files) > 0 {
+	if files, err = j.heldFiles(ctx, driver.FileSet{}); err != nil || len(files) > 0 {
 		return err
 	}
 	return job.Errorf(job.ErrInvalid, "job %s left no checkpoints or results to resume from: run it without --resume", j.ID())

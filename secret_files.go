@@ -10,8 +10,8 @@ import (
 	"github.com/stintml/stint/internal/specfile/envfile"
 )
 
-// noteSecretJobFile keeps a job file out of every later bundle.
-func (s *shared) noteSecretJobFile(path string) {
+// excludeJobFile keeps a job file out of every later bundle.
+func (s *shared) excludeJobFile(path string) {
 	// The program may change its folder before it submits.
 	if absolute, err := filepath.Abs(path); err == nil {
 		path = absolute
@@ -30,8 +30,9 @@ func (s *shared) secretFiles(req *driver.Request, envFiles []string) []string {
 	files := slices.Concat(req.Spec.SecretFiles, s.secretJobFiles)
 	s.mu.Unlock()
 	isSecret := func(name string) bool {
-		_, ok := req.Secrets[name]
-		return ok || req.Spec.Notify != nil && name == req.Spec.Notify.WebhookSecret
+		_, passed := req.Secrets[name]
+		isWebhook := req.Spec.Notify != nil && name == req.Spec.Notify.WebhookSecret
+		return passed || isWebhook
 	}
 	for _, file := range envFiles {
 		// A pipe cannot be read again, and is in no bundle.

@@ -15,8 +15,8 @@ import (
 // look just like a name. So no error quotes a name until it is known to be one.
 type secretSource struct {
 	environ []string
-	// proven says that the names were found before, by the job that this one repeats.
-	proven bool
+	// known says that these are names, since the job that this one retries found them.
+	known bool
 }
 
 // lookup returns the value of the variable name. where says which flag or field gave the name.
@@ -24,7 +24,7 @@ func (s secretSource) lookup(where, name string) (string, error) {
 	if value, ok := envvars.Parse(s.environ)[name]; ok {
 		return value, nil
 	}
-	if s.proven {
+	if s.known {
 		return "", job.Errorf(job.ErrInvalid, "secret %s is not set in your environment: export it first", name)
 	}
 	var variables []string

@@ -73,7 +73,7 @@ func complete(status *job.Status, target string) *job.Status {
 	return status
 }
 
-// eventsOf tells the story of a job whose backend keeps none.
+// eventsOf derives events from the attempts, for a backend that keeps none.
 func eventsOf(status *job.Status) []job.Event {
 	events := []job.Event{{Time: status.CreatedAt, Reason: "Submitted"}}
 	for _, a := range status.Attempts {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"path"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/stintml/stint/driver"
@@ -92,7 +93,7 @@ func (s *shared) submit(ctx context.Context, at place, req *driver.Request) (*Jo
 	return j, nil
 }
 
-// request does all that comes before the driver: defaults, checks, environment and snapshot.
+// request does all that comes before the driver renders the job: defaults, checks, environment and snapshot.
 func (c *Client) request(ctx context.Context, spec job.Spec, options SubmitOptions) (*driver.Request, error) {
 	target, err := c.Target()
 	if err != nil {
@@ -120,9 +121,6 @@ func (c *Client) request(ctx context.Context, spec job.Spec, options SubmitOptio
 	if err := checkCapabilities(&req.Spec, target.Name, capabilities); err != nil {
 		return nil, err
 	}
-	if err := checkOutput(&req.Spec, target.Name, capabilities); err != nil {
-		return nil, err
-	}
 	if err := c.checkPlaceholders(&req.Spec); err != nil {
 		return nil, err
 	}
@@ -147,29 +145,25 @@ func (c *Client) request(ctx context.Context, spec job.Spec, options SubmitOptio
 // resolveReferences replaces the names and prefixes of other jobs with their IDs.
 func (c *Client) resolveReferences(ctx context.Context, spec *job.Spec) error {
 	here := c.On(c.place().target, "")
-	resolve := func(flag string, ref *string) error {
-		other, err := here.Find(ctx, *ref)
+	for i, ref := range spec.After {
+		other, err := here.Find(ctx, ref)
 		if err != nil {
-			return fmt.Errorf("%s: %w", flag, err)
+			return fmt.Errorf("--after: %w", err)
 		}
-		if flag == "--resume" && other.Seen().Sweep != nil {
-			return job.Errorf(job.ErrInvalid, "--resume: %s is a sweep; name one of its trials, such as %s", other.ID(), job.TrialID(other.ID(), 0))
-		}
-		*ref = other.ID()
-		if flag == "--resume" {
-			return other.checkResumable(ctx, spec)
-		}
-		return nil
-	}
-	for i := range spec.After {
-		if err := resolve("--after", &spec.After[i]); err != nil {
-			return err
-		}
+		spec.After[i] = other.ID()
 	}
 	if spec.Resume == "" {
 		return nil
 	}
-	return resolve("--resume", &spec.Resume)
+	other, err := here.Find(ctx, spec.Resume)
+	if err != nil {
+		return fmt.Errorf("--resume: %w", err)
+	}
+	if other.seen.Sweep != nil {
+		return job.Errorf(job.ErrInvalid, "--resume: %s is a sweep; name one of its trials, such as %s", other.ID(), job.TrialID(other.ID(), 0))
+	}
+	spec.Resume = other.ID()
+	return other.checkResumable(ctx, spec)
 }
 
 // checkPlaceholders also points out sweep keys that reach the job nowhere, which is most often a typing mistake.
@@ -183,20 +177,21 @@ func (s *shared) checkPlaceholders(spec *job.Spec) error {
 
 // defaultName names a job after what it runs: "train" for `python train.py`.
 func defaultName(spec *job.Spec) string {
-	stem := func(file string) string { return strings.TrimSuffix(path.Base(file), path.Ext(file)) }
+	bareName := func(file string) string { return strings.TrimSuffix(path.Base(file), path.Ext(file)) }
 	name := "job"
 	args := spec.ResolvedRoles()[0].Command.Args
 	switch {
 	case spec.Notebook != nil:
-		name = stem(spec.Notebook.Path)
+		name = bareName(spec.Notebook.Path)
 	case spec.Python != nil && spec.Python.Module+spec.Python.Function != "":
 		name = spec.Python.Module + path.Base(spec.Python.Function)
 		name = strings.TrimSuffix(name, ".")
 	case len(args) > 0:
 		name = filepath.Base(args[0])
 		for _, arg := range args {
-			if ext := path.Ext(arg); (ext == ".py" || ext == ".sh") && !strings.ContainsAny(arg, " \n=") {
-				name = stem(arg)
+			isScript := slices.Contains([]string{".py", ".sh"}, path.Ext(arg))
+			if isScript && !strings.ContainsAny(arg, " \n=") {
+				name = bareName(arg)
 				break
 			}
 		}

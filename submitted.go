@@ -9,7 +9,7 @@ import (
 	"github.com/stintml/stint/job"
 )
 
-// submission notes where a remote job was sent, so that its ID needs no --on.
+// submission records where a remote job was sent, so that its ID needs no --on.
 // It is only a hint: the backend is the record.
 type submission struct {
 	Version   int    `json:"version"`
@@ -39,13 +39,13 @@ func (s *shared) forget(id string) {
 }
 
 func (s *shared) recall(id string) (submission, bool) {
-	var note submission
+	var hint submission
 	data, err := os.ReadFile(filepath.Join(s.submittedDir(), filepath.Base(id)))
-	if err != nil || json.Unmarshal(data, &note) != nil || note.Version != submissionVersion {
-		return note, false
+	if err != nil || json.Unmarshal(data, &hint) != nil || hint.Version != submissionVersion {
+		return hint, false
 	}
-	_, known := s.config.Targets[note.Target]
-	return note, known
+	_, known := s.config.Targets[hint.Target]
+	return hint, known
 }
 
 // recallMatching returns the places of the jobs submitted from here that ref may name.
@@ -53,8 +53,8 @@ func (s *shared) recallMatching(ref string) []place {
 	entries, _ := os.ReadDir(s.submittedDir()) // there is none before the first remote job
 	var places []place
 	for _, entry := range entries {
-		if note, ok := s.recall(entry.Name()); ok && (note.Name == ref || strings.HasPrefix(entry.Name(), ref)) {
-			places = append(places, place{note.Target, note.Namespace})
+		if hint, ok := s.recall(entry.Name()); ok && (hint.Name == ref || strings.HasPrefix(entry.Name(), ref)) {
+			places = append(places, place{hint.Target, hint.Namespace})
 		}
 	}
 	return places

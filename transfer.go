@@ -41,7 +41,7 @@ func (j *Job) fetch(ctx context.Context, dir string, status *job.Status, files [
 	}
 	source := &pullSource{job: j, options: options, running: !status.State.Final() || status.Unconfirmed != nil}
 	if source.running || hasCopies {
-		if err := source.study(ctx, files); err != nil {
+		if err := source.index(ctx, files); err != nil {
 			return err
 		}
 	}
@@ -65,7 +65,7 @@ func (j *Job) reportFetched(results []fetch.Result, pulled *Pulled) error {
 		case fetch.Changing:
 			j.notifyf("left out %q: the job kept changing it while it was read, so pull again later", name)
 			continue
-		case fetch.Begun:
+		case fetch.Partial:
 			j.notifyf("the job is still writing %q: the copy holds only what it had so far", name)
 		case fetch.Unsafe:
 			j.notifyf("left out %q: it leads outside the results", name)

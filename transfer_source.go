@@ -15,7 +15,7 @@ import (
 	"github.com/stintml/stint/job"
 )
 
-// pullSource is a job as one pull sees it. It tells what the job did to its files from what merely befell them.
+// pullSource is a job as one pull sees it. It tells the job's own changes to its files from losses, such as a lost node's.
 type pullSource struct {
 	job     *Job
 	options PullOptions
@@ -59,7 +59,7 @@ func (s *pullSource) Open(ctx context.Context, file job.File, offset int64) (io.
 }
 
 func (s *pullSource) List(ctx context.Context) (files []job.File, err error) {
-	err = s.job.persist(ctx, func() (err error) {
+	err = s.job.keepTrying(ctx, func() (err error) {
 		files, err = s.job.Files(ctx, s.options)
 		files = slices.DeleteFunc(files, func(f job.File) bool { return f.Gone })
 		return err
@@ -67,11 +67,11 @@ func (s *pullSource) List(ctx context.Context) (files []job.File, err error) {
 	if err != nil {
 		return nil, err
 	}
-	return files, s.study(ctx, files)
+	return files, s.index(ctx, files)
 }
 
-// study reads the statuses after files were listed, so that they tell of any loss that the list shows.
-func (s *pullSource) study(ctx context.Context, files []job.File) error {
+// index records where the listed files are, and then reads the statuses. In that order, any loss that the list shows is in the statuses.
+func (s *pullSource) index(ctx context.Context, files []job.File) error {
 	s.folders = map[replicaSet]map[string]bool{}
 	s.keys = map[string]bool{}
 	s.keyFolders = map[string]bool{}
@@ -87,14 +87,14 @@ func (s *pullSource) study(ctx context.Context, files []job.File) error {
 		}
 		s.folders[share][folderOfKey(file.Key, name)] = true
 	}
-	return s.job.persist(ctx, func() error {
+	return s.job.keepTrying(ctx, func() error {
 		jobs := []*Job{s.job}
 		if s.job.seen.Sweep != nil {
 			trials, err := s.job.Trials(ctx)
 			if err != nil {
 				return err
 			}
-			jobs = slices.DeleteFunc(trials, func(trial *Job) bool { return latestAttempt(&trial.seen) == 0 })
+			jobs = startedTrials(trials, 0)
 		}
 		statuses, err := parallel.Map(ctx, jobs, func(ctx context.Context, j *Job) (*job.Status, error) { return j.driver.Get(ctx, j.ID()) })
 		s.statuses = map[string]*job.Status{}
@@ -107,7 +107,7 @@ func (s *pullSource) study(ctx context.Context, files []job.File) error {
 
 // locate returns the set that a path in the pull's folder belongs to, and the path within it.
 func (s *pullSource) locate(name string) (fileSet, string) {
-	id, name := s.splitTrial(name)
+	id, name := s.job.splitTrial(name)
 	if s.options.Checkpoints {
 		return fileSet{id, checkpointsSet}, name
 	}
@@ -115,18 +115,6 @@ func (s *pullSource) locate(name string) (fileSet, string) {
 		return fileSet{id, "attempt " + strconv.Itoa(s.options.Attempt)}, name
 	}
 	return fileSet{id, resultsSet}, name
-}
-
-func (s *pullSource) splitTrial(name string) (id, rest string) {
-	if s.job.seen.Sweep == nil {
-		return s.job.ID(), name
-	}
-	folder, rest, _ := strings.Cut(name, "/")
-	trial, err := strconv.Atoi(strings.TrimPrefix(folder, "trial-"))
-	if err != nil || folder != trialFolder(trial) {
-		return "", name
-	}
-	return job.TrialID(s.job.ID(), trial), rest
 }
 
 // folderOfKey returns a file's key without the folders and the name that it has in common with the file's path.
@@ -141,7 +129,7 @@ func folderOfKey(key, name string) string {
 func (s *pullSource) SelectsAll() bool { return len(s.options.Only) == 0 }
 
 func (s *pullSource) Selects(name string) bool {
-	_, name = s.splitTrial(name)
+	_, name = s.job.splitTrial(name)
 	return selected(name, s.options.Only)
 }
 
@@ -198,7 +186,7 @@ func (s *pullSource) Deleted(earlier fetch.Copy) bool {
 	if folders[folderOfKey(earlier.File.Key, name)] {
 		return !mayHaveLostFiles(status, earlier.Attempt, false)
 	}
-	// A bucket's copy has other keys with each round.
+	// In a bucket the keys change with each upload, so they cannot show that the folder is the same.
 	if len(folders) > 0 && folderLasts(status) && !mayHaveLostFiles(status, earlier.Attempt, true) {
 		return true
 	}
@@ -229,12 +217,15 @@ func (s *pullSource) isDisplaced(key string) bool {
 // If they have moved, as from a pod to a bucket, any sudden end may have left some behind.
 func mayHaveLostFiles(status *job.Status, since int, moved bool) bool {
 	lost := func(state job.State, reason job.Reason) bool {
-		sudden := reason == job.ReasonPreempted || reason == job.ReasonOutOfMemory
-		return state == job.Unknown || reason == job.ReasonLost || reason == job.ReasonSaveFailed || moved && sudden
+		if reason == job.ReasonPreempted || reason == job.ReasonOutOfMemory {
+			return moved || state == job.Unknown
+		}
+		return state == job.Unknown || reason == job.ReasonLost || reason == job.ReasonSaveFailed
 	}
 	for _, attempt := range status.Attempts {
 		lostReplica := slices.ContainsFunc(attempt.Replicas, func(r job.Replica) bool { return lost(r.State, r.Reason) })
-		if attempt.Number >= since && (lostReplica || lost(attempt.State, attempt.Reason)) {
+		lostAny := lostReplica || lost(attempt.State, attempt.Reason)
+		if attempt.Number >= since && lostAny {
 			return true
 		}
 	}
@@ -242,7 +233,7 @@ func mayHaveLostFiles(status *job.Status, since int, moved bool) bool {
 }
 
 func (s *pullSource) stillHas(ctx context.Context, file job.File) (has bool, err error) {
-	err = s.job.persist(ctx, func() error {
+	err = s.job.keepTrying(ctx, func() error {
 		content, err := s.job.Open(ctx, file, 0)
 		if err != nil {
 			return err

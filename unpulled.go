@@ -24,7 +24,9 @@ func (j *Job) Unpulled(ctx context.Context) ([]job.Work, error) {
 
 // unpulled is Unpulled for some of the parts.
 func (j *Job) unpulled(ctx context.Context, status *job.Status, parts []job.Part) ([]job.Work, error) {
-	if status.Foreign || status.Spec != nil && status.Spec.NoResults || status.Sweep == nil && latestAttempt(status) == 0 {
+	keepsNone := status.Spec != nil && status.Spec.NoResults
+	neverRan := status.Sweep == nil && latestAttempt(status) == 0
+	if status.Foreign || keepsNone || neverRan {
 		return nil, nil
 	}
 	parts, err := j.notYetPulled(ctx, status, parts)
@@ -36,12 +38,12 @@ func (j *Job) unpulled(ctx context.Context, status *job.Status, parts []job.Part
 	}
 	var results, checkpoints []job.File
 	if slices.Contains(parts, job.PartResults) || slices.Contains(parts, job.PartAttempts) {
-		if results, err = heldFiles(j.listFiles(ctx, driver.FileSet{})); err != nil {
+		if results, err = j.heldFiles(ctx, driver.FileSet{}); err != nil {
 			return nil, err
 		}
 	}
 	if slices.Contains(parts, job.PartCheckpoints) {
-		if checkpoints, err = heldFiles(j.listFiles(ctx, driver.FileSet{Checkpoints: true})); err != nil {
+		if checkpoints, err = j.heldFiles(ctx, driver.FileSet{Checkpoints: true}); err != nil {
 			return nil, err
 		}
 	}
@@ -72,12 +74,17 @@ func (j *Job) notYetPulled(ctx context.Context, status *job.Status, parts []job.
 	return nil, nil
 }
 
-// heldFiles treats a target that keeps no files, or has lost them, as one that holds none.
-func heldFiles(files []job.File, err error) ([]job.File, error) {
-	if errors.Is(err, job.ErrUnsupported) || errors.Is(err, job.ErrNotFound) {
-		return nil, nil
+// heldFiles lists a set of the job's files. A target that keeps no files, or has lost them, holds none.
+func (j *Job) heldFiles(ctx context.Context, set driver.FileSet) ([]job.File, error) {
+	files, err := j.listFiles(ctx, set)
+	return files, ignoreNoFiles(err)
+}
+
+func ignoreNoFiles(err error) error {
+	if errors.Is(err, job.ErrUnsupported) {
+		return nil
 	}
-	return files, err
+	return ignoreNotFound(err)
 }
 
 func (j *Job) unpulledOfTrials(ctx context.Context, parts []job.Part) ([]job.Work, error) {
@@ -108,21 +115,22 @@ func addWork(work []job.Work, more job.Work) []job.Work {
 	return work
 }
 
-// notePulled records that these files, which are all of some parts of an ended job, are safe with the user.
+// markPulled records that the user has these parts of an ended job, which consist of files.
 // It returns the work that is left.
-func (j *Job) notePulled(ctx context.Context, status *job.Status, parts []job.Part, files []job.File) ([]job.Work, error) {
+func (j *Job) markPulled(ctx context.Context, status *job.Status, parts []job.Part, files []job.File) ([]job.Work, error) {
 	keeper, ok := j.driver.(driver.FileKeeper)
 	if !ok {
 		return nil, nil
 	}
-	if len(files) > 0 && len(parts) > 0 {
+	if len(files) > 0 {
 		if err := keeper.MarkPulled(ctx, j.ID(), parts); err != nil {
 			return nil, err
 		}
 	}
 	others := slices.DeleteFunc(job.Parts(), func(part job.Part) bool { return slices.Contains(parts, part) })
 	left, err := j.unpulled(ctx, status, others)
-	if err != nil || len(left) > 0 || len(files) == 0 && !status.Unpulled {
+	nothingToMark := len(files) == 0 && !status.Unpulled
+	if err != nil || len(left) > 0 || nothingToMark {
 		return left, err
 	}
 	return nil, keeper.MarkPulled(ctx, j.ID(), nil)

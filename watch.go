@@ -27,76 +27,66 @@ func (j *Job) Wait(ctx context.Context) (*job.Status, error) {
 }
 
 // Watch yields the job's status at once and after each change. It ends with a
-// final status or an error, and rides out a backend that is briefly unreachable.
+// final status or an error, and tries again if the backend is briefly unreachable.
 func (j *Job) Watch(ctx context.Context) iter.Seq2[*job.Status, error] {
-	watcher, ok := j.driver.(driver.Watcher)
-	if !ok {
-		return j.poll(ctx)
+	statuses := j.poll
+	if watcher, ok := j.driver.(driver.Watcher); ok {
+		statuses = func(ctx context.Context) iter.Seq2[*job.Status, error] { return watcher.Watch(ctx, j.ID()) }
 	}
 	return func(yield func(*job.Status, error) bool) {
 		outage := j.outage(followPatience)
 		var last *job.Status
-		for {
-			failure := job.Errorf(job.ErrUnavailable, "the watch on %s ended early", j.ID())
-			for status, err := range watcher.Watch(ctx, j.ID()) {
+		err := outage.Retry(ctx, func() error {
+			for status, err := range statuses(ctx) {
 				if err != nil {
-					failure = err
-					break
+					return err
 				}
-				outage.Over()
-				if complete(status, j.at.target); reflect.DeepEqual(status, last) {
+				outage.Reset()
+				complete(status, j.at.target)
+				if reflect.DeepEqual(status, last) {
 					continue
 				}
-				j.tellOfDoubt(last, status)
+				j.reportConfirmation(last, status)
 				last = status
 				if !yield(status, nil) || status.State.Final() {
-					return
+					return nil
 				}
 			}
-			if err := outage.Endure(ctx, failure); err != nil {
-				yield(nil, err)
-				return
-			}
+			return job.Errorf(job.ErrUnavailable, "the watch on %s ended early", j.ID())
+		})
+		if err != nil {
+			yield(nil, err)
 		}
 	}
 }
 
-// tellOfDoubt says when the state of a job that is followed stops being confirmed, and when it is again.
-func (j *Job) tellOfDoubt(before, now *job.Status) {
-	doubted := before != nil && before.Unconfirmed != nil
+// reportConfirmation tells the user when the backend stops confirming the job's state, and when it does so again.
+func (j *Job) reportConfirmation(before, now *job.Status) {
+	wasConfirmed := before == nil || before.Unconfirmed == nil
 	switch {
 	case now.State.Final():
-	case now.Unconfirmed != nil && !doubted:
+	case now.Unconfirmed != nil && wasConfirmed:
 		j.notifyf("the state of %s is not confirmed: %s; following its own records", j.ID(), now.Unconfirmed.Message)
-	case now.Unconfirmed == nil && doubted:
+	case now.Unconfirmed == nil && !wasConfirmed:
 		j.notifyf("the state of %s is confirmed again: %s", j.ID(), now.State)
 	}
 }
 
-// poll stands in for a driver that cannot watch. It slows down while nothing changes.
+// poll stands in for a driver that cannot watch. It slows down while the state stays the same.
 func (j *Job) poll(ctx context.Context) iter.Seq2[*job.Status, error] {
-	const fastest, slowest = 250 * time.Millisecond, 10 * time.Second
 	return func(yield func(*job.Status, error) bool) {
-		outage := j.outage(followPatience)
-		var last *job.Status
-		for pause := fastest; ; pause = min(pause*5/4, slowest) {
+		pauses := backoff.Pauses{First: 250 * time.Millisecond, Longest: 10 * time.Second, Factor: 1.25}
+		var state job.State
+		for {
 			status, err := j.Status(ctx)
-			if err != nil {
-				if err = outage.Endure(ctx, err); err == nil {
-					continue
-				}
-				yield(nil, err)
+			if !yield(status, err) || err != nil {
 				return
 			}
-			outage.Over()
-			if last == nil || status.State != last.State {
-				pause = fastest
+			if status.State != state {
+				state = status.State
+				pauses.Reset()
 			}
-			if !reflect.DeepEqual(status, last) && !yield(status, nil) || status.State.Final() {
-				return
-			}
-			last = status
-			if err := backoff.Sleep(ctx, pause); err != nil {
+			if err := pauses.Wait(ctx); err != nil {
 				yield(nil, err)
 				return
 			}

@@ -25,7 +25,7 @@ type Explanation struct {
 	Reason   job.Reason `json:"reason"`
 	Message  string     `json:"message"`
 	ExitCode *int       `json:"exitCode"`
-	// Causes come most telling first. There are none when all is well.
+	// Causes has the most useful first. There are none when all is well.
 	Causes []job.Cause `json:"causes"`
 	// FirstFailure is the replica that failed first, and LastLines the end of its log.
 	FirstFailure *job.Replica `json:"firstFailure,omitempty"`
@@ -75,8 +75,9 @@ func (j *Job) explainFailure(ctx context.Context, status *job.Status, e *Explana
 		first = status.Attempts[n-1].FirstFailure
 	}
 	for _, r := range status.Replicas {
+		failedByItself := r.State == job.Failed && r.Reason != job.ReasonStopped
 		switch {
-		case r.Name == first, first == "" && e.FirstFailure == nil && r.State == job.Failed && r.Reason != job.ReasonStopped:
+		case r.Name == first, first == "" && e.FirstFailure == nil && failedByItself:
 			e.FirstFailure = &r
 		case r.Reason == job.ReasonStopped:
 			e.Stopped = append(e.Stopped, r.Name)
@@ -134,7 +135,7 @@ func (s logSource) lastLines(ctx context.Context) []string {
 	return lines
 }
 
-// idleGPUs points out replicas whose GPUs have all done next to nothing of late.
+// idleGPUs points out replicas whose GPUs have recently been idle.
 func (j *Job) idleGPUs(ctx context.Context, status *job.Status) []job.Cause {
 	if status.GPUs == 0 || status.Sweep != nil {
 		return nil

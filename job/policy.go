@@ -79,7 +79,7 @@ type LogRule struct {
 	Until string `json:"until,omitempty"`
 }
 
-// Notify says how to send word that a job has ended.
+// Notify says how to send a notification when a job has ended.
 type Notify struct {
 	// Command is a shell script. It gets the job as JSON on standard input.
 	Command string `json:"command,omitempty"`

@@ -57,7 +57,7 @@ const (
 	RoleLauncher  = "launcher"
 )
 
-// Role is a group of like replicas. What it leaves out comes from the Spec.
+// Role is a group of identical replicas. What it leaves out comes from the Spec.
 type Role struct {
 	// Name is main, worker, ps, evaluator, launcher or the user's own.
 	Name string `json:"name"`

@@ -93,7 +93,7 @@ type Spec struct {
 	Watchdog []LogRule `json:"watchdog,omitempty"`
 	// Sweep runs the job once for each set of parameters.
 	Sweep *Sweep `json:"sweep,omitempty"`
-	// Notify sends word when the job ends.
+	// Notify sends a notification when the job ends.
 	Notify *Notify `json:"notify,omitempty"`
 	// Interactive gives rank 0 a terminal to attach to.
 	Interactive bool `json:"interactive,omitempty"`

@@ -28,7 +28,7 @@ func (s State) Final() bool {
 	return s == Succeeded || s == Failed || s == Cancelled || s == Skipped || s == Unknown
 }
 
-// Reason is one word for why a job is in its state. A backend may use words beyond those named here.
+// Reason is one word for why a job is in its state. A backend may use others than those named here.
 type Reason string
 
 // Reasons for the end of an attempt.

@@ -55,7 +55,7 @@ type Status struct {
 	Code     *Code     `json:"code,omitempty"`
 	Attempts []Attempt `json:"attempts,omitempty"`
 	Events   []Event   `json:"events,omitempty"`
-	// Warnings are things that went amiss without failing the job, such as a Keep that matched nothing.
+	// Warnings are problems that arose without failing the job, such as a Keep that matched nothing.
 	Warnings []string `json:"warnings,omitempty"`
 	// Metrics holds the latest value of each training curve.
 	Metrics map[string]float64 `json:"metrics,omitempty"`

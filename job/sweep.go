@@ -1,6 +1,8 @@
 package job
 
 import (
+	"cmp"
+	"fmt"
 	"maps"
 	"slices"
 	"strconv"
@@ -109,7 +111,7 @@ func (s *Status) Summarize(trials []Status) {
 		if t.Unconfirmed != nil {
 			s.Unconfirmed = t.Unconfirmed
 		}
-		if t.StartedAt != nil && (s.StartedAt == nil || t.StartedAt.Before(*s.StartedAt)) {
+		if t.StartedAt != nil && !t.StartedAt.After(*cmp.Or(s.StartedAt, t.StartedAt)) {
 			s.StartedAt = t.StartedAt
 		}
 	}
@@ -121,7 +123,7 @@ func (s *Status) Summarize(trials []Status) {
 	found := false
 	for _, t := range trials {
 		s.Unpulled = s.Unpulled || t.Unpulled
-		if t.FinishedAt != nil && (s.FinishedAt == nil || t.FinishedAt.After(*s.FinishedAt)) {
+		if t.FinishedAt != nil && !t.FinishedAt.Before(*cmp.Or(s.FinishedAt, t.FinishedAt)) {
 			s.FinishedAt = t.FinishedAt
 		}
 		if t.State == s.State && !found {
@@ -129,8 +131,7 @@ func (s *Status) Summarize(trials []Status) {
 			s.Reason = t.Reason
 			s.ExitCode = t.ExitCode
 			if t.State != Succeeded {
-				s.Message = strconv.Itoa(s.Sweep.Counts[t.State]) + " of " + strconv.Itoa(len(trials)) +
-					" trials " + string(t.State) + ", first " + t.ID
+				s.Message = fmt.Sprintf("%d of %d trials %s, first %s", s.Sweep.Counts[t.State], len(trials), t.State, t.ID)
 			}
 		}
 	}
@@ -144,7 +145,8 @@ func (s *Status) warnOfTrials(trials []Status) {
 	count := map[string]int{}
 	for _, t := range trials {
 		for _, warning := range t.Warnings {
-			if count[warning]++; count[warning] == 1 {
+			count[warning]++
+			if count[warning] == 1 {
 				warnings = append(warnings, warning)
 				first[warning] = t.ID
 			}

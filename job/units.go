@@ -23,7 +23,8 @@ func ParseDuration(text string) (Duration, error) {
 		if err != nil || strings.Trim(days, "0123456789.") != "" || hours > math.MaxInt64/24 {
 			return 0, bad
 		}
-		total, rest = hours*24, after
+		total = hours * 24
+		rest = after
 		if rest == "" {
 			return Duration(total), nil
 		}
@@ -85,8 +86,10 @@ func ParseBytes(text string) (Bytes, error) {
 	number, err := strconv.ParseFloat(strings.TrimSuffix(trimmed, unit), 64)
 	unit = strings.TrimSpace(unit)
 	for _, u := range byteUnits {
-		known := strings.EqualFold(unit, u.name) || u.size > 1 && strings.EqualFold(unit, u.name+"B")
-		if size := number * float64(u.size); err == nil && known && size < 1<<53 {
+		withB := u.size > 1 && strings.EqualFold(unit, u.name+"B")
+		known := withB || strings.EqualFold(unit, u.name)
+		size := number * float64(u.size)
+		if err == nil && known && size < 1<<53 {
 			return Bytes(math.Round(size)), nil
 		}
 	}

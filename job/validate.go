@@ -12,7 +12,7 @@ import (
 
 const mostProblems = 20
 
-// problems collects what is wrong with a Spec, so that the user hears it all at once.
+// problems collects what is wrong with a Spec, so that it is all reported at once.
 type problems []error
 
 func (p *problems) addIf(wrong bool, format string, args ...any) {

@@ -28,7 +28,8 @@ func (s *Spec) checkPolicy(p *problems) {
 		p.addIf(rule.Pattern == "", "watchdog rule %d needs a pattern", i+1)
 		p.addIf(!bounded && rule.Within == 0 && rule.Every == 0, "watchdog rule %d checks nothing: give within, every, min or max", i+1)
 		p.addIf(bounded && err == nil && pattern.NumSubexp() == 0, "watchdog rule %d: min and max need a (group) in the pattern that captures the number", i+1)
-		p.addIf(rule.Samples < 0 || rule.Samples > 0 && !bounded, "watchdog rule %d: samples is a count from 1 that goes with min or max", i+1)
+		unusedSamples := rule.Samples > 0 && !bounded
+		p.addIf(rule.Samples < 0 || unusedSamples, "watchdog rule %d: samples is a count from 1 that goes with min or max", i+1)
 	}
 	for _, text := range s.Metrics {
 		pattern, err := regexp.Compile(text)

@@ -13,7 +13,8 @@ func (r *Resources) check(p *problems) {
 
 func (s *Spec) checkSize(p *problems) {
 	s.Resources.check(p)
-	p.addIf(s.Nodes.Min < 0 || s.Nodes.Max != 0 && s.Nodes.Min > s.Nodes.Max, "nodes %d:%d: MIN is over MAX", s.Nodes.Min, s.Nodes.Max)
+	reversed := s.Nodes.Max != 0 && s.Nodes.Min > s.Nodes.Max
+	p.addIf(s.Nodes.Min < 0 || reversed, "nodes %d:%d: MIN is over MAX", s.Nodes.Min, s.Nodes.Max)
 	p.addIf(s.Nodes.Min == 0 && s.Nodes.Max > 0, "nodes needs a minimum of at least 1")
 	p.addIf(s.ProcsPerNode < 0, "procsPerNode cannot be negative")
 	p.addIf(s.ProcsPerNode > 0 && s.Framework == "" && s.Native == nil, "--procs-per-node needs a --framework to start the processes")

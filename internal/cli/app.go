@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"log/slog"
 
+	"github.com/spf13/cobra"
+
 	"github.com/stintml/stint"
 	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/internal/present"
@@ -19,7 +21,7 @@ type app struct {
 
 	target, namespace, format string
 	debug                     bool
-	// parsed tells a failure of the command from one of its command line.
+	// parsed is set once the command line has been accepted. An error before that is a usage error.
 	parsed bool
 
 	opened *stint.Client
@@ -41,17 +43,39 @@ func (a *app) client() (*stint.Client, error) {
 }
 
 func (a *app) close() {
-	if a.clearProgress(); a.opened != nil {
+	a.clearProgress()
+	if a.opened != nil {
 		_ = a.opened.Close() // the command's outcome is settled
 	}
 }
 
-func (a *app) find(ctx context.Context, ref string) (*stint.Job, error) {
-	client, err := a.client()
-	if err != nil {
-		return nil, err
+// runFunc is the type of [cobra.Command.RunE].
+type runFunc = func(*cobra.Command, []string) error
+
+// withClient runs a command that needs the Client.
+func (a *app) withClient(run func(context.Context, *stint.Client) error) runFunc {
+	return func(cmd *cobra.Command, _ []string) error {
+		client, err := a.client()
+		if err != nil {
+			return err
+		}
+		return run(cmd.Context(), client)
 	}
-	return client.Find(ctx, ref)
+}
+
+// onJob makes cmd act on the job that its first argument names. By default that is its only argument.
+func (a *app) onJob(cmd *cobra.Command, run func(context.Context, *stint.Job) error) {
+	if cmd.Args == nil {
+		cmd.Args = takes("one job: an ID or a name", 1, 1)
+	}
+	cmd.ValidArgsFunction = a.completeFirstJob
+	cmd.RunE = a.withClient(func(ctx context.Context, client *stint.Client) error {
+		j, err := client.Find(ctx, cmd.Flags().Arg(0))
+		if err != nil {
+			return err
+		}
+		return run(ctx, j)
+	})
 }
 
 // finder is [stint.Client.Find] or [stint.Client.FindOnly].
@@ -73,7 +97,7 @@ func (a *app) forEach(ctx context.Context, refs []string, find finder, act func(
 			return context.Cause(ctx)
 		}
 		if err != nil {
-			a.complain(err)
+			a.printError(err)
 			code = 1
 		}
 	}
@@ -94,6 +118,17 @@ func (a *app) print(value any, human func() error) error {
 		return present.YAML(a.stdout, value)
 	}
 	return human()
+}
+
+// printData writes value as JSON or YAML if that was asked for, and otherwise nothing.
+func (a *app) printData(value any) error { return a.print(value, func() error { return nil }) }
+
+// printLine is print for a command whose answer to a person is one line.
+func (a *app) printLine(value any, line string) error {
+	return a.print(value, func() error {
+		_, err := fmt.Fprintln(a.stdout, line)
+		return err
+	})
 }
 
 func (a *app) table(header ...string) *present.Table {

@@ -55,18 +55,18 @@ func (a *app) reportCancelled(ctx context.Context, jobs []*stint.Job) {
 	for i, j := range jobs {
 		waits.Go(func() error {
 			if ctx.Err() == nil {
-				ended[i], _ = j.Wait(ctx) // it is then not known to have ended
+				ended[i], _ = j.Wait(ctx) // after an error, the job is not known to have ended
 			}
 			return nil
 		})
 	}
 	_ = waits.Wait()
-	for i, j := range jobs {
-		switch status := ended[i]; {
+	for i, status := range ended {
+		switch {
 		case status == nil:
-			a.sayf("stopping %s: `stint wait %[1]s` returns once it has ended", j.ID())
+			a.sayf("stopping %s: `stint wait %[1]s` returns once it has ended", jobs[i].ID())
 		case status.State == job.Cancelled:
-			a.sayf("cancelled %s", j.ID())
+			a.sayf("cancelled %s", status.ID)
 		default:
 			a.say(endLine(status))
 		}

@@ -26,7 +26,7 @@ func surviveClosedOutput(cmd *cobra.Command) {
 // isClosedOutput tells a closed standard output or error from a broken connection to a backend.
 func (c *console) isClosedOutput(err error) bool {
 	var failed *fs.PathError
-	return errors.As(err, &failed) && errors.Is(failed, syscall.EPIPE) && (failed.Path == c.stdout.Name() || failed.Path == c.stderr.Name())
+	return errors.As(err, &failed) && errors.Is(failed, syscall.EPIPE) && slices.Contains([]string{c.stdout.Name(), c.stderr.Name()}, failed.Path)
 }
 
 // untilClosed returns a writer for an attached job's output that drops the rest once its reader has left,

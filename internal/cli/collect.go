@@ -44,7 +44,7 @@ func (a *app) collectStored(ctx context.Context, j *stint.Job, status *job.Statu
 	switch {
 	case errors.Is(err, job.ErrUnsupported):
 		if !status.Foreign && status.Spec != nil {
-			a.complain(err)
+			a.printError(err)
 		}
 	case err != nil:
 		return fmt.Errorf("%w\nthe job is kept: try again with `stint pull %s`", err, j.ID())
@@ -76,7 +76,7 @@ func (a *app) collectEachTrial(ctx context.Context, sweep *stint.Job) func(*stin
 	return func(trial *stint.Job) {
 		// The other trials go on, and this one is tried again at the sweep's end.
 		if err := a.collectEphemeral(ctx, trial); err != nil && ctx.Err() == nil {
-			a.complain(err)
+			a.printError(err)
 		}
 	}
 }

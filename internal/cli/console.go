@@ -42,7 +42,7 @@ func isTerminal(f *os.File) bool { return term.IsTerminal(int(f.Fd())) }
 
 func canRedraw(f *os.File) bool { return isTerminal(f) && os.Getenv("TERM") != "dumb" }
 
-// say tells the user something, as text whatever it holds.
+// say prints a message on standard error, with any control characters escaped.
 func (c *console) say(message string) {
 	c.clearProgress()
 	fmt.Fprintf(c.stderr, "stint: %s\n", present.SafeLines(strings.TrimRight(message, "\n")))
@@ -50,7 +50,7 @@ func (c *console) say(message string) {
 
 func (c *console) sayf(format string, args ...any) { c.say(fmt.Sprintf(format, args...)) }
 
-func (c *console) complain(err error) { c.say(strings.ReplaceAll(err.Error(), "\n", "\n       ")) }
+func (c *console) printError(err error) { c.say(strings.ReplaceAll(err.Error(), "\n", "\n       ")) }
 
 // jobOutput returns where a job's log goes: untouched, unless a person is watching.
 func (c *console) jobOutput() io.Writer {
@@ -62,7 +62,9 @@ func (c *console) jobOutput() io.Writer {
 
 // progress draws a bar once a task has proved slow.
 func (c *console) progress(task string, done, total int64) {
-	const slow, redraw, cells = 500 * time.Millisecond, 100 * time.Millisecond, 24
+	const slow = 500 * time.Millisecond
+	const redraw = 100 * time.Millisecond
+	const cells = 24
 	if done >= total {
 		c.clearProgress()
 		return
@@ -71,7 +73,8 @@ func (c *console) progress(task string, done, total int64) {
 	defer c.mu.Unlock()
 	now := time.Now()
 	if c.bar.task != task {
-		c.bar.task, c.bar.began = task, now
+		c.bar.task = task
+		c.bar.began = now
 	}
 	if now.Sub(c.bar.began) < slow || now.Sub(c.bar.drawn) < redraw {
 		return
@@ -100,7 +103,8 @@ func (c *console) canAsk() bool {
 	if c.tty == nil && isTerminal(c.stdin) != isTerminal(c.stderr) {
 		c.tty, _ = os.OpenFile("/dev/tty", os.O_RDWR, 0)
 	}
-	return c.tty != nil || isTerminal(c.stdin) && isTerminal(c.stderr)
+	bothTerminals := isTerminal(c.stdin) && isTerminal(c.stderr)
+	return c.tty != nil || bothTerminals
 }
 
 // confirm asks a question whose safe answer is no. It is for when canAsk is true.

@@ -23,7 +23,7 @@ func (a *app) doctorCommand() *cobra.Command {
 	o := doctorOptions{timeout: job.Duration(15 * time.Minute)}
 	cmd := &cobra.Command{
 		Use:   "doctor",
-		Short: "Check a target's set-up, and say how to mend it",
+		Short: "Check a target's set-up, and say how to fix it",
 		Long: `Check a target's credentials, rights, queue, storage, operators and GPUs, each with its fix.
 --probe also runs a short real job, on two nodes where the target has them, and deletes it afterwards.`,
 		Args: noArgs,
@@ -62,7 +62,8 @@ func (a *app) doctor(ctx context.Context, o doctorOptions) error {
 	err = a.print(checks, func() error {
 		for _, c := range checks {
 			level := colours[c.Level].Paint(a.colour, string(c.Level)) + strings.Repeat(" ", max(9-len(c.Level), 1))
-			if a.printf("%s%s: %s\n", level, present.Safe(c.Name), present.SafeLines(c.Message)); c.Fix != "" {
+			a.printf("%s%s: %s\n", level, present.Safe(c.Name), present.SafeLines(c.Message))
+			if c.Fix != "" {
 				a.printf("         fix: %s\n", present.SafeLines(c.Fix))
 			}
 		}

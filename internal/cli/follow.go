@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -29,7 +30,7 @@ func (a *app) follow(ctx context.Context, j *stint.Job, o followOptions) error {
 			gaveUp.Store(true)
 			a.sayf("--wait-timeout of %s is over: cancelling %s", o.waitTimeout, j.ID())
 			if err := j.Cancel(ctx, "not ended after --wait-timeout "+o.waitTimeout.String()); err != nil {
-				a.complain(err)
+				a.printError(err)
 			}
 		})
 		defer timer.Stop()
@@ -55,12 +56,9 @@ func (a *app) follow(ctx context.Context, j *stint.Job, o followOptions) error {
 		if code == 0 {
 			return err
 		}
-		a.complain(err)
+		a.printError(err)
 	}
-	if err := a.print(status, func() error { return nil }); err != nil {
-		return err
-	}
-	return exitWith(code)
+	return cmp.Or(a.printData(status), exitWith(code))
 }
 
 // showOutput returns the job's final status, once all that it wrote has been shown.
@@ -88,13 +86,13 @@ func (a *app) showOutput(ctx context.Context, j *stint.Job, interactive bool) (*
 		fmt.Fprintln(a.stderr)
 	}
 	if errors.Is(err, job.ErrNotFound) && last != nil && last.State.Final() {
-		a.complain(err) // the log is gone, but how the job ended is known
+		a.printError(err) // the log is gone, but how the job ended is known
 		err = nil
 	}
 	return last, err
 }
 
-// lineEnder notes whether the job left its last line open, where stint's own words would run into it.
+// lineEnder tracks whether the job's last line is unfinished, so that stint's next message can start a new one.
 type lineEnder struct {
 	io.Writer
 	midLine bool
@@ -114,7 +112,8 @@ func (a *app) attach(ctx context.Context, j *stint.Job, reporter *waitReporter) 
 		if err != nil {
 			return false, err
 		}
-		if reporter.observe(status); status.State != job.Running || status.Attempt == attempt {
+		reporter.observe(status)
+		if status.State != job.Running || status.Attempt == attempt {
 			continue
 		}
 		streams, takeBack, err := a.handOver()
@@ -158,9 +157,7 @@ func (a *app) reportEnd(ctx context.Context, j *stint.Job, status *job.Status) {
 		why.FirstFailure = nil
 		why.LastLines = nil
 	}
-	var text strings.Builder
-	writeExplanation(&text, why)
-	fmt.Fprint(a.stderr, text.String())
+	writeExplanation(a.stderr, why)
 }
 
 // endLine says in one line how a job ended.

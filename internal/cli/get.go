@@ -28,19 +28,11 @@ type jobDetails struct {
 func (a *app) getCommand() *cobra.Command {
 	var rankBy string
 	cmd := &cobra.Command{
-		Use:               "get JOB",
-		Aliases:           []string{"describe"},
-		Short:             "Show a job's spec, state, attempts, replicas and events",
-		Args:              oneJob,
-		ValidArgsFunction: a.completeFirstJob,
-		RunE: func(cmd *cobra.Command, args []string) error {
-			j, err := a.find(cmd.Context(), args[0])
-			if err != nil {
-				return err
-			}
-			return a.get(cmd.Context(), j, rankBy)
-		},
+		Use:     "get JOB",
+		Aliases: []string{"describe"},
+		Short:   "Show a job's spec, state, attempts, replicas and events",
 	}
+	a.onJob(cmd, func(ctx context.Context, j *stint.Job) error { return a.get(ctx, j, rankBy) })
 	cmd.Flags().StringVar(&rankBy, "rank-by", "", "order a sweep's trials by this `metric`; add :min or :max to say which end is best")
 	return cmd
 }
@@ -90,8 +82,8 @@ func (a *app) printFields(s *job.Status, work []job.Work) {
 	}
 	a.printf("%-11s%s\n", "State:", present.StateColour(s.State).Paint(a.colour, present.Safe(stateCell(s))))
 	a.field("Message", s.Message)
-	if doubt := s.Unconfirmed; doubt != nil {
-		a.field("Doubt", doubt.Message+"; "+doubt.Fix)
+	if unconfirmed := s.Unconfirmed; unconfirmed != nil {
+		a.field("Doubt", unconfirmed.Message+"; "+unconfirmed.Fix)
 	}
 	a.field("Exit code", present.Optional(s.ExitCode))
 	a.field("Queue", s.Queue)

@@ -11,18 +11,18 @@ import (
 	"github.com/stintml/stint/internal/present"
 )
 
-// repeat calls step until the user interrupts, which is how such a command ends
-// well. It rests longer when a step is slow, so as not to load a busy backend.
+// repeat calls step until the user interrupts, which counts as success.
+// It pauses longer when a step is slow, so as not to load a busy backend.
 func repeat(ctx context.Context, every time.Duration, step func() error) error {
 	outage := backoff.Outage{Patience: 10 * time.Minute}
 	for first := true; ; first = false {
 		began := time.Now()
 		err := step()
 		if err == nil {
-			outage.Over()
+			outage.Reset()
 			err = backoff.Sleep(ctx, max(every, 4*time.Since(began)))
 		} else if !first {
-			err = outage.Endure(ctx, err)
+			err = outage.Wait(ctx, err)
 		}
 		if ctx.Err() != nil {
 			return nil //nolint:nilerr // interrupted

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"strconv"
 
 	"github.com/spf13/cobra"
@@ -17,9 +18,7 @@ func (a *app) logsCommand() *cobra.Command {
 		Long: `Print a job's output: byte for byte when it is one replica's, and with a [role-N]
 prefix on each line when it is several. Every attempt is printed, in order, unless
 --attempt or --tail narrows that.`,
-		Args:              oneJob,
-		ValidArgsFunction: a.completeFirstJob,
-		RunE: func(cmd *cobra.Command, args []string) error {
+		PreRunE: func(cmd *cobra.Command, _ []string) error {
 			changed := cmd.Flags().Changed
 			switch {
 			case a.wantsData():
@@ -34,13 +33,10 @@ prefix on each line when it is several. Every attempt is printed, in order, unle
 			if tail >= 0 {
 				options.Tail = &tail
 			}
-			j, err := a.find(cmd.Context(), args[0])
-			if err != nil {
-				return err
-			}
-			return j.Logs(cmd.Context(), a.jobOutput(), options)
+			return nil
 		},
 	}
+	a.onJob(cmd, func(ctx context.Context, j *stint.Job) error { return j.Logs(ctx, a.jobOutput(), options) })
 	flags := cmd.Flags()
 	flags.BoolVarP(&options.Follow, "follow", "f", false, "wait for the job to start, and go on until it has ended")
 	flags.IntVar(&rank, "rank", 0, "only the replica of this `rank`")

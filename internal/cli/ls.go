@@ -95,7 +95,7 @@ func (a *app) ls(ctx context.Context, o lsOptions) error {
 		return err
 	}
 	for _, failure := range failures {
-		a.complain(failure)
+		a.printError(failure)
 	}
 	return exitWith(min(len(failures), 1))
 }
@@ -112,15 +112,16 @@ func list(ctx context.Context, client *stint.Client, o lsOptions) (jobs []job.St
 	var group sync.WaitGroup
 	for _, target := range client.Targets() {
 		group.Go(func() {
-			found, doubts, err := listTarget(ctx, client.On(target.Name, ""), o.filter)
+			found, problems, err := listTarget(ctx, client.On(target.Name, ""), o.filter)
 			mu.Lock()
 			defer mu.Unlock()
-			for _, doubt := range doubts {
-				failures = append(failures, fmt.Errorf("%s: %w", target.Name, doubt))
+			for _, problem := range problems {
+				failures = append(failures, fmt.Errorf("%s: %w", target.Name, problem))
 			}
-			// Most machines have neither the kubeconfig nor the sbatch that an implicit target needs.
 			jobs = append(jobs, found...)
-			if err != nil && (!target.Implicit || target.Default) {
+			// Most machines have neither the kubeconfig nor the sbatch that an implicit target needs.
+			chosen := !target.Implicit || target.Default
+			if err != nil && chosen {
 				failures = append(failures, fmt.Errorf("%s: %w", target.Name, err))
 			}
 		})
@@ -139,8 +140,8 @@ func listTarget(ctx context.Context, client *stint.Client, filter job.Filter) (j
 		return nil, nil, err
 	}
 	for _, status := range jobs {
-		if doubt := status.Unconfirmed; err == nil && doubt != nil && !doubt.Permanent {
-			err = fmt.Errorf("some states are not confirmed, and are only what the jobs' records show: %s", doubt.Message)
+		if unconfirmed := status.Unconfirmed; err == nil && unconfirmed != nil && !unconfirmed.Permanent {
+			err = fmt.Errorf("some states are not confirmed, and are only what the jobs' records show: %s", unconfirmed.Message)
 		}
 	}
 	if err != nil {
@@ -171,7 +172,7 @@ func (a *app) watchList(ctx context.Context, client *stint.Client, o lsOptions) 
 			return err
 		}
 		if len(failures) > 0 && !failing {
-			a.complain(errors.Join(failures...))
+			a.printError(errors.Join(failures...))
 		}
 		failing = len(failures) > 0
 		first := seen == nil
@@ -240,10 +241,10 @@ func (a *app) jobTable(w io.Writer, jobs []job.Status, o lsOptions) error {
 }
 
 func stateCell(status *job.Status) string {
-	switch doubt := status.Unconfirmed; {
-	case doubt == nil:
+	switch {
+	case status.Unconfirmed == nil:
 		return stateWithDetail(status)
-	case doubt.Reason == job.ReasonOtherCluster:
+	case status.Unconfirmed.Reason == job.ReasonOtherCluster:
 		return stateWithDetail(status) + " (not confirmed: on another cluster)"
 	}
 	return stateWithDetail(status) + " (not confirmed)"

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -24,16 +25,8 @@ func (a *app) openCommand() *cobra.Command {
 		Short: "Reach a job's TensorBoard, and print its links",
 		Long: `Print the links to a job's console, logs and Grafana. For a job run with --tensorboard, also
 forward that from wherever it runs to this machine, until the job ends or you press Ctrl-C.`,
-		Args:              oneJob,
-		ValidArgsFunction: a.completeFirstJob,
-		RunE: func(cmd *cobra.Command, args []string) error {
-			j, err := a.find(cmd.Context(), args[0])
-			if err != nil {
-				return err
-			}
-			return a.open(cmd.Context(), j, localPort, jobPort)
-		},
 	}
+	a.onJob(cmd, func(ctx context.Context, j *stint.Job) error { return a.open(ctx, j, localPort, jobPort) })
 	cmd.Flags().IntVar(&localPort, "port", 0, "the local `port` to listen on (default: a free one)")
 	cmd.Flags().IntVar(&jobPort, "job-port", 0, "forward this `port` of the job in place of TensorBoard's")
 	return cmd
@@ -45,13 +38,16 @@ func (a *app) open(ctx context.Context, j *stint.Job, localPort, jobPort int) er
 		return err
 	}
 	hasTensorBoard := status.Spec != nil && status.Spec.TensorBoard != ""
+	servesPort := hasTensorBoard || jobPort != 0
+	// The links of an ended job are still worth showing.
+	linksWillDo := jobPort == 0 && len(status.Links) > 0
 	switch {
-	case status.Sweep != nil && (hasTensorBoard || jobPort != 0):
+	case servesPort && status.Sweep != nil:
 		return job.Errorf(job.ErrInvalid, "%s is a sweep: name one of its trials, such as %s", j.ID(), job.TrialID(j.ID(), 0))
-	case status.State.Final() && (jobPort != 0 || hasTensorBoard && len(status.Links) == 0):
-		return job.Errorf(job.ErrState, "%s has ended: `stint pull %[1]s` fetches its files, for a TensorBoard of your own", j.ID())
-	case hasTensorBoard && !status.State.Final() || jobPort != 0:
+	case servesPort && !status.State.Final():
 		return a.forwardPort(ctx, j, status.Links, localPort, jobPort)
+	case servesPort && !linksWillDo:
+		return job.Errorf(job.ErrState, "%s has ended: `stint pull %[1]s` fetches its files, for a TensorBoard of your own", j.ID())
 	case len(status.Links) == 0:
 		return job.Errorf(job.ErrNotFound, "%s has nothing to open: run it with --tensorboard, name a port with --job-port, or see `stint ui`", j.ID())
 	}
@@ -80,10 +76,7 @@ func (a *app) forwardPort(ctx context.Context, j *stint.Job, links []job.Link, l
 	// The port is looked up for each connection, since each attempt has its own.
 	locate := func(status *job.Status) (replica string, port int) {
 		for _, r := range status.Replicas {
-			port = max(jobPort, 0)
-			if port == 0 {
-				port = r.Ports[plan.TensorBoardPort]
-			}
+			port = cmp.Or(max(jobPort, 0), r.Ports[plan.TensorBoardPort])
 			if port != 0 && status.State == job.Running {
 				return r.Name, port
 			}
@@ -105,7 +98,7 @@ func (a *app) forwardPort(ctx context.Context, j *stint.Job, links []job.Link, l
 	defer stop()
 	served := make(chan error, 1)
 	announced := false
-	go func() { served <- forward.Serve(ctx, listener, dial, a.complain) }()
+	go func() { served <- forward.Serve(ctx, listener, dial, a.printError) }()
 	for status, err := range j.Watch(ctx) {
 		if errors.Is(err, context.Canceled) {
 			break

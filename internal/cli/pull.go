@@ -30,39 +30,36 @@ func (a *app) pullCommand() *cobra.Command {
 		Long: `Fetch the files that a job created or changed, to stint-out/ID/ unless --to says otherwise.
 Its checkpoints go to stint-out/ID/checkpoints/, and the results of one attempt to stint-out/ID/.attempts/N/.
 A pull that was cut short goes on where it stopped. A local file that differs is never replaced without --force.`,
-		Args:              oneJob,
-		ValidArgsFunction: a.completeFirstJob,
-		RunE: func(cmd *cobra.Command, args []string) error {
+		PreRunE: func(cmd *cobra.Command, _ []string) error {
 			if cmd.Flags().Changed("attempt") && options.Attempt < 1 {
 				return usagef("--attempt counts from 1")
 			}
-			j, err := a.find(cmd.Context(), args[0])
-			if err != nil {
-				return err
-			}
-			pulled, err := a.pull(cmd.Context(), j, to, options)
-			switch {
-			case err != nil:
-				return err
-			case pulled.Files == 0 && len(pulled.Gone) > 0:
-				return job.Errorf(job.ErrNotFound, "%s no longer has any result as attempt %d left it: `stint pull %[1]s` fetches them as they are now", j.ID(), options.Attempt)
-			case pulled.Files == 0 && len(options.Only) > 0:
-				return job.Errorf(job.ErrNotFound, "no file of %s matches --only", j.ID())
-			case pulled.Files == 0 && options.Checkpoints:
-				a.sayf("%s has no checkpoints", j.ID())
-			case pulled.Files == 0 && options.Attempt > 0:
-				a.sayf("attempt %d of %s left no results", options.Attempt, j.ID())
-			case pulled.Files == 0 && !j.Seen().State.Final():
-				a.sayf("%s has no results yet", j.ID())
-			case pulled.Files == 0:
-				a.sayf("%s has no results", j.ID())
-			}
-			for _, warning := range j.Seen().Warnings {
-				a.say(warning)
-			}
-			return a.print(pulled, func() error { return nil })
+			return nil
 		},
 	}
+	a.onJob(cmd, func(ctx context.Context, j *stint.Job) error {
+		pulled, err := a.pull(ctx, j, to, options)
+		switch {
+		case err != nil:
+			return err
+		case pulled.Files == 0 && len(pulled.Gone) > 0:
+			return job.Errorf(job.ErrNotFound, "%s no longer has any result as attempt %d left it: `stint pull %[1]s` fetches them as they are now", j.ID(), options.Attempt)
+		case pulled.Files == 0 && len(options.Only) > 0:
+			return job.Errorf(job.ErrNotFound, "no file of %s matches --only", j.ID())
+		case pulled.Files == 0 && options.Checkpoints:
+			a.sayf("%s has no checkpoints", j.ID())
+		case pulled.Files == 0 && options.Attempt > 0:
+			a.sayf("attempt %d of %s left no results", options.Attempt, j.ID())
+		case pulled.Files == 0 && !j.Seen().State.Final():
+			a.sayf("%s has no results yet", j.ID())
+		case pulled.Files == 0:
+			a.sayf("%s has no results", j.ID())
+		}
+		for _, warning := range j.Seen().Warnings {
+			a.say(warning)
+		}
+		return a.printData(pulled)
+	})
 	cmd.Flags().StringVar(&to, "to", "", "the `folder` to fill (default stint-out/ID)")
 	cmd.Flags().StringArrayVar(&options.Only, "only", nil, "fetch only what matches this `glob`")
 	cmd.Flags().BoolVar(&options.Checkpoints, "checkpoint", false, "fetch the checkpoint folder in place of the results")

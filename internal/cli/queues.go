@@ -1,11 +1,13 @@
 package cli
 
 import (
+	"context"
 	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
 
+	"github.com/stintml/stint"
 	"github.com/stintml/stint/internal/present"
 	"github.com/stintml/stint/job"
 )
@@ -15,12 +17,8 @@ func (a *app) queuesCommand() *cobra.Command {
 		Use:   "queues",
 		Short: "Show the queues: what runs, what waits, quota and use",
 		Args:  noArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			client, err := a.client()
-			if err != nil {
-				return err
-			}
-			queues, err := client.Queues(cmd.Context())
+		RunE: a.withClient(func(ctx context.Context, client *stint.Client) error {
+			queues, err := client.Queues(ctx)
 			if err != nil {
 				return err
 			}
@@ -31,7 +29,7 @@ func (a *app) queuesCommand() *cobra.Command {
 				}
 				return table.Write(a.stdout)
 			})
-		},
+		}),
 	}
 }
 

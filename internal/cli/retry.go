@@ -1,6 +1,8 @@
 package cli
 
 import (
+	"context"
+
 	"github.com/spf13/cobra"
 
 	"github.com/stintml/stint"
@@ -13,23 +15,17 @@ func (a *app) retryCommand() *cobra.Command {
 		Short: "Submit an ended job again, with the same snapshot",
 		Long: `Submit an ended job again, with the same snapshot, and print the new job's ID. The
 environment and secrets are read from this shell. Of a sweep it reruns the trials that did not succeed.`,
-		Args:              oneJob,
-		ValidArgsFunction: a.completeFirstJob,
-		RunE: func(cmd *cobra.Command, args []string) error {
-			old, err := a.find(cmd.Context(), args[0])
-			if err != nil {
-				return err
-			}
-			j, err := old.Retry(cmd.Context(), options)
-			if err != nil {
-				return err
-			}
-			if options.Attached {
-				return a.follow(cmd.Context(), j, followOptions{})
-			}
-			return a.printSubmitted(j)
-		},
 	}
+	a.onJob(cmd, func(ctx context.Context, old *stint.Job) error {
+		j, err := old.Retry(ctx, options)
+		if err != nil {
+			return err
+		}
+		if options.Attached {
+			return a.follow(ctx, j, followOptions{})
+		}
+		return a.printSubmitted(j)
+	})
 	cmd.Flags().BoolVar(&options.Resume, "resume", false, "start from a copy of the job's results and checkpoints")
 	cmd.Flags().BoolVar(&options.Attached, "follow", false, "stay with the new job as run does, and exit with its code")
 	return cmd

@@ -24,8 +24,8 @@ On a terminal it asks before deleting files that were never pulled. To delete on
 			ctx := cmd.Context()
 			return a.forEach(ctx, args, (*stint.Client).FindOnly, func(j *stint.Job) error {
 				status := j.Seen()
-				if doubt := status.Unconfirmed; doubt != nil && doubt.Reason == job.ReasonUnknownCluster && !force {
-					return fmt.Errorf("kept %s: %s; %s", j.ID(), doubt.Message, doubt.Fix)
+				if unconfirmed := status.Unconfirmed; unconfirmed != nil && unconfirmed.Reason == job.ReasonUnknownCluster && !force {
+					return fmt.Errorf("kept %s: %s; %s", j.ID(), unconfirmed.Message, unconfirmed.Fix)
 				}
 				if !force && a.canAsk() {
 					if err := a.askBeforeDeleting(ctx, j); err != nil {
@@ -46,7 +46,8 @@ func (a *app) askBeforeDeleting(ctx context.Context, j *stint.Job) error {
 	risk := "has not ended, and its files would be lost"
 	rescue := "stint pull " + j.ID() + " --all"
 	if status.State.Final() || status.StartedAt == nil {
-		switch work, err := j.Unpulled(ctx); {
+		work, err := j.Unpulled(ctx)
+		switch {
 		case err != nil:
 			risk = fmt.Sprintf("may have files that were never pulled (%v)", err)
 		case len(work) == 0:

@@ -92,7 +92,7 @@ func addGroup(root *cobra.Command, title string, commands ...*cobra.Command) {
 	}
 }
 
-// exit ends the command with a code, after all has been said.
+// exit ends the command with a code and prints nothing more.
 type exit int
 
 func (e exit) Error() string { return fmt.Sprintf("exit status %d", int(e)) }
@@ -110,7 +110,7 @@ type usageError struct{ error }
 
 func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
 
-// exitsAsJob marks the commands whose exit code is the job's, so that their own failures need a code apart.
+// exitsAsJob marks the commands whose exit code is the job's, so their own failures need a different one.
 const exitsAsJob = "exits-as-job"
 
 // exitCode reports an error, and is the one place that maps errors to exit codes.
@@ -126,7 +126,7 @@ func (a *app) exitCode(ctx context.Context, cmd *cobra.Command, err error) int {
 	case a.isClosedOutput(err):
 		return exitClosedOutput
 	}
-	a.complain(err)
+	a.printError(err)
 	wrongUsage := !a.parsed || errors.As(err, &usageError{})
 	if wrongUsage {
 		a.sayf("see `%s --help`", cmd.CommandPath())
@@ -143,7 +143,8 @@ func (a *app) exitCode(ctx context.Context, cmd *cobra.Command, err error) int {
 // takes checks the number of arguments, and names them when it is wrong. A most of -1 is no limit.
 func takes(what string, least, most int) cobra.PositionalArgs {
 	return func(cmd *cobra.Command, args []string) error {
-		if len(args) < least || most >= 0 && len(args) > most {
+		tooMany := most >= 0 && len(args) > most
+		if len(args) < least || tooMany {
 			return usagef("%s takes %s", strings.TrimPrefix(cmd.CommandPath(), "stint "), what)
 		}
 		return nil
@@ -152,6 +153,5 @@ func takes(what string, least, most int) cobra.PositionalArgs {
 
 var (
 	noArgs   = takes("no arguments", 0, 0)
-	oneJob   = takes("one job: an ID or a name", 1, 1)
 	someJobs = takes("one or more jobs: IDs or names", 1, -1)
 )

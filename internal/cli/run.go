@@ -97,7 +97,8 @@ func (a *app) run(ctx context.Context, o runOptions, args []string) error {
 			return present.JSON(a.stdout, preview.Value)
 		}
 		// A backend's own form may be YAML already, and must then stay as that backend takes it.
-		if preview.Text == "" || a.format == "yaml" && strings.HasPrefix(preview.Text, "#!") {
+		scriptAsYAML := a.format == "yaml" && strings.HasPrefix(preview.Text, "#!")
+		if preview.Text == "" || scriptAsYAML {
 			return present.YAML(a.stdout, preview.Value)
 		}
 		_, err = a.stdout.WriteString(preview.Text)
@@ -116,10 +117,7 @@ func (a *app) run(ctx context.Context, o runOptions, args []string) error {
 
 func (a *app) printSubmitted(j *stint.Job) error {
 	a.clearProgress()
-	return a.print(j.Seen(), func() error {
-		_, err := fmt.Fprintln(a.stdout, j.ID())
-		return err
-	})
+	return a.printLine(j.Seen(), j.ID())
 }
 
 // loadSpec returns the job of a file, if there is one, over the target's defaults.

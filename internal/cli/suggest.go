@@ -30,7 +30,7 @@ func suggestCommand(root *cobra.Command, args []string) error {
 	return fmt.Errorf("unknown command %q", args[0])
 }
 
-// suggestFlag adds the nearest flag to the complaint about an unknown one.
+// suggestFlag adds the nearest flag to the error about an unknown one.
 func suggestFlag(cmd *cobra.Command, err error) error {
 	if !cmd.HasParent() {
 		// The flag belongs to the command that was meant.

@@ -25,7 +25,8 @@ func setAxis(spec *job.Spec, text string) error {
 
 // splitValues splits a list at the commas that are outside brackets and quotes.
 func splitValues(list string) ([]string, error) {
-	const openers, closers = "([{", ")]}"
+	const openers = "([{"
+	const closers = ")]}"
 	var values []string
 	// awaited holds what closes each open bracket or quote, the innermost last.
 	var awaited []byte
@@ -36,6 +37,8 @@ func splitValues(list string) ([]string, error) {
 		if len(awaited) > 0 {
 			innermost = awaited[len(awaited)-1]
 		}
+		// A quote that follows a letter or a digit is an apostrophe, or stands for inches.
+		startsWord := i == 0 || strings.IndexByte(openers+",=: ", list[i-1]) >= 0
 		switch {
 		case len(awaited) > 0 && c == innermost:
 			awaited = awaited[:len(awaited)-1]
@@ -43,8 +46,7 @@ func splitValues(list string) ([]string, error) {
 			if c == '\\' && innermost == '"' {
 				i++
 			}
-		// A quote that follows a letter or a digit is an apostrophe, or stands for inches.
-		case isQuote(c) && (i == 0 || strings.IndexByte(openers+",=: ", list[i-1]) >= 0):
+		case isQuote(c) && startsWord:
 			awaited = append(awaited, c)
 		case strings.IndexByte(openers, c) >= 0:
 			awaited = append(awaited, closers[strings.IndexByte(openers, c)])

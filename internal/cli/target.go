@@ -2,10 +2,12 @@ package cli
 
 import (
 	"cmp"
+	"context"
 	"slices"
 
 	"github.com/spf13/cobra"
 
+	"github.com/stintml/stint"
 	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/internal/base/home"
 	"github.com/stintml/stint/internal/base/shell"
@@ -17,25 +19,21 @@ func (a *app) targetCommand() *cobra.Command {
 		Use:   "target",
 		Short: "Add, list, choose and remove the places where jobs run",
 		Args:  takes("add, ls, use or rm", 0, 0),
-		RunE:  func(*cobra.Command, []string) error { return a.listTargets() },
+		RunE:  a.withClient(a.listTargets),
 	}
 	cmd.AddCommand(a.targetAddCommand(), &cobra.Command{
 		Use:     "ls",
 		Aliases: []string{"list"},
 		Short:   "List the targets",
 		Args:    noArgs,
-		RunE:    func(*cobra.Command, []string) error { return a.listTargets() },
+		RunE:    a.withClient(a.listTargets),
 	},
 		a.targetEditCommand("use NAME", "Make a target the default", "%s is now the default target", config.SetDefault),
 		a.targetEditCommand("rm NAME", "Remove a target from the configuration; its jobs are not touched", "removed target %s", config.RemoveTarget))
 	return cmd
 }
 
-func (a *app) listTargets() error {
-	client, err := a.client()
-	if err != nil {
-		return err
-	}
+func (a *app) listTargets(_ context.Context, client *stint.Client) error {
 	targets := client.Targets()
 	return a.print(targets, func() error {
 		table := a.table("NAME", "BACKEND", "DEFAULT", "QUEUE", "FROM")

@@ -29,11 +29,12 @@ It is live on a terminal, and prints once elsewhere. A figure that could not be 
 		Args:      takes("jobs or nodes", 0, 1),
 		ValidArgs: []string{"jobs", "nodes"},
 		RunE: func(cmd *cobra.Command, args []string) error {
-			show := a.topJobs
-			if view := strings.Join(args, ""); view == "nodes" || view == "node" {
-				show = a.topNodes
-			} else if view != "" && view != "jobs" && view != "job" {
-				return usagef("top shows jobs or nodes, not %q", view)
+			views := map[string]func(context.Context, *stint.Client, io.Writer) error{
+				"": a.topJobs, "jobs": a.topJobs, "job": a.topJobs, "nodes": a.topNodes, "node": a.topNodes,
+			}
+			show := views[cmd.Flags().Arg(0)]
+			if show == nil {
+				return usagef("top shows jobs or nodes, not %q", args[0])
 			}
 			client, err := a.client()
 			if err != nil {

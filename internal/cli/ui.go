@@ -31,10 +31,7 @@ It listens on this machine's loopback only, and the address that it prints holds
 			}
 			server := dashboard.New(client, a.target)
 			address := server.URL(listener.Addr())
-			if err := a.print(map[string]string{"url": address}, func() error {
-				a.printf("%s\n", address)
-				return nil
-			}); err != nil {
+			if err := a.printLine(map[string]string{"url": address}, address); err != nil {
 				return err
 			}
 			a.say("open that address in a browser; Ctrl-C stops")

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"fmt"
 	"runtime"
 
 	"github.com/spf13/cobra"
@@ -21,10 +22,7 @@ func (a *app) versionCommand() *cobra.Command {
 				Go       string `json:"go"`
 				Platform string `json:"platform"`
 			}{version.String(), plan.Version, runtime.Version(), runtime.GOOS + "/" + runtime.GOARCH}
-			return a.print(info, func() error {
-				a.printf("stint %s (%s, %s)\n", info.Version, info.Platform, info.Go)
-				return nil
-			})
+			return a.printLine(info, fmt.Sprintf("stint %s (%s, %s)", info.Version, info.Platform, info.Go))
 		},
 	}
 }

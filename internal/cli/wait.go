@@ -1,13 +1,13 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/sync/errgroup"
 
-	"github.com/stintml/stint"
+	"github.com/stintml/stint/internal/base/parallel"
 	"github.com/stintml/stint/job"
 )
 
@@ -44,17 +44,9 @@ func (a *app) wait(ctx context.Context, refs []string) error {
 	if err != nil {
 		return err
 	}
-	// All are found first, so that a misspelt name is not learnt of hours later.
-	jobs := make([]*stint.Job, len(refs))
-	finders, findCtx := errgroup.WithContext(ctx)
-	finders.SetLimit(32)
-	for i, ref := range refs {
-		finders.Go(func() (err error) {
-			jobs[i], err = client.Find(findCtx, ref)
-			return err
-		})
-	}
-	if err := finders.Wait(); err != nil {
+	// All are found first, so that a misspelt name is reported now and not hours later.
+	jobs, err := parallel.Map(ctx, refs, client.Find)
+	if err != nil {
 		return err
 	}
 	ended := make([]job.Status, len(jobs))
@@ -71,12 +63,8 @@ func (a *app) wait(ctx context.Context, refs []string) error {
 		for _, warning := range ended[i].Warnings {
 			a.say(warning)
 		}
-		if a.say(endLine(&ended[i])); code == 0 {
-			code = ended[i].ExitStatus()
-		}
+		a.say(endLine(&ended[i]))
+		code = cmp.Or(code, ended[i].ExitStatus())
 	}
-	if err := a.print(ended, func() error { return nil }); err != nil {
-		return err
-	}
-	return exitWith(code)
+	return cmp.Or(a.printData(ended), exitWith(code))
 }

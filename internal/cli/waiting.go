@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/stintml/stint"
+	"github.com/stintml/stint/internal/base/backoff"
 	"github.com/stintml/stint/job"
 )
 
@@ -37,11 +38,11 @@ func (r *waitReporter) stop() {
 }
 
 func (r *waitReporter) run(ctx context.Context, a *app, j *stint.Job) {
-	// Most jobs start at once, and a word about their wait would be noise.
-	const settle, slowest = 700 * time.Millisecond, time.Minute
+	// Most jobs start within this time, and a message about their wait would be noise.
+	const settle = 700 * time.Millisecond
+	pauses := backoff.Pauses{First: settle, Longest: time.Minute}
 	var recheck <-chan time.Time
 	var said string
-	pause := settle
 	begun := false
 	for {
 		select {
@@ -49,23 +50,26 @@ func (r *waitReporter) run(ctx context.Context, a *app, j *stint.Job) {
 			return
 		case status := <-r.changes:
 			begun = status.Sweep != nil && status.StartedAt != nil
-			if waiting := status.State != job.Running && !status.State.Final(); waiting {
-				pause = settle
-				recheck = time.After(settle)
-			} else if recheck = nil; said != "" && status.State == job.Running {
+			recheck = nil
+			if status.State != job.Running && !status.State.Final() {
+				pauses.Reset()
+				recheck = time.After(pauses.Next())
+			} else if said != "" && status.State == job.Running {
 				said = ""
 				a.sayf("%s is running", j.ID())
 			}
 		case <-recheck:
 			// A place in a queue changes without the job's own status changing.
-			pause = min(pause*2, slowest)
+			pause := pauses.Next()
 			recheck = time.After(pause)
 			why, err := j.Why(ctx)
 			if err != nil || why.State == job.Running || why.State.Final() {
 				continue
 			}
-			// Every start takes a moment, and a paced sweep pauses between its trials.
-			if routine(why) && (begun || why.State == job.Starting && pause <= 4*settle) {
+			// Every start takes a moment, and a sweep with --max-parallel pauses between its trials.
+			justStarting := why.State == job.Starting && pause <= 4*settle
+			expected := begun || justStarting
+			if routine(why) && expected {
 				continue
 			}
 			if line := waitingLine(why); line != said && line != "" {
@@ -87,7 +91,8 @@ func waitingLine(why *stint.Explanation) string {
 	case len(why.Causes) > 0:
 		cause := why.Causes[0]
 		line += ": " + cause.Message
-		if cause.Fix != "" && (cause.Permanent || why.State == job.Held) {
+		needsUser := cause.Permanent || why.State == job.Held
+		if cause.Fix != "" && needsUser {
 			line += "; " + cause.Fix
 		}
 	case why.Message != "":

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"strings"
@@ -12,35 +13,32 @@ import (
 )
 
 func (a *app) whyCommand() *cobra.Command {
-	return &cobra.Command{
-		Use:               "why JOB",
-		Short:             "Say why a job waits or why it failed, and what to do",
-		Args:              oneJob,
-		ValidArgsFunction: a.completeFirstJob,
-		RunE: func(cmd *cobra.Command, args []string) error {
-			j, err := a.find(cmd.Context(), args[0])
-			if err != nil {
-				return err
-			}
-			why, err := j.Why(cmd.Context())
-			if err != nil {
-				return err
-			}
-			return a.print(why, func() error {
-				verb := " is "
-				message := why.Message
-				if why.State.Final() {
-					verb = " "
-				}
-				if len(why.Causes) > 0 && strings.Contains(why.Causes[0].Message, message) {
-					message = ""
-				}
-				a.printf("%s\n", present.SafeLines(why.ID+verb+string(why.State)+outcome(why.State, why.Reason, why.ExitCode, message)))
-				writeExplanation(a.stdout, why)
-				return nil
-			})
-		},
+	cmd := &cobra.Command{
+		Use:   "why JOB",
+		Short: "Say why a job waits or why it failed, and what to do",
 	}
+	a.onJob(cmd, a.why)
+	return cmd
+}
+
+func (a *app) why(ctx context.Context, j *stint.Job) error {
+	why, err := j.Why(ctx)
+	if err != nil {
+		return err
+	}
+	return a.print(why, func() error {
+		verb := " is "
+		message := why.Message
+		if why.State.Final() {
+			verb = " "
+		}
+		if len(why.Causes) > 0 && strings.Contains(why.Causes[0].Message, message) {
+			message = ""
+		}
+		a.printf("%s\n", present.SafeLines(why.ID+verb+string(why.State)+outcome(why.State, why.Reason, why.ExitCode, message)))
+		writeExplanation(a.stdout, why)
+		return nil
+	})
 }
 
 func writeExplanation(w io.Writer, why *stint.Explanation) {
@@ -71,7 +69,8 @@ func writeExplanation(w io.Writer, why *stint.Explanation) {
 		if cause.Position > 0 && !strings.Contains(text, "position") {
 			text += fmt.Sprintf(" (position %d in the queue)", cause.Position)
 		}
-		if line("cause:", text); cause.Fix != "" {
+		line("cause:", text)
+		if cause.Fix != "" {
 			line("next:", cause.Fix)
 		}
 	}

@@ -13,7 +13,7 @@ import (
 	"github.com/stintml/stint/job"
 )
 
-// chart is a picture with its words apart, so that no user's text is inside the picture.
+// chart is a picture and, separately, its labels, so that no user's text is inside the SVG.
 type chart struct {
 	Title string `json:"title"`
 	// Across says what the horizontal axis counts.

@@ -74,8 +74,11 @@ func ticks(low, high float64) []chartdraw.Tick {
 		}
 	}
 	var all []chartdraw.Tick
-	for n := math.Floor(low / step); len(all) < 2 || all[len(all)-1].Value < high-step*1e-9 && len(all) < 10; n++ {
+	for n := math.Floor(low / step); len(all) < 10; n++ {
 		all = append(all, chartdraw.Tick{Value: n * step, Label: strconv.FormatFloat(n*step+0, 'g', 6, 64)})
+		if len(all) >= 2 && n*step >= high-step*1e-9 {
+			break
+		}
 	}
 	return all
 }

@@ -4,6 +4,7 @@ import (
 	"crypto/subtle"
 	"net"
 	"net/http"
+	"slices"
 	"strings"
 )
 
@@ -22,11 +23,11 @@ func (s *Server) guard(next http.Handler) http.Handler {
 
 		// Any port will do, since the user may come through `ssh -L`.
 		host, port, err := net.SplitHostPort(r.Host)
-		if err != nil || host != "127.0.0.1" && host != "localhost" && host != "::1" {
+		if err != nil || !slices.Contains([]string{"127.0.0.1", "localhost", "::1"}, host) {
 			http.Error(w, "the dashboard answers only as 127.0.0.1 or localhost", http.StatusForbidden)
 			return
 		}
-		if origin := r.Header.Get("Origin"); origin != "" && origin != "http://"+r.Host || fromAnotherSite(r) {
+		if fromAnotherSite(r) {
 			http.Error(w, "the dashboard does not answer other sites", http.StatusForbidden)
 			return
 		}
@@ -40,8 +41,7 @@ func (s *Server) guard(next http.Handler) http.Handler {
 				http.Redirect(w, r, strings.TrimSuffix("/"+strings.TrimLeft(r.URL.EscapedPath(), "/")+"?"+query.Encode(), "?"), http.StatusSeeOther)
 				return
 			}
-		} else if cookie, err := r.Cookie(cookieName); (err != nil || !s.isToken(cookie.Value)) &&
-			!s.isToken(strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer ")) {
+		} else if !s.hasToken(r, cookieName) {
 			http.Error(w, "this needs the token: open the address that `stint ui` printed", http.StatusUnauthorized)
 			return
 		}
@@ -49,8 +49,18 @@ func (s *Server) guard(next http.Handler) http.Handler {
 	})
 }
 
-// fromAnotherSite reports whether another page is loading data, which sends no Origin when it is an image or a script.
+func (s *Server) hasToken(r *http.Request, cookieName string) bool {
+	if cookie, err := r.Cookie(cookieName); err == nil && s.isToken(cookie.Value) {
+		return true
+	}
+	return s.isToken(strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer "))
+}
+
 func fromAnotherSite(r *http.Request) bool {
+	if origin := r.Header.Get("Origin"); origin != "" && origin != "http://"+r.Host {
+		return true
+	}
+	// A page that loads data as an image or a script sends no Origin.
 	site := r.Header.Get("Sec-Fetch-Site")
 	return strings.HasPrefix(r.URL.Path, "/api/") && site != "" && site != "same-origin" && site != "none"
 }

@@ -70,7 +70,9 @@ func compare(r *http.Request, j *stint.Job, sweep *job.Status) (comparison, erro
 		c.Ranking, _ = ranking.Rank(trials, "") // only a name can be wrong
 	}
 	if c.Ranking != nil {
-		c.Metric, c.Title, trials = c.Ranking.Metric, c.Ranking.Title(), c.Ranking.Sorted(trials)
+		c.Metric = c.Ranking.Metric
+		c.Title = c.Ranking.Title()
+		trials = c.Ranking.Sorted(trials)
 	} else if len(c.Metrics) > 0 {
 		c.Title = "Trials, not ranked (choose under Rank by which way is better)"
 	}
@@ -96,25 +98,19 @@ func listFiles(r *http.Request, j *stint.Job) (any, error) {
 	return map[string]any{"total": len(files), "files": files[:min(len(files), mostFiles)]}, err
 }
 
-func (s *Server) download(w http.ResponseWriter, r *http.Request) {
-	j, err := s.find(r)
-	if err != nil {
-		fail(w, err)
-		return
-	}
+func download(w http.ResponseWriter, r *http.Request, j *stint.Job) error {
 	files, err := j.Files(r.Context(), stint.PullOptions{})
+	if err != nil {
+		return err
+	}
 	name := r.URL.Query().Get("path")
 	i := slices.IndexFunc(files, func(f job.File) bool { return f.Path == name && f.Link == "" })
-	if err == nil && i < 0 {
-		err = job.Errorf(job.ErrNotFound, "%s has no result %q", j.ID(), name)
+	if i < 0 {
+		return job.Errorf(job.ErrNotFound, "%s has no result %q", j.ID(), name)
 	}
-	var content io.ReadCloser
-	if err == nil {
-		content, err = j.Open(r.Context(), files[i], 0)
-	}
+	content, err := j.Open(r.Context(), files[i], 0)
 	if err != nil {
-		fail(w, err)
-		return
+		return err
 	}
 	defer content.Close()
 	// Whatever the job wrote, the browser saves it and never runs it.
@@ -122,4 +118,5 @@ func (s *Server) download(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Content-Disposition", mime.FormatMediaType("attachment", map[string]string{"filename": path.Base(name)}))
 	w.Header().Set("Content-Length", strconv.FormatInt(files[i].Size, 10))
 	_, _ = io.CopyN(w, content, files[i].Size) // the length shows the browser a short copy
+	return nil
 }

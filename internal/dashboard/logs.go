@@ -18,12 +18,7 @@ func logOptions(r *http.Request) stint.LogOptions {
 }
 
 // streamLog sends the end of the log and follows it or, for ?all, sends the whole as a file.
-func (s *Server) streamLog(w http.ResponseWriter, r *http.Request) {
-	j, err := s.find(r)
-	if err != nil {
-		fail(w, err)
-		return
-	}
+func streamLog(w http.ResponseWriter, r *http.Request, j *stint.Job) error {
 	options := logOptions(r)
 	if r.URL.Query().Has("all") {
 		w.Header().Set("Content-Disposition", `attachment; filename="job.log"`)
@@ -33,12 +28,11 @@ func (s *Server) streamLog(w http.ResponseWriter, r *http.Request) {
 	}
 	w.Header().Set("Content-Type", "text/plain; charset=utf-8")
 	out := &flushingWriter{ResponseWriter: w}
-	if err := j.Logs(r.Context(), out, options); err != nil {
-		if out.started {
-			panic(http.ErrAbortHandler) // the only way left to say that the log is not whole
-		}
-		fail(w, err)
+	err := j.Logs(r.Context(), out, options)
+	if err != nil && out.started {
+		panic(http.ErrAbortHandler) // the only way left to say that the log is not whole
 	}
+	return err
 }
 
 type flushingWriter struct {
@@ -93,8 +87,10 @@ func (m *matches) Write(p []byte) (int, error) {
 
 func (m *matches) endLine() {
 	const longestShown = 2000
-	if m.number++; bytes.Contains(bytes.ToLower(m.line), m.text) {
-		if m.Total++; len(m.Lines) < mostLines {
+	m.number++
+	if bytes.Contains(bytes.ToLower(m.line), m.text) {
+		m.Total++
+		if len(m.Lines) < mostLines {
 			m.Lines = append(m.Lines, match{m.number, strings.TrimRight(string(m.line[:min(len(m.line), longestShown)]), "\r\n")})
 		}
 	}

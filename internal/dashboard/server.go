@@ -68,8 +68,8 @@ func (s *Server) routes() http.Handler {
 	mux.Handle("GET "+one+"/charts", s.perJob(charts))
 	mux.Handle("GET "+one+"/files", s.perJob(listFiles))
 	mux.Handle("GET "+one+"/search", s.perJob(searchLog))
-	mux.HandleFunc("GET "+one+"/log", s.streamLog)
-	mux.HandleFunc("GET "+one+"/file", s.download)
+	mux.Handle("GET "+one+"/log", s.streamPerJob(streamLog))
+	mux.Handle("GET "+one+"/file", s.streamPerJob(download))
 	mux.Handle("POST "+one+"/cancel", s.perJob(cancelJob))
 	mux.Handle("POST "+one+"/retry", s.perJob(retryJob))
 	return mux
@@ -118,5 +118,18 @@ func (s *Server) perJob(answer func(*http.Request, *stint.Job) (any, error)) rep
 			return nil, err
 		}
 		return answer(r, j)
+	}
+}
+
+// streamPerJob is perJob for a handler that writes its own response.
+func (s *Server) streamPerJob(send func(http.ResponseWriter, *http.Request, *stint.Job) error) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		j, err := s.find(r)
+		if err == nil {
+			err = send(w, r, j)
+		}
+		if err != nil {
+			fail(w, err)
+		}
 	}
 }

@@ -24,14 +24,15 @@ func (s *Server) targets(*http.Request) (any, error) {
 	return targets, nil
 }
 
-// answer is what a target said, or that it has yet to.
+// answer is a target's reply, unless Pending is set.
 type answer struct {
 	Pending bool   `json:"pending,omitempty"`
 	Error   string `json:"error,omitempty"`
 	Items   any    `json:"items,omitempty"`
 }
 
-// answers keeps slow questions going between requests. A browser has only a few
+// answers lets a slow call to a target go on between the browser's requests.
+// A browser has only a few
 // connections, so waiting for a slow target on one would hold up the others.
 type answers struct {
 	mu      sync.Mutex
@@ -39,7 +40,9 @@ type answers struct {
 }
 
 func (a *answers) get(ctx context.Context, key string, ask func(context.Context) (any, error)) answer {
-	const patience, limit, kept = time.Second, time.Minute, 10 * time.Second
+	const patience = time.Second
+	const limit = time.Minute
+	const kept = 10 * time.Second
 	a.mu.Lock()
 	if a.pending == nil {
 		a.pending = map[string]chan answer{}

@@ -74,6 +74,8 @@ func readNode(decoder *json.Decoder) (*yaml.Node, error) {
 
 // misreadByOlderYAML reports whether YAML 1.1, which kubectl and PyYAML speak, would not take the bare text as text.
 func misreadByOlderYAML(text string) bool {
-	return slices.Contains([]string{"y", "n", "yes", "no", "on", "off", "=", "<<"}, strings.ToLower(text)) ||
-		strings.Trim(text, "0123456789:._+-") == "" || strings.TrimSpace(text) != text && strings.Contains(text, "\n") && text[0] <= ' '
+	keyword := slices.Contains([]string{"y", "n", "yes", "no", "on", "off", "=", "<<"}, strings.ToLower(text))
+	numeric := strings.Trim(text, "0123456789:._+-") == ""
+	indentedBlock := strings.TrimSpace(text) != text && strings.Contains(text, "\n") && text[0] <= ' '
+	return keyword || numeric || indentedBlock
 }

@@ -43,11 +43,7 @@ func (w *LevelWriter) Write(p []byte) (int, error) {
 		}
 		text, ended := bytes.CutSuffix(line, []byte("\n"))
 		w.midLine = !ended
-		if w.colour == Plain {
-			w.buf = append(w.buf, line...)
-			continue
-		}
-		w.buf = append(append(append(w.buf, w.colour...), text...), reset...)
+		w.buf = append(w.buf, w.colour.Paint(true, string(text))...)
 		w.buf = append(w.buf, line[len(text):]...)
 	}
 	if _, err := w.Out.Write(w.buf); err != nil {

@@ -3,7 +3,6 @@ package present
 import (
 	"io"
 	"strings"
-	"unicode/utf8"
 
 	"golang.org/x/text/width"
 
@@ -110,10 +109,9 @@ func (t *Table) Write(w io.Writer) error {
 func Width(text string) int {
 	columns := 0
 	for _, r := range text {
-		if columns++; r >= utf8.RuneSelf {
-			if kind := width.LookupRune(r).Kind(); kind == width.EastAsianWide || kind == width.EastAsianFullwidth {
-				columns++
-			}
+		columns++
+		if kind := width.LookupRune(r).Kind(); kind == width.EastAsianWide || kind == width.EastAsianFullwidth {
+			columns++
 		}
 	}
 	return columns

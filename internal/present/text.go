@@ -43,7 +43,8 @@ func SafeLines(text string) string {
 // Duration returns a length of time to two places, such as 4m12s or 3d4h.
 func Duration(d time.Duration) string {
 	const day = 24 * time.Hour
-	switch d = max(d, 0); {
+	d = max(d, 0)
+	switch {
 	case d < 10*time.Second:
 		return fmt.Sprintf("%.1fs", d.Seconds())
 	case d < time.Minute:

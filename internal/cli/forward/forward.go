@@ -44,7 +44,8 @@ func relay(ctx context.Context, near, far net.Conn) {
 	defer context.AfterFunc(ctx, func() { far.Close() })()
 	go func() {
 		_, err := io.Copy(far, near)
-		if half, ok := far.(interface{ CloseWrite() error }); !ok || err != nil || half.CloseWrite() != nil {
+		half, ok := far.(interface{ CloseWrite() error })
+		if !ok || err != nil || half.CloseWrite() != nil {
 			far.Close()
 		}
 	}()

@@ -28,7 +28,7 @@ type signature struct {
 	message, fix string
 }
 
-// signatures is ordered: a cause comes before the errors that it brings about in its turn.
+// signatures is ordered: a cause comes before the errors that follow from it.
 var signatures = sync.OnceValue(func() []signature {
 	re := regexp.MustCompile
 	return []signature{
@@ -57,16 +57,16 @@ var signatures = sync.OnceValue(func() []signature {
 	}
 })
 
-// lastWords are errors that a program may also print and survive, so they count only as its last line.
-var lastWords = sync.OnceValue(func() []signature {
+// lastLineSignatures are errors that a program may also print and survive, so they count only as its last line.
+var lastLineSignatures = sync.OnceValue(func() []signature {
 	re := regexp.MustCompile
 	return []signature{
 		{"MissingFile", re(`can't open file '(?:[^']*/)?([^']+)': \[Errno 2\]`), "there is no script $1", findFile},
 		{"MissingFile", re(`FileNotFoundError: .*: '([^']+)'$`), "there is no file $1", findFile},
 		{"BadArguments", re(`^\S+: error: ((?:unrecognized arguments|argument|the following arguments)\b.*)`),
-			"the program refused its arguments: $1", "mend the command; stint's own flags go before it, and all that follows its first word is the program's"},
+			"the program refused its arguments: $1", "fix the command; stint's own flags go before it, and all that follows its first word is the program's"},
 		{"Exception", re(`^(?:\[rank\d+\]: )?([\w.]+(?:Error|Exception)(?:: .*)?)$`),
-			"the program raised $1", "mend the code that the traceback names; `stint run -i` gives it a terminal for a debugger"},
+			"the program raised $1", "fix the code that the traceback names; `stint run -i` gives it a terminal for a debugger"},
 	}
 })
 
@@ -100,52 +100,48 @@ const (
 
 // Failure returns the cause of a failed job. One that it cannot name has the reason Unknown.
 func Failure(e Evidence) job.Cause {
-	if cause, ok := leftOutFile(e); ok {
-		return cause
-	}
-	if cause, ok := readOnlyFolder(e); ok {
-		return cause
-	}
-	if cause, ok := fromReason(e.Status); ok {
-		return cause
-	}
-	if cause, ok := mistypedCommand(e.Status); ok {
-		return cause
+	for _, explain := range []func(Evidence) (job.Cause, bool){leftOutFile, readOnlyFolder, fromReason, mistypedCommand} {
+		if cause, ok := explain(e); ok {
+			return cause
+		}
 	}
 	if cause, ok := recognise(signatures(), append(slices.Clone(e.Lines), e.Status.Message)); ok {
 		return cause
 	}
-	// On a full disk the command's own complaint is what the log lacks.
+	// On a full disk the command's error may not reach the log, so the warnings are searched too.
 	for _, warning := range e.Status.Warnings {
 		if cause, ok := recognise(signatures(), []string{warning}); ok && cause.Reason == "DiskFull" {
 			return cause
 		}
 	}
-	switch status := e.Status; {
+	status := e.Status
+	switch {
 	case status.Reason == job.ReasonCannotStart && status.ExitStatus() == 126:
 		return job.Cause{Reason: "NotExecutable", Message: "the command cannot be executed", Fix: "make it executable with chmod +x, or name its interpreter"}
 	case status.Reason == job.ReasonCannotStart:
 		return job.Cause{Reason: "MissingCommand", Message: "the command was not found", Fix: installCommand}
 	case status.Reason == job.ReasonSetupFailed:
-		return job.Cause{Reason: status.Reason, Message: "the job's code or environment could not be prepared", Fix: "mend the step that the message and the last lines name"}
+		return job.Cause{Reason: status.Reason, Message: "the job's code or environment could not be prepared", Fix: "fix the step that the message and the last lines name"}
 	case status.Reason == job.ReasonHung:
 		return job.Cause{Reason: status.Reason, Message: "the watchdog saw no progress", Fix: "raise --hang-timeout if the pause is normal, or add --retries to restart from the checkpoint"}
 	}
 	own := OwnLines(e.Lines)
-	if cause, ok := recognise(lastWords(), own[max(len(own)-1, 0):]); ok {
+	if cause, ok := recognise(lastLineSignatures(), own[max(len(own)-1, 0):]); ok {
 		return cause
 	}
 	return job.Cause{Reason: "Unknown", Message: "unknown; the output shows none of the faults that stint recognises", Fix: "read the whole output: stint logs " + e.Status.ID}
 }
 
 // mistypedCommand explains a first word that was not meant as a program's name.
-func mistypedCommand(status *job.Status) (job.Cause, bool) {
+func mistypedCommand(e Evidence) (job.Cause, bool) {
+	status := e.Status
 	if status.Reason != job.ReasonCannotStart || status.Spec == nil || len(status.Spec.Command.Args) == 0 {
 		return job.Cause{}, false
 	}
 	word := status.Spec.Command.Args[0]
 	cause := job.Cause{Reason: "MissingCommand", Message: "there is no command " + strconv.Quote(word)}
-	switch name, _, assigns := strings.Cut(word, "="); {
+	name, _, assigns := strings.Cut(word, "=")
+	switch {
 	case !strings.Contains(status.Message, word):
 		return cause, false
 	case assigns && !strings.ContainsAny(name, " /"):
@@ -160,8 +156,9 @@ func mistypedCommand(status *job.Status) (job.Cause, bool) {
 	return cause, cause.Fix != ""
 }
 
-// fromReason explains the endings that stint or the backend brought about, whatever the log says.
-func fromReason(status *job.Status) (job.Cause, bool) {
+// fromReason explains the endings that stint or the backend caused, whatever the log says.
+func fromReason(e Evidence) (job.Cause, bool) {
+	status := e.Status
 	cause := job.Cause{Reason: status.Reason}
 	switch status.Reason {
 	case job.ReasonOutOfMemory:

@@ -11,16 +11,16 @@ import (
 	"github.com/stintml/stint/job"
 )
 
-var missingFile = sync.OnceValues(func() (complaint, word *regexp.Regexp) {
+var missingFile = sync.OnceValues(func() (message, word *regexp.Regexp) {
 	return regexp.MustCompile(`(?i)no such file|not found|does not exist|doesn't exist|can't open|cannot open|could not find|No module named`),
 		regexp.MustCompile(`'[^']+'|"[^"]+"|[\w./+@-]+`)
 })
 
 // leftOutFile looks for a file that the job missed and the user has, but ignores.
 func leftOutFile(e Evidence) (job.Cause, bool) {
-	complaint, word := missingFile()
+	message, word := missingFile()
 	for _, line := range slices.Backward(append(slices.Clone(e.Lines), e.Status.Message)) {
-		if e.LeftOut == nil || !complaint.MatchString(line) {
+		if e.LeftOut == nil || !message.MatchString(line) {
 			continue
 		}
 		for _, text := range word.FindAllString(line, 64) {

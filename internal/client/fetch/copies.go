@@ -20,7 +20,7 @@ import (
 
 // Origin says which file of which job a copy is of.
 type Origin struct {
-	// Job tells a job, or one trial, from every other, also from a later one with the same ID.
+	// Job identifies a job or a trial. It differs even for a later one with the same ID.
 	Job string
 	// Set is the group of the job's files that was asked for, such as its results or its checkpoints.
 	Set string
@@ -94,7 +94,9 @@ func loadCopies(recordsDir, top, dir string) (*copies, error) {
 	decoder := json.NewDecoder(bytes.NewReader(data))
 	if decoder.Decode(&header) == nil && header.Version == recordVersion && decoder.Decode(&stored) == nil {
 		for _, s := range stored {
-			s.Origin.Name, s.File.Link, s.File.Key = string(s.Name), string(s.Link), string(s.Key)
+			s.Origin.Name = string(s.Name)
+			s.File.Link = string(s.Link)
+			s.File.Key = string(s.Key)
 			c.byPath[string(s.Place)] = s.Copy
 		}
 	}

@@ -55,24 +55,21 @@ func (f *Folder) download(ctx context.Context, file job.File) (name string, size
 }
 
 // read copies a file from offset up to limit, or to its end, and returns the offset that it reached.
-// It rides out a cut connection.
+// It tries again if the connection is cut.
 func (f *Folder) read(ctx context.Context, file job.File, offset, limit int64, to io.Writer) (int64, error) {
 	outage := backoff.Outage{Patience: Patience}
 	for offset < limit {
 		n, err := f.readOnce(ctx, file, offset, limit, to)
 		offset += n
 		if n > 0 {
-			outage.Over()
+			outage.Reset()
 		}
-		// A stream that ends before the listed size may have been cut, so it is opened once more.
-		if err == nil && (n == 0 || offset >= file.Size) {
-			break
-		}
-		if err == nil {
-			continue
-		}
-		if err := outage.Endure(ctx, err); err != nil {
-			return offset, err
+		if err != nil {
+			if err := outage.Wait(ctx, err); err != nil {
+				return offset, err
+			}
+		} else if n == 0 || offset >= file.Size {
+			break // a stream that ends before the listed size may have been cut, so that one is opened again
 		}
 	}
 	return offset, nil
@@ -123,7 +120,9 @@ func (f *Folder) removeParts() error {
 	}
 	for _, entry := range entries {
 		isPart, _ := path.Match(partPattern, entry.Name())
-		if _, own := f.parts.Load(entry.Name()); own || isPart && f.source.SelectsAll() {
+		_, own := f.parts.Load(entry.Name())
+		abandoned := isPart && f.source.SelectsAll()
+		if own || abandoned {
 			err = errors.Join(err, f.root.Remove(entry.Name()))
 		}
 	}
@@ -147,7 +146,7 @@ func (s stream) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// counter tells how much is written.
+// counter reports how many bytes are written.
 type counter struct {
 	writer  io.Writer
 	onBytes func(int64)

@@ -50,8 +50,8 @@ type Outcome int
 const (
 	// Arrived is a file that was written, or was there already.
 	Arrived Outcome = iota
-	// Begun is a text file that the job is adding to. What it held so far was written.
-	Begun
+	// Partial is a text file that the job is adding to. What it held so far was written.
+	Partial
 	// Differs is a file whose place is taken by something of the user's or of another job's.
 	Differs
 	// LastCopy is a file whose place is taken by an earlier version that the target may no longer have.
@@ -187,7 +187,7 @@ func (f *Folder) tidy(ctx context.Context, results []Result) error {
 	listed := map[string]bool{}
 	keys := map[string]bool{}
 	for _, result := range results {
-		// This may be the new name of a deleted file, or the checkpoint that follows a deleted one.
+		// A file that did not arrive may be the new name of a deleted one, or the next checkpoint. So no copy is removed.
 		if result.Outcome == Vanished || result.Outcome == Changing || result.Outcome == Denied {
 			return f.removeParts()
 		}
@@ -198,7 +198,8 @@ func (f *Folder) tidy(ctx context.Context, results []Result) error {
 		if origin, _ := f.source.Origin(name); origin != earlier.Origin || !f.source.Selects(name) {
 			continue
 		}
-		if !listed[name] && (keys[earlier.File.Key] || !f.wasMissed(ctx, earlier.File)) {
+		renamed := keys[earlier.File.Key]
+		if !listed[name] && (renamed || !f.wasMissed(ctx, earlier.File)) {
 			if err := f.removeIfDeleted(name); err != nil {
 				return err
 			}

@@ -15,13 +15,15 @@ import (
 	"syscall"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/stintml/stint/internal/base/backoff"
 	"github.com/stintml/stint/job"
 )
 
 // Options configures a [Folder].
 type Options struct {
-	// RecordsDir is where stint notes which files are its own copies.
+	// RecordsDir is where stint records which files are its own copies.
 	RecordsDir string
 	// Force replaces files that differ.
 	Force bool
@@ -80,13 +82,11 @@ func (f *Folder) HasCopies() bool { return len(f.copies.all()) > 0 }
 // Pulls of the whole and of a part meet the same files, so they share a lock and a record.
 func topFolder(dir string) string {
 	top := regexp.MustCompile(`(/trial-\d+|/\.?checkpoints)+$`).ReplaceAllString(dir, "")
-	if syscall.Access(top, readable) != nil {
+	if unix.Access(top, unix.R_OK) != nil {
 		return dir
 	}
 	return top
 }
-
-const readable = 4
 
 // takeLock locks the folder itself, which leaves no file among the results.
 func (f *Folder) takeLock(ctx context.Context, dir string) (err error) {
@@ -112,7 +112,8 @@ func (f *Folder) takeLock(ctx context.Context, dir string) (err error) {
 // The outcome is downloaded if the file is to be fetched.
 func (f *Folder) examine(ctx context.Context, file job.File) (Outcome, stamp, error) {
 	name := path.Clean(file.Path)
-	if !filepath.IsLocal(name) || name == "." || file.Link != "" && !staysInside(name, file.Link) {
+	leadsOut := file.Link != "" && !staysInside(name, file.Link)
+	if !filepath.IsLocal(name) || name == "." || leadsOut {
 		return Unsafe, stamp{}, nil
 	}
 	existing, err := f.root.Lstat(name)
@@ -133,7 +134,7 @@ func (f *Folder) examine(ctx context.Context, file job.File) (Outcome, stamp, er
 	case err != nil:
 		return 0, found, err
 	case same && ours && earlier.File.Mode == file.Mode:
-		f.note(file, found)
+		f.record(file, found)
 		return Arrived, found, nil
 	case same && !ours:
 		// If it is a copy of something else, it now stands for both, and neither may replace it.
@@ -163,9 +164,11 @@ func (f *Folder) isSame(ctx context.Context, name string, existing fs.FileInfo, 
 		return false, nil
 	}
 	// A pull gives a copy the time of its original. But the job, or the user, may have put the time back after an edit.
-	earlier, noted := f.copies.get(name)
-	doubtful := noted && (earlier.Stamp != stampOf(existing) || !f.source.Running() && file.Size <= comparedUpTo)
-	if !doubtful && file.ModTime.Nanosecond() != 0 && existing.ModTime().Equal(file.ModTime) {
+	earlier, recorded := f.copies.get(name)
+	endedAndSmall := !f.source.Running() && file.Size <= comparedUpTo
+	worthComparing := endedAndSmall || earlier.Stamp != stampOf(existing)
+	mustCompare := recorded && worthComparing
+	if !mustCompare && file.ModTime.Nanosecond() != 0 && existing.ModTime().Equal(file.ModTime) {
 		return true, nil
 	}
 	ours, err := f.localDigest(name)
@@ -204,12 +207,12 @@ func (f *Folder) place(file job.File, staged part) (Result, error) {
 	}
 	placed, err := f.root.Lstat(name)
 	if err == nil {
-		f.note(file, stampOf(placed))
+		f.record(file, stampOf(placed))
 	}
 	return Result{Outcome: Arrived}, err
 }
 
-func (f *Folder) note(file job.File, placed stamp) {
+func (f *Folder) record(file job.File, placed stamp) {
 	file.Path = path.Clean(file.Path)
 	origin, attempt := f.source.Origin(file.Path)
 	f.copies.set(Copy{File: file, Origin: origin, Attempt: attempt, Stamp: placed})
@@ -228,8 +231,8 @@ func (f *Folder) ownCopy(name string) (Copy, bool) {
 
 // staysInside allows ".." only at the start of a link, since later on it could follow another link out.
 func staysInside(name, target string) bool {
-	return !path.IsAbs(target) && filepath.IsLocal(path.Join(path.Dir(name), target)) &&
-		(path.Clean(target) == target || !strings.Contains(target, ".."))
+	upOnlyAtStart := path.Clean(target) == target || !strings.Contains(target, "..")
+	return !path.IsAbs(target) && filepath.IsLocal(path.Join(path.Dir(name), target)) && upOnlyAtStart
 }
 
 // crossesLink reports whether dir is reached through a link, so that its name does not tell how deep it lies.

@@ -38,7 +38,7 @@ func (f *Folder) fillWhileRunning(ctx context.Context, files []job.File) ([]Resu
 	var pause time.Duration
 	for _, result := range staged {
 		first[result.File.Path] = result
-		if result.Outcome == downloaded && inSteps(result.part) && time.Since(result.File.ModTime) < time.Minute {
+		if result.Outcome == downloaded && maybeUnfinished(result.part) && time.Since(result.File.ModTime) < time.Minute {
 			pause = quietTime
 		}
 	}
@@ -62,9 +62,10 @@ func (f *Folder) fillWhileRunning(ctx context.Context, files []job.File) ([]Resu
 	})
 }
 
-// inSteps reports whether a download may be of a file that has been opened, or partly written, and is not finished.
-func inSteps(staged part) bool {
-	return staged.name != "" && (staged.size == 0 || staged.size >= largeSize)
+// maybeUnfinished reports whether a download may be of a file that has been opened, or partly written, and is not finished.
+func maybeUnfinished(staged part) bool {
+	emptyOrLarge := staged.size == 0 || staged.size >= largeSize
+	return staged.name != "" && emptyOrLarge
 }
 
 func sameVersion(a, b job.File) bool {
@@ -89,11 +90,13 @@ func (f *Folder) bringChanging(ctx context.Context, file job.File, staged part) 
 		if err != nil {
 			return Result{}, err
 		}
-		// A log is never the same twice, and its start is of use. A file that has shrunk is being written anew.
-		if same && (!more || staged.size >= staged.replaces.Size && f.holdsLines(staged)) {
+		// A log grows between any two readings, and its start is still useful. A file that has shrunk is being rewritten.
+		growingLog := more && staged.size >= staged.replaces.Size && f.holdsLines(staged)
+		usable := !more || growingLog
+		if same && usable {
 			result, err := f.place(file, staged)
 			if more && result.Outcome == Arrived {
-				result.Outcome = Begun
+				result.Outcome = Partial
 			}
 			return result, err
 		}
@@ -107,7 +110,7 @@ func (f *Folder) bringChanging(ctx context.Context, file job.File, staged part) 
 
 // reread reports whether the job's file begins with what was downloaded, and whether it holds more.
 func (f *Folder) reread(ctx context.Context, file job.File, staged part) (same, more bool, err error) {
-	if inSteps(staged) {
+	if maybeUnfinished(staged) {
 		if err := backoff.Sleep(ctx, quietTime); err != nil {
 			return false, false, err
 		}

@@ -41,9 +41,11 @@ func (s *Stream) Write(at time.Time, data []byte) error {
 	}
 	// A progress bar redraws itself after a carriage return and may never end its line.
 	end := bytes.LastIndexByte(data, '\n') + 1
-	if bar := bytes.IndexByte(data[end:], '\r'); bar >= 0 && end+bar < len(data)-1 || len(s.held)+len(data)-end > maxHeld {
-		end = len(data)
-	} else if end == 0 && len(data) > 0 && bytes.HasSuffix(s.held, []byte("\r")) {
+	bar := bytes.IndexByte(data[end:], '\r')
+	redraws := bar >= 0 && end+bar < len(data)-1
+	continuesBar := end == 0 && bytes.HasSuffix(s.held, []byte("\r"))
+	tooLong := len(s.held)+len(data)-end > maxHeld
+	if redraws || continuesBar || tooLong {
 		end = len(data)
 	}
 	if end > 0 {

@@ -56,10 +56,10 @@ func (f *Finder) Agent(goos, goarch string) (string, error) {
 func (f *Finder) find(names ...string) (string, error) {
 	self, _ := executable()
 	for _, dir := range []string{f.Dir, filepath.Dir(self)} {
+		if dir == "" || dir == "." {
+			continue
+		}
 		for _, name := range names {
-			if dir == "" || dir == "." {
-				continue
-			}
 			if path, err := exec.LookPath(filepath.Join(dir, name)); err == nil {
 				return filepath.Abs(path)
 			}

@@ -25,7 +25,7 @@ type Ranking struct {
 // Metrics returns the names of the trials' curves, those most likely to be the goal first.
 func Metrics(trials []job.Status) []string {
 	interests := map[string]int{}
-	note := func(trial *job.Status, name string) {
+	add := func(trial *job.Status, name string) {
 		if _, known := interests[name]; known {
 			return
 		}
@@ -37,10 +37,10 @@ func Metrics(trials []job.Status) []string {
 	}
 	for i := range trials {
 		for name := range trials[i].Metrics {
-			note(&trials[i], name)
+			add(&trials[i], name)
 		}
 		for name := range trials[i].MetricRanges {
-			note(&trials[i], name)
+			add(&trials[i], name)
 		}
 	}
 	return slices.SortedFunc(maps.Keys(interests), func(a, b string) int {
@@ -83,7 +83,7 @@ func Rank(trials []job.Status, by string) (*Ranking, error) {
 	for _, trial := range sorted {
 		r.Order = append(r.Order, trial.ID)
 	}
-	if _, ok := r.value(&sorted[0]); ok && standing(sorted[0].State) == 0 {
+	if _, ok := r.value(&sorted[0]); ok && stateGroup(sorted[0].State) == 0 {
 		r.Best = sorted[0].ID
 	}
 	return r, nil
@@ -96,8 +96,8 @@ func (r *Ranking) Sorted(trials []job.Status) []job.Status {
 		x, hasX := r.value(&a)
 		y, hasY := r.value(&b)
 		switch {
-		case standing(a.State) != standing(b.State):
-			return cmp.Compare(standing(a.State), standing(b.State))
+		case stateGroup(a.State) != stateGroup(b.State):
+			return cmp.Compare(stateGroup(a.State), stateGroup(b.State))
 		case hasX && !hasY:
 			return -1
 		case hasY && !hasX:
@@ -109,7 +109,7 @@ func (r *Ranking) Sorted(trials []job.Status) []job.Status {
 	})
 }
 
-func standing(state job.State) int {
+func stateGroup(state job.State) int {
 	switch state {
 	case job.Cancelled, job.Skipped:
 		return 1
@@ -137,7 +137,7 @@ func BestValue(status *job.Status, metric string, direction Direction) (float64,
 	return reached.Min, ok
 }
 
-// Title says in a heading's words how the trials are ordered.
+// Title returns a heading that says how the trials are ordered.
 func (r *Ranking) Title() string {
 	how := r.Direction.Superlative() + " is best"
 	if r.ByLast {

@@ -5,9 +5,8 @@ import (
 	"fmt"
 	"slices"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/stintml/stint"
+	"github.com/stintml/stint/internal/base/parallel"
 	"github.com/stintml/stint/job"
 )
 
@@ -17,26 +16,19 @@ func Trials(ctx context.Context, sweep *stint.Job) ([]job.Status, error) {
 	if err != nil {
 		return nil, err
 	}
-	trials := make([]job.Status, len(jobs))
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(8)
-	for i, j := range jobs {
-		trial := &trials[i]
-		*trial = j.Seen()
+	return parallel.Map(ctx, jobs, func(ctx context.Context, j *stint.Job) (job.Status, error) {
+		trial := j.Seen()
 		if trial.Metrics != nil || trial.StartedAt == nil {
-			continue
+			return trial, nil
 		}
-		group.Go(func() error {
-			status, err := j.Status(ctx)
-			if err == nil {
-				trial.Metrics = status.Metrics
-				trial.MetricRanges = status.MetricRanges
-				trial.Warnings = status.Warnings
-			}
-			return err
-		})
-	}
-	return trials, group.Wait()
+		status, err := j.Status(ctx)
+		if err == nil {
+			trial.Metrics = status.Metrics
+			trial.MetricRanges = status.MetricRanges
+			trial.Warnings = status.Warnings
+		}
+		return trial, err
+	})
 }
 
 // AddWarnings adds the trials' warnings to their sweep's, since nobody opens each

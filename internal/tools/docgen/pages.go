@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"log/slog"
 	"os"
@@ -32,7 +33,8 @@ func generate(dir string) (map[string]string, error) {
 	}
 	pages := map[string]string{}
 	for name, part := range parts {
-		const begin, end = "<!-- begin: written by make generate -->\n", "<!-- end -->"
+		const begin = "<!-- begin: written by make generate -->\n"
+		const end = "<!-- end -->"
 		name = filepath.Join(dir, name)
 		old, err := os.ReadFile(name)
 		if err != nil {
@@ -54,10 +56,7 @@ func commandReference(root *cobra.Command) string {
 	writeFlags(&b, root.PersistentFlags())
 	var write func(*cobra.Command)
 	write = func(cmd *cobra.Command) {
-		text := cmd.Long
-		if text == "" {
-			text = cmd.Short + "."
-		}
+		text := cmp.Or(cmd.Long, cmd.Short+".")
 		fmt.Fprintf(&b, "\n## %s\n\n`%s`\n\n%s\n", strings.TrimPrefix(cmd.CommandPath(), "stint "), cmd.UseLine(), text)
 		if cmd.Example != "" {
 			fmt.Fprintf(&b, "\n```sh\n%s\n```\n", strings.ReplaceAll(strings.TrimSpace(cmd.Example), "\n  ", "\n"))
