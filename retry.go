@@ -19,7 +19,7 @@ type RetryOptions struct {
 }
 
 // Retry submits an ended job again as a new one, with the same snapshot. The
-// environment and secrets are read afresh. Of a sweep it reruns the trials that did not succeed.
+// environment and secrets are read afresh. For a sweep, it reruns the trials that did not succeed.
 func (j *Job) Retry(ctx context.Context, options RetryOptions) (*Job, error) {
 	old, err := j.Status(ctx)
 	if err != nil {

@@ -42,7 +42,7 @@ type OCI struct {
 
 	// FreeformTags are put on the job and its runs.
 	FreeformTags map[string]string `json:"freeformTags,omitempty"`
-	// DefinedTags are put on them too, by namespace and then key.
+	// DefinedTags are put on the job and its runs, by namespace and then key.
 	DefinedTags map[string]map[string]string `json:"definedTags,omitempty"`
 }
 

@@ -35,7 +35,7 @@ type HyperPod struct {
 	DeepHealthCheck bool `json:"deepHealthCheck,omitempty"`
 	// PreferredTopology is a node label, such as topology.k8s.aws/ultraserver-id, whose value the nodes should share.
 	PreferredTopology string `json:"preferredTopology,omitempty"`
-	// RequiredTopology is one whose value they must share.
+	// RequiredTopology is a node label whose value the nodes must share.
 	RequiredTopology string `json:"requiredTopology,omitempty"`
 	// Partition is a GPU partition, such as mig-1g.5gb. The job's GPUs are then that many partitions.
 	Partition string `json:"partition,omitempty"`

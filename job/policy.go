@@ -33,7 +33,7 @@ type Retry struct {
 	// Rules are tried in order and the first match decides. With no match the attempt is retried.
 	Rules []RetryRule `json:"rules,omitempty"`
 	// Disruptions is how many preemptions and lost nodes the job survives.
-	// They do not count against Retries. The default is 100.
+	// They do not count as retries. The default is 100.
 	Disruptions *int `json:"disruptions,omitempty"`
 	// Fresh starts each attempt from the snapshot alone. Without it, an attempt finds the folder as the last one left it.
 	Fresh bool `json:"fresh,omitempty"`
@@ -71,7 +71,7 @@ type LogRule struct {
 	Every Duration `json:"every,omitempty"`
 	// Min is the least that the number in the pattern's first group may be.
 	Min *float64 `json:"min,omitempty"`
-	// Max is the most that it may be.
+	// Max is the most that the number in the pattern's first group may be.
 	Max *float64 `json:"max,omitempty"`
 	// Samples is how many numbers in a row must break Min or Max. The default is 1.
 	Samples int `json:"samples,omitempty"`

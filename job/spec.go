@@ -3,7 +3,7 @@ package job
 // Spec describes a job in words that mean the same on every backend.
 // The zero value of a field means that it was not asked for.
 type Spec struct {
-	// ID is the job's identifier. Leave it out to have one made; a repeat is refused.
+	// ID is the job's identifier. Leave it out to have one made. An ID that is in use is refused.
 	ID string `json:"id,omitempty"`
 	// Name is any printable text up to 255 characters. It need not be unique.
 	Name string `json:"name,omitempty"`
@@ -32,7 +32,7 @@ type Spec struct {
 	Inputs []Input `json:"inputs,omitempty"`
 	// Keep narrows the results to files that match these globs. If any glob matches nothing, all are kept.
 	Keep []string `json:"keep,omitempty"`
-	// NoResults says that no files are wanted back, so none are kept. A target that would have to drop them asks for it.
+	// NoResults says that no files are wanted back, so none are kept. Kubernetes without storage requires it for a detached job.
 	NoResults bool `json:"noResults,omitempty"`
 	// Output is a folder or URI that also receives the results.
 	Output string `json:"output,omitempty"`
@@ -62,7 +62,7 @@ type Spec struct {
 	// ProcsPerNode is how many processes the framework starts on a node.
 	// The default is one for each GPU, or one.
 	ProcsPerNode int `json:"procsPerNode,omitempty"`
-	// Framework wires the nodes together: pytorch, tensorflow, mpi, horovod, deepspeed, spark, dask or jax.
+	// Framework starts the processes and connects the nodes: pytorch, tensorflow, mpi, horovod, deepspeed, spark, dask or jax.
 	Framework Framework `json:"framework,omitempty"`
 	// Roles splits the job into groups of replicas that differ.
 	Roles []Role `json:"roles,omitempty"`
@@ -85,7 +85,7 @@ type Spec struct {
 	Grace *Duration `json:"grace,omitempty"`
 	// Retries is how many times a failed attempt is run again.
 	Retries int `json:"retries,omitempty"`
-	// Retry refines when and how soon.
+	// Retry says which failures are retried, and after what wait.
 	Retry Retry `json:"retry,omitzero"`
 	// HangTimeout fails an attempt that prints nothing for this long.
 	HangTimeout Duration `json:"hangTimeout,omitempty"`

@@ -24,7 +24,7 @@ func (a *app) doctorCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "doctor",
 		Short: "Check a target's set-up, and say how to fix it",
-		Long: `Check a target's credentials, rights, queue, storage, operators and GPUs, each with its fix.
+		Long: `Check a target's credentials, rights, queue, storage, operators and GPUs, and say how to fix each problem.
 --probe also runs a short real job, on two nodes where the target has them, and deletes it afterwards.`,
 		Args: noArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {

@@ -43,7 +43,7 @@ command cannot start, and 130 when the job was cancelled or skipped or you detac
 	mode.StringVarP(&o.file, "file", "f", "", "a job `file`, or a backend's own manifest; - is standard input")
 	mode.BoolVarP(&o.detach, "detach", "d", false, "print only the ID and return")
 	mode.BoolVar(&o.dryRun, "dry-run", false, "print what would be submitted, and create nothing")
-	mode.BoolVar(&o.follow.remove, "rm", false, "delete the job once its results are safe")
+	mode.BoolVar(&o.follow.remove, "rm", false, "delete the job after fetching its results and checkpoints")
 	durationFlag(mode, &o.follow.waitTimeout, "wait-timeout", "cancel the job if it has not ended in this `time`, waiting included")
 	groups := append([]*pflag.FlagSet{mode}, o.spec.groups...)
 	for _, group := range groups {

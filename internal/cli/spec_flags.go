@@ -14,8 +14,8 @@ import (
 func newSpecFlags() *specFlags {
 	s := &specFlags{}
 	s.group("Job")
-	s.add("name", "a `name` for the job (default: after its command)", set(asText, func(j *job.Spec) *string { return &j.Name }))
-	s.add("id", "the job's `ID`; a repeat is refused", set(asText, func(j *job.Spec) *string { return &j.ID }))
+	s.add("name", "a `name` for the job (default: the name of its script or program)", set(asText, func(j *job.Spec) *string { return &j.Name }))
+	s.add("id", "the job's `ID`; an ID that is in use is refused", set(asText, func(j *job.Spec) *string { return &j.ID }))
 	s.add("label", "a label, as `K=V`", pair("", func(j *job.Spec) *map[string]string { return &j.Labels }))
 	s.addSwitch("hold", "submit the job held, until stint release", func(j *job.Spec) *bool { return &j.Hold })
 	s.addSwitch("interactive,i", "give rank 0 a terminal, for pdb; Ctrl-C goes to the job", func(j *job.Spec) *bool { return &j.Interactive })
