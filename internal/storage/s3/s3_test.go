@@ -1,6 +1,7 @@
 package s3
 
 import (
+	"bytes"
 	"encoding/pem"
 	"errors"
 	"fmt"
@@ -13,6 +14,7 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -343,4 +345,28 @@ func TestAPrivateCertificateNeedsTheCABundle(t *testing.T) {
 			t.Error(err)
 		}
 	})
+}
+
+func TestAnUploadHoldsAtMostOnePartInMemory(t *testing.T) {
+	const size, part = 64 << 20, 8 << 20
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		_, _ = io.Copy(io.Discard, r.Body)
+		if r.Method == http.MethodPost {
+			_, _ = io.WriteString(w, "<R><UploadId>u1</UploadId></R>")
+		}
+	}))
+	defer server.Close()
+	store := open(t, "s3://bucket", Options{Endpoint: server.URL, Getenv: withKeys})
+	store.partSize = part
+	data := bytes.NewReader(make([]byte, size))
+	for limit, content := range map[uint64]io.Reader{part / 2: io.NewSectionReader(data, 0, size), 2 * part: data} {
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		err := store.Put(t.Context(), "a", content)
+		runtime.ReadMemStats(&after)
+		used := after.TotalAlloc - before.TotalAlloc
+		if err != nil || used > limit {
+			t.Errorf("a %T took %d bytes, want at most %d: %v", content, used, limit, err)
+		}
+	}
 }
