@@ -36,7 +36,8 @@ func request[Reply any](ctx context.Context, s *Store, key string, send func(*s3
 		return nil, err
 	}
 	reply, err := send(client)
-	if region := responseOf(err).Header.Get("X-Amz-Bucket-Region"); region != "" && region != client.Options().Region {
+	_, header := responseOf(err)
+	if region := header.Get("X-Amz-Bucket-Region"); region != "" && region != client.Options().Region {
 		client = s3.New(client.Options(), func(o *s3.Options) { o.Region = region })
 		s.mu.Lock()
 		s.client = client
@@ -49,12 +50,12 @@ func request[Reply any](ctx context.Context, s *Store, key string, send func(*s3
 	return reply, translate(err, "s3://"+s.bucket+"/"+key)
 }
 
-// responseOf returns the response that an error of the SDK came from, or an empty one.
-func responseOf(err error) *http.Response {
+// responseOf describes the response that an error of the SDK came from. The status is 0 if there was none.
+func responseOf(err error) (status int, header http.Header) {
 	if failure, ok := errors.AsType[*smithyhttp.ResponseError](err); ok {
-		return failure.Response.Response
+		return failure.Response.StatusCode, failure.Response.Header
 	}
-	return &http.Response{}
+	return 0, nil
 }
 
 // translate gives an error of the SDK its kind, and keeps of its text only the operation and the cause.
@@ -84,7 +85,7 @@ type serviceError struct {
 
 // refusalOf returns nil unless the service answered with an error.
 func refusalOf(err error) *serviceError {
-	status := responseOf(err).StatusCode
+	status, _ := responseOf(err)
 	if refusal, ok := errors.AsType[smithy.APIError](err); ok {
 		return &serviceError{refusal.ErrorCode(), refusal.ErrorMessage(), status}
 	} else if status >= 300 {
