@@ -1,9 +1,9 @@
 // Package kubernetes runs jobs on a Kubernetes cluster, through Kueue where
 // there is one. It needs rights in one namespace and installs nothing.
 //
-// This package is the driver's verbs, and makes their requests. Under internal/, kube
-// speaks to the API server, render and kinds turn a request into objects, view
-// turns objects into a status, and layout names what stays in the cluster.
+// This package implements the driver's methods. All that depends on the target's storage is behind
+// [strategy]. Under internal/, kube talks to the API server, render and kinds turn a request into
+// objects, view turns objects into a status, and layout defines what is stored in the cluster.
 package kubernetes
 
 import (
@@ -64,32 +64,41 @@ type s3Settings struct {
 
 // cluster is the driver.
 type cluster struct {
-	driver.Base
 	target   driver.Target
 	settings settings
 	api      *kube.Client
-	// storage is that of new jobs. Each job remembers its own.
-	storage layout.Location
-	kueue   *kueue.Client
-	agents  *agentparts.Uploader
+	kueue    *kueue.Client
+	agents   *agentparts.Uploader
+	// storage and strategy are for new jobs. Each job remembers its own storage.
+	storage  layout.Location
+	strategy strategy
+	stores   storeCache
 
-	// ledgers holds a *ledger for each job and trial that was seen to lose a pod. It
-	// stands in for the annotation where that is not written.
+	// histories holds a *view.SavedHistory for each job and trial that was seen to lose a pod.
+	// It is needed where the annotation cannot be written.
 	histories sync.Map
-	// attached holds the IDs of the jobs with no storage that were submitted here to be followed.
+	// attached holds the IDs of the jobs with no storage that this process submitted and follows.
 	attached sync.Map
-	// uncollected holds, for those whose files are yet to be pulled, what to tell the user on leaving.
-	uncollected sync.Map
-	// lingering holds the last *jobdir.Record of each pod that was seen to linger, by UID.
-	lingering sync.Map
-	// receiptNames holds the name of the receipt of each deleted job that was found, by ID.
+	// pullReminders holds a message for each of those whose files were not pulled yet. Close shows them.
+	pullReminders sync.Map
+	// finalRecords holds, by pod UID, the last *jobdir.Record of each agent that stays after its job has ended.
+	finalRecords sync.Map
+	// receiptNames holds, by ID, the name of the receipt of each deleted job that was found.
 	receiptNames sync.Map
-	// unreached holds a failedTry for each storage that a list could not read.
-	unreached sync.Map
-
-	mu       sync.Mutex
-	sessions map[string]*session
+	// storageFailures holds a storageFailure for each storage that a list could not read.
+	storageFailures sync.Map
 }
+
+var (
+	_ driver.Watcher     = (*cluster)(nil)
+	_ driver.FileKeeper  = (*cluster)(nil)
+	_ driver.Pruner      = (*cluster)(nil)
+	_ driver.Changer     = (*cluster)(nil)
+	_ driver.Connector   = (*cluster)(nil)
+	_ driver.Inspector   = (*cluster)(nil)
+	_ driver.QueueLister = (*cluster)(nil)
+	_ driver.NodeLister  = (*cluster)(nil)
+)
 
 func open(target driver.Target) (driver.Driver, error) {
 	c := &cluster{target: target}
@@ -105,6 +114,7 @@ func open(target driver.Target) (driver.Driver, error) {
 		Kubeconfig: c.settings.Kubeconfig, Context: c.settings.Context, Namespace: cmp.Or(target.Namespace, c.settings.Namespace),
 		StateDir: target.StateDir, Logger: c.target.Logger,
 	})
+	c.strategy = c.strategyFor(c.storage)
 	c.kueue = kueue.NewClient(c.api)
 	c.agents = agentparts.NewUploader(c.api, target.Programs, target.StateDir)
 	return c, nil
@@ -121,4 +131,13 @@ func (c *cluster) Capabilities() driver.Capabilities {
 		InputSchemes:  []string{"pvc", "s3", "remote"},
 		OutputSchemes: []string{"pvc", "s3"},
 	}
+}
+
+func (c *cluster) Close() error {
+	for id, reminder := range c.pullReminders.Range {
+		c.pullReminders.Delete(id)
+		c.target.Notify(reminder.(string))
+	}
+	c.stores.closeAll()
+	return nil
 }

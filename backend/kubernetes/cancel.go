@@ -20,8 +20,8 @@ import (
 	"github.com/stintml/stint/job"
 )
 
-// Cancel stops the agents and leaves their pods, so that the logs stay. Only
-// what has not started is taken away, by pausing the job.
+// Cancel stops the agents and leaves their pods, so that the logs stay. If some
+// pods have not started, it then pauses the job to remove them.
 func (c *cluster) Cancel(ctx context.Context, id, reason string) error {
 	v, err := c.findWithRecords(ctx, id)
 	if err != nil {
@@ -46,8 +46,9 @@ func (c *cluster) Cancel(ctx context.Context, id, reason string) error {
 	if err := errors.Join(kube.Optional(c.markStopped(ctx, v)), mark()); err != nil {
 		return err
 	}
-	// From here on a new pod ends by itself, so this list has all that need telling.
-	if v, err = c.findWithPods(ctx, id); err != nil {
+	// From here on a new pod exits by itself, so a fresh list has all the pods that must be stopped.
+	v, err = c.findWithPods(ctx, id)
+	if err != nil {
 		return err
 	}
 	if err := c.markRunningTrials(ctx, v); err != nil {
@@ -72,7 +73,7 @@ func (c *cluster) Cancel(ctx context.Context, id, reason string) error {
 	case len(running) >= v.Replicas() && len(pending) == 0 && !v.IsSweep() && !v.Progress.Suspended:
 		return nil
 	case len(active) > 0:
-		if lingers, err := c.awaitExit(ctx, id, active); err != nil || lingers {
+		if keepPods, err := c.awaitExit(ctx, id, active); err != nil || keepPods {
 			return err
 		}
 	}
@@ -85,7 +86,7 @@ func (c *cluster) markCancelled(ctx context.Context, v *view.Job, cancelled *lay
 }
 
 // markRunningTrials records which trials have yet to stop, so that the others stay cancelled when a pod starts for them.
-// A job that is no sweep has its ledger for that.
+// Other jobs have their saved history for that.
 func (c *cluster) markRunningTrials(ctx context.Context, v *view.Job) error {
 	cancelled := v.Cancellation()
 	if v.Record.Trials == 0 || cancelled == nil || cancelled.Running != nil {
@@ -104,10 +105,10 @@ func (c *cluster) markRunningTrials(ctx context.Context, v *view.Job) error {
 
 // markStopped makes any pod that starts from now on end at once.
 func (c *cluster) markStopped(ctx context.Context, v *view.Job) error {
-	return c.api.Patch(ctx, kube.ConfigMaps.Path(v.Namespace, v.Prefix()), kube.Fields{"data": kube.Fields{v.OwnKey(layout.KeyStop): ""}})
+	return c.setConfig(ctx, v, v.OwnKey(layout.KeyStop), "")
 }
 
-// stopAgent allows for an agent that is not listening yet, or has just left.
+// stopAgent retries while the pod runs, since its agent may not be listening yet.
 func (c *cluster) stopAgent(ctx context.Context, v *view.Job, pod *view.Pod, reason string) error {
 	const tries = 25
 	for n := 1; ; n++ {
@@ -124,8 +125,8 @@ func (c *cluster) stopAgent(ctx context.Context, v *view.Job, pod *view.Pod, rea
 	}
 }
 
-// awaitExit waits for pods to end, or for one of them to linger with what removing it would lose.
-func (c *cluster) awaitExit(ctx context.Context, id string, pods []*view.Pod) (lingers bool, err error) {
+// awaitExit waits for pods to end. keepPods says that one of them stays with files or a log that exist nowhere else.
+func (c *cluster) awaitExit(ctx context.Context, id string, pods []*view.Pod) (keepPods bool, err error) {
 	limit := render.UploadTime
 	if grace := pods[0].Spec.TerminationGracePeriodSeconds; grace != nil {
 		limit = time.Duration(*grace) * time.Second

@@ -9,6 +9,7 @@ import (
 	"github.com/stintml/stint/backend/kubernetes/internal/kueue"
 	"github.com/stintml/stint/backend/kubernetes/internal/layout"
 	"github.com/stintml/stint/backend/kubernetes/internal/view"
+	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/internal/protocol/control"
 	"github.com/stintml/stint/job"
 )
@@ -24,33 +25,50 @@ func (c *cluster) pause(ctx context.Context, v *view.Job) error {
 	return c.pauseInKueue(ctx, v)
 }
 
-func (c *cluster) waitingJob(ctx context.Context, id, verb string) (*view.Job, *job.Status, error) {
+func (c *cluster) Change(ctx context.Context, id string, change driver.Change) error {
+	var verb string
+	var apply func(context.Context, *view.Job) error
+	switch {
+	case change.Hold != nil && *change.Hold:
+		verb = "hold"
+		apply = c.hold
+	case change.Hold != nil:
+		verb = "release"
+		apply = c.release
+	case change.Priority != nil:
+		verb = "reprioritize"
+		apply = func(ctx context.Context, v *view.Job) error { return c.setPriority(ctx, v, *change.Priority) }
+	case change.Workers != nil:
+		verb = "scale"
+		apply = func(ctx context.Context, v *view.Job) error { return c.scale(ctx, v, *change.Workers) }
+	default:
+		return change.Unsupported()
+	}
 	v, err := c.findWithRecords(ctx, id)
 	if err != nil {
-		return nil, nil, err
-	}
-	status := v.Status()
-	switch {
-	case v.Trial != view.NoTrial:
-		return nil, nil, job.Errorf(job.ErrUnsupported, "on Kubernetes the trials of a sweep wait together: %s all of %s", verb, v.Record.ID)
-	case status.State.Final():
-		return nil, nil, job.Errorf(job.ErrState, "cannot %s %s: it has ended (%s)", verb, id, status.State)
-	case v.Deleted():
-		return nil, nil, job.Errorf(job.ErrState, "cannot %s %s: it was deleted from the cluster", verb, id)
-	}
-	return v, status, nil
-}
-
-func (c *cluster) Hold(ctx context.Context, id string) error {
-	v, status, err := c.waitingJob(ctx, id, "hold")
-	if err != nil || status.State == job.Held {
 		return err
 	}
+	state := v.Status().State
+	switch {
+	case v.Trial != view.NoTrial:
+		return job.Errorf(job.ErrUnsupported, "on Kubernetes the trials of a sweep wait together: %s all of %s", verb, v.Record.ID)
+	case state.Final():
+		return job.Errorf(job.ErrState, "cannot %s %s: it has ended (%s)", verb, id, state)
+	case v.Deleted():
+		return job.Errorf(job.ErrState, "cannot %s %s: it was deleted from the cluster", verb, id)
+	}
+	return apply(ctx, v)
+}
+
+func (c *cluster) hold(ctx context.Context, v *view.Job) error {
+	if v.Status().State == job.Held {
+		return nil
+	}
 	if v.Kind.Info().NeverResumes {
-		return job.Errorf(job.ErrUnsupported, "%s cannot be held: the operator of a %s cannot resume it", id, v.Resource.Kind)
+		return job.Errorf(job.ErrUnsupported, "%s cannot be held: the operator of a %s cannot resume it", v.ID(), v.Resource.Kind)
 	}
 	if v.Record != nil && v.AnyPod((*view.Pod).Running) {
-		return job.Errorf(job.ErrState, "%s is running, and only a waiting job can be held: cancel it instead", id)
+		return job.Errorf(job.ErrState, "%s is running, and only a waiting job can be held: cancel it instead", v.ID())
 	}
 	c.saveLogs(ctx, v)
 	if err := c.pause(ctx, v); err != nil {
@@ -59,13 +77,11 @@ func (c *cluster) Hold(ctx context.Context, id string) error {
 	return c.annotate(ctx, v, kube.Fields{layout.AnnotationHeld: "true"})
 }
 
-func (c *cluster) Release(ctx context.Context, id string) error {
-	v, status, err := c.waitingJob(ctx, id, "release")
+func (c *cluster) release(ctx context.Context, v *view.Job) (err error) {
+	state := v.Status().State
 	switch {
-	case err != nil:
-		return err
-	case status.State != job.Held && v.Annotations[layout.AnnotationHeld] == "":
-		return job.Errorf(job.ErrState, "%s is not held: its state is %s", id, status.State)
+	case state != job.Held && v.Annotations[layout.AnnotationHeld] == "":
+		return job.Errorf(job.ErrState, "%s is not held: its state is %s", v.ID(), state)
 	case v.Queue() == "":
 		err = v.Kind.Suspend(ctx, c.api, v.Object, false)
 	default:
@@ -77,13 +93,9 @@ func (c *cluster) Release(ctx context.Context, id string) error {
 	return c.annotate(ctx, v, kube.Fields{layout.AnnotationHeld: nil})
 }
 
-func (c *cluster) SetPriority(ctx context.Context, id string, priority int) error {
-	v, _, err := c.waitingJob(ctx, id, "reprioritize")
-	if err != nil {
-		return err
-	}
+func (c *cluster) setPriority(ctx context.Context, v *view.Job, priority int) error {
 	if v.Queue() == "" {
-		return errNoQueue(id)
+		return errNoQueue(v.ID())
 	}
 	if err := c.reprioritize(ctx, v, priority); err != nil {
 		return err
@@ -91,26 +103,28 @@ func (c *cluster) SetPriority(ctx context.Context, id string, priority int) erro
 	return c.annotate(ctx, v, kube.Fields{layout.AnnotationPriority: strconv.Itoa(priority)})
 }
 
-func (c *cluster) Scale(ctx context.Context, id string, workers int) error {
-	v, _, err := c.waitingJob(ctx, id, "scale")
-	if err != nil {
-		return err
-	}
+func (c *cluster) scale(ctx context.Context, v *view.Job, workers int) error {
 	if v.Queue() != "" && !v.Progress.Suspended && v.Annotations[kueue.Group+"/elastic-job"] != "true" {
 		return job.Errorf(job.ErrUnsupported,
-			"Kueue admitted %s at its present size, and would evict it for another: cancel it, then run it with --resume %s and the new --nodes", id, id)
+			"Kueue admitted %s at its present size, and would evict it for another: cancel it, then run it with --resume %[1]s and the new --nodes", v.ID())
 	}
 	if v.Record != nil {
 		// A pod of rank 0 that starts later reads the size from here.
-		if err := c.api.Patch(ctx, kube.ConfigMaps.Path(v.Namespace, v.Prefix()), kube.Fields{"data": kube.Fields{layout.KeyNodes: strconv.Itoa(workers)}}); err != nil {
+		if err := c.setConfig(ctx, v, layout.KeyNodes, strconv.Itoa(workers)); err != nil {
 			return err
 		}
-		// Rank 0 must hear first, or it would take a removed pod for a lost one.
-		if chief := v.Where(func(pod *view.Pod) bool { return pod.IsChief() && pod.Running() }); len(chief) > 0 && !v.Record.OperatorLed {
+		// Tell rank 0 first, or it would treat a removed pod as a lost one.
+		chief := v.Where(func(pod *view.Pod) bool { return pod.IsChief() && pod.Running() })
+		if len(chief) > 0 && !v.Record.OperatorLed {
 			if err := c.callAgent(v, chief[0], func(conn io.ReadWriteCloser) error { return control.Scale(ctx, conn, workers) }); err != nil {
 				return err
 			}
 		}
 	}
 	return v.Kind.Scale(ctx, c.api, v.Object, workers)
+}
+
+// setConfig sets a key in the job's ConfigMap, which each pod reads as it starts.
+func (c *cluster) setConfig(ctx context.Context, v *view.Job, key, value string) error {
+	return c.api.Patch(ctx, kube.ConfigMaps.Path(v.Namespace, v.Prefix()), kube.Fields{"data": kube.Fields{key: value}})
 }

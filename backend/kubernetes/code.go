@@ -2,22 +2,22 @@ package kubernetes
 
 import (
 	"context"
-	"errors"
 	"fmt"
+	"io"
 	"path"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/stintml/stint/backend/kubernetes/internal/kube"
 	"github.com/stintml/stint/backend/kubernetes/internal/render"
+	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/job"
 )
 
 // maxInline is the most packed code that travels in Secrets.
 const maxInline = 4 * job.MiB
 
-var errTooLarge = errors.New("too large")
-
+// boundedBuffer stops the packing of a bundle as soon as it is too large.
 type boundedBuffer struct {
 	data []byte
 	room int
@@ -27,52 +27,27 @@ type boundedBuffer struct {
 func (b *boundedBuffer) Write(p []byte) (int, error) {
 	b.full = b.full || len(b.data)+len(p) > b.room
 	if b.full {
-		return 0, errTooLarge
+		return 0, io.ErrShortWrite
 	}
 	b.data = append(b.data, p...)
 	return len(p), nil
 }
 
-// packCode puts small bundles in Secrets, and leaves the rest to be uploaded.
-func (c *cluster) packCode(ctx context.Context, r *render.Job) error {
-	room := int(maxInline)
-	for _, bundle := range r.Request.Bundles {
-		if _, done := r.Plan.Site.Bundles[bundle.Digest]; done {
-			continue
-		}
-		packed := &boundedBuffer{room: room}
-		var err error
-		switch {
-		case bundle.Pack == nil:
-			packed.data, err = c.inlineBundleOf(ctx, r.Request.RetryOf, bundle.Digest)
-			packed.full = packed.data == nil
-		case c.storage.URI != "" && !mayTravelInline(r, bundle.Digest):
-			packed.full = true
-		default:
-			if err = bundle.Pack(ctx, packed); packed.full {
-				err = nil
-			}
-		}
-		switch {
-		case err != nil:
-			return err
-		case !packed.full:
-			room -= len(packed.data)
-			r.AddInline(bundle.Digest, packed.data)
-		case c.storage.URI == "":
-			return job.Errorf(job.ErrInvalid,
-				"the job's code and inputs pack to more than %sB, the most that travels without storage: list large files in .stintignore, or give the target a storage (pvc://CLAIM/PATH or s3://BUCKET/PREFIX)", maxInline)
-		default:
-			r.Uploads = append(r.Uploads, bundle)
-		}
+// addInline puts a bundle in Secrets, unless it is too large or the job that is retried had it in storage.
+func (c *cluster) addInline(ctx context.Context, r *render.Job, bundle driver.Bundle) (added bool, err error) {
+	packed := &boundedBuffer{room: int(maxInline) - r.InlineSize}
+	if bundle.Pack == nil {
+		packed.data, err = c.inlineBundleOf(ctx, r.Request.RetryOf, bundle.Digest)
+	} else {
+		err = bundle.Pack(ctx, packed)
 	}
-	return nil
-}
-
-// mayTravelInline is false for an input, which other jobs may share. The files' times,
-// which come last, go where the rest went, so that they last as long.
-func mayTravelInline(r *render.Job, digest string) bool {
-	return digest == r.Request.Code.Digest || digest == r.Request.Code.Times && len(r.Uploads) == 0
+	if packed.full {
+		return false, nil
+	} else if err != nil || packed.data == nil {
+		return false, err
+	}
+	r.AddInline(bundle.Digest, packed.data)
+	return true, nil
 }
 
 // inlineBundleOf returns a bundle from another job's Secrets, or nil if that job had it in storage.

@@ -9,14 +9,9 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
-
-	"golang.org/x/sync/errgroup"
-	corev1 "k8s.io/api/core/v1"
 
 	"github.com/stintml/stint/backend/kubernetes/internal/kinds"
 	"github.com/stintml/stint/backend/kubernetes/internal/kube"
-	"github.com/stintml/stint/internal/base/naming"
 	"github.com/stintml/stint/internal/base/parallel"
 	"github.com/stintml/stint/internal/lifecycle/checks"
 	"github.com/stintml/stint/job"
@@ -42,7 +37,7 @@ func (c *cluster) Doctor(ctx context.Context) ([]job.Check, error) {
 		return first, ctx.Err()
 	}
 	type test = func(context.Context) job.Check
-	rest, err := parallel.Map(ctx, []test{c.checkRights, c.checkAgents, c.checkQueues, c.checkStorage, c.checkOperators, c.checkGPUs},
+	rest, err := parallel.Map(ctx, []test{c.checkRights, c.checkAgents, c.checkQueues, c.strategy.doctor, c.checkOperators, c.checkGPUs},
 		func(ctx context.Context, run test) (job.Check, error) { return run(ctx), nil })
 	return append(first, rest...), err
 }
@@ -66,31 +61,30 @@ func (c *cluster) checkServer(ctx context.Context) job.Check {
 }
 
 func (c *cluster) checkRights(ctx context.Context) job.Check {
-	var mu sync.Mutex
-	var missing []string
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(parallel.Limit)
-	for _, right := range neededRights {
-		name, subresource, _ := strings.Cut(right.resource, "/")
-		for verb := range strings.FieldsSeq(right.verbs) {
-			group.Go(func() error {
-				var review struct{ Status struct{ Allowed bool } }
-				err := c.api.Create(ctx, "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", kube.Fields{"spec": kube.Fields{"resourceAttributes": kube.Fields{
-					"namespace": c.api.Namespace(), "group": right.group, "resource": name, "subresource": subresource, "verb": verb,
-				}}}, &review)
-				if mu.Lock(); !review.Status.Allowed {
-					missing = append(missing, verb+" "+right.resource)
-				}
-				mu.Unlock()
-				return err
-			})
+	type right struct{ group, resource, verb string }
+	var rights []right
+	for _, needed := range neededRights {
+		for verb := range strings.FieldsSeq(needed.verbs) {
+			rights = append(rights, right{needed.group, needed.resource, verb})
 		}
 	}
+	denied, err := parallel.Map(ctx, rights, func(ctx context.Context, r right) ([]string, error) {
+		resource, subresource, _ := strings.Cut(r.resource, "/")
+		attributes := kube.Fields{"namespace": c.api.Namespace(), "group": r.group, "resource": resource, "subresource": subresource, "verb": r.verb}
+		var review struct{ Status struct{ Allowed bool } }
+		err := c.api.Create(ctx, "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", kube.Fields{"spec": kube.Fields{"resourceAttributes": attributes}}, &review)
+		if review.Status.Allowed {
+			return nil, nil
+		}
+		return []string{r.verb + " " + r.resource}, err
+	})
 	const fix = "ask an administrator to bind the Role in stint's deploy/role.yaml to you in this namespace"
-	if err := group.Wait(); err != nil {
+	if err != nil {
 		return checks.Failed("rights", err, fix)
 	}
-	if slices.Sort(missing); len(missing) > 0 {
+	missing := slices.Concat(denied...)
+	slices.Sort(missing)
+	if len(missing) > 0 {
 		return checks.Failed("rights", fmt.Errorf("in namespace %s you may not: %s", c.api.Namespace(), strings.Join(missing, ", ")), fix)
 	}
 	return checks.Passed("rights", "you have all that stint needs in namespace %s", c.api.Namespace())
@@ -142,41 +136,6 @@ func (c *cluster) checkQueues(ctx context.Context) job.Check {
 	return checks.Passed("queue", "Kueue's queues here: %s", has)
 }
 
-func (c *cluster) checkStorage(ctx context.Context) job.Check {
-	l := c.storage
-	if l.URI == "" {
-		return checks.Warned("storage", fmt.Sprintf("with no storage, code is limited to %sB and only an attached run brings back results and checkpoints", maxInline),
-			"set the target's storage to pvc://CLAIM/PATH or s3://BUCKET/PREFIX")
-	}
-	if l.Claim == "" {
-		store, err := c.openBucket(l)
-		if name := "doctor/" + naming.NewID(); err == nil {
-			if err = store.Put(ctx, name, strings.NewReader("")); err == nil {
-				err = store.Remove(ctx, name)
-			}
-		}
-		if name := c.settings.S3.Secret; err == nil && name != "" {
-			err = c.api.Get(ctx, kube.Secrets.Path(c.api.Namespace(), name), nil)
-		}
-		if err != nil {
-			return checks.Failed("storage", err, "check your AWS credentials and the target's storage and s3 settings")
-		}
-		return checks.Passed("storage", "you can write to %s; `stint doctor --probe` tests that pods can", l.URI)
-	}
-	var claim corev1.PersistentVolumeClaim
-	switch err := c.api.Get(ctx, kube.Claims.Path(c.api.Namespace(), l.Claim), &claim); {
-	case errors.Is(err, job.ErrForbidden):
-		return checks.Warned("storage", err.Error(), "`stint doctor --probe` tests the claim")
-	case err != nil:
-		return checks.Failed("storage", err, "create the claim, or correct the target's storage")
-	case claim.Status.Phase != corev1.ClaimBound:
-		return checks.Warned("storage", fmt.Sprintf("claim %s is %s", l.Claim, claim.Status.Phase), "some claims bind at their first use: `stint doctor --probe` tells")
-	case !slices.Contains(claim.Status.AccessModes, corev1.ReadWriteMany):
-		return checks.Warned("storage", "claim "+l.Claim+" serves one node at a time", "for jobs on several nodes use a ReadWriteMany claim or a bucket")
-	}
-	return checks.Passed("storage", "claim %s is bound, with %s", l.Claim, claim.Status.Capacity.Storage())
-}
-
 func (c *cluster) checkOperators(ctx context.Context) job.Check {
 	k, err := kinds.Named(c.settings.Kind)
 	if err == nil {
@@ -204,15 +163,15 @@ func (c *cluster) checkGPUs(ctx context.Context) job.Check {
 		return checks.Failed("gpus", err, "")
 	}
 	gpus := 0
-	with := 0
+	gpuNodes := 0
 	for _, node := range nodes {
 		if n := kube.CountGPUs(node.Status.Allocatable); n > 0 {
-			gpus = gpus + n
-			with = with + 1
+			gpus += n
+			gpuNodes++
 		}
 	}
 	if gpus == 0 {
 		return checks.Warned("gpus", "no node offers a GPU at present", "if there should be some, check the cluster's device plugin")
 	}
-	return checks.Passed("gpus", "%d GPUs on %d of %d nodes", gpus, with, len(nodes))
+	return checks.Passed("gpus", "%d GPUs on %d of %d nodes", gpus, gpuNodes, len(nodes))
 }

@@ -25,14 +25,15 @@ func (c *cluster) callAgent(v *view.Job, pod *view.Pod, request func(io.ReadWrit
 	return conn.Cause(request(conn))
 }
 
-// runningPod returns the pod of a replica, or with none named that of the chief.
+// runningPod returns the pod of a replica, or that of rank 0 if replica is empty.
 func (c *cluster) runningPod(ctx context.Context, id, replica string) (*view.Job, *view.Pod, error) {
 	v, err := c.findWithPods(ctx, id)
 	if err != nil {
 		return nil, nil, err
 	}
 	for _, pod := range v.Where((*view.Pod).Running) {
-		if pod.Replica == replica || replica == "" && pod.Rank == 0 {
+		isDefault := replica == "" && pod.Rank == 0
+		if isDefault || pod.Replica == replica {
 			return v, pod, nil
 		}
 	}
@@ -79,7 +80,7 @@ func (c *cluster) Dial(ctx context.Context, id, replica string, port int) (net.C
 	return c.api.Pipe(pod.Pod, layout.AgentPath, "dial", strconv.Itoa(port)), nil
 }
 
-// callAgents sends a request to the agents that still listen. One that is leaving does not need it.
+// callAgents sends a request to all running agents. It ignores errors, since an agent that is exiting does not need the request.
 func (c *cluster) callAgents(ctx context.Context, v *view.Job, request func(context.Context, io.ReadWriteCloser) error) {
 	_ = parallel.Each(ctx, v.AgentPods(), func(ctx context.Context, pod *view.Pod) error {
 		_ = c.callAgent(v, pod, func(conn io.ReadWriteCloser) error { return request(ctx, conn) })

@@ -60,7 +60,7 @@ func (c *cluster) Explain(ctx context.Context, id string) ([]job.Cause, error) {
 			found = append(found, cause)
 		}
 	}
-	// That one pod is merely starting tells nothing while another is stuck.
+	// That one pod is starting is of no interest while another is stuck.
 	if len(found) > 1 {
 		found = slices.DeleteFunc(found, func(cause job.Cause) bool { return cause.Reason == job.ReasonStarting })
 	}
@@ -73,7 +73,8 @@ func (c *cluster) noPodCause(ctx context.Context, v *view.Job, status *job.Statu
 		return nil, err
 	}
 	cause := job.Cause{Reason: job.ReasonStarting, Message: "its controller has not created a pod yet"}
-	switch last := len(events) - 1; {
+	last := len(events) - 1
+	switch {
 	case last >= 0 && events[last].Type == corev1.EventTypeWarning:
 		message := events[last].Message
 		cause = job.Cause{Reason: causes.PodRefused, Message: message}
@@ -112,7 +113,7 @@ func (c *cluster) pendingCause(ctx context.Context, pod *view.Pod) (job.Cause, e
 	cause := job.Cause{Reason: job.ReasonStarting, Message: "pod " + pod.Name + " is being set up"}
 	if pod.Spec.NodeName == "" {
 		cause.Message = "pod " + pod.Name + " waits for scheduler " + pod.Spec.SchedulerName
-	} else if last := len(events) - 1; last >= 0 && tellsOfAWait(events[last]) {
+	} else if last := len(events) - 1; last >= 0 && explainsWait(events[last]) {
 		cause.Message = "pod " + pod.Name + ": " + events[last].Message
 		if reason := events[last].Reason; reason == "FailedMount" || reason == "FailedAttachVolume" {
 			cause.Reason = causes.FailedMount
@@ -122,7 +123,8 @@ func (c *cluster) pendingCause(ctx context.Context, pod *view.Pod) (job.Cause, e
 	return cause, kube.Optional(err)
 }
 
-// tellsOfAWait passes over a pod's events that report a step as done, and those that its status is about to tell better.
-func tellsOfAWait(e *corev1.Event) bool {
-	return e.Reason == "Pulling" || e.Type == corev1.EventTypeWarning && !slices.Contains([]string{"FailedScheduling", "Failed"}, e.Reason)
+// explainsWait is false for an event that reports a step as done, or that the pod's status will soon report better.
+func explainsWait(e *corev1.Event) bool {
+	warning := e.Type == corev1.EventTypeWarning && e.Reason != "FailedScheduling" && e.Reason != "Failed"
+	return warning || e.Reason == "Pulling"
 }

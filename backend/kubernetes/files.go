@@ -7,169 +7,83 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/types"
+
 	"github.com/stintml/stint/backend/kubernetes/internal/kube"
 	"github.com/stintml/stint/backend/kubernetes/internal/layout"
 	"github.com/stintml/stint/backend/kubernetes/internal/view"
 	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/internal/base/parallel"
-	"github.com/stintml/stint/internal/protocol/control"
 	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/internal/storage"
 	"github.com/stintml/stint/job"
 )
 
-// A File's Key is POD:NAME, or :NAME for one in storage. POD is the UID, since a pod that
-// replaces a lost one may have its name but not its files.
+// A File's Key is SOURCE:NAME. SOURCE is empty for a file in storage, and otherwise is a pod's UID.
+// A pod's name would not do, since the pod that replaces it may have the same name but not its files.
 const keySeparator = ":"
 
-func keyed(pod string, files []job.File) []job.File {
+func withSource(source types.UID, files []job.File) []job.File {
 	for i := range files {
-		files[i].Key = pod + keySeparator + files[i].Key
+		files[i].Key = string(source) + keySeparator + files[i].Key
 	}
 	return files
 }
 
-func (c *cluster) findFiles(ctx context.Context, id string) (*view.Job, *job.Status, error) {
-	v, err := c.findWithRecords(ctx, id)
-	if err != nil {
-		return nil, nil, err
+func countFiles(record jobdir.Record, set driver.FileSet) int {
+	if set.Checkpoints {
+		return record.CheckpointFiles
 	}
-	if v.Record == nil {
-		return nil, nil, job.Errorf(job.ErrUnsupported, "%s was not made from a stint spec, so stint has none of its files", id)
-	}
-	return v, v.Status(), nil
-}
-
-// fromPods joins what each pod's own tree gives.
-func fromPods[T any](ctx context.Context, c *cluster, pods []*view.Pod, read func(context.Context, jobdir.Reader, *view.Pod) ([]T, error)) ([]T, error) {
-	lists, err := parallel.Map(ctx, pods, func(ctx context.Context, pod *view.Pod) ([]T, error) {
-		return read(ctx, jobdir.Reader{Store: c.podTree(pod, layout.RootDir)}, pod)
-	})
-	return slices.Concat(lists...), err
-}
-
-// fromStorage lists files in the job's storage.
-func (c *cluster) fromStorage(ctx context.Context, v *view.Job, list func(jobdir.Reader) ([]job.File, error)) ([]job.File, error) {
-	store, err := c.storageOf(ctx, v)
-	if err != nil {
-		return nil, err
-	}
-	files, err := list(jobdir.Reader{Store: store})
-	return keyed("", files), err
-}
-
-// neverRan reports whether it is known that no attempt has begun. With no storage, a pod that was lost takes that knowledge with it.
-func neverRan(v *view.Job, status *job.Status) bool {
-	return status.Attempt == 0 && (!v.Record.Ephemeral || status.Reason != job.ReasonLost)
-}
-
-// leftNone reports whether the records of an ended job show that count is 0 for every replica
-// in every attempt. That spares a look into the storage, which for a claim takes a pod.
-func leftNone(v *view.Job, status *job.Status, count func(jobdir.Record) int) bool {
-	if !status.State.Final() {
-		return false
-	}
-	h := v.History(true)
-	if v.Record.Storage == "" && h.Record(h.Latest, 0).NoneLeft {
-		return true
-	}
-	if v.Record.Ephemeral && status.Reason != job.ReasonCannotStart && status.Reason != job.ReasonSetupFailed {
-		// With no storage, a replica that has left no count may have had files.
-		uncounted := func(r job.Replica) bool {
-			hasAgent := r.Rank == 0 || !v.Record.OperatorLed // Spark's executors have none
-			return hasAgent && r.State != job.Queued && !h.Record(h.Latest, r.Rank).Counted
-		}
-		if h.Latest == 0 || slices.ContainsFunc(status.Replicas, uncounted) {
-			return false
-		}
-	}
-	for attempt := 1; attempt <= h.Latest; attempt++ {
-		for _, replica := range status.Replicas {
-			if record := h.Record(attempt, replica.Rank); count(record) > 0 || !record.Counted && v.Record.Storage != "" {
-				return false
-			}
-		}
-	}
-	// An earlier attempt may have had other replicas.
-	return h.Latest == 1 || v.Record.Storage == ""
+	return record.ResultFiles
 }
 
 func (c *cluster) ListFiles(ctx context.Context, id string, set driver.FileSet) ([]job.File, error) {
-	if set.Checkpoints {
-		return c.Checkpoints(ctx, id)
-	}
-	return c.results(ctx, id, func(tree jobdir.Reader) ([]job.File, error) { return tree.ListFiles(ctx, id, set) })
-}
-
-func (c *cluster) results(ctx context.Context, id string, list func(jobdir.Reader) ([]job.File, error)) ([]job.File, error) {
-	v, status, err := c.findFiles(ctx, id)
-	if err != nil || neverRan(v, status) || leftNone(v, status, func(r jobdir.Record) int { return r.ResultFiles }) {
+	v, err := c.findWithRecords(ctx, id)
+	if err != nil {
 		return nil, err
 	}
-	pods := v.AgentPods()
-	switch {
-	case v.Record.Storage == "" && status.State.Final() && len(pods) == 0:
-		return nil, errWentWithPod(v, "files")
-	case v.Record.Storage != "" && status.State != job.Running:
-		return c.fromStorage(ctx, v, list)
+	if v.Record == nil {
+		return nil, job.Errorf(job.ErrUnsupported, "%s was not made from a stint spec, so stint has none of its files", id)
 	}
-	// A pod's own files are newer than a bucket's copy. With a claim it has none, since the job works there.
-	files, err := fromPods(ctx, c, pods, func(_ context.Context, tree jobdir.Reader, pod *view.Pod) ([]job.File, error) {
-		files, err := list(tree)
-		return keyed(string(pod.UID), files), err
-	})
-	if err != nil || len(files) > 0 || v.Record.Storage == "" {
-		return files, err
-	}
-	return c.fromStorage(ctx, v, list)
+	return c.strategyOf(v).listFiles(ctx, v, set)
 }
 
-func (c *cluster) Checkpoints(ctx context.Context, id string) ([]job.File, error) {
-	v, status, err := c.findFiles(ctx, id)
-	if err != nil || neverRan(v, status) {
-		return nil, err
-	}
-	if leftNone(v, status, func(r jobdir.Record) int { return r.CheckpointFiles }) {
-		return nil, nil
-	}
-	if v.Record.Storage != "" {
-		if status.State == job.Running {
-			c.callAgents(ctx, v, control.Sync)
+// listPodFiles joins the files in the job's running pods.
+func (c *cluster) listPodFiles(ctx context.Context, v *view.Job, set driver.FileSet) ([]job.File, error) {
+	lists, err := parallel.Map(ctx, v.AgentPods(), func(ctx context.Context, pod *view.Pod) ([]job.File, error) {
+		files, err := c.podTree(pod).ListFiles(ctx, v.ID(), set)
+		if set.Checkpoints && pod.Rank > 0 {
+			// Each pod has a checkpoint folder of its own.
+			for i := range files {
+				files[i].Path = path.Join(jobdir.OtherReplicas, pod.Replica, files[i].Path)
+			}
 		}
-		return c.fromStorage(ctx, v, func(tree jobdir.Reader) ([]job.File, error) { return tree.Checkpoints(ctx, id) })
-	}
-	pods := v.AgentPods()
-	if len(pods) == 0 {
-		return nil, errWentWithPod(v, "checkpoints")
-	}
-	// Each pod has a checkpoint folder of its own.
-	return fromPods(ctx, c, pods, func(ctx context.Context, tree jobdir.Reader, pod *view.Pod) ([]job.File, error) {
-		files, err := tree.Checkpoints(ctx, id)
-		for i := 0; i < len(files) && pod.Rank > 0; i++ {
-			files[i].Path = path.Join(jobdir.OtherReplicas, pod.Replica, files[i].Path)
-		}
-		return keyed(string(pod.UID), files), err
+		return withSource(pod.UID, files), err
 	})
+	return slices.Concat(lists...), err
 }
 
 func (c *cluster) OpenFile(ctx context.Context, id string, file job.File, offset int64) (io.ReadCloser, error) {
 	source, name, _ := strings.Cut(file.Key, keySeparator)
 	file.Key = name
-	// Thousands of files may follow one listing, so the way to them is found once.
-	store, err := c.session("files of "+id+" in "+source, func() (storage.Store, func(), error) {
+	// Thousands of files may follow one listing, so their store is looked up once.
+	store, err := c.stores.get("files of "+id+" in "+source, func() (store storage.Store, _ func(), err error) {
 		v, err := c.findWithPods(ctx, id)
 		if err != nil {
 			return nil, nil, err
 		}
 		for _, pod := range v.AgentPods() {
 			if string(pod.UID) == source {
-				return c.podTree(pod, layout.RootDir), nil, nil
+				return c.podTree(pod).Store, nil, nil
 			}
 		}
-		if v.Storage().URI == "" {
-			return nil, nil, job.Errorf(job.ErrNotFound, "%s of %s went with its pod", file.Path, id)
+		err = c.strategyOf(v).readTree(ctx, v, func(tree jobdir.Reader) error {
+			store = tree.Store
+			return nil
+		})
+		if store == nil && err == nil {
+			err = job.Errorf(job.ErrNotFound, "%s of %s went with its pod", file.Path, id)
 		}
-		store, err := c.storageOf(ctx, v)
 		return store, nil, err
 	})
 	if err != nil {
@@ -187,9 +101,11 @@ func (c *cluster) PulledParts(ctx context.Context, id string) ([]job.Part, error
 	}
 	var parts []job.Part
 	for _, part := range job.Parts() {
-		// The mark for the whole job once stood for its results alone, though never on a job that is described as ephemeral.
-		implied := part == job.PartResults || v.Record != nil && v.Record.Ephemeral
-		if v.Marked(partAnnotation(part)) || implied && v.Pulled() {
+		// In early releases the mark for the whole job covered only its results. Those had no ephemeral jobs.
+		ephemeral := v.Record != nil && v.Record.Ephemeral
+		covered := ephemeral || part == job.PartResults
+		implied := covered && v.Pulled()
+		if implied || v.Marked(partAnnotation(part)) {
 			parts = append(parts, part)
 		}
 	}
@@ -210,7 +126,7 @@ func (c *cluster) MarkPulled(ctx context.Context, id string, parts []job.Part) e
 	}
 	pulled := kube.Fields{v.OwnKey(layout.AnnotationPulled): "true"}
 	if v.Trial != view.NoTrial {
-		pulled[layout.AnnotationSummary] = nil // the sweep's is worked out again
+		pulled[layout.AnnotationSummary] = nil // the sweep's summary must be computed again
 	}
 	if v.Record.Ephemeral {
 		// Each trial has marks of its own, and an object has only so much room for them.
@@ -221,9 +137,5 @@ func (c *cluster) MarkPulled(ctx context.Context, id string, parts []job.Part) e
 	if err := kube.Optional(c.annotate(ctx, v, pulled)); err != nil {
 		return err
 	}
-	if v.Record.Storage != "" {
-		return nil
-	}
-	c.uncollected.Delete(id)
-	return c.release(ctx, v)
+	return c.strategyOf(v).afterPull(ctx, v)
 }

@@ -10,19 +10,16 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/stintml/stint/backend/kubernetes/internal/kinds"
 	"github.com/stintml/stint/backend/kubernetes/internal/kube"
 	"github.com/stintml/stint/backend/kubernetes/internal/layout"
 	"github.com/stintml/stint/backend/kubernetes/internal/view"
-	"github.com/stintml/stint/internal/base/parallel"
-	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/internal/protocol/plan"
 	"github.com/stintml/stint/job"
 )
 
-// newView is [view.Of] with what this process has already seen of the job.
+// newView is [view.Of] with the history that this process remembers.
 func (c *cluster) newView(o *kinds.Object, trial int) (*view.Job, error) {
 	v, err := view.Of(o, trial)
 	if err != nil {
@@ -38,7 +35,7 @@ func (c *cluster) newView(o *kinds.Object, trial int) (*view.Job, error) {
 
 func historyKey(v *view.Job) string { return string(v.UID) + "/" + v.ID() }
 
-// find returns a view of a job's object alone. A job that others made is known by its name, or by KIND/NAME.
+// find returns a view of a job's object alone. A job that stint did not make is known by its name, or by KIND/NAME.
 func (c *cluster) find(ctx context.Context, id string) (*view.Job, error) {
 	ownID, trial, isTrial := job.SplitTrialID(id)
 	if !isTrial {
@@ -49,40 +46,46 @@ func (c *cluster) find(ctx context.Context, id string) (*view.Job, error) {
 		kindName = ""
 		name = id
 	}
-	var hidden error
-	for _, candidate := range slices.Compact([]string{layout.ObjectName(ownID), name}) {
-		if !kube.IsName(candidate) || qualified && candidate != name {
+	candidates := slices.Compact([]string{layout.ObjectName(ownID), name})
+	if qualified {
+		candidates = []string{name}
+	}
+	var forbidden error
+	for _, candidate := range candidates {
+		if !kube.IsName(candidate) {
 			continue
 		}
 		o, err := kinds.Get(ctx, c.api, kindName, candidate)
 		if errors.Is(err, job.ErrForbidden) {
-			hidden = err
+			forbidden = err
 		}
-		if err != nil {
-			if kube.IsAbsentOrForbidden(err) {
-				continue
-			}
+		if kube.IsAbsentOrForbidden(err) {
+			continue
+		} else if err != nil {
 			return nil, err
 		}
 		v, err := c.newView(o, trial)
 		switch {
 		case err != nil:
 			return nil, err
-		case v.Record == nil && candidate == name, v.Record != nil && !isTrial && (v.Record.ID == id || qualified):
-			v.Trial = view.NoTrial
-			return v, nil
-		case v.Record != nil && isTrial && v.Record.ID == ownID && trial < v.Record.Trials:
+		case v.Record == nil:
+			if candidate == name {
+				v.Trial = view.NoTrial
+				return v, nil
+			}
+		case !isTrial && qualified, v.Record.ID == ownID && trial < v.Record.Trials:
 			return v, nil
 		}
 	}
-	if hidden != nil {
-		return nil, hidden
+	if forbidden != nil {
+		return nil, forbidden
 	}
 	if job.ValidID(ownID) {
-		switch o, err := c.findDeleted(ctx, ownID); {
-		case err != nil:
+		o, err := c.findDeleted(ctx, ownID)
+		if err != nil {
 			return nil, err
-		case o != nil && trial < o.Receipt.Trials:
+		}
+		if o != nil && trial < o.Receipt.Trials {
 			return c.newView(o, trial)
 		}
 	}
@@ -90,7 +93,7 @@ func (c *cluster) find(ctx context.Context, id string) (*view.Job, error) {
 }
 
 // findWithPods returns a view with the job's pods and Workload. They are read after the
-// object, so they are never behind what it says.
+// object, so they are never older than it.
 func (c *cluster) findWithPods(ctx context.Context, id string) (*view.Job, error) {
 	v, err := c.find(ctx, id)
 	if err != nil {
@@ -118,66 +121,6 @@ func (c *cluster) findWithRecords(ctx context.Context, id string) (*view.Job, er
 		return nil, err
 	}
 	return v, c.loadRecords(ctx, v)
-}
-
-// loadRecords reads what the pods' termination messages leave untold, from the cheapest place that has it.
-func (c *cluster) loadRecords(ctx context.Context, v *view.Job) error {
-	if v.Record == nil || v.Saved.Complete {
-		return nil
-	}
-	if v.Deleted() {
-		if err := c.loadDeletedRecords(ctx, v); err != nil {
-			return err
-		}
-	}
-	if v.IsSweep() {
-		return c.findEndedAgents(ctx, v)
-	}
-	if v.Logged == nil {
-		v.Logged = map[types.UID][]jobdir.Record{}
-	}
-	err := c.readRecords(ctx, v, 0, func(pod *view.Pod) bool {
-		_, read := v.Logged[pod.UID]
-		last := pod.LastRecord()
-		return pod.IsChief() && !read && (last == nil || last.Attempt > 1)
-	})
-	if err != nil {
-		return err
-	}
-	status, h := v.Judge()
-	if h.LastVerdict() != nil || v.AgentsAreEnding() {
-		const tail = 200
-		if err := c.readRecords(ctx, v, tail, func(pod *view.Pod) bool {
-			return pod.Rank > 0 && pod.LastRecord() == nil && !h.Record(h.Latest, pod.Rank).State.Final()
-		}); err != nil {
-			return err
-		}
-	}
-	ranUnseen := h.Latest == 0 && (status.State == job.Succeeded || status.State == job.Failed || v.Workload.Evicted())
-	if v.Record.Storage != "" && v.Stored == nil && (h.HasGaps() || ranUnseen) {
-		v.Stored = []jobdir.Record{}
-		store, err := c.storageOf(ctx, v)
-		if err == nil {
-			v.Stored, err = jobdir.Reader{Store: store}.AllRecords(ctx, v.ID())
-			v.Stored = append([]jobdir.Record{}, v.Stored...)
-		}
-		if err != nil && ctx.Err() == nil {
-			c.target.Notify("the earlier attempts of " + v.ID() + " cannot be read: " + err.Error())
-		}
-	}
-	return ctx.Err()
-}
-
-func (c *cluster) readRecords(ctx context.Context, v *view.Job, tail int, wanted func(*view.Pod) bool) error {
-	pods := slices.DeleteFunc(slices.Clone(v.Pods), func(pod *view.Pod) bool { return !pod.Agent || pod.Gone || !pod.Started() || !wanted(pod) })
-	found, err := parallel.Map(ctx, pods, func(ctx context.Context, pod *view.Pod) (records []jobdir.Record, err error) {
-		err = c.podRecords(ctx, v.ID(), pod, kube.LogOptions{Tail: tail}, func(r jobdir.Record) { records = append(records, r) })
-		return records, err
-	})
-	for i, records := range found {
-		v.Logged[pods[i].UID] = records
-	}
-	return err
 }
 
 // readPlan returns the plan of a job that stint made, with its Spec as it was submitted.

@@ -29,9 +29,10 @@ func (c *cluster) Get(ctx context.Context, id string) (*job.Status, error) {
 	)
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() (err error) {
-		if err = c.loadRecords(ctx, v); err == nil {
-			status, err = c.reconcile(ctx, v)
+		if err := c.loadRecords(ctx, v); err != nil {
+			return err
 		}
+		status, err = c.reconcile(ctx, v)
 		return err
 	})
 	group.Go(func() (err error) {
@@ -96,7 +97,8 @@ func (c *cluster) links(v *view.Job) (links []job.Link) {
 	}
 	fill := strings.NewReplacer("{{namespace}}", v.Namespace, "{{name}}", v.Name, "{{pod}}", pod)
 	for _, name := range slices.Sorted(maps.Keys(c.settings.Links)) {
-		if address := c.settings.Links[name]; pod != "" || !strings.Contains(address, "{{pod}}") {
+		address := c.settings.Links[name]
+		if pod != "" || !strings.Contains(address, "{{pod}}") {
 			links = append(links, job.Link{Name: name, URL: fill.Replace(address)})
 		}
 	}

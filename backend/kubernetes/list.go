@@ -17,7 +17,7 @@ import (
 )
 
 // List makes one request for each page of each kind, of stint's pods and of its receipts, however many jobs there are.
-// It makes one more for each running pod that may be lingering.
+// It makes one more for each running pod whose agent may have ended.
 func (c *cluster) List(ctx context.Context, filter job.Filter) ([]job.Status, error) {
 	if filter.TrialsOf != "" {
 		return c.listTrials(ctx, filter.TrialsOf)

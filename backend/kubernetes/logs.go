@@ -12,7 +12,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/stintml/stint/backend/kubernetes/internal/kube"
-	"github.com/stintml/stint/backend/kubernetes/internal/layout"
 	"github.com/stintml/stint/backend/kubernetes/internal/view"
 	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/internal/base/backoff"
@@ -63,7 +62,7 @@ func (r *logReader) emit(chunk driver.LogChunk) error {
 
 func (r *logReader) read(ctx context.Context) error {
 	var v *view.Job
-	var m *view.Pod
+	var pod *view.Pod
 	tried := map[types.UID]bool{}
 	for waited := time.Duration(0); ; {
 		// The watch is dropped while a log is read, which may take days.
@@ -71,28 +70,29 @@ func (r *logReader) read(ctx context.Context) error {
 			if err != nil {
 				return err
 			}
-			v, m = seen, r.nextPod(seen, tried)
-			if m != nil || !r.req.Follow || r.attemptOver(v) {
+			v = seen
+			pod = r.nextPod(v, tried)
+			if pod != nil || !r.req.Follow || r.attemptOver(v) {
 				break
 			}
 		}
-		if m == nil && waited < statusLag && r.podStatusLags(v) {
+		if pod == nil && waited < statusLag && r.podStatusLags(v) {
 			if err := backoff.Sleep(ctx, statusPause); err != nil {
 				return err
 			}
 			waited += statusPause
 			continue
 		}
-		if m == nil && r.left {
+		if pod == nil && r.left {
 			return nil
-		} else if m == nil {
-			return r.readElsewhere(ctx, v)
+		} else if pod == nil {
+			return r.readWithoutPod(ctx, v)
 		}
-		tried[m.UID] = true
-		if !m.Agent {
-			return r.readPlain(ctx, m)
+		tried[pod.UID] = true
+		if !pod.Agent {
+			return r.readPlain(ctx, pod)
 		}
-		if err := r.readFramed(ctx, v, m); err != nil || r.done {
+		if err := r.readFramed(ctx, v, pod); err != nil || r.done {
 			return err
 		}
 	}
@@ -101,18 +101,20 @@ func (r *logReader) read(ctx context.Context) error {
 const (
 	// statusLag is how long a kubelet may take to report that a container has started or ended.
 	statusLag = 15 * time.Second
-	// statusPause is the time between two looks for that.
+	// statusPause is the time between two checks for that.
 	statusPause = 200 * time.Millisecond
 )
 
-// podStatusLags reports whether rank 0 has told how the attempt ended while the
-// replica's pod, which must have run for that, is not yet known to have started.
+// podStatusLags reports whether rank 0 has recorded the end of the attempt, so that the
+// replica must have run, while its pod's status does not show that yet.
 func (r *logReader) podStatusLags(v *view.Job) bool {
 	ran := slices.ContainsFunc(v.Status().Attempts, func(a job.Attempt) bool {
-		return a.Number == r.req.Attempt && (a.State == job.Succeeded || a.State == job.Failed && a.Reason == job.ReasonError)
+		commandFailed := a.State == job.Failed && a.Reason == job.ReasonError
+		commandEnded := commandFailed || a.State == job.Succeeded
+		return commandEnded && a.Number == r.req.Attempt
 	})
-	return ran && !r.found && v.AnyPod(func(m *view.Pod) bool {
-		return m.Replica == r.req.Replica && m.Agent && m.Spec.NodeName != "" && m.DeletionTimestamp == nil && !m.Gone && !m.Started() && !m.Ended()
+	return ran && !r.found && v.AnyPod(func(pod *view.Pod) bool {
+		return pod.Replica == r.req.Replica && pod.Agent && pod.Spec.NodeName != "" && pod.DeletionTimestamp == nil && !pod.Gone && !pod.Started() && !pod.Ended()
 	})
 }
 
@@ -124,35 +126,27 @@ func (r *logReader) attemptOver(v *view.Job) bool {
 
 // nextPod returns the oldest pod not yet tried that may hold the log.
 func (r *logReader) nextPod(v *view.Job, tried map[types.UID]bool) *view.Pod {
-	for _, m := range v.Current() {
-		if !m.Agent && m.Replica == r.req.Replica && m.Started() && (v.Record != nil || r.req.Attempt == 1) {
-			return m
+	attemptExists := v.Record != nil || r.req.Attempt == 1 // a job with no agent has one attempt
+	for _, pod := range v.Current() {
+		if attemptExists && !pod.Agent && pod.Replica == r.req.Replica && pod.Started() {
+			return pod
 		}
 	}
 	if v.Record == nil {
 		return nil
 	}
-	e, ended := v.EraOf(r.req.Attempt)
-	for _, m := range v.Pods {
-		last := m.LastRecord()
-		end := m.State().Terminated
-		switch {
-		case m.Replica != r.req.Replica || !m.Agent || m.Gone || !m.Started() || tried[m.UID]:
-		case m.IsChief() && e.Pod != "" && m.UID != e.Pod:
-		case last != nil && last.Attempt+e.Base < r.req.Attempt:
-		case end != nil && end.FinishedAt.Time.Before(e.Created):
-		case !m.IsChief() && v.Record.Storage == "" && ended != nil && m.CreationTimestamp.After(*ended):
-		default:
-			return m
+	for _, pod := range v.PodsOfAttempt(r.req.Attempt) {
+		if pod.Replica == r.req.Replica && !tried[pod.UID] {
+			return pod
 		}
 	}
 	return nil
 }
 
 // readPlain follows a pod no further than the end of its job, which a parameter server or an MPI worker outlives.
-func (r *logReader) readPlain(ctx context.Context, m *view.Pod) error {
-	if !r.req.Follow || m.Ended() {
-		return r.readLines(ctx, m, false)
+func (r *logReader) readPlain(ctx context.Context, pod *view.Pod) error {
+	if !r.req.Follow || pod.Ended() {
+		return r.readLines(ctx, pod, false)
 	}
 	var watcher sync.WaitGroup
 	defer watcher.Wait()
@@ -166,16 +160,16 @@ func (r *logReader) readPlain(ctx context.Context, m *view.Pod) error {
 			}
 		}
 	})
-	err := r.readLines(untilEnd, m, true)
+	err := r.readLines(untilEnd, pod, true)
 	if err != nil && !errors.Is(err, errStopped) && untilEnd.Err() != nil && ctx.Err() == nil {
-		return kube.Optional(r.readLines(ctx, m, false))
+		return kube.Optional(r.readLines(ctx, pod, false))
 	}
 	return err
 }
 
-func (r *logReader) readLines(ctx context.Context, m *view.Pod, follow bool) error {
+func (r *logReader) readLines(ctx context.Context, pod *view.Pod, follow bool) error {
 	var offset int64
-	for line, err := range r.cluster.api.LogLines(ctx, m.Pod, kube.LogOptions{Follow: follow}) {
+	for line, err := range r.cluster.api.LogLines(ctx, pod.Pod, kube.LogOptions{Follow: follow}) {
 		if err == nil {
 			err = r.emit(driver.LogChunk{Offset: offset, Time: line.Time, Data: []byte(line.Text)})
 		}
@@ -187,26 +181,27 @@ func (r *logReader) readLines(ctx context.Context, m *view.Pod, follow bool) err
 	return nil
 }
 
-func (r *logReader) readFramed(ctx context.Context, v *view.Job, m *view.Pod) error {
-	e, _ := v.EraOf(r.req.Attempt)
-	attempt := r.req.Attempt - e.Base
+func (r *logReader) readFramed(ctx context.Context, v *view.Job, pod *view.Pod) error {
+	attempt := v.AgentsAttempt(r.req.Attempt)
 	seen := false
-	if m.Running() && r.cluster.rotated(ctx, m) {
-		if err := r.readPodTree(ctx, v, m, attempt); r.done || r.found && err != nil {
+	if pod.Running() && r.cluster.rotated(ctx, pod) {
+		err := r.readPodTree(ctx, v, pod, attempt)
+		failedMidway := r.found && err != nil
+		if r.done || failedMidway {
 			return err
 		}
 	}
-	// Lines that follow a rotation cannot be told from those before it, so a stream is left before one can fall in it.
+	// A cut stream cannot be resumed across a rotation. The Client reads again from its offset instead.
 	options := kube.LogOptions{Follow: r.req.Follow, BeforeResuming: func() error {
-		if m.Running() && r.cluster.rotated(ctx, m) {
-			return job.Errorf(job.ErrUnavailable, "the log of pod %s was rotated while it was being read", m.Name)
+		if pod.Running() && r.cluster.rotated(ctx, pod) {
+			return job.Errorf(job.ErrUnavailable, "the log of pod %s was rotated while it was being read", pod.Name)
 		}
 		return nil
 	}}
 	var passed logframe.Usage
-	for event, err := range r.cluster.podEvents(ctx, m, options) {
+	for event, err := range r.cluster.podEvents(ctx, pod, options) {
 		switch {
-		case errors.Is(err, job.ErrUnavailable) && m.Ended() && v.Record.Storage != "":
+		case errors.Is(err, job.ErrUnavailable) && pod.Ended() && r.cluster.strategyOf(v).outlivesPods():
 			return nil // its node may be gone
 		case err != nil:
 			return err
@@ -222,15 +217,17 @@ func (r *logReader) readFramed(ctx context.Context, v *view.Job, m *view.Pod) er
 			start = event.Record.LogSize
 		}
 		// The node has rotated away what is wanted, or this pod began with a later attempt.
-		if event.Attempt > attempt || r.req.Offset >= 0 && r.base+start > r.req.Offset {
-			if err := r.readTree(ctx, v, m, attempt); err != nil || r.done {
+		gap := r.req.Offset >= 0 && r.base+start > r.req.Offset
+		if gap || event.Attempt > attempt {
+			if err := r.readTree(ctx, v, pod, attempt); err != nil || r.done {
 				return err
 			}
 		}
-		if passed.Add(len(event.Chunk.Data), 1); passed.MayRotate() && r.req.Follow && m.Running() {
-			// Where the pod cannot be entered, its stream is still the best there is.
+		passed.Add(len(event.Chunk.Data), 1)
+		if passed.MayRotate() && r.req.Follow && pod.Running() {
+			// Switch to the pod's tree before a rotation can drop lines. If exec fails, keep to the stream.
 			before := r.req.Offset
-			if err := r.readPodTree(ctx, v, m, attempt); r.done || r.req.Offset != before {
+			if err := r.readPodTree(ctx, v, pod, attempt); r.done || r.req.Offset != before {
 				return err
 			}
 			passed = 0
@@ -244,98 +241,96 @@ func (r *logReader) readFramed(ctx context.Context, v *view.Job, m *view.Pod) er
 				return err
 			}
 		case event.Record.Attempt == attempt && event.Record.State.Final():
-			if err := r.endPod(v, m, event.Record.LogSize); err != nil {
+			if err := r.endPod(v, pod, event.Record.LogSize); err != nil {
 				return err
 			}
-			r.tellLogRead(ctx, v, m, event.Record)
+			r.reportLogRead(ctx, v, pod, event.Record)
 			return nil
 		default:
 			r.found = true
 		}
 	}
-	return r.readRest(ctx, v, m, attempt)
+	return r.readRest(ctx, v, pod, attempt)
 }
 
 // endPod takes the size that a pod's last record gives its log.
-func (r *logReader) endPod(v *view.Job, m *view.Pod, size int64) error {
+func (r *logReader) endPod(v *view.Job, pod *view.Pod, size int64) error {
 	err := r.emit(driver.LogChunk{Offset: size})
-	r.left = v.Record.Nodes.Elastic() && !m.IsChief()
+	r.left = v.Record.Nodes.Elastic() && !pod.IsChief()
 	r.done = !r.left
-	if v.Record.Storage == "" {
+	if !r.cluster.strategyOf(v).outlivesPods() {
 		r.base += size
 	}
 	return err
 }
 
 // readRest is for a log that ended before its last record. It takes what is missing from storage, or shows the gap.
-func (r *logReader) readRest(ctx context.Context, v *view.Job, m *view.Pod, attempt int) error {
-	if m.Running() && !r.req.Follow {
+func (r *logReader) readRest(ctx context.Context, v *view.Job, pod *view.Pod, attempt int) (err error) {
+	if pod.Running() && !r.req.Follow {
 		r.done = r.found
 		return nil
 	}
-	pod, err := r.cluster.api.Refresh(ctx, m.Pod)
+	now := new(*pod)
+	now.Pod, err = r.cluster.api.Refresh(ctx, pod.Pod)
 	if err != nil {
 		return err
 	}
-	now := new(*m)
-	now.Pod = pod
 	last := now.LastRecord()
 	if last != nil && last.Attempt < attempt {
 		return nil
 	}
-	if last != nil || now.Gone && r.found {
+	cutShort := now.Gone && r.found
+	if last != nil || cutShort {
 		if err := r.readTree(ctx, v, now, attempt); err != nil || r.done {
 			return err
 		}
 	}
 	if last != nil && last.Attempt == attempt {
-		return r.endPod(v, m, last.LogSize)
+		return r.endPod(v, pod, last.LogSize)
 	}
 	r.done = r.found
 	return nil
 }
 
 // readTree reads from the tree of a pod that still runs, or else from storage, if either has the log.
-func (r *logReader) readTree(ctx context.Context, v *view.Job, m *view.Pod, attempt int) error {
-	if m.Running() {
-		if err := r.readPodTree(ctx, v, m, attempt); r.done || errors.Is(err, errStopped) {
+func (r *logReader) readTree(ctx context.Context, v *view.Job, pod *view.Pod, attempt int) error {
+	if pod.Running() {
+		if err := r.readPodTree(ctx, v, pod, attempt); r.done || errors.Is(err, errStopped) {
 			return err
 		} else if err != nil && r.found && !kube.IsAbsentOrForbidden(err) {
 			return err
 		}
 	}
-	if v.Record.Storage == "" {
-		return nil
-	}
-	store, err := r.cluster.storageOf(ctx, v)
-	if err != nil {
-		return err
-	}
-	return r.readStore(ctx, store, attempt, false)
+	return r.readStorage(ctx, v, attempt)
+}
+
+func (r *logReader) readStorage(ctx context.Context, v *view.Job, attempt int) error {
+	return r.cluster.strategyOf(v).readTree(ctx, v, func(tree jobdir.Reader) error { return r.readFrom(ctx, tree, attempt, false) })
 }
 
 // readPodTree reads from the tree of a running pod, where the agent has the whole log.
-func (r *logReader) readPodTree(ctx context.Context, v *view.Job, m *view.Pod, attempt int) error {
-	tree := r.cluster.podTree(m, layout.RootDir)
-	if err := r.readStore(ctx, tree, attempt, r.req.Follow); err != nil || !r.done {
+func (r *logReader) readPodTree(ctx context.Context, v *view.Job, pod *view.Pod, attempt int) error {
+	tree := r.cluster.podTree(pod)
+	if err := r.readFrom(ctx, tree, attempt, r.req.Follow); err != nil || !r.done {
 		return err
 	}
 	if v.Record.AgentsStay && r.req.Follow {
-		record, _ := jobdir.ReadRecord(ctx, tree, r.id, attempt, r.req.Replica) // an agent that has left waits for nothing
-		r.tellLogRead(ctx, v, m, record)
+		record, _ := jobdir.ReadRecord(ctx, tree.Store, r.id, attempt, r.req.Replica) // an agent that has left waits for nothing
+		r.reportLogRead(ctx, v, pod, record)
 	}
 	return nil
 }
 
-// tellLogRead lets an agent leave that stays for its submitter to read the log. Failing that, it leaves a little later.
-func (r *logReader) tellLogRead(ctx context.Context, v *view.Job, m *view.Pod, last *jobdir.Record) {
-	if _, submitter := r.cluster.attached.Load(v.Record.ID); submitter && r.req.Follow && last != nil && last.AwaitsReader {
-		_ = r.cluster.callAgent(v, m, func(conn io.ReadWriteCloser) error { return control.LogRead(ctx, conn, last.Attempt) })
+// reportLogRead releases an agent that waits for its submitter to read the log. If this fails, the agent exits a little later.
+func (r *logReader) reportLogRead(ctx context.Context, v *view.Job, pod *view.Pod, last *jobdir.Record) {
+	_, submitter := r.cluster.attached.Load(v.Record.ID)
+	if submitter && r.req.Follow && last != nil && last.AwaitsReader {
+		_ = r.cluster.callAgent(v, pod, func(conn io.ReadWriteCloser) error { return control.LogRead(ctx, conn, last.Attempt) })
 	}
 }
 
-func (r *logReader) readStore(ctx context.Context, store storage.Store, attempt int, follow bool) error {
-	exists, err := storage.Exists(ctx, store, jobdir.Replica(r.id, attempt, r.req.Replica)+"/"+jobdir.LogFile)
+func (r *logReader) readFrom(ctx context.Context, tree jobdir.Reader, attempt int, follow bool) error {
+	exists, err := storage.Exists(ctx, tree.Store, jobdir.Replica(r.id, attempt, r.req.Replica)+"/"+jobdir.LogFile)
 	if err != nil || !exists {
 		return err
 	}
@@ -345,7 +340,7 @@ func (r *logReader) readStore(ctx context.Context, store storage.Store, attempt 
 	if req.Offset > 0 {
 		req.Offset = max(req.Offset-r.base, 0)
 	}
-	for chunk, err := range (jobdir.Reader{Store: store}).ReadLog(ctx, r.id, req) {
+	for chunk, err := range tree.ReadLog(ctx, r.id, req) {
 		if err == nil {
 			err = r.emit(chunk)
 		}
@@ -358,26 +353,14 @@ func (r *logReader) readStore(ctx context.Context, store storage.Store, attempt 
 	return nil
 }
 
-// readElsewhere is for a log that no pod has.
-func (r *logReader) readElsewhere(ctx context.Context, v *view.Job) error {
+// readWithoutPod is for a log that no pod has.
+func (r *logReader) readWithoutPod(ctx context.Context, v *view.Job) error {
 	status := v.Status()
-	ran := false
-	for _, attempt := range status.Attempts {
-		i := slices.IndexFunc(attempt.Replicas, func(replica job.Replica) bool { return replica.Name == r.req.Replica })
-		ran = ran || attempt.Number == r.req.Attempt && (i >= 0 && attempt.Replicas[i].Node != "" || len(v.Pods) == 0)
+	mayHaveRun := status.Attempt > 0 || v.Deleted() || v.Workload.Evicted()
+	if mayHaveRun && r.cluster.strategyOf(v).outlivesPods() {
+		return r.readStorage(ctx, v, r.req.Attempt)
 	}
-	lost := ran && !v.AnyPod(func(m *view.Pod) bool {
-		return m.Replica == r.req.Replica && m.Ended() && m.LastRecord() == nil && !m.Gone
-	}) ||
-		r.req.Attempt <= status.Attempt && len(status.Attempts) == 0
-	if v.Storage().URI != "" && (status.Attempt > 0 || v.Deleted() || v.Workload.Evicted()) {
-		store, err := r.cluster.storageOf(ctx, v)
-		if err != nil {
-			return err
-		}
-		return r.readStore(ctx, store, r.req.Attempt, false)
-	}
-	if r.found || !lost || !r.attemptOver(v) {
+	if r.found || !r.wroteLog(v, status) || !r.attemptOver(v) {
 		return nil
 	}
 	fix := ": a target with a storage keeps logs"
@@ -385,4 +368,19 @@ func (r *logReader) readElsewhere(ctx context.Context, v *view.Job) error {
 		fix = ""
 	}
 	return job.Errorf(job.ErrNotFound, "the log of %s in attempt %d of %s went with its pod%s", r.req.Replica, r.req.Attempt, r.id, fix)
+}
+
+// wroteLog reports whether the replica ran in the attempt, and so had a log.
+func (r *logReader) wroteLog(v *view.Job, status *job.Status) bool {
+	if len(status.Attempts) == 0 {
+		return r.req.Attempt <= status.Attempt
+	}
+	agentNeverRan := v.AnyPod(func(pod *view.Pod) bool {
+		return pod.Replica == r.req.Replica && pod.Ended() && pod.LastRecord() == nil && !pod.Gone
+	})
+	hadNode := func(replica job.Replica) bool { return replica.Name == r.req.Replica && replica.Node != "" }
+	return !agentNeverRan && slices.ContainsFunc(status.Attempts, func(attempt job.Attempt) bool {
+		placed := len(v.Pods) == 0 || slices.ContainsFunc(attempt.Replicas, hadNode)
+		return placed && attempt.Number == r.req.Attempt
+	})
 }

@@ -25,7 +25,7 @@ import (
 	"github.com/stintml/stint/job"
 )
 
-// coreResources are those of the core group that may come with a job. The catalog has the other groups.
+// coreResources are those of the core group that may come with a job. Discovery gives the other groups.
 var coreResources = []kube.Resource{
 	kube.ConfigMaps, kube.Secrets, kube.Services, kube.Claims,
 	{Version: "v1", Plural: "serviceaccounts", Kind: "ServiceAccount"},
@@ -86,7 +86,7 @@ func (c *cluster) renderNative(ctx context.Context, req *driver.Request) (driver
 	return s, c.dryRunNative(ctx, s, main)
 }
 
-// madeClaim reports whether a claim exists that came with an earlier manifest. Any other obstacle shows when it is created.
+// madeClaim reports whether a claim exists that came with an earlier manifest. Any other problem is reported when it is created.
 func (c *cluster) madeClaim(ctx context.Context, namespace, name string) bool {
 	var claim corev1.PersistentVolumeClaim
 	err := c.api.Get(ctx, kube.Claims.Path(namespace, name), &claim)
@@ -103,7 +103,8 @@ func (c *cluster) identify(ctx context.Context, o *native.Object) (kube.Resource
 	for _, age := range []time.Duration{kube.DiscoveryLifetime, time.Second} {
 		if typed.Group != "" && !slices.ContainsFunc(served, exact) {
 			var err error
-			if served, err = c.api.Resources(ctx, age); err != nil {
+			served, err = c.api.Resources(ctx, age)
+			if err != nil {
 				return kube.Resource{}, nil, err
 			}
 		}
@@ -192,7 +193,7 @@ func nativeManifest(o *native.Object, r kube.Resource, namespace, prefix string)
 	return render.Manifest{Resource: r, Body: secret}, nil
 }
 
-// dryRunNative has the server judge every object before any is created.
+// dryRunNative has the server validate every object before any is created.
 func (c *cluster) dryRunNative(ctx context.Context, s *submission, main *native.Object) error {
 	for _, child := range s.children {
 		if err := c.api.DryRun(ctx, child.Resource.Path(s.namespace), child, nil); err != nil {

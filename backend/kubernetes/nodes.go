@@ -39,7 +39,7 @@ func (c *cluster) Nodes(ctx context.Context) ([]job.Node, error) {
 	ids := map[string]string{}
 	for _, o := range objects {
 		if d, _ := layout.ReadJobRecord(&o.ObjectMeta); d != nil { // one that cannot be read shows by its pod's name
-			ids[o.Labels[layout.LabelSubmission]] = d.ID
+			ids[o.Prefix()] = d.ID
 		}
 	}
 

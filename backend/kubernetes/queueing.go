@@ -19,7 +19,8 @@ func (c *cluster) reprioritize(ctx context.Context, v *view.Job, priority int) e
 	}
 	if class != "" && class != v.Labels[kueue.LabelPriorityClass] {
 		// Kueue refuses a first class once the job runs.
-		if err := c.api.Patch(ctx, v.Path(), kube.Fields{"metadata": kube.Fields{"labels": kube.Fields{kueue.LabelPriorityClass: class}}}); !errors.Is(err, job.ErrInvalid) && !errors.Is(err, job.ErrForbidden) {
+		err := c.api.PatchMetadata(ctx, v.Path(), kube.Fields{"labels": kube.Fields{kueue.LabelPriorityClass: class}})
+		if !kube.IsRejected(err) {
 			return err
 		}
 	}
@@ -29,10 +30,8 @@ func (c *cluster) reprioritize(ctx context.Context, v *view.Job, priority int) e
 func (c *cluster) pauseInKueue(ctx context.Context, v *view.Job) error {
 	if v.Progress.Suspended {
 		// Kueue refuses this once it has let the job start.
-		err := c.api.Patch(ctx, v.Path(), kube.Fields{"metadata": kube.Fields{
-			"labels": kube.Fields{kueue.LabelQueue: layout.HoldQueue}, "annotations": kube.Fields{layout.AnnotationQueue: v.Queue()},
-		}})
-		if err != nil && !errors.Is(err, job.ErrInvalid) && !errors.Is(err, job.ErrForbidden) {
+		err := c.moveToQueue(ctx, v, layout.HoldQueue, v.Queue())
+		if err != nil && !kube.IsRejected(err) {
 			return err
 		}
 		if err == nil {
@@ -49,9 +48,7 @@ func (c *cluster) pauseInKueue(ctx context.Context, v *view.Job) error {
 
 func (c *cluster) resumeInKueue(ctx context.Context, v *view.Job) error {
 	if v.Labels[kueue.LabelQueue] == layout.HoldQueue {
-		if err := c.api.Patch(ctx, v.Path(), kube.Fields{"metadata": kube.Fields{
-			"labels": kube.Fields{kueue.LabelQueue: v.Queue()}, "annotations": kube.Fields{layout.AnnotationQueue: nil},
-		}}); err != nil {
+		if err := c.moveToQueue(ctx, v, v.Queue(), nil); err != nil {
 			return err
 		}
 	}
@@ -61,14 +58,19 @@ func (c *cluster) resumeInKueue(ctx context.Context, v *view.Job) error {
 	return c.kueue.SetActive(ctx, &v.ObjectMeta, true)
 }
 
-// consultKueue settles the job's queue and priority class, and refuses a job that the queue can never admit.
+// moveToQueue changes a job's queue. returnTo is the name of the queue that a release goes back to, or nil.
+func (c *cluster) moveToQueue(ctx context.Context, v *view.Job, queue string, returnTo any) error {
+	return c.api.PatchMetadata(ctx, v.Path(), kube.Fields{"labels": kube.Fields{kueue.LabelQueue: queue}, "annotations": kube.Fields{layout.AnnotationQueue: returnTo}})
+}
+
+// consultKueue chooses the job's queue and priority class, and refuses a job that the queue can never admit.
 func (c *cluster) consultKueue(ctx context.Context, r *render.Job) error {
 	queue, err := c.kueue.Choose(ctx, r.Namespace, r.Queue)
 	prioritized := r.Spec.Priority != nil && *r.Spec.Priority != 0
 	switch {
 	case err != nil:
 		return err
-	case queue == nil && (prioritized || r.PriorityClass != ""):
+	case queue == nil && prioritized, queue == nil && r.PriorityClass != "":
 		return errNoQueue("this job")
 	case queue == nil:
 		return nil

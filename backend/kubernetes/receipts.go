@@ -16,17 +16,16 @@ import (
 	"github.com/stintml/stint/backend/kubernetes/internal/layout"
 	"github.com/stintml/stint/backend/kubernetes/internal/view"
 	"github.com/stintml/stint/internal/base/parallel"
-	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/job"
 )
 
 // A job with storage has a receipt, which outlives it when a time to live or kubectl
 // deletes it. The receipt then stands in for the job's object, and storage for its pods.
 
-// listStorageTimeout is how long a list waits for storage to tell how the deleted jobs ended.
+// listStorageTimeout is how long a list waits to read from storage how the deleted jobs ended.
 const listStorageTimeout = 15 * time.Second
 
-// receipts returns a namespace's receipts, newest first, less those whose job is yet to be created.
+// receipts returns a namespace's receipts, newest first, without those whose submit is still going on.
 func (c *cluster) receipts(ctx context.Context, namespace string) ([]metav1.PartialObjectMetadata, error) {
 	all, err := c.api.ListMetadata(ctx, kube.ConfigMaps.Path(namespace), layout.LabelPart+"="+layout.PartReceipt)
 	all = slices.DeleteFunc(all, func(receipt metav1.PartialObjectMetadata) bool {
@@ -38,29 +37,24 @@ func (c *cluster) receipts(ctx context.Context, namespace string) ([]metav1.Part
 	return all, kube.Optional(err)
 }
 
-func receiptPath(v *view.Job) string {
-	return kube.ConfigMaps.Path(v.Namespace, v.Prefix()+layout.ReceiptSuffix)
-}
-
-// readReceipt returns what a receipt holds, and the object that stands in for its job.
-func (c *cluster) readReceipt(ctx context.Context, namespace, name string) (*layout.Receipt, *kinds.Object, error) {
+// readReceipt returns the object that stands in for a receipt's job.
+func (c *cluster) readReceipt(ctx context.Context, namespace, name string) (*kinds.Object, error) {
 	var config corev1.ConfigMap
 	if err := c.api.Get(ctx, kube.ConfigMaps.Path(namespace, name), &config); err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	receipt, err := layout.ReadReceipt(&config)
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	o, err := kinds.DeletedObject(config.ObjectMeta, receipt)
-	return receipt, o, err
+	return kinds.DeletedObject(config.ObjectMeta, receipt)
 }
 
 // findDeleted returns the stand-in for the job of that ID, or nil if no receipt has the ID.
 func (c *cluster) findDeleted(ctx context.Context, id string) (*kinds.Object, error) {
 	// Each trial of a sweep asks, so the receipts are listed only once.
 	if name, ok := c.receiptNames.Load(id); ok {
-		_, o, err := c.readReceipt(ctx, c.api.Namespace(), name.(string))
+		o, err := c.readReceipt(ctx, c.api.Namespace(), name.(string))
 		if !errors.Is(err, job.ErrNotFound) {
 			return o, err
 		}
@@ -73,11 +67,11 @@ func (c *cluster) findDeleted(ctx context.Context, id string) (*kinds.Object, er
 		if layout.NameOfPrefix(meta.Labels[layout.LabelSubmission]) != layout.ObjectName(id) {
 			continue
 		}
-		receipt, o, err := c.readReceipt(ctx, meta.Namespace, meta.Name)
-		if kube.IsAbsentOrForbidden(err) || err == nil && receipt.ID != id {
-			continue
-		} else if err != nil {
+		o, err := c.readReceipt(ctx, meta.Namespace, meta.Name)
+		if kube.Optional(err) != nil {
 			return nil, err
+		} else if err != nil || o.Receipt.ID != id {
+			continue
 		}
 		if gone, err := c.isGone(ctx, o); !gone {
 			return nil, err
@@ -88,11 +82,11 @@ func (c *cluster) findDeleted(ctx context.Context, id string) (*kinds.Object, er
 	return nil, nil
 }
 
-// isGone reports whether the object that a stand-in is for is certain not to exist.
+// isGone reports whether the object of a receipt's job certainly does not exist.
 func (c *cluster) isGone(ctx context.Context, o *kinds.Object) (bool, error) {
 	resource, err := kinds.ResourceOf(ctx, c.api, o.Kind)
 	if errors.Is(err, job.ErrUnsupported) {
-		return true, nil // it went with its operator
+		return true, nil // the CRD is gone
 	}
 	var live metav1.PartialObjectMetadata
 	if err == nil {
@@ -102,30 +96,6 @@ func (c *cluster) isGone(ctx context.Context, o *kinds.Object) (bool, error) {
 		return true, nil
 	}
 	return err == nil && live.DeletionTimestamp != nil, kube.Optional(err)
-}
-
-// loadDeletedRecords reads from storage the records of a deleted job, or of all the trials of a deleted sweep.
-func (c *cluster) loadDeletedRecords(ctx context.Context, v *view.Job) error {
-	store, err := c.storageOf(ctx, v)
-	if errors.Is(err, job.ErrNotFound) {
-		v.Stored = []jobdir.Record{}
-		return nil // the claim is gone
-	} else if err != nil {
-		return err
-	}
-	ids := []string{v.ID()}
-	if v.IsSweep() {
-		ids = make([]string, v.Record.Trials)
-		for i := range ids {
-			ids[i] = job.TrialID(v.Record.ID, i)
-		}
-	}
-	lists, err := parallel.Map(ctx, ids, jobdir.Reader{Store: store}.AllRecords)
-	if err != nil {
-		return err
-	}
-	v.Stored = append([]jobdir.Record{}, slices.Concat(lists...)...)
-	return nil
 }
 
 // listDeleted returns the jobs that have a receipt and are not among the live ones.
@@ -140,7 +110,7 @@ func (c *cluster) listDeleted(ctx context.Context, filter job.Filter, receipts [
 		taken[key] = true
 		return hidden
 	})
-	// Reaching a claim may take minutes. That is waited for only where the states decide what is listed.
+	// Reaching a claim may take minutes. Wait that long only if the filter needs the states.
 	storageCtx := ctx
 	if len(filter.States) == 0 {
 		var cancel context.CancelFunc
@@ -167,7 +137,7 @@ func (c *cluster) listDeleted(ctx context.Context, filter job.Filter, receipts [
 
 // viewOfDeleted returns nil for a receipt that cannot be read, whose job exists, or that the filter is sure to leave out.
 func (c *cluster) viewOfDeleted(ctx context.Context, meta *metav1.ObjectMeta, filter job.Filter) (*view.Job, error) {
-	_, o, err := c.readReceipt(ctx, meta.Namespace, meta.Name)
+	o, err := c.readReceipt(ctx, meta.Namespace, meta.Name)
 	var v *view.Job
 	if err == nil {
 		v, err = c.newView(o, view.NoTrial)
@@ -181,7 +151,7 @@ func (c *cluster) viewOfDeleted(ctx context.Context, meta *metav1.ObjectMeta, fi
 	if !strings.HasPrefix(v.ID(), filter.IDPrefix) || cmp.Or(filter.Name, v.Record.Name) != v.Record.Name {
 		return nil, nil
 	}
-	// The list of jobs may have missed it: it was made a moment earlier, and of the kinds that this user may list.
+	// The list of jobs may have missed it, if it is very new or of a kind that this user may not list.
 	if gone, err := c.isGone(ctx, o); !gone {
 		return nil, err
 	}
@@ -190,12 +160,12 @@ func (c *cluster) viewOfDeleted(ctx context.Context, meta *metav1.ObjectMeta, fi
 
 func (c *cluster) statusOfDeleted(ctx context.Context, v *view.Job) (*job.Status, error) {
 	// A storage that could not be reached is not tried again for each of its jobs.
-	way := v.Namespace + " " + v.Record.Storage
-	if failure, ok := c.unreached.Load(way); ok && !v.Saved.Complete && time.Since(failure.(failedTry).at) < retryStorageAfter {
-		return nil, failure.(failedTry).err
+	storageKey := v.Namespace + " " + v.Record.Storage
+	if failure, ok := c.storageFailures.Load(storageKey); ok && !v.Saved.Complete && time.Since(failure.(storageFailure).at) < retryStorageAfter {
+		return nil, failure.(storageFailure).err
 	}
 	if err := c.loadRecords(ctx, v); err != nil {
-		c.unreached.Store(way, failedTry{time.Now(), err})
+		c.storageFailures.Store(storageKey, storageFailure{time.Now(), err})
 		return nil, err
 	}
 	return c.reconcile(ctx, v)
@@ -204,7 +174,7 @@ func (c *cluster) statusOfDeleted(ctx context.Context, v *view.Job) (*job.Status
 // retryStorageAfter keeps a command that lists again and again, such as top, from starting a helper pod each time.
 const retryStorageAfter = 5 * time.Minute
 
-type failedTry struct {
+type storageFailure struct {
 	at  time.Time
 	err error
 }

@@ -19,7 +19,7 @@ func (c *cluster) savedLogsDir(v *view.Job) string {
 }
 
 // saveLogs copies the logs of a job with no agent to this machine, since suspending the job deletes its pods.
-// A failure is told, but must not keep the user from stopping the job.
+// A failure is reported, but must not keep the user from stopping the job.
 func (c *cluster) saveLogs(ctx context.Context, v *view.Job) {
 	pods := v.Where((*view.Pod).Started)
 	if v.Record != nil || len(pods) == 0 {

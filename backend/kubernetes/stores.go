@@ -1,140 +1,74 @@
 package kubernetes
 
 import (
-	"context"
-	"errors"
-	"fmt"
 	"sync"
 
 	"github.com/stintml/stint/backend/kubernetes/internal/layout"
 	"github.com/stintml/stint/backend/kubernetes/internal/view"
+	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/internal/storage"
 	"github.com/stintml/stint/internal/storage/remote"
-	"github.com/stintml/stint/internal/storage/s3"
-	"github.com/stintml/stint/job"
 )
 
-// session is a Store that was costly to open, kept until the driver is closed.
-type session struct {
-	mu    sync.Mutex
-	store storage.Store
-	close func()
+// storeCache keeps stores that were costly to open, until the driver is closed.
+type storeCache struct {
+	// entries holds a *cachedStore for each key.
+	entries sync.Map
 }
 
-func (c *cluster) session(key string, open func() (storage.Store, func(), error)) (storage.Store, error) {
-	c.mu.Lock()
-	s := c.sessions[key]
-	if s == nil {
-		s = new(session)
-		if c.sessions == nil {
-			c.sessions = map[string]*session{}
-		}
-		c.sessions[key] = s
-	}
-	c.mu.Unlock()
+type cachedStore struct {
+	mu    sync.Mutex
+	store storage.Store
+	stop  func()
+}
 
+// get returns the store for a key, and opens it if there is none or its connection has ended. stop may be nil.
+func (c *storeCache) get(key string, open func() (store storage.Store, stop func(), err error)) (storage.Store, error) {
+	entry, _ := c.entries.LoadOrStore(key, new(cachedStore))
+	s := entry.(*cachedStore)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if client, ok := s.store.(*remote.Client); ok && client.Closed() {
-		s.end()
+		s.close()
 	}
 	var err error
 	if s.store == nil {
-		s.store, s.close, err = open()
+		s.store, s.stop, err = open()
 	}
 	return s.store, err
 }
 
-func (s *session) end() {
-	if s.close != nil {
-		s.close()
+func (s *cachedStore) close() {
+	if s.stop != nil {
+		s.stop()
 	}
 	s.store = nil
-	s.close = nil
+	s.stop = nil
 }
 
-func (c *cluster) Close() error {
-	for id, notice := range c.uncollected.Range {
-		c.uncollected.Delete(id)
-		c.target.Notify(notice.(string))
-	}
-	c.mu.Lock()
-	sessions := c.sessions
-	c.sessions = nil
-	c.mu.Unlock()
+func (c *storeCache) closeAll() {
 	var wg sync.WaitGroup
-	for _, s := range sessions {
+	for _, entry := range c.entries.Range {
 		wg.Go(func() {
+			s := entry.(*cachedStore)
 			s.mu.Lock()
 			defer s.mu.Unlock()
-			s.end()
+			s.close()
 		})
 	}
 	wg.Wait()
-	return nil
 }
 
-// podTree returns a folder in a running pod.
-func (c *cluster) podTree(pod *view.Pod, root string) storage.Store {
-	store, _ := c.session(string(pod.UID)+root, func() (storage.Store, func(), error) { // opening cannot fail
+// podStore returns a folder in a running pod.
+func (c *cluster) podStore(pod *view.Pod, root string) storage.Store {
+	store, _ := c.stores.get(string(pod.UID)+root, func() (storage.Store, func(), error) { // opening cannot fail
 		client := remote.NewClient(c.api.Pipe(pod.Pod, layout.AgentPath, "serve", root))
 		return client, func() { client.Close() }, nil
 	})
 	return store
 }
 
-// storageOf returns the tree in a job's storage.
-func (c *cluster) storageOf(ctx context.Context, v *view.Job) (storage.Store, error) {
-	l := v.Storage()
-	// A claim may be attachable to one node only, so a pod that has it is the way in.
-	if pod := v.StablePod(); pod != nil && l.Claim != "" {
-		store := c.podTree(pod, l.InPod())
-		if _, err := store.Children(ctx, "."); err == nil {
-			return store, nil
-		}
-	}
-	return c.openStorage(ctx, v.Namespace, l, func() (*job.Spec, error) {
-		if v.Deleted() {
-			return &v.Receipt.Pod, nil
-		}
-		p, err := c.readPlan(ctx, v)
-		if errors.Is(err, job.ErrNotFound) {
-			// The job is being deleted.
-			receipt, _, err := c.readReceipt(ctx, v.Namespace, v.Prefix()+layout.ReceiptSuffix)
-			if err != nil {
-				return nil, err
-			}
-			return &receipt.Pod, nil
-		} else if err != nil {
-			return nil, err
-		}
-		return &p.Spec, nil
-	})
-}
-
-// openStorage reaches a bucket directly, and a claim through a pod that is like those of the job.
-func (c *cluster) openStorage(ctx context.Context, namespace string, l layout.Location, like func() (*job.Spec, error)) (storage.Store, error) {
-	return c.session(namespace+" "+l.URI, func() (storage.Store, func(), error) {
-		if l.Claim == "" {
-			store, err := c.openBucket(l)
-			return store, nil, err
-		}
-		spec, err := like()
-		if err != nil {
-			return nil, nil, err
-		}
-		store, closer, err := c.startHelper(ctx, namespace, l, spec)
-		if err != nil {
-			return nil, nil, fmt.Errorf("reaching %s through a helper pod: %w", l.URI, err)
-		}
-		return store, closer, nil
-	})
-}
-
-func (c *cluster) openBucket(l layout.Location) (storage.Store, error) {
-	store, err := s3.New(l.URI, s3.Options{Endpoint: c.settings.S3.Endpoint, Region: c.settings.S3.Region})
-	if err != nil {
-		return nil, err
-	}
-	return store, nil
+// podTree returns the job tree that an agent keeps in its own pod.
+func (c *cluster) podTree(pod *view.Pod) jobdir.Reader {
+	return jobdir.Reader{Store: c.podStore(pod, layout.RootDir)}
 }

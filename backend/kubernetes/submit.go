@@ -4,10 +4,8 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -22,17 +20,14 @@ import (
 	"github.com/stintml/stint/backend/kubernetes/internal/view"
 	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/internal/base/backoff"
+	"github.com/stintml/stint/internal/base/naming"
 	"github.com/stintml/stint/internal/base/parallel"
 	"github.com/stintml/stint/internal/lifecycle"
-	"github.com/stintml/stint/internal/protocol/jobdir"
-	"github.com/stintml/stint/internal/storage"
 	"github.com/stintml/stint/job"
 )
 
-const cleanUpTimeout = 20 * time.Second
-
-// submission is a job's object and what goes with it. Each of them has a name
-// and bears layout.LabelSubmission, by which a create whose reply was lost is known.
+// submission is a job's object and what goes with it. Each object has a name and
+// layout.LabelSubmission, so a create whose reply was lost can be recognized.
 type submission struct {
 	cluster   *cluster
 	namespace string
@@ -42,8 +37,8 @@ type submission struct {
 	children, dependents []render.Manifest
 	// rendering is nil for a job with no agent.
 	rendering *render.Job
-	// staged is the storage, once an upload has begun.
-	staged storage.Store
+	// unstage undoes the strategy's stage. It may be nil.
+	unstage func(context.Context) error
 }
 
 func (s *submission) Preview() driver.Preview {
@@ -64,10 +59,11 @@ func (s *submission) Preview() driver.Preview {
 func (s *submission) Submit(ctx context.Context) (*job.Status, error) {
 	o, err := s.create(ctx)
 	if err != nil {
-		cleanUpCtx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanUpTimeout)
-		defer cancel()
-		s.undo(cleanUpCtx)
-		return nil, s.explain(err)
+		id := s.main.Meta().Name
+		if s.rendering != nil {
+			id = s.rendering.Spec.ID
+		}
+		return nil, lifecycle.Undo(ctx, id, 0, s.explain(err), s.undo)
 	}
 	v, err := s.cluster.newView(o, view.NoTrial)
 	if err != nil {
@@ -77,12 +73,6 @@ func (s *submission) Submit(ctx context.Context) (*job.Status, error) {
 	if r := s.rendering; r != nil {
 		status.Spec = r.Spec
 		status.Code = &r.Request.Code
-		if r.Plan.Site.Attached {
-			s.cluster.attached.Store(status.ID, true)
-		}
-		if r.Plan.Site.Attached && r.HoldsFiles() {
-			s.cluster.uncollected.Store(status.ID, lingerNotice(r))
-		}
 	}
 	return status, nil
 }
@@ -105,13 +95,13 @@ func (s *submission) create(ctx context.Context) (*kinds.Object, error) {
 			return nil, err
 		}
 		group.Go(func() error { return c.agents.Upload(groupCtx, s.namespace, r.Agents) })
-		group.Go(func() error { return s.upload(groupCtx) })
-	}
-	for _, child := range s.children {
-		group.Go(func() error {
-			_, err := s.createOnce(groupCtx, child)
+		group.Go(func() (err error) {
+			s.unstage, err = c.strategy.stage(groupCtx, r)
 			return err
 		})
+	}
+	for _, child := range s.children {
+		group.Go(func() error { return s.createOnce(groupCtx, child, nil) })
 	}
 	if err := group.Wait(); err != nil {
 		return nil, err
@@ -129,21 +119,13 @@ func (s *submission) create(ctx context.Context) (*kinds.Object, error) {
 		}
 	}
 	for _, dependent := range s.dependents {
-		// One that was left with no owner would run unseen.
+		// It is created with its owner, since a Job with none would run unnoticed.
 		dependent.Body.(metav1.Object).SetOwnerReferences([]metav1.OwnerReference{o.OwnerReference()})
-		group.Go(func() error {
-			_, err := s.createOnce(groupCtx, dependent)
-			return err
-		})
-	}
-	if r != nil && c.storage.URI != "" {
-		group.Go(func() error {
-			receipt := kube.ConfigMaps.Path(s.namespace, r.Prefix+layout.ReceiptSuffix)
-			return c.api.Patch(groupCtx, receipt, kube.Fields{"metadata": kube.Fields{"annotations": kube.Fields{layout.AnnotationSubmitting: nil}}})
-		})
+		group.Go(func() error { return s.createOnce(groupCtx, dependent, nil) })
 	}
 	if r != nil {
-		// A prune may have taken the parts in the moment when no job named them.
+		group.Go(func() error { return c.strategy.commit(groupCtx, r) })
+		// A prune may have deleted the agent's parts before the job's object named them.
 		group.Go(func() error { return c.agents.Upload(groupCtx, s.namespace, r.Agents) })
 		if priority := r.Spec.Priority; priority != nil && *priority != 0 && r.Queue != "" && r.PriorityClass == "" {
 			group.Go(func() error { return c.kueue.SetPriority(groupCtx, &o.ObjectMeta, *priority) })
@@ -153,19 +135,19 @@ func (s *submission) create(ctx context.Context) (*kinds.Object, error) {
 }
 
 func (s *submission) createMain(ctx context.Context) (*kinds.Object, error) {
-	unchecked := slices.ContainsFunc(s.children, kinds.IsPrerequisite)
-	raw, err := s.createOnce(ctx, s.main)
-	// A webhook's cache may not have the prerequisite yet.
-	for tries := 1; unchecked && err != nil && strings.Contains(err.Error(), "not found") && tries < kube.MaxTries; tries++ {
-		if err = backoff.Pause(ctx, tries); err == nil {
-			raw, err = s.createOnce(ctx, s.main)
-		}
-	}
+	hasPrerequisite := slices.ContainsFunc(s.children, kinds.IsPrerequisite)
+	var raw json.RawMessage
+	err := backoff.Retry(ctx, kube.MaxTries, 75*time.Millisecond, func() (bool, error) {
+		err := s.createOnce(ctx, s.main, &raw)
+		// A webhook's cache may not have the prerequisite yet.
+		return hasPrerequisite && err != nil && strings.Contains(err.Error(), "not found"), err
+	})
 	if err != nil {
 		return nil, err
 	}
 	o, err := kinds.NewObject(s.kind, s.main.Resource, raw)
-	if err == nil && unchecked {
+	if err == nil && hasPrerequisite {
+		// The dry run could not check this.
 		err = kinds.CheckQueued(o, o.Labels[kueue.LabelQueue])
 	}
 	return o, err
@@ -176,42 +158,40 @@ func (s *submission) pathOf(m render.Manifest) string {
 }
 
 func (c *cluster) adopt(ctx context.Context, owner *kinds.Object, path string) error {
-	return c.api.Patch(ctx, path, kube.Fields{"metadata": kube.Fields{"ownerReferences": []metav1.OwnerReference{owner.OwnerReference()}}})
+	return c.api.PatchMetadata(ctx, path, kube.Fields{"ownerReferences": []metav1.OwnerReference{owner.OwnerReference()}})
 }
 
-func (s *submission) createOnce(ctx context.Context, m render.Manifest) (raw json.RawMessage, err error) {
-	err = s.cluster.api.Create(ctx, m.Resource.Path(s.namespace), m, &raw)
-	if errors.Is(err, job.ErrExists) {
-		if raw, ours := s.made(ctx, m); ours {
-			return raw, nil
-		}
+// createOnce also succeeds if an earlier try, whose reply was lost, created the object. out may be nil.
+func (s *submission) createOnce(ctx context.Context, m render.Manifest, out any) error {
+	err := s.cluster.api.Create(ctx, m.Resource.Path(s.namespace), m, out)
+	if errors.Is(err, job.ErrExists) && s.created(ctx, m) {
+		return s.cluster.api.Get(ctx, s.pathOf(m), out)
 	}
-	return raw, err
+	return err
 }
 
-// made returns the object of m's name, if this submission created it.
-func (s *submission) made(ctx context.Context, m render.Manifest) (raw json.RawMessage, ours bool) {
-	if s.cluster.api.Get(ctx, s.pathOf(m), &raw) != nil {
-		return nil, false
-	}
+// created reports whether the object of m's name exists and was made by this submission.
+func (s *submission) created(ctx context.Context, m render.Manifest) bool {
+	var live metav1.PartialObjectMetadata
 	prefix := m.Meta().Labels[layout.LabelSubmission]
-	return raw, prefix != "" && render.Manifest{Body: raw}.Meta().Labels[layout.LabelSubmission] == prefix
+	return s.cluster.api.Get(ctx, s.pathOf(m), &live) == nil && prefix != "" && live.Labels[layout.LabelSubmission] == prefix
 }
 
-// undo removes what a failed submit made. Collect takes whatever it misses.
-func (s *submission) undo(ctx context.Context) {
-	var wg sync.WaitGroup
+// undo removes what a failed submit made. A prune removes whatever it misses.
+func (s *submission) undo(ctx context.Context) error {
+	var group errgroup.Group
 	for _, m := range slices.Concat([]render.Manifest{s.main}, s.children, s.dependents) {
-		wg.Go(func() {
-			if _, ours := s.made(ctx, m); ours {
-				_ = s.cluster.api.Remove(ctx, s.pathOf(m))
+		group.Go(func() error {
+			if !s.created(ctx, m) {
+				return nil
 			}
+			return s.cluster.api.Remove(ctx, s.pathOf(m))
 		})
 	}
-	if s.staged != nil {
-		_ = s.staged.Remove(ctx, lifecycle.PlanFile(s.rendering.Spec.ID))
+	if s.unstage != nil {
+		group.Go(func() error { return s.unstage(ctx) })
 	}
-	wg.Wait()
+	return group.Wait()
 }
 
 // checkIDIsFree looks where the server's own check does not: at other kinds,
@@ -219,7 +199,7 @@ func (s *submission) undo(ctx context.Context) {
 func (s *submission) checkIDIsFree(ctx context.Context) error {
 	c := s.cluster
 	r := s.rendering
-	if isRandomID(r.Spec.ID) {
+	if naming.IsRandomID(r.Spec.ID) {
 		return nil
 	}
 	if v, err := c.find(ctx, r.Spec.ID); err == nil && v.Deleted() {
@@ -229,56 +209,15 @@ func (s *submission) checkIDIsFree(ctx context.Context) error {
 	} else if !kube.IsAbsentOrForbidden(err) {
 		return err
 	}
-	if c.storage.URI == "" {
-		return nil
-	}
-	store, err := c.openStorage(ctx, r.Namespace, c.storage, func() (*job.Spec, error) { return r.Spec, nil })
-	if err != nil {
-		return err
-	}
-	for _, id := range []string{r.Spec.ID, job.TrialID(r.Spec.ID, 0)} {
-		if numbers, err := (jobdir.Reader{Store: store}).AttemptNumbers(ctx, id); err != nil {
-			return err
-		} else if len(numbers) > 0 {
-			return job.Errorf(job.ErrExists, "%s/%s holds an earlier job", c.storage.URI, jobdir.Job(id))
-		}
-	}
-	return nil
+	return c.strategy.checkID(ctx, r)
 }
 
-func isRandomID(id string) bool {
-	return len(id) == 10 && strings.Trim(id, "bcdfghjkmnpqrstvwxz23456789") == ""
-}
-
-func (s *submission) upload(ctx context.Context) error {
-	c := s.cluster
-	r := s.rendering
-	if len(r.Uploads) == 0 {
-		return nil
-	}
-	store, err := c.openStorage(ctx, r.Namespace, c.storage, func() (*job.Spec, error) { return r.Spec, nil })
-	if err != nil {
-		return err
-	}
-	s.staged = store
-	// The plan goes too, since it is what keeps the bundles from being collected.
-	delivery := lifecycle.Delivery{Request: &driver.Request{Spec: *r.Spec, Code: r.Request.Code, Bundles: r.Uploads, RetryOf: r.Request.RetryOf}, Plan: r.Plan}
-	err = delivery.Stage(ctx, store)
-	if err == nil {
-		err = delivery.Upload(ctx, store)
-	}
-	if err != nil {
-		return fmt.Errorf("uploading to %s: %w", c.storage.URI, err)
-	}
-	return nil
-}
-
-// dryRun has the server judge the job's object before anything is uploaded.
-// Kueue suspends what it will manage, so this also tells whether it will.
+// dryRun has the server validate the job's object before anything is uploaded.
+// Kueue suspends what it will manage, so this also shows whether Kueue will manage the job.
 func (s *submission) dryRun(ctx context.Context, queue string) error {
 	c := s.cluster
 	if i := slices.IndexFunc(s.children, kinds.IsPrerequisite); i >= 0 {
-		// The job would be refused for the lack of it.
+		// The job would be refused while its prerequisite is missing, so only that is checked.
 		return c.api.DryRun(ctx, s.children[i].Resource.Path(s.namespace), s.children[i], nil)
 	}
 	var raw json.RawMessage

@@ -7,35 +7,37 @@ import (
 	"github.com/stintml/stint/backend/kubernetes/internal/kube"
 	"github.com/stintml/stint/backend/kubernetes/internal/monitoring"
 	"github.com/stintml/stint/backend/kubernetes/internal/view"
+	"github.com/stintml/stint/internal/base/parallel"
 	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/job"
 )
 
 // Telemetry prefers the agents' samples. The cluster's own monitoring fills in
 // for pods that have no agent, and for GPUs where the image has no nvidia-smi.
-func (c *cluster) Telemetry(ctx context.Context, id string) ([]job.Telemetry, error) {
+func (c *cluster) Telemetry(ctx context.Context, id string) (stored []job.Telemetry, err error) {
 	v, err := c.findWithPods(ctx, id)
 	if err != nil || v.IsSweep() {
 		return nil, err
 	}
 	running := v.Where((*view.Pod).Running)
 	if len(running) == 0 {
-		if v.Storage().URI == "" || v.Status().Attempt == 0 && !v.Deleted() {
+		if v.Status().Attempt == 0 && !v.Deleted() {
 			return nil, nil
 		}
-		store, err := c.storageOf(ctx, v)
-		if err != nil {
-			return nil, err
-		}
-		return jobdir.Reader{Store: store}.Telemetry(ctx, id)
+		err := c.strategyOf(v).readTree(ctx, v, func(tree jobdir.Reader) (err error) {
+			stored, err = tree.Telemetry(ctx, id)
+			return err
+		})
+		return stored, err
 	}
-	sampled, err := fromPods(ctx, c, v.AgentPods(), func(ctx context.Context, tree jobdir.Reader, _ *view.Pod) ([]job.Telemetry, error) {
-		telemetry, _ := tree.Telemetry(ctx, id) // a pod that is leaving, or may not be entered, has no figures
+	lists, err := parallel.Map(ctx, v.AgentPods(), func(ctx context.Context, pod *view.Pod) ([]job.Telemetry, error) {
+		telemetry, _ := c.podTree(pod).Telemetry(ctx, id) // a pod that is exiting, or that the user may not exec into, has no samples
 		return telemetry, ctx.Err()
 	})
 	if err != nil {
 		return nil, err
 	}
+	sampled := slices.Concat(lists...)
 	all := make([]job.Telemetry, len(running))
 	noUsage := map[string]*job.Telemetry{}
 	noGPUs := map[string]*job.Telemetry{}

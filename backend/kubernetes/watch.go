@@ -41,20 +41,16 @@ func (c *cluster) Watch(ctx context.Context, id string) iter.Seq2[*job.Status, e
 	}
 }
 
-// reconcileWatched is reconcile for a view that was pieced together from several streams.
+// reconcileWatched is reconcile for a view that was built from several watches.
 func (c *cluster) reconcileWatched(ctx context.Context, v *view.Job) (*job.Status, error) {
 	if err := c.loadRecords(ctx, v); err != nil {
 		return nil, err
 	}
-	toldByAgent := false
-	if v.Record != nil && !v.IsSweep() {
-		h := v.History(false)
-		toldByAgent = v.Saved.Complete || h.LastVerdict() != nil && !h.LastVerdict().Again
-	}
-	if toldByAgent || !v.Status().State.Final() {
+	concluded := v.Record != nil && !v.IsSweep() && v.History(false).Concluded()
+	if concluded || v.Saved.Complete || !v.Status().State.Final() {
 		return c.reconcile(ctx, v)
 	}
-	// The object may be ahead of what was heard of its pods.
+	// The watch on the object may be ahead of the watch on the pods, so read the pods again.
 	fresh, err := c.findWithPods(ctx, v.ID())
 	if err != nil {
 		return nil, err
@@ -75,7 +71,7 @@ func (c *cluster) reconcileWatched(ctx context.Context, v *view.Job) (*job.Statu
 	return c.reconcile(ctx, fresh)
 }
 
-// observer keeps up with one job's object, pods and Workloads.
+// observer watches one job's object, pods and Workloads.
 type observer struct {
 	cluster *cluster
 	changed chan struct{}
@@ -99,8 +95,8 @@ func (c *cluster) observe(ctx context.Context, id string, records bool) iter.Seq
 			again = false
 			var last *view.Job
 			for v, err := range c.observeObject(ctx, id, records) {
-				// A job with storage goes on as its receipt.
-				again = errors.Is(err, errDeleted) && last.Storage().URI != "" && !last.Deleted()
+				// A deleted job with storage can still be followed through its receipt.
+				again = errors.Is(err, errDeleted) && c.strategyOf(last).outlivesPods() && !last.Deleted()
 				if again {
 					break
 				}
@@ -112,6 +108,9 @@ func (c *cluster) observe(ctx context.Context, id string, records bool) iter.Seq
 		}
 	}
 }
+
+// trialCheckInterval is how often a watched sweep is checked for agents that have ended and stay. No watch reports that.
+const trialCheckInterval = 2 * time.Second
 
 var errDeleted = job.Errorf(job.ErrNotFound, "was deleted")
 
@@ -157,16 +156,17 @@ func (c *cluster) observeObject(ctx context.Context, id string, records bool) it
 				recheck = time.After(view.LastRecordTimeout / 10)
 			}
 			if v.IsSweep() && v.Record.AgentsStay {
-				recheck = time.After(lingerCheckInterval)
+				recheck = time.After(trialCheckInterval)
 			}
 			for _, pod := range v.Pods {
-				if v.Logged != nil && (pod.IsChief() || ending) && pod.Running() && !followed[pod.UID] {
+				wanted := pod.IsChief() || ending
+				if wanted && v.Logged != nil && pod.Running() && !followed[pod.UID] {
 					followed[pod.UID] = true
 					markRead(v.Logged, pod.UID)
 					o.followRecords(ctx, v.ID(), pod)
 				}
 			}
-			// A sweep of thousands is dear to sum up, so it takes its changes in batches.
+			// A sweep of thousands of trials is slow to summarize, so its changes are taken in batches.
 			pause := 4 * time.Since(began)
 			if !yield(v, nil) {
 				return
@@ -209,7 +209,7 @@ func (o *observer) start(ctx context.Context, first *view.Job) {
 		if first.Deleted() {
 			return nil // only its pods can still change
 		}
-		return track(first.Resource.Path(first.Namespace), url.Values{"fieldSelector": {"metadata.name=" + first.Name}}, func(changes []kube.Change) {
+		return track(first.Resource.Path(first.Namespace), kube.Named(first.Name), func(changes []kube.Change) {
 			if len(changes) == 0 || slices.ContainsFunc(changes, func(c kube.Change) bool { return c.Deleted || c.UID != first.UID }) {
 				o.err = deleted
 			} else if object, err := kinds.NewObject(first.Kind, first.Resource, changes[0].Raw); err == nil {

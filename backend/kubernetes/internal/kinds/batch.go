@@ -161,7 +161,7 @@ func (batchJob) Read(o *Object) (Progress, error) {
 }
 
 func (batchJob) PodSelector(o *Object) string {
-	if prefix := o.Labels[layout.LabelSubmission]; prefix != "" && o.Batch.Spec.Template.Labels[layout.LabelSubmission] == prefix {
+	if prefix := o.Prefix(); prefix != "" && o.Batch.Spec.Template.Labels[layout.LabelSubmission] == prefix {
 		return layout.LabelSubmission + "=" + prefix
 	}
 	if o.Batch.Spec.Selector == nil {
@@ -180,7 +180,7 @@ func (batchJob) Place(_ *Object, pod *corev1.Pod) Placement {
 
 func (batchJob) Suspend(ctx context.Context, api *kube.Client, o *Object, suspended bool) error {
 	patch := kube.Fields{"spec": kube.Fields{"suspend": suspended}}
-	if prefix := o.Labels[layout.LabelSubmission]; prefix != "" {
+	if prefix := o.Prefix(); prefix != "" {
 		others, err := api.ListMetadata(ctx, kube.Jobs.Path(o.Namespace), layout.LabelSubmission+"="+prefix)
 		if err != nil {
 			return err

@@ -66,9 +66,14 @@ func BatchObject(batch *batchv1.Job) *Object {
 
 func (o *Object) decode(into any) error { return json.Unmarshal(o.raw, into) }
 
+// Prefix returns the start of the names of all that was made for the job. It is empty if stint did not submit the job.
+func (o *Object) Prefix() string { return o.Labels[layout.LabelSubmission] }
+
+func (o *Object) ReceiptPath() string { return layout.ReceiptPath(o.Namespace, o.Prefix()) }
+
 func (o *Object) Path() string {
 	if o.Deleted() {
-		return o.Resource.Path(o.Namespace, o.Labels[layout.LabelSubmission]+layout.ReceiptSuffix)
+		return o.ReceiptPath()
 	}
 	return o.Resource.Path(o.Namespace, o.Name)
 }

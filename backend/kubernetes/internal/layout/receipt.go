@@ -5,6 +5,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/stintml/stint/backend/kubernetes/internal/kube"
 	"github.com/stintml/stint/job"
 )
 
@@ -14,6 +15,11 @@ const (
 	ReceiptSuffix = "-receipt"
 	KeyReceipt    = "receipt.json"
 )
+
+// ReceiptPath returns the address of a job's receipt.
+func ReceiptPath(namespace, prefix string) string {
+	return kube.ConfigMaps.Path(namespace, prefix+ReceiptSuffix)
+}
 
 // Receipt says where a job keeps its files. The job does not own it, so it is
 // still there when a time to live or kubectl has deleted the job. Storage alone

@@ -22,9 +22,6 @@ import (
 	"github.com/stintml/stint/job"
 )
 
-// minLinger leaves time to pull the files of a job whose ttl is short.
-const minLinger = job.Duration(30 * time.Minute)
-
 // Job holds a request and the objects that have been rendered for it so far.
 type Job struct {
 	Request *driver.Request
@@ -49,7 +46,11 @@ type Job struct {
 	Agents     []*agentparts.Agent
 	// codeSecrets names the Secrets that carry the code.
 	codeSecrets []string
-	// Uploads are the bundles that go through storage instead.
+	// InlineSize is how many bytes those Secrets hold.
+	InlineSize int
+	// NeedsReceipt says that the job gets a [layout.Receipt].
+	NeedsReceipt bool
+	// Uploads are the bundles that go through storage.
 	Uploads []driver.Bundle
 	created time.Time
 	// Children are created before the job's object, and Dependents after it. It owns both.
@@ -91,7 +92,6 @@ func New(req *driver.Request, target Target, kindName string) (*Job, error) {
 	}
 	r.Plan = &plan.Plan{Spec: *spec, Code: req.Code, Target: target.Name, Site: plan.Site{
 		Root:           layout.RootDir,
-		Mirror:         r.target.Storage.InPod(),
 		S3:             target.S3,
 		Platform:       plan.Kubernetes,
 		FramedLog:      true,
@@ -101,13 +101,6 @@ func New(req *driver.Request, target Target, kindName string) (*Job, error) {
 	}}
 	if len(req.Secrets) > 0 {
 		r.Plan.Site.PrivateFile = layout.PrivateFile
-	}
-	if site := &r.Plan.Site; site.Mirror == "" {
-		site.Ephemeral = true
-		site.Attached = req.Attached
-		if r.Options.TTL != nil {
-			site.Linger = max(*r.Options.TTL, minLinger)
-		}
 	}
 	return r, nil
 }

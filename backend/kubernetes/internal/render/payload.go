@@ -24,6 +24,7 @@ func (r *Job) AddInline(digest string, packed []byte) {
 	if r.Plan.Site.Bundles == nil {
 		r.Plan.Site.Bundles = map[string][]string{}
 	}
+	r.InlineSize += len(packed)
 	for part := range slices.Chunk(packed, kube.PartSize) {
 		key := "code-" + strconv.Itoa(len(r.codeSecrets))
 		r.addSecret("-"+key, map[string][]byte{key: part})
@@ -50,7 +51,7 @@ func (r *Job) AddPayload() error {
 		config.Data[layout.KeyOutput] = r.Spec.Output
 	}
 	r.AddChild(kube.ConfigMaps, config)
-	if r.target.Storage.URI != "" {
+	if r.NeedsReceipt {
 		r.addReceipt(config.Data)
 	}
 

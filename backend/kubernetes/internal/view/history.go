@@ -41,6 +41,9 @@ func (h *History) LastVerdict() *jobdir.Verdict { return h.verdict(h.Latest) }
 
 func (h *History) verdict(attempt int) *jobdir.Verdict { return h.Record(attempt, 0).Verdict }
 
+// Concluded reports whether rank 0 has ended the job: its last verdict asks for no further attempt.
+func (h *History) Concluded() bool { return h.LastVerdict() != nil && !h.LastVerdict().Again }
+
 // HasGaps reports whether it is unknown how some earlier attempt ended.
 func (h *History) HasGaps() bool {
 	for attempt := 1; attempt < h.Latest; attempt++ {
@@ -110,10 +113,7 @@ func (v *Job) addChief(h *History, pod *Pod) {
 	i := slices.IndexFunc(h.chiefs, func(e chiefPod) bool { return e.Pod == pod.UID })
 	if i < 0 {
 		i = len(h.chiefs)
-		h.chiefs = append(h.chiefs, chiefPod{Pod: pod.UID, Created: pod.CreationTimestamp.UTC()})
-		if v.Record.Storage == "" {
-			h.chiefs[i].Base = h.Latest
-		}
+		h.chiefs = append(h.chiefs, chiefPod{Pod: pod.UID, Created: pod.CreationTimestamp.UTC(), Base: v.attemptsUnknownToNewPod(h)})
 	} else if len(v.recordsOf(pod)) == 0 && (pod.Ended() || v.Logged != nil) {
 		return // the ledger has it
 	}

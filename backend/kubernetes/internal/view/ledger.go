@@ -92,17 +92,3 @@ func (v *Job) HistoryToSave(status *job.Status, h *History) (l *SavedHistory, an
 	}
 	return l, string(text)
 }
-
-// EraOf returns the chiefPod of an attempt, and when the attempt ended if it has.
-func (v *Job) EraOf(attempt int) (found chiefPod, ended *time.Time) {
-	h := v.History(false)
-	for _, e := range h.chiefs {
-		if v.Record.Storage == "" && e.Base < attempt {
-			found = e
-		}
-	}
-	if h.verdict(attempt) != nil && !h.Inferred && (v.Saved.Complete || len(v.Saved.Records) > 0 || v.Record.Storage == "") {
-		ended = h.Record(attempt, 0).FinishedAt
-	}
-	return found, ended
-}

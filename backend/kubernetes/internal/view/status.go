@@ -16,10 +16,11 @@ import (
 
 // Status says what the view tells of the job, without Spec and Events.
 func (v *Job) Status() *job.Status {
-	if !v.IsSweep() {
-		status, _ := v.Judge()
-		return status
-	}
+	status, _ := v.StatusAndHistory()
+	return status
+}
+
+func (v *Job) sweepStatus() *job.Status {
 	status := v.identity()
 	trials := v.Trials()
 	status.Summarize(trials)
@@ -78,8 +79,13 @@ func (v *Job) identity() *job.Status {
 	return status
 }
 
-// Judge returns the status of a job or trial, and the history behind it if it has agents.
-func (v *Job) Judge() (*job.Status, *History) { return v.assess(v.chiefOutcomes()(v.Trial)) }
+// StatusAndHistory returns the status of a job or trial, and the history behind it if it has agents.
+func (v *Job) StatusAndHistory() (*job.Status, *History) {
+	if v.IsSweep() {
+		return v.sweepStatus(), new(History)
+	}
+	return v.assess(v.chiefOutcomes()(v.Trial))
+}
 
 // assess returns the status of a job or trial, given how the Job controller says that its rank 0 ended.
 func (v *Job) assess(chiefOutcome job.State) (*job.Status, *History) {

@@ -65,8 +65,7 @@ func (v *Job) ID() string {
 	return job.TrialID(v.Record.ID, v.Trial)
 }
 
-func (v *Job) Prefix() string { return v.Labels[layout.LabelSubmission] }
-func (v *Job) IsSweep() bool  { return v.Record != nil && v.Record.Trials > 0 && v.Trial == NoTrial }
+func (v *Job) IsSweep() bool { return v.Record != nil && v.Record.Trials > 0 && v.Trial == NoTrial }
 
 // Replicas returns the number of replicas that the job starts with.
 func (v *Job) Replicas() (n int) {
@@ -99,6 +98,9 @@ func (v *Job) mark(key string) string {
 
 // Marked reports whether the job, or for a trial its sweep, has an annotation.
 func (v *Job) Marked(key string) bool { return v.mark(key) != "" }
+
+// Pulled reports whether the user has all the files of the job or trial.
+func (v *Job) Pulled() bool { return v.Marked(layout.AnnotationPulled) }
 
 func (v *Job) Cancellation() *layout.Cancellation {
 	text := v.mark(layout.AnnotationCancelled)

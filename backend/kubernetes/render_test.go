@@ -85,7 +85,7 @@ func TestWhatCannotBeHonouredIsRefused(t *testing.T) {
 		`unknown kind "ray"`:                  withOptions(job.Kubernetes{Kind: "ray"}),
 		"exactly one of":                      withOptions(job.Kubernetes{Mounts: []job.KubernetesMount{{Path: "/a", Claim: "a", Secret: "b"}}}),
 		"outside /stint":                      withOptions(job.Kubernetes{Mounts: []job.KubernetesMount{{Path: "/stint", Claim: "a"}}}),
-		`unknown field "nodeSelecter"`:        withOptions(job.Kubernetes{PodPatch: kube.Fields{"spec": kube.Fields{"nodeSelecter": kube.Fields{"a": "b"}}}}),
+		`field "nodeSelecter"`:                withOptions(job.Kubernetes{PodPatch: kube.Fields{"spec": kube.Fields{"nodeSelecter": kube.Fields{"a": "b"}}}}),
 		`must keep the container "main" `:     withOptions(job.Kubernetes{PodPatch: kube.Fields{"spec": kube.Fields{"containers": []any{kube.Fields{"name": "main", "command": []any{"x"}}}}}}),
 		"add --no-results":                    func(r *driver.Request) { r.Attached = false },
 		"stint retry --follow": func(r *driver.Request) {

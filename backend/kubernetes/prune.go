@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -13,16 +12,14 @@ import (
 	"github.com/stintml/stint/backend/kubernetes/internal/kinds"
 	"github.com/stintml/stint/backend/kubernetes/internal/kube"
 	"github.com/stintml/stint/backend/kubernetes/internal/layout"
-	"github.com/stintml/stint/backend/kubernetes/internal/view"
+	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/internal/base/parallel"
 	"github.com/stintml/stint/internal/lifecycle"
 	"github.com/stintml/stint/job"
 )
 
-// orphanAge is longer than a submit takes between making a part and the job that uses it.
-const orphanAge = time.Hour
-
-func isOld(o *metav1.ObjectMeta) bool { return time.Since(o.CreationTimestamp.Time) > orphanAge }
+// isOld reports whether the submit that made an object must have ended or died by now.
+func isOld(o *metav1.ObjectMeta) bool { return lifecycle.SubmitDied(o.CreationTimestamp.Time, 0) }
 
 // usage is what a namespace's jobs and pods still use.
 type usage struct {
@@ -30,22 +27,26 @@ type usage struct {
 	jobs map[string]*kinds.Object
 	// active holds the prefixes that have a pod that has not ended.
 	active map[string]bool
-	// agents holds the names of the agents that the jobs describe, and parts those of the ConfigMaps that such pods mount.
+	// agents holds the agents that the job records name. parts holds the ConfigMaps that active pods mount.
 	agents, parts map[string]bool
 	// helpers holds the helper pods that ended or never started.
 	helpers []*corev1.Pod
 }
 
-func (c *cluster) Collect(ctx context.Context) error {
+// Prune removes what no job uses. It deletes no job's files, since a job that the cluster deleted is still listed.
+func (c *cluster) Prune(ctx context.Context, options driver.PruneOptions) (deleted, spared []string, err error) {
+	if options.DryRun {
+		return nil, nil, nil
+	}
 	namespace := c.api.Namespace()
 	used, err := c.findUsage(ctx, namespace)
 	if err != nil {
-		return err
+		return nil, nil, err
 	}
 	err = parallel.Each(ctx, used.helpers, func(ctx context.Context, pod *corev1.Pod) error {
 		return c.api.Remove(ctx, kube.Pods.Path(namespace, pod.Name))
 	})
-	return errors.Join(err, c.collectOrphans(ctx, namespace, used), c.collectBundles(ctx, namespace, used))
+	return nil, nil, errors.Join(err, c.pruneOrphans(ctx, namespace, used), c.strategy.prune(ctx, used))
 }
 
 func (c *cluster) findUsage(ctx context.Context, namespace string) (*usage, error) {
@@ -55,11 +56,11 @@ func (c *cluster) findUsage(ctx context.Context, namespace string) (*usage, erro
 		return nil, err
 	}
 	for _, o := range objects {
-		if prefix := o.Labels[layout.LabelSubmission]; prefix != "" && !kinds.IsOwnedByJob(o) {
+		if prefix := o.Prefix(); prefix != "" && !kinds.IsOwnedByJob(o) {
 			used.jobs[prefix] = o
 		}
 		if d, err := layout.ReadJobRecord(&o.ObjectMeta); errors.Is(err, job.ErrUnsupported) {
-			return nil, err // there is no telling what it uses
+			return nil, err // a newer stint made it, so what it uses is unknown
 		} else if d != nil {
 			for _, name := range d.Agents {
 				used.agents[name] = true
@@ -70,8 +71,10 @@ func (c *cluster) findUsage(ctx context.Context, namespace string) (*usage, erro
 	pods, err := c.api.ListPods(ctx, namespace, kube.Labelled(layout.LabelManagedBy+"="+layout.ManagedBy))
 	for _, pod := range pods {
 		main := kube.Pod{Pod: pod, Container: layout.MainContainer}
+		stuck := main.Pending() && isOld(&pod.ObjectMeta)
+		useless := stuck || main.Ended()
 		switch {
-		case pod.Labels[layout.LabelPart] == layout.PartHelper && (main.Ended() || main.Pending() && isOld(&pod.ObjectMeta)):
+		case useless && pod.Labels[layout.LabelPart] == layout.PartHelper:
 			used.helpers = append(used.helpers, pod)
 		case !main.Ended():
 			used.addPod(pod)
@@ -91,8 +94,8 @@ func (used *usage) addPod(pod *corev1.Pod) {
 	}
 }
 
-// collectOrphans removes unused agents and what a submit left when it died, or gives that its owner.
-func (c *cluster) collectOrphans(ctx context.Context, namespace string, used *usage) error {
+// pruneOrphans removes unused agents, and objects that a dead submit left with no owner. If their job exists, it becomes their owner.
+func (c *cluster) pruneOrphans(ctx context.Context, namespace string, used *usage) error {
 	return c.forEachChild(ctx, namespace, layout.LabelManagedBy+"="+layout.ManagedBy, func(ctx context.Context, path string, child *metav1.PartialObjectMetadata) error {
 		prefix := child.Labels[layout.LabelSubmission]
 		part := child.Labels[layout.LabelPart]
@@ -109,31 +112,4 @@ func (c *cluster) collectOrphans(ctx context.Context, namespace string, used *us
 		}
 		return nil
 	})
-}
-
-// collectBundles needs an image to reach a claim with: the target's, a job's, or that of a helper that is already there.
-func (c *cluster) collectBundles(ctx context.Context, namespace string, used *usage) error {
-	if c.storage.URI == "" {
-		return nil
-	}
-	errNoImage := errors.New("no image")
-	store, err := c.openStorage(ctx, namespace, c.storage, func() (*job.Spec, error) {
-		for _, o := range used.jobs {
-			if v, err := c.newView(o, view.NoTrial); err == nil && v.Record != nil && v.Progress.State == job.Succeeded {
-				if p, err := c.readPlan(ctx, v); err == nil {
-					return &p.Spec, nil
-				}
-			}
-		}
-		if c.settings.HelperImage == "" {
-			return nil, errNoImage
-		}
-		return &job.Spec{}, nil
-	})
-	if errors.Is(err, errNoImage) {
-		return nil
-	} else if err != nil {
-		return err
-	}
-	return lifecycle.Collect(ctx, store)
 }

@@ -34,15 +34,18 @@ func (c *cluster) Render(ctx context.Context, req *driver.Request) (driver.Submi
 	if err := kinds.Check(r); err != nil {
 		return nil, err
 	}
-	if err := c.checkSpec(r); err != nil {
+	if err := checkSpec(r); err != nil {
 		return nil, err
 	}
-	// The cluster is consulted about a copy, while the code and the agents are added to r.
+	if err := c.strategy.prepare(r); err != nil {
+		return nil, err
+	}
+	// These steps run at once. The cluster is asked about a copy, since the other two change r.
 	bare := *r
 	bare.Plan = new(*r.Plan)
 	group, groupCtx := errgroup.WithContext(ctx)
 	online := true
-	group.Go(func() error { return c.packCode(groupCtx, r) })
+	group.Go(func() error { return c.addBundles(groupCtx, r) })
 	group.Go(func() (err error) {
 		if !req.DryRun {
 			r.Agents, err = c.agents.Find(r.Options.NodeSelector[corev1.LabelArchStable])
@@ -51,7 +54,8 @@ func (c *cluster) Render(ctx context.Context, req *driver.Request) (driver.Submi
 	})
 	group.Go(func() error {
 		err := c.consultCluster(groupCtx, k, &bare)
-		if req.DryRun && k == kinds.Default && (errors.Is(err, kube.ErrNoCluster) || errors.Is(err, job.ErrUnavailable)) {
+		offline := errors.Is(err, kube.ErrNoCluster) || errors.Is(err, job.ErrUnavailable)
+		if offline && req.DryRun && k == kinds.Default {
 			c.target.Notify("this dry run was not checked against the cluster: " + err.Error())
 			online = false
 			err = nil
@@ -84,6 +88,18 @@ func (c *cluster) Render(ctx context.Context, req *driver.Request) (driver.Submi
 	return s, nil
 }
 
+func (c *cluster) addBundles(ctx context.Context, r *render.Job) error {
+	for _, bundle := range r.Request.Bundles {
+		if _, added := r.Plan.Site.Bundles[bundle.Digest]; added {
+			continue
+		}
+		if err := c.strategy.addBundle(ctx, r, bundle); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 func (c *cluster) renderTarget() render.Target {
 	s := c.settings
 	return render.Target{
@@ -93,8 +109,8 @@ func (c *cluster) renderTarget() render.Target {
 	}
 }
 
-// checkSpec refuses what no cluster could do with this target's settings.
-func (c *cluster) checkSpec(r *render.Job) error {
+// checkSpec refuses what no cluster could run.
+func checkSpec(r *render.Job) error {
 	spec := r.Spec
 	for _, role := range spec.ResolvedRoles() {
 		if role.Image == "" {
@@ -104,51 +120,52 @@ func (c *cluster) checkSpec(r *render.Job) error {
 			return job.Errorf(job.ErrInvalid, "the command of image %s cannot be read through Kubernetes: give it after --", role.Image)
 		}
 	}
-	switch {
-	case spec.Priority != nil && r.Options.WorkloadPriorityClass != "":
+	if spec.Priority != nil && r.Options.WorkloadPriorityClass != "" {
 		return job.Errorf(job.ErrInvalid, "priority and kubernetes.workloadPriorityClass both set the job's place in its queue: keep one")
 	}
-	return checkFilesAreKept(r)
+	return nil
 }
 
 // consultCluster learns what the cluster serves and what the namespace allows.
-func (c *cluster) consultCluster(ctx context.Context, k kinds.Kind, r *render.Job) (err error) {
-	role := r.Spec.ResolvedRoles()[0]
+func (c *cluster) consultCluster(ctx context.Context, k kinds.Kind, r *render.Job) error {
 	probe := *r
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() (err error) {
 		r.Resource, err = kinds.ResourceOf(ctx, c.api, k)
-		if err != nil {
+		if err != nil || k.Info().OwnQueues {
 			return err
-		}
-		if k.Info().OwnQueues {
-			return nil
 		}
 		return c.consultKueue(ctx, r)
 	})
 	group.Go(func() error { return c.checkClaims(ctx, r.Namespace, r.Spec) })
-	group.Go(func() error {
-		restricted, err := admitPod(func(restricted bool) error {
-			probe.Restricted = restricted
-			template, err := probe.PodTemplate(role, render.PodOptions{})
-			if err != nil {
-				return err
-			}
-			pod := corev1.Pod{ObjectMeta: template.ObjectMeta, Spec: template.Spec}
-			pod.Name = probe.Prefix
-			return c.api.DryRun(ctx, kube.Pods.Path(probe.Namespace), pod, nil)
-		})
-		r.Restricted = restricted
-		if kube.DeniedByRole(err) || errors.Is(err, job.ErrForbidden) && strings.Contains(err.Error(), "exceeded quota") {
-			return nil // the controller creates the pods, and waits for room
-		}
-		if refusal, ok := errors.AsType[*kube.StatusError](err); ok && strings.HasPrefix(refusal.Error(), "pods \""+probe.Prefix) {
-			_, why, _ := strings.Cut(refusal.Error(), ": ")
-			return job.Errorf(refusal.Unwrap(), "namespace %s would refuse the job's pods: %s", probe.Namespace, why)
-		}
+	group.Go(func() (err error) {
+		r.Restricted, err = c.dryRunPod(ctx, &probe)
 		return err
 	})
 	return group.Wait()
+}
+
+// dryRunPod asks whether the namespace would admit the job's first pod, and whether that must be a restricted one.
+func (c *cluster) dryRunPod(ctx context.Context, r *render.Job) (restricted bool, err error) {
+	restricted, err = admitPod(func(restricted bool) error {
+		r.Restricted = restricted
+		template, err := r.PodTemplate(r.Spec.ResolvedRoles()[0], render.PodOptions{})
+		if err != nil {
+			return err
+		}
+		pod := corev1.Pod{ObjectMeta: template.ObjectMeta, Spec: template.Spec}
+		pod.Name = r.Prefix
+		return c.api.DryRun(ctx, kube.Pods.Path(r.Namespace), pod, nil)
+	})
+	overQuota := errors.Is(err, job.ErrForbidden) && strings.Contains(err.Error(), "exceeded quota")
+	if overQuota || kube.DeniedByRole(err) {
+		return restricted, nil // the controller creates the pods, and waits for room
+	}
+	if refusal, ok := errors.AsType[*kube.StatusError](err); ok && strings.HasPrefix(refusal.Error(), `pods "`+r.Prefix) {
+		_, why, _ := strings.Cut(refusal.Error(), ": ")
+		err = job.Errorf(refusal.Unwrap(), "namespace %s would refuse the job's pods: %s", r.Namespace, why)
+	}
+	return restricted, err
 }
 
 // checkClaims refuses a pvc:// URI whose claim is known not to exist, for which the pods would wait for ever.
@@ -166,9 +183,10 @@ func (c *cluster) checkClaims(ctx context.Context, namespace string, spec *job.S
 	})
 }
 
-// admitPod tries a pod as its image has it, and as a restricted one only if the namespace demands that.
+// admitPod tries a pod with its image's own user, and then as a restricted one if the namespace demands that.
 func admitPod(try func(restricted bool) error) (restricted bool, err error) {
-	if err = try(false); errors.Is(err, job.ErrForbidden) && strings.Contains(err.Error(), "violates PodSecurity") {
+	err = try(false)
+	if errors.Is(err, job.ErrForbidden) && strings.Contains(err.Error(), "violates PodSecurity") {
 		return true, try(true)
 	}
 	return false, err

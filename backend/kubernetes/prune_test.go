@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/stintml/stint/backend/kubernetes/internal/layout"
+	"github.com/stintml/stint/driver"
 )
 
 func TestAnOldOrphanedRuntimeAndAHelperThatNeverStartedAreCollected(t *testing.T) {
@@ -23,11 +24,11 @@ func TestAnOldOrphanedRuntimeAndAHelperThatNeverStartedAreCollected(t *testing.T
 		"GET /apis":                             replies(`{"items": [{"metadata": {"name": "trainer.kubeflow.org"}, "versions": [{"version": "v1alpha1", "resources": [{"resource": "trainingruntimes"}]}]}]}`),
 		"GET /apis/batch/v1/namespaces/ml/jobs": list(),
 		"GET /api/v1/namespaces/ml/configmaps":  list(),
-		"GET /api/v1/namespaces/ml/pods":        list(item("stuck", layout.LabelPart, layout.PartHelper, 2*orphanAge), item("starting", layout.LabelPart, layout.PartHelper, 0)),
-		"GET " + runtimes:                       list(item("old", layout.LabelSubmission, "old", 2*orphanAge), item("new", layout.LabelSubmission, "new", 0)),
+		"GET /api/v1/namespaces/ml/pods":        list(item("stuck", layout.LabelPart, layout.PartHelper, 2*time.Hour), item("starting", layout.LabelPart, layout.PartHelper, 0)),
+		"GET " + runtimes:                       list(item("old", layout.LabelSubmission, "old", 2*time.Hour), item("new", layout.LabelSubmission, "new", 0)),
 		"DELETE /":                              func(_ http.ResponseWriter, r *http.Request) { removed <- path.Base(r.URL.Path) },
 	})
-	err := c.Collect(t.Context())
+	_, _, err := c.Prune(t.Context(), driver.PruneOptions{})
 	close(removed)
 	var got []string
 	for name := range removed {

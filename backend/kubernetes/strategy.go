@@ -1,0 +1,59 @@
+package kubernetes
+
+import (
+	"context"
+
+	"github.com/stintml/stint/backend/kubernetes/internal/kube"
+	"github.com/stintml/stint/backend/kubernetes/internal/layout"
+	"github.com/stintml/stint/backend/kubernetes/internal/render"
+	"github.com/stintml/stint/backend/kubernetes/internal/view"
+	"github.com/stintml/stint/driver"
+	"github.com/stintml/stint/internal/protocol/jobdir"
+	"github.com/stintml/stint/job"
+)
+
+// strategy is all that depends on where a job's files are kept. [withStorage] keeps
+// them on a claim or in a bucket, and [noStorage] leaves them in the job's pods.
+type strategy interface {
+	// prepare tells a new job's plan where its files go, or refuses the job.
+	prepare(r *render.Job) error
+	// addBundle decides how a bundle of code or input reaches the pods.
+	addBundle(ctx context.Context, r *render.Job, bundle driver.Bundle) error
+	// checkID fails if an earlier job's files are stored under the new job's ID.
+	checkID(ctx context.Context, r *render.Job) error
+	// stage runs before the job's object is created. If the submit fails, undo is called unless it is nil.
+	stage(ctx context.Context, r *render.Job) (undo func(context.Context) error, err error)
+	// commit runs after the job's object was created.
+	commit(ctx context.Context, r *render.Job) error
+
+	// outlivesPods reports whether a job's logs and files can be read once its pods and its object are gone.
+	outlivesPods() bool
+	// readTree calls read with the job tree that outlives the pods. It does nothing if there is none.
+	readTree(ctx context.Context, v *view.Job, read func(jobdir.Reader) error) error
+	// listFiles lists a job's results or checkpoints from wherever they are newest.
+	listFiles(ctx context.Context, v *view.Job, set driver.FileSet) ([]job.File, error)
+	// annotate writes annotations to each object that stands for the job.
+	annotate(ctx context.Context, v *view.Job, annotations kube.Fields) error
+	// afterPull runs when the user has all of a job's files.
+	afterPull(ctx context.Context, v *view.Job) error
+
+	// remove deletes what is kept for a job, apart from its object and what that owns.
+	remove(ctx context.Context, v *view.Job) error
+	// prune deletes the bundles that no job uses.
+	prune(ctx context.Context, used *usage) error
+	// doctor checks that new jobs can keep their files.
+	doctor(ctx context.Context) job.Check
+}
+
+func (c *cluster) strategyFor(l layout.Location) strategy {
+	switch {
+	case l.URI == "":
+		return noStorage{c}
+	case l.Claim != "":
+		return withStorage{c, l, claim{c, l}}
+	}
+	return withStorage{c, l, bucket{c, l}}
+}
+
+// strategyOf returns the strategy that a job was submitted with, which the target may since have changed.
+func (c *cluster) strategyOf(v *view.Job) strategy { return c.strategyFor(v.Storage()) }
