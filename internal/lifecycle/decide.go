@@ -15,6 +15,8 @@ type Evidence struct {
 	Records []jobdir.Record
 	// Stop is why stint stopped the job, or nil if it did not.
 	Stop *jobdir.Stop
+	// StopUnwritten means that the agents could not read Stop, for example because the disk was full.
+	StopUnwritten bool
 }
 
 // Decide fills in a job's state, outcome and attempts. It is the only place where the scheduler's
@@ -93,6 +95,8 @@ func decideEnded(status *job.Status, e Evidence) {
 		if report.State == job.Failed && report.Message != "" {
 			status.Warnings = append(status.Warnings, "the command succeeded, but "+report.Scheduler+" reports: "+report.Message)
 		}
+	case stopEndedAttempt(e, status.Attempt, verdict):
+		endStoppedAttempt(status, outcome, report.LostReplica)
 	case !interrupted && !wantedAnother:
 		// The agents saw how the job ended.
 	case !explains(outcome, status.Reason, report):
@@ -122,6 +126,30 @@ func outcomeOf(e Evidence) job.Attempt {
 		outcome.State = job.Skipped
 	}
 	return outcome
+}
+
+// stopEndedAttempt reports whether a Stop that names an attempt says more about its end than the agents do.
+func stopEndedAttempt(e Evidence, attempt int, verdict *jobdir.Verdict) bool {
+	switch {
+	case e.Stop == nil || e.Stop.Attempt != attempt:
+		return false
+	case verdict == nil:
+		return true // whatever the other replicas recorded followed from the stop
+	case verdict.Reason == job.ReasonPreempted:
+		return e.StopUnwritten
+	}
+	// The agents know only that a replica went silent, and the Stop says how it died.
+	return verdict.Reason == job.ReasonLost && e.Stop.Reason == job.ReasonLost
+}
+
+// endStoppedAttempt is [endLastAttempt] for an attempt in which no replica is to blame, unless one was lost.
+func endStoppedAttempt(status *job.Status, outcome job.Attempt, lostReplica string) {
+	last := &status.Attempts[len(status.Attempts)-1]
+	last.FirstFailure = lostReplica
+	if outcome.Reason == job.ReasonLost {
+		last.ExitCode = nil
+	}
+	endLastAttempt(status, outcome)
 }
 
 // withoutRecords returns the outcome of a job whose agents should have recorded something and did not.

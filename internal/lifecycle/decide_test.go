@@ -199,3 +199,42 @@ func TestDecide(t *testing.T) {
 		}
 	}
 }
+
+func TestDecideWithAStopForOneAttempt(t *testing.T) {
+	stop := func(reason job.Reason) *jobdir.Stop {
+		return &jobdir.Stop{Attempt: 1, Reason: reason, Message: "stint"}
+	}
+	verdict := func(reason job.Reason, code int) []jobdir.Record {
+		return []jobdir.Record{ended(1, job.Failed, reason, code, true)}
+	}
+	worker := jobdir.Record{Attempt: 1, Replica: job.Replica{Name: "main-1", Rank: 1, State: job.Failed, Reason: job.ReasonError, ExitCode: new(3)}}
+	noVerdict := []jobdir.Record{running(1), worker}
+	lost := Report{LostReplica: "main-0"}
+
+	for _, c := range []struct {
+		name     string
+		evidence Evidence
+		// want is the attempt's outcome, its message and the replica that failed first.
+		want string
+	}{
+		{"no agent started", Evidence{Stop: stop(job.ReasonCancelled)}, "cancelled Cancelled, stint, "},
+		{"killed to make room", Evidence{Records: []jobdir.Record{running(1)}, Stop: stop(job.ReasonPreempted)}, "failed Preempted, stint, "},
+		{"a worker failed once rank 0 had died", Evidence{Report: lost, Records: noVerdict, Stop: stop(job.ReasonLost)}, "failed Lost, stint, main-0"},
+		{"a worker failed as it was cancelled", Evidence{Records: noVerdict, Stop: stop(job.ReasonCancelled)}, "cancelled Cancelled 3, stint, "},
+		{"rank 0 saw a replica go silent", Evidence{Report: lost, Records: verdict(job.ReasonLost, 1), Stop: stop(job.ReasonLost)}, "failed Lost, stint, main-0"},
+		{"a replica went silent before the cancel", Evidence{Records: verdict(job.ReasonLost, 1), Stop: stop(job.ReasonCancelled)}, "failed Lost 1, agent, "},
+		{"the command failed first", Evidence{Report: lost, Records: verdict(job.ReasonError, 3), Stop: stop(job.ReasonLost)}, "failed Error 3, agent, "},
+		{"preempted before the cancel", Evidence{Records: verdict(job.ReasonPreempted, 143), Stop: stop(job.ReasonCancelled)}, "failed Preempted 143, agent, "},
+		{"the cancel could not be written", Evidence{Records: verdict(job.ReasonPreempted, 143), Stop: stop(job.ReasonCancelled), StopUnwritten: true}, "cancelled Cancelled 143, stint, "},
+		{"the stop came too late", Evidence{Records: []jobdir.Record{ended(1, job.Succeeded, "", 0, false)}, Stop: stop(job.ReasonCancelled)}, "succeeded 0, agent, "},
+	} {
+		c.evidence.Report.State = job.Failed
+		c.evidence.Report.Attempt = 1
+		status := job.Status{Spec: &job.Spec{}}
+		Decide(&status, c.evidence)
+		a := status.Attempts[0]
+		if got := outcomeText(a.State, a.Reason, a.ExitCode) + ", " + a.Message + ", " + a.FirstFailure; got != c.want {
+			t.Errorf("%s: got %q, want %q", c.name, got, c.want)
+		}
+	}
+}

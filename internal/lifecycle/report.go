@@ -31,6 +31,8 @@ type Report struct {
 	// Finishing is set by a scheduler that has work to do after the agents have ended, such as
 	// uploading their files. Until State is final the job stays running, with this as its message.
 	Finishing string
+	// LostReplica names the replica whose agent died, if that is why the attempt was stopped.
+	LostReplica string
 	// UnreliableSuccess means that the scheduler also reports success for a job that was stopped.
 	UnreliableSuccess bool
 	// NotLaunched means that the scheduler has never been seen to have the job. State is then ignored.

@@ -178,13 +178,18 @@ func succeeded(records []jobdir.Record) bool {
 	return slices.ContainsFunc(records, func(r jobdir.Record) bool { return r.Verdict != nil && r.Verdict.State == job.Succeeded })
 }
 
-// CheckUnpulled corrects an ended job's Unpulled, which [Decide] takes from the agents' counts alone.
-// A killed agent counted nothing, and the user may have pulled the files since.
-func CheckUnpulled(ctx context.Context, tree jobdir.Reader, status *job.Status, records []jobdir.Record) (err error) {
+// CheckUncounted corrects an ended job's Unpulled, which [Decide] takes from the agents' counts alone.
+// A killed agent counted nothing.
+func CheckUncounted(ctx context.Context, tree jobdir.Reader, status *job.Status, records []jobdir.Record) (err error) {
 	if !status.Unpulled && slices.ContainsFunc(records, jobdir.Record.MayHideFiles) {
 		status.Unpulled, err = tree.HoldsFiles(ctx, status.ID)
 	}
-	if err != nil || !status.Unpulled {
+	return err
+}
+
+// CheckUnpulled is [CheckUncounted], and also clears Unpulled if the tree says that the user has pulled the files.
+func CheckUnpulled(ctx context.Context, tree jobdir.Reader, status *job.Status, records []jobdir.Record) error {
+	if err := CheckUncounted(ctx, tree, status, records); err != nil || !status.Unpulled {
 		return err
 	}
 	pulled, err := tree.Pulled(ctx, status.ID)
