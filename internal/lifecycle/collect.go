@@ -38,31 +38,74 @@ func (js *Jobs[R]) Prune(ctx context.Context, options driver.PruneOptions) (dele
 	return nil, nil, errors.Join(err, Collect(ctx, store))
 }
 
+// Collection is a way to find the shared files that can be removed.
+type Collection struct {
+	// List returns the files that stint made for jobs to share.
+	List func(context.Context, storage.Store) ([]string, error)
+	// Unused returns those of the names that no job needs.
+	Unused func(context.Context, storage.Store, []string) ([]string, error)
+	// MinAge spares younger files, which a submit that is under way may be about to use.
+	MinAge time.Duration
+}
+
+// Run removes the unused files.
+func (c Collection) Run(ctx context.Context, store storage.Store) error {
+	// Listed before the jobs are read, so that whatever a submit adds meanwhile is not among them.
+	names, err := c.List(ctx, store)
+	if err != nil {
+		return err
+	}
+	unused, err := c.Unused(ctx, store, names)
+	if err != nil {
+		return fmt.Errorf("cannot tell which code is in use: %w", err)
+	}
+	return parallel.Each(ctx, unused, func(ctx context.Context, name string) error {
+		if c.MinAge > 0 {
+			entry, err := store.Stat(ctx, name)
+			if errors.Is(err, fs.ErrNotExist) {
+				return nil
+			}
+			if err != nil || time.Since(entry.ModTime) < c.MinAge {
+				return err
+			}
+		}
+		return store.Remove(ctx, name)
+	})
+}
+
 // Collect removes the bundles and agents that no plan names.
 func Collect(ctx context.Context, store storage.Store) error {
-	// Listed before the plans are read, so that whatever a submit adds meanwhile is not among them.
-	var unused []string
+	return Collection{List: bundlesAndAgents, Unused: inNoPlan}.Run(ctx, store)
+}
+
+func bundlesAndAgents(ctx context.Context, store storage.Store) ([]string, error) {
+	var names []string
 	for _, dir := range []string{jobdir.BundlesDir, agentsDir} {
 		entries, err := store.List(ctx, dir)
 		if err != nil {
-			return err
+			return nil, err
 		}
 		for _, entry := range entries {
-			if isAgent(entry.Name) || dir == jobdir.BundlesDir && strings.HasSuffix(entry.Name, ".tar.zst") {
-				unused = append(unused, entry.Name)
+			isBundle := dir == jobdir.BundlesDir && strings.HasSuffix(entry.Name, ".tar.zst")
+			if isBundle || isAgent(entry.Name) {
+				names = append(names, entry.Name)
 			}
 		}
 	}
+	return names, nil
+}
+
+func inNoPlan(ctx context.Context, store storage.Store, names []string) ([]string, error) {
 	// The second pass is short, and finds the jobs that were submitted during the first.
 	read := map[string]bool{}
-	for pass := 0; pass < 2 && len(unused) > 0; pass++ {
+	for pass := 0; pass < 2 && len(names) > 0; pass++ {
 		used, err := inUse(ctx, store, read)
 		if err != nil {
-			return fmt.Errorf("cannot tell which code is in use: %w", err)
+			return nil, err
 		}
-		unused = slices.DeleteFunc(unused, func(name string) bool { return used[name] })
+		names = slices.DeleteFunc(names, func(name string) bool { return used[name] })
 	}
-	return parallel.Each(ctx, unused, store.Remove)
+	return names, nil
 }
 
 // inUse returns the shared files that the jobs not yet in read need, and adds those jobs to it.

@@ -32,12 +32,32 @@ func Decide(status *job.Status, e Evidence) {
 		decideWithoutAgent(status, e)
 		return
 	}
-	jobdir.Apply(status, e.Records, over)
+	jobdir.Apply(status, e.Records, over || e.Report.Aborted)
 	if over {
 		decideEnded(status, e)
-	} else {
-		decideLive(status, &e.Report)
+		return
 	}
+	if e.Report.Aborted {
+		endAbortedAttempt(status, &e.Report)
+	}
+	decideLive(status, &e.Report)
+}
+
+// endAbortedAttempt leaves a job queued after the attempt that its scheduler ended.
+func endAbortedAttempt(status *job.Status, report *Report) {
+	if report.Attempt > status.Attempt {
+		addUnrecordedAttempt(status, report)
+	}
+	if report.AbortReason != "" && isInterruption(status.Reason) {
+		endLastAttempt(status, job.Attempt{State: job.Failed, Reason: report.AbortReason, Message: "the job was killed before it had finished stopping"})
+	}
+	status.State = job.Queued
+}
+
+// isInterruption reports whether a recorded reason leaves the cause open.
+// An agent takes any SIGTERM that nobody explained for a preemption.
+func isInterruption(reason job.Reason) bool {
+	return reason == job.ReasonLost || reason == job.ReasonPreempted
 }
 
 // decideLive corrects what the records say about a job that the scheduler still has.
@@ -82,8 +102,7 @@ func decideEnded(status *job.Status, e Evidence) {
 		addUnrecordedAttempt(status, report)
 		verdict = nil
 	}
-	// An agent takes any SIGTERM that nobody explained for a preemption.
-	interrupted := status.Reason == job.ReasonLost || status.Reason == job.ReasonPreempted
+	interrupted := isInterruption(status.Reason)
 	wantedAnother := verdict != nil && verdict.Again
 	// An agent would have read the Stop, so its own verdict is about something earlier.
 	endedWaiting := verdict != nil && (e.Stop != nil || report.Requeued)
@@ -106,6 +125,9 @@ func decideEnded(status *job.Status, e Evidence) {
 	case interrupted && !endedWaiting:
 		endLastAttempt(status, outcome)
 	default:
+		if outcome.Reason == status.Reason {
+			outcome.ExitCode = cmp.Or(outcome.ExitCode, status.ExitCode)
+		}
 		endJob(status, outcome)
 	}
 	status.StartedAt = cmp.Or(status.StartedAt, report.StartedAt)
@@ -119,6 +141,9 @@ func outcomeOf(e Evidence) job.Attempt {
 		return job.Attempt{State: report.State, Reason: report.Reason, Message: report.Message, ExitCode: report.ExitCode, FinishedAt: report.FinishedAt}
 	}
 	outcome := job.Attempt{State: job.Failed, Reason: e.Stop.Reason, Message: e.Stop.Message, FinishedAt: report.FinishedAt}
+	if outcome.FinishedAt == nil && !e.Stop.Time.IsZero() {
+		outcome.FinishedAt = new(e.Stop.Time)
+	}
 	switch e.Stop.Reason {
 	case job.ReasonCancelled:
 		outcome.State = job.Cancelled
@@ -254,7 +279,7 @@ func endLastAttempt(status *job.Status, outcome job.Attempt) {
 	last.Replicas = slices.Clone(last.Replicas)
 	for i := range last.Replicas {
 		replica := &last.Replicas[i]
-		if !replica.State.Final() || replica.Reason == job.ReasonLost || replica.Reason == job.ReasonPreempted {
+		if !replica.State.Final() || isInterruption(replica.Reason) {
 			replica.State = outcome.State
 			replica.Reason = outcome.Reason
 		}

@@ -59,6 +59,9 @@ type Job[R Record] struct {
 	Store  Store
 	// Foreign marks a job that stint did not submit. Its Record is made up, and the store holds nothing of it.
 	Foreign bool
+	// Fresh is set when the job is observed in order to act on it. The scheduler
+	// must then not answer from a cache, and waits for a service that is busy.
+	Fresh bool
 }
 
 // IsSweep reports whether j is a whole sweep, and not one of its trials.
@@ -69,8 +72,8 @@ func (j *Job[R]) isTrial() bool {
 	return isTrial && !j.Foreign
 }
 
-// runIDs returns the IDs that the scheduler runs something for.
-func (j *Job[R]) runIDs() []string {
+// RunIDs returns the IDs that the scheduler runs something for.
+func (j *Job[R]) RunIDs() []string {
 	if j.IsSweep() {
 		return trialIDs(j.ID, (*j.Record).SweepSize())
 	}

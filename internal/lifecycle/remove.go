@@ -1,9 +1,11 @@
 package lifecycle
 
 import (
+	"cmp"
 	"context"
 	"path"
 	"slices"
+	"time"
 
 	"github.com/stintml/stint/internal/base/parallel"
 	"github.com/stintml/stint/internal/protocol/jobdir"
@@ -12,15 +14,25 @@ import (
 )
 
 // Live returns the reports of a job, or of those of its trials, that have not ended.
+// It refuses a job whose state is not confirmed.
 func (js *Jobs[R]) Live(ctx context.Context, j *Job[R]) ([]Report, error) {
-	runs, err := js.observe(ctx, j, j.runIDs())
-	var live []Report
+	live, unconfirmed, err := js.observeLive(ctx, j)
+	if err != nil {
+		return nil, err
+	}
+	return live, refuseUnconfirmed(j.ID, unconfirmed)
+}
+
+func (js *Jobs[R]) observeLive(ctx context.Context, j *Job[R]) (live []Report, unconfirmed *job.Cause, err error) {
+	j.Fresh = true
+	runs, err := js.observe(ctx, j, j.RunIDs())
 	for _, r := range runs {
+		unconfirmed = cmp.Or(unconfirmed, r.report.Unconfirmed)
 		if !r.report.State.Final() {
 			live = append(live, r.report)
 		}
 	}
-	return live, err
+	return live, unconfirmed, err
 }
 
 // Cancel implements driver.Driver.
@@ -33,13 +45,14 @@ func (js *Jobs[R]) Cancel(ctx context.Context, id, reason string) error {
 	if err != nil || len(live) == 0 {
 		return err
 	}
-	if !j.Foreign {
-		if err := recordCancel(ctx, j.Store, j.ID, reason); err != nil {
-			return err
-		}
-	}
-	// A submit that is under way may have launched the job just before the cancel was recorded.
+	// If the cancel cannot be recorded, as on a full disk, it must still be possible to stop the job that fills it.
+	recordErr := js.recordCancel(ctx, j, reason)
 	if slices.ContainsFunc(live, notLaunched) {
+		// Only the record stops a job that the scheduler does not have yet.
+		if recordErr != nil {
+			return recordErr
+		}
+		// A submit that is under way may have launched the job just before the cancel was recorded.
 		live, err = js.Live(ctx, j)
 		if err != nil {
 			return err
@@ -49,12 +62,19 @@ func (js *Jobs[R]) Cancel(ctx context.Context, id, reason string) error {
 }
 
 // recordCancel lets the agents tell the coming SIGTERM from a preemption. The first reason given stays.
-func recordCancel(ctx context.Context, store storage.Store, id, reason string) error {
-	stop, err := jobdir.ReadStop(ctx, store, id, 0)
-	if err != nil || stop != nil {
+func (js *Jobs[R]) recordCancel(ctx context.Context, j *Job[R], reason string) error {
+	if j.Foreign {
+		return nil
+	}
+	earlier, err := jobdir.ReadStop(ctx, j.Store, j.ID, 0)
+	if err != nil || earlier != nil {
 		return err
 	}
-	return jobdir.WriteStop(ctx, store, id, jobdir.Stop{Reason: job.ReasonCancelled, Message: reason})
+	stop := jobdir.Stop{Reason: job.ReasonCancelled, Message: reason}
+	if js.RecordCancelTime {
+		stop.Time = time.Now()
+	}
+	return jobdir.WriteStop(ctx, j.Store, j.ID, stop)
 }
 
 func notLaunched(r Report) bool { return r.NotLaunched }
@@ -79,9 +99,13 @@ func (js *Jobs[R]) Delete(ctx context.Context, id string) error {
 	if j.isTrial() {
 		return job.Errorf(job.ErrInvalid, "%s is a trial, and only its whole sweep can be removed", j.ID)
 	}
-	live, err := js.Live(ctx, j)
+	live, unconfirmed, err := js.observeLive(ctx, j)
 	if err != nil {
 		return err
+	}
+	// Nobody can ever confirm the end of a job whose cluster is not known, so that is left to the caller.
+	if unconfirmed != nil && unconfirmed.Reason != job.ReasonUnknownCluster {
+		return refuseUnconfirmed(j.ID, unconfirmed)
 	}
 	return js.remove(ctx, j, live, "removed with stint")
 }
@@ -95,13 +119,16 @@ func (js *Jobs[R]) remove(ctx context.Context, j *Job[R], live []Report, reason 
 	if err := js.Scheduler.Forget(ctx, j); err != nil {
 		return err
 	}
+	if err := js.eraseSecrets(ctx, j); err != nil {
+		return err
+	}
 	record := js.RecordFile(j.ID)
 	if path.Dir(record) == jobdir.Job(j.ID) {
 		if err := removeAllBut(ctx, j.Store, record); err != nil {
 			return err
 		}
 	}
-	if err := Remove(ctx, j.Store, j.ID, (*j.Record).SweepSize()); err != nil {
+	if err := removeFolders(ctx, j.Store, j.ID, (*j.Record).SweepSize()); err != nil {
 		return err
 	}
 	return j.Store.Remove(ctx, record)
@@ -127,6 +154,10 @@ func Remove(ctx context.Context, store storage.Store, id string, trials int) err
 	if err := EraseSecrets(ctx, store, id); err != nil {
 		return err
 	}
+	return removeFolders(ctx, store, id, trials)
+}
+
+func removeFolders(ctx context.Context, store storage.Store, id string, trials int) error {
 	err := parallel.Each(ctx, trialIDs(id, trials), func(ctx context.Context, trial string) error {
 		return store.Remove(ctx, jobdir.Job(trial))
 	})

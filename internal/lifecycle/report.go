@@ -3,6 +3,7 @@ package lifecycle
 import (
 	"time"
 
+	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/job"
 )
 
@@ -28,6 +29,10 @@ type Report struct {
 	// Requeued means that the job ended while it waited for another attempt,
 	// so the outcome says nothing about the last one.
 	Requeued bool
+	// Aborted means that the scheduler ended that attempt before the agents recorded its end, and will run another.
+	Aborted bool
+	// AbortReason is why such an attempt had been told to stop, if it had.
+	AbortReason job.Reason
 	// Finishing is set by a scheduler that has work to do after the agents have ended, such as
 	// uploading their files. Until State is final the job stays running, with this as its message.
 	Finishing string
@@ -38,6 +43,9 @@ type Report struct {
 	// NotLaunched means that the scheduler has never been seen to have the job. State is then ignored.
 	NotLaunched bool
 
+	// Unconfirmed is why the scheduler cannot vouch for State. Nothing of such a job is changed or removed.
+	Unconfirmed *job.Cause
+
 	// NoAgent marks a job that runs without stint's agent, so that the report is all there is.
 	NoAgent bool
 	// Attempts describes such a job's attempts. If it is empty and Attempt is set, there was one.
@@ -46,8 +54,12 @@ type Report struct {
 	// WroteFiles means that the scheduler itself put files among the job's results.
 	WroteFiles bool
 
+	// Stored is set by a scheduler that has read the job's files anyway, so that they are not read twice.
+	Stored *Stored
+
 	// The rest goes into the status as it is.
 	BackendID string
+	Queue     string
 	Share     string
 	Priority  *int
 	Links     []job.Link
@@ -55,10 +67,24 @@ type Report struct {
 	Warnings  []string
 }
 
+// Stored is what the job tree holds about one job or trial.
+type Stored struct {
+	Records []jobdir.Record
+	Stop    *jobdir.Stop
+	// Pulled means that the user has all the job's files.
+	Pulled bool
+}
+
 // describe adds to a status the facts that need no decision.
 func (r *Report) describe(status *job.Status) {
 	if r.BackendID != "" {
 		status.BackendID = r.BackendID
+	}
+	if r.Queue != "" {
+		status.Queue = r.Queue
+	}
+	if r.Unconfirmed != nil {
+		status.Unconfirmed = r.Unconfirmed
 	}
 	if r.Share != "" {
 		status.Share = r.Share

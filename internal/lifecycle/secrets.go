@@ -32,6 +32,13 @@ func secretsFiles(p *plan.Plan) []string {
 	return names
 }
 
+func (js *Jobs[R]) eraseSecrets(ctx context.Context, j *Job[R]) error {
+	if js.SecretsPath != nil {
+		return j.Store.Remove(ctx, js.SecretsPath(j.ID))
+	}
+	return EraseSecrets(ctx, j.Store, j.ID)
+}
+
 // EraseSecrets removes the secrets of a job or sweep.
 func EraseSecrets(ctx context.Context, store storage.Store, id string) error {
 	return store.Remove(ctx, path.Join(secretsDir, id))

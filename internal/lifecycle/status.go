@@ -20,21 +20,65 @@ func (js *Jobs[R]) Get(ctx context.Context, id string) (*job.Status, error) {
 	return js.StatusOf(ctx, j)
 }
 
+// Confirmed finds a job that is about to be acted on, and asks the scheduler for its present status.
+// It refuses a job whose state is not confirmed.
+func (js *Jobs[R]) Confirmed(ctx context.Context, id string) (*Job[R], *job.Status, error) {
+	j, err := js.Find(ctx, id)
+	if err != nil {
+		return nil, nil, err
+	}
+	j.Fresh = true
+	status, err := js.StatusOf(ctx, j)
+	if err != nil {
+		return nil, nil, err
+	}
+	return j, status, refuseUnconfirmed(id, status.Unconfirmed)
+}
+
+// refuseUnconfirmed returns the error for a request that needs a confirmed state, or nil if there is no cause.
+func refuseUnconfirmed(id string, cause *job.Cause) error {
+	switch {
+	case cause == nil:
+		return nil
+	case cause.Permanent:
+		return job.Errorf(job.ErrState, "%s: %s; %s", id, cause.Message, cause.Fix)
+	}
+	return job.Errorf(job.ErrUnavailable, "%s", cause.Message)
+}
+
 // StatusOf returns a job's status. If the job has ended, it also erases any secrets that no agent lived to erase.
 func (js *Jobs[R]) StatusOf(ctx context.Context, j *Job[R]) (*job.Status, error) {
 	statuses, err := js.runStatuses(ctx, j, !j.IsSweep())
 	if err != nil {
 		return nil, err
 	}
-	status := j.summarize(statuses)
-	if !status.State.Final() || j.isTrial() || j.Foreign || !(*j.Record).MayHaveSecrets() {
-		return status, nil
+	return js.eraseSecretsIfEnded(ctx, j, j.summarize(statuses)), nil
+}
+
+// StatusFrom is StatusOf for a job that was observed together with others. It takes a report for each of [Job.RunIDs].
+func (js *Jobs[R]) StatusFrom(ctx context.Context, j *Job[R], reports []Report) (*job.Status, error) {
+	runs, err := j.runsFrom(ctx, j.RunIDs(), reports)
+	if err != nil {
+		return nil, err
+	}
+	statuses, err := parallel.Map(ctx, runs, j.readStatus)
+	if err != nil {
+		return nil, err
+	}
+	return js.eraseSecretsIfEnded(ctx, j, j.summarize(statuses)), nil
+}
+
+// eraseSecretsIfEnded returns the status, with a warning if the secrets could not be erased.
+func (js *Jobs[R]) eraseSecretsIfEnded(ctx context.Context, j *Job[R], status *job.Status) *job.Status {
+	ended := status.State.Final() && status.Unconfirmed == nil
+	if !ended || j.isTrial() || j.Foreign || !(*j.Record).MayHaveSecrets() {
+		return status
 	}
 	// Someone who may only read can still see the job.
-	if err := EraseSecrets(ctx, j.Store, j.ID); err != nil {
+	if err := js.eraseSecrets(ctx, j); err != nil {
 		status.Warnings = append(status.Warnings, "the job's secrets may still be in the target's storage: "+err.Error())
 	}
-	return status, nil
+	return status
 }
 
 // Trials returns the status of each trial of a sweep, and nothing for any other job.
@@ -53,8 +97,13 @@ func (j *Job[R]) summarize(runs []job.Status) *job.Status {
 	}
 	status := (*j.Record).Status(j.ID)
 	status.Summarize(runs)
-	// A waiting trial shows a change that was made since the submit.
-	if i := slices.IndexFunc(runs, func(s job.Status) bool { return s.State == job.Queued }); i >= 0 {
+	// A waiting trial shows a change that was made since the submit. Any that has not ended shows the scheduler's defaults.
+	i := slices.IndexFunc(runs, func(s job.Status) bool { return s.State == job.Queued || s.State == job.Held })
+	if i < 0 {
+		i = slices.IndexFunc(runs, func(s job.Status) bool { return !s.State.Final() })
+	}
+	if i >= 0 {
+		status.Queue = runs[i].Queue
 		status.Priority = runs[i].Priority
 	}
 	status.Share = runs[0].Share
@@ -76,7 +125,7 @@ func (js *Jobs[R]) runStatuses(ctx context.Context, j *Job[R], inFull bool) ([]j
 	createdAt := (*j.Record).Status(j.ID).CreatedAt
 	statuses := map[string]job.Status{}
 	var unread []string
-	for _, id := range j.runIDs() {
+	for _, id := range j.RunIDs() {
 		value, _ := js.endedTrials.Load(id)
 		ended, _ := value.(endedTrial)
 		// The ID may have been used again since.
@@ -91,7 +140,7 @@ func (js *Jobs[R]) runStatuses(ctx context.Context, j *Job[R], inFull bool) ([]j
 		return nil, err
 	}
 	read, err := parallel.Map(ctx, runs, func(ctx context.Context, r run) (job.Status, error) {
-		if !inFull && !r.report.State.Final() {
+		if !inFull && !r.report.State.Final() && r.report.Stored == nil {
 			r.report.NoAgent = true
 		}
 		return j.readStatus(ctx, r)
@@ -99,14 +148,14 @@ func (js *Jobs[R]) runStatuses(ctx context.Context, j *Job[R], inFull bool) ([]j
 	if err != nil {
 		return nil, err
 	}
-	for _, status := range read {
+	for i, status := range read {
 		statuses[status.ID] = status
-		if j.IsSweep() && status.State.Final() {
+		if j.IsSweep() && status.State.Final() && runs[i].report.Stored == nil {
 			js.endedTrials.Store(status.ID, endedTrial{status, time.Now()})
 		}
 	}
 	var inOrder []job.Status
-	for _, id := range j.runIDs() {
+	for _, id := range j.RunIDs() {
 		inOrder = append(inOrder, statuses[id])
 	}
 	return inOrder, nil
@@ -118,7 +167,6 @@ type run struct {
 	report Report
 }
 
-// observe asks the scheduler, and decides what has become of the runs that it was never given.
 func (js *Jobs[R]) observe(ctx context.Context, j *Job[R], ids []string) ([]run, error) {
 	if len(ids) == 0 {
 		return nil, nil
@@ -127,6 +175,11 @@ func (js *Jobs[R]) observe(ctx context.Context, j *Job[R], ids []string) ([]run,
 	if err != nil {
 		return nil, err
 	}
+	return j.runsFrom(ctx, ids, reports)
+}
+
+// runsFrom pairs IDs with their reports, and decides what has become of the runs that the scheduler was never given.
+func (j *Job[R]) runsFrom(ctx context.Context, ids []string, reports []Report) ([]run, error) {
 	runs := make([]run, len(ids))
 	for i, report := range reports {
 		runs[i] = run{ids[i], report}
@@ -149,8 +202,9 @@ func (js *Jobs[R]) observe(ctx context.Context, j *Job[R], ids []string) ([]run,
 
 // readStatus adds the store's evidence to the scheduler's.
 func (j *Job[R]) readStatus(ctx context.Context, r run) (job.Status, error) {
-	status := (*j.Record).Status(r.id)
-	status.Foreign = j.Foreign
+	if r.report.Stored != nil {
+		return j.storedStatus(r), nil
+	}
 	evidence := Evidence{Report: r.report}
 	over := r.report.State.Final()
 	tree := jobdir.Reader{Store: j.Store}
@@ -163,15 +217,42 @@ func (j *Job[R]) readStatus(ctx context.Context, r run) (job.Status, error) {
 		evidence.Stop, err = jobdir.ReadStop(ctx, j.Store, r.id, 0)
 	}
 	if err != nil {
-		return status, err
+		return job.Status{}, err
 	}
-	Decide(&status, evidence)
+	status := j.decide(r.id, evidence)
 	if !status.State.Final() {
 		return status, nil
 	}
-	status.FinishedAt = cmp.Or(status.FinishedAt, status.StartedAt, new(status.CreatedAt))
 	status.Unpulled = status.Unpulled || r.report.WroteFiles
 	return status, CheckUnpulled(ctx, tree, &status, evidence.Records)
+}
+
+// storedStatus is readStatus for a report that came with the store's evidence. It makes no request.
+func (j *Job[R]) storedStatus(r run) job.Status {
+	stored := r.report.Stored
+	status := j.decide(r.id, Evidence{Report: r.report, Records: stored.Records, Stop: stored.Stop})
+	// An attempt that ended with no verdict did not count its files.
+	uncounted := status.State.Final() && len(stored.Records) > 0 && latestVerdict(stored.Records, status.Attempt) == nil
+	mayHaveFiles := status.Unpulled || uncounted
+	status.Unpulled = mayHaveFiles && !stored.Pulled
+	return status
+}
+
+// decide applies [Decide] to what the job record says about a job or trial.
+func (j *Job[R]) decide(id string, evidence Evidence) job.Status {
+	status := (*j.Record).Status(id)
+	status.Foreign = j.Foreign
+	Decide(&status, evidence)
+	if len(status.Attempts) == 0 {
+		// The job record may list the replicas that have yet to run.
+		for i := range status.Replicas {
+			status.Replicas[i].State = status.State
+		}
+	}
+	if status.State.Final() {
+		status.FinishedAt = cmp.Or(status.FinishedAt, status.StartedAt, new(status.CreatedAt))
+	}
+	return status
 }
 
 func succeeded(records []jobdir.Record) bool {

@@ -59,9 +59,8 @@ func (js *Jobs[R]) Submit(ctx context.Context, s Submission[R]) (*job.Status, er
 		})
 	}
 	statuses := make([]job.Status, len(reports))
-	for i, id := range j.runIDs() {
-		statuses[i] = (*j.Record).Status(id)
-		Decide(&statuses[i], Evidence{Report: reports[i]})
+	for i, id := range j.RunIDs() {
+		statuses[i] = j.decide(id, Evidence{Report: reports[i]})
 	}
 	return j.summarize(statuses), nil
 }

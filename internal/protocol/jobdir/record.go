@@ -73,4 +73,6 @@ type Stop struct {
 	Attempt int        `json:"attempt,omitempty"`
 	Reason  job.Reason `json:"reason"`
 	Message string     `json:"message,omitempty"`
+	// Time is when the stop was asked for. Only some backends record it.
+	Time time.Time `json:"time,omitzero"`
 }
