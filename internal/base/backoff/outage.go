@@ -58,12 +58,6 @@ func (o *Outage) Wait(ctx context.Context, err error) error {
 	return Pause(ctx, o.tries)
 }
 
-// Over is the old name of Reset.
-func (o *Outage) Over() { o.Reset() }
-
-// Endure is the old name of Wait.
-func (o *Outage) Endure(ctx context.Context, err error) error { return o.Wait(ctx, err) }
-
 // Pause waits after a number of failed tries, counted from 1: about twice as long after each.
 // The length is partly random, so that clients that failed together do not return together.
 func Pause(ctx context.Context, tries int) error {
