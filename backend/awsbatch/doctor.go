@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"path"
 	"slices"
 	"strings"
 
@@ -13,9 +12,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/batch/types"
 	"github.com/aws/aws-sdk-go-v2/service/cloudwatchlogs"
 
-	"github.com/stintml/stint/internal/base/naming"
 	"github.com/stintml/stint/internal/lifecycle/checks"
-	"github.com/stintml/stint/internal/storage"
 	"github.com/stintml/stint/job"
 )
 
@@ -97,13 +94,7 @@ func (a *account) checkQueue(ctx context.Context, name string) []job.Check {
 }
 
 func (a *account) checkStorage(ctx context.Context) job.Check {
-	name := path.Join("doctor", naming.NewID())
-	err := a.store.Create(ctx, name, []byte(name))
-	if err == nil {
-		_, err = storage.ReadFile(ctx, a.store, name)
-		err = errors.Join(err, a.store.Remove(ctx, name))
-	}
-	if err != nil {
+	if err := checks.TryStore(ctx, a.store); err != nil {
 		return checks.Failed("storage", err, fixFor(err, "s3:ListBucket, s3:GetObject, s3:PutObject and s3:DeleteObject on "+a.store.URI(""),
 			"create the bucket in "+a.config.Region+", or correct the target's storage"))
 	}

@@ -152,3 +152,11 @@ func (d *batchDriver) copyCheckpoints(ctx context.Context, spec *job.Spec) error
 	}
 	return nil
 }
+
+// clearOutputs removes the places outside the target's storage that a job writes to.
+func clearOutputs(spec *job.Spec) {
+	if spec.AWS != nil {
+		spec.AWS.Checkpoints = ""
+		spec.AWS.ModelOutput = ""
+	}
+}

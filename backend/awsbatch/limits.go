@@ -1,7 +1,6 @@
 package awsbatch
 
 import (
-	"encoding/json"
 	"fmt"
 	"maps"
 	"math"
@@ -13,6 +12,10 @@ import (
 	"unicode"
 	"unicode/utf8"
 
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/batch"
+
+	"github.com/stintml/stint/internal/lifecycle/checks"
 	"github.com/stintml/stint/job"
 )
 
@@ -38,65 +41,35 @@ func pattern(expression string) func(string) bool {
 	return func(text string) bool { return compiled().MatchString(text) }
 }
 
-// problems gathers all that is wrong with a request. Batch looks inside the
+// findings gathers all that is wrong with a request. Batch looks inside the
 // payload only once the job has waited its turn, so it is checked here.
-type problems []string
+type findings struct{ checks.Findings }
 
-func (p *problems) addIf(wrong bool, format string, args ...any) {
-	if text := fmt.Sprintf(format, args...); wrong && !slices.Contains(*p, text) {
-		*p = append(*p, text)
-	}
-}
-
-func (p *problems) length(field, text string, limit int) {
+func (p *findings) length(field, text string, limit int) {
 	n := utf8.RuneCountInString(text)
-	p.addIf(n > limit, "%s has %d characters, and the limit is %d", field, n, limit)
+	p.RefuseIf(n > limit, "%s has %d characters, and the limit is %d", field, n, limit)
 }
 
-func (p *problems) count(field string, n, least, most int) {
-	p.addIf(n < least || n > most, "%s has %d entries, and the limit is %d to %d", field, n, least, most)
+func (p *findings) count(field string, n, least, most int) {
+	p.RefuseIf(n < least || n > most, "%s has %d entries, and the limit is %d to %d", field, n, least, most)
 }
 
-func (p *problems) s3URI(field, uri string) {
-	p.addIf(!s3Pattern(uri), "%s must be an s3:// URI, not %q", field, uri)
+func (p *findings) s3URI(field, uri string) {
+	p.RefuseIf(!s3Pattern(uri), "%s must be an s3:// URI, not %q", field, uri)
 	p.length(field, uri, 1024)
 }
 
-func (p problems) err() error {
-	switch len(p) {
-	case 0:
-		return nil
-	case 1:
-		return job.Errorf(job.ErrInvalid, "AWS would refuse the job: %s", p[0])
-	}
-	return job.Errorf(job.ErrInvalid, "AWS would refuse the job:\n  %s", strings.Join(p, "\n  "))
-}
-
-func (r *submitRequest) check(p *problems) {
-	p.addIf(len(r.Payload) > 10<<10, "serviceRequestPayload (the training job as JSON) has %d bytes, and the limit is %d: move large values into a file", len(r.Payload), 10<<10)
-	whole, _ := json.Marshal(r) // plain data
-	p.addIf(len(r.Payload) <= 10<<10 && len(whole) > 30<<10, "the request has %d bytes, and the limit is %d", len(whole), 30<<10)
-	if r.Priority != nil {
-		p.addIf(checkPriority(*r.Priority) != nil, "%v", checkPriority(*r.Priority))
-	}
-	p.addIf(r.Share != "" && r.QuotaShare != "", "--share (shareIdentifier) and aws.quotaShare (quotaShareName) are for different kinds of queue: give one")
-	p.length("--share (shareIdentifier)", r.Share, 255)
-	if r.Retry != nil {
-		p.addIf(r.Retry.Attempts < 1 || r.Retry.Attempts > 10,
-			"retryStrategy.attempts (--retries + 1, or aws.attempts) is %d, and the limit is 1 to 10", r.Retry.Attempts)
-		p.count("aws.retryRules (evaluateOnExit)", len(r.Retry.Rules), 0, 5)
-		for _, rule := range r.Retry.Rules {
-			p.addIf(rule.Action == "", "the action of each of aws.retryRules must be retry or stop")
-			p.addIf(rule.Reason == "", "each of aws.retryRules needs a reason; * matches any")
-			p.length("a reason in aws.retryRules (onStatusReason)", rule.Reason, 512)
-		}
-	}
-	if r.Preemption != nil {
-		p.addIf(r.Preemption.Retries < 0 || r.Preemption.Retries > math.MaxInt32, "aws.preemptionRetries must be from 0 to %d", math.MaxInt32)
-	}
+func (p *findings) checkRequest(r *batch.SubmitServiceJobInput) {
+	const maxPayload, maxRequest = 10 << 10, 30 << 10
+	payload := len(*r.ServiceRequestPayload)
+	p.RefuseIf(payload > maxPayload, "serviceRequestPayload (the training job as JSON) has %d bytes, and the limit is %d: move large values into a file", payload, maxPayload)
+	whole := len(wireBody(r))
+	p.RefuseIf(payload <= maxPayload && whole > maxRequest, "the request has %d bytes, and the limit is %d", whole, maxRequest)
+	p.RefuseIf(r.ShareIdentifier != nil && r.QuotaShareName != nil, "--share (shareIdentifier) and aws.quotaShare (quotaShareName) are for different kinds of queue: give one")
+	p.length("--share (shareIdentifier)", aws.ToString(r.ShareIdentifier), 255)
 	p.count("tags (labels, aws.tags and stint's own)", len(r.Tags), 1, 50)
 	for _, key := range slices.Sorted(maps.Keys(r.Tags)) {
-		p.addIf(!validTag(key, r.Tags[key]), "tag %.40q: the limit is 128 characters for a key and 256 for a value, "+
+		p.RefuseIf(!validTag(key, r.Tags[key]), "tag %.40q: the limit is 128 characters for a key and 256 for a value, "+
 			"of letters, digits, spaces and _.:/=+-@, and no key starts with aws:", key)
 	}
 }
@@ -116,9 +89,9 @@ func validTag(key, value string) bool {
 		})
 }
 
-func (t *trainingJob) check(p *problems) {
-	p.addIf(!trainingNamePattern(t.TrainingJobName), "TrainingJobName %q must be 1 to 63 letters, digits and inner hyphens", t.TrainingJobName)
-	p.addIf(!rolePattern(t.RoleArn), "the role (RoleArn) must be an ARN such as arn:aws:iam::123456789012:role/train, not %q", t.RoleArn)
+func (t *trainingJob) check(p *findings) {
+	p.RefuseIf(!trainingNamePattern(t.TrainingJobName), "TrainingJobName %q must be 1 to 63 letters, digits and inner hyphens", t.TrainingJobName)
+	p.RefuseIf(!rolePattern(t.RoleArn), "the role (RoleArn) must be an ARN such as arn:aws:iam::123456789012:role/train, not %q", t.RoleArn)
 	t.AlgorithmSpecification.check(p)
 	p.count("HyperParameters", len(t.HyperParameters), 0, 100)
 	for _, key := range slices.Sorted(maps.Keys(t.HyperParameters)) {
@@ -127,7 +100,7 @@ func (t *trainingJob) check(p *problems) {
 	}
 	p.count("Environment", len(t.Environment), 0, 100)
 	for _, key := range slices.Sorted(maps.Keys(t.Environment)) {
-		p.addIf(!variablePattern(key), "Environment key %.40q must be letters, digits and _", key)
+		p.RefuseIf(!variablePattern(key), "Environment key %.40q must be letters, digits and _", key)
 		p.length("a key of Environment", key, 512)
 		p.length(fmt.Sprintf("Environment %.40q", key), t.Environment[key], 512)
 	}
@@ -141,17 +114,17 @@ func (t *trainingJob) check(p *problems) {
 		p.count("VpcConfig.SecurityGroupIds", len(vpc.SecurityGroupIds), 1, 5)
 	}
 	stop := t.StoppingCondition
-	p.addIf(stop.MaxRuntimeInSeconds < 0 || stop.MaxRuntimeInSeconds > seconds(maxRuntime),
+	p.RefuseIf(stop.MaxRuntimeInSeconds < 0 || stop.MaxRuntimeInSeconds > seconds(maxRuntime),
 		"StoppingCondition.MaxRuntimeInSeconds is %d, and the limit is %d (28 days)", stop.MaxRuntimeInSeconds, seconds(maxRuntime))
-	p.addIf(t.EnableManagedSpotTraining && stop.MaxWaitTimeInSeconds < max(stop.MaxRuntimeInSeconds, 1),
+	p.RefuseIf(t.EnableManagedSpotTraining && stop.MaxWaitTimeInSeconds < max(stop.MaxRuntimeInSeconds, 1),
 		"spot training needs a StoppingCondition.MaxWaitTimeInSeconds of at least MaxRuntimeInSeconds")
 }
 
 func validInputMode(mode string) bool { return mode == "File" || mode == "FastFile" || mode == "Pipe" }
 
-func (a *algorithm) check(p *problems) {
+func (a *algorithm) check(p *findings) {
 	p.length("the image (TrainingImage)", a.TrainingImage, 255)
-	p.addIf(!validInputMode(a.TrainingInputMode), "AlgorithmSpecification.TrainingInputMode must be File, FastFile or Pipe, not %q", a.TrainingInputMode)
+	p.RefuseIf(!validInputMode(a.TrainingInputMode), "AlgorithmSpecification.TrainingInputMode must be File, FastFile or Pipe, not %q", a.TrainingInputMode)
 	p.count("MetricDefinitions", len(a.MetricDefinitions), 0, 40)
 	words := func(field string, list []string) {
 		if list != nil {
@@ -165,16 +138,16 @@ func (a *algorithm) check(p *problems) {
 	words("ContainerArguments", a.ContainerArguments)
 }
 
-func (t *trainingJob) checkChannels(p *problems) {
+func (t *trainingJob) checkChannels(p *findings) {
 	if t.InputDataConfig != nil {
 		p.count("InputDataConfig (the channels, with stint's own)", len(t.InputDataConfig), 1, 20)
 	}
 	seen := map[string]bool{}
 	for _, c := range t.InputDataConfig {
-		p.addIf(!channelPattern(c.ChannelName), "ChannelName %.70q must be 1 to 64 letters, digits and ._-", c.ChannelName)
-		p.addIf(seen[c.ChannelName], "two channels are named %q", c.ChannelName)
+		p.RefuseIf(!channelPattern(c.ChannelName), "ChannelName %.70q must be 1 to 64 letters, digits and ._-", c.ChannelName)
+		p.RefuseIf(seen[c.ChannelName], "two channels are named %q", c.ChannelName)
 		seen[c.ChannelName] = true
-		p.addIf(c.InputMode != "" && !validInputMode(c.InputMode), "the mode of channel %q must be File, FastFile or Pipe, not %q", c.ChannelName, c.InputMode)
+		p.RefuseIf(c.InputMode != "" && !validInputMode(c.InputMode), "the mode of channel %q must be File, FastFile or Pipe, not %q", c.ChannelName, c.InputMode)
 		if source := c.DataSource.S3DataSource; source != nil {
 			p.s3URI(fmt.Sprintf("the source (S3Uri) of channel %q", c.ChannelName), source.S3Uri)
 		}

@@ -36,13 +36,13 @@ func (s *submission) renderNative() error {
 	for _, name := range slices.Sorted(maps.Keys(fields)) {
 		// The service may have gained the field, so it is not refused.
 		if !slices.Contains(known, name) {
-			s.noticef("%s: stint does not know the field %q%s", source, name, strictyaml.Hint(name, known))
+			s.findings.Noticef("%s: stint does not know the field %q%s", source, name, strictyaml.Hint(name, known))
 		}
 	}
 	if t.StoppingCondition.MaxRuntimeInSeconds == 0 {
-		s.noticef("SageMaker stops a job after 24h by default; StoppingCondition.MaxRuntimeInSeconds allows up to 28d")
+		s.findings.Noticef("SageMaker stops a job after 24h by default; StoppingCondition.MaxRuntimeInSeconds allows up to 28d")
 	}
-	t.check(&s.problems)
+	t.check(&s.findings)
 	s.checkTimeout()
 	tags := map[string]string{}
 	for _, tag := range t.Tags {

@@ -6,12 +6,13 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
-	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/aws/aws-sdk-go-v2/service/batch"
 	"github.com/aws/aws-sdk-go-v2/service/batch/types"
 
 	"github.com/stintml/stint/driver"
@@ -45,14 +46,18 @@ func (d *batchDriver) Render(_ context.Context, req *driver.Request) (driver.Sub
 	} else {
 		err = s.renderSpec()
 	}
-	if err = cmp.Or(err, s.problems.err()); err != nil {
+	if err != nil {
 		return nil, err
 	}
 	if req.Spec.Priority != nil && req.Spec.Share == "" && s.options.QuotaShare == "" {
-		s.noticef("Batch orders by priority only within a share, and this job names none")
+		s.findings.Noticef("Batch orders by priority only within a share, and this job names none")
 	}
-	for _, notice := range s.notices {
-		d.target.Notify(notice)
+	if err := s.findings.Report(d.target.Notify); err != nil {
+		separator := " "
+		if len(s.findings.Problems) > 1 {
+			separator = "\n  "
+		}
+		return nil, job.Errorf(job.ErrInvalid, "AWS would refuse the job:%s%s", separator, strings.ReplaceAll(err.Error(), "\n", separator))
 	}
 	return s, nil
 }
@@ -78,12 +83,6 @@ func (s *submission) checkSettings() error {
 	return nil
 }
 
-func (s *submission) noticef(format string, args ...any) {
-	if notice := fmt.Sprintf(format, args...); !slices.Contains(s.notices, notice) {
-		s.notices = append(s.notices, notice)
-	}
-}
-
 // addRequest wraps the training job of a job or trial for the queue. A limit of 0 sets none.
 func (s *submission) addRequest(id string, payload any, payloadTags map[string]string, limit time.Duration) error {
 	var encoded strings.Builder
@@ -95,56 +94,71 @@ func (s *submission) addRequest(id string, payload any, payloadTags map[string]s
 	spec := &s.record.Spec
 	name := s.record.batchName(id)
 	token := sha256.Sum256([]byte(name))
-	r := &submitRequest{
-		JobName: name, JobQueue: spec.Queue, Type: string(types.ServiceJobTypeSagemakerTraining),
-		Payload: strings.TrimSpace(encoded.String()), Token: hex.EncodeToString(token[:16]),
-		Priority: spec.Priority, Share: spec.Share, QuotaShare: s.options.QuotaShare,
-		Retry: s.retryStrategy(), Tags: map[string]string{},
+	r := &batch.SubmitServiceJobInput{
+		JobName: &name, JobQueue: &spec.Queue, ServiceJobType: types.ServiceJobTypeSagemakerTraining,
+		ServiceRequestPayload: new(strings.TrimSpace(encoded.String())), ClientToken: new(hex.EncodeToString(token[:16])),
+		RetryStrategy: s.retryStrategy(), Tags: map[string]string{},
 	}
-	if retries := cmp.Or(s.options.PreemptionRetries, spec.Retry.Disruptions); retries != nil && s.options.QuotaShare != "" {
-		r.Preemption = &preemption{*retries}
+	if spec.Priority != nil {
+		s.findings.Refuse(checkPriority(*spec.Priority))
+		r.SchedulingPriority = new(int32(*spec.Priority))
 	}
-	s.problems.addIf(s.options.PreemptionRetries != nil && s.options.QuotaShare == "",
+	if spec.Share != "" {
+		r.ShareIdentifier = &spec.Share
+	}
+	if s.options.QuotaShare != "" {
+		r.QuotaShareName = &s.options.QuotaShare
+		if retries := cmp.Or(s.options.PreemptionRetries, spec.Retry.Disruptions); retries != nil {
+			s.findings.RefuseIf(*retries < 0 || *retries > math.MaxInt32, "aws.preemptionRetries must be from 0 to %d", math.MaxInt32)
+			r.PreemptionConfiguration = &types.ServiceJobPreemptionConfiguration{PreemptionRetriesBeforeTermination: new(int32(*retries))}
+		}
+	}
+	s.findings.RefuseIf(s.options.PreemptionRetries != nil && s.options.QuotaShare == "",
 		"only jobs in a quota share are preempted, so aws.preemptionRetries needs aws.quotaShare")
 	if limit > 0 {
-		r.Timeout = &timeout{seconds(limit)}
+		r.TimeoutConfig = &types.ServiceJobTimeout{AttemptDurationSeconds: new(int32(seconds(limit)))}
 	}
 	for _, key := range slices.Sorted(maps.Keys(spec.Labels)) {
 		if validTag(key, spec.Labels[key]) {
 			r.Tags[key] = spec.Labels[key]
 		} else {
-			s.noticef("label %q is not a legal AWS tag, so only stint shows it", key)
+			s.findings.Noticef("label %q is not a legal AWS tag, so only stint shows it", key)
 		}
 	}
 	maps.Copy(r.Tags, s.options.Tags)
 	maps.Copy(r.Tags, payloadTags)
 	r.Tags[idTag] = id
-	r.check(&s.problems)
+	s.findings.checkRequest(r)
 	s.requests = append(s.requests, r)
 	return nil
 }
 
 // retryStrategy leaves a command's own failures to the agents, which retry at
 // once on the instances that they hold. Batch would send the job back to wait.
-func (s *submission) retryStrategy() *retryStrategy {
-	strategy := &retryStrategy{Attempts: cmp.Or(s.options.Attempts, s.record.Spec.Retries+1)}
-	for _, rule := range s.options.RetryRules {
-		action := map[job.RetryAction]types.ServiceJobRetryAction{
-			job.ActionRetry: types.ServiceJobRetryActionRetry, job.ActionStop: types.ServiceJobRetryActionExit,
-		}[rule.Action]
-		strategy.Rules = append(strategy.Rules, retryRule{action, rule.Reason})
-	}
-	switch {
-	case strategy.Attempts == 1:
-		s.problems.addIf(len(strategy.Rules) > 0, "with one attempt aws.retryRules decide nothing: set aws.attempts or --retries")
+func (s *submission) retryStrategy() *types.ServiceJobRetryStrategy {
+	attempts := cmp.Or(s.options.Attempts, s.record.Spec.Retries+1)
+	rules := s.options.RetryRules
+	if attempts == 1 {
+		s.findings.RefuseIf(len(rules) > 0, "with one attempt aws.retryRules decide nothing: set aws.attempts or --retries")
 		return nil
-	case len(strategy.Rules) == 0 && !s.record.Native:
-		strategy.Rules = []retryRule{
+	}
+	if len(rules) == 0 && !s.record.Native {
+		rules = []job.AWSRetryRule{
 			// Amazon's guide has the space, and its Python SDK does not.
-			{types.ServiceJobRetryActionRetry, "Received status from SageMaker: InternalServerError*"},
-			{types.ServiceJobRetryActionRetry, "Received status from SageMaker:InternalServerError*"},
-			{types.ServiceJobRetryActionExit, "*"},
+			{Action: job.ActionRetry, Reason: "Received status from SageMaker: InternalServerError*"},
+			{Action: job.ActionRetry, Reason: "Received status from SageMaker:InternalServerError*"},
+			{Action: job.ActionStop, Reason: "*"},
 		}
+	}
+	s.findings.RefuseIf(attempts < 1 || attempts > 10, "retryStrategy.attempts (--retries + 1, or aws.attempts) is %d, and the limit is 1 to 10", attempts)
+	s.findings.count("aws.retryRules (evaluateOnExit)", len(rules), 0, 5)
+	actions := map[job.RetryAction]types.ServiceJobRetryAction{job.ActionRetry: types.ServiceJobRetryActionRetry, job.ActionStop: types.ServiceJobRetryActionExit}
+	strategy := &types.ServiceJobRetryStrategy{Attempts: new(int32(attempts))}
+	for _, rule := range rules {
+		s.findings.RefuseIf(actions[rule.Action] == "", "the action of each of aws.retryRules must be retry or stop")
+		s.findings.RefuseIf(rule.Reason == "", "each of aws.retryRules needs a reason; * matches any")
+		s.findings.length("a reason in aws.retryRules (onStatusReason)", rule.Reason, 512)
+		strategy.EvaluateOnExit = append(strategy.EvaluateOnExit, types.ServiceJobEvaluateOnExit{Action: actions[rule.Action], OnStatusReason: &rule.Reason})
 	}
 	return strategy
 }

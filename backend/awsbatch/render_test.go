@@ -14,6 +14,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/stintml/stint/driver"
+	"github.com/stintml/stint/internal/lifecycle/checks"
 	"github.com/stintml/stint/job"
 )
 
@@ -70,13 +71,13 @@ func TestWhatIsSent(t *testing.T) {
 		t.Fatal(err)
 	}
 	preview, _ := json.Marshal(s.Preview().Value)
-	wantWords(t, string(preview), `[{"operation":"SubmitServiceJob","body":{"jobName":"job-7b-my-exp-v2_stint_j1_`,
+	wantWords(t, string(preview), `[{"operation":"SubmitServiceJob","body":{`, `"jobName":"job-7b-my-exp-v2_stint_j1_`,
 		`"schedulingPriority":0`, `"shareIdentifier":"vision"`, `"attempts":3`, `"attemptDurationSeconds":21900`,
 		`"tags":{"stint:id":"j1.1","team":"tag"}`, `"TOKEN":"(hidden)"`, "s3://bucket/stint/secrets/j1/job.json")
-	wantWords(t, s.requests[1].Payload, `"HyperParameters":{"lr":"010"}`, `"--trial","1"`, `"S3Uri":"s3://mine/c/j1.1/"`,
+	wantWords(t, *s.requests[1].ServiceRequestPayload, `"HyperParameters":{"lr":"010"}`, `"--trial","1"`, `"S3Uri":"s3://mine/c/j1.1/"`,
 		`"InstanceType":"ml.p5.48xlarge","InstanceCount":4,"VolumeSizeInGB":94`, "s3://bucket/stint/bundles/d1.tar.zst")
 	wantWords(t, notices, "ml.p5.48xlarge", `label "odd"`)
-	if strings.Contains(string(preview), "hunter2") || strings.Contains(notices, "24h") || s.requests[0].Token == s.requests[1].Token {
+	if strings.Contains(string(preview), "hunter2") || strings.Contains(notices, "24h") || *s.requests[0].ClientToken == *s.requests[1].ClientToken {
 		t.Errorf("the dry run is %s, with the notices %s", preview, notices)
 	}
 }
@@ -138,7 +139,7 @@ func TestInstanceChoice(t *testing.T) {
 		"ml.g4dn.12xlarge amd64": {GPUs: 2, GPUType: "t4"}, "ml.c7g.large arm64": {InstanceType: "ml.c7g.large"},
 		"ml.p6e-gb200.36xlarge arm64": {InstanceType: "ml.p6e-gb200.36xlarge"}, "ml.p6-b200.48xlarge amd64": {GPUs: 8, GPUType: "b200"},
 	} {
-		if name, _, err := chooseInstance(r); name+" "+architecture(name) != want {
+		if name, err := chooseInstance(r, new(checks.Findings)); name+" "+architecture(name) != want {
 			t.Errorf("%+v runs on %s %s (%v), want %s", r, name, architecture(name), err, want)
 		}
 	}
@@ -171,7 +172,7 @@ func TestPublishedRequests(t *testing.T) {
 			t.Fatalf("%s: %v", file, err)
 		}
 		var want, sent map[string]any
-		if err := errors.Join(json.Unmarshal([]byte(text), &want), json.Unmarshal([]byte(s.requests[0].Payload), &sent)); err != nil {
+		if err := errors.Join(json.Unmarshal([]byte(text), &want), json.Unmarshal([]byte(*s.requests[0].ServiceRequestPayload), &sent)); err != nil {
 			t.Fatal(err)
 		}
 		tags, _ := want["Tags"].([]any)
@@ -186,8 +187,8 @@ func FuzzNative(f *testing.F) {
 	f.Add(request(`, "Tags": [{"Key": "a", "Value": "b"}], "ResourceConfig": {"InstanceCount": 2}`).Data)
 	f.Add([]byte(nil))
 	f.Fuzz(func(t *testing.T, data []byte) {
-		if s, _, err := render(job.Spec{Native: native(string(data))}, nil); err == nil && !json.Valid([]byte(s.requests[0].Payload)) {
-			t.Errorf("the payload is %s", s.requests[0].Payload)
+		if s, _, err := render(job.Spec{Native: native(string(data))}, nil); err == nil && !json.Valid([]byte(*s.requests[0].ServiceRequestPayload)) {
+			t.Errorf("the payload is %s", *s.requests[0].ServiceRequestPayload)
 		}
 	})
 }

@@ -1,73 +1,26 @@
 package awsbatch
 
 import (
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"net/http"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/batch"
-	"github.com/aws/aws-sdk-go-v2/service/batch/types"
+	smithyhttp "github.com/aws/smithy-go/transport/http"
 )
 
-// submitRequest is the body of SubmitServiceJob. The SDK's own struct has no JSON form to show in a dry run.
-type submitRequest struct {
-	JobName    string            `json:"jobName"`
-	JobQueue   string            `json:"jobQueue"`
-	Type       string            `json:"serviceJobType"`
-	Payload    string            `json:"serviceRequestPayload"`
-	Token      string            `json:"clientToken"`
-	Priority   *int              `json:"schedulingPriority,omitempty"`
-	Share      string            `json:"shareIdentifier,omitempty"`
-	QuotaShare string            `json:"quotaShareName,omitempty"`
-	Retry      *retryStrategy    `json:"retryStrategy,omitempty"`
-	Preemption *preemption       `json:"preemptionConfiguration,omitempty"`
-	Timeout    *timeout          `json:"timeoutConfig,omitempty"`
-	Tags       map[string]string `json:"tags,omitempty"`
-}
-
-type retryStrategy struct {
-	Attempts int         `json:"attempts"`
-	Rules    []retryRule `json:"evaluateOnExit,omitempty"`
-}
-
-type retryRule struct {
-	Action types.ServiceJobRetryAction `json:"action"`
-	Reason string                      `json:"onStatusReason"`
-}
-
-type preemption struct {
-	Retries int `json:"preemptionRetriesBeforeTermination"`
-}
-
-type timeout struct {
-	Seconds int64 `json:"attemptDurationSeconds"`
-}
-
-// input must be called only on a request that is within the limits.
-func (r *submitRequest) input() *batch.SubmitServiceJobInput {
-	in := &batch.SubmitServiceJobInput{
-		JobName: &r.JobName, JobQueue: &r.JobQueue, ServiceJobType: types.ServiceJobType(r.Type),
-		ServiceRequestPayload: &r.Payload, ClientToken: &r.Token, Tags: r.Tags,
-	}
-	if r.Priority != nil {
-		in.SchedulingPriority = new(int32(*r.Priority))
-	}
-	if r.Share != "" {
-		in.ShareIdentifier = &r.Share
-	}
-	if r.QuotaShare != "" {
-		in.QuotaShareName = &r.QuotaShare
-	}
-	if r.Retry != nil {
-		in.RetryStrategy = &types.ServiceJobRetryStrategy{Attempts: new(int32(r.Retry.Attempts))}
-		for _, rule := range r.Retry.Rules {
-			in.RetryStrategy.EvaluateOnExit = append(in.RetryStrategy.EvaluateOnExit,
-				types.ServiceJobEvaluateOnExit{Action: rule.Action, OnStatusReason: &rule.Reason})
-		}
-	}
-	if r.Preemption != nil {
-		in.PreemptionConfiguration = &types.ServiceJobPreemptionConfiguration{PreemptionRetriesBeforeTermination: new(int32(r.Preemption.Retries))}
-	}
-	if r.Timeout != nil {
-		in.TimeoutConfig = &types.ServiceJobTimeout{AttemptDurationSeconds: new(int32(r.Timeout.Seconds))}
-	}
-	return in
+// wireBody returns the JSON that the SDK would send. Its client here keeps the request and sends nothing.
+func wireBody(r *batch.SubmitServiceJobInput) (body json.RawMessage) {
+	keep := smithyhttp.ClientDoFunc(func(request *http.Request) (*http.Response, error) {
+		body, _ = io.ReadAll(request.Body) // it is in memory
+		return nil, errors.ErrUnsupported
+	})
+	client := batch.New(batch.Options{Region: "none", Credentials: aws.AnonymousCredentials{}, Retryer: aws.NopRetryer{}, HTTPClient: keep})
+	_, _ = client.SubmitServiceJob(context.Background(), r)
+	return body
 }
 
 // trainingJob is the part of CreateTrainingJob that stint writes or checks. The

@@ -30,15 +30,14 @@ type submission struct {
 	// delivery is nil for a native job.
 	delivery *lifecycle.Delivery
 	// requests goes with [lifecycle.RunIDs].
-	requests []*submitRequest
-	problems problems
-	notices  []string
+	requests []*batch.SubmitServiceJobInput
+	findings findings
 }
 
 func (s *submission) Preview() driver.Preview {
 	operations := make([]lifecycle.Operation, len(s.requests))
 	for i, r := range s.requests {
-		operations[i] = lifecycle.Operation{Operation: "SubmitServiceJob", Body: r}
+		operations[i] = lifecycle.Operation{Operation: "SubmitServiceJob", Body: wireBody(r)}
 	}
 	uploads := []lifecycle.Upload{{URI: s.places.URI(recordFile(s.record.Spec.ID)), Content: "stint's record of the job"}}
 	if s.delivery != nil {
@@ -92,7 +91,7 @@ func (s *submission) launch(ctx context.Context, j *batchJob) (reports []lifecyc
 }
 
 // submitOnce may return a job along with an error.
-func (d *batchDriver) submitOnce(ctx context.Context, r *submitRequest) (*serviceJob, error) {
+func (d *batchDriver) submitOnce(ctx context.Context, r *batch.SubmitServiceJobInput) (*serviceJob, error) {
 	select {
 	case d.submitSlots <- struct{}{}:
 		// Counting from the reply keeps to the rate however late the request arrived.
@@ -102,10 +101,10 @@ func (d *batchDriver) submitOnce(ctx context.Context, r *submitRequest) (*servic
 	}
 	mayExist := false
 	onFailure := func(err error) { mayExist = mayExist || httpStatus(err)/100 != 4 }
-	out, err := d.connection.batch.SubmitServiceJob(ctx, r.input(), func(o *batch.Options) { o.Retryer = newRetryer(onFailure) })
+	out, err := d.connection.batch.SubmitServiceJob(ctx, r, func(o *batch.Options) { o.Retryer = newRetryer(onFailure) })
 	if err == nil {
 		return &serviceJob{
-			ID: aws.ToString(out.JobId), ARN: aws.ToString(out.JobArn), Name: r.JobName,
+			ID: aws.ToString(out.JobId), ARN: aws.ToString(out.JobArn), Name: *r.JobName,
 			Status: types.ServiceJobStatusSubmitted, CreatedAt: time.Now().UTC(),
 		}, nil
 	}
@@ -118,14 +117,14 @@ func (d *batchDriver) submitOnce(ctx context.Context, r *submitRequest) (*servic
 	defer cancel()
 	var found *serviceJob
 	searchErr := backoff.Poll(search, 250*time.Millisecond, visibleAfter, func() (done bool, err error) {
-		found, err = d.connection.findByName(search, r.JobQueue, r.JobName)
+		found, err = d.connection.findByName(search, *r.JobQueue, *r.JobName)
 		return found != nil || ctx.Err() != nil, err
 	})
 	if found != nil {
 		return found, ctx.Err()
 	}
 	if searchErr != nil && search.Err() == nil {
-		return nil, fmt.Errorf("%w; if Batch has a job %s all the same, terminate it", translate(err), r.JobName)
+		return nil, fmt.Errorf("%w; if Batch has a job %s all the same, terminate it", translate(err), *r.JobName)
 	}
 	return nil, translate(err)
 }

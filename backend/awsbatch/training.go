@@ -54,20 +54,17 @@ func (s *submission) renderSpec() error {
 	if spec.Output != "" && !strings.HasPrefix(spec.Output, "s3://") {
 		return job.Errorf(job.ErrUnsupported, "a SageMaker job's disk does not last, so its output must be an s3:// URI, not %q", spec.Output)
 	}
-	s.problems.addIf(spec.GracePeriod() > maxGrace, "--grace is %s, and the limit is %s: SageMaker kills a job 120s after asking it to stop",
+	s.findings.RefuseIf(spec.GracePeriod() > maxGrace, "--grace is %s, and the limit is %s: SageMaker kills a job 120s after asking it to stop",
 		job.Duration(spec.GracePeriod()), strconv.FormatInt(seconds(maxGrace), 10)+"s")
 	for _, rule := range s.options.RetryRules {
 		if rule.Action == job.ActionRetry && strings.Contains(rule.Reason, "AlgorithmError") {
 			return job.Errorf(job.ErrInvalid, "aws.retryRules are for failures of the service: to run a failed command again, use --retries and retry.rules")
 		}
 	}
-	s.problems.addIf(s.options.SpotWait > 0 && !s.options.Spot, "aws.spotWait needs aws.spot")
-	instanceType, notice, err := chooseInstance(*roles[0].Resources)
+	s.findings.RefuseIf(s.options.SpotWait > 0 && !s.options.Spot, "aws.spotWait needs aws.spot")
+	instanceType, err := chooseInstance(*roles[0].Resources, &s.findings.Findings)
 	if err != nil {
 		return err
-	}
-	if notice != "" {
-		s.noticef("%s", notice)
 	}
 	agent, err := lifecycle.FindAgent(s.driver.target.Programs, architecture(instanceType))
 	if err != nil {
@@ -81,8 +78,8 @@ func (s *submission) renderSpec() error {
 	}
 	for _, id := range lifecycle.RunIDs(spec) {
 		t := s.trainingJob(id, roles[0], instanceType, limit)
-		t.check(&s.problems)
-		if err := s.addRequest(id, t, nil, batchLimit); err != nil || len(s.problems) > 0 {
+		t.check(&s.findings)
+		if err := s.addRequest(id, t, nil, batchLimit); err != nil || len(s.findings.Problems) > 0 {
 			return err
 		}
 	}
@@ -103,7 +100,8 @@ func (s *submission) makePlan() *plan.Plan {
 		p.Site.Bundles = map[string][]string{digest: {path.Join(channelsDir, codeChannel, path.Base(jobdir.Bundle(digest)))}}
 	}
 	if len(s.req.Secrets) > 0 {
-		p.Site.PrivateFile, p.Site.ErasePrivate = s.places.URI(lifecycle.SecretsFile(p.Spec.ID)), true
+		p.Site.PrivateFile = s.places.URI(lifecycle.SecretsFile(p.Spec.ID))
+		p.Site.ErasePrivate = true
 	}
 	return p
 }
@@ -112,7 +110,7 @@ func (s *submission) makePlan() *plan.Plan {
 func (s *submission) runtimeLimit() time.Duration {
 	spec := &s.record.Spec
 	if spec.Timeout == 0 {
-		s.noticef("SageMaker stops a job after 24h by default; --timeout allows up to 28d")
+		s.findings.Noticef("SageMaker stops a job after 24h by default; --timeout allows up to 28d")
 		return defaultRuntime
 	}
 	s.checkTimeout()
@@ -122,7 +120,7 @@ func (s *submission) runtimeLimit() time.Duration {
 
 func (s *submission) checkTimeout() {
 	limit := s.record.Spec.Timeout
-	s.problems.addIf(limit.Std() > maxRuntime, "--timeout is %s, and the limit (MaxRuntimeInSeconds) is 28 days", limit)
+	s.findings.RefuseIf(limit.Std() > maxRuntime, "--timeout is %s, and the limit (MaxRuntimeInSeconds) is 28 days", limit)
 }
 
 func (s *submission) trainingJob(id string, role job.Role, instanceType string, limit time.Duration) *trainingJob {
@@ -193,7 +191,7 @@ func (s *submission) channels() []channel {
 		add(job.AWSChannel{Name: codeChannel, Source: s.places.URI(jobdir.Bundle(digest))})
 	}
 	for _, c := range s.options.Channels {
-		s.problems.addIf(strings.HasPrefix(c.Name, ownChannel), "channel %q: names that start with %s are stint's own", c.Name, ownChannel)
+		s.findings.RefuseIf(strings.HasPrefix(c.Name, ownChannel), "channel %q: names that start with %s are stint's own", c.Name, ownChannel)
 		add(c)
 	}
 	return channels

@@ -26,12 +26,8 @@ func (d *cloudDriver) Stop(ctx context.Context, j *cloudJob, live []lifecycle.Re
 }
 
 func (d *cloudDriver) cancelRun(ctx context.Context, id string) error {
-	api, err := d.connect()
-	if err != nil {
-		return err
-	}
 	return retryOnConflict(ctx, func() error {
-		_, err := call(ctx, api, "CancelJobRun", api.science.CancelJobRun, datascience.CancelJobRunRequest{JobRunId: &id})
+		_, err := callScience(ctx, d, "CancelJobRun", science.CancelJobRun, datascience.CancelJobRunRequest{JobRunId: &id})
 		if errors.Is(err, job.ErrState) {
 			// It may be ending already.
 			if r, getErr := d.getRun(ctx, id); getErr == nil && (r.ended() || r.LifecycleState == canceling) {

@@ -2,17 +2,14 @@ package oci
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
-	"path"
 	"strings"
 
 	"github.com/oracle/oci-go-sdk/v65/datascience"
 
 	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/internal/lifecycle/checks"
-	"github.com/stintml/stint/internal/storage"
 	ocistore "github.com/stintml/stint/internal/storage/oci"
 	"github.com/stintml/stint/job"
 )
@@ -22,14 +19,14 @@ const sciencePolicy = "check the OCID and the region, and ask for the policy: al
 func (d *cloudDriver) Doctor(ctx context.Context) ([]job.Check, error) {
 	r := d.newRendering(&driver.Request{})
 	r.checkSettings()
-	found := []job.Check{checks.Of("settings", errors.Join(r.problems...), "compartment, project and storage are set", "edit the target in config.yaml")}
+	found := []job.Check{checks.Of("settings", r.Err(), "compartment, project and storage are set", "edit the target in config.yaml")}
 	found = append(found, checks.Agent(d.target.Programs, "amd64"))
 
 	api, err := d.connect()
 	if err != nil {
 		return append(found, checks.Failed("credentials", err, "the target's auth is one of "+strings.Join(authMethods, ", "))), nil
 	}
-	shapes, err := d.checkShapes(ctx, api)
+	shapes, err := d.checkShapes(ctx)
 	if errors.Is(err, job.ErrUnavailable) {
 		return append(found, checks.Failed("connection", err, "check the network, and the target's region and endpoint")), nil
 	} else if ocistore.HasStatus(err, 401) {
@@ -38,25 +35,25 @@ func (d *cloudDriver) Doctor(ctx context.Context) ([]job.Check, error) {
 	found = append(found, checks.Passed("credentials", "%s in %s", api.auth, api.region))
 	if d.settings.Compartment != "" {
 		found = append(found, checks.Of("shapes", err, shapes, sciencePolicy))
-		_, err = call(ctx, api, "ListJobRuns", api.science.ListJobRuns, datascience.ListJobRunsRequest{CompartmentId: &d.settings.Compartment, Limit: new(1)})
+		_, err = callScience(ctx, d, "ListJobRuns", science.ListJobRuns, datascience.ListJobRunsRequest{CompartmentId: &d.settings.Compartment, Limit: new(1)})
 		found = append(found, checks.Of("rights", err, "job runs can be listed", sciencePolicy))
 	}
 	if d.settings.Project != "" {
-		project, err := call(ctx, api, "GetProject", api.science.GetProject, datascience.GetProjectRequest{ProjectId: &d.settings.Project})
+		project, err := callScience(ctx, d, "GetProject", science.GetProject, datascience.GetProjectRequest{ProjectId: &d.settings.Project})
 		if err == nil && project.LifecycleState != datascience.ProjectLifecycleStateActive {
 			err = fmt.Errorf("the project is %s", project.LifecycleState)
 		}
 		found = append(found, checks.Of("project", err, deref(project.DisplayName), sciencePolicy))
 	}
 	if d.bucket != nil {
-		found = append(found, checks.Of("storage", d.checkBucket(ctx),
+		found = append(found, checks.Of("storage", checks.TryStore(ctx, d.bucket),
 			"you can write to "+d.settings.Storage+"; `stint doctor --probe` shows whether job runs can",
 			"create the bucket, and ask for the policy: allow group YOURS to manage object-family in compartment THIS"))
 	}
 	return append(found, d.checkLogGroup(ctx)), ctx.Err()
 }
 
-func (d *cloudDriver) checkShapes(ctx context.Context, api *services) (summary string, err error) {
+func (d *cloudDriver) checkShapes(ctx context.Context) (summary string, err error) {
 	if d.settings.Compartment == "" {
 		return "", nil
 	}
@@ -64,12 +61,13 @@ func (d *cloudDriver) checkShapes(ctx context.Context, api *services) (summary s
 	gpus := []string{}
 	request := datascience.ListJobShapesRequest{CompartmentId: &d.settings.Compartment, Limit: new(pageSize)}
 	for more := true; more; more = deref(request.Page) != "" {
-		page, err := call(ctx, api, "ListJobShapes", api.science.ListJobShapes, request)
+		page, err := callScience(ctx, d, "ListJobShapes", science.ListJobShapes, request)
 		if err != nil {
 			return "", err
 		}
 		for _, shape := range page.Items {
-			if total++; gpusOf(deref(shape.Name)) > 0 {
+			total++
+			if gpusOf(deref(shape.Name)) > 0 {
 				gpus = append(gpus, *shape.Name)
 			}
 		}
@@ -79,15 +77,6 @@ func (d *cloudDriver) checkShapes(ctx context.Context, api *services) (summary s
 		return fmt.Sprintf("%d shapes, none with GPUs", total), nil
 	}
 	return fmt.Sprintf("%d shapes; with GPUs, if your service limits allow: %s", total, strings.Join(gpus, ", ")), nil
-}
-
-func (d *cloudDriver) checkBucket(ctx context.Context) error {
-	name := path.Join("doctor", rand.Text())
-	if err := d.bucket.Put(ctx, name, strings.NewReader("a test by stint doctor")); err != nil {
-		return err
-	}
-	_, err := storage.ReadFile(ctx, d.bucket, name)
-	return errors.Join(err, d.bucket.Remove(ctx, name))
 }
 
 func (d *cloudDriver) checkLogGroup(ctx context.Context) job.Check {

@@ -29,10 +29,9 @@ const maxArguments, maxEnvironment = 4000, 20000
 func (r *rendering) furtherRun(ctx context.Context) (driver.Submission, error) {
 	r.checkSettings()
 	r.checkTags()
-	if fixed := fixedKeys(r.req.Spec); len(fixed) > 0 {
-		r.refuseIf(true, "a further run takes these from its job, so leave them out (--set KEY=null undoes a default): %s", strings.Join(fixed, ", "))
-	}
-	if err := errors.Join(r.problems...); err != nil {
+	fixed := fixedKeys(r.req.Spec)
+	r.RefuseIf(len(fixed) > 0, "a further run takes these from its job, so leave them out (--set KEY=null undoes a default): %s", strings.Join(fixed, ", "))
+	if err := r.Err(); err != nil {
 		return nil, err
 	}
 	if r.req.DryRun {
@@ -72,11 +71,11 @@ func (r *rendering) runWithoutAgent() (driver.Submission, error) {
 		envLength += utf8.RuneCountInString(name + value)
 	}
 	argumentsLength := utf8.RuneCountInString(arguments)
-	r.refuseIf(argumentsLength > maxArguments, "the arguments have %d characters, and OCI's limit on commandLineArguments is %d", argumentsLength, maxArguments)
-	r.refuseIf(envLength > maxEnvironment, "the env has %d characters, and OCI's limit on environmentVariables is %d", envLength, maxEnvironment)
-	r.refuseIf(spec.Timeout.Std() > maxRuntime*time.Minute, "the timeout is %s, and OCI ends a run after 30 days", spec.Timeout)
-	r.refuseIf(len(r.req.Secrets) > 0 && !r.req.DryRun, "stint did not make this job, so a secret could reach it only in its visible variables: have it read OCI Vault")
-	if err := errors.Join(r.problems...); err != nil {
+	r.RefuseIf(argumentsLength > maxArguments, "the arguments have %d characters, and OCI's limit on commandLineArguments is %d", argumentsLength, maxArguments)
+	r.RefuseIf(envLength > maxEnvironment, "the env has %d characters, and OCI's limit on environmentVariables is %d", envLength, maxEnvironment)
+	r.RefuseIf(spec.Timeout.Std() > maxRuntime*time.Minute, "the timeout is %s, and OCI ends a run after 30 days", spec.Timeout)
+	r.RefuseIf(len(r.req.Secrets) > 0 && !r.req.DryRun, "stint did not make this job, so a secret could reach it only in its visible variables: have it read OCI Vault")
+	if err := r.Err(); err != nil {
 		return nil, err
 	}
 	run := r.baseRun(spec.ID, &r.options.Job)
@@ -108,16 +107,19 @@ func (r *rendering) runAgain(ctx context.Context, id string) (driver.Submission,
 	options := deref(spec.OCI)
 	options.FreeformTags = overlaid(options.FreeformTags, r.options.FreeformTags)
 	options.DefinedTags = overlaid(options.DefinedTags, r.options.DefinedTags)
-	options.Compartment, options.Project, spec.OCI = r.options.Compartment, r.options.Project, &options
+	options.Compartment = r.options.Compartment
+	options.Project = r.options.Project
+	spec.OCI = &options
+	spec.Secrets = asked.Secrets
+	spec.SecretFiles = asked.SecretFiles
 	req := &driver.Request{Spec: spec, Code: first.Code, RetryOf: id, Secrets: overlaid(nil, r.req.Secrets)}
-	req.Spec.Secrets, req.Spec.SecretFiles = asked.Secrets, asked.SecretFiles
 	if len(spec.Slots()) > 1 {
 		req.Secrets[plan.KeySecret] = rand.Text()
 	}
 	again := r.newRendering(req)
 	for _, name := range first.Secrets {
 		_, given := req.Secrets[name]
-		again.refuseIf(!given, "%s had the secret %s, which is not kept: give it again with --secret, or use `stint retry %[1]s`", id, name)
+		again.RefuseIf(!given, "%s had the secret %s, which is not kept: give it again with --secret, or use `stint retry %[1]s`", id, name)
 	}
 	if err := again.prepare(); err != nil {
 		return nil, err
@@ -130,4 +132,17 @@ func overlaid[V any](base, over map[string]V) map[string]V {
 	maps.Copy(all, base)
 	maps.Copy(all, over)
 	return all
+}
+
+// supplies says that a further run of an existing job has that job's command and, unless a folder is named, its code.
+func supplies(spec *job.Spec) driver.Supplied {
+	existing := spec.OCI != nil && spec.OCI.Job != ""
+	return driver.Supplied{Command: existing, Code: existing && spec.Workdir == ""}
+}
+
+func clearOutputs(spec *job.Spec) {
+	if spec.OCI != nil {
+		spec.OCI.OutputURI = ""
+		spec.OCI.OutputDir = ""
+	}
 }

@@ -167,7 +167,7 @@ func (d *cloudDriver) getLogGroup(ctx context.Context, id string) (logging.LogGr
 	if err != nil {
 		return logging.LogGroup{}, err
 	}
-	got, err := call(ctx, api, "GetLogGroup", api.logging.GetLogGroup, logging.GetLogGroupRequest{LogGroupId: &id})
+	got, err := ocistore.Call(ctx, api.caller, "GetLogGroup", api.logging.GetLogGroup, logging.GetLogGroupRequest{LogGroupId: &id})
 	return got.LogGroup, err
 }
 
@@ -207,7 +207,7 @@ func (l *logSearch) search(ctx context.Context, start, end time.Time) (entries [
 		TimeStart: &common.SDKTime{Time: start.UTC()}, TimeEnd: &common.SDKTime{Time: end.UTC()}, SearchQuery: &l.query,
 	}}
 	for {
-		page, err := call(ctx, api, "SearchLogs", api.search.SearchLogs, request)
+		page, err := ocistore.Call(ctx, api.caller, "SearchLogs", api.search.SearchLogs, request)
 		if refusal, ok := errors.AsType[*ocistore.ServiceError](err); ok && strings.Contains(refusal.Message, "search result is too large") {
 			return entries, false, nil
 		} else if err != nil {

@@ -119,12 +119,13 @@ func (r *rendering) chooseMounts() {
 		r.mounts = mounts{{Location: r.bucket.Location, dest: storageMount}}
 	}
 	for _, m := range o.Mounts {
-		r.check(r.mounts.add(m, o.Subnet))
+		r.Refuse(r.mounts.add(m, o.Subnet))
 	}
 	places := map[string]ocistore.Location{}
 	need := func(what, uri string) {
 		place, err := ocistore.ParseLocation(what, uri)
-		if r.check(err); err == nil {
+		r.Refuse(err)
+		if err == nil {
 			r.mounts.cover(place)
 			places[uri] = place
 		}
@@ -140,9 +141,9 @@ func (r *rendering) chooseMounts() {
 	if spec.Output != "" && !r.mounts.hold(spec.Output) {
 		need("output, unless it is on one of oci.mounts,", spec.Output)
 	}
-	r.refuseIf(o.OutputDir != "" && o.OutputURI == "", "oci.outputDir needs oci.outputUri")
-	r.refuseIf(o.OutputDir != "" && !path.IsAbs(o.OutputDir) && !filepath.IsLocal(o.OutputDir), "oci.outputDir %q leads out of the working directory", o.OutputDir)
-	r.refuseIf(len(r.mounts) > maxMounts, "the job needs %d storage mounts and OCI allows %d: the target's storage takes one, as does each further bucket of inputs and outputs", len(r.mounts), maxMounts)
+	r.RefuseIf(o.OutputDir != "" && o.OutputURI == "", "oci.outputDir needs oci.outputUri")
+	r.RefuseIf(o.OutputDir != "" && !path.IsAbs(o.OutputDir) && !filepath.IsLocal(o.OutputDir), "oci.outputDir %q leads out of the working directory", o.OutputDir)
+	r.RefuseIf(len(r.mounts) > maxMounts, "the job needs %d storage mounts and OCI allows %d: the target's storage takes one, as does each further bucket of inputs and outputs", len(r.mounts), maxMounts)
 
 	// Only now are the mounts final.
 	r.plan.Links = map[string]string{}

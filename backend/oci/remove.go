@@ -73,13 +73,9 @@ func (d *cloudDriver) deleteDefinition(ctx context.Context, id string, runs []ru
 
 // findJob looks for a job that was created though its reply never came.
 func (d *cloudDriver) findJob(ctx context.Context, rec *record) error {
-	api, err := d.connect()
-	if err != nil {
-		return err
-	}
 	request := datascience.ListJobsRequest{CompartmentId: &rec.Compartment, DisplayName: &rec.Spec.Name, Limit: new(pageSize)}
 	for more := true; more; more = deref(request.Page) != "" {
-		page, err := call(ctx, api, "ListJobs", api.science.ListJobs, request)
+		page, err := callScience(ctx, d, "ListJobs", science.ListJobs, request)
 		if errors.Is(err, job.ErrNotFound) || errors.Is(err, job.ErrForbidden) {
 			return nil // whoever may not list jobs here has not made one
 		} else if err != nil {
@@ -98,9 +94,8 @@ func (d *cloudDriver) findJob(ctx context.Context, rec *record) error {
 }
 
 func (d *cloudDriver) deleteRun(ctx context.Context, r run) error {
-	api, err := d.connect()
-	if err != nil || r.LifecycleState == deleted {
-		return err
+	if r.LifecycleState == deleted {
+		return nil
 	}
 	if !r.ended() && r.LifecycleState != canceling {
 		if err := d.cancelRun(ctx, *r.Id); err != nil {
@@ -108,21 +103,17 @@ func (d *cloudDriver) deleteRun(ctx context.Context, r run) error {
 		}
 	}
 	return retryOnConflict(ctx, func() error {
-		_, err := call(ctx, api, "DeleteJobRun", api.science.DeleteJobRun, datascience.DeleteJobRunRequest{JobRunId: r.Id})
+		_, err := callScience(ctx, d, "DeleteJobRun", science.DeleteJobRun, datascience.DeleteJobRunRequest{JobRunId: r.Id})
 		return unlessNotFound(err)
 	})
 }
 
 func (d *cloudDriver) deleteJob(ctx context.Context, id string) error {
-	api, err := d.connect()
-	if err != nil {
-		return err
-	}
 	return retryOnConflict(ctx, func() error {
 		if _, err := d.getJob(ctx, id); err != nil {
 			return unlessNotFound(err)
 		}
-		_, err := call(ctx, api, "DeleteJob", api.science.DeleteJob, datascience.DeleteJobRequest{JobId: &id, DeleteRelatedJobRuns: new(true)})
+		_, err := callScience(ctx, d, "DeleteJob", science.DeleteJob, datascience.DeleteJobRequest{JobId: &id, DeleteRelatedJobRuns: new(true)})
 		return unlessNotFound(err)
 	})
 }

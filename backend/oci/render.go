@@ -3,8 +3,6 @@ package oci
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
 	"maps"
 	"math"
 	"path"
@@ -15,6 +13,7 @@ import (
 
 	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/internal/lifecycle"
+	"github.com/stintml/stint/internal/lifecycle/checks"
 	"github.com/stintml/stint/internal/protocol/plan"
 	ocistore "github.com/stintml/stint/internal/storage/oci"
 	"github.com/stintml/stint/job"
@@ -41,12 +40,11 @@ type rendering struct {
 	// options is the spec's oci section over the target's settings.
 	options job.OCI
 	// plan is nil for a run of a job that stint did not make.
-	plan     *plan.Plan
-	groups   []nodeGroup
-	mounts   mounts
-	agents   []lifecycle.Agent
-	notices  []string
-	problems []error
+	plan   *plan.Plan
+	groups []nodeGroup
+	mounts mounts
+	agents []lifecycle.Agent
+	checks.Findings
 }
 
 // nodeGroup is nodes that have the same machine and image.
@@ -55,18 +53,6 @@ type nodeGroup struct {
 	// role is empty where one group has every node.
 	role, image, agent string
 	count              int
-}
-
-func (r *rendering) refuseIf(wrong bool, format string, args ...any) {
-	if wrong {
-		r.problems = append(r.problems, job.Errorf(job.ErrInvalid, format, args...))
-	}
-}
-
-func (r *rendering) check(err error) {
-	if err != nil && !slices.ContainsFunc(r.problems, func(other error) bool { return other.Error() == err.Error() }) {
-		r.problems = append(r.problems, err)
-	}
 }
 
 func (d *cloudDriver) Render(ctx context.Context, req *driver.Request) (driver.Submission, error) {
@@ -113,23 +99,18 @@ func (r *rendering) prepare() error {
 		site.ErasePrivateEarly = true
 		site.ErasePrivate = spec.Sweep == nil
 	}
-	r.refuseIf(spec.Sweep != nil && spec.Sweep.Len() > maxTrials, "a sweep on OCI may have up to %d trials, since they all start at once: split it", maxTrials)
-	r.refuseIf(spec.Timeout.Std() > maxRuntime*time.Minute, "the timeout is %s, and OCI ends a run after 30 days", spec.Timeout)
+	r.RefuseIf(spec.Sweep != nil && spec.Sweep.Len() > maxTrials, "a sweep on OCI may have up to %d trials, since they all start at once: split it", maxTrials)
+	r.RefuseIf(spec.Timeout.Std() > maxRuntime*time.Minute, "the timeout is %s, and OCI ends a run after 30 days", spec.Timeout)
 	if spec.Timeout == 0 {
-		r.notices = append(r.notices, "OCI ends a run after 30 days; --timeout sets a shorter limit")
+		r.Noticef("OCI ends a run after 30 days; --timeout sets a shorter limit")
 	}
 	r.chooseNodes()
 	r.chooseConda()
 	r.chooseMounts()
-	if len(r.problems) == 0 {
-		r.check(r.findAgents())
+	if len(r.Problems) == 0 {
+		r.Refuse(r.findAgents())
 	}
-	if len(r.problems) == 0 {
-		for _, notice := range r.notices {
-			r.target.Notify(notice)
-		}
-	}
-	return errors.Join(r.problems...)
+	return r.Report(r.target.Notify)
 }
 
 func (r *rendering) checkSettings() {
@@ -141,25 +122,25 @@ func (r *rendering) checkSettings() {
 		}
 	}
 	slices.Sort(missing)
-	r.refuseIf(len(missing) > 0, "target %q needs these settings in config.yaml: %s", r.target.Name, strings.Join(missing, ", "))
+	r.RefuseIf(len(missing) > 0, "target %q needs these settings in config.yaml: %s", r.target.Name, strings.Join(missing, ", "))
 	for _, id := range []struct{ name, value, kinds string }{
 		{"compartment", o.Compartment, "compartment tenancy"}, {"project", o.Project, "datascienceproject"}, {"subnet", o.Subnet, "subnet"},
 		{"logGroup", o.LogGroup, "loggroup"}, {"log", o.Log, "log"}, {"job", o.Job, jobKind}, {"imageSignature", o.ImageSignature, "containerimagesignature"},
 	} {
 		kinds := strings.Fields(id.kinds)
-		r.refuseIf(id.value != "" && !isOCID(id.value, kinds...), "%s is %q, and its OCID starts with ocid1.%s.", id.name, id.value, kinds[0])
+		r.RefuseIf(id.value != "" && !isOCID(id.value, kinds...), "%s is %q, and its OCID starts with ocid1.%s.", id.name, id.value, kinds[0])
 	}
-	r.refuseIf(o.Log != "" && o.LogGroup == "", "log needs its logGroup too")
+	r.RefuseIf(o.Log != "" && o.LogGroup == "", "log needs its logGroup too")
 }
 
 func (r *rendering) checkTags() {
 	tags := r.options.FreeformTags
-	r.refuseIf(len(tags) > maxTags-2, "oci.freeformTags has %d tags: OCI allows %d, and stint uses two", len(tags), maxTags)
+	r.RefuseIf(len(tags) > maxTags-2, "oci.freeformTags has %d tags: OCI allows %d, and stint uses two", len(tags), maxTags)
 	for _, key := range slices.Sorted(maps.Keys(tags)) {
-		r.refuseIf(key == "" || len(key) > 100 || strings.ContainsFunc(key, func(c rune) bool { return c <= ' ' || c == '.' || c > '~' }),
+		r.RefuseIf(key == "" || len(key) > 100 || strings.ContainsFunc(key, func(c rune) bool { return c <= ' ' || c == '.' || c > '~' }),
 			"oci.freeformTags: key %q must be up to 100 ASCII characters with no space or period", key)
-		r.refuseIf(utf8.RuneCountInString(tags[key]) > 256, "oci.freeformTags: the value of %s is over 256 characters", key)
-		r.refuseIf(strings.HasPrefix(strings.ToLower(key), "stint-"), "oci.freeformTags: keys that start with stint- are stint's own")
+		r.RefuseIf(utf8.RuneCountInString(tags[key]) > 256, "oci.freeformTags: the value of %s is over 256 characters", key)
+		r.RefuseIf(strings.HasPrefix(strings.ToLower(key), "stint-"), "oci.freeformTags: keys that start with stint- are stint's own")
 	}
 }
 
@@ -170,13 +151,13 @@ func (r *rendering) chooseNodes() {
 	total := 0
 	for _, role := range spec.ResolvedRoles() {
 		m, err := chooseMachine(*role.Resources, r.options)
-		r.check(err)
-		r.check(checkImage(role.Image))
+		r.Refuse(err)
+		r.Refuse(checkImage(role.Image))
 		r.groups = append(r.groups, nodeGroup{machine: m, role: role.Name, image: role.Image, count: role.Count})
 		alike = alike && m == r.groups[0].machine && role.Image == r.groups[0].image
-		total = total + role.Count
+		total += role.Count
 		if role.Resources.GPUs > 0 && role.Resources.InstanceType == "" && m.shape != r.options.Shape {
-			r.notices = append(r.notices, fmt.Sprintf("%s runs on %s, which has %d GPUs", role.Name, m.shape, gpusOf(m.shape)))
+			r.Noticef("%s runs on %s, which has %d GPUs", role.Name, m.shape, gpusOf(m.shape))
 		}
 		// A job sees only the GPUs that it asks for, and to choose a GPU shape is to ask for them.
 		if role.Resources.GPUs == 0 && gpusOf(m.shape) > 0 {
@@ -190,10 +171,10 @@ func (r *rendering) chooseNodes() {
 	}
 	if idle := slices.IndexFunc(spec.ResolvedRoles(), func(role job.Role) bool { return role.Command.IsZero() }); idle == 0 {
 		python := deref(spec.Python)
-		r.refuseIf(spec.Notebook == nil && python.Module+python.Function == "" && len(spec.Entrypoint) == 0,
+		r.RefuseIf(spec.Notebook == nil && python.Module+python.Function == "" && len(spec.Entrypoint) == 0,
 			"nothing to run: give a command, since stint starts the container itself and cannot use the image's own")
 	}
-	r.refuseIf(r.options.ImageDigest+r.options.ImageSignature != "" && spec.Image == "", "oci.imageDigest and oci.imageSignature need an image")
+	r.RefuseIf(r.options.ImageDigest+r.options.ImageSignature != "" && spec.Image == "", "oci.imageDigest and oci.imageSignature need an image")
 }
 
 func giveGPUs(spec *job.Spec, role job.Role, gpus int) {
@@ -221,17 +202,17 @@ func (r *rendering) chooseConda() {
 		o.Conda = spec.Conda
 		spec.Conda = ""
 	}
-	r.refuseIf(o.Conda != "" && slices.ContainsFunc(r.groups, func(g nodeGroup) bool { return g.image != "" }),
+	r.RefuseIf(o.Conda != "" && slices.ContainsFunc(r.groups, func(g nodeGroup) bool { return g.image != "" }),
 		"a conda pack and an image exclude each other: leave one out")
 	if !strings.Contains(o.Conda, "://") {
-		r.refuseIf(o.CondaRegion != "", "oci.condaRegion goes with the oci:// URI of a published conda pack")
+		r.RefuseIf(o.CondaRegion != "", "oci.condaRegion goes with the oci:// URI of a published conda pack")
 		return
 	}
 	pack, err := ocistore.ParseLocation("the conda pack", o.Conda)
-	r.check(err)
-	r.refuseIf(err == nil && pack.Prefix == "", "the conda pack %s names a bucket, not an object", o.Conda)
+	r.Refuse(err)
+	r.RefuseIf(err == nil && pack.Prefix == "", "the conda pack %s names a bucket, not an object", o.Conda)
 	o.CondaRegion = cmp.Or(o.CondaRegion, r.settings.Region)
-	r.refuseIf(o.CondaRegion == "", "a published conda pack needs oci.condaRegion, or the target's region")
+	r.RefuseIf(o.CondaRegion == "", "a published conda pack needs oci.condaRegion, or the target's region")
 }
 
 func (r *rendering) findAgents() error {

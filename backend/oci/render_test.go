@@ -54,7 +54,7 @@ func TestRefusalsComeBeforeAnyRequest(t *testing.T) {
 		"needs --cpus 4 or more":                   {Resources: job.Resources{CPUs: 2, Memory: 200 * job.GiB}},
 		"has a fixed size":                         {Resources: job.Resources{InstanceType: "VM.Standard2.4", CPUs: 2}},
 		"shape VM.GPU2.1 has 1":                    {Resources: job.Resources{InstanceType: "VM.GPU2.1", GPUs: 2}},
-		"the largest is BM.GPU.A10.4":              {Resources: job.Resources{GPUs: 8}},
+		"the largest such machine is BM.GPU.A10.4": {Resources: job.Resources{GPUs: 8}},
 		"more than fits on VM.GPU2.1":              {Resources: job.Resources{InstanceType: "VM.GPU2.1", Memory: job.TiB}},
 		"its own registry":                         {Image: "pytorch/pytorch"},
 		"exclude each other":                       {Image: image, OCI: &job.OCI{Conda: "pytorch21"}},

@@ -98,10 +98,14 @@ func (r *rendering) configuration(g nodeGroup, runEnv map[string]string) datasci
 		env["STINT_OCI_ROLE"] = g.role
 	}
 	if pack, err := ocistore.ParseLocation("", r.options.Conda); err == nil {
-		env["CONDA_ENV_TYPE"], env["CONDA_ENV_REGION"] = "published", r.options.CondaRegion
-		env["CONDA_ENV_NAMESPACE"], env["CONDA_ENV_BUCKET"], env["CONDA_ENV_OBJECT_NAME"] = pack.Namespace, pack.Bucket, pack.Prefix
+		env["CONDA_ENV_TYPE"] = "published"
+		env["CONDA_ENV_REGION"] = r.options.CondaRegion
+		env["CONDA_ENV_NAMESPACE"] = pack.Namespace
+		env["CONDA_ENV_BUCKET"] = pack.Bucket
+		env["CONDA_ENV_OBJECT_NAME"] = pack.Prefix
 	} else if r.options.Conda != "" {
-		env["CONDA_ENV_TYPE"], env["CONDA_ENV_SLUG"] = "service", r.options.Conda
+		env["CONDA_ENV_TYPE"] = "service"
+		env["CONDA_ENV_SLUG"] = r.options.Conda
 	}
 	return datascience.DefaultJobConfigurationDetails{EnvironmentVariables: env, MaximumRuntimeInMinutes: optional(backstop(&r.req.Spec))}
 }

@@ -74,20 +74,12 @@ func timeOf(t *common.SDKTime) *time.Time {
 }
 
 func (d *cloudDriver) getRun(ctx context.Context, id string) (run, error) {
-	api, err := d.connect()
-	if err != nil {
-		return run{}, err
-	}
-	got, err := call(ctx, api, "GetJobRun", api.science.GetJobRun, datascience.GetJobRunRequest{JobRunId: &id})
+	got, err := callScience(ctx, d, "GetJobRun", science.GetJobRun, datascience.GetJobRunRequest{JobRunId: &id})
 	return fromRun(got.JobRun), err
 }
 
 func (d *cloudDriver) getJob(ctx context.Context, id string) (datascience.Job, error) {
-	api, err := d.connect()
-	if err != nil {
-		return datascience.Job{}, err
-	}
-	got, err := call(ctx, api, "GetJob", api.science.GetJob, datascience.GetJobRequest{JobId: &id})
+	got, err := callScience(ctx, d, "GetJob", science.GetJob, datascience.GetJobRequest{JobId: &id})
 	if state := got.LifecycleState; state == datascience.JobLifecycleStateDeleted || state == datascience.JobLifecycleStateDeleting {
 		err = job.Errorf(job.ErrNotFound, "job %s was deleted", id)
 	}
@@ -96,23 +88,22 @@ func (d *cloudDriver) getJob(ctx context.Context, id string) (datascience.Job, e
 
 // listRuns yields runs newest first, and fetches a page only when it is reached.
 func (d *cloudDriver) listRuns(ctx context.Context, request datascience.ListJobRunsRequest) iter.Seq2[run, error] {
+	request.Limit = new(pageSize)
+	request.SortBy = datascience.ListJobRunsSortByTimecreated
+	request.SortOrder = datascience.ListJobRunsSortOrderDesc
 	return func(yield func(run, error) bool) {
-		api, err := d.connect()
-		request.Limit = new(pageSize)
-		request.SortBy = datascience.ListJobRunsSortByTimecreated
-		request.SortOrder = datascience.ListJobRunsSortOrderDesc
-		for more := true; more && err == nil; more = deref(request.Page) != "" {
-			var page datascience.ListJobRunsResponse
-			page, err = call(ctx, api, "ListJobRuns", api.science.ListJobRuns, request)
+		for more := true; more; more = deref(request.Page) != "" {
+			page, err := callScience(ctx, d, "ListJobRuns", science.ListJobRuns, request)
+			if err != nil {
+				yield(run{}, err)
+				return
+			}
 			for _, item := range page.Items {
 				if item.Id != nil && !yield(run{JobRunSummary: item}, nil) {
 					return
 				}
 			}
 			request.Page = page.OpcNextPage
-		}
-		if err != nil {
-			yield(run{}, err)
 		}
 	}
 }

@@ -73,7 +73,8 @@ func newServices(set settings, logger *slog.Logger) (*services, error) {
 		client.HTTPClient = &http.Client{Transport: transport}
 		client.Host = cmp.Or(strings.TrimSuffix(set.Endpoint, "/"), client.Host)
 		// The SDK repeats neither a lost reply nor an upload, so call does all the repeating.
-		client.Configuration.RetryPolicy, client.Configuration.CircuitBreaker = new(common.NoRetryPolicy()), nil
+		client.Configuration.RetryPolicy = new(common.NoRetryPolicy())
+		client.Configuration.CircuitBreaker = nil
 	}
 	return s, nil
 }
@@ -133,9 +134,16 @@ func (s *services) credentialsFix() string {
 	return "this way to authenticate works only inside OCI, in a dynamic group: elsewhere set the target's auth to api_key"
 }
 
-// call is [ocistore.Call] with the services' caller.
-func call[Request, Response any](ctx context.Context, s *services, operation string, send func(context.Context, Request) (Response, error), request Request) (Response, error) {
-	return ocistore.Call(ctx, s.caller, operation, send, request)
+// science is the client of Data Science, whose methods name the operations.
+type science = datascience.DataScienceClient
+
+// callScience connects to Data Science and makes a request of it.
+func callScience[Request, Response any](ctx context.Context, d *cloudDriver, operation string, method func(science, context.Context, Request) (Response, error), request Request) (response Response, err error) {
+	api, err := d.connect()
+	if err != nil {
+		return response, err
+	}
+	return ocistore.Repeat(ctx, api.caller, operation, func() (Response, error) { return method(api.science, ctx, request) })
 }
 
 // retryOnConflict repeats a request while a job or run is between states, when OCI refuses it.

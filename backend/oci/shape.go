@@ -2,14 +2,13 @@ package oci
 
 import (
 	"cmp"
-	"fmt"
 	"math"
-	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/oracle/oci-go-sdk/v65/datascience"
 
+	"github.com/stintml/stint/internal/lifecycle/machines"
 	"github.com/stintml/stint/job"
 )
 
@@ -22,29 +21,26 @@ const (
 	minDisk, maxDisk = 50, 10240
 )
 
-type gpuShape struct {
-	gpuType, name string
-	ocpus, memory float64
-}
-
-// gpuShapes go from smallest to largest within a type.
-var gpuShapes = []gpuShape{
-	{"a10", "VM.GPU.A10.1", 15, 240}, {"a10", "VM.GPU.A10.2", 30, 480}, {"a10", "BM.GPU.A10.4", 64, 1024},
-	{"a100", "BM.GPU4.8", 64, 2048},
-	{"a100-80gb", "BM.GPU.A100-v2.8", 64, 2048},
-	{"h100", "BM.GPU.H100.8", 112, 2048},
-	{"h200", "BM.GPU.H200.8", 112, 3072},
-	{"l40s", "BM.GPU.L40S-NC.4", 112, 1024},
-	{"p100", "VM.GPU2.1", 12, 72}, {"p100", "BM.GPU2.2", 28, 192},
-	{"v100", "VM.GPU3.1", 6, 90}, {"v100", "VM.GPU3.2", 12, 180}, {"v100", "VM.GPU3.4", 24, 360}, {"v100", "BM.GPU3.8", 52, 768},
-}
-
-func (s gpuShape) holds(r job.Resources) bool {
-	return r.GPUs <= gpusOf(s.name) && r.CPUs <= s.ocpus && gigabytes(r.Memory) <= s.memory
-}
-
-func (s gpuShape) String() string {
-	return fmt.Sprintf("%s, with %d GPUs, %v OCPUs and %v GB", s.name, gpusOf(s.name), s.ocpus, s.memory)
+// gpuShapes returns the shapes with GPUs. Their CPUs are OCPUs.
+func gpuShapes() (all machines.Catalog) {
+	add := func(name string, ocpus, memory int, gpuType string) {
+		all = append(all, machines.Type{Name: name, CPUs: ocpus, MemoryGiB: memory, GPUs: gpusOf(name), GPUType: gpuType})
+	}
+	add("VM.GPU.A10.1", 15, 240, "a10")
+	add("VM.GPU.A10.2", 30, 480, "a10")
+	add("BM.GPU.A10.4", 64, 1024, "a10")
+	add("BM.GPU4.8", 64, 2048, "a100")
+	add("BM.GPU.A100-v2.8", 64, 2048, "a100-80gb")
+	add("BM.GPU.H100.8", 112, 2048, "h100")
+	add("BM.GPU.H200.8", 112, 3072, "h200")
+	add("BM.GPU.L40S-NC.4", 112, 1024, "l40s")
+	add("VM.GPU2.1", 12, 72, "p100")
+	add("BM.GPU2.2", 28, 192, "p100")
+	add("VM.GPU3.1", 6, 90, "v100")
+	add("VM.GPU3.2", 12, 180, "v100")
+	add("VM.GPU3.4", 24, 360, "v100")
+	add("BM.GPU3.8", 52, 768, "v100")
+	return all
 }
 
 // machine is what one node runs on. ocpus and memory are set for a flexible shape only.
@@ -89,30 +85,36 @@ func chooseMachine(r job.Resources, o job.OCI) (machine, error) {
 	if m.disk < minDisk || m.disk > maxDisk {
 		return m, job.Errorf(job.ErrInvalid, "the disk is %d GB, and OCI's block storage is from %d to %d GB", m.disk, minDisk, maxDisk)
 	}
-	var err error
+	needsGPUShape := r.GPUs > 0 && r.InstanceType == "" && gpusOf(m.shape) == 0
 	switch {
 	case r.InstanceType != "" && r.GPUType != "":
 		return m, job.Errorf(job.ErrInvalid, "a shape has its own GPUs: give --instance-type or --gpu-type, not both")
-	case r.GPUType != "" || r.GPUs > 0 && r.InstanceType == "" && gpusOf(m.shape) == 0:
-		m.shape, err = smallestGPUShape(r)
+	case r.GPUType != "" || needsGPUShape:
+		r.GPUType = cmp.Or(r.GPUType, defaultGPUType)
+		smallest, err := gpuShapes().Smallest(r)
 		if err != nil {
 			return m, err
 		}
+		m.shape = smallest.Name
 	case r.GPUs > gpusOf(m.shape):
 		return m, job.Errorf(job.ErrInvalid, "%d GPUs asked, and shape %s has %d", r.GPUs, m.shape, gpusOf(m.shape))
 	}
 	m.shape = cmp.Or(m.shape, defaultShape)
-	switch known := slices.IndexFunc(gpuShapes, func(s gpuShape) bool { return s.name == m.shape }); {
+	named, known := gpuShapes().Named(m.shape)
+	sizedByResources := !known && (r.CPUs > 0 || r.Memory > 0)
+	sizedBySection := m.shape == o.Shape && o.OCPUs+o.MemoryGB > 0
+	switch {
 	case o.OCPUs < 0 || o.MemoryGB < 0:
 		return m, job.Errorf(job.ErrInvalid, "oci.ocpus and oci.memoryGB cannot be negative")
 	case strings.HasSuffix(m.shape, ".Flex"):
-		err = m.sizeFlexibly(cmp.Or(math.Ceil(r.CPUs), o.OCPUs), cmp.Or(gigabytes(r.Memory), o.MemoryGB))
-	case known >= 0 && !gpuShapes[known].holds(r):
-		return m, job.Errorf(job.ErrInvalid, "the job asks for more than fits on %s: ask for less, or choose a larger shape", gpuShapes[known])
-	case known < 0 && (r.CPUs > 0 || r.Memory > 0) || m.shape == o.Shape && o.OCPUs+o.MemoryGB > 0:
+		err := m.sizeFlexibly(cmp.Or(math.Ceil(r.CPUs), o.OCPUs), cmp.Or(gigabytes(r.Memory), o.MemoryGB))
+		return m, err
+	case known && !named.Holds(r):
+		return m, job.Errorf(job.ErrInvalid, "the job asks for more than fits on %s: ask for less, or choose a larger shape", named)
+	case sizedByResources || sizedBySection:
 		return m, job.Errorf(job.ErrInvalid, "shape %s has a fixed size: leave out the CPUs and memory, or choose a .Flex shape", m.shape)
 	}
-	return m, err
+	return m, nil
 }
 
 // flexibleLimits returns the most OCPUs and GB of a flexible shape. The service judges one that is not known here.
@@ -147,25 +149,4 @@ func (m *machine) sizeFlexibly(ocpus, memory float64) error {
 			m.memory, math.Ceil(m.memory/maxMemoryPerOCPU), maxMemoryPerOCPU)
 	}
 	return nil
-}
-
-// smallestGPUShape returns the first shape of the type that holds all that is asked for.
-func smallestGPUShape(r job.Resources) (string, error) {
-	gpuType := cmp.Or(strings.ToLower(r.GPUType), defaultGPUType)
-	var types []string
-	var largest gpuShape
-	for _, shape := range gpuShapes {
-		types = append(types, shape.gpuType)
-		if shape.gpuType != gpuType {
-			continue
-		}
-		largest = shape
-		if shape.holds(r) {
-			return shape.name, nil
-		}
-	}
-	if largest.name == "" {
-		return "", job.Errorf(job.ErrInvalid, "unknown GPU type %q: use one of %s, or name the shape with --instance-type", r.GPUType, strings.Join(slices.Compact(types), ", "))
-	}
-	return "", job.Errorf(job.ErrInvalid, "no node of GPU type %s is large enough; the largest is %s: use more nodes, another --gpu-type or --instance-type", gpuType, largest)
 }

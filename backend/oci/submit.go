@@ -21,7 +21,6 @@ import (
 	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/internal/lifecycle"
 	"github.com/stintml/stint/internal/protocol/jobdir"
-	ocistore "github.com/stintml/stint/internal/storage/oci"
 	"github.com/stintml/stint/job"
 )
 
@@ -93,12 +92,11 @@ func (s *submission) newRecord(createdAt time.Time) *record {
 
 func (s *submission) launch(ctx context.Context, j *cloudJob) (reports []lifecycle.Report, err error) {
 	rec := j.Record
-	api, err := s.connect()
-	if err == nil && rec.Compartment != s.settings.Compartment {
+	if rec.Compartment != s.settings.Compartment {
 		err = s.bucket.Put(ctx, path.Join(compartmentsDir, rec.Compartment), strings.NewReader(""))
 	}
 	if err == nil && s.job != nil {
-		err = s.createJob(ctx, api, rec)
+		err = s.createJob(ctx, rec)
 	}
 	if err != nil {
 		return nil, err
@@ -107,7 +105,7 @@ func (s *submission) launch(ctx context.Context, j *cloudJob) (reports []lifecyc
 		details.JobId = &rec.Job
 		request := datascience.CreateJobRunRequest{CreateJobRunDetails: details, OpcRetryToken: new(rec.Token + "-run-" + strconv.Itoa(i))}
 		err := retryOnConflict(ctx, func() error {
-			created, err := call(ctx, api, "CreateJobRun", api.science.CreateJobRun, request)
+			created, err := callScience(ctx, s.cloudDriver, "CreateJobRun", science.CreateJobRun, request)
 			if err == nil {
 				reports = append(reports, s.report(rec, fromRun(created.JobRun)))
 				rec.Runs = append(rec.Runs, deref(created.Id))
@@ -125,8 +123,8 @@ func (d *cloudDriver) writeRecord(ctx context.Context, rec *record) error {
 	return lifecycle.WriteJSON(ctx, d.bucket, recordFile(rec.Spec.ID), rec)
 }
 
-func (s *submission) createJob(ctx context.Context, api *services, rec *record) error {
-	created, err := call(ctx, api, "CreateJob", api.science.CreateJob, datascience.CreateJobRequest{CreateJobDetails: *s.job, OpcRetryToken: new(rec.Token + "-job")})
+func (s *submission) createJob(ctx context.Context, rec *record) error {
+	created, err := callScience(ctx, s.cloudDriver, "CreateJob", science.CreateJob, datascience.CreateJobRequest{CreateJobDetails: *s.job, OpcRetryToken: new(rec.Token + "-job")})
 	if err != nil {
 		return err
 	}
@@ -134,15 +132,17 @@ func (s *submission) createJob(ctx context.Context, api *services, rec *record) 
 	if err := s.writeRecord(ctx, rec); err != nil || !s.needsArtifact() {
 		return err
 	}
-	_, err = ocistore.Repeat(ctx, api.caller, "CreateJobArtifact", func() (datascience.CreateJobArtifactResponse, error) {
-		return api.science.CreateJobArtifact(ctx, datascience.CreateJobArtifactRequest{
-			JobId: &rec.Job, JobArtifact: io.NopCloser(bytes.NewReader([]byte(launcher))), ContentLength: new(int64(len(launcher))),
-			ContentDisposition: new("attachment; filename=" + launcherName), OpcRetryToken: new(rec.Token + "-artifact"),
-		})
+	// Each try needs a body that has not been read.
+	upload := func(client science, ctx context.Context, request datascience.CreateJobArtifactRequest) (datascience.CreateJobArtifactResponse, error) {
+		request.JobArtifact = io.NopCloser(bytes.NewReader([]byte(launcher)))
+		return client.CreateJobArtifact(ctx, request)
+	}
+	_, err = callScience(ctx, s.cloudDriver, "CreateJobArtifact", upload, datascience.CreateJobArtifactRequest{
+		JobId: &rec.Job, ContentLength: new(int64(len(launcher))), ContentDisposition: new("attachment; filename=" + launcherName), OpcRetryToken: new(rec.Token + "-artifact"),
 	})
 	if errors.Is(err, job.ErrState) {
 		// An artifact cannot be replaced, so an upload whose reply was lost may be refused the second time.
-		if _, headErr := call(ctx, api, "HeadJobArtifact", api.science.HeadJobArtifact, datascience.HeadJobArtifactRequest{JobId: &rec.Job}); headErr == nil {
+		if _, headErr := callScience(ctx, s.cloudDriver, "HeadJobArtifact", science.HeadJobArtifact, datascience.HeadJobArtifactRequest{JobId: &rec.Job}); headErr == nil {
 			return nil
 		}
 	}

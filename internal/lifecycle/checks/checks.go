@@ -1,10 +1,16 @@
-// Package checks makes the lines that `stint doctor` prints.
+// Package checks gathers what a driver finds wrong: with a request, or with its target for `stint doctor`.
 package checks
 
 import (
+	"context"
+	"errors"
 	"fmt"
+	"path"
 
 	"github.com/stintml/stint/driver"
+	"github.com/stintml/stint/internal/base/naming"
+	"github.com/stintml/stint/internal/lifecycle"
+	"github.com/stintml/stint/internal/storage"
 	"github.com/stintml/stint/job"
 )
 
@@ -35,4 +41,14 @@ func Of(name string, err error, message, fix string) job.Check {
 func Agent(programs driver.Programs, goarch string) job.Check {
 	file, err := programs.Agent("linux", goarch)
 	return Of("agent", err, file, "put stint's Linux agents beside it, as `make install` does")
+}
+
+// TryStore writes, reads and removes a file, as every job's submit and removal will.
+func TryStore(ctx context.Context, store lifecycle.Store) error {
+	name := path.Join("doctor", naming.NewID())
+	if err := store.Create(ctx, name, []byte(name)); err != nil {
+		return err
+	}
+	_, err := storage.ReadFile(ctx, store, name)
+	return errors.Join(err, store.Remove(ctx, name))
 }

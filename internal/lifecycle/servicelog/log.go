@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/stintml/stint/driver"
+	"github.com/stintml/stint/internal/base/backoff"
 	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/internal/protocol/logframe"
 	"github.com/stintml/stint/internal/storage"
@@ -73,7 +74,9 @@ type logReader struct {
 
 func (r *logReader) run(ctx context.Context) error {
 	var storedAt, endedAt *time.Time
-	for pause, quiet := fastestPoll, true; ; {
+	pauses := backoff.Pauses{First: fastestPoll, Longest: slowestPoll, Factor: 1.25}
+	quiet := true
+	for {
 		var err error
 		if quiet && storedAt == nil {
 			if storedAt, err = r.stored(ctx); err != nil {
@@ -93,16 +96,14 @@ func (r *logReader) run(ctx context.Context) error {
 		}
 		quiet = r.next == before
 		if !quiet {
-			pause = fastestPoll
-		} else if pause = min(pause*5/4, slowestPoll); endedAt == nil {
+			pauses.Reset()
+		} else if endedAt == nil {
 			if endedAt, err = r.Ended(ctx); err != nil {
 				return err
 			}
 		}
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-time.After(pause):
+		if err := pauses.Wait(ctx); err != nil {
+			return err
 		}
 	}
 }
@@ -135,7 +136,8 @@ func (r *logReader) readStored(ctx context.Context) error {
 	}
 	for chunk, err := range (jobdir.Reader{Store: r.Store}).ReadLog(ctx, r.id, req) {
 		if err == nil {
-			r.sawAgent, err = true, r.send(chunk)
+			r.sawAgent = true
+			err = r.send(chunk)
 		}
 		if err != nil {
 			return err
