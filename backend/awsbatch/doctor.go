@@ -13,6 +13,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/cloudwatchlogs"
 
 	"github.com/stintml/stint/internal/lifecycle/checks"
+	"github.com/stintml/stint/internal/storage/awsapi"
 	"github.com/stintml/stint/job"
 )
 
@@ -35,8 +36,8 @@ func (d *batchDriver) Doctor(ctx context.Context) ([]job.Check, error) {
 		return append(found, checks.Failed("settings", err, set)), ctx.Err()
 	}
 	credentials, err := a.config.Credentials.Retrieve(ctx)
-	if cause, ok := errors.AsType[credentialsError](err); ok {
-		return append(found, checks.Failed("credentials", cause.cause, credentialsFix)), nil
+	if missing, ok := errors.AsType[awsapi.CredentialsError](err); ok {
+		return append(found, checks.Failed("credentials", missing.Cause, missing.Fix)), nil
 	} else if err != nil {
 		return nil, err
 	}

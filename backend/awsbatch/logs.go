@@ -1,7 +1,6 @@
 package awsbatch
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"iter"
@@ -136,18 +135,7 @@ func (l *logSource) drain(ctx context.Context, stream *logStream, emit func(serv
 }
 
 func (l *logSource) ended(ctx context.Context) (*time.Time, error) {
-	status, err := l.driver.StatusOf(ctx, l.job)
-	if err != nil {
-		return nil, err
-	}
-	var end *time.Time
-	i := slices.IndexFunc(status.Attempts, func(a job.Attempt) bool { return a.Number == l.attempt })
-	switch {
-	case i >= 0 && status.Attempts[i].State.Final():
-		end = cmp.Or(status.Attempts[i].FinishedAt, status.FinishedAt, new(time.Now()))
-	case i < 0 && (status.State.Final() || status.Attempt > l.attempt):
-		end = new(time.Time)
-	}
+	end, err := l.driver.AttemptEnd(ctx, l.job, l.attempt)
 	l.lastSearch = end != nil
-	return end, nil
+	return end, err
 }

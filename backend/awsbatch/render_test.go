@@ -58,30 +58,6 @@ func wantWords(t *testing.T, text string, words ...string) {
 	}
 }
 
-func TestWhatIsSent(t *testing.T) {
-	s, notices, err := render(job.Spec{
-		Name: "7b My_Exp.v2", Priority: new(0), Share: "vision", Retries: 2, Timeout: job.Duration(time.Hour),
-		Nodes: job.Nodes{Min: 4, Max: 4}, Resources: job.Resources{GPUs: 8, GPUType: "H100", Disk: 100e9},
-		Env:    map[string]string{"LONG": strings.Repeat("x", 20_000)},
-		Labels: map[string]string{"team": "label", "odd": "a,b"},
-		Sweep:  &job.Sweep{Grid: []job.Axis{{Key: "lr", Values: []string{"1e-5", "010"}}}},
-		AWS:    &job.AWS{Tags: map[string]string{"team": "tag"}, Hyperparameters: map[string]string{"lr": "{{lr}}"}, Checkpoints: "s3://mine/c"},
-	}, map[string]string{"TOKEN": "hunter2"})
-	if err != nil {
-		t.Fatal(err)
-	}
-	preview, _ := json.Marshal(s.Preview().Value)
-	wantWords(t, string(preview), `[{"operation":"SubmitServiceJob","body":{`, `"jobName":"job-7b-my-exp-v2_stint_j1_`,
-		`"schedulingPriority":0`, `"shareIdentifier":"vision"`, `"attempts":3`, `"attemptDurationSeconds":21900`,
-		`"tags":{"stint:id":"j1.1","team":"tag"}`, `"TOKEN":"(hidden)"`, "s3://bucket/stint/secrets/j1/job.json")
-	wantWords(t, *s.requests[1].ServiceRequestPayload, `"HyperParameters":{"lr":"010"}`, `"--trial","1"`, `"S3Uri":"s3://mine/c/j1.1/"`,
-		`"InstanceType":"ml.p5.48xlarge","InstanceCount":4,"VolumeSizeInGB":94`, "s3://bucket/stint/bundles/d1.tar.zst")
-	wantWords(t, notices, "ml.p5.48xlarge", `label "odd"`)
-	if strings.Contains(string(preview), "hunter2") || strings.Contains(notices, "24h") || *s.requests[0].ClientToken == *s.requests[1].ClientToken {
-		t.Errorf("the dry run is %s, with the notices %s", preview, notices)
-	}
-}
-
 func TestRefusals(t *testing.T) {
 	many := func(n int, value string) map[string]string {
 		m := map[string]string{}

@@ -80,7 +80,7 @@ func stateOf(j *serviceJob, native bool) lifecycle.Report {
 
 // failureOf reads a failure from Batch's statusReason, which is free text. Reason is empty if that gives no cause.
 func failureOf(reason string) job.Attempt {
-	outcome := job.Attempt{State: job.Failed, Message: reason}
+	outcome := job.Attempt{State: job.Failed, Message: reason, ExitCode: lifecycle.ExitCodeIn(reason)}
 	// What follows AlgorithmError is the job's own text, which may say anything.
 	services, _, _ := strings.Cut(strings.ToLower(reason), "algorithmerror")
 	mentions := func(words ...string) bool {
@@ -93,12 +93,6 @@ func failureOf(reason string) job.Attempt {
 		outcome.Reason = job.ReasonPreempted
 	case mentions("more memory"):
 		outcome.Reason = job.ReasonOutOfMemory
-	}
-	const marker = "exit code: "
-	if i := strings.LastIndex(reason, marker); i >= 0 {
-		if code, err := strconv.Atoi(strings.TrimRight(reason[i+len(marker):], ". \n")); err == nil {
-			outcome.ExitCode = &code
-		}
 	}
 	return outcome
 }

@@ -2,6 +2,7 @@ package awsbatch
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"time"
 
@@ -13,6 +14,7 @@ import (
 	"github.com/stintml/stint/internal/base/backoff"
 	"github.com/stintml/stint/internal/lifecycle"
 	"github.com/stintml/stint/internal/protocol/jobdir"
+	"github.com/stintml/stint/internal/storage/awsapi"
 	"github.com/stintml/stint/internal/storage/s3"
 	"github.com/stintml/stint/job"
 )
@@ -37,7 +39,9 @@ type submission struct {
 func (s *submission) Preview() driver.Preview {
 	operations := make([]lifecycle.Operation, len(s.requests))
 	for i, r := range s.requests {
-		operations[i] = lifecycle.Operation{Operation: "SubmitServiceJob", Body: wireBody(r)}
+		operations[i].Operation = "SubmitServiceJob"
+		// Decoding puts the tags in order.
+		_ = json.Unmarshal(wireBody(r), &operations[i].Body)
 	}
 	uploads := []lifecycle.Upload{{URI: s.places.URI(recordFile(s.record.Spec.ID)), Content: "stint's record of the job"}}
 	if s.delivery != nil {
@@ -48,10 +52,11 @@ func (s *submission) Preview() driver.Preview {
 }
 
 func (s *submission) Submit(ctx context.Context) (*job.Status, error) {
-	steps := lifecycle.Submission[record]{ID: s.record.Spec.ID, Launch: s.launch, NewRecord: func(createdAt time.Time) *record {
+	steps := lifecycle.Submission[record]{ID: s.record.Spec.ID, Launch: s.launch}
+	steps.NewRecord = func(createdAt time.Time) *record {
 		s.record.CreatedAt = createdAt
 		return &s.record
-	}}
+	}
 	if s.delivery != nil {
 		steps.Files = s.delivery
 	}
@@ -100,8 +105,8 @@ func (d *batchDriver) submitOnce(ctx context.Context, r *batch.SubmitServiceJobI
 		return nil, ctx.Err()
 	}
 	mayExist := false
-	onFailure := func(err error) { mayExist = mayExist || httpStatus(err)/100 != 4 }
-	out, err := d.connection.batch.SubmitServiceJob(ctx, r, func(o *batch.Options) { o.Retryer = newRetryer(onFailure) })
+	onFailure := func(err error) { mayExist = mayExist || awsapi.Status(translate(err))/100 != 4 }
+	out, err := d.connection.batch.SubmitServiceJob(ctx, r, func(o *batch.Options) { o.Retryer = awsapi.NewRetryer(onFailure) })
 	if err == nil {
 		return &serviceJob{
 			ID: aws.ToString(out.JobId), ARN: aws.ToString(out.JobArn), Name: *r.JobName,

@@ -4,11 +4,14 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 
 	"github.com/oracle/oci-go-sdk/v65/datascience"
 
+	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/internal/base/parallel"
 	"github.com/stintml/stint/internal/lifecycle"
+	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/job"
 )
 
@@ -36,4 +39,141 @@ func (d *cloudDriver) cancelRun(ctx context.Context, id string) error {
 		}
 		return err
 	})
+}
+
+// Forget implements [lifecycle.Scheduler]. It deletes a job's runs, and the Data Science job if stint made it and no other run uses it.
+func (d *cloudDriver) Forget(ctx context.Context, j *cloudJob) error {
+	rec := j.Record
+	if isOCID(j.ID, runKind) {
+		return d.deleteRun(ctx, *rec.seen)
+	}
+	if rec.Job == "" {
+		if err := d.findJob(ctx, rec); err != nil || rec.Job == "" {
+			return err
+		}
+	}
+	runs, err := d.runsOfJob(ctx, rec.Compartment, rec.Job)
+	if unlessNotFound(err) != nil {
+		return err
+	}
+	if j.Foreign {
+		return d.deleteDefinition(ctx, j.ID, runs)
+	}
+	own := slices.DeleteFunc(slices.Clone(runs), func(r run) bool {
+		id, _, _ := job.SplitTrialID(d.stintID(r))
+		return id != j.ID
+	})
+	shared := rec.NoAgent || len(own) < len(runs)
+	for _, id := range rec.Runs {
+		if slices.ContainsFunc(own, func(r run) bool { return *r.Id == id }) {
+			continue
+		}
+		// A list may trail a run that was just made.
+		if r, err := d.getRun(ctx, id); err == nil {
+			own = append(own, r)
+		} else if unlessNotFound(err) != nil {
+			return err
+		}
+	}
+	if err := parallel.Each(ctx, own, d.deleteRun); err != nil || shared {
+		return err
+	}
+	return d.deleteJob(ctx, rec.Job)
+}
+
+// deleteDefinition deletes a Data Science job with all its runs, and what stint kept for them.
+func (d *cloudDriver) deleteDefinition(ctx context.Context, id string, runs []run) error {
+	if err := parallel.Each(ctx, runs, d.deleteRun); err != nil {
+		return err
+	}
+	for _, r := range runs {
+		parent, _, _ := job.SplitTrialID(d.stintID(r))
+		if own, err := d.FindOwn(ctx, parent); err == nil && own.Record.Job == id {
+			if err := d.Delete(ctx, parent); err != nil {
+				return err
+			}
+		}
+	}
+	return d.deleteJob(ctx, id)
+}
+
+// findJob looks for a job that was created though its reply never came.
+func (d *cloudDriver) findJob(ctx context.Context, rec *record) error {
+	request := datascience.ListJobsRequest{CompartmentId: &rec.Compartment, DisplayName: &rec.Spec.Name, Limit: new(pageSize)}
+	for more := true; more; more = deref(request.Page) != "" {
+		page, err := callScience(ctx, d, "ListJobs", science.ListJobs, request)
+		if errors.Is(err, job.ErrNotFound) || errors.Is(err, job.ErrForbidden) {
+			return nil // whoever may not list jobs here has not made one
+		} else if err != nil {
+			return err
+		}
+		for _, item := range page.Items {
+			tags := item.FreeformTags
+			if tags[idTag] == rec.Spec.ID && tags[storageTag] == d.storageTagValue() && item.LifecycleState != datascience.JobLifecycleStateDeleted {
+				rec.Job = deref(item.Id)
+				return nil
+			}
+		}
+		request.Page = page.OpcNextPage
+	}
+	return nil
+}
+
+func (d *cloudDriver) deleteRun(ctx context.Context, r run) error {
+	if r.LifecycleState == deleted {
+		return nil
+	}
+	if !r.ended() && r.LifecycleState != canceling {
+		if err := d.cancelRun(ctx, *r.Id); err != nil {
+			return err
+		}
+	}
+	return retryOnConflict(ctx, func() error {
+		_, err := callScience(ctx, d, "DeleteJobRun", science.DeleteJobRun, datascience.DeleteJobRunRequest{JobRunId: r.Id})
+		return unlessNotFound(err)
+	})
+}
+
+func (d *cloudDriver) deleteJob(ctx context.Context, id string) error {
+	return retryOnConflict(ctx, func() error {
+		if _, err := d.getJob(ctx, id); err != nil {
+			return unlessNotFound(err)
+		}
+		_, err := callScience(ctx, d, "DeleteJob", science.DeleteJob, datascience.DeleteJobRequest{JobId: &id, DeleteRelatedJobRuns: new(true)})
+		return unlessNotFound(err)
+	})
+}
+
+// Prune also removes submits that died before they made a run. A list is made from runs, so none shows them.
+func (d *cloudDriver) Prune(ctx context.Context, options driver.PruneOptions) (deleted, spared []string, err error) {
+	if d.bucket == nil || options.DryRun {
+		return nil, nil, nil
+	}
+	ids, err := d.bucket.Children(ctx, jobdir.JobsDir)
+	if err != nil {
+		return nil, nil, err
+	}
+	ids = slices.DeleteFunc(ids, func(id string) bool { return strings.Contains(id, ".") })
+	err = parallel.Each(ctx, ids, func(ctx context.Context, id string) error {
+		if err := d.removeIfDead(ctx, id); concernsAllJobs(ctx, err) {
+			return err
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, nil, err
+	}
+	return d.Jobs.Prune(ctx, options)
+}
+
+func (d *cloudDriver) removeIfDead(ctx context.Context, id string) error {
+	j, err := d.FindOwn(ctx, id)
+	if err != nil || len(j.Record.Runs) > 0 || !lifecycle.SubmitDied(j.Record.CreatedAt, j.Record.SweepSize()) {
+		return err
+	}
+	runs, err := d.runsOf(ctx, j.Record, lifecycle.RunIDs(&j.Record.Spec))
+	if err != nil || runs[0].Id != nil {
+		return err
+	}
+	return d.Delete(ctx, id)
 }

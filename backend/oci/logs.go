@@ -45,7 +45,7 @@ func (d *cloudDriver) ReadLog(ctx context.Context, id string, req driver.LogRequ
 		}
 		if !j.Record.NoAgent {
 			empty := true
-			for chunk, err := range (jobdir.Reader{Store: d.bucket, AwaitEnd: d.awaitEnd}).ReadLog(ctx, j.ID, req) {
+			for chunk, err := range (jobdir.Reader{Store: d.bucket, AwaitEnd: d.AwaitEnd}).ReadLog(ctx, j.ID, req) {
 				empty = false
 				if !yield(chunk, err) {
 					return
@@ -76,14 +76,6 @@ func (d *cloudDriver) failedWithoutAgent(ctx context.Context, id string, r run) 
 	}
 	attempts, err := jobdir.Reader{Store: d.bucket}.AttemptNumbers(ctx, id)
 	return err == nil && len(attempts) == 0
-}
-
-// awaitEnd returns when the run has ended. Before that, the agent's records end the following of its log.
-func (d *cloudDriver) awaitEnd(ctx context.Context, id string, attempt int) error {
-	return backoff.Poll(ctx, 500*time.Millisecond, 15*time.Second, func() (bool, error) {
-		s, err := d.Get(ctx, id)
-		return err == nil && (s.State.Final() || s.Attempt > attempt), err
-	})
 }
 
 // logSearch follows one run's lines in OCI Logging, which has no streaming.

@@ -50,7 +50,7 @@ func (d *cloudDriver) report(rec *record, r run) lifecycle.Report {
 		report.Reason = job.ReasonTimedOut
 	case state == failed:
 		report.State = job.Failed
-		report.ExitCode = r.exitCode()
+		report.ExitCode = lifecycle.ExitCodeIn(report.Message)
 	case state == canceled:
 		report.State = job.Cancelled
 		report.Reason = job.ReasonCancelled

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"iter"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -49,16 +48,6 @@ func fromRun(r datascience.JobRun) run {
 func (r run) ended() bool {
 	state := r.LifecycleState
 	return state == succeeded || state == failed || state == canceled || state == deleted
-}
-
-// exitCode reads "exit code N" from the details, which is the only place that has it.
-func (r run) exitCode() *int {
-	_, after, _ := strings.Cut(strings.ToLower(deref(r.LifecycleDetails)), "exit code")
-	after = strings.TrimLeft(after, ": ")
-	if code, err := strconv.Atoi(strings.TrimSuffix(after, strings.TrimLeft(after, "0123456789"))); err == nil {
-		return &code
-	}
-	return nil
 }
 
 func (r run) timedOut() bool {

@@ -107,21 +107,13 @@ type cachedKey struct {
 
 func (c cachedKey) PrivateRSAKey() (*rsa.PrivateKey, error) { return c.key() }
 
-func (s *services) makeClients(provider common.ConfigurationProvider) (err error) {
-	s.science, err = datascience.NewDataScienceClientWithConfigurationProvider(provider)
-	if err != nil {
-		return err
-	}
-	s.objects, err = objectstorage.NewObjectStorageClientWithConfigurationProvider(provider)
-	if err != nil {
-		return err
-	}
-	s.search, err = loggingsearch.NewLogSearchClientWithConfigurationProvider(provider)
-	if err != nil {
-		return err
-	}
-	s.logging, err = logging.NewLoggingManagementClientWithConfigurationProvider(provider)
-	return err
+func (s *services) makeClients(provider common.ConfigurationProvider) error {
+	var errs [4]error
+	s.science, errs[0] = datascience.NewDataScienceClientWithConfigurationProvider(provider)
+	s.objects, errs[1] = objectstorage.NewObjectStorageClientWithConfigurationProvider(provider)
+	s.search, errs[2] = loggingsearch.NewLogSearchClientWithConfigurationProvider(provider)
+	s.logging, errs[3] = logging.NewLoggingManagementClientWithConfigurationProvider(provider)
+	return cmp.Or(errs[:]...)
 }
 
 func (s *services) credentialsFix() string {
@@ -148,16 +140,11 @@ func callScience[Request, Response any](ctx context.Context, d *cloudDriver, ope
 
 // retryOnConflict repeats a request while a job or run is between states, when OCI refuses it.
 func retryOnConflict(ctx context.Context, send func() error) error {
-	outage := backoff.Outage{Patience: 2 * time.Minute}
-	for {
+	// The pauses add up to about two minutes.
+	return backoff.Retry(ctx, 11, 120*time.Millisecond, func() (bool, error) {
 		err := send()
-		if !errors.Is(err, job.ErrState) {
-			return err
-		}
-		if outage.Wait(ctx, job.ErrUnavailable) != nil {
-			return cmp.Or(ctx.Err(), err)
-		}
-	}
+		return errors.Is(err, job.ErrState), err
+	})
 }
 
 func unlessNotFound(err error) error {

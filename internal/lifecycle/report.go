@@ -1,6 +1,8 @@
 package lifecycle
 
 import (
+	"fmt"
+	"strings"
 	"time"
 
 	"github.com/stintml/stint/internal/protocol/jobdir"
@@ -95,4 +97,19 @@ func (r *Report) describe(status *job.Status) {
 	status.Links = append(status.Links, r.Links...)
 	status.Events = append(status.Events, r.Events...)
 	status.Warnings = append(status.Warnings, r.Warnings...)
+}
+
+// ExitCodeIn finds the last "exit code N" in a scheduler's message, for those that give it nowhere else.
+func ExitCodeIn(message string) *int {
+	const marker = "exit code"
+	message = strings.ToLower(message)
+	i := strings.LastIndex(message, marker)
+	if i < 0 {
+		return nil
+	}
+	var code int
+	if _, err := fmt.Sscanf(strings.TrimLeft(message[i+len(marker):], ": "), "%d", &code); err != nil {
+		return nil
+	}
+	return &code
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/stintml/stint/internal/base/backoff"
 	"github.com/stintml/stint/internal/base/parallel"
 	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/job"
@@ -276,4 +277,32 @@ func CheckUnpulled(ctx context.Context, tree jobdir.Reader, status *job.Status, 
 	pulled, err := tree.Pulled(ctx, status.ID)
 	status.Unpulled = !pulled
 	return err
+}
+
+// AttemptEnd returns when an attempt ended, or nil if it has not. The zero time means that it will never begin.
+func (js *Jobs[R]) AttemptEnd(ctx context.Context, j *Job[R], attempt int) (*time.Time, error) {
+	status, err := js.StatusOf(ctx, j)
+	if err != nil {
+		return nil, err
+	}
+	i := slices.IndexFunc(status.Attempts, func(a job.Attempt) bool { return a.Number == attempt })
+	switch {
+	case i >= 0 && status.Attempts[i].State.Final():
+		return cmp.Or(status.Attempts[i].FinishedAt, status.FinishedAt, new(time.Now())), nil
+	case i < 0 && (status.State.Final() || status.Attempt > attempt):
+		return new(time.Time), nil
+	}
+	return nil, nil
+}
+
+// AwaitEnd is a [jobdir.Reader.AwaitEnd] for a scheduler that has to be polled.
+func (js *Jobs[R]) AwaitEnd(ctx context.Context, id string, attempt int) error {
+	return backoff.Poll(ctx, 500*time.Millisecond, 15*time.Second, func() (bool, error) {
+		j, err := js.Find(ctx, id)
+		if err != nil {
+			return false, err
+		}
+		end, err := js.AttemptEnd(ctx, j, attempt)
+		return end != nil, err
+	})
 }

@@ -24,6 +24,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/sts"
 	"github.com/aws/smithy-go/logging"
 
+	"github.com/stintml/stint/internal/storage/awsapi"
 	"github.com/stintml/stint/job"
 )
 
@@ -34,13 +35,7 @@ func (s *Store) connect(ctx context.Context) (*s3.Client, error) {
 		return nil, job.Errorf(job.ErrInvalid, "reading the AWS configuration for %s: %w", s.URI(""), err)
 	}
 	_, err = client.Options().Credentials.Retrieve(ctx)
-	if err == nil || ctx.Err() != nil {
-		return client, ctx.Err()
-	}
-	if s.opts.Config == nil {
-		err = fmt.Errorf("set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE, or give the job a role (%w)", err)
-	}
-	return nil, job.Errorf(job.ErrForbidden, "no AWS credentials for s3://%s: %w", s.bucket, err)
+	return client, err
 }
 
 func (s *Store) loadClient(ctx context.Context) (*s3.Client, error) {
@@ -52,6 +47,9 @@ func (s *Store) loadClient(ctx context.Context) (*s3.Client, error) {
 	cfg, err := loadConfig(ctx, s.opts)
 	if err != nil {
 		return nil, err
+	}
+	if s.opts.Config == nil {
+		cfg.Credentials = awsapi.Credentials{CredentialsProvider: cfg.Credentials, Fix: "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE, or give the job a role"}
 	}
 	s.client = s3.NewFromConfig(cfg, s.configure)
 	return s.client, nil
@@ -66,7 +64,7 @@ func (s *Store) configure(o *s3.Options) {
 	o.RequestChecksumCalculation = aws.RequestChecksumCalculationWhenRequired
 	o.ResponseChecksumValidation = aws.ResponseChecksumValidationWhenRequired
 	o.ContinueHeaderThresholdBytes = -1
-	o.Retryer = newRetryer()
+	o.Retryer = awsapi.NewRetryer(nil)
 	if client, ok := o.HTTPClient.(*awshttp.BuildableClient); ok {
 		client = client.WithDialerOptions(func(d *net.Dialer) { d.Timeout = 10 * time.Second })
 		o.HTTPClient = client.WithTransportOptions(func(t *http.Transport) {

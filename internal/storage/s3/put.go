@@ -19,6 +19,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/stintml/stint/internal/storage"
+	"github.com/stintml/stint/internal/storage/awsapi"
 )
 
 const (
@@ -93,7 +94,7 @@ func (s *Store) Create(ctx context.Context, name string, data []byte) error {
 		return err
 	}
 	err = s.putWhole(ctx, key, bytes.NewReader(data), new("*"))
-	if statusOf(err) == http.StatusPreconditionFailed {
+	if awsapi.Status(err) == http.StatusPreconditionFailed {
 		return storage.CheckCreated(ctx, s, name, data)
 	}
 	return err
@@ -226,9 +227,7 @@ func remainder(content io.Reader) source {
 	return nil
 }
 
-var errShorter = errors.New("the file became shorter")
-
-// newBody returns a request's body, which fails with errShorter if content ends before its size.
+// newBody returns a request's body, which fails with awsapi.ErrShorter if content ends before its size.
 func newBody(content source) io.ReadSeeker {
 	return io.NewSectionReader(fullSource{content}, 0, content.Size())
 }
@@ -238,7 +237,7 @@ type fullSource struct{ source }
 func (f fullSource) ReadAt(p []byte, offset int64) (int, error) {
 	n, err := f.source.ReadAt(p, offset)
 	if n < len(p) && errors.Is(err, io.EOF) {
-		err = errShorter
+		err = awsapi.ErrShorter
 	}
 	return n, err
 }

@@ -19,6 +19,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 
 	"github.com/stintml/stint/internal/storage"
+	"github.com/stintml/stint/internal/storage/awsapi"
 	"github.com/stintml/stint/job"
 )
 
@@ -146,9 +147,9 @@ func (d *download) open() error {
 	d.body = http.NoBody
 	object, err := request(d.ctx, d.store, d.key, func(c *s3.Client) (*s3.GetObjectOutput, error) { return c.GetObject(d.ctx, input) })
 	switch {
-	case statusOf(err) == http.StatusRequestedRangeNotSatisfiable:
+	case awsapi.Status(err) == http.StatusRequestedRangeNotSatisfiable:
 		return nil
-	case statusOf(err) == http.StatusPreconditionFailed:
+	case awsapi.Status(err) == http.StatusPreconditionFailed:
 		return job.Errorf(job.ErrUnavailable, "s3://%s/%s was replaced while it was being read", d.store.bucket, d.key)
 	case err != nil:
 		return err
@@ -173,7 +174,7 @@ func (d *download) Read(p []byte) (int, error) {
 			return n, err
 		case n > 0:
 			return n, nil
-		case try == maxTries:
+		case try == awsapi.MaxTries:
 			return 0, d.cut(err)
 		}
 		d.body.Close()
