@@ -54,7 +54,9 @@ func TestTailAgreesWithSplittingTheWholeLog(t *testing.T) {
 		d.log = log.String() + "unfinished"[:random.IntN(2)*10]
 		lines := slices.Collect(strings.Lines(d.log))
 		n := random.IntN(9)
-		if got, want := logsOf(t, j, stint.LogOptions{Tail: &n}), strings.Join(lines[max(len(lines)-n, 0):], ""); got != want {
+		got := logsOf(t, j, stint.LogOptions{Tail: &n})
+		want := strings.Join(lines[max(len(lines)-n, 0):], "")
+		if got != want {
 			t.Fatalf("the last %d of %d lines are %d bytes, want %d", n, len(lines), len(got), len(want))
 		}
 	}

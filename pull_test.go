@@ -41,14 +41,16 @@ type cutOnce struct {
 }
 
 func (d *cutOnce) ListFiles(ctx context.Context, id string, set driver.FileSet) ([]job.File, error) {
-	if d.lists++; d.lists == 1 {
+	d.lists++
+	if d.lists == 1 {
 		return nil, job.ErrUnavailable
 	}
 	return d.fakeDriver.ListFiles(ctx, id, set)
 }
 
 func (d *cutOnce) MarkPulled(ctx context.Context, id string, parts []job.Part) error {
-	if d.marks++; d.marks == 1 {
+	d.marks++
+	if d.marks == 1 {
 		return job.ErrUnavailable
 	}
 	return d.fakeDriver.MarkPulled(ctx, id, parts)

@@ -53,7 +53,9 @@ func (s *shared) recallMatching(ref string) []place {
 	entries, _ := os.ReadDir(s.submittedDir()) // there is none before the first remote job
 	var places []place
 	for _, entry := range entries {
-		if hint, ok := s.recall(entry.Name()); ok && (hint.Name == ref || strings.HasPrefix(entry.Name(), ref)) {
+		hint, ok := s.recall(entry.Name())
+		matches := hint.Name == ref || strings.HasPrefix(entry.Name(), ref)
+		if ok && matches {
 			places = append(places, place{hint.Target, hint.Namespace})
 		}
 	}

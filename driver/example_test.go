@@ -48,7 +48,8 @@ func (r *inlineRun) Submit(ctx context.Context) (*job.Status, error) {
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.jobs[status.ID], r.logs[status.ID] = status, output
+	r.jobs[status.ID] = status
+	r.logs[status.ID] = output
 	return &status, nil
 }
 

@@ -72,7 +72,8 @@ func TestTheManualsCommandsAndFlagsExist(t *testing.T) {
 			cmd.Flags().AddFlagSet(cmd.InheritedFlags())
 			for _, match := range flags.FindAllStringSubmatch(line, -1) {
 				flag := strings.TrimLeft(match[1], "-")
-				if checked++; cmd.Flags().Lookup(flag) == nil && (len(flag) > 1 || cmd.Flags().ShorthandLookup(flag) == nil) {
+				checked++
+				if cmd.Flags().Lookup(flag) == nil && (len(flag) > 1 || cmd.Flags().ShorthandLookup(flag) == nil) {
 					t.Errorf("%s: stint %s: no flag %s", name, line, match[1])
 				}
 			}

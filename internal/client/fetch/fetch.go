@@ -198,8 +198,8 @@ func (f *Folder) tidy(ctx context.Context, results []Result) error {
 		if origin, _ := f.source.Origin(name); origin != earlier.Origin || !f.source.Selects(name) {
 			continue
 		}
-		renamed := keys[earlier.File.Key]
-		if !listed[name] && (renamed || !f.wasMissed(ctx, earlier.File)) {
+		mayRemain := !listed[name] && !keys[earlier.File.Key] && f.wasMissed(ctx, earlier.File)
+		if !listed[name] && !mayRemain {
 			if err := f.removeIfDeleted(name); err != nil {
 				return err
 			}

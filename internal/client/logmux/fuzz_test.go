@@ -21,7 +21,8 @@ func FuzzEachByteIsShownOnceUnderItsPrefix(f *testing.F) {
 				_ = streams[i].Write(time.Time{}, []byte(log[min(at, len(log)):min(at+size, len(log))]))
 			}
 		}
-		_, _ = streams[0].Close(), streams[1].Close()
+		_ = streams[0].Close()
+		_ = streams[1].Close()
 		shown := map[byte]string{}
 		for line := range strings.Lines(out.String()) {
 			shown[line[0]] += line[1:]

@@ -64,7 +64,8 @@ func TestRank(t *testing.T) {
 		},
 	} {
 		got, err := Rank(c.trials, "")
-		c.want.Metric, c.want.Direction = "loss", Min
+		c.want.Metric = "loss"
+		c.want.Direction = Min
 		if diff := cmp.Diff(&c.want, got); diff != "" || err != nil {
 			t.Errorf("%s: %v\n%s", name, err, diff)
 		}

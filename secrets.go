@@ -3,6 +3,7 @@ package stint
 import (
 	"crypto/rand"
 	"errors"
+	"fmt"
 	"maps"
 	"net/url"
 	"os"
@@ -12,8 +13,10 @@ import (
 	"unicode/utf8"
 
 	"github.com/stintml/stint/driver"
+	"github.com/stintml/stint/internal/base/envvars"
 	"github.com/stintml/stint/internal/protocol/plan"
 	"github.com/stintml/stint/internal/specfile/envfile"
+	"github.com/stintml/stint/internal/specfile/strictyaml"
 	"github.com/stintml/stint/job"
 )
 
@@ -156,4 +159,82 @@ func (s *shared) addWebhook(spec *job.Spec, source secretSource, secrets map[str
 	}
 	secrets[plan.WebhookSecret] = address
 	return nil
+}
+
+// secretSource reads the secrets that a spec names.
+//
+// Whoever types $TOKEN for TOKEN gives a value where a name belongs, and a token can
+// look just like a name. So no error quotes a name until it is known to be one.
+type secretSource struct {
+	environ []string
+	// known says that these are names, since the job that this one retries found them.
+	known bool
+}
+
+// lookup returns the value of the variable name. where says which flag or field gave the name.
+func (s secretSource) lookup(where, name string) (string, error) {
+	if value, ok := envvars.Parse(s.environ)[name]; ok {
+		return value, nil
+	}
+	if s.known {
+		return "", job.Errorf(job.ErrInvalid, "secret %s is not set in your environment: export it first", name)
+	}
+	var variables []string
+	for _, entry := range s.environ {
+		variable, value, _ := strings.Cut(entry, "=")
+		if value == name && variable != "_" {
+			return "", job.Errorf(job.ErrInvalid, "%s is the value of %s: give the name, %[2]s, with no $", where, variable)
+		}
+		variables = append(variables, variable)
+	}
+	hint := ""
+	if near := strictyaml.Suggest(name, variables); near != "" {
+		hint = fmt.Sprintf(" (did you mean %s?)", near)
+	}
+	return "", job.Errorf(job.ErrInvalid, "%s is not set in your environment%s: export the variable, and give its name with no $. "+
+		"What you gave is not shown, since it could be the secret itself", where, hint)
+}
+
+// nth names one of several uses of a flag by its place, counted from 1.
+func nth(what string, i, total int) string {
+	if total == 1 {
+		return "the " + what
+	}
+	return fmt.Sprintf("%s %d of %d", what, i+1, total)
+}
+
+// excludeJobFile keeps a job file out of every later bundle.
+func (s *shared) excludeJobFile(path string) {
+	// The program may change its folder before it submits.
+	if absolute, err := filepath.Abs(path); err == nil {
+		path = absolute
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !slices.Contains(s.secretJobFiles, path) {
+		s.secretJobFiles = append(s.secretJobFiles, path)
+	}
+}
+
+// secretFiles returns the files that no bundle may hold: those that secrets were
+// read from, and each env file that sets a variable which is also passed as a secret.
+func (s *shared) secretFiles(req *driver.Request, envFiles []string) []string {
+	s.mu.Lock()
+	files := slices.Concat(req.Spec.SecretFiles, s.secretJobFiles)
+	s.mu.Unlock()
+	isSecret := func(name string) bool {
+		_, passed := req.Secrets[name]
+		isWebhook := req.Spec.Notify != nil && name == req.Spec.Notify.WebhookSecret
+		return passed || isWebhook
+	}
+	for _, file := range envFiles {
+		// A pipe cannot be read again, and is in no bundle.
+		if info, err := os.Stat(file); err != nil || !info.Mode().IsRegular() {
+			continue
+		}
+		if values, err := envfile.Load(file); err != nil || slices.ContainsFunc(slices.Collect(maps.Keys(values)), isSecret) {
+			files = append(files, file)
+		}
+	}
+	return files
 }

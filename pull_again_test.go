@@ -44,7 +44,9 @@ func (d *liveDriver) write(name, content string) {
 func (d *liveDriver) remove(name string) { delete(d.stored, d.folder+name) }
 
 func (d *liveDriver) end(state job.State, reason job.Reason) {
-	d.status.State, d.status.Reason, d.status.Unpulled = state, reason, true
+	d.status.State = state
+	d.status.Reason = reason
+	d.status.Unpulled = true
 }
 
 func (d *liveDriver) nextAttempt(reason job.Reason, folder string) {
@@ -116,7 +118,8 @@ func TestASecondPull(t *testing.T) {
 		"removes all that a job deleted": {
 			then: func(d *liveDriver, _ string) {
 				clear(d.stored)
-				d.status.State, d.status.ExitCode = job.Succeeded, new(0)
+				d.status.State = job.Succeeded
+				d.status.ExitCode = new(0)
 			},
 			want: files{},
 		},
