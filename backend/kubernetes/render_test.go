@@ -48,10 +48,12 @@ func TestSettingsAreRendered(t *testing.T) {
 		"scheduling": {withOptions(job.Kubernetes{SchedulerName: "gang", PriorityClass: "low", ImagePullSecrets: []string{"hub"}, TTL: new(job.Duration(0)), Annotations: map[string]string{"a": "b"}}),
 			[]string{`"schedulerName":"gang"`, `"priorityClassName":"low"`, `"imagePullSecrets":[{"name":"hub"}]`, `"ttlSecondsAfterFinished":0`, `"a":"b"`}},
 		"a sweep of pairs": {func(r *driver.Request) {
-			r.Spec.Nodes, r.Spec.Sweep = job.Nodes{Min: 2, Max: 2}, &job.Sweep{Grid: []job.Axis{{Key: "k", Values: []string{"a", "b", "c"}}}, MaxParallel: 2}
+			r.Spec.Nodes = job.Nodes{Min: 2, Max: 2}
+			r.Spec.Sweep = &job.Sweep{Grid: []job.Axis{{Key: "k", Values: []string{"a", "b", "c"}}}, MaxParallel: 2}
 		}, []string{`"parallelism":4,"completions":6`, `"clusterIP":"None"`}},
 		"an output on a mount": {func(r *driver.Request) {
-			r.Spec.Output, r.Spec.Kubernetes = "/fast/out", &job.Kubernetes{Mounts: []job.KubernetesMount{{HostPath: "/nvme", Path: "/fast"}}}
+			r.Spec.Output = "/fast/out"
+			r.Spec.Kubernetes = &job.Kubernetes{Mounts: []job.KubernetesMount{{HostPath: "/nvme", Path: "/fast"}}}
 		}, []string{`/fast/out`}},
 		"secrets": {func(r *driver.Request) { r.Secrets = map[string]string{"TOKEN": "x"} }, []string{`"stringData":{"private.json":"(hidden)"}`}},
 	} {
@@ -116,7 +118,8 @@ func TestAQueueThatWouldNotManageTheJobIsRefused(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 	_, err := dryRunOf(t, c, func(r *driver.Request) {
-		r.Spec.Queue, r.Spec.Roles = "team", []job.Role{{Name: "worker"}, {Name: "ps", Image: "other"}}
+		r.Spec.Queue = "team"
+		r.Spec.Roles = []job.Role{{Name: "worker"}, {Name: "ps", Image: "other"}}
 	})
 	if err == nil || !strings.Contains(err.Error(), "Kueue would admit them apart") {
 		t.Errorf("got %v", err)

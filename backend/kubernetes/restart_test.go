@@ -9,7 +9,7 @@ import (
 	"github.com/stintml/stint/job"
 )
 
-func TestADenialIsDoubtedOnlyFromAServerThatHasJustComeBack(t *testing.T) {
+func TestADenialIsRetriedOnlyAfterTheServerRestarts(t *testing.T) {
 	t.Parallel()
 	for name, c := range map[string]struct {
 		codes []int // the last is repeated

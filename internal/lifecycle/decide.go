@@ -13,6 +13,8 @@ type Evidence struct {
 	Report Report
 	// Records are what the agents wrote, in any order.
 	Records []jobdir.Record
+	// Inferred means that rank 0 gave the last attempt no verdict, so the records only suggest its outcome.
+	Inferred bool
 	// Stop is why stint stopped the job, or nil if it did not.
 	Stop *jobdir.Stop
 	// StopUnwritten means that the agents could not read Stop, for example because the disk was full.
@@ -110,12 +112,18 @@ func decideEnded(status *job.Status, e Evidence) {
 	switch {
 	case len(status.Attempts) == 0:
 		endJob(status, outcome)
+	case report.Overrules && e.Stop == nil:
+		overrule(status, outcome)
 	case status.State == job.Succeeded:
 		if report.State == job.Failed && report.Message != "" {
 			status.Warnings = append(status.Warnings, "the command succeeded, but "+report.Scheduler+" reports: "+report.Message)
 		}
 	case stopEndedAttempt(e, status.Attempt, verdict):
 		endStoppedAttempt(status, outcome, report.LostReplica)
+	case e.Inferred && e.Stop != nil:
+		// Whatever became of the agents, the Stop caused it.
+		endLastAttempt(status, outcome)
+		endJob(status, outcome)
 	case !interrupted && !wantedAnother:
 		// The agents saw how the job ended.
 	case !explains(outcome, status.Reason, report):
@@ -184,6 +192,8 @@ func withoutRecords(status *job.Status, report *Report, outcome job.Attempt) job
 		outcome.State = job.Unknown
 		outcome.Message = report.Scheduler + " reports success, but the job left no record of how it ended"
 		outcome.ExitCode = nil
+	case outcome.State == job.Succeeded && report.RecordsExpire:
+		status.Attempt = 1
 	case outcome.State == job.Succeeded:
 		status.Warnings = append(status.Warnings, "the job's records, log and results are missing: check that jobs may write to the target's storage")
 	case outcome.State == job.Failed && outcome.Reason == "":
@@ -192,6 +202,23 @@ func withoutRecords(status *job.Status, report *Report, outcome job.Attempt) job
 		outcome.ExitCode = nil
 	}
 	return outcome
+}
+
+// overrule replaces the agents' outcome where the scheduler's contradicts it. A failure that they saw keeps their reason.
+func overrule(status *job.Status, outcome job.Attempt) {
+	recordsAreWrong := status.Reason == job.ReasonLost
+	switch outcome.State {
+	case job.Succeeded:
+		recordsAreWrong = recordsAreWrong || status.Reason == job.ReasonPreempted
+	case job.Failed:
+		recordsAreWrong = recordsAreWrong || status.State == job.Succeeded
+	}
+	if recordsAreWrong {
+		last := &status.Attempts[len(status.Attempts)-1]
+		last.ExitCode = nil
+		last.FirstFailure = ""
+		endLastAttempt(status, outcome)
+	}
 }
 
 // explains reports whether an outcome from outside says more than the agents' own reason does.

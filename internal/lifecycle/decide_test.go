@@ -90,15 +90,17 @@ func TestDecide(t *testing.T) {
 		return report
 	}
 	unreliable := with(saysSucceeded, func(r *Report) { r.UnreliableSuccess = true })
+	overrules := func(r *Report) { r.Overrules = true }
 	noAgent := func(r *Report) { r.NoAgent = true }
 	list := func(attempts ...string) []string { return attempts }
 
 	for _, c := range []struct {
-		name    string
-		report  Report
-		records []jobdir.Record
-		stop    *jobdir.Stop
-		want    decided
+		name     string
+		report   Report
+		records  []jobdir.Record
+		stop     *jobdir.Stop
+		inferred bool
+		want     decided
 	}{
 		// The scheduler still has the job.
 		{name: "waiting", report: Report{State: job.Queued, Reason: job.ReasonQuota, Message: "full"},
@@ -178,7 +180,20 @@ func TestDecide(t *testing.T) {
 		{name: "the next attempt left no record", report: with(saysTimedOut, func(r *Report) { r.Attempt = 2 }), records: willRetry,
 			want: decided{Job: "failed TimedOut", Message: "limit", Attempts: list(didFail, "failed TimedOut / failed TimedOut"), Finished: 9}},
 
+		{name: "cancelled, and its node suggests another failure", report: saysFailed, records: willRetry, inferred: true, stop: cancel,
+			want: decided{Job: "cancelled Cancelled", Message: "user", Attempts: list("cancelled Cancelled 3 / failed Error"), Finished: 9}},
+
+		// The scheduler overrules the agents.
+		{name: "the launcher hid a failure", report: with(saysTimedOut, overrules), records: succeeded,
+			want: decided{Job: "failed TimedOut", Message: "limit", Attempts: list("failed TimedOut / succeeded"), Finished: 2}},
+		{name: "the launcher was shut down after a success", report: with(saysSucceeded, overrules), records: preempted,
+			want: decided{Job: "succeeded 0", Attempts: list(didSucceed), Finished: 2}},
+		{name: "the agents know why it failed", report: with(saysTimedOut, overrules), records: preempted,
+			want: decided{Job: "failed Preempted 143", Message: "agent", Attempts: list(wasPreempted), Finished: 2}},
+
 		// No agent ever wrote.
+		{name: "success whose records have expired", report: Report{State: job.Succeeded, ExitCode: new(0), RecordsExpire: true},
+			want: decided{Job: "succeeded 0"}},
 		{name: "cancelled while waiting", report: with(saysFailed, func(r *Report) { r.Attempt = 0 }), stop: cancel,
 			want: decided{Job: "cancelled Cancelled", Message: "user", Finished: 9}},
 		{name: "cancelled, and since forgotten", report: saysUnknown, stop: &jobdir.Stop{Reason: job.ReasonCancelled, Time: *at(5)},
@@ -203,7 +218,7 @@ func TestDecide(t *testing.T) {
 		{name: "no agent, cancelled too late", report: with(saysSucceeded, noAgent), stop: cancel,
 			want: decided{Job: "succeeded 0", Attempts: list(didSucceed), Finished: 9}},
 	} {
-		got := decide(Evidence{Report: c.report, Records: c.records, Stop: c.stop})
+		got := decide(Evidence{Report: c.report, Records: c.records, Stop: c.stop, Inferred: c.inferred})
 		if diff := cmp.Diff(c.want, got); diff != "" {
 			t.Errorf("%s (-want +got):\n%s", c.name, diff)
 		}

@@ -42,6 +42,11 @@ type Report struct {
 	LostReplica string
 	// UnreliableSuccess means that the scheduler also reports success for a job that was stopped.
 	UnreliableSuccess bool
+	// Overrules means that the scheduler knows better than the agents whether the job succeeded,
+	// because it runs the framework's launcher, whose exit code does not show that.
+	Overrules bool
+	// RecordsExpire means that records can be deleted with their nodes, so it is no fault if there are none.
+	RecordsExpire bool
 	// NotLaunched means that the scheduler has never been seen to have the job. State is then ignored.
 	NotLaunched bool
 

@@ -9,22 +9,6 @@ import (
 	"github.com/stintml/stint/job"
 )
 
-// applyDeletion tells of a job that the cluster deleted before it had ended. h holds its records.
-func (v *Job) applyDeletion(status *job.Status, h *History) {
-	switch verdict := h.LastVerdict(); {
-	case v.Cancellation() != nil:
-	case h.Latest == 0:
-		status.State = job.Unknown
-		status.Message = "it was deleted from the cluster, and left no record in storage"
-	case verdict != nil && verdict.Again && verdict.Reason == job.ReasonPreempted:
-		// An agent cannot tell the deletion of its job from a preemption.
-		status.State = job.Cancelled
-		status.Reason = job.ReasonCancelled
-		status.Message = "it was deleted from the cluster before it had ended"
-		status.ExitCode = nil
-	}
-}
-
 // Unread returns the status of a deleted job whose storage could not be read. It may hold files.
 func (v *Job) Unread(err error) *job.Status {
 	status := v.identity()
@@ -43,7 +27,7 @@ type summary struct {
 	Status  job.Status `json:"status"`
 }
 
-// NextSummary returns the annotation that lets a list show a deleted job with no look at storage, or "" if there is none to write.
+// SummaryToSave returns the annotation that lets a list show a deleted job without reading storage, or "" if there is none to write.
 func (v *Job) SummaryToSave(status job.Status) string {
 	if !v.Deleted() || v.Trial != NoTrial || !status.State.Final() {
 		return ""

@@ -17,16 +17,20 @@ type History struct {
 	chiefs  []chiefPod
 	// Latest is the number of the last attempt.
 	Latest int
-	// Guessed says that the end of the last attempt is told by the pod and not by its agent.
+	// Inferred says that the last verdict comes from the pod's status and not from its agent.
 	Inferred bool
 }
 
+// add keeps a record, unless a later one of the same replica and attempt is there already.
 func (h *History) add(record jobdir.Record) {
 	key := [2]int{record.Attempt, record.Rank}
-	if old, ok := h.records[key]; ok && (old.Verdict != nil && record.Verdict == nil || old.State.Final() && !record.State.Final()) {
-		return
+	old := h.records[key]
+	losesVerdict := old.Verdict != nil && record.Verdict == nil
+	losesEnd := old.State.Final() && !record.State.Final()
+	if !losesVerdict && !losesEnd {
+		h.records[key] = record
+		h.Latest = max(h.Latest, record.Attempt)
 	}
-	h.records[key], h.Latest = record, max(h.Latest, record.Attempt)
 }
 
 func (h *History) sorted() []jobdir.Record {
@@ -54,11 +58,11 @@ func (h *History) HasGaps() bool {
 	return false
 }
 
-// eraAt returns the chiefPod in which something happened.
-func (h *History) eraAt(t time.Time) (found chiefPod) {
-	for _, e := range h.chiefs {
-		if !e.Created.After(t) {
-			found = e
+// chiefAt returns the newest pod of rank 0 that existed at a time.
+func (h *History) chiefAt(t time.Time) (found chiefPod) {
+	for _, chief := range h.chiefs {
+		if !chief.Created.After(t) {
+			found = chief
 		}
 	}
 	return found
@@ -72,6 +76,7 @@ func (v *Job) recordsOf(pod *Pod) []jobdir.Record {
 	return records
 }
 
+// History joins the saved history, the stored records and those of the pods. over says that the job has ended.
 func (v *Job) History(over bool) *History {
 	h := &History{records: map[[2]int]jobdir.Record{}, chiefs: slices.Clone(v.Saved.Chiefs)}
 	for _, record := range v.Saved.Records {
@@ -93,9 +98,10 @@ func (v *Job) History(over bool) *History {
 			continue
 		}
 		for _, record := range v.recordsOf(pod) {
-			record.Attempt += h.eraAt(*cmp.Or(record.StartedAt, record.FinishedAt, &pod.CreationTimestamp.Time)).Base
-			// Only rank 0 begins an attempt, unless it never came.
-			if record.Attempt <= h.Latest || over && h.Latest == 0 {
+			record.Attempt += h.chiefAt(*cmp.Or(record.StartedAt, record.FinishedAt, &pod.CreationTimestamp.Time)).Base
+			// Only rank 0 begins an attempt, unless it never started.
+			chiefNeverStarted := over && h.Latest == 0
+			if record.Attempt <= h.Latest || chiefNeverStarted {
 				h.add(record)
 			}
 		}
@@ -109,60 +115,76 @@ func (v *Job) History(over bool) *History {
 	return h
 }
 
+// addChief adds the records of one pod of rank 0. If its agent left no verdict, it infers one from the pod.
 func (v *Job) addChief(h *History, pod *Pod) {
-	i := slices.IndexFunc(h.chiefs, func(e chiefPod) bool { return e.Pod == pod.UID })
+	records := v.recordsOf(pod)
+	logsWereRead := v.Logged != nil
+	i := slices.IndexFunc(h.chiefs, func(chief chiefPod) bool { return chief.Pod == pod.UID })
 	if i < 0 {
 		i = len(h.chiefs)
 		h.chiefs = append(h.chiefs, chiefPod{Pod: pod.UID, Created: pod.CreationTimestamp.UTC(), Base: v.attemptsUnknownToNewPod(h)})
-	} else if len(v.recordsOf(pod)) == 0 && (pod.Ended() || v.Logged != nil) {
-		return // the ledger has it
+	} else if len(records) == 0 {
+		if pod.Ended() || logsWereRead {
+			return // the saved history has all that this pod did
+		}
 	}
-	own := 0
-	for _, record := range v.recordsOf(pod) {
+	attempt := 0
+	for _, record := range records {
 		record.Attempt += h.chiefs[i].Base
 		h.add(record)
-		own = max(own, record.Attempt)
+		attempt = max(attempt, record.Attempt)
 	}
 	h.Inferred = false
-	if own == 0 {
-		if v.startedAfterCancel(pod) {
+	if attempt == 0 {
+		if !v.beganUnrecordedAttempt(pod) {
 			return
 		}
-		// A pod that has not begun is no attempt. Where logs are not read, one that runs is taken to have.
-		failedToStart := pod.State().Terminated != nil && pod.State().Terminated.Reason == "StartError"
-		if !pod.Started() && !failedToStart || pod.Running() && v.Logged != nil || pod.Ended() && (v.Cancellation() != nil || pod.ExitCode() == plan.ExitDisrupted) {
-			return
+		attempt = h.Latest
+		if attempt == 0 || h.verdict(attempt) != nil {
+			attempt++
 		}
-		own = h.Latest
-		if own == 0 || h.verdict(own) != nil {
-			own++
-		}
-		h.add(pod.inferRecord(own, false))
+		h.add(pod.inferRecord(attempt, false))
 	}
-	if pod.Ended() && h.verdict(own) == nil {
-		record := h.records[[2]int{own, 0}]
+	if pod.Ended() && h.verdict(attempt) == nil {
+		record := h.Record(attempt, 0)
 		if record.State.Final() && pod.LastRecord() != nil {
 			return // under an operator's launcher there is no verdict
 		}
-		guess := pod.inferRecord(own, len(v.recordsOf(pod)) > 0)
-		guess.StartedAt = cmp.Or(record.StartedAt, guess.StartedAt)
-		guess.Verdict = &jobdir.Verdict{
-			Attempt: job.Attempt{State: guess.State, Reason: guess.Reason, Message: guess.Message, ExitCode: guess.ExitCode, FirstFailure: pod.Replica},
-			// It is for the controller to say whether the pod is replaced.
+		inferred := pod.inferRecord(attempt, len(records) > 0)
+		inferred.StartedAt = cmp.Or(record.StartedAt, inferred.StartedAt)
+		inferred.Verdict = &jobdir.Verdict{
+			Attempt: job.Attempt{State: inferred.State, Reason: inferred.Reason, Message: inferred.Message, ExitCode: inferred.ExitCode, FirstFailure: pod.Replica},
+			// The controller decides whether the pod is replaced.
 			Again: true,
 		}
-		h.add(guess)
+		h.add(inferred)
 		h.Inferred = true
 	}
 }
 
-// addSilentPods stands in for the replicas of the last attempt whose records were not read.
+// beganUnrecordedAttempt reports whether a pod of rank 0 that has no records still counts as an attempt.
+func (v *Job) beganUnrecordedAttempt(pod *Pod) bool {
+	end := pod.State().Terminated
+	failedToStart := end != nil && end.Reason == "StartError"
+	switch {
+	case v.startedAfterCancel(pod), !pod.Started() && !failedToStart:
+		return false
+	case pod.Running():
+		return v.Logged == nil // a list reads no logs, and assumes that it has begun
+	case pod.Ended():
+		return v.Cancellation() == nil && pod.ExitCode() != plan.ExitDisrupted
+	}
+	return true
+}
+
+// addSilentPods infers records for the replicas of the last attempt whose own were not read.
 func (v *Job) addSilentPods(h *History) {
 	verdict := h.LastVerdict()
 	for _, pod := range v.Current() {
 		old, known := h.records[[2]int{h.Latest, pod.Rank}]
 		switch {
-		case pod.IsChief() || old.State.Final() || pod.LastRecord() != nil || known && !pod.Ended():
+		case pod.IsChief() || old.State.Final() || pod.LastRecord() != nil:
+		case known && !pod.Ended():
 		case verdict != nil && verdict.FinishedAt != nil && pod.CreationTimestamp.After(*verdict.FinishedAt):
 		default:
 			h.add(pod.inferRecord(h.Latest, true))

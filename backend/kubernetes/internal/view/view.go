@@ -1,5 +1,5 @@
-// Package view works out a job's status from its object, its pods and its agents' records.
-// It makes no request.
+// Package view translates a job's object, its pods and its agents' records into the evidence from
+// which [lifecycle.Decide] gives its status. It makes no request.
 package view
 
 import (
@@ -83,7 +83,7 @@ func (v *Job) Storage() layout.Location {
 	return l
 }
 
-// Queue returns the Kueue queue, also while the job is parked.
+// Queue returns the Kueue queue, also while the job is held.
 func (v *Job) Queue() string {
 	return cmp.Or(v.Annotations[layout.AnnotationQueue], v.Labels[kueue.LabelQueue])
 }

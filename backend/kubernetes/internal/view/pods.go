@@ -3,6 +3,7 @@ package view
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -17,23 +18,26 @@ import (
 	"github.com/stintml/stint/job"
 )
 
-// Pod is a pod as a replica of its job.
+// Pod is a pod and the replica that it runs.
 type Pod struct {
 	kube.Pod
 	Replica, role string
 	Rank, Trial   int
 	// Agent says that the pod runs stint's agent.
 	Agent bool
-	// Lingering is the final record of an agent that still runs, where it was looked for.
+	// FinalRecord is the last record of an agent that has ended but keeps its pod running, if that was looked for.
 	FinalRecord *jobdir.Record
 }
 
-func (m *Pod) IsChief() bool { return m.Agent && m.Rank == 0 }
+// IsChief reports whether the pod runs the agent of rank 0, which gives each attempt its verdict.
+func (p *Pod) IsChief() bool { return p.Agent && p.Rank == 0 }
+
+func (p *Pod) leaving() bool { return p.Ended() || p.Terminating() }
 
 // LastRecord returns the record that the agent left as its termination message, if any.
-func (m *Pod) LastRecord() *jobdir.Record {
-	end := m.State().Terminated
-	if !m.Agent || end == nil || !strings.HasPrefix(end.Message, `{"version":`) {
+func (p *Pod) LastRecord() *jobdir.Record {
+	end := p.State().Terminated
+	if !p.Agent || end == nil || !strings.HasPrefix(end.Message, `{"version":`) {
 		return nil
 	}
 	record, err := jobdir.Decode[jobdir.Record](layout.TerminationLog, []byte(end.Message))
@@ -43,7 +47,7 @@ func (m *Pod) LastRecord() *jobdir.Record {
 	return record
 }
 
-// SetPods names the pods as replicas, and keeps those of this view's trial.
+// SetPods gives each pod its replica, and keeps those of this view's trial.
 func (v *Job) SetPods(pods []*corev1.Pod) {
 	slices.SortFunc(pods, func(a, b *corev1.Pod) int {
 		return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(a.Name, b.Name))
@@ -56,47 +60,43 @@ func (v *Job) SetPods(pods []*corev1.Pod) {
 			continue
 		}
 		at := v.Kind.Place(v.Object, pod)
-		m := &Pod{Pod: kube.Pod{Pod: pod, Container: pod.Spec.Containers[0].Name}, Trial: NoTrial, role: at.Role}
+		p := &Pod{Pod: kube.Pod{Pod: pod, Container: pod.Spec.Containers[0].Name}, Trial: NoTrial, role: at.Role}
 		for _, name := range []string{at.Container, pod.Annotations[layout.AnnotationContainer]} {
 			if slices.ContainsFunc(pod.Spec.Containers, func(c corev1.Container) bool { return c.Name == name }) {
-				m.Container = name
+				p.Container = name
 			}
 		}
 		if first, err := strconv.Atoi(pod.Annotations[layout.AnnotationFirstRank]); err == nil && v.Record != nil {
-			m.Agent = true
-			m.Rank = first + max(at.Index, 0)
+			p.Agent = true
+			p.Rank = first + max(at.Index, 0)
 			if v.Record.Trials > 0 {
-				m.Trial = m.Rank / v.Replicas()
-				m.Rank = m.Rank % v.Replicas()
+				p.Trial = p.Rank / v.Replicas()
+				p.Rank %= v.Replicas()
 			}
-			if v.Trial != NoTrial && m.Trial != v.Trial {
+			if v.Trial != NoTrial && p.Trial != v.Trial {
 				continue
 			}
-			m.Replica = at.Role + "-" + strconv.Itoa(m.Rank)
-			if slot, ok := v.shape.Slot(m.Rank); ok {
-				m.Replica = slot.Name()
-				m.role = slot.Role.Name
+			p.Replica = at.Role + "-" + strconv.Itoa(p.Rank)
+			if slot, ok := v.shape.Slot(p.Rank); ok {
+				p.Replica = slot.Name()
+				p.role = slot.Role.Name
 			}
 		} else {
 			if at.Index < 0 {
 				at.Index = unnumbered[at.Role]
 				unnumbered[at.Role]++
 			}
-			m.Replica = at.Role + "-" + strconv.Itoa(at.Index)
-			places[m.Replica] = at
+			p.Replica = at.Role + "-" + strconv.Itoa(at.Index)
+			places[p.Replica] = at
 		}
-		v.Pods = append(v.Pods, m)
+		v.Pods = append(v.Pods, p)
 	}
 	v.rankPlainPods(places)
 }
 
 // rankPlainPods ranks the pods that have no agent, after any that have.
 func (v *Job) rankPlainPods(places map[string]kinds.Placement) {
-	names := make([]string, 0, len(places))
-	for name := range places {
-		names = append(names, name)
-	}
-	slices.SortFunc(names, func(a, b string) int {
+	names := slices.SortedFunc(maps.Keys(places), func(a, b string) int {
 		x := places[a]
 		y := places[b]
 		return cmp.Or(cmp.Compare(x.Order, y.Order), cmp.Compare(x.Role, y.Role), cmp.Compare(x.Index, y.Index))
@@ -108,9 +108,9 @@ func (v *Job) rankPlainPods(places map[string]kinds.Placement) {
 			ranks[name] += v.Replicas()
 		}
 	}
-	for _, m := range v.Pods {
-		if !m.Agent {
-			m.Rank = ranks[m.Replica]
+	for _, p := range v.Pods {
+		if !p.Agent {
+			p.Rank = ranks[p.Replica]
 		}
 	}
 }
@@ -119,10 +119,10 @@ func (v *Job) rankPlainPods(places map[string]kinds.Placement) {
 func (v *Job) Current() []*Pod {
 	var current []*Pod
 	seen := map[[2]int]bool{}
-	for _, m := range slices.Backward(v.Pods) {
-		if key := [2]int{m.Trial, m.Rank}; !seen[key] && !m.Gone {
+	for _, p := range slices.Backward(v.Pods) {
+		if key := [2]int{p.Trial, p.Rank}; !seen[key] && !p.Gone {
 			seen[key] = true
-			current = append(current, m)
+			current = append(current, p)
 		}
 	}
 	slices.SortFunc(current, func(a, b *Pod) int { return cmp.Or(cmp.Compare(a.Trial, b.Trial), cmp.Compare(a.Rank, b.Rank)) })
@@ -130,18 +130,18 @@ func (v *Job) Current() []*Pod {
 }
 
 func (v *Job) Where(test func(*Pod) bool) []*Pod {
-	return slices.DeleteFunc(v.Current(), func(m *Pod) bool { return !test(m) })
+	return slices.DeleteFunc(v.Current(), func(p *Pod) bool { return !test(p) })
 }
 
 func (v *Job) AnyPod(test func(*Pod) bool) bool { return slices.ContainsFunc(v.Pods, test) }
 
 func (v *Job) AgentPods() []*Pod {
-	return v.Where(func(m *Pod) bool { return m.Agent && m.Running() })
+	return v.Where(func(p *Pod) bool { return p.Agent && p.Running() })
 }
 
-// StablePod returns a running pod with an agent that is not known to be leaving.
+// StablePod returns a running pod with an agent that is not known to be ending.
 func (v *Job) StablePod() *Pod {
-	pods := v.Where(func(m *Pod) bool { return m.Agent && m.Running() && m.DeletionTimestamp == nil })
+	pods := v.Where(func(p *Pod) bool { return p.Agent && p.Running() && !p.Terminating() })
 	if len(pods) == 0 || v.Record.Trials > 0 || v.Status().State.Final() {
 		return nil
 	}
@@ -163,16 +163,16 @@ func (v *Job) PodSelector() string {
 	return selector + "," + batchv1.JobCompletionIndexAnnotation + " in (" + strings.Join(indexes, ",") + ")"
 }
 
-// inferRecord tells of a replica from its pod alone. began says that its agent is known to have started.
-func (m *Pod) inferRecord(attempt int, began bool) jobdir.Record {
+// inferRecord makes a record from a pod's status alone. began says that its agent is known to have started.
+func (p *Pod) inferRecord(attempt int, began bool) jobdir.Record {
 	r := jobdir.Record{Version: jobdir.Version, Attempt: attempt,
-		Replica: job.Replica{Name: m.Replica, Role: m.role, Rank: m.Rank, Node: m.Spec.NodeName, State: job.Starting}}
-	state := m.State()
+		Replica: job.Replica{Name: p.Replica, Role: p.role, Rank: p.Rank, Node: p.Spec.NodeName, State: job.Starting}}
+	state := p.State()
 	if state.Running != nil {
 		r.State = job.Running
 		r.StartedAt = kube.TimeOf(&state.Running.StartedAt)
 	}
-	if !m.Ended() {
+	if !p.Ended() {
 		return r
 	}
 	end := cmp.Or(state.Terminated, &corev1.ContainerStateTerminated{})
@@ -183,7 +183,7 @@ func (m *Pod) inferRecord(attempt int, began bool) jobdir.Record {
 	r.State = job.Failed
 	r.Reason = job.ReasonError
 	r.FinishedAt = kube.TimeOf(&end.FinishedAt)
-	disruption := slices.IndexFunc(m.Status.Conditions, func(c corev1.PodCondition) bool {
+	disruption := slices.IndexFunc(p.Status.Conditions, func(c corev1.PodCondition) bool {
 		return c.Type == corev1.DisruptionTarget && c.Status == corev1.ConditionTrue
 	})
 	switch {
@@ -192,33 +192,33 @@ func (m *Pod) inferRecord(attempt int, began bool) jobdir.Record {
 		r.Reason = ""
 	case end.Reason == "OOMKilled":
 		r.Reason = job.ReasonOutOfMemory
-		r.Message = fmt.Sprintf("pod %s used more memory than its limit", m.Name)
-	case m.Status.Reason == "DeadlineExceeded":
+		r.Message = fmt.Sprintf("pod %s used more memory than its limit", p.Name)
+	case p.Status.Reason == "DeadlineExceeded":
 		r.Reason = job.ReasonTimedOut
-		r.Message = m.Status.Message
+		r.Message = p.Status.Message
 	case disruption >= 0:
 		r.Reason = job.ReasonPreempted
-		r.Message = m.Status.Conditions[disruption].Message
+		r.Message = p.Status.Conditions[disruption].Message
 	case end.Reason == "StartError":
 		r.Reason = job.ReasonCannotStart
 		r.ExitCode = new(127)
 		r.Message = end.Message
-		if m.Agent {
+		if p.Agent {
 			r.Message = "the image needs sh, cat, gzip and chmod to start stint's agent: " + end.Message
 		}
 	case r.ExitCode == nil:
 		r.Reason = job.ReasonLost
-		r.Message = cmp.Or(m.Status.Message, fmt.Sprintf("pod %s went away", m.Name))
-	case !m.Agent:
+		r.Message = cmp.Or(p.Status.Message, fmt.Sprintf("pod %s went away", p.Name))
+	case !p.Agent:
 	case began || *r.ExitCode == layout.ExitKilled:
 		r.Reason = job.ReasonLost
 		r.ExitCode = nil
-		r.Message = fmt.Sprintf("the agent in pod %s ended with code %d and left no record", m.Name, end.ExitCode)
+		r.Message = fmt.Sprintf("the agent in pod %s ended with code %d and left no record", p.Name, end.ExitCode)
 	default:
 		lines := strings.Split(strings.TrimSpace(end.Message), "\n")
 		r.Reason = job.ReasonSetupFailed
 		r.ExitCode = nil
-		r.Message = fmt.Sprintf("stint's agent could not start in pod %s (code %d): %s", m.Name, end.ExitCode, lines[len(lines)-1])
+		r.Message = fmt.Sprintf("stint's agent could not start in pod %s (code %d): %s", p.Name, end.ExitCode, lines[len(lines)-1])
 	}
 	return r
 }
