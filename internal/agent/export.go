@@ -35,29 +35,20 @@ func (a *agent) copyToOutput(ctx context.Context, work *replicaWork) error {
 	if (job.Input{Source: output}).Scheme() == "" && !filepath.IsAbs(output) && a.private.Environ != nil {
 		output = filepath.Join(cmp.Or(a.plan.Code.Folder, a.plan.Spec.Workdir), output)
 	}
-	to, err := a.pairWith(a.disk().Root(), output)
-	if err == nil {
-		err = to.SendFiles(ctx, work.workspace.Public(work.results, ""))
-	}
-	return describe("the results could not be copied to "+output, err)
+	return describe("the results could not be copied to "+output, a.export(ctx, a.disk().Root(), work.workspace.Public(work.results, ""), output))
 }
 
-// copyFiles copies files of a folder to another, or to a URI.
-func (a *agent) copyFiles(ctx context.Context, dir string, names []string, destination string) error {
-	to, err := a.pairWith(dir, destination)
-	if err != nil {
-		return err
-	}
-	return to.Send(ctx, names...)
-}
-
-func (a *agent) pairWith(dir, destination string) (*mirror.Pair, error) {
+// export copies files from their Key in dir to their Path in a folder or at a URI.
+func (a *agent) export(ctx context.Context, dir string, files []job.File, destination string) error {
 	store, err := a.openJobStore(destination)
 	if err == nil && !isS3(destination) {
 		// The store would create the folder readable only by its owner.
 		err = os.MkdirAll(destination, 0o777)
 	}
-	return mirror.New(dir, store, "."), err
+	if err != nil {
+		return err
+	}
+	return mirror.New(dir, store, ".").Send(ctx, files)
 }
 
 // copyCheckpointsToOutput saves the checkpoints beside the results, where nothing else would keep them.
@@ -74,11 +65,7 @@ func (a *agent) copyCheckpointsToOutput(ctx context.Context) error {
 		output = joinURI(output, jobdir.OtherReplicas, a.slot.Name())
 	}
 	output = joinURI(output, jobdir.CheckpointsDir)
-	to, err := a.pairWith(a.root.Root(), output)
-	if err == nil {
-		err = to.SendFiles(ctx, files)
-	}
-	return describe("the checkpoints could not be copied to "+output, err)
+	return describe("the checkpoints could not be copied to "+output, a.export(ctx, a.root.Root(), files, output))
 }
 
 // joinURI is [path.Join] for a base that may be a URI.

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/stintml/stint/internal/agent/mirror"
 	"github.com/stintml/stint/internal/agent/mlflow"
 	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/internal/storage"
@@ -40,7 +41,9 @@ func (at *attempt) registerModel(ctx context.Context, record *jobdir.Record, wor
 	}
 	record.Model, err = registry.Register(ctx, mlflow.Version{
 		Model: model.Name, Dir: dir, Files: files, Job: a.status(record),
-		Copy: func(ctx context.Context, destination string) error { return a.copyFiles(ctx, dir, files, destination) },
+		Copy: func(ctx context.Context, destination string) error {
+			return a.export(ctx, dir, mirror.Named(files...), destination)
+		},
 	})
 	return err
 }

@@ -33,18 +33,18 @@ func New(local string, remote storage.Store, dir string) *Pair {
 	return &Pair{local: storage.NewOwnDir(local), remote: remote, dir: dir}
 }
 
-// Send copies files, named from the local folder, to the store. It passes over those that are gone, or were sent as they are.
-func (p *Pair) Send(ctx context.Context, names ...string) error {
+// Named returns files that have the same names on both sides of a Pair.
+func Named(names ...string) []job.File {
 	files := make([]job.File, len(names))
 	for i, name := range names {
 		files[i] = job.File{Key: name, Path: name}
 	}
-	return p.SendFiles(ctx, files)
+	return files
 }
 
-// SendFiles is Send with separate names: Key is the local one and Path the remote one. A file's Link,
-// if set, replaces the link's target.
-func (p *Pair) SendFiles(ctx context.Context, files []job.File) error {
+// Send copies files from their Key in the local folder to their Path in the store. It skips those that
+// are gone, or unchanged since they were last sent. A file's Link, if set, replaces the link's target.
+func (p *Pair) Send(ctx context.Context, files []job.File) error {
 	p.busy.Lock()
 	defer p.busy.Unlock()
 	return each(ctx, files, func(ctx context.Context, file job.File) error {

@@ -10,9 +10,10 @@ import (
 	"strings"
 	"time"
 
+	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/internal/agent/jobkey"
 	"github.com/stintml/stint/internal/base/backoff"
-	"github.com/stintml/stint/internal/protocol/wire"
+	"github.com/stintml/stint/internal/protocol/control"
 )
 
 // Command is a shell command to run on another replica.
@@ -34,34 +35,17 @@ func Run(ctx context.Context, address string, key []byte, command Command) (int,
 	if err != nil {
 		return 0, err
 	}
-	frames := wire.NewFramer(tls.Client(raw, config))
 	defer raw.Close()
-	defer context.AfterFunc(ctx, func() { raw.Close() })()
-	if err := frames.Send(frameCommand, []byte(command.Text)); err != nil {
+	conn := tls.Client(raw, config)
+	if err := conn.HandshakeContext(ctx); err != nil {
 		return 0, fmt.Errorf("connecting to %s: %w", address, err)
 	}
-	go func() {
-		if command.Stdin != nil {
-			_, _ = io.Copy(frames.Writer(frameInput), command.Stdin)
-		}
-		_ = frames.Send(frameInputEnd, nil) // The loop below reports a lost connection.
-	}()
-	for {
-		kind, data, err := frames.Receive()
-		switch {
-		case err != nil:
-			return 0, fmt.Errorf("lost the connection to %s: %w", address, err)
-		case kind == frameOutput:
-			_, err = command.Stdout.Write(data)
-		case kind == frameErrors:
-			_, err = command.Stderr.Write(data)
-		case kind == frameExit && len(data) == 1:
-			return int(data[0]), nil
-		}
-		if err != nil {
-			return 0, err
-		}
+	streams := driver.Streams{Stdin: command.Stdin, Stdout: command.Stdout, Stderr: command.Stderr}
+	code, err := control.Exec(ctx, conn, []string{command.Text}, streams)
+	if err != nil {
+		return 0, fmt.Errorf("running a command on %s: %w", address, err)
 	}
+	return code, nil
 }
 
 // Await connects to a server that may not listen yet, or whose name may not resolve yet.

@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"context"
 	"crypto/tls"
+	"errors"
 	"io"
 	"net"
 	"os"
@@ -13,8 +14,10 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/internal/agent/jobkey"
-	"github.com/stintml/stint/internal/protocol/wire"
+	"github.com/stintml/stint/internal/protocol/control"
+	"github.com/stintml/stint/job"
 )
 
 var key = []byte("the key of this job")
@@ -64,10 +67,8 @@ func TestServerRefusesWhoeverLacksTheKey(t *testing.T) {
 		if config != nil {
 			conn = tls.Client(conn, config)
 		}
-		frames := wire.NewFramer(conn)
-		_ = frames.Send(frameCommand, []byte("touch "+marker))
-		if kind, _, err := frames.Receive(); err == nil {
-			t.Errorf("%s was answered with a frame of kind %c", name, kind)
+		if _, err := control.Exec(t.Context(), conn, []string{"touch " + marker}, driver.Streams{}); !errors.Is(err, job.ErrUnavailable) {
+			t.Errorf("%s was answered: %v", name, err)
 		}
 		conn.Close()
 	}

@@ -1,5 +1,6 @@
 // Package rsh runs a shell command on another replica, as MPI launchers expect
-// of ssh. Both ends prove over TLS 1.3 that they hold the job's key.
+// of ssh. Both ends prove over TLS 1.3 that they hold the job's key. The command
+// then travels as an exec request of package control.
 package rsh
 
 import (
@@ -11,31 +12,24 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
+	"strings"
 	"syscall"
 	"time"
 
+	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/internal/agent/jobkey"
 	"github.com/stintml/stint/internal/agent/launch"
+	"github.com/stintml/stint/internal/protocol/control"
 	"github.com/stintml/stint/internal/protocol/wire"
 )
 
 const (
 	// protocol is negotiated in the handshake, so that another version is refused there.
-	protocol = "stint-rsh/1"
+	protocol = "stint-rsh/2"
 	// handshakeTimeout is how long an unauthenticated caller can hold a connection.
 	handshakeTimeout = 30 * time.Second
 	// drainTimeout is how long output is awaited from what a finished command left running.
 	drainTimeout = time.Second
-)
-
-// The kinds of frame.
-const (
-	frameCommand  = 'c'
-	frameInput    = 'i'
-	frameInputEnd = 'd'
-	frameOutput   = 'o'
-	frameErrors   = 'e'
-	frameExit     = 'x'
 )
 
 // Serve runs, with `sh -c` and in environ, the commands that holders of key
@@ -57,19 +51,25 @@ func Serve(ctx context.Context, listener net.Listener, key []byte, environ []str
 func serve(ctx context.Context, conn *tls.Conn, environ []string) {
 	defer conn.Close()
 	_ = conn.SetDeadline(time.Now().Add(handshakeTimeout))
-	frames := wire.NewFramer(conn)
-	kind, command, err := frames.Receive()
-	if err != nil || kind != frameCommand {
+	if conn.HandshakeContext(ctx) != nil {
 		return
 	}
 	_ = conn.SetDeadline(time.Time{})
+	err := control.Answer(ctx, conn, func(ctx context.Context, req control.Request, streams driver.Streams) (int, error) {
+		return run(ctx, strings.Join(req.Argv, " "), environ, streams), nil
+	})
+	if err == nil {
+		// Closing with input unread would reset the connection and lose the end of the output, so the caller closes first.
+		_, _ = io.Copy(io.Discard, conn)
+	}
+}
 
-	ctx, hangUp := context.WithCancel(ctx)
-	defer hangUp()
-	cmd := exec.CommandContext(ctx, "/bin/sh", "-c", string(command))
+// run returns the command's exit code.
+func run(ctx context.Context, command string, environ []string, streams driver.Streams) int {
+	cmd := exec.CommandContext(ctx, "/bin/sh", "-c", command)
 	cmd.Env = environ
-	cmd.Stdout = frames.Writer(frameOutput)
-	cmd.Stderr = frames.Writer(frameErrors)
+	cmd.Stdout = streams.Stdout
+	cmd.Stderr = streams.Stderr
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGHUP) }
 	cmd.WaitDelay = drainTimeout
@@ -79,31 +79,14 @@ func serve(ctx context.Context, conn *tls.Conn, environ []string) {
 	}
 	if err != nil {
 		fmt.Fprintf(cmd.Stderr, "stint: %v\n", err)
-		_ = frames.Send(frameExit, []byte{launch.ExitCannotRun})
-		return
+		return launch.ExitCannotRun
 	}
 	go func() {
-		defer hangUp()
-		feed(stdin, frames)
-	}()
-	_ = cmd.Wait() // only the exit code matters
-	if frames.Send(frameExit, []byte{byte(launch.ExitCode(cmd.ProcessState))}) == nil {
-		// Closing with input unread would reset the connection, and lose the end of the output.
-		<-ctx.Done()
-	}
-}
-
-// feed passes on the caller's input until the caller goes away.
-func feed(stdin io.WriteCloser, frames *wire.Framer) {
-	for {
-		kind, data, err := frames.Receive()
-		switch {
-		case err != nil:
-			return
-		case kind == frameInput:
-			_, _ = stdin.Write(data) // The command need not read it.
-		case kind == frameInputEnd:
+		if _, err := io.Copy(stdin, streams.Stdin); err == nil {
 			stdin.Close()
 		}
-	}
+		_, _ = io.Copy(io.Discard, streams.Stdin) // the command need not read it all
+	}()
+	_ = cmd.Wait() // only the exit code matters
+	return launch.ExitCode(cmd.ProcessState)
 }

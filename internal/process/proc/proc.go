@@ -95,18 +95,22 @@ func (id ID) Wait(ctx context.Context) error {
 // Descendants returns the running processes below pid, parents first.
 func Descendants(pid int) []Info {
 	children := childLister()
+	return withDescendants(children(pid), children, pid)
+}
+
+// withDescendants returns the running processes among roots and below them, parents first. It does not go through except.
+func withDescendants(roots []Info, children func(pid int) []Info, except int) []Info {
 	var found []Info
-	seen := map[int]bool{pid: true}
-	for queue := []int{pid}; len(queue) > 0; queue = queue[1:] {
-		for _, child := range children(queue[0]) {
-			if seen[child.PID] {
-				continue
-			}
-			seen[child.PID] = true
-			queue = append(queue, child.PID)
-			if !child.Ended {
-				found = append(found, child)
-			}
+	seen := map[int]bool{except: true}
+	for queue := slices.Clip(roots); len(queue) > 0; queue = queue[1:] {
+		p := queue[0]
+		if seen[p.PID] {
+			continue
+		}
+		seen[p.PID] = true
+		queue = append(queue, children(p.PID)...)
+		if !p.Ended {
+			found = append(found, p)
 		}
 	}
 	return found
@@ -117,9 +121,9 @@ func InGroup(group int) []Info {
 	return slices.DeleteFunc(all(), func(p Info) bool { return p.Group != group || p.Ended })
 }
 
-func childrenFromTable() func(pid int) []Info {
+func childrenIn(table []Info) func(pid int) []Info {
 	byParent := map[int][]Info{}
-	for _, info := range all() {
+	for _, info := range table {
 		byParent[info.Parent] = append(byParent[info.Parent], info)
 	}
 	return func(pid int) []Info { return byParent[pid] }
@@ -137,27 +141,15 @@ func WithToken(token string) []Info {
 // startedWith is [WithToken] for the processes that have all of these K=V entries in their environment.
 func startedWith(entries ...string) []Info {
 	self := os.Getpid()
-	byParent := map[int][]Info{}
+	table := all()
 	marked := map[int]bool{}
-	var queue, found []Info
-	for _, info := range all() {
-		byParent[info.Parent] = append(byParent[info.Parent], info)
+	for _, info := range table {
 		lacks := func(entry string) bool { return !hasEnv(info.PID, entry) }
-		if info.PID != self && !info.Ended && !slices.ContainsFunc(entries, lacks) {
-			marked[info.PID] = true
-			queue = append(queue, info)
-		}
+		marked[info.PID] = info.PID != self && !info.Ended && !slices.ContainsFunc(entries, lacks)
 	}
 	// Process numbers wrap around, so the table may list a child before its parent.
-	queue = slices.DeleteFunc(queue, func(info Info) bool { return marked[info.Parent] })
-	for seen := map[int]bool{self: true}; len(queue) > 0; queue = queue[1:] {
-		if info := queue[0]; !seen[info.PID] && !info.Ended {
-			seen[info.PID] = true
-			found = append(found, info)
-			queue = append(queue, byParent[info.PID]...)
-		}
-	}
-	return found
+	roots := slices.DeleteFunc(slices.Clone(table), func(info Info) bool { return !marked[info.PID] || marked[info.Parent] })
+	return withDescendants(roots, childrenIn(table), self)
 }
 
 // ID returns the identity of the process.

@@ -62,7 +62,7 @@ func all() []Info {
 	return infos
 }
 
-func childLister() func(pid int) []Info { return childrenFromTable() }
+func childLister() func(pid int) []Info { return childrenIn(all()) }
 
 func hasEnv(pid int, entry string) bool {
 	arguments, _ := unix.SysctlRaw("kern.procargs2", pid)

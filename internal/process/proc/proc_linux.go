@@ -92,7 +92,7 @@ var listsChildren = sync.OnceValue(func() bool {
 // childLister avoids reading every process of a busy node where the kernel lists children itself.
 func childLister() func(pid int) []Info {
 	if !listsChildren() {
-		return childrenFromTable()
+		return childrenIn(all())
 	}
 	return func(pid int) []Info {
 		var pids []string

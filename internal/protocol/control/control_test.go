@@ -30,7 +30,7 @@ func TestLaterProtocolIsRefused(t *testing.T) {
 	if err := wire.NewFramer(&request).SendJSON(frameRequest, Request{Version: 99, Verb: VerbSync}); err != nil {
 		t.Fatal(err)
 	}
-	if _, err := new(Server).answer(wire.NewFramer(&request)); err == nil || !strings.Contains(err.Error(), "not 99") {
+	if _, err := dispatch(t.Context(), wire.NewFramer(&request), nil); err == nil || !strings.Contains(err.Error(), "not 99") {
 		t.Errorf("got %v", err)
 	}
 }
@@ -41,11 +41,11 @@ func FuzzFrames(f *testing.F) {
 	f.Fuzz(func(t *testing.T, data []byte) {
 		var output bytes.Buffer
 		_, _ = Exec(t.Context(), canned{bytes.NewReader(data), io.Discard}, nil, driver.Streams{Stdout: &output})
-		server := Server{Handle: func(_ context.Context, _ Request, streams driver.Streams) (int, error) {
+		handle := func(_ context.Context, _ Request, streams driver.Streams) (int, error) {
 			n, err := io.Copy(io.Discard, streams.Stdin)
 			return int(n), err
-		}}
-		input, _ := server.answer(wire.NewFramer(canned{bytes.NewReader(data), io.Discard}))
+		}
+		input, _ := dispatch(t.Context(), wire.NewFramer(canned{bytes.NewReader(data), io.Discard}), handle)
 		if output.Len() > len(data) || input > len(data) {
 			t.Errorf("%d bytes gave %d of output and %d of input", len(data), output.Len(), input)
 		}

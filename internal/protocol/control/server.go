@@ -64,15 +64,20 @@ func (s *Server) Close() {
 
 func (s *Server) serve(conn net.Conn) {
 	defer conn.Close()
-	f := wire.NewFramer(conn)
 	if err := checkPeer(conn); err != nil {
-		_ = f.SendJSON(frameReply, replyOf(0, err))
+		_ = wire.NewFramer(conn).SendJSON(frameReply, replyOf(0, err))
 		return
 	}
-	_ = f.SendJSON(frameReply, replyOf(s.answer(f)))
+	_ = Answer(context.Background(), conn, s.Handle) // the client has gone
 }
 
-func (s *Server) answer(f *wire.Framer) (int, error) {
+// Answer reads one request from a connection whose other end is already trusted, and sends the handler's reply.
+func Answer(ctx context.Context, conn io.ReadWriter, handle Handler) error {
+	f := wire.NewFramer(conn)
+	return f.SendJSON(frameReply, replyOf(dispatch(ctx, f, handle)))
+}
+
+func dispatch(ctx context.Context, f *wire.Framer, handle Handler) (int, error) {
 	var req Request
 	kind, data, err := f.Receive()
 	if err != nil || kind != frameRequest || json.Unmarshal(data, &req) != nil {
@@ -82,7 +87,7 @@ func (s *Server) answer(f *wire.Framer) (int, error) {
 		return 0, job.Errorf(job.ErrUnsupported,
 			"the job's agent speaks protocol %d, not %d: use the stint that submitted the job", version, req.Version)
 	}
-	ctx, cancel := context.WithCancel(context.Background())
+	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	input, feed := io.Pipe()
 	defer input.Close()
@@ -96,7 +101,7 @@ func (s *Server) answer(f *wire.Framer) (int, error) {
 		defer cancel()
 		receive(f, feed, sizes)
 	}()
-	return s.Handle(ctx, req, streams)
+	return handle(ctx, req, streams)
 }
 
 // receive passes on what the client sends, until it goes away.
