@@ -30,6 +30,7 @@ func (c *cluster) Cancel(ctx context.Context, id, reason string) error {
 	if status, err := c.reconcile(ctx, v); err != nil || status.State.Final() {
 		return err
 	}
+	// A second cancel keeps the first one's time and reason.
 	mark := func() error {
 		if v.Cancellation() != nil {
 			return nil
@@ -82,7 +83,7 @@ func (c *cluster) Cancel(ctx context.Context, id, reason string) error {
 
 func (c *cluster) markCancelled(ctx context.Context, v *view.Job, cancelled *layout.Cancellation) error {
 	text, _ := json.Marshal(cancelled) // plain data
-	return c.annotate(ctx, v, kube.Fields{v.OwnKey(layout.AnnotationCancelled): string(text)})
+	return c.strategyOf(v).annotate(ctx, v, kube.Fields{v.OwnKey(layout.AnnotationCancelled): string(text)})
 }
 
 // markRunningTrials records which trials have yet to stop, so that the others stay cancelled when a pod starts for them.

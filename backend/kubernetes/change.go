@@ -74,7 +74,7 @@ func (c *cluster) hold(ctx context.Context, v *view.Job) error {
 	if err := c.pause(ctx, v); err != nil {
 		return err
 	}
-	return c.annotate(ctx, v, kube.Fields{layout.AnnotationHeld: "true"})
+	return c.strategyOf(v).annotate(ctx, v, kube.Fields{layout.AnnotationHeld: "true"})
 }
 
 func (c *cluster) release(ctx context.Context, v *view.Job) (err error) {
@@ -90,7 +90,7 @@ func (c *cluster) release(ctx context.Context, v *view.Job) (err error) {
 	if err != nil {
 		return err
 	}
-	return c.annotate(ctx, v, kube.Fields{layout.AnnotationHeld: nil})
+	return c.strategyOf(v).annotate(ctx, v, kube.Fields{layout.AnnotationHeld: nil})
 }
 
 func (c *cluster) setPriority(ctx context.Context, v *view.Job, priority int) error {
@@ -100,7 +100,7 @@ func (c *cluster) setPriority(ctx context.Context, v *view.Job, priority int) er
 	if err := c.reprioritize(ctx, v, priority); err != nil {
 		return err
 	}
-	return c.annotate(ctx, v, kube.Fields{layout.AnnotationPriority: strconv.Itoa(priority)})
+	return c.strategyOf(v).annotate(ctx, v, kube.Fields{layout.AnnotationPriority: strconv.Itoa(priority)})
 }
 
 func (c *cluster) scale(ctx context.Context, v *view.Job, workers int) error {

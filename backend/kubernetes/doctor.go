@@ -149,8 +149,8 @@ func (c *cluster) checkOperators(ctx context.Context) job.Check {
 		return checks.Failed("operators", err, "")
 	}
 	names := []string{kinds.Default.Info().Name}
-	for _, s := range served {
-		names = append(names, s.Kind.Info().Name)
+	for _, resource := range served {
+		names = append(names, kinds.Of(resource).Info().Name)
 	}
 	return checks.Passed("operators", "kinds that this cluster runs: %s", strings.Join(names, ", "))
 }

@@ -122,7 +122,7 @@ func (c *cluster) MarkPulled(ctx context.Context, id string, parts []job.Part) e
 		for _, part := range parts {
 			marks[v.OwnKey(partAnnotation(part))] = "true"
 		}
-		return kube.Optional(c.annotate(ctx, v, marks))
+		return kube.Optional(c.strategyOf(v).annotate(ctx, v, marks))
 	}
 	pulled := kube.Fields{v.OwnKey(layout.AnnotationPulled): "true"}
 	if v.Trial != view.NoTrial {
@@ -134,7 +134,7 @@ func (c *cluster) MarkPulled(ctx context.Context, id string, parts []job.Part) e
 			pulled[v.OwnKey(partAnnotation(part))] = nil
 		}
 	}
-	if err := kube.Optional(c.annotate(ctx, v, pulled)); err != nil {
+	if err := kube.Optional(c.strategyOf(v).annotate(ctx, v, pulled)); err != nil {
 		return err
 	}
 	return c.strategyOf(v).afterPull(ctx, v)

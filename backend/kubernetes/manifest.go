@@ -42,23 +42,25 @@ func (c *cluster) renderNative(ctx context.Context, req *driver.Request) (driver
 	s := &submission{cluster: c}
 	resources := make([]kube.Resource, len(objects))
 	var main *native.Object
+	var kind kinds.Kind
 	for i, o := range objects {
-		var k kinds.Kind
-		resources[i], k, err = c.identify(ctx, o)
-		if err != nil {
+		resources[i], err = c.resourceOf(ctx, o)
+		switch {
+		case err != nil:
 			return nil, err
-		} else if k != nil && main != nil {
+		case kinds.Of(resources[i]) == nil:
+		case main != nil:
 			return nil, o.Errorf(job.ErrInvalid, "this is a second job, after that at %s: give each a file of its own", main.Where)
-		} else if k != nil {
+		default:
 			main = o
-			s.kind = k
+			kind = kinds.Of(resources[i])
 		}
 	}
 	if main == nil {
 		return nil, job.Errorf(job.ErrUnsupported, "%s holds no job that stint knows: a batch/v1 Job, PyTorchJob, TFJob, MPIJob, TrainJob, "+
 			"Volcano Job, TrainingJob, SparkApplication or HyperPodPyTorchJob", file.Source)
 	}
-	if err := applyToNative(req.Spec, main, s.kind); err != nil {
+	if err := applyToNative(req.Spec, main, kind); err != nil {
 		return nil, err
 	}
 	s.namespace = cmp.Or(c.target.Namespace, main.GetNamespace(), c.api.Namespace())
@@ -93,8 +95,8 @@ func (c *cluster) madeClaim(ctx context.Context, namespace, name string) bool {
 	return err == nil && claim.Labels[layout.LabelSubmission] != "" && claim.DeletionTimestamp == nil
 }
 
-// identify returns an object's resource and, if it is a job, its kind.
-func (c *cluster) identify(ctx context.Context, o *native.Object) (kube.Resource, kinds.Kind, error) {
+// resourceOf returns the resource that serves an object, or says why it cannot come with a job.
+func (c *cluster) resourceOf(ctx context.Context, o *native.Object) (kube.Resource, error) {
 	typed := o.GroupVersionKind()
 	matches := func(r kube.Resource) bool { return r.Group == typed.Group && r.Kind == typed.Kind }
 	exact := func(r kube.Resource) bool { return matches(r) && r.Version == typed.Version }
@@ -105,25 +107,25 @@ func (c *cluster) identify(ctx context.Context, o *native.Object) (kube.Resource
 			var err error
 			served, err = c.api.Resources(ctx, age)
 			if err != nil {
-				return kube.Resource{}, nil, err
+				return kube.Resource{}, err
 			}
 		}
 	}
 	if i := slices.IndexFunc(served, exact); i >= 0 {
 		r := served[i]
 		if r.ClusterWide {
-			return r, nil, o.Errorf(job.ErrUnsupported, "a %s is in no namespace, so it cannot belong to a job: create it with kubectl", r.Kind)
+			return r, o.Errorf(job.ErrUnsupported, "a %s is in no namespace, so it cannot belong to a job: create it with kubectl", r.Kind)
 		}
-		return r, kinds.Of(r), nil
+		return r, nil
 	}
 	if i := slices.IndexFunc(served, matches); i >= 0 {
-		return kube.Resource{}, nil, o.Errorf(job.ErrUnsupported, "this cluster serves %s as %s, not %s: port the manifest to that version",
+		return kube.Resource{}, o.Errorf(job.ErrUnsupported, "this cluster serves %s as %s, not %s: port the manifest to that version",
 			typed.Kind, served[i].APIVersion(), o.GetAPIVersion())
 	}
 	if typed.Group == "" {
-		return kube.Resource{}, nil, o.Errorf(job.ErrUnsupported, "a %s cannot come with a job: create it with kubectl", typed.Kind)
+		return kube.Resource{}, o.Errorf(job.ErrUnsupported, "a %s cannot come with a job: create it with kubectl", typed.Kind)
 	}
-	return kube.Resource{}, nil, o.Errorf(job.ErrUnsupported, "a %s needs the CRD %ss.%s, which this cluster does not have: install its operator, "+
+	return kube.Resource{}, o.Errorf(job.ErrUnsupported, "a %s needs the CRD %ss.%s, which this cluster does not have: install its operator, "+
 		"or describe the job in a stint job file, which needs none", typed.Kind, strings.ToLower(typed.Kind), typed.Group)
 }
 

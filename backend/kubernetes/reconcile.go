@@ -64,9 +64,5 @@ func (c *cluster) eraseSecrets(ctx context.Context, v *view.Job, status *job.Sta
 	if len(annotations) == 0 {
 		return nil
 	}
-	return kube.Optional(c.annotate(ctx, v, annotations))
-}
-
-func (c *cluster) annotate(ctx context.Context, v *view.Job, annotations kube.Fields) error {
-	return c.strategyOf(v).annotate(ctx, v, annotations)
+	return kube.Optional(c.strategyOf(v).annotate(ctx, v, annotations))
 }

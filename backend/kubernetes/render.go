@@ -78,7 +78,7 @@ func (c *cluster) Render(ctx context.Context, req *driver.Request) (driver.Submi
 	if err := r.AddPayload(); err != nil {
 		return nil, err
 	}
-	s := &submission{cluster: c, namespace: r.Namespace, kind: k, rendering: r,
+	s := &submission{cluster: c, namespace: r.Namespace, rendering: r,
 		main: render.Manifest{Resource: r.Resource, Body: body}, children: r.Children, dependents: r.Dependents}
 	if online {
 		if err := s.dryRun(ctx, r.Queue); err != nil {

@@ -31,7 +31,6 @@ import (
 type submission struct {
 	cluster   *cluster
 	namespace string
-	kind      kinds.Kind
 	main      render.Manifest
 	// children are created before main, and dependents after it.
 	children, dependents []render.Manifest
@@ -145,7 +144,7 @@ func (s *submission) createMain(ctx context.Context) (*kinds.Object, error) {
 	if err != nil {
 		return nil, err
 	}
-	o, err := kinds.NewObject(s.kind, s.main.Resource, raw)
+	o, err := kinds.NewObject(s.main.Resource, raw)
 	if err == nil && hasPrerequisite {
 		// The dry run could not check this.
 		err = kinds.CheckQueued(o, o.Labels[kueue.LabelQueue])
@@ -224,7 +223,7 @@ func (s *submission) dryRun(ctx context.Context, queue string) error {
 	if err := c.api.DryRun(ctx, s.main.Resource.Path(s.namespace), s.main, &raw); err != nil {
 		return s.explain(err)
 	}
-	o, err := kinds.NewObject(s.kind, s.main.Resource, raw)
+	o, err := kinds.NewObject(s.main.Resource, raw)
 	if err != nil {
 		return err
 	}

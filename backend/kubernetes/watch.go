@@ -212,7 +212,7 @@ func (o *observer) start(ctx context.Context, first *view.Job) {
 		return track(first.Resource.Path(first.Namespace), kube.Named(first.Name), func(changes []kube.Change) {
 			if len(changes) == 0 || slices.ContainsFunc(changes, func(c kube.Change) bool { return c.Deleted || c.UID != first.UID }) {
 				o.err = deleted
-			} else if object, err := kinds.NewObject(first.Kind, first.Resource, changes[0].Raw); err == nil {
+			} else if object, err := kinds.NewObject(first.Resource, changes[0].Raw); err == nil {
 				o.object = object
 			}
 			if o.object.DeletionTimestamp != nil {

@@ -15,14 +15,8 @@ import (
 	"github.com/stintml/stint/job"
 )
 
-// Served is a kind that this cluster has.
-type Served struct {
-	Kind     Kind
-	resource kube.Resource
-}
-
-// Operators returns the kinds, other than the default one, that the cluster serves.
-func Operators(ctx context.Context, api *kube.Client) (served []Served, err error) {
+// Operators returns the resources of the kinds, other than the default one, that the cluster serves.
+func Operators(ctx context.Context, api *kube.Client) (served []kube.Resource, err error) {
 	for _, k := range all[1:] {
 		info := k.Info()
 		r, ok, err := api.Lookup(ctx, info.group, info.plural, info.versions...)
@@ -30,7 +24,7 @@ func Operators(ctx context.Context, api *kube.Client) (served []Served, err erro
 			return nil, kube.Optional(err)
 		}
 		if ok {
-			served = append(served, Served{k, r})
+			served = append(served, r)
 		}
 	}
 	return served, nil
@@ -38,7 +32,7 @@ func Operators(ctx context.Context, api *kube.Client) (served []Served, err erro
 
 // ResourceOf returns the resource that serves a kind, or says what is missing.
 func ResourceOf(ctx context.Context, api *kube.Client, k Kind) (kube.Resource, error) {
-	if k == (batchJob{}) {
+	if k == Default {
 		return kube.Jobs, nil
 	}
 	info := k.Info()
@@ -53,21 +47,21 @@ func ResourceOf(ctx context.Context, api *kube.Client, k Kind) (kube.Resource, e
 
 // Get returns the job of that name in the client's namespace: of the named kind, or with none of any.
 func Get(ctx context.Context, api *kube.Client, kindName, name string) (*Object, error) {
-	get := func(served Served) (*Object, error) {
-		if kindName != "" && served.Kind.Info().Name != kindName {
+	get := func(r kube.Resource) (*Object, error) {
+		if kindName != "" && Of(r).Info().Name != kindName {
 			return nil, job.ErrNotFound
 		}
 		var raw json.RawMessage
-		if err := api.Get(ctx, served.resource.Path(api.Namespace(), name), &raw); err != nil {
+		if err := api.Get(ctx, r.Path(api.Namespace(), name), &raw); err != nil {
 			return nil, err
 		}
-		o, err := NewObject(served.Kind, served.resource, raw)
+		o, err := NewObject(r, raw)
 		if err == nil && o.DeletionTimestamp != nil {
 			return nil, job.ErrNotFound
 		}
 		return o, err
 	}
-	o, firstErr := get(Served{batchJob{}, kube.Jobs})
+	o, firstErr := get(kube.Jobs)
 	if !kube.IsAbsentOrForbidden(firstErr) {
 		return o, firstErr
 	}
@@ -78,8 +72,8 @@ func Get(ctx context.Context, api *kube.Client, kindName, name string) (*Object,
 	objects := make([]*Object, len(others))
 	errs := make([]error, len(others))
 	var wg sync.WaitGroup
-	for i, served := range others {
-		wg.Go(func() { objects[i], errs[i] = get(served) })
+	for i, r := range others {
+		wg.Go(func() { objects[i], errs[i] = get(r) })
 	}
 	wg.Wait()
 	for i, err := range errs {
@@ -97,7 +91,7 @@ func List(ctx context.Context, api *kube.Client, namespace, kindName string) ([]
 	wanted := func(k Kind) bool { return kindName == "" || strings.EqualFold(k.Info().Name, kindName) }
 	lists := make([][]*Object, len(all))
 	group, ctx := errgroup.WithContext(ctx)
-	if wanted(batchJob{}) {
+	if wanted(Default) {
 		group.Go(func() error {
 			jobs, err := kube.List[batchv1.Job, batchv1.JobList](ctx, api, kube.Jobs.Path(namespace), nil)
 			for _, batch := range jobs {
@@ -108,14 +102,14 @@ func List(ctx context.Context, api *kube.Client, namespace, kindName string) ([]
 	}
 	group.Go(func() error {
 		others, err := Operators(ctx, api)
-		for i, served := range others {
-			if !wanted(served.Kind) {
+		for i, r := range others {
+			if !wanted(Of(r)) {
 				continue
 			}
 			group.Go(func() error {
-				items, _, err := kube.ListJSON[json.RawMessage](ctx, api, kube.Request{Path: served.resource.Path(namespace)})
+				items, _, err := kube.ListJSON[json.RawMessage](ctx, api, kube.Request{Path: r.Path(namespace)})
 				for _, raw := range items {
-					if o, err := NewObject(served.Kind, served.resource, raw); err == nil {
+					if o, err := NewObject(r, raw); err == nil {
 						lists[i+1] = append(lists[i+1], o)
 					}
 				}

@@ -10,6 +10,8 @@ import (
 
 	"github.com/stintml/stint/backend/kubernetes/internal/kube"
 	"github.com/stintml/stint/backend/kubernetes/internal/layout"
+	"github.com/stintml/stint/backend/kubernetes/internal/render"
+	"github.com/stintml/stint/job"
 )
 
 // Object is a job's object, of any kind.
@@ -49,7 +51,8 @@ func DeletedObject(meta metav1.ObjectMeta, receipt *layout.Receipt) (*Object, er
 
 func (o *Object) Deleted() bool { return o.Receipt != nil }
 
-func NewObject(k Kind, r kube.Resource, raw json.RawMessage) (*Object, error) {
+// NewObject reads an object of a resource that serves a kind.
+func NewObject(r kube.Resource, raw json.RawMessage) (*Object, error) {
 	if r == kube.Jobs {
 		var batch batchv1.Job
 		err := kube.DecodeBody(raw, &batch)
@@ -57,7 +60,7 @@ func NewObject(k Kind, r kube.Resource, raw json.RawMessage) (*Object, error) {
 	}
 	var head struct{ Metadata metav1.ObjectMeta }
 	err := kube.DecodeBody(raw, &head)
-	return &Object{ObjectMeta: head.Metadata, Kind: k, Resource: r, raw: raw}, err
+	return &Object{ObjectMeta: head.Metadata, Kind: Of(r), Resource: r, raw: raw}, err
 }
 
 func BatchObject(batch *batchv1.Job) *Object {
@@ -99,4 +102,20 @@ func IsOwnedByJob(o *Object) bool {
 		isJob := knownGroup && owner.Kind != "CronJob"
 		return isJob || owner.Kind == "JobSet"
 	})
+}
+
+// IsPrerequisite reports whether a job's admission depends on one of its children, as a TrainJob's does on its runtime.
+func IsPrerequisite(child render.Manifest) bool { return child.Resource.Group == trainerGroup }
+
+// CheckQueued takes an object as the server admitted it, and fails if it names a queue but Kueue did not suspend it.
+func CheckQueued(o *Object, queue string) error {
+	if o.Kind.Info().asksKueue {
+		return nil
+	}
+	if p, err := o.Kind.Read(o); err != nil || p.Suspended || queue == "" {
+		return err
+	}
+	return job.Errorf(job.ErrUnsupported,
+		"Kueue does not manage a %s in namespace %s, so the job would bypass queue %s: have the kind added to Kueue's integrations, or submit with no queue",
+		o.Resource.Kind, o.Namespace, queue)
 }

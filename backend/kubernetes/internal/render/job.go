@@ -3,6 +3,7 @@
 package render
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -82,9 +83,12 @@ func New(req *driver.Request, target Target, kindName string) (*Job, error) {
 	}
 	r.PriorityClass = r.Options.WorkloadPriorityClass
 	for _, role := range spec.ResolvedRoles() {
-		gpu, err := r.gpuType(role.Resources.GPUType)
-		if err != nil {
-			return nil, err
+		name := role.Resources.GPUType
+		gpu, known := target.GPUTypes[name]
+		if !known && name != "" {
+			names := strings.Join(slices.Sorted(maps.Keys(target.GPUTypes)), ", ")
+			return nil, job.Errorf(job.ErrInvalid,
+				"this target does not know the GPU type %q (it has %s): add it under gpuTypes with a queue, nodeSelector or tolerations", name, cmp.Or(names, "none"))
 		}
 		if gpu.Queue != "" && r.Queue == target.Queue {
 			r.Queue = gpu.Queue
@@ -107,19 +111,6 @@ func New(req *driver.Request, target Target, kindName string) (*Job, error) {
 
 // HoldsFiles reports whether the job's pods will have files that no storage keeps.
 func (r *Job) HoldsFiles() bool { return r.Plan.Site.Ephemeral && !r.Spec.NoResults }
-
-func (r *Job) gpuType(name string) (GPUType, error) {
-	gpu, ok := r.target.GPUTypes[name]
-	if ok || name == "" {
-		return gpu, nil
-	}
-	known := "it has none"
-	if len(r.target.GPUTypes) > 0 {
-		known = "it has " + strings.Join(slices.Sorted(maps.Keys(r.target.GPUTypes)), ", ")
-	}
-	return gpu, job.Errorf(job.ErrInvalid,
-		"this target does not know the GPU type %q (%s): add it under gpuTypes with a queue, nodeSelector or tolerations", name, known)
-}
 
 // ChildMeta returns the metadata of an object that is made for the job, named Prefix+suffix.
 func (r *Job) ChildMeta(suffix string) metav1.ObjectMeta {

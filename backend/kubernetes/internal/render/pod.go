@@ -35,11 +35,7 @@ type PodOptions struct {
 
 // PodTemplate returns pods that run the agent for a resolved role.
 func (r *Job) PodTemplate(role job.Role, opts PodOptions) (corev1.PodTemplateSpec, error) {
-	gpu, err := r.gpuType(role.Resources.GPUType)
-	if err != nil {
-		return corev1.PodTemplateSpec{}, err
-	}
-	gpuResource := cmp.Or(r.Options.GPUResource, gpu.Resource, kube.DefaultGPUResource)
+	gpu := r.target.GPUTypes[role.Resources.GPUType]
 	pod := corev1.PodTemplateSpec{ObjectMeta: r.podMeta(), Spec: corev1.PodSpec{
 		RestartPolicy:                 corev1.RestartPolicyNever,
 		TerminationGracePeriodSeconds: new(int64(math.Ceil((r.Spec.GracePeriod() + UploadTime).Seconds()))),
@@ -59,7 +55,7 @@ func (r *Job) PodTemplate(role job.Role, opts PodOptions) (corev1.PodTemplateSpe
 			ImagePullPolicy:          corev1.PullPolicy(r.Options.ImagePullPolicy),
 			Command:                  []string{"sh", "-c", runScript, "stint"},
 			Env:                      identityEnv(opts),
-			Resources:                r.requirements(*role.Resources, gpuResource),
+			Resources:                r.requirements(*role.Resources),
 			TerminationMessagePolicy: corev1.TerminationMessageFallbackToLogsOnError,
 		}},
 	}}
@@ -72,7 +68,7 @@ func (r *Job) PodTemplate(role job.Role, opts PodOptions) (corev1.PodTemplateSpe
 		spec.NodeSelector[corev1.LabelInstanceTypeStable] = role.Resources.InstanceType
 	}
 	if role.Resources.GPUs > 0 {
-		spec.Tolerations = append(spec.Tolerations, corev1.Toleration{Key: gpuResource, Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoSchedule})
+		spec.Tolerations = append(spec.Tolerations, corev1.Toleration{Key: r.gpuResource(*role.Resources), Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoSchedule})
 	} else if !slices.ContainsFunc(slices.Collect(maps.Keys(r.Options.Devices)), kube.IsGPU) {
 		// CUDA images ask NVIDIA's runtime for all of the node's devices.
 		main.Env = append(main.Env, corev1.EnvVar{Name: "NVIDIA_VISIBLE_DEVICES", Value: "void"})
@@ -85,7 +81,7 @@ func (r *Job) PodTemplate(role job.Role, opts PodOptions) (corev1.PodTemplateSpe
 		return pod, err
 	}
 	chooseUser(spec, r.target, r.Options, r.Restricted)
-	pod, err = patchPod(pod, r.Options.PodPatch)
+	pod, err := patchPod(pod, r.Options.PodPatch)
 	if err != nil {
 		return pod, err
 	}
@@ -109,7 +105,11 @@ func identityEnv(opts PodOptions) []corev1.EnvVar {
 	return env
 }
 
-func (r *Job) requirements(size job.Resources, gpuResource string) corev1.ResourceRequirements {
+func (r *Job) gpuResource(size job.Resources) string {
+	return cmp.Or(r.Options.GPUResource, r.target.GPUTypes[size.GPUType].Resource, kube.DefaultGPUResource)
+}
+
+func (r *Job) requirements(size job.Resources) corev1.ResourceRequirements {
 	need := corev1.ResourceRequirements{Requests: corev1.ResourceList{}, Limits: corev1.ResourceList{}}
 	cores := func(list corev1.ResourceList, n float64) {
 		if n > 0 {
@@ -136,7 +136,7 @@ func (r *Job) requirements(size job.Resources, gpuResource string) corev1.Resour
 	for name, n := range r.Options.Devices {
 		devices(name, n)
 	}
-	devices(gpuResource, size.GPUs)
+	devices(r.gpuResource(size), size.GPUs)
 	return need
 }
 
@@ -185,8 +185,7 @@ func (r *Job) Demand() map[corev1.ResourceName]float64 {
 	}
 	asked := map[corev1.ResourceName]float64{}
 	for _, role := range r.Spec.ResolvedRoles() {
-		gpu, _ := r.gpuType(role.Resources.GPUType) // checked already
-		for name, amount := range r.requirements(*role.Resources, cmp.Or(r.Options.GPUResource, gpu.Resource, kube.DefaultGPUResource)).Requests {
+		for name, amount := range r.requirements(*role.Resources).Requests {
 			asked[name] += amount.AsApproximateFloat64() * float64(role.Count*copies)
 		}
 	}
