@@ -21,7 +21,8 @@ func TestOperators(t *testing.T) {
 			"spark": "sparkapplications", "hyperpod": "hyperpodpytorchjobs",
 		}
 		if os.Getenv("STINT_CORPUS") != "" {
-			resources["volcano"], resources["etjob"] = "jobs.batch.volcano.sh", "trainingjobs"
+			resources["volcano"] = "jobs.batch.volcano.sh"
+			resources["etjob"] = "trainingjobs"
 		}
 		ns := cluster.New(t)
 		u := harness.NewUser(t)

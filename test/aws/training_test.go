@@ -108,7 +108,8 @@ func TestACreateTrainingJobFileRunsAsItIs(t *testing.T) {
 	a.Contains(log, "<hello>\n")
 	a.Contains(a.Must("tar", "-tzf", "stint-out/good/model.tar.gz"), "w")
 	a.Contains(string(a.Requests("SubmitServiceJob")[0].Body), `"team":"file"`, `EnableNetworkIsolation`)
-	if log = a.Try("run", "-f", "bad.json", "--retries", "1").Exits(9).Stdout; log != "once more\nonce more\n" {
+	log = a.Try("run", "-f", "bad.json", "--retries", "1").Exits(9).Stdout
+	if log != "once more\nonce more\n" {
 		t.Errorf("the log of two attempts is %q", log)
 	}
 	a.validateRequests()

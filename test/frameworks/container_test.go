@@ -75,21 +75,6 @@ echo saved > "$STINT_CHECKPOINT_DIR/state"; echo result > out.txt; exit 42`)
 	p.awaitNoContainer(image)
 }
 
-func TestContainerCannotChangeIgnoredData(t *testing.T) {
-	p := newProject(t)
-	image := p.image(p.rootFS())
-	p.Write(".gitignore", "data/*.*\n")
-	p.Exec("sh", "-ec", "mkdir data; echo original > data/train.txt; touch data/README").Exits(0)
-	p.run("--image", image, "--", "sh", "-c", "echo changed >> data/train.txt").Exits(0)
-	if got := p.result("data/train.txt"); got != "original\nchanged\n" {
-		t.Errorf("the result holds %q", got)
-	}
-	p.Exec("truncate", "-s", "1T", "data/large.bin").Exits(0)
-	p.Try("run", "--image", image, "--", "sh", "-ec", "test -s data/large.bin; cat data/train.txt; echo changed > data/train.txt").
-		Exits(1).Prints("original", "may only read", "--input data")
-	p.Exec("cat", "data/train.txt").Prints("original").Omits("changed")
-}
-
 func TestTensorBoardIsTheImagesOwn(t *testing.T) {
 	p := newProject(t)
 	dir := p.rootFS()
@@ -109,49 +94,6 @@ func TestTensorBoardIsTheImagesOwn(t *testing.T) {
 	p.Exec("busybox", "wget", "-q", "-Y", "off", "-O-", "http://127.0.0.1:"+strconv.Itoa(status.Replicas[0].Ports[plan.TensorBoardPort])+"/own").Prints("own command")
 	p.Stint("cancel", jobID)
 	p.Try("wait", jobID).Exits(130)
-}
-
-func TestImageRunsItsOwnCommand(t *testing.T) {
-	p := newProject(t)
-	dir := p.rootFS()
-	p.run("--image", p.image(dir, `ENTRYPOINT=["./own"]`, `CMD=["a;b"]`, "WORKDIR=/app")).Exits(0).Prints("own command in /app with a;b")
-	if out := p.Try("run", "--image", p.image(dir)).Prints("has no command of its own"); out.Code == 0 {
-		t.Error("an image with no command succeeded")
-	}
-}
-
-func TestContainerIsStoppedGracefully(t *testing.T) {
-	p := newProject(t)
-	image := p.image(p.rootFS())
-	secret := rand.Text()
-	p.Export("TOKEN=" + secret)
-	p.run("-d", "--image", image, "--secret", "TOKEN", "--grace", "2m", "--", "sh", "-c", `trap 'sleep 1; echo saved; exit' TERM; echo ready; sleep 600 & wait`).Exits(0)
-	p.AwaitLog(jobID, "ready", 1)
-	id := strings.TrimSpace(p.Exec("podman", "ps", "--quiet", "--filter", "ancestor="+image).Stdout)
-	p.Exec("podman", "inspect", id).Exits(0).Omits(secret)
-	p.Try("exec", jobID, "--", "sh", "-c", `/app/own "${#TOKEN}"`).Exits(0).Prints("own command", "with 26")
-	p.Stint("cancel", jobID)
-	p.Try("wait", jobID).Exits(130)
-	p.Try("logs", jobID).Prints("saved")
-	p.awaitNoContainer(image)
-}
-
-func TestContainerHasItsSetupsLimitsAndNamesWhatIsLeftRunning(t *testing.T) {
-	p := newProject(t)
-	image := p.image(p.rootFS())
-	p.run("--image", image, "--setup", "ulimit -n 321", "--", "sh", "-c", `echo "files: $(ulimit -n)"; sleep 600 &`).
-		Exits(0).Prints("files: 321", "were stopped (sleep)")
-	p.Try("run", "--image", image, "--", "true").Exits(0).Omits("still running")
-}
-
-func TestContainerThatIgnoresSIGTERMIsRemoved(t *testing.T) {
-	p := newProject(t)
-	image := p.image(p.rootFS())
-	p.run("-d", "--image", image, "--grace", "1s", "--", "sh", "-c", `trap '' TERM; echo ready; sleep 600`).Exits(0)
-	p.AwaitLog(jobID, "ready", 1)
-	p.Stint("cancel", jobID)
-	p.Try("wait", jobID).Exits(130)
-	p.awaitNoContainer(image)
 }
 
 // At the end of the grace period, the engine can be killed just after the command has ended.

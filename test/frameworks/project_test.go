@@ -18,13 +18,23 @@ import (
 // jobID is that of the job which a project runs.
 const jobID = "job"
 
-// The transcripts have the folder of run.sh's conda environments as $CONDA. Their `fixture NAME` is [project.fixture].
+// The transcripts have the folder of run.sh's conda environments as $CONDA. They have these commands too:
+//
+//	fixture NAME        copy a file from testdata
+//	image [SETTING...]  make a busybox image with settings as in a Dockerfile, and put its name in $IMAGE
+//	await-no-container  wait until no container of that image is left
 func TestTranscripts(t *testing.T) {
 	t.Parallel()
 	harness.Transcripts(t, "testdata", func(t *testing.T) *harness.User {
 		p := newProject(t)
 		p.Export("CONDA=" + harness.Conda(""))
 		p.Commands["fixture"] = func(args ...string) { p.fixture(args[0]) }
+		var image string
+		p.Commands["image"] = func(settings ...string) {
+			image = p.image(p.rootFS(), settings...)
+			p.Export("IMAGE=" + image)
+		}
+		p.Commands["await-no-container"] = func(...string) { p.awaitNoContainer(image) }
 		return p.User
 	})
 }

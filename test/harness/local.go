@@ -45,7 +45,7 @@ func (u *User) StopLocalJobs() {
 	databases, _ := filepath.Glob(filepath.Join(u.StintHome, "targets", "*", "stint.db"))
 	for _, database := range databases {
 		state := filepath.Dir(database)
-		u.cancelAll(filepath.Base(state))
+		u.CancelJobs(filepath.Base(state))
 		if log, _ := os.ReadFile(filepath.Join(state, "scheduler", "log")); len(log) > 0 {
 			u.Logf("the scheduler's log:\n%s", log)
 		}
@@ -56,8 +56,8 @@ func (u *User) StopLocalJobs() {
 	}
 }
 
-// cancelAll ignores failures, since a test may have damaged the target on purpose.
-func (u *User) cancelAll(target string) {
+// CancelJobs ends every job on a target. It ignores failures, since a test may have damaged the target on purpose.
+func (u *User) CancelJobs(target string) {
 	listed := u.Try("ls", "--on", target, "--state", "held,queued,starting,running", "--limit", "0", "-o", "json")
 	var jobs []job.Status
 	_ = json.Unmarshal([]byte(listed.Stdout), &jobs)

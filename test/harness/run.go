@@ -52,7 +52,8 @@ func (u *User) Start(program string, args ...string) *Process {
 	p := &Process{Cmd: u.Command(program, args...), user: u, ended: make(chan struct{})}
 	p.Cmd.Stdout = &p.Stdout
 	p.Cmd.Stderr = &p.Stderr
-	if p.err = p.Cmd.Start(); p.err != nil {
+	p.err = p.Cmd.Start()
+	if p.err != nil {
 		u.Error(p.err)
 		close(p.ended)
 		return p

@@ -123,7 +123,14 @@ func (u *User) transcriptCommands() map[string]transcriptCommand {
 	add("attempts", 2, func(_ *testscript.TestScript, args []string) { u.WantAttempts(args[0], args[1:]...) })
 	add("slow", 0, func(*testscript.TestScript, []string) { Slow(u) })
 	for name, run := range u.Commands {
-		add(name, 0, func(_ *testscript.TestScript, args []string) { run(args...) })
+		add(name, 0, func(ts *testscript.TestScript, args []string) {
+			before := len(u.Env)
+			run(args...)
+			for _, variable := range u.Env[before:] {
+				key, value, _ := strings.Cut(variable, "=")
+				ts.Setenv(key, value)
+			}
+		})
 	}
 	return commands
 }
@@ -158,7 +165,8 @@ func valueAt(value any, path []string) any {
 	if len(path) == 0 {
 		return value
 	}
-	step, rest := path[0], path[1:]
+	step := path[0]
+	rest := path[1:]
 	items, isArray := value.([]any)
 	if !isArray {
 		fields, _ := value.(map[string]any)

@@ -33,7 +33,7 @@ type User struct {
 	Env []string
 	// Patience is how long a wait may last. A command may take twice as long.
 	Patience time.Duration
-	// Commands are what a suite adds to the language of its transcripts.
+	// Commands are what a suite adds to the language of its transcripts. A transcript sees what they export.
 	Commands map[string]func(args ...string)
 }
 

@@ -46,7 +46,9 @@ func TestJobsWaitForKueuesQuotaInOrder(t *testing.T) {
 
 	u.tell(first)
 	u.Equal(second.Exits(0).Stdout, "ran\n")
-	if early, late := u.Get(third), u.Get("second"); early.State != job.Succeeded || !early.StartedAt.Before(*late.StartedAt) {
+	early := u.Get(third)
+	late := u.Get("second")
+	if early.State != job.Succeeded || !early.StartedAt.Before(*late.StartedAt) {
 		t.Errorf("the job of higher priority is %s and started at %v, the other at %v", early.State, early.StartedAt, late.StartedAt)
 	}
 

@@ -29,7 +29,9 @@ func TestAJobHasItsSubmittersLimits(t *testing.T) {
 			m.open("go")
 			m.Stint("wait", "first", "second")
 			for id, shell := range map[string]string{"first": c.first, "second.0": c.second, "second.1": c.second} {
-				if got, want := m.Stint("logs", id), m.inShell(shell, printLimits); got != want || len(m.Get(id).Warnings) > 0 {
+				got := m.Stint("logs", id)
+				want := m.inShell(shell, printLimits)
+				if got != want || len(m.Get(id).Warnings) > 0 {
 					t.Errorf("%s has %q and the warnings %q, want %q", id, got, m.Get(id).Warnings, want)
 				}
 			}
@@ -49,7 +51,9 @@ func TestAHeldJobKeepsItsLimits(t *testing.T) {
 	}
 	m.Stint("release", "kept")
 	m.AwaitState("kept", job.Succeeded)
-	if got, want := m.Stint("logs", "kept"), m.inShell("", printLimits); got != want {
+	got := m.Stint("logs", "kept")
+	want := m.inShell("", printLimits)
+	if got != want {
 		t.Errorf("it has %q, want %q", got, want)
 	}
 }

@@ -30,6 +30,7 @@ func TestTranscripts(t *testing.T) {
 			"kill-scheduler": func(...string) { m.killScheduler() },
 			"submit":         func(args ...string) { m.submit(args[0], args[1], args[2:]...) },
 			"waits-for":      func(args ...string) { m.waitsFor(args[0], job.Reason(args[1]), args[2:]...) },
+			"sql":            func(args ...string) { m.sql(args[0]) },
 			"open":           func(args ...string) { m.open(args[0]) },
 			"lines":          func(args ...string) { m.wantLines(args[0], args[1:]...) },
 			"await-lines": func(args ...string) {

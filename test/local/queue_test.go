@@ -51,19 +51,6 @@ func TestBackoffSurvivesTheSchedulersDeath(t *testing.T) {
 	}
 }
 
-func TestAJobInBackoffSaysSoAndCanBeCancelled(t *testing.T) {
-	m := newMachine(t, "")
-	m.Write("job.yaml", `{id: flaky, retries: 2, retry: {backoff: 1h}, command: exit 3}`)
-	m.Stint("run", "-d", "-f", "job.yaml")
-	m.Await("the backoff", func() bool {
-		status := m.Get("flaky")
-		return status.State == job.Queued && status.Attempt == 1
-	})
-	m.waitsFor("flaky", "Backoff", "retry 1 of 2", "attempt 2 may start at")
-	m.Stint("cancel", "flaky")
-	m.AwaitState("flaky", job.Cancelled)
-}
-
 func TestTheLargestSweep(t *testing.T) {
 	m := newMachine(t, "slots: 2")
 	var values []string

@@ -177,7 +177,8 @@ func compareJobs(t *testing.T, want, got map[string]string) {
 				got["job"+inner] = value
 			}
 		}
-		got["jobInfrastructureConfigurationDetails.subnetId"], got["jobInfrastructureConfigurationDetails.jobInfrastructureType"] = subnet, "STANDALONE"
+		got["jobInfrastructureConfigurationDetails.subnetId"] = subnet
+		got["jobInfrastructureConfigurationDetails.jobInfrastructureType"] = "STANDALONE"
 	}
 	both := maps.Clone(want)
 	maps.Copy(both, got)

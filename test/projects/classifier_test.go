@@ -91,7 +91,8 @@ func TestLightningSweepIsRankedLocally(t *testing.T) {
 	// costs holds each trial's best figure by CSVLogger, signed so that the lowest is the best.
 	costs := map[string]float64{}
 	for n, rate := range rates {
-		id, dir := job.TrialID(r.id, n), fmt.Sprint(r.id, "/trial-", n)
+		id := job.TrialID(r.id, n)
+		dir := fmt.Sprint(r.id, "/trial-", n)
 		if log := u.Stint("logs", id); !strings.Contains(log, buildsCache) || strings.Contains(log, "Restoring states") {
 			t.Errorf("trial %d found another's cache or checkpoint:\n%.3000s", n, log)
 		}

@@ -132,7 +132,9 @@ func (r *run) wantResumed(attempt, step int) string {
 func (r *run) wantTrainedModel() {
 	r.Helper()
 	outputs := filepath.Join(r.Project, "stint-out", r.id, "outputs")
-	if got, want := r.pulled(r.id, "outputs/checkpoint-*"), fmt.Sprint(outputs, "/checkpoint-", finetuneSteps); !slices.Equal(got, []string{want}) {
+	got := r.pulled(r.id, "outputs/checkpoint-*")
+	last := fmt.Sprint(outputs, "/checkpoint-", finetuneSteps)
+	if !slices.Equal(got, []string{last}) {
 		r.Errorf("the pulled checkpoints are %q, want only the last, since Trainer deleted the others", got)
 	}
 

@@ -111,43 +111,15 @@ func TestFollowingManyJobsCostsNoMoreCalls(t *testing.T) {
 	calls := u.wrap("")
 	started := time.Now()
 	u.Try(append([]string{"wait", "--timeout", "6s"}, ids...)...) // it times out
-	if n, most := len(calls()), 1+int(time.Since(started)/time.Second); n == 0 || n > most {
+	n := len(calls())
+	most := 1 + int(time.Since(started)/time.Second)
+	if n == 0 || n > most {
 		t.Errorf("%d calls in %v", n, time.Since(started))
 	}
 	before := len(calls())
 	if listed := u.Stint("ls"); strings.Count(listed, "held") != len(ids) || len(calls()) != before+1 {
 		t.Errorf("%q listed:\n%s", calls()[before:], listed)
 	}
-}
-
-func TestRolesThatDifferInResources(t *testing.T) {
-	t.Parallel()
-	u := overSSH(t)
-	u.Write("job.yaml", `
-command: |
-  echo "$STINT_ATTEMPT $STINT_ROLE $STINT_RANK gpus=[$CUDA_VISIBLE_DEVICES]"
-  [ $STINT_ATTEMPT = 2 ] || [ $STINT_ROLE != ps ] || { sleep 1; exit 3; }
-  sleep 600
-retries: 1
-retry: {backoff: 0s}
-hold: true
-roles:
-  worker: {resources: {cpus: 2, gpus: 1}}
-  ps: {resources: {cpus: 3}}`)
-	gpus.Lock()
-	defer gpus.Unlock()
-	id := u.submit("-f", "job.yaml")
-	u.WantState(id, job.Held, "")
-	u.Stint("release", id)
-	for _, line := range []string{"2 worker 0 gpus=[0]", "2 ps 1 gpus=[]"} {
-		u.awaitOutput(id, line)
-	}
-	u.Contains(u.Must("squeue", "-h", "-j", u.Get(id).BackendID, "-o", "%i has %C"), "+0 has 2", "+1 has 3")
-	u.Contains(u.Stint("exec", id, "--replica", "ps-0", "--", "printenv", "STINT_ROLE"), "ps")
-	u.Stint("cancel", id)
-	u.Fails(130, "wait", id)
-	u.WantAttempts(id, "Error", "Cancelled")
-	u.Await("both components to end", func() bool { return !slices.Contains(u.slurmJobs(id), "RUNNING") })
 }
 
 func TestWhyAndWhoHoldsTheGPUs(t *testing.T) {

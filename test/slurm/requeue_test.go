@@ -22,24 +22,6 @@ if [ -f "$STINT_CHECKPOINT_DIR/saved" ]; then echo resumed; exit; fi
 trap 'trap "" TERM; sleep 3; touch "$STINT_CHECKPOINT_DIR/saved"; exit 0' TERM
 echo working; while :; do sleep 0.2; done`
 
-func TestPreemptionRequeues(t *testing.T) {
-	t.Parallel()
-	gpus.Lock()
-	defer gpus.Unlock()
-	u := overSSH(t)
-	id := u.submit("--queue", "spot", "--nodes", "2", "--gpus", "2", "--", "sh", "-c", savesOnTerm)
-	u.awaitOutput(id, "working")
-	slurmID := u.Get(id).BackendID
-	u.Stint("run", "--gpus", "1", "--", "true")
-	if status := u.Get(id); status.State != job.Queued || status.Attempt != 1 {
-		t.Errorf("after its preemption the job is %s in attempt %d", status.State, status.Attempt)
-	}
-	u.Must("scontrol", "update", "JobId="+slurmID, "StartTime=now") // in place of Slurm's two minutes
-	u.Stint("wait", id)
-	u.WantAttempts(id, "Preempted", "succeeded")
-	u.Contains(u.Stint("logs", id, "--attempt", "2"), "resumed")
-}
-
 func TestPyTorchResumesOnTwoNodes(t *testing.T) {
 	t.Parallel()
 	u := overSSH(t)

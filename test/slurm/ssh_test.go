@@ -72,7 +72,9 @@ func overWire(t *testing.T) (*user, *wire) {
 }
 
 func (w *wire) Write(p []byte) (int, error) {
-	if sent, at := w.sent.Add(int64(len(p))), w.cutAt.Load(); at > 0 && sent >= at && w.cutAt.CompareAndSwap(at, 0) {
+	sent := w.sent.Add(int64(len(p)))
+	at := w.cutAt.Load()
+	if at > 0 && sent >= at && w.cutAt.CompareAndSwap(at, 0) {
 		w.cut()
 	}
 	return len(p), nil

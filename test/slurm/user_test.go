@@ -40,7 +40,10 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
-// The transcripts have the target's storage as $STORAGE. Their `await-output ID TEXT` is [user.awaitOutput].
+// The transcripts have the target's storage as $STORAGE. They have these commands too:
+//
+//	await-output ID TEXT  wait until the job has written the text, with no client connected
+//	take-gpus             have the cluster's GPUs to oneself until the end
 func TestTranscripts(t *testing.T) {
 	t.Parallel()
 	for dir, newUser := range map[string]func(*testing.T) *user{"testdata/direct": direct, "testdata/ssh": overSSH} {
@@ -49,6 +52,14 @@ func TestTranscripts(t *testing.T) {
 			u := newUser(t)
 			u.Export("STORAGE="+u.storage, "SAVES_ON_TERM="+savesOnTerm)
 			u.Commands["await-output"] = func(args ...string) { u.awaitOutput(args[0], args[1]) }
+			u.Commands["take-gpus"] = func(...string) {
+				gpus.Lock()
+				t.Cleanup(func() {
+					u.CancelJobs("hpc")
+					gpus.Unlock()
+				})
+			}
+			t.Cleanup(func() { u.CancelJobs("hpc") })
 			return u.User
 		})
 	}

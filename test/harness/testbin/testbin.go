@@ -1,14 +1,15 @@
-// Package testbin gives tests the built stint programs.
+// Package testbin gives tests the built stint programs. It is the part of the harness that imports nothing
+// of stint's, so that the unit tests of any package can use it.
 package testbin
 
 import (
 	"context"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strings"
 	"sync"
 	"testing"
 )
@@ -38,8 +39,16 @@ func Root(tb testing.TB) string {
 }
 
 var root = sync.OnceValues(func() (string, error) {
-	out, err := exec.CommandContext(context.Background(), "go", "env", "GOMOD").Output()
-	return filepath.Dir(strings.TrimSpace(string(out))), err
+	dir, err := os.Getwd()
+	if err != nil {
+		return "", err
+	}
+	for ; dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
+		if _, err := os.Stat(filepath.Join(dir, "go.mod")); err == nil {
+			return dir, nil
+		}
+	}
+	return "", errors.New("there is no go.mod above the test's folder")
 })
 
 var built = sync.OnceValues(func() (string, error) {
