@@ -93,9 +93,9 @@ func TestSubmittingFromInsideAJob(t *testing.T) {
 	u := direct(t)
 	u.Export("SBATCH_TIMELIMIT=1", "SQUEUE_STATES=PD", "CALLERS=own")
 	inner := `echo "$SLURM_JOB_NAME $SLURM_JOB_NUM_NODES [$SLURM_CPUS_PER_TASK$SBATCH_TIMELIMIT$CALLERS] $SLURM_CONF"`
-	out := u.Must("srun", "--job-name=outer", "--nodes=2", "--cpus-per-task=2", "sh", "-c", `[ $SLURM_PROCID != 0 ] || "$@"`, "sh",
+	outer := u.Exec("srun", "--job-name=outer", "--nodes=2", "--cpus-per-task=2", "sh", "-c", `[ $SLURM_PROCID != 0 ] || "$@"`, "sh",
 		u.StintPath(), "run", "--name", "inner", "--", "sh", "-c", inner)
-	u.Contains(out, "inner 1 [] "+os.Getenv("SLURM_CONF")+"\n")
+	outer.Exits(0).Prints("inner 1 [] " + os.Getenv("SLURM_CONF") + "\n")
 }
 
 func TestFollowingManyJobsCostsNoMoreCalls(t *testing.T) {
