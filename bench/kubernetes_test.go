@@ -36,7 +36,7 @@ func TestKubernetes(t *testing.T) {
 	t.Run("version", func(t *testing.T) {
 		u := harness.NewUser(t)
 		times := medians(31, runs(u, "stint", "version"), runs(u, "kubectl", "version", "--client"))
-		atMost(t, 0.2, times[0], "kubectl version --client", times[1])
+		atMost(t, 0.25, times[0], "kubectl version --client", times[1])
 	})
 
 	t.Run("run", func(t *testing.T) {

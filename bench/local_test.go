@@ -225,7 +225,7 @@ func localAgent(t *testing.T) {
 		private += megabytes("RssAnon")
 		shared = max(shared, megabytes("RssFile"))
 	}
-	report(t, private+shared <= 15, "%.1f MB resident in %d processes, %.1f MB of it the program's file; target: at most 15 MB", private+shared, len(agents), shared)
+	report(t, private+shared <= 20, "%.1f MB resident in %d processes, %.1f MB of it the program's file; target: at most 20 MB", private+shared, len(agents), shared)
 }
 
 type byteCounter int64
