@@ -102,7 +102,8 @@ func TestWhatCannotBeHonouredIsRefused(t *testing.T) {
 		},
 	} {
 		_, err := dryRunOf(t, stubServer(t, nil), change)
-		if !errors.Is(err, job.ErrInvalid) && !errors.Is(err, job.ErrUnsupported) || !strings.Contains(err.Error(), want) {
+		refused := errors.Is(err, job.ErrInvalid) || errors.Is(err, job.ErrUnsupported)
+		if !refused || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want a refusal with %q", err, want)
 		}
 	}

@@ -6,6 +6,8 @@ import (
 	"net/http"
 	"sync"
 	"time"
+
+	"github.com/stintml/stint/job"
 )
 
 // warmUp is how long a server that has restarted may need to read its roles. [MaxTries] outlasts it.
@@ -31,7 +33,7 @@ func (r *restarts) observe(err error) {
 		r.back = time.Now()
 	}
 	r.mu.Unlock()
-	if refused && (refusal.code == http.StatusUnauthorized || refusal.code == http.StatusForbidden) {
+	if refused && errors.Is(refusal, job.ErrForbidden) {
 		refusal.duringRestart = r.recent()
 	}
 }
@@ -45,7 +47,8 @@ func (r *restarts) recent() bool {
 // unreachable reports whether nothing listened, as found by this client or by a proxy on the way.
 func unreachable(err error) bool {
 	if refusal, ok := errors.AsType[*StatusError](err); ok {
-		return refusal.reason == "" && (refusal.code == http.StatusBadGateway || refusal.code == http.StatusServiceUnavailable)
+		gatewayError := refusal.code == http.StatusBadGateway || refusal.code == http.StatusServiceUnavailable
+		return gatewayError && refusal.reason == "" // the API server itself gives a reason
 	}
 	failed, ok := errors.AsType[*net.OpError](err)
 	return ok && failed.Op == "dial"
