@@ -20,8 +20,12 @@ func (c *cluster) Telemetry(ctx context.Context, id string) (stored []job.Teleme
 		return nil, err
 	}
 	running := v.Where((*view.Pod).Running)
-	if len(running) == 0 {
-		if v.Status().Attempt == 0 && !v.Deleted() {
+	status := v.Status()
+	// A pod still counts as running for a moment after its agent has exited.
+	ended := v.Record != nil && status.State.Final()
+	allStored := ended && c.strategyOf(v).outlivesPods()
+	if len(running) == 0 || allStored {
+		if status.Attempt == 0 && !v.Deleted() {
 			return nil, nil
 		}
 		err := c.strategyOf(v).readTree(ctx, v, func(tree jobdir.Reader) (err error) {
@@ -34,10 +38,10 @@ func (c *cluster) Telemetry(ctx context.Context, id string) (stored []job.Teleme
 		telemetry, _ := c.podTree(pod).Telemetry(ctx, id) // a pod that is exiting, or that the user may not exec into, has no samples
 		return telemetry, ctx.Err()
 	})
-	if err != nil {
-		return nil, err
-	}
 	sampled := slices.Concat(lists...)
+	if err != nil || ended {
+		return sampled, err
+	}
 	all := make([]job.Telemetry, len(running))
 	noUsage := map[string]*job.Telemetry{}
 	noGPUs := map[string]*job.Telemetry{}
