@@ -169,8 +169,8 @@ func nativeManifest(o *native.Object, r kube.Resource, namespace, prefix string)
 		return render.Manifest{}, o.Errorf(job.ErrInvalid, "%q is not the name of a namespace", namespace)
 	}
 	// A name made here, and not by the server, keeps a create that is sent again from making two.
-	if prefix := o.GetGenerateName(); o.GetName() == "" && prefix != "" {
-		o.SetName(prefix[:min(len(prefix), 58)] + prefix[:5])
+	if base := o.GetGenerateName(); o.GetName() == "" && base != "" {
+		o.SetName(base[:min(len(base), 58)] + prefix[:5])
 	}
 	if o.GetName() == "" {
 		return render.Manifest{}, o.Errorf(job.ErrInvalid, "this %s needs metadata.name or metadata.generateName", r.Kind)

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -138,5 +139,13 @@ func TestMissingOperatorIsNamed(t *testing.T) {
 		if !errors.Is(err, job.ErrUnsupported) || !strings.Contains(err.Error(), "CRD tfjobs.kubeflow.org") || !strings.Contains(err.Error(), advice) {
 			t.Errorf("got %v, want the CRD and %q", err, advice)
 		}
+	}
+}
+
+func TestAManifestsGeneratedNameIsMadeByTheClient(t *testing.T) {
+	manifest := &job.Native{Data: []byte("apiVersion: batch/v1\nkind: Job\nmetadata: {generateName: try-}")}
+	got, err := dryRunOf(t, stubServer(t, nil), func(r *driver.Request) { r.Spec = job.Spec{Native: manifest} })
+	if err != nil || !regexp.MustCompile(`"name":"try-[a-z0-9]{5}"`).MatchString(got) {
+		t.Errorf("got %s, %v", got, err)
 	}
 }

@@ -59,6 +59,7 @@ var (
 	running   = outcome{state: job.Running}
 	succeeded = outcome{job.Succeeded, "", "", new(0)}
 	failed    = outcome{job.Failed, job.ReasonError, "exit 3", new(3)}
+	lost      = outcome{job.Failed, job.ReasonLost, "a peer went away", nil}
 	preempted = outcome{job.Failed, job.ReasonPreempted, "evicted", nil}
 )
 
@@ -122,8 +123,9 @@ type scene struct {
 	progress         kinds.Progress
 	marks            map[string]string
 	pods             []*corev1.Pod
-	stored           []jobdir.Record
-	want             job.Status
+	// logged is in the log of the first pod.
+	logged, stored []jobdir.Record
+	want           job.Status
 }
 
 func (s scene) view(t *testing.T, trials int) *Job {
@@ -154,6 +156,9 @@ func (s scene) view(t *testing.T, trials int) *Job {
 		}
 	}
 	v.SetPods(s.pods)
+	if s.logged != nil {
+		v.Logged = map[types.UID][]jobdir.Record{"p0": s.logged}
+	}
 	v.Stored = s.stored
 	v.Progress = s.progress
 	v.Kind, err = kinds.Named(s.kind)
@@ -197,6 +202,7 @@ func TestStatus(t *testing.T) {
 		"the agent is ahead of the controller": {pods: pods(failed.pod(0)), want: after(nil, failed)},
 		"with no storage, each pod counts attempts from 1": {pods: pods(preempted.pod(0), preempted.pod(0)), want: after(requeued, preempted, preempted)},
 		"with storage, pods share the count":               {storage: "s3://b", pods: pods(preempted.pod(0), preempted.pod(0)), want: after(requeued, preempted)},
+		"waiting to retry in the same pod":                 {pods: pods(runningPod()), logged: stored(preempted), want: after(requeued, preempted)},
 		"files in storage":                                 {storage: "s3://b", progress: jobSucceeded, pods: pods(succeeded.pod(1)), want: after(unpulled, succeeded)},
 		"files that went with their pod": {progress: jobSucceeded, pods: pods(succeeded.pod(1)),
 			want: after(func(s *job.Status) { s.Warnings = []string{filesLost} }, succeeded)},
@@ -212,10 +218,17 @@ func TestStatus(t *testing.T) {
 			want: job.Status{State: job.Failed, Reason: job.ReasonLost, Message: "its pod is gone, with the record of how it ended", FinishedAt: &jobEnd}},
 		"it succeeded and its pods are gone": {progress: jobSucceeded, want: job.Status{State: job.Succeeded, ExitCode: new(0), Attempt: 1, FinishedAt: &jobEnd}},
 
-		"cancelled before it ran":      {marks: cancel, want: job.Status{State: job.Cancelled, Reason: job.ReasonCancelled, Message: "by the user", FinishedAt: &cancelled}},
-		"cancelled, and still running": {marks: cancel, pods: pods(runningPod()), want: after(nil, running)},
-		"cancelled between attempts":   {marks: cancel, pods: pods(preempted.pod(0)), want: after(cancelledLater("by the user", cancelled, false), preempted)},
-		"cancelled too late":           {marks: cancel, pods: pods(failed.pod(0)), want: after(nil, failed)},
+		"cancelled before it ran":                 {marks: cancel, want: job.Status{State: job.Cancelled, Reason: job.ReasonCancelled, Message: "by the user", FinishedAt: &cancelled}},
+		"cancelled, and still running":            {marks: cancel, pods: pods(runningPod()), want: after(nil, running)},
+		"cancelled between attempts":              {marks: cancel, pods: pods(preempted.pod(0)), want: after(cancelledLater("by the user", cancelled, false), preempted)},
+		"cancelled after its retries had run out": {marks: cancel, pods: pods(lost.pod(0)), want: after(nil, lost)},
+		"cancelled, and its agent was killed": {marks: cancel, pods: pods(endedPod(137, "OOMKilled", "")), logged: stored(running),
+			want: after(func(s *job.Status) {
+				cancelledLater("by the user", cancelled, false)(s)
+				s.ExitCode = nil
+				s.Replicas[0] = outOfMemory.replica()
+			}, outcome{job.Cancelled, job.ReasonCancelled, "by the user", new(137)})},
+		"cancelled too late": {marks: cancel, pods: pods(failed.pod(0)), want: after(nil, failed)},
 
 		"HyperPod has yet to decide": {kind: "hyperpod", pods: pods(succeeded.pod(0)), want: after(func(s *job.Status) { s.Replicas[0] = succeeded.replica() }, running)},
 		"HyperPod overrules a launcher that exited with 0": {kind: "hyperpod", progress: jobFailed, pods: pods(succeeded.pod(0)),
