@@ -4,13 +4,20 @@ package slurm
 
 import (
 	"cmp"
+	"context"
+	"os/exec"
 	"path"
 	"slices"
 	"strings"
+	"time"
 	"unicode"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/stintml/stint/driver"
+	"github.com/stintml/stint/internal/lifecycle"
 	"github.com/stintml/stint/internal/protocol/slurmjob"
+	"github.com/stintml/stint/internal/storage/ssh"
 	"github.com/stintml/stint/job"
 )
 
@@ -35,7 +42,8 @@ type settings struct {
 }
 
 const (
-	defaultStorage = "~/.local/share/stint/slurm"
+	defaultStorage        = "~/.local/share/stint/slurm"
+	defaultKeepConnection = job.Duration(10 * time.Minute)
 
 	apptainer = "apptainer"
 	pyxis     = "pyxis"
@@ -45,10 +53,11 @@ func (s *settings) check(target string) error {
 	invalid := func(format string, args ...any) error {
 		return job.Errorf(job.ErrInvalid, "target %q: "+format, append([]any{target}, args...)...)
 	}
+	hasSSHSettings := len(s.SSH) > 0 || s.KeepConnection != nil
 	switch {
-	case strings.HasPrefix(s.Host, "-") || strings.ContainsFunc(s.Host, func(r rune) bool { return !isPlain(r, "._-@:%[]/\\") }):
+	case strings.HasPrefix(s.Host, "-") || !isPlain(s.Host, "._-@:%[]/\\"):
 		return invalid("host %q is not a host name: write HOST or USER@HOST, and put ssh's options under ssh or in ~/.ssh/config", s.Host)
-	case s.Host == "" && (len(s.SSH) > 0 || s.KeepConnection != nil):
+	case s.Host == "" && hasSSHSettings:
 		return invalid("ssh and keepConnection need a host")
 	case !path.IsAbs(s.Storage) && !strings.HasPrefix(s.Storage, "~/"):
 		return invalid("storage %q must be a folder on the cluster that starts with / or ~/", s.Storage)
@@ -64,27 +73,39 @@ func (s *settings) check(target string) error {
 	return nil
 }
 
-// isPlain reports whether r is an ASCII letter or digit, or one of also.
-func isPlain(r rune, also string) bool {
-	return r < unicode.MaxASCII && (unicode.IsLetter(r) || unicode.IsDigit(r) || strings.ContainsRune(also, r))
+// isPlain reports whether text holds only ASCII letters, digits and the characters in also.
+func isPlain(text, also string) bool {
+	const alphanumeric = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
+	return strings.Trim(text, alphanumeric+also) == ""
 }
 
 // cluster is the driver.
 type cluster struct {
-	driver.Base
+	lifecycle.Jobs[record]
 	target   driver.Target
 	settings settings
-	link     *link
-	queue    *queue
+	store    *ssh.Store
+	squeue   *squeue
 	steps    steps
 
-	identifying turn
+	identityLock *semaphore.Weighted
 	// identity is nil until the controller has been asked.
 	identity *slurmjob.Cluster
 }
 
+var (
+	_ driver.Watcher     = (*cluster)(nil)
+	_ driver.FileKeeper  = (*cluster)(nil)
+	_ driver.Pruner      = (*cluster)(nil)
+	_ driver.Changer     = (*cluster)(nil)
+	_ driver.Connector   = (*cluster)(nil)
+	_ driver.Inspector   = (*cluster)(nil)
+	_ driver.QueueLister = (*cluster)(nil)
+	_ driver.NodeLister  = (*cluster)(nil)
+)
+
 func open(target driver.Target) (driver.Driver, error) {
-	c := &cluster{target: target, identifying: make(turn, 1)}
+	c := &cluster{target: target, identityLock: semaphore.NewWeighted(1)}
 	if s, ok := target.Settings.(*settings); ok {
 		c.settings = *s
 	}
@@ -92,9 +113,35 @@ func open(target driver.Target) (driver.Driver, error) {
 	if err := c.settings.check(target.Name); err != nil {
 		return nil, err
 	}
-	c.link = newLink(c.dial)
-	c.queue = newQueue(c.listOwnJobs)
+	keep := cmp.Or(c.settings.KeepConnection, new(defaultKeepConnection))
+	c.store = ssh.NewStore(ssh.Host{
+		Name: c.settings.Host, Folder: c.settings.Storage, Command: c.settings.SSH, KeepConnection: keep.Std(),
+		SpoolDir: target.StateDir, Programs: target.Programs, Logger: target.Logger,
+	})
+	c.steps.open = map[[2]string]*step{}
+	c.squeue = newSqueue(c.listOwnJobs)
+	c.Jobs = lifecycle.Jobs[record]{
+		Target: target.Name, Scheduler: c, OpenStore: c.openStore,
+		RecordFile: entryFile, SecretsPath: secretsFile, RecordCancelTime: true,
+	}
 	return c, nil
+}
+
+// openStore comes before any other use of the store, so that none is made on a machine that has no Slurm.
+func (c *cluster) openStore(context.Context) (lifecycle.Store, error) {
+	if c.settings.Host == "" {
+		if _, err := exec.LookPath("sbatch"); err != nil {
+			return nil, c.noSlurm("sbatch")
+		}
+	}
+	return c.store, nil
+}
+
+func (c *cluster) login(ctx context.Context) (*ssh.Login, error) {
+	if _, err := c.OpenStore(ctx); err != nil {
+		return nil, err
+	}
+	return c.store.Login(ctx)
 }
 
 // Capabilities implements [driver.Driver].
@@ -118,7 +165,7 @@ func (c *cluster) Capabilities() driver.Capabilities {
 
 // Close implements [driver.Driver].
 func (c *cluster) Close() error {
-	c.queue.close()
+	c.squeue.close()
 	c.steps.close()
-	return c.link.close()
+	return c.store.Close()
 }

@@ -2,6 +2,7 @@ package slurm
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"os/exec"
@@ -10,20 +11,22 @@ import (
 
 	"github.com/stintml/stint/internal/protocol/slurmjob"
 	"github.com/stintml/stint/internal/storage/remote"
+	"github.com/stintml/stint/internal/storage/ssh"
 	"github.com/stintml/stint/job"
 )
 
 // runOnce runs one of Slurm's commands and returns its output. It takes the
 // variables named in inherit from the login's environment, beyond the usual few.
-func (c *cluster) runOnce(ctx context.Context, at *login, argv []string, inherit ...string) (string, error) {
+func (c *cluster) runOnce(ctx context.Context, login *ssh.Login, argv []string, inherit ...string) (string, error) {
 	c.target.Logger.DebugContext(ctx, "slurm", "command", argv)
 	var stdout bytes.Buffer
 	var stderr remote.Tail
 	command := remote.Command{Argv: argv, Inherit: append(slurmjob.CommandEnvironment(), inherit...), Stdout: &stdout, Stderr: &stderr}
-	if argv[0] != "sbatch" { // which would hand it to the job
+	// sbatch would pass the variable on to the job.
+	if argv[0] != "sbatch" {
 		command.Env = []string{"SLURM_TIME_FORMAT=%s"}
 	}
-	code, err := at.Run(ctx, command)
+	code, err := login.Run(ctx, command)
 	switch {
 	case errors.Is(err, exec.ErrNotFound):
 		return "", c.noSlurm(argv[0])
@@ -35,27 +38,25 @@ func (c *cluster) runOnce(ctx context.Context, at *login, argv []string, inherit
 
 // run is runOnce for a command that is safe to repeat.
 func (c *cluster) run(ctx context.Context, argv ...string) (string, error) {
-	return fetch(ctx, c, func(at *login) (string, error) { return c.runOnce(ctx, at, argv) })
+	if _, err := c.OpenStore(ctx); err != nil {
+		return "", err
+	}
+	return ssh.Call(ctx, c.store, func(login *ssh.Login) (string, error) { return c.runOnce(ctx, login, argv) })
 }
 
-// refusal keeps Slurm's words and gives them a kind.
-func refusal(command string, code int, words string) error {
-	words = strings.ReplaceAll(words, command+": error: ", "")
-	if words == "" {
-		words = "exit code " + strconv.Itoa(code)
-	}
+// refusal keeps Slurm's message and gives it a kind.
+func refusal(command string, code int, stderr string) error {
+	message := cmp.Or(strings.ReplaceAll(stderr, command+": error: ", ""), "exit code "+strconv.Itoa(code))
 	kind := job.ErrInvalid
-	switch lower := strings.ToLower(words); {
-	case slurmjob.Busy(words):
+	switch {
+	case slurmjob.Busy(message):
 		kind = job.ErrUnavailable
-	case strings.Contains(lower, "permission denied") || strings.Contains(lower, "not permitted") || strings.Contains(lower, "not authorized"):
+	case slurmjob.Mentions(message, "permission denied", "not permitted", "not authorized"):
 		kind = job.ErrForbidden
-	case strings.Contains(lower, "no longer pending") || strings.Contains(lower, "already finished") ||
-		strings.Contains(lower, "already completing") || strings.Contains(lower, "invalid job id") ||
-		strings.Contains(lower, "pending execution"):
+	case slurmjob.Mentions(message, "no longer pending", "already finished", "already completing", "invalid job id", "pending execution"):
 		kind = job.ErrState
 	}
-	return job.Errorf(kind, "%s: %s", command, words)
+	return job.Errorf(kind, "%s: %s", command, message)
 }
 
 func (c *cluster) noSlurm(command string) error {

@@ -44,10 +44,10 @@ func componentOfRank(all []component, rank int) int {
 }
 
 func (s *script) checkComponent(c component) {
-	if strings.ContainsFunc(c.size.GPUType, func(r rune) bool { return !isPlain(r, "._-+") }) {
+	if !isPlain(c.size.GPUType, "._-+") {
 		s.refuse("gpu type %q is not a name that Slurm has: `stint top nodes` shows the types", c.size.GPUType)
 	}
-	if strings.ContainsFunc(c.image, func(r rune) bool { return !isPlain(r, "._-+:@/#") }) {
+	if !isPlain(c.image, "._-+:@/#") {
 		s.refuse("image %q is not a reference or path that Pyxis takes: use letters, digits and . _ - + : @ / #", c.image)
 	}
 }
@@ -98,8 +98,9 @@ func (c component) srunOptions() []string {
 // enrootReference turns REGISTRY/IMAGE into REGISTRY#IMAGE.
 func enrootReference(image string) string {
 	first, rest, nested := strings.Cut(image, "/")
-	if nested && !strings.Contains(image, "#") && !strings.HasPrefix(first, ".") && !strings.HasSuffix(first, ":") &&
-		(strings.ContainsAny(first, ".:") || first == "localhost") {
+	isHost := strings.ContainsAny(first, ".:") || first == "localhost"
+	isPathOrURL := strings.HasPrefix(first, ".") || strings.HasSuffix(first, ":")
+	if nested && isHost && !isPathOrURL && !strings.Contains(image, "#") {
 		return first + "#" + rest
 	}
 	return image

@@ -11,47 +11,47 @@ import (
 
 	"github.com/stintml/stint/internal/lifecycle/checks"
 	"github.com/stintml/stint/internal/protocol/jobdir"
-	"github.com/stintml/stint/internal/protocol/slurmjob"
+	"github.com/stintml/stint/internal/storage/ssh"
 	"github.com/stintml/stint/job"
 )
 
-// Doctor implements [driver.Driver]. It asks each question once, and does not wait for a busy controller.
+// Doctor implements [driver.Inspector]. It asks each question once, and does not wait for a busy controller.
 func (c *cluster) Doctor(ctx context.Context) ([]job.Check, error) {
-	at, err := c.link.get(ctx)
+	login, err := c.login(ctx)
 	if err != nil {
 		return []job.Check{checks.Failed("connection", err, "check the target's host and storage")}, ctx.Err()
 	}
-	found := []job.Check{
+	results := []job.Check{
 		checks.Passed("connection", "Slurm's commands run on %s", cmp.Or(c.settings.Host, "this machine")),
-		c.checkStorage(ctx, at), checks.Agent(c.target.Programs, cmp.Or(c.settings.Arch, at.arch)),
+		c.checkStorage(ctx, login), checks.Agent(c.target.Programs, cmp.Or(c.settings.Arch, login.Arch)),
 	}
-	out, err := c.runOnce(ctx, at, []string{"scontrol", "show", "config"})
+	out, err := c.runOnce(ctx, login, []string{"scontrol", "show", "config"})
 	if err != nil {
-		return append(found, checks.Failed("controller", err, "check that `sinfo` works on the login node")), ctx.Err()
+		return append(results, checks.Failed("controller", err, "check that `sinfo` works on the login node")), ctx.Err()
 	}
 	config := parseConfig(out)
-	found = append(found, checks.Passed("controller", "cluster %s runs Slurm %s", config["ClusterName"], config["SLURM_VERSION"]),
+	results = append(results, checks.Passed("controller", "cluster %s runs Slurm %s", config["ClusterName"], config["SLURM_VERSION"]),
 		c.checkPartition(ctx), checkGrace(config))
 	if c.settings.Container != "" {
-		found = append(found, c.checkContainer(ctx, at))
+		results = append(results, c.checkContainer(ctx, login))
 	}
-	return found, ctx.Err()
+	return results, ctx.Err()
 }
 
-func (c *cluster) checkStorage(ctx context.Context, at *login) job.Check {
+func (c *cluster) checkStorage(ctx context.Context, login *ssh.Login) job.Check {
 	const name = "storage"
-	probe := path.Join(slurmjob.UploadsDir, uploadPrefix+rand.Text())
-	if err := cmp.Or(at.Put(ctx, probe, strings.NewReader("probe")), at.Remove(ctx, probe)); err != nil {
-		return checks.Failed(name, fmt.Errorf("cannot write to %s: %w", at.root, err), "check your quota, or set the target's storage")
+	probe := ssh.UploadPrefix + rand.Text()
+	if err := cmp.Or(login.Put(ctx, probe, strings.NewReader("probe")), login.Remove(ctx, probe)); err != nil {
+		return checks.Failed(name, fmt.Errorf("cannot write to %s: %w", login.Root, err), "check your quota, or set the target's storage")
 	}
-	if entry, err := at.Stat(ctx, jobdir.JobsDir); err == nil && entry.Mode.Perm()&0o077 != 0 {
-		return checks.Warned(name, "other users can look into "+path.Join(at.root, jobdir.JobsDir), "chmod 700 it")
+	if entry, err := login.Stat(ctx, jobdir.JobsDir); err == nil && entry.Mode.Perm()&0o077 != 0 {
+		return checks.Warned(name, "other users can look into "+path.Join(login.Root, jobdir.JobsDir), "chmod 700 it")
 	}
-	if strings.HasPrefix(at.root, "/tmp/") || strings.HasPrefix(at.root, "/var/tmp/") {
-		return checks.Warned(name, at.root+" is on most clusters not shared with the compute nodes",
+	if strings.HasPrefix(login.Root, "/tmp/") || strings.HasPrefix(login.Root, "/var/tmp/") {
+		return checks.Warned(name, login.Root+" is on most clusters not shared with the compute nodes",
 			"set the target's storage to a folder in your home or scratch space")
 	}
-	return checks.Passed(name, "%s is private and can be written to", at.root)
+	return checks.Passed(name, "%s is private and can be written to", login.Root)
 }
 
 func (c *cluster) checkPartition(ctx context.Context) job.Check {
@@ -87,15 +87,15 @@ func checkGrace(config map[string]string) job.Check {
 	return checks.Passed(name, "a preempted job has at least %s to save", job.Duration(wait))
 }
 
-func (c *cluster) checkContainer(ctx context.Context, at *login) job.Check {
+func (c *cluster) checkContainer(ctx context.Context, login *ssh.Login) job.Check {
 	const name = "container"
 	if c.settings.Container == pyxis {
-		if help, _ := c.runOnce(ctx, at, []string{"srun", "--help"}); !strings.Contains(help, "--container-image") {
+		if help, _ := c.runOnce(ctx, login, []string{"srun", "--help"}); !strings.Contains(help, "--container-image") {
 			return checks.Failed(name, fmt.Errorf("srun has no --container-image, so Pyxis is not installed"), "set the target's container to apptainer, or remove it")
 		}
 		return checks.Passed(name, "srun has Pyxis")
 	}
-	version, err := c.runOnce(ctx, at, []string{apptainer, "--version"})
+	version, err := c.runOnce(ctx, login, []string{apptainer, "--version"})
 	if err != nil {
 		return checks.Warned(name, "apptainer does not run on the login node",
 			"the compute nodes need it on the PATH of a login shell: load its module in ~/.bash_profile")

@@ -47,7 +47,7 @@ var reasons = []struct {
 	{"Prolog", job.ReasonStarting, "its nodes are being prepared", "", false},
 }
 
-// causeOf explains one of Slurm's reasons, and ends with the reason itself, which is what a site's own pages speak of.
+// causeOf explains one of Slurm's reasons, and ends with the reason itself, which is what a site's documentation uses.
 func causeOf(reason string) job.Cause {
 	cause := limitCause(reason)
 	for _, known := range reasons {
@@ -80,15 +80,16 @@ func limitCause(code string) job.Cause {
 	return job.Cause{Reason: job.ReasonQuota, Message: "running jobs have reached a limit of " + owner, Fix: "it starts when one of them ends"}
 }
 
-// Explain implements [driver.Driver].
+// Explain implements [driver.Inspector].
 func (c *cluster) Explain(ctx context.Context, id string) ([]job.Cause, error) {
-	f, live, err := c.current(ctx, id)
+	j, status, err := c.Confirmed(ctx, id)
 	if err != nil {
 		return nil, err
 	}
-	i := slices.IndexFunc(live, func(u *unit) bool { return u.row != nil && (u.row.state == "PENDING" || u.row.held) })
+	live := j.Record.liveRuns()
+	i := slices.IndexFunc(live, (*run).waiting)
 	switch {
-	case len(live) == 0 || i < 0 && f.status().State == job.Running:
+	case len(live) == 0, i < 0 && status.State == job.Running:
 		return nil, nil
 	case live[0].row == nil:
 		return []job.Cause{{Reason: job.ReasonQueued, Message: "it has not been handed to Slurm yet"}}, nil
@@ -101,11 +102,12 @@ func (c *cluster) Explain(ctx context.Context, id string) ([]job.Cause, error) {
 		cause.Message = "it waits for Slurm's next round of scheduling"
 	}
 	// Slurm has one reason for a job, and at times gives another while a dependency is unmet.
-	if awaited := c.unfinished(ctx, f.top.Entry.After); len(awaited) > 0 && !cause.Permanent {
+	if awaited := c.unfinished(ctx, j.Record.After); len(awaited) > 0 && !cause.Permanent {
 		return []job.Cause{{Reason: job.ReasonDependency, Message: "it waits for " + strings.Join(awaited, ", ") + " to succeed"}}, nil
 	}
-	if !r.held && (r.reason == "Resources" || r.reason == "Priority" || cause.Reason == job.ReasonCannotFit) {
-		cause = c.withFigures(ctx, cause, f, r)
+	needsNodes := r.reason == "Resources" || r.reason == "Priority" || cause.Reason == job.ReasonCannotFit
+	if needsNodes && !r.held {
+		cause = c.withFigures(ctx, cause, status, r)
 	}
 	if !cause.Permanent {
 		cause.Position = c.position(ctx, r)
@@ -125,21 +127,21 @@ func (c *cluster) unfinished(ctx context.Context, ids []string) []string {
 }
 
 // withFigures adds what the job's partition has. The figures only add to a cause, so it stands without them if they cannot be had.
-func (c *cluster) withFigures(ctx context.Context, cause job.Cause, f *found, r *row) job.Cause {
+func (c *cluster) withFigures(ctx context.Context, cause job.Cause, status *job.Status, r *row) job.Cause {
 	partitions, _ := c.partitions(ctx)
 	p, known := partitionFor(partitions, r.partition)
 	if !known {
 		return cause
 	}
 	// Slurm judges each component of a heterogeneous job alone, though no two may share a node.
-	if plan, _ := c.readPlan(ctx, f.id); plan != nil && len(plan.Spec.Slots()) > len(p.nodes) {
+	if status.Spec != nil && len(status.Spec.Slots()) > len(p.nodes) {
 		cause = job.Cause{Reason: job.ReasonCannotFit, Permanent: true, Fix: "cancel it, and change --nodes or --queue",
-			Message: fmt.Sprintf("it asks for %d nodes (Slurm: %s)", len(plan.Spec.Slots()), r.reason)}
+			Message: fmt.Sprintf("it asks for %d nodes (Slurm: %s)", len(status.Spec.Slots()), r.reason)}
 	}
 	if cause.Reason == job.ReasonCannotFit {
 		cause.Message = "cannot fit: " + cause.Message + "; " + p.describeLimits()
 	} else {
-		cause.Message += "; " + p.describe(f.top.Entry.GPUs)
+		cause.Message += "; " + p.describe(status.GPUs)
 	}
 	return cause
 }
@@ -150,7 +152,8 @@ func (c *cluster) position(ctx context.Context, r *row) int {
 	place := 0
 	for f := range table(out, 2) {
 		if code := cmp.Or(f[1], "None"); code == "Resources" || code == "Priority" || code == "None" {
-			if place++; f[0] == r.slurmID {
+			place++
+			if f[0] == r.slurmID {
 				return place
 			}
 		}

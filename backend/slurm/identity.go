@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"path"
+	"slices"
 	"strings"
 	"time"
 
@@ -14,7 +15,7 @@ import (
 )
 
 // Clusters that share a home also share the default storage, and each gives out the same job numbers.
-// So that this cluster lacks a job means that it is over only if it was submitted here.
+// A job that this cluster lacks is therefore over only if it was submitted here.
 
 // parseConfig reads the output of `scontrol show config`.
 func parseConfig(out string) map[string]string {
@@ -43,10 +44,10 @@ func identityOf(config map[string]string) *slurmjob.Cluster {
 
 // identify asks the controller which cluster it is, once in a process.
 func (c *cluster) identify(ctx context.Context) (*slurmjob.Cluster, error) {
-	if err := c.identifying.take(ctx); err != nil {
+	if err := c.identityLock.Acquire(ctx, 1); err != nil {
 		return nil, err
 	}
-	defer c.identifying.give()
+	defer c.identityLock.Release(1)
 	if c.identity == nil {
 		out, err := c.run(ctx, "scontrol", "show", "config")
 		if err != nil {
@@ -57,61 +58,52 @@ func (c *cluster) identify(ctx context.Context) (*slurmjob.Cluster, error) {
 	return c.identity, nil
 }
 
-// checkCluster takes the rows from a job that is not known to be this cluster's, and marks it as not confirmed.
-func (s *survey) checkCluster(ctx context.Context, f *found, answer *snapshot) error {
-	topID, _, _ := job.SplitTrialID(f.id)
-	entry := f.top.Entry
+// checkCluster marks a job as not confirmed, and takes its rows away, unless it is known to be this cluster's.
+func (c *cluster) checkCluster(ctx context.Context, j *slurmJob, answer *listing) error {
+	parent := parentID(j.ID)
 	// A job that Slurm has under both its IDs is this cluster's, even if the controller has moved since.
-	if answer.knows(topID, f.top.SlurmID, entry.CreatedAt, entry.Cluster == nil) {
+	if answer.has(parent, j.Record) {
 		return nil
 	}
-	doubt := &job.Cause{Reason: job.ReasonUnknownCluster, Permanent: true,
+	cause := &job.Cause{Reason: job.ReasonUnknownCluster, Permanent: true,
 		Message: "this cluster does not have the job, and no record says which cluster it went to",
-		Fix:     "if it is not on another cluster that shares this storage, it is over, and `stint rm --force " + topID + "` deletes it"}
-	if entry.Cluster != nil {
-		here, err := s.identify(ctx)
+		Fix:     "if it is not on another cluster that shares this storage, it is over, and `stint rm --force " + parent + "` deletes it"}
+	if submittedTo := j.Record.Cluster; submittedTo != nil {
+		here, err := c.identify(ctx)
 		switch {
 		case errors.Is(err, job.ErrUnavailable):
-			doubt = unreachable(err)
+			cause = unreachable(err)
 		case err != nil:
 			return err
-		case here != nil && here.Is(entry.Cluster):
+		case here != nil && here.Is(submittedTo):
 			return nil
 		default:
-			doubt.Reason = job.ReasonOtherCluster
-			doubt.Message = "the job is on another cluster that shares this storage: " + entry.Cluster.String()
-			doubt.Fix = "use stint on that cluster; if it is gone for good, remove " + path.Join(s.settings.Storage, jobdir.Job(topID)) + " by hand"
+			cause.Reason = job.ReasonOtherCluster
+			cause.Message = "the job is on another cluster that shares this storage: " + submittedTo.String()
+			cause.Fix = "use stint on that cluster; if it is gone for good, remove " + path.Join(c.settings.Storage, jobdir.Job(parent)) + " by hand"
 		}
 	}
-	for _, u := range f.units {
-		u.row = nil
-		if !u.settled() && !u.stoppedForGood() {
-			u.doubt = doubt
+	for _, r := range j.Record.runs {
+		r.row = nil
+		if !r.Ended() && !r.CancelledWhileWaiting() {
+			r.unconfirmed = cause
 		}
 	}
 	return nil
 }
 
-// knows reports whether Slurm may still run a job. With orEnded, it is enough that the job ended after it was created.
-// A row that ended earlier is of a deleted job that had the same ID.
-func (s *snapshot) knows(top, slurmID string, created time.Time, orEnded bool) bool {
-	for _, r := range s.byJob[top] {
-		if (r.slurmID == slurmID || slurmID == "") && (r.active() || orEnded && !r.end.Before(created.Truncate(time.Second))) {
-			return true
-		}
-	}
-	return false
+// has reports whether Slurm may still run a job. For one that names no cluster, a row that has ended
+// also counts, unless it ended before the job was created and so is of a deleted job with the same ID.
+func (l *listing) has(id string, rec *record) bool {
+	return slices.ContainsFunc(l.byParent[id], func(r *row) bool {
+		sameNumber := rec.folder.SlurmID == "" || rec.folder.SlurmID == r.slurmID
+		endedSince := rec.Cluster == nil && !r.end.Before(rec.CreatedAt.Truncate(time.Second))
+		counts := r.active() || endedSince
+		return sameNumber && counts
+	})
 }
 
-// unreachable is the doubt about every job that has not recorded its end while the controller is away.
+// unreachable is why no job's state is confirmed while the controller is away, unless it has recorded its end.
 func unreachable(err error) *job.Cause {
 	return &job.Cause{Reason: job.ReasonUnreachable, Message: err.Error(), Fix: "try again when `squeue` answers on the login node"}
-}
-
-// refuseInDoubt is the error for a request that needs Slurm's word on a job.
-func refuseInDoubt(id string, doubt *job.Cause) error {
-	if doubt.Reason == job.ReasonUnreachable {
-		return job.Errorf(job.ErrUnavailable, "%s", doubt.Message)
-	}
-	return job.Errorf(job.ErrState, "%s: %s; %s", id, doubt.Message, doubt.Fix)
 }

@@ -28,15 +28,20 @@ type partition struct {
 }
 
 // isFor reports whether a job that names queue, or none, runs in the partition.
-func (p partition) isFor(queue string) bool { return p.name == queue || queue == "" && p.isDefault }
+func (p partition) isFor(queue string) bool {
+	if queue == "" {
+		return p.isDefault
+	}
+	return p.name == queue
+}
 
 // total adds up the partition's nodes.
 func (p partition) total() (sum node) {
 	for _, n := range p.nodes {
-		sum.cpus = sum.cpus + n.cpus
-		sum.cpusBusy = sum.cpusBusy + n.cpusBusy
-		sum.gpus = sum.gpus + n.gpus
-		sum.gpusBusy = sum.gpusBusy + n.gpusBusy
+		sum.cpus += n.cpus
+		sum.cpusBusy += n.cpusBusy
+		sum.gpus += n.gpus
+		sum.gpusBusy += n.gpusBusy
 	}
 	return sum
 }
@@ -60,7 +65,8 @@ func (p partition) describeLimits() string {
 		most.gpuTypes = append(most.gpuTypes, n.gpuTypes...)
 	}
 	text := fmt.Sprintf("%s has %d nodes, each with up to %d CPUs, %s of memory and %d GPUs", p.name, len(p.nodes), most.cpus, most.memory, most.gpus)
-	if slices.Sort(most.gpuTypes); len(most.gpuTypes) > 0 {
+	slices.Sort(most.gpuTypes)
+	if len(most.gpuTypes) > 0 {
 		text += " of type " + strings.Join(slices.Compact(most.gpuTypes), " or ")
 	}
 	return text + p.describeTime()
@@ -116,7 +122,7 @@ func (c *cluster) partitions(ctx context.Context) ([]partition, error) {
 	return parsePartitions(out), err
 }
 
-// Queues implements [driver.Driver]. It counts everyone's jobs, as far as the cluster shows them.
+// Queues implements [driver.QueueLister]. It counts everyone's jobs, as far as the cluster shows them.
 func (c *cluster) Queues(ctx context.Context) ([]job.Queue, error) {
 	partitions, err := c.partitions(ctx)
 	if err != nil {
@@ -161,7 +167,7 @@ func (c *cluster) Queues(ctx context.Context) ([]job.Queue, error) {
 	return queues, nil
 }
 
-// Nodes implements [driver.Driver].
+// Nodes implements [driver.NodeLister].
 func (c *cluster) Nodes(ctx context.Context) ([]job.Node, error) {
 	partitions, err := c.partitions(ctx)
 	if err != nil {

@@ -18,7 +18,7 @@ half a line|
 	if len(rows) != 2 {
 		t.Fatalf("got %+v", rows)
 	}
-	if want := (row{id: "abc.2", top: "abc", slurmID: "8", stepID: "11", state: "PENDING", partition: "a,b", held: true, nice: 5, restarts: 1,
+	if want := (row{id: "abc.2", parent: "abc", slurmID: "8", stepID: "11", state: "PENDING", partition: "a,b", held: true, nice: 5, restarts: 1,
 		reason: "ReqNodeNotAvail, UnavailableNodes:n[1|2]"}); rows[0] != want {
 		t.Errorf("got %+v", rows[0])
 	}

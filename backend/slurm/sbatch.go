@@ -12,19 +12,21 @@ import (
 
 	"github.com/stintml/stint/internal/protocol/slurmjob"
 	"github.com/stintml/stint/internal/storage"
+	"github.com/stintml/stint/internal/storage/ssh"
 	"github.com/stintml/stint/job"
 )
 
-// dependencies names the jobs that are still to be waited for. Slurm may have forgotten the others.
+// dependencies returns the option that names the jobs still to be waited for, since Slurm may have forgotten
+// the others. If one of them did not succeed, it returns the job's ending instead.
 func (s *submission) dependencies(ctx context.Context) (options []string, skipped *slurmjob.Ending, err error) {
 	var waitFor []string
 	for _, id := range s.spec.After {
 		// Another cluster's number for a job would name some other job here.
-		f, _, err := s.current(ctx, id)
+		_, other, err := s.Confirmed(ctx, id)
 		if err != nil {
 			return nil, nil, err
 		}
-		switch other := new(f.status()); {
+		switch {
 		case other.State == job.Succeeded:
 		case other.State.Final():
 			return nil, skippedAfter(other), nil
@@ -42,7 +44,8 @@ func (s *submission) dependencies(ctx context.Context) (options []string, skippe
 
 // fitTimeLimit keeps the margin that stint adds to a timeout from taking a job over its partition's limit.
 func (s *submission) fitTimeLimit(ctx context.Context) []string {
-	if s.spec.Timeout == 0 || s.spec.Slurm != nil && s.spec.Slurm.Time > 0 {
+	hasOwnLimit := s.spec.Slurm != nil && s.spec.Slurm.Time > 0
+	if s.spec.Timeout == 0 || hasOwnLimit {
 		return nil
 	}
 	partitions, _ := s.partitions(ctx) // sbatch will tell what is wrong
@@ -53,45 +56,47 @@ func (s *submission) fitTimeLimit(ctx context.Context) []string {
 	return nil
 }
 
-// sbatch leaves exactly one job in Slurm, whatever replies are lost.
-func (s *submission) sbatch(ctx context.Context, options []string, agent string) error {
-	id := s.spec.ID
+// sbatch leaves exactly one job in Slurm, whatever replies are lost, and returns its number.
+func (s *submission) sbatch(ctx context.Context, options []string) (string, error) {
 	tries := 0
-	var made, bound string
-	err := s.link.persist(ctx, func(at *login) (err error) {
-		if tries++; made == "" && tries > 1 {
-			if made, err = s.findSubmitted(ctx, at); err != nil {
-				return err
-			}
+	submitted := ""
+	slurmID, err := ssh.Call(ctx, s.store, func(login *ssh.Login) (_ string, err error) {
+		tries++
+		if submitted == "" && tries > 1 {
+			submitted, err = s.findSubmitted(ctx, login)
 		}
-		if made == "" {
-			if made, err = s.sbatchOnce(ctx, at, options, agent); err != nil {
-				return err
-			}
+		if submitted == "" && err == nil {
+			submitted, err = s.sbatchOnce(ctx, login, options)
 		}
-		bound, err = slurmjob.Claim(ctx, at, id, made)
-		return err
+		if err != nil {
+			return "", err
+		}
+		return slurmjob.Claim(ctx, login, s.spec.ID, submitted)
 	})
-	if err != nil {
-		return s.advise(ctx, err)
+	// A copy that escapes these cancels exits as it starts.
+	switch {
+	case errors.Is(err, job.ErrUnavailable), err != nil && ctx.Err() != nil:
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 15*time.Second)
+		defer cancel()
+		_ = s.cancelCopies(ctx, s.spec.ID, "")
+	case err != nil:
+		err = s.advise(ctx, err)
+	case tries > 1:
+		_ = s.cancelCopies(ctx, s.spec.ID, slurmID)
 	}
-	if tries > 1 {
-		_ = s.cancelCopies(ctx, id, bound) // one that is left exits as it starts
-	}
-	s.queue.expect(id, row{slurmID: bound, state: "PENDING", held: s.spec.Hold})
-	return nil
+	return slurmID, err
 }
 
-func (s *submission) sbatchOnce(ctx context.Context, at *login, options []string, agent string) (string, error) {
-	argv := slices.Concat([]string{"sbatch", "--parsable"}, options, []string{slurmjob.File(s.spec.ID, slurmjob.ScriptFile), path.Join(at.root, agent)})
+func (s *submission) sbatchOnce(ctx context.Context, login *ssh.Login, options []string) (string, error) {
+	argv := slices.Concat([]string{"sbatch", "--parsable"}, options, []string{slurmjob.File(s.spec.ID, slurmjob.ScriptFile), path.Join(login.Root, s.agent.Name)})
 	if slices.ContainsFunc(s.script.components, func(c component) bool { return c.image != "" }) {
-		mounts, err := s.mounts(at.root)
+		mounts, err := s.mounts(login.Root)
 		if err != nil {
 			return "", err
 		}
 		argv = append(argv, mounts)
 	}
-	out, err := s.runOnce(ctx, at, argv, s.script.siteDefaults()...)
+	out, err := s.runOnce(ctx, login, argv, s.script.siteDefaults()...)
 	if err != nil {
 		return "", err
 	}
@@ -128,17 +133,17 @@ func (s *submission) mounts(root string) (string, error) {
 }
 
 // findSubmitted looks for the job of an sbatch whose reply was lost.
-func (s *submission) findSubmitted(ctx context.Context, at *login) (string, error) {
-	rows, err := s.listOwnJobsOnce(ctx, at)
+func (s *submission) findSubmitted(ctx context.Context, login *ssh.Login) (string, error) {
+	rows, err := s.listOwnJobsOnce(ctx, login)
 	if err != nil {
 		return "", err
 	}
 	// Read second: a job that has left the queue by now has bound itself.
-	if bound, err := storage.ReadFile(ctx, at, slurmjob.File(s.spec.ID, slurmjob.IDFile)); !errors.Is(err, fs.ErrNotExist) {
+	if bound, err := storage.ReadFile(ctx, login, slurmjob.File(s.spec.ID, slurmjob.IDFile)); !errors.Is(err, fs.ErrNotExist) {
 		return strings.TrimSpace(string(bound)), err
 	}
 	for _, r := range rows {
-		if r.top == s.spec.ID && r.active() {
+		if r.parent == s.spec.ID && r.active() {
 			return r.slurmID, nil
 		}
 	}
@@ -148,26 +153,27 @@ func (s *submission) findSubmitted(ctx context.Context, at *login) (string, erro
 // advise adds the next step to sbatch's commonest refusals.
 func (s *submission) advise(ctx context.Context, err error) error {
 	spec := s.spec
-	words := strings.ToLower(err.Error())
+	mentions := func(phrases ...string) bool { return slurmjob.Mentions(err.Error(), phrases...) }
+	raisesPriority := spec.Priority != nil && *spec.Priority > 0
 	advice := ""
 	switch {
-	case errors.Is(err, job.ErrUnavailable) || !strings.HasPrefix(words, "sbatch: "):
-	case spec.Priority != nil && *spec.Priority > 0 && (errors.Is(err, job.ErrForbidden) || strings.Contains(words, "nice")):
-		advice = priorityAdvice
-	case strings.Contains(words, "feature"):
+	case !strings.HasPrefix(err.Error(), "sbatch: "):
+	case raisesPriority && errors.Is(err, job.ErrForbidden), raisesPriority && mentions("nice"):
+		advice = "Slurm lets only its operators go above priority 0, so give the jobs that can wait a negative one"
+	case mentions("feature"):
 		advice = "`sinfo -o %f` on the cluster lists the features for slurm.constraint"
-	case strings.Contains(words, "reservation"):
+	case mentions("reservation"):
 		advice = "`scontrol show reservation` on the cluster lists those for slurm.reservation, and who may use them"
-	case strings.Contains(words, "partition") && !strings.Contains(words, "account"):
+	case mentions("partition") && !mentions("account"):
 		advice = "`stint queues` lists the partitions for --queue"
 		if partitions, _ := s.partitions(ctx); len(partitions) > 0 {
 			advice = "--queue takes one of " + partitionNames(partitions)
 		}
-	case strings.Contains(words, "account"):
+	case mentions("account"):
 		advice = "set slurm.account or --share to one of yours"
-	case strings.Contains(words, "array"):
+	case mentions("array"):
 		advice = "the sweep is over the cluster's MaxArraySize, so split it"
-	case strings.Contains(words, "node configuration") || strings.Contains(words, "generic resource") || strings.Contains(words, "node count"):
+	case mentions("node configuration", "generic resource", "node count"):
 		advice = "the job can never fit: `stint top nodes` shows what the nodes have"
 		partitions, _ := s.partitions(ctx)
 		if p, known := partitionFor(partitions, spec.Queue); known {
@@ -179,5 +185,3 @@ func (s *submission) advise(ctx context.Context, err error) error {
 	}
 	return fmt.Errorf("%w (%s)", err, advice)
 }
-
-const priorityAdvice = "Slurm lets only its operators go above priority 0, so give the jobs that can wait a negative one"

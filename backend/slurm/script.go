@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	// commentPrefix and our ID identify a job, since Slurm's own IDs can be used again.
+	// commentPrefix and stint's ID identify a job, since Slurm's own IDs can be used again.
 	commentPrefix = "stint:"
 	// saveMargin is the time, beyond the grace period, to record an attempt and requeue before the limit.
 	saveMargin = 15 * time.Second
@@ -47,12 +47,10 @@ func (s *script) add(format string, args ...any) {
 }
 
 // isWord reports whether sbatch reads text in a script as one word, as it is.
-func isWord(text string) bool {
-	return !strings.ContainsFunc(text, func(r rune) bool { return !isPlain(r, "._-+,:=@/&|*[]()%!^") })
-}
+func isWord(text string) bool { return isPlain(text, "._-+,:=@/&|*[]()%!^") }
 
-// name adds an option whose value is the user's, if there is one.
-func (s *script) name(option, field, value string) {
+// addValue adds an option whose value is the user's, if there is one.
+func (s *script) addValue(option, field, value string) {
 	if !isWord(value) {
 		s.refuse("%s %q cannot be given to Slurm: it may hold letters, digits and punctuation, but no space, quote, $, ; or #", field, value)
 	} else if value != "" {
@@ -75,7 +73,8 @@ func newScript(spec *job.Spec, container string) *script {
 		s.add("--output=%s", slurmjob.File(spec.ID, "slurm.log"))
 	} else {
 		s.add("--output=%s", slurmjob.File(spec.ID, "slurm-%a.log"))
-		if last := spec.Sweep.Len() - 1; spec.Sweep.MaxParallel > 0 {
+		last := spec.Sweep.Len() - 1
+		if spec.Sweep.MaxParallel > 0 {
 			s.add("--array=0-%d%%%d", last, spec.Sweep.MaxParallel)
 		} else {
 			s.add("--array=0-%d", last)
@@ -89,16 +88,14 @@ func newScript(spec *job.Spec, container string) *script {
 		s.problems = append(s.problems, job.Errorf(job.ErrUnsupported,
 			"the roles differ in resources or image, and Slurm has no arrays of such jobs: give the roles the same, or submit each trial by itself"))
 	}
-	s.name("partition", "queue", spec.Queue)
-	s.name("account", "the account", cmp.Or(spec.Share, own.Account))
-	s.name("qos", "slurm.qos", own.QOS)
-	s.name("constraint", "slurm.constraint", own.Constraint)
-	s.name("reservation", "slurm.reservation", own.Reservation)
+	s.addValue("partition", "queue", spec.Queue)
+	s.addValue("account", "the account", cmp.Or(spec.Share, own.Account))
+	s.addValue("qos", "slurm.qos", own.QOS)
+	s.addValue("constraint", "slurm.constraint", own.Constraint)
+	s.addValue("reservation", "slurm.reservation", own.Reservation)
 	s.addTime(spec, own.Time.Std())
 	if spec.Priority != nil {
-		if *spec.Priority > maxNice || *spec.Priority < -maxNice {
-			s.refuse("priority %d is beyond Slurm's range, which ends at %d", *spec.Priority, maxNice)
-		}
+		s.problems = append(s.problems, checkPriority(*spec.Priority))
 		s.add("--nice=%d", -*spec.Priority)
 	}
 	if spec.Hold {
@@ -113,27 +110,34 @@ func newScript(spec *job.Spec, container string) *script {
 	return s
 }
 
-// warning is how long before the time limit the job is told to stop.
-func warning(spec *job.Spec) time.Duration { return min(spec.GracePeriod()+saveMargin, maxWarning) }
+func checkPriority(priority int) error {
+	if priority > maxNice || priority < -maxNice {
+		return job.Errorf(job.ErrInvalid, "priority %d is beyond Slurm's range, which ends at %d", priority, maxNice)
+	}
+	return nil
+}
+
+// warningTime is how long before the time limit the job is told to stop.
+func warningTime(spec *job.Spec) time.Duration { return min(spec.GracePeriod()+saveMargin, maxWarning) }
 
 func minutes(d time.Duration) int64 { return int64((d + time.Minute - 1) / time.Minute) }
 
 // paddedMinutes is the time limit that backs up a timeout, which the agent enforces.
 func paddedMinutes(spec *job.Spec) int64 {
-	return minutes(spec.Timeout.Std()) + minutes(warning(spec)+tick+setupAllowance)
+	return minutes(spec.Timeout.Std()) + minutes(warningTime(spec)+tick+setupAllowance)
 }
 
 func (s *script) addTime(spec *job.Spec, limit time.Duration) {
 	switch {
-	case limit > 0 && time.Duration(minutes(limit))*time.Minute <= warning(spec)+tick:
+	case limit > 0 && time.Duration(minutes(limit))*time.Minute <= warningTime(spec)+tick:
 		s.refuse("slurm.time %s leaves no time to run, since the job is stopped up to %s before it: raise it, or lower --grace",
-			job.Duration(limit), job.Duration(warning(spec)+tick))
+			job.Duration(limit), job.Duration(warningTime(spec)+tick))
 	case limit > 0:
 		s.add("--time=%d", minutes(limit))
 	case spec.Timeout > 0:
 		s.add("--time=%d", paddedMinutes(spec))
 	}
-	s.add("--signal=B:USR1@%d", int(math.Ceil(warning(spec).Seconds())))
+	s.add("--signal=B:USR1@%d", int(math.Ceil(warningTime(spec).Seconds())))
 }
 
 // ownedOptions are those of sbatch that stint depends on, with what to use in their place.

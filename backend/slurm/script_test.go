@@ -119,10 +119,3 @@ func FuzzUsersTextCannotChangeTheScript(f *testing.F) {
 		}
 	})
 }
-
-func TestRemoteCommandReadsTheSameInEveryShell(t *testing.T) {
-	inner, ok := strings.CutPrefix(strings.TrimSuffix(remoteCommand, "'"), "bash -lc '")
-	if !ok || strings.ContainsAny(inner, "'!\\\n") {
-		t.Errorf("csh or fish would alter %s", remoteCommand)
-	}
-}

@@ -45,38 +45,29 @@ func (c *cluster) stepTo(ctx context.Context, id, replica string) (*step, error)
 	if s := c.steps.open[key]; s != nil && !s.Closed() {
 		return s, nil
 	}
-	f, live, err := c.current(ctx, id)
+	j, status, err := c.Confirmed(ctx, id)
 	if err != nil {
 		return nil, err
 	}
-	status := f.status()
-	if len(live) == 0 || f.isSweep() || live[0].row == nil || status.State != job.Running {
+	row := j.Record.runs[0].row
+	if j.IsSweep() || row == nil || status.State != job.Running || status.Spec == nil {
 		return nil, job.Errorf(job.ErrState, "%s is not running: its state is %s", id, status.State)
 	}
 	i := slices.IndexFunc(status.Replicas, func(r job.Replica) bool { return r.Name == replica || replica == "" })
 	if i < 0 || status.Replicas[i].State.Final() {
 		return nil, job.Errorf(job.ErrState, "replica %s of %s is not running", replica, id)
 	}
-	at, err := c.link.get(ctx)
+	login, err := c.login(ctx)
 	if err != nil {
 		return nil, err
 	}
-	s := &step{agent: path.Join(at.root, f.top.Entry.Agent), address: control.Address{Root: at.root, Job: id, Replica: status.Replicas[i].Name}}
-	argv := []string{"srun", "--jobid=" + live[0].row.stepID, "--nodelist=" + status.Replicas[i].Node, "--nodes=1", "--ntasks=1",
+	s := &step{agent: path.Join(login.Root, j.Record.Agent), address: control.Address{Root: login.Root, Job: id, Replica: status.Replicas[i].Name}}
+	argv := []string{"srun", "--jobid=" + row.stepID, "--nodelist=" + status.Replicas[i].Node, "--nodes=1", "--ntasks=1",
 		"--overlap", "--mem=0", "--gres=none", "--job-name=stint-exec", "--mpi=none", "--quiet", "--unbuffered"}
-	p, err := c.readPlan(ctx, id)
-	if err != nil {
-		return nil, err
-	} else if p == nil {
-		return nil, c.notFound(id)
-	}
-	if components := componentsOf(&p.Spec, c.settings.Container); len(components) > 1 {
+	if components := componentsOf(status.Spec, c.settings.Container); len(components) > 1 {
 		argv = append(argv, "--het-group="+strconv.Itoa(componentOfRank(components, status.Replicas[i].Rank)))
 	}
-	s.Client = remote.NewClient(remote.Pipe(at, remote.Command{Inherit: slurmjob.CommandEnvironment(), Argv: append(argv, s.agent, "serve", at.root)}))
-	if c.steps.open == nil {
-		c.steps.open = map[[2]string]*step{}
-	}
+	s.Client = remote.NewClient(remote.Pipe(login, remote.Command{Inherit: slurmjob.CommandEnvironment(), Argv: append(argv, s.agent, "serve", login.Root)}))
 	c.steps.open[key] = s
 	return s, nil
 }
@@ -85,7 +76,7 @@ func (s *step) connect(args ...string) io.ReadWriteCloser {
 	return remote.Pipe(s, remote.Command{Argv: append([]string{s.agent}, args...)})
 }
 
-// Exec implements [driver.Driver].
+// Exec implements [driver.Connector].
 func (c *cluster) Exec(ctx context.Context, id, replica string, argv []string, streams driver.Streams) (int, error) {
 	s, err := c.stepTo(ctx, id, replica)
 	if err != nil {
@@ -94,7 +85,7 @@ func (c *cluster) Exec(ctx context.Context, id, replica string, argv []string, s
 	return control.Exec(ctx, s.connect(s.address.Args("connect")...), argv, streams)
 }
 
-// Attach implements [driver.Driver].
+// Attach implements [driver.Connector].
 func (c *cluster) Attach(ctx context.Context, id string, streams driver.Streams) error {
 	s, err := c.stepTo(ctx, id, "")
 	if err != nil {
@@ -103,7 +94,7 @@ func (c *cluster) Attach(ctx context.Context, id string, streams driver.Streams)
 	return control.Attach(ctx, s.connect(s.address.Args("connect")...), streams)
 }
 
-// Dial implements [driver.Driver].
+// Dial implements [driver.Connector].
 func (c *cluster) Dial(ctx context.Context, id, replica string, port int) (net.Conn, error) {
 	s, err := c.stepTo(ctx, id, replica)
 	if err != nil {

@@ -15,8 +15,8 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/stintml/stint/driver"
+	"github.com/stintml/stint/internal/lifecycle"
 	"github.com/stintml/stint/internal/protocol/slurmjob"
-	"github.com/stintml/stint/internal/storage/remote"
 	"github.com/stintml/stint/job"
 )
 
@@ -34,11 +34,12 @@ func openStored(t *testing.T, capture string) (c *cluster, root string) {
 	var entry slurmjob.Entry
 	data, err := os.ReadFile(filepath.Join(root, slurmjob.File("failed", slurmjob.EntryFile)))
 	must(t, errors.Join(err, json.Unmarshal(data, &entry)))
-	c = &cluster{
-		identity: entry.Cluster, identifying: make(turn, 1),
-		link:  newLink(func(context.Context) (*login, error) { return &login{Machine: remote.NewLocal(root), root: root}, nil }),
-		queue: newQueue(func(context.Context) ([]row, error) { return nil, nil }),
-	}
+	d, err := open(driver.Target{Settings: &settings{Storage: root}})
+	must(t, err)
+	c = d.(*cluster)
+	c.identity = entry.Cluster
+	c.squeue = newSqueue(func(context.Context) ([]row, error) { return nil, nil })
+	c.OpenStore = func(context.Context) (lifecycle.Store, error) { return c.store, nil }
 	return c, root
 }
 

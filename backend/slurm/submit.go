@@ -7,17 +7,17 @@ import (
 	"crypto/rand"
 	"encoding/json"
 	"errors"
-	"fmt"
-	"io/fs"
 	"path"
 	"strings"
 	"time"
 
 	"github.com/stintml/stint/driver"
+	"github.com/stintml/stint/internal/lifecycle"
 	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/internal/protocol/plan"
 	"github.com/stintml/stint/internal/protocol/slurmjob"
 	"github.com/stintml/stint/internal/storage"
+	"github.com/stintml/stint/internal/storage/ssh"
 	"github.com/stintml/stint/job"
 )
 
@@ -26,6 +26,11 @@ type submission struct {
 	req    *driver.Request
 	spec   *job.Spec
 	script *script
+
+	// Submit finds these out once it has connected.
+	root        string
+	agent       ssh.Agent
+	submittedTo *slurmjob.Cluster
 }
 
 // Render implements [driver.Driver]. It needs no connection.
@@ -53,7 +58,7 @@ func (s *submission) plan(root string) *plan.Plan {
 	single := s.spec.Sweep == nil
 	site := plan.Site{Root: root, Platform: plan.Slurm, Notifies: single}
 	if len(s.req.Secrets) > 0 {
-		site.PrivateFile = path.Join(root, slurmjob.File(s.spec.ID, slurmjob.PrivateFile))
+		site.PrivateFile = path.Join(root, secretsFile(s.spec.ID))
 		site.ErasePrivate = single
 	}
 	if s.settings.Container == apptainer {
@@ -64,53 +69,28 @@ func (s *submission) plan(root string) *plan.Plan {
 
 // Submit implements [driver.Submission].
 func (s *submission) Submit(ctx context.Context) (*job.Status, error) {
-	id := s.spec.ID
-	taken, err := fetch(ctx, s.cluster, func(at *login) (bool, error) {
-		return storage.Exists(ctx, at, slurmjob.File(id, slurmjob.EntryFile))
-	})
-	if err != nil {
-		return nil, err
-	} else if taken {
-		return nil, s.exists()
-	}
-	entry := s.entry()
-	entry.Cluster, err = s.identify(ctx)
+	login, err := s.login(ctx)
 	if err != nil {
 		return nil, err
 	}
-	entry.Agent, err = s.uploadAll(ctx)
+	s.root = login.Root
+	s.agent, err = s.store.FindAgent(cmp.Or(s.settings.Arch, login.Arch))
 	if err != nil {
 		return nil, err
 	}
-	entry.CreatedAt = time.Now()
-	if err = s.link.persist(ctx, func(at *login) error { return s.reserve(ctx, at, entry) }); errors.Is(err, job.ErrExists) {
+	s.submittedTo, err = s.identify(ctx)
+	if err != nil {
 		return nil, err
 	}
-	if err == nil {
-		err = s.start(ctx, entry)
-	}
-	if err != nil {
-		return nil, s.undo(ctx, entry, err)
-	}
-	// The job exists now, so failing to look at it must not pass for a failed submit.
-	status, err := s.Get(ctx, id)
-	if err != nil {
-		status = new(entry.Status(id))
-		status.Spec = s.spec
-		status.Code = &s.req.Code
-	}
-	return status, nil
+	return s.Jobs.Submit(ctx, lifecycle.Submission[record]{ID: s.spec.ID, Files: s, NewRecord: s.newRecord, Launch: s.launch})
 }
 
-func (s *submission) exists() error {
-	return job.Errorf(job.ErrExists, "job %s exists already on %s: choose another --id, or `stint rm` it", s.spec.ID, s.target.Name)
-}
-
-func (s *submission) entry() *slurmjob.Entry {
+func (s *submission) newRecord(createdAt time.Time) *record {
 	spec := s.spec
-	entry := &slurmjob.Entry{
-		Version: jobdir.Version, Token: rand.Text(), Name: spec.Name, Labels: spec.Labels, Queue: spec.Queue, After: spec.After, GPUs: spec.TotalGPUs(),
-		Share: cmp.Or(spec.Share, cmp.Or(spec.Slurm, &job.Slurm{}).Account), Priority: *cmp.Or(spec.Priority, new(0)), Held: spec.Hold,
+	entry := slurmjob.Entry{
+		Version: jobdir.Version, Token: rand.Text(), CreatedAt: createdAt, Cluster: s.submittedTo, Agent: s.agent.Name,
+		Name: spec.Name, Labels: spec.Labels, Queue: spec.Queue, After: spec.After, GPUs: spec.TotalGPUs(), Held: spec.Hold,
+		Share: cmp.Or(spec.Share, cmp.Or(spec.Slurm, &job.Slurm{}).Account), Priority: *cmp.Or(spec.Priority, new(0)),
 	}
 	if spec.Sweep != nil {
 		entry.Trials = spec.Sweep.Len()
@@ -118,84 +98,59 @@ func (s *submission) entry() *slurmjob.Entry {
 	for _, bundle := range s.req.Bundles {
 		entry.Bundles = append(entry.Bundles, jobdir.Bundle(bundle.Digest))
 	}
-	return entry
+	return &record{Entry: entry, plan: s.plan(s.root)}
 }
 
-// reserve takes the ID.
-func (s *submission) reserve(ctx context.Context, at *login, entry *slurmjob.Entry) error {
-	data, err := json.Marshal(entry)
-	if err != nil {
+// Upload implements [lifecycle.Deliverer].
+func (s *submission) Upload(ctx context.Context, store storage.Store) error {
+	if err := s.store.PutAgent(ctx, s.agent); err != nil {
 		return err
 	}
-	if err = at.Create(ctx, slurmjob.File(s.spec.ID, slurmjob.EntryFile), data); !errors.Is(err, fs.ErrExist) {
-		return err
-	}
-	if mine, err := s.owns(ctx, at, entry); mine || err != nil {
-		return err
-	}
-	return s.exists()
+	bundles := lifecycle.Delivery{Request: s.req}
+	return bundles.Upload(ctx, store)
 }
 
-func (s *submission) owns(ctx context.Context, at *login, entry *slurmjob.Entry) (bool, error) {
-	data, err := storage.ReadFile(ctx, at, slurmjob.File(s.spec.ID, slurmjob.EntryFile))
-	if errors.Is(err, fs.ErrNotExist) {
-		return false, nil
-	}
-	return bytes.Contains(data, []byte(entry.Token)), err
+// Stage implements [lifecycle.Deliverer]. The secrets and the script are left to launch, since a skipped job needs neither.
+func (s *submission) Stage(ctx context.Context, store storage.Store) error {
+	return slurmjob.Write(ctx, store, lifecycle.PlanFile(s.spec.ID), s.plan(s.root))
 }
 
-func (s *submission) start(ctx context.Context, entry *slurmjob.Entry) error {
-	// From here on a prune spares them, but one may have run since they were looked for.
-	if _, err := s.uploadAll(ctx); err != nil {
-		return err
-	}
+func (s *submission) launch(ctx context.Context, j *slurmJob) ([]lifecycle.Report, error) {
 	options, skipped, err := s.dependencies(ctx)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	if err := s.link.persist(ctx, func(at *login) error { return s.writeFiles(ctx, at, skipped) }); err != nil || skipped != nil {
-		return err
-	}
-	options = append(options, s.fitTimeLimit(ctx)...)
-	return s.sbatch(ctx, options, entry.Agent)
-}
-
-func (s *submission) writeFiles(ctx context.Context, at *login, skipped *slurmjob.Ending) error {
-	file := func(name string) string { return slurmjob.File(s.spec.ID, name) }
-	if err := slurmjob.Write(ctx, at, file(jobdir.PlanFile), s.plan(at.root)); err != nil {
-		return err
-	}
+	folder := &slurmjob.Folder{Entry: &j.Record.Entry, Ending: skipped}
 	if skipped != nil {
-		return slurmjob.Write(ctx, at, file(slurmjob.EndingFile), skipped)
+		err = slurmjob.Write(ctx, s.store, slurmjob.File(j.ID, slurmjob.EndingFile), skipped)
+	} else {
+		folder.SlurmID, err = s.enqueue(ctx, options)
 	}
-	if len(s.req.Secrets) > 0 {
-		private, err := json.Marshal(plan.Private{Secrets: s.req.Secrets})
-		if err == nil {
-			err = at.PutMode(ctx, file(slurmjob.PrivateFile), bytes.NewReader(private), 0o600)
-		}
-		if err != nil {
-			return err
-		}
+	if err != nil {
+		return nil, err
 	}
-	return at.Put(ctx, file(slurmjob.ScriptFile), strings.NewReader(s.script.String()))
+	pending := row{slurmID: folder.SlurmID, state: "PENDING", held: s.spec.Hold}
+	s.squeue.expect(j.ID, pending)
+	j.Record.folder = folder
+	for _, id := range j.RunIDs() {
+		j.Record.runs = append(j.Record.runs, &run{Folder: folder, id: id, row: &pending})
+	}
+	return j.Record.reports(), nil
 }
 
-// undo removes what a failed submit made, and returns its error.
-func (s *submission) undo(ctx context.Context, entry *slurmjob.Entry, failure error) error {
-	uncertain := errors.Is(failure, job.ErrUnavailable) || ctx.Err() != nil
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 15*time.Second)
-	defer cancel()
-	err := s.link.persist(ctx, func(at *login) error {
-		if mine, err := s.owns(ctx, at, entry); !mine {
-			return err
+// enqueue stores the secrets and the script, and returns Slurm's number for the job.
+func (s *submission) enqueue(ctx context.Context, options []string) (string, error) {
+	if len(s.req.Secrets) > 0 {
+		secrets, err := json.Marshal(plan.Private{Secrets: s.req.Secrets})
+		if err != nil {
+			return "", err
 		}
-		return at.Remove(ctx, jobdir.Job(s.spec.ID))
-	})
-	if err != nil {
-		return fmt.Errorf("%w; the job may exist all the same, so look for %s with `stint ls`", failure, s.spec.ID)
+		if err := s.store.PutMode(ctx, secretsFile(s.spec.ID), bytes.NewReader(secrets), 0o600); err != nil {
+			return "", err
+		}
 	}
-	if uncertain {
-		_ = s.cancelCopies(ctx, s.spec.ID, "") // without its folder, one that is left fails as it starts
+	if err := s.store.Put(ctx, slurmjob.File(s.spec.ID, slurmjob.ScriptFile), strings.NewReader(s.script.String())); err != nil {
+		return "", err
 	}
-	return failure
+	return s.sbatch(ctx, append(options, s.fitTimeLimit(ctx)...))
 }

@@ -6,13 +6,31 @@ import (
 	"reflect"
 	"time"
 
+	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/internal/base/backoff"
 	"github.com/stintml/stint/internal/protocol/jobdir"
-	"github.com/stintml/stint/internal/protocol/plan"
+	"github.com/stintml/stint/internal/storage/ssh"
 	"github.com/stintml/stint/job"
 )
 
-// Watch implements [driver.Driver]. It follows the job's files, so a change shows at once
+// ReadLog implements [driver.Driver]. It keeps to one connection, since signals
+// of new output end with that. After a cut the Client asks again from where it was.
+func (c *cluster) ReadLog(ctx context.Context, id string, req driver.LogRequest) iter.Seq2[driver.LogChunk, error] {
+	return func(yield func(driver.LogChunk, error) bool) {
+		var login *ssh.Login
+		_, err := c.Find(ctx, id)
+		if err == nil {
+			login, err = c.login(ctx)
+		}
+		if err != nil {
+			yield(driver.LogChunk{}, err)
+			return
+		}
+		jobdir.Reader{Store: login, AwaitEnd: jobdir.AwaitEndBy(c.Watch)}.ReadLog(ctx, id, req)(yield)
+	}
+}
+
+// Watch implements [driver.Watcher]. It follows the job's files, so a change shows at once
 // however seldom Slurm is asked. Slurm's answer is shared by all the jobs that are followed.
 func (c *cluster) Watch(ctx context.Context, id string) iter.Seq2[*job.Status, error] {
 	return func(yield func(*job.Status, error) bool) {
@@ -23,80 +41,90 @@ func (c *cluster) Watch(ctx context.Context, id string) iter.Seq2[*job.Status, e
 }
 
 func (c *cluster) watch(ctx context.Context, id string, yield func(*job.Status, error) bool) error {
-	var (
-		p       *plan.Plan
-		last    *job.Status
-		changed = time.Now()
-		bell    bell
-	)
-	defer bell.stop()
+	j, err := c.Find(ctx, id)
+	if err != nil {
+		return err
+	}
+	var last *job.Status
+	var changedAt time.Time
+	var rank0 folderWatch
+	defer rank0.stop()
 	for {
 		started := time.Now()
-		f, err := c.survey(c.queue.due()).one(ctx, id)
-		if err == nil && p == nil {
-			p, err = c.readPlan(ctx, id)
-		}
+		status, err := c.StatusOf(ctx, j)
 		if err != nil {
 			return err
 		}
 		cost := min(time.Since(started), 2*time.Second)
-		if status := f.inFull(p); !reflect.DeepEqual(status, last) {
-			// The consumer may change what it is given.
-			last = f.inFull(p)
-			changed = time.Now()
-			if !yield(status, nil) || last.State.Final() {
+		if !reflect.DeepEqual(status, last) {
+			ended := status.State.Final()
+			if !yield(status, nil) || ended {
 				return nil
 			}
-		}
-		quiet := time.Since(changed)
-		if !f.isSweep() && p != nil {
-			folder := f.units[0].folder
-			attempt := folder.Latest()
-			if attempt == 0 || folder.Verdict() != nil {
-				attempt++
-			}
-			if moved, err := bell.follow(ctx, c, jobdir.Replica(id, attempt, p.Spec.Slots()[0].Name())); err != nil {
+			// The consumer may have changed what it was given.
+			last, err = c.StatusFrom(ctx, j, j.Record.reports())
+			if err != nil {
 				return err
-			} else if moved {
+			}
+			changedAt = time.Now()
+		}
+		if !j.IsSweep() && j.Record.plan != nil {
+			moved, err := rank0.follow(ctx, c.store, rank0Folder(j))
+			if err != nil {
+				return err
+			}
+			if moved {
 				continue // what happened before the watch began raised no signal
 			}
 		}
-		// A growing log signals all the time, so looks are spaced more widely while nothing else changes.
+		// A growing log signals all the time, so the pause grows while nothing else changes.
+		quiet := time.Since(changedAt)
 		if err := backoff.Sleep(ctx, min(max(quiet/10, 10*time.Millisecond), 500*time.Millisecond)); err != nil {
 			return err
 		}
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
-		case <-bell.changes:
+		case <-rank0.changes:
 		case <-time.After(max(min(quiet/4, 5*time.Second), 250*time.Millisecond, 4*cost)):
 		}
 	}
 }
 
-// bell signals changes in one folder at a time.
-type bell struct {
+// rank0Folder returns the folder of rank 0 in the attempt that runs, or else in the next one.
+func rank0Folder(j *slurmJob) string {
+	attempt := j.Record.runs[0].Latest()
+	if !j.Record.runs[0].AttemptOpen() {
+		attempt++
+	}
+	return jobdir.Replica(j.ID, attempt, j.Record.plan.Spec.Slots()[0].Name())
+}
+
+// folderWatch signals changes in one folder at a time.
+type folderWatch struct {
 	dir     string
-	at      *login
+	login   *ssh.Login
 	changes <-chan struct{}
 	cancel  context.CancelFunc
 }
 
-func (b *bell) follow(ctx context.Context, c *cluster, dir string) (moved bool, err error) {
-	at, err := c.link.get(ctx)
-	if err != nil || at == b.at && dir == b.dir {
+// follow reports whether it had to start anew, for another folder or after a cut.
+func (w *folderWatch) follow(ctx context.Context, store *ssh.Store, dir string) (moved bool, err error) {
+	login, err := store.Login(ctx)
+	unchanged := login == w.login && dir == w.dir
+	if err != nil || unchanged {
 		return false, err
 	}
-	b.stop()
-	ctx, b.cancel = context.WithCancel(ctx)
-	b.dir = dir
-	b.at = at
-	b.changes, err = at.Changes(ctx, dir)
+	w.stop()
+	ctx, w.cancel = context.WithCancel(ctx)
+	w.dir = dir
+	w.login = login
+	w.changes, err = login.Changes(ctx, dir)
 	return true, err
 }
 
-func (b *bell) stop() {
-	if b.cancel != nil {
-		b.cancel()
+func (w *folderWatch) stop() {
+	if w.cancel != nil {
+		w.cancel()
 	}
 }

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/stintml/stint/internal/agent/platform"
+	"github.com/stintml/stint/internal/base/backoff"
 	"github.com/stintml/stint/internal/process/proc"
 	"github.com/stintml/stint/internal/protocol/control"
 	"github.com/stintml/stint/internal/protocol/jobdir"
@@ -24,8 +25,8 @@ import (
 // stopMargin is how long, beyond the grace period, stopped agents have to save their results.
 const stopMargin = 5 * time.Minute
 
-// suspicionTime is enough for agents whose job has nothing to save to end.
-const suspicionTime = 2 * time.Second
+// resumeAfter is long enough for the agents to end if their job has nothing to save.
+const resumeAfter = 2 * time.Second
 
 // attempt runs srun to its end. The cause is for an attempt that turns out to have no verdict.
 func (b *batch) attempt(ctx context.Context, number int, srun []string) (exitCode int, cause *slurmjob.Ending) {
@@ -34,21 +35,21 @@ func (b *batch) attempt(ctx context.Context, number int, srun []string) (exitCod
 	}
 	slots := b.plan.Spec.Slots()
 	launch := slurmjob.Launch{Version: jobdir.Version, Time: time.Now(),
-		Chief: job.Replica{Name: slots[0].Name(), Role: slots[0].Role.Name, Node: os.Getenv("SLURMD_NODENAME")}}
+		Rank0: job.Replica{Name: slots[0].Name(), Role: slots[0].Role.Name, Node: os.Getenv("SLURMD_NODENAME")}}
 	launch.Restarts, _ = strconv.Atoi(os.Getenv("SLURM_RESTART_COUNT")) // unset before the first
-	note := func() error { return slurmjob.Write(ctx, b.tree, slurmjob.LaunchFile(b.id, number), launch) }
-	if err := note(); err != nil {
+	writeLaunch := func() error { return slurmjob.Write(ctx, b.tree, slurmjob.LaunchFile(b.id, number), launch) }
+	if err := writeLaunch(); err != nil {
 		return job.ExitStint, setupFailed(err.Error())
 	}
 
-	var complaints remote.Tail
+	var stderr remote.Tail
 	args := slices.Concat(srun[1:], []string{"--attempt", strconv.Itoa(number), "--trial", strconv.Itoa(b.trial)})
 	cmd := exec.CommandContext(ctx, srun[0], args...)
 	cmd.Stdout = os.Stdout
-	cmd.Stderr = io.MultiWriter(&complaints, os.Stderr)
+	cmd.Stderr = io.MultiWriter(&stderr, os.Stderr)
 	cmd.WaitDelay = time.Second
 	if len(slots) > 1 {
-		cmd.Env = append(cmd.Environ(), platform.SlurmLeaderHost+"="+b.nodeAddress(ctx, launch.Chief.Node))
+		cmd.Env = append(cmd.Environ(), platform.SlurmLeaderHost+"="+b.nodeAddress(ctx, launch.Rank0.Node))
 	}
 	if err := cmd.Start(); err != nil {
 		return job.ExitStint, setupFailed(err.Error())
@@ -66,13 +67,13 @@ func (b *batch) attempt(ctx context.Context, number int, srun []string) (exitCod
 				stop := b.stopFor(ctx, sig, number)
 				go b.stopAgents(running, stop, cmd.Process)
 				launch.Stopping = stop.Reason
-				warn(note())
+				warn(writeLaunch())
 			}
 		}
 	}
 	exitCode = cmd.ProcessState.ExitCode()
 	if records, _ := (jobdir.Reader{Store: b.tree}).Records(ctx, b.id, number); len(records) == 0 && launch.Stopping == "" {
-		return exitCode, setupFailed(fmt.Sprintf("srun could not start the job (exit code %d): %s", exitCode, complaints.String()))
+		return exitCode, setupFailed(fmt.Sprintf("srun could not start the job (exit code %d): %s", exitCode, stderr.String()))
 	}
 	return exitCode, nil
 }
@@ -97,13 +98,13 @@ func (b *batch) stopFor(ctx context.Context, sig os.Signal, attempt int) jobdir.
 	return *cmp.Or(stop, &jobdir.Stop{Reason: job.ReasonPreempted, Message: "Slurm ended the job's allocation"})
 }
 
-// stopAgents tells rank 0, which is on this node, as soon as that listens.
+// stopAgents tells rank 0, which is on this node, to stop, as soon as it accepts a connection.
 func (b *batch) stopAgents(running context.Context, stop jobdir.Stop, srun *os.Process) {
 	ctx, cancel := context.WithTimeout(running, b.plan.Spec.GracePeriod()+stopMargin)
 	defer cancel()
 	// Agents that are still there by then may have been suspended. Slurm reaches them on every node.
-	resume := time.AfterFunc(suspicionTime, func() {
-		_, _ = b.ask(ctx, "scancel", "--signal=CONT", b.slurmID) // it fails if they have just ended
+	resume := time.AfterFunc(resumeAfter, func() {
+		_, _ = b.command(ctx, "scancel", "--signal=CONT", b.slurmID) // it fails if they have just ended
 	})
 	defer resume.Stop()
 	for ctx.Err() == nil {
@@ -111,10 +112,7 @@ func (b *batch) stopAgents(running context.Context, stop jobdir.Stop, srun *os.P
 		if err == nil && control.Stop(ctx, conn, stop.Reason, stop.Message) == nil {
 			<-ctx.Done()
 		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(100 * time.Millisecond):
-		}
+		_ = backoff.Sleep(ctx, 100*time.Millisecond) // the loop ends with ctx
 	}
 	if running.Err() == nil {
 		warn(srun.Signal(syscall.SIGTERM))

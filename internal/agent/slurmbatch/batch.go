@@ -11,6 +11,7 @@ import (
 	"io/fs"
 	"os"
 	"os/signal"
+	"slices"
 	"strconv"
 	"syscall"
 	"time"
@@ -55,9 +56,11 @@ func Run(ctx context.Context, planFile string, srun []string) (int, error) {
 	b.id = b.plan.Spec.ID
 
 	mine := cmp.Or(os.Getenv("SLURM_ARRAY_JOB_ID"), b.slurmID)
-	if bound, err := slurmjob.Claim(ctx, b.tree, b.id, mine); err != nil {
+	bound, err := slurmjob.Claim(ctx, b.tree, b.id, mine)
+	if err != nil {
 		return 0, err
-	} else if bound != mine {
+	}
+	if bound != mine {
 		return 0, fmt.Errorf("job %s runs as Slurm's job %s, so this second copy does nothing", b.id, bound)
 	}
 	if b.plan.Spec.Sweep != nil {
@@ -78,40 +81,41 @@ func (b *batch) run(ctx context.Context, srun []string) (int, error) {
 		return 0, err
 	}
 	// Someone may requeue a job that has ended, and whose secrets are gone.
-	if folder.Decided() || folder.Ending != nil {
+	if folder.Ended() {
 		return b.status(folder).ExitStatus(), nil
 	}
 	// Slurm requeues a job by itself when its node fails, whatever the job's policy says.
-	if folder.Latest() > 0 && folder.Verdict() == nil {
-		if err := b.conclude(ctx, folder, nil); err != nil {
+	if folder.AttemptOpen() {
+		if err := b.writeVerdict(ctx, folder, nil); err != nil {
 			return 0, err
 		}
 		if folder.Decided() {
 			return b.finish(ctx, folder, nil, true)
 		}
 	}
-	if folder.Cancellation != nil {
-		return b.finish(ctx, folder, folder.Cancellation.Ending(), true)
+	if folder.Stop != nil {
+		return b.finish(ctx, folder, cancelled(folder.Stop), true)
 	}
 
 	code, cause := b.attempt(ctx, folder.Latest()+1, srun)
-	if folder, err = b.read(ctx); errors.Is(err, fs.ErrNotExist) {
+	folder, err = b.read(ctx)
+	if errors.Is(err, fs.ErrNotExist) {
 		return code, nil // it was deleted as soon as it ended
 	} else if err != nil {
 		return 0, err
 	}
-	silent := folder.Verdict() == nil
-	if silent {
+	noVerdict := folder.Verdict() == nil
+	if noVerdict {
 		b.killStrays(ctx)
-		if err := b.conclude(ctx, folder, cause); err != nil {
+		if err := b.writeVerdict(ctx, folder, cause); err != nil {
 			return 0, err
 		}
 	}
 	switch {
 	case folder.Decided():
-		return b.finish(ctx, folder, nil, silent)
-	case folder.Cancellation != nil:
-		return b.finish(ctx, folder, folder.Cancellation.Ending(), true)
+		return b.finish(ctx, folder, nil, noVerdict)
+	case folder.Stop != nil:
+		return b.finish(ctx, folder, cancelled(folder.Stop), true)
 	}
 	if err := b.requeue(ctx, b.decide(folder).After); err != nil {
 		last := folder.Verdict()
@@ -121,13 +125,9 @@ func (b *batch) run(ctx context.Context, srun []string) (int, error) {
 	return plan.ExitDisrupted, nil
 }
 
-// read returns the job's folder, with its sweep's entry, cancellation and ending.
+// read returns the folder of the job or trial.
 func (b *batch) read(ctx context.Context) (*slurmjob.Folder, error) {
-	ids := []string{b.id}
-	if b.id != b.plan.Spec.ID {
-		ids = append(ids, b.plan.Spec.ID)
-	}
-	folders, err := slurmjob.Read(ctx, b.tree, ids...)
+	folders, err := slurmjob.Read(ctx, b.tree, slurmjob.Patterns(b.id, b.plan.Spec.ID)...)
 	if err != nil {
 		return nil, err
 	}
@@ -135,37 +135,66 @@ func (b *batch) read(ctx context.Context) (*slurmjob.Folder, error) {
 	if _, err := b.tree.Stat(ctx, slurmjob.File(b.plan.Spec.ID, slurmjob.EntryFile)); err != nil {
 		return nil, err
 	}
-	folder := folders.Of(b.id)
-	top := folders.Of(b.plan.Spec.ID)
-	folder.Entry = top.Entry
-	folder.Cancellation = cmp.Or(folder.Cancellation, top.Cancellation)
-	folder.Ending = cmp.Or(folder.Ending, top.Ending)
-	return folder, cmp.Or(folder.Err, top.Err)
+	folder := folders.WithSweep(b.id)
+	return folder, folder.Err
+}
+
+// cancelled returns the ending of a job that stint cancelled.
+func cancelled(stop *jobdir.Stop) *slurmjob.Ending {
+	return &slurmjob.Ending{Version: jobdir.Version, Time: stop.Time, State: job.Cancelled, Reason: job.ReasonCancelled, Message: stop.Message}
 }
 
 func (b *batch) decide(folder *slurmjob.Folder) retry.Decision {
 	return retry.Decide(&b.plan.Spec, jobdir.Attempts(&b.plan.Spec, folder.Records, true))
 }
 
-// conclude does what rank 0 could not: it counts the files and writes the attempt's verdict.
-func (b *batch) conclude(ctx context.Context, folder *slurmjob.Folder, cause *slurmjob.Ending) error {
-	if folder.Cancellation != nil {
-		cause = folder.Cancellation.Ending()
+// writeVerdict does what rank 0 could not, because it was killed or never started: it counts the files and records how the
+// attempt ended. cause is what is known from outside, if anything. It counts where no replica recorded a failure of its own.
+func (b *batch) writeVerdict(ctx context.Context, folder *slurmjob.Folder, cause *slurmjob.Ending) error {
+	number := folder.Latest()
+	launch := cmp.Or(folder.Launches[number], &slurmjob.Launch{})
+	if folder.Stop != nil {
+		cause = cancelled(folder.Stop)
+	} else if cause == nil && launch.Stopping != "" {
+		cause = &slurmjob.Ending{State: job.Failed, Reason: launch.Stopping, Message: "the job was killed before it had finished stopping"}
+	}
+	attempt := jobdir.Fold(&b.plan.Spec, number, folder.LatestRecords(), true)
+	attempt.Replicas = nil
+	attempt.FinishedAt = cmp.Or(attempt.FinishedAt, new(time.Now()))
+	if attempt.StartedAt == nil && !launch.Time.IsZero() {
+		attempt.StartedAt = &launch.Time
+	}
+	interrupted := attempt.Reason == job.ReasonLost || attempt.Reason == job.ReasonPreempted
+	if interrupted && cause != nil {
+		attempt.State = cause.State
+		attempt.Reason = cause.Reason
+		attempt.Message = cause.Message
+	}
+
+	i := slices.IndexFunc(folder.Records, func(r jobdir.Record) bool { return r.Attempt == number && r.Rank == 0 })
+	if i < 0 {
+		i = len(folder.Records)
+		folder.Records = append(folder.Records, jobdir.Record{Job: b.id, Attempt: number, Replica: launch.Rank0})
+	}
+	record := &folder.Records[i]
+	if !record.State.Final() {
+		record.State = attempt.State
+		record.Reason = attempt.Reason
+		record.FinishedAt = attempt.FinishedAt
 	}
 	tree := jobdir.Reader{Store: b.tree}
 	results, resultsErr := tree.Results(ctx, b.id)
 	checkpoints, checkpointsErr := tree.CheckpointFiles(ctx, b.id)
 	warn(errors.Join(resultsErr, checkpointsErr))
-	chief := folder.Conclude(b.id, &b.plan.Spec, cause)
-	chief.ResultFiles = len(results)
-	chief.CheckpointFiles = len(checkpoints)
-	chief.NoResults = b.plan.Spec.NoResults
-	chief.Verdict.FinishedAt = cmp.Or(chief.Verdict.FinishedAt, new(time.Now()))
-	chief.Verdict.Again = b.decide(folder).Again
-	if !chief.Verdict.Again && b.plan.Spec.Sweep == nil {
+	record.ResultFiles = len(results)
+	record.CheckpointFiles = len(checkpoints)
+	record.NoResults = b.plan.Spec.NoResults
+	record.Verdict = &jobdir.Verdict{Attempt: attempt}
+	record.Verdict.Again = b.decide(folder).Again
+	if !record.Verdict.Again && b.plan.Spec.Sweep == nil {
 		warn(b.tree.Remove(ctx, slurmjob.File(b.id, slurmjob.PrivateFile)))
 	}
-	return jobdir.WriteRecord(ctx, b.tree, chief)
+	return jobdir.WriteRecord(ctx, b.tree, record)
 }
 
 // warn writes to Slurm's log of the job.

@@ -26,15 +26,25 @@ func (b *batch) status(folder *slurmjob.Folder) *job.Status {
 	status := cmp.Or(folder.Entry, &slurmjob.Entry{}).Status(b.id)
 	status.Target = b.plan.Target
 	jobdir.Apply(&status, folder.Records, true)
-	if folder.Ending != nil && !folder.Decided() {
-		folder.Ending.Apply(&status)
+	ending := folder.Ending
+	if ending == nil || folder.Decided() {
+		return &status
+	}
+	if status.Reason != ending.Reason {
+		status.ExitCode = nil
+	}
+	status.State = ending.State
+	status.Reason = ending.Reason
+	status.Message = ending.Message
+	if !ending.Time.IsZero() {
+		status.FinishedAt = &ending.Time
 	}
 	return &status
 }
 
-// finish ends the job for good, with an ending if its records hold none. Unless it is
-// unannounced, rank 0 has erased the secrets and sent the notification.
-func (b *batch) finish(ctx context.Context, folder *slurmjob.Folder, ending *slurmjob.Ending, unannounced bool) (int, error) {
+// finish ends the job for good, with an ending if its records hold none. mustNotify
+// is false if rank 0 has already erased the secrets and sent the notification.
+func (b *batch) finish(ctx context.Context, folder *slurmjob.Folder, ending *slurmjob.Ending, mustNotify bool) (int, error) {
 	folder.Ending = ending
 	if ending != nil {
 		warn(slurmjob.Write(ctx, b.tree, slurmjob.File(b.id, slurmjob.EndingFile), ending))
@@ -42,7 +52,7 @@ func (b *batch) finish(ctx context.Context, folder *slurmjob.Folder, ending *slu
 	status := b.status(folder)
 	if b.plan.Spec.Sweep != nil {
 		warn(b.finishSweep(ctx, folder.Entry))
-	} else if unannounced {
+	} else if mustNotify {
 		warn(b.announce(ctx, status))
 	}
 	return status.ExitStatus(), nil
@@ -51,26 +61,29 @@ func (b *batch) finish(ctx context.Context, folder *slurmjob.Folder, ending *slu
 // finishSweep announces the sweep if this was the last of its trials to end.
 func (b *batch) finishSweep(ctx context.Context, entry *slurmjob.Entry) error {
 	spec := &b.plan.Spec
-	if entry == nil || spec.Notify == nil && b.plan.Site.PrivateFile == "" {
+	nothingToDo := spec.Notify == nil && b.plan.Site.PrivateFile == ""
+	if entry == nil || nothingToDo {
 		return nil
 	}
-	cancelled, err := jobdir.ReadStop(ctx, b.tree, spec.ID, 0)
+	sweepStop, err := jobdir.ReadStop(ctx, b.tree, spec.ID, 0)
 	if err != nil {
 		return err
 	}
 	trials := make([]job.Status, spec.Sweep.Len())
-	// From the back, where one that has not ended is found at once.
+	// The last trials start last, so going backwards soon finds one that has not ended.
 	for i := len(trials) - 1; i >= 0; i-- {
 		id := job.TrialID(spec.ID, i)
-		folders, err := slurmjob.Read(ctx, b.tree, id)
+		folders, err := slurmjob.Read(ctx, b.tree, slurmjob.Patterns(id)...)
 		if err != nil {
 			return err
 		}
-		switch folder := folders.Of(id); {
-		case folder.Decided() || folder.Ending != nil:
+		folder := folders.Of(id)
+		folder.Stop = cmp.Or(folder.Stop, sweepStop)
+		switch {
+		case folder.Ended():
 			trials[i] = *b.status(folder)
-		case (cancelled != nil || folder.Cancellation != nil) && (folder.Latest() == 0 || folder.Verdict() != nil):
-			trials[i].State, trials[i].Reason = job.Cancelled, job.ReasonCancelled
+		case folder.CancelledWhileWaiting():
+			trials[i] = job.Status{State: job.Cancelled, Reason: job.ReasonCancelled}
 		default:
 			return nil
 		}

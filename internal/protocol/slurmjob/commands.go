@@ -15,12 +15,16 @@ func CommandEnvironment() []string {
 	}
 }
 
-// Busy reports whether a command's complaint is of a controller that is overloaded or away for now.
-func Busy(complaint string) bool {
-	complaint = strings.ToLower(complaint)
-	return slices.ContainsFunc([]string{
+// Busy reports whether a command's error message means that the controller is overloaded or away for now.
+func Busy(message string) bool {
+	return Mentions(message,
 		"socket timed out", "unable to contact slurm controller", "temporarily un", "zero bytes were transmitted",
 		"connection refused", "connection reset", "communication connection failure", "rate limit", "standby mode",
-		"transport endpoint is not connected", "unexpected message received",
-	}, func(words string) bool { return strings.Contains(complaint, words) })
+		"transport endpoint is not connected", "unexpected message received")
+}
+
+// Mentions reports whether a message holds any of some lower-case phrases, in any case.
+func Mentions(message string, phrases ...string) bool {
+	message = strings.ToLower(message)
+	return slices.ContainsFunc(phrases, func(phrase string) bool { return strings.Contains(message, phrase) })
 }

@@ -13,7 +13,7 @@ import (
 func TestFollowersShareCallsAndSlowDown(t *testing.T) {
 	callsInAnHour := func(followers int, answer error) (calls int) {
 		synctest.Test(t, func(t *testing.T) {
-			q := newQueue(func(context.Context) ([]row, error) {
+			q := newSqueue(func(context.Context) ([]row, error) {
 				calls++
 				return nil, answer
 			})
@@ -22,8 +22,8 @@ func TestFollowersShareCallsAndSlowDown(t *testing.T) {
 				group.Go(func() {
 					for range 3600 / 4 {
 						time.Sleep(4 * time.Second)
-						if s, _ := q.since(t.Context(), q.due(), true); s == nil {
-							t.Error("no snapshot")
+						if s, _ := q.since(t.Context(), q.lastDue(), true); s == nil {
+							t.Error("no listing")
 						}
 					}
 				})
@@ -32,7 +32,9 @@ func TestFollowersShareCallsAndSlowDown(t *testing.T) {
 		})
 		return calls
 	}
-	if one, many := callsInAnHour(1, nil), callsInAnHour(200, nil); many != one || one > 130 {
+	one := callsInAnHour(1, nil)
+	many := callsInAnHour(200, nil)
+	if many != one || one > 130 {
 		t.Errorf("%d calls for one follower and %d for 200", one, many)
 	}
 	if calls := callsInAnHour(20, job.ErrUnavailable); calls > 360 {
