@@ -28,7 +28,7 @@ type savedJob struct {
 func savedJobFile(id string) string { return path.Join(jobdir.Job(id), "batch.json") }
 
 func (a *account) save(ctx context.Context, id string, j *serviceJob) error {
-	return lifecycle.WriteJSON(ctx, a.store, savedJobFile(id), savedJob{jobdir.Version, *j})
+	return jobdir.WriteJSON(ctx, a.store, savedJobFile(id), savedJob{jobdir.Version, *j})
 }
 
 // Observe implements [lifecycle.Scheduler].

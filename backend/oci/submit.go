@@ -120,7 +120,7 @@ func (s *submission) launch(ctx context.Context, j *cloudJob) (reports []lifecyc
 }
 
 func (d *cloudDriver) writeRecord(ctx context.Context, rec *record) error {
-	return lifecycle.WriteJSON(ctx, d.bucket, recordFile(rec.Spec.ID), rec)
+	return jobdir.WriteJSON(ctx, d.bucket, recordFile(rec.Spec.ID), rec)
 }
 
 func (s *submission) createJob(ctx context.Context, rec *record) error {

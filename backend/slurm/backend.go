@@ -5,7 +5,6 @@ package slurm
 import (
 	"cmp"
 	"context"
-	"os/exec"
 	"path"
 	"slices"
 	"strings"
@@ -116,32 +115,15 @@ func open(target driver.Target) (driver.Driver, error) {
 	keep := cmp.Or(c.settings.KeepConnection, new(defaultKeepConnection))
 	c.store = ssh.NewStore(ssh.Host{
 		Name: c.settings.Host, Folder: c.settings.Storage, Command: c.settings.SSH, KeepConnection: keep.Std(),
-		SpoolDir: target.StateDir, Programs: target.Programs, Logger: target.Logger,
+		SpoolDir: target.StateDir, Programs: target.Programs, Logger: target.Logger, CheckLocal: c.checkSlurmIsHere,
 	})
 	c.steps.open = map[[2]string]*step{}
 	c.squeue = newSqueue(c.listOwnJobs)
 	c.Jobs = lifecycle.Jobs[record]{
-		Target: target.Name, Scheduler: c, OpenStore: c.openStore,
-		RecordFile: entryFile, SecretsPath: secretsFile, RecordCancelTime: true,
+		Target: target.Name, Scheduler: c, RecordFile: entryFile, SecretsPath: secretsFile, RecordCancelTime: true,
+		OpenStore: func(context.Context) (lifecycle.Store, error) { return c.store, nil },
 	}
 	return c, nil
-}
-
-// openStore comes before any other use of the store, so that none is made on a machine that has no Slurm.
-func (c *cluster) openStore(context.Context) (lifecycle.Store, error) {
-	if c.settings.Host == "" {
-		if _, err := exec.LookPath("sbatch"); err != nil {
-			return nil, c.noSlurm("sbatch")
-		}
-	}
-	return c.store, nil
-}
-
-func (c *cluster) login(ctx context.Context) (*ssh.Login, error) {
-	if _, err := c.OpenStore(ctx); err != nil {
-		return nil, err
-	}
-	return c.store.Login(ctx)
 }
 
 // Capabilities implements [driver.Driver].

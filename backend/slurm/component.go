@@ -43,15 +43,6 @@ func componentOfRank(all []component, rank int) int {
 	})
 }
 
-func (s *script) checkComponent(c component) {
-	if !isPlain(c.size.GPUType, "._-+") {
-		s.refuse("gpu type %q is not a name that Slurm has: `stint top nodes` shows the types", c.size.GPUType)
-	}
-	if !isPlain(c.image, "._-+:@/#") {
-		s.refuse("image %q is not a reference or path that Pyxis takes: use letters, digits and . _ - + : @ / #", c.image)
-	}
-}
-
 func (c component) cpusOption() string {
 	return fmt.Sprintf("--cpus-per-task=%d", int(math.Ceil(c.size.CPUs)))
 }

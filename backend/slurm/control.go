@@ -139,7 +139,7 @@ func (c *cluster) setPriority(ctx context.Context, id string, priority int) erro
 		return err
 	}
 	j.Record.Priority = priority
-	return slurmjob.Write(ctx, c.store, entryFile(id), j.Record.Entry)
+	return jobdir.WriteJSON(ctx, c.store, entryFile(id), j.Record.Entry)
 }
 
 // changeWaiting runs a command on a job that waits, or on those of a sweep's trials that do.

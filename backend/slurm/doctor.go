@@ -17,7 +17,7 @@ import (
 
 // Doctor implements [driver.Inspector]. It asks each question once, and does not wait for a busy controller.
 func (c *cluster) Doctor(ctx context.Context) ([]job.Check, error) {
-	login, err := c.login(ctx)
+	login, err := c.store.Login(ctx)
 	if err != nil {
 		return []job.Check{checks.Failed("connection", err, "check the target's host and storage")}, ctx.Err()
 	}

@@ -14,9 +14,8 @@ func (c *cluster) List(ctx context.Context, filter job.Filter) ([]job.Status, er
 	if filter.TrialsOf != "" {
 		return c.Trials(ctx, filter.TrialsOf)
 	}
-	store, err := c.OpenStore(ctx)
-	if err != nil || !isPlain(filter.IDPrefix, "-") {
-		return nil, err
+	if !isPlain(filter.IDPrefix, "-") {
+		return nil, nil
 	}
 	folders, err := slurmjob.Read(ctx, c.store, entryFile(filter.IDPrefix+"*"))
 	if err != nil {
@@ -32,7 +31,7 @@ func (c *cluster) List(ctx context.Context, filter job.Filter) ([]job.Status, er
 		case folder.Err != nil:
 			statuses = append(statuses, unreadable(id, &slurmjob.Entry{}, folder.Err))
 		case fixed.Matches(new(folder.Entry.Status(id))):
-			jobs = append(jobs, &slurmJob{ID: id, Record: &record{Entry: *folder.Entry}, Store: store})
+			jobs = append(jobs, &slurmJob{ID: id, Record: &record{Entry: *folder.Entry}, Store: c.store})
 		}
 	}
 	slices.SortFunc(jobs, func(a, b *slurmJob) int { return b.Record.CreatedAt.Compare(a.Record.CreatedAt) })

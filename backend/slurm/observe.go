@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/stintml/stint/internal/lifecycle"
+	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/internal/protocol/plan"
 	"github.com/stintml/stint/internal/protocol/slurmjob"
 	"github.com/stintml/stint/internal/storage/ssh"
@@ -217,7 +218,7 @@ func (o *observer) reconcile(ctx context.Context, j *slurmJob) (err error) {
 
 // tryWrite stores a file that is not worth failing for: a full disk must not hide the jobs that could be removed to free it.
 func (c *cluster) tryWrite(ctx context.Context, id, name string, value any) {
-	if err := slurmjob.Write(ctx, c.store, slurmjob.File(id, name), value); err != nil {
+	if err := jobdir.WriteJSON(ctx, c.store, slurmjob.File(id, name), value); err != nil {
 		c.target.Logger.DebugContext(ctx, "cannot write a file", "job", id, "file", name, "error", err)
 	}
 }

@@ -3,6 +3,7 @@ package slurm
 import (
 	"fmt"
 	"iter"
+	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -52,15 +53,12 @@ func parseTimeLimit(text string) time.Duration {
 	return time.Duration(number(days)*24*3600+seconds) * time.Second
 }
 
+// gresDetails may hold commas and colons of their own.
+var gresDetails = regexp.MustCompile(`\([^)]*\)?`)
+
 // parseGPUs reads a node's generic resources, such as gpu:a100:4(S:0-1),gpu:t4:2,shard:8.
 func parseGPUs(gres string) (count int, types []string) {
-	// What stands in brackets may hold commas and colons of its own.
-	var plain strings.Builder
-	for part := range strings.SplitSeq(gres, ")") {
-		before, _, _ := strings.Cut(part, "(")
-		plain.WriteString(before)
-	}
-	for item := range strings.SplitSeq(plain.String(), ",") {
+	for item := range strings.SplitSeq(gresDetails.ReplaceAllString(gres, ""), ",") {
 		fields := strings.Split(item, ":")
 		if fields[0] != "gpu" {
 			continue
@@ -89,40 +87,34 @@ func trackedAmount(list, resource string) int {
 // maxHosts bounds what one list of hosts expands to.
 const maxHosts = 1 << 16
 
-// expandHosts turns n[01-03,7],rack[1-2]x[1-2] into names. It stops at what is malformed.
+// hostPattern is one item of a list of hosts. A comma in brackets does not end it.
+var hostPattern = regexp.MustCompile(`([^,\[]|\[[^\]]*\])+`)
+
+// expandHosts turns n[01-03,7],rack[1-2]x[1-2] into names. It stops at an item that would give too many.
 func expandHosts(list string) []string {
 	var hosts []string
-	names := []string{""}
-	for rest := list + ","; rest != ""; {
-		i := strings.IndexAny(rest, "[,")
-		if i < 0 {
-			break
-		}
-		text := rest[:i]
-		separator := rest[i]
-		suffixes := []string{""}
-		rest = rest[i+1:]
-		if separator == '[' {
-			var ranges string
-			ranges, rest, _ = strings.Cut(rest, "]")
-			suffixes = expandRanges(ranges)
-		}
-		if len(hosts)+len(names)*len(suffixes) > maxHosts {
-			break
-		}
-		var longer []string
-		for _, name := range names {
-			for _, suffix := range suffixes {
-				if name := name + text + suffix; name != "" && len(name) < 256 {
-					longer = append(longer, name)
+	for _, pattern := range hostPattern.FindAllString(list, -1) {
+		names := []string{""}
+		for part := range strings.SplitSeq(pattern, "]") {
+			text, ranges, hasRanges := strings.Cut(part, "[")
+			suffixes := []string{""}
+			if hasRanges {
+				suffixes = expandRanges(ranges)
+			}
+			if len(hosts)+len(names)*len(suffixes) > maxHosts {
+				return hosts
+			}
+			var longer []string
+			for _, name := range names {
+				for _, suffix := range suffixes {
+					if len(name)+len(text) < 256 {
+						longer = append(longer, name+text+suffix)
+					}
 				}
 			}
+			names = longer
 		}
-		names = longer
-		if separator == ',' {
-			hosts = append(hosts, names...)
-			names = []string{""}
-		}
+		hosts = append(hosts, names...)
 	}
 	return hosts
 }

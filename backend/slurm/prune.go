@@ -19,11 +19,10 @@ import (
 
 // Prune implements [driver.Pruner]. It removes unused agents and bundles, and what interrupted uploads and removals left.
 func (c *cluster) Prune(ctx context.Context, options driver.PruneOptions) (deleted, spared []string, err error) {
-	store, err := c.OpenStore(ctx)
-	if err != nil || options.DryRun {
-		return nil, nil, err
+	if options.DryRun {
+		return nil, nil, nil
 	}
-	return nil, nil, lifecycle.Collection{List: listOwnFiles, Unused: c.unused, MinAge: time.Hour}.Run(ctx, store)
+	return nil, nil, lifecycle.Collection{List: listOwnFiles, Unused: c.unused, MinAge: time.Hour}.Run(ctx, c.store)
 }
 
 // listOwnFiles leaves out what a user keeps in folders that happen to have the same names as stint's.
@@ -73,7 +72,7 @@ func isLeftOver(ctx context.Context, store storage.Store, dir string) bool {
 
 // inUse returns the jobs' folders, the files that their records name, and this stint's own agent.
 func (c *cluster) inUse(ctx context.Context) (map[string]bool, error) {
-	login, err := c.login(ctx)
+	login, err := c.store.Login(ctx)
 	if err != nil {
 		return nil, err
 	}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/stintml/stint/internal/base/naming"
+	"github.com/stintml/stint/internal/lifecycle/checks"
 	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/internal/protocol/slurmjob"
 	"github.com/stintml/stint/job"
@@ -35,11 +36,7 @@ type script struct {
 	components []component
 	// options and gres apply to every component.
 	options, gres []string
-	problems      []error
-}
-
-func (s *script) refuse(format string, args ...any) {
-	s.problems = append(s.problems, job.Errorf(job.ErrInvalid, format, args...))
+	checks.Findings
 }
 
 func (s *script) add(format string, args ...any) {
@@ -51,9 +48,8 @@ func isWord(text string) bool { return isPlain(text, "._-+,:=@/&|*[]()%!^") }
 
 // addValue adds an option whose value is the user's, if there is one.
 func (s *script) addValue(option, field, value string) {
-	if !isWord(value) {
-		s.refuse("%s %q cannot be given to Slurm: it may hold letters, digits and punctuation, but no space, quote, $, ; or #", field, value)
-	} else if value != "" {
+	s.RefuseIf(!isWord(value), "%s %q cannot be given to Slurm: it may hold letters, digits and punctuation, but no space, quote, $, ; or #", field, value)
+	if value != "" {
 		s.add("--%s=%s", option, value)
 	}
 }
@@ -67,6 +63,7 @@ func (s *script) has(option string) bool {
 func newScript(spec *job.Spec, container string) *script {
 	s := &script{id: spec.ID, components: componentsOf(spec, container)}
 	own := cmp.Or(spec.Slurm, &job.Slurm{})
+	s.RefuseIf(!job.ValidID(spec.ID), "%q is not an ID", spec.ID)
 	s.add("--job-name=%s", naming.Slug(spec.Name, 64))
 	s.add("--comment=%s%s", commentPrefix, spec.ID)
 	if spec.Sweep == nil {
@@ -82,10 +79,11 @@ func newScript(spec *job.Spec, container string) *script {
 	}
 	s.options = append(s.options, "--open-mode=append", "--export=ALL", "--requeue")
 	for _, c := range s.components {
-		s.checkComponent(c)
+		s.RefuseIf(!isPlain(c.size.GPUType, "._-+"), "gpu type %q is not a name that Slurm has: `stint top nodes` shows the types", c.size.GPUType)
+		s.RefuseIf(!isPlain(c.image, "._-+:@/#"), "image %q is not a reference or path that Pyxis takes: use letters, digits and . _ - + : @ / #", c.image)
 	}
 	if spec.Sweep != nil && len(s.components) > 1 {
-		s.problems = append(s.problems, job.Errorf(job.ErrUnsupported,
+		s.Refuse(job.Errorf(job.ErrUnsupported,
 			"the roles differ in resources or image, and Slurm has no arrays of such jobs: give the roles the same, or submit each trial by itself"))
 	}
 	s.addValue("partition", "queue", spec.Queue)
@@ -95,7 +93,7 @@ func newScript(spec *job.Spec, container string) *script {
 	s.addValue("reservation", "slurm.reservation", own.Reservation)
 	s.addTime(spec, own.Time.Std())
 	if spec.Priority != nil {
-		s.problems = append(s.problems, checkPriority(*spec.Priority))
+		s.Refuse(checkPriority(*spec.Priority))
 		s.add("--nice=%d", -*spec.Priority)
 	}
 	if spec.Hold {
@@ -129,10 +127,10 @@ func paddedMinutes(spec *job.Spec) int64 {
 
 func (s *script) addTime(spec *job.Spec, limit time.Duration) {
 	switch {
-	case limit > 0 && time.Duration(minutes(limit))*time.Minute <= warningTime(spec)+tick:
-		s.refuse("slurm.time %s leaves no time to run, since the job is stopped up to %s before it: raise it, or lower --grace",
-			job.Duration(limit), job.Duration(warningTime(spec)+tick))
 	case limit > 0:
+		margin := warningTime(spec) + tick
+		s.RefuseIf(time.Duration(minutes(limit))*time.Minute <= margin,
+			"slurm.time %s leaves no time to run, since the job is stopped up to %s before it: raise it, or lower --grace", job.Duration(limit), job.Duration(margin))
 		s.add("--time=%d", minutes(limit))
 	case spec.Timeout > 0:
 		s.add("--time=%d", paddedMinutes(spec))
@@ -156,17 +154,20 @@ func (s *script) addOption(option string) {
 	name, value, _ := strings.Cut(strings.TrimPrefix(option, "--"), "=")
 	// sbatch also takes the start of an option's name.
 	owned := slices.IndexFunc(ownedOptions, func(o [2]string) bool { return strings.HasPrefix(o[0], name) })
+	refuse := func(format string, args ...any) {
+		s.Refuse(job.Errorf(job.ErrInvalid, "slurm.options: "+format, args...))
+	}
 	switch {
 	case !strings.HasPrefix(option, "--") || name == "" || !isWord(option):
-		s.refuse("slurm.options: %q is not one long option of sbatch: write --NAME or --NAME=VALUE, with no space, quote, $, ; or #", option)
+		refuse("%q is not one long option of sbatch: write --NAME or --NAME=VALUE, with no space, quote, $, ; or #", option)
 	case owned >= 0:
-		s.refuse("slurm.options: stint sets --%s itself: use %s", name, ownedOptions[owned][1])
+		refuse("stint sets --%s itself: use %s", name, ownedOptions[owned][1])
 	case name == "gres" && slices.ContainsFunc(strings.Split(value, ","), func(g string) bool { return g == "gpu" || strings.HasPrefix(g, "gpu:") }):
-		s.refuse("slurm.options: stint asks for GPUs itself: use --gpus and --gpu-type")
+		refuse("stint asks for GPUs itself: use --gpus and --gpu-type")
 	case name == "gres":
 		s.gres = append(s.gres, value)
 	case s.has(name):
-		s.refuse("slurm.options: --%s is set twice: leave one out", name)
+		refuse("--%s is set twice: leave one out", name)
 	default:
 		s.options = append(s.options, option)
 	}

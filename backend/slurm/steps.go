@@ -57,7 +57,7 @@ func (c *cluster) stepTo(ctx context.Context, id, replica string) (*step, error)
 	if i < 0 || status.Replicas[i].State.Final() {
 		return nil, job.Errorf(job.ErrState, "replica %s of %s is not running", replica, id)
 	}
-	login, err := c.login(ctx)
+	login, err := c.store.Login(ctx)
 	if err != nil {
 		return nil, err
 	}

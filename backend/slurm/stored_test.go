@@ -15,8 +15,8 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/stintml/stint/driver"
-	"github.com/stintml/stint/internal/lifecycle"
 	"github.com/stintml/stint/internal/protocol/slurmjob"
+	"github.com/stintml/stint/internal/storage/ssh"
 	"github.com/stintml/stint/job"
 )
 
@@ -39,7 +39,7 @@ func openStored(t *testing.T, capture string) (c *cluster, root string) {
 	c = d.(*cluster)
 	c.identity = entry.Cluster
 	c.squeue = newSqueue(func(context.Context) ([]row, error) { return nil, nil })
-	c.OpenStore = func(context.Context) (lifecycle.Store, error) { return c.store, nil }
+	c.store = ssh.NewStore(ssh.Host{Folder: root})
 	return c, root
 }
 

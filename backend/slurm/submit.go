@@ -6,7 +6,6 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/json"
-	"errors"
 	"path"
 	"strings"
 	"time"
@@ -36,10 +35,7 @@ type submission struct {
 // Render implements [driver.Driver]. It needs no connection.
 func (c *cluster) Render(_ context.Context, req *driver.Request) (driver.Submission, error) {
 	s := &submission{cluster: c, req: req, spec: &req.Spec, script: newScript(&req.Spec, c.settings.Container)}
-	if !job.ValidID(req.Spec.ID) {
-		s.script.refuse("%q is not an ID", req.Spec.ID)
-	}
-	if err := errors.Join(s.script.problems...); err != nil {
+	if err := s.script.Err(); err != nil {
 		return nil, err
 	}
 	return s, nil
@@ -69,7 +65,7 @@ func (s *submission) plan(root string) *plan.Plan {
 
 // Submit implements [driver.Submission].
 func (s *submission) Submit(ctx context.Context) (*job.Status, error) {
-	login, err := s.login(ctx)
+	login, err := s.store.Login(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -112,7 +108,7 @@ func (s *submission) Upload(ctx context.Context, store storage.Store) error {
 
 // Stage implements [lifecycle.Deliverer]. The secrets and the script are left to launch, since a skipped job needs neither.
 func (s *submission) Stage(ctx context.Context, store storage.Store) error {
-	return slurmjob.Write(ctx, store, lifecycle.PlanFile(s.spec.ID), s.plan(s.root))
+	return jobdir.WriteJSON(ctx, store, lifecycle.PlanFile(s.spec.ID), s.plan(s.root))
 }
 
 func (s *submission) launch(ctx context.Context, j *slurmJob) ([]lifecycle.Report, error) {
@@ -122,7 +118,7 @@ func (s *submission) launch(ctx context.Context, j *slurmJob) ([]lifecycle.Repor
 	}
 	folder := &slurmjob.Folder{Entry: &j.Record.Entry, Ending: skipped}
 	if skipped != nil {
-		err = slurmjob.Write(ctx, s.store, slurmjob.File(j.ID, slurmjob.EndingFile), skipped)
+		err = jobdir.WriteJSON(ctx, s.store, slurmjob.File(j.ID, slurmjob.EndingFile), skipped)
 	} else {
 		folder.SlurmID, err = s.enqueue(ctx, options)
 	}

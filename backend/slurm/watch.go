@@ -20,7 +20,7 @@ func (c *cluster) ReadLog(ctx context.Context, id string, req driver.LogRequest)
 		var login *ssh.Login
 		_, err := c.Find(ctx, id)
 		if err == nil {
-			login, err = c.login(ctx)
+			login, err = c.store.Login(ctx)
 		}
 		if err != nil {
 			yield(driver.LogChunk{}, err)

@@ -162,7 +162,7 @@ func TestAnUndoThatFailsKeepsTheRecord(t *testing.T) {
 func TestASubmitThatNeverLaunched(t *testing.T) {
 	s := newSite(t)
 	for id, age := range map[string]time.Duration{"recent": 50 * time.Minute, "dead": 70 * time.Minute} {
-		s.must(WriteJSON(t.Context(), s.store, s.RecordFile(id), BaseRecord{CreatedAt: time.Now().Add(-age)}))
+		s.must(jobdir.WriteJSON(t.Context(), s.store, s.RecordFile(id), BaseRecord{CreatedAt: time.Now().Add(-age)}))
 	}
 	s.wantState("recent", job.Queued)
 	s.wantState("dead", job.Unknown)

@@ -1,9 +1,7 @@
 package lifecycle
 
 import (
-	"bytes"
 	"context"
-	"encoding/json"
 	"errors"
 	"io/fs"
 	"time"
@@ -132,13 +130,4 @@ func ReadJSON[T any](ctx context.Context, store Store, name string) (*T, error) 
 		return nil, job.Errorf(ErrDamaged, "%w", err)
 	}
 	return value, err
-}
-
-// WriteJSON replaces a file.
-func WriteJSON(ctx context.Context, store storage.Store, name string, value any) error {
-	data, err := json.Marshal(value)
-	if err != nil {
-		return err
-	}
-	return store.Put(ctx, name, bytes.NewReader(data))
 }

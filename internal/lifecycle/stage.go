@@ -59,7 +59,7 @@ func (d *Delivery) Stage(ctx context.Context, store storage.Store) error {
 		return nil
 	}
 	return parallel.Each(ctx, secretsFiles(d.Plan), func(ctx context.Context, name string) error {
-		return WriteJSON(ctx, store, name, plan.Private{Secrets: d.Request.Secrets})
+		return jobdir.WriteJSON(ctx, store, name, plan.Private{Secrets: d.Request.Secrets})
 	})
 }
 

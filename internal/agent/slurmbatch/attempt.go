@@ -37,7 +37,7 @@ func (b *batch) attempt(ctx context.Context, number int, srun []string) (exitCod
 	launch := slurmjob.Launch{Version: jobdir.Version, Time: time.Now(),
 		Rank0: job.Replica{Name: slots[0].Name(), Role: slots[0].Role.Name, Node: os.Getenv("SLURMD_NODENAME")}}
 	launch.Restarts, _ = strconv.Atoi(os.Getenv("SLURM_RESTART_COUNT")) // unset before the first
-	writeLaunch := func() error { return slurmjob.Write(ctx, b.tree, slurmjob.LaunchFile(b.id, number), launch) }
+	writeLaunch := func() error { return jobdir.WriteJSON(ctx, b.tree, slurmjob.LaunchFile(b.id, number), launch) }
 	if err := writeLaunch(); err != nil {
 		return job.ExitStint, setupFailed(err.Error())
 	}

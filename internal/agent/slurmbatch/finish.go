@@ -47,7 +47,7 @@ func (b *batch) status(folder *slurmjob.Folder) *job.Status {
 func (b *batch) finish(ctx context.Context, folder *slurmjob.Folder, ending *slurmjob.Ending, mustNotify bool) (int, error) {
 	folder.Ending = ending
 	if ending != nil {
-		warn(slurmjob.Write(ctx, b.tree, slurmjob.File(b.id, slurmjob.EndingFile), ending))
+		warn(jobdir.WriteJSON(ctx, b.tree, slurmjob.File(b.id, slurmjob.EndingFile), ending))
 	}
 	status := b.status(folder)
 	if b.plan.Spec.Sweep != nil {

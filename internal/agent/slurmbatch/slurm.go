@@ -1,7 +1,6 @@
 package slurmbatch
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -12,22 +11,16 @@ import (
 
 	"github.com/stintml/stint/internal/base/backoff"
 	"github.com/stintml/stint/internal/protocol/slurmjob"
-	"github.com/stintml/stint/internal/storage/remote"
+	"github.com/stintml/stint/job"
 )
 
 // command runs one of Slurm's commands, and repeats it while the controller is busy.
-func (b *batch) command(ctx context.Context, argv ...string) (string, error) {
-	var stdout bytes.Buffer
-	err := backoff.Retry(ctx, 8, 250*time.Millisecond, func() (bool, error) {
-		var stderr remote.Tail
-		stdout.Reset()
-		code, err := b.tree.Run(ctx, remote.Command{Argv: argv, Inherit: slurmjob.CommandEnvironment(), Stdout: &stdout, Stderr: &stderr})
-		if err != nil || code == 0 {
-			return false, err
-		}
-		return slurmjob.Busy(stderr.String()), errors.New(argv[0] + ": " + stderr.String())
+func (b *batch) command(ctx context.Context, argv ...string) (out string, err error) {
+	err = backoff.Retry(ctx, 8, 250*time.Millisecond, func() (bool, error) {
+		out, err = slurmjob.Run(ctx, b.tree, argv)
+		return errors.Is(err, job.ErrUnavailable), err
 	})
-	return strings.TrimSpace(stdout.String()), err
+	return strings.TrimSpace(out), err
 }
 
 // nodeAddress returns the address that Slurm has for a node, whose name need not resolve.

@@ -16,7 +16,8 @@ import (
 
 var errDamaged = errors.New("is damaged")
 
-func writeJSON(ctx context.Context, store storage.Store, name string, value any) error {
+// WriteJSON replaces a file.
+func WriteJSON(ctx context.Context, store storage.Store, name string, value any) error {
 	data, err := json.Marshal(value)
 	if err != nil {
 		return fmt.Errorf("encoding %s: %w", name, err)
@@ -56,7 +57,7 @@ func Decode[T any](name string, data []byte) (*T, error) {
 func WriteRecord(ctx context.Context, store storage.Store, record *Record) error {
 	versioned := *record
 	versioned.Version = Version
-	return writeJSON(ctx, store, path.Join(Replica(record.Job, record.Attempt, record.Name), RecordFile), &versioned)
+	return WriteJSON(ctx, store, path.Join(Replica(record.Job, record.Attempt, record.Name), RecordFile), &versioned)
 }
 
 // ReadRecord returns a replica's record, or nil if it has none.
@@ -72,7 +73,7 @@ func ReadRecord(ctx context.Context, store storage.Store, id string, attempt int
 // WriteStop stores the reason for a SIGTERM that is about to be sent to a job.
 func WriteStop(ctx context.Context, store storage.Store, id string, stop Stop) error {
 	stop.Version = StopVersion
-	return writeJSON(ctx, store, path.Join(Job(id), StopFile), stop)
+	return WriteJSON(ctx, store, path.Join(Job(id), StopFile), stop)
 }
 
 // ReadStop returns the Stop that applies to an attempt, or nil. A sweep's applies to each of its trials.
@@ -95,5 +96,5 @@ type versionedTelemetry struct {
 
 // WriteTelemetry replaces the measurements of the replica whose folder, as [Replica] names it, is dir.
 func WriteTelemetry(ctx context.Context, store storage.Store, dir string, telemetry job.Telemetry) error {
-	return writeJSON(ctx, store, path.Join(dir, TelemetryFile), versionedTelemetry{Version, telemetry})
+	return WriteJSON(ctx, store, path.Join(dir, TelemetryFile), versionedTelemetry{Version, telemetry})
 }

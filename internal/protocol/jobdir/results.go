@@ -102,7 +102,7 @@ type attemptWork struct {
 
 // WriteAttemptWork stores the list of the files that the job had written in a workspace by the end of an attempt.
 func (w *Workspace) WriteAttemptWork(ctx context.Context, store storage.Store, attempt int, work Files) error {
-	return writeJSON(ctx, store, path.Join(Replica(w.Job, attempt, w.Replica), WorkFile), attemptWork{Version, work})
+	return WriteJSON(ctx, store, path.Join(Replica(w.Job, attempt, w.Replica), WorkFile), attemptWork{Version, work})
 }
 
 // AttemptWork returns the list that [Workspace.WriteAttemptWork] stored, if there is one.

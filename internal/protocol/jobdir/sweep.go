@@ -27,7 +27,7 @@ type trialEnd struct {
 func EndTrial(ctx context.Context, store storage.Store, sweep string, trial, total int, s *job.Status) ([]job.Status, error) {
 	dir := path.Join(Job(sweep), EndedDir)
 	file := func(trial int) string { return path.Join(dir, strconv.Itoa(trial)+".json") }
-	if err := writeJSON(ctx, store, file(trial), trialEnd{Version, s.State, s.Reason, s.ExitCode, s.StartedAt, s.FinishedAt}); err != nil {
+	if err := WriteJSON(ctx, store, file(trial), trialEnd{Version, s.State, s.Reason, s.ExitCode, s.StartedAt, s.FinishedAt}); err != nil {
 		return nil, err
 	}
 	if ended, err := store.Children(ctx, dir); err != nil || len(ended) < total {

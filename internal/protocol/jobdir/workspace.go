@@ -83,7 +83,7 @@ func (w *Workspace) ResultPath(name string) string {
 // Write stores the description.
 func (w *Workspace) Write(ctx context.Context, store storage.Store) error {
 	w.Version = Version
-	return writeJSON(ctx, store, w.File(), w)
+	return WriteJSON(ctx, store, w.File(), w)
 }
 
 // Workspaces returns the workspaces of a job, by rank and then oldest first. If replica is not empty,

@@ -1,8 +1,15 @@
 package slurmjob
 
 import (
+	"bytes"
+	"cmp"
+	"context"
 	"slices"
+	"strconv"
 	"strings"
+
+	"github.com/stintml/stint/internal/storage/remote"
+	"github.com/stintml/stint/job"
 )
 
 // CommandEnvironment names the only variables that Slurm's commands are given. The rest would
@@ -15,12 +22,36 @@ func CommandEnvironment() []string {
 	}
 }
 
-// Busy reports whether a command's error message means that the controller is overloaded or away for now.
-func Busy(message string) bool {
-	return Mentions(message,
-		"socket timed out", "unable to contact slurm controller", "temporarily un", "zero bytes were transmitted",
+// Run runs one of Slurm's commands and returns its output. inherit names further variables to pass on.
+// An error keeps Slurm's message. It is [job.ErrUnavailable] if the controller is overloaded or away for now.
+func Run(ctx context.Context, m remote.Machine, argv []string, inherit ...string) (string, error) {
+	var stdout bytes.Buffer
+	var stderr remote.Tail
+	command := remote.Command{Argv: argv, Inherit: append(CommandEnvironment(), inherit...), Stdout: &stdout, Stderr: &stderr}
+	// sbatch would pass the variable on to the job.
+	if argv[0] != "sbatch" {
+		command.Env = []string{"SLURM_TIME_FORMAT=%s"}
+	}
+	code, err := m.Run(ctx, command)
+	if err == nil && code != 0 {
+		message := cmp.Or(strings.ReplaceAll(stderr.String(), argv[0]+": error: ", ""), "exit code "+strconv.Itoa(code))
+		err = job.Errorf(kindOf(message), "%s: %s", argv[0], message)
+	}
+	return stdout.String(), err
+}
+
+func kindOf(message string) error {
+	switch {
+	case Mentions(message, "socket timed out", "unable to contact slurm controller", "temporarily un", "zero bytes were transmitted",
 		"connection refused", "connection reset", "communication connection failure", "rate limit", "standby mode",
-		"transport endpoint is not connected", "unexpected message received")
+		"transport endpoint is not connected", "unexpected message received"):
+		return job.ErrUnavailable
+	case Mentions(message, "permission denied", "not permitted", "not authorized"):
+		return job.ErrForbidden
+	case Mentions(message, "no longer pending", "already finished", "already completing", "invalid job id", "pending execution"):
+		return job.ErrState
+	}
+	return job.ErrInvalid
 }
 
 // Mentions reports whether a message holds any of some lower-case phrases, in any case.

@@ -15,9 +15,7 @@
 package slurmjob
 
 import (
-	"bytes"
 	"context"
-	"encoding/json"
 	"errors"
 	"io/fs"
 	"path"
@@ -124,15 +122,6 @@ type Ending struct {
 	State   job.State  `json:"state"`
 	Reason  job.Reason `json:"reason"`
 	Message string     `json:"message,omitempty"`
-}
-
-// Write stores one of this package's values.
-func Write(ctx context.Context, store storage.Store, name string, value any) error {
-	data, err := json.Marshal(value)
-	if err != nil {
-		return err
-	}
-	return store.Put(ctx, name, bytes.NewReader(data))
 }
 
 // Claim binds a job to one of Slurm's, unless it is bound already, and returns the one that it is

@@ -36,6 +36,8 @@ type Host struct {
 	SpoolDir string
 	Programs driver.Programs
 	Logger   *slog.Logger
+	// CheckLocal, if set, can refuse this machine before the folder is made on it.
+	CheckLocal func() error
 }
 
 // Folders are made in the folder, and are closed to other users even where it is not.
@@ -55,7 +57,7 @@ const remoteCommand = `bash -lc 'IFS= read -r root && cd && mkdir -p -m 700 -- "
 
 func (h *Host) connect(ctx context.Context) (*Login, error) {
 	if h.Name == "" {
-		return h.openHere()
+		return h.openLocal()
 	}
 	h.Logger.DebugContext(ctx, "connecting", "host", h.Name)
 	ssh, err := start(h.sshCommand(ctx))
@@ -83,7 +85,12 @@ func (h *Host) connect(ctx context.Context) (*Login, error) {
 	return nil, job.Errorf(job.ErrUnavailable, "cannot reach %s: %s (check that `ssh %[1]s` works)", h.Name, stderr)
 }
 
-func (h *Host) openHere() (*Login, error) {
+func (h *Host) openLocal() (*Login, error) {
+	if h.CheckLocal != nil {
+		if err := h.CheckLocal(); err != nil {
+			return nil, err
+		}
+	}
 	root := filepath.Clean(h.Folder)
 	if rest, ok := strings.CutPrefix(root, "~/"); ok {
 		home, err := os.UserHomeDir()

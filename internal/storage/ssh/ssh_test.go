@@ -1,13 +1,69 @@
 package ssh
 
 import (
+	"bytes"
+	"errors"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
+	"testing/synctest"
+
+	"github.com/stintml/stint/job"
 )
 
 func TestRemoteCommandReadsTheSameInEveryShell(t *testing.T) {
 	inner, ok := strings.CutPrefix(strings.TrimSuffix(remoteCommand, "'"), "bash -lc '")
 	if !ok || strings.ContainsAny(inner, "'!\\\n") {
 		t.Errorf("csh or fish would alter %s", remoteCommand)
+	}
+}
+
+func TestALocalFolderIsAStore(t *testing.T) {
+	store := NewStore(Host{Folder: t.TempDir()})
+	ctx := t.Context()
+	err := errors.Join(store.Put(ctx, "jobs/a", strings.NewReader("again")), store.Put(ctx, "jobs/b", bytes.NewBufferString("once")))
+	files, readErr := store.ReadGlob(ctx, "jobs/*")
+	if err != nil || readErr != nil || string(files["jobs/a"]) != "again" || string(files["jobs/b"]) != "once" {
+		t.Errorf("got %q, %v, %v", files, err, readErr)
+	}
+	if entry, err := store.Stat(ctx, "jobs"); err != nil || entry.Mode.Perm() != 0o700 {
+		t.Errorf("the folder is %+v, %v", entry, err)
+	}
+}
+
+func TestARefusedMachineGetsNoFolder(t *testing.T) {
+	folder := filepath.Join(t.TempDir(), "stint")
+	refusal := errors.New("not here")
+	_, err := NewStore(Host{Folder: folder, CheckLocal: func() error { return refusal }}).Login(t.Context())
+	if _, statErr := os.Stat(folder); !errors.Is(err, refusal) || statErr == nil {
+		t.Errorf("got %v, and then %v", err, statErr)
+	}
+}
+
+func TestDoRepeatsOnlyWhatIsUnavailable(t *testing.T) {
+	for _, c := range []struct {
+		failure error
+		// failures is how many calls would fail.
+		failures, wantCalls int
+		wantErr             error
+	}{
+		{job.ErrUnavailable, 3, 4, nil},
+		{job.ErrUnavailable, 100, 8, job.ErrUnavailable},
+		{job.ErrInvalid, 3, 1, job.ErrInvalid},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			calls := 0
+			err := NewStore(Host{Folder: t.TempDir()}).Do(t.Context(), func(*Login) error {
+				calls++
+				if calls > c.failures {
+					return nil
+				}
+				return c.failure
+			})
+			if calls != c.wantCalls || !errors.Is(err, c.wantErr) {
+				t.Errorf("%+v: got %v after %d calls", c, err, calls)
+			}
+		})
 	}
 }
