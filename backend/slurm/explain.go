@@ -11,9 +11,9 @@ import (
 	"github.com/stintml/stint/job"
 )
 
-// reasons puts Slurm's reason codes in plain words. The first whose start fits a code applies.
+// reasons puts Slurm's reason codes in plain words. The first whose prefix matches a code applies.
 var reasons = []struct {
-	starts       string
+	prefix       string
 	reason       job.Reason
 	message, fix string
 	permanent    bool
@@ -51,7 +51,7 @@ var reasons = []struct {
 func causeOf(reason string) job.Cause {
 	cause := limitCause(reason)
 	for _, known := range reasons {
-		if strings.HasPrefix(reason, known.starts) {
+		if strings.HasPrefix(reason, known.prefix) {
 			cause = job.Cause{Reason: known.reason, Message: known.message, Fix: known.fix, Permanent: known.permanent}
 			break
 		}

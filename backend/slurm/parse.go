@@ -26,7 +26,7 @@ func table(out string, n int) iter.Seq[[]string] {
 
 func isNumber(text string) bool { return text != "" && strings.Trim(text, "0123456789") == "" }
 
-// number returns 0 for Slurm's words for nothing, such as N/A.
+// number returns 0 for text that is not a number, such as N/A.
 func number(text string) int {
 	n, _ := strconv.Atoi(text)
 	return n

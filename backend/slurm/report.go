@@ -97,12 +97,14 @@ func (r *run) describeLive(report *lifecycle.Report) {
 	aboutNextAttempt := launch == nil || row.restarts > launch.Restarts
 	if r.AttemptOpen() && launch != nil && aboutNextAttempt {
 		report.Aborted = true
+		report.StartedAt = &launch.Time
 		report.AbortReason = launch.Stopping
 	}
 	inAttempt := r.AttemptOpen() && !report.Aborted
 	hasNodes := row.state == "RUNNING" || row.state == "CONFIGURING"
-	// After a requeue, the last attempt's reason says more than that the job may not start yet.
-	reasonIsNews := r.Latest() == 0 || (aboutNextAttempt && row.reason != "BeginTime")
+	// BeginTime follows every requeue, and says less than the last attempt's reason does.
+	hasNewReason := aboutNextAttempt && row.reason != "BeginTime"
+	showReason := r.Latest() == 0 || hasNewReason
 	var cause job.Cause
 	switch {
 	case inAttempt && len(r.LatestRecords()) > 0:
@@ -119,7 +121,7 @@ func (r *run) describeLive(report *lifecycle.Report) {
 		}
 	default:
 		report.State = job.Queued
-		if row.state == "PENDING" && row.reason != "" && reasonIsNews {
+		if row.state == "PENDING" && row.reason != "" && showReason {
 			cause = causeOf(row.reason)
 		}
 	}

@@ -73,7 +73,7 @@ func (s *submission) sbatch(ctx context.Context, options []string) (string, erro
 		}
 		return slurmjob.Claim(ctx, login, s.spec.ID, submitted)
 	})
-	// A copy that escapes these cancels exits as it starts.
+	// After a lost reply Slurm may have copies of the job. One that is not cancelled here exits as it starts.
 	switch {
 	case errors.Is(err, job.ErrUnavailable), err != nil && ctx.Err() != nil:
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 15*time.Second)
@@ -138,7 +138,7 @@ func (s *submission) findSubmitted(ctx context.Context, login *ssh.Login) (strin
 	if err != nil {
 		return "", err
 	}
-	// Read second: a job that has left the queue by now has bound itself.
+	// This is read second, since a job that has left the queue by now has written its number here.
 	if bound, err := storage.ReadFile(ctx, login, slurmjob.File(s.spec.ID, slurmjob.IDFile)); !errors.Is(err, fs.ErrNotExist) {
 		return strings.TrimSpace(string(bound)), err
 	}

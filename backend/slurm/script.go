@@ -157,12 +157,13 @@ func (s *script) addOption(option string) {
 	refuse := func(format string, args ...any) {
 		s.Refuse(job.Errorf(job.ErrInvalid, "slurm.options: "+format, args...))
 	}
+	isGPU := func(gres string) bool { return gres == "gpu" || strings.HasPrefix(gres, "gpu:") }
 	switch {
 	case !strings.HasPrefix(option, "--") || name == "" || !isWord(option):
 		refuse("%q is not one long option of sbatch: write --NAME or --NAME=VALUE, with no space, quote, $, ; or #", option)
 	case owned >= 0:
 		refuse("stint sets --%s itself: use %s", name, ownedOptions[owned][1])
-	case name == "gres" && slices.ContainsFunc(strings.Split(value, ","), func(g string) bool { return g == "gpu" || strings.HasPrefix(g, "gpu:") }):
+	case name == "gres" && slices.ContainsFunc(strings.Split(value, ","), isGPU):
 		refuse("stint asks for GPUs itself: use --gpus and --gpu-type")
 	case name == "gres":
 		s.gres = append(s.gres, value)

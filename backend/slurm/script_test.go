@@ -84,7 +84,8 @@ func TestRefusals(t *testing.T) {
 		"set twice":            {spec: options("--qos=a", "--qos=b")},
 	} {
 		_, err := render(t, c.settings, c.spec)
-		if !errors.Is(err, job.ErrInvalid) && !errors.Is(err, job.ErrUnsupported) || !strings.Contains(err.Error(), words) {
+		refused := errors.Is(err, job.ErrInvalid) || errors.Is(err, job.ErrUnsupported)
+		if !refused || !strings.Contains(err.Error(), words) {
 			t.Errorf("got %v, want a refusal with %q", err, words)
 		}
 	}
@@ -113,7 +114,8 @@ func FuzzUsersTextCannotChangeTheScript(f *testing.F) {
 		for i, line := range got {
 			option, value, _ := strings.Cut(line, "=")
 			named := option == "#SBATCH --job-name" || option == "#SBATCH --partition"
-			if line != plain[i] && (!named || strings.ContainsAny(value, " \t\r'\"\\#$`;")) {
+			mayDiffer := named && !strings.ContainsAny(value, " \t\r'\"\\#$`;")
+			if line != plain[i] && !mayDiffer {
 				t.Errorf("line %d became %q", i+1, line)
 			}
 		}

@@ -16,8 +16,8 @@ import (
 	"github.com/stintml/stint/job"
 )
 
-// step is a way onto one node of a running job: an srun beside the job's own, which runs the
-// agent's server. It needs no ssh to the node, and carries any number of connections.
+// step is a second srun in a running job, which runs the agent's server on one node.
+// It needs no ssh to the node, and carries any number of connections.
 type step struct {
 	*remote.Client
 	agent   string
@@ -100,7 +100,7 @@ func (c *cluster) Dial(ctx context.Context, id, replica string, port int) (net.C
 	if err != nil {
 		return nil, err
 	}
-	// net.Pipe lends the stream its deadlines.
+	// A net.Conn needs deadlines, which net.Pipe has and the stream lacks.
 	stream := s.connect("dial", strconv.Itoa(port))
 	near, far := net.Pipe()
 	go func() {

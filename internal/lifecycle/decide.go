@@ -54,6 +54,7 @@ func endAbortedAttempt(status *job.Status, report *Report) {
 		endLastAttempt(status, job.Attempt{State: job.Failed, Reason: report.AbortReason, Message: "the job was killed before it had finished stopping"})
 	}
 	status.State = job.Queued
+	status.StartedAt = cmp.Or(status.StartedAt, report.StartedAt)
 }
 
 // isInterruption reports whether a recorded reason leaves the cause open.

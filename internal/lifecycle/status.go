@@ -224,6 +224,7 @@ func (j *Job[R]) readStatus(ctx context.Context, r run) (job.Status, error) {
 	if !status.State.Final() {
 		return status, nil
 	}
+	status.FinishedAt = cmp.Or(status.FinishedAt, status.StartedAt, new(status.CreatedAt))
 	status.Unpulled = status.Unpulled || r.report.WroteFiles
 	return status, CheckUnpulled(ctx, tree, &status, evidence.Records)
 }
@@ -249,9 +250,6 @@ func (j *Job[R]) decide(id string, evidence Evidence) job.Status {
 		for i := range status.Replicas {
 			status.Replicas[i].State = status.State
 		}
-	}
-	if status.State.Final() {
-		status.FinishedAt = cmp.Or(status.FinishedAt, status.StartedAt, new(status.CreatedAt))
 	}
 	return status
 }

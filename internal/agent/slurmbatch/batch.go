@@ -27,7 +27,7 @@ import (
 type batch struct {
 	plan *plan.Plan
 	tree remote.Local
-	// id is the trial's, in a sweep, and slurmID then names one task of the array.
+	// In a sweep, id is the trial's and slurmID names one task of the array.
 	id, slurmID string
 	trial       int
 	signals     chan os.Signal
