@@ -6,15 +6,18 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/stintml/stint/driver"
+	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/internal/protocol/slurmjob"
 	"github.com/stintml/stint/internal/storage/ssh"
 	"github.com/stintml/stint/job"
@@ -39,7 +42,7 @@ func openStored(t *testing.T, capture string) (c *cluster, root string) {
 	c = d.(*cluster)
 	c.identity = entry.Cluster
 	c.squeue = newSqueue(func(context.Context) ([]row, error) { return nil, nil })
-	c.store = ssh.NewStore(ssh.Host{Folder: root})
+	c.store = ssh.NewStore(ssh.Host{Folder: root, Programs: noPrograms{}})
 	return c, root
 }
 
@@ -116,3 +119,32 @@ func TestALaterFormatIsRefusedAndKept(t *testing.T) {
 		}
 	}
 }
+
+func TestPruneRemovesOnlyOldUnusedFilesOfStints(t *testing.T) {
+	c, root := openStored(t, "testdata/stored/2")
+	bundle := func(digit string) string { return jobdir.Bundle(strings.Repeat(digit, 32)) }
+	young := bundle("1")
+	kept := map[string]bool{
+		bundle("0"): false, "agents/stint-agent-amd64-0": false, "uploads/stint-part-0": false, "jobs/removed/plan.json": false,
+		young: true, "bundles/mine.tar.zst": true, "agents/ppo": true, "jobs/mine/run.sh": true, "jobs/readme": true,
+		"jobs/failed/plan.json": true, "jobs/sweep.0/plan.json": true,
+	}
+	old := time.Now().Add(-2 * time.Hour)
+	for name := range kept {
+		must(t, c.store.Put(t.Context(), name, strings.NewReader("")))
+		if file := filepath.Join(root, name); name != young {
+			must(t, errors.Join(os.Chtimes(file, old, old), os.Chtimes(filepath.Dir(file), old, old)))
+		}
+	}
+	_, _, err := c.Prune(t.Context(), driver.PruneOptions{})
+	must(t, err)
+	for name, want := range kept {
+		if _, err := os.Stat(filepath.Join(root, name)); want != (err == nil) {
+			t.Errorf("%s should be kept: %v, but stat gives %v", name, want, err)
+		}
+	}
+}
+
+type noPrograms struct{ driver.Programs }
+
+func (noPrograms) Agent(_, _ string) (string, error) { return "", fs.ErrNotExist }

@@ -6,6 +6,7 @@ import (
 	"io"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -20,10 +21,18 @@ type testRecord struct{ BaseRecord }
 
 func (testRecord) MayHaveSecrets() bool { return true }
 
-// testStore can lose the reply to the creation of a file.
+// testStore can be full, or lose the reply to the creation of a file.
 type testStore struct {
 	*storage.Dir
 	losesReply bool
+	full       bool
+}
+
+func (s *testStore) Put(ctx context.Context, name string, content io.Reader) error {
+	if s.full {
+		return syscall.ENOSPC
+	}
+	return s.Dir.Put(ctx, name, content)
 }
 
 func (s *testStore) URI(name string) string { return "test:" + name }
@@ -181,6 +190,38 @@ func TestCancelKeepsItsFirstReasonAndErasesTheSecrets(t *testing.T) {
 	}
 	s.wantState("a", job.Cancelled)
 	s.wantFiles("bundles/code.tar.zst", "jobs/a.1/stop.json", "jobs/a/plan.json", "jobs/a/record.json", "jobs/a/stop.json")
+}
+
+func TestCancelOnAFullDiskStopsOnlyALaunchedJob(t *testing.T) {
+	s := newSite(t)
+	s.must(errors.Join(s.submit("launched"), s.submit("early")))
+	delete(s.reports, "early")
+	s.store.full = true
+	s.must(s.Cancel(t.Context(), "launched", ""))
+	if err := s.Cancel(t.Context(), "early", ""); !errors.Is(err, syscall.ENOSPC) || !slices.Equal(s.stopped, []string{"launched"}) {
+		t.Errorf("got %v, and %q were stopped", err, s.stopped)
+	}
+}
+
+func TestAnUnconfirmedJobIsLeftAsItIs(t *testing.T) {
+	s := newSite(t)
+	s.must(s.submit("a"))
+	for cause, want := range map[*job.Cause]error{
+		{Reason: job.ReasonUnreachable}:                   job.ErrUnavailable,
+		{Reason: job.ReasonOtherCluster, Permanent: true}: job.ErrState,
+	} {
+		s.reports["a"] = Report{State: job.Unknown, Unconfirmed: cause}
+		_, _, confirmErr := s.Confirmed(t.Context(), "a")
+		for _, err := range []error{confirmErr, s.Cancel(t.Context(), "a", ""), s.Delete(t.Context(), "a")} {
+			if !errors.Is(err, want) {
+				t.Errorf("%s: got %v, want %v", cause.Reason, err, want)
+			}
+		}
+		s.wantFiles("bundles/code.tar.zst", "jobs/a/plan.json", "jobs/a/record.json", "secrets/a/job.json")
+	}
+	s.reports["a"] = Report{State: job.Unknown, Unconfirmed: &job.Cause{Reason: job.ReasonUnknownCluster, Permanent: true}}
+	s.must(s.Delete(t.Context(), "a"))
+	s.wantFiles("bundles/code.tar.zst")
 }
 
 func TestPruneErasesOnlyTheSecretsOfEndedJobs(t *testing.T) {
