@@ -2,81 +2,69 @@ package local
 
 import (
 	"context"
-	"strconv"
+	"errors"
+	"fmt"
+	"strings"
 
-	"github.com/stintml/stint/backend/local/internal/ledger"
+	"github.com/stintml/stint/backend/local/internal/jobdb"
 	"github.com/stintml/stint/backend/local/internal/scheduler"
+	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/job"
 )
 
 func (d *localDriver) Cancel(ctx context.Context, id, reason string) error {
 	scheduler.Resume(d.folder)
-	return d.updateJob(ctx, id, func(tx *ledger.Tx, e *ledger.Entry) error {
-		return tx.Halt(e, job.ReasonCancelled, reason)
+	return d.withJob(ctx, id, writeAndWake, func(tx *jobdb.Tx, j *jobdb.JobRecord) error {
+		return tx.StopJob(j, job.ReasonCancelled, reason)
 	})
 }
 
-func (d *localDriver) Hold(ctx context.Context, id string) error {
-	return d.changeWaiting(ctx, id, "held", func(tx *ledger.Tx, e *ledger.Entry) {
-		if e.State != job.Held {
-			e.State = job.Held
-			e.Note(tx.Now, "Held", "")
-		}
-	})
+func (d *localDriver) Change(ctx context.Context, id string, change driver.Change) error {
+	switch {
+	case change.Hold != nil && *change.Hold:
+		return d.setWaitingState(ctx, id, job.Held, "Held")
+	case change.Hold != nil:
+		return d.setWaitingState(ctx, id, job.Queued, jobdb.Released)
+	case change.Priority != nil:
+		return d.setPriority(ctx, id, *change.Priority)
+	case change.Workers != nil:
+		return d.scale(ctx, id, *change.Workers)
+	}
+	return change.Unsupported()
 }
 
-func (d *localDriver) Release(ctx context.Context, id string) error {
-	return d.changeWaiting(ctx, id, "released", func(tx *ledger.Tx, e *ledger.Entry) {
-		if e.State != job.Queued {
-			e.State = job.Queued
-			e.Note(tx.Now, ledger.Released, "")
-		}
-	})
-}
-
-// changeWaiting changes a job that waits, or those trials of a sweep that do.
-func (d *localDriver) changeWaiting(ctx context.Context, id, done string, change func(*ledger.Tx, *ledger.Entry)) error {
-	return d.updateJob(ctx, id, func(tx *ledger.Tx, e *ledger.Entry) error {
-		members, err := tx.Members(e)
-		if err != nil {
-			return err
-		}
-		found := false
-		for _, m := range members {
-			if m.Waiting() && m.Stop == nil {
-				found = true
-				change(tx, m)
-				if err := tx.Put(m); err != nil {
-					return err
-				}
+// setWaitingState holds or releases a job that waits, or those trials of a sweep that do.
+func (d *localDriver) setWaitingState(ctx context.Context, id string, state job.State, event string) error {
+	return d.withJob(ctx, id, writeAndWake, func(tx *jobdb.Tx, j *jobdb.JobRecord) error {
+		waiting, err := tx.Edit(j, func(j *jobdb.JobRecord) bool {
+			waits := j.Waiting() && j.Stop == nil
+			if waits && j.State != state {
+				j.State = state
+				j.AddEvent(tx.Now, event, "")
 			}
+			return waits
+		})
+		if err == nil && waiting == 0 {
+			return job.Errorf(job.ErrState, "job %s is %s: only a job that waits can be %s", id, j.State, strings.ToLower(event))
 		}
-		if !found {
-			return job.Errorf(job.ErrState, "job %s is %s: only a job that waits can be %s", id, e.State, done)
-		}
-		return nil
+		return err
 	})
 }
 
-// SetPriority also applies to a running job, where it decides who may preempt it.
-func (d *localDriver) SetPriority(ctx context.Context, id string, priority int) error {
-	return d.updateJob(ctx, id, func(tx *ledger.Tx, e *ledger.Entry) error {
-		if e.State.Final() {
-			return job.Errorf(job.ErrState, "job %s has ended (%s), so its priority no longer matters", id, e.State)
+// setPriority also applies to a running job, where it decides who may preempt it.
+func (d *localDriver) setPriority(ctx context.Context, id string, priority int) error {
+	return d.withJob(ctx, id, writeAndWake, func(tx *jobdb.Tx, j *jobdb.JobRecord) error {
+		if j.State.Final() {
+			return job.Errorf(job.ErrState, "job %s has ended (%s), so its priority no longer matters", id, j.State)
 		}
-		members, err := tx.Members(e)
-		if err != nil {
-			return err
-		}
-		e.Note(tx.Now, "PriorityChanged", strconv.Itoa(e.Priority)+" to "+strconv.Itoa(priority))
-		for _, m := range append(members, e) {
-			if !m.State.Final() {
-				m.Priority = priority
-				if err := tx.Put(m); err != nil {
-					return err
-				}
+		j.AddEvent(tx.Now, "PriorityChanged", fmt.Sprintf("%d to %d", j.Priority, priority))
+		j.Priority = priority
+		_, err := tx.Edit(j, func(trial *jobdb.JobRecord) bool {
+			if !trial.State.Final() {
+				trial.Priority = priority
 			}
-		}
-		return nil
+			return !trial.State.Final()
+		})
+		return errors.Join(err, tx.Put(j))
 	})
 }

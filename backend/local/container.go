@@ -1,19 +1,18 @@
 package local
 
 import (
-	"bytes"
-	"cmp"
 	"context"
 	"fmt"
 	"os/exec"
 	"strings"
 	"time"
 
+	"github.com/stintml/stint/backend/local/internal/machine"
 	"github.com/stintml/stint/job"
 )
 
 // findContainer returns the first container program that works. Podman comes
-// first, since with no daemon between them its containers end with their agent.
+// first, since it has no daemon and so its containers end with their agent.
 func (d *localDriver) findContainer(ctx context.Context) (string, error) {
 	programs := []string{"podman", "docker"}
 	if d.settings.Container != "" {
@@ -39,16 +38,9 @@ func tryContainer(ctx context.Context, program string) error {
 	if err != nil {
 		return fmt.Errorf("%s is not on PATH", program)
 	}
-	ctx, cancel := context.WithTimeout(ctx, time.Minute)
-	defer cancel()
-	// Unlike `info`, it is quick, and it still has to reach the engine.
-	cmd := exec.CommandContext(ctx, path, "version")
-	var stderr bytes.Buffer
-	cmd.Stderr = &stderr
-	cmd.WaitDelay = time.Second
-	if err := cmd.Run(); err != nil {
-		words, _, _ := strings.Cut(strings.TrimSpace(stderr.String()), "\n")
-		return fmt.Errorf("%s does not work (%s)", program, cmp.Or(words, err.Error()))
+	// `version` is much quicker than `info`, and still has to reach the engine.
+	if _, err := machine.Ask(ctx, time.Minute, path, "version"); err != nil {
+		return fmt.Errorf("%s does not work (%w)", program, err)
 	}
 	return nil
 }

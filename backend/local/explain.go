@@ -7,75 +7,80 @@ import (
 	"strings"
 	"time"
 
-	"github.com/stintml/stint/backend/local/internal/ledger"
+	"github.com/stintml/stint/backend/local/internal/jobdb"
 	"github.com/stintml/stint/backend/local/internal/policy"
 	"github.com/stintml/stint/job"
 )
 
-func (d *localDriver) Explain(ctx context.Context, id string) ([]job.Cause, error) {
-	var e, root *ledger.Entry
-	var causes []job.Cause
-	err := d.viewJob(ctx, id, func(tx *ledger.Tx, found *ledger.Entry) (err error) {
-		e, causes = found, nil
-		if !e.Waiting() {
-			return nil
+func (d *localDriver) Explain(ctx context.Context, id string) (causes []job.Cause, err error) {
+	var j *jobdb.JobRecord
+	err = d.withJob(ctx, id, readOnly, func(tx *jobdb.Tx, found *jobdb.JobRecord) (err error) {
+		j = found
+		if j.Waiting() {
+			causes, err = holdsAndDependencies(tx, j)
 		}
-		if root, err = tx.Get(e.Root()); err != nil {
-			return err
-		}
-		if e.State == job.Held {
-			causes = append(causes, job.Cause{Reason: job.ReasonHeld, Message: "the job is held", Fix: "stint release " + id, Permanent: true})
-		}
-		for _, otherID := range root.After {
-			other, err := tx.Get(otherID)
-			if err != nil {
-				return err
-			}
-			cause := job.Cause{Reason: job.ReasonDependency, Message: fmt.Sprintf("it runs after %s, which is %s", other.ID, other.State)}
-			if other.State == job.Held {
-				cause.Fix = "stint release " + other.ID
-				cause.Permanent = true
-			}
-			causes = append(causes, cause)
-		}
-		return nil
+		return err
 	})
-	if err != nil || !e.Waiting() || len(causes) > 0 {
+	if err != nil || !j.Waiting() || len(causes) > 0 {
 		return causes, err
 	}
-
 	if d.folder.IsFull() {
 		return []job.Cause{{Reason: "DiskFull", Message: fmt.Sprintf("the disk that holds %s is full", d.folder), Fix: "make room, as with `stint rm` or `stint prune`"}}, nil
 	}
-	s, err := d.survey(ctx, e.GPUs > 0)
+	q, err := d.readQueue(ctx, j.GPUs > 0)
 	if err != nil {
 		return nil, err
 	}
-	asked := func(other string) bool { return other == id || strings.HasPrefix(other, id+".") }
-	waits := policy.Explain(s.state)
-	if i := slices.IndexFunc(waits, func(w policy.Wait) bool { return asked(w.Job.ID) }); i >= 0 {
-		return []job.Cause{s.cause(waits[i], len(waits))}, nil
+	isJobOrTrial := func(other string) bool { return other == id || strings.HasPrefix(other, id+".") }
+	waits := policy.Explain(q.State)
+	if i := slices.IndexFunc(waits, func(w policy.Wait) bool { return isJobOrTrial(w.Job.ID) }); i >= 0 {
+		return []job.Cause{q.cause(waits[i], len(waits))}, nil
 	}
-	for _, e := range s.entries {
-		if asked(e.ID) && e.NotBefore.After(s.state.Now) {
-			at := e.NotBefore.Local().Format(time.TimeOnly)
-			return []job.Cause{{Reason: "Backoff", Message: fmt.Sprintf("%s; attempt %d may start at %s", e.Message, e.Attempt+1, at)}}, nil
+	for _, j := range q.Jobs {
+		if isJobOrTrial(j.ID) && j.NotBefore.After(q.Now) {
+			at := j.NotBefore.Local().Format(time.TimeOnly)
+			return []job.Cause{{Reason: "Backoff", Message: fmt.Sprintf("%s; attempt %d may start at %s", j.Message, j.Attempt+1, at)}}, nil
 		}
 	}
 	return nil, nil
 }
 
-func (s *survey) cause(w policy.Wait, waiting int) job.Cause {
+// holdsAndDependencies returns what keeps a job from competing for resources at all.
+func holdsAndDependencies(tx *jobdb.Tx, j *jobdb.JobRecord) (causes []job.Cause, _ error) {
+	root, err := tx.Get(j.RootID())
+	if err != nil {
+		return nil, err
+	}
+	if j.State == job.Held {
+		causes = append(causes, job.Cause{Reason: job.ReasonHeld, Message: "the job is held", Fix: "stint release " + j.ID, Permanent: true})
+	}
+	for _, id := range root.After {
+		other, err := tx.Get(id)
+		if err != nil {
+			return nil, err
+		}
+		cause := job.Cause{Reason: job.ReasonDependency, Message: fmt.Sprintf("it runs after %s, which is %s", id, other.State)}
+		if other.State == job.Held {
+			cause.Fix = "stint release " + id
+			cause.Permanent = true
+		}
+		causes = append(causes, cause)
+	}
+	return causes, nil
+}
+
+// cause puts the policy's reason into words. waiting is the number of jobs that wait.
+func (q *queueView) cause(w policy.Wait, waiting int) job.Cause {
 	j := w.Job
-	cause := job.Cause{Position: w.Position, Message: shortage(s.state, j, w.Obstacle)}
+	cause := job.Cause{Position: w.Position, Message: shortage(q.State, j, w.Obstacle)}
 	switch w.Obstacle {
 	case policy.Slots:
 		cause.Reason = "Slots"
 		cause.Fix = "wait, or raise the target's slots"
 	case policy.GPUs, policy.CPUs, policy.Memory:
 		cause.Reason = job.ReasonResources
-		if w.Obstacle == policy.GPUs && len(s.others) > 0 {
-			cause.Message += "; " + s.otherPrograms()
+		if w.Obstacle == policy.GPUs && len(q.others) > 0 {
+			cause.Message += "; " + q.otherPrograms()
 		}
 	case policy.QueueSlots, policy.QueueGPUs:
 		cause.Reason = job.ReasonQuota
@@ -89,17 +94,16 @@ func (s *survey) cause(w policy.Wait, waiting int) job.Cause {
 		cause.Fix = "wait, or raise this job's priority; a job whose --timeout ends it in time may also go first"
 	case policy.Stopping:
 		cause.Reason = "Preempting"
-		cause.Message = "waiting for the end of the grace period of " + holders(s.state, func(r policy.Running) bool { return r.Stopping })
+		cause.Message = "waiting for the end of the grace period of " + holders(q.State, func(r policy.Running) bool { return r.Stopping })
 	case policy.Foreign:
 		cause.Reason = "GPUsBusy"
-		cause.Message = count(j.GPUCount(), "GPU") + " asked; " + s.otherPrograms()
+		cause.Message = count(j.GPUCount(), "GPU") + " asked; " + q.otherPrograms()
 		cause.Fix = "wait for those programs, or end them"
 	case policy.TooLarge:
 		cause.Reason = job.ReasonCannotFit
-		cause.Message = tooLarge(&s.state.Config, j)
+		cause.Message = tooLarge(&q.Config, j)
 		cause.Permanent = true
 		cause.Fix = "the target has shrunk since the submit: restore its settings, or cancel the job"
-		return cause
 	}
 	if w.Position > 1 && cause.Fix == "" && w.Obstacle != policy.GroupLimit && w.Obstacle != policy.Stopping {
 		cause.Fix = fmt.Sprintf("wait for the %d ahead of it among %d, or raise its priority", w.Position-1, waiting)
@@ -107,14 +111,15 @@ func (s *survey) cause(w policy.Wait, waiting int) job.Cause {
 	return cause
 }
 
-func (s *survey) otherPrograms() string {
+func (q *queueView) otherPrograms() string {
 	var uses []string
-	for _, p := range s.others {
+	for _, p := range q.others {
 		uses = append(uses, fmt.Sprintf("GPU %d by %s", p.GPU, programName(p)))
 	}
-	return "in use outside stint: " + some(uses)
+	return "in use outside stint: " + firstFew(uses)
 }
 
+// holders names the running jobs for which holds is true.
 func holders(state *policy.State, holds func(policy.Running) bool) string {
 	var ids []string
 	for _, r := range state.Running {
@@ -125,19 +130,16 @@ func holders(state *policy.State, holds func(policy.Running) bool) string {
 	if len(ids) == 0 {
 		return "jobs that are about to start"
 	}
-	return some(ids)
+	return firstFew(ids)
 }
 
 // shortage says, with numbers, what a job lacks and who has it.
 func shortage(state *policy.State, j *policy.Job, obstacle policy.Obstacle) string {
-	var milliCPUs, memory int64
-	var inQueue policy.Queue
+	var used, inQueue totals
 	for _, r := range state.Running {
-		milliCPUs = milliCPUs + r.MilliCPUs
-		memory = memory + r.Memory
+		used.add(r)
 		if r.Queue == j.Queue {
-			inQueue.Slots = inQueue.Slots + 1
-			inQueue.GPUs = inQueue.GPUs + r.GPUCount()
+			inQueue.add(r)
 		}
 	}
 	heldBy := func(holds func(policy.Running) bool) string { return ", held by " + holders(state, holds) }
@@ -146,23 +148,23 @@ func shortage(state *policy.State, j *policy.Job, obstacle policy.Obstacle) stri
 		return fmt.Sprintf("0 of %s free", count(state.Slots, "slot")) + heldBy(func(policy.Running) bool { return true })
 	case policy.GPUs:
 		eligible := j.Eligible() & state.GPUs
-		message := fmt.Sprintf("%s asked, %d of %d free", count(j.GPUCount(), "GPU"), (eligible &^ heldGPUs(state) &^ state.Foreign).Len(), eligible.Len())
-		if eligible&heldGPUs(state) == 0 && eligible&state.Foreign != 0 {
+		message := fmt.Sprintf("%s asked, %d of %d free", count(j.GPUCount(), "GPU"), (eligible &^ state.HeldGPUs() &^ state.Foreign).Len(), eligible.Len())
+		if eligible&state.HeldGPUs() == 0 && eligible&state.Foreign != 0 {
 			return message
 		}
 		return message + heldBy(func(r policy.Running) bool { return r.Devices&eligible != 0 })
 	case policy.CPUs:
-		return fmt.Sprintf("%s CPUs asked, %s of %s free", cores(j.MilliCPUs), cores(max(state.MilliCPUs-milliCPUs, 0)), cores(state.MilliCPUs)) +
+		return fmt.Sprintf("%s CPUs asked, %s of %s free", cores(j.MilliCPUs), cores(max(state.MilliCPUs-used.milliCPUs, 0)), cores(state.MilliCPUs)) +
 			heldBy(func(r policy.Running) bool { return r.MilliCPUs > 0 })
 	case policy.Memory:
-		return fmt.Sprintf("%s of memory asked, %s of %s free", size(j.Memory), size(max(state.Memory-memory, 0)), size(state.Memory)) +
+		return fmt.Sprintf("%s of memory asked, %s of %s free", size(j.Memory), size(max(state.Memory-used.memory, 0)), size(state.Memory)) +
 			heldBy(func(r policy.Running) bool { return r.Memory > 0 })
 	case policy.QueueSlots:
 		return fmt.Sprintf("queue %s has 0 of %s free", j.Queue, count(state.Queues[j.Queue].Slots, "slot")) +
 			heldBy(func(r policy.Running) bool { return r.Queue == j.Queue })
 	case policy.QueueGPUs:
 		limit := state.Queues[j.Queue].GPUs
-		return fmt.Sprintf("%s asked, queue %s has %d of %d free", count(j.GPUCount(), "GPU"), j.Queue, max(limit-inQueue.GPUs, 0), limit) +
+		return fmt.Sprintf("%s asked, queue %s has %d of %d free", count(j.GPUCount(), "GPU"), j.Queue, max(limit-inQueue.gpus, 0), limit) +
 			heldBy(func(r policy.Running) bool { return r.Queue == j.Queue && r.Devices != 0 })
 	}
 	return ""

@@ -10,21 +10,22 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/stintml/stint/backend/local/internal/machine"
 	"github.com/stintml/stint/internal/process/isolate"
 	"github.com/stintml/stint/internal/storage"
 	"github.com/stintml/stint/job"
 )
 
 var (
-	// quickCopy is what each replica and trial copies rather than mount an overlay.
+	// quickCopy is how much a replica copies in preference to mounting an overlay.
 	quickCopy = isolate.Budget{Bytes: 128 << 20, Files: 2_000}
-	// largestCopy is what it copies where it can have no overlay. A snapshot has the same limits.
+	// largestCopy is how much it copies if it cannot have an overlay. A snapshot has the same limits.
 	largestCopy = isolate.Budget{Bytes: 1 << 30, Files: 200_000}
 )
 
-// planIsolation decides which of the ignored folders that the job gets are too
-// large to copy, and refuses the job if nothing else can keep it from changing them.
-func (s *submission) planIsolation(ctx context.Context) (err error) {
+// protectLinkedFolders decides which of the job's ignored folders are too large to copy, and so
+// get an overlay. It refuses the job if there is no way to keep it from changing the originals.
+func (s *submission) protectLinkedFolders(ctx context.Context) (err error) {
 	s.plan.Large, err = s.exceeding(ctx, quickCopy)
 	if err != nil || len(s.plan.Large) == 0 {
 		return err
@@ -32,7 +33,8 @@ func (s *submission) planIsolation(ctx context.Context) (err error) {
 	var overlayErr error
 	needsOverlay := slices.ContainsFunc(s.req.Spec.ResolvedRoles(), func(r job.Role) bool { return r.Image == "" })
 	if needsOverlay {
-		if overlayErr = s.tryOverlays(ctx); overlayErr == nil {
+		overlayErr = s.tryOverlays(ctx)
+		if overlayErr == nil {
 			return nil
 		}
 	}
@@ -56,17 +58,19 @@ func (s *submission) exceeding(ctx context.Context, budget isolate.Budget) (larg
 		if left[top] == nil {
 			left[top] = new(budget)
 		}
-		if enough, err := left[top].Spend(ctx, s.req.Links[name]); err != nil {
+		enough, err := left[top].Spend(ctx, s.req.Links[name])
+		if err != nil {
 			return nil, err
-		} else if !enough {
+		}
+		if !enough {
 			large = append(large, top)
 		}
 	}
 	return s.withLinkedFolders(ctx, large)
 }
 
-// withLinkedFolders adds the links in those folders that lead to others. One that is in
-// the snapshot or is an input is the user's own way of handing the job a folder.
+// withLinkedFolders adds the ignored symbolic links in those folders that lead to other folders.
+// A link that is in the snapshot or is an input needs no protection, since the user handed it to the job.
 func (s *submission) withLinkedFolders(ctx context.Context, tops []string) ([]string, error) {
 	all := slices.Clone(tops)
 	for _, top := range tops {
@@ -76,8 +80,8 @@ func (s *submission) withLinkedFolders(ctx context.Context, tops []string) ([]st
 		}
 		for _, name := range names {
 			name = filepath.Join(top, name)
-			unasked := slices.ContainsFunc(s.req.Code.Linked, func(linked string) bool { return strings.HasPrefix(name+"/", linked+"/") })
-			if unasked {
+			ignored := slices.ContainsFunc(s.req.Code.Linked, func(linked string) bool { return strings.HasPrefix(name+"/", linked+"/") })
+			if ignored {
 				all = append(all, name)
 			}
 		}
@@ -85,23 +89,20 @@ func (s *submission) withLinkedFolders(ctx context.Context, tops []string) ([]st
 	return all, nil
 }
 
-// tryOverlays mounts what the agent will, since only the kernel knows whether it can.
+// tryOverlays mounts the overlays as the agent will, since only trying shows whether the kernel allows them.
 func (s *submission) tryOverlays(ctx context.Context) error {
 	agent, err := s.target.Programs.Agent(runtime.GOOS, runtime.GOARCH)
 	if err != nil {
 		return err
 	}
 	// The state folder may not exist yet, and a dry run must not make it.
-	parent := s.folder.Path()
-	for _, err := os.Stat(parent); errors.Is(err, os.ErrNotExist); _, err = os.Stat(parent) {
-		parent = filepath.Dir(parent)
-	}
-	dir, err := os.MkdirTemp(parent, ".stint-overlay-")
+	disk, _ := machine.DiskOf(s.folder.Path()) // on an error the next step fails too
+	dir, err := os.MkdirTemp(disk.Dir, ".stint-overlay-")
 	if err != nil {
 		return err
 	}
 	defer func() {
-		_ = storage.NewDir(parent).Remove(context.WithoutCancel(ctx), filepath.Base(dir)) // it holds only empty folders
+		_ = storage.NewDir(disk.Dir).Remove(context.WithoutCancel(ctx), filepath.Base(dir)) // it holds only empty folders
 	}()
 	nsenter, _ := exec.LookPath("nsenter") // Mount says so if it is missing
 	overlays := isolate.Overlays{Source: s.req.Code.Folder, WorkDir: dir, Names: s.plan.Large, Scratch: dir, Agent: agent, Nsenter: nsenter}

@@ -1,19 +1,19 @@
-// Package local runs jobs on this machine. A SQLite database is the record, and
+// Package local runs jobs on this machine. A SQLite database holds the job records, and
 // a scheduler that starts on demand shares out slots, CPUs, memory and GPUs.
 package local
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"reflect"
 	"sync"
 	"time"
 
-	"github.com/stintml/stint/backend/local/internal/ledger"
+	"github.com/stintml/stint/backend/local/internal/jobdb"
 	"github.com/stintml/stint/backend/local/internal/machine"
 	"github.com/stintml/stint/backend/local/internal/scheduler"
 	"github.com/stintml/stint/driver"
@@ -33,18 +33,16 @@ const SchedulerCommand = scheduler.Command
 // RunScheduler is `stint __scheduler ARGS`, which the backend starts by itself.
 // It takes over the process, and returns its exit code.
 func RunScheduler(ctx context.Context, args []string) int {
-	notifies := len(args) == 2 && args[1] == scheduler.NotifyArgument
-	if len(args) != 1 && !notifies || !filepath.IsAbs(args[0]) {
+	run := scheduler.Run
+	if len(args) == 2 && args[1] == scheduler.NotifyArgument {
+		run = scheduler.Notify
+		args = args[:1]
+	}
+	if len(args) != 1 || !filepath.IsAbs(args[0]) {
 		fmt.Fprintf(os.Stderr, "usage: stint %s /STATE/FOLDER\n", scheduler.Command)
 		return 2
 	}
-	var err error
-	if folder := ledger.Folder(args[0]); notifies {
-		err = scheduler.Notify(ctx, folder)
-	} else {
-		err = scheduler.Run(ctx, folder)
-	}
-	if err != nil {
+	if err := run(ctx, jobdb.Folder(args[0])); err != nil {
 		fmt.Fprintln(os.Stderr, "stint scheduler:", err)
 		return 1
 	}
@@ -52,24 +50,35 @@ func RunScheduler(ctx context.Context, args []string) int {
 }
 
 type localDriver struct {
-	driver.Base
+	// Reader reads the job tree, which tree also writes.
+	jobdir.Reader
+	tree     *storage.Dir
 	target   driver.Target
 	settings machine.Settings
-	folder   ledger.Folder
-	tree     *storage.Dir
-	reader   jobdir.Reader
+	folder   jobdb.Folder
 
-	mu     sync.Mutex
-	opened *ledger.Ledger
+	mu sync.Mutex
+	db *jobdb.DB
 }
+
+var (
+	_ driver.Watcher     = (*localDriver)(nil)
+	_ driver.FileKeeper  = (*localDriver)(nil)
+	_ driver.Pruner      = (*localDriver)(nil)
+	_ driver.Changer     = (*localDriver)(nil)
+	_ driver.Connector   = (*localDriver)(nil)
+	_ driver.Inspector   = (*localDriver)(nil)
+	_ driver.QueueLister = (*localDriver)(nil)
+	_ driver.NodeLister  = (*localDriver)(nil)
+)
 
 func open(target driver.Target) (driver.Driver, error) {
 	dir, err := filepath.Abs(target.StateDir)
 	if err != nil {
 		return nil, err
 	}
-	d := &localDriver{target: target, folder: ledger.Folder(dir), tree: storage.NewOwnDir(dir)}
-	d.reader = jobdir.Reader{Store: d.tree, AwaitEnd: jobdir.AwaitEndBy(d.Watch)}
+	d := &localDriver{target: target, folder: jobdb.Folder(dir), tree: storage.NewOwnDir(dir)}
+	d.Reader = jobdir.Reader{Store: d.tree, AwaitEnd: jobdir.AwaitEndBy(d.Watch)}
 	if settings, ok := target.Settings.(*machine.Settings); ok {
 		d.settings = *settings
 	}
@@ -92,95 +101,70 @@ func (d *localDriver) Capabilities() driver.Capabilities {
 	}
 }
 
-func (d *localDriver) Close() error {
+func (d *localDriver) Close() (err error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.opened == nil {
-		return nil
+	if d.db != nil {
+		err = d.db.Close()
+		d.db = nil
 	}
-	l := d.opened
-	d.opened = nil
-	return l.Close()
+	return err
 }
 
-// errNoLedger means that no job was ever submitted. Only a submit creates anything.
-var errNoLedger = errors.New("no job database")
-
-// ledger opens the record. The first time, it also passes on changed settings and revives a dead scheduler.
-func (d *localDriver) ledger(ctx context.Context) (*ledger.Ledger, error) {
+// database opens the job database. The first time, it also stores changed settings and restarts a dead scheduler.
+// It returns nil if no job was ever submitted, since only a submit creates anything.
+func (d *localDriver) database(ctx context.Context) (*jobdb.DB, error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.opened != nil {
-		return d.opened, nil
+	if d.db != nil {
+		return d.db, nil
 	}
-	l, err := ledger.Open(ctx, d.folder)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, errNoLedger
-	} else if err != nil {
-		return nil, err
-	}
-	changed, err := d.shareSettings(ctx, l)
+	db, err := jobdb.Open(ctx, d.folder)
 	if err != nil {
-		l.Close()
+		return nil, jobdb.IgnoreMissing(err)
+	}
+	if err := d.storeSettings(ctx, db); err != nil {
+		db.Close()
 		return nil, err
 	}
-	if changed {
-		scheduler.Wake(d.folder)
+	if db.Migrated {
+		// The scheduler of an earlier release exits when it sees the new version. Until then it keeps a new one from starting.
+		ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+		defer cancel()
+		_ = backoff.Poll(ctx, schedulerPoll, schedulerPoll, func() (bool, error) { return !scheduler.Wake(d.folder), nil })
 	}
-	if l.Migrated {
-		d.awaitEarlierScheduler(ctx)
+	d.db = db
+	if !scheduler.Listening(d.folder) {
+		d.startScheduler(ctx, db)
 	}
-	d.opened = l
-	d.revive(ctx, l)
-	return l, nil
+	return db, nil
 }
 
-func (d *localDriver) shareSettings(ctx context.Context, l *ledger.Ledger) (changed bool, err error) {
-	err = l.View(ctx, func(tx *ledger.Tx) error {
-		m, err := tx.Machine()
-		changed = !reflect.DeepEqual(m.Settings, d.settings.Canonical())
+// schedulerPoll is how often to look for a scheduler that is starting or exiting.
+const schedulerPoll = 20 * time.Millisecond
+
+// storeSettings gives the scheduler the target's settings, if they have changed.
+func (d *localDriver) storeSettings(ctx context.Context, db *jobdb.DB) error {
+	stored, err := jobdb.Read(ctx, db, (*jobdb.Tx).Machine)
+	if err != nil || reflect.DeepEqual(stored.Settings, d.settings.Canonical()) {
 		return err
-	})
-	if err != nil || !changed {
-		return false, err
 	}
-	return true, l.Update(ctx, func(tx *ledger.Tx) error {
+	defer scheduler.Wake(d.folder)
+	return db.Update(ctx, func(tx *jobdb.Tx) error {
 		m, err := tx.Machine()
 		m.Settings = d.settings
 		return errors.Join(err, tx.SetMachine(m))
 	})
 }
 
-// awaitEarlierScheduler has the scheduler of an earlier release look at the database, which makes
-// it leave. Until it has, it would be taken for one that is going to start the waiting jobs.
-func (d *localDriver) awaitEarlierScheduler(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
-	defer cancel()
-	for scheduler.Wake(d.folder) {
-		if backoff.Sleep(ctx, 20*time.Millisecond) != nil {
-			return
-		}
-	}
-}
-
-// revive starts a scheduler if there is work and none runs.
-func (d *localDriver) revive(ctx context.Context, l *ledger.Ledger) {
-	if !scheduler.Listening(d.folder) {
-		d.startScheduler(ctx, l)
-	}
-}
-
-// startScheduler starts one if there is work. A failure is told and fails nothing,
-// since the jobs are safe in the record and the next command tries again.
-func (d *localDriver) startScheduler(ctx context.Context, l *ledger.Ledger) {
-	work := false
-	err := l.View(ctx, func(tx *ledger.Tx) (err error) {
-		work, err = tx.HasWork()
-		return err
-	})
-	if err == nil && work {
+// startScheduler starts a scheduler if there is work. A failure is only a warning,
+// since the jobs are safe in the database and the next command tries again.
+func (d *localDriver) startScheduler(ctx context.Context, db *jobdb.DB) {
+	hasWork, err := jobdb.Read(ctx, db, (*jobdb.Tx).HasWork)
+	if err == nil && hasWork {
 		var stint string
-		if stint, err = d.target.Programs.Stint(); err == nil {
+		stint, err = d.target.Programs.Stint()
+		if err == nil {
 			err = scheduler.Start(d.folder, stint)
 		}
 	}
@@ -190,54 +174,59 @@ func (d *localDriver) startScheduler(ctx context.Context, l *ledger.Ledger) {
 }
 
 // wake has a scheduler act on what was just committed.
-func (d *localDriver) wake(ctx context.Context, l *ledger.Ledger) {
-	// One that was started under tighter limits than this process has needs a deputy.
+func (d *localDriver) wake(ctx context.Context, db *jobdb.DB) {
+	// A scheduler with tighter limits than this process has must be replaced, or given a launcher.
 	if !scheduler.Wake(d.folder) || !scheduler.Covers(d.folder) {
-		d.startScheduler(context.WithoutCancel(ctx), l)
+		d.startScheduler(context.WithoutCancel(ctx), db)
 	}
 }
 
-// view reads the record, and does nothing where there is none.
-func (d *localDriver) view(ctx context.Context, read func(*ledger.Tx) error) error {
-	l, err := d.ledger(ctx)
-	if errors.Is(err, errNoLedger) {
-		return nil
-	} else if err != nil {
+// view reads the database, and does nothing if there is none.
+func (d *localDriver) view(ctx context.Context, read func(*jobdb.Tx) error) error {
+	db, err := d.database(ctx)
+	if db == nil {
 		return err
 	}
-	return l.View(ctx, read)
+	return db.View(ctx, read)
 }
 
-// viewJob reads one job, sweep or trial.
-func (d *localDriver) viewJob(ctx context.Context, id string, read func(*ledger.Tx, *ledger.Entry) error) error {
-	return d.withJob(ctx, id, (*ledger.Ledger).View, read)
-}
+// access is the kind of transaction that withJob runs.
+type access int
 
-// updateJob changes one job, sweep or trial, and tells the scheduler.
-func (d *localDriver) updateJob(ctx context.Context, id string, change func(*ledger.Tx, *ledger.Entry) error) error {
-	return d.withJob(ctx, id, func(l *ledger.Ledger, ctx context.Context, body func(*ledger.Tx) error) error {
-		err := l.Update(ctx, body)
-		if err == nil {
-			d.wake(ctx, l)
-		}
-		return err
-	}, change)
-}
+const (
+	readOnly access = iota
+	write
+	writeAndWake
+)
 
-type transaction func(*ledger.Ledger, context.Context, func(*ledger.Tx) error) error
-
-func (d *localDriver) withJob(ctx context.Context, id string, in transaction, do func(*ledger.Tx, *ledger.Entry) error) error {
-	l, err := d.ledger(ctx)
-	if errors.Is(err, errNoLedger) {
-		return ledger.NotFound(id)
-	} else if err != nil {
-		return err
+// withJob runs a transaction on one job, sweep or trial.
+func (d *localDriver) withJob(ctx context.Context, id string, mode access, do func(*jobdb.Tx, *jobdb.JobRecord) error) error {
+	db, err := d.database(ctx)
+	if db == nil {
+		return cmp.Or(err, jobdb.NotFound(id))
 	}
-	return in(l, ctx, func(tx *ledger.Tx) error {
-		e, err := tx.Get(id)
+	transact := db.Update
+	if mode == readOnly {
+		transact = db.View
+	}
+	err = transact(ctx, func(tx *jobdb.Tx) error {
+		j, err := tx.Get(id)
 		if err != nil {
 			return err
 		}
-		return do(tx, e)
+		return do(tx, j)
 	})
+	if err == nil && mode == writeAndWake {
+		d.wake(ctx, db)
+	}
+	return err
+}
+
+// record returns the record of a job, sweep or trial.
+func (d *localDriver) record(ctx context.Context, id string) (record *jobdb.JobRecord, err error) {
+	err = d.withJob(ctx, id, readOnly, func(_ *jobdb.Tx, j *jobdb.JobRecord) error {
+		record = j
+		return nil
+	})
+	return record, err
 }

@@ -6,11 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"os/exec"
 	"slices"
 	"strings"
 
-	"github.com/stintml/stint/backend/local/internal/ledger"
+	"github.com/stintml/stint/backend/local/internal/jobdb"
 	"github.com/stintml/stint/backend/local/internal/machine"
 	"github.com/stintml/stint/backend/local/internal/policy"
 	"github.com/stintml/stint/driver"
@@ -21,7 +20,7 @@ import (
 
 const (
 	visibleDevices = "CUDA_VISIBLE_DEVICES"
-	// maxReplicas keeps a slip of the finger from filling the machine with agents.
+	// maxReplicas keeps a typing mistake from filling the machine with agents.
 	maxReplicas = 256
 )
 
@@ -30,14 +29,14 @@ type submission struct {
 	*localDriver
 	req     *driver.Request
 	plan    plan.Plan
-	demand  ledger.Demand
+	demand  jobdb.Demand
 	gpus    int
 	machine machine.Machine
 }
 
 func (d *localDriver) Render(ctx context.Context, req *driver.Request) (driver.Submission, error) {
 	spec := &req.Spec
-	if err := errors.Join(declared("queue", spec.Queue, d.settings.Queues), declared("share", spec.Share, d.settings.Shares)); err != nil {
+	if err := errors.Join(checkDeclared("queue", spec.Queue, d.settings.Queues), checkDeclared("share", spec.Share, d.settings.Shares)); err != nil {
 		return nil, err
 	}
 	s := &submission{localDriver: d, req: req, machine: machine.Machine{Settings: d.settings}}
@@ -45,7 +44,7 @@ func (d *localDriver) Render(ctx context.Context, req *driver.Request) (driver.S
 		Version: plan.Version, Spec: *spec, Code: req.Code, Links: req.Links, Target: d.target.Name,
 		Site: plan.Site{Root: d.folder.Path(), PrivateFile: d.folder.PrivateFile(spec.ID)},
 	}
-	if err := s.size(ctx); err != nil {
+	if err := s.computeDemand(ctx); err != nil {
 		return nil, err
 	}
 	if slices.ContainsFunc(spec.ResolvedRoles(), func(r job.Role) bool { return r.Image != "" }) {
@@ -55,11 +54,11 @@ func (d *localDriver) Render(ctx context.Context, req *driver.Request) (driver.S
 			return nil, err
 		}
 	}
-	return s, s.planIsolation(ctx)
+	return s, s.protectLinkedFolders(ctx)
 }
 
-// declared refuses a queue or share that is missing from a target that declares some.
-func declared[T any](kind, name string, known map[string]T) error {
+// checkDeclared refuses an unknown queue or share, if the target declares any.
+func checkDeclared[T any](kind, name string, known map[string]T) error {
 	if _, ok := known[name]; ok || len(known) == 0 || name == "" || name == machine.Default {
 		return nil
 	}
@@ -79,42 +78,44 @@ func (s *submission) Preview() driver.Preview {
 	return driver.Preview{Value: p}
 }
 
-// size works out what the job asks of the machine, and refuses what can never fit.
-func (s *submission) size(ctx context.Context) error {
+// computeDemand works out what the job asks of the machine, and refuses what can never fit.
+func (s *submission) computeDemand(ctx context.Context) error {
 	spec := &s.req.Spec
 	roles := spec.ResolvedRoles()
-	count := max(spec.Nodes.Max-spec.Nodes.Min, 0)
+	replicas := max(spec.Nodes.Max-spec.Nodes.Min, 0)
 	asksGPUs := false
 	for _, role := range roles {
-		count += min(role.Count, maxReplicas+1)
+		replicas += min(role.Count, maxReplicas+1)
 		asksGPUs = asksGPUs || role.Resources.GPUs > 0
-		if value, set := role.Env[visibleDevices]; set && (role.Resources.GPUs > 0 || value != "" && value != "-1") {
+		value, set := role.Env[visibleDevices]
+		onlyHidesGPUs := role.Resources.GPUs == 0 && slices.Contains([]string{"", "-1"}, value)
+		if set && !onlyHidesGPUs {
 			return job.Errorf(job.ErrInvalid, "stint sets the job's %s, so that no two jobs share a GPU: ask with --gpus N, and limit the choice by setting it for stint itself", visibleDevices)
 		}
 	}
-	if count > maxReplicas {
+	if replicas > maxReplicas {
 		return s.cannotFit("a local job may have at most %d nodes", maxReplicas)
 	}
 	if asksGPUs {
-		if err := s.findGPUs(ctx, &s.machine); err != nil && s.settings.GPUs == nil {
+		if err := s.machine.FindGPUs(ctx); err != nil && s.settings.GPUs == nil {
 			return s.cannotFit("it asks for GPUs, and %v", err)
 		}
 	}
 
 	var disk job.Bytes
 	for _, slot := range spec.Slots() {
-		size := slot.Role.Resources
-		replica := ledger.Replica{Name: slot.Name(), Role: slot.Role.Name, Rank: slot.Rank, MilliCPUs: machine.MilliCPUs(size.CPUs), Memory: int64(size.Memory)}
-		if size.GPUs > 0 {
-			from, err := s.eligible(size.GPUType)
+		asked := slot.Role.Resources
+		replica := jobdb.ReplicaDemand{Name: slot.Name(), Role: slot.Role.Name, Rank: slot.Rank, MilliCPUs: machine.MilliCPUs(asked.CPUs), Memory: int64(asked.Memory)}
+		if asked.GPUs > 0 {
+			from, err := s.eligible(asked.GPUType)
 			if err != nil {
 				return err
 			}
-			replica.GPUs = policy.Want{Count: min(size.GPUs, 1<<20), From: from}
+			replica.GPUs = policy.Want{Count: min(asked.GPUs, 1<<20), From: from}
 		}
 		s.demand.Replicas = append(s.demand.Replicas, replica)
-		s.gpus = s.gpus + replica.GPUs.Count
-		disk = disk + size.Disk
+		s.gpus += replica.GPUs.Count
+		disk += asked.Disk
 	}
 	if spec.Timeout > 0 {
 		s.demand.Limit = max(spec.Timeout.Std()+spec.GracePeriod(), 0)
@@ -124,7 +125,7 @@ func (s *submission) size(ctx context.Context) error {
 	}
 
 	config := s.machine.Config()
-	j := &policy.Job{Queue: cmp.Or(spec.Queue, machine.Default), Need: ledger.NeedOf(s.demand.Replicas)}
+	j := &policy.Job{Queue: cmp.Or(spec.Queue, machine.Default), Need: jobdb.NeedOf(s.demand.Replicas...)}
 	if why := tooLarge(&config, j); why != "" {
 		if list, set := s.visible(); set && config.Lacks(j) == policy.GPUs {
 			why += fmt.Sprintf(" (%s is %q)", visibleDevices, list)
@@ -143,16 +144,17 @@ func (s *submission) cannotFit(format string, args ...any) error {
 	return job.Errorf(job.ErrInvalid, "cannot fit on %q: %s", s.target.Name, fmt.Sprintf(format, args...))
 }
 
-// visible returns the submitter's own limit on the GPUs.
+// visible returns the submitter's own CUDA_VISIBLE_DEVICES.
 func (s *submission) visible() (list string, set bool) {
 	for _, entry := range slices.Backward(s.req.Environ) {
-		if list, set = strings.CutPrefix(entry, visibleDevices+"="); set {
+		if list, set := strings.CutPrefix(entry, visibleDevices+"="); set {
 			return list, true
 		}
 	}
 	return "", false
 }
 
+// eligible returns the GPUs of a type that the job may be given.
 func (s *submission) eligible(kind string) (policy.Devices, error) {
 	from := policy.FirstDevices(policy.MaxDevices)
 	if list, set := s.visible(); set {
@@ -169,20 +171,4 @@ func (s *submission) eligible(kind string) (policy.Devices, error) {
 		return 0, s.cannotFit("it asks for GPUs of type %q, and this machine has %s", kind, cmp.Or(strings.Join(s.machine.Types(), ", "), "none"))
 	}
 	return from & ofType, nil
-}
-
-var errNoSMI = errors.New("nvidia-smi is not on PATH: install the NVIDIA driver, or set the target's gpus")
-
-// findGPUs fills in what nvidia-smi lists.
-func (d *localDriver) findGPUs(ctx context.Context, m *machine.Machine) error {
-	smi, err := exec.LookPath("nvidia-smi")
-	if err != nil {
-		return errNoSMI
-	}
-	found, err := machine.ListGPUs(ctx, smi)
-	if err == nil {
-		m.SMI = smi
-		m.Found = found
-	}
-	return err
 }

@@ -6,41 +6,37 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/stintml/stint/backend/local/internal/ledger"
-	"github.com/stintml/stint/backend/local/internal/machine"
+	"github.com/stintml/stint/backend/local/internal/jobdb"
 	"github.com/stintml/stint/backend/local/internal/policy"
 	"github.com/stintml/stint/internal/base/backoff"
 	"github.com/stintml/stint/internal/protocol/control"
 	"github.com/stintml/stint/job"
 )
 
-var errStillLeaving = errors.New("a worker that was dismissed has not gone yet")
+var errStillLeaving = errors.New("a worker that was told to leave has not gone yet")
 
-// Scale takes what is free now or refuses, since a running job has no place in the queue.
-func (d *localDriver) Scale(ctx context.Context, id string, workers int) error {
-	var foreign policy.Devices
-	if e, err := d.entry(ctx, id); err != nil {
+// scale takes what is free now or refuses, since a running job has no place in the queue.
+func (d *localDriver) scale(ctx context.Context, id string, workers int) error {
+	j, err := d.record(ctx, id)
+	if err != nil {
 		return err
-	} else if e.GPUs > 0 {
-		found, err := d.survey(ctx, true)
-		if err != nil {
-			return err
-		}
-		foreign = found.state.Foreign
 	}
-	for {
-		err := d.viewJob(ctx, id, func(tx *ledger.Tx, e *ledger.Entry) error { return resize(tx, e, workers, foreign) })
-		if err == nil {
-			break
-		}
-		if !errors.Is(err, errStillLeaving) {
-			return err
-		}
-		if err := backoff.Sleep(ctx, watchWindow); err != nil {
-			return err
-		}
+	q, err := d.readQueue(ctx, j.GPUs > 0)
+	if err != nil {
+		return err
 	}
-	// Rank 0 hears first, or it would turn the new workers away.
+	// Try the change without storing it, and wait for any worker whose rank is needed again.
+	err = backoff.Poll(ctx, watchWindow, watchWindow, func() (bool, error) {
+		err := d.withJob(ctx, id, readOnly, func(tx *jobdb.Tx, j *jobdb.JobRecord) error { return resize(tx, j, workers, q.Foreign) })
+		if errors.Is(err, errStillLeaving) {
+			return false, nil
+		}
+		return true, err
+	})
+	if err != nil {
+		return err
+	}
+	// Rank 0 must be told first, or it would refuse the new workers.
 	conn, err := d.dialAgent(ctx, id, "")
 	if err != nil {
 		return err
@@ -48,61 +44,63 @@ func (d *localDriver) Scale(ctx context.Context, id string, workers int) error {
 	if err := control.Scale(ctx, conn, workers); err != nil {
 		return err
 	}
-	return d.updateJob(ctx, id, func(tx *ledger.Tx, e *ledger.Entry) error {
-		if err := resize(tx, e, workers, foreign); err != nil {
+	return d.withJob(ctx, id, writeAndWake, func(tx *jobdb.Tx, j *jobdb.JobRecord) error {
+		if err := resize(tx, j, workers, q.Foreign); err != nil {
 			return err
 		}
-		e.Note(tx.Now, "Scaled", "to "+count(workers, "worker"))
-		return tx.Put(e)
+		j.AddEvent(tx.Now, "Scaled", "to "+count(workers, "worker"))
+		return tx.Put(j)
 	})
 }
 
-// resize gives a run an agent for each worker that it lacks. Those that it has too many of leave by themselves.
-func resize(tx *ledger.Tx, e *ledger.Entry, workers int, foreign policy.Devices) error {
-	p, err := tx.Plan(e)
+// resize allocates resources for each worker that a job lacks. Surplus workers leave by themselves.
+func resize(tx *jobdb.Tx, j *jobdb.JobRecord, workers int, foreign policy.Devices) error {
+	p, err := tx.Plan(j)
 	if err != nil {
 		return err
 	}
 	nodes := p.Spec.Nodes
 	switch {
 	case !nodes.Elastic() || workers < nodes.Min || workers > nodes.Max:
-		return job.Errorf(job.ErrInvalid, "job %s was submitted with --nodes %s, so it cannot have %d", e.ID, nodes, workers)
-	case e.Sweep != nil:
-		return job.Errorf(job.ErrInvalid, "%s is a sweep: name one of its trials, such as %s", e.ID, job.TrialID(e.ID, 0))
-	case e.Run == nil || e.Stop != nil:
-		return job.Errorf(job.ErrState, "job %s is not running, so it cannot be scaled", e.ID)
+		return job.Errorf(job.ErrInvalid, "job %s was submitted with --nodes %s, so it cannot have %d", j.ID, nodes, workers)
+	case j.Sweep != nil:
+		return job.Errorf(job.ErrInvalid, "%s is a sweep: name one of its trials, such as %s", j.ID, job.TrialID(j.ID, 0))
+	case j.Current == nil || j.Stop != nil:
+		return job.Errorf(job.ErrState, "job %s is not running, so it cannot be scaled", j.ID)
 	}
-	founders := e.Demand.Replicas
-	worker := founders[slices.IndexFunc(founders, func(r ledger.Replica) bool { return r.Role == job.RoleWorker })]
-	var missing []ledger.Replica
+	initial := j.Demand.Replicas
+	worker := initial[slices.IndexFunc(initial, func(r jobdb.ReplicaDemand) bool { return r.Role == job.RoleWorker })]
+	var missing []jobdb.ReplicaDemand
 	for extra := range workers - nodes.Min {
-		slot, _ := p.Spec.Slot(len(founders) + extra)
-		switch present := slices.ContainsFunc(e.Run.Agents, func(a ledger.Agent) bool { return a.Rank == slot.Rank && !a.Ended }); {
+		slot, _ := p.Spec.Slot(len(initial) + extra)
+		present := slices.ContainsFunc(j.Current.Allocations, func(a jobdb.Allocation) bool { return a.Rank == slot.Rank && !a.Ended })
+		switch {
 		case !present:
 			worker.Name = slot.Name()
 			worker.Rank = slot.Rank
 			missing = append(missing, worker)
-		case slot.Index >= cmp.Or(e.Run.Workers, nodes.Min):
+		case slot.Index >= cmp.Or(j.Current.Workers, nodes.Min):
 			return errStillLeaving
 		}
 	}
 
-	live, errLive := tx.Live()
-	_, state, errState := tx.PolicyState()
-	if err := errors.Join(errLive, errState); err != nil {
+	q, err := tx.Queue()
+	if err != nil {
 		return err
 	}
-	tx.Enlist(state, live)
-	state.Foreign = foreign
-	more := &policy.Job{Queue: cmp.Or(e.Queue, machine.Default), Need: ledger.NeedOf(missing)}
-	devices, obstacle := policy.Grow(state, e.Job(), more.Need)
+	q.Classify()
+	q.Foreign = foreign
+	more := &policy.Job{Queue: j.PolicyJob().Queue, Need: jobdb.NeedOf(missing...)}
+	devices, obstacle := policy.Grow(q.State, more)
 	if obstacle != policy.None {
-		return job.Errorf(job.ErrState, "cannot add %s to job %s now: %s", count(len(missing), "worker"), e.ID, shortage(state, more, obstacle))
+		return job.Errorf(job.ErrState, "cannot add %s to job %s now: %s", count(len(missing), "worker"), j.ID, shortage(q.State, more, obstacle))
 	}
-	for _, agent := range ledger.Grant(missing, devices) {
-		agent.Joined = tx.Now
-		e.Run.Agents = append(slices.DeleteFunc(e.Run.Agents, func(a ledger.Agent) bool { return a.Rank == agent.Rank }), agent)
+	for _, added := range jobdb.Allocate(missing, devices) {
+		added.Joined = tx.Now
+		others := slices.DeleteFunc(j.Current.Allocations, func(a jobdb.Allocation) bool { return a.Rank == added.Rank })
+		j.Current.Allocations = append(others, added)
 	}
-	e.Run.Workers, e.GPUs = workers, e.Job().GPUCount()+(workers-nodes.Min)*worker.GPUs.Count
+	j.Current.Workers = workers
+	j.GPUs = j.PolicyJob().GPUCount() + (workers-nodes.Min)*worker.GPUs.Count
 	return nil
 }

@@ -1,6 +1,7 @@
 package local
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,7 +10,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/stintml/stint/backend/local/internal/ledger"
+	"github.com/stintml/stint/backend/local/internal/jobdb"
 	"github.com/stintml/stint/backend/local/internal/policy"
 	"github.com/stintml/stint/internal/process/limits"
 	"github.com/stintml/stint/internal/protocol/jobdir"
@@ -19,14 +20,14 @@ import (
 
 func (s *submission) Submit(ctx context.Context) (*job.Status, error) {
 	status, err := s.submit(ctx)
-	if ledger.IsDiskFull(err) {
+	if jobdb.IsDiskFull(err) {
 		return nil, fmt.Errorf("the disk that holds %s is full, so the job was not submitted: make room, as with `stint prune` (%w)", s.folder, err)
 	}
 	return status, err
 }
 
 func (s *submission) submit(ctx context.Context) (*job.Status, error) {
-	// Reading them starts a shell, which need not hold up the rest.
+	// Reading the limits starts a shell, so it is done in the background.
 	inherited := sync.OnceValue(limits.Own)
 	go inherited()
 	agent, err := s.target.Programs.Agent(runtime.GOOS, runtime.GOARCH)
@@ -36,58 +37,63 @@ func (s *submission) submit(ctx context.Context) (*job.Status, error) {
 	if _, err := s.target.Programs.Stint(); err != nil {
 		return nil, err
 	}
-	if err := ledger.Create(ctx, s.folder); err != nil {
+	if err := jobdb.Create(ctx, s.folder); err != nil {
 		return nil, err
 	}
-	l, err := s.ledger(ctx)
-	if err != nil {
-		return nil, err
+	db, err := s.database(ctx)
+	if db == nil {
+		return nil, cmp.Or(err, fmt.Errorf("%s was deleted during the submit", s.folder))
 	}
-	// Opening the record may just have given it up.
+	// Opening the database may just have spent the reserve.
 	if err := s.folder.Reserve(); err != nil {
 		return nil, err
 	}
 	if s.gpus == 0 {
-		s.mentionGPUs(ctx, l)
+		s.mentionGPUs(ctx, db)
 	}
 
-	var e *ledger.Entry
-	// A bundle that was there may be collected before the job is recorded.
-	for err = errCollected; errors.Is(err, errCollected); {
-		if err = s.storeBundles(ctx); err == nil {
-			s.plan.Site.Limits = new(inherited())
-			err = l.Add(ctx, func(tx *ledger.Tx) (err error) {
-				e, err = s.record(ctx, tx, ledger.Launch{Agent: agent, Umask: inherited().Umask})
-				return err
-			})
-		}
+	j, err := s.store(ctx, db, agent, inherited)
+	// A bundle that was there may have been collected before the job was recorded.
+	for errors.Is(err, errCollected) {
+		j, err = s.store(ctx, db, agent, inherited)
 	}
 	if err != nil {
-		_ = s.collect(context.WithoutCancel(ctx), l, s.req.Code.Digests(), []string{s.req.Spec.ID}) // the first failure is the one to report
+		_ = s.collect(context.WithoutCancel(ctx), s.req.Code.Digests(), []string{s.req.Spec.ID}) // the first failure is the one to report
 		return nil, err
 	}
-	if e.State != job.Held {
-		s.wake(ctx, l)
+	if j.State != job.Held {
+		s.wake(ctx, db)
 	}
-	status := s.status(ctx, e)
+	status := s.status(ctx, j)
 	status.Spec = &s.plan.Spec
 	status.Code = &s.plan.Code
 	return status, nil
 }
 
-// mentionGPUs says so if the job could have had GPUs. It asks nvidia-smi only once, since that is slow.
-func (s *submission) mentionGPUs(ctx context.Context, l *ledger.Ledger) {
+// store writes the job's bundles, and then its record.
+func (s *submission) store(ctx context.Context, db *jobdb.DB, agent string, inherited func() limits.Limits) (j *jobdb.JobRecord, err error) {
+	for _, digest := range s.req.Code.Digests() {
+		if err := s.storeBundle(ctx, digest); err != nil {
+			return nil, err
+		}
+	}
+	s.plan.Site.Limits = new(inherited())
+	err = db.UpdateUnlessFull(ctx, func(tx *jobdb.Tx) (err error) {
+		j, err = s.insert(ctx, tx, jobdb.Submitter{AgentProgram: agent, Umask: inherited().Umask})
+		return err
+	})
+	return j, err
+}
+
+// mentionGPUs tells the user if the job could have had GPUs. nvidia-smi is slow, so it uses the stored answer if there is one.
+func (s *submission) mentionGPUs(ctx context.Context, db *jobdb.DB) {
 	m := s.machine
 	if smi, err := exec.LookPath("nvidia-smi"); err == nil && m.Settings.GPUs == nil {
-		_ = l.View(ctx, func(tx *ledger.Tx) error { // without it, nvidia-smi is asked
-			stored, err := tx.Machine()
-			m.SMI = stored.SMI
-			m.Found = stored.Found
-			return err
-		})
-		if m.SMI == "" {
-			m.SMI = smi
-			_ = s.findGPUs(ctx, &m) // a job without GPUs can do without the answer
+		stored, _ := jobdb.Read(ctx, db, (*jobdb.Tx).Machine)
+		m.Found = stored.Found
+		if stored.SMI == "" {
+			m.SMI = smi         // stored even after a failure, so that the next submit does not ask again
+			_ = m.FindGPUs(ctx) // a job without GPUs can do without the answer
 			s.machine = m
 		}
 	}
@@ -100,37 +106,37 @@ func (s *submission) mentionGPUs(ctx context.Context, l *ledger.Ledger) {
 	}
 }
 
-// record adds the job, and its trials if it is a sweep.
-func (s *submission) record(ctx context.Context, tx *ledger.Tx, launch ledger.Launch) (*ledger.Entry, error) {
+// insert adds the job, and its trials if it is a sweep.
+func (s *submission) insert(ctx context.Context, tx *jobdb.Tx, submitter jobdb.Submitter) (*jobdb.JobRecord, error) {
 	spec := &s.req.Spec
 	if _, err := tx.Get(spec.ID); err == nil {
 		return nil, job.Errorf(job.ErrExists, "a job with the ID %q exists: choose another, or `stint rm` it", spec.ID)
 	} else if !errors.Is(err, job.ErrNotFound) {
 		return nil, err
 	}
-	if err := errors.Join(s.useBundles(tx), s.useCheckpoints(tx), shareGPUs(tx, &s.machine), tx.SetPlan(&s.plan)); err != nil {
+	if err := errors.Join(s.useBundles(tx), s.useCheckpoints(tx), storeGPUs(tx, &s.machine), tx.SetPlan(&s.plan)); err != nil {
 		return nil, err
 	}
 
-	e := &ledger.Entry{Demand: s.demand, Launch: launch, Notifies: spec.Notify != nil, Status: job.Status{
+	j := &jobdb.JobRecord{Demand: s.demand, Submitter: submitter, Notifies: spec.Notify != nil, Status: job.Status{
 		ID: spec.ID, Name: spec.Name, Target: s.target.Name, Kind: "job", State: job.Queued, Queue: spec.Queue, Share: spec.Share,
 		Labels: spec.Labels, CreatedAt: tx.Now, GPUs: s.gpus,
 	}}
 	if spec.Priority != nil {
-		e.Priority = *spec.Priority
+		j.Priority = *spec.Priority
 	}
 	if spec.Hold {
-		e.State = job.Held
+		j.State = job.Held
 	}
-	trial := *e
-	e.After = slices.Compact(slices.Sorted(slices.Values(spec.After)))
-	e.Note(tx.Now, "Submitted", "")
+	trial := *j
+	j.After = slices.Compact(slices.Sorted(slices.Values(spec.After)))
+	j.AddEvent(tx.Now, "Submitted", "")
 	trials := 0
 	if spec.Sweep != nil {
 		trials = spec.Sweep.Len()
-		e.Sweep = &job.SweepStatus{Total: trials, Counts: map[job.State]int{e.State: trials}}
+		j.Sweep = &job.SweepStatus{Total: trials, Counts: map[job.State]int{j.State: trials}}
 	}
-	if err := tx.Insert(e); err != nil {
+	if err := tx.Insert(j); err != nil {
 		return nil, err
 	}
 	for i := range trials {
@@ -141,17 +147,17 @@ func (s *submission) record(ctx context.Context, tx *ledger.Tx, launch ledger.La
 		}
 	}
 
-	// What a deletion that was cut short left behind must not pass for this job's.
+	// An interrupted deletion may have left files under this ID.
 	if err := s.tree.Remove(ctx, jobdir.Job(spec.ID)); err != nil {
 		return nil, err
 	}
 	if err := s.folder.WritePrivate(spec.ID, s.private()); err != nil {
 		return nil, err
 	}
-	if len(e.After) == 0 {
-		return e, nil
+	if len(j.After) == 0 {
+		return j, nil
 	}
-	return awaitOthers(tx, spec.ID)
+	return addDependencies(tx, spec.ID)
 }
 
 func (s *submission) private() plan.Private {
@@ -163,31 +169,31 @@ func (s *submission) private() plan.Private {
 	return plan.Private{Environ: environ, Secrets: s.req.Secrets}
 }
 
-// awaitOthers ties a new job to those that it runs after, some of which may have ended.
-func awaitOthers(tx *ledger.Tx, id string) (*ledger.Entry, error) {
-	e, err := tx.Get(id)
+// addDependencies ties a new job to those that it runs after, some of which may have ended.
+func addDependencies(tx *jobdb.Tx, id string) (*jobdb.JobRecord, error) {
+	j, err := tx.Get(id)
 	if err != nil {
 		return nil, err
 	}
-	for _, otherID := range slices.Clone(e.After) {
+	for _, otherID := range slices.Clone(j.After) {
 		other, err := tx.Get(otherID)
 		switch {
 		case err != nil:
-		case other.Root() == id:
+		case other.RootID() == id:
 			err = job.Errorf(job.ErrInvalid, "a job cannot run after itself")
 		case other.State.Final():
-			err = tx.Resolve(e, other)
+			err = tx.ResolveDependency(j, other)
 		default:
-			err = tx.AddUse(id, ledger.UsesSuccess, otherID)
+			err = tx.AddUse(id, jobdb.UsesSuccess, otherID)
 		}
 		if err != nil {
 			return nil, err
 		}
 	}
-	return e, nil
+	return j, nil
 }
 
-func (s *submission) useCheckpoints(tx *ledger.Tx) error {
+func (s *submission) useCheckpoints(tx *jobdb.Tx) error {
 	spec := &s.req.Spec
 	if spec.Resume == "" {
 		return nil
@@ -199,5 +205,5 @@ func (s *submission) useCheckpoints(tx *ledger.Tx) error {
 	case source.Sweep != nil:
 		return job.Errorf(job.ErrInvalid, "%s is a sweep: resume from one of its trials, such as %s", source.ID, job.TrialID(source.ID, 0))
 	}
-	return tx.AddUse(spec.ID, ledger.UsesCheckpoints, source.Root())
+	return tx.AddUse(spec.ID, jobdb.UsesCheckpoints, source.RootID())
 }

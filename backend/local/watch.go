@@ -7,15 +7,16 @@ import (
 	"slices"
 	"time"
 
-	"github.com/stintml/stint/backend/local/internal/ledger"
+	"github.com/stintml/stint/backend/local/internal/jobdb"
+	"github.com/stintml/stint/backend/local/internal/scheduler"
 	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/job"
 )
 
 const (
-	// watchCheck is how often a watcher looks unbidden, and makes sure that the scheduler lives.
-	watchCheck = time.Second
-	// Every change in the ledger wakes every watcher, so each looks at most watchBurst times in a watchWindow.
+	// watchPoll is how often a watcher looks without being woken, and makes sure that a scheduler runs.
+	watchPoll = time.Second
+	// Every change in the database wakes every watcher, so each looks at most watchBurst times in a watchWindow.
 	watchBurst  = 16
 	watchWindow = 100 * time.Millisecond
 )
@@ -24,15 +25,15 @@ func (d *localDriver) Watch(ctx context.Context, id string) iter.Seq2[*job.Statu
 	return func(yield func(*job.Status, error) bool) {
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
-		w := &watcher{localDriver: d}
-		defer w.stopStarting()
-		for previous := (*job.Status)(nil); ; {
-			e, err := d.entry(ctx, id)
+		w := &watcher{localDriver: d, stopReplica: func() {}}
+		var previous *job.Status
+		for {
+			j, err := d.record(ctx, id)
 			if err != nil {
 				yield(nil, err)
 				return
 			}
-			status := d.status(ctx, e)
+			status := d.status(ctx, j)
 			if !reflect.DeepEqual(status, previous) {
 				previous = new(*status)
 				if !yield(status, nil) || previous.State.Final() {
@@ -47,50 +48,43 @@ func (d *localDriver) Watch(ctx context.Context, id string) iter.Seq2[*job.Statu
 	}
 }
 
-// watcher waits for a job to change: in the ledger, or in the record of a replica that is starting.
+// watcher waits for a job to change, either in the database or in the record of a replica that is starting.
 type watcher struct {
 	*localDriver
-	bell <-chan struct{}
+	databaseChanged, replicaChanged <-chan struct{}
+	// replicaDir is the folder that replicaChanged reports on, until stopReplica is called.
+	replicaDir  string
+	stopReplica func()
 
-	startingDir    string
-	starting       <-chan struct{}
-	cancelStarting func()
-
-	checked, windowStart time.Time
-	looks                int
+	checkedAt, windowStart time.Time
+	looks                  int
 }
 
-func (w *watcher) stopStarting() {
-	if w.cancelStarting != nil {
-		w.cancelStarting()
-	}
-	w.startingDir = ""
-	w.starting = nil
-	w.cancelStarting = nil
-}
-
-// await returns at once when it begins to watch something, which may have changed just before.
+// await returns when the job may have changed. After it has begun to watch
+// something it returns at once, because that may have changed just before.
 func (w *watcher) await(ctx context.Context, status *job.Status) (err error) {
-	if w.bell == nil {
-		w.checked = time.Now()
-		w.bell, err = w.tree.Changes(ctx, ledger.ChangesDir)
+	if w.databaseChanged == nil {
+		w.checkedAt = time.Now()
+		w.databaseChanged, err = w.tree.Changes(ctx, jobdb.ChangesDir)
 		return err
 	}
 	dir := ""
 	if i := slices.IndexFunc(status.Replicas, func(r job.Replica) bool { return r.State == job.Starting }); i >= 0 {
 		dir = jobdir.Replica(status.ID, status.Attempt, status.Replicas[i].Name)
 	}
-	if dir != w.startingDir {
-		if w.stopStarting(); dir != "" {
-			ctx, cancel := context.WithCancel(ctx)
-			w.startingDir = dir
-			w.cancelStarting = cancel
-			w.starting, err = w.tree.Changes(ctx, dir)
+	if dir != w.replicaDir {
+		w.stopReplica()
+		w.replicaDir = dir
+		w.replicaChanged = nil
+		if dir != "" {
+			ctx, w.stopReplica = context.WithCancel(ctx)
+			w.replicaChanged, err = w.tree.Changes(ctx, dir)
 			return err
 		}
 	}
 
-	if w.looks++; w.looks > watchBurst {
+	w.looks++
+	if w.looks > watchBurst {
 		time.Sleep(time.Until(w.windowStart.Add(watchWindow)))
 		w.windowStart = time.Now()
 		w.looks = 0
@@ -98,17 +92,17 @@ func (w *watcher) await(ctx context.Context, status *job.Status) (err error) {
 	select {
 	case <-ctx.Done():
 		return ctx.Err()
-	case <-w.bell:
-	case <-w.starting:
-	case <-time.After(watchCheck):
+	case <-w.databaseChanged:
+	case <-w.replicaChanged:
+	case <-time.After(watchPoll):
 	}
-	if time.Since(w.checked) >= watchCheck {
-		w.checked = time.Now()
-		l, err := w.ledger(ctx)
-		if err != nil {
-			return err
-		}
-		w.revive(ctx, l)
+	if time.Since(w.checkedAt) < watchPoll {
+		return nil
 	}
-	return nil
+	w.checkedAt = time.Now()
+	db, err := w.database(ctx)
+	if db != nil && !scheduler.Listening(w.folder) {
+		w.startScheduler(ctx, db)
+	}
+	return err
 }

@@ -10,6 +10,8 @@ import (
 
 // Disk describes the file system that holds a folder.
 type Disk struct {
+	// Dir is the folder or, if that does not exist yet, the nearest one above it that does.
+	Dir  string
 	Free int64
 	// Network names its type if it is shared between machines.
 	Network string
@@ -23,7 +25,7 @@ func DiskOf(dir string) (Disk, error) {
 		return DiskOf(parent)
 	}
 	if err != nil {
-		return Disk{}, &fs.PathError{Op: "statfs", Path: dir, Err: err}
+		return Disk{Dir: dir}, &fs.PathError{Op: "statfs", Path: dir, Err: err}
 	}
-	return Disk{Free: int64(info.Bavail * uint64(info.Bsize)), Network: networkName(&info)}, nil
+	return Disk{Dir: dir, Free: int64(info.Bavail * uint64(info.Bsize)), Network: networkName(&info)}, nil
 }

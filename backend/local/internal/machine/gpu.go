@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"os/exec"
 	"slices"
@@ -30,23 +31,32 @@ type Program struct {
 	Name     string
 }
 
-func query(ctx context.Context, smi, what string) (string, error) {
-	ctx, cancel := context.WithTimeout(ctx, smiTimeout)
+// Ask runs a short command, such as nvidia-smi or docker. If it fails, the error is the first line that it printed.
+func Ask(ctx context.Context, timeout time.Duration, program string, args ...string) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	cmd := exec.CommandContext(ctx, smi, what, "--format=csv,noheader,nounits")
+	cmd := exec.CommandContext(ctx, program, args...)
 	cmd.WaitDelay = time.Second
 	var stdout, stderr bytes.Buffer
 	cmd.Stdout = &stdout
 	cmd.Stderr = &stderr
 	if err := cmd.Run(); err != nil {
 		// nvidia-smi reports most of its failures on standard output.
-		words, _, _ := strings.Cut(strings.TrimSpace(stderr.String()+stdout.String()), "\n")
-		return "", fmt.Errorf("%s failed: %s", smi, cmp.Or(words, cmp.Or(ctx.Err(), err).Error()))
+		line, _, _ := strings.Cut(strings.TrimSpace(stderr.String()+stdout.String()), "\n")
+		return "", errors.New(cmp.Or(line, cmp.Or(ctx.Err(), err).Error()))
 	}
 	return stdout.String(), nil
 }
 
-// rows returns the lines that have n fields. The last takes any further commas.
+func query(ctx context.Context, smi, what string) (string, error) {
+	output, err := Ask(ctx, smiTimeout, smi, what, "--format=csv,noheader,nounits")
+	if err != nil {
+		return "", fmt.Errorf("%s failed: %w", smi, err)
+	}
+	return output, nil
+}
+
+// rows splits the lines that have n fields. The last field may contain commas.
 func rows(output string, n int) [][]string {
 	var found [][]string
 	for line := range strings.Lines(output) {
@@ -60,10 +70,21 @@ func rows(output string, n int) [][]string {
 	return found
 }
 
-// ListGPUs asks nvidia-smi for the devices.
-func ListGPUs(ctx context.Context, smi string) ([]GPU, error) {
+// ErrNoSMI means that the GPUs cannot be listed.
+var ErrNoSMI = errors.New("nvidia-smi is not on PATH: install the NVIDIA driver, or set the target's gpus")
+
+// FindGPUs fills in SMI and Found.
+func (m *Machine) FindGPUs(ctx context.Context) error {
+	smi, err := exec.LookPath("nvidia-smi")
+	if err != nil {
+		return ErrNoSMI
+	}
 	output, err := query(ctx, smi, "--query-gpu=index,uuid,name")
-	return parseGPUs(output), err
+	if err == nil {
+		m.SMI = smi
+		m.Found = parseGPUs(output)
+	}
+	return err
 }
 
 func parseGPUs(output string) []GPU {
@@ -76,7 +97,7 @@ func parseGPUs(output string) []GPU {
 	return gpus
 }
 
-// Programs asks nvidia-smi what computes on the GPUs, stint's own jobs included.
+// Programs asks nvidia-smi which processes compute on the GPUs, stint's own jobs included.
 func (m *Machine) Programs(ctx context.Context) ([]Program, error) {
 	if m.SMI == "" || len(m.Found) == 0 {
 		return nil, nil
@@ -91,7 +112,7 @@ func (m *Machine) parsePrograms(output string) []Program {
 		index := slices.IndexFunc(m.Found, func(g GPU) bool { return g.UUID == row[0] })
 		// The MPS server stays on every GPU that it serves, whether or not anything computes.
 		if index >= 0 && !strings.HasSuffix(row[2], "nvidia-cuda-mps-server") {
-			pid, _ := strconv.Atoi(row[1]) // hidden inside a container
+			pid, _ := strconv.Atoi(row[1]) // 0 for a process that is hidden inside a container
 			programs = append(programs, Program{GPU: index, PID: pid, Name: row[2]})
 		}
 	}
@@ -155,13 +176,4 @@ func (m *Machine) Types() []string {
 		}
 	}
 	return names
-}
-
-// Indexes returns devices as CUDA_VISIBLE_DEVICES lists them.
-func Indexes(devices policy.Devices) []string {
-	var list []string
-	for index := range devices.All() {
-		list = append(list, strconv.Itoa(index))
-	}
-	return list
 }

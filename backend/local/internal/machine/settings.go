@@ -75,15 +75,17 @@ func (s *Settings) Validate() error {
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(s.Shares)) {
-		if share := s.Shares[name]; !(share.Weight >= 0 && share.Weight <= 1e9) || share.Quota < 0 {
+		share := s.Shares[name]
+		validWeight := share.Weight >= 0 && share.Weight <= 1e9
+		if !validWeight || share.Quota < 0 {
 			return bad("share %q needs a weight above 0 and a quota of 0 or more GPUs", name)
 		}
 	}
 	return nil
 }
 
-// Machine is the settings with what was found. Commands store it for the
-// scheduler, which reads no configuration and has no user's PATH.
+// Machine is the settings and the GPUs that were found. Commands store it for
+// the scheduler, which reads no configuration and does not have the user's PATH.
 type Machine struct {
 	Settings Settings `json:"settings"`
 	// SMI is the path of nvidia-smi, and Found what it listed.

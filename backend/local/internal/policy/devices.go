@@ -3,6 +3,7 @@ package policy
 import (
 	"iter"
 	"math/bits"
+	"strconv"
 )
 
 // MaxDevices is the most GPUs that a machine may have.
@@ -23,15 +24,23 @@ func (d Devices) Len() int { return bits.OnesCount64(uint64(d)) }
 // All yields the indexes, lowest first.
 func (d Devices) All() iter.Seq[int] {
 	return func(yield func(int) bool) {
-		for rest := d; rest != 0 && yield(bits.TrailingZeros64(uint64(rest))); {
-			rest &= rest - 1
+		rest := d
+		for rest != 0 && yield(bits.TrailingZeros64(uint64(rest))) {
+			rest &= rest - 1 // clears the lowest bit
 		}
 	}
 }
 
+// Indexes returns the GPUs as CUDA_VISIBLE_DEVICES lists them.
+func (d Devices) Indexes() (list []string) {
+	for index := range d.All() {
+		list = append(list, strconv.Itoa(index))
+	}
+	return list
+}
+
 // Union joins sets.
-func Union(sets []Devices) Devices {
-	var all Devices
+func Union(sets []Devices) (all Devices) {
 	for _, set := range sets {
 		all |= set
 	}
@@ -58,13 +67,13 @@ func satisfiable(wants []Want, free Devices) bool {
 func assign(wants []Want, free, preferred Devices) []Devices {
 	given := make([]Devices, len(wants))
 	var seen Devices
-	// give finds want i one more device. It takes one from another want if that can make do with a different one.
+	// give finds want i one more device. It may take one from another want that can use a different one.
 	var give func(i int) bool
 	give = func(i int) bool {
 		for _, choice := range []Devices{wants[i].From & free & preferred, wants[i].From & free} {
 			if lowest := choice & -choice; lowest != 0 {
-				given[i] = given[i] | lowest
-				free = free &^ lowest
+				given[i] |= lowest
+				free &^= lowest
 				return true
 			}
 		}
@@ -76,7 +85,8 @@ func assign(wants []Want, free, preferred Devices) []Devices {
 				}
 				seen |= device
 				if give(other) {
-					given[other], given[i] = given[other]&^device, given[i]|device
+					given[other] &^= device
+					given[i] |= device
 					return true
 				}
 			}

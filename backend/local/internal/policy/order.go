@@ -2,113 +2,91 @@ package policy
 
 import (
 	"cmp"
-	"container/heap"
 	"maps"
 	"slices"
 )
 
-// headStart is the running time, in seconds, that a job is charged in advance,
+// advanceCharge is the running time, in seconds, that a job is charged in advance,
 // so that shares take turns when many jobs start at once.
-const headStart = 10
+const advanceCharge = 10
 
-// lane holds one share's waiting jobs, in the share's own order.
-type lane struct {
+// shareLine holds one share's waiting jobs, by priority and then by age.
+type shareLine struct {
 	Share
-	jobs []aged
+	jobs []waitingJob
 	// use is the share's recent use, and gpus what it holds or was promised.
 	use  float64
 	gpus int
 }
 
-// aged has at hand what jobs are ordered by.
-type aged struct {
+// waitingJob keeps the sort keys beside the pointer, which makes sorting faster.
+type waitingJob struct {
 	*Job
 	priority, age int
 }
 
-// lanes is a heap whose top holds the next job.
-type lanes []*lane
-
-func (p *pass) makeLanes() lanes {
+func (p *pass) makeLines() []*shareLine {
 	use := p.RecentUse()
-	byShare := map[string]*lane{}
-	var all lanes
-	var l *lane
+	lines := map[string]*shareLine{}
 	for age, j := range p.Waiting {
-		if l == nil || l.jobs[0].Share != j.Share {
-			l = byShare[j.Share]
-			if l == nil {
-				l = &lane{Share: p.Shares[j.Share], use: use[j.Share]}
-				l.Weight = cmp.Or(l.Weight, 1)
-				byShare[j.Share] = l
-				all = append(all, l)
-			}
+		l := lines[j.Share]
+		if l == nil {
+			l = &shareLine{Share: p.Shares[j.Share], use: use[j.Share]}
+			l.Weight = cmp.Or(l.Weight, 1)
+			lines[j.Share] = l
 		}
-		l.jobs = append(l.jobs, aged{j, j.Priority, age})
+		l.jobs = append(l.jobs, waitingJob{j, j.Priority, age})
 	}
 	for _, r := range p.active {
-		if l := byShare[r.Share]; l != nil {
-			l.use += p.cost(r.Job) * headStart
-			l.gpus += r.GPUCount()
+		if l := lines[r.Share]; l != nil {
+			p.charge(l, r.Job)
 		}
 	}
-	for _, l := range all {
-		l.jobs = byPriority(l.jobs)
+	for _, l := range lines {
+		sortByPriority(l.jobs)
 	}
-	return all
+	return slices.Collect(maps.Values(lines))
 }
 
-// byPriority puts the highest first and keeps the order among equals. Many jobs have few priorities, so it counts them.
-func byPriority(jobs []aged) []aged {
-	next := map[int]int{}
-	for _, j := range jobs {
-		next[j.priority]++
-	}
-	if len(next) == 1 {
-		return jobs
-	}
-	place := 0
-	for _, priority := range slices.Backward(slices.Sorted(maps.Keys(next))) {
-		place, next[priority] = place+next[priority], place
-	}
-	sorted := make([]aged, len(jobs))
-	for _, j := range jobs {
-		sorted[next[j.priority]] = j
-		next[j.priority]++
-	}
-	return sorted
+func (p *pass) charge(l *shareLine, j *Job) {
+	l.use += p.cost(j) * advanceCharge
+	l.gpus += j.GPUCount()
 }
 
-// drain calls next with the lane that holds the next job, until every lane is
-// empty or given up. next takes that job off, or returns false to give up the lane.
-func (h lanes) drain(next func(*lane) bool) {
-	h = slices.DeleteFunc(slices.Clone(h), func(l *lane) bool { return len(l.jobs) == 0 })
-	heap.Init(&h)
-	for len(h) > 0 {
-		if l := h[0]; next(l) && len(l.jobs) > 0 {
-			heap.Fix(&h, 0)
-		} else {
-			heap.Pop(&h)
+// sortByPriority puts the highest first and keeps the order among equals.
+// There are many jobs and few priorities, so grouping is faster than a general sort.
+func sortByPriority(jobs []waitingJob) {
+	groups := map[int][]waitingJob{}
+	for _, j := range jobs {
+		groups[j.priority] = append(groups[j.priority], j)
+	}
+	done := 0
+	for _, priority := range slices.Backward(slices.Sorted(maps.Keys(groups))) {
+		done += copy(jobs[done:], groups[priority])
+	}
+}
+
+// drain calls next with the line whose turn it is, until no line is left.
+// next removes that line's first job, or returns false to drop the whole line.
+func drain(lines []*shareLine, next func(*shareLine) bool) {
+	lines = slices.DeleteFunc(slices.Clone(lines), func(l *shareLine) bool { return len(l.jobs) == 0 })
+	slices.SortFunc(lines, byTurn)
+	for len(lines) > 0 {
+		l := lines[0]
+		if !next(l) || len(l.jobs) == 0 {
+			lines = lines[1:]
+			continue
 		}
+		place, _ := slices.BinarySearchFunc(lines[1:], l, byTurn)
+		copy(lines, lines[1:place+1])
+		lines[place] = l
 	}
 }
 
-func (h lanes) Less(i, j int) bool {
-	a := h[i]
-	b := h[j]
+func byTurn(a, b *shareLine) int {
 	return cmp.Or(
 		cmp.Compare(b.jobs[0].priority, a.jobs[0].priority),
 		cmp.Compare(a.use/a.Weight, b.use/b.Weight),
-		a.jobs[0].age-b.jobs[0].age,
-	) < 0
-}
-
-func (h lanes) Len() int      { return len(h) }
-func (h lanes) Swap(i, j int) { h[i], h[j] = h[j], h[i] }
-func (h *lanes) Push(l any)   { *h = append(*h, l.(*lane)) }
-
-func (h *lanes) Pop() any {
-	last := (*h)[len(*h)-1]
-	*h = (*h)[:len(*h)-1]
-	return last
+		cmp.Compare(a.jobs[0].age, b.jobs[0].age),
+	)
 }

@@ -1,17 +1,16 @@
 package policy
 
-import "slices"
-
 // pass is one walk through the waiting jobs.
 type pass struct {
 	*State
-	// now is what is free, and soon what will be, and is not promised, once the stopping jobs are gone.
+	// now is what is free now. soon is what will be free once the stopping jobs
+	// have gone, less what this pass has promised. empty is the whole machine.
 	now, soon, empty *pool
-	// usable are the GPUs that are free or ours.
+	// usable are the GPUs that no other program uses.
 	usable Devices
-	// active holds the jobs that stay: those running, and those that this pass starts or promises room to.
+	// active holds the jobs that stay: those running, and those that this pass starts or promises resources to.
 	active []Running
-	// preemptible holds the jobs that were running before this pass, the first to be given up first.
+	// preemptible holds the jobs that were running before this pass, in the order in which they would be stopped.
 	preemptible []candidate
 	groups      map[string]int
 	reservation *reservation
@@ -25,9 +24,7 @@ type pass struct {
 
 func newPass(s *State) *pass {
 	p := &pass{State: s, now: s.emptyPool(), soon: s.emptyPool(), empty: s.emptyPool(), groups: map[string]int{}, queueHeads: map[string]*Job{}}
-	var held Devices
 	for _, r := range s.Running {
-		held |= r.Devices
 		p.now.take(r.Job, r.Devices)
 		p.groups[r.Group]++
 		if !r.Stopping {
@@ -36,7 +33,7 @@ func newPass(s *State) *pass {
 			p.active = append(p.active, r)
 		}
 	}
-	p.usable = s.GPUs &^ (s.Foreign &^ held)
+	p.usable = s.GPUs &^ (s.Foreign &^ s.HeldGPUs())
 	p.now.free.gpus &= p.usable
 	p.soon.free.gpus &= p.usable
 	p.preemptible = s.candidates(p.active)
@@ -44,20 +41,20 @@ func newPass(s *State) *pass {
 }
 
 func (p *pass) run() {
-	all := p.makeLanes()
-	take := func(l *lane, entitled bool) {
+	all := p.makeLines()
+	take := func(l *shareLine, withinQuota bool) {
 		j := l.jobs[0].Job
 		l.jobs = l.jobs[1:]
-		if p.consider(j, entitled) {
-			l.use += p.cost(j) * headStart
-			l.gpus += j.GPUCount()
+		if p.consider(j, withinQuota) {
+			p.charge(l, j)
 		}
 	}
 
-	// A quota covers a share's jobs in the share's own order, so that its small jobs do not pass its large ones.
-	skipped := map[*lane][]aged{}
-	all.drain(func(l *lane) bool {
-		switch gpus := l.jobs[0].GPUCount(); {
+	// First come the jobs within their share's quota. They are taken in order, so that small jobs do not pass large ones.
+	skipped := map[*shareLine][]waitingJob{}
+	drain(all, func(l *shareLine) bool {
+		gpus := l.jobs[0].GPUCount()
+		switch {
 		case l.gpus+max(gpus, 1) > l.Quota:
 			return false
 		case gpus == 0:
@@ -72,7 +69,7 @@ func (p *pass) run() {
 		l.jobs = append(jobs, l.jobs...)
 	}
 
-	all.drain(func(l *lane) bool {
+	drain(all, func(l *shareLine) bool {
 		if !p.explain && p.now.free.slots < 1 && !p.outranksAny(l.jobs[0].Job) {
 			return false
 		}
@@ -81,10 +78,9 @@ func (p *pass) run() {
 	})
 }
 
-// consider starts a job, makes room for it or lets it wait. It reports whether the job competes for the machine now.
-func (p *pass) consider(j *Job, entitled bool) bool {
-	whole := p.empty.roomFor(j)
-	if whole.lacks(j) != None {
+// consider starts a job, preempts others for it or lets it wait. It reports whether the job counts against its share.
+func (p *pass) consider(j *Job, withinQuota bool) bool {
+	if p.empty.freeFor(j).lacks(j) != None {
 		return p.setAside(j, TooLarge, nil)
 	}
 	if j.GroupLimit > 0 && p.groups[j.Group] >= j.GroupLimit {
@@ -94,14 +90,14 @@ func (p *pass) consider(j *Job, entitled bool) bool {
 		return p.setAside(j, Foreign, nil)
 	}
 	if head := p.queueHeads[j.Queue]; head != nil && j.GPUCount() > 0 {
-		if p.soon.roomFor(j).lacks(j) == QueueGPUs {
+		if p.soon.freeFor(j).lacks(j) == QueueGPUs {
 			return p.setAside(j, QueueGPUs, nil)
 		}
 		return p.setAside(j, Reserved, head)
 	}
 
-	soon := p.soon.roomFor(j)
-	now := p.now.roomFor(j).intersect(soon)
+	soon := p.soon.freeFor(j)
+	now := p.now.freeFor(j).intersect(soon)
 	obstacle := now.lacks(j)
 	if obstacle == None {
 		now = p.reservation.allow(now, j, p.Now)
@@ -112,9 +108,11 @@ func (p *pass) consider(j *Job, entitled bool) bool {
 		}
 		return true
 	}
-	if !p.reservation.competes(j) && (soon.lacks(j) == None || p.preempt(j, entitled)) {
-		p.promise(j)
-		return true
+	if !p.reservation.competes(j) {
+		if soon.lacks(j) == None || p.preempt(j, withinQuota) {
+			p.promise(j)
+			return true
+		}
 	}
 	// A job that its own queue holds back has no claim on the machine.
 	switch obstacle {
@@ -131,7 +129,7 @@ func (p *pass) consider(j *Job, entitled bool) bool {
 	return true
 }
 
-func (p *pass) start(j *Job, in room) {
+func (p *pass) start(j *Job, in resources) {
 	devices := assign(j.GPUs, in.gpus, 0)
 	p.now.take(j, Union(devices))
 	p.reservation.backfilled(j, p.Now)
@@ -139,7 +137,7 @@ func (p *pass) start(j *Job, in room) {
 	p.decision.Starts = append(p.decision.Starts, Start{Job: j, Devices: devices})
 }
 
-// promise keeps for j the room that stopping jobs will leave.
+// promise keeps for j the resources that stopping jobs will free.
 func (p *pass) promise(j *Job) {
 	p.keep(j, Union(assign(j.GPUs, p.soon.free.gpus, ^p.now.free.gpus)))
 	p.wait(j, Stopping, nil)
@@ -165,9 +163,4 @@ func (p *pass) setAside(j *Job, obstacle Obstacle, behind *Job) bool {
 
 func (p *pass) outranksAny(j *Job) bool {
 	return p.Preemption && len(p.preemptible) > 0 && j.Priority > p.preemptible[0].Priority
-}
-
-func (p *pass) drop(victim *Job) {
-	p.active = slices.DeleteFunc(p.active, func(r Running) bool { return r.Job == victim })
-	p.preemptible = slices.DeleteFunc(p.preemptible, func(c candidate) bool { return c.Job == victim })
 }

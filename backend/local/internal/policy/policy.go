@@ -1,5 +1,5 @@
-// Package policy decides which waiting jobs start and which running ones make
-// way. It is a pure function of the queue's state: it reads no clock, file or process.
+// Package policy decides which waiting jobs start and which running ones are
+// preempted. It is a pure function of the queue's state: it reads no clock, file or process.
 //
 // Jobs are taken in this order: those within their share's quota, then by
 // priority, then by their share's recent use over its weight, then by age. The
@@ -40,14 +40,12 @@ type Share struct {
 
 // Need is what a job holds while it runs, besides one slot.
 type Need struct {
-	MilliCPUs int64  `json:"milliCpus,omitempty"`
-	Memory    int64  `json:"memory,omitempty"`
-	GPUs      []Want `json:"gpus,omitempty"`
+	MilliCPUs, Memory int64
+	GPUs              []Want
 }
 
 // GPUCount returns the number of GPUs over all wants.
-func (n Need) GPUCount() int {
-	count := 0
+func (n Need) GPUCount() (count int) {
 	for _, want := range n.GPUs {
 		count += want.Count
 	}
@@ -88,6 +86,14 @@ type State struct {
 	Foreign Devices
 }
 
+// HeldGPUs returns the GPUs that running jobs hold.
+func (s *State) HeldGPUs() (held Devices) {
+	for _, r := range s.Running {
+		held |= r.Devices
+	}
+	return held
+}
+
 // Decision is what to do now.
 type Decision struct {
 	Starts      []Start
@@ -97,7 +103,7 @@ type Decision struct {
 // Start gives a job its resources.
 type Start struct {
 	Job *Job
-	// Devices answers each of the job's wants.
+	// Devices has one set for each of the job's wants.
 	Devices []Devices
 }
 
@@ -132,9 +138,9 @@ const (
 	Slots
 	// GroupLimit is a sweep that runs as many trials as it may.
 	GroupLimit
-	// Reserved is room that is kept for a job further ahead.
+	// Reserved is resources that are kept for a job further ahead.
 	Reserved
-	// Stopping is room that jobs which were told to end still hold.
+	// Stopping is resources that are held by jobs that were told to end.
 	Stopping
 	// Foreign is GPUs that other programs use.
 	Foreign
@@ -158,18 +164,18 @@ func Explain(s *State) []Wait {
 }
 
 // Lacks returns what keeps a job off the empty machine, or [None].
-func (c *Config) Lacks(j *Job) Obstacle { return c.emptyPool().roomFor(j).lacks(j) }
+func (c *Config) Lacks(j *Job) Obstacle { return c.emptyPool().freeFor(j).lacks(j) }
 
-// Grow finds room for more replicas of a running job, and returns the devices for each of their wants.
-func Grow(s *State, j *Job, more Need) ([]Devices, Obstacle) {
-	extra := &Job{Queue: j.Queue, Need: more}
-	room := newPass(s).now.roomFor(extra)
-	room.slots = 1
-	room.queueSlots = 1 // it has its slot
-	if obstacle := room.lacks(extra); obstacle != None {
+// Grow finds resources for the extra replicas of a running job, and returns the devices for each of their wants.
+func Grow(s *State, extra *Job) ([]Devices, Obstacle) {
+	free := newPass(s).now.freeFor(extra)
+	// The job already has its slot.
+	free.slots = 1
+	free.queueSlots = 1
+	if obstacle := free.lacks(extra); obstacle != None {
 		return nil, obstacle
 	}
-	return assign(more.GPUs, room.gpus, 0), None
+	return assign(extra.GPUs, free.gpus, 0), None
 }
 
 // Usage is a share's past use, in GPU-seconds as they counted at one moment.
@@ -180,7 +186,7 @@ type Usage struct {
 
 // Charge returns u with the use of r up to now added.
 func (c *Config) Charge(u Usage, r Running, now time.Time) Usage {
-	// The integral of the decay over the run: its early part is already half forgotten.
+	// This integrates the decay over the run, whose early part already counts for less.
 	ran := (1 - c.decay(now.Sub(r.Since))) * c.HalfLife.Seconds() / math.Ln2
 	return Usage{Seconds: u.Seconds*c.decay(now.Sub(u.At)) + c.cost(r.Job)*ran, At: now}
 }

@@ -8,8 +8,8 @@ import (
 // candidate is a running job that might be preempted.
 type candidate struct {
 	Running
-	// covered marks a job within its share's quota, which no other share may stop.
-	covered bool
+	// withinQuota marks a job that its share's quota covers. No other share may stop it.
+	withinQuota bool
 }
 
 // candidates orders running jobs by how little is lost with them: the lowest priority, then the youngest.
@@ -21,31 +21,32 @@ func (c *Config) candidates(running []Running) []candidate {
 	slices.SortFunc(all, func(a, b candidate) int {
 		return cmp.Or(cmp.Compare(a.Priority, b.Priority), b.Since.Compare(a.Since), cmp.Compare(b.ID, a.ID))
 	})
-	covered := map[string]int{}
+	quotaUsed := map[string]int{}
 	for i, r := range slices.Backward(all) {
-		if gpus := r.GPUCount(); gpus > 0 && covered[r.Share]+gpus <= c.Shares[r.Share].Quota {
-			covered[r.Share] += gpus
-			all[i].covered = true
+		if gpus := r.GPUCount(); gpus > 0 && quotaUsed[r.Share]+gpus <= c.Shares[r.Share].Quota {
+			quotaUsed[r.Share] += gpus
+			all[i].withinQuota = true
 		}
 	}
 	return all
 }
 
-// preempt stops a set of jobs that makes room for j and has none to spare. Where there is no such set it stops none.
-func (p *pass) preempt(j *Job, entitled bool) bool {
-	before := p.soon.roomFor(j)
-	reclaims := entitled && !satisfiable(j.GPUs, before.gpus)
+// preempt stops just enough jobs for j to fit, and reports whether it could. If it cannot, it stops none.
+func (p *pass) preempt(j *Job, withinQuota bool) bool {
+	before := p.soon.freeFor(j)
+	reclaims := withinQuota && !satisfiable(j.GPUs, before.gpus)
 	if !reclaims && !p.outranksAny(j) {
 		return false
 	}
 	outranks := func(c candidate) bool {
-		return p.Preemption && c.Priority < j.Priority && (c.Share == j.Share || !c.covered)
+		protected := c.withinQuota && c.Share != j.Share
+		return p.Preemption && c.Priority < j.Priority && !protected
 	}
 	fitsWithout := func(victims []candidate, spared int) bool {
 		after := before
 		for i, victim := range victims {
 			if i != spared {
-				after = after.without(victim.Running, j)
+				after = after.plus(victim.Running, j)
 			}
 		}
 		return after.lacks(j) == None
@@ -53,8 +54,8 @@ func (p *pass) preempt(j *Job, entitled bool) bool {
 
 	var victims []candidate
 	for _, c := range p.preemptible {
-		borrows := c.Share != j.Share && !c.covered && c.Devices != 0
-		if outranks(c) || reclaims && borrows {
+		reclaimed := reclaims && c.Share != j.Share && !c.withinQuota && c.Devices != 0
+		if outranks(c) || reclaimed {
 			victims = append(victims, c)
 		}
 	}
@@ -68,7 +69,8 @@ func (p *pass) preempt(j *Job, entitled bool) bool {
 	}
 	for _, victim := range victims {
 		p.soon.release(victim.Running)
-		p.drop(victim.Job)
+		p.active = slices.DeleteFunc(p.active, func(r Running) bool { return r.Job == victim.Job })
+		p.preemptible = slices.DeleteFunc(p.preemptible, func(c candidate) bool { return c.Job == victim.Job })
 		p.decision.Preemptions = append(p.decision.Preemptions, Preemption{Victim: victim.Job, For: j, Reclaim: !outranks(victim)})
 	}
 	return true

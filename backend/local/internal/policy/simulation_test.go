@@ -33,7 +33,9 @@ func newWorld(t *testing.T, seed uint64, c Config) *world {
 }
 
 func (w *world) submit(j *Job, length time.Duration) {
-	w.ages[j], w.lengths[j] = len(w.ages), length
+	w.lengths[j] = length
+	age := len(w.ages)
+	w.ages[j] = age
 	w.Waiting = append(w.Waiting, j)
 }
 

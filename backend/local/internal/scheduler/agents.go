@@ -15,150 +15,153 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/stintml/stint/backend/local/internal/ledger"
+	"github.com/stintml/stint/backend/local/internal/jobdb"
 	"github.com/stintml/stint/internal/process/proc"
 	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/job"
 )
 
-// assignment is an agent's work in one attempt.
+// assignment is an agent's work in one attempt. An agent that runs several trials has one for each.
 type assignment struct {
 	token, id string
 	attempt   int
 }
 
-func assign(e *ledger.Entry, a ledger.Agent) assignment { return assignment{a.Token, e.ID, e.Attempt} }
+func assignmentOf(j *jobdb.JobRecord, a jobdb.Allocation) assignment {
+	return assignment{a.Token, j.ID, j.Attempt}
+}
 
-// agent is what this process knows of one [ledger.Agent].
-type agent struct {
-	// child is nil for one that a deputy or an earlier scheduler started.
+// agentProcess is what the scheduler knows of the agent that has an assignment.
+type agentProcess struct {
+	token string
+	// child is nil for an agent that a launcher or an earlier scheduler started.
 	child *child
-	// told is the Stop that it was last sent.
+	// told is the reason with which it was last told to stop.
 	told job.Reason
-	// looked is when it was last checked for being suspended, and suspended since when it has been.
-	looked, suspended time.Time
-	// gone means that none of the job's processes is left, and failure says how the agent went if it left no final record.
-	gone    bool
+	// checkedAt is when it was last checked for being suspended, and suspendedAt is when it was first found so.
+	checkedAt, suspendedAt time.Time
+	// gone means that none of the replica's processes is left.
+	gone bool
+	// failure says how the agent died, if it left no final record.
 	failure string
 }
 
-// drive makes the processes match the ledger.
-func (s *scheduler) drive(ctx context.Context, runs []run) {
+// reconcile starts and stops processes to match the database.
+func (s *scheduler) reconcile(ctx context.Context, active []activeJob) {
 	current := map[assignment]bool{}
 	tokens := map[string]bool{}
 	roots := map[string]bool{}
-	for _, r := range runs {
-		roots[r.Root()] = true
-		for _, a := range r.Run.Agents {
-			if work := assign(r.Entry, a); !a.Ended {
-				current[work] = true
-				tokens[a.Token] = true
-				switch {
-				case s.agents[work] != nil:
-				case s.spares[a.Token] == nil && s.awaitsDeputy(r):
-					s.lookAgainAt(time.Now().Add(deputyPoll))
-				default:
-					s.takeOn(ctx, r, a)
-				}
+	for _, r := range active {
+		roots[r.RootID()] = true
+		for _, a := range r.Current.Allocations {
+			if a.Ended {
+				continue
+			}
+			work := assignmentOf(r.JobRecord, a)
+			current[work] = true
+			tokens[a.Token] = true
+			switch {
+			case s.agents[work] != nil:
+			case s.idleAgents[a.Token] == nil && s.awaitsLauncher(r):
+				s.lookAgainAt(time.Now().Add(launcherPoll))
+			default:
+				s.watchAgent(ctx, r, a)
 			}
 		}
 		if r.Stop != nil {
 			s.stop(ctx, r)
 		}
-		s.rouse(r)
+		s.resumeSuspended(r)
 	}
 	for work := range s.agents {
 		if !current[work] {
-			if delete(s.agents, work); !tokens[work.token] && s.spares[work.token] == nil {
-				_ = os.Remove(s.Path(ledger.AgentsDir, work.token)) // Collect takes what is left
-			}
+			delete(s.agents, work)
+		}
+		if !tokens[work.token] && s.idleAgents[work.token] == nil {
+			_ = s.Remove(jobdb.AgentsDir, work.token) // a prune removes what is left
 		}
 	}
-	maps.DeleteFunc(s.planned, func(root string, _ bool) bool { return !roots[root] })
+	maps.DeleteFunc(s.plansWritten, func(root string, _ bool) bool { return !roots[root] })
 }
 
-// takeOn sees to it that an assignment has an agent, and learns of its end.
-func (s *scheduler) takeOn(ctx context.Context, r run, a ledger.Agent) {
-	work := assign(r.Entry, a)
-	root := r.Root()
+// watchAgent makes sure that an allocation has an agent, and waits for its end in the background.
+func (s *scheduler) watchAgent(ctx context.Context, r activeJob, a jobdb.Allocation) {
+	// The goroutine must not read r, which later passes change.
+	work := assignmentOf(r.JobRecord, a)
+	root := r.RootID()
 	engine := r.plan.Site.Container
-	known := &agent{}
-	s.agents[work] = known
-	wait, fresh := s.attach(ctx, r, a, known)
+	agent := &agentProcess{token: a.Token}
+	s.agents[work] = agent
+	wait, existed, err := s.findOrStart(ctx, r, a, agent)
+	if err != nil {
+		wait = func() string { return "could not be started: " + err.Error() }
+	}
 	s.spawn(func() func() {
-		how := wait()
-		if how != "" && !fresh && !s.began(ctx, work, a) {
-			// It was still there from other work, and left before it heard of this.
+		exit := wait()
+		if exit != "" && existed && !s.began(ctx, work, a) {
+			// The agent was left from earlier work, and exited before it heard of this. The next pass starts another.
 			return func() { delete(s.agents, work) }
 		}
 		failure := ""
 		record, _ := jobdir.ReadRecord(ctx, s.tree, work.id, work.attempt, a.Name)
-		if record == nil || !record.State.Final() || a.Succeeds(record) {
-			failure = fmt.Sprintf("the agent of %s %s%s", a.Name, cmp.Or(how, "left no record of how the job ended"), s.lastWords(a.Token))
+		if record == nil || !record.State.Final() || a.Replaced(record) {
+			failure = fmt.Sprintf("the agent of %s %s%s", a.Name, cmp.Or(exit, "left no record of how the job ended"), s.firstError(a.Token))
 			if s.IsFull() {
 				failure += fmt.Sprintf("; the disk that holds %s is full", s.Path())
 			}
 		}
 		if failure != "" || record.Reason == job.ReasonLost {
-			if err := s.killStrays(ctx, root, engine, a.Token); err != nil {
-				return func() {} // the scheduler is leaving, and its successor tries again
+			if err := s.killOrphans(ctx, root, engine, a.Token); err != nil {
+				return func() {} // this scheduler is exiting, and the next one tries again
 			}
 		}
 		return func() {
-			known.gone, known.failure = true, failure
-			if how == "" {
-				known.child.fit = failure == "" && known.told == ""
-				s.spares[a.Token] = known.child
+			agent.gone = true
+			agent.failure = failure
+			if exit == "" {
+				agent.child.healthy = failure == "" && agent.told == ""
+				s.idleAgents[a.Token] = agent.child
 			}
 		}
 	})
 }
 
-// attach starts an agent, unless there is one. wait returns how it went, or nothing
-// if it stays and asks for another trial. fresh means that no other may be tried.
+// findOrStart starts an agent, unless one existed. wait blocks and then says how
+// the agent exited. It returns "" if the agent stays and asks for another trial.
 //
-// An agent's standard error is a file that is locked before it starts, and the
-// lock lasts as long as it does. So a free lock means that it is not running,
-// and a missing folder then means that it never ran the job.
-func (s *scheduler) attach(ctx context.Context, r run, a ledger.Agent, known *agent) (wait func() string, fresh bool) {
-	if spare := s.spares[a.Token]; spare != nil {
-		delete(s.spares, a.Token)
-		known.child = spare
-		spare.give(r.Entry)
-		return spare.wait, false
+// An agent's standard error is a file that is locked before the agent starts, and stays locked while
+// it lives. So a free lock means that it is not running. If its folder is missing too, it never ran.
+func (s *scheduler) findOrStart(ctx context.Context, r activeJob, a jobdb.Allocation, agent *agentProcess) (wait func() string, existed bool, _ error) {
+	if idle := s.idleAgents[a.Token]; idle != nil {
+		delete(s.idleAgents, a.Token)
+		agent.child = idle
+		idle.sendTrial(r.JobRecord)
+		return idle.wait, true, nil
 	}
-	failed := func(err error) func() string {
-		return func() string { return "could not be started: " + err.Error() }
-	}
-	stderr, err := os.OpenFile(s.Path(ledger.AgentsDir, a.Token), os.O_RDWR|os.O_CREATE|os.O_APPEND, 0o600)
+	stderr, err := os.OpenFile(s.Path(jobdb.AgentsDir, a.Token), os.O_RDWR|os.O_CREATE|os.O_APPEND, 0o600)
 	if err != nil {
-		return failed(err), true
-	}
-	free, err := tryLock(stderr)
-	if err == nil && !free {
-		stderr.Close()
-		return s.untilUnlocked(a.Token), false
+		return nil, false, err
 	}
 	defer stderr.Close()
-	if err != nil {
-		return failed(err), true
+	free, err := tryLock(stderr)
+	switch {
+	case err != nil:
+		return nil, false, err
+	case !free:
+		return s.untilUnlocked(a.Token), true, nil
+	case r.Stop != nil || s.began(ctx, assignmentOf(r.JobRecord, a), a):
+		return func() string { return wentAway }, false, nil
 	}
-	if r.Stop != nil || s.began(ctx, assign(r.Entry, a), a) {
-		return func() string { return wentAway }, true
+	agent.child, err = s.launch(ctx, r, a, stderr)
+	if err == nil && agent.child == nil {
+		return s.untilUnlocked(a.Token), false, nil
 	}
-	known.child, err = s.launch(ctx, r, a, stderr)
-	if err != nil {
-		return failed(err), true
-	}
-	if known.child == nil {
-		return s.untilUnlocked(a.Token), true
-	}
-	return known.child.wait, true
+	return agent.child.wait, false, err
 }
 
-// untilUnlocked returns the wait for an agent that is not this process's child.
+// untilUnlocked returns the function that waits for an agent that is not this process's child.
 func (s *scheduler) untilUnlocked(token string) func() string {
-	stderr, err := os.Open(s.Path(ledger.AgentsDir, token))
+	stderr, err := os.Open(s.Path(jobdb.AgentsDir, token))
 	return func() string {
 		if err != nil {
 			return "could not be watched: " + err.Error()
@@ -170,12 +173,12 @@ func (s *scheduler) untilUnlocked(token string) func() string {
 	}
 }
 
-// killStrays returns when nothing that a dead agent started can still hold a GPU.
-func (s *scheduler) killStrays(ctx context.Context, root, engine, token string) error {
+// killOrphans returns when nothing that a dead agent started can still hold a GPU.
+func (s *scheduler) killOrphans(ctx context.Context, root, engine, token string) error {
 	if err := proc.KillWithToken(ctx, token); err != nil || engine == "" {
 		return err
 	}
-	// A container's processes are the engine's children, and only the submitter's environment finds the engine.
+	// A container's processes belong to the engine, so it must remove them. Finding it takes the submitter's environment.
 	const script = `ids=$("$0" ps --all --quiet --filter "label=stint.token=$1") && { [ -z "$ids" ] || "$0" rm --force $ids; }`
 	private, _ := s.ReadPrivate(root)
 	limited, cancel := context.WithTimeout(ctx, time.Minute)
@@ -189,18 +192,19 @@ func (s *scheduler) killStrays(ctx context.Context, root, engine, token string) 
 	return ctx.Err()
 }
 
-func (s *scheduler) began(ctx context.Context, work assignment, a ledger.Agent) bool {
+// began reports whether an agent ever started on its work.
+func (s *scheduler) began(ctx context.Context, work assignment, a jobdb.Allocation) bool {
 	if !a.Joined.IsZero() {
 		record, _ := jobdir.ReadRecord(ctx, s.tree, work.id, work.attempt, a.Name)
-		return record != nil && !a.Succeeds(record)
+		return record != nil && !a.Replaced(record)
 	}
 	_, err := os.Lstat(s.Path(jobdir.Replica(work.id, work.attempt, a.Name)))
 	return err == nil
 }
 
-// lastWords returns the first thing that an agent reported of itself.
-func (s *scheduler) lastWords(token string) string {
-	stderr, err := os.Open(s.Path(ledger.AgentsDir, token))
+// firstError returns a colon and the first line of an agent's standard error, if there is one.
+func (s *scheduler) firstError(token string) string {
+	stderr, err := os.Open(s.Path(jobdb.AgentsDir, token))
 	if err != nil {
 		return ""
 	}

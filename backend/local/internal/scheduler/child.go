@@ -9,15 +9,15 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/stintml/stint/backend/local/internal/ledger"
+	"github.com/stintml/stint/backend/local/internal/jobdb"
 	"github.com/stintml/stint/internal/protocol/plan"
 	"github.com/stintml/stint/job"
 )
 
 const (
 	wentAway = "went away"
-	// Starting an agent costs more than a very short trial does, so one that is
-	// younger than reuseAge goes on to its sweep's next trial, under the same token.
+	// Starting an agent costs more than a very short trial does. So an agent that is
+	// younger than reuseAge goes on to its sweep's next trial, with the same token.
 	reuseAge = 10 * time.Second
 )
 
@@ -26,15 +26,15 @@ type child struct {
 	process *os.Process
 	since   time.Time
 	sweep   string
-	// more is where it asks for another trial. It is nil for one that runs a single attempt.
+	// more is the socket on which it asks for another trial. It is nil for one that runs a single attempt.
 	more *os.File
-	// fit means that its last trial ended in good order, and that it was sent no signal.
-	fit bool
+	// healthy means that its last trial left a final record, and that it was sent no signal.
+	healthy bool
 }
 
-// reusable leaves out trials with GPUs, whose agents are told their devices as they start.
-func reusable(e *ledger.Entry) bool {
-	return e.IsTrial() && len(e.Demand.Replicas) == 1 && e.GPUs == 0
+// reusable reports whether a job's agent may run further trials. One with GPUs may not, since it is given its devices as it starts.
+func reusable(j *jobdb.JobRecord) bool {
+	return j.IsTrial() && len(j.Demand.Replicas) == 1 && j.GPUs == 0
 }
 
 func socketPair() (ours, theirs *os.File, err error) {
@@ -49,7 +49,7 @@ func socketPair() (ours, theirs *os.File, err error) {
 	return os.NewFile(uintptr(ends[0]), "agent"), os.NewFile(uintptr(ends[1]), "scheduler"), nil
 }
 
-// wait returns how the agent exited, or nothing when it asks for another trial.
+// wait says how the agent exited. It returns "" when it asks for another trial.
 func (c *child) wait() string {
 	if c.more != nil {
 		if _, err := c.more.Read(make([]byte, 1)); err == nil {
@@ -67,27 +67,27 @@ func (c *child) wait() string {
 	return fmt.Sprintf("exited with %d and no record of how the job ended", state.ExitCode())
 }
 
-func (c *child) give(trial *ledger.Entry) {
+func (c *child) sendTrial(trial *jobdb.JobRecord) {
 	_, number, _ := job.SplitTrialID(trial.ID)
-	_ = json.NewEncoder(c.more).Encode(plan.NextTrial{Trial: number, Attempt: trial.Attempt}) // wait tells if it has gone
+	_ = json.NewEncoder(c.more).Encode(plan.NextTrial{Trial: number, Attempt: trial.Attempt}) // if the agent has gone, wait says so
 }
 
-// takeSpare removes from spares an agent that can run the trial, and returns its token.
-func takeSpare(spares map[string]*child, trial *ledger.Entry) (string, bool) {
-	for token, c := range spares {
-		if c.fit && c.sweep == trial.Root() && time.Since(c.since) < reuseAge {
-			delete(spares, token)
+// takeIdleAgent removes from idleAgents an agent that can run the trial, and returns its token.
+func takeIdleAgent(idleAgents map[string]*child, trial *jobdb.JobRecord) (string, bool) {
+	for token, c := range idleAgents {
+		if c.healthy && c.sweep == trial.RootID() && time.Since(c.since) < reuseAge {
+			delete(idleAgents, token)
 			return token, true
 		}
 	}
 	return "", false
 }
 
-func (s *scheduler) dismissSpares() {
-	for token, c := range s.spares {
-		delete(s.spares, token)
+func (s *scheduler) dismissIdleAgents() {
+	for token, c := range s.idleAgents {
+		delete(s.idleAgents, token)
 		c.more.Close()
-		_ = os.Remove(s.Path(ledger.AgentsDir, token)) // Collect takes what is left
-		go c.process.Wait()                            //nolint:errcheck // its trials are all recorded
+		_ = s.Remove(jobdb.AgentsDir, token) // a prune removes what is left
+		go c.process.Wait()                  //nolint:errcheck // its trials are all recorded
 	}
 }

@@ -13,36 +13,38 @@ import (
 	"os/exec"
 	"syscall"
 
-	"github.com/stintml/stint/backend/local/internal/ledger"
+	"github.com/stintml/stint/backend/local/internal/jobdb"
 	"github.com/stintml/stint/internal/base/envvars"
 	"github.com/stintml/stint/internal/notify"
 )
 
-// A job's secrets are erased as its end is committed, so a later scheduler could not send its
-// notification. Each is therefore handed, before the commit, to a process of its own: a courier.
+// A job's secrets are erased when its end is committed, so a later scheduler could not send its
+// notification. Each notification is therefore given to a process of its own, a notifier, before the commit.
 //
-// Erasing the secrets is the step that makes a notification due. If they are still there, a later
-// try makes a new courier. A courier shares the scheduler's lock until it knows which happened, so
-// no later scheduler can erase them meanwhile, and two couriers never both send.
+// A notification becomes due when the secrets are erased. If the transaction fails before that, the
+// next try starts another notifier. A notifier holds the scheduler's lock until it knows whether it
+// is due. No later scheduler can erase the secrets meanwhile, so two notifiers never both send.
 
 // NotifyArgument, after [Command] and the folder, runs [Notify].
 const NotifyArgument = "notify"
 
-// lockDescriptor is where a courier finds the scheduler's lock: the first of [exec.Cmd.ExtraFiles].
+// lockDescriptor is where a notifier finds the scheduler's lock: the first of [exec.Cmd.ExtraFiles].
 const lockDescriptor = 3
 
-// courier is a process that holds a notification, and waits to hear that it is due.
-type courier struct {
-	notice ledger.Notice
-	cmd    *exec.Cmd
-	input  io.WriteCloser
+// notifier is a process that holds a notification, and waits to hear that it is due.
+type notifier struct {
+	notification jobdb.Notification
+	cmd          *exec.Cmd
+	input        io.WriteCloser
 	// err is why there is no process.
 	err error
 }
 
-func (s *scheduler) newCourier(n ledger.Notice) courier {
-	c := courier{notice: n, err: n.Err, cmd: exec.Command(s.self, Command, s.Path(), NotifyArgument)}
-	c.cmd.Dir, c.cmd.Stderr, c.cmd.SysProcAttr = "/", os.Stderr, &syscall.SysProcAttr{Setsid: true}
+func (s *scheduler) startNotifier(n jobdb.Notification) notifier {
+	c := notifier{notification: n, err: n.Err, cmd: exec.Command(s.self, Command, s.Path(), NotifyArgument)}
+	c.cmd.Dir = "/"
+	c.cmd.Stderr = os.Stderr
+	c.cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	c.cmd.ExtraFiles = []*os.File{s.lock}
 	if c.err == nil {
 		c.input, c.err = c.cmd.StdinPipe()
@@ -56,16 +58,16 @@ func (s *scheduler) newCourier(n ledger.Notice) courier {
 	return c
 }
 
-// release tells couriers whether their notifications are due.
-func (s *scheduler) release(ctx context.Context, couriers []courier) {
-	for _, c := range couriers {
-		due := s.PrivateErased(c.notice.Status.ID)
+// release tells notifiers whether their notifications are due.
+func (s *scheduler) release(ctx context.Context, notifiers []notifier) {
+	for _, c := range notifiers {
+		due := s.PrivateErased(c.notification.Status.ID)
 		if c.cmd.Process != nil {
-			_ = json.NewEncoder(c.input).Encode(due) // Wait tells if it has gone
+			_ = json.NewEncoder(c.input).Encode(due) // if the notifier has gone, Wait says so
 			c.input.Close()
-		} else if due && c.notice.Err == nil {
-			// An upgrade may have removed this program. The scheduler is then about to leave, so this cannot wait.
-			c.err = send(ctx, c.notice)
+		} else if due && c.notification.Err == nil {
+			// An upgrade may have removed this program. The scheduler is then about to exit, so it sends the notification now.
+			c.err = send(ctx, c.notification)
 		}
 		s.spawn(func() func() {
 			if c.cmd.Process != nil {
@@ -73,15 +75,15 @@ func (s *scheduler) release(ctx context.Context, couriers []courier) {
 			}
 			return func() {
 				if due && c.err != nil {
-					warnUnsent(ctx, s.Ledger, c.notice.Status.ID, c.err)
+					warnUnsent(ctx, s.DB, c.notification.Status.ID, c.err)
 				}
 			}
 		})
 	}
 }
 
-// Notify is a courier's process. It leaves a warning on the job if the notification cannot be sent.
-func Notify(ctx context.Context, f ledger.Folder) error {
+// Notify is a notifier's process. It leaves a warning on the job if the notification cannot be sent.
+func Notify(ctx context.Context, f jobdb.Folder) error {
 	lock := os.NewFile(lockDescriptor, lockFile)
 	n, due := awaitRelease(f, os.Stdin)
 	lock.Close()
@@ -92,17 +94,17 @@ func Notify(ctx context.Context, f ledger.Folder) error {
 	if failure == nil {
 		return nil
 	}
-	l, err := ledger.Open(ctx, f)
+	db, err := jobdb.Open(ctx, f)
 	if err != nil {
 		return errors.Join(failure, err)
 	}
-	defer l.Close()
-	warnUnsent(ctx, l, n.Status.ID, failure)
+	defer db.Close()
+	warnUnsent(ctx, db, n.Status.ID, failure)
 	return nil
 }
 
 // awaitRelease reads a notification from the scheduler, and then whether it is due.
-func awaitRelease(f ledger.Folder, input io.Reader) (n ledger.Notice, due bool) {
+func awaitRelease(f jobdb.Folder, input io.Reader) (n jobdb.Notification, due bool) {
 	decoder := json.NewDecoder(input)
 	if decoder.Decode(&n) != nil {
 		return n, false // the scheduler was killed before it had erased anything
@@ -114,7 +116,7 @@ func awaitRelease(f ledger.Folder, input io.Reader) (n ledger.Notice, due bool) 
 }
 
 // send runs the command as the submitter would have: in their folder, and with the job's environment.
-func send(ctx context.Context, n ledger.Notice) error {
+func send(ctx context.Context, n jobdb.Notification) error {
 	env := envvars.Parse(n.Private.Environ)
 	maps.Copy(env, n.Plan.Spec.Env)
 	n.Private.AddSecrets(env)
@@ -126,18 +128,16 @@ func send(ctx context.Context, n ledger.Notice) error {
 	return notify.Send(ctx, &how, n.Private, envvars.List(env), &n.Status)
 }
 
-func warnUnsent(ctx context.Context, l *ledger.Ledger, id string, why error) {
+func warnUnsent(ctx context.Context, db *jobdb.DB, id string, why error) {
 	warning := "the notification was not sent: " + why.Error()
-	err := l.Update(ctx, func(tx *ledger.Tx) error {
-		if _, err := tx.Live(); err != nil {
+	err := db.Update(ctx, func(tx *jobdb.Tx) error {
+		_, errLive := tx.Live() // refreshes the scheduler's cache
+		j, errJob := tx.Get(id)
+		if err := errors.Join(errLive, errJob); err != nil {
 			return err
 		}
-		e, err := tx.Get(id)
-		if err != nil {
-			return err
-		}
-		e.Warnings = append(e.Warnings, warning)
-		return tx.Put(e)
+		j.Warnings = append(j.Warnings, warning)
+		return tx.Put(j)
 	})
 	if err != nil {
 		log.Printf("job %s: %s (%v)", id, warning, err)

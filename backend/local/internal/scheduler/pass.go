@@ -10,7 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/stintml/stint/backend/local/internal/ledger"
+	"github.com/stintml/stint/backend/local/internal/jobdb"
 	"github.com/stintml/stint/backend/local/internal/machine"
 	"github.com/stintml/stint/backend/local/internal/policy"
 	"github.com/stintml/stint/internal/protocol/plan"
@@ -18,142 +18,129 @@ import (
 )
 
 const (
-	// A look at what other programs do on the GPUs is good for foreignFresh.
+	// foreignFresh is how long a look at what other programs do on the GPUs stays valid.
 	foreignFresh = time.Second
 	// foreignPoll is how often to look while they hold a job up. No event tells of their end.
 	foreignPoll = 2 * time.Second
 )
 
-// foreignUse is the last look at the GPUs that none of our jobs held.
-type foreignUse struct {
-	busy policy.Devices
-	at   time.Time
-}
-
-// run is an attempt in progress.
-type run struct {
-	*ledger.Entry
+// activeJob is a job or trial with an attempt in progress.
+type activeJob struct {
+	*jobdb.JobRecord
 	plan *plan.Plan
-	// fault keeps agents from being started. The plan is then empty.
-	fault error
+	// planErr is why the plan is empty. No agent can then be started.
+	planErr error
 }
 
-func runOf(tx *ledger.Tx, e *ledger.Entry) (run, error) {
-	p, err := tx.Plan(e)
-	if errors.Is(err, ledger.ErrDamagedPlan) {
-		return run{Entry: e, plan: &plan.Plan{}, fault: err}, nil
+func withPlan(tx *jobdb.Tx, j *jobdb.JobRecord) (activeJob, error) {
+	p, err := tx.Plan(j)
+	if errors.Is(err, jobdb.ErrDamagedPlan) {
+		return activeJob{JobRecord: j, plan: &plan.Plan{}, planErr: err}, nil
 	}
-	return run{Entry: e, plan: p}, err
+	return activeJob{JobRecord: j, plan: p}, err
 }
 
-// outcome is what a transaction leaves to be done.
-type outcome struct {
-	runs []run
-	// probe is set when nothing was decided, for want of a fresh look at the GPUs.
-	probe *machine.Machine
-	held  policy.Devices
+// passResult is what a pass has to act on once its transaction is committed.
+type passResult struct {
+	active []activeJob
+	// probe is set if no job was started because the GPUs must be looked at first.
+	probe *jobdb.Queue
 }
 
 // pass records what has happened, decides what follows, and then does it.
 func (s *scheduler) pass(ctx context.Context) error {
 	for probed := false; ; probed = true {
-		var out outcome
-		var couriers []courier
-		err := s.Update(ctx, func(tx *ledger.Tx) (err error) {
-			s.release(ctx, couriers) // those of a try that was rolled back
-			couriers = nil
-			if out, err = s.decide(ctx, tx, probed); err != nil {
+		var result passResult
+		var notifiers []notifier
+		err := s.Update(ctx, func(tx *jobdb.Tx) (err error) {
+			s.release(ctx, notifiers) // those of a try that was rolled back
+			notifiers = nil
+			result, err = s.decide(ctx, tx, probed)
+			if err != nil {
 				return err
 			}
-			for _, notice := range tx.Notices {
-				couriers = append(couriers, s.newCourier(notice))
+			for _, notification := range tx.Notifications {
+				notifiers = append(notifiers, s.startNotifier(notification))
 			}
 			return nil
 		})
-		s.release(ctx, couriers)
+		s.release(ctx, notifiers)
 		if err != nil {
 			return err
 		}
-		s.drive(ctx, out.runs)
-		if out.probe == nil {
-			s.dismissSpares()
+		s.reconcile(ctx, result.active)
+		if result.probe == nil {
+			s.dismissIdleAgents()
 			return nil
 		}
-		programs, err := out.probe.Programs(ctx)
+		programs, err := result.probe.Machine.Programs(ctx)
 		if err != nil {
 			log.Print(err)
 		}
-		s.foreign = foreignUse{busy: machine.Busy(programs) &^ out.held, at: time.Now()}
+		s.foreign = machine.Busy(programs) &^ result.probe.HeldGPUs()
+		s.foreignAt = time.Now()
 	}
 }
 
-func (s *scheduler) decide(ctx context.Context, tx *ledger.Tx, probed bool) (out outcome, err error) {
-	entries, err := tx.Live()
+// decide is the part of a pass that changes the database.
+func (s *scheduler) decide(ctx context.Context, tx *jobdb.Tx, probed bool) (result passResult, _ error) {
+	q, err := tx.Queue()
 	if err != nil {
-		return out, err
+		return result, err
 	}
-	m, state, err := tx.PolicyState()
-	if err != nil {
-		return out, err
-	}
-	var running []*ledger.Entry
-	for _, e := range entries {
-		switch {
-		case e.Run != nil:
-			if err = s.review(ctx, tx, state, e); e.Run != nil {
-				running = append(running, e)
-			}
-		case e.Stop != nil && !e.State.Final():
-			err = tx.Halt(e, e.Stop.Reason, e.Stop.Message)
+	var active []*jobdb.JobRecord
+	for _, j := range q.Jobs {
+		if j.Current != nil {
+			err = s.recordEndedAgents(ctx, tx, q.State, j)
+		} else if j.Stop != nil && !j.State.Final() {
+			err = tx.StopJob(j, j.Stop.Reason, j.Stop.Message)
 		}
 		if err != nil {
-			return out, err
+			return result, err
 		}
-		if e.State == job.Queued && e.NotBefore.After(tx.Now) {
-			s.lookAgainAt(e.NotBefore)
+		if j.Current != nil {
+			active = append(active, j)
+		}
+		if j.State == job.Queued && j.NotBefore.After(tx.Now) {
+			s.lookAgainAt(j.NotBefore)
 		}
 	}
 
-	tx.Enlist(state, entries)
-	for _, r := range state.Running {
-		out.held |= r.Devices
-	}
-	wantsGPUs := m.SMI != "" && state.GPUs&^out.held != 0 &&
-		slices.ContainsFunc(state.Waiting, func(j *policy.Job) bool { return len(j.GPUs) > 0 })
-	if wantsGPUs && !probed && time.Since(s.foreign.at) > foreignFresh {
-		out.probe = &m
+	q.Classify()
+	mayGiveGPUs := q.Machine.SMI != "" && q.GPUs&^q.HeldGPUs() != 0 &&
+		slices.ContainsFunc(q.Waiting, func(j *policy.Job) bool { return len(j.GPUs) > 0 })
+	if mayGiveGPUs && !probed && time.Since(s.foreignAt) > foreignFresh {
+		result.probe = q
 	} else {
-		state.Foreign = s.foreign.busy
-		decision := policy.Decide(state)
-		if len(decision.Starts)+len(decision.Preemptions) > 0 && !s.hasRoom(tx, len(entries)) {
-			decision = policy.Decision{}
-			if err := s.turnAway(tx, state); err != nil {
-				return out, err
-			}
-		}
-		started, err := s.apply(tx, decision)
+		started, err := s.schedule(tx, q)
 		if err != nil {
-			return out, err
+			return result, err
 		}
-		running = append(running, started...)
-		if wantsGPUs && state.Foreign&state.GPUs != 0 {
-			s.lookAgainAt(s.foreign.at.Add(foreignPoll))
+		active = append(active, started...)
+		if mayGiveGPUs && s.foreign&q.GPUs != 0 {
+			s.lookAgainAt(s.foreignAt.Add(foreignPoll))
 		}
 	}
 
-	for _, e := range running {
-		r, err := runOf(tx, e)
+	for _, j := range active {
+		r, err := withPlan(tx, j)
 		if err != nil {
-			return out, err
+			return result, err
 		}
-		out.runs = append(out.runs, r)
+		result.active = append(result.active, r)
 	}
-	return out, nil
+	return result, nil
 }
 
-func (s *scheduler) apply(tx *ledger.Tx, decision policy.Decision) (started []*ledger.Entry, _ error) {
+// schedule asks the policy, and records the preemptions and starts that it decides on.
+func (s *scheduler) schedule(tx *jobdb.Tx, q *jobdb.Queue) (started []*jobdb.JobRecord, _ error) {
+	q.Foreign = s.foreign
+	decision := policy.Decide(q.State)
+	if len(decision.Starts)+len(decision.Preemptions) > 0 && !s.hasDiskSpace(len(q.Jobs)) {
+		return nil, s.failOnFullDisk(tx, q.State)
+	}
 	for _, p := range decision.Preemptions {
-		e, err := tx.Get(p.Victim.ID)
+		j, err := tx.Get(p.Victim.ID)
 		if err != nil {
 			return nil, err
 		}
@@ -161,38 +148,37 @@ func (s *scheduler) apply(tx *ledger.Tx, decision policy.Decision) (started []*l
 		if p.Reclaim {
 			message = fmt.Sprintf("preempted by %s: share %s takes back its quota", p.For.ID, p.For.Share)
 		}
-		e.Stop = &ledger.Stop{Reason: job.ReasonPreempted, Message: message, At: tx.Now}
-		e.Note(tx.Now, string(job.ReasonPreempted), message)
-		if err := tx.Put(e); err != nil {
+		j.RequestStop(tx.Now, job.ReasonPreempted, message)
+		if err := tx.Put(j); err != nil {
 			return nil, err
 		}
 	}
-	spares := maps.Clone(s.spares)
+	idleAgents := maps.Clone(s.idleAgents)
 	for _, start := range decision.Starts {
-		e, err := tx.Get(start.Job.ID)
+		j, err := tx.Get(start.Job.ID)
 		if err != nil {
 			return nil, err
 		}
-		e.Attempt = e.Attempt + 1
-		e.GPUs = start.Job.GPUCount()
-		e.State = job.Running
-		e.Reason = ""
-		e.Message = ""
-		e.NotBefore = time.Time{}
-		e.Replicas = nil
-		e.Run = &ledger.Run{Since: tx.Now, Agents: ledger.Grant(e.Demand.Replicas, start.Devices)}
-		if token, ok := takeSpare(spares, e); ok {
-			e.Run.Agents[0].Token = token
+		j.Attempt++
+		j.GPUs = start.Job.GPUCount()
+		j.State = job.Running
+		j.Reason = ""
+		j.Message = ""
+		j.NotBefore = time.Time{}
+		j.Replicas = nil
+		j.Current = &jobdb.CurrentAttempt{Since: tx.Now, Allocations: jobdb.Allocate(j.Demand.Replicas, start.Devices)}
+		if token, ok := takeIdleAgent(idleAgents, j); ok {
+			j.Current.Allocations[0].Token = token
 		}
-		message := fmt.Sprintf("attempt %d", e.Attempt)
+		message := fmt.Sprintf("attempt %d", j.Attempt)
 		if gpus := policy.Union(start.Devices); gpus != 0 {
-			message += " on GPU " + strings.Join(machine.Indexes(gpus), ",")
+			message += " on GPU " + strings.Join(gpus.Indexes(), ",")
 		}
-		e.Note(tx.Now, "Started", message)
-		if err := tx.Put(e); err != nil {
+		j.AddEvent(tx.Now, "Started", message)
+		if err := tx.Put(j); err != nil {
 			return nil, err
 		}
-		started = append(started, e)
+		started = append(started, j)
 	}
 	return started, nil
 }

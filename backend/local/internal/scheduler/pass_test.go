@@ -5,7 +5,7 @@ import (
 	"strconv"
 	"testing"
 
-	"github.com/stintml/stint/backend/local/internal/ledger"
+	"github.com/stintml/stint/backend/local/internal/jobdb"
 	"github.com/stintml/stint/backend/local/internal/machine"
 	"github.com/stintml/stint/backend/local/internal/policy"
 	"github.com/stintml/stint/internal/protocol/plan"
@@ -18,23 +18,23 @@ func BenchmarkPass(b *testing.B) {
 		b.Run(strconv.Itoa(waiting), func(b *testing.B) {
 			const gpus = 4
 			ctx := b.Context()
-			folder := ledger.Folder(b.TempDir())
-			if err := ledger.Create(ctx, folder); err != nil {
+			folder := jobdb.Folder(b.TempDir())
+			if err := jobdb.Create(ctx, folder); err != nil {
 				b.Fatal(err)
 			}
-			l, err := ledger.OpenForScheduler(ctx, folder)
+			db, err := jobdb.OpenForScheduler(ctx, folder)
 			if err != nil {
 				b.Fatal(err)
 			}
-			defer l.Close()
-			err = l.Update(ctx, func(tx *ledger.Tx) error {
+			defer db.Close()
+			err = db.Update(ctx, func(tx *jobdb.Tx) error {
 				for i := range waiting + gpus {
-					e := &ledger.Entry{Status: job.Status{ID: fmt.Sprint("job", i), State: job.Queued, Priority: i % 3, Share: fmt.Sprint("share", i%5)}}
-					e.Demand.Replicas = []ledger.Replica{{Name: "main-0", GPUs: policy.Want{Count: 1, From: policy.FirstDevices(gpus)}}}
-					if err := tx.Insert(e); err != nil {
+					j := &jobdb.JobRecord{Status: job.Status{ID: fmt.Sprint("job", i), State: job.Queued, Priority: i % 3, Share: fmt.Sprint("share", i%5)}}
+					j.Demand.Replicas = []jobdb.ReplicaDemand{{Name: "main-0", GPUs: policy.Want{Count: 1, From: policy.FirstDevices(gpus)}}}
+					if err := tx.Insert(j); err != nil {
 						return err
 					}
-					if err := tx.SetPlan(&plan.Plan{Spec: job.Spec{ID: e.ID}}); err != nil {
+					if err := tx.SetPlan(&plan.Plan{Spec: job.Spec{ID: j.ID}}); err != nil {
 						return err
 					}
 				}
@@ -43,12 +43,12 @@ func BenchmarkPass(b *testing.B) {
 			if err != nil {
 				b.Fatal(err)
 			}
-			s := &scheduler{Ledger: l}
+			s := &scheduler{DB: db}
 			pass := func() {
-				err := s.Update(ctx, func(tx *ledger.Tx) error {
-					out, err := s.decide(ctx, tx, false)
-					if len(out.runs) != gpus {
-						b.Fatalf("%d jobs run, want %d (%v)", len(out.runs), gpus, err)
+				err := s.Update(ctx, func(tx *jobdb.Tx) error {
+					result, err := s.decide(ctx, tx, false)
+					if len(result.active) != gpus {
+						b.Fatalf("%d jobs run, want %d (%v)", len(result.active), gpus, err)
 					}
 					return err
 				})

@@ -10,107 +10,112 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/stintml/stint/backend/local/internal/ledger"
+	"github.com/stintml/stint/backend/local/internal/jobdb"
+	"github.com/stintml/stint/internal/base/backoff"
 	"github.com/stintml/stint/internal/process/proc"
 	"github.com/stintml/stint/internal/protocol/jobdir"
 )
 
 const (
-	// stopPatience is how long after its grace period an agent may take to save results before it is killed.
-	stopPatience = 10 * time.Minute
-	// suspendedPoll is how often to look whether the agents of a run that is due to end are suspended.
+	// stopTimeout is how long after its grace period an agent may take to save results before it is killed.
+	stopTimeout = 10 * time.Minute
+	// suspendedPoll is how often to look whether the agents of an attempt that is due to end are suspended.
 	suspendedPoll = time.Second
 )
 
-// stop tells the agents of a run to end, and why.
-func (s *scheduler) stop(ctx context.Context, r run) {
-	deadline := r.Stop.At.Add(r.plan.Spec.GracePeriod()).Add(stopPatience)
-	overdue := time.Now().After(deadline)
-	if !overdue {
-		s.lookAgainAt(deadline)
-	}
-	written := false
-	for _, a := range r.Run.Agents {
-		known := s.agents[assign(r.Entry, a)]
-		switch {
-		case known == nil || known.gone:
-		case overdue:
-			known.kill(a.Token)
-		case known.told != r.Stop.Reason:
-			if !written {
-				// Without it the agents take the signal for a preemption, which the ledger puts right.
-				if err := jobdir.WriteStop(ctx, s.tree, r.ID, jobdir.Stop{Attempt: r.Attempt, Reason: r.Stop.Reason, Message: r.Stop.Message}); err != nil {
-					log.Printf("job %s: %v", r.ID, err)
-				}
-				written = true
-			}
-			known.told = r.Stop.Reason
-			known.terminate(a.Token)
+// liveAgents returns the agents of a job that this process watches and that have not gone.
+func (s *scheduler) liveAgents(r activeJob) (agents []*agentProcess) {
+	for _, a := range r.Current.Allocations {
+		if agent := s.agents[assignmentOf(r.JobRecord, a)]; agent != nil && !agent.gone {
+			agents = append(agents, agent)
 		}
+	}
+	return agents
+}
+
+// stop tells the agents of a job to end, and why. It kills those that take too long.
+func (s *scheduler) stop(ctx context.Context, r activeJob) {
+	deadline := r.Stop.At.Add(r.plan.Spec.GracePeriod()).Add(stopTimeout)
+	if time.Now().After(deadline) {
+		for _, agent := range s.liveAgents(r) {
+			agent.kill()
+		}
+		return
+	}
+	s.lookAgainAt(deadline)
+	untold := slices.DeleteFunc(s.liveAgents(r), func(agent *agentProcess) bool { return agent.told == r.Stop.Reason })
+	if len(untold) == 0 {
+		return
+	}
+	// If this fails, the agents take the signal for a preemption, and lifecycle.Decide corrects that.
+	if err := jobdir.WriteStop(ctx, s.tree, r.ID, *r.Stop.ForAttempt(r.Attempt)); err != nil {
+		log.Printf("job %s: %v", r.ID, err)
+	}
+	for _, agent := range untold {
+		agent.told = r.Stop.Reason
+		agent.terminate()
 	}
 }
 
-// dueAt returns the time from which a run may have to end, if it has one.
-func (r run) dueAt() (time.Time, bool) {
+// dueAt returns the time from which an attempt may have to end, if it has one.
+func (r activeJob) dueAt() (time.Time, bool) {
 	switch {
 	case r.Stop != nil:
 		return r.Stop.At, true
-	case r.Run.Agents[0].Ended:
-		return r.Run.Since, true
+	case r.Current.Allocations[0].Ended:
+		return r.Current.Since, true
 	}
-	return r.Run.Since.Add(r.plan.Spec.Timeout.Std()), r.plan.Spec.Timeout > 0
+	return r.Current.Since.Add(r.plan.Spec.Timeout.Std()), r.plan.Spec.Timeout > 0
 }
 
-// rouse continues the agents that someone has suspended, once they have a run to end.
+// resumeSuspended continues the agents that someone has suspended, once their attempt is due to end.
 // One that stays suspended for the grace period, as under a debugger, is killed with its job.
-func (s *scheduler) rouse(r run) {
+func (s *scheduler) resumeSuspended(r activeJob) {
 	due, ok := r.dueAt()
 	if !ok {
 		return
 	}
 	now := time.Now()
-	for _, a := range r.Run.Agents {
-		known := s.agents[assign(r.Entry, a)]
-		if known == nil || known.gone {
-			continue
+	for _, agent := range s.liveAgents(r) {
+		if agent.checkedAt.Before(due) {
+			agent.checkedAt = due
 		}
-		if known.looked.Before(due) {
-			known.looked = due
-		}
-		if now.Sub(known.looked) >= suspendedPoll {
-			known.looked = now
+		if now.Sub(agent.checkedAt) >= suspendedPoll {
+			agent.checkedAt = now
+			wasSuspended := agent.resume()
 			switch {
-			case !known.resume(a.Token):
-				known.suspended = time.Time{}
-			case known.suspended.IsZero():
-				known.suspended = now
-			case now.Sub(known.suspended) >= r.plan.Spec.GracePeriod():
-				known.kill(a.Token)
+			case !wasSuspended:
+				agent.suspendedAt = time.Time{}
+			case agent.suspendedAt.IsZero():
+				agent.suspendedAt = now
+			case now.Sub(agent.suspendedAt) >= r.plan.Spec.GracePeriod():
+				agent.kill()
 			}
 		}
-		s.lookAgainAt(known.looked.Add(suspendedPoll))
+		s.lookAgainAt(agent.checkedAt.Add(suspendedPoll))
 	}
 }
 
-// stopIfDeleted stops the jobs if the state folder, which dir is open on, is being deleted.
-// Nothing could list or stop them afterwards. One that was only moved still has its database.
-func (s *scheduler) stopIfDeleted(dir *os.File) {
+// stopIfDeleted stops the jobs if the state folder is being deleted, since nothing could list or
+// stop them afterwards. dir is open on that folder. If it was only moved, it still has its database.
+func (s *scheduler) stopIfDeleted(ctx context.Context, dir *os.File) {
 	const deletionTime = 2 * time.Second
-	for deadline := time.Now().Add(deletionTime); len(s.agents) > 0 && time.Now().Before(deadline); time.Sleep(deletionTime / 50) {
-		if unix.Faccessat(int(dir.Fd()), ledger.DatabaseFile, unix.F_OK, 0) == nil {
-			continue
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), deletionTime)
+	defer cancel()
+	err := backoff.Poll(ctx, deletionTime/50, deletionTime/50, func() (bool, error) {
+		return len(s.agents) == 0 || unix.Faccessat(int(dir.Fd()), jobdb.DatabaseFile, unix.F_OK, 0) != nil, nil
+	})
+	if err == nil {
+		for _, agent := range s.agents {
+			agent.terminate()
 		}
-		for work, known := range s.agents {
-			known.terminate(work.token)
-		}
-		return
 	}
 }
 
 // The methods below ignore a signal's failure, which means that the process has just ended.
 
-// outermost returns the agent's outer process or, if that has died, what it left.
-func (a *agent) outermost(token string) []proc.Info {
+// outermost returns the agent's outer process or, if that has died, the topmost processes that it left.
+func (a *agentProcess) outermost() []proc.Info {
 	if a.child != nil {
 		info, err := proc.Inspect(a.child.process.Pid)
 		if err != nil || info.Parent != os.Getpid() {
@@ -118,22 +123,22 @@ func (a *agent) outermost(token string) []proc.Info {
 		}
 		return []proc.Info{info}
 	}
-	bearers := proc.WithToken(token)
-	return slices.DeleteFunc(slices.Clone(bearers), func(p proc.Info) bool {
-		return slices.ContainsFunc(bearers, func(parent proc.Info) bool { return parent.PID == p.Parent })
+	marked := proc.WithToken(a.token)
+	return slices.DeleteFunc(slices.Clone(marked), func(p proc.Info) bool {
+		return slices.ContainsFunc(marked, func(parent proc.Info) bool { return parent.PID == p.Parent })
 	})
 }
 
-func (a *agent) terminate(token string) {
-	for _, p := range a.outermost(token) {
+func (a *agentProcess) terminate() {
+	for _, p := range a.outermost() {
 		_ = p.ID().Signal(syscall.SIGTERM)
 		_ = p.ID().Signal(syscall.SIGCONT)
 	}
 }
 
 // resume continues the agent's two processes, and reports whether either was suspended.
-func (a *agent) resume(token string) (suspended bool) {
-	for _, outer := range a.outermost(token) {
+func (a *agentProcess) resume() (suspended bool) {
+	for _, outer := range a.outermost() {
 		for _, p := range append(proc.Children(outer.PID), outer) {
 			if p.Stopped {
 				suspended = true
@@ -144,8 +149,8 @@ func (a *agent) resume(token string) (suspended bool) {
 	return suspended
 }
 
-func (a *agent) kill(token string) {
-	for _, outer := range a.outermost(token) {
+func (a *agentProcess) kill() {
+	for _, outer := range a.outermost() {
 		proc.KillTogether(append([]proc.Info{outer}, proc.Descendants(outer.PID)...))
 	}
 }

@@ -14,7 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/stintml/stint/backend/local/internal/ledger"
+	"github.com/stintml/stint/backend/local/internal/jobdb"
 	"github.com/stintml/stint/internal/process/proc"
 )
 
@@ -31,27 +31,15 @@ const (
 	systemPath = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 )
 
-// A pipe opens for writing only while someone reads it, so it tells of the scheduler's life too.
-func openWake(f ledger.Folder) (int, bool) {
-	fd, err := unix.Open(f.Path(wakeFile), unix.O_WRONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
-	return fd, err == nil
-}
-
 // Listening reports whether a scheduler runs.
-func Listening(f ledger.Folder) bool {
-	fd, ok := openWake(f)
-	if ok {
-		unix.Close(fd)
-	}
-	return ok
-}
+func Listening(f jobdb.Folder) bool { return tell(f) }
 
 // Wake has the scheduler look at all that was committed, and reports whether there is one.
-func Wake(f ledger.Folder) bool { return tell(f, wordLook) }
+func Wake(f jobdb.Folder) bool { return tell(f, messageWake) }
 
 // Resume continues the scheduler if someone has suspended it.
-func Resume(f ledger.Folder) {
-	text, _ := os.ReadFile(f.Path(ledger.SchedulerDir, lockFile))
+func Resume(f jobdb.Folder) {
+	text, _ := os.ReadFile(lockPath(f))
 	number, _, _ := strings.Cut(string(text), "\n")
 	pid, _ := strconv.Atoi(number)
 	if p, err := proc.Inspect(pid); err == nil && p.Stopped && Listening(f) {
@@ -61,25 +49,30 @@ func Resume(f ledger.Folder) {
 
 // What can be written to the scheduler's pipe.
 const (
-	wordLook byte = iota
-	wordLeave
+	messageWake byte = iota
+	messageExit
 )
 
-func tell(f ledger.Folder, word byte) bool {
-	fd, ok := openWake(f)
-	if !ok {
+// tell writes to the scheduler's pipe, and reports whether a scheduler runs. A pipe opens for writing only while someone reads it.
+func tell(f jobdb.Folder, messages ...byte) bool {
+	fd, err := unix.Open(f.Path(wakeFile), unix.O_WRONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+	if err != nil {
 		return false
 	}
 	defer unix.Close(fd)
-	_, err := unix.Write(fd, []byte{word})
+	if len(messages) > 0 {
+		_, err = unix.Write(fd, messages)
+	}
 	return err == nil || errors.Is(err, unix.EAGAIN)
 }
 
-// LogPath returns the file in which the scheduler reports its own troubles.
-func LogPath(f ledger.Folder) string { return f.Path(ledger.SchedulerDir, logFile) }
+func lockPath(f jobdb.Folder) string { return f.Path(jobdb.SchedulerDir, lockFile) }
 
-// Start starts a scheduler, which leaves at once if there is another.
-func Start(f ledger.Folder, stint string) error {
+// LogPath returns the file in which the scheduler reports its own errors.
+func LogPath(f jobdb.Folder) string { return f.Path(jobdb.SchedulerDir, logFile) }
+
+// Start starts a scheduler, which exits at once if there is another.
+func Start(f jobdb.Folder, stint string) error {
 	cmd := exec.Command(stint, Command, f.Path())
 	cmd.Dir = "/"
 	cmd.Env = []string{systemPath}
@@ -87,40 +80,53 @@ func Start(f ledger.Folder, stint string) error {
 	if err := cmd.Start(); err != nil {
 		return fmt.Errorf("starting the scheduler: %w", err)
 	}
-	go cmd.Wait() //nolint:errcheck // only so that a long-lived caller keeps no zombie
+	go cmd.Wait() //nolint:errcheck // so that a long-lived caller keeps no zombie
 	return nil
 }
 
-// listen makes a new pipe and signals woken after each write to it.
-func listen(f ledger.Folder, woken chan<- struct{}, toldToLeave *atomic.Bool) (stop func(), err error) {
-	path := f.Path(wakeFile)
-	if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+// wakePipe is the scheduler's end of the pipe.
+type wakePipe struct {
+	file *os.File
+	// woken is signalled after each write.
+	woken      chan struct{}
+	toldToExit atomic.Bool
+}
+
+// listen makes a new pipe and starts to read it.
+func listen(f jobdb.Folder) (*wakePipe, error) {
+	if err := f.Remove(wakeFile); err != nil {
 		return nil, err
 	}
-	if err := unix.Mkfifo(path, 0o600); err != nil {
-		return nil, &fs.PathError{Op: "mkfifo", Path: path, Err: err}
+	if err := unix.Mkfifo(f.Path(wakeFile), 0o600); err != nil {
+		return nil, &fs.PathError{Op: "mkfifo", Path: f.Path(wakeFile), Err: err}
 	}
-	pipe, err := os.OpenFile(path, os.O_RDWR, 0)
+	file, err := os.OpenFile(f.Path(wakeFile), os.O_RDWR, 0)
 	if err != nil {
 		return nil, err
 	}
-	go func() {
-		for buffer := make([]byte, 512); ; {
-			n, err := pipe.Read(buffer)
-			if err != nil {
-				return
-			}
-			if slices.Contains(buffer[:n], wordLeave) {
-				toldToLeave.Store(true)
-			}
-			select {
-			case woken <- struct{}{}:
-			default:
-			}
+	pipe := &wakePipe{file: file, woken: make(chan struct{}, 1)}
+	go pipe.read()
+	return pipe, nil
+}
+
+func (p *wakePipe) read() {
+	buffer := make([]byte, 512)
+	for {
+		n, err := p.file.Read(buffer)
+		if err != nil {
+			return
 		}
-	}()
-	return func() {
-		_ = os.Remove(path) // on macOS closing does not end a read in progress
-		pipe.Close()
-	}, nil
+		if slices.Contains(buffer[:n], messageExit) {
+			p.toldToExit.Store(true)
+		}
+		select {
+		case p.woken <- struct{}{}:
+		default:
+		}
+	}
+}
+
+func (p *wakePipe) close() {
+	_ = os.Remove(p.file.Name()) // on macOS, closing does not end a read in progress
+	p.file.Close()
 }

@@ -19,7 +19,7 @@ func count(n int, noun string) string {
 
 func cores(milliCPUs int64) string { return strconv.FormatFloat(float64(milliCPUs)/1000, 'f', -1, 64) }
 
-// size rounds to a tenth of its unit.
+// size formats bytes as Mi or Gi, with at most one decimal.
 func size(bytes int64) string {
 	unit := job.MiB
 	name := "Mi"
@@ -30,8 +30,8 @@ func size(bytes int64) string {
 	return strconv.FormatFloat(math.Round(float64(bytes)/float64(unit)*10)/10, 'f', -1, 64) + name
 }
 
-// some names the first few of a list.
-func some(items []string) string {
+// firstFew names the first items of a list, and counts the rest.
+func firstFew(items []string) string {
 	const shown = 4
 	if len(items) > shown {
 		return fmt.Sprintf("%s and %d more", strings.Join(items[:shown], ", "), len(items)-shown)
@@ -46,9 +46,11 @@ func tooLarge(c *policy.Config, j *policy.Job) string {
 	case policy.QueueGPUs:
 		return fmt.Sprintf("%s, queue %s holds at most %d", asked, j.Queue, c.Queues[j.Queue].GPUs)
 	case policy.GPUs:
-		if eligible := (j.Eligible() & c.GPUs).Len(); eligible < c.GPUs.Len() {
+		eligible := (j.Eligible() & c.GPUs).Len()
+		if eligible < c.GPUs.Len() {
 			return fmt.Sprintf("%s, and the job may use %d of this machine's %d", asked, eligible, c.GPUs.Len())
-		} else if j.GPUCount() <= eligible {
+		}
+		if j.GPUCount() <= eligible {
 			return asked + ", and this machine has too few of one of the types"
 		}
 		return fmt.Sprintf("%s, this machine has %d", asked, c.GPUs.Len())

@@ -7,16 +7,17 @@ import (
 
 const unlimited = math.MaxInt32
 
-// room is what one job could take: the machine's free resources and what is left of its queue's caps.
-type room struct {
+// resources is what one job could take: what is free on the machine, and what is left of its queue's caps.
+type resources struct {
 	slots                 int
 	milliCPUs, memory     int64
 	gpus                  Devices
 	queueSlots, queueGPUs int
 }
 
-// lacks never finds a job short of what it does not ask for, even where settings were lowered below what is in use.
-func (r room) lacks(j *Job) Obstacle {
+// lacks returns the first thing that j is short of. An amount is negative if the settings were
+// lowered below what is in use, which must not hold up a job that asks for none of it.
+func (r resources) lacks(j *Job) Obstacle {
 	switch {
 	case r.queueSlots < 1:
 		return QueueSlots
@@ -34,8 +35,8 @@ func (r room) lacks(j *Job) Obstacle {
 	return None
 }
 
-// without returns j's room once a running job has ended.
-func (r room) without(ended Running, j *Job) room {
+// plus returns what j could take once a running job has ended.
+func (r resources) plus(ended Running, j *Job) resources {
 	r.slots++
 	r.milliCPUs += ended.MilliCPUs
 	r.memory += ended.Memory
@@ -47,25 +48,25 @@ func (r room) without(ended Running, j *Job) room {
 	return r
 }
 
-func (r room) intersect(o room) room {
-	return room{
+func (r resources) intersect(o resources) resources {
+	return resources{
 		slots: min(r.slots, o.slots), milliCPUs: min(r.milliCPUs, o.milliCPUs), memory: min(r.memory, o.memory),
 		gpus: r.gpus & o.gpus, queueSlots: min(r.queueSlots, o.queueSlots), queueGPUs: min(r.queueGPUs, o.queueGPUs),
 	}
 }
 
-// pool keeps the account of the machine.
+// pool tracks what is free on the machine, and what each queue uses.
 type pool struct {
-	free room
+	free resources
 	caps map[string]Queue
 	used map[string]Queue
 }
 
 func (c *Config) emptyPool() *pool {
-	return &pool{free: room{slots: c.Slots, milliCPUs: c.MilliCPUs, memory: c.Memory, gpus: c.GPUs}, caps: c.Queues, used: map[string]Queue{}}
+	return &pool{free: resources{slots: c.Slots, milliCPUs: c.MilliCPUs, memory: c.Memory, gpus: c.GPUs}, caps: c.Queues, used: map[string]Queue{}}
 }
 
-func (p *pool) roomFor(j *Job) room {
+func (p *pool) freeFor(j *Job) resources {
 	r := p.free
 	limit := p.caps[j.Queue]
 	used := p.used[j.Queue]
@@ -84,7 +85,7 @@ func (p *pool) take(j *Job, devices Devices) {
 }
 
 func (p *pool) release(r Running) {
-	p.free = p.free.without(r, r.Job)
+	p.free = p.free.plus(r, r.Job)
 	used := p.used[r.Queue]
 	p.used[r.Queue] = Queue{Slots: used.Slots - 1, GPUs: used.GPUs - r.GPUCount()}
 }

@@ -1,4 +1,4 @@
-package ledger
+package jobdb
 
 import (
 	"errors"
@@ -18,24 +18,24 @@ func check(t *testing.T, err error) {
 }
 
 func TestANetworkFileSystemIsRefused(t *testing.T) {
-	err := CheckDisk("/home/me/state", machine.Disk{Network: "NFS"})
+	err := checkDisk("/home/me/state", func(string) (machine.Disk, error) { return machine.Disk{Network: "NFS"}, nil })
 	if !errors.Is(err, job.ErrUnsupported) || !strings.Contains(err.Error(), "NFS") || !strings.Contains(err.Error(), "stateDir") {
 		t.Errorf("got %v", err)
 	}
 }
 
-func TestManyCreateTheRecordAtOnceInAnOddlyNamedFolder(t *testing.T) {
+func TestManyCreateTheDatabaseAtOnceInAnOddlyNamedFolder(t *testing.T) {
 	folder := Folder(t.TempDir() + "/a b?c#d%20é")
 	var all sync.WaitGroup
-	for _, id := range strings.Fields("a b c d e f g h") {
+	for _, id := range strings.Fields("a b c d j f g h") {
 		all.Go(func() {
 			if err := Create(t.Context(), folder); err != nil {
 				t.Error(err)
 				return
 			}
-			l, err := Open(t.Context(), folder)
+			db, err := Open(t.Context(), folder)
 			if err == nil {
-				err = errors.Join(l.Add(t.Context(), func(tx *Tx) error { return tx.Insert(&Entry{Status: job.Status{ID: id, State: job.Queued}}) }), l.Close())
+				err = errors.Join(db.UpdateUnlessFull(t.Context(), func(tx *Tx) error { return tx.Insert(&JobRecord{Status: job.Status{ID: id, State: job.Queued}}) }), db.Close())
 			}
 			if err != nil {
 				t.Error(err)
@@ -43,29 +43,29 @@ func TestManyCreateTheRecordAtOnceInAnOddlyNamedFolder(t *testing.T) {
 		})
 	}
 	all.Wait()
-	l, err := Open(t.Context(), folder)
+	db, err := Open(t.Context(), folder)
 	check(t, err)
-	defer l.Close()
-	if got := live(t, l); len(got) != len("a b c d e f g h") {
-		t.Errorf("the record holds %q", got)
+	defer db.Close()
+	if got := live(t, db); len(got) != len("a b c d j f g h") {
+		t.Errorf("the database holds %q", got)
 	}
 }
 
-func live(t *testing.T, l *Ledger) string {
+func live(t *testing.T, db *DB) string {
 	t.Helper()
 	var ids []string
-	check(t, l.Update(t.Context(), func(tx *Tx) error {
-		entries, err := tx.Live()
+	check(t, db.Update(t.Context(), func(tx *Tx) error {
+		records, err := tx.Live()
 		ids = nil
-		for _, e := range entries {
-			ids = append(ids, e.ID)
+		for _, j := range records {
+			ids = append(ids, j.ID)
 		}
 		return err
 	}))
 	return strings.Join(ids, " ")
 }
 
-func TestTheSchedulersCopyFollowsTheRecord(t *testing.T) {
+func TestTheSchedulersCacheFollowsTheDatabase(t *testing.T) {
 	ctx := t.Context()
 	folder := Folder(t.TempDir())
 	check(t, Create(ctx, folder))
@@ -77,16 +77,16 @@ func TestTheSchedulersCopyFollowsTheRecord(t *testing.T) {
 	defer scheduler.Close()
 
 	insert := func(id string, state job.State) func(*Tx) error {
-		return func(tx *Tx) error { return tx.Insert(&Entry{Status: job.Status{ID: id, State: state}}) }
+		return func(tx *Tx) error { return tx.Insert(&JobRecord{Status: job.Status{ID: id, State: state}}) }
 	}
 	set := func(id string, state job.State) func(*Tx) error {
 		return func(tx *Tx) error {
-			e, err := tx.Get(id)
+			j, err := tx.Get(id)
 			if err != nil {
 				return err
 			}
-			e.State = state
-			return tx.Put(e)
+			j.State = state
+			return tx.Put(j)
 		}
 	}
 	remove := func(tx *Tx) error {

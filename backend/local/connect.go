@@ -10,22 +10,22 @@ import (
 	"github.com/stintml/stint/job"
 )
 
-// running refuses a job that has no agent.
-func (d *localDriver) running(ctx context.Context, id string) error {
-	e, err := d.entry(ctx, id)
+// checkRunning refuses a job that has no agent.
+func (d *localDriver) checkRunning(ctx context.Context, id string) error {
+	j, err := d.record(ctx, id)
 	switch {
 	case err != nil:
 		return err
-	case e.Sweep != nil:
+	case j.Sweep != nil:
 		return job.Errorf(job.ErrInvalid, "%s is a sweep: name one of its trials, such as %s", id, job.TrialID(id, 0))
-	case e.Run == nil:
-		return job.Errorf(job.ErrState, "job %s is %s, not running", id, e.State)
+	case j.Current == nil:
+		return job.Errorf(job.ErrState, "job %s is %s, not running", id, j.State)
 	}
 	return nil
 }
 
 func (d *localDriver) dialAgent(ctx context.Context, id, replica string) (net.Conn, error) {
-	if err := d.running(ctx, id); err != nil {
+	if err := d.checkRunning(ctx, id); err != nil {
 		return nil, err
 	}
 	return control.Dial(ctx, control.Address{Root: d.folder.Path(), Job: id, Replica: replica})
@@ -49,7 +49,7 @@ func (d *localDriver) Attach(ctx context.Context, id string, streams driver.Stre
 
 // Dial needs no replica: they all share the machine's network.
 func (d *localDriver) Dial(ctx context.Context, id, _ string, port int) (net.Conn, error) {
-	if err := d.running(ctx, id); err != nil {
+	if err := d.checkRunning(ctx, id); err != nil {
 		return nil, err
 	}
 	return new(net.Dialer).DialContext(ctx, "tcp", net.JoinHostPort("localhost", strconv.Itoa(port)))
