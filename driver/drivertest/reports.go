@@ -3,8 +3,10 @@ package drivertest
 import (
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/stintml/stint/driver"
+	"github.com/stintml/stint/internal/base/backoff"
 	"github.com/stintml/stint/job"
 )
 
@@ -27,16 +29,14 @@ func curvesAndWarnings(f *fixture) {
 func telemetry(f *fixture) {
 	j := f.submit(job.Spec{Command: job.Script("echo loss=0.9; echo loss=0.3; echo ready; exec sleep 600")})
 	f.awaitOutput(j, "ready")
-	// An agent saves its measurements from time to time, and when the job ends.
-	f.check(j.Cancel(f.ctx, ""))
-	status := f.wantEnd(j, job.Cancelled, job.ExitCancelled)
-	replicas, err := j.Telemetry(f.ctx)
-	f.check(err)
-	if status.Ephemeral && len(replicas) == 0 {
-		return // the measurements went with the node
-	}
+	// An agent saves its measurements only from time to time.
+	var replicas []job.Telemetry
+	f.check(backoff.Poll(f.ctx, 200*time.Millisecond, 2*time.Second, func() (done bool, err error) {
+		replicas, err = j.Telemetry(f.ctx)
+		return len(replicas) > 0 && len(replicas[0].Curves["loss"]) > 1, err
+	}))
 	if len(replicas) != 1 || replicas[0].Replica != "main-0" {
-		f.Fatalf("the telemetry is %+v, want that of main-0", replicas)
+		f.Errorf("the telemetry is %+v, want that of main-0", replicas)
 	}
 	if loss := replicas[0].Curves["loss"]; len(loss) != 2 || loss[0].Value != 0.9 || loss[1].Value != 0.3 {
 		f.Errorf("the curve is %+v, want 0.9 and then 0.3", loss)
