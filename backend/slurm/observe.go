@@ -73,6 +73,9 @@ func (o *observer) observe(ctx context.Context, jobs ...*slurmJob) error {
 		}
 	}
 	for _, j := range jobs {
+		if j.Record.err != nil {
+			continue
+		}
 		if err := o.reconcile(ctx, j); err != nil {
 			return err
 		}
@@ -183,9 +186,6 @@ func (o *observer) reconcile(ctx context.Context, j *slurmJob) (err error) {
 	// recancelAfter is how long a cancelled job may still be seen waiting.
 	const recancelAfter = 10 * time.Second
 	rec := j.Record
-	if rec.err != nil {
-		return nil
-	}
 	if err := o.skipIfDependencyFailed(ctx, j); err != nil {
 		return err
 	}
