@@ -55,9 +55,7 @@ func (s *submission) useBundles(tx *jobdb.Tx) error {
 		if !s.hasBundle(digest) {
 			return errCollected
 		}
-		if err := tx.AddUse(s.req.Spec.ID, jobdb.UsesBundle, digest); err != nil {
-			return err
-		}
+		tx.AddUse(s.req.Spec.ID, jobdb.UsesBundle, digest)
 	}
 	return nil
 }

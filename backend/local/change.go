@@ -2,8 +2,8 @@ package local
 
 import (
 	"context"
-	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/stintml/stint/backend/local/internal/jobdb"
@@ -15,7 +15,8 @@ import (
 func (d *localDriver) Cancel(ctx context.Context, id, reason string) error {
 	scheduler.Resume(d.folder)
 	return d.withJob(ctx, id, writeAndWake, func(tx *jobdb.Tx, j *jobdb.JobRecord) error {
-		return tx.StopJob(j, job.ReasonCancelled, reason)
+		tx.StopJob(j, job.ReasonCancelled, reason)
+		return nil
 	})
 }
 
@@ -36,18 +37,18 @@ func (d *localDriver) Change(ctx context.Context, id string, change driver.Chang
 // setWaitingState holds or releases a job that waits, or those trials of a sweep that do.
 func (d *localDriver) setWaitingState(ctx context.Context, id string, state job.State, event string) error {
 	return d.withJob(ctx, id, writeAndWake, func(tx *jobdb.Tx, j *jobdb.JobRecord) error {
-		waiting, err := tx.Edit(j, func(j *jobdb.JobRecord) bool {
-			waits := j.Waiting() && j.Stop == nil
-			if waits && j.State != state {
-				j.State = state
-				j.AddEvent(tx.Now, event, "")
-			}
-			return waits
-		})
-		if err == nil && waiting == 0 {
+		waiting := slices.DeleteFunc(tx.JobOrTrials(j), func(j *jobdb.JobRecord) bool { return !j.Waiting() || j.Stop != nil })
+		if len(waiting) == 0 {
 			return job.Errorf(job.ErrState, "job %s is %s: only a job that waits can be %s", id, j.State, strings.ToLower(event))
 		}
-		return err
+		for _, j := range waiting {
+			if j.State != state {
+				j.State = state
+				j.AddEvent(tx.Now, event, "")
+				tx.Put(j)
+			}
+		}
+		return nil
 	})
 }
 
@@ -58,13 +59,12 @@ func (d *localDriver) setPriority(ctx context.Context, id string, priority int) 
 			return job.Errorf(job.ErrState, "job %s has ended (%s), so its priority no longer matters", id, j.State)
 		}
 		j.AddEvent(tx.Now, "PriorityChanged", fmt.Sprintf("%d to %d", j.Priority, priority))
-		j.Priority = priority
-		_, err := tx.Edit(j, func(trial *jobdb.JobRecord) bool {
-			if !trial.State.Final() {
-				trial.Priority = priority
+		for _, j := range append(tx.JobOrTrials(j), j) {
+			if !j.State.Final() {
+				j.Priority = priority
+				tx.Put(j)
 			}
-			return !trial.State.Final()
-		})
-		return errors.Join(err, tx.Put(j))
+		}
+		return nil
 	})
 }

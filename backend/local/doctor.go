@@ -91,7 +91,10 @@ func (d *localDriver) checkGPUs(ctx context.Context, m *machine.Machine) job.Che
 	}
 	// Cards may have been added or replaced since the last GPU job.
 	if db, _ := d.database(ctx); db != nil {
-		_ = db.Update(ctx, func(tx *jobdb.Tx) error { return storeGPUs(tx, m) }) // the next GPU job does it too
+		_ = db.Update(ctx, func(tx *jobdb.Tx) error { // if this fails, the next GPU job does it
+			storeGPUs(tx, m)
+			return nil
+		})
 	}
 	if m.GPUCount() > len(m.Found) {
 		message := fmt.Sprintf("the target's gpus is %d, and nvidia-smi finds %d", m.GPUCount(), len(m.Found))
@@ -115,16 +118,12 @@ func (d *localDriver) checkContainer(ctx context.Context) job.Check {
 }
 
 // storeGPUs tells the scheduler what nvidia-smi listed.
-func storeGPUs(tx *jobdb.Tx, m *machine.Machine) error {
+func storeGPUs(tx *jobdb.Tx, m *machine.Machine) {
 	if m.SMI == "" {
-		return nil
+		return
 	}
-	stored, err := tx.Machine()
-	unchanged := stored.SMI == m.SMI && slices.Equal(stored.Found, m.Found)
-	if err != nil || unchanged {
-		return err
+	stored := tx.Machine()
+	if stored.SMI != m.SMI || !slices.Equal(stored.Found, m.Found) {
+		tx.SetMachine(machine.Machine{Settings: stored.Settings, SMI: m.SMI, Found: m.Found})
 	}
-	stored.SMI = m.SMI
-	stored.Found = m.Found
-	return tx.SetMachine(stored)
 }

@@ -67,11 +67,12 @@ func (d *localDriver) MarkPulled(ctx context.Context, id string, parts []job.Par
 		return nil
 	}
 	return d.withJob(ctx, id, write, func(tx *jobdb.Tx, j *jobdb.JobRecord) error {
-		_, err := tx.Edit(j, func(j *jobdb.JobRecord) bool {
-			wasUnpulled := j.Unpulled
-			j.Unpulled = false
-			return wasUnpulled
-		})
-		return err
+		for _, j := range tx.JobOrTrials(j) {
+			if j.Unpulled {
+				j.Unpulled = false
+				tx.Put(j)
+			}
+		}
+		return nil
 	})
 }

@@ -5,11 +5,9 @@ package local
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
-	"reflect"
 	"sync"
 	"time"
 
@@ -146,14 +144,15 @@ const schedulerPoll = 20 * time.Millisecond
 // storeSettings gives the scheduler the target's settings, if they have changed.
 func (d *localDriver) storeSettings(ctx context.Context, db *jobdb.DB) error {
 	stored, err := jobdb.Read(ctx, db, (*jobdb.Tx).Machine)
-	if err != nil || reflect.DeepEqual(stored.Settings, d.settings.Canonical()) {
+	if err != nil || stored.Settings.Equal(d.settings) {
 		return err
 	}
 	defer scheduler.Wake(d.folder)
 	return db.Update(ctx, func(tx *jobdb.Tx) error {
-		m, err := tx.Machine()
+		m := tx.Machine()
 		m.Settings = d.settings
-		return errors.Join(err, tx.SetMachine(m))
+		tx.SetMachine(m)
+		return nil
 	})
 }
 

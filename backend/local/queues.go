@@ -28,9 +28,9 @@ type queueView struct {
 // readQueue reads the database. With probeGPUs it also asks nvidia-smi, which is slow.
 func (d *localDriver) readQueue(ctx context.Context, probeGPUs bool) (*queueView, error) {
 	q := &queueView{Queue: jobdb.EmptyQueue(machine.Machine{Settings: d.settings}, time.Now())}
-	err := d.view(ctx, func(tx *jobdb.Tx) (err error) {
-		q.Queue, err = tx.Queue()
-		return err
+	err := d.view(ctx, func(tx *jobdb.Tx) error {
+		q.Queue = tx.Queue()
+		return nil
 	})
 	if err != nil {
 		return nil, err

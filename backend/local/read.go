@@ -19,18 +19,9 @@ func (d *localDriver) status(ctx context.Context, j *jobdb.JobRecord) *job.Statu
 	if j.Current == nil {
 		return &status
 	}
-	decided, attempt := j.DecideAttempt(nil, lifecycle.Evidence{Report: lifecycle.Report{State: job.Running}, Records: d.liveRecords(ctx, j)})
-	status.State = decided.State
-	status.Replicas = attempt.Replicas
+	attempt := j.DecideAttempt(&status, lifecycle.Evidence{Report: lifecycle.Report{State: job.Running}, Records: d.liveRecords(ctx, j)})
 	status.Attempts = append(slices.Clip(j.Attempts), attempt)
-	status.StartedAt = cmp.Or(status.StartedAt, attempt.StartedAt)
-	status.Metrics = decided.Metrics
-	status.MetricRanges = decided.MetricRanges
-	for _, warning := range decided.Warnings {
-		if !slices.Contains(status.Warnings, warning) {
-			status.Warnings = append(slices.Clip(status.Warnings), warning)
-		}
-	}
+	status.StartedAt = cmp.Or(j.StartedAt, attempt.StartedAt)
 	if j.Stop != nil {
 		status.Message = "stopping: " + cmp.Or(j.Stop.Message, string(j.Stop.Reason))
 	}
@@ -59,12 +50,10 @@ func (d *localDriver) Get(ctx context.Context, id string) (status *job.Status, e
 		p, err := tx.Plan(j)
 		if errors.Is(err, jobdb.ErrDamagedPlan) {
 			status.Warnings = append(status.Warnings, err.Error())
-			return nil
-		} else if err != nil {
-			return err
+		} else if err == nil {
+			status.Spec = &p.Spec
+			status.Code = &p.Code
 		}
-		status.Spec = &p.Spec
-		status.Code = &p.Code
 		return nil
 	})
 	return status, err
@@ -73,15 +62,18 @@ func (d *localDriver) Get(ctx context.Context, id string) (status *job.Status, e
 func (d *localDriver) List(ctx context.Context, filter job.Filter) (list []job.Status, err error) {
 	err = d.view(ctx, func(tx *jobdb.Tx) error {
 		list = nil
-		return tx.Select(filter, func(j *jobdb.JobRecord) bool {
+		for j := range tx.Select(filter) {
 			if status := d.status(ctx, j); filter.Matches(status) {
 				status.Attempts = nil
 				status.Events = nil
 				list = append(list, *status)
 			}
 			enough := filter.Limit > 0 && filter.TrialsOf == "" && len(list) >= filter.Limit
-			return ctx.Err() == nil && !enough
-		})
+			if enough || ctx.Err() != nil {
+				break
+			}
+		}
+		return ctx.Err()
 	})
-	return list, cmp.Or(err, ctx.Err())
+	return list, err
 }

@@ -35,11 +35,11 @@ func (d *localDriver) Delete(ctx context.Context, id string) error {
 		return err
 	}
 	var bundles []string
-	err = d.withJob(ctx, id, write, func(tx *jobdb.Tx, j *jobdb.JobRecord) (err error) {
-		if err := checkRemovable(tx, j); err != nil {
-			return err
+	err = d.withJob(ctx, id, write, func(tx *jobdb.Tx, j *jobdb.JobRecord) error {
+		err := checkRemovable(tx, j)
+		if err == nil {
+			bundles = tx.Remove(id)
 		}
-		bundles, err = tx.Remove(id)
 		return err
 	})
 	if err != nil || len(bundles) == 0 {
@@ -52,13 +52,12 @@ func checkRemovable(tx *jobdb.Tx, j *jobdb.JobRecord) error {
 	if !j.State.Final() {
 		return job.Errorf(job.ErrState, "job %s is %s: cancel it first", j.ID, j.State)
 	}
-	users, err := tx.Users(jobdb.UsesCheckpoints, j.ID)
-	for _, user := range users {
+	for _, user := range tx.Users(jobdb.UsesCheckpoints, j.ID) {
 		if !user.State.Final() {
 			return job.Errorf(job.ErrState, "job %s resumes from the checkpoints of %s: wait for it to end, or cancel it", user.ID, j.ID)
 		}
 	}
-	return err
+	return nil
 }
 
 func (d *localDriver) Prune(ctx context.Context, options driver.PruneOptions) (deleted, spared []string, err error) {
@@ -94,27 +93,20 @@ func (d *localDriver) collect(ctx context.Context, digests, ids []string) error 
 	if db == nil {
 		return err
 	}
-	return db.UpdateUnlessFull(ctx, func(tx *jobdb.Tx) error {
+	return db.UpdateUnlessFull(ctx, func(tx *jobdb.Tx) (failed error) {
 		for _, digest := range digests {
-			used, err := tx.InUse(jobdb.UsesBundle, digest)
-			if err == nil && !used {
-				err = d.folder.Remove(jobdir.Bundle(digest))
-			}
-			if err != nil {
-				return err
+			if tx.Unused(jobdb.UsesBundle, digest) {
+				failed = errors.Join(failed, d.folder.Remove(jobdir.Bundle(digest)))
 			}
 		}
 		for _, id := range ids {
 			j, err := tx.Get(id)
 			ended := err == nil && j.State.Final()
 			if ended || errors.Is(err, job.ErrNotFound) {
-				err = d.folder.Remove(jobdb.PrivateDir, id)
-			}
-			if err != nil {
-				return err
+				failed = errors.Join(failed, d.folder.Remove(jobdb.PrivateDir, id))
 			}
 		}
-		return nil
+		return failed
 	})
 }
 

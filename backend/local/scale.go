@@ -49,7 +49,8 @@ func (d *localDriver) scale(ctx context.Context, id string, workers int) error {
 			return err
 		}
 		j.AddEvent(tx.Now, "Scaled", "to "+count(workers, "worker"))
-		return tx.Put(j)
+		tx.Put(j)
+		return nil
 	})
 }
 
@@ -84,10 +85,7 @@ func resize(tx *jobdb.Tx, j *jobdb.JobRecord, workers int, foreign policy.Device
 		}
 	}
 
-	q, err := tx.Queue()
-	if err != nil {
-		return err
-	}
+	q := tx.Queue()
 	q.Classify()
 	q.Foreign = foreign
 	more := &policy.Job{Queue: j.PolicyJob().Queue, Need: jobdb.NeedOf(missing...)}

@@ -114,9 +114,11 @@ func (s *submission) insert(ctx context.Context, tx *jobdb.Tx, submitter jobdb.S
 	} else if !errors.Is(err, job.ErrNotFound) {
 		return nil, err
 	}
-	if err := errors.Join(s.useBundles(tx), s.useCheckpoints(tx), storeGPUs(tx, &s.machine), tx.SetPlan(&s.plan)); err != nil {
+	if err := errors.Join(s.useBundles(tx), s.useCheckpoints(tx)); err != nil {
 		return nil, err
 	}
+	storeGPUs(tx, &s.machine)
+	tx.SetPlan(&s.plan)
 
 	j := &jobdb.JobRecord{Demand: s.demand, Submitter: submitter, Notifies: spec.Notify != nil, Status: job.Status{
 		ID: spec.ID, Name: spec.Name, Target: s.target.Name, Kind: "job", State: job.Queued, Queue: spec.Queue, Share: spec.Share,
@@ -136,15 +138,11 @@ func (s *submission) insert(ctx context.Context, tx *jobdb.Tx, submitter jobdb.S
 		trials = spec.Sweep.Len()
 		j.Sweep = &job.SweepStatus{Total: trials, Counts: map[job.State]int{j.State: trials}}
 	}
-	if err := tx.Insert(j); err != nil {
-		return nil, err
-	}
+	tx.Insert(j)
 	for i := range trials {
 		trial.ID = job.TrialID(spec.ID, i)
 		trial.Params = spec.Sweep.Params(i)
-		if err := tx.Insert(&trial); err != nil {
-			return nil, err
-		}
+		tx.Insert(&trial)
 	}
 
 	// An interrupted deletion may have left files under this ID.
@@ -179,15 +177,13 @@ func addDependencies(tx *jobdb.Tx, id string) (*jobdb.JobRecord, error) {
 		other, err := tx.Get(otherID)
 		switch {
 		case err != nil:
-		case other.RootID() == id:
-			err = job.Errorf(job.ErrInvalid, "a job cannot run after itself")
-		case other.State.Final():
-			err = tx.ResolveDependency(j, other)
-		default:
-			err = tx.AddUse(id, jobdb.UsesSuccess, otherID)
-		}
-		if err != nil {
 			return nil, err
+		case other.RootID() == id:
+			return nil, job.Errorf(job.ErrInvalid, "a job cannot run after itself")
+		case other.State.Final():
+			tx.ResolveDependency(j, other)
+		default:
+			tx.AddUse(id, jobdb.UsesSuccess, otherID)
 		}
 	}
 	return j, nil
@@ -205,5 +201,6 @@ func (s *submission) useCheckpoints(tx *jobdb.Tx) error {
 	case source.Sweep != nil:
 		return job.Errorf(job.ErrInvalid, "%s is a sweep: resume from one of its trials, such as %s", source.ID, job.TrialID(source.ID, 0))
 	}
-	return tx.AddUse(spec.ID, jobdb.UsesCheckpoints, source.RootID())
+	tx.AddUse(spec.ID, jobdb.UsesCheckpoints, source.RootID())
+	return nil
 }

@@ -188,11 +188,11 @@ func (f Folder) tooNew(found int) error {
 
 // checkVersion is called in every transaction, because this process may have outlived an upgrade.
 func (tx *Tx) checkVersion() error {
-	found, err := column[int](tx, "PRAGMA user_version")
-	if err == nil && found[0] > version {
+	found := column[int](tx, "PRAGMA user_version")
+	if tx.err == nil && found[0] > version {
 		return tx.db.tooNew(found[0])
 	}
-	return err
+	return nil
 }
 
 // Close closes the database.
@@ -245,10 +245,10 @@ func (db *DB) View(ctx context.Context, read func(*Tx) error) error {
 }
 
 // Read is [DB.View] for a function that returns a value.
-func Read[T any](ctx context.Context, db *DB, read func(*Tx) (T, error)) (value T, err error) {
-	err = db.View(ctx, func(tx *Tx) (err error) {
-		value, err = read(tx)
-		return err
+func Read[T any](ctx context.Context, db *DB, read func(*Tx) T) (value T, err error) {
+	err = db.View(ctx, func(tx *Tx) error {
+		value = read(tx)
+		return nil
 	})
 	return value, err
 }
@@ -268,23 +268,20 @@ func (db *DB) transact(ctx context.Context, begin string, body func(*Tx) error) 
 		db.mu.Lock()
 		defer db.mu.Unlock()
 		tx := &Tx{db: db, loaded: map[string]*JobRecord{}, dirty: map[*JobRecord]bool{}}
-		if err := tx.exec(begin); err != nil {
-			return err
+		tx.exec(begin)
+		if tx.err != nil {
+			return tx.err
 		}
 		tx.Now = time.Now().UTC()
-		err := tx.checkVersion()
-		if err == nil {
-			err = body(tx)
+		if tx.check(tx.checkVersion()) && tx.check(body(tx)) {
+			tx.commit()
 		}
-		if err == nil {
-			err = tx.commit()
-		}
-		if err != nil {
-			_ = tx.exec("ROLLBACK") // SQLite has often done so itself
+		if tx.err != nil {
+			_, _ = db.conn.ExecContext(uninterrupted, "ROLLBACK") // SQLite has often done so itself
 			if db.isScheduler() {
 				db.cache = &liveCache{}
 			}
 		}
-		return err
+		return tx.err
 	})
 }

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/stintml/stint/backend/local/internal/machine"
+	"github.com/stintml/stint/internal/protocol/plan"
 	"github.com/stintml/stint/job"
 )
 
@@ -14,6 +15,37 @@ func check(t *testing.T, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
+	}
+}
+
+func insert(id string, state job.State) func(*Tx) error {
+	return func(tx *Tx) error {
+		tx.Insert(&JobRecord{Status: job.Status{ID: id, State: state}})
+		return nil
+	}
+}
+
+func TestAFailedWriteUndoesItsTransactionAndKeepsTheSecrets(t *testing.T) {
+	ctx := t.Context()
+	folder := Folder(t.TempDir())
+	check(t, Create(ctx, folder))
+	db, err := Open(ctx, folder)
+	check(t, err)
+	defer db.Close()
+	check(t, db.Update(ctx, insert("a", job.Queued)))
+	check(t, folder.WritePrivate("a", plan.Private{}))
+
+	err = db.Update(ctx, func(tx *Tx) error {
+		j, err := tx.Get("a")
+		check(t, err)
+		tx.StopJob(j, job.ReasonCancelled, "")
+		return errors.Join(insert("b", job.Queued)(tx), insert("a", job.Queued)(tx), insert("c", job.Queued)(tx))
+	})
+	if err == nil || !strings.Contains(err.Error(), "UNIQUE") {
+		t.Errorf("inserting an ID twice gave %v", err)
+	}
+	if got := live(t, db); got != "a" || folder.PrivateErased("a") {
+		t.Errorf("the database holds %q, and the secrets were erased: %v", got, folder.PrivateErased("a"))
 	}
 }
 
@@ -35,7 +67,7 @@ func TestManyCreateTheDatabaseAtOnceInAnOddlyNamedFolder(t *testing.T) {
 			}
 			db, err := Open(t.Context(), folder)
 			if err == nil {
-				err = errors.Join(db.UpdateUnlessFull(t.Context(), func(tx *Tx) error { return tx.Insert(&JobRecord{Status: job.Status{ID: id, State: job.Queued}}) }), db.Close())
+				err = errors.Join(db.Update(t.Context(), insert(id, job.Queued)), db.Close())
 			}
 			if err != nil {
 				t.Error(err)
@@ -55,12 +87,11 @@ func live(t *testing.T, db *DB) string {
 	t.Helper()
 	var ids []string
 	check(t, db.Update(t.Context(), func(tx *Tx) error {
-		records, err := tx.Live()
 		ids = nil
-		for _, j := range records {
+		for _, j := range tx.Live() {
 			ids = append(ids, j.ID)
 		}
-		return err
+		return nil
 	}))
 	return strings.Join(ids, " ")
 }
@@ -76,9 +107,6 @@ func TestTheSchedulersCacheFollowsTheDatabase(t *testing.T) {
 	check(t, err)
 	defer scheduler.Close()
 
-	insert := func(id string, state job.State) func(*Tx) error {
-		return func(tx *Tx) error { return tx.Insert(&JobRecord{Status: job.Status{ID: id, State: state}}) }
-	}
 	set := func(id string, state job.State) func(*Tx) error {
 		return func(tx *Tx) error {
 			j, err := tx.Get(id)
@@ -86,12 +114,13 @@ func TestTheSchedulersCacheFollowsTheDatabase(t *testing.T) {
 				return err
 			}
 			j.State = state
-			return tx.Put(j)
+			tx.Put(j)
+			return nil
 		}
 	}
 	remove := func(tx *Tx) error {
-		_, err := tx.Remove("b")
-		return err
+		tx.Remove("b")
+		return nil
 	}
 	type changes = []func(*Tx) error
 	for _, step := range []struct {

@@ -25,10 +25,10 @@ type Notification struct {
 
 // StopJob ends a job, a trial or a whole sweep, with no further attempt. One that waits ends
 // at once. One that runs, or has a notification to send, is left for the scheduler to end.
-func (tx *Tx) StopJob(j *JobRecord, reason job.Reason, message string) error {
-	_, err := tx.Edit(j, func(j *JobRecord) bool {
+func (tx *Tx) StopJob(j *JobRecord, reason job.Reason, message string) {
+	for _, j := range tx.JobOrTrials(j) {
 		if j.State.Final() {
-			return false
+			continue
 		}
 		if !j.Stop.EndsJob() {
 			j.RequestStop(tx.Now, reason, message)
@@ -40,9 +40,8 @@ func (tx *Tx) StopJob(j *JobRecord, reason job.Reason, message string) error {
 		default:
 			tx.EndWaiting(j, lifecycle.Report{State: job.Cancelled})
 		}
-		return true
-	})
-	return err
+		tx.Put(j)
+	}
 }
 
 // RequestStop sets Stop, and adds an event that says why.
@@ -78,10 +77,10 @@ func (s *StopRequest) ForAttempt(attempt int) *jobdir.Stop {
 }
 
 // updateSweep brings a sweep up to date after a change in one of its trials.
-func (tx *Tx) updateSweep(trial *JobRecord, before progress) error {
+func (tx *Tx) updateSweep(trial *JobRecord, before progress) {
 	sweep, err := tx.Get(trial.RootID())
-	if err != nil || sweep.Sweep == nil {
-		return err
+	if !tx.check(err) || sweep.Sweep == nil {
+		return
 	}
 	counts := sweep.Sweep.Counts
 	counts[before.state]--
@@ -99,19 +98,28 @@ func (tx *Tx) updateSweep(trial *JobRecord, before progress) error {
 		sweep.StartedAt = new(trial.Current.Since)
 	}
 	if !sweep.State.Final() && sweep.Sweep.State().Final() {
-		trials, err := tx.jobOrTrials(sweep)
-		if err != nil {
-			return err
+		var trials []job.Status
+		for _, t := range tx.JobOrTrials(sweep) {
+			trials = append(trials, t.Status)
 		}
-		statuses := make([]job.Status, len(trials))
-		for i, t := range trials {
-			statuses[i] = t.Status
-		}
-		sweep.Summarize(statuses)
+		sweep.Summarize(trials)
 	}
 	sweep.State = sweep.Sweep.State()
 	sweep.Unpulled = sweep.State.Final() && sweep.UnpulledTrials > 0
-	return tx.Put(sweep)
+	tx.Put(sweep)
+}
+
+// afterEnd does what follows from the end of a job, a trial or a sweep.
+func (tx *Tx) afterEnd(j *JobRecord) {
+	if !j.IsTrial() {
+		tx.ended = append(tx.ended, j.ID)
+		if j.Notifies {
+			tx.queueNotification(j)
+		}
+	}
+	for _, dependent := range tx.Users(UsesSuccess, j.ID) {
+		tx.ResolveDependency(dependent, j)
+	}
 }
 
 // queueNotification prepares the notification of a job or sweep that has just ended. A sweep
@@ -128,28 +136,15 @@ func (tx *Tx) queueNotification(j *JobRecord) {
 	}
 }
 
-func (tx *Tx) resolveDependents(ended *JobRecord) error {
-	dependents, err := tx.Users(UsesSuccess, ended.ID)
-	if err != nil {
-		return err
-	}
-	for _, dependent := range dependents {
-		if err := tx.ResolveDependency(dependent, ended); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
 // ResolveDependency applies the end of one job to another that was to run after it.
-func (tx *Tx) ResolveDependency(dependent, ended *JobRecord) error {
+func (tx *Tx) ResolveDependency(dependent, ended *JobRecord) {
 	i := slices.Index(dependent.After, ended.ID)
-	if i < 0 {
-		return nil
+	switch {
+	case i < 0:
+	case ended.State == job.Succeeded:
+		dependent.After = slices.Delete(dependent.After, i, i+1)
+		tx.Put(dependent)
+	default:
+		tx.StopJob(dependent, job.ReasonDependencyFailed, fmt.Sprintf("it was to run after %s, which ended as %s", ended.ID, ended.State))
 	}
-	if ended.State != job.Succeeded {
-		return tx.StopJob(dependent, job.ReasonDependencyFailed, fmt.Sprintf("it was to run after %s, which ended as %s", ended.ID, ended.State))
-	}
-	dependent.After = slices.Delete(dependent.After, i, i+1)
-	return tx.Put(dependent)
 }

@@ -2,7 +2,6 @@ package jobdb
 
 import (
 	"cmp"
-	"errors"
 	"slices"
 	"time"
 
@@ -24,7 +23,8 @@ type liveCache struct {
 	records []*JobRecord
 }
 
-func (tx *Tx) cached(id string) *JobRecord {
+// LiveJob returns a job from the scheduler's last call of [Tx.Live]. It returns nil for any other.
+func (tx *Tx) LiveJob(id string) *JobRecord {
 	if !tx.db.isScheduler() {
 		return nil
 	}
@@ -34,27 +34,19 @@ func (tx *Tx) cached(id string) *JobRecord {
 func bySeq(a, b *JobRecord) int { return cmp.Compare(a.seq, b.seq) }
 
 // Live returns the jobs, sweeps and trials that are queued or running, oldest first.
-// It refreshes the scheduler's cache, so the scheduler calls it first in each transaction.
-func (tx *Tx) Live() ([]*JobRecord, error) {
+// It refreshes the scheduler's cache, so the scheduler calls it before it reads any record in a transaction.
+func (tx *Tx) Live() []*JobRecord {
 	cache := tx.db.cache
 	if cache == nil {
-		records, err := tx.load(isLive)
-		slices.SortFunc(records, bySeq)
-		return records, err
+		return slices.SortedFunc(slices.Values(tx.load(isLive)), bySeq)
 	}
-	changed, err := column[string](tx, "SELECT id FROM changed")
-	if err != nil {
-		return nil, err
-	}
+	changed := column[string](tx, "SELECT id FROM changed")
 	var fresh []*JobRecord
 	if cache.byID == nil {
 		cache.byID = map[string]*JobRecord{}
-		fresh, err = tx.read(isLive)
+		fresh = slices.Collect(tx.read(isLive))
 	} else if len(changed) > 0 {
-		fresh, err = tx.read("id IN (SELECT id FROM changed)")
-	}
-	if err != nil {
-		return nil, err
+		fresh = slices.Collect(tx.read("id IN (SELECT id FROM changed)"))
 	}
 	for _, id := range changed {
 		if stale := cache.byID[id]; stale != nil {
@@ -77,26 +69,25 @@ func (tx *Tx) Live() ([]*JobRecord, error) {
 		slices.SortFunc(cache.records, bySeq)
 	}
 	if len(changed) > 0 {
-		err = tx.exec("DELETE FROM changed")
+		tx.exec("DELETE FROM changed")
 	}
-	return cache.records, err
+	return cache.records
 }
 
 // HasWork reports whether any job is queued or running.
-func (tx *Tx) HasWork() (bool, error) {
-	found, err := column[string](tx, "SELECT state FROM jobs WHERE "+isLive+" LIMIT 1")
-	return len(found) > 0, err
+func (tx *Tx) HasWork() bool {
+	return len(column[string](tx, "SELECT state FROM jobs WHERE "+isLive+" LIMIT 1")) > 0
 }
 
 // LivePlans returns the plans of the jobs and sweeps that are queued or running.
-func (tx *Tx) LivePlans() (plans []*plan.Plan, _ error) {
-	encoded, err := column[[]byte](tx, "SELECT plan FROM plans WHERE id IN (SELECT id FROM jobs WHERE sweep = '' AND "+isLive+")")
+func (tx *Tx) LivePlans() (plans []*plan.Plan) {
+	encoded := column[[]byte](tx, "SELECT plan FROM plans WHERE id IN (SELECT id FROM jobs WHERE sweep = '' AND "+isLive+")")
 	for _, data := range encoded {
 		if p, err := plan.Decode(data); err == nil {
 			plans = append(plans, p)
 		}
 	}
-	return plans, err
+	return plans
 }
 
 // Queue is the machine and its jobs.
@@ -114,15 +105,11 @@ func EmptyQueue(m machine.Machine, now time.Time) *Queue {
 }
 
 // Queue reads all that the policy needs.
-func (tx *Tx) Queue() (*Queue, error) {
-	jobs, err := tx.Live()
-	if err != nil {
-		return nil, err
-	}
-	m, err := tx.Machine()
-	q := EmptyQueue(m, tx.Now)
-	q.Jobs = jobs
-	return q, errors.Join(err, tx.fact("usage", &q.Usage))
+func (tx *Tx) Queue() *Queue {
+	q := EmptyQueue(tx.Machine(), tx.Now)
+	q.Jobs = tx.Live()
+	tx.fact("usage", &q.Usage)
+	return q
 }
 
 // Classify finds the jobs that are running, and those that wait only for resources.

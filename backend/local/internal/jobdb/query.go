@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"database/sql"
 	"encoding/json"
+	"iter"
 	"maps"
 	"slices"
 	"strings"
@@ -12,56 +13,36 @@ import (
 	"github.com/stintml/stint/job"
 )
 
-const selectRecords = "SELECT seq, id, name, created, entry FROM jobs WHERE "
-
-// scan gives a damaged record the state unknown, so that it can still be listed and removed.
-func scan(rows *sql.Rows) (*JobRecord, error) {
-	var (
-		j        = &JobRecord{}
-		id, name string
-		created  int64
-		body     sql.RawBytes
-	)
-	if err := rows.Scan(&j.seq, &id, &name, &created, &body); err != nil {
-		return nil, err
+// read yields records as they are stored. A damaged one has the state unknown, so that it can still be listed and removed.
+func (tx *Tx) read(where string, args ...any) iter.Seq[*JobRecord] {
+	return func(yield func(*JobRecord) bool) {
+		for row := range tx.rows("SELECT seq, id, name, created, entry FROM jobs WHERE "+where, args...) {
+			var id, name string
+			var created int64
+			var body sql.RawBytes
+			j := &JobRecord{}
+			tx.check(row.Scan(&j.seq, &id, &name, &created, &body))
+			if err := json.Unmarshal(body, j); err != nil || j.ID != id {
+				j = &JobRecord{seq: j.seq, Status: job.Status{
+					ID: id, Name: name, Kind: "job", CreatedAt: time.Unix(0, created).UTC(), State: job.Unknown, Message: "its entry in the job database is damaged",
+				}}
+			}
+			j.saved = progress{j.State, j.Unpulled}
+			if tx.err != nil || !yield(j) {
+				return
+			}
+		}
 	}
-	if err := json.Unmarshal(body, j); err != nil || j.ID != id {
-		j = &JobRecord{seq: j.seq, Status: job.Status{
-			ID: id, Name: name, Kind: "job", CreatedAt: time.Unix(0, created).UTC(), State: job.Unknown, Message: "its entry in the job database is damaged",
-		}}
-	}
-	j.saved = progress{j.State, j.Unpulled}
-	return j, nil
-}
-
-// read returns records as they are stored.
-func (tx *Tx) read(where string, args ...any) (records []*JobRecord, err error) {
-	err = tx.each(selectRecords+where, args, func(rows *sql.Rows) (bool, error) {
-		j, err := scan(rows)
-		records = append(records, j)
-		return true, err
-	})
-	return records, err
 }
 
 // load returns records with the changes that this transaction has made to them.
-func (tx *Tx) load(where string, args ...any) ([]*JobRecord, error) {
-	records, err := tx.read(where, args...)
-	if err != nil {
-		return nil, err
+func (tx *Tx) load(where string, args ...any) (records []*JobRecord) {
+	for stored := range tx.read(where, args...) {
+		j := cmp.Or(tx.LiveJob(stored.ID), tx.loaded[stored.ID], stored)
+		tx.loaded[j.ID] = j
+		records = append(records, j)
 	}
-	for i, j := range records {
-		if known := tx.known(j.ID); known != nil {
-			records[i] = known
-		} else {
-			tx.loaded[j.ID] = j
-		}
-	}
-	return records, nil
-}
-
-func (tx *Tx) known(id string) *JobRecord {
-	return cmp.Or(tx.cached(id), tx.loaded[id])
+	return records
 }
 
 // NotFound is the error for an ID that is not in the database.
@@ -69,30 +50,27 @@ func NotFound(id string) error { return job.Errorf(job.ErrNotFound, "no local jo
 
 // Get returns a record, or [job.ErrNotFound].
 func (tx *Tx) Get(id string) (*JobRecord, error) {
-	if j := tx.known(id); j != nil {
+	if j := cmp.Or(tx.LiveJob(id), tx.loaded[id]); j != nil {
 		return j, nil
 	}
-	found, err := tx.load("id = ?", id)
-	if err != nil {
-		return nil, err
-	}
+	found := tx.load("id = ?", id)
 	if len(found) == 0 {
-		return nil, NotFound(id)
+		return nil, cmp.Or(tx.err, NotFound(id))
 	}
 	return found[0], nil
 }
 
-// jobOrTrials returns a sweep's trials, in order, or else the job itself.
-func (tx *Tx) jobOrTrials(j *JobRecord) ([]*JobRecord, error) {
+// JobOrTrials returns a sweep's trials, in order, or else the job itself.
+func (tx *Tx) JobOrTrials(j *JobRecord) []*JobRecord {
 	if j.Sweep == nil {
-		return []*JobRecord{j}, nil
+		return []*JobRecord{j}
 	}
 	return tx.load("sweep = ? ORDER BY seq", j.ID)
 }
 
-// Select calls visit with each record that may pass a filter, until visit returns false.
+// Select yields each record that may pass a filter.
 // The newest come first, except that a sweep's trials come in order.
-func (tx *Tx) Select(f job.Filter, visit func(*JobRecord) bool) error {
+func (tx *Tx) Select(f job.Filter) iter.Seq[*JobRecord] {
 	where := []string{"sweep = ?"}
 	args := []any{f.TrialsOf}
 	and := func(condition string, values ...any) {
@@ -125,18 +103,12 @@ func (tx *Tx) Select(f job.Filter, visit func(*JobRecord) bool) error {
 	}
 	// Finding a label's text is much cheaper than decoding the record. The caller checks the match.
 	for _, key := range slices.Sorted(maps.Keys(f.Labels)) {
-		pair, err := json.Marshal(map[string]string{key: f.Labels[key]})
-		if err != nil {
-			return err
-		}
-		and("instr(entry, ?)", string(pair[1:len(pair)-1]))
+		object := tx.encode(map[string]string{key: f.Labels[key]})
+		and("instr(entry, ?)", object[1:len(object)-1])
 	}
 	order := " ORDER BY seq DESC"
 	if f.TrialsOf != "" {
 		order = " ORDER BY seq"
 	}
-	return tx.each(selectRecords+strings.Join(where, " AND ")+order, args, func(rows *sql.Rows) (bool, error) {
-		j, err := scan(rows)
-		return err == nil && visit(j), err
-	})
+	return tx.read(strings.Join(where, " AND ")+order, args...)
 }

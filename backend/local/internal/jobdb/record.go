@@ -199,12 +199,11 @@ func (j *JobRecord) PolicyRunning() policy.Running {
 	return r
 }
 
-// DecideAttempt has [lifecycle.Decide] judge the attempt in progress, and adds each replica's GPUs.
-// The status is that of a job with this attempt alone, but has the metrics of all. spec may be nil.
-func (j *JobRecord) DecideAttempt(spec *job.Spec, evidence lifecycle.Evidence) (job.Status, job.Attempt) {
-	status := job.Status{ID: j.ID, Spec: spec, Metrics: j.Metrics, MetricRanges: j.MetricRanges}
+// DecideAttempt has [lifecycle.Decide] fill in status from the attempt in progress alone.
+// It returns that attempt, with each replica's GPUs.
+func (j *JobRecord) DecideAttempt(status *job.Status, evidence lifecycle.Evidence) job.Attempt {
 	evidence.Report.Attempt = j.Attempt
-	lifecycle.Decide(&status, evidence)
+	lifecycle.Decide(status, evidence)
 	attempt := status.Attempts[0]
 	for i, replica := range attempt.Replicas {
 		for _, a := range j.Current.Allocations {
@@ -213,5 +212,5 @@ func (j *JobRecord) DecideAttempt(spec *job.Spec, evidence lifecycle.Evidence) (
 			}
 		}
 	}
-	return status, attempt
+	return attempt
 }

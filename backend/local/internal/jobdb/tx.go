@@ -1,11 +1,13 @@
 package jobdb
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"iter"
 	"maps"
 	"time"
 
@@ -16,6 +18,9 @@ import (
 )
 
 // Tx is one transaction. Within it there is one *JobRecord for each ID.
+//
+// Most methods return no error. Once a statement has failed, the rest are skipped,
+// queries find nothing, and the transaction is rolled back and returns that error.
 type Tx struct {
 	Now time.Time
 	// Notifications holds the notifications of the jobs that end in this transaction.
@@ -27,6 +32,13 @@ type Tx struct {
 	// ended holds the IDs of the jobs and sweeps whose secrets the commit erases.
 	ended []string
 	wrote bool
+	err   error
+}
+
+// check keeps the first error, and reports whether there has been none.
+func (tx *Tx) check(err error) bool {
+	tx.err = cmp.Or(tx.err, err)
+	return tx.err == nil
 }
 
 // Use is a way in which a job needs something else.
@@ -42,57 +54,64 @@ const (
 // Statements are too short to be worth interrupting, which would cost a goroutine for each.
 var uninterrupted = context.Background()
 
-func (tx *Tx) prepare(query string) (*sql.Stmt, error) {
-	if statement := tx.db.statements[query]; statement != nil {
-		return statement, nil
+// prepare returns nil if the transaction has failed.
+func (tx *Tx) prepare(query string) *sql.Stmt {
+	if tx.err != nil {
+		return nil
 	}
-	statement, err := tx.db.conn.PrepareContext(uninterrupted, query)
-	if err == nil {
-		tx.db.statements[query] = statement
-	}
-	return statement, err
-}
-
-func (tx *Tx) exec(query string, args ...any) error {
-	statement, err := tx.prepare(query)
-	if err == nil {
-		_, err = statement.ExecContext(uninterrupted, args...)
-	}
-	return err
-}
-
-// each calls row until the rows end or it returns false.
-func (tx *Tx) each(query string, args []any, row func(*sql.Rows) (bool, error)) error {
-	statement, err := tx.prepare(query)
-	if err != nil {
-		return err
-	}
-	rows, err := statement.QueryContext(uninterrupted, args...)
-	if err != nil {
-		return err
-	}
-	defer rows.Close()
-	for rows.Next() {
-		if more, err := row(rows); err != nil || !more {
-			return err
+	if tx.db.statements[query] == nil {
+		statement, err := tx.db.conn.PrepareContext(uninterrupted, query)
+		if tx.check(err) {
+			tx.db.statements[query] = statement
 		}
 	}
-	return rows.Err()
+	return tx.db.statements[query]
+}
+
+func (tx *Tx) exec(query string, args ...any) {
+	if statement := tx.prepare(query); statement != nil {
+		_, err := statement.ExecContext(uninterrupted, args...)
+		tx.check(err)
+	}
+}
+
+// encode returns the JSON of a value that is to be written.
+func (tx *Tx) encode(value any) string {
+	data, err := json.Marshal(value)
+	tx.check(err)
+	return string(data)
+}
+
+// rows yields each row of a query's result.
+func (tx *Tx) rows(query string, args ...any) iter.Seq[*sql.Rows] {
+	return func(yield func(*sql.Rows) bool) {
+		statement := tx.prepare(query)
+		if statement == nil {
+			return
+		}
+		rows, err := statement.QueryContext(uninterrupted, args...)
+		if !tx.check(err) {
+			return
+		}
+		defer rows.Close()
+		for rows.Next() && yield(rows) {
+		}
+		tx.check(rows.Err())
+	}
 }
 
 // column returns the values of a query that selects one column.
-func column[T any](tx *Tx, query string, args ...any) (values []T, err error) {
-	err = tx.each(query, args, func(rows *sql.Rows) (bool, error) {
+func column[T any](tx *Tx, query string, args ...any) (values []T) {
+	for row := range tx.rows(query, args...) {
 		var value T
-		err := rows.Scan(&value)
+		tx.check(row.Scan(&value))
 		values = append(values, value)
-		return true, err
-	})
-	return values, err
+	}
+	return values
 }
 
 // Put marks a record as changed. It also updates a trial's sweep, and the jobs that run after one that has ended.
-func (tx *Tx) Put(j *JobRecord) error {
+func (tx *Tx) Put(j *JobRecord) {
 	tx.dirty[j] = true
 	j.policyJob = nil
 	before := j.saved
@@ -102,181 +121,136 @@ func (tx *Tx) Put(j *JobRecord) error {
 	}
 	j.saved = progress{j.State, j.Unpulled}
 	if j.IsTrial() && j.saved != before {
-		if err := tx.updateSweep(j, before); err != nil {
-			return err
-		}
+		tx.updateSweep(j, before)
 	}
-	if !justEnded {
-		return nil
+	if justEnded {
+		tx.afterEnd(j)
 	}
-	if !j.IsTrial() {
-		tx.ended = append(tx.ended, j.ID)
-		if j.Notifies {
-			tx.queueNotification(j)
-		}
-	}
-	return tx.resolveDependents(j)
 }
 
-// Edit calls change with a job, or with each trial of a sweep. It puts those for which change returns true, and counts them.
-func (tx *Tx) Edit(j *JobRecord, change func(*JobRecord) bool) (changed int, err error) {
-	jobs, err := tx.jobOrTrials(j)
-	for _, j := range jobs {
-		if err == nil && change(j) {
-			changed++
-			err = tx.Put(j)
-		}
-	}
-	return changed, err
-}
-
-func (tx *Tx) commit() error {
+func (tx *Tx) commit() {
 	for j := range tx.dirty {
-		body, err := json.Marshal(j)
-		if err != nil {
-			return err
-		}
-		if err := tx.exec("UPDATE jobs SET state = ?, entry = ? WHERE seq = ?", string(j.State), string(body), j.seq); err != nil {
-			return err
-		}
-		if err := tx.markChanged(j.ID); err != nil {
-			return err
-		}
+		tx.exec("UPDATE jobs SET state = ?, entry = ? WHERE seq = ?", string(j.State), tx.encode(j), j.seq)
+		tx.markChanged(j.ID)
 	}
 	// Whoever sees a final state may count on the secrets being gone.
 	for _, id := range tx.ended {
-		if err := tx.db.Remove(PrivateDir, id); err != nil {
-			return err
+		if tx.err == nil {
+			tx.check(tx.db.Remove(PrivateDir, id))
 		}
 	}
-	err := tx.exec("COMMIT")
-	if err == nil && tx.wrote {
+	tx.exec("COMMIT")
+	if tx.err == nil && tx.wrote {
 		tx.db.wakeWatchers()
 	}
-	return err
 }
 
 // markChanged has the scheduler read a record again, unless the change is its own.
-func (tx *Tx) markChanged(id string) error {
+func (tx *Tx) markChanged(id string) {
 	tx.wrote = true
-	if tx.db.isScheduler() {
-		return nil
+	if !tx.db.isScheduler() {
+		tx.exec("INSERT OR IGNORE INTO changed VALUES (?)", id)
 	}
-	return tx.exec("INSERT OR IGNORE INTO changed VALUES (?)", id)
 }
 
 // Insert adds a record, whose ID must be new.
-func (tx *Tx) Insert(j *JobRecord) error {
-	body, err := json.Marshal(j)
-	if err != nil {
-		return err
-	}
+func (tx *Tx) Insert(j *JobRecord) {
 	sweep := ""
 	if j.IsTrial() {
 		sweep = j.RootID()
 	}
-	err = tx.exec("INSERT INTO jobs (id, sweep, name, queue, created, state, entry) VALUES (?, ?, ?, ?, ?, ?, ?)",
-		j.ID, sweep, j.Name, j.Queue, j.CreatedAt.UnixNano(), string(j.State), string(body))
+	tx.exec("INSERT INTO jobs (id, sweep, name, queue, created, state, entry) VALUES (?, ?, ?, ?, ?, ?, ?)",
+		j.ID, sweep, j.Name, j.Queue, j.CreatedAt.UnixNano(), string(j.State), tx.encode(j))
 	tx.wrote = true
-	if err != nil || j.State == job.Held {
-		return err
+	if j.State != job.Held {
+		tx.markChanged(j.ID)
 	}
-	return tx.markChanged(j.ID)
 }
 
 // Remove deletes a job, or a sweep with its trials, and returns the bundles that it used.
-func (tx *Tx) Remove(id string) (bundles []string, err error) {
+func (tx *Tx) Remove(id string) []string {
+	bundles := column[string](tx, "SELECT what FROM uses WHERE id = ? AND kind = ?", id, string(UsesBundle))
+	tx.exec("DELETE FROM jobs WHERE id = ?", id)
+	tx.exec("DELETE FROM jobs WHERE sweep = ?", id)
+	tx.exec("DELETE FROM plans WHERE id = ?", id)
+	tx.exec("DELETE FROM uses WHERE id = ?", id)
 	tx.wrote = true
-	bundles, err = column[string](tx, "SELECT what FROM uses WHERE id = ? AND kind = ?", id, string(UsesBundle))
-	for _, rows := range []string{"jobs WHERE id = ?", "jobs WHERE sweep = ?", "plans WHERE id = ?", "uses WHERE id = ?"} {
-		if err == nil {
-			err = tx.exec("DELETE FROM "+rows, id)
-		}
-	}
-	return bundles, err
+	return bundles
 }
 
 // SetPlan stores the plan of a job or sweep.
-func (tx *Tx) SetPlan(p *plan.Plan) error {
+func (tx *Tx) SetPlan(p *plan.Plan) {
 	data, err := p.Encode()
-	if err != nil {
-		return err
-	}
-	return tx.exec("INSERT INTO plans VALUES (?, ?)", p.Spec.ID, string(data))
+	tx.check(err)
+	tx.exec("INSERT INTO plans VALUES (?, ?)", p.Spec.ID, string(data))
 }
 
 // ErrDamagedPlan concerns one job, so it must not hold up the others.
 var ErrDamagedPlan = errors.New("the job's plan in the job database is damaged")
 
 // Plan returns a job's plan, which trials share with their sweep. The caller must not change it.
+// Any error but [ErrDamagedPlan] also ends the transaction.
 func (tx *Tx) Plan(j *JobRecord) (*plan.Plan, error) {
-	root := tx.cached(j.RootID())
+	root := tx.LiveJob(j.RootID())
 	if root != nil && root.plan != nil {
 		return root.plan, nil
 	}
-	found, err := column[[]byte](tx, "SELECT plan FROM plans WHERE id = ?", j.RootID())
-	if err != nil {
-		return nil, err
-	}
+	found := column[[]byte](tx, "SELECT plan FROM plans WHERE id = ?", j.RootID())
 	if len(found) == 0 {
-		return nil, ErrDamagedPlan
+		return nil, cmp.Or(tx.err, ErrDamagedPlan)
 	}
 	p, err := plan.Decode(found[0])
 	if err != nil && !errors.Is(err, job.ErrUnsupported) {
 		return nil, ErrDamagedPlan
 	}
-	if err == nil && root != nil {
+	if tx.check(err) && root != nil {
 		root.plan = p
 	}
 	return p, err
 }
 
 // AddUse records that a job needs a bundle or another job.
-func (tx *Tx) AddUse(id string, kind Use, what string) error {
-	return tx.exec("INSERT OR IGNORE INTO uses VALUES (?, ?, ?)", string(kind), what, id)
+func (tx *Tx) AddUse(id string, kind Use, what string) {
+	tx.exec("INSERT OR IGNORE INTO uses VALUES (?, ?, ?)", string(kind), what, id)
 }
 
 // Users returns the jobs that need a bundle or a job.
-func (tx *Tx) Users(kind Use, what string) ([]*JobRecord, error) {
+func (tx *Tx) Users(kind Use, what string) []*JobRecord {
 	return tx.load("id IN (SELECT id FROM uses WHERE kind = ? AND what = ?) ORDER BY id", string(kind), what)
 }
 
-// InUse reports whether any job needs a bundle or a job.
-func (tx *Tx) InUse(kind Use, what string) (bool, error) {
-	found, err := column[string](tx, "SELECT id FROM uses WHERE kind = ? AND what = ? LIMIT 1", string(kind), what)
-	return len(found) > 0, err
+// Unused reports whether it is certain that no job needs a bundle or a job.
+func (tx *Tx) Unused(kind Use, what string) bool {
+	found := column[string](tx, "SELECT id FROM uses WHERE kind = ? AND what = ? LIMIT 1", string(kind), what)
+	return len(found) == 0 && tx.err == nil
 }
 
 // fact reads a named JSON value. It leaves value as it is if none was stored.
-func (tx *Tx) fact(name string, value any) error {
-	found, err := column[[]byte](tx, "SELECT value FROM facts WHERE name = ?", name)
-	if err != nil || len(found) == 0 {
-		return err
+func (tx *Tx) fact(name string, value any) {
+	for _, data := range column[[]byte](tx, "SELECT value FROM facts WHERE name = ?", name) {
+		if err := json.Unmarshal(data, value); err != nil {
+			tx.check(fmt.Errorf("reading %s from the job database: %w", name, err))
+		}
 	}
-	if err := json.Unmarshal(found[0], value); err != nil {
-		return fmt.Errorf("reading %s from the job database: %w", name, err)
-	}
-	return nil
 }
 
-func (tx *Tx) setFact(name string, value any) error {
-	data, err := json.Marshal(value)
-	return errors.Join(err, tx.exec("INSERT OR REPLACE INTO facts VALUES (?, ?)", name, string(data)))
+func (tx *Tx) setFact(name string, value any) {
+	tx.exec("INSERT OR REPLACE INTO facts VALUES (?, ?)", name, tx.encode(value))
 }
 
 // Machine returns the machine as commands last saw it.
-func (tx *Tx) Machine() (m machine.Machine, err error) {
-	err = tx.fact("machine", &m)
-	return m, err
+func (tx *Tx) Machine() (m machine.Machine) {
+	tx.fact("machine", &m)
+	return m
 }
 
 // SetMachine stores the machine for the scheduler.
-func (tx *Tx) SetMachine(m machine.Machine) error { return tx.setFact("machine", m) }
+func (tx *Tx) SetMachine(m machine.Machine) { tx.setFact("machine", m) }
 
 // Charge adds an attempt that has ended to its share's use.
-func (tx *Tx) Charge(s *policy.State, r policy.Running) error {
+func (tx *Tx) Charge(s *policy.State, r policy.Running) {
 	s.Usage[r.Share] = s.Charge(s.Usage[r.Share], r, tx.Now)
 	const forgottenAfter = 40 // half-lives
 	maps.DeleteFunc(s.Usage, func(_ string, u policy.Usage) bool { return tx.Now.Sub(u.At)/forgottenAfter > s.HalfLife })
-	return tx.setFact("usage", s.Usage)
+	tx.setFact("usage", s.Usage)
 }

@@ -3,6 +3,7 @@ package machine
 import (
 	"errors"
 	"io/fs"
+	"os"
 	"path/filepath"
 
 	"golang.org/x/sys/unix"
@@ -28,4 +29,14 @@ func DiskOf(dir string) (Disk, error) {
 		return Disk{Dir: dir}, &fs.PathError{Op: "statfs", Path: dir, Err: err}
 	}
 	return Disk{Dir: dir, Free: int64(info.Bavail * uint64(info.Bsize)), Network: networkName(&info)}, nil
+}
+
+// Allocate gives a file the disk space to grow to size, and does not change it.
+func Allocate(path string, size int64) error {
+	file, err := os.OpenFile(path, os.O_WRONLY, 0)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	return allocate(file, size)
 }

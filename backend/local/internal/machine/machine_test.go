@@ -45,7 +45,7 @@ func TestPrograms(t *testing.T) {
 func TestValidateNamesTheSetting(t *testing.T) {
 	for name, settings := range map[string]Settings{
 		"slots": {Slots: -1}, "cpus": {CPUs: math.NaN()}, "gpus": {GPUs: new(65)}, "container": {Container: "lxc"},
-		`queue "q"`: {Queues: map[string]Queue{"q": {GPUs: -1}}}, `share "s"`: {Shares: map[string]Share{"s": {Weight: -1}}},
+		`queue "q"`: {Queues: map[string]policy.Queue{"q": {GPUs: -1}}}, `share "s"`: {Shares: map[string]policy.Share{"s": {Weight: -1}}},
 	} {
 		if err := settings.Validate(); err == nil || !strings.HasPrefix(err.Error(), name) {
 			t.Errorf("bad %s: got %v", name, err)

@@ -2,7 +2,9 @@
 package machine
 
 import (
+	"bytes"
 	"cmp"
+	"encoding/json"
 	"maps"
 	"math"
 	"runtime"
@@ -31,29 +33,13 @@ type Settings struct {
 	// Preemption lets a job stop others of lower priority.
 	Preemption bool `json:"preemption,omitempty"`
 	// Queues declares the named queues. With none, any name will do.
-	Queues map[string]Queue `json:"queues,omitempty"`
+	Queues map[string]policy.Queue `json:"queues,omitempty"`
 	// Shares declares the fair-share accounts. With none, any name will do.
-	Shares map[string]Share `json:"shares,omitempty"`
+	Shares map[string]policy.Share `json:"shares,omitempty"`
 	// HalfLife is the time after which a share's past use counts half. The default is 6h.
 	HalfLife job.Duration `json:"halfLife,omitempty"`
 	// Container is docker or podman. The default is the first that works.
 	Container string `json:"container,omitempty"`
-}
-
-// Queue caps what the jobs of a queue hold together.
-type Queue struct {
-	// Slots is the most of its jobs that run at once.
-	Slots int `json:"slots,omitempty"`
-	// GPUs is the most GPUs that they hold.
-	GPUs int `json:"gpus,omitempty"`
-}
-
-// Share is a fair-share account.
-type Share struct {
-	// Weight is its part of the machine relative to the others. The default is 1.
-	Weight float64 `json:"weight,omitempty"`
-	// Quota is a number of GPUs that others may borrow and that it can always take back.
-	Quota int `json:"quota,omitempty"`
 }
 
 // Validate refuses settings that make no sense.
@@ -104,35 +90,24 @@ func (m *Machine) GPUCount() int {
 // Config returns the machine as the policy sees it.
 func (m *Machine) Config() policy.Config {
 	s := &m.Settings
-	c := policy.Config{
+	return policy.Config{
 		Slots:      cmp.Or(s.Slots, runtime.NumCPU()),
 		MilliCPUs:  cmp.Or(MilliCPUs(s.CPUs), int64(runtime.NumCPU())*1000),
 		Memory:     cmp.Or(int64(s.Memory), memory()),
 		GPUs:       policy.FirstDevices(m.GPUCount()),
-		Queues:     map[string]policy.Queue{},
-		Shares:     map[string]policy.Share{},
+		Queues:     s.Queues,
+		Shares:     s.Shares,
 		Preemption: s.Preemption,
 		HalfLife:   cmp.Or(s.HalfLife.Std(), defaultHalfLife),
 	}
-	for name, queue := range s.Queues {
-		c.Queues[name] = policy.Queue(queue)
-	}
-	for name, share := range s.Shares {
-		c.Shares[name] = policy.Share(share)
-	}
-	return c
 }
 
 // MilliCPUs returns a number of cores in thousandths.
 func MilliCPUs(cpus float64) int64 { return int64(math.Round(min(cpus, 1e9) * 1000)) }
 
-// Canonical returns the settings as they are after being stored.
-func (s Settings) Canonical() Settings {
-	if len(s.Queues) == 0 {
-		s.Queues = nil
-	}
-	if len(s.Shares) == 0 {
-		s.Shares = nil
-	}
-	return s
+// Equal compares settings as they are stored, so an empty map equals none.
+func (s Settings) Equal(other Settings) bool {
+	ours, _ := json.Marshal(s) // plain data
+	theirs, _ := json.Marshal(other)
+	return bytes.Equal(ours, theirs)
 }

@@ -19,13 +19,7 @@ func networkName(fs *unix.Statfs_t) string {
 	return unix.ByteSliceToString(fs.Fstypename[:])
 }
 
-// Allocate gives a file the disk space to grow to size, and does not change it.
-func Allocate(path string, size int64) error {
-	file, err := os.OpenFile(path, os.O_WRONLY, 0)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
+func allocate(file *os.File, size int64) error {
 	var stat unix.Stat_t
 	if err := unix.Fstat(int(file.Fd()), &stat); err != nil || stat.Blocks*512 >= size {
 		return err

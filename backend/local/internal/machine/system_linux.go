@@ -33,12 +33,6 @@ func networkName(fs *unix.Statfs_t) string {
 	return ""
 }
 
-// Allocate gives a file the disk space to grow to size, and does not change it.
-func Allocate(path string, size int64) error {
-	file, err := os.OpenFile(path, os.O_WRONLY, 0)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
+func allocate(file *os.File, size int64) error {
 	return unix.Fallocate(int(file.Fd()), unix.FALLOC_FL_KEEP_SIZE, 0, size)
 }

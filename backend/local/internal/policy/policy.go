@@ -27,15 +27,20 @@ type Config struct {
 	HalfLife time.Duration
 }
 
-// Queue caps what its jobs hold together. 0 is no cap.
-type Queue struct{ Slots, GPUs int }
+// Queue caps what the jobs of a queue hold together. 0 is no cap.
+type Queue struct {
+	// Slots is the most of its jobs that run at once.
+	Slots int `json:"slots,omitempty"`
+	// GPUs is the most GPUs that they hold.
+	GPUs int `json:"gpus,omitempty"`
+}
 
 // Share is a fair-share account.
 type Share struct {
-	// Weight is 1 when it is 0.
-	Weight float64
-	// Quota is the number of GPUs that the share can always get back.
-	Quota int
+	// Weight is its part of the machine relative to the others. The default is 1.
+	Weight float64 `json:"weight,omitempty"`
+	// Quota is a number of GPUs that others may borrow and that it can always take back.
+	Quota int `json:"quota,omitempty"`
 }
 
 // Need is what a job holds while it runs, besides one slot.

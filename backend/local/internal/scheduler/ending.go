@@ -17,7 +17,7 @@ import (
 )
 
 // recordEndedAgents frees the resources of a job's agents that have gone. With the last of them it ends the attempt.
-func (s *scheduler) recordEndedAgents(ctx context.Context, tx *jobdb.Tx, state *policy.State, j *jobdb.JobRecord) error {
+func (s *scheduler) recordEndedAgents(ctx context.Context, tx *jobdb.Tx, state *policy.State, j *jobdb.JobRecord) {
 	changed := false
 	for i := range j.Current.Allocations {
 		a := &j.Current.Allocations[i]
@@ -30,9 +30,7 @@ func (s *scheduler) recordEndedAgents(ctx context.Context, tx *jobdb.Tx, state *
 		a.Failure = agent.failure
 		if !a.Joined.IsZero() && a.Devices != 0 {
 			added := &policy.Job{Share: j.PolicyJob().Share, Need: jobdb.NeedOf(a.ReplicaDemand)}
-			if err := tx.Charge(state, policy.Running{Job: added, Since: a.Joined}); err != nil {
-				return err
-			}
+			tx.Charge(state, policy.Running{Job: added, Since: a.Joined})
 		}
 		// Stop the other replicas. If they never met this one, they would wait for it until the start-up deadline.
 		if a.Failure != "" && j.Stop == nil && a.Joined.IsZero() {
@@ -40,21 +38,15 @@ func (s *scheduler) recordEndedAgents(ctx context.Context, tx *jobdb.Tx, state *
 		}
 	}
 	if !changed {
-		return nil
+		return
 	}
-	if slices.ContainsFunc(j.Current.Allocations, func(a jobdb.Allocation) bool { return !a.Ended }) {
-		return tx.Put(j)
+	if !slices.ContainsFunc(j.Current.Allocations, func(a jobdb.Allocation) bool { return !a.Ended }) {
+		tx.Charge(state, policy.Running{Job: j.PolicyJob(), Since: j.Current.Since})
+		r := withPlan(tx, j)
+		s.endAttempt(ctx, r, tx.Now)
+		retryOrEnd(tx, r)
 	}
-	if err := tx.Charge(state, policy.Running{Job: j.PolicyJob(), Since: j.Current.Since}); err != nil {
-		return err
-	}
-	r, err := withPlan(tx, j)
-	if err != nil {
-		return err
-	}
-	s.endAttempt(ctx, r, tx.Now)
-	retryOrEnd(tx, r)
-	return tx.Put(j)
+	tx.Put(j)
 }
 
 // evidence gathers what is known about an attempt whose agents have all gone.
@@ -82,7 +74,8 @@ func (s *scheduler) evidence(ctx context.Context, j *jobdb.JobRecord) lifecycle.
 // endAttempt copies all that the replica records say into the job's record, so that reading an ended job needs no file.
 func (s *scheduler) endAttempt(ctx context.Context, r activeJob, now time.Time) {
 	evidence := s.evidence(ctx, r.JobRecord)
-	decided, attempt := r.DecideAttempt(&r.plan.Spec, evidence)
+	decided := job.Status{ID: r.ID, Spec: &r.plan.Spec, Metrics: r.Metrics, MetricRanges: r.MetricRanges}
+	attempt := r.DecideAttempt(&decided, evidence)
 	attempt.StartedAt = cmp.Or(attempt.StartedAt, new(r.Current.Since))
 	attempt.FinishedAt = cmp.Or(attempt.FinishedAt, &now)
 	r.Current = nil

@@ -2,7 +2,6 @@ package scheduler
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -33,32 +32,26 @@ func (s *scheduler) hasDiskSpace(jobs int) bool {
 
 // failOnFullDisk fails the retries and the started sweeps that have nothing running. They may have
 // filled the disk themselves, and would then wait for ever. Any other job waits for space.
-func (s *scheduler) failOnFullDisk(tx *jobdb.Tx, state *policy.State) error {
+func (s *scheduler) failOnFullDisk(tx *jobdb.Tx, state *policy.State) {
 	s.lookAgainAt(tx.Now.Add(diskPoll))
 	full := fmt.Sprintf("the disk that holds %s is full", s.Path())
 	for _, waiting := range state.Waiting {
 		if slices.ContainsFunc(state.Running, func(r policy.Running) bool { return r.Group == waiting.Group }) {
 			continue
 		}
-		j, errJob := tx.Get(waiting.ID)
-		root, errRoot := tx.Get(waiting.Group)
-		if err := errors.Join(errJob, errRoot); err != nil {
-			return err
-		}
+		j := tx.LiveJob(waiting.ID)
+		root := tx.LiveJob(waiting.Group)
 		switch {
 		case len(j.Attempts) > 0 && j.Reason != job.ReasonPreempted:
 			last := j.Attempts[len(j.Attempts)-1]
 			message := cmp.Or(last.Message, string(last.Reason)) + "; it was not run again, because " + full
 			j.AddEvent(tx.Now, "NotRetried", full)
 			tx.EndWaiting(j, lifecycle.Report{State: job.Failed, Reason: last.Reason, Message: message, ExitCode: last.ExitCode})
-		case j.IsTrial() && root.StartedAt != nil:
+		case j.IsTrial() && root != nil && root.StartedAt != nil:
 			tx.EndWaiting(j, lifecycle.Report{State: job.Failed, Reason: job.ReasonSetupFailed, Message: "it could not start, because " + full})
 		default:
 			continue
 		}
-		if err := tx.Put(j); err != nil {
-			return err
-		}
+		tx.Put(j)
 	}
-	return nil
 }

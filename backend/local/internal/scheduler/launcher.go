@@ -146,7 +146,7 @@ func serveScheduler(conn *net.UnixConn, f jobdb.Folder, self string) {
 	}
 	_ = json.NewEncoder(conn).Encode("")
 	go func() {
-		// While an agent's parent lives, it is the parent that makes sure of a scheduler to record the agent's end.
+		// A scheduler must record the agent's end. An agent starts one only if its parent has died.
 		_, _ = process.Wait()
 		if Listening(f) {
 			return

@@ -131,13 +131,14 @@ func send(ctx context.Context, n jobdb.Notification) error {
 func warnUnsent(ctx context.Context, db *jobdb.DB, id string, why error) {
 	warning := "the notification was not sent: " + why.Error()
 	err := db.Update(ctx, func(tx *jobdb.Tx) error {
-		_, errLive := tx.Live() // refreshes the scheduler's cache
-		j, errJob := tx.Get(id)
-		if err := errors.Join(errLive, errJob); err != nil {
+		tx.Live() // refreshes the scheduler's cache
+		j, err := tx.Get(id)
+		if err != nil {
 			return err
 		}
 		j.Warnings = append(j.Warnings, warning)
-		return tx.Put(j)
+		tx.Put(j)
+		return nil
 	})
 	if err != nil {
 		log.Printf("job %s: %s (%v)", id, warning, err)

@@ -1,8 +1,8 @@
 package scheduler
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"log"
 	"maps"
@@ -32,12 +32,9 @@ type activeJob struct {
 	planErr error
 }
 
-func withPlan(tx *jobdb.Tx, j *jobdb.JobRecord) (activeJob, error) {
+func withPlan(tx *jobdb.Tx, j *jobdb.JobRecord) activeJob {
 	p, err := tx.Plan(j)
-	if errors.Is(err, jobdb.ErrDamagedPlan) {
-		return activeJob{JobRecord: j, plan: &plan.Plan{}, planErr: err}, nil
-	}
-	return activeJob{JobRecord: j, plan: p}, err
+	return activeJob{JobRecord: j, plan: cmp.Or(p, &plan.Plan{}), planErr: err}
 }
 
 // passResult is what a pass has to act on once its transaction is committed.
@@ -52,13 +49,10 @@ func (s *scheduler) pass(ctx context.Context) error {
 	for probed := false; ; probed = true {
 		var result passResult
 		var notifiers []notifier
-		err := s.Update(ctx, func(tx *jobdb.Tx) (err error) {
+		err := s.Update(ctx, func(tx *jobdb.Tx) error {
 			s.release(ctx, notifiers) // those of a try that was rolled back
 			notifiers = nil
-			result, err = s.decide(ctx, tx, probed)
-			if err != nil {
-				return err
-			}
+			result = s.decide(ctx, tx, probed)
 			for _, notification := range tx.Notifications {
 				notifiers = append(notifiers, s.startNotifier(notification))
 			}
@@ -83,23 +77,16 @@ func (s *scheduler) pass(ctx context.Context) error {
 }
 
 // decide is the part of a pass that changes the database.
-func (s *scheduler) decide(ctx context.Context, tx *jobdb.Tx, probed bool) (result passResult, _ error) {
-	q, err := tx.Queue()
-	if err != nil {
-		return result, err
-	}
-	var active []*jobdb.JobRecord
+func (s *scheduler) decide(ctx context.Context, tx *jobdb.Tx, probed bool) (result passResult) {
+	q := tx.Queue()
 	for _, j := range q.Jobs {
 		if j.Current != nil {
-			err = s.recordEndedAgents(ctx, tx, q.State, j)
+			s.recordEndedAgents(ctx, tx, q.State, j)
 		} else if j.Stop != nil && !j.State.Final() {
-			err = tx.StopJob(j, j.Stop.Reason, j.Stop.Message)
-		}
-		if err != nil {
-			return result, err
+			tx.StopJob(j, j.Stop.Reason, j.Stop.Message)
 		}
 		if j.Current != nil {
-			active = append(active, j)
+			result.active = append(result.active, withPlan(tx, j))
 		}
 		if j.State == job.Queued && j.NotBefore.After(tx.Now) {
 			s.lookAgainAt(j.NotBefore)
@@ -111,54 +98,35 @@ func (s *scheduler) decide(ctx context.Context, tx *jobdb.Tx, probed bool) (resu
 		slices.ContainsFunc(q.Waiting, func(j *policy.Job) bool { return len(j.GPUs) > 0 })
 	if mayGiveGPUs && !probed && time.Since(s.foreignAt) > foreignFresh {
 		result.probe = q
-	} else {
-		started, err := s.schedule(tx, q)
-		if err != nil {
-			return result, err
-		}
-		active = append(active, started...)
-		if mayGiveGPUs && s.foreign&q.GPUs != 0 {
-			s.lookAgainAt(s.foreignAt.Add(foreignPoll))
-		}
+		return result
 	}
-
-	for _, j := range active {
-		r, err := withPlan(tx, j)
-		if err != nil {
-			return result, err
-		}
-		result.active = append(result.active, r)
+	result.active = append(result.active, s.schedule(tx, q)...)
+	if mayGiveGPUs && s.foreign&q.GPUs != 0 {
+		s.lookAgainAt(s.foreignAt.Add(foreignPoll))
 	}
-	return result, nil
+	return result
 }
 
 // schedule asks the policy, and records the preemptions and starts that it decides on.
-func (s *scheduler) schedule(tx *jobdb.Tx, q *jobdb.Queue) (started []*jobdb.JobRecord, _ error) {
+func (s *scheduler) schedule(tx *jobdb.Tx, q *jobdb.Queue) (started []activeJob) {
 	q.Foreign = s.foreign
 	decision := policy.Decide(q.State)
 	if len(decision.Starts)+len(decision.Preemptions) > 0 && !s.hasDiskSpace(len(q.Jobs)) {
-		return nil, s.failOnFullDisk(tx, q.State)
+		s.failOnFullDisk(tx, q.State)
+		return nil
 	}
 	for _, p := range decision.Preemptions {
-		j, err := tx.Get(p.Victim.ID)
-		if err != nil {
-			return nil, err
-		}
+		j := tx.LiveJob(p.Victim.ID)
 		message := fmt.Sprintf("preempted by %s, whose priority is %d to its %d", p.For.ID, p.For.Priority, p.Victim.Priority)
 		if p.Reclaim {
 			message = fmt.Sprintf("preempted by %s: share %s takes back its quota", p.For.ID, p.For.Share)
 		}
 		j.RequestStop(tx.Now, job.ReasonPreempted, message)
-		if err := tx.Put(j); err != nil {
-			return nil, err
-		}
+		tx.Put(j)
 	}
 	idleAgents := maps.Clone(s.idleAgents)
 	for _, start := range decision.Starts {
-		j, err := tx.Get(start.Job.ID)
-		if err != nil {
-			return nil, err
-		}
+		j := tx.LiveJob(start.Job.ID)
 		j.Attempt++
 		j.GPUs = start.Job.GPUCount()
 		j.State = job.Running
@@ -175,10 +143,8 @@ func (s *scheduler) schedule(tx *jobdb.Tx, q *jobdb.Queue) (started []*jobdb.Job
 			message += " on GPU " + strings.Join(gpus.Indexes(), ",")
 		}
 		j.AddEvent(tx.Now, "Started", message)
-		if err := tx.Put(j); err != nil {
-			return nil, err
-		}
-		started = append(started, j)
+		tx.Put(j)
+		started = append(started, withPlan(tx, j))
 	}
-	return started, nil
+	return started
 }

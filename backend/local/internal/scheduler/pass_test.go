@@ -31,14 +31,11 @@ func BenchmarkPass(b *testing.B) {
 				for i := range waiting + gpus {
 					j := &jobdb.JobRecord{Status: job.Status{ID: fmt.Sprint("job", i), State: job.Queued, Priority: i % 3, Share: fmt.Sprint("share", i%5)}}
 					j.Demand.Replicas = []jobdb.ReplicaDemand{{Name: "main-0", GPUs: policy.Want{Count: 1, From: policy.FirstDevices(gpus)}}}
-					if err := tx.Insert(j); err != nil {
-						return err
-					}
-					if err := tx.SetPlan(&plan.Plan{Spec: job.Spec{ID: j.ID}}); err != nil {
-						return err
-					}
+					tx.Insert(j)
+					tx.SetPlan(&plan.Plan{Spec: job.Spec{ID: j.ID}})
 				}
-				return tx.SetMachine(machine.Machine{Settings: machine.Settings{Slots: 16, GPUs: new(gpus), Preemption: true}})
+				tx.SetMachine(machine.Machine{Settings: machine.Settings{Slots: 16, GPUs: new(gpus), Preemption: true}})
+				return nil
 			})
 			if err != nil {
 				b.Fatal(err)
@@ -46,11 +43,11 @@ func BenchmarkPass(b *testing.B) {
 			s := &scheduler{DB: db}
 			pass := func() {
 				err := s.Update(ctx, func(tx *jobdb.Tx) error {
-					result, err := s.decide(ctx, tx, false)
+					result := s.decide(ctx, tx, false)
 					if len(result.active) != gpus {
-						b.Fatalf("%d jobs run, want %d (%v)", len(result.active), gpus, err)
+						b.Fatalf("%d jobs run, want %d", len(result.active), gpus)
 					}
-					return err
+					return nil
 				})
 				if err != nil {
 					b.Fatal(err)
