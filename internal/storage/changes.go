@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/fsnotify/fsnotify"
+
+	"github.com/stintml/stint/internal/base/parallel"
 )
 
 // pollInterval is how often a change is signalled where the kernel cannot report one.
@@ -40,17 +42,10 @@ func (d *Dir) Changes(ctx context.Context, dir string) (<-chan struct{}, error) 
 			case <-poll:
 			}
 			reliable = w.update()
-			signal(changes)
+			parallel.Signal(changes)
 		}
 	}()
 	return changes, nil
-}
-
-func signal(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
 }
 
 // watch follows a folder or, until that exists, its nearest ancestor that does.
@@ -173,7 +168,7 @@ func (h *watchHub) dispatch() {
 		}
 		for _, path := range []string{event.Name, filepath.Dir(event.Name)} {
 			for w := range h.watches[path] {
-				signal(w.events)
+				parallel.Signal(w.events)
 			}
 		}
 		h.mu.Unlock()
@@ -185,7 +180,7 @@ func (h *watchHub) wakeAll() {
 	defer h.mu.Unlock()
 	for _, watches := range h.watches {
 		for w := range watches {
-			signal(w.events)
+			parallel.Signal(w.events)
 		}
 	}
 }

@@ -1,4 +1,4 @@
-// Package parallel makes many small requests, a few at a time.
+// Package parallel makes many small requests, a few at a time, and passes signals between goroutines.
 package parallel
 
 import (
@@ -40,4 +40,12 @@ func Map[T, R any](ctx context.Context, items []T, do func(context.Context, T) (
 		return nil, err
 	}
 	return results, nil
+}
+
+// Signal wakes whoever receives from c. It never blocks: if c is full, a signal is already waiting.
+func Signal(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
 }

@@ -1,9 +1,11 @@
-// Package shell quotes and splits words as a POSIX shell does.
+// Package shell quotes words, splits them and reports exit codes as a POSIX shell does.
 package shell
 
 import (
 	"fmt"
+	"os"
 	"strings"
+	"syscall"
 	"unicode"
 )
 
@@ -62,4 +64,12 @@ func Join(argv []string) string {
 		}
 	}
 	return strings.Join(words, " ")
+}
+
+// ExitCode returns the status of an ended process as a shell reports it: 128+N after signal N.
+func ExitCode(state *os.ProcessState) int {
+	if status, ok := state.Sys().(syscall.WaitStatus); ok && status.Signaled() {
+		return 128 + int(status.Signal())
+	}
+	return state.ExitCode()
 }

@@ -8,6 +8,7 @@ import (
 	"io"
 	"io/fs"
 
+	"github.com/stintml/stint/internal/base/parallel"
 	"github.com/stintml/stint/internal/storage"
 )
 
@@ -149,10 +150,7 @@ func (c *Client) Changes(ctx context.Context, dir string) (<-chan struct{}, erro
 		defer call.Close()
 		for err := error(nil); err == nil; {
 			_, _, err = call.next()
-			select {
-			case changes <- struct{}{}:
-			default:
-			}
+			parallel.Signal(changes)
 		}
 	}()
 	return changes, nil

@@ -14,6 +14,8 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/stintml/stint/internal/base/ignore"
+	"github.com/stintml/stint/internal/base/shell"
 	"github.com/stintml/stint/internal/storage"
 )
 
@@ -61,7 +63,7 @@ func (l Local) ReadGlob(ctx context.Context, patterns ...string) (map[string][]b
 			if err == nil {
 				files[dir] = data
 			}
-			return unlessUnreadable(err)
+			return ignore.Errors(err, fs.ErrNotExist, fs.ErrPermission)
 		}
 		element, rest, _ := strings.Cut(pattern, "/")
 		if !strings.ContainsAny(element, `*?[\`) {
@@ -71,7 +73,7 @@ func (l Local) ReadGlob(ctx context.Context, patterns ...string) (map[string][]b
 		if !listed {
 			var err error
 			children, err = l.Children(ctx, dir)
-			if unlessUnreadable(err) != nil {
+			if ignore.Errors(err, fs.ErrNotExist, fs.ErrPermission) != nil {
 				return err
 			}
 			folders[dir] = children
@@ -93,13 +95,6 @@ func (l Local) ReadGlob(ctx context.Context, patterns ...string) (map[string][]b
 		}
 	}
 	return files, nil
-}
-
-func unlessUnreadable(err error) error {
-	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission) {
-		return nil
-	}
-	return err
 }
 
 // Run runs a command and returns its exit code, which is 128+N after signal N. When ctx ends the
@@ -135,10 +130,7 @@ func (l Local) Run(ctx context.Context, command Command) (int, error) {
 	case !errors.As(err, &exit):
 		return 0, err
 	}
-	if status, ok := exit.Sys().(syscall.WaitStatus); ok && status.Signaled() {
-		return 128 + int(status.Signal()), nil
-	}
-	return exit.ExitCode(), nil
+	return shell.ExitCode(exit.ProcessState), nil
 }
 
 func inherited(cmd *exec.Cmd, names []string) []string {
