@@ -20,7 +20,7 @@ import (
 
 // checkpointURI returns where SageMaker keeps the checkpoint folder of a job or trial.
 func checkpointURI(store *s3.Store, spec *job.Spec, id string) string {
-	if spec.AWS == nil || spec.AWS.Checkpoints == "" {
+	if optionsOf(spec).Checkpoints == "" {
 		return store.URI(jobdir.Checkpoints(id)) + "/"
 	}
 	if _, _, isTrial := job.SplitTrialID(id); isTrial {
@@ -29,17 +29,12 @@ func checkpointURI(store *s3.Store, spec *job.Spec, id string) string {
 	return spec.AWS.Checkpoints
 }
 
-// modelOutput returns the user's own place for a job's artifacts, or "".
-func modelOutput(spec *job.Spec) string {
-	if spec.AWS == nil {
-		return ""
-	}
-	return spec.AWS.ModelOutput
-}
+// optionsOf returns a spec's aws section, which may be empty.
+func optionsOf(spec *job.Spec) *job.AWS { return cmp.Or(spec.AWS, &job.AWS{}) }
 
 // modelURI returns where SageMaker makes a folder for each training job's artifacts.
 func modelURI(store *s3.Store, spec *job.Spec, id string) string {
-	return cmp.Or(modelOutput(spec), store.URI(path.Join(jobdir.Job(id), "sagemaker")))
+	return cmp.Or(optionsOf(spec).ModelOutput, store.URI(path.Join(jobdir.Job(id), "sagemaker")))
 }
 
 // ListFiles adds the files that SageMaker keeps to those that the agents do.
@@ -122,7 +117,7 @@ func (d *batchDriver) PulledParts(ctx context.Context, id string) ([]job.Part, e
 		return nil, err
 	}
 	parts, err := jobdir.Reader{Store: j.Store}.PulledParts(ctx, id)
-	if options := j.Record.Spec.AWS; options != nil && options.Checkpoints != "" {
+	if optionsOf(&j.Record.Spec).Checkpoints != "" {
 		parts = append(parts, job.PartCheckpoints)
 	}
 	return parts, err
@@ -155,8 +150,7 @@ func (d *batchDriver) copyCheckpoints(ctx context.Context, spec *job.Spec) error
 
 // clearOutputs removes the places outside the target's storage that a job writes to.
 func clearOutputs(spec *job.Spec) {
-	if spec.AWS != nil {
-		spec.AWS.Checkpoints = ""
-		spec.AWS.ModelOutput = ""
-	}
+	options := optionsOf(spec)
+	options.Checkpoints = ""
+	options.ModelOutput = ""
 }

@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/stintml/stint/internal/lifecycle"
+	"github.com/stintml/stint/internal/lifecycle/checks"
 	"github.com/stintml/stint/internal/specfile/strictyaml"
 	"github.com/stintml/stint/job"
 )
@@ -93,6 +93,6 @@ func describeTraining(spec *job.Spec, t *trainingJob) {
 
 // beyondQueueing names the fields of a spec that Batch's own request has no place for.
 func beyondQueueing(spec job.Spec) []string {
-	extra := lifecycle.FieldsBesides(spec, "", strings.Fields("id name labels queue priority share timeout retries aws kubernetes slurm oci")...)
-	return append(extra, lifecycle.FieldsBesides(spec.AWS, "aws.", "quotaShare", "preemptionRetries", "attempts", "retryRules", "tags")...)
+	extra := checks.FieldsBesides(spec, "", strings.Fields("id name labels queue priority share timeout retries aws kubernetes slurm oci")...)
+	return append(extra, checks.FieldsBesides(spec.AWS, "aws.", "quotaShare", "preemptionRetries", "attempts", "retryRules", "tags")...)
 }

@@ -57,7 +57,7 @@ func (d *batchDriver) Observe(ctx context.Context, j *batchJob, ids []string) ([
 		}
 		report = a.report(j.Record, found)
 		// Removing a job deletes only the artifacts in its own folder, so no others can be lost.
-		if found.over() && !j.Foreign && modelOutput(&j.Record.Spec) == "" {
+		if found.over() && !j.Foreign && optionsOf(&j.Record.Spec).ModelOutput == "" {
 			files, err := a.artifacts(ctx, j.Record, id, found)
 			report.WroteFiles = len(files) > 0
 			return report, err

@@ -27,12 +27,9 @@ import (
 const idTag = "stint:id"
 
 func (d *batchDriver) Render(_ context.Context, req *driver.Request) (driver.Submission, error) {
-	s := &submission{driver: d, req: req, record: record{Nonce: naming.NewID()[:6], Native: req.Spec.Native != nil}}
+	s := &submission{driver: d, req: req, options: *optionsOf(&req.Spec), record: record{Nonce: naming.NewID()[:6], Native: req.Spec.Native != nil}}
 	s.record.BaseRecord = lifecycle.BaseRecord{Version: jobdir.Version, Spec: req.Spec, Code: req.Code}
 	s.record.Spec.Queue = cmp.Or(req.Spec.Queue, d.target.Queue)
-	if req.Spec.AWS != nil {
-		s.options = *req.Spec.AWS
-	}
 	err := s.checkSettings()
 	if err != nil {
 		return nil, err

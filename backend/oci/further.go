@@ -16,7 +16,7 @@ import (
 
 	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/internal/base/shell"
-	"github.com/stintml/stint/internal/lifecycle"
+	"github.com/stintml/stint/internal/lifecycle/checks"
 	"github.com/stintml/stint/internal/protocol/plan"
 	"github.com/stintml/stint/job"
 )
@@ -50,8 +50,8 @@ func (r *rendering) furtherRun(ctx context.Context) (driver.Submission, error) {
 // fixedKeys lists what a spec sets that a run cannot change.
 func fixedKeys(spec job.Spec) []string {
 	return slices.Concat(
-		lifecycle.FieldsBesides(spec, "", strings.Fields("id name labels command env envFiles secrets secretFiles timeout noWorkdir oci aws slurm kubernetes")...),
-		lifecycle.FieldsBesides(spec.OCI, "oci.", "job", "compartment", "project", "freeformTags", "definedTags"))
+		checks.FieldsBesides(spec, "", strings.Fields("id name labels command env envFiles secrets secretFiles timeout noWorkdir oci aws slurm kubernetes")...),
+		checks.FieldsBesides(spec.OCI, "oci.", "job", "compartment", "project", "freeformTags", "definedTags"))
 }
 
 // runWithoutAgent leaves it to the job's own artifact or image to do the work.

@@ -108,7 +108,7 @@ func (r *rendering) prepare() error {
 	r.chooseConda()
 	r.chooseMounts()
 	if len(r.Problems) == 0 {
-		r.Refuse(r.findAgents())
+		r.findAgents()
 	}
 	return r.Report(r.target.Notify)
 }
@@ -215,18 +215,15 @@ func (r *rendering) chooseConda() {
 	r.RefuseIf(o.CondaRegion == "", "a published conda pack needs oci.condaRegion, or the target's region")
 }
 
-func (r *rendering) findAgents() error {
+func (r *rendering) findAgents() {
 	for i, g := range r.groups {
 		agent, err := lifecycle.FindAgent(r.target.Programs, g.arch())
-		if err != nil {
-			return err
-		}
+		r.Refuse(err)
 		r.groups[i].agent = agent.Name
 		if !slices.Contains(r.agents, agent) {
 			r.agents = append(r.agents, agent)
 		}
 	}
-	return nil
 }
 
 // backstop is the service's time limit in minutes, or 0. The agent enforces the

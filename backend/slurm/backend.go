@@ -120,7 +120,7 @@ func open(target driver.Target) (driver.Driver, error) {
 	c.steps.open = map[[2]string]*step{}
 	c.squeue = newSqueue(c.listOwnJobs)
 	c.Jobs = lifecycle.Jobs[record]{
-		Target: target.Name, Scheduler: c, RecordFile: entryFile, SecretsPath: secretsFile, RecordCancelTime: true,
+		Target: target.Name, Scheduler: c, RecordFile: entryFile, SecretsPath: secretsFile,
 		OpenStore: func(context.Context) (lifecycle.Store, error) { return c.store, nil },
 	}
 	return c, nil

@@ -21,10 +21,11 @@ type testRecord struct{ BaseRecord }
 
 func (testRecord) MayHaveSecrets() bool { return true }
 
-// testStore can be full, or lose the reply to the creation of a file.
+// testStore can be full or read-only, or lose the reply to the creation of a file.
 type testStore struct {
 	*storage.Dir
 	losesReply bool
+	readOnly   bool
 	full       bool
 }
 
@@ -132,6 +133,25 @@ func (s *site) wantFiles(want ...string) {
 	s.Helper()
 	if got := names(s.T, s.store); !slices.Equal(got, want) {
 		s.Errorf("the store holds %q, want %q", got, want)
+	}
+}
+
+func (s *testStore) Remove(ctx context.Context, name string) error {
+	if s.readOnly {
+		return job.ErrForbidden
+	}
+	return s.Dir.Remove(ctx, name)
+}
+
+func TestAReaderIsWarnedOnlyOfSecretsThatAreThere(t *testing.T) {
+	s := newSite(t)
+	s.must(s.submit("a"))
+	s.reports["a"] = Report{State: job.Failed}
+	s.store.readOnly = true
+	before := s.wantState("a", job.Failed).Warnings
+	s.must(s.store.Dir.Remove(t.Context(), "secrets/a"))
+	if after := s.wantState("a", job.Failed).Warnings; len(before) != 1 || len(after) != 0 {
+		t.Errorf("the warnings are %q with secrets, and %q without", before, after)
 	}
 }
 

@@ -51,8 +51,6 @@ type Jobs[R Record] struct {
 	FindByBackendID func(ctx context.Context, id string) (*Job[R], error)
 	// SecretsPath, if set, returns the name of a job's secrets in a store that does not keep them in secrets/ID.
 	SecretsPath func(id string) string
-	// RecordCancelTime adds the time to a cancel's record, for a scheduler that soon forgets when a job ended.
-	RecordCancelTime bool
 
 	// endedTrials maps a trial's ID to its [endedTrial].
 	endedTrials sync.Map

@@ -47,7 +47,12 @@ func (r BaseRecord) Status(id string) job.Status {
 }
 
 // SweepSize implements [Record].
-func (r BaseRecord) SweepSize() int { return sweepSize(&r.Spec) }
+func (r BaseRecord) SweepSize() int {
+	if r.Spec.Sweep == nil {
+		return 0
+	}
+	return r.Spec.Sweep.Len()
+}
 
 // Job is a job, a sweep or a trial that was found.
 type Job[R Record] struct {
@@ -130,4 +135,20 @@ func ReadJSON[T any](ctx context.Context, store Store, name string) (*T, error) 
 		return nil, job.Errorf(ErrDamaged, "%w", err)
 	}
 	return value, err
+}
+
+// RunIDs returns the IDs that a scheduler runs something for: the job's own, or its trials'.
+func RunIDs(spec *job.Spec) []string {
+	if spec.Sweep == nil {
+		return []string{spec.ID}
+	}
+	return trialIDs(spec.ID, spec.Sweep.Len())
+}
+
+func trialIDs(sweep string, trials int) []string {
+	ids := make([]string, trials)
+	for i := range ids {
+		ids[i] = job.TrialID(sweep, i)
+	}
+	return ids
 }

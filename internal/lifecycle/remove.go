@@ -70,11 +70,7 @@ func (js *Jobs[R]) recordCancel(ctx context.Context, j *Job[R], reason string) e
 	if err != nil || earlier != nil {
 		return err
 	}
-	stop := jobdir.Stop{Reason: job.ReasonCancelled, Message: reason}
-	if js.RecordCancelTime {
-		stop.Time = time.Now()
-	}
-	return jobdir.WriteStop(ctx, j.Store, j.ID, stop)
+	return jobdir.WriteStop(ctx, j.Store, j.ID, jobdir.Stop{Reason: job.ReasonCancelled, Message: reason, Time: time.Now()})
 }
 
 func notLaunched(r Report) bool { return r.NotLaunched }

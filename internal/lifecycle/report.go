@@ -1,6 +1,7 @@
 package lifecycle
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 	"time"
@@ -84,18 +85,10 @@ type Stored struct {
 
 // describe adds to a status the facts that need no decision.
 func (r *Report) describe(status *job.Status) {
-	if r.BackendID != "" {
-		status.BackendID = r.BackendID
-	}
-	if r.Queue != "" {
-		status.Queue = r.Queue
-	}
-	if r.Unconfirmed != nil {
-		status.Unconfirmed = r.Unconfirmed
-	}
-	if r.Share != "" {
-		status.Share = r.Share
-	}
+	status.BackendID = cmp.Or(r.BackendID, status.BackendID)
+	status.Queue = cmp.Or(r.Queue, status.Queue)
+	status.Share = cmp.Or(r.Share, status.Share)
+	status.Unconfirmed = cmp.Or(r.Unconfirmed, status.Unconfirmed)
 	if r.Priority != nil {
 		status.Priority = *r.Priority
 	}

@@ -41,5 +41,10 @@ func (js *Jobs[R]) eraseSecrets(ctx context.Context, j *Job[R]) error {
 
 // EraseSecrets removes the secrets of a job or sweep.
 func EraseSecrets(ctx context.Context, store storage.Store, id string) error {
-	return store.Remove(ctx, path.Join(secretsDir, id))
+	// Most jobs have none. Deleting would then fail for someone who may only read, and leave a marker in a versioned bucket.
+	dir := path.Join(secretsDir, id)
+	if names, err := store.Children(ctx, dir); err != nil || len(names) == 0 {
+		return err
+	}
+	return store.Remove(ctx, dir)
 }

@@ -1,8 +1,10 @@
 package checks
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/stintml/stint/job"
@@ -47,4 +49,19 @@ func (f *Findings) Report(notify func(string)) error {
 		}
 	}
 	return f.Err()
+}
+
+// FieldsBesides names, as a job file does and after a prefix, the fields
+// that are set in a spec or one of its sections and are not among those allowed.
+func FieldsBesides(section any, prefix string, allowed ...string) []string {
+	var set map[string]json.RawMessage
+	data, _ := json.Marshal(section) // plain data
+	_ = json.Unmarshal(data, &set)
+	var names []string
+	for _, name := range slices.Sorted(maps.Keys(set)) {
+		if !slices.Contains(allowed, name) {
+			names = append(names, prefix+name)
+		}
+	}
+	return names
 }
