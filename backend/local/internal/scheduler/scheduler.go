@@ -146,7 +146,7 @@ func (s *scheduler) passUntilIdle(ctx context.Context, pipe *wakePipe, lockChang
 			return true, nil
 		}
 	}
-	return false, nil
+	return false, nil //nolint:nilerr // being told to exit is no failure
 }
 
 // passOnce makes a pass and reports whether nothing is left to wait for. It returns only the errors that end the scheduler.
