@@ -1,3 +1,4 @@
+// Package notify sends the one notification that follows the last attempt of a job or sweep.
 package notify
 
 import (
@@ -8,9 +9,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"net/http"
 	"net/url"
 	"os/exec"
+	"path"
 	"slices"
 	"strconv"
 	"strings"
@@ -18,9 +21,50 @@ import (
 	"time"
 
 	"github.com/stintml/stint/internal/base/backoff"
+	"github.com/stintml/stint/internal/base/ignore"
 	"github.com/stintml/stint/internal/process/proc"
+	"github.com/stintml/stint/internal/protocol/jobdir"
+	"github.com/stintml/stint/internal/protocol/plan"
 	"github.com/stintml/stint/job"
 )
+
+// Send announces the end of a job or sweep. It runs the command, in environ, and posts to the webhook, whichever
+// are set, and tries the second even if the first fails. No error contains the webhook's URL, which is a secret.
+func Send(ctx context.Context, how *job.Notify, private plan.Private, environ []string, status *job.Status) error {
+	if how == nil {
+		return nil
+	}
+	var errs []error
+	if how.Command != "" {
+		if err := run(ctx, how.Command, environ, status); err != nil {
+			errs = append(errs, fmt.Errorf("the notify command failed: %w", err))
+		}
+	}
+	if webhookURL := cmp.Or(private.Secrets[plan.WebhookSecret], how.Webhook); webhookURL != "" {
+		if err := post(ctx, webhookURL, Summary(status)); err != nil {
+			errs = append(errs, fmt.Errorf("the notify webhook failed: %w", err))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// Creator is a store in which only one of several callers can create a file.
+type Creator interface {
+	// Create returns [fs.ErrExist] if the file exists.
+	Create(ctx context.Context, name string, data []byte) error
+}
+
+// ClaimSweep is called by a trial that finds that all the trials of its sweep have ended. It fills in the
+// sweep's status from theirs, and reports whether this trial is the one to [Send] it. Several trials can end
+// at once, and only one of them is told so. The claim comes before the sending, so nothing is sent twice.
+func ClaimSweep(ctx context.Context, store Creator, trialID string, sweep *job.Status, trials []job.Status) (bool, error) {
+	sweep.Summarize(trials)
+	err := store.Create(ctx, path.Join(jobdir.Job(sweep.ID), jobdir.AnnouncedFile), []byte(trialID))
+	if errors.Is(err, fs.ErrExist) {
+		return false, nil
+	}
+	return err == nil, err
+}
 
 const (
 	// timeLimit applies to the command and to the webhook, each.
@@ -77,15 +121,11 @@ func run(ctx context.Context, script string, environ []string, status *job.Statu
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
 	cmd.WaitDelay = time.Second
-	err = cmd.Run()
-	switch {
-	case err == nil || errors.Is(err, exec.ErrWaitDelay):
-		return nil
-	case errors.Is(ctx.Err(), context.DeadlineExceeded):
+	err = ignore.Errors(cmd.Run(), exec.ErrWaitDelay)
+	if err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
 		return fmt.Errorf("it did not end within %v", timeLimit)
-	default:
-		return err
 	}
+	return err
 }
 
 func post(ctx context.Context, webhookURL, text string) error {

@@ -50,11 +50,6 @@ func (s fileStat) settled(scanStart time.Time) bool {
 	return s.changed < scanStart.Add(-tick).UnixNano()
 }
 
-func loadCache(path string) cache {
-	data, _ := os.ReadFile(path) // a missing cache is an empty one
-	return decodeCache(data)
-}
-
 // decodeCache returns an empty cache for one that is damaged.
 func decodeCache(data []byte) cache {
 	const (

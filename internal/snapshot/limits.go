@@ -24,8 +24,6 @@ var (
 		advice: "Put the data where the target can read it, and pass that as s3://, pvc://, oci:// or remote:/path"}
 )
 
-func (l limits) exceeded(size, count int64) bool { return size > l.size || count > l.count }
-
 // usage is the share of one file or folder in a snapshot.
 type usage struct {
 	name        string

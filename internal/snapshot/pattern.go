@@ -129,13 +129,9 @@ func compile(pattern string, fold bool) (segments []segment, ok bool) {
 	return append(segments, current), true
 }
 
+// collapse turns two stars that stand alone into the nil segment.
 func collapse(s segment) segment {
-	for i := range s {
-		if !s[i].star {
-			return s
-		}
-	}
-	if len(s) >= 2 {
+	if len(s) == 2 && s[0].star && s[1].star {
 		return nil
 	}
 	return s
@@ -164,7 +160,7 @@ func (t *token) addBracket(text string, fold bool) (length int, ok bool) {
 			return i + 1, true
 		}
 		if name := text[i:closing]; len(name) > 2 && strings.HasPrefix(name, "[:") && strings.HasSuffix(name, ":") {
-			ranges := classRanges(name[2 : len(name)-1])
+			ranges := classRanges[name[2:len(name)-1]]
 			if ranges == "" {
 				return 0, false
 			}
@@ -196,12 +192,10 @@ func (t *token) addBracket(text string, fold bool) (length int, ok bool) {
 	return 0, false
 }
 
-// classRanges returns a POSIX class as pairs of first and last bytes.
-func classRanges(name string) string {
-	return map[string]string{
-		"alnum": "09AZaz", "alpha": "AZaz", "blank": "  \t\t", "cntrl": "\x00\x1f\x7f\x7f", "digit": "09", "graph": "!~",
-		"lower": "az", "print": " ~", "punct": "!/:@[`{~", "space": "\t\n\r\r  ", "upper": "AZ", "xdigit": "09AFaf",
-	}[name]
+// classRanges holds each POSIX class as pairs of first and last bytes.
+var classRanges = map[string]string{
+	"alnum": "09AZaz", "alpha": "AZaz", "blank": "  \t\t", "cntrl": "\x00\x1f\x7f\x7f", "digit": "09", "graph": "!~",
+	"lower": "az", "print": " ~", "punct": "!/:@[`{~", "space": "\t\n\r\r  ", "upper": "AZ", "xdigit": "09AFaf",
 }
 
 // matches goes back only to the latest star, so no pattern takes exponential time.

@@ -155,12 +155,6 @@ func (r *repository) indexStamp() string {
 	return fmt.Sprint(fileEntry("", &st).stat)
 }
 
-// dirty reports whether dir differs from HEAD.
-func dirty(ctx context.Context, dir string) (bool, error) {
-	out, err := askGit(ctx, dir, "status", "--porcelain", "--untracked-files=normal", "--", ".")
-	return out != "", err
-}
-
 func askGit(ctx context.Context, dir string, args ...string) (string, error) {
 	cmd := exec.CommandContext(ctx, "git", append([]string{"--no-optional-locks", "-C", dir}, args...)...)
 	// Inside a git hook these name another repository.

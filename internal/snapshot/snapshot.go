@@ -87,7 +87,10 @@ func scan(ctx context.Context, path string, opts Options, w *walker) (_ *Snapsho
 	}
 	s := &Snapshot{root: w.root, cachePath: cachePath(opts.CacheDir, w.root, w.isInput), opts: opts}
 	loaded := make(chan cache, 1)
-	go func() { loaded <- loadCache(s.cachePath) }()
+	go func() {
+		data, _ := os.ReadFile(s.cachePath) // a missing cache is an empty one
+		loaded <- decodeCache(data)
+	}()
 
 	for _, file := range opts.SecretFiles {
 		var st unix.Stat_t
@@ -243,10 +246,9 @@ func (s *Snapshot) describeCommit(ctx context.Context, repo *repository, known c
 		s.Dirty = known.dirty
 		return state
 	}
-	var err error
-	s.Dirty, err = dirty(ctx, s.root)
+	changes, err := askGit(ctx, s.root, "status", "--porcelain", "--untracked-files=normal", "--", ".")
+	s.Dirty = changes != "" || err != nil
 	if err != nil {
-		s.Dirty = true
 		return [sha256.Size]byte{}
 	}
 	return state

@@ -1,6 +1,7 @@
 package snapshot
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -91,7 +92,7 @@ func (w *walker) walk(ctx context.Context, top *folder) error {
 	var (
 		mu       sync.Mutex
 		queue    = []*folder{top}
-		running  int
+		running  = 1
 		group    sync.WaitGroup
 		firstErr error
 		work     func()
@@ -105,9 +106,7 @@ func (w *walker) walk(ctx context.Context, top *folder) error {
 			mu.Unlock()
 			err := w.visit(ctx, f)
 			mu.Lock()
-			if firstErr == nil {
-				firstErr = err
-			}
+			firstErr = cmp.Or(firstErr, err)
 			queue = append(queue, f.children...)
 			for spare := len(queue) - 1; spare > 0 && running < workers(); spare-- {
 				running++
@@ -116,7 +115,6 @@ func (w *walker) walk(ctx context.Context, top *folder) error {
 		}
 		running--
 	}
-	running++
 	work()
 	group.Wait()
 	return firstErr
@@ -190,7 +188,7 @@ func (w *walker) addAll(f *folder, fd int, batch []fs.DirEntry) error {
 	added := len(f.entries) - before + len(f.children) - children
 	totalSize := w.size.Add(size)
 	totalCount := w.count.Add(int64(added))
-	if w.limits.exceeded(totalSize, totalCount) {
+	if totalSize > w.limits.size || totalCount > w.limits.count {
 		w.refuse()
 	}
 	return nil

@@ -11,6 +11,8 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+
+	"github.com/stintml/stint/internal/base/ignore"
 )
 
 // partialPrefix starts the name of a file that Put has not finished. Listings leave it out.
@@ -57,21 +59,16 @@ func (d *Dir) with(ctx context.Context, name string, do func(root *os.Root, name
 	return do(root, path.Clean(name))
 }
 
-// missing also covers a name whose parent is a file, and one that another NFS client removed.
-func missing(err error) bool {
-	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) || errors.Is(err, syscall.ESTALE)
+// unlessMissing also ignores a name whose parent is a file, and one that another NFS client removed.
+func unlessMissing(err error) error {
+	return ignore.Errors(err, fs.ErrNotExist, syscall.ENOTDIR, syscall.ESTALE)
 }
+
+func missing(err error) bool { return err != nil && unlessMissing(err) == nil }
 
 func asNotExist(name string, err error) error {
 	if missing(err) {
 		return &fs.PathError{Op: "open", Path: name, Err: fs.ErrNotExist}
-	}
-	return err
-}
-
-func unlessMissing(err error) error {
-	if missing(err) {
-		return nil
 	}
 	return err
 }

@@ -48,7 +48,7 @@ func (d *Dir) publish(ctx context.Context, name string, content io.Reader, mode 
 		if err != nil {
 			return err
 		}
-		_, err = io.Copy(f, contextReader{ctx, content})
+		_, err = io.Copy(f, ContextReader(ctx, content))
 		err = errors.Join(err, f.Close())
 		if err == nil {
 			err = move(root, partial, name)
@@ -100,7 +100,7 @@ func (d *Dir) WriteAt(ctx context.Context, name string, offset int64, content io
 		if err != nil {
 			return err
 		}
-		_, err = io.Copy(io.NewOffsetWriter(f, offset), contextReader{ctx, content})
+		_, err = io.Copy(io.NewOffsetWriter(f, offset), ContextReader(ctx, content))
 		return errors.Join(err, f.Close())
 	})
 }
@@ -143,6 +143,9 @@ func (d *Dir) copyEntry(ctx context.Context, entry Entry, to string) error {
 		return errors.Join(root.Chtimes(partial, entry.ModTime, entry.ModTime), root.Rename(partial, name))
 	})
 }
+
+// ContextReader returns a reader of r that fails once ctx has ended.
+func ContextReader(ctx context.Context, r io.Reader) io.Reader { return contextReader{ctx, r} }
 
 type contextReader struct {
 	ctx context.Context

@@ -3,10 +3,17 @@
 package storage
 
 import (
+	"bytes"
 	"context"
+	"errors"
+	"fmt"
 	"io"
 	"io/fs"
+	"net/url"
 	"time"
+	"unicode/utf8"
+
+	"github.com/stintml/stint/internal/base/ignore"
 )
 
 // Store is a tree of files. Names are slash-separated, relative, and cannot lead
@@ -45,4 +52,68 @@ type Entry struct {
 	// Inode, and its change time in nanoseconds since 1970, are 0 where the Store has none.
 	Inode   uint64 `json:"inode,omitempty"`
 	Changed int64  `json:"changed,omitempty"`
+}
+
+// maxReadFile is the size of the largest file that is read into memory.
+const maxReadFile = 256 << 20
+
+// ReadFile returns the whole of a small file.
+func ReadFile(ctx context.Context, store Store, name string) ([]byte, error) {
+	r, err := store.Open(ctx, name, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer r.Close()
+	data, err := io.ReadAll(io.LimitReader(r, maxReadFile+1))
+	if len(data) > maxReadFile {
+		return nil, fmt.Errorf("%s is over %d MiB", name, maxReadFile>>20)
+	}
+	return data, err
+}
+
+// Exists reports whether there is a file of that name.
+func Exists(ctx context.Context, store Store, name string) (bool, error) {
+	_, err := store.Stat(ctx, name)
+	return err == nil, ignore.Missing(err)
+}
+
+// CheckCreated is for a conditional write that was refused because the name is taken. The file
+// may be from an earlier try of the same write, whose reply was lost. So CheckCreated returns
+// nil if the file holds data, and otherwise [fs.ErrExist].
+func CheckCreated(ctx context.Context, store Store, name string, data []byte) error {
+	stored, err := ReadFile(ctx, store, name)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	if err == nil && bytes.Equal(stored, data) {
+		return nil
+	}
+	return &fs.PathError{Op: "create", Path: name, Err: fs.ErrExist}
+}
+
+// Exact is text that need not be UTF-8, as file names and arguments need not. JSON
+// would alter such bytes, so they are written as %XX, and so is % itself.
+type Exact string
+
+// MarshalText implements [encoding.TextMarshaler].
+func (e Exact) MarshalText() ([]byte, error) {
+	text := make([]byte, 0, len(e))
+	for rest := string(e); rest != ""; {
+		r, size := utf8.DecodeRuneInString(rest)
+		invalid := r == utf8.RuneError && size == 1
+		if r == '%' || invalid {
+			text = fmt.Appendf(text, "%%%02X", rest[0])
+		} else {
+			text = append(text, rest[:size]...)
+		}
+		rest = rest[size:]
+	}
+	return text, nil
+}
+
+// UnmarshalText implements [encoding.TextUnmarshaler].
+func (e *Exact) UnmarshalText(text []byte) error {
+	plain, err := url.PathUnescape(string(text))
+	*e = Exact(plain)
+	return err
 }

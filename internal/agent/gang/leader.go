@@ -9,7 +9,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/stintml/stint/internal/protocol/wire"
+	"github.com/stintml/stint/internal/base/wire"
 	"github.com/stintml/stint/job"
 )
 

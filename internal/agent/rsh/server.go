@@ -19,8 +19,8 @@ import (
 	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/internal/agent/jobkey"
 	"github.com/stintml/stint/internal/agent/launch"
+	"github.com/stintml/stint/internal/base/wire"
 	"github.com/stintml/stint/internal/protocol/control"
-	"github.com/stintml/stint/internal/protocol/wire"
 )
 
 const (

@@ -2,6 +2,7 @@
 package home
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -16,9 +17,7 @@ type Paths struct {
 
 // Find returns the paths under dir, else under STINT_HOME, else in the XDG folders.
 func Find(dir string) (Paths, error) {
-	if dir == "" {
-		dir = os.Getenv("STINT_HOME")
-	}
+	dir = cmp.Or(dir, os.Getenv("STINT_HOME"))
 	if dir != "" {
 		dir, err := filepath.Abs(dir)
 		return Paths{filepath.Join(dir, "config.yaml"), dir, filepath.Join(dir, "cache")}, err

@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/hex"
+	"strconv"
 	"strings"
 )
 
@@ -51,4 +52,21 @@ func Label(text string, limit int) string {
 	const hashLength = 8
 	sum := sha256.Sum256([]byte(text))
 	return Slug(text, limit-hashLength-1) + "-" + hex.EncodeToString(sum[:])[:hashLength]
+}
+
+// Ranges writes sorted numbers as 1-3,7, which is how Slurm and Kubernetes name a set of indexes.
+func Ranges(numbers []int) string {
+	var parts []string
+	for i := 0; i < len(numbers); i++ {
+		first := numbers[i]
+		for i+1 < len(numbers) && numbers[i+1] == numbers[i]+1 {
+			i++
+		}
+		part := strconv.Itoa(first)
+		if numbers[i] > first {
+			part += "-" + strconv.Itoa(numbers[i])
+		}
+		parts = append(parts, part)
+	}
+	return strings.Join(parts, ",")
 }

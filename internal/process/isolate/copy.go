@@ -11,6 +11,8 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+
+	"github.com/stintml/stint/internal/base/ignore"
 )
 
 // Budget is how much may still be copied.
@@ -100,12 +102,7 @@ func walk(ctx context.Context, source string, visit visitor) error {
 	})
 }
 
-func unlessUnusable(err error) error {
-	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission) {
-		return nil
-	}
-	return err
-}
+func unlessUnusable(err error) error { return ignore.Errors(err, fs.ErrNotExist, fs.ErrPermission) }
 
 // copyFile makes a clone where the file system has them, since io.Copy asks the kernel to do the work.
 func copyFile(source, dest string, info fs.FileInfo) error {

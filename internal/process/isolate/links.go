@@ -47,16 +47,11 @@ func LinkedFolders(ctx context.Context, source string) (names []string, err erro
 }
 
 func isLinkedFolder(path, name string, mode fs.FileMode) bool {
-	if mode&fs.ModeSymlink == 0 || strings.Count(name, "/") > 1 {
+	if strings.Count(name, "/") > 1 {
 		return false
 	}
-	target, err := filepath.EvalSymlinks(path)
-	if err != nil {
-		return false
-	}
-	info, err := os.Stat(target)
-	root := strings.TrimSuffix(path, "/"+name)
-	return err == nil && info.IsDir() && !within(target, root) && !within(root, target)
+	target, info := followOut(path, name, mode)
+	return info != nil && info.IsDir() && !within(strings.TrimSuffix(path, "/"+name), target)
 }
 
 // largestLinkedFile is the size up to which a file elsewhere is copied in place of the link to it.
@@ -64,15 +59,20 @@ const largestLinkedFile = 64 << 20
 
 // linkedFile describes the file elsewhere that a link leads to, if it is to be copied. A job could write through the link.
 func linkedFile(path, name string, mode fs.FileMode) (fs.FileInfo, bool) {
+	_, info := followOut(path, name, mode)
+	return info, info != nil && info.Mode().IsRegular() && info.Size() <= largestLinkedFile
+}
+
+// followOut describes what a link leads to outside the folder in which it has that name. For anything else info is nil.
+func followOut(path, name string, mode fs.FileMode) (target string, info fs.FileInfo) {
 	if mode&fs.ModeSymlink == 0 {
-		return nil, false
+		return "", nil
 	}
 	target, err := filepath.EvalSymlinks(path)
-	if err != nil || within(target, strings.TrimSuffix(path, "/"+name)) {
-		return nil, false
+	if err == nil && !within(target, strings.TrimSuffix(path, "/"+name)) {
+		info, _ = os.Stat(target)
 	}
-	info, err := os.Stat(target)
-	return info, err == nil && info.Mode().IsRegular() && info.Size() <= largestLinkedFile
+	return target, info
 }
 
 func within(path, dir string) bool {

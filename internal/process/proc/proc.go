@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"slices"
+	"strings"
 	"syscall"
 	"time"
 
@@ -52,7 +53,7 @@ func Identify(pid int) (ID, error) {
 	if err != nil {
 		return ID{}, fmt.Errorf("process %d: %w", pid, err)
 	}
-	return ID{PID: pid, Start: info.Start, Boot: bootID()}, nil
+	return info.ID(), nil
 }
 
 // Inspect returns what the system says of a process. For one that is gone the error is [fs.ErrNotExist].
@@ -164,3 +165,20 @@ func gone(err error) error {
 	}
 	return err
 }
+
+// WithoutToken returns a copy of an environment that lacks [TokenVariable].
+func WithoutToken(environ []string) []string {
+	return slices.DeleteFunc(slices.Clone(environ), func(entry string) bool { return strings.HasPrefix(entry, TokenVariable+"=") })
+}
+
+// Pipe identifies a pipe, named or not.
+type Pipe struct{ device, inode uint64 }
+
+// NoPipe stands for a stream that is something else, or that cannot be looked at.
+var NoPipe Pipe
+
+// Pipes holds the pipes that are a process's standard streams.
+type Pipes struct{ In, Out, Err Pipe }
+
+// PrintsTo reports whether the pipe takes either output stream.
+func (p Pipes) PrintsTo(pipe Pipe) bool { return p.Out == pipe || p.Err == pipe }

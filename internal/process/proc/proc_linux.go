@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -107,12 +108,7 @@ func childLister() func(pid int) []Info {
 
 func hasEnv(pid int, entry string) bool {
 	environ, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/environ")
-	for variable := range bytes.SplitSeq(environ, []byte{0}) {
-		if string(variable) == entry {
-			return true
-		}
-	}
-	return false
+	return slices.Contains(strings.Split(string(environ), "\x00"), entry)
 }
 
 func descriptorPath(pid, fd int) string {

@@ -16,6 +16,7 @@ import (
 
 	"github.com/klauspost/compress/zstd"
 
+	"github.com/stintml/stint/internal/storage"
 	"github.com/stintml/stint/job"
 )
 
@@ -49,7 +50,7 @@ func ExtractInput(ctx context.Context, r io.Reader, dest string, times Times) er
 }
 
 func newDecoder(ctx context.Context, r io.Reader) (*zstd.Decoder, error) {
-	return zstd.NewReader(contextReader{ctx, r},
+	return zstd.NewReader(storage.ContextReader(ctx, r),
 		zstd.WithDecoderConcurrency(1), zstd.WithDecoderLowmem(true), zstd.WithDecoderMaxWindow(maxWindow))
 }
 
@@ -112,7 +113,7 @@ func (x *extractor) all(ctx context.Context, archive *tar.Reader) error {
 				return err
 			}
 		default:
-			if err := x.entry(header, contextReader{ctx, archive}); err != nil {
+			if err := x.entry(header, storage.ContextReader(ctx, archive)); err != nil {
 				return fmt.Errorf("unpacking %q: %w", header.Name, err)
 			}
 		}
@@ -244,16 +245,4 @@ func (x *extractor) close() {
 			root.Close()
 		}
 	}
-}
-
-type contextReader struct {
-	ctx context.Context
-	r   io.Reader
-}
-
-func (c contextReader) Read(p []byte) (int, error) {
-	if err := c.ctx.Err(); err != nil {
-		return 0, err
-	}
-	return c.r.Read(p)
 }

@@ -44,7 +44,7 @@ func (r *timeReader) next(fallback time.Time) time.Time {
 		return fallback
 	}
 	r.rest = r.rest[size:]
-	r.last = r.last + difference
+	r.last += difference
 	return time.Unix(0, r.last)
 }
 

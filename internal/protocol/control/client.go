@@ -7,7 +7,7 @@ import (
 	"io"
 
 	"github.com/stintml/stint/driver"
-	"github.com/stintml/stint/internal/protocol/wire"
+	"github.com/stintml/stint/internal/base/wire"
 	"github.com/stintml/stint/job"
 )
 
@@ -72,7 +72,10 @@ func call(ctx context.Context, conn io.ReadWriteCloser, req Request, streams dri
 		// If sending fails, reading tells why.
 		if f.SendJSON(frameRequest, req) == nil {
 			go sendSizes(ctx, f, streams.Terminal)
-			sendInput(f, streams.Stdin)
+			if streams.Stdin != nil {
+				_, _ = io.Copy(f.Writer(frameInput), streams.Stdin)
+			}
+			_ = f.Send(frameInputEnd, nil)
 		}
 	}()
 	for {
@@ -97,13 +100,6 @@ func call(ctx context.Context, conn io.ReadWriteCloser, req Request, streams dri
 			return 0, err
 		}
 	}
-}
-
-func sendInput(f *wire.Framer, input io.Reader) {
-	if input != nil {
-		_, _ = io.Copy(f.Writer(frameInput), input)
-	}
-	_ = f.Send(frameInputEnd, nil)
 }
 
 func sendSizes(ctx context.Context, f *wire.Framer, sizes <-chan driver.TerminalSize) {

@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/stintml/stint/driver"
-	"github.com/stintml/stint/internal/protocol/wire"
+	"github.com/stintml/stint/internal/base/wire"
 )
 
 type canned struct {

@@ -2,6 +2,7 @@ package jobdir
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"time"
 
@@ -34,6 +35,8 @@ func byAttempt(records []Record) [][]Record {
 	}
 	return groups
 }
+
+func byRank(a, b Record) int { return cmp.Compare(a.Rank, b.Rank) }
 
 // VerdictOf returns the verdict among the records of one attempt, or nil.
 func VerdictOf(records []Record) *Verdict {
@@ -97,7 +100,7 @@ func withAbsent(spec *job.Spec, records []Record) []Record {
 			}
 		}
 	}
-	slices.SortStableFunc(records, func(a, b Record) int { return cmp.Compare(a.Rank, b.Rank) })
+	slices.SortStableFunc(records, byRank)
 	return records
 }
 
@@ -173,4 +176,48 @@ func Apply(status *job.Status, records []Record, over bool) {
 		status.Model = cmp.Or(status.Model, record.Model)
 	}
 	status.Unpulled = status.Unpulled || status.State.Final() && slices.ContainsFunc(records, Record.LeftFiles)
+}
+
+// AddMetrics adds what the records of one attempt measured to what status holds
+// of the earlier ones, since an attempt that resumes continues their curves.
+// Where several replicas have a curve of one name, the lowest rank's counts.
+func AddMetrics(status *job.Status, attempt []Record) {
+	latest := map[string]float64{}
+	ranges := map[string]job.Range{}
+	if slices.ContainsFunc(attempt, func(r Record) bool { return r.Fresh }) {
+		status.Metrics = nil
+		status.MetricRanges = nil
+	}
+	maps.Copy(latest, status.Metrics)
+	maps.Copy(ranges, status.MetricRanges)
+	taken := map[string]bool{}
+	for _, record := range slices.SortedFunc(slices.Values(attempt), byRank) {
+		names := slices.AppendSeq(slices.Collect(maps.Keys(record.Metrics)), maps.Keys(record.MetricRanges))
+		for _, name := range names {
+			if taken[name] {
+				continue
+			}
+			taken[name] = true
+			_, seenBefore := latest[name]
+			before, hadRange := ranges[name]
+			reached, hasRange := record.MetricRanges[name]
+			switch {
+			case !hasRange, seenBefore && !hadRange:
+				delete(ranges, name) // the range of a part of the curve is not the curve's
+			case hadRange:
+				ranges[name] = job.Range{Min: min(before.Min, reached.Min), Max: max(before.Max, reached.Max)}
+			default:
+				ranges[name] = reached
+			}
+			if value, ok := record.Metrics[name]; ok {
+				latest[name] = value
+			} else {
+				delete(latest, name) // it diverged
+			}
+		}
+	}
+	if len(taken) > 0 {
+		status.Metrics = latest
+		status.MetricRanges = ranges
+	}
 }

@@ -57,7 +57,9 @@ func TestApplyThroughAJobsLife(t *testing.T) {
 	want := func(over bool, want string) {
 		t.Helper()
 		s := job.Status{ID: id, State: job.Held}
-		check(t, reader.Apply(t.Context(), &s, over))
+		records, err := reader.AllRecords(t.Context(), id)
+		check(t, err)
+		Apply(&s, records, over)
 		if got := fmt.Sprint(s.State, " ", s.Attempt, " ", len(s.Attempts), " ", s.Unpulled); got != want {
 			t.Errorf("got %q, want %q", got, want)
 		}
@@ -72,7 +74,9 @@ func TestApplyThroughAJobsLife(t *testing.T) {
 	check(t, WriteRecord(t.Context(), store, &second))
 	want(false, "succeeded 2 2 true")
 	check(t, reader.MarkPulled(t.Context(), id, nil))
-	want(false, "succeeded 2 2 false")
+	if pulled, err := reader.Pulled(t.Context(), id); !pulled {
+		t.Errorf("the job is not marked as pulled: %v", err)
+	}
 }
 
 func TestStopAppliesToItsAttemptAndToTrials(t *testing.T) {

@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/stintml/stint/internal/base/parallel"
 	"github.com/stintml/stint/internal/storage"
 	"github.com/stintml/stint/job"
 )
@@ -44,15 +43,9 @@ func (r Reader) CheckpointLists(ctx context.Context, id string) ([]*CheckpointCo
 }
 
 func (r Reader) readLists(ctx context.Context, dir string) ([]*CheckpointCopy, error) {
-	names, err := r.Store.Children(ctx, dir)
-	if err != nil {
-		return nil, err
-	}
-	names = slices.DeleteFunc(names, func(name string) bool { return path.Ext(name) != ".json" })
-	copies, err := parallel.Map(ctx, names, func(ctx context.Context, name string) (*CheckpointCopy, error) {
-		return readJSON[CheckpointCopy](ctx, r.Store, path.Join(dir, name))
+	return readEach(ctx, r.Store, dir, "", func(ctx context.Context, name string) (*CheckpointCopy, error) {
+		return readJSON[CheckpointCopy](ctx, r.Store, name)
 	})
-	return slices.DeleteFunc(copies, func(c *CheckpointCopy) bool { return c == nil }), err
 }
 
 // MergeCheckpoints returns the one folder that the replicas' lists make. Of two files of one name it takes the newer.

@@ -57,7 +57,10 @@ func TestEachFileOfALaterVersionIsRefused(t *testing.T) {
 		return err
 	}
 	for name, read := range map[string]func(Reader) error{
-		replica + "record.json":   func(r Reader) error { return r.Apply(ctx, &job.Status{ID: "a"}, true) },
+		replica + "record.json": func(r Reader) error {
+			_, err := r.AllRecords(ctx, "a")
+			return err
+		},
 		"jobs/a/work/main-0.json": results,
 		"jobs/a/checkpoint-copies/main-0.json": func(r Reader) error {
 			_, err := r.Checkpoints(ctx, "a")

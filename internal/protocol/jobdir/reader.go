@@ -1,7 +1,6 @@
 package jobdir
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -70,7 +69,7 @@ func (r Reader) Records(ctx context.Context, id string, attempt int) ([]Record, 
 			records = append(records, *record)
 		}
 	}
-	slices.SortStableFunc(records, func(a, b Record) int { return cmp.Compare(a.Rank, b.Rank) })
+	slices.SortStableFunc(records, byRank)
 	return records, nil
 }
 
@@ -102,36 +101,6 @@ func (r Reader) latestRecords(ctx context.Context, id string) ([]Record, error) 
 		}
 	}
 	return nil, nil
-}
-
-// Attempts reads a job's records and returns what [Attempts] makes of them.
-func (r Reader) Attempts(ctx context.Context, id string, spec *job.Spec, over bool) ([]job.Attempt, error) {
-	records, err := r.AllRecords(ctx, id)
-	return Attempts(spec, records, over), err
-}
-
-// Apply reads the records of status.ID and does as [Apply] does. It also sets Unpulled.
-func (r Reader) Apply(ctx context.Context, status *job.Status, over bool) error {
-	records, err := r.AllRecords(ctx, status.ID)
-	if err != nil {
-		return err
-	}
-	Apply(status, records, over)
-	if !status.State.Final() || len(records) == 0 {
-		return nil
-	}
-	if !status.Unpulled && slices.ContainsFunc(records, Record.MayHideFiles) {
-		status.Unpulled, err = r.HoldsFiles(ctx, status.ID)
-		if err != nil {
-			return err
-		}
-	}
-	if status.Unpulled {
-		pulled, err := r.Pulled(ctx, status.ID)
-		status.Unpulled = !pulled
-		return err
-	}
-	return nil
 }
 
 var _ driver.FileKeeper = Reader{}
@@ -177,4 +146,48 @@ func (r Reader) Telemetry(ctx context.Context, id string) ([]job.Telemetry, erro
 		}
 	}
 	return all, nil
+}
+
+func pulledFile(part job.Part) string { return PulledFile + "." + string(part) }
+
+// PulledParts is [driver.FileKeeper.PulledParts].
+func (r Reader) PulledParts(ctx context.Context, id string) ([]job.Part, error) {
+	names, err := r.Store.Children(ctx, Job(id))
+	var parts []job.Part
+	for _, part := range job.Parts() {
+		// Version 1 of the tree had one mark, which was for the results alone.
+		hasOldMark := part == job.PartResults && slices.Contains(names, PulledFile)
+		if hasOldMark || slices.Contains(names, pulledFile(part)) {
+			parts = append(parts, part)
+		}
+	}
+	return parts, err
+}
+
+// MarkPulled is [driver.FileKeeper.MarkPulled].
+func (r Reader) MarkPulled(ctx context.Context, id string, parts []job.Part) error {
+	if len(parts) == 0 {
+		return r.Store.Put(ctx, path.Join(Job(id), PulledFile), strings.NewReader(""))
+	}
+	for _, part := range parts {
+		if err := r.Store.Put(ctx, path.Join(Job(id), pulledFile(part)), strings.NewReader("")); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Pulled reports whether the job is marked as having nothing left to pull.
+func (r Reader) Pulled(ctx context.Context, id string) (bool, error) {
+	return storage.Exists(ctx, r.Store, path.Join(Job(id), PulledFile))
+}
+
+// HoldsFiles reports whether a job has any results or checkpoints. It is needed when an agent was
+// killed before it counted them.
+func (r Reader) HoldsFiles(ctx context.Context, id string) (bool, error) {
+	if files, err := r.Results(ctx, id); len(files) > 0 || err != nil {
+		return len(files) > 0, err
+	}
+	files, err := r.CheckpointFiles(ctx, id)
+	return len(files) > 0, err
 }

@@ -107,11 +107,11 @@ func (w *Workspace) WriteAttemptWork(ctx context.Context, store storage.Store, a
 
 // AttemptWork returns the list that [Workspace.WriteAttemptWork] stored, if there is one.
 func (w *Workspace) AttemptWork(ctx context.Context, store storage.Store, attempt int) (work Files, ok bool, err error) {
-	noted, err := readJSON[attemptWork](ctx, store, path.Join(Replica(w.Job, attempt, w.Replica), WorkFile))
-	if noted == nil {
+	stored, err := readJSON[attemptWork](ctx, store, path.Join(Replica(w.Job, attempt, w.Replica), WorkFile))
+	if stored == nil {
 		return nil, false, err
 	}
-	return noted.Files, true, nil
+	return stored.Files, true, nil
 }
 
 // AttemptResults lists the results as one attempt left them.

@@ -29,11 +29,8 @@ var toolCaches = []string{
 // isCache reports whether a path from the working directory is a tool's cache that no Keep glob asks for.
 func (s Selection) isCache(name string) bool {
 	stintsCheckout := s.Checkout && name == ".git"
-	if stintsCheckout || slices.Contains(s.Environments, name) {
-		return true
-	}
-	// Installing the project leaves this beside its source.
-	if strings.HasSuffix(name, ".egg-info") {
+	// Installing the project leaves an .egg-info beside its source.
+	if stintsCheckout || slices.Contains(s.Environments, name) || strings.HasSuffix(name, ".egg-info") {
 		return true
 	}
 	for _, cache := range toolCaches {

@@ -41,7 +41,7 @@ func (r Reader) AllWorkspaces(ctx context.Context, id string) ([]*Workspace, err
 		}
 		workspaces = append(workspaces, w)
 	}
-	slices.SortFunc(workspaces, func(a, b *Workspace) int { return cmp.Or(cmp.Compare(a.Rank, b.Rank), cmp.Compare(a.Since, b.Since)) })
+	slices.SortFunc(workspaces, byRankAndAge)
 	return workspaces, nil
 }
 

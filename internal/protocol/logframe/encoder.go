@@ -78,14 +78,11 @@ func (e *Encoder) Write(p []byte) (int, error) {
 	if len(e.partial) > 0 {
 		rest = append(e.partial, p...)
 	}
-	for {
-		end := bytes.IndexByte(rest, '\n')
-		if end < 0 {
-			break
-		}
-		e.line(rest[:end+1])
-		rest = rest[end+1:]
+	end := bytes.LastIndexByte(rest, '\n') + 1
+	for line := range bytes.Lines(rest[:end]) {
+		e.line(line)
 	}
+	rest = rest[end:]
 	if len(rest) >= MaxLine {
 		e.output(rest)
 		rest = nil

@@ -40,14 +40,9 @@ func Decide(spec *job.Spec, attempts []job.Attempt) Decision {
 	if last.Reason != job.ReasonPreempted && last.State != job.Failed {
 		return Decision{}
 	}
-	for i, rule := range spec.Retry.Rules {
-		if !matches(rule, last) {
-			continue
-		}
-		if rule.Action == job.ActionStop {
-			return Decision{Why: fmt.Sprintf("retry rule %d says to stop", i+1)}
-		}
-		break
+	first := slices.IndexFunc(spec.Retry.Rules, func(rule job.RetryRule) bool { return matches(rule, last) })
+	if first >= 0 && spec.Retry.Rules[first].Action == job.ActionStop {
+		return Decision{Why: fmt.Sprintf("retry rule %d says to stop", first+1)}
 	}
 	disruptions := 0
 	for _, a := range attempts {

@@ -83,9 +83,7 @@ func (c *converter) decode(n *yaml.Node, out any) error {
 }
 
 func camelCased(n *yaml.Node, t reflect.Type) *yaml.Node {
-	for t.Kind() == reflect.Pointer {
-		t = t.Elem()
-	}
+	t = strictyaml.Indirect(t)
 	if n.Kind != yaml.MappingNode || t.Kind() != reflect.Struct || t == reflect.TypeFor[yaml.Node]() {
 		return n
 	}

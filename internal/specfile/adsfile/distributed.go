@@ -182,10 +182,10 @@ func (c *converter) entryPoint(s section, r distributedRuntime) error {
 	if r.PythonPath != "" {
 		c.spec.Python = &job.Python{Path: strings.Split(r.PythonPath, ":")}
 	}
+	program := []string{entry}
 	if path.Ext(entry) == ".py" {
-		c.spec.Command = job.Args(slices.Concat([]string{"python3", entry}, args)...)
-	} else {
-		c.spec.Command = job.Args(slices.Concat([]string{entry}, args)...)
+		program = []string{"python3", entry}
 	}
+	c.spec.Command = job.Args(append(program, args...)...)
 	return err
 }

@@ -140,21 +140,19 @@ func (c *converter) run(at *yaml.Node, l layout, r pythonKeys) error {
 	for _, dir := range r.PythonPath {
 		python.Path = append(python.Path, l.fromTop(dir))
 	}
-	extension := path.Ext(entry)
+	program := []string{entry}
 	switch {
 	case r.EntryFunction != "":
 		python.Function = entry + ":" + r.EntryFunction
-		c.spec.Command = job.Args(r.Args...)
-	case extension == ".py":
-		c.spec.Command = job.Args(slices.Concat([]string{"python3", entry}, r.Args)...)
-	case extension == ".sh":
-		c.spec.Command = job.Args(slices.Concat([]string{"bash", entry}, r.Args)...)
+		program = nil
+	case path.Ext(entry) == ".py":
+		program = []string{"python3", entry}
+	case path.Ext(entry) == ".sh":
+		program = []string{"bash", entry}
 	case !strings.Contains(entry, "/"):
-		entry = "./" + entry
-		fallthrough
-	default:
-		c.spec.Command = job.Args(slices.Concat([]string{entry}, r.Args)...)
+		program = []string{"./" + entry}
 	}
+	c.spec.Command = job.Args(append(program, r.Args...)...)
 	if python.Function != "" || len(python.Path) > 0 {
 		c.spec.Python = &python
 	}

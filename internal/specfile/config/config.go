@@ -3,8 +3,6 @@ package config
 
 import (
 	"cmp"
-	"errors"
-	"io/fs"
 	"maps"
 	"path/filepath"
 	"slices"
@@ -13,6 +11,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/stintml/stint/driver"
+	"github.com/stintml/stint/internal/base/ignore"
 	"github.com/stintml/stint/internal/base/textfile"
 	"github.com/stintml/stint/internal/specfile/jobfile"
 	"github.com/stintml/stint/internal/specfile/strictyaml"
@@ -88,10 +87,7 @@ func (c *Config) hint(name string) string {
 
 func read(path string) ([]byte, error) {
 	text, err := textfile.Load(path, strictyaml.MaxSize)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
-	}
-	return text, err
+	return text, ignore.Missing(err)
 }
 
 func parse(path string, text []byte, backends []driver.Backend) (*Config, error) {

@@ -36,7 +36,7 @@ func AddTarget(path string, backends []driver.Backend, name, backend string, set
 		if targets := strictyaml.Lookup(root, "targets"); targets != nil && targets.Kind == yaml.AliasNode {
 			return job.Errorf(job.ErrUnsupported, "%s:%d: targets is an alias: add the target by editing the file", path, targets.Line)
 		}
-		strictyaml.Merge(root, mapOf("targets", mapOf(name, target)))
+		strictyaml.Merge(root, strictyaml.Map("targets", strictyaml.Map(name, target)))
 		return nil
 	})
 }
@@ -68,7 +68,7 @@ func SetDefault(path string, backends []driver.Backend, name string) error {
 		}
 	}
 	return edit(path, backends, func(root *yaml.Node) error {
-		strictyaml.Merge(root, mapOf("default", strictyaml.Text(name)))
+		strictyaml.Merge(root, strictyaml.Map("default", strictyaml.Text(name)))
 		return nil
 	})
 }
@@ -86,7 +86,7 @@ func newTarget(path string, backends []driver.Backend, name, backendName string,
 	if own := newSettings(backend); own != nil {
 		fields = append(fields, strictyaml.Fields(reflect.TypeOf(own).Elem())...)
 	}
-	target := mapOf("backend", strictyaml.Text(backendName))
+	target := strictyaml.Map("backend", strictyaml.Text(backendName))
 	for _, setting := range settings {
 		n, err := strictyaml.Assignment(setting, fields)
 		if err != nil {
@@ -95,15 +95,8 @@ func newTarget(path string, backends []driver.Backend, name, backendName string,
 		strictyaml.Merge(target, n)
 	}
 	_, err = decodeTarget(path, strictyaml.Text(name), target, backends)
-	if located, ok := errors.AsType[*strictyaml.Error](err); ok && located.File == path {
-		// The fault is in the settings, which are in no file yet.
-		err = job.Errorf(job.ErrInvalid, "%w", located.Err)
-	}
-	return target, err
-}
-
-func mapOf(key string, value *yaml.Node) *yaml.Node {
-	return &yaml.Node{Kind: yaml.MappingNode, Content: []*yaml.Node{strictyaml.Text(key), value}}
+	// A fault is in the settings, which are in no file yet.
+	return target, strictyaml.WithoutPlace(err, path)
 }
 
 func remove(n *yaml.Node, key string) bool {

@@ -53,10 +53,8 @@ func isPadded(name, value string) bool {
 	const shortestToken = 15
 	mixedCase := name != strings.ToUpper(name) && name != strings.ToLower(name)
 	oneLongWord := len(name) >= shortestToken && !strings.Contains(name, "_")
-	if value != "" {
-		return true
-	}
-	return len(name)%4 == 3 && (mixedCase || oneLongWord)
+	likeToken := len(name)%4 == 3 && (mixedCase || oneLongWord)
+	return value != "" || likeToken
 }
 
 func parse(path, text string) (map[string]string, error) {

@@ -2,7 +2,7 @@
 package jobfile
 
 import (
-	"errors"
+	"bytes"
 	"fmt"
 	"io"
 	"path/filepath"
@@ -161,11 +161,32 @@ func Set(spec *job.Spec, assignment string) error {
 	const source = "--set"
 	changed := *spec
 	if err := newReader(source, ".").spec(n, &changed); err != nil {
-		if located, ok := errors.AsType[*strictyaml.Error](err); ok && located.File == source {
-			return job.Errorf(job.ErrInvalid, "%w", located.Err)
-		}
-		return err
+		return strictyaml.WithoutPlace(err, source)
 	}
 	*spec = changed
 	return nil
+}
+
+// HoldsWebhook reports whether text is a job or config file with a webhook's URL, which is a secret.
+func HoldsWebhook(text []byte) bool {
+	if !bytes.Contains(text, []byte("webhook")) {
+		return false
+	}
+	root, err := strictyaml.Parse("", text)
+	return err == nil && holdsWebhook(root)
+}
+
+// holdsWebhook also looks in a job file's overrides and a config file's defaults, for every target.
+func holdsWebhook(root *yaml.Node) bool {
+	for _, target := range strictyaml.Pairs(strictyaml.Lookup(root, "targets")) {
+		if setsWebhook(target) || setsWebhook(strictyaml.Lookup(target, "defaults")) {
+			return true
+		}
+	}
+	return setsWebhook(root)
+}
+
+func setsWebhook(spec *yaml.Node) bool {
+	notify := strictyaml.Lookup(spec, "notify")
+	return !strictyaml.IsNull(strictyaml.Lookup(notify, "webhook"))
 }

@@ -152,13 +152,7 @@ func (r *reader) sweep(n *yaml.Node, out *job.Sweep) (bool, error) {
 	if strictyaml.IsNull(file) || file.Kind != yaml.ScalarNode {
 		return false, nil
 	}
-	rest := &yaml.Node{Kind: yaml.MappingNode}
-	for key, value := range strictyaml.Pairs(n) {
-		if key.Value != "trials" {
-			rest.Content = append(rest.Content, key, value)
-		}
-	}
-	err := r.DecodeInline(rest, out)
+	err := r.DecodeInline(strictyaml.Without(n, func(key string) bool { return key == "trials" }), out)
 	if err == nil && !r.skipFiles {
 		out.Trials, err = LoadTrials(textfile.Resolve(r.dir, file.Value))
 	}

@@ -1,7 +1,6 @@
 package strictyaml
 
 import (
-	"errors"
 	"reflect"
 	"slices"
 	"strings"
@@ -27,23 +26,16 @@ func Assignment(text string, fields []Field) (*yaml.Node, error) {
 		var err error
 		n, err = Parse(path, []byte(value))
 		if err != nil {
-			return nil, job.Errorf(job.ErrInvalid, "%s: %w", path, cause(err))
+			return nil, job.Errorf(job.ErrInvalid, "%s: %w", path, WithoutPlace(err, path))
 		}
 		forgetLines(n)
 	case value != "":
 		n.Tag = ""
 	}
 	for _, key := range slices.Backward(keys) {
-		n = &yaml.Node{Kind: yaml.MappingNode, Content: []*yaml.Node{Text(key), n}}
+		n = Map(key, n)
 	}
 	return n, nil
-}
-
-func cause(err error) error {
-	if located, ok := errors.AsType[*Error](err); ok {
-		return located.Err
-	}
-	return err
 }
 
 func forgetLines(n *yaml.Node) {
@@ -61,7 +53,7 @@ func splitPath(words []string, fields []Field) (keys []string, leaf reflect.Type
 	}
 	keys = []string{words[0]}
 	words = words[1:]
-	leaf = indirect(f.Type)
+	leaf = Indirect(f.Type)
 	for len(words) > 0 {
 		if leaf.Kind() == reflect.Struct {
 			inner, t := splitPath(words, Fields(leaf))
@@ -71,7 +63,7 @@ func splitPath(words []string, fields []Field) (keys []string, leaf reflect.Type
 		if IsFreeForm(leaf) || !hasItems {
 			return append(keys, words...), reflect.TypeFor[any]()
 		}
-		leaf = indirect(leaf.Elem())
+		leaf = Indirect(leaf.Elem())
 		end := keyLength(words, leaf)
 		keys = append(keys, strings.Join(words[:end], "."))
 		words = words[end:]

@@ -14,8 +14,6 @@ import (
 type Field struct {
 	// Key is its JSON name.
 	Key string
-	// Required reports that JSON never leaves it out.
-	Required bool
 	// Owner is the struct that declares it, which may be an embedded one.
 	Owner reflect.Type
 	reflect.StructField
@@ -31,8 +29,8 @@ func Fields(t reflect.Type) []Field {
 	}
 	var fields []Field
 	for f := range t.Fields() {
-		key, options, _ := strings.Cut(f.Tag.Get("json"), ",")
-		inner := indirect(f.Type)
+		key, _, _ := strings.Cut(f.Tag.Get("json"), ",")
+		inner := Indirect(f.Type)
 		switch {
 		case f.Anonymous && key == "" && inner.Kind() == reflect.Struct:
 			for _, embedded := range Fields(inner) {
@@ -40,7 +38,7 @@ func Fields(t reflect.Type) []Field {
 				fields = append(fields, embedded)
 			}
 		case key != "-" && f.IsExported():
-			fields = append(fields, Field{Key: cmp.Or(key, f.Name), Required: !strings.Contains(options, "omit"), Owner: t, StructField: f})
+			fields = append(fields, Field{Key: cmp.Or(key, f.Name), Owner: t, StructField: f})
 		}
 	}
 	fields = slices.Clip(fields)
@@ -80,7 +78,8 @@ func unshare(p reflect.Value) reflect.Value {
 	return fresh.Elem()
 }
 
-func indirect(t reflect.Type) reflect.Type {
+// Indirect returns the type at the end of any pointers.
+func Indirect(t reflect.Type) reflect.Type {
 	for t.Kind() == reflect.Pointer {
 		t = t.Elem()
 	}

@@ -38,7 +38,7 @@ func FuzzJSONIsReadAsTheStandardLibraryReadsIt(f *testing.F) {
 			return
 		}
 		docs, err := ParseAll("f", []byte(text))
-		if err != nil && cause(err).Error() != tooDeep() {
+		if err != nil && WithoutPlace(err, "f").Error() != tooDeep() {
 			t.Fatal(err)
 		} else if len(docs) == 0 {
 			return

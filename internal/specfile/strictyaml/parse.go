@@ -55,6 +55,14 @@ func errorAt(file string, line int, format string, args ...any) error {
 	return &Error{File: file, Line: line, Err: fmt.Errorf(format, args...)}
 }
 
+// WithoutPlace drops the file and line from an [Error] in that file, for text that the user did not write in one.
+func WithoutPlace(err error, file string) error {
+	if located, ok := errors.AsType[*Error](err); ok && located.File == file {
+		return job.Errorf(job.ErrInvalid, "%w", located.Err)
+	}
+	return err
+}
+
 // Document is one parsed document.
 type Document struct {
 	// Root holds no alias, merge key or repeated key, and only scalars as keys.
@@ -213,15 +221,25 @@ func Text(value string) *yaml.Node {
 	return &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!str", Value: value}
 }
 
+// Map returns a map of one key.
+func Map(key string, value *yaml.Node) *yaml.Node {
+	return &yaml.Node{Kind: yaml.MappingNode, Content: []*yaml.Node{Text(key), value}}
+}
+
 // WithoutExtensions returns a map without its x- keys, which are there to hold anchors.
 func WithoutExtensions(n *yaml.Node) *yaml.Node {
+	return Without(n, func(key string) bool { return strings.HasPrefix(key, "x-") })
+}
+
+// Without returns a map without the keys for which drop returns true.
+func Without(n *yaml.Node, drop func(key string) bool) *yaml.Node {
 	if n.Kind != yaml.MappingNode {
 		return n
 	}
 	kept := *n
 	kept.Content = nil
 	for key, value := range Pairs(n) {
-		if !strings.HasPrefix(key.Value, "x-") {
+		if !drop(key.Value) {
 			kept.Content = append(kept.Content, key, value)
 		}
 	}

@@ -1,6 +1,8 @@
 package strictyaml
 
 import (
+	"slices"
+
 	"go.yaml.in/yaml/v3"
 
 	"github.com/stintml/stint/job"
@@ -31,7 +33,7 @@ func (r *resolver) resolve(n *yaml.Node, depth int) (*yaml.Node, extent, error) 
 	if depth > MaxDepth {
 		return nil, extent{}, errorAt(r.file, n.Line, "%s", tooDeep())
 	}
-	if n.Style&yaml.TaggedStyle != 0 && !knownTag(n.ShortTag()) {
+	if n.Style&yaml.TaggedStyle != 0 && !slices.Contains(knownTags, n.ShortTag()) {
 		return nil, extent{}, errorAt(r.file, n.Line, "unknown tag: put quotes around a value that starts with !")
 	}
 	size := extent{weight: job.Bytes(valueWeight + len(n.Value))}
@@ -66,13 +68,7 @@ func (r *resolver) follow(alias *yaml.Node, depth int) (*yaml.Node, extent, erro
 	return alias.Alias, size, nil
 }
 
-func knownTag(tag string) bool {
-	switch tag {
-	case "!!str", "!!int", "!!float", "!!bool", "!!null", "!!map", "!!seq", "!!merge", "!!timestamp":
-		return true
-	}
-	return false
-}
+var knownTags = []string{"!!str", "!!int", "!!float", "!!bool", "!!null", "!!map", "!!seq", "!!merge", "!!timestamp"}
 
 // flatten puts merged maps' keys in place of <<. A map's own keys win, then those merged first.
 func (r *resolver) flatten(n *yaml.Node) error {

@@ -42,17 +42,15 @@ func Hint(word string, known []string) string {
 
 // editDistance counts insertions, deletions, substitutions and swaps of neighbours.
 func editDistance(a, b string) int {
-	older := make([]int, len(b)+1)
-	previous := make([]int, len(b)+1)
+	var older, previous []int
 	row := make([]int, len(b)+1)
 	for j := range row {
 		row[j] = j
 	}
 	for i := range len(a) {
-		spare := older
 		older = previous
 		previous = row
-		row = spare
+		row = make([]int, len(b)+1)
 		row[0] = i + 1
 		for j := range len(b) {
 			substitution := previous[j]
@@ -83,7 +81,7 @@ func (d *Decoder) unknownField(key *yaml.Node, fields []Field) error {
 func suggestNested(word string, fields []Field) string {
 	var inner, owners []string
 	for _, f := range fields {
-		if t := indirect(f.Type); t.Kind() == reflect.Struct && !IsText(t) && t != reflect.TypeFor[yaml.Node]() {
+		if t := Indirect(f.Type); t.Kind() == reflect.Struct && !IsText(t) && t != reflect.TypeFor[yaml.Node]() {
 			for _, key := range keys(Fields(t)) {
 				inner = append(inner, key)
 				owners = append(owners, f.Key)

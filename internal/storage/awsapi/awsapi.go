@@ -2,6 +2,7 @@
 package awsapi
 
 import (
+	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
@@ -156,3 +157,30 @@ func NewRetryer(onRetry func(error)) aws.Retryer {
 		})
 	})
 }
+
+// Credentials is a provider whose failures say what to do.
+type Credentials struct {
+	aws.CredentialsProvider
+	Fix string
+}
+
+// Retrieve fails with a [CredentialsError].
+func (c Credentials) Retrieve(ctx context.Context) (aws.Credentials, error) {
+	credentials, err := c.CredentialsProvider.Retrieve(ctx)
+	if err != nil && ctx.Err() == nil {
+		err = CredentialsError{Cause: err, Fix: c.Fix}
+	}
+	return credentials, err
+}
+
+// CredentialsError is a failure to find credentials. Its kind is [job.ErrForbidden].
+type CredentialsError struct {
+	Cause error
+	Fix   string
+}
+
+func (e CredentialsError) Error() string {
+	return "no AWS credentials: " + e.Fix + " (" + e.Cause.Error() + ")"
+}
+
+func (e CredentialsError) Unwrap() error { return job.ErrForbidden }

@@ -9,12 +9,14 @@ import (
 	"io/fs"
 	"net/http"
 	"path"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/oracle/oci-go-sdk/v65/objectstorage"
 
+	"github.com/stintml/stint/internal/base/ignore"
 	"github.com/stintml/stint/internal/base/parallel"
 	"github.com/stintml/stint/internal/storage"
 	"github.com/stintml/stint/job"
@@ -163,10 +165,7 @@ func (s *Store) Remove(ctx context.Context, name string) error {
 	return parallel.Each(ctx, keys, func(ctx context.Context, key string) error {
 		request := objectstorage.DeleteObjectRequest{NamespaceName: &s.Namespace, BucketName: &s.Bucket, ObjectName: &key}
 		_, err := Call(ctx, c.Caller, "DeleteObject", c.Objects.DeleteObject, request)
-		if errors.Is(err, job.ErrNotFound) {
-			return nil
-		}
-		return err
+		return ignore.Errors(err, job.ErrNotFound)
 	})
 }
 
@@ -175,4 +174,37 @@ func deref[T any](p *T) (value T) {
 		value = *p
 	}
 	return value
+}
+
+// Location is a place in Object Storage.
+type Location struct{ Namespace, Bucket, Prefix string }
+
+// ParseLocation reads oci://BUCKET@NAMESPACE/PREFIX. what names it in the error.
+func ParseLocation(what, uri string) (Location, error) {
+	rest, hasScheme := strings.CutPrefix(uri, "oci://")
+	authority, prefix, _ := strings.Cut(rest, "/")
+	bucket, namespace, _ := strings.Cut(authority, "@")
+	prefix = strings.Trim(prefix, "/")
+	validPrefix := prefix != "." && storage.CheckName(prefix) == nil
+	if !hasScheme || !validName(bucket) || !validName(namespace) || !validPrefix {
+		return Location{}, job.Errorf(job.ErrInvalid, "%s is %q: write oci://BUCKET@NAMESPACE/PATH", what, uri)
+	}
+	return Location{Namespace: namespace, Bucket: bucket, Prefix: prefix}, nil
+}
+
+func validName(name string) bool {
+	matched, _ := regexp.MatchString(`^\.*[\w-][\w.-]*$`, name)
+	return matched
+}
+
+// URI returns the oci:// address of a name.
+func (l Location) URI(name string) string {
+	return strings.TrimSuffix("oci://"+l.Bucket+"@"+l.Namespace+"/"+l.key(name), "/")
+}
+
+func (l Location) key(name string) string {
+	if name == "." {
+		name = ""
+	}
+	return path.Join(l.Prefix, name)
 }

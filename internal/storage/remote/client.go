@@ -209,11 +209,11 @@ func (c *call) send(body io.Reader) {
 	buf := make([]byte, 64<<10)
 	for {
 		n, err := body.Read(buf)
-		if n > 0 && c.write(frameData, buf[:n]) != nil {
+		if n > 0 && c.Send(frameData, buf[:n]) != nil {
 			return
 		}
 		if errors.Is(err, io.EOF) {
-			_ = c.write(frameEnd, nil)
+			_ = c.Send(frameEnd, nil)
 			return
 		} else if err != nil {
 			c.cancel(err)

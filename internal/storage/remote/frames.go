@@ -3,14 +3,14 @@ package remote
 import (
 	"bytes"
 	"encoding/binary"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
-	"sync"
 	"time"
 
 	"github.com/hashicorp/yamux"
+
+	"github.com/stintml/stint/internal/base/wire"
 )
 
 // The server prints a greeting line, which may follow whatever a login script
@@ -27,16 +27,14 @@ const (
 	maxFrame   = 16 << 20
 )
 
-type frameKind byte
-
 const (
-	frameRequest frameKind = 1
+	frameRequest = 1
 	// frameReady says that a file is open, or a folder watched or changed.
-	frameReady  frameKind = 2
-	frameData   frameKind = 3
-	frameStderr frameKind = 4
+	frameReady  = 2
+	frameData   = 3
+	frameStderr = 4
 	// frameEnd ends a client's data, or holds the server's outcome.
-	frameEnd frameKind = 5
+	frameEnd = 5
 )
 
 func muxConfig() *yamux.Config {
@@ -53,32 +51,17 @@ func muxConfig() *yamux.Config {
 
 // framer reads frames from one goroutine and writes them from any.
 type framer struct {
-	stream io.ReadWriter
-	mu     sync.Mutex
+	*wire.Sender
+	stream io.Reader
 	in     bytes.Buffer
-	out    []byte
 }
 
-func (f *framer) write(kind frameKind, data []byte) error {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.out = append(f.out[:0], byte(kind))
-	f.out = binary.BigEndian.AppendUint32(f.out, uint32(len(data)))
-	f.out = append(f.out, data...)
-	_, err := f.stream.Write(f.out)
-	return err
-}
-
-func (f *framer) writeValue(kind frameKind, value any) error {
-	encoded, err := json.Marshal(value)
-	if err != nil {
-		return err
-	}
-	return f.write(kind, encoded)
+func newFramer(stream io.ReadWriter) *framer {
+	return &framer{Sender: wire.NewSender(stream, maxData), stream: stream}
 }
 
 // read returns a frame that is valid until the next call. The end of the stream is never a plain [io.EOF].
-func (f *framer) read() (frameKind, []byte, error) {
+func (f *framer) read() (byte, []byte, error) {
 	var header [headerSize]byte
 	_, err := io.ReadFull(f.stream, header[:])
 	if err == nil {
@@ -92,22 +75,5 @@ func (f *framer) read() (frameKind, []byte, error) {
 	if errors.Is(err, io.EOF) {
 		err = io.ErrUnexpectedEOF
 	}
-	return frameKind(header[0]), f.in.Bytes(), err
-}
-
-// frameWriter sends what is written to it as frames of one kind.
-type frameWriter struct {
-	*framer
-	kind frameKind
-}
-
-func (w frameWriter) Write(p []byte) (n int, err error) {
-	for n < len(p) {
-		size := min(len(p)-n, maxData)
-		if err := w.write(w.kind, p[n:n+size]); err != nil {
-			return n, err
-		}
-		n += size
-	}
-	return n, nil
+	return header[0], f.in.Bytes(), err
 }

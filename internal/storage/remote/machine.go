@@ -123,14 +123,13 @@ func (l Local) Run(ctx context.Context, command Command) (int, error) {
 		}()
 	}
 	err := cmd.Run()
-	var exit *exec.ExitError
-	switch {
-	case ctx.Err() != nil:
+	if ctx.Err() != nil {
 		return 0, ctx.Err()
-	case !errors.As(err, &exit):
-		return 0, err
 	}
-	return shell.ExitCode(exit.ProcessState), nil
+	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
+		return shell.ExitCode(exit.ProcessState), nil
+	}
+	return 0, err
 }
 
 func inherited(cmd *exec.Cmd, names []string) []string {

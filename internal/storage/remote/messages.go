@@ -89,16 +89,12 @@ type outcome struct {
 	ExitCode int    `json:"exitCode,omitempty"`
 }
 
-type errorKind struct {
+var errorKinds = []struct {
 	name string
 	err  error
-}
-
-func errorKinds() []errorKind {
-	return []errorKind{
-		{"notExist", fs.ErrNotExist}, {"exist", fs.ErrExist}, {"permission", fs.ErrPermission}, {"invalid", fs.ErrInvalid},
-		{"noProgram", exec.ErrNotFound}, {"unsupported", job.ErrUnsupported},
-	}
+}{
+	{"notExist", fs.ErrNotExist}, {"exist", fs.ErrExist}, {"permission", fs.ErrPermission}, {"invalid", fs.ErrInvalid},
+	{"noProgram", exec.ErrNotFound}, {"unsupported", job.ErrUnsupported},
 }
 
 func outcomeOf(exitCode int, err error) outcome {
@@ -106,7 +102,7 @@ func outcomeOf(exitCode int, err error) outcome {
 	if err != nil {
 		o.Message = err.Error()
 	}
-	for _, kind := range errorKinds() {
+	for _, kind := range errorKinds {
 		if errors.Is(err, kind.err) {
 			o.Kind = kind.name
 		}
@@ -119,7 +115,7 @@ type remoteError outcome
 func (e remoteError) Error() string { return e.Message }
 
 func (e remoteError) Is(target error) bool {
-	for _, kind := range errorKinds() {
+	for _, kind := range errorKinds {
 		if kind.name == e.Kind {
 			return kind.err == target //nolint:errorlint // errors.Is does the unwrapping
 		}

@@ -200,9 +200,9 @@ func TestVersion1OnTheWire(t *testing.T) {
 	} {
 		stream, err := client.session.OpenStream()
 		must(t, err)
-		f := framer{stream: stream}
+		f := newFramer(stream)
 		answer := ""
-		must(t, errors.Join(f.write(1, []byte(exchange[0])), f.write(5, nil)))
+		must(t, errors.Join(f.Send(1, []byte(exchange[0])), f.Send(5, nil)))
 		for kind, data, err := f.read(); err == nil; kind, data, err = f.read() {
 			answer += string(rune('0'+kind)) + string(data)
 		}
@@ -234,14 +234,14 @@ func FuzzFrames(f *testing.F) {
 	f.Add([]byte{byte(frameEnd), 0xff, 0xff, 0xff, 0xff})
 	f.Fuzz(func(t *testing.T, input []byte) {
 		var again bytes.Buffer
-		in := framer{stream: bytes.NewBuffer(input)}
-		out := framer{stream: &again}
+		in := newFramer(bytes.NewBuffer(input))
+		out := newFramer(&again)
 		for {
 			kind, data, err := in.read()
 			if err != nil {
 				break
 			}
-			must(t, out.write(kind, data))
+			must(t, out.Send(kind, data))
 		}
 		if !bytes.HasPrefix(input, again.Bytes()) {
 			t.Errorf("%x was read as %x", input, again.Bytes())

@@ -49,14 +49,14 @@ func Serve(ctx context.Context, root string, input io.Reader, output io.Writer) 
 
 func serveStream(ctx context.Context, m Local, stream *yamux.Stream) {
 	defer stream.Close()
-	f := &framer{stream: stream}
+	f := newFramer(stream)
 	kind, data, err := f.read()
 	if err != nil || kind != frameRequest {
 		return
 	}
 	req, err := parseRequest(data)
 	if err != nil {
-		_ = f.writeValue(frameEnd, outcomeOf(0, err))
+		_ = f.SendJSON(frameEnd, outcomeOf(0, err))
 		return
 	}
 	ctx, cancel := context.WithCancel(ctx)
@@ -79,7 +79,7 @@ func serveStream(ctx context.Context, m Local, stream *yamux.Stream) {
 			}
 		}
 	}()
-	_ = f.writeValue(frameEnd, outcomeOf(answer(ctx, m, req, body, f)))
+	_ = f.SendJSON(frameEnd, outcomeOf(answer(ctx, m, req, body, f)))
 }
 
 func parseRequest(data []byte) (req request, err error) {
@@ -97,7 +97,7 @@ func tooOld(what string) error {
 
 func answer(ctx context.Context, m Local, req request, body io.Reader, f *framer) (exitCode int, err error) {
 	name := string(req.Name)
-	output := frameWriter{f, frameData}
+	output := f.Writer(frameData)
 	switch req.Op {
 	case opOpen:
 		return 0, sendFile(ctx, m, req, f)
@@ -121,7 +121,7 @@ func answer(ctx context.Context, m Local, req request, body io.Reader, f *framer
 		return 0, m.Copy(ctx, name, string(req.To))
 	case opRun:
 		return m.Run(ctx, Command{Argv: convert[string](req.Args), Inherit: convert[string](req.Inherit), Env: convert[string](req.Env),
-			Stdin: body, Stdout: output, Stderr: frameWriter{f, frameStderr}})
+			Stdin: body, Stdout: output, Stderr: f.Writer(frameStderr)})
 	}
 	value, err := lookUp(ctx, m, req)
 	if err != nil {
@@ -163,10 +163,10 @@ func sendFile(ctx context.Context, m Local, req request, f *framer) error {
 		return err
 	}
 	defer content.Close()
-	if err := f.write(frameReady, nil); err != nil {
+	if err := f.Send(frameReady, nil); err != nil {
 		return err
 	}
-	_, err = io.Copy(frameWriter{f, frameData}, content)
+	_, err = io.Copy(f.Writer(frameData), content)
 	return err
 }
 
@@ -178,7 +178,7 @@ func sendChanges(ctx context.Context, m Local, req request, f *framer) error {
 		return err
 	}
 	for {
-		if err := f.write(frameReady, nil); err != nil {
+		if err := f.Send(frameReady, nil); err != nil {
 			return err
 		}
 		time.Sleep(pause)

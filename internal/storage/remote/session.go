@@ -123,8 +123,8 @@ func (c *Client) start(ctx context.Context, req request) (*call, error) {
 		_ = stream.SetDeadline(time.Now())
 		stream.Close()
 	})
-	call := &call{framer: &framer{stream: stream}, client: c, ctx: ctx, cancel: cancel}
-	if err := call.writeValue(frameRequest, req); err != nil {
+	call := &call{framer: newFramer(stream), client: c, ctx: ctx, cancel: cancel}
+	if err := call.SendJSON(frameRequest, req); err != nil {
 		defer call.Close()
 		return nil, c.cut(ctx, err)
 	}
@@ -132,7 +132,7 @@ func (c *Client) start(ctx context.Context, req request) (*call, error) {
 }
 
 // next returns the server's next frame. After the last it returns [io.EOF], or the request's error.
-func (c *call) next() (frameKind, []byte, error) {
+func (c *call) next() (byte, []byte, error) {
 	kind, data, err := c.read()
 	if err != nil {
 		return 0, nil, c.client.cut(c.ctx, err)

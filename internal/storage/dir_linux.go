@@ -1,6 +1,12 @@
 package storage
 
-import "golang.org/x/sys/unix"
+import (
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+func changeTime(stat *syscall.Stat_t) int64 { return stat.Ctim.Nano() }
 
 // isLocal reports whether path is on a file system that only this machine writes to.
 func isLocal(path string) bool {

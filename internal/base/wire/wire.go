@@ -1,4 +1,4 @@
-// Package wire holds what the agent's servers and clients share: the accept loop, and framing. A frame
+// Package wire holds what stint's servers and clients share: the accept loop, and framing. A frame
 // is one byte for its kind, four for its length, and then the data.
 package wire
 
@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"slices"
 	"sync"
 	"time"
 )
@@ -37,35 +38,47 @@ func Accept(listener net.Listener, take func(net.Conn)) {
 
 // Framer may be written to by many, and read by one.
 type Framer struct {
-	conn    io.ReadWriter
-	writing sync.Mutex
+	*Sender
+	from io.Reader
 }
 
 // NewFramer returns the Framer of a connection.
-func NewFramer(conn io.ReadWriter) *Framer { return &Framer{conn: conn} }
+func NewFramer(conn io.ReadWriter) *Framer { return &Framer{NewSender(conn, maxData), conn} }
+
+// Sender writes frames. It is safe for concurrent use.
+type Sender struct {
+	to      io.Writer
+	maxData int
+	mu      sync.Mutex
+	frame   []byte
+}
+
+// NewSender returns a Sender whose [Sender.Writer] puts at most maxData bytes in a frame.
+func NewSender(to io.Writer, maxData int) *Sender { return &Sender{to: to, maxData: maxData} }
 
 // Send writes one frame.
-func (f *Framer) Send(kind byte, data []byte) error {
-	frame := binary.BigEndian.AppendUint32(append(make([]byte, 0, headerSize+len(data)), kind), uint32(len(data)))
-	f.writing.Lock()
-	defer f.writing.Unlock()
-	_, err := f.conn.Write(append(frame, data...))
+func (s *Sender) Send(kind byte, data []byte) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.frame = binary.BigEndian.AppendUint32(append(s.frame[:0], kind), uint32(len(data)))
+	s.frame = append(s.frame, data...)
+	_, err := s.to.Write(s.frame)
 	return err
 }
 
 // SendJSON writes a value as one frame.
-func (f *Framer) SendJSON(kind byte, value any) error {
+func (s *Sender) SendJSON(kind byte, value any) error {
 	data, err := json.Marshal(value)
 	if err != nil {
 		return err
 	}
-	return f.Send(kind, data)
+	return s.Send(kind, data)
 }
 
 // Receive reads one frame.
 func (f *Framer) Receive() (kind byte, data []byte, err error) {
 	var header [headerSize]byte
-	if _, err := io.ReadFull(f.conn, header[:]); err != nil {
+	if _, err := io.ReadFull(f.from, header[:]); err != nil {
 		return 0, nil, err
 	}
 	size := binary.BigEndian.Uint32(header[1:])
@@ -73,25 +86,24 @@ func (f *Framer) Receive() (kind byte, data []byte, err error) {
 		return 0, nil, fmt.Errorf("%q is not the start of a message from stint", header)
 	}
 	data = make([]byte, size)
-	_, err = io.ReadFull(f.conn, data)
+	_, err = io.ReadFull(f.from, data)
 	return header[0], data, err
 }
 
 // Writer sends what it is given as frames of one kind.
-func (f *Framer) Writer(kind byte) io.Writer { return writer{f, kind} }
+func (s *Sender) Writer(kind byte) io.Writer { return writer{s, kind} }
 
 type writer struct {
-	to   *Framer
+	to   *Sender
 	kind byte
 }
 
 func (w writer) Write(data []byte) (written int, err error) {
-	for written < len(data) {
-		end := min(written+maxData, len(data))
-		if err := w.to.Send(w.kind, data[written:end]); err != nil {
+	for chunk := range slices.Chunk(data, w.to.maxData) {
+		if err := w.to.Send(w.kind, chunk); err != nil {
 			return written, err
 		}
-		written = end
+		written += len(chunk)
 	}
 	return written, nil
 }
