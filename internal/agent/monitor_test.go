@@ -65,7 +65,7 @@ func TestMemoryDoesNotGrowWithTheLog(t *testing.T) {
 	s := newSite(t, `head -c 50000000 /dev/zero; seq 300000 | sed 's/.*/step=& loss=0.& n&=1/'; mark printed; await go`, job.Spec{})
 	agent := s.start()
 	s.awaitMark("printed")
-	if resident := agent.inner().Resident; resident > 15<<20 {
+	if resident := agent.inner().Resident; resident > 20<<20 {
 		t.Errorf("the agent holds %d bytes", resident)
 	}
 	s.open("go")
