@@ -282,17 +282,14 @@ func (c *logCopier) chunks(ctx context.Context, source logSource, position *int6
 			}
 		}
 		c.mu.Lock()
-		switch {
-		case !errors.Is(err, job.ErrNotFound):
+		missing := errors.Is(err, job.ErrNotFound)
+		if !missing {
 			c.read++
-		case first:
+		} else if first {
 			c.missing = append(c.missing, err)
-			err = nil
-		default:
-			err = nil
 		}
 		c.mu.Unlock()
-		if err != nil {
+		if err != nil && !missing {
 			yield(driver.LogChunk{}, err)
 		}
 	}

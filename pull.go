@@ -1,20 +1,22 @@
 package stint
 
 import (
-	"context"
-	"errors"
-	"io"
-	"path/filepath"
-	"slices"
-	"strings"
-	"sync/atomic"
+"context"
+"errors"
+"io"
+"os"
+"path/filepath"
+"slices"
+"strings"
+"sync/atomic"
 
-	"github.com/bmatcuk/doublestar/v4"
+"github.com/bmatcuk/doublestar/v4"
 
-	"github.com/stintml/stint/driver"
-	"github.com/stintml/stint/internal/base/parallel"
-	"github.com/stintml/stint/internal/protocol/jobdir"
-	"github.com/stintml/stint/job"
+"github.com/stintml/stint/driver"
+"github.com/stintml/stint/internal/base/parallel"
+"github.com/stintml/stint/internal/client/fetch"
+"github.com/stintml/stint/internal/protocol/jobdir"
+"github.com/stintml/stint/job"
 )
 
 // PullOptions configures [Job.Pull] and [Job.Files].
@@ -96,30 +98,6 @@ func selected(name string, globs []string) bool {
 	return len(globs) == 0 || slices.ContainsFunc(globs, func(glob string) bool { return jobdir.Match(glob, name) })
 }
 
-func (j *Job) sweepFiles(ctx context.Context, options PullOptions) ([]job.File, error) {
-	trials, err := j.Trials(ctx)
-	if err != nil {
-		return nil, err
-	}
-	trials = startedTrials(trials, options.Attempt)
-	var gone atomic.Pointer[error]
-	lists, err := parallel.Map(ctx, trials, func(ctx context.Context, trial *Job) ([]job.File, error) {
-		files, err := trial.Files(ctx, options)
-		for i := range files {
-			files[i].Path = trial.trialFolder() + "/" + files[i].Path
-		}
-		if j.seen.Ephemeral && errors.Is(err, job.ErrNotFound) {
-			gone.CompareAndSwap(nil, &err)
-			return files, nil // the other trials may still have theirs
-		}
-		return files, err
-	})
-	files := slices.Concat(lists...)
-	if err == nil && len(files) == 0 && gone.Load() != nil {
-		return nil, *gone.Load()
-	}
-	return files, err
-}
 
 // Open reads one of [Job.Files], from offset.
 func (j *Job) Open(ctx context.Context, file job.File, offset int64) (io.ReadCloser, error) {
@@ -228,4 +206,83 @@ func (j *Job) pull(ctx context.Context, dir string, options PullOptions) (pulled
 		return err
 	})
 	return pulled, files, err
+}
+
+
+// fetch makes dir hold files, which [Job.Files] listed with these options after status was read.
+// It is also called with no files, since the job may have deleted what an earlier pull brought.
+// It sets pulled.Conflicts, and corrects the counts for the files that a running job changed meanwhile.
+func (j *Job) fetch(ctx context.Context, dir string, status *job.Status, files []job.File, options PullOptions, pulled *Pulled) error {
+	if len(files) > 0 {
+		if err := os.MkdirAll(dir, 0o777); err != nil {
+			return err
+		}
+	} else if info, err := os.Stat(dir); err != nil || !info.IsDir() {
+		return nil
+	}
+	var done atomic.Int64
+	report := j.progress("pulling")
+	total := pulled.Bytes
+	defer report(total, total)
+	folder, err := fetch.Open(ctx, dir, fetch.Options{
+		RecordsDir: filepath.Join(j.paths.StateDir, "pulled"),
+		Force:      options.Force,
+		OnBytes:    func(n int64) { report(min(done.Add(n), total), total) },
+		OnWait:     func() { j.notifyf("waiting for another pull into %s to end", dir) },
+	})
+	if err != nil {
+		return err
+	}
+	defer folder.Close()
+	hasCopies := folder.HasCopies()
+	if len(files) == 0 && !hasCopies {
+		return nil
+	}
+	source := &pullSource{job: j, options: options, running: !status.State.Final() || status.Unconfirmed != nil}
+	if source.running || hasCopies {
+		if err := source.index(ctx, files); err != nil {
+			return err
+		}
+	}
+	results, err := folder.Fill(ctx, source, files)
+	if err != nil {
+		return err
+	}
+	return j.reportFetched(results, pulled)
+}
+
+// reportFetched counts the files, and says what became of each one that did not simply arrive.
+func (j *Job) reportFetched(results []fetch.Result, pulled *Pulled) error {
+	pulled.Files = 0
+	pulled.Bytes = 0
+	var denied []fetch.Result
+	for _, result := range results {
+		name := result.File.Path
+		switch result.Outcome {
+		case fetch.Vanished:
+			continue
+		case fetch.Changing:
+			j.notifyf("left out %q: the job kept changing it while it was read, so pull again later", name)
+			continue
+		case fetch.Partial:
+			j.notifyf("the job is still writing %q: the copy holds only what it had so far", name)
+		case fetch.Unsafe:
+			j.notifyf("left out %q: it leads outside the results", name)
+			continue
+		case fetch.LastCopy:
+			j.notifyf("kept the earlier copy of %q: it may be the last of that version", name)
+			pulled.Conflicts = append(pulled.Conflicts, name)
+		case fetch.Differs:
+			pulled.Conflicts = append(pulled.Conflicts, name)
+		case fetch.Denied:
+			denied = append(denied, result)
+		}
+		pulled.Files++
+		pulled.Bytes += result.File.Size
+	}
+	if len(denied) == 0 {
+		return nil
+	}
+	return job.Errorf(job.ErrForbidden, "fetched all but %d file(s), such as %s (%w): change the permissions, and pull again",
+		len(denied), denied[0].File.Path, denied[0].Err)
 }

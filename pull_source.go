@@ -232,8 +232,8 @@ func mayHaveLostFiles(status *job.Status, since int, moved bool) bool {
 	return lost(status.State, status.Reason)
 }
 
-func (s *pullSource) stillHas(ctx context.Context, file job.File) (has bool, err error) {
-	err = s.job.keepTrying(ctx, func() error {
+func (s *pullSource) stillHas(ctx context.Context, file job.File) (bool, error) {
+	err := s.job.keepTrying(ctx, func() error {
 		content, err := s.job.Open(ctx, file, 0)
 		if err != nil {
 			return err

@@ -90,3 +90,28 @@ func (p *Pulled) add(folder string, more Pulled) {
 		p.Left = addWork(p.Left, work)
 	}
 }
+
+func (j *Job) sweepFiles(ctx context.Context, options PullOptions) ([]job.File, error) {
+	trials, err := j.Trials(ctx)
+	if err != nil {
+		return nil, err
+	}
+	trials = startedTrials(trials, options.Attempt)
+	var gone atomic.Pointer[error]
+	lists, err := parallel.Map(ctx, trials, func(ctx context.Context, trial *Job) ([]job.File, error) {
+		files, err := trial.Files(ctx, options)
+		for i := range files {
+			files[i].Path = trial.trialFolder() + "/" + files[i].Path
+		}
+		if j.seen.Ephemeral && errors.Is(err, job.ErrNotFound) {
+			gone.CompareAndSwap(nil, &err)
+			return files, nil // the other trials may still have theirs
+		}
+		return files, err
+	})
+	files := slices.Concat(lists...)
+	if err == nil && len(files) == 0 && gone.Load() != nil {
+		return nil, *gone.Load()
+	}
+	return files, err
+}

@@ -22,10 +22,9 @@ type RetryOptions struct {
 // environment and secrets are read afresh. For a sweep, it reruns the trials that did not succeed.
 func (j *Job) Retry(ctx context.Context, options RetryOptions) (*Job, error) {
 	old, err := j.Status(ctx)
-	if err != nil {
-		return nil, err
-	}
 	switch {
+	case err != nil:
+		return nil, err
 	case !old.State.Final():
 		return nil, job.Errorf(job.ErrState, "%s is still %s: retry is for jobs that have ended, so wait for it or cancel it", j.ID(), old.State)
 	case old.Foreign || old.Spec == nil:

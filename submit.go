@@ -121,7 +121,12 @@ func (c *Client) request(ctx context.Context, spec job.Spec, options SubmitOptio
 	if err := checkCapabilities(&req.Spec, target.Name, capabilities); err != nil {
 		return nil, err
 	}
-	if err := c.checkPlaceholders(&req.Spec); err != nil {
+	// A sweep key that reaches the job nowhere is most often a typing mistake.
+	unused, err := placeholder.Check(&req.Spec, strictyaml.Suggest)
+	for _, key := range unused {
+		c.notifyf("sweep key %s changes nothing: write {{%[1]s}} in an argument or an env value", key)
+	}
+	if err != nil {
 		return nil, err
 	}
 	if req.Spec.ID == "" && !supplied.ID {
@@ -164,15 +169,6 @@ func (c *Client) resolveReferences(ctx context.Context, spec *job.Spec) error {
 	}
 	spec.Resume = other.ID()
 	return other.checkResumable(ctx, spec)
-}
-
-// checkPlaceholders also points out sweep keys that reach the job nowhere, which is most often a typing mistake.
-func (s *shared) checkPlaceholders(spec *job.Spec) error {
-	unused, err := placeholder.Check(spec, strictyaml.Suggest)
-	for _, key := range unused {
-		s.notifyf("sweep key %s changes nothing: write {{%[1]s}} in an argument or an env value", key)
-	}
-	return err
 }
 
 // defaultName names a job after what it runs: "train" for `python train.py`.

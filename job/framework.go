@@ -79,12 +79,5 @@ func (t FrameworkTraits) UsesRole(role string) bool {
 
 // frameworksOr names the frameworks that have a trait, for an error message.
 func frameworksOr(wanted func(FrameworkTraits) bool) string {
-	var text string
-	for i, name := range frameworksWhere(wanted) {
-		if i > 0 {
-			text += " or "
-		}
-		text += string(name)
-	}
-	return text
+	return joinWords(frameworksWhere(wanted), " or ")
 }

@@ -43,10 +43,9 @@ func (s *Sweep) Len() int {
 // Params returns the parameters of trial i, counted from 0.
 func (s *Sweep) Params(i int) map[string]string {
 	params := map[string]string{}
-	for k := len(s.Grid) - 1; k >= 0; k-- {
-		values := s.Grid[k].Values
-		params[s.Grid[k].Key] = values[i%len(values)]
-		i /= len(values)
+	for _, axis := range slices.Backward(s.Grid) {
+		params[axis.Key] = axis.Values[i%len(axis.Values)]
+		i /= len(axis.Values)
 	}
 	if len(s.Trials) > 0 {
 		maps.Copy(params, s.Trials[i])
@@ -141,20 +140,18 @@ func (s *Status) Summarize(trials []Status) {
 func (s *Status) warnOfTrials(trials []Status) {
 	const most = 5
 	var warnings []string
-	first := map[string]string{}
-	count := map[string]int{}
+	warned := map[string][]string{}
 	for _, t := range trials {
 		for _, warning := range t.Warnings {
-			count[warning]++
-			if count[warning] == 1 {
+			if warned[warning] == nil {
 				warnings = append(warnings, warning)
-				first[warning] = t.ID
 			}
+			warned[warning] = append(warned[warning], t.ID)
 		}
 	}
 	for _, warning := range warnings[:min(len(warnings), most)] {
-		who := first[warning]
-		if others := count[warning] - 1; others > 0 {
+		who := warned[warning][0]
+		if others := len(warned[warning]) - 1; others > 0 {
 			who += " and " + strconv.Itoa(others) + " more"
 		}
 		if text := who + ": " + warning; !slices.Contains(s.Warnings, text) {

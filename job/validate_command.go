@@ -33,7 +33,9 @@ func (s *Spec) checkCommand(p *problems) {
 func (s *Spec) checkRunnable(p *problems) {
 	roles := s.ResolvedRoles()
 	for _, role := range roles {
-		if role.Command.IsZero() && role.Image == "" && !s.runsPython() && s.Notebook == nil && !s.onlyServes(role) {
+		// A role that is given its work by the framework needs no command.
+		onlyServes := s.Framework.Traits().ChiefDrives && role.Name != roles[0].Name
+		if role.Command.IsZero() && role.Image == "" && !s.runsPython() && s.Notebook == nil && !onlyServes {
 			p.addIf(len(s.Roles) == 0, "nothing to run: give a command, as in `stint run -- python train.py`")
 			p.addIf(len(s.Roles) > 0, "role %s has nothing to run: give it or the job a command", role.Name)
 		}
@@ -46,10 +48,6 @@ func (s *Spec) runsPython() bool {
 	return s.Python != nil && s.Python.Module+s.Python.Function != ""
 }
 
-// onlyServes reports whether the framework gives the role its work, so that it needs no command.
-func (s *Spec) onlyServes(role Role) bool {
-	return s.Framework.Traits().ChiefDrives && role.Name != s.ResolvedRoles()[0].Name
-}
 
 func (s *Spec) checkSource(p *problems) {
 	p.addIf(s.NoWorkdir && s.InPlace, "--no-workdir and --in-place exclude each other")

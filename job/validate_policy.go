@@ -16,7 +16,7 @@ func (s *Spec) checkPolicy(p *problems) {
 	for i, rule := range s.Retry.Rules {
 		p.addIf(rule.Action != ActionRetry && rule.Action != ActionStop, "retry rule %d: action must be retry or stop, not %q", i+1, rule.Action)
 		for _, reason := range rule.Reasons {
-			p.addIf(!slices.Contains(retryReasons, reason), "retry rule %d: unknown reason %q: use one of %s", i+1, reason, joinWords(retryReasons))
+			p.addIf(!slices.Contains(retryReasons, reason), "retry rule %d: unknown reason %q: use one of %s", i+1, reason, joinWords(retryReasons, ", "))
 		}
 	}
 	for i, rule := range s.Watchdog {
@@ -67,7 +67,7 @@ func (s *Spec) checkSweep(p *problems) {
 		}
 		if i > 0 && !slices.Equal(slices.Sorted(maps.Keys(trial)), slices.Sorted(maps.Keys(sweep.Trials[0]))) {
 			p.addIf(true, "trial %d has the keys %s, and trial 0 has %s: give every trial the same keys",
-				i, joinWords(slices.Sorted(maps.Keys(trial))), joinWords(slices.Sorted(maps.Keys(sweep.Trials[0]))))
+				i, joinWords(slices.Sorted(maps.Keys(trial)), ", "), joinWords(slices.Sorted(maps.Keys(sweep.Trials[0])), ", "))
 			break
 		}
 	}

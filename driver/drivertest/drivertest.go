@@ -222,6 +222,14 @@ func (f *fixture) submit(spec job.Spec) *stint.Job {
 	return j
 }
 
+// run submits a job and waits for it to succeed.
+func (f *fixture) run(spec job.Spec) *stint.Job {
+	f.Helper()
+	j := f.submit(spec)
+	f.wantEnd(j, job.Succeeded, 0)
+	return j
+}
+
 // retry runs an ended job again.
 func (f *fixture) retry(j *stint.Job, resume bool) *stint.Job {
 	f.Helper()

@@ -1,7 +1,10 @@
 package drivertest
 
 import (
+	"errors"
 	"fmt"
+	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -10,6 +13,7 @@ import (
 
 	"github.com/stintml/stint"
 	"github.com/stintml/stint/driver"
+	"github.com/stintml/stint/internal/base/backoff"
 	"github.com/stintml/stint/job"
 )
 
@@ -38,8 +42,7 @@ test ! -e doomed; cmp where-1 where-2; rm where-1 where-2`)}
 	if !f.supports(driver.Retries, spec) {
 		return
 	}
-	j := f.submit(spec)
-	f.wantEnd(j, job.Succeeded, 0)
+	j := f.run(spec)
 	dir := f.TempDir()
 	first, err := j.Pull(f.ctx, dir, stint.PullOptions{Attempt: 1})
 	f.check(err)
@@ -58,16 +61,14 @@ func freshAttempts(f *fixture) {
 	if !f.supports(driver.Retries, spec) {
 		return
 	}
-	j := f.submit(spec)
-	f.wantEnd(j, job.Succeeded, 0)
+	j := f.run(spec)
 	f.wantUnpulled(j, "results 1, attempts 1")
 	f.wantPull(j, stint.PullOptions{Attempt: 1}, map[string]string{"history": "1\n"})
 	f.wantPull(j, stint.PullOptions{}, map[string]string{"history": "2\n", ".attempts/1/history": "1\n"})
 }
 
 func checkpointsAreWork(f *fixture) {
-	j := f.submit(job.Spec{Command: job.Script(`echo weights > "$STINT_CHECKPOINT_DIR/model.pt"`)})
-	f.wantEnd(j, job.Succeeded, 0)
+	j := f.run(job.Spec{Command: job.Script(`echo weights > "$STINT_CHECKPOINT_DIR/model.pt"`)})
 	pulled, err := j.Pull(f.ctx, f.TempDir(), stint.PullOptions{})
 	f.check(err)
 	if !slices.Equal(pulled.Left, []job.Work{{Part: job.PartCheckpoints, Files: 1, Bytes: 8}}) {
@@ -84,12 +85,11 @@ func quietChanges(f *fixture) {
 		f.write(name, content, 0o644)
 		f.check(os.Chtimes(filepath.Join(f.folder, name), time.Time{}, time.Unix(1e9, 0)))
 	}
-	j := f.submit(job.Spec{Inputs: []job.Input{{Source: filepath.Join(f.folder, "data"), Dest: "data"}}, Command: job.Script(`
+	j := f.run(job.Spec{Inputs: []job.Input{{Source: filepath.Join(f.folder, "data"), Dest: "data"}}, Command: job.Script(`
 mv candidate.pt best.pt; echo new > edited; touch -r best.pt edited
 rm -rf data; mkdir data; echo made > data/rows
 mkdir -p ../outputs runs/.cache .cache/pip; echo up > ../outputs/m.pt; echo above > ../log; echo far > ../../log
 echo features > runs/.cache/f.npy; echo wheel > .cache/pip/w; ln -s "$PWD/best.pt" latest`)})
-	f.wantEnd(j, job.Succeeded, 0)
 	f.wantLog(j, "")
 	dir, files := f.pull(j, stint.PullOptions{})
 	if target, err := os.Readlink(filepath.Join(dir, "latest")); target != "best.pt" {
@@ -109,8 +109,7 @@ func resumeFromResults(f *fixture) {
 touch -t 200102030405 outputs/same-time; ln -s "$PWD/outputs/steps" latest; }
 echo step >> latest; echo row >> table; echo seen >> settings; cat outputs/steps table settings
 test ! outputs/old -nt outputs/same-time; test README -nt outputs/old`)}
-	first := f.submit(spec)
-	f.wantEnd(first, job.Succeeded, 0)
+	first := f.run(spec)
 	f.write("settings", "the second\n", 0o644)
 	spec.Resume = first.ID()
 	if !f.supports(driver.Resume, spec) {
@@ -138,8 +137,7 @@ else exec sleep 600; fi`)}
 	if !f.has(driver.Retries) || !f.supports(driver.MultiNode, spec) {
 		return
 	}
-	j := f.submit(spec)
-	f.wantEnd(j, job.Succeeded, 0)
+	j := f.run(spec)
 	found := f.logs(j, stint.LogOptions{Attempt: 2, Replica: "0"})
 	f.wantText("what rank 1 found", f.logs(j, stint.LogOptions{Attempt: 2, Replica: "1"}), found)
 	// Replicas that share no storage all start afresh.
@@ -154,8 +152,64 @@ else exec sleep 600; fi`)}
 }
 
 func noResults(f *fixture) {
-	j := f.submit(job.Spec{NoResults: true, Command: job.Script(`echo 1 > scratch; echo 2 > "$STINT_CHECKPOINT_DIR/step"`)})
-	f.wantEnd(j, job.Succeeded, 0)
+	j := f.run(job.Spec{NoResults: true, Command: job.Script(`echo 1 > scratch; echo 2 > "$STINT_CHECKPOINT_DIR/step"`)})
 	f.wantUnpulled(j, "")
 	f.wantPull(j, stint.PullOptions{}, nil)
+}
+
+func pullWhileRunning(f *fixture) {
+	// The signal of a cancel is the one message that every backend can send to a job.
+	j := f.submit(job.Spec{Command: job.Script(`later() {
+	echo late > model; rm scratch; mv old new; rm file; mkdir file; echo 1 > file/a; rm -r folder; echo 2 > folder; exit 0
+}
+trap later TERM
+mkdir folder; for name in model scratch old file folder/a; do echo early > $name; done
+echo ready; while :; do sleep 0.1; done`)})
+	f.awaitOutput(j, "ready")
+	early := map[string]string{"model": "early\n", "scratch": "early\n", "old": "early\n", "file": "early\n", "folder/a": "early\n"}
+	dir := f.TempDir()
+	// A bucket gets a running job's files after a while.
+	for !maps.Equal(f.filesIn(dir), early) {
+		_, err := j.Pull(f.ctx, dir, stint.PullOptions{})
+		f.check(err)
+		f.check(backoff.Sleep(f.ctx, 200*time.Millisecond))
+	}
+	f.check(os.WriteFile(filepath.Join(dir, "notes"), []byte("mine"), 0o644))
+	f.check(j.Cancel(f.ctx, "go on"))
+	_, err := j.Wait(f.ctx)
+	f.check(err)
+
+	// Two pulls at once both complete.
+	other := make(chan error)
+	pull := func() error {
+		_, err := j.Pull(f.ctx, dir, stint.PullOptions{})
+		return err
+	}
+	go func() { other <- pull() }()
+	f.check(errors.Join(pull(), <-other))
+	f.wantFiles(f.filesIn(dir), map[string]string{"model": "late\n", "new": "early\n", "file/a": "1\n", "folder": "2\n", "notes": "mine"})
+}
+
+func unreadableFiles(f *fixture) {
+	j := f.run(job.Spec{Command: job.Script(`for top in . "$STINT_CHECKPOINT_DIR"; do
+	(cd "$top"; mkdir -p shut/in; echo 1 > shut/in/a; echo 2 > b; chmod 0 shut/in/a shut/in shut b)
+done`)})
+	want := map[string]string{"shut/in/a": "1\n", "b": "2\n"}
+	f.wantPull(j, stint.PullOptions{Checkpoints: true}, want)
+	f.wantPull(j, stint.PullOptions{}, want)
+}
+
+// filesIn returns the content of each file in a local folder.
+func (f *fixture) filesIn(dir string) map[string]string {
+	f.Helper()
+	files := map[string]string{}
+	f.check(fs.WalkDir(os.DirFS(dir), ".", func(name string, entry fs.DirEntry, err error) error {
+		if err != nil || entry.IsDir() {
+			return err
+		}
+		content, err := os.ReadFile(filepath.Join(dir, name))
+		files[name] = string(content)
+		return err
+	}))
+	return files
 }

@@ -169,7 +169,6 @@ func leftRunning(f *fixture) {
 }
 
 func limitsOfTheSetup(f *fixture) {
-	j := f.submit(job.Spec{Setup: []string{"ulimit -Sn 321", "ulimit -Hn 654", "umask 027"}, Command: job.Script("ulimit -Sn; ulimit -Hn; umask")})
-	f.wantEnd(j, job.Succeeded, 0)
+	j := f.run(job.Spec{Setup: []string{"ulimit -Sn 321", "ulimit -Hn 654", "umask 027"}, Command: job.Script("ulimit -Sn; ulimit -Hn; umask")})
 	f.wantLog(j, "321\n654\n0027\n")
 }

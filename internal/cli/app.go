@@ -4,12 +4,16 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"os"
+	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/stintml/stint"
 	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/internal/present"
+	"github.com/stintml/stint/job"
 )
 
 var formats = []string{"table", "wide", "json", "yaml"}
@@ -25,6 +29,11 @@ type app struct {
 	parsed bool
 
 	opened *stint.Client
+}
+
+func newApp(backends []driver.Backend) *app {
+	colour := canRedraw(os.Stdout) && os.Getenv("NO_COLOR") == ""
+	return &app{backends: backends, console: &console{stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr, colour: colour}}
 }
 
 func (a *app) client() (*stint.Client, error) {
@@ -49,11 +58,8 @@ func (a *app) close() {
 	}
 }
 
-// runFunc is the type of [cobra.Command.RunE].
-type runFunc = func(*cobra.Command, []string) error
-
 // withClient runs a command that needs the Client.
-func (a *app) withClient(run func(context.Context, *stint.Client) error) runFunc {
+func (a *app) withClient(run func(context.Context, *stint.Client) error) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, _ []string) error {
 		client, err := a.client()
 		if err != nil {
@@ -64,7 +70,7 @@ func (a *app) withClient(run func(context.Context, *stint.Client) error) runFunc
 }
 
 // onJob makes cmd act on the job that its first argument names. By default that is its only argument.
-func (a *app) onJob(cmd *cobra.Command, run func(context.Context, *stint.Job) error) {
+func (a *app) onJob(cmd *cobra.Command, run func(context.Context, *stint.Job) error) *cobra.Command {
 	if cmd.Args == nil {
 		cmd.Args = takes("one job: an ID or a name", 1, 1)
 	}
@@ -76,13 +82,22 @@ func (a *app) onJob(cmd *cobra.Command, run func(context.Context, *stint.Job) er
 		}
 		return run(ctx, j)
 	})
+	return cmd
 }
 
 // finder is [stint.Client.Find] or [stint.Client.FindOnly].
 type finder func(*stint.Client, context.Context, string) (*stint.Job, error)
 
+// onJobs makes cmd act on each job that its arguments name.
+func (a *app) onJobs(cmd *cobra.Command, find finder, act func(context.Context, *stint.Job) error) *cobra.Command {
+	cmd.Args = someJobs
+	cmd.ValidArgsFunction = a.completeJobs
+	cmd.RunE = func(cmd *cobra.Command, refs []string) error { return a.forEach(cmd.Context(), refs, find, act) }
+	return cmd
+}
+
 // forEach acts on each named job. One that fails does not stop the rest, and makes the exit code 1.
-func (a *app) forEach(ctx context.Context, refs []string, find finder, act func(*stint.Job) error) error {
+func (a *app) forEach(ctx context.Context, refs []string, find finder, act func(context.Context, *stint.Job) error) error {
 	client, err := a.client()
 	if err != nil {
 		return err
@@ -91,7 +106,7 @@ func (a *app) forEach(ctx context.Context, refs []string, find finder, act func(
 	for _, ref := range refs {
 		j, err := find(client, ctx, ref)
 		if err == nil {
-			err = act(j)
+			err = act(ctx, j)
 		}
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
@@ -131,9 +146,51 @@ func (a *app) printLine(value any, line string) error {
 	})
 }
 
+// printTable is print for a command whose answer to a person is a table.
+func (a *app) printTable(value any, table *present.Table) error {
+	return a.print(value, func() error { return table.Write(a.stdout) })
+}
+
 func (a *app) table(header ...string) *present.Table {
 	return &present.Table{Header: header, Colour: a.colour}
 }
 
 // printf writes to standard output. Whatever users or backends wrote must be made safe first.
 func (a *app) printf(format string, args ...any) { fmt.Fprintf(a.stdout, format, args...) }
+
+// parsed is a flag whose text is read by a function.
+type parsed[T any] struct {
+	into  *T
+	parse func(string) (T, error)
+	text  string
+}
+
+func (p *parsed[T]) Set(text string) (err error) {
+	p.text = text
+	*p.into, err = p.parse(text)
+	return err
+}
+
+func (p *parsed[T]) String() string { return p.text }
+func (p *parsed[T]) Type() string   { return "value" }
+
+func durationFlag(flags *pflag.FlagSet, into *job.Duration, name, usage string) {
+	flags.Var(&parsed[job.Duration]{into: into, parse: job.ParseDuration}, name, usage)
+}
+
+func sinceFlag(flags *pflag.FlagSet, into *time.Time, usage string) {
+	flags.Var(&parsed[time.Time]{into: into, parse: parseSince}, "since", usage)
+}
+
+// parseSince reads an age or a moment.
+func parseSince(text string) (time.Time, error) {
+	if age, err := job.ParseDuration(text); err == nil {
+		return time.Now().Add(-age.Std()), nil
+	}
+	for _, layout := range []string{time.RFC3339, time.DateTime, "2006-01-02T15:04:05", "2006-01-02 15:04", time.DateOnly} {
+		if moment, err := time.ParseInLocation(layout, text, time.Local); err == nil {
+			return moment, nil
+		}
+	}
+	return time.Time{}, usagef("give an age such as 2h or 7d, or a time such as 2026-01-02T15:04:05Z")
+}

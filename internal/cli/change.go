@@ -5,58 +5,40 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/stintml/stint"
+	"github.com/stintml/stint/internal/base/parallel"
 	"github.com/stintml/stint/job"
 )
 
 func (a *app) holdCommand() *cobra.Command {
-	return &cobra.Command{
-		Use:               "hold JOB...",
-		Short:             "Keep waiting jobs from starting",
-		Args:              someJobs,
-		ValidArgsFunction: a.completeJobs,
-		RunE: func(cmd *cobra.Command, args []string) error {
-			return a.forEach(cmd.Context(), args, (*stint.Client).FindOnly, func(j *stint.Job) error {
-				return a.done(j.Hold(cmd.Context()), "held %s", j.ID())
-			})
-		},
-	}
+	cmd := &cobra.Command{Use: "hold JOB...", Short: "Keep waiting jobs from starting"}
+	return a.onJobs(cmd, (*stint.Client).FindOnly, func(ctx context.Context, j *stint.Job) error {
+		return a.done(j.Hold(ctx), "held %s", j.ID())
+	})
 }
 
 func (a *app) releaseCommand() *cobra.Command {
-	return &cobra.Command{
-		Use:               "release JOB...",
-		Short:             "Let held jobs start",
-		Args:              someJobs,
-		ValidArgsFunction: a.completeJobs,
-		RunE: func(cmd *cobra.Command, args []string) error {
-			return a.forEach(cmd.Context(), args, (*stint.Client).Find, func(j *stint.Job) error {
-				return a.done(j.Release(cmd.Context()), "released %s", j.ID())
-			})
-		},
-	}
+	cmd := &cobra.Command{Use: "release JOB...", Short: "Let held jobs start"}
+	return a.onJobs(cmd, (*stint.Client).Find, func(ctx context.Context, j *stint.Job) error {
+		return a.done(j.Release(ctx), "released %s", j.ID())
+	})
 }
 
 func (a *app) priorityCommand() *cobra.Command {
 	var priority int
 	cmd := &cobra.Command{
-		Use:   "priority JOB N",
-		Short: "Change a job's priority; higher goes first",
-		Args:  takes("a job and a number", 2, 2),
-		PreRunE: func(cmd *cobra.Command, args []string) (err error) {
-			if priority, err = strconv.Atoi(args[1]); err != nil {
-				return usagef("the priority %q is not a whole number", args[1])
-			}
-			return nil
-		},
+		Use:     "priority JOB N",
+		Short:   "Change a job's priority; higher goes first",
+		Args:    takes("a job and a number", 2, 2),
+		PreRunE: readNumber(&priority, "the priority %q is not a whole number"),
 	}
-	a.onJob(cmd, func(ctx context.Context, j *stint.Job) error {
+	return a.onJob(cmd, func(ctx context.Context, j *stint.Job) error {
 		return a.done(j.SetPriority(ctx, priority), "%s has priority %d", j.ID(), priority)
 	})
-	return cmd
 }
 
 func (a *app) scaleCommand() *cobra.Command {
@@ -67,21 +49,25 @@ func (a *app) scaleCommand() *cobra.Command {
 		Example: `  stint scale train 4
   stint scale train +1
   stint scale train -2`,
-		Args: takes("a job and N, +N or -N", 2, 2),
-		PreRunE: func(cmd *cobra.Command, args []string) (err error) {
-			if workers, err = strconv.Atoi(args[1]); err != nil {
-				return usagef("%q is not N, +N or -N", args[1])
-			}
-			return nil
-		},
+		Args:    takes("a job and N, +N or -N", 2, 2),
+		PreRunE: readNumber(&workers, "%q is not N, +N or -N"),
 	}
-	a.onJob(cmd, func(ctx context.Context, j *stint.Job) error {
+	return a.onJob(cmd, func(ctx context.Context, j *stint.Job) error {
 		if strings.ContainsAny(cmd.Flags().Arg(1), "+-") {
 			workers += currentWorkers(j.Seen())
 		}
 		return a.done(j.Scale(ctx, workers), "scaling %s to %d", j.ID(), workers)
 	})
-	return cmd
+}
+
+// readNumber parses the argument that follows the job.
+func readNumber(into *int, complaint string) func(*cobra.Command, []string) error {
+	return func(_ *cobra.Command, args []string) (err error) {
+		if *into, err = strconv.Atoi(args[1]); err != nil {
+			return usagef(complaint, args[1])
+		}
+		return nil
+	}
 }
 
 func currentWorkers(status job.Status) int {
@@ -112,4 +98,67 @@ func shieldNegativeNumber(root *cobra.Command, args []string) []string {
 		return args
 	}
 	return append(rest, "--", args[i])
+}
+
+func (a *app) cancelCommand() *cobra.Command {
+	var reason string
+	cmd := &cobra.Command{
+		Use:   "cancel JOB...",
+		Short: "Stop jobs, keeping their logs and results",
+		Long: "Stop jobs, keeping their logs and results. A running job gets SIGTERM, and SIGKILL after its grace period.\n" +
+			"The command waits only a moment for that, and says which jobs are still stopping.",
+		Args:              someJobs,
+		ValidArgsFunction: a.completeJobs,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			var stopping []*stint.Job
+			err := a.forEach(cmd.Context(), args, (*stint.Client).FindOnly, func(ctx context.Context, j *stint.Job) error {
+				if state := j.Seen().State; state.Final() {
+					a.sayf("%s has already ended (%s)", j.ID(), state)
+					return nil
+				}
+				err := j.Cancel(ctx, reason)
+				if err == nil {
+					stopping = append(stopping, j)
+				}
+				return err
+			})
+			a.reportCancelled(cmd.Context(), stopping)
+			return err
+		},
+	}
+	cmd.Flags().StringVar(&reason, "reason", "", "`text` to keep with the job")
+	return cmd
+}
+
+// cancelPatience is enough for a job that has nothing to save to end.
+const cancelPatience = 2 * time.Second
+
+// reportCancelled says that a job is cancelled only once it is.
+func (a *app) reportCancelled(ctx context.Context, jobs []*stint.Job) {
+	ctx, cancel := context.WithTimeout(ctx, cancelPatience)
+	defer cancel()
+	ended := make([]*job.Status, len(jobs))
+	// After an error or the timeout, a job is not known to have ended.
+	_ = parallel.Each(ctx, jobs, func(ctx context.Context, j *stint.Job) error {
+		ended[slices.Index(jobs, j)], _ = j.Wait(ctx)
+		return nil
+	})
+	for i, status := range ended {
+		switch {
+		case status == nil:
+			a.sayf("stopping %s: `stint wait %[1]s` returns once it has ended", jobs[i].ID())
+		case status.State == job.Cancelled:
+			a.sayf("cancelled %s", status.ID)
+		default:
+			a.say(endLine(status))
+		}
+	}
+}
+
+// done confirms an action unless it failed.
+func (a *app) done(err error, format string, args ...any) error {
+	if err == nil {
+		a.sayf(format, args...)
+	}
+	return err
 }

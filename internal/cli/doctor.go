@@ -27,12 +27,13 @@ func (a *app) doctorCommand() *cobra.Command {
 		Long: `Check a target's credentials, rights, queue, storage, operators and GPUs, and say how to fix each problem.
 --probe also runs a short real job, on two nodes where the target has them, and deletes it afterwards.`,
 		Args: noArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
+		PreRunE: func(cmd *cobra.Command, _ []string) error {
 			if !o.probe && slices.ContainsFunc([]string{"file", "image", "timeout"}, cmd.Flags().Changed) {
 				return usagef("-f, --image and --timeout describe the job of --probe: add that")
 			}
-			return a.doctor(cmd.Context(), o)
+			return nil
 		},
+		RunE: a.withClient(func(ctx context.Context, client *stint.Client) error { return a.doctor(ctx, client, o) }),
 	}
 	cmd.Flags().BoolVar(&o.probe, "probe", false, "run a short job that checks the image, the storage and the network")
 	cmd.Flags().StringVarP(&o.file, "file", "f", "", "the job `file` whose image, queue and size the probe takes")
@@ -41,11 +42,7 @@ func (a *app) doctorCommand() *cobra.Command {
 	return cmd
 }
 
-func (a *app) doctor(ctx context.Context, o doctorOptions) error {
-	client, err := a.client()
-	if err != nil {
-		return err
-	}
+func (a *app) doctor(ctx context.Context, client *stint.Client, o doctorOptions) error {
 	checks, err := client.Doctor(ctx)
 	if err != nil {
 		return err
@@ -76,20 +73,14 @@ func (a *app) doctor(ctx context.Context, o doctorOptions) error {
 }
 
 func (a *app) probe(ctx context.Context, client *stint.Client, o doctorOptions) ([]job.Check, error) {
-	target, err := client.Target()
-	if err != nil {
-		return nil, err
-	}
-	spec, err := loadSpec(client, target, o.file)
+	spec, target, err := loadSpec(client, o.file)
 	if err != nil {
 		return nil, err
 	}
 	if spec.Native != nil {
 		return nil, usagef("--probe takes a stint job file, and %s is a backend's own: give its image with --image", o.file)
 	}
-	if o.image != "" {
-		spec.Image = o.image
-	}
+	spec.Image = cmp.Or(o.image, spec.Image)
 	a.sayf("running a probe job on %s", target.Name)
 	ctx, cancel := context.WithTimeout(ctx, o.timeout.Std())
 	defer cancel()

@@ -1,19 +1,21 @@
 package cli
 
 import (
-	"cmp"
-	"context"
-	"errors"
-	"fmt"
-	"io"
-	"strings"
-	"sync/atomic"
-	"time"
+"cmp"
+"context"
+"errors"
+"fmt"
+"strconv"
+"strings"
+"sync/atomic"
+"time"
 
-	"github.com/stintml/stint"
-	"github.com/stintml/stint/internal/present"
-	"github.com/stintml/stint/internal/present/ranking"
-	"github.com/stintml/stint/job"
+"github.com/spf13/cobra"
+
+"github.com/stintml/stint"
+"github.com/stintml/stint/internal/present"
+"github.com/stintml/stint/internal/present/ranking"
+"github.com/stintml/stint/job"
 )
 
 type followOptions struct {
@@ -63,24 +65,23 @@ func (a *app) follow(ctx context.Context, j *stint.Job, o followOptions) error {
 
 // showOutput returns the job's final status, once all that it wrote has been shown.
 func (a *app) showOutput(ctx context.Context, j *stint.Job, interactive bool) (*job.Status, error) {
-	reporter := newWaitReporter(ctx, a, j)
-	defer reporter.stop()
+	observe, stop := a.reportWaits(ctx, j)
+	defer stop()
 	if interactive {
-		if attached, err := a.attach(ctx, j, reporter); err != nil {
+		if attached, err := a.attach(ctx, j, observe); err != nil {
 			return nil, err
 		} else if attached {
 			return j.Wait(ctx)
 		}
 	}
-	out := &lineEnder{Writer: a.jobOutput()}
+	out := &attachedOutput{console: a.console, out: a.jobOutput(), id: j.ID()}
 	if a.wantsData() {
-		out.Writer = a.stderr
+		out.out = a.stderr
 	}
-	out.Writer = a.untilClosed(out.Writer, j.ID())
 	var last *job.Status
 	err := j.Logs(ctx, out, stint.LogOptions{Follow: true, OnTrialEnd: a.collectEachTrial(ctx, j), OnStatus: func(status *job.Status) {
 		last = status
-		reporter.observe(status)
+		observe(status)
 	}})
 	if out.midLine && isTerminal(a.stdout) {
 		fmt.Fprintln(a.stderr)
@@ -92,27 +93,14 @@ func (a *app) showOutput(ctx context.Context, j *stint.Job, interactive bool) (*
 	return last, err
 }
 
-// lineEnder tracks whether the job's last line is unfinished, so that stint's next message can start a new one.
-type lineEnder struct {
-	io.Writer
-	midLine bool
-}
-
-func (w *lineEnder) Write(p []byte) (int, error) {
-	if len(p) > 0 {
-		w.midLine = p[len(p)-1] != '\n'
-	}
-	return w.Writer.Write(p)
-}
-
 // attach joins an interactive job's terminal. It reports false if the job ended before that could be done.
-func (a *app) attach(ctx context.Context, j *stint.Job, reporter *waitReporter) (bool, error) {
+func (a *app) attach(ctx context.Context, j *stint.Job, observe func(*job.Status)) (bool, error) {
 	attempt := 0
 	for status, err := range j.Watch(ctx) {
 		if err != nil {
 			return false, err
 		}
-		reporter.observe(status)
+		observe(status)
 		if status.State != job.Running || status.Attempt == attempt {
 			continue
 		}
@@ -140,10 +128,7 @@ func (a *app) reportEnd(ctx context.Context, j *stint.Job, status *job.Status) {
 		}
 		ranking.AddWarnings(status, trials)
 	}
-	for _, warning := range status.Warnings {
-		a.say(warning)
-	}
-	a.say(endLine(status))
+	a.sayEnd(status)
 	if status.State != job.Failed {
 		return
 	}
@@ -158,6 +143,14 @@ func (a *app) reportEnd(ctx context.Context, j *stint.Job, status *job.Status) {
 		why.LastLines = nil
 	}
 	writeExplanation(a.stderr, why)
+}
+
+// sayEnd says a job's warnings, and how it ended.
+func (a *app) sayEnd(status *job.Status) {
+	for _, warning := range status.Warnings {
+		a.say(warning)
+	}
+	a.say(endLine(status))
 }
 
 // endLine says in one line how a job ended.
@@ -192,4 +185,114 @@ func outcome(state job.State, reason job.Reason, exitCode *int, message string) 
 		text += ": " + message
 	}
 	return text
+}
+
+// autoPullLimit is the most that an attached run fetches unasked.
+const autoPullLimit = 1 << 30
+
+// collect brings back the results of an ended job and, if asked, then deletes it.
+func (a *app) collect(ctx context.Context, j *stint.Job, status *job.Status, remove bool) error {
+	var err error
+	if status.Ephemeral {
+		err = a.collectEphemeral(ctx, j)
+	} else {
+		err = a.collectStored(ctx, j, status, remove)
+	}
+	if err != nil || !remove {
+		return err
+	}
+	if work, err := j.Unpulled(ctx); err != nil || len(work) > 0 {
+		return errors.Join(err, fmt.Errorf("the job is kept, since not all its files are here: `%s` fetches them", pullCommandFor(j.ID(), work)))
+	}
+	return j.Delete(ctx)
+}
+
+// collectStored brings back files that the target keeps: all of them before the job is removed, and otherwise results of a modest size.
+func (a *app) collectStored(ctx context.Context, j *stint.Job, status *job.Status, remove bool) error {
+	var pulled stint.Pulled
+	var err error
+	if status.StartedAt != nil || status.Unpulled {
+		options := stint.PullOptions{MaxBytes: autoPullLimit}
+		if remove {
+			options = stint.PullOptions{All: status.Spec == nil || !status.Spec.NoResults}
+		}
+		pulled, err = a.pull(ctx, j, "", options)
+	}
+	switch {
+	case errors.Is(err, job.ErrUnsupported):
+		if !status.Foreign && status.Spec != nil {
+			a.printError(err)
+		}
+	case err != nil:
+		return fmt.Errorf("%w\nthe job is kept: try again with `stint pull %s`", err, j.ID())
+	case pulled.TooLarge:
+		a.sayf("the results are %s in %s, so they were not fetched: stint pull %s", present.Size(pulled.Bytes), present.Count(pulled.Files, "file"), j.ID())
+	}
+	return nil
+}
+
+// collectEphemeral brings back every file of an ended job or trial, whatever the size, from a target
+// that cannot keep them. That also frees the job's nodes.
+func (a *app) collectEphemeral(ctx context.Context, j *stint.Job) error {
+	status, err := j.Status(ctx)
+	// The other replicas' counts of their files may not have come through yet.
+	if err == nil && (status.Unpulled || len(status.Replicas) > 1) {
+		_, err = a.pull(ctx, j, "", stint.PullOptions{All: true})
+	}
+	if err == nil || errors.Is(err, job.ErrNotFound) {
+		return err
+	}
+	return fmt.Errorf("%w\n%s keeps its files, and its nodes, until you fetch them with `stint pull --all %[2]s`", err, j.ID())
+}
+
+// collectEachTrial returns what to call as each trial of a sweep ends, or nil if the target keeps the trials' files.
+func (a *app) collectEachTrial(ctx context.Context, sweep *stint.Job) func(*stint.Job) {
+	if !sweep.Seen().Ephemeral {
+		return nil
+	}
+	return func(trial *stint.Job) {
+		// The other trials go on, and this one is tried again at the sweep's end.
+		if err := a.collectEphemeral(ctx, trial); err != nil && ctx.Err() == nil {
+			a.printError(err)
+		}
+	}
+}
+
+
+func (a *app) logsCommand() *cobra.Command {
+	var options stint.LogOptions
+	var rank, tail int
+	cmd := &cobra.Command{
+		Use:   "logs JOB",
+		Short: "Print a job's output",
+		Long: `Print a job's output: byte for byte when it is one replica's, and with a [role-N]
+prefix on each line when it is several. Every attempt is printed, in order, unless
+--attempt or --tail narrows that.`,
+		PreRunE: func(cmd *cobra.Command, _ []string) error {
+			changed := cmd.Flags().Changed
+			switch {
+			case a.wantsData():
+				return usagef("logs prints the job's own bytes, so it has no -o %s", a.format)
+			case changed("rank") && changed("replica"):
+				return usagef("--rank and --replica both choose a replica: give one")
+			case changed("attempt") && options.Attempt < 1:
+				return usagef("--attempt counts from 1")
+			case changed("rank"):
+				options.Replica = strconv.Itoa(rank)
+			}
+			if tail >= 0 {
+				options.Tail = &tail
+			}
+			return nil
+		},
+	}
+	flags := cmd.Flags()
+	flags.BoolVarP(&options.Follow, "follow", "f", false, "wait for the job to start, and go on until it has ended")
+	flags.IntVar(&rank, "rank", 0, "only the replica of this `rank`")
+	flags.StringVar(&options.Replica, "replica", "", "only the replica of this `name`")
+	flags.IntVar(&options.Attempt, "attempt", 0, "only the attempt of this `number`")
+	flags.IntVar(&tail, "tail", -1, "start this `number` of lines from the end of each replica's log")
+	sinceFlag(flags, &options.Since, "only what was written since this `age` or time")
+	flags.BoolVar(&options.Timestamps, "timestamps", false, "put the time before each line")
+	return a.onJob(cmd, func(ctx context.Context, j *stint.Job) error { return j.Logs(ctx, a.jobOutput(), options) })
 }

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -32,9 +34,8 @@ func (a *app) getCommand() *cobra.Command {
 		Aliases: []string{"describe"},
 		Short:   "Show a job's spec, state, attempts, replicas and events",
 	}
-	a.onJob(cmd, func(ctx context.Context, j *stint.Job) error { return a.get(ctx, j, rankBy) })
 	cmd.Flags().StringVar(&rankBy, "rank-by", "", "order a sweep's trials by this `metric`; add :min or :max to say which end is best")
-	return cmd
+	return a.onJob(cmd, func(ctx context.Context, j *stint.Job) error { return a.get(ctx, j, rankBy) })
 }
 
 func (a *app) get(ctx context.Context, j *stint.Job, rankBy string) error {
@@ -85,7 +86,7 @@ func (a *app) printFields(s *job.Status, work []job.Work) {
 	if unconfirmed := s.Unconfirmed; unconfirmed != nil {
 		a.field("Doubt", unconfirmed.Message+"; "+unconfirmed.Fix)
 	}
-	a.field("Exit code", present.Optional(s.ExitCode))
+	a.field("Exit code", optional(s.ExitCode, strconv.Itoa))
 	a.field("Queue", s.Queue)
 	a.field("Share", s.Share)
 	if s.Priority != 0 {
@@ -99,11 +100,11 @@ func (a *app) printFields(s *job.Status, work []job.Work) {
 	a.field("Time", present.Elapsed(s.StartedAt, s.FinishedAt))
 	if code := s.Code; code != nil {
 		a.field("Folder", code.Folder)
-		if code.Commit != "" && code.Dirty {
-			a.field("Commit", code.Commit+" (dirty)")
-		} else {
-			a.field("Commit", code.Commit)
+		commit := code.Commit
+		if commit != "" && code.Dirty {
+			commit += " (dirty)"
 		}
+		a.field("Commit", commit)
 	}
 	a.printMetrics(s)
 	if m := s.Model; m != nil {
@@ -150,47 +151,119 @@ func (a *app) printSpec(s *job.Status) {
 	}
 }
 
-func (a *app) section(title string, header ...string) *present.Table {
-	a.heading(title)
-	table := a.table(header...)
-	table.Indent = "  "
-	return table
-}
-
-func (a *app) printAttempts(s *job.Status) error {
-	if len(s.Attempts) == 0 {
+// printSection prints a table under a heading, unless it has no rows.
+func (a *app) printSection(title string, table *present.Table) error {
+	if table.IsEmpty() {
 		return nil
 	}
-	table := a.section("Attempts", "ATTEMPT", "STATE", "REASON", "EXIT", "STARTED", "TIME", "MESSAGE")
-	for _, t := range s.Attempts {
-		table.AddWithState(t.State, strconv.Itoa(t.Number), string(t.State), string(t.Reason), present.Optional(t.ExitCode),
-			present.Time(t.StartedAt), present.Elapsed(t.StartedAt, t.FinishedAt), t.Message)
-	}
+	a.heading(title)
+	table.Indent = "  "
 	return table.Write(a.stdout)
 }
 
-func (a *app) printReplicas(s *job.Status) error {
-	if len(s.Replicas) == 0 {
-		return nil
+func (a *app) printAttempts(s *job.Status) error {
+	table := a.table("ATTEMPT", "STATE", "REASON", "EXIT", "STARTED", "TIME", "MESSAGE")
+	for _, t := range s.Attempts {
+		table.AddWithState(t.State, strconv.Itoa(t.Number), string(t.State), string(t.Reason), optional(t.ExitCode, strconv.Itoa),
+			present.Time(t.StartedAt), present.Elapsed(t.StartedAt, t.FinishedAt), t.Message)
 	}
-	table := a.section("Replicas", "NAME", "RANK", "STATE", "REASON", "EXIT", "NODE", "GPUS")
+	return a.printSection("Attempts", table)
+}
+
+func (a *app) printReplicas(s *job.Status) error {
+	table := a.table("NAME", "RANK", "STATE", "REASON", "EXIT", "NODE", "GPUS")
 	for _, r := range s.Replicas {
 		reason := string(r.Reason)
 		if r.Reason == job.ReasonStopped {
 			reason = "stopped by stint"
 		}
-		table.AddWithState(r.State, r.Name, strconv.Itoa(r.Rank), string(r.State), reason, present.Optional(r.ExitCode), r.Node, strings.Join(r.GPUs, ","))
+		table.AddWithState(r.State, r.Name, strconv.Itoa(r.Rank), string(r.State), reason, optional(r.ExitCode, strconv.Itoa), r.Node, strings.Join(r.GPUs, ","))
 	}
-	return table.Write(a.stdout)
+	return a.printSection("Replicas", table)
 }
 
 func (a *app) printEvents(s *job.Status) error {
-	if len(s.Events) == 0 {
-		return nil
-	}
-	table := a.section("Events", "TIME", "REASON", "MESSAGE")
+	table := a.table("TIME", "REASON", "MESSAGE")
 	for _, e := range s.Events {
 		table.Add(present.Time(&e.Time), e.Reason, e.Message)
 	}
-	return table.Write(a.stdout)
+	return a.printSection("Events", table)
+}
+
+// printTrials prints a sweep's table, in the order of ranked if there is one.
+func (a *app) printTrials(trials []job.Status, ranked *ranking.Ranking) error {
+	if len(trials) == 0 {
+		return nil
+	}
+	title := "Trials"
+	metrics := ranking.Metrics(trials)
+	if ranked != nil {
+		title = ranked.Title()
+		trials = ranked.Sorted(trials)
+		metrics = slices.DeleteFunc(metrics, func(name string) bool { return name == ranked.Metric })
+		metrics = slices.Insert(metrics, 0, ranked.Metric)
+	} else if len(metrics) > 0 {
+		title = fmt.Sprintf("Trials, not ranked (say which way is better, as in --rank-by %s:min or %[1]s:max)", metrics[0])
+	}
+	if !a.wide() {
+		metrics = metrics[:min(len(metrics), 4)]
+	}
+	showsBest := ranked != nil && !ranked.ByLast
+	keys := slices.Sorted(maps.Keys(trials[0].Params))
+	table := a.table(append([]string{"ID", "STATE", "EXIT", "TIME"}, keys...)...)
+	if showsBest {
+		table.Header = append(table.Header, "best "+ranked.Metric)
+	}
+	for _, name := range metrics {
+		table.Header = append(table.Header, "last "+name)
+	}
+	for i, name := range table.Header {
+		table.Header[i] = present.Safe(name)
+	}
+	for _, t := range trials {
+		cells := []string{t.ID, stateCell(&t), optional(t.ExitCode, strconv.Itoa), present.Elapsed(t.StartedAt, t.FinishedAt)}
+		for _, key := range keys {
+			cells = append(cells, t.Params[key])
+		}
+		if showsBest {
+			cells = append(cells, bestValue(&t, ranked.Metric, ranked.Direction))
+		}
+		for _, name := range metrics {
+			cells = append(cells, lastValue(&t, name))
+		}
+		table.AddWithState(t.State, cells...)
+	}
+	return a.printSection(present.Safe(title), table)
+}
+
+// printMetrics prints the last value of each curve, and the best where that is another.
+func (a *app) printMetrics(s *job.Status) {
+	last := map[string]string{}
+	best := map[string]string{}
+	for _, name := range ranking.Metrics([]job.Status{*s}) {
+		last[name] = lastValue(s, name)
+		direction := ranking.DirectionOf(name)
+		if value := bestValue(s, name, direction); direction != "" && value != "" && value != last[name] {
+			best[name] = value + " (" + direction.Superlative() + ")"
+		}
+	}
+	a.field("Metrics", pairs(last, "  "))
+	a.field("Best", pairs(best, "  "))
+}
+
+func lastValue(s *job.Status, metric string) string {
+	if value, ok := s.Metrics[metric]; ok {
+		return present.Number(value)
+	}
+	if _, ok := s.MetricRanges[metric]; ok {
+		return "diverged"
+	}
+	return ""
+}
+
+func bestValue(s *job.Status, metric string, direction ranking.Direction) string {
+	if value, ok := ranking.BestValue(s, metric, direction); ok {
+		return present.Number(value)
+	}
+	return ""
 }

@@ -34,7 +34,12 @@ func (a *app) initCommand() *cobra.Command {
 			if len(args) > 0 || force || cmd.Flags().Changed("dir") {
 				return usagef("--list writes nothing, so it takes no template, --dir or --force")
 			}
-			return a.listTemplates()
+			all := templates.List()
+			table := a.table("TEMPLATE", "WHAT IT RUNS")
+			for _, t := range all {
+				table.Add(t.Name, t.Summary)
+			}
+			return a.printTable(all, table)
 		},
 	}
 	cmd.Flags().StringVar(&dir, "dir", ".", "the `folder` to write in, which is made if need be")
@@ -59,16 +64,5 @@ func (a *app) writeTemplate(name, dir string, force bool) error {
 			a.sayf("run it from %s with `stint run -f %s`", dir, templates.JobFile)
 		}
 		return nil
-	})
-}
-
-func (a *app) listTemplates() error {
-	all := templates.List()
-	return a.print(all, func() error {
-		table := a.table("TEMPLATE", "WHAT IT RUNS")
-		for _, t := range all {
-			table.Add(t.Name, t.Summary)
-		}
-		return table.Write(a.stdout)
 	})
 }

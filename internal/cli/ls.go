@@ -33,7 +33,8 @@ func (a *app) lsCommand() *cobra.Command {
 		Aliases: []string{"list"},
 		Short:   "List jobs, newest first",
 		Args:    noArgs,
-		RunE:    func(cmd *cobra.Command, _ []string) error { return a.ls(cmd.Context(), o) },
+		PreRunE: func(*cobra.Command, []string) error { return a.prepareFilter(&o) },
+		RunE: a.withClient(func(ctx context.Context, client *stint.Client) error { return a.ls(ctx, client, o) }),
 	}
 	flags := cmd.Flags()
 	flags.IntVar(&o.filter.Limit, "limit", 50, "show at most this `number`; 0 shows all")
@@ -51,7 +52,7 @@ func (a *app) lsCommand() *cobra.Command {
 	return cmd
 }
 
-func (o *lsOptions) completeFilter() error {
+func (a *app) prepareFilter(o *lsOptions) error {
 	if o.filter.Limit < 0 {
 		return usagef("--limit cannot be negative")
 	}
@@ -70,20 +71,13 @@ func (o *lsOptions) completeFilter() error {
 		}
 		o.filter.Labels[key] = value
 	}
-	return nil
-}
-
-func (a *app) ls(ctx context.Context, o lsOptions) error {
-	if err := o.completeFilter(); err != nil {
-		return err
-	}
 	if o.allTargets && a.target+a.namespace != "" {
 		return usagef("--all-targets cannot go with --on or -n")
 	}
-	client, err := a.client()
-	if err != nil {
-		return err
-	}
+	return nil
+}
+
+func (a *app) ls(ctx context.Context, client *stint.Client, o lsOptions) error {
 	if o.watch {
 		return a.watchList(ctx, client, o)
 	}
@@ -115,15 +109,15 @@ func list(ctx context.Context, client *stint.Client, o lsOptions) (jobs []job.St
 			found, problems, err := listTarget(ctx, client.On(target.Name, ""), o.filter)
 			mu.Lock()
 			defer mu.Unlock()
+			// Most machines have neither the kubeconfig nor the sbatch that an implicit target needs.
+			chosen := !target.Implicit || target.Default
+			if err != nil && chosen {
+				problems = append(problems, err)
+			}
 			for _, problem := range problems {
 				failures = append(failures, fmt.Errorf("%s: %w", target.Name, problem))
 			}
 			jobs = append(jobs, found...)
-			// Most machines have neither the kubeconfig nor the sbatch that an implicit target needs.
-			chosen := !target.Implicit || target.Default
-			if err != nil && chosen {
-				failures = append(failures, fmt.Errorf("%s: %w", target.Name, err))
-			}
 		})
 	}
 	group.Wait()
@@ -216,7 +210,7 @@ func (a *app) jobTable(w io.Writer, jobs []job.Status, o lsOptions) error {
 		{"NAMESPACE", o.filter.AllNamespaces, func(j *job.Status) string { return j.Namespace }},
 		{"KIND", some(func(j job.Status) bool { return j.Kind != "job" }), func(j *job.Status) string { return j.Kind }},
 		{"STATE", true, stateCell},
-		{"EXIT", true, func(j *job.Status) string { return present.Optional(j.ExitCode) }},
+		{"EXIT", true, func(j *job.Status) string { return optional(j.ExitCode, strconv.Itoa) }},
 		{"GPUS", some(func(j job.Status) bool { return j.GPUs > 0 }), func(j *job.Status) string { return strconv.Itoa(j.GPUs) }},
 		{"TIME", true, func(j *job.Status) string { return present.Elapsed(j.StartedAt, j.FinishedAt) }},
 		{"AGE", true, func(j *job.Status) string { return present.Duration(time.Since(j.CreatedAt)) }},
@@ -241,24 +235,21 @@ func (a *app) jobTable(w io.Writer, jobs []job.Status, o lsOptions) error {
 }
 
 func stateCell(status *job.Status) string {
-	switch {
-	case status.Unconfirmed == nil:
-		return stateWithDetail(status)
-	case status.Unconfirmed.Reason == job.ReasonOtherCluster:
-		return stateWithDetail(status) + " (not confirmed: on another cluster)"
-	}
-	return stateWithDetail(status) + " (not confirmed)"
-}
-
-func stateWithDetail(status *job.Status) string {
+	cell := string(status.State)
 	switch {
 	case status.Sweep != nil:
-		return string(status.State) + " (" + sweepCounts(status.Sweep) + ")"
+		cell += " (" + sweepCounts(status.Sweep) + ")"
 	case status.State == job.Failed && status.Reason != "" && status.Reason != job.ReasonError,
 		status.State == job.Starting && status.Reason != "" && status.Reason != job.ReasonStarting:
-		return string(status.State) + " (" + string(status.Reason) + ")"
+		cell += " (" + string(status.Reason) + ")"
 	}
-	return string(status.State)
+	switch {
+	case status.Unconfirmed == nil:
+		return cell
+	case status.Unconfirmed.Reason == job.ReasonOtherCluster:
+		return cell + " (not confirmed: on another cluster)"
+	}
+	return cell + " (not confirmed)"
 }
 
 func sweepCounts(sweep *job.SweepStatus) string {

@@ -5,14 +5,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/spf13/cobra"
 
 	"github.com/stintml/stint"
-	"github.com/stintml/stint/internal/cli/forward"
+	"github.com/stintml/stint/internal/dashboard"
 	"github.com/stintml/stint/internal/present"
 	"github.com/stintml/stint/internal/protocol/plan"
 	"github.com/stintml/stint/job"
@@ -26,10 +28,9 @@ func (a *app) openCommand() *cobra.Command {
 		Long: `Print the links to a job's console, logs and Grafana. For a job run with --tensorboard, also
 forward that from wherever it runs to this machine, until the job ends or you press Ctrl-C.`,
 	}
-	a.onJob(cmd, func(ctx context.Context, j *stint.Job) error { return a.open(ctx, j, localPort, jobPort) })
 	cmd.Flags().IntVar(&localPort, "port", 0, "the local `port` to listen on (default: a free one)")
 	cmd.Flags().IntVar(&jobPort, "job-port", 0, "forward this `port` of the job in place of TensorBoard's")
-	return cmd
+	return a.onJob(cmd, func(ctx context.Context, j *stint.Job) error { return a.open(ctx, j, localPort, jobPort) })
 }
 
 func (a *app) open(ctx context.Context, j *stint.Job, localPort, jobPort int) error {
@@ -98,7 +99,7 @@ func (a *app) forwardPort(ctx context.Context, j *stint.Job, links []job.Link, l
 	defer stop()
 	served := make(chan error, 1)
 	announced := false
-	go func() { served <- forward.Serve(ctx, listener, dial, a.printError) }()
+	go func() { served <- forward(ctx, listener, dial, a.printError) }()
 	for status, err := range j.Watch(ctx) {
 		if errors.Is(err, context.Canceled) {
 			break
@@ -132,4 +133,81 @@ func listenOnLoopback(ctx context.Context, port int) (net.Listener, error) {
 		return nil, fmt.Errorf("%w: choose another with --port", err)
 	}
 	return listener, nil
+}
+
+func (a *app) uiCommand() *cobra.Command {
+	var port int
+	cmd := &cobra.Command{
+		Use:   "ui",
+		Short: "Serve the web dashboard",
+		Long: `Serve a dashboard of every target's jobs, queues and nodes, until you press Ctrl-C.
+It listens on this machine's loopback only, and the address that it prints holds the token that it needs.`,
+		Args: noArgs,
+	}
+	cmd.RunE = a.withClient(func(ctx context.Context, client *stint.Client) error {
+		if _, err := client.Target(); err != nil {
+			return err
+		}
+		listener, err := listenOnLoopback(ctx, port)
+		if err != nil && !cmd.Flags().Changed("port") {
+			listener, err = listenOnLoopback(ctx, 0)
+		}
+		if err != nil {
+			return err
+		}
+		server := dashboard.New(client, a.target)
+		address := server.URL(listener.Addr())
+		if err := a.printLine(map[string]string{"url": address}, address); err != nil {
+			return err
+		}
+		a.say("open that address in a browser; Ctrl-C stops")
+		return server.Serve(ctx, listener)
+	})
+	// A fixed port keeps bookmarks working from one start to the next.
+	cmd.Flags().IntVar(&port, "port", 7846, "the local `port` to listen on; 0 takes a free one")
+	return cmd
+}
+
+// forward relays each connection that the listener accepts to one from dial, until
+// ctx ends. A dial that fails is reported and costs only that connection.
+func forward(ctx context.Context, listener net.Listener, dial func(context.Context) (net.Conn, error), report func(error)) error {
+	var relays sync.WaitGroup
+	defer relays.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	context.AfterFunc(ctx, func() { listener.Close() })
+	for {
+		near, err := listener.Accept()
+		if ctx.Err() != nil {
+			return nil //nolint:nilerr // closing the listener is how this is stopped
+		}
+		if err != nil {
+			return err
+		}
+		relays.Go(func() {
+			defer near.Close()
+			far, err := dial(ctx)
+			if err != nil {
+				if ctx.Err() == nil {
+					report(err)
+				}
+				return
+			}
+			defer far.Close()
+			relay(ctx, near, far)
+		})
+	}
+}
+
+// relay copies both ways until the far side has no more to say.
+func relay(ctx context.Context, near, far net.Conn) {
+	defer context.AfterFunc(ctx, func() { far.Close() })()
+	go func() {
+		_, err := io.Copy(far, near)
+		half, ok := far.(interface{ CloseWrite() error })
+		if !ok || err != nil || half.CloseWrite() != nil {
+			far.Close()
+		}
+	}()
+	_, _ = io.Copy(near, far) // either side may hang up at any time
 }

@@ -4,11 +4,14 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -37,7 +40,13 @@ A pull that was cut short goes on where it stopped. A local file that differs is
 			return nil
 		},
 	}
-	a.onJob(cmd, func(ctx context.Context, j *stint.Job) error {
+	cmd.Flags().StringVar(&to, "to", "", "the `folder` to fill (default stint-out/ID)")
+	cmd.Flags().StringArrayVar(&options.Only, "only", nil, "fetch only what matches this `glob`")
+	cmd.Flags().BoolVar(&options.Checkpoints, "checkpoint", false, "fetch the checkpoint folder in place of the results")
+	cmd.Flags().BoolVar(&options.All, "all", false, "fetch the results and the checkpoints")
+	cmd.Flags().IntVar(&options.Attempt, "attempt", 0, "fetch the results as attempt `N` left them, where the target still has them")
+	cmd.Flags().BoolVar(&options.Force, "force", false, "replace local files that differ")
+	return a.onJob(cmd, func(ctx context.Context, j *stint.Job) error {
 		pulled, err := a.pull(ctx, j, to, options)
 		switch {
 		case err != nil:
@@ -60,13 +69,6 @@ A pull that was cut short goes on where it stopped. A local file that differs is
 		}
 		return a.printData(pulled)
 	})
-	cmd.Flags().StringVar(&to, "to", "", "the `folder` to fill (default stint-out/ID)")
-	cmd.Flags().StringArrayVar(&options.Only, "only", nil, "fetch only what matches this `glob`")
-	cmd.Flags().BoolVar(&options.Checkpoints, "checkpoint", false, "fetch the checkpoint folder in place of the results")
-	cmd.Flags().BoolVar(&options.All, "all", false, "fetch the results and the checkpoints")
-	cmd.Flags().IntVar(&options.Attempt, "attempt", 0, "fetch the results as attempt `N` left them, where the target still has them")
-	cmd.Flags().BoolVar(&options.Force, "force", false, "replace local files that differ")
-	return cmd
 }
 
 // pull fetches into dir, or the job's folder under stint-out, and says what came.
@@ -79,10 +81,11 @@ func (a *app) pull(ctx context.Context, j *stint.Job, dir string, options stint.
 		}
 	}
 	pulled, err := j.Pull(ctx, dir, options)
-	if ours && pulled.Files > 0 && !pulled.TooLarge {
+	fetched := pulled.Files > 0 && !pulled.TooLarge
+	if ours && fetched {
 		err = cmp.Or(err, ignoreInGit(resultsFolder))
 	}
-	if err == nil && pulled.Files > 0 && !pulled.TooLarge {
+	if err == nil && fetched {
 		a.sayf("%s (%s) in %s", present.Count(pulled.Files, "file"), present.Size(pulled.Bytes), dir)
 	}
 	if n := len(pulled.Gone); n > 0 {
@@ -114,11 +117,10 @@ func defaultResultsDir(id string) string {
 	if !job.ValidID(id) {
 		id = naming.Label(id, 63)
 	}
-	dir := filepath.Join(resultsFolder, id)
 	if sweep, trial, ok := job.SplitTrialID(id); ok {
-		dir = filepath.Join(resultsFolder, sweep, "trial-"+strconv.Itoa(trial))
+		return filepath.Join(resultsFolder, sweep, "trial-"+strconv.Itoa(trial))
 	}
-	return dir
+	return filepath.Join(resultsFolder, id)
 }
 
 func ignoreInGit(dir string) error {
@@ -127,4 +129,44 @@ func ignoreInGit(dir string) error {
 		return err
 	}
 	return os.WriteFile(name, []byte("*\n"), 0o666)
+}
+
+// describeWork names what a job holds, as in "results (3 files, 1.2 MiB) and checkpoints (1 file, 400 MiB)".
+func describeWork(work []job.Work) string {
+	var parts []string
+	for _, w := range work {
+		name := string(w.Part)
+		if w.Part == job.PartAttempts {
+			name = "results of earlier attempts"
+		}
+		parts = append(parts, fmt.Sprintf("%s (%s, %s)", name, present.Count(w.Files, "file"), present.Size(w.Bytes)))
+	}
+	return strings.Join(parts, " and ")
+}
+
+// pullCommandFor returns the shortest command that fetches all of the work.
+func pullCommandFor(id string, work []job.Work) string {
+	command := "stint pull " + id
+	switch {
+	case !slices.ContainsFunc(work, func(w job.Work) bool { return w.Part == job.PartCheckpoints }):
+		return command
+	case len(work) == 1:
+		return command + " --checkpoint"
+	}
+	return command + " --all"
+}
+
+// unpulledWork returns what an ended job holds, and sets its status to match. If the
+// target's storage is slow or closed to the user, the status keeps what the job's records say.
+func unpulledWork(ctx context.Context, j *stint.Job, status *job.Status) []job.Work {
+	if !status.State.Final() {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	work, err := j.Unpulled(ctx)
+	if err == nil {
+		status.Unpulled = len(work) > 0
+	}
+	return work
 }

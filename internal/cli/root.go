@@ -3,10 +3,12 @@ package cli
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
 	"os/signal"
+	"runtime"
 	"slices"
 	"strings"
 	"syscall"
@@ -15,6 +17,9 @@ import (
 
 	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/internal/base/version"
+	"github.com/stintml/stint/internal/present"
+	"github.com/stintml/stint/internal/protocol/plan"
+	"github.com/stintml/stint/internal/specfile/jobfile"
 	"github.com/stintml/stint/job"
 )
 
@@ -25,7 +30,7 @@ func Main(backends []driver.Backend, args []string) int {
 	// The first signal asks for a tidy end. A second must not have to wait for it.
 	context.AfterFunc(ctx, stop)
 
-	a := &app{backends: backends, console: newConsole(os.Stdin, os.Stdout, os.Stderr)}
+	a := newApp(backends)
 	defer a.close()
 	root := a.rootCommand()
 	root.SetArgs(shieldNegativeNumber(root, args))
@@ -34,9 +39,7 @@ func Main(backends []driver.Backend, args []string) int {
 }
 
 // Root returns the command tree, for generating references from.
-func Root(backends []driver.Backend) *cobra.Command {
-	return (&app{backends: backends, console: newConsole(os.Stdin, os.Stdout, os.Stderr)}).rootCommand()
-}
+func Root(backends []driver.Backend) *cobra.Command { return newApp(backends).rootCommand() }
 
 func (a *app) rootCommand() *cobra.Command {
 	root := &cobra.Command{
@@ -51,6 +54,8 @@ JOB is an ID, a unique prefix of one, or a name. ID.N is trial N of a sweep.`,
 		Version:       version.String(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
+		Args:          suggestCommand,
+		RunE:          func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error {
 			if !slices.Contains(formats, a.format) {
 				return usagef("unknown output format %q: use %s", a.format, strings.Join(formats, ", "))
@@ -79,8 +84,6 @@ JOB is an ID, a unique prefix of one, or a name. ID.N is trial N of a sweep.`,
 	root.SetCompletionCommandGroupID("Set up")
 	root.SetHelpCommandGroupID("Set up")
 	root.SetFlagErrorFunc(suggestFlag)
-	root.Args = suggestCommand
-	root.RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
 	return root
 }
 
@@ -155,3 +158,32 @@ var (
 	noArgs   = takes("no arguments", 0, 0)
 	someJobs = takes("one or more jobs: IDs or names", 1, -1)
 )
+
+func (a *app) schemaCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "schema",
+		Short: "Print the JSON Schema of a job file, for editors",
+		Args:  noArgs,
+		RunE: func(*cobra.Command, []string) error {
+			schema := json.RawMessage(jobfile.Schema())
+			return a.print(schema, func() error { return present.JSON(a.stdout, schema) })
+		},
+	}
+}
+
+func (a *app) versionCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "version",
+		Short: "Print stint's version",
+		Args:  noArgs,
+		RunE: func(*cobra.Command, []string) error {
+			info := struct {
+				Version  string `json:"version"`
+				Protocol int    `json:"protocol"`
+				Go       string `json:"go"`
+				Platform string `json:"platform"`
+			}{version.String(), plan.Version, runtime.Version(), runtime.GOOS + "/" + runtime.GOARCH}
+			return a.printLine(info, fmt.Sprintf("stint %s (%s, %s)", info.Version, info.Platform, info.Go))
+		},
+	}
+}

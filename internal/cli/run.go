@@ -121,19 +121,17 @@ func (a *app) printSubmitted(j *stint.Job) error {
 }
 
 // loadSpec returns the job of a file, if there is one, over the target's defaults.
-func loadSpec(client *stint.Client, target stint.Target, file string) (job.Spec, error) {
-	if file == "" {
-		return target.Defaults, nil
+func loadSpec(client *stint.Client, file string) (job.Spec, stint.Target, error) {
+	target, err := client.Target()
+	if err != nil || file == "" {
+		return target.Defaults, target, err
 	}
-	return client.LoadSpec(file)
+	spec, err := client.LoadSpec(file)
+	return spec, target, err
 }
 
 func buildSpec(client *stint.Client, o runOptions, args []string) (job.Spec, error) {
-	target, err := client.Target()
-	if err != nil {
-		return job.Spec{}, err
-	}
-	spec, err := loadSpec(client, target, o.file)
+	spec, target, err := loadSpec(client, o.file)
 	if err != nil {
 		return spec, err
 	}
@@ -170,4 +168,26 @@ func checkFlagsApply(edits []specEdit, target stint.Target, native *job.Native) 
 		}
 	}
 	return nil
+}
+
+func (a *app) retryCommand() *cobra.Command {
+	var options stint.RetryOptions
+	cmd := &cobra.Command{
+		Use:   "retry JOB",
+		Short: "Submit an ended job again, with the same snapshot",
+		Long: `Submit an ended job again, with the same snapshot, and print the new job's ID. The
+environment and secrets are read from this shell. For a sweep, it reruns the trials that did not succeed.`,
+	}
+	cmd.Flags().BoolVar(&options.Resume, "resume", false, "start from a copy of the job's results and checkpoints")
+	cmd.Flags().BoolVar(&options.Attached, "follow", false, "follow the new job's logs, fetch its results and exit with its code, as run does")
+	return a.onJob(cmd, func(ctx context.Context, old *stint.Job) error {
+		j, err := old.Retry(ctx, options)
+		if err != nil {
+			return err
+		}
+		if options.Attached {
+			return a.follow(ctx, j, followOptions{})
+		}
+		return a.printSubmitted(j)
+	})
 }

@@ -35,21 +35,19 @@ func (a *app) targetCommand() *cobra.Command {
 
 func (a *app) listTargets(_ context.Context, client *stint.Client) error {
 	targets := client.Targets()
-	return a.print(targets, func() error {
-		table := a.table("NAME", "BACKEND", "DEFAULT", "QUEUE", "FROM")
-		for _, t := range targets {
-			mark := ""
-			from := "config.yaml"
-			if t.Default {
-				mark = "*"
-			}
-			if t.Implicit {
-				from = "built in"
-			}
-			table.Add(t.Name, t.Backend, mark, t.Defaults.Queue, from)
+	table := a.table("NAME", "BACKEND", "DEFAULT", "QUEUE", "FROM")
+	for _, t := range targets {
+		mark := ""
+		from := "config.yaml"
+		if t.Default {
+			mark = "*"
 		}
-		return table.Write(a.stdout)
-	})
+		if t.Implicit {
+			from = "built in"
+		}
+		table.Add(t.Name, t.Backend, mark, t.Defaults.Queue, from)
+	}
+	return a.printTable(targets, table)
 }
 
 func (a *app) targetAddCommand() *cobra.Command {

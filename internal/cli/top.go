@@ -144,17 +144,17 @@ func (a *app) topJobs(ctx context.Context, client *stint.Client, w io.Writer) er
 	}
 	return a.print(usages, func() error {
 		table := a.table("JOB", "NAME", "STATE", "HELD/ASKED", "REPLICA", "CPUS", "MEMORY", "GPU", "USE", "HISTORY", "GPU MEMORY")
-		var problems []string
+		problems := ""
 		for _, u := range usages {
 			addUsageRows(table, u)
 			if u.Error != "" {
-				problems = append(problems, present.Safe(u.ID+": "+u.Error)+"\n")
+				problems += present.Safe(u.ID+": "+u.Error) + "\n"
 			}
 		}
 		if err := table.Write(w); err != nil {
 			return err
 		}
-		_, err := io.WriteString(w, strings.Join(problems, ""))
+		_, err := io.WriteString(w, problems)
 		return err
 	})
 }
@@ -193,6 +193,7 @@ func addUsageRows(table *present.Table, u jobUsage) {
 	}
 }
 
+// optional formats a value, or returns nothing where there is none.
 func optional[T any](value *T, format func(T) string) string {
 	if value == nil {
 		return ""
@@ -231,8 +232,43 @@ func (a *app) topNodes(ctx context.Context, client *stint.Client, w io.Writer) e
 				holders = append(holders, fmt.Sprintf("%s (%d)", name, h.GPUs))
 			}
 			free := optional(n.GPUsBusy, func(busy int) string { return strconv.Itoa(max(n.GPUs-busy, 0)) })
-			table.Add(n.Name, n.State, n.GPUType, strconv.Itoa(n.GPUs), present.Optional(n.GPUsBusy), free, strings.Join(holders, ", "))
+			table.Add(n.Name, n.State, n.GPUType, strconv.Itoa(n.GPUs), optional(n.GPUsBusy, strconv.Itoa), free, strings.Join(holders, ", "))
 		}
 		return table.Write(w)
 	})
+}
+
+func (a *app) queuesCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "queues",
+		Short: "Show the queues: what runs, what waits, quota and use",
+		Args:  noArgs,
+		RunE: a.withClient(func(ctx context.Context, client *stint.Client) error {
+			queues, err := client.Queues(ctx)
+			if err != nil {
+				return err
+			}
+			table := a.table("QUEUE", "SHARE", "RUNNING", "WAITING", "USED/QUOTA", "NOTE")
+			for _, q := range queues {
+				table.Add(q.Name, q.Share, strconv.Itoa(q.Running), strconv.Itoa(q.Waiting), quotaCell(q.Quotas), q.Note)
+			}
+			return a.printTable(queues, table)
+		}),
+	}
+}
+
+func quotaCell(quotas []job.Quota) string {
+	var texts []string
+	for _, q := range quotas {
+		format := present.Number
+		if q.Resource == "memory" {
+			format = func(bytes float64) string { return strings.ReplaceAll(present.Size(int64(bytes)), " ", "") }
+		}
+		text := q.Resource + " " + format(q.Used)
+		if q.Limit != nil {
+			text += "/" + format(*q.Limit)
+		}
+		texts = append(texts, text)
+	}
+	return strings.Join(texts, ", ")
 }

@@ -52,19 +52,15 @@ func (a *app) wait(ctx context.Context, refs []string) error {
 	ended := make([]job.Status, len(jobs))
 	code := 0
 	for i, j := range jobs {
-		ended[i] = j.Seen()
-		if !ended[i].State.Final() {
-			status, err := j.Wait(ctx)
-			if err != nil {
+		status := new(j.Seen())
+		if !status.State.Final() {
+			if status, err = j.Wait(ctx); err != nil {
 				return err
 			}
-			ended[i] = *status
 		}
-		for _, warning := range ended[i].Warnings {
-			a.say(warning)
-		}
-		a.say(endLine(&ended[i]))
-		code = cmp.Or(code, ended[i].ExitStatus())
+		a.sayEnd(status)
+		ended[i] = *status
+		code = cmp.Or(code, status.ExitStatus())
 	}
 	return cmp.Or(a.printData(ended), exitWith(code))
 }

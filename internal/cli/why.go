@@ -5,20 +5,19 @@ import (
 	"fmt"
 	"io"
 	"strings"
+	"sync"
+	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/stintml/stint"
+	"github.com/stintml/stint/internal/base/backoff"
 	"github.com/stintml/stint/internal/present"
+	"github.com/stintml/stint/job"
 )
 
 func (a *app) whyCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "why JOB",
-		Short: "Say why a job waits or why it failed, and what to do",
-	}
-	a.onJob(cmd, a.why)
-	return cmd
+	return a.onJob(&cobra.Command{Use: "why JOB", Short: "Say why a job waits or why it failed, and what to do"}, a.why)
 }
 
 func (a *app) why(ctx context.Context, j *stint.Job) error {
@@ -74,4 +73,89 @@ func writeExplanation(w io.Writer, why *stint.Explanation) {
 			line("next:", cause.Fix)
 		}
 	}
+}
+
+// reportWaits says why a job waits, whenever that changes, until stop is called. Each new status goes to observe.
+func (a *app) reportWaits(ctx context.Context, j *stint.Job) (observe func(*job.Status), stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	changes := make(chan *job.Status, 1)
+	var done sync.WaitGroup
+	done.Go(func() { a.explainWaits(ctx, j, changes) })
+	observe = func(status *job.Status) {
+		select {
+		case <-changes:
+		default:
+		}
+		changes <- status
+	}
+	return observe, func() {
+		cancel()
+		done.Wait()
+	}
+}
+
+func (a *app) explainWaits(ctx context.Context, j *stint.Job, changes <-chan *job.Status) {
+	// Most jobs start within this time, and a message about their wait would be noise.
+	const settle = 700 * time.Millisecond
+	pauses := backoff.Pauses{First: settle, Longest: time.Minute}
+	var recheck <-chan time.Time
+	var said string
+	begun := false
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case status := <-changes:
+			begun = status.Sweep != nil && status.StartedAt != nil
+			recheck = nil
+			if status.State != job.Running && !status.State.Final() {
+				pauses.Reset()
+				recheck = time.After(pauses.Next())
+			} else if said != "" && status.State == job.Running {
+				said = ""
+				a.sayf("%s is running", j.ID())
+			}
+		case <-recheck:
+			// A place in a queue changes without the job's own status changing.
+			pause := pauses.Next()
+			recheck = time.After(pause)
+			why, err := j.Why(ctx)
+			if err != nil || why.State == job.Running || why.State.Final() {
+				continue
+			}
+			// Every start takes a moment, and a sweep with --max-parallel pauses between its trials.
+			justStarting := why.State == job.Starting && pause <= 4*settle
+			expected := begun || justStarting
+			if routine(why) && expected {
+				continue
+			}
+			if line := waitingLine(why); line != said && line != "" {
+				said = line
+				a.say(line)
+			}
+		}
+	}
+}
+
+// routine reports whether nothing is in a waiting job's way but the usual steps.
+func routine(why *stint.Explanation) bool {
+	return len(why.Causes) == 0 || why.Causes[0].Reason == job.ReasonStarting || why.Causes[0].Reason == job.ReasonMaxParallel
+}
+
+func waitingLine(why *stint.Explanation) string {
+	line := why.ID + " is " + string(why.State)
+	switch {
+	case len(why.Causes) > 0:
+		cause := why.Causes[0]
+		line += ": " + cause.Message
+		needsUser := cause.Permanent || why.State == job.Held
+		if cause.Fix != "" && needsUser {
+			line += "; " + cause.Fix
+		}
+	case why.Message != "":
+		line += ": " + why.Message
+	case why.State == job.Starting:
+		return ""
+	}
+	return line
 }

@@ -32,8 +32,7 @@ type answer struct {
 }
 
 // answers lets a slow call to a target go on between the browser's requests.
-// A browser has only a few
-// connections, so waiting for a slow target on one would hold up the others.
+// A browser has only a few connections, so waiting for a slow target on one would hold up the others.
 type answers struct {
 	mu      sync.Mutex
 	pending map[string]chan answer
@@ -44,9 +43,6 @@ func (a *answers) get(ctx context.Context, key string, ask func(context.Context)
 	const limit = time.Minute
 	const kept = 10 * time.Second
 	a.mu.Lock()
-	if a.pending == nil {
-		a.pending = map[string]chan answer{}
-	}
 	ready, asked := a.pending[key]
 	forget := func() {
 		a.mu.Lock()

@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/stintml/stint/job"
 )
@@ -158,29 +159,49 @@ func mistypedCommand(e Evidence) (job.Cause, bool) {
 
 // fromReason explains the endings that stint or the backend caused, whatever the log says.
 func fromReason(e Evidence) (job.Cause, bool) {
-	status := e.Status
-	cause := job.Cause{Reason: status.Reason}
-	switch status.Reason {
-	case job.ReasonOutOfMemory:
-		cause.Message = "the host ran out of memory, and the kernel killed the job"
-		cause.Fix = moreMemory
-	case job.ReasonTimedOut:
-		cause.Message = "the job reached its time limit"
-		cause.Fix = "raise --timeout, or go on from its checkpoints: stint retry --resume " + status.ID
-	case job.ReasonPreempted:
-		cause.Message = "the job was preempted more often than it allows"
-		cause.Fix = "raise --priority or retry.disruptions, then: stint retry --resume " + status.ID
-	case job.ReasonLost:
-		cause.Message = "the job's agent or node went away"
-		cause.Fix = "with --retries it would restart by itself; now: stint retry --resume " + status.ID
-	case job.ReasonSaveFailed:
-		cause.Message = "the command succeeded, but its results could not be saved"
-		cause.Fix = "check the space and your rights in the target's storage: stint doctor --probe"
-	case job.ReasonStartTimeout:
-		cause.Message = "the replicas did not all start in time"
-		cause.Fix = "check that they all fit at once and can reach each other (stint doctor --probe), or raise --start-timeout"
-	default:
-		return cause, false
+	resume := "stint retry --resume " + e.Status.ID
+	known, ok := map[job.Reason]struct{ message, fix string }{
+		job.ReasonOutOfMemory: {"the host ran out of memory, and the kernel killed the job", moreMemory},
+		job.ReasonTimedOut:    {"the job reached its time limit", "raise --timeout, or go on from its checkpoints: " + resume},
+		job.ReasonPreempted:   {"the job was preempted more often than it allows", "raise --priority or retry.disruptions, then: " + resume},
+		job.ReasonLost:        {"the job's agent or node went away", "with --retries it would restart by itself; now: " + resume},
+		job.ReasonSaveFailed: {"the command succeeded, but its results could not be saved",
+			"check the space and your rights in the target's storage: stint doctor --probe"},
+		job.ReasonStartTimeout: {"the replicas did not all start in time",
+			"check that they all fit at once and can reach each other (stint doctor --probe), or raise --start-timeout"},
+	}[e.Status.Reason]
+	return job.Cause{Reason: e.Status.Reason, Message: known.message, Fix: known.fix}, ok
+}
+
+const (
+	idlePercent = 2
+	// idleFor is longer than a pause for a checkpoint or an evaluation usually is.
+	idleFor = 30 * time.Second
+)
+
+// IdleGPUs returns the devices that every recent sample shows as idle, and for
+// how long that holds for all of them. A missing figure is not idleness.
+func IdleGPUs(history []job.Usage) (ids []string, since time.Duration) {
+	if len(history) == 0 {
+		return nil, 0
 	}
-	return cause, true
+	latest := history[len(history)-1]
+	for _, gpu := range latest.GPUs {
+		var span time.Duration
+		for _, sample := range slices.Backward(history) {
+			if !slices.ContainsFunc(sample.GPUs, func(g job.GPUUsage) bool {
+				return g.ID == gpu.ID && g.Percent != nil && *g.Percent <= idlePercent
+			}) {
+				break
+			}
+			span = latest.Time.Sub(sample.Time)
+		}
+		if span >= idleFor {
+			ids = append(ids, gpu.ID)
+			if since == 0 || span < since {
+				since = span
+			}
+		}
+	}
+	return ids, since
 }

@@ -143,10 +143,7 @@ func removeStaleRecords(recordsDir string) {
 		var header recordHeader
 		err = json.NewDecoder(file).Decode(&header)
 		file.Close()
-		if err != nil {
-			continue
-		}
-		if _, err := os.Stat(string(header.Folder)); errors.Is(err, fs.ErrNotExist) {
+		if _, statErr := os.Stat(string(header.Folder)); err == nil && errors.Is(statErr, fs.ErrNotExist) {
 			_ = os.Remove(file.Name())
 		}
 	}

@@ -47,7 +47,7 @@ func (f *Folder) download(ctx context.Context, file job.File) (name string, size
 		// The job may have put a longer file in its place. One that grows faster than it is read has no end.
 		limit = 2*file.Size + 64<<20
 	}
-	if size, err = f.read(ctx, file, offset, limit, counter{out, f.OnBytes}); err != nil {
+	if size, err = f.read(ctx, file, offset, limit, io.MultiWriter(out, counter(f.OnBytes))); err != nil {
 		return "", 0, err
 	}
 	// The job may be deleted as soon as the pull returns.
@@ -147,15 +147,11 @@ func (s stream) Read(p []byte) (int, error) {
 }
 
 // counter reports how many bytes are written.
-type counter struct {
-	writer  io.Writer
-	onBytes func(int64)
-}
+type counter func(int64)
 
-func (c counter) Write(p []byte) (int, error) {
-	n, err := c.writer.Write(p)
-	c.onBytes(int64(n))
-	return n, err
+func (report counter) Write(p []byte) (int, error) {
+	report(int64(len(p)))
+	return len(p), nil
 }
 
 // firstBytes passes on so many bytes, and drops the rest.

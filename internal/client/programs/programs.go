@@ -55,17 +55,15 @@ func (f *Finder) Agent(goos, goarch string) (string, error) {
 
 func (f *Finder) find(names ...string) (string, error) {
 	self, _ := executable()
+	var paths []string
 	for _, dir := range []string{f.Dir, filepath.Dir(self)} {
-		if dir == "" || dir == "." {
-			continue
-		}
 		for _, name := range names {
-			if path, err := exec.LookPath(filepath.Join(dir, name)); err == nil {
-				return filepath.Abs(path)
+			if dir != "" && dir != "." {
+				paths = append(paths, filepath.Join(dir, name))
 			}
 		}
 	}
-	for _, name := range names {
+	for _, name := range append(paths, names...) {
 		if path, err := exec.LookPath(name); err == nil {
 			return filepath.Abs(path)
 		}
