@@ -1,22 +1,21 @@
 package stint
 
 import (
-"context"
-"errors"
-"io"
-"os"
-"path/filepath"
-"slices"
-"strings"
-"sync/atomic"
+	"context"
+	"errors"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync/atomic"
 
-"github.com/bmatcuk/doublestar/v4"
+	"github.com/bmatcuk/doublestar/v4"
 
-"github.com/stintml/stint/driver"
-"github.com/stintml/stint/internal/base/parallel"
-"github.com/stintml/stint/internal/client/fetch"
-"github.com/stintml/stint/internal/protocol/jobdir"
-"github.com/stintml/stint/job"
+	"github.com/stintml/stint/driver"
+	"github.com/stintml/stint/internal/client/fetch"
+	"github.com/stintml/stint/internal/protocol/jobdir"
+	"github.com/stintml/stint/job"
 )
 
 // PullOptions configures [Job.Pull] and [Job.Files].
@@ -97,7 +96,6 @@ func (j *Job) listFiles(ctx context.Context, set driver.FileSet) ([]job.File, er
 func selected(name string, globs []string) bool {
 	return len(globs) == 0 || slices.ContainsFunc(globs, func(glob string) bool { return jobdir.Match(glob, name) })
 }
-
 
 // Open reads one of [Job.Files], from offset.
 func (j *Job) Open(ctx context.Context, file job.File, offset int64) (io.ReadCloser, error) {
@@ -207,7 +205,6 @@ func (j *Job) pull(ctx context.Context, dir string, options PullOptions) (pulled
 	})
 	return pulled, files, err
 }
-
 
 // fetch makes dir hold files, which [Job.Files] listed with these options after status was read.
 // It is also called with no files, since the job may have deleted what an earlier pull brought.

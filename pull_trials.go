@@ -8,7 +8,9 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 
+	"github.com/stintml/stint/internal/base/parallel"
 	"github.com/stintml/stint/job"
 )
 

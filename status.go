@@ -1,20 +1,20 @@
 package stint
 
 import (
-"cmp"
-"context"
-"fmt"
-"iter"
-"net/url"
-"reflect"
-"slices"
-"strconv"
-"strings"
-"time"
+	"cmp"
+	"context"
+	"fmt"
+	"iter"
+	"net/url"
+	"reflect"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
 
-"github.com/stintml/stint/driver"
-"github.com/stintml/stint/internal/base/backoff"
-"github.com/stintml/stint/job"
+	"github.com/stintml/stint/driver"
+	"github.com/stintml/stint/internal/base/backoff"
+	"github.com/stintml/stint/job"
 )
 
 // Status returns the job's present status, in full.
@@ -155,7 +155,6 @@ func (s *shared) jobsAt(ctx context.Context, at place, filter job.Filter) ([]*Jo
 	}
 	return jobs, nil
 }
-
 
 // followPatience is how long a backend may stay unreachable while a job is being followed.
 const followPatience = 10 * time.Minute

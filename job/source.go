@@ -1,12 +1,12 @@
 package job
 
 import (
-"encoding/json"
-"errors"
-"maps"
-"path"
-"slices"
-"strings"
+	"encoding/json"
+	"errors"
+	"maps"
+	"path"
+	"slices"
+	"strings"
 )
 
 // Input is data that is placed in the job's working directory.
@@ -127,7 +127,6 @@ func (c *Code) Digests() []string {
 	digests := append(slices.Sorted(maps.Values(c.Inputs)), c.Digest, c.Times)
 	return slices.DeleteFunc(digests, func(digest string) bool { return digest == "" })
 }
-
 
 // Command is what a job runs: either Args or Script.
 // In JSON and YAML it is a list or a string.

@@ -1,9 +1,9 @@
 package job
 
 import (
-"slices"
-"strings"
-"time"
+	"slices"
+	"strings"
+	"time"
 )
 
 // Status is what is known of a job at one moment.
@@ -148,7 +148,6 @@ func (f Filter) Matches(s *Status) bool {
 		(f.Kind == "" || strings.EqualFold(s.Kind, f.Kind)) &&
 		!s.CreatedAt.Before(f.Since)
 }
-
 
 // State is where a job or a replica is in its life.
 type State string

@@ -1,15 +1,15 @@
 package drivertest
 
 import (
-"slices"
-"strings"
-"time"
+	"slices"
+	"strings"
+	"time"
 
-"github.com/stintml/stint"
-"github.com/stintml/stint/driver"
-"github.com/stintml/stint/internal/base/backoff"
-"github.com/stintml/stint/internal/base/naming"
-"github.com/stintml/stint/job"
+	"github.com/stintml/stint"
+	"github.com/stintml/stint/driver"
+	"github.com/stintml/stint/internal/base/backoff"
+	"github.com/stintml/stint/internal/base/naming"
+	"github.com/stintml/stint/job"
 )
 
 func namesAndLookup(f *fixture) {
@@ -117,7 +117,6 @@ func prune(f *fixture) {
 	f.wantLog(j, "kept\n")
 	f.wantEnd(f.retry(j, false), job.Succeeded, 0)
 }
-
 
 // curvesAndWarnings checks that what the agent found out reaches the job's status.
 func curvesAndWarnings(f *fixture) {

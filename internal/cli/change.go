@@ -63,7 +63,8 @@ func (a *app) scaleCommand() *cobra.Command {
 // readNumber parses the argument that follows the job.
 func readNumber(into *int, complaint string) func(*cobra.Command, []string) error {
 	return func(_ *cobra.Command, args []string) (err error) {
-		if *into, err = strconv.Atoi(args[1]); err != nil {
+		*into, err = strconv.Atoi(args[1])
+		if err != nil {
 			return usagef(complaint, args[1])
 		}
 		return nil

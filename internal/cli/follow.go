@@ -1,21 +1,21 @@
 package cli
 
 import (
-"cmp"
-"context"
-"errors"
-"fmt"
-"strconv"
-"strings"
-"sync/atomic"
-"time"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"time"
 
-"github.com/spf13/cobra"
+	"github.com/spf13/cobra"
 
-"github.com/stintml/stint"
-"github.com/stintml/stint/internal/present"
-"github.com/stintml/stint/internal/present/ranking"
-"github.com/stintml/stint/job"
+	"github.com/stintml/stint"
+	"github.com/stintml/stint/internal/present"
+	"github.com/stintml/stint/internal/present/ranking"
+	"github.com/stintml/stint/job"
 )
 
 type followOptions struct {
@@ -257,7 +257,6 @@ func (a *app) collectEachTrial(ctx context.Context, sweep *stint.Job) func(*stin
 		}
 	}
 }
-
 
 func (a *app) logsCommand() *cobra.Command {
 	var options stint.LogOptions

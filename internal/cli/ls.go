@@ -34,7 +34,7 @@ func (a *app) lsCommand() *cobra.Command {
 		Short:   "List jobs, newest first",
 		Args:    noArgs,
 		PreRunE: func(*cobra.Command, []string) error { return a.prepareFilter(&o) },
-		RunE: a.withClient(func(ctx context.Context, client *stint.Client) error { return a.ls(ctx, client, o) }),
+		RunE:    a.withClient(func(ctx context.Context, client *stint.Client) error { return a.ls(ctx, client, o) }),
 	}
 	flags := cmd.Flags()
 	flags.IntVar(&o.filter.Limit, "limit", 50, "show at most this `number`; 0 shows all")

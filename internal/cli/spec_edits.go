@@ -29,7 +29,8 @@ type specEdit struct {
 type specFlag struct {
 	owner *specFlags
 	specEdit
-	isSwitch bool
+	// valueType is "bool" for a switch, and otherwise "string".
+	valueType string
 }
 
 func (f *specFlag) Set(text string) error {
@@ -41,12 +42,7 @@ func (f *specFlag) Set(text string) error {
 
 func (f *specFlag) String() string { return "" }
 
-func (f *specFlag) Type() string {
-	if f.isSwitch {
-		return "bool"
-	}
-	return "string"
-}
+func (f *specFlag) Type() string { return f.valueType }
 
 func (s *specFlags) group(title string) {
 	flags := pflag.NewFlagSet(title, pflag.ContinueOnError)
@@ -57,14 +53,15 @@ func (s *specFlags) group(title string) {
 // add defines a flag named "name" or "name,n".
 func (s *specFlags) add(name, usage string, apply func(*job.Spec, string) error) *pflag.Flag {
 	name, short, _ := strings.Cut(name, ",")
-	return s.groups[len(s.groups)-1].VarPF(&specFlag{owner: s, specEdit: specEdit{flag: name, apply: apply}}, name, short, usage)
+	value := &specFlag{owner: s, specEdit: specEdit{flag: name, apply: apply}, valueType: "string"}
+	return s.groups[len(s.groups)-1].VarPF(value, name, short, usage)
 }
 
 func (s *specFlags) addSwitch(name, usage string, field func(*job.Spec) *bool) {
 	flag := s.add(name, usage, set(strconv.ParseBool, field))
 	flag.NoOptDefVal = "true"
 	flag.DefValue = "false"
-	flag.Value.(*specFlag).isSwitch = true
+	flag.Value.(*specFlag).valueType = "bool"
 }
 
 func (s *specFlags) applyTo(spec *job.Spec) error {

@@ -1,21 +1,21 @@
 package dashboard
 
 import (
-"cmp"
-"errors"
-"maps"
-"math"
-"net/http"
-"slices"
-"strconv"
-"strings"
+	"cmp"
+	"errors"
+	"maps"
+	"math"
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
 
-"github.com/go-analyze/charts/chartdraw"
-"github.com/go-analyze/charts/chartdraw/drawing"
+	"github.com/go-analyze/charts/chartdraw"
+	"github.com/go-analyze/charts/chartdraw/drawing"
 
-"github.com/stintml/stint"
-"github.com/stintml/stint/internal/present"
-"github.com/stintml/stint/job"
+	"github.com/stintml/stint"
+	"github.com/stintml/stint/internal/present"
+	"github.com/stintml/stint/job"
 )
 
 // chart is a picture and, separately, its labels, so that no user's text is inside the SVG.
@@ -124,10 +124,7 @@ func usageCharts(telemetry []job.Telemetry, status job.Status) []*chart {
 	gpuMemory := &chart{Title: "GPU memory (GiB)", Across: across, fromZero: true}
 	cpu := &chart{Title: "CPU (cores)", Across: across, fromZero: true}
 	memory := &chart{Title: "Memory (GiB)", Across: across, fromZero: true}
-	start := status.CreatedAt
-	if status.StartedAt != nil {
-		start = *status.StartedAt
-	}
+	start := *cmp.Or(status.StartedAt, &status.CreatedAt)
 	for _, t := range telemetry {
 		for _, u := range t.Usage {
 			at := u.Time.Sub(start).Minutes()
@@ -193,7 +190,6 @@ func trialLabel(trial int, params map[string]string) string {
 	}
 	return present.Shorten(label, 40) + ":"
 }
-
 
 // lineColours read well on light and dark alike. The legend's, in style.css, are the same.
 var lineColours = [mostChartLines]string{"3b82f6", "f97316", "10b981", "a855f7", "ef4444", "06b6d4", "ca8a04", "ec4899"}

@@ -1,20 +1,20 @@
 package dashboard
 
 import (
-"bytes"
-"errors"
-"io"
-"mime"
-"net/http"
-"path"
-"slices"
-"strconv"
-"strings"
+	"bytes"
+	"errors"
+	"io"
+	"mime"
+	"net/http"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
 
-"github.com/stintml/stint"
-"github.com/stintml/stint/internal/present"
-"github.com/stintml/stint/internal/present/ranking"
-"github.com/stintml/stint/job"
+	"github.com/stintml/stint"
+	"github.com/stintml/stint/internal/present"
+	"github.com/stintml/stint/internal/present/ranking"
+	"github.com/stintml/stint/job"
 )
 
 type jobPage struct {
@@ -121,7 +121,6 @@ func download(w http.ResponseWriter, r *http.Request, j *stint.Job) error {
 	_, _ = io.CopyN(w, content, files[i].Size) // the length shows the browser a short copy
 	return nil
 }
-
 
 // mostLines is how many lines of a log a page holds. The rest is reached by searching.
 const mostLines = 1000
