@@ -6,18 +6,23 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/stintml/stint/internal/agent/gang"
 	"github.com/stintml/stint/internal/agent/platform"
 	"github.com/stintml/stint/internal/base/backoff"
 	"github.com/stintml/stint/internal/protocol/control"
+	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/internal/protocol/logframe"
 	"github.com/stintml/stint/internal/protocol/placeholder"
 	"github.com/stintml/stint/internal/protocol/plan"
@@ -69,10 +74,9 @@ type agent struct {
 	release   func()
 	lingering lingering
 
-	mu sync.Mutex
 	// leader is set in rank 0, and in an agent that does not connect to others.
-	leader  *gang.Leader
-	current *attempt
+	leader  atomic.Pointer[gang.Leader]
+	current atomic.Pointer[attempt]
 }
 
 func newAgent(ctx context.Context, opts Options) (*agent, error) {
@@ -121,7 +125,7 @@ func (a *agent) locate() error {
 		site.PrivateFile = strings.ReplaceAll(site.PrivateFile, "{{trial}}", strconv.Itoa(a.id.Trial))
 	}
 	a.root = storage.NewOwnDir(a.plan.Site.Root)
-	a.checkpointDir = a.chooseCheckpointDir()
+	a.checkpointDir = cmp.Or(a.plan.Site.CheckpointDir, filepath.Join(a.disk().Root(), jobdir.Checkpoints(a.jobID)))
 	// Trials must not write over each other's results.
 	if spec.Sweep != nil && spec.Output != "" && !strings.Contains(spec.Output, "{{job_id}}") {
 		spec.Output = joinURI(spec.Output, "{{job_id}}")
@@ -224,39 +228,15 @@ func (a *agent) leads() bool { return a.slot.Rank == 0 || a.plan.Site.Operator }
 // initialRanks returns how many ranks the job starts with.
 func (a *agent) initialRanks() int {
 	spec := &a.plan.Spec
-	count := len(spec.Slots())
-	for {
-		slot, ok := spec.Slot(count)
-		if !ok || slot.Index >= a.id.Nodes {
+	for count := len(spec.Slots()); ; count++ {
+		if slot, ok := spec.Slot(count); !ok || slot.Index >= a.id.Nodes {
 			return count
 		}
-		count++
 	}
 }
 
 // inGang reports whether this agent connects to the other replicas' agents.
 func (a *agent) inGang() bool { return a.hasPeers() && !a.plan.Site.Operator }
-
-// killedCode is the exit code of a process that got SIGKILL.
-const killedCode = 137
-
-func (a *agent) exitCode(conclusion gang.Conclusion) int {
-	status := job.Status{State: conclusion.State, Reason: conclusion.Reason, ExitCode: conclusion.ExitCode}
-	code := status.ExitStatus()
-	disrupted := conclusion.Reason == job.ReasonPreempted || conclusion.Reason == job.ReasonLost || a.interruption() != nil
-	// The backend takes a kill for the agent's own, and Kubeflow's operators replace a worker after any signal.
-	looksSignalled := code == killedCode || (code >= 128 && !a.leads())
-	switch {
-	case conclusion.Again && disrupted:
-		return plan.ExitDisrupted
-	case conclusion.Again:
-		return plan.ExitRetry
-	case code == plan.ExitDisrupted, code == plan.ExitRetry, looksSignalled && a.platform.RestartsAfterSignal:
-		return 1 // the job's own code would ask the backend for a restart
-	default:
-		return code
-	}
-}
 
 // warn prints a problem for which there is no record to put it in.
 func warn(format string, args ...any) { fmt.Fprintf(os.Stderr, "stint-agent: "+format+"\n", args...) }
@@ -276,4 +256,27 @@ func describe(what string, err error) error {
 		return nil
 	}
 	return fmt.Errorf("%s: %w", what, err)
+}
+
+// awaitTrial asks the scheduler for another trial, unless this one left processes running. It reports
+// whether id now names a new trial.
+func (a *agent) awaitTrial(more *os.File, signals <-chan os.Signal, id *platform.Identity) bool {
+	if _, err := syscall.Wait4(-1, nil, syscall.WNOHANG, nil); !errors.Is(err, syscall.ECHILD) || a.interruption() != nil {
+		return false
+	}
+	if _, err := more.Write([]byte{'\n'}); err != nil {
+		return false
+	}
+	var next plan.NextTrial
+	answered := make(chan error, 1)
+	go func() { answered <- json.NewDecoder(more).Decode(&next) }()
+	select {
+	case err := <-answered:
+		id.Trial = next.Trial
+		id.Attempt = next.Attempt
+		return err == nil
+	case <-signals:
+	case <-a.orphaned.Done():
+	}
+	return false
 }

@@ -7,6 +7,7 @@ import (
 	"os"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/stintml/stint/internal/agent/gang"
 	"github.com/stintml/stint/internal/agent/launch"
@@ -52,13 +53,13 @@ type attempt struct {
 	hasScratch bool
 	// folderNames are the paths of the folder that the job was submitted from, once they are looked up.
 	folderNames []string
+	dismissed   atomic.Bool
 
 	mu      sync.Mutex
 	record  *jobdir.Record
 	outcome *gang.Outcome
 	// exitWait, if set, runs after the outcome is decided and before the processes are stopped.
-	exitWait  exitWait
-	dismissed bool
+	exitWait exitWait
 	// env is the job's environment as it stands so far.
 	env     map[string]string
 	launch  launch.Launch
@@ -136,9 +137,7 @@ func (a *agent) newAttempt(ctx context.Context, m rendezvous) *attempt {
 	m.session.Listen(gang.Events{Stop: at.stopped, Members: at.membersChanged, Activity: at.activeElsewhere, Lost: func() {
 		at.setOutcome(gang.OutcomeFor(job.ReasonStopped, "stopped because the connection to rank 0 was lost"))
 	}})
-	a.mu.Lock()
-	a.current = at
-	a.mu.Unlock()
+	a.current.Store(at)
 	return at
 }
 
@@ -171,12 +170,6 @@ func (at *attempt) begin(ctx context.Context) error {
 	return errors.Join(logErr, recordErr, curvesErr, watchdogErr, terminalErr)
 }
 
-func (a *agent) currentAttempt() *attempt {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	return a.current
-}
-
 // run returns when the replica's processes have ended.
 func (at *attempt) run(ctx context.Context) {
 	at.background.Go(func() {
@@ -206,9 +199,7 @@ func (at *attempt) run(ctx context.Context) {
 	if wait != nil {
 		wait(at.agent.orphaned)
 	}
-	if err := at.supervisor.Stop(at.agent.orphaned, at.agent.plan.Spec.GracePeriod()); err != nil {
-		at.warn(err.Error())
-	}
+	at.warn(at.supervisor.Stop(at.agent.orphaned, at.agent.plan.Spec.GracePeriod()))
 	at.background.Wait()
 	if at.cleanUp != nil {
 		at.supervisor.RunAfterStop(at.cleanUp)
@@ -221,9 +212,7 @@ func (at *attempt) run(ctx context.Context) {
 		at.terminal.close()
 	}
 	if at.output != nil {
-		if err := at.output.close(); err != nil {
-			at.warn(err.Error())
-		}
+		at.warn(at.output.close())
 	}
 }
 
@@ -260,9 +249,7 @@ func (at *attempt) handleInterruption() {
 }
 
 func (at *attempt) stopped(o gang.Outcome, dismissed bool) {
-	at.mu.Lock()
-	at.dismissed = dismissed
-	at.mu.Unlock()
+	at.dismissed.Store(dismissed)
 	at.setOutcome(o)
 }
 
@@ -307,11 +294,11 @@ func (at *attempt) snapshot() *jobdir.Record {
 	return &record
 }
 
-// warn adds a warning, which is published with the next record.
-func (at *attempt) warn(warning string) {
+// warn adds err, unless it is nil, as a warning that is published with the next record.
+func (at *attempt) warn(err error) {
 	at.mu.Lock()
 	defer at.mu.Unlock()
-	if !slices.Contains(at.record.Warnings, warning) {
-		at.record.Warnings = append(at.record.Warnings, warning)
+	if err != nil && !slices.Contains(at.record.Warnings, err.Error()) {
+		at.record.Warnings = append(at.record.Warnings, err.Error())
 	}
 }

@@ -1,7 +1,6 @@
 package agent
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -9,7 +8,6 @@ import (
 	"io/fs"
 	"maps"
 	"os"
-	"path/filepath"
 	"slices"
 
 	"github.com/stintml/stint/internal/agent/mirror"
@@ -19,13 +17,6 @@ import (
 
 // copiesCheckpoints reports whether the agent keeps a copy of the checkpoint folder in a bucket.
 func (a *agent) copiesCheckpoints() bool { return a.plan.Site.CheckpointDir == "" && a.usesBucket() }
-
-func (a *agent) chooseCheckpointDir() string {
-	if dir := a.plan.Site.CheckpointDir; dir != "" {
-		return dir
-	}
-	return filepath.Join(a.disk().Root(), jobdir.Checkpoints(a.jobID))
-}
 
 // restoreCheckpoints brings the checkpoint folder up to date, before each attempt.
 func (at *attempt) restoreCheckpoints(ctx context.Context) error {
@@ -49,12 +40,7 @@ func (at *attempt) restoreCheckpoints(ctx context.Context) error {
 }
 
 func (a *agent) scanCheckpoints(ctx context.Context) (jobdir.Files, error) {
-	entries, err := storage.NewOwnDir(a.checkpointDir).List(ctx, ".")
-	files := make(jobdir.Files, len(entries))
-	for i, entry := range entries {
-		files[i] = jobdir.FileOf(".", entry)
-	}
-	return files, err
+	return mirror.List(ctx, storage.NewOwnDir(a.checkpointDir))
 }
 
 // countCheckpoints returns how many checkpoint files there are to pull. An unreadable folder counts as at least one.
@@ -82,14 +68,6 @@ func (a *agent) readRestored(ctx context.Context) (foreign jobdir.Files, restore
 	return foreign, true, err
 }
 
-func (a *agent) writeRestored(ctx context.Context, foreign jobdir.Files) error {
-	data, err := json.Marshal(foreign)
-	if err != nil {
-		return err
-	}
-	return a.root.Put(ctx, a.restoredFile(), bytes.NewReader(data))
-}
-
 // readCheckpointCopies returns all the replicas' lists, and this one's own.
 func (a *agent) readCheckpointCopies(ctx context.Context) (all []*jobdir.CheckpointCopy, own *jobdir.CheckpointCopy, err error) {
 	all, err = jobdir.Reader{Store: a.mirror}.CheckpointCopies(ctx, a.jobID)
@@ -111,12 +89,12 @@ func (a *agent) restoreCheckpointCopy(ctx context.Context, attempt int) (*mirror
 		return nil, err
 	}
 	wanted := slices.DeleteFunc(jobdir.MergeCheckpoints(all), func(file jobdir.File) bool { return file.Incomplete })
-	if err := a.updateCheckpoints(ctx, wanted, foreign.ByPath(), own.Files.ByPath()); err != nil {
+	ownFiles := own.Files.ByPath()
+	if err := a.updateCheckpoints(ctx, wanted, foreign.ByPath(), ownFiles); err != nil {
 		return nil, err
 	}
-	ownFiles := own.Files.ByPath()
 	foreign = slices.DeleteFunc(wanted, func(file jobdir.File) bool { return ownFiles[file.Path] == file })
-	return a.newCheckpointCopy(attempt, all, own, foreign), a.writeRestored(ctx, foreign)
+	return a.newCheckpointCopy(attempt, all, own, foreign), jobdir.WriteJSON(ctx, a.root, a.restoredFile(), foreign)
 }
 
 // updateCheckpoints makes the checkpoint folder match wanted. It keeps a file that is in none of the

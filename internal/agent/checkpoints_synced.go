@@ -30,7 +30,7 @@ func (at *attempt) listSyncedCheckpoints(ctx context.Context) (*mirror.Copy, err
 		err = at.repairSyncedCheckpoints(ctx)
 	}
 	if err == nil && !repaired {
-		err = a.writeRestored(ctx, nil)
+		err = jobdir.WriteJSON(ctx, a.root, a.restoredFile(), jobdir.Files(nil))
 	}
 	return a.newCheckpointList(at.number), err
 }
@@ -81,7 +81,7 @@ func (at *attempt) repairSyncedCheckpoints(ctx context.Context) error {
 		if err := os.Rename(filepath.Join(a.checkpointDir, dir), aside); err != nil {
 			return err
 		}
-		at.warn(fmt.Sprintf("the checkpoint %s came back in part, and was moved to %s", dir, halfCopiedDir))
+		at.warn(fmt.Errorf("the checkpoint %s came back in part, and was moved to %s", dir, halfCopiedDir))
 	}
 	return mirror.Fetch(ctx, a.mirror, links, a.checkpointDir)
 }

@@ -48,7 +48,7 @@ func (at *attempt) work() error {
 	if l.Helper {
 		at.session.Helper()
 	}
-	at.observeOutput()
+	at.output.observe(newLogObserver(at))
 	oomKills := countOOMKills()
 	serviceEnded, err := at.start(l)
 	if exit, ok := errors.AsType[*launch.ExitError](err); ok {
@@ -134,8 +134,8 @@ func (at *attempt) runStep(ctx context.Context, p launch.Process) (int, error) {
 
 func (at *attempt) warnOfLimits(child *supervise.Child) {
 	if len(child.Unmet) > 0 {
-		at.warn("the job ran under tighter limits than it was submitted with (" + strings.Join(child.Unmet, ", ") +
-			"), because a more limited shell started it: `stint retry` runs it with those of your shell")
+		at.warn(fmt.Errorf("the job ran under tighter limits than it was submitted with (%s), "+
+			"because a more limited shell started it: `stint retry` runs it with those of your shell", strings.Join(child.Unmet, ", ")))
 	}
 }
 
@@ -182,7 +182,11 @@ func (at *attempt) await(l launch.Launch, serviceEnded <-chan *supervise.Child, 
 	for at.running.Err() == nil {
 		select {
 		case <-exited:
-			at.setExitOutcome(at.exitOutcome(at.exitCode(), at.command.Signal, oomKills), at.afterCommand)
+			code := at.command.Code
+			if l.ExitCode != nil {
+				code = l.ExitCode(code)
+			}
+			at.setExitOutcome(at.exitOutcome(code, at.command.Signal, oomKills), at.afterCommand)
 		case code := <-l.Failed:
 			at.setExitOutcome(at.exitOutcome(code, 0, oomKills), at.afterWorker)
 		case service := <-serviceEnded:
@@ -191,23 +195,12 @@ func (at *attempt) await(l launch.Launch, serviceEnded <-chan *supervise.Child, 
 		case <-timedOut:
 			at.setOutcome(gang.OutcomeFor(job.ReasonTimedOut, "the job reached its time limit of "+spec.Timeout.String()))
 		case members := <-at.members:
-			if l.OnMembers == nil {
-				continue
-			}
-			if err := l.OnMembers(members); err != nil {
-				at.warn("telling the framework of the job's new size: " + err.Error())
+			if l.OnMembers != nil {
+				at.warn(describe("telling the framework of the job's new size", l.OnMembers(members)))
 			}
 		case <-at.running.Done():
 		}
 	}
-}
-
-// exitCode returns the code of the command, which has ended.
-func (at *attempt) exitCode() int {
-	if at.launch.ExitCode != nil {
-		return at.launch.ExitCode(at.command.Code)
-	}
-	return at.command.Code
 }
 
 // setExitOutcome sets the outcome after a process has exited, unless a signal to the whole job caused the exit.
@@ -243,4 +236,41 @@ func (at *attempt) exitOutcome(code int, signal syscall.Signal, oomKills int) ga
 		o.Message = "the kernel killed a process of the job for want of memory"
 	}
 	return o
+}
+
+const (
+	// pipelineTime lets a tee finish by itself after a command that was killed.
+	pipelineTime = 250 * time.Millisecond
+	// launcherTime lets a launcher report its worker's failure before it is stopped.
+	launcherTime = 2 * time.Second
+	// maxLeftoverNames keeps the warning to a line or two.
+	maxLeftoverNames = 8
+)
+
+// exitWait waits for processes that are about to exit by themselves, before the rest are stopped.
+type exitWait func(context.Context)
+
+// afterWorker is the exitWait for a failed worker of a launcher.
+func (at *attempt) afterWorker(ctx context.Context) { at.supervisor.AwaitWork(ctx, launcherTime) }
+
+// afterCommand is the exitWait for a command that has exited. It warns of processes that the command left running.
+func (at *attempt) afterCommand(ctx context.Context) {
+	var names []string
+	switch {
+	case at.command.Signal != 0:
+		at.supervisor.AwaitWork(ctx, pipelineTime)
+	case at.launch.Leftovers != nil:
+		at.supervisor.AwaitWork(ctx, pipelineTime)
+		names = at.launch.Leftovers()
+	default:
+		names = at.supervisor.Leftovers(ctx)
+	}
+	if len(names) == 0 {
+		return
+	}
+	if len(names) > maxLeftoverNames {
+		names = append(names[:maxLeftoverNames], "...")
+	}
+	at.warn(fmt.Errorf("processes were still running when the command ended, and were stopped (%s), so their work may be unfinished: "+
+		"end the script with `wait` to let them finish", strings.Join(names, ", ")))
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/stintml/stint/internal/agent/gang"
+	"github.com/stintml/stint/internal/protocol/plan"
 	"github.com/stintml/stint/job"
 )
 
@@ -22,8 +23,8 @@ func (at *attempt) conclude(ctx context.Context) gang.Conclusion {
 		outcome.State = job.Failed
 		outcome.Reason = job.ReasonSaveFailed
 		outcome.Message = "the command succeeded, but " + err.Error()
-	} else if err != nil {
-		at.warn(err.Error())
+	} else {
+		at.warn(err)
 	}
 	record := at.snapshot()
 	record.State = outcome.State
@@ -101,9 +102,7 @@ func (at *attempt) save(ctx context.Context, work *replicaWork, outcome gang.Out
 		at.mu.Unlock()
 	}
 	unsaved := at.copies.sendCheckpoints(ctx)
-	if err := at.copies.sendLog(ctx); err != nil {
-		at.warn(err.Error())
-	}
+	at.warn(at.copies.sendLog(ctx))
 	if work == nil {
 		return unsaved
 	}
@@ -113,7 +112,7 @@ func (at *attempt) save(ctx context.Context, work *replicaWork, outcome gang.Out
 	// The other replicas of a job often make nothing.
 	if a.slot.Rank == 0 && at.command != nil {
 		for _, glob := range work.unmatched {
-			at.warn(fmt.Sprintf("keep %q matched no file that the job made or changed, so all are kept", glob))
+			at.warn(fmt.Errorf("keep %q matched no file that the job made or changed, so all are kept", glob))
 		}
 	}
 	work.resultsOnly.Store(outcome.State == job.Succeeded && !a.hasPeers())
@@ -131,10 +130,7 @@ func (at *attempt) awaitVerdict(ctx context.Context, own gang.Outcome) gang.Conc
 			leave()
 		}
 	})()
-	at.mu.Lock()
-	dismissed := at.dismissed
-	at.mu.Unlock()
-	if dismissed && own.Reason == job.ReasonStopped {
+	if at.dismissed.Load() && own.Reason == job.ReasonStopped {
 		return *conclusionOf(gang.Outcome{State: job.Succeeded})
 	}
 	conclusion, err := at.session.Conclusion(waiting)
@@ -151,4 +147,25 @@ func (at *attempt) awaitVerdict(ctx context.Context, own gang.Outcome) gang.Conc
 	}
 	lost := job.Attempt{Number: at.number, State: job.Failed, Reason: job.ReasonLost, Message: "an agent or its machine went away"}
 	return gang.Conclusion{Verdict: a.decide(lost)}
+}
+
+// killedCode is the exit code of a process that got SIGKILL.
+const killedCode = 137
+
+func (a *agent) exitCode(conclusion gang.Conclusion) int {
+	status := job.Status{State: conclusion.State, Reason: conclusion.Reason, ExitCode: conclusion.ExitCode}
+	code := status.ExitStatus()
+	disrupted := conclusion.Reason == job.ReasonPreempted || conclusion.Reason == job.ReasonLost || a.interruption() != nil
+	// The backend takes a kill for the agent's own, and Kubeflow's operators replace a worker after any signal.
+	looksSignalled := code == killedCode || (code >= 128 && !a.leads())
+	switch {
+	case conclusion.Again && disrupted:
+		return plan.ExitDisrupted
+	case conclusion.Again:
+		return plan.ExitRetry
+	case code == plan.ExitDisrupted, code == plan.ExitRetry, looksSignalled && a.platform.RestartsAfterSignal:
+		return 1 // the job's own code would ask the backend for a restart
+	default:
+		return code
+	}
 }

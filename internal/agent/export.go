@@ -3,13 +3,16 @@ package agent
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"os"
 	"path"
 	"path/filepath"
 	"strings"
 
 	"github.com/stintml/stint/internal/agent/mirror"
+	"github.com/stintml/stint/internal/agent/mlflow"
 	"github.com/stintml/stint/internal/protocol/jobdir"
+	"github.com/stintml/stint/internal/storage"
 	"github.com/stintml/stint/job"
 )
 
@@ -71,4 +74,68 @@ func (a *agent) copyCheckpointsToOutput(ctx context.Context) error {
 // joinURI is [path.Join] for a base that may be a URI.
 func joinURI(base string, elements ...string) string {
 	return strings.TrimSuffix(base, "/") + "/" + path.Join(elements...)
+}
+
+// modelRegistry returns nil if this replica registers no model. It is also called before the command
+// starts, so that a missing address fails the job before it trains.
+func (at *attempt) modelRegistry() (*mlflow.Client, error) {
+	model := at.agent.plan.Spec.Model
+	if model == nil || at.agent.slot.Rank != 0 {
+		return nil, nil
+	}
+	return mlflow.New(model.TrackingURI, at.env)
+}
+
+func (at *attempt) registerModel(ctx context.Context, record *jobdir.Record, work *replicaWork) error {
+	a := at.agent
+	if record.Verdict.State != job.Succeeded {
+		return nil
+	}
+	registry, err := at.modelRegistry()
+	if registry == nil {
+		return err
+	}
+	model := a.plan.Spec.Model
+	dir, files, err := at.modelFiles(ctx, path.Clean(model.Path), work)
+	if err != nil {
+		return err
+	}
+	record.Model, err = registry.Register(ctx, mlflow.Version{
+		Model: model.Name, Dir: dir, Files: files, Job: a.status(record),
+		Copy: func(ctx context.Context, destination string) error {
+			return a.export(ctx, dir, mirror.Named(files...), destination)
+		},
+	})
+	return err
+}
+
+// modelFiles returns the results at or below a path, and the folder that they are named from.
+func (at *attempt) modelFiles(ctx context.Context, within string, work *replicaWork) (dir string, files []string, err error) {
+	dir = filepath.Join(at.replica.WorkDir, within)
+	if info, err := os.Stat(dir); err == nil && info.Mode().IsRegular() {
+		return filepath.Dir(dir), []string{filepath.Base(dir)}, nil
+	}
+	var results []job.File
+	if work != nil {
+		for _, result := range work.results {
+			results = append(results, job.File{Path: work.workspace.FromWorkDir(result.Path), Link: result.Link})
+		}
+	} else if within != "." {
+		// A job that ran in place has no list of results.
+		entries, _ := storage.NewDir(at.replica.WorkDir).List(ctx, within)
+		for _, entry := range entries {
+			results = append(results, job.File{Path: entry.Name, Link: entry.Link})
+		}
+	}
+	for _, result := range results {
+		name, inside := strings.CutPrefix(result.Path, within+"/")
+		inside = inside || within == "."
+		if inside && filepath.IsLocal(name) && result.Link == "" {
+			files = append(files, name)
+		}
+	}
+	if len(files) == 0 {
+		return "", nil, fmt.Errorf("the job has no results in %q: set model.path to the file or folder that it writes", within)
+	}
+	return dir, files, nil
 }

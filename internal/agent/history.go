@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -78,11 +79,10 @@ func (a *agent) readHistory(ctx context.Context, before int) (history []job.Atte
 		case record == nil:
 		case record.Verdict != nil:
 			history = append(history, record.Verdict.Attempt)
-			last = record
 		default:
 			history = append(history, attemptOf(abandoned(*record)))
-			last = record
 		}
+		last = cmp.Or(record, last)
 	}
 	return history, last, nil
 }
@@ -175,8 +175,8 @@ func (a *agent) cancellation() *gang.Outcome {
 	if why := a.interruption(); why != nil && why.Reason == job.ReasonCancelled {
 		return why
 	}
-	if a.leader != nil {
-		return a.leader.Cancelled()
+	if leader := a.leader.Load(); leader != nil {
+		return leader.Cancelled()
 	}
 	return nil
 }

@@ -90,15 +90,9 @@ func holdsFile(path string) (found bool) {
 
 func holdsPython(dir string, depth int) bool {
 	entries, _ := os.ReadDir(dir)
-	for _, entry := range entries {
-		if name := entry.Name(); name == "pyproject.toml" || filepath.Ext(name) == ".py" {
-			return true
-		}
+	isPython := func(e fs.DirEntry) bool { return e.Name() == "pyproject.toml" || filepath.Ext(e.Name()) == ".py" }
+	leadsToPython := func(e fs.DirEntry) bool {
+		return depth > 0 && e.IsDir() && holdsPython(filepath.Join(dir, e.Name()), depth-1)
 	}
-	for _, entry := range entries {
-		if depth > 0 && entry.IsDir() && holdsPython(filepath.Join(dir, entry.Name()), depth-1) {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(entries, isPython) || slices.ContainsFunc(entries, leadsToPython)
 }

@@ -88,7 +88,7 @@ func (a *agent) watchInterruptions(ctx context.Context, signals <-chan os.Signal
 			switch sig {
 			case syscall.SIGPIPE:
 			case syscall.SIGUSR1, syscall.SIGUSR2:
-				if at := a.currentAttempt(); at != nil {
+				if at := a.current.Load(); at != nil {
 					at.signalCommand(sig.(syscall.Signal))
 				}
 			default:

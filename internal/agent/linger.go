@@ -20,13 +20,6 @@ type lingering struct {
 	logRead atomic.Int64
 }
 
-// prepareToLinger is given the replica's final record before it is published.
-func (a *agent) prepareToLinger(record *jobdir.Record) {
-	a.lingering.last = record
-	// An interactive job's user has seen the output on a terminal.
-	record.AwaitsReader = a.plan.Site.Ephemeral && a.plan.Site.Attached && !a.plan.Spec.Interactive && a.framed != nil && a.framed.MayRotate()
-}
-
 // linger keeps the agent running while a client may still need its files or log, if those disappear when it exits.
 func (a *agent) linger(conclusion gang.Conclusion, session *gang.Session) {
 	site := &a.plan.Site

@@ -2,6 +2,7 @@ package agent
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"time"
 
@@ -22,10 +23,10 @@ type logObserver struct {
 	reported time.Time
 }
 
-func (at *attempt) observeOutput() {
+func newLogObserver(at *attempt) *logObserver {
 	o := &logObserver{at: at}
 	o.Each = o.line
-	at.output.observe(o)
+	return o
 }
 
 func (o *logObserver) Write(p []byte) (int, error) {
@@ -93,7 +94,7 @@ func (at *attempt) reserveTensorBoard() (release func()) {
 	}
 	reserved, err := gang.Reserve(1)
 	if err != nil {
-		at.warn(plan.TensorBoardDown + err.Error())
+		at.warn(errors.New(plan.TensorBoardDown + err.Error()))
 		return func() {}
 	}
 	at.replica.TensorBoardPort = reserved.Ports[0]
@@ -109,7 +110,7 @@ func (at *attempt) serveTensorBoard(ctx context.Context, main launch.Process) {
 		at.updateRecord(func(r *jobdir.Record) { r.Ports = map[string]int{plan.TensorBoardPort: at.replica.TensorBoardPort} })
 	})
 	if err != nil {
-		at.warn(plan.TensorBoardDown + err.Error())
+		at.warn(errors.New(plan.TensorBoardDown + err.Error()))
 		at.updateRecord(func(r *jobdir.Record) { r.Ports = nil })
 	}
 }

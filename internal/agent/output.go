@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -21,7 +22,7 @@ type output struct {
 	framed *logframe.Encoder
 
 	mu       sync.Mutex
-	observer observer
+	observer *logObserver
 	// lost counts the bytes that the log could not take, and err is the first cause.
 	lost int64
 	err  error
@@ -30,11 +31,6 @@ type output struct {
 	// grown, if anyone waits on it, is closed by the next write.
 	grown  chan struct{}
 	closed bool
-}
-
-type observer interface {
-	io.Writer
-	Flush()
 }
 
 func openOutput(root, dir string, framed *logframe.Encoder) (*output, error) {
@@ -57,9 +53,7 @@ func (o *output) Write(p []byte) (int, error) {
 	defer o.mu.Unlock()
 	if n, err := o.log.Write(p); err != nil {
 		o.lost += int64(len(p) - n)
-		if o.err == nil {
-			o.err = err
-		}
+		o.err = cmp.Or(o.err, err)
 	}
 	if o.framed != nil {
 		_, _ = o.framed.Write(p) // the log file still has it
@@ -78,7 +72,7 @@ func (o *output) wake() {
 	}
 }
 
-func (o *output) observe(by observer) {
+func (o *output) observe(by *logObserver) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.observer = by
@@ -112,11 +106,9 @@ func (o *output) close() error {
 	}
 	o.closed = true
 	o.wake()
-	if err := o.log.Close(); err != nil && o.err == nil {
-		return fmt.Errorf("the log may be incomplete: %w", err)
-	}
+	closeErr := o.log.Close()
 	if o.err != nil {
 		return fmt.Errorf("%d bytes of output are missing from the log: %w", o.lost, o.err)
 	}
-	return nil
+	return describe("the log may be incomplete", closeErr)
 }

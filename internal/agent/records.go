@@ -7,10 +7,13 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path"
 	"path/filepath"
+	"strconv"
 	"strings"
 
 	"github.com/stintml/stint/internal/protocol/jobdir"
+	"github.com/stintml/stint/internal/storage"
 	"github.com/stintml/stint/job"
 )
 
@@ -78,9 +81,11 @@ func (a *agent) publish(ctx context.Context, record *jobdir.Record) error {
 
 // publishFinal writes a replica's last record everywhere, starting with the most durable place.
 func (a *agent) publishFinal(ctx context.Context, record *jobdir.Record) {
-	a.prepareToLinger(record)
-	if onFinal := a.id.OnFinal; onFinal != nil {
-		onFinal(record)
+	a.lingering.last = record
+	// An interactive job's user has seen the output on a terminal.
+	record.AwaitsReader = a.plan.Site.Ephemeral && a.plan.Site.Attached && !a.plan.Spec.Interactive && a.framed != nil && a.framed.MayRotate()
+	if a.id.OnFinal != nil {
+		a.id.OnFinal(record)
 	}
 	if a.mirror != nil {
 		record.Warn(describe("the job's record could not be saved to storage", jobdir.WriteRecord(ctx, a.mirror, record)))
@@ -145,4 +150,52 @@ func encodeShort(record jobdir.Record) []byte {
 		data, _ = json.Marshal(record)
 	}
 	return data
+}
+
+// mayRejoin reports whether this is a worker that can leave an elastic job, and come back in the same attempt.
+func (a *agent) mayRejoin() bool {
+	nodes := a.plan.Spec.Nodes
+	return nodes.Elastic() && a.slot.Role.Name == job.RoleWorker && a.slot.Index >= nodes.Min
+}
+
+// setAsideRecord moves away the record from the worker's earlier time in this attempt. Its log and workspace are reused.
+func (a *agent) setAsideRecord(ctx context.Context, number int) bool {
+	before, _ := jobdir.ReadRecord(ctx, a.root, a.jobID, number, a.slot.Name())
+	if before == nil || before.State == job.Succeeded || before.FinishedAt == nil {
+		return false
+	}
+	// If two agents rejoin at once, only one can create this folder.
+	dir := a.local(a.replicaDir(number))
+	earlier := filepath.Join(dir, jobdir.LeftPrefix+strconv.FormatInt(before.FinishedAt.UnixNano(), 10))
+	if os.Mkdir(earlier, 0o777) != nil {
+		return false
+	}
+	return os.Rename(filepath.Join(dir, jobdir.RecordFile), filepath.Join(earlier, jobdir.RecordFile)) == nil
+}
+
+// restoreLog fetches the log that the worker wrote on another machine, so that new output is appended
+// to it. It returns the log's size.
+func (a *agent) restoreLog(ctx context.Context, number int) (int64, error) {
+	size, holder, err := a.longestLog(ctx, number)
+	for _, name := range []string{jobdir.LogTimesFile, jobdir.LogFile} {
+		if err == nil && holder != nil && holder != storage.Store(a.root) {
+			err = copyFile(ctx, holder, a.root, path.Join(a.replicaDir(number), name))
+		}
+	}
+	if err != nil {
+		return 0, fmt.Errorf("fetching the log that %s wrote before it left: %w", a.slot.Name(), err)
+	}
+	return size, nil
+}
+
+// copyFile does nothing if the file is missing.
+func copyFile(ctx context.Context, from, to storage.Store, name string) error {
+	content, err := from.Open(ctx, name, 0)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer content.Close()
+	return to.Put(ctx, name, content)
 }

@@ -59,9 +59,7 @@ func (a *agent) startLeader(ctx context.Context) (stop func()) {
 			a.setupErr = fmt.Errorf("listening for the other replicas: %w", err)
 		}
 	}
-	a.mu.Lock()
-	a.leader = leader
-	a.mu.Unlock()
+	a.leader.Store(leader)
 	return func() {
 		// The next attempt's rank 0 may have left its own address by now.
 		if published != "" && a.publishedAddress() == published {
@@ -117,7 +115,7 @@ func (a *agent) join(ctx context.Context, hello gang.Hello) rendezvous {
 		if setupErr == nil {
 			setupErr = a.seedCheckpoints(a.interrupted)
 		}
-		m := a.joinOwnLeader(ctx, a.leader, hello)
+		m := a.joinOwnLeader(ctx, a.leader.Load(), hello)
 		if setupErr != nil {
 			m.outcome = new(setupFailure(setupErr))
 		}
@@ -212,9 +210,9 @@ func (a *agent) dialLeader(hello gang.Hello, deadline time.Time) (m rendezvous, 
 	address := a.leaderAddress()
 	if address == "" {
 		address = a.publishedAddress()
-		if address == "" {
-			return m, false, errors.New("it has not started")
-		}
+	}
+	if address == "" {
+		return m, false, errors.New("it has not started")
 	}
 	// Even the last try gets a second, so that it fails with the network's error and not a timeout.
 	dialing, cancel := context.WithTimeout(a.interrupted, max(time.Until(deadline), time.Second))

@@ -43,7 +43,7 @@ func (a *agent) copyResumedCheckpoints(ctx context.Context, from string) error {
 		results, err := tree.Results(ctx, from)
 		usable := len(results) > 0 && !a.plan.Spec.Retry.Fresh && !a.plan.Spec.InPlace
 		if err == nil && !usable {
-			err = errNothingToResume
+			return errors.New("it left nothing on this target to resume from")
 		}
 		return err
 	}
@@ -56,7 +56,7 @@ func (a *agent) copyResumedCheckpoints(ctx context.Context, from string) error {
 	if a.plan.Spec.InPlace {
 		first = nil
 	}
-	a.moveLinks(files, from, workspaces, a.workDirOf(first))
+	files = a.moveLinks(files, from, workspaces, a.workDirOf(first))
 	if err := mirror.Fetch(ctx, tree.Store, files, a.checkpointDir); err != nil || !a.copiesCheckpoints() {
 		return err
 	}
@@ -67,10 +67,9 @@ func (a *agent) copyResumedCheckpoints(ctx context.Context, from string) error {
 	return saved.Push(ctx)
 }
 
-var errNothingToResume = errors.New("it left nothing on this target to resume from")
-
 // moveLinks points the links that lead into an earlier job's workspaces at this job's. Otherwise writing through them would change that job.
-func (a *agent) moveLinks(files jobdir.Files, from string, workspaces []*jobdir.Workspace, workDir string) {
+func (a *agent) moveLinks(files jobdir.Files, from string, workspaces []*jobdir.Workspace, workDir string) jobdir.Files {
+	files = slices.Clone(files)
 	for i, file := range files {
 		if !path.IsAbs(file.Link) {
 			continue
@@ -84,6 +83,7 @@ func (a *agent) moveLinks(files jobdir.Files, from string, workspaces []*jobdir.
 			}
 		}
 	}
+	return files
 }
 
 // resumeWorkspace gives a new workspace the results of the same rank in the job that this one resumes.
@@ -107,8 +107,7 @@ func (at *attempt) resumeWorkspace(ctx context.Context, workspace *jobdir.Worksp
 		if err != nil {
 			return err
 		}
-		work = slices.Clone(work)
-		a.moveLinks(work, from.Job, all, at.replica.WorkDir)
+		work = a.moveLinks(work, from.Job, all, at.replica.WorkDir)
 		if err := at.borrow(ctx, workspace, from, work); err != nil {
 			return err
 		}
@@ -132,8 +131,7 @@ func (at *attempt) takeOver(ctx context.Context, workspace *jobdir.Workspace, st
 	if err != nil {
 		return err
 	}
-	work = slices.Clone(work)
-	a.moveLinks(work, from.Job, append(workspaces, from), at.replica.WorkDir)
+	work = a.moveLinks(work, from.Job, append(workspaces, from), at.replica.WorkDir)
 	ours := workspace.Baseline.ByPath()
 	theirs := replaced.ByPath()
 	var files jobdir.Files
@@ -157,7 +155,7 @@ func (at *attempt) takeOver(ctx context.Context, workspace *jobdir.Workspace, st
 		}
 	}
 	if len(outdated) > 0 {
-		at.warn(fmt.Sprintf("%d of the files of job %s, such as %s, were not taken over: this job's code or inputs have their own there",
+		at.warn(fmt.Errorf("%d of the files of job %s, such as %s, were not taken over: this job's code or inputs have their own there",
 			len(outdated), from.Job, outdated[0]))
 	}
 	return mirror.Fetch(ctx, store, files, a.workspacePath(workspace))

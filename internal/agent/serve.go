@@ -41,10 +41,8 @@ func (a *agent) listen(server *control.Server) error {
 }
 
 func (a *agent) handle(ctx context.Context, req control.Request, streams driver.Streams) (int, error) {
-	a.mu.Lock()
-	at := a.current
-	leader := a.leader
-	a.mu.Unlock()
+	at := a.current.Load()
+	leader := a.leader.Load()
 	switch req.Verb {
 	case control.VerbStop:
 		a.interrupt(req.Reason, req.Message)

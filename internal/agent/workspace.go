@@ -119,9 +119,6 @@ func (at *attempt) openWorkspace(ctx context.Context, workspace *jobdir.Workspac
 		return err
 	}
 	at.copies.work.Store(work)
-	if a.plan.Code.Digest == "" {
-		return nil
-	}
 	return at.importFromCopy(env)
 }
 

@@ -11,6 +11,7 @@ import (
 	"os/signal"
 	"path/filepath"
 	"slices"
+	"strings"
 	"syscall"
 	"time"
 
@@ -180,4 +181,20 @@ func (c *contained) command(p launch.Process, class supervise.Class) supervise.C
 func (c *contained) step(ctx context.Context, p launch.Process) (int, error) {
 	_, code, err := c.supervisor.Run(ctx, c.command(p, supervise.Work), p.Stdout, c.Plan.Spec.GracePeriod())
 	return code, err
+}
+
+// runEnter takes PIDFILE COMMAND..., and runs it inside a container with the
+// environment of the job's own command, which no file or engine was given.
+func runEnter(_ context.Context, args []string) int {
+	if len(args) < 2 {
+		return fail(job.ExitStint, errors.New("this subcommand is for the agent's own use, and takes a file and a command"))
+	}
+	var pid int
+	if loadJSON(args[0], &pid) == nil {
+		environ, _ := os.ReadFile(fmt.Sprintf("/proc/%d/environ", pid)) // It may have just ended.
+		for name, value := range envvars.Parse(strings.Split(string(environ), "\x00")) {
+			_ = os.Setenv(name, value)
+		}
+	}
+	return execProgram(args[1:], func() error { return nil })
 }

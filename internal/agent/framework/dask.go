@@ -19,7 +19,7 @@ var clearTLSErrors []byte
 // dask runs a scheduler and workers, which `Client()` finds with no arguments.
 func dask(r *replica) (launch.Launch, error) {
 	protocol := "tcp"
-	key := []byte(nil)
+	var key []byte
 	if !strings.EqualFold(r.Slot.Role.Env[daskEncryption], "false") {
 		var err error
 		if key, err = r.key("dask"); err == nil {

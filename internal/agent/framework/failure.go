@@ -37,12 +37,11 @@ type failureWatch struct {
 }
 
 func watchFailures(path string, tolerated int) (*failureWatch, error) {
-	w := &failureWatch{path: path, failed: make(chan int, 1), done: make(chan struct{}), tolerated: tolerated}
-	var err error
-	w.pipe, err = makePipe(w.path)
+	pipe, err := makePipe(path)
 	if err != nil {
 		return nil, err
 	}
+	w := &failureWatch{path: path, pipe: pipe, failed: make(chan int, 1), done: make(chan struct{}), tolerated: tolerated}
 	go w.listen()
 	return w, nil
 }

@@ -114,17 +114,15 @@ func (h *host) startLauncher(ended chan<- int) (*os.Process, error) {
 		delete(env, name)
 	}
 	// The shell looks the launcher up in its own PATH, which starts with our mpirun.
-	cmd := exec.Command("/bin/sh", append([]string{"-c", `exec "$@"`, "stint"}, h.Launcher...)...)
-	cmd.Env = envvars.List(env)
-	cmd.Stdin = os.Stdin
-	cmd.Stdout = os.Stdout
-	cmd.Stderr = os.Stderr
+	cmd := &exec.Cmd{
+		Path: "/bin/sh", Args: append([]string{"/bin/sh", "-c", `exec "$@"`, "stint"}, h.Launcher...), Env: envvars.List(env),
+		Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr, SysProcAttr: &syscall.SysProcAttr{Setsid: true},
+	}
 	if h.Generated {
 		cmd.Stdout = untilStopping{h}
 		cmd.Stderr = untilStopping{h}
 		cmd.WaitDelay = outputDelay
 	}
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	if err := cmd.Start(); err != nil {
 		return nil, err
 	}

@@ -52,11 +52,7 @@ func (r *replica) set(name string, value any) {
 }
 
 // setDefault sets a variable that has no value yet.
-func (r *replica) setDefault(name string, value any) {
-	if r.env[name] == "" {
-		r.env[name] = fmt.Sprint(value)
-	}
-}
+func (r *replica) setDefault(name, value string) { r.env[name] = cmp.Or(r.env[name], value) }
 
 // unsetInherited removes the variables with these prefixes that the job did not set itself.
 func (r *replica) unsetInherited(prefixes ...string) {

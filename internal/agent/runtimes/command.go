@@ -2,6 +2,7 @@ package runtimes
 
 import (
 	"bufio"
+	"cmp"
 	_ "embed"
 	"errors"
 	"io"
@@ -27,10 +28,7 @@ var (
 func command(replica *launch.Replica, env map[string]string) ([]string, error) {
 	spec := &replica.Plan.Spec
 	argv := givenArgs(replica)
-	var python job.Python
-	if spec.Python != nil {
-		python = *spec.Python
-	}
+	python := cmp.Or(spec.Python, &job.Python{})
 	for _, dir := range slices.Backward(python.Path) {
 		launch.PrependPath(env, "PYTHONPATH", replica.Abs(dir))
 	}

@@ -1,6 +1,7 @@
 package runtimes
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/json"
@@ -8,6 +9,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -66,10 +68,8 @@ func condaByName(ctx context.Context, replica *launch.Replica, env map[string]st
 	if err := json.Unmarshal(out, &list); err != nil {
 		return "", fmt.Errorf("reading what `%s env list --json` printed: %w", tool, err)
 	}
-	for _, prefix := range list.Envs {
-		if filepath.Base(prefix) == name {
-			return prefix, nil
-		}
+	if i := slices.IndexFunc(list.Envs, func(prefix string) bool { return filepath.Base(prefix) == name }); i >= 0 {
+		return list.Envs[i], nil
 	}
 	if name == "base" && len(list.Envs) > 0 {
 		return list.Envs[0], nil
@@ -98,11 +98,14 @@ func condaFromFile(ctx context.Context, replica *launch.Replica, env map[string]
 		}
 	}
 	prefix := filepath.Join(dir, fmt.Sprintf("%.10x", sha256.Sum256(text)))
-	unlock, err := lock(ctx, prefix+".lock")
+	lockFile, err := os.OpenFile(prefix+".lock", os.O_CREATE|os.O_RDWR, 0o600)
 	if err != nil {
 		return "", err
 	}
-	defer unlock()
+	defer lockFile.Close()
+	if err := lock(ctx, lockFile); err != nil {
+		return "", err
+	}
 	complete := filepath.Join(prefix, ".stint-complete")
 	if _, err := os.Stat(complete); err == nil {
 		return prefix, nil
@@ -138,10 +141,7 @@ func usesLocalFiles(text string) bool {
 
 // cacheDir returns the folder of shared environments, or "" if none can be made.
 func cacheDir(env map[string]string) string {
-	cache := env["XDG_CACHE_HOME"]
-	if cache == "" {
-		cache = filepath.Join(env["HOME"], ".cache")
-	}
+	cache := cmp.Or(env["XDG_CACHE_HOME"], filepath.Join(env["HOME"], ".cache"))
 	dir := filepath.Join(cache, "stint", "conda")
 	if !filepath.IsAbs(dir) || os.MkdirAll(dir, 0o700) != nil {
 		return ""
@@ -149,25 +149,16 @@ func cacheDir(env map[string]string) string {
 	return dir
 }
 
-// lock polls, since a blocking flock cannot be cancelled.
-func lock(ctx context.Context, path string) (unlock func(), err error) {
-	file, err := os.OpenFile(path, os.O_CREATE|os.O_RDWR, 0o600)
-	if err != nil {
-		return nil, err
-	}
+// lock locks a file until it is closed. It polls, since a blocking flock cannot be cancelled.
+func lock(ctx context.Context, file *os.File) error {
 	const pause = 200 * time.Millisecond
-	err = backoff.Poll(ctx, pause, pause, func() (locked bool, err error) {
+	return backoff.Poll(ctx, pause, pause, func() (locked bool, err error) {
 		err = syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB)
 		if err != nil && !errors.Is(err, syscall.EWOULDBLOCK) {
-			return false, fmt.Errorf("locking %s: %w", path, err)
+			return false, fmt.Errorf("locking %s: %w", file.Name(), err)
 		}
 		return err == nil, nil
 	})
-	if err != nil {
-		file.Close()
-		return nil, err
-	}
-	return func() { file.Close() }, nil
 }
 
 // activateConda does to env what `conda activate` does, and returns the

@@ -25,7 +25,10 @@ func (s *Supervisor) askToStop(trees []tree) {
 		}
 	}
 	if due := s.notYetAsked(trees); len(due) > 0 {
-		pipes := pipesOf(all)
+		pipes := map[int]proc.Pipes{}
+		for _, p := range all {
+			pipes[p.PID] = proc.PipesOf(p.PID)
+		}
 		s.keepPipesOpen(all, pipes)
 		s.postponeReaders(all, due, pipes)
 		s.postponeTerminalLeader(due)
@@ -36,7 +39,12 @@ func (s *Supervisor) askToStop(trees []tree) {
 			}
 		}
 	}
-	s.askPostponed(all)
+	for _, p := range all {
+		if needed := s.postponed[p.ID()]; needed != nil && !needed(all) {
+			delete(s.postponed, p.ID())
+			terminate(p)
+		}
+	}
 }
 
 func (s *Supervisor) notYetAsked(trees []tree) (due []proc.Info) {
@@ -64,15 +72,6 @@ func (s *Supervisor) notYetAsked(trees []tree) (due []proc.Info) {
 
 // stillNeeded reports whether a process is still of use to the others that run.
 type stillNeeded func(running []proc.Info) bool
-
-func (s *Supervisor) askPostponed(running []proc.Info) {
-	for _, p := range running {
-		if needed := s.postponed[p.ID()]; needed != nil && !needed(running) {
-			delete(s.postponed, p.ID())
-			terminate(p)
-		}
-	}
-}
 
 // postponeTerminalLeader keeps the shell of an interactive job alive until its children have saved, because the kernel
 // sends them SIGHUP when it exits. The shell is suspended so that it runs no further command.

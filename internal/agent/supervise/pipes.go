@@ -15,14 +15,6 @@ import (
 // drainTime lets the reader of a pipe finish by itself once its last writer has ended.
 const drainTime = time.Second
 
-func pipesOf(processes []proc.Info) map[int]proc.Pipes {
-	pipes := make(map[int]proc.Pipes, len(processes))
-	for _, p := range processes {
-		pipes[p.PID] = proc.PipesOf(p.PID)
-	}
-	return pipes
-}
-
 // postponeReaders delays SIGTERM for a process that it would kill, as long as that process reads the output of one that is
 // still running. A process that handles SIGTERM may have work to save, so it is signalled at once.
 func (s *Supervisor) postponeReaders(all, due []proc.Info, pipes map[int]proc.Pipes) {

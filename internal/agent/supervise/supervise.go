@@ -138,10 +138,7 @@ func (s *Supervisor) Start(c Command) (*Child, error) {
 	defer null.Close()
 	attr := &syscall.ProcAttr{Dir: c.Dir, Env: envvars.List(c.Env), Sys: &syscall.SysProcAttr{Setsid: true, Setctty: c.Terminal}}
 	for _, file := range []*os.File{c.Stdin, c.Stdout, c.Stderr} {
-		if file == nil {
-			file = null
-		}
-		attr.Files = append(attr.Files, file.Fd())
+		attr.Files = append(attr.Files, cmp.Or(file, null).Fd())
 	}
 
 	s.mu.Lock()

@@ -17,10 +17,8 @@ type Lines struct {
 }
 
 func (l *Lines) Write(p []byte) (int, error) {
-	for rest := p; len(rest) > 0; {
-		var piece []byte
-		var whole bool
-		piece, rest, whole = bytes.Cut(rest, []byte{'\n'})
+	for line := range bytes.Lines(p) {
+		piece, whole := bytes.CutSuffix(line, []byte{'\n'})
 		for {
 			before, after, found := bytes.Cut(piece, []byte{'\r'})
 			if !found {

@@ -168,10 +168,8 @@ func appendPair(pairs []pair, name, text []byte) []pair {
 	if len(name) == 0 || len(name) > maxName || !isLetter(name[0]) {
 		return pairs
 	}
-	for _, c := range name {
-		if !inName(c) && c != ' ' {
-			return pairs
-		}
+	if slices.ContainsFunc(name, func(c byte) bool { return !inName(c) && c != ' ' }) {
+		return pairs
 	}
 	if value, ok := leadingNumber(text, stepRank(name) > 0); ok {
 		return append(pairs, pair{name, value})

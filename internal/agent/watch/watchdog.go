@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 	"regexp"
+	"slices"
 	"strconv"
 	"sync"
 	"time"
@@ -64,12 +65,7 @@ func NewWatchdog(spec *job.Spec) (*Watchdog, error) {
 
 // Concerns reports whether a line means anything to a rule.
 func (w *Watchdog) Concerns(line []byte) bool {
-	for _, r := range w.rules {
-		if r.pattern.Match(line) || r.endsAt(line) {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(w.rules, func(r *rule) bool { return r.pattern.Match(line) || r.endsAt(line) })
 }
 
 // Output records that the job has printed something.
