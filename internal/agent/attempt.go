@@ -53,7 +53,8 @@ type attempt struct {
 	hasScratch bool
 	// folderNames are the paths of the folder that the job was submitted from, once they are looked up.
 	folderNames []string
-	dismissed   atomic.Bool
+	// dismissed means that the job goes on without this replica.
+	dismissed atomic.Bool
 
 	mu      sync.Mutex
 	record  *jobdir.Record

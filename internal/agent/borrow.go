@@ -58,7 +58,6 @@ func isShared(name string, borrowed jobdir.File) bool {
 }
 
 func (at *attempt) borrowFromPeers(ctx context.Context, workspace *jobdir.Workspace) error {
-	a := at.agent
 	peers, err := at.peerWorkspaces(ctx)
 	if err != nil {
 		return err
@@ -68,10 +67,10 @@ func (at *attempt) borrowFromPeers(ctx context.Context, workspace *jobdir.Worksp
 		stored := false
 		if !peer.Listed {
 			// The stored list saves each replica from scanning every other replica's workspace.
-			work, stored, err = peer.AttemptWork(ctx, a.durableStore(), at.number-1)
+			work, stored, err = peer.AttemptWork(ctx, at.agent.durableStore(), at.number-1)
 		}
 		if err == nil && !stored {
-			work, _, err = peer.Changes(ctx, a.durableStore())
+			work, _, err = peer.Changes(ctx, at.agent.durableStore())
 		}
 		if err == nil {
 			err = at.borrow(ctx, workspace, peer, work)

@@ -14,6 +14,7 @@ import (
 	"github.com/stintml/stint/internal/agent/launch"
 	"github.com/stintml/stint/internal/agent/runtimes"
 	"github.com/stintml/stint/internal/agent/supervise"
+	"github.com/stintml/stint/internal/agent/watch"
 	"github.com/stintml/stint/job"
 )
 
@@ -49,7 +50,7 @@ func (at *attempt) work() error {
 		at.session.Helper()
 	}
 	at.output.observe(newLogObserver(at))
-	oomKills := countOOMKills()
+	oomKills := watch.CountOOMKills()
 	serviceEnded, err := at.start(l)
 	if exit, ok := errors.AsType[*launch.ExitError](err); ok {
 		at.setOutcome(gang.Outcome{State: job.Failed, Reason: job.ReasonCannotStart, Message: exit.Message, ExitCode: &exit.Code})
@@ -126,14 +127,12 @@ func (at *attempt) logged(p launch.Process, class supervise.Class) supervise.Com
 // runStep is [launch.Replica.Run].
 func (at *attempt) runStep(ctx context.Context, p launch.Process) (int, error) {
 	child, code, err := at.supervisor.Run(ctx, at.logged(p, supervise.Work), p.Stdout, at.agent.plan.Spec.GracePeriod())
-	if err == nil {
-		at.warnOfLimits(child)
-	}
+	at.warnOfLimits(child)
 	return code, err
 }
 
 func (at *attempt) warnOfLimits(child *supervise.Child) {
-	if len(child.Unmet) > 0 {
+	if child != nil && len(child.Unmet) > 0 {
 		at.warn(fmt.Errorf("the job ran under tighter limits than it was submitted with (%s), "+
 			"because a more limited shell started it: `stint retry` runs it with those of your shell", strings.Join(child.Unmet, ", ")))
 	}
@@ -150,9 +149,7 @@ func (at *attempt) start(l launch.Launch) (<-chan *supervise.Child, error) {
 		at.terminal.connect(&c, at.output.startTerminal())
 	}
 	child, err := at.supervisor.Start(c)
-	if err == nil {
-		at.warnOfLimits(child)
-	}
+	at.warnOfLimits(child)
 	at.mu.Lock()
 	defer at.mu.Unlock()
 	at.launch = l
@@ -231,7 +228,7 @@ func (at *attempt) exitOutcome(code int, signal syscall.Signal, oomKills int) ga
 	o := gang.Outcome{State: job.Failed, Reason: job.ReasonError, ExitCode: &code, Message: "the command " + launch.DescribeExit(code, signal)}
 	// In a shared control group the kernel may have killed another program, so there the command must itself have been killed.
 	mayBeOurs := code == killedCode || !at.agent.platform.SharedCgroup
-	if mayBeOurs && countOOMKills() > oomKills {
+	if mayBeOurs && watch.CountOOMKills() > oomKills {
 		o.Reason = job.ReasonOutOfMemory
 		o.Message = "the kernel killed a process of the job for want of memory"
 	}

@@ -57,7 +57,7 @@ func (a *agent) endTrial(ctx context.Context, trial *job.Status) (*job.Status, e
 	if trials == nil {
 		return nil, err
 	}
-	sweep := a.baseStatus(spec.ID)
+	sweep := a.withPlan(job.Status{ID: spec.ID})
 	claimed, err := notify.ClaimSweep(ctx, shared, a.jobID, sweep, trials)
 	if !claimed {
 		return nil, err
@@ -65,36 +65,27 @@ func (a *agent) endTrial(ctx context.Context, trial *job.Status) (*job.Status, e
 	return sweep, nil
 }
 
-// baseStatus returns the fields of a job's or sweep's status that come from the plan.
-func (a *agent) baseStatus(id string) *job.Status {
+// withPlan adds to a job's or sweep's status the fields that come from the plan.
+func (a *agent) withPlan(s job.Status) *job.Status {
 	spec := &a.plan.Spec
-	status := &job.Status{
-		ID: id, Name: spec.Name, Target: a.plan.Target, Kind: "job", Queue: spec.Queue, Share: spec.Share, Labels: spec.Labels,
-		Code: &a.plan.Code,
-	}
-	if spec.Priority != nil {
-		status.Priority = *spec.Priority
-	}
-	return status
+	s.Name = spec.Name
+	s.Target = a.plan.Target
+	s.Kind = "job"
+	s.Queue = spec.Queue
+	s.Share = spec.Share
+	s.Labels = spec.Labels
+	s.Code = &a.plan.Code
+	s.Priority = *cmp.Or(spec.Priority, new(0))
+	return &s
 }
 
 // status is as much of the job's status as rank 0 knows, given its last record.
 func (a *agent) status(record *jobdir.Record) *job.Status {
-	s := a.baseStatus(a.jobID)
 	last := record.Verdict.Attempt
-	s.State = last.State
-	s.Reason = last.Reason
-	s.Message = last.Message
-	s.ExitCode = last.ExitCode
-	s.Attempt = last.Number
-	s.StartedAt = cmp.Or(a.history[0].StartedAt, last.StartedAt)
-	s.FinishedAt = last.FinishedAt
-	s.Replicas = []job.Replica{record.Replica}
-	s.Params = a.params
-	s.Attempts = a.history
-	s.Warnings = record.Warnings
-	s.Model = record.Model
-	s.Metrics = record.Metrics
-	s.MetricRanges = record.MetricRanges
-	return s
+	return a.withPlan(job.Status{
+		ID: a.jobID, State: last.State, Reason: last.Reason, Message: last.Message, ExitCode: last.ExitCode,
+		StartedAt: cmp.Or(a.history[0].StartedAt, last.StartedAt), FinishedAt: last.FinishedAt,
+		Attempt: last.Number, Attempts: a.history, Replicas: []job.Replica{record.Replica}, Params: a.params,
+		Warnings: record.Warnings, Model: record.Model, Metrics: record.Metrics, MetricRanges: record.MetricRanges,
+	})
 }

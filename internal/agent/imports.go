@@ -17,15 +17,14 @@ var importFromCopyHook []byte
 // importFromCopy makes the job find programs and modules in its copy of the
 // folder, where PATH, PYTHONPATH or `pip install -e` would lead it to the user's.
 func (at *attempt) importFromCopy(env map[string]string) error {
-	a := at.agent
-	if a.plan.Code.Digest == "" {
+	if at.agent.plan.Code.Digest == "" {
 		return nil
 	}
 	at.redirectSearchPaths(env)
 	if !at.seesUsersFiles() || !holdsPython(at.replica.WorkDir, 2) {
 		return nil
 	}
-	env["STINT_SOURCE_DIR"] = a.plan.Code.Folder
+	env["STINT_SOURCE_DIR"] = at.agent.plan.Code.Folder
 	env["STINT_WORK_DIR"] = at.replica.WorkDir
 	return at.replica.HookPython(env, "import_from_copy", importFromCopyHook)
 }
@@ -33,8 +32,7 @@ func (at *attempt) importFromCopy(env map[string]string) error {
 // seesUsersFiles reports whether the command can reach the folder that the job was submitted from. A
 // container sees only what is mounted in it.
 func (at *attempt) seesUsersFiles() bool {
-	a := at.agent
-	return (a.private.Environ != nil || a.platform.SharesHome) && !runtimes.InContainer(at.replica)
+	return (at.agent.private.Environ != nil || at.agent.platform.SharesHome) && !runtimes.InContainer(at.replica)
 }
 
 func (at *attempt) redirectSearchPaths(env map[string]string) {

@@ -23,8 +23,6 @@ const (
 
 // replicaMirror keeps the mirror's copy of one replica's folder. With no mirror it does nothing.
 type replicaMirror struct {
-	agent *agent
-	dir   string
 	files *mirror.Pair
 	// work and checkpoints are set once those folders are ready for the command. Uploading a half-filled
 	// folder would delete files from the mirror.
@@ -36,9 +34,9 @@ type replicaMirror struct {
 }
 
 func (a *agent) newReplicaMirror(number int) *replicaMirror {
-	m := &replicaMirror{agent: a, dir: a.replicaDir(number), changed: make(chan struct{}, 1)}
+	m := &replicaMirror{changed: make(chan struct{}, 1)}
 	if a.mirror != nil {
-		m.files = mirror.New(a.local(m.dir), a.mirror, m.dir)
+		m.files = mirror.New(a.local(a.replicaDir(number)), a.mirror, a.replicaDir(number))
 	}
 	return m
 }

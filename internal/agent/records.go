@@ -51,10 +51,7 @@ func (a *agent) claim(ctx context.Context, number int) error {
 }
 
 func (a *agent) createRecord(number int) error {
-	data, err := json.Marshal(a.newRecord(number))
-	if err != nil {
-		return err
-	}
+	data, _ := json.Marshal(a.newRecord(number)) // plain data
 	dir := a.local(a.replicaDir(number))
 	if err := errors.Join(os.MkdirAll(a.root.Root(), 0o700), os.MkdirAll(dir, 0o777)); err != nil {
 		return err

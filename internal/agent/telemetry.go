@@ -79,13 +79,12 @@ func (at *attempt) queryGPUs(ctx context.Context, env map[string]string) (string
 
 // reportProgress keeps the telemetry, the record's metrics and a shared file system's log up to date.
 func (at *attempt) reportProgress(ctx context.Context) {
-	a := at.agent
 	var updates int
 	var flushed int64
 	var sampled, nextSave, nextRecord time.Time
 	// The first tick comes just after the first sample.
 	for pause := tick + tick/10; sleep(ctx, pause); pause = tick {
-		if size := at.output.log.Size(); a.platform.NetworkDisk && size > flushed {
+		if size := at.output.log.Size(); at.agent.platform.NetworkDisk && size > flushed {
 			flushed = size
 			_ = at.output.log.Flush() // closing the log reports a failure
 		}
@@ -110,7 +109,7 @@ func (at *attempt) reportProgress(ctx context.Context) {
 				r.Metrics = curves.Latest
 				r.MetricRanges = curves.Ranges
 			})
-			if a.framed != nil {
+			if at.agent.framed != nil {
 				nextRecord = time.Now().Add(framedMetricsInterval)
 			}
 		}

@@ -99,7 +99,6 @@ func (a *agent) workDirOf(f *jobdir.Workspace) string {
 
 // openWorkspace makes the working directory ready for the command.
 func (at *attempt) openWorkspace(ctx context.Context, workspace *jobdir.Workspace, found previousWorkspace, env map[string]string) error {
-	a := at.agent
 	if workspace == nil {
 		if _, err := os.Stat(at.replica.WorkDir); err != nil {
 			return fmt.Errorf("the folder to run in: %w", err)
@@ -112,9 +111,9 @@ func (at *attempt) openWorkspace(ctx context.Context, workspace *jobdir.Workspac
 		}
 	} else if err := at.build(ctx, workspace, found, env); err != nil {
 		// Everything in the half-built workspace is also stored elsewhere.
-		return errors.Join(err, a.disk().Remove(context.WithoutCancel(ctx), workspace.Name()))
+		return errors.Join(err, at.agent.disk().Remove(context.WithoutCancel(ctx), workspace.Name()))
 	}
-	work, err := a.openWork(ctx, workspace, at.number)
+	work, err := at.agent.openWork(ctx, workspace, at.number)
 	if err != nil {
 		return err
 	}

@@ -49,7 +49,7 @@ func loadArgument(args []string, value any) error {
 	if len(args) == 0 {
 		return errors.New("this subcommand is for the agent's own use, and takes a file")
 	}
-	return loadJSON(args[0], value)
+	return launch.ReadJSON(args[0], value)
 }
 
 func saveJSON(path string, value any) error {
@@ -58,14 +58,6 @@ func saveJSON(path string, value any) error {
 		return err
 	}
 	return launch.WriteFile(path, data, 0o600)
-}
-
-func loadJSON(path string, value any) error {
-	data, err := os.ReadFile(path)
-	if err != nil {
-		return err
-	}
-	return json.Unmarshal(data, value)
 }
 
 // execProgram finds a program, waits for ready, and then replaces this process with the program. It returns only if it fails.

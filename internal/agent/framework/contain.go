@@ -75,7 +75,7 @@ func contain(ctx context.Context, r *launch.Replica, members []launch.Member, ma
 	result.Helper = isHelper(r)
 	result.OnMembers = func(members []launch.Member) error { return saveJSON(temp(membersFile), members) }
 	result.Leftovers = func() (names []string) {
-		_ = loadJSON(temp(leftoversFile), &names) // there is no file if there were none
+		_ = launch.ReadJSON(temp(leftoversFile), &names) // there is no file if there were none
 		return names
 	}
 	if container.Enter != nil {

@@ -147,7 +147,7 @@ func (c *contained) await(ctx context.Context, planned launch.Launch, main *supe
 		case <-poll:
 			var members []launch.Member
 			sameName := func(a, b launch.Member) bool { return a.Name == b.Name && slices.Equal(a.Ports, b.Ports) }
-			if loadJSON(filepath.Join(c.Temp, membersFile), &members) != nil || slices.EqualFunc(members, c.Members, sameName) {
+			if launch.ReadJSON(filepath.Join(c.Temp, membersFile), &members) != nil || slices.EqualFunc(members, c.Members, sameName) {
 				continue
 			}
 			c.Members = members
@@ -190,7 +190,7 @@ func runEnter(_ context.Context, args []string) int {
 		return fail(job.ExitStint, errors.New("this subcommand is for the agent's own use, and takes a file and a command"))
 	}
 	var pid int
-	if loadJSON(args[0], &pid) == nil {
+	if launch.ReadJSON(args[0], &pid) == nil {
 		environ, _ := os.ReadFile(fmt.Sprintf("/proc/%d/environ", pid)) // It may have just ended.
 		for name, value := range envvars.Parse(strings.Split(string(environ), "\x00")) {
 			_ = os.Setenv(name, value)

@@ -205,7 +205,7 @@ func TestMPIFilesHoldNoSecretOfTheJob(t *testing.T) {
 		}
 	}
 	var h host
-	if err := loadJSON(l.Main.Argv[2], &h); err != nil || h.Launcher[0] != "sh" || len(files) != 3 {
+	if err := launch.ReadJSON(l.Main.Argv[2], &h); err != nil || h.Launcher[0] != "sh" || len(files) != 3 {
 		t.Fatalf("launcher %q, files %q, error %v", h.Launcher, files, err)
 	}
 	// ssh's stand-in connects to the job's nodes only.

@@ -61,7 +61,7 @@ func runWorker(context.Context, []string) int {
 	signal.Notify(stopped, syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP, syscall.SIGQUIT)
 
 	var w worker
-	if err := loadJSON(os.Getenv(workerVariable), &w); err != nil {
+	if err := launch.ReadJSON(os.Getenv(workerVariable), &w); err != nil {
 		return fail(job.ExitStint, fmt.Errorf("reading the worker's command: %w", err))
 	}
 	code, err := w.run()
@@ -71,11 +71,8 @@ func runWorker(context.Context, []string) int {
 			code = launch.ExitNotFound
 		}
 	}
-	wasStopped := len(stopped) > 0
-	if code == exitTerminated {
-		wasStopped = arrives(stopped)
-	}
-	if wasStopped {
+	lateSignal := code == exitTerminated && arrives(stopped)
+	if lateSignal || len(stopped) > 0 {
 		awaitGroup()
 		return code
 	}
@@ -159,7 +156,7 @@ func stopWorkers(roster string) (found bool) {
 	entries, _ := os.ReadDir(roster) // The first worker makes it.
 	for _, entry := range entries {
 		var id proc.ID
-		if loadJSON(filepath.Join(roster, entry.Name()), &id) == nil && id.Alive() {
+		if launch.ReadJSON(filepath.Join(roster, entry.Name()), &id) == nil && id.Alive() {
 			found = syscall.Kill(-id.PID, syscall.SIGTERM) == nil || found
 		}
 	}

@@ -2,6 +2,7 @@ package launch
 
 import (
 	_ "embed"
+	"encoding/json"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -113,4 +114,13 @@ func (r *Replica) HookPython(env map[string]string, name string, source []byte) 
 	loader, err := r.WriteTemp("python-hooks/sitecustomize.py", siteCustomize, 0o600)
 	PrependPath(env, "PYTHONPATH", filepath.Dir(loader))
 	return err
+}
+
+// ReadJSON decodes a file into value.
+func ReadJSON(path string, value any) error {
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return err
+	}
+	return json.Unmarshal(data, value)
 }

@@ -13,6 +13,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/stintml/stint/internal/agent/launch"
 	"github.com/stintml/stint/internal/base/backoff"
 	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/internal/protocol/plan"
@@ -73,10 +74,7 @@ func awaitOCINodes(ctx context.Context, file string, rank int) (map[int]string, 
 			Rank      json.Number
 			IPAddress string
 		}
-		data, err := os.ReadFile(file)
-		if err == nil {
-			err = json.Unmarshal(data, &nodes)
-		}
+		err := launch.ReadJSON(file, &nodes)
 		addresses := map[int]string{}
 		for _, node := range nodes {
 			if n, err := node.Rank.Int64(); err == nil {

@@ -11,12 +11,14 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"regexp"
 	"runtime"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 
+	"github.com/stintml/stint/internal/agent/launch"
 	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/internal/protocol/plan"
 	"github.com/stintml/stint/job"
@@ -145,12 +147,7 @@ func (n sageMakerNode) environment(resources sageMakerResources, rank, gpus int)
 }
 
 func sageMakerVariable(name string) string {
-	return strings.Map(func(r rune) rune {
-		if strings.ContainsRune("ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789", r) {
-			return r
-		}
-		return '_'
-	}, strings.ToUpper(name))
+	return regexp.MustCompile("[^A-Z0-9]").ReplaceAllString(strings.ToUpper(name), "_")
 }
 
 func (n sageMakerNode) count(devices string) int {
@@ -159,11 +156,7 @@ func (n sageMakerNode) count(devices string) int {
 }
 
 func (n sageMakerNode) readConfig(name string, into any) error {
-	data, err := os.ReadFile(filepath.Join(n.root, "input/config", name))
-	if err == nil {
-		err = json.Unmarshal(data, into)
-	}
-	if err != nil {
+	if err := launch.ReadJSON(filepath.Join(n.root, "input/config", name), into); err != nil {
 		return fmt.Errorf("reading SageMaker's %s: %w", name, err)
 	}
 	return nil

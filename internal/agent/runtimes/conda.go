@@ -170,7 +170,7 @@ func activateConda(prefix string, env map[string]string) (scripts []string) {
 	var state struct {
 		Variables map[string]string `json:"env_vars"`
 	}
-	if data, err := os.ReadFile(filepath.Join(prefix, "conda-meta", "state")); err == nil && json.Unmarshal(data, &state) == nil {
+	if launch.ReadJSON(filepath.Join(prefix, "conda-meta", "state"), &state) == nil {
 		for name, value := range state.Variables {
 			if _, set := env[name]; !set {
 				env[name] = value

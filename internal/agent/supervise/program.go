@@ -154,10 +154,7 @@ func limitedStarter(l limits.Limits, unmet *[]string) starter {
 		if err != nil {
 			return 0, err
 		}
-		encoded, err := json.Marshal(l)
-		if err != nil {
-			return 0, err
-		}
+		encoded, _ := json.Marshal(l) // plain data
 		reports, theirs, err := os.Pipe()
 		if err != nil {
 			return 0, err

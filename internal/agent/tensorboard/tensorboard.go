@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"os"
 	"path/filepath"
@@ -101,12 +102,8 @@ func lastLine(name string) string {
 		return ""
 	}
 	defer file.Close()
-	info, err := file.Stat()
-	if err != nil {
-		return ""
-	}
-	end := make([]byte, tail)
-	n, _ := file.ReadAt(end, max(0, info.Size()-tail))
-	text := strings.TrimSpace(string(end[:n]))
+	_, _ = file.Seek(-tail, io.SeekEnd) // this fails for a shorter file, which is then read whole
+	end, _ := io.ReadAll(io.LimitReader(file, tail))
+	text := strings.TrimSpace(string(end))
 	return text[strings.LastIndexByte(text, '\n')+1:]
 }
