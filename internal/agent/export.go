@@ -16,7 +16,7 @@ import (
 	"github.com/stintml/stint/job"
 )
 
-// This file copies results and checkpoints to places outside the job tree.
+// This file copies results and checkpoints to places outside the job tree, such as the output and a model registry.
 
 // passResultsToPlatform gives the results to a platform that has its own use for them.
 func (a *agent) passResultsToPlatform(record *jobdir.Record, work *replicaWork) {

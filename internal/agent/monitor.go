@@ -1,14 +1,18 @@
 package agent
 
 import (
+	"bytes"
 	"context"
 	"errors"
+	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/stintml/stint/internal/agent/gang"
 	"github.com/stintml/stint/internal/agent/launch"
 	"github.com/stintml/stint/internal/agent/runtimes"
+	"github.com/stintml/stint/internal/agent/supervise"
 	"github.com/stintml/stint/internal/agent/tensorboard"
 	"github.com/stintml/stint/internal/agent/watch"
 	"github.com/stintml/stint/internal/protocol/jobdir"
@@ -113,4 +117,124 @@ func (at *attempt) serveTensorBoard(ctx context.Context, main launch.Process) {
 		at.warn(errors.New(plan.TensorBoardDown + err.Error()))
 		at.updateRecord(func(r *jobdir.Record) { r.Ports = nil })
 	}
+}
+
+const (
+	tick = time.Second
+	// maxSamples is how many samples of resource use are kept.
+	maxSamples = 150
+	// The pauses between samples and saves grow with their cost, to keep each well under 1% of a core.
+	sampleInterval  = 2 * time.Second
+	pausePerProcess = 50 * time.Millisecond
+	pausePerCPUTime = 300
+	pausePerPoint   = time.Second / 2000
+
+	gpuQueryTime = 10 * time.Second
+	// framedMetricsInterval keeps records from crowding a container's log.
+	framedMetricsInterval = 30 * time.Second
+)
+
+func (at *attempt) sampleUsage(ctx context.Context, env map[string]string) {
+	a := at.agent
+	meter := watch.NewMeter()
+	held := a.id.GPUs
+	if visible := env["CUDA_VISIBLE_DEVICES"]; held == nil && visible != "" {
+		held = strings.Split(visible, ",")
+	}
+	// A cloud's instance type may bring GPUs that the job did not count.
+	hasGPUs := len(held) > 0
+	if held == nil {
+		hasGPUs = a.slot.Role.Resources.GPUs > 0 || a.slot.Role.Resources.InstanceType != ""
+	}
+	for pause := tick; sleep(ctx, pause); {
+		processes := at.supervisor.Processes()
+		if a.plan.Site.Container != "" {
+			processes = nil // these are the container's client, and not the job
+		}
+		usage := meter.Sample(processes)
+		pause = sampleInterval + time.Duration(len(processes))*pausePerProcess
+		if hasGPUs {
+			report, cost := at.queryGPUs(ctx, env)
+			usage.GPUs = watch.ParseGPUs(report, held)
+			pause = max(pause, cost*pausePerCPUTime)
+		}
+		if ctx.Err() != nil {
+			return
+		}
+		at.mu.Lock()
+		at.usage = append(at.usage[max(0, len(at.usage)+1-maxSamples):], usage)
+		at.mu.Unlock()
+	}
+}
+
+// queryGPUs returns what nvidia-smi says, if it is there, and the CPU time that it took.
+func (at *attempt) queryGPUs(ctx context.Context, env map[string]string) (string, time.Duration) {
+	var report bytes.Buffer
+	ctx, cancel := context.WithTimeout(ctx, gpuQueryTime)
+	defer cancel()
+	query := supervise.Command{Argv: watch.GPUQuery(), Env: env, Dir: at.replica.WorkDir, Class: supervise.Auxiliary}
+	child, _, err := at.supervisor.Run(ctx, query, &report, 0)
+	switch {
+	case err != nil:
+		return "", 0
+	case ctx.Err() != nil:
+		return "", time.Second // a high cost keeps a hanging nvidia-smi from being run again soon
+	}
+	return report.String(), child.CPU
+}
+
+// reportProgress keeps the telemetry, the record's metrics and a shared file system's log up to date.
+func (at *attempt) reportProgress(ctx context.Context) {
+	var updates int
+	var flushed int64
+	var sampled, nextSave, nextRecord time.Time
+	// The first tick comes just after the first sample.
+	for pause := tick + tick/10; sleep(ctx, pause); pause = tick {
+		if size := at.output.log.Size(); at.agent.platform.NetworkDisk && size > flushed {
+			flushed = size
+			_ = at.output.log.Flush() // closing the log reports a failure
+		}
+		var latest time.Time
+		at.mu.Lock()
+		if len(at.usage) > 0 {
+			latest = at.usage[len(at.usage)-1].Time
+		}
+		at.mu.Unlock()
+		unchanged := updates == at.curves.Updates() && latest.Equal(sampled)
+		if unchanged || time.Now().Before(nextSave) {
+			continue
+		}
+		updates = at.curves.Updates()
+		sampled = latest
+		curves, points := at.saveTelemetry(ctx)
+		nextSave = time.Now().Add(time.Duration(points) * pausePerPoint)
+		record := at.snapshot()
+		recorded := maps.Equal(curves.Latest, record.Metrics) && maps.Equal(curves.Ranges, record.MetricRanges)
+		if !recorded && time.Now().After(nextRecord) {
+			at.updateRecord(func(r *jobdir.Record) {
+				r.Metrics = curves.Latest
+				r.MetricRanges = curves.Ranges
+			})
+			if at.agent.framed != nil {
+				nextRecord = time.Now().Add(framedMetricsInterval)
+			}
+		}
+	}
+}
+
+// saveTelemetry returns the curves as they stand, and how many points it wrote.
+func (at *attempt) saveTelemetry(ctx context.Context) (curves watch.Snapshot, points int) {
+	curves = at.curves.Snapshot()
+	telemetry := job.Telemetry{Replica: at.agent.slot.Name(), Curves: curves.Points}
+	at.mu.Lock()
+	telemetry.Usage = append([]job.Usage{}, at.usage...)
+	at.mu.Unlock()
+	for _, curve := range telemetry.Curves {
+		points += len(curve)
+	}
+	points += len(telemetry.Usage)
+	if points > 0 {
+		_ = jobdir.WriteTelemetry(ctx, at.agent.root, at.dir, telemetry) // a failure to save charts must not fail the job
+	}
+	return curves, points
 }

@@ -85,13 +85,6 @@ func (w *replicaWork) finish(ctx context.Context) error {
 	return nil
 }
 
-// finishAbandonedWork runs finish for an attempt whose agent was killed.
-func (a *agent) finishAbandonedWork(ctx context.Context, workspace *jobdir.Workspace, attempt int) {
-	if _, stored, err := workspace.AttemptWork(ctx, a.durableStore(), attempt); !stored && err == nil && attempt >= workspace.Since {
-		_ = (&replicaWork{agent: a, workspace: workspace, attempt: attempt}).finish(ctx)
-	}
-}
-
 // count returns how many results there are for the user to pull.
 func (w *replicaWork) count() int {
 	if w == nil || w.workspace.NoResults {

@@ -127,7 +127,11 @@ func (at *attempt) reopen(ctx context.Context, workspace *jobdir.Workspace) erro
 	if workspace.Checkout {
 		a.plan.Code.Commit = workspace.Code
 	}
-	a.finishAbandonedWork(ctx, workspace, at.number-1)
+	// If the last attempt's agent was killed, its results have not been listed.
+	last := at.number - 1
+	if _, stored, err := workspace.AttemptWork(ctx, a.durableStore(), last); !stored && err == nil && last >= workspace.Since {
+		_ = (&replicaWork{agent: a, workspace: workspace, attempt: last}).finish(ctx)
+	}
 	// The job may have removed its own working directory.
 	if err := os.MkdirAll(at.replica.WorkDir, 0o777); err != nil || !a.hasPeers() {
 		return err
