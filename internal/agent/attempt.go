@@ -13,6 +13,7 @@ import (
 	"github.com/stintml/stint/internal/agent/launch"
 	"github.com/stintml/stint/internal/agent/supervise"
 	"github.com/stintml/stint/internal/agent/watch"
+	"github.com/stintml/stint/internal/base/parallel"
 	"github.com/stintml/stint/internal/process/isolate"
 	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/job"
@@ -283,7 +284,7 @@ func (at *attempt) publishRecord() {
 	defer at.copies.publishing.Unlock()
 	// A full disk must not stop the job. publishFinal has a fallback for the last record.
 	_ = at.agent.publish(at.open, at.snapshot())
-	at.copies.recordChanged()
+	parallel.Signal(at.copies.changed)
 }
 
 // snapshot returns a copy of the record. Its maps are replaced, never changed, so they can be shared.

@@ -3,14 +3,13 @@ package agent
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
-	"io/fs"
 	"maps"
 	"os"
 	"slices"
 
 	"github.com/stintml/stint/internal/agent/mirror"
+	"github.com/stintml/stint/internal/base/ignore"
 	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/internal/storage"
 )
@@ -59,10 +58,8 @@ func (a *agent) restoredFile() string {
 
 func (a *agent) readRestored(ctx context.Context) (foreign jobdir.Files, restored bool, err error) {
 	data, err := storage.ReadFile(ctx, a.root, a.restoredFile())
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, false, nil
-	} else if err != nil {
-		return nil, false, err
+	if err != nil {
+		return nil, false, ignore.Missing(err)
 	}
 	err = json.Unmarshal(data, &foreign)
 	return foreign, true, err

@@ -30,7 +30,8 @@ type replicaMirror struct {
 	checkpoints atomic.Pointer[mirror.Copy]
 	// publishing keeps records in the order in which they were made.
 	publishing sync.Mutex
-	changed    chan struct{}
+	// changed is signalled when there is a new record to upload.
+	changed chan struct{}
 }
 
 func (a *agent) newReplicaMirror(number int) *replicaMirror {
@@ -39,13 +40,6 @@ func (a *agent) newReplicaMirror(number int) *replicaMirror {
 		m.files = mirror.New(a.local(a.replicaDir(number)), a.mirror, a.replicaDir(number))
 	}
 	return m
-}
-
-func (m *replicaMirror) recordChanged() {
-	select {
-	case m.changed <- struct{}{}:
-	default:
-	}
 }
 
 func (m *replicaMirror) sendLog(ctx context.Context) error {
@@ -99,7 +93,7 @@ func (at *attempt) keepCopying(ctx context.Context) (stop func()) {
 			select {
 			case <-m.changed:
 				if jobdir.WriteRecord(records, a.mirror, at.snapshot()) != nil && sleep(ctx, tick) {
-					m.recordChanged()
+					parallel.Signal(m.changed)
 				}
 			case <-ctx.Done():
 				return

@@ -12,6 +12,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/stintml/stint/internal/base/ignore"
 	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/internal/storage"
 	"github.com/stintml/stint/job"
@@ -188,10 +189,8 @@ func (a *agent) restoreLog(ctx context.Context, number int) (int64, error) {
 // copyFile does nothing if the file is missing.
 func copyFile(ctx context.Context, from, to storage.Store, name string) error {
 	content, err := from.Open(ctx, name, 0)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	} else if err != nil {
-		return err
+	if err != nil {
+		return ignore.Missing(err)
 	}
 	defer content.Close()
 	return to.Put(ctx, name, content)

@@ -3,14 +3,13 @@ package agent
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 
+	"github.com/stintml/stint/internal/base/ignore"
 	"github.com/stintml/stint/internal/storage"
 	"github.com/stintml/stint/internal/storage/s3"
 	"github.com/stintml/stint/job"
@@ -111,10 +110,7 @@ func (a *agent) loadPrivate(ctx context.Context) error {
 func (a *agent) erasePrivate(ctx context.Context) error {
 	location := a.plan.Site.PrivateFile
 	if !isS3(location) {
-		if err := os.Remove(location); !errors.Is(err, fs.ErrNotExist) {
-			return err
-		}
-		return nil
+		return ignore.Missing(os.Remove(location))
 	}
 	store, name, err := a.openObject(location)
 	if err != nil {

@@ -16,6 +16,7 @@ import (
 	"github.com/stintml/stint/internal/agent/launch"
 	"github.com/stintml/stint/internal/agent/rsh"
 	"github.com/stintml/stint/internal/base/envvars"
+	"github.com/stintml/stint/internal/base/shell"
 	"github.com/stintml/stint/job"
 )
 
@@ -128,7 +129,7 @@ func (h *host) startLauncher(ended chan<- int) (*os.Process, error) {
 	}
 	go func() {
 		_ = cmd.Wait() // only the exit code matters
-		ended <- launch.ExitCode(cmd.ProcessState)
+		ended <- shell.ExitCode(cmd.ProcessState)
 	}()
 	return cmd.Process, nil
 }

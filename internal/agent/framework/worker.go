@@ -16,6 +16,7 @@ import (
 
 	"github.com/stintml/stint/internal/agent/launch"
 	"github.com/stintml/stint/internal/base/envvars"
+	"github.com/stintml/stint/internal/base/shell"
 	"github.com/stintml/stint/internal/process/proc"
 	"github.com/stintml/stint/job"
 )
@@ -131,7 +132,7 @@ func (w worker) run() (int, error) {
 	if err := cmd.Run(); cmd.ProcessState == nil {
 		return 0, err
 	}
-	return launch.ExitCode(cmd.ProcessState), nil
+	return shell.ExitCode(cmd.ProcessState), nil
 }
 
 // join redirects the output to the replica's log, makes this process a group leader, and adds it to the roster.

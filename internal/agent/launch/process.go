@@ -78,14 +78,6 @@ func NotFound(format string, args ...any) error {
 	return &ExitError{Code: ExitNotFound, Message: fmt.Sprintf(format, args...)}
 }
 
-// ExitCode returns how a process ended, as a shell would: 128+N after signal N.
-func ExitCode(state *os.ProcessState) int {
-	if status, ok := state.Sys().(syscall.WaitStatus); ok && status.Signaled() {
-		return 128 + int(status.Signal())
-	}
-	return state.ExitCode()
-}
-
 // DescribeExit says how a process ended. The signal may be 0.
 func DescribeExit(code int, signal syscall.Signal) string {
 	if name := unix.SignalName(signal); name != "" {

@@ -7,7 +7,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
 	"maps"
 	"path"
 	"slices"
@@ -16,6 +15,7 @@ import (
 	"time"
 
 	"github.com/stintml/stint/internal/base/backoff"
+	"github.com/stintml/stint/internal/base/ignore"
 	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/internal/storage"
 )
@@ -256,10 +256,8 @@ func (c *Copy) writeList(ctx context.Context, next map[string]jobdir.File, dropp
 // checkWriter stops an agent that was considered lost, but still runs, from overwriting the list of a later attempt.
 func (c *Copy) checkWriter(ctx context.Context) error {
 	data, err := storage.ReadFile(ctx, c.Store, c.Prefix+".json")
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	} else if err != nil {
-		return err
+	if err != nil {
+		return ignore.Missing(err)
 	}
 	var list struct{ Writer int }
 	if json.Unmarshal(data, &list) == nil && list.Writer > c.Attempt {

@@ -4,9 +4,7 @@ package mirror
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path"
 	"path/filepath"
@@ -16,6 +14,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/stintml/stint/internal/base/ignore"
 	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/internal/storage"
 	"github.com/stintml/stint/job"
@@ -55,10 +54,8 @@ func (p *Pair) Send(ctx context.Context, files []job.File) error {
 	defer p.busy.Unlock()
 	return each(ctx, files, func(ctx context.Context, file job.File) error {
 		entry, err := p.local.Stat(ctx, file.Key)
-		if errors.Is(err, fs.ErrNotExist) {
-			return nil
-		} else if err != nil {
-			return err
+		if err != nil {
+			return ignore.Missing(err)
 		}
 		entry.Link = cmp.Or(file.Link, entry.Link)
 		return p.send(ctx, jobdir.FileOf(".", entry), path.Join(p.dir, file.Path))

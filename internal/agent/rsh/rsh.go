@@ -21,6 +21,7 @@ import (
 	"github.com/stintml/stint/internal/agent/jobkey"
 	"github.com/stintml/stint/internal/agent/launch"
 	"github.com/stintml/stint/internal/base/backoff"
+	"github.com/stintml/stint/internal/base/shell"
 	"github.com/stintml/stint/internal/base/wire"
 	"github.com/stintml/stint/internal/protocol/control"
 )
@@ -90,7 +91,7 @@ func run(ctx context.Context, command string, environ []string, streams driver.S
 		_, _ = io.Copy(io.Discard, streams.Stdin) // the command need not read it all
 	}()
 	_ = cmd.Wait() // only the exit code matters
-	return launch.ExitCode(cmd.ProcessState)
+	return shell.ExitCode(cmd.ProcessState)
 }
 
 // Command is a shell command to run on another replica.

@@ -11,6 +11,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/stintml/stint/internal/base/parallel"
 	"github.com/stintml/stint/job"
 )
 
@@ -94,10 +95,7 @@ func (w *Watchdog) Line(line []byte) {
 			w.broken = r.check(string(groups[1]))
 		}
 		if first || w.broken != "" {
-			select {
-			case w.changed <- struct{}{}:
-			default:
-			}
+			parallel.Signal(w.changed)
 		}
 	}
 }
