@@ -131,12 +131,10 @@ func (a *app) cancelCommand() *cobra.Command {
 	return cmd
 }
 
-// cancelPatience is enough for a job that has nothing to save to end.
-const cancelPatience = 2 * time.Second
-
 // reportCancelled says that a job is cancelled only once it is.
 func (a *app) reportCancelled(ctx context.Context, jobs []*stint.Job) {
-	ctx, cancel := context.WithTimeout(ctx, cancelPatience)
+	// This is enough for a job that has nothing to save to end.
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
 	defer cancel()
 	ended := make([]*job.Status, len(jobs))
 	// After an error or the timeout, a job is not known to have ended.

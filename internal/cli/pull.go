@@ -99,7 +99,14 @@ func (a *app) pull(ctx context.Context, j *stint.Job, dir string, options stint.
 
 // defaultPullDir keeps the checkpoints and each attempt's results apart from the results as they are now.
 func defaultPullDir(ctx context.Context, j *stint.Job, options stint.PullOptions) (string, error) {
-	dir := defaultResultsDir(j.ID())
+	id := j.ID()
+	if !job.ValidID(id) {
+		id = naming.Label(id, 63)
+	}
+	dir := filepath.Join(resultsFolder, id)
+	if sweep, trial, ok := job.SplitTrialID(id); ok {
+		dir = filepath.Join(resultsFolder, sweep, "trial-"+strconv.Itoa(trial))
+	}
 	if options.Checkpoints {
 		results, err := j.Files(ctx, stint.PullOptions{})
 		if errors.Is(err, job.ErrNotFound) {
@@ -111,16 +118,6 @@ func defaultPullDir(ctx context.Context, j *stint.Job, options stint.PullOptions
 		return filepath.Join(dir, jobdir.EarlierAttempts, strconv.Itoa(options.Attempt)), nil
 	}
 	return dir, nil
-}
-
-func defaultResultsDir(id string) string {
-	if !job.ValidID(id) {
-		id = naming.Label(id, 63)
-	}
-	if sweep, trial, ok := job.SplitTrialID(id); ok {
-		return filepath.Join(resultsFolder, sweep, "trial-"+strconv.Itoa(trial))
-	}
-	return filepath.Join(resultsFolder, id)
 }
 
 func ignoreInGit(dir string) error {
