@@ -116,7 +116,7 @@ func open(target driver.Target) (driver.Driver, error) {
 	})
 	c.strategy = c.strategyFor(c.storage)
 	c.kueue = kueue.NewClient(c.api)
-	c.agents = agentparts.NewUploader(c.api, target.Programs, target.StateDir)
+	c.agents = &agentparts.Uploader{API: c.api, Programs: target.Programs, StateDir: target.StateDir}
 	return c, nil
 }
 
@@ -140,4 +140,9 @@ func (c *cluster) Close() error {
 	}
 	c.stores.closeAll()
 	return nil
+}
+
+// supplies says that a manifest names its own job, and that the kind spark checks its command and roles itself.
+func supplies(spec *job.Spec) driver.Supplied {
+	return driver.Supplied{Command: spec.Kubernetes != nil && spec.Kubernetes.Kind == "spark", ID: spec.Native != nil}
 }

@@ -35,10 +35,8 @@ func (b bucket) open(context.Context, string, func() (*job.Spec, error)) (storag
 }
 
 func (b bucket) doctor(ctx context.Context) job.Check {
-	if err := b.checkAccess(ctx); err != nil {
-		return checks.Failed("storage", err, "check your AWS credentials and the target's storage and s3 settings")
-	}
-	return checks.Passed("storage", "you can write to %s; `stint doctor --probe` tests that pods can", b.location.URI)
+	passed := "you can write to " + b.location.URI + "; `stint doctor --probe` tests that pods can"
+	return checks.Of("storage", b.checkAccess(ctx), passed, "check your AWS credentials and the target's storage and s3 settings")
 }
 
 func (b bucket) checkAccess(ctx context.Context) error {

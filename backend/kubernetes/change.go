@@ -22,7 +22,43 @@ func (c *cluster) pause(ctx context.Context, v *view.Job) error {
 	if v.Queue() == "" {
 		return v.Kind.Suspend(ctx, c.api, v.Object, true)
 	}
-	return c.pauseInKueue(ctx, v)
+	if v.Progress.Suspended {
+		// Kueue refuses this once it has let the job start.
+		err := c.moveToQueue(ctx, v, layout.HoldQueue, v.Queue())
+		if err != nil && !kube.IsRejected(err) {
+			return err
+		}
+		if err == nil {
+			if w, err := c.kueue.WorkloadOf(ctx, &v.ObjectMeta); err != nil || w == nil || !w.Is("QuotaReserved") {
+				return kube.Optional(err)
+			}
+		}
+	}
+	if v.Progress.State.Final() {
+		return nil
+	}
+	return c.kueue.SetActive(ctx, &v.ObjectMeta, false)
+}
+
+// resume undoes pause.
+func (c *cluster) resume(ctx context.Context, v *view.Job) error {
+	if v.Queue() == "" {
+		return v.Kind.Suspend(ctx, c.api, v.Object, false)
+	}
+	if v.Labels[kueue.LabelQueue] == layout.HoldQueue {
+		if err := c.moveToQueue(ctx, v, v.Queue(), nil); err != nil {
+			return err
+		}
+	}
+	if v.Workload == nil || v.Workload.Active() {
+		return nil
+	}
+	return c.kueue.SetActive(ctx, &v.ObjectMeta, true)
+}
+
+// moveToQueue changes a job's queue. returnTo is the name of the queue that a release goes back to, or nil.
+func (c *cluster) moveToQueue(ctx context.Context, v *view.Job, queue string, returnTo any) error {
+	return c.api.PatchMetadata(ctx, v.Path(), kube.Fields{"labels": kube.Fields{kueue.LabelQueue: queue}, "annotations": kube.Fields{layout.AnnotationQueue: returnTo}})
 }
 
 func (c *cluster) Change(ctx context.Context, id string, change driver.Change) error {
@@ -77,17 +113,11 @@ func (c *cluster) hold(ctx context.Context, v *view.Job) error {
 	return c.strategyOf(v).annotate(ctx, v, kube.Fields{layout.AnnotationHeld: "true"})
 }
 
-func (c *cluster) release(ctx context.Context, v *view.Job) (err error) {
-	state := v.Status().State
-	switch {
-	case state != job.Held && v.Annotations[layout.AnnotationHeld] == "":
+func (c *cluster) release(ctx context.Context, v *view.Job) error {
+	if state := v.Status().State; state != job.Held && v.Annotations[layout.AnnotationHeld] == "" {
 		return job.Errorf(job.ErrState, "%s is not held: its state is %s", v.ID(), state)
-	case v.Queue() == "":
-		err = v.Kind.Suspend(ctx, c.api, v.Object, false)
-	default:
-		err = c.resumeInKueue(ctx, v)
 	}
-	if err != nil {
+	if err := c.resume(ctx, v); err != nil {
 		return err
 	}
 	return c.strategyOf(v).annotate(ctx, v, kube.Fields{layout.AnnotationHeld: nil})
@@ -101,6 +131,25 @@ func (c *cluster) setPriority(ctx context.Context, v *view.Job, priority int) er
 		return err
 	}
 	return c.strategyOf(v).annotate(ctx, v, kube.Fields{layout.AnnotationPriority: strconv.Itoa(priority)})
+}
+
+func (c *cluster) reprioritize(ctx context.Context, v *view.Job, priority int) error {
+	class, err := c.kueue.PriorityClassOf(ctx, priority)
+	if err != nil {
+		return err
+	}
+	if class != "" && class != v.Labels[kueue.LabelPriorityClass] {
+		// Kueue refuses a first class once the job runs.
+		err := c.api.PatchMetadata(ctx, v.Path(), kube.Fields{"labels": kube.Fields{kueue.LabelPriorityClass: class}})
+		if !kube.IsRejected(err) {
+			return err
+		}
+	}
+	return c.kueue.SetPriority(ctx, &v.ObjectMeta, priority)
+}
+
+func errNoQueue(id string) error {
+	return job.Errorf(job.ErrUnsupported, "a priority orders the jobs of a Kueue queue, and %s has none: add --queue, or set kubernetes.priorityClass for the pods", id)
 }
 
 func (c *cluster) scale(ctx context.Context, v *view.Job, workers int) error {

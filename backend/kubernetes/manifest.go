@@ -3,9 +3,7 @@ package kubernetes
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -22,6 +20,7 @@ import (
 	"github.com/stintml/stint/backend/kubernetes/internal/render"
 	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/internal/base/naming"
+	"github.com/stintml/stint/internal/lifecycle/checks"
 	"github.com/stintml/stint/job"
 )
 
@@ -147,18 +146,11 @@ func applyToNative(spec job.Spec, main *native.Object, k kinds.Kind) error {
 	}
 	main.SetLabels(labels)
 
-	source := spec.Native.Source
-	spec.ID = ""
-	spec.Name = ""
-	spec.Labels = nil
-	spec.Queue = ""
-	var others map[string]json.RawMessage
-	text, _ := json.Marshal(spec) // plain data
-	if err := json.Unmarshal(text, &others); err != nil || len(others) == 0 {
-		return err
+	if others := checks.FieldsBesides(spec, "", "id", "name", "labels", "queue"); len(others) > 0 {
+		return job.Errorf(job.ErrUnsupported, "%s is submitted as it is, so %s cannot apply: change the file instead",
+			spec.Native.Source, strings.Join(others, " and "))
 	}
-	return job.Errorf(job.ErrUnsupported, "%s is submitted as it is, so %s cannot apply: change the file instead",
-		source, strings.Join(slices.Sorted(maps.Keys(others)), " and "))
+	return nil
 }
 
 func nativeManifest(o *native.Object, r kube.Resource, namespace, prefix string) (render.Manifest, error) {

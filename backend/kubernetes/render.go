@@ -145,6 +145,29 @@ func (c *cluster) consultCluster(ctx context.Context, k kinds.Kind, r *render.Jo
 	return group.Wait()
 }
 
+// consultKueue chooses the job's queue and priority class, and refuses a job that the queue can never admit.
+func (c *cluster) consultKueue(ctx context.Context, r *render.Job) error {
+	queue, err := c.kueue.Choose(ctx, r.Namespace, r.Queue)
+	prioritized := r.Spec.Priority != nil && *r.Spec.Priority != 0
+	switch {
+	case err != nil:
+		return err
+	case queue == nil && prioritized, queue == nil && r.PriorityClass != "":
+		return errNoQueue("this job")
+	case queue == nil:
+		return nil
+	case prioritized:
+		r.PriorityClass, err = c.kueue.PriorityClassOf(ctx, *r.Spec.Priority)
+	case r.PriorityClass != "":
+		err = c.kueue.CheckClass(ctx, r.PriorityClass)
+	}
+	if err != nil {
+		return err
+	}
+	r.Queue = queue.Name
+	return c.kueue.CheckFits(ctx, queue, r.Demand(), c.target.Name)
+}
+
 // dryRunPod asks whether the namespace would admit the job's first pod, and whether that must be a restricted one.
 func (c *cluster) dryRunPod(ctx context.Context, r *render.Job) (restricted bool, err error) {
 	restricted, err = admitPod(func(restricted bool) error {

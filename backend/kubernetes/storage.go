@@ -13,6 +13,7 @@ import (
 	"github.com/stintml/stint/backend/kubernetes/internal/render"
 	"github.com/stintml/stint/backend/kubernetes/internal/view"
 	"github.com/stintml/stint/driver"
+	"github.com/stintml/stint/internal/base/ignore"
 	"github.com/stintml/stint/internal/lifecycle"
 	"github.com/stintml/stint/internal/protocol/control"
 	"github.com/stintml/stint/internal/protocol/jobdir"
@@ -191,10 +192,8 @@ func (s withStorage) prune(ctx context.Context, used *usage) error {
 		}
 		return &job.Spec{}, nil
 	})
-	if errors.Is(err, errNoImage) {
-		return nil
-	} else if err != nil {
-		return err
+	if err != nil {
+		return ignore.Errors(err, errNoImage)
 	}
 	return lifecycle.Collect(ctx, store)
 }

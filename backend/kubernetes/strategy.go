@@ -56,4 +56,10 @@ func (c *cluster) strategyFor(l layout.Location) strategy {
 }
 
 // strategyOf returns the strategy that a job was submitted with, which the target may since have changed.
-func (c *cluster) strategyOf(v *view.Job) strategy { return c.strategyFor(v.Storage()) }
+func (c *cluster) strategyOf(v *view.Job) strategy {
+	if v.Record == nil {
+		return noStorage{c}
+	}
+	l, _ := layout.ParseStorage(v.Record.Storage) // it was checked at submit
+	return c.strategyFor(l)
+}

@@ -20,6 +20,7 @@ import (
 	"github.com/stintml/stint/backend/kubernetes/internal/kueue"
 	"github.com/stintml/stint/backend/kubernetes/internal/view"
 	"github.com/stintml/stint/internal/base/backoff"
+	"github.com/stintml/stint/internal/base/parallel"
 	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/job"
 )
@@ -91,20 +92,20 @@ type observer struct {
 // outcome seconds before the cluster does.
 func (c *cluster) observe(ctx context.Context, id string, records bool) iter.Seq2[*view.Job, error] {
 	return func(yield func(*view.Job, error) bool) {
-		for again := true; again; {
-			again = false
+		for {
 			var last *view.Job
-			for v, err := range c.observeObject(ctx, id, records) {
-				// A deleted job with storage can still be followed through its receipt.
-				again = errors.Is(err, errDeleted) && c.strategyOf(last).outlivesPods() && !last.Deleted()
-				if again {
-					break
-				}
-				if !yield(v, err) {
-					return
-				}
+			err := c.observeObject(ctx, id, records, func(v *view.Job) bool {
 				last = v
+				return yield(v, nil)
+			})
+			// A deleted job with storage can still be followed through its receipt.
+			if errors.Is(err, errDeleted) && c.strategyOf(last).outlivesPods() && !last.Deleted() {
+				continue
 			}
+			if err != nil {
+				yield(nil, err)
+			}
+			return
 		}
 	}
 }
@@ -115,65 +116,57 @@ const trialCheckInterval = 2 * time.Second
 var errDeleted = job.Errorf(job.ErrNotFound, "was deleted")
 
 // observeObject is observe for as long as the job has the same object.
-func (c *cluster) observeObject(ctx context.Context, id string, records bool) iter.Seq2[*view.Job, error] {
-	return func(yield func(*view.Job, error) bool) {
-		first, err := c.findWithPods(ctx, id)
-		if err == nil && records {
-			err = c.loadRecords(ctx, first)
-		}
-		if err != nil {
-			yield(nil, err)
-			return
-		}
-		if !yield(first, nil) {
-			return
-		}
-		o := &observer{cluster: c, changed: make(chan struct{}, 1), object: first.Object, logged: maps.Clone(first.Logged),
-			pods: map[types.UID]*corev1.Pod{}, gone: map[types.UID]bool{}, workload: first.Workload}
-		defer o.tasks.Wait()
-		ctx, cancel := context.WithCancel(ctx)
-		defer cancel()
-		o.start(ctx, first)
+func (c *cluster) observeObject(ctx context.Context, id string, records bool, yield func(*view.Job) bool) error {
+	first, err := c.findWithPods(ctx, id)
+	if err == nil && records {
+		err = c.loadRecords(ctx, first)
+	}
+	if err != nil || !yield(first) {
+		return err
+	}
+	o := &observer{cluster: c, changed: make(chan struct{}, 1), object: first.Object, logged: maps.Clone(first.Logged),
+		pods: map[types.UID]*corev1.Pod{}, gone: map[types.UID]bool{}, workload: first.Workload}
+	defer o.tasks.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	o.start(ctx, first)
 
-		followed := map[types.UID]bool{}
-		var recheck <-chan time.Time
-		for {
-			select {
-			case <-o.changed:
-			case <-recheck:
-			case <-ctx.Done():
-				yield(nil, ctx.Err())
-				return
+	followed := map[types.UID]bool{}
+	var recheck <-chan time.Time
+	for {
+		select {
+		case <-o.changed:
+		case <-recheck:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+		began := time.Now()
+		v, err := o.view(first.Trial)
+		if err != nil {
+			return err
+		}
+		ending := v.AgentsAreEnding()
+		if ending {
+			recheck = time.After(view.LastRecordTimeout / 10)
+		}
+		if v.IsSweep() && v.Record.AgentsStay {
+			recheck = time.After(trialCheckInterval)
+		}
+		for _, pod := range v.Pods {
+			wanted := pod.IsChief() || ending
+			if wanted && v.Logged != nil && pod.Running() && !followed[pod.UID] {
+				followed[pod.UID] = true
+				markRead(v.Logged, pod.UID)
+				o.followRecords(ctx, v.ID(), pod)
 			}
-			began := time.Now()
-			v, err := o.view(first.Trial)
-			if err != nil {
-				yield(nil, err)
-				return
-			}
-			ending := v.AgentsAreEnding()
-			if ending {
-				recheck = time.After(view.LastRecordTimeout / 10)
-			}
-			if v.IsSweep() && v.Record.AgentsStay {
-				recheck = time.After(trialCheckInterval)
-			}
-			for _, pod := range v.Pods {
-				wanted := pod.IsChief() || ending
-				if wanted && v.Logged != nil && pod.Running() && !followed[pod.UID] {
-					followed[pod.UID] = true
-					markRead(v.Logged, pod.UID)
-					o.followRecords(ctx, v.ID(), pod)
-				}
-			}
-			// A sweep of thousands of trials is slow to summarize, so its changes are taken in batches.
-			pause := 4 * time.Since(began)
-			if !yield(v, nil) {
-				return
-			}
-			if v.IsSweep() {
-				_ = backoff.Sleep(ctx, pause) // the select above sees that ctx has ended
-			}
+		}
+		// A sweep of thousands of trials is slow to summarize, so its changes are taken in batches.
+		pause := 4 * time.Since(began)
+		if !yield(v) {
+			return nil
+		}
+		if v.IsSweep() {
+			_ = backoff.Sleep(ctx, pause) // the select above sees that ctx has ended
 		}
 	}
 }
@@ -182,10 +175,7 @@ func (o *observer) update(change func()) {
 	o.mu.Lock()
 	change()
 	o.mu.Unlock()
-	select {
-	case o.changed <- struct{}{}:
-	default:
-	}
+	parallel.Signal(o.changed)
 }
 
 func (o *observer) run(task func() error) {

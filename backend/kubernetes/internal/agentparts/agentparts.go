@@ -13,7 +13,6 @@ import (
 	"sync"
 
 	"github.com/klauspost/compress/gzip"
-	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -22,19 +21,16 @@ import (
 	"github.com/stintml/stint/backend/kubernetes/internal/kube"
 	"github.com/stintml/stint/backend/kubernetes/internal/layout"
 	"github.com/stintml/stint/driver"
+	"github.com/stintml/stint/internal/base/parallel"
 	"github.com/stintml/stint/job"
 )
 
 // Uploader finds the agents on this machine and puts them in a cluster.
 type Uploader struct {
-	api      *kube.Client
-	programs driver.Programs
-	// stateDir caches their names and sizes, so that the programs are rarely read.
-	stateDir string
-}
-
-func NewUploader(api *kube.Client, programs driver.Programs, stateDir string) *Uploader {
-	return &Uploader{api, programs, stateDir}
+	API      *kube.Client
+	Programs driver.Programs
+	// StateDir caches their names and sizes, so that the programs are rarely read.
+	StateDir string
 }
 
 // Agent is an agent, compressed and cut into ConfigMaps that all jobs of a namespace share.
@@ -74,7 +70,7 @@ func (c *Uploader) Find(arch string) ([]*Agent, error) {
 }
 
 func (c *Uploader) find(arch string) (*Agent, error) {
-	program, err := c.programs.Agent("linux", arch)
+	program, err := c.Programs.Agent("linux", arch)
 	if err != nil {
 		return nil, err
 	}
@@ -83,7 +79,7 @@ func (c *Uploader) find(arch string) (*Agent, error) {
 		return nil, err
 	}
 	agent := &Agent{Arch: arch, content: sync.OnceValues(func() ([]byte, error) { return compress(program) })}
-	file := cache.File(c.stateDir, "agent", fmt.Sprint(program, info.Size(), info.ModTime().UnixNano()))
+	file := cache.File(c.StateDir, "agent", fmt.Sprint(program, info.Size(), info.ModTime().UnixNano()))
 	if cache.Read(file, agent) && agent.Count > 0 {
 		return agent, nil
 	}
@@ -116,19 +112,15 @@ func compress(program string) ([]byte, error) {
 // Upload makes sure that the namespace has the agents' parts. A part is
 // immutable, so its content is compared once, and after that only its UID.
 func (c *Uploader) Upload(ctx context.Context, namespace string, agents []*Agent) error {
-	present, err := c.api.ListMetadata(ctx, kube.ConfigMaps.Path(namespace), layout.LabelPart+"="+layout.PartAgent)
+	present, err := c.API.ListMetadata(ctx, kube.ConfigMaps.Path(namespace), layout.LabelPart+"="+layout.PartAgent)
 	if err != nil {
 		return err
 	}
-	group, ctx := errgroup.WithContext(ctx)
-	for _, agent := range agents {
-		group.Go(func() error { return c.upload(ctx, namespace, agent, present) })
-	}
-	return group.Wait()
+	return parallel.Each(ctx, agents, func(ctx context.Context, agent *Agent) error { return c.upload(ctx, namespace, agent, present) })
 }
 
 func (c *Uploader) upload(ctx context.Context, namespace string, agent *Agent, present []metav1.PartialObjectMetadata) (err error) {
-	file := cache.File(c.stateDir, "checked", namespace+"/"+agent.Name)
+	file := cache.File(c.StateDir, "checked", namespace+"/"+agent.Name)
 	var checked []types.UID
 	cache.Read(file, &checked)
 	uids := make([]types.UID, agent.Count)
@@ -160,14 +152,14 @@ func (c *Uploader) uploadPart(ctx context.Context, namespace string, agent *Agen
 	data := content[i*kube.PartSize : min((i+1)*kube.PartSize, len(content))]
 	var part corev1.ConfigMap
 	if !exists {
-		err = c.api.Create(ctx, kube.ConfigMaps.Path(namespace), corev1.ConfigMap{
+		err = c.API.Create(ctx, kube.ConfigMaps.Path(namespace), corev1.ConfigMap{
 			ObjectMeta: metav1.ObjectMeta{Name: agent.PartName(i), Labels: map[string]string{layout.LabelManagedBy: layout.ManagedBy, layout.LabelPart: layout.PartAgent}},
 			Immutable:  new(true),
 			BinaryData: map[string][]byte{agent.partKey(i): data},
 		}, &part)
 	}
 	if exists || errors.Is(err, job.ErrExists) {
-		err = c.api.Do(ctx, kube.Request{Path: kube.ConfigMaps.Path(namespace, agent.PartName(i)), Accept: kube.AcceptProtobuf}, &part)
+		err = c.API.Do(ctx, kube.Request{Path: kube.ConfigMaps.Path(namespace, agent.PartName(i)), Accept: kube.AcceptProtobuf}, &part)
 	}
 	if err != nil {
 		return "", fmt.Errorf("sending the agent: %w", err)

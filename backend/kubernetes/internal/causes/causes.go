@@ -100,11 +100,6 @@ func Amount(name corev1.ResourceName, amount float64) string {
 
 // QuotaName returns the name that all backends use for a resource, where there is one.
 func QuotaName(name corev1.ResourceName) string {
-	switch name {
-	case kube.DefaultGPUResource:
-		return "gpus"
-	case corev1.ResourceCPU:
-		return "cpus"
-	}
-	return string(name)
+	common := map[corev1.ResourceName]string{kube.DefaultGPUResource: "gpus", corev1.ResourceCPU: "cpus"}
+	return cmp.Or(common[name], string(name))
 }

@@ -102,7 +102,7 @@ func (etJob) Read(o *Object) (Progress, error) {
 		// The operator never resumes a job.
 		p.setState(job.Cancelled, nil)
 		if n := len(e.Status.Conditions); n > 0 {
-			p.Finished = kube.TimeOf(e.Status.Conditions[n-1].LastTransitionTime)
+			p.Finished = kube.TimeOf(&e.Status.Conditions[n-1].LastTransitionTime)
 		}
 	}
 	return p, err

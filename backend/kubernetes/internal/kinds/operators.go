@@ -116,20 +116,17 @@ func (s replicaSize) gpus() (n int) {
 // operatorStatus is the status that most operators keep.
 type operatorStatus struct {
 	StartTime, CompletionTime *metav1.Time
-	Conditions                []struct {
-		Type, Status, Reason, Message string
-		LastTransitionTime            *metav1.Time
-	}
+	Conditions                []metav1.Condition
 }
 
 // progress reads the conditions. Earlier ones may stay true, so a final one wins whatever its position.
 func (s operatorStatus) progress() Progress {
 	p := Progress{State: job.Starting, Started: kube.TimeOf(s.StartTime)}
 	for _, condition := range s.Conditions {
-		if condition.Status != string(metav1.ConditionTrue) || p.State.Final() {
+		if condition.Status != metav1.ConditionTrue || p.State.Final() {
 			continue
 		}
-		finished := cmp.Or(s.CompletionTime, condition.LastTransitionTime)
+		finished := cmp.Or(s.CompletionTime, &condition.LastTransitionTime)
 		switch condition.Type {
 		case "Running":
 			p.State = job.Running

@@ -6,10 +6,10 @@ import (
 	"maps"
 	"math"
 	"path"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
-	"unicode"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -88,7 +88,7 @@ func (sparkApplication) Render(r *render.Job) (any, error) {
 		Image: driverRole.Image, ImagePullPolicy: r.Options.ImagePullPolicy, MainClass: options.MainClass, SparkConf: options.Conf,
 		Suspend: r.Suspended, TimeToLiveSeconds: r.TTLSeconds(),
 		// Only a label: the agent has the command itself.
-		MainApplicationFile: "local:///" + strings.Map(uriSafe, path.Base(file)),
+		MainApplicationFile: "local:///" + regexp.MustCompile(`[^A-Za-z0-9.-]`).ReplaceAllString(path.Base(file), "_"),
 	}
 	var err error
 	spec.Driver, err = sparkGroup(r, driverRole, sparkDriver)
@@ -122,14 +122,6 @@ func (sparkApplication) Render(r *render.Job) (any, error) {
 
 func sparkType(file string) string {
 	return map[string]string{".py": "Python", ".R": "R", ".jar": "Scala"}[path.Ext(file)]
-}
-
-func uriSafe(c rune) rune {
-	alphanumeric := c <= unicode.MaxASCII && unicode.In(c, unicode.Letter, unicode.Digit)
-	if alphanumeric || strings.ContainsRune(".-", c) {
-		return c
-	}
-	return '_'
 }
 
 // sparkGroup also gives the size in Spark's own fields, which override the template's.

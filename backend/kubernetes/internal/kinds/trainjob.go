@@ -55,16 +55,17 @@ func (trainJob) Info() Info {
 }
 
 func (trainJob) Render(r *render.Job) (any, error) {
+	groups := render.PodGroups(r.Spec)
 	switch {
 	case r.Spec.Nodes.Elastic():
 		return nil, r.Refuse("cannot be elastic: give one number of nodes, or use --kind pytorchjob or job")
 	case r.Options.TTL != nil:
 		return nil, r.Refuse("has no time to live: remove kubernetes.ttl, and use --rm or stint prune")
+	case len(groups) > 1:
+		return nil, r.Refuse("has one pod template, and roles %s and %s differ in image or resources: make them alike, or use --kind volcano or job",
+			groups[0].Role.Name, groups[1].Role.Name)
 	}
-	group, err := r.OneGroup()
-	if err != nil {
-		return nil, err
-	}
+	group := groups[0]
 	pod, err := r.PodTemplate(group.Role, render.PodOptions{Container: trainerNode, IndexField: completionIndex})
 	if err != nil {
 		return nil, err

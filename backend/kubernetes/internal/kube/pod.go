@@ -3,6 +3,7 @@ package kube
 import (
 	"context"
 	"errors"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -71,4 +72,28 @@ func (a *Client) Refresh(ctx context.Context, p Pod) (Pod, error) {
 		p.Pod = now
 	}
 	return p, err
+}
+
+// DefaultGPUResource is what --gpus asks for, unless a job or its target names another resource.
+const DefaultGPUResource = "nvidia.com/gpu"
+
+func IsGPU(name string) bool {
+	return strings.HasSuffix(name, "/gpu") || strings.HasPrefix(name, "nvidia.com/mig-") || strings.HasPrefix(name, "nvidia.com/gpu.") || strings.HasPrefix(name, "gpu.intel.com/")
+}
+
+// PodGPUs returns how many GPUs a pod asks for.
+func PodGPUs(spec *corev1.PodSpec) (n int) {
+	for _, container := range spec.Containers {
+		n += CountGPUs(container.Resources.Limits)
+	}
+	return n
+}
+
+func CountGPUs(list corev1.ResourceList) (n int) {
+	for name, count := range list {
+		if IsGPU(string(name)) {
+			n += int(count.Value())
+		}
+	}
+	return n
 }

@@ -1,13 +1,19 @@
 package kube
 
 import (
+	"cmp"
+	"context"
 	"maps"
 	"net/url"
 	"path"
+	"sync"
 	"time"
 
+	apidiscoveryv2 "k8s.io/api/apidiscovery/v2"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/stintml/stint/backend/kubernetes/internal/cache"
 )
 
 // Resource is a type of object, in one version.
@@ -67,4 +73,89 @@ func TimeOf(t *metav1.Time) *time.Time {
 		return nil
 	}
 	return new(t.UTC())
+}
+
+const (
+	DiscoveryLifetime = 10 * time.Minute
+	acceptDiscovery   = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList"
+)
+
+// discovery caches, in memory and on disk, which resources the cluster serves outside the core group.
+type discovery struct {
+	dir string
+
+	mu     sync.Mutex
+	served servedResources
+}
+
+type servedResources struct {
+	Asked     time.Time
+	Resources []Resource
+}
+
+// Lookup returns the first of versions in which a resource is served, or with
+// none given the preferred one. The answer may be some minutes old.
+func (a *Client) Lookup(ctx context.Context, group, plural string, versions ...string) (Resource, bool, error) {
+	return a.search(ctx, DiscoveryLifetime, group, plural, versions)
+}
+
+// Require is like Lookup, but refreshes the cache before it reports that a resource is missing.
+func (a *Client) Require(ctx context.Context, group, plural string, versions ...string) (Resource, bool, error) {
+	if r, ok, err := a.Lookup(ctx, group, plural, versions...); ok || err != nil {
+		return r, ok, err
+	}
+	return a.search(ctx, time.Second, group, plural, versions)
+}
+
+func (a *Client) search(ctx context.Context, maxAge time.Duration, group, plural string, versions []string) (Resource, bool, error) {
+	all, err := a.Resources(ctx, maxAge)
+	if len(versions) == 0 {
+		versions = []string{""}
+	}
+	for _, version := range versions {
+		for _, r := range all {
+			if r.Group == group && r.Plural == plural && r.Version == cmp.Or(version, r.Version) {
+				return r, true, nil
+			}
+		}
+	}
+	return Resource{}, false, err
+}
+
+// Resources returns all that is served, as it was at most maxAge ago.
+func (a *Client) Resources(ctx context.Context, maxAge time.Duration) ([]Resource, error) {
+	conn, err := a.connect()
+	if err != nil {
+		return nil, err
+	}
+	c := &a.discovery
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	file := cache.File(c.dir, "resources", conn.server.String())
+	if c.served.Asked.IsZero() {
+		cache.Read(file, &c.served)
+	}
+	if time.Since(c.served.Asked).Abs() > maxAge {
+		resources, err := a.discover(ctx)
+		if err != nil {
+			return nil, err
+		}
+		c.served = servedResources{time.Now(), resources}
+		cache.Write(file, c.served)
+	}
+	return c.served.Resources, nil
+}
+
+func (a *Client) discover(ctx context.Context) (resources []Resource, err error) {
+	var groups apidiscoveryv2.APIGroupDiscoveryList
+	err = a.Do(ctx, Request{Path: "/apis", Accept: acceptDiscovery}, &groups)
+	for _, group := range groups.Items {
+		for _, version := range group.Versions {
+			for _, r := range version.Resources {
+				kind := cmp.Or(r.ResponseKind, &metav1.GroupVersionKind{}).Kind
+				resources = append(resources, Resource{group.Name, version.Version, r.Resource, kind, r.Scope == apidiscoveryv2.ScopeCluster})
+			}
+		}
+	}
+	return resources, err
 }

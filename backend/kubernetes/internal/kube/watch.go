@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/stintml/stint/internal/base/backoff"
@@ -22,13 +23,6 @@ type Change struct {
 	UID     types.UID
 	Raw     json.RawMessage
 	Deleted bool
-}
-
-type objectHead struct {
-	Metadata struct {
-		UID             types.UID
-		ResourceVersion string
-	}
 }
 
 // Track reports a collection as it is, and then each change to it. It goes on
@@ -77,11 +71,11 @@ func (a *Client) Track(ctx context.Context, collection string, query url.Values,
 func differences(known map[types.UID]bool, items []json.RawMessage) (changes []Change) {
 	missing := maps.Clone(known)
 	for _, raw := range items {
-		var head objectHead
+		var head metav1.PartialObjectMetadata
 		if json.Unmarshal(raw, &head) == nil {
-			known[head.Metadata.UID] = true
-			delete(missing, head.Metadata.UID)
-			changes = append(changes, Change{UID: head.Metadata.UID, Raw: raw})
+			known[head.UID] = true
+			delete(missing, head.UID)
+			changes = append(changes, Change{UID: head.UID, Raw: raw})
 		}
 	}
 	for uid := range missing {
@@ -105,23 +99,20 @@ func (a *Client) watch(ctx context.Context, collection string, selectors url.Val
 	}
 	defer body.Close()
 	for decoder := json.NewDecoder(body); ; {
-		var event struct {
-			Type   string
-			Object json.RawMessage
-		}
+		var event metav1.WatchEvent
 		if decoder.Decode(&event) != nil {
 			return version, ctx.Err()
 		}
 		if event.Type == "ERROR" {
 			return "", nil // whatever the error, the remedy is to list again
 		}
-		var head objectHead
-		if err := json.Unmarshal(event.Object, &head); err != nil {
+		var head metav1.PartialObjectMetadata
+		if err := json.Unmarshal(event.Object.Raw, &head); err != nil {
 			return version, job.Errorf(job.ErrUnavailable, "reading a watch on %s: %w", collection, err)
 		}
-		version = head.Metadata.ResourceVersion
+		version = head.ResourceVersion
 		if event.Type != "BOOKMARK" {
-			report(Change{head.Metadata.UID, event.Object, event.Type == "DELETED"})
+			report(Change{head.UID, event.Object.Raw, event.Type == "DELETED"})
 		}
 	}
 }

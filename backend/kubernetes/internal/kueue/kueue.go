@@ -10,7 +10,11 @@ import (
 )
 
 const (
-	labelJobUID = Group + "/job-uid"
+	Group = "kueue.x-k8s.io"
+	// LabelQueue and LabelPriorityClass are on a job's object.
+	LabelQueue         = Group + "/queue-name"
+	LabelPriorityClass = Group + "/priority-class"
+	labelJobUID        = Group + "/job-uid"
 	// defaultQueue is the LocalQueue that Kueue gives to a job that names none.
 	defaultQueue = "default"
 	// workloadTimeout is how long Kueue may take to notice a new job.
@@ -49,10 +53,3 @@ func list[T any](ctx context.Context, c *Client, plural, namespace, selector str
 	items, _, err := kube.ListJSON[*T](ctx, c.api, kube.Request{Path: r.Path(namespace), Query: kube.Labelled(selector)})
 	return items, err
 }
-
-// Kueue's group, and its labels on a job's object.
-const (
-	Group              = "kueue.x-k8s.io"
-	LabelQueue         = Group + "/queue-name"
-	LabelPriorityClass = Group + "/priority-class"
-)

@@ -1,6 +1,7 @@
 package render
 
 import (
+	"cmp"
 	"strconv"
 
 	corev1 "k8s.io/api/core/v1"
@@ -31,16 +32,6 @@ func PodGroups(spec *job.Spec) (groups []PodGroup) {
 		rank += role.Count
 	}
 	return groups
-}
-
-// OneGroup returns the job's replicas, for a kind that has one pod template.
-func (r *Job) OneGroup() (PodGroup, error) {
-	groups := PodGroups(r.Spec)
-	if len(groups) > 1 {
-		return PodGroup{}, r.Refuse("has one pod template, and roles %s and %s differ in image or resources: make them alike, or use --kind volcano or job",
-			groups[0].Role.Name, groups[1].Role.Name)
-	}
-	return groups[0], nil
 }
 
 // ChiefAndRest splits the job's replicas into rank 0 and the others, which may be none.
@@ -95,8 +86,5 @@ func (r *Job) SetLeader(host string) {
 
 // ProcsPerNode returns how many processes the framework starts on a node of a role.
 func (r *Job) ProcsPerNode(role job.Role) int {
-	if r.Spec.ProcsPerNode > 0 {
-		return r.Spec.ProcsPerNode
-	}
-	return max(role.Resources.GPUs, 1)
+	return cmp.Or(r.Spec.ProcsPerNode, max(role.Resources.GPUs, 1))
 }

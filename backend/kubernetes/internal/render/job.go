@@ -75,12 +75,9 @@ func New(req *driver.Request, target Target, kindName string) (*Job, error) {
 	spec := &req.Spec
 	r := &Job{
 		Request: req, Spec: spec, target: target, KindName: kindName, Resource: kube.Jobs, created: time.Now(),
-		Namespace: target.Namespace, Name: layout.ObjectName(spec.ID), Queue: spec.Queue,
+		Namespace: target.Namespace, Name: layout.ObjectName(spec.ID), Queue: spec.Queue, Options: *cmp.Or(spec.Kubernetes, &job.Kubernetes{}),
 	}
 	r.Prefix = layout.NewPrefix(r.Name)
-	if spec.Kubernetes != nil {
-		r.Options = *spec.Kubernetes
-	}
 	r.PriorityClass = r.Options.WorkloadPriorityClass
 	for _, role := range spec.ResolvedRoles() {
 		name := role.Resources.GPUType
@@ -208,4 +205,36 @@ type GPUType struct {
 // Refuse says what a kind cannot do.
 func (r *Job) Refuse(format string, args ...any) error {
 	return job.Errorf(job.ErrUnsupported, "kind %s %s", r.KindName, fmt.Sprintf(format, args...))
+}
+
+// Manifest is an object to create.
+type Manifest struct {
+	Resource kube.Resource
+	// Body encodes to JSON. Its APIVersion and kind are filled in.
+	Body any
+	// Unowned says that the object stays when the cluster deletes the job.
+	Unowned bool
+}
+
+// MarshalJSON returns the object with its type, and without the empty fields that typed objects have.
+func (m Manifest) MarshalJSON() ([]byte, error) {
+	data, err := json.Marshal(m.Body)
+	var object map[string]json.RawMessage
+	if err == nil {
+		err = json.Unmarshal(data, &object)
+	}
+	if err != nil {
+		return nil, err
+	}
+	delete(object, "status")
+	object["apiVersion"], _ = json.Marshal(m.Resource.APIVersion())
+	object["kind"], _ = json.Marshal(m.Resource.Kind)
+	return json.Marshal(object)
+}
+
+func (m Manifest) Meta() metav1.ObjectMeta {
+	var head struct{ Metadata metav1.ObjectMeta }
+	data, _ := json.Marshal(m.Body) // creating it will report a fault
+	_ = json.Unmarshal(data, &head)
+	return head.Metadata
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/stintml/stint/backend/kubernetes/internal/layout"
@@ -93,4 +94,34 @@ func (v *Job) HistoryToSave(status *job.Status, h *History) (saved *SavedHistory
 		return saved, ""
 	}
 	return saved, string(text)
+}
+
+// summary is the value of layout.AnnotationSummary.
+type summary struct {
+	Version int        `json:"version"`
+	Status  job.Status `json:"status"`
+}
+
+// SummaryToSave returns the annotation that lets a list show a deleted job without reading storage, or "" if there is none to write.
+func (v *Job) SummaryToSave(status job.Status) string {
+	if !v.Deleted() || v.Trial != NoTrial || !status.State.Final() {
+		return ""
+	}
+	status.Attempts = nil
+	status.Warnings = nil
+	text, _ := json.Marshal(summary{layout.Version, status}) // plain data
+	if len(text) > maxSavedHistory || string(text) == v.Annotations[layout.AnnotationSummary] {
+		return ""
+	}
+	return string(text)
+}
+
+// Summary returns the status that was left on a receipt, or nil.
+func Summary(receipt *metav1.ObjectMeta) *job.Status {
+	var s summary
+	if layout.Decode("", receipt.Annotations[layout.AnnotationSummary], &s) != nil {
+		return nil
+	}
+	s.Status.Unpulled = s.Status.Unpulled && receipt.Annotations[layout.AnnotationPulled] == ""
+	return &s.Status
 }

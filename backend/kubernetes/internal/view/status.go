@@ -115,6 +115,18 @@ func (v *Job) decide(chiefOutcome job.State) (*job.Status, *History) {
 	return status, h
 }
 
+// Unread returns the status of a deleted job whose storage could not be read. It may hold files.
+func (v *Job) Unread(err error) *job.Status {
+	status := v.identity()
+	status.State = job.Unknown
+	status.Message = "it was deleted from the cluster, and its storage could not be read: " + err.Error()
+	status.Unpulled = !v.Pulled()
+	if v.IsSweep() {
+		status.Sweep = &job.SweepStatus{Total: v.Record.Trials, Counts: map[job.State]int{job.Unknown: v.Record.Trials}}
+	}
+	return status
+}
+
 // Unreadable returns the status of an object that cannot be read.
 func Unreadable(o *kinds.Object, err error) job.Status {
 	status := (&Job{Object: o, Trial: NoTrial}).identity()

@@ -75,14 +75,6 @@ func (v *Job) Replicas() (n int) {
 	return max(n, 1)
 }
 
-func (v *Job) Storage() layout.Location {
-	if v.Record == nil {
-		return layout.Location{}
-	}
-	l, _ := layout.ParseStorage(v.Record.Storage) // it was checked at submit
-	return l
-}
-
 // Queue returns the Kueue queue, also while the job is held.
 func (v *Job) Queue() string {
 	return cmp.Or(v.Annotations[layout.AnnotationQueue], v.Labels[kueue.LabelQueue])
@@ -90,10 +82,7 @@ func (v *Job) Queue() string {
 
 // mark returns an annotation of this trial, or else of the whole job.
 func (v *Job) mark(key string) string {
-	if v.Trial != NoTrial {
-		return cmp.Or(v.Annotations[layout.TrialKey(key, v.Trial)], v.Annotations[key])
-	}
-	return v.Annotations[key]
+	return cmp.Or(v.Annotations[v.OwnKey(key)], v.Annotations[key])
 }
 
 // Marked reports whether the job, or for a trial its sweep, has an annotation.

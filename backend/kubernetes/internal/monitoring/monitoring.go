@@ -20,10 +20,33 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/stintml/stint/backend/kubernetes/internal/kube"
 	"github.com/stintml/stint/job"
 )
+
+var podMetricsResource = kube.Resource{Group: "metrics.k8s.io", Version: "v1beta1", Plural: "pods"}
+
+// AddPodMetrics adds one sample from metrics-server, if it answers.
+func AddPodMetrics(ctx context.Context, api *kube.Client, namespace, selector string, pods map[string]*job.Telemetry) {
+	type podMetrics struct {
+		Metadata   metav1.ObjectMeta
+		Timestamp  time.Time
+		Containers []struct{ Usage corev1.ResourceList }
+	}
+	items, _, _ := kube.ListJSON[podMetrics](ctx, api, kube.Request{Path: podMetricsResource.Path(namespace), Query: kube.Labelled(selector), Once: true})
+	for _, item := range items {
+		if t := pods[item.Metadata.Name]; t != nil && len(item.Containers) > 0 {
+			usage := job.Usage{Time: item.Timestamp, CPUs: new(0.0), MemoryBytes: new(int64(0))}
+			for _, container := range item.Containers {
+				*usage.CPUs += container.Usage.Cpu().AsApproximateFloat64()
+				*usage.MemoryBytes += container.Usage.Memory().Value()
+			}
+			t.Usage = append(t.Usage, usage)
+		}
+	}
+}
 
 const (
 	gpuHistory        = 5 * time.Minute
@@ -55,26 +78,24 @@ func AddGPUMetrics(ctx context.Context, api *kube.Client, address, namespace str
 	}
 	ctx, cancel := context.WithTimeout(ctx, prometheusTimeout)
 	defer cancel()
-	samples := map[string]map[time.Time]map[string]deviceSample{}
 	// Prometheus renames an exporter's labels when its own would clash with them.
 	for _, label := range [][3]string{{dcgmMetrics, "namespace", "pod"}, {dcgmMetrics, "exported_namespace", "exported_pod"}, {arenaMetrics, "namespace_name", "pod_name"}} {
 		found, err := queryRange(ctx, api, address, fmt.Sprintf("{__name__=~%q,%s=%q,%s=~%q}", label[0], label[1], namespace, label[2], strings.Join(names, "|")))
 		if err != nil {
 			return err
 		}
-		for _, s := range found {
-			pod := s.Metric[label[2]]
-			if samples[pod] == nil {
-				samples[pod] = map[time.Time]map[string]deviceSample{}
+		for name, t := range pods {
+			samples := map[time.Time]map[string]deviceSample{}
+			for _, s := range found {
+				if s.Metric[label[2]] == name {
+					s.addTo(samples)
+				}
 			}
-			s.addTo(samples[pod])
+			mergeGPUs(t, samples)
 		}
 		if len(found) > 0 {
 			break
 		}
-	}
-	for name, t := range pods {
-		mergeGPUs(t, samples[name])
 	}
 	return nil
 }

@@ -3,6 +3,7 @@ package kubernetes
 import (
 	"cmp"
 	"context"
+	"errors"
 	"maps"
 	"net/url"
 	"slices"
@@ -14,6 +15,15 @@ import (
 	"github.com/stintml/stint/backend/kubernetes/internal/layout"
 	"github.com/stintml/stint/job"
 )
+
+func (c *cluster) Queues(ctx context.Context) ([]job.Queue, error) {
+	queues, err := c.kueue.Queues(ctx, c.api.Namespace())
+	if errors.Is(err, job.ErrNotFound) {
+		c.target.Notify("Kueue is not installed on this cluster, so it has no queues")
+		return nil, nil
+	}
+	return queues, err
+}
 
 // Nodes shows, to a user who cannot see the whole cluster, the nodes that the namespace's pods are on.
 func (c *cluster) Nodes(ctx context.Context) ([]job.Node, error) {
