@@ -42,13 +42,11 @@ func (c *cluster) find(ctx context.Context, id string) (*view.Job, error) {
 		trial = view.NoTrial
 	}
 	kindName, name, qualified := strings.Cut(id, "/")
+	candidates := []string{name}
 	if !qualified {
 		kindName = ""
 		name = id
-	}
-	candidates := slices.Compact([]string{layout.ObjectName(ownID), name})
-	if qualified {
-		candidates = []string{name}
+		candidates = slices.Compact([]string{layout.ObjectName(ownID), name})
 	}
 	var forbidden error
 	for _, candidate := range candidates {

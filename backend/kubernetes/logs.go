@@ -295,9 +295,9 @@ func (r *logReader) readRest(ctx context.Context, v *view.Job, pod *view.Pod, at
 // readTree reads from the tree of a pod that still runs, or else from storage, if either has the log.
 func (r *logReader) readTree(ctx context.Context, v *view.Job, pod *view.Pod, attempt int) error {
 	if pod.Running() {
-		if err := r.readPodTree(ctx, v, pod, attempt); r.done || errors.Is(err, errStopped) {
-			return err
-		} else if err != nil && r.found && !kube.IsAbsentOrForbidden(err) {
+		err := r.readPodTree(ctx, v, pod, attempt)
+		failedMidway := r.found && kube.Optional(err) != nil
+		if r.done || failedMidway || errors.Is(err, errStopped) {
 			return err
 		}
 	}

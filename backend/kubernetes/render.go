@@ -31,13 +31,7 @@ func (c *cluster) Render(ctx context.Context, req *driver.Request) (driver.Submi
 	if err != nil {
 		return nil, err
 	}
-	if err := kinds.Check(r); err != nil {
-		return nil, err
-	}
-	if err := checkSpec(r); err != nil {
-		return nil, err
-	}
-	if err := c.strategy.prepare(r); err != nil {
+	if err := cmp.Or(kinds.Check(r), checkSpec(r), c.strategy.prepare(r)); err != nil {
 		return nil, err
 	}
 	// These steps run at once. The cluster is asked about a copy, since the other two change r.

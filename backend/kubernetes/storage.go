@@ -29,15 +29,6 @@ type withStorage struct {
 	medium
 }
 
-// medium is how the client reaches a claim or a bucket.
-type medium interface {
-	// open returns the store. helperSpec is called only if a helper pod must be started.
-	open(ctx context.Context, namespace string, helperSpec func() (*job.Spec, error)) (storage.Store, error)
-	// openFor returns the store of an existing job.
-	openFor(ctx context.Context, v *view.Job) (storage.Store, error)
-	doctor(ctx context.Context) job.Check
-}
-
 func (s withStorage) prepare(r *render.Job) error {
 	r.Plan.Site.Mirror = s.location.InPod()
 	r.NeedsReceipt = true

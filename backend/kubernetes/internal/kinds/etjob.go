@@ -18,17 +18,9 @@ const etGroup = "kai.alibabacloud.com"
 type etJob struct{}
 
 type etSpec struct {
-	CleanPodPolicy string                `json:"cleanPodPolicy"`
-	SlotsPerWorker int                   `json:"slotsPerWorker"`
-	ETReplicaSpecs map[string]etReplicas `json:"etReplicaSpecs"`
-}
-
-type etReplicas struct {
-	Replicas      int                    `json:"replicas"`
-	MinReplicas   int                    `json:"minReplicas,omitempty"`
-	MaxReplicas   int                    `json:"maxReplicas,omitempty"`
-	RestartPolicy corev1.RestartPolicy   `json:"restartPolicy"`
-	Template      corev1.PodTemplateSpec `json:"template"`
+	CleanPodPolicy string                 `json:"cleanPodPolicy"`
+	SlotsPerWorker int                    `json:"slotsPerWorker"`
+	ETReplicaSpecs map[string]replicaSpec `json:"etReplicaSpecs"`
 }
 
 func (etJob) Info() Info {
@@ -59,7 +51,7 @@ func (etJob) Render(r *render.Job) (any, error) {
 	worker, err := r.NumberedPods(rest, "")
 	return custom[etSpec]{r.ObjectMeta(), etSpec{
 		CleanPodPolicy: "None", SlotsPerWorker: r.ProcsPerNode(rest.Role),
-		ETReplicaSpecs: map[string]etReplicas{
+		ETReplicaSpecs: map[string]replicaSpec{
 			"launcher": {Replicas: 1, RestartPolicy: corev1.RestartPolicyNever, Template: launcher},
 			"worker": {
 				Replicas: rest.Count, MinReplicas: rest.Count, MaxReplicas: rest.Count + max(r.Spec.Nodes.Max-r.Spec.Nodes.Min, 0),

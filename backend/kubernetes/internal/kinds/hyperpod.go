@@ -30,18 +30,10 @@ const (
 type hyperPodJob struct{}
 
 type hyperPodSpec struct {
-	NprocPerNode  string             `json:"nprocPerNode"`
-	ReplicaSpecs  []hyperPodReplicas `json:"replicaSpecs"`
-	RunPolicy     hyperPodRunPolicy  `json:"runPolicy"`
-	ElasticPolicy *hyperPodElastic   `json:"elasticPolicy,omitempty"`
-}
-
-type hyperPodReplicas struct {
-	Name        string                 `json:"name"`
-	Replicas    int                    `json:"replicas"`
-	MaxReplicas int                    `json:"maxReplicas,omitempty"`
-	Spares      int                    `json:"spares,omitempty"`
-	Template    corev1.PodTemplateSpec `json:"template"`
+	NprocPerNode  string            `json:"nprocPerNode"`
+	ReplicaSpecs  []replicaSpec     `json:"replicaSpecs"`
+	RunPolicy     hyperPodRunPolicy `json:"runPolicy"`
+	ElasticPolicy *hyperPodElastic  `json:"elasticPolicy,omitempty"`
 }
 
 type hyperPodRunPolicy struct {
@@ -123,7 +115,7 @@ func (hyperPodJob) Render(r *render.Job) (any, error) {
 	}
 	spec := hyperPodSpec{
 		NprocPerNode: strconv.Itoa(r.ProcsPerNode(roles[0])),
-		ReplicaSpecs: []hyperPodReplicas{{Name: "pod", Replicas: roles[0].Count, Spares: options.Spares, Template: pod}},
+		ReplicaSpecs: []replicaSpec{{Name: "pod", Replicas: roles[0].Count, Spares: options.Spares, Template: pod}},
 	}
 	spec.RunPolicy, err = hyperPodPolicy(r, options)
 	if err != nil {

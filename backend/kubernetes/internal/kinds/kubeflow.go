@@ -22,13 +22,6 @@ const (
 	kubeflowLabels = "training.kubeflow.org/"
 )
 
-type kubeflowReplicas struct {
-	Replicas int `json:"replicas"`
-	// RestartPolicy is Never or ExitCode. The others would run again a job whose agents have ended it.
-	RestartPolicy corev1.RestartPolicy   `json:"restartPolicy"`
-	Template      corev1.PodTemplateSpec `json:"template"`
-}
-
 type kubeflowRunPolicy struct {
 	CleanPodPolicy          string `json:"cleanPodPolicy"`
 	Suspend                 bool   `json:"suspend,omitempty"`
@@ -41,15 +34,15 @@ func (kubeflow) runPolicy(r *render.Job) kubeflowRunPolicy {
 	return kubeflowRunPolicy{CleanPodPolicy: "None", Suspend: r.Suspended, TTLSecondsAfterFinished: r.TTLSeconds()}
 }
 
-func (kubeflow) replicas(r *render.Job, group render.PodGroup, container string) (kubeflowReplicas, error) {
+func (kubeflow) replicas(r *render.Job, group render.PodGroup, container string) (replicaSpec, error) {
 	pod, err := r.NumberedPods(group, container)
-	return kubeflowReplicas{group.Count, corev1.RestartPolicyNever, pod}, err
+	return replicaSpec{Replicas: group.Count, RestartPolicy: corev1.RestartPolicyNever, Template: pod}, err
 }
 
 // replaceable is like [kubeflow.replicas], but lets the operator replace a pod that exits with 128 or more.
 // Apart from rank 0, only a disrupted or killed pod does that. The operator deletes the old
 // pod, with its log and the cause of its end, so this is only for a job that has retries.
-func (k kubeflow) replaceable(r *render.Job, group render.PodGroup, container string) (kubeflowReplicas, error) {
+func (k kubeflow) replaceable(r *render.Job, group render.PodGroup, container string) (replicaSpec, error) {
 	replicas, err := k.replicas(r, group, container)
 	if group.FirstRank > 0 && r.Spec.Retries > 0 {
 		replicas.RestartPolicy = "ExitCode"
@@ -113,10 +106,10 @@ func (kubeflow) setWorkers(ctx context.Context, api *kube.Client, o *Object, fie
 type pytorchJob struct{ kubeflow }
 
 type pytorchJobSpec struct {
-	RunPolicy           kubeflowRunPolicy           `json:"runPolicy"`
-	NprocPerNode        string                      `json:"nprocPerNode,omitempty"`
-	ElasticPolicy       *pytorchElasticPolicy       `json:"elasticPolicy,omitempty"`
-	PytorchReplicaSpecs map[string]kubeflowReplicas `json:"pytorchReplicaSpecs"`
+	RunPolicy           kubeflowRunPolicy      `json:"runPolicy"`
+	NprocPerNode        string                 `json:"nprocPerNode,omitempty"`
+	ElasticPolicy       *pytorchElasticPolicy  `json:"elasticPolicy,omitempty"`
+	PytorchReplicaSpecs map[string]replicaSpec `json:"pytorchReplicaSpecs"`
 }
 
 type pytorchElasticPolicy struct {
@@ -137,7 +130,7 @@ func (k pytorchJob) Render(r *render.Job) (any, error) {
 	}
 	master := r.Name + "-master-0"
 	r.SetLeader(master)
-	spec := pytorchJobSpec{RunPolicy: k.runPolicy(r), PytorchReplicaSpecs: map[string]kubeflowReplicas{}}
+	spec := pytorchJobSpec{RunPolicy: k.runPolicy(r), PytorchReplicaSpecs: map[string]replicaSpec{}}
 	if r.Spec.Framework != "" || r.Spec.ProcsPerNode > 0 {
 		spec.NprocPerNode = strconv.Itoa(r.ProcsPerNode(rest.Role))
 	}
@@ -177,8 +170,8 @@ func (k pytorchJob) Scale(ctx context.Context, api *kube.Client, o *Object, work
 type tfJob struct{ kubeflow }
 
 type tfJobSpec struct {
-	RunPolicy      kubeflowRunPolicy           `json:"runPolicy"`
-	TFReplicaSpecs map[string]kubeflowReplicas `json:"tfReplicaSpecs"`
+	RunPolicy      kubeflowRunPolicy      `json:"runPolicy"`
+	TFReplicaSpecs map[string]replicaSpec `json:"tfReplicaSpecs"`
 }
 
 func (tfJob) Info() Info {
@@ -190,7 +183,7 @@ func (k tfJob) Render(r *render.Job) (any, error) {
 		return nil, r.Refuse("cannot be elastic: give one number of nodes")
 	}
 	types := map[string]string{job.RoleMain: "Chief", job.RoleWorker: "Worker", job.RolePS: "PS", job.RoleEvaluator: "Evaluator"}
-	spec := tfJobSpec{RunPolicy: k.runPolicy(r), TFReplicaSpecs: map[string]kubeflowReplicas{}}
+	spec := tfJobSpec{RunPolicy: k.runPolicy(r), TFReplicaSpecs: map[string]replicaSpec{}}
 	rank := 0
 	for _, role := range r.Spec.ResolvedRoles() {
 		name, ok := types[role.Name]
@@ -228,10 +221,10 @@ type mpiJob struct{ kubeflow }
 const arenaMPIVersion = "v1alpha1"
 
 type mpiJobSpec struct {
-	RunPolicy           kubeflowRunPolicy           `json:"runPolicy"`
-	SlotsPerWorker      int                         `json:"slotsPerWorker"`
-	RunLauncherAsWorker bool                        `json:"runLauncherAsWorker,omitempty"`
-	MPIReplicaSpecs     map[string]kubeflowReplicas `json:"mpiReplicaSpecs"`
+	RunPolicy           kubeflowRunPolicy      `json:"runPolicy"`
+	SlotsPerWorker      int                    `json:"slotsPerWorker"`
+	RunLauncherAsWorker bool                   `json:"runLauncherAsWorker,omitempty"`
+	MPIReplicaSpecs     map[string]replicaSpec `json:"mpiReplicaSpecs"`
 }
 
 func (mpiJob) Info() Info {
@@ -258,7 +251,7 @@ func (k mpiJob) Render(r *render.Job) (any, error) {
 	}
 	spec := mpiJobSpec{
 		RunPolicy: k.runPolicy(r), SlotsPerWorker: r.ProcsPerNode(rest.Role),
-		MPIReplicaSpecs: map[string]kubeflowReplicas{"Launcher": {1, corev1.RestartPolicyNever, launcher}},
+		MPIReplicaSpecs: map[string]replicaSpec{"Launcher": {Replicas: 1, RestartPolicy: corev1.RestartPolicyNever, Template: launcher}},
 	}
 	if r.Resource.Version != "v1" {
 		// Otherwise the operator hides the launcher's GPUs, and runs a failed launcher again.

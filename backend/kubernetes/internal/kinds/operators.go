@@ -28,6 +28,18 @@ type custom[Spec any] struct {
 	Spec     Spec              `json:"spec"`
 }
 
+// replicaSpec is a number of pods that share a template. A kind sets only the fields that its operator has.
+type replicaSpec struct {
+	Name        string `json:"name,omitempty"`
+	Replicas    int    `json:"replicas"`
+	MinReplicas int    `json:"minReplicas,omitempty"`
+	MaxReplicas int    `json:"maxReplicas,omitempty"`
+	Spares      int    `json:"spares,omitempty"`
+	// RestartPolicy is Never or ExitCode. The others would run again a job whose agents have ended it.
+	RestartPolicy corev1.RestartPolicy   `json:"restartPolicy,omitempty"`
+	Template      corev1.PodTemplateSpec `json:"template"`
+}
+
 // needLauncherFramework refuses a job that has no use for a launcher and its workers.
 func needLauncherFramework(r *render.Job) error {
 	if !r.Spec.Framework.Traits().RemoteShell {

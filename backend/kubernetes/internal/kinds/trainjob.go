@@ -142,9 +142,7 @@ func patchRuntime(r *render.Job, spec *trainJobSpec, pod corev1.PodTemplateSpec)
 func patchable(r *render.Job, part any, allowed []string, elsewhere ...string) (kube.Fields, error) {
 	var all kube.Fields
 	text, _ := json.Marshal(part) // plain data
-	if err := json.Unmarshal(text, &all); err != nil {
-		return nil, err
-	}
+	_ = json.Unmarshal(text, &all)
 	for _, name := range slices.Sorted(maps.Keys(all)) {
 		if slices.Contains(elsewhere, name) {
 			delete(all, name)

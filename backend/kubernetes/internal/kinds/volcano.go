@@ -38,13 +38,7 @@ type volcanoSpec struct {
 	TTLSecondsAfterFinished *int32              `json:"ttlSecondsAfterFinished,omitempty"`
 	Plugins                 map[string][]string `json:"plugins,omitempty"`
 	Policies                []kube.Fields       `json:"policies,omitempty"`
-	Tasks                   []volcanoTask       `json:"tasks"`
-}
-
-type volcanoTask struct {
-	Name     string                 `json:"name"`
-	Replicas int                    `json:"replicas"`
-	Template corev1.PodTemplateSpec `json:"template"`
+	Tasks                   []replicaSpec       `json:"tasks"`
 }
 
 func (volcanoJob) Info() Info {
@@ -81,13 +75,13 @@ func (volcanoJob) Render(r *render.Job) (any, error) {
 	return custom[volcanoSpec]{r.ObjectMeta(), spec}, err
 }
 
-func volcanoTasks(r *render.Job) ([]volcanoTask, error) {
+func volcanoTasks(r *render.Job) ([]replicaSpec, error) {
 	roles := r.Spec.ResolvedRoles()
 	chief, err := r.LeaderPod(render.PodGroup{Role: roles[0], Count: 1})
 	if err != nil {
 		return nil, err
 	}
-	tasks := []volcanoTask{{volcanoChief, 1, chief}}
+	tasks := []replicaSpec{{Name: volcanoChief, Replicas: 1, Template: chief}}
 	rank := 1
 	roles[0].Count--
 	for _, role := range roles {
@@ -102,7 +96,7 @@ func volcanoTasks(r *render.Job) ([]volcanoTask, error) {
 		if err != nil {
 			return nil, err
 		}
-		tasks = append(tasks, volcanoTask{naming.Label(role.Name, 20), role.Count, pod})
+		tasks = append(tasks, replicaSpec{Name: naming.Label(role.Name, 20), Replicas: role.Count, Template: pod})
 		rank += role.Count
 	}
 	return tasks, nil

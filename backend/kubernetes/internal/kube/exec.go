@@ -54,7 +54,8 @@ func (a *Client) Exec(ctx context.Context, pod Pod, argv []string, streams drive
 		return 0, err
 	}
 	a.log.DebugContext(ctx, "kubernetes", "exec", pod.Name)
-	err = executor.StreamWithContext(quietly(ctx), options)
+	// The empty logger keeps client-go from writing to standard error, which is the user's.
+	err = executor.StreamWithContext(klog.NewContext(ctx, klog.Logger{}), options)
 	if exit, ok := errors.AsType[utilexec.CodeExitError](err); ok {
 		return exit.Code, nil
 	}
@@ -66,9 +67,6 @@ func (a *Client) Exec(ctx context.Context, pod Pod, argv []string, streams drive
 	}
 	return 0, job.Errorf(job.ErrUnavailable, "reaching into pod %s: %w", pod.Name, err)
 }
-
-// quietly keeps client-go from writing to standard error, which is the user's.
-func quietly(ctx context.Context) context.Context { return klog.NewContext(ctx, klog.Logger{}) }
 
 type sizeQueue struct {
 	ctx   context.Context

@@ -52,13 +52,6 @@ func (p Pod) Started() bool {
 	return status.State.Running != nil || ran || status.RestartCount > 0
 }
 
-func (p Pod) ExitCode() int {
-	if end := p.State().Terminated; end != nil {
-		return int(end.ExitCode)
-	}
-	return -1
-}
-
 // Refresh returns a pod as it is now, or on an error as it was.
 func (a *Client) Refresh(ctx context.Context, p Pod) (Pod, error) {
 	now := new(corev1.Pod)

@@ -138,9 +138,6 @@ func damaged(what string) error {
 	return job.Errorf(job.ErrInvalid, "%s is damaged: delete that object with kubectl", what)
 }
 
-// Shape returns a Spec that has only the job's replicas.
-func (d *JobRecord) Shape() *job.Spec { return &job.Spec{Roles: d.Roles, Nodes: d.Nodes} }
-
 // ReplicasWith returns the job's number of replicas when it has that many workers.
 func (d *JobRecord) ReplicasWith(workers int) int {
 	for _, role := range d.Roles {

@@ -58,10 +58,7 @@ func Read(file *job.Native) (objects []*Object, err error) {
 		if o.GetAPIVersion() == "" || o.GetKind() == "" {
 			return nil, o.Errorf(job.ErrInvalid, "this is no Kubernetes object: it needs an apiVersion and a kind")
 		}
-		if err := checkMetadata(o); err != nil {
-			return nil, err
-		}
-		if err := checkNumbers(file.Source, strictyaml.Lookup(root, "spec")); err != nil {
+		if err := cmp.Or(checkMetadata(o), checkNumbers(file.Source, strictyaml.Lookup(root, "spec"))); err != nil {
 			return nil, err
 		}
 		objects = append(objects, o)

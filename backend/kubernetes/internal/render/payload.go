@@ -56,10 +56,7 @@ func (r *Job) AddPayload() error {
 	}
 
 	if len(r.Request.Secrets) > 0 {
-		private, err := json.Marshal(plan.Private{Secrets: r.Request.Secrets})
-		if err != nil {
-			return err
-		}
+		private, _ := json.Marshal(plan.Private{Secrets: r.Request.Secrets}) // plain data
 		r.addSecret(layout.PrivateSuffix, map[string][]byte{layout.KeyPrivate: private})
 	}
 

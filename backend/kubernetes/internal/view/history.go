@@ -118,15 +118,13 @@ func (v *Job) History(over bool) *History {
 // addChief adds the records of one pod of rank 0. If its agent left no verdict, it infers one from the pod.
 func (v *Job) addChief(h *History, pod *Pod) {
 	records := v.recordsOf(pod)
-	logsWereRead := v.Logged != nil
+	recordsAreKnown := pod.Ended() || v.Logged != nil
 	i := slices.IndexFunc(h.chiefs, func(chief chiefPod) bool { return chief.Pod == pod.UID })
 	if i < 0 {
 		i = len(h.chiefs)
 		h.chiefs = append(h.chiefs, chiefPod{Pod: pod.UID, Created: pod.CreationTimestamp.UTC(), Base: v.attemptsUnknownToNewPod(h)})
-	} else if len(records) == 0 {
-		if pod.Ended() || logsWereRead {
-			return // the saved history has all that this pod did
-		}
+	} else if len(records) == 0 && recordsAreKnown {
+		return // the saved history has all that this pod did
 	}
 	attempt := 0
 	for _, record := range records {
@@ -172,7 +170,8 @@ func (v *Job) beganUnrecordedAttempt(pod *Pod) bool {
 	case pod.Running():
 		return v.Logged == nil // a list reads no logs, and assumes that it has begun
 	case pod.Ended():
-		return v.Cancellation() == nil && pod.ExitCode() != plan.ExitDisrupted
+		disrupted := end != nil && end.ExitCode == plan.ExitDisrupted
+		return v.Cancellation() == nil && !disrupted
 	}
 	return true
 }

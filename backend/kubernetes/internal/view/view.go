@@ -43,7 +43,7 @@ func Of(o *kinds.Object, trial int) (v *Job, err error) {
 		return nil, err
 	}
 	if v.Record != nil {
-		v.shape = v.Record.Shape()
+		v.shape = &job.Spec{Roles: v.Record.Roles, Nodes: v.Record.Nodes}
 	}
 	v.Saved, err = v.readSavedHistory()
 	if err != nil {
