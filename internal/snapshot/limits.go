@@ -74,11 +74,8 @@ func (w *walker) refusal(top *folder) error {
 
 // measure totals a folder, and names the part of it that accounts for nearly all.
 func measure(f *folder, weight func(usage) int64) usage {
-	total := usage{name: f.path, count: int64(len(f.entries))}
+	total := usage{name: f.path, size: sizeOf(f.entries), count: int64(len(f.entries))}
 	largest := usage{}
-	for i := range f.entries {
-		total.size += f.entries[i].stat.size
-	}
 	for _, child := range f.children {
 		part := measure(child, weight)
 		total.size += part.size

@@ -115,9 +115,7 @@ func scan(ctx context.Context, path string, opts Options, w *walker) (_ *Snapsho
 	s.warnOfLFSPointers()
 	s.collectWarnings(top)
 	s.Digest = digest(s.entries)
-	for i := range s.entries {
-		s.Size += s.entries[i].stat.size
-	}
+	s.Size = sizeOf(s.entries)
 	state := s.describeCommit(ctx, top.scope.repo, known)
 	if s.cachePath != "" && (read > 0 || state != known.state) {
 		saveCache(s.cachePath, encodeCache(state, s.Dirty, hashed, start))

@@ -53,6 +53,13 @@ func fileEntry(path string, st *unix.Stat_t) entry {
 	return entry{path: path, mode: fs.FileMode(st.Mode).Perm(), stat: fileStat{st.Size, st.Mtim.Nano(), st.Ctim.Nano(), st.Ino}}
 }
 
+func sizeOf(entries []entry) (size int64) {
+	for i := range entries {
+		size += entries[i].stat.size
+	}
+	return size
+}
+
 // identity is the same for every name of a file.
 type identity struct{ device, inode uint64 }
 
@@ -181,12 +188,8 @@ func (w *walker) addAll(f *folder, fd int, batch []fs.DirEntry) error {
 			return fmt.Errorf("reading %s: %w", filepath.Join(w.root, f.path, d.Name()), err)
 		}
 	}
-	var size int64
-	for i := range f.entries[before:] {
-		size += f.entries[before+i].stat.size
-	}
 	added := len(f.entries) - before + len(f.children) - children
-	totalSize := w.size.Add(size)
+	totalSize := w.size.Add(sizeOf(f.entries[before:]))
 	totalCount := w.count.Add(int64(added))
 	if totalSize > w.limits.size || totalCount > w.limits.count {
 		w.refuse()

@@ -103,7 +103,7 @@ func nearestFolder(path string) (string, os.FileInfo) {
 }
 
 // hub shares one inotify instance, of which a user gets only 128, between all the watches of a process.
-var hub watchHub
+var hub = watchHub{watches: map[string]map[*watch]bool{}, dropped: map[string]bool{}}
 
 type watchHub struct {
 	mu      sync.Mutex
@@ -122,8 +122,6 @@ func (h *watchHub) add(path string, w *watch) bool {
 			return false
 		}
 		h.watcher = watcher
-		h.watches = map[string]map[*watch]bool{}
-		h.dropped = map[string]bool{}
 		go h.dispatch()
 	}
 	if h.watcher.Add(path) != nil {

@@ -113,37 +113,6 @@ func (d *Dir) Rename(ctx context.Context, from, to string) error {
 	return d.with(ctx, from, func(root *os.Root, from string) error { return root.Rename(from, to) })
 }
 
-// Copy copies the files and links below the folder from to the same places below to,
-// with their modes and times. A missing from is empty.
-func (d *Dir) Copy(ctx context.Context, from, to string) error {
-	entries, err := d.List(ctx, from)
-	if err != nil {
-		return err
-	}
-	for _, entry := range entries {
-		if err := d.copyEntry(ctx, entry, path.Join(to, strings.TrimPrefix(entry.Name, path.Clean(from)+"/"))); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (d *Dir) copyEntry(ctx context.Context, entry Entry, to string) error {
-	if entry.Link != "" {
-		return d.withParent(ctx, to, func(root *os.Root, to string) error {
-			return errors.Join(unlessMissing(root.Remove(to)), root.Symlink(entry.Link, to))
-		})
-	}
-	content, err := d.Open(ctx, entry.Name, 0)
-	if err != nil {
-		return unlessMissing(err)
-	}
-	defer content.Close()
-	return d.publish(ctx, to, content, entry.Mode, func(root *os.Root, partial, name string) error {
-		return errors.Join(root.Chtimes(partial, entry.ModTime, entry.ModTime), root.Rename(partial, name))
-	})
-}
-
 // ContextReader returns a reader of r that fails once ctx has ended.
 func ContextReader(ctx context.Context, r io.Reader) io.Reader { return contextReader{ctx, r} }
 
@@ -171,15 +140,8 @@ func (d *Dir) Remove(ctx context.Context, name string) error {
 	}))
 }
 
-// Unlock gives the owner back the right to list and change each folder below name,
+// unlock gives the owner back the right to list and change each folder below name,
 // which some tools leave read-only. It passes over those for which skip returns true. skip may be nil.
-func (d *Dir) Unlock(ctx context.Context, name string, skip func(name string) bool) error {
-	return d.with(ctx, name, func(root *os.Root, name string) error {
-		unlock(root, name, skip)
-		return nil
-	})
-}
-
 func unlock(root *os.Root, name string, skip func(name string) bool) {
 	info, err := root.Lstat(name)
 	skipped := skip != nil && skip(name)

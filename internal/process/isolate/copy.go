@@ -5,6 +5,7 @@
 package isolate
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -87,18 +88,21 @@ func walk(ctx context.Context, source string, visit visitor) error {
 	if err != nil {
 		return unlessUnusable(err)
 	}
-	return filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
-		if err != nil {
-			return unlessUnusable(err)
-		}
-		if err := ctx.Err(); err != nil {
-			return err
-		}
+	return walkEntries(ctx, root, func(path, name string, entry fs.DirEntry) error {
 		info, err := entry.Info()
 		if err != nil {
 			return unlessUnusable(err)
 		}
-		return visit(path, filepath.Join(".", path[len(root):]), info)
+		return visit(path, name, info)
+	})
+}
+
+func walkEntries(ctx context.Context, root string, visit func(path, name string, entry fs.DirEntry) error) error {
+	return filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
+		if err := cmp.Or(ctx.Err(), err); err != nil {
+			return unlessUnusable(err)
+		}
+		return visit(path, filepath.Join(".", path[len(root):]), entry)
 	})
 }
 

@@ -86,14 +86,8 @@ func walkTop(ctx context.Context, source string, visit func(path, name string, m
 	if err != nil {
 		return err
 	}
-	return filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
-		name := filepath.Join(".", path[len(root):])
-		switch {
-		case ctx.Err() != nil:
-			return ctx.Err()
-		case err != nil:
-			return unlessUnusable(err)
-		case entry.IsDir() && strings.Contains(name, "/"):
+	return walkEntries(ctx, root, func(path, name string, entry fs.DirEntry) error {
+		if entry.IsDir() && strings.Contains(name, "/") {
 			return fs.SkipDir
 		}
 		return visit(path, name, entry.Type())

@@ -2,6 +2,7 @@ package archive
 
 import (
 	"archive/tar"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -71,13 +72,10 @@ func extract(ctx context.Context, r io.Reader, dest string, times Times, mayBeFi
 	}
 	// The checksum follows the last entry.
 	_, err = io.CopyN(io.Discard, decoder, maxPadding)
-	switch {
-	case err == nil:
-		return damaged(errors.New("data follows its end"))
-	case !errors.Is(err, io.EOF):
-		return damaged(err)
+	if errors.Is(err, io.EOF) {
+		return nil
 	}
-	return nil
+	return damaged(cmp.Or(err, errors.New("data follows its end")))
 }
 
 func damaged(err error) error { return fmt.Errorf("reading the archive: %w", err) }
@@ -109,8 +107,10 @@ func (x *extractor) all(ctx context.Context, archive *tar.Reader) error {
 		case err != nil:
 			return damaged(err)
 		case header.Typeflag == tar.TypeXGlobalHeader:
-			if err := checkVersion(header.PAXRecords[versionKey]); err != nil {
-				return err
+			text := cmp.Or(header.PAXRecords[versionKey], "1")
+			if v, err := strconv.Atoi(text); err != nil || v > version {
+				return job.Errorf(job.ErrUnsupported,
+					"the archive has version %q and this stint reads up to %d: upgrade stint and its agent", text, version)
 			}
 		default:
 			if err := x.entry(header, storage.ContextReader(ctx, archive)); err != nil {
@@ -119,14 +119,6 @@ func (x *extractor) all(ctx context.Context, archive *tar.Reader) error {
 		}
 	}
 	return ctx.Err()
-}
-
-func checkVersion(text string) error {
-	if v, err := strconv.Atoi(text); text != "" && (err != nil || v > version) {
-		return job.Errorf(job.ErrUnsupported,
-			"the archive has version %q and this stint reads up to %d: upgrade stint and its agent", text, version)
-	}
-	return nil
 }
 
 func (x *extractor) entry(header *tar.Header, content io.Reader) error {

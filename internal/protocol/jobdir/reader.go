@@ -90,19 +90,6 @@ func (r Reader) AllRecords(ctx context.Context, id string) ([]Record, error) {
 	return all, nil
 }
 
-func (r Reader) latestRecords(ctx context.Context, id string) ([]Record, error) {
-	numbers, err := r.AttemptNumbers(ctx, id)
-	if err != nil {
-		return nil, err
-	}
-	for _, n := range slices.Backward(numbers) {
-		if records, err := r.Records(ctx, id, n); err != nil || len(records) > 0 {
-			return records, err
-		}
-	}
-	return nil, nil
-}
-
 var _ driver.FileKeeper = Reader{}
 
 // ListFiles is [driver.FileKeeper.ListFiles].
@@ -130,9 +117,17 @@ func (r Reader) OpenFile(ctx context.Context, id string, file job.File, offset i
 
 // Telemetry is [driver.Inspector.Telemetry].
 func (r Reader) Telemetry(ctx context.Context, id string) ([]job.Telemetry, error) {
-	records, err := r.latestRecords(ctx, id)
+	numbers, err := r.AttemptNumbers(ctx, id)
 	if err != nil {
 		return nil, err
+	}
+	// The latest attempt may have no record yet.
+	var records []Record
+	for i := len(numbers) - 1; i >= 0 && len(records) == 0; i-- {
+		records, err = r.Records(ctx, id, numbers[i])
+		if err != nil {
+			return nil, err
+		}
 	}
 	var all []job.Telemetry
 	for _, record := range records {

@@ -71,9 +71,12 @@ func (w *Workspace) withoutEnvironments(files Files) Files {
 }
 
 // inCache is isCache for a file and for each folder above it.
-func (s Selection) inCache(name string) bool {
-	for ; name != "."; name = path.Dir(name) {
-		if s.isCache(name) {
+func (s Selection) inCache(name string) bool { return selfOrAbove(name, s.isCache) }
+
+// selfOrAbove reports whether test is true of a path, or of a folder above it.
+func selfOrAbove(name string, test func(name string) bool) bool {
+	for ; name != "." && name != "/"; name = path.Dir(name) {
+		if test(name) {
 			return true
 		}
 	}
@@ -85,17 +88,14 @@ func (s Selection) inCache(name string) bool {
 func Match(glob, name string) bool {
 	glob = path.Clean(glob)
 	anyDepth := !strings.Contains(glob, "/")
-	for ; name != "." && name != "/"; name = path.Dir(name) {
-		candidate := name
+	return glob == "." || selfOrAbove(name, func(name string) bool {
 		if anyDepth {
-			candidate = path.Base(name)
+			name = path.Base(name)
 		}
 		// A malformed glob can still be a name.
-		if matched, _ := doublestar.Match(glob, candidate); matched || glob == candidate {
-			return true
-		}
-	}
-	return glob == "."
+		matched, _ := doublestar.Match(glob, name)
+		return matched || glob == name
+	})
 }
 
 // Kept narrows the job's files to its results, and returns the Keep globs that match nothing. Such a
@@ -123,14 +123,7 @@ func (w *Workspace) narrow(work Files) Files {
 	}
 	wanted := map[string]bool{}
 	links := map[string]File{}
-	isWanted := func(name string) bool {
-		for ; name != "."; name = path.Dir(name) {
-			if wanted[name] {
-				return true
-			}
-		}
-		return false
-	}
+	isWanted := func(name string) bool { return selfOrAbove(name, func(name string) bool { return wanted[name] }) }
 	for _, file := range work {
 		if slices.ContainsFunc(w.Keep, func(glob string) bool { return w.matches(glob, file) }) {
 			wanted[file.Path] = true

@@ -69,29 +69,20 @@ func editDistance(a, b string) int {
 func (d *Decoder) unknownField(key *yaml.Node, fields []Field) error {
 	known := keys(fields)
 	hint := Hint(key.Value, known)
-	if Suggest(key.Value, known) == "" {
-		if meant := suggestNested(key.Value, fields); meant != "" {
-			hint = fmt.Sprintf(" (did you mean %q?)", meant)
-		}
-	}
-	return errorAt(d.File, key.Line, "unknown field %q%s", clip(key.Value), hint)
-}
-
-// suggestNested finds a key that was written one level too high, such as gpus for resources.gpus.
-func suggestNested(word string, fields []Field) string {
+	// The key may have been written one level too high, as gpus for resources.gpus.
 	var inner, owners []string
 	for _, f := range fields {
 		if t := Indirect(f.Type); t.Kind() == reflect.Struct && !IsText(t) && t != reflect.TypeFor[yaml.Node]() {
-			for _, key := range keys(Fields(t)) {
-				inner = append(inner, key)
+			for _, name := range keys(Fields(t)) {
+				inner = append(inner, name)
 				owners = append(owners, f.Key)
 			}
 		}
 	}
-	if meant := Suggest(word, inner); meant != "" {
-		return owners[slices.Index(inner, meant)] + "." + meant
+	if meant := Suggest(key.Value, inner); meant != "" && Suggest(key.Value, known) == "" {
+		hint = fmt.Sprintf(" (did you mean %q?)", owners[slices.Index(inner, meant)]+"."+meant)
 	}
-	return ""
+	return errorAt(d.File, key.Line, "unknown field %q%s", clip(key.Value), hint)
 }
 
 func keys(fields []Field) []string {

@@ -98,11 +98,6 @@ func (c *Client) Rename(ctx context.Context, from, to string) error {
 	return c.change(ctx, request{Op: opRename, Name: exact(from), To: exact(to)}, nil)
 }
 
-// Copy implements [Machine]. The content does not cross the pipe.
-func (c *Client) Copy(ctx context.Context, from, to string) error {
-	return c.change(ctx, request{Op: opCopy, Name: exact(from), To: exact(to)}, nil)
-}
-
 // Run implements [Machine].
 func (c *Client) Run(ctx context.Context, command Command) (int, error) {
 	req := request{Op: opRun, Args: convert[exact](command.Argv), Inherit: convert[exact](command.Inherit), Env: convert[exact](command.Env)}

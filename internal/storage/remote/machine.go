@@ -28,7 +28,6 @@ type Machine interface {
 	Create(ctx context.Context, name string, data []byte) error
 	WriteAt(ctx context.Context, name string, offset int64, content io.Reader, mode fs.FileMode) error
 	Rename(ctx context.Context, from, to string) error
-	Copy(ctx context.Context, from, to string) error
 	ReadGlob(ctx context.Context, patterns ...string) (map[string][]byte, error)
 	Run(ctx context.Context, command Command) (exitCode int, err error)
 }
@@ -111,7 +110,15 @@ func (l Local) Run(ctx context.Context, command Command) (int, error) {
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGTERM) }
 	cmd.WaitDelay = 5 * time.Second
-	cmd.Env = append(inherited(cmd, command.Inherit), command.Env...)
+	if len(command.Inherit) > 0 {
+		cmd.Env = []string{"PWD=" + cmd.Dir}
+	}
+	for _, name := range command.Inherit {
+		if value, ok := os.LookupEnv(name); ok {
+			cmd.Env = append(cmd.Env, name+"="+value)
+		}
+	}
+	cmd.Env = append(cmd.Environ(), command.Env...)
 	if command.Stdin != nil {
 		stdin, err := cmd.StdinPipe()
 		if err != nil {
@@ -130,17 +137,4 @@ func (l Local) Run(ctx context.Context, command Command) (int, error) {
 		return shell.ExitCode(exit.ProcessState), nil
 	}
 	return 0, err
-}
-
-func inherited(cmd *exec.Cmd, names []string) []string {
-	if len(names) == 0 {
-		return cmd.Environ()
-	}
-	env := []string{"PWD=" + cmd.Dir}
-	for _, name := range names {
-		if value, ok := os.LookupEnv(name); ok {
-			env = append(env, name+"="+value)
-		}
-	}
-	return env
 }

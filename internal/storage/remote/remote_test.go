@@ -149,7 +149,7 @@ func TestFileOperations(t *testing.T) {
 	must(t, client.WriteAt(ctx, "up/part", 2, strings.NewReader("2345"), 0o700))
 	must(t, client.Rename(ctx, "up/part", "a/2/tool"))
 	must(t, os.Symlink("tool", filepath.Join(root, "a/2/link")))
-	must(t, client.Copy(ctx, "a", "b"))
+	must(t, client.Rename(ctx, "a", "b"))
 	files, err := client.ReadGlob(ctx, "b/*/claim", "b/2/t*", "b/none/*")
 	must(t, err)
 	if diff := cmp.Diff(map[string][]byte{"b/1/claim": []byte("first"), "b/2/tool": []byte("012345")}, files); diff != "" {
@@ -157,7 +157,7 @@ func TestFileOperations(t *testing.T) {
 	}
 	entries, err := client.List(ctx, "b/2")
 	if err != nil || len(entries) != 2 || entries[0].Link != "tool" || entries[1].Mode != 0o700 {
-		t.Errorf("the copy is %+v, %v", entries, err)
+		t.Errorf("the folder holds %+v, %v", entries, err)
 	}
 }
 
@@ -191,7 +191,7 @@ func TestVersion1OnTheWire(t *testing.T) {
 		{`{"op":"put","name":"d/b","mode":384}`, "5{}"},
 		{`{"op":"writeAt","name":"d/b","offset":1,"mode":384}`, "5{}"},
 		{`{"op":"rename","name":"d/b","to":"d/c"}`, "5{}"},
-		{`{"op":"copy","name":"d","to":"e"}`, "5{}"},
+		{`{"op":"rename","name":"d","to":"e"}`, "5{}"},
 		{`{"op":"create","name":"e/c"}`, `"kind":"exist"}`},
 		{`{"op":"remove","name":"e"}`, "5{}"},
 		{`{"op":"open","name":"e/c"}`, `"kind":"notExist"}`},

@@ -117,8 +117,6 @@ func answer(ctx context.Context, m Local, req request, body io.Reader, f *framer
 		return 0, m.Remove(ctx, name)
 	case opRename:
 		return 0, m.Rename(ctx, name, string(req.To))
-	case opCopy:
-		return 0, m.Copy(ctx, name, string(req.To))
 	case opRun:
 		return m.Run(ctx, Command{Argv: convert[string](req.Args), Inherit: convert[string](req.Inherit), Env: convert[string](req.Env),
 			Stdin: body, Stdout: output, Stderr: f.Writer(frameStderr)})

@@ -10,6 +10,7 @@ import (
 	"net/netip"
 	"net/url"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -167,12 +168,9 @@ func safeForToken(endpoint string) bool {
 	if err != nil {
 		return false
 	}
-	switch u.Hostname() {
-	case "localhost", "169.254.170.2", "169.254.170.23", "fd00:ec2::23":
-		return true
-	}
+	agents := []string{"localhost", "169.254.170.2", "169.254.170.23", "fd00:ec2::23"}
 	ip, _ := netip.ParseAddr(u.Hostname())
-	return u.Scheme == "https" || ip.IsLoopback()
+	return u.Scheme == "https" || ip.IsLoopback() || slices.Contains(agents, u.Hostname())
 }
 
 // request calls send, which makes one request about key. The SDK does not follow a

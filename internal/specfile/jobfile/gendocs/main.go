@@ -138,19 +138,18 @@ func sectionType(t reflect.Type) reflect.Type {
 	return nil
 }
 
+var typeNames = map[reflect.Type]string{
+	reflect.TypeFor[job.Command]():  "list or text",
+	reflect.TypeFor[job.Duration](): "time",
+	reflect.TypeFor[job.Bytes]():    "size",
+	reflect.TypeFor[job.Nodes]():    "N or MIN:MAX",
+}
+
 func (g *generator) typeName(t reflect.Type) string {
-	switch t {
-	case reflect.TypeFor[job.Command]():
-		return "list or text"
-	case reflect.TypeFor[job.Duration]():
-		return "time"
-	case reflect.TypeFor[job.Bytes]():
-		return "size"
-	case reflect.TypeFor[job.Nodes]():
-		return "N or MIN:MAX"
-	}
 	kind := t.Kind()
 	switch {
+	case typeNames[t] != "":
+		return typeNames[t]
 	case strictyaml.IsFreeForm(t):
 		return "anything"
 	case strictyaml.IsText(t):
