@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/internal/storage/s3"
@@ -59,6 +60,7 @@ func onSlurm(t *testing.T, project string) target {
 		preempt: func(r *run) {
 			status := r.Get(r.id)
 			r.runUrgent("--nodes", "2", "--gpus", "2")
+			time.Sleep(2 * time.Second)                                           // slurmd refuses a job that starts in the second that it ended
 			r.Shell(`scontrol update JobId="$1" StartTime=now`, status.BackendID) // in place of Slurm's two minutes
 		},
 	}
