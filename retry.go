@@ -2,6 +2,7 @@ package stint
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	"github.com/stintml/stint/driver"
@@ -34,7 +35,6 @@ func (j *Job) Retry(ctx context.Context, options RetryOptions) (*Job, error) {
 	req := &driver.Request{Spec: overlay(job.Spec{}, *old.Spec), RetryOf: source, Attached: options.Attached}
 	spec := &req.Spec
 	spec.ID = naming.NewID()
-	spec.After = nil
 	spec.Hold = false
 	spec.Interactive = false
 	if options.Resume {
@@ -45,6 +45,9 @@ func (j *Job) Retry(ctx context.Context, options RetryOptions) (*Job, error) {
 			return nil, err
 		}
 		spec.Resume = j.ID()
+	}
+	if err := j.checkReferences(ctx, spec); err != nil {
+		return nil, err
 	}
 	if err := j.narrowSweep(ctx, old, spec); err != nil {
 		return nil, err
@@ -69,6 +72,33 @@ func (j *Job) Retry(ctx context.Context, options RetryOptions) (*Job, error) {
 		j.linkIgnored(req, req.Code.Linked)
 	}
 	return j.submit(ctx, j.at, req)
+}
+
+// checkReferences looks at the other jobs that a retry's spec names. It goes on waiting for those that have not ended.
+func (j *Job) checkReferences(ctx context.Context, spec *job.Spec) error {
+	var after []string
+	for _, id := range spec.After {
+		other, err := j.driver.Get(ctx, id)
+		switch {
+		case errors.Is(err, job.ErrNotFound):
+			j.notifyf("the new job does not wait for %s, which has been removed", id)
+		case err != nil:
+			return err
+		case !other.State.Final():
+			after = append(after, id)
+		case other.State != job.Succeeded:
+			j.notifyf("the new job does not wait for %s, which ended as %s", id, other.State)
+		}
+	}
+	spec.After = after
+	if spec.Resume == "" || spec.Resume == j.ID() {
+		return nil
+	}
+	_, err := j.driver.Get(ctx, spec.Resume)
+	if errors.Is(err, job.ErrNotFound) {
+		return job.Errorf(job.ErrNotFound, "%s resumed from %s, which has been removed: add --resume to go on from %[1]s's own files", j.ID(), spec.Resume)
+	}
+	return err
 }
 
 // narrowSweep leaves in the spec only the trials to run again.

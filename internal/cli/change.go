@@ -24,6 +24,9 @@ func (a *app) holdCommand() *cobra.Command {
 func (a *app) releaseCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "release JOB...", Short: "Let held jobs start"}
 	return a.onJobs(cmd, (*stint.Client).Find, func(ctx context.Context, j *stint.Job) error {
+		if seen := j.Seen(); seen.Sweep == nil && seen.State == job.Queued {
+			return a.done(j.Release(ctx), "%s was not held", j.ID())
+		}
 		return a.done(j.Release(ctx), "released %s", j.ID())
 	})
 }

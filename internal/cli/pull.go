@@ -91,7 +91,7 @@ func (a *app) pull(ctx context.Context, j *stint.Job, dir string, options stint.
 	if n := len(pulled.Gone); n > 0 {
 		a.sayf("left out %s that later attempts changed or deleted: %s", present.Count(n, "file"), present.Shorten(strings.Join(pulled.Gone, ", "), 120))
 	}
-	if len(pulled.Left) > 0 {
+	if err == nil && len(pulled.Left) > 0 {
 		a.sayf("%s also has %s: %s", j.ID(), describeWork(pulled.Left), pullCommandFor(j.ID(), pulled.Left))
 	}
 	return pulled, err

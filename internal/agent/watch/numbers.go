@@ -5,7 +5,8 @@ import (
 	"strconv"
 )
 
-const maxNumber = 32
+// The longest numbers that are read. A diverging loss printed with %f can have 300 digits, but a whole number that long is an ID.
+const maxNumber, maxDecimal = 32, 330
 
 // leadingNumber reads a number that stands alone, so not 3 from 3rd, 3:15, 3.1.4 or 3,4.
 // A counter may be followed by its total, as in 3/10, or by a colon.
@@ -15,7 +16,7 @@ func leadingNumber(text []byte, counter bool) (float64, bool) {
 	if counter {
 		ends += "/:"
 	}
-	text = text[:min(len(text), maxNumber+2)]
+	text = text[:min(len(text), maxDecimal+2)]
 	end := 0
 	commas := 0
 	for {
@@ -32,7 +33,8 @@ func leadingNumber(text []byte, counter bool) (float64, bool) {
 		commas++
 	}
 	text = text[:end]
-	if len(text) == 0 || len(text) > maxNumber {
+	isDecimal := len(text) <= maxDecimal && bytes.IndexByte(text, '.') >= 0
+	if len(text) == 0 || len(text) > maxNumber && !isDecimal {
 		return 0, false
 	}
 	// Checking the first letter avoids allocating a parse error for most words, and lets nan and inf through.

@@ -44,6 +44,7 @@ func TestCurvesFromALine(t *testing.T) {
 		{"Epoch [1/5], Step [100/600], Loss: 0.3421", 100, values{"Loss": 0.3421}},
 		{"Epoch: 2 Train Loss: 0.5 | Val Loss: 0.7, val acc=3", 2, values{"Train Loss": 0.5, "Val Loss": 0.7, "val acc": 3}},
 		{"{'loss': '0.61', 'learning_rate': '5e-05', 'id': '7', 'epoch': '1.5'}", 1.5, values{"loss": 0.61, "learning_rate": 5e-05}},
+		{"step=2 loss=4000000000000000000000000000000.00000 id=4000000000000000000000000000000000000", 2, values{"loss": 4e30}},
 		{"step 1,500/10,000 tokens=1,234,567, cost=-1,234.5 a=1,b=2", 1500, values{"tokens": 1234567, "cost": -1234.5, "a": 1, "b": 2}},
 		{"loss=0,693 sizes=64,64 betas=0.9,0.999 ids=1234,567 shape=1,234,56", 0, values{}},
 		{"loss=tensor(0.69, grad_fn=<NllLossBackward0>) acc: tensor([0.5], device='cuda:0') n=tensor(3.)", 1, values{"loss": 0.69, "acc": 0.5, "n": 3}},
