@@ -2,6 +2,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -83,6 +84,7 @@ JOB is an ID, a unique prefix of one, or a name. ID.N is trial N of a sweep.`,
 		a.initCommand(), a.doctorCommand(), a.targetCommand(), a.schemaCommand(), a.versionCommand())
 	root.SetCompletionCommandGroupID("Set up")
 	root.SetHelpCommandGroupID("Set up")
+	root.SetHelpFunc(printHelp)
 	root.SetFlagErrorFunc(suggestFlag)
 	return root
 }
@@ -186,4 +188,11 @@ func (a *app) versionCommand() *cobra.Command {
 			return a.printLine(info, fmt.Sprintf("stint %s (%s, %s)", info.Version, info.Platform, info.Go))
 		},
 	}
+}
+
+// printHelp is cobra's help, without the values that pflag lists after every switch.
+func printHelp(cmd *cobra.Command, _ []string) {
+	const values = "[=true|false]"
+	usage := strings.ReplaceAll(cmd.UsageString(), values, strings.Repeat(" ", len(values)))
+	fmt.Fprintf(cmd.OutOrStdout(), "%s\n\n%s", strings.TrimSpace(cmp.Or(cmd.Long, cmd.Short)), usage)
 }
