@@ -3,16 +3,24 @@
 // The target's storage holds what package lifecycle describes, and:
 //
 //	batch/ID.json        a job's record, whose creation claims the ID
-//	jobs/ID/batch.json   what Batch last said about the job or trial, since Batch forgets
+//	jobs/ID/batch.json   the last state of the job or trial, kept because Batch drops old jobs
 package awsbatch
 
 import (
 	"context"
+	"errors"
 	"strings"
 	"sync"
 
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/config"
+	"github.com/aws/aws-sdk-go-v2/service/batch"
+	"github.com/aws/aws-sdk-go-v2/service/cloudwatchlogs"
+	"github.com/aws/smithy-go/logging"
+
 	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/internal/lifecycle"
+	"github.com/stintml/stint/internal/storage/awsapi"
 	"github.com/stintml/stint/internal/storage/s3"
 	"github.com/stintml/stint/job"
 )
@@ -47,7 +55,7 @@ type batchDriver struct {
 	submitSlots chan struct{}
 
 	mu sync.Mutex
-	// connection is set by connect, and so whenever a job has been found.
+	// connection is set by connect. Finding a job connects, so it is never nil after that.
 	connection *account
 }
 
@@ -85,7 +93,7 @@ func (*batchDriver) Capabilities() driver.Capabilities {
 	}
 }
 
-// newStore checks the setting and opens nothing.
+// newStore returns the target's storage. It makes no request.
 func (d *batchDriver) newStore(opts s3.Options) (*s3.Store, error) {
 	if d.settings.Storage == "" {
 		return nil, d.missing(needStorage)
@@ -94,7 +102,7 @@ func (d *batchDriver) newStore(opts s3.Options) (*s3.Store, error) {
 	return s3.New(d.settings.Storage, opts)
 }
 
-// What to say of a setting that is missing.
+// The messages for missing settings.
 const (
 	needQueue   = "queue: a Batch job queue of type SAGEMAKER_TRAINING, in the target or as --queue"
 	needRole    = "role: the ARN of a SageMaker execution role, in the target or as aws.role in the job file"
@@ -105,4 +113,54 @@ const (
 
 func (d *batchDriver) missing(what ...string) error {
 	return job.Errorf(job.ErrInvalid, "target %q needs\n  %s", d.target.Name, strings.Join(what, "\n  "))
+}
+
+// account is a connection to the services of one region.
+type account struct {
+	config   aws.Config
+	endpoint string
+	batch    *batch.Client
+	logs     *cloudwatchlogs.Client
+	store    *s3.Store
+}
+
+func (d *batchDriver) connect(ctx context.Context) (*account, error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.connection != nil {
+		return d.connection, nil
+	}
+	cfg, err := config.LoadDefaultConfig(ctx, config.WithRegion(d.settings.Region), config.WithSharedConfigProfile(d.settings.Profile),
+		config.WithLogger(logging.Nop{}))
+	if err != nil {
+		return nil, job.Errorf(job.ErrInvalid, "reading the AWS configuration for target %q: %w", d.target.Name, err)
+	}
+	switch {
+	case cfg.Region == "" && d.settings.Storage == "":
+		return nil, d.missing(needRegion, needStorage)
+	case cfg.Region == "":
+		return nil, d.missing(needRegion)
+	}
+	if d.settings.Endpoint != "" {
+		cfg.BaseEndpoint = &d.settings.Endpoint
+	}
+	cfg.Credentials = awsapi.Credentials{CredentialsProvider: cfg.Credentials, Fix: "run `aws sso login` or `aws configure`, or set the target's profile"}
+	cfg.Retryer = func() aws.Retryer { return awsapi.NewRetryer(nil) }
+	a := &account{config: cfg, endpoint: d.settings.Endpoint, batch: batch.NewFromConfig(cfg), logs: cloudwatchlogs.NewFromConfig(cfg)}
+	a.store, err = d.newStore(s3.Options{Config: &a.config})
+	if err != nil {
+		return nil, err
+	}
+	d.connection = a
+	return a, nil
+}
+
+// translate maps an SDK error to one of stint's kinds. Batch uses one error code for every kind of bad request.
+func translate(err error) error {
+	err = awsapi.Translate(err, "")
+	hasKind := errors.Is(err, job.ErrUnavailable) || errors.Is(err, job.ErrForbidden) || errors.Is(err, job.ErrNotFound)
+	if awsapi.Status(err) != 0 && !hasKind {
+		return job.Errorf(job.ErrInvalid, "%w", err)
+	}
+	return err
 }

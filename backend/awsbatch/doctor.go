@@ -48,7 +48,7 @@ func (d *batchDriver) Doctor(ctx context.Context) ([]job.Check, error) {
 	return append(found, a.checkStorage(ctx), a.checkLogs(ctx)), ctx.Err()
 }
 
-// fixFor suggests the rights to grant if they are what is missing.
+// fixFor returns advice for an error: the rights to grant, a network check, or else otherwise.
 func fixFor(err error, rights, otherwise string) string {
 	switch {
 	case errors.Is(err, job.ErrForbidden):

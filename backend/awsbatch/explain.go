@@ -15,7 +15,7 @@ import (
 	"github.com/stintml/stint/job"
 )
 
-// snapshotLength is how many jobs at the front of a queue Batch names.
+// snapshotLength is the most jobs that Batch lists in a snapshot of a queue.
 const snapshotLength = 100
 
 func (d *batchDriver) Explain(ctx context.Context, id string) ([]job.Cause, error) {
@@ -73,9 +73,8 @@ func (a *account) explainWait(ctx context.Context, id, queue string, j *serviceJ
 	if err != nil {
 		return nil, err
 	}
-	cause := job.Cause{Reason: job.ReasonQueued, Message: "waiting in queue " + q.name}
 	position, listed := positionIn(snapshot, j)
-	cause.Position = position
+	cause := job.Cause{Reason: job.ReasonQueued, Message: "waiting in queue " + q.name, Position: position}
 	if position > 0 {
 		cause.Message = fmt.Sprintf("number %d in queue %s", position, q.name)
 	} else if listed >= snapshotLength && j.Status == types.ServiceJobStatusRunnable {
@@ -93,7 +92,7 @@ func (a *account) explainWait(ctx context.Context, id, queue string, j *serviceJ
 	return []job.Cause{cause}, nil
 }
 
-// positionIn returns a job's place from 1, or 0, and how many jobs Batch named.
+// positionIn returns a job's place in the queue, from 1, or 0 if it is not listed. It also returns the list's length.
 func positionIn(snapshot *batch.GetJobQueueSnapshotOutput, j *serviceJob) (position, listed int) {
 	var front []string
 	if shares := snapshot.FrontOfQuotaShares; shares != nil {

@@ -37,7 +37,7 @@ func modelURI(store *s3.Store, spec *job.Spec, id string) string {
 	return cmp.Or(optionsOf(spec).ModelOutput, store.URI(path.Join(jobdir.Job(id), "sagemaker")))
 }
 
-// ListFiles adds the files that SageMaker keeps to those that the agents do.
+// ListFiles lists the files that the agents saved and those that SageMaker saved.
 func (d *batchDriver) ListFiles(ctx context.Context, id string, set driver.FileSet) ([]job.File, error) {
 	j, err := d.Find(ctx, id)
 	if err != nil {

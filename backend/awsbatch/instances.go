@@ -22,7 +22,7 @@ func instances() (all machines.Catalog) {
 	add("m5.12xlarge", 48, 192, 0, "")
 	add("m5.24xlarge", 96, 384, 0, "")
 	add("r5.24xlarge", 96, 768, 0, "")
-	// The G families share their sizes, but for the two largest, and differ in their memory for each CPU.
+	// The G families have the same sizes, except that g4dn lacks the two largest. Their memory per CPU differs.
 	sizes := []struct {
 		name       string
 		cpus, gpus int

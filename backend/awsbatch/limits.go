@@ -41,8 +41,8 @@ func pattern(expression string) func(string) bool {
 	return func(text string) bool { return compiled().MatchString(text) }
 }
 
-// findings gathers all that is wrong with a request. Batch looks inside the
-// payload only once the job has waited its turn, so it is checked here.
+// findings gathers all that is wrong with a request. Batch validates the
+// payload only when the job leaves the queue, so stint checks it at submit.
 type findings struct{ checks.Findings }
 
 func (p *findings) length(field, text string, limit int) {

@@ -60,7 +60,7 @@ func (d *batchDriver) ownJobs(records []storage.Entry, filter job.Filter) iter.S
 
 func (d *batchDriver) listForeign(ctx context.Context, records []storage.Entry, filter job.Filter) ([]job.Status, error) {
 	queue := cmp.Or(filter.Queue, d.target.Queue)
-	// A listing has no tags.
+	// Batch's listing has no tags, so it cannot be filtered by label.
 	if queue == "" || len(filter.Labels) > 0 {
 		return nil, nil
 	}
@@ -72,7 +72,7 @@ func (d *batchDriver) listForeign(ctx context.Context, records []storage.Entry, 
 	since := strconv.FormatInt(max(filter.Since.UnixMilli()-1, 0), 10)
 	for found, err := range d.connection.serviceJobs(ctx, queue, "AFTER_CREATED_AT", since) {
 		if errors.Is(err, job.ErrInvalid) && filter.Queue != "" {
-			break // no such queue holds no jobs
+			break // the queue does not exist, so it has no jobs
 		} else if err != nil {
 			return nil, err
 		}

@@ -11,6 +11,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/cloudwatchlogs"
 
 	"github.com/stintml/stint/driver"
+	"github.com/stintml/stint/internal/base/ignore"
 	"github.com/stintml/stint/internal/lifecycle/servicelog"
 	"github.com/stintml/stint/job"
 )
@@ -30,7 +31,7 @@ func (d *batchDriver) ReadLog(ctx context.Context, id string, req driver.LogRequ
 			yield(driver.LogChunk{}, err)
 			return
 		}
-		// What Batch said when the job was found will not stay true.
+		// Drop the cached description, so that each poll asks Batch again.
 		j.Record.foreign = nil
 		source := &logSource{driver: d, account: d.connection, job: j, attempt: req.Attempt, host: req.Replica}
 		log := servicelog.Log{Fetch: source.fetch, Ended: source.ended, Lag: logLag}
@@ -53,7 +54,7 @@ type logSource struct {
 	host       string
 	streams    []*logStream
 	searchedAt time.Time
-	// lastSearch asks for one more search, now that no stream can appear.
+	// lastSearch is set once the attempt has ended. It forces a final search for streams.
 	lastSearch bool
 }
 
@@ -92,7 +93,7 @@ func (l *logSource) findStreams(ctx context.Context) error {
 		for pages := cloudwatchlogs.NewDescribeLogStreamsPaginator(l.logs, in); pages.HasMorePages(); {
 			page, err := pages.NextPage(ctx)
 			if err = translate(err); errors.Is(err, job.ErrNotFound) {
-				break // the account's first job has yet to write
+				break // the log group does not exist until the account's first job writes
 			} else if err != nil {
 				return err
 			}
@@ -111,16 +112,14 @@ func (l *logSource) findStreams(ctx context.Context) error {
 	return nil
 }
 
-// drain goes on past empty pages. Only getting the same token back means that there is no more.
+// drain emits a stream's new lines. An empty page is not the end: CloudWatch marks that by returning the same token.
 func (l *logSource) drain(ctx context.Context, stream *logStream, emit func(servicelog.Line) error) error {
 	for {
 		page, err := l.logs.GetLogEvents(ctx, &cloudwatchlogs.GetLogEventsInput{
 			LogGroupName: aws.String(logGroup), LogStreamName: &stream.name, StartFromHead: aws.Bool(true), NextToken: stream.token,
 		})
-		if err = translate(err); errors.Is(err, job.ErrNotFound) {
-			return nil
-		} else if err != nil {
-			return err
+		if err != nil {
+			return ignore.Errors(translate(err), job.ErrNotFound)
 		}
 		for _, event := range page.Events {
 			if err := emit(servicelog.Line{Stream: stream.name, Time: aws.ToTime(fromMillis(event.Timestamp)), Text: aws.ToString(event.Message)}); err != nil {

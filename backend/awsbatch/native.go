@@ -21,7 +21,7 @@ const trainingJobFields = `TrainingJobName HyperParameters AlgorithmSpecificatio
 	ProfilerConfig ProfilerRuleConfigurations Environment RetryStrategy RemoteDebugConfig InfraCheckConfig SessionChainingConfig
 	ServerlessJobConfig MlflowConfig ModelPackageConfig`
 
-// renderNative queues a CreateTrainingJob request as it is, but for its tags, which move to the Batch job.
+// renderNative queues a CreateTrainingJob request unchanged, except that its tags move to the Batch job.
 func (s *submission) renderNative() error {
 	spec := &s.record.Spec
 	source := s.req.Spec.Native.Source
@@ -81,7 +81,7 @@ func parseTrainingJob(source string, text []byte) (map[string]any, *trainingJob,
 	return fields, &t, nil
 }
 
-// describeTraining notes in a spec what is needed to find a training job's nodes and files.
+// describeTraining copies into a spec what is needed to find a training job's nodes and files.
 func describeTraining(spec *job.Spec, t *trainingJob) {
 	nodes := t.ResourceConfig.nodes()
 	spec.Nodes = job.Nodes{Min: nodes, Max: nodes}
@@ -91,7 +91,7 @@ func describeTraining(spec *job.Spec, t *trainingJob) {
 	}
 }
 
-// beyondQueueing names the fields of a spec that Batch's own request has no place for.
+// beyondQueueing names the fields set in a spec that cannot apply to a request that the user wrote.
 func beyondQueueing(spec job.Spec) []string {
 	extra := checks.FieldsBesides(spec, "", strings.Fields("id name labels queue priority share timeout retries aws kubernetes slurm oci")...)
 	return append(extra, checks.FieldsBesides(spec.AWS, "aws.", "quotaShare", "preemptionRetries", "attempts", "retryRules", "tags")...)

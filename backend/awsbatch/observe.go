@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/stintml/stint/internal/base/ignore"
 	"github.com/stintml/stint/internal/base/parallel"
 	"github.com/stintml/stint/internal/lifecycle"
 	"github.com/stintml/stint/internal/protocol/jobdir"
@@ -42,7 +43,7 @@ func (d *batchDriver) Observe(ctx context.Context, j *batchJob, ids []string) ([
 			return nil, err
 		}
 	}
-	// A listing has no priority, so the first trial that waits is asked about by itself.
+	// Batch's listing has no priority, so the first waiting trial is described in full.
 	waits := func(id string) bool { return listed[id] != nil && !listed[id].onInstances() }
 	if i := slices.IndexFunc(ids, waits); i >= 0 {
 		delete(listed, ids[i])
@@ -56,7 +57,7 @@ func (d *batchDriver) Observe(ctx context.Context, j *batchJob, ids []string) ([
 			}
 		}
 		report = a.report(j.Record, found)
-		// Removing a job deletes only the artifacts in its own folder, so no others can be lost.
+		// Only artifacts in the job's own folder count as unpulled, since removing the job deletes no others.
 		if found.over() && !j.Foreign && optionsOf(&j.Record.Spec).ModelOutput == "" {
 			files, err := a.artifacts(ctx, j.Record, id, found)
 			report.WroteFiles = len(files) > 0
@@ -71,10 +72,8 @@ func (a *account) listLiveTrials(ctx context.Context, r *record) (map[string]*se
 	prefix := r.batchName(r.Spec.ID) + "_"
 	live := map[string]*serviceJob{}
 	for found, err := range a.serviceJobs(ctx, r.Spec.Queue, "JOB_NAME", prefix+"*") {
-		if errors.Is(err, job.ErrInvalid) {
-			break // the queue is gone
-		} else if err != nil {
-			return nil, err
+		if err != nil {
+			return live, ignore.Errors(err, job.ErrInvalid) // ErrInvalid means that the queue is gone
 		}
 		if trial, err := strconv.Atoi(strings.TrimPrefix(found.Name, prefix)); err == nil && !found.over() {
 			live[job.TrialID(r.Spec.ID, trial)] = found
@@ -83,7 +82,7 @@ func (a *account) listLiveTrials(ctx context.Context, r *record) (map[string]*se
 	return live, nil
 }
 
-// serviceJobOf returns the Batch job of a job or trial. It saves one that has ended, since Batch forgets.
+// serviceJobOf returns the Batch job of a job or trial. It saves one that has ended, since Batch drops old jobs.
 func (a *account) serviceJobOf(ctx context.Context, j *batchJob, id string) (*serviceJob, error) {
 	if j.Record.foreign != nil {
 		return j.Record.foreign, nil
@@ -104,14 +103,11 @@ func (a *account) serviceJobOf(ctx context.Context, j *batchJob, id string) (*se
 	if err != nil || !found.over() || found.Status == statusForgotten {
 		return found, err
 	}
-	// Someone who may only read can still see the job.
-	if err := a.save(ctx, id, found); !errors.Is(err, job.ErrForbidden) {
-		return found, err
-	}
-	return found, nil
+	// A user with read-only access must still be able to see the job.
+	return found, ignore.Errors(a.save(ctx, id, found), job.ErrForbidden)
 }
 
-// ask returns saved itself if Batch does not show the job. That has no ID if the job was never submitted.
+// ask gets a job from Batch, or returns saved if Batch does not have it. saved has no ID if the job was never submitted.
 func (a *account) ask(ctx context.Context, r *record, id string, saved *serviceJob) (*serviceJob, error) {
 	if saved.ID != "" {
 		if found, err := a.describe(ctx, saved.ID); !errors.Is(err, job.ErrInvalid) {
@@ -120,7 +116,7 @@ func (a *account) ask(ctx context.Context, r *record, id string, saved *serviceJ
 	}
 	// Batch has no error that means "no such job", so the listing decides.
 	listed, err := a.findByName(ctx, r.Spec.Queue, r.batchName(id))
-	if err != nil && !errors.Is(err, job.ErrInvalid) {
+	if ignore.Errors(err, job.ErrInvalid) != nil {
 		return nil, err
 	}
 	if listed != nil {

@@ -24,7 +24,7 @@ type queue struct {
 	environments []types.ServiceEnvironmentDetail
 }
 
-// queues describes the queues of these names, or with none all that take training jobs.
+// queues describes the named queues. With no names, it describes all that take training jobs.
 func (a *account) queues(ctx context.Context, names ...string) ([]queue, error) {
 	var queues []queue
 	for pages := batch.NewDescribeJobQueuesPaginator(a.batch, &batch.DescribeJobQueuesInput{JobQueues: names}); pages.HasMorePages(); {

@@ -46,7 +46,7 @@ func (r record) Status(id string) job.Status {
 
 func (r record) MayHaveSecrets() bool { return !r.Native }
 
-// batchName returns the name in Batch of the job or of one of its trials. Those of trials start with the sweep's.
+// batchName returns the name in Batch of the job or of one of its trials. A trial's name starts with its sweep's.
 func (r record) batchName(id string) string {
 	name := naming.Slug(r.Spec.Name, 40) + nameMarker + r.Spec.ID + "_" + r.Nonce
 	if _, trial, ok := job.SplitTrialID(id); ok {
@@ -62,7 +62,7 @@ func idInName(name string) string {
 	return id
 }
 
-// findByBatchID finds a job whoever submitted it.
+// findByBatchID finds a job by Batch's ID, even one that stint did not submit.
 func (d *batchDriver) findByBatchID(ctx context.Context, id string) (*batchJob, error) {
 	if !batchIDPattern(id) {
 		return nil, nil

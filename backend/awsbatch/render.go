@@ -67,11 +67,10 @@ func (s *submission) checkSettings() error {
 		}
 	}
 	spec := &s.record.Spec
-	settings := s.driver.settings
 	need(spec.Queue == "", needQueue)
-	need(settings.Storage == "", needStorage)
+	need(s.driver.settings.Storage == "", needStorage)
 	if !s.record.Native {
-		need(settings.Role == "" && s.options.Role == "", needRole)
+		need(s.driver.settings.Role == "" && s.options.Role == "", needRole)
 		need(spec.ResolvedRoles()[0].Image == "", needImage)
 	}
 	if len(missing) > 0 {
@@ -141,7 +140,7 @@ func (s *submission) retryStrategy() *types.ServiceJobRetryStrategy {
 	}
 	if len(rules) == 0 && !s.record.Native {
 		rules = []job.AWSRetryRule{
-			// Amazon's guide has the space, and its Python SDK does not.
+			// Amazon's guide writes a space after the colon and its Python SDK does not, so match both.
 			{Action: job.ActionRetry, Reason: "Received status from SageMaker: InternalServerError*"},
 			{Action: job.ActionRetry, Reason: "Received status from SageMaker:InternalServerError*"},
 			{Action: job.ActionStop, Reason: "*"},

@@ -43,7 +43,7 @@ func stateOf(j *serviceJob, native bool) lifecycle.Report {
 		Finishing: "the command has ended, and SageMaker is finishing", UnreliableSuccess: true,
 	}
 	if len(j.Runs) > 0 {
-		// Agents count attempts themselves, so this says only that there was one.
+		// Agents number attempts themselves, so this only says that at least one began.
 		report.Attempt = 1
 		report.StartedAt = cmp.Or(j.Runs[0].StartedAt, j.StartedAt)
 	}

@@ -98,7 +98,7 @@ func fromSummary(s types.ServiceJobSummary) *serviceJob {
 	return j
 }
 
-// addLatest leaves out a training job that still waits for capacity, which Batch may replace.
+// addLatest adds the newest training job, unless it still waits for capacity, since Batch may then replace it.
 func (j *serviceJob) addLatest(latest *types.LatestServiceJobAttempt) {
 	if latest != nil && (j.onInstances() || j.over()) {
 		j.addRun(latest.ServiceResourceId, trainingRun{})
@@ -158,7 +158,7 @@ func fromMillis(ms *int64) *time.Time {
 // lastElement returns the name in an ARN, or a name as it is.
 func lastElement(arn string) string { return arn[strings.LastIndexByte(arn, '/')+1:] }
 
-// training returns as much of the payload as can be read.
+// training parses the job's payload, and leaves empty whatever cannot be parsed.
 func (j *serviceJob) training() *trainingJob {
 	var t trainingJob
 	_ = json.Unmarshal([]byte(j.Payload), &t) // Batch takes any text

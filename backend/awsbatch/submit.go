@@ -27,11 +27,11 @@ type submission struct {
 	req     *driver.Request
 	options job.AWS
 	record  record
-	// places only names things in the storage. It has no credentials.
+	// places is used only to build URIs in the storage. It has no credentials.
 	places *s3.Store
 	// delivery is nil for a native job.
 	delivery *lifecycle.Delivery
-	// requests goes with [lifecycle.RunIDs].
+	// requests holds one request for each of [lifecycle.RunIDs], in that order.
 	requests []*batch.SubmitServiceJobInput
 	findings findings
 }
@@ -43,11 +43,10 @@ func (s *submission) Preview() driver.Preview {
 		// Decoding puts the tags in order.
 		_ = json.Unmarshal(wireBody(r), &operations[i].Body)
 	}
-	uploads := []lifecycle.Upload{{URI: s.places.URI(recordFile(s.record.Spec.ID)), Content: "stint's record of the job"}}
+	operations[0].Uploads = []lifecycle.Upload{{URI: s.places.URI(recordFile(s.record.Spec.ID)), Content: "stint's record of the job"}}
 	if s.delivery != nil {
-		uploads = append(uploads, s.delivery.Preview(s.places.URI)...)
+		operations[0].Uploads = append(operations[0].Uploads, s.delivery.Preview(s.places.URI)...)
 	}
-	operations[0].Uploads = uploads
 	return driver.Preview{Value: operations}
 }
 
@@ -99,7 +98,7 @@ func (s *submission) launch(ctx context.Context, j *batchJob) (reports []lifecyc
 func (d *batchDriver) submitOnce(ctx context.Context, r *batch.SubmitServiceJobInput) (*serviceJob, error) {
 	select {
 	case d.submitSlots <- struct{}{}:
-		// Counting from the reply keeps to the rate however late the request arrived.
+		// The slot is freed a second after the reply, so a delayed request cannot exceed the rate.
 		defer func() { time.AfterFunc(time.Second, func() { <-d.submitSlots }) }()
 	case <-ctx.Done():
 		return nil, ctx.Err()

@@ -2,10 +2,19 @@ package awsbatch
 
 import (
 	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"net/http"
 	"path"
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/batch"
+	smithyhttp "github.com/aws/smithy-go/transport/http"
 
 	"github.com/stintml/stint/internal/base/naming"
 	"github.com/stintml/stint/internal/lifecycle"
@@ -35,7 +44,7 @@ const bootstrap = `a=/tmp/.stint-agent; cp ` + channelsDir + "/" + agentChannel 
 const (
 	defaultVolume   = 30 * job.GiB
 	defaultSpotWait = 24 * time.Hour
-	// setupTime is allowed for what a --timeout does not count: downloads, setup and uploads.
+	// setupTime is added for the steps that --timeout does not count: downloads, setup and uploads.
 	setupTime = time.Hour
 )
 
@@ -93,7 +102,7 @@ func (s *submission) makePlan() *plan.Plan {
 		Platform: plan.SageMaker, FramedLog: true, RetryInPlace: true, Notifies: true,
 	}}
 	if s.options.Attempts > 1 && p.Spec.Retry.Disruptions == nil {
-		// Or the agent that Batch starts after a lost one would decline to run.
+		// Without this, the agent that Batch starts after a lost attempt would refuse to run.
 		p.Spec.Retry.Disruptions = new(retry.DefaultDisruptions)
 	}
 	if digest := s.req.Code.Digest; digest != "" {
@@ -134,6 +143,7 @@ func (s *submission) trainingJob(id string, role job.Role, instanceType string, 
 			ContainerEntrypoint: []string{"/bin/sh", "-c", bootstrap, "stint"},
 			ContainerArguments:  []string{"run", "--plan", path.Join(channelsDir, planChannel, jobdir.PlanFile)},
 		},
+		HyperParameters:  map[string]string{},
 		InputDataConfig:  s.channels(),
 		CheckpointConfig: &checkpointConfig{S3Uri: checkpointURI(s.places, spec, id), LocalPath: checkpointDir},
 		ResourceConfig: resourceConfig{
@@ -152,7 +162,6 @@ func (s *submission) trainingJob(id string, role job.Role, instanceType string, 
 			placeholders = append(placeholders, "{{"+key+"}}", value)
 		}
 	}
-	t.HyperParameters = make(map[string]string, len(options.Hyperparameters))
 	for key, value := range options.Hyperparameters {
 		t.HyperParameters[key] = strings.NewReplacer(placeholders...).Replace(value)
 	}
@@ -165,7 +174,7 @@ func (s *submission) trainingJob(id string, role job.Role, instanceType string, 
 	return t
 }
 
-// defaultDisk leaves SageMaker's usual room beside the uploaded inputs.
+// defaultDisk is SageMaker's default volume plus the size of the uploaded inputs.
 func (s *submission) defaultDisk() job.Bytes {
 	var inputs job.Bytes
 	for _, bundle := range s.req.Bundles {
@@ -196,3 +205,77 @@ func (s *submission) channels() []channel {
 	}
 	return channels
 }
+
+// wireBody returns the JSON that the SDK would send. It uses a client that captures the request and sends nothing.
+func wireBody(r *batch.SubmitServiceJobInput) (body json.RawMessage) {
+	keep := smithyhttp.ClientDoFunc(func(request *http.Request) (*http.Response, error) {
+		body, _ = io.ReadAll(request.Body) // it is in memory
+		return nil, errors.ErrUnsupported
+	})
+	client := batch.New(batch.Options{Region: "none", Credentials: aws.AnonymousCredentials{}, Retryer: aws.NopRetryer{}, HTTPClient: keep})
+	_, _ = client.SubmitServiceJob(context.Background(), r)
+	return body
+}
+
+// trainingJob is the part of CreateTrainingJob that stint writes or checks. The
+// SDK's SageMaker module would add more to start-up than all the rest.
+type trainingJob struct {
+	TrainingJobName           string
+	RoleArn                   string
+	AlgorithmSpecification    algorithm
+	HyperParameters           map[string]string `json:",omitempty"`
+	Environment               map[string]string `json:",omitempty"`
+	InputDataConfig           []channel         `json:",omitempty"`
+	OutputDataConfig          struct{ S3OutputPath string }
+	CheckpointConfig          *checkpointConfig `json:",omitempty"`
+	ResourceConfig            resourceConfig
+	StoppingCondition         stoppingCondition
+	EnableManagedSpotTraining bool                          `json:",omitempty"`
+	VpcConfig                 *vpcConfig                    `json:",omitempty"`
+	Tags                      []struct{ Key, Value string } `json:",omitempty"`
+}
+
+type algorithm struct {
+	TrainingImage       string
+	TrainingInputMode   string
+	ContainerEntrypoint []string   `json:",omitempty"`
+	ContainerArguments  []string   `json:",omitempty"`
+	MetricDefinitions   []struct{} `json:",omitempty"`
+}
+
+type channel struct {
+	ChannelName string
+	DataSource  struct{ S3DataSource *s3Source }
+	InputMode   string `json:",omitempty"`
+}
+
+type s3Source struct {
+	S3DataType             string
+	S3Uri                  string
+	S3DataDistributionType string
+}
+
+type checkpointConfig struct{ S3Uri, LocalPath string }
+
+type resourceConfig struct {
+	InstanceType   string
+	InstanceCount  int
+	VolumeSizeInGB int64
+	InstanceGroups []struct{ InstanceCount int } `json:",omitempty"`
+}
+
+func (r resourceConfig) nodes() int {
+	n := r.InstanceCount
+	for _, group := range r.InstanceGroups {
+		n += group.InstanceCount
+	}
+	const mostShown = 4096
+	return min(max(n, 1), mostShown)
+}
+
+type stoppingCondition struct {
+	MaxRuntimeInSeconds  int64
+	MaxWaitTimeInSeconds int64 `json:",omitempty"`
+}
+
+type vpcConfig struct{ Subnets, SecurityGroupIds []string }

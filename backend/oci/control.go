@@ -9,6 +9,7 @@ import (
 	"github.com/oracle/oci-go-sdk/v65/datascience"
 
 	"github.com/stintml/stint/driver"
+	"github.com/stintml/stint/internal/base/ignore"
 	"github.com/stintml/stint/internal/base/parallel"
 	"github.com/stintml/stint/internal/lifecycle"
 	"github.com/stintml/stint/internal/protocol/jobdir"
@@ -20,7 +21,7 @@ func (d *cloudDriver) Stop(ctx context.Context, j *cloudJob, live []lifecycle.Re
 	if !isOCID(j.ID, jobKind) {
 		return parallel.Each(ctx, live, func(ctx context.Context, report lifecycle.Report) error { return d.cancelRun(ctx, report.BackendID) })
 	}
-	// A Data Science job is shown as one of its runs, and stands for all of them.
+	// A Data Science job is shown as one of its runs, but stopping it stops them all.
 	runs, err := d.runsOfJob(ctx, j.Record.Compartment, j.ID)
 	if err != nil {
 		return err
@@ -53,7 +54,7 @@ func (d *cloudDriver) Forget(ctx context.Context, j *cloudJob) error {
 		}
 	}
 	runs, err := d.runsOfJob(ctx, rec.Compartment, rec.Job)
-	if unlessNotFound(err) != nil {
+	if ignore.Errors(err, job.ErrNotFound) != nil {
 		return err
 	}
 	if j.Foreign {
@@ -68,10 +69,10 @@ func (d *cloudDriver) Forget(ctx context.Context, j *cloudJob) error {
 		if slices.ContainsFunc(own, func(r run) bool { return *r.Id == id }) {
 			continue
 		}
-		// A list may trail a run that was just made.
+		// A run that was just created may not be in the list yet.
 		if r, err := d.getRun(ctx, id); err == nil {
 			own = append(own, r)
-		} else if unlessNotFound(err) != nil {
+		} else if !errors.Is(err, job.ErrNotFound) {
 			return err
 		}
 	}
@@ -97,15 +98,14 @@ func (d *cloudDriver) deleteDefinition(ctx context.Context, id string, runs []ru
 	return d.deleteJob(ctx, id)
 }
 
-// findJob looks for a job that was created though its reply never came.
+// findJob sets rec.Job if CreateJob succeeded but its reply was lost.
 func (d *cloudDriver) findJob(ctx context.Context, rec *record) error {
 	request := datascience.ListJobsRequest{CompartmentId: &rec.Compartment, DisplayName: &rec.Spec.Name, Limit: new(pageSize)}
 	for more := true; more; more = deref(request.Page) != "" {
 		page, err := callScience(ctx, d, "ListJobs", science.ListJobs, request)
-		if errors.Is(err, job.ErrNotFound) || errors.Is(err, job.ErrForbidden) {
-			return nil // whoever may not list jobs here has not made one
-		} else if err != nil {
-			return err
+		if err != nil {
+			// A user who may not list jobs here cannot have made one.
+			return ignore.Errors(err, job.ErrNotFound, job.ErrForbidden)
 		}
 		for _, item := range page.Items {
 			tags := item.FreeformTags
@@ -130,21 +130,21 @@ func (d *cloudDriver) deleteRun(ctx context.Context, r run) error {
 	}
 	return retryOnConflict(ctx, func() error {
 		_, err := callScience(ctx, d, "DeleteJobRun", science.DeleteJobRun, datascience.DeleteJobRunRequest{JobRunId: r.Id})
-		return unlessNotFound(err)
+		return ignore.Errors(err, job.ErrNotFound)
 	})
 }
 
 func (d *cloudDriver) deleteJob(ctx context.Context, id string) error {
 	return retryOnConflict(ctx, func() error {
 		if _, err := d.getJob(ctx, id); err != nil {
-			return unlessNotFound(err)
+			return ignore.Errors(err, job.ErrNotFound)
 		}
 		_, err := callScience(ctx, d, "DeleteJob", science.DeleteJob, datascience.DeleteJobRequest{JobId: &id, DeleteRelatedJobRuns: new(true)})
-		return unlessNotFound(err)
+		return ignore.Errors(err, job.ErrNotFound)
 	})
 }
 
-// Prune also removes submits that died before they made a run. A list is made from runs, so none shows them.
+// Prune also removes submits that died before they made a run. Lists are built from runs, so they never show these.
 func (d *cloudDriver) Prune(ctx context.Context, options driver.PruneOptions) (deleted, spared []string, err error) {
 	if d.bucket == nil || options.DryRun {
 		return nil, nil, nil

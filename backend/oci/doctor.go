@@ -58,7 +58,7 @@ func (d *cloudDriver) checkShapes(ctx context.Context) (summary string, err erro
 		return "", nil
 	}
 	total := 0
-	gpus := []string{}
+	var gpus []string
 	request := datascience.ListJobShapesRequest{CompartmentId: &d.settings.Compartment, Limit: new(pageSize)}
 	for more := true; more; more = deref(request.Page) != "" {
 		page, err := callScience(ctx, d, "ListJobShapes", science.ListJobShapes, request)

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"maps"
 	"math"
-	"slices"
 	"strings"
 	"time"
 	"unicode/utf8"
@@ -29,7 +28,9 @@ const maxArguments, maxEnvironment = 4000, 20000
 func (r *rendering) furtherRun(ctx context.Context) (driver.Submission, error) {
 	r.checkSettings()
 	r.checkTags()
-	fixed := fixedKeys(r.req.Spec)
+	changeable := strings.Fields("id name labels command env envFiles secrets secretFiles timeout noWorkdir oci aws slurm kubernetes")
+	fixed := checks.FieldsBesides(r.req.Spec, "", changeable...)
+	fixed = append(fixed, checks.FieldsBesides(r.req.Spec.OCI, "oci.", "job", "compartment", "project", "freeformTags", "definedTags")...)
 	r.RefuseIf(len(fixed) > 0, "a further run takes these from its job, so leave them out (--set KEY=null undoes a default): %s", strings.Join(fixed, ", "))
 	if err := r.Err(); err != nil {
 		return nil, err
@@ -47,14 +48,7 @@ func (r *rendering) furtherRun(ctx context.Context) (driver.Submission, error) {
 	return r.runWithoutAgent()
 }
 
-// fixedKeys lists what a spec sets that a run cannot change.
-func fixedKeys(spec job.Spec) []string {
-	return slices.Concat(
-		checks.FieldsBesides(spec, "", strings.Fields("id name labels command env envFiles secrets secretFiles timeout noWorkdir oci aws slurm kubernetes")...),
-		checks.FieldsBesides(spec.OCI, "oci.", "job", "compartment", "project", "freeformTags", "definedTags"))
-}
-
-// runWithoutAgent leaves it to the job's own artifact or image to do the work.
+// runWithoutAgent starts a run of a job that stint did not make. The job's own artifact or image does the work.
 func (r *rendering) runWithoutAgent() (driver.Submission, error) {
 	spec := r.req.Spec
 	var words []string
@@ -85,7 +79,7 @@ func (r *rendering) runWithoutAgent() (driver.Submission, error) {
 	return &submission{rendering: r, runs: []datascience.CreateJobRunDetails{run}}, nil
 }
 
-// runAgain gives the run a plan of its own: that of the stint job with the ID, changed as asked.
+// runAgain starts another run of the stint job id. The run gets a copy of that job's plan, with the requested changes.
 func (r *rendering) runAgain(ctx context.Context, id string) (driver.Submission, error) {
 	found, err := r.FindOwn(ctx, id)
 	if errors.Is(err, job.ErrNotFound) {
@@ -134,7 +128,7 @@ func overlaid[V any](base, over map[string]V) map[string]V {
 	return all
 }
 
-// supplies says that a further run of an existing job has that job's command and, unless a folder is named, its code.
+// supplies reports that another run of an existing job reuses its command, and its code unless a workdir is given.
 func supplies(spec *job.Spec) driver.Supplied {
 	existing := spec.OCI != nil && spec.OCI.Job != ""
 	return driver.Supplied{Command: existing, Code: existing && spec.Workdir == ""}

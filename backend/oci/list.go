@@ -34,7 +34,7 @@ func (d *cloudDriver) List(ctx context.Context, filter job.Filter) ([]job.Status
 	return all, nil
 }
 
-// compartments returns the target's, and those that job files named.
+// compartments returns the target's compartment, and any others that its jobs ran in.
 func (d *cloudDriver) compartments(ctx context.Context) (all []string, err error) {
 	if d.bucket == nil && d.settings.Compartment == "" {
 		return nil, job.Errorf(job.ErrInvalid, "target %q needs these settings in config.yaml: compartment, storage", d.target.Name)

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -22,7 +23,7 @@ import (
 	"github.com/stintml/stint/job"
 )
 
-// What is known of OCI Logging.
+// The limits and delays of OCI Logging.
 const (
 	maxSearchResults = 1000
 	maxSearchWindow  = 14 * 24 * time.Hour
@@ -137,15 +138,11 @@ func (l *logSearch) fetch(ctx context.Context, emit func(servicelog.Line) error)
 	if recent := l.searched.Add(-lateLines); recent.After(l.from) {
 		l.from = recent
 	}
-	for id, at := range l.seen {
-		if at.Before(l.from.Add(-time.Minute)) {
-			delete(l.seen, id)
-		}
-	}
+	maps.DeleteFunc(l.seen, func(_ string, at time.Time) bool { return at.Before(l.from.Add(-time.Minute)) })
 	return nil
 }
 
-// queryFor names the log by its own compartment, which need not be the run's.
+// queryFor returns the search for a run's lines. It uses the log group's compartment, which may differ from the run's.
 func (l *logSearch) queryFor(ctx context.Context, r run) string {
 	compartment := deref(r.CompartmentId)
 	if group, err := l.getLogGroup(ctx, deref(r.log.LogGroupId)); err == nil {

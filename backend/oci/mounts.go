@@ -34,7 +34,7 @@ type mounts []mount
 
 func within(dir, name string) bool { return dir == "" || strings.HasPrefix(name+"/", dir+"/") }
 
-// add takes one of the user's own mounts.
+// add checks one of the user's oci.mounts and adds it.
 func (ms *mounts) add(m job.OCIMount, subnet string) (err error) {
 	added := mount{dest: path.Clean(m.Dest)}
 	if dir, name := path.Split(added.dest); dir == "" || dir == "/" {
@@ -145,7 +145,7 @@ func (r *rendering) chooseMounts() {
 	r.RefuseIf(o.OutputDir != "" && !path.IsAbs(o.OutputDir) && !filepath.IsLocal(o.OutputDir), "oci.outputDir %q leads out of the working directory", o.OutputDir)
 	r.RefuseIf(len(r.mounts) > maxMounts, "the job needs %d storage mounts and OCI allows %d: the target's storage takes one, as does each further bucket of inputs and outputs", len(r.mounts), maxMounts)
 
-	// Only now are the mounts final.
+	// Paths are resolved last, since a later place may have widened a mount.
 	r.plan.Links = map[string]string{}
 	for _, in := range spec.Inputs {
 		if place, ok := places[in.Source]; ok {

@@ -87,6 +87,14 @@ func open(target driver.Target) (driver.Driver, error) {
 	return d, nil
 }
 
+func (d *cloudDriver) connectStore() (ocistore.Client, error) {
+	s, err := d.connect()
+	if err != nil {
+		return ocistore.Client{}, err
+	}
+	return ocistore.Client{Caller: s.caller, Objects: s.objects}, nil
+}
+
 func (d *cloudDriver) openStore(context.Context) (lifecycle.Store, error) {
 	if d.bucket == nil {
 		return nil, job.Errorf(job.ErrNotFound, "target %q has no storage, so it holds no job of stint's", d.target.Name)
@@ -119,14 +127,6 @@ func isOCID(text string, kinds ...string) bool {
 }
 
 // deref returns what the SDK's optional field holds, or the zero value.
-func (d *cloudDriver) connectStore() (ocistore.Client, error) {
-	s, err := d.connect()
-	if err != nil {
-		return ocistore.Client{}, err
-	}
-	return ocistore.Client{Caller: s.caller, Objects: s.objects}, nil
-}
-
 func deref[T any](p *T) (value T) {
 	if p != nil {
 		value = *p

@@ -13,12 +13,12 @@ import (
 // compartmentsDir has an empty file for each compartment, other than a target's own, that a job ran in.
 const compartmentsDir = "compartments"
 
-// record leads from a stint ID to OCI's job and runs, since OCI cannot search by tag.
+// record maps a stint ID to OCI's job and runs, since OCI cannot search by tag.
 type record struct {
 	lifecycle.BaseRecord
-	// Token is random, and starts the requests' retry tokens.
+	// Token is the random prefix of the requests' retry tokens.
 	Token string `json:"token"`
-	// Secrets holds only their names.
+	// Secrets holds the names of the job's secrets, and not their values.
 	Secrets []string `json:"secrets,omitempty"`
 	GPUs    int      `json:"gpus,omitempty"`
 	// NoAgent marks a run of a job that stint did not make.

@@ -24,20 +24,20 @@ const (
 	nodeRoot = "/home/datascience/stint"
 	// maxRuntime is the longest that the service lets a run last, in minutes.
 	maxRuntime = 30 * 24 * 60
-	// setupAllowance is added to each attempt's time limit for the service's own.
+	// setupAllowance is added for each attempt when the service's time limit is worked out.
 	setupAllowance = time.Hour
 	// startTimeout is longer than elsewhere, because each node is provisioned and fetches its image by itself.
 	startTimeout = 30 * time.Minute
-	// maxTrials keeps a sweep, whose runs all start at once, within reason.
+	// maxTrials limits a sweep, because all its runs start at once.
 	maxTrials = 500
 	maxTags   = 10
 )
 
-// rendering is a request on its way to becoming OCI's.
+// rendering holds the state of translating one request into OCI's requests.
 type rendering struct {
 	*cloudDriver
 	req *driver.Request
-	// options is the spec's oci section over the target's settings.
+	// options is the spec's oci section, with the target's settings as defaults.
 	options job.OCI
 	// plan is nil for a run of a job that stint did not make.
 	plan   *plan.Plan
@@ -68,13 +68,12 @@ func (d *cloudDriver) Render(ctx context.Context, req *driver.Request) (driver.S
 
 func (d *cloudDriver) newRendering(req *driver.Request) *rendering {
 	o := deref(req.Spec.OCI)
-	set := d.settings
-	o.Compartment = cmp.Or(o.Compartment, set.Compartment)
-	o.Project = cmp.Or(o.Project, set.Project)
-	o.Subnet = cmp.Or(o.Subnet, set.Subnet)
+	o.Compartment = cmp.Or(o.Compartment, d.settings.Compartment)
+	o.Project = cmp.Or(o.Project, d.settings.Project)
+	o.Subnet = cmp.Or(o.Subnet, d.settings.Subnet)
 	if o.LogGroup == "" {
-		o.LogGroup = set.LogGroup
-		o.Log = cmp.Or(o.Log, set.Log)
+		o.LogGroup = d.settings.LogGroup
+		o.Log = cmp.Or(o.Log, d.settings.Log)
 	}
 	return &rendering{cloudDriver: d, req: req, options: o}
 }
@@ -94,10 +93,9 @@ func (r *rendering) prepare() error {
 		if spec.Sweep != nil {
 			name = lifecycle.TrialSecretsFile(spec.ID, "{{trial}}")
 		}
-		site := &r.plan.Site
-		site.PrivateFile = path.Join(storageMount, name)
-		site.ErasePrivateEarly = true
-		site.ErasePrivate = spec.Sweep == nil
+		r.plan.Site.PrivateFile = path.Join(storageMount, name)
+		r.plan.Site.ErasePrivateEarly = true
+		r.plan.Site.ErasePrivate = spec.Sweep == nil
 	}
 	r.RefuseIf(spec.Sweep != nil && spec.Sweep.Len() > maxTrials, "a sweep on OCI may have up to %d trials, since they all start at once: split it", maxTrials)
 	r.RefuseIf(spec.Timeout.Std() > maxRuntime*time.Minute, "the timeout is %s, and OCI ends a run after 30 days", spec.Timeout)
@@ -159,7 +157,7 @@ func (r *rendering) chooseNodes() {
 		if role.Resources.GPUs > 0 && role.Resources.InstanceType == "" && m.shape != r.options.Shape {
 			r.Noticef("%s runs on %s, which has %d GPUs", role.Name, m.shape, gpusOf(m.shape))
 		}
-		// A job sees only the GPUs that it asks for, and to choose a GPU shape is to ask for them.
+		// A job sees only the GPUs that it asks for, so choosing a GPU shape counts as asking for them all.
 		if role.Resources.GPUs == 0 && gpusOf(m.shape) > 0 {
 			giveGPUs(spec, role, gpusOf(m.shape))
 		}
@@ -169,7 +167,7 @@ func (r *rendering) chooseNodes() {
 		r.groups[0].role = ""
 		r.groups[0].count = total
 	}
-	if idle := slices.IndexFunc(spec.ResolvedRoles(), func(role job.Role) bool { return role.Command.IsZero() }); idle == 0 {
+	if spec.ResolvedRoles()[0].Command.IsZero() {
 		python := deref(spec.Python)
 		r.RefuseIf(spec.Notebook == nil && python.Module+python.Function == "" && len(spec.Entrypoint) == 0,
 			"nothing to run: give a command, since stint starts the container itself and cannot use the image's own")

@@ -27,7 +27,7 @@ func (d *cloudDriver) report(rec *record, r run) lifecycle.Report {
 	report := lifecycle.Report{
 		Scheduler: "OCI", BackendID: deref(r.Id), Message: deref(r.LifecycleDetails), NoAgent: rec.NoAgent, NotLaunched: r.LifecycleState == "",
 		StartedAt: timeOf(r.TimeStarted), FinishedAt: timeOf(r.TimeFinished),
-		// Only when the run has ended has the mount surely written everything to the bucket.
+		// The mount may still be writing to the bucket until the run has ended.
 		Finishing: "OCI is releasing the nodes",
 	}
 	if r.Id != nil {
@@ -77,7 +77,7 @@ func (d *cloudDriver) link(name, collection, id string) job.Link {
 	return link
 }
 
-// Get adds a sweep's page, which none of its trials' reports has under that name.
+// Get gives a sweep a console link to its Data Science job. Each trial's links to its own run.
 func (d *cloudDriver) Get(ctx context.Context, id string) (*job.Status, error) {
 	status, err := d.Jobs.Get(ctx, id)
 	if err == nil && status.Sweep != nil {

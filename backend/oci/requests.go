@@ -3,7 +3,6 @@ package oci
 import (
 	"cmp"
 	_ "embed"
-	"maps"
 	"strconv"
 	"strings"
 
@@ -33,9 +32,7 @@ func (d *cloudDriver) storageTagValue() string {
 }
 
 func (r *rendering) tags(id string) map[string]string {
-	tags := map[string]string{idTag: id, storageTag: r.storageTagValue()}
-	maps.Copy(tags, r.options.FreeformTags)
-	return tags
+	return overlaid(map[string]string{idTag: id, storageTag: r.storageTagValue()}, r.options.FreeformTags)
 }
 
 func (r *rendering) definedTags() map[string]map[string]any {
@@ -92,8 +89,7 @@ func (r *rendering) runEnv() map[string]string {
 
 // configuration holds only what the service and the launcher read. The job's own arguments and env are in the plan.
 func (r *rendering) configuration(g nodeGroup, runEnv map[string]string) datascience.DefaultJobConfigurationDetails {
-	env := map[string]string{"STINT_OCI_AGENT": g.agent}
-	maps.Copy(env, runEnv)
+	env := overlaid(map[string]string{"STINT_OCI_AGENT": g.agent}, runEnv)
 	if g.role != "" {
 		env["STINT_OCI_ROLE"] = g.role
 	}

@@ -33,7 +33,7 @@ const (
 // run is a job run, from a list or in full. The zero value stands for one that was never created.
 type run struct {
 	datascience.JobRunSummary
-	// log is not in a list.
+	// log is nil for a run that came from a list.
 	log *datascience.JobRunLogDetails
 }
 
@@ -97,7 +97,7 @@ func (d *cloudDriver) listRuns(ctx context.Context, request datascience.ListJobR
 	}
 }
 
-// runsOfJob leaves out deleted runs.
+// runsOfJob returns a Data Science job's runs that have not been deleted.
 func (d *cloudDriver) runsOfJob(ctx context.Context, compartment, jobID string) (runs []run, err error) {
 	for r, err := range d.listRuns(ctx, datascience.ListJobRunsRequest{CompartmentId: &compartment, JobId: &jobID}) {
 		if err != nil {
@@ -122,7 +122,7 @@ func (d *cloudDriver) runsOf(ctx context.Context, rec *record, ids []string) ([]
 		}
 		return []run{r}, err
 	}
-	// Going by tags also finds the runs of a submit that was cut short.
+	// Matching by tag also finds the runs of a submit that was cut short.
 	byID := map[string]run{}
 	if rec.Job != "" {
 		listed, err := d.runsOfJob(ctx, rec.Compartment, rec.Job)
@@ -135,11 +135,10 @@ func (d *cloudDriver) runsOf(ctx context.Context, rec *record, ids []string) ([]
 	}
 	runs := make([]run, len(ids))
 	for i, id := range ids {
-		r, listed := byID[id]
-		if !listed {
-			r = rec.unlistedRun(id)
+		runs[i] = byID[id]
+		if runs[i].Id == nil {
+			runs[i] = rec.unlistedRun(id)
 		}
-		runs[i] = r
 	}
 	return runs, nil
 }

@@ -60,7 +60,7 @@ func newServices(set settings, logger *slog.Logger) (*services, error) {
 			client.SetRegion(set.Region)
 		}
 	}
-	// The SDK's own client gives a whole upload one minute.
+	// The SDK's own HTTP client times out after a minute, which is too short for an upload.
 	transport := http.DefaultTransport.(*http.Transport).Clone()
 	transport.ResponseHeaderTimeout = time.Minute
 	transport.MaxIdleConnsPerHost = parallel.Limit
@@ -72,7 +72,7 @@ func newServices(set settings, logger *slog.Logger) (*services, error) {
 	for _, client := range []*common.BaseClient{&s.science.BaseClient, &s.objects.BaseClient, &s.search.BaseClient, &s.logging.BaseClient} {
 		client.HTTPClient = &http.Client{Transport: transport}
 		client.Host = cmp.Or(strings.TrimSuffix(set.Endpoint, "/"), client.Host)
-		// The SDK repeats neither a lost reply nor an upload, so call does all the repeating.
+		// The SDK retries neither a lost reply nor an upload, so stint does all the retrying.
 		client.Configuration.RetryPolicy = new(common.NoRetryPolicy())
 		client.Configuration.CircuitBreaker = nil
 	}
@@ -138,18 +138,11 @@ func callScience[Request, Response any](ctx context.Context, d *cloudDriver, ope
 	return ocistore.Repeat(ctx, api.caller, operation, func() (Response, error) { return method(api.science, ctx, request) })
 }
 
-// retryOnConflict repeats a request while a job or run is between states, when OCI refuses it.
+// retryOnConflict repeats a request that OCI refuses because a job or run is changing state.
 func retryOnConflict(ctx context.Context, send func() error) error {
 	// The pauses add up to about two minutes.
 	return backoff.Retry(ctx, 11, 120*time.Millisecond, func() (bool, error) {
 		err := send()
 		return errors.Is(err, job.ErrState), err
 	})
-}
-
-func unlessNotFound(err error) error {
-	if errors.Is(err, job.ErrNotFound) {
-		return nil
-	}
-	return err
 }

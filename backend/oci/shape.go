@@ -59,7 +59,7 @@ func gpusOf(shape string) int {
 	return n
 }
 
-// arch knows the Ampere and Grace shapes.
+// arch returns the machine's GOARCH. The Ampere and Grace shapes are arm64.
 func (m machine) arch() string {
 	if strings.Contains(m.shape, ".Standard.A") || strings.Contains(m.shape, ".GPU.GB") {
 		return "arm64"
@@ -117,26 +117,19 @@ func chooseMachine(r job.Resources, o job.OCI) (machine, error) {
 	return m, nil
 }
 
-// flexibleLimits returns the most OCPUs and GB of a flexible shape. The service judges one that is not known here.
-func flexibleLimits(shape string) (ocpus, memory float64) {
-	switch shape {
-	case "VM.Standard.E3.Flex":
-		return 114, 1776
-	case "VM.Standard.E4.Flex":
-		return 114, 1760
-	case "VM.Standard.E5.Flex":
-		return 94, 1049
-	case "VM.Standard.A1.Flex":
-		return 80, 512
-	case "VM.Standard.A2.Flex":
-		return 78, 946
-	}
-	return math.Inf(1), math.Inf(1)
+// flexibleLimits holds the most OCPUs and GB of each flexible shape. The service checks the shapes that are not listed.
+var flexibleLimits = map[string]struct{ ocpus, memory float64 }{
+	"VM.Standard.E3.Flex": {114, 1776},
+	"VM.Standard.E4.Flex": {114, 1760},
+	"VM.Standard.E5.Flex": {94, 1049},
+	"VM.Standard.A1.Flex": {80, 512},
+	"VM.Standard.A2.Flex": {78, 946},
 }
 
-// sizeFlexibly takes 0 for what was left open.
+// sizeFlexibly sets the size of a flexible shape. An argument of 0 means that the user did not choose it.
 func (m *machine) sizeFlexibly(ocpus, memory float64) error {
-	mostOCPUs, mostMemory := flexibleLimits(m.shape)
+	mostOCPUs := cmp.Or(flexibleLimits[m.shape].ocpus, math.Inf(1))
+	mostMemory := cmp.Or(flexibleLimits[m.shape].memory, math.Inf(1))
 	m.memory = cmp.Or(memory, min(max(ocpus, 1)*defaultMemoryPerOCPU, mostMemory))
 	m.ocpus = cmp.Or(ocpus, math.Ceil(m.memory/maxMemoryPerOCPU))
 	m.memory = max(m.memory, m.ocpus)

@@ -1,7 +1,7 @@
 package oci
 
 import (
-	"bytes"
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/json"
@@ -26,7 +26,7 @@ import (
 
 type submission struct {
 	*rendering
-	// job is nil for a further run of one that exists.
+	// job is nil for another run of an existing Data Science job.
 	job  *datascience.CreateJobDetails
 	runs []datascience.CreateJobRunDetails
 }
@@ -46,9 +46,7 @@ func (s *submission) Preview() driver.Preview {
 		operations = append(operations, lifecycle.Operation{Operation: "CreateJobArtifact", Body: map[string]string{"jobId": newJob, "filename": launcherName, "content": launcher}})
 	}
 	for _, run := range s.runs {
-		if run.JobId == nil {
-			run.JobId = new(newJob)
-		}
+		run.JobId = cmp.Or(run.JobId, new(newJob))
 		operations = append(operations, lifecycle.Operation{Operation: "CreateJobRun", Body: wireBody(datascience.CreateJobRunRequest{CreateJobRunDetails: run})})
 	}
 	return driver.Preview{Value: operations}
@@ -134,7 +132,7 @@ func (s *submission) createJob(ctx context.Context, rec *record) error {
 	}
 	// Each try needs a body that has not been read.
 	upload := func(client science, ctx context.Context, request datascience.CreateJobArtifactRequest) (datascience.CreateJobArtifactResponse, error) {
-		request.JobArtifact = io.NopCloser(bytes.NewReader([]byte(launcher)))
+		request.JobArtifact = io.NopCloser(strings.NewReader(launcher))
 		return client.CreateJobArtifact(ctx, request)
 	}
 	_, err = callScience(ctx, s.cloudDriver, "CreateJobArtifact", upload, datascience.CreateJobArtifactRequest{

@@ -60,10 +60,9 @@ func (c component) sbatchOptions(gres []string) []string {
 	if c.size.Disk > 0 {
 		options = append(options, fmt.Sprintf("--tmp=%dM", mebibytes(c.size.Disk)))
 	}
-	switch {
-	case c.size.GPUs > 0 && c.size.GPUType != "":
+	if c.size.GPUs > 0 && c.size.GPUType != "" {
 		gres = append([]string{fmt.Sprintf("gpu:%s:%d", c.size.GPUType, c.size.GPUs)}, gres...)
-	case c.size.GPUs > 0:
+	} else if c.size.GPUs > 0 {
 		gres = append([]string{fmt.Sprintf("gpu:%d", c.size.GPUs)}, gres...)
 	}
 	if len(gres) > 0 {

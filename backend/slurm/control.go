@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/stintml/stint/driver"
+	"github.com/stintml/stint/internal/base/ignore"
 	"github.com/stintml/stint/internal/base/naming"
 	"github.com/stintml/stint/internal/lifecycle"
 	"github.com/stintml/stint/internal/protocol/jobdir"
@@ -82,10 +83,7 @@ func (r record) slurmName(runs []*run) string {
 func (c *cluster) scancel(ctx context.Context, args ...string) error {
 	// Without --verbose it fails with no message for a job that has ended.
 	_, err := c.run(ctx, append([]string{"scancel", "--verbose"}, args...)...)
-	if errors.Is(err, job.ErrState) {
-		return nil // it has ended meanwhile
-	}
-	return err
+	return ignore.Errors(err, job.ErrState) // ErrState means that it has ended meanwhile
 }
 
 // cancelCopies cancels each of Slurm's jobs that has stint's ID, except the one numbered keep.

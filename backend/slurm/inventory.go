@@ -27,14 +27,6 @@ type partition struct {
 	nodes   []node
 }
 
-// isFor reports whether a job that names queue, or none, runs in the partition.
-func (p partition) isFor(queue string) bool {
-	if queue == "" {
-		return p.isDefault
-	}
-	return p.name == queue
-}
-
 // total adds up the partition's nodes.
 func (p partition) total() (sum node) {
 	for _, n := range p.nodes {
@@ -79,8 +71,13 @@ func (p partition) describeTime() string {
 	return ", and allows " + job.Duration(p.maxTime).String()
 }
 
+// partitionFor returns the partition of that name, or the default one if queue is empty.
 func partitionFor(partitions []partition, queue string) (partition, bool) {
-	if i := slices.IndexFunc(partitions, func(p partition) bool { return p.isFor(queue) }); i >= 0 {
+	matches := func(p partition) bool { return p.name == queue }
+	if queue == "" {
+		matches = func(p partition) bool { return p.isDefault }
+	}
+	if i := slices.IndexFunc(partitions, matches); i >= 0 {
 		return partitions[i], true
 	}
 	return partition{}, false

@@ -3,10 +3,10 @@ package slurm
 import (
 	"cmp"
 	"context"
-	"errors"
 	"slices"
 	"time"
 
+	"github.com/stintml/stint/internal/base/ignore"
 	"github.com/stintml/stint/internal/lifecycle"
 	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/internal/protocol/plan"
@@ -59,6 +59,9 @@ func (o *observer) observe(ctx context.Context, jobs ...*slurmJob) error {
 	if err != nil {
 		return err
 	}
+	hasUnrecordedEnd := func(j *slurmJob) bool {
+		return slices.ContainsFunc(j.Record.runs, func(r *run) bool { return !r.Ended() && r.gone() })
+	}
 	someGone := answer != nil && answer.err == nil && slices.ContainsFunc(jobs, hasUnrecordedEnd)
 	// A job may be missing from an older answer because it is newer. The controller has just answered, so it is waited for.
 	if someGone && !answer.askedAt.After(readAt) {
@@ -81,10 +84,6 @@ func (o *observer) observe(ctx context.Context, jobs ...*slurmJob) error {
 		}
 	}
 	return nil
-}
-
-func hasUnrecordedEnd(j *slurmJob) bool {
-	return slices.ContainsFunc(j.Record.runs, func(r *run) bool { return !r.Ended() && r.gone() })
 }
 
 func (o *observer) readFolders(ctx context.Context, jobs []*slurmJob) error {
@@ -258,10 +257,8 @@ func (o *observer) dependency(ctx context.Context, id string) (*job.Status, erro
 	}
 	o.dependencies[id] = nil // IDs that were used again could form a loop
 	j, err := o.Find(ctx, id)
-	if errors.Is(err, job.ErrNotFound) || errors.Is(err, lifecycle.ErrDamaged) || errors.Is(err, job.ErrUnsupported) {
-		return nil, nil
-	} else if err != nil {
-		return nil, err
+	if err != nil {
+		return nil, ignore.Errors(err, job.ErrNotFound, lifecycle.ErrDamaged, job.ErrUnsupported)
 	}
 	if err := o.observe(ctx, j); err != nil || j.Record.err != nil {
 		return nil, err

@@ -33,7 +33,8 @@ cpu|down|infinite|c1|idle|0/4/0/4|(null)|(null)|1
 gpu*|up|2-00:30:00|g2|allocated|64/0/0/64|gpu:8|gpu:(null):8(IDX:0-7)|2048
 `)
 	const want = "gpu has 2 nodes, with 72 of 128 CPUs in use and 10 of 14 GPUs (8 asked), and allows 48h30m"
-	if len(partitions) != 2 || !partitions[1].isFor("") || partitions[1].describe(8) != want || partitions[0].maxTime != 0 {
+	byDefault, _ := partitionFor(partitions, "")
+	if len(partitions) != 2 || byDefault.name != partitions[1].name || partitions[1].describe(8) != want || partitions[0].maxTime != 0 {
 		t.Fatalf("got %+v", partitions)
 	}
 	if got := partitions[1].describeLimits(); got != "gpu has 2 nodes, each with up to 64 CPUs, 2Gi of memory and 8 GPUs of type a100 or t4, and allows 48h30m" {

@@ -70,11 +70,10 @@ func newScript(spec *job.Spec, container string) *script {
 		s.add("--output=%s", slurmjob.File(spec.ID, "slurm.log"))
 	} else {
 		s.add("--output=%s", slurmjob.File(spec.ID, "slurm-%a.log"))
-		last := spec.Sweep.Len() - 1
 		if spec.Sweep.MaxParallel > 0 {
-			s.add("--array=0-%d%%%d", last, spec.Sweep.MaxParallel)
+			s.add("--array=0-%d%%%d", spec.Sweep.Len()-1, spec.Sweep.MaxParallel)
 		} else {
-			s.add("--array=0-%d", last)
+			s.add("--array=0-%d", spec.Sweep.Len()-1)
 		}
 	}
 	s.options = append(s.options, "--open-mode=append", "--export=ALL", "--requeue")

@@ -102,8 +102,7 @@ func (s *submission) Upload(ctx context.Context, store storage.Store) error {
 	if err := s.store.PutAgent(ctx, s.agent); err != nil {
 		return err
 	}
-	bundles := lifecycle.Delivery{Request: s.req}
-	return bundles.Upload(ctx, store)
+	return (&lifecycle.Delivery{Request: s.req}).Upload(ctx, store)
 }
 
 // Stage implements [lifecycle.Deliverer]. The secrets and the script are left to launch, since a skipped job needs neither.

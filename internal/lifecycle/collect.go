@@ -4,12 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/stintml/stint/driver"
+	"github.com/stintml/stint/internal/base/ignore"
 	"github.com/stintml/stint/internal/base/parallel"
 	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/internal/protocol/plan"
@@ -62,11 +62,8 @@ func (c Collection) Run(ctx context.Context, store storage.Store) error {
 	return parallel.Each(ctx, unused, func(ctx context.Context, name string) error {
 		if c.MinAge > 0 {
 			entry, err := store.Stat(ctx, name)
-			if errors.Is(err, fs.ErrNotExist) {
-				return nil
-			}
 			if err != nil || time.Since(entry.ModTime) < c.MinAge {
-				return err
+				return ignore.Missing(err)
 			}
 		}
 		return store.Remove(ctx, name)
@@ -120,10 +117,8 @@ func inUse(ctx context.Context, store storage.Store, read map[string]bool) (map[
 	})
 	plans, err := parallel.Map(ctx, ids, func(ctx context.Context, id string) (*plan.Plan, error) {
 		data, err := storage.ReadFile(ctx, store, PlanFile(id))
-		if errors.Is(err, fs.ErrNotExist) {
-			return nil, nil
-		} else if err != nil {
-			return nil, err
+		if err != nil {
+			return nil, ignore.Missing(err)
 		}
 		p, err := plan.Decode(data)
 		if err != nil {

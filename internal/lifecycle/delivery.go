@@ -3,10 +3,14 @@ package lifecycle
 import (
 	"bytes"
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"path"
+	"strconv"
+	"strings"
 
 	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/internal/base/parallel"
@@ -40,7 +44,8 @@ func (d *Delivery) Upload(ctx context.Context, store storage.Store) error {
 		}
 	}
 	for _, agent := range d.Agents {
-		if err := agent.upload(ctx, store); err != nil {
+		write := func(_ context.Context, w io.Writer) error { return copyFile(w, agent.file) }
+		if err := putOnce(ctx, store, agent.Name, write); err != nil {
 			return err
 		}
 	}
@@ -128,4 +133,79 @@ func (d *Delivery) Preview(uri func(name string) string) []Upload {
 		}
 	}
 	return uploads
+}
+
+const agentsDir = "agents"
+
+// Agent is a build of stint-agent that reaches its nodes through the bucket.
+type Agent struct {
+	// Name is its place in the tree. That goes by its content, so it is uploaded once and a queued job keeps its own.
+	Name string
+	file string
+}
+
+// FindAgent returns the installed agent for Linux nodes of an architecture.
+func FindAgent(programs driver.Programs, goarch string) (Agent, error) {
+	file, err := programs.Agent("linux", goarch)
+	if err != nil {
+		return Agent{}, err
+	}
+	hash := sha256.New()
+	err = copyFile(hash, file)
+	return Agent{Name: fmt.Sprintf("%s/%x/stint-agent", agentsDir, hash.Sum(nil)[:16]), file: file}, err
+}
+
+func isAgent(name string) bool {
+	digest := path.Base(path.Dir(name))
+	return name == path.Join(agentsDir, digest, "stint-agent") && len(digest) == 32 && strings.Trim(digest, "0123456789abcdef") == ""
+}
+
+func copyFile(w io.Writer, name string) error {
+	f, err := os.Open(name)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	_, err = io.Copy(w, f)
+	return err
+}
+
+// secretsDir holds a folder for each job with secrets. They lie apart, so that a bucket's policy can guard them and expire them.
+const secretsDir = "secrets"
+
+// SecretsFile returns the name of a job's secrets.
+func SecretsFile(id string) string { return path.Join(secretsDir, id, "job.json") }
+
+// TrialSecretsFile returns the name of one trial's own copy of its sweep's secrets. See [plan.Site.ErasePrivateEarly].
+func TrialSecretsFile(sweep, trial string) string {
+	return path.Join(secretsDir, sweep, "trial-"+trial+".json")
+}
+
+// secretsFiles returns the files from which a plan's agents read their secrets.
+func secretsFiles(p *plan.Plan) []string {
+	if p.Spec.Sweep == nil || !p.Site.ErasePrivateEarly {
+		return []string{SecretsFile(p.Spec.ID)}
+	}
+	names := make([]string, p.Spec.Sweep.Len())
+	for i := range names {
+		names[i] = TrialSecretsFile(p.Spec.ID, strconv.Itoa(i))
+	}
+	return names
+}
+
+func (js *Jobs[R]) eraseSecrets(ctx context.Context, j *Job[R]) error {
+	if js.SecretsPath != nil {
+		return j.Store.Remove(ctx, js.SecretsPath(j.ID))
+	}
+	return EraseSecrets(ctx, j.Store, j.ID)
+}
+
+// EraseSecrets removes the secrets of a job or sweep.
+func EraseSecrets(ctx context.Context, store storage.Store, id string) error {
+	// Most jobs have none. Deleting would then fail for someone who may only read, and leave a marker in a versioned bucket.
+	dir := path.Join(secretsDir, id)
+	if names, err := store.Children(ctx, dir); err != nil || len(names) == 0 {
+		return err
+	}
+	return store.Remove(ctx, dir)
 }

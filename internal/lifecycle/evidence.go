@@ -55,14 +55,14 @@ func (j *Job[R]) readStatus(ctx context.Context, r run) (job.Status, error) {
 		return j.storedStatus(r), nil
 	}
 	evidence := Evidence{Report: r.report}
-	over := r.report.State.Final()
 	tree := jobdir.Reader{Store: j.Store}
 	var err error
 	neverStarted := r.report.State == job.Queued && r.report.Attempt == 0
 	if !r.report.NoAgent && !neverStarted {
 		evidence.Records, err = tree.AllRecords(ctx, r.id)
 	}
-	if err == nil && over && !j.Foreign && !succeeded(evidence.Records) {
+	succeeded := func(r jobdir.Record) bool { return r.Verdict != nil && r.Verdict.State == job.Succeeded }
+	if err == nil && r.report.State.Final() && !j.Foreign && !slices.ContainsFunc(evidence.Records, succeeded) {
 		evidence.Stop, err = jobdir.ReadStop(ctx, j.Store, r.id, 0)
 	}
 	if err != nil {
@@ -100,10 +100,6 @@ func (j *Job[R]) decide(id string, evidence Evidence) job.Status {
 		}
 	}
 	return status
-}
-
-func succeeded(records []jobdir.Record) bool {
-	return slices.ContainsFunc(records, func(r jobdir.Record) bool { return r.Verdict != nil && r.Verdict.State == job.Succeeded })
 }
 
 // CheckUncounted corrects an ended job's Unpulled, which [Decide] takes from the agents' counts alone.

@@ -137,12 +137,8 @@ func removeAllBut(ctx context.Context, store storage.Store, file string) error {
 	if err != nil {
 		return err
 	}
-	return parallel.Each(ctx, names, func(ctx context.Context, name string) error {
-		if name == kept {
-			return nil
-		}
-		return store.Remove(ctx, dir+name)
-	})
+	names = slices.DeleteFunc(names, func(name string) bool { return name == kept })
+	return parallel.Each(ctx, names, func(ctx context.Context, name string) error { return store.Remove(ctx, dir+name) })
 }
 
 // Remove deletes all that the tree holds for one job, or for a sweep and its trials.

@@ -6,6 +6,7 @@ package slurmbatch
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -71,7 +72,11 @@ func Run(ctx context.Context, planFile string, srun []string) (int, error) {
 		b.id = job.TrialID(b.id, b.trial)
 		b.slurmID = mine + "_" + strconv.Itoa(b.trial)
 	}
-	b.readPrivate()
+	if b.plan.Spec.Notify != nil && b.plan.Site.PrivateFile != "" {
+		// Rank 0 reports a file that is missing or damaged.
+		secrets, _ := os.ReadFile(b.plan.Site.PrivateFile)
+		_ = json.Unmarshal(secrets, &b.private)
+	}
 	return b.run(ctx, srun)
 }
 

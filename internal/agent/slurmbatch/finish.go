@@ -3,7 +3,6 @@ package slurmbatch
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"os"
 	"strings"
 
@@ -12,15 +11,6 @@ import (
 	"github.com/stintml/stint/internal/protocol/slurmjob"
 	"github.com/stintml/stint/job"
 )
-
-func (b *batch) readPrivate() {
-	if b.plan.Spec.Notify == nil || b.plan.Site.PrivateFile == "" {
-		return
-	}
-	if data, err := os.ReadFile(b.plan.Site.PrivateFile); err == nil {
-		_ = json.Unmarshal(data, &b.private) // rank 0 reports a damaged file
-	}
-}
 
 func (b *batch) status(folder *slurmjob.Folder) *job.Status {
 	status := cmp.Or(folder.Entry, &slurmjob.Entry{}).Status(b.id)

@@ -4,13 +4,13 @@ package servicelog
 import (
 	"context"
 	"errors"
-	"io/fs"
 	"iter"
 	"path"
 	"time"
 
 	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/internal/base/backoff"
+	"github.com/stintml/stint/internal/base/ignore"
 	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/internal/protocol/logframe"
 	"github.com/stintml/stint/internal/storage"
@@ -54,7 +54,7 @@ type Log struct {
 func (l Log) Read(ctx context.Context, id string, req driver.LogRequest) iter.Seq2[driver.LogChunk, error] {
 	return func(yield func(driver.LogChunk, error) bool) {
 		r := logReader{Log: l, id: id, req: req, yield: yield, decoders: map[string]*logframe.Decoder{}}
-		if err := r.run(ctx); err != nil && !errors.Is(err, errDone) {
+		if err := ignore.Errors(r.run(ctx), errDone); err != nil {
 			yield(driver.LogChunk{}, err)
 		}
 	}
@@ -122,10 +122,10 @@ func (r *logReader) stored(ctx context.Context) (*time.Time, error) {
 		return nil, nil
 	}
 	log, err := r.Store.Stat(ctx, path.Join(jobdir.Replica(r.id, r.req.Attempt, r.req.Replica), jobdir.LogFile))
-	if errors.Is(err, fs.ErrNotExist) || err == nil && log.Size < record.LogSize {
-		return nil, nil
+	if err != nil || log.Size < record.LogSize {
+		return nil, ignore.Missing(err)
 	}
-	return new(time.Now()), err
+	return new(time.Now()), nil
 }
 
 func (r *logReader) readStored(ctx context.Context) error {

@@ -1,8 +1,10 @@
 package ssh
 
 import (
+	"bufio"
 	"context"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"io"
 	"log/slog"
@@ -14,6 +16,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 
@@ -72,10 +75,11 @@ func (h *Host) connect(ctx context.Context) (*Login, error) {
 	}
 	ssh.Close()
 	stderr := ssh.stderr.String()
+	outputEnded := errors.Is(err, io.EOF) || errors.Is(err, os.ErrDeadlineExceeded)
 	switch {
 	case ctx.Err() != nil:
 		return nil, ctx.Err()
-	case !isEnd(err):
+	case !outputEnded:
 		return nil, err
 	case ssh.cmd.ProcessState.ExitCode() != sshFailure && ssh.cmd.ProcessState.Exited():
 		return nil, job.Errorf(job.ErrInvalid, "cannot use %s on %s: %s (check the target's storage)", h.Folder, h.Name, stderr)
@@ -209,4 +213,63 @@ func isPrivateFolder(dir string) bool {
 	}
 	stat, ok := info.Sys().(*syscall.Stat_t)
 	return ok && int(stat.Uid) == os.Getuid()
+}
+
+// process is a running ssh, as a pipe. It asks for passwords on the terminal itself.
+type process struct {
+	io.WriteCloser
+	cmd    *exec.Cmd
+	stdout *os.File
+	output *bufio.Reader
+	stderr remote.Tail
+	exited chan struct{}
+	close  sync.Once
+}
+
+func start(argv []string) (*process, error) {
+	// It outlives the call that needed it first.
+	p := &process{cmd: exec.CommandContext(context.Background(), argv[0], argv[1:]...), exited: make(chan struct{})}
+	stdout, theirs, err := os.Pipe()
+	if err != nil {
+		return nil, err
+	}
+	defer theirs.Close()
+	p.cmd.Stdout = theirs
+	p.cmd.Stderr = &p.stderr
+	// A shared connection's master may hold on to standard error.
+	p.cmd.WaitDelay = 200 * time.Millisecond
+	p.WriteCloser, err = p.cmd.StdinPipe()
+	if err == nil {
+		err = p.cmd.Start()
+	}
+	if err != nil {
+		return nil, errors.Join(err, stdout.Close())
+	}
+	p.stdout = stdout
+	p.output = bufio.NewReader(stdout)
+	go func() {
+		_ = p.cmd.Wait() // read from ProcessState
+		close(p.exited)
+		// The master holds the other end too, and may not know yet that the session is over.
+		_ = stdout.SetReadDeadline(time.Now().Add(time.Second))
+	}()
+	return p, nil
+}
+
+func (p *process) Read(b []byte) (int, error) { return p.output.Read(b) }
+
+func (p *process) kill() { _ = p.cmd.Process.Kill() }
+
+func (p *process) Close() error {
+	p.close.Do(func() {
+		p.WriteCloser.Close()
+		select {
+		case <-p.exited:
+		case <-time.After(time.Second):
+			p.kill()
+			<-p.exited
+		}
+		p.stdout.Close()
+	})
+	return nil
 }
