@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/stintml/stint/driver"
+	"github.com/stintml/stint/internal/base/ignore"
 	"github.com/stintml/stint/internal/base/parallel"
 	"github.com/stintml/stint/job"
 )
@@ -67,7 +68,7 @@ func (c *Client) Prune(ctx context.Context, options PruneOptions) (Pruned, error
 		}
 		spared, err := j.prune(ctx, options)
 		switch {
-		case ignoreNotFound(err) != nil:
+		case err != nil && !errors.Is(err, job.ErrNotFound):
 			errs = append(errs, fmt.Errorf("%s: %w", j.ID(), err))
 		case spared:
 			pruned.Spared = append(pruned.Spared, j.ID())
@@ -114,7 +115,7 @@ func (c *Client) resumedFrom(ctx context.Context, ended []*Job) (map[string]stri
 	sources, err := parallel.Map(ctx, live, func(ctx context.Context, j *Job) (string, error) {
 		status, err := j.driver.Get(ctx, j.ID())
 		if err != nil || status.Spec == nil {
-			return "", ignoreNotFound(err)
+			return "", ignore.Errors(err, job.ErrNotFound)
 		}
 		source, _, _ := job.SplitTrialID(status.Spec.Resume)
 		return source, nil
@@ -124,11 +125,4 @@ func (c *Client) resumedFrom(ctx context.Context, ended []*Job) (map[string]stri
 		resumers[source] = live[i].ID()
 	}
 	return resumers, err
-}
-
-func ignoreNotFound(err error) error {
-	if errors.Is(err, job.ErrNotFound) {
-		return nil
-	}
-	return err
 }

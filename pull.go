@@ -13,6 +13,7 @@ import (
 	"github.com/bmatcuk/doublestar/v4"
 
 	"github.com/stintml/stint/driver"
+	"github.com/stintml/stint/internal/base/ignore"
 	"github.com/stintml/stint/internal/client/fetch"
 	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/job"
@@ -137,7 +138,7 @@ func (j *Job) Pull(ctx context.Context, dir string, options PullOptions) (Pulled
 	options.Checkpoints = true
 	folder := CheckpointsFolder(results)
 	more, _, moreErr := j.pull(ctx, filepath.Join(dir, folder), options)
-	if more.Files == 0 && ignoreNoFiles(moreErr) == nil {
+	if more.Files == 0 && ignore.Errors(moreErr, job.ErrUnsupported, job.ErrNotFound) == nil {
 		return pulled, err // the target keeps no checkpoints
 	}
 	pulled.Left = nil // the second pull knows what is left now

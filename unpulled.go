@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/stintml/stint/driver"
+	"github.com/stintml/stint/internal/base/ignore"
 	"github.com/stintml/stint/internal/base/parallel"
 	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/job"
@@ -77,14 +78,7 @@ func (j *Job) notYetPulled(ctx context.Context, status *job.Status, parts []job.
 // heldFiles lists a set of the job's files. A target that keeps no files, or has lost them, holds none.
 func (j *Job) heldFiles(ctx context.Context, set driver.FileSet) ([]job.File, error) {
 	files, err := j.listFiles(ctx, set)
-	return files, ignoreNoFiles(err)
-}
-
-func ignoreNoFiles(err error) error {
-	if errors.Is(err, job.ErrUnsupported) {
-		return nil
-	}
-	return ignoreNotFound(err)
+	return files, ignore.Errors(err, job.ErrUnsupported, job.ErrNotFound)
 }
 
 func (j *Job) unpulledOfTrials(ctx context.Context, parts []job.Part) ([]job.Work, error) {

@@ -23,7 +23,10 @@ const lowDisk = 1 << 30
 
 func (d *localDriver) Doctor(ctx context.Context) ([]job.Check, error) {
 	m := machine.Machine{Settings: d.settings}
-	found := []job.Check{d.checkPrograms(), d.checkStorage(), d.checkQueue(ctx), d.checkGPUs(ctx, &m)}
+	agent, errAgent := d.target.Programs.Agent(runtime.GOOS, runtime.GOARCH)
+	_, errStint := d.target.Programs.Stint()
+	programs := checks.Of("agent", errors.Join(errAgent, errStint), agent, "install stint and stint-agent in one folder")
+	found := []job.Check{programs, d.checkStorage(), d.checkQueue(ctx), d.checkGPUs(ctx, &m)}
 	quotas := 0
 	for _, share := range d.settings.Shares {
 		quotas += share.Quota
@@ -33,12 +36,6 @@ func (d *localDriver) Doctor(ctx context.Context) ([]job.Check, error) {
 		found = append(found, checks.Warned("shares", message, "lower the quotas, so that each can be honoured"))
 	}
 	return append(found, d.checkContainer(ctx)), ctx.Err()
-}
-
-func (d *localDriver) checkPrograms() job.Check {
-	agent, errAgent := d.target.Programs.Agent(runtime.GOOS, runtime.GOARCH)
-	_, errStint := d.target.Programs.Stint()
-	return checks.Of("agent", errors.Join(errAgent, errStint), agent, "install stint and stint-agent in one folder")
 }
 
 func (d *localDriver) checkStorage() job.Check {

@@ -16,6 +16,7 @@ import (
 	"github.com/stintml/stint/backend/local/internal/scheduler"
 	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/internal/base/backoff"
+	"github.com/stintml/stint/internal/base/ignore"
 	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/internal/storage"
 )
@@ -119,7 +120,7 @@ func (d *localDriver) database(ctx context.Context) (*jobdb.DB, error) {
 	}
 	db, err := jobdb.Open(ctx, d.folder)
 	if err != nil {
-		return nil, jobdb.IgnoreMissing(err)
+		return nil, ignore.Missing(err)
 	}
 	if err := d.storeSettings(ctx, db); err != nil {
 		db.Close()

@@ -4,9 +4,14 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"iter"
+	"reflect"
 	"slices"
+	"time"
 
 	"github.com/stintml/stint/backend/local/internal/jobdb"
+	"github.com/stintml/stint/backend/local/internal/scheduler"
+	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/internal/lifecycle"
 	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/job"
@@ -76,4 +81,165 @@ func (d *localDriver) List(ctx context.Context, filter job.Filter) (list []job.S
 		return ctx.Err()
 	})
 	return list, err
+}
+
+const (
+	// watchPoll is how often a watcher looks without being woken, and makes sure that a scheduler runs.
+	watchPoll = time.Second
+	// Every change in the database wakes every watcher, so each looks at most watchBurst times in a watchWindow.
+	watchBurst  = 16
+	watchWindow = 100 * time.Millisecond
+)
+
+func (d *localDriver) Watch(ctx context.Context, id string) iter.Seq2[*job.Status, error] {
+	return func(yield func(*job.Status, error) bool) {
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		w := &watcher{localDriver: d, stopReplica: func() {}}
+		var previous *job.Status
+		for {
+			j, err := d.record(ctx, id)
+			if err != nil {
+				yield(nil, err)
+				return
+			}
+			status := d.status(ctx, j)
+			if !reflect.DeepEqual(status, previous) {
+				previous = new(*status)
+				if !yield(status, nil) || previous.State.Final() {
+					return
+				}
+			}
+			if err := w.await(ctx, previous); err != nil {
+				yield(nil, err)
+				return
+			}
+		}
+	}
+}
+
+// watcher waits for a job to change, either in the database or in the record of a replica that is starting.
+type watcher struct {
+	*localDriver
+	databaseChanged, replicaChanged <-chan struct{}
+	// replicaDir is the folder that replicaChanged reports on, until stopReplica is called.
+	replicaDir  string
+	stopReplica func()
+
+	checkedAt, windowStart time.Time
+	looks                  int
+}
+
+// await returns when the job may have changed. After it has begun to watch
+// something it returns at once, because that may have changed just before.
+func (w *watcher) await(ctx context.Context, status *job.Status) (err error) {
+	if w.databaseChanged == nil {
+		w.checkedAt = time.Now()
+		w.databaseChanged, err = w.tree.Changes(ctx, jobdb.ChangesDir)
+		return err
+	}
+	dir := ""
+	if i := slices.IndexFunc(status.Replicas, func(r job.Replica) bool { return r.State == job.Starting }); i >= 0 {
+		dir = jobdir.Replica(status.ID, status.Attempt, status.Replicas[i].Name)
+	}
+	if dir != w.replicaDir {
+		w.stopReplica()
+		w.replicaDir = dir
+		w.replicaChanged = nil
+		if dir != "" {
+			ctx, w.stopReplica = context.WithCancel(ctx)
+			w.replicaChanged, err = w.tree.Changes(ctx, dir)
+			return err
+		}
+	}
+
+	w.looks++
+	if w.looks > watchBurst {
+		time.Sleep(time.Until(w.windowStart.Add(watchWindow)))
+		w.windowStart = time.Now()
+		w.looks = 0
+	}
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-w.databaseChanged:
+	case <-w.replicaChanged:
+	case <-time.After(watchPoll):
+	}
+	if time.Since(w.checkedAt) < watchPoll {
+		return nil
+	}
+	w.checkedAt = time.Now()
+	db, err := w.database(ctx)
+	if db != nil && !scheduler.Listening(w.folder) {
+		w.startScheduler(ctx, db)
+	}
+	return err
+}
+
+// The methods below add to those of jobdir.Reader what only the database knows, such as whether a job exists.
+
+func (d *localDriver) ListFiles(ctx context.Context, id string, set driver.FileSet) ([]job.File, error) {
+	if _, err := d.record(ctx, id); err != nil {
+		return nil, err
+	}
+	return d.Reader.ListFiles(ctx, id, set)
+}
+
+func (d *localDriver) Telemetry(ctx context.Context, id string) ([]job.Telemetry, error) {
+	if _, err := d.record(ctx, id); err != nil {
+		return nil, err
+	}
+	return d.Reader.Telemetry(ctx, id)
+}
+
+func (d *localDriver) ReadLog(ctx context.Context, id string, req driver.LogRequest) iter.Seq2[driver.LogChunk, error] {
+	return func(yield func(driver.LogChunk, error) bool) {
+		j, err := d.record(ctx, id)
+		if err != nil {
+			yield(driver.LogChunk{}, err)
+			return
+		}
+		req.Follow = req.Follow && !j.State.Final()
+		d.Reader.ReadLog(ctx, id, req)(yield)
+	}
+}
+
+func (d *localDriver) PulledParts(ctx context.Context, id string) ([]job.Part, error) {
+	j, err := d.record(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	parts, err := d.Reader.PulledParts(ctx, id)
+	if err != nil || j.Unpulled || j.LeftFiles || len(j.Replicas) == 0 || len(j.Attempts) == 0 {
+		return parts, err
+	}
+	// In version 1 the only sign of a pull was that Unpulled was clear. It was also clear if the job ended between attempts.
+	last := j.Attempts[len(j.Attempts)-1]
+	record, err := jobdir.ReadRecord(ctx, d.tree, id, last.Number, j.Replicas[0].Name)
+	if record != nil && record.Version == 1 && last.State == j.State {
+		parts = append(parts, job.PartResults)
+	}
+	return parts, err
+}
+
+func (d *localDriver) MarkPulled(ctx context.Context, id string, parts []job.Part) error {
+	j, err := d.record(ctx, id)
+	switch {
+	case err != nil:
+		return err
+	case len(parts) > 0:
+		return d.Reader.MarkPulled(ctx, id, parts)
+	case !j.Unpulled:
+		return nil
+	}
+	return d.withJob(ctx, id, write, func(tx *jobdb.Tx, j *jobdb.JobRecord) error {
+		for _, j := range tx.JobOrTrials(j) {
+			if j.Unpulled {
+				j.Unpulled = false
+				tx.Put(j)
+			}
+		}
+		return nil
+	})
 }

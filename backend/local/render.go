@@ -6,8 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"os/exec"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/stintml/stint/backend/local/internal/jobdb"
 	"github.com/stintml/stint/backend/local/internal/machine"
@@ -34,7 +36,7 @@ type submission struct {
 	machine machine.Machine
 }
 
-func (d *localDriver) Render(ctx context.Context, req *driver.Request) (driver.Submission, error) {
+func (d *localDriver) Render(ctx context.Context, req *driver.Request) (_ driver.Submission, err error) {
 	spec := &req.Spec
 	if err := errors.Join(checkDeclared("queue", spec.Queue, d.settings.Queues), checkDeclared("share", spec.Share, d.settings.Shares)); err != nil {
 		return nil, err
@@ -48,7 +50,6 @@ func (d *localDriver) Render(ctx context.Context, req *driver.Request) (driver.S
 		return nil, err
 	}
 	if slices.ContainsFunc(spec.ResolvedRoles(), func(r job.Role) bool { return r.Image != "" }) {
-		var err error
 		s.plan.Site.Container, err = d.findContainer(ctx)
 		if err != nil {
 			return nil, err
@@ -171,4 +172,38 @@ func (s *submission) eligible(kind string) (policy.Devices, error) {
 		return 0, s.cannotFit("it asks for GPUs of type %q, and this machine has %s", kind, cmp.Or(strings.Join(s.machine.Types(), ", "), "none"))
 	}
 	return from & ofType, nil
+}
+
+// findContainer returns the first container program that works. Podman comes
+// first, since it has no daemon and so its containers end with their agent.
+func (d *localDriver) findContainer(ctx context.Context) (string, error) {
+	programs := []string{"podman", "docker"}
+	if d.settings.Container != "" {
+		programs = []string{d.settings.Container}
+	}
+	var problems []string
+	for _, program := range programs {
+		err := tryContainer(ctx, program)
+		if err == nil {
+			return program, nil
+		}
+		problems = append(problems, err.Error())
+	}
+	if ctx.Err() != nil {
+		return "", ctx.Err()
+	}
+	return "", job.Errorf(job.ErrUnsupported, "running an image on %q needs Docker or Podman, but %s: install or start one, or leave the image out",
+		d.target.Name, strings.Join(problems, ", and "))
+}
+
+func tryContainer(ctx context.Context, program string) error {
+	path, err := exec.LookPath(program)
+	if err != nil {
+		return fmt.Errorf("%s is not on PATH", program)
+	}
+	// `version` is much quicker than `info`, and still has to reach the engine.
+	if _, err := machine.Ask(ctx, time.Minute, path, "version"); err != nil {
+		return fmt.Errorf("%s does not work (%w)", program, err)
+	}
+	return nil
 }

@@ -1,10 +1,12 @@
 package local
 
 import (
+	"bufio"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"os/exec"
 	"runtime"
 	"slices"
@@ -12,6 +14,7 @@ import (
 
 	"github.com/stintml/stint/backend/local/internal/jobdb"
 	"github.com/stintml/stint/backend/local/internal/policy"
+	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/internal/process/limits"
 	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/internal/protocol/plan"
@@ -149,22 +152,18 @@ func (s *submission) insert(ctx context.Context, tx *jobdb.Tx, submitter jobdb.S
 	if err := s.tree.Remove(ctx, jobdir.Job(spec.ID)); err != nil {
 		return nil, err
 	}
-	if err := s.folder.WritePrivate(spec.ID, s.private()); err != nil {
+	private := plan.Private{Environ: s.req.Environ, Secrets: s.req.Secrets}
+	// CUDA counts devices by speed unless it is told to count as nvidia-smi does.
+	if s.gpus > 0 {
+		private.Environ = append(slices.Clip(private.Environ), "CUDA_DEVICE_ORDER=PCI_BUS_ID")
+	}
+	if err := s.folder.WritePrivate(spec.ID, private); err != nil {
 		return nil, err
 	}
 	if len(j.After) == 0 {
 		return j, nil
 	}
 	return addDependencies(tx, spec.ID)
-}
-
-func (s *submission) private() plan.Private {
-	environ := s.req.Environ
-	// CUDA counts devices by speed unless it is told to count as nvidia-smi does.
-	if s.gpus > 0 {
-		environ = append(slices.Clip(environ), "CUDA_DEVICE_ORDER=PCI_BUS_ID")
-	}
-	return plan.Private{Environ: environ, Secrets: s.req.Secrets}
 }
 
 // addDependencies ties a new job to those that it runs after, some of which may have ended.
@@ -202,5 +201,52 @@ func (s *submission) useCheckpoints(tx *jobdb.Tx) error {
 		return job.Errorf(job.ErrInvalid, "%s is a sweep: resume from one of its trials, such as %s", source.ID, job.TrialID(source.ID, 0))
 	}
 	tx.AddUse(spec.ID, jobdb.UsesCheckpoints, source.RootID())
+	return nil
+}
+
+// draftPrefix starts the name of a bundle that is being packed.
+const draftPrefix = "draft-"
+
+var errCollected = errors.New("the bundle was collected")
+
+func (d *localDriver) hasBundle(digest string) bool {
+	_, err := os.Stat(d.folder.Path(jobdir.Bundle(digest)))
+	return err == nil
+}
+
+// storeBundle packs a bundle, unless it is there. Unlike the upload in package lifecycle, it waits for the disk.
+func (s *submission) storeBundle(ctx context.Context, digest string) error {
+	if s.hasBundle(digest) {
+		return nil
+	}
+	i := slices.IndexFunc(s.req.Bundles, func(b driver.Bundle) bool { return b.Digest == digest && b.Pack != nil })
+	if i < 0 {
+		return job.Errorf(job.ErrNotFound, "the snapshot of job %s is gone: submit it again from its folder", s.req.RetryOf)
+	}
+	draft, err := os.CreateTemp(s.folder.Path(jobdir.BundlesDir), draftPrefix)
+	if err != nil {
+		return err
+	}
+	defer os.Remove(draft.Name())
+	defer draft.Close()
+	buffered := bufio.NewWriterSize(draft, 256<<10)
+	if err := s.req.Bundles[i].Pack(ctx, buffered); err != nil {
+		return err
+	}
+	// Later jobs trust a bundle by its name, so a crash must not leave half of one.
+	if err := errors.Join(buffered.Flush(), draft.Sync()); err != nil {
+		return err
+	}
+	return os.Rename(draft.Name(), s.folder.Path(jobdir.Bundle(digest)))
+}
+
+// useBundles keeps the job's bundles from being collected.
+func (s *submission) useBundles(tx *jobdb.Tx) error {
+	for _, digest := range s.req.Code.Digests() {
+		if !s.hasBundle(digest) {
+			return errCollected
+		}
+		tx.AddUse(s.req.Spec.ID, jobdb.UsesBundle, digest)
+	}
 	return nil
 }

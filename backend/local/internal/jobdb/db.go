@@ -18,6 +18,8 @@ import (
 
 	"github.com/stintml/stint/backend/local/internal/machine"
 	"github.com/stintml/stint/internal/base/backoff"
+	"github.com/stintml/stint/internal/base/ignore"
+	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/job"
 )
 
@@ -86,7 +88,12 @@ func Create(ctx context.Context, f Folder) error {
 	if err := checkDisk(f, machine.DiskOf); err != nil {
 		return err
 	}
-	if err := f.create(); err != nil {
+	for _, dir := range []string{PrivateDir, AgentsDir, ChangesDir, SchedulerDir, jobdir.BundlesDir, jobdir.JobsDir} {
+		if err := os.MkdirAll(f.Path(dir), 0o700); err != nil {
+			return err
+		}
+	}
+	if err := os.Chmod(f.Path(), 0o700); err != nil {
 		return err
 	}
 	// The database is made under another name and linked into place, so that nobody sees half of it.
@@ -106,10 +113,7 @@ func Create(ctx context.Context, f Folder) error {
 	}
 	// Closing any handle on a file drops the locks that SQLite holds on it in this process.
 	draft.Close()
-	if err := os.Link(draft.Name(), f.Path(DatabaseFile)); !errors.Is(err, fs.ErrExist) {
-		return err
-	}
-	return nil
+	return ignore.Errors(os.Link(draft.Name(), f.Path(DatabaseFile)), fs.ErrExist)
 }
 
 func address(path, synchronous string) string {
@@ -184,15 +188,6 @@ func (db *DB) migrate(ctx context.Context) error {
 
 func (f Folder) tooNew(found int) error {
 	return job.Errorf(job.ErrUnsupported, "%s has version %d and this stint reads up to %d: upgrade stint", f.Path(DatabaseFile), found, version)
-}
-
-// checkVersion is called in every transaction, because this process may have outlived an upgrade.
-func (tx *Tx) checkVersion() error {
-	found := column[int](tx, "PRAGMA user_version")
-	if tx.err == nil && found[0] > version {
-		return tx.db.tooNew(found[0])
-	}
-	return nil
 }
 
 // Close closes the database.
@@ -273,7 +268,12 @@ func (db *DB) transact(ctx context.Context, begin string, body func(*Tx) error) 
 			return tx.err
 		}
 		tx.Now = time.Now().UTC()
-		if tx.check(tx.checkVersion()) && tx.check(body(tx)) {
+		// The version is checked each time, because this process may have outlived an upgrade.
+		found := column[int](tx, "PRAGMA user_version")
+		if tx.err == nil && found[0] > version {
+			tx.err = db.tooNew(found[0])
+		}
+		if tx.err == nil && tx.check(body(tx)) {
 			tx.commit()
 		}
 		if tx.err != nil {

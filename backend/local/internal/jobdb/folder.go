@@ -18,7 +18,7 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/stintml/stint/internal/protocol/jobdir"
+	"github.com/stintml/stint/internal/base/ignore"
 	"github.com/stintml/stint/internal/protocol/plan"
 )
 
@@ -39,26 +39,9 @@ func (f Folder) Path(names ...string) string {
 	return filepath.Join(append([]string{string(f)}, names...)...)
 }
 
-func (f Folder) create() error {
-	for _, dir := range []string{PrivateDir, AgentsDir, ChangesDir, SchedulerDir, jobdir.BundlesDir, jobdir.JobsDir} {
-		if err := os.MkdirAll(f.Path(dir), 0o700); err != nil {
-			return err
-		}
-	}
-	return os.Chmod(f.Path(), 0o700)
-}
-
 // Remove deletes a file in the folder, if it is there.
 func (f Folder) Remove(names ...string) error {
-	return IgnoreMissing(os.Remove(f.Path(names...)))
-}
-
-// IgnoreMissing returns err, unless it says that a file does not exist.
-func IgnoreMissing(err error) error {
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	return err
+	return ignore.Missing(os.Remove(f.Path(names...)))
 }
 
 // PrivateFile returns the path of a job's or a sweep's [plan.Private].

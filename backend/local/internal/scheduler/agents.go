@@ -3,6 +3,7 @@ package scheduler
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -18,6 +19,7 @@ import (
 	"github.com/stintml/stint/backend/local/internal/jobdb"
 	"github.com/stintml/stint/internal/process/proc"
 	"github.com/stintml/stint/internal/protocol/jobdir"
+	"github.com/stintml/stint/internal/protocol/plan"
 	"github.com/stintml/stint/job"
 )
 
@@ -135,7 +137,8 @@ func (s *scheduler) findOrStart(ctx context.Context, r activeJob, a jobdb.Alloca
 	if idle := s.idleAgents[a.Token]; idle != nil {
 		delete(s.idleAgents, a.Token)
 		agent.child = idle
-		idle.sendTrial(r.JobRecord)
+		_, trial, _ := job.SplitTrialID(r.ID)
+		_ = json.NewEncoder(idle.more).Encode(plan.NextTrial{Trial: trial, Attempt: r.Attempt}) // if the agent has gone, wait says so
 		return idle.wait, true, nil
 	}
 	stderr, err := os.OpenFile(s.Path(jobdb.AgentsDir, a.Token), os.O_RDWR|os.O_CREATE|os.O_APPEND, 0o600)

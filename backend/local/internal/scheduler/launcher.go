@@ -19,6 +19,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/stintml/stint/backend/local/internal/jobdb"
+	"github.com/stintml/stint/internal/base/ignore"
 	"github.com/stintml/stint/internal/process/limits"
 	"github.com/stintml/stint/internal/protocol/plan"
 )
@@ -87,7 +88,7 @@ func runLauncher(ctx context.Context, f jobdb.Folder, self string) error {
 	for needsLauncher(ctx, f, ceiling) {
 		lock, err := os.OpenFile(name, os.O_RDWR|os.O_CREATE, 0o600)
 		if err != nil {
-			return jobdb.IgnoreMissing(err)
+			return ignore.Missing(err)
 		}
 		if locked, err := tryLock(lock); !locked {
 			return errors.Join(err, lock.Close())

@@ -85,7 +85,13 @@ func (s *scheduler) release(ctx context.Context, notifiers []notifier) {
 // Notify is a notifier's process. It leaves a warning on the job if the notification cannot be sent.
 func Notify(ctx context.Context, f jobdb.Folder) error {
 	lock := os.NewFile(lockDescriptor, lockFile)
-	n, due := awaitRelease(f, os.Stdin)
+	// The scheduler sends the notification, and later whether it is due. If it is killed before the first, it has erased nothing.
+	var n jobdb.Notification
+	var due bool
+	decoder := json.NewDecoder(os.Stdin)
+	if decoder.Decode(&n) == nil && decoder.Decode(&due) != nil {
+		due = f.PrivateErased(n.Status.ID) // it was killed between the two
+	}
 	lock.Close()
 	if !due {
 		return nil
@@ -101,18 +107,6 @@ func Notify(ctx context.Context, f jobdb.Folder) error {
 	defer db.Close()
 	warnUnsent(ctx, db, n.Status.ID, failure)
 	return nil
-}
-
-// awaitRelease reads a notification from the scheduler, and then whether it is due.
-func awaitRelease(f jobdb.Folder, input io.Reader) (n jobdb.Notification, due bool) {
-	decoder := json.NewDecoder(input)
-	if decoder.Decode(&n) != nil {
-		return n, false // the scheduler was killed before it had erased anything
-	}
-	if decoder.Decode(&due) != nil {
-		return n, f.PrivateErased(n.Status.ID) // it was killed later
-	}
-	return n, due
 }
 
 // send runs the command as the submitter would have: in their folder, and with the job's environment.

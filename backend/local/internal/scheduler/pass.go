@@ -13,6 +13,7 @@ import (
 	"github.com/stintml/stint/backend/local/internal/jobdb"
 	"github.com/stintml/stint/backend/local/internal/machine"
 	"github.com/stintml/stint/backend/local/internal/policy"
+	"github.com/stintml/stint/internal/lifecycle"
 	"github.com/stintml/stint/internal/protocol/plan"
 	"github.com/stintml/stint/job"
 )
@@ -37,22 +38,16 @@ func withPlan(tx *jobdb.Tx, j *jobdb.JobRecord) activeJob {
 	return activeJob{JobRecord: j, plan: cmp.Or(p, &plan.Plan{}), planErr: err}
 }
 
-// passResult is what a pass has to act on once its transaction is committed.
-type passResult struct {
-	active []activeJob
-	// probe is set if no job was started because the GPUs must be looked at first.
-	probe *jobdb.Queue
-}
-
 // pass records what has happened, decides what follows, and then does it.
 func (s *scheduler) pass(ctx context.Context) error {
 	for probed := false; ; probed = true {
-		var result passResult
+		var active []activeJob
+		var probe *jobdb.Queue
 		var notifiers []notifier
 		err := s.Update(ctx, func(tx *jobdb.Tx) error {
 			s.release(ctx, notifiers) // those of a try that was rolled back
 			notifiers = nil
-			result = s.decide(ctx, tx, probed)
+			active, probe = s.decide(ctx, tx, probed)
 			for _, notification := range tx.Notifications {
 				notifiers = append(notifiers, s.startNotifier(notification))
 			}
@@ -62,22 +57,23 @@ func (s *scheduler) pass(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		s.reconcile(ctx, result.active)
-		if result.probe == nil {
+		s.reconcile(ctx, active)
+		if probe == nil {
 			s.dismissIdleAgents()
 			return nil
 		}
-		programs, err := result.probe.Machine.Programs(ctx)
+		programs, err := probe.Machine.Programs(ctx)
 		if err != nil {
 			log.Print(err)
 		}
-		s.foreign = machine.Busy(programs) &^ result.probe.HeldGPUs()
+		s.foreign = machine.Busy(programs) &^ probe.HeldGPUs()
 		s.foreignAt = time.Now()
 	}
 }
 
-// decide is the part of a pass that changes the database.
-func (s *scheduler) decide(ctx context.Context, tx *jobdb.Tx, probed bool) (result passResult) {
+// decide is the part of a pass that changes the database. It returns the queue as
+// probe if it started no job because the GPUs must be looked at first.
+func (s *scheduler) decide(ctx context.Context, tx *jobdb.Tx, probed bool) (active []activeJob, probe *jobdb.Queue) {
 	q := tx.Queue()
 	for _, j := range q.Jobs {
 		if j.Current != nil {
@@ -86,7 +82,7 @@ func (s *scheduler) decide(ctx context.Context, tx *jobdb.Tx, probed bool) (resu
 			tx.StopJob(j, j.Stop.Reason, j.Stop.Message)
 		}
 		if j.Current != nil {
-			result.active = append(result.active, withPlan(tx, j))
+			active = append(active, withPlan(tx, j))
 		}
 		if j.State == job.Queued && j.NotBefore.After(tx.Now) {
 			s.lookAgainAt(j.NotBefore)
@@ -97,14 +93,13 @@ func (s *scheduler) decide(ctx context.Context, tx *jobdb.Tx, probed bool) (resu
 	mayGiveGPUs := q.Machine.SMI != "" && q.GPUs&^q.HeldGPUs() != 0 &&
 		slices.ContainsFunc(q.Waiting, func(j *policy.Job) bool { return len(j.GPUs) > 0 })
 	if mayGiveGPUs && !probed && time.Since(s.foreignAt) > foreignFresh {
-		result.probe = q
-		return result
+		return active, q
 	}
-	result.active = append(result.active, s.schedule(tx, q)...)
+	active = append(active, s.schedule(tx, q)...)
 	if mayGiveGPUs && s.foreign&q.GPUs != 0 {
 		s.lookAgainAt(s.foreignAt.Add(foreignPoll))
 	}
-	return result
+	return active, nil
 }
 
 // schedule asks the policy, and records the preemptions and starts that it decides on.
@@ -147,4 +142,47 @@ func (s *scheduler) schedule(tx *jobdb.Tx, q *jobdb.Queue) (started []activeJob)
 		started = append(started, withPlan(tx, j))
 	}
 	return started
+}
+
+const (
+	// ampleSpace is so much free space that only a quota could keep a job from starting.
+	ampleSpace = 1 << 30
+	// diskPoll is how often to look at a full disk while it holds a job up. No event tells of free space.
+	diskPoll = 2 * time.Second
+)
+
+// hasDiskSpace reports whether jobs can start, and whether their ends can be recorded even if they then fill the disk.
+func (s *scheduler) hasDiskSpace(jobs int) bool {
+	// Only a test write reveals a full quota. That is slow, so it is done only when there is a reason to.
+	disk, err := machine.DiskOf(s.Path())
+	if s.diskMayBeFull || err != nil || disk.Free < ampleSpace {
+		s.diskMayBeFull = s.IsFull()
+	}
+	return !s.diskMayBeFull && s.AllocateLog(jobs)
+}
+
+// failOnFullDisk fails the retries and the started sweeps that have nothing running. They may have
+// filled the disk themselves, and would then wait for ever. Any other job waits for space.
+func (s *scheduler) failOnFullDisk(tx *jobdb.Tx, state *policy.State) {
+	s.lookAgainAt(tx.Now.Add(diskPoll))
+	full := fmt.Sprintf("the disk that holds %s is full", s.Path())
+	for _, waiting := range state.Waiting {
+		if slices.ContainsFunc(state.Running, func(r policy.Running) bool { return r.Group == waiting.Group }) {
+			continue
+		}
+		j := tx.LiveJob(waiting.ID)
+		root := tx.LiveJob(waiting.Group)
+		switch {
+		case len(j.Attempts) > 0 && j.Reason != job.ReasonPreempted:
+			last := j.Attempts[len(j.Attempts)-1]
+			message := cmp.Or(last.Message, string(last.Reason)) + "; it was not run again, because " + full
+			j.AddEvent(tx.Now, "NotRetried", full)
+			tx.EndWaiting(j, lifecycle.Report{State: job.Failed, Reason: last.Reason, Message: message, ExitCode: last.ExitCode})
+		case j.IsTrial() && root != nil && root.StartedAt != nil:
+			tx.EndWaiting(j, lifecycle.Report{State: job.Failed, Reason: job.ReasonSetupFailed, Message: "it could not start, because " + full})
+		default:
+			continue
+		}
+		tx.Put(j)
+	}
 }

@@ -43,9 +43,9 @@ func BenchmarkPass(b *testing.B) {
 			s := &scheduler{DB: db}
 			pass := func() {
 				err := s.Update(ctx, func(tx *jobdb.Tx) error {
-					result := s.decide(ctx, tx, false)
-					if len(result.active) != gpus {
-						b.Fatalf("%d jobs run, want %d", len(result.active), gpus)
+					active, _ := s.decide(ctx, tx, false)
+					if len(active) != gpus {
+						b.Fatalf("%d jobs run, want %d", len(active), gpus)
 					}
 					return nil
 				})

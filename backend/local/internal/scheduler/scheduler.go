@@ -14,6 +14,7 @@ import (
 
 	"github.com/stintml/stint/backend/local/internal/jobdb"
 	"github.com/stintml/stint/backend/local/internal/policy"
+	"github.com/stintml/stint/internal/base/ignore"
 	"github.com/stintml/stint/internal/process/limits"
 	"github.com/stintml/stint/internal/storage"
 	"github.com/stintml/stint/job"
@@ -66,7 +67,7 @@ func Run(ctx context.Context, f jobdb.Folder) error {
 	}
 	detach()
 	if err := os.Chdir(f.Path(jobdb.SchedulerDir)); err != nil {
-		return jobdb.IgnoreMissing(err)
+		return ignore.Missing(err)
 	}
 	own := sync.OnceValue(limits.Own)
 	go own()
@@ -75,14 +76,14 @@ func Run(ctx context.Context, f jobdb.Folder) error {
 		return runLauncher(ctx, f, self)
 	}
 	if lock == nil {
-		return jobdb.IgnoreMissing(err)
+		return ignore.Missing(err)
 	}
 	defer lock.Close()
 	logToFile(f)
 
 	db, err := jobdb.OpenForScheduler(ctx, f)
 	if err != nil {
-		return jobdb.IgnoreMissing(err)
+		return ignore.Missing(err)
 	}
 	defer db.Close()
 	s := &scheduler{
@@ -91,7 +92,7 @@ func Run(ctx context.Context, f jobdb.Folder) error {
 	}
 	dir, err := os.Open(f.Path())
 	if err != nil {
-		return jobdb.IgnoreMissing(err)
+		return ignore.Missing(err)
 	}
 	defer dir.Close()
 	err = s.loop(ctx)
@@ -116,7 +117,8 @@ func (s *scheduler) loop(ctx context.Context) error {
 		if err != nil || isDeleted(s.lock) {
 			return err
 		}
-		pipe.close()
+		_ = s.Remove(wakeFile) // on macOS, closing does not end a read in progress
+		pipe.file.Close()
 		if !idle {
 			return nil
 		}

@@ -57,22 +57,17 @@ func (s *scheduler) stop(ctx context.Context, r activeJob) {
 	}
 }
 
-// dueAt returns the time from which an attempt may have to end, if it has one.
-func (r activeJob) dueAt() (time.Time, bool) {
-	switch {
-	case r.Stop != nil:
-		return r.Stop.At, true
-	case r.Current.Allocations[0].Ended:
-		return r.Current.Since, true
-	}
-	return r.Current.Since.Add(r.plan.Spec.Timeout.Std()), r.plan.Spec.Timeout > 0
-}
-
 // resumeSuspended continues the agents that someone has suspended, once their attempt is due to end.
 // One that stays suspended for the grace period, as under a debugger, is killed with its job.
 func (s *scheduler) resumeSuspended(r activeJob) {
-	due, ok := r.dueAt()
-	if !ok {
+	due := r.Current.Since
+	switch {
+	case r.Stop != nil:
+		due = r.Stop.At
+	case r.Current.Allocations[0].Ended: // without rank 0 it is due already
+	case r.plan.Spec.Timeout > 0:
+		due = due.Add(r.plan.Spec.Timeout.Std())
+	default:
 		return
 	}
 	now := time.Now()
