@@ -15,6 +15,7 @@ import (
 	"github.com/stintml/stint/backend/local/internal/machine"
 	"github.com/stintml/stint/backend/local/internal/policy"
 	"github.com/stintml/stint/driver"
+	"github.com/stintml/stint/internal/base/envvars"
 	"github.com/stintml/stint/internal/protocol/plan"
 	"github.com/stintml/stint/internal/specfile/strictyaml"
 	"github.com/stintml/stint/job"
@@ -147,12 +148,8 @@ func (s *submission) cannotFit(format string, args ...any) error {
 
 // visible returns the submitter's own CUDA_VISIBLE_DEVICES.
 func (s *submission) visible() (list string, set bool) {
-	for _, entry := range slices.Backward(s.req.Environ) {
-		if list, set := strings.CutPrefix(entry, visibleDevices+"="); set {
-			return list, true
-		}
-	}
-	return "", false
+	list, set = envvars.Parse(s.req.Environ)[visibleDevices]
+	return list, set
 }
 
 // eligible returns the GPUs of a type that the job may be given.
