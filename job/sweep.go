@@ -31,8 +31,11 @@ type Axis struct {
 	Values []string `json:"values"`
 }
 
-// Len returns the number of trials, or MaxTrials+1 if there are more than MaxTrials.
+// Len returns the number of trials, or MaxTrials+1 if there are more than MaxTrials. A nil Sweep has none.
 func (s *Sweep) Len() int {
+	if s == nil {
+		return 0
+	}
 	n := min(max(len(s.Trials), 1), MaxTrials+1)
 	for _, axis := range s.Grid {
 		n = min(n*len(axis.Values), MaxTrials+1)

@@ -19,6 +19,7 @@ import (
 	"github.com/stintml/stint/backend/kubernetes/internal/native"
 	"github.com/stintml/stint/backend/kubernetes/internal/render"
 	"github.com/stintml/stint/driver"
+	"github.com/stintml/stint/internal/base/merge"
 	"github.com/stintml/stint/internal/base/naming"
 	"github.com/stintml/stint/internal/lifecycle/checks"
 	"github.com/stintml/stint/job"
@@ -136,7 +137,7 @@ func applyToNative(spec job.Spec, main *native.Object, k kinds.Kind) error {
 	if name := cmp.Or(spec.ID, spec.Name); name != "" {
 		main.SetName(name)
 	}
-	labels := kube.Merged(main.GetLabels(), spec.Labels)
+	labels := merge.Maps(main.GetLabels(), spec.Labels)
 	if k.Info().OwnQueues && spec.Queue != "" {
 		if err := unstructured.SetNestedField(main.Object, spec.Queue, "spec", "queue"); err != nil {
 			return main.Errorf(job.ErrInvalid, "%w", err)
@@ -168,7 +169,7 @@ func nativeManifest(o *native.Object, r kube.Resource, namespace, prefix string)
 		return render.Manifest{}, o.Errorf(job.ErrInvalid, "this %s needs metadata.name or metadata.generateName", r.Kind)
 	}
 	o.SetNamespace(namespace)
-	o.SetLabels(kube.Merged(map[string]string{layout.LabelManagedBy: layout.ManagedBy}, o.GetLabels(), map[string]string{layout.LabelSubmission: prefix}))
+	o.SetLabels(merge.Maps(map[string]string{layout.LabelManagedBy: layout.ManagedBy}, o.GetLabels(), map[string]string{layout.LabelSubmission: prefix}))
 	if r != kube.Secrets {
 		return render.Manifest{Resource: r, Body: o.Object}, nil
 	}

@@ -44,7 +44,7 @@ func (noStorage) prepare(r *render.Job) error {
 	switch {
 	case r.Spec.Resume != "":
 		return job.Errorf(job.ErrUnsupported, "this target keeps no checkpoints to resume from: %s", setStorage)
-	case req.Attached && r.HoldsFiles() && r.Trials() > maxTrialsToPull:
+	case req.Attached && r.HoldsFiles() && r.Spec.Sweep.Len() > maxTrialsToPull:
 		return job.Errorf(job.ErrUnsupported, "with no storage the files of up to %d trials can be brought back: split the sweep, or %s, or add --no-results",
 			maxTrialsToPull, setStorage)
 	case req.Attached || r.Spec.NoResults || r.Spec.Output != "":

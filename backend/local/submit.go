@@ -136,9 +136,8 @@ func (s *submission) insert(ctx context.Context, tx *jobdb.Tx, submitter jobdb.S
 	trial := *j
 	j.After = slices.Compact(slices.Sorted(slices.Values(spec.After)))
 	j.AddEvent(tx.Now, "Submitted", "")
-	trials := 0
+	trials := spec.Sweep.Len()
 	if spec.Sweep != nil {
-		trials = spec.Sweep.Len()
 		j.Sweep = &job.SweepStatus{Total: trials, Counts: map[job.State]int{j.State: trials}}
 	}
 	tx.Insert(j)

@@ -5,7 +5,6 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
-	"maps"
 	"math"
 	"strings"
 	"time"
@@ -14,6 +13,7 @@ import (
 	"github.com/oracle/oci-go-sdk/v65/datascience"
 
 	"github.com/stintml/stint/driver"
+	"github.com/stintml/stint/internal/base/merge"
 	"github.com/stintml/stint/internal/base/shell"
 	"github.com/stintml/stint/internal/lifecycle/checks"
 	"github.com/stintml/stint/internal/protocol/plan"
@@ -94,19 +94,19 @@ func (r *rendering) runAgain(ctx context.Context, id string) (driver.Submission,
 	spec.Labels = asked.Labels
 	spec.Timeout = cmp.Or(asked.Timeout, spec.Timeout)
 	spec.Name = asked.Name
-	spec.Env = overlaid(spec.Env, asked.Env)
+	spec.Env = merge.Maps(spec.Env, asked.Env)
 	if !asked.Command.IsZero() {
 		spec.Command = asked.Command
 	}
 	options := deref(spec.OCI)
-	options.FreeformTags = overlaid(options.FreeformTags, r.options.FreeformTags)
-	options.DefinedTags = overlaid(options.DefinedTags, r.options.DefinedTags)
+	options.FreeformTags = merge.Maps(options.FreeformTags, r.options.FreeformTags)
+	options.DefinedTags = merge.Maps(options.DefinedTags, r.options.DefinedTags)
 	options.Compartment = r.options.Compartment
 	options.Project = r.options.Project
 	spec.OCI = &options
 	spec.Secrets = asked.Secrets
 	spec.SecretFiles = asked.SecretFiles
-	req := &driver.Request{Spec: spec, Code: first.Code, RetryOf: id, Secrets: overlaid(nil, r.req.Secrets)}
+	req := &driver.Request{Spec: spec, Code: first.Code, RetryOf: id, Secrets: merge.Maps(r.req.Secrets)}
 	if len(spec.Slots()) > 1 {
 		req.Secrets[plan.KeySecret] = rand.Text()
 	}
@@ -119,13 +119,6 @@ func (r *rendering) runAgain(ctx context.Context, id string) (driver.Submission,
 		return nil, err
 	}
 	return &submission{rendering: again, runs: again.runDetails(&r.options.Job)}, nil
-}
-
-func overlaid[V any](base, over map[string]V) map[string]V {
-	all := map[string]V{}
-	maps.Copy(all, base)
-	maps.Copy(all, over)
-	return all
 }
 
 // supplies reports that another run of an existing job reuses its command, and its code unless a workdir is given.

@@ -97,7 +97,7 @@ func (r *rendering) prepare() error {
 		r.plan.Site.ErasePrivateEarly = true
 		r.plan.Site.ErasePrivate = spec.Sweep == nil
 	}
-	r.RefuseIf(spec.Sweep != nil && spec.Sweep.Len() > maxTrials, "a sweep on OCI may have up to %d trials, since they all start at once: split it", maxTrials)
+	r.RefuseIf(spec.Sweep.Len() > maxTrials, "a sweep on OCI may have up to %d trials, since they all start at once: split it", maxTrials)
 	r.RefuseIf(spec.Timeout.Std() > maxRuntime*time.Minute, "the timeout is %s, and OCI ends a run after 30 days", spec.Timeout)
 	if spec.Timeout == 0 {
 		r.Noticef("OCI ends a run after 30 days; --timeout sets a shorter limit")

@@ -8,6 +8,7 @@ import (
 
 	"github.com/oracle/oci-go-sdk/v65/datascience"
 
+	"github.com/stintml/stint/internal/base/merge"
 	"github.com/stintml/stint/internal/lifecycle"
 	ocistore "github.com/stintml/stint/internal/storage/oci"
 )
@@ -32,7 +33,7 @@ func (d *cloudDriver) storageTagValue() string {
 }
 
 func (r *rendering) tags(id string) map[string]string {
-	return overlaid(map[string]string{idTag: id, storageTag: r.storageTagValue()}, r.options.FreeformTags)
+	return merge.Maps(map[string]string{idTag: id, storageTag: r.storageTagValue()}, r.options.FreeformTags)
 }
 
 func (r *rendering) definedTags() map[string]map[string]any {
@@ -89,7 +90,7 @@ func (r *rendering) runEnv() map[string]string {
 
 // configuration holds only what the service and the launcher read. The job's own arguments and env are in the plan.
 func (r *rendering) configuration(g nodeGroup, runEnv map[string]string) datascience.DefaultJobConfigurationDetails {
-	env := overlaid(map[string]string{"STINT_OCI_AGENT": g.agent}, runEnv)
+	env := merge.Maps(map[string]string{"STINT_OCI_AGENT": g.agent}, runEnv)
 	if g.role != "" {
 		env["STINT_OCI_ROLE"] = g.role
 	}

@@ -85,11 +85,8 @@ func (s *submission) newRecord(createdAt time.Time) *record {
 	spec := s.spec
 	entry := slurmjob.Entry{
 		Version: jobdir.Version, Token: rand.Text(), CreatedAt: createdAt, Cluster: s.submittedTo, Agent: s.agent.Name,
-		Name: spec.Name, Labels: spec.Labels, Queue: spec.Queue, After: spec.After, GPUs: spec.TotalGPUs(), Held: spec.Hold,
+		Name: spec.Name, Labels: spec.Labels, Queue: spec.Queue, After: spec.After, GPUs: spec.TotalGPUs(), Held: spec.Hold, Trials: spec.Sweep.Len(),
 		Share: cmp.Or(spec.Share, cmp.Or(spec.Slurm, &job.Slurm{}).Account), Priority: *cmp.Or(spec.Priority, new(0)),
-	}
-	if spec.Sweep != nil {
-		entry.Trials = spec.Sweep.Len()
 	}
 	for _, bundle := range s.req.Bundles {
 		entry.Bundles = append(entry.Bundles, jobdir.Bundle(bundle.Digest))

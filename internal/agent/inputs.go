@@ -15,6 +15,7 @@ import (
 	"strings"
 
 	"github.com/stintml/stint/internal/agent/mirror"
+	"github.com/stintml/stint/internal/base/merge"
 	"github.com/stintml/stint/internal/protocol/archive"
 	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/internal/storage"
@@ -23,8 +24,7 @@ import (
 // placeInputs puts in the working directory all that is not in the snapshot.
 func (at *attempt) placeInputs(ctx context.Context) error {
 	a := at.agent
-	links := map[string]string{}
-	maps.Copy(links, a.plan.Links)
+	links := merge.Maps(a.plan.Links)
 	steps := map[string]func(dest string) error{}
 	for name, digest := range a.plan.Code.Inputs {
 		steps[name] = func(dest string) error { return a.unpack(ctx, name, digest, dest, archive.ExtractInput) }

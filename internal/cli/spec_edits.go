@@ -2,13 +2,13 @@ package cli
 
 import (
 	"fmt"
-	"maps"
 	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/spf13/pflag"
 
+	"github.com/stintml/stint/internal/base/merge"
 	"github.com/stintml/stint/job"
 )
 
@@ -97,10 +97,7 @@ func pair(hint string, field func(*job.Spec) *map[string]string) func(*job.Spec,
 		if !ok || key == "" {
 			return fmt.Errorf("write KEY=VALUE%s", hint) // the text may be a secret
 		}
-		merged := map[string]string{}
-		maps.Copy(merged, *field(spec))
-		merged[key] = value
-		*field(spec) = merged
+		*field(spec) = merge.Maps(*field(spec), map[string]string{key: value})
 		return nil
 	}
 }

@@ -10,13 +10,7 @@ import (
 	"github.com/stintml/stint/job"
 )
 
-// run is a job or trial with what its scheduler says about it.
-type run struct {
-	id     string
-	report Report
-}
-
-func (js *Jobs[R]) observe(ctx context.Context, j *Job[R], ids []string) ([]run, error) {
+func (js *Jobs[R]) observe(ctx context.Context, j *Job[R], ids []string) ([]Report, error) {
 	if len(ids) == 0 {
 		return nil, nil
 	}
@@ -24,45 +18,44 @@ func (js *Jobs[R]) observe(ctx context.Context, j *Job[R], ids []string) ([]run,
 	if err != nil {
 		return nil, err
 	}
-	return j.runsFrom(ctx, ids, reports)
+	return j.complete(ctx, ids, reports)
 }
 
-// runsFrom pairs IDs with their reports, and decides what has become of the runs that the scheduler was never given.
-func (j *Job[R]) runsFrom(ctx context.Context, ids []string, reports []Report) ([]run, error) {
-	runs := make([]run, len(ids))
-	for i, report := range reports {
-		runs[i] = run{ids[i], report}
+// complete gives each report its ID, and decides what has become of the runs that the scheduler was never given.
+func (j *Job[R]) complete(ctx context.Context, ids []string, reports []Report) ([]Report, error) {
+	for i := range reports {
+		reports[i].id = ids[i]
 	}
-	return parallel.Map(ctx, runs, func(ctx context.Context, r run) (run, error) {
-		if !r.report.NotLaunched {
+	return parallel.Map(ctx, reports, func(ctx context.Context, r Report) (Report, error) {
+		if !r.NotLaunched {
 			return r, nil
 		}
 		record := *j.Record
 		stop, err := jobdir.ReadStop(ctx, j.Store, r.id, 0)
-		r.report.State = job.Queued
-		r.report.Message = "it has not reached " + r.report.Scheduler + " yet; if its submit was interrupted, remove it"
+		r.State = job.Queued
+		r.Message = "it has not reached " + r.Scheduler + " yet; if its submit was interrupted, remove it"
 		if stop != nil || SubmitDied(record.Status(j.ID).CreatedAt, record.SweepSize()) {
-			r.report.State = job.Unknown
-			r.report.Message = "its submit did not finish, or " + r.report.Scheduler + " has since forgotten it"
+			r.State = job.Unknown
+			r.Message = "its submit did not finish, or " + r.Scheduler + " has since forgotten it"
 		}
 		return r, err
 	})
 }
 
 // readStatus adds the store's evidence to the scheduler's.
-func (j *Job[R]) readStatus(ctx context.Context, r run) (job.Status, error) {
-	if r.report.Stored != nil {
+func (j *Job[R]) readStatus(ctx context.Context, r Report) (job.Status, error) {
+	if r.Stored != nil {
 		return j.storedStatus(r), nil
 	}
-	evidence := Evidence{Report: r.report}
+	evidence := Evidence{Report: r}
 	tree := jobdir.Reader{Store: j.Store}
 	var err error
-	neverStarted := r.report.State == job.Queued && r.report.Attempt == 0
-	if !r.report.NoAgent && !neverStarted {
+	neverStarted := r.State == job.Queued && r.Attempt == 0
+	if !r.NoAgent && !neverStarted {
 		evidence.Records, err = tree.AllRecords(ctx, r.id)
 	}
 	succeeded := func(r jobdir.Record) bool { return r.Verdict != nil && r.Verdict.State == job.Succeeded }
-	if err == nil && r.report.State.Final() && !j.Foreign && !slices.ContainsFunc(evidence.Records, succeeded) {
+	if err == nil && r.State.Final() && !j.Foreign && !slices.ContainsFunc(evidence.Records, succeeded) {
 		evidence.Stop, err = jobdir.ReadStop(ctx, j.Store, r.id, 0)
 	}
 	if err != nil {
@@ -73,14 +66,19 @@ func (j *Job[R]) readStatus(ctx context.Context, r run) (job.Status, error) {
 		return status, nil
 	}
 	status.FinishedAt = cmp.Or(status.FinishedAt, status.StartedAt, new(status.CreatedAt))
-	status.Unpulled = status.Unpulled || r.report.WroteFiles
-	return status, CheckUnpulled(ctx, tree, &status, evidence.Records)
+	status.Unpulled = status.Unpulled || r.WroteFiles
+	if err := CheckUncounted(ctx, tree, &status, evidence.Records); err != nil || !status.Unpulled {
+		return status, err
+	}
+	pulled, err := tree.Pulled(ctx, r.id)
+	status.Unpulled = !pulled
+	return status, err
 }
 
 // storedStatus is readStatus for a report that came with the store's evidence. It makes no request.
-func (j *Job[R]) storedStatus(r run) job.Status {
-	stored := r.report.Stored
-	status := j.decide(r.id, Evidence{Report: r.report, Records: stored.Records, Stop: stored.Stop})
+func (j *Job[R]) storedStatus(r Report) job.Status {
+	stored := r.Stored
+	status := j.decide(r.id, Evidence{Report: r, Records: stored.Records, Stop: stored.Stop})
 	// An attempt that ended with no verdict did not count its files.
 	uncounted := status.State.Final() && len(stored.Records) > 0 && latestVerdict(stored.Records, status.Attempt) == nil
 	mayHaveFiles := status.Unpulled || uncounted
@@ -108,15 +106,5 @@ func CheckUncounted(ctx context.Context, tree jobdir.Reader, status *job.Status,
 	if !status.Unpulled && slices.ContainsFunc(records, jobdir.Record.MayHideFiles) {
 		status.Unpulled, err = tree.HoldsFiles(ctx, status.ID)
 	}
-	return err
-}
-
-// CheckUnpulled is [CheckUncounted], and also clears Unpulled if the tree says that the user has pulled the files.
-func CheckUnpulled(ctx context.Context, tree jobdir.Reader, status *job.Status, records []jobdir.Record) error {
-	if err := CheckUncounted(ctx, tree, status, records); err != nil || !status.Unpulled {
-		return err
-	}
-	pulled, err := tree.Pulled(ctx, status.ID)
-	status.Unpulled = !pulled
 	return err
 }

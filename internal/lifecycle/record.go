@@ -47,12 +47,7 @@ func (r BaseRecord) Status(id string) job.Status {
 }
 
 // SweepSize implements [Record].
-func (r BaseRecord) SweepSize() int {
-	if r.Spec.Sweep == nil {
-		return 0
-	}
-	return r.Spec.Sweep.Len()
-}
+func (r BaseRecord) SweepSize() int { return r.Spec.Sweep.Len() }
 
 // Job is a job, a sweep or a trial that was found.
 type Job[R Record] struct {

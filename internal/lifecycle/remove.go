@@ -25,11 +25,11 @@ func (js *Jobs[R]) Live(ctx context.Context, j *Job[R]) ([]Report, error) {
 
 func (js *Jobs[R]) observeLive(ctx context.Context, j *Job[R]) (live []Report, unconfirmed *job.Cause, err error) {
 	j.Fresh = true
-	runs, err := js.observe(ctx, j, j.RunIDs())
-	for _, r := range runs {
-		unconfirmed = cmp.Or(unconfirmed, r.report.Unconfirmed)
-		if !r.report.State.Final() {
-			live = append(live, r.report)
+	reports, err := js.observe(ctx, j, j.RunIDs())
+	for _, r := range reports {
+		unconfirmed = cmp.Or(unconfirmed, r.Unconfirmed)
+		if !r.State.Final() {
+			live = append(live, r)
 		}
 	}
 	return live, unconfirmed, err

@@ -13,6 +13,8 @@ import (
 // Report is what a scheduler says about one job or trial, in stint's terms.
 // It leaves out what the agents recorded. [Decide] joins the two.
 type Report struct {
+	// id is that of the job or trial. [Jobs] fills it in.
+	id string
 	// Scheduler names who is speaking in messages, such as "Batch".
 	Scheduler string
 

@@ -59,11 +59,11 @@ func (js *Jobs[R]) StatusOf(ctx context.Context, j *Job[R]) (*job.Status, error)
 
 // StatusFrom is StatusOf for a job that was observed together with others. It takes a report for each of [Job.RunIDs].
 func (js *Jobs[R]) StatusFrom(ctx context.Context, j *Job[R], reports []Report) (*job.Status, error) {
-	runs, err := j.runsFrom(ctx, j.RunIDs(), reports)
+	reports, err := j.complete(ctx, j.RunIDs(), reports)
 	if err != nil {
 		return nil, err
 	}
-	statuses, err := parallel.Map(ctx, runs, j.readStatus)
+	statuses, err := parallel.Map(ctx, reports, j.readStatus)
 	if err != nil {
 		return nil, err
 	}
@@ -140,13 +140,13 @@ func (js *Jobs[R]) runStatuses(ctx context.Context, j *Job[R], inFull bool) ([]j
 			unreadPlaces = append(unreadPlaces, i)
 		}
 	}
-	runs, err := js.observe(ctx, j, unread)
+	reports, err := js.observe(ctx, j, unread)
 	if err != nil {
 		return nil, err
 	}
-	read, err := parallel.Map(ctx, runs, func(ctx context.Context, r run) (job.Status, error) {
-		if !inFull && !r.report.State.Final() && r.report.Stored == nil {
-			r.report.NoAgent = true
+	read, err := parallel.Map(ctx, reports, func(ctx context.Context, r Report) (job.Status, error) {
+		if !inFull && !r.State.Final() && r.Stored == nil {
+			r.NoAgent = true
 		}
 		return j.readStatus(ctx, r)
 	})
@@ -155,7 +155,7 @@ func (js *Jobs[R]) runStatuses(ctx context.Context, j *Job[R], inFull bool) ([]j
 	}
 	for i, status := range read {
 		statuses[unreadPlaces[i]] = status
-		if j.IsSweep() && status.State.Final() && runs[i].report.Stored == nil {
+		if j.IsSweep() && status.State.Final() && reports[i].Stored == nil {
 			js.endedTrials.Store(status.ID, endedTrial{status, time.Now()})
 		}
 	}

@@ -10,6 +10,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/stintml/stint/internal/base/merge"
 	"github.com/stintml/stint/internal/base/shell"
 	"github.com/stintml/stint/internal/base/textfile"
 	"github.com/stintml/stint/job"
@@ -114,7 +115,7 @@ func (c *converter) cluster(at *yaml.Node, nodes cluster, runtimeEnv *yaml.Node)
 			return err
 		}
 		role.Image = roleImage
-		role.Env = merged(env, map[string]string{"OCI__MODE": strings.ToUpper(role.Name)})
+		role.Env = merge.Maps(env, map[string]string{"OCI__MODE": strings.ToUpper(role.Name)})
 		options = slices.Concat(options, group.Config.StartOptions)
 		image = cmp.Or(image, group.Image)
 		c.spec.Roles = append(c.spec.Roles, role)
@@ -126,7 +127,7 @@ func (c *converter) cluster(at *yaml.Node, nodes cluster, runtimeEnv *yaml.Node)
 	above, aboveErr := c.env(runtimeEnv)
 	image, imageErr := c.image(at, image)
 	c.spec.Image = cmp.Or(image, c.spec.Image)
-	c.spec.Env = merged(c.spec.Env, below, own, above)
+	c.spec.Env = merge.Maps(c.spec.Env, below, own, above)
 	return cmp.Or(belowErr, aboveErr, imageErr)
 }
 

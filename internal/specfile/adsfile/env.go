@@ -100,15 +100,3 @@ func reference(text string) (name, rest string) {
 	}
 	return text[1:end], text[end+1:]
 }
-
-// merged returns a new map in which later maps win, or nil if it is empty.
-func merged(envs ...map[string]string) map[string]string {
-	all := map[string]string{}
-	for _, env := range envs {
-		maps.Copy(all, env)
-	}
-	if len(all) == 0 {
-		return nil
-	}
-	return all
-}

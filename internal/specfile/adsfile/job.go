@@ -11,6 +11,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/stintml/stint/internal/base/merge"
 	"github.com/stintml/stint/job"
 )
 
@@ -95,7 +96,7 @@ func expandName(name string, env map[string]string) string {
 
 func (c *converter) runtime(r runtimeKeys) error {
 	env, err := c.env(r.Env)
-	c.spec.Env = merged(c.spec.Env, env)
+	c.spec.Env = merge.Maps(c.spec.Env, env)
 	if r.MaximumRuntimeInMinutes > 0 {
 		const century = 100 * 365 * 24 * 60
 		c.spec.Timeout = job.Duration(time.Duration(min(r.MaximumRuntimeInMinutes, century)) * time.Minute)
@@ -149,7 +150,7 @@ func (c *converter) container(parent *yaml.Node, s section) error {
 	c.oci.ImageSignature = r.ImageSignatureID
 	if r.Replicas > 0 {
 		c.spec.Nodes = job.Nodes{Min: r.Replicas, Max: r.Replicas}
-		c.spec.Env = merged(c.spec.Env, map[string]string{"NODE_COUNT": strconv.Itoa(r.Replicas)})
+		c.spec.Env = merge.Maps(c.spec.Env, map[string]string{"NODE_COUNT": strconv.Itoa(r.Replicas)})
 	}
 	c.setWorkdir("")
 	if r.ScriptPathURI == "" {

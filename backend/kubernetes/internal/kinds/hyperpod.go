@@ -16,6 +16,7 @@ import (
 	"github.com/stintml/stint/backend/kubernetes/internal/kueue"
 	"github.com/stintml/stint/backend/kubernetes/internal/layout"
 	"github.com/stintml/stint/backend/kubernetes/internal/render"
+	"github.com/stintml/stint/internal/base/merge"
 	"github.com/stintml/stint/job"
 )
 
@@ -168,8 +169,8 @@ func placeOnHyperPod(r *render.Job, options *job.HyperPod, role job.Role) error 
 	if len(annotations) > 0 && r.Queue == "" {
 		return job.Errorf(job.ErrInvalid, "a HyperPod topology is honoured by Kueue, so it needs --queue")
 	}
-	r.Options.NodeSelector = kube.Merged(selector, r.Options.NodeSelector)
-	r.Options.Annotations = kube.Merged(annotations, r.Options.Annotations)
+	r.Options.NodeSelector = merge.Maps(selector, r.Options.NodeSelector)
+	r.Options.Annotations = merge.Maps(annotations, r.Options.Annotations)
 	return nil
 }
 

@@ -11,6 +11,7 @@ import (
 	"github.com/stintml/stint/backend/kubernetes/internal/kube"
 	"github.com/stintml/stint/backend/kubernetes/internal/layout"
 	"github.com/stintml/stint/backend/kubernetes/internal/render"
+	"github.com/stintml/stint/internal/base/merge"
 	"github.com/stintml/stint/job"
 )
 
@@ -44,7 +45,7 @@ func DeletedObject(meta metav1.ObjectMeta, receipt *layout.Receipt) (*Object, er
 	d.Trials = receipt.Trials
 	d.Storage = receipt.Storage
 	text, _ := json.Marshal(d) // plain data
-	meta.Annotations = kube.Merged(meta.Annotations, map[string]string{layout.AnnotationJob: string(text)})
+	meta.Annotations = merge.Maps(meta.Annotations, map[string]string{layout.AnnotationJob: string(text)})
 	meta.Name = layout.ObjectName(receipt.ID)
 	return &Object{ObjectMeta: meta, Kind: k, Resource: kube.ConfigMaps, Receipt: receipt}, nil
 }

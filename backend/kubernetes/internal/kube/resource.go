@@ -3,7 +3,6 @@ package kube
 import (
 	"cmp"
 	"context"
-	"maps"
 	"net/url"
 	"path"
 	"sync"
@@ -58,15 +57,6 @@ func IsName(text string) bool  { return len(validation.IsDNS1123Subdomain(text))
 
 // PartSize keeps a ConfigMap or Secret under the limit of 1 MiB.
 const PartSize = 1000 << 10
-
-// Merged returns a new map in which the later ones win.
-func Merged(all ...map[string]string) map[string]string {
-	out := map[string]string{}
-	for _, m := range all {
-		maps.Copy(out, m)
-	}
-	return out
-}
 
 func TimeOf(t *metav1.Time) *time.Time {
 	if t.IsZero() {

@@ -19,6 +19,7 @@ import (
 	"github.com/stintml/stint/backend/kubernetes/internal/kueue"
 	"github.com/stintml/stint/backend/kubernetes/internal/layout"
 	"github.com/stintml/stint/driver"
+	"github.com/stintml/stint/internal/base/merge"
 	"github.com/stintml/stint/internal/protocol/plan"
 	"github.com/stintml/stint/job"
 )
@@ -125,8 +126,8 @@ func (r *Job) AddChild(res kube.Resource, body any) {
 // podMeta returns the user's labels and annotations together with those that mark the job's pods.
 func (r *Job) podMeta() metav1.ObjectMeta {
 	return metav1.ObjectMeta{
-		Labels:      kube.Merged(r.Options.Labels, r.ChildMeta("").Labels),
-		Annotations: kube.Merged(r.Options.Annotations),
+		Labels:      merge.Maps(r.Options.Labels, r.ChildMeta("").Labels),
+		Annotations: merge.Maps(r.Options.Annotations),
 	}
 }
 
@@ -160,7 +161,7 @@ func (r *Job) jobRecord() string {
 	d := layout.JobRecord{
 		Version: layout.Version, ID: r.Spec.ID, Name: r.Spec.Name, Labels: r.Spec.Labels, Created: r.created.UnixMicro(),
 		GPUs: r.Spec.TotalGPUs(), Storage: r.target.Storage.URI, Private: len(r.Request.Secrets) > 0, Staged: len(r.Uploads) > 0, OperatorLed: r.Plan.Site.Operator,
-		Trials: r.Trials(), Ephemeral: r.HoldsFiles(), AgentsStay: r.HoldsFiles() || r.Plan.Site.Attached,
+		Trials: r.Spec.Sweep.Len(), Ephemeral: r.HoldsFiles(), AgentsStay: r.HoldsFiles() || r.Plan.Site.Attached,
 	}
 	if d.Ephemeral {
 		d.Output = r.Spec.Output
@@ -176,14 +177,6 @@ func (r *Job) jobRecord() string {
 	}
 	text, _ := json.Marshal(d) // plain data
 	return string(text)
-}
-
-// Trials returns the size of a sweep, and 0 for any other job.
-func (r *Job) Trials() int {
-	if r.Spec.Sweep == nil {
-		return 0
-	}
-	return r.Spec.Sweep.Len()
 }
 
 // TTLSeconds returns kubernetes.ttl, if it is set.

@@ -15,6 +15,7 @@ import (
 
 	"github.com/stintml/stint/backend/kubernetes/internal/kube"
 	"github.com/stintml/stint/backend/kubernetes/internal/layout"
+	"github.com/stintml/stint/internal/base/merge"
 	"github.com/stintml/stint/internal/protocol/plan"
 	"github.com/stintml/stint/job"
 )
@@ -84,7 +85,7 @@ func (r *Job) AddPayload() error {
 }
 
 func (r *Job) addReceipt(planData map[string]string) {
-	receipt := layout.Receipt{Version: layout.Version, ID: r.Spec.ID, Kind: r.KindName, Trials: r.Trials(), Storage: r.target.Storage.URI}
+	receipt := layout.Receipt{Version: layout.Version, ID: r.Spec.ID, Kind: r.KindName, Trials: r.Spec.Sweep.Len(), Storage: r.target.Storage.URI}
 	if r.target.Storage.Claim != "" {
 		receipt.Pod = job.Spec{Image: r.Spec.ResolvedRoles()[0].Image, Kubernetes: helperOptions(r.Options)}
 	}
@@ -92,7 +93,7 @@ func (r *Job) addReceipt(planData map[string]string) {
 	meta := r.ChildMeta(layout.ReceiptSuffix)
 	meta.Labels[layout.LabelPart] = layout.PartReceipt
 	meta.Annotations = map[string]string{layout.AnnotationJob: r.jobRecord(), layout.AnnotationSubmitting: "true"}
-	data := kube.Merged(planData, map[string]string{layout.KeyReceipt: string(text)})
+	data := merge.Maps(planData, map[string]string{layout.KeyReceipt: string(text)})
 	r.Children = append(r.Children, Manifest{Resource: kube.ConfigMaps, Body: corev1.ConfigMap{ObjectMeta: meta, Data: data}, Unowned: true})
 }
 

@@ -13,6 +13,7 @@ import (
 
 	"github.com/stintml/stint/backend/kubernetes/internal/kube"
 	"github.com/stintml/stint/backend/kubernetes/internal/layout"
+	"github.com/stintml/stint/internal/base/merge"
 	"github.com/stintml/stint/internal/protocol/plan"
 	"github.com/stintml/stint/job"
 )
@@ -47,7 +48,7 @@ func (r *Job) PodTemplate(role job.Role, opts PodOptions) (corev1.PodTemplateSpe
 		HostNetwork:                   r.Options.HostNetwork,
 		HostIPC:                       r.Options.HostIPC,
 		HostPID:                       r.Options.HostPID,
-		NodeSelector:                  kube.Merged(gpu.NodeSelector, r.Options.NodeSelector),
+		NodeSelector:                  merge.Maps(gpu.NodeSelector, r.Options.NodeSelector),
 		Tolerations:                   tolerations(slices.Concat(gpu.Tolerations, r.Options.Tolerations)),
 		Containers: []corev1.Container{{
 			Name:                     layout.MainContainer,
@@ -87,7 +88,7 @@ func (r *Job) PodTemplate(role job.Role, opts PodOptions) (corev1.PodTemplateSpe
 	}
 	name := cmp.Or(opts.Container, layout.MainContainer)
 	pod.Spec.Containers[0].Name = name
-	pod.Annotations = kube.Merged(pod.Annotations, map[string]string{layout.AnnotationFirstRank: strconv.Itoa(opts.FirstRank), layout.AnnotationContainer: name})
+	pod.Annotations = merge.Maps(pod.Annotations, map[string]string{layout.AnnotationFirstRank: strconv.Itoa(opts.FirstRank), layout.AnnotationContainer: name})
 	return pod, nil
 }
 

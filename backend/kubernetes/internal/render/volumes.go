@@ -12,8 +12,8 @@ import (
 	quantity "k8s.io/apimachinery/pkg/api/resource"
 
 	"github.com/stintml/stint/backend/kubernetes/internal/agentparts"
-	"github.com/stintml/stint/backend/kubernetes/internal/kube"
 	"github.com/stintml/stint/backend/kubernetes/internal/layout"
+	"github.com/stintml/stint/internal/base/merge"
 	"github.com/stintml/stint/job"
 )
 
@@ -28,7 +28,7 @@ func mountAgent(spec *corev1.PodSpec, agents []*agentparts.Agent, more ...corev1
 		}
 	}
 	if len(agents) == 1 {
-		spec.NodeSelector = kube.Merged(spec.NodeSelector, map[string]string{corev1.LabelArchStable: agents[0].Arch})
+		spec.NodeSelector = merge.Maps(spec.NodeSelector, map[string]string{corev1.LabelArchStable: agents[0].Arch})
 	}
 	Mount(spec, corev1.VolumeMount{Name: "stint-in", MountPath: layout.InputDir, ReadOnly: true},
 		corev1.VolumeSource{Projected: &corev1.ProjectedVolumeSource{Sources: append(sources, more...)}})
@@ -90,7 +90,7 @@ func (r *Job) mountVolumes(spec *corev1.PodSpec) error {
 		// A subPath would create a missing folder, and so hide a mistake.
 		at := "/stint/inputs/" + strconv.Itoa(i)
 		Mount(spec, corev1.VolumeMount{MountPath: at, ReadOnly: true}, claimSource(l.Claim))
-		r.Plan.Links = kube.Merged(r.Plan.Links, map[string]string{input.Destination(): path.Join(at, l.Dir)})
+		r.Plan.Links = merge.Maps(r.Plan.Links, map[string]string{input.Destination(): path.Join(at, l.Dir)})
 	}
 	if strings.HasPrefix(r.Spec.Output, "pvc://") {
 		l, err := layout.ParseClaim(r.Spec.Output)

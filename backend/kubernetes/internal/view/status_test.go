@@ -14,8 +14,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/stintml/stint/backend/kubernetes/internal/kinds"
-	"github.com/stintml/stint/backend/kubernetes/internal/kube"
 	"github.com/stintml/stint/backend/kubernetes/internal/layout"
+	"github.com/stintml/stint/internal/base/merge"
 	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/job"
 )
@@ -131,7 +131,7 @@ type scene struct {
 func (s scene) view(t *testing.T, trials int) *Job {
 	t.Helper()
 	batch := new(batchv1.Job)
-	batch.Annotations = kube.Merged(s.marks)
+	batch.Annotations = merge.Maps(s.marks)
 	if !s.noAgent {
 		batch.Annotations[layout.AnnotationJob] = fmt.Sprintf(`{"version": 1, "id": "abc", "storage": %q, "trials": %d, "roles": [{"name": "main", "count": 1}]}`, s.storage, trials)
 	}
