@@ -24,8 +24,8 @@ soak_race() (
   cc -xc -c -o "$bin/options.o" - <<<"const char *options(void) { return \"$GORACE\"; }"
   go build -race -o "$bin/" \
     -ldflags "-linkmode external -extldflags '-no-pie $bin/options.o -Wl,--defsym=__tsan_default_options=options'" ./cmd/...
-  # These two measure the agent, which the detector makes several times larger.
-  go test -race -vet=off -count=1 -timeout 30m -skip 'TestProgramIsSmall|TestMemoryDoesNotGrowWithTheLog' ./... || failed=1
+  # These measure size or memory, which the detector makes several times larger.
+  go test -race -vet=off -count=1 -timeout 30m -skip 'TestProgramIsSmall|TestMemoryDoesNotGrowWithTheLog|TestAnUploadHoldsAtMostOnePartInMemory' ./... || failed=1
   test/local/run.sh -race -timeout 30m || failed=1
   if compgen -G "$bin/race.*" >/dev/null; then
     cat "$bin"/race.*
