@@ -86,9 +86,17 @@ func (db *DB) AllocateLog(jobs int) bool {
 func (db *DB) withReserve(do func() error) error {
 	err := do()
 	// A write error is all that SQLite reports for a full quota, or for a log that has reached `ulimit -f`.
-	if IsDiskFull(err) || sqliteCode(err) == sqlite3.SQLITE_IOERR_WRITE {
-		db.rewindLog()
+	// SQLite reuses the log only if no other process is reading at that instant, so one rewind may not be enough.
+	const tries = 5
+	for range tries {
+		if !IsDiskFull(err) && sqliteCode(err) != sqlite3.SQLITE_IOERR_WRITE {
+			break
+		}
+		rewound := db.rewindLog()
 		err = do()
+		if !rewound {
+			break
+		}
 	}
 	if IsDiskFull(err) && os.Remove(db.Path(reserveFile)) == nil {
 		db.spentReserve.Store(true)
@@ -99,20 +107,25 @@ func (db *DB) withReserve(do func() error) error {
 }
 
 // rewindLog moves the log's content into the database, so that the next change is written over its start.
-func (db *DB) rewindLog() {
+// It reports whether it could.
+func (db *DB) rewindLog() bool {
 	db.mu.Lock()
 	defer db.mu.Unlock()
 	if db.conn == nil {
-		return
+		return false
 	}
-	// Another process may be in the way for a moment. The next write shows whether this helped.
+	// Another process may be in the way for a moment.
 	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
 	defer cancel()
-	_ = backoff.Poll(ctx, time.Millisecond, time.Millisecond, func() (bool, error) {
+	err := backoff.Poll(ctx, time.Millisecond, time.Millisecond, func() (bool, error) {
 		var busy, frames, moved int
 		err := db.conn.QueryRowContext(uninterrupted, "PRAGMA wal_checkpoint(RESTART)").Scan(&busy, &frames, &moved)
+		if sqliteCode(err)&0xff == sqlite3.SQLITE_BUSY {
+			return false, nil
+		}
 		return busy == 0, err
 	})
+	return err == nil
 }
 
 // addSparePages leaves 256 KiB of free pages in the database. The log can be reused only once its content
