@@ -17,19 +17,20 @@ import (
 	"github.com/stintml/stint/internal/process/isolate"
 	"github.com/stintml/stint/internal/protocol/archive"
 	"github.com/stintml/stint/internal/snapshot"
+	"github.com/stintml/stint/internal/specfile/depsfile"
 	"github.com/stintml/stint/internal/specfile/jobfile"
 	"github.com/stintml/stint/job"
 )
 
 // addCode snapshots the spec's folder and takes in its local inputs. No bundle holds any of the secret files.
-func (s *shared) addCode(ctx context.Context, req *driver.Request, capabilities driver.Capabilities, secretFiles []string) error {
+func (s *shared) addCode(ctx context.Context, req *driver.Request, deps depsChooser, secretFiles []string) error {
 	spec := &req.Spec
 	folder, err := existingFolder(cmp.Or(spec.Workdir, "."))
 	if err != nil {
 		return err
 	}
 	b := &bundler{shared: s, req: req, secretFiles: secretFiles, times: archive.Timetable{}}
-	sameMachine := capabilities.Has(driver.SameMachine)
+	sameMachine := deps.capabilities.Has(driver.SameMachine)
 	if sameMachine {
 		anchorLocalPaths(spec)
 		err = linkInputs(req, folder)
@@ -43,13 +44,20 @@ func (s *shared) addCode(ctx context.Context, req *driver.Request, capabilities 
 		spec.Workdir = folder
 		req.Code.Folder = folder
 	}
+	if err := deps.choose(folder); err != nil {
+		return err
+	}
 	if req.Code.Folder != "" && !spec.InPlace {
 		if err := b.addSnapshot(ctx, folder, sameMachine); err != nil {
 			return err
 		}
 	}
+	if spec.InPlace {
+		req.Code.Commit, req.Code.Dirty = snapshot.CommitOf(ctx, folder)
+	}
 	b.addTimes()
-	return nil
+	b.addRepository()
+	return deps.describe(ctx, b.ships)
 }
 
 // bundler adds bundles to a request.
@@ -58,6 +66,9 @@ type bundler struct {
 	req         *driver.Request
 	secretFiles []string
 	times       archive.Timetable
+	repository  *snapshot.Repository
+	// ships reports whether the snapshot has a path. It is nil if there is no snapshot.
+	ships func(name string) bool
 }
 
 func (b *bundler) addSnapshot(ctx context.Context, folder string, sameMachine bool) error {
@@ -80,6 +91,9 @@ func (b *bundler) addSnapshot(ctx context.Context, folder string, sameMachine bo
 		}
 	}
 	options.Exclude = append(options.Exclude, venvs...)
+	if deps := req.Code.Deps; deps != nil && deps.Root == "" {
+		options.Include = depsfile.Required(deps)
+	}
 	code, err := snapshot.Scan(ctx, folder, options)
 	if err != nil {
 		return err
@@ -88,6 +102,17 @@ func (b *bundler) addSnapshot(ctx context.Context, folder string, sameMachine bo
 	req.Code.Digest = code.Digest
 	req.Code.Commit = code.Commit
 	req.Code.Dirty = code.Dirty
+	if code.Repository != nil {
+		b.repository = code.Repository
+		req.Code.Prefix = code.Repository.Prefix
+	}
+	b.ships = code.Has
+	if deps := req.Code.Deps; deps != nil && deps.Root != "" {
+		options.Inner = code
+		if err := b.addParent(ctx, deps, options); err != nil {
+			return err
+		}
+	}
 	if sameMachine {
 		b.linkIgnored(req, slices.Sorted(slices.Values(append(venvs, code.Linkable...))))
 	}
@@ -102,6 +127,33 @@ func (b *bundler) addSnapshot(ctx context.Context, folder string, sameMachine bo
 	env := envvars.Parse(req.Environ)
 	if project, found := live.editableParent(env["VIRTUAL_ENV"], env["CONDA_PREFIX"]); found && sameMachine {
 		b.notifyf("the job imports the project in %s, and has a copy of this folder only, so later edits there reach it: submit with --workdir %[1]s", project)
+	}
+	return nil
+}
+
+// addParent snapshots the rest of a project that the job was submitted from a subfolder of. options are those of the subfolder's snapshot.
+func (b *bundler) addParent(ctx context.Context, deps *job.Dependencies, options snapshot.Options) error {
+	code := &b.req.Code
+	root := filepath.Join(code.Folder, deps.Root)
+	sub, _ := filepath.Rel(root, code.Folder) // both are absolute
+	options.Exclude = append(slices.DeleteFunc(options.Exclude, filepath.IsLocal), sub)
+	options.Include = depsfile.Required(deps)
+	parent, err := snapshot.Scan(ctx, root, options)
+	if err != nil {
+		return fmt.Errorf("the job needs the project around %s: %w", depsfile.Name(deps), err)
+	}
+	b.add(deps.Root, parent)
+	code.Parent = parent.Digest
+	code.Dirty = code.Dirty || parent.Dirty
+	if parent.Repository.CoversInner() {
+		b.repository = parent.Repository
+	}
+	inFolder := b.ships
+	b.ships = func(name string) bool {
+		if !within(name, sub) {
+			return parent.Has(name)
+		}
+		return name == sub || inFolder(strings.TrimPrefix(name, sub+"/"))
 	}
 	return nil
 }
@@ -126,7 +178,7 @@ func (b *bundler) addInputs(ctx context.Context, folder string) error {
 // add adds a bundle that is to be unpacked at a path of the working directory.
 func (b *bundler) add(dest string, content *snapshot.Snapshot) {
 	for _, warning := range content.Warnings {
-		if dest != archive.Self {
+		if dest != archive.Self && filepath.IsLocal(dest) {
 			warning = "input " + dest + ": " + warning
 		}
 		b.options.Notify(warning)
@@ -148,6 +200,15 @@ func (b *bundler) addTimes() {
 	}
 	b.req.Code.Times = bundle.Digest
 	b.req.Bundles = append(b.req.Bundles, bundle)
+}
+
+// addRepository adds the bundle that makes git work in the job. It comes last, since a target that is short of room may leave it out.
+func (b *bundler) addRepository() {
+	if b.repository == nil {
+		return
+	}
+	b.req.Code.Repository = b.repository.Digest
+	b.req.Bundles = append(b.req.Bundles, driver.Bundle{Digest: b.repository.Digest, Pack: b.repository.Pack})
 }
 
 func (b *bundler) scanOptions(task string) snapshot.Options {

@@ -103,7 +103,7 @@ func (j *Job) SetPriority(ctx context.Context, priority int) error {
 
 // Scale sets the number of workers of an elastic job.
 func (j *Job) Scale(ctx context.Context, workers int) error {
-	status, err := j.Status(ctx)
+	status, err := j.BriefStatus(ctx)
 	if err != nil {
 		return err
 	}
@@ -183,7 +183,7 @@ func (j *Job) Telemetry(ctx context.Context) ([]job.Telemetry, error) {
 }
 
 func (j *Job) runningReplica(ctx context.Context, ref string) (string, error) {
-	status, err := j.Status(ctx)
+	status, err := j.BriefStatus(ctx)
 	switch {
 	case err != nil:
 		return "", err

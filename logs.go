@@ -85,7 +85,7 @@ func (c *logCopier) job(ctx context.Context, j *Job, label string, onStatus func
 	upToDate := c.options.Follow || listed
 	if !upToDate || status.Spec == nil {
 		var err error
-		if status, err = j.Status(ctx); err != nil {
+		if status, err = j.BriefStatus(ctx); err != nil {
 			return err
 		}
 	}

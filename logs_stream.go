@@ -194,7 +194,7 @@ func (c *logCopier) sweep(ctx context.Context, j *Job) error {
 	spec := j.seen.Spec
 	if spec == nil {
 		// If this fails, each trial reads the spec for itself.
-		if status, err := j.Status(ctx); err == nil {
+		if status, err := j.BriefStatus(ctx); err == nil {
 			spec = status.Spec
 		}
 	}

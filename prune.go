@@ -31,10 +31,12 @@ type Pruned struct {
 	Deleted []string `json:"deleted"`
 	// Spared are the jobs that were kept because they hold work that was never pulled.
 	Spared []string `json:"spared"`
+	// Environments is the number of cached environments that were removed because no job uses them.
+	Environments int `json:"environments"`
 }
 
 // Prune deletes ended jobs, the files of jobs that the backend deleted, and the
-// shared parts that no job uses any more. It goes on after a failure, and returns
+// shared parts and environments that no job uses any more. It goes on after a failure, and returns
 // what it did along with any error.
 func (c *Client) Prune(ctx context.Context, options PruneOptions) (Pruned, error) {
 	pruned := Pruned{Deleted: []string{}, Spared: []string{}}
@@ -86,6 +88,14 @@ func (c *Client) Prune(ctx context.Context, options PruneOptions) (Pruned, error
 		pruned.Spared = append(pruned.Spared, spared...)
 		errs = append(errs, err)
 	}
+	if pruner, ok := d.(driver.CachePruner); ok {
+		// They are read only now, since deleting jobs can take long and others may have been submitted meanwhile.
+		unfinished, err := c.unfinished(ctx)
+		if err == nil {
+			pruned.Environments, err = pruner.PruneCache(ctx, driver.CachePruneOptions{DryRun: options.DryRun, Deleted: pruned.Deleted, Unfinished: unfinished})
+		}
+		errs = append(errs, err)
+	}
 	return pruned, errors.Join(errs...)
 }
 
@@ -102,27 +112,30 @@ func (j *Job) prune(ctx context.Context, options PruneOptions) (spared bool, err
 	return false, j.remove(ctx)
 }
 
-// resumedFrom finds the unfinished jobs that resume from another. It maps each source's ID to the ID of such a job.
-func (c *Client) resumedFrom(ctx context.Context, ended []*Job) (map[string]string, error) {
-	if len(ended) == 0 {
-		return nil, nil
-	}
+// unfinished returns the whole status of each of stint's jobs that has not ended.
+func (c *Client) unfinished(ctx context.Context) ([]*job.Status, error) {
 	live, err := c.jobsAt(ctx, c.place(), job.Filter{States: slices.DeleteFunc(job.States(), job.State.Final)})
 	if err != nil {
 		return nil, err
 	}
 	live = slices.DeleteFunc(live, func(j *Job) bool { return j.seen.Foreign })
-	sources, err := parallel.Map(ctx, live, func(ctx context.Context, j *Job) (string, error) {
+	statuses, err := parallel.Map(ctx, live, func(ctx context.Context, j *Job) (*job.Status, error) {
 		status, err := j.driver.Get(ctx, j.ID())
-		if err != nil || status.Spec == nil {
-			return "", ignore.Errors(err, job.ErrNotFound)
-		}
-		source, _, _ := job.SplitTrialID(status.Spec.Resume)
-		return source, nil
+		return status, ignore.Errors(err, job.ErrNotFound)
 	})
+	return slices.DeleteFunc(statuses, func(status *job.Status) bool { return status == nil || status.Spec == nil }), err
+}
+
+// resumedFrom finds the unfinished jobs that resume from another. It maps each source's ID to the ID of such a job.
+func (c *Client) resumedFrom(ctx context.Context, ended []*Job) (map[string]string, error) {
+	if len(ended) == 0 {
+		return nil, nil
+	}
+	unfinished, err := c.unfinished(ctx)
 	resumers := map[string]string{}
-	for i, source := range sources {
-		resumers[source] = live[i].ID()
+	for _, status := range unfinished {
+		source, _, _ := job.SplitTrialID(status.Spec.Resume)
+		resumers[source] = status.ID
 	}
 	return resumers, err
 }

@@ -20,9 +20,10 @@ type RetryOptions struct {
 }
 
 // Retry submits an ended job again as a new one, with the same snapshot. The
-// environment and secrets are read afresh. For a sweep, it reruns the trials that did not succeed.
+// environment and secrets are read afresh. Variables that the job inherited and the new one lacks are named
+// to [Options.Notify], and in the new job's warnings. For a sweep, it reruns the trials that did not succeed.
 func (j *Job) Retry(ctx context.Context, options RetryOptions) (*Job, error) {
-	old, err := j.Status(ctx)
+	old, err := j.BriefStatus(ctx)
 	switch {
 	case err != nil:
 		return nil, err
@@ -61,6 +62,10 @@ func (j *Job) Retry(ctx context.Context, options RetryOptions) (*Job, error) {
 	}
 	if old.Code != nil {
 		req.Code = *old.Code
+	}
+	req.Code.MissingVariables = missingFrom(options.Environ, req.Code.Variables)
+	if len(req.Code.MissingVariables) > 0 {
+		j.options.Notify(missingVariablesWarning(req.Code.MissingVariables))
 	}
 	for _, digest := range req.Code.Digests() {
 		req.Bundles = append(req.Bundles, driver.Bundle{Digest: digest})

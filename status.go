@@ -19,6 +19,15 @@ import (
 
 // Status returns the job's present status, in full.
 func (j *Job) Status(ctx context.Context) (*job.Status, error) {
+	status, err := j.BriefStatus(ctx)
+	if err == nil {
+		j.addEnvironment(ctx, status)
+	}
+	return status, err
+}
+
+// BriefStatus is [Job.Status] without the Environment, which takes further requests. It suits a caller that asks often.
+func (j *Job) BriefStatus(ctx context.Context) (*job.Status, error) {
 	status, err := j.driver.Get(ctx, j.ID())
 	if err != nil {
 		return nil, err
@@ -69,6 +78,11 @@ func complete(status *job.Status, target string) *job.Status {
 	status.Kind = cmp.Or(status.Kind, "job")
 	if status.Labels == nil {
 		status.Labels = map[string]string{}
+	}
+	if status.Code != nil && len(status.Code.MissingVariables) > 0 {
+		if warning := missingVariablesWarning(status.Code.MissingVariables); !slices.Contains(status.Warnings, warning) {
+			status.Warnings = append(status.Warnings, warning)
+		}
 	}
 	if status.Replicas == nil {
 		status.Replicas = []job.Replica{}
@@ -223,7 +237,7 @@ func (j *Job) poll(ctx context.Context) iter.Seq2[*job.Status, error] {
 		pauses := backoff.Pauses{First: 250 * time.Millisecond, Longest: 10 * time.Second, Factor: 1.25}
 		var state job.State
 		for {
-			status, err := j.Status(ctx)
+			status, err := j.BriefStatus(ctx)
 			if !yield(status, err) || err != nil {
 				return
 			}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"path"
 	"path/filepath"
 	"slices"
@@ -69,6 +70,7 @@ func (s *shared) submit(ctx context.Context, at place, req *driver.Request) (*Jo
 	if err != nil {
 		return nil, err
 	}
+	req.Code.Variables = inheritedNames(req)
 	submission, err := d.Render(ctx, req)
 	if err != nil {
 		return nil, err
@@ -103,6 +105,7 @@ func (c *Client) request(ctx context.Context, spec job.Spec, options SubmitOptio
 	if err != nil {
 		return nil, err
 	}
+	defaults := target.Defaults
 	if options.NoDefaults || spec.Native != nil {
 		target.Defaults = job.Spec{}
 	}
@@ -144,7 +147,11 @@ func (c *Client) request(ctx context.Context, spec job.Spec, options SubmitOptio
 	if supplied.Code || req.Spec.Native != nil {
 		return req, nil
 	}
-	return req, c.addCode(ctx, req, capabilities, c.secretFiles(req, envFiles))
+	deps := depsChooser{shared: c.shared, req: req, capabilities: capabilities, supplied: supplied, environ: options.Environ, defaults: defaults}
+	if deps.environ == nil {
+		deps.environ = os.Environ()
+	}
+	return req, c.addCode(ctx, req, deps, c.secretFiles(req, envFiles))
 }
 
 // resolveReferences replaces the names and prefixes of other jobs with their IDs.

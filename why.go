@@ -36,7 +36,7 @@ type Explanation struct {
 
 // Why explains the job's state and what to do about it.
 func (j *Job) Why(ctx context.Context) (*Explanation, error) {
-	status, err := j.Status(ctx)
+	status, err := j.BriefStatus(ctx)
 	if err != nil {
 		return nil, err
 	}

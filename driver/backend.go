@@ -34,7 +34,7 @@ type Backend struct {
 }
 
 // Supplied names the parts of a job that the backend provides, so the Client neither requires nor makes them.
-type Supplied struct{ Command, Code, ID bool }
+type Supplied struct{ Command, Code, ID, Environment bool }
 
 // Target is what a driver is opened with. Programs, Notify and Logger are never nil.
 type Target struct {

@@ -63,6 +63,22 @@ type PruneOptions struct {
 	DryRun bool
 }
 
+// CachePruner is a driver whose jobs share built environments.
+type CachePruner interface {
+	// PruneCache removes the environments that no job uses any more, and returns their number along with any error.
+	PruneCache(ctx context.Context, options CachePruneOptions) (environments int, err error)
+}
+
+// CachePruneOptions holds the terms on which a prune removes environments.
+type CachePruneOptions struct {
+	// DryRun only counts.
+	DryRun bool
+	// Deleted, in a dry run, names the jobs that a real prune would have deleted by now.
+	Deleted []string
+	// Unfinished holds the jobs that have not ended, with their Spec and Code. Those that have not started will need their environments too.
+	Unfinished []*job.Status
+}
+
 // Changer is a driver that can change a job after it was submitted.
 type Changer interface {
 	// Change makes the change, or returns [Change.Unsupported].
@@ -124,6 +140,13 @@ type Inspector interface {
 	Telemetry(ctx context.Context, id string) ([]job.Telemetry, error)
 	// Doctor tests the target's set-up without running a job.
 	Doctor(ctx context.Context) ([]job.Check, error)
+}
+
+// EnvironmentReader is a driver whose jobs record what they ran with.
+type EnvironmentReader interface {
+	// Environment returns what was observed of a replica in one attempt, or nil if nothing was.
+	// The Client adds the host, the image and the commit from the job's status.
+	Environment(ctx context.Context, id string, attempt int, replica string) (*job.Environment, error)
 }
 
 // QueueLister is a driver that can report on the target's queues.

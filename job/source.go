@@ -114,17 +114,29 @@ type Code struct {
 	Commit string `json:"commit,omitempty"`
 	// Dirty reports whether the folder differed from Commit.
 	Dirty bool `json:"dirty,omitempty"`
+	// Repository is the digest of the bundle from which the job gets its .git folder.
+	Repository string `json:"repository,omitempty"`
+	// Prefix is Folder's path from the top of that repository. It has a final slash unless it is empty.
+	Prefix string `json:"prefix,omitempty"`
 	// Inputs maps the destination of each uploaded input to its digest.
 	Inputs map[string]string `json:"inputs,omitempty"`
 	// Times is the digest of the bundle that says when each file of the snapshot and the inputs was last changed.
 	Times string `json:"times,omitempty"`
 	// Linked lists the ignored paths of Folder, such as .venv, of which a local job gets its own version.
 	Linked []string `json:"linked,omitempty"`
+	// Variables names the variables that the job inherited from the submitter's shell. Their values are not kept.
+	Variables []string `json:"variables,omitempty"`
+	// MissingVariables names, for a retry, the Variables of the earlier job that this one lacks.
+	MissingVariables []string `json:"missingVariables,omitempty"`
+	// Deps is set if the job's Python environment is built from files of the snapshot.
+	Deps *Dependencies `json:"deps,omitempty"`
+	// Parent is the digest of the rest of the project, if its lock lies above Folder. It is unpacked at Deps.Root.
+	Parent string `json:"parent,omitempty"`
 }
 
 // Digests returns the digest of each bundle that the job needs.
 func (c *Code) Digests() []string {
-	digests := append(slices.Sorted(maps.Values(c.Inputs)), c.Digest, c.Times)
+	digests := append(slices.Sorted(maps.Values(c.Inputs)), c.Digest, c.Parent, c.Times, c.Repository)
 	return slices.DeleteFunc(digests, func(digest string) bool { return digest == "" })
 }
 

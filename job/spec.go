@@ -43,6 +43,22 @@ type Spec struct {
 	Image string `json:"image,omitempty"`
 	// Conda is a conda environment: a name, a prefix or an environment file.
 	Conda string `json:"conda,omitempty"`
+	// Deps is the file that the job's Python environment is built from: uv.lock, pixi.lock, pyproject.toml, a requirements
+	// file or a script with a PEP 723 block. auto finds the file, and none turns the default off. By default a remote job
+	// with no image, conda environment or setup uses the project's lock file or the script's block.
+	Deps string `json:"deps,omitempty"`
+	// DepsGroups are dependency groups to install, beside the project's default ones.
+	DepsGroups []string `json:"depsGroups,omitempty"`
+	// DepsExtras are optional dependencies to install.
+	DepsExtras []string `json:"depsExtras,omitempty"`
+	// DepsPackage is the member of a uv workspace to install in place of its root.
+	DepsPackage string `json:"depsPackage,omitempty"`
+	// DepsEnv is the pixi environment to use in place of the default one.
+	DepsEnv string `json:"depsEnv,omitempty"`
+	// PackageIndex is the URL of a mirror of PyPI that the target can reach.
+	PackageIndex string `json:"packageIndex,omitempty"`
+	// CondaMirror is the URL that stands for https://conda.anaconda.org on the target.
+	CondaMirror string `json:"condaMirror,omitempty"`
 	// Setup holds shell commands that run before the command, on every node.
 	// What they export reaches the command.
 	Setup []string `json:"setup,omitempty"`

@@ -64,6 +64,8 @@ type Status struct {
 	MetricRanges map[string]Range `json:"metricRanges,omitempty"`
 	Model        *ModelVersion    `json:"model,omitempty"`
 	Links        []Link           `json:"links,omitempty"`
+	// Environment is what the latest attempt ran with. A sweep has none, but each of its trials does.
+	Environment *Environment `json:"environment,omitempty"`
 }
 
 // Replica is one node's part in an attempt.

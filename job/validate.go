@@ -50,6 +50,7 @@ func (s *Spec) ValidateFor(commandSupplied bool) error {
 		s.checkRunnable(&p)
 	}
 	s.checkSource(&p)
+	s.checkDeps(&p)
 	s.checkEnv(&p)
 	s.checkSize(&p)
 	s.checkPolicy(&p)

@@ -62,6 +62,7 @@ type batchDriver struct {
 var (
 	_ driver.FileKeeper  = (*batchDriver)(nil)
 	_ driver.Pruner      = (*batchDriver)(nil)
+	_ driver.CachePruner = (*batchDriver)(nil)
 	_ driver.Changer     = (*batchDriver)(nil)
 	_ driver.Inspector   = (*batchDriver)(nil)
 	_ driver.QueueLister = (*batchDriver)(nil)

@@ -93,6 +93,7 @@ var (
 	_ driver.Watcher     = (*cluster)(nil)
 	_ driver.FileKeeper  = (*cluster)(nil)
 	_ driver.Pruner      = (*cluster)(nil)
+	_ driver.CachePruner = (*cluster)(nil)
 	_ driver.Changer     = (*cluster)(nil)
 	_ driver.Connector   = (*cluster)(nil)
 	_ driver.Inspector   = (*cluster)(nil)

@@ -16,6 +16,7 @@ import (
 	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/internal/base/parallel"
 	"github.com/stintml/stint/internal/lifecycle"
+	"github.com/stintml/stint/internal/storage"
 	"github.com/stintml/stint/job"
 )
 
@@ -86,7 +87,17 @@ func (c *cluster) Prune(ctx context.Context, options driver.PruneOptions) (delet
 	err = parallel.Each(ctx, used.helpers, func(ctx context.Context, pod *corev1.Pod) error {
 		return c.api.Remove(ctx, kube.Pods.Path(namespace, pod.Name))
 	})
-	return nil, nil, errors.Join(err, c.pruneOrphans(ctx, namespace, used), c.strategy.prune(ctx, used))
+	collect := func(store storage.Store) error { return lifecycle.Collect(ctx, store) }
+	return nil, nil, errors.Join(err, c.pruneOrphans(ctx, namespace, used), c.strategy.prune(ctx, collect))
+}
+
+// PruneCache implements [driver.CachePruner].
+func (c *cluster) PruneCache(ctx context.Context, options driver.CachePruneOptions) (environments int, err error) {
+	err = c.strategy.prune(ctx, func(store storage.Store) (err error) {
+		environments, err = lifecycle.PruneCache(ctx, store, options)
+		return err
+	})
+	return environments, err
 }
 
 func (c *cluster) findUsage(ctx context.Context, namespace string) (*usage, error) {

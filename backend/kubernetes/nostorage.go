@@ -18,6 +18,7 @@ import (
 	"github.com/stintml/stint/internal/protocol/control"
 	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/internal/protocol/plan"
+	"github.com/stintml/stint/internal/storage"
 	"github.com/stintml/stint/job"
 )
 
@@ -61,6 +62,12 @@ func (n noStorage) addBundle(ctx context.Context, r *render.Job, bundle driver.B
 	if added, err := n.addInline(ctx, r, bundle); added || err != nil {
 		return err
 	}
+	if bundle.Digest == r.Plan.Code.Repository {
+		r.Plan.Code.Repository = ""
+		n.target.Notify(fmt.Sprintf("git will not work in the job, though STINT_GIT_COMMIT is set: with its history the code packs to more than %sB; to send that too, %s",
+			maxInline, setStorage))
+		return nil
+	}
 	return job.Errorf(job.ErrInvalid, "the job's code and inputs pack to more than %sB, the most that travels without storage: list large files in .stintignore, or %s", maxInline, setStorage)
 }
 
@@ -84,7 +91,7 @@ func (n noStorage) stage(_ context.Context, r *render.Job) (undo func(context.Co
 func (noStorage) commit(context.Context, *render.Job) error                            { return nil }
 func (noStorage) outlivesPods() bool                                                   { return false }
 func (noStorage) readTree(context.Context, *view.Job, func(jobdir.Reader) error) error { return nil }
-func (noStorage) prune(context.Context, *usage) error                                  { return nil }
+func (noStorage) prune(context.Context, func(storage.Store) error) error               { return nil }
 
 func (n noStorage) listFiles(ctx context.Context, v *view.Job, set driver.FileSet) ([]job.File, error) {
 	status, h := v.StatusAndHistory()

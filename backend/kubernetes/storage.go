@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/stintml/stint/backend/kubernetes/internal/kinds"
 	"github.com/stintml/stint/backend/kubernetes/internal/kube"
 	"github.com/stintml/stint/backend/kubernetes/internal/layout"
 	"github.com/stintml/stint/backend/kubernetes/internal/render"
@@ -37,11 +38,11 @@ func (s withStorage) prepare(r *render.Job) error {
 
 // addBundle puts small code in Secrets, which needs no helper pod, and uploads the rest.
 func (s withStorage) addBundle(ctx context.Context, r *render.Job, bundle driver.Bundle) error {
-	isCode := bundle.Digest == r.Request.Code.Digest
-	// The files' times come last. They go where the rest went, so that they are kept as long.
-	isTimes := bundle.Digest == r.Request.Code.Times && len(r.Uploads) == 0
+	isCode := bundle.Digest == r.Request.Code.Digest || bundle.Digest == r.Request.Code.Parent
+	// The files' times and the git repository come last. They go where the rest went, so that they are kept as long.
+	followsCode := (bundle.Digest == r.Request.Code.Times || bundle.Digest == r.Request.Code.Repository) && len(r.Uploads) == 0
 	// A retry has no Pack, and finds each bundle where the first job had it.
-	if isCode || isTimes || bundle.Pack == nil {
+	if isCode || followsCode || bundle.Pack == nil {
 		if added, err := s.addInline(ctx, r, bundle); added || err != nil {
 			return err
 		}
@@ -167,11 +168,18 @@ func (s withStorage) remove(ctx context.Context, v *view.Job) error {
 	return s.api.Remove(ctx, v.ReceiptPath())
 }
 
-func (s withStorage) prune(ctx context.Context, used *usage) error {
+func (s withStorage) prune(ctx context.Context, clean func(storage.Store) error) error {
 	errNoImage := errors.New("no image")
 	// A helper pod needs an image that works: that of a job that succeeded, or the target's helperImage.
 	store, err := s.open(ctx, s.api.Namespace(), func() (*job.Spec, error) {
-		for _, o := range used.jobs {
+		objects, err := kinds.List(ctx, s.api, s.api.Namespace(), "")
+		if err != nil {
+			return nil, err
+		}
+		for _, o := range objects {
+			if o.Prefix() == "" || kinds.IsOwnedByJob(o) {
+				continue
+			}
 			if v, err := s.newView(o, view.NoTrial); err == nil && v.Progress.State == job.Succeeded {
 				if p, err := s.readPlan(ctx, v); err == nil {
 					return &p.Spec, nil
@@ -186,5 +194,5 @@ func (s withStorage) prune(ctx context.Context, used *usage) error {
 	if err != nil {
 		return ignore.Errors(err, errNoImage)
 	}
-	return lifecycle.Collect(ctx, store)
+	return clean(store)
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/stintml/stint/backend/kubernetes/internal/view"
 	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/internal/protocol/jobdir"
+	"github.com/stintml/stint/internal/storage"
 	"github.com/stintml/stint/job"
 )
 
@@ -44,8 +45,8 @@ type strategy interface {
 
 	// remove deletes what is kept for a job, apart from its object and what that owns.
 	remove(ctx context.Context, v *view.Job) error
-	// prune deletes the bundles that no job uses.
-	prune(ctx context.Context, used *usage) error
+	// prune calls clean with the target's store. It does nothing if there is none, or no way to reach it.
+	prune(ctx context.Context, clean func(storage.Store) error) error
 	// doctor checks that new jobs can keep their files.
 	doctor(ctx context.Context) job.Check
 }

@@ -64,6 +64,7 @@ var (
 	_ driver.Watcher     = (*localDriver)(nil)
 	_ driver.FileKeeper  = (*localDriver)(nil)
 	_ driver.Pruner      = (*localDriver)(nil)
+	_ driver.CachePruner = (*localDriver)(nil)
 	_ driver.Changer     = (*localDriver)(nil)
 	_ driver.Connector   = (*localDriver)(nil)
 	_ driver.Inspector   = (*localDriver)(nil)

@@ -72,6 +72,10 @@ func (d *localDriver) Prune(ctx context.Context, options driver.PruneOptions) (d
 	return nil, nil, errors.Join(errBundles, errPrivate, d.collect(ctx, digests, ids), d.collectAgentFiles(ctx))
 }
 
+func (d *localDriver) PruneCache(ctx context.Context, options driver.CachePruneOptions) (int, error) {
+	return lifecycle.PruneCache(ctx, d.tree, options)
+}
+
 // listBundles returns the digests of the stored bundles. It removes abandoned drafts on the way.
 func (d *localDriver) listBundles() (digests []string, _ error) {
 	files, err := os.ReadDir(d.folder.Path(jobdir.BundlesDir))

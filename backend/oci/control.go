@@ -166,6 +166,14 @@ func (d *cloudDriver) Prune(ctx context.Context, options driver.PruneOptions) (d
 	return d.Jobs.Prune(ctx, options)
 }
 
+// PruneCache implements [driver.CachePruner]. A target with no storage has no cache.
+func (d *cloudDriver) PruneCache(ctx context.Context, options driver.CachePruneOptions) (int, error) {
+	if d.bucket == nil {
+		return 0, nil
+	}
+	return d.Jobs.PruneCache(ctx, options)
+}
+
 func (d *cloudDriver) removeIfDead(ctx context.Context, id string) error {
 	j, err := d.FindOwn(ctx, id)
 	if err != nil || len(j.Record.Runs) > 0 || !lifecycle.SubmitDied(j.Record.CreatedAt, j.Record.SweepSize()) {

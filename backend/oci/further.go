@@ -124,7 +124,8 @@ func (r *rendering) runAgain(ctx context.Context, id string) (driver.Submission,
 // supplies reports that another run of an existing job reuses its command, and its code unless a workdir is given.
 func supplies(spec *job.Spec) driver.Supplied {
 	existing := spec.OCI != nil && spec.OCI.Job != ""
-	return driver.Supplied{Command: existing, Code: existing && spec.Workdir == ""}
+	hasPack := spec.OCI != nil && spec.OCI.Conda != ""
+	return driver.Supplied{Command: existing, Code: existing && spec.Workdir == "", Environment: hasPack}
 }
 
 func clearOutputs(spec *job.Spec) {

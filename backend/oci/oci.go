@@ -58,9 +58,10 @@ type cloudDriver struct {
 }
 
 var (
-	_ driver.FileKeeper = (*cloudDriver)(nil)
-	_ driver.Pruner     = (*cloudDriver)(nil)
-	_ driver.Inspector  = (*cloudDriver)(nil)
+	_ driver.FileKeeper  = (*cloudDriver)(nil)
+	_ driver.Pruner      = (*cloudDriver)(nil)
+	_ driver.CachePruner = (*cloudDriver)(nil)
+	_ driver.Inspector   = (*cloudDriver)(nil)
 )
 
 func open(target driver.Target) (driver.Driver, error) {

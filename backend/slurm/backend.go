@@ -40,6 +40,8 @@ type settings struct {
 	Container string `json:"container,omitempty"`
 	// Arch is the architecture of the compute nodes, where it differs from the login node's.
 	Arch string `json:"arch,omitempty"`
+	// BuildDeps is the kind of node that builds a job's environment: login or compute.
+	BuildDeps string `json:"buildDeps,omitempty"`
 }
 
 const (
@@ -70,6 +72,8 @@ func (s *settings) check(target string) error {
 		return invalid("container %q is not known: write %s or %s", s.Container, apptainer, pyxis)
 	case !slices.Contains([]string{"", "amd64", "arm64"}, s.Arch):
 		return invalid("arch %q is not known: write amd64 or arm64", s.Arch)
+	case !slices.Contains([]string{"", onLoginNode, onComputeNode}, s.BuildDeps):
+		return invalid("buildDeps %q is not known: write %s or %s", s.BuildDeps, onLoginNode, onComputeNode)
 	}
 	return nil
 }
@@ -98,6 +102,7 @@ var (
 	_ driver.Watcher     = (*cluster)(nil)
 	_ driver.FileKeeper  = (*cluster)(nil)
 	_ driver.Pruner      = (*cluster)(nil)
+	_ driver.CachePruner = (*cluster)(nil)
 	_ driver.Changer     = (*cluster)(nil)
 	_ driver.Connector   = (*cluster)(nil)
 	_ driver.Inspector   = (*cluster)(nil)

@@ -6,11 +6,15 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/json"
+	"maps"
+	"os"
 	"path"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/stintml/stint/driver"
+	"github.com/stintml/stint/internal/base/envvars"
 	"github.com/stintml/stint/internal/lifecycle"
 	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/internal/protocol/plan"
@@ -30,6 +34,7 @@ type submission struct {
 	root        string
 	agent       ssh.Agent
 	submittedTo *slurmjob.Cluster
+	activation  plan.Activation
 }
 
 // Render implements [driver.Driver]. It needs no connection.
@@ -52,7 +57,8 @@ func (s *submission) Preview() driver.Preview {
 
 func (s *submission) plan(root string) *plan.Plan {
 	single := s.spec.Sweep == nil
-	site := plan.Site{Root: root, Platform: plan.Slurm, Notifies: single}
+	site := plan.Site{Root: root, Platform: plan.Slurm, Notifies: single, Activation: s.activation}
+	site.SharesFolder = s.settings.Host == ""
 	if len(s.req.Secrets) > 0 {
 		site.PrivateFile = path.Join(root, secretsFile(s.spec.ID))
 		site.ErasePrivate = single
@@ -77,6 +83,14 @@ func (s *submission) Submit(ctx context.Context) (*job.Status, error) {
 	s.submittedTo, err = s.identify(ctx)
 	if err != nil {
 		return nil, err
+	}
+	if s.settings.Host == "" {
+		env := envvars.Parse(os.Environ())
+		for name := range s.req.Secrets {
+			delete(env, name)
+		}
+		s.activation = activationOf(env)
+		s.req.Code.Variables = slices.Sorted(maps.Keys(s.activation.Env))
 	}
 	return s.Jobs.Submit(ctx, lifecycle.Submission[record]{ID: s.spec.ID, Files: s, NewRecord: s.newRecord, Launch: s.launch})
 }
@@ -130,7 +144,7 @@ func (s *submission) launch(ctx context.Context, j *slurmJob) ([]lifecycle.Repor
 	return j.Record.reports(), nil
 }
 
-// enqueue stores the secrets and the script, and returns Slurm's number for the job.
+// enqueue stores the secrets and the script, builds the environment, and returns Slurm's number for the job.
 func (s *submission) enqueue(ctx context.Context, options []string) (string, error) {
 	if len(s.req.Secrets) > 0 {
 		secrets, err := json.Marshal(plan.Private{Secrets: s.req.Secrets})
@@ -140,6 +154,9 @@ func (s *submission) enqueue(ctx context.Context, options []string) (string, err
 		if err := s.store.PutMode(ctx, secretsFile(s.spec.ID), bytes.NewReader(secrets), 0o600); err != nil {
 			return "", err
 		}
+	}
+	if err := s.buildAhead(ctx); err != nil {
+		return "", err
 	}
 	if err := s.store.Put(ctx, slurmjob.File(s.spec.ID, slurmjob.ScriptFile), strings.NewReader(s.script.String())); err != nil {
 		return "", err

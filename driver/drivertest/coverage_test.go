@@ -51,7 +51,7 @@ func contract(t *testing.T) map[string]string {
 func TestTheSuiteCallsTheWholeContract(t *testing.T) {
 	skip := map[string]string{}
 	for name := range agentCases {
-		if !slices.Contains([]string{"ResultsOfAFailure", "CheckpointsAreWork", "Exec", "Dial", "Telemetry"}, name) {
+		if !slices.Contains([]string{"ResultsOfAFailure", "CheckpointsAreWork", "Exec", "Dial", "Telemetry", "RecordOfWhatRan"}, name) {
 			skip[name] = "it calls no further method"
 		}
 	}

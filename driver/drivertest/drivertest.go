@@ -67,6 +67,7 @@ var agentCases = map[string]func(*fixture){
 	"Snapshot":                snapshotAsSubmitted,
 	"SnapshotTimes":           timesAsSubmitted,
 	"SnapshotSecrets":         secretsStayOutOfTheSnapshot,
+	"SnapshotCommit":          commitAsSubmitted,
 	"ResultsOfAFailure":       resultsOfAFailure,
 	"PullWhileRunning":        pullWhileRunning,
 	"UnreadableFiles":         unreadableFiles,
@@ -88,6 +89,8 @@ var agentCases = map[string]func(*fixture){
 	"Exec":                    execInside,
 	"Dial":                    dial,
 	"Telemetry":               telemetry,
+	"RecordOfWhatRan":         recordOfWhatRan,
+	"ToolFilesAreNoResults":   toolFilesAreNoResults,
 	"SeveralNodes":            severalNodes,
 	"FirstFailure":            firstFailure,
 	"Retries":                 retries,
@@ -95,6 +98,7 @@ var agentCases = map[string]func(*fixture){
 	"Sweep":                   sweep,
 	"CurvesAndWarnings":       curvesAndWarnings,
 	"UnreachableOutput":       unreachableOutput,
+	"CachedEnvironment":       cachedEnvironment,
 	"After":                   after,
 }
 

@@ -17,9 +17,11 @@ type everything interface {
 	driver.Watcher
 	driver.FileKeeper
 	driver.Pruner
+	driver.CachePruner
 	driver.Changer
 	driver.Connector
 	driver.Inspector
+	driver.EnvironmentReader
 	driver.QueueLister
 	driver.NodeLister
 }
@@ -103,6 +105,11 @@ func (r recorder) Prune(ctx context.Context, options driver.PruneOptions) (delet
 	return r.inner.Prune(ctx, options)
 }
 
+func (r recorder) PruneCache(ctx context.Context, options driver.CachePruneOptions) (int, error) {
+	r.called.Store("PruneCache", true)
+	return r.inner.PruneCache(ctx, options)
+}
+
 func (r recorder) Change(ctx context.Context, id string, change driver.Change) error {
 	r.called.Store("Change", true)
 	return r.inner.Change(ctx, id, change)
@@ -131,6 +138,11 @@ func (r recorder) Explain(ctx context.Context, id string) ([]job.Cause, error) {
 func (r recorder) Telemetry(ctx context.Context, id string) ([]job.Telemetry, error) {
 	r.called.Store("Telemetry", true)
 	return r.inner.Telemetry(ctx, id)
+}
+
+func (r recorder) Environment(ctx context.Context, id string, attempt int, replica string) (*job.Environment, error) {
+	r.called.Store("Environment", true)
+	return r.inner.Environment(ctx, id, attempt, replica)
 }
 
 func (r recorder) Doctor(ctx context.Context) ([]job.Check, error) {

@@ -103,12 +103,13 @@ func repeatedID(f *fixture) {
 	f.wantLog(j, "once\n")
 }
 
+// century is an age that no job has, so a prune with it leaves the target's other jobs alone.
+const century = 100 * 365 * 24 * time.Hour
+
 // prune checks that the driver's own pruning leaves alone what a job still uses.
 func prune(f *fixture) {
 	f.write("README", naming.NewID(), 0o644) // so that no other job uses this snapshot
 	j := f.run(job.Spec{Command: job.Script("echo kept")})
-	// No job is this old, so the target's other jobs are safe.
-	const century = 100 * 365 * 24 * time.Hour
 	pruned, err := f.client.Prune(f.ctx, stint.PruneOptions{OlderThan: century})
 	f.check(err)
 	if len(pruned.Deleted) > 0 {

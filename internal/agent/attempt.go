@@ -34,6 +34,10 @@ type attempt struct {
 	copies   *replicaMirror
 	watchdog *watch.Watchdog
 	curves   *watch.Curves
+	// environment is the record of what the replica runs with.
+	environment environmentRecord
+	// modelCaches holds the variables that place download caches, as the job's Python last had them.
+	modelCaches map[string]string
 
 	// running ends when this replica's outcome is decided. open ends when the whole attempt is over.
 	running, open             context.Context
@@ -200,6 +204,7 @@ func (at *attempt) run(ctx context.Context) {
 	}
 	if wait != nil {
 		wait(at.agent.orphaned)
+		at.awaitGPUs(at.agent.orphaned)
 	}
 	at.warn(at.supervisor.Stop(at.agent.orphaned, at.agent.plan.Spec.GracePeriod()))
 	at.background.Wait()
@@ -207,6 +212,8 @@ func (at *attempt) run(ctx context.Context) {
 		at.supervisor.RunAfterStop(at.cleanUp)
 	}
 	at.endIsolation(ctx)
+	at.finishEnvironment(ctx)
+	at.modelCaches = at.pythonReport().Caches
 	if at.tempDir != "" {
 		_ = os.RemoveAll(at.tempDir)
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"strings"
 	"sync"
 	"syscall"
@@ -12,9 +13,11 @@ import (
 	"github.com/stintml/stint/internal/agent/framework"
 	"github.com/stintml/stint/internal/agent/gang"
 	"github.com/stintml/stint/internal/agent/launch"
+	"github.com/stintml/stint/internal/agent/pyreport"
 	"github.com/stintml/stint/internal/agent/runtimes"
 	"github.com/stintml/stint/internal/agent/supervise"
 	"github.com/stintml/stint/internal/agent/watch"
+	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/job"
 )
 
@@ -68,6 +71,7 @@ func (at *attempt) work() error {
 		}
 	})
 	at.startMonitors(main)
+	at.recordEnvironment(main)
 	at.await(l, serviceEnded, oomKills)
 	return nil
 }
@@ -82,23 +86,31 @@ func (at *attempt) prepare(ctx context.Context) (main launch.Process, err error)
 	at.replica = &launch.Replica{
 		Plan: a.plan, Slot: a.slot, JobID: a.jobID, Attempt: at.number, WorkDir: a.workDirOf(workspace), CheckpointDir: a.checkpointDir,
 		Agent: executable(), Secrets: a.private.Secrets, Log: at.output.pipe, Run: at.runStep, Limits: a.plan.Site.Limits,
-		TempDir: sync.OnceValues(at.makeTempDir),
+		TempDir: sync.OnceValues(at.makeTempDir), CacheDir: filepath.Join(a.disk().Root(), jobdir.CacheDir),
 	}
 	if workspace != nil {
 		at.replica.Workspace = a.workspacePath(workspace)
+	}
+	if a.usesBucket() {
+		at.replica.CacheBucket = a.mirror
 	}
 	env := at.commandEnv()
 	if err := errors.Join(at.restoreCheckpoints(ctx), at.openWorkspace(ctx, workspace, found, env)); err != nil {
 		return main, err
 	}
+	gitEnv(at.replica, env)
+	runtimes.ActivateProjectVenv(at.replica, env)
 	if err := at.isolate(ctx, env); err != nil {
 		return main, err
 	}
 	at.startedOver = at.number > 1 && a.startsFresh() && a.countCheckpoints(ctx) == 0
 	at.setEnv(env)
+	at.keepModelCaches(env)
+	at.leaveOutModelCaches(ctx, env)
 	if main, err = runtimes.Prepare(ctx, at.replica, env); err != nil {
 		return main, err
 	}
+	at.leaveOutModelCaches(ctx, main.Env)
 	// A setup step may have set PYTHONPATH anew.
 	if len(a.plan.Spec.Setup) > 0 {
 		if err := at.importFromCopy(main.Env); err != nil {
@@ -106,6 +118,9 @@ func (at *attempt) prepare(ctx context.Context) (main launch.Process, err error)
 		}
 	}
 	at.setEnv(main.Env)
+	if !runtimes.InContainer(at.replica) {
+		main = pyreport.Hook(at.replica, main)
+	}
 	_, err = at.modelRegistry()
 	return main, err
 }

@@ -109,6 +109,7 @@ func (at *attempt) save(ctx context.Context, work *replicaWork, outcome gang.Out
 	if work == nil {
 		return unsaved
 	}
+	at.leaveOutModelCaches(ctx, at.modelCaches)
 	if err := work.finish(ctx); err != nil {
 		return errors.Join(unsaved, fmt.Errorf("its results could not be read: %w", err))
 	}

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -32,6 +33,9 @@ func (a *agent) jobEnv() map[string]string {
 		env["PYTHONUNBUFFERED"] = "1"
 	}
 	env["PATH"] = cmp.Or(env["PATH"], supervise.DefaultPath)
+	if a.slot.Role.Image == "" {
+		activate(env, a.plan.Site.Activation)
+	}
 	maps.Copy(env, a.id.Env)
 	maps.Copy(env, a.slot.Role.Env)
 	a.private.AddSecrets(env)
@@ -46,6 +50,13 @@ func (a *agent) jobEnv() map[string]string {
 		env[proc.TokenVariable] = a.token
 	}
 	return env
+}
+
+// activate restores the environment that was active in the submitter's shell.
+func activate(env map[string]string, active plan.Activation) {
+	maps.Copy(env, active.Env)
+	rest := slices.DeleteFunc(filepath.SplitList(env["PATH"]), func(dir string) bool { return slices.Contains(active.Path, dir) })
+	env["PATH"] = strings.Join(slices.Concat(active.Path, rest), string(os.PathListSeparator))
 }
 
 // commandEnv returns the environment that the job's setup and command start from.
@@ -116,21 +127,29 @@ func hasAccount(uid int) bool {
 
 // makeTempDir prefers the machine's temporary folders, because sockets and launchers need short, plain
 // paths. It will hold scripts, so a folder mounted noexec is the last choice.
-func (at *attempt) makeTempDir() (dir string, err error) {
-	places := []string{os.TempDir(), "/var/tmp", at.agent.local(at.dir)}
+func makeTempDir(lastResort string) (dir string, err error) {
+	places := []string{os.TempDir(), "/var/tmp", lastResort}
 	for _, mustRun := range []bool{true, false} {
 		for _, place := range places {
 			if mustRun && !runsPrograms(place) {
 				continue
 			}
 			if dir, err = os.MkdirTemp(place, "stint-"); err == nil {
-				at.agent.guard.update(func(n *guardState) { n.TempDir = dir })
-				at.tempDir = dir
 				return dir, nil
 			}
 		}
 	}
 	return "", fmt.Errorf("making a temporary folder: %w", err)
+}
+
+// makeTempDir makes the attempt's temporary folder, which the guard removes if the agent is killed.
+func (at *attempt) makeTempDir() (string, error) {
+	dir, err := makeTempDir(at.agent.local(at.dir))
+	if err == nil {
+		at.agent.guard.update(func(n *guardState) { n.TempDir = dir })
+		at.tempDir = dir
+	}
+	return dir, err
 }
 
 func runsPrograms(dir string) bool {

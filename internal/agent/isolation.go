@@ -8,6 +8,7 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -75,6 +76,9 @@ func (at *attempt) isolate(ctx context.Context, env map[string]string) error {
 	if err := at.isolateActiveVenv(ctx, env); err != nil {
 		return err
 	}
+	if err := at.isolateActiveConda(env); err != nil {
+		return err
+	}
 	return at.mountLarge(ctx)
 }
 
@@ -98,6 +102,28 @@ func (at *attempt) isolateActiveVenv(ctx context.Context, env map[string]string)
 	}
 	return nil
 }
+
+// isolateActiveConda gives a job that runs pip a virtual environment on top of the active conda environment.
+// Other jobs use that directly, because some of its libraries look for their files in sys.prefix.
+func (at *attempt) isolateActiveConda(env map[string]string) error {
+	spec := &at.agent.plan.Spec
+	prefix := env["CONDA_PREFIX"]
+	text := strings.Join(slices.Concat(spec.Setup, at.replica.Slot.Role.Command.Argv()), "\n")
+	// A job that activates another environment would still find this one first on PATH.
+	choosesAnother := spec.Conda != "" || strings.Contains(text, "activate")
+	if prefix == "" || choosesAnother || !pipInstall.MatchString(text) || isolate.FirstPython(env) != filepath.Clean(prefix) {
+		return nil
+	}
+	own := filepath.Join(at.scratch(), "CONDA_PREFIX")
+	if err := isolate.VenvOverConda(filepath.Clean(prefix), own); err != nil {
+		return fmt.Errorf("making the job's own version of %s: %w", prefix, err)
+	}
+	env["VIRTUAL_ENV"] = own
+	insertBefore(env, "PATH", filepath.Join(prefix, "bin"), filepath.Join(own, "bin"))
+	return nil
+}
+
+var pipInstall = regexp.MustCompile(`\bpip[0-9.]*\s[^;&|]*\b(install|uninstall|sync)\b`)
 
 // insertBefore adds dir to a list of folders, in front of existing if that is in it.
 func insertBefore(env map[string]string, name, existing, dir string) {

@@ -47,7 +47,8 @@ func (m *replicaMirror) sendLog(ctx context.Context) error {
 		return nil
 	}
 	// The times go first, so that a reader who sees the log's bytes also finds their times.
-	err := errors.Join(m.files.Send(ctx, mirror.Named(jobdir.LogTimesFile, jobdir.TelemetryFile)), m.files.Send(ctx, mirror.Named(jobdir.LogFile)))
+	beside := mirror.Named(jobdir.LogTimesFile, jobdir.TelemetryFile, jobdir.EnvironmentFile)
+	err := errors.Join(m.files.Send(ctx, beside), m.files.Send(ctx, mirror.Named(jobdir.LogFile)))
 	return describe("the log could not be saved to storage", err)
 }
 

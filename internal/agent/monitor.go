@@ -6,7 +6,6 @@ import (
 	"errors"
 	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/stintml/stint/internal/agent/gang"
@@ -137,15 +136,7 @@ const (
 func (at *attempt) sampleUsage(ctx context.Context, env map[string]string) {
 	a := at.agent
 	meter := watch.NewMeter()
-	held := a.id.GPUs
-	if visible := env["CUDA_VISIBLE_DEVICES"]; held == nil && visible != "" {
-		held = strings.Split(visible, ",")
-	}
-	// A cloud's instance type may bring GPUs that the job did not count.
-	hasGPUs := len(held) > 0
-	if held == nil {
-		hasGPUs = a.slot.Role.Resources.GPUs > 0 || a.slot.Role.Resources.InstanceType != ""
-	}
+	held, hasGPUs := at.heldGPUs(env)
 	for pause := tick; sleep(ctx, pause); {
 		processes := at.supervisor.Processes()
 		if a.plan.Site.Container != "" {
@@ -154,7 +145,7 @@ func (at *attempt) sampleUsage(ctx context.Context, env map[string]string) {
 		usage := meter.Sample(processes)
 		pause = sampleInterval + time.Duration(len(processes))*pausePerProcess
 		if hasGPUs {
-			report, cost := at.queryGPUs(ctx, env)
+			report, cost := at.queryGPUs(ctx, watch.GPUQuery(), env)
 			usage.GPUs = watch.ParseGPUs(report, held)
 			pause = max(pause, cost*pausePerCPUTime)
 		}
@@ -168,11 +159,11 @@ func (at *attempt) sampleUsage(ctx context.Context, env map[string]string) {
 }
 
 // queryGPUs returns what nvidia-smi says, if it is there, and the CPU time that it took.
-func (at *attempt) queryGPUs(ctx context.Context, env map[string]string) (string, time.Duration) {
+func (at *attempt) queryGPUs(ctx context.Context, argv []string, env map[string]string) (string, time.Duration) {
 	var report bytes.Buffer
 	ctx, cancel := context.WithTimeout(ctx, gpuQueryTime)
 	defer cancel()
-	query := supervise.Command{Argv: watch.GPUQuery(), Env: env, Dir: at.replica.WorkDir, Class: supervise.Auxiliary}
+	query := supervise.Command{Argv: argv, Env: env, Dir: at.replica.WorkDir, Class: supervise.Auxiliary}
 	child, _, err := at.supervisor.Run(ctx, query, &report, 0)
 	switch {
 	case err != nil:

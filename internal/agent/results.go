@@ -3,6 +3,7 @@ package agent
 import (
 	"context"
 	"errors"
+	"sync"
 	"sync/atomic"
 
 	"github.com/stintml/stint/internal/agent/mirror"
@@ -16,6 +17,8 @@ type replicaWork struct {
 	agent     *agent
 	workspace *jobdir.Workspace
 	attempt   int
+	// selecting guards the workspace's Selection, which may grow while the workspace is being copied.
+	selecting sync.Mutex
 	// copy is nil unless the workspace is copied to a bucket.
 	copy *mirror.Copy
 	// resultsOnly is set once no attempt can follow that needs the other files.
@@ -43,6 +46,8 @@ func (a *agent) openWork(ctx context.Context, workspace *jobdir.Workspace, attem
 	w.copy = &mirror.Copy{
 		Dir: a.workspacePath(workspace), Store: a.mirror, Prefix: workspace.Name(), Attempt: attempt, Scan: w.toCopy,
 		List: func(files, replaced jobdir.Files) any {
+			w.selecting.Lock()
+			defer w.selecting.Unlock()
 			listing := workspace.Listing(files, replaced)
 			listing.Writer = attempt
 			return listing
@@ -56,6 +61,8 @@ func (a *agent) openWork(ctx context.Context, workspace *jobdir.Workspace, attem
 }
 
 func (w *replicaWork) toCopy(ctx context.Context) (files, replaced jobdir.Files, err error) {
+	w.selecting.Lock()
+	defer w.selecting.Unlock()
 	files, replaced, err = w.workspace.Changes(ctx, w.agent.disk())
 	switch {
 	case !w.resultsOnly.Load():

@@ -52,7 +52,7 @@ func (a *agent) copyResumedCheckpoints(ctx context.Context, from string) error {
 		return err
 	}
 	files = slices.DeleteFunc(files, func(file jobdir.File) bool { return file.Incomplete })
-	first := &jobdir.Workspace{Job: a.jobID, Replica: a.slot.Name(), WorkDir: jobdir.WorkDirFor(a.plan.Code.Folder)}
+	first := &jobdir.Workspace{Job: a.jobID, Replica: a.slot.Name(), WorkDir: jobdir.WorkDirOf(a.plan.Code)}
 	if a.plan.Spec.InPlace {
 		first = nil
 	}

@@ -75,9 +75,10 @@ func (a *agent) chooseWorkspace(ctx context.Context, number int) (*jobdir.Worksp
 		return found.whole, found, nil
 	}
 	workspace := &jobdir.Workspace{
-		Job: a.jobID, Replica: a.slot.Name(), Rank: a.slot.Rank, Since: number, WorkDir: jobdir.WorkDirFor(a.plan.Code.Folder),
+		Job: a.jobID, Replica: a.slot.Name(), Rank: a.slot.Rank, Since: number, WorkDir: jobdir.WorkDirOf(a.plan.Code),
 		Selection: jobdir.Selection{Checkout: spec.Git != nil, Environments: a.linkedVenvs(), NoResults: spec.NoResults},
 	}
+	workspace.SharedCache = filepath.Join(a.disk().Root(), jobdir.CacheDir)
 	if found.copied != nil {
 		workspace.Since = found.copied.Since
 	}
@@ -185,11 +186,15 @@ func (at *attempt) fill(ctx context.Context, workspace *jobdir.Workspace, found 
 	if err := os.MkdirAll(dir, 0o777); err != nil {
 		return err
 	}
-	if digest := a.plan.Code.Digest; digest != "" {
-		if err := a.unpack(ctx, archive.Self, digest, dir, archive.Extract); err != nil {
-			return fmt.Errorf("unpacking the job's code: %w", err)
-		}
+	if err := a.unpackCode(ctx, dir); err != nil {
+		return err
 	}
+	gitDir, err := a.placeRepository(ctx, at.replica.Workspace, dir)
+	if err != nil {
+		return fmt.Errorf("making the job's git repository: %w", err)
+	}
+	at.warnOfArchival(gitDir)
+	workspace.GitDir, _ = filepath.Rel(dir, gitDir) // it stays empty if there is none
 	// The branch may have moved since the job began.
 	if git := a.plan.Spec.Git; git != nil && found.copied != nil && found.copied.Code != "" {
 		git.Ref = found.copied.Code
@@ -198,6 +203,18 @@ func (at *attempt) fill(ctx context.Context, workspace *jobdir.Workspace, found 
 		return err
 	}
 	return at.placeInputs(ctx)
+}
+
+// unpackCode puts the snapshot in the working directory, and the rest of its project around that.
+func (a *agent) unpackCode(ctx context.Context, workDir string) (err error) {
+	code := &a.plan.Code
+	if code.Parent != "" && code.Deps != nil {
+		err = a.unpack(ctx, code.Deps.Root, code.Parent, filepath.Join(workDir, code.Deps.Root), archive.Extract)
+	}
+	if code.Digest != "" && err == nil {
+		err = a.unpack(ctx, archive.Self, code.Digest, workDir, archive.Extract)
+	}
+	return describe("unpacking the job's code", err)
 }
 
 // restore makes a new workspace match the bucket's copy.

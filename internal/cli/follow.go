@@ -234,7 +234,7 @@ func (a *app) collectStored(ctx context.Context, j *stint.Job, status *job.Statu
 // collectEphemeral brings back every file of an ended job or trial, whatever the size, from a target
 // that cannot keep them. That also frees the job's nodes.
 func (a *app) collectEphemeral(ctx context.Context, j *stint.Job) error {
-	status, err := j.Status(ctx)
+	status, err := j.BriefStatus(ctx)
 	// The other replicas' counts of their files may not have come through yet.
 	if err == nil && (status.Unpulled || len(status.Replicas) > 1) {
 		_, err = a.pull(ctx, j, "", stint.PullOptions{All: true})

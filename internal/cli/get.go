@@ -98,14 +98,8 @@ func (a *app) printFields(s *job.Status, work []job.Work) {
 	a.field("Started", present.Time(s.StartedAt))
 	a.field("Finished", present.Time(s.FinishedAt))
 	a.field("Time", present.Elapsed(s.StartedAt, s.FinishedAt))
-	if code := s.Code; code != nil {
-		a.field("Folder", code.Folder)
-		commit := code.Commit
-		if commit != "" && code.Dirty {
-			commit += " (dirty)"
-		}
-		a.field("Commit", commit)
-	}
+	a.printCode(s)
+	a.printEnvironment(s)
 	a.printMetrics(s)
 	if m := s.Model; m != nil {
 		a.field("Model", strings.TrimSpace(fmt.Sprintf("%s version %s %s", m.Name, m.Version, m.URL)))
@@ -124,6 +118,37 @@ func (a *app) printFields(s *job.Status, work []job.Work) {
 	for _, warning := range s.Warnings {
 		a.field("Warning", warning)
 	}
+}
+
+func (a *app) printCode(s *job.Status) {
+	code := cmp.Or(s.Code, &job.Code{})
+	a.field("Folder", code.Folder)
+	commit := code.Commit
+	if commit == "" && s.Environment != nil {
+		commit = s.Environment.Commit
+	}
+	if commit != "" && code.Dirty {
+		commit += " (dirty)"
+	}
+	a.field("Commit", commit)
+}
+
+// printEnvironment leaves out the image, which is in the spec.
+func (a *app) printEnvironment(s *job.Status) {
+	env := s.Environment
+	if env == nil {
+		return
+	}
+	a.field("Host", env.Host)
+	a.field("GPUs", present.GPUs(env))
+	a.field("Python", strings.TrimSpace(env.Python+" "+env.PythonPath))
+	packages, more := present.Packages(env.Packages)
+	if more > 0 && packages == "" {
+		packages = fmt.Sprintf("%d, which `stint get %s -o yaml` lists", more, s.ID)
+	} else if more > 0 {
+		packages += fmt.Sprintf("\nand %d more, which `stint get %s -o yaml` lists", more, s.ID)
+	}
+	a.field("Packages", packages)
 }
 
 func (a *app) heading(title string) { a.printf("\n%s\n", present.Bold.Paint(a.colour, title+":")) }

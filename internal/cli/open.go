@@ -34,7 +34,7 @@ forward that from wherever it runs to this machine, until the job ends or you pr
 }
 
 func (a *app) open(ctx context.Context, j *stint.Job, localPort, jobPort int) error {
-	status, err := j.Status(ctx)
+	status, err := j.BriefStatus(ctx)
 	if err != nil {
 		return err
 	}
@@ -85,7 +85,7 @@ func (a *app) forwardPort(ctx context.Context, j *stint.Job, links []job.Link, l
 		return "", 0
 	}
 	dial := func(ctx context.Context) (net.Conn, error) {
-		status, err := j.Status(ctx)
+		status, err := j.BriefStatus(ctx)
 		if err != nil {
 			return nil, err
 		}

@@ -63,7 +63,7 @@ func (a *app) pruneCommand() *cobra.Command {
 	var options stint.PruneOptions
 	cmd := &cobra.Command{
 		Use:     "prune --older-than AGE",
-		Short:   "Delete ended jobs, and what no job uses any more",
+		Short:   "Delete ended jobs, and the code and environments that no job uses any more",
 		Example: "  stint prune --older-than 7d",
 		Args:    noArgs,
 		PreRunE: func(cmd *cobra.Command, _ []string) error {
@@ -74,7 +74,7 @@ func (a *app) pruneCommand() *cobra.Command {
 		},
 		RunE: a.withClient(func(ctx context.Context, client *stint.Client) error {
 			pruned, err := client.Prune(ctx, options)
-			if err != nil && len(pruned.Deleted) == 0 {
+			if err != nil && len(pruned.Deleted)+pruned.Environments == 0 {
 				return err
 			}
 			verb := "deleted"
@@ -82,6 +82,9 @@ func (a *app) pruneCommand() *cobra.Command {
 				verb = "would delete"
 			}
 			a.sayf("%s %s", verb, present.Count(len(pruned.Deleted), "job"))
+			if pruned.Environments > 0 {
+				a.sayf("%s %s that no job uses", verb, present.Count(pruned.Environments, "cached environment"))
+			}
 			if n := len(pruned.Spared); n > 0 {
 				a.sayf("spared %s whose results or checkpoints were never pulled (%s): fetch them with `stint pull --all`, or use --force",
 					present.Count(n, "job"), present.Shorten(strings.Join(pruned.Spared, ", "), 120))

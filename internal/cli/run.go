@@ -176,7 +176,8 @@ func (a *app) retryCommand() *cobra.Command {
 		Use:   "retry JOB",
 		Short: "Submit an ended job again, with the same snapshot",
 		Long: `Submit an ended job again, with the same snapshot, and print the new job's ID. The
-environment and secrets are read from this shell. For a sweep, it reruns the trials that did not succeed.`,
+environment and secrets are read from this shell, and stint names the variables that the job
+inherited and this shell lacks. For a sweep, it reruns the trials that did not succeed.`,
 	}
 	cmd.Flags().BoolVar(&options.Resume, "resume", false, "start from a copy of the job's results and checkpoints")
 	cmd.Flags().BoolVar(&options.Attached, "follow", false, "follow the new job's logs, fetch its results and exit with its code, as run does")

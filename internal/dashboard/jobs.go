@@ -21,6 +21,9 @@ type jobPage struct {
 	Status   *job.Status        `json:"status"`
 	Why      *stint.Explanation `json:"why,omitempty"`
 	SpecYAML string             `json:"specYaml,omitempty"`
+	// Packages and GPUs sum up the status's environment.
+	Packages string `json:"packages,omitempty"`
+	GPUs     string `json:"gpus,omitempty"`
 	comparison
 }
 
@@ -40,6 +43,10 @@ func details(r *http.Request, j *stint.Job) (any, error) {
 		return nil, err
 	}
 	page := jobPage{Status: status}
+	if env := status.Environment; env != nil {
+		page.Packages, _ = present.Packages(env.Packages)
+		page.GPUs = present.GPUs(env)
+	}
 	if status.Spec != nil {
 		var text strings.Builder
 		if err := present.YAML(&text, status.Spec); err != nil {

@@ -58,6 +58,15 @@ func (js *Jobs[R]) PulledParts(ctx context.Context, id string) ([]job.Part, erro
 	return tree.PulledParts(ctx, id)
 }
 
+// Environment implements [driver.EnvironmentReader]. It does not look for the job, since the caller has just done so.
+func (js *Jobs[R]) Environment(ctx context.Context, id string, attempt int, replica string) (*job.Environment, error) {
+	store, err := js.OpenStore(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return jobdir.Reader{Store: store}.Environment(ctx, id, attempt, replica)
+}
+
 // Telemetry implements [driver.Inspector].
 func (js *Jobs[R]) Telemetry(ctx context.Context, id string) ([]job.Telemetry, error) {
 	tree, err := js.tree(ctx, id)

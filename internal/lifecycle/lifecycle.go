@@ -1,7 +1,7 @@
 // Package lifecycle takes a job from its submit to its removal, in the same way on every backend.
 //
 // A backend supplies a [Store] for the job's files and a [Scheduler] that runs it, and [Jobs] does the rest.
-// Backends that keep their own records use the parts: [Decide], [Delivery], [Undo], [Remove] and [Collect].
+// Backends that keep their own records use the parts: [Decide], [Delivery], [Undo], [Remove], [Collect] and [PruneCache].
 //
 // A store holds the tree that package jobdir describes, each job's [Record], and:
 //
@@ -37,7 +37,7 @@ type Scheduler[R Record] interface {
 }
 
 // Jobs is the jobs of one target. A driver embeds it, and so gains Get, Cancel, Delete,
-// Telemetry and the methods of driver.FileKeeper and driver.Pruner.
+// Telemetry, Environment and the methods of driver.FileKeeper, driver.Pruner and driver.CachePruner.
 type Jobs[R Record] struct {
 	// Target is the target's name, for messages.
 	Target    string

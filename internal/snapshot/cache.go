@@ -14,17 +14,15 @@ import (
 
 const (
 	// cacheMagic holds the version. A cache of any other is rebuilt, which loses nothing.
-	cacheMagic    = "stint stat cache 2\n"
+	cacheMagic    = "stint stat cache 3\n"
 	cacheSuffix   = ".stat"
 	cacheLifetime = 30 * 24 * time.Hour
 )
 
-// cache remembers the sums of one folder's files, and whether git found it dirty.
+// cache remembers the sums of one folder's files, and what git said of it.
 type cache struct {
 	files map[string]cachedFile
-	// state identifies the content, index and commit that dirty is true of.
-	state [sha256.Size]byte
-	dirty bool
+	git   gitAnswers
 }
 
 type cachedFile struct {
@@ -53,7 +51,7 @@ func (s fileStat) settled(scanStart time.Time) bool {
 // decodeCache returns an empty cache for one that is damaged.
 func decodeCache(data []byte) cache {
 	const (
-		headerSize = len(cacheMagic) + sha256.Size + 1
+		headerSize = len(cacheMagic) + 2*sha256.Size + 1
 		recordSize = 4*8 + sha256.Size + 1 + 2
 	)
 	order := binary.LittleEndian
@@ -63,8 +61,11 @@ func decodeCache(data []byte) cache {
 	}
 	c := cache{
 		files: make(map[string]cachedFile, end/(recordSize+16)),
-		state: [sha256.Size]byte(data[len(cacheMagic):]),
-		dirty: data[headerSize-1] != 0,
+		git: gitAnswers{
+			state:      [sha256.Size]byte(data[len(cacheMagic):]),
+			repository: [sha256.Size]byte(data[len(cacheMagic)+sha256.Size:]),
+			dirty:      data[headerSize-1] != 0,
+		},
 	}
 	for rest := data[headerSize:end]; len(rest) > 0; {
 		if len(rest) < recordSize {
@@ -84,10 +85,10 @@ func decodeCache(data []byte) cache {
 	return c
 }
 
-func encodeCache(state [sha256.Size]byte, dirty bool, entries []entry, scanStart time.Time) []byte {
+func encodeCache(git gitAnswers, entries []entry, scanStart time.Time) []byte {
 	order := binary.LittleEndian
-	data := slices.Concat([]byte(cacheMagic), state[:], []byte{0})
-	if dirty {
+	data := slices.Concat([]byte(cacheMagic), git.state[:], git.repository[:], []byte{0})
+	if git.dirty {
 		data[len(data)-1] = 1
 	}
 	for i := range entries {

@@ -234,7 +234,7 @@ func TestContentThatWasNeverFetchedIsNamed(t *testing.T) {
 	git(t, dir, "update-index", "--add", "--cacheinfo", "160000,"+git(t, dir, "rev-parse", "HEAD")+",lib")
 	s := mustScan(t, dir, Options{})
 	warns(t, s, `"a.bin" and 1 more are Git LFS pointers`, `the submodule "lib" is empty`)
-	same(t, "the cached kind", decodeCache(encodeCache([32]byte{}, false, s.entries, time.Now().Add(time.Hour))).files["a.bin"].kind, lfsPointer)
+	same(t, "the cached kind", decodeCache(encodeCache(gitAnswers{}, s.entries, time.Now().Add(time.Hour))).files["a.bin"].kind, lfsPointer)
 }
 
 func TestUntrackedCredentialsAreWithheld(t *testing.T) {
@@ -294,7 +294,7 @@ func FuzzRules(f *testing.F) {
 }
 
 func FuzzCache(f *testing.F) {
-	f.Add(encodeCache([32]byte{}, true, []entry{{path: "a"}}, time.Now()))
+	f.Add(encodeCache(gitAnswers{dirty: true}, []entry{{path: "a"}}, time.Now()))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		if found := len(decodeCache(data).files); found > len(data) {
 			t.Errorf("%d items in %d bytes", found, len(data))

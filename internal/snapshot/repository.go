@@ -139,15 +139,6 @@ func (r *repository) tracksBelow(dir string) bool {
 	return i < len(tracked) && strings.HasPrefix(tracked[i], dir)
 }
 
-// commit returns what HEAD names, or "" if there is no commit yet or no git.
-func (r *repository) commit(ctx context.Context) string {
-	if r.files == nil {
-		return ""
-	}
-	out, _ := askGit(ctx, r.top, "rev-parse", "--quiet", "--verify", "HEAD")
-	return strings.TrimSpace(out)
-}
-
 // indexStamp changes whenever the index does, since git replaces the file.
 func (r *repository) indexStamp() string {
 	var st unix.Stat_t
@@ -156,7 +147,13 @@ func (r *repository) indexStamp() string {
 }
 
 func askGit(ctx context.Context, dir string, args ...string) (string, error) {
+	return tellGit(ctx, dir, nil, args...)
+}
+
+// tellGit is askGit with a standard input.
+func tellGit(ctx context.Context, dir string, input io.Reader, args ...string) (string, error) {
 	cmd := exec.CommandContext(ctx, "git", append([]string{"--no-optional-locks", "-C", dir}, args...)...)
+	cmd.Stdin = input
 	// Inside a git hook these name another repository.
 	cmd.Env = slices.DeleteFunc(os.Environ(), func(entry string) bool {
 		name, _, _ := strings.Cut(entry, "=")

@@ -8,7 +8,6 @@ package snapshot
 
 import (
 	"context"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -34,6 +33,10 @@ type Options struct {
 	// Exclude holds files and folders that are never shipped, such as stint's
 	// own state and the job's inputs. Relative ones start at the scanned folder.
 	Exclude []string
+	// Include holds files that are shipped even if an ignore rule matches them, though not from a folder that is left out.
+	Include []string
+	// Inner is the snapshot of an excluded subfolder that is shipped separately. The Repository then describes both.
+	Inner *Snapshot
 	// SecretFiles are never shipped, under any name.
 	SecretFiles []string
 	// WithholdCredentials leaves out, with a warning, untracked files such as .env and private keys.
@@ -56,6 +59,8 @@ type Snapshot struct {
 	Commit string
 	// Dirty reports that the folder differs from Commit, or that git could not tell.
 	Dirty bool
+	// Repository is nil if there is no Commit, or if git could not describe it.
+	Repository *Repository
 	// Linkable holds the ignored top-level .venv, venv, .env and data, as relative
 	// paths. Of one that is partly shipped, it holds the ignored parts.
 	Linkable []string
@@ -69,7 +74,7 @@ type Snapshot struct {
 // Scan takes a snapshot of a project's folder. It refuses one that is over the
 // limits, and a home folder that has no .stintignore, with [job.ErrInvalid].
 func Scan(ctx context.Context, dir string, opts Options) (*Snapshot, error) {
-	return scan(ctx, dir, opts, &walker{limits: codeLimits})
+	return scan(ctx, dir, opts, &walker{limits: codeLimits, include: opts.Include})
 }
 
 // ScanInput takes a snapshot of a file, or of a folder with no regard to ignore rules.
@@ -116,9 +121,9 @@ func scan(ctx context.Context, path string, opts Options, w *walker) (_ *Snapsho
 	s.collectWarnings(top)
 	s.Digest = digest(s.entries)
 	s.Size = sizeOf(s.entries)
-	state := s.describeCommit(ctx, top.scope.repo, known)
-	if s.cachePath != "" && (read > 0 || state != known.state) {
-		saveCache(s.cachePath, encodeCache(state, s.Dirty, hashed, start))
+	answers := s.describeCommit(ctx, top, w.exclude, known.git)
+	if s.cachePath != "" && (read > 0 || answers != known.git) {
+		saveCache(s.cachePath, encodeCache(answers, hashed, start))
 	}
 	return s, ctx.Err()
 }
@@ -228,26 +233,4 @@ func (s *Snapshot) Times() archive.Times {
 		}
 	}
 	return archive.EncodeTimes(times)
-}
-
-// describeCommit sets Commit and Dirty. It runs `git status` only if something has changed since known was saved.
-func (s *Snapshot) describeCommit(ctx context.Context, repo *repository, known cache) (state [sha256.Size]byte) {
-	if repo == nil {
-		return state
-	}
-	s.Commit = repo.commit(ctx)
-	if s.Commit == "" {
-		return state
-	}
-	state = sha256.Sum256([]byte(s.Digest + s.Commit + repo.indexStamp()))
-	if state == known.state {
-		s.Dirty = known.dirty
-		return state
-	}
-	changes, err := askGit(ctx, s.root, "status", "--porcelain", "--untracked-files=normal", "--", ".")
-	s.Dirty = changes != "" || err != nil
-	if err != nil {
-		return [sha256.Size]byte{}
-	}
-	return state
 }

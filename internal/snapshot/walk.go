@@ -86,6 +86,7 @@ type walker struct {
 	// isInput turns the ignore rules off.
 	isInput bool
 	exclude map[string]bool
+	include []string
 	secrets []identity
 	limits  limits
 
@@ -210,7 +211,7 @@ func (w *walker) add(f *folder, fd int, d fs.DirEntry) error {
 		}
 		var ignoredBy *rule
 		inner, ignoredBy = f.scope.applyRules(name, d.IsDir())
-		if ignoredBy != nil {
+		if ignoredBy != nil && (d.IsDir() || !slices.Contains(w.include, path)) {
 			f.ignore(path)
 			return nil
 		}

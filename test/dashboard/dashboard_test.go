@@ -102,6 +102,18 @@ func TestDashboard(t *testing.T) {
 		b.screenshot("capacity")
 	})
 
+	t.Run("WhatAJobRanWith", func(t *testing.T) {
+		b.t = t
+		packages := t.TempDir()
+		m.Write(packages+"/torch-2.13.0.dist-info/METADATA", "")
+		id := m.submit("versions", "-e", "PYTHONPATH="+packages, "--", "python3", "-c", "pass")
+		b.open(base + "/jobs/local/" + id)
+		b.awaitText("dd", "torch 2.13.0")
+		b.press("summary", enterKey)
+		b.awaitText("details[open] pre", "torch==2.13.0")
+		b.screenshot("environment")
+	})
+
 	t.Run("SweepComparesTrials", func(t *testing.T) {
 		b.t = t
 		b.open(base + "/jobs/local/" + sweep + "?metric=loss")

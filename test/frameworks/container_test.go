@@ -143,6 +143,7 @@ func TestFrameworksRunAcrossContainers(t *testing.T) {
 	t.Run("starter", func(t *testing.T) {
 		p := slowProject(t)
 		p.runTemplate("container", p.pythonImage("openmpi")...).Exits(0).Prints("weight=3.00")
+		p.Try("get", jobID).Prints("/openmpi/bin/python", "numpy ")
 	})
 	t.Run("mpi", func(t *testing.T) {
 		p := slowProject(t)
@@ -181,4 +182,15 @@ func TestApptainer(t *testing.T) {
 	workDir := filepath.Join(p.StintHome, jobdir.Job(jobID), jobdir.WorkDir, "main-0", jobdir.WorkDirFor(""))
 	p.Exec("cat", filepath.Join(p.StintHome, jobdir.Checkpoints(jobID), "said"), filepath.Join(workDir, "made")).
 		Exits(0).Prints("own command in " + workDir + " with $(a),b exported []")
+}
+
+func TestDownloadsLastFromOneContainerToTheNext(t *testing.T) {
+	p := newProject(t)
+	dir := p.rootFS()
+	p.Write(filepath.Join(dir, "home/.cache/torch/hub/baked"), "in the image\n")
+	image := p.image(dir, "ENV=HOME=/home")
+	const script = `cd ~/.cache; cat torch/hub/baked; mkdir -p huggingface/hub
+ls huggingface/token huggingface/hub/model 2>/dev/null | tr '\n' ' '; echo found; touch huggingface/token huggingface/hub/model`
+	p.Try("run", "--image", image, "--", "sh", "-c", script).Exits(0).Prints("in the image\nfound")
+	p.Try("run", "--image", image, "--", "sh", "-c", script).Exits(0).Prints("in the image\nhuggingface/hub/model found")
 }

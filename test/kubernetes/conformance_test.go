@@ -42,6 +42,7 @@ func TestConformanceWithNoStorage(t *testing.T) {
 		"ResumeAndRetry":      "checkpoints go with the pod",
 		"ResumeFromResults":   "results go with the pod",
 		"ReplicasResumeAlike": "replicas that share no storage all start afresh",
+		"CachedEnvironment":   "the cache goes with the pod",
 		"Sweep":               "a trial waits to be pulled before the next one starts",
 	})
 }

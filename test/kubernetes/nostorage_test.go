@@ -84,3 +84,10 @@ func TestWithNoStorageAnAttachedRunGetsAllOfALogThatRotates(t *testing.T) {
 	}
 	u.ns.AwaitNoRunningPod(t)
 }
+
+func TestWithNoStorageAJobRunsWithoutARepositoryThatDoesNotFit(t *testing.T) {
+	u := newUser(t)
+	commit := u.Shell(`git init -q; head -c 5000000 /dev/urandom > old.bin; git add old.bin
+git -c user.name=a -c user.email=a@example.org commit -qm first; rm old.bin; git rev-parse HEAD`)
+	u.Try("run", "--", "sh", "-c", "test ! -e .git && echo $STINT_GIT_COMMIT").Exits(0).Prints(commit, "git will not work in the job")
+}

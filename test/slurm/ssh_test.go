@@ -144,17 +144,6 @@ func TestUnknownHostKeyIsRefusedOnce(t *testing.T) {
 	u.Contains(u.refused("--", "true"), "Host key verification failed", "`ssh login`")
 }
 
-func TestTutorial(t *testing.T) {
-	t.Parallel()
-	u := harness.NewUser(t)
-	out := u.RunTutorial([]string{"Keep the job in a file", "Move to Slurm"},
-		"stint run -f job.yaml", "", // the local suite runs this
-		"login.example.org", "login keepConnection=5s 'ssh=[ssh, -F, "+filepath.Join(clusterDir, "ssh", "config")+"]'",
-		"/scratch/me", sharedFolder(t),
-	)
-	u.Contains(out, "runs Slurm", "succeeded", "1 file")
-}
-
 func TestStorageIsPrivate(t *testing.T) {
 	t.Parallel()
 	u := overSSH(t)

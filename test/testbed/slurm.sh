@@ -1,12 +1,16 @@
 #!/usr/bin/env bash
 # A throw-away Slurm cluster on loopback: two nodes with two fake GPUs each, no accounting, and an sshd. Needs root.
 #
-#   slurm.sh with COMMAND...   install, start, run COMMAND with the cluster's variables, stop
-#   slurm.sh install           install the packages, and add the ordinary user that ssh logs in as
-#   slurm.sh up DIR            start; then `. DIR/env`
-#   slurm.sh forget DIR        restart the controller with no memory of any job
-#   slurm.sh halt DIR          stop the controller alone; `resume` starts it again
-#   slurm.sh down DIR          stop
+#   slurm.sh with COMMAND...      install, start, run COMMAND with the cluster's variables, stop
+#   slurm.sh offline COMMAND...   the same, but only the login node has a network
+#   slurm.sh install              install the packages, and add the ordinary user that ssh logs in as
+#   slurm.sh up DIR               start; then `. DIR/env`
+#   slurm.sh forget DIR           restart the controller with no memory of any job
+#   slurm.sh halt DIR             stop the controller alone; `resume` starts it again
+#   slurm.sh down DIR             stop
+#
+# Under `offline`, Slurm's daemons and jobs are in a network namespace whose only link ends at this machine, which is
+# the login node. Jobs reach it at STINT_TEST_HOST, and nothing beyond it.
 #
 # Keep DIR short, since sockets live in it, and its parents open to all, since munged insists.
 set -euo pipefail
@@ -15,6 +19,7 @@ set -euo pipefail
 PATH=$PATH:/usr/sbin
 user=stint-test
 nodes=(n1 n2)
+offline=false
 
 install() {
   need_apt slurmctld slurmd slurm-client munge openssh-server openssh-client
@@ -34,14 +39,36 @@ free_ports() {
   done
 }
 
+# cut_off PORT makes the network of an offline cluster, and sets login_address and cluster_address. The addresses
+# are from the range that is reserved for tests, and follow from the port so that clusters can run side by side.
+cut_off() {
+  local link=stint$1 subnet=198.18.$(($1 / 64 % 256)) first=$(($1 % 64 * 4))
+  login_address=$subnet.$((first + 1)) cluster_address=$subnet.$((first + 2))
+  ip netns add "$link"
+  echo "$link" >"$dir/netns"
+  ip link add "$link" type veth peer name eth0 netns "$link"
+  ip address add "$login_address/30" dev "$link"
+  ip link set "$link" up
+  ip -n "$link" address add "$cluster_address/30" dev eth0
+  ip -n "$link" link set eth0 up
+  ip -n "$link" link set lo up
+}
+
+# in_cluster COMMAND... starts a daemon in the cluster's network.
+in_cluster() {
+  if [ -f "$dir/netns" ]; then nsenter --net="/run/netns/$(cat "$dir/netns")" "$@"; else "$@"; fi
+}
+
 configure_slurm() {
-  local port=$1 node gpu
+  local port=$1 node gpu listen=NoCtldInAddrAny,NoInAddrAny
+  # These bind to the address of the host's name, which is loopback.
+  if $offline; then listen=; fi
   mungekey --create --keyfile="$dir/munge.key"
   cat >"$SLURM_CONF" <<CONF
 ClusterName=test
-SlurmctldHost=$(hostname -s)(127.0.0.1)
+SlurmctldHost=$(hostname -s)($cluster_address)
 SlurmctldPort=$port
-CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
+${listen:+CommunicationParameters=$listen}
 SlurmUser=root
 AuthType=auth/munge
 CredType=cred/munge
@@ -79,8 +106,16 @@ CONF
       ln -s /dev/null "$dir/dev/$node-gpu$gpu" # it must be a device file
       echo "NodeName=$node Name=gpu Type=fake File=$dir/dev/$node-gpu$gpu" >>"$dir/gres.conf"
     done
-    echo "NodeName=$node NodeHostname=$(hostname -s) NodeAddr=127.0.0.1 Port=$((++port)) CPUs=32 RealMemory=4096 TmpDisk=1024 Gres=gpu:fake:2 Features=any,is$node"
+    echo "NodeName=$node NodeHostname=$(hostname -s) NodeAddr=$cluster_address Port=$((++port)) CPUs=32 RealMemory=4096 TmpDisk=1024 Gres=gpu:fake:2 Features=any,is$node"
   done >>"$SLURM_CONF"
+}
+
+# download_settings prints the proxies and certificates that this machine needs for downloads, as sshd's SetEnv takes them.
+download_settings() {
+  local name
+  for name in {HTTP,HTTPS,NO}_PROXY {http,https,no}_proxy SSL_CERT_FILE; do
+    [ -z "${!name:-}" ] || printf ' "%s=%s"' "$name" "${!name}"
+  done
 }
 
 configure_ssh() {
@@ -97,7 +132,7 @@ AllowUsers $user
 AuthenticationMethods publickey
 StrictModes no
 MaxStartups 100
-SetEnv SLURM_CONF=$SLURM_CONF
+SetEnv SLURM_CONF=$SLURM_CONF$(if $offline; then download_settings; fi)
 CONF
   cat >"$dir/ssh/config" <<CONF
 Host login
@@ -124,18 +159,20 @@ await_nodes() {
 }
 
 up() {
-  local port node
+  local port node login_address cluster_address=127.0.0.1
   umask 022
   mkdir -p "$dir"/{run,log,state,spool,dev,ssh} /run/sshd
   chmod 755 "$dir"
   port=$(free_ports 4)
+  if $offline; then cut_off "$port"; fi
   configure_slurm "$port"
   configure_ssh $((port + 3))
   echo "export SLURM_CONF=$SLURM_CONF STINT_TEST_SLURM=$dir STINT_TEST_SSH_PORT=$((port + 3))" >"$dir/env"
+  if $offline; then echo "export STINT_TEST_HOST=$login_address" >>"$dir/env"; fi
   munged --socket="$dir/run/munge.sock" --key-file="$dir/munge.key" --pid-file="$dir/run/munged.pid" \
     --log-file="$dir/log/munged.log" --seed-file="$dir/run/munged.seed"
-  slurmctld -f "$SLURM_CONF"
-  for node in "${nodes[@]}"; do slurmd -f "$SLURM_CONF" -N "$node"; done
+  resume
+  for node in "${nodes[@]}"; do in_cluster slurmd -f "$SLURM_CONF" -N "$node"; done
   "$(command -v sshd)" -f "$dir/ssh/sshd_config" -E "$dir/log/sshd.log"
   await_nodes
 }
@@ -161,7 +198,7 @@ stop() {
 
 halt() { stop "$dir/run/slurmctld.pid"; }
 
-resume() { slurmctld -f "$SLURM_CONF"; }
+resume() { in_cluster slurmctld -f "$SLURM_CONF"; }
 
 forget() {
   halt
@@ -180,6 +217,11 @@ down() {
   fi
   stop "$dir"/run/slurmd-*.pid "$dir/run/slurmctld.pid" "$dir/run/sshd.pid"
   stop "$dir/run/munged.pid"
+  if [ -f "$dir/netns" ]; then
+    ip link delete "$(cat "$dir/netns")" || true
+    ip netns delete "$(cat "$dir/netns")"
+    rm "$dir/netns"
+  fi
 }
 
 case ${1:-}:$# in
@@ -189,8 +231,12 @@ up:2 | forget:2 | halt:2 | resume:2 | down:2)
   export SLURM_CONF=$dir/slurm.conf
   "$1"
   ;;
-with:*)
+with:* | offline:*)
   install
+  if [ "$1" = offline ]; then
+    need_apt iproute2
+    offline=true
+  fi
   dir=$(mktemp -d /tmp/stint-slurm.XXXXXX)
   export SLURM_CONF=$dir/slurm.conf
   trap 'down; rm -rf "$dir"' EXIT
@@ -200,7 +246,7 @@ with:*)
   "${@:2}"
   ;;
 *)
-  echo "usage: $0 with COMMAND... | install | up DIR | forget DIR | halt DIR | resume DIR | down DIR" >&2
+  echo "usage: $0 with COMMAND... | offline COMMAND... | install | up DIR | forget DIR | halt DIR | resume DIR | down DIR" >&2
   exit 2
   ;;
 esac

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"os/signal"
 	"runtime"
 	"runtime/debug"
 	"strings"
@@ -37,6 +38,7 @@ const usage = `stint-agent runs inside every stint job. It is started by stint, 
   connect AGENT                     carry one of the above over standard input and output
   dial PORT                         join standard input and output to a port of this machine
   serve ROOT                        serve a folder over standard input and output
+  prepare --plan FILE               build the job's environment before the job is queued
   slurm-batch --plan FILE -- SRUN...
                                     be the batch step of a job on Slurm
   version                           print the protocol's version
@@ -60,6 +62,7 @@ var commands = map[string]command{
 	"connect":     connectCommand,
 	"dial":        dialCommand,
 	"serve":       serveCommand,
+	"prepare":     prepareCommand,
 	"slurm-batch": slurmBatchCommand,
 	"version":     printing(plan.Protocol + "\n"),
 	"help":        printing(usage),
@@ -164,6 +167,21 @@ func runCommand(ctx context.Context, args []string) (int, error) {
 		runtime.GOMAXPROCS(4)
 	}
 	return agent.Run(ctx, opts, guard)
+}
+
+func prepareCommand(ctx context.Context, args []string) (int, error) {
+	var flags flag.FlagSet
+	planFile := flags.String("plan", "", "")
+	if err := parse(&flags, args, 0); err != nil {
+		return 0, err
+	}
+	if *planFile == "" {
+		return 0, usagef("--plan is needed")
+	}
+	// The submitter may go away, and the build must then remove what it has made.
+	ctx, stop := signal.NotifyContext(ctx, syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP, syscall.SIGPIPE)
+	defer stop()
+	return 0, agent.BuildAhead(ctx, *planFile, os.Stdout)
 }
 
 func slurmBatchCommand(ctx context.Context, args []string) (int, error) {

@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"syscall"
 
+	"github.com/stintml/stint/internal/agent/deps"
 	"github.com/stintml/stint/internal/agent/launch"
 	"github.com/stintml/stint/internal/agent/runtimes"
 	"github.com/stintml/stint/internal/agent/supervise"
@@ -28,6 +29,8 @@ const (
 // Commands are the agent's subcommands that launchers and steps call back.
 // Each handles signals by itself, and returns an exit code.
 var Commands = map[string]func(ctx context.Context, args []string) int{
+	runtimes.BuildCommand:  runtimes.BuildInside,
+	deps.ShimCommand:       deps.RunShim,
 	runtimes.EnvCommand:    runtimes.PrintEnv,
 	isolate.MountCommand:   isolate.MountAndWait,
 	supervise.LimitCommand: supervise.RunLimited,

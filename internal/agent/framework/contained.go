@@ -16,6 +16,8 @@ import (
 	"time"
 
 	"github.com/stintml/stint/internal/agent/launch"
+	"github.com/stintml/stint/internal/agent/modelcache"
+	"github.com/stintml/stint/internal/agent/pyreport"
 	"github.com/stintml/stint/internal/agent/runtimes"
 	"github.com/stintml/stint/internal/agent/supervise"
 	"github.com/stintml/stint/internal/agent/tensorboard"
@@ -87,11 +89,12 @@ func (c *contained) run(ctx context.Context) (int, error) {
 	maps.Copy(env, c.Env)
 	env["PWD"] = c.WorkDir
 	env["PATH"] = cmp.Or(env["PATH"], supervise.DefaultPath)
+	modelcache.Keep(r, env, []string{c.Temp}, true)
 	main, err := runtimes.Prepare(ctx, r, env)
 	if err != nil {
 		return 0, err
 	}
-	planned, err := NewLaunch(ctx, r, c.Members, main)
+	planned, err := NewLaunch(ctx, r, c.Members, pyreport.Hook(r, main))
 	if err != nil {
 		return 0, err
 	}
@@ -108,6 +111,7 @@ func (c *contained) run(ctx context.Context) (int, error) {
 	}
 	_ = saveJSON(filepath.Join(c.Temp, pidFile), child.PID) // Without it, exec has the image's environment.
 	running, halt := context.WithCancel(ctx)
+	go pyreport.Watch(running, c.supervisor, r)
 	if r.TensorBoardPort != 0 {
 		tensorboard.Start(running, c.supervisor, r, main)
 	}

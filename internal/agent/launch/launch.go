@@ -10,6 +10,7 @@ import (
 
 	"github.com/stintml/stint/internal/process/limits"
 	"github.com/stintml/stint/internal/protocol/plan"
+	"github.com/stintml/stint/internal/storage"
 	"github.com/stintml/stint/job"
 )
 
@@ -32,6 +33,13 @@ type Replica struct {
 	// Workspace is the folder that holds WorkDir and all that ".." leads to from there. It is empty for a
 	// job that runs in place.
 	Workspace string
+	// CacheDir is [jobdir.CacheDir] on this node. It may not exist yet.
+	CacheDir string
+	// CacheBucket is set where CacheDir does not outlast the job. It is the job tree in a bucket, which keeps a copy of each
+	// built environment. An environment must then need no file in CacheDir outside its own folder.
+	CacheBucket storage.Store `json:"-"`
+	// Deps is set once an environment that stint built has been activated.
+	Deps *job.Dependencies
 	// TempDir returns a folder that is private to this replica and attempt, and
 	// removed after it. The first call makes it, since most jobs need none.
 	TempDir func() (string, error) `json:"-"`

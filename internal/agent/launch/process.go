@@ -98,14 +98,24 @@ func (r *Replica) Python(env map[string]string) string {
 	return "python3"
 }
 
-// HookPython has every Python that starts in env run source first.
+// PythonHooksDir is the folder, in TempDir, that holds the hooks of [Replica.HookPython].
+const PythonHooksDir = "python-hooks"
+
+// PythonHookFile returns the name of a hook's file.
+func PythonHookFile(name string) string { return "stint_" + name + ".py" }
+
+// HookPython has every Python that starts in env run source first. The hooks run in the order of their names.
 func (r *Replica) HookPython(env map[string]string, name string, source []byte) error {
-	if _, err := r.WriteTemp("python-hooks/stint_"+name+".py", source, 0o600); err != nil {
+	hook, err := r.WriteTemp(filepath.Join(PythonHooksDir, PythonHookFile(name)), source, 0o600)
+	if err != nil {
 		return err
 	}
-	loader, err := r.WriteTemp("python-hooks/sitecustomize.py", siteCustomize, 0o600)
-	PrependPath(env, "PYTHONPATH", filepath.Dir(loader))
-	return err
+	dir := filepath.Dir(hook)
+	if first, _, _ := strings.Cut(env["PYTHONPATH"], string(os.PathListSeparator)); first == dir {
+		return nil // an earlier hook has put the loader there
+	}
+	PrependPath(env, "PYTHONPATH", dir)
+	return WriteFile(filepath.Join(dir, "sitecustomize.py"), siteCustomize, 0o600)
 }
 
 // ReadJSON decodes a file into value.

@@ -11,7 +11,7 @@ import (
 	"github.com/stintml/stint/internal/protocol/plan"
 )
 
-var kubernetes = Platform{Identify: identifyPod, ContainerLog: true, RestartsAfterSignal: true}
+var kubernetes = Platform{Identify: identifyPod, ScratchVolume: true, ContainerLog: true, RestartsAfterSignal: true}
 
 // identifyPod reads what the pod's template takes from the downward API.
 func identifyPod(_ context.Context, p *plan.Plan, id *Identity) error {

@@ -53,6 +53,10 @@ type Platform struct {
 	SharedCgroup bool
 	// SharesHome means that the node mounts the folder that the job was submitted from.
 	SharesHome bool
+	// ScratchVolume means that the folder above Root is a volume that goes with the replica. It may hold the job's home.
+	ScratchVolume bool
+	// BuildsAhead means that a machine with no GPU may have built the job's environment before the job was queued.
+	BuildsAhead bool
 	// NetworkDisk means that clients read the log from another machine, so the agent has to flush it.
 	NetworkDisk bool
 	// MountsBucket means that the mirror is a bucket mounted as a folder. Its listings may be stale, and it has no links.

@@ -101,6 +101,7 @@ func interpreter(replica *launch.Replica, env map[string]string, script string) 
 	switch {
 	case len(named) == 0 || replica.LookPath(env, named[0]) == "":
 	case replica.Plan.Spec.Conda != "" && plan.IsPython(named[0]):
+	case replica.Deps != nil && extension == ".py":
 	default:
 		return named
 	}

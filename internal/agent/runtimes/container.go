@@ -78,7 +78,7 @@ inspect "$1" 2>/dev/null || { echo "stint: pulling $1" >&2; "$0" pull --quiet "$
 }
 
 // Container is how a replica's image runs. The working directory, inputs,
-// checkpoints and the agent have the same paths inside as outside.
+// checkpoints, the cache and the agent have the same paths inside as outside.
 type Container struct {
 	// Run is the engine's command, up to the agent's arguments.
 	Run []string
@@ -102,6 +102,7 @@ func NewContainer(ctx context.Context, replica *launch.Replica, env map[string]s
 	if runtime.GOOS != "linux" {
 		agent = filepath.Join(filepath.Dir(agent), "stint-agent-linux-"+runtime.GOARCH)
 	}
+	_ = os.MkdirAll(replica.CacheDir, 0o777) // A job can run without it.
 	mounts := []string{mount(agent, replica.Agent, "readonly")}
 	for _, dir := range sharedPaths(replica, tempDir) {
 		mounts = append(mounts, mount(dir, dir))
@@ -174,12 +175,12 @@ func belongsToJob(replica *launch.Replica, name string) bool {
 	_, own := replica.Slot.Role.Env[name]
 	_, secret := replica.Secrets[name]
 	return own || secret || strings.HasPrefix(name, "STINT_") || strings.HasPrefix(name, "SLURM_") ||
-		slices.Contains([]string{"PYTHONUNBUFFERED", "TERM", "CUDA_DEVICE_ORDER"}, name)
+		slices.Contains([]string{"PYTHONUNBUFFERED", "TERM", "CUDA_DEVICE_ORDER", "GIT_CEILING_DIRECTORIES"}, name)
 }
 
-// sharedPaths returns the job's folders, and what its working directory links to.
+// sharedPaths returns the job's folders, the cache, and what its working directory links to.
 func sharedPaths(replica *launch.Replica, tempDir string) []string {
-	paths := []string{cmp.Or(replica.Workspace, replica.WorkDir), tempDir, replica.CheckpointDir}
+	paths := []string{cmp.Or(replica.Workspace, replica.WorkDir), tempDir, replica.CheckpointDir, replica.CacheDir}
 	links := slices.Collect(maps.Keys(replica.Plan.Links))
 	for _, input := range replica.Plan.Spec.Inputs {
 		links = append(links, input.Destination())

@@ -19,6 +19,9 @@ import (
 // that the token is in no process's arguments.
 const credentialHelper = `!f() { [ "$1" != get ] || printf 'username=%s\npassword=%s\n' "$STINT_GIT_USER" "$STINT_GIT_TOKEN"; }; f`
 
+// versionTools matches the names of the build tools that derive a version from git's tags.
+const versionTools = "setuptools[-_]scm|hatch[-_]vcs|versioneer|versioningit|dynamic[-_]versioning|git[-_]versioning|pdm-backend"
+
 // Checkout fills the working directory from the job's git repository, if it names one, and records the commit in the plan.
 func Checkout(ctx context.Context, replica *launch.Replica, env map[string]string) error {
 	source := replica.Plan.Spec.Git
@@ -39,9 +42,18 @@ func Checkout(ctx context.Context, replica *launch.Replica, env map[string]strin
 		return err
 	}
 	ref := cmp.Or(source.Ref, "HEAD")
+	git := func(what string, args ...string) error {
+		return step(ctx, replica, what, launch.Process{Argv: slices.Concat([]string{"git"}, options, args), Env: env})
+	}
 	for _, args := range checkoutSteps(source.URL, ref) {
-		argv := append(append([]string{"git"}, options...), args...)
-		if err := step(ctx, replica, "fetching "+ref+" from the git repository", launch.Process{Argv: argv, Env: env}); err != nil {
+		if err := git("fetching "+ref+" from the git repository", args...); err != nil {
+			return err
+		}
+	}
+	// A project that takes its version from git needs the tags and the way to them. The search fails if it finds nothing.
+	_, err = os.Stat(replica.Abs(".git/shallow"))
+	if err == nil && git("searching the repository", "grep", "--quiet", "--extended-regexp", versionTools, "--", "*pyproject.toml", "*setup.py") == nil {
+		if err := git("fetching the repository's history", "fetch", "--quiet", "--unshallow", "--tags", "--", "origin", ref); err != nil {
 			return err
 		}
 	}
@@ -51,8 +63,7 @@ func Checkout(ctx context.Context, replica *launch.Replica, env map[string]strin
 	}
 	replica.Plan.Code.Commit = strings.TrimSpace(string(commit))
 	if _, err := os.Stat(replica.Abs(".gitmodules")); err == nil {
-		argv := append(append([]string{"git"}, options...), "submodule", "--quiet", "update", "--init", "--recursive")
-		return step(ctx, replica, "fetching the repository's submodules", launch.Process{Argv: argv, Env: env})
+		return git("fetching the repository's submodules", "submodule", "--quiet", "update", "--init", "--recursive")
 	}
 	return nil
 }

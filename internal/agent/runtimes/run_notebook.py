@@ -25,7 +25,7 @@ try:
     from nbclient import NotebookClient
     from nbclient.exceptions import CellExecutionError, DeadKernelError
 except ImportError as missing:
-    refuse(f"a notebook needs {missing.name}: add --setup 'pip install nbclient ipykernel'", 127)
+    refuse(f"a notebook needs {missing.name}: list nbclient and ipykernel in the file that you give to --deps", 127)
 
 
 class EchoingClient(NotebookClient):
@@ -102,7 +102,7 @@ def choose_kernel(notebook: Any) -> str:
     if spec.get("language", "python") != "python":
         refuse(f"the notebook's kernel {spec.get('name')} is not installed", 127)
     if "python3" not in installed:
-        refuse("a notebook needs ipykernel: add --setup 'pip install ipykernel'", 127)
+        refuse("a notebook needs ipykernel: list it in the file that you give to --deps", 127)
     return "python3"
 
 

@@ -13,13 +13,14 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/stintml/stint/internal/agent/deps"
 	"github.com/stintml/stint/internal/agent/launch"
 	"github.com/stintml/stint/internal/base/envvars"
 	"github.com/stintml/stint/internal/base/shell"
 	"github.com/stintml/stint/internal/process/limits"
 )
 
-// Prepare activates the job's conda environment, runs its setup steps, and
+// Prepare activates the job's environments, runs its setup steps, and
 // returns its command, with the entrypoint in front. For a plain command it
 // starts no process. A step that fails gives a [launch.ExitError].
 //
@@ -39,9 +40,18 @@ func Prepare(ctx context.Context, replica *launch.Replica, env map[string]string
 		}
 		activate = activateConda(prefix, env)
 	}
-	env, err := setUp(ctx, replica, env, activate)
+	bins, err := deps.Activate(ctx, replica, env)
 	if err != nil {
 		return launch.Process{}, err
+	}
+	before := env
+	if env, err = setUp(ctx, replica, env, activate); err != nil {
+		return launch.Process{}, err
+	}
+	// A step such as `module load` may bring a Python that lacks the project's packages. One that activates an environment means to.
+	sameEnvironment := env["VIRTUAL_ENV"] == before["VIRTUAL_ENV"] && env["CONDA_PREFIX"] == before["CONDA_PREFIX"]
+	if len(bins) > 0 && sameEnvironment && replica.LookPath(env, "python3", "python") != replica.LookPath(before, "python3", "python") {
+		launch.PrependPath(env, "PATH", bins...)
 	}
 	argv, err := command(replica, env)
 	return launch.Process{Argv: slices.Concat(spec.Entrypoint, argv), Env: env}, err

@@ -32,7 +32,7 @@ func newNode(t *testing.T, spec job.Spec, files map[string]string) (*launch.Repl
 	agent, _ := os.Executable()
 	replica := &launch.Replica{
 		Plan: &plan.Plan{Spec: spec}, Slot: spec.Slots()[0], JobID: "id",
-		WorkDir: t.TempDir(), Agent: agent, Log: new(bytes.Buffer),
+		WorkDir: t.TempDir(), CacheDir: filepath.Join(t.TempDir(), "cache"), Agent: agent, Log: new(bytes.Buffer),
 		TempDir: sync.OnceValues(func() (string, error) { return t.TempDir(), nil }),
 	}
 	for name, text := range files {
@@ -119,21 +119,6 @@ func TestFailedStepsKeepTheirExitCode(t *testing.T) {
 		var exit *launch.ExitError
 		if _, err := Prepare(t.Context(), replica, env); !errors.As(err, &exit) || exit.Code != want {
 			t.Errorf("%+v: got %v, want exit code %d", spec.Setup, err, want)
-		}
-	}
-}
-
-func TestCondaFileIsSharedOnlyWhenItsTextSaysItAll(t *testing.T) {
-	for text, shared := range map[string]bool{
-		"dependencies:\n  - python=3.12\n":                      true,
-		"dependencies:\n  - pip:\n    - -r requirements.txt\n":  false,
-		"dependencies:\r\n  - pip:\r\n    - \"-e ./local\"\r\n": false,
-	} {
-		replica, env := newNode(t, job.Spec{Command: job.Args("true"), Conda: "env.yml"},
-			map[string]string{"env.yml": text, "bin/micromamba": "#!/bin/sh\nmkdir -p \"$5/conda-meta\""})
-		p, err := Prepare(t.Context(), replica, env)
-		if err != nil || strings.HasPrefix(p.Env["CONDA_PREFIX"], env["HOME"]) != shared {
-			t.Errorf("%q is at %s (%v)", text, p.Env["CONDA_PREFIX"], err)
 		}
 	}
 }

@@ -83,10 +83,7 @@ func ParseGPUs(output string, held []string) []job.GPUUsage {
 			continue
 		}
 		gpu := job.GPUUsage{ID: fields[0], Percent: figure(fields[2]), MemoryBytes: mebibytes(fields[3]), MemoryTotalBytes: mebibytes(fields[4])}
-		names := func(id string) bool {
-			byUUID := strings.HasPrefix(id, "GPU-") && strings.HasPrefix(fields[1], id)
-			return id == fields[0] || byUUID
-		}
+		names := func(id string) bool { return namesGPU(id, fields[0], fields[1]) }
 		if held == nil {
 			gpus = append(gpus, gpu)
 		} else if i := slices.IndexFunc(held, names); i >= 0 {

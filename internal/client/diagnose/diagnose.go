@@ -26,7 +26,7 @@ type Evidence struct {
 type signature struct {
 	reason  job.Reason
 	pattern *regexp.Regexp
-	// message and fix may use $1 for the pattern's first group.
+	// message and fix may use $1 for the pattern's first group. With no fix, [withPackageAdvice] gives one.
 	message, fix string
 }
 
@@ -48,14 +48,15 @@ var signatures = sync.OnceValue(func() []signature {
 		{"WrongArchitecture", re(`(?i)exec format error|cannot execute binary file`),
 			"a program was built for another CPU architecture, or a script has no #! line",
 			"build the image or program for the node (docker build --platform linux/amd64), or name the script's interpreter"},
-		{"MissingModule", re(`No module named '?([\w.]+)'?`),
-			"Python has no module $1",
-			"install it: --setup 'pip install -r requirements.txt', or choose a --conda environment or --image that has it"},
+		{managedPython, re(`error: externally-managed-environment|The interpreter at .* is externally managed`),
+			"this Python belongs to the system, so nothing may be installed in it", ""},
+		{"NoPackageIndex", re(`(?i)(?:cause:|▶) (?:dns error|tcp connect error)`), "uv or pixi could not reach its packages from the job's node",
+			"have stint build them beforehand, with --deps-extra, --deps-group or --deps-env, or name a mirror with --package-index"},
+		{missingModule, re(`No module named '?([\w.]+)'?`), "Python has no module $1", ""},
 		{"NCCLTimeout", re(`Watchdog caught collective operation timeout|NCCL (?:communicator was aborted|operations have failed or timed out|[Tt]imeout)|ncclTimeout`),
 			"an NCCL collective timed out: one rank did not reach it, or the nodes cannot reach each other",
 			"see where each rank stopped with `stint logs --rank N`, and run again with -e NCCL_DEBUG=INFO to check the network"},
-		{"MissingCommand", re(`([\w./+-]+): (?:command )?not found\s*$`),
-			"there is no command $1", installCommand},
+		{missingCommand, re(`([\w./+-]+): (?:command )?not found\s*$`), noCommand + "$1", ""},
 	}
 })
 
@@ -95,9 +96,8 @@ func OwnLines(lines []string) []string {
 }
 
 const (
-	findFile       = "check the spelling, and that the path is relative to the submitted folder; pass data from elsewhere with --input"
-	moreMemory     = "ask for more --memory, or use a smaller batch or fewer data loader workers"
-	installCommand = "check its spelling, install it with --setup, or choose an --image or --conda environment that has it"
+	findFile   = "check the spelling, and that the path is relative to the submitted folder; pass data from elsewhere with --input"
+	moreMemory = "ask for more --memory, or use a smaller batch or fewer data loader workers"
 )
 
 // Failure returns the cause of a failed job. One that it cannot name has the reason Unknown.
@@ -108,7 +108,7 @@ func Failure(e Evidence) job.Cause {
 		}
 	}
 	if cause, ok := recognise(signatures(), append(slices.Clone(e.Lines), e.Status.Message)); ok {
-		return cause
+		return withPackageAdvice(cause, e.Status)
 	}
 	// On a full disk the command's error may not reach the log, so the warnings are searched too.
 	for _, warning := range e.Status.Warnings {
@@ -121,7 +121,9 @@ func Failure(e Evidence) job.Cause {
 	case status.Reason == job.ReasonCannotStart && status.ExitStatus() == 126:
 		return job.Cause{Reason: "NotExecutable", Message: "the command cannot be executed", Fix: "make it executable with chmod +x, or name its interpreter"}
 	case status.Reason == job.ReasonCannotStart:
-		return job.Cause{Reason: "MissingCommand", Message: "the command was not found", Fix: installCommand}
+		return withPackageAdvice(job.Cause{Reason: missingCommand, Message: "the command was not found"}, status)
+	case status.Reason == job.ReasonSetupFailed && strings.Contains(status.Message, "cannot build the environment"):
+		return job.Cause{Reason: status.Reason, Message: "the job's environment could not be built", Fix: "follow the installer's message, and submit again"}
 	case status.Reason == job.ReasonSetupFailed:
 		return job.Cause{Reason: status.Reason, Message: "the job's code or environment could not be prepared", Fix: "fix the step that the message and the last lines name"}
 	case status.Reason == job.ReasonHung:
@@ -141,7 +143,7 @@ func mistypedCommand(e Evidence) (job.Cause, bool) {
 		return job.Cause{}, false
 	}
 	word := status.Spec.Command.Args[0]
-	cause := job.Cause{Reason: "MissingCommand", Message: "there is no command " + strconv.Quote(word)}
+	cause := job.Cause{Reason: missingCommand, Message: noCommand + strconv.Quote(word)}
 	name, _, assigns := strings.Cut(word, "=")
 	switch {
 	case !strings.Contains(status.Message, word):

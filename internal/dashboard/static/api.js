@@ -9,6 +9,7 @@
  *   params?: Record<string, string>, metrics?: Record<string, number>, metricRanges?: Record<string, {min: number, max: number}>,
  *   sweep?: {total: number, counts: Record<string, number>}, unconfirmed?: {message: string, permanent?: boolean},
  *   attempts?: (Outcome & {number: number})[], events?: {time: string, reason: string, message?: string}[], warnings?: string[],
+ *   environment?: {python?: string, packages?: Record<string, string>, host?: string, image?: string, commit?: string},
  *   code?: {commit?: string, dirty?: boolean}, links?: {name: string, url: string}[], model?: {name: string, version: string}}} Status
  */
 

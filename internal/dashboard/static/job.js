@@ -9,7 +9,7 @@ import { logCard } from "./log.js";
  * @typedef {import("./api.js").Status} Status
  * @typedef {{id: string, causes: {message: string, fix?: string, position?: number}[], firstFailure?: import("./api.js").Replica, lastLines?: string[]}} Why
  * @typedef {{metric: string, direction: "min" | "max", byLast?: boolean}} Ranking
- * @typedef {{status: Status, why?: Why, specYaml?: string, trials?: Status[], metrics?: string[], ranking?: Ranking, title?: string}} Details
+ * @typedef {{status: Status, why?: Why, specYaml?: string, packages?: string, gpus?: string, trials?: Status[], metrics?: string[], ranking?: Ranking, title?: string}} Details
  * @typedef {(part?: string, query?: Record<string, string>) => string} Route
  */
 
@@ -25,9 +25,10 @@ export function jobPage(main, target, id) {
   const rank = choice("Rank by", "metric", () => refresh());
   const log = logCard(route);
   const refused = el("div");
+  const environment = environmentCard();
   rank.node.hidden = true;
   main.append(el("div", { class: "title" }, heading, el("div", { class: "controls" }, rank.node, cancel, retry)),
-    refused, trouble, summary, charts.node, trials, log.node, files, history);
+    refused, trouble, summary, charts.node, trials, log.node, files, environment.node, history);
 
   let turn = 0;
   const refresh = poll(2, async (signal) => {
@@ -44,6 +45,7 @@ export function jobPage(main, target, id) {
     update(trouble);
     update(heading, el("h1", {}, job.name || job.id), el("p", { class: "under" }, stateOf(job), el("code", { class: "beside" }, job.id), sweepLink(job)));
     update(summary, whyCard(details), facts(job));
+    environment.show(details);
     update(trials, trialCard(details));
     update(history, ...historyCards(details));
     log.describe(job);
@@ -102,6 +104,25 @@ function facts(job) {
     ["Links", links.length > 0 && el("span", { class: "links" }, ...links.map((link) => el("a", { href: link.url, rel: "noreferrer" }, link.name)))],
   ];
   return el("dl", { class: "card facts" }, ...all.filter(([, value]) => value || value === 0).map(([name, value]) => el("div", {}, el("dt", {}, name), el("dd", {}, value))));
+}
+
+/** @returns {{node: HTMLElement, show: (details: Details) => void}} Its list of packages stays open through a refresh. */
+function environmentCard() {
+  const summary = el("dl", { class: "facts" });
+  const all = el("details");
+  const node = card("Environment", summary, all);
+  node.hidden = true;
+  return {
+    node,
+    show({ status: { environment: env = {} }, packages, gpus }) {
+      const known = [["Python", env.python], ["Packages", packages], ["GPUs", gpus], ["Host", env.host], ["Image", env.image]].filter(([, value]) => value);
+      const versions = Object.entries(env.packages ?? {}).map(([name, version]) => `${name}==${version}`);
+      node.hidden = known.length === 0;
+      all.hidden = versions.length === 0;
+      update(summary, ...known.map(([name, value]) => el("div", {}, el("dt", {}, name), el("dd", {}, value))));
+      update(all, el("summary", {}, `All packages (${versions.length})`), el("pre", { tabindex: "0" }, versions.join("\n")));
+    },
+  };
 }
 
 /** @param {Details} details @returns {string[][]} Each curve in each direction, after the present choice. */

@@ -161,7 +161,7 @@ func Trials(ctx context.Context, sweep *stint.Job) ([]job.Status, error) {
 		if trial.Metrics != nil || trial.StartedAt == nil {
 			return trial, nil
 		}
-		status, err := j.Status(ctx)
+		status, err := j.BriefStatus(ctx)
 		if err == nil {
 			trial.Metrics = status.Metrics
 			trial.MetricRanges = status.MetricRanges

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	_ "embed"
+	"errors"
 	"fmt"
 	"io/fs"
 	"os"
@@ -35,6 +36,20 @@ func IsVenv(dir string) bool {
 // its own, so they leave them alone and install into dest.
 // Each Python of the new environment runs hook as it starts.
 func Venv(ctx context.Context, source, dest string, hook []byte) error {
+	return venvOver(ctx, source, dest, func(venv, packages, to string) error { return sharePackagesOf(venv, packages, to, hook) })
+}
+
+// CachedVenv is [Venv] for a source that is stint's own. Python may write bytecode there, for later jobs to use.
+func CachedVenv(ctx context.Context, source, dest string) error {
+	return venvOver(ctx, source, dest, func(venv, packages, to string) error {
+		// Some libraries look for their files in site.getsitepackages(). Python reads an environment's .pth files twice.
+		pth := fmt.Appendf(nil, "import site; %+[1]q in site.PREFIXES or (site.PREFIXES.append(%+[1]q), site.addsitedir(%+[2]q))\n", venv, packages)
+		return errors.Join(os.MkdirAll(to, 0o777), os.WriteFile(filepath.Join(to, "zz_stint.pth"), pth, 0o666))
+	})
+}
+
+// venvOver copies an environment but for its site-packages, for which it calls share.
+func venvOver(ctx context.Context, source, dest string, share func(venv, packages, to string) error) error {
 	resolved, err := filepath.EvalSymlinks(source)
 	if err != nil {
 		return err
@@ -47,7 +62,7 @@ func Venv(ctx context.Context, source, dest string, hook []byte) error {
 		to := filepath.Join(dest, name)
 		switch {
 		case info.IsDir() && info.Name() == "site-packages":
-			if err := sharePackagesOf(resolved, path, to, hook); err != nil {
+			if err := share(resolved, path, to); err != nil {
 				return err
 			}
 			return fs.SkipDir

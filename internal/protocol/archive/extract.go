@@ -36,7 +36,7 @@ const (
 // there already are replaced. Links are recreated wherever they point, but
 // nothing is written through one that leads out of dir. With no times, the archive's own hold.
 func Extract(ctx context.Context, r io.Reader, dir string, times Times) error {
-	return extract(ctx, r, dir, times, false)
+	return extract(ctx, r, extractor{dest: dir, times: timeReader{rest: times}})
 }
 
 // ExtractInput is like [Extract], but the archive may also hold a single file,
@@ -47,7 +47,7 @@ func ExtractInput(ctx context.Context, r io.Reader, dest string, times Times) er
 			return err
 		}
 	}
-	return extract(ctx, r, filepath.Clean(dest), times, true)
+	return extract(ctx, r, extractor{dest: filepath.Clean(dest), times: timeReader{rest: times}, mayBeFile: true})
 }
 
 func newDecoder(ctx context.Context, r io.Reader) (*zstd.Decoder, error) {
@@ -55,13 +55,14 @@ func newDecoder(ctx context.Context, r io.Reader) (*zstd.Decoder, error) {
 		zstd.WithDecoderConcurrency(1), zstd.WithDecoderLowmem(true), zstd.WithDecoderMaxWindow(maxWindow))
 }
 
-func extract(ctx context.Context, r io.Reader, dest string, times Times, mayBeFile bool) error {
+func extract(ctx context.Context, r io.Reader, x extractor) error {
 	decoder, err := newDecoder(ctx, r)
 	if err != nil {
 		return err
 	}
 	defer decoder.Close()
-	x := extractor{dest: dest, mayBeFile: mayBeFile, times: timeReader{rest: times}, folderTimes: map[string]time.Time{}, buffer: make([]byte, bufferSize)}
+	x.folderTimes = map[string]time.Time{}
+	x.buffer = make([]byte, bufferSize)
 	defer x.close()
 	if err := x.all(ctx, tar.NewReader(decoder)); err != nil {
 		return err
@@ -83,6 +84,7 @@ func damaged(err error) error { return fmt.Errorf("reading the archive: %w", err
 type extractor struct {
 	dest        string
 	mayBeFile   bool
+	hardLinks   bool
 	buffer      []byte
 	entries     int
 	size        int64
@@ -149,6 +151,10 @@ func (x *extractor) entry(header *tar.Header, content io.Reader) error {
 		return replacing(parent, base, func() error { return parent.Symlink(header.Linkname, base) })
 	case tar.TypeReg:
 		return x.file(parent, base, header, content)
+	case tar.TypeLink:
+		if x.hardLinks {
+			return x.root.Link(header.Linkname, name)
+		}
 	}
 	return job.Errorf(job.ErrInvalid, "it is not a file, a folder or a symbolic link")
 }

@@ -11,28 +11,51 @@ import (
 	"github.com/stintml/stint/internal/storage"
 )
 
-// scan lists what a part of the workspace holds now, except the caches of tools and Python's virtual environments.
-func (w *Workspace) scan(ctx context.Context, store storage.Store, within string) (Files, error) {
-	dir := w.Name()
-	fromWorkDir := func(name string) string { return w.FromWorkDir(below(dir, name)) }
-	var entries []storage.Entry
-	var err error
-	if disk, ok := store.(*storage.Dir); ok {
-		entries, err = disk.ListExcept(ctx, path.Join(dir, within), func(name string) bool { return w.isCache(fromWorkDir(name)) })
-	} else {
-		entries, err = store.List(ctx, path.Join(dir, within))
-		entries = slices.DeleteFunc(entries, func(e storage.Entry) bool { return w.inCache(fromWorkDir(e.Name)) })
+// scan lists what the workspace holds now, except Python's environments and the caches of tools.
+func (w *Workspace) scan(ctx context.Context, store storage.Store) (Files, error) {
+	entries, err := w.listWithoutToolFiles(ctx, store, w.Name())
+	files := make(Files, 0, len(entries))
+	for _, entry := range entries {
+		if w.SharedCache == "" || !within(w.SharedCache, entry.Link) {
+			files = append(files, FileOf(w.Name(), entry))
+		}
 	}
-	files := make(Files, len(entries))
-	for i, entry := range entries {
-		files[i] = FileOf(dir, entry)
-	}
-	return w.withoutEnvironments(files), err
+	return files, err
 }
 
-// TakeBaseline records the files that stint put in the working directory. They are not stored until [Workspace.Open].
+func (w *Workspace) listWithoutToolFiles(ctx context.Context, store storage.Store, dir string) ([]storage.Entry, error) {
+	top := w.Name()
+	tools := &toolFiles{workspace: w, listed: map[string][]string{}}
+	if disk, ok := store.(*storage.Dir); ok {
+		tools.list = func(dir string) []string {
+			names, _ := disk.Children(ctx, path.Join(top, dir)) // the walk reports a folder that cannot be read
+			return names
+		}
+		return disk.ListExcept(ctx, dir, func(name string) bool { return tools.includes(below(top, name)) })
+	}
+	// Any other store lists everything in one request, which is quicker than a request for each folder.
+	entries, err := store.List(ctx, dir)
+	children := map[string][]string{}
+	seen := map[string]bool{}
+	for _, entry := range entries {
+		for name := below(top, entry.Name); name != "." && !seen[name]; name = path.Dir(name) {
+			seen[name] = true
+			children[path.Dir(name)] = append(children[path.Dir(name)], path.Base(name))
+		}
+	}
+	tools.list = func(dir string) []string { return children[dir] }
+	leftOut := map[string]bool{}
+	for name := range seen {
+		leftOut[name] = tools.includes(name)
+	}
+	return slices.DeleteFunc(entries, func(entry storage.Entry) bool {
+		return selfOrAbove(below(top, entry.Name), func(name string) bool { return leftOut[name] })
+	}), err
+}
+
+// TakeBaseline records the files that stint put in the workspace. They are not stored until [Workspace.Open].
 func (w *Workspace) TakeBaseline(ctx context.Context, disk *storage.Dir) (err error) {
-	w.Baseline, err = w.scan(ctx, disk, w.WorkDir)
+	w.Baseline, err = w.scan(ctx, disk)
 	for i := range w.Baseline {
 		w.Baseline[i].Key = ""
 	}
@@ -44,7 +67,7 @@ func (w *Workspace) Changes(ctx context.Context, store storage.Store) (work, rep
 	if w.Listed {
 		return w.Work, w.Baseline, nil
 	}
-	files, err := w.scan(ctx, store, ".")
+	files, err := w.scan(ctx, store)
 	if err != nil {
 		return nil, nil, err
 	}

@@ -2,6 +2,7 @@
 // tree is the same on a local disk, a shared file system, a volume and a bucket:
 //
 //	bundles/DIGEST.tar.zst         code and inputs, shared between jobs
+//	cache/                         Python environments and downloads, shared between jobs; see EnvsDir
 //	jobs/ID/                       a job, a sweep or a trial
 //	  plan.json
 //	  stop.json                    why the next SIGTERM is sent
@@ -24,6 +25,7 @@
 //	    log                        the output, byte for byte
 //	    log.times                  when each stretch of it was written
 //	    telemetry.json             a job.Telemetry
+//	    environment.json           see Environment
 //	    work.json                  what the job had written in the workspace when this attempt ended
 //	    left-TIME/                 the record of an elastic worker that left, if it came back
 //
@@ -46,6 +48,7 @@ const StopVersion = 1
 const (
 	BundlesDir = "bundles"
 	JobsDir    = "jobs"
+	CacheDir   = "cache"
 )
 
 // Names inside [Job].
@@ -66,12 +69,13 @@ const (
 
 // Names inside [Replica].
 const (
-	RecordFile    = "record.json"
-	LogFile       = "log"
-	LogTimesFile  = "log.times"
-	TelemetryFile = "telemetry.json"
-	LeftPrefix    = "left-"
-	WorkFile      = "work.json"
+	RecordFile      = "record.json"
+	LogFile         = "log"
+	LogTimesFile    = "log.times"
+	TelemetryFile   = "telemetry.json"
+	EnvironmentFile = "environment.json"
+	LeftPrefix      = "left-"
+	WorkFile        = "work.json"
 )
 
 // Folders among a job's results as they are pulled.

@@ -6,6 +6,8 @@ import (
 	"strings"
 
 	"github.com/bmatcuk/doublestar/v4"
+
+	"github.com/stintml/stint/internal/protocol/gitdir"
 )
 
 // Selection says which of the files that a job made or changed are its results.
@@ -14,21 +16,35 @@ type Selection struct {
 	Keep []string `json:"keep,omitempty"`
 	// Checkout means that the working directory's .git was made by stint.
 	Checkout bool `json:"checkout,omitempty"`
+	// GitDir is the path, from the working directory, of the .git that stint made for a snapshot.
+	GitDir string `json:"gitDir,omitempty"`
 	// Environments names the virtual environments that stint made in the working directory.
 	Environments []string `json:"environments,omitempty"`
 	// NoResults is [job.Spec.NoResults].
 	NoResults bool `json:"noResults,omitempty"`
+	// SharedCache is the absolute path of [CacheDir] on the node. A link that leads into it is no result.
+	SharedCache string `json:"sharedCache,omitempty"`
+	// ModelCaches are the download caches that the job has pointed into its workspace.
+	ModelCaches []ModelCache `json:"modelCaches,omitempty"`
+}
+
+// ModelCache is a folder in which a library keeps its downloads. The job may keep results there too.
+type ModelCache struct {
+	// Dir is the folder's path in the workspace.
+	Dir string `json:"dir"`
+	// Parts are patterns, as [path.Match] takes them, for the library's own files and folders in it.
+	Parts []string `json:"parts"`
 }
 
 // toolCaches are the folders that a tool fills again by itself. They are left out at any depth.
 var toolCaches = []string{
-	"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".ipynb_checkpoints", ".venv",
+	"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".ipynb_checkpoints", ".venv", ".pixi",
 	".cache/pip", ".cache/uv", ".cache/huggingface/download", ".cache/huggingface/hub", ".cache/huggingface/xet",
 }
 
 // isCache reports whether a path from the working directory is a tool's cache that no Keep glob asks for.
 func (s Selection) isCache(name string) bool {
-	stintsCheckout := s.Checkout && name == ".git"
+	stintsCheckout := s.Checkout && name == ".git" || s.isStintsGit(name)
 	// Installing the project leaves an .egg-info beside its source.
 	if stintsCheckout || slices.Contains(s.Environments, name) || strings.HasSuffix(name, ".egg-info") {
 		return true
@@ -42,32 +58,14 @@ func (s Selection) isCache(name string) bool {
 	return false
 }
 
+// isStintsGit reports whether a path is GitDir, or the archival file that stint may have put beside it.
+func (s Selection) isStintsGit(name string) bool {
+	return s.GitDir != "" && (name == s.GitDir || name == strings.TrimSuffix(s.GitDir, gitdir.Name)+gitdir.ArchivalName)
+}
+
 // asksFor reports whether a Keep glob spells out the name of a folder.
 func (s Selection) asksFor(base string) bool {
 	return slices.ContainsFunc(s.Keep, func(glob string) bool { return slices.Contains(strings.Split(glob, "/"), base) })
-}
-
-// environmentMark is the file by which Python knows a virtual environment, and environmentParts is what installers put beside it.
-const environmentMark = "pyvenv.cfg"
-
-var environmentParts = []string{environmentMark, "bin", "etc", "include", "lib", "lib64", "share", ".gitignore", ".lock", "CACHEDIR.TAG"}
-
-// withoutEnvironments leaves out the virtual environments below the working directory, whatever their names.
-func (w *Workspace) withoutEnvironments(files Files) Files {
-	var parts []string
-	for _, file := range files {
-		if dir, base := path.Split(file.Path); base == environmentMark && len(dir) > len(w.WorkDir)+1 && !w.asksFor(path.Base(dir)) {
-			for _, part := range environmentParts {
-				parts = append(parts, dir+part)
-			}
-		}
-	}
-	return slices.DeleteFunc(files, func(file File) bool {
-		return slices.ContainsFunc(parts, func(part string) bool {
-			rest, ok := strings.CutPrefix(file.Path, part)
-			return ok && (rest == "" || rest[0] == '/')
-		})
-	})
 }
 
 // inCache is isCache for a file and for each folder above it.

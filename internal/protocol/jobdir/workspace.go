@@ -51,6 +51,16 @@ func WorkDirFor(submitted string) string {
 	return dir
 }
 
+// WorkDirOf is [WorkDirFor] with room above it for the job's git repository. The submitter's folder
+// lacks that if it is a link to a subfolder of the repository.
+func WorkDirOf(code job.Code) string {
+	dir := WorkDirFor(code.Folder)
+	if !strings.HasSuffix("/"+dir+"/", "/"+code.Prefix) {
+		return path.Join(dir, code.Prefix)
+	}
+	return dir
+}
+
 // Name is the workspace's path in the tree.
 func (w *Workspace) Name() string {
 	name := path.Join(Job(w.Job), WorkDir, w.Replica)

@@ -22,6 +22,8 @@ type Event struct {
 	// Chunk is set unless Record is. After lost lines its Offset jumps, and Data may be empty.
 	Chunk  driver.LogChunk
 	Record *jobdir.Record
+	// Environment comes with a Chunk that has no Data.
+	Environment *job.Environment
 }
 
 // Decoder reads the lines of one agent, in order, from any line on. Its zero value is ready to use.
@@ -39,6 +41,7 @@ type Decoder struct {
 	unplaced     []driver.LogChunk
 	unplacedSize int64
 	record       []byte
+	environment  []byte
 	events       []Event
 }
 
@@ -62,6 +65,8 @@ func (d *Decoder) Feed(at time.Time, line string) ([]Event, error) {
 		d.confirmed = d.offset
 	case kindRecord, kindMore:
 		err = d.gather(f)
+	case kindEnvironment, kindMoreEnvironment:
+		d.gatherEnvironment(at, f)
 	}
 	return d.events, err
 }
@@ -152,4 +157,22 @@ func (d *Decoder) gather(f frame) error {
 	d.open = !record.State.Final()
 	d.events = append(d.events, Event{Attempt: d.attempt, Replica: d.replica, Record: record})
 	return nil
+}
+
+// gatherEnvironment is gather for the record of the environment. One that cannot be read is skipped.
+func (d *Decoder) gatherEnvironment(at time.Time, f frame) {
+	if f.kind == kindEnvironment {
+		d.environment = d.environment[:0]
+	} else if len(d.environment) == 0 || len(d.environment) > maxRecord {
+		return
+	}
+	d.environment = append(d.environment, f.payload...)
+	if !strings.HasSuffix(f.payload, "}") {
+		return
+	}
+	if stored, _ := jobdir.Decode[jobdir.Environment]("the job's environment", d.environment); stored != nil {
+		d.environment = d.environment[:0]
+		d.emit(driver.LogChunk{Time: at})
+		d.events[len(d.events)-1].Environment = &stored.Environment
+	}
 }

@@ -10,6 +10,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/stintml/stint/internal/protocol/jobdir"
+	"github.com/stintml/stint/job"
 )
 
 const (
@@ -114,13 +115,30 @@ func (e *Encoder) Record(record *jobdir.Record) error {
 	defer e.mu.Unlock()
 	e.sendPartial()
 	e.offset = max(e.offset, record.LogSize)
-	for kind := kindRecord; len(data) > 0; kind = kindMore {
+	e.divide(kindRecord, kindMore, data)
+	e.open = !record.State.Final()
+	return e.send()
+}
+
+// Environment sends the record of what the replica runs with. It must come before the replica's final record.
+func (e *Encoder) Environment(env job.Environment) error {
+	data, err := json.Marshal(jobdir.Environment{Version: jobdir.Version, Environment: env})
+	if err != nil {
+		return err
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.divide(kindEnvironment, kindMoreEnvironment, data)
+	return e.send()
+}
+
+// divide sends data in a frame of the first kind, and as many of the other as it needs.
+func (e *Encoder) divide(first, other string, data []byte) {
+	for kind := first; len(data) > 0; kind = other {
 		n := min(len(data), maxPayload)
 		e.frame(kind, data[:n])
 		data = data[n:]
 	}
-	e.open = !record.State.Final()
-	return e.send()
 }
 
 // Flush sends what is held back. Call it last: it leaves nothing running.

@@ -42,6 +42,9 @@ const (
 	// A record that needs several frames is kindRecord, then kindMore for each of the rest.
 	kindRecord = "record"
 	kindMore   = "more"
+	// The record of the environment is divided in the same way. A reader that does not know these kinds skips them.
+	kindEnvironment     = "env"
+	kindMoreEnvironment = "env-more"
 )
 
 type frame struct {

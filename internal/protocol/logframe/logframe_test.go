@@ -212,3 +212,31 @@ func FuzzDecoder(f *testing.F) {
 		}
 	})
 }
+
+func TestTheEnvironmentTravelsAmongTheOutput(t *testing.T) {
+	want := job.Environment{Python: "3.12.4", Packages: map[string]string{}}
+	for i := range 300 {
+		want.Packages[fmt.Sprint("package-", i)] = "1.0"
+	}
+	var out bytes.Buffer
+	e := NewEncoder(&out, Options{})
+	_ = e.Begin(1, "main-0")
+	fmt.Fprint(e, "before\nhalf")
+	_ = e.Environment(want)
+	fmt.Fprint(e, " a line\n")
+	lines := careless(splitLines(out.String()))
+	var got *job.Environment
+	var d Decoder
+	for _, line := range lines {
+		events, _ := d.Feed(time.Time{}, line)
+		if len(events) > 0 && events[0].Environment != nil {
+			got = events[0].Environment
+		}
+	}
+	if diff := cmp.Diff(&want, got); diff != "" {
+		t.Error(diff)
+	}
+	if log := decode(t, lines).logs[1]; log != "before\nhalf a line\n" {
+		t.Errorf("the log is %q", log)
+	}
+}

@@ -146,7 +146,7 @@ func headerRow(sweep *job.Sweep, name string, unused []string) int {
 
 // checkFixedFields refuses a placeholder in what is settled before any trial starts.
 func checkFixedFields(spec *job.Spec, known []string) error {
-	fields := [][2]string{{"image", spec.Image}, {"conda", spec.Conda}, {"queue", spec.Queue}}
+	fields := [][2]string{{"image", spec.Image}, {"conda", spec.Conda}, {"deps", spec.Deps}, {"queue", spec.Queue}}
 	for _, role := range spec.Roles {
 		fields = append(fields, [2]string{"image", role.Image})
 	}

@@ -89,6 +89,11 @@ type Site struct {
 	// podman or apptainer. It is empty where the agent is already inside the image.
 	Container string `json:"container,omitempty"`
 
+	// SharesFolder means that the job was submitted on a machine whose files the nodes share, such as a login node.
+	SharesFolder bool `json:"sharesFolder,omitempty"`
+	// Activation, with SharesFolder, is the environment that was active in the submitter's shell.
+	Activation Activation `json:"activation,omitzero"`
+
 	// Limits, when set, are those of the job's processes, in place of the agent's own.
 	Limits *limits.Limits `json:"limits,omitempty"`
 
@@ -114,6 +119,14 @@ type Site struct {
 	Linger job.Duration `json:"linger,omitempty"`
 	// OnExit is a command that the agent starts, detached, as it leaves.
 	OnExit []string `json:"onExit,omitempty"`
+}
+
+// Activation is what a shell gains when an environment is activated in it. It does not apply inside an image.
+type Activation struct {
+	// Path holds the folders to put first on PATH.
+	Path []string `json:"path,omitempty"`
+	// Env holds variables such as VIRTUAL_ENV.
+	Env map[string]string `json:"env,omitempty"`
 }
 
 // ClientPatience is how long a client that follows a job tries to reconnect.

@@ -44,14 +44,14 @@ type Host struct {
 }
 
 // Folders are made in the folder, and are closed to other users even where it is not.
-var Folders = []string{"agents", "uploads", "bundles", "jobs"}
+var Folders = []string{"agents", "uploads", "bundles", "jobs", "cache"}
 
 // remoteCommand is the only text that a shell on the host is ever given. Whatever varies
 // reaches it as lines of input. It holds no quote, backslash, ! or line break of its own, so that
 // csh and fish pass it on as sh does. It makes the folder, takes the agent if that is missing,
 // and becomes the agent's server. A login shell is used since many sites put their programs on the PATH there.
 const remoteCommand = `bash -lc 'IFS= read -r root && cd && mkdir -p -m 700 -- "$root" && cd -- "$root" && ` +
-	`mkdir -p -m 700 agents uploads bundles jobs || exit; ` +
+	`mkdir -p -m 700 agents uploads bundles jobs cache || exit; ` +
 	`[ -O agents ] || { echo "$PWD belongs to another user" >&2; exit 1; }; ` +
 	`echo; echo "stint-login $(uname -m) $(id -u) $PWD"; read -r agent size || exit; ` +
 	`if [ -x "$agent" ]; then echo "stint-agent present"; else echo "stint-agent wanted"; part=uploads/stint-part-$$-$RANDOM; ` +

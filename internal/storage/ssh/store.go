@@ -130,6 +130,11 @@ func (s *Store) Remove(ctx context.Context, name string) error {
 	return s.Do(ctx, func(login *Login) error { return login.Remove(ctx, name) })
 }
 
+// Rename moves a file or a folder. If its reply was lost, the second try finds that from is missing.
+func (s *Store) Rename(ctx context.Context, from, to string) error {
+	return s.Do(ctx, func(login *Login) error { return login.Rename(ctx, from, to) })
+}
+
 // Create writes a file that must be new. If its reply was lost, the second try finds that the file exists.
 func (s *Store) Create(ctx context.Context, name string, data []byte) error {
 	return s.Do(ctx, func(login *Login) error { return login.Create(ctx, name, data) })

@@ -11,7 +11,7 @@ command: |
 # env: {WANDB_MODE: offline}
 # secrets: [HF_TOKEN]               # values come from your environment, and are never shown
 # image: pytorch/pytorch:latest     # or conda: my-env
-# setup: [pip install -r requirements.txt]
+# deps: requirements.txt            # or uv.lock, pixi.lock, pyproject.toml
 # resources: {gpus: 1, cpus: 4, memory: 16Gi}
 # timeout: 2h
 # retries: 2                        # each attempt finds the folder as the last one left it

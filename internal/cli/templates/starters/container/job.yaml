@@ -4,5 +4,5 @@ name: container
 image: docker.io/library/python:3.12-slim
 # Leave the command out to run the image's own.
 command: [train.py]
-# setup: [pip install -r requirements.txt]    # runs inside the container
+# deps: requirements.txt    # installed on top of the image's packages
 # resources: {gpus: 1}

@@ -2,5 +2,5 @@
 name: script
 # A .py file runs with the job's Python, whether or not it is executable.
 command: [train.py, --lr, 0.1, --steps, 50]
-# setup: [pip install -r requirements.txt]
+# deps: requirements.txt
 # resources: {gpus: 1, memory: 16Gi}

@@ -1,0 +1,165 @@
+package snapshot
+
+import (
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"io"
+	"net/url"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/stintml/stint/internal/protocol/gitdir"
+)
+
+// Repository is the part of a folder's git repository that travels with its snapshot. It lets git, in the job,
+// name the commit, describe it by its tags, and show what differs from it.
+type Repository struct {
+	// Digest identifies what Pack writes.
+	Digest string
+	// Prefix is the folder's path from the top of the repository. It has a final slash unless it is empty.
+	Prefix string
+
+	snapshot *Snapshot
+	checkout *checkout
+	tree     *folder
+	exclude  map[string]bool
+	// inner is that of [Options.Inner], if that lies in the same repository.
+	inner *Repository
+	// selected is nil while Digest is known only from the cache.
+	selected *selection
+}
+
+// CoversInner reports whether the repository also describes [Options.Inner]. It may be nil.
+func (r *Repository) CoversInner() bool { return r != nil && r.inner != nil }
+
+// selection is a bundle whose objects have been chosen but not yet read.
+type selection struct {
+	files   map[string][]byte
+	index   []gitdir.Entry
+	objects []string
+}
+
+func (s *selection) digest() (sum [sha256.Size]byte) {
+	hash := sha256.New()
+	fmt.Fprintf(hash, "stint repository 1\x00%q %s", s.files, s.objects)
+	for _, e := range s.index {
+		fmt.Fprintf(hash, "%s %s %s %s\x00", e.Mode, e.ID, e.State, e.Path)
+	}
+	hash.Sum(sum[:0])
+	return sum
+}
+
+func (r *Repository) choose(ctx context.Context, changes []string) (*selection, error) {
+	c := r.checkout
+	s := &selection{files: map[string][]byte{}}
+	if err := r.chooseFiles(ctx, s, changes); err != nil {
+		return nil, err
+	}
+	if err := c.chooseHistory(ctx, s); err != nil {
+		return nil, err
+	}
+	if r.snapshot.versionsByGit() || r.inner != nil && r.inner.snapshot.versionsByGit() {
+		archival, err := c.archival(ctx)
+		if err != nil {
+			return nil, err
+		}
+		s.files[gitdir.ArchivalName] = archival
+	}
+	short, err := askGit(ctx, c.top, "rev-parse", "--short", c.commit)
+	s.files["config"] = c.config(len(strings.TrimSpace(short)))
+	return s, err
+}
+
+// Pack writes the bundle. If the repository has changed since the scan, it gives [ErrChanged].
+func (r *Repository) Pack(ctx context.Context, w io.Writer) error {
+	s := r.selected
+	if s == nil {
+		changes, err := r.checkout.changes(ctx)
+		if err != nil {
+			return err
+		}
+		if s, err = r.choose(ctx, changes); err != nil {
+			return err
+		}
+	}
+	if fmt.Sprintf("%x", s.digest()) != r.Digest {
+		_ = os.Remove(r.snapshot.cachePath)
+		return fmt.Errorf("the git repository in %s %w: submit again", r.checkout.top, ErrChanged)
+	}
+	list, err := r.checkout.readObjects(ctx, "--batch="+gitdir.ObjectFormat, s.objects)
+	if err != nil {
+		return err
+	}
+	bundle := gitdir.Bundle{Files: s.files, Index: s.index}
+	for object, err := range gitdir.Objects([]byte(list)) {
+		if err != nil {
+			return fmt.Errorf("reading the git repository in %s: %w; check it with `git fsck`", r.checkout.top, err)
+		}
+		// A file may have been edited or deleted in order to be rid of a secret.
+		if object.Type != "blob" || !r.snapshot.isCredential(object.Content) {
+			bundle.Objects = object.AppendTo(bundle.Objects)
+		}
+	}
+	return bundle.Pack(w)
+}
+
+func (s *Snapshot) isCredential(content []byte) bool {
+	if len(content) > largestCredential {
+		return false
+	}
+	return kindOf(content) == credential || s.opts.HoldsSecret != nil && s.opts.HoldsSecret(content)
+}
+
+// readObjects runs `git cat-file` on a list of objects.
+func (c *checkout) readObjects(ctx context.Context, option string, ids []string) (string, error) {
+	return tellGit(ctx, c.top, strings.NewReader(strings.Join(ids, "\n")), "--no-replace-objects", "cat-file", "--buffer", option)
+}
+
+// config returns the job's .git/config. The length of a short ID is fixed, because git derives it from the number of objects.
+func (c *checkout) config(abbreviation int) []byte {
+	var text []byte
+	if len(c.commit) == 2*sha256.Size {
+		text = []byte("[core]\n\trepositoryformatversion = 1\n[extensions]\n\tobjectformat = sha256\n")
+	} else {
+		text = []byte("[core]\n\trepositoryformatversion = 0\n")
+	}
+	quote := strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`).Replace
+	for _, setting := range records(c.settings, 0) {
+		key, value, hasValue := strings.Cut(setting, "\n")
+		if name, isCore := strings.CutPrefix(key, "core."); isCore && hasValue {
+			text = fmt.Appendf(text, "[core]\n\t%s = \"%s\"\n", name, quote(value))
+		} else if address := withoutCredentials(value); !isCore && address != "" {
+			name = strings.TrimSuffix(strings.TrimPrefix(key, "remote."), ".url")
+			text = fmt.Appendf(text, "[remote \"%s\"]\n\turl = \"%s\"\n", quote(name), quote(address))
+		}
+	}
+	// Only a file's size and time survive a copy of the folder, or a mount in a container. Collecting garbage would miss the objects that stayed behind.
+	return fmt.Appendf(text, "[core]\n\tbare = false\n\tabbrev = %d\n\tcheckStat = minimal\n\ttrustctime = false\n[gc]\n\tauto = 0\n[maintenance]\n\tauto = false\n", abbreviation)
+}
+
+// withoutCredentials returns a remote's address with no password or token, or "" if it cannot tell where those would be.
+func withoutCredentials(address string) string {
+	// A remote helper takes any text.
+	if helper, _, found := strings.Cut(address, "::"); found && !strings.ContainsAny(helper, "/[") {
+		return ""
+	}
+	if !strings.Contains(address, "://") {
+		if user, _, found := strings.Cut(address, "@"); found && strings.Contains(user, ":") {
+			return ""
+		}
+		return address
+	}
+	u, err := url.Parse(address)
+	// An unescaped / ? or # in a password makes the rest of it seem to follow the host.
+	if err != nil || strings.Contains(u.Path+u.RawQuery+u.Fragment, "@") {
+		return ""
+	}
+	bare := url.URL{Scheme: u.Scheme, Host: u.Host, Path: u.Path, RawPath: u.RawPath}
+	// Over HTTP a token often stands as the user's name.
+	if u.User != nil && slices.Contains(strings.Split(u.Scheme, "+"), "ssh") {
+		bare.User = url.User(u.User.Username())
+	}
+	return bare.String()
+}
