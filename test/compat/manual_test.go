@@ -36,7 +36,9 @@ func pages(t *testing.T) map[string]string {
 }
 
 func TestTheTutorialRunsOnThisMachine(t *testing.T) {
-	out := harness.NewUser(t).RunTutorial([]string{"Run a job", "Make a mistake", "Try several values", "Rehearse several nodes", "Keep the job in a file", "Tidy up"})
+	u := harness.NewUser(t)
+	u.CopyIn("examples/quickstart")
+	out := u.RunTutorial([]string{"Run a job", "Make a mistake", "Try several values", "Rehearse several nodes", "Keep the job in a file", "Tidy up"})
 	for _, want := range []string{"saved model.json", "exit code 1", "Python has no module tensorflo", "best test_accuracy first", "[worker-1] node 1 of 2", "deleted"} {
 		if !strings.Contains(out, want) {
 			t.Errorf("the output lacks %q:\n%s", want, out)
