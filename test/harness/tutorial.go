@@ -9,13 +9,12 @@ import (
 
 var shellBlock = regexp.MustCompile("(?s)```sh\n(.*?)```")
 
-// RunTutorial runs the commands under some headings of docs/tutorial.md as one script, with the quickstart as the
-// project, and returns all that they printed. replace holds pairs of a text in the tutorial, such as an example's
-// host, and what stands for it here.
+// RunTutorial runs the commands under some headings of docs/tutorial.md as one script, in the project, and
+// returns all that they printed. replace holds pairs of a text in the tutorial, such as an example's host, and
+// what stands for it here.
 func (u *User) RunTutorial(headings []string, replace ...string) string {
 	u.Helper()
-	root := testbin.Root(u)
-	page := u.Read(root, "docs", "tutorial.md")
+	page := u.Read(testbin.Root(u), "docs", "tutorial.md")
 	script := "exec 2>&1\n"
 	for _, heading := range headings {
 		_, section, ok := strings.Cut(page, "\n## "+heading+"\n")
@@ -27,7 +26,6 @@ func (u *User) RunTutorial(headings []string, replace ...string) string {
 			script += strings.NewReplacer(replace...).Replace(block[1])
 		}
 	}
-	u.Write("train.py", u.Read(root, "examples", "quickstart", "train.py"))
 	u.OnPath(testbin.Dir(u))
 	return u.Shell(script)
 }

@@ -6,5 +6,6 @@ set -euo pipefail
 need_apt git
 # TensorBoard imports pkg_resources, which later versions of setuptools lack.
 need_conda observe mlflow tensorboard 'setuptools<81'
+need_conda vcs 'wandb>=0.20' setuptools-scm hatch-vcs editables uv pip
 cd "$REPO"
 PATH=$STINT_TESTBED/conda/observe/bin:$PATH go test -tags e2e -count=1 ./test/observe/ "$@"

@@ -5,7 +5,6 @@ package projects
 import (
 	"fmt"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -49,10 +48,7 @@ func locally(t *testing.T, project string) target {
 }
 
 func onSlurm(t *testing.T, project string) target {
-	if dir := os.Getenv("STINT_TEST_SLURM"); dir == "" || os.Getenv("SLURM_CONF") != filepath.Join(dir, "slurm.conf") {
-		t.Fatal("this needs the testbed's own Slurm cluster: run this suite through its run.sh")
-	}
-	u := newUser(t, project, "backend: slurm", fmt.Sprintf("storage: %q", t.TempDir()))
+	u := newUser(t, project, "backend: slurm", fmt.Sprintf("storage: %q", scratch(t)))
 	u.Inherit("SLURM_CONF")
 	return target{
 		user:  u,

@@ -39,10 +39,17 @@ func newUser(t *testing.T, project string, settings ...string) *user {
 	u.Export(jobEnv...)
 	u.Export("UV_CACHE_DIR="+harness.Testbed("uv"), "UV_PYTHON_DOWNLOADS=never")
 	u.AllowDownloads()
-	u.Configure("default: target\ntargets:\n  target:\n    " + strings.Join(settings, "\n    ") + "\n")
-	u.CopyIn("test/projects/testdata/" + project)
+	u.configure(settings...)
+	u.CopyIn(testdata(project))
 	u.Shell("git init --quiet")
 	return u
+}
+
+func testdata(project string) string { return "test/projects/testdata/" + project }
+
+// configure sets the lines of the default target's configuration.
+func (u *user) configure(settings ...string) {
+	u.Configure("default: target\ntargets:\n  target:\n    " + strings.Join(settings, "\n    ") + "\n")
 }
 
 // pulled returns the paths that match a pattern below a folder of stint-out.

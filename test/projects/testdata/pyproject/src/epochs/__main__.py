@@ -1,0 +1,5 @@
+"""Name an epoch."""
+
+import humanize
+
+print("the", humanize.ordinal(3), "epoch")
