@@ -26,10 +26,19 @@ func timed(do func()) time.Duration {
 // medians times each contender so many times, after one call to warm up. They
 // take turns, so that a change in the machine's load falls on all alike.
 func medians(rounds int, contenders ...func()) []time.Duration {
+	var measures []func() time.Duration
+	for _, do := range contenders {
+		measures = append(measures, func() time.Duration { return timed(do) })
+	}
+	return measuredMedians(rounds, measures...)
+}
+
+// measuredMedians is [medians] for contenders that time only a part of what they do.
+func measuredMedians(rounds int, contenders ...func() time.Duration) []time.Duration {
 	samples := make([][]time.Duration, len(contenders))
 	for round := range rounds + 1 {
-		for i, do := range contenders {
-			if took := timed(do); round > 0 {
+		for i, measure := range contenders {
+			if took := measure(); round > 0 {
 				samples[i] = append(samples[i], took)
 			}
 		}

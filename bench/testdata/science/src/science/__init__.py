@@ -1,0 +1,1 @@
+"""A project with dependencies of a usual size."""
