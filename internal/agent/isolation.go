@@ -15,6 +15,7 @@ import (
 	"github.com/stintml/stint/internal/agent/runtimes"
 	"github.com/stintml/stint/internal/base/envvars"
 	"github.com/stintml/stint/internal/process/isolate"
+	"github.com/stintml/stint/internal/specfile/depsfile"
 )
 
 // This file keeps a job from changing or importing the files in the folder that it was submitted from.
@@ -106,12 +107,8 @@ func (at *attempt) isolateActiveVenv(ctx context.Context, env map[string]string)
 // isolateActiveConda gives a job that runs pip a virtual environment on top of the active conda environment.
 // Other jobs use that directly, because some of its libraries look for their files in sys.prefix.
 func (at *attempt) isolateActiveConda(env map[string]string) error {
-	spec := &at.agent.plan.Spec
 	prefix := env["CONDA_PREFIX"]
-	text := strings.Join(slices.Concat(spec.Setup, at.replica.Slot.Role.Command.Argv()), "\n")
-	// A job that activates another environment would still find this one first on PATH.
-	choosesAnother := spec.Conda != "" || strings.Contains(text, "activate")
-	if prefix == "" || choosesAnother || !pipInstall.MatchString(text) || isolate.FirstPython(env) != filepath.Clean(prefix) {
+	if prefix == "" || at.agent.plan.Spec.Conda != "" || isolate.FirstPython(env) != filepath.Clean(prefix) || !at.runsPip() {
 		return nil
 	}
 	own := filepath.Join(at.scratch(), "CONDA_PREFIX")
@@ -121,6 +118,17 @@ func (at *attempt) isolateActiveConda(env map[string]string) error {
 	env["VIRTUAL_ENV"] = own
 	insertBefore(env, "PATH", filepath.Join(prefix, "bin"), filepath.Join(own, "bin"))
 	return nil
+}
+
+// runsPip reports whether the setup, the command or a shell script that they name has pip change the active environment.
+func (at *attempt) runsPip() bool {
+	changesActive := func(words []string) bool {
+		text := strings.Join(words, "\n")
+		// A job that activates another environment would still find stint's first on PATH.
+		return pipInstall.MatchString(text) && !strings.Contains(text, "activate")
+	}
+	typed := slices.Concat(at.replica.Slot.Role.Command.Argv(), at.agent.plan.Spec.Setup)
+	return changesActive(typed) || changesActive(depsfile.ShellWords(at.replica.WorkDir, typed))
 }
 
 var pipInstall = regexp.MustCompile(`\bpip[0-9.]*\s[^;&|]*\b(install|uninstall|sync)\b`)

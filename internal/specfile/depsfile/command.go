@@ -66,14 +66,20 @@ var shellComment = sync.OnceValue(func() *regexp.Regexp { return regexp.MustComp
 
 // commandWords returns the words of the job's commands, and of the shell scripts in dir that those name.
 func commandWords(dir string, spec *job.Spec) []string {
+	texts := slices.Clone(spec.Entrypoint)
+	for _, role := range spec.ResolvedRoles() {
+		texts = append(texts, role.Command.Argv()...)
+	}
+	return ShellWords(dir, texts)
+}
+
+// ShellWords returns the words of some shell text, and of the shell scripts in dir that it names. It leaves out comments.
+func ShellWords(dir string, texts []string) (words []string) {
 	split := func(text string) []string {
 		return strings.FieldsFunc(shellComment().ReplaceAllString(text, " "), func(r rune) bool { return strings.ContainsRune(" \t\n\\\"';&|()", r) })
 	}
-	words := slices.Clone(spec.Entrypoint)
-	for _, role := range spec.ResolvedRoles() {
-		for _, arg := range role.Command.Argv() {
-			words = append(words, split(arg)...)
-		}
+	for _, text := range texts {
+		words = append(words, split(text)...)
 	}
 	// The list grows as it is read, since a script may name another.
 	read := map[string]bool{}
