@@ -17,7 +17,8 @@ const (
 	// managedPython is pip's refusal, under PEP 668, to change a Python that belongs to the system.
 	managedPython job.Reason = "ExternallyManaged"
 
-	noCommand = "there is no command "
+	noCommand   = "there is no command "
+	forNotebook = ", which a notebook needs"
 )
 
 // withPackageAdvice fills in the fix for a cause that a package would mend.
@@ -31,6 +32,8 @@ func withPackageAdvice(cause job.Cause, status *job.Status) job.Cause {
 	case status.Reason == job.ReasonSetupFailed && depsFile(status) != nil && !hasSetup:
 		// A package is built apart from the others, so adding one to the file would not help.
 		cause.Fix = "a package could not be built on the node: see the installer's advice in `stint logs " + status.ID + "`"
+	case strings.HasSuffix(cause.Message, forNotebook):
+		cause.Fix = addPackage(status, "nbclient and ipykernel")
 	case cause.Reason == missingModule:
 		cause.Fix = addPackage(status, "its package")
 	case cause.Reason == managedPython, program == "pip", program == "pip3":

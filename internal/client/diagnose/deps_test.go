@@ -30,6 +30,7 @@ func TestAdviceForAMissingPackageFitsTheJob(t *testing.T) {
 		{built(job.Requirements, "gpu.txt"), noModule, "MissingModule", "add its package to gpu.txt"},
 		{job.Status{Spec: &job.Spec{Git: &job.Git{}, Deps: "uv.lock"}}, noModule, "MissingModule", "`uv add`"},
 		{job.Status{Reason: job.ReasonSetupFailed, Code: built(job.UVLock, "uv.lock").Code}, noModule, "MissingModule", "could not be built"},
+		{built(job.UVLock, "uv.lock"), "stint: a notebook needs nbformat: list it", "MissingModule", "add nbclient and ipykernel to uv.lock"},
 		{cannotStart, "", "MissingCommand", "--deps auto, which brings Python"},
 		{job.Status{}, "run.sh: line 2: /usr/bin/python3: not found", "MissingCommand", "--deps auto, which brings Python"},
 		{built(job.UVLock, "uv.lock"), "sh: 1: python3.9: not found", "MissingCommand", "write python,"},

@@ -52,6 +52,7 @@ var signatures = sync.OnceValue(func() []signature {
 			"this Python belongs to the system, so nothing may be installed in it", ""},
 		{"NoPackageIndex", re(`(?i)(?:cause:|▶) (?:dns error|tcp connect error)`), "uv or pixi could not reach its packages from the job's node",
 			"have stint build them beforehand, with --deps-extra, --deps-group or --deps-env, or name a mirror with --package-index"},
+		{missingModule, re(`^stint: a notebook needs (\w+)`), "Python has no module $1" + forNotebook, ""},
 		{missingModule, re(`No module named '?([\w.]+)'?`), "Python has no module $1", ""},
 		{"NCCLTimeout", re(`Watchdog caught collective operation timeout|NCCL (?:communicator was aborted|operations have failed or timed out|[Tt]imeout)|ncclTimeout`),
 			"an NCCL collective timed out: one rank did not reach it, or the nodes cannot reach each other",
@@ -68,6 +69,7 @@ var lastLineSignatures = sync.OnceValue(func() []signature {
 		{"MissingFile", re(`FileNotFoundError: .*: '([^']+)'$`), "there is no file $1", findFile},
 		{"BadArguments", re(`^\S+: error: ((?:unrecognized arguments|argument|the following arguments)\b.*)`),
 			"the program refused its arguments: $1", "fix the command; stint's own flags go before it, and all that follows its first word is the program's"},
+		{"BadNotebook", re(`^stint: (.*\bnotebook\b.*)`), "$1", "correct the notebook or its parameters, and submit again"},
 		{"Exception", re(`^(?:\[rank\d+\]: )?([\w.]+(?:Error|Exception)(?:: .*)?)$`),
 			"the program raised $1", "fix the code that the traceback names; `stint run -i` gives it a terminal for a debugger"},
 	}
