@@ -18,6 +18,10 @@ type pair struct {
 func appendAssignments(pairs []pair, line []byte) []pair {
 	codeEnd := 0
 	for i, c := range line {
+		// A library's C++ code logs its settings and error numbers, as in "[W socket.cpp:200] no host name. err=-3".
+		if c == ']' && endsInCppPosition(line[:i]) {
+			codeEnd = len(line)
+		}
 		if (c == '(' || c == '`') && i >= codeEnd {
 			codeEnd = endOfCode(line, i)
 		}
@@ -71,6 +75,12 @@ func endOfCode(line []byte, start int) int {
 		}
 	}
 	return len(line)
+}
+
+// endsInCppPosition reports whether text ends with a C++ file and a line number, as the prefix of glog and of PyTorch's log does.
+func endsInCppPosition(text []byte) bool {
+	file := bytes.TrimRight(text, "0123456789")
+	return bytes.HasSuffix(file, []byte(".cpp:")) || bytes.HasSuffix(file, []byte(".cc:"))
 }
 
 // beforeWarning cuts a line at a Python warning or exception, whose numbers are not metrics. The text
