@@ -110,6 +110,7 @@ func (at *attempt) save(ctx context.Context, work *replicaWork, outcome gang.Out
 		return unsaved
 	}
 	at.leaveOutModelCaches(ctx, at.modelCaches)
+	at.warn(work.bundleCommits(ctx))
 	if err := work.finish(ctx); err != nil {
 		return errors.Join(unsaved, fmt.Errorf("its results could not be read: %w", err))
 	}

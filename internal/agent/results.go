@@ -149,6 +149,7 @@ func (a *agent) saveAfterKill(ctx context.Context, record *jobdir.Record) error 
 	}
 	work, err := a.openWork(ctx, workspace, record.Attempt)
 	if err == nil {
+		record.Warn(work.bundleCommits(ctx))
 		err = errors.Join(work.finish(ctx), work.push(ctx))
 	}
 	record.ResultFiles = work.count()
