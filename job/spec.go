@@ -19,6 +19,8 @@ type Spec struct {
 	Python *Python `json:"python,omitempty"`
 	// Notebook runs a Jupyter notebook in place of a command.
 	Notebook *Notebook `json:"notebook,omitempty"`
+	// Sbatch holds the #SBATCH lines of the script that Command names. stint fills it in when it reads the script.
+	Sbatch *Sbatch `json:"sbatch,omitempty"`
 
 	// Workdir is the folder whose snapshot the job runs in. The default is the current one.
 	Workdir string `json:"workdir,omitempty"`
