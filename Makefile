@@ -3,20 +3,21 @@ VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 
 export CGO_ENABLED := 0
 export GOFLAGS := $(GOFLAGS) -trimpath
-BUILD := go build -ldflags '-s -w'
+# The agent has a size limit. It needs no HTTP/2, and less padding between functions costs it no speed that matters.
+BUILD_AGENT := go build -tags nethttpomithttp2 -ldflags '-s -w -funcalign=16'
 BUILD_STINT := go build -ldflags '-s -w -X github.com/stintml/stint/internal/base/version.release=$(VERSION)'
 AGENTS := bin/stint-agent bin/stint-agent-linux-amd64 bin/stint-agent-linux-arm64
 
 .PHONY: build native install demo test lint generate bench dist e2e clean
 
 build: native
-	GOOS=linux GOARCH=amd64 $(BUILD) -o bin/stint-agent-linux-amd64 ./cmd/stint-agent
-	GOOS=linux GOARCH=arm64 $(BUILD) -o bin/stint-agent-linux-arm64 ./cmd/stint-agent
+	GOOS=linux GOARCH=amd64 $(BUILD_AGENT) -o bin/stint-agent-linux-amd64 ./cmd/stint-agent
+	GOOS=linux GOARCH=arm64 $(BUILD_AGENT) -o bin/stint-agent-linux-arm64 ./cmd/stint-agent
 
 # All that jobs on this machine need.
 native:
 	$(BUILD_STINT) -o bin/stint ./cmd/stint
-	$(BUILD) -o bin/stint-agent ./cmd/stint-agent
+	$(BUILD_AGENT) -o bin/stint-agent ./cmd/stint-agent
 
 install: build
 	install -d '$(DESTDIR)$(PREFIX)/bin'

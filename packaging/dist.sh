@@ -12,13 +12,15 @@ trap 'rm -rf "$stage"' EXIT
 umask 022
 export CGO_ENABLED=0
 stamp="-X github.com/stintml/stint/internal/base/version.release=$version"
+# With the Makefile's flags, which keep the agent small.
+build_agent() { go build -trimpath -tags nethttpomithttp2 -ldflags '-s -w -funcalign=16' "$@" ./cmd/stint-agent; }
 
 common=$stage/common
 # The checksums must not vouch for what an earlier build left.
 rm -f "$dist"/{stint-*.tar.gz,stint_*.deb,SHA256SUMS}
 mkdir -p "$dist" "$common"/{bin,share/{man/man1,doc/stint,bash-completion/completions,zsh/site-functions,fish/vendor_completions.d}}
 for arch in amd64 arm64; do
-  GOOS=linux GOARCH=$arch go build -trimpath -ldflags '-s -w' -o "$common/bin/stint-agent-linux-$arch" ./cmd/stint-agent
+  GOOS=linux GOARCH=$arch build_agent -o "$common/bin/stint-agent-linux-$arch"
 done
 go build -trimpath -ldflags "-s -w $stamp" -o "$stage/" ./cmd/stint ./internal/tools/docgen
 "$stage/docgen" man "$common/share/man/man1"
@@ -77,7 +79,7 @@ for platform; do
   cp -R "$common" "$stage/$name"
   GOOS=$os GOARCH=$arch go build -trimpath -ldflags "-s -w $stamp" -o "$stage/$name/bin/" ./cmd/stint
   # On Linux one of the two agents is already this machine's.
-  [ "$os" = linux ] || GOOS=$os GOARCH=$arch go build -trimpath -ldflags '-s -w' -o "$stage/$name/bin/" ./cmd/stint-agent
+  [ "$os" = linux ] || GOOS=$os GOARCH=$arch build_agent -o "$stage/$name/bin/"
   tar -C "$stage" --owner=0 --group=0 --numeric-owner -czf "$dist/$name.tar.gz" "$name"
   [ "$os" != linux ] || deb "$stage/$name" "$arch"
 done

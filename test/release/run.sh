@@ -23,6 +23,8 @@ unpacked=$work/stint-v0.0.0-test-linux-$arch
 for file in bin/stint-agent-linux-{amd64,arm64} share/man/man1/stint-run.1 share/bash-completion/completions/stint; do
   test -s "$unpacked/$file"
 done
+oversized=$(find "$unpacked/bin" -name 'stint-agent-*' -size +16000000c)
+[ -z "$oversized" ] || { echo "over the agent's limit of 16 MB: $oversized" >&2; exit 1; }
 grep -q '^===== github.com/spf13/cobra' "$unpacked/share/doc/stint/THIRD-PARTY-LICENSES"
 trains archive "$unpacked"
 

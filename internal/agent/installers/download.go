@@ -20,8 +20,6 @@ import (
 	"strings"
 	"time"
 
-	"golang.org/x/net/http/httpproxy"
-
 	"github.com/stintml/stint/internal/base/backoff"
 )
 
@@ -134,14 +132,13 @@ func newClient(env map[string]string) *http.Client {
 		lower := strings.ToLower(name)
 		return cmp.Or(env[name], env[lower], os.Getenv(name), os.Getenv(lower))
 	}
-	proxies := httpproxy.Config{
-		HTTPProxy:  cmp.Or(variable("HTTP_PROXY"), variable("ALL_PROXY")),
-		HTTPSProxy: cmp.Or(variable("HTTPS_PROXY"), variable("ALL_PROXY")),
-		NoProxy:    variable("NO_PROXY"),
+	proxy := proxies{
+		http:   cmp.Or(variable("HTTP_PROXY"), variable("ALL_PROXY")),
+		https:  cmp.Or(variable("HTTPS_PROXY"), variable("ALL_PROXY")),
+		except: variable("NO_PROXY"),
 	}
-	proxyFor := proxies.ProxyFunc()
 	return &http.Client{Transport: &http.Transport{
-		Proxy:           func(request *http.Request) (*url.URL, error) { return proxyFor(request.URL) },
+		Proxy:           func(request *http.Request) (*url.URL, error) { return proxy.choose(request.URL), nil },
 		DialContext:     dial,
 		TLSClientConfig: &tls.Config{RootCAs: trustedRoots(env)},
 	}}
