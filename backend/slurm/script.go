@@ -18,15 +18,11 @@ import (
 const (
 	// commentPrefix and stint's ID identify a job, since Slurm's own IDs can be used again.
 	commentPrefix = "stint:"
-	// saveMargin is the time, beyond the grace period, to record an attempt and requeue before the limit.
-	saveMargin = 15 * time.Second
 	// setupAllowance is what a time limit that follows from a timeout leaves for the steps before the command.
 	setupAllowance = 10 * time.Minute
-	// tick is how often Slurm looks at time limits. It signals early rather than late.
-	tick = 30 * time.Second
-	// maxWarning is the earliest that Slurm can signal ahead of a time limit.
-	maxWarning = 65535 * time.Second
-	maxNice    = math.MaxInt32 - 2
+	// shortestRun is the least that a time limit must leave for the job to work.
+	shortestRun = 30 * time.Second
+	maxNice     = math.MaxInt32 - 2
 )
 
 // script is a batch script. The command, its arguments and environment, and all paths travel
@@ -114,27 +110,23 @@ func checkPriority(priority int) error {
 	return nil
 }
 
-// warningTime is how long before the time limit the job is told to stop.
-func warningTime(spec *job.Spec) time.Duration { return min(spec.GracePeriod()+saveMargin, maxWarning) }
-
 func minutes(d time.Duration) int64 { return int64((d + time.Minute - 1) / time.Minute) }
 
 // paddedMinutes is the time limit that backs up a timeout, which the agent enforces.
 func paddedMinutes(spec *job.Spec) int64 {
-	return minutes(spec.Timeout.Std()) + minutes(warningTime(spec)+tick+setupAllowance)
+	return minutes(spec.Timeout.Std()) + minutes(slurmjob.StopAhead(spec)+shortestRun+setupAllowance)
 }
 
 func (s *script) addTime(spec *job.Spec, limit time.Duration) {
 	switch {
 	case limit > 0:
-		margin := warningTime(spec) + tick
-		s.RefuseIf(time.Duration(minutes(limit))*time.Minute <= margin,
-			"slurm.time %s leaves no time to run, since the job is stopped up to %s before it: raise it, or lower --grace", job.Duration(limit), job.Duration(margin))
+		margin := slurmjob.StopAhead(spec)
+		s.RefuseIf(time.Duration(minutes(limit))*time.Minute <= margin+shortestRun,
+			"slurm.time %s leaves no time to run, since the job is stopped %s before it: raise it, or lower --grace", job.Duration(limit), job.Duration(margin))
 		s.add("--time=%d", minutes(limit))
 	case spec.Timeout > 0:
 		s.add("--time=%d", paddedMinutes(spec))
 	}
-	s.add("--signal=B:USR1@%d", int(math.Ceil(warningTime(spec).Seconds())))
 }
 
 // ownedOptions are those of sbatch that stint depends on, with what to use in their place.

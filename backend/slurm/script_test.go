@@ -35,7 +35,7 @@ func TestScript(t *testing.T) {
 		t.Fatal(err)
 	}
 	for option := range strings.FieldsSeq(`job-name=my-exp comment=stint:abc array=0-2%2 nodes=4 cpus-per-task=8 mem=16384M gres=gpu:a100:8,lscratch:10
-		partition=gpu,spot account=lab qos=long constraint=ib&[a|b] reservation=r1 time=73 signal=B:USR1@135 nice=0 hold kill-on-invalid-dep=yes exclusive`) {
+		partition=gpu,spot account=lab qos=long constraint=ib&[a|b] reservation=r1 time=73 nice=0 hold kill-on-invalid-dep=yes exclusive`) {
 		if !strings.Contains(script, "\n#SBATCH --"+option+"\n") {
 			t.Errorf("--%s is missing", option)
 		}

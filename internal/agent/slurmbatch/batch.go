@@ -40,7 +40,7 @@ type batch struct {
 // record. Only a job that succeeded gives 0, which is what Slurm's dependencies go by.
 func Run(ctx context.Context, planFile string, srun []string) (int, error) {
 	b := &batch{signals: make(chan os.Signal, 2), slurmID: os.Getenv("SLURM_JOB_ID")}
-	signal.Notify(b.signals, syscall.SIGTERM, syscall.SIGUSR1)
+	signal.Notify(b.signals, syscall.SIGTERM)
 	defer signal.Stop(b.signals)
 	if b.slurmID == "" {
 		return 0, errors.New("SLURM_JOB_ID is not set: this command is started by sbatch")
@@ -116,9 +116,13 @@ func (b *batch) run(ctx context.Context, srun []string) (int, error) {
 			return 0, err
 		}
 	}
+	corrected, err := b.correctPreemption(ctx, folder)
+	if err != nil {
+		return 0, err
+	}
 	switch {
 	case folder.Decided():
-		return b.finish(ctx, folder, nil, noVerdict)
+		return b.finish(ctx, folder, nil, noVerdict || corrected)
 	case folder.Stop != nil:
 		return b.finish(ctx, folder, cancelled(folder.Stop), true)
 	}
@@ -200,6 +204,37 @@ func (b *batch) writeVerdict(ctx context.Context, folder *slurmjob.Folder, cause
 		warn(b.tree.Remove(ctx, slurmjob.File(b.id, slurmjob.PrivateFile)))
 	}
 	return jobdir.WriteRecord(ctx, b.tree, record)
+}
+
+// correctPreemption rewrites the verdict of agents that got Slurm's SIGTERM at the time limit, and took it for a preemption.
+func (b *batch) correctPreemption(ctx context.Context, folder *slurmjob.Folder) (corrected bool, err error) {
+	number := folder.Latest()
+	verdict := folder.Verdict()
+	if verdict.Reason != job.ReasonPreempted || !verdict.Again {
+		return false, nil
+	}
+	// The agents may have ended before the signal reached this step.
+	stopping := cmp.Or(folder.Launches[number], &slurmjob.Launch{}).Stopping
+	if stopping != job.ReasonTimedOut && b.whySlurmStopped(ctx) != limitReached {
+		return false, nil
+	}
+	verdict.State = job.Failed
+	verdict.Reason = limitReached.Reason
+	verdict.Message = limitReached.Message
+	verdict.Again = b.decide(folder).Again
+	for i := range folder.Records {
+		record := &folder.Records[i]
+		if record.Attempt != number {
+			continue
+		}
+		if record.Reason == job.ReasonPreempted {
+			record.State = verdict.State
+			record.Reason = verdict.Reason
+			record.Message = verdict.Message
+		}
+		err = errors.Join(err, jobdir.WriteRecord(ctx, b.tree, record))
+	}
+	return true, err
 }
 
 // warn writes to Slurm's log of the job.

@@ -1,0 +1,96 @@
+package slurmbatch
+
+import (
+	"context"
+	"os"
+	"time"
+
+	"github.com/stintml/stint/internal/base/backoff"
+	"github.com/stintml/stint/internal/protocol/jobdir"
+	"github.com/stintml/stint/internal/protocol/slurmjob"
+)
+
+// askTimeout limits a question to Slurm whose answer is due, since the wait uses up the job's time to save.
+const askTimeout = 5 * time.Second
+
+// watchLimit delivers a stop when the allocation is about to end.
+//
+// It does not use sbatch's --signal. A job has only one such signal, which a user's script may need, and
+// some clusters also send it to announce a preemption.
+func (b *batch) watchLimit(running context.Context) <-chan jobdir.Stop {
+	due := make(chan jobdir.Stop, 1)
+	timer := limitTimer{
+		ask: b.allocation, ahead: slurmjob.StopAhead(&b.plan.Spec), known: b.expectedAllocation(),
+		pauses: backoff.Pauses{First: 5 * time.Second, Longest: 5 * time.Minute},
+	}
+	go func() {
+		if timer.wait(running) == nil {
+			due <- timer.known.stop()
+		}
+	}()
+	return due
+}
+
+// expectedAllocation stands in for Slurm's answer until there is one. Slurm sets the variable since release 23.02.
+func (b *batch) expectedAllocation() allocation {
+	a := allocation{start: time.Now(), end: unixTime(os.Getenv("SLURM_JOB_END_TIME"))}
+	if own := b.plan.Spec.Slurm; a.end.IsZero() && own != nil && own.Time > 0 {
+		a.end = a.start.Add(own.Time.Std())
+	}
+	return a
+}
+
+// limitTimer follows an allocation's end, which moves when someone changes the limit or suspends the job.
+type limitTimer struct {
+	ask    func(context.Context) (allocation, error)
+	ahead  time.Duration
+	pauses backoff.Pauses
+	// known is the last answer. It holds while the controller gives no other.
+	known allocation
+}
+
+// wait returns nil when it is time to stop. It asks now and then, and once more before it returns.
+func (t *limitTimer) wait(ctx context.Context) error {
+	for {
+		asking, cancel := context.WithTimeout(ctx, max(askTimeout, min(t.left(), time.Minute)))
+		answer, err := t.ask(asking)
+		cancel()
+		switch {
+		case ctx.Err() != nil:
+			return ctx.Err()
+		case err != nil:
+			warn(err)
+		case answer.state == "RUNNING":
+			t.known = answer
+		default:
+			// The job is suspended, or it is over and Slurm's SIGTERM follows. Its end time means nothing.
+			if err := backoff.Sleep(ctx, askTimeout); err != nil {
+				return err
+			}
+			continue
+		}
+		if t.left() <= 0 {
+			return nil
+		}
+		if err := backoff.Sleep(ctx, min(t.left(), t.pauses.Next())); err != nil {
+			return err
+		}
+	}
+}
+
+// left is how long the job may still work.
+func (t *limitTimer) left() time.Duration {
+	a := t.known
+	switch {
+	case a.preempted:
+		return 0
+	case a.end.IsZero():
+		return t.pauses.Longest
+	}
+	ahead := t.ahead
+	// A partition's default limit is not checked at submit, and may be shorter than the grace period.
+	if limit := a.end.Sub(a.start); ahead >= limit {
+		ahead = limit / 2
+	}
+	return time.Until(a.end.Add(-ahead))
+}

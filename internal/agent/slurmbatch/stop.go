@@ -1,0 +1,106 @@
+package slurmbatch
+
+import (
+	"context"
+	"os"
+	"syscall"
+	"time"
+
+	"github.com/stintml/stint/internal/base/backoff"
+	"github.com/stintml/stint/internal/process/proc"
+	"github.com/stintml/stint/internal/protocol/control"
+	"github.com/stintml/stint/internal/protocol/jobdir"
+	"github.com/stintml/stint/job"
+)
+
+// stopMargin is how long, beyond the grace period, stopped agents have to save their results.
+const stopMargin = 5 * time.Minute
+
+// resumeAfter is long enough for the agents to end if their job has nothing to save.
+const resumeAfter = 2 * time.Second
+
+var (
+	preempted    = jobdir.Stop{Reason: job.ReasonPreempted, Message: "Slurm ended the job's allocation"}
+	limitIsNear  = jobdir.Stop{Reason: job.ReasonTimedOut, Message: "Slurm's time limit was about to end the job"}
+	limitReached = jobdir.Stop{Reason: job.ReasonTimedOut, Message: "Slurm ended the job at its time limit"}
+)
+
+// stop returns why an allocation that is about to end does so.
+func (a allocation) stop() jobdir.Stop {
+	if a.preempted {
+		return preempted
+	}
+	return limitIsNear
+}
+
+// awaitStop returns why the attempt must stop, or nil if it has ended by itself.
+func (b *batch) awaitStop(ctx, running context.Context, attempt int) *jobdir.Stop {
+	watching, cancel := context.WithCancel(running)
+	defer cancel()
+	var limit <-chan jobdir.Stop
+	if b.stopsAhead() {
+		limit = b.watchLimit(watching)
+	}
+	var stop jobdir.Stop
+	select {
+	case <-running.Done():
+		return nil
+	case stop = <-limit:
+	case <-b.signals:
+	}
+	// stint's cancel leaves a file before it sends SIGTERM. Any other SIGTERM is Slurm's own.
+	requested, err := jobdir.ReadStop(ctx, b.tree, b.id, attempt)
+	warn(err)
+	if requested != nil {
+		return requested
+	}
+	if stop.Reason == "" {
+		stop = b.whySlurmStopped(ctx)
+	}
+	return &stop
+}
+
+// stopsAhead reports whether the job is stopped ahead of its time limit, so that it has its whole grace period.
+func (b *batch) stopsAhead() bool { return true }
+
+// whySlurmStopped tells the time limit from a preemption, since Slurm sends SIGTERM for both.
+func (b *batch) whySlurmStopped(ctx context.Context) jobdir.Stop {
+	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+	defer cancel()
+	a, err := b.allocation(ctx)
+	warn(err)
+	if a.timedOut {
+		return limitReached
+	}
+	return preempted
+}
+
+// stopAgents tells rank 0, which is on this node, to stop, as soon as it accepts a connection.
+func (b *batch) stopAgents(running context.Context, stop jobdir.Stop, srun *os.Process) {
+	ctx, cancel := context.WithTimeout(running, b.plan.Spec.GracePeriod()+stopMargin)
+	defer cancel()
+	// Agents that are still there by then may have been suspended. Slurm reaches them on every node.
+	resume := time.AfterFunc(resumeAfter, func() {
+		_, _ = b.command(ctx, "scancel", "--signal=CONT", b.slurmID) // it fails if they have just ended
+	})
+	defer resume.Stop()
+	for ctx.Err() == nil {
+		conn, err := control.Dial(ctx, control.Address{Root: b.plan.Site.Root, Job: b.id})
+		if err == nil && control.Stop(ctx, conn, stop.Reason, stop.Message) == nil {
+			<-ctx.Done()
+		}
+		_ = backoff.Sleep(ctx, 100*time.Millisecond) // the loop ends with ctx
+	}
+	if running.Err() == nil {
+		warn(srun.Signal(syscall.SIGTERM))
+	}
+}
+
+// killStrays ends what a killed agent left running on this node, which would otherwise write to the folder
+// beside the next attempt. Slurm finds such processes itself only where it tracks jobs with cgroups.
+func (b *batch) killStrays(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
+	defer cancel()
+	// Another Slurm job that this one submitted inherits the first variable, and not the second.
+	warn(proc.KillStartedWith(ctx, "STINT_JOB_ID="+b.id, "SLURM_JOB_ID="+os.Getenv("SLURM_JOB_ID")))
+}
