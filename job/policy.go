@@ -32,7 +32,7 @@ type Retry struct {
 	MaxBackoff Duration `json:"maxBackoff,omitempty"`
 	// Rules are tried in order and the first match decides. With no match the attempt is retried.
 	Rules []RetryRule `json:"rules,omitempty"`
-	// Disruptions is how many preemptions and lost nodes the job survives.
+	// Disruptions is how many preemptions, lost nodes and hardware faults the job survives.
 	// They do not count as retries. The default is 100.
 	Disruptions *int `json:"disruptions,omitempty"`
 	// Fresh starts each attempt from the snapshot alone. Without it, an attempt finds the folder as the last one left it.

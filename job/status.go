@@ -93,8 +93,10 @@ type Attempt struct {
 	StartedAt  *time.Time `json:"startedAt"`
 	FinishedAt *time.Time `json:"finishedAt"`
 	// FirstFailure names the replica that failed first.
-	FirstFailure string    `json:"firstFailure,omitempty"`
-	Replicas     []Replica `json:"replicas,omitempty"`
+	FirstFailure string `json:"firstFailure,omitempty"`
+	// Fault is set if a GPU failed. The reason is NodeFault, unless the fault has followed the job from place to place.
+	Fault    *Fault    `json:"fault,omitempty"`
+	Replicas []Replica `json:"replicas,omitempty"`
 }
 
 // Event is something that happened to a job.
@@ -198,6 +200,8 @@ const (
 	ReasonHung         Reason = "Hung"
 	ReasonOutOfMemory  Reason = "OutOfMemory"
 	ReasonPreempted    Reason = "Preempted"
+	// ReasonNodeFault is an attempt that its hardware failed. The next one avoids the node or, locally, the GPU.
+	ReasonNodeFault Reason = "NodeFault"
 	// ReasonLost is an attempt whose agent or node went away.
 	ReasonLost      Reason = "Lost"
 	ReasonCancelled Reason = "Cancelled"
@@ -255,7 +259,7 @@ func (s *Status) ExitStatus() int {
 		return ExitTimedOut
 	case s.ExitCode != nil && *s.ExitCode > 0 && *s.ExitCode < 256:
 		return *s.ExitCode
-	case s.Reason == ReasonError || s.Reason == ReasonHung:
+	case s.Reason == ReasonError || s.Reason == ReasonHung || s.Reason == ReasonNodeFault:
 		return 1
 	}
 	return ExitStint

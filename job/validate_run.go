@@ -150,7 +150,7 @@ func (s *Spec) checkPolicy(p *problems) {
 
 var retryReasons = []Reason{
 	ReasonError, ReasonCannotStart, ReasonSetupFailed, ReasonSaveFailed, ReasonStartTimeout, ReasonTimedOut,
-	ReasonHung, ReasonOutOfMemory, ReasonPreempted, ReasonLost,
+	ReasonHung, ReasonOutOfMemory, ReasonPreempted, ReasonLost, ReasonNodeFault,
 }
 
 func (s *Spec) checkSweep(p *problems) {

@@ -34,6 +34,7 @@ type attempt struct {
 	copies   *replicaMirror
 	watchdog *watch.Watchdog
 	curves   *watch.Curves
+	faults   faultFinder
 	// environment is the record of what the replica runs with.
 	environment environmentRecord
 	// modelCaches holds the variables that place download caches, as the job's Python last had them.
@@ -211,6 +212,7 @@ func (at *attempt) run(ctx context.Context) {
 	if at.cleanUp != nil {
 		at.supervisor.RunAfterStop(at.cleanUp)
 	}
+	at.examineDriver(at.agent.orphaned)
 	at.endIsolation(ctx)
 	at.finishEnvironment(ctx)
 	at.modelCaches = at.pythonReport().Caches
@@ -223,6 +225,7 @@ func (at *attempt) run(ctx context.Context) {
 	if at.output != nil {
 		at.warn(at.output.close())
 	}
+	at.examineLog()
 }
 
 // setOutcome decides how the replica ends. Only the first call counts.

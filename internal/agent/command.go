@@ -103,6 +103,9 @@ func (at *attempt) prepare(ctx context.Context) (main launch.Process, err error)
 	if err := at.isolate(ctx, env); err != nil {
 		return main, err
 	}
+	if err := at.checkGPUs(ctx, env); err != nil {
+		return main, err
+	}
 	at.startedOver = at.number > 1 && a.startsFresh() && a.countCheckpoints(ctx) == 0
 	at.setEnv(env)
 	at.keepModelCaches(env)

@@ -34,6 +34,7 @@ func (at *attempt) conclude(ctx context.Context) gang.Conclusion {
 	record.Reason = outcome.Reason
 	record.Message = outcome.Message
 	record.ExitCode = outcome.ExitCode
+	record.Fault = outcome.Fault
 	record.FinishedAt = &finished
 	record.Ports = nil
 	record.ResultFiles = work.count()
@@ -57,7 +58,7 @@ func (at *attempt) conclude(ctx context.Context) gang.Conclusion {
 	}
 	verdict := a.decide(job.Attempt{
 		Number: at.number, State: summary.State, Reason: summary.Reason, Message: summary.Message, ExitCode: summary.ExitCode,
-		StartedAt: record.StartedAt, FinishedAt: new(finished), FirstFailure: summary.FirstFailure,
+		StartedAt: record.StartedAt, FinishedAt: new(finished), FirstFailure: summary.FirstFailure, Fault: summary.Fault,
 	})
 	if a.slot.Rank == 0 {
 		record.Verdict = &verdict

@@ -104,7 +104,7 @@ func abandoned(record jobdir.Record) *jobdir.Record {
 func attemptOf(r *jobdir.Record) job.Attempt {
 	return job.Attempt{
 		Number: r.Attempt, State: r.State, Reason: r.Reason, Message: r.Message, ExitCode: r.ExitCode,
-		StartedAt: r.StartedAt, FinishedAt: r.FinishedAt,
+		StartedAt: r.StartedAt, FinishedAt: r.FinishedAt, Fault: r.Fault,
 	}
 }
 
@@ -158,8 +158,9 @@ func (a *agent) closeAbandoned(ctx context.Context, record *jobdir.Record) gang.
 
 // decide adds an attempt to the history, and decides whether another follows.
 func (a *agent) decide(attempt job.Attempt) jobdir.Verdict {
+	attempt = retry.Blame(a.history, attempt)
 	a.history = append(a.history, attempt)
-	again := !a.plan.Site.Operator && retry.Decide(&a.plan.Spec, a.history).Again
+	again := !a.plan.Site.Operator && retry.Decide(&a.plan.Spec, a.history).Again && a.mayFollowFault(attempt)
 	if cancel := a.cancellation(); again && cancel != nil {
 		attempt.State = cancel.State
 		attempt.Reason = cancel.Reason

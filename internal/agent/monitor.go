@@ -49,6 +49,7 @@ func (o *logObserver) Write(p []byte) (int, error) {
 func (o *logObserver) line(line []byte) {
 	at := o.at
 	at.curves.Line(line)
+	at.faults.log.Line(line, time.Now)
 	switch {
 	case at.watchdog == nil:
 	case at.leader != nil:
@@ -84,6 +85,7 @@ func (at *attempt) startMonitors(main launch.Process) {
 		}()
 	}
 	at.background.Go(func() { at.sampleUsage(at.running, main.Env) })
+	at.background.Go(func() { at.watchGPUs(at.running) })
 	at.background.Go(func() { at.reportProgress(at.running) })
 	if at.replica.TensorBoardPort != 0 {
 		at.background.Go(func() { at.serveTensorBoard(at.running, main) })

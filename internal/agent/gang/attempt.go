@@ -130,6 +130,7 @@ func (a *attempt) abort(o Outcome, from *peer) {
 // end takes a peer's outcome, which it reports early and again when it is done.
 func (a *attempt) end(p *peer, o Outcome) {
 	p.outcome = &o
+	a.blame(p, o)
 	disrupted := o.Reason == job.ReasonPreempted || o.Reason == job.ReasonLost
 	takenAway := disrupted || o.Reason == job.ReasonStopped
 	underWay := a.started || p.late
@@ -377,7 +378,9 @@ func (a *attempt) outcomeForOthers() Outcome {
 	case a.cause.Reason == job.ReasonPreempted:
 		return OutcomeFor(job.ReasonStopped, "stopped because "+a.firstFailed.Name+" was preempted")
 	}
-	return OutcomeFor(job.ReasonStopped, "stopped because "+a.firstFailed.Name+" failed")
+	stopped := OutcomeFor(job.ReasonStopped, "stopped because "+a.firstFailed.Name+" failed")
+	stopped.Suspect = a.cause.MayBeFault() || a.cause.Fault != nil
+	return stopped
 }
 
 func (a *attempt) finished() Outcome {

@@ -25,6 +25,10 @@ type Outcome struct {
 	Reason   job.Reason `json:"reason,omitempty"`
 	Message  string     `json:"message,omitempty"`
 	ExitCode *int       `json:"exitCode,omitempty"`
+	// Fault is set with the reason NodeFault.
+	Fault *job.Fault `json:"fault,omitempty"`
+	// Suspect asks a replica that is stopped to look for a fault of its own, which may be why another failed.
+	Suspect bool `json:"suspect,omitempty"`
 }
 
 // OutcomeFor returns the outcome of a replica that is stopped for a reason.

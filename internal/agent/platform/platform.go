@@ -25,6 +25,8 @@ type Identity struct {
 	Nodes int
 	// Node is the machine's name, for the user. The default is the host name.
 	Node string
+	// Allocated is the number of nodes on which an sbatch script may start tasks.
+	Allocated int
 	// Host is the address at which peers reach this replica. The default is the
 	// one from which it reaches rank 0, or for rank 0 the one at which it is reached.
 	Host string
@@ -68,6 +70,8 @@ type Platform struct {
 	LogFromMirror bool
 	// RestartsAfterSignal means that the backend may restart a replica whose exit code looks like a signal's.
 	RestartsAfterSignal bool
+	// KeepsMachines means that all attempts of a job run on the same machines, even after a fault.
+	KeepsMachines bool
 	// SignalLag is how much later than the job's processes the agent may get a signal that was sent to all of them.
 	SignalLag time.Duration
 }

@@ -24,6 +24,7 @@ func identifySlurmTask(_ context.Context, p *plan.Plan, id *Identity) error {
 	}
 	id.Rank = rank
 	id.Node = os.Getenv("SLURMD_NODENAME")
+	id.Allocated, _ = strconv.Atoi(os.Getenv("SLURM_JOB_NUM_NODES")) // Slurm sets it in every step
 	if rank == 0 {
 		id.Host = os.Getenv(SlurmLeaderHost)
 	}

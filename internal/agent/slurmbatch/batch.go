@@ -14,6 +14,7 @@ import (
 	"os/signal"
 	"slices"
 	"strconv"
+	"strings"
 	"syscall"
 	"time"
 
@@ -126,8 +127,13 @@ func (b *batch) run(ctx context.Context, srun []string) (int, error) {
 	case folder.Stop != nil:
 		return b.finish(ctx, folder, cancelled(folder.Stop), true)
 	}
-	if err := b.requeue(ctx, b.decide(folder).After); err != nil {
-		last := folder.Verdict()
+	last := folder.Verdict()
+	faulty := retry.FaultyNodes(jobdir.Attempts(&b.plan.Spec, folder.Records, true))
+	if last.Reason == job.ReasonNodeFault && !b.fitsWithout(ctx, faulty) {
+		return b.finish(ctx, folder, &slurmjob.Ending{Version: jobdir.Version, Time: time.Now(), State: job.Failed, Reason: last.Reason,
+			Message: last.Message + "; the job cannot run without " + strings.Join(faulty, ", ")}, true)
+	}
+	if err := b.requeue(ctx, b.decide(folder).After, faulty); err != nil {
 		return b.finish(ctx, folder, &slurmjob.Ending{Version: jobdir.Version, Time: time.Now(), State: job.Failed, Reason: last.Reason,
 			Message: "the job was to run again, but could not be requeued: " + err.Error()}, true)
 	}

@@ -182,6 +182,19 @@ func (s *Supervisor) Run(ctx context.Context, c Command, stdout io.Writer, grace
 	return child, s.Wait(ctx, child, grace), nil
 }
 
+// RunCombined is Run with both of the process's streams going to output, and no grace period.
+func (s *Supervisor) RunCombined(ctx context.Context, c Command, output io.Writer) (code int, err error) {
+	pump, err := PipeTo(output)
+	if err != nil {
+		return 0, err
+	}
+	defer pump.Close()
+	c.Stdout = pump.Input
+	c.Stderr = pump.Input
+	_, code, err = s.Run(ctx, c, nil, 0)
+	return code, err
+}
+
 // StartServices comes just before the job's command. It starts the services, each with the command that
 // describe gives, and returns a channel that delivers each one that ends.
 func (s *Supervisor) StartServices(services []launch.Process, describe func(launch.Process, Class) Command) (<-chan *Child, error) {

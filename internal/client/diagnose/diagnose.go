@@ -104,7 +104,7 @@ const (
 
 // Failure returns the cause of a failed job. One that it cannot name has the reason Unknown.
 func Failure(e Evidence) job.Cause {
-	for _, explain := range []func(Evidence) (job.Cause, bool){leftOutFile, readOnlyFolder, fromReason, mistypedCommand} {
+	for _, explain := range []func(Evidence) (job.Cause, bool){gpuFault, leftOutFile, readOnlyFolder, fromReason, mistypedCommand} {
 		if cause, ok := explain(e); ok {
 			return cause
 		}

@@ -121,10 +121,14 @@ func judge(records []Record) job.Attempt {
 			silent = r
 		}
 	}
+	// Peers die of a broken collective, often before the replica with the fault does.
+	if i := slices.IndexFunc(records, func(r Record) bool { return r.Fault != nil }); i >= 0 {
+		failed = &records[i]
+	}
 	switch {
 	// A replica that says Lost only saw the silent one go.
 	case failed != nil && (failed.Reason != job.ReasonLost || silent == nil):
-		attempt := job.Attempt{State: failed.State, Reason: failed.Reason, Message: failed.Message, ExitCode: failed.ExitCode}
+		attempt := job.Attempt{State: failed.State, Reason: failed.Reason, Message: failed.Message, ExitCode: failed.ExitCode, Fault: failed.Fault}
 		if failed.State == job.Failed {
 			attempt.FirstFailure = failed.Name
 		}

@@ -28,6 +28,8 @@ type Record struct {
 
 	// The rest is known at the end.
 
+	// Fault is set if the replica's hardware failed.
+	Fault *job.Fault `json:"fault,omitempty"`
 	// Counted means that the two counts are valid. An agent that was killed did not count.
 	Counted         bool                 `json:"counted,omitempty"`
 	ResultFiles     int                  `json:"resultFiles,omitempty"`

@@ -14,7 +14,7 @@ import (
 const (
 	defaultBackoff    = time.Second
 	defaultMaxBackoff = 5 * time.Minute
-	// DefaultDisruptions is the budget for preemptions and lost nodes.
+	// DefaultDisruptions is the budget for preemptions, lost nodes and hardware faults.
 	DefaultDisruptions = 100
 )
 
@@ -31,7 +31,8 @@ type Decision struct {
 //
 // A preempted attempt is run again whatever its exit code. A lost one is run
 // again only if the job has retries, since it may have been half done and
-// nothing says that it is safe to repeat. Neither spends a retry.
+// nothing says that it is safe to repeat. One that the hardware failed is
+// run again elsewhere. None of them spends a retry.
 func Decide(spec *job.Spec, attempts []job.Attempt) Decision {
 	if len(attempts) == 0 {
 		return Decision{}
@@ -43,6 +44,9 @@ func Decide(spec *job.Spec, attempts []job.Attempt) Decision {
 	first := slices.IndexFunc(spec.Retry.Rules, func(rule job.RetryRule) bool { return matches(rule, last) })
 	if first >= 0 && spec.Retry.Rules[first].Action == job.ActionStop {
 		return Decision{Why: fmt.Sprintf("retry rule %d says to stop", first+1)}
+	}
+	if keepsFaulting(attempts) {
+		return Decision{Why: fmt.Sprintf("a GPU has failed %d times in a row", maxFaults)}
 	}
 	disruptions := 0
 	for _, a := range attempts {
@@ -81,7 +85,7 @@ func afterDisruption(spec *job.Spec, last job.Attempt, count int) Decision {
 }
 
 func disrupted(a job.Attempt) bool {
-	return a.Reason == job.ReasonPreempted || a.Reason == job.ReasonLost
+	return a.Reason == job.ReasonPreempted || a.Reason == job.ReasonLost || a.Reason == job.ReasonNodeFault
 }
 
 func matches(rule job.RetryRule, a job.Attempt) bool {
