@@ -22,11 +22,12 @@ func (j *Job) Status(ctx context.Context) (*job.Status, error) {
 	status, err := j.BriefStatus(ctx)
 	if err == nil {
 		j.addEnvironment(ctx, status)
+		j.addTimeSpent(ctx, status)
 	}
 	return status, err
 }
 
-// BriefStatus is [Job.Status] without the Environment, which takes further requests. It suits a caller that asks often.
+// BriefStatus is [Job.Status] without the Environment and TimeSpent, which take further requests. It suits a caller that asks often.
 func (j *Job) BriefStatus(ctx context.Context) (*job.Status, error) {
 	status, err := j.driver.Get(ctx, j.ID())
 	if err != nil {

@@ -66,6 +66,8 @@ type Status struct {
 	Links        []Link           `json:"links,omitempty"`
 	// Environment is what the latest attempt ran with. A sweep has none, but each of its trials does.
 	Environment *Environment `json:"environment,omitempty"`
+	// TimeSpent says where the job's time went.
+	TimeSpent *TimeSpent `json:"timeSpent,omitempty"`
 }
 
 // Replica is one node's part in an attempt.
@@ -97,6 +99,7 @@ type Attempt struct {
 	// Fault is set if a GPU failed. The reason is NodeFault, unless the fault has followed the job from place to place.
 	Fault    *Fault    `json:"fault,omitempty"`
 	Replicas []Replica `json:"replicas,omitempty"`
+	Timing   Timing    `json:"timing,omitzero"`
 }
 
 // Event is something that happened to a job.

@@ -69,7 +69,9 @@ func (d *localDriver) List(ctx context.Context, filter job.Filter) (list []job.S
 		list = nil
 		for j := range tx.Select(filter) {
 			if status := d.status(ctx, j); filter.Matches(status) {
-				status.Attempts = nil
+				if filter.TrialsOf == "" {
+					status.Attempts = nil
+				}
 				status.Events = nil
 				list = append(list, *status)
 			}

@@ -52,6 +52,8 @@ type agent struct {
 	jobID  string
 	params map[string]string
 	slot   job.Slot
+	// placedAt is since when this node has been held for the attempt.
+	placedAt time.Time
 
 	root *storage.Dir
 	// mirror and framed are nil unless the plan asks for them.
@@ -88,7 +90,7 @@ func newAgent(ctx context.Context, opts Options) (*agent, error) {
 	if err != nil {
 		return nil, err
 	}
-	a := &agent{plan: p, id: opts.Identity, token: opts.Token, released: make(chan struct{})}
+	a := &agent{plan: p, id: opts.Identity, token: opts.Token, placedAt: time.Now(), released: make(chan struct{})}
 	a.release = sync.OnceFunc(func() { close(a.released) })
 	a.platform, err = platform.Of(p)
 	if err != nil {
@@ -209,6 +211,7 @@ func (a *agent) runAttempts(ctx context.Context) (int, error) {
 		if err != nil {
 			return 0, err
 		}
+		a.placedAt = time.Now()
 		again := conclusion.Again && a.plan.Site.RetryInPlace && a.awaitRestart()
 		if !conclusion.Again {
 			a.linger(conclusion, session)

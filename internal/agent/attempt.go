@@ -8,6 +8,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/stintml/stint/internal/agent/gang"
 	"github.com/stintml/stint/internal/agent/launch"
@@ -187,6 +188,7 @@ func (at *attempt) run(ctx context.Context) {
 			at.setOutcome(setupFailure(err))
 		}
 	})
+	at.background.Go(at.heartbeat)
 	stopCopying := at.keepCopying(ctx)
 	defer stopCopying()
 	<-at.running.Done()
@@ -303,6 +305,7 @@ func (at *attempt) snapshot() *jobdir.Record {
 	defer at.mu.Unlock()
 	record := *at.record
 	record.Warnings = slices.Clone(record.Warnings)
+	record.Timing.LastSeenAt = new(time.Now())
 	return &record
 }
 

@@ -98,6 +98,7 @@ func (at *attempt) prepare(ctx context.Context) (main launch.Process, err error)
 	if err := errors.Join(at.restoreCheckpoints(ctx), at.openWorkspace(ctx, workspace, found, env)); err != nil {
 		return main, err
 	}
+	at.recordSaveFound(ctx)
 	gitEnv(at.replica, env)
 	runtimes.ActivateProjectVenv(at.replica, env)
 	if err := at.isolate(ctx, env); err != nil {

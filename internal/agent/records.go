@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/stintml/stint/internal/base/ignore"
 	"github.com/stintml/stint/internal/protocol/jobdir"
@@ -31,7 +32,7 @@ func (a *agent) local(names ...string) string {
 func (a *agent) newRecord(number int) *jobdir.Record {
 	return &jobdir.Record{Version: jobdir.Version, Job: a.jobID, Attempt: number, NoResults: a.plan.Spec.NoResults, Replica: job.Replica{
 		Name: a.slot.Name(), Role: a.slot.Role.Name, Rank: a.slot.Rank, State: job.Starting, Node: a.id.Node, GPUs: a.id.GPUs,
-	}}
+	}, Timing: job.Timing{PlacedAt: new(a.placedAt), LastSeenAt: new(time.Now())}}
 }
 
 // claim makes an attempt this agent's alone, by creating its first record.

@@ -32,7 +32,7 @@ func (a *app) getCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "get JOB",
 		Aliases: []string{"describe"},
-		Short:   "Show a job's spec, state, attempts, replicas and events",
+		Short:   "Show a job's spec, state, time spent, attempts, replicas and events",
 	}
 	cmd.Flags().StringVar(&rankBy, "rank-by", "", "order a sweep's trials by this `metric`; add :min or :max to say which end is best")
 	return a.onJob(cmd, func(ctx context.Context, j *stint.Job) error { return a.get(ctx, j, rankBy) })
@@ -63,7 +63,7 @@ func (a *app) get(ctx context.Context, j *stint.Job, rankBy string) error {
 	return a.print(jobDetails{status, trials, ranked, work}, func() error {
 		a.printFields(status, work)
 		a.printSpec(status)
-		return cmp.Or(a.printAttempts(status), a.printReplicas(status), a.printTrials(trials, ranked), a.printEvents(status))
+		return cmp.Or(a.printTimeSpent(status), a.printAttempts(status), a.printReplicas(status), a.printTrials(trials, ranked), a.printEvents(status))
 	})
 }
 
@@ -184,6 +184,25 @@ func (a *app) printSection(title string, table *present.Table) error {
 	a.heading(title)
 	table.Indent = "  "
 	return table.Write(a.stdout)
+}
+
+func (a *app) printTimeSpent(s *job.Status) error {
+	header, rows := present.TimeSpent(s)
+	if len(rows) == 0 {
+		return nil
+	}
+	for i, name := range header {
+		header[i] = strings.ToUpper(name)
+	}
+	table := a.table(header...)
+	for _, row := range rows {
+		table.Add(row...)
+	}
+	err := a.printSection(present.TimeSpentTitle(s), table)
+	for _, note := range s.TimeSpent.Notes {
+		a.printf("  Note: %s\n", present.Safe(note))
+	}
+	return err
 }
 
 func (a *app) printAttempts(s *job.Status) error {

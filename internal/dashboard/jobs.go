@@ -22,9 +22,18 @@ type jobPage struct {
 	Why      *stint.Explanation `json:"why,omitempty"`
 	SpecYAML string             `json:"specYaml,omitempty"`
 	// Packages and GPUs sum up the status's environment.
-	Packages string `json:"packages,omitempty"`
-	GPUs     string `json:"gpus,omitempty"`
+	Packages  string     `json:"packages,omitempty"`
+	GPUs      string     `json:"gpus,omitempty"`
+	TimeTable *timeTable `json:"timeTable,omitempty"`
 	comparison
+}
+
+// timeTable is the status's TimeSpent, as `get` shows it.
+type timeTable struct {
+	Title  string     `json:"title"`
+	Header []string   `json:"header"`
+	Rows   [][]string `json:"rows"`
+	Notes  []string   `json:"notes,omitempty"`
 }
 
 // comparison is a sweep's trials, best first by Metric if there is one.
@@ -46,6 +55,9 @@ func details(r *http.Request, j *stint.Job) (any, error) {
 	if env := status.Environment; env != nil {
 		page.Packages, _ = present.Packages(env.Packages)
 		page.GPUs = present.GPUs(env)
+	}
+	if header, rows := present.TimeSpent(status); rows != nil {
+		page.TimeTable = &timeTable{present.TimeSpentTitle(status), header, rows, status.TimeSpent.Notes}
 	}
 	if status.Spec != nil {
 		var text strings.Builder

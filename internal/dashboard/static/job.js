@@ -9,7 +9,8 @@ import { logCard } from "./log.js";
  * @typedef {import("./api.js").Status} Status
  * @typedef {{id: string, causes: {message: string, fix?: string, position?: number}[], firstFailure?: import("./api.js").Replica, lastLines?: string[]}} Why
  * @typedef {{metric: string, direction: "min" | "max", byLast?: boolean}} Ranking
- * @typedef {{status: Status, why?: Why, specYaml?: string, packages?: string, gpus?: string, trials?: Status[], metrics?: string[], ranking?: Ranking, title?: string}} Details
+ * @typedef {{status: Status, why?: Why, specYaml?: string, packages?: string, gpus?: string, trials?: Status[], metrics?: string[], ranking?: Ranking, title?: string,
+ *   timeTable?: {title: string, header: string[], rows: string[][], notes?: string[]}}} Details
  * @typedef {(part?: string, query?: Record<string, string>) => string} Route
  */
 
@@ -44,7 +45,7 @@ export function jobPage(main, target, id) {
     rank.offer(rankChoices(details));
     update(trouble);
     update(heading, el("h1", {}, job.name || job.id), el("p", { class: "under" }, stateOf(job), el("code", { class: "beside" }, job.id), sweepLink(job)));
-    update(summary, whyCard(details), facts(job));
+    update(summary, whyCard(details), facts(job), timeCard(details));
     environment.show(details);
     update(trials, trialCard(details));
     update(history, ...historyCards(details));
@@ -104,6 +105,12 @@ function facts(job) {
     ["Links", links.length > 0 && el("span", { class: "links" }, ...links.map((link) => el("a", { href: link.url, rel: "noreferrer" }, link.name)))],
   ];
   return el("dl", { class: "card facts" }, ...all.filter(([, value]) => value || value === 0).map(([name, value]) => el("div", {}, el("dt", {}, name), el("dd", {}, value))));
+}
+
+/** @param {Details} details @returns {HTMLElement | undefined} */
+function timeCard({ timeTable }) {
+  return timeTable && card(timeTable.title, table(timeTable.header, timeTable.rows),
+    ...(timeTable.notes ?? []).map((note) => el("p", { class: "faint" }, `Note: ${note}`)));
 }
 
 /** @returns {{node: HTMLElement, show: (details: Details) => void}} Its list of packages stays open through a refresh. */

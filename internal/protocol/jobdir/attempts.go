@@ -63,6 +63,7 @@ func Fold(spec *job.Spec, number int, records []Record, over bool) job.Attempt {
 	}
 	attempt.Number = number
 	attempt.Replicas = nil
+	attempt.Timing = foldTiming(records, attempt.State.Final())
 	var started, finished *time.Time
 	for _, record := range records {
 		replica := record.Replica

@@ -16,6 +16,8 @@ type Record struct {
 	Message    string     `json:"message,omitempty"`
 	StartedAt  *time.Time `json:"startedAt,omitempty"`
 	FinishedAt *time.Time `json:"finishedAt,omitempty"`
+	// Timing's LastSeenAt is when the agent wrote this record.
+	Timing job.Timing `json:"timing,omitzero"`
 
 	// Fresh means that the attempt started from the snapshot alone, with no checkpoints, so it does not go on with the last one's curves.
 	Fresh bool `json:"fresh,omitempty"`

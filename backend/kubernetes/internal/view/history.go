@@ -73,6 +73,22 @@ func (v *Job) recordsOf(pod *Pod) []jobdir.Record {
 	if last := cmp.Or(pod.LastRecord(), pod.FinalRecord); last != nil {
 		records = append(slices.Clip(records), *last)
 	}
+	return v.placedWithPod(pod, records)
+}
+
+// placedWithPod dates a pod's first attempt back to the pod's start, since it held its node while the image was pulled.
+func (v *Job) placedWithPod(pod *Pod, records []jobdir.Record) []jobdir.Record {
+	if pod.Status.StartTime == nil || v.Record == nil {
+		return records
+	}
+	// The cluster rounds its times down to a second.
+	start := time.UnixMicro(max(pod.Status.StartTime.UnixMicro(), v.Record.Created)).UTC()
+	records = slices.Clone(records)
+	for i, record := range records {
+		if placed := record.Timing.PlacedAt; placed != nil && record.Attempt == records[0].Attempt && start.Before(*placed) {
+			records[i].Timing.PlacedAt = &start
+		}
+	}
 	return records
 }
 
@@ -150,6 +166,7 @@ func (v *Job) addChief(h *History, pod *Pod) {
 		}
 		inferred := pod.inferRecord(attempt, len(records) > 0)
 		inferred.StartedAt = cmp.Or(record.StartedAt, inferred.StartedAt)
+		inferred.Timing = record.Timing
 		inferred.Verdict = &jobdir.Verdict{
 			Attempt: job.Attempt{State: inferred.State, Reason: inferred.Reason, Message: inferred.Message, ExitCode: inferred.ExitCode, FirstFailure: pod.Replica},
 			// The controller decides whether the pod is replaced.
