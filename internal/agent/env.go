@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/stintml/stint/internal/agent/framework"
 	"github.com/stintml/stint/internal/agent/supervise"
 	"github.com/stintml/stint/internal/base/envvars"
 	"github.com/stintml/stint/internal/process/proc"
@@ -19,7 +20,10 @@ import (
 )
 
 // jobEnv returns the job's environment, before what belongs to an attempt is added.
-func (a *agent) jobEnv() map[string]string {
+func (a *agent) jobEnv() map[string]string { return a.jobEnvFrom(a.inheritedEnv()) }
+
+// inheritedEnv returns the variables of the submitter's shell, or else the agent's own.
+func (a *agent) inheritedEnv() map[string]string {
 	environ := a.private.Environ
 	if environ == nil {
 		environ = os.Environ()
@@ -29,6 +33,14 @@ func (a *agent) jobEnv() map[string]string {
 	for _, name := range []string{plan.KeySecret, plan.WebhookSecret, proc.TokenVariable, "OLDPWD"} {
 		delete(env, name)
 	}
+	if a.private.Environ != nil && env["STINT_JOB_ID"] != "" {
+		framework.ForgetPeers(env)
+	}
+	return env
+}
+
+// jobEnvFrom adds the job's own variables to the inherited ones.
+func (a *agent) jobEnvFrom(env map[string]string) map[string]string {
 	if _, set := env["PYTHONUNBUFFERED"]; !set {
 		env["PYTHONUNBUFFERED"] = "1"
 	}
@@ -62,7 +74,11 @@ func activate(env map[string]string, active plan.Activation) {
 // commandEnv returns the environment that the job's setup and command start from.
 func (at *attempt) commandEnv() map[string]string {
 	a := at.agent
-	env := a.jobEnv()
+	env := a.inheritedEnv()
+	if a.platform.ShapeEnv != nil {
+		a.platform.ShapeEnv(&a.plan.Spec, at.replica.WorkDir, env)
+	}
+	env = a.jobEnvFrom(env)
 	var hosts []string
 	for _, member := range at.welcome.Members {
 		hosts = append(hosts, member.Host)

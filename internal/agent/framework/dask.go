@@ -34,6 +34,10 @@ func dask(r *replica) (launch.Launch, error) {
 	url := protocol + "://" + address(r.members[0], 0)
 	python := r.Python(r.env)
 	r.set("DASK_SCHEDULER_ADDRESS", url)
+	// Scripts for Oracle's ADS join these two, with no scheme.
+	r.set("SCHEDULER_IP", r.members[0].Host)
+	r.set("SCHEDULER_PORT", r.members[0].Ports[0])
+	r.set("DASK_DISTRIBUTED__COMM__DEFAULT_SCHEME", protocol)
 	// The web pages ask for no certificate, and a worker serves some even with no dashboard.
 	daemon := func(module string, webPort int) []string {
 		return []string{python, "-m", "distributed.cli." + module, "--protocol", protocol, "--host", self.Host,

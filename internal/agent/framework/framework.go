@@ -40,33 +40,56 @@ func NewLaunch(ctx context.Context, r *launch.Replica, members []launch.Member, 
 	if runtimes.InContainer(r) {
 		return contain(ctx, r, members, main)
 	}
-	name := r.Plan.Spec.Framework
-	operator := r.Plan.Site.Operator
-	connected := operator || name.Traits().UsesRole(r.Slot.Role.Name)
-	if name == "" || !connected {
-		return launch.Launch{Main: main, Helper: isHelper(r)}, nil
+	start, err := starter(r)
+	if err != nil {
+		return launch.Launch{}, err
 	}
-	launcher, known := launchers[name]
-	start := launcher.direct
-	switch {
-	case !known:
-		return launch.Launch{}, job.Errorf(job.ErrUnsupported, "this agent does not know the framework %q", name)
-	case operator && launcher.underOperator != nil:
-		start = launcher.underOperator
-	case operator:
-		start = operatorLaunch
+	// An operator or an sbatch script connects the nodes in its own way.
+	ownsPeers := !r.Plan.Site.Operator && r.Plan.Spec.Sbatch == nil
+	// A lone command that shows no sign of Python needs nothing, and should not wait for a temporary folder.
+	needsNothing := len(members) < 2 && !hasPythonHooks(main.Env)
+	if r.Plan.Spec.Framework == "" && (!ownsPeers || needsNothing) {
+		return launch.Launch{Main: main, Helper: isHelper(r)}, nil
 	}
 	tempDir, err := r.TempDir()
 	if err != nil {
 		return launch.Launch{}, err
 	}
 	wrapped := len(r.Plan.Spec.Entrypoint)
-	result, err := start(&replica{
+	node := &replica{
 		Replica: r, tempDir: tempDir, members: members,
 		wrapper: main.Argv[:wrapped], command: main.Argv[wrapped:], env: maps.Clone(main.Env),
-	})
+	}
+	if ownsPeers {
+		setInterface(node)
+		setADSAddresses(node)
+		if err := adaptLibraries(node); err != nil {
+			return launch.Launch{}, err
+		}
+	}
+	result, err := start(node)
 	result.Helper = isHelper(r)
 	return result, err
+}
+
+// starter returns the function that starts a replica.
+func starter(r *launch.Replica) (func(*replica) (launch.Launch, error), error) {
+	name := r.Plan.Spec.Framework
+	operator := r.Plan.Site.Operator
+	launcher, known := launchers[name]
+	switch {
+	case name == "":
+		return plain, nil
+	case !operator && !name.Traits().UsesRole(r.Slot.Role.Name):
+		return func(r *replica) (launch.Launch, error) { return r.unchanged(), nil }, nil
+	case !known:
+		return nil, job.Errorf(job.ErrUnsupported, "this agent does not know the framework %q", name)
+	case !operator:
+		return launcher.direct, nil
+	case launcher.underOperator != nil:
+		return launcher.underOperator, nil
+	}
+	return operatorLaunch, nil
 }
 
 // isHelper reports whether the job can succeed while this replica is still running.

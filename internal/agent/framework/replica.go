@@ -110,30 +110,6 @@ func address(m launch.Member, port int) string {
 	return net.JoinHostPort(m.Host, strconv.Itoa(m.Ports[port]))
 }
 
-// onLoopback reports whether the job's nodes are all this machine.
-func (r *replica) onLoopback() bool {
-	host := r.self().Host
-	return host == "localhost" || net.ParseIP(host).IsLoopback()
-}
-
-// networkInterface returns the name of the interface that the peers reach this replica by, or "".
-func (r *replica) networkInterface() string {
-	ip := net.ParseIP(r.self().Host)
-	interfaces, _ := net.Interfaces() // With none, the framework chooses.
-	for _, candidate := range interfaces {
-		if r.onLoopback() && candidate.Flags&net.FlagLoopback != 0 {
-			return candidate.Name
-		}
-		addresses, _ := candidate.Addrs()
-		for _, a := range addresses {
-			if network, ok := a.(*net.IPNet); ok && network.IP.Equal(ip) {
-				return candidate.Name
-			}
-		}
-	}
-	return ""
-}
-
 // pythonArgs returns what follows the interpreter when the command is a Python
 // program that does not launch its own processes.
 func (r *replica) pythonArgs() (args []string, ok bool) {
@@ -147,6 +123,11 @@ func (r *replica) pythonArgs() (args []string, ok bool) {
 
 // calls reports whether the command, or the shell script that it runs, names one of the programs.
 func (r *replica) calls(programs ...string) bool {
+	return slices.ContainsFunc(r.words(), func(word string) bool { return slices.Contains(programs, filepath.Base(word)) })
+}
+
+// words returns those of the command and of the shell scripts that it runs, without the arguments of a Python.
+func (r *replica) words() []string {
 	words := slices.Concat(r.wrapper, r.command[:min(1, len(r.command))])
 	if len(r.command) > 0 && !plan.IsPython(r.command[0]) {
 		for _, arg := range r.command[1:] {
@@ -157,7 +138,7 @@ func (r *replica) calls(programs ...string) bool {
 			words = append(words, shellWords(arg)...)
 		}
 	}
-	return slices.ContainsFunc(words, func(word string) bool { return slices.Contains(programs, filepath.Base(word)) })
+	return words
 }
 
 // shellWords splits a script roughly, and leaves out its comments.

@@ -313,7 +313,11 @@ func (a *attempt) locateChief(peers []*peer) {
 			reached = host
 		}
 	}
-	a.chief.Host = cmp.Or(a.chief.Host, reached)
+	// On rank 0's own machine its name may mean loopback, as on Debian. It stays only where the platform names every node.
+	hasAddress := func(p *peer) bool { return net.ParseIP(p.Host) != nil }
+	if a.chief.Host == "" || !hasAddress(a.chief) && slices.ContainsFunc(peers, hasAddress) {
+		a.chief.Host = reached
+	}
 	for _, p := range peers {
 		if isLoopback(p.Host) && !isLoopback(reached) {
 			p.Host = reached

@@ -48,6 +48,8 @@ type Platform struct {
 	// Identify completes an Identity, which starts with the values of the agent's flags.
 	// It may also add to the plan what is known only on the node.
 	Identify func(ctx context.Context, p *plan.Plan, id *Identity) error
+	// ShapeEnv, when set, changes what the platform itself left in the environment of the job's setup and command.
+	ShapeEnv func(spec *job.Spec, workDir string, env map[string]string)
 
 	// OneMachine means that all replicas run on this machine, so rank 0 listens only on the loopback address.
 	OneMachine bool
