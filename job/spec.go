@@ -105,6 +105,9 @@ type Spec struct {
 	Retries int `json:"retries,omitempty"`
 	// Retry says which failures are retried, and after what wait.
 	Retry Retry `json:"retry,omitzero"`
+	// UntilDone runs the job again each time that it reaches its time limit, without spending a retry.
+	// Three such attempts in a row with no progress end it.
+	UntilDone bool `json:"untilDone,omitempty"`
 	// HangTimeout fails an attempt that prints nothing for this long.
 	HangTimeout Duration `json:"hangTimeout,omitempty"`
 	// Watchdog holds rules on the log that fail an attempt as Hung.

@@ -94,6 +94,8 @@ type Attempt struct {
 	ExitCode   *int       `json:"exitCode"`
 	StartedAt  *time.Time `json:"startedAt"`
 	FinishedAt *time.Time `json:"finishedAt"`
+	// Progressed means that a job with [Spec.UntilDone] got further than in any earlier attempt.
+	Progressed bool `json:"progressed,omitempty"`
 	// FirstFailure names the replica that failed first.
 	FirstFailure string `json:"firstFailure,omitempty"`
 	// Fault is set if a GPU failed. The reason is NodeFault, unless the fault has followed the job from place to place.

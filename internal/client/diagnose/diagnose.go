@@ -104,7 +104,7 @@ const (
 
 // Failure returns the cause of a failed job. One that it cannot name has the reason Unknown.
 func Failure(e Evidence) job.Cause {
-	for _, explain := range []func(Evidence) (job.Cause, bool){gpuFault, leftOutFile, readOnlyFolder, fromReason, mistypedCommand} {
+	for _, explain := range []func(Evidence) (job.Cause, bool){gpuFault, leftOutFile, readOnlyFolder, noProgress, fromReason, mistypedCommand} {
 		if cause, ok := explain(e); ok {
 			return cause
 		}
@@ -167,7 +167,7 @@ func fromReason(e Evidence) (job.Cause, bool) {
 	resume := "stint retry --resume " + e.Status.ID
 	known, ok := map[job.Reason]struct{ message, fix string }{
 		job.ReasonOutOfMemory: {"the host ran out of memory, and the kernel killed the job", moreMemory},
-		job.ReasonTimedOut:    {"the job reached its time limit", "raise --timeout, or go on from its checkpoints: " + resume},
+		job.ReasonTimedOut:    {"the job reached its time limit", "raise the limit, or run it with --until-done so that it goes on by itself; to go on from its checkpoints now: " + resume},
 		job.ReasonPreempted:   {"the job was preempted more often than it allows", "raise --priority or retry.disruptions, then: " + resume},
 		job.ReasonLost:        {"the job's agent or node went away", "with --retries it would restart by itself; now: " + resume},
 		job.ReasonSaveFailed: {"the command succeeded, but its results could not be saved",

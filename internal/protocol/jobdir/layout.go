@@ -17,6 +17,7 @@
 //	    REPLICA/                   the replica's workspace, which holds its working directory; at the end, only the results
 //	    REPLICA.json               see Workspace
 //	    REPLICA.N/, REPLICA.N.json the same, where attempt N began another
+//	  progress/REPLICA.json        how far a job that runs until it is done has come
 //	  resumed                      the checkpoints to resume from were copied in full
 //	  ended/TRIAL.json             how each trial of a sweep ended, for the last to find
 //	  announced                    a trial has claimed the sweep's notification
@@ -60,6 +61,7 @@ const (
 	CheckpointListsDir  = "checkpoint-lists"
 	CheckpointCopiesDir = "checkpoint-copies"
 	WorkDir             = "work"
+	ProgressDir         = "progress"
 	ResumedFile         = "resumed"
 	EndedDir            = "ended"
 	AnnouncedFile       = "announced"

@@ -30,8 +30,8 @@ type Decision struct {
 // Decide judges the last of a job's attempts, all of which have ended.
 //
 // A preempted attempt is run again whatever its exit code. A lost one is run
-// again only if the job has retries, since it may have been half done and
-// nothing says that it is safe to repeat. One that the hardware failed is
+// again only if the job has retries or runs until it is done, since it may have been half done and
+// nothing else says that it is safe to repeat. One that the hardware failed is
 // run again elsewhere. None of them spends a retry.
 func Decide(spec *job.Spec, attempts []job.Attempt) Decision {
 	if len(attempts) == 0 {
@@ -48,16 +48,13 @@ func Decide(spec *job.Spec, attempts []job.Attempt) Decision {
 	if keepsFaulting(attempts) {
 		return Decision{Why: fmt.Sprintf("a GPU has failed %d times in a row", maxFaults)}
 	}
-	disruptions := 0
-	for _, a := range attempts {
-		if disrupted(a) {
-			disruptions++
-		}
+	if continues(spec, last) {
+		return afterTimeLimit(spec, attempts)
 	}
 	if disrupted(last) {
-		return afterDisruption(spec, last, disruptions)
+		return afterDisruption(spec, attempts)
 	}
-	failures := len(attempts) - disruptions
+	failures := countOf(attempts, func(a job.Attempt) bool { return !disrupted(a) && !continues(spec, a) })
 	switch {
 	case spec.Retries == 0:
 		return Decision{}
@@ -67,13 +64,19 @@ func Decide(spec *job.Spec, attempts []job.Attempt) Decision {
 	return Decision{Again: true, After: backoff(spec.Retry, failures), Why: fmt.Sprintf("retry %d of %d", failures, spec.Retries)}
 }
 
-func afterDisruption(spec *job.Spec, last job.Attempt, count int) Decision {
+func afterDisruption(spec *job.Spec, attempts []job.Attempt) Decision {
+	last := attempts[len(attempts)-1]
 	budget := DefaultDisruptions
-	if spec.Retry.Disruptions != nil {
+	switch {
+	case spec.Retry.Disruptions != nil:
 		budget = *spec.Retry.Disruptions
-	} else if last.Reason == job.ReasonLost && spec.Retries == 0 {
+	case spec.UntilDone:
+		// A long run may be preempted any number of times while it gets further.
+		attempts = append(slices.Clone(sinceProgress(attempts[:len(attempts)-1])), last)
+	case last.Reason == job.ReasonLost && spec.Retries == 0:
 		return Decision{}
 	}
+	count := countOf(attempts, disrupted)
 	if count > budget {
 		return Decision{Why: fmt.Sprintf("disrupted %d times, and retry.disruptions allows %d", count, budget)}
 	}
