@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"crypto/rand"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/stintml/stint/backend/local/internal/machine"
@@ -11,6 +12,7 @@ import (
 	"github.com/stintml/stint/internal/lifecycle"
 	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/internal/protocol/plan"
+	"github.com/stintml/stint/internal/protocol/retry"
 	"github.com/stintml/stint/job"
 )
 
@@ -183,6 +185,23 @@ func (j *JobRecord) PolicyJob() *policy.Job {
 		}
 	}
 	return j.policyJob
+}
+
+// AvoidFaultyGPUs takes the GPUs that have failed the job out of those that it may be given, and returns them.
+func (j *JobRecord) AvoidFaultyGPUs() (faulty policy.Devices) {
+	for _, fault := range retry.Faults(j.Attempts) {
+		for _, name := range fault.GPUs {
+			if index, err := strconv.Atoi(name); err == nil && index >= 0 {
+				faulty |= policy.Device(index)
+			}
+		}
+	}
+	j.Demand.Replicas = slices.Clone(j.Demand.Replicas) // trials may share them
+	for i := range j.Demand.Replicas {
+		j.Demand.Replicas[i].GPUs.From &^= faulty
+	}
+	j.policyJob = nil
+	return faulty
 }
 
 // PolicyRunning returns the job as the policy sees it while it runs.

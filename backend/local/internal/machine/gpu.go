@@ -31,7 +31,8 @@ type Program struct {
 	Name     string
 }
 
-// Ask runs a short command, such as nvidia-smi or docker. If it fails, the error is the first line that it printed.
+// Ask runs a short command, such as nvidia-smi or docker. If it fails, the error is the first line
+// that it printed, and its output is returned all the same.
 func Ask(ctx context.Context, timeout time.Duration, program string, args ...string) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
@@ -43,7 +44,7 @@ func Ask(ctx context.Context, timeout time.Duration, program string, args ...str
 	if err := cmd.Run(); err != nil {
 		// nvidia-smi reports most of its failures on standard output.
 		line, _, _ := strings.Cut(strings.TrimSpace(stderr.String()+stdout.String()), "\n")
-		return "", errors.New(cmp.Or(line, cmp.Or(ctx.Err(), err).Error()))
+		return stdout.String(), errors.New(cmp.Or(line, cmp.Or(ctx.Err(), err).Error()))
 	}
 	return stdout.String(), nil
 }
@@ -51,7 +52,7 @@ func Ask(ctx context.Context, timeout time.Duration, program string, args ...str
 func query(ctx context.Context, smi, what string) (string, error) {
 	output, err := Ask(ctx, smiTimeout, smi, what, "--format=csv,noheader,nounits")
 	if err != nil {
-		return "", fmt.Errorf("%s failed: %w", smi, err)
+		return output, fmt.Errorf("%s failed: %w", smi, err)
 	}
 	return output, nil
 }
@@ -80,19 +81,30 @@ func (m *Machine) FindGPUs(ctx context.Context) error {
 		return ErrNoSMI
 	}
 	output, err := query(ctx, smi, "--query-gpu=index,uuid,name")
-	if err == nil {
-		m.SMI = smi
-		m.Found = parseGPUs(output)
+	found := parseGPUs(output)
+	// nvidia-smi fails if one GPU is lost, and still lists the others.
+	if err != nil && len(found) == 0 {
+		return err
 	}
-	return err
+	m.SMI = smi
+	m.Found = found
+	return nil
 }
+
+// lostGPU keeps the place of a device that nvidia-smi leaves out. A job that is given it fails its check, and moves on.
+var lostGPU = GPU{Name: "lost"}
 
 func parseGPUs(output string) []GPU {
 	var gpus []GPU
 	for _, row := range rows(output, 3) {
-		if row[0] == strconv.Itoa(len(gpus)) && len(gpus) < policy.MaxDevices {
-			gpus = append(gpus, GPU{UUID: row[1], Name: row[2]})
+		index, err := strconv.Atoi(row[0])
+		if err != nil || index < len(gpus) || index >= policy.MaxDevices {
+			continue
 		}
+		for len(gpus) < index {
+			gpus = append(gpus, lostGPU)
+		}
+		gpus = append(gpus, GPU{UUID: row[1], Name: row[2]})
 	}
 	return gpus
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/stintml/stint/backend/local/internal/jobdb"
@@ -44,7 +45,7 @@ func (s *scheduler) recordEndedAgents(ctx context.Context, tx *jobdb.Tx, state *
 		tx.Charge(state, policy.Running{Job: j.PolicyJob(), Since: j.Current.Since})
 		r := withPlan(tx, j)
 		s.endAttempt(ctx, r, tx.Now)
-		retryOrEnd(tx, r)
+		retryOrEnd(tx, &state.Config, r)
 	}
 	tx.Put(j)
 }
@@ -94,7 +95,7 @@ func (s *scheduler) endAttempt(ctx context.Context, r activeJob, now time.Time) 
 }
 
 // retryOrEnd queues a job for another attempt, or ends it with its last one.
-func retryOrEnd(tx *jobdb.Tx, r activeJob) {
+func retryOrEnd(tx *jobdb.Tx, machine *policy.Config, r activeJob) {
 	attempt := r.Attempts[len(r.Attempts)-1]
 	ending := fmt.Sprintf("attempt %d %s", attempt.Number, attempt.State)
 	if attempt.State == job.Failed {
@@ -103,6 +104,13 @@ func retryOrEnd(tx *jobdb.Tx, r activeJob) {
 	r.AddEvent(tx.Now, "Ended", ending)
 
 	decision := retry.Decide(&r.plan.Spec, r.Attempts)
+	if decision.Again && attempt.Reason == job.ReasonNodeFault {
+		faulty := r.AvoidFaultyGPUs()
+		if machine.Lacks(r.PolicyJob()) == policy.GPUs {
+			decision = retry.Decision{Why: "the job cannot run without GPU " + strings.Join(faulty.Indexes(), ",")}
+			attempt.Message += "; " + decision.Why
+		}
+	}
 	switch {
 	case decision.Again && r.Stop.EndsJob():
 		tx.EndWaiting(r.JobRecord, lifecycle.Report{State: job.Cancelled})
