@@ -25,6 +25,8 @@ const (
 	FaultInDriver FaultSource = "driver"
 	// FaultInLog is the job's own output.
 	FaultInLog FaultSource = "log"
+	// FaultInHistory is an earlier attempt. A pod that is placed on its faulty node leaves without running the command.
+	FaultInHistory FaultSource = "history"
 )
 
 // Place names the hardware, as in "GPU 1 of n7".
@@ -43,6 +45,8 @@ func (f *Fault) String() string {
 	switch f.Source {
 	case FaultInCheck:
 		return f.Place() + " failed its check before the command started: " + f.Evidence
+	case FaultInHistory:
+		return f.Place() + " was left unused, since it has failed the job before: " + f.Evidence
 	case FaultInDriver:
 		return f.Place() + " failed, as the driver reports: " + f.Evidence
 	}

@@ -77,6 +77,8 @@ type cluster struct {
 	// histories holds a *view.SavedHistory for each job and trial that was seen to lose a pod.
 	// It is needed where the annotation cannot be written.
 	histories sync.Map
+	// markers holds the names of the marker pods that this process has asked for.
+	markers sync.Map
 	// attached holds the IDs of the jobs with no storage that this process submitted and follows.
 	attached sync.Map
 	// pullReminders holds a message for each of those whose files were not pulled yet. Close shows them.

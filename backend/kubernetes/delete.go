@@ -16,6 +16,7 @@ import (
 	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/internal/base/parallel"
 	"github.com/stintml/stint/internal/lifecycle"
+	"github.com/stintml/stint/internal/protocol/marker"
 	"github.com/stintml/stint/internal/storage"
 	"github.com/stintml/stint/job"
 )
@@ -34,6 +35,9 @@ func (c *cluster) Delete(ctx context.Context, id string) error {
 		}
 	}
 	if err := c.api.Remove(ctx, v.Path()); err != nil || v.Prefix() == "" {
+		return err
+	}
+	if err := kube.Optional(c.removeMarkers(ctx, v)); err != nil {
 		return err
 	}
 	// The cluster deletes what the job owns, but a submit that died may have left objects with no owner.
@@ -70,7 +74,7 @@ type usage struct {
 	active map[string]bool
 	// agents holds the agents that the job records name. parts holds the ConfigMaps that active pods mount.
 	agents, parts map[string]bool
-	// helpers holds the helper pods that ended or never started.
+	// helpers holds the helper and marker pods that ended or never started.
 	helpers []*corev1.Pod
 }
 
@@ -125,7 +129,7 @@ func (c *cluster) findUsage(ctx context.Context, namespace string) (*usage, erro
 		stuck := main.Pending() && isOld(&pod.ObjectMeta)
 		useless := stuck || main.Ended()
 		switch {
-		case useless && pod.Labels[layout.LabelPart] == layout.PartHelper:
+		case useless && (pod.Labels[layout.LabelPart] == layout.PartHelper || pod.Labels[marker.Label] != ""):
 			used.helpers = append(used.helpers, pod)
 		case !main.Ended():
 			used.addPod(pod)

@@ -59,7 +59,7 @@ func (c *cluster) Get(ctx context.Context, id string) (*job.Status, error) {
 	if v.Deleted() {
 		status.Warnings = append(status.Warnings, "the cluster has deleted this job; its logs and files are in "+v.Record.Storage)
 	}
-	status.Events = events
+	status.Events = withFaultEvents(events, status.Attempts)
 	status.Links = c.links(v)
 	return status, nil
 }
@@ -112,6 +112,7 @@ func (c *cluster) reconcile(ctx context.Context, v *view.Job) (*job.Status, erro
 		return v.Status(), nil
 	}
 	status, h := v.StatusAndHistory()
+	c.avoidFaultyNodes(ctx, v, status)
 	annotations := kube.Fields{}
 	if !v.IsSweep() {
 		saved, text := v.HistoryToSave(status, h)

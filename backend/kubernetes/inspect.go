@@ -59,6 +59,7 @@ func (c *cluster) Explain(ctx context.Context, id string) ([]job.Cause, error) {
 		if err != nil {
 			return nil, err
 		}
+		cause = explainAvoidance(cause, status)
 		if !slices.ContainsFunc(found, func(other job.Cause) bool { return other.Reason == cause.Reason }) {
 			found = append(found, cause)
 		}

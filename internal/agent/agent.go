@@ -66,6 +66,8 @@ type agent struct {
 	setupErr error
 	key      *tls.Config
 	history  []job.Attempt
+	// hasRun is set once this agent has ended an attempt.
+	hasRun bool
 	// leftFiles is set once any attempt of this agent has produced files to pull.
 	leftFiles bool
 	// warnings go into every record.
@@ -212,7 +214,8 @@ func (a *agent) runAttempts(ctx context.Context) (int, error) {
 			return 0, err
 		}
 		a.placedAt = time.Now()
-		again := conclusion.Again && a.plan.Site.RetryInPlace && a.awaitRestart()
+		a.hasRun = true
+		again := conclusion.Again && a.plan.Site.RetryInPlace && !a.leavesNode(ctx, conclusion) && a.awaitRestart()
 		if !conclusion.Again {
 			a.linger(conclusion, session)
 		}

@@ -31,6 +31,9 @@ const (
 // work prepares and runs the command, and returns once the outcome is decided.
 func (at *attempt) work() error {
 	ctx := at.running
+	if at.refuseFaultyNode() {
+		return nil
+	}
 	main, err := at.prepare(ctx)
 	if err != nil {
 		return err

@@ -60,6 +60,7 @@ func (at *attempt) conclude(ctx context.Context) gang.Conclusion {
 		Number: at.number, State: summary.State, Reason: summary.Reason, Message: summary.Message, ExitCode: summary.ExitCode,
 		StartedAt: record.StartedAt, FinishedAt: new(finished), FirstFailure: summary.FirstFailure, Fault: summary.Fault,
 	})
+	a.planMove(&verdict, summary.Results)
 	if a.slot.Rank == 0 {
 		record.Verdict = &verdict
 		record.NoneLeft = a.inGang() && !summary.Results && verdict.Reason != job.ReasonLost && !a.plan.Spec.NoResults
@@ -161,7 +162,7 @@ const killedCode = 137
 func (a *agent) exitCode(conclusion gang.Conclusion) int {
 	status := job.Status{State: conclusion.State, Reason: conclusion.Reason, ExitCode: conclusion.ExitCode}
 	code := status.ExitStatus()
-	disrupted := conclusion.Reason == job.ReasonPreempted || conclusion.Reason == job.ReasonLost || a.interruption() != nil
+	disrupted := conclusion.Reason == job.ReasonPreempted || conclusion.Reason == job.ReasonLost || conclusion.Moves || a.interruption() != nil
 	// The backend takes a kill for the agent's own, and Kubeflow's operators replace a worker after any signal.
 	looksSignalled := code == killedCode || (code >= 128 && !a.leads())
 	switch {

@@ -12,7 +12,6 @@ import (
 	"github.com/stintml/stint/internal/agent/gang"
 	"github.com/stintml/stint/internal/agent/hardware"
 	"github.com/stintml/stint/internal/agent/supervise"
-	"github.com/stintml/stint/internal/protocol/retry"
 	"github.com/stintml/stint/job"
 )
 
@@ -136,15 +135,6 @@ func (a *agent) logsOtherNodes() bool {
 	traits := spec.Framework.Traits()
 	launchesAll := traits.ChiefDrives || (traits.RemoteShell && a.plan.Site.Operator)
 	return launchesAll && a.slot.Rank == 0 && a.hasPeers()
-}
-
-// mayFollowFault reports whether a job that cannot leave its machines may run again after an attempt. A GPU often
-// works again after an ECC error, but only retries say that the user wants to pay for finding out.
-func (a *agent) mayFollowFault(last job.Attempt) bool {
-	if last.Reason != job.ReasonNodeFault || !a.platform.KeepsMachines {
-		return true
-	}
-	return last.Fault.Source != job.FaultInCheck && len(retry.Faults(a.history)) <= a.plan.Spec.Retries
 }
 
 func (at *attempt) mayBeFault() bool {

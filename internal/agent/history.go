@@ -158,9 +158,9 @@ func (a *agent) closeAbandoned(ctx context.Context, record *jobdir.Record) gang.
 
 // decide adds an attempt to the history, and decides whether another follows.
 func (a *agent) decide(attempt job.Attempt) jobdir.Verdict {
-	attempt = retry.Blame(a.history, attempt)
+	attempt = retry.Blame(a.knownAttempts(), attempt)
 	a.history = append(a.history, attempt)
-	again := !a.plan.Site.Operator && retry.Decide(&a.plan.Spec, a.history).Again && a.mayFollowFault(attempt)
+	again := !a.plan.Site.Operator && retry.Decide(&a.plan.Spec, a.knownAttempts()).Again
 	if cancel := a.cancellation(); again && cancel != nil {
 		attempt.State = cancel.State
 		attempt.Reason = cancel.Reason

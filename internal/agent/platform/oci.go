@@ -24,7 +24,7 @@ import (
 // ociLeaderPort is free because a run has its nodes to itself.
 const ociLeaderPort = "29399"
 
-var oci = Platform{Identify: identifyOCINode, MountsBucket: true, LogFromMirror: true, KeepsMachines: true}
+var oci = Platform{Identify: identifyOCINode, MountsBucket: true, LogFromMirror: true}
 
 func identifyOCINode(ctx context.Context, p *plan.Plan, id *Identity) error {
 	// The driver has turned the output's URI into the path at which it is mounted.

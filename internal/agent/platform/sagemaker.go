@@ -30,7 +30,7 @@ const (
 	sageMakerMasterPort = "7777"
 )
 
-var sageMaker = Platform{Identify: identifySageMakerNode, KeepsMachines: true}
+var sageMaker = Platform{Identify: identifySageMakerNode}
 
 func identifySageMakerNode(ctx context.Context, p *plan.Plan, id *Identity) error {
 	err := sageMakerNode{root: "/opt/ml", devices: "/dev"}.identify(p, id)

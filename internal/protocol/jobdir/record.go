@@ -67,6 +67,8 @@ type Verdict struct {
 	job.Attempt
 	// Again reports that the retry policy calls for another attempt.
 	Again bool `json:"again,omitempty"`
+	// Moves, with Again, has the agents on the faulty node exit, to be replaced elsewhere.
+	Moves bool `json:"moves,omitempty"`
 }
 
 // Stop is stored for an agent before it is sent SIGTERM, and gives the reason. A SIGTERM with no Stop

@@ -105,6 +105,8 @@ type Site struct {
 	// RetryInPlace has the agents run further attempts themselves. Without it
 	// an agent runs one attempt and the backend starts the next.
 	RetryInPlace bool `json:"retryInPlace,omitempty"`
+	// Replacement, with RetryInPlace, is set if the backend replaces a replica whose agent exits with [ExitDisrupted].
+	Replacement *Replacement `json:"replacement,omitempty"`
 	// Notifies has rank 0 send the job's notification. In a sweep the last trial
 	// does if the trials share a Mirror, and otherwise each sends its own.
 	Notifies bool `json:"notifies,omitempty"`
@@ -119,6 +121,22 @@ type Site struct {
 	Linger job.Duration `json:"linger,omitempty"`
 	// OnExit is a command that the agent starts, detached, as it leaves.
 	OnExit []string `json:"onExit,omitempty"`
+}
+
+// Replacement is what a Kubernetes job needs in order to leave a faulty node.
+type Replacement struct {
+	// FromRank is the lowest rank that is replaced.
+	FromRank int `json:"fromRank,omitempty"`
+	// Submission and User are for the pod that keeps the job off the node. See package marker.
+	Submission string `json:"submission"`
+	User       int64  `json:"user"`
+	// FaultsFile is set if no storage keeps the job's history. A client lists the attempts that had a fault there.
+	FaultsFile string `json:"faultsFile,omitempty"`
+}
+
+// FaultsFileOf returns the FaultsFile of a trial. A job that is no sweep is trial 0.
+func (r *Replacement) FaultsFileOf(trial int) string {
+	return fmt.Sprintf("%s.%d", r.FaultsFile, trial)
 }
 
 // Activation is what a shell gains when an environment is activated in it. It does not apply inside an image.
@@ -208,7 +226,7 @@ const (
 // Exit codes by which an agent asks its backend to restart it. Otherwise it exits with the code that `stint run` would. If
 // the job itself exits with one of these, the agent exits with 1, and the record has the job's code.
 const (
-	// ExitDisrupted follows a preemption, or the loss of a peer.
+	// ExitDisrupted follows a preemption, the loss of a peer, or a fault of the node.
 	ExitDisrupted = 213
 	// ExitRetry follows a failure that the retry policy wants tried again.
 	ExitRetry = 214

@@ -61,7 +61,9 @@ func Blame(earlier []job.Attempt, last job.Attempt) job.Attempt {
 }
 
 // provoked reports whether an attempt has a fault that its command could have caused.
-func provoked(a job.Attempt) bool { return a.Fault != nil && a.Fault.Source != job.FaultInCheck }
+func provoked(a job.Attempt) bool {
+	return a.Fault != nil && (a.Fault.Source == job.FaultInLog || a.Fault.Source == job.FaultInDriver)
+}
 
 // recentFaults returns, in order, the faults that the job could have caused since it last ran well.
 func recentFaults(attempts []job.Attempt) []*job.Fault {

@@ -46,6 +46,7 @@ func (k kubeflow) replaceable(r *render.Job, group render.PodGroup, container st
 	replicas, err := k.replicas(r, group, container)
 	if group.FirstRank > 0 && r.Spec.Retries > 0 {
 		replicas.RestartPolicy = "ExitCode"
+		r.ReplacesPods(group.FirstRank)
 	}
 	return replicas, err
 }

@@ -69,6 +69,7 @@ func (volcanoJob) Render(r *render.Job) (any, error) {
 	}
 	if !r.Spec.Nodes.Elastic() {
 		spec.Policies = []kube.Fields{{"event": "PodEvicted", "action": "RestartJob"}, {"exitCode": plan.ExitDisrupted, "action": "RestartJob"}}
+		r.ReplacesPods(0)
 	}
 	var err error
 	spec.Tasks, err = volcanoTasks(r)

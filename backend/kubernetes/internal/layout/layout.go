@@ -13,6 +13,7 @@ import (
 
 	"github.com/stintml/stint/backend/kubernetes/internal/kube"
 	"github.com/stintml/stint/internal/base/naming"
+	"github.com/stintml/stint/internal/protocol/marker"
 	"github.com/stintml/stint/job"
 )
 
@@ -26,7 +27,7 @@ const (
 	ManagedBy      = "stint"
 	// LabelSubmission is on every object that one submit made. Its value is the prefix of their names.
 	// It has a random part, so a later job with the same ID gets another prefix.
-	LabelSubmission = Domain + "submission"
+	LabelSubmission = marker.SubmissionLabel
 	// LabelLeader marks the pod of rank 0, where the operator gives it no address.
 	LabelLeader = Domain + "leader"
 	// LabelPart marks objects that no job owns. Its value is one of the three below.

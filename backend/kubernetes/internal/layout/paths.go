@@ -39,6 +39,8 @@ const (
 	KeyNodes = "nodes"
 	// KeyStop, or KeyStop.TRIAL, ends a pod that starts after a cancel.
 	KeyStop = "stop"
+	// KeyFaults.TRIAL lists the attempts that had a fault, for a job with no storage.
+	KeyFaults = "faults"
 
 	PrivateSuffix = "-private"
 	FilesSuffix   = "-files"
