@@ -41,7 +41,7 @@ func Decide(spec *job.Spec, attempts []job.Attempt) Decision {
 	if last.Reason != job.ReasonPreempted && last.State != job.Failed {
 		return Decision{}
 	}
-	first := slices.IndexFunc(spec.Retry.Rules, func(rule job.RetryRule) bool { return matches(rule, last) })
+	first := slices.IndexFunc(spec.Retry.Rules, func(rule job.RetryRule) bool { return matches(spec, rule, last) })
 	if first >= 0 && spec.Retry.Rules[first].Action == job.ActionStop {
 		return Decision{Why: fmt.Sprintf("retry rule %d says to stop", first+1)}
 	}
@@ -91,9 +91,9 @@ func disrupted(a job.Attempt) bool {
 	return a.Reason == job.ReasonPreempted || a.Reason == job.ReasonLost || a.Reason == job.ReasonNodeFault
 }
 
-func matches(rule job.RetryRule, a job.Attempt) bool {
-	// After a disruption the exit code only reflects the signal, so a rule applies only if it names the reason.
-	if disrupted(a) && len(rule.Reasons) == 0 {
+func matches(spec *job.Spec, rule job.RetryRule, a job.Attempt) bool {
+	// After a disruption or an expected limit the exit code only reflects the signal, so a rule applies only if it names the reason.
+	if (disrupted(a) || continues(spec, a)) && len(rule.Reasons) == 0 {
 		return false
 	}
 	codeListed := a.ExitCode != nil && slices.Contains(rule.ExitCodes, *a.ExitCode)
