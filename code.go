@@ -30,6 +30,7 @@ func (s *shared) addCode(ctx context.Context, req *driver.Request, deps depsChoo
 		return err
 	}
 	b := &bundler{shared: s, req: req, secretFiles: secretFiles, times: archive.Timetable{}}
+	b.addScript()
 	sameMachine := deps.capabilities.Has(driver.SameMachine)
 	if sameMachine {
 		anchorLocalPaths(spec)
@@ -48,7 +49,7 @@ func (s *shared) addCode(ctx context.Context, req *driver.Request, deps depsChoo
 		return err
 	}
 	if req.Code.Folder != "" && !spec.InPlace {
-		if err := b.addSnapshot(ctx, folder, sameMachine); err != nil {
+		if err := b.addSnapshot(ctx, folder, deps.capabilities); err != nil {
 			return err
 		}
 	}
@@ -71,11 +72,13 @@ type bundler struct {
 	ships func(name string) bool
 }
 
-func (b *bundler) addSnapshot(ctx context.Context, folder string, sameMachine bool) error {
+func (b *bundler) addSnapshot(ctx context.Context, folder string, capabilities driver.Capabilities) error {
 	req := b.req
 	spec := &req.Spec
+	sameMachine := capabilities.Has(driver.SameMachine)
+	linksIgnored := sameMachine || sharesIgnored(spec, capabilities)
 	options := b.scanOptions("snapshot")
-	options.WithholdCredentials = !sameMachine
+	options.WithholdCredentials = !linksIgnored
 	for _, in := range spec.Inputs {
 		options.Exclude = append(options.Exclude, in.Dest)
 		info, err := os.Stat(in.Source)
@@ -86,7 +89,7 @@ func (b *bundler) addSnapshot(ctx context.Context, folder string, sameMachine bo
 	// A copy of a virtual environment would still install into the original, even if no rule ignores it.
 	var venvs []string
 	for _, name := range []string{".env", ".venv", "venv"} {
-		if sameMachine && isolate.IsVenv(filepath.Join(folder, name)) {
+		if linksIgnored && isolate.IsVenv(filepath.Join(folder, name)) {
 			venvs = append(venvs, name)
 		}
 	}
@@ -113,8 +116,14 @@ func (b *bundler) addSnapshot(ctx context.Context, folder string, sameMachine bo
 			return err
 		}
 	}
-	if sameMachine {
-		b.linkIgnored(req, slices.Sorted(slices.Values(append(venvs, code.Linkable...))))
+	ignored := slices.Sorted(slices.Values(append(venvs, code.Linkable...)))
+	if sharesIgnored(spec, capabilities) {
+		if ignored, err = b.handOverLarge(ctx, ignored); err != nil {
+			return err
+		}
+	}
+	if linksIgnored {
+		b.linkIgnored(req, ignored)
 	}
 
 	live := newLiveFolder(folder, func(name string) bool {
@@ -296,21 +305,29 @@ func findInput(source, folder string) (string, error) {
 func (s *shared) linkIgnored(req *driver.Request, names []string) {
 	var linked []string
 	for _, name := range names {
-		overlaps := func(in job.Input) bool { return within(in.Dest, name) || within(name, in.Dest) }
-		if slices.ContainsFunc(req.Spec.Inputs, overlaps) {
+		if overlapsInput(&req.Spec, name) {
 			continue
 		}
 		req.Links = with(req.Links, name, filepath.Join(req.Code.Folder, name))
 		linked = append(linked, name)
 	}
 	req.Code.Linked = linked
-	const named = 5
-	if more := len(linked) - named; more > 0 {
-		linked = append(linked[:named:named], fmt.Sprintf("%d more", more))
-	}
 	if len(linked) > 0 {
-		s.notifyf("linking in %s (not in the snapshot; the job cannot change yours)", strings.Join(linked, ", "))
+		s.notifyf("linking in %s (not in the snapshot; the job cannot change yours)", firstFew(linked))
 	}
+}
+
+func overlapsInput(spec *job.Spec, name string) bool {
+	return slices.ContainsFunc(spec.Inputs, func(in job.Input) bool { return within(in.Dest, name) || within(name, in.Dest) })
+}
+
+// firstFew lists some names, and counts the rest.
+func firstFew(names []string) string {
+	const named = 5
+	if more := len(names) - named; more > 0 {
+		names = append(names[:named:named], fmt.Sprintf("%d more", more))
+	}
+	return strings.Join(names, ", ")
 }
 
 // within reports whether name is dir or lies in it.

@@ -15,6 +15,7 @@ import (
 	"github.com/stintml/stint/internal/client/lockcheck"
 	"github.com/stintml/stint/internal/process/isolate"
 	"github.com/stintml/stint/internal/specfile/depsfile"
+	"github.com/stintml/stint/internal/specfile/sbatchfile"
 	"github.com/stintml/stint/job"
 )
 
@@ -85,12 +86,18 @@ func (c depsChooser) chooseDefault(folder string) *job.Dependencies {
 		return deps
 	case !c.capabilities.Has(driver.SameMachine) && !hasImage(spec) && spec.Conda == "" && !c.supplied.Environment:
 		reason := "has setup steps"
-		if len(spec.Setup) == 0 {
+		if scriptChoosesEnvironment(spec) {
+			reason = "has a script that chooses its environment"
+		} else if len(spec.Setup) == 0 {
 			reason = "uses " + isolate.ActiveEnvironment(envvars.Parse(c.environ))
 		}
 		c.notifyf("the job %s, so nothing is installed from %s: --deps auto would install it, and --deps none hides this notice", reason, depsfile.Name(deps))
 	}
 	return nil
+}
+
+func scriptChoosesEnvironment(spec *job.Spec) bool {
+	return spec.Sbatch != nil && sbatchfile.ChoosesEnvironment(spec.Sbatch.Text)
 }
 
 func hasImage(spec *job.Spec) bool {
@@ -105,6 +112,7 @@ func (c depsChooser) takesDefault(callsTool bool, hasVenv func() bool) bool {
 	spec := &c.req.Spec
 	// A setup that installs or configures the tool must come before any build.
 	setsUp := len(spec.Setup) > 0 && (!callsTool || mentionsTool().MatchString(strings.Join(spec.Setup, " ")))
+	setsUp = setsUp || !callsTool && scriptChoosesEnvironment(spec)
 	if spec.Conda != "" || setsUp || c.supplied.Environment {
 		return false
 	}

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/stintml/stint/internal/protocol/plan"
+	"github.com/stintml/stint/internal/specfile/sbatchfile"
 	"github.com/stintml/stint/job"
 )
 
@@ -111,7 +112,7 @@ func (l liveFolder) firstMention(spec *job.Spec) (path string, found bool) {
 	}
 	for _, role := range spec.ResolvedRoles() {
 		texts = append(texts, role.Command.Argv()...)
-		texts = append(texts, l.shellScripts(role.Command.Args)...)
+		texts = append(texts, l.shellScripts(spec, role.Command.Args)...)
 		for _, name := range slices.Sorted(maps.Keys(role.Env)) {
 			if !slices.Contains([]string{"PATH", "PYTHONPATH", "VIRTUAL_ENV"}, name) {
 				texts = append(texts, role.Env[name])
@@ -138,18 +139,21 @@ func (l liveFolder) firstMention(spec *job.Spec) (path string, found bool) {
 }
 
 // shellScripts returns the lines, less comments, of the shell scripts among a command's words. A wrapper often begins with `cd /its/own/folder`.
-func (l liveFolder) shellScripts(words []string) (lines []string) {
+func (l liveFolder) shellScripts(spec *job.Spec, words []string) (lines []string) {
+	if spec.Sbatch != nil {
+		// Such a cd has had a notice of its own.
+		if sbatchfile.LeavesFolder(spec.Sbatch.Text) {
+			return nil
+		}
+		return sbatchfile.Commands(spec.Sbatch.Text)
+	}
 	for _, word := range words {
 		name := filepath.Clean(word)
 		if filepath.Ext(name) != ".sh" || !l.copied(name) {
 			continue
 		}
 		text, _ := os.ReadFile(filepath.Join(l.names[0], name)) // packing it reports the failure
-		for line := range strings.Lines(string(text)) {
-			if !strings.HasPrefix(strings.TrimSpace(line), "#") {
-				lines = append(lines, line)
-			}
-		}
+		lines = append(lines, sbatchfile.Commands(string(text))...)
 	}
 	return lines
 }

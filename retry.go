@@ -74,8 +74,8 @@ func (j *Job) Retry(ctx context.Context, options RetryOptions) (*Job, error) {
 		if err := linkInputs(req, req.Code.Folder); err != nil {
 			return nil, err
 		}
-		j.linkIgnored(req, req.Code.Linked)
 	}
+	j.linkIgnored(req, req.Code.Linked)
 	return j.submit(ctx, j.at, req)
 }
 

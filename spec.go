@@ -8,7 +8,7 @@ import (
 	"github.com/stintml/stint/job"
 )
 
-// LoadSpec reads what `stint run -f` takes: a job file, an ADS file or a backend's own
+// LoadSpec reads what `stint run -f` takes: a job file, an sbatch script, an ADS file or a backend's own
 // manifest. The path "-" is standard input.
 //
 // The file's overrides for c's target are applied, and that target's defaults lie beneath. Submit
@@ -27,6 +27,9 @@ func (c *Client) LoadSpec(path string) (job.Spec, error) {
 	})
 	for _, notice := range notices {
 		c.options.Notify(notice)
+	}
+	if err == nil && spec.Sbatch != nil && spec.Sbatch.Text != "" {
+		err = c.applyScript(&spec)
 	}
 	return spec, err
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/stintml/stint/internal/base/naming"
 	"github.com/stintml/stint/internal/protocol/placeholder"
 	"github.com/stintml/stint/internal/snapshot"
+	"github.com/stintml/stint/internal/specfile/sbatch"
 	"github.com/stintml/stint/internal/specfile/strictyaml"
 	"github.com/stintml/stint/job"
 )
@@ -109,7 +110,11 @@ func (c *Client) request(ctx context.Context, spec job.Spec, options SubmitOptio
 	if options.NoDefaults || spec.Native != nil {
 		target.Defaults = job.Spec{}
 	}
-	req := &driver.Request{Spec: overlay(target.Defaults, spec), Attached: options.Attached}
+	req := &driver.Request{Attached: options.Attached}
+	req.Spec, err = c.ReadScript(overlay(target.Defaults, spec))
+	if err != nil {
+		return nil, err
+	}
 	envFiles := req.Spec.EnvFiles
 	if err := mergeEnvFiles(&req.Spec); err != nil {
 		return nil, err
@@ -121,13 +126,19 @@ func (c *Client) request(ctx context.Context, spec job.Spec, options SubmitOptio
 	if err := req.Spec.ValidateFor(supplied.Command); err != nil {
 		return nil, err
 	}
+	if err := c.checkScript(&req.Spec); err != nil {
+		return nil, err
+	}
 	if err := checkCapabilities(&req.Spec, target.Name, capabilities); err != nil {
 		return nil, err
 	}
 	// A sweep key that reaches the job nowhere is most often a typing mistake.
 	unused, err := placeholder.Check(&req.Spec, strictyaml.Suggest)
 	for _, key := range unused {
-		c.notifyf("sweep key %s changes nothing: write {{%[1]s}} in an argument or an env value", key)
+		// A script reads its array's index from the environment.
+		if req.Spec.Sbatch == nil || key != sbatch.TaskKey {
+			c.notifyf("sweep key %s changes nothing: write {{%[1]s}} in an argument or an env value", key)
+		}
 	}
 	if err != nil {
 		return nil, err

@@ -122,4 +122,6 @@ const (
 	SameMachine Feature = "same-machine"
 	Namespaces  Feature = "namespaces"
 	Exec        Feature = "exec"
+	// Sbatch means that the target is Slurm, and honours all the options of an sbatch script. On any other, a script has one node.
+	Sbatch Feature = "sbatch"
 )

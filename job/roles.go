@@ -81,7 +81,7 @@ func (s *Spec) ResolvedRoles() []Role {
 	switch {
 	case worker >= 0:
 		roles[worker].Count = cmp.Or(roles[worker].Count, s.Nodes.Min)
-	case len(roles) == 0 && max(s.Nodes.Min, s.Nodes.Max) <= 1:
+	case len(roles) == 0 && (max(s.Nodes.Min, s.Nodes.Max) <= 1 || s.Sbatch != nil):
 		roles = []Role{{Name: RoleMain}}
 	case s.Nodes.Min > 0 || !slices.ContainsFunc(roles, canLead):
 		roles = append(roles, Role{Name: RoleWorker, Count: s.Nodes.Min})
@@ -107,6 +107,9 @@ func (s *Spec) ResolvedRoles() []Role {
 
 // TotalGPUs returns how many GPUs the job, or each trial of a sweep, starts with over all its replicas.
 func (s *Spec) TotalGPUs() int {
+	if s.Sbatch != nil {
+		return max(s.Nodes.Min, 1) * s.Resources.GPUs
+	}
 	total := 0
 	for _, role := range s.ResolvedRoles() {
 		total += role.Count * role.Resources.GPUs

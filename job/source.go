@@ -122,7 +122,9 @@ type Code struct {
 	Inputs map[string]string `json:"inputs,omitempty"`
 	// Times is the digest of the bundle that says when each file of the snapshot and the inputs was last changed.
 	Times string `json:"times,omitempty"`
-	// Linked lists the ignored paths of Folder, such as .venv, of which a local job gets its own version.
+	// Script is the digest of the bundle that holds the job's sbatch script.
+	Script string `json:"script,omitempty"`
+	// Linked lists the ignored paths of Folder, such as .venv, of which the job gets its own version.
 	Linked []string `json:"linked,omitempty"`
 	// Variables names the variables that the job inherited from the submitter's shell. Their values are not kept.
 	Variables []string `json:"variables,omitempty"`
@@ -136,7 +138,7 @@ type Code struct {
 
 // Digests returns the digest of each bundle that the job needs.
 func (c *Code) Digests() []string {
-	digests := append(slices.Sorted(maps.Values(c.Inputs)), c.Digest, c.Parent, c.Times, c.Repository)
+	digests := append(slices.Sorted(maps.Values(c.Inputs)), c.Script, c.Digest, c.Parent, c.Times, c.Repository)
 	return slices.DeleteFunc(digests, func(digest string) bool { return digest == "" })
 }
 

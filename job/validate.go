@@ -49,6 +49,7 @@ func (s *Spec) ValidateFor(commandSupplied bool) error {
 	if !commandSupplied && s.Native == nil {
 		s.checkRunnable(&p)
 	}
+	s.checkSbatch(&p)
 	s.checkSource(&p)
 	s.checkDeps(&p)
 	s.checkEnv(&p)
@@ -175,7 +176,7 @@ func (s *Spec) checkSize(p *problems) {
 	p.addIf(s.Nodes.Min < 0 || reversed, "nodes %d:%d: MIN is over MAX", s.Nodes.Min, s.Nodes.Max)
 	p.addIf(s.Nodes.Min == 0 && s.Nodes.Max > 0, "nodes needs a minimum of at least 1")
 	p.addIf(s.ProcsPerNode < 0, "procsPerNode cannot be negative")
-	p.addIf(s.ProcsPerNode > 0 && s.Framework == "" && s.Native == nil, "--procs-per-node needs a --framework to start the processes")
+	p.addIf(s.ProcsPerNode > 0 && s.Framework == "" && s.Native == nil && s.Sbatch == nil, "--procs-per-node needs a --framework to start the processes")
 	traits := s.Framework.Traits()
 	p.addIf(s.Framework != traits.Name, "unknown framework %q: use one of %s", s.Framework, joinWords(Frameworks(), ", "))
 	p.addIf(s.ProcsPerNode > 1 && traits.OneProcess,

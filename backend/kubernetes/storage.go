@@ -38,7 +38,7 @@ func (s withStorage) prepare(r *render.Job) error {
 
 // addBundle puts small code in Secrets, which needs no helper pod, and uploads the rest.
 func (s withStorage) addBundle(ctx context.Context, r *render.Job, bundle driver.Bundle) error {
-	isCode := bundle.Digest == r.Request.Code.Digest || bundle.Digest == r.Request.Code.Parent
+	isCode := slices.Contains([]string{r.Request.Code.Script, r.Request.Code.Digest, r.Request.Code.Parent}, bundle.Digest)
 	// The files' times and the git repository come last. They go where the rest went, so that they are kept as long.
 	followsCode := (bundle.Digest == r.Request.Code.Times || bundle.Digest == r.Request.Code.Repository) && len(r.Uploads) == 0
 	// A retry has no Pack, and finds each bundle where the first job had it.

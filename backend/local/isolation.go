@@ -16,17 +16,13 @@ import (
 	"github.com/stintml/stint/job"
 )
 
-var (
-	// quickCopy is how much a replica copies in preference to mounting an overlay.
-	quickCopy = isolate.Budget{Bytes: 128 << 20, Files: 2_000}
-	// largestCopy is how much it copies if it cannot have an overlay. A snapshot has the same limits.
-	largestCopy = isolate.Budget{Bytes: 1 << 30, Files: 200_000}
-)
+// largestCopy is how much a replica copies if it cannot have an overlay. A snapshot has the same limits.
+var largestCopy = isolate.Budget{Bytes: 1 << 30, Files: 200_000}
 
 // protectLinkedFolders decides which of the job's ignored folders are too large to copy, and so
 // get an overlay. It refuses the job if there is no way to keep it from changing the originals.
 func (s *submission) protectLinkedFolders(ctx context.Context) (err error) {
-	s.plan.Large, err = s.exceeding(ctx, quickCopy)
+	s.plan.Large, err = s.exceeding(ctx, isolate.QuickCopy)
 	if err != nil || len(s.plan.Large) == 0 {
 		return err
 	}

@@ -138,7 +138,7 @@ func (c *cluster) Capabilities() driver.Capabilities {
 	features := []driver.Feature{
 		driver.CPUs, driver.Memory, driver.Disk, driver.GPUs, driver.GPUType, driver.MultiNode, driver.Queue, driver.Priority,
 		driver.Share, driver.Hold, driver.After, driver.Retries, driver.Sweep, driver.MaxParallel, driver.Resume,
-		driver.Interactive, driver.TensorBoard, driver.Exec,
+		driver.Interactive, driver.TensorBoard, driver.Exec, driver.Sbatch,
 	}
 	if c.settings.Container != "" {
 		features = append(features, driver.Image)

@@ -29,7 +29,7 @@ func (c *cluster) Stop(ctx context.Context, j *slurmJob, _ []lifecycle.Report, _
 		switch {
 		case r.row == nil:
 		case r.row.state == "RUNNING" && stop != nil:
-			toSignal = append(toSignal, backendID(r.id, r.row.slurmID))
+			toSignal = append(toSignal, backendID(r.Entry, r.id, r.row.slurmID))
 		default:
 			toCancel = append(toCancel, r)
 		}
@@ -67,16 +67,17 @@ func (c *cluster) Forget(ctx context.Context, j *slurmJob) error {
 
 // slurmName returns the name by which Slurm's commands take some of a job's runs.
 func (r record) slurmName(runs []*run) string {
-	var trials []int
+	var indexes []int
 	for _, run := range runs {
-		if _, trial, ok := job.SplitTrialID(run.id); ok {
-			trials = append(trials, trial)
+		if index, ok := r.TaskIndex(run.id); ok {
+			indexes = append(indexes, index)
 		}
 	}
-	if len(trials) == 0 || len(trials) == r.Trials {
+	slices.Sort(indexes)
+	if len(indexes) == 0 || len(indexes) == r.Trials {
 		return r.folder.SlurmID
 	}
-	return r.folder.SlurmID + "_[" + naming.Ranges(trials) + "]"
+	return r.folder.SlurmID + "_[" + naming.Ranges(indexes) + "]"
 }
 
 // scancel must be given no filter, such as --state: with one, cancelling a waiting task of an array cancels all that wait.

@@ -167,7 +167,7 @@ func (o *observer) findRows(ctx context.Context, jobs []*slurmJob, notBefore tim
 				// While the controller is away, the files still tell how running jobs are doing.
 				r.unconfirmed = unreachable(answer.err)
 			default:
-				r.row = answer.rowOf(r.id, r.SlurmID)
+				r.row = answer.rowOf(r.Entry, r.id, r.SlurmID)
 				lacksSome = lacksSome || r.gone()
 			}
 		}

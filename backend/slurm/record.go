@@ -39,7 +39,7 @@ func (r record) Status(id string) job.Status {
 	status := r.Entry.Status(id)
 	_, trial, isTrial := job.SplitTrialID(id)
 	if r.folder != nil {
-		status.BackendID = backendID(id, r.folder.SlurmID)
+		status.BackendID = backendID(&r.Entry, id, r.folder.SlurmID)
 		if r.folder.NotNotified != "" && !isTrial {
 			status.Warnings = []string{r.folder.NotNotified}
 		}

@@ -136,7 +136,7 @@ func (r *run) endingInSlurm() *slurmjob.Ending {
 		// Slurm knows no more than stint does.
 		return &slurmjob.Ending{State: job.Unknown}
 	case r.row == nil:
-		message := "Slurm has forgotten the job, which left no record of its end: `sacct -j " + backendID(r.id, r.SlurmID) + "` may know"
+		message := "Slurm has forgotten the job, which left no record of its end: `sacct -j " + backendID(r.Entry, r.id, r.SlurmID) + "` may know"
 		return &slurmjob.Ending{State: job.Unknown, Message: message}
 	}
 	ending := func(state job.State, reason job.Reason, message string) *slurmjob.Ending {

@@ -37,15 +37,14 @@ func (s *submission) dependencies(ctx context.Context) (options []string, skippe
 		}
 	}
 	if len(waitFor) > 0 {
-		options = []string{"--dependency=afterok:" + strings.Join(waitFor, ":")}
+		options = []string{"--dependency=" + withOwnDependency(s.spec, "afterok:"+strings.Join(waitFor, ":"))}
 	}
 	return options, nil, nil
 }
 
 // fitTimeLimit keeps the margin that stint adds to a timeout from taking a job over its partition's limit.
 func (s *submission) fitTimeLimit(ctx context.Context) []string {
-	hasOwnLimit := s.spec.Slurm != nil && s.spec.Slurm.Time > 0
-	if s.spec.Timeout == 0 || hasOwnLimit {
+	if s.spec.Timeout == 0 || ownTimeLimit(s.spec) > 0 {
 		return nil
 	}
 	partitions, _ := s.partitions(ctx) // sbatch will tell what is wrong

@@ -12,6 +12,7 @@ import (
 	"github.com/stintml/stint/internal/lifecycle/checks"
 	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/internal/protocol/slurmjob"
+	"github.com/stintml/stint/internal/specfile/sbatch"
 	"github.com/stintml/stint/job"
 )
 
@@ -32,6 +33,8 @@ type script struct {
 	components []component
 	// options and gres apply to every component.
 	options, gres []string
+	// lines, for a user's script, holds each component's own options. The components are then left out.
+	lines []sbatch.Options
 	checks.Findings
 }
 
@@ -52,12 +55,16 @@ func (s *script) addValue(option, field, value string) {
 
 func (s *script) has(option string) bool {
 	names := func(o string) bool { return o == "--"+option || strings.HasPrefix(o, "--"+option+"=") }
-	return slices.ContainsFunc(s.options, names) ||
+	return slices.ContainsFunc(s.options, names) || s.lines != nil && s.lines[0].Has(option) ||
 		slices.ContainsFunc(s.components, func(c component) bool { return slices.ContainsFunc(c.sbatchOptions(nil), names) })
 }
 
 func newScript(spec *job.Spec, container string) *script {
 	s := &script{id: spec.ID, components: componentsOf(spec, container)}
+	if spec.Sbatch != nil {
+		s.components = nil
+		s.lines = linesOf(spec)
+	}
 	own := cmp.Or(spec.Slurm, &job.Slurm{})
 	s.RefuseIf(!job.ValidID(spec.ID), "%q is not an ID", spec.ID)
 	s.add("--job-name=%s", naming.Slug(spec.Name, 64))
@@ -66,11 +73,7 @@ func newScript(spec *job.Spec, container string) *script {
 		s.add("--output=%s", slurmjob.File(spec.ID, "slurm.log"))
 	} else {
 		s.add("--output=%s", slurmjob.File(spec.ID, "slurm-%a.log"))
-		if spec.Sweep.MaxParallel > 0 {
-			s.add("--array=0-%d%%%d", spec.Sweep.Len()-1, spec.Sweep.MaxParallel)
-		} else {
-			s.add("--array=0-%d", spec.Sweep.Len()-1)
-		}
+		s.add("--array=%s", arrayOption(spec))
 	}
 	s.options = append(s.options, "--open-mode=append", "--export=ALL", "--requeue")
 	for _, c := range s.components {
@@ -86,7 +89,7 @@ func newScript(spec *job.Spec, container string) *script {
 	s.addValue("qos", "slurm.qos", own.QOS)
 	s.addValue("constraint", "slurm.constraint", own.Constraint)
 	s.addValue("reservation", "slurm.reservation", own.Reservation)
-	s.addTime(spec, own.Time.Std())
+	s.addTime(spec, ownTimeLimit(spec))
 	if spec.Priority != nil {
 		s.Refuse(checkPriority(*spec.Priority))
 		s.add("--nice=%d", -*spec.Priority)
@@ -121,7 +124,7 @@ func (s *script) addTime(spec *job.Spec, limit time.Duration) {
 	switch {
 	case limit > 0:
 		margin := slurmjob.StopAhead(spec)
-		s.RefuseIf(time.Duration(minutes(limit))*time.Minute <= margin+shortestRun,
+		s.RefuseIf(slurmjob.StopsAhead(spec) && time.Duration(minutes(limit))*time.Minute <= margin+shortestRun,
 			"slurm.time %s leaves no time to run, since the job is stopped %s before it: raise it, or lower --grace", job.Duration(limit), job.Duration(margin))
 		s.add("--time=%d", minutes(limit))
 	case spec.Timeout > 0:
@@ -169,6 +172,7 @@ func (s *script) addOption(option string) {
 func (s *script) String() string {
 	var text strings.Builder
 	text.WriteString("#!/bin/bash\n")
+	s.writeLines(&text)
 	var steps []string
 	for i, c := range s.components {
 		if i > 0 {
@@ -180,14 +184,17 @@ func (s *script) String() string {
 		}
 		steps = append(steps, strings.Join(c.srunOptions(), " "))
 	}
+	srun := ""
+	if len(steps) > 0 {
+		srun = "srun " + strings.Join(steps, " : \\\n    ") + " \\\n  "
+	}
 	fmt.Fprintf(&text, `
 # The command and its environment are in the plan. A login shell brings the site's modules.
 agent=$1 plan=$PWD/%s
 exec bash -lc 'PATH=$PATH:$0 exec "$@"' "$PATH" \
   "$agent" slurm-batch --plan "$plan" -- \
-  srun %s \
-  "$agent" run --plan "$plan"
-`, slurmjob.File(s.id, jobdir.PlanFile), strings.Join(steps, " : \\\n    "))
+  %s"$agent" run --plan "$plan"
+`, slurmjob.File(s.id, jobdir.PlanFile), srun)
 	return text.String()
 }
 

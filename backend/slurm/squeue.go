@@ -32,8 +32,11 @@ type listing struct {
 
 // rowOf returns the row of a job or trial, or nil. Without slurmID, which
 // a submit that was killed did not record, any row that is active will do.
-func (l *listing) rowOf(id, slurmID string) *row {
+func (l *listing) rowOf(entry *slurmjob.Entry, id, slurmID string) *row {
 	parent := parentID(id)
+	if index, isTrial := entry.TaskIndex(id); isTrial {
+		id = job.TrialID(parent, index)
+	}
 	if slurmID == "" {
 		if i := slices.IndexFunc(l.byParent[parent], (*row).active); i >= 0 {
 			slurmID = l.byParent[parent][i].slurmID
@@ -199,16 +202,16 @@ func (q *squeue) close() {
 }
 
 // backendID names a job, or one task of an array, to Slurm's commands.
-func backendID(id, slurmID string) string {
-	if _, trial, ok := job.SplitTrialID(id); ok && slurmID != "" {
-		return slurmID + "_" + strconv.Itoa(trial)
+func backendID(entry *slurmjob.Entry, id, slurmID string) string {
+	if index, ok := entry.TaskIndex(id); ok && slurmID != "" {
+		return slurmID + "_" + strconv.Itoa(index)
 	}
 	return slurmID
 }
 
 // row is what squeue says of one of stint's jobs or trials.
 type row struct {
-	// id is the job's or trial's. parent is the sweep's for a trial, and otherwise the same.
+	// id is the job's, with the array's index after it for a trial. parent is without that.
 	id, parent string
 	// slurmID is the array's, in a sweep, and stepID the number that srun takes.
 	slurmID, stepID string

@@ -19,6 +19,7 @@ import (
 	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/internal/protocol/plan"
 	"github.com/stintml/stint/internal/protocol/slurmjob"
+	"github.com/stintml/stint/internal/specfile/sbatch"
 	"github.com/stintml/stint/internal/storage"
 	"github.com/stintml/stint/internal/storage/ssh"
 	"github.com/stintml/stint/job"
@@ -35,6 +36,8 @@ type submission struct {
 	agent       ssh.Agent
 	submittedTo *slurmjob.Cluster
 	activation  plan.Activation
+	// exported holds the submitter's variables, for a user's script. They are kept as the secrets are.
+	exported map[string]string
 }
 
 // Render implements [driver.Driver]. It needs no connection.
@@ -59,15 +62,17 @@ func (s *submission) plan(root string) *plan.Plan {
 	single := s.spec.Sweep == nil
 	site := plan.Site{Root: root, Platform: plan.Slurm, Notifies: single, Activation: s.activation}
 	site.SharesFolder = s.settings.Host == ""
-	if len(s.req.Secrets) > 0 {
+	if s.hasPrivate() {
 		site.PrivateFile = path.Join(root, secretsFile(s.spec.ID))
 		site.ErasePrivate = single
 	}
 	if s.settings.Container == apptainer {
 		site.Container = apptainer
 	}
-	return &plan.Plan{Version: plan.Version, Spec: *s.spec, Code: s.req.Code, Target: s.target.Name, Site: site}
+	return &plan.Plan{Version: plan.Version, Spec: *s.spec, Code: s.req.Code, Links: s.req.Links, Target: s.target.Name, Site: site}
 }
+
+func (s *submission) hasPrivate() bool { return len(s.req.Secrets)+len(s.exported) > 0 }
 
 // Submit implements [driver.Submission].
 func (s *submission) Submit(ctx context.Context) (*job.Status, error) {
@@ -90,6 +95,7 @@ func (s *submission) Submit(ctx context.Context) (*job.Status, error) {
 			delete(env, name)
 		}
 		s.activation = activationOf(env)
+		s.exported = exportedBy(s.spec, env)
 		s.req.Code.Variables = slices.Sorted(maps.Keys(s.activation.Env))
 	}
 	return s.Jobs.Submit(ctx, lifecycle.Submission[record]{ID: s.spec.ID, Files: s, NewRecord: s.newRecord, Launch: s.launch})
@@ -102,6 +108,7 @@ func (s *submission) newRecord(createdAt time.Time) *record {
 		Name: spec.Name, Labels: spec.Labels, Queue: spec.Queue, After: spec.After, GPUs: spec.TotalGPUs(), Held: spec.Hold, Trials: spec.Sweep.Len(),
 		Share: cmp.Or(spec.Share, cmp.Or(spec.Slurm, &job.Slurm{}).Account), Priority: *cmp.Or(spec.Priority, new(0)),
 	}
+	entry.Indexes = sbatch.TaskIndexes(spec)
 	for _, bundle := range s.req.Bundles {
 		entry.Bundles = append(entry.Bundles, jobdir.Bundle(bundle.Digest))
 	}
@@ -146,8 +153,8 @@ func (s *submission) launch(ctx context.Context, j *slurmJob) ([]lifecycle.Repor
 
 // enqueue stores the secrets and the script, builds the environment, and returns Slurm's number for the job.
 func (s *submission) enqueue(ctx context.Context, options []string) (string, error) {
-	if len(s.req.Secrets) > 0 {
-		secrets, err := json.Marshal(plan.Private{Secrets: s.req.Secrets})
+	if s.hasPrivate() {
+		secrets, err := json.Marshal(plan.Private{Secrets: s.req.Secrets, Exported: s.exported})
 		if err != nil {
 			return "", err
 		}

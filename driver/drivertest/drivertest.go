@@ -100,6 +100,7 @@ var agentCases = map[string]func(*fixture){
 	"UnreachableOutput":       unreachableOutput,
 	"CachedEnvironment":       cachedEnvironment,
 	"After":                   after,
+	"SbatchScript":            sbatchScript,
 }
 
 // Run runs the suite.

@@ -48,6 +48,8 @@ type attempt struct {
 	background sync.WaitGroup
 	// cleanUp, if set, is called once the processes have ended.
 	cleanUp func()
+	// scriptFiles holds what closes each file of an sbatch script.
+	scriptFiles []func()
 	// startedOver means that the attempt found nothing to resume from.
 	startedOver bool
 	// pendingLinks are large files of other replicas, which are linked in once all replicas are ready.
@@ -209,6 +211,7 @@ func (at *attempt) run(ctx context.Context) {
 		wait(at.agent.orphaned)
 		at.awaitGPUs(at.agent.orphaned)
 	}
+	at.stopSteps(ctx)
 	at.warn(at.supervisor.Stop(at.agent.orphaned, at.agent.plan.Spec.GracePeriod()))
 	at.background.Wait()
 	if at.cleanUp != nil {
@@ -220,6 +223,9 @@ func (at *attempt) run(ctx context.Context) {
 	at.modelCaches = at.pythonReport().Caches
 	if at.tempDir != "" {
 		_ = os.RemoveAll(at.tempDir)
+	}
+	for _, closeFile := range at.scriptFiles {
+		closeFile()
 	}
 	if at.terminal != nil {
 		at.terminal.close()

@@ -111,6 +111,9 @@ func (at *attempt) prepare(ctx context.Context) (main launch.Process, err error)
 		return main, err
 	}
 	at.startedOver = at.number > 1 && a.startsFresh() && a.countCheckpoints(ctx) == 0
+	if err := at.placeScript(ctx, env); err != nil {
+		return main, err
+	}
 	at.setEnv(env)
 	at.keepModelCaches(env)
 	at.leaveOutModelCaches(ctx, env)
@@ -169,6 +172,8 @@ func (at *attempt) start(l launch.Launch) (<-chan *supervise.Child, error) {
 	c := at.logged(l.Main, supervise.Work)
 	if at.terminal != nil {
 		at.terminal.connect(&c, at.output.startTerminal())
+	} else if err := at.connectScript(&c); err != nil {
+		return ended, err
 	}
 	child, err := at.supervisor.Start(c)
 	at.warnOfLimits(child)
@@ -228,6 +233,9 @@ func (at *attempt) setExitOutcome(o gang.Outcome, wait exitWait) {
 	lag := at.agent.platform.SignalLag
 	if *o.ExitCode == terminatedCode {
 		lag = 500 * time.Millisecond
+	}
+	if at.wasRequeued(at.running) {
+		lag = requeueLag
 	}
 	if lag > 0 {
 		select {

@@ -29,6 +29,7 @@ func (a *agent) inheritedEnv() map[string]string {
 		environ = os.Environ()
 	}
 	env := envvars.Parse(environ)
+	maps.Copy(env, a.private.Exported)
 	// The submitter may have these variables, for example if it is itself a job.
 	for _, name := range []string{plan.KeySecret, plan.WebhookSecret, proc.TokenVariable, "OLDPWD"} {
 		delete(env, name)
@@ -160,7 +161,14 @@ func makeTempDir(lastResort string) (dir string, err error) {
 
 // makeTempDir makes the attempt's temporary folder, which the guard removes if the agent is killed.
 func (at *attempt) makeTempDir() (string, error) {
-	dir, err := makeTempDir(at.agent.local(at.dir))
+	var dir string
+	var err error
+	if at.runsScriptOnSlurm() {
+		// Its tasks need the environment and Python's hooks on every node.
+		dir, err = os.MkdirTemp(at.agent.local(at.dir), "tmp-")
+	} else {
+		dir, err = makeTempDir(at.agent.local(at.dir))
+	}
 	if err == nil {
 		at.agent.guard.update(func(n *guardState) { n.TempDir = dir })
 		at.tempDir = dir

@@ -89,7 +89,7 @@ func (a *agent) watchInterruptions(ctx context.Context, signals <-chan os.Signal
 			case syscall.SIGPIPE:
 			case syscall.SIGUSR1, syscall.SIGUSR2:
 				if at := a.current.Load(); at != nil {
-					at.signalCommand(sig.(syscall.Signal))
+					at.signalCommand(a.scriptSignal(sig.(syscall.Signal)))
 				}
 			default:
 				terminate()

@@ -34,13 +34,14 @@ job's own, or 124 for a time limit, 125 when stint fails or refuses, 126 or 127 
 command cannot start, and 130 when the job was cancelled or skipped or you detached.`,
 		Example: `  stint run -- python train.py --lr 1e-3
   stint run -d --gpus 1 --sweep lr=1e-3,1e-4 -- python train.py --lr {{lr}}
-  stint run --on cluster -f job.yaml`,
+  stint run --on cluster -f job.yaml
+  stint run --on slurm -f train.sbatch`,
 		Annotations: map[string]string{exitsAsJob: "true"},
 		RunE:        func(cmd *cobra.Command, args []string) error { return a.run(cmd.Context(), o, args) },
 	}
 	mode := pflag.NewFlagSet("Mode", pflag.ContinueOnError)
 	mode.SortFlags = false
-	mode.StringVarP(&o.file, "file", "f", "", "a job `file`, or a backend's own manifest; - is standard input")
+	mode.StringVarP(&o.file, "file", "f", "", "a job `file`, an sbatch script or a backend's own manifest; - is standard input")
 	mode.BoolVarP(&o.detach, "detach", "d", false, "print only the ID and return")
 	mode.BoolVar(&o.dryRun, "dry-run", false, "print what would be submitted, and create nothing")
 	mode.BoolVar(&o.follow.remove, "rm", false, "delete the job after fetching its results and checkpoints")
@@ -142,9 +143,32 @@ func buildSpec(client *stint.Client, o runOptions, args []string) (job.Spec, err
 		if spec.Native != nil {
 			return spec, usagef("%s is submitted as it is, so it takes no command", o.file)
 		}
+		// The words after an sbatch script are its arguments.
+		if spec.Sbatch != nil && len(spec.Command.Args) > 0 {
+			args = slices.Concat(spec.Command.Args[:1], args)
+		}
 		spec.Command = job.Args(args...)
 	}
+	if spec, err = readScript(client, spec, o.spec); err != nil {
+		return spec, err
+	}
 	return spec, o.spec.applyTo(&spec)
+}
+
+// readScript applies the #SBATCH lines of the command, so that the flags can then override them.
+func readScript(client *stint.Client, spec job.Spec, flags *specFlags) (job.Spec, error) {
+	// These flags say where the script is, or that the command is none.
+	for _, edit := range flags.edits {
+		switch edit.flag {
+		case "workdir", "git", "framework", "module":
+			if err := edit.apply(&spec, edit.text); err != nil {
+				return spec, fmt.Errorf("--%s: %w", edit.flag, err)
+			}
+		case "role", "entrypoint":
+			return spec, nil
+		}
+	}
+	return client.ReadScript(spec)
 }
 
 // checkFlagsApply refuses a flag that the job would ignore. A file may hold

@@ -10,12 +10,14 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"runtime"
 	"runtime/debug"
 	"strings"
 	"syscall"
 
 	"github.com/stintml/stint/internal/agent"
+	"github.com/stintml/stint/internal/agent/batchscript"
 	"github.com/stintml/stint/internal/agent/framework"
 	"github.com/stintml/stint/internal/agent/slurmbatch"
 	"github.com/stintml/stint/internal/process/proc"
@@ -72,6 +74,9 @@ var commands = map[string]command{
 
 // Main runs stint-agent and returns its exit code.
 func Main(args []string) int {
+	if standIn := batchscript.StandIns[filepath.Base(os.Args[0])]; standIn != nil {
+		return standIn(context.Background(), args)
+	}
 	if len(args) == 0 {
 		fmt.Fprint(os.Stderr, usage)
 		return exitUsage

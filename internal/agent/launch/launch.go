@@ -33,6 +33,9 @@ type Replica struct {
 	// Workspace is the folder that holds WorkDir and all that ".." leads to from there. It is empty for a
 	// job that runs in place.
 	Workspace string
+	// ScriptDir is where an sbatch script starts. HasSlurm means that it has Slurm's own commands and variables.
+	ScriptDir string
+	HasSlurm  bool
 	// CacheDir is [jobdir.CacheDir] on this node. It may not exist yet.
 	CacheDir string
 	// CacheBucket is set where CacheDir does not outlast the job. It is the job tree in a bucket, which keeps a copy of each

@@ -61,6 +61,8 @@ type Platform struct {
 	ScratchVolume bool
 	// BuildsAhead means that a machine with no GPU may have built the job's environment before the job was queued.
 	BuildsAhead bool
+	// HasSlurm means that the job runs in an allocation of Slurm's, and has its commands.
+	HasSlurm bool
 	// NetworkDisk means that clients read the log from another machine, so the agent has to flush it.
 	NetworkDisk bool
 	// MountsBucket means that the mirror is a bucket mounted as a folder. Its listings may be stale, and it has no links.

@@ -14,7 +14,7 @@ import (
 // SlurmLeaderHost names the variable in which the batch step gives rank 0 its address.
 const SlurmLeaderHost = "STINT_SLURM_LEADER_HOST"
 
-var slurm = Platform{Identify: identifySlurmTask, ShapeEnv: shapeSlurmEnv, SharesHome: true, BuildsAhead: true, NetworkDisk: true, SignalLag: 50 * time.Millisecond}
+var slurm = Platform{Identify: identifySlurmTask, ShapeEnv: shapeSlurmEnv, SharesHome: true, HasSlurm: true, BuildsAhead: true, NetworkDisk: true, SignalLag: 50 * time.Millisecond}
 
 // identifySlurmTask reads what srun leaves for each task. The batch step gives the trial and attempt as flags.
 func identifySlurmTask(_ context.Context, p *plan.Plan, id *Identity) error {
@@ -28,7 +28,8 @@ func identifySlurmTask(_ context.Context, p *plan.Plan, id *Identity) error {
 	if rank == 0 {
 		id.Host = os.Getenv(SlurmLeaderHost)
 	}
-	if slot, ok := p.Spec.Slot(rank); ok && slot.Role.Resources.GPUs == 0 {
+	// A script sees the GPUs that it would under sbatch, however it came by them.
+	if slot, ok := p.Spec.Slot(rank); ok && slot.Role.Resources.GPUs == 0 && p.Spec.Sbatch == nil {
 		id.GPUs = []string{}
 	} else if devices := os.Getenv("CUDA_VISIBLE_DEVICES"); devices != "" {
 		id.GPUs = strings.Split(devices, ",")

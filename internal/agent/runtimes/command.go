@@ -33,6 +33,8 @@ func command(replica *launch.Replica, env map[string]string) ([]string, error) {
 		launch.PrependPath(env, "PYTHONPATH", replica.Abs(dir))
 	}
 	switch {
+	case spec.Sbatch != nil:
+		return sbatchScript(replica, env, argv)
 	case hasOwnCommand(replica):
 	case spec.Notebook != nil:
 		return notebook(replica, env, *spec.Notebook, argv)

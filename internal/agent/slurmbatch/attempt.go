@@ -17,7 +17,19 @@ import (
 	"github.com/stintml/stint/job"
 )
 
-// attempt runs srun to its end. The cause is for an attempt that turns out to have no verdict.
+// forwardSignals passes on to a script's agent what Slurm or the user sends to the script.
+func (b *batch) forwardSignals(running context.Context, agent *os.Process) {
+	for {
+		select {
+		case sig := <-b.userSignals:
+			_ = agent.Signal(sig) // it may have ended
+		case <-running.Done():
+			return
+		}
+	}
+}
+
+// attempt runs srun, or the one agent of a user's script, to its end. The cause is for an attempt that turns out to have no verdict.
 func (b *batch) attempt(ctx context.Context, number int, srun []string) (exitCode int, cause *slurmjob.Ending) {
 	setupFailed := func(message string) *slurmjob.Ending {
 		return &slurmjob.Ending{Time: time.Now(), State: job.Failed, Reason: job.ReasonSetupFailed, Message: message}
@@ -48,6 +60,9 @@ func (b *batch) attempt(ctx context.Context, number int, srun []string) (exitCod
 		defer ended()
 		_ = cmd.Wait() // the records tell more than srun's code
 	}()
+	if b.plan.Spec.Sbatch != nil {
+		go b.forwardSignals(running, cmd.Process)
+	}
 	if stop := b.awaitStop(ctx, running, number); stop != nil {
 		go b.stopAgents(running, *stop, cmd.Process)
 		launch.Stopping = stop.Reason

@@ -22,6 +22,7 @@ import (
 	"github.com/stintml/stint/internal/protocol/plan"
 	"github.com/stintml/stint/internal/protocol/retry"
 	"github.com/stintml/stint/internal/protocol/slurmjob"
+	"github.com/stintml/stint/internal/specfile/sbatch"
 	"github.com/stintml/stint/internal/storage/remote"
 	"github.com/stintml/stint/job"
 )
@@ -32,7 +33,8 @@ type batch struct {
 	// In a sweep, id is the trial's and slurmID names one task of the array.
 	id, slurmID string
 	trial       int
-	signals     chan os.Signal
+	// signals gets SIGTERM, and userSignals those that are meant for a user's script.
+	signals, userSignals chan os.Signal
 	// private is read at the start, since the secrets are erased before the end is announced.
 	private plan.Private
 }
@@ -40,9 +42,11 @@ type batch struct {
 // Run runs the next attempt of the job with the command srun, and returns the code that Slurm is to
 // record. Only a job that succeeded gives 0, which is what Slurm's dependencies go by.
 func Run(ctx context.Context, planFile string, srun []string) (int, error) {
-	b := &batch{signals: make(chan os.Signal, 2), slurmID: os.Getenv("SLURM_JOB_ID")}
+	b := &batch{signals: make(chan os.Signal, 2), userSignals: make(chan os.Signal, 2), slurmID: os.Getenv("SLURM_JOB_ID")}
 	signal.Notify(b.signals, syscall.SIGTERM)
 	defer signal.Stop(b.signals)
+	signal.Notify(b.userSignals, syscall.SIGUSR1, syscall.SIGUSR2)
+	defer signal.Stop(b.userSignals)
 	if b.slurmID == "" {
 		return 0, errors.New("SLURM_JOB_ID is not set: this command is started by sbatch")
 	}
@@ -66,12 +70,16 @@ func Run(ctx context.Context, planFile string, srun []string) (int, error) {
 		return 0, fmt.Errorf("job %s runs as Slurm's job %s, so this second copy does nothing", b.id, bound)
 	}
 	if b.plan.Spec.Sweep != nil {
-		b.trial, err = strconv.Atoi(os.Getenv("SLURM_ARRAY_TASK_ID"))
-		if err != nil {
-			return 0, errors.New("SLURM_ARRAY_TASK_ID is not set: a sweep must be a job array")
+		index, err := strconv.Atoi(os.Getenv("SLURM_ARRAY_TASK_ID"))
+		b.trial = index
+		if indexes := sbatch.TaskIndexes(&b.plan.Spec); indexes != nil {
+			b.trial = slices.Index(indexes, index)
+		}
+		if err != nil || b.trial < 0 {
+			return 0, errors.New("SLURM_ARRAY_TASK_ID names no trial: a sweep must be a job array")
 		}
 		b.id = job.TrialID(b.id, b.trial)
-		b.slurmID = mine + "_" + strconv.Itoa(b.trial)
+		b.slurmID = mine + "_" + strconv.Itoa(index)
 	}
 	if b.plan.Spec.Notify != nil && b.plan.Site.PrivateFile != "" {
 		// Rank 0 reports a file that is missing or damaged.

@@ -10,6 +10,7 @@ import (
 	"github.com/stintml/stint/internal/process/proc"
 	"github.com/stintml/stint/internal/protocol/control"
 	"github.com/stintml/stint/internal/protocol/jobdir"
+	"github.com/stintml/stint/internal/protocol/slurmjob"
 	"github.com/stintml/stint/job"
 )
 
@@ -38,7 +39,7 @@ func (b *batch) awaitStop(ctx, running context.Context, attempt int) *jobdir.Sto
 	watching, cancel := context.WithCancel(running)
 	defer cancel()
 	var limit <-chan jobdir.Stop
-	if b.stopsAhead() {
+	if slurmjob.StopsAhead(&b.plan.Spec) {
 		limit = b.watchLimit(watching)
 	}
 	var stop jobdir.Stop
@@ -59,9 +60,6 @@ func (b *batch) awaitStop(ctx, running context.Context, attempt int) *jobdir.Sto
 	}
 	return &stop
 }
-
-// stopsAhead reports whether the job is stopped ahead of its time limit, so that it has its whole grace period.
-func (b *batch) stopsAhead() bool { return true }
 
 // whySlurmStopped tells the time limit from a preemption, since Slurm sends SIGTERM for both.
 func (b *batch) whySlurmStopped(ctx context.Context) jobdir.Stop {

@@ -14,6 +14,9 @@ import (
 // the death of one as an error, which would cut short its saving of a checkpoint.
 const dataLoader = "pt_data_worker"
 
+// Srun is the name of the processes of Slurm's srun, and of the agent's stand-in for it.
+const Srun = "srun"
+
 // askToStop sends SIGTERM to each tree whose root has not had one. Processes that a signalled process starts in order to save
 // its work are therefore spared. One that was missed while it forked is signalled once it is orphaned.
 //
@@ -37,7 +40,8 @@ func (s *Supervisor) askToStop(trees []tree) {
 		s.postponeTerminalLeader(due)
 		for _, p := range due {
 			s.asked[p.ID()] = true
-			if s.postponed[p.ID()] == nil {
+			spared := p.Name == Srun && s.SparesSrun.Load()
+			if s.postponed[p.ID()] == nil && !spared {
 				terminate(p)
 			}
 		}

@@ -11,6 +11,7 @@ import (
 	"os"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -72,6 +73,8 @@ var ErrStopping = errors.New("the job is stopping")
 type Supervisor struct {
 	// Log, if it is set before Stop, takes what a process prints to a pipe whose reader has been stopped.
 	Log io.Writer
+	// SparesSrun means that Stop sends srun no SIGTERM, which it would answer by killing its tasks. The caller has those signalled.
+	SparesSrun atomic.Bool
 
 	// adopts is false where orphans go to init, and can be reached only by their process group.
 	adopts bool

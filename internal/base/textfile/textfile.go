@@ -20,17 +20,35 @@ import (
 
 // Load reads the file at path as [Read] does.
 func Load(path string, limit job.Bytes) ([]byte, error) {
+	data, err := LoadBytes(path, limit)
+	if err != nil {
+		return nil, err
+	}
+	return normalize(path, data)
+}
+
+// LoadBytes reads the file at path as [ReadBytes] does.
+func LoadBytes(path string, limit job.Bytes) ([]byte, error) {
 	f, err := os.Open(path)
 	if err != nil {
 		return nil, readError(path, err)
 	}
 	defer f.Close()
-	return Read(path, f, limit)
+	return ReadBytes(path, f, limit)
 }
 
 // Read returns UTF-8, or UTF-16 with a byte order mark, as UTF-8 with no mark and
 // with \n ending its lines. It stops reading past limit. Errors start with name.
 func Read(name string, r io.Reader, limit job.Bytes) ([]byte, error) {
+	data, err := ReadBytes(name, r, limit)
+	if err != nil {
+		return nil, err
+	}
+	return normalize(name, data)
+}
+
+// ReadBytes is [Read] without any decoding.
+func ReadBytes(name string, r io.Reader, limit job.Bytes) ([]byte, error) {
 	data, err := io.ReadAll(io.LimitReader(r, int64(limit)+1))
 	if err != nil {
 		return nil, readError(name, err)
@@ -38,7 +56,11 @@ func Read(name string, r io.Reader, limit job.Bytes) ([]byte, error) {
 	if len(data) > int(limit) {
 		return nil, job.Errorf(job.ErrInvalid, "%s is larger than the limit of %sB: is it the right file?", name, limit)
 	}
-	data, err = io.ReadAll(Decode(bytes.NewReader(data)))
+	return data, nil
+}
+
+func normalize(name string, data []byte) ([]byte, error) {
+	data, err := io.ReadAll(Decode(bytes.NewReader(data)))
 	if err != nil {
 		return nil, readError(name, err)
 	}

@@ -19,6 +19,9 @@ import (
 // Budget is how much may still be copied.
 type Budget struct{ Bytes, Files int64 }
 
+// QuickCopy is how much of the user's ignored files a replica copies without noticeable delay.
+var QuickCopy = Budget{Bytes: 128 << 20, Files: 2_000}
+
 // Spend takes from the budget what a copy of source needs, and reports whether
 // that was enough. It stops counting as soon as it is not.
 func (b *Budget) Spend(ctx context.Context, source string) (bool, error) {

@@ -201,6 +201,8 @@ func Decode(data []byte) (*Plan, error) {
 type Private struct {
 	// Environ, when set, is the environment that the job starts from in place of the agent's own.
 	Environ []string `json:"environ,omitempty"`
+	// Exported is added to that environment. It holds what sbatch would have passed on from the submitter's shell.
+	Exported map[string]string `json:"exported,omitempty"`
 	// Secrets are added to the job's environment, except those named with [ReservedPrefix].
 	Secrets map[string]string `json:"secrets,omitempty"`
 }

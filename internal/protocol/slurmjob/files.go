@@ -57,8 +57,10 @@ type Entry struct {
 	Priority  int               `json:"priority,omitempty"`
 	GPUs      int               `json:"gpus,omitempty"`
 	// Trials is the size of a sweep.
-	Trials int      `json:"trials,omitempty"`
-	After  []string `json:"after,omitempty"`
+	Trials int `json:"trials,omitempty"`
+	// Indexes holds each trial's index in Slurm's array, for a script that chose its own.
+	Indexes []int    `json:"indexes,omitempty"`
+	After   []string `json:"after,omitempty"`
 	// Held is whether it was submitted on hold.
 	Held bool `json:"held,omitempty"`
 	// Cluster is where it was submitted. The first release did not record it.
@@ -66,6 +68,15 @@ type Entry struct {
 	// Agent and Bundles name the shared files that the job needs.
 	Agent   string   `json:"agent"`
 	Bundles []string `json:"bundles,omitempty"`
+}
+
+// TaskIndex returns the index in Slurm's array of a trial. For any other ID it returns false.
+func (e *Entry) TaskIndex(id string) (int, bool) {
+	_, trial, isTrial := job.SplitTrialID(id)
+	if isTrial && trial < len(e.Indexes) {
+		return e.Indexes[trial], true
+	}
+	return trial, isTrial
 }
 
 // Status returns the part of a job's status that was fixed when it was submitted.

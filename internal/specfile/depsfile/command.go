@@ -70,6 +70,9 @@ func commandWords(dir string, spec *job.Spec) []string {
 	for _, role := range spec.ResolvedRoles() {
 		texts = append(texts, role.Command.Argv()...)
 	}
+	if spec.Sbatch != nil {
+		texts = append(texts, spec.Sbatch.Text)
+	}
 	return ShellWords(dir, texts)
 }
 

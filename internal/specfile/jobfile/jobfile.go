@@ -13,6 +13,7 @@ import (
 
 	"github.com/stintml/stint/internal/base/textfile"
 	"github.com/stintml/stint/internal/specfile/adsfile"
+	"github.com/stintml/stint/internal/specfile/sbatchfile"
 	"github.com/stintml/stint/internal/specfile/strictyaml"
 	"github.com/stintml/stint/job"
 )
@@ -39,8 +40,19 @@ type header struct {
 }
 
 // Load reads the job in a file. The notices tell the user of what did not carry over from another format.
+// Of an sbatch script it returns the text, whose lines mean different things on different targets.
 func Load(path string, opts Options) (spec job.Spec, notices []string, err error) {
-	name, text, err := readFile(path, opts.Stdin)
+	name, data, err := readFile(path, opts.Stdin)
+	if err != nil {
+		return job.Spec{}, nil, err
+	}
+	if script := sbatchfile.Decode(data); sbatchfile.Is(name, script) && script != "" {
+		spec = opts.Base
+		spec.Command = job.Args(name)
+		spec.Sbatch = &job.Sbatch{Text: script}
+		return spec, nil, nil
+	}
+	text, err := textfile.Read(name, bytes.NewReader(data), strictyaml.MaxSize)
 	if err != nil {
 		return job.Spec{}, nil, err
 	}
@@ -92,13 +104,13 @@ func misspeltTarget(file string, root *yaml.Node, target string) []string {
 	return nil
 }
 
-func readFile(path string, stdin io.Reader) (name string, text []byte, err error) {
+func readFile(path string, stdin io.Reader) (name string, data []byte, err error) {
 	if path == "-" && stdin != nil {
-		text, err = textfile.Read("stdin", stdin, strictyaml.MaxSize)
-		return "stdin", text, err
+		data, err = textfile.ReadBytes("stdin", stdin, strictyaml.MaxSize)
+		return "stdin", data, err
 	}
-	text, err = textfile.Load(path, strictyaml.MaxSize)
-	return path, text, err
+	data, err = textfile.LoadBytes(path, strictyaml.MaxSize)
+	return path, data, err
 }
 
 func nativeFormat(root *yaml.Node) job.NativeFormat {

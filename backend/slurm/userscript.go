@@ -1,0 +1,121 @@
+package slurm
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/stintml/stint/internal/base/naming"
+	"github.com/stintml/stint/internal/specfile/sbatch"
+	"github.com/stintml/stint/job"
+)
+
+// This file holds what differs for a job that is the user's own sbatch script. Its allocation is as the script's
+// lines describe it, and its one agent runs in the batch step, so that the script's srun has all of that to itself.
+
+// doneByAgent are the options of a script that the agent carries out, since stint's batch script needs them for itself.
+var doneByAgent = []string{"output", "error", "input", "open-mode", "chdir", "export"}
+
+// heldBySpec are those that stand in the spec, where a flag may have changed them.
+var heldBySpec = []string{"array", "partition", "account", "qos", "constraint", "reservation"}
+
+// linesOf returns the options of each component of a script, less those that stint writes itself.
+func linesOf(spec *job.Spec) []sbatch.Options {
+	options := sbatch.Effective(spec).Without(heldBySpec...)
+	if ownTimeLimit(spec) > 0 || spec.Timeout > 0 {
+		options = options.Without("time")
+	}
+	if spec.Priority != nil {
+		options = options.Without("nice")
+	}
+	if len(spec.After) > 0 {
+		options = options.Without("kill-on-invalid-dep")
+	}
+	// The agent turns this into the signal that the script asked for.
+	if value := options.Value("signal"); sbatch.ParseSignal(value).ToScript {
+		flags, rest, _ := strings.Cut(value, ":")
+		if _, seconds, timed := strings.Cut(rest, "@"); timed {
+			options = options.With("signal", flags+":USR1@"+seconds)
+		} else {
+			options = options.With("signal", flags+":USR1")
+		}
+	}
+	components := options.Components()
+	for i := range components {
+		components[i] = components[i].Without(doneByAgent...)
+	}
+	return components
+}
+
+// ownTimeLimit returns the limit that the user gave to Slurm, or 0. --timeout overrides the line of a script.
+func ownTimeLimit(spec *job.Spec) time.Duration {
+	if spec.Slurm == nil {
+		return 0
+	}
+	limit := spec.Slurm.Time.Std()
+	if spec.Sbatch != nil && spec.Timeout > 0 {
+		if written, _ := sbatch.ParseTime(sbatch.Options(spec.Sbatch.Options).Value("time")); written == limit {
+			return 0
+		}
+	}
+	return limit
+}
+
+// arrayOption returns the value of --array for a sweep. The tasks of a script keep their indexes.
+func arrayOption(spec *job.Spec) string {
+	value := fmt.Sprintf("0-%d", spec.Sweep.Len()-1)
+	if indexes := sbatch.TaskIndexes(spec); indexes != nil {
+		value = naming.Ranges(slices.Sorted(slices.Values(indexes)))
+	}
+	if spec.Sweep.MaxParallel > 0 {
+		value += fmt.Sprintf("%%%d", spec.Sweep.MaxParallel)
+	}
+	return value
+}
+
+// writeLines writes the #SBATCH lines of a user's script, after stint's own so that they win.
+func (s *script) writeLines(text *strings.Builder) {
+	for i, lines := range s.lines {
+		own := sbatch.Options(s.options)
+		if i > 0 {
+			text.WriteString("#SBATCH hetjob\n")
+			own = own.Without("partition", "constraint") // each component has its own
+		}
+		for _, option := range lines {
+			own = own.Add(option)
+		}
+		if _, others := sbatch.SplitGres(strings.Join(s.gres, ",")); len(others) > 0 {
+			own = own.With("gres", strings.TrimPrefix(own.Value("gres")+","+strings.Join(others, ","), ","))
+		}
+		for _, option := range own {
+			text.WriteString(sbatch.Directive(option) + "\n")
+		}
+	}
+}
+
+// withOwnDependency adds what a script's own line waits for to the jobs of --after.
+func withOwnDependency(spec *job.Spec, after string) string {
+	if spec.Sbatch == nil {
+		return after
+	}
+	return strings.TrimSuffix(after+","+sbatch.Options(spec.Sbatch.Options).Value("dependency"), ",")
+}
+
+// exportedBy returns the variables of the submitter's shell that sbatch would give to a script, less those that describe this machine or a job.
+func exportedBy(spec *job.Spec, env map[string]string) map[string]string {
+	if spec.Sbatch == nil {
+		return nil
+	}
+	names, all := sbatch.Options(spec.Sbatch.Options).ExportedNames()
+	exported := maps.Clone(env)
+	maps.DeleteFunc(exported, func(name, _ string) bool {
+		ofSlurm := strings.HasPrefix(name, "SLURM") || strings.HasPrefix(name, "STINT_")
+		ofMachine := slices.Contains([]string{
+			"HOSTNAME", "TMPDIR", "XDG_RUNTIME_DIR", "ENVIRONMENT", "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", "KRB5CCNAME",
+		}, name)
+		return ofSlurm || ofMachine || !all && !slices.Contains(names, name)
+	})
+	return exported
+}
