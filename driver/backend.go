@@ -98,6 +98,7 @@ const (
 	Hold             Feature = "hold"
 	After            Feature = "after"
 	Retries          Feature = "retries"
+	UntilDone        Feature = "until-done"
 	Sweep            Feature = "sweep"
 	MaxParallel      Feature = "max-parallel"
 	Resume           Feature = "resume"

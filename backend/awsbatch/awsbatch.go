@@ -89,6 +89,7 @@ func (*batchDriver) Capabilities() driver.Capabilities {
 			driver.MultiNode, driver.Queue, driver.Priority, driver.Share, driver.Retries, driver.Sweep, driver.Resume,
 			driver.NativeSageMaker,
 		},
+		Advice:        map[driver.Feature]string{driver.UntilDone: "nothing can start a job again once SageMaker has stopped it, so raise --timeout, which allows up to 28d"},
 		InputSchemes:  []string{"s3"},
 		OutputSchemes: []string{"s3"},
 	}

@@ -127,7 +127,7 @@ func (c *cluster) Capabilities() driver.Capabilities {
 	return driver.Capabilities{
 		Features: []driver.Feature{
 			driver.Image, driver.CPUs, driver.Memory, driver.Disk, driver.GPUs, driver.GPUType, driver.InstanceType,
-			driver.MultiNode, driver.Elastic, driver.Queue, driver.Priority, driver.Hold, driver.Retries,
+			driver.MultiNode, driver.Elastic, driver.Queue, driver.Priority, driver.Hold, driver.Retries, driver.UntilDone,
 			driver.Sweep, driver.MaxParallel, driver.Resume, driver.Interactive, driver.TensorBoard,
 			driver.Namespaces, driver.Exec, driver.NativeKubernetes,
 		},

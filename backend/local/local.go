@@ -93,7 +93,7 @@ func (d *localDriver) Capabilities() driver.Capabilities {
 		Features: []driver.Feature{
 			driver.Image, driver.InPlace, driver.CPUs, driver.Memory, driver.Disk, driver.GPUs, driver.GPUType,
 			driver.MultiNode, driver.Elastic, driver.Queue, driver.Priority, driver.Share, driver.Hold, driver.After,
-			driver.Retries, driver.Sweep, driver.MaxParallel, driver.Resume, driver.Interactive, driver.TensorBoard,
+			driver.Retries, driver.UntilDone, driver.Sweep, driver.MaxParallel, driver.Resume, driver.Interactive, driver.TensorBoard,
 			driver.SameMachine, driver.Exec,
 		},
 		InputSchemes:  []string{"s3", "remote"},

@@ -109,6 +109,7 @@ func (d *cloudDriver) Capabilities() driver.Capabilities {
 			driver.Image, driver.CPUs, driver.Memory, driver.Disk, driver.GPUs, driver.GPUType, driver.InstanceType,
 			driver.MultiNode, driver.Retries, driver.Sweep, driver.Resume,
 		},
+		Advice:        map[driver.Feature]string{driver.UntilDone: "nothing can start a run again once OCI has ended it, which it does after 30 days, so leave out --until-done and --timeout"},
 		InputSchemes:  []string{"oci", "remote"},
 		OutputSchemes: []string{"oci"},
 	}

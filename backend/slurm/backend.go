@@ -137,7 +137,7 @@ func open(target driver.Target) (driver.Driver, error) {
 func (c *cluster) Capabilities() driver.Capabilities {
 	features := []driver.Feature{
 		driver.CPUs, driver.Memory, driver.Disk, driver.GPUs, driver.GPUType, driver.MultiNode, driver.Queue, driver.Priority,
-		driver.Share, driver.Hold, driver.After, driver.Retries, driver.Sweep, driver.MaxParallel, driver.Resume,
+		driver.Share, driver.Hold, driver.After, driver.Retries, driver.UntilDone, driver.Sweep, driver.MaxParallel, driver.Resume,
 		driver.Interactive, driver.TensorBoard, driver.Exec, driver.Sbatch,
 	}
 	if c.settings.Container != "" {

@@ -36,6 +36,8 @@ type attempt struct {
 	watchdog *watch.Watchdog
 	curves   *watch.Curves
 	faults   faultFinder
+	// progress is nil unless the job runs until it is done.
+	progress *progressWatch
 	// environment is the record of what the replica runs with.
 	environment environmentRecord
 	// modelCaches holds the variables that place download caches, as the job's Python last had them.
@@ -211,7 +213,11 @@ func (at *attempt) run(ctx context.Context) {
 		wait(at.agent.orphaned)
 		at.awaitGPUs(at.agent.orphaned)
 	}
-	at.stopSteps(ctx)
+	if at.allWereSignalled(outcome) {
+		at.supervisor.AssumeAsked()
+	} else {
+		at.stopSteps(ctx)
+	}
 	at.warn(at.supervisor.Stop(at.agent.orphaned, at.agent.plan.Spec.GracePeriod()))
 	at.background.Wait()
 	if at.cleanUp != nil {

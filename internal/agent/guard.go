@@ -97,6 +97,10 @@ func startInner(token string, args []string) (pid int, conn *os.File, err error)
 func forwardSignals(signals <-chan os.Signal, pid int) {
 	id, _ := proc.Identify(pid)
 	for sig := range signals {
+		// Both mean the same to the inner process, which can then tell a SIGTERM that was sent to the whole job.
+		if sig == syscall.SIGTERM {
+			sig = syscall.SIGINT
+		}
 		_ = id.Signal(sig.(syscall.Signal)) // it may have ended
 		_ = id.Signal(syscall.SIGCONT)      // someone may have suspended it
 	}

@@ -159,6 +159,7 @@ func (a *agent) closeAbandoned(ctx context.Context, record *jobdir.Record) gang.
 // decide adds an attempt to the history, and decides whether another follows.
 func (a *agent) decide(attempt job.Attempt) jobdir.Verdict {
 	attempt = retry.Blame(a.knownAttempts(), attempt)
+	attempt.Message = retry.DescribeProgress(&a.plan.Spec, append(slices.Clip(a.history), attempt))
 	a.history = append(a.history, attempt)
 	again := !a.plan.Site.Operator && retry.Decide(&a.plan.Spec, a.knownAttempts()).Again
 	if cancel := a.cancellation(); again && cancel != nil {

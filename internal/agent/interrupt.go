@@ -27,6 +27,8 @@ type interruptions struct {
 	cancel      context.CancelCauseFunc
 	// signalled is closed on SIGTERM, before it is known what that means.
 	signalled chan struct{}
+	// signalledPastGuard is closed when this process gets a SIGTERM that its guard did not pass on.
+	signalledPastGuard chan struct{}
 	// orphaned ends when the guard has been killed.
 	orphaned context.Context
 	// number is the current attempt, or the next one if none is running.
@@ -66,6 +68,8 @@ func catchSignals() <-chan os.Signal {
 func (a *agent) watchInterruptions(ctx context.Context, signals <-chan os.Signal) (stop func()) {
 	a.interrupted, a.cancel = context.WithCancelCause(context.WithoutCancel(ctx))
 	a.signalled = make(chan struct{})
+	a.signalledPastGuard = make(chan struct{})
+	notePastGuard := sync.OnceFunc(func() { close(a.signalledPastGuard) })
 	a.orphaned = a.guard.gone
 	a.number.Store(int64(max(a.id.Attempt, 1)))
 	forgetGuard := context.AfterFunc(a.orphaned, func() { a.interrupt(job.ReasonLost, "the job's agent was killed") })
@@ -91,6 +95,9 @@ func (a *agent) watchInterruptions(ctx context.Context, signals <-chan os.Signal
 				if at := a.current.Load(); at != nil {
 					at.signalCommand(a.scriptSignal(sig.(syscall.Signal)))
 				}
+			case syscall.SIGTERM:
+				notePastGuard()
+				terminate()
 			default:
 				terminate()
 			}

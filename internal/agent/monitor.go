@@ -49,6 +49,9 @@ func (o *logObserver) Write(p []byte) (int, error) {
 func (o *logObserver) line(line []byte) {
 	at := o.at
 	at.curves.Line(line)
+	if at.progress != nil {
+		at.progress.Line(line)
+	}
 	at.faults.log.Line(line, time.Now)
 	switch {
 	case at.watchdog == nil:

@@ -80,6 +80,7 @@ func newSpecFlags() *specFlags {
 	s.add("grace", "the `time` between SIGTERM and SIGKILL (default 30s)", set(pointer(job.ParseDuration), func(j *job.Spec) **job.Duration { return &j.Grace }))
 	s.add("start-timeout", "the `time` that replicas wait for each other (default 10m)", set(job.ParseDuration, func(j *job.Spec) *job.Duration { return &j.StartTimeout }))
 	s.add("retries", "the `number` of times to run a failed job again", set(asInt, func(j *job.Spec) *int { return &j.Retries }))
+	s.addSwitch("until-done", "at the time limit, save and go on in a new attempt, while the job makes progress", func(j *job.Spec) *bool { return &j.UntilDone })
 	s.add("hang-timeout", "fail an attempt that prints nothing for this `time`", set(job.ParseDuration, func(j *job.Spec) *job.Duration { return &j.HangTimeout }))
 	s.add("after", "start only once `JOB` has succeeded", extend(asText, func(j *job.Spec) *[]string { return &j.After }))
 	s.add("sweep", "run once for each of `K=V1,V2`; {{K}} in arguments and env is replaced", setAxis)

@@ -47,6 +47,7 @@ type attempt struct {
 	cause          *Outcome
 	firstFailed    *peer
 	results        bool
+	progressed     bool
 	summarized     bool
 }
 
@@ -115,6 +116,7 @@ func (a *attempt) handle(p *peer, m message) {
 		_ = p.link.conn.SetReadDeadline(time.Time{})
 		p.done = true
 		a.results = a.results || m.Done.Results
+		a.progressed = a.progressed || m.Done.Progressed
 		a.end(p, m.Done.Outcome)
 	}
 }
@@ -417,7 +419,7 @@ func (a *attempt) windDown() {
 
 func (a *attempt) summarize() {
 	a.summarized = true
-	summary := Summary{Outcome: *a.chief.outcome, Results: a.results}
+	summary := Summary{Outcome: *a.chief.outcome, Results: a.results, Progressed: a.progressed}
 	if a.cause != nil {
 		summary.Outcome = *a.cause
 		if a.firstFailed == nil {

@@ -59,6 +59,8 @@ type Welcome struct {
 type Summary struct {
 	Outcome
 	FirstFailure string `json:"firstFailure,omitempty"`
+	// Progressed says that some replica got further than in earlier attempts.
+	Progressed bool `json:"progressed,omitempty"`
 	// Results says that some replica has results.
 	Results bool `json:"results,omitempty"`
 }

@@ -130,8 +130,8 @@ func (s *Session) Ended(o Outcome) { s.link.send(message{Ended: &o}) }
 func (s *Session) Abort(o Outcome) { s.link.send(message{Abort: &o}) }
 
 // Done reports that this replica has stopped and saved all that it has.
-func (s *Session) Done(o Outcome, results bool) {
-	s.link.send(message{Done: &Summary{Outcome: o, Results: results}})
+func (s *Session) Done(o Outcome, results, progressed bool) {
+	s.link.send(message{Done: &Summary{Outcome: o, Results: results, Progressed: progressed}})
 }
 
 // Summary, for rank 0, waits until every replica is done or lost.

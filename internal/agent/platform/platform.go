@@ -76,6 +76,8 @@ type Platform struct {
 	RestartsAfterSignal bool
 	// KeepsMachines means that all attempts of a job run on the same machines, even after a fault.
 	KeepsMachines bool
+	// SignalsAll means that the backend may send its SIGTERM to every process of the job.
+	SignalsAll bool
 	// SignalLag is how much later than the job's processes the agent may get a signal that was sent to all of them.
 	SignalLag time.Duration
 }

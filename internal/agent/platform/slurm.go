@@ -14,7 +14,7 @@ import (
 // SlurmLeaderHost names the variable in which the batch step gives rank 0 its address.
 const SlurmLeaderHost = "STINT_SLURM_LEADER_HOST"
 
-var slurm = Platform{Identify: identifySlurmTask, ShapeEnv: shapeSlurmEnv, SharesHome: true, HasSlurm: true, BuildsAhead: true, NetworkDisk: true, SignalLag: 50 * time.Millisecond}
+var slurm = Platform{Identify: identifySlurmTask, ShapeEnv: shapeSlurmEnv, SharesHome: true, HasSlurm: true, BuildsAhead: true, NetworkDisk: true, SignalsAll: true, SignalLag: 50 * time.Millisecond}
 
 // identifySlurmTask reads what srun leaves for each task. The batch step gives the trial and attempt as flags.
 func identifySlurmTask(_ context.Context, p *plan.Plan, id *Identity) error {

@@ -7,10 +7,13 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+
+	"github.com/stintml/stint/internal/protocol/jobdir"
 )
 
 var (
 	// logNames match the files that a job writes whether or not it gets anywhere.
+	// Unlike [jobdir.IsLog] they leave in tables and images, which are all that an inference job makes.
 	logNames = []string{
 		"*.log", "*.log.[0-9]*", "*.out", "*.err", "*.[oe][0-9]*", "log", "log.*", "log[-_.]*.txt", "*[-_.]log.txt", "stdout*", "stderr*",
 		"*.tfevents.*", "hparams.yaml", "*.pt.trace.json*", "*.pyc", "*.tmp", "*.lock", "*.pid", "core", "core.[0-9]*", ".nfs*",
@@ -20,7 +23,6 @@ var (
 		"log", "logs", "wandb", "mlruns", ".hydra", ".aim", ".neptune", ".cometml-runs", "lightning_logs", "tensorboard", "tb_logs",
 		".git", ".cache", "__pycache__",
 	}
-	weightEndings = []string{".ckpt", ".pt", ".pth", ".safetensors", ".bin", ".distcp", ".h5", ".keras", ".npz", ".pkl", ".msgpack", ".tar", ".zip"}
 )
 
 func isLog(name string) bool {
@@ -33,7 +35,7 @@ func isLog(name string) bool {
 		return true
 	}
 	inLogFolder := slices.ContainsFunc(strings.Split(folder, "/"), func(part string) bool { return slices.Contains(logFolders, part) })
-	isSaved := slices.Contains(weightEndings, path.Ext(base)) || strings.Contains(name, "checkpoint") || strings.Contains(name, "ckpt")
+	isSaved := jobdir.IsCheckpoint(name) || path.Ext(base) == ".zip"
 	return inLogFolder && !isSaved
 }
 

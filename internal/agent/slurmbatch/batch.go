@@ -171,6 +171,12 @@ func (b *batch) decide(folder *slurmjob.Folder) retry.Decision {
 	return retry.Decide(&b.plan.Spec, jobdir.Attempts(&b.plan.Spec, folder.Records, true))
 }
 
+// applyPolicy completes the latest verdict, which is among the folder's records.
+func (b *batch) applyPolicy(folder *slurmjob.Folder, verdict *jobdir.Verdict) {
+	verdict.Again = b.decide(folder).Again
+	verdict.Message = retry.DescribeProgress(&b.plan.Spec, jobdir.Attempts(&b.plan.Spec, folder.Records, true))
+}
+
 // writeVerdict does what rank 0 could not, because it was killed or never started: it counts the files and records how the
 // attempt ended. cause is what is known from outside, if anything. It counts where no replica recorded a failure of its own.
 func (b *batch) writeVerdict(ctx context.Context, folder *slurmjob.Folder, cause *slurmjob.Ending) error {
@@ -213,7 +219,7 @@ func (b *batch) writeVerdict(ctx context.Context, folder *slurmjob.Folder, cause
 	record.CheckpointFiles = len(checkpoints)
 	record.NoResults = b.plan.Spec.NoResults
 	record.Verdict = &jobdir.Verdict{Attempt: attempt}
-	record.Verdict.Again = b.decide(folder).Again
+	b.applyPolicy(folder, record.Verdict)
 	if !record.Verdict.Again && b.plan.Spec.Sweep == nil {
 		warn(b.tree.Remove(ctx, slurmjob.File(b.id, slurmjob.PrivateFile)))
 	}
@@ -235,7 +241,7 @@ func (b *batch) correctPreemption(ctx context.Context, folder *slurmjob.Folder) 
 	verdict.State = job.Failed
 	verdict.Reason = limitReached.Reason
 	verdict.Message = limitReached.Message
-	verdict.Again = b.decide(folder).Again
+	b.applyPolicy(folder, verdict)
 	for i := range folder.Records {
 		record := &folder.Records[i]
 		if record.Attempt != number {

@@ -54,6 +54,19 @@ func (s *Supervisor) askToStop(trees []tree) {
 	}
 }
 
+// AssumeAsked is for when someone else has sent SIGTERM to all the processes, so that Stop sends them no other.
+func (s *Supervisor) AssumeAsked() {
+	processes := s.Processes()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, p := range processes {
+		// A data loader's worker heeds the signal only once it is an orphan.
+		if p.Name != dataLoader {
+			s.asked[p.ID()] = true
+		}
+	}
+}
+
 func (s *Supervisor) notYetAsked(trees []tree) (due []proc.Info) {
 	forwards := func(t tree) bool {
 		child := s.children[t[0].PID]

@@ -133,6 +133,7 @@ var features = []struct {
 	{driver.Disk, "`--disk`"}, {driver.GPUs, "`--gpus`"}, {driver.GPUType, "`--gpu-type`"}, {driver.InstanceType, "`--instance-type`"},
 	{driver.MultiNode, "`--nodes N`"}, {driver.Elastic, "`--nodes MIN:MAX`"}, {driver.Queue, "`--queue`"}, {driver.Priority, "`--priority`"},
 	{driver.Share, "`--share`"}, {driver.Hold, "`--hold`"}, {driver.After, "`--after`"}, {driver.Retries, "`--retries`"},
+	{driver.UntilDone, "`--until-done`"},
 	{driver.Sweep, "`--sweep`"}, {driver.MaxParallel, "`--max-parallel`"}, {driver.Resume, "`--resume`"}, {driver.Interactive, "`-i`"},
 	{driver.TensorBoard, "`--tensorboard`"}, {driver.Exec, "`stint exec`"}, {driver.Namespaces, "`-n`"},
 	{driver.NativeKubernetes, "Kubernetes manifests"}, {driver.NativeSageMaker, "SageMaker requests"},

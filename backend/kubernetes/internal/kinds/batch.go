@@ -106,9 +106,9 @@ func indexedJob(r *render.Job, pod corev1.PodTemplateSpec, count int) *batchv1.J
 
 // podDeadline ends a pod whose agent fails to enforce the time limit. The
 // deadline also counts pulling the image and setting up, so it is generous.
-// A pod that waits with the job's files gets none.
+// A pod that waits with the job's files gets none, and nor does one that may run any number of attempts.
 func podDeadline(r *render.Job) *int64 {
-	if r.Spec.Timeout == 0 || r.HoldsFiles() {
+	if r.Spec.Timeout == 0 || r.HoldsFiles() || r.Spec.UntilDone {
 		return nil
 	}
 	const padding = 2 * time.Hour

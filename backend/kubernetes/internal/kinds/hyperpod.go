@@ -96,6 +96,8 @@ func (hyperPodJob) Render(r *render.Job) (any, error) {
 		return nil, r.Refuse("cannot give a job a terminal: use stint exec")
 	case retry.Backoff != nil || retry.MaxBackoff != 0 || len(retry.Rules) > 0 || retry.Disruptions != nil:
 		return nil, r.Refuse("is restarted by its operator: keep retries, and use kubernetes.hyperPod.restart in place of retry")
+	case r.Spec.UntilDone:
+		return nil, r.Refuse("is restarted by its operator, which cannot judge progress: use --retries in place of --until-done")
 	case options.Spares < 0:
 		return nil, job.Errorf(job.ErrInvalid, "kubernetes.hyperPod.spares is negative")
 	}

@@ -1,0 +1,42 @@
+package agent
+
+import (
+	_ "embed"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/stintml/stint/internal/agent/gang"
+	"github.com/stintml/stint/internal/agent/launch"
+	"github.com/stintml/stint/job"
+)
+
+// This file is for a platform that may send SIGTERM to every process of a job, and not only to the agent.
+// Slurm does, unless it tracks jobs with control groups and SignalChildrenProcesses is off.
+
+//go:embed spare_data_workers.py
+var spareDataWorkersHook []byte
+
+// spareDataWorkers adds to the hooks of the job's Python, if it has any.
+func (at *attempt) spareDataWorkers(main launch.Process) {
+	first, _, _ := strings.Cut(main.Env["PYTHONPATH"], string(os.PathListSeparator))
+	if at.agent.platform.SignalsAll && filepath.Base(first) == launch.PythonHooksDir {
+		at.warn(describe("protecting data loader workers", at.replica.HookPython(main.Env, "spare_data_workers", spareDataWorkersHook)))
+	}
+}
+
+// allWereSignalled reports whether the platform has sent SIGTERM to the job's processes. A second one would
+// interrupt a handler that is saving, and many scripts take it as an order to exit at once.
+func (at *attempt) allWereSignalled(outcome gang.Outcome) bool {
+	a := at.agent
+	if !a.platform.SignalsAll || a.guard.conn == nil || outcome.Reason != job.ReasonPreempted && outcome.Reason != job.ReasonTimedOut {
+		return false
+	}
+	select {
+	case <-a.signalledPastGuard:
+		return true
+	case <-time.After(a.platform.SignalLag):
+		return false
+	}
+}
