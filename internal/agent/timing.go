@@ -29,8 +29,8 @@ func (at *attempt) recordSaveFound(ctx context.Context) {
 	}
 	var found job.Save
 	consider := func(name string, file jobdir.File) {
-		// An empty file holds no work, and a link's time is when it was restored.
-		if file.Size > 0 && file.Link == "" && !jobdir.IsLog(name) {
+		// A link's time is when it was restored.
+		if file.Link == "" && !jobdir.IsLog(name) {
 			found = jobdir.BetterSave(found, job.Save{Path: name, Time: time.Unix(0, file.ModTime)})
 		}
 	}
