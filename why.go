@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -94,6 +95,10 @@ func (j *Job) explainFailure(ctx context.Context, status *job.Status, e *Explana
 				return "", false
 			}
 			return snapshot.IgnoredBy(code.Folder, name)
+		}
+		evidence.Find = func(pattern string) []string {
+			found, _ := fs.Glob(os.DirFS(code.Folder), pattern) // a malformed pattern matches nothing
+			return found
 		}
 	}
 	e.Causes = []job.Cause{diagnose.Failure(evidence)}

@@ -11,6 +11,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/stintml/stint/internal/protocol/slurmjob"
 	"github.com/stintml/stint/job"
 )
 
@@ -21,6 +22,8 @@ type Evidence struct {
 	Lines []string
 	// LeftOut returns the ignore rule that kept a file of the submitter's folder out of the snapshot.
 	LeftOut func(relative string) (rule string, ok bool)
+	// Find returns the paths in that folder that match a pattern. It is set if LeftOut is.
+	Find func(pattern string) []string
 }
 
 type signature struct {
@@ -40,9 +43,9 @@ var signatures = sync.OnceValue(func() []signature {
 		{"SharedMemory", re(`(?i)insufficient shared memory|out of shared memory|unable to (?:write to file|allocate shared memory|open shared memory object).*(?:/torch_|shm)|error while creating shared memory segment|/dev/shm.*No space left`),
 			"shared memory (/dev/shm) ran out",
 			"use fewer data loader workers, or give the job more --memory, by which /dev/shm is sized in a container"},
-		{"DiskFull", re(`(?i)No space left on device|Disk quota exceeded|the disk that holds .* is full`),
-			"the disk is full",
-			"ask for more --disk, keep fewer checkpoints, or free space with `stint prune`"},
+		{diskFull, re(`(?i)No space left on device|Disk quota exceeded|the disk that holds .* is full`), "the disk is full", freeSpace},
+		{diskFull, re(`PytorchStreamWriter failed writing file|inline_container\.cc:\d+\] \. unexpected pos`),
+			"PyTorch could not write a file, most likely because the disk is full", freeSpace},
 		{job.ReasonOutOfMemory, re(`\bMemoryError\b|Cannot allocate memory|DefaultCPUAllocator: (?:can't allocate|not enough) memory|std::bad_alloc|java\.lang\.OutOfMemoryError`),
 			"the host ran out of memory", moreMemory},
 		{"WrongArchitecture", re(`(?i)exec format error|cannot execute binary file`),
@@ -70,7 +73,7 @@ var lastLineSignatures = sync.OnceValue(func() []signature {
 		{"BadArguments", re(`^\S+: error: ((?:unrecognized arguments|argument|the following arguments)\b.*)`),
 			"the program refused its arguments: $1", "fix the command; stint's own flags go before it, and all that follows its first word is the program's"},
 		{"BadNotebook", re(`^stint: (.*\bnotebook\b.*)`), "$1", "correct the notebook or its parameters, and submit again"},
-		{"Exception", re(`^(?:\[rank\d+\]: )?([\w.]+(?:Error|Exception)(?:: .*)?)$`),
+		{"Exception", re(`^([\w.]+(?:Error|Exception)(?:: .*)?)$`),
 			"the program raised $1", "fix the code that the traceback names; `stint run -i` gives it a terminal for a debugger"},
 	}
 })
@@ -97,14 +100,17 @@ func OwnLines(lines []string) []string {
 	return lines
 }
 
+const diskFull job.Reason = "DiskFull"
+
 const (
 	findFile   = "check the spelling, and that the path is relative to the submitted folder; pass data from elsewhere with --input"
+	freeSpace  = "free space where the job writes, for example with `stint prune`, or keep fewer checkpoints; check your quota, and on a cloud or Kubernetes ask for more --disk"
 	moreMemory = "ask for more --memory, or use a smaller batch or fewer data loader workers"
 )
 
 // Failure returns the cause of a failed job. One that it cannot name has the reason Unknown.
 func Failure(e Evidence) job.Cause {
-	for _, explain := range []func(Evidence) (job.Cause, bool){gpuFault, leftOutFile, readOnlyFolder, noProgress, fromReason, mistypedCommand} {
+	for _, explain := range []func(Evidence) (job.Cause, bool){fullStorage, gpuFault, leftOutFile, readOnlyFolder, noProgress, fromReason, mistypedCommand} {
 		if cause, ok := explain(e); ok {
 			return cause
 		}
@@ -114,7 +120,7 @@ func Failure(e Evidence) job.Cause {
 	}
 	// On a full disk the command's error may not reach the log, so the warnings are searched too.
 	for _, warning := range e.Status.Warnings {
-		if cause, ok := recognise(signatures(), []string{warning}); ok && cause.Reason == "DiskFull" {
+		if cause, ok := recognise(signatures(), []string{warning}); ok && cause.Reason == diskFull {
 			return cause
 		}
 	}
@@ -132,10 +138,21 @@ func Failure(e Evidence) job.Cause {
 		return job.Cause{Reason: status.Reason, Message: "the watchdog saw no progress", Fix: "raise --hang-timeout if the pause is normal, or add --retries to restart from the checkpoint"}
 	}
 	own := OwnLines(e.Lines)
-	if cause, ok := recognise(lastLineSignatures(), own[max(len(own)-1, 0):]); ok {
+	if cause, ok := noTerminal(status, own); ok {
+		return cause
+	}
+	if cause, ok := recognise(lastLineSignatures(), lastWords(own)); ok {
+		return cause
+	}
+	if cause, ok := hydraError(own); ok {
 		return cause
 	}
 	return job.Cause{Reason: "Unknown", Message: "unknown; the output shows none of the faults that stint recognises", Fix: "read the whole output: stint logs " + e.Status.ID}
+}
+
+// fullStorage explains a job that could not even record its own end.
+func fullStorage(e Evidence) (job.Cause, bool) {
+	return job.Cause{Reason: diskFull, Message: "the disk is full", Fix: freeSpace}, strings.Contains(e.Status.Message, slurmjob.StorageFull)
 }
 
 // mistypedCommand explains a first word that was not meant as a program's name.
@@ -212,30 +229,44 @@ func IdleGPUs(history []job.Usage) (ids []string, since time.Duration) {
 }
 
 var missingFile = sync.OnceValues(func() (message, word *regexp.Regexp) {
-	return regexp.MustCompile(`(?i)no such file|not found|does not exist|doesn't exist|can't open|cannot open|could not find|No module named`),
+	return regexp.MustCompile(`(?i)no such file|not found|does not exist|doesn't exist|can't open|cannot open|could not find`),
 		regexp.MustCompile(`'[^']+'|"[^"]+"|[\w./+@-]+`)
 })
 
 // leftOutFile looks for a file that the job missed and the user has, but ignores.
 func leftOutFile(e Evidence) (job.Cause, bool) {
-	message, word := missingFile()
+	if e.LeftOut == nil {
+		return job.Cause{}, false
+	}
 	for _, line := range slices.Backward(append(slices.Clone(e.Lines), e.Status.Message)) {
-		if e.LeftOut == nil || !message.MatchString(line) {
-			continue
-		}
-		for _, text := range word.FindAllString(line, 64) {
-			for _, name := range readings(strings.Trim(text, `'"`), strings.Contains(line, "No module named")) {
-				if rule, ok := e.LeftOut(name); ok {
-					return job.Cause{
-						Reason:  "IgnoredFile",
-						Message: fmt.Sprintf("%s is in your folder, but the ignore rule %s kept it out of the job", name, rule),
-						Fix:     fmt.Sprintf("pass it with --input %s, or add the line !%[1]s to .stintignore", name),
-					}, true
-				}
+		for _, name := range missedFiles(e, line) {
+			if rule, ok := e.LeftOut(name); ok {
+				return job.Cause{
+					Reason:  "IgnoredFile",
+					Message: fmt.Sprintf("%s is in your folder, but the ignore rule %s kept it out of the job", name, rule),
+					Fix:     fmt.Sprintf("pass it with --input %s, or add the line !%[1]s to .stintignore", name),
+				}, true
 			}
 		}
 	}
 	return job.Cause{}, false
+}
+
+// missedFiles returns the paths that a line may be saying the job could not find.
+func missedFiles(e Evidence, line string) (names []string) {
+	for _, pattern := range moduleFiles(line, e.Status.Spec) {
+		if found := e.Find(pattern); len(found) > 0 && strings.Contains(pattern, "/*.") {
+			names = append(names, path.Dir(found[0]), found[0])
+		} else {
+			names = append(names, found...)
+		}
+	}
+	if message, word := missingFile(); message.MatchString(line) {
+		for _, text := range word.FindAllString(line, 64) {
+			names = append(names, readings(strings.Trim(text, `'"`))...)
+		}
+	}
+	return names
 }
 
 // readOnlyFolder looks for a write to a large ignored folder that failed. A container gets such a
@@ -267,11 +298,7 @@ func readOnlyFolder(e Evidence) (job.Cause, bool) {
 }
 
 // readings returns the relative paths that a word of an error message may stand for.
-func readings(text string, module bool) []string {
-	if module {
-		folder := strings.ReplaceAll(text, ".", "/")
-		return []string{folder + ".py", folder}
-	}
+func readings(text string) []string {
 	name := path.Clean(text)
 	if !path.IsAbs(name) {
 		if name == "." || strings.HasPrefix(name, "..") {

@@ -38,6 +38,7 @@ func TestFailure(t *testing.T) {
 			LeftOut: func(name string) (string, bool) {
 				return "rule", name == "conf/my run.json" || name == "lib/private.py"
 			},
+			Find: func(pattern string) []string { return []string{pattern} },
 		})
 		if got.Reason != want || got.Fix == "" || strings.Contains(got.Message, "$") {
 			t.Errorf("%q: got %+v, want %s", log, got, want)

@@ -16,6 +16,7 @@ func FuzzAnyLogHasACause(f *testing.F) {
 	f.Fuzz(func(t *testing.T, log string) {
 		cause := diagnose.Failure(diagnose.Evidence{
 			Status: &job.Status{}, Lines: strings.Split(log, "\n"),
+			Find: func(pattern string) []string { return []string{pattern} },
 			LeftOut: func(name string) (string, bool) {
 				if strings.HasPrefix(filepath.Clean(name)+"/", "../") {
 					t.Errorf("it looked for %q, outside the folder", name)
