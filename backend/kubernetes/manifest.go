@@ -39,6 +39,10 @@ func (c *cluster) renderNative(ctx context.Context, req *driver.Request) (driver
 	if err != nil {
 		return nil, err
 	}
+	// This comes before any word on missing operators, since installing one would not help.
+	if !slices.ContainsFunc(objects, isKnownJob) {
+		return nil, holdsNoJob(file)
+	}
 	s := &submission{cluster: c}
 	resources := make([]kube.Resource, len(objects))
 	var main *native.Object
@@ -57,8 +61,7 @@ func (c *cluster) renderNative(ctx context.Context, req *driver.Request) (driver
 		}
 	}
 	if main == nil {
-		return nil, job.Errorf(job.ErrUnsupported, "%s holds no job that stint knows: a batch/v1 Job, PyTorchJob, TFJob, MPIJob, TrainJob, "+
-			"Volcano Job, TrainingJob, SparkApplication or HyperPodPyTorchJob", file.Source)
+		return nil, holdsNoJob(file)
 	}
 	if err := applyToNative(req.Spec, main, kind); err != nil {
 		return nil, err
@@ -86,6 +89,16 @@ func (c *cluster) renderNative(ctx context.Context, req *driver.Request) (driver
 		s.children = append(s.children, m)
 	}
 	return s, c.dryRunNative(ctx, s, main)
+}
+
+func isKnownJob(o *native.Object) bool {
+	typed := o.GroupVersionKind()
+	return kinds.Of(kube.Resource{Group: typed.Group, Plural: strings.ToLower(typed.Kind) + "s"}) != nil
+}
+
+func holdsNoJob(file *job.Native) error {
+	return job.Errorf(job.ErrUnsupported, "%s holds no job that stint knows: a batch/v1 Job, PyTorchJob, TFJob, MPIJob, TrainJob, "+
+		"Volcano Job, TrainingJob, SparkApplication or HyperPodPyTorchJob; describe it in a stint job file, or create it with kubectl", file.Source)
 }
 
 // madeClaim reports whether a claim exists that came with an earlier manifest. Any other problem is reported when it is created.

@@ -144,8 +144,8 @@ func TestNativeFormatsPassThrough(t *testing.T) {
 }
 
 func TestSet(t *testing.T) {
-	spec := job.Spec{Roles: []job.Role{{Name: "worker", Image: "i"}}}
-	for _, text := range []string{"resources.gpus=2", "roles.worker.count=3", "roles.ps=1", "sweep.grid.model.lr=[1e-3, 0.10]", "labels.a.b/c=no", "command=echo a: b", "priority=0"} {
+	spec := job.Spec{Image: "old", Resources: job.Resources{GPUType: "t4"}, Roles: []job.Role{{Name: "worker", Image: "i"}}}
+	for _, text := range []string{"image=null", "resources.gpuType=null", "env.A=null", "resources.gpus=2", "roles.worker.count=3", "roles.ps=1", "sweep.grid.model.lr=[1e-3, 0.10]", "labels.a.b/c=no", "command=echo a: b", "priority=0"} {
 		if err := Set(&spec, text); err != nil {
 			t.Errorf("%s: %v", text, err)
 		}
@@ -160,7 +160,7 @@ func TestSet(t *testing.T) {
 	want := job.Spec{
 		Resources: job.Resources{GPUs: 2}, Roles: []job.Role{{Name: "worker", Image: "i", Count: 3}, {Name: "ps", Count: 1}},
 		Sweep:  &job.Sweep{Grid: []job.Axis{{Key: "model.lr", Values: []string{"1e-3", "0.10"}}}},
-		Labels: map[string]string{"a.b/c": "no"}, Command: job.Script("echo a: b"), Priority: new(0),
+		Labels: map[string]string{"a.b/c": "no"}, Command: job.Script("echo a: b"), Priority: new(0), Env: map[string]string{"A": "null"},
 	}
 	if diff := cmp.Diff(want, spec); diff != "" {
 		t.Error(diff)

@@ -11,7 +11,7 @@ import (
 )
 
 // Assignment turns "a.b=value" into the map {a: {b: value}}, for decoding over a struct with these fields.
-// The value of a string is the text as typed. Any other may be a [list] or a {map}.
+// The value of a string is the text as typed, except that null clears a field. Any other may be a [list] or a {map}.
 func Assignment(text string, fields []Field) (*yaml.Node, error) {
 	path, value, ok := strings.Cut(text, "=")
 	words := strings.Split(path, ".")
@@ -21,7 +21,7 @@ func Assignment(text string, fields []Field) (*yaml.Node, error) {
 	keys, leaf := splitPath(words, fields)
 	n := Text(value)
 	switch {
-	case leaf.Kind() == reflect.String:
+	case leaf.Kind() == reflect.String && value != "null":
 	case strings.HasPrefix(value, "[") || strings.HasPrefix(value, "{"):
 		var err error
 		n, err = Parse(path, []byte(value))
