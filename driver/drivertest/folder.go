@@ -43,6 +43,10 @@ test ! -e doomed; cmp where-1 where-2; rm where-1 where-2`)}
 		return
 	}
 	j := f.run(spec)
+	status := f.status(j)
+	if found := status.Attempts[len(status.Attempts)-1].Timing.Found; found == nil || found.Path == "" || status.TimeSpent.Unknown.Seconds > 0 {
+		f.Errorf("the second attempt found the save %+v, and the time went as %+v", found, status.TimeSpent)
+	}
 	dir := f.TempDir()
 	first, err := j.Pull(f.ctx, dir, stint.PullOptions{Attempt: 1})
 	f.check(err)

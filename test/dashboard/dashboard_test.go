@@ -95,6 +95,7 @@ func TestDashboard(t *testing.T) {
 		b.open(base + "/jobs/local/" + failed)
 		b.awaitText(".why", "the GPU ran out of memory")
 		b.awaitText(".log", "loading shards")
+		b.awaitText("td", "lost to restarts")
 		b.screenshot("failed")
 		b.open(base + "/capacity")
 		b.awaitText("td", "resnet50")
