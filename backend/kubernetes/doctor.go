@@ -13,6 +13,7 @@ import (
 	"github.com/stintml/stint/backend/kubernetes/internal/kinds"
 	"github.com/stintml/stint/backend/kubernetes/internal/kube"
 	"github.com/stintml/stint/internal/base/parallel"
+	"github.com/stintml/stint/internal/base/words"
 	"github.com/stintml/stint/internal/lifecycle/checks"
 	"github.com/stintml/stint/job"
 )
@@ -173,5 +174,5 @@ func (c *cluster) checkGPUs(ctx context.Context) job.Check {
 	if gpus == 0 {
 		return checks.Warned("gpus", "no node offers a GPU at present", "if there should be some, check the cluster's device plugin")
 	}
-	return checks.Passed("gpus", "%d GPUs on %d of %d nodes", gpus, gpuNodes, len(nodes))
+	return checks.Passed("gpus", "%s on %d of %s", words.Count(gpus, "GPU"), gpuNodes, words.Count(len(nodes), "node"))
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/internal/base/backoff"
 	"github.com/stintml/stint/internal/base/ignore"
+	"github.com/stintml/stint/internal/base/words"
 	"github.com/stintml/stint/internal/protocol/control"
 	"github.com/stintml/stint/job"
 )
@@ -109,7 +110,7 @@ func (d *localDriver) scale(ctx context.Context, id string, workers int) error {
 		if err := resize(tx, j, workers, q.Foreign); err != nil {
 			return err
 		}
-		j.AddEvent(tx.Now, "Scaled", "to "+count(workers, "worker"))
+		j.AddEvent(tx.Now, "Scaled", "to "+words.Count(workers, "worker"))
 		tx.Put(j)
 		return nil
 	})
@@ -152,7 +153,7 @@ func resize(tx *jobdb.Tx, j *jobdb.JobRecord, workers int, foreign policy.Device
 	more := &policy.Job{Queue: j.PolicyJob().Queue, Need: jobdb.NeedOf(missing...)}
 	devices, obstacle := policy.Grow(q.State, more)
 	if obstacle != policy.None {
-		return job.Errorf(job.ErrState, "cannot add %s to job %s now: %s", count(len(missing), "worker"), j.ID, shortage(q.State, more, obstacle))
+		return job.Errorf(job.ErrState, "cannot add %s to job %s now: %s", words.Count(len(missing), "worker"), j.ID, shortage(q.State, more, obstacle))
 	}
 	for _, added := range jobdb.Allocate(missing, devices) {
 		added.Joined = tx.Now

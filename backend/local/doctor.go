@@ -15,6 +15,7 @@ import (
 	"github.com/stintml/stint/backend/local/internal/machine"
 	"github.com/stintml/stint/backend/local/internal/scheduler"
 	"github.com/stintml/stint/internal/base/backoff"
+	"github.com/stintml/stint/internal/base/words"
 	"github.com/stintml/stint/internal/lifecycle/checks"
 	"github.com/stintml/stint/job"
 )
@@ -32,7 +33,7 @@ func (d *localDriver) Doctor(ctx context.Context) ([]job.Check, error) {
 		quotas += share.Quota
 	}
 	if quotas > m.GPUCount() {
-		message := fmt.Sprintf("the quotas add up to %s, and the machine has %d", count(quotas, "GPU"), m.GPUCount())
+		message := fmt.Sprintf("the quotas add up to %s, and the machine has %d", words.Count(quotas, "GPU"), m.GPUCount())
 		found = append(found, checks.Warned("shares", message, "lower the quotas, so that each can be honoured"))
 	}
 	return append(found, d.checkContainer(ctx)), ctx.Err()
@@ -69,7 +70,7 @@ func (d *localDriver) checkQueue(ctx context.Context) job.Check {
 		return checks.Failed("queue", errors.New("jobs wait, and the scheduler does not start"), "read "+scheduler.LogPath(d.folder))
 	}
 	return checks.Passed("queue", "%s, %s CPUs and %s of memory; %d running, %d waiting",
-		count(q.Slots, "slot"), cores(q.MilliCPUs), size(q.Memory), len(q.Running), len(q.Waiting))
+		words.Count(q.Slots, "slot"), cores(q.MilliCPUs), size(q.Memory), len(q.Running), len(q.Waiting))
 }
 
 func (d *localDriver) checkGPUs(ctx context.Context, m *machine.Machine) job.Check {

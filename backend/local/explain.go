@@ -11,6 +11,7 @@ import (
 
 	"github.com/stintml/stint/backend/local/internal/jobdb"
 	"github.com/stintml/stint/backend/local/internal/policy"
+	"github.com/stintml/stint/internal/base/words"
 	"github.com/stintml/stint/job"
 )
 
@@ -89,7 +90,7 @@ func (q *queueView) cause(w policy.Wait, waiting int) job.Cause {
 		cause.Fix = "wait, or raise the queue's cap in the target's settings"
 	case policy.GroupLimit:
 		cause.Reason = job.ReasonMaxParallel
-		cause.Message = fmt.Sprintf("sweep %s runs at most %s at once", j.Group, count(j.GroupLimit, "trial"))
+		cause.Message = fmt.Sprintf("sweep %s runs at most %s at once", j.Group, words.Count(j.GroupLimit, "trial"))
 	case policy.Reserved:
 		cause.Reason = "Reserved"
 		cause.Message = fmt.Sprintf("what is free is kept for %s, which is ahead and needs more", w.Behind.ID)
@@ -99,7 +100,7 @@ func (q *queueView) cause(w policy.Wait, waiting int) job.Cause {
 		cause.Message = "waiting for the end of the grace period of " + holders(q.State, func(r policy.Running) bool { return r.Stopping })
 	case policy.Foreign:
 		cause.Reason = "GPUsBusy"
-		cause.Message = count(j.GPUCount(), "GPU") + " asked; " + q.otherPrograms()
+		cause.Message = words.Count(j.GPUCount(), "GPU") + " asked; " + q.otherPrograms()
 		cause.Fix = "wait for those programs, or end them"
 	case policy.TooLarge:
 		cause.Reason = job.ReasonCannotFit
@@ -144,42 +145,51 @@ func shortage(state *policy.State, j *policy.Job, obstacle policy.Obstacle) stri
 			inQueue.add(r)
 		}
 	}
-	heldBy := func(holds func(policy.Running) bool) string { return ", held by " + holders(state, holds) }
+	usedBy := func(free int64, holds func(policy.Running) bool) string {
+		if free > 0 {
+			return ", the rest in use by " + holders(state, holds)
+		}
+		return ", in use by " + holders(state, holds)
+	}
 	switch obstacle {
 	case policy.Slots:
-		return fmt.Sprintf("0 of %s free", count(state.Slots, "slot")) + heldBy(func(policy.Running) bool { return true })
+		return fmt.Sprintf("0 of %s free", words.Count(state.Slots, "slot")) + usedBy(0, func(policy.Running) bool { return true })
 	case policy.GPUs:
 		eligible := j.Eligible() & state.GPUs
-		message := fmt.Sprintf("%s asked, %d of %d free", count(j.GPUCount(), "GPU"), (eligible &^ state.HeldGPUs() &^ state.Foreign).Len(), eligible.Len())
+		free := (eligible &^ state.HeldGPUs() &^ state.Foreign).Len()
+		message := fmt.Sprintf("%s asked, %d of %d free", words.Count(j.GPUCount(), "GPU"), free, eligible.Len())
 		if eligible&state.HeldGPUs() == 0 && eligible&state.Foreign != 0 {
 			return message
 		}
-		return message + heldBy(func(r policy.Running) bool { return r.Devices&eligible != 0 })
+		return message + usedBy(int64(free), func(r policy.Running) bool { return r.Devices&eligible != 0 })
 	case policy.CPUs:
-		return fmt.Sprintf("%s CPUs asked, %s of %s free", cores(j.MilliCPUs), cores(max(state.MilliCPUs-used.milliCPUs, 0)), cores(state.MilliCPUs)) +
-			heldBy(func(r policy.Running) bool { return r.MilliCPUs > 0 })
+		free := max(state.MilliCPUs-used.milliCPUs, 0)
+		return fmt.Sprintf("%s asked, %s of %s free", cpus(j.MilliCPUs), cores(free), cores(state.MilliCPUs)) +
+			usedBy(free, func(r policy.Running) bool { return r.MilliCPUs > 0 })
 	case policy.Memory:
-		return fmt.Sprintf("%s of memory asked, %s of %s free", size(j.Memory), size(max(state.Memory-used.memory, 0)), size(state.Memory)) +
-			heldBy(func(r policy.Running) bool { return r.Memory > 0 })
+		free := max(state.Memory-used.memory, 0)
+		return fmt.Sprintf("%s of memory asked, %s of %s free", size(j.Memory), size(free), size(state.Memory)) +
+			usedBy(free, func(r policy.Running) bool { return r.Memory > 0 })
 	case policy.QueueSlots:
-		return fmt.Sprintf("queue %s has 0 of %s free", j.Queue, count(state.Queues[j.Queue].Slots, "slot")) +
-			heldBy(func(r policy.Running) bool { return r.Queue == j.Queue })
+		return fmt.Sprintf("queue %s has 0 of %s free", j.Queue, words.Count(state.Queues[j.Queue].Slots, "slot")) +
+			usedBy(0, func(r policy.Running) bool { return r.Queue == j.Queue })
 	case policy.QueueGPUs:
 		limit := state.Queues[j.Queue].GPUs
-		return fmt.Sprintf("%s asked, queue %s has %d of %d free", count(j.GPUCount(), "GPU"), j.Queue, max(limit-inQueue.gpus, 0), limit) +
-			heldBy(func(r policy.Running) bool { return r.Queue == j.Queue && r.Devices != 0 })
+		free := max(limit-inQueue.gpus, 0)
+		return fmt.Sprintf("%s asked, queue %s has %d of %d free", words.Count(j.GPUCount(), "GPU"), j.Queue, free, limit) +
+			usedBy(int64(free), func(r policy.Running) bool { return r.Queue == j.Queue && r.Devices != 0 })
 	}
 	return ""
 }
 
-func count(n int, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return strconv.Itoa(n) + " " + noun
-}
-
 func cores(milliCPUs int64) string { return strconv.FormatFloat(float64(milliCPUs)/1000, 'f', -1, 64) }
+
+func cpus(milliCPUs int64) string {
+	if milliCPUs == 1000 {
+		return "1 CPU"
+	}
+	return cores(milliCPUs) + " CPUs"
+}
 
 // size formats bytes as Mi or Gi, with at most one decimal.
 func size(bytes int64) string {
@@ -203,7 +213,7 @@ func firstFew(items []string) string {
 
 // tooLarge says why a job does not fit on the empty machine, and is empty if it does.
 func tooLarge(c *policy.Config, j *policy.Job) string {
-	asked := count(j.GPUCount(), "GPU") + " asked"
+	asked := words.Count(j.GPUCount(), "GPU") + " asked"
 	switch c.Lacks(j) {
 	case policy.QueueGPUs:
 		return fmt.Sprintf("%s, queue %s holds at most %d", asked, j.Queue, c.Queues[j.Queue].GPUs)
@@ -219,7 +229,7 @@ func tooLarge(c *policy.Config, j *policy.Job) string {
 	case policy.Memory:
 		return fmt.Sprintf("%s of memory asked, this machine has %s", size(j.Memory), size(c.Memory))
 	case policy.CPUs:
-		return fmt.Sprintf("%s CPUs asked, this machine has %s", cores(j.MilliCPUs), cores(c.MilliCPUs))
+		return fmt.Sprintf("%s asked, this machine has %s", cpus(j.MilliCPUs), cores(c.MilliCPUs))
 	}
 	return ""
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/stintml/stint/backend/local/internal/jobdb"
 	"github.com/stintml/stint/backend/local/internal/machine"
 	"github.com/stintml/stint/backend/local/internal/policy"
+	"github.com/stintml/stint/internal/base/words"
 	"github.com/stintml/stint/job"
 )
 
@@ -166,7 +167,7 @@ func (q *queueView) queueRow(name string, t totals) job.Queue {
 		quota("memory", t.memory, q.Memory),
 	)
 	if n := q.Foreign.Len(); n > 0 {
-		row.Note = "other programs use " + count(n, "GPU")
+		row.Note = "other programs use " + words.Count(n, "GPU")
 	}
 	return row
 }
@@ -178,7 +179,7 @@ func (q *queueView) shareRow(name string, t totals, partOfUse float64) job.Queue
 	if share.Quota == 0 {
 		row.Quotas[0].Limit = nil
 	} else if t.gpus > share.Quota {
-		row.Note += ", borrows " + count(t.gpus-share.Quota, "GPU")
+		row.Note += ", borrows " + words.Count(t.gpus-share.Quota, "GPU")
 	}
 	return row
 }

@@ -7,6 +7,7 @@ import (
 	"iter"
 	"reflect"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/stintml/stint/backend/local/internal/jobdb"
@@ -28,7 +29,7 @@ func (d *localDriver) status(ctx context.Context, j *jobdb.JobRecord) *job.Statu
 	status.Attempts = append(slices.Clip(j.Attempts), attempt)
 	status.StartedAt = cmp.Or(j.StartedAt, attempt.StartedAt)
 	if j.Stop != nil {
-		status.Message = "stopping: " + cmp.Or(j.Stop.Message, string(j.Stop.Reason))
+		status.Message = "it was told to stop (" + cmp.Or(j.Stop.Message, strings.ToLower(string(j.Stop.Reason))) + "), and has not ended yet"
 	}
 	return &status
 }

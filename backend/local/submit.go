@@ -15,6 +15,7 @@ import (
 	"github.com/stintml/stint/backend/local/internal/jobdb"
 	"github.com/stintml/stint/backend/local/internal/policy"
 	"github.com/stintml/stint/driver"
+	"github.com/stintml/stint/internal/base/words"
 	"github.com/stintml/stint/internal/process/limits"
 	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/internal/protocol/plan"
@@ -105,7 +106,7 @@ func (s *submission) mentionGPUs(ctx context.Context, db *jobdb.DB) {
 		usable &= m.Visible(list)
 	}
 	if usable != 0 {
-		s.target.Notify(fmt.Sprintf("this machine has %s, and the job will see none: ask with --gpus N", count(usable.Len(), "GPU")))
+		s.target.Notify(fmt.Sprintf("this machine has %s, and the job will see none: ask with --gpus N", words.Count(usable.Len(), "GPU")))
 	}
 }
 

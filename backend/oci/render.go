@@ -12,6 +12,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/stintml/stint/driver"
+	"github.com/stintml/stint/internal/base/words"
 	"github.com/stintml/stint/internal/lifecycle"
 	"github.com/stintml/stint/internal/lifecycle/checks"
 	"github.com/stintml/stint/internal/protocol/plan"
@@ -155,7 +156,7 @@ func (r *rendering) chooseNodes() {
 		alike = alike && m == r.groups[0].machine && role.Image == r.groups[0].image
 		total += role.Count
 		if role.Resources.GPUs > 0 && role.Resources.InstanceType == "" && m.shape != r.options.Shape {
-			r.Noticef("%s runs on %s, which has %d GPUs", role.Name, m.shape, gpusOf(m.shape))
+			r.Noticef("%s runs on %s, which has %s", role.Name, m.shape, words.Count(gpusOf(m.shape), "GPU"))
 		}
 		// A job sees only the GPUs that it asks for, so choosing a GPU shape counts as asking for them all.
 		if role.Resources.GPUs == 0 && gpusOf(m.shape) > 0 {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/oracle/oci-go-sdk/v65/datascience"
 
+	"github.com/stintml/stint/internal/base/words"
 	"github.com/stintml/stint/internal/lifecycle/machines"
 	"github.com/stintml/stint/job"
 )
@@ -97,7 +98,7 @@ func chooseMachine(r job.Resources, o job.OCI) (machine, error) {
 		}
 		m.shape = smallest.Name
 	case r.GPUs > gpusOf(m.shape):
-		return m, job.Errorf(job.ErrInvalid, "%d GPUs asked, and shape %s has %d", r.GPUs, m.shape, gpusOf(m.shape))
+		return m, job.Errorf(job.ErrInvalid, "%s asked, and shape %s has %d", words.Count(r.GPUs, "GPU"), m.shape, gpusOf(m.shape))
 	}
 	m.shape = cmp.Or(m.shape, defaultShape)
 	named, known := gpuShapes().Named(m.shape)

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/stintml/stint/internal/base/words"
 	"github.com/stintml/stint/job"
 )
 
@@ -136,7 +137,7 @@ func (c *cluster) withFigures(ctx context.Context, cause job.Cause, status *job.
 	// Slurm judges each component of a heterogeneous job alone, though no two may share a node.
 	if status.Spec != nil && len(status.Spec.Slots()) > len(p.nodes) {
 		cause = job.Cause{Reason: job.ReasonCannotFit, Permanent: true, Fix: "cancel it, and change --nodes or --queue",
-			Message: fmt.Sprintf("it asks for %d nodes (Slurm: %s)", len(status.Spec.Slots()), r.reason)}
+			Message: fmt.Sprintf("it asks for %s (Slurm: %s)", words.Count(len(status.Spec.Slots()), "node"), r.reason)}
 	}
 	if cause.Reason == job.ReasonCannotFit {
 		cause.Message = "cannot fit: " + cause.Message + "; " + p.describeLimits()

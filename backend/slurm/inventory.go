@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/stintml/stint/internal/base/words"
 	"github.com/stintml/stint/job"
 )
 
@@ -40,9 +41,9 @@ func (p partition) total() (sum node) {
 
 func (p partition) describe(gpusAsked int) string {
 	sum := p.total()
-	text := fmt.Sprintf("%s has %d nodes, with %d of %d CPUs in use", p.name, len(p.nodes), sum.cpusBusy, sum.cpus)
+	text := fmt.Sprintf("%s has %s, with %d of %s in use", p.name, words.Count(len(p.nodes), "node"), sum.cpusBusy, words.Count(sum.cpus, "CPU"))
 	if gpusAsked > 0 {
-		text += fmt.Sprintf(" and %d of %d GPUs (%d asked)", sum.gpusBusy, sum.gpus, gpusAsked)
+		text += fmt.Sprintf(" and %d of %s (%d asked)", sum.gpusBusy, words.Count(sum.gpus, "GPU"), gpusAsked)
 	}
 	return text + p.describeTime()
 }
@@ -56,7 +57,8 @@ func (p partition) describeLimits() string {
 		most.memory = max(most.memory, n.memory)
 		most.gpuTypes = append(most.gpuTypes, n.gpuTypes...)
 	}
-	text := fmt.Sprintf("%s has %d nodes, each with up to %d CPUs, %s of memory and %d GPUs", p.name, len(p.nodes), most.cpus, most.memory, most.gpus)
+	text := fmt.Sprintf("%s has %s, each with up to %s, %s of memory and %s",
+		p.name, words.Count(len(p.nodes), "node"), words.Count(most.cpus, "CPU"), most.memory, words.Count(most.gpus, "GPU"))
 	slices.Sort(most.gpuTypes)
 	if len(most.gpuTypes) > 0 {
 		text += " of type " + strings.Join(slices.Compact(most.gpuTypes), " or ")

@@ -20,6 +20,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/stintml/stint/internal/base/backoff"
+	"github.com/stintml/stint/internal/base/words"
 	"github.com/stintml/stint/internal/present"
 )
 
@@ -164,7 +165,7 @@ func (c *console) live(ctx context.Context, every time.Duration, draw func(conte
 		lines := strings.Split(strings.TrimRight(frame.String(), "\n"), "\n")
 		footer := time.Now().Format(time.TimeOnly) + "  Ctrl-C quits"
 		if room := max(rows-2, 1); len(lines) > room {
-			footer += "  (" + present.Count(len(lines)-room, "more line") + ")"
+			footer += "  (" + words.Count(len(lines)-room, "more line") + ")"
 			lines = lines[:room]
 		}
 		lines = append(lines, "", present.Faint.Paint(c.colour, footer))

@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/stintml/stint"
+	"github.com/stintml/stint/internal/base/words"
 	"github.com/stintml/stint/internal/present"
 	"github.com/stintml/stint/internal/present/ranking"
 	"github.com/stintml/stint/job"
@@ -226,7 +227,7 @@ func (a *app) collectStored(ctx context.Context, j *stint.Job, status *job.Statu
 	case err != nil:
 		return fmt.Errorf("%w\nthe job is kept: try again with `stint pull %s`", err, j.ID())
 	case pulled.TooLarge:
-		a.sayf("the results are %s in %s, so they were not fetched: stint pull %s", present.Size(pulled.Bytes), present.Count(pulled.Files, "file"), j.ID())
+		a.sayf("the results are %s in %s, so they were not fetched: stint pull %s", present.Size(pulled.Bytes), words.Count(pulled.Files, "file"), j.ID())
 	}
 	return nil
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/stintml/stint"
+	"github.com/stintml/stint/internal/base/words"
 	"github.com/stintml/stint/internal/present"
 	"github.com/stintml/stint/job"
 )
@@ -259,7 +260,7 @@ func sweepCounts(sweep *job.SweepStatus) string {
 			counts = append(counts, fmt.Sprintf("%d %s", n, state))
 		}
 	}
-	return present.Count(sweep.Total, "trial") + ": " + strings.Join(counts, ", ")
+	return words.Count(sweep.Total, "trial") + ": " + strings.Join(counts, ", ")
 }
 
 func pairs(m map[string]string, separator string) string {

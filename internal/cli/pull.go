@@ -17,6 +17,7 @@ import (
 
 	"github.com/stintml/stint"
 	"github.com/stintml/stint/internal/base/naming"
+	"github.com/stintml/stint/internal/base/words"
 	"github.com/stintml/stint/internal/present"
 	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/job"
@@ -86,10 +87,10 @@ func (a *app) pull(ctx context.Context, j *stint.Job, dir string, options stint.
 		err = cmp.Or(err, ignoreInGit(resultsFolder))
 	}
 	if err == nil && fetched {
-		a.sayf("%s (%s) in %s", present.Count(pulled.Files, "file"), present.Size(pulled.Bytes), dir)
+		a.sayf("%s (%s) in %s", words.Count(pulled.Files, "file"), present.Size(pulled.Bytes), dir)
 	}
 	if n := len(pulled.Gone); n > 0 {
-		a.sayf("left out %s that later attempts changed or deleted: %s", present.Count(n, "file"), present.Shorten(strings.Join(pulled.Gone, ", "), 120))
+		a.sayf("left out %s that later attempts changed or deleted: %s", words.Count(n, "file"), present.Shorten(strings.Join(pulled.Gone, ", "), 120))
 	}
 	if err == nil && len(pulled.Left) > 0 {
 		a.sayf("%s also has %s: %s", j.ID(), describeWork(pulled.Left), pullCommandFor(j.ID(), pulled.Left))
@@ -136,7 +137,7 @@ func describeWork(work []job.Work) string {
 		if w.Part == job.PartAttempts {
 			name = "results of earlier attempts"
 		}
-		parts = append(parts, fmt.Sprintf("%s (%s, %s)", name, present.Count(w.Files, "file"), present.Size(w.Bytes)))
+		parts = append(parts, fmt.Sprintf("%s (%s, %s)", name, words.Count(w.Files, "file"), present.Size(w.Bytes)))
 	}
 	return strings.Join(parts, " and ")
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/stintml/stint"
+	"github.com/stintml/stint/internal/base/words"
 	"github.com/stintml/stint/internal/present"
 	"github.com/stintml/stint/job"
 )
@@ -81,13 +82,13 @@ func (a *app) pruneCommand() *cobra.Command {
 			if options.DryRun {
 				verb = "would delete"
 			}
-			a.sayf("%s %s", verb, present.Count(len(pruned.Deleted), "job"))
+			a.sayf("%s %s", verb, words.Count(len(pruned.Deleted), "job"))
 			if pruned.Environments > 0 {
-				a.sayf("%s %s that no job uses", verb, present.Count(pruned.Environments, "cached environment"))
+				a.sayf("%s %s that no job uses", verb, words.Count(pruned.Environments, "cached environment"))
 			}
 			if n := len(pruned.Spared); n > 0 {
 				a.sayf("spared %s whose results or checkpoints were never pulled (%s): fetch them with `stint pull --all`, or use --force",
-					present.Count(n, "job"), present.Shorten(strings.Join(pruned.Spared, ", "), 120))
+					words.Count(n, "job"), present.Shorten(strings.Join(pruned.Spared, ", "), 120))
 			}
 			return cmp.Or(err, a.print(pruned, func() error {
 				for _, id := range pruned.Deleted {

@@ -103,14 +103,6 @@ func Number(value float64) string {
 	return strconv.FormatFloat(value, 'g', 5, 64)
 }
 
-// Count returns "1 file" or "2 files".
-func Count(n int, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return strconv.Itoa(n) + " " + noun
-}
-
 // JSON prints a value, indented.
 func JSON(w io.Writer, value any) error {
 	encoder := json.NewEncoder(w)

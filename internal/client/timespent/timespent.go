@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/stintml/stint/internal/base/words"
 	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/job"
 )
@@ -64,7 +65,7 @@ func Of(status *job.Status, now time.Time) *job.TimeSpent {
 		l.note("the job's state is not confirmed, and the figures assume that it is still %s", status.State)
 	}
 	if status.GPUs > 0 && status.Spec != nil && status.Spec.Nodes.Elastic() {
-		l.note("the job can change size, and its GPU-hours assume %d GPUs throughout", status.GPUs)
+		l.note("the job can change size, and its GPU-hours assume %s throughout", words.Count(status.GPUs, "GPU"))
 	}
 	return finish(l.TimeSpent)
 }
