@@ -165,7 +165,7 @@ func (l *ledger) bookRun(attempt job.Attempt, later []job.Attempt, end time.Time
 		return
 	}
 	save := *next.Timing.Found
-	saved := save.Time.After(l.at)
+	saved := save.Time.After(*cmp.Or(attempt.Timing.PlacedAt, attempt.StartedAt))
 	l.book(&l.Running, earlier(save.Time, end), true)
 	switch {
 	case l.maySaveElsewhere(attempt, *next):

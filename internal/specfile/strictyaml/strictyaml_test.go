@@ -133,7 +133,7 @@ func TestErrors(t *testing.T) {
 
 func TestAssignment(t *testing.T) {
 	var got sample
-	for _, text := range []string{"name=[a: b", "env.a.b/c=x=y,z", "env.E=", "args=[a, 1.10]", "types.h100.80g.gpus=8", "free.a.b=2", "queue=null"} {
+	for _, text := range []string{"name=[a: b", "env.a.b/c=x=y,z", "env.E=", "args=[a, 1.10]", "types.h100.80g.gpus=8", "free.a.b=2", "queue=q", "queue=null"} {
 		n, err := Assignment(text, Fields(reflect.TypeFor[sample]()))
 		if err == nil {
 			err = new(Decoder).Decode(n, &got)
@@ -143,7 +143,7 @@ func TestAssignment(t *testing.T) {
 		}
 	}
 	want := sample{
-		Common: &Common{"null"}, Name: "[a: b", Env: map[string]string{"a.b/c": "x=y,z", "E": ""}, Args: []string{"a", "1.10"},
+		Common: &Common{}, Name: "[a: b", Env: map[string]string{"a.b/c": "x=y,z", "E": ""}, Args: []string{"a", "1.10"},
 		Types: map[string]size{"h100.80g": {GPUs: 8}}, Free: map[string]any{"a": map[string]any{"b": int64(2)}},
 	}
 	if diff := cmp.Diff(want, got); diff != "" {
