@@ -5,10 +5,12 @@ set -euo pipefail
 . "$(dirname "$0")/../testbed/lib.sh"
 cd "$REPO"
 
-need_apt python3
+need_apt python3 iproute2
 need_conda pytorch pytorch-cpu scikit-learn
 if [ "${CI:-}" != true ]; then
   need_conda openmpi openmpi mpi4py numpy
+  need_conda jax python=3.12 jax 'jaxlib=*=cpu*'
+  need_conda dask python=3.12 dask-core distributed
   need_conda apptainer apptainer
 fi
 exec test/testbed/slurm.sh with go test -tags e2e -count=1 -parallel 8 -timeout 20m "$@" ./test/slurm/

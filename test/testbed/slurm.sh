@@ -5,6 +5,7 @@
 #   slurm.sh offline COMMAND...   the same, but only the login node has a network
 #   slurm.sh install              install the packages, and add the ordinary user that ssh logs in as
 #   slurm.sh up DIR               start; then `. DIR/env`
+#   slurm.sh apart DIR            the same, but each node has its own network and name, which is 127.0.1.1 there
 #   slurm.sh forget DIR           restart the controller with no memory of any job
 #   slurm.sh halt DIR             stop the controller alone; `resume` starts it again
 #   slurm.sh down DIR             stop
@@ -20,6 +21,7 @@ PATH=$PATH:/usr/sbin
 user=stint-test
 nodes=(n1 n2)
 offline=false
+apart=false
 
 install() {
   need_apt slurmctld slurmd slurm-client munge openssh-server openssh-client
@@ -54,15 +56,50 @@ cut_off() {
   ip -n "$link" link set lo up
 }
 
+# set_apart PORT gives each node a network of its own, on a bridge that ends at this machine, and sets cluster_address.
+set_apart() {
+  local bridge=stint$1 subnet=198.19.$(($1 / 32 % 256)) last=$(($1 % 32 * 8 + 1)) node
+  cluster_address=$subnet.$last
+  echo "$bridge" >"$dir/bridge"
+  ip link add "$bridge" type bridge
+  ip address add "$cluster_address/29" dev "$bridge"
+  ip link set "$bridge" up
+  printf '127.0.0.1 localhost\n%s %s\n' "$cluster_address" "$(hostname -s)" >"$dir/hosts"
+  for node in "${nodes[@]}"; do
+    ip netns add "$bridge$node"
+    ip link add "$bridge$node" type veth peer name "net-$node" netns "$bridge$node"
+    ip link set "$bridge$node" master "$bridge" up
+    ip -n "$bridge$node" address add "$subnet.$((++last))/29" dev "net-$node"
+    ip -n "$bridge$node" link set "net-$node" up
+    ip -n "$bridge$node" link set lo up
+    echo "$subnet.$last $node" >>"$dir/hosts"
+  done
+  for node in "${nodes[@]}"; do sed "s/.* $node\$/127.0.1.1 $node/" "$dir/hosts" >"$dir/hosts-$node"; done
+}
+
+# named HOST FILE COMMAND... starts a daemon that has this host name, and this file as /etc/hosts.
+named() {
+  # shellcheck disable=SC2016 # the inner shell expands them
+  unshare --uts --mount sh -c 'hostname "$1" && mount --bind "$2" /etc/hosts && shift 2 && exec "$@"' sh "$@"
+}
+
+start_node() {
+  if $apart; then
+    named "$1" "$dir/hosts-$1" nsenter --net="/run/netns/$(cat "$dir/bridge")$1" slurmd -f "$SLURM_CONF" -N "$1"
+  else
+    in_cluster slurmd -f "$SLURM_CONF" -N "$1"
+  fi
+}
+
 # in_cluster COMMAND... starts a daemon in the cluster's network.
 in_cluster() {
   if [ -f "$dir/netns" ]; then nsenter --net="/run/netns/$(cat "$dir/netns")" "$@"; else "$@"; fi
 }
 
 configure_slurm() {
-  local port=$1 node gpu listen=NoCtldInAddrAny,NoInAddrAny
+  local port=$1 node gpu place listen=NoCtldInAddrAny,NoInAddrAny
   # These bind to the address of the host's name, which is loopback.
-  if $offline; then listen=; fi
+  if $offline || $apart; then listen=; fi
   mungekey --create --keyfile="$dir/munge.key"
   cat >"$SLURM_CONF" <<CONF
 ClusterName=test
@@ -106,7 +143,9 @@ CONF
       ln -s /dev/null "$dir/dev/$node-gpu$gpu" # it must be a device file
       echo "NodeName=$node Name=gpu Type=fake File=$dir/dev/$node-gpu$gpu" >>"$dir/gres.conf"
     done
-    echo "NodeName=$node NodeHostname=$(hostname -s) NodeAddr=$cluster_address Port=$((++port)) CPUs=32 RealMemory=4096 TmpDisk=1024 Gres=gpu:fake:2 Features=any,is$node"
+    place="NodeHostname=$(hostname -s) NodeAddr=$cluster_address"
+    if $apart; then place=NodeHostname=$node; fi
+    echo "NodeName=$node $place Port=$((++port)) CPUs=32 RealMemory=4096 TmpDisk=1024 Gres=gpu:fake:2 Features=any,is$node"
   done >>"$SLURM_CONF"
 }
 
@@ -165,6 +204,7 @@ up() {
   chmod 755 "$dir"
   port=$(free_ports 4)
   if $offline; then cut_off "$port"; fi
+  if $apart; then set_apart "$port"; fi
   configure_slurm "$port"
   configure_ssh $((port + 3))
   echo "export SLURM_CONF=$SLURM_CONF STINT_TEST_SLURM=$dir STINT_TEST_SSH_PORT=$((port + 3))" >"$dir/env"
@@ -172,7 +212,7 @@ up() {
   munged --socket="$dir/run/munge.sock" --key-file="$dir/munge.key" --pid-file="$dir/run/munged.pid" \
     --log-file="$dir/log/munged.log" --seed-file="$dir/run/munged.seed"
   resume
-  for node in "${nodes[@]}"; do in_cluster slurmd -f "$SLURM_CONF" -N "$node"; done
+  for node in "${nodes[@]}"; do start_node "$node"; done
   "$(command -v sshd)" -f "$dir/ssh/sshd_config" -E "$dir/log/sshd.log"
   await_nodes
 }
@@ -198,7 +238,18 @@ stop() {
 
 halt() { stop "$dir/run/slurmctld.pid"; }
 
-resume() { in_cluster slurmctld -f "$SLURM_CONF"; }
+resume() {
+  if [ -f "$dir/bridge" ]; then
+    named "$(hostname -s)" "$dir/hosts" slurmctld -f "$SLURM_CONF"
+  else
+    in_cluster slurmctld -f "$SLURM_CONF"
+  fi
+}
+
+apart() {
+  apart=true
+  up
+}
 
 forget() {
   halt
@@ -222,11 +273,16 @@ down() {
     ip netns delete "$(cat "$dir/netns")"
     rm "$dir/netns"
   fi
+  if [ -f "$dir/bridge" ]; then
+    for node in "${nodes[@]}"; do ip netns delete "$(cat "$dir/bridge")$node"; done
+    ip link delete "$(cat "$dir/bridge")"
+    rm "$dir/bridge"
+  fi
 }
 
 case ${1:-}:$# in
 install:1) install ;;
-up:2 | forget:2 | halt:2 | resume:2 | down:2)
+up:2 | apart:2 | forget:2 | halt:2 | resume:2 | down:2)
   dir=$(realpath -m "$2")
   export SLURM_CONF=$dir/slurm.conf
   "$1"
@@ -246,7 +302,7 @@ with:* | offline:*)
   "${@:2}"
   ;;
 *)
-  echo "usage: $0 with COMMAND... | offline COMMAND... | install | up DIR | forget DIR | halt DIR | resume DIR | down DIR" >&2
+  echo "usage: $0 with COMMAND... | offline COMMAND... | install | up DIR | apart DIR | forget DIR | halt DIR | resume DIR | down DIR" >&2
   exit 2
   ;;
 esac

@@ -8,7 +8,7 @@ import os
 import socket
 import sys
 from argparse import Namespace
-from typing import Any, Optional
+from typing import Any
 
 
 def node_count() -> int:
@@ -89,7 +89,7 @@ def count_accelerate_processes(args: Namespace, config: Any) -> int:
     """Returns the number for all nodes together."""
     nodes = args.num_machines or node_count()
     each = os.environ.get("PET_NPROC_PER_NODE", "")
-    total: Optional[int] = args.num_processes
+    total: int | None = args.num_processes
     if total is None and getattr(config, "num_processes", 0) > 0:
         return int(max(config.num_processes // config.num_machines, 1) * nodes)
     if total is None:
@@ -124,7 +124,7 @@ def choose_accelerate_launcher(args: Namespace, config: Any) -> None:
 def adapt_fabric_run(cli: Any) -> None:
     if has_outside_peers("--main-address"):
         return
-    defaults: "dict[str, object]" = {"main_port": main_port()}
+    defaults: dict[str, object] = {"main_port": main_port()}
     if node_count() > 1:
         defaults.update(num_nodes=node_count(), node_rank=int(os.environ["NODE_RANK"]), main_address=os.environ["MASTER_ADDR"])
     for option in cli._run.params:
@@ -137,6 +137,10 @@ def adapt_lightning(environments: Any) -> None:
         # It would advise srun, and name its log folder after Slurm's job, which all attempts share.
         environments.SLURMEnvironment._validate_srun_used = staticmethod(lambda: None)
         environments.SLURMEnvironment.job_id = staticmethod(lambda: None)
+        if "RANK" not in os.environ and "LOCAL_RANK" not in os.environ:
+            from lightning_utilities.core.rank_zero import rank_zero_only
+
+            rank_zero_only.rank = 0  # It would take SLURM_PROCID, and a node that trains by itself would log nothing.
     environments.LightningEnvironment.validate_settings = check_lightning_nodes
 
 

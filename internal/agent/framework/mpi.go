@@ -191,6 +191,12 @@ func writeMPIRun(r *replica, name string) error {
 	// By default MPICH has the nodes reach each other by their aliases, and reach mpirun by a name that may not resolve.
 	target, _ := filepath.EvalSymlinks(real)
 	if host := r.self().Host; strings.Contains(filepath.Base(target), "hydra") {
+		// It would also give every node this one's interface.
+		for _, variable := range []string{"GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"} {
+			if !r.localOnly {
+				script += `[ "$` + variable + `" != ` + shell.Quote(r.env[variable]) + ` ] || unset ` + variable + "\n"
+			}
+		}
 		script += `set -- -disable-hostname-propagation -localhost ` + shell.Quote(host) + ` "$@"` + "\n"
 	}
 	_, err := writeScript(r, "mpi/"+name, strings.ReplaceAll(script, "%", "%%")+"exec %s \"$@\"\n", real)

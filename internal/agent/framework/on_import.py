@@ -20,15 +20,14 @@ for package in ("lightning.fabric", "lightning_fabric"):
     ADAPTERS[package + ".plugins.environments"] = "adapt_lightning"
 
 SOURCE = os.path.join(os.path.dirname(os.path.abspath(__file__)), "adapters.py")
-functions: "dict[str, object]" = {}
 
 
 def adapt(name: str, module: ModuleType) -> None:
     try:
-        if not functions:
-            with open(SOURCE, "rb") as file:
-                exec(compile(file.read(), SOURCE, "exec"), functions)
-        functions[ADAPTERS[name]](module)  # type: ignore[operator]
+        # This folder has left sys.path by now.
+        adapters = ModuleType("stint_adapters")
+        SourceFileLoader(adapters.__name__, SOURCE).exec_module(adapters)
+        getattr(adapters, ADAPTERS[name])(module)
     except (AttributeError, ImportError, OSError) as error:
         # Another release may be laid out differently. A job on one node loses little by it.
         if os.environ.get("STINT_NODES", "1") != "1":

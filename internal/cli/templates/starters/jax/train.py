@@ -1,16 +1,9 @@
 """Fits a weight to the mean of the processes' data: 1, 2 and so on."""
 
-import os
-
 import jax
 import jax.numpy as jnp
 
-# JAX reads JAX_COORDINATOR_ADDRESS by itself, but not these two.
-jax.distributed.initialize(
-    num_processes=int(os.environ["JAX_NUM_PROCESSES"]),
-    process_id=int(os.environ["JAX_PROCESS_ID"]),
-    cluster_detection_method="deactivate",
-)
+jax.distributed.initialize()
 
 
 def step(weight: jax.Array, y: jax.Array) -> jax.Array:
