@@ -58,7 +58,7 @@ func Load(path string, opts Options) (spec job.Spec, notices []string, err error
 	}
 	docs, err := strictyaml.ParseAll(name, text)
 	if err != nil {
-		return job.Spec{}, nil, err
+		return job.Spec{}, nil, explainForeign(name, text, err)
 	}
 	if len(docs) == 0 {
 		return job.Spec{}, nil, job.Errorf(job.ErrInvalid, "%s is empty: `stint init` writes a job file to start from", name)
@@ -76,6 +76,9 @@ func Load(path string, opts Options) (spec job.Spec, notices []string, err error
 		return spec, notices, nil
 	}
 	if format := nativeFormat(docs[0].Root); format != "" {
+		if err := refuseOtherWorkload(name, docs); err != nil {
+			return job.Spec{}, nil, err
+		}
 		// It is submitted as it is, so a default such as the target's image has no place in it.
 		return job.Spec{Native: &job.Native{Format: format, Source: name, Data: text}}, nil, nil
 	}
@@ -84,7 +87,7 @@ func Load(path string, opts Options) (spec job.Spec, notices []string, err error
 			"%s:%d: a Kubernetes manifest needs an apiVersion, and an ADS file is one document of kind job or distributed", name, kind.Line)
 	}
 	if err := decodeFile(name, dir, docs, opts.Target, &spec); err != nil {
-		return job.Spec{}, nil, err
+		return job.Spec{}, nil, explainForeign(name, text, err)
 	}
 	if opts.OnSecret != nil && holdsWebhook(docs[0].Root) {
 		opts.OnSecret()
