@@ -158,10 +158,15 @@ func (r *run) endingInSlurm() *slurmjob.Ending {
 		return ending(job.Failed, job.ReasonLost, "a node of the job failed")
 	}
 	message := fmt.Sprintf("the batch script ended (%s, %s) and left no record: see %s in the storage", r.row.state, describeWait(r.row.waitStatus), jobdir.Job(r.row.parent))
+	reason := job.ReasonLost
 	if r.Latest() == 0 {
-		return ending(job.Failed, job.ReasonSetupFailed, message+", and check that the compute nodes share that")
+		reason = job.ReasonSetupFailed
+		message += ", and check that the compute nodes share that"
 	}
-	return ending(job.Failed, job.ReasonLost, message)
+	if r.row.waitStatus == slurmjob.ExitStorageFull<<8 {
+		message = slurmjob.StorageFull
+	}
+	return ending(job.Failed, reason, message)
 }
 
 func describeWait(status int) string {

@@ -22,6 +22,7 @@ import (
 	"github.com/stintml/stint/internal/agent/slurmbatch"
 	"github.com/stintml/stint/internal/process/proc"
 	"github.com/stintml/stint/internal/protocol/plan"
+	"github.com/stintml/stint/internal/protocol/slurmjob"
 	"github.com/stintml/stint/job"
 )
 
@@ -198,5 +199,9 @@ func slurmBatchCommand(ctx context.Context, args []string) (int, error) {
 	if *planFile == "" || flags.NArg() == 0 {
 		return 0, usagef("--plan and the srun command are needed")
 	}
-	return slurmbatch.Run(ctx, *planFile, flags.Args())
+	code, err := slurmbatch.Run(ctx, *planFile, flags.Args())
+	if errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) {
+		code = slurmjob.ExitStorageFull
+	}
+	return code, err
 }
