@@ -95,7 +95,8 @@ func (r *run) describeLive(report *lifecycle.Report) {
 	launch := r.Launches[r.Latest()]
 	// The row may be older than the files, so its count of restarts tells which attempt it is about.
 	aboutNextAttempt := launch == nil || row.restarts > launch.Restarts
-	if r.AttemptOpen() && launch != nil && aboutNextAttempt {
+	// A requeued job is COMPLETING while its last attempt still saves.
+	if r.AttemptOpen() && launch != nil && aboutNextAttempt && row.state != "COMPLETING" {
 		report.Aborted = true
 		report.StartedAt = &launch.Time
 		report.AbortReason = launch.Stopping

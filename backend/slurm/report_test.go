@@ -62,6 +62,7 @@ func TestStatus(t *testing.T) {
 		"about to be requeued":           {[]fact{preempted, slurmSays(row{state: "RUNNING"})}, "queued Preempted [Preempted]"},
 		"starting again":                 {[]fact{preempted, slurmSays(row{state: "RUNNING", restarts: 1})}, "starting  [Preempted]"},
 		"requeued from a dead node":      {[]fact{running, slurmSays(row{state: "PENDING", restarts: 1})}, "queued Lost [Lost]"},
+		"requeued while it saves":        {[]fact{running, slurmSays(row{state: "COMPLETING", restarts: 1})}, "running  []"},
 		"killed while it saved":          {[]fact{running, stopping, slurmSays(row{state: "PENDING", restarts: 1})}, "queued Preempted [Preempted]"},
 		"cancelled between tries":        {[]fact{preempted, cancelled}, "cancelled Cancelled [Preempted]"},
 		"preempted for good":             {[]fact{preempted, slurmSays(row{state: "PREEMPTED"})}, "failed Preempted [Preempted]"},

@@ -2,9 +2,7 @@ package agent
 
 import (
 	_ "embed"
-	"os"
 	"path/filepath"
-	"strings"
 	"time"
 
 	"github.com/stintml/stint/internal/agent/gang"
@@ -19,10 +17,10 @@ import (
 var spareDataWorkersHook []byte
 
 // spareDataWorkers adds to the hooks of the job's Python, if it has any.
-func (at *attempt) spareDataWorkers(main launch.Process) {
-	first, _, _ := strings.Cut(main.Env["PYTHONPATH"], string(os.PathListSeparator))
-	if at.agent.platform.SignalsAll && filepath.Base(first) == launch.PythonHooksDir {
-		at.warn(describe("protecting data loader workers", at.replica.HookPython(main.Env, "spare_data_workers", spareDataWorkersHook)))
+func (at *attempt) spareDataWorkers() {
+	if at.agent.platform.SignalsAll && at.tempDir != "" {
+		_, err := at.replica.WriteTemp(filepath.Join(launch.PythonHooksDir, launch.PythonHookFile("spare_data_workers")), spareDataWorkersHook, 0o600)
+		at.warn(describe("protecting data loader workers", err))
 	}
 }
 

@@ -55,6 +55,7 @@ func (at *attempt) work() error {
 	if l.Helper {
 		at.session.Helper()
 	}
+	at.spareDataWorkers()
 	at.watchProgress(ctx)
 	at.output.observe(newLogObserver(at))
 	oomKills := watch.CountOOMKills()
@@ -131,7 +132,6 @@ func (at *attempt) prepare(ctx context.Context) (main launch.Process, err error)
 	at.setEnv(main.Env)
 	if !runtimes.InContainer(at.replica) {
 		main = pyreport.Hook(at.replica, main)
-		at.spareDataWorkers(main)
 	}
 	_, err = at.modelRegistry()
 	return main, err
