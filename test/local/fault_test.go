@@ -1,0 +1,109 @@
+package local
+
+import (
+	"path/filepath"
+	"testing"
+
+	"github.com/stintml/stint/job"
+)
+
+const eccError = `{ echo "RuntimeError: CUDA error: uncorrectable ECC error encountered" >&2; exit 1; }`
+
+// withBreakableGPUs gives the machine three GPUs. The shared file lostN makes one fall off the bus,
+// eccN holds its count of uncorrectable errors, and hung stops nvidia-smi from answering a check.
+func (m *machine) withBreakableGPUs() *machine {
+	m.Program("nvidia-smi", `cd "${0%/*}"; code=0; gpus="0 1 2"
+case $3 in --id=*) gpus=${3#--id=} ;; esac
+case $1 in *ecc.errors*) echo asked >>checks; [ ! -e hung ] || exec sleep 600 ;; esac
+for i in $gpus; do
+  if [ -e lost$i ]; then echo "Unable to determine the device handle for GPU$i: 0000:0$i:00.0: Unknown Error"; code=255; continue; fi
+  case $1 in
+  --query-gpu=index,uuid,name) echo "$i, GPU-$i, NVIDIA A100" ;;
+  *ecc.errors*) echo "$i, GPU-$i, 00000000:0$i:00.0, P0, $(cat ecc$i 2>/dev/null || echo 0), [N/A], No, No" ;;
+  esac
+done
+exit $code`)
+	return m
+}
+
+// wantFault checks the fault of a job's first attempt, on whichever host the test runs.
+func (m *machine) wantFault(id string, source job.FaultSource, evidence string, gpus ...string) {
+	m.Helper()
+	first := m.Get(id).Attempts[0]
+	m.Equal(first.Fault, &job.Fault{Node: first.Replicas[0].Node, GPUs: gpus, Source: source, Evidence: evidence})
+}
+
+func TestAJobLeavesAFaultyGPU(t *testing.T) {
+	m := newMachine(t, "").withBreakableGPUs()
+	m.submit("logged", `[ "$CUDA_VISIBLE_DEVICES" != 0 ] || `+eccError, "--gpus", "1")
+	m.Stint("wait", "logged")
+	m.WantAttempts("logged", "NodeFault", "succeeded")
+	m.wantFault("logged", job.FaultInLog, "uncorrectable ECC error", "0")
+	m.Says("get logged", "attempt 1 failed: GPU 0 of ", "attempt 2 on GPU 1")
+
+	// The driver knows which of two it was, so the job keeps the other.
+	m.submit("counted", `[ "$CUDA_VISIBLE_DEVICES" = 0,2 ] || { echo 1 >"$SHARED/ecc1"; exit 1; }`, "--gpus", "2")
+	m.Stint("wait", "counted")
+	m.wantFault("counted", job.FaultInDriver, "uncorrectable ECC error", "1")
+}
+
+func TestALostGPUIsFoundBeforeTheCommandStarts(t *testing.T) {
+	m := newMachine(t, "").withBreakableGPUs()
+	m.open("lost0")
+	m.submit("j", `echo "$CUDA_VISIBLE_DEVICES" >>"$SHARED/ran"`, "--gpus", "1")
+	m.Stint("wait", "j")
+	m.wantFault("j", job.FaultInCheck, "GPU is lost", "0")
+	m.wantLines("ran", "1")
+
+	m.submit("all", "true", "--gpus", "3", "--notify", `echo "$STINT_REASON: $STINT_SUMMARY" >>"$SHARED/notified"`)
+	m.Fails(1, "wait", "all")
+	m.WantAttempts("all", "NodeFault")
+	m.Contains(m.awaitLines("notified", 1)[0], "NodeFault: ", "GPU 0 of ", "GPU is lost", "cannot run without GPU 0")
+	m.Says("why all", "the hardware failed, not the code")
+
+	m.Stint("run", "--gpus", "3", "-e", "STINT_GPU_CHECK=off", "--", "true")
+}
+
+func TestAFaultThatFollowsTheJobIsItsOwn(t *testing.T) {
+	m := newMachine(t, "gpus: 4")
+	m.submit("gpu", eccError, "--gpus", "1")
+	m.submit("cpu", eccError)
+	m.Fails(1, "wait", "gpu", "cpu")
+	m.WantAttempts("gpu", "NodeFault", "NodeFault", "Error")
+	m.Says("why gpu", "followed the job from GPU 0 of ", "so it is the job's")
+	m.WantAttempts("cpu", "NodeFault", "NodeFault", "NodeFault")
+}
+
+func TestWhatIsNoFault(t *testing.T) {
+	m := newMachine(t, "").withBreakableGPUs()
+	m.Stint("run", "--", "true")
+	m.wantLines("checks")
+
+	m.Write(filepath.Join(m.shared, "ecc0"), "5")
+	m.open("lost2")
+	m.submit("bug", `echo 1 >"$SHARED/ecc1"; echo "RuntimeError: CUDA error: device-side assert triggered"; exit 1`, "--gpus", "1")
+	m.Fails(1, "wait", "bug")
+	m.WantAttempts("bug", "Error")
+
+	m.submit("survived", `echo 6 >"$SHARED/ecc0"; echo "CUDA error: uncorrectable ECC error"`, "--gpus", "1")
+	m.Stint("wait", "survived")
+	m.WantAttempts("survived", "succeeded")
+}
+
+func TestAHungDriverDoesNotHoldAJobUp(t *testing.T) {
+	m := newMachine(t, "").withBreakableGPUs()
+	m.open("hung")
+	m.Try("run", "--gpus", "1", "--", "echo", "trained").Exits(0).Prints("trained", "nvidia-smi did not answer")
+}
+
+func TestAPeersFailureIsTracedToTheFaultyReplica(t *testing.T) {
+	m := newMachine(t, "").withBreakableGPUs()
+	m.submit("j", `[ "$STINT_ATTEMPT" = 1 ] || exit 0
+		if [ "$STINT_RANK" = 1 ]; then touch "$SHARED/lost1"; exec sleep 600; fi
+		await lost1; echo "ncclRemoteError: remote process exited"; exit 1`, "--nodes", "2", "--gpus", "1")
+	m.Stint("wait", "j")
+	m.wantFault("j", job.FaultInDriver, "GPU is lost", "1")
+	status := m.Get("j")
+	m.Equal(status.Attempts[0].FirstFailure, status.Replicas[1].Name)
+	m.Equal([][]string{status.Replicas[0].GPUs, status.Replicas[1].GPUs}, [][]string{{"0"}, {"2"}})
+}
