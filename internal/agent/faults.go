@@ -112,13 +112,16 @@ func (at *attempt) examineDriver(ctx context.Context) {
 // examineLog runs once the log is complete, and blames a failure on the hardware if the log does.
 func (at *attempt) examineLog() {
 	finding := at.faults.log.Fault()
-	if finding == nil || !at.mayBeFault() {
+	// At a terminal, the user may only have been reading an old log.
+	if finding == nil || at.terminal != nil || !at.mayBeFault() {
 		return
 	}
 	fault := at.faultOf(*finding, job.FaultInLog)
 	if at.agent.logsOtherNodes() {
-		fault.Node = finding.Node
 		fault.GPUs = nil
+		if !at.agent.platform.OneMachine {
+			fault.Node = finding.Node
+		}
 	}
 	at.blame(fault)
 }
@@ -126,9 +129,6 @@ func (at *attempt) examineLog() {
 // logsOtherNodes reports whether this replica's log also has the output of processes on other nodes.
 func (a *agent) logsOtherNodes() bool {
 	spec := &a.plan.Spec
-	if a.platform.OneMachine {
-		return false
-	}
 	if spec.Sbatch != nil {
 		return a.id.Allocated > 1
 	}

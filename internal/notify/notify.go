@@ -25,6 +25,7 @@ import (
 	"github.com/stintml/stint/internal/process/proc"
 	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/internal/protocol/plan"
+	"github.com/stintml/stint/internal/protocol/retry"
 	"github.com/stintml/stint/job"
 )
 
@@ -99,6 +100,12 @@ func Summary(s *job.Status) string {
 	}
 	if detail := cmp.Or(s.Message, string(s.Reason)); detail != "" && s.State != job.Succeeded {
 		text += ": " + detail
+	}
+	// A job that got past a fault is often the only one to know of it.
+	for _, fault := range retry.Faults(s.Attempts) {
+		if fault.Source != job.FaultInHistory && !strings.Contains(text, fault.Place()) {
+			text += "; on the way, " + fault.String()
+		}
 	}
 	return text
 }

@@ -31,6 +31,9 @@ var xidLine = sync.OnceValue(func() *regexp.Regexp {
 
 // parseXid returns the fault that a line of the kernel's log reports, if any.
 func parseXid(line string) (Finding, bool) {
+	if !strings.Contains(line, "Xid (") {
+		return Finding{}, false // it spares most lines the pattern's cost
+	}
 	match := xidLine().FindStringSubmatch(line)
 	if match == nil {
 		return Finding{}, false
