@@ -52,6 +52,15 @@ func TestAJobLeavesAFaultyNodeWithNoClient(t *testing.T) {
 	u.Equal(u.Get(id).Attempts[0].Fault, &job.Fault{Node: faulty, Source: job.FaultInLog, Evidence: "uncorrectable ECC error"})
 }
 
+// bindWaitingPods places the pods that have no node, in the scheduler's stead.
+func (u *user) bindWaitingPods(node string) {
+	u.Helper()
+	for pod := range strings.FieldsSeq(u.ns.Kubectl(u.T, "get", "pods", "--field-selector=spec.nodeName=", "-o", "jsonpath={.items[*].metadata.name}")) {
+		_, err := u.ns.Try(fmt.Sprintf("apiVersion: v1\nkind: Binding\nmetadata: {name: %s}\ntarget: {name: %s}", pod, node), "create", "-f", "-")
+		u.Check(err)
+	}
+}
+
 func TestAJobWithNoOtherNodeSaysWhyItWaits(t *testing.T) {
 	u := newUser(t)
 	if nodes := strings.Fields(u.ns.Kubectl(t, "get", "nodes", "-o", "name")); len(nodes) > 1 {
@@ -61,11 +70,10 @@ func TestAJobWithNoOtherNodeSaysWhyItWaits(t *testing.T) {
 	u.ns.AwaitCount(t, 1, "pods", markers)
 	u.Says("why lone", "uncorrectable ECC error", "The job is kept off", "anti-affinity")
 
-	// A marker ends by itself in time. The pod that then gets the node must not use it.
-	u.ns.Kubectl(t, "delete", "pods", markers)
-	u.ns.AwaitCount(t, 2, "pods", "--field-selector=status.phase=Failed")
+	// With no marker there, the scheduler would do the same. The pod must not use the node.
+	u.bindWaitingPods(u.Get("lone").Attempts[0].Fault.Node)
 	u.Says("get lone", "was left unused")
-	u.ns.AwaitCount(t, 1, "pods", markers)
+	u.ns.AwaitCount(t, 2, "pods", markers)
 	u.Stint("cancel", "lone")
 	u.Equal(strings.Count(run.Exits(job.ExitCancelled).Stdout, "CUDA error"), 1)
 	u.ns.AwaitCount(t, 0, "pods", markers)
