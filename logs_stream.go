@@ -143,7 +143,7 @@ func (c *logCopier) follow(ctx context.Context, view logView, first int, onStatu
 		}
 		for ; attempt <= latestAttempt(status); attempt++ {
 			if attempt > first && len(rejoined) == 0 && view.label == "" {
-				view.job.notifyf("attempt %d of %s", attempt, view.job.ID())
+				view.job.notifyf("attempt %d of %s%s", attempt, view.job.ID(), faultBefore(status, attempt))
 			}
 			for _, source := range view.sources(status, attempt) {
 				if again, started := rejoined[source.replica]; !started {

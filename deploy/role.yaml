@@ -10,7 +10,7 @@ rules:
   - apiGroups: [batch]
     resources: [jobs]
     verbs: [create, get, list, watch, patch, delete]
-  # stint creates a pod only to reach a claim, and as a dry run to learn what the namespace admits.
+  # stint creates a pod only to reach a claim, to keep a job off a faulty node, and as a dry run to learn what the namespace admits.
   - apiGroups: [""]
     resources: [pods]
     verbs: [create, get, list, watch, delete]

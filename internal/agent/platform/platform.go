@@ -74,8 +74,6 @@ type Platform struct {
 	LogFromMirror bool
 	// RestartsAfterSignal means that the backend may restart a replica whose exit code looks like a signal's.
 	RestartsAfterSignal bool
-	// KeepsMachines means that all attempts of a job run on the same machines, even after a fault.
-	KeepsMachines bool
 	// SignalsAll means that the backend may send its SIGTERM to every process of the job.
 	SignalsAll bool
 	// SignalLag is how much later than the job's processes the agent may get a signal that was sent to all of them.

@@ -76,7 +76,9 @@ func (v *Job) HistoryToSave(status *job.Status, h *History) (saved *SavedHistory
 	}
 	for _, chief := range h.chiefs {
 		lives := v.AnyPod(func(pod *Pod) bool { return pod.UID == chief.Pod && !pod.leaving() })
-		if !lives || saved.Complete {
+		// A pod whose attempts are saved without it would be taken for a new one, and they would be counted again.
+		hasSaved := slices.ContainsFunc(saved.Records, func(r jobdir.Record) bool { return r.Attempt > chief.Base })
+		if !lives || hasSaved || saved.Complete {
 			saved.Chiefs = append(saved.Chiefs, chief)
 		}
 	}
