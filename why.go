@@ -52,6 +52,7 @@ func (j *Job) Why(ctx context.Context) (*Explanation, error) {
 		if inspector, ok := j.driver.(driver.Inspector); ok {
 			e.Causes, err = inspector.Explain(ctx, j.ID())
 		}
+		e.Causes = withFault(e.Causes, status)
 	case job.Running:
 		e.Causes = j.idleGPUs(ctx, status)
 	case job.Failed:

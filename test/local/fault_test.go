@@ -47,6 +47,19 @@ func TestAJobLeavesAFaultyGPU(t *testing.T) {
 	m.wantFault("counted", job.FaultInDriver, "uncorrectable ECC error", "1")
 }
 
+func TestAJobThatWaitsAfterAFaultSaysSo(t *testing.T) {
+	m := newMachine(t, "gpus: 2, slots: 2")
+	m.submit("other", "await other", "--gpus", "1")
+	m.AwaitState("other", job.Running)
+	run := m.Background("run", "--id", "j", "--gpus", "1", "--notify", `echo "$STINT_SUMMARY" >>"$SHARED/notified"`,
+		"--", "sh", "-c", `[ "$CUDA_VISIBLE_DEVICES" = 0 ] || `+eccError)
+	run.AwaitOutput("CUDA error")
+	m.Says("why j", "0 of 1 free", "it runs again because in attempt 1 GPU 1 of ")
+	m.open("other")
+	run.Exits(0).Prints("attempt 2 of j, after GPU 1 of ")
+	m.Contains(m.awaitLines("notified", 1)[0], "succeeded", "on the way, GPU 1 of ")
+}
+
 func TestALostGPUIsFoundBeforeTheCommandStarts(t *testing.T) {
 	m := newMachine(t, "").withBreakableGPUs()
 	m.open("lost0")
@@ -70,6 +83,7 @@ func TestAFaultThatFollowsTheJobIsItsOwn(t *testing.T) {
 	m.submit("cpu", eccError)
 	m.Fails(1, "wait", "gpu", "cpu")
 	m.WantAttempts("gpu", "NodeFault", "NodeFault", "Error")
+	m.Equal(m.Get("gpu").Replicas[0].Reason, job.ReasonError)
 	m.Says("why gpu", "followed the job from GPU 0 of ", "so it is the job's")
 	m.WantAttempts("cpu", "NodeFault", "NodeFault", "NodeFault")
 }

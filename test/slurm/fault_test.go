@@ -70,3 +70,12 @@ func TestTheFaultyNodeIsBlamedAndNotThePeerThatFailedFirst(t *testing.T) {
 	u.Equal(attempt.FirstFailure, attempt.Replicas[1].Name)
 	u.Equal(attempt.Fault.Node, attempt.Replicas[1].Node)
 }
+
+func TestAScriptsFaultIsBlamedOnTheNodeThatSrunNames(t *testing.T) {
+	t.Parallel()
+	u := direct(t)
+	u.Write("job.sbatch", "#!/bin/bash\n#SBATCH --nodes=2\nsrun sh -c '[ $SLURMD_NODENAME = n1 ] || "+eccError+"'\n")
+	id := u.submit("-f", "job.sbatch")
+	u.Fails(1, "wait", id)
+	u.Equal(u.WantState(id, job.Failed, job.ReasonNodeFault).Attempts[0].Fault.Node, "n2")
+}

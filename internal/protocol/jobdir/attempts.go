@@ -75,6 +75,9 @@ func Fold(spec *job.Spec, number int, records []Record, over bool) job.Attempt {
 				replica.Reason = attempt.Reason
 			}
 		}
+		if replica.Reason == job.ReasonNodeFault && attempt.Fault != nil {
+			replica.Reason = attempt.Reason // the verdict may have called the fault the job's
+		}
 		attempt.Replicas = append(attempt.Replicas, replica)
 		if t := record.StartedAt; t != nil && (started == nil || t.Before(*started)) {
 			started = t

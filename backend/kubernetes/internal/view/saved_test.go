@@ -4,13 +4,14 @@ import (
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/stintml/stint/internal/protocol/jobdir"
 )
 
 func TestTheAttemptOfALivingPodIsCountedOnce(t *testing.T) {
 	v := scene{pods: []*corev1.Pod{preempted.pod(0), runningPod()}}.view(t, 0)
-	v.Logged[v.Pods[1].UID] = []jobdir.Record{preempted.record(0)}
+	v.Logged = map[types.UID][]jobdir.Record{v.Pods[1].UID: {preempted.record(0)}}
 	for range 3 {
 		status, h := v.StatusAndHistory()
 		if len(status.Attempts) != 2 {
