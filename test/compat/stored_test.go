@@ -40,6 +40,9 @@ func TestWhatEachReleaseStoredStillOpens(t *testing.T) {
 					t.Errorf("the log of %s is now %q", id, log)
 				}
 			}
+			if filepath.Base(dir) <= "2" {
+				r.Contains(r.Stint("get", "local-failed"), "not known", "no record tells waiting from setting up")
+			}
 			r.Stint("pull", "local-failed", "--to", "out")
 			if model := r.Read("out/.replicas/worker-1/model.txt"); model != "1\n" {
 				t.Errorf("a stored result is now %q", model)

@@ -45,10 +45,10 @@ export function jobPage(main, target, id) {
     rank.offer(rankChoices(details));
     update(trouble);
     update(heading, el("h1", {}, job.name || job.id), el("p", { class: "under" }, stateOf(job), el("code", { class: "beside" }, job.id), sweepLink(job)));
-    update(summary, whyCard(details), facts(job), timeCard(details));
+    update(summary, whyCard(details), facts(job));
     environment.show(details);
     update(trials, trialCard(details));
-    update(history, ...historyCards(details));
+    update(history, timeCard(details), ...historyCards(details));
     log.describe(job);
     if (job.startedAt) {
       charts.show(await json(route("/charts", query), { signal }));

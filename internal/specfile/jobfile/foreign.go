@@ -77,9 +77,9 @@ func foreignByKeys(root *yaml.Node) (what, instead string) {
 	case has("command"):
 		// This is a job file with a mistake in it.
 	case only(skyPilotKeys) && has("run", "num_nodes", "file_mounts", "envs"):
-		return "a SkyPilot task", "in a job file its run is command, envs is env, num_nodes is nodes, and accelerators is gpus with gpuType; docs/migrating.md has the rest"
+		return "a SkyPilot task", "write one with command for run, env for envs, nodes for num_nodes, and resources.gpus for accelerators; docs/migrating.md has the rest"
 	case kind != nil && slices.Contains([]string{"task", "service", "dev-environment", "fleet"}, kind.Value):
-		return "a dstack " + kind.Value, "in a job file its commands are setup and command, and resources.gpu is resources.gpus with gpuType; `stint init` writes one to start from"
+		return "a dstack " + kind.Value, "write one with setup and command for commands, and resources.gpus for resources.gpu; `stint init` writes one to start from"
 	case has("dependencies") && only([]string{"name", "channels", "dependencies", "prefix", "variables"}):
 		return "a conda environment", "run in it with `stint run --conda FILE -- CMD`"
 	case has("services"):
