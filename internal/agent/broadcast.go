@@ -13,14 +13,21 @@ import (
 // This file is for a platform that may send SIGTERM to every process of a job, and not only to the agent.
 // Slurm does, unless it tracks jobs with control groups and SignalChildrenProcesses is off.
 
-//go:embed spare_data_workers.py
-var spareDataWorkersHook []byte
+var (
+	//go:embed spare_data_workers.py
+	spareDataWorkersHook []byte
+	//go:embed drop_second_sigterm.py
+	dropSecondSIGTERMHook []byte
+)
 
-// spareDataWorkers adds to the hooks of the job's Python, if it has any.
-func (at *attempt) spareDataWorkers() {
-	if at.agent.platform.SignalsAll && at.tempDir != "" {
-		_, err := at.replica.WriteTemp(filepath.Join(launch.PythonHooksDir, launch.PythonHookFile("spare_data_workers")), spareDataWorkersHook, 0o600)
-		at.warn(describe("protecting data loader workers", err))
+// protectSaving adds to the hooks of the job's Python, if it has any.
+func (at *attempt) protectSaving() {
+	if !at.agent.platform.SignalsAll || at.tempDir == "" {
+		return
+	}
+	for name, hook := range map[string][]byte{"spare_data_workers": spareDataWorkersHook, "drop_second_sigterm": dropSecondSIGTERMHook} {
+		_, err := at.replica.WriteTemp(filepath.Join(launch.PythonHooksDir, launch.PythonHookFile(name)), hook, 0o600)
+		at.warn(describe("preparing Python for the scheduler's signals", err))
 	}
 }
 

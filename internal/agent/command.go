@@ -55,7 +55,7 @@ func (at *attempt) work() error {
 	if l.Helper {
 		at.session.Helper()
 	}
-	at.spareDataWorkers()
+	at.protectSaving()
 	at.watchProgress(ctx)
 	at.output.observe(newLogObserver(at))
 	oomKills := watch.CountOOMKills()

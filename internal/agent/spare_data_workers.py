@@ -7,6 +7,8 @@ This must work in Python 3.6.
 
 import os
 import sys
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from types import ModuleType
 
 # What the loader and each of its workers import, however the workers are started.
 SIGNAL_HANDLING = "torch.utils.data._utils.signal_handling"
@@ -16,7 +18,7 @@ END_WORKER = 51
 
 def catches_end_worker(pid: int) -> bool:
     try:
-        with open("/proc/%d/status" % pid, "rb") as status:
+        with open(f"/proc/{pid}/status", "rb") as status:
             masks = [int(line.split()[1], 16) for line in status if line.startswith(b"SigCgt:")]
     except OSError:
         return False
@@ -38,12 +40,14 @@ def outlive_sigterm() -> None:
         if os.getppid() != loader:
             os._exit(0)
 
+    # For drop_second_sigterm.py: the signal to an orphan may come soon after the first.
+    vars(on_sigterm)["heeds_repeats"] = True
     # Unlike an ignored or a blocked signal, a handler does not pass to the programs that a worker starts.
     signal.signal(signal.SIGTERM, on_sigterm)
     signal.siginterrupt(signal.SIGTERM, False)
 
 
-def adapt(signal_handling: object) -> None:
+def adapt(signal_handling: ModuleType) -> None:
     from multiprocessing.popen_fork import Popen
 
     set_handlers = getattr(signal_handling, "_set_worker_signal_handlers", None)
@@ -63,29 +67,27 @@ def adapt(signal_handling: object) -> None:
             except ProcessLookupError:
                 pass
 
-    signal_handling._set_worker_signal_handlers = set_worker_signal_handlers
-    Popen.terminate = terminate_even_a_worker
+    vars(signal_handling)["_set_worker_signal_handlers"] = set_worker_signal_handlers
+    Popen.terminate = terminate_even_a_worker  # type: ignore[method-assign,assignment]
 
 
 class Finder:
     """Adapts the module as it is imported, so that a Python that never imports PyTorch pays nothing."""
 
-    def find_spec(self, name: str, path: "list[str] | None" = None, target: object = None) -> object:
+    def find_spec(self, name: str, path: "list[str] | None" = None, target: object = None) -> "ModuleSpec | None":
         if name != SIGNAL_HANDLING:
             return None
-        from importlib.machinery import PathFinder
-
         spec = PathFinder.find_spec(name, path)
-        if spec is None or not hasattr(spec.loader, "path"):
-            return None  # not a plain file, whose loader would be its own
+        if spec is None or not isinstance(spec.loader, SourceFileLoader):
+            return None  # other loaders may serve many modules
         execute = spec.loader.exec_module
 
-        def exec_module(module: object) -> None:
+        def exec_module(module: ModuleType) -> None:
             execute(module)
             adapt(module)
 
-        spec.loader.exec_module = exec_module
+        spec.loader.exec_module = exec_module  # type: ignore[method-assign]
         return spec
 
 
-sys.meta_path.insert(0, Finder())
+sys.meta_path.insert(0, Finder())  # type: ignore[arg-type]

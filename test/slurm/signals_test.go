@@ -1,0 +1,111 @@
+//go:build e2e
+
+package slurm
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stintml/stint/job"
+	"github.com/stintml/stint/test/harness"
+)
+
+// loadsData takes more batches from its workers after SIGTERM, and then saves how many of those signals it got.
+// It exits with its workers alive, which Python then has to end.
+const loadsData = `
+import os, signal, sys, time
+from torch.utils.data import DataLoader
+
+if __name__ == "__main__":
+    signals = []
+    signal.signal(signal.SIGTERM, lambda *_: signals.append(1))
+    batches = iter(DataLoader(range(10**9), num_workers=2, multiprocessing_context=sys.argv[1]))
+    next(batches), next(batches)
+    print("working", flush=True)
+    while not signals:
+        time.sleep(0.1)
+    for _ in range(20):
+        next(batches)
+        time.sleep(0.05)
+    with open("saved", "w") as file:
+        file.write(f"after {len(signals)} SIGTERM")
+`
+
+// The testbed's Slurm finds a job's processes without control groups, and so it signals them all.
+func TestAScriptWithDataLoaderWorkersSavesWhenSlurmStopsIt(t *testing.T) {
+	t.Parallel()
+	u := direct(t)
+	dir := u.ownCluster("grace")
+	conf, err := os.ReadFile(filepath.Join(dir, "slurm.conf"))
+	u.Check(err)
+	// Later releases call the first setting PreemptParameters=send_user_signal.
+	conf = append(conf, "SlurmctldParameters=preempt_send_user_signal\nPartitionName=graceful PriorityTier=0 PreemptMode=REQUEUE GraceTime=600\n"...)
+	u.Check(os.WriteFile(filepath.Join(dir, "slurm.conf"), conf, 0o644))
+	u.Must("scontrol", "reconfigure")
+	u.Write("train.py", loadsData)
+
+	preempt := func(node string) func(string) {
+		return func(string) { u.Must("sbatch", "--output=/dev/null", "--nodelist="+node, "--gres=gpu:2", "--wrap=true") }
+	}
+	cases := []struct {
+		name, start string
+		flags       []string
+		stop        func(number string)
+		id          string
+	}{
+		{name: "a preemption", start: "fork", flags: []string{"--queue", "spot", "--gpus", "1", "--set", "slurm.constraint=isn1"}, stop: preempt("n1")},
+		{name: "GraceTime", start: "fork", flags: []string{"--queue", "graceful", "--gpus", "1", "--set", "slurm.constraint=isn2"}, stop: preempt("n2")},
+		{name: "a requeue", start: "spawn", stop: func(number string) { u.Must("scontrol", "requeue", number) }},
+		{name: "scancel", start: "fork", stop: func(number string) { u.Must("scancel", number) }},
+	}
+	for i, c := range cases {
+		cases[i].id = u.submit(slices.Concat(c.flags, []string{"--conda", harness.Conda("pytorch"), "--", "python", "train.py", c.start})...)
+	}
+	for _, c := range cases {
+		u.awaitOutput(c.id, "working")
+	}
+	for _, c := range cases {
+		c.stop(u.Get(c.id).BackendID)
+		var first job.Attempt
+		u.Await("the attempt to end", func() bool {
+			first = u.Get(c.id).Attempts[0]
+			return first.State.Final()
+		})
+		if c.name == "scancel" {
+			u.Fails(job.ExitCancelled, "wait", c.id)
+		} else {
+			u.Await("the requeue", func() bool {
+				return strings.TrimSpace(u.Must("squeue", "-h", "-t", "all", "-j", u.Get(c.id).BackendID, "-O", "RestartCnt")) == "1"
+			})
+			u.Equal(first.Reason, job.ReasonPreempted)
+		}
+		saved := u.Exec("find", u.storage, "-path", "*/"+c.id+"/*", "-name", "saved", "-exec", "cat", "{}", "+").Stdout
+		log := u.Stint("logs", c.id, "--attempt", "1")
+		if saved != "after 1 SIGTERM" || first.ExitCode == nil || *first.ExitCode != 0 || strings.Contains(log, "Error") {
+			t.Errorf("after %s the script saved %q, and ended as %+v:\n%s", c.name, saved, first, log)
+		}
+	}
+}
+
+// A limit that is lowered into the past gives no time to stop ahead, so Slurm's own SIGTERM is the first sign.
+func TestSlurmsOwnTimeLimitIsNoPreemption(t *testing.T) {
+	t.Parallel()
+	u := direct(t)
+	// This squeue keeps the limit from the batch step until Slurm has acted on it.
+	u.Program("squeue", fmt.Sprintf(`case $* in *PreemptTime*) %[1]s "$@" | sed '/^RUNNING/s/^\([^|]*|[^|]*\)|[0-9]*|/\1|N\/A|/' ;; *) exec %[1]s "$@" ;; esac`,
+		strings.TrimSpace(u.Must("sh", "-c", "command -v squeue"))))
+	once := u.submit("--set", "slurm.time=10m", "--", "sh", "-c", savesOnTerm)
+	again := u.submit("--set", "slurm.time=10m", "--until-done", "--", "sh", "-c", savesOnTerm)
+	for _, id := range []string{once, again} {
+		u.awaitOutput(id, "working")
+		u.Must("scontrol", "update", "JobId="+u.Get(id).BackendID, "EndTime=now+2")
+	}
+	u.Contains(u.Fails(job.ExitTimedOut, "wait", once), "Slurm ended the job at its time limit")
+	u.WantAttempts(once, "TimedOut")
+	u.Stint("wait", again)
+	u.WantAttempts(again, "TimedOut", "succeeded")
+}
