@@ -26,6 +26,8 @@ type Mark struct {
 	Series map[string]Series `json:"series,omitempty"`
 	// Contents are the digests of the files that attempts ended with.
 	Contents []string `json:"contents,omitempty"`
+	// Unread counts the attempts in a row that opened nothing of what was left for them.
+	Unread int `json:"unread,omitempty"`
 	// Newest is the latest time at which any of the files was written, and Before is what it was until then.
 	Newest int64 `json:"newest,omitempty"`
 	Before int64 `json:"before,omitempty"`
@@ -43,11 +45,19 @@ type Evidence struct {
 // digested is how many of an attempt's newest files are compared by their content.
 const digested = 64
 
+// trustedUnread is for how many attempts a new file in the checkpoint folder counts although none is seen to be loaded.
+// The job has said that it is a checkpoint, and another machine may be the one that reads it.
+const trustedUnread = 4
+
 // Advance reports whether an attempt made progress, and moves the mark to where it ended.
 func (m *Mark) Advance(e Evidence) bool {
 	further, startedOver := m.advanceCounters(e.Counters)
 	files := withoutLogs(e.Files)
 	grown, begun := m.advanceSeries(files)
+	m.Unread++
+	if !e.Unread {
+		m.Unread = 0
+	}
 	changed := false
 	written := newerThan(files, m.Newest)
 	for _, file := range written[:min(len(written), digested)] {
@@ -57,7 +67,7 @@ func (m *Mark) Advance(e Evidence) bool {
 		}
 		m.Contents = append(m.Contents, digest)
 		// A script that starts from zero overwrites its checkpoint too, but it never loads one.
-		changed = changed || file.Checkpoint || !e.Unread
+		changed = changed || !e.Unread || file.Checkpoint && m.Unread <= trustedUnread
 	}
 	if len(written) > 0 {
 		m.Before = m.Newest

@@ -161,6 +161,19 @@ func TestACheckpointThatIsNeverLoadedIsNoProgress(t *testing.T) {
 	}
 }
 
+func TestEvenTheCheckpointFolderMustBeReadInTheEnd(t *testing.T) {
+	a := &attempt{t: t, dir: t.TempDir()}
+	var mark progress.Mark
+	for a.n = 1; a.n <= 6; a.n++ {
+		a.save("state")
+		files := progress.WrittenSince(t.Context(), a.dir, time.Time{})
+		files[0].Checkpoint = true
+		if got := mark.Advance(progress.Evidence{Files: files, Unread: a.n > 1}); got != (a.n <= 5) {
+			t.Errorf("the progress of attempt %d is %t", a.n, got)
+		}
+	}
+}
+
 func FuzzCounters(f *testing.F) {
 	f.Add("Epoch: [3] step=12 {'epoch': '0.5', \"train/iter\": 1e999}")
 	f.Fuzz(func(t *testing.T, line string) {
