@@ -188,6 +188,11 @@ func (at *attempt) runsScriptOnSlurm() bool {
 
 // stopSteps has Slurm send SIGTERM to the tasks of a script's steps. A SIGTERM to srun itself would kill them, with no time to save.
 func (at *attempt) stopSteps(ctx context.Context) {
+	select {
+	case <-at.agent.signalled:
+		return // Slurm has signalled every process of the job
+	default:
+	}
 	if at.runsScriptOnSlurm() && slices.ContainsFunc(at.supervisor.Processes(), func(p proc.Info) bool { return p.Name == supervise.Srun }) {
 		at.askSlurm(ctx, "scancel", "--signal=TERM", "")
 	}

@@ -54,7 +54,7 @@ func equivalent(spec *job.Spec, target string) string {
 	}
 	size := spec.Resources
 	add(size.GPUs > 0, "gpus", size.GPUs)
-	add(size.CPUs > 0, "cpus", size.CPUs)
+	add(size.CPUs > 1, "cpus", size.CPUs)
 	add(size.Memory > 0, "memory", size.Memory)
 	add(spec.Timeout > 0, "timeout", spec.Timeout)
 
@@ -78,10 +78,8 @@ func findStep(text string) step {
 	for line := range strings.Lines(joined) {
 		line, _, _ = strings.Cut(line, " #")
 		words := strings.Fields(line)
-		start := slices.IndexFunc(words, func(word string) bool {
-			return slices.Contains([]string{"srun", "mpirun", "mpiexec", "torchrun"}, word)
-		})
-		if start < 0 {
+		start := slices.IndexFunc(words, func(word string) bool { return word != "time" && word != "exec" && !strings.Contains(word, "=") })
+		if start < 0 || !slices.Contains([]string{"srun", "mpirun", "mpiexec", "torchrun"}, words[start]) {
 			continue
 		}
 		if s := readStep(words[start:]); s.command != "" {
