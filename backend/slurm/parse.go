@@ -32,13 +32,6 @@ func number(text string) int {
 	return n
 }
 
-func unixTime(text string) time.Time {
-	if seconds := number(text); seconds > 0 {
-		return time.Unix(int64(seconds), 0)
-	}
-	return time.Time{}
-}
-
 // parseTimeLimit reads [DAYS-][HOURS:]MINUTES:SECONDS, and gives 0 for no limit.
 func parseTimeLimit(text string) time.Duration {
 	days, clock, ok := strings.Cut(text, "-")

@@ -79,7 +79,7 @@ func (s *submission) sbatch(ctx context.Context, options []string) (string, erro
 		defer cancel()
 		_ = s.cancelCopies(ctx, s.spec.ID, "")
 	case err != nil:
-		err = s.advise(ctx, err)
+		err = withLine(s.spec, s.advise(ctx, err))
 	case tries > 1:
 		_ = s.cancelCopies(ctx, s.spec.ID, slurmID)
 	}

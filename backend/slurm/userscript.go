@@ -8,7 +8,9 @@ import (
 	"time"
 
 	"github.com/stintml/stint/internal/base/naming"
+	"github.com/stintml/stint/internal/protocol/slurmjob"
 	"github.com/stintml/stint/internal/specfile/sbatch"
+	"github.com/stintml/stint/internal/specfile/sbatchfile"
 	"github.com/stintml/stint/job"
 )
 
@@ -118,4 +120,31 @@ func exportedBy(spec *job.Spec, env map[string]string) map[string]string {
 		return ofSlurm || ofMachine || !all && !slices.Contains(names, name)
 	})
 	return exported
+}
+
+// optionsOfRefusal maps words in sbatch's refusals to the options that they are about.
+var optionsOfRefusal = [][]string{
+	{"feature", "constraint"}, {"reservation", "reservation"}, {"account", "account"}, {"qos", "qos"}, {"time limit", "time"}, {"partition", "partition"},
+	{"array", "array"}, {"dependency", "dependency"}, {"license", "licenses"}, {"node name", "nodelist", "exclude"}, {"node count", "nodes"},
+	{"generic resource", "gres", "gpus", "gpus-per-node", "gpus-per-task"}, {"memory", "mem", "mem-per-cpu", "mem-per-gpu"},
+}
+
+// withLine puts before a refusal of sbatch's the line of the user's script that it is about.
+func withLine(spec *job.Spec, err error) error {
+	if spec.Sbatch == nil || !strings.HasPrefix(err.Error(), "sbatch: ") {
+		return err
+	}
+	refusal, _, _ := strings.Cut(err.Error(), " (") // the rest is stint's advice
+	var suspects []string
+	for _, option := range spec.Sbatch.Options {
+		if name, _ := sbatch.Split(option); strings.Contains(refusal, "--"+name) {
+			suspects = append(suspects, name)
+		}
+	}
+	for _, row := range optionsOfRefusal {
+		if slurmjob.Mentions(refusal, row[0]) {
+			suspects = append(suspects, row[1:]...)
+		}
+	}
+	return fmt.Errorf("%s: %w", sbatchfile.PlaceOf(spec, suspects...), err)
 }

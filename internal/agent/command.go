@@ -232,12 +232,13 @@ func (at *attempt) await(l launch.Launch, serviceEnded <-chan *supervise.Child, 
 // setExitOutcome sets the outcome after a process has exited, unless a signal to the whole job caused the exit.
 // Slurm, or a machine that shuts down, may signal the job's processes a moment before the agent.
 func (at *attempt) setExitOutcome(o gang.Outcome, wait exitWait) {
+	if at.noticeSlurmsStop(at.running) {
+		<-at.running.Done()
+		return
+	}
 	lag := at.agent.platform.SignalLag
 	if *o.ExitCode == terminatedCode {
 		lag = 500 * time.Millisecond
-	}
-	if at.wasRequeued(at.running) {
-		lag = requeueLag
 	}
 	if lag > 0 {
 		select {

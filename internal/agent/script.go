@@ -11,16 +11,13 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
-	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/stintml/stint/internal/agent/batchscript"
 
 	"github.com/stintml/stint/internal/agent/supervise"
-	"github.com/stintml/stint/internal/process/proc"
 	"github.com/stintml/stint/internal/protocol/archive"
-	"github.com/stintml/stint/internal/protocol/slurmjob"
 	"github.com/stintml/stint/internal/specfile/sbatch"
 	"github.com/stintml/stint/job"
 )
@@ -158,54 +155,4 @@ func (a *agent) scriptSignal(sig syscall.Signal) syscall.Signal {
 		return sig
 	}
 	return cmp.Or(unix.SignalNum("SIG"+asked.Name), syscall.Signal(number), sig)
-}
-
-// askSlurm runs one of Slurm's commands on the job of a script, and returns its output or "".
-func (at *attempt) askSlurm(ctx context.Context, argv ...string) string {
-	const patience = 10 * time.Second
-	ctx, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
-	var out strings.Builder
-	// The number of one task of an array is also that of the whole array.
-	id := os.Getenv("SLURM_JOB_ID")
-	if array := os.Getenv("SLURM_ARRAY_JOB_ID"); array != "" {
-		id = array + "_" + os.Getenv("SLURM_ARRAY_TASK_ID")
-	}
-	argv[len(argv)-1] += id
-	env := map[string]string{}
-	for _, name := range slurmjob.CommandEnvironment() {
-		if value, set := os.LookupEnv(name); set {
-			env[name] = value
-		}
-	}
-	_, _, _ = at.supervisor.Run(ctx, supervise.Command{Argv: argv, Env: env, Dir: "/", Class: supervise.Auxiliary}, &out, 0) // no answer is an answer
-	return strings.TrimSpace(out.String())
-}
-
-func (at *attempt) runsScriptOnSlurm() bool {
-	return at.agent.plan.Spec.Sbatch != nil && at.agent.platform.HasSlurm
-}
-
-// stopSteps has Slurm send SIGTERM to the tasks of a script's steps. A SIGTERM to srun itself would kill them, with no time to save.
-func (at *attempt) stopSteps(ctx context.Context) {
-	select {
-	case <-at.agent.signalled:
-		return // Slurm has signalled every process of the job
-	default:
-	}
-	if at.runsScriptOnSlurm() && slices.ContainsFunc(at.supervisor.Processes(), func(p proc.Info) bool { return p.Name == supervise.Srun }) {
-		at.askSlurm(ctx, "scancel", "--signal=TERM", "")
-	}
-}
-
-// requeueLag is how long Slurm may take to signal a job that it has requeued or ended.
-const requeueLag = 20 * time.Second
-
-// wasRequeued reports whether a script that has exited first had Slurm requeue its job. Slurm's SIGTERM is then on its way.
-func (at *attempt) wasRequeued(ctx context.Context) bool {
-	if !at.runsScriptOnSlurm() {
-		return false
-	}
-	state, _, _ := strings.Cut(at.askSlurm(ctx, "squeue", "--noheader", "--states=all", "--format=%T", "--jobs="), "\n")
-	return slices.Contains([]string{"COMPLETING", "PENDING", "REQUEUED", "REQUEUE_HOLD"}, state)
 }

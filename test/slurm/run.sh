@@ -7,8 +7,9 @@ cd "$REPO"
 
 need_apt python3 iproute2
 need_conda pytorch pytorch-cpu scikit-learn
+need_conda openmpi openmpi mpi4py numpy
+need_conda projects pytorch-cpu transformers accelerate lightning hydra-core uv
 if [ "${CI:-}" != true ]; then
-  need_conda openmpi openmpi mpi4py numpy
   need_conda jax python=3.12 jax 'jaxlib=*=cpu*'
   need_conda dask python=3.12 dask-core distributed
   need_conda apptainer apptainer

@@ -49,20 +49,30 @@ func TestAScriptWithDataLoaderWorkersSavesWhenSlurmStopsIt(t *testing.T) {
 	u.Write("train.py", loadsData)
 
 	preempt := func(node string) func(string) {
-		return func(string) { u.Must("sbatch", "--output=/dev/null", "--nodelist="+node, "--gres=gpu:2", "--wrap=true") }
+		return func(string) {
+			u.Must("sbatch", "--output=/dev/null", "--nodelist="+node, "--gres=gpu:2", "--wrap=true")
+		}
 	}
 	cases := []struct {
 		name, start string
 		flags       []string
+		script      bool
 		stop        func(number string)
 		id          string
 	}{
 		{name: "a preemption", start: "fork", flags: []string{"--queue", "spot", "--gpus", "1", "--set", "slurm.constraint=isn1"}, stop: preempt("n1")},
 		{name: "GraceTime", start: "fork", flags: []string{"--queue", "graceful", "--gpus", "1", "--set", "slurm.constraint=isn2"}, stop: preempt("n2")},
+		// Slurm signals only its step, and the script then exits with 0.
+		{name: "GraceTime, in an sbatch script", script: true, stop: preempt("n2")},
 		{name: "a requeue", start: "spawn", stop: func(number string) { u.Must("scontrol", "requeue", number) }},
 		{name: "scancel", start: "fork", stop: func(number string) { u.Must("scancel", number) }},
 	}
+	u.Write("job.sbatch", "#SBATCH --partition=graceful --gpus=1 --constraint=isn2\nsrun python train.py fork\n")
 	for i, c := range cases {
+		if c.script {
+			cases[i].id = u.submit("--conda", harness.Conda("pytorch"), "-f", "job.sbatch")
+			continue
+		}
 		cases[i].id = u.submit(slices.Concat(c.flags, []string{"--conda", harness.Conda("pytorch"), "--", "python", "train.py", c.start})...)
 	}
 	for _, c := range cases {

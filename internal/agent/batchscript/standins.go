@@ -24,7 +24,7 @@ func Provide(replica *launch.Replica, env map[string]string) error {
 	if err != nil {
 		return err
 	}
-	dir := filepath.Join(temp, "slurm")
+	dir := filepath.Join(temp, "stand-ins")
 	bin := filepath.Join(dir, "bin")
 	if err := os.MkdirAll(bin, 0o700); err != nil {
 		return err

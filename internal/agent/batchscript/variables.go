@@ -25,7 +25,7 @@ func SetVariables(env map[string]string, replica *launch.Replica, params map[str
 		// The submitter may itself be a job of some Slurm.
 		maps.DeleteFunc(env, func(name, _ string) bool {
 			_, own := replica.Slot.Role.Env[name]
-			return strings.HasPrefix(name, "SLURM") && !own
+			return (strings.HasPrefix(name, "SLURM_") || name == "SLURMD_NODENAME") && !own
 		})
 		for name, value := range imitate(replica, options, env["CUDA_VISIBLE_DEVICES"]) {
 			if _, own := env[name]; !own {

@@ -25,28 +25,28 @@ func (b *batch) watchLimit(running context.Context) <-chan jobdir.Stop {
 	}
 	go func() {
 		if timer.wait(running) == nil {
-			due <- timer.known.stop()
+			due <- stopOf(timer.known)
 		}
 	}()
 	return due
 }
 
 // expectedAllocation stands in for Slurm's answer until there is one. Slurm sets the variable since release 23.02.
-func (b *batch) expectedAllocation() allocation {
-	a := allocation{start: time.Now(), end: unixTime(os.Getenv("SLURM_JOB_END_TIME"))}
-	if own := b.plan.Spec.Slurm; a.end.IsZero() && own != nil && own.Time > 0 {
-		a.end = a.start.Add(own.Time.Std())
+func (b *batch) expectedAllocation() slurmjob.Allocation {
+	a := slurmjob.Allocation{Start: time.Now(), End: slurmjob.UnixTime(os.Getenv("SLURM_JOB_END_TIME"))}
+	if own := b.plan.Spec.Slurm; a.End.IsZero() && own != nil && own.Time > 0 {
+		a.End = a.Start.Add(own.Time.Std())
 	}
 	return a
 }
 
 // limitTimer follows an allocation's end, which moves when someone changes the limit or suspends the job.
 type limitTimer struct {
-	ask    func(context.Context) (allocation, error)
+	ask    func(context.Context) (slurmjob.Allocation, error)
 	ahead  time.Duration
 	pauses backoff.Pauses
 	// known is the last answer. It holds while the controller gives no other.
-	known allocation
+	known slurmjob.Allocation
 }
 
 // wait returns nil when it is time to stop. It asks now and then, and once more before it returns.
@@ -60,7 +60,7 @@ func (t *limitTimer) wait(ctx context.Context) error {
 			return ctx.Err()
 		case err != nil:
 			warn(err)
-		case answer.state == "RUNNING":
+		case answer.State == "RUNNING":
 			t.known = answer
 		default:
 			// The job is suspended, or it is over and Slurm's SIGTERM follows. Its end time means nothing.
@@ -82,15 +82,15 @@ func (t *limitTimer) wait(ctx context.Context) error {
 func (t *limitTimer) left() time.Duration {
 	a := t.known
 	switch {
-	case a.preempted:
+	case a.Preempted:
 		return 0
-	case a.end.IsZero():
+	case a.End.IsZero():
 		return t.pauses.Longest
 	}
 	ahead := t.ahead
 	// A partition's default limit is not checked at submit, and may be shorter than the grace period.
-	if limit := a.end.Sub(a.start); ahead >= limit {
+	if limit := a.End.Sub(a.Start); ahead >= limit {
 		ahead = limit / 2
 	}
-	return time.Until(a.end.Add(-ahead))
+	return time.Until(a.End.Add(-ahead))
 }

@@ -16,7 +16,7 @@ func (b *batch) requeue(ctx context.Context, after time.Duration, faulty []strin
 	if err != nil {
 		return err
 	}
-	if a.state != "RUNNING" && !a.timedOut {
+	if a.State != "RUNNING" && !a.TimedOut {
 		// Slurm has requeued the job already, or has ended it for good, as scancel does.
 		warn(b.avoid(ctx, faulty))
 		return nil

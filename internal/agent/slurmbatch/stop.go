@@ -26,9 +26,9 @@ var (
 	limitReached = jobdir.Stop{Reason: job.ReasonTimedOut, Message: "Slurm ended the job at its time limit"}
 )
 
-// stop returns why an allocation that is about to end does so.
-func (a allocation) stop() jobdir.Stop {
-	if a.preempted {
+// stopOf returns why an allocation that is about to end does so.
+func stopOf(a slurmjob.Allocation) jobdir.Stop {
+	if a.Preempted {
 		return preempted
 	}
 	return limitIsNear
@@ -67,7 +67,7 @@ func (b *batch) whySlurmStopped(ctx context.Context) jobdir.Stop {
 	defer cancel()
 	a, err := b.allocation(ctx)
 	warn(err)
-	if a.timedOut {
+	if a.TimedOut {
 		return limitReached
 	}
 	return preempted

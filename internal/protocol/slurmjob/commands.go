@@ -22,6 +22,9 @@ func CommandEnvironment() []string {
 	}
 }
 
+// TimeFormat is the variable with which Slurm's commands print times as seconds since 1970.
+const TimeFormat = "SLURM_TIME_FORMAT=%s"
+
 // Run runs one of Slurm's commands and returns its output. inherit names further variables to pass on.
 // An error keeps Slurm's message. It is [job.ErrUnavailable] if the controller is overloaded or away for now.
 func Run(ctx context.Context, m remote.Machine, argv []string, inherit ...string) (string, error) {
@@ -30,7 +33,7 @@ func Run(ctx context.Context, m remote.Machine, argv []string, inherit ...string
 	command := remote.Command{Argv: argv, Inherit: append(CommandEnvironment(), inherit...), Stdout: &stdout, Stderr: &stderr}
 	// sbatch would pass the variable on to the job.
 	if argv[0] != "sbatch" {
-		command.Env = []string{"SLURM_TIME_FORMAT=%s"}
+		command.Env = []string{TimeFormat}
 	}
 	code, err := m.Run(ctx, command)
 	if err == nil && code != 0 {

@@ -20,19 +20,19 @@ func Check(spec *job.Spec, target Target) error {
 	isArray := options.Has("array") || spec.Sweep.Len() > 0 && spec.Sweep.Params(0)[sbatch.TaskKey] != ""
 	switch {
 	case isArray && distinct != spec.Sweep.Len():
-		return job.Errorf(job.ErrInvalid, "%s is an array, so each trial needs an index of its own: to run some tasks only, give --sweep %s=3,5 and no other key",
-			placeOf(spec, "array"), sbatch.TaskKey)
+		return job.Errorf(job.ErrInvalid, "%s: the script is an array, so each trial needs an index of its own: to run some tasks only, give --sweep %s=3,5 and no other key",
+			PlaceOf(spec, "array"), sbatch.TaskKey)
 	case target.Has(driver.Sbatch) && spec.Image != "":
 		return job.Errorf(job.ErrUnsupported, "on Slurm %s runs outside any image, where srun works: leave out --image, and start the container in the script", name)
 	case !target.Has(driver.Sbatch) && spec.Nodes.Min > 1:
 		return job.Errorf(job.ErrUnsupported, "%s: a script for %d nodes needs Slurm, and target %q is not. Add --nodes 1, or have stint start the nodes:\n  %s",
-			placeOf(spec, "nodes", "ntasks"), spec.Nodes.Min, target.Name, equivalent(spec, target.Name))
+			PlaceOf(spec, "nodes", "ntasks"), spec.Nodes.Min, target.Name, equivalent(spec, target.Name))
 	}
 	return nil
 }
 
-// placeOf returns FILE:LINE for the first of some options that a script has, or else the file alone.
-func placeOf(spec *job.Spec, names ...string) string {
+// PlaceOf returns FILE:LINE for the first of some options that a script has, or else the file alone.
+func PlaceOf(spec *job.Spec, names ...string) string {
 	words, _ := sbatch.ReadDirectives(spec.Sbatch.Text) // they have been read before
 	for _, wanted := range names {
 		for _, word := range slices.Backward(words) {

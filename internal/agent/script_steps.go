@@ -1,0 +1,75 @@
+package agent
+
+import (
+	"context"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/stintml/stint/internal/agent/supervise"
+	"github.com/stintml/stint/internal/base/envvars"
+	"github.com/stintml/stint/internal/process/proc"
+	"github.com/stintml/stint/internal/protocol/slurmjob"
+	"github.com/stintml/stint/job"
+)
+
+// On Slurm, the tasks of an sbatch script are Slurm's processes and not the agent's. This file deals with Slurm about them.
+
+func (at *attempt) runsScriptOnSlurm() bool {
+	return at.agent.plan.Spec.Sbatch != nil && at.agent.platform.HasSlurm
+}
+
+// stopSteps has Slurm send SIGTERM to the tasks of a script's steps. A SIGTERM to srun itself would kill them, with no time to save.
+func (at *attempt) stopSteps(ctx context.Context) {
+	select {
+	case <-at.agent.signalled:
+		return // Slurm has signalled every process of the job
+	default:
+	}
+	isSrun := func(p proc.Info) bool { return p.Name == supervise.Srun }
+	if at.runsScriptOnSlurm() && slices.ContainsFunc(at.supervisor.Processes(), isSrun) {
+		at.askSlurm(ctx, "scancel", "--signal=TERM", slurmID())
+	}
+}
+
+// noticeSlurmsStop interrupts the agent if a script has exited while Slurm is taking its job away, and reports whether it did.
+// A script may exit with 0 when it has requeued itself, or when its tasks have saved for a preemption. It is then not done.
+func (at *attempt) noticeSlurmsStop(ctx context.Context) bool {
+	if !at.runsScriptOnSlurm() {
+		return false
+	}
+	allocation, err := slurmjob.ParseAllocation(at.askSlurm(ctx, slurmjob.AllocationQuery(slurmID())...))
+	isOver := slices.Contains([]string{"COMPLETING", "PENDING", "REQUEUED", "REQUEUE_HOLD"}, allocation.State)
+	if err != nil || !isOver && !allocation.Preempted {
+		return false
+	}
+	if a := at.agent; !a.checkStopRequest(ctx, a.stores()...) {
+		a.interrupt(job.ReasonPreempted, "")
+	}
+	return true
+}
+
+// slurmID names the agent's own job to Slurm. The plain number of one task of an array is also that of the whole array.
+func slurmID() string {
+	if array := os.Getenv("SLURM_ARRAY_JOB_ID"); array != "" {
+		return array + "_" + os.Getenv("SLURM_ARRAY_TASK_ID")
+	}
+	return os.Getenv("SLURM_JOB_ID")
+}
+
+// askSlurm runs one of Slurm's commands, and returns what it has printed when it ends or takes too long.
+func (at *attempt) askSlurm(ctx context.Context, argv ...string) string {
+	const patience = 10 * time.Second
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	env := envvars.Parse([]string{slurmjob.TimeFormat})
+	for _, name := range slurmjob.CommandEnvironment() {
+		if value, set := os.LookupEnv(name); set {
+			env[name] = value
+		}
+	}
+	var out strings.Builder
+	_, _, _ = at.supervisor.Run(ctx, supervise.Command{Argv: argv, Env: env, Dir: "/", Class: supervise.Auxiliary}, &out, 0) // the caller judges the output
+	return out.String()
+}
