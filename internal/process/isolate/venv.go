@@ -58,6 +58,11 @@ func venvOver(ctx context.Context, source, dest string, share func(venv, package
 		return err
 	}
 	move := strings.NewReplacer(source, dest, resolved, dest)
+	// activate is a shell's script, and has the path in whichever quotes its maker chose.
+	var asShellWord []string
+	for _, quote := range []string{`"`, `'`, ""} {
+		asShellWord = append(asShellWord, quote+source+quote, shell.Quote(dest), quote+resolved+quote, shell.Quote(dest))
+	}
 	return walk(ctx, source, func(path, name string, info fs.FileInfo) error {
 		to := filepath.Join(dest, name)
 		switch {
@@ -74,6 +79,8 @@ func venvOver(ctx context.Context, source, dest string, share func(venv, package
 			return nil
 		case info.Size() > largestScript:
 			return os.Symlink(path, to)
+		case name == filepath.Join("bin", "activate"):
+			return copyScript(path, to, info, strings.NewReplacer(asShellWord...), dest)
 		case filepath.Dir(name) == "bin":
 			return copyScript(path, to, info, move, dest)
 		}
