@@ -69,6 +69,18 @@ var perRun = sync.OnceValue(func() *regexp.Regexp {
 
 var number = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`\d+`) })
 
+var stepInPattern = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`(?i)(?:epoch|step|iter|iteration|checkpoint|ckpt)s?[-_=./]?#`)
+})
+
+// beforeSteps returns the numbers of a name that come before its step or epoch, such as that of a fold.
+func beforeSteps(pattern string, numbers []uint64) []uint64 {
+	if at := stepInPattern().FindStringIndex(pattern); at != nil {
+		return numbers[:min(strings.Count(pattern[:at[0]], "#"), len(numbers))]
+	}
+	return numbers
+}
+
 // seriesOf groups files by their pattern. Those that differ only in what is new for each run count as one.
 func seriesOf(files []File) map[string]Series {
 	all := map[string]Series{}

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/stintml/stint/internal/agent/watch"
+	"github.com/stintml/stint/internal/protocol/jobdir"
 )
 
 // Mark is how far one replica's attempts have come. It is stored after each of them.
@@ -53,7 +54,7 @@ const trustedUnread = 4
 func (m *Mark) Advance(e Evidence) bool {
 	further, startedOver := m.advanceCounters(e.Counters)
 	files := withoutLogs(e.Files)
-	grown, begun := m.advanceSeries(files)
+	grown, begun := m.advanceSeries(files, startedOver && e.Unread)
 	m.Unread++
 	if !e.Unread {
 		m.Unread = 0
@@ -111,14 +112,21 @@ func (m *Mark) advanceCounters(counters map[string]watch.Counter) (further, star
 }
 
 // advanceSeries reports whether a series of files has grown, and whether one has begun.
-func (m *Mark) advanceSeries(files []File) (grown, begun bool) {
+// An attempt that began from zero may reach a later step by being faster, so its steps do not count.
+func (m *Mark) advanceSeries(files []File, fromZero bool) (grown, begun bool) {
 	if m.Series == nil {
 		m.Series = map[string]Series{}
 	}
 	for pattern, now := range seriesOf(files) {
 		before, known := m.Series[pattern]
 		higher := slices.Compare(now.Highest, before.Highest) > 0
-		grown = grown || known && (higher || now.Count > before.Count)
+		further := higher
+		if fromZero {
+			further = slices.Compare(beforeSteps(pattern, now.Highest), beforeSteps(pattern, before.Highest)) > 0
+		}
+		// Outputs may come in any order, but a checkpoint of an earlier step is no gain.
+		more := now.Count > before.Count && !jobdir.IsCheckpoint(pattern)
+		grown = grown || known && (further || more)
 		begun = begun || !known
 		if !higher {
 			now.Highest = before.Highest

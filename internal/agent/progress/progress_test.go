@@ -106,6 +106,16 @@ func TestProjects(t *testing.T) {
 			a.count("Epoch %d: 100%%", 0)
 			a.save("lightning_logs/version_{n}/checkpoints/epoch=9-step=100.ckpt", "best/epoch=9-val_loss=0.4{n}.ckpt", "best/last-v{n}.ckpt")
 		}},
+		"starts over, and is stopped at another step each time": {"+---", func(a *attempt) {
+			a.count("Epoch %d: 100%%", 0)
+			a.save(fmt.Sprintf("outputs/2027-01-02/10-00-0{n}/checkpoints/epoch=%d.ckpt", []int{41, 24, 50, 33}[a.n-1]))
+		}},
+		"does so in silence": {"+-+-", func(a *attempt) { a.save(fmt.Sprintf("model_%d.pt", []int{41, 24, 50, 33}[a.n-1])) }},
+		"resumes within an epoch, and counts its batches from zero": {"++++", func(a *attempt) {
+			a.load(fmt.Sprintf("step_%d00/model.pt", a.n-1))
+			a.count("epoch 0 step %d", 0)
+			a.save("step_{n}00/model.pt")
+		}},
 		"Hydra starts over in a new folder": {"+---", func(a *attempt) {
 			a.count("iter %d: loss 1.5", 0)
 			a.save("outputs/2027-01-0{n}/10-00-0{n}/model.pt", "runs/detect/train{n}/weights/last.pt", "model_20270102_10000{n}.pt")
@@ -133,10 +143,13 @@ func TestProjects(t *testing.T) {
 		"never reaches its second checkpoint": {"-+--", func(a *attempt) { a.count("step=%d", 10*min(a.n, 2)) }},
 		"trains one fold after another": {"++++", func(a *attempt) {
 			a.count("epoch %d", 0)
-			a.save("fold{n}/model.pt")
+			a.save("fold{n}/epoch=9.ckpt")
 		}},
 		"fills in shards in any order": {"++++", func(a *attempt) { a.save(fmt.Sprint("shard-", 9-a.n, ".npy")) }},
 	} {
+		if runtime.GOOS != "linux" && strings.HasPrefix(name, "starts over, and") {
+			continue // only Linux tells of reads
+		}
 		if got := judge(t, c.project); got != c.want {
 			t.Errorf("a project that %s: got %s, want %s", name, got, c.want)
 		}
