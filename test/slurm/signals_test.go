@@ -108,6 +108,7 @@ func TestSlurmsOwnTimeLimitIsNoPreemption(t *testing.T) {
 	// This squeue keeps the limit from the batch step until Slurm has acted on it.
 	u.Program("squeue", fmt.Sprintf(`case $* in *PreemptTime*) %[1]s "$@" | sed '/^RUNNING/s/^\([^|]*|[^|]*\)|[0-9]*|/\1|N\/A|/' ;; *) exec %[1]s "$@" ;; esac`,
 		strings.TrimSpace(u.Must("sh", "-c", "command -v squeue"))))
+	u.Shell(`echo "PATH='$1':\$PATH" >>"$HOME/.bash_profile"`, u.Bin)
 	once := u.submit("--set", "slurm.time=10m", "--", "sh", "-c", savesOnTerm)
 	again := u.submit("--set", "slurm.time=10m", "--until-done", "--", "sh", "-c", savesOnTerm)
 	for _, id := range []string{once, again} {
