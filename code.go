@@ -76,7 +76,7 @@ func (b *bundler) addSnapshot(ctx context.Context, folder string, capabilities d
 	req := b.req
 	spec := &req.Spec
 	sameMachine := capabilities.Has(driver.SameMachine)
-	linksIgnored := sameMachine || sharesIgnored(spec, capabilities)
+	linksIgnored := sameMachine || asUnderSbatch(spec, capabilities)
 	options := b.scanOptions("snapshot")
 	options.WithholdCredentials = !linksIgnored
 	for _, in := range spec.Inputs {
@@ -117,7 +117,7 @@ func (b *bundler) addSnapshot(ctx context.Context, folder string, capabilities d
 		}
 	}
 	ignored := slices.Sorted(slices.Values(append(venvs, code.Linkable...)))
-	if sharesIgnored(spec, capabilities) {
+	if asUnderSbatch(spec, capabilities) {
 		if ignored, err = b.handOverLarge(ctx, ignored); err != nil {
 			return err
 		}

@@ -124,9 +124,9 @@ func (b *bundler) addScript() {
 	b.req.Bundles = append(b.req.Bundles, driver.Bundle{Digest: script.Digest(), Size: int64(len(script)), Pack: script.Pack})
 }
 
-// sharesIgnored reports whether a job gets the ignored folders that sbatch would let it see: it is a script,
-// and the target's nodes see this machine's files.
-func sharesIgnored(spec *job.Spec, capabilities driver.Capabilities) bool {
+// asUnderSbatch reports whether a job is a script that is submitted on a login node. It then gets the
+// variables and ignored folders that it would have under sbatch.
+func asUnderSbatch(spec *job.Spec, capabilities driver.Capabilities) bool {
 	return spec.Sbatch != nil && capabilities.Has(driver.Sbatch) && capabilities.Has(driver.InPlace)
 }
 

@@ -44,7 +44,7 @@ func (s *shared) addPrivate(req *driver.Request, environ []string, capabilities 
 	if environ == nil {
 		environ = os.Environ()
 	}
-	if capabilities.Has(driver.SameMachine) {
+	if capabilities.Has(driver.SameMachine) || asUnderSbatch(&req.Spec, capabilities) {
 		req.Environ = environ
 	}
 	source := secretSource{environ: environ, known: req.RetryOf != ""}

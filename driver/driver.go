@@ -95,9 +95,9 @@ type Request struct {
 	// are on the target already and have no Pack.
 	RetryOf string
 	// Links maps paths in the working directory to the local files that are linked
-	// there: inputs, .venv and the like. It is set only with [SameMachine].
+	// there: inputs, .venv and the like. It is set only with [SameMachine], or for an sbatch script on a login node.
 	Links map[string]string
-	// Environ is the submitter's environment. It is set only with [SameMachine],
+	// Environ is the submitter's environment. It is set where Links may be,
 	// and handled as the secrets are.
 	Environ []string
 	// Secrets must reach the agent and nothing else, and be erased when the job ends.

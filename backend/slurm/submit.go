@@ -95,8 +95,9 @@ func (s *submission) Submit(ctx context.Context) (*job.Status, error) {
 			delete(env, name)
 		}
 		s.activation = activationOf(env)
-		s.exported = exportedBy(s.spec, env)
-		s.req.Code.Variables = slices.Sorted(maps.Keys(s.activation.Env))
+		s.exported = exportedBy(s.spec, s.req.Environ)
+		inherited := slices.DeleteFunc(s.req.Code.Variables, func(name string) bool { return s.exported[name] == "" })
+		s.req.Code.Variables = slices.Compact(slices.Sorted(slices.Values(slices.AppendSeq(inherited, maps.Keys(s.activation.Env)))))
 	}
 	return s.Jobs.Submit(ctx, lifecycle.Submission[record]{ID: s.spec.ID, Files: s, NewRecord: s.newRecord, Launch: s.launch})
 }

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/stintml/stint/internal/base/envvars"
 	"github.com/stintml/stint/internal/base/naming"
 	"github.com/stintml/stint/internal/protocol/slurmjob"
 	"github.com/stintml/stint/internal/specfile/sbatch"
@@ -106,12 +107,12 @@ func withOwnDependency(spec *job.Spec, after string) string {
 }
 
 // exportedBy returns the variables of the submitter's shell that sbatch would give to a script, less those that describe this machine or a job.
-func exportedBy(spec *job.Spec, env map[string]string) map[string]string {
+func exportedBy(spec *job.Spec, environ []string) map[string]string {
 	if spec.Sbatch == nil {
 		return nil
 	}
 	names, all := sbatch.Options(spec.Sbatch.Options).ExportedNames()
-	exported := maps.Clone(env)
+	exported := envvars.Parse(environ)
 	maps.DeleteFunc(exported, func(name, _ string) bool {
 		ofSlurm := strings.HasPrefix(name, "SLURM") || strings.HasPrefix(name, "STINT_")
 		ofMachine := slices.Contains([]string{
