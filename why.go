@@ -85,6 +85,10 @@ func (j *Job) explainFailure(ctx context.Context, status *job.Status, e *Explana
 			e.Stopped = append(e.Stopped, r.Name)
 		}
 	}
+	// A script's one replica stands for all its nodes.
+	if spec := status.Spec; e.FirstFailure != nil && spec != nil && spec.Sbatch != nil && spec.Nodes.Min > 1 {
+		e.FirstFailure.Node = ""
+	}
 	var lines []string
 	if e.FirstFailure != nil {
 		lines = logSource{job: j, attempt: latestAttempt(status), replica: e.FirstFailure.Name}.lastLines(ctx)

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -40,14 +41,22 @@ func Hook(replica *launch.Replica, main launch.Process) launch.Process {
 	if replica.Plan.Spec.Framework == "" && !mayStartPython(replica, main) {
 		return main
 	}
+	var scripts string
+	if main.Env["PYTHONPATH"] == "" {
+		scripts = shellText(replica, main)
+	}
 	// A line such as PYTHONPATH=${PYTHONPATH:-src} would do something else if the variable were set.
-	if main.Env["PYTHONPATH"] == "" && mentionsPythonPath(replica, main) {
+	if strings.Contains(scripts, "PYTHONPATH") && regexp.MustCompile(testsPythonPath).MatchString(scripts) {
 		return main
 	}
 	hooked := main
 	hooked.Env = maps.Clone(main.Env)
 	if replica.HookPython(hooked.Env, hookName, hook) != nil {
 		return main // the job matters more than its record
+	}
+	// With the variable unset, PYTHONPATH=$PYTHONPATH:src has an empty entry, which is the working directory.
+	if strings.Contains(scripts, "$PYTHONPATH") || strings.Contains(scripts, "${PYTHONPATH}") {
+		hooked.Env["PYTHONPATH"] += string(os.PathListSeparator)
 	}
 	return hooked
 }
@@ -63,17 +72,23 @@ func mayStartPython(replica *launch.Replica, main launch.Process) bool {
 	return len(main.Argv) > 0 && readStart(replica.LookPath(main.Env, main.Argv[0]), len("#!")) == "#!"
 }
 
-// mentionsPythonPath searches the command, and the shell scripts that it names.
-func mentionsPythonPath(replica *launch.Replica, main launch.Process) bool {
+// testsPythonPath matches a default for the variable that is not empty, and a test of whether it is set.
+const testsPythonPath = `\$\{PYTHONPATH:?[-=][^}]|-[znv] +"?\$?\{?PYTHONPATH`
+
+// shellText returns the command, and the shell scripts that it names.
+func shellText(replica *launch.Replica, main launch.Process) string {
 	const longestScript = 64 << 10
 	command := strings.Join(main.Argv, " ")
 	texts := []string{command}
+	if replica.Plan.Spec.Sbatch != nil {
+		texts = append(texts, readStart(replica.Slot.Role.Command.Args[0], longestScript))
+	}
 	for word := range strings.FieldsSeq(command) {
 		if name := strings.Trim(word, `"';`); filepath.Ext(name) == ".sh" {
 			texts = append(texts, readStart(replica.Abs(name), longestScript))
 		}
 	}
-	return slices.ContainsFunc(texts, func(text string) bool { return strings.Contains(text, "PYTHONPATH") })
+	return strings.Join(texts, "\n")
 }
 
 // readStart returns the first bytes of a regular file, or "".

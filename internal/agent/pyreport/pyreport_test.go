@@ -86,7 +86,8 @@ func TestWhichCommandsAreHooked(t *testing.T) {
 	}
 	for command, want := range map[string]bool{
 		"true": false, "sleep 1": false, "./train": true, "timeout 5 python3.12 -m x": true, "uv run x": true,
-		"bash other.sh": true, "bash path.sh": false, "sh -c PYTHONPATH=$PYTHONPATH:src": false,
+		"bash other.sh": true, "bash path.sh": false, "sh -c PYTHONPATH=$PYTHONPATH:src": true,
+		"sh -c PYTHONPATH=src:${PYTHONPATH:-}": true, `sh -c [ -z "$PYTHONPATH" ]`: false,
 	} {
 		main := Hook(replica, launch.Process{Argv: strings.Fields(command), Env: map[string]string{"PATH": "/usr/bin:/bin"}})
 		if hooked := main.Env["PYTHONPATH"] != ""; hooked != want {
