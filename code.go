@@ -126,6 +126,8 @@ func (b *bundler) addSnapshot(ctx context.Context, folder string, capabilities d
 		b.linkIgnored(req, ignored)
 	}
 
+	b.addFolders()
+
 	live := newLiveFolder(folder, func(name string) bool {
 		return code.Has(name) || slices.ContainsFunc(req.Code.Linked, func(linked string) bool { return within(name, linked) })
 	})

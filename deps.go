@@ -86,7 +86,7 @@ func (c depsChooser) chooseDefault(folder string) *job.Dependencies {
 		return deps
 	case !c.capabilities.Has(driver.SameMachine) && !hasImage(spec) && spec.Conda == "" && !c.supplied.Environment:
 		reason := "has setup steps"
-		if scriptChoosesEnvironment(spec) {
+		if c.scriptChoosesEnvironment() {
 			reason = "has a script that chooses its environment"
 		} else if len(spec.Setup) == 0 {
 			reason = "uses " + isolate.ActiveEnvironment(envvars.Parse(c.environ))
@@ -96,8 +96,10 @@ func (c depsChooser) chooseDefault(folder string) *job.Dependencies {
 	return nil
 }
 
-func scriptChoosesEnvironment(spec *job.Spec) bool {
-	return spec.Sbatch != nil && sbatchfile.ChoosesEnvironment(spec.Sbatch.Text)
+func (c depsChooser) scriptChoosesEnvironment() bool {
+	spec := &c.req.Spec
+	hasVenv := asUnderSbatch(spec, c.capabilities) && isolate.IsVenv(filepath.Join(spec.Workdir, ".venv"))
+	return spec.Sbatch != nil && sbatchfile.ChoosesEnvironment(spec.Sbatch.Text, hasVenv)
 }
 
 func hasImage(spec *job.Spec) bool {
@@ -112,7 +114,7 @@ func (c depsChooser) takesDefault(callsTool bool, hasVenv func() bool) bool {
 	spec := &c.req.Spec
 	// A setup that installs or configures the tool must come before any build.
 	setsUp := len(spec.Setup) > 0 && (!callsTool || mentionsTool().MatchString(strings.Join(spec.Setup, " ")))
-	setsUp = setsUp || !callsTool && scriptChoosesEnvironment(spec)
+	setsUp = setsUp || !callsTool && c.scriptChoosesEnvironment()
 	if spec.Conda != "" || setsUp || c.supplied.Environment {
 		return false
 	}

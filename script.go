@@ -3,11 +3,13 @@ package stint
 import (
 	"cmp"
 	"context"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/stintml/stint/driver"
+	"github.com/stintml/stint/internal/base/envvars"
 	"github.com/stintml/stint/internal/base/textfile"
 	"github.com/stintml/stint/internal/process/isolate"
 	"github.com/stintml/stint/internal/protocol/archive"
@@ -77,7 +79,7 @@ func (c *Client) scriptTarget() (sbatchfile.Target, error) {
 		return sbatchfile.Target{}, err
 	}
 	capabilities, err := c.Capabilities()
-	return sbatchfile.Target{Name: target.Name, Capabilities: capabilities, Defaults: target.Defaults}, err
+	return sbatchfile.Target{Name: target.Name, Capabilities: capabilities, Defaults: target.Defaults, Env: envvars.Parse(os.Environ())}, err
 }
 
 // applyScript reads the lines of the script that a spec holds.
@@ -122,6 +124,20 @@ func (b *bundler) addScript() {
 	script := archive.Text(b.req.Spec.Sbatch.Text)
 	b.req.Code.Script = script.Digest()
 	b.req.Bundles = append(b.req.Bundles, driver.Bundle{Digest: script.Digest(), Size: int64(len(script)), Pack: script.Pack})
+}
+
+// addFolders lists the folders that a script names a path in, and that the snapshot leaves out. An ignored logs/ is usually one.
+func (b *bundler) addFolders() {
+	code := &b.req.Code
+	if b.req.Spec.Sbatch == nil {
+		return
+	}
+	for _, name := range sbatchfile.Folders(b.req.Spec.Sbatch.Text) {
+		info, err := os.Stat(filepath.Join(code.Folder, name))
+		if err == nil && info.IsDir() && !b.ships(name) && !overlapsInput(&b.req.Spec, name) {
+			code.Folders = append(code.Folders, name)
+		}
+	}
 }
 
 // asUnderSbatch reports whether a job is a script that is submitted on a login node. It then gets the

@@ -124,6 +124,8 @@ type Code struct {
 	Times string `json:"times,omitempty"`
 	// Script is the digest of the bundle that holds the job's sbatch script.
 	Script string `json:"script,omitempty"`
+	// Folders lists the ignored folders that such a script names. The job has them empty.
+	Folders []string `json:"folders,omitempty"`
 	// Linked lists the ignored paths of Folder, such as .venv, of which the job gets its own version.
 	Linked []string `json:"linked,omitempty"`
 	// Variables names the variables that the job inherited from the submitter's shell. Their values are not kept.

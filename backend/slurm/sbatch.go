@@ -170,6 +170,8 @@ func (s *submission) advise(ctx context.Context, err error) error {
 		}
 	case mentions("account"):
 		advice = "set slurm.account or --share to one of yours"
+	case mentions("dependency"):
+		advice = "--dependency takes Slurm's own numbers, and --after takes stint's IDs"
 	case mentions("array"):
 		advice = "the sweep is over the cluster's MaxArraySize, so split it"
 	case mentions("node configuration", "generic resource", "node count"):

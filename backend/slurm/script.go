@@ -124,7 +124,7 @@ func (s *script) addTime(spec *job.Spec, limit time.Duration) {
 	switch {
 	case limit > 0:
 		margin := slurmjob.StopAhead(spec)
-		s.RefuseIf(slurmjob.StopsAhead(spec) && time.Duration(minutes(limit))*time.Minute <= margin+shortestRun,
+		s.RefuseIf(spec.Sbatch == nil && time.Duration(minutes(limit))*time.Minute <= margin+shortestRun,
 			"slurm.time %s leaves no time to run, since the job is stopped %s before it: raise it, or lower --grace", job.Duration(limit), job.Duration(margin))
 		s.add("--time=%d", minutes(limit))
 	case spec.Timeout > 0:

@@ -147,5 +147,10 @@ func withLine(spec *job.Spec, err error) error {
 			suspects = append(suspects, row[1:]...)
 		}
 	}
+	// A flag may have replaced the line.
+	options := sbatch.Options(spec.Sbatch.Options)
+	suspects = slices.DeleteFunc(suspects, func(name string) bool {
+		return name == "partition" && spec.Queue != options.Value(name) || name == "account" && spec.Share != ""
+	})
 	return fmt.Errorf("%s: %w", sbatchfile.PlaceOf(spec, suspects...), err)
 }

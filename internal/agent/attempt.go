@@ -52,6 +52,8 @@ type attempt struct {
 	cleanUp func()
 	// scriptFiles holds what closes each file of an sbatch script.
 	scriptFiles []func()
+	// followed means that the script has submitted jobs that go on in its folder.
+	followed bool
 	// startedOver means that the attempt found nothing to resume from.
 	startedOver bool
 	// pendingLinks are large files of other replicas, which are linked in once all replicas are ready.
@@ -224,10 +226,11 @@ func (at *attempt) run(ctx context.Context) {
 		at.supervisor.RunAfterStop(at.cleanUp)
 	}
 	at.examineDriver(at.agent.orphaned)
+	at.noticeFollowers(ctx)
 	at.endIsolation(ctx)
 	at.finishEnvironment(ctx)
 	at.modelCaches = at.pythonReport().Caches
-	if at.tempDir != "" {
+	if at.tempDir != "" && !at.followed {
 		_ = os.RemoveAll(at.tempDir)
 	}
 	for _, closeFile := range at.scriptFiles {

@@ -42,7 +42,7 @@ func (at *attempt) conclude(ctx context.Context) gang.Conclusion {
 	record.ResultFiles = work.count()
 	record.CheckpointFiles = a.countCheckpoints(ctx)
 	record.Fresh = at.startedOver
-	record.Counted = work == nil || work.finished
+	record.Counted = (work == nil || work.finished) && !at.followed
 	a.leftFiles = a.leftFiles || record.LeftFiles()
 	if at.output != nil {
 		record.LogSize = at.output.log.Size()
@@ -72,7 +72,7 @@ func (at *attempt) conclude(ctx context.Context) gang.Conclusion {
 	a.passResultsToPlatform(record, work)
 	// An operator starts a failed replica again, whatever the agent decides.
 	mayRunAgain := verdict.Again || (a.plan.Site.Operator && verdict.State != job.Succeeded)
-	if a.startsFresh() || !mayRunAgain {
+	if (a.startsFresh() || !mayRunAgain) && !at.followed {
 		work.trimCopy(ctx, verdict.State)
 		work.trim(ctx, verdict.State)
 	}

@@ -42,6 +42,9 @@ func (i interruption) Error() string { return i.Message }
 func (a *agent) interrupt(reason job.Reason, message string) {
 	if message == "" && reason == job.ReasonPreempted {
 		message = "the job was preempted"
+		if a.plan.Spec.Sbatch != nil && a.platform.HasSlurm {
+			message = "the job was requeued or preempted" // many scripts requeue themselves
+		}
 	}
 	a.cancel(interruption{gang.OutcomeFor(cmp.Or(reason, job.ReasonCancelled), message)})
 }

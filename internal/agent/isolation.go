@@ -167,7 +167,7 @@ func (at *attempt) endIsolation(ctx context.Context) {
 	if at.view != nil {
 		_ = at.view.Close()
 	}
-	if at.hasScratch {
+	if at.hasScratch && !at.followed {
 		_ = at.agent.root.Remove(context.WithoutCancel(ctx), path.Join(at.dir, scratchDir))
 	}
 }

@@ -39,6 +39,11 @@ func (at *attempt) placeScript(ctx context.Context, env map[string]string) error
 	if err != nil {
 		return fmt.Errorf("reading the script: %w", err)
 	}
+	for _, name := range a.plan.Code.Folders {
+		if err := os.MkdirAll(at.replica.Abs(name), 0o777); err != nil {
+			return err
+		}
+	}
 	args := a.slot.Role.Command.Args
 	// The snapshot's own file runs where it is the same, because a script may look for others beside $0.
 	path := at.replica.Abs(args[0])

@@ -2,8 +2,10 @@ package agent
 
 import (
 	"context"
+	"fmt"
 	"os"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -48,6 +50,26 @@ func (at *attempt) noticeSlurmsStop(ctx context.Context) bool {
 		a.interrupt(job.ReasonPreempted, "")
 	}
 	return true
+}
+
+// noticeFollowers looks for jobs that a script has submitted and that are still to work in its folder.
+// They need all of that, and the attempt's environment too, so the agent then tidies nothing away.
+func (at *attempt) noticeFollowers(ctx context.Context) {
+	a := at.agent
+	if !at.runsScriptOnSlurm() || at.command == nil {
+		return
+	}
+	var numbers []string
+	at.supervisor.RunAfterStop(func() {
+		numbers = slurmjob.ParseFollowers(at.askSlurm(ctx, slurmjob.FollowersQuery(strconv.Itoa(os.Getuid()))...), a.jobID)
+	})
+	if len(numbers) == 0 {
+		return
+	}
+	at.followed = true
+	at.warn(a.root.Put(ctx, slurmjob.File(a.plan.Spec.ID, slurmjob.FollowedFile), strings.NewReader("")))
+	at.warn(fmt.Errorf("the script submitted jobs to Slurm (%s) that go on in its folder: when they have ended, `stint pull %s` fetches their files; prune spares this job",
+		strings.Join(numbers, ", "), a.jobID))
 }
 
 // slurmID names the agent's own job to Slurm. The plain number of one task of an array is also that of the whole array.

@@ -13,7 +13,7 @@ import (
 )
 
 // StandIns are the programs that the agent is when it is started under their names. Each returns an exit code.
-var StandIns = map[string]func(ctx context.Context, args []string) int{"srun": srun, "scontrol": scontrol, "module": module}
+var StandIns = map[string]func(ctx context.Context, args []string) int{"srun": srun, "scontrol": scontrol, "module": module, "sbatch": submit}
 
 // stateVariable names the folder in which the calls of srun count their steps and share out the job's resources.
 const stateVariable = "STINT_SRUN_DIR"
@@ -49,6 +49,12 @@ func scontrol(_ context.Context, args []string) int {
 		return 0
 	}
 	fmt.Fprintf(os.Stderr, "stint: `scontrol %s` needs Slurm, which this target is not: only `scontrol show hostnames` works here\n", strings.Join(args, " "))
+	return 1
+}
+
+// submit keeps a script that is being tried here from reaching a real cluster.
+func submit(context.Context, []string) int {
+	fmt.Fprintln(os.Stderr, "stint: `sbatch` needs Slurm, which this target is not: chain jobs with --after, or use --until-done")
 	return 1
 }
 

@@ -45,8 +45,15 @@ func withPackageAdvice(cause job.Cause, status *job.Status) job.Cause {
 		if program == "python" {
 			cause.Fix += "; or write python3, if the node has it"
 		}
+	case program == "module" || program == "ml":
+		cause.Fix = "start the script with #!/bin/bash -l if the cluster has modules; if it has none, bring the packages with --deps or --conda"
+	case program == "conda" || program == "mamba":
+		cause.Fix = "name the environment with --conda, or source conda's etc/profile.d/conda.sh first"
 	default:
 		cause.Fix = "check its spelling, or choose an --image that has it; if it comes with a Python package, " + addPackage(status, "that")
+		if status.Spec != nil && status.Spec.Sbatch != nil {
+			cause.Fix = "check its spelling, and that the script loads its module or activates its environment"
+		}
 	}
 	return cause
 }

@@ -240,13 +240,16 @@ func leftOutFile(e Evidence) (job.Cause, bool) {
 	}
 	for _, line := range slices.Backward(append(slices.Clone(e.Lines), e.Status.Message)) {
 		for _, name := range missedFiles(e, line) {
-			if rule, ok := e.LeftOut(name); ok {
-				return job.Cause{
-					Reason:  "IgnoredFile",
-					Message: fmt.Sprintf("%s is in your folder, but the ignore rule %s kept it out of the job", name, rule),
-					Fix:     fmt.Sprintf("pass it with --input %s, or add the line !%[1]s to .stintignore", name),
-				}, true
+			rule, ok := e.LeftOut(name)
+			if !ok {
+				continue
 			}
+			fix := fmt.Sprintf("pass it with --input %s, or add the line !%[1]s to .stintignore", name)
+			if strings.HasSuffix(name, "/bin/activate") {
+				fix = "a virtual environment cannot be moved: list its packages in requirements.txt or a lock file, and --deps auto builds it as .venv"
+			}
+			message := fmt.Sprintf("%s is in your folder, but the ignore rule %s kept it out of the job", name, rule)
+			return job.Cause{Reason: "IgnoredFile", Message: message, Fix: fix}, true
 		}
 	}
 	return job.Cause{}, false

@@ -22,6 +22,8 @@ type Target struct {
 	driver.Capabilities
 	// Defaults give way to the script's lines. What else the spec holds overrides them.
 	Defaults job.Spec
+	// Env is the submitter's environment.
+	Env map[string]string
 }
 
 // Apply reads the lines of spec.Sbatch.Text into the spec. Options that spec.Sbatch already
@@ -49,7 +51,7 @@ func Apply(spec *job.Spec, target Target) (notices []string, err error) {
 		r.applyElsewhere()
 	}
 	spec.Sbatch = &job.Sbatch{Options: r.options, Text: text}
-	return append(r.notices, noticesOfText(name, text)...), nil
+	return append(r.notices, noticesOfText(name, text, r.options.Has("chdir"))...), nil
 }
 
 type reader struct {
@@ -96,7 +98,8 @@ func (r *reader) readOptions() error {
 	if err != nil {
 		return err
 	}
-	given, rest, err := sbatch.Sbatch.Parse(sbatch.Words(sbatch.Options(r.spec.Sbatch.Options).Components()[0]))
+	overrides := append(r.optionsOfShell(), sbatch.Options(r.spec.Sbatch.Options).Components()[0]...)
+	given, rest, err := sbatch.Sbatch.Parse(sbatch.Words(overrides))
 	if err != nil {
 		return err
 	}
@@ -238,31 +241,6 @@ func (r *reader) applyPolicy() {
 		sweep.Grid = []job.Axis{axis}
 	}
 	spec.Sweep = &sweep
-}
-
-// applyExport moves the values that --export gives into the job's variables, and leaves only their names in the option.
-func (r *reader) applyExport() {
-	if !r.options.Has("export") {
-		return
-	}
-	env := map[string]string{}
-	var names []string
-	for item := range strings.SplitSeq(r.options.Value("export"), ",") {
-		name, value, assigns := strings.Cut(item, "=")
-		names = append(names, name)
-		if assigns {
-			env[name] = value
-		}
-	}
-	for name, value := range r.spec.Env {
-		if _, exported := env[name]; !exported || value != r.target.Defaults.Env[name] {
-			env[name] = value
-		}
-	}
-	if len(env) > 0 {
-		r.spec.Env = env
-	}
-	r.options = r.options.With("export", strings.Join(names, ","))
 }
 
 func (r *reader) timeLimit() job.Duration {

@@ -31,12 +31,12 @@ func Check(spec *job.Spec, target Target) error {
 	return nil
 }
 
-// PlaceOf returns FILE:LINE for the first of some options that a script has, or else the file alone.
+// PlaceOf returns FILE:LINE for the first of some options that a script has and nothing overrode, or else the file alone.
 func PlaceOf(spec *job.Spec, names ...string) string {
 	words, _ := sbatch.ReadDirectives(spec.Sbatch.Text) // they have been read before
 	for _, wanted := range names {
 		for _, word := range slices.Backward(words) {
-			if name, _ := sbatch.Split(word.Text); name == wanted {
+			if name, _ := sbatch.Split(word.Text); name == wanted && slices.Contains(spec.Sbatch.Options, word.Text) {
 				return spec.Command.Args[0] + ":" + strconv.Itoa(word.Line)
 			}
 		}
