@@ -80,6 +80,7 @@ var agentCases = map[string]func(*fixture){
 	"NoResults":               noResults,
 	"Keep":                    keep,
 	"TimeLimit":               timeLimit,
+	"UntilDone":               untilDone,
 	"Cancel":                  cancel,
 	"CancelOfAPipeline":       cancelOfAPipeline,
 	"LeftRunning":             leftRunning,

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/stintml/stint"
+	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/job"
 )
 
@@ -171,4 +172,17 @@ func leftRunning(f *fixture) {
 func limitsOfTheSetup(f *fixture) {
 	j := f.run(job.Spec{Setup: []string{"ulimit -Sn 321", "ulimit -Hn 654", "umask 027"}, Command: job.Script("ulimit -Sn; ulimit -Hn; umask")})
 	f.wantLog(j, "321\n654\n0027\n")
+}
+
+func untilDone(f *fixture) {
+	spec := job.Spec{UntilDone: true, Timeout: job.Duration(3 * time.Second), Command: job.Script(`[ ! -e step-1.pt ] || exit 0
+echo saved >step-1.pt
+sleep 600`)}
+	if !f.supports(driver.UntilDone, spec) {
+		return
+	}
+	attempts := f.status(f.run(spec)).Attempts
+	if before := attempts[max(len(attempts)-2, 0)]; before.Reason != job.ReasonTimedOut || !before.Progressed {
+		f.Errorf("the attempts are %+v, want one that made progress until its time limit, and then a success", attempts)
+	}
 }
