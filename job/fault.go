@@ -6,6 +6,8 @@ import "strings"
 type Fault struct {
 	// Node is empty if the job has several nodes and nothing says which of them failed.
 	Node string `json:"node,omitempty"`
+	// Suspects are the nodes that it may have been, the likeliest first, if Node is empty.
+	Suspects []string `json:"suspects,omitempty"`
 	// GPUs are the devices that the evidence names, or else all that the replica held.
 	GPUs []string `json:"gpus,omitempty"`
 	// Source is where the evidence was found.
@@ -32,6 +34,8 @@ const (
 // Place names the hardware, as in "GPU 1 of n7".
 func (f *Fault) Place() string {
 	switch {
+	case f.Node == "" && len(f.Suspects) > 0:
+		return "one of the job's nodes (perhaps " + strings.Join(f.Suspects, " or ") + ")"
 	case f.Node == "":
 		return "one of the job's nodes"
 	case len(f.GPUs) == 0:

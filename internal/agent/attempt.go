@@ -198,6 +198,7 @@ func (at *attempt) run(ctx context.Context) {
 	stopCopying := at.keepCopying(ctx)
 	defer stopCopying()
 	<-at.running.Done()
+	at.faults.silence = at.output.silence()
 
 	at.mu.Lock()
 	wait := at.exitWait
@@ -242,7 +243,7 @@ func (at *attempt) run(ctx context.Context) {
 	if at.output != nil {
 		at.warn(at.output.close())
 	}
-	at.examineLog()
+	at.examineLog(at.agent.orphaned)
 }
 
 // setOutcome decides how the replica ends. Only the first call counts.

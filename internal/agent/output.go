@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"sync"
+	"time"
 
 	"github.com/stintml/stint/internal/agent/supervise"
 	"github.com/stintml/stint/internal/protocol/jobdir"
@@ -31,6 +32,8 @@ type output struct {
 	// grown, if anyone waits on it, is closed by the next write.
 	grown  chan struct{}
 	closed bool
+	// written is when the log last grew, or was opened.
+	written time.Time
 }
 
 func openOutput(root, dir string, framed *logframe.Encoder) (*output, error) {
@@ -38,7 +41,7 @@ func openOutput(root, dir string, framed *logframe.Encoder) (*output, error) {
 	if err != nil {
 		return nil, fmt.Errorf("opening the job's log: %w", err)
 	}
-	o := &output{log: log, framed: framed, terminalFrom: -1}
+	o := &output{log: log, framed: framed, terminalFrom: -1, written: time.Now()}
 	o.pump, err = supervise.PipeTo(o)
 	if err != nil {
 		return nil, errors.Join(err, log.Close())
@@ -61,8 +64,19 @@ func (o *output) Write(p []byte) (int, error) {
 	if o.observer != nil {
 		_, _ = o.observer.Write(p)
 	}
+	o.written = time.Now()
 	o.wake()
 	return len(p), nil
+}
+
+// silence returns how long nothing has been printed, or 0 if the log could not be opened.
+func (o *output) silence() time.Duration {
+	if o == nil {
+		return 0
+	}
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return time.Since(o.written)
 }
 
 func (o *output) wake() {

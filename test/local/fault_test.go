@@ -104,6 +104,18 @@ func TestWhatIsNoFault(t *testing.T) {
 	m.WantAttempts("survived", "succeeded")
 }
 
+func TestATimeLimitIsAFaultOnlyIfTheJobHungOnOne(t *testing.T) {
+	m := newMachine(t, "").withBreakableGPUs()
+	const raise = `echo "RuntimeError: CUDA error: uncorrectable ECC error encountered"`
+	m.submit("peer", `[ "$STINT_ATTEMPT" = 1 ] || exit 0; [ "$STINT_RANK" = 0 ] || `+raise+`; exec sleep 600`, "--nodes", "2", "--gpus", "1", "--timeout", "3s")
+	m.Stint("wait", "peer")
+	m.wantFault("peer", job.FaultInLog, "uncorrectable ECC error", "1")
+
+	m.submit("worked", raise+`; echo 1 >"$SHARED/ecc0"; printf 'step=%s\n' 1 2 3; exec sleep 600`, "--gpus", "1", "--timeout", "2s")
+	m.Try("wait", "worked")
+	m.WantAttempts("worked", "TimedOut")
+}
+
 func TestAHungDriverDoesNotHoldAJobUp(t *testing.T) {
 	m := newMachine(t, "").withBreakableGPUs()
 	m.open("hung")

@@ -79,3 +79,46 @@ func TestAScriptsFaultIsBlamedOnTheNodeThatSrunNames(t *testing.T) {
 	u.Fails(1, "wait", id)
 	u.Equal(u.WantState(id, job.Failed, job.ReasonNodeFault).Attempts[0].Fault.Node, "n2")
 }
+
+func TestAJobThatHangsOnAFaultUntilItsLimitLeavesTheNode(t *testing.T) {
+	t.Parallel()
+	u := direct(t)
+	id := u.submit("--until-done", "--timeout", "3s", "--", "sh", "-c",
+		`[ "$STINT_ATTEMPT" != 1 ] || { echo "RuntimeError: CUDA error: uncorrectable ECC error encountered"; exec sleep 600; }`)
+	u.Stint("wait", id)
+	u.wantMoved(id)
+}
+
+func TestAGuessAtTheFaultyNodeDoesNotEndAScript(t *testing.T) {
+	t.Parallel()
+	u := direct(t)
+	u.Write("job.sbatch", `#!/bin/bash
+#SBATCH --nodes=2
+[ "$STINT_ATTEMPT" != 1 ] && exit
+echo "RuntimeError: CUDA error: uncorrectable ECC error encountered"
+srun sh -c '[ $SLURMD_NODENAME = n2 ] || { echo "DistBackendError: NCCL error: remote process exited"; exit 1; }; exit 1'
+`)
+	id := u.submit("-f", "job.sbatch")
+	u.Stint("wait", id)
+	u.WantAttempts(id, "NodeFault", "succeeded")
+	fault := u.Get(id).Attempts[0].Fault
+	u.Equal(fault.Node, "")
+	u.Equal(len(fault.Suspects), 2)
+}
+
+func TestEachNodeOfAScriptHasItsGPUsChecked(t *testing.T) {
+	t.Parallel()
+	u := direct(t)
+	u.Program("nvidia-smi", `[ "$SLURMD_NODENAME" = n1 ] || { echo "GPU is lost"; exit 15; }`)
+	u.Write("job.sbatch", "#!/bin/bash\n#SBATCH --nodes=2 --gres=gpu:1\nsrun true\n")
+	id := u.submit("-f", "job.sbatch")
+	u.Try("wait", id)
+	u.Contains(u.WantState(id, job.Failed, job.ReasonNodeFault).Message, "of n2 failed its check")
+}
+
+func TestAScriptThatHidesAFailedStepGetsAWarning(t *testing.T) {
+	t.Parallel()
+	u := direct(t)
+	u.Write("job.sbatch", "#!/bin/bash\n#SBATCH --time=5\nsrun sh -c '"+eccError+"'\necho finished\n")
+	u.Try("run", "-f", "job.sbatch").Exits(0).Prints("a step of its srun failed (task 0 on n", "a GPU fault (uncorrectable ECC error)")
+}

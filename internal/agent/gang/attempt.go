@@ -131,8 +131,8 @@ func (a *attempt) abort(o Outcome, from *peer) {
 
 // end takes a peer's outcome, which it reports early and again when it is done.
 func (a *attempt) end(p *peer, o Outcome) {
-	p.outcome = &o
 	a.blame(p, o)
+	p.outcome = &o
 	disrupted := o.Reason == job.ReasonPreempted || o.Reason == job.ReasonLost
 	takenAway := disrupted || o.Reason == job.ReasonStopped
 	underWay := a.started || p.late
@@ -386,6 +386,7 @@ func (a *attempt) outcomeForOthers() Outcome {
 	}
 	stopped := OutcomeFor(job.ReasonStopped, "stopped because "+a.firstFailed.Name+" failed")
 	stopped.Suspect = a.cause.MayBeFault() || a.cause.Fault != nil
+	stopped.Overdue = a.cause.OutOfTime()
 	return stopped
 }
 

@@ -12,13 +12,18 @@ func (o Outcome) MayBeFault() bool {
 	return o.Suspect || o.Reason == job.ReasonError || o.Reason == job.ReasonHung || o.Reason == job.ReasonSetupFailed
 }
 
+// OutOfTime reports whether a replica was stopped at the job's time limit, which it may have reached by hanging on a fault.
+func (o Outcome) OutOfTime() bool { return o.Overdue || o.Reason == job.ReasonTimedOut }
+
 // blame makes a peer's fault the cause of the attempt's failure, if it explains more than the cause so far. Peers
 // die of a broken collective, often before the replica with the fault does.
 func (a *attempt) blame(p *peer, o Outcome) {
 	if o.Fault == nil || a.cause == nil || a.summarized || p.leaving {
 		return
 	}
-	if a.cause.MayBeFault() || (a.cause.Fault != nil && weight(o.Fault) > weight(a.cause.Fault)) {
+	// Slurm's time limit reaches every replica as a preemption would.
+	stoppedAlike := p.outcome != nil && p.outcome.Reason == job.ReasonPreempted && a.cause.Reason == job.ReasonPreempted
+	if a.cause.MayBeFault() || a.cause.OutOfTime() || stoppedAlike || (a.cause.Fault != nil && weight(o.Fault) > weight(a.cause.Fault)) {
 		a.cause = &o
 		a.firstFailed = p
 	}

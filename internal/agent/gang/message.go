@@ -29,6 +29,8 @@ type Outcome struct {
 	Fault *job.Fault `json:"fault,omitempty"`
 	// Suspect asks a replica that is stopped to look for a fault of its own, which may be why another failed.
 	Suspect bool `json:"suspect,omitempty"`
+	// Overdue tells a replica that is stopped that the job has reached its time limit.
+	Overdue bool `json:"overdue,omitempty"`
 }
 
 // OutcomeFor returns the outcome of a replica that is stopped for a reason.

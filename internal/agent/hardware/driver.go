@@ -133,14 +133,18 @@ func namesOtherIndex(device, id string) bool {
 }
 
 func (d *Driver) ask(ctx context.Context, flags ...string) ([]GPU, []Finding) {
-	fields := basicFields
-	if !d.oldDriver {
-		fields += remapFields
-	}
-	answer := d.Run(ctx, append([]string{"nvidia-smi", "--query-gpu=" + fields, "--format=csv,noheader,nounits"}, flags...))
+	answer := d.Run(ctx, append(query(d.oldDriver), flags...))
 	if answer.Code == badArgument && !d.oldDriver {
 		d.oldDriver = true
 		return d.ask(ctx, flags...)
 	}
 	return parseAnswer(answer)
+}
+
+func query(oldDriver bool) []string {
+	fields := basicFields
+	if !oldDriver {
+		fields += remapFields
+	}
+	return []string{"nvidia-smi", "--query-gpu=" + fields, "--format=csv,noheader,nounits"}
 }

@@ -7,8 +7,11 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
+
+	"github.com/stintml/stint/job"
 )
 
 const (
@@ -116,6 +119,45 @@ func TestXidsInTheKernelsLog(t *testing.T) {
 	if diff := cmp.Diff(&Finding{Evidence: "Xid 94, contained memory error", Device: "1"}, driver.Since(t.Context())); diff != "" {
 		t.Error(diff)
 	}
+}
+
+func TestOtherNodesAreAskedInOneStep(t *testing.T) {
+	steps, output := 0, "n1|1|0|"+gpu1("P0, 0, [N/A], No, Yes")+"n2|1|0|"+healthy1+"n3|1|0|"+healthy0+"n3|1|0|"+healthy1+"n4||15|\n"
+	nodes := &Nodes{Own: "n1", Run: func(context.Context, []string) string { steps++; return output }}
+	if got := nodes.Check(t.Context()); got != nil || steps != 1 {
+		t.Errorf("got %+v in %d steps", got, steps)
+	}
+	output = "n2|1|0|" + healthy1 + "n3|1|0|" + gpu1("P0, 1, [N/A], No, No")
+	if diff := cmp.Diff(&Finding{Evidence: eccFault, Device: "1", Node: "n3"}, nodes.Since(t.Context())); diff != "" {
+		t.Error(diff)
+	}
+}
+
+func TestAllIdle(t *testing.T) {
+	// Each character is a minute's sample.
+	for uses, want := range map[string]bool{"9000": true, "0090": false, "00": false, "00-0": false, "": false} {
+		var samples []job.Usage
+		for minute, use := range uses {
+			gpu := job.GPUUsage{}
+			if use != '-' {
+				gpu.Percent = new(float64(use - '0'))
+			}
+			samples = append(samples, job.Usage{Time: time.Unix(int64(minute)*60, 0), GPUs: []job.GPUUsage{{Percent: new(0.0)}, gpu}})
+		}
+		if AllIdle(samples, 2*time.Minute) != want {
+			t.Errorf("%q: want %t", uses, want)
+		}
+	}
+}
+
+func FuzzNodes(f *testing.F) {
+	f.Add("n2|1|255|" + lost1)
+	f.Fuzz(func(t *testing.T, output string) {
+		nodes := &Nodes{Own: "n1", Run: func(context.Context, []string) string { return output }}
+		if finding := nodes.Check(t.Context()); finding != nil && (finding.Node == "" || finding.Node == "n1") {
+			t.Errorf("got %+v", finding)
+		}
+	})
 }
 
 func FuzzDriver(f *testing.F) {

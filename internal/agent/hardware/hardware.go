@@ -14,8 +14,10 @@ type Finding struct {
 	Evidence string
 	// Device is the GPU's index, UUID or PCI address, if the evidence has one.
 	Device string
-	// Node is the node that srun named, if it did.
+	// Node is where the fault is, if the evidence is of several nodes and shows which.
 	Node string
+	// Suspects are the nodes that it may be on, the likeliest first, if Node is not known.
+	Suspects []string
 }
 
 // GPU is a device as nvidia-smi lists it.

@@ -7,11 +7,17 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/stintml/stint/internal/base/logline"
 )
 
-// survivedAfter is how long a job must go on printing after a fault to have survived it. It is longer than
-// the ten minutes after which PyTorch gives up on a collective.
-const survivedAfter = 15 * time.Minute
+const (
+	// falloutTime is how long after an error others may still follow from it. It is longer than
+	// the ten minutes after which PyTorch gives up on a collective.
+	falloutTime = 15 * time.Minute
+	// busyMinutes is in how many different minutes a job that shows no steps must print, to be taken as working.
+	busyMinutes = 30
+)
 
 // cudaFaults maps what CUDA's runtime and driver libraries, and NVML, call a fault to the evidence for it.
 var cudaFaults = []struct {
@@ -30,53 +36,135 @@ var kernelBugs = []string{
 	"CUDA_ERROR_ASSERT", "CUDA_ERROR_ILLEGAL_", "CUDA_ERROR_MISALIGNED_ADDRESS",
 }
 
-var patterns = sync.OnceValue(func() (p struct{ raised, bug, srunExit *regexp.Regexp }) {
-	p.raised = regexp.MustCompile(`\w(?:Error|Exception)\w*: |what\(\):|with exception: `)
-	p.bug = regexp.MustCompile(`out of memory|\b(?:Assertion|Attribute|FileNotFound|Import|Index|Key|Memory|ModuleNotFound|Name|NotImplemented|` +
-		`Syntax|Type|UnboundLocal|Value|ZeroDivision)Error\b`)
-	p.srunExit = regexp.MustCompile(`^srun: error: ([\w.-]+): tasks? [\d,-]+: `)
+// form is how a line gives a fault. The later forms say more surely that it has just happened.
+type form int
+
+const (
+	// mentioned is in quotes or in prose.
+	mentioned form = iota
+	// stated is in the words of CUDA or the driver.
+	stated
+	// raised is as an exception.
+	raised
+	// traced is as an exception that has a traceback, or that ends a C++ program.
+	traced
+)
+
+var forms = sync.OnceValue(func() (p struct{ quoted, stated, raised, fatal *regexp.Regexp }) {
+	p.quoted = regexp.MustCompile("(?:^|\\s)['\"`]")
+	p.stated = regexp.MustCompile(`CUDA error: |CUDA_ERROR_|cudaError|NVML|NVRM: |` + noHandle)
+	p.raised = regexp.MustCompile(`\w(?:Error|Exception)\w*: `)
+	p.fatal = regexp.MustCompile(`^\s*what\(\):|terminated with exception: |^(?:.*NCCL WARN )?Cuda failure '`)
 	return p
 })
 
-// Log looks for a fault in a replica's output. It is not safe for concurrent use.
+// sighting is a fault in the log, and what the job has printed since.
+type sighting struct {
+	Finding
+	form form
+	at   time.Time
+	work logline.Work
+	// steppedLate means that a step was reported long after the fault. A job that is stopped may do that as it saves.
+	steppedLate bool
+	// minutes counts those with plain output, and lastMinute is when the latest began.
+	minutes    int
+	lastMinute time.Time
+	// lastKind is that of the latest line that is not a trailer.
+	lastKind logline.Kind
+	// freshTraceback means that the latest traceback does not come from handling an earlier error.
+	freshTraceback bool
+	origin         origin
+}
+
+// Log looks for a fault in a replica's output. It is safe for concurrent use.
 type Log struct {
 	// Identify, if set, is [Driver.Identify].
 	Identify func(device string) (name string, foreign bool)
+	// Uptime is how long the machine had run when the job started, or 0 if the log is also that of other machines.
+	Uptime time.Duration
 
-	fault *Finding
-	// raised means that the fault was printed as an exception, and not just mentioned.
-	raised bool
-	// faultAt and bugAt are when a fault and a kernel's bug were last printed.
-	faultAt, bugAt time.Time
+	mu    sync.Mutex
+	fault *sighting
+	// tracebacks counts those that have not reached their exception. Several processes may print theirs at once.
+	tracebacks int
+	// bugAt and symptomAt are when a kernel's bug and any other error of a GPU were last printed.
+	bugAt, symptomAt time.Time
+	failedStep       string
 }
 
-// Fault returns the fault that best explains a failure after the lines so far, or nil.
-func (l *Log) Fault() *Finding { return l.fault }
+// Fault returns the fault that explains why a job failed by itself after the lines so far, or nil.
+func (l *Log) Fault() *Finding {
+	return l.finding(func(s *sighting) bool { return !s.steppedLate && (s.form >= raised || s.lastKind == logline.Symptom) })
+}
+
+// Stall returns the fault that a job which has not ended is stuck on, or nil.
+func (l *Log) Stall() *Finding {
+	return l.finding(func(s *sighting) bool { return s.form >= stated })
+}
+
+// Raised returns the fault that a process died of, or nil. It holds even if other processes went on.
+func (l *Log) Raised() *Finding {
+	return l.finding(func(s *sighting) bool { return s.form >= raised })
+}
+
+func (l *Log) finding(counts func(*sighting) bool) *Finding {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	s := l.fault
+	if s == nil || !counts(s) || s.wentOn() {
+		return nil
+	}
+	finding := s.Finding
+	finding.Node, finding.Suspects = s.origin.nodes()
+	return &finding
+}
+
+// FailedStep describes the first of srun's tasks that failed, or is empty.
+func (l *Log) FailedStep() string {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.failedStep
+}
+
+// wentOn reports whether the job worked after the fault. Steps may also be those of peers, which
+// are independent or print late. That shows when a task has died, or when the peers fail in their turn.
+func (s *sighting) wentOn() bool {
+	byPeers := s.origin.diedOfIt || s.lastKind == logline.Symptom
+	return s.work.Shown() && !byPeers
+}
 
 // Line takes the next line of output. now is called only if the line matters.
-func (l *Log) Line(line []byte, now func() time.Time) {
-	if l.fault != nil && now().Sub(l.faultAt) > survivedAfter {
-		l.fault = nil
-	}
-	if !mayMatter(line) {
+func (l *Log) Line(text []byte, now func() time.Time) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.fault == nil && !mayMatter(text) {
 		return
 	}
-	text := string(line)
-	finding, isFault := l.parse(text)
+	line, at := logline.Read(string(text)), now()
+	if l.failedStep == "" {
+		l.failedStep = describeExit(line.Text)
+	}
+	finding, isFault := l.parse(line.Text)
 	switch {
-	case isFault && now().Sub(l.bugAt) < survivedAfter:
+	case isFault && (at.Sub(l.bugAt) < falloutTime || l.isOld(line.Text, at)):
 	case isFault:
-		l.note(finding, patterns().raised.MatchString(text), now())
-	case firstIn(text, kernelBugs...) != "":
-		l.bugAt = now()
-		l.doubt()
-	case l.fault == nil:
-	case patterns().bug.MatchString(text):
-		l.doubt()
-	case l.fault.Node == "":
-		if match := patterns().srunExit.FindStringSubmatch(text); match != nil {
-			l.fault.Node = match[1]
+		l.note(finding, line, at)
+	case firstIn(line.Text, kernelBugs...) != "":
+		l.bugAt = at
+		if l.fault != nil && l.fault.form < raised {
+			l.fault = nil
 		}
+	case l.fault != nil && !l.fault.survives(line, at):
+		l.fault = nil
+	}
+	switch {
+	case line.Kind == logline.Traceback:
+		l.tracebacks++
+	case line.Exception:
+		l.tracebacks = max(l.tracebacks-1, 0)
+	}
+	if line.Kind == logline.Symptom && !isFault {
+		l.symptomAt = at
 	}
 }
 
@@ -85,32 +173,84 @@ func mayMatter(line []byte) bool {
 	return slices.ContainsFunc(hints, func(hint []byte) bool { return bytes.Contains(line, hint) })
 }
 
-var hints = [][]byte{[]byte("rror"), []byte("RROR"), []byte("GPU"), []byte("Xid"), []byte("Cuda failure")}
+var hints = [][]byte{[]byte("rror"), []byte("RROR"), []byte("GPU"), []byte("Xid"), []byte("Cuda failure"), []byte("Traceback"), []byte("Exception")}
 
-// note keeps the first fault, since the later ones follow from it.
-func (l *Log) note(finding Finding, raised bool, at time.Time) {
-	if l.fault == nil {
-		l.fault = &finding
-		l.raised = false
+// note keeps the first fault, since the later ones follow from it, unless that was a mention or the job got over it.
+func (l *Log) note(finding Finding, line logline.Line, at time.Time) {
+	given := l.formOf(line, at)
+	s := l.fault
+	if s != nil && given == mentioned && s.form > mentioned {
+		return
 	}
-	if l.fault.Device == "" {
-		l.fault.Device = finding.Device
+	if s == nil || s.form == mentioned || s.wentOn() {
+		s = &sighting{Finding: finding, origin: originOf(line)}
+		l.fault = s
 	}
-	l.raised = l.raised || raised
-	l.faultAt = at
+	if s.Device == "" {
+		s.Device = finding.Device
+	}
+	s.origin.again(line)
+	s.form = max(s.form, given)
+	s.at = at
+	s.steppedLate = false
+	s.lastKind = logline.Symptom
 }
 
-// doubt takes a sign of a bug. One that follows a raised fault is only the clean-up failing. One that
-// follows a mere mention is why the job failed.
-func (l *Log) doubt() {
-	if !l.raised {
-		l.fault = nil
+func (l *Log) formOf(line logline.Line, at time.Time) form {
+	p := forms()
+	isRaised := p.raised.MatchString(line.Text)
+	switch {
+	case p.fatal.MatchString(line.Text), line.Exception && l.tracebacks > 0:
+		return traced
+	case line.Exception:
+		return raised
+	case p.quoted.MatchString(line.Text):
+		return mentioned
+	case isRaised:
+		return raised
+	case !p.stated.MatchString(line.Text):
+		return mentioned
+	case at.Sub(l.symptomAt) < time.Minute:
+		return raised // a script shows the driver's state after its program has failed
 	}
+	return stated
+}
+
+// survives takes a line that follows the fault, and reports whether the fault may still be why the job ends.
+func (s *sighting) survives(line logline.Line, at time.Time) bool {
+	s.work.Add(line)
+	s.origin.follow(line, s.work.Shown())
+	switch line.Kind {
+	case logline.Trailer:
+		return true
+	case logline.Traceback:
+		s.freshTraceback = s.lastKind != logline.Chain
+		return true
+	case logline.Error:
+		// An error that comes straight after an exception is only the clean-up failing.
+		isCleanUp := s.form == traced || s.form == raised && !s.freshTraceback
+		return isCleanUp && !s.work.Any()
+	case logline.Plain, logline.Step:
+		if at.Sub(s.lastMinute) >= time.Minute {
+			s.minutes++
+			s.lastMinute = at
+		}
+		s.steppedLate = s.steppedLate || line.Kind == logline.Step && at.Sub(s.at) > falloutTime
+		outlived := s.work.Shown() && (s.form < raised || s.steppedLate)
+		if outlived || s.form == mentioned || s.minutes > busyMinutes {
+			return false
+		}
+	}
+	s.lastKind = line.Kind
+	return true
 }
 
 func (l *Log) parse(line string) (Finding, bool) {
 	if strings.HasPrefix(line, "+") {
 		return Finding{}, false // a shell's trace of a command, which may only search for such words
+	}
+	if strings.HasSuffix(line, "?") {
+		return Finding{}, false
 	}
 	finding, ok := parseXid(line)
 	if !ok {

@@ -30,10 +30,33 @@ func (b *batch) placements(ctx context.Context) ([]placement, error) {
 	for line := range strings.Lines(out) {
 		if f := strings.Split(strings.TrimSpace(line), "|"); len(f) == 5 {
 			nodes, _ := strconv.Atoi(f[2]) // with 0, the job is taken to fit
-			all = append(all, placement{slurmID: f[0], partition: f[1], nodes: nodes, excluded: f[3], required: f[4]})
+			all = append(all, placement{slurmID: f[0], partition: f[1], nodes: nodes, excluded: b.withoutSuspects(ctx, f[3]), required: f[4]})
 		}
 	}
 	return all, err
+}
+
+// withoutSuspects takes out of a list of hosts those that an earlier attempt excluded on a guess.
+func (b *batch) withoutSuspects(ctx context.Context, hosts string) string {
+	if hosts == "" || len(b.suspects) == 0 {
+		return hosts
+	}
+	out, err := b.command(ctx, "scontrol", "show", "hostnames", hosts)
+	if err != nil {
+		warn(err)
+		return hosts
+	}
+	return strings.Join(slices.DeleteFunc(strings.Fields(out), func(node string) bool { return slices.Contains(b.suspects, node) }), ",")
+}
+
+// withSuspects adds to the faulty nodes as many of the suspects as the job can do without.
+func (b *batch) withSuspects(ctx context.Context, faulty []string) []string {
+	for n := len(b.suspects); n > 0; n-- {
+		if nodes := slices.Concat(faulty, b.suspects[:n]); b.fitsWithout(ctx, nodes) {
+			return nodes
+		}
+	}
+	return faulty
 }
 
 // avoid keeps the job's next attempts off some nodes. Slurm allows that only once the job is back in the queue.

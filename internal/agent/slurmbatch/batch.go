@@ -37,6 +37,8 @@ type batch struct {
 	signals, userSignals chan os.Signal
 	// private is read at the start, since the secrets are erased before the end is announced.
 	private plan.Private
+	// suspects are nodes that may have failed the job. They are avoided only as far as it fits without them.
+	suspects []string
 }
 
 // Run runs the next attempt of the job with the command srun, and returns the code that Slurm is to
@@ -136,12 +138,14 @@ func (b *batch) run(ctx context.Context, srun []string) (int, error) {
 		return b.finish(ctx, folder, cancelled(folder.Stop), true)
 	}
 	last := folder.Verdict()
-	faulty := retry.FaultyNodes(jobdir.Attempts(&b.plan.Spec, folder.Records, true))
+	attempts := jobdir.Attempts(&b.plan.Spec, folder.Records, true)
+	faulty := retry.FaultyNodes(attempts)
+	b.suspects = retry.SuspectedNodes(attempts)
 	if last.Reason == job.ReasonNodeFault && !b.fitsWithout(ctx, faulty) {
 		return b.finish(ctx, folder, &slurmjob.Ending{Version: jobdir.Version, Time: time.Now(), State: job.Failed, Reason: last.Reason,
 			Message: last.Message + "; the job cannot run without " + strings.Join(faulty, ", ")}, true)
 	}
-	if err := b.requeue(ctx, b.decide(folder).After, faulty); err != nil {
+	if err := b.requeue(ctx, b.decide(folder).After, b.withSuspects(ctx, faulty)); err != nil {
 		return b.finish(ctx, folder, &slurmjob.Ending{Version: jobdir.Version, Time: time.Now(), State: job.Failed, Reason: last.Reason,
 			Message: "the job was to run again, but could not be requeued: " + err.Error()}, true)
 	}

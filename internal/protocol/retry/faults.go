@@ -40,6 +40,19 @@ func FaultyNodes(attempts []job.Attempt) []string {
 	return slices.Compact(nodes)
 }
 
+// SuspectedNodes returns the nodes that the [Faults] may have been on, the latest and likeliest first.
+func SuspectedNodes(attempts []job.Attempt) []string {
+	var nodes []string
+	for _, fault := range slices.Backward(Faults(attempts)) {
+		for _, node := range fault.Suspects {
+			if !slices.Contains(nodes, node) {
+				nodes = append(nodes, node)
+			}
+		}
+	}
+	return nodes
+}
+
 // Blame returns how an attempt counts, given the earlier ones. A fault that has
 // followed the job to a third place is an error of the job's, and no NodeFault.
 func Blame(earlier []job.Attempt, last job.Attempt) job.Attempt {
