@@ -94,6 +94,8 @@ func (j *Job) explainFailure(ctx context.Context, status *job.Status, e *Explana
 		lines = logSource{job: j, attempt: latestAttempt(status), replica: e.FirstFailure.Name}.lastLines(ctx)
 	}
 	evidence := diagnose.Evidence{Status: status, Lines: lines}
+	// An sbatch script brings its own environment, and on Slurm runs outside any image.
+	evidence.NoImages = !j.driver.Capabilities().Has(driver.Image) || status.Spec != nil && status.Spec.Sbatch != nil
 	if code := status.Code; code != nil && code.Digest != "" && code.Folder != "" {
 		evidence.LeftOut = func(name string) (string, bool) {
 			if _, err := os.Lstat(filepath.Join(code.Folder, name)); err != nil || reachedJob(status, name) {

@@ -55,15 +55,49 @@ func (p partition) describeLimits() string {
 		most.cpus = max(most.cpus, n.cpus)
 		most.gpus = max(most.gpus, n.gpus)
 		most.memory = max(most.memory, n.memory)
-		most.gpuTypes = append(most.gpuTypes, n.gpuTypes...)
 	}
 	text := fmt.Sprintf("%s has %s, each with up to %s, %s of memory and %s",
 		p.name, words.Count(len(p.nodes), "node"), words.Count(most.cpus, "CPU"), most.memory, words.Count(most.gpus, "GPU"))
-	slices.Sort(most.gpuTypes)
-	if len(most.gpuTypes) > 0 {
-		text += " of type " + strings.Join(slices.Compact(most.gpuTypes), " or ")
+	if types := p.gpuTypes(); len(types) > 0 {
+		text += " of type " + strings.Join(types, " or ")
 	}
 	return text + p.describeTime()
+}
+
+// adviseOnFit says what to change in a job that can never fit in the partition, which is one of all.
+func (p partition) adviseOnFit(spec *job.Spec, all []partition) string {
+	for _, role := range spec.ResolvedRoles() {
+		wanted := role.Resources.GPUType
+		if wanted == "" || slices.Contains(p.gpuTypes(), wanted) {
+			continue
+		}
+		if i := slices.IndexFunc(p.gpuTypes(), func(have string) bool { return strings.EqualFold(have, wanted) }); i >= 0 {
+			return "write --gpu-type " + p.gpuTypes()[i]
+		}
+		if i := slices.IndexFunc(all, func(other partition) bool { return slices.Contains(other.gpuTypes(), wanted) }); i >= 0 {
+			return "type " + wanted + " is in --queue " + all[i].name
+		}
+		if len(p.gpuTypes()) > 0 {
+			return "it has no type " + wanted + ", so give --gpu-type one of those, or leave it out"
+		}
+		if p.total().gpus > 0 {
+			return "its GPUs have no type, so leave out --gpu-type; a cluster may tell them apart by slurm.constraint"
+		}
+	}
+	if p.total().gpus == 0 && slices.ContainsFunc(spec.ResolvedRoles(), func(role job.Role) bool { return role.Resources.GPUs > 0 }) {
+		return "choose a --queue that has GPUs, which `stint queues` shows"
+	}
+	return "ask for less on each node, or choose another --queue"
+}
+
+// gpuTypes returns those of the partition's nodes, sorted.
+func (p partition) gpuTypes() []string {
+	var types []string
+	for _, n := range p.nodes {
+		types = append(types, n.gpuTypes...)
+	}
+	slices.Sort(types)
+	return slices.Compact(types)
 }
 
 func (p partition) describeTime() string {

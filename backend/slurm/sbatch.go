@@ -178,7 +178,7 @@ func (s *submission) advise(ctx context.Context, err error) error {
 		advice = "the job can never fit: `stint top nodes` shows what the nodes have"
 		partitions, _ := s.partitions(ctx)
 		if p, known := partitionFor(partitions, spec.Queue); known {
-			advice = "the job can never fit: " + p.describeLimits() + "; ask for less on each node, or choose another --queue"
+			advice = "the job can never fit: " + p.describeLimits() + "; " + p.adviseOnFit(spec, partitions)
 		}
 	}
 	if advice == "" {

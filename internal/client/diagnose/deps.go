@@ -22,9 +22,14 @@ const (
 )
 
 // withPackageAdvice fills in the fix for a cause that a package would mend.
-func withPackageAdvice(cause job.Cause, status *job.Status) job.Cause {
+func withPackageAdvice(cause job.Cause, e Evidence) job.Cause {
 	if cause.Fix != "" {
 		return cause
+	}
+	status := e.Status
+	orImage := ", or choose an --image that has it"
+	if e.NoImages {
+		orImage = ""
 	}
 	program := path.Base(strings.TrimPrefix(cause.Message, noCommand))
 	hasSetup := status.Spec != nil && len(status.Spec.Setup) > 0
@@ -36,6 +41,9 @@ func withPackageAdvice(cause job.Cause, status *job.Status) job.Cause {
 		cause.Fix = addPackage(status, "nbclient and ipykernel")
 	case cause.Reason == missingModule:
 		cause.Fix = addPackage(status, "its package")
+		if spec := cmp.Or(status.Spec, &job.Spec{}); depsFile(status) == nil && spec.Conda == "" && spec.Image == "" {
+			cause.Fix += orImage
+		}
 	case cause.Reason == managedPython, program == "pip", program == "pip3":
 		cause.Fix = "drop the pip install; " + addPackage(status, "the packages")
 	case plan.IsPython(program) && depsFile(status) != nil:
@@ -50,7 +58,7 @@ func withPackageAdvice(cause job.Cause, status *job.Status) job.Cause {
 	case program == "conda" || program == "mamba":
 		cause.Fix = "name the environment with --conda, or source conda's etc/profile.d/conda.sh first"
 	default:
-		cause.Fix = "check its spelling, or choose an --image that has it; if it comes with a Python package, " + addPackage(status, "that")
+		cause.Fix = "check its spelling" + orImage + "; if it comes with a Python package, " + addPackage(status, "that")
 		if status.Spec != nil && status.Spec.Sbatch != nil {
 			cause.Fix = "check its spelling, and that the script loads its module or activates its environment"
 		}
@@ -84,7 +92,7 @@ func addPackage(status *job.Status, what string) string {
 	case deps == nil && spec.Image != "":
 		return "list " + what + " in requirements.txt or pyproject.toml and run with --deps auto, which installs on top of the image"
 	case deps == nil:
-		return "list " + what + " in requirements.txt or pyproject.toml and run with --deps auto, or choose an --image that has it"
+		return "list " + what + " in requirements.txt or pyproject.toml and run with --deps auto"
 	case deps.Kind == job.UVLock:
 		return "add " + what + " to " + deps.File + " with `uv add`" + groups
 	case deps.Kind == job.PixiLock:

@@ -24,6 +24,8 @@ type Evidence struct {
 	LeftOut func(relative string) (rule string, ok bool)
 	// Find returns the paths in that folder that match a pattern. It is set if LeftOut is.
 	Find func(pattern string) []string
+	// NoImages means that the target refuses --image.
+	NoImages bool
 }
 
 type signature struct {
@@ -40,7 +42,7 @@ var signatures = sync.OnceValue(func() []signature {
 		{"CUDAOutOfMemory", re(`CUDA out of memory|CUDA error: out of memory|CUDA_ERROR_OUT_OF_MEMORY|OOM when allocating tensor|RESOURCE_EXHAUSTED: Out of memory|CUBLAS_STATUS_ALLOC_FAILED`),
 			"the GPU ran out of memory",
 			"lower the batch size, use mixed precision or gradient checkpointing, or ask for a larger --gpu-type"},
-		{"SharedMemory", re(`(?i)insufficient shared memory|out of shared memory|unable to (?:write to file|allocate shared memory|open shared memory object).*(?:/torch_|shm)|error while creating shared memory segment|/dev/shm.*No space left`),
+		{"SharedMemory", re(`(?i)insufficient shared memory|out of shared memory|unable to (?:write to file|allocate shared memory|open shared memory object).*(?:/torch_|shm)|error while creating shared memory segment|/dev/shm.*No space left|DataLoader worker .* killed by signal: Bus error`),
 			"shared memory (/dev/shm) ran out",
 			"use fewer data loader workers, or give the job more --memory, by which /dev/shm is sized in a container"},
 		{diskFull, re(`(?i)No space left on device|Disk quota exceeded|the disk that holds .* is full`), "the disk is full", freeSpace},
@@ -48,6 +50,10 @@ var signatures = sync.OnceValue(func() []signature {
 			"PyTorch could not write a file, most likely because the disk is full", freeSpace},
 		{job.ReasonOutOfMemory, re(`\bMemoryError\b|Cannot allocate memory|DefaultCPUAllocator: (?:can't allocate|not enough) memory|std::bad_alloc|java\.lang\.OutOfMemoryError`),
 			"the host ran out of memory", moreMemory},
+		{job.ReasonOutOfMemory, re(`DataLoader worker .* killed by signal: Killed`),
+			"a data loader worker was killed, most likely because the host ran out of memory", moreMemory},
+		{noGPU, re(`No CUDA GPUs are available|no CUDA-capable device is detected|CUDA_ERROR_NO_DEVICE|Found no NVIDIA driver|No supported gpu backend found|` +
+			`only supported with GPUs, no GPUs found|on a CUDA device but torch.cuda.is_available\(\) is False`), "the program found no GPU", ""},
 		{"WrongArchitecture", re(`(?i)exec format error|cannot execute binary file`),
 			"a program was built for another CPU architecture, or a script has no #! line",
 			"build the image or program for the node (docker build --platform linux/amd64), or name the script's interpreter"},
@@ -100,7 +106,10 @@ func OwnLines(lines []string) []string {
 	return lines
 }
 
-const diskFull job.Reason = "DiskFull"
+const (
+	diskFull job.Reason = "DiskFull"
+	noGPU    job.Reason = "NoGPU"
+)
 
 const (
 	findFile   = "check the spelling, and that the path is relative to the submitted folder; pass data from elsewhere with --input"
@@ -110,13 +119,16 @@ const (
 
 // Failure returns the cause of a failed job. One that it cannot name has the reason Unknown.
 func Failure(e Evidence) job.Cause {
+	if e.Status.Reason != job.ReasonSetupFailed {
+		e.Lines = sinceWork(e.Lines)
+	}
 	for _, explain := range []func(Evidence) (job.Cause, bool){fullStorage, gpuFault, leftOutFile, readOnlyFolder, noProgress, fromReason, mistypedCommand} {
 		if cause, ok := explain(e); ok {
 			return cause
 		}
 	}
-	if cause, ok := recognise(signatures(), append(slices.Clone(e.Lines), e.Status.Message)); ok {
-		return withPackageAdvice(cause, e.Status)
+	if cause, ok := fromSignatures(e); ok {
+		return cause
 	}
 	// On a full disk the command's error may not reach the log, so the warnings are searched too.
 	for _, warning := range e.Status.Warnings {
@@ -129,13 +141,17 @@ func Failure(e Evidence) job.Cause {
 	case status.Reason == job.ReasonCannotStart && status.ExitStatus() == 126:
 		return job.Cause{Reason: "NotExecutable", Message: "the command cannot be executed", Fix: "make it executable with chmod +x, or name its interpreter"}
 	case status.Reason == job.ReasonCannotStart:
-		return withPackageAdvice(job.Cause{Reason: missingCommand, Message: "the command was not found"}, status)
+		return withPackageAdvice(job.Cause{Reason: missingCommand, Message: "the command was not found"}, e)
 	case status.Reason == job.ReasonSetupFailed && strings.Contains(status.Message, "cannot build the environment"):
 		return job.Cause{Reason: status.Reason, Message: "the job's environment could not be built", Fix: "follow the installer's message, and submit again"}
 	case status.Reason == job.ReasonSetupFailed:
 		return job.Cause{Reason: status.Reason, Message: "the job's code or environment could not be prepared", Fix: "fix the step that the message and the last lines name"}
 	case status.Reason == job.ReasonHung:
 		return job.Cause{Reason: status.Reason, Message: "the watchdog saw no progress", Fix: "raise --hang-timeout if the pause is normal, or add --retries to restart from the checkpoint"}
+	}
+	// A program may crash as it exits after an exception, but SIGKILL comes whatever it last printed.
+	if cause, ok := fatalSignal(e); ok && cause.Reason == killed {
+		return cause
 	}
 	own := OwnLines(e.Lines)
 	if cause, ok := noTerminal(status, own); ok {
@@ -147,7 +163,40 @@ func Failure(e Evidence) job.Cause {
 	if cause, ok := hydraError(own); ok {
 		return cause
 	}
+	if cause, ok := fatalSignal(e); ok {
+		return cause
+	}
 	return job.Cause{Reason: "Unknown", Message: "unknown; the output shows none of the faults that stint recognises", Fix: "read the whole output: stint logs " + e.Status.ID}
+}
+
+// fromSignatures looks for a known error in the lines that ended the job.
+func fromSignatures(e Evidence) (job.Cause, bool) {
+	lines := e.Lines
+	// An installer prints the cause long before the error with which it gives up.
+	if e.Status.Reason != job.ReasonSetupFailed {
+		lines = ending(lines)
+	}
+	cause, ok := recognise(signatures(), append(slices.Clone(lines), e.Status.Message))
+	_, signalled := fatalSignal(e)
+	switch {
+	case !ok, signalled && (cause.Reason == missingModule || cause.Reason == missingCommand):
+		return job.Cause{}, false
+	case cause.Reason == noGPU:
+		return withGPUAdvice(cause, e.Status), true
+	}
+	return withPackageAdvice(cause, e), true
+}
+
+func withGPUAdvice(cause job.Cause, status *job.Status) job.Cause {
+	switch {
+	case status.GPUs > 0:
+		cause.Fix = "check that the job does not change CUDA_VISIBLE_DEVICES, and that `nvidia-smi` works in it"
+	case status.Spec != nil && status.Spec.Sbatch != nil:
+		cause.Fix = "the script asked for none: add --gpus 1, or the line #SBATCH --gres=gpu:1"
+	default:
+		cause.Fix = "the job asked for none: add --gpus 1"
+	}
+	return cause
 }
 
 // fullStorage explains a job that could not even record its own end.

@@ -20,7 +20,7 @@ const (
 )
 
 type pythonPatterns struct {
-	// rank is what torchrun's workers put before each line.
+	// rank is what `srun --label` and torchrun's workers put before each line.
 	rank *regexp.Regexp
 	// afterword is what libraries and launchers print after the exception that ended a program.
 	afterword *regexp.Regexp
@@ -34,7 +34,7 @@ type pythonPatterns struct {
 var python = sync.OnceValue(func() pythonPatterns {
 	re := regexp.MustCompile
 	return pythonPatterns{
-		rank: re(`^\[rank\d+\]: ?`),
+		rank: re(`^(?: *\d+: )?(?:\[rank\d+\]: ?)?`),
 		afterword: re(`^(?:\s|$|wandb: |srun: |make(?:\[\d+\])?: |\[W\d* |` +
 			`CUDA kernel errors might be|For debugging consider passing|Compile with .TORCH_USE_CUDA_DSA|Search for .cuda)`),
 		hydraTarget: re(`^Error in call to target ('[^']+'):$`),
