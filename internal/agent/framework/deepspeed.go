@@ -25,7 +25,7 @@ func deepspeed(r *replica) (launch.Launch, error) {
 		return torchrun(r)
 	}
 	if len(r.command) == 0 || filepath.Base(r.command[0]) != "deepspeed" {
-		return r.unchanged(), nil
+		return onceOnEachNode(r), nil
 	}
 	flags := []string{"--master_port=" + r.env["MASTER_PORT"]}
 	if len(nodes) > 1 {

@@ -45,7 +45,7 @@ func planned(t *testing.T, p plan.Plan, rank int, env map[string]string) (launch
 	}
 	tempDir := t.TempDir()
 	node := &launch.Replica{
-		Plan: &p, Slot: p.Spec.Slots()[rank], JobID: "id", WorkDir: t.TempDir(), Agent: agent,
+		Plan: &p, Slot: p.Spec.Slots()[rank], JobID: "id", WorkDir: t.TempDir(), Agent: agent, Log: new(strings.Builder),
 		TempDir: func() (string, error) { return tempDir, nil },
 		Secrets: map[string]string{plan.KeySecret: "key", "TOKEN": "hush"},
 	}
@@ -118,6 +118,17 @@ func TestWhatRunsUnderTorchrun(t *testing.T) {
 		result, _ := planned(t, plan.Plan{Spec: job.Spec{Framework: job.PyTorch, Entrypoint: []string{"uv", "run"}, Command: job.Args(strings.Fields(line)...)}}, 0, nil)
 		if got := slices.Contains(result.Main.Argv, workerCommand); got != want || result.Main.Argv[0] != "uv" {
 			t.Errorf("%s runs as %q", line, result.Main.Argv)
+		}
+	}
+}
+
+func TestACommandThatRunsOnlyOnceSaysSo(t *testing.T) {
+	for line, want := range map[string]bool{"sh -c env": true, "./train": true, "python train.py": false, "sh -c torchrun": false, "python -m torch.distributed.run x": false} {
+		for _, name := range []job.Framework{job.PyTorch, job.DeepSpeed} {
+			_, node := planned(t, plan.Plan{Spec: job.Spec{Framework: name, ProcsPerNode: 2, Command: job.Args(strings.Fields(line)...)}}, 0, nil)
+			if said := fmt.Sprint(node.Log); strings.Contains(said, "runs once on each node") != want {
+				t.Errorf("%s under %s: the log has %q", line, name, said)
+			}
 		}
 	}
 }

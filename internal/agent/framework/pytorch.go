@@ -8,6 +8,7 @@ import (
 	"strconv"
 
 	"github.com/stintml/stint/internal/agent/launch"
+	"github.com/stintml/stint/internal/protocol/plan"
 	"github.com/stintml/stint/job"
 )
 
@@ -26,9 +27,20 @@ const (
 func pytorch(r *replica) (launch.Launch, error) {
 	setTorchVariables(r)
 	if _, ok := r.pythonArgs(); !ok {
-		return r.unchanged(), nil
+		return onceOnEachNode(r), nil
 	}
 	return torchrun(r)
+}
+
+// onceOnEachNode runs a command that torchrun cannot, and says so if nothing in it starts the processes that the job asked for.
+func onceOnEachNode(r *replica) launch.Launch {
+	procs := r.procs(r.Slot.Rank)
+	launches := slices.ContainsFunc(slices.Concat(r.words(), r.command), plan.IsLauncher) || r.calls("fabric")
+	if procs > 1 && !launches && r.Slot.Rank == 0 {
+		fmt.Fprintf(r.Log, "stint: the command is not a Python program, so it runs once on each node, with no LOCAL_RANK. "+
+			"For %d processes on each, give the Python program as the command, or have the command start it with torchrun, which needs no flags\n", procs)
+	}
+	return r.unchanged()
 }
 
 func trainers(members []launch.Member) []launch.Member {
