@@ -30,7 +30,7 @@ var reasons = []struct {
 	{"BeginTime", job.ReasonQueued, "it may not start yet, as after a requeue", "", false},
 	{"Cleaning", job.ReasonQueued, "Slurm is still cleaning up after its last attempt", "", false},
 	{"JobArrayTaskLimit", job.ReasonMaxParallel, "as many trials run as --max-parallel allows", "", false},
-	{"PartitionTimeLimit", job.ReasonCannotFit, "it asks for more time than its partition allows", "lower --timeout or slurm.time, with --retries to continue from a checkpoint", true},
+	{"PartitionTimeLimit", job.ReasonCannotFit, "it asks for more time than its partition allows", "cancel it, and lower --timeout or slurm.time, or submit it with --until-done, which works within the limit", true},
 	{"PartitionNodeLimit", job.ReasonCannotFit, "it asks for a number of nodes that its partition does not allow, or that are not up", "cancel it, and change --nodes or --queue", true},
 	{"PartitionConfig", job.ReasonCannotFit, "it asks for more than its partition has or allows", "cancel it, and ask for less or choose another --queue", true},
 	{"PartitionDown", job.ReasonQueued, "its partition is down", "choose another --queue, or wait for the administrators", false},
@@ -101,6 +101,9 @@ func (c *cluster) Explain(ctx context.Context, id string) ([]job.Cause, error) {
 	cause := causeOf(r.reason)
 	if r.reason == "" {
 		cause.Message = "it waits for Slurm's next round of scheduling"
+	}
+	if r.reason == "PartitionTimeLimit" && status.Spec != nil && status.Spec.UntilDone {
+		cause.Fix = "cancel it, and submit it again with a --queue and a --timeout or slurm.time that fit each other"
 	}
 	// Slurm has one reason for a job, and at times gives another while a dependency is unmet.
 	if awaited := c.unfinished(ctx, j.Record.After); len(awaited) > 0 && !cause.Permanent {

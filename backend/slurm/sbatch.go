@@ -42,19 +42,6 @@ func (s *submission) dependencies(ctx context.Context) (options []string, skippe
 	return options, nil, nil
 }
 
-// fitTimeLimit keeps the margin that stint adds to a timeout from taking a job over its partition's limit.
-func (s *submission) fitTimeLimit(ctx context.Context) []string {
-	if s.spec.Timeout == 0 || ownTimeLimit(s.spec) > 0 {
-		return nil
-	}
-	partitions, _ := s.partitions(ctx) // sbatch will tell what is wrong
-	p, _ := partitionFor(partitions, s.spec.Queue)
-	if s.spec.Timeout.Std() <= p.maxTime && time.Duration(paddedMinutes(s.spec))*time.Minute > p.maxTime {
-		return []string{fmt.Sprintf("--time=%d", minutes(p.maxTime))}
-	}
-	return nil
-}
-
 // sbatch leaves exactly one job in Slurm, whatever replies are lost, and returns its number.
 func (s *submission) sbatch(ctx context.Context, options []string) (string, error) {
 	tries := 0

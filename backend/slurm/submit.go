@@ -166,8 +166,9 @@ func (s *submission) enqueue(ctx context.Context, options []string) (string, err
 	if err := s.buildAhead(ctx); err != nil {
 		return "", err
 	}
+	options = append(options, s.fitTimeLimit(ctx)...)
 	if err := s.store.Put(ctx, slurmjob.File(s.spec.ID, slurmjob.ScriptFile), strings.NewReader(s.script.String())); err != nil {
 		return "", err
 	}
-	return s.sbatch(ctx, append(options, s.fitTimeLimit(ctx)...))
+	return s.sbatch(ctx, options)
 }
