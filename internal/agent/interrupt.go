@@ -13,6 +13,7 @@ import (
 
 	"github.com/stintml/stint/internal/agent/gang"
 	"github.com/stintml/stint/internal/protocol/jobdir"
+	"github.com/stintml/stint/internal/protocol/slurmjob"
 	"github.com/stintml/stint/internal/storage"
 	"github.com/stintml/stint/job"
 )
@@ -42,8 +43,8 @@ func (i interruption) Error() string { return i.Message }
 func (a *agent) interrupt(reason job.Reason, message string) {
 	if message == "" && reason == job.ReasonPreempted {
 		message = "the job was preempted"
-		if a.plan.Spec.Sbatch != nil && a.platform.HasSlurm {
-			message = "the job was requeued or preempted" // many scripts requeue themselves
+		if a.platform.HasSlurm {
+			message = slurmjob.Stopped
 		}
 	}
 	a.cancel(interruption{gang.OutcomeFor(cmp.Or(reason, job.ReasonCancelled), message)})

@@ -3,6 +3,7 @@
 package slurm
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -58,14 +59,21 @@ func TestAScriptWithDataLoaderWorkersSavesWhenSlurmStopsIt(t *testing.T) {
 		flags       []string
 		script      bool
 		stop        func(number string)
-		id          string
+		// message is how a stop that is no preemption is told.
+		message string
+		id      string
 	}{
 		{name: "a preemption", start: "fork", flags: []string{"--queue", "spot", "--gpus", "1", "--set", "slurm.constraint=isn1"}, stop: preempt("n1")},
 		{name: "GraceTime", start: "fork", flags: []string{"--queue", "graceful", "--gpus", "1", "--set", "slurm.constraint=isn2"}, stop: preempt("n2")},
 		// Slurm signals only its step, and the script then exits with 0.
 		{name: "GraceTime, in an sbatch script", script: true, stop: preempt("n2")},
-		{name: "a requeue", start: "spawn", stop: func(number string) { u.Must("scontrol", "requeue", number) }},
+		{name: "a requeue", start: "spawn", message: "requeued on request", stop: func(number string) { u.Must("scontrol", "requeue", number) }},
 		{name: "scancel", start: "fork", stop: func(number string) { u.Must("scancel", number) }},
+		// This comes last, since it stops whatever else is on the node.
+		{name: "a node set down", start: "fork", message: "failed or was set down", stop: func(number string) {
+			node := strings.TrimSpace(u.Must("squeue", "-h", "-j", number, "-o", "%N"))
+			u.Must("scontrol", "update", "NodeName="+node, "State=DOWN", "Reason=test")
+		}},
 	}
 	u.Write("job.sbatch", "#SBATCH --partition=graceful --gpus=1 --constraint=isn2\nsrun python train.py fork\n")
 	for i, c := range cases {
@@ -83,7 +91,8 @@ func TestAScriptWithDataLoaderWorkersSavesWhenSlurmStopsIt(t *testing.T) {
 		var first job.Attempt
 		u.Await("the attempt to end", func() bool {
 			first = u.Get(c.id).Attempts[0]
-			return first.State.Final()
+			// Slurm has a job of a node that is down in the queue again while it still saves.
+			return first.State.Final() && first.FinishedAt != nil
 		})
 		if c.name == "scancel" {
 			u.Fails(job.ExitCancelled, "wait", c.id)
@@ -92,6 +101,9 @@ func TestAScriptWithDataLoaderWorkersSavesWhenSlurmStopsIt(t *testing.T) {
 				return strings.TrimSpace(u.Must("squeue", "-h", "-t", "all", "-j", u.Get(c.id).BackendID, "-O", "RestartCnt")) == "1"
 			})
 			u.Equal(first.Reason, job.ReasonPreempted)
+			u.Await("the cause of "+c.name, func() bool {
+				return strings.Contains(u.Get(c.id).Attempts[0].Message, cmp.Or(c.message, "Slurm preempted"))
+			})
 		}
 		saved := u.Exec("find", u.storage, "-path", "*/"+c.id+"/*", "-name", "saved", "-exec", "cat", "{}", "+").Stdout
 		log := u.Stint("logs", c.id, "--attempt", "1")
@@ -119,4 +131,18 @@ func TestSlurmsOwnTimeLimitIsNoPreemption(t *testing.T) {
 	u.WantAttempts(once, "TimedOut")
 	u.Stint("wait", again)
 	u.WantAttempts(again, "TimedOut", "succeeded")
+}
+
+func TestAJobThatRunsUntilDoneAsksForNoMoreThanItsPartitionAllows(t *testing.T) {
+	t.Parallel()
+	u := direct(t)
+	u.Write("long.sbatch", "#SBATCH --time=2-00:00:00\ntrue\n")
+	u.Write("endless.sbatch", "#SBATCH --time=UNLIMITED\ntrue\n")
+	for _, asks := range [][]string{
+		{"--timeout", "12h", "--", "true"}, {"--set", "slurm.time=12h", "--", "true"}, {"-f", "long.sbatch"}, {"-f", "endless.sbatch"},
+	} {
+		id := u.submit(append([]string{"--queue", "short", "--until-done", "--hold"}, asks...)...)
+		u.Equal(strings.TrimSpace(u.Must("squeue", "-h", "-j", u.Get(id).BackendID, "-o", "%l")), "10:00")
+		u.Stint("cancel", id)
+	}
 }

@@ -1,6 +1,7 @@
 package slurmbatch
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -70,8 +71,16 @@ func (b *batch) attempt(ctx context.Context, number int, srun []string) (exitCod
 	}
 	<-running.Done()
 	exitCode = cmd.ProcessState.ExitCode()
-	if records, _ := (jobdir.Reader{Store: b.tree}).Records(ctx, b.id, number); len(records) == 0 && launch.Stopping == "" {
+	records, _ := (jobdir.Reader{Store: b.tree}).Records(ctx, b.id, number)
+	if len(records) == 0 && launch.Stopping == "" {
 		return exitCode, setupFailed(fmt.Sprintf("srun could not start the job (exit code %d): %s", exitCode, stderr.String()))
+	}
+	// When a node is set down, srun may exit before Slurm's signal, while the agents go on to save.
+	if jobdir.VerdictOf(records) == nil && b.nodeWentDown(ctx) {
+		launch.Stopping = cmp.Or(launch.Stopping, nodeDown.Reason)
+		warn(writeLaunch())
+		b.awaitVerdict(ctx, number)
+		return exitCode, &slurmjob.Ending{State: job.Failed, Reason: launch.Stopping, Message: nodeDown.Message}
 	}
 	return exitCode, nil
 }

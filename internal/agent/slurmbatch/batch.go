@@ -39,12 +39,14 @@ type batch struct {
 	private plan.Private
 	// suspects are nodes that may have failed the job. They are avoided only as far as it fits without them.
 	suspects []string
+	// logStart is where this attempt begins in Slurm's log of the job.
+	logStart int64
 }
 
 // Run runs the next attempt of the job with the command srun, and returns the code that Slurm is to
 // record. Only a job that succeeded gives 0, which is what Slurm's dependencies go by.
 func Run(ctx context.Context, planFile string, srun []string) (int, error) {
-	b := &batch{signals: make(chan os.Signal, 2), userSignals: make(chan os.Signal, 2), slurmID: os.Getenv("SLURM_JOB_ID")}
+	b := &batch{signals: make(chan os.Signal, 2), userSignals: make(chan os.Signal, 2), slurmID: os.Getenv("SLURM_JOB_ID"), logStart: logSize()}
 	signal.Notify(b.signals, syscall.SIGTERM)
 	defer signal.Stop(b.signals)
 	signal.Notify(b.userSignals, syscall.SIGUSR1, syscall.SIGUSR2)
@@ -230,22 +232,31 @@ func (b *batch) writeVerdict(ctx context.Context, folder *slurmjob.Folder, cause
 	return jobdir.WriteRecord(ctx, b.tree, record)
 }
 
-// correctPreemption rewrites the verdict of agents that got Slurm's SIGTERM at the time limit, and took it for a preemption.
-func (b *batch) correctPreemption(ctx context.Context, folder *slurmjob.Folder) (corrected bool, err error) {
+// correctPreemption rewrites the verdict of agents that got Slurm's SIGTERM, and could not know why.
+// It reports whether the cause was the time limit, which changes what becomes of the job.
+func (b *batch) correctPreemption(ctx context.Context, folder *slurmjob.Folder) (timedOut bool, err error) {
 	number := folder.Latest()
 	verdict := folder.Verdict()
-	if verdict.Reason != job.ReasonPreempted || !verdict.Again {
+	if verdict.Reason != job.ReasonPreempted {
 		return false, nil
 	}
 	// The agents may have ended before the signal reached this step.
-	stopping := cmp.Or(folder.Launches[number], &slurmjob.Launch{}).Stopping
-	if stopping != job.ReasonTimedOut && b.whySlurmStopped(ctx) != limitReached {
+	cause := limitReached
+	if cmp.Or(folder.Launches[number], &slurmjob.Launch{}).Stopping != job.ReasonTimedOut {
+		cause = b.whySlurmStopped(ctx)
+	}
+	timedOut = cause == limitReached
+	switch {
+	case timedOut && verdict.Again:
+		verdict.State = job.Failed
+		verdict.Reason = cause.Reason
+		verdict.Message = cause.Message
+		b.applyPolicy(folder, verdict)
+	case !timedOut && strings.Contains(verdict.Message, stopped.Message) && cause != stopped:
+		verdict.Message = strings.Replace(verdict.Message, stopped.Message, cause.Message, 1)
+	default:
 		return false, nil
 	}
-	verdict.State = job.Failed
-	verdict.Reason = limitReached.Reason
-	verdict.Message = limitReached.Message
-	b.applyPolicy(folder, verdict)
 	for i := range folder.Records {
 		record := &folder.Records[i]
 		if record.Attempt != number {
@@ -258,7 +269,7 @@ func (b *batch) correctPreemption(ctx context.Context, folder *slurmjob.Folder) 
 		}
 		err = errors.Join(err, jobdir.WriteRecord(ctx, b.tree, record))
 	}
-	return true, err
+	return timedOut, err
 }
 
 // warn writes to Slurm's log of the job.

@@ -21,7 +21,6 @@ const stopMargin = 5 * time.Minute
 const resumeAfter = 2 * time.Second
 
 var (
-	preempted    = jobdir.Stop{Reason: job.ReasonPreempted, Message: "Slurm ended the job's allocation"}
 	limitIsNear  = jobdir.Stop{Reason: job.ReasonTimedOut, Message: "Slurm's time limit was about to end the job"}
 	limitReached = jobdir.Stop{Reason: job.ReasonTimedOut, Message: "Slurm ended the job at its time limit"}
 )
@@ -61,16 +60,19 @@ func (b *batch) awaitStop(ctx, running context.Context, attempt int) *jobdir.Sto
 	return &stop
 }
 
-// whySlurmStopped tells the time limit from a preemption, since Slurm sends SIGTERM for both.
+// whySlurmStopped tells the time limit from a preemption and the like, since Slurm sends SIGTERM for all.
 func (b *batch) whySlurmStopped(ctx context.Context) jobdir.Stop {
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
 	a, err := b.allocation(ctx)
 	warn(err)
-	if a.TimedOut {
+	switch {
+	case a.TimedOut:
 		return limitReached
+	case a.Preempted:
+		return preempted
 	}
-	return preempted
+	return b.causeInLog()
 }
 
 // stopAgents tells rank 0, which is on this node, to stop, as soon as it accepts a connection.
@@ -91,6 +93,36 @@ func (b *batch) stopAgents(running context.Context, stop jobdir.Stop, srun *os.P
 	}
 	if running.Err() == nil {
 		warn(srun.Signal(syscall.SIGTERM))
+	}
+}
+
+// nodeWentDown reports whether Slurm is taking the job away because of one of its nodes.
+func (b *batch) nodeWentDown(ctx context.Context) bool {
+	asking, cancel := context.WithTimeout(ctx, askTimeout)
+	defer cancel()
+	// The controller knows first. The line in the log comes with the signal.
+	if a, err := b.allocation(asking); err == nil && a.State != "RUNNING" && b.causeInLog() == stopped {
+		select {
+		case <-b.signals:
+		case <-time.After(time.Second):
+		}
+	}
+	return b.causeInLog() == nodeDown
+}
+
+// awaitVerdict waits for rank 0, which is on this node, to record the attempt's end or to go away.
+func (b *batch) awaitVerdict(ctx context.Context, attempt int) {
+	ctx, cancel := context.WithTimeout(ctx, b.plan.Spec.GracePeriod()+stopMargin)
+	defer cancel()
+	for backoff.Sleep(ctx, 250*time.Millisecond) == nil {
+		if records, _ := (jobdir.Reader{Store: b.tree}).Records(ctx, b.id, attempt); jobdir.VerdictOf(records) != nil {
+			return
+		}
+		conn, err := control.Dial(ctx, control.Address{Root: b.plan.Site.Root, Job: b.id})
+		if err != nil {
+			return
+		}
+		conn.Close()
 	}
 }
 

@@ -7,6 +7,9 @@ import (
 	"time"
 )
 
+// Stopped is what an agent says of a SIGTERM on Slurm. The batch step puts the cause in its place, if Slurm names one.
+const Stopped = "the job was stopped from outside stint"
+
 // Allocation is what Slurm says about a job that has been started.
 type Allocation struct {
 	State string
