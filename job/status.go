@@ -94,14 +94,23 @@ type Attempt struct {
 	ExitCode   *int       `json:"exitCode"`
 	StartedAt  *time.Time `json:"startedAt"`
 	FinishedAt *time.Time `json:"finishedAt"`
-	// Progressed means that a job with [Spec.UntilDone] got further than in any earlier attempt.
-	Progressed bool `json:"progressed,omitempty"`
+	// Progress is set for a job with [Spec.UntilDone].
+	Progress Progress `json:"progress,omitzero"`
 	// FirstFailure names the replica that failed first.
 	FirstFailure string `json:"firstFailure,omitempty"`
 	// Fault is set if a GPU failed. The reason is NodeFault, unless the fault has followed the job from place to place.
 	Fault    *Fault    `json:"fault,omitempty"`
 	Replicas []Replica `json:"replicas,omitempty"`
 	Timing   Timing    `json:"timing,omitzero"`
+}
+
+// Progress says whether an attempt took a job further than any earlier one did.
+type Progress struct {
+	Made bool `json:"made,omitempty"`
+	// Assumed means that the signs conflict, and Made is the benefit of the doubt.
+	Assumed bool `json:"assumed,omitempty"`
+	// Signs says in words what stint saw.
+	Signs string `json:"signs,omitempty"`
 }
 
 // Event is something that happened to a job.

@@ -11,7 +11,7 @@ type TimeSpent struct {
 	SettingUp TimePart `json:"settingUp"`
 	// Running is the time that the command ran, except for what was lost.
 	Running TimePart `json:"running"`
-	// Lost is the time that attempts ran after the last save that a later attempt found.
+	// Lost is the time that attempts ran after the last save that a later attempt went on from, or with no progress.
 	Lost TimePart `json:"lost"`
 	// Unknown is the time that the records do not account for. Notes says why.
 	Unknown TimePart `json:"unknown"`
@@ -38,6 +38,10 @@ type Timing struct {
 	Found *Save `json:"found,omitempty"`
 	// FirstStep is the step at which the attempt's longest curve begins.
 	FirstStep float64 `json:"firstStep,omitempty"`
+	// LastStep is the step at which that curve ends. It is 0 if the log numbers no steps.
+	LastStep float64 `json:"lastStep,omitempty"`
+	// Loaded is the best of the saves that the attempt was seen to read. Only Linux tells of reads.
+	Loaded *Save `json:"loaded,omitempty"`
 }
 
 // Save is a file from which an attempt can resume.

@@ -182,7 +182,7 @@ sleep 600`)}
 		return
 	}
 	attempts := f.status(f.run(spec)).Attempts
-	if before := attempts[max(len(attempts)-2, 0)]; before.Reason != job.ReasonTimedOut || !before.Progressed {
+	if before := attempts[max(len(attempts)-2, 0)]; before.Reason != job.ReasonTimedOut || !before.Progress.Made {
 		f.Errorf("the attempts are %+v, want one that made progress until its time limit, and then a success", attempts)
 	}
 }

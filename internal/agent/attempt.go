@@ -38,6 +38,7 @@ type attempt struct {
 	faults   faultFinder
 	// progress is nil unless the job runs until it is done.
 	progress *progressWatch
+	loads    loadWatch
 	// environment is the record of what the replica runs with.
 	environment environmentRecord
 	// modelCaches holds the variables that place download caches, as the job's Python last had them.

@@ -57,6 +57,7 @@ func (at *attempt) work() error {
 	}
 	at.protectSaving()
 	at.watchProgress(ctx)
+	at.watchLoads()
 	at.output.observe(newLogObserver(at))
 	oomKills := watch.CountOOMKills()
 	serviceEnded, err := at.start(l)

@@ -21,6 +21,7 @@ func (at *attempt) conclude(ctx context.Context) gang.Conclusion {
 	finished := time.Now()
 	work := at.copies.work.Load()
 	judgeProgress := at.endProgressWatch()
+	at.endLoadWatch()
 	err := errors.Join(at.save(ctx, work, outcome), a.copyCheckpointsToOutput(ctx))
 	a.lingering.unsaved = err != nil
 	if err != nil && outcome.State == job.Succeeded {
@@ -30,7 +31,7 @@ func (at *attempt) conclude(ctx context.Context) gang.Conclusion {
 	} else {
 		at.warn(err)
 	}
-	progressed := judgeProgress(ctx)
+	progress := judgeProgress(ctx)
 	record := at.snapshot()
 	record.State = outcome.State
 	record.Reason = outcome.Reason
@@ -49,18 +50,18 @@ func (at *attempt) conclude(ctx context.Context) gang.Conclusion {
 	}
 	if at.leader == nil {
 		a.publishFinal(ctx, record)
-		at.session.Done(outcome, a.leftFiles, progressed)
+		at.session.Done(outcome, a.leftFiles, progress)
 		return at.awaitVerdict(ctx, outcome)
 	}
 
-	at.session.Done(outcome, a.leftFiles, progressed)
+	at.session.Done(outcome, a.leftFiles, progress)
 	summary, _ := at.session.Summary(context.WithoutCancel(ctx)) // a leader in this process always answers
 	if a.inGang() {
 		finished = time.Now()
 	}
 	verdict := a.decide(job.Attempt{
 		Number: at.number, State: summary.State, Reason: summary.Reason, Message: summary.Message, ExitCode: summary.ExitCode,
-		StartedAt: record.StartedAt, FinishedAt: new(finished), FirstFailure: summary.FirstFailure, Progressed: summary.Progressed, Fault: summary.Fault,
+		StartedAt: record.StartedAt, FinishedAt: new(finished), FirstFailure: summary.FirstFailure, Progress: summary.Progress, Fault: summary.Fault,
 	})
 	a.planMove(&verdict, summary.Results)
 	if a.slot.Rank == 0 {

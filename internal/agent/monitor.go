@@ -224,7 +224,7 @@ func (at *attempt) saveTelemetry(ctx context.Context) (curves watch.Snapshot, po
 	telemetry := job.Telemetry{Replica: at.agent.slot.Name(), Curves: curves.Points}
 	at.mu.Lock()
 	telemetry.Usage = append([]job.Usage{}, at.usage...)
-	at.record.Timing.FirstStep = firstStep(curves.Points)
+	at.recordResumption(curves)
 	at.mu.Unlock()
 	for _, curve := range telemetry.Curves {
 		points += len(curve)

@@ -16,6 +16,6 @@ func TestAnyReplicasProgressKeepsAJobGoing(t *testing.T) {
 	for attempt := 1; attempt <= 5; attempt++ {
 		record := recordIn(t, mirror, s.id(), attempt, "worker-0")
 		wantVerdict(t, record, "failed/TimedOut/*", attempt < 5)
-		wantEqual(t, "the progress", record.Verdict.Progressed, attempt == 2)
+		wantEqual(t, "the progress", record.Verdict.Progress.Made, attempt == 2)
 	}
 }

@@ -61,7 +61,7 @@ func TestTrainerRunsUntilDoneOnSlurm(t *testing.T) {
 
 	r.WantAttempts(r.id, "TimedOut", "TimedOut", "Preempted", "NodeFault", "succeeded")
 	attempts := r.Get(r.id).Attempts
-	if !attempts[0].Progressed || !attempts[1].Progressed {
+	if !attempts[0].Progress.Made || !attempts[1].Progress.Made {
 		t.Errorf("the checkpoints were not taken for progress: %+v", attempts[:2])
 	}
 	if node := attempts[3].Replicas[0].Node; attempts[4].Replicas[0].Node == node {

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/stintml/stint/internal/agent/launch"
+	"github.com/stintml/stint/internal/protocol/retry"
 	"github.com/stintml/stint/job"
 )
 
@@ -47,7 +48,7 @@ type attempt struct {
 	cause          *Outcome
 	firstFailed    *peer
 	results        bool
-	progressed     bool
+	progress       job.Progress
 	summarized     bool
 }
 
@@ -116,7 +117,7 @@ func (a *attempt) handle(p *peer, m message) {
 		_ = p.link.conn.SetReadDeadline(time.Time{})
 		p.done = true
 		a.results = a.results || m.Done.Results
-		a.progressed = a.progressed || m.Done.Progressed
+		a.progress = retry.Furthest(a.progress, m.Done.Progress)
 		a.end(p, m.Done.Outcome)
 	}
 }
@@ -420,7 +421,7 @@ func (a *attempt) windDown() {
 
 func (a *attempt) summarize() {
 	a.summarized = true
-	summary := Summary{Outcome: *a.chief.outcome, Results: a.results, Progressed: a.progressed}
+	summary := Summary{Outcome: *a.chief.outcome, Results: a.results, Progress: a.progress}
 	if a.cause != nil {
 		summary.Outcome = *a.cause
 		if a.firstFailed == nil {

@@ -61,8 +61,8 @@ type Welcome struct {
 type Summary struct {
 	Outcome
 	FirstFailure string `json:"firstFailure,omitempty"`
-	// Progressed says that some replica got further than in earlier attempts.
-	Progressed bool `json:"progressed,omitempty"`
+	// Progress is that of the replica which showed most.
+	Progress job.Progress `json:"progress,omitzero"`
 	// Results says that some replica has results.
 	Results bool `json:"results,omitempty"`
 }

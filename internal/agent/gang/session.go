@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/stintml/stint/internal/agent/launch"
+
+	"github.com/stintml/stint/job"
 )
 
 // ErrLeaderLost says that the connection to rank 0 ended before the attempt did.
@@ -130,8 +132,8 @@ func (s *Session) Ended(o Outcome) { s.link.send(message{Ended: &o}) }
 func (s *Session) Abort(o Outcome) { s.link.send(message{Abort: &o}) }
 
 // Done reports that this replica has stopped and saved all that it has.
-func (s *Session) Done(o Outcome, results, progressed bool) {
-	s.link.send(message{Done: &Summary{Outcome: o, Results: results, Progressed: progressed}})
+func (s *Session) Done(o Outcome, results bool, progress job.Progress) {
+	s.link.send(message{Done: &Summary{Outcome: o, Results: results, Progress: progress}})
 }
 
 // Summary, for rank 0, waits until every replica is done or lost.

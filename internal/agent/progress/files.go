@@ -8,6 +8,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"path"
 	"path/filepath"
 	"strings"
 	"time"
@@ -24,6 +25,14 @@ type File struct {
 	ModTime int64
 }
 
+// key tells the two folders apart, by a slash before the names in the checkpoint folder.
+func (f File) key() string {
+	if f.Checkpoint {
+		return "/" + f.Name
+	}
+	return f.Name
+}
+
 // digest samples a large file, since there are only seconds left before the limit. It is empty if the file cannot be read.
 func (f File) digest() string {
 	const blocks, blockSize = 16, 16 << 10
@@ -37,7 +46,8 @@ func (f File) digest() string {
 		return ""
 	}
 	hash := sha256.New()
-	fmt.Fprintln(hash, info.Size())
+	// The saves of two stages may be alike. Those of two runs, in folders or under numbers of their own, are the same save.
+	fmt.Fprintln(hash, number().ReplaceAllString(withoutRun(path.Base(f.Name)), "#"), info.Size())
 	// The last block is the file's end, where PyTorch's format has a checksum of each tensor.
 	last := max(info.Size()-blockSize, 0)
 	for i := range int64(blocks) {

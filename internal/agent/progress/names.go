@@ -54,7 +54,7 @@ type Series struct {
 var perRun = sync.OnceValue(func() *regexp.Regexp {
 	const month = `(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)`
 	return regexp.MustCompile(strings.Join([]string{
-		`(?:^|/)(?:version|run|exp|train)[-_]?\d*/`,           // Lightning's and Ultralytics' next free folder
+		`(?:^|/)(?:(?:version|run|exp|train)[-_]?\d*/)+`,      // Lightning's and Ultralytics' next free folder
 		`(?:offline-)?run-\d{8}_\d{6}-\w+`,                    // W&B's run
 		`[0-9a-f][0-9a-f-]{30,}[0-9a-f]/`,                     // MLflow's run, or a UUID
 		`/[0-9a-z]{8}/checkpoints/`,                           // Lightning's folder for a W&B run
@@ -66,6 +66,8 @@ var perRun = sync.OnceValue(func() *regexp.Regexp {
 		`-v\d+\b`,                           // Lightning's way round a name that is taken
 	}, "|"))
 })
+
+func withoutRun(name string) string { return perRun().ReplaceAllString(name, "") }
 
 var number = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`\d+`) })
 
@@ -86,7 +88,7 @@ func seriesOf(files []File) map[string]Series {
 	all := map[string]Series{}
 	counted := map[string]bool{}
 	for _, file := range files {
-		name := perRun().ReplaceAllString(file.Name, "")
+		name := withoutRun(file.Name)
 		if file.Checkpoint {
 			name = "/" + name
 		}

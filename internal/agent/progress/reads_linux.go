@@ -6,38 +6,48 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// watched keeps well below the user's limit on watches, which is 8192 on older systems.
-const watched = 512
+// A file that is mapped into memory gives only the second event.
+const readEvents = unix.IN_ACCESS | unix.IN_CLOSE_NOWRITE
 
-// WatchReads watches the files. The function that it returns ends the watch, and reports whether it is
-// certain that no process on this machine read any of them. A network file system tells of such reads too.
-func WatchReads(files []File) (unread func() bool) {
-	unknown := func() bool { return false }
-	if len(files) == 0 || len(files) > watched {
-		return unknown
-	}
+// start reports whether all the files are watched.
+func (r *Reads) start(files []File) (all bool) {
 	fd, err := unix.InotifyInit1(unix.IN_CLOEXEC | unix.IN_NONBLOCK)
 	if err != nil {
-		return unknown
+		return false
 	}
-	certain := true
+	r.fd = fd
+	r.files = map[int][]File{}
+	all = true
 	for _, file := range files {
-		// A file that is mapped into memory gives only the second event.
-		if _, err := unix.InotifyAddWatch(fd, file.Path, unix.IN_ACCESS|unix.IN_CLOSE_NOWRITE); err != nil {
-			certain = false
+		// Only the first event counts, since to read back what one has just written is not to resume.
+		watch, err := unix.InotifyAddWatch(fd, file.Path, readEvents|unix.IN_MODIFY|unix.IN_ONESHOT)
+		if err != nil {
+			all = false
+			continue
+		}
+		r.files[watch] = append(r.files[watch], file) // hard links share a watch
+	}
+	return all
+}
+
+func (r *Reads) collect() {
+	if r.files == nil {
+		return
+	}
+	// A watch gives one event and one for its own end, and neither has a name.
+	events := make([]byte, 2*watched*unix.SizeofInotifyEvent)
+	n, _ := unix.Read(r.fd, events) // it fails if there are none
+	for at := 0; at+unix.SizeofInotifyEvent <= n; at += unix.SizeofInotifyEvent {
+		watch := binary.NativeEndian.Uint32(events[at:])
+		if mask := binary.NativeEndian.Uint32(events[at+4:]); mask&readEvents != 0 {
+			r.read = append(r.read, r.files[int(watch)]...)
 		}
 	}
-	return func() bool {
-		defer unix.Close(fd)
-		events := make([]byte, 2*watched*unix.SizeofInotifyEvent)
-		n, _ := unix.Read(fd, events) // it fails if there are none
-		// A watched file's events have no name. Its deletion gives one too.
-		for ; n >= unix.SizeofInotifyEvent; n -= unix.SizeofInotifyEvent {
-			const maskOffset = 4
-			if binary.NativeEndian.Uint32(events[n-unix.SizeofInotifyEvent+maskOffset:])&unix.IN_IGNORED == 0 {
-				return false
-			}
-		}
-		return certain
+}
+
+func (r *Reads) stop() {
+	if r.files != nil {
+		_ = unix.Close(r.fd) // nothing was written to it
+		r.files = nil
 	}
 }

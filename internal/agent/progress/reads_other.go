@@ -2,5 +2,10 @@
 
 package progress
 
-// WatchReads cannot see reads on this system, so it never says that there were none.
-func WatchReads([]File) (unread func() bool) { return func() bool { return false } }
+// This system does not tell of reads.
+
+func (*Reads) start([]File) (all bool) { return false }
+
+func (*Reads) collect() {}
+
+func (*Reads) stop() {}

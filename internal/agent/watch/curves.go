@@ -37,6 +37,8 @@ type curve struct {
 	count, stride int
 	// diverged says that the latest value was NaN or infinite, which JSON cannot hold.
 	diverged bool
+	// stepped says that the latest value came with a step, and was not just counted.
+	stepped bool
 }
 
 // NewCurves takes the regular expressions of [job.Spec.Metrics].
@@ -84,6 +86,7 @@ func (c *Curves) Line(line []byte) {
 				step = float64(into.count + 1)
 			}
 			into.add(job.Point{Time: now, Step: step, Value: p.value})
+			into.stepped = stepped
 			c.updates++
 		}
 	}
@@ -161,19 +164,22 @@ type Snapshot struct {
 	// Latest lacks the curves that have diverged.
 	Latest map[string]float64
 	Ranges map[string]job.Range
+	// Stepped holds the curves whose steps are the log's own.
+	Stepped map[string]bool
 }
 
 // Snapshot returns a copy of the curves.
 func (c *Curves) Snapshot() Snapshot {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	s := Snapshot{map[string][]job.Point{}, map[string]float64{}, map[string]job.Range{}}
+	s := Snapshot{map[string][]job.Point{}, map[string]float64{}, map[string]job.Range{}, map[string]bool{}}
 	for name, its := range c.curves {
 		if its.count == 0 {
 			continue
 		}
 		s.Points[name] = slices.Clone(its.points)
 		s.Ranges[name] = its.reached
+		s.Stepped[name] = its.stepped
 		if its.points[len(its.points)-1] != its.latest {
 			s.Points[name] = append(s.Points[name], its.latest)
 		}

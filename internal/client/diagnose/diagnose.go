@@ -234,14 +234,14 @@ func fromReason(e Evidence) (job.Cause, bool) {
 	known, ok := map[job.Reason]struct{ message, fix string }{
 		job.ReasonOutOfMemory: {"the host ran out of memory, and the kernel killed the job", moreMemory},
 		job.ReasonTimedOut:    {"the job reached its time limit", "raise the limit, or run it with --until-done so that it goes on by itself; to go on from its checkpoints now: " + resume},
-		job.ReasonPreempted:   {"the job was preempted more often than it allows", "raise --priority or retry.disruptions, then: " + resume},
+		job.ReasonPreempted:   {"the job was preempted or requeued more often than it allows", "raise --priority or retry.disruptions, then: " + resume},
 		job.ReasonLost:        {"the job's agent or node went away", "with --retries it would restart by itself; now: " + resume},
 		job.ReasonSaveFailed: {"the command succeeded, but its results could not be saved",
 			"check the space and your rights in the target's storage: stint doctor --probe"},
 		job.ReasonStartTimeout: {"the replicas did not all start in time",
 			"check that they all fit at once and can reach each other (stint doctor --probe), or raise --start-timeout"},
 	}[e.Status.Reason]
-	return job.Cause{Reason: e.Status.Reason, Message: known.message, Fix: known.fix}, ok
+	return withRestartAdvice(job.Cause{Reason: e.Status.Reason, Message: known.message, Fix: known.fix}, e.Status), ok
 }
 
 const (

@@ -9,6 +9,7 @@ import (
 
 	"github.com/stintml/stint/internal/base/words"
 	"github.com/stintml/stint/internal/protocol/jobdir"
+	"github.com/stintml/stint/internal/protocol/retry"
 	"github.com/stintml/stint/job"
 )
 
@@ -25,6 +26,8 @@ type ledger struct {
 	about   map[string][]int
 	// lastSave is the latest save that a restart found.
 	lastSave string
+	// wasted are the attempts for which the job was ended as making no progress.
+	wasted []job.Attempt
 }
 
 // Of returns where the time of a job or trial went, up to now if it has not ended.
@@ -34,6 +37,7 @@ func Of(status *job.Status, now time.Time) *job.TimeSpent {
 		l.end = *cmp.Or(status.FinishedAt, &status.CreatedAt)
 	}
 	attempts := status.Attempts
+	l.wasted = retry.Wasted(status.Spec, attempts)
 	if len(attempts) == 0 && status.StartedAt != nil && status.State != job.Starting {
 		attempts = []job.Attempt{{Number: 1, State: status.State, Reason: status.Reason, StartedAt: status.StartedAt, FinishedAt: status.FinishedAt}}
 	}
@@ -152,8 +156,13 @@ func nextToLook(attempts []job.Attempt) *job.Attempt {
 	return nil
 }
 
-// bookRun splits the time that an attempt's command ran at the last save that the next attempt found.
+// bookRun splits the time that an attempt's command ran at the last save that the next attempt went on from.
 func (l *ledger) bookRun(attempt job.Attempt, later []job.Attempt, end time.Time) {
+	if slices.ContainsFunc(l.wasted, func(a job.Attempt) bool { return a.Number == attempt.Number }) {
+		l.remark(attempt.Number, "the job got no further, so the whole run counts as lost")
+		l.book(&l.Lost, end, true)
+		return
+	}
 	next := nextToLook(later)
 	if next == nil && slices.ContainsFunc(later, ranCommand) {
 		l.remark(attempt.Number, "no record tells how much of the run was kept")
@@ -165,10 +174,17 @@ func (l *ledger) bookRun(attempt job.Attempt, later []job.Attempt, end time.Time
 		return
 	}
 	save := *next.Timing.Found
+	// stint does not see what a job reads in the user's own folder.
+	again := countsAgain(attempt, *next) && !clearProgress(*next) && (l.status.Spec == nil || !l.status.Spec.InPlace)
+	if again {
+		save = *cmp.Or(next.Timing.Loaded, &job.Save{})
+	}
 	saved := save.Time.After(*cmp.Or(attempt.Timing.PlacedAt, attempt.StartedAt))
 	l.book(&l.Running, earlier(save.Time, end), true)
 	switch {
-	case l.maySaveElsewhere(attempt, *next):
+	case again && !saved:
+		l.remark(attempt.Number, "the next attempt went over the same steps and was not seen to load a save of this one, so the whole run counts as lost")
+	case !again && l.maySaveElsewhere(attempt, *next):
 		l.remark(attempt.Number, "the job may save where stint does not look, so it is not known how much of the run was kept")
 		l.book(&l.Unknown, end, true)
 		return
@@ -180,13 +196,23 @@ func (l *ledger) bookRun(attempt job.Attempt, later []job.Attempt, end time.Time
 	l.book(&l.Lost, end, true)
 }
 
+func clearProgress(attempt job.Attempt) bool {
+	return attempt.Progress.Made && !attempt.Progress.Assumed
+}
+
+// countsAgain reports whether the next attempt's curves begin no later than the attempt's own did.
+func countsAgain(attempt, next job.Attempt) bool {
+	before, after := attempt.Timing, next.Timing
+	return before.LastStep > before.FirstStep && after.LastStep > after.FirstStep && after.FirstStep <= before.FirstStep
+}
+
 // maySaveElsewhere reports whether there is reason to think that the next attempt resumed from a file that it was not given by stint.
 func (l *ledger) maySaveElsewhere(attempt, next job.Attempt) bool {
 	if jobdir.IsCheckpoint(next.Timing.Found.Path) {
 		return false
 	}
 	spec := cmp.Or(l.status.Spec, &job.Spec{})
-	wentOn := next.Timing.FirstStep > max(attempt.Timing.FirstStep, 1)
+	wentOn := next.Timing.FirstStep > max(attempt.Timing.FirstStep, 1) || next.Timing.Found.Path == "" && clearProgress(next)
 	return wentOn || spec.InPlace || spec.Sbatch != nil
 }
 

@@ -33,6 +33,17 @@ func fromStep(step float64) func(*job.Attempt) {
 	return func(a *job.Attempt) { a.Timing.FirstStep = step }
 }
 
+func steps(first, last float64) func(*job.Attempt) {
+	return func(a *job.Attempt) {
+		a.Timing.FirstStep = first
+		a.Timing.LastStep = last
+	}
+}
+
+func loaded(path string, hours float64) func(*job.Attempt) {
+	return func(a *job.Attempt) { a.Timing.Loaded = &job.Save{Path: path, Time: *at(hours)} }
+}
+
 func lastSeen(hours float64) func(*job.Attempt) {
 	return func(a *job.Attempt) { a.Timing.LastSeenAt = at(hours) }
 }
@@ -59,6 +70,18 @@ func notEnded(state job.State, attempts ...job.Attempt) job.Status {
 func TestOf(t *testing.T) {
 	inPlace := ended(ran(1, 0, 1, 5), ran(2, 5, 6, 8, foundNothing))
 	inPlace.Spec = &job.Spec{InPlace: true}
+	stalled := job.Status{State: job.Failed, Spec: &job.Spec{UntilDone: true}, FinishedAt: at(10)}
+	for i, progress := range []job.Progress{{Made: true}, {Made: true, Assumed: true}, {}, {}, {}} {
+		start := float64(2 * i)
+		attempt := ran(i+1, start, start+1, start+2, found("m.pt", start))
+		attempt.Reason = job.ReasonTimedOut
+		attempt.Progress = progress
+		stalled.Attempts = append(stalled.Attempts, attempt)
+	}
+	// restarted is a job whose first attempt ran from step 0 to 70, and saved at hour 4 of 5.
+	restarted := func(save string, next ...func(*job.Attempt)) job.Status {
+		return ended(ran(1, 0, 1, 5, steps(0, 70)), ran(2, 5, 6, 8, append(next, found(save, 4))...))
+	}
 	for name, c := range map[string]struct {
 		status job.Status
 		// hours are waiting, setting up, running, lost and unknown. held is those with nodes. It is now hour 20.
@@ -86,7 +109,16 @@ func TestOf(t *testing.T) {
 		"its steps went on with no save in sight": {
 			ended(ran(1, 0, 1, 5, fromStep(10)), ran(2, 5, 6, 8, found("args.json", 1), fromStep(900))), [5]float64{0, 2, 2, 0, 4}, 8, "where stint does not look",
 		},
-		"in place": {inPlace, [5]float64{0, 2, 2, 0, 4}, 8, "where stint does not look"},
+		"saves and never loads":       {restarted("m.pt", steps(0, 70)), [5]float64{0, 2, 2, 4}, 8, "the same steps"},
+		"leaves only a heartbeat":     {restarted("status.json", steps(0, 20)), [5]float64{0, 2, 2, 4}, 8, "the same steps"},
+		"loads only its cache":        {restarted("m.pt", steps(0, 20), loaded("tokens.bin", 1.5)), [5]float64{0, 2, 2.5, 3.5}, 8, "tokens.bin"},
+		"loads, and counts from zero": {restarted("m.pt", steps(0, 20), loaded("m.pt", 4)), [5]float64{0, 2, 5, 1}, 8, "m.pt"},
+		"got further with no save in sight": {
+			ended(ran(1, 0, 1, 5), ran(2, 5, 6, 8, foundNothing, func(a *job.Attempt) { a.Progress.Made = true })), [5]float64{0, 2, 2, 0, 4}, 8, "where stint does not look",
+		},
+		"counts on":             {restarted("m.pt", steps(60, 90)), [5]float64{0, 2, 5, 1}, 8, "m.pt"},
+		"ended for no progress": {stalled, [5]float64{0, 5, 1, 4}, 10, "attempts 2, 3 and 2 more: the job got no further"},
+		"in place":              {inPlace, [5]float64{0, 2, 2, 0, 4}, 8, "where stint does not look"},
 		"killed": {
 			ended(ran(1, 0, 1, 12, lastSeen(8)), ran(2, 12, 13, 15, found("m.pt", 6))), [5]float64{0, 2, 7, 2, 4}, 11, "no agent saw the end",
 		},

@@ -22,7 +22,13 @@ func foldTiming(records []Record, ended bool) (all job.Timing) {
 		if t.Found != nil {
 			all.Found = new(BetterSave(*cmp.Or(all.Found, t.Found), *t.Found))
 		}
-		all.FirstStep = cmp.Or(all.FirstStep, t.FirstStep)
+		if t.Loaded != nil {
+			all.Loaded = new(BetterSave(*cmp.Or(all.Loaded, t.Loaded), *t.Loaded))
+		}
+		if all.FirstStep == 0 && all.LastStep == 0 {
+			all.FirstStep = t.FirstStep
+			all.LastStep = t.LastStep
+		}
 	}
 	// Only an agent that saw the end counts its files.
 	if !ended || len(records) > 0 && records[0].Counted {

@@ -1,8 +1,10 @@
 package retry
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/stintml/stint/job"
 )
@@ -18,7 +20,7 @@ func continues(spec *job.Spec, a job.Attempt) bool {
 // sinceProgress returns the attempts after the last that made progress.
 func sinceProgress(attempts []job.Attempt) []job.Attempt {
 	for i, a := range slices.Backward(attempts) {
-		if a.Progressed {
+		if a.Progress.Made {
 			return attempts[i+1:]
 		}
 	}
@@ -35,6 +37,36 @@ func Stalled(spec *job.Spec, attempts []job.Attempt) bool {
 	return spec != nil && stalls(spec, attempts) >= MaxStalls
 }
 
+// Wasted returns the last attempts of a job that has [Stalled]: those since its progress was last clear.
+func Wasted(spec *job.Spec, attempts []job.Attempt) []job.Attempt {
+	if !Stalled(spec, attempts) {
+		return nil
+	}
+	for i, a := range slices.Backward(attempts) {
+		if a.Progress.Made && !a.Progress.Assumed {
+			return attempts[i+1:]
+		}
+	}
+	return attempts
+}
+
+// Furthest returns the progress of the replica that showed more. Of two that are level, it is the one with more to tell.
+func Furthest(a, b job.Progress) job.Progress {
+	level := func(p job.Progress) int {
+		switch {
+		case p.Assumed:
+			return 1
+		case p.Made:
+			return 2
+		}
+		return 0
+	}
+	if cmp.Or(cmp.Compare(level(b), level(a)), cmp.Compare(strings.Count(b.Signs, ";"), strings.Count(a.Signs, ";"))) > 0 {
+		return b
+	}
+	return a
+}
+
 func afterTimeLimit(spec *job.Spec, attempts []job.Attempt) Decision {
 	if Stalled(spec, attempts) {
 		return Decision{Why: fmt.Sprintf("%d attempts in a row made no progress", MaxStalls)}
@@ -48,7 +80,9 @@ func DescribeProgress(spec *job.Spec, attempts []job.Attempt) string {
 	switch {
 	case !continues(spec, last):
 		return last.Message
-	case last.Progressed:
+	case last.Progress.Assumed:
+		return last.Message + "; it may have made progress"
+	case last.Progress.Made:
 		return last.Message + "; it made progress"
 	case Stalled(spec, attempts):
 		return last.Message + "; " + afterTimeLimit(spec, attempts).Why

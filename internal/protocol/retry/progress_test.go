@@ -10,12 +10,14 @@ import (
 
 func TestUntilDone(t *testing.T) {
 	ended := func(reason job.Reason, progressed bool) job.Attempt {
-		return job.Attempt{State: job.Failed, Reason: reason, Message: "ended", Progressed: progressed}
+		return job.Attempt{State: job.Failed, Reason: reason, Message: "ended", Progress: job.Progress{Made: progressed}}
 	}
 	further := ended(job.ReasonTimedOut, true)
 	stalled := ended(job.ReasonTimedOut, false)
 	preempted := ended(job.ReasonPreempted, false)
 	savedAndPreempted := ended(job.ReasonPreempted, true)
+	doubted := further
+	doubted.Progress.Assumed = true
 	failed := ended(job.ReasonError, true)
 	stop := func(reasons ...job.Reason) job.Spec {
 		return job.Spec{Retry: job.Retry{Rules: []job.RetryRule{{Action: job.ActionStop, Reasons: reasons}}}}
@@ -28,6 +30,7 @@ func TestUntilDone(t *testing.T) {
 		message  string
 	}{
 		"progress has no end":               {job.Spec{}, slices.Repeat(attempts{further}, 2000), true, "ended; it made progress"},
+		"the benefit of the doubt":          {job.Spec{}, attempts{stalled, stalled, doubted}, true, "ended; it may have made progress"},
 		"two stalls":                        {job.Spec{}, attempts{further, stalled, stalled}, true, "ended; it showed no progress (2 of 3 in a row)"},
 		"three end it, even with retries":   {job.Spec{Retries: 9}, attempts{further, stalled, stalled, stalled}, false, "ended; 3 attempts in a row made no progress"},
 		"a preemption is no stall":          {job.Spec{}, attempts{preempted, preempted, stalled}, true, "ended; it showed no progress (1 of 3 in a row)"},
