@@ -17,6 +17,8 @@ const (
 	falloutTime = 15 * time.Minute
 	// busyMinutes is in how many different minutes a job that shows no steps must print, to be taken as working.
 	busyMinutes = 30
+	// outputLag is how long a task's last output may take to follow srun's report of its exit, which comes by another connection.
+	outputLag = 2 * time.Second
 )
 
 // cudaFaults maps what CUDA's runtime and driver libraries, and NVML, call a fault to the evidence for it.
@@ -90,6 +92,9 @@ type Log struct {
 	// bugAt and symptomAt are when a kernel's bug and any other error of a GPU were last printed.
 	bugAt, symptomAt time.Time
 	failedStep       string
+	// lastExit is srun's latest report before any fault, and lastExitAt when it came.
+	lastExit   exit
+	lastExitAt time.Time
 }
 
 // Fault returns the fault that explains why a job failed by itself after the lines so far, or nil.
@@ -144,6 +149,10 @@ func (l *Log) Line(text []byte, now func() time.Time) {
 	if l.failedStep == "" {
 		l.failedStep = describeExit(line.Text)
 	}
+	if e, ok := parseExit(line.Text); ok && l.fault == nil {
+		l.lastExit = e
+		l.lastExitAt = at
+	}
 	finding, isFault := l.parse(line.Text)
 	switch {
 	case isFault && (at.Sub(l.bugAt) < falloutTime || l.isOld(line.Text, at)):
@@ -184,6 +193,9 @@ func (l *Log) note(finding Finding, line logline.Line, at time.Time) {
 	}
 	if s == nil || s.form == mentioned || s.wentOn() {
 		s = &sighting{Finding: finding, origin: originOf(line)}
+		if at.Sub(l.lastExitAt) < outputLag {
+			s.origin.early = []exit{l.lastExit}
+		}
 		l.fault = s
 	}
 	if s.Device == "" {

@@ -128,6 +128,7 @@ func TestWhichNodePrintedAFault(t *testing.T) {
 	for want, logs := range map[string][][]string{
 		"n2": {
 			{ecc, second},
+			{second, ecc},
 			{"2: " + ecc, "0: " + peer, first, killed},
 			{"[rank3]: " + ecc, "[rank0]: " + peer, first, second},
 			{"n2:811:902 [1] enqueue.cc:61 NCCL WARN Cuda failure 'uncorrectable ECC error encountered'", peer, first},

@@ -79,7 +79,8 @@ type origin struct {
 	// host is set once a line has named it. lastHost is the latest in torchrun's list of failures.
 	host, lastHost string
 	topRank        int
-	exits          []exit
+	// exits follow the fault. early came just before it, and counts if none follows.
+	exits, early []exit
 	// peerFailed means that a peer's error has followed the fault, and unclaimed that no exit has followed that yet.
 	peerFailed, unclaimed bool
 	// diedOfIt means that tasks failed with no work since the fault.
@@ -121,6 +122,11 @@ func (o *origin) follow(line logline.Line, worked bool) {
 
 // nodes returns the node or host that printed the fault, if the log shows that. Otherwise it returns guesses, the likeliest first.
 func (o *origin) nodes() (known string, suspects []string) {
+	if len(o.exits) == 0 && len(o.early) > 0 {
+		overtaken := *o
+		overtaken.exits = o.early
+		return overtaken.nodes()
+	}
 	task := o.task
 	// Ranks are srun's tasks only if each task is one process.
 	if task < 0 && o.lastHost == "" && o.nodeOf(o.topRank) != "" && o.nodeOf(o.topRank+1) == "" {
