@@ -36,20 +36,28 @@ func linesOf(spec *job.Spec) []sbatch.Options {
 	if len(spec.After) > 0 {
 		options = options.Without("kill-on-invalid-dep")
 	}
-	// The agent turns this into the signal that the script asked for.
-	if value := options.Value("signal"); sbatch.ParseSignal(value).ToScript {
-		flags, rest, _ := strings.Cut(value, ":")
-		if _, seconds, timed := strings.Cut(rest, "@"); timed {
-			options = options.With("signal", flags+":USR1@"+seconds)
-		} else {
-			options = options.With("signal", flags+":USR1")
-		}
-	}
+	options = options.With("signal", signalFor(spec, options.Value("signal")))
 	components := options.Components()
 	for i := range components {
 		components[i] = components[i].Without(doneByAgent...)
 	}
 	return components
+}
+
+// signalFor returns the --signal to give to Slurm for a script's own.
+func signalFor(spec *job.Spec, asked string) string {
+	signal, seconds, timed := strings.Cut(asked, "@")
+	// The agent turns this into the signal that the script asked for.
+	if flags, _, _ := strings.Cut(signal, ":"); sbatch.ParseSignal(asked).ToScript {
+		signal = flags + ":USR1"
+	}
+	// With no time, Slurm sends it only where the cluster announces a preemption by it.
+	if _, sentByStint := sbatch.OwnWarning(spec); sentByStint {
+		return signal + "@0"
+	} else if timed {
+		return signal + "@" + seconds
+	}
+	return signal
 }
 
 // ownTimeLimit returns the limit that the user gave to Slurm, or 0. --timeout overrides the line of a script.

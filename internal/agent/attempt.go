@@ -53,6 +53,8 @@ type attempt struct {
 	cleanUp func()
 	// scriptFiles holds what closes each file of an sbatch script.
 	scriptFiles []func()
+	// scriptEndsLast is the script's [supervise.Command.EndsLast].
+	scriptEndsLast bool
 	// followed means that the script has submitted jobs that go on in its folder.
 	followed bool
 	// startedOver means that the attempt found nothing to resume from.
@@ -220,7 +222,8 @@ func (at *attempt) run(ctx context.Context) {
 	if at.allWereSignalled(outcome) {
 		at.supervisor.AssumeAsked()
 	} else {
-		at.stopSteps(ctx)
+		at.warnScript(ctx, outcome.Reason)
+		at.stopSteps()
 	}
 	at.warn(at.supervisor.Stop(at.agent.orphaned, at.agent.plan.Spec.GracePeriod()))
 	at.background.Wait()

@@ -9,7 +9,6 @@ import (
 	"maps"
 	"os"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -257,12 +256,8 @@ func (at *attempt) faultOf(finding hardware.Finding, source job.FaultSource) *jo
 	return fault
 }
 
-// runOnEachNode runs a command once on each node of a script's allocation, beside any steps that are there.
 func (at *attempt) runOnEachNode(ctx context.Context, argv []string) string {
-	count := strconv.Itoa(at.agent.id.Allocated)
-	srun := []string{"srun", "--jobid=" + os.Getenv("SLURM_JOB_ID"), "--job-name=stint-gpu-check", "--overlap", "--immediate=5", "--quiet",
-		"--nodes=" + count, "--ntasks=" + count, "--ntasks-per-node=1", "--mpi=none", "--cpu-bind=none", "--input=none"}
-	return at.askSlurm(ctx, append(srun, argv...)...)
+	return at.askSlurm(ctx, append(at.srunOnEachNode("stint-gpu-check"), argv...)...)
 }
 
 // allocatedNodes returns Slurm's names for the nodes of a script.

@@ -54,11 +54,25 @@ func (at *attempt) placeScript(ctx context.Context, env map[string]string) error
 		}
 	}
 	at.replica.Slot.Role.Command = job.Args(slices.Concat([]string{path}, args[1:])...)
+	at.scriptEndsLast = trapsOnlyExit(text)
 	at.replica.HasSlurm = a.platform.HasSlurm
 	at.replica.ScriptDir = at.scriptDir()
 	at.supervisor.SparesSrun.Store(true)
 	batchscript.SetVariables(env, at.replica, a.params)
 	return nil
+}
+
+// trapsOnlyExit reports whether a script has a trap for its exit and none for SIGTERM. Such a trap
+// often copies files back from a temporary folder, which SIGTERM would have it do before they are saved.
+func trapsOnlyExit(script string) (found bool) {
+	for line := range strings.Lines(script) {
+		words := strings.Fields(line)
+		if slices.Contains(words, "TERM") || slices.Contains(words, "SIGTERM") || slices.Contains(words, "trap") && slices.Contains(words, "15") {
+			return false
+		}
+		found = found || slices.Contains(words, "trap") && slices.Contains(words, "EXIT")
+	}
+	return found
 }
 
 func (a *agent) scriptOptions() sbatch.Options { return a.plan.Spec.Sbatch.Options }
@@ -81,6 +95,7 @@ func (at *attempt) connectScript(c *supervise.Command) error {
 	if at.agent.plan.Spec.Sbatch == nil {
 		return nil
 	}
+	c.EndsLast = at.scriptEndsLast
 	options := at.agent.scriptOptions()
 	host, _ := os.Hostname() // %N may then be empty
 	host, _, _ = strings.Cut(host, ".")

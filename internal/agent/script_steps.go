@@ -7,12 +7,15 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 	"time"
 
+	"github.com/stintml/stint/internal/agent/batchscript"
 	"github.com/stintml/stint/internal/agent/supervise"
 	"github.com/stintml/stint/internal/base/envvars"
 	"github.com/stintml/stint/internal/process/proc"
 	"github.com/stintml/stint/internal/protocol/slurmjob"
+	"github.com/stintml/stint/internal/specfile/sbatch"
 	"github.com/stintml/stint/job"
 )
 
@@ -22,17 +25,51 @@ func (at *attempt) runsScriptOnSlurm() bool {
 	return at.agent.plan.Spec.Sbatch != nil && at.agent.platform.HasSlurm
 }
 
-// stopSteps has Slurm send SIGTERM to the tasks of a script's steps. A SIGTERM to srun itself would kill them, with no time to save.
-func (at *attempt) stopSteps(ctx context.Context) {
+// srunOnEachNode returns the start of a command that runs once on each node of a script's allocation, beside any steps that are there.
+func (at *attempt) srunOnEachNode(name string) []string {
+	count := strconv.Itoa(at.agent.id.Allocated)
+	return []string{"srun", "--jobid=" + os.Getenv("SLURM_JOB_ID"), "--job-name=" + name, "--overlap", "--immediate=5", "--quiet",
+		"--nodes=" + count, "--ntasks=" + count, "--ntasks-per-node=1", "--mpi=none", "--cpu-bind=none", "--input=none"}
+}
+
+// warnScript sends the signal that a script asked to get before its time limit, and gives it the time that it asked for.
+// Slurm does not send it under --until-done, because stint could not tell a script that then saves and exits from one that is done.
+func (at *attempt) warnScript(ctx context.Context, reason job.Reason) {
+	warning, warns := sbatch.OwnWarning(&at.agent.plan.Spec)
+	at.mu.Lock()
+	command := at.command
+	at.mu.Unlock()
+	if !warns || !at.runsScriptOnSlurm() || reason != job.ReasonTimedOut || command == nil {
+		return
+	}
+	if warning.ToScript {
+		at.signalCommand(at.agent.scriptSignal(syscall.SIGUSR1))
+	} else {
+		at.askSlurm(ctx, "scancel", "--signal="+warning.Name, slurmID())
+	}
+	select {
+	case <-command.Done:
+	case <-at.agent.signalled:
+	case <-time.After(warning.Ahead):
+	}
+}
+
+// stopSteps begins to stop the tasks of a script's steps. A SIGTERM to srun itself would kill them, with no time to save.
+func (at *attempt) stopSteps() {
 	select {
 	case <-at.agent.signalled:
 		return // Slurm has signalled every process of the job
 	default:
 	}
 	isSrun := func(p proc.Info) bool { return p.Name == supervise.Srun }
-	if at.runsScriptOnSlurm() && slices.ContainsFunc(at.supervisor.Processes(), isSrun) {
-		at.askSlurm(ctx, "scancel", "--signal=TERM", slurmID())
+	if !at.runsScriptOnSlurm() || !slices.ContainsFunc(at.supervisor.Processes(), isSrun) {
+		return
 	}
+	// Slurm then signals what had nothing to save, and everything if that step could not run.
+	argv := slices.Concat([]string{"sh", "-c", `"$@"; exec scancel --signal=TERM "$0"`, slurmID()},
+		at.srunOnEachNode("stint-save"), []string{executable(), batchscript.SaveCommand})
+	_, err := at.supervisor.Start(slurmCommand(argv))
+	at.warn(describe("telling the script's tasks to stop", err))
 }
 
 // noticeSlurmsStop interrupts the agent if a script has exited while Slurm is taking its job away, and reports whether it did.
@@ -85,13 +122,17 @@ func (at *attempt) askSlurm(ctx context.Context, argv ...string) string {
 	const patience = 10 * time.Second
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
+	var out strings.Builder
+	_, _, _ = at.supervisor.Run(ctx, slurmCommand(argv), &out, 0) // the caller judges the output
+	return out.String()
+}
+
+func slurmCommand(argv []string) supervise.Command {
 	env := envvars.Parse([]string{slurmjob.TimeFormat})
 	for _, name := range slurmjob.CommandEnvironment() {
 		if value, set := os.LookupEnv(name); set {
 			env[name] = value
 		}
 	}
-	var out strings.Builder
-	_, _, _ = at.supervisor.Run(ctx, supervise.Command{Argv: argv, Env: env, Dir: "/", Class: supervise.Auxiliary}, &out, 0) // the caller judges the output
-	return out.String()
+	return supervise.Command{Argv: argv, Env: env, Dir: "/", Class: supervise.Auxiliary}
 }

@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"syscall"
 
+	"github.com/stintml/stint/internal/agent/batchscript"
 	"github.com/stintml/stint/internal/agent/deps"
 	"github.com/stintml/stint/internal/agent/launch"
 	"github.com/stintml/stint/internal/agent/runtimes"
@@ -29,17 +30,18 @@ const (
 // Commands are the agent's subcommands that launchers and steps call back.
 // Each handles signals by itself, and returns an exit code.
 var Commands = map[string]func(ctx context.Context, args []string) int{
-	runtimes.BuildCommand:  runtimes.BuildInside,
-	deps.ShimCommand:       deps.RunShim,
-	runtimes.EnvCommand:    runtimes.PrintEnv,
-	isolate.MountCommand:   isolate.MountAndWait,
-	supervise.LimitCommand: supervise.RunLimited,
-	workerCommand:          runWorker,
-	hostCommand:            runHost,
-	sshCommand:             runSSH,
-	awaitCommand:           runAwait,
-	enterCommand:           runEnter,
-	containedCommand:       runContained,
+	batchscript.SaveCommand: batchscript.LetTasksSave,
+	runtimes.BuildCommand:   runtimes.BuildInside,
+	deps.ShimCommand:        deps.RunShim,
+	runtimes.EnvCommand:     runtimes.PrintEnv,
+	isolate.MountCommand:    isolate.MountAndWait,
+	supervise.LimitCommand:  supervise.RunLimited,
+	workerCommand:           runWorker,
+	hostCommand:             runHost,
+	sshCommand:              runSSH,
+	awaitCommand:            runAwait,
+	enterCommand:            runEnter,
+	containedCommand:        runContained,
 }
 
 // fail reports the error of a subcommand, and returns its exit code.

@@ -8,6 +8,7 @@ import (
 	"github.com/stintml/stint/internal/base/backoff"
 	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/internal/protocol/slurmjob"
+	"github.com/stintml/stint/internal/specfile/sbatch"
 )
 
 // askTimeout limits a question to Slurm whose answer is due, since the wait uses up the job's time to save.
@@ -20,7 +21,7 @@ const askTimeout = 5 * time.Second
 func (b *batch) watchLimit(running context.Context) <-chan jobdir.Stop {
 	due := make(chan jobdir.Stop, 1)
 	timer := limitTimer{
-		ask: b.allocation, ahead: slurmjob.StopAhead(&b.plan.Spec), known: b.expectedAllocation(),
+		ask: b.allocation, ahead: b.stopAhead(), known: b.expectedAllocation(),
 		pauses: backoff.Pauses{First: 5 * time.Second, Longest: 5 * time.Minute},
 	}
 	go func() {
@@ -29,6 +30,20 @@ func (b *batch) watchLimit(running context.Context) <-chan jobdir.Stop {
 		}
 	}()
 	return due
+}
+
+// stopsAhead reports whether the job is stopped ahead of its time limit, so that it has its whole grace period. A user's
+// script has all its time, as under sbatch, unless stint may have to requeue it and no --signal of Slurm's prepares it for that.
+func (b *batch) stopsAhead() bool {
+	spec := &b.plan.Spec
+	return spec.Sbatch == nil || spec.UntilDone || spec.Retries > 0 && !sbatch.Options(spec.Sbatch.Options).Has("signal")
+}
+
+// stopAhead is how long before the limit that is. A script's own warning may ask for longer than the grace period.
+func (b *batch) stopAhead() time.Duration {
+	spec := &b.plan.Spec
+	warning, _ := sbatch.OwnWarning(spec)
+	return slurmjob.StopAhead(spec) + max(warning.Ahead-spec.GracePeriod(), 0)
 }
 
 // expectedAllocation stands in for Slurm's answer until there is one. Slurm sets the variable since release 23.02.

@@ -38,7 +38,7 @@ func (b *batch) awaitStop(ctx, running context.Context, attempt int) *jobdir.Sto
 	watching, cancel := context.WithCancel(running)
 	defer cancel()
 	var limit <-chan jobdir.Stop
-	if slurmjob.StopsAhead(&b.plan.Spec) {
+	if b.stopsAhead() {
 		limit = b.watchLimit(watching)
 	}
 	var stop jobdir.Stop
@@ -77,7 +77,7 @@ func (b *batch) whySlurmStopped(ctx context.Context) jobdir.Stop {
 
 // stopAgents tells rank 0, which is on this node, to stop, as soon as it accepts a connection.
 func (b *batch) stopAgents(running context.Context, stop jobdir.Stop, srun *os.Process) {
-	ctx, cancel := context.WithTimeout(running, b.plan.Spec.GracePeriod()+stopMargin)
+	ctx, cancel := context.WithTimeout(running, b.stopAhead()+b.plan.Spec.GracePeriod()+stopMargin)
 	defer cancel()
 	// Agents that are still there by then may have been suspended. Slurm reaches them on every node.
 	resume := time.AfterFunc(resumeAfter, func() {

@@ -10,9 +10,9 @@ import (
 	"github.com/stintml/stint/internal/process/proc"
 )
 
-// dataLoader is the name of PyTorch's data-loading processes. Their parent takes
+// DataLoader is the name of PyTorch's data-loading processes. Their parent takes
 // the death of one as an error, which would cut short its saving of a checkpoint.
-const dataLoader = "pt_data_worker"
+const DataLoader = "pt_data_worker"
 
 // Srun is the name of the processes of Slurm's srun, and of the agent's stand-in for it.
 const Srun = "srun"
@@ -37,7 +37,7 @@ func (s *Supervisor) askToStop(trees []tree) {
 		}
 		s.keepPipesOpen(all, pipes)
 		s.postponeReaders(all, due, pipes)
-		s.postponeTerminalLeader(due)
+		s.postponeShell(due)
 		for _, p := range due {
 			s.asked[p.ID()] = true
 			spared := p.Name == Srun && s.SparesSrun.Load()
@@ -61,7 +61,7 @@ func (s *Supervisor) AssumeAsked() {
 	defer s.mu.Unlock()
 	for _, p := range processes {
 		// A data loader's worker heeds the signal only once it is an orphan.
-		if p.Name != dataLoader {
+		if p.Name != DataLoader {
 			s.asked[p.ID()] = true
 		}
 	}
@@ -82,7 +82,7 @@ func (s *Supervisor) notYetAsked(trees []tree) (due []proc.Info) {
 		due = append(due, root)
 		for _, p := range tree[1:] {
 			toldByLauncher := forwards(tree) && p.Group != root.PID
-			if !s.asked[p.ID()] && p.Name != dataLoader && !toldByLauncher {
+			if !s.asked[p.ID()] && p.Name != DataLoader && !toldByLauncher {
 				due = append(due, p)
 			}
 		}
@@ -93,21 +93,24 @@ func (s *Supervisor) notYetAsked(trees []tree) (due []proc.Info) {
 // stillNeeded reports whether a process is still of use to the others that run.
 type stillNeeded func(running []proc.Info) bool
 
-// postponeTerminalLeader keeps the shell of an interactive job alive until its children have saved, because the kernel
-// sends them SIGHUP when it exits. The shell is suspended so that it runs no further command.
-func (s *Supervisor) postponeTerminalLeader(due []proc.Info) {
+// postponeShell keeps a shell alive until its children have saved: one with [Command.EndsLast], and that of an interactive job,
+// because the kernel sends them SIGHUP when it exits. The shell is suspended so that it runs no further command.
+func (s *Supervisor) postponeShell(due []proc.Info) {
 	savers := map[proc.ID]bool{}
 	for _, p := range due {
-		savers[p.ID()] = p.CatchesTerm
+		child := s.children[p.PID]
+		savers[p.ID()] = p.CatchesTerm && (child == nil || !child.endsLast)
 	}
 	saving := func(running []proc.Info) bool {
 		return slices.ContainsFunc(running, func(p proc.Info) bool { return savers[p.ID()] })
 	}
 	for _, p := range due {
 		child := s.children[p.PID]
-		if child != nil && child.class == Work && child.terminal && !outlivesTerm(p) && saving(due) {
+		if child != nil && child.class == Work && (child.endsLast || child.terminal && !outlivesTerm(p)) && saving(due) {
 			_ = p.ID().Signal(syscall.SIGSTOP) // it may have ended
-			s.postponed[p.ID()] = saving
+			s.postponed[p.ID()] = func(running []proc.Info) bool {
+				return saving(running) && (!child.endsLast || time.Now().Before(s.lastCall))
+			}
 		}
 	}
 }

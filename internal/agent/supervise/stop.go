@@ -27,6 +27,7 @@ func (s *Supervisor) AwaitWork(ctx context.Context, limit time.Duration) {
 func (s *Supervisor) Stop(ctx context.Context, grace time.Duration) error {
 	s.mu.Lock()
 	s.stopping = true
+	s.lastCall = time.Now().Add(grace * 2 / 3)
 	s.mu.Unlock()
 
 	s.signalGroups(syscall.SIGTERM)
@@ -170,7 +171,7 @@ func (s *Supervisor) Leftovers(ctx context.Context) []string {
 	left := s.await(ctx, leftoverTime, func(root proc.Info) bool {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		return s.children[root.PID] == nil && !s.daemons[root.ID()] && root.Name != dataLoader
+		return s.children[root.PID] == nil && !s.daemons[root.ID()] && root.Name != DataLoader
 	}, nil)
 	s.mu.Lock()
 	defer s.mu.Unlock()

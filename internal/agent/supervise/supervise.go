@@ -45,6 +45,8 @@ type Command struct {
 	Terminal bool
 	// Forwards means that it passes SIGTERM on to its children, so the supervisor must not signal them too.
 	Forwards bool
+	// EndsLast means that it is a shell which must not act on SIGTERM until the others have saved.
+	EndsLast bool
 	// Limits, when set, replace those that it would inherit.
 	Limits *limits.Limits
 }
@@ -64,6 +66,7 @@ type Child struct {
 	class    Class
 	forwards bool
 	terminal bool
+	endsLast bool
 }
 
 // ErrStopping refuses a process because the others are being stopped.
@@ -92,6 +95,8 @@ type Supervisor struct {
 	groups    []int
 	// postponed holds the processes that are marked as asked but have not yet been sent SIGTERM.
 	postponed map[proc.ID]stillNeeded
+	// lastCall is when a shell that ends last gets its SIGTERM even if others are still saving, so that its trap has time to run.
+	lastCall time.Time
 	// daemons holds the processes that ran before the command.
 	daemons map[proc.ID]bool
 	// keptPipes holds the pipes that the supervisor drains once their readers have exited.
@@ -158,7 +163,7 @@ func (s *Supervisor) Start(c Command) (*Child, error) {
 	if err != nil {
 		return nil, err
 	}
-	child := &Child{PID: pid, Unmet: unmet, Done: make(chan struct{}), class: c.Class, forwards: c.Forwards, terminal: c.Terminal}
+	child := &Child{PID: pid, Unmet: unmet, Done: make(chan struct{}), class: c.Class, forwards: c.Forwards, terminal: c.Terminal, endsLast: c.EndsLast}
 	s.children[pid] = child
 	s.started++
 	if isClosed(s.childless) {

@@ -86,6 +86,10 @@ func endsInCppPosition(text []byte) bool {
 // beforeWarning cuts a line at a Python warning or exception, whose numbers are not metrics. The text
 // before it may be an unfinished progress bar.
 func beforeWarning(line []byte) []byte {
+	// Slurm's own messages name steps and tasks.
+	if bytes.HasPrefix(line, []byte("srun: ")) || bytes.HasPrefix(line, []byte("slurmstepd")) {
+		return nil
+	}
 	for _, mark := range []string{"Warning: ", "Error: "} {
 		before, after, found := bytes.Cut(line, []byte(mark))
 		isClassName := found && len(before) > 0 && isLetter(before[len(before)-1])

@@ -61,6 +61,7 @@ func TestCurvesFromALine(t *testing.T) {
 		{"I0102 09:15:00.123 81 solver.cpp:228] Iteration 100, loss = 0.3", 100, values{"loss": 0.3}},
 		{"I0102 09:15:00.123 81 train.py:40] step=3 err=0.2", 3, values{"err": 0.2}},
 		{"WARNING:root:loss=0.5", 1, values{"loss": 0.5}},
+		{"srun: Force Terminated StepId=18.0", 0, values{}},
 		{"account: 12 port: 8080 loss.py:31: warning, losses.py:7", 0, values{}},
 		{"time=12:30:01 version=1.2.3 --lr=0.1 a==3 id=7f size=3GB http://h/?page=2&n=3 loss=nan x=", 0, values{}},
 	} {

@@ -233,6 +233,8 @@ func nameAttempts(numbers []int) string {
 		return fmt.Sprintf("attempt %d", numbers[0])
 	case 2:
 		return fmt.Sprintf("attempts %d and %d", numbers[0], numbers[1])
+	case 3:
+		return fmt.Sprintf("attempts %d, %d and %d", numbers[0], numbers[1], numbers[2])
 	}
 	return fmt.Sprintf("attempts %d, %d and %d more", numbers[0], numbers[1], len(numbers)-2)
 }

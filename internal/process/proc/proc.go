@@ -2,6 +2,7 @@
 package proc
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -137,11 +138,23 @@ func WithToken(token string) []Info {
 	if token == "" {
 		return nil
 	}
-	return startedWith(TokenVariable + "=" + token)
+	return StartedWith(TokenVariable + "=" + token)
 }
 
-// startedWith is [WithToken] for the processes that have all of these K=V entries in their environment.
-func startedWith(entries ...string) []Info {
+// AnyValue, as the V of an entry for [StartedWith], matches every value.
+const AnyValue = "\x00"
+
+// holdsEntry searches text that has a NUL before and after each entry.
+func holdsEntry(text []byte, entry string) bool {
+	name, anyValue := strings.CutSuffix(entry, AnyValue)
+	if !anyValue {
+		name += "\x00"
+	}
+	return bytes.Contains(text, []byte("\x00"+name))
+}
+
+// StartedWith is [WithToken] for the processes that have all of these K=V entries in their environment.
+func StartedWith(entries ...string) []Info {
 	self := os.Getpid()
 	table := all()
 	marked := map[int]bool{}
@@ -196,7 +209,7 @@ func KillWithToken(ctx context.Context, token string) error {
 
 // KillStartedWith is [KillWithToken] for the processes that have both of two K=V entries in their environment.
 func KillStartedWith(ctx context.Context, entry, other string) error {
-	return kill(ctx, func() []Info { return startedWith(entry, other) })
+	return kill(ctx, func() []Info { return StartedWith(entry, other) })
 }
 
 // KillTogether kills processes, given parents first, and does not wait for them.

@@ -1,7 +1,6 @@
 package proc
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"io/fs"
@@ -66,7 +65,7 @@ func childLister() func(pid int) []Info { return childrenIn(all()) }
 
 func hasEnv(pid int, entry string) bool {
 	arguments, _ := unix.SysctlRaw("kern.procargs2", pid)
-	return bytes.Contains(arguments, []byte("\x00"+entry+"\x00"))
+	return holdsEntry(arguments, entry)
 }
 
 func awaitExit(context.Context, ID) bool { return false }

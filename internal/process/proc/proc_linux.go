@@ -108,7 +108,7 @@ func childLister() func(pid int) []Info {
 
 func hasEnv(pid int, entry string) bool {
 	environ, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/environ")
-	return slices.Contains(strings.Split(string(environ), "\x00"), entry)
+	return holdsEntry(slices.Concat([]byte{0}, environ, []byte{0}), entry)
 }
 
 func descriptorPath(pid, fd int) string {

@@ -28,6 +28,18 @@ func TaskIndexes(spec *job.Spec) (indexes []int) {
 	return indexes
 }
 
+// OwnWarning returns the --signal of a script that runs until it is done. stint sends that signal itself.
+func OwnWarning(spec *job.Spec) (Signal, bool) {
+	if spec.Sbatch == nil || !spec.UntilDone {
+		return Signal{}, false
+	}
+	value, given := Options(spec.Sbatch.Options).Lookup("signal")
+	if !given {
+		return Signal{}, false
+	}
+	return ParseSignal(value), true
+}
+
 // BareName returns the name that stint gives to the job of a script that names none.
 func BareName(script string) string {
 	base := path.Base(script)

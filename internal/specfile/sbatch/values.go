@@ -118,6 +118,8 @@ type Signal struct {
 	ToScript bool
 	// Name is a number, or a name without SIG.
 	Name string
+	// Ahead is how long before the time limit it is due.
+	Ahead time.Duration
 }
 
 // ParseSignal reads [R][B]:SIGNAL[@SECONDS]. sbatch refuses one that is malformed.
@@ -126,6 +128,10 @@ func ParseSignal(text string) Signal {
 	if !found {
 		flags, rest = "", flags
 	}
-	name, _, _ := strings.Cut(rest, "@")
-	return Signal{ToScript: strings.Contains(flags, "B"), Name: strings.TrimPrefix(name, "SIG")}
+	name, text, _ := strings.Cut(rest, "@")
+	seconds, given := parseCount(text)
+	if !given {
+		seconds = 60
+	}
+	return Signal{ToScript: strings.Contains(flags, "B"), Name: strings.TrimPrefix(name, "SIG"), Ahead: time.Duration(seconds) * time.Second}
 }

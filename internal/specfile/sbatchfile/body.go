@@ -72,6 +72,18 @@ var firstCD = sync.OnceValue(func() *regexp.Regexp {
 	return regexp.MustCompile(`(?m)^[ \t]*cd[ \t]+["']?([\w.][^\s;&|"']*|\$\{?SLURM_SUBMIT_DIR\}?/\.\.[^\s;&|"']*)`)
 })
 
+// submitsItself reports whether a script gives its own name to sbatch.
+func submitsItself(name, text string) bool {
+	return slices.ContainsFunc(Commands(text), func(line string) bool {
+		words := strings.FieldsFunc(line, func(r rune) bool { return strings.ContainsRune(" \t\n\"';&|(){}`=", r) })
+		call := slices.Index(words, "sbatch")
+		isSelf := func(word string) bool {
+			return word == "$0" || strings.Contains(word, "BASH_SOURCE") || path.Base(word) == path.Base(name)
+		}
+		return call >= 0 && !slices.Contains(words[:call], "echo") && !slices.Contains(words[:call], "#") && slices.ContainsFunc(words[call:], isSelf)
+	})
+}
+
 var choosesEnvironment = sync.OnceValue(func() *regexp.Regexp {
 	return regexp.MustCompile(`\b(module +(load|add|restore)|ml +\w|(conda|mamba|micromamba|source) +activate|apptainer|singularity)\b|--container-image|\S*/bin/activate\b`)
 })

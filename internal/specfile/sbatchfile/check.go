@@ -22,6 +22,8 @@ func Check(spec *job.Spec, target Target) error {
 	case isArray && distinct != spec.Sweep.Len():
 		return job.Errorf(job.ErrInvalid, "%s: the script is an array, so each trial needs an index of its own: to run some tasks only, give --sweep %s=3,5 and no other key",
 			PlaceOf(spec, "array"), sbatch.TaskKey)
+	case spec.UntilDone && submitsItself(name, spec.Sbatch.Text):
+		return job.Errorf(job.ErrInvalid, "%s submits itself again with sbatch, so with --until-done two copies would go on: remove that line, or leave out --until-done", name)
 	case target.Has(driver.Sbatch) && spec.Image != "":
 		return job.Errorf(job.ErrUnsupported, "on Slurm %s runs outside any image, where srun works: leave out --image, and start the container in the script", name)
 	case !target.Has(driver.Sbatch) && spec.Nodes.Min > 1:
