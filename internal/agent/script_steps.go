@@ -66,9 +66,12 @@ func (at *attempt) stopSteps() {
 		return
 	}
 	// Slurm then signals what had nothing to save, and everything if that step could not run.
-	argv := slices.Concat([]string{"sh", "-c", `"$@"; exec scancel --signal=TERM "$0"`, slurmID()},
+	argv := slices.Concat([]string{"sh", "-c", `trap "" TERM; "$@"; exec scancel --signal=TERM "$0"`, slurmID()},
 		at.srunOnEachNode("stint-save"), []string{executable(), batchscript.SaveCommand})
-	_, err := at.supervisor.Start(slurmCommand(argv))
+	command := slurmCommand(argv)
+	// It gets a moment to end by itself. A step whose srun was killed lingers, and Slurm then delays the requeue.
+	command.Class = supervise.Service
+	_, err := at.supervisor.Start(command)
 	at.warn(describe("telling the script's tasks to stop", err))
 }
 

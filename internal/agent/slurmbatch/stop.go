@@ -81,6 +81,11 @@ func (b *batch) stopAgents(running context.Context, stop jobdir.Stop, srun *os.P
 	defer cancel()
 	// Agents that are still there by then may have been suspended. Slurm reaches them on every node.
 	resume := time.AfterFunc(resumeAfter, func() {
+		// A script's agent is in no step, and has itself suspended the shells of tasks that are saving.
+		if b.plan.Spec.Sbatch != nil {
+			warn(srun.Signal(syscall.SIGCONT))
+			return
+		}
 		_, _ = b.command(ctx, "scancel", "--signal=CONT", b.slurmID) // it fails if they have just ended
 	})
 	defer resume.Stop()
