@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"net/http"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -105,7 +106,13 @@ func (d *batchDriver) submitOnce(ctx context.Context, r *batch.SubmitServiceJobI
 	}
 	mayExist := false
 	onFailure := func(err error) { mayExist = mayExist || awsapi.Status(translate(err))/100 != 4 }
-	out, err := d.connection.batch.SubmitServiceJob(ctx, r, func(o *batch.Options) { o.Retryer = awsapi.NewRetryer(onFailure) })
+	var out *batch.SubmitServiceJobOutput
+	// The rate is the whole account's, so someone else's sweep can use it up for longer than the SDK's tries last.
+	const rounds = 12
+	err := backoff.Retry(ctx, rounds, 0, func() (again bool, err error) {
+		out, err = d.connection.batch.SubmitServiceJob(ctx, r, func(o *batch.Options) { o.Retryer = awsapi.NewRetryer(onFailure) })
+		return err != nil && awsapi.Status(translate(err)) == http.StatusTooManyRequests, err
+	})
 	if err == nil {
 		return &serviceJob{
 			ID: aws.ToString(out.JobId), ARN: aws.ToString(out.JobArn), Name: *r.JobName,

@@ -43,7 +43,7 @@ func (a *account) cause(j *stint.Job) job.Cause {
 
 func TestThrottlingAndALostReplyMakeOneJob(t *testing.T) {
 	a := newAccount(t)
-	a.Inject("SubmitServiceJob", append(slices.Repeat([]standin.Fault{standin.Throttle}, 6), standin.LoseReply)...)
+	a.Inject("SubmitServiceJob", append(slices.Repeat([]standin.Fault{standin.Throttle}, 10), standin.LoseReply)...)
 	a.Inject("DescribeServiceJob", standin.Throttle, standin.LoseReply)
 	a.Inject("GetLogEvents", standin.Throttle, standin.Pass, standin.LoseReply, standin.Pass, standin.LoseReply)
 	j := a.submit(job.Spec{Command: job.Script("seq 3; sleep 2; seq 4 6")})
