@@ -131,7 +131,8 @@ func TestSweepKeepsToTheSubmitRateAndUploadsOnce(t *testing.T) {
 		uploads[r.Path] = 0
 	}
 	for _, r := range a.Requests(http.MethodPut) {
-		if _, shared := uploads[r.Path]; shared {
+		// A busy S3 server may fail a request.
+		if _, shared := uploads[r.Path]; shared && !r.Retry {
 			uploads[r.Path]++
 		}
 	}

@@ -48,6 +48,8 @@ type Request struct {
 	// Path is set for S3, whose Operation is the method.
 	Path   string `json:"-"`
 	Status int    `json:"-"`
+	// Retry, for S3, means that the SDK is repeating a request that failed.
+	Retry bool `json:"-"`
 }
 
 // Fault is something that goes wrong with a call.
@@ -179,7 +181,8 @@ func (s *Service) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	service, operation, handle := s.route(r)
 	if handle == nil {
 		s.mu.Lock()
-		s.requests = append(s.requests, Request{Operation: operation, Path: r.URL.Path})
+		try, _, _ := strings.Cut(r.Header.Get("Amz-Sdk-Request"), ";")
+		s.requests = append(s.requests, Request{Operation: operation, Path: r.URL.Path, Retry: try != "" && try != "attempt=1"})
 		s.mu.Unlock()
 		s.s3.ServeHTTP(w, r)
 		return
