@@ -28,6 +28,12 @@ need_cluster() {
   "$K8S_SCRIPTS/addon.sh" start "$@"
 }
 
+# need_second_node adds a node that tests can cut off (see k8s/cluster.sh). Only pods that ask for it go there.
+need_second_node() {
+  own_cluster || return 0
+  "$K8S_SCRIPTS/cluster.sh" grow
+}
+
 release_cluster() {
   [ -z "${started_cluster:-}" ] || "$K8S_SCRIPTS/cluster.sh" down
 }

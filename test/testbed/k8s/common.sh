@@ -8,9 +8,16 @@ export STINT_TESTBED=${STINT_TESTBED:-/var/tmp/stint-testbed}
 K8S_HOME=$STINT_TESTBED/k8s
 # Clusters with different state folders run side by side.
 STATE=${K8S_STATE:-$K8S_HOME/state}
-NODE=node1 NODE_IP=10.244.0.1 POD_CIDR=10.244.0.0/24 SERVICE_CIDR=10.96.0.0/16
+CONTROL_IP=10.244.0.1 CLUSTER_CIDR=10.244.0.0/16 SERVICE_CIDR=10.96.0.0/16
 ETCD_VERSION=v3.6.5
 export PATH=$K8S_HOME/conda/bin:$K8S_HOME/deb/usr/bin:$K8S_HOME/wrap:$PATH
+
+# use_node N sets the variables that describe a node. Node 1 also runs the control plane.
+use_node() {
+  NODE=node$1 NODE_IP=10.244.$(($1 - 1)).1 POD_CIDR=10.244.$(($1 - 1)).0/24 NODE_STATE=$STATE
+  [ "$1" = 1 ] || NODE_STATE=$STATE/$NODE
+}
+use_node 1
 
 # await WHAT CMD... repeats CMD until it succeeds.
 await() {
@@ -24,22 +31,22 @@ await() {
 
 start_time() { awk '{print $22}' "/proc/$1/stat" 2>/dev/null; }
 
-# init_pid prints the host's pid of the cluster's pid 1. The start time guards against a reused pid.
+# init_pid prints the host's pid of the node's pid 1. The start time guards against a reused pid.
 init_pid() {
   local pid born
-  [ -f "$STATE/init.pid" ] && read -r pid born <"$STATE/init.pid" && [ "$(start_time "$pid")" = "$born" ] && echo "$pid"
+  [ -f "$NODE_STATE/init.pid" ] && read -r pid born <"$NODE_STATE/init.pid" && [ "$(start_time "$pid")" = "$born" ] && echo "$pid"
 }
 
-# in_network CMD... runs CMD in the cluster's network, as its administrator.
+# in_network CMD... runs CMD in the node's network, as the cluster's administrator.
 in_network() {
   local pid
   pid=$(init_pid) || { echo "the test cluster is not running: $SCRIPTS/cluster.sh up" >&2; return 1; }
   env -u HTTP_PROXY -u HTTPS_PROXY -u ALL_PROXY -u http_proxy -u https_proxy -u all_proxy \
     KUBECONFIG="$STATE/kubeconfig" STINT_TEST_KUBECONFIG="$STATE/kubeconfig" KUBECACHEDIR="$STATE/kubecache" \
-    STINT_TEST_NODE_DIR="$STATE/volumes" nsenter -t "$pid" -n "$@"
+    STINT_TEST_NODE_DIR="$STATE/volumes" STINT_TEST_CLUSTER="$SCRIPTS/cluster.sh" nsenter -t "$pid" -n "$@"
 }
 
-# on_node CMD... runs CMD in all of the cluster's namespaces, so that it ends with the cluster.
+# on_node CMD... runs CMD in all of the node's namespaces, so that it ends with the cluster.
 on_node() { in_network -m -p -u -i --wd="$PWD" "$@"; }
 
-kube() { in_network kubectl "$@"; }
+kube() (use_node 1 && in_network kubectl "$@")

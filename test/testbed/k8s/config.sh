@@ -3,7 +3,14 @@
 
 write_config() {
   (cd "$STATE/pki" && write_certificates)
-  (cd "$STATE" && write_kubeconfig && write_runtime_config && write_kubelet_config && write_dns_config)
+  (cd "$STATE" && write_kubeconfig && write_dns_config)
+  # On a busy machine the node may miss heartbeats, and there is no other to move its pods to.
+  echo 1h >"$STATE/node-grace"
+}
+
+write_node_config() {
+  mkdir -p "$NODE_STATE"/{log,cni,flex,varlib,varlog,images}
+  (cd "$NODE_STATE" && write_runtime_config && write_kubelet_config)
 }
 
 new_certificate() { # NAME SUBJECT OPENSSL-ARG...
@@ -14,9 +21,9 @@ new_certificate() { # NAME SUBJECT OPENSSL-ARG...
 write_certificates() {
   local signed=(-CA ca.crt -CAkey ca.key -addext basicConstraints=CA:FALSE)
   new_certificate ca /CN=test-ca
-  # This one serves both the API server and the kubelet.
+  # This one serves both the API server and the kubelets.
   new_certificate tls /CN=server "${signed[@]}" \
-    -addext "subjectAltName=IP:127.0.0.1,IP:$NODE_IP,IP:10.96.0.1,DNS:$NODE,DNS:kubernetes.default.svc"
+    -addext "subjectAltName=IP:127.0.0.1,IP:$NODE_IP,IP:10.244.1.1,IP:10.96.0.1,DNS:$NODE,DNS:kubernetes.default.svc"
   new_certificate admin /O=system:masters/CN=admin "${signed[@]}"
   new_certificate front /CN=front-proxy "${signed[@]}"
   openssl ecparam -name prime256v1 -genkey -noout -out sa.key
@@ -40,26 +47,26 @@ write_runtime_config() {
     | .mounts += [{destination: $conda, source: $conda, type: "bind", options: ["rbind", "ro"]}]' >container.json
   cat >containerd.toml <<END
 version = 2
-root = "$STATE/containerd"
+root = "$NODE_STATE/containerd"
 state = "/run/containerd"
 disabled_plugins = ["io.containerd.internal.v1.opt", "io.containerd.snapshotter.v1.aufs", "io.containerd.snapshotter.v1.btrfs",
   "io.containerd.snapshotter.v1.zfs", "io.containerd.snapshotter.v1.devmapper"]
 [grpc]
-address = "$STATE/containerd.sock"
+address = "$NODE_STATE/containerd.sock"
 [plugins."io.containerd.grpc.v1.cri"]
 sandbox_image = "localhost/pause:1"
 restrict_oom_score_adj = true
 disable_apparmor = true
 [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
 runtime_type = "io.containerd.runc.v2"
-base_runtime_spec = "$STATE/container.json"
+base_runtime_spec = "$NODE_STATE/container.json"
 [plugins."io.containerd.grpc.v1.cri".cni]
 bin_dir = "$K8S_HOME/deb/usr/lib/cni"
-conf_dir = "$STATE/cni"
+conf_dir = "$NODE_STATE/cni"
 END
   cat >cni/10-bridge.conflist <<END
 {"cniVersion": "1.0.0", "name": "pods", "plugins": [{"type": "bridge", "bridge": "cni0", "isGateway": true, "hairpinMode": true,
-  "ipam": {"type": "host-local", "ranges": [[{"subnet": "$POD_CIDR"}]], "routes": [{"dst": "$SERVICE_CIDR"}]}}]}
+  "ipam": {"type": "host-local", "ranges": [[{"subnet": "$POD_CIDR"}]], "routes": [{"dst": "$SERVICE_CIDR"}, {"dst": "$CLUSTER_CIDR"}]}}]}
 END
 }
 
@@ -67,16 +74,16 @@ write_kubelet_config() {
   cat >kubelet.yaml <<END
 apiVersion: kubelet.config.k8s.io/v1beta1
 kind: KubeletConfiguration
-containerRuntimeEndpoint: unix://$STATE/containerd.sock
+containerRuntimeEndpoint: unix://$NODE_STATE/containerd.sock
 cgroupDriver: cgroupfs
 failCgroupV1: false
 failSwapOn: false
 oomScoreAdj: 0
 maxOpenFiles: $(ulimit -Hn)
-clusterDNS: [$NODE_IP]
+clusterDNS: [$CONTROL_IP]
 clusterDomain: cluster.local
 resolvConf: ""
-volumePluginDir: $STATE/flex
+volumePluginDir: $NODE_STATE/flex
 tlsCertFile: $STATE/pki/tls.crt
 tlsPrivateKeyFile: $STATE/pki/tls.key
 authentication: {x509: {clientCAFile: $STATE/pki/ca.crt}}

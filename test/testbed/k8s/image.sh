@@ -1,5 +1,5 @@
 #!/bin/bash
-# Images for the test cluster, made from folders.
+# Images for the test cluster, made from folders. They go to the first node, or to node $K8S_NODE.
 #
 #   image.sh base                     localhost/pause:1 and localhost/busybox:1
 #   image.sh conda NAME               localhost/NAME:1: busybox, bash and glibc, with the conda prefix NAME on PATH
@@ -7,6 +7,7 @@
 
 # shellcheck source=test/testbed/k8s/common.sh
 . "$(dirname "$0")/common.sh"
+use_node "${K8S_NODE:-1}"
 work=$(mktemp -d "$STATE/image.XXXX")
 trap 'rm -rf "$work"' EXIT
 root=$work/root
@@ -22,7 +23,7 @@ import() {
       config: {Env: $env, Entrypoint: $entrypoint}}' >"$work/config.json"
   jq -n --arg ref "$1" '[{Config: "config.json", RepoTags: [$ref], Layers: ["layer.tar"]}]' >"$work/manifest.json"
   tar -C "$work" -c manifest.json config.json layer.tar |
-    on_node ctr -a "$STATE/containerd.sock" -n k8s.io images import - >/dev/null
+    on_node ctr -a "$NODE_STATE/containerd.sock" -n k8s.io images import - >/dev/null
 }
 
 add_busybox() {
@@ -53,7 +54,7 @@ base() {
 conda() {
   local prefix=$STINT_TESTBED/conda/$1
   [ -d "$prefix" ] || { echo "there is no conda prefix $prefix" >&2; return 1; }
-  [ ! -e "$STATE/images/$1" ] || return 0
+  [ ! -e "$NODE_STATE/images/$1" ] || return 0
   add_busybox
   add_glibc
   environment=("PATH=$prefix/bin:/usr/local/bin:/usr/bin:/bin" "CONDA_PREFIX=$prefix" LANG=C.UTF-8)
@@ -65,7 +66,7 @@ conda() {
     entrypoint=(/opt/entrypoint.sh)
   fi
   import "localhost/$1:1" "$root" "${entrypoint[@]}"
-  touch "$STATE/images/$1"
+  touch "$NODE_STATE/images/$1"
 }
 
 case ${1:-} in

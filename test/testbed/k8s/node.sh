@@ -1,8 +1,9 @@
 #!/bin/bash
-# The cluster's one node. cluster.sh starts it; it enters new namespaces and becomes their pid 1.
+# node.sh N is the cluster's node N. cluster.sh starts it; it enters new namespaces and becomes their pid 1.
 
 # shellcheck source=test/testbed/k8s/common.sh
 . "$(dirname "$0")/common.sh"
+use_node "$1"
 
 # The cgroups are children of the caller's own, so that any limit on the caller covers the pods too.
 enter_cgroups() {
@@ -13,7 +14,7 @@ enter_cgroups() {
     [ -d "$parent" ] || continue
     own=$parent/k8s-$$
     mkdir "$own"
-    echo "$own" >>"$STATE/cgroups"
+    echo "$own" >>"$NODE_STATE/cgroups"
     if [ "$controller" = cpuset ]; then
       cat "$parent/cpuset.cpus" >"$own/cpuset.cpus"
       cat "$parent/cpuset.mems" >"$own/cpuset.mems"
@@ -36,9 +37,9 @@ set_up_mounts() {
   local controller setting
   mount -t tmpfs tmpfs /run
   # The kubelet and CNI have fixed paths here.
-  mount --bind "$STATE/varlib" /var/lib
-  mount --bind "$STATE/varlog" /var/log
-  shadow /etc/resolv.conf "nameserver $NODE_IP"
+  mount --bind "$NODE_STATE/varlib" /var/lib
+  mount --bind "$NODE_STATE/varlog" /var/log
+  shadow /etc/resolv.conf "nameserver $CONTROL_IP"
   shadow /etc/hosts "127.0.0.1 localhost"$'\n'"$NODE_IP $NODE"
   umount -l /sys
   mount -t sysfs sysfs /sys
@@ -59,16 +60,16 @@ set_up_mounts() {
 }
 
 set_up_network() {
-  hostname $NODE
+  hostname "$NODE"
   ip link set lo up
-  ip link add cni0 address 02:00:0a:f4:00:01 type bridge
-  ip addr add $NODE_IP/24 dev cni0
+  ip link add cni0 address "02:00:0a:f4:0${NODE#node}:01" type bridge
+  ip addr add "$NODE_IP/24" dev cni0
   ip link set cni0 up
   ip route add $SERVICE_CIDR dev cni0
   sysctl -qw net.ipv4.ip_forward=1 net.bridge.bridge-nf-call-iptables=1
 }
 
-daemon() { "$@" >"$STATE/log/${1##*/}.log" 2>&1 & }
+daemon() { "$@" >"$NODE_STATE/log/${1##*/}.log" 2>&1 & }
 
 # revived CMD... is a daemon that comes back when it is killed. Its pid, as the cluster sees it, is in $STATE/NAME.pid.
 revived() {
@@ -79,13 +80,18 @@ revived() {
   done >"$STATE/log/$1.log" 2>&1 &
 }
 
-start_daemons() {
-  local pki=$STATE/pki kubeconfig=--kubeconfig=$STATE/kubeconfig
-  unset HTTP_PROXY HTTPS_PROXY ALL_PROXY http_proxy https_proxy all_proxy
-  daemon containerd --config "$STATE/containerd.toml"
+# It reads the time after which a silent node counts as lost at each start.
+controller-manager() {
+  exec kube-controller-manager "$kubeconfig" --leader-elect=false --secure-port=0 --root-ca-file="$STATE/pki/ca.crt" \
+    --service-account-private-key-file="$STATE/pki/sa.key" --flex-volume-plugin-dir="$STATE/flex" \
+    --controller-start-interval=0 --node-monitor-grace-period="$(cat "$STATE/node-grace")"
+}
+
+start_control_plane() {
+  local pki=$STATE/pki
   daemon "$K8S_HOME/bin/etcd-$ETCD_VERSION" --data-dir /run/etcd --listen-peer-urls http://127.0.0.1:2380 \
     --listen-client-urls http://127.0.0.1:2379 --advertise-client-urls http://127.0.0.1:2379
-  revived kube-apiserver --etcd-servers=http://127.0.0.1:2379 --advertise-address=$NODE_IP --bind-address=$NODE_IP \
+  revived kube-apiserver --etcd-servers=http://127.0.0.1:2379 --advertise-address=$CONTROL_IP --bind-address=$CONTROL_IP \
     --service-cluster-ip-range=$SERVICE_CIDR --authorization-mode=RBAC --allow-privileged \
     --client-ca-file="$pki/ca.crt" --tls-cert-file="$pki/tls.crt" --tls-private-key-file="$pki/tls.key" \
     --kubelet-client-certificate="$pki/admin.crt" --kubelet-client-key="$pki/admin.key" \
@@ -97,23 +103,34 @@ start_daemons() {
     --requestheader-extra-headers-prefix=X-Remote-Extra- \
     --proxy-client-cert-file="$pki/front.crt" --proxy-client-key-file="$pki/front.key"
   await "the API server" kubectl "$kubeconfig" --cache-dir="$STATE/kubecache" get --raw /readyz
-  # On a busy machine the node may miss heartbeats, and there is no other to move its pods to.
-  daemon kube-controller-manager "$kubeconfig" --leader-elect=false --secure-port=0 --root-ca-file="$pki/ca.crt" \
-    --service-account-private-key-file="$pki/sa.key" --flex-volume-plugin-dir="$STATE/flex" \
-    --controller-start-interval=0 --node-monitor-grace-period=1h
+  revived controller-manager
   daemon kube-scheduler "$kubeconfig" --leader-elect=false --secure-port=0
-  daemon kubelet "$kubeconfig" --config="$STATE/kubelet.yaml" --node-ip=$NODE_IP
-  # The zeros leave the machine's conntrack settings alone.
-  daemon kube-proxy "$kubeconfig" --proxy-mode=iptables --cluster-cidr=$POD_CIDR --conntrack-max-per-core=0 \
-    --conntrack-tcp-timeout-established=0 --conntrack-tcp-timeout-close-wait=0 --oom-score-adj=0
   daemon coredns -conf "$STATE/Corefile"
+}
+
+start_daemons() {
+  local taints=()
+  kubeconfig=--kubeconfig=$STATE/kubeconfig
+  unset HTTP_PROXY HTTPS_PROXY ALL_PROXY http_proxy https_proxy all_proxy
+  daemon containerd --config "$NODE_STATE/containerd.toml"
+  if [ "$NODE_IP" = $CONTROL_IP ]; then
+    start_control_plane
+  else
+    await "the link to the first node" ip route replace default via $CONTROL_IP dev uplink onlink
+    # Only pods that ask for this node come here, and only when the first will not do.
+    taints=("--register-with-taints=spare=true:NoSchedule,last=true:PreferNoSchedule")
+  fi
+  daemon kubelet "$kubeconfig" --config="$NODE_STATE/kubelet.yaml" --node-ip="$NODE_IP" "${taints[@]}"
+  # The zeros leave the machine's conntrack settings alone.
+  daemon kube-proxy "$kubeconfig" --proxy-mode=iptables --cluster-cidr=$CLUSTER_CIDR --conntrack-max-per-core=0 \
+    --conntrack-tcp-timeout-established=0 --conntrack-tcp-timeout-close-wait=0 --oom-score-adj=0
 }
 
 cd /
 if [ $$ != 1 ]; then
   enter_cgroups
-  echo $$ >"$STATE/unshare.pid"
-  exec unshare --net --mount --pid --uts --ipc --cgroup --fork --kill-child --mount-proc "$SCRIPTS/node.sh"
+  echo $$ >"$NODE_STATE/unshare.pid"
+  exec unshare --net --mount --pid --uts --ipc --cgroup --fork --kill-child --mount-proc "$SCRIPTS/node.sh" "$1"
 fi
 set_up_mounts
 set_up_network
