@@ -17,7 +17,7 @@ describe() {
   name=$1 package='' manifests='' arguments='[]' toolchain=${GOTOOLCHAIN:-auto}
   case $name in
   etcd) module=go.etcd.io/etcd/server/v3 version=$ETCD_VERSION ;;
-  kueue) module=sigs.k8s.io/kueue version=v0.17.0 package=/cmd/kueue manifests=config/default ;;
+  kueue) module=sigs.k8s.io/kueue version=v0.19.2 package=/cmd/kueue manifests=config/default ;;
   mpi-operator) module=github.com/kubeflow/mpi-operator version=v0.8.2 package=/cmd/mpi-operator manifests=manifests/overlays/standalone ;;
   training-operator)
     module=github.com/kubeflow/training-operator version=v1.9.4 package=/cmd/training-operator.v1 manifests=manifests/overlays/standalone
