@@ -145,7 +145,7 @@ func (s *shared) driver(at place) (driver.Driver, error) {
 	}
 	target := s.config.Targets[at.target]
 	d, err := backend.Open(driver.Target{
-		Name: at.target, Namespace: at.namespace, Settings: target.Settings, Queue: target.Queue,
+		Name: at.target, Namespace: at.namespace, Settings: target.Settings, Queue: target.Queue, Defaults: overlay(target.Defaults, job.Spec{}),
 		StateDir: filepath.Join(s.paths.StateDir, "targets", at.target),
 		Programs: s.programs, Notify: s.options.Notify, Logger: s.options.Logger.With("target", at.target),
 	})

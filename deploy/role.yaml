@@ -31,6 +31,10 @@ rules:
   - apiGroups: [""]
     resources: [persistentvolumeclaims]
     verbs: [get]
+  # To size stint's own pods, and for doctor.
+  - apiGroups: [""]
+    resources: [limitranges, resourcequotas]
+    verbs: [list]
 
   # The rest applies only where the cluster has the API.
   - apiGroups: [kueue.x-k8s.io]

@@ -43,6 +43,9 @@ type Target struct {
 	Settings any
 	// Queue is the target's default queue. The Client has already applied it to a Request.
 	Queue string
+	// Defaults is what the target's jobs start from, for checks and for work that belongs to no job.
+	// The Client has already applied it to a Request.
+	Defaults job.Spec
 	// Namespace overrides the configured one, on backends with [Namespaces].
 	Namespace string
 	// StateDir is this target's own folder on this machine. It may not exist yet.

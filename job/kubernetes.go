@@ -27,9 +27,9 @@ type Kubernetes struct {
 	ServiceAccount string `json:"serviceAccount,omitempty"`
 	// RunAsUser is the user ID to run as. By default it is the image's, where the namespace allows that.
 	RunAsUser *int64 `json:"runAsUser,omitempty"`
-	// Labels are put on the job's object and its pods.
+	// Labels are put on the job's object, its pods and all else that stint creates for it.
 	Labels map[string]string `json:"labels,omitempty"`
-	// Annotations are put on the job's object and its pods.
+	// Annotations are put on the job's object and its pods, and on stint's own pods.
 	Annotations map[string]string `json:"annotations,omitempty"`
 
 	// NodeSelector holds labels that a node must have.

@@ -92,7 +92,7 @@ func (c *cluster) Prune(ctx context.Context, options driver.PruneOptions) (delet
 		return c.api.Remove(ctx, kube.Pods.Path(namespace, pod.Name))
 	})
 	collect := func(store storage.Store) error { return lifecycle.Collect(ctx, store) }
-	return nil, nil, errors.Join(err, c.pruneOrphans(ctx, namespace, used), c.strategy.prune(ctx, collect))
+	return nil, nil, errors.Join(err, c.pruneHelperParents(ctx, namespace), c.pruneOrphans(ctx, namespace, used), c.strategy.prune(ctx, collect))
 }
 
 // PruneCache implements [driver.CachePruner].

@@ -66,7 +66,11 @@ func (c *cluster) markNode(ctx context.Context, v *view.Job, trial int, attempts
 	if err != nil || p.Site.Replacement == nil {
 		return kube.Optional(err)
 	}
-	err = c.api.Create(ctx, kube.Pods.Path(v.Namespace), marker.Pod(p, last), nil)
+	var owner marker.Owner
+	if v.Queue() != "" {
+		owner = marker.Owner{APIVersion: v.Resource.APIVersion(), Kind: v.Resource.Kind, Name: v.Name, UID: string(v.UID)}
+	}
+	err = c.api.Create(ctx, kube.Pods.Path(v.Namespace), marker.Pod(p, last, owner), nil)
 	if errors.Is(err, job.ErrExists) || kube.DeniedByRole(err) {
 		err = nil
 	}

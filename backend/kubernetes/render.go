@@ -63,6 +63,7 @@ func (c *cluster) Render(ctx context.Context, req *driver.Request) (driver.Submi
 	r.Queue = bare.Queue
 	r.PriorityClass = bare.PriorityClass
 	r.Restricted = bare.Restricted
+	r.Limits = bare.Limits
 	r.Suspended = r.Spec.Hold && r.Queue == ""
 
 	body, err := k.Render(r)
@@ -135,6 +136,10 @@ func (c *cluster) consultCluster(ctx context.Context, k kinds.Kind, r *render.Jo
 	group.Go(func() (err error) {
 		r.Restricted, err = c.dryRunPod(ctx, &probe)
 		return err
+	})
+	group.Go(func() (err error) {
+		r.Limits, err = c.api.LimitRanges(ctx, r.Namespace)
+		return kube.Optional(err)
 	})
 	return group.Wait()
 }

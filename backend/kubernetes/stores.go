@@ -15,8 +15,8 @@ import (
 
 	"github.com/stintml/stint/backend/kubernetes/internal/causes"
 	"github.com/stintml/stint/backend/kubernetes/internal/kube"
+	"github.com/stintml/stint/backend/kubernetes/internal/kueue"
 	"github.com/stintml/stint/backend/kubernetes/internal/layout"
-	"github.com/stintml/stint/backend/kubernetes/internal/render"
 	"github.com/stintml/stint/backend/kubernetes/internal/view"
 	"github.com/stintml/stint/internal/base/naming"
 	"github.com/stintml/stint/internal/lifecycle/checks"
@@ -131,49 +131,6 @@ func (c claim) open(ctx context.Context, namespace string, helperSpec func() (*j
 	})
 }
 
-// startHelper starts a small pod that mounts the claim, with the image and the user of the given job.
-func (c claim) startHelper(ctx context.Context, namespace string, like *job.Spec) (storage.Store, func(), error) {
-	l := c.location
-	if err := c.api.Get(ctx, kube.Claims.Path(namespace, l.Claim), nil); err != nil && !errors.Is(err, job.ErrForbidden) {
-		return nil, nil, err
-	}
-	options := *cmp.Or(like.Kubernetes, &job.Kubernetes{})
-	agents, err := c.agents.Find(options.NodeSelector[corev1.LabelArchStable])
-	if err == nil {
-		err = c.agents.Upload(ctx, namespace, agents)
-	}
-	if err != nil {
-		return nil, nil, err
-	}
-	name := "stint-helper-" + naming.NewID()
-	remove := func() {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), helperDeleteTimeout)
-		defer cancel()
-		_ = c.api.Remove(ctx, kube.Pods.Path(namespace, name)) // it ends by itself, and a prune removes it
-	}
-	_, err = admitPod(func(restricted bool) error {
-		pod, err := render.HelperPod(c.renderTarget(), l, cmp.Or(c.settings.HelperImage, like.ResolvedRoles()[0].Image), options, agents, restricted)
-		if err != nil {
-			return err
-		}
-		pod.Name = name
-		return c.api.Create(ctx, kube.Pods.Path(namespace), pod, nil)
-	})
-	var helper kube.Pod
-	if err == nil || errors.Is(err, job.ErrExists) {
-		helper, err = c.awaitHelper(ctx, namespace, name)
-	}
-	if err != nil {
-		remove()
-		return nil, nil, err
-	}
-	client := remote.NewClient(c.api.Pipe(helper, render.HelperSession(l)...))
-	return client, func() {
-		client.Close()
-		remove()
-	}, nil
-}
-
 func (c claim) awaitHelper(ctx context.Context, namespace, name string) (kube.Pod, error) {
 	const fix = " (the target's helperImage names another image for it)"
 	ctx, stop := context.WithCancelCause(ctx)
@@ -200,6 +157,8 @@ func (c claim) awaitHelper(ctx context.Context, namespace, name string) (kube.Po
 				stop(nil)
 			case pod.Ended():
 				stop(job.Errorf(job.ErrState, "pod %s ended: %s%s", name, cmp.Or(pod.State().Terminated, &corev1.ContainerStateTerminated{Message: "it was deleted"}).Message, fix))
+			case kueue.Gates(pod.Pod):
+				stuck = giveUp(helperStuckTimeout, "it waits for room in Kueue's queue "+pod.Labels[kueue.LabelQueue])
 			case cause != nil && cause.Reason == causes.ImagePull:
 				stop(job.Errorf(job.ErrState, "%s%s", cause.Message, fix))
 			case cause != nil:

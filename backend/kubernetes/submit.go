@@ -93,7 +93,7 @@ func (s *submission) create(ctx context.Context) (*kinds.Object, error) {
 		if err := s.checkIDIsFree(ctx); err != nil {
 			return nil, err
 		}
-		group.Go(func() error { return c.agents.Upload(groupCtx, s.namespace, r.Agents) })
+		group.Go(func() error { return c.agents.Upload(groupCtx, s.namespace, r.Agents, r.Options.Labels) })
 		group.Go(func() (err error) {
 			s.unstage, err = c.strategy.stage(groupCtx, r)
 			return err
@@ -125,7 +125,7 @@ func (s *submission) create(ctx context.Context) (*kinds.Object, error) {
 	if r != nil {
 		group.Go(func() error { return c.strategy.commit(groupCtx, r) })
 		// A prune may have deleted the agent's parts before the job's object named them.
-		group.Go(func() error { return c.agents.Upload(groupCtx, s.namespace, r.Agents) })
+		group.Go(func() error { return c.agents.Upload(groupCtx, s.namespace, r.Agents, r.Options.Labels) })
 		if priority := r.Spec.Priority; priority != nil && *priority != 0 && r.Queue != "" && r.PriorityClass == "" {
 			group.Go(func() error { return c.kueue.SetPriority(groupCtx, &o.ObjectMeta, *priority) })
 		}

@@ -61,7 +61,8 @@ func (a *agent) leavesNode(ctx context.Context, conclusion gang.Conclusion) bool
 		return false
 	}
 	if options := a.plan.Spec.Kubernetes; options != nil && options.ServiceAccount != "" {
-		if err := podapi.CreatePod(ctx, marker.Pod(a.plan, conclusion.Attempt)); err != nil {
+		owner := marker.Owner{APIVersion: "v1", Kind: "Pod", Name: os.Getenv(marker.EnvPodName), UID: os.Getenv(marker.EnvPodUID)}
+		if err := podapi.CreatePod(ctx, marker.Pod(a.plan, conclusion.Attempt, owner)); err != nil {
 			warn("the next pod may be placed on %s again, unless a stint command sees the fault: %v", a.id.Node, err)
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/stintml/stint/internal/base/merge"
 	"github.com/stintml/stint/internal/protocol/plan"
 	"github.com/stintml/stint/job"
 )
@@ -30,8 +31,19 @@ func Name(submission string, attempt job.Attempt) string {
 	return submission + "-avoid-" + strconv.FormatInt(cmp.Or(attempt.FinishedAt, &time.Time{}).UnixMicro(), 36)
 }
 
+// Variables that name the pod of an agent whose job is in a Kueue queue.
+const (
+	EnvPodName = "STINT_POD_NAME"
+	EnvPodUID  = "STINT_POD_UID"
+)
+
+// Owner is a queued job or one of its pods. Kueue would take a marker with no
+// such controller into the default queue, and a pod that names its node cannot wait.
+type Owner struct{ APIVersion, Kind, Name, UID string }
+
 // Pod returns the marker for the node of an attempt's fault. The plan must have a [plan.Replacement].
-func Pod(p *plan.Plan, attempt job.Attempt) map[string]any {
+// owner is zero for a job with no queue.
+func Pod(p *plan.Plan, attempt job.Attempt, owner Owner) map[string]any {
 	type fields = map[string]any
 	site := p.Site.Replacement
 	options := cmp.Or(p.Spec.Kubernetes, &job.Kubernetes{})
@@ -50,13 +62,22 @@ func Pod(p *plan.Plan, attempt job.Attempt) map[string]any {
 		"resources":       fields{"requests": fields{"cpu": "0", "memory": "0"}, "limits": fields{"cpu": "100m", "memory": "64Mi"}},
 		"securityContext": fields{"allowPrivilegeEscalation": false, "capabilities": fields{"drop": []string{"ALL"}}},
 	}
+	if site.Resources != nil {
+		container["resources"] = site.Resources
+	}
+	var owners []fields
+	if owner.UID != "" {
+		owners = []fields{{"apiVersion": owner.APIVersion, "kind": owner.Kind, "name": owner.Name, "uid": owner.UID, "controller": true}}
+	}
 	keepAway := fields{"topologyKey": "kubernetes.io/hostname", "labelSelector": fields{"matchLabels": fields{SubmissionLabel: site.Submission}}}
 	return fields{
 		"apiVersion": "v1",
 		"kind":       "Pod",
 		"metadata": fields{
-			"name":   Name(site.Submission, attempt),
-			"labels": fields{"app.kubernetes.io/managed-by": "stint", Label: site.Submission},
+			"name":            Name(site.Submission, attempt),
+			"labels":          merge.Maps(site.Labels, map[string]string{"app.kubernetes.io/managed-by": "stint", Label: site.Submission}),
+			"annotations":     site.Annotations,
+			"ownerReferences": owners,
 		},
 		"spec": fields{
 			"nodeName":                     attempt.Fault.Node,

@@ -130,6 +130,10 @@ type Replacement struct {
 	// Submission and User are for the pod that keeps the job off the node. See package marker.
 	Submission string `json:"submission"`
 	User       int64  `json:"user"`
+	// Labels, Annotations and Resources get that pod past the namespace's policies.
+	Labels      map[string]string `json:"labels,omitempty"`
+	Annotations map[string]string `json:"annotations,omitempty"`
+	Resources   json.RawMessage   `json:"resources,omitempty"`
 	// FaultsFile is set if no storage keeps the job's history. A client lists the attempts that had a fault there.
 	FaultsFile string `json:"faultsFile,omitempty"`
 }

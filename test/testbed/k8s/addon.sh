@@ -79,6 +79,13 @@ prepare_mpi_operator() {
   mv "$work/kept.json" "$work/all.json"
 }
 
+# Since 0.19 its stock configuration leaves out the training operator's kinds, which a site with that operator turns on.
+prepare_kueue() {
+  jq 'map(if .kind == "ConfigMap" then .data |= map_values(gsub("# (?<line>- .kubeflow.org/(pytorchjob|tfjob))"; .line)) else . end)' \
+    "$work/all.json" >"$work/kept.json"
+  mv "$work/kept.json" "$work/all.json"
+}
+
 prepare_training_operator() {
   if kube get crd mpijobs.kubeflow.org -o 'jsonpath={.spec.versions[*].name}' 2>/dev/null | grep -q v2beta1; then
     jq 'map(select(.metadata.name != "mpijobs.kubeflow.org"))' "$work/all.json" >"$work/kept.json"
@@ -105,6 +112,7 @@ deploy() {
   if [ "$name" = spark-operator ]; then deploy_spark_operator; return; fi
   render >"$work/all.json"
   [ "$name" != training-operator ] || prepare_training_operator
+  [ "$name" != kueue ] || prepare_kueue
   [ "$name" != mpi-operator ] || prepare_mpi_operator
   install -d -m 1777 "$work/root/tmp"
   cp "$program" "$work/root/manager"

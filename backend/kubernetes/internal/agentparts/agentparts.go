@@ -21,6 +21,7 @@ import (
 	"github.com/stintml/stint/backend/kubernetes/internal/kube"
 	"github.com/stintml/stint/backend/kubernetes/internal/layout"
 	"github.com/stintml/stint/driver"
+	"github.com/stintml/stint/internal/base/merge"
 	"github.com/stintml/stint/internal/base/parallel"
 	"github.com/stintml/stint/job"
 )
@@ -110,16 +111,17 @@ func compress(program string) ([]byte, error) {
 }
 
 // Upload makes sure that the namespace has the agents' parts. A part is
-// immutable, so its content is compared once, and after that only its UID.
-func (c *Uploader) Upload(ctx context.Context, namespace string, agents []*Agent) error {
+// immutable, so its content is compared once, and after that only its UID. A new part gets the labels, for a site's policy.
+func (c *Uploader) Upload(ctx context.Context, namespace string, agents []*Agent, labels map[string]string) error {
 	present, err := c.API.ListMetadata(ctx, kube.ConfigMaps.Path(namespace), layout.LabelPart+"="+layout.PartAgent)
 	if err != nil {
 		return err
 	}
-	return parallel.Each(ctx, agents, func(ctx context.Context, agent *Agent) error { return c.upload(ctx, namespace, agent, present) })
+	labels = merge.Maps(labels, map[string]string{layout.LabelManagedBy: layout.ManagedBy, layout.LabelPart: layout.PartAgent})
+	return parallel.Each(ctx, agents, func(ctx context.Context, agent *Agent) error { return c.upload(ctx, namespace, agent, labels, present) })
 }
 
-func (c *Uploader) upload(ctx context.Context, namespace string, agent *Agent, present []metav1.PartialObjectMetadata) (err error) {
+func (c *Uploader) upload(ctx context.Context, namespace string, agent *Agent, labels map[string]string, present []metav1.PartialObjectMetadata) (err error) {
 	file := cache.File(c.StateDir, "checked", namespace+"/"+agent.Name)
 	var checked []types.UID
 	cache.Read(file, &checked)
@@ -130,7 +132,7 @@ func (c *Uploader) upload(ctx context.Context, namespace string, agent *Agent, p
 			uids[i] = present[at].UID
 			continue
 		}
-		uids[i], err = c.uploadPart(ctx, namespace, agent, i, at >= 0)
+		uids[i], err = c.uploadPart(ctx, namespace, agent, labels, i, at >= 0)
 		if err != nil {
 			return err
 		}
@@ -141,7 +143,7 @@ func (c *Uploader) upload(ctx context.Context, namespace string, agent *Agent, p
 	return nil
 }
 
-func (c *Uploader) uploadPart(ctx context.Context, namespace string, agent *Agent, i int, exists bool) (types.UID, error) {
+func (c *Uploader) uploadPart(ctx context.Context, namespace string, agent *Agent, labels map[string]string, i int, exists bool) (types.UID, error) {
 	content, err := agent.content()
 	if err != nil {
 		return "", err
@@ -153,7 +155,7 @@ func (c *Uploader) uploadPart(ctx context.Context, namespace string, agent *Agen
 	var part corev1.ConfigMap
 	if !exists {
 		err = c.API.Create(ctx, kube.ConfigMaps.Path(namespace), corev1.ConfigMap{
-			ObjectMeta: metav1.ObjectMeta{Name: agent.PartName(i), Labels: map[string]string{layout.LabelManagedBy: layout.ManagedBy, layout.LabelPart: layout.PartAgent}},
+			ObjectMeta: metav1.ObjectMeta{Name: agent.PartName(i), Labels: labels},
 			Immutable:  new(true),
 			BinaryData: map[string][]byte{agent.partKey(i): data},
 		}, &part)

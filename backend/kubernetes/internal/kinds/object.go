@@ -92,9 +92,12 @@ func (o *Object) controllerReference() metav1.OwnerReference {
 	return owner
 }
 
-// IsOwnedByJob reports whether an object belongs to another job, as the Job of an MPIJob's launcher does.
+// IsOwnedByJob reports whether an object is no job in its own right, such as the Job of an MPIJob's launcher or of a helper pod.
 func IsOwnedByJob(o *Object) bool {
 	if o.Batch != nil && o.Annotations[layout.AnnotationJob] == "" && o.Batch.Spec.Template.Annotations[layout.AnnotationFirstRank] != "" {
+		return true
+	}
+	if o.Labels[layout.LabelPart] == layout.PartHelper {
 		return true
 	}
 	return slices.ContainsFunc(o.OwnerReferences, func(owner metav1.OwnerReference) bool {

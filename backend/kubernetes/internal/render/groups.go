@@ -5,6 +5,7 @@ import (
 	"strconv"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/stintml/stint/backend/kubernetes/internal/kube"
 	"github.com/stintml/stint/backend/kubernetes/internal/layout"
@@ -74,6 +75,8 @@ func (r *Job) LeaderPod(chief PodGroup) (corev1.PodTemplateSpec, error) {
 func (r *Job) AddService(label string) {
 	r.AddChild(kube.Services, corev1.Service{ObjectMeta: r.ChildMeta(""), Spec: corev1.ServiceSpec{
 		ClusterIP: corev1.ClusterIPNone, PublishNotReadyAddresses: true, Selector: map[string]string{label: r.Prefix},
+		// A service mesh routes only declared ports, and must not take this one's TLS for a protocol that it knows.
+		Ports: []corev1.ServicePort{{Name: "tcp-stint", Port: leaderPort, TargetPort: intstr.FromInt32(leaderPort), AppProtocol: new("tcp")}},
 	}})
 }
 

@@ -4,12 +4,11 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	quantity "k8s.io/apimachinery/pkg/api/resource"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/stintml/stint/backend/kubernetes/internal/agentparts"
 	"github.com/stintml/stint/backend/kubernetes/internal/kube"
 	"github.com/stintml/stint/backend/kubernetes/internal/layout"
+	"github.com/stintml/stint/backend/kubernetes/internal/limitrange"
 	"github.com/stintml/stint/job"
 )
 
@@ -36,7 +35,9 @@ exec ` + layout.AgentPath + ` serve "$1" 3>` + sessionPipe
 
 // helperOptions returns the options of a job that its helper needs in order to start and to read the job's files.
 func helperOptions(o job.Kubernetes) *job.Kubernetes {
+	meta := SiteMeta(o)
 	shared := &job.Kubernetes{
+		Labels: meta.Labels, Annotations: meta.Annotations,
 		ServiceAccount: o.ServiceAccount, Tolerations: o.Tolerations, RunAsUser: o.RunAsUser,
 		ImagePullPolicy: o.ImagePullPolicy, ImagePullSecrets: o.ImagePullSecrets,
 	}
@@ -49,12 +50,24 @@ func helperOptions(o job.Kubernetes) *job.Kubernetes {
 	return shared
 }
 
-// HelperPod returns a pod that mounts a claim and waits for [HelperSession].
+// idleSize is for a container that must fit wherever there is any room.
+var idleSize = limitrange.Size{
+	CPU:    limitrange.Amount{Limit: 100, LeastLimit: 100},
+	Memory: limitrange.Amount{Limit: 64 << 20, LeastLimit: 64 << 20},
+}
+
+// HelperSizes returns the sizes to try for a helper: one that copies files quickly, and one for a quota that is nearly full.
+func HelperSizes(ranges limitrange.Ranges) []corev1.ResourceRequirements {
+	quick := limitrange.Size{
+		CPU:    limitrange.Amount{Request: 20, Limit: 1000, LeastLimit: 400},
+		Memory: limitrange.Amount{Request: 64 << 20, Limit: 512 << 20, LeastLimit: 256 << 20},
+	}
+	return []corev1.ResourceRequirements{ranges.ForPod(quick), ranges.ForPod(idleSize)}
+}
+
+// HelperPod returns a pod that mounts a claim and waits for [HelperSession]. It still needs one of the [HelperSizes].
 func HelperPod(target Target, l layout.Location, image string, options job.Kubernetes, agents []*agentparts.Agent, restricted bool) (*corev1.Pod, error) {
 	options = *helperOptions(options)
-	size := func(cpu, memory string) corev1.ResourceList {
-		return corev1.ResourceList{corev1.ResourceCPU: quantity.MustParse(cpu), corev1.ResourceMemory: quantity.MustParse(memory)}
-	}
 	template := corev1.PodTemplateSpec{Spec: corev1.PodSpec{
 		RestartPolicy:                 corev1.RestartPolicyNever,
 		TerminationGracePeriodSeconds: new(int64(1)),
@@ -69,7 +82,6 @@ func HelperPod(target Target, l layout.Location, image string, options job.Kuber
 			Name: layout.MainContainer, Image: image, ImagePullPolicy: corev1.PullPolicy(options.ImagePullPolicy),
 			Command:                  []string{"sh", "-c", helperScript},
 			Env:                      []corev1.EnvVar{{Name: "NVIDIA_VISIBLE_DEVICES", Value: "void"}},
-			Resources:                corev1.ResourceRequirements{Requests: size("20m", "64Mi"), Limits: size("1", "512Mi")},
 			TerminationMessagePolicy: corev1.TerminationMessageFallbackToLogsOnError,
 		}},
 	}}
@@ -78,6 +90,8 @@ func HelperPod(target Target, l layout.Location, image string, options job.Kuber
 	mountClaim(spec, l)
 	chooseUser(spec, target, options, restricted)
 	template, err := patchPod(template, options.PodPatch)
-	labels := map[string]string{layout.LabelManagedBy: layout.ManagedBy, layout.LabelPart: layout.PartHelper}
-	return &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Labels: labels}, Spec: template.Spec}, err
+	meta := SiteMeta(options)
+	meta.Labels[layout.LabelManagedBy] = layout.ManagedBy
+	meta.Labels[layout.LabelPart] = layout.PartHelper
+	return &corev1.Pod{ObjectMeta: meta, Spec: template.Spec}, err
 }

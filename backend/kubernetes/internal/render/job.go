@@ -18,6 +18,7 @@ import (
 	"github.com/stintml/stint/backend/kubernetes/internal/kube"
 	"github.com/stintml/stint/backend/kubernetes/internal/kueue"
 	"github.com/stintml/stint/backend/kubernetes/internal/layout"
+	"github.com/stintml/stint/backend/kubernetes/internal/limitrange"
 	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/internal/base/merge"
 	"github.com/stintml/stint/internal/protocol/plan"
@@ -45,7 +46,9 @@ type Job struct {
 	PriorityClass string
 	// Restricted says that the namespace forbids root.
 	Restricted bool
-	Agents     []*agentparts.Agent
+	// Limits are the namespace's LimitRanges, if the user may read them.
+	Limits limitrange.Ranges
+	Agents []*agentparts.Agent
 	// codeSecrets names the Secrets that carry the code.
 	codeSecrets []string
 	// InlineSize is how many bytes those Secrets hold.
@@ -114,7 +117,7 @@ func (r *Job) HoldsFiles() bool { return r.Plan.Site.Ephemeral && !r.Spec.NoResu
 func (r *Job) ChildMeta(suffix string) metav1.ObjectMeta {
 	return metav1.ObjectMeta{
 		Name: r.Prefix + suffix, Namespace: r.Namespace,
-		Labels: map[string]string{layout.LabelManagedBy: layout.ManagedBy, layout.LabelSubmission: r.Prefix},
+		Labels: merge.Maps(SiteMeta(job.Kubernetes{Labels: r.Options.Labels}).Labels, map[string]string{layout.LabelManagedBy: layout.ManagedBy, layout.LabelSubmission: r.Prefix}),
 	}
 }
 

@@ -2,6 +2,7 @@ package render
 
 import (
 	"cmp"
+	"encoding/json"
 
 	"github.com/stintml/stint/backend/kubernetes/internal/layout"
 	"github.com/stintml/stint/internal/protocol/plan"
@@ -18,6 +19,12 @@ func (r *Job) ReplacesPods(fromRank int) {
 	site.Replacement = &plan.Replacement{
 		FromRank: fromRank, Submission: r.Prefix,
 		User: cmp.Or(*cmp.Or(r.Options.RunAsUser, new(int64)), r.target.RunAsUser, defaultUser),
+	}
+	meta := SiteMeta(r.Options)
+	site.Replacement.Labels = meta.Labels
+	site.Replacement.Annotations = meta.Annotations
+	if len(r.Limits) > 0 {
+		site.Replacement.Resources, _ = json.Marshal(r.Limits.ForPod(idleSize)) // plain data
 	}
 	if site.Ephemeral {
 		site.Replacement.FaultsFile = layout.InputDir + "/" + layout.KeyFaults
