@@ -116,7 +116,7 @@ func (a *agent) erasePrivate(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return store.Remove(ctx, name)
+	return storage.EraseFile(ctx, store, name)
 }
 
 func (a *agent) openObject(uri string) (store storage.Store, name string, err error) {

@@ -78,7 +78,7 @@ func TestCollectRemovesNothingBesideALaterPlan(t *testing.T) {
 func TestAFailedPackStoresNothing(t *testing.T) {
 	store := storage.NewDir(t.TempDir())
 	failure := errors.New("changed")
-	err := putOnce(t.Context(), store, "bundle", func(_ context.Context, w io.Writer) error {
+	err := putOnce(t.Context(), store, "bundle", 0, func(_ context.Context, w io.Writer) error {
 		_, _ = io.WriteString(w, "half")
 		return failure
 	})

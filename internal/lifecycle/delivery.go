@@ -17,6 +17,7 @@ import (
 	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/internal/protocol/plan"
 	"github.com/stintml/stint/internal/storage"
+	"github.com/stintml/stint/internal/storage/parts"
 	"github.com/stintml/stint/job"
 )
 
@@ -39,13 +40,13 @@ func (d *Delivery) Upload(ctx context.Context, store storage.Store) error {
 				return job.Errorf(job.ErrNotFound, "the code or an input of %s is no longer in storage: submit the job again", d.Request.RetryOf)
 			}
 		}
-		if err := putOnce(ctx, store, jobdir.Bundle(bundle.Digest), pack); err != nil {
+		if err := putOnce(ctx, store, jobdir.Bundle(bundle.Digest), bundle.Size, pack); err != nil {
 			return err
 		}
 	}
 	for _, agent := range d.Agents {
 		write := func(_ context.Context, w io.Writer) error { return copyFile(w, agent.file) }
-		if err := putOnce(ctx, store, agent.Name, write); err != nil {
+		if err := putOnce(ctx, store, agent.Name, 0, write); err != nil {
 			return err
 		}
 	}
@@ -79,7 +80,7 @@ func (d *Delivery) storedPlan() *plan.Plan {
 }
 
 // putOnce stores what write makes under a name that identifies it, unless that is there already.
-func putOnce(ctx context.Context, store storage.Store, name string, write func(context.Context, io.Writer) error) error {
+func putOnce(ctx context.Context, store storage.Store, name string, expectedSize int64, write func(context.Context, io.Writer) error) error {
 	if exists, err := storage.Exists(ctx, store, name); exists || err != nil {
 		return err
 	}
@@ -90,7 +91,7 @@ func putOnce(ctx context.Context, store storage.Store, name string, write func(c
 		w.CloseWithError(err)
 		written <- err
 	}()
-	putErr := store.Put(ctx, name, r)
+	putErr := store.Put(ctx, name, parts.Expected{Reader: r, Size: expectedSize})
 	r.Close()
 	if err := <-written; err != nil && !errors.Is(err, io.ErrClosedPipe) {
 		return err
@@ -202,10 +203,5 @@ func (js *Jobs[R]) eraseSecrets(ctx context.Context, j *Job[R]) error {
 
 // EraseSecrets removes the secrets of a job or sweep.
 func EraseSecrets(ctx context.Context, store storage.Store, id string) error {
-	// Most jobs have none. Deleting would then fail for someone who may only read, and leave a marker in a versioned bucket.
-	dir := path.Join(secretsDir, id)
-	if names, err := store.Children(ctx, dir); err != nil || len(names) == 0 {
-		return err
-	}
-	return store.Remove(ctx, dir)
+	return storage.EraseFolder(ctx, store, path.Join(secretsDir, id))
 }

@@ -19,6 +19,7 @@ import (
 	"github.com/aws/smithy-go"
 	smithyhttp "github.com/aws/smithy-go/transport/http"
 
+	"github.com/stintml/stint/internal/storage/parts"
 	"github.com/stintml/stint/job"
 )
 
@@ -28,9 +29,6 @@ const (
 	// maxDials is lower, because a service that cannot be reached at all is most often a wrong address.
 	maxDials = 4
 )
-
-// ErrShorter is the error of an upload whose file became shorter, which no retry can help.
-var ErrShorter = errors.New("the file became shorter")
 
 // Response describes the response that an error of the SDK came from. The status is 0 if there was none.
 func Response(err error) (status int, header http.Header) {
@@ -123,7 +121,7 @@ func temporary(err error) bool {
 	if refusal == nil {
 		_, sent := errors.AsType[*smithyhttp.ResponseError](err)
 		_, badCertificate := errors.AsType[*tls.CertificateVerificationError](err)
-		return sent && !badCertificate && !errors.Is(err, ErrShorter)
+		return sent && !badCertificate && !errors.Is(err, parts.ErrShorter)
 	}
 	switch refusal.code {
 	case "RequestTimeout", "SlowDown", "InternalError", "ConditionalRequestConflict", "XAmzContentSHA256Mismatch":

@@ -2,7 +2,6 @@ package s3
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io/fs"
 	"net/url"
@@ -37,12 +36,7 @@ func (s *Store) list(ctx context.Context, prefix string, delimiter *string) (ent
 		if err != nil {
 			return nil, err
 		}
-		decode := func(key *string) string {
-			if plain, err := url.QueryUnescape(aws.ToString(key)); err == nil && page.EncodingType == types.EncodingTypeUrl {
-				return plain
-			}
-			return aws.ToString(key)
-		}
+		decode := func(key *string) string { return decodeKey(key, page.EncodingType) }
 		for _, object := range page.Contents {
 			// Stat has only whole seconds, and the two must agree.
 			modified := aws.ToTime(object.LastModified).Truncate(time.Second)
@@ -59,6 +53,13 @@ func (s *Store) list(ctx context.Context, prefix string, delimiter *string) (ent
 		}
 		input.ContinuationToken = page.NextContinuationToken
 	}
+}
+
+func decodeKey(key *string, encoding types.EncodingType) string {
+	if plain, err := url.QueryUnescape(aws.ToString(key)); err == nil && encoding == types.EncodingTypeUrl {
+		return plain
+	}
+	return aws.ToString(key)
 }
 
 // List implements [storage.Store]. It leaves out folder markers, and keys such as a/../b that are no file's name.
@@ -136,10 +137,7 @@ func (s *Store) Remove(ctx context.Context, name string) error {
 		}
 	}
 	for _, key := range append(single, strings.TrimSuffix(prefix, "/")) {
-		_, err := request(ctx, s, key, func(c *s3.Client) (*s3.DeleteObjectOutput, error) {
-			return c.DeleteObject(ctx, &s3.DeleteObjectInput{Bucket: &s.bucket, Key: &key})
-		})
-		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		if _, err := s.deleteKey(ctx, key, nil); err != nil {
 			return err
 		}
 	}

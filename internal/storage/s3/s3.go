@@ -21,6 +21,7 @@ import (
 
 	"github.com/stintml/stint/internal/storage"
 	"github.com/stintml/stint/internal/storage/awsapi"
+	"github.com/stintml/stint/internal/storage/parts"
 	"github.com/stintml/stint/job"
 )
 
@@ -64,7 +65,7 @@ func New(uri string, opts Options) (*Store, error) {
 	if opts.Endpoint != "" && !validEndpoint(opts.Endpoint) {
 		return nil, job.Errorf(job.ErrInvalid, "the S3 endpoint %q is not a URL: write https://HOST[:PORT]", opts.Endpoint)
 	}
-	return &Store{bucket: bucket, prefix: prefix, opts: opts, partSize: 8 << 20}, nil
+	return &Store{bucket: bucket, prefix: prefix, opts: opts, partSize: parts.Size}, nil
 }
 
 // validBucket accepts the names that need no escaping in a URL.
@@ -119,70 +120,28 @@ func (s *Store) Open(ctx context.Context, name string, offset int64) (io.ReadClo
 	if err != nil {
 		return nil, err
 	}
-	d := &download{ctx: ctx, store: s, key: key, offset: offset}
-	if err := d.open(); err != nil {
-		return nil, err
-	}
-	return d, nil
-}
-
-type download struct {
-	ctx    context.Context
-	store  *Store
-	key    string
-	etag   *string
-	offset int64
-	body   io.ReadCloser
-	// failure keeps a download that could not resume from ever looking complete.
-	failure error
-}
-
-func (d *download) open() error {
-	input := &s3.GetObjectInput{Bucket: &d.store.bucket, Key: &d.key, IfMatch: d.etag}
-	if d.offset > 0 {
-		input.Range = new(fmt.Sprintf("bytes=%d-", d.offset))
-	}
-	d.body = http.NoBody
-	object, err := request(d.ctx, d.store, d.key, func(c *s3.Client) (*s3.GetObjectOutput, error) { return c.GetObject(d.ctx, input) })
-	switch {
-	case awsapi.Status(err) == http.StatusRequestedRangeNotSatisfiable:
-		return nil
-	case awsapi.Status(err) == http.StatusPreconditionFailed:
-		return job.Errorf(job.ErrUnavailable, "s3://%s/%s was replaced while it was being read", d.store.bucket, d.key)
-	case err != nil:
-		return err
-	}
-	if object.ContentRange == nil { // some services ignore the range
-		if _, err := io.CopyN(io.Discard, object.Body, d.offset); err != nil && !errors.Is(err, io.EOF) {
-			object.Body.Close()
-			return d.cut(err)
+	var etag *string
+	return parts.Download(ctx, s.URI(name), offset, func(offset int64) (io.ReadCloser, error) {
+		input := &s3.GetObjectInput{Bucket: &s.bucket, Key: &key, IfMatch: etag}
+		if offset > 0 {
+			input.Range = new(fmt.Sprintf("bytes=%d-", offset))
 		}
-	}
-	d.body = object.Body
-	d.etag = object.ETag
-	return nil
-}
-
-func (d *download) Read(p []byte) (int, error) {
-	for try := 1; d.failure == nil; try++ {
-		n, err := d.body.Read(p)
-		d.offset += int64(n)
+		object, err := request(ctx, s, key, func(c *s3.Client) (*s3.GetObjectOutput, error) { return c.GetObject(ctx, input) })
 		switch {
-		case err == nil || errors.Is(err, io.EOF) || d.ctx.Err() != nil:
-			return n, err
-		case n > 0:
-			return n, nil
-		case try == awsapi.MaxTries:
-			return 0, d.cut(err)
+		case awsapi.Status(err) == http.StatusRequestedRangeNotSatisfiable:
+			return http.NoBody, nil
+		case awsapi.Status(err) == http.StatusPreconditionFailed:
+			return nil, parts.Replaced(s.URI(name))
+		case err != nil:
+			return nil, err
 		}
-		d.body.Close()
-		d.failure = d.open()
-	}
-	return 0, d.failure
+		if object.ContentRange == nil { // some services ignore the range
+			if _, err := io.CopyN(io.Discard, object.Body, offset); err != nil && !errors.Is(err, io.EOF) {
+				object.Body.Close()
+				return nil, parts.Cut(s.URI(name), err)
+			}
+		}
+		etag = object.ETag
+		return object.Body, nil
+	})
 }
-
-func (d *download) cut(err error) error {
-	return job.Errorf(job.ErrUnavailable, "reading s3://%s/%s: %w", d.store.bucket, d.key, err)
-}
-
-func (d *download) Close() error { return d.body.Close() }

@@ -25,7 +25,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/credentials"
 
 	"github.com/stintml/stint/internal/storage"
-	"github.com/stintml/stint/internal/storage/awsapi"
+	"github.com/stintml/stint/internal/storage/parts"
 	"github.com/stintml/stint/job"
 )
 
@@ -181,7 +181,7 @@ func TestErrorsHaveAKindAndTheServicesWords(t *testing.T) {
 
 func TestAFileThatBecameShorterIsNotStored(t *testing.T) {
 	err := scripted(t).Put(t.Context(), "a", io.NewSectionReader(strings.NewReader("abc"), 0, 5))
-	if !errors.Is(err, awsapi.ErrShorter) || errors.Is(err, job.ErrUnavailable) {
+	if !errors.Is(err, parts.ErrShorter) || errors.Is(err, job.ErrUnavailable) {
 		t.Errorf("got %v", err)
 	}
 }
