@@ -28,7 +28,7 @@ func (at *attempt) restoreCheckpoints(ctx context.Context) error {
 	switch {
 	case a.copiesCheckpoints():
 		saved, err = a.restoreCheckpointCopy(ctx, at.number)
-	case a.usesBucket():
+	case a.syncsCheckpoints():
 		saved, err = at.listSyncedCheckpoints(ctx)
 	}
 	if err != nil {
@@ -51,7 +51,7 @@ func (a *agent) countCheckpoints(ctx context.Context) int {
 	return len(files)
 }
 
-// restoredFile, on this machine, lists the checkpoints that came from other replicas. It is there once the folder has been restored in full.
+// restoredFile, on this machine, lists the checkpoints that came from elsewhere. It is there once the folder has been restored in full.
 func (a *agent) restoredFile() string {
 	return jobdir.CheckpointCopyDir(a.jobID, a.slot.Name()) + ".restored"
 }

@@ -21,8 +21,11 @@ import (
 // halfCopiedDir, in the checkpoint folder, receives the checkpoints that were only partly restored.
 const halfCopiedDir = ".incomplete"
 
-// listSyncedCheckpoints repairs the folder if this machine is new to the job. It returns a Copy that
-// keeps the list up to date.
+// syncsCheckpoints reports whether the backend keeps the checkpoint folder in a bucket.
+func (a *agent) syncsCheckpoints() bool { return a.plan.Site.CheckpointDir != "" && a.usesBucket() }
+
+// listSyncedCheckpoints repairs the folder if this machine is new to the job, and adds what the other
+// replicas have saved. It returns a Copy that keeps the list up to date.
 func (at *attempt) listSyncedCheckpoints(ctx context.Context) (*mirror.Copy, error) {
 	a := at.agent
 	_, repaired, err := a.readRestored(ctx)
@@ -30,20 +33,43 @@ func (at *attempt) listSyncedCheckpoints(ctx context.Context) (*mirror.Copy, err
 		err = at.repairSyncedCheckpoints(ctx)
 	}
 	if err == nil && !repaired {
-		err = jobdir.WriteJSON(ctx, a.root, a.restoredFile(), jobdir.Files(nil))
+		err = a.rememberCheckpoints(ctx)
+	}
+	if err == nil && at.exchangesCheckpoints() {
+		err = at.exchangeCheckpoints(ctx)
 	}
 	return a.newCheckpointList(at.number), err
+}
+
+// rememberCheckpoints notes what the folder holds, at a time when every replica's holds the same.
+func (a *agent) rememberCheckpoints(ctx context.Context) error {
+	files, err := a.scanCheckpoints(ctx)
+	if err != nil {
+		return err
+	}
+	return jobdir.WriteJSON(ctx, a.root, a.restoredFile(), files)
+}
+
+// scanSyncedCheckpoints returns what the folder holds, and what it held at the last [agent.rememberCheckpoints].
+func (a *agent) scanSyncedCheckpoints(ctx context.Context) (files, shared jobdir.Files, err error) {
+	shared, _, err = a.readRestored(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	files, err = a.scanCheckpoints(ctx)
+	return files, shared, err
 }
 
 func (a *agent) newCheckpointList(attempt int) *mirror.Copy {
 	return &mirror.Copy{
 		Store: a.mirror, Prefix: jobdir.CheckpointListDir(a.jobID, a.slot.Name()), Attempt: attempt, ListOnly: true,
-		Scan: func(ctx context.Context) (files, _ jobdir.Files, err error) {
-			files, err = a.scanCheckpoints(ctx)
-			return files, nil, err
+		// The other replicas go on listing a file that this one has deleted, and its folder must not seem to have come back in part.
+		Scan: func(ctx context.Context) (files, dropped jobdir.Files, err error) {
+			files, shared, err := a.scanSyncedCheckpoints(ctx)
+			return files, absentFrom(files, shared), err
 		},
-		List: func(files, _ jobdir.Files) any {
-			return jobdir.CheckpointCopy{Version: jobdir.Version, Replica: a.slot.Name(), Writer: attempt, Files: files}
+		List: func(files, dropped jobdir.Files) any {
+			return jobdir.CheckpointCopy{Version: jobdir.Version, Replica: a.slot.Name(), Writer: attempt, Files: files, Dropped: dropped}
 		},
 	}
 }

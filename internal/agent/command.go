@@ -43,7 +43,7 @@ func (at *attempt) work() error {
 		<-ctx.Done() // whatever ended the wait also sets the outcome
 		return err
 	}
-	if err := at.linkLargeFiles(ctx); err != nil {
+	if err := errors.Join(at.linkLargeFiles(ctx), at.endCheckpointExchange(ctx)); err != nil {
 		return err
 	}
 	defer at.reserveTensorBoard()()

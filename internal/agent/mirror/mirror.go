@@ -111,9 +111,11 @@ func Fetch(ctx context.Context, store storage.Store, files jobdir.Files, dir str
 }
 
 func fetch(ctx context.Context, store storage.Store, file jobdir.File, local *storage.Dir) error {
-	// A folder may stand where the file belongs.
-	if err := local.Remove(ctx, file.Path); err != nil {
-		return err
+	// A folder may stand where the file belongs. A file stays until it is replaced, or a backend that syncs the folder would delete its copy.
+	if info, err := os.Lstat(filepath.Join(local.Root(), file.Path)); err != nil || !info.Mode().IsRegular() {
+		if err := local.Remove(ctx, file.Path); err != nil {
+			return err
+		}
 	}
 	if file.Link != "" {
 		return symlink(local.Root(), file.Path, file.Link)

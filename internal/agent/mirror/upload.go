@@ -46,6 +46,27 @@ func objectKey(prefix, round, name string) string {
 	return path.Join(prefix, round, name)
 }
 
+// Upload copies files of a folder that nothing writes to, and returns them with their keys below prefix.
+func Upload(ctx context.Context, dir string, files jobdir.Files, store storage.Store, prefix string) (jobdir.Files, error) {
+	files = slices.Clone(files)
+	var uploads []*upload
+	for i := range files {
+		if file := &files[i]; file.Link == "" {
+			file.Key = objectKey(prefix, "", file.Path)
+			uploads = append(uploads, &upload{file: *file})
+		}
+	}
+	if err := sendAll(ctx, dir, store, uploads); err != nil {
+		return nil, err
+	}
+	for _, u := range uploads {
+		if !u.sent {
+			return nil, fmt.Errorf("%s changed while it was saved", u.file.Path)
+		}
+	}
+	return files, nil
+}
+
 // sendAll uploads files. One that changes meanwhile is not sent, and is no error.
 func sendAll(ctx context.Context, dir string, store storage.Store, uploads []*upload) error {
 	// An open file can still be read after the job has deleted it, or renamed the next checkpoint over it.

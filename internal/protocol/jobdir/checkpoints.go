@@ -5,6 +5,7 @@ import (
 	"maps"
 	"path"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/stintml/stint/internal/storage"
@@ -40,6 +41,16 @@ func CheckpointListDir(id, replica string) string {
 // CheckpointLists is [Reader.CheckpointCopies] for those lists.
 func (r Reader) CheckpointLists(ctx context.Context, id string) ([]*CheckpointCopy, error) {
 	return r.readLists(ctx, CheckpointListDir(id, ""))
+}
+
+// CheckpointOfferDir is [CheckpointCopyDir] for the changes that a replica hands to the others before an attempt.
+func CheckpointOfferDir(id string, attempt int, replica string) string {
+	return path.Join(Job(id), CheckpointOffersDir, strconv.Itoa(attempt), replica)
+}
+
+// CheckpointOffers is [Reader.CheckpointCopies] for those changes.
+func (r Reader) CheckpointOffers(ctx context.Context, id string, attempt int) ([]*CheckpointCopy, error) {
+	return r.readLists(ctx, CheckpointOfferDir(id, attempt, ""))
 }
 
 func (r Reader) readLists(ctx context.Context, dir string) ([]*CheckpointCopy, error) {

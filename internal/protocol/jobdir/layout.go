@@ -13,6 +13,7 @@
 //	  checkpoint-copies/           in a bucket, in place of checkpoints/
 //	    REPLICA.json, REPLICA/     see CheckpointCopy
 //	  checkpoint-lists/            the same lists alone, where the backend copies checkpoints/ itself
+//	  checkpoint-offers/N/         there, the changes that the replicas hand each other before attempt N
 //	  work/
 //	    REPLICA/                   the replica's workspace, which holds its working directory; at the end, only the results
 //	    REPLICA.json               see Workspace
@@ -59,6 +60,7 @@ const (
 	PulledFile          = "pulled"
 	LeaderFile          = "leader"
 	CheckpointListsDir  = "checkpoint-lists"
+	CheckpointOffersDir = "checkpoint-offers"
 	CheckpointCopiesDir = "checkpoint-copies"
 	WorkDir             = "work"
 	ProgressDir         = "progress"

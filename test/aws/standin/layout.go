@@ -25,8 +25,8 @@ import (
 type node struct {
 	index     int
 	host, dir string
-	// restored holds the checkpoints as they were downloaded.
-	restored map[string]fs.FileInfo
+	// synced holds the checkpoints as they were last downloaded or uploaded.
+	synced map[string]fs.FileInfo
 }
 
 func (n *node) path(inML string) string { return filepath.Join(n.dir, "ml", inML) }
@@ -73,7 +73,7 @@ func (t *training) layOut(n *node, all []*node) error {
 		if _, err := t.download(uri, t.checkpointDir(n), func(int) bool { return true }); err != nil {
 			return err
 		}
-		n.restored = filesIn(t.checkpointDir(n))
+		n.synced = filesIn(t.checkpointDir(n))
 	}
 	return os.WriteFile(filepath.Join(n.dir, "hosts"), []byte(hostsFile), 0o644)
 }
@@ -146,21 +146,10 @@ func (t *training) put(uri string, content []byte) error {
 	return store.Put(t.killed, key, bytes.NewReader(content))
 }
 
-// upload saves the checkpoints that changed, and the artifacts of all the nodes together.
+// upload saves the last changes to the checkpoints, and the artifacts of all the nodes together.
 func (t *training) upload(nodes []*node) error {
-	for _, n := range nodes {
-		if t.CheckpointConfig == nil {
-			break
-		}
-		for name, info := range filesIn(t.checkpointDir(n)) {
-			if old := n.restored[name]; old != nil && old.Size() == info.Size() && old.ModTime().Equal(info.ModTime()) {
-				continue
-			}
-			data, err := os.ReadFile(filepath.Join(t.checkpointDir(n), name))
-			if err = cmp.Or(err, t.put(strings.TrimRight(t.CheckpointConfig.S3Uri, "/")+"/"+name, data)); err != nil {
-				return err
-			}
-		}
+	if err := t.syncCheckpoints(nodes); err != nil {
+		return err
 	}
 	for archive, dir := range map[string]string{"model.tar.gz": "model", "output.tar.gz": "output/data"} {
 		var packed bytes.Buffer

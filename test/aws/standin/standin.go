@@ -82,6 +82,8 @@ type Service struct {
 	faults   map[string][]Fault
 	// submits holds the times of those in the last second.
 	submits []time.Time
+	// lateSync holds back every checkpoint until its job has ended.
+	lateSync bool
 }
 
 // Start runs a Service until the test ends.

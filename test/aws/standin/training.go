@@ -116,7 +116,9 @@ func (t *training) execute() (failure string) {
 		}
 	}
 	if t.stopping.Err() == nil {
+		stopSyncing := t.keepSyncing(nodes)
 		failure = t.train(nodes)
+		stopSyncing()
 	}
 	if t.killed.Err() == nil {
 		if err := t.upload(nodes); err != nil {
