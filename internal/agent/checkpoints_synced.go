@@ -66,7 +66,11 @@ func (a *agent) newCheckpointList(attempt int) *mirror.Copy {
 		// The other replicas go on listing a file that this one has deleted, and its folder must not seem to have come back in part.
 		Scan: func(ctx context.Context) (files, dropped jobdir.Files, err error) {
 			files, shared, err := a.scanSyncedCheckpoints(ctx)
-			return files, absentFrom(files, shared), err
+			dropped = absentFrom(files, shared)
+			for i := range dropped {
+				dropped[i].Key = "" // as in the lists that name it
+			}
+			return files, dropped, err
 		},
 		List: func(files, dropped jobdir.Files) any {
 			return jobdir.CheckpointCopy{Version: jobdir.Version, Replica: a.slot.Name(), Writer: attempt, Files: files, Dropped: dropped}
