@@ -9,6 +9,7 @@ package kubernetes
 import (
 	"cmp"
 	"sync"
+	"sync/atomic"
 
 	"github.com/stintml/stint/backend/kubernetes/internal/agentparts"
 	"github.com/stintml/stint/backend/kubernetes/internal/kube"
@@ -73,6 +74,8 @@ type cluster struct {
 	storage  layout.Location
 	strategy strategy
 	stores   storeCache
+	// cleared says that this process has looked for abandoned submits.
+	cleared atomic.Bool
 
 	// histories holds a *view.SavedHistory for each job and trial that was seen to lose a pod.
 	// It is needed where the annotation cannot be written.

@@ -12,6 +12,7 @@ import (
 
 	"github.com/stintml/stint/backend/kubernetes/internal/kinds"
 	"github.com/stintml/stint/backend/kubernetes/internal/kube"
+	"github.com/stintml/stint/backend/kubernetes/internal/kueue"
 	"github.com/stintml/stint/internal/base/parallel"
 	"github.com/stintml/stint/internal/base/words"
 	"github.com/stintml/stint/internal/lifecycle/checks"
@@ -37,10 +38,11 @@ func (c *cluster) Doctor(ctx context.Context) ([]job.Check, error) {
 	if first[0].Level == job.CheckFailed {
 		return first, ctx.Err()
 	}
+	c.clearAbandoned(ctx)
 	type test = func(context.Context) job.Check
-	rest, err := parallel.Map(ctx, []test{c.checkRights, c.checkAgents, c.checkQueues, c.strategy.doctor, c.checkOperators, c.checkGPUs},
+	rest, err := parallel.Map(ctx, []test{c.checkRights, c.checkAgents, c.checkPods, c.checkLimits, c.checkQueues, c.strategy.doctor, c.checkHelper, c.checkOperators, c.checkGPUs},
 		func(ctx context.Context, run test) (job.Check, error) { return run(ctx), nil })
-	return append(first, rest...), err
+	return append(first, slices.DeleteFunc(rest, func(check job.Check) bool { return check.Name == "" })...), err
 }
 
 func (c *cluster) checkServer(ctx context.Context) job.Check {
@@ -133,6 +135,12 @@ func (c *cluster) checkQueues(ctx context.Context) job.Check {
 	has := cmp.Or(strings.Join(names, ", "), "none")
 	if len(wanted) > 0 {
 		return checks.Failed("queue", fmt.Errorf("there is no queue %s", strings.Join(slices.Sorted(maps.Keys(wanted)), " or ")), "set the target's queue to one that the namespace has: "+has)
+	}
+	for _, queue := range queues {
+		if queue.Name == cmp.Or(c.target.Queue, kueue.DefaultQueue) && queue.Status.PendingWorkloads > 0 {
+			return checks.Warned("queue", fmt.Sprintf("the target's jobs go to queue %s, which has %s waiting", queue.Name, words.Count(queue.Status.PendingWorkloads, "job")),
+				"wait, or set the target's queue to another; the namespace has: "+has)
+		}
 	}
 	return checks.Passed("queue", "Kueue's queues here: %s", has)
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"strings"
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
@@ -64,6 +63,7 @@ func (c *cluster) Render(ctx context.Context, req *driver.Request) (driver.Submi
 	r.PriorityClass = bare.PriorityClass
 	r.Restricted = bare.Restricted
 	r.Limits = bare.Limits
+	r.Sidecars = bare.Sidecars
 	r.Suspended = r.Spec.Hold && r.Queue == ""
 
 	body, err := k.Render(r)
@@ -133,13 +133,16 @@ func (c *cluster) consultCluster(ctx context.Context, k kinds.Kind, r *render.Jo
 		return c.consultKueue(ctx, r)
 	})
 	group.Go(func() error { return c.checkClaims(ctx, r.Namespace, r.Spec) })
-	group.Go(func() (err error) {
-		r.Restricted, err = c.dryRunPod(ctx, &probe)
+	group.Go(func() error {
+		found, err := c.admitJob(ctx, &probe)
+		if found.unclosed {
+			problem, fix := found.unclosedSidecars()
+			c.target.Notify(problem + "; " + fix)
+		}
+		r.Restricted = probe.Restricted
+		r.Limits = probe.Limits
+		r.Sidecars = probe.Sidecars
 		return err
-	})
-	group.Go(func() (err error) {
-		r.Limits, err = c.api.LimitRanges(ctx, r.Namespace)
-		return kube.Optional(err)
 	})
 	return group.Wait()
 }
@@ -167,29 +170,6 @@ func (c *cluster) consultKueue(ctx context.Context, r *render.Job) error {
 	return c.kueue.CheckFits(ctx, queue, r.Demand(), c.target.Name)
 }
 
-// dryRunPod asks whether the namespace would admit the job's first pod, and whether that must be a restricted one.
-func (c *cluster) dryRunPod(ctx context.Context, r *render.Job) (restricted bool, err error) {
-	restricted, err = admitPod(func(restricted bool) error {
-		r.Restricted = restricted
-		template, err := r.PodTemplate(r.Spec.ResolvedRoles()[0], render.PodOptions{})
-		if err != nil {
-			return err
-		}
-		pod := corev1.Pod{ObjectMeta: template.ObjectMeta, Spec: template.Spec}
-		pod.Name = r.Prefix
-		return c.api.DryRun(ctx, kube.Pods.Path(r.Namespace), pod, nil)
-	})
-	overQuota := errors.Is(err, job.ErrForbidden) && strings.Contains(err.Error(), "exceeded quota")
-	if overQuota || kube.DeniedByRole(err) {
-		return restricted, nil // the controller creates the pods, and waits for room
-	}
-	if refusal, ok := errors.AsType[*kube.StatusError](err); ok && strings.HasPrefix(refusal.Error(), `pods "`+r.Prefix) {
-		_, why, _ := strings.Cut(refusal.Error(), ": ")
-		err = job.Errorf(refusal.Unwrap(), "namespace %s would refuse the job's pods: %s", r.Namespace, why)
-	}
-	return restricted, err
-}
-
 // checkClaims refuses a pvc:// URI whose claim is known not to exist, for which the pods would wait for ever.
 func (c *cluster) checkClaims(ctx context.Context, namespace string, spec *job.Spec) error {
 	uris := []string{c.storage.URI, spec.Output}
@@ -203,13 +183,4 @@ func (c *cluster) checkClaims(ctx context.Context, namespace string, spec *job.S
 		}
 		return nil
 	})
-}
-
-// admitPod tries a pod with its image's own user, and then as a restricted one if the namespace demands that.
-func admitPod(try func(restricted bool) error) (restricted bool, err error) {
-	err = try(false)
-	if errors.Is(err, job.ErrForbidden) && strings.Contains(err.Error(), "violates PodSecurity") {
-		return true, try(true)
-	}
-	return false, err
 }

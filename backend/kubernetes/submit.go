@@ -1,9 +1,11 @@
 package kubernetes
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -12,6 +14,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/stintml/stint/backend/kubernetes/internal/causes"
 	"github.com/stintml/stint/backend/kubernetes/internal/kinds"
 	"github.com/stintml/stint/backend/kubernetes/internal/kube"
 	"github.com/stintml/stint/backend/kubernetes/internal/kueue"
@@ -56,7 +59,10 @@ func (s *submission) Preview() driver.Preview {
 }
 
 func (s *submission) Submit(ctx context.Context) (*job.Status, error) {
+	s.cluster.clearAbandoned(ctx)
+	done := s.cluster.noteSubmit(s.main.Meta().Labels[layout.LabelSubmission])
 	o, err := s.create(ctx)
+	defer done(err == nil)
 	if err != nil {
 		id := s.main.Meta().Name
 		if s.rendering != nil {
@@ -79,6 +85,9 @@ func (s *submission) Submit(ctx context.Context) (*job.Status, error) {
 func (s *submission) explain(err error) error {
 	if errors.Is(err, job.ErrExists) && s.rendering != nil {
 		return job.Errorf(job.ErrExists, "the ID %s is in use in namespace %s (%w): choose another, or remove that job with `stint rm` or `stint prune`", s.rendering.Spec.ID, s.namespace, err)
+	}
+	if fix := cmp.Or(causes.PolicyFix(err.Error()), causes.ClaimFix(err.Error())); fix != "" && !strings.Contains(err.Error(), fix) {
+		return fmt.Errorf("%w: %s", err, fix)
 	}
 	return err
 }

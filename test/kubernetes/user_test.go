@@ -52,9 +52,14 @@ func userIn(t *testing.T, ns *cluster.Namespace, settings ...string) *user {
 }
 
 func (u *user) configure(kubeconfig string) {
-	config := fmt.Sprintf("default: cluster\ntargets:\n  cluster:\n    backend: kubernetes\n    kubeconfig: %s\n    runAsUser: 1000790000\n    defaults: {image: %q}\n",
-		kubeconfig, cluster.Image("busybox"))
+	config := fmt.Sprintf("default: cluster\ntargets:\n  cluster:\n    backend: kubernetes\n    kubeconfig: %s\n    runAsUser: 1000790000\n", kubeconfig)
+	// A later line replaces an earlier one of the same setting.
+	lines := map[string]string{"defaults": fmt.Sprintf("defaults: {image: %q}", cluster.Image("busybox"))}
 	for _, line := range u.settings {
+		name, _, _ := strings.Cut(line, ":")
+		lines[name] = line
+	}
+	for _, line := range lines {
 		config += "    " + line + "\n"
 	}
 	u.Configure(config)

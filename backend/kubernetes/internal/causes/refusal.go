@@ -3,6 +3,8 @@ package causes
 import (
 	"slices"
 	"strings"
+
+	"github.com/stintml/stint/backend/kubernetes/internal/layout"
 )
 
 // settingsByRefusal pairs the words of the API server's own admission plugins with the setting that answers them.
@@ -61,4 +63,13 @@ func PolicyFix(message string) string {
 		}
 	}
 	return ""
+}
+
+// ClaimFix answers a message that says that a pod's user may not write to a claim.
+func ClaimFix(message string) string {
+	if !strings.Contains(message, layout.ClaimsDir+"/") || !strings.Contains(message, "permission denied") {
+		return ""
+	}
+	return "give the claim to a group of the pod's with kubernetes.podPatch {spec: {securityContext: {fsGroup: GROUP, fsGroupChangePolicy: OnRootMismatch}}}, " +
+		"or set kubernetes.runAsUser to its owner"
 }

@@ -98,6 +98,13 @@ func indexedJob(r *render.Job, pod corev1.PodTemplateSpec, count int) *batchv1.J
 		}},
 		Template: pod,
 	}}
+	if r.HasClosers() {
+		// A sidecar that is stopped may fail the pod of a job that succeeded, which must not run again.
+		sidecarFailed := onCodes(batchv1.PodFailurePolicyActionFailIndex, batchv1.PodFailurePolicyOnExitCodesOpNotIn, 0)
+		sidecarFailed.OnExitCodes.ContainerName = nil
+		policy := rendered.Spec.PodFailurePolicy
+		policy.Rules = append(policy.Rules, onCodes(batchv1.PodFailurePolicyActionCount, batchv1.PodFailurePolicyOnExitCodesOpIn, layout.ExitKilled), sidecarFailed)
+	}
 	if r.Suspended {
 		rendered.Spec.Suspend = new(true)
 	}
@@ -127,6 +134,12 @@ func sweep(r *render.Job, rendered *batchv1.Job, size int) {
 	rendered.Spec.Parallelism = new(int32(parallel * size))
 	main := &rendered.Spec.Template.Spec.Containers[0]
 	main.Env = append(main.Env, corev1.EnvVar{Name: plan.EnvPodTrialSize, Value: strconv.Itoa(size)})
+	if r.Queue != "" && parallel > 1 {
+		// Kueue's waitForPodsReady evicts a Job with fewer ready or succeeded pods than its parallelism. A failed
+		// trial is neither, so after the last trial has started, pods that succeed at once make up the number.
+		*rendered.Spec.Completions += int32((parallel - 1) * size)
+		render.SucceedFrom(&rendered.Spec.Template.Spec, trials*size)
+	}
 	if r.Queue != "" && r.Spec.Sweep.MaxParallel == 0 && size == 1 && parallel > 1 {
 		// Kueue then admits as many at once as the quota has room for.
 		rendered.Annotations[kueue.Group+"/job-min-parallelism"] = "1"

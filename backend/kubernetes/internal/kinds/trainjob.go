@@ -92,7 +92,7 @@ func addRuntime(r *render.Job, pod corev1.PodTemplateSpec, nodes int) {
 	spec := indexedJob(r, pod, nodes).Spec
 	spec.Suspend = nil
 	for _, rule := range spec.PodFailurePolicy.Rules {
-		if rule.OnExitCodes != nil {
+		if rule.OnExitCodes != nil && rule.OnExitCodes.ContainerName != nil {
 			rule.OnExitCodes.ContainerName = new(trainerNode)
 		}
 	}

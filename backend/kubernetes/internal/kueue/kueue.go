@@ -26,8 +26,8 @@ const (
 	LabelQueue         = Group + "/queue-name"
 	LabelPriorityClass = Group + "/priority-class"
 	labelJobUID        = Group + "/job-uid"
-	// defaultQueue is the LocalQueue that Kueue gives to a job that names none.
-	defaultQueue = "default"
+	// DefaultQueue is the LocalQueue that Kueue gives to a job that names none.
+	DefaultQueue = "default"
 	// workloadTimeout is how long Kueue may take to notice a new job.
 	workloadTimeout = time.Minute
 )
@@ -188,7 +188,7 @@ func (c *Client) Choose(ctx context.Context, namespace, name string) (*LocalQueu
 		return nil, kube.Optional(err)
 	}
 	queue := &LocalQueue{ObjectMeta: metav1.ObjectMeta{Name: name}}
-	err := c.get(ctx, "localqueues", namespace, cmp.Or(name, defaultQueue), queue)
+	err := c.get(ctx, "localqueues", namespace, cmp.Or(name, DefaultQueue), queue)
 	switch {
 	case kube.Optional(err) != nil, err != nil && name == "":
 		return nil, kube.Optional(err)

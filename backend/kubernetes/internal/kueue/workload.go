@@ -124,7 +124,7 @@ func (c *Client) SetActive(ctx context.Context, o *metav1.ObjectMeta, active boo
 // CheckClass refuses a WorkloadPriorityClass that is known not to exist.
 func (c *Client) CheckClass(ctx context.Context, name string) error {
 	if err := c.get(ctx, "workloadpriorityclasses", "", name, nil); errors.Is(err, job.ErrNotFound) {
-		return job.Errorf(job.ErrInvalid, "%w: `kubectl get workloadpriorityclasses` shows the classes", err)
+		return job.Errorf(job.ErrInvalid, "%w: correct kubernetes.workloadPriorityClass; `kubectl get workloadpriorityclasses` shows the classes", err)
 	}
 	return nil
 }

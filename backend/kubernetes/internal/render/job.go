@@ -47,8 +47,9 @@ type Job struct {
 	// Restricted says that the namespace forbids root.
 	Restricted bool
 	// Limits are the namespace's LimitRanges, if the user may read them.
-	Limits limitrange.Ranges
-	Agents []*agentparts.Agent
+	Limits   limitrange.Ranges
+	Sidecars Sidecars
+	Agents   []*agentparts.Agent
 	// codeSecrets names the Secrets that carry the code.
 	codeSecrets []string
 	// InlineSize is how many bytes those Secrets hold.

@@ -14,6 +14,7 @@ import (
 	"github.com/stintml/stint/backend/kubernetes/internal/kube"
 	"github.com/stintml/stint/backend/kubernetes/internal/layout"
 	"github.com/stintml/stint/internal/base/merge"
+	"github.com/stintml/stint/internal/protocol/marker"
 	"github.com/stintml/stint/internal/protocol/plan"
 	"github.com/stintml/stint/job"
 )
@@ -74,6 +75,9 @@ func (r *Job) PodTemplate(role job.Role, opts PodOptions) (corev1.PodTemplateSpe
 		// CUDA images ask NVIDIA's runtime for all of the node's devices.
 		main.Env = append(main.Env, corev1.EnvVar{Name: "NVIDIA_VISIBLE_DEVICES", Value: "void"})
 	}
+	if r.Queue != "" && r.Options.ServiceAccount != "" {
+		main.Env = append(main.Env, fieldEnv(marker.EnvPodName, "metadata.name"), fieldEnv(marker.EnvPodUID, "metadata.uid"))
+	}
 	if name := r.target.S3Secret; name != "" {
 		main.EnvFrom = []corev1.EnvFromSource{{SecretRef: &corev1.SecretEnvSource{LocalObjectReference: corev1.LocalObjectReference{Name: name}}}}
 	}
@@ -86,22 +90,24 @@ func (r *Job) PodTemplate(role job.Role, opts PodOptions) (corev1.PodTemplateSpe
 	if err != nil {
 		return pod, err
 	}
+	r.handleSidecars(&pod)
 	name := cmp.Or(opts.Container, layout.MainContainer)
 	pod.Spec.Containers[0].Name = name
 	pod.Annotations = merge.Maps(pod.Annotations, map[string]string{layout.AnnotationFirstRank: strconv.Itoa(opts.FirstRank), layout.AnnotationContainer: name})
 	return pod, nil
 }
 
+func fieldEnv(name, field string) corev1.EnvVar {
+	return corev1.EnvVar{Name: name, ValueFrom: &corev1.EnvVarSource{FieldRef: &corev1.ObjectFieldSelector{FieldPath: field}}}
+}
+
 func identityEnv(opts PodOptions) []corev1.EnvVar {
-	from := func(name, field string) corev1.EnvVar {
-		return corev1.EnvVar{Name: name, ValueFrom: &corev1.EnvVarSource{FieldRef: &corev1.ObjectFieldSelector{FieldPath: field}}}
-	}
-	env := []corev1.EnvVar{from(plan.EnvPodIP, "status.podIP"), from(plan.EnvPodNode, "spec.nodeName")}
+	env := []corev1.EnvVar{fieldEnv(plan.EnvPodIP, "status.podIP"), fieldEnv(plan.EnvPodNode, "spec.nodeName")}
 	if opts.FirstRank > 0 {
 		env = append(env, corev1.EnvVar{Name: plan.EnvPodFirstRank, Value: strconv.Itoa(opts.FirstRank)})
 	}
 	if opts.IndexField != "" {
-		env = append(env, from(plan.EnvPodIndex, opts.IndexField))
+		env = append(env, fieldEnv(plan.EnvPodIndex, opts.IndexField))
 	}
 	return env
 }
