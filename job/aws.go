@@ -32,6 +32,9 @@ type AWS struct {
 	Checkpoints string `json:"checkpoints,omitempty"`
 	// ModelOutput is the s3:// URI below which SageMaker leaves model.tar.gz. The default is in the target's storage.
 	ModelOutput string `json:"modelOutput,omitempty"`
+	// RequestPatch is a JSON merge patch for the CreateTrainingJob request, for settings such as a training plan,
+	// a file system, KMS keys or a warm pool. The channels in InputDataConfig are merged by name.
+	RequestPatch map[string]any `json:"requestPatch,omitempty"`
 }
 
 // AWSRetryRule matches the reason that Batch gives for a failed training job.

@@ -1,6 +1,7 @@
 package awsbatch
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,6 +13,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/batch/types"
 	"github.com/aws/aws-sdk-go-v2/service/cloudwatchlogs"
 
+	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/internal/lifecycle/checks"
 	"github.com/stintml/stint/internal/storage/awsapi"
 	"github.com/stintml/stint/job"
@@ -45,7 +47,35 @@ func (d *batchDriver) Doctor(ctx context.Context) ([]job.Check, error) {
 	if d.target.Queue != "" {
 		found = append(found, a.checkQueue(ctx, d.target.Queue)...)
 	}
-	return append(found, a.checkStorage(ctx), a.checkLogs(ctx)), ctx.Err()
+	storage := a.checkStorage(ctx)
+	found = append(found, storage, a.checkLogs(ctx), a.checkRuntimeQuota(ctx))
+	// These settings are part of every request, so a fault in one would be reported twice.
+	if rolePattern(d.settings.Role) && d.target.Queue != "" && storage.Level == job.CheckOK {
+		found = append(found, d.checkDefaults(ctx, a))
+	}
+	return found, ctx.Err()
+}
+
+// checkDefaults puts a job that has only the target's defaults through the checks of a submit.
+func (d *batchDriver) checkDefaults(ctx context.Context, a *account) job.Check {
+	spec := d.target.Defaults
+	spec.ID = "doctor"
+	spec.Command = job.Args("true")
+	spec.Image = cmp.Or(spec.Image, "000000000000.dkr.ecr."+a.config.Region+".amazonaws.com/any")
+	s, err := d.render(&driver.Request{Spec: spec})
+	if err == nil {
+		err = a.preflight(ctx, s.sample)
+	}
+	return checks.Of("defaults", err, "a job with the target's defaults is within SageMaker's limits", "correct the target's defaults in config.yaml")
+}
+
+func (a *account) checkRuntimeQuota(ctx context.Context) job.Check {
+	quota, err := a.runtimeQuota(ctx)
+	if err != nil {
+		return checks.Warned("run time", fmt.Sprintf("cannot read %s, which is %s by default: %v", runtimeQuotaName, job.Duration(defaultRuntimeQuota), err),
+			fixFor(err, "servicequotas:GetServiceQuota, so that a longer job is refused before it waits", "look it up in Service Quotas"))
+	}
+	return checks.Passed("run time", "up to %s for all of a job's attempts, which is %s", job.Duration(quota), runtimeQuotaName)
 }
 
 // fixFor returns advice for an error: the rights to grant, a network check, or else otherwise.
@@ -98,6 +128,9 @@ func (a *account) checkStorage(ctx context.Context) job.Check {
 	if err := checks.TryStore(ctx, a.store); err != nil {
 		return checks.Failed("storage", err, fixFor(err, "s3:ListBucket, s3:GetObject, s3:PutObject and s3:DeleteObject on "+a.store.URI(""),
 			"create the bucket in "+a.config.Region+", or correct the target's storage"))
+	}
+	if err := a.checkBucket(ctx, bucketUse{bucketOf(a.store.URI("")), storagePurpose}); err != nil {
+		return checks.Failed("storage", err, "correct the target's storage or its region")
 	}
 	return checks.Passed("storage", "you can write, read, list and delete in %s", a.store.URI(""))
 }

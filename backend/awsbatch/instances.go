@@ -14,7 +14,8 @@ const defaultInstance = "ml.m5.xlarge"
 // instances returns the common training instances.
 func instances() (all machines.Catalog) {
 	add := func(name string, cpus, memory, gpus int, gpuType string) {
-		all = append(all, machines.Type{Name: "ml." + name, CPUs: cpus, MemoryGiB: memory, GPUs: gpus, GPUType: gpuType})
+		name = "ml." + name
+		all = append(all, machines.Type{Name: name, CPUs: cpus, MemoryGiB: memory, GPUs: gpus, GPUType: gpuType, DiskGB: localDiskGB(name)})
 	}
 	add("m5.xlarge", 4, 16, 0, "")
 	add("m5.2xlarge", 8, 32, 0, "")
@@ -58,6 +59,7 @@ func chooseInstance(r job.Resources, findings *checks.Findings) (string, error) 
 		findings.Noticef("each node is %s; --instance-type chooses another", smallest)
 		return smallest.Name, err
 	}
+	r.Disk = 0 // resourceConfig.check holds a named type to SageMaker's own rule
 	named, known := instances().Named(name)
 	switch {
 	case !strings.HasPrefix(name, "ml."):

@@ -20,9 +20,8 @@ import (
 )
 
 const (
-	maxPriority    = 9999
-	maxRuntime     = 28 * 24 * time.Hour
-	defaultRuntime = 24 * time.Hour
+	maxPriority  = 9999
+	maxKeepAlive = 6 * time.Hour
 	// maxGrace leaves some of the 120 s between SageMaker's SIGTERM and SIGKILL for saving results.
 	maxGrace = 100 * time.Second
 )
@@ -33,6 +32,8 @@ var (
 	channelPattern      = pattern(`[A-Za-z0-9._-]{1,64}`)
 	variablePattern     = pattern(`[a-zA-Z_]\w*`)
 	s3Pattern           = pattern(`(https|s3)://[^/]+/?.*`)
+	fileSystemPattern   = pattern(`fs-[0-9a-f]{8,18}`)
+	trainingPlanPattern = pattern(`arn:aws[a-z-]*:sagemaker:[a-z0-9-]*:\d{12}:training-plan/.+`)
 	batchIDPattern      = pattern(`[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}`)
 )
 
@@ -44,6 +45,18 @@ func pattern(expression string) func(string) bool {
 // findings gathers all that is wrong with a request. Batch validates the
 // payload only when the job leaves the queue, so stint checks it at submit.
 type findings struct{ checks.Findings }
+
+// refusal returns the problems as one error, or nil.
+func (p *findings) refusal() error {
+	if len(p.Problems) == 0 {
+		return nil
+	}
+	separator := " "
+	if len(p.Problems) > 1 {
+		separator = "\n  "
+	}
+	return job.Errorf(job.ErrInvalid, "AWS would refuse the job:%s%s", separator, strings.ReplaceAll(p.Err().Error(), "\n", separator))
+}
 
 func (p *findings) length(field, text string, limit int) {
 	n := utf8.RuneCountInString(text)
@@ -93,6 +106,9 @@ func (t *trainingJob) check(p *findings) {
 	p.RefuseIf(!trainingNamePattern(t.TrainingJobName), "TrainingJobName %q must be 1 to 63 letters, digits and inner hyphens", t.TrainingJobName)
 	p.RefuseIf(!rolePattern(t.RoleArn), "the role (RoleArn) must be an ARN such as arn:aws:iam::123456789012:role/train, not %q", t.RoleArn)
 	t.AlgorithmSpecification.check(p)
+	t.checkRegistry(p)
+	t.ResourceConfig.check(p)
+	p.RefuseIf(t.EnableManagedSpotTraining && t.ResourceConfig.KeepAlivePeriodInSeconds > 0, "spot instances cannot stay in a warm pool (KeepAlivePeriodInSeconds): choose one")
 	p.count("HyperParameters", len(t.HyperParameters), 0, 100)
 	for _, key := range slices.Sorted(maps.Keys(t.HyperParameters)) {
 		p.length("a key of HyperParameters", key, 256)
@@ -118,6 +134,44 @@ func (t *trainingJob) check(p *findings) {
 		"StoppingCondition.MaxRuntimeInSeconds is %d, and the limit is %d (28 days)", stop.MaxRuntimeInSeconds, seconds(maxRuntime))
 	p.RefuseIf(t.EnableManagedSpotTraining && stop.MaxWaitTimeInSeconds < max(stop.MaxRuntimeInSeconds, 1),
 		"spot training needs a StoppingCondition.MaxWaitTimeInSeconds of at least MaxRuntimeInSeconds")
+	if stop.runtime() > defaultRuntimeQuota {
+		p.Noticef("a job of %s needs an increase of %s, which is %s by default", job.Duration(stop.runtime()), runtimeQuotaName, job.Duration(defaultRuntimeQuota))
+	}
+}
+
+func (t *trainingJob) checkRegistry(p *findings) {
+	a := &t.AlgorithmSpecification
+	_, inECR := ecrRegion(a.TrainingImage)
+	throughVPC := a.TrainingImageConfig.TrainingRepositoryAccessMode == "Vpc"
+	p.RefuseIf(a.TrainingImage != "" && !inECR && !throughVPC, "the image %.100s is not in a private ECR registry: push it to ACCOUNT.dkr.ecr.REGION.amazonaws.com or, "+
+		"for a registry that your VPC reaches, set AlgorithmSpecification.TrainingImageConfig.TrainingRepositoryAccessMode to Vpc in %s", a.TrainingImage, patchField)
+	p.RefuseIf(throughVPC && t.VpcConfig == nil, "TrainingRepositoryAccessMode Vpc needs a VPC: set aws.subnets and aws.securityGroups (VpcConfig)")
+}
+
+func (r *resourceConfig) check(p *findings) {
+	for _, choice := range slices.Concat([]instanceChoice{{InstanceType: r.InstanceType}}, r.InstanceGroups, r.InstancePreferences) {
+		if choice.InstanceType != "" {
+			r.checkInstance(p, choice.InstanceType)
+		}
+	}
+	p.RefuseIf(r.InstanceType != "" && len(r.InstancePreferences) > 0, "InstancePreferences replaces InstanceType, so set that to null")
+	p.RefuseIf(r.KeepAlivePeriodInSeconds < 0 || r.KeepAlivePeriodInSeconds > seconds(maxKeepAlive),
+		"KeepAlivePeriodInSeconds is %d, and the limit is %d", r.KeepAlivePeriodInSeconds, seconds(maxKeepAlive))
+	p.RefuseIf(r.TrainingPlanArn != "" && !trainingPlanPattern(r.TrainingPlanArn),
+		"TrainingPlanArn must be an ARN such as arn:aws:sagemaker:us-east-1:123456789012:training-plan/NAME, not %q", r.TrainingPlanArn)
+}
+
+func (r *resourceConfig) checkInstance(p *findings, name string) {
+	if !isInstanceName(name) {
+		// A request that the user wrote may name a type that is newer than this program.
+		p.RefuseIf(!instancePattern(name), "SageMaker has no instance type %.60s%s", name, instanceHint(name))
+		p.Noticef("stint does not know the instance type %.60s%s", name, instanceHint(name))
+	}
+	if disk := localDiskGB(name); disk > 0 {
+		p.RefuseIf(r.VolumeSizeInGB > int64(disk), "the job needs %d GB of disk (--disk, or VolumeSizeInGB), and %s has a fixed %d GB: ask for less, or for a larger type",
+			r.VolumeSizeInGB, name, disk)
+		p.RefuseIf(r.VolumeKmsKeyId != "", "%s has NVMe disks, which its hardware encrypts, and takes no VolumeKmsKeyId: leave that out", name)
+	}
 }
 
 func validInputMode(mode string) bool { return mode == "File" || mode == "FastFile" || mode == "Pipe" }
@@ -151,7 +205,17 @@ func (t *trainingJob) checkChannels(p *findings) {
 		if source := c.DataSource.S3DataSource; source != nil {
 			p.s3URI(fmt.Sprintf("the source (S3Uri) of channel %q", c.ChannelName), source.S3Uri)
 		}
+		if source := c.DataSource.FileSystemDataSource; source != nil {
+			p.RefuseIf(t.VpcConfig == nil, "channel %q is a file system, which needs a VPC: set aws.subnets and aws.securityGroups (VpcConfig)", c.ChannelName)
+			p.RefuseIf(!source.valid(), "the FileSystemDataSource of channel %q needs a FileSystemId (fs-...), a FileSystemType (EFS or FSxLustre), "+
+				"a FileSystemAccessMode (ro or rw) and a DirectoryPath", c.ChannelName)
+		}
 	}
+}
+
+func (f *fileSystemSource) valid() bool {
+	return fileSystemPattern(f.FileSystemId) && f.DirectoryPath != "" &&
+		slices.Contains([]string{"EFS", "FSxLustre"}, f.FileSystemType) && slices.Contains([]string{"ro", "rw"}, f.FileSystemAccessMode)
 }
 
 func seconds(d time.Duration) int64 { return int64(math.Ceil(d.Seconds())) }

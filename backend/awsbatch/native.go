@@ -42,16 +42,11 @@ func (s *submission) renderNative() error {
 	if t.StoppingCondition.MaxRuntimeInSeconds == 0 {
 		s.findings.Noticef("SageMaker stops a job after 24h by default; StoppingCondition.MaxRuntimeInSeconds allows up to 28d")
 	}
-	t.check(&s.findings)
 	s.checkTimeout()
-	tags := map[string]string{}
-	for _, tag := range t.Tags {
-		tags[tag.Key] = tag.Value
-	}
 	delete(fields, "Tags")
 	spec.Name = cmp.Or(spec.Name, t.TrainingJobName)
 	describeTraining(spec, t)
-	return s.addRequest(spec.ID, fields, tags, spec.Timeout.Std())
+	return s.addRequest(spec.ID, fields, t, spec.Timeout.Std())
 }
 
 func parseTrainingJob(source string, text []byte) (map[string]any, *trainingJob, error) {
@@ -66,6 +61,11 @@ func parseTrainingJob(source string, text []byte) (map[string]any, *trainingJob,
 	if fields == nil {
 		return nil, nil, job.Errorf(job.ErrInvalid, "%s is not a CreateTrainingJob request", source)
 	}
+	t, err := decodeTrainingJob(source, fields)
+	return fields, t, err
+}
+
+func decodeTrainingJob(source string, fields map[string]any) (*trainingJob, error) {
 	var t trainingJob
 	data, err := json.Marshal(fields)
 	if err == nil {
@@ -74,11 +74,11 @@ func parseTrainingJob(source string, text []byte) (map[string]any, *trainingJob,
 	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
 		want := map[reflect.Kind]string{reflect.String: "a string, in quotes", reflect.Bool: "true or false",
 			reflect.Slice: "a list", reflect.Map: "an object", reflect.Struct: "an object"}[wrong.Type.Kind()]
-		return nil, nil, job.Errorf(job.ErrInvalid, "%s: in %s, SageMaker takes %s and not this %s", source, wrong.Field, cmp.Or(want, "a whole number"), wrong.Value)
+		return nil, job.Errorf(job.ErrInvalid, "%s: in %s, SageMaker takes %s and not this %s", source, wrong.Field, cmp.Or(want, "a whole number"), wrong.Value)
 	} else if err != nil {
-		return nil, nil, job.Errorf(job.ErrInvalid, "%s: %w", source, err)
+		return nil, job.Errorf(job.ErrInvalid, "%s: %w", source, err)
 	}
-	return fields, &t, nil
+	return &t, nil
 }
 
 // describeTraining copies into a spec what is needed to find a training job's nodes and files.

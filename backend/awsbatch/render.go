@@ -27,6 +27,14 @@ import (
 const idTag = "stint:id"
 
 func (d *batchDriver) Render(_ context.Context, req *driver.Request) (driver.Submission, error) {
+	s, err := d.render(req)
+	if err != nil {
+		return nil, err
+	}
+	return s, s.findings.Report(d.target.Notify)
+}
+
+func (d *batchDriver) render(req *driver.Request) (*submission, error) {
 	s := &submission{driver: d, req: req, options: *optionsOf(&req.Spec), record: record{Nonce: naming.NewID()[:6], Native: req.Spec.Native != nil}}
 	s.record.BaseRecord = lifecycle.BaseRecord{Version: jobdir.Version, Spec: req.Spec, Code: req.Code}
 	s.record.Spec.Queue = cmp.Or(req.Spec.Queue, d.target.Queue)
@@ -49,14 +57,7 @@ func (d *batchDriver) Render(_ context.Context, req *driver.Request) (driver.Sub
 	if req.Spec.Priority != nil && req.Spec.Share == "" && s.options.QuotaShare == "" {
 		s.findings.Noticef("Batch orders by priority only within a share, and this job names none")
 	}
-	if err := s.findings.Report(d.target.Notify); err != nil {
-		separator := " "
-		if len(s.findings.Problems) > 1 {
-			separator = "\n  "
-		}
-		return nil, job.Errorf(job.ErrInvalid, "AWS would refuse the job:%s%s", separator, strings.ReplaceAll(err.Error(), "\n", separator))
-	}
-	return s, nil
+	return s, s.findings.refusal()
 }
 
 func (s *submission) checkSettings() error {
@@ -79,8 +80,11 @@ func (s *submission) checkSettings() error {
 	return nil
 }
 
-// addRequest wraps the training job of a job or trial for the queue. A limit of 0 sets none.
-func (s *submission) addRequest(id string, payload any, payloadTags map[string]string, limit time.Duration) error {
+// addRequest wraps the training job of a job or trial for the queue. payload is
+// what is sent, and t is what stint understands of it. A limit of 0 sets none.
+func (s *submission) addRequest(id string, payload any, t *trainingJob, limit time.Duration) error {
+	t.check(&s.findings)
+	s.sample = t
 	var encoded strings.Builder
 	encoder := json.NewEncoder(&encoded)
 	encoder.SetEscapeHTML(false)
@@ -122,7 +126,9 @@ func (s *submission) addRequest(id string, payload any, payloadTags map[string]s
 		}
 	}
 	maps.Copy(r.Tags, s.options.Tags)
-	maps.Copy(r.Tags, payloadTags)
+	for _, tag := range t.Tags {
+		r.Tags[tag.Key] = tag.Value
+	}
 	r.Tags[idTag] = id
 	s.findings.checkRequest(r)
 	s.requests = append(s.requests, r)

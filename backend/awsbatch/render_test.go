@@ -18,7 +18,10 @@ import (
 	"github.com/stintml/stint/job"
 )
 
-const testRole = "arn:aws:iam::123456789012:role/train"
+const (
+	testRole  = "arn:aws:iam::123456789012:role/train"
+	testImage = "123456789012.dkr.ecr.us-east-1.amazonaws.com/train"
+)
 
 type emptyPrograms struct{ driver.Programs }
 
@@ -32,7 +35,9 @@ func render(spec job.Spec, secrets map[string]string) (s *submission, notices st
 	spec.ID = "j1"
 	if spec.Native == nil {
 		spec.Command = job.Args("true")
-		spec.Image = "image"
+		if spec.Image == "" {
+			spec.Image = testImage
+		}
 	}
 	rendered, err := d.Render(context.Background(), &driver.Request{Spec: spec, Secrets: secrets, Code: job.Code{Digest: "d1"}})
 	s, _ = rendered.(*submission)
@@ -89,6 +94,12 @@ func TestRefusals(t *testing.T) {
 		"cannot fit|1 x a10g":              {Resources: job.Resources{GPUs: 2, InstanceType: "ml.g5.xlarge"}},
 		"unknown GPU type|a100":            {Resources: job.Resources{GPUs: 1, GPUType: "a1000"}},
 		"ml.p5.48xlarge":                   {Resources: job.Resources{InstanceType: "p5.48xlarge"}},
+		"cannot fit|7600 GB":               {Resources: job.Resources{GPUs: 1, Disk: 8000 * job.GiB}},
+		"needs 251 GB|fixed 250":           {Resources: job.Resources{InstanceType: "ml.g5.xlarge", Disk: 251 * job.GiB}},
+		"no instance type|12xlarge":        {Resources: job.Resources{InstanceType: "ml.g5.3xlarge"}},
+		`did you mean "ml.g4dn.xlarge"`:    {Resources: job.Resources{InstanceType: "ml.g4nd.xlarge"}},
+		"private ECR|Vpc":                  {Image: "public.ecr.aws/docker/library/python"},
+		"no instance type ml.g5.xlage":     {Native: request(`, "ResourceConfig": {"InstanceType": "ml.g5.xlage"}`)},
 		"job.json|env, aws.spot":           {Native: request(""), Env: many(1, ""), AWS: &job.AWS{Spot: true}},
 		"HyperParameters|in quotes":        {Native: request(`, "HyperParameters": {"lr": 0.1}`)},
 		`Environment "A"|512`:              {Native: request(`, "Environment": {"A": "` + strings.Repeat("v", 513) + `"}`)},
@@ -112,6 +123,7 @@ func TestMissingSettingsAreListedTogether(t *testing.T) {
 func TestInstanceChoice(t *testing.T) {
 	for want, r := range map[string]job.Resources{
 		"ml.m5.xlarge amd64": {}, "ml.m5.4xlarge amd64": {CPUs: 2, Memory: 33 * job.GiB}, "ml.g5.xlarge amd64": {GPUs: 1},
+		"ml.g5.4xlarge amd64": {GPUs: 1, Disk: 500 * job.GiB}, "ml.g5.2xlarge amd64": {GPUs: 1, Disk: 250 * job.GiB},
 		"ml.g4dn.12xlarge amd64": {GPUs: 2, GPUType: "t4"}, "ml.c7g.large arm64": {InstanceType: "ml.c7g.large"},
 		"ml.p6e-gb200.36xlarge arm64": {InstanceType: "ml.p6e-gb200.36xlarge"}, "ml.p6-b200.48xlarge amd64": {GPUs: 8, GPUType: "b200"},
 	} {

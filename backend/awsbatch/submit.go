@@ -34,6 +34,8 @@ type submission struct {
 	delivery *lifecycle.Delivery
 	// requests holds one request for each of [lifecycle.RunIDs], in that order.
 	requests []*batch.SubmitServiceJobInput
+	// sample is one of their training jobs. All have the same image, buckets and limits.
+	sample   *trainingJob
 	findings findings
 }
 
@@ -52,6 +54,13 @@ func (s *submission) Preview() driver.Preview {
 }
 
 func (s *submission) Submit(ctx context.Context) (*job.Status, error) {
+	a, err := s.driver.connect(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if err := a.preflight(ctx, s.sample); err != nil {
+		return nil, err
+	}
 	steps := lifecycle.Submission[record]{ID: s.record.Spec.ID, Launch: s.launch}
 	steps.NewRecord = func(createdAt time.Time) *record {
 		s.record.CreatedAt = createdAt

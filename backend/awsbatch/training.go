@@ -44,8 +44,6 @@ const bootstrap = `a=/tmp/.stint-agent; cp ` + channelsDir + "/" + agentChannel 
 const (
 	defaultVolume   = 30 * job.GiB
 	defaultSpotWait = 24 * time.Hour
-	// setupTime is added for the steps that --timeout does not count: downloads, setup and uploads.
-	setupTime = time.Hour
 )
 
 // renderSpec makes the plan, and a training job that runs the agent for the job or each trial.
@@ -71,7 +69,19 @@ func (s *submission) renderSpec() error {
 		}
 	}
 	s.findings.RefuseIf(s.options.SpotWait > 0 && !s.options.Spot, "aws.spotWait needs aws.spot")
-	instanceType, err := chooseInstance(*roles[0].Resources, &s.findings.Findings)
+	// The agent's architecture and Batch's time limit follow from what the patch sets.
+	patch, err := decodeTrainingJob(patchField, s.options.RequestPatch)
+	if err != nil {
+		return err
+	}
+	resources := *roles[0].Resources
+	resources.Disk = cmp.Or(resources.Disk, s.defaultDisk())
+	if name := resources.InstanceType; strings.HasPrefix(name, "ml.") && !isInstanceName(name) {
+		return job.Errorf(job.ErrInvalid, "SageMaker has no instance type %s%s; if it is newer than this stint, set ResourceConfig.InstanceType in %s",
+			name, instanceHint(name), patchField)
+	}
+	resources.InstanceType = cmp.Or(patch.ResourceConfig.InstanceType, resources.InstanceType)
+	instanceType, err := chooseInstance(resources, &s.findings.Findings)
 	if err != nil {
 		return err
 	}
@@ -80,19 +90,30 @@ func (s *submission) renderSpec() error {
 		return err
 	}
 	s.delivery = &lifecycle.Delivery{Request: s.req, Plan: s.makePlan(), Agents: []lifecycle.Agent{agent}}
-	limit := s.runtimeLimit()
+	limit := s.runtimeLimit(patch.StoppingCondition.MaxRuntimeInSeconds)
 	batchLimit := time.Duration(0)
 	if spec.Timeout > 0 && !s.options.Spot {
 		batchLimit = limit
 	}
 	for _, id := range lifecycle.RunIDs(spec) {
 		t := s.trainingJob(id, roles[0], instanceType, limit)
-		t.check(&s.findings)
-		if err := s.addRequest(id, t, nil, batchLimit); err != nil || len(s.findings.Problems) > 0 {
+		if err := s.addTrainingJob(id, t, batchLimit); err != nil || len(s.findings.Problems) > 0 {
 			return err
 		}
 	}
 	return nil
+}
+
+func (s *submission) addTrainingJob(id string, t *trainingJob, batchLimit time.Duration) error {
+	if len(s.options.RequestPatch) == 0 {
+		return s.addRequest(id, t, t, batchLimit)
+	}
+	fields, patched, err := s.patchRequest(t)
+	if err != nil {
+		return err
+	}
+	delete(fields, "Tags")
+	return s.addRequest(id, fields, patched, batchLimit)
 }
 
 func (s *submission) makePlan() *plan.Plan {
@@ -113,23 +134,6 @@ func (s *submission) makePlan() *plan.Plan {
 		p.Site.ErasePrivate = true
 	}
 	return p
-}
-
-// runtimeLimit is SageMaker's limit on all attempts together. The agent enforces --timeout itself.
-func (s *submission) runtimeLimit() time.Duration {
-	spec := &s.record.Spec
-	if spec.Timeout == 0 {
-		s.findings.Noticef("SageMaker stops a job after 24h by default; --timeout allows up to 28d")
-		return defaultRuntime
-	}
-	s.checkTimeout()
-	attempt := min(spec.Timeout.Std(), maxRuntime) + maxGrace + setupTime
-	return min(attempt*time.Duration(min(spec.Retries, 100)+1), maxRuntime)
-}
-
-func (s *submission) checkTimeout() {
-	limit := s.record.Spec.Timeout
-	s.findings.RefuseIf(limit.Std() > maxRuntime, "--timeout is %s, and the limit (MaxRuntimeInSeconds) is 28 days", limit)
 }
 
 func (s *submission) trainingJob(id string, role job.Role, instanceType string, limit time.Duration) *trainingJob {
@@ -231,6 +235,7 @@ type trainingJob struct {
 	ResourceConfig            resourceConfig
 	StoppingCondition         stoppingCondition
 	EnableManagedSpotTraining bool                          `json:",omitempty"`
+	EnableNetworkIsolation    bool                          `json:",omitempty"`
 	VpcConfig                 *vpcConfig                    `json:",omitempty"`
 	Tags                      []struct{ Key, Value string } `json:",omitempty"`
 }
@@ -238,15 +243,20 @@ type trainingJob struct {
 type algorithm struct {
 	TrainingImage       string
 	TrainingInputMode   string
-	ContainerEntrypoint []string   `json:",omitempty"`
-	ContainerArguments  []string   `json:",omitempty"`
-	MetricDefinitions   []struct{} `json:",omitempty"`
+	ContainerEntrypoint []string                                      `json:",omitempty"`
+	ContainerArguments  []string                                      `json:",omitempty"`
+	MetricDefinitions   []struct{}                                    `json:",omitempty"`
+	AlgorithmName       string                                        `json:",omitempty"`
+	TrainingImageConfig struct{ TrainingRepositoryAccessMode string } `json:",omitzero"`
 }
 
 type channel struct {
 	ChannelName string
-	DataSource  struct{ S3DataSource *s3Source }
-	InputMode   string `json:",omitempty"`
+	DataSource  struct {
+		S3DataSource         *s3Source
+		FileSystemDataSource *fileSystemSource `json:",omitempty"`
+	}
+	InputMode string `json:",omitempty"`
 }
 
 type s3Source struct {
@@ -255,13 +265,24 @@ type s3Source struct {
 	S3DataDistributionType string
 }
 
+type fileSystemSource struct{ FileSystemId, FileSystemType, FileSystemAccessMode, DirectoryPath string }
+
 type checkpointConfig struct{ S3Uri, LocalPath string }
 
 type resourceConfig struct {
-	InstanceType   string
-	InstanceCount  int
-	VolumeSizeInGB int64
-	InstanceGroups []struct{ InstanceCount int } `json:",omitempty"`
+	InstanceType             string
+	InstanceCount            int
+	VolumeSizeInGB           int64
+	InstanceGroups           []instanceChoice `json:",omitempty"`
+	InstancePreferences      []instanceChoice `json:",omitempty"`
+	VolumeKmsKeyId           string           `json:",omitempty"`
+	KeepAlivePeriodInSeconds int64            `json:",omitempty"`
+	TrainingPlanArn          string           `json:",omitempty"`
+}
+
+type instanceChoice struct {
+	InstanceType  string
+	InstanceCount int
 }
 
 func (r resourceConfig) nodes() int {

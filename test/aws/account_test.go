@@ -24,9 +24,10 @@ import (
 )
 
 const (
-	shellImage   = standin.Account + ".dkr.ecr.us-east-1.amazonaws.com/shell:1"
-	pytorchImage = standin.Account + ".dkr.ecr.us-east-1.amazonaws.com/pytorch:1"
-	systemPath   = "/usr/bin:/bin"
+	shellImage       = standin.Account + ".dkr.ecr.us-east-1.amazonaws.com/shell:1"
+	pytorchImage     = standin.Account + ".dkr.ecr.us-east-1.amazonaws.com/pytorch:1"
+	ownRegistryImage = "registry.example.org/shell:1"
+	systemPath       = "/usr/bin:/bin"
 )
 
 func newPrefix(t testing.TB) string {
@@ -71,7 +72,7 @@ func newAccount(t *testing.T) *account {
 	a.AllowBucket()
 	a.Service = standin.Start(t, standin.Options{
 		S3: harness.Need(t, "STINT_TEST_S3_ENDPOINT"), AccessKey: harness.Need(t, "AWS_ACCESS_KEY_ID"), SecretKey: harness.Need(t, "AWS_SECRET_ACCESS_KEY"),
-		Images: map[string]string{shellImage: systemPath, pytorchImage: harness.Conda("pytorch") + "/bin:" + systemPath},
+		Images: map[string]string{shellImage: systemPath, ownRegistryImage: systemPath, pytorchImage: harness.Conda("pytorch") + "/bin:" + systemPath},
 	})
 	a.SetQueue(standin.Queue{Name: "training", Instances: 32})
 	a.config = fmt.Sprintf(`default: aws

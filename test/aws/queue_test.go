@@ -97,8 +97,8 @@ func TestEverySettingIsSentAsTheDryRunShows(t *testing.T) {
 		AWS: &job.AWS{
 			QuotaShare: "research", PreemptionRetries: new(0), Spot: true, Subnets: []string{"subnet-1"}, SecurityGroups: []string{"sg-1"},
 			RetryRules:      []job.AWSRetryRule{{Action: job.ActionStop, Reason: "*"}},
-			Channels:        []job.AWSChannel{{Name: "train", Source: "s3://data/train", Mode: "FastFile", Sharded: true}},
-			Hyperparameters: map[string]string{"lr": "1e-3"}, Checkpoints: "s3://data/checkpoints", ModelOutput: "s3://data/models",
+			Channels:        []job.AWSChannel{{Name: "train", Source: newPrefix(t), Mode: "FastFile", Sharded: true}},
+			Hyperparameters: map[string]string{"lr": "1e-3"}, Checkpoints: newPrefix(t), ModelOutput: "s3://data/models",
 		},
 	}
 	submission, err := a.openDriver().Render(a.ctx, &driver.Request{Spec: spec})

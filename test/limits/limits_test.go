@@ -52,8 +52,9 @@ func run(flags ...string) []string {
 const (
 	trivial   = "command: ['true']\n"
 	sweeping  = "command: [echo, '{{a}}']\n"
+	ecrImage  = "123456789012.dkr.ecr.us-east-1.amazonaws.com/i"
 	sageMaker = `{"TrainingJobName": "a", "RoleArn": "arn:aws:iam::123456789012:role/train",
-"AlgorithmSpecification": {"TrainingImage": "i", "TrainingInputMode": "File"}, "OutputDataConfig": {"S3OutputPath": "s3://bucket/out"},
+"AlgorithmSpecification": {"TrainingImage": "` + ecrImage + `", "TrainingInputMode": "File"}, "OutputDataConfig": {"S3OutputPath": "s3://bucket/out"},
 "ResourceConfig": {"InstanceType": "ml.m5.large", "InstanceCount": 1, "VolumeSizeInGB": 1}, "StoppingCondition": {"MaxRuntimeInSeconds": 600}`
 	manifest = "{apiVersion: batch/v1, kind: Job, metadata: {name: a}, spec: {template: {spec: {containers: [{name: a, image: i}]}}}}\n"
 )
@@ -61,7 +62,7 @@ const (
 var (
 	onAWS        = []string{"--on", "aws", "--dry-run", "-o", "json"}
 	onKubernetes = []string{"--on", "kubernetes", "--dry-run"}
-	buildOnAWS   = slices.Concat(onAWS, []string{"--image", "i", "--instance-type", "ml.m5.large"})
+	buildOnAWS   = slices.Concat(onAWS, []string{"--image", ecrImage, "--instance-type", "ml.m5.large"})
 )
 
 func adsFile(env string) string {

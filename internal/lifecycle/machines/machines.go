@@ -16,18 +16,24 @@ type Type struct {
 	MemoryGiB int
 	GPUs      int
 	GPUType   string
+	// DiskGB, in decimal gigabytes, is 0 for a type that takes a volume of any size.
+	DiskGB int
 }
 
 // Holds reports whether one such machine has all that r asks for.
 func (t Type) Holds(r job.Resources) bool {
 	rightGPU := r.GPUType == "" || strings.EqualFold(r.GPUType, t.GPUType)
-	return rightGPU && float64(t.CPUs) >= r.CPUs && job.Bytes(t.MemoryGiB)*job.GiB >= r.Memory && t.GPUs >= r.GPUs
+	enoughDisk := t.DiskGB == 0 || job.Bytes(t.DiskGB)*1e9 >= r.Disk
+	return rightGPU && enoughDisk && float64(t.CPUs) >= r.CPUs && job.Bytes(t.MemoryGiB)*job.GiB >= r.Memory && t.GPUs >= r.GPUs
 }
 
 func (t Type) String() string {
 	text := fmt.Sprintf("%s (%d CPUs, %d GiB", t.Name, t.CPUs, t.MemoryGiB)
 	if t.GPUs > 0 {
 		text += fmt.Sprintf(", %d x %s", t.GPUs, t.GPUType)
+	}
+	if t.DiskGB > 0 {
+		text += fmt.Sprintf(", %d GB of disk", t.DiskGB)
 	}
 	return text + ")"
 }

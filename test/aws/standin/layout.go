@@ -52,6 +52,13 @@ func (t *training) layOut(n *node, all []*node) error {
 	for _, c := range t.InputDataConfig {
 		source := c.DataSource.S3DataSource
 		channels[c.ChannelName] = object{"TrainingInputMode": "File", "S3DistributionType": source.S3DataDistributionType, "RecordWrapperType": "None"}
+		if c.DataSource.FileSystemDataSource != nil {
+			// An empty folder stands for the mount.
+			if err := os.Mkdir(n.path("input/data/"+c.ChannelName), 0o755); err != nil {
+				return err
+			}
+			continue
+		}
 		mine := func(i int) bool { return source.S3DataDistributionType != "ShardedByS3Key" || i%len(all) == n.index }
 		if count, err := t.download(source.S3Uri, n.path("input/data/"+c.ChannelName), mine); err != nil {
 			return err

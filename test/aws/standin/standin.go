@@ -1,6 +1,6 @@
 //go:build e2e && linux
 
-// Package standin plays AWS Batch, SageMaker Training and CloudWatch Logs on
+// Package standin plays AWS Batch, SageMaker Training, CloudWatch Logs and Service Quotas on
 // loopback. It holds callers to the documented contract, and really runs each
 // training job, laid out as SageMaker does. S3 requests go on to a real server.
 //
@@ -83,7 +83,9 @@ type Service struct {
 	// submits holds the times of those in the last second.
 	submits []time.Time
 	// lateSync holds back every checkpoint until its job has ended.
-	lateSync bool
+	lateSync      bool
+	runtimeQuota  int
+	bucketRegions map[string]string
 }
 
 // Start runs a Service until the test ends.
@@ -101,7 +103,8 @@ func Start(t testing.TB, options Options) *Service {
 			http.Error(w, err.Error(), http.StatusBadGateway)
 		},
 	}
-	s := &Service{options: options, dir: t.TempDir(), s3: proxy, faults: map[string][]Fault{}}
+	s := &Service{options: options, dir: t.TempDir(), s3: proxy, faults: map[string][]Fault{},
+		runtimeQuota: defaultRuntimeQuota, bucketRegions: map[string]string{}}
 	server := httptest.NewServer(s)
 	s.URL = server.URL
 	t.Cleanup(func() {
@@ -167,6 +170,9 @@ func (s *Service) route(r *http.Request) (service, operation string, handle hand
 	if name, ok := strings.CutPrefix(r.Header.Get("X-Amz-Target"), "Logs_20140328."); ok {
 		return "logs", name, map[string]handler{"DescribeLogStreams": strict(s.describeLogStreams), "GetLogEvents": strict(s.getLogEvents)}[name]
 	}
+	if r.Header.Get("X-Amz-Target") == "ServiceQuotasV20190624.GetServiceQuota" {
+		return "servicequotas", "GetServiceQuota", strict(s.getServiceQuota)
+	}
 	for name, handle := range map[string]handler{
 		"SubmitServiceJob": strict(s.submit), "DescribeServiceJob": strict(s.describe), "ListServiceJobs": strict(s.list),
 		"TerminateServiceJob": strict(s.terminate), "UpdateServiceJob": strict(s.update), "GetJobQueueSnapshot": strict(s.snapshot),
@@ -186,7 +192,9 @@ func (s *Service) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		try, _, _ := strings.Cut(r.Header.Get("Amz-Sdk-Request"), ";")
 		s.requests = append(s.requests, Request{Operation: operation, Path: r.URL.Path, Retry: try != "" && try != "attempt=1"})
 		s.mu.Unlock()
-		s.s3.ServeHTTP(w, r)
+		if !s.redirectsBucket(w, r) {
+			s.s3.ServeHTTP(w, r)
+		}
 		return
 	}
 	body, err := io.ReadAll(r.Body)
@@ -199,7 +207,10 @@ func (s *Service) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if fault == LoseReply {
 		panic(http.ErrAbortHandler)
 	}
-	w.Header().Set("Content-Type", map[string]string{"batch": "application/json", "logs": "application/x-amz-json-1.1"}[service])
+	w.Header().Set("Content-Type", "application/x-amz-json-1.1")
+	if service == "batch" {
+		w.Header().Set("Content-Type", "application/json")
+	}
 	if refused != nil {
 		w.Header().Set("X-Amzn-Errortype", refused.code)
 		w.WriteHeader(refused.status)

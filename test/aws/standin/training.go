@@ -35,23 +35,31 @@ type createTrainingJob struct {
 	AlgorithmSpecification   struct {
 		TrainingImage                           string
 		ContainerEntrypoint, ContainerArguments []string
+		TrainingImageConfig                     struct{ TrainingRepositoryAccessMode string }
 	}
 	HyperParameters, Environment map[string]string
 	InputDataConfig              []struct {
 		ChannelName string
 		DataSource  struct {
-			S3DataSource struct{ S3Uri, S3DataDistributionType string }
+			S3DataSource         struct{ S3Uri, S3DataDistributionType string }
+			FileSystemDataSource *struct{}
 		}
 	}
 	OutputDataConfig  struct{ S3OutputPath string }
 	CheckpointConfig  *struct{ S3Uri, LocalPath string }
 	ResourceConfig    resourceConfig
 	StoppingCondition struct{ MaxRuntimeInSeconds int }
+	VpcConfig         *struct{}
+
+	EnableManagedSpotTraining bool
 }
 
 type resourceConfig struct {
-	InstanceType  string
-	InstanceCount int
+	InstanceType             string
+	InstanceCount            int
+	VolumeSizeInGB           int
+	VolumeKmsKeyID           string
+	KeepAlivePeriodInSeconds int
 }
 
 func (c *createTrainingJob) check() error {
@@ -99,7 +107,7 @@ func (s *Service) newTraining(name string, j *serviceJob) *training {
 func (t *training) execute() (failure string) {
 	defer t.kill()
 	err := json.Unmarshal([]byte(t.job.Payload), &t.createTrainingJob)
-	if err = cmp.Or(err, t.check()); err != nil {
+	if err = cmp.Or(err, t.check(), t.checkInAccount()); err != nil {
 		return relayed + "ValidationException: " + err.Error()
 	}
 	if t.options.Images[t.AlgorithmSpecification.TrainingImage] == "" {

@@ -12,7 +12,12 @@ from botocore.validate import validate_parameters
 
 @functools.cache
 def operation_model(name: str) -> Any:
-    service = {"CreateTrainingJob": "sagemaker", "GetLogEvents": "logs", "DescribeLogStreams": "logs"}.get(name, "batch")
+    service = {
+        "CreateTrainingJob": "sagemaker",
+        "GetLogEvents": "logs",
+        "DescribeLogStreams": "logs",
+        "GetServiceQuota": "service-quotas",
+    }.get(name, "batch")
     return botocore.session.get_session().get_service_model(service).operation_model(name)
 
 

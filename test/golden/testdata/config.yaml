@@ -35,7 +35,7 @@ targets:
     queue: training
     role: arn:aws:iam::123456789012:role/train
     storage: s3://bucket/stint
-    defaults: *image
+    defaults: {image: "123456789012.dkr.ecr.us-east-1.amazonaws.com/train:7"}
 
   oci:
     region: us-ashburn-1
