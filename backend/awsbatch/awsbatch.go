@@ -20,6 +20,7 @@ import (
 
 	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/internal/lifecycle"
+	"github.com/stintml/stint/internal/lifecycle/servicelog"
 	"github.com/stintml/stint/internal/storage/awsapi"
 	"github.com/stintml/stint/internal/storage/s3"
 	"github.com/stintml/stint/job"
@@ -50,9 +51,10 @@ type settings struct {
 type batchDriver struct {
 	driver.Base
 	lifecycle.Jobs[record]
-	target      driver.Target
-	settings    settings
-	submitSlots chan struct{}
+	target     driver.Target
+	settings   settings
+	submits    rateLimit
+	logOrigins servicelog.Origins
 
 	mu sync.Mutex
 	// connection is set by connect. Finding a job connects, so it is never nil after that.
@@ -69,7 +71,7 @@ var (
 )
 
 func open(target driver.Target) (driver.Driver, error) {
-	d := &batchDriver{target: target, settings: *target.Settings.(*settings), submitSlots: make(chan struct{}, submitRate)}
+	d := &batchDriver{target: target, settings: *target.Settings.(*settings), submits: make(rateLimit, submitRate)}
 	d.Jobs = lifecycle.Jobs[record]{Target: target.Name, Scheduler: d, OpenStore: d.openStore, RecordFile: recordFile, FindByBackendID: d.findByBatchID}
 	return d, nil
 }
@@ -124,6 +126,8 @@ type account struct {
 	batch    *batch.Client
 	logs     *cloudwatchlogs.Client
 	store    *s3.Store
+	// eventRate limits GetLogEvents, and streamRate DescribeLogStreams.
+	eventRate, streamRate rateLimit
 }
 
 func (d *batchDriver) connect(ctx context.Context) (*account, error) {
@@ -149,6 +153,8 @@ func (d *batchDriver) connect(ctx context.Context) (*account, error) {
 	cfg.Credentials = awsapi.Credentials{CredentialsProvider: cfg.Credentials, Fix: "run `aws sso login` or `aws configure`, or set the target's profile"}
 	cfg.Retryer = func() aws.Retryer { return awsapi.NewRetryer(nil) }
 	a := &account{config: cfg, endpoint: d.settings.Endpoint, batch: batch.NewFromConfig(cfg), logs: cloudwatchlogs.NewFromConfig(cfg)}
+	a.eventRate = make(rateLimit, logRate)
+	a.streamRate = make(rateLimit, logRate)
 	a.store, err = d.newStore(s3.Options{Config: &a.config})
 	if err != nil {
 		return nil, err

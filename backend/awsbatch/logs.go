@@ -11,7 +11,6 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/cloudwatchlogs"
 
 	"github.com/stintml/stint/driver"
-	"github.com/stintml/stint/internal/base/ignore"
 	"github.com/stintml/stint/internal/lifecycle/servicelog"
 	"github.com/stintml/stint/job"
 )
@@ -34,7 +33,7 @@ func (d *batchDriver) ReadLog(ctx context.Context, id string, req driver.LogRequ
 		// Drop the cached description, so that each poll asks Batch again.
 		j.Record.foreign = nil
 		source := &logSource{driver: d, account: d.connection, job: j, attempt: req.Attempt, host: req.Replica}
-		log := servicelog.Log{Fetch: source.fetch, Ended: source.ended, Lag: logLag}
+		log := servicelog.Log{Fetch: source.fetch, Ended: source.ended, Lag: logLag, Seeker: source, Origins: &d.logOrigins}
 		if !j.Record.Native {
 			rank := slices.IndexFunc(j.Record.Spec.Slots(), func(slot job.Slot) bool { return slot.Name() == req.Replica })
 			log.Store = j.Store
@@ -54,13 +53,10 @@ type logSource struct {
 	host       string
 	streams    []*logStream
 	searchedAt time.Time
+	// first, if set, is the line to start at.
+	first servicelog.Line
 	// lastSearch is set once the attempt has ended. It forces a final search for streams.
 	lastSearch bool
-}
-
-type logStream struct {
-	name  string
-	token *string
 }
 
 func (l *logSource) fetch(ctx context.Context, emit func(servicelog.Line) error) error {
@@ -69,8 +65,12 @@ func (l *logSource) fetch(ctx context.Context, emit func(servicelog.Line) error)
 			return err
 		}
 	}
-	for _, stream := range l.streams {
-		if err := l.drain(ctx, stream, emit); err != nil {
+	first := slices.IndexFunc(l.streams, func(s *logStream) bool { return s.name == l.first.Stream })
+	if first >= 0 && l.streams[first].start == nil {
+		l.streams[first].start = new(l.first.Time.UnixMilli())
+	}
+	for _, stream := range l.streams[max(first, 0):] {
+		if err := stream.drain(ctx, emit); err != nil {
 			return err
 		}
 	}
@@ -91,7 +91,7 @@ func (l *logSource) findStreams(ctx context.Context) error {
 		in := &cloudwatchlogs.DescribeLogStreamsInput{LogGroupName: aws.String(logGroup), LogStreamNamePrefix: aws.String(run.Name + "/" + l.host + "-")}
 		foundLatest = false
 		for pages := cloudwatchlogs.NewDescribeLogStreamsPaginator(l.logs, in); pages.HasMorePages(); {
-			page, err := pages.NextPage(ctx)
+			page, err := pages.NextPage(ctx, limited(l.streamRate))
 			if err = translate(err); errors.Is(err, job.ErrNotFound) {
 				break // the log group does not exist until the account's first job writes
 			} else if err != nil {
@@ -101,7 +101,7 @@ func (l *logSource) findStreams(ctx context.Context) error {
 				name := aws.ToString(found.LogStreamName)
 				foundLatest = true
 				if !slices.ContainsFunc(l.streams, func(s *logStream) bool { return s.name == name }) {
-					l.streams = append(l.streams, &logStream{name: name})
+					l.streams = append(l.streams, &logStream{account: l.account, name: name})
 				}
 			}
 		}
@@ -112,26 +112,25 @@ func (l *logSource) findStreams(ctx context.Context) error {
 	return nil
 }
 
-// drain emits a stream's new lines. An empty page is not the end: CloudWatch marks that by returning the same token.
-func (l *logSource) drain(ctx context.Context, stream *logStream, emit func(servicelog.Line) error) error {
-	for {
-		page, err := l.logs.GetLogEvents(ctx, &cloudwatchlogs.GetLogEventsInput{
-			LogGroupName: aws.String(logGroup), LogStreamName: &stream.name, StartFromHead: aws.Bool(true), NextToken: stream.token,
-		})
-		if err != nil {
-			return ignore.Errors(translate(err), job.ErrNotFound)
+// Backward implements [servicelog.Seeker].
+func (l *logSource) Backward(ctx context.Context) iter.Seq2[servicelog.Line, error] {
+	return func(yield func(servicelog.Line, error) bool) {
+		if err := l.findStreams(ctx); err != nil {
+			yield(servicelog.Line{}, err)
+			return
 		}
-		for _, event := range page.Events {
-			if err := emit(servicelog.Line{Stream: stream.name, Time: aws.ToTime(fromMillis(event.Timestamp)), Text: aws.ToString(event.Message)}); err != nil {
-				return err
+		for _, stream := range slices.Backward(l.streams) {
+			for line, err := range stream.backward(ctx) {
+				if !yield(line, err) {
+					return
+				}
 			}
 		}
-		if page.NextForwardToken == nil || aws.ToString(stream.token) == *page.NextForwardToken {
-			return nil
-		}
-		stream.token = page.NextForwardToken
 	}
 }
+
+// StartAt implements [servicelog.Seeker].
+func (l *logSource) StartAt(line servicelog.Line) { l.first = line }
 
 func (l *logSource) ended(ctx context.Context) (*time.Time, error) {
 	end, err := l.driver.AttemptEnd(ctx, l.job, l.attempt)

@@ -106,19 +106,17 @@ func (s *submission) launch(ctx context.Context, j *batchJob) (reports []lifecyc
 
 // submitOnce may return a job along with an error.
 func (d *batchDriver) submitOnce(ctx context.Context, r *batch.SubmitServiceJobInput) (*serviceJob, error) {
-	select {
-	case d.submitSlots <- struct{}{}:
-		// The slot is freed a second after the reply, so a delayed request cannot exceed the rate.
-		defer func() { time.AfterFunc(time.Second, func() { <-d.submitSlots }) }()
-	case <-ctx.Done():
-		return nil, ctx.Err()
+	done, err := d.submits.take(ctx)
+	if err != nil {
+		return nil, err
 	}
+	defer done()
 	mayExist := false
 	onFailure := func(err error) { mayExist = mayExist || awsapi.Status(translate(err))/100 != 4 }
 	var out *batch.SubmitServiceJobOutput
 	// The rate is the whole account's, so someone else's sweep can use it up for longer than the SDK's tries last.
 	const rounds = 12
-	err := backoff.Retry(ctx, rounds, 0, func() (again bool, err error) {
+	err = backoff.Retry(ctx, rounds, 0, func() (again bool, err error) {
 		out, err = d.connection.batch.SubmitServiceJob(ctx, r, func(o *batch.Options) { o.Retryer = awsapi.NewRetryer(onFailure) })
 		return err != nil && awsapi.Status(translate(err)) == http.StatusTooManyRequests, err
 	})

@@ -48,6 +48,9 @@ type Log struct {
 	Ended func(ctx context.Context) (*time.Time, error)
 	// Lag is how long after that lines may still reach the service.
 	Lag time.Duration
+	// Seeker may be nil. If it is not, a job with no agent also needs Origins, which must be the same in every Read.
+	Seeker  Seeker
+	Origins *Origins
 }
 
 // Read is [driver.Driver.ReadLog].
@@ -76,7 +79,7 @@ func (r *logReader) run(ctx context.Context) error {
 	var storedAt, endedAt *time.Time
 	pauses := backoff.Pauses{First: fastestPoll, Longest: slowestPoll, Factor: 1.25}
 	quiet := true
-	for {
+	for first := true; ; first = false {
 		var err error
 		if quiet && storedAt == nil {
 			if storedAt, err = r.stored(ctx); err != nil {
@@ -85,6 +88,11 @@ func (r *logReader) run(ctx context.Context) error {
 		}
 		if storedAt != nil && (r.next == 0 || time.Since(*storedAt) > storedWait) {
 			return r.readStored(ctx)
+		}
+		if first {
+			if err := r.seek(ctx); err != nil {
+				return err
+			}
 		}
 		last := !r.req.Follow || endedAt != nil && time.Since(*endedAt) > r.Lag
 		before := r.next

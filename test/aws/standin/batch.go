@@ -9,7 +9,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 	"unicode/utf8"
 )
 
@@ -107,11 +106,6 @@ func (in *submitInput) check(q *Queue) *refusal {
 }
 
 func (s *Service) submit(in submitInput) (any, *refusal) {
-	s.submits = slices.DeleteFunc(s.submits, func(t time.Time) bool { return time.Since(t) > time.Second })
-	if len(s.submits) >= 5 {
-		return nil, throttled
-	}
-	s.submits = append(s.submits, time.Now())
 	q, refused := s.queue(in.JobQueue)
 	if refused == nil {
 		refused = in.check(q)

@@ -8,6 +8,7 @@ import (
 	"io"
 	"net/http"
 	"slices"
+	"sort"
 	"strings"
 )
 
@@ -19,8 +20,9 @@ const (
 )
 
 type logStream struct {
-	name   string
-	events []logEvent
+	name    string
+	events  []logEvent
+	endless bool
 }
 
 type logEvent struct {
@@ -83,30 +85,91 @@ func (s *Service) describeLogStreams(in struct {
 	return withToken(object{"logStreams": streams}, token), refused
 }
 
-func (s *Service) getLogEvents(in struct {
+type logEventsInput struct {
 	LogGroupName, LogStreamName, NextToken string
 	StartFromHead                          bool
-}) (any, *refusal) {
+	StartTime                              int64
+}
+
+// getLogEvents follows GetLogEvents in the API reference.
+func (s *Service) getLogEvents(in logEventsInput) (any, *refusal) {
 	i := slices.IndexFunc(s.streams, func(stream *logStream) bool { return stream.name == in.LogStreamName })
 	if in.LogGroupName != logGroup || i < 0 {
 		return nil, notFound("log stream")
 	}
 	events := s.streams[i].events
-	start := 0
-	end := 0
-	switch _, err := fmt.Sscanf(in.NextToken, "f/%d", &start); {
-	case in.NextToken == "" && in.StartFromHead:
-		// The first page is empty though there is more, as the API allows any to be.
-	case in.NextToken == "":
-		start = len(events) - 1
-		end = len(events)
-	case err != nil || start > len(events) || !in.StartFromHead:
-		return nil, &refusal{http.StatusBadRequest, "InvalidParameterException", "The specified nextToken is invalid."}
-	default:
-		end = start
-		for size := 0; end < len(events) && end-start < maxPageEvents && size+len(events[end].Message) <= maxPageSize; end++ {
-			size += len(events[end].Message)
+	head := sort.Search(len(events), func(i int) bool { return events[i].Timestamp >= in.StartTime })
+	forward := in.StartFromHead
+	at := len(events)
+	if in.NextToken != "" {
+		var direction rune
+		var day int
+		_, err := fmt.Sscanf(in.NextToken, "%c/%d/%d", &direction, &day, &at)
+		forward = direction == 'f'
+		if err != nil || day != s.day || at > len(events) || forward && !in.StartFromHead {
+			return nil, &refusal{http.StatusBadRequest, "InvalidParameterException", "The specified nextToken is invalid."}
 		}
 	}
-	return object{"events": events[start:end], "nextForwardToken": fmt.Sprint("f/", end), "nextBackwardToken": fmt.Sprint("b/", start)}, nil
+	start := at
+	end := at
+	size := 0
+	fits := func(event logEvent) bool {
+		size += len(event.Message)
+		return end-start < maxPageEvents && size <= maxPageSize
+	}
+	switch {
+	case in.NextToken == "" && forward:
+		// The first page is empty though there is more, as the API allows any to be.
+		start = head
+		end = head
+	case forward:
+		if s.streams[i].endless {
+			s.streams[i].events = append(events, logEvent{now(), "more"})
+			events = s.streams[i].events
+		}
+		for end < len(events) && fits(events[end]) {
+			end++
+		}
+	default:
+		for start > head && fits(events[start-1]) {
+			start--
+		}
+	}
+	return object{
+		"events":           events[start:end],
+		"nextForwardToken": fmt.Sprintf("f/%d/%d", s.day, end), "nextBackwardToken": fmt.Sprintf("b/%d/%d", s.day, start),
+	}, nil
+}
+
+// PassADay makes the tokens of GetLogEvents expire, as they do after 24 hours.
+func (s *Service) PassADay() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.day++
+}
+
+// NeverCatchUp adds a line to each stream whenever it is read. The API reference warns that the paging of such a stream does not end.
+func (s *Service) NeverCatchUp() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, stream := range s.streams {
+		stream.endless = true
+	}
+}
+
+// CountLogEvents returns how many events there are in all the streams.
+func (s *Service) CountLogEvents() (count int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, stream := range s.streams {
+		count += len(stream.events)
+	}
+	return count
+}
+
+// LowerLogRate sets the quota of GetLogEvents to that of regions such as us-west-2 and eu-west-1.
+func (s *Service) LowerLogRate() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.rates["GetLogEvents"] = 10
 }

@@ -80,8 +80,11 @@ type Service struct {
 	streams  []*logStream
 	requests []Request
 	faults   map[string][]Fault
-	// submits holds the times of those in the last second.
-	submits []time.Time
+	// rates holds how many calls of an operation a second may have, and recent the times of those in the last one.
+	rates  map[string]int
+	recent map[string][]time.Time
+	// day numbers the tokens that are valid.
+	day int
 	// lateSync holds back every checkpoint until its job has ended.
 	lateSync      bool
 	runtimeQuota  int
@@ -105,6 +108,9 @@ func Start(t testing.TB, options Options) *Service {
 	}
 	s := &Service{options: options, dir: t.TempDir(), s3: proxy, faults: map[string][]Fault{},
 		runtimeQuota: defaultRuntimeQuota, bucketRegions: map[string]string{}}
+	// From the pages of quotas of AWS Batch and of CloudWatch Logs.
+	s.rates = map[string]int{"SubmitServiceJob": 5, "GetLogEvents": 25, "DescribeLogStreams": 25}
+	s.recent = map[string][]time.Time{}
 	server := httptest.NewServer(s)
 	s.URL = server.URL
 	t.Cleanup(func() {
@@ -226,6 +232,9 @@ func (s *Service) call(service, operation string, body []byte, signed bool, hand
 		fault = faults[0]
 		s.faults[operation] = faults[1:]
 	}
+	if (fault == 0 || fault == Pass) && !s.withinRate(operation) {
+		fault = Throttle
+	}
 	switch {
 	case !signed:
 		refused = &refusal{http.StatusForbidden, "UnrecognizedClientException", "The security token included in the request is invalid."}
@@ -248,6 +257,16 @@ func (s *Service) call(service, operation string, body []byte, signed bool, hand
 	}
 	s.requests = append(s.requests, request)
 	return reply, refused, fault
+}
+
+func (s *Service) withinRate(operation string) bool {
+	rate, limited := s.rates[operation]
+	s.recent[operation] = slices.DeleteFunc(s.recent[operation], func(t time.Time) bool { return time.Since(t) > time.Second })
+	if limited && len(s.recent[operation]) >= rate {
+		return false
+	}
+	s.recent[operation] = append(s.recent[operation], time.Now())
+	return true
 }
 
 // page cuts a listing after the item that token names. Its token for the next page is "" at the end.
