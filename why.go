@@ -47,7 +47,11 @@ func (j *Job) Why(ctx context.Context) (*Explanation, error) {
 		e.Causes[0].Message = "its state is not confirmed: " + e.Causes[0].Message
 		return e, nil
 	}
-	switch status.State {
+	state := status.State
+	if status.Reason == job.ReasonNodeLost {
+		state = job.Queued // it waits for the node, or for another
+	}
+	switch state {
 	case job.Queued, job.Held, job.Starting:
 		if inspector, ok := j.driver.(driver.Inspector); ok {
 			e.Causes, err = inspector.Explain(ctx, j.ID())

@@ -214,6 +214,8 @@ const (
 	ReasonHung         Reason = "Hung"
 	ReasonOutOfMemory  Reason = "OutOfMemory"
 	ReasonPreempted    Reason = "Preempted"
+	// ReasonDiskFull is a job that the backend ended for writing more than its limit.
+	ReasonDiskFull Reason = "DiskFull"
 	// ReasonNodeFault is an attempt that its hardware failed. The next one avoids the node or, locally, the GPU.
 	ReasonNodeFault Reason = "NodeFault"
 	// ReasonLost is an attempt whose agent or node went away.
@@ -241,6 +243,8 @@ const (
 	ReasonMaxParallel Reason = "MaxParallel"
 	// ReasonStarting is a job whose nodes are being made ready.
 	ReasonStarting Reason = "Starting"
+	// ReasonNodeLost is a job that has not ended, and has a replica on a node that cannot be reached.
+	ReasonNodeLost Reason = "NodeLost"
 )
 
 // Reasons why a state is not confirmed, in [Status.Unconfirmed].

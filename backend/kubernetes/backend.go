@@ -82,6 +82,8 @@ type cluster struct {
 	histories sync.Map
 	// markers holds the names of the marker pods that this process has asked for.
 	markers sync.Map
+	// notices holds the messages that notifyOnce has shown, and the UIDs of the pods whose logs were said to be out of reach.
+	notices sync.Map
 	// attached holds the IDs of the jobs with no storage that this process submitted and follows.
 	attached sync.Map
 	// pullReminders holds a message for each of those whose files were not pulled yet. Close shows them.

@@ -68,6 +68,11 @@ func (c *cluster) Cancel(ctx context.Context, id, reason string) error {
 		c.target.Notify(fmt.Sprintf("the agents of %s cannot be told to stop, so their pods are removed: %v", id, err))
 		return c.pause(ctx, v)
 	}
+	if err := c.removeLostPods(ctx, v); err != nil {
+		return err
+	}
+	running = slices.DeleteFunc(running, (*view.Pod).OutOfReach)
+	active = slices.DeleteFunc(active, (*view.Pod).OutOfReach)
 	switch {
 	case v.Trial != view.NoTrial:
 		for _, pod := range pending {
@@ -117,6 +122,9 @@ func (c *cluster) stopAgent(ctx context.Context, v *view.Job, pod *view.Pod, rea
 	const tries = 25
 	for n := 1; ; n++ {
 		err := c.callAgent(v, pod, func(conn io.ReadWriteCloser) error { return control.Stop(ctx, conn, job.ReasonCancelled, reason) })
+		if kube.IsNodeError(err) {
+			return nil // its pod is removed instead
+		}
 		if err == nil || errors.Is(err, job.ErrForbidden) || n == tries {
 			return err
 		}

@@ -50,6 +50,9 @@ func (c *cluster) ListFiles(ctx context.Context, id string, set driver.FileSet) 
 
 // listPodFiles joins the files in the job's running pods.
 func (c *cluster) listPodFiles(ctx context.Context, v *view.Job, set driver.FileSet) ([]job.File, error) {
+	for _, pod := range v.LostPods() {
+		c.notifyOnce(pod.LossMessage() + ", so the files that only " + pod.Replica + " has cannot be fetched")
+	}
 	lists, err := parallel.Map(ctx, v.AgentPods(), func(ctx context.Context, pod *view.Pod) ([]job.File, error) {
 		files, err := c.podTree(pod).ListFiles(ctx, v.ID(), set)
 		if set.Checkpoints && pod.Rank > 0 {

@@ -101,6 +101,7 @@ func (c *cluster) findWithPods(ctx context.Context, id string) (*view.Job, error
 	group.Go(func() error {
 		pods, err := c.api.ListPods(ctx, v.Namespace, kube.Labelled(v.PodSelector()))
 		v.SetPods(pods)
+		c.markSilentPods(v)
 		return err
 	})
 	if v.Queue() != "" && !v.Saved.Complete {

@@ -113,6 +113,7 @@ func (c *cluster) reconcile(ctx context.Context, v *view.Job) (*job.Status, erro
 	}
 	status, h := v.StatusAndHistory()
 	c.avoidFaultyNodes(ctx, v, status)
+	c.releaseLostPods(ctx, v, status)
 	annotations := kube.Fields{}
 	if !v.IsSweep() {
 		saved, text := v.HistoryToSave(status, h)
@@ -127,6 +128,14 @@ func (c *cluster) reconcile(ctx context.Context, v *view.Job) (*job.Status, erro
 			if err := kube.Optional(c.markStopped(ctx, v)); err != nil {
 				return nil, err
 			}
+		}
+		if v.OutOfDisk() && !v.Saved.Complete {
+			if err := kube.Optional(c.markStopped(ctx, v)); err != nil {
+				return nil, err
+			}
+			c.callAgents(ctx, v, func(ctx context.Context, conn io.ReadWriteCloser) error {
+				return control.Stop(ctx, conn, job.ReasonCancelled, "a replica has run out of disk space")
+			})
 		}
 		// An operator may fail the job before rank 0 has judged the attempt in which a pod was lost.
 		if v.Batch == nil && v.Progress.State == job.Failed && !v.Record.OperatorLed && !h.Concluded() {

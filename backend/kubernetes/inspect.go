@@ -40,6 +40,8 @@ func (c *cluster) Explain(ctx context.Context, id string) ([]job.Cause, error) {
 			id = v.Record.ID // a trial is released with its sweep
 		}
 		return []job.Cause{{Reason: job.ReasonHeld, Message: "it is held", Fix: "stint release " + id, Permanent: true}}, nil
+	case len(v.LostPods()) > 0:
+		return []job.Cause{lostNodeCause(v, v.LostPods()[0])}, nil
 	case v.Progress.Suspended:
 		cause, err := c.kueue.Explain(ctx, v.Queue(), v.Workload)
 		return []job.Cause{cause}, err

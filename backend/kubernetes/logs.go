@@ -33,6 +33,8 @@ type logReader struct {
 	yield   func(driver.LogChunk, error) bool
 	// found says that the log has begun, and done that there will be no more.
 	found, done bool
+	// outOfReach says that a pod which may hold the log is on a lost node.
+	outOfReach bool
 	// left is set once the replica has left an elastic job, which it may join again in a new pod.
 	// With no storage that pod's log starts again from 0, so base is added to its offsets.
 	left bool
@@ -89,13 +91,40 @@ func (r *logReader) read(ctx context.Context) error {
 			return r.readWithoutPod(ctx, v)
 		}
 		tried[pod.UID] = true
-		if !pod.Agent {
-			return r.readPlain(ctx, pod)
+		err := r.readPod(ctx, v, pod)
+		if kube.IsNodeError(err) {
+			tried[pod.UID], err = r.passLostPod(ctx, v, pod, err)
 		}
-		if err := r.readFramed(ctx, v, pod); err != nil || r.done {
+		if err != nil || r.done {
 			return err
 		}
 	}
+}
+
+func (r *logReader) readPod(ctx context.Context, v *view.Job, pod *view.Pod) error {
+	if pod.Agent {
+		return r.readFramed(ctx, v, pod)
+	}
+	err := r.readPlain(ctx, pod)
+	r.done = err == nil
+	return err
+}
+
+// passLostPod says why a pod's log cannot be read, and reports whether to go on without it. A follower waits for the node while the attempt lasts.
+func (r *logReader) passLostPod(ctx context.Context, v *view.Job, pod *view.Pod, cause error) (giveUp bool, err error) {
+	r.outOfReach = true
+	effect := ", so the log of " + pod.Replica + " cannot be read there"
+	if r.cluster.strategyOf(v).outlivesPods() {
+		effect += "; storage has all but its last lines"
+	}
+	if _, told := r.cluster.notices.LoadOrStore(pod.UID, true); !told {
+		r.cluster.target.Notify(cause.Error() + effect)
+	}
+	if r.req.Follow && !pod.Ended() && !r.attemptOver(v) {
+		return false, backoff.Sleep(ctx, lostNodePause)
+	}
+	r.done = !pod.Agent
+	return true, nil
 }
 
 const (
@@ -201,7 +230,7 @@ func (r *logReader) readFramed(ctx context.Context, v *view.Job, pod *view.Pod) 
 	var passed logframe.Usage
 	for event, err := range r.cluster.podEvents(ctx, pod, options) {
 		switch {
-		case errors.Is(err, job.ErrUnavailable) && pod.Ended() && r.cluster.strategyOf(v).outlivesPods():
+		case errors.Is(err, job.ErrUnavailable) && !kube.IsNodeError(err) && pod.Ended() && r.cluster.strategyOf(v).outlivesPods():
 			return nil // its node may be gone
 		case err != nil:
 			return err
@@ -360,7 +389,7 @@ func (r *logReader) readWithoutPod(ctx context.Context, v *view.Job) error {
 	if mayHaveRun && r.cluster.strategyOf(v).outlivesPods() {
 		return r.readStorage(ctx, v, r.req.Attempt)
 	}
-	if r.found || !r.wroteLog(v, status) || !r.attemptOver(v) {
+	if r.found || r.outOfReach || !r.wroteLog(v, status) || !r.attemptOver(v) {
 		return nil
 	}
 	fix := ": a target with a storage keeps logs"

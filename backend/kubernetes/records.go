@@ -4,9 +4,7 @@ import (
 	"context"
 	"errors"
 	"iter"
-	"net/url"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -14,6 +12,7 @@ import (
 
 	"github.com/stintml/stint/backend/kubernetes/internal/kube"
 	"github.com/stintml/stint/backend/kubernetes/internal/view"
+	"github.com/stintml/stint/internal/base/backoff"
 	"github.com/stintml/stint/internal/base/parallel"
 	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/internal/protocol/logframe"
@@ -46,13 +45,10 @@ func (c *cluster) loadRecords(ctx context.Context, v *view.Job) error {
 	if err != nil {
 		return err
 	}
+	c.loadLostRecords(ctx, v)
 	status, h := v.StatusAndHistory()
 	if h.LastVerdict() != nil || v.AgentsAreEnding() {
-		const tail = 200
-		err := c.loadLoggedRecords(ctx, v, tail, func(pod *view.Pod) bool {
-			return pod.Rank > 0 && pod.LastRecord() == nil && !h.Record(h.Latest, pod.Rank).State.Final()
-		})
-		if err != nil {
+		if err := c.loadPeersRecords(ctx, v, h); err != nil {
 			return err
 		}
 	}
@@ -65,6 +61,32 @@ func (c *cluster) loadRecords(ctx context.Context, v *view.Job) error {
 		}
 	}
 	return ctx.Err()
+}
+
+// loadPeersRecords reads the last records of the replicas other than rank 0. If the job has succeeded they
+// have all written one, so it waits for a node that has yet to report its pod or to pass on its log.
+func (c *cluster) loadPeersRecords(ctx context.Context, v *view.Job, h *view.History) error {
+	const tail = 200
+	unrecorded := func(pod *view.Pod) bool {
+		return pod.Rank > 0 && pod.LastRecord() == nil && !h.Record(h.Latest, pod.Rank).State.Final()
+	}
+	lags := func(pod *view.Pod) bool {
+		tookPart := pod.Agent && pod.Rank < v.Replicas() && pod.Spec.NodeName != ""
+		return tookPart && !pod.Ended() && !pod.OutOfReach() && unrecorded(pod)
+	}
+	succeeded := h.Concluded() && h.LastVerdict().State == job.Succeeded && !v.Record.OperatorLed
+	deadline := time.Now().Add(statusLag)
+	return backoff.Poll(ctx, statusPause, statusPause, func() (done bool, err error) {
+		if err := c.loadLoggedRecords(ctx, v, tail, unrecorded); err != nil || !succeeded || time.Now().After(deadline) {
+			return true, err
+		}
+		h = v.History(false)
+		lagging := v.Where(lags)
+		return len(lagging) == 0, parallel.Each(ctx, lagging, func(ctx context.Context, pod *view.Pod) (err error) {
+			pod.Pod, err = c.api.Refresh(ctx, pod.Pod)
+			return err
+		})
+	})
 }
 
 // loadStoredRecords reads from storage the records of a job, or of all the trials of a sweep.
@@ -91,6 +113,10 @@ func (c *cluster) loadLoggedRecords(ctx context.Context, v *view.Job, tail int, 
 	pods := slices.DeleteFunc(slices.Clone(v.Pods), func(pod *view.Pod) bool { return !pod.Agent || pod.Gone || !pod.Started() || !wanted(pod) })
 	found, err := parallel.Map(ctx, pods, func(ctx context.Context, pod *view.Pod) (records []jobdir.Record, err error) {
 		err = c.podRecords(ctx, v.ID(), pod, kube.LogOptions{Tail: tail}, func(r jobdir.Record) { records = append(records, r) })
+		if kube.IsNodeError(err) {
+			pod.Silence = err
+			err = nil
+		}
 		return records, err
 	})
 	for i, records := range found {
@@ -120,6 +146,7 @@ func (c *cluster) findEndedAgents(ctx context.Context, v *view.Job) error {
 			}
 		}
 		if errors.Is(err, job.ErrUnavailable) {
+			pod.Silence = c.api.CheckNode(pod.Pod)
 			return nil // its node does not answer, so the pod's own status is shown
 		}
 		return err
@@ -154,8 +181,7 @@ func (c *cluster) rotated(ctx context.Context, pod *view.Pod) bool {
 	if running := pod.State().Running; running != nil && time.Since(running.StartedAt.Time).Abs() < 3*time.Second {
 		return false
 	}
-	head, err := c.api.Fetch(ctx, kube.Request{Path: kube.Pods.Path(pod.Namespace, pod.Name, "log"), Once: true,
-		Query: url.Values{"container": {pod.Container}, "limitBytes": {strconv.Itoa(logframe.MaxLine)}}})
+	head, err := c.api.LogHead(ctx, pod.Pod, logframe.MaxLine)
 	var decoder logframe.Decoder
 	for line := range strings.Lines(string(head)) {
 		if events, _ := decoder.Feed(time.Time{}, line); len(events) > 0 && events[0].Attempt > 0 { // reading the log reports an error

@@ -149,6 +149,10 @@ func (c *cluster) observeObject(ctx context.Context, id string, records bool, yi
 		if ending {
 			recheck = time.After(view.LastRecordTimeout / 10)
 		}
+		// A pod becomes stranded by the clock alone.
+		if len(v.LostPods()) > 0 {
+			recheck = time.After(lostNodePause)
+		}
 		if v.IsSweep() && v.Record.AgentsStay {
 			recheck = time.After(trialCheckInterval)
 		}
@@ -244,9 +248,24 @@ func markRead(logged map[types.UID][]jobdir.Record, pod types.UID) {
 func (o *observer) followRecords(ctx context.Context, id string, pod *view.Pod) {
 	o.update(func() { markRead(o.logged, pod.UID) })
 	o.run(func() error {
-		return o.cluster.podRecords(ctx, id, pod, kube.LogOptions{Follow: true}, func(record jobdir.Record) {
-			o.update(func() { o.logged[pod.UID] = append(slices.Clip(o.logged[pod.UID]), record) })
-		})
+		now := *pod
+		for {
+			err := o.cluster.podRecords(ctx, id, &now, kube.LogOptions{Follow: true}, func(record jobdir.Record) {
+				o.update(func() { o.logged[pod.UID] = append(slices.Clip(o.logged[pod.UID]), record) })
+			})
+			if !kube.IsNodeError(err) {
+				return err
+			}
+			parallel.Signal(o.changed)
+			// The node may come back. Records that are then read again do no harm.
+			if err := backoff.Sleep(ctx, lostNodePause); err != nil {
+				return err
+			}
+			o.mu.Lock()
+			now.Pod.Pod = o.pods[pod.UID]
+			now.Gone = o.gone[pod.UID]
+			o.mu.Unlock()
+		}
 	})
 }
 
@@ -264,6 +283,7 @@ func (o *observer) view(trial int) (*view.Job, error) {
 	for _, pod := range v.Pods {
 		pod.Gone = o.gone[pod.UID]
 	}
+	o.cluster.markSilentPods(v)
 	v.Workload = o.workload
 	v.Logged = maps.Clone(o.logged)
 	return v, nil

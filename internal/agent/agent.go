@@ -61,6 +61,7 @@ type agent struct {
 	checkpointDir string
 	framed        *logframe.Encoder
 	guard         *guardLink
+	fence         *fence
 
 	// setupErr prevents the job from running. It is kept until there is an attempt whose record can report it.
 	setupErr error
@@ -180,7 +181,13 @@ func Run(ctx context.Context, opts Options, guard *os.File) (int, error) {
 func (a *agent) run(ctx context.Context, signals <-chan os.Signal) (int, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
+	var contested bool
+	a.fence, contested = a.takeFence(ctx)
+	defer a.fence.watch(ctx)()
 	defer a.watchInterruptions(ctx, signals)()
+	if contested {
+		sleep(a.interrupted, takeoverTime)
+	}
 	if a.framed != nil {
 		if a.platform.ContainerLog {
 			defer a.framed.AwaitReader()
@@ -223,6 +230,7 @@ func (a *agent) runAttempts(ctx context.Context) (int, error) {
 			session.Leave()
 		}
 		if !again {
+			a.outlastEviction(conclusion)
 			return a.exitCode(conclusion), nil
 		}
 	}

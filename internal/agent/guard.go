@@ -30,6 +30,8 @@ type guardState struct {
 	OnExit  []string `json:"onExit,omitempty"`
 	// Left means that the inner process finished normally.
 	Left bool `json:"left,omitempty"`
+	// Abandoned means that the job's processes must be killed, and nothing saved.
+	Abandoned bool `json:"abandoned,omitempty"`
 }
 
 // Guard runs this program again with args, which must make it call [Run], and returns its exit code.
@@ -54,6 +56,7 @@ func Guard(ctx context.Context, opts Options, args []string) (int, error) {
 				lastState <- last
 				return
 			}
+			next.Abandoned = next.Abandoned || last.Abandoned
 			last = next
 			forward()
 		}
@@ -61,7 +64,9 @@ func Guard(ctx context.Context, opts Options, args []string) (int, error) {
 	status := reapUntil(inner)
 	last := <-lastState
 	code := status.ExitStatus()
-	if !last.Left {
+	if last.Abandoned {
+		killJob(ctx)
+	} else if !last.Left {
 		code = recoverAfterKill(ctx, opts, last)
 	}
 	// A parent that is still alive sees the agent exit, and needs no OnExit command.
@@ -114,14 +119,18 @@ func reapUntil(pid int) (status syscall.WaitStatus) {
 	}
 }
 
+func killJob(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
+	defer cancel()
+	if err := proc.KillTree(ctx, os.Getpid()); err != nil {
+		warn("%v", err)
+	}
+}
+
 // recoverAfterKill stops the job's processes, saves its files and writes its last record, for an inner
 // process that was killed. It returns the exit code.
 func recoverAfterKill(ctx context.Context, opts Options, last guardState) int {
-	killing, cancel := context.WithTimeout(ctx, 30*time.Second)
-	defer cancel()
-	if err := proc.KillTree(killing, os.Getpid()); err != nil {
-		warn("%v", err)
-	}
+	killJob(ctx)
 	if last.TempDir != "" {
 		_ = os.RemoveAll(last.TempDir)
 	}
@@ -179,6 +188,13 @@ func (g *guardLink) update(change func(*guardState)) {
 	change(&g.guardState)
 	if g.conn != nil {
 		_ = json.NewEncoder(g.conn).Encode(g.guardState) // g.gone reports a guard that has died
+	}
+}
+
+// abandon has the guard kill the job once this process has exited. Any goroutine may call it.
+func (g *guardLink) abandon() {
+	if g.conn != nil {
+		_ = json.NewEncoder(g.conn).Encode(guardState{Abandoned: true}) // a pod ends with its guard
 	}
 }
 

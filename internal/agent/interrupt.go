@@ -27,7 +27,8 @@ type interruptions struct {
 	interrupted context.Context
 	cancel      context.CancelCauseFunc
 	// signalled is closed on SIGTERM, before it is known what that means.
-	signalled chan struct{}
+	signalled   chan struct{}
+	signalledAt time.Time
 	// signalledPastGuard is closed when this process gets a SIGTERM that its guard did not pass on.
 	signalledPastGuard chan struct{}
 	// orphaned ends when the guard has been killed.
@@ -79,6 +80,8 @@ func (a *agent) watchInterruptions(ctx context.Context, signals <-chan os.Signal
 	forgetGuard := context.AfterFunc(a.orphaned, func() { a.interrupt(job.ReasonLost, "the job's agent was killed") })
 	stores := a.stores()
 	terminate := sync.OnceFunc(func() {
+		a.signalledAt = time.Now()
+		a.fence.checkBeforeStopping(ctx)
 		close(a.signalled)
 		if !a.checkStopRequest(ctx, stores...) {
 			a.interrupt(job.ReasonPreempted, "")
@@ -110,6 +113,21 @@ func (a *agent) watchInterruptions(ctx context.Context, signals <-chan os.Signal
 	return func() {
 		stopped <- struct{}{}
 		forgetGuard()
+	}
+}
+
+// evictionTime is longer than the two seconds that a kubelet gives a pod which has outgrown its limit on disk space.
+const evictionTime = 4 * time.Second
+
+// outlastEviction delays a pod's request to be replaced. An eviction for the job's own use of the disk looks
+// like a preemption, but then the kubelet kills the agent first, and its Job counts that as a failure.
+func (a *agent) outlastEviction(conclusion gang.Conclusion) {
+	select {
+	case <-a.signalled:
+		if conclusion.Again && a.plan.Site.TerminationLog != "" {
+			sleep(a.orphaned, evictionTime-time.Since(a.signalledAt))
+		}
+	default:
 	}
 }
 

@@ -107,7 +107,7 @@ func OwnLines(lines []string) []string {
 }
 
 const (
-	diskFull job.Reason = "DiskFull"
+	diskFull            = job.ReasonDiskFull
 	noGPU    job.Reason = "NoGPU"
 )
 
@@ -236,6 +236,8 @@ func fromReason(e Evidence) (job.Cause, bool) {
 		job.ReasonTimedOut:    {"the job reached its time limit", "raise the limit, or run it with --until-done so that it goes on by itself; to go on from its checkpoints now: " + resume},
 		job.ReasonPreempted:   {"the job was preempted or requeued more often than it allows", "raise --priority or retry.disruptions, then: " + resume},
 		job.ReasonLost:        {"the job's agent or node went away", "with --retries it would restart by itself; now: " + resume},
+		job.ReasonDiskFull: {"the job wrote more to its node's disk than its limit allows",
+			"ask for more with --disk, or write to a claim; a limit in kubernetes.podPatch must be raised there"},
 		job.ReasonSaveFailed: {"the command succeeded, but its results could not be saved",
 			"check the space and your rights in the target's storage: stint doctor --probe"},
 		job.ReasonStartTimeout: {"the replicas did not all start in time",

@@ -58,6 +58,7 @@ const (
 	PlanFile            = "plan.json"
 	StopFile            = "stop.json"
 	PulledFile          = "pulled"
+	HoldersDir          = "holders"
 	LeaderFile          = "leader"
 	CheckpointListsDir  = "checkpoint-lists"
 	CheckpointOffersDir = "checkpoint-offers"

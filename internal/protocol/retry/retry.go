@@ -87,6 +87,11 @@ func afterDisruption(spec *job.Spec, attempts []job.Attempt) Decision {
 	return d
 }
 
+// RepeatsLost reports whether a job runs again the first time that it loses an agent or a node.
+func RepeatsLost(spec *job.Spec) bool {
+	return Decide(spec, []job.Attempt{{Number: 1, State: job.Failed, Reason: job.ReasonLost}}).Again
+}
+
 func disrupted(a job.Attempt) bool {
 	return a.Reason == job.ReasonPreempted || a.Reason == job.ReasonLost || a.Reason == job.ReasonNodeFault
 }

@@ -42,6 +42,7 @@ type Client struct {
 	log       *slog.Logger
 	answered  atomic.Bool
 	restarts  restarts
+	silent    silentNodes
 	discovery discovery
 }
 
@@ -116,6 +117,8 @@ type Request struct {
 	ContentType, Accept string
 	// Once is for a request whose failure is expected, or that is not safe to repeat.
 	Once bool
+	// viaNode says that the API server passes the request on to a node.
+	viaNode bool
 }
 
 func (conn *connection) url(path string, query url.Values) *url.URL {
@@ -167,6 +170,9 @@ func (a *Client) retry(ctx context.Context, r Request, try func() error) error {
 		if err != nil && ctx.Err() != nil {
 			return ctx.Err()
 		}
+		if r.viaNode && nodeFailure(err) != nil {
+			return err
+		}
 		if !errors.Is(err, job.ErrUnavailable) || !a.answered.Load() || r.Once || n == MaxTries {
 			return err
 		}
@@ -197,8 +203,11 @@ func (a *Client) send(ctx context.Context, r Request) (io.ReadCloser, error) {
 	if a.answered.Load() {
 		limit = replyTimeout
 	}
+	if r.viaNode {
+		limit = nodeReplyTimeout
+	}
 	ctx, cancel := context.WithCancelCause(ctx)
-	timer := time.AfterFunc(time.Hour, func() { cancel(fmt.Errorf("no reply in %s", limit)) })
+	timer := time.AfterFunc(time.Hour, func() { cancel(fmt.Errorf("%w in %s", errNoReply, limit)) })
 	defer timer.Stop()
 	// The clock starts after a credential plugin has run, since that may wait for the user to log in.
 	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GetConn: func(string) { timer.Reset(limit) }})

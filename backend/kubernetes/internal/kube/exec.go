@@ -26,6 +26,11 @@ func (a *Client) Exec(ctx context.Context, pod Pod, argv []string, streams drive
 	if err != nil {
 		return 0, err
 	}
+	if err := a.CheckNode(pod); err != nil {
+		return 0, err
+	}
+	ctx, stop := a.whileNodeLives(ctx, pod)
+	defer stop()
 	options := remotecommand.StreamOptions{Stdin: streams.Stdin, Stdout: streams.Stdout, Stderr: streams.Stderr}
 	if streams.Terminal != nil {
 		options.Tty = true
@@ -48,7 +53,7 @@ func (a *Client) Exec(ctx context.Context, pod Pod, argv []string, streams drive
 		return 0, err
 	}
 	executor, err := remotecommand.NewFallbackExecutor(webSocket, spdy, func(err error) bool {
-		return httpstream.IsUpgradeFailure(err) || httpstream.IsHTTPSProxyError(err)
+		return nodeFailure(err) == nil && (httpstream.IsUpgradeFailure(err) || httpstream.IsHTTPSProxyError(err))
 	})
 	if err != nil {
 		return 0, err
@@ -61,11 +66,11 @@ func (a *Client) Exec(ctx context.Context, pod Pod, argv []string, streams drive
 	}
 	switch {
 	case err == nil || ctx.Err() != nil:
-		return 0, ctx.Err()
+		return 0, lostNodeOr(ctx, ctx.Err())
 	case DeniedByRole(job.Errorf(job.ErrForbidden, "%w", err)) && !a.restarts.recent():
 		return 0, job.Errorf(job.ErrForbidden, "%w", err)
 	}
-	return 0, job.Errorf(job.ErrUnavailable, "reaching into pod %s: %w", pod.Name, err)
+	return 0, a.blameNode(pod, job.Errorf(job.ErrUnavailable, "reaching into pod %s: %w", pod.Name, err))
 }
 
 type sizeQueue struct {

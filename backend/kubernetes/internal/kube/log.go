@@ -63,6 +63,12 @@ func (c *logCursor) advance(at time.Time) bool {
 // is cut. A log that the node no longer has is empty.
 func (a *Client) LogLines(ctx context.Context, pod Pod, opts LogOptions) iter.Seq2[logLine, error] {
 	return func(yield func(logLine, error) bool) {
+		if err := a.CheckNode(pod); err != nil {
+			yield(logLine{}, err)
+			return
+		}
+		ctx, stop := a.whileNodeLives(ctx, pod)
+		defer stop()
 		var cursor logCursor
 		follow := opts.Follow && !pod.Ended()
 		for idle := 1; ; idle++ {
@@ -110,16 +116,26 @@ func (a *Client) LogLines(ctx context.Context, pod Pod, opts LogOptions) iter.Se
 				err = opts.BeforeResuming()
 			}
 			if err != nil {
-				yield(logLine{}, err)
+				yield(logLine{}, lostNodeOr(ctx, a.blameNode(pod, err)))
 				return
 			}
 		}
 	}
 }
 
+// LogHead returns the first bytes of a container's log. It asks only once.
+func (a *Client) LogHead(ctx context.Context, pod Pod, size int) ([]byte, error) {
+	if err := a.CheckNode(pod); err != nil {
+		return nil, err
+	}
+	head, err := a.Fetch(ctx, Request{Path: Pods.Path(pod.Namespace, pod.Name, "log"), Once: true, viaNode: true,
+		Query: url.Values{"container": {pod.Container}, "limitBytes": {strconv.Itoa(size)}}})
+	return head, a.blameNode(pod, err)
+}
+
 // readLines reads one stream. A last line with no newline counts only if the stream is whole.
 func (a *Client) readLines(ctx context.Context, path string, query url.Values, whole bool, each func(logLine) bool) (cut bool, err error) {
-	body, err := a.open(ctx, Request{Path: path, Query: query})
+	body, err := a.open(ctx, Request{Path: path, Query: query, viaNode: true})
 	if err != nil {
 		return false, err
 	}

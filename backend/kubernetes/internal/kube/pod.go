@@ -33,7 +33,7 @@ func (p Pod) State() corev1.ContainerState { return p.containerStatus().State }
 func (p Pod) Terminating() bool { return p.DeletionTimestamp != nil }
 
 func (p Pod) Ended() bool {
-	return p.Gone || p.State().Terminated != nil || p.Status.Phase == corev1.PodFailed || p.Status.Phase == corev1.PodSucceeded
+	return p.Gone || p.Stranded() || p.State().Terminated != nil || p.Status.Phase == corev1.PodFailed || p.Status.Phase == corev1.PodSucceeded
 }
 
 func (p Pod) Running() bool { return !p.Ended() && p.State().Running != nil }
@@ -42,7 +42,7 @@ func (p Pod) Pending() bool { return !p.Ended() && !p.Running() }
 
 // Active reports whether the pod has started and suspending its job would delete it. That lasts a moment past its container's end.
 func (p Pod) Active() bool {
-	return p.Started() && !p.Gone && p.Status.Phase != corev1.PodFailed && p.Status.Phase != corev1.PodSucceeded
+	return p.Started() && !p.Gone && !p.NodeLost() && p.Status.Phase != corev1.PodFailed && p.Status.Phase != corev1.PodSucceeded
 }
 
 // Started reports whether the container ever ran, and so may have a log.

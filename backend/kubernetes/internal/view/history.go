@@ -73,7 +73,7 @@ func (v *Job) recordsOf(pod *Pod) []jobdir.Record {
 	if last := cmp.Or(pod.LastRecord(), pod.FinalRecord); last != nil {
 		records = append(slices.Clip(records), *last)
 	}
-	return v.placedWithPod(pod, records)
+	return v.placedWithPod(pod, pod.withDiskEviction(records))
 }
 
 // placedWithPod dates a pod's first attempt back to the pod's start, since it held its node while the image was pulled.
@@ -125,6 +125,7 @@ func (v *Job) History(over bool) *History {
 	if h.Latest > 0 {
 		v.addSilentPods(h)
 	}
+	h.blameDiskEvictions()
 	if v.operatorDecides() {
 		h.dropVerdicts()
 	}
@@ -134,11 +135,14 @@ func (v *Job) History(over bool) *History {
 // addChief adds the records of one pod of rank 0. If its agent left no verdict, it infers one from the pod.
 func (v *Job) addChief(h *History, pod *Pod) {
 	records := v.recordsOf(pod)
-	recordsAreKnown := pod.Ended() || v.Logged != nil
+	if len(records) == 0 && pod.OutOfReach() {
+		records = v.storedRecordsOf(pod)
+	}
+	recordsAreKnown := pod.Ended() || (v.Logged != nil && !pod.OutOfReach())
 	i := slices.IndexFunc(h.chiefs, func(chief chiefPod) bool { return chief.Pod == pod.UID })
 	if i < 0 {
 		i = len(h.chiefs)
-		h.chiefs = append(h.chiefs, chiefPod{Pod: pod.UID, Created: pod.CreationTimestamp.UTC(), Base: v.attemptsUnknownToNewPod(h)})
+		h.chiefs = append(h.chiefs, v.newChief(h, pod, records))
 	} else if len(records) == 0 && recordsAreKnown {
 		return // the saved history has all that this pod did
 	}
@@ -185,7 +189,7 @@ func (v *Job) beganUnrecordedAttempt(pod *Pod) bool {
 	case v.startedAfterCancel(pod), !pod.Started() && !failedToStart:
 		return false
 	case pod.Running():
-		return v.Logged == nil // a list reads no logs, and assumes that it has begun
+		return v.Logged == nil || pod.OutOfReach() // its log was not read, so it is assumed to have begun
 	case pod.Ended():
 		disrupted := end != nil && end.ExitCode == plan.ExitDisrupted
 		return v.Cancellation() == nil && !disrupted

@@ -10,23 +10,34 @@ import (
 	"github.com/stintml/stint/job"
 )
 
-// With no storage, a pod knows nothing of the pods that it replaces. So each pod of
+// With no storage, a pod knows nothing of the pods that it replaces. So a lone pod of
 // rank 0 counts attempts from 1, and a job's files are lost when its pods end.
 
 func (v *Job) hasStorage() bool { return v.Record.Storage != "" }
 
-// attemptsUnknownToNewPod returns how many attempts a new pod of rank 0 will not count.
-func (v *Job) attemptsUnknownToNewPod(h *History) int {
+// newChief works out how a new pod of rank 0 counts attempts. Peers that outlived the last one tell it of theirs.
+func (v *Job) newChief(h *History, pod *Pod, records []jobdir.Record) chiefPod {
+	chief := chiefPod{Pod: pod.UID, Created: pod.CreationTimestamp.UTC()}
 	if v.hasStorage() {
-		return 0
+		return chief
 	}
-	return h.Latest
+	if len(records) > 0 && v.AnyPod(func(peer *Pod) bool { return peer.Rank > 0 && outlived(peer, pod) }) {
+		chief.Told = records[0].Attempt - 1
+	}
+	chief.Base = max(h.Latest-chief.Told, 0)
+	return chief
+}
+
+// outlived reports whether a peer ran before a pod was made, and still did then.
+func outlived(peer, pod *Pod) bool {
+	end := peer.State().Terminated
+	return peer.CreationTimestamp.Before(&pod.CreationTimestamp) && (end == nil || !end.FinishedAt.Before(&pod.CreationTimestamp))
 }
 
 // chiefOf returns the pod of rank 0 that ran an attempt. With storage it returns the zero value, since any pod can serve any attempt.
 func (v *Job) chiefOf(h *History, attempt int) (found chiefPod) {
 	for _, chief := range h.chiefs {
-		if !v.hasStorage() && chief.Base < attempt {
+		if !v.hasStorage() && chief.earlier() < attempt {
 			found = chief
 		}
 	}
@@ -69,8 +80,8 @@ func (v *Job) applyFiles(status *job.Status, h *History) {
 	warn := func(format string, args ...any) {
 		status.Warnings = append(status.Warnings, fmt.Sprintf(format, args...))
 	}
-	if v.Record.Ephemeral && len(h.chiefs) > 0 && h.chiefs[len(h.chiefs)-1].Base > 0 {
-		warn("the target has no storage, so what the job wrote before attempt %d went with an earlier pod", h.chiefs[len(h.chiefs)-1].Base+1)
+	if v.Record.Ephemeral && len(h.chiefs) > 0 && h.chiefs[len(h.chiefs)-1].earlier() > 0 {
+		warn("the target has no storage, so what the job wrote before attempt %d went with an earlier pod", h.chiefs[len(h.chiefs)-1].earlier()+1)
 	}
 	switch {
 	case !status.Unpulled:

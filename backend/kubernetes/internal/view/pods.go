@@ -27,6 +27,8 @@ type Pod struct {
 	Agent bool
 	// FinalRecord is the last record of an agent that has ended but keeps its pod running, if that was looked for.
 	FinalRecord *jobdir.Record
+	// Silence is set if the pod's node is known not to answer.
+	Silence error
 }
 
 // IsChief reports whether the pod runs the agent of rank 0, which gives each attempt its verdict.
@@ -136,12 +138,12 @@ func (v *Job) Where(test func(*Pod) bool) []*Pod {
 func (v *Job) AnyPod(test func(*Pod) bool) bool { return slices.ContainsFunc(v.Pods, test) }
 
 func (v *Job) AgentPods() []*Pod {
-	return v.Where(func(p *Pod) bool { return p.Agent && p.Running() })
+	return v.Where(func(p *Pod) bool { return p.Agent && p.Running() && !p.NodeLost() })
 }
 
 // StablePod returns a running pod with an agent that is not known to be ending.
 func (v *Job) StablePod() *Pod {
-	pods := v.Where(func(p *Pod) bool { return p.Agent && p.Running() && !p.Terminating() })
+	pods := v.Where(func(p *Pod) bool { return p.Agent && p.Running() && !p.Terminating() && !p.OutOfReach() })
 	if len(pods) == 0 || v.Record.Trials > 0 || v.Status().State.Final() {
 		return nil
 	}
@@ -187,6 +189,13 @@ func (p *Pod) inferRecord(attempt int, began bool) jobdir.Record {
 		return c.Type == corev1.DisruptionTarget && c.Status == corev1.ConditionTrue
 	})
 	switch {
+	case state.Terminated == nil && (p.NodeLost() || p.Stranded()):
+		r.Reason = job.ReasonLost
+		r.Message = p.LossMessage()
+		r.FinishedAt = p.lostAt()
+	case p.diskEviction() != "":
+		r.Reason = job.ReasonDiskFull
+		r.Message = p.diskEviction()
 	case r.ExitCode != nil && *r.ExitCode == 0:
 		r.State = job.Succeeded
 		r.Reason = ""

@@ -20,7 +20,10 @@ import (
 
 // isOver reports whether the cluster will run nothing more of the job or trial.
 func (v *Job) isOver(chiefOutcome job.State) bool {
-	idle := !v.AnyPod(func(pod *Pod) bool { return pod.Running() && !v.startedAfterCancel(pod) })
+	idle := !v.AnyPod(func(pod *Pod) bool {
+		abandoned := pod.Terminating() && pod.OutOfReach()
+		return pod.Running() && !abandoned && !v.startedAfterCancel(pod)
+	})
 	switch {
 	case v.Saved.Complete:
 		return true
@@ -28,7 +31,7 @@ func (v *Job) isOver(chiefOutcome job.State) bool {
 		return idle // its pods still save files during their grace period
 	case v.operatorDecides():
 		return v.agentsHaveEnded()
-	case v.Cancellation() != nil && idle:
+	case v.Cancellation() != nil && idle, v.OutOfDisk():
 		return true
 	}
 	return v.Progress.State.Final() || chiefOutcome != ""
@@ -41,7 +44,7 @@ func (v *Job) report(h *History, over bool, chiefOutcome job.State) lifecycle.Re
 	overrules := v.operatorDecides() && v.Cancellation() == nil
 	switch {
 	case !over && h.Latest > 0 && verdict == nil:
-		return lifecycle.Report{State: job.Running}
+		return v.reportRunning()
 	case !over:
 		return v.reportWaiting(h.Latest > 0)
 	case h.Latest == 0:
@@ -56,6 +59,12 @@ func (v *Job) report(h *History, over bool, chiefOutcome job.State) lifecycle.Re
 	}
 	// A controller sees only exit codes, which add nothing to the records. A failure with no reason leaves the outcome to them.
 	return lifecycle.Report{State: job.Failed, FinishedAt: p.Finished}
+}
+
+func (v *Job) reportRunning() lifecycle.Report {
+	report := lifecycle.Report{State: job.Running}
+	report.Reason, report.Message = v.lostNode()
+	return report
 }
 
 // reportWithoutRecords describes an ended job of which only the controller's outcome is left.
@@ -100,7 +109,7 @@ func (v *Job) reportWaiting(hasRun bool) lifecycle.Report {
 		report.State = job.Starting
 	}
 	// Until its old pods have stopped, a job is not waiting for anything else.
-	stopping := v.AnyPod(func(pod *Pod) bool { return pod.Running() && pod.Terminating() })
+	stopping := v.AnyPod(func(pod *Pod) bool { return pod.Running() && pod.Terminating() && !pod.OutOfReach() })
 	if reason, message := v.waitingFor(); reason != "" && !stopping {
 		report.Reason = reason
 		report.Message = message
@@ -122,6 +131,9 @@ func (v *Job) held() bool {
 
 // waitingFor returns the cause of a wait, as far as it can be known with no further request.
 func (v *Job) waitingFor() (job.Reason, string) {
+	if reason, message := v.lostNode(); reason != "" {
+		return reason, message
+	}
 	if v.Progress.Suspended && v.Workload != nil {
 		if cause := v.Workload.Cause(); cause != nil {
 			return cause.Reason, cause.Message
@@ -142,7 +154,7 @@ func (v *Job) waitingFor() (job.Reason, string) {
 func (v *Job) reportWithoutAgent(over bool) ([]job.Replica, lifecycle.Report) {
 	p := v.Progress
 	attempt := v.onlyAttempt()
-	report := lifecycle.Report{State: job.Running}
+	report := v.reportRunning()
 	runs := p.State == job.Running && !p.Suspended
 	started := runs || p.State.Final() || v.AnyPod((*Pod).Started)
 	switch {

@@ -33,7 +33,12 @@ type chiefPod struct {
 	Pod     types.UID `json:"pod"`
 	Created time.Time `json:"created"`
 	Base    int       `json:"base,omitempty"`
+	// Told is the number of earlier attempts that it learnt of from its peers.
+	Told int `json:"told,omitempty"`
 }
+
+// earlier returns the number of attempts that came before the pod. With storage it is 0.
+func (c chiefPod) earlier() int { return c.Base + c.Told }
 
 func (saved *SavedHistory) knowsMoreThan(other *SavedHistory) bool {
 	knowsMore := saved.Complete || len(saved.Records) > len(other.Records)
@@ -77,7 +82,7 @@ func (v *Job) HistoryToSave(status *job.Status, h *History) (saved *SavedHistory
 	for _, chief := range h.chiefs {
 		lives := v.AnyPod(func(pod *Pod) bool { return pod.UID == chief.Pod && !pod.leaving() })
 		// A pod whose attempts are saved without it would be taken for a new one, and they would be counted again.
-		hasSaved := slices.ContainsFunc(saved.Records, func(r jobdir.Record) bool { return r.Attempt > chief.Base })
+		hasSaved := slices.ContainsFunc(saved.Records, func(r jobdir.Record) bool { return r.Attempt > chief.earlier() })
 		if !lives || hasSaved || saved.Complete {
 			saved.Chiefs = append(saved.Chiefs, chief)
 		}

@@ -25,6 +25,8 @@ func (v *Job) sweepStatus() *job.Status {
 	v.applyTrialsFiles(status, trials)
 	if status.State == job.Queued || status.State == job.Starting {
 		status.Reason, status.Message = v.waitingFor()
+	} else if status.State == job.Running && len(v.LostPods()) > 0 {
+		status.Reason, status.Message = v.lostNode()
 	}
 	return status
 }
