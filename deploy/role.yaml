@@ -14,6 +14,10 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [create, get, list, watch, delete]
+  # To report the end of a pod whose node is lost, which Kubernetes would wait for.
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
   - apiGroups: [""]
     resources: [pods/log]
     verbs: [get]
@@ -50,6 +54,30 @@ rules:
   - apiGroups: [metrics.k8s.io]
     resources: [pods]
     verbs: [list]
+---
+# The keeper does the same while no stint command is running. It is a small pod of stint's, and no job gets its rights.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: stint-keeper
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: stint-keeper
+rules:
+  - {apiGroups: [""], resources: [pods, events], verbs: [list]}
+  - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
+  # It deletes its own Job when the last job that needs it has ended.
+  - {apiGroups: [batch], resources: [jobs], verbs: [get, delete]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: stint-keeper
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: stint-keeper}
+subjects:
+  - {kind: ServiceAccount, name: stint-keeper}
 ---
 # Only for the operators' kinds (--kind). Bind it as well, and keep the lines of those that the cluster has.
 apiVersion: rbac.authorization.k8s.io/v1

@@ -34,7 +34,8 @@ import (
 // startHelper starts a small pod that mounts the claim, with the image and the user of the given job.
 // While a quota has no room for one, it uses a running job's pod, or waits a little.
 func (c claim) startHelper(ctx context.Context, namespace string, like *job.Spec) (store storage.Store, stop func(), err error) {
-	if err := c.api.Get(ctx, kube.Claims.Path(namespace, c.location.Claim), nil); err != nil && !errors.Is(err, job.ErrForbidden) {
+	holder, shared, err := c.claimHolder(ctx, namespace)
+	if err != nil {
 		return nil, nil, err
 	}
 	options := c.withSiteMeta(like)
@@ -49,6 +50,14 @@ func (c claim) startHelper(ctx context.Context, namespace string, like *job.Spec
 	deadline := time.Now().Add(helperStuckTimeout)
 	err = backoff.Poll(ctx, 200*time.Millisecond, 3*time.Second, func() (bool, error) {
 		pod, queued, err := c.admitHelper(ctx, namespace, image, options, agents)
+		if err == nil && holder != nil && shared == onePod {
+			if store, stop = c.borrowPod(ctx, pod); store != nil {
+				return true, nil
+			}
+		}
+		if err == nil {
+			err = c.placeHelper(pod, holder)
+		}
 		if err == nil {
 			store, stop, err = c.runHelper(ctx, pod, queued, agents[0])
 		}

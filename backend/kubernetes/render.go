@@ -4,16 +4,15 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"strings"
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/stintml/stint/backend/kubernetes/internal/kinds"
 	"github.com/stintml/stint/backend/kubernetes/internal/kube"
-	"github.com/stintml/stint/backend/kubernetes/internal/layout"
 	"github.com/stintml/stint/backend/kubernetes/internal/render"
 	"github.com/stintml/stint/driver"
-	"github.com/stintml/stint/internal/base/parallel"
 	"github.com/stintml/stint/internal/protocol/plan"
 	"github.com/stintml/stint/job"
 )
@@ -64,6 +63,8 @@ func (c *cluster) Render(ctx context.Context, req *driver.Request) (driver.Submi
 	r.Restricted = bare.Restricted
 	r.Limits = bare.Limits
 	r.Sidecars = bare.Sidecars
+	r.LimitsDisk = bare.LimitsDisk
+	r.OneNodeClaims = bare.OneNodeClaims
 	r.Suspended = r.Spec.Hold && r.Queue == ""
 
 	body, err := k.Render(r)
@@ -123,7 +124,10 @@ func checkSpec(r *render.Job) error {
 
 // consultCluster learns what the cluster serves and what the namespace allows.
 func (c *cluster) consultCluster(ctx context.Context, k kinds.Kind, r *render.Job) error {
+	// Rendering a pod changes the plan, so each step that does so has a copy.
 	probe := *r
+	mounter := *r
+	mounter.Plan = new(*r.Plan)
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() (err error) {
 		r.Resource, err = kinds.ResourceOf(ctx, c.api, k)
@@ -132,9 +136,18 @@ func (c *cluster) consultCluster(ctx context.Context, k kinds.Kind, r *render.Jo
 		}
 		return c.consultKueue(ctx, r)
 	})
-	group.Go(func() error { return c.checkClaims(ctx, r.Namespace, r.Spec) })
+	group.Go(func() (err error) {
+		r.OneNodeClaims, err = c.checkClaims(ctx, &mounter)
+		return err
+	})
 	group.Go(func() error {
 		found, err := c.admitJob(ctx, &probe)
+		// A LimitRange's default limit may be below --disk, and a quota may demand a limit.
+		if kube.IsRejected(err) && strings.Contains(err.Error(), string(corev1.ResourceEphemeralStorage)) {
+			probe.LimitsDisk = true
+			r.LimitsDisk = true
+			found, err = c.admitJob(ctx, &probe)
+		}
 		if found.unclosed {
 			problem, fix := found.unclosedSidecars()
 			c.target.Notify(problem + "; " + fix)
@@ -168,19 +181,4 @@ func (c *cluster) consultKueue(ctx context.Context, r *render.Job) error {
 	}
 	r.Queue = queue.Name
 	return c.kueue.CheckFits(ctx, queue, r.Demand(), c.target.Name)
-}
-
-// checkClaims refuses a pvc:// URI whose claim is known not to exist, for which the pods would wait for ever.
-func (c *cluster) checkClaims(ctx context.Context, namespace string, spec *job.Spec) error {
-	uris := []string{c.storage.URI, spec.Output}
-	for _, input := range spec.Inputs {
-		uris = append(uris, input.Source)
-	}
-	return parallel.Each(ctx, uris, func(ctx context.Context, uri string) error {
-		l, _ := layout.ParseStorage(uri) // it may be of another scheme, and rendering refuses a malformed one
-		if l.Claim != "" && errors.Is(c.api.Get(ctx, kube.Claims.Path(namespace, l.Claim), nil), job.ErrNotFound) {
-			return job.Errorf(job.ErrInvalid, "%s: there is no claim %q in namespace %s; `kubectl get pvc -n %[3]s` shows those there are", uri, l.Claim, namespace)
-		}
-		return nil
-	})
 }

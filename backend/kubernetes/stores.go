@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -183,8 +182,10 @@ func (c claim) doctor(ctx context.Context) job.Check {
 		return checks.Failed("storage", err, "create the claim, or correct the target's storage")
 	case pvc.Status.Phase != corev1.ClaimBound:
 		return checks.Warned("storage", fmt.Sprintf("claim %s is %s", name, pvc.Status.Phase), "some claims bind at their first use: `stint doctor --probe` tells")
-	case !slices.Contains(pvc.Status.AccessModes, corev1.ReadWriteMany):
-		return checks.Warned("storage", "claim "+name+" serves one node at a time", "for jobs on several nodes use a ReadWriteMany claim or a bucket")
+	case sharingOf(&pvc) == onePod:
+		return checks.Warned("storage", "claim "+name+" serves one pod at a time, so jobs wait for each other and --nodes is refused", useSharedClaim)
+	case sharingOf(&pvc) == oneNode:
+		return checks.Warned("storage", "claim "+name+" serves one node at a time, so all jobs' pods share that node", "for jobs on several nodes "+useSharedClaim)
 	}
 	return checks.Passed("storage", "claim %s is bound, with %s", name, pvc.Status.Capacity.Storage())
 }

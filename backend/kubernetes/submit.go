@@ -133,6 +133,12 @@ func (s *submission) create(ctx context.Context) (*kinds.Object, error) {
 	}
 	if r != nil {
 		group.Go(func() error { return c.strategy.commit(groupCtx, r) })
+		if r.NeedsKeeper {
+			group.Go(func() error {
+				c.ensureKeeper(groupCtx, r, o.OwnerReference())
+				return nil
+			})
+		}
 		// A prune may have deleted the agent's parts before the job's object named them.
 		group.Go(func() error { return c.agents.Upload(groupCtx, s.namespace, r.Agents, r.Options.Labels) })
 		if priority := r.Spec.Priority; priority != nil && *priority != 0 && r.Queue != "" && r.PriorityClass == "" {

@@ -1,10 +1,11 @@
 #!/bin/bash
-# The Kubernetes suite: a real API server, kubelet, containerd, Kueue and S3 server. Arguments go to `go test`.
+# The Kubernetes suite: a real API server, two nodes, Kueue and S3 server. Arguments go to `go test`.
 set -euo pipefail
 # shellcheck source=test/testbed/k8s.sh
 . "$(dirname "$0")/../testbed/k8s.sh"
 
 need_cluster kueue
+need_second_node
 need_apt prometheus
 need_conda pytorch pytorch-cpu scikit-learn
 need_conda openmpi openmpi mpi4py numpy
@@ -14,4 +15,4 @@ need_bucket
 
 short=()
 [ "${CI:-}" != true ] || short=(-short)
-cluster_test -timeout 30m -parallel 6 "${short[@]}" "$@" ./test/kubernetes/
+cluster_test -timeout 30m -parallel 8 "${short[@]}" "$@" ./test/kubernetes/

@@ -19,6 +19,7 @@ import (
 	"github.com/stintml/stint/internal/agent"
 	"github.com/stintml/stint/internal/agent/batchscript"
 	"github.com/stintml/stint/internal/agent/framework"
+	"github.com/stintml/stint/internal/agent/keeper"
 	"github.com/stintml/stint/internal/agent/slurmbatch"
 	"github.com/stintml/stint/internal/process/proc"
 	"github.com/stintml/stint/internal/protocol/plan"
@@ -42,6 +43,7 @@ const usage = `stint-agent runs inside every stint job. It is started by stint, 
   dial PORT                         join standard input and output to a port of this machine
   serve ROOT                        serve a folder over standard input and output
   prepare --plan FILE               build the job's environment before the job is queued
+  keep JOB                          get the pods on a lost Kubernetes node replaced
   slurm-batch --plan FILE -- SRUN...
                                     be the batch step of a job on Slurm
   version                           print the protocol's version
@@ -66,6 +68,7 @@ var commands = map[string]command{
 	"dial":        dialCommand,
 	"serve":       serveCommand,
 	"prepare":     prepareCommand,
+	"keep":        keepCommand,
 	"slurm-batch": slurmBatchCommand,
 	"version":     printing(plan.Protocol + "\n"),
 	"help":        printing(usage),
@@ -188,6 +191,14 @@ func prepareCommand(ctx context.Context, args []string) (int, error) {
 	ctx, stop := signal.NotifyContext(ctx, syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP, syscall.SIGPIPE)
 	defer stop()
 	return 0, agent.BuildAhead(ctx, *planFile, os.Stdout)
+}
+
+func keepCommand(ctx context.Context, args []string) (int, error) {
+	var flags flag.FlagSet
+	if err := parse(&flags, args, 1); err != nil {
+		return 0, err
+	}
+	return 0, keeper.Run(ctx, flags.Arg(0), os.Stderr)
 }
 
 func slurmBatchCommand(ctx context.Context, args []string) (int, error) {

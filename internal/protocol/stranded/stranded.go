@@ -14,6 +14,8 @@ import (
 const (
 	// Label is on the pods of a job that runs again after it has lost a node.
 	Label = "stintml.github.io/repeatable"
+	// AnnotationCancelled is on a Job that was cancelled, and that may stay suspended for ever.
+	AnnotationCancelled = "stintml.github.io/cancelled"
 	// Reason is in the status of a pod that stint has reported as ended.
 	Reason = "NodeLost"
 	// PatchType is the content type of [Patch].

@@ -14,6 +14,12 @@ import (
 // returns the volume's folder on the node. On the testbed's cluster that is a folder of this machine.
 func (n *Namespace) Claim(tb testing.TB, name string) (dir string) {
 	tb.Helper()
+	return n.ClaimFor(tb, name, "ReadWriteMany")
+}
+
+// ClaimFor is [Namespace.Claim] with another access mode.
+func (n *Namespace) ClaimFor(tb testing.TB, name, mode string) (dir string) {
+	tb.Helper()
 	volume := n.Name + "-" + name
 	dir = n.volumes() + "-" + name
 	if os.Getenv("STINT_TEST_NODE_DIR") != "" {
@@ -31,7 +37,7 @@ kind: PersistentVolume
 metadata: {name: %[1]s}
 spec:
   capacity: {storage: 10Gi}
-  accessModes: [ReadWriteMany]
+  accessModes: [%[4]s]
   hostPath: {path: %[2]q, type: DirectoryOrCreate}
 ---
 apiVersion: v1
@@ -40,8 +46,8 @@ metadata: {name: %[3]s}
 spec:
   volumeName: %[1]s
   storageClassName: ""
-  accessModes: [ReadWriteMany]
-  resources: {requests: {storage: 10Gi}}`, volume, dir, name))
+  accessModes: [%[4]s]
+  resources: {requests: {storage: 10Gi}}`, volume, dir, name, mode))
 	n.Kubectl(tb, "wait", "--for=jsonpath={.status.phase}=Bound", "--timeout", harness.Patience.String(), "pvc/"+name)
 	return dir
 }

@@ -67,7 +67,14 @@ func ofImage(image string, waiting *corev1.ContainerStateWaiting) *job.Cause {
 
 // TooLargeFor names what a pod needs more of than any of the nodes has when it is empty.
 func TooLargeFor(nodes []*corev1.Node, pod *corev1.PodSpec) string {
-	need := pod.Containers[0].Resources.Requests
+	if asked, most := Shortfall(nodes, pod.Containers[0].Resources.Requests); asked != "" {
+		return fmt.Sprintf("each pod needs %s, and the largest node has %s", asked, most)
+	}
+	return ""
+}
+
+// Shortfall returns an amount that is needed and that none of the nodes has, and the most that one has.
+func Shortfall(nodes []*corev1.Node, need corev1.ResourceList) (needed, largest string) {
 	for _, name := range slices.Sorted(maps.Keys(need)) {
 		most := 0.0
 		asked := need[name]
@@ -76,10 +83,10 @@ func TooLargeFor(nodes []*corev1.Node, pod *corev1.PodSpec) string {
 			most = max(most, has.AsApproximateFloat64())
 		}
 		if len(nodes) > 0 && asked.AsApproximateFloat64() > most {
-			return fmt.Sprintf("each pod needs %s, and the largest node has %s", Amount(name, asked.AsApproximateFloat64()), Amount(name, most))
+			return Amount(name, asked.AsApproximateFloat64()), Amount(name, most)
 		}
 	}
-	return ""
+	return "", ""
 }
 
 // Amount formats a quantity of a resource, as in "2 GPUs".

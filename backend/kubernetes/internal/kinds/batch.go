@@ -79,6 +79,7 @@ func (batchJob) Render(r *render.Job) (any, error) {
 // disrupted or whose agent was killed, and it never deletes one because another failed.
 func indexedJob(r *render.Job, pod corev1.PodTemplateSpec, count int) *batchv1.Job {
 	r.ReplacesPods(0)
+	r.RepeatAfterLoss(&pod)
 	onCodes := func(action batchv1.PodFailurePolicyAction, operator batchv1.PodFailurePolicyOnExitCodesOperator, codes ...int32) batchv1.PodFailurePolicyRule {
 		return batchv1.PodFailurePolicyRule{Action: action, OnExitCodes: &batchv1.PodFailurePolicyOnExitCodesRequirement{
 			ContainerName: new(layout.MainContainer), Operator: operator, Values: codes,

@@ -14,6 +14,7 @@ import (
 	"github.com/stintml/stint/backend/kubernetes/internal/kube"
 	"github.com/stintml/stint/internal/base/naming"
 	"github.com/stintml/stint/internal/protocol/marker"
+	"github.com/stintml/stint/internal/protocol/stranded"
 	"github.com/stintml/stint/job"
 )
 
@@ -30,16 +31,17 @@ const (
 	LabelSubmission = marker.SubmissionLabel
 	// LabelLeader marks the pod of rank 0, where the operator gives it no address.
 	LabelLeader = Domain + "leader"
-	// LabelPart marks objects that no job owns. Its value is one of the three below.
+	// LabelPart marks objects that no job owns. Its value is one of those below.
 	LabelPart   = Domain + "part"
 	PartReceipt = "receipt"
 	PartAgent   = "agent"
 	PartHelper  = "helper"
+	PartKeeper  = "keeper"
 
 	// On a job's object.
 	AnnotationJob          = Domain + "job"
 	AnnotationSavedHistory = Domain + "ledger"
-	AnnotationCancelled    = Domain + "cancelled"
+	AnnotationCancelled    = stranded.AnnotationCancelled
 	AnnotationHeld         = Domain + "held"
 	AnnotationErased       = Domain + "erased"
 	AnnotationPulled       = Domain + "pulled"
@@ -61,6 +63,9 @@ const (
 	// there holds it from the moment it is created, and needs no permission on Workloads.
 	HoldQueue = "held-by-stint"
 )
+
+// ClaimLabel returns the label of the pods that mount a ReadWriteOnce claim.
+func ClaimLabel(claim string) string { return "claim." + Domain + naming.Label(claim, 63) }
 
 // maxObjectName leaves room for the suffixes that operators add to make a host name.
 const maxObjectName = 36

@@ -98,3 +98,13 @@ func (b bounds) fit(a Amount) Amount {
 	}
 	return a
 }
+
+// DefaultLimit returns the limit, in the resource's own unit, that a container gets if it sets none.
+func (r Ranges) DefaultLimit(name corev1.ResourceName) (limit int64, has bool) {
+	for _, item := range r.items(false) {
+		if amount, ok := item.Default[name]; ok {
+			return amount.Value(), true
+		}
+	}
+	return 0, false
+}

@@ -50,6 +50,12 @@ type Job struct {
 	Limits   limitrange.Ranges
 	Sidecars Sidecars
 	Agents   []*agentparts.Agent
+	// LimitsDisk says that the namespace refuses a request for disk space that has no limit of its own.
+	LimitsDisk bool
+	// OneNodeClaims are the job's ReadWriteOnce claims.
+	OneNodeClaims []string
+	// NeedsKeeper says that the job gets a [Job.Keeper].
+	NeedsKeeper bool
 	// codeSecrets names the Secrets that carry the code.
 	codeSecrets []string
 	// InlineSize is how many bytes those Secrets hold.

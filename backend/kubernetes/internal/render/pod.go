@@ -86,6 +86,8 @@ func (r *Job) PodTemplate(role job.Role, opts PodOptions) (corev1.PodTemplateSpe
 		return pod, err
 	}
 	chooseUser(spec, r.target, r.Options, r.Restricted)
+	r.placeWithClaims(&pod)
+	pod.Annotations = merge.Maps(staysPut, pod.Annotations)
 	pod, err := patchPod(pod, r.Options.PodPatch)
 	if err != nil {
 		return pod, err
@@ -140,6 +142,9 @@ func (r *Job) requirements(size job.Resources) corev1.ResourceRequirements {
 	bytes(need.Requests, corev1.ResourceMemory, size.Memory)
 	bytes(need.Limits, corev1.ResourceMemory, cmp.Or(r.Options.MemoryLimit, size.Memory))
 	bytes(need.Requests, corev1.ResourceEphemeralStorage, size.Disk)
+	if r.LimitsDisk {
+		bytes(need.Limits, corev1.ResourceEphemeralStorage, size.Disk)
+	}
 	for name, n := range r.Options.Devices {
 		devices(name, n)
 	}

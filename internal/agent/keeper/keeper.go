@@ -1,0 +1,148 @@
+// Package keeper gets the pods on a lost Kubernetes node replaced while no stint command is running.
+// Package stranded says why they need that.
+//
+// The keeper is a Job of its own, so that the jobs' code does not get its rights. The jobs that need it are its
+// owners. It has no pod failure policy, so Kubernetes replaces it if its own node is lost.
+package keeper
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/stintml/stint/internal/agent/podapi"
+	"github.com/stintml/stint/internal/base/backoff"
+	"github.com/stintml/stint/internal/protocol/stranded"
+)
+
+const (
+	interval = 5 * time.Second
+	// refusalAge is how long a quota's refusal of a pod counts. A Job's controller tries again every minute.
+	refusalAge = 2 * time.Minute
+)
+
+type metadata struct {
+	Name, UID, ResourceVersion string
+	DeletionTimestamp          *time.Time
+	Annotations                map[string]string
+	OwnerReferences            []struct{ Name, UID string }
+}
+
+type batchJob struct {
+	Metadata metadata
+	Spec     struct{ Parallelism int }
+	Status   struct {
+		Active     int
+		Conditions []stranded.Condition
+	}
+}
+
+// Run is the keeper whose Job has that name. It returns when it has deleted that Job, which it does once no owner needs it.
+func Run(ctx context.Context, name string, log io.Writer) error {
+	for {
+		left, err := leaveIfUnneeded(ctx, name)
+		if left {
+			return nil
+		}
+		if err := errors.Join(err, releasePods(ctx, log)); err != nil {
+			fmt.Fprintln(log, err)
+		}
+		if err := backoff.Sleep(ctx, interval); err != nil {
+			return err
+		}
+	}
+}
+
+// releasePods reports the end of the stranded pods of all jobs that run again after a loss.
+func releasePods(ctx context.Context, log io.Writer) error {
+	// A small page keeps the keeper within its memory.
+	query := url.Values{"labelSelector": {stranded.Label}, "fieldSelector": {"status.phase!=Failed,status.phase!=Succeeded"}, "limit": {"200"}}
+	var failures error
+	for {
+		var page struct {
+			Metadata struct{ Continue string }
+			Items    []struct {
+				Metadata metadata
+				Spec     struct{ NodeName string }
+				Status   stranded.Status
+			}
+		}
+		if err := podapi.Do(ctx, podapi.Request{Path: "pods", Query: query}, &page); err != nil {
+			return err
+		}
+		for _, pod := range page.Items {
+			if !pod.Status.Stranded(pod.Metadata.DeletionTimestamp, time.Now()) {
+				continue
+			}
+			fmt.Fprintln(log, stranded.Message(pod.Metadata.Name, pod.Spec.NodeName))
+			failures = errors.Join(failures, podapi.Do(ctx, podapi.Request{
+				Method: http.MethodPatch, Path: "pods/" + pod.Metadata.Name + "/status", ContentType: stranded.PatchType,
+				Body: stranded.Patch(pod.Metadata.UID, pod.Metadata.Name, pod.Spec.NodeName, true),
+			}, nil))
+		}
+		if page.Metadata.Continue == "" {
+			return failures
+		}
+		query.Set("continue", page.Metadata.Continue)
+	}
+}
+
+func jobRequest(name string) podapi.Request {
+	return podapi.Request{API: "apis/batch/v1", Path: "jobs/" + name}
+}
+
+func leaveIfUnneeded(ctx context.Context, name string) (left bool, err error) {
+	var own batchJob
+	if err := podapi.Do(ctx, jobRequest(name), &own); err != nil {
+		return false, err
+	}
+	for _, ref := range own.Metadata.OwnerReferences {
+		if needed, err := needsKeeper(ctx, ref.Name, ref.UID); needed || err != nil {
+			return false, err
+		}
+	}
+	// A submit that has added an owner since has changed the version.
+	request := jobRequest(name)
+	request.Method = http.MethodDelete
+	request.Body = map[string]any{"propagationPolicy": "Background", "preconditions": map[string]string{"resourceVersion": own.Metadata.ResourceVersion}}
+	err = podapi.Do(ctx, request, nil)
+	return err == nil, err
+}
+
+func needsKeeper(ctx context.Context, name, uid string) (bool, error) {
+	var owner batchJob
+	if err := podapi.Do(ctx, jobRequest(name), &owner); podapi.HasStatus(err, http.StatusNotFound) {
+		return false, nil
+	} else if err != nil {
+		return false, err
+	}
+	ended := slices.ContainsFunc(owner.Status.Conditions, func(c stranded.Condition) bool {
+		return c.Status == "True" && (c.Type == "Complete" || c.Type == "Failed")
+	})
+	if ended || owner.Metadata.UID != uid || owner.Metadata.Annotations[stranded.AnnotationCancelled] != "" {
+		return false, nil
+	}
+	if owner.Status.Active >= owner.Spec.Parallelism {
+		return true, nil
+	}
+	// The keeper may be what fills the quota, and it must not keep a job from starting.
+	var events struct {
+		Items []struct {
+			Message       string
+			LastTimestamp time.Time
+		}
+	}
+	err := podapi.Do(ctx, podapi.Request{Path: "events", Query: url.Values{"fieldSelector": {"reason=FailedCreate,involvedObject.uid=" + uid}}}, &events)
+	for _, event := range events.Items {
+		if strings.Contains(event.Message, "exceeded quota") && time.Since(event.LastTimestamp) < refusalAge {
+			return false, nil
+		}
+	}
+	return true, err
+}
