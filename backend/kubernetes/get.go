@@ -123,8 +123,9 @@ func (c *cluster) reconcile(ctx context.Context, v *view.Job) (*job.Status, erro
 		if text != "" {
 			annotations[layout.AnnotationSavedHistory] = text
 		}
-		if status.State.Final() && h.Inferred && v.Replicas() > 1 {
+		if status.State.Final() && h.Inferred && (v.Replicas() > 1 || len(v.LostPods()) > 0) {
 			// If rank 0 dies, the other pods exit as if preempted and Kubernetes restarts them, so stop them here.
+			// So does a pod whose node comes back.
 			if err := kube.Optional(c.markStopped(ctx, v)); err != nil {
 				return nil, err
 			}

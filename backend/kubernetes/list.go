@@ -71,6 +71,12 @@ func (c *cluster) List(ctx context.Context, filter job.Filter) ([]job.Status, er
 			return job.Status{}, err
 		}
 		status := v.Status()
+		if status.Reason == job.ReasonNodeLost {
+			c.notifyOnce(status.ID + ": " + status.Message) // a list shows no reasons
+		}
+		if v.Record != nil {
+			c.releaseLostPods(ctx, v, status)
+		}
 		return *status, c.eraseSecrets(ctx, v, status, kube.Fields{})
 	})
 	return append(live, deleted...), err

@@ -47,7 +47,7 @@ func (c *cluster) releaseLostPods(ctx context.Context, v *view.Job, status *job.
 		if !pod.Stranded() && !unwanted {
 			continue
 		}
-		replace := !status.State.Final() && (pod.Repeatable() || !pod.Started())
+		replace := !status.State.Final() && (v.Repeats(pod) || !pod.Started())
 		if err := kube.Optional(c.api.ReportEnded(ctx, pod.Pod, replace)); err != nil && ctx.Err() == nil {
 			c.notifyOnce(fmt.Sprintf("pod %s cannot be marked as ended: %v", pod.Name, err))
 		}
@@ -72,7 +72,7 @@ func lostNodeCause(v *view.Job, pod *view.Pod) job.Cause {
 	case pod.Stranded():
 		cause.Message += ", and its controller waits until the pod is reported as ended"
 		cause.Fix = fmt.Sprintf("`stint get %s` reports that, if you have the rights in stint's deploy/role.yaml; or an administrator can run `kubectl delete node %s`", v.ID(), pod.Spec.NodeName)
-	case pod.Repeatable():
+	case v.Repeats(pod):
 		cause.Fix = "wait: " + eviction + ", and the job then runs again on another node"
 	case v.Record == nil:
 		cause.Fix = "wait: " + eviction

@@ -63,7 +63,8 @@ func TestAJobThatOutgrowsItsDiskFailsOnce(t *testing.T) {
 	// No stint command is needed to end it.
 	u.ns.AwaitCount(t, 1, "events", "--field-selector=reason=FailedIndexes,involvedObject.name=one")
 	for _, id := range []string{"one", "pair"} {
-		u.Try("wait", id).Prints("DiskFull", "ephemeral local storage usage exceeds the total limit of containers 30Mi", "--disk")
+		u.Try("wait", id).Prints("DiskFull", "ephemeral local storage usage exceeds the total limit of containers 30Mi")
+		u.Says("why "+id, "--disk")
 		u.WantAttempts(id, "DiskFull")
 	}
 	u.WantState("roomy", job.Running, "")

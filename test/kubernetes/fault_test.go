@@ -32,7 +32,7 @@ func testAJobLeavesAFaultyNodeWithNoClient(t *testing.T) {
 	attempts := u.Get("moved").Attempts
 	u.Equal(attempts[0].Fault, &job.Fault{Node: cluster.FirstNode, Source: job.FaultInLog, Evidence: "uncorrectable ECC error"})
 	u.Equal(attempts[1].Replicas[0].Node, cluster.SecondNode)
-	u.Equal(u.Stint("logs", "moved"), "step 7\n")
+	u.Equal(u.Stint("logs", "moved", "--attempt", "2"), "step 7\n")
 	ns.AwaitCount(t, 0, "pods", markers)
 }
 

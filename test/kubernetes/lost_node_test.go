@@ -109,8 +109,8 @@ until test $STINT_ATTEMPT = 2 -a $n = 10; do echo $STINT_ATTEMPT >>ticks; n=$((n
 	// Kubernetes has not noticed yet, or only just.
 	watched.Contains(watched.Stint("get", "pair"), "running", lost)
 	watched.Try("logs", "pair").Exits(0).Prints("[worker-0] attempt 1", "[worker-1] attempt 1", lost)
-	watched.Says("ls", "NodeLost")
-	watched.Contains(watched.Stint("why", "once"), lost, "is lost")
+	watched.Await("ls to name the node", func() bool { return strings.Contains(watched.Try("ls").Exits(0).Stderr, "pair: "+lost) })
+	watched.Contains(watched.Stint("why", "pair"), lost, "is lost", "--retries")
 	watched.Says("doctor", "lost touch with "+cluster.SecondNode)
 	watched.Stint("cancel", "pair")
 	watched.Stint("rm", "--force", "pair")

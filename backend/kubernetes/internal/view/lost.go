@@ -18,8 +18,18 @@ import (
 // OutOfReach reports whether the pod's node is lost, or did not answer just now.
 func (p *Pod) OutOfReach() bool { return p.Silence != nil || p.NodeLost() || p.Stranded() }
 
-// Repeatable reports whether the pod's job runs again after it has lost a node.
-func (p *Pod) Repeatable() bool { return p.Labels[stranded.Label] != "" }
+// Repeats reports whether the job runs again after it has lost a pod's node. The pods of earlier releases have no label for that.
+func (v *Job) Repeats(pod *Pod) bool {
+	hasRetries := v.Batch != nil && *cmp.Or(v.Batch.Spec.BackoffLimitPerIndex, new(int32)) > 0
+	return hasRetries || pod.Labels[stranded.Label] != ""
+}
+
+// lostForGood reports whether rank 0 was evicted from a lost node, and may not run again.
+func (v *Job) lostForGood() bool {
+	return v.Batch != nil && v.AnyPod(func(p *Pod) bool {
+		return p.IsChief() && p.Started() && p.Stranded() && !p.Gone && !v.Repeats(p)
+	})
+}
 
 // lostAt returns when the cluster lost touch with the pod's node.
 func (p *Pod) lostAt() *time.Time {

@@ -31,7 +31,7 @@ func (v *Job) isOver(chiefOutcome job.State) bool {
 		return idle // its pods still save files during their grace period
 	case v.operatorDecides():
 		return v.agentsHaveEnded()
-	case v.Cancellation() != nil && idle, v.OutOfDisk():
+	case v.Cancellation() != nil && idle, v.OutOfDisk(), v.lostForGood():
 		return true
 	}
 	return v.Progress.State.Final() || chiefOutcome != ""
