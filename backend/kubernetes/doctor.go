@@ -40,7 +40,7 @@ func (c *cluster) Doctor(ctx context.Context) ([]job.Check, error) {
 	}
 	c.clearAbandoned(ctx)
 	type test = func(context.Context) job.Check
-	rest, err := parallel.Map(ctx, []test{c.checkRights, c.checkAgents, c.checkPods, c.checkLimits, c.checkQueues, c.strategy.doctor, c.checkHelper, c.checkOperators, c.checkGPUs},
+	rest, err := parallel.Map(ctx, []test{c.checkRights, c.checkAgents, c.checkPods, c.checkLimits, c.checkQueues, c.strategy.doctor, c.checkHelper, c.checkDisk, c.checkRecovery, c.checkOperators, c.checkGPUs},
 		func(ctx context.Context, run test) (job.Check, error) { return run(ctx), nil })
 	return append(first, slices.DeleteFunc(rest, func(check job.Check) bool { return check.Name == "" })...), err
 }

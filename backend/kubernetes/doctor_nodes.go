@@ -48,18 +48,18 @@ func (c *cluster) checkRecovery(ctx context.Context) job.Check {
 	return checks.Passed(name, "a job with --retries moves off a lost node by itself")
 }
 
-// checkDisk finds a limit on what a pod may write to its node's disk.
+// checkDisk finds a limit on what a pod may write to its node's disk. With none it has nothing to say.
 func (c *cluster) checkDisk(ctx context.Context) job.Check {
 	const name = "disk"
 	ranges, err := c.api.LimitRanges(ctx, c.api.Namespace())
 	if kube.IsAbsentOrForbidden(err) {
-		return checks.Passed(name, "not checked, since you may not list LimitRanges")
+		return job.Check{}
 	} else if err != nil {
 		return checks.Failed(name, err, "")
 	}
 	limit, limited := limitrange.Ranges(ranges).DefaultLimit(corev1.ResourceEphemeralStorage)
 	if !limited || c.target.Defaults.Resources.Disk > job.Bytes(limit) {
-		return checks.Passed(name, "no LimitRange holds a job to less disk space than it asks for")
+		return job.Check{}
 	}
 	return checks.Warned(name, fmt.Sprintf("a job that writes more than %sB to its node's disk is evicted and fails, under the namespace's LimitRange", job.Bytes(limit)),
 		"pass --disk, or set it in the target's defaults")
