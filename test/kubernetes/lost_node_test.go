@@ -58,7 +58,8 @@ func (u *user) place(id string, ranks, remote int) {
 
 // One cut serves all the cases, because Kubernetes and the agents each take a minute to notice it.
 func testALostNode(t *testing.T) {
-	withClaim := userIn(t, cluster.Restricted(t), onClaim)
+	labelled := fmt.Sprintf("defaults: {image: %q, kubernetes: {labels: {team: vision}}}", cluster.Image("busybox"))
+	withClaim := userIn(t, cluster.Governed(t), onClaim, "queue: team", labelled)
 	volume := withClaim.ns.Claim(t, "scratch")
 	bucketSpace := cluster.Restricted(t)
 	withBucket := userIn(t, bucketSpace, bucketSpace.Bucket(t)...)
