@@ -54,9 +54,12 @@ func (c *cluster) ensureKeeper(ctx context.Context, r *render.Job, owner metav1.
 		keeper.OwnerReferences = []metav1.OwnerReference{owner}
 		// A keeper may be leaving, or another submit may be creating it.
 		err = backoff.Retry(ctx, kube.MaxTries, 75*time.Millisecond, func() (bool, error) {
-			err := c.patchKeeper(ctx, keeper, kube.Fields{"metadata": kube.Fields{"ownerReferences": keeper.OwnerReferences}})
+			err := c.api.Do(ctx, kube.Request{
+				Method: http.MethodPatch, Path: kube.Jobs.Path(r.Namespace, keeper.Name), ContentType: string(types.StrategicMergePatchType),
+				Body: kube.Fields{"metadata": kube.Fields{"ownerReferences": keeper.OwnerReferences}},
+			}, nil)
 			if errors.Is(err, job.ErrNotFound) {
-				err = c.createKeeper(ctx, keeper.DeepCopy())
+				err = c.createKeeper(ctx, keeper.DeepCopy(), r.Queue)
 			}
 			return errors.Is(err, job.ErrExists), err
 		})
@@ -69,7 +72,7 @@ func (c *cluster) ensureKeeper(ctx context.Context, r *render.Job, owner metav1.
 	}
 }
 
-func (c *cluster) createKeeper(ctx context.Context, keeper *batchv1.Job) error {
+func (c *cluster) createKeeper(ctx context.Context, keeper *batchv1.Job, queue string) error {
 	spec := &keeper.Spec.Template.Spec
 	pod := corev1.Pod{ObjectMeta: keeper.Spec.Template.ObjectMeta, Spec: *spec}
 	pod.Name = keeper.Name
@@ -87,7 +90,15 @@ func (c *cluster) createKeeper(ctx context.Context, keeper *batchv1.Job) error {
 		// The account of a keeper that has just left may still be there, so the name is new.
 		spec.ServiceAccountName = keeper.Name + "-" + naming.NewID()[:5]
 	}
-	if err := c.createUnqueued(ctx, keeper); err != nil || shared {
+	// Where Kueue queues every Job, the job's own queue is a better place than the default one, which may be full.
+	var tried batchv1.Job
+	if err := c.api.DryRun(ctx, kube.Jobs.Path(keeper.Namespace), keeper, &tried); err != nil {
+		return err
+	}
+	if *cmp.Or(tried.Spec.Suspend, new(bool)) && queue != "" {
+		keeper.Labels[kueue.LabelQueue] = queue
+	}
+	if err := c.api.Create(ctx, kube.Jobs.Path(keeper.Namespace), keeper, keeper); err != nil || shared {
 		return err
 	}
 	owner := metav1.OwnerReference{APIVersion: kube.Jobs.APIVersion(), Kind: kube.Jobs.Kind, Name: keeper.Name, UID: keeper.UID}
@@ -98,40 +109,6 @@ func (c *cluster) createKeeper(ctx context.Context, keeper *batchv1.Job) error {
 		}
 	}
 	return nil
-}
-
-// createUnqueued keeps the keeper out of Kueue's default queue, where it could wait behind its job, or hold quota that
-// the job needs. Kueue does not queue a Job that another Job controls, so its owner does that for a moment.
-func (c *cluster) createUnqueued(ctx context.Context, keeper *batchv1.Job) error {
-	jobs := kube.Jobs.Path(keeper.Namespace)
-	var admitted batchv1.Job
-	if err := c.api.DryRun(ctx, jobs, keeper, &admitted); err != nil {
-		return err
-	}
-	if admitted.Labels[kueue.LabelQueue] == "" {
-		return c.api.Create(ctx, jobs, keeper, keeper)
-	}
-	keeper.OwnerReferences[0].Controller = new(true)
-	keeper.Spec.Suspend = new(true)
-	err := backoff.Retry(ctx, kube.MaxTries, 75*time.Millisecond, func() (bool, error) {
-		err := c.api.Create(ctx, jobs, keeper, keeper)
-		// Kueue's cache may not have the owner yet.
-		return err != nil && strings.Contains(err.Error(), "owner not found"), err
-	})
-	if err != nil {
-		return err
-	}
-	return c.patchKeeper(ctx, keeper, kube.Fields{
-		"metadata": kube.Fields{"ownerReferences": []kube.Fields{{"uid": keeper.OwnerReferences[0].UID, "controller": nil}}},
-		"spec":     kube.Fields{"suspend": false},
-	})
-}
-
-// patchKeeper merges the patch's owners into the keeper's, where a plain patch would replace them.
-func (c *cluster) patchKeeper(ctx context.Context, keeper *batchv1.Job, patch kube.Fields) error {
-	return c.api.Do(ctx, kube.Request{
-		Method: http.MethodPatch, Path: kube.Jobs.Path(keeper.Namespace, keeper.Name), ContentType: string(types.StrategicMergePatchType), Body: patch,
-	}, nil)
 }
 
 // hasKeeperAccount reports whether the namespace has the keeper's service account. If not, it

@@ -24,9 +24,9 @@ func TestTheSecondNode(t *testing.T) {
 	if os.Getenv("STINT_TEST_CLUSTER") == "" {
 		t.Skip("this needs the testbed's own cluster")
 	}
-	t.Run("IsLost", testALostNode)
 	t.Run("TakesAJobFromAFaultyNode", testAJobLeavesAFaultyNodeWithNoClient)
 	t.Run("HasAReadWriteOnceClaim", testPodsGoToTheNodeThatHasTheClaim)
+	t.Run("IsLost", testALostNode)
 }
 
 const (
@@ -145,4 +145,14 @@ until test $STINT_ATTEMPT = 2 -a $n = 10; do echo $STINT_ATTEMPT >>ticks; n=$((n
 	watched.Check(err)
 	watched.Equal(len(leftOver), 0)
 	watched.WantState("once", job.Failed, job.ReasonLost)
+}
+
+func TestTheKeeperMakesWayForAJobThatNeedsItsQuota(t *testing.T) {
+	harness.Slow(t)
+	u := newUser(t)
+	u.ns.Apply(t, `{apiVersion: v1, kind: ResourceQuota, metadata: {name: one}, spec: {hard: {pods: 1}}}`)
+	u.submit("--id", "tight", "--hold", "--retries", "1", "--", "true")
+	u.ns.AwaitCount(t, 1, "pods", "--selector=stintml.github.io/part=keeper")
+	u.Stint("release", "tight")
+	u.Stint("wait", "tight")
 }

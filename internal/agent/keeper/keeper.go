@@ -12,6 +12,7 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -36,8 +37,11 @@ type metadata struct {
 
 type batchJob struct {
 	Metadata metadata
-	Spec     struct{ Parallelism int }
-	Status   struct {
+	Spec     struct {
+		Parallelism int
+		Suspend     bool
+	}
+	Status struct {
 		Active     int
 		Conditions []stranded.Condition
 	}
@@ -131,18 +135,33 @@ func needsKeeper(ctx context.Context, name, uid string) (bool, error) {
 	if owner.Status.Active >= owner.Spec.Parallelism {
 		return true, nil
 	}
-	// The keeper may be what fills the quota, and it must not keep a job from starting.
+	crowded, err := isCrowdedOut(ctx, &owner)
+	return !crowded, err
+}
+
+// smallShortfall matches Kueue's message for a job that lacks about as much quota as the keeper holds.
+var smallShortfall = regexp.MustCompile(`, \d{1,3}(m|Mi) more needed|quota for pods in flavor \S+, 1 more needed`)
+
+// isCrowdedOut reports whether a job waits for quota that the keeper may be holding. The keeper must not keep it from starting.
+func isCrowdedOut(ctx context.Context, owner *batchJob) (bool, error) {
+	selector := "reason=FailedCreate,involvedObject.uid=" + owner.Metadata.UID
+	if owner.Spec.Suspend {
+		selector = "reason=Pending,involvedObject.kind=Workload"
+	}
 	var events struct {
 		Items []struct {
-			Message       string
-			LastTimestamp time.Time
+			Message        string
+			LastTimestamp  time.Time
+			InvolvedObject struct{ Name string }
 		}
 	}
-	err := podapi.Do(ctx, podapi.Request{Path: "events", Query: url.Values{"fieldSelector": {"reason=FailedCreate,involvedObject.uid=" + uid}}}, &events)
+	err := podapi.Do(ctx, podapi.Request{Path: "events", Query: url.Values{"fieldSelector": {selector}}}, &events)
 	for _, event := range events.Items {
-		if strings.Contains(event.Message, "exceeded quota") && time.Since(event.LastTimestamp) < refusalAge {
-			return false, nil
+		refused := strings.Contains(event.Message, "exceeded quota") && time.Since(event.LastTimestamp) < refusalAge
+		queued := strings.HasPrefix(event.InvolvedObject.Name, "job-"+owner.Metadata.Name+"-") && smallShortfall.MatchString(event.Message)
+		if refused || queued {
+			return true, nil
 		}
 	}
-	return true, err
+	return false, err
 }
