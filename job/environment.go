@@ -10,7 +10,7 @@ type Environment struct {
 
 	// GPUs has the model of each GPU that the replica held.
 	GPUs []string `json:"gpus,omitempty"`
-	// Driver is the version of NVIDIA's driver, and CUDA is the newest version of CUDA that the driver supports.
+	// Driver is the version of the GPUs' driver, and CUDA is the newest version of CUDA that the driver supports.
 	Driver string `json:"driver,omitempty"`
 	CUDA   string `json:"cuda,omitempty"`
 

@@ -86,13 +86,18 @@ func (d *localDriver) scale(ctx context.Context, id string, workers int) error {
 	if err != nil {
 		return err
 	}
-	q, err := d.readQueue(ctx, j.GPUs > 0)
+	q, err := d.readQueue(ctx)
 	if err != nil {
 		return err
 	}
+	if j.GPUs > 0 {
+		q.lookAtGPUs(ctx)
+	}
 	// Try the change without storing it, and wait for any worker whose rank is needed again.
 	err = backoff.Poll(ctx, watchWindow, watchWindow, func() (bool, error) {
-		err := d.withJob(ctx, id, readOnly, func(tx *jobdb.Tx, j *jobdb.JobRecord) error { return resize(tx, j, workers, q.Foreign) })
+		err := d.withJob(ctx, id, readOnly, func(tx *jobdb.Tx, j *jobdb.JobRecord) error {
+			return resize(tx, j, workers, q.Foreign|q.Machine.Faulty())
+		})
 		return err == nil, ignore.Errors(err, errStillLeaving)
 	})
 	if err != nil {
@@ -107,7 +112,7 @@ func (d *localDriver) scale(ctx context.Context, id string, workers int) error {
 		return err
 	}
 	return d.withJob(ctx, id, writeAndWake, func(tx *jobdb.Tx, j *jobdb.JobRecord) error {
-		if err := resize(tx, j, workers, q.Foreign); err != nil {
+		if err := resize(tx, j, workers, q.Foreign|q.Machine.Faulty()); err != nil {
 			return err
 		}
 		j.AddEvent(tx.Now, "Scaled", "to "+words.Count(workers, "worker"))

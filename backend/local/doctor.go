@@ -5,13 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
-	"slices"
-	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/stintml/stint/backend/local/internal/jobdb"
 	"github.com/stintml/stint/backend/local/internal/machine"
 	"github.com/stintml/stint/backend/local/internal/scheduler"
 	"github.com/stintml/stint/internal/base/backoff"
@@ -27,13 +24,14 @@ func (d *localDriver) Doctor(ctx context.Context) ([]job.Check, error) {
 	agent, errAgent := d.target.Programs.Agent(runtime.GOOS, runtime.GOARCH)
 	_, errStint := d.target.Programs.Stint()
 	programs := checks.Of("agent", errors.Join(errAgent, errStint), agent, "install stint and stint-agent in one folder")
-	found := []job.Check{programs, d.checkStorage(), d.checkQueue(ctx), d.checkGPUs(ctx, &m)}
+	found := []job.Check{programs, d.checkStorage(), d.checkQueue(ctx)}
+	found = append(found, d.checkGPUs(ctx, &m)...)
 	quotas := 0
 	for _, share := range d.settings.Shares {
 		quotas += share.Quota
 	}
-	if quotas > m.GPUCount() {
-		message := fmt.Sprintf("the quotas add up to %s, and the machine has %d", words.Count(quotas, "GPU"), m.GPUCount())
+	if quotas > m.Offered().Len() {
+		message := fmt.Sprintf("the quotas add up to %s, and the machine has %d", words.Count(quotas, "GPU"), m.Offered().Len())
 		found = append(found, checks.Warned("shares", message, "lower the quotas, so that each can be honoured"))
 	}
 	return append(found, d.checkContainer(ctx)), ctx.Err()
@@ -58,7 +56,7 @@ func (d *localDriver) checkStorage() job.Check {
 }
 
 func (d *localDriver) checkQueue(ctx context.Context) job.Check {
-	q, err := d.readQueue(ctx, false)
+	q, err := d.readQueue(ctx)
 	if err != nil {
 		return checks.Failed("queue", err, "")
 	}
@@ -73,37 +71,6 @@ func (d *localDriver) checkQueue(ctx context.Context) job.Check {
 		words.Count(q.Slots, "slot"), cores(q.MilliCPUs), size(q.Memory), len(q.Running), len(q.Waiting))
 }
 
-func (d *localDriver) checkGPUs(ctx context.Context, m *machine.Machine) job.Check {
-	err := m.FindGPUs(ctx)
-	setting := m.Settings.GPUs
-	switch {
-	case setting != nil && *setting == 0:
-		return checks.Passed("gpus", "none is handed out, as the target's gpus says")
-	case errors.Is(err, machine.ErrNoSMI) && setting == nil:
-		return checks.Passed("gpus", "none: nvidia-smi is not on PATH")
-	case errors.Is(err, machine.ErrNoSMI):
-		message := fmt.Sprintf("%d, as the target's gpus says; without nvidia-smi, their use by other programs is not seen", *setting)
-		return checks.Warned("gpus", message, "put nvidia-smi on PATH")
-	case err != nil:
-		return checks.Failed("gpus", err, "reinstall the NVIDIA driver, or restart the machine if it was just upgraded")
-	}
-	// Cards may have been added or replaced since the last GPU job.
-	if db, _ := d.database(ctx); db != nil {
-		_ = db.Update(ctx, func(tx *jobdb.Tx) error { // if this fails, the next GPU job does it
-			storeGPUs(tx, m)
-			return nil
-		})
-	}
-	if m.GPUCount() > len(m.Found) {
-		message := fmt.Sprintf("the target's gpus is %d, and nvidia-smi finds %d", m.GPUCount(), len(m.Found))
-		return checks.Warned("gpus", message, "lower the target's gpus, or leave it out")
-	}
-	if m.GPUCount() == 0 {
-		return checks.Passed("gpus", "none: nvidia-smi lists no device")
-	}
-	return checks.Passed("gpus", "%d: %s", m.GPUCount(), strings.Join(m.Types(), ", "))
-}
-
 func (d *localDriver) checkContainer(ctx context.Context) job.Check {
 	program, err := d.findContainer(ctx)
 	switch {
@@ -113,15 +80,4 @@ func (d *localDriver) checkContainer(ctx context.Context) job.Check {
 		return checks.Failed("containers", err, "change or remove the target's container setting")
 	}
 	return checks.Passed("containers", "neither Podman nor Docker works here, which only --image needs")
-}
-
-// storeGPUs tells the scheduler what nvidia-smi listed.
-func storeGPUs(tx *jobdb.Tx, m *machine.Machine) {
-	if m.SMI == "" {
-		return
-	}
-	stored := tx.Machine()
-	if stored.SMI != m.SMI || !slices.Equal(stored.Found, m.Found) {
-		tx.SetMachine(machine.Machine{Settings: stored.Settings, SMI: m.SMI, Found: m.Found})
-	}
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/stintml/stint/backend/local/internal/jobdb"
 	"github.com/stintml/stint/backend/local/internal/policy"
 	"github.com/stintml/stint/internal/base/words"
+	"github.com/stintml/stint/internal/gpu"
 	"github.com/stintml/stint/job"
 )
 
@@ -30,9 +31,12 @@ func (d *localDriver) Explain(ctx context.Context, id string) (causes []job.Caus
 	if d.folder.IsFull() {
 		return []job.Cause{{Reason: "DiskFull", Message: fmt.Sprintf("the disk that holds %s is full", d.folder), Fix: "make room, as with `stint rm` or `stint prune`"}}, nil
 	}
-	q, err := d.readQueue(ctx, j.GPUs > 0)
+	q, err := d.readQueue(ctx)
 	if err != nil {
 		return nil, err
+	}
+	if j.GPUs > 0 {
+		q.lookAtGPUs(ctx)
 	}
 	isJobOrTrial := func(other string) bool { return other == id || strings.HasPrefix(other, id+".") }
 	waits := policy.Explain(q.State)
@@ -82,8 +86,8 @@ func (q *queueView) cause(w policy.Wait, waiting int) job.Cause {
 		cause.Fix = "wait, or raise the target's slots"
 	case policy.GPUs, policy.CPUs, policy.Memory:
 		cause.Reason = job.ReasonResources
-		if w.Obstacle == policy.GPUs && len(q.others) > 0 {
-			cause.Message += "; " + q.otherPrograms()
+		if w.Obstacle == policy.GPUs {
+			cause.Message += q.whatElseTakesGPUs()
 		}
 	case policy.QueueSlots, policy.QueueGPUs:
 		cause.Reason = job.ReasonQuota
@@ -100,13 +104,21 @@ func (q *queueView) cause(w policy.Wait, waiting int) job.Cause {
 		cause.Message = "waiting for the end of the grace period of " + holders(q.State, func(r policy.Running) bool { return r.Stopping })
 	case policy.Foreign:
 		cause.Reason = "GPUsBusy"
-		cause.Message = words.Count(j.GPUCount(), "GPU") + " asked; " + q.otherPrograms()
-		cause.Fix = "wait for those programs, or end them"
+		cause.Message = words.Count(j.GPUCount(), "GPU") + " asked" + q.whatElseTakesGPUs()
+		cause.Fix = busyFix
+		if q.others.Unknown&j.Eligible() != 0 {
+			cause.Reason = "GPUsUnknown"
+			cause.Fix = gpu.Fix(q.others.Err) + "; " + unknownFix
+		}
 	case policy.TooLarge:
 		cause.Reason = job.ReasonCannotFit
 		cause.Message = tooLarge(&q.Config, j)
 		cause.Permanent = true
 		cause.Fix = "the target has shrunk since the submit: restore its settings, or cancel the job"
+		if q.Lacks(j) == policy.GPUs && q.Machine.Faulty() != 0 {
+			cause.Message += "; " + q.Machine.Problems()
+			cause.Fix = "it starts when that is mended: `stint doctor` says how"
+		}
 	}
 	if w.Position > 1 && cause.Fix == "" && w.Obstacle != policy.GroupLimit && w.Obstacle != policy.Stopping {
 		cause.Fix = fmt.Sprintf("wait for the %d ahead of it among %d, or raise its priority", w.Position-1, waiting)
@@ -114,12 +126,13 @@ func (q *queueView) cause(w policy.Wait, waiting int) job.Cause {
 	return cause
 }
 
-func (q *queueView) otherPrograms() string {
-	var uses []string
-	for _, p := range q.others {
-		uses = append(uses, fmt.Sprintf("GPU %d by %s", p.GPU, programName(p)))
+// whatElseTakesGPUs continues a message with what keeps GPUs from jobs, besides other jobs.
+func (q *queueView) whatElseTakesGPUs() string {
+	parts := append([]string{""}, q.troubles()...)
+	if q.others.Busy != 0 {
+		parts = append(parts, otherPrograms(q.others))
 	}
-	return "in use outside stint: " + firstFew(uses)
+	return strings.Join(parts, "; ")
 }
 
 // holders names the running jobs for which holds is true.

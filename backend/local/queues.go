@@ -3,10 +3,10 @@ package local
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -15,19 +15,18 @@ import (
 	"github.com/stintml/stint/backend/local/internal/machine"
 	"github.com/stintml/stint/backend/local/internal/policy"
 	"github.com/stintml/stint/internal/base/words"
+	"github.com/stintml/stint/internal/gpu"
 	"github.com/stintml/stint/job"
 )
 
 // queueView is the machine and its jobs as the scheduler sees them.
 type queueView struct {
 	*jobdb.Queue
-	// others are the programs on the GPUs that no job holds, and othersErr is why they are not known.
-	others    []machine.Program
-	othersErr error
+	// others is empty until lookAtGPUs.
+	others machine.Others
 }
 
-// readQueue reads the database. With probeGPUs it also asks nvidia-smi, which is slow.
-func (d *localDriver) readQueue(ctx context.Context, probeGPUs bool) (*queueView, error) {
+func (d *localDriver) readQueue(ctx context.Context) (*queueView, error) {
 	q := &queueView{Queue: jobdb.EmptyQueue(machine.Machine{Settings: d.settings}, time.Now())}
 	err := d.view(ctx, func(tx *jobdb.Tx) error {
 		q.Queue = tx.Queue()
@@ -37,29 +36,53 @@ func (d *localDriver) readQueue(ctx context.Context, probeGPUs bool) (*queueView
 		return nil, err
 	}
 	q.Classify()
-	if !probeGPUs {
-		return q, nil
-	}
-	if len(q.Machine.Found) == 0 {
-		_ = q.Machine.FindGPUs(ctx) // `stint doctor` says why there are none
-		q.Config = q.Machine.Config()
-	}
-	q.others, q.othersErr = q.Machine.Programs(ctx)
-	usable := q.GPUs &^ q.HeldGPUs()
-	q.others = slices.DeleteFunc(q.others, func(p machine.Program) bool { return policy.Device(p.GPU)&usable == 0 })
-	q.Foreign = machine.Busy(q.others)
 	return q, nil
 }
 
-func programName(p machine.Program) string {
-	if p.PID == 0 {
-		return filepath.Base(p.Name)
+// lookAtGPUs asks the driver, which is slow, as the scheduler would.
+func (q *queueView) lookAtGPUs(ctx context.Context) {
+	m := &q.Machine
+	if m.Watched() {
+		q.others = m.Look(ctx, q.HeldGPUs())
+	} else if survey, err := m.FindGPUs(ctx, m.Depth()); err == nil {
+		q.others = m.OthersIn(survey, q.HeldGPUs())
+	} else if m.Settings.GPUs == nil && !errors.Is(err, gpu.ErrNoDriver) {
+		q.others.Err = err
 	}
-	return fmt.Sprintf("%s (pid %d)", filepath.Base(p.Name), p.PID)
+	q.Config = m.Config()
+	q.Foreign = q.others.Taken()
+}
+
+// glanceTime is how long a table waits for the driver.
+const glanceTime = 8 * time.Second
+
+// glance reads the queue and the GPUs for a table.
+func (d *localDriver) glance(ctx context.Context) (*queueView, error) {
+	q, err := d.readQueue(ctx)
+	if err != nil {
+		return nil, err
+	}
+	limited, cancel := context.WithTimeout(ctx, glanceTime)
+	defer cancel()
+	q.lookAtGPUs(limited)
+	return q, ctx.Err()
+}
+
+// troubles says what keeps GPUs from being handed out, apart from their use.
+func (q *queueView) troubles() (found []string) {
+	if problems := q.Machine.Problems(); problems != "" {
+		found = append(found, problems)
+	}
+	if q.others.Unknown != 0 {
+		found = append(found, unknownUse(q.others))
+	} else if q.others.Err != nil {
+		found = append(found, q.others.Err.Error())
+	}
+	return found
 }
 
 func (d *localDriver) Nodes(ctx context.Context) ([]job.Node, error) {
-	q, err := d.readQueue(ctx, true)
+	q, err := d.glance(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -68,10 +91,12 @@ func (d *localDriver) Nodes(ctx context.Context) ([]job.Node, error) {
 		Name: cmp.Or(host, "localhost"), State: "ready", GPUType: strings.Join(q.Machine.Types(), ", "),
 		GPUs: q.GPUs.Len(), Holders: []job.Holder{},
 	}
-	if q.othersErr == nil {
-		node.GPUsBusy = new((q.HeldGPUs() | q.Foreign).Len())
-	} else {
-		d.target.Notify(q.othersErr.Error())
+	if q.others.Err == nil {
+		node.GPUsBusy = new(((q.HeldGPUs() | q.others.Busy) & q.GPUs).Len())
+	}
+	for _, trouble := range q.troubles() {
+		node.State = "degraded"
+		d.target.Notify(trouble)
 	}
 	for _, j := range q.Jobs {
 		if j.Current != nil && j.PolicyRunning().Devices != 0 {
@@ -79,8 +104,8 @@ func (d *localDriver) Nodes(ctx context.Context) ([]job.Node, error) {
 		}
 	}
 	byProgram := map[string]policy.Devices{}
-	for _, p := range q.others {
-		byProgram[programName(p)] |= policy.Device(p.GPU)
+	for _, p := range q.others.Programs {
+		byProgram[p.String()] |= policy.Device(p.GPU)
 	}
 	for _, name := range slices.Sorted(maps.Keys(byProgram)) {
 		node.Holders = append(node.Holders, job.Holder{Name: name, GPUs: byProgram[name].Len()})
@@ -124,7 +149,7 @@ func (t *totals) add(r policy.Running) {
 
 // Queues lists the queues. If there is any share but the default one, it then lists the shares.
 func (d *localDriver) Queues(ctx context.Context) (list []job.Queue, _ error) {
-	q, err := d.readQueue(ctx, true)
+	q, err := d.glance(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -166,9 +191,11 @@ func (q *queueView) queueRow(name string, t totals) job.Queue {
 		quota("cpus", float64(t.milliCPUs)/1000, float64(q.MilliCPUs)/1000),
 		quota("memory", t.memory, q.Memory),
 	)
-	if n := q.Foreign.Len(); n > 0 {
-		row.Note = "other programs use " + words.Count(n, "GPU")
+	notes := q.troubles()
+	if n := q.others.Busy.Len(); n > 0 {
+		notes = append(notes, "other programs use "+words.Count(n, "GPU"))
 	}
+	row.Note = strings.Join(notes, "; ")
 	return row
 }
 

@@ -121,7 +121,7 @@ func (d *localDriver) collectAgentFiles(ctx context.Context) error {
 	if err != nil || len(unused) == 0 {
 		return err
 	}
-	q, err := d.readQueue(ctx, false)
+	q, err := d.readQueue(ctx)
 	if err != nil {
 		return err
 	}

@@ -15,17 +15,14 @@ import (
 	"github.com/stintml/stint/backend/local/internal/machine"
 	"github.com/stintml/stint/backend/local/internal/policy"
 	"github.com/stintml/stint/driver"
-	"github.com/stintml/stint/internal/base/envvars"
+	"github.com/stintml/stint/internal/gpu"
 	"github.com/stintml/stint/internal/protocol/plan"
 	"github.com/stintml/stint/internal/specfile/strictyaml"
 	"github.com/stintml/stint/job"
 )
 
-const (
-	visibleDevices = "CUDA_VISIBLE_DEVICES"
-	// maxReplicas keeps a typing mistake from filling the machine with agents.
-	maxReplicas = 256
-)
+// maxReplicas keeps a typing mistake from filling the machine with agents.
+const maxReplicas = 256
 
 // submission is a job that fits the machine.
 type submission struct {
@@ -51,6 +48,9 @@ func (d *localDriver) Render(ctx context.Context, req *driver.Request) (_ driver
 		return nil, err
 	}
 	if slices.ContainsFunc(spec.ResolvedRoles(), func(r job.Role) bool { return r.Image != "" }) {
+		if s.gpus > 0 && s.machine.GPUVendor() == gpu.AMD && s.machine.Root.IsWSL() {
+			return nil, job.Errorf(job.ErrUnsupported, "under WSL, stint cannot give AMD's GPUs to a container: leave the image out")
+		}
 		s.plan.Site.Container, err = d.findContainer(ctx)
 		if err != nil {
 			return nil, err
@@ -89,18 +89,16 @@ func (s *submission) computeDemand(ctx context.Context) error {
 	for _, role := range roles {
 		replicas += min(role.Count, maxReplicas+1)
 		asksGPUs = asksGPUs || role.Resources.GPUs > 0
-		value, set := role.Env[visibleDevices]
-		onlyHidesGPUs := role.Resources.GPUs == 0 && slices.Contains([]string{"", "-1"}, value)
-		if set && !onlyHidesGPUs {
-			return job.Errorf(job.ErrInvalid, "stint sets the job's %s, so that no two jobs share a GPU: ask with --gpus N, and limit the choice by setting it for stint itself", visibleDevices)
+		if err := checkGPUVariables(role); err != nil {
+			return err
 		}
 	}
 	if replicas > maxReplicas {
 		return s.cannotFit("a local job may have at most %d nodes", maxReplicas)
 	}
 	if asksGPUs {
-		if err := s.machine.FindGPUs(ctx); err != nil && s.settings.GPUs == nil {
-			return s.cannotFit("it asks for GPUs, and %v", err)
+		if _, err := s.machine.FindGPUs(ctx, gpu.DevicesOnly); err != nil && s.settings.GPUs == nil {
+			return s.cannotFit("it asks for GPUs, and %s: %s, or set the target's gpus", strings.TrimSuffix(err.Error(), "."), gpu.Fix(err))
 		}
 	}
 
@@ -109,7 +107,7 @@ func (s *submission) computeDemand(ctx context.Context) error {
 		asked := slot.Role.Resources
 		replica := jobdb.ReplicaDemand{Name: slot.Name(), Role: slot.Role.Name, Rank: slot.Rank, MilliCPUs: machine.MilliCPUs(asked.CPUs), Memory: int64(asked.Memory)}
 		if asked.GPUs > 0 {
-			from, err := s.eligible(asked.GPUType)
+			from, err := s.eligible(*asked)
 			if err != nil {
 				return err
 			}
@@ -129,10 +127,13 @@ func (s *submission) computeDemand(ctx context.Context) error {
 	config := s.machine.Config()
 	j := &policy.Job{Queue: cmp.Or(spec.Queue, machine.Default), Need: jobdb.NeedOf(s.demand.Replicas...)}
 	if why := tooLarge(&config, j); why != "" {
-		if list, set := s.visible(); set && config.Lacks(j) == policy.GPUs {
-			why += fmt.Sprintf(" (%s is %q)", visibleDevices, list)
+		if config.Lacks(j) == policy.GPUs {
+			why += s.whyFewGPUs()
 		}
 		return s.cannotFit("%s", why)
+	}
+	if problems := s.machine.Problems(); problems != "" {
+		s.target.Notify(problems)
 	}
 	if disk > 0 {
 		if found, err := machine.DiskOf(s.folder.Path()); err == nil && int64(disk) > found.Free {
@@ -144,31 +145,6 @@ func (s *submission) computeDemand(ctx context.Context) error {
 
 func (s *submission) cannotFit(format string, args ...any) error {
 	return job.Errorf(job.ErrInvalid, "cannot fit on %q: %s", s.target.Name, fmt.Sprintf(format, args...))
-}
-
-// visible returns the submitter's own CUDA_VISIBLE_DEVICES.
-func (s *submission) visible() (list string, set bool) {
-	list, set = envvars.Parse(s.req.Environ)[visibleDevices]
-	return list, set
-}
-
-// eligible returns the GPUs of a type that the job may be given.
-func (s *submission) eligible(kind string) (policy.Devices, error) {
-	from := policy.FirstDevices(policy.MaxDevices)
-	if list, set := s.visible(); set {
-		from = s.machine.Visible(list)
-	}
-	if kind == "" {
-		return from, nil
-	}
-	ofType := s.machine.OfType(kind) & policy.FirstDevices(s.machine.GPUCount())
-	switch {
-	case len(s.machine.Found) == 0:
-		return 0, s.cannotFit("it asks for GPUs of type %q, and without nvidia-smi their type is not known", kind)
-	case ofType == 0:
-		return 0, s.cannotFit("it asks for GPUs of type %q, and this machine has %s", kind, cmp.Or(strings.Join(s.machine.Types(), ", "), "none"))
-	}
-	return from & ofType, nil
 }
 
 // findContainer returns the first container program that works. Podman comes
@@ -199,8 +175,15 @@ func tryContainer(ctx context.Context, program string) error {
 		return fmt.Errorf("%s is not on PATH", program)
 	}
 	// `version` is much quicker than `info`, and still has to reach the engine.
-	if _, err := machine.Ask(ctx, time.Minute, path, "version"); err != nil {
-		return fmt.Errorf("%s does not work (%w)", program, err)
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	cmd := exec.CommandContext(ctx, path, "version")
+	cmd.WaitDelay = time.Second
+	var stderr strings.Builder
+	cmd.Stderr = &stderr
+	if err := cmd.Run(); err != nil {
+		line, _, _ := strings.Cut(strings.TrimSpace(stderr.String()), "\n")
+		return fmt.Errorf("%s does not work (%s)", program, cmp.Or(line, cmp.Or(ctx.Err(), err).Error()))
 	}
 	return nil
 }

@@ -7,15 +7,12 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"runtime"
 	"slices"
 	"sync"
 
 	"github.com/stintml/stint/backend/local/internal/jobdb"
-	"github.com/stintml/stint/backend/local/internal/policy"
 	"github.com/stintml/stint/driver"
-	"github.com/stintml/stint/internal/base/words"
 	"github.com/stintml/stint/internal/process/limits"
 	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/internal/protocol/plan"
@@ -87,27 +84,6 @@ func (s *submission) store(ctx context.Context, db *jobdb.DB, agent string, inhe
 		return err
 	})
 	return j, err
-}
-
-// mentionGPUs tells the user if the job could have had GPUs. nvidia-smi is slow, so it uses the stored answer if there is one.
-func (s *submission) mentionGPUs(ctx context.Context, db *jobdb.DB) {
-	m := s.machine
-	if smi, err := exec.LookPath("nvidia-smi"); err == nil && m.Settings.GPUs == nil {
-		stored, _ := jobdb.Read(ctx, db, (*jobdb.Tx).Machine)
-		m.Found = stored.Found
-		if stored.SMI == "" {
-			m.SMI = smi         // stored even after a failure, so that the next submit does not ask again
-			_ = m.FindGPUs(ctx) // a job without GPUs can do without the answer
-			s.machine = m
-		}
-	}
-	usable := policy.FirstDevices(m.GPUCount())
-	if list, set := s.visible(); set {
-		usable &= m.Visible(list)
-	}
-	if usable != 0 {
-		s.target.Notify(fmt.Sprintf("this machine has %s, and the job will see none: ask with --gpus N", words.Count(usable.Len(), "GPU")))
-	}
 }
 
 // insert adds the job, and its trials if it is a sweep.

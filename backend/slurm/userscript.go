@@ -124,7 +124,7 @@ func exportedBy(spec *job.Spec, environ []string) map[string]string {
 	maps.DeleteFunc(exported, func(name, _ string) bool {
 		ofSlurm := strings.HasPrefix(name, "SLURM") || strings.HasPrefix(name, "STINT_")
 		ofMachine := slices.Contains([]string{
-			"HOSTNAME", "TMPDIR", "XDG_RUNTIME_DIR", "ENVIRONMENT", "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", "KRB5CCNAME",
+			"HOSTNAME", "TMPDIR", "XDG_RUNTIME_DIR", "ENVIRONMENT", "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", "KRB5CCNAME",
 		}, name)
 		return ofSlurm || ofMachine || !all && !slices.Contains(names, name)
 	})

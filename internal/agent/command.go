@@ -92,7 +92,7 @@ func (at *attempt) prepare(ctx context.Context) (main launch.Process, err error)
 	at.replica = &launch.Replica{
 		Plan: a.plan, Slot: a.slot, JobID: a.jobID, Attempt: at.number, WorkDir: a.workDirOf(workspace), CheckpointDir: a.checkpointDir,
 		Agent: executable(), Secrets: a.private.Secrets, Log: at.output.pipe, Run: at.runStep, Limits: a.plan.Site.Limits,
-		TempDir: sync.OnceValues(at.makeTempDir), CacheDir: filepath.Join(a.disk().Root(), jobdir.CacheDir),
+		TempDir: sync.OnceValues(at.makeTempDir), CacheDir: filepath.Join(a.disk().Root(), jobdir.CacheDir), GPUVendor: a.gpuVendor(),
 	}
 	if workspace != nil {
 		at.replica.Workspace = a.workspacePath(workspace)

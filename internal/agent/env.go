@@ -52,13 +52,7 @@ func (a *agent) jobEnvFrom(env map[string]string) map[string]string {
 	maps.Copy(env, a.id.Env)
 	maps.Copy(env, a.slot.Role.Env)
 	a.private.AddSecrets(env)
-	if a.id.GPUs != nil {
-		env["CUDA_VISIBLE_DEVICES"] = strings.Join(a.id.GPUs, ",")
-		// Keep the device order under which the scheduler chose the numbers.
-		if order, set := os.LookupEnv("CUDA_DEVICE_ORDER"); set {
-			env["CUDA_DEVICE_ORDER"] = order
-		}
-	}
+	a.giveGPUs(env)
 	if a.token != "" {
 		env[proc.TokenVariable] = a.token
 	}

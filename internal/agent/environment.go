@@ -13,6 +13,7 @@ import (
 	"github.com/stintml/stint/internal/agent/runtimes"
 	"github.com/stintml/stint/internal/agent/watch"
 	"github.com/stintml/stint/internal/base/backoff"
+	"github.com/stintml/stint/internal/gpu"
 	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/job"
 )
@@ -59,20 +60,6 @@ func (at *attempt) recordEnvironment(main launch.Process) {
 	})
 }
 
-// heldGPUs returns the replica's devices as CUDA_VISIBLE_DEVICES names them, or nil if it holds all that it can see.
-func (at *attempt) heldGPUs(env map[string]string) (held []string, hasGPUs bool) {
-	a := at.agent
-	held = a.id.GPUs
-	if visible := env["CUDA_VISIBLE_DEVICES"]; held == nil && visible != "" {
-		held = strings.Split(visible, ",")
-	}
-	if held != nil {
-		return held, len(held) > 0
-	}
-	// A cloud's instance type may bring GPUs that the job did not count.
-	return nil, a.slot.Role.Resources.GPUs > 0 || a.slot.Role.Resources.InstanceType != ""
-}
-
 func (at *attempt) observeGPUs(ctx context.Context, env map[string]string, held []string) {
 	ask := func(argv []string) string {
 		key := strings.Join(argv, " ")
@@ -85,9 +72,12 @@ func (at *attempt) observeGPUs(ctx context.Context, env map[string]string, held 
 		}
 		return answer
 	}
-	models, driver := watch.ParseGPUModels(ask(watch.GPUModelsQuery()), held)
-	var cuda string
-	if driver != "" {
+	var models []string
+	var driver, cuda string
+	if at.agent.gpuVendor() == gpu.AMD {
+		models, _ = amdGPUs(ctx, env)
+		driver = gpu.OwnRoot().AMDDriverVersion()
+	} else if models, driver = watch.ParseGPUModels(ask(watch.GPUModelsQuery()), held); driver != "" {
 		cuda = watch.ParseCUDA(ask(watch.CUDAQuery()))
 	}
 	e := &at.environment

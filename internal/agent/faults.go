@@ -14,7 +14,7 @@ import (
 
 	"github.com/stintml/stint/internal/agent/gang"
 	"github.com/stintml/stint/internal/agent/hardware"
-	"github.com/stintml/stint/internal/agent/supervise"
+	"github.com/stintml/stint/internal/gpu"
 	"github.com/stintml/stint/job"
 )
 
@@ -52,7 +52,7 @@ func (at *attempt) checkGPUs(ctx context.Context, env map[string]string) error {
 	if !at.agent.logsOtherNodes() {
 		f.log.Uptime = hardware.Uptime()
 	}
-	if !hasGPUs || env[gpuCheckVariable] == "off" {
+	if !hasGPUs || at.agent.gpuVendor() == gpu.AMD || env[gpuCheckVariable] == "off" {
 		return nil
 	}
 	env = maps.Clone(env)
@@ -80,7 +80,7 @@ func (at *attempt) askDriver(ctx context.Context, argv []string, env map[string]
 	ctx, cancel := context.WithTimeout(ctx, gpuCheckTime)
 	defer cancel()
 	answered := make(chan hardware.Answer, 1)
-	query := supervise.Command{Argv: argv, Env: env, Dir: at.replica.WorkDir, Class: supervise.Auxiliary}
+	query := at.smiCommand(argv, env)
 	go func() {
 		var output bytes.Buffer
 		// Without nvidia-smi there is no answer, and so no fault.

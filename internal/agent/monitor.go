@@ -1,7 +1,6 @@
 package agent
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"maps"
@@ -11,7 +10,6 @@ import (
 	"github.com/stintml/stint/internal/agent/gang"
 	"github.com/stintml/stint/internal/agent/launch"
 	"github.com/stintml/stint/internal/agent/runtimes"
-	"github.com/stintml/stint/internal/agent/supervise"
 	"github.com/stintml/stint/internal/agent/tensorboard"
 	"github.com/stintml/stint/internal/agent/watch"
 	"github.com/stintml/stint/internal/protocol/jobdir"
@@ -133,7 +131,6 @@ const (
 	pausePerCPUTime = 300
 	pausePerPoint   = time.Second / 2000
 
-	gpuQueryTime = 10 * time.Second
 	// framedMetricsInterval keeps records from crowding a container's log.
 	framedMetricsInterval = 30 * time.Second
 )
@@ -150,8 +147,8 @@ func (at *attempt) sampleUsage(ctx context.Context, env map[string]string) {
 		usage := meter.Sample(processes)
 		pause = sampleInterval + time.Duration(len(processes))*pausePerProcess
 		if hasGPUs {
-			report, cost := at.queryGPUs(ctx, watch.GPUQuery(), env)
-			usage.GPUs = watch.ParseGPUs(report, held)
+			var cost time.Duration
+			usage.GPUs, cost = at.sampleGPUs(ctx, env, held)
 			pause = max(pause, cost*pausePerCPUTime)
 		}
 		if ctx.Err() != nil {
@@ -161,22 +158,6 @@ func (at *attempt) sampleUsage(ctx context.Context, env map[string]string) {
 		at.usage = append(at.usage[max(0, len(at.usage)+1-maxSamples):], usage)
 		at.mu.Unlock()
 	}
-}
-
-// queryGPUs returns what nvidia-smi says, if it is there, and the CPU time that it took.
-func (at *attempt) queryGPUs(ctx context.Context, argv []string, env map[string]string) (string, time.Duration) {
-	var report bytes.Buffer
-	ctx, cancel := context.WithTimeout(ctx, gpuQueryTime)
-	defer cancel()
-	query := supervise.Command{Argv: argv, Env: env, Dir: at.replica.WorkDir, Class: supervise.Auxiliary}
-	child, _, err := at.supervisor.Run(ctx, query, &report, 0)
-	switch {
-	case err != nil:
-		return "", 0
-	case ctx.Err() != nil:
-		return "", time.Second // a high cost keeps a hanging nvidia-smi from being run again soon
-	}
-	return report.String(), child.CPU
 }
 
 // reportProgress keeps the telemetry, the record's metrics and a shared file system's log up to date.

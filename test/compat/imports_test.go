@@ -32,7 +32,7 @@ func goList(t *testing.T, args ...string) []string {
 var layers = [][]string{
 	{"job", "driver"},
 	{"internal/base"},
-	{"internal/storage", "internal/process"},
+	{"internal/storage", "internal/process", "internal/gpu"},
 	{"internal/protocol", "internal/specfile", "internal/notify"},
 	{"internal/snapshot", "internal/lifecycle", "internal/agent"},
 	{"backend/local", "backend/kubernetes", "backend/slurm", "backend/awsbatch", "backend/oci"},

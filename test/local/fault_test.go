@@ -9,14 +9,14 @@ import (
 
 const eccError = `{ echo "RuntimeError: CUDA error: uncorrectable ECC error encountered" >&2; exit 1; }`
 
-// withBreakableGPUs gives the machine three GPUs. The shared file lostN makes one fall off the bus,
+// withBreakableGPUs gives the machine three GPUs. The shared file lostN makes one fall off the bus once it is handed out,
 // eccN holds its count of uncorrectable errors, and hung stops nvidia-smi from answering a check.
 func (m *machine) withBreakableGPUs() *machine {
 	m.Program("nvidia-smi", `cd "${0%/*}"; code=0; gpus="0 1 2"
 case $3 in --id=*) gpus=${3#--id=} ;; esac
 case $1 in *ecc.errors*) echo asked >>checks; [ ! -e hung ] || exec sleep 600 ;; esac
 for i in $gpus; do
-  if [ -e lost$i ]; then echo "Unable to determine the device handle for GPU$i: 0000:0$i:00.0: Unknown Error"; code=255; continue; fi
+  if [ -e lost$i ] && [ -z "${1##*ecc.errors*}" ]; then echo "Unable to determine the device handle for GPU$i: 0000:0$i:00.0: Unknown Error"; code=255; continue; fi
   case $1 in
   --query-gpu=index,uuid,name) echo "$i, GPU-$i, NVIDIA A100" ;;
   *ecc.errors*) echo "$i, GPU-$i, 00000000:0$i:00.0, P0, $(cat ecc$i 2>/dev/null || echo 0), [N/A], No, No" ;;

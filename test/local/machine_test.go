@@ -13,6 +13,7 @@ import (
 	"testing"
 
 	"github.com/stintml/stint"
+	"github.com/stintml/stint/internal/gpu"
 	"github.com/stintml/stint/internal/process/proc"
 	"github.com/stintml/stint/job"
 	"github.com/stintml/stint/test/harness"
@@ -55,7 +56,7 @@ func newMachine(t *testing.T, settings string) *machine {
 	t.Parallel()
 	u := harness.NewUser(t)
 	m := &machine{User: u, shared: u.Bin}
-	m.Export("SHARED=" + m.shared)
+	m.Export("SHARED="+m.shared, gpu.RootVariable+"="+m.shared)
 	m.configure(settings)
 	// Whatever this machine has, a test sees no GPU or container engine but its own.
 	for _, program := range []string{"nvidia-smi", "podman", "docker"} {

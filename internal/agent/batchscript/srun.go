@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/stintml/stint/internal/base/envvars"
+	"github.com/stintml/stint/internal/gpu"
 	"github.com/stintml/stint/internal/specfile/sbatch"
 )
 
@@ -91,9 +92,18 @@ func (s *step) gpusPerTask() int {
 	return sbatch.Options{"--gpus=" + asked}.Size().PerNode.GPUs
 }
 
+// vendor returns whose GPUs the job has. A container that was given only its own has no variable of AMD's, and needs none.
+func (s *step) vendor() gpu.Vendor {
+	_, hasROCr := s.env[gpu.ROCrVariable]
+	if hasROCr && gpu.OwnRoot().Vendor() == gpu.AMD {
+		return gpu.AMD
+	}
+	return gpu.NVIDIA
+}
+
 // reserve waits, as Slurm makes a step do, until other steps have let go of what this one asks for.
 func (s *step) reserve(ctx context.Context, shared *ledger) error {
-	all := gpuNames(cmp.Or(s.env["CUDA_VISIBLE_DEVICES"], s.env["SLURM_JOB_GPUS"]), 0)
+	all := gpuNames(cmp.Or(gpu.Given(s.vendor(), s.env), s.env["SLURM_JOB_GPUS"]), 0)
 	wanted := cmp.Or(s.gpusPerTask()*s.tasks, s.options.Size().PerNode.GPUs)
 	if wanted > len(all) {
 		return fmt.Errorf("the step asks for more GPUs than the job has: %d of %d", wanted, len(all))
@@ -153,7 +163,7 @@ func (s *step) taskEnv(id, task int) map[string]string {
 		gpus = gpus[task*each : (task+1)*each]
 	}
 	if s.env["SLURM_JOB_GPUS"] != "" {
-		env["CUDA_VISIBLE_DEVICES"] = strings.Join(gpus, ",")
+		gpu.Give(s.vendor(), gpus, env)
 		env["SLURM_STEP_GPUS"] = strings.Join(s.gpus, ",")
 	}
 	return env

@@ -182,7 +182,7 @@ func writeMPIRun(r *replica, name string) error {
 	script := "unset SLURM_JOBID SLURM_JOB_ID SLURM_NODELIST PBS_JOBID\n"
 	if !r.localOnly {
 		// These differ by node, and mpirun may pass them on.
-		script += "unset STINT_RANK STINT_ROLE STINT_TOKEN PMIX_HOSTNAME CUDA_VISIBLE_DEVICES\n"
+		script += "unset STINT_RANK STINT_ROLE STINT_TOKEN PMIX_HOSTNAME CUDA_VISIBLE_DEVICES ROCR_VISIBLE_DEVICES\n"
 	}
 	if runtime.GOOS == "linux" {
 		// Each replica has its own working directory, which is the one that its daemon starts in.

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/stintml/stint/internal/base/logline"
+	"github.com/stintml/stint/internal/gpu"
 )
 
 const (
@@ -54,7 +55,7 @@ const (
 
 var forms = sync.OnceValue(func() (p struct{ quoted, stated, raised, fatal *regexp.Regexp }) {
 	p.quoted = regexp.MustCompile("(?:^|\\s)['\"`]")
-	p.stated = regexp.MustCompile(`CUDA error: |CUDA_ERROR_|cudaError|NVML|NVRM: |` + noHandle)
+	p.stated = regexp.MustCompile(`CUDA error: |CUDA_ERROR_|cudaError|NVML|NVRM: |` + gpu.NoHandle)
 	p.raised = regexp.MustCompile(`\w(?:Error|Exception)\w*: `)
 	p.fatal = regexp.MustCompile(`^\s*what\(\):|terminated with exception: |^(?:.*NCCL WARN )?Cuda failure '`)
 	return p

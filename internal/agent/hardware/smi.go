@@ -1,10 +1,10 @@
 package hardware
 
 import (
-	"regexp"
 	"strconv"
 	"strings"
-	"sync"
+
+	"github.com/stintml/stint/internal/gpu"
 )
 
 // Answer is what nvidia-smi printed, and its exit code. It is empty if nvidia-smi is missing or did not answer.
@@ -22,12 +22,9 @@ const (
 	badArgument = 2
 )
 
-// NVML's words for a device that cannot be used.
 const (
-	gpuLost    = "GPU is lost"
-	needsReset = "GPU requires reset"
-	offTheBus  = "fallen off the bus"
-	noHandle   = "Unable to determine the device handle for GPU"
+	gpuLost    = gpu.Lost
+	needsReset = gpu.NeedsReset
 )
 
 // faultCodes are the exit codes of nvidia-smi that blame a device. Those for a missing driver do not, and neither
@@ -38,26 +35,13 @@ var faultCodes = map[int]string{
 	15: gpuLost,
 }
 
-// After noHandle comes a PCI address or, from newer drivers, an index.
-var namedDevice = sync.OnceValue(func() *regexp.Regexp {
-	return regexp.MustCompile(noHandle + ` ?([0-9A-Fa-f]+:[0-9A-Fa-f]+:[0-9A-Fa-f]+\.\d|\d+\b)`)
-})
-
 // parseLost returns the fault that a line of nvidia-smi or of an NVML library reports, if any.
 func parseLost(line string) (Finding, bool) {
-	evidence := firstIn(line, gpuLost, needsReset)
-	switch {
-	case evidence != "":
-	case strings.Contains(line, offTheBus), strings.Contains(line, noHandle) && strings.Contains(line, "Unknown Error"):
-		evidence = gpuLost
-	default:
+	evidence := gpu.Fault(line)
+	if evidence == "" {
 		return Finding{}, false
 	}
-	finding := Finding{Evidence: evidence}
-	if match := namedDevice().FindStringSubmatch(line); match != nil {
-		finding.Device = match[1]
-	}
-	return finding, true
+	return Finding{Evidence: evidence, Device: gpu.Unreachable(line)}, true
 }
 
 // parseAnswer returns the devices that nvidia-smi lists, and its complaints about those that it could not list.

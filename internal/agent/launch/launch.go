@@ -8,6 +8,7 @@ import (
 	"io"
 	"slices"
 
+	"github.com/stintml/stint/internal/gpu"
 	"github.com/stintml/stint/internal/process/limits"
 	"github.com/stintml/stint/internal/protocol/plan"
 	"github.com/stintml/stint/internal/storage"
@@ -48,6 +49,8 @@ type Replica struct {
 	TempDir func() (string, error) `json:"-"`
 	// Agent is the path of this program, for its helper subcommands.
 	Agent string
+	// GPUVendor is whose GPUs the node has.
+	GPUVendor gpu.Vendor
 	// TensorBoardPort is set where the replica is to serve TensorBoard.
 	TensorBoardPort int
 	// Secrets includes those that are only for stint.

@@ -7,6 +7,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/stintml/stint/internal/gpu"
 	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/internal/protocol/plan"
 	"github.com/stintml/stint/job"
@@ -32,8 +33,10 @@ type Identity struct {
 	Host string
 	// Leader is rank 0's HOST:PORT, in place of [plan.Site.Leader].
 	Leader string
-	// GPUs, unless nil, becomes the job's CUDA_VISIBLE_DEVICES whatever else sets that.
+	// GPUs, unless nil, are the only devices that the job sees, whatever else sets its variables.
 	GPUs []string
+	// GPUVendor is whose GPUs they are. The default follows from the node's device files.
+	GPUVendor gpu.Vendor
 	// Env is added to the job's environment, below the job's own variables.
 	Env map[string]string
 	// OnResults, when set, is given the results of the replica that decides an attempt, as paths from

@@ -7,6 +7,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/stintml/stint/internal/base/envvars"
+	"github.com/stintml/stint/internal/gpu"
 	"github.com/stintml/stint/internal/protocol/plan"
 	"github.com/stintml/stint/job"
 )
@@ -28,10 +30,16 @@ func identifySlurmTask(_ context.Context, p *plan.Plan, id *Identity) error {
 	if rank == 0 {
 		id.Host = os.Getenv(SlurmLeaderHost)
 	}
-	// A script sees the GPUs that it would under sbatch, however it came by them.
-	if slot, ok := p.Spec.Slot(rank); ok && slot.Role.Resources.GPUs == 0 && p.Spec.Sbatch == nil {
+	id.GPUVendor = gpu.OwnRoot().Vendor()
+	slot, known := p.Spec.Slot(rank)
+	// By default Slurm puts the same list in every vendor's variable, and ROCm would apply it twice (gres.conf(5), Flags).
+	devices := gpu.Given(id.GPUVendor, envvars.Parse(os.Environ()))
+	switch {
+	case p.Spec.Sbatch != nil && id.GPUVendor == gpu.AMD:
+		// A script sees the GPUs that it would under sbatch, however it came by them.
+	case p.Spec.Sbatch == nil && known && slot.Role.Resources.GPUs == 0:
 		id.GPUs = []string{}
-	} else if devices := os.Getenv("CUDA_VISIBLE_DEVICES"); devices != "" {
+	case devices != "":
 		id.GPUs = strings.Split(devices, ",")
 	}
 	return nil

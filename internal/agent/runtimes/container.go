@@ -110,9 +110,7 @@ func NewContainer(ctx context.Context, replica *launch.Replica, env map[string]s
 	mounts = append(mounts, readOnlyMounts(replica)...)
 	if isApptainer(replica) {
 		c.Run = apptainerArgs(replica, mounts)
-		if devices, ok := env["CUDA_VISIBLE_DEVICES"]; ok {
-			c.Env["CUDA_VISIBLE_DEVICES"] = devices
-		}
+		passGPUVariables(replica, env, c.Env)
 		return c, nil
 	}
 
@@ -127,7 +125,7 @@ func NewContainer(ctx context.Context, replica *launch.Replica, env map[string]s
 		"--label=stint.token=" + env[proc.TokenVariable],
 		"--pull=never", "--network=host", "--log-driver=none", "--security-opt=label=disable",
 		"--shm-size=" + strconv.FormatInt(cmp.Or(int64(size.Memory), defaultSharedMemory), 10),
-		"--workdir=" + replica.WorkDir, "--entrypoint=" + replica.Agent}, mounts, gpuArgs(replica, env))
+		"--workdir=" + replica.WorkDir, "--entrypoint=" + replica.Agent}, mounts, giveGPUs(replica, env, c.Env))
 	if replica.Plan.Spec.Interactive && replica.Slot.Rank == 0 {
 		c.Run = append(c.Run, "--interactive", "--tty")
 	}
@@ -222,29 +220,9 @@ func mount(source, destination string, options ...string) string {
 	return "--mount=" + strings.TrimSpace(text.String())
 }
 
-// gpuArgs gives the container the replica's GPUs and no others, which it then numbers from 0.
-func gpuArgs(replica *launch.Replica, env map[string]string) []string {
-	devices := cmp.Or(env["CUDA_VISIBLE_DEVICES"], "all")
-	switch {
-	case replica.Resources().GPUs == 0:
-		return []string{"--env=NVIDIA_VISIBLE_DEVICES=void"} // CUDA's images ask for all of them.
-	case engine(replica) == "docker" && devices == "all":
-		return []string{"--gpus=all"}
-	case engine(replica) == "docker":
-		return []string{`--gpus="device=` + devices + `"`}
-	}
-	var args []string
-	for device := range strings.SplitSeq(devices, ",") {
-		args = append(args, "--device=nvidia.com/gpu="+device)
-	}
-	return args
-}
-
 func apptainerArgs(replica *launch.Replica, mounts []string) []string {
 	args := slices.Concat([]string{replica.Plan.Site.Container, "exec", "--cleanenv", "--pwd", replica.WorkDir}, mounts)
-	if replica.Resources().GPUs > 0 {
-		args = append(args, "--nv")
-	}
+	args = append(args, apptainerGPUArgs(replica)...)
 	image := replica.Slot.Role.Image
 	if _, err := os.Stat(replica.Abs(image)); err != nil && !strings.Contains(image, "://") && !filepath.IsAbs(image) && filepath.Ext(image) != ".sif" {
 		image = "docker://" + image

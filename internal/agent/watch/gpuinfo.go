@@ -6,6 +6,8 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+
+	"github.com/stintml/stint/internal/gpu"
 )
 
 // GPUModelsQuery returns the command whose output [ParseGPUModels] reads. The name is last, since it may hold a comma.
@@ -15,12 +17,8 @@ func GPUModelsQuery() []string {
 
 // ParseGPUModels returns the model of each device that held names, or of all devices if held is nil, and the driver's version.
 func ParseGPUModels(output string, held []string) (models []string, driver string) {
-	for line := range strings.Lines(output) {
-		fields := strings.SplitN(line, ",", 4)
-		for i := range fields {
-			fields[i] = strings.TrimSpace(fields[i])
-		}
-		if _, err := strconv.Atoi(fields[0]); err != nil || len(fields) != 4 {
+	for _, fields := range gpu.Rows(output, 4) {
+		if _, err := strconv.Atoi(fields[0]); err != nil {
 			continue
 		}
 		// nvidia-smi puts what it does not know in brackets, as in [N/A].

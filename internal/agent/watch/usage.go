@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/stintml/stint/internal/gpu"
 	"github.com/stintml/stint/internal/process/proc"
 	"github.com/stintml/stint/job"
 )
@@ -74,40 +75,20 @@ func ParseGPUs(output string, held []string) []job.GPUUsage {
 	for _, id := range held {
 		gpus = append(gpus, job.GPUUsage{ID: id})
 	}
-	for line := range strings.Lines(output) {
-		fields := strings.Split(line, ",")
-		for i := range fields {
-			fields[i] = strings.TrimSpace(fields[i])
-		}
-		if _, err := strconv.Atoi(fields[0]); err != nil || len(fields) != 5 {
+	for _, fields := range gpu.Rows(output, 5) {
+		if _, err := strconv.Atoi(fields[0]); err != nil {
 			continue
 		}
-		gpu := job.GPUUsage{ID: fields[0], Percent: figure(fields[2]), MemoryBytes: mebibytes(fields[3]), MemoryTotalBytes: mebibytes(fields[4])}
+		usage := job.GPUUsage{ID: fields[0], Percent: gpu.Figure(fields[2]), MemoryBytes: gpu.Mebibytes(fields[3]), MemoryTotalBytes: gpu.Mebibytes(fields[4])}
 		names := func(id string) bool { return namesGPU(id, fields[0], fields[1]) }
 		if held == nil {
-			gpus = append(gpus, gpu)
+			gpus = append(gpus, usage)
 		} else if i := slices.IndexFunc(held, names); i >= 0 {
-			gpu.ID = held[i]
-			gpus[i] = gpu
+			usage.ID = held[i]
+			gpus[i] = usage
 		}
 	}
 	return gpus
-}
-
-// figure is nil for [N/A], [Not Supported] and the like.
-func figure(text string) *float64 {
-	value, err := strconv.ParseFloat(text, 64)
-	if err != nil || !isFinite(value) {
-		return nil
-	}
-	return &value
-}
-
-func mebibytes(text string) *int64 {
-	if value := figure(text); value != nil {
-		return new(int64(*value * float64(job.MiB)))
-	}
-	return nil
 }
 
 // CountOOMKills returns the number of out-of-memory kills in this process's control group, or 0 if that cannot be read.

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"crypto/rand"
 	"slices"
-	"strconv"
 	"time"
 
 	"github.com/stintml/stint/backend/local/internal/machine"
@@ -188,12 +187,10 @@ func (j *JobRecord) PolicyJob() *policy.Job {
 }
 
 // AvoidFaultyGPUs takes the GPUs that have failed the job out of those that it may be given, and returns them.
-func (j *JobRecord) AvoidFaultyGPUs() (faulty policy.Devices) {
+func (j *JobRecord) AvoidFaultyGPUs(named func(string) policy.Devices) (faulty policy.Devices) {
 	for _, fault := range retry.Faults(j.Attempts) {
 		for _, name := range fault.GPUs {
-			if index, err := strconv.Atoi(name); err == nil && index >= 0 {
-				faulty |= policy.Device(index)
-			}
+			faulty |= named(name)
 		}
 	}
 	j.Demand.Replicas = slices.Clone(j.Demand.Replicas) // trials may share them

@@ -1,12 +1,7 @@
 package machine
 
 import (
-	"bytes"
-	"cmp"
 	"context"
-	"errors"
-	"fmt"
-	"os/exec"
 	"slices"
 	"strconv"
 	"strings"
@@ -14,148 +9,135 @@ import (
 	"unicode"
 
 	"github.com/stintml/stint/backend/local/internal/policy"
+	"github.com/stintml/stint/internal/gpu"
 )
 
-// smiTimeout allows for a driver that is not kept loaded, which takes seconds for each GPU.
-const smiTimeout = 20 * time.Second
+// DriverTime allows for a driver that is not kept loaded, which takes seconds for each GPU.
+const DriverTime = 20 * time.Second
 
-// GPU is one device. Its index is its place in [Machine.Found].
-type GPU struct {
-	UUID string `json:"uuid"`
-	Name string `json:"name"`
-}
-
-// Program is a process that computes on a GPU.
-type Program struct {
-	GPU, PID int
-	Name     string
-}
-
-// Ask runs a short command, such as nvidia-smi or docker. If it fails, the error is the first line
-// that it printed, and its output is returned all the same.
-func Ask(ctx context.Context, timeout time.Duration, program string, args ...string) (string, error) {
-	ctx, cancel := context.WithTimeout(ctx, timeout)
+// FindGPUs looks for a driver, and fills in Source and Found. After a failure they are as they were.
+func (m *Machine) FindGPUs(ctx context.Context, depth gpu.Depth) (*gpu.Survey, error) {
+	ctx, cancel := context.WithTimeout(ctx, DriverTime)
 	defer cancel()
-	cmd := exec.CommandContext(ctx, program, args...)
-	cmd.WaitDelay = time.Second
-	var stdout, stderr bytes.Buffer
-	cmd.Stdout = &stdout
-	cmd.Stderr = &stderr
-	if err := cmd.Run(); err != nil {
-		// nvidia-smi reports most of its failures on standard output.
-		line, _, _ := strings.Cut(strings.TrimSpace(stderr.String()+stdout.String()), "\n")
-		return stdout.String(), errors.New(cmp.Or(line, cmp.Or(ctx.Err(), err).Error()))
-	}
-	return stdout.String(), nil
-}
-
-func query(ctx context.Context, smi, what string) (string, error) {
-	output, err := Ask(ctx, smiTimeout, smi, what, "--format=csv,noheader,nounits")
+	source, survey, err := gpu.Find(ctx, m.Settings.GPUVendor, depth)
 	if err != nil {
-		return output, fmt.Errorf("%s failed: %w", smi, err)
+		return nil, err
 	}
-	return output, nil
+	m.Source = source
+	m.Found = survey.Devices
+	return survey, nil
 }
 
-// rows splits the lines that have n fields. The last field may contain commas.
-func rows(output string, n int) [][]string {
-	var found [][]string
-	for line := range strings.Lines(output) {
-		if fields := strings.SplitN(line, ",", n); len(fields) == n {
-			for i := range fields {
-				fields[i] = strings.TrimSpace(fields[i])
-			}
-			found = append(found, fields)
+// GPUVendor returns whose GPUs are handed out.
+func (m *Machine) GPUVendor() gpu.Vendor {
+	if m.Settings.GPUVendor == gpu.AMD || m.Settings.GPUVendor == "" && m.Vendor == gpu.AMD {
+		return gpu.AMD
+	}
+	return gpu.NVIDIA
+}
+
+// CountFound returns the number of GPUs that the driver knows of, which leaves out MIG instances.
+func (m *Machine) CountFound() int {
+	if first := slices.IndexFunc(m.Found, func(d gpu.Device) bool { return d.Instance }); first >= 0 {
+		return first
+	}
+	return len(m.Found)
+}
+
+func (m *Machine) where(holds func(gpu.Device) bool) (found policy.Devices) {
+	for index, d := range m.Found {
+		if holds(d) {
+			found |= policy.Device(index)
 		}
 	}
 	return found
 }
 
-// ErrNoSMI means that the GPUs cannot be listed.
-var ErrNoSMI = errors.New("nvidia-smi is not on PATH: install the NVIDIA driver, or set the target's gpus")
-
-// FindGPUs fills in SMI and Found.
-func (m *Machine) FindGPUs(ctx context.Context) error {
-	smi, err := exec.LookPath("nvidia-smi")
-	if err != nil {
-		return ErrNoSMI
-	}
-	output, err := query(ctx, smi, "--query-gpu=index,uuid,name")
-	found := parseGPUs(output)
-	// nvidia-smi fails if one GPU is lost, and still lists the others.
-	if err != nil && len(found) == 0 {
-		return err
-	}
-	m.SMI = smi
-	m.Found = found
-	return nil
+// Instances returns the devices that are parts of a GPU in MIG mode.
+func (m *Machine) Instances() policy.Devices {
+	return m.where(func(d gpu.Device) bool { return d.Instance })
 }
 
-// lostGPU keeps the place of a device that nvidia-smi leaves out. A job that is given it fails its check, and moves on.
-var lostGPU = GPU{Name: "lost"}
-
-func parseGPUs(output string) []GPU {
-	var gpus []GPU
-	for _, row := range rows(output, 3) {
-		index, err := strconv.Atoi(row[0])
-		if err != nil || index < len(gpus) || index >= policy.MaxDevices {
-			continue
-		}
-		for len(gpus) < index {
-			gpus = append(gpus, lostGPU)
-		}
-		gpus = append(gpus, GPU{UUID: row[1], Name: row[2]})
+// meant returns the devices that would be handed out if all were sound.
+func (m *Machine) meant() policy.Devices {
+	count := m.CountFound()
+	if m.Settings.GPUs != nil {
+		count = *m.Settings.GPUs
 	}
-	return gpus
+	meant := policy.FirstDevices(count)&^m.Instances() | m.where(func(d gpu.Device) bool { return d.Instance && d.Parent < count })
+	// Beside a card, a processor's graphics are far slower, and often of a kind that PyTorch is not built for.
+	if integrated := m.where(func(d gpu.Device) bool { return d.Integrated }); meant&^integrated != 0 {
+		meant &^= integrated
+	}
+	return meant
 }
 
-// Programs asks nvidia-smi which processes compute on the GPUs, stint's own jobs included.
-func (m *Machine) Programs(ctx context.Context) ([]Program, error) {
-	if m.SMI == "" || len(m.Found) == 0 {
-		return nil, nil
-	}
-	output, err := query(ctx, m.SMI, "--query-compute-apps=gpu_uuid,pid,process_name")
-	return m.parsePrograms(output), err
+// Faulty returns the GPUs that are held back because of a problem.
+func (m *Machine) Faulty() policy.Devices {
+	return m.meant() & m.where(func(d gpu.Device) bool { return d.Problem != "" })
 }
 
-func (m *Machine) parsePrograms(output string) []Program {
-	var programs []Program
-	for _, row := range rows(output, 3) {
-		index := slices.IndexFunc(m.Found, func(g GPU) bool { return g.UUID == row[0] })
-		// The MPS server stays on every GPU that it serves, whether or not anything computes.
-		if index >= 0 && !strings.HasSuffix(row[2], "nvidia-cuda-mps-server") {
-			pid, _ := strconv.Atoi(row[1]) // 0 for a process that is hidden inside a container
-			programs = append(programs, Program{GPU: index, PID: pid, Name: row[2]})
-		}
-	}
-	return programs
+// Offered returns the devices that are handed out.
+func (m *Machine) Offered() policy.Devices {
+	return m.meant() &^ m.where(func(d gpu.Device) bool { return d.Problem != "" || d.Split })
 }
 
-// Busy returns the GPUs that the programs compute on.
-func Busy(programs []Program) policy.Devices {
-	var busy policy.Devices
-	for _, p := range programs {
-		busy |= policy.Device(p.GPU)
+// Problems says what is wrong with each of the faulty GPUs, or is empty.
+func (m *Machine) Problems() string {
+	var problems []string
+	for index := range m.Faulty().All() {
+		problems = append(problems, m.Label(index)+" is not handed out: "+m.Found[index].Problem)
 	}
-	return busy
+	return strings.Join(problems, "; ")
 }
 
-// Visible returns the GPUs that a value of CUDA_VISIBLE_DEVICES allows. As in
-// CUDA, the list ends at the first entry that names no device.
-func (m *Machine) Visible(list string) policy.Devices {
-	var visible policy.Devices
-	for entry := range strings.SplitSeq(list, ",") {
-		entry = strings.TrimSpace(entry)
-		index, err := strconv.Atoi(entry)
-		if err != nil {
-			index = slices.IndexFunc(m.Found, func(g GPU) bool { return len(entry) > len("GPU-") && strings.HasPrefix(g.UUID, entry) })
-		}
-		if index < 0 || index >= max(len(m.Found), m.GPUCount()) {
-			break
-		}
+// Label names a device for the user.
+func (m *Machine) Label(index int) string {
+	if index < len(m.Found) && m.Found[index].Instance {
+		return m.Found[index].UUID
+	}
+	return "GPU " + strconv.Itoa(index)
+}
+
+// Names returns what a job's variables call the devices.
+func (m *Machine) Names(devices policy.Devices) []string {
+	if m.GPUVendor() == gpu.AMD {
+		return devices.Indexes() // the partitions of one card may share a UUID
+	}
+	return gpu.Names(m.Found, slices.Collect(devices.All()))
+}
+
+// Named returns the device that has one of the [Machine.Names], or none.
+func (m *Machine) Named(name string) policy.Devices {
+	if index, err := strconv.Atoi(name); err == nil && index >= 0 {
+		return policy.Device(index)
+	}
+	return m.where(func(d gpu.Device) bool { return name != "" && d.UUID == name })
+}
+
+// Visible returns the GPUs that a shell's variables allow.
+func (m *Machine) Visible(env map[string]string) (visible policy.Devices) {
+	if len(m.Limits(env)) == 0 {
+		return policy.FirstDevices(policy.MaxDevices)
+	}
+	devices := slices.Clone(m.Found)
+	for m.Settings.GPUs != nil && len(devices) < *m.Settings.GPUs {
+		devices = append(devices, gpu.Device{})
+	}
+	for _, index := range gpu.Visible(m.GPUVendor(), devices, env) {
 		visible |= policy.Device(index)
 	}
 	return visible
+}
+
+// Limits describes each of a shell's variables that chooses among the GPUs.
+func (m *Machine) Limits(env map[string]string) (limits []string) {
+	for _, variable := range gpu.Variables(m.GPUVendor()) {
+		if list, set := env[variable]; set {
+			limits = append(limits, variable+" is "+strconv.Quote(list))
+		}
+	}
+	return limits
 }
 
 // OfType returns the GPUs whose name holds the words of kind: a100 and a100-80gb
@@ -163,8 +145,8 @@ func (m *Machine) Visible(list string) policy.Devices {
 func (m *Machine) OfType(kind string) policy.Devices {
 	var found policy.Devices
 	wanted := words(kind)
-	for index, gpu := range m.Found {
-		name := words(gpu.Name)
+	for index, d := range m.Found {
+		name := words(d.Name)
 		for i := range len(name) - 1 {
 			name = append(name, name[i]+name[i+1])
 		}
@@ -182,9 +164,9 @@ func words(text string) []string {
 // Types lists the names of the GPUs that are handed out, each once.
 func (m *Machine) Types() []string {
 	var names []string
-	for _, gpu := range m.Found[:min(len(m.Found), m.GPUCount())] {
-		if !slices.Contains(names, gpu.Name) {
-			names = append(names, gpu.Name)
+	for index := range m.Offered().All() {
+		if index < len(m.Found) && !slices.Contains(names, m.Found[index].Name) {
+			names = append(names, m.Found[index].Name)
 		}
 	}
 	return names

@@ -18,6 +18,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/stintml/stint/backend/local/internal/policy"
+	"github.com/stintml/stint/internal/gpu"
 	"github.com/stintml/stint/job"
 )
 
@@ -34,8 +35,12 @@ type Settings struct {
 	CPUs float64 `json:"cpus,omitempty"`
 	// Memory is how much memory jobs may ask for together. The default is all.
 	Memory job.Bytes `json:"memory,omitempty"`
-	// GPUs is how many GPUs are handed out. The default is what nvidia-smi finds.
+	// GPUs is how many GPUs are handed out. The default is all that the driver finds.
 	GPUs *int `json:"gpus,omitempty"`
+	// GPUVendor is nvidia or amd. The default is nvidia if the machine has such a GPU.
+	GPUVendor gpu.Vendor `json:"gpuVendor,omitempty"`
+	// GPUBusy says how much use by other programs keeps a GPU from being handed out.
+	GPUBusy GPUBusy `json:"gpuBusy,omitzero"`
 	// Preemption lets a job stop others of lower priority.
 	Preemption bool `json:"preemption,omitempty"`
 	// Queues declares the named queues. With none, any name will do.
@@ -57,7 +62,11 @@ func (s *Settings) Validate() error {
 	case !(s.CPUs >= 0 && s.CPUs <= 1e6):
 		return bad("cpus is %v: give a number of cores, or leave it out for all", s.CPUs)
 	case s.GPUs != nil && (*s.GPUs < 0 || *s.GPUs > policy.MaxDevices):
-		return bad("gpus is %d: give 0 to %d, or leave it out for what nvidia-smi finds", *s.GPUs, policy.MaxDevices)
+		return bad("gpus is %d: give 0 to %d, or leave it out for all that the driver finds", *s.GPUs, policy.MaxDevices)
+	case s.GPUVendor != "" && s.GPUVendor != gpu.NVIDIA && s.GPUVendor != gpu.AMD:
+		return bad("gpuVendor is %q: give nvidia or amd", s.GPUVendor)
+	case s.GPUBusy.Percent != nil && !(*s.GPUBusy.Percent >= 0 && *s.GPUBusy.Percent <= 100):
+		return bad("gpuBusy.percent is %v: give 0 to 100", *s.GPUBusy.Percent)
 	case s.Container != "" && s.Container != "docker" && s.Container != "podman":
 		return bad("container is %q: give docker or podman", s.Container)
 	}
@@ -80,17 +89,9 @@ func (s *Settings) Validate() error {
 // the scheduler, which reads no configuration and does not have the user's PATH.
 type Machine struct {
 	Settings Settings `json:"settings"`
-	// SMI is the path of nvidia-smi, and Found what it listed.
-	SMI   string `json:"smi,omitempty"`
-	Found []GPU  `json:"found,omitempty"`
-}
-
-// GPUCount returns how many GPUs are handed out.
-func (m *Machine) GPUCount() int {
-	if m.Settings.GPUs != nil {
-		return *m.Settings.GPUs
-	}
-	return len(m.Found)
+	// Source is the driver, and Found what it listed.
+	gpu.Source
+	Found []gpu.Device `json:"found,omitempty"`
 }
 
 // Config returns the machine as the policy sees it.
@@ -100,7 +101,7 @@ func (m *Machine) Config() policy.Config {
 		Slots:      cmp.Or(s.Slots, runtime.NumCPU()),
 		MilliCPUs:  cmp.Or(MilliCPUs(s.CPUs), int64(runtime.NumCPU())*1000),
 		Memory:     cmp.Or(int64(s.Memory), memory()),
-		GPUs:       policy.FirstDevices(m.GPUCount()),
+		GPUs:       m.Offered(),
 		Queues:     s.Queues,
 		Shares:     s.Shares,
 		Preemption: s.Preemption,

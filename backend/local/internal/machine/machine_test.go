@@ -5,26 +5,36 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/google/go-cmp/cmp"
-
 	"github.com/stintml/stint/backend/local/internal/policy"
+	"github.com/stintml/stint/internal/gpu"
+	"github.com/stintml/stint/job"
 )
 
-const listing = "0, GPU-aaaa-1111, NVIDIA A100-SXM4-80GB\r\n1, GPU-bbbb-2222, NVIDIA A10\n\n2, GPU-cccc-3333, NVIDIA GeForce RTX 4090\n"
+func machineWith(devices ...gpu.Device) *Machine { return &Machine{Found: devices} }
 
-func TestVisibleReadsTheListAsCUDADoes(t *testing.T) {
-	m := Machine{Found: parseGPUs(listing)}
-	for list, want := range map[string]policy.Devices{
-		"0,2": 0b101, " 2 , 1": 0b110, "GPU-bbbb,0": 0b011, "": 0, "-1": 0, "0,7,1": 0b001, "1,none,2": 0b010, "GPU-": 0,
+func TestWhatIsOffered(t *testing.T) {
+	card, graphics := gpu.Device{}, gpu.Device{Integrated: true}
+	instance := gpu.Device{Instance: true, Parent: 1}
+	for name, c := range map[string]struct {
+		machine *Machine
+		gpus    *int
+		want    policy.Devices
+	}{
+		"not a lost one":                {machineWith(card, gpu.Device{Problem: gpu.Lost}, card), nil, 0b101},
+		"instances":                     {machineWith(card, gpu.Device{Split: true}, instance, instance), nil, 0b1101},
+		"no instance past the limit":    {machineWith(card, gpu.Device{Split: true}, instance, instance), new(1), 0b1},
+		"no graphics beside a card":     {machineWith(graphics, card), nil, 0b10},
+		"graphics if there is no other": {machineWith(graphics), nil, 0b1},
 	} {
-		if got := m.Visible(list); got != want {
-			t.Errorf("%q allows %03b, want %03b", list, got, want)
+		c.machine.Settings.GPUs = c.gpus
+		if got := c.machine.Offered(); got != c.want {
+			t.Errorf("%s: got %b, want %b", name, got, c.want)
 		}
 	}
 }
 
 func TestOfTypeMatchesWholeWords(t *testing.T) {
-	m := Machine{Found: parseGPUs(listing)}
+	m := machineWith(gpu.Device{Name: "NVIDIA A100-SXM4-80GB"}, gpu.Device{Name: "NVIDIA A10"}, gpu.Device{Name: "NVIDIA GeForce RTX 4090"})
 	for kind, want := range map[string]policy.Devices{
 		"a100": 0b001, "A100-80GB": 0b001, "a100-40gb": 0, "a10": 0b010, "rtx4090": 0b100, "4090": 0b100, "nvidia": 0b111, "h100": 0, "-": 0,
 	} {
@@ -34,32 +44,43 @@ func TestOfTypeMatchesWholeWords(t *testing.T) {
 	}
 }
 
-func TestPrograms(t *testing.T) {
-	m := Machine{Found: parseGPUs(listing)}
-	got := m.parsePrograms("GPU-cccc-3333, 42, /opt/a,b/python\nGPU-aaaa-1111, 7, nvidia-cuda-mps-server\nGPU-bbbb-2222, [N/A], [Not Found]\nGPU-gone, 1, x\n")
-	if diff := cmp.Diff([]Program{{GPU: 2, PID: 42, Name: "/opt/a,b/python"}, {GPU: 1, Name: "[Not Found]"}}, got); diff != "" {
-		t.Error(diff)
+func TestHowMuchUseIsBusy(t *testing.T) {
+	mib := func(n int64) *int64 { return new(n << 20) }
+	browser := gpu.Program{Name: "chrome", MemoryBytes: mib(600)}
+	unmeasured := []gpu.Program{{Name: "python"}}
+	for name, c := range map[string]struct {
+		setting GPUBusy
+		use     gpu.Use
+		want    bool
+	}{
+		"graphics alone":           {use: gpu.Use{Percent: new(99.0), MemoryBytes: mib(4000)}},
+		"a small context":          {use: gpu.Use{Programs: []gpu.Program{browser}, Percent: new(8.0), MemoryBytes: mib(4000)}},
+		"two of them":              {use: gpu.Use{Programs: []gpu.Program{browser, browser}}, want: true},
+		"small, and at work":       {use: gpu.Use{Programs: []gpu.Program{browser}, Percent: new(90.0)}, want: true},
+		"small, in exclusive mode": {use: gpu.Use{Programs: []gpu.Program{browser}, Exclusive: true}, want: true},
+		"the MPS server":           {use: gpu.Use{Programs: []gpu.Program{{Name: "/usr/bin/nvidia-cuda-mps-server"}}, Exclusive: true}},
+		"WSL, little in use":       {use: gpu.Use{Programs: unmeasured, MemoryBytes: mib(700)}},
+		"WSL, much in use":         {use: gpu.Use{Programs: unmeasured, MemoryBytes: mib(7000)}, want: true},
+		"no figure at all":         {use: gpu.Use{Programs: unmeasured}, want: true},
+		"none allowed":             {GPUBusy{Memory: new(job.Bytes(0))}, gpu.Use{Programs: []gpu.Program{browser}}, true},
+		"more allowed":             {GPUBusy{Memory: new(2 * job.GiB), Percent: new(100.0)}, gpu.Use{Programs: []gpu.Program{browser, browser}, Percent: new(100.0)}, false},
+	} {
+		m := machineWith(gpu.Device{})
+		m.Settings.GPUBusy = c.setting
+		if others := m.OthersIn(&gpu.Survey{Uses: []gpu.Use{c.use}}, 0); (others.Busy != 0) != c.want {
+			t.Errorf("%s: got %+v", name, others)
+		}
 	}
 }
 
 func TestValidateNamesTheSetting(t *testing.T) {
 	for name, settings := range map[string]Settings{
 		"slots": {Slots: -1}, "cpus": {CPUs: math.NaN()}, "gpus": {GPUs: new(65)}, "container": {Container: "lxc"},
+		"gpuVendor": {GPUVendor: "intel"}, "gpuBusy.percent": {GPUBusy: GPUBusy{Percent: new(101.0)}},
 		`queue "q"`: {Queues: map[string]policy.Queue{"q": {GPUs: -1}}}, `share "s"`: {Shares: map[string]policy.Share{"s": {Weight: -1}}},
 	} {
 		if err := settings.Validate(); err == nil || !strings.HasPrefix(err.Error(), name) {
 			t.Errorf("bad %s: got %v", name, err)
 		}
 	}
-}
-
-func FuzzNvidiaSMI(f *testing.F) {
-	f.Add(listing, "GPU-aaaa-1111, 1, python\n", "0,GPU-bb")
-	f.Fuzz(func(t *testing.T, gpus, programs, text string) {
-		m := Machine{Found: parseGPUs(gpus)}
-		named := Busy(m.parsePrograms(programs)) | m.Visible(text) | m.OfType(text)
-		if extra := named &^ policy.FirstDevices(len(m.Found)); extra != 0 {
-			t.Errorf("GPUs %b are not among the %d that were listed", extra, len(m.Found))
-		}
-	})
 }

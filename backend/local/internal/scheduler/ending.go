@@ -18,7 +18,7 @@ import (
 )
 
 // recordEndedAgents frees the resources of a job's agents that have gone. With the last of them it ends the attempt.
-func (s *scheduler) recordEndedAgents(ctx context.Context, tx *jobdb.Tx, state *policy.State, j *jobdb.JobRecord) {
+func (s *scheduler) recordEndedAgents(ctx context.Context, tx *jobdb.Tx, q *jobdb.Queue, j *jobdb.JobRecord) {
 	changed := false
 	for i := range j.Current.Allocations {
 		a := &j.Current.Allocations[i]
@@ -31,7 +31,7 @@ func (s *scheduler) recordEndedAgents(ctx context.Context, tx *jobdb.Tx, state *
 		a.Failure = agent.failure
 		if !a.Joined.IsZero() && a.Devices != 0 {
 			added := &policy.Job{Share: j.PolicyJob().Share, Need: jobdb.NeedOf(a.ReplicaDemand)}
-			tx.Charge(state, policy.Running{Job: added, Since: a.Joined})
+			tx.Charge(q.State, policy.Running{Job: added, Since: a.Joined})
 		}
 		// Stop the other replicas. If they never met this one, they would wait for it until the start-up deadline.
 		if a.Failure != "" && j.Stop == nil && a.Joined.IsZero() {
@@ -42,10 +42,10 @@ func (s *scheduler) recordEndedAgents(ctx context.Context, tx *jobdb.Tx, state *
 		return
 	}
 	if !slices.ContainsFunc(j.Current.Allocations, func(a jobdb.Allocation) bool { return !a.Ended }) {
-		tx.Charge(state, policy.Running{Job: j.PolicyJob(), Since: j.Current.Since})
-		r := withPlan(tx, j)
+		tx.Charge(q.State, policy.Running{Job: j.PolicyJob(), Since: j.Current.Since})
+		r := withPlan(tx, q, j)
 		s.endAttempt(ctx, r, tx.Now)
-		retryOrEnd(tx, &state.Config, r)
+		retryOrEnd(tx, q, r)
 	}
 	tx.Put(j)
 }
@@ -95,7 +95,7 @@ func (s *scheduler) endAttempt(ctx context.Context, r activeJob, now time.Time) 
 }
 
 // retryOrEnd queues a job for another attempt, or ends it with its last one.
-func retryOrEnd(tx *jobdb.Tx, machine *policy.Config, r activeJob) {
+func retryOrEnd(tx *jobdb.Tx, q *jobdb.Queue, r activeJob) {
 	attempt := r.Attempts[len(r.Attempts)-1]
 	ending := fmt.Sprintf("attempt %d %s", attempt.Number, attempt.State)
 	if attempt.State == job.Failed {
@@ -105,9 +105,9 @@ func retryOrEnd(tx *jobdb.Tx, machine *policy.Config, r activeJob) {
 
 	decision := retry.Decide(&r.plan.Spec, r.Attempts)
 	if decision.Again && attempt.Reason == job.ReasonNodeFault {
-		faulty := r.AvoidFaultyGPUs()
-		if machine.Lacks(r.PolicyJob()) == policy.GPUs {
-			decision = retry.Decision{Why: "the job cannot run without GPU " + strings.Join(faulty.Indexes(), ",")}
+		faulty := r.AvoidFaultyGPUs(q.Machine.Named)
+		if q.Lacks(r.PolicyJob()) == policy.GPUs {
+			decision = retry.Decision{Why: "the job cannot run without GPU " + strings.Join(q.Machine.Names(faulty), ",")}
 			attempt.Message += "; " + decision.Why
 		}
 	}

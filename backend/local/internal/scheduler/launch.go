@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/stintml/stint/backend/local/internal/jobdb"
+	"github.com/stintml/stint/internal/gpu"
 	"github.com/stintml/stint/internal/lifecycle"
 	"github.com/stintml/stint/internal/process/proc"
 	"github.com/stintml/stint/job"
@@ -44,7 +45,7 @@ func (s *scheduler) launch(ctx context.Context, r activeJob, a jobdb.Allocation,
 
 	argv := []string{
 		program, "run", "--plan", s.Path(planFile), "--rank", strconv.Itoa(a.Rank), "--attempt", strconv.Itoa(r.Attempt),
-		"--token", a.Token, "--gpus", strings.Join(a.Devices.Indexes(), ","),
+		"--token", a.Token, "--gpus", strings.Join(r.machine.Names(a.Devices), ","),
 	}
 	if _, trial, ok := job.SplitTrialID(r.ID); ok {
 		argv = append(argv, "--trial", strconv.Itoa(trial))
@@ -52,7 +53,7 @@ func (s *scheduler) launch(ctx context.Context, r activeJob, a jobdb.Allocation,
 	if !a.Joined.IsZero() {
 		argv = append(argv, "--nodes", strconv.Itoa(r.Current.Workers))
 	}
-	env := append(proc.WithoutToken(private.Environ), proc.TokenVariable+"="+a.Token)
+	env := append(proc.WithoutToken(private.Environ), proc.TokenVariable+"="+a.Token, gpu.VendorVariable+"="+string(r.machine.GPUVendor()))
 	command := agentCommand{Argv: argv, Env: env, Umask: r.Submitter.Umask}
 	if launcher := s.dialLauncher(r); launcher != nil {
 		return nil, startThrough(launcher, command, stderr)

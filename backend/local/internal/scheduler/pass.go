@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"log"
 	"maps"
 	"slices"
 	"strings"
@@ -18,71 +17,61 @@ import (
 	"github.com/stintml/stint/job"
 )
 
-const (
-	// foreignFresh is how long a look at what other programs do on the GPUs stays valid.
-	foreignFresh = time.Second
-	// foreignPoll is how often to look while they hold a job up. No event tells of their end.
-	foreignPoll = 2 * time.Second
-)
-
 // activeJob is a job or trial with an attempt in progress.
 type activeJob struct {
 	*jobdb.JobRecord
 	plan *plan.Plan
 	// planErr is why the plan is empty. No agent can then be started.
 	planErr error
+	// machine has the names of the GPUs.
+	machine *machine.Machine
 }
 
-func withPlan(tx *jobdb.Tx, j *jobdb.JobRecord) activeJob {
+func withPlan(tx *jobdb.Tx, q *jobdb.Queue, j *jobdb.JobRecord) activeJob {
 	p, err := tx.Plan(j)
-	return activeJob{JobRecord: j, plan: cmp.Or(p, &plan.Plan{}), planErr: err}
+	return activeJob{JobRecord: j, plan: cmp.Or(p, &plan.Plan{}), planErr: err, machine: &q.Machine}
 }
 
 // pass records what has happened, decides what follows, and then does it.
 func (s *scheduler) pass(ctx context.Context) error {
-	for probed := false; ; probed = true {
-		var active []activeJob
-		var probe *jobdb.Queue
-		var notifiers []notifier
-		err := s.Update(ctx, func(tx *jobdb.Tx) error {
-			s.release(ctx, notifiers) // those of a try that was rolled back
-			notifiers = nil
-			active, probe = s.decide(ctx, tx, probed)
-			for _, notification := range tx.Notifications {
-				notifiers = append(notifiers, s.startNotifier(notification))
-			}
-			return nil
-		})
-		s.release(ctx, notifiers)
-		if err != nil {
-			return err
+	var active []activeJob
+	var needsLook *jobdb.Queue
+	var notifiers []notifier
+	err := s.Update(ctx, func(tx *jobdb.Tx) error {
+		s.release(ctx, notifiers) // those of a try that was rolled back
+		notifiers = nil
+		active, needsLook = s.decide(ctx, tx)
+		for _, notification := range tx.Notifications {
+			notifiers = append(notifiers, s.startNotifier(notification))
 		}
-		s.reconcile(ctx, active)
-		if probe == nil {
-			s.dismissIdleAgents()
-			return nil
-		}
-		programs, err := probe.Machine.Programs(ctx)
-		if err != nil {
-			log.Print(err)
-		}
-		s.foreign = machine.Busy(programs) &^ probe.HeldGPUs()
-		s.foreignAt = time.Now()
+		return nil
+	})
+	s.release(ctx, notifiers)
+	if err != nil {
+		return err
 	}
+	s.gpus.news = nil
+	if needsLook != nil {
+		s.lookAtGPUs(ctx, needsLook)
+	}
+	s.reconcile(ctx, active)
+	s.dismissIdleAgents()
+	return nil
 }
 
 // decide is the part of a pass that changes the database. It returns the queue as
-// probe if it started no job because the GPUs must be looked at first.
-func (s *scheduler) decide(ctx context.Context, tx *jobdb.Tx, probed bool) (active []activeJob, probe *jobdb.Queue) {
+// needsLook if the GPUs must be looked at.
+func (s *scheduler) decide(ctx context.Context, tx *jobdb.Tx) (active []activeJob, needsLook *jobdb.Queue) {
+	s.gpus.storeNews(tx)
 	q := tx.Queue()
 	for _, j := range q.Jobs {
 		if j.Current != nil {
-			s.recordEndedAgents(ctx, tx, q.State, j)
+			s.recordEndedAgents(ctx, tx, q, j)
 		} else if j.Stop != nil && !j.State.Final() {
 			tx.StopJob(j, j.Stop.Reason, j.Stop.Message)
 		}
 		if j.Current != nil {
-			active = append(active, withPlan(tx, j))
+			active = append(active, withPlan(tx, q, j))
 		}
 		if j.State == job.Queued && j.NotBefore.After(tx.Now) {
 			s.lookAgainAt(j.NotBefore)
@@ -90,22 +79,15 @@ func (s *scheduler) decide(ctx context.Context, tx *jobdb.Tx, probed bool) (acti
 	}
 
 	q.Classify()
-	mayGiveGPUs := q.Machine.SMI != "" && q.GPUs&^q.HeldGPUs() != 0 &&
-		slices.ContainsFunc(q.Waiting, func(j *policy.Job) bool { return len(j.GPUs) > 0 })
-	if mayGiveGPUs && !probed && time.Since(s.foreignAt) > foreignFresh {
-		return active, q
+	decision, look := s.decideWithGPUs(q)
+	if look {
+		needsLook = q
 	}
-	active = append(active, s.schedule(tx, q)...)
-	if mayGiveGPUs && s.foreign&q.GPUs != 0 {
-		s.lookAgainAt(s.foreignAt.Add(foreignPoll))
-	}
-	return active, nil
+	return append(active, s.record(tx, q, decision)...), needsLook
 }
 
-// schedule asks the policy, and records the preemptions and starts that it decides on.
-func (s *scheduler) schedule(tx *jobdb.Tx, q *jobdb.Queue) (started []activeJob) {
-	q.Foreign = s.foreign
-	decision := policy.Decide(q.State)
+// record stores the preemptions and starts that the policy has decided on.
+func (s *scheduler) record(tx *jobdb.Tx, q *jobdb.Queue, decision policy.Decision) (started []activeJob) {
 	if len(decision.Starts)+len(decision.Preemptions) > 0 && !s.hasDiskSpace(len(q.Jobs)) {
 		s.failOnFullDisk(tx, q.State)
 		return nil
@@ -135,11 +117,11 @@ func (s *scheduler) schedule(tx *jobdb.Tx, q *jobdb.Queue) (started []activeJob)
 		}
 		message := fmt.Sprintf("attempt %d", j.Attempt)
 		if gpus := policy.Union(start.Devices); gpus != 0 {
-			message += " on GPU " + strings.Join(gpus.Indexes(), ",")
+			message += " on GPU " + strings.Join(q.Machine.Names(gpus), ",")
 		}
 		j.AddEvent(tx.Now, "Started", message)
 		tx.Put(j)
-		started = append(started, withPlan(tx, j))
+		started = append(started, withPlan(tx, q, j))
 	}
 	return started
 }

@@ -43,7 +43,7 @@ func BenchmarkPass(b *testing.B) {
 			s := &scheduler{DB: db}
 			pass := func() {
 				err := s.Update(ctx, func(tx *jobdb.Tx) error {
-					active, _ := s.decide(ctx, tx, false)
+					active, _ := s.decide(ctx, tx)
 					if len(active) != gpus {
 						b.Fatalf("%d jobs run, want %d", len(active), gpus)
 					}

@@ -13,7 +13,6 @@ import (
 	"time"
 
 	"github.com/stintml/stint/backend/local/internal/jobdb"
-	"github.com/stintml/stint/backend/local/internal/policy"
 	"github.com/stintml/stint/internal/base/ignore"
 	"github.com/stintml/stint/internal/process/limits"
 	"github.com/stintml/stint/internal/storage"
@@ -47,9 +46,7 @@ type scheduler struct {
 	idleAgents map[string]*child
 	// plansWritten holds the jobs whose plan this process has written to the job tree.
 	plansWritten map[string]bool
-	// foreign is the GPUs that other programs were using at foreignAt.
-	foreign   policy.Devices
-	foreignAt time.Time
+	gpus         gpuWatch
 
 	// Each goroutine from spawn ends by sending a function to done. pending counts those that have not.
 	done    chan func()
