@@ -84,6 +84,7 @@ func (c *cluster) Prune(ctx context.Context, options driver.PruneOptions) (delet
 		return nil, nil, nil
 	}
 	namespace := c.api.Namespace()
+	c.clearAbandoned(ctx)
 	used, err := c.findUsage(ctx, namespace)
 	if err != nil {
 		return nil, nil, err

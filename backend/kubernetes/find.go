@@ -37,6 +37,7 @@ func historyKey(v *view.Job) string { return string(v.UID) + "/" + v.ID() }
 
 // find returns a view of a job's object alone. A job that stint did not make is known by its name, or by KIND/NAME.
 func (c *cluster) find(ctx context.Context, id string) (*view.Job, error) {
+	c.clearAbandoned(ctx)
 	ownID, trial, isTrial := job.SplitTrialID(id)
 	if !isTrial {
 		trial = view.NoTrial

@@ -186,7 +186,7 @@ func (c *cluster) createOutsideQueue(ctx context.Context, pod *corev1.Pod, agent
 	return backoff.Retry(ctx, kube.MaxTries, 75*time.Millisecond, func() (bool, error) {
 		err := c.api.Create(ctx, kube.Pods.Path(pod.Namespace), pod, nil)
 		// Kueue's cache may not have the Job yet.
-		return err != nil && strings.Contains(err.Error(), "owner not found"), err
+		return err != nil && strings.Contains(err.Error(), "not found"), err
 	})
 }
 

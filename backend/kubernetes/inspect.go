@@ -11,6 +11,7 @@ import (
 
 	"github.com/stintml/stint/backend/kubernetes/internal/causes"
 	"github.com/stintml/stint/backend/kubernetes/internal/kube"
+	"github.com/stintml/stint/backend/kubernetes/internal/kueue"
 	"github.com/stintml/stint/backend/kubernetes/internal/monitoring"
 	"github.com/stintml/stint/backend/kubernetes/internal/view"
 	"github.com/stintml/stint/internal/base/parallel"
@@ -43,7 +44,7 @@ func (c *cluster) Explain(ctx context.Context, id string) ([]job.Cause, error) {
 	case len(v.LostPods()) > 0:
 		return []job.Cause{lostNodeCause(v, v.LostPods()[0])}, nil
 	case v.Progress.Suspended:
-		cause, err := c.kueue.Explain(ctx, v.Queue(), v.Workload)
+		cause, err := c.kueue.Explain(ctx, v.Queue(), v.Labels[kueue.LabelPriorityClass], v.Workload)
 		return []job.Cause{cause}, err
 	case v.TrialsAwaitingPull() > 0:
 		return []job.Cause{{
@@ -83,13 +84,12 @@ func (c *cluster) noPodCause(ctx context.Context, v *view.Job, status *job.Statu
 	switch {
 	case last >= 0 && events[last].Type == corev1.EventTypeWarning:
 		message := events[last].Message
-		cause = job.Cause{Reason: causes.PodRefused, Message: message}
+		cause = job.Cause{Reason: causes.PodRefused, Message: message, Fix: causes.RefusalFix(message)}
 		if strings.Contains(message, "exceeded quota") {
 			cause.Reason = job.ReasonQuota
 			cause.Fix = "wait for other pods in the namespace to end, or ask for less"
 		} else if strings.Contains(message, "violates PodSecurity") {
 			cause.Permanent = true
-			cause.Fix = "set kubernetes.runAsUser, and drop host mounts and namespaces"
 		}
 	case v.Progress.State == job.Queued && v.Progress.Message != "":
 		cause = job.Cause{Reason: cmp.Or(v.Progress.Reason, job.ReasonQueued), Message: v.Progress.Message}

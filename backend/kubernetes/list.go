@@ -22,6 +22,7 @@ func (c *cluster) List(ctx context.Context, filter job.Filter) ([]job.Status, er
 	if filter.TrialsOf != "" {
 		return c.listTrials(ctx, filter.TrialsOf)
 	}
+	c.clearAbandoned(ctx)
 	namespace := c.api.Namespace()
 	if filter.AllNamespaces {
 		namespace = ""
@@ -70,6 +71,11 @@ func (c *cluster) List(ctx context.Context, filter job.Filter) ([]job.Status, er
 		if err := c.findEndedAgents(ctx, v); err != nil {
 			return job.Status{}, err
 		}
+		if v.MayHideSuccess() {
+			if status, err := c.statusFromStorage(ctx, v); err == nil {
+				return *status, nil
+			}
+		}
 		status := v.Status()
 		if status.Reason == job.ReasonNodeLost {
 			c.notifyOnce(status.ID + ": " + status.Message) // a list shows no reasons
@@ -80,6 +86,16 @@ func (c *cluster) List(ctx context.Context, filter job.Filter) ([]job.Status, er
 		return *status, c.eraseSecrets(ctx, v, status, kube.Fields{})
 	})
 	return append(live, deleted...), err
+}
+
+// statusFromStorage gives up when a list should no longer wait.
+func (c *cluster) statusFromStorage(ctx context.Context, v *view.Job) (*job.Status, error) {
+	ctx, cancel := context.WithTimeout(ctx, listStorageTimeout)
+	defer cancel()
+	if err := c.loadRecords(ctx, v); err != nil {
+		return nil, err
+	}
+	return c.reconcile(ctx, v)
 }
 
 // podsByJob holds pods by NAMESPACE/PREFIX.

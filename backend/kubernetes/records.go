@@ -30,6 +30,11 @@ func (c *cluster) loadRecords(ctx context.Context, v *view.Job) error {
 		}
 	}
 	if v.IsSweep() {
+		if v.MayHideSuccess() {
+			if err := c.loadStoredRecords(ctx, v); err != nil && ctx.Err() == nil {
+				c.target.Notify("the ended trials of " + v.ID() + " cannot be read: " + err.Error())
+			}
+		}
 		return c.findEndedAgents(ctx, v)
 	}
 	if v.Logged == nil {

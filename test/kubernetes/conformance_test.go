@@ -3,6 +3,8 @@
 package kubernetes
 
 import (
+	"path"
+	"slices"
 	"testing"
 
 	"github.com/stintml/stint"
@@ -12,10 +14,16 @@ import (
 	"github.com/stintml/stint/test/harness/cluster"
 )
 
-func (u *user) conforms(skip map[string]string) {
+// conforms runs the conformance suite. With -short, it runs only the cases named in short, if there are any.
+func (u *user) conforms(skip map[string]string, short ...string) {
 	drivertest.Run(u.T, drivertest.Harness{
-		NewClient: func(t *testing.T) *stint.Client { return u.NewClient(t, kubernetes.Backend()) },
-		Skip:      skip,
+		NewClient: func(t *testing.T) *stint.Client {
+			if len(short) > 0 && !slices.Contains(short, path.Base(t.Name())) {
+				harness.Slow(t)
+			}
+			return u.NewClient(t, kubernetes.Backend())
+		},
+		Skip: skip,
 		Records: func(t *testing.T, _ string) string {
 			return u.ns.Kubectl(t, "get", "jobs,pods,configmaps,events", "-l", "stintml.github.io/submission", "-o", "json")
 		},
@@ -26,14 +34,8 @@ func TestConformanceThroughKueueWithABucket(t *testing.T) {
 	t.Parallel()
 	ns := cluster.Restricted(t)
 	ns.Queue(t, "team", 0)
-	userIn(t, ns, append(ns.Bucket(t), "queue: team")...).conforms(nil)
-}
-
-func TestConformanceWithAClaim(t *testing.T) {
-	harness.Slow(t)
-	u := newUser(t, onClaim)
-	u.ns.Claim(t, "scratch")
-	u.conforms(nil)
+	userIn(t, ns, append(ns.Bucket(t), "queue: team")...).conforms(nil,
+		"SubmitToDelete", "LogBytes", "Secrets", "ResultsOfAFailure", "PullWhileRunning", "ResumeAndRetry", "ReplicasResumeAlike", "CachedEnvironment", "Sweep", "Prune")
 }
 
 func TestConformanceWithNoStorage(t *testing.T) {

@@ -54,6 +54,8 @@ var signatures = sync.OnceValue(func() []signature {
 			"a data loader worker was killed, most likely because the host ran out of memory", moreMemory},
 		{noGPU, re(`No CUDA GPUs are available|no CUDA-capable device is detected|CUDA_ERROR_NO_DEVICE|Found no NVIDIA driver|No supported gpu backend found|` +
 			`only supported with GPUs, no GPUs found|on a CUDA device but torch.cuda.is_available\(\) is False`), "the program found no GPU", ""},
+		{"UnwritableClaim", re(`the job's storage: .* /stint/claims/([^/]+)/.*: permission denied`), "the job's user may not write to the claim $1",
+			"give the claim to a group with securityContext.fsGroup in kubernetes.podPatch, or set kubernetes.runAsUser to its owner"},
 		{"WrongArchitecture", re(`(?i)exec format error|cannot execute binary file`),
 			"a program was built for another CPU architecture, or a script has no #! line",
 			"build the image or program for the node (docker build --platform linux/amd64), or name the script's interpreter"},

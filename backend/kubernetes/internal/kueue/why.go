@@ -19,12 +19,17 @@ import (
 )
 
 // Explain says why Kueue has not admitted a job, with the numbers that this user may read.
-func (c *Client) Explain(ctx context.Context, queue string, w *Workload) (job.Cause, error) {
+func (c *Client) Explain(ctx context.Context, queue, class string, w *Workload) (job.Cause, error) {
 	if w == nil {
 		if _, err := c.served(ctx, "workloads"); errors.Is(err, job.ErrNotFound) {
 			return job.Cause{Reason: job.ReasonQueued, Permanent: true, Message: fmt.Sprintf("it waits in queue %s, but %v", queue, err)}, nil
 		}
-		return job.Cause{Reason: job.ReasonQueued, Message: "it waits for Kueue to take it into queue " + queue}, nil
+		cause := job.Cause{Reason: job.ReasonQueued, Message: "it waits for Kueue to take it into queue " + queue}
+		if class != "" {
+			// Kueue reports a missing class only in its own log, and a user may not be allowed to look for one.
+			cause.Fix = "if this lasts, the WorkloadPriorityClass " + class + " may not exist: submit again with another kubernetes.workloadPriorityClass"
+		}
+		return cause, nil
 	}
 	cause := *cmp.Or(w.Cause(), &job.Cause{Reason: job.ReasonQueued, Message: "it waits its turn in queue " + queue})
 	if !w.waits() {

@@ -13,6 +13,8 @@ import (
 const (
 	// MainContainer runs the agent, unless an operator demands another name.
 	MainContainer = "main"
+	// CloserPrefix starts the name of a container that stops injected sidecars.
+	CloserPrefix = "stint-closer-"
 	// ExitKilled is the code of a container whose agent was killed.
 	ExitKilled = 137
 )

@@ -92,7 +92,7 @@ func (r *Job) handleSidecars(pod *corev1.PodTemplateSpec) {
 			capabilities.Add = []corev1.Capability{"KILL"}
 		}
 		pod.Spec.Containers = append(pod.Spec.Containers, corev1.Container{
-			Name: "stint-closer-" + strconv.FormatInt(user, 10), Image: main.Image, ImagePullPolicy: main.ImagePullPolicy,
+			Name: layout.CloserPrefix + strconv.FormatInt(user, 10), Image: main.Image, ImagePullPolicy: main.ImagePullPolicy,
 			Command:         []string{"sh", "-c", closerScript, "stint", strconv.Itoa(r.Sidecars.Users[user])},
 			Env:             []corev1.EnvVar{{Name: "NVIDIA_VISIBLE_DEVICES", Value: "void"}},
 			Resources:       r.closerSize(main.Resources),

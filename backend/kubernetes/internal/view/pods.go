@@ -75,7 +75,8 @@ func (v *Job) SetPods(pods []*corev1.Pod) {
 				p.Trial = p.Rank / v.Replicas()
 				p.Rank %= v.Replicas()
 			}
-			if v.Trial != NoTrial && p.Trial != v.Trial {
+			// A queued sweep ends with pods that run no trial.
+			if p.Trial >= v.Record.Trials || (v.Trial != NoTrial && p.Trial != v.Trial) {
 				continue
 			}
 			p.Replica = at.Role + "-" + strconv.Itoa(p.Rank)
