@@ -1,11 +1,15 @@
 #!/usr/bin/env bash
-# A throw-away Slurm cluster on loopback: two nodes with two fake GPUs each, no accounting, and an sshd. Needs root.
+# A throw-away Slurm cluster: two nodes with two fake GPUs each, and an sshd. Needs root.
+# It is Debian's own release, on loopback and with no accounting, unless it is a site.
 #
 #   slurm.sh with COMMAND...      install, start, run COMMAND with the cluster's variables, stop
 #   slurm.sh offline COMMAND...   the same, but only the login node has a network
+#   slurm.sh site COMMAND...      the same, but it is the current release, set up as slurm/site.sh says
 #   slurm.sh install              install the packages, and add the ordinary user that ssh logs in as
 #   slurm.sh up DIR               start; then `. DIR/env`
 #   slurm.sh apart DIR            the same, but each node has its own network and name, which is 127.0.1.1 there
+#   slurm.sh second DIR           inside a site, start the cluster "second", which shares its accounting
+#   slurm.sh cut DIR NODE         cut off a node that is apart; `mend` connects it again
 #   slurm.sh forget DIR           restart the controller with no memory of any job
 #   slurm.sh halt DIR             stop the controller alone; `resume` starts it again
 #   slurm.sh down DIR             stop
@@ -17,11 +21,19 @@
 set -euo pipefail
 # shellcheck source=test/testbed/lib.sh
 . "$(dirname "$0")/lib.sh"
+# shellcheck source=test/testbed/slurm/network.sh
+. "$(dirname "$0")/slurm/network.sh"
+# shellcheck source=test/testbed/slurm/site.sh
+. "$(dirname "$0")/slurm/site.sh"
 PATH=$PATH:/usr/sbin
 user=stint-test
 nodes=(n1 n2)
 offline=false
 apart=false
+site=false
+cluster=test
+# A second cluster uses the munged and the accounting of the site in this folder.
+first_dir=
 
 install() {
   need_apt slurmctld slurmd slurm-client munge openssh-server openssh-client
@@ -29,95 +41,25 @@ install() {
   command install -d -o "$user" "$STINT_TESTBED/$user"
 }
 
-# free_ports N prints the first of N unused ports in a row, below those that the kernel hands out.
-free_ports() {
-  local first port
-  while first=$((20000 + RANDOM % 10000)); do
-    for ((port = first; port < first + $1; port++)); do
-      ! grep -qs ":$(printf %04X $port) " /proc/net/tcp /proc/net/tcp6 || continue 2
-    done
-    echo $first
-    return
-  done
-}
-
-# cut_off PORT makes the network of an offline cluster, and sets login_address and cluster_address. The addresses
-# are from the range that is reserved for tests, and follow from the port so that clusters can run side by side.
-cut_off() {
-  local link=stint$1 subnet=198.18.$(($1 / 64 % 256)) first=$(($1 % 64 * 4))
-  login_address=$subnet.$((first + 1)) cluster_address=$subnet.$((first + 2))
-  ip netns add "$link"
-  echo "$link" >"$dir/netns"
-  ip link add "$link" type veth peer name eth0 netns "$link"
-  ip address add "$login_address/30" dev "$link"
-  ip link set "$link" up
-  ip -n "$link" address add "$cluster_address/30" dev eth0
-  ip -n "$link" link set eth0 up
-  ip -n "$link" link set lo up
-}
-
-# set_apart PORT gives each node a network of its own, on a bridge that ends at this machine, and sets cluster_address.
-set_apart() {
-  local bridge=stint$1 subnet=198.19.$(($1 / 32 % 256)) last=$(($1 % 32 * 8 + 1)) node
-  cluster_address=$subnet.$last
-  echo "$bridge" >"$dir/bridge"
-  ip link add "$bridge" type bridge
-  ip address add "$cluster_address/29" dev "$bridge"
-  ip link set "$bridge" up
-  printf '127.0.0.1 localhost\n%s %s\n' "$cluster_address" "$(hostname -s)" >"$dir/hosts"
-  for node in "${nodes[@]}"; do
-    ip netns add "$bridge$node"
-    ip link add "$bridge$node" type veth peer name "net-$node" netns "$bridge$node"
-    ip link set "$bridge$node" master "$bridge" up
-    ip -n "$bridge$node" address add "$subnet.$((++last))/29" dev "net-$node"
-    ip -n "$bridge$node" link set "net-$node" up
-    ip -n "$bridge$node" link set lo up
-    echo "$subnet.$last $node" >>"$dir/hosts"
-  done
-  for node in "${nodes[@]}"; do sed "s/.* $node\$/127.0.1.1 $node/" "$dir/hosts" >"$dir/hosts-$node"; done
-}
-
-# named HOST FILE COMMAND... starts a daemon that has this host name, and this file as /etc/hosts.
-named() {
-  # shellcheck disable=SC2016 # the inner shell expands them
-  unshare --uts --mount sh -c 'hostname "$1" && mount --bind "$2" /etc/hosts && shift 2 && exec "$@"' sh "$@"
-}
-
-start_node() {
-  if $apart; then
-    named "$1" "$dir/hosts-$1" nsenter --net="/run/netns/$(cat "$dir/bridge")$1" slurmd -f "$SLURM_CONF" -N "$1"
-  else
-    in_cluster slurmd -f "$SLURM_CONF" -N "$1"
-  fi
-}
-
-# in_cluster COMMAND... starts a daemon in the cluster's network.
-in_cluster() {
-  if [ -f "$dir/netns" ]; then nsenter --net="/run/netns/$(cat "$dir/netns")" "$@"; else "$@"; fi
-}
-
 configure_slurm() {
   local port=$1 node gpu place listen=NoCtldInAddrAny,NoInAddrAny
   # These bind to the address of the host's name, which is loopback.
   if $offline || $apart; then listen=; fi
-  mungekey --create --keyfile="$dir/munge.key"
   cat >"$SLURM_CONF" <<CONF
-ClusterName=test
+ClusterName=$cluster
 SlurmctldHost=$(hostname -s)($cluster_address)
 SlurmctldPort=$port
 ${listen:+CommunicationParameters=$listen}
 SlurmUser=root
 AuthType=auth/munge
 CredType=cred/munge
-AuthInfo=socket=$dir/run/munge.sock
+AuthInfo=socket=${first_dir:-$dir}/run/munge.sock
 StateSaveLocation=$dir/state
 SlurmdSpoolDir=$dir/spool/%n
 SlurmctldPidFile=$dir/run/slurmctld.pid
 SlurmdPidFile=$dir/run/slurmd-%n.pid
 SlurmctldLogFile=$dir/log/slurmctld.log
 SlurmdLogFile=$dir/log/slurmd-%n.log
-ProctrackType=proctrack/linuxproc
-TaskPlugin=task/none
 MpiDefault=none
 MailProg=/bin/true
 SelectType=select/cons_tres
@@ -136,6 +78,7 @@ PartitionName=main Default=YES
 PartitionName=short MaxTime=10
 PartitionName=spot PriorityTier=0 PreemptMode=REQUEUE
 CONF
+  if $site; then configure_site; else printf '%s\n' ProctrackType=proctrack/linuxproc TaskPlugin=task/none >>"$SLURM_CONF"; fi
   : >"$dir/plugstack.conf"
   for node in "${nodes[@]}"; do
     mkdir -p "$dir/spool/$node"
@@ -188,6 +131,23 @@ Host login
 CONF
 }
 
+start_node() {
+  if $site && $apart; then
+    (enter_cgroups "$1" && named "$1" "$dir/hosts-$1" nsenter --net="/run/netns/$(cat "$dir/bridge")$1" \
+      unshare --cgroup bash -c "$(declare -f mount_cgroups)"'; mount_cgroups && exec "$@"' bash slurmd -f "$SLURM_CONF" -N "$1")
+  elif $apart; then
+    named "$1" "$dir/hosts-$1" nsenter --net="/run/netns/$(cat "$dir/bridge")$1" slurmd -f "$SLURM_CONF" -N "$1"
+  else
+    in_cluster slurmd -f "$SLURM_CONF" -N "$1"
+  fi
+}
+
+start_munge() {
+  mungekey --create --keyfile="$dir/munge.key"
+  munged --socket="$dir/run/munge.sock" --key-file="$dir/munge.key" --pid-file="$dir/run/munged.pid" \
+    --log-file="$dir/log/munged.log" --seed-file="$dir/run/munged.seed"
+}
+
 await_nodes() {
   for _ in $(seq 600); do
     [ "$(sinfo -hN -p main -o %t | grep -cx idle)" != ${#nodes[@]} ] || return 0
@@ -202,15 +162,15 @@ up() {
   umask 022
   mkdir -p "$dir"/{run,log,state,spool,dev,ssh} /run/sshd
   chmod 755 "$dir"
-  port=$(free_ports 4)
+  port=$(free_ports 6)
   if $offline; then cut_off "$port"; fi
   if $apart; then set_apart "$port"; fi
   configure_slurm "$port"
   configure_ssh $((port + 3))
   echo "export SLURM_CONF=$SLURM_CONF STINT_TEST_SLURM=$dir STINT_TEST_SSH_PORT=$((port + 3))" >"$dir/env"
   if $offline; then echo "export STINT_TEST_HOST=$login_address" >>"$dir/env"; fi
-  munged --socket="$dir/run/munge.sock" --key-file="$dir/munge.key" --pid-file="$dir/run/munged.pid" \
-    --log-file="$dir/log/munged.log" --seed-file="$dir/run/munged.seed"
+  if [ -z "$first_dir" ]; then start_munge; fi
+  if $site; then open_site $((port + 4)); fi
   resume
   for node in "${nodes[@]}"; do start_node "$node"; done
   "$(command -v sshd)" -f "$dir/ssh/sshd_config" -E "$dir/log/sshd.log"
@@ -251,6 +211,11 @@ apart() {
   up
 }
 
+second() {
+  site=true cluster=second first_dir=$STINT_TEST_SLURM
+  up
+}
+
 forget() {
   halt
   rm -r "$dir/state"
@@ -267,28 +232,34 @@ down() {
     done
   fi
   stop "$dir"/run/slurmd-*.pid "$dir/run/slurmctld.pid" "$dir/run/sshd.pid"
-  stop "$dir/run/munged.pid"
-  if [ -f "$dir/netns" ]; then
-    ip link delete "$(cat "$dir/netns")" || true
-    ip netns delete "$(cat "$dir/netns")"
-    rm "$dir/netns"
-  fi
-  if [ -f "$dir/bridge" ]; then
-    for node in "${nodes[@]}"; do ip netns delete "$(cat "$dir/bridge")$node"; done
-    ip link delete "$(cat "$dir/bridge")"
-    rm "$dir/bridge"
-  fi
+  stop "$dir/run/slurmdbd.pid"
+  stop "$dir/run/munged.pid" "$dir/sql/pid"
+  remove_networks
+  remove_cgroups
 }
 
 case ${1:-}:$# in
 install:1) install ;;
-up:2 | apart:2 | forget:2 | halt:2 | resume:2 | down:2)
+up:2 | apart:2 | second:2 | forget:2 | halt:2 | resume:2 | down:2)
   dir=$(realpath -m "$2")
   export SLURM_CONF=$dir/slurm.conf
   "$1"
   ;;
-with:* | offline:*)
+cut:3 | mend:3)
+  dir=$2
+  if [ "$1" = cut ]; then link "$3" down; else link "$3" up; fi
+  ;;
+site:*)
   install
+  install_site
+  exec unshare --mount "$0" enter-site "${@:2}"
+  ;;
+with:* | offline:* | enter-site:*)
+  install
+  if [ "$1" = enter-site ]; then
+    site=true apart=true
+    use_current_release
+  fi
   if [ "$1" = offline ]; then
     need_apt iproute2
     offline=true
@@ -302,7 +273,7 @@ with:* | offline:*)
   "${@:2}"
   ;;
 *)
-  echo "usage: $0 with COMMAND... | offline COMMAND... | install | up DIR | apart DIR | forget DIR | halt DIR | resume DIR | down DIR" >&2
+  sed -n 's/^#   //p' "$0" >&2
   exit 2
   ;;
 esac
