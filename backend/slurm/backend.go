@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"os"
 	"os/exec"
 	"path"
 	"slices"
@@ -34,6 +35,8 @@ type settings struct {
 	SSH []string `json:"ssh,omitempty"`
 	// KeepConnection is how long an idle connection stays open for the next command.
 	KeepConnection *job.Duration `json:"keepConnection,omitempty"`
+	// Cluster is the one to use where the login node serves several, as Slurm's --clusters takes it.
+	Cluster string `json:"cluster,omitempty"`
 	// Storage is a folder that the login node and the compute nodes share.
 	Storage string `json:"storage,omitempty"`
 	// Container is what runs an image: apptainer or pyxis.
@@ -62,6 +65,8 @@ func (s *settings) check(target string) error {
 		return invalid("host %q is not a host name: write HOST or USER@HOST, and put ssh's options under ssh or in ~/.ssh/config", s.Host)
 	case s.Host == "" && hasSSHSettings:
 		return invalid("ssh and keepConnection need a host")
+	case !isOneCluster(s.Cluster):
+		return invalid("cluster %q is not the name of one cluster: add a target for each", s.Cluster)
 	case !path.IsAbs(s.Storage) && !strings.HasPrefix(s.Storage, "~/"):
 		return invalid("storage %q must be a folder on the cluster that starts with / or ~/", s.Storage)
 	case slices.Contains([]string{"/", "~"}, path.Clean(s.Storage)):
@@ -84,6 +89,8 @@ func isPlain(text, also string) bool {
 	return strings.Trim(text, alphanumeric+also) == ""
 }
 
+func isOneCluster(name string) bool { return isPlain(name, "._-") && name != "all" }
+
 // cluster is the driver.
 type cluster struct {
 	lifecycle.Jobs[record]
@@ -93,9 +100,9 @@ type cluster struct {
 	squeue   *squeue
 	steps    steps
 
-	identityLock *semaphore.Weighted
-	// identity is nil until the controller has been asked.
-	identity *slurmjob.Cluster
+	configLock *semaphore.Weighted
+	// config is nil until the controller has been asked.
+	config map[string]string
 }
 
 var (
@@ -111,7 +118,7 @@ var (
 )
 
 func open(target driver.Target) (driver.Driver, error) {
-	c := &cluster{target: target, identityLock: semaphore.NewWeighted(1)}
+	c := &cluster{target: target, configLock: semaphore.NewWeighted(1)}
 	if s, ok := target.Settings.(*settings); ok {
 		c.settings = *s
 	}
@@ -119,10 +126,14 @@ func open(target driver.Target) (driver.Driver, error) {
 	if err := c.settings.check(target.Name); err != nil {
 		return nil, err
 	}
+	// Some sites choose the cluster with a module that sets this.
+	if chosen := cmp.Or(os.Getenv("SBATCH_CLUSTERS"), os.Getenv("SLURM_CLUSTERS")); c.settings.Host == "" && isOneCluster(chosen) {
+		c.settings.Cluster = cmp.Or(c.settings.Cluster, chosen)
+	}
 	keep := cmp.Or(c.settings.KeepConnection, new(defaultKeepConnection))
 	c.store = ssh.NewStore(ssh.Host{
 		Name: c.settings.Host, Folder: c.settings.Storage, Command: c.settings.SSH, KeepConnection: keep.Std(),
-		SpoolDir: target.StateDir, Programs: target.Programs, Logger: target.Logger, CheckLocal: c.checkSlurmIsHere,
+		SpoolDir: target.StateDir, Programs: target.Programs, Logger: target.Logger, Notify: target.Notify, CheckLocal: c.checkSlurmIsHere,
 	})
 	c.steps.open = map[[2]string]*step{}
 	c.squeue = newSqueue(c.listOwnJobs)
@@ -159,8 +170,17 @@ func (c *cluster) Close() error {
 	return c.store.Close()
 }
 
+// onCluster aims one of Slurm's commands at the target's cluster. sacctmgr is about all of a site's clusters.
+func (c *cluster) onCluster(argv []string) []string {
+	if c.settings.Cluster == "" || !slices.Contains([]string{"sbatch", "squeue", "sinfo", "scontrol", "scancel", "srun", "sacct"}, argv[0]) {
+		return argv
+	}
+	return slices.Concat(argv[:1], []string{"--clusters=" + c.settings.Cluster}, argv[1:])
+}
+
 // runOnce is [slurmjob.Run] on the login node.
 func (c *cluster) runOnce(ctx context.Context, login *ssh.Login, argv []string, inherit ...string) (string, error) {
+	argv = c.onCluster(argv)
 	c.target.Logger.DebugContext(ctx, "slurm", "command", argv)
 	out, err := slurmjob.Run(ctx, login, argv, inherit...)
 	if errors.Is(err, exec.ErrNotFound) {

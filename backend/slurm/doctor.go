@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"fmt"
 	"path"
+	"slices"
 	"strings"
 	"time"
 
@@ -27,11 +28,11 @@ func (c *cluster) Doctor(ctx context.Context) ([]job.Check, error) {
 	}
 	out, err := c.runOnce(ctx, login, []string{"scontrol", "show", "config"})
 	if err != nil {
-		return append(results, checks.Failed("controller", err, "check that `sinfo` works on the login node")), ctx.Err()
+		return append(results, checks.Failed("controller", err, "check that `sinfo` works on the login node"+c.adviseOnClusters(ctx))), ctx.Err()
 	}
 	config := parseConfig(out)
 	results = append(results, checks.Passed("controller", "cluster %s runs Slurm %s", config["ClusterName"], config["SLURM_VERSION"]),
-		c.checkPartition(ctx), checkGrace(config))
+		c.checkPartition(ctx), c.checkSubmit(ctx, login), checkGrace(config))
 	if c.settings.Container != "" {
 		results = append(results, c.checkContainer(ctx, login))
 	}
@@ -43,6 +44,9 @@ func (c *cluster) checkStorage(ctx context.Context, login *ssh.Login) job.Check 
 	probe := ssh.UploadPrefix + rand.Text()
 	if err := cmp.Or(login.Put(ctx, probe, strings.NewReader("probe")), login.Remove(ctx, probe)); err != nil {
 		return checks.Failed(name, fmt.Errorf("cannot write to %s: %w", login.Root, err), "check your quota, or set the target's storage")
+	}
+	if err := login.CheckRunsPrograms(); err != nil {
+		return checks.Failed(name, err, "")
 	}
 	if entry, err := login.Stat(ctx, jobdir.JobsDir); err == nil && entry.Mode.Perm()&0o077 != 0 {
 		return checks.Warned(name, "other users can look into "+path.Join(login.Root, jobdir.JobsDir), "chmod 700 it")
@@ -61,7 +65,7 @@ func (c *cluster) checkPartition(ctx context.Context) job.Check {
 		return checks.Failed(name, err, "")
 	}
 	p, known := partitionFor(partitions, strings.Split(c.target.Queue, ",")[0])
-	fix := "set the target's queue to one of: " + partitionNames(partitions)
+	fix := "set the target's queue to one of: " + partitionNames(partitions) + c.adviseOnClusters(ctx)
 	switch {
 	case !known && c.target.Queue == "":
 		return checks.Warned(name, "the cluster has no default partition", fix)
@@ -69,8 +73,38 @@ func (c *cluster) checkPartition(ctx context.Context) job.Check {
 		return checks.Failed(name, fmt.Errorf("there is no partition %q that you may use", c.target.Queue), fix)
 	case p.availability != "up":
 		return checks.Warned(name, p.name+" is "+p.availability, fix)
+	case !slices.ContainsFunc(p.nodes, node.takesJobs):
+		return checks.Warned(name, "every node of "+p.name+" is down or drained", fix)
 	}
 	return checks.Passed(name, "%s", p.describe(0))
+}
+
+// checkSubmit asks Slurm whether it would take a job that has only the target's defaults, and submits nothing.
+func (c *cluster) checkSubmit(ctx context.Context, login *ssh.Login) job.Check {
+	const name = "submit"
+	spec := c.target.Defaults
+	spec.ID = "stint-doctor"
+	spec.Name = spec.ID
+	spec.Queue = cmp.Or(spec.Queue, c.target.Queue)
+	spec.Sbatch = nil
+	script := newScript(&spec, c.settings.Container)
+	if err := script.Err(); err != nil {
+		return checks.Failed(name, err, "correct the target's defaults")
+	}
+	argv := slices.Concat([]string{"sbatch", "--test-only", "--wrap=true"}, script.components[0].sbatchOptions(script.gres), script.options)
+	// A job's own flags may mend it, so it is only a warning.
+	if _, err := c.runOnce(ctx, login, argv, script.siteDefaults()...); err != nil {
+		return checks.Warned(name, "a job with only the target's defaults is refused: "+err.Error(), c.adviceFor(ctx, &spec, err))
+	}
+	policy := c.readPolicy(ctx)
+	asked := requestOf(&spec)
+	needed := cmp.Or(ownTimeLimit(&spec), spec.Timeout.Std())
+	if limit := policy.limitFor(asked, needed); limit.time > 0 && needed > limit.time && !spec.UntilDone {
+		return checks.Warned(name, fmt.Sprintf("the target's defaults ask for more time than the %s that %s allows", job.Duration(limit.time), limit.owner),
+			"lower their timeout or slurm.time, or add untilDone")
+	}
+	notes := append([]string{"Slurm takes a job with the target's defaults"}, policy.describeTime(asked, policy.partitionsOf(asked)[0])...)
+	return checks.Passed(name, "%s", strings.Join(notes, ", "))
 }
 
 // checkGrace warns where a preempted job would be killed before its default grace period is over.

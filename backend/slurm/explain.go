@@ -72,6 +72,9 @@ func limitCause(code string) job.Cause {
 		return job.Cause{Reason: job.ReasonQueued, Message: "it waits in the queue"}
 	case strings.HasPrefix(code, "QOSMin"):
 		return job.Cause{Reason: job.ReasonQuota, Message: "it asks for less than the minimum of its QOS", Fix: "ask for more, or change slurm.qos", Permanent: true}
+	case strings.Contains(code, "MaxWall"):
+		return job.Cause{Reason: job.ReasonCannotFit, Message: "it asks for more time than " + owner + " allows",
+			Fix: "cancel it, and lower --timeout or slurm.time, or submit it with --until-done, which works within the limit", Permanent: true}
 	case strings.Contains(code, "PerJob") || strings.Contains(code, "PerNode") || strings.HasPrefix(code, "MaxMemPer"):
 		return job.Cause{Reason: job.ReasonCannotFit, Message: "it asks for more than " + owner + " allows one job",
 			Fix: "ask for less, or change slurm.qos or slurm.account", Permanent: true}
@@ -109,7 +112,13 @@ func (c *cluster) Explain(ctx context.Context, id string) ([]job.Cause, error) {
 	if awaited := c.unfinished(ctx, j.Record.After); len(awaited) > 0 && !cause.Permanent {
 		return []job.Cause{{Reason: job.ReasonDependency, Message: "it waits for " + strings.Join(awaited, ", ") + " to succeed"}}, nil
 	}
-	needsNodes := r.reason == "Resources" || r.reason == "Priority" || cause.Reason == job.ReasonCannotFit
+	isOverWall := strings.Contains(r.reason, "MaxWall")
+	if isOverWall && status.Spec != nil {
+		if limit := c.readPolicy(ctx).limitFor(requestOf(status.Spec), 0); limit.time > 0 {
+			cause.Message += fmt.Sprintf("; %s allows %s", limit.owner, job.Duration(limit.time))
+		}
+	}
+	needsNodes := r.reason == "Resources" || r.reason == "Priority" || cause.Reason == job.ReasonCannotFit && !isOverWall
 	if needsNodes && !r.held {
 		cause = c.withFigures(ctx, cause, status, r)
 	}

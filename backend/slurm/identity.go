@@ -42,20 +42,26 @@ func identityOf(config map[string]string) *slurmjob.Cluster {
 	}
 }
 
-// identify asks the controller which cluster it is, once in a process.
-func (c *cluster) identify(ctx context.Context) (*slurmjob.Cluster, error) {
-	if err := c.identityLock.Acquire(ctx, 1); err != nil {
+// readConfig asks the controller for its configuration, once in a process.
+func (c *cluster) readConfig(ctx context.Context) (map[string]string, error) {
+	if err := c.configLock.Acquire(ctx, 1); err != nil {
 		return nil, err
 	}
-	defer c.identityLock.Release(1)
-	if c.identity == nil {
+	defer c.configLock.Release(1)
+	if c.config == nil {
 		out, err := c.run(ctx, "scontrol", "show", "config")
 		if err != nil {
 			return nil, err
 		}
-		c.identity = identityOf(parseConfig(out))
+		c.config = parseConfig(out)
 	}
-	return c.identity, nil
+	return c.config, nil
+}
+
+// identify asks the controller which cluster it is.
+func (c *cluster) identify(ctx context.Context) (*slurmjob.Cluster, error) {
+	config, err := c.readConfig(ctx)
+	return identityOf(config), err
 }
 
 // checkCluster marks a job as not confirmed, and takes its rows away, unless it is known to be this cluster's.

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/stintml/stint/internal/base/words"
+	"github.com/stintml/stint/internal/protocol/slurmjob"
 	"github.com/stintml/stint/job"
 )
 
@@ -18,6 +19,11 @@ type node struct {
 	gpus, gpusBusy int
 	gpuTypes       []string
 	memory         job.Bytes
+}
+
+// takesJobs reports whether Slurm would start a job on the node when it has room. A star marks one that does not answer.
+func (n node) takesJobs() bool {
+	return !slurmjob.Mentions(n.state, "down", "drain", "fail", "inval", "*")
 }
 
 type partition struct {
@@ -171,6 +177,7 @@ func (c *cluster) Queues(ctx context.Context) ([]job.Queue, error) {
 			counts[[2]string{name, f[1]}]++
 		}
 	}
+	policy := c.readPolicy(ctx)
 	var queues []job.Queue
 	for _, p := range partitions {
 		q := job.Queue{Name: p.name, Running: counts[[2]string{p.name, "RUNNING"}], Waiting: counts[[2]string{p.name, "PENDING"}]}
@@ -191,9 +198,9 @@ func (c *cluster) Queues(ctx context.Context) ([]job.Queue, error) {
 		if p.availability != "up" {
 			notes = append(notes, p.availability)
 		}
-		if p.maxTime > 0 {
-			notes = append(notes, "at most "+job.Duration(p.maxTime).String())
-		}
+		asked := requestOf(&c.target.Defaults)
+		asked.partitions = p.name
+		notes = append(notes, policy.describeTime(asked, policy.partitionsOf(asked)[0])...)
 		q.Note = strings.Join(notes, ", ")
 		queues = append(queues, q)
 	}

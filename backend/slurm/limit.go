@@ -1,38 +1,35 @@
 package slurm
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"math"
-	"os"
 	"strings"
 	"time"
 
 	"github.com/stintml/stint/job"
 )
 
-// fitTimeLimit lowers the time that the job asks for to its partition's limit, where that loses nothing: if only stint's
+// fitTimeLimit lowers the time that the job asks for to the site's limit, where that loses nothing: if only stint's
 // margin on a timeout is over it, or if the job runs until it is done. It returns the option for sbatch.
 func (s *submission) fitTimeLimit(ctx context.Context) []string {
 	asked, needed := s.timeAsked()
-	if asked == 0 || asked == needed && !s.spec.UntilDone {
+	if asked == 0 {
 		return nil
 	}
-	queue := s.spec.Queue
-	if s.settings.Host == "" {
-		queue = cmp.Or(queue, os.Getenv("SBATCH_PARTITION"))
-	}
-	partitions, _ := s.partitions(ctx) // sbatch will tell what is wrong
-	p := longestOf(partitions, queue)
-	if p.maxTime == 0 || asked <= p.maxTime || needed > p.maxTime && !s.spec.UntilDone {
+	limit := s.readPolicy(ctx).limitFor(requestOf(s.spec), needed)
+	switch {
+	case limit.time == 0 || asked <= limit.time:
 		return nil
-	}
-	if needed > p.maxTime {
-		s.target.Notify(fmt.Sprintf("partition %s allows %s, so each attempt gets that long, and the job goes on in the next", p.name, job.Duration(p.maxTime)))
+	case needed > limit.time && !s.spec.UntilDone:
+		// It is not refused, because a site's plugin may move a job by the time that it asks for.
+		s.target.Notify(fmt.Sprintf("%s allows %s, so Slurm may never start this job: ask for less time, or add --until-done", limit.owner, job.Duration(limit.time)))
+		return nil
+	case needed > limit.time:
+		s.target.Notify(fmt.Sprintf("%s allows %s, so each attempt gets that long, and the job goes on in the next", limit.owner, job.Duration(limit.time)))
 	}
 	// The script has it too, for its other components and for when it is read again.
-	option := fmt.Sprintf("--time=%d", minutes(p.maxTime))
+	option := fmt.Sprintf("--time=%d", minutes(limit.time))
 	for i, own := range s.script.options {
 		if strings.HasPrefix(own, "--time=") {
 			s.script.options[i] = option
@@ -48,22 +45,29 @@ func (s *submission) timeAsked() (asked, needed time.Duration) {
 		return own, own
 	case s.spec.Timeout > 0:
 		return time.Duration(paddedMinutes(s.spec)) * time.Minute, s.spec.Timeout.Std()
-	case s.script.has("time"):
+	case s.script.has("time") && s.spec.UntilDone:
 		return math.MaxInt64, math.MaxInt64 // the user's script asks for no limit
 	}
 	return 0, 0
 }
 
-// longestOf returns the partition that allows most time, of those in a list with commas. It is empty if one is not known.
-func longestOf(partitions []partition, queues string) (longest partition) {
-	for queue := range strings.SplitSeq(queues, ",") {
-		p, _ := partitionFor(partitions, queue)
-		if p.maxTime == 0 {
-			return p
-		}
-		if p.maxTime > longest.maxTime {
-			longest = p
+// limitFor returns the limit that keeps open every partition in which a job has the time that it needs.
+// If it has that in none, it returns the longest.
+func (p *policy) limitFor(r request, needed time.Duration) timeLimit {
+	var enough, tooShort timeLimit
+	hasNoLimit := false
+	for _, partition := range p.partitionsOf(r) {
+		switch limit := p.limitIn(r, partition); {
+		case limit.time == 0:
+			hasNoLimit = true
+		case limit.time < needed && limit.time > tooShort.time:
+			tooShort = limit
+		case limit.time >= needed && (enough.time == 0 || limit.time < enough.time):
+			enough = limit
 		}
 	}
-	return longest
+	if enough.time > 0 || hasNoLimit {
+		return enough
+	}
+	return tooShort
 }

@@ -75,6 +75,9 @@ func (o *observer) observe(ctx context.Context, jobs ...*slurmJob) error {
 			return err
 		}
 	}
+	if someGone {
+		o.findInHistory(ctx, jobs)
+	}
 	for _, j := range jobs {
 		if j.Record.err != nil {
 			continue

@@ -32,6 +32,14 @@ func number(text string) int {
 	return n
 }
 
+// parseWaitStatus reads CODE:SIGNAL, as sacct prints it and squeue has since release 23.02. Earlier ones print what wait(2) gave.
+func parseWaitStatus(text string) int {
+	if code, signal, ok := strings.Cut(text, ":"); ok {
+		return number(code)<<8 | number(signal)&0x7f
+	}
+	return number(text)
+}
+
 // parseTimeLimit reads [DAYS-][HOURS:]MINUTES:SECONDS, and gives 0 for no limit.
 func parseTimeLimit(text string) time.Duration {
 	days, clock, ok := strings.Cut(text, "-")

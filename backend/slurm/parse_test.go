@@ -58,7 +58,7 @@ func TestReasonsInPlainWords(t *testing.T) {
 		"DependencyNeverSatisfied":           "Dependency true",
 		"ReqNodeNotAvail, Reserved for main": "Resources false nodes that it needs are down, drained or reserved (Slurm: ReqNodeNotAvail, Reserved for main)",
 		"QOSMaxGRESPerUser":                  "Quota false running jobs have reached a limit of its QOS (Slurm: QOSMaxGRESPerUser)",
-		"AssocMaxWallDurationPerJobLimit":    "CannotFit true it asks for more than its account allows one job",
+		"AssocMaxWallDurationPerJobLimit":    "CannotFit true it asks for more time than its account allows",
 		"something new":                      "Queued false it waits in the queue (Slurm: something new)",
 	} {
 		if c := causeOf(reason); !strings.HasPrefix(fmt.Sprint(c.Reason, " ", c.Permanent, " ", c.Message), want) {
@@ -69,6 +69,7 @@ func TestReasonsInPlainWords(t *testing.T) {
 
 func FuzzSlurmsOutput(f *testing.F) {
 	f.Add("x\x1fstint:a\x1f8|2|11|PENDING|p|0|5|1|0|N/A|N/A|0|x\nn[1-2]|gres/gpu=2|N/A|me|stint:a|gres:gpu|name\np*|up|1:00|n|idle|0/1|gpu:1(|gpu:|1")
+	f.Add("7_[2-4,9%2]|CANCELLED by 5|0:0|17|/s\nlab|lab||normal|a,b|1-00:00:00|4\nPartitionName=p QoS=q MaxTime=1:00")
 	f.Fuzz(func(t *testing.T, out string) {
 		for _, r := range parseRows(out) {
 			if !isNumber(r.slurmID) || strings.ContainsAny(r.id, "/*") {
@@ -77,6 +78,10 @@ func FuzzSlurmsOutput(f *testing.F) {
 		}
 		parsePartitions(out)
 		parseHolders(out)
+		parseHistory(out, "/s")
+		parseAssociations(out)
+		parseQOS(out)
+		parsePartitionPolicies(out)
 		identityOf(parseConfig(out))
 		if n := len(expandHosts(out)); n > maxHosts {
 			t.Errorf("%d hosts", n)

@@ -9,6 +9,7 @@ import (
 	"github.com/stintml/stint/internal/lifecycle"
 	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/internal/protocol/slurmjob"
+	"github.com/stintml/stint/internal/storage/ssh"
 	"github.com/stintml/stint/job"
 )
 
@@ -137,7 +138,7 @@ func (r *run) endingInSlurm() *slurmjob.Ending {
 		// Slurm knows no more than stint does.
 		return &slurmjob.Ending{State: job.Unknown}
 	case r.row == nil:
-		message := "Slurm has forgotten the job, which left no record of its end: `sacct -j " + backendID(r.Entry, r.id, r.SlurmID) + "` may know"
+		message := "Slurm has forgotten the job, which left no record of its end, and `sacct -j " + backendID(r.Entry, r.id, r.SlurmID) + "` did not tell"
 		return &slurmjob.Ending{State: job.Unknown, Message: message}
 	}
 	ending := func(state job.State, reason job.Reason, message string) *slurmjob.Ending {
@@ -164,8 +165,12 @@ func (r *run) endingInSlurm() *slurmjob.Ending {
 		reason = job.ReasonSetupFailed
 		message += ", and check that the compute nodes share that"
 	}
-	if r.row.waitStatus == slurmjob.ExitStorageFull<<8 {
+	switch r.row.waitStatus >> 8 {
+	case slurmjob.ExitStorageFull:
 		message = slurmjob.StorageFull
+	case ssh.ExitCannotRun:
+		message = "the compute node cannot run stint's agent from the storage (exit code 126): if it mounts that with noexec, " +
+			"set the target's storage to another folder, and if it has another architecture than the login node, set the target's arch"
 	}
 	return ending(job.Failed, reason, message)
 }

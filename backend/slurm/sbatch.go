@@ -3,7 +3,6 @@ package slurm
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io/fs"
 	"path"
 	"slices"
@@ -66,7 +65,7 @@ func (s *submission) sbatch(ctx context.Context, options []string) (string, erro
 		defer cancel()
 		_ = s.cancelCopies(ctx, s.spec.ID, "")
 	case err != nil:
-		err = withLine(s.spec, s.advise(ctx, err))
+		err = withLine(s.spec, s.advise(ctx, s.spec, err))
 	case tries > 1:
 		_ = s.cancelCopies(ctx, s.spec.ID, slurmID)
 	}
@@ -134,42 +133,4 @@ func (s *submission) findSubmitted(ctx context.Context, login *ssh.Login) (strin
 		}
 	}
 	return "", nil
-}
-
-// advise adds the next step to sbatch's commonest refusals.
-func (s *submission) advise(ctx context.Context, err error) error {
-	spec := s.spec
-	mentions := func(phrases ...string) bool { return slurmjob.Mentions(err.Error(), phrases...) }
-	raisesPriority := spec.Priority != nil && *spec.Priority > 0
-	advice := ""
-	switch {
-	case !strings.HasPrefix(err.Error(), "sbatch: "):
-	case raisesPriority && errors.Is(err, job.ErrForbidden), raisesPriority && mentions("nice"):
-		advice = "Slurm lets only its operators go above priority 0, so give the jobs that can wait a negative one"
-	case mentions("feature"):
-		advice = "`sinfo -o %f` on the cluster lists the features for slurm.constraint"
-	case mentions("reservation"):
-		advice = "`scontrol show reservation` on the cluster lists those for slurm.reservation, and who may use them"
-	case mentions("partition") && !mentions("account"):
-		advice = "`stint queues` lists the partitions for --queue"
-		if partitions, _ := s.partitions(ctx); len(partitions) > 0 {
-			advice = "--queue takes one of " + partitionNames(partitions)
-		}
-	case mentions("account"):
-		advice = "set slurm.account or --share to one of yours"
-	case mentions("dependency"):
-		advice = "--dependency takes Slurm's own numbers, and --after takes stint's IDs"
-	case mentions("array"):
-		advice = "the sweep is over the cluster's MaxArraySize, so split it"
-	case mentions("node configuration", "generic resource", "node count"):
-		advice = "the job can never fit: `stint top nodes` shows what the nodes have"
-		partitions, _ := s.partitions(ctx)
-		if p, known := partitionFor(partitions, spec.Queue); known {
-			advice = "the job can never fit: " + p.describeLimits() + "; " + p.adviseOnFit(spec, partitions)
-		}
-	}
-	if advice == "" {
-		return err
-	}
-	return fmt.Errorf("%w (%s)", err, advice)
 }

@@ -140,7 +140,7 @@ var ownedOptions = [][2]string{
 	{"nice", "--priority"}, {"time", "slurm.time"}, {"signal", "--grace"}, {"export-file", "--env"}, {"get-user-env", "--setup"},
 	{"chdir", "--workdir"}, {"wrap", "the command"}, {"output", "`stint logs`"}, {"error", "`stint logs`"}, {"input", "-i"},
 	{"open-mode", "`stint logs`"}, {"requeue", "retry.disruptions"}, {"no-requeue", "retry.disruptions: 0"},
-	{"wait", "`stint wait`"}, {"test-only", "--dry-run"}, {"clusters", "a target for that cluster"}, {"kill-on-invalid-dep", "--after"},
+	{"wait", "`stint wait`"}, {"test-only", "--dry-run"}, {"clusters", "the target's setting cluster"}, {"kill-on-invalid-dep", "--after"},
 	{"quiet", "-d"}, {"help", "`stint help`"}, {"usage", "`stint help`"}, {"version", "`stint doctor`"},
 }
 
@@ -189,10 +189,9 @@ func (s *script) String() string {
 		srun = "srun " + strings.Join(steps, " : \\\n    ") + " \\\n  "
 	}
 	fmt.Fprintf(&text, `
-# The command and its environment are in the plan. A login shell brings the site's modules.
+# The command and its environment are in the plan. The agent runs your login profile first.
 agent=$1 plan=$PWD/%s
-exec bash -lc 'PATH=$PATH:$0 exec "$@"' "$PATH" \
-  "$agent" slurm-batch --plan "$plan" -- \
+exec "$agent" slurm-batch --plan "$plan" -- \
   %s"$agent" run --plan "$plan"
 `, slurmjob.File(s.id, jobdir.PlanFile), srun)
 	return text.String()

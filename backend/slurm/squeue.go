@@ -271,7 +271,7 @@ func parseRows(out string) []row {
 				continue
 			}
 			r := row{id: id, parent: id, slurmID: f[0], stepID: f[2], state: f[3], partition: f[4], nice: number(f[6]), restarts: number(f[7]),
-				waitStatus: number(f[8]), start: slurmjob.UnixTime(f[9]), end: slurmjob.UnixTime(f[10]), reason: f[12]}
+				waitStatus: parseWaitStatus(f[8]), start: slurmjob.UnixTime(f[9]), end: slurmjob.UnixTime(f[10]), reason: f[12]}
 			if isNumber(f[1]) {
 				r.id = job.TrialID(id, number(f[1]))
 			}

@@ -67,7 +67,7 @@ func (c *cluster) stepTo(ctx context.Context, id, replica string) (*step, error)
 	if components := componentsOf(status.Spec, c.settings.Container); len(components) > 1 {
 		argv = append(argv, "--het-group="+strconv.Itoa(componentOfRank(components, status.Replicas[i].Rank)))
 	}
-	s.Client = remote.NewClient(remote.Pipe(login, remote.Command{Inherit: slurmjob.CommandEnvironment(), Argv: append(argv, s.agent, "serve", login.Root)}))
+	s.Client = remote.NewClient(remote.Pipe(login, remote.Command{Inherit: slurmjob.CommandEnvironment(), Argv: append(c.onCluster(argv), s.agent, "serve", login.Root)}))
 	c.steps.open[key] = s
 	return s, nil
 }

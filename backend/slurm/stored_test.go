@@ -40,7 +40,11 @@ func openStored(t *testing.T, capture string) (c *cluster, root string) {
 	d, err := open(driver.Target{Settings: &settings{Storage: root}})
 	must(t, err)
 	c = d.(*cluster)
-	c.identity = entry.Cluster
+	c.config = map[string]string{}
+	if entry.Cluster != nil {
+		host, port, _ := strings.Cut(entry.Cluster.Controllers[0], ":")
+		c.config = map[string]string{"ClusterName": entry.Cluster.Name, "SlurmctldHost[0]": host, "SlurmctldPort": port}
+	}
 	c.squeue = newSqueue(func(context.Context) ([]row, error) { return nil, nil })
 	c.store = ssh.NewStore(ssh.Host{Folder: root, Programs: noPrograms{}})
 	return c, root

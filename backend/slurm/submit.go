@@ -43,6 +43,7 @@ type submission struct {
 // Render implements [driver.Driver]. It needs no connection.
 func (c *cluster) Render(_ context.Context, req *driver.Request) (driver.Submission, error) {
 	s := &submission{cluster: c, req: req, spec: &req.Spec, script: newScript(&req.Spec, c.settings.Container)}
+	s.script.Refuse(checkOwnCluster(s.spec, c.settings.Cluster))
 	if err := s.script.Err(); err != nil {
 		return nil, err
 	}
@@ -52,6 +53,9 @@ func (c *cluster) Render(_ context.Context, req *driver.Request) (driver.Submiss
 // Preview implements [driver.Submission].
 func (s *submission) Preview() driver.Preview {
 	text := s.script.String()
+	if s.settings.Cluster != "" {
+		text += "\n# sbatch is also given --clusters=" + s.settings.Cluster + "\n"
+	}
 	if len(s.spec.After) > 0 {
 		text += "\n# sbatch is also given --dependency=afterok with Slurm's IDs for: " + strings.Join(s.spec.After, " ") + "\n"
 	}
@@ -78,6 +82,9 @@ func (s *submission) hasPrivate() bool { return len(s.req.Secrets)+len(s.exporte
 func (s *submission) Submit(ctx context.Context) (*job.Status, error) {
 	login, err := s.store.Login(ctx)
 	if err != nil {
+		return nil, err
+	}
+	if err := login.CheckRunsPrograms(); err != nil {
 		return nil, err
 	}
 	s.root = login.Root
@@ -107,7 +114,7 @@ func (s *submission) newRecord(createdAt time.Time) *record {
 	entry := slurmjob.Entry{
 		Version: jobdir.Version, Token: rand.Text(), CreatedAt: createdAt, Cluster: s.submittedTo, Agent: s.agent.Name,
 		Name: spec.Name, Labels: spec.Labels, Queue: spec.Queue, After: spec.After, GPUs: spec.TotalGPUs(), Held: spec.Hold, Trials: spec.Sweep.Len(),
-		Share: cmp.Or(spec.Share, cmp.Or(spec.Slurm, &job.Slurm{}).Account), Priority: *cmp.Or(spec.Priority, new(0)),
+		Share: requestOf(spec).account, Priority: *cmp.Or(spec.Priority, new(0)),
 	}
 	entry.Indexes = sbatch.TaskIndexes(spec)
 	for _, bundle := range s.req.Bundles {

@@ -39,9 +39,22 @@ func linesOf(spec *job.Spec) []sbatch.Options {
 	options = options.With("signal", signalFor(spec, options.Value("signal")))
 	components := options.Components()
 	for i := range components {
-		components[i] = components[i].Without(doneByAgent...)
+		components[i] = components[i].Without(doneByAgent...).Without("clusters")
 	}
 	return components
+}
+
+// checkOwnCluster refuses a script that names another cluster than the target's, where stint would not find the job again.
+func checkOwnCluster(spec *job.Spec, cluster string) error {
+	if spec.Sbatch == nil {
+		return nil
+	}
+	asked := sbatch.Options(spec.Sbatch.Options).Value("clusters")
+	names := strings.Split(asked, ",")
+	if asked == "" || asked == "all" || slices.Contains(names, cluster) {
+		return nil
+	}
+	return job.Errorf(job.ErrInvalid, "%s: the script asks for cluster %s: use a target that has the setting cluster=%s", sbatchfile.PlaceOf(spec, "clusters"), asked, names[0])
 }
 
 // signalFor returns the --signal to give to Slurm for a script's own.
@@ -133,6 +146,7 @@ func exportedBy(spec *job.Spec, environ []string) map[string]string {
 
 // optionsOfRefusal maps words in sbatch's refusals to the options that they are about.
 var optionsOfRefusal = [][]string{
+	{"maxwall", "time"},
 	{"feature", "constraint"}, {"reservation", "reservation"}, {"account", "account"}, {"qos", "qos"}, {"time limit", "time"}, {"partition", "partition"},
 	{"array", "array"}, {"dependency", "dependency"}, {"license", "licenses"}, {"node name", "nodelist", "exclude"}, {"node count", "nodes"},
 	{"generic resource", "gres", "gpus", "gpus-per-node", "gpus-per-task"}, {"memory", "mem", "mem-per-cpu", "mem-per-gpu"},
@@ -144,6 +158,8 @@ func withLine(spec *job.Spec, err error) error {
 		return err
 	}
 	refusal, _, _ := strings.Cut(err.Error(), " (") // the rest is stint's advice
+	// Every refusal for a limit has these words.
+	refusal, _, _ = strings.Cut(refusal, "Job violates accounting/QOS policy")
 	var suspects []string
 	for _, option := range spec.Sbatch.Options {
 		if name, _ := sbatch.Split(option); strings.Contains(refusal, "--"+name) {

@@ -46,12 +46,7 @@ func (u *user) runPython(conda, source string, args ...string) harness.Result {
 func TestNodesWhoseNamesAreLoopback(t *testing.T) {
 	t.Parallel()
 	u := direct(t)
-	dir := filepath.Join(clusterDir, "apart")
-	u.Cleanup(func() {
-		u.testbed("down", dir)
-		u.Check(os.RemoveAll(dir))
-	})
-	u.testbed("apart", dir)
+	dir := u.startCluster("apart", "apart")
 	u.Export("SLURM_CONF=" + filepath.Join(dir, "slurm.conf"))
 
 	u.runPython("pytorch", torchSum, "--nodes", "2", "--", "torchrun").Exits(0).Prints("[worker-0] sum=3 nccl=net-n1", "[worker-1] sum=3 nccl=net-n2")

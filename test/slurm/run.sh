@@ -5,7 +5,7 @@ set -euo pipefail
 . "$(dirname "$0")/../testbed/lib.sh"
 cd "$REPO"
 
-need_apt python3 iproute2
+need_apt python3 iproute2 zsh tcsh
 need_conda pytorch pytorch-cpu scikit-learn
 need_conda openmpi openmpi mpi4py numpy
 need_conda projects pytorch-cpu transformers accelerate lightning hydra-core uv

@@ -61,6 +61,7 @@ func TestAScriptWithDataLoaderWorkersSavesWhenSlurmStopsIt(t *testing.T) {
 		stop        func(number string)
 		// message is how a stop that is no preemption is told.
 		message string
+		reason  job.Reason
 		id      string
 	}{
 		{name: "a preemption", start: "fork", flags: []string{"--queue", "spot", "--gpus", "1", "--set", "slurm.constraint=isn1"}, stop: preempt("n1")},
@@ -70,7 +71,7 @@ func TestAScriptWithDataLoaderWorkersSavesWhenSlurmStopsIt(t *testing.T) {
 		{name: "a requeue", start: "spawn", message: "requeued on request", stop: func(number string) { u.Must("scontrol", "requeue", number) }},
 		{name: "scancel", start: "fork", stop: func(number string) { u.Must("scancel", number) }},
 		// This comes last, since it stops whatever else is on the node.
-		{name: "a node set down", start: "fork", message: "failed or was set down", stop: func(number string) {
+		{name: "a node set down", start: "fork", message: "failed or was set down", reason: job.ReasonLost, stop: func(number string) {
 			node := strings.TrimSpace(u.Must("squeue", "-h", "-j", number, "-o", "%N"))
 			u.Must("scontrol", "update", "NodeName="+node, "State=DOWN", "Reason=test")
 		}},
@@ -100,9 +101,9 @@ func TestAScriptWithDataLoaderWorkersSavesWhenSlurmStopsIt(t *testing.T) {
 			u.Await("the requeue", func() bool {
 				return strings.TrimSpace(u.Must("squeue", "-h", "-t", "all", "-j", u.Get(c.id).BackendID, "-O", "RestartCnt")) == "1"
 			})
-			u.Equal(first.Reason, job.ReasonPreempted)
 			u.Await("the cause of "+c.name, func() bool {
-				return strings.Contains(u.Get(c.id).Attempts[0].Message, cmp.Or(c.message, "Slurm preempted"))
+				first := u.Get(c.id).Attempts[0]
+				return first.Reason == cmp.Or(c.reason, job.ReasonPreempted) && strings.Contains(first.Message, cmp.Or(c.message, "Slurm preempted"))
 			})
 		}
 		saved := u.Exec("find", u.storage, "-path", "*/"+c.id+"/*", "-name", "saved", "-exec", "cat", "{}", "+").Stdout

@@ -40,29 +40,32 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
-// The transcripts have the target's storage as $STORAGE. They have these commands too:
+// transcripts runs those in a folder. They have the target's storage as $STORAGE. They have these commands too:
 //
 //	await-output ID TEXT  wait until the job has written the text, with no client connected
 //	take-gpus             have the cluster's GPUs to oneself until the end
+func transcripts(t *testing.T, dir string, newUser func(*testing.T) *user) {
+	harness.Transcripts(t, dir, func(t *testing.T) *harness.User {
+		t.Parallel()
+		u := newUser(t)
+		u.Export("STORAGE="+u.storage, "SAVES_ON_TERM="+savesOnTerm)
+		u.Commands["await-output"] = func(args ...string) { u.awaitOutput(args[0], args[1]) }
+		u.Commands["take-gpus"] = func(...string) {
+			gpus.Lock()
+			t.Cleanup(func() {
+				u.CancelJobs("hpc")
+				gpus.Unlock()
+			})
+		}
+		t.Cleanup(func() { u.CancelJobs("hpc") })
+		return u.User
+	})
+}
+
 func TestTranscripts(t *testing.T) {
 	t.Parallel()
-	for dir, newUser := range map[string]func(*testing.T) *user{"testdata/direct": direct, "testdata/ssh": overSSH} {
-		harness.Transcripts(t, dir, func(t *testing.T) *harness.User {
-			t.Parallel()
-			u := newUser(t)
-			u.Export("STORAGE="+u.storage, "SAVES_ON_TERM="+savesOnTerm)
-			u.Commands["await-output"] = func(args ...string) { u.awaitOutput(args[0], args[1]) }
-			u.Commands["take-gpus"] = func(...string) {
-				gpus.Lock()
-				t.Cleanup(func() {
-					u.CancelJobs("hpc")
-					gpus.Unlock()
-				})
-			}
-			t.Cleanup(func() { u.CancelJobs("hpc") })
-			return u.User
-		})
-	}
+	transcripts(t, "testdata/direct", direct)
+	transcripts(t, "testdata/ssh", overSSH)
 }
 
 // user has a default target with a storage of its own.
@@ -82,6 +85,9 @@ func sharedFolder(t *testing.T) string {
 func newUser(t *testing.T, settings map[string]any) *user {
 	u := &user{User: harness.NewUser(t), storage: filepath.Join(sharedFolder(t), `it's a "$(touch x)" *; store`)}
 	target := map[string]any{"backend": "slurm", "storage": u.storage}
+	if isSite {
+		target["defaults"] = map[string]any{"slurm": map[string]any{"account": "lab"}}
+	}
 	for key, value := range settings {
 		target[key] = value
 	}
@@ -128,19 +134,26 @@ func (u *user) awaitOutput(id, text string) {
 	})
 }
 
-func (u *user) testbed(verb, dir string) {
+func (u *user) testbed(args ...string) {
 	u.Helper()
-	u.Must(filepath.Join(testbin.Root(u), "test", "testbed", "slurm.sh"), verb, dir)
+	u.Must(filepath.Join(testbin.Root(u), "test", "testbed", "slurm.sh"), args...)
 }
 
-// ownCluster starts another cluster, which has the same name as the first, and points the user at it.
-func (u *user) ownCluster(name string) (dir string) {
+// startCluster starts another cluster with one of the testbed's commands, and returns its folder.
+func (u *user) startCluster(command, name string) (dir string) {
 	dir = filepath.Join(clusterDir, name)
+	u.Inherit("STINT_TEST_SLURM")
 	u.Cleanup(func() {
 		u.testbed("down", dir)
 		u.Check(os.RemoveAll(dir))
 	})
-	u.testbed("up", dir)
+	u.testbed(command, dir)
+	return dir
+}
+
+// ownCluster starts another cluster, which has the same name as the first, and points the user at it.
+func (u *user) ownCluster(name string) (dir string) {
+	dir = u.startCluster("up", name)
 	u.Export("SLURM_CONF=" + filepath.Join(dir, "slurm.conf"))
 	return dir
 }

@@ -42,9 +42,11 @@ install() {
 }
 
 configure_slurm() {
-  local port=$1 node gpu place listen=NoCtldInAddrAny,NoInAddrAny
+  local port=$1 node gpu place memory=4096 listen=NoCtldInAddrAny,NoInAddrAny
   # These bind to the address of the host's name, which is loopback.
   if $offline || $apart; then listen=; fi
+  # A site hands out memory with each CPU.
+  if $site; then memory=65536; fi
   cat >"$SLURM_CONF" <<CONF
 ClusterName=$cluster
 SlurmctldHost=$(hostname -s)($cluster_address)
@@ -63,7 +65,6 @@ SlurmdLogFile=$dir/log/slurmd-%n.log
 MpiDefault=none
 MailProg=/bin/true
 SelectType=select/cons_tres
-SelectTypeParameters=CR_CPU
 GresTypes=gpu
 # Believe the node lines below rather than the hardware.
 SlurmdParameters=config_overrides
@@ -78,7 +79,7 @@ PartitionName=main Default=YES
 PartitionName=short MaxTime=10
 PartitionName=spot PriorityTier=0 PreemptMode=REQUEUE
 CONF
-  if $site; then configure_site; else printf '%s\n' ProctrackType=proctrack/linuxproc TaskPlugin=task/none >>"$SLURM_CONF"; fi
+  if $site; then configure_site; else printf '%s\n' SelectTypeParameters=CR_CPU ProctrackType=proctrack/linuxproc TaskPlugin=task/none >>"$SLURM_CONF"; fi
   : >"$dir/plugstack.conf"
   for node in "${nodes[@]}"; do
     mkdir -p "$dir/spool/$node"
@@ -88,7 +89,7 @@ CONF
     done
     place="NodeHostname=$(hostname -s) NodeAddr=$cluster_address"
     if $apart; then place=NodeHostname=$node; fi
-    echo "NodeName=$node $place Port=$((++port)) CPUs=32 RealMemory=4096 TmpDisk=1024 Gres=gpu:fake:2 Features=any,is$node"
+    echo "NodeName=$node $place Port=$((++port)) CPUs=32 RealMemory=$memory TmpDisk=1024 Gres=gpu:fake:2 Features=any,is$node"
   done >>"$SLURM_CONF"
 }
 

@@ -119,20 +119,26 @@ func setUp(ctx context.Context, replica *launch.Replica, env map[string]string, 
 	if len(out) == 0 {
 		return nil, errors.New("a setup step ended its shell, so what it exported is lost: leave out its exit or exec")
 	}
+	after, left, err := ReadEnv(out, env)
+	replica.Limits = left
+	return after, err
+}
+
+// ReadEnv reads what [PrintEnv] printed in a shell that started with the variables before. It leaves out what any shell changes.
+func ReadEnv(out []byte, before map[string]string) (map[string]string, *limits.Limits, error) {
 	line, out, _ := bytes.Cut(out, []byte("\n"))
 	var left limits.Limits
 	if err := json.Unmarshal(line, &left); err != nil {
-		return nil, fmt.Errorf("reading the limits that the setup left: %w", err)
+		return nil, nil, fmt.Errorf("reading the limits that the shell left: %w", err)
 	}
-	replica.Limits = &left
 	after := envvars.Parse(strings.Split(string(out), "\x00"))
 	for _, name := range []string{"_", "SHLVL", "PWD", "OLDPWD"} {
 		delete(after, name)
-		if value, ok := env[name]; ok {
+		if value, ok := before[name]; ok {
 			after[name] = value
 		}
 	}
-	return after, nil
+	return after, &left, nil
 }
 
 // preferredShell prefers bash, which `source` and conda's activation scripts need.

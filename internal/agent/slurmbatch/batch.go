@@ -54,6 +54,9 @@ func Run(ctx context.Context, planFile string, srun []string) (int, error) {
 	if b.slurmID == "" {
 		return 0, errors.New("SLURM_JOB_ID is not set: this command is started by sbatch")
 	}
+	if err := logIn(ctx); err != nil {
+		return 0, err
+	}
 	data, err := os.ReadFile(planFile)
 	if err != nil {
 		return 0, err
@@ -174,7 +177,12 @@ func cancelled(stop *jobdir.Stop) *slurmjob.Ending {
 }
 
 func (b *batch) decide(folder *slurmjob.Folder) retry.Decision {
-	return retry.Decide(&b.plan.Spec, jobdir.Attempts(&b.plan.Spec, folder.Records, true))
+	spec := b.plan.Spec
+	// Slurm stops the job of a node that is down as it stops a preempted one, so it is as safe to run again.
+	if wasStoppedForANode(folder.Verdict()) && spec.Retry.Disruptions == nil && !spec.UntilDone {
+		spec.Retry.Disruptions = new(retry.DefaultDisruptions)
+	}
+	return retry.Decide(&spec, jobdir.Attempts(&spec, folder.Records, true))
 }
 
 // applyPolicy completes the latest verdict, which is among the folder's records.
@@ -233,8 +241,8 @@ func (b *batch) writeVerdict(ctx context.Context, folder *slurmjob.Folder, cause
 }
 
 // correctPreemption rewrites the verdict of agents that got Slurm's SIGTERM, and could not know why.
-// It reports whether the cause was the time limit, which changes what becomes of the job.
-func (b *batch) correctPreemption(ctx context.Context, folder *slurmjob.Folder) (timedOut bool, err error) {
+// It reports whether the reason has changed, which may change what becomes of the job.
+func (b *batch) correctPreemption(ctx context.Context, folder *slurmjob.Folder) (changed bool, err error) {
 	number := folder.Latest()
 	verdict := folder.Verdict()
 	if verdict.Reason != job.ReasonPreempted {
@@ -245,14 +253,17 @@ func (b *batch) correctPreemption(ctx context.Context, folder *slurmjob.Folder) 
 	if cmp.Or(folder.Launches[number], &slurmjob.Launch{}).Stopping != job.ReasonTimedOut {
 		cause = b.whySlurmStopped(ctx)
 	}
-	timedOut = cause == limitReached
+	if wasStoppedForANode(verdict) {
+		cause = nodeDown
+	}
+	changed = cause.Reason != job.ReasonPreempted && verdict.Again
 	switch {
-	case timedOut && verdict.Again:
+	case changed:
 		verdict.State = job.Failed
 		verdict.Reason = cause.Reason
 		verdict.Message = cause.Message
 		b.applyPolicy(folder, verdict)
-	case !timedOut && strings.Contains(verdict.Message, stopped.Message) && cause != stopped:
+	case cause != limitReached && strings.Contains(verdict.Message, stopped.Message) && cause != stopped:
 		verdict.Message = strings.Replace(verdict.Message, stopped.Message, cause.Message, 1)
 	default:
 		return false, nil
@@ -269,7 +280,7 @@ func (b *batch) correctPreemption(ctx context.Context, folder *slurmjob.Folder) 
 		}
 		err = errors.Join(err, jobdir.WriteRecord(ctx, b.tree, record))
 	}
-	return timedOut, err
+	return changed, err
 }
 
 // warn writes to Slurm's log of the job.

@@ -16,10 +16,14 @@ import (
 var (
 	preempted = jobdir.Stop{Reason: job.ReasonPreempted, Message: "Slurm preempted the job"}
 	requeued  = jobdir.Stop{Reason: job.ReasonPreempted, Message: "the job was requeued on request, as by `scontrol requeue`"}
-	nodeDown  = jobdir.Stop{Reason: job.ReasonPreempted, Message: "Slurm stopped the job because one of its nodes failed or was set down"}
+	nodeDown  = jobdir.Stop{Reason: job.ReasonLost, Message: "Slurm stopped the job because one of its nodes failed or was set down"}
 	// stopped is for a signal of which Slurm has said nothing.
 	stopped = jobdir.Stop{Reason: job.ReasonPreempted, Message: slurmjob.Stopped}
 )
+
+func wasStoppedForANode(verdict *jobdir.Verdict) bool {
+	return verdict != nil && strings.Contains(verdict.Message, nodeDown.Message)
+}
 
 // logSize returns how much Slurm's log of the job holds. That is this step's standard error.
 func logSize() int64 {

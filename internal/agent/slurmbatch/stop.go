@@ -79,6 +79,10 @@ func (b *batch) whySlurmStopped(ctx context.Context) jobdir.Stop {
 func (b *batch) stopAgents(running context.Context, stop jobdir.Stop, srun *os.Process) {
 	ctx, cancel := context.WithTimeout(running, b.stopAhead()+b.plan.Spec.GracePeriod()+stopMargin)
 	defer cancel()
+	// To the agents it is a preemption, in which they save. correctPreemption gives it its name afterwards.
+	if stop == nodeDown {
+		stop.Reason = job.ReasonPreempted
+	}
 	// Agents that are still there by then may have been suspended. Slurm reaches them on every node.
 	resume := time.AfterFunc(resumeAfter, func() {
 		// A script's agent is in no step, and has itself suspended the shells of tasks that are saving.

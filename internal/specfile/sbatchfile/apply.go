@@ -67,7 +67,6 @@ type reader struct {
 // refused holds the options that cannot hold on any target, each with the way out.
 var refused = map[string]string{
 	"wrap":             "put the command in the script",
-	"clusters":         "add a target for that cluster, and choose it with --on",
 	"test-only":        "use --dry-run",
 	"export-file":      "use --env-file",
 	"uid":              "submit as that user",

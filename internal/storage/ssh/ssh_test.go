@@ -12,10 +12,10 @@ import (
 	"github.com/stintml/stint/job"
 )
 
-func TestRemoteCommandReadsTheSameInEveryShell(t *testing.T) {
-	inner, ok := strings.CutPrefix(strings.TrimSuffix(remoteCommand, "'"), "bash -lc '")
+func TestTheHandshakeReadsTheSameInEveryShell(t *testing.T) {
+	inner, ok := strings.CutPrefix(strings.TrimSuffix(handshake, "' stint"), "exec bash -c '")
 	if !ok || strings.ContainsAny(inner, "'!\\\n") {
-		t.Errorf("csh or fish would alter %s", remoteCommand)
+		t.Errorf("csh or fish would alter %s", handshake)
 	}
 }
 

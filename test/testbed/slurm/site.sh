@@ -51,6 +51,8 @@ AccountingStorageEnforce=associations,limits,qos,safe
 AccountingStorageTRES=gres/gpu
 AccountingStoragePass=${first_dir:-$dir}/run/munge.sock
 JobSubmitPlugins=lua
+SelectTypeParameters=CR_CPU_Memory
+DefMemPerCPU=2048
 PriorityType=priority/multifactor
 PartitionName=capped QOS=twenty DefaultTime=5
 CONF
@@ -82,7 +84,8 @@ open_site() {
     set_up_login
     echo "export STINT_TEST_SITE=true STINT_TEST_HOST=$cluster_address" >>"$dir/env"
   else
-    grep -E '^AccountingStorage(Host|Port)=' "$first_dir/slurm.conf" >>"$SLURM_CONF"
+    # slurmdbd gives clients the address that the controller called it from.
+    { echo AccountingStorageHost=127.0.0.1 && grep ^AccountingStoragePort= "$first_dir/slurm.conf"; } >>"$SLURM_CONF"
   fi
   record add cluster "$cluster"
   record add account lab cluster="$cluster" qos=normal,hour,single defaultqos=normal

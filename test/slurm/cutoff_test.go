@@ -1,0 +1,38 @@
+//go:build e2e
+
+package slurm
+
+import (
+	"path/filepath"
+	"testing"
+
+	"github.com/stintml/stint/job"
+)
+
+func TestSiteNodeIsCutOff(t *testing.T) {
+	needSite(t)
+	u := direct(t)
+	dir := u.startCluster("apart", "cut")
+	u.Export("SLURM_CONF=" + filepath.Join(dir, "slurm.conf"))
+	u.Shell(`printf '%s\n' SlurmdTimeout=9 MessageTimeout=4 >>"$SLURM_CONF"; scontrol reconfigure`)
+	const worksOnce = `[ "$STINT_ATTEMPT" = 1 ] || exec echo resumed; echo "working $STINT_RANK"; exec sleep 600`
+	left := u.submit("--nodes", "2", "--grace", "1s", "--", "sh", "-c", worksOnce)
+	cancelled := u.submit("--nodes", "2", "--grace", "1s", "--", "sh", "-c", worksOnce)
+	for _, id := range []string{left, cancelled} {
+		u.awaitOutput(id, "working 0")
+		u.awaitOutput(id, "working 1")
+	}
+
+	u.testbed("cut", dir, "n2")
+	u.Contains(u.Stint("ls"), left, cancelled)
+	u.Stint("cancel", cancelled)
+	u.Fails(job.ExitCancelled, "wait", cancelled)
+	u.Await("the loss to be told", func() bool { return u.Get(left).Attempts[0].Reason == job.ReasonLost })
+	u.Contains(u.Stint("get", left), "one of its nodes failed")
+	u.Stint("why", left)
+
+	u.testbed("mend", dir, "n2")
+	u.awaitOutput(left, "resumed")
+	u.Stint("wait", left)
+	u.WantAttempts(left, "Lost", "succeeded")
+}
