@@ -74,6 +74,8 @@ func (c component) sbatchOptions(gres []string) []string {
 func (c component) srunOptions() []string {
 	// The agents stop each other, gently, when one fails.
 	options := []string{"--ntasks=" + strconv.Itoa(c.nodes), "--export=ALL", "--mpi=none", "--cpu-bind=none", "--kill-on-bad-exit=0", "--wait=0"}
+	// The step may use all of the job's memory and reserves none. Where memory comes with each CPU, the command's own srun would find none left.
+	options = append(options, "--mem=0")
 	if c.size.CPUs > 0 {
 		options = append(options, c.cpusOption()) // srun does not inherit it
 	} else {

@@ -8,14 +8,16 @@ import (
 )
 
 func TestRows(t *testing.T) {
-	rows := parseRows(strings.ReplaceAll(`wrapper¦(null)¦7|N/A|7|RUNNING|main|4294901759|0|0|0|1700000000|NONE|N/A|None
-wrapper¦stint:abc¦8|2|11|PENDING|a,b|0|5|1|0|N/A|N/A|N/A|ReqNodeNotAvail, UnavailableNodes:n[1|2]
-wrapper¦stint:../x¦9|N/A|9|RUNNING|main|1|0|0|0|N/A|N/A|N/A|None
-wrapper¦stint:def¦12|N/A|12|FAILED|main|0|0|0|0|N/A|N/A|1|None
+	rows := parseRows(strings.ReplaceAll(`out¦wrapper¦(null)¦7|N/A|7|RUNNING|main|4294901759|0|0|0|1700000000|NONE|N/A|None
+out¦wrapper¦stint:abc¦8|2|11|PENDING|a,b|0|5|1|0|N/A|N/A|N/A|ReqNodeNotAvail, UnavailableNodes:n[1|2]
+out¦wrapper¦stint:../x¦9|N/A|9|RUNNING|main|1|0|0|0|N/A|N/A|N/A|None
+out¦wrapper¦stint:def¦12|N/A|12|FAILED|main|0|0|0|0|N/A|N/A|1|None
 half a line|
-/a|b/jobs/def/batch.sh /a|b/agents/stint-agent-1¦site|note¦10|N/A|10|FAILED|main|0|0|0|1792|1700000000|1700000009|0|NonZeroExitCode
+/a|b/jobs/def/slurm.log¦/a|b/jobs/def/batch.sh /a|b/agents/stint-agent-1¦site|note¦10|N/A|10|FAILED|main|0|0|0|1792|1700000000|1700000009|0|NonZeroExitCode
+/s/jobs/new/slurm-%a.log¦/s/jobs/new/batch.sh¦note¦13|N/A|13|FAILED|main|0|0|0|0:9|1700000000|1700000009|0|None
+/mine/slurm-14.out¦/mine/jobs/own/batch.sh¦(null)¦14|N/A|14|RUNNING|main|1|0|0|0:0|N/A|N/A|N/A|None
 `, "¦", endOfText))
-	if len(rows) != 2 {
+	if len(rows) != 3 {
 		t.Fatalf("got %+v", rows)
 	}
 	if want := (row{id: "abc.2", parent: "abc", slurmID: "8", stepID: "11", state: "PENDING", partition: "a,b", held: true, nice: 5, restarts: 1,
@@ -24,6 +26,28 @@ half a line|
 	}
 	if r := rows[1]; r.id != "def" || r.active() || r.held || describeWait(r.waitStatus) != "exit code 7" || r.end.Sub(r.start) != 9*time.Second {
 		t.Errorf("got %+v", r)
+	}
+	if r := rows[2]; r.id != "new" || describeWait(r.waitStatus) != "signal 9" {
+		t.Errorf("got %+v", r)
+	}
+}
+
+func TestHistory(t *testing.T) {
+	rows := parseHistory(`5|FAILED|7:0|1700000009|/s
+6|RUNNING|0:0|Unknown|/s
+7|COMPLETED|0:0|1700000009|/another job with that number
+8_1|NODE_FAIL|0:0|1700000009|/s
+8_[2-3,9%2]|CANCELLED by 1000|0:0|1700000009|/s
+9_[0,2,4...|CANCELLED by 1000|0:0|1700000009|/s
+10+0|TIMEOUT|0:15|1700000009|/s
+`, "/s")
+	got := map[string]string{}
+	for name, r := range rows {
+		got[name] = r.state
+	}
+	const want = "map[10:TIMEOUT 5:FAILED 8_1:NODE_FAIL 8_2:CANCELLED 8_3:CANCELLED 8_9:CANCELLED 9_0:CANCELLED 9_2:CANCELLED]"
+	if fmt.Sprint(got) != want || describeWait(rows["5"].waitStatus) != "exit code 7" {
+		t.Errorf("got %v, and %+v", got, rows["5"])
 	}
 }
 
@@ -68,7 +92,7 @@ func TestReasonsInPlainWords(t *testing.T) {
 }
 
 func FuzzSlurmsOutput(f *testing.F) {
-	f.Add("x\x1fstint:a\x1f8|2|11|PENDING|p|0|5|1|0|N/A|N/A|0|x\nn[1-2]|gres/gpu=2|N/A|me|stint:a|gres:gpu|name\np*|up|1:00|n|idle|0/1|gpu:1(|gpu:|1")
+	f.Add("o\x1fx\x1fstint:a\x1f8|2|11|PENDING|p|0|5|1|0|N/A|N/A|0|x\nn[1-2]|gres/gpu=2|N/A|me|stint:a|gres:gpu|name\np*|up|1:00|n|idle|0/1|gpu:1(|gpu:|1")
 	f.Add("7_[2-4,9%2]|CANCELLED by 5|0:0|17|/s\nlab|lab||normal|a,b|1-00:00:00|4\nPartitionName=p QoS=q MaxTime=1:00")
 	f.Fuzz(func(t *testing.T, out string) {
 		for _, r := range parseRows(out) {

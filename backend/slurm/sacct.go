@@ -36,6 +36,9 @@ func parseHistory(out, root string) map[string]*row {
 		if !isWhole {
 			tasks = tasks[:max(strings.LastIndex(tasks, ","), 0)]
 		}
+		if tasks == "" || strings.Contains(tasks, ":") {
+			continue // a range with a step is not read
+		}
 		for _, index := range expandRanges(tasks) {
 			rows[array+"_"+index] = r
 		}

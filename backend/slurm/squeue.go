@@ -237,9 +237,9 @@ func (r *row) active() bool {
 
 func (r *row) waiting() bool { return r.state == "PENDING" || r.held }
 
-// rowFormat gives the same output on every release, which --json does not. The command, the comment and the reason
-// may hold anything, so the first two end in a control character and the third is last.
-const rowFormat = "Command:" + endOfText + ",Comment:" + endOfText + "," + rowColumns
+// rowFormat gives the same output on every release, which --json does not. The output file, the command, the comment and
+// the reason may hold anything, so the first three end in a control character and the fourth is last.
+const rowFormat = "STDOUT:" + endOfText + ",Command:" + endOfText + ",Comment:" + endOfText + "," + rowColumns
 
 const (
 	endOfText  = "\x1f"
@@ -248,12 +248,14 @@ const (
 
 // ownID returns stint's ID for one of Slurm's jobs, or "". A site's plugin may have
 // replaced the comment, and its wrapper of sbatch may have moved the script.
-func ownID(command, comment string) string {
+func ownID(output, command, comment string) string {
 	if id, ok := strings.CutPrefix(comment, commentPrefix); ok && job.ValidID(id) {
 		return id
 	}
-	folder, arguments, _ := strings.Cut(command, "/"+slurmjob.ScriptFile+" ")
-	if id := path.Base(folder); job.ValidID(id) && strings.Contains(arguments, "/"+ssh.AgentPrefix) {
+	// Only earlier releases print the script's arguments after it.
+	folder, _, isScript := strings.Cut(command+" ", "/"+slurmjob.ScriptFile+" ")
+	id := path.Base(folder)
+	if isScript && job.ValidID(id) && strings.Contains(output, slurmjob.File(id, "slurm")) {
 		return id
 	}
 	return ""
@@ -262,9 +264,10 @@ func ownID(command, comment string) string {
 func parseRows(out string) []row {
 	var rows []row
 	for line := range strings.Lines(out) {
+		output, line, _ := strings.Cut(line, endOfText)
 		command, line, _ := strings.Cut(line, endOfText)
 		comment, line, _ := strings.Cut(line, endOfText)
-		id := ownID(command, strings.TrimSpace(comment))
+		id := ownID(output, command, strings.TrimSpace(comment))
 		for f := range table(line, strings.Count(rowColumns, ",")+1) {
 			// The first component of a heterogeneous job stands for all.
 			if id == "" || !isNumber(f[0]) || number(f[11]) > 0 {

@@ -26,7 +26,7 @@ func TestPyTorchResumesOnTwoNodes(t *testing.T) {
 	t.Parallel()
 	u := overSSH(t)
 	id := u.submit("--workdir", filepath.Join(testbin.Root(t), "examples", "pytorch"), "--nodes", "2", "--framework", "pytorch",
-		"--conda", harness.Conda("pytorch"), "-e", "GLOO_SOCKET_IFNAME=lo",
+		"--conda", harness.Conda("pytorch"),
 		"--setup", `export PAUSE=$([ "$STINT_ATTEMPT" = 1 ] && echo 3 || echo 0)`, "--", "sh", "-c", `exec python train.py --pause "$PAUSE"`)
 	u.awaitOutput(id, "epoch=1 ")
 	slurmID := u.Get(id).BackendID

@@ -57,7 +57,9 @@ func TestSiteDoctorFindsWhatSlurmWouldRefuse(t *testing.T) {
 		"(QOS twenty), 5m unless you ask": {"queue": "capped"},
 		"No cluster 'absent'":             {"cluster": "absent"},
 	} {
-		newUser(t, settings).Try("doctor").Prints(want)
+		u := newUser(t, settings)
+		u.Export("SBATCH_ACCOUNT=")
+		u.Try("doctor").Prints(want)
 	}
 }
 

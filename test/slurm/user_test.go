@@ -86,7 +86,9 @@ func newUser(t *testing.T, settings map[string]any) *user {
 	u := &user{User: harness.NewUser(t), storage: filepath.Join(sharedFolder(t), `it's a "$(touch x)" *; store`)}
 	target := map[string]any{"backend": "slurm", "storage": u.storage}
 	if isSite {
-		target["defaults"] = map[string]any{"slurm": map[string]any{"account": "lab"}}
+		target["defaults"] = map[string]any{"slurm": map[string]any{"account": "lab"}, "env": map[string]any{"SBATCH_ACCOUNT": "lab"}}
+		// These are for the test's own sbatch and srun.
+		u.Export("SBATCH_ACCOUNT=lab", "SLURM_ACCOUNT=lab")
 	}
 	for key, value := range settings {
 		target[key] = value

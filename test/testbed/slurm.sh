@@ -213,7 +213,7 @@ apart() {
 }
 
 second() {
-  site=true cluster=second first_dir=$STINT_TEST_SLURM
+  site=true cluster=second first_dir=$STINT_TEST_SLURM nodes=(m1 m2)
   up
 }
 

@@ -20,7 +20,8 @@ const SaveCommand = "__save-tasks"
 // that has a handler for it, and waits for those. Slurm's own signal will not do: on some clusters it reaches only
 // a task's first process, which is often a shell, and on the others it also ends the tee that the task prints to.
 func LetTasksSave(ctx context.Context, _ []string) int {
-	tasks := proc.StartedWith("SLURM_JOB_ID="+os.Getenv("SLURM_JOB_ID"), "SLURMD_NODENAME="+os.Getenv("SLURMD_NODENAME"), "SLURM_STEP_ID="+proc.AnyValue)
+	// Only srun sets the last variable. Later releases give the batch script a step ID too.
+	tasks := proc.StartedWith("SLURM_JOB_ID="+os.Getenv("SLURM_JOB_ID"), "SLURMD_NODENAME="+os.Getenv("SLURMD_NODENAME"), "SLURM_STEP_NUM_TASKS="+proc.AnyValue)
 	saves := func(p proc.Info) bool { return p.CatchesTerm && p.Name != supervise.DataLoader }
 	var shells, savers []proc.ID
 	for _, p := range tasks {

@@ -198,6 +198,9 @@ func (b *batch) writeVerdict(ctx context.Context, folder *slurmjob.Folder, cause
 	launch := cmp.Or(folder.Launches[number], &slurmjob.Launch{})
 	if folder.Stop != nil {
 		cause = cancelled(folder.Stop)
+	} else if cause == nil && launch.Stopping == nodeDown.Reason {
+		// Rank 0 waits for a node that does not answer, and Slurm does not wait for rank 0.
+		cause = &slurmjob.Ending{State: job.Failed, Reason: nodeDown.Reason, Message: nodeDown.Message}
 	} else if cause == nil && launch.Stopping != "" {
 		cause = &slurmjob.Ending{State: job.Failed, Reason: launch.Stopping, Message: "the job was killed before it had finished stopping"}
 	}

@@ -16,6 +16,10 @@ func FileName(pattern, host string, env map[string]string) string {
 	const widest = 10
 	id := env["SLURM_JOB_ID"]
 	step := env["SLURM_STEP_ID"]
+	// Later releases give the batch script a negative one.
+	if strings.HasPrefix(step, "-") {
+		step = ""
+	}
 	task := cmp.Or(env["SLURM_ARRAY_TASK_ID"], noTask)
 	numbers := map[byte]string{
 		'A': cmp.Or(env["SLURM_ARRAY_JOB_ID"], id), 'a': task, 'b': task[len(task)-1:], 'j': id, 'J': id,

@@ -53,7 +53,7 @@ set_apart() {
 # named HOST FILE COMMAND... starts a daemon that has this host name, and this file as /etc/hosts.
 named() {
   # shellcheck disable=SC2016 # the inner shell expands them
-  unshare --uts --mount sh -c 'hostname "$1" && mount --bind "$2" /etc/hosts && shift 2 && exec "$@"' sh "$@"
+  unshare --uts --mount --propagation slave sh -c 'hostname "$1" && mount --bind "$2" /etc/hosts && shift 2 && exec "$@"' sh "$@"
 }
 
 # in_cluster COMMAND... starts a daemon in the cluster's network.

@@ -39,6 +39,8 @@ install_site() {
 
 use_current_release() {
   local plugins
+  # What a test mounts later must reach the nodes.
+  mount --make-rshared /
   mount -t overlay overlay -o "lowerdir=$current/usr:/usr" /usr
   # The old release's plugins would show through.
   for plugins in "$current"/usr/lib/*/slurm-wlm; do mount --bind "$plugins" "${plugins#"$current"}"; done
