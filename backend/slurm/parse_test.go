@@ -33,14 +33,14 @@ half a line|
 }
 
 func TestHistory(t *testing.T) {
-	rows := parseHistory(`5|FAILED|7:0|1700000009|/s
-6|RUNNING|0:0|Unknown|/s
-7|COMPLETED|0:0|1700000009|/another job with that number
-8_1|NODE_FAIL|0:0|1700000009|/s
-8_[2-3,9%2]|CANCELLED by 1000|0:0|1700000009|/s
-9_[0,2,4...|CANCELLED by 1000|0:0|1700000009|/s
-10+0|TIMEOUT|0:15|1700000009|/s
-`, "/s")
+	rows := parseHistory(`5|FAILED|7:0|1700000009|sbatch --parsable jobs/a/batch.sh /s/agent
+6|RUNNING|0:0|Unknown|sbatch jobs/a/batch.sh /s/agent
+7|COMPLETED|0:0|1700000009|sbatch another.sh
+8_1|NODE_FAIL|0:0|1700000009|sbatch --parsable jobs/a/batch.sh /s/agent
+8_[2-3,9%2]|CANCELLED by 1000|0:0|1700000009|sbatch --parsable jobs/a/batch.sh /s/agent
+9_[0,2,4...|CANCELLED by 1000|0:0|1700000009|sbatch --parsable jobs/a/batch.sh /s/agent
+10+0|TIMEOUT|0:15|1700000009|sbatch --parsable jobs/a/batch.sh /s/agent
+`)
 	got := map[string]string{}
 	for name, r := range rows {
 		got[name] = r.state
@@ -93,7 +93,7 @@ func TestReasonsInPlainWords(t *testing.T) {
 
 func FuzzSlurmsOutput(f *testing.F) {
 	f.Add("o\x1fx\x1fstint:a\x1f8|2|11|PENDING|p|0|5|1|0|N/A|N/A|0|x\nn[1-2]|gres/gpu=2|N/A|me|stint:a|gres:gpu|name\np*|up|1:00|n|idle|0/1|gpu:1(|gpu:|1")
-	f.Add("7_[2-4,9%2]|CANCELLED by 5|0:0|17|/s\nlab|lab||normal|a,b|1-00:00:00|4\nPartitionName=p QoS=q MaxTime=1:00")
+	f.Add("7_[2-4,9%2]|CANCELLED by 5|0:0|17|jobs/a/batch.sh x\nlab|lab||normal|a,b|1-00:00:00|4\nPartitionName=p QoS=q MaxTime=1:00")
 	f.Fuzz(func(t *testing.T, out string) {
 		for _, r := range parseRows(out) {
 			if !isNumber(r.slurmID) || strings.ContainsAny(r.id, "/*") {
@@ -102,7 +102,7 @@ func FuzzSlurmsOutput(f *testing.F) {
 		}
 		parsePartitions(out)
 		parseHolders(out)
-		parseHistory(out, "/s")
+		parseHistory(out)
 		parseAssociations(out)
 		parseQOS(out)
 		parsePartitionPolicies(out)

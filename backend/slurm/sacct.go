@@ -2,6 +2,7 @@ package slurm
 
 import (
 	"context"
+	"path"
 	"slices"
 	"strings"
 	"time"
@@ -11,18 +12,20 @@ import (
 
 // squeue forgets a job some minutes after its end. A site's accounting remembers it, and is asked about those that left no record.
 
-const sacctFormat = "--format=JobID,State,ExitCode,End,WorkDir"
+const sacctFormat = "--format=JobID,State,ExitCode,End,SubmitLine"
 
-// parseHistory returns the rows of jobs that ended in the storage root, by the names that [backendID] gives.
-// The folder tells stint's job from another that got the same number.
-func parseHistory(out, root string) map[string]*row {
+// parseHistory returns the rows of stint's jobs that have ended, by the names that [backendID] gives.
+// The path of the script tells a job from another that got the same number.
+func parseHistory(out string) map[string]*row {
 	rows := map[string]*row{}
 	for f := range table(out, 5) {
 		state, _, _ := strings.Cut(f[1], " ") // as in "CANCELLED by 1000"
 		r := &row{state: state, waitStatus: parseWaitStatus(f[2]), end: slurmjob.UnixTime(f[3])}
-		if r.active() || f[4] != root {
+		before, _, isOwn := strings.Cut(f[4], "/"+slurmjob.ScriptFile+" ")
+		if r.active() || !isOwn {
 			continue
 		}
+		r.parent = path.Base(before)
 		// The first component of a heterogeneous job stands for all.
 		name := strings.TrimSuffix(f[0], "+0")
 		array, tasks, isRange := strings.Cut(name, "_[")
@@ -61,17 +64,14 @@ func (c *cluster) findInHistory(ctx context.Context, jobs []*slurmJob) {
 	if len(forgotten) == 0 {
 		return
 	}
-	config, _ := c.readConfig(ctx)
-	login, err := c.store.Login(ctx)
-	if err != nil || !strings.Contains(config["AccountingStorageType"], "slurmdbd") {
+	if config, _ := c.readConfig(ctx); !strings.Contains(config["AccountingStorageType"], "slurmdbd") {
 		return
 	}
 	out := c.askAccounting(ctx, "sacct", "--allocations", sacctFormat, "--jobs="+strings.Join(slices.Compact(numbers), ","))
-	rows := parseHistory(out, login.Root)
+	rows := parseHistory(out)
 	for _, r := range forgotten {
-		if found := rows[backendID(r.Entry, r.id, r.SlurmID)]; found != nil && !found.end.Before(r.Entry.CreatedAt.Truncate(time.Second)) {
+		if found := rows[backendID(r.Entry, r.id, r.SlurmID)]; found != nil && found.parent == parentID(r.id) && !found.end.Before(r.Entry.CreatedAt.Truncate(time.Second)) {
 			r.row = new(*found)
-			r.row.parent = parentID(r.id)
 			r.row.slurmID = r.SlurmID
 		}
 	}

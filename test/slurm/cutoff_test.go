@@ -14,7 +14,10 @@ func TestSiteNodeIsCutOff(t *testing.T) {
 	u := direct(t)
 	dir := u.startCluster("apart", "cut")
 	u.Export("SLURM_CONF=" + filepath.Join(dir, "slurm.conf"))
-	u.Shell(`printf '%s\n' SlurmdTimeout=9 MessageTimeout=4 >>"$SLURM_CONF"; scontrol reconfigure`)
+	// By default Slurm takes five minutes to give a node up, and two more to start its jobs again.
+	u.Shell(`sed -i 's/^SchedulerParameters=/&requeue_delay=2,/; s/^KillWait=.*/KillWait=5/' "$SLURM_CONF"
+		printf '%s\n' SlurmdTimeout=9 MessageTimeout=4 >>"$SLURM_CONF"
+		scontrol reconfigure`)
 	const worksOnce = `[ "$STINT_ATTEMPT" = 1 ] || exec echo resumed; echo "working $STINT_RANK"; exec sleep 600`
 	left := u.submit("--nodes", "2", "--grace", "1s", "--", "sh", "-c", worksOnce)
 	cancelled := u.submit("--nodes", "2", "--grace", "1s", "--", "sh", "-c", worksOnce)

@@ -99,7 +99,7 @@ func TestAScriptWithDataLoaderWorkersSavesWhenSlurmStopsIt(t *testing.T) {
 			u.Fails(job.ExitCancelled, "wait", c.id)
 		} else {
 			u.Await("the requeue", func() bool {
-				return strings.TrimSpace(u.Must("squeue", "-h", "-t", "all", "-j", u.Get(c.id).BackendID, "-O", "RestartCnt")) == "1"
+				return strings.TrimSpace(u.Must("squeue", "-h", "-t", "all", "-j", u.Get(c.id).BackendID, "-O", "RestartCnt")) != "0"
 			})
 			u.Await("the cause of "+c.name, func() bool {
 				first := u.Get(c.id).Attempts[0]

@@ -47,7 +47,9 @@ set_apart() {
     ip -n "$bridge$node" link set lo up
     echo "$subnet.$last $node" >>"$dir/hosts"
   done
-  for node in "${nodes[@]}"; do sed "s/.* $node\$/127.0.1.1 $node/" "$dir/hosts" >"$dir/hosts-$node"; done
+  for node in "${nodes[@]}"; do
+    if $site; then cat "$dir/hosts"; else sed "s/.* $node\$/127.0.1.1 $node/" "$dir/hosts"; fi >"$dir/hosts-$node"
+  done
 }
 
 # named HOST FILE COMMAND... starts a daemon that has this host name, and this file as /etc/hosts.

@@ -5,5 +5,5 @@
 #SBATCH --time=0-02:00:00
 #SBATCH --error=/dev/null
 
-export PATH=$LIGHTNING/bin:$PATH GLOO_SOCKET_IFNAME=lo MASTER_ADDR=127.0.0.1
+export PATH=$LIGHTNING/bin:$PATH MASTER_ADDR=$(hostname --ip-address | cut -d" " -f1)
 srun python3 fit.py

@@ -6,8 +6,8 @@
 #SBATCH --error=/dev/null
 
 head_node=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | head -n 1)
-head_ip=$(srun --nodes=1 --ntasks=1 -w "$head_node" echo 127.0.0.1)
-export PATH=$PYTORCH/bin:$PATH GLOO_SOCKET_IFNAME=lo
+head_ip=$(srun --nodes=1 --ntasks=1 -w "$head_node" hostname --ip-address | cut -d" " -f1)
+export PATH=$PYTORCH/bin:$PATH
 
 srun torchrun \
   --nnodes "$SLURM_NNODES" --nproc_per_node 1 \
