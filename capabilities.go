@@ -70,6 +70,17 @@ func checkCapabilities(spec *job.Spec, target string, have driver.Capabilities) 
 	return job.Errorf(job.ErrUnsupported, "target %q does not support %s: %s", target, strings.Join(missing, ", "), strings.Join(advice, "; "))
 }
 
+// checkFilter refuses a condition that means nothing on the target, where an empty list would mislead.
+func checkFilter(filter job.Filter, target string, have driver.Capabilities) error {
+	switch {
+	case filter.Share != "" && !have.Has(driver.Share):
+		return job.Errorf(job.ErrUnsupported, "target %q has no shares: leave out --share, or choose another target with --on", target)
+	case filter.QuotaShare != "" && !have.Has(driver.QuotaShares):
+		return job.Errorf(job.ErrUnsupported, "target %q has no quota shares: leave out --quota-share, or choose another target with --on", target)
+	}
+	return nil
+}
+
 // checkOutput refuses an output that cannot be written to, which the job would discover only after it had run.
 func checkOutput(spec *job.Spec, target string, have driver.Capabilities) error {
 	// A driver that declares no schemes checks for itself.

@@ -129,6 +129,9 @@ func (s *shared) listAt(ctx context.Context, at place, filter job.Filter) (list 
 	if err != nil {
 		return nil, nil, err
 	}
+	if err := checkFilter(filter, at.target, d.Capabilities()); err != nil {
+		return nil, nil, err
+	}
 	// A target without namespaces has, in effect, just the one.
 	filter.AllNamespaces = filter.AllNamespaces && d.Capabilities().Has(driver.Namespaces)
 	all, err := d.List(ctx, filter)

@@ -126,6 +126,8 @@ const (
 	SameMachine Feature = "same-machine"
 	Namespaces  Feature = "namespaces"
 	Exec        Feature = "exec"
+	// QuotaShares means that a job may be in a quota share, and that its status then says so.
+	QuotaShares Feature = "quota-shares"
 	// Sbatch means that the target is Slurm, and honours all the options of an sbatch script. On any other, a script has one node.
 	Sbatch Feature = "sbatch"
 )

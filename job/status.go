@@ -31,6 +31,8 @@ type Status struct {
 	Replicas []Replica `json:"replicas"`
 
 	Share string `json:"share,omitempty"`
+	// QuotaShare repeats Share if that is a quota share, whose capacity others may borrow.
+	QuotaShare string `json:"quotaShare,omitempty"`
 	// GPUs is how many the job asks for over all its replicas.
 	GPUs int `json:"gpus,omitempty"`
 	// BackendID is the backend's own name for the job.
@@ -143,8 +145,13 @@ type Filter struct {
 	Labels map[string]string
 	Queue  string
 	Kind   string
+	// Share and QuotaShare are refused by a target that has no such shares.
+	Share      string
+	QuotaShare string
 	// Since selects jobs created at or after it.
 	Since time.Time
+	// Before, unless it is zero, selects jobs created before it.
+	Before time.Time
 	// TrialsOf selects the trials of this sweep, in order, in place of jobs.
 	TrialsOf      string
 	AllNamespaces bool
@@ -164,6 +171,9 @@ func (f Filter) Matches(s *Status) bool {
 		(len(f.States) == 0 || slices.Contains(f.States, s.State)) &&
 		(f.Queue == "" || s.Queue == f.Queue) &&
 		(f.Kind == "" || strings.EqualFold(s.Kind, f.Kind)) &&
+		(f.Share == "" || s.Share == f.Share) &&
+		(f.QuotaShare == "" || s.QuotaShare == f.QuotaShare) &&
+		(f.Before.IsZero() || s.CreatedAt.Before(f.Before)) &&
 		!s.CreatedAt.Before(f.Since)
 }
 

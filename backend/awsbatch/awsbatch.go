@@ -89,7 +89,7 @@ func (*batchDriver) Capabilities() driver.Capabilities {
 		Features: []driver.Feature{
 			driver.Image, driver.CPUs, driver.Memory, driver.Disk, driver.GPUs, driver.GPUType, driver.InstanceType,
 			driver.MultiNode, driver.Queue, driver.Priority, driver.Share, driver.Retries, driver.Sweep, driver.Resume,
-			driver.NativeSageMaker,
+			driver.NativeSageMaker, driver.QuotaShares,
 		},
 		Advice:        map[driver.Feature]string{driver.UntilDone: "nothing can start a job again once SageMaker has stopped it, so raise --timeout, which allows up to 28d"},
 		InputSchemes:  []string{"s3"},

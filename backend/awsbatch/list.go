@@ -47,6 +47,7 @@ func (d *batchDriver) ownJobs(records []storage.Entry, filter job.Filter) iter.S
 	return func(yield func(lifecycle.Candidate, error) bool) {
 		for _, entry := range records {
 			id := recordID(entry)
+			// A record is stored after its job's uploads, so its time cannot rule a job out as too new.
 			if !strings.HasPrefix(id, filter.IDPrefix) || entry.ModTime.Add(clockSkew).Before(filter.Since) {
 				continue
 			}
@@ -69,17 +70,21 @@ func (d *batchDriver) listForeign(ctx context.Context, records []storage.Entry, 
 		own[recordID(entry)] = true
 	}
 	var statuses []job.Status
-	since := strconv.FormatInt(max(filter.Since.UnixMilli()-1, 0), 10)
-	for found, err := range d.connection.serviceJobs(ctx, queue, "AFTER_CREATED_AT", since) {
+	condition, millis := timeCondition(filter)
+	for found, err := range d.connection.serviceJobs(ctx, queue, condition, strconv.FormatInt(max(millis, 0), 10)) {
 		if errors.Is(err, job.ErrInvalid) && filter.Queue != "" {
 			break // the queue does not exist, so it has no jobs
 		} else if err != nil {
 			return nil, err
 		}
+		if found.CreatedAt.Before(filter.Since) {
+			break // the newest come first
+		}
 		// Batch cannot delete a job, so one of stint's that has ended and has no record was removed.
 		id := idInName(found.Name)
 		removed := id != "" && (found.over() || found.Terminated)
-		if own[id] || removed {
+		otherShare := cmp.Or(filter.Share, found.Share) != found.Share || cmp.Or(filter.QuotaShare, found.QuotaShare) != found.QuotaShare
+		if own[id] || removed || otherShare {
 			continue
 		}
 		found.Queue = queue
@@ -97,4 +102,13 @@ func (d *batchDriver) listForeign(ctx context.Context, records []storage.Entry, 
 		}
 	}
 	return statuses, nil
+}
+
+// timeCondition returns the one filter that Batch takes. Its filters by share are not used, because
+// its reference leaves open whether they list any jobs but the running ones.
+func timeCondition(filter job.Filter) (name string, millis int64) {
+	if filter.Before.IsZero() {
+		return "AFTER_CREATED_AT", filter.Since.UnixMilli() - 1
+	}
+	return "BEFORE_CREATED_AT", filter.Before.UnixMilli() + 1
 }

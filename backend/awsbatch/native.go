@@ -85,7 +85,7 @@ func decodeTrainingJob(source string, fields map[string]any) (*trainingJob, erro
 func describeTraining(spec *job.Spec, t *trainingJob) {
 	nodes := t.ResourceConfig.nodes()
 	spec.Nodes = job.Nodes{Min: nodes, Max: nodes}
-	spec.AWS = &job.AWS{ModelOutput: t.OutputDataConfig.S3OutputPath}
+	spec.AWS = &job.AWS{QuotaShare: optionsOf(spec).QuotaShare, ModelOutput: t.OutputDataConfig.S3OutputPath}
 	if t.CheckpointConfig != nil {
 		spec.AWS.Checkpoints = t.CheckpointConfig.S3Uri
 	}

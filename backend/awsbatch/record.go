@@ -1,6 +1,7 @@
 package awsbatch
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"path"
@@ -36,6 +37,8 @@ func recordFile(id string) string { return path.Join(recordsDir, id+".json") }
 func (r record) Status(id string) job.Status {
 	status := r.BaseRecord.Status(id)
 	status.Queue = lastElement(status.Queue)
+	status.QuotaShare = optionsOf(&r.Spec).QuotaShare
+	status.Share = cmp.Or(status.Share, status.QuotaShare)
 	if r.Native {
 		status.Spec = nil
 		status.Code = nil
@@ -83,7 +86,7 @@ func (d *batchDriver) findByBatchID(ctx context.Context, id string) (*batchJob, 
 func (a *account) foreignJob(found *serviceJob) *batchJob {
 	r := &record{Native: true, foreign: found}
 	r.CreatedAt = found.CreatedAt
-	r.Spec = job.Spec{ID: found.ID, Name: found.Name, Labels: found.Tags, Queue: found.Queue}
+	r.Spec = job.Spec{ID: found.ID, Name: found.Name, Labels: found.Tags, Queue: found.Queue, Share: found.Share, AWS: &job.AWS{QuotaShare: found.QuotaShare}}
 	describeTraining(&r.Spec, found.training())
 	return &batchJob{ID: found.ID, Record: r, Store: a.store, Foreign: true}
 }

@@ -23,9 +23,11 @@ type serviceJob struct {
 	Reason     string                 `json:"reason,omitempty"`
 	Terminated bool                   `json:"terminated,omitempty"`
 	Share      string                 `json:"share,omitempty"`
-	CreatedAt  time.Time              `json:"createdAt"`
-	StartedAt  *time.Time             `json:"startedAt,omitempty"`
-	StoppedAt  *time.Time             `json:"stoppedAt,omitempty"`
+	// QuotaShare repeats Share on a quota-management queue.
+	QuotaShare string     `json:"quotaShare,omitempty"`
+	CreatedAt  time.Time  `json:"createdAt"`
+	StartedAt  *time.Time `json:"startedAt,omitempty"`
+	StoppedAt  *time.Time `json:"stoppedAt,omitempty"`
 	// Runs are its training jobs, oldest first.
 	Runs []trainingRun `json:"runs,omitempty"`
 
@@ -91,8 +93,9 @@ func fromSummary(s types.ServiceJobSummary) *serviceJob {
 	j := &serviceJob{
 		ID: aws.ToString(s.JobId), ARN: aws.ToString(s.JobArn), Name: aws.ToString(s.JobName),
 		Status: s.Status, Reason: aws.ToString(s.StatusReason), Terminated: aws.ToBool(s.IsTerminated),
-		Share:     cmp.Or(aws.ToString(s.ShareIdentifier), aws.ToString(s.QuotaShareName)),
-		CreatedAt: aws.ToTime(fromMillis(s.CreatedAt)), StartedAt: fromMillis(s.StartedAt), StoppedAt: fromMillis(s.StoppedAt),
+		Share:      cmp.Or(aws.ToString(s.ShareIdentifier), aws.ToString(s.QuotaShareName)),
+		QuotaShare: aws.ToString(s.QuotaShareName),
+		CreatedAt:  aws.ToTime(fromMillis(s.CreatedAt)), StartedAt: fromMillis(s.StartedAt), StoppedAt: fromMillis(s.StoppedAt),
 	}
 	j.addLatest(s.LatestAttempt)
 	return j

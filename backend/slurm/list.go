@@ -22,7 +22,7 @@ func (c *cluster) List(ctx context.Context, filter job.Filter) ([]job.Status, er
 		return nil, err
 	}
 	// The job record answers this part of the filter, which spares reading the other jobs' files.
-	fixed := job.Filter{Name: filter.Name, Labels: filter.Labels, Kind: filter.Kind, Since: filter.Since}
+	fixed := job.Filter{Name: filter.Name, Labels: filter.Labels, Kind: filter.Kind, Since: filter.Since, Before: filter.Before}
 	var jobs []*slurmJob
 	var statuses []job.Status
 	for id, folder := range folders {
@@ -35,7 +35,7 @@ func (c *cluster) List(ctx context.Context, filter job.Filter) ([]job.Status, er
 		}
 	}
 	slices.SortFunc(jobs, func(a, b *slurmJob) int { return b.Record.CreatedAt.Compare(a.Record.CreatedAt) })
-	if filter.Limit > 0 && len(filter.States) == 0 && filter.Queue == "" {
+	if filter.Limit > 0 && len(filter.States) == 0 && filter.Queue == "" && filter.Share == "" {
 		jobs = jobs[:min(len(jobs), filter.Limit)]
 	}
 	observer := c.newObserver(false)

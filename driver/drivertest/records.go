@@ -31,6 +31,7 @@ func namesAndLookup(f *fixture) {
 			f.Errorf("listed %s named %q, which was not submitted so", status.ID, status.Name)
 		}
 	}
+	f.wantListedBefore(other, labels, listed)
 	for _, ref := range []string{jobs[2].ID(), jobs[2].ID()[:8], prefix + "b"} {
 		found, err := other.FindOnly(f.ctx, ref)
 		f.check(err)
@@ -57,6 +58,20 @@ func namesAndLookup(f *fixture) {
 	f.check(err)
 	if len(listed) != 2 {
 		f.Errorf("%d jobs are listed after one was deleted, want 2", len(listed))
+	}
+}
+
+// wantListedBefore checks that a time cuts a list, and does so before the limit does. all is the whole list, newest first.
+func (f *fixture) wantListedBefore(client *stint.Client, labels map[string]string, all []job.Status) {
+	f.Helper()
+	for _, before := range []time.Time{all[0].CreatedAt.Add(time.Second), all[0].CreatedAt, all[len(all)-1].CreatedAt} {
+		listed, err := client.List(f.ctx, job.Filter{Labels: labels, Before: before, Limit: 1})
+		f.check(err)
+		// Jobs may share a time, where a backend keeps only seconds.
+		i := slices.IndexFunc(all, func(s job.Status) bool { return s.CreatedAt.Before(before) })
+		if (len(listed) == 1) != (i >= 0) || i >= 0 && !listed[0].CreatedAt.Equal(all[i].CreatedAt) {
+			f.Errorf("before %s the newest of %+v is listed as %+v", before, all, listed)
+		}
 	}
 }
 

@@ -178,12 +178,12 @@ func durationFlag(flags *pflag.FlagSet, into *job.Duration, name, usage string) 
 	flags.Var(&parsed[job.Duration]{into: into, parse: job.ParseDuration}, name, usage)
 }
 
-func sinceFlag(flags *pflag.FlagSet, into *time.Time, usage string) {
-	flags.Var(&parsed[time.Time]{into: into, parse: parseSince}, "since", usage)
+func momentFlag(flags *pflag.FlagSet, into *time.Time, name, usage string) {
+	flags.Var(&parsed[time.Time]{into: into, parse: parseMoment}, name, usage)
 }
 
-// parseSince reads an age or a moment.
-func parseSince(text string) (time.Time, error) {
+// parseMoment reads an age or a moment.
+func parseMoment(text string) (time.Time, error) {
 	if age, err := job.ParseDuration(text); err == nil {
 		return time.Now().Add(-age.Std()), nil
 	}

@@ -292,7 +292,7 @@ prefix on each line when it is several. Every attempt is printed, in order, unle
 	flags.StringVar(&options.Replica, "replica", "", "only the replica of this `name`")
 	flags.IntVar(&options.Attempt, "attempt", 0, "only the attempt of this `number`")
 	flags.IntVar(&tail, "tail", -1, "start this `number` of lines from the end of each replica's log")
-	sinceFlag(flags, &options.Since, "only what was written since this `age` or time")
+	momentFlag(flags, &options.Since, "since", "only what was written since this `age` or time")
 	flags.BoolVar(&options.Timestamps, "timestamps", false, "put the time before each line")
 	return a.onJob(cmd, func(ctx context.Context, j *stint.Job) error { return j.Logs(ctx, a.jobOutput(), options) })
 }

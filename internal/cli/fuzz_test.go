@@ -13,7 +13,7 @@ func FuzzFlagValues(f *testing.F) {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		if moment, err := parseSince(text); err == nil && moment.After(time.Now()) && len(text) < len(time.DateOnly) {
+		if moment, err := parseMoment(text); err == nil && moment.After(time.Now()) && len(text) < len(time.DateOnly) {
 			t.Errorf("the age %q lies ahead", text)
 		}
 		for _, edit := range []func(*job.Spec, string) error{

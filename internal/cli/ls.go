@@ -44,7 +44,10 @@ func (a *app) lsCommand() *cobra.Command {
 	flags.StringVar(&o.filter.Queue, "queue", "", "only jobs in this `queue`")
 	flags.StringVar(&o.filter.Name, "name", "", "only jobs of this `name`")
 	flags.StringVar(&o.filter.Kind, "kind", "", "only jobs of this `kind`")
-	sinceFlag(flags, &o.filter.Since, "only jobs created since this `age` or time")
+	flags.StringVar(&o.filter.Share, "share", "", "only jobs in this fair-share `account`")
+	flags.StringVar(&o.filter.QuotaShare, "quota-share", "", "only jobs in this quota `share` of AWS Batch")
+	momentFlag(flags, &o.filter.Since, "since", "only jobs created since this `age` or time")
+	momentFlag(flags, &o.filter.Before, "before", "only jobs created before this `age` or time")
 	flags.BoolVarP(&o.filter.AllNamespaces, "all-namespaces", "A", false, "list every Kubernetes namespace")
 	flags.BoolVar(&o.allTargets, "all-targets", false, "list every target")
 	flags.BoolVarP(&o.watch, "watch", "w", false, "keep listing as jobs change")
@@ -56,6 +59,9 @@ func (a *app) lsCommand() *cobra.Command {
 func (a *app) prepareFilter(o *lsOptions) error {
 	if o.filter.Limit < 0 {
 		return usagef("--limit cannot be negative")
+	}
+	if !o.filter.Before.IsZero() && !o.filter.Since.Before(o.filter.Before) {
+		return usagef("--since must be earlier than --before, as in --since 7d --before 1d")
 	}
 	for _, text := range o.states {
 		state := job.State(strings.ToLower(text))
@@ -112,7 +118,8 @@ func list(ctx context.Context, client *stint.Client, o lsOptions) (jobs []job.St
 			defer mu.Unlock()
 			// Most machines have neither the kubeconfig nor the sbatch that an implicit target needs.
 			chosen := !target.Implicit || target.Default
-			if err != nil && chosen {
+			lacksShares := errors.Is(err, job.ErrUnsupported) && o.filter.Share+o.filter.QuotaShare != ""
+			if err != nil && chosen && !lacksShares {
 				problems = append(problems, err)
 			}
 			for _, problem := range problems {

@@ -94,6 +94,10 @@ func (tx *Tx) Select(f job.Filter) iter.Seq[*JobRecord] {
 	if f.Since.After(time.Unix(0, 0)) {
 		and("created >= ?", f.Since.UnixNano())
 	}
+	// UnixNano is undefined for a time that is centuries away.
+	if f.Before.After(time.Unix(0, 0)) && f.Before.Before(tx.Now) {
+		and("created < ?", f.Before.UnixNano())
+	}
 	if len(f.States) > 0 {
 		var states []any
 		for _, state := range f.States {
