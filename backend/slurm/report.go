@@ -101,6 +101,9 @@ func (r *run) describeLive(report *lifecycle.Report) {
 		report.Aborted = true
 		report.StartedAt = &launch.Time
 		report.AbortReason = launch.Stopping
+		if launch.Stopping == job.ReasonLost {
+			report.AbortMessage = slurmjob.NodeDown
+		}
 	}
 	inAttempt := r.AttemptOpen() && !report.Aborted
 	hasNodes := row.state == "RUNNING" || row.state == "CONFIGURING"

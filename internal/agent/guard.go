@@ -2,11 +2,13 @@ package agent
 
 import (
 	"context"
+	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"os"
+	"os/signal"
 	"sync"
 	"syscall"
 	"time"
@@ -35,15 +37,23 @@ type guardState struct {
 }
 
 // Guard runs this program again with args, which must make it call [Run], and returns its exit code.
-func Guard(ctx context.Context, opts Options, args []string) (int, error) {
+// If sentryVariable is set, a sentry watches the guard, as [startSentry] says.
+func Guard(ctx context.Context, opts Options, args []string, sentryVariable string) (int, error) {
 	parent := os.Getppid()
 	signals := catchSignals()
+	if sentryVariable != "" {
+		opts.Token = rand.Text()
+	}
 	_ = proc.AdoptOrphans() // if this fails, the scheduler finds orphans by their token
 	inner, conn, err := startInner(opts.Token, args)
 	if err != nil {
 		return 0, fmt.Errorf("starting the agent's inner process: %w", err)
 	}
 	defer conn.Close()
+	if sentryVariable != "" {
+		dismiss := startSentry(inner, opts.Token, sentryVariable)
+		defer dismiss()
+	}
 	lastState := make(chan guardState)
 	go func() {
 		var last guardState
@@ -101,6 +111,14 @@ func startInner(token string, args []string) (pid int, conn *os.File, err error)
 
 func forwardSignals(signals <-chan os.Signal, pid int) {
 	id, _ := proc.Identify(pid)
+	// A scheduler may send its SIGCONT to the guard alone.
+	resumed := make(chan os.Signal, 1)
+	signal.Notify(resumed, syscall.SIGCONT)
+	go func() {
+		for range resumed {
+			_ = id.Signal(syscall.SIGCONT) // it may have ended
+		}
+	}()
 	for sig := range signals {
 		// Both mean the same to the inner process, which can then tell a SIGTERM that was sent to the whole job.
 		if sig == syscall.SIGTERM {

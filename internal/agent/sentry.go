@@ -24,7 +24,7 @@ const SentryCommand = "__orphans"
 func startSentry(inner int, token, variable string) (dismiss func()) {
 	agent, _ := os.Executable() // without it the sentry ends nothing
 	sentry := exec.CommandContext(context.Background(), "/bin/sh", "-c", `trap "" TERM; read -r _ || exec "$AGENT" "$@"`, "sentry",
-		SentryCommand, strconv.Itoa(inner), proc.TokenVariable+"="+token, variable+"="+os.Getenv(variable))
+		SentryCommand, "--inner="+strconv.Itoa(inner), proc.TokenVariable+"="+token, variable+"="+os.Getenv(variable))
 	// The agent's name is not among the arguments, where `pkill -f` would find it.
 	sentry.Env = []string{"AGENT=" + agent}
 	sentry.SysProcAttr = &syscall.SysProcAttr{Setsid: true}

@@ -51,7 +51,8 @@ func endAbortedAttempt(status *job.Status, report *Report) {
 		addUnrecordedAttempt(status, report)
 	}
 	if report.AbortReason != "" && isInterruption(status.Reason) {
-		endLastAttempt(status, job.Attempt{State: job.Failed, Reason: report.AbortReason, Message: "the job was killed before it had finished stopping"})
+		message := cmp.Or(report.AbortMessage, "the job was killed before it had finished stopping")
+		endLastAttempt(status, job.Attempt{State: job.Failed, Reason: report.AbortReason, Message: message})
 	}
 	status.State = job.Queued
 	status.StartedAt = cmp.Or(status.StartedAt, report.StartedAt)

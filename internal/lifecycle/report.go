@@ -38,6 +38,8 @@ type Report struct {
 	Aborted bool
 	// AbortReason is why such an attempt had been told to stop, if it had.
 	AbortReason job.Reason
+	// AbortMessage, if set, says more than that the attempt was killed.
+	AbortMessage string
 	// Finishing is set by a scheduler that has work to do after the agents have ended, such as
 	// uploading their files. Until State is final the job stays running, with this as its message.
 	Finishing string

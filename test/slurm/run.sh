@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Tests the Slurm backend on a real two-node cluster, directly and through sshd. Arguments go to `go test`.
+# Tests the Slurm backend on two real clusters, a current site and an old plain one, directly and through sshd.
+# Arguments go to `go test`.
 set -euo pipefail
 # shellcheck source=test/testbed/lib.sh
 . "$(dirname "$0")/../testbed/lib.sh"
@@ -14,4 +15,10 @@ if [ "${CI:-}" != true ]; then
   need_conda dask python=3.12 dask-core distributed
   need_conda apptainer apptainer
 fi
-exec test/testbed/slurm.sh with go test -tags e2e -count=1 -parallel 8 -timeout 20m "$@" ./test/slurm/
+
+suite=(go test -tags e2e -count=1 -parallel 8 -timeout 20m)
+# All of it runs on the site. In CI the old release then runs what depends on the release or on how it tracks processes.
+old=()
+[ "${CI:-}" != true ] || old=(-run 'ConformanceOverSSH|^TestTranscripts|CannotStart|StorageFills|Suspended')
+test/testbed/slurm.sh site "${suite[@]}" "$@" ./test/slurm/
+test/testbed/slurm.sh with "${suite[@]}" "${old[@]}" "$@" ./test/slurm/

@@ -29,7 +29,7 @@ import (
 
 const usage = `stint-agent runs inside every stint job. It is started by stint, not by hand.
 
-  run --plan FILE [--rank N] [--attempt N] [--trial N] [--nodes N] [--token TEXT] [--gpus LIST] [--more]
+  run --plan FILE [--rank N] [--attempt N] [--trial N] [--nodes N] [--token TEXT] [--gpus LIST] [--sentry VARIABLE] [--more]
                                     run one replica of a job; with --more, then ask
                                     on standard input for further trials of its sweep
   exec AGENT [--tty] [-- CMD...]    run a command or a shell in the job's folder and environment
@@ -57,23 +57,24 @@ const exitUsage = 2
 type command func(ctx context.Context, args []string) (int, error)
 
 var commands = map[string]command{
-	"run":         runCommand,
-	"exec":        execCommand,
-	"attach":      attachCommand,
-	"stop":        stopCommand,
-	"scale":       scaleCommand,
-	"sync":        syncCommand,
-	"release":     releaseCommand,
-	"connect":     connectCommand,
-	"dial":        dialCommand,
-	"serve":       serveCommand,
-	"prepare":     prepareCommand,
-	"keep":        keepCommand,
-	"slurm-batch": slurmBatchCommand,
-	"version":     printing(plan.Protocol + "\n"),
-	"help":        printing(usage),
-	"-h":          printing(usage),
-	"--help":      printing(usage),
+	"run":               runCommand,
+	"exec":              execCommand,
+	"attach":            attachCommand,
+	"stop":              stopCommand,
+	"scale":             scaleCommand,
+	"sync":              syncCommand,
+	"release":           releaseCommand,
+	"connect":           connectCommand,
+	"dial":              dialCommand,
+	"serve":             serveCommand,
+	"prepare":           prepareCommand,
+	"keep":              keepCommand,
+	"slurm-batch":       slurmBatchCommand,
+	agent.SentryCommand: orphansCommand,
+	"version":           printing(plan.Protocol + "\n"),
+	"help":              printing(usage),
+	"-h":                printing(usage),
+	"--help":            printing(usage),
 }
 
 // Main runs stint-agent and returns its exit code.
@@ -153,6 +154,7 @@ func runCommand(ctx context.Context, args []string) (int, error) {
 		opts.More = os.Stdin
 		return nil
 	})
+	sentryVariable := flags.String("sentry", "", "")
 	guarded := flags.Bool("guarded", false, "")
 	if err := parse(&flags, args, 0); err != nil {
 		return 0, err
@@ -168,7 +170,7 @@ func runCommand(ctx context.Context, args []string) (int, error) {
 		guard = os.NewFile(agent.GuardFD, "guard")
 	// The first process of a container needs no guard: all the others end with it.
 	case os.Getpid() != 1:
-		return agent.Guard(ctx, opts, append([]string{"run", "--guarded"}, args...))
+		return agent.Guard(ctx, opts, append([]string{"run", "--guarded"}, args...), *sentryVariable)
 	}
 	// The machine's memory and cores are the job's.
 	debug.SetGCPercent(50)
@@ -199,6 +201,15 @@ func keepCommand(ctx context.Context, args []string) (int, error) {
 		return 0, err
 	}
 	return 0, keeper.Run(ctx, flags.Arg(0), os.Stderr)
+}
+
+func orphansCommand(ctx context.Context, args []string) (int, error) {
+	var flags flag.FlagSet
+	inner := flags.Int("inner", 0, "")
+	if err := parse(&flags, args, 2); err != nil {
+		return 0, err
+	}
+	return 0, agent.EndOrphans(ctx, *inner, flags.Arg(0), flags.Arg(1))
 }
 
 func slurmBatchCommand(ctx context.Context, args []string) (int, error) {

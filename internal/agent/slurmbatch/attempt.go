@@ -45,7 +45,7 @@ func (b *batch) attempt(ctx context.Context, number int, srun []string) (exitCod
 	}
 
 	var stderr remote.Tail
-	args := slices.Concat(srun[1:], []string{"--attempt", strconv.Itoa(number), "--trial", strconv.Itoa(b.trial)})
+	args := slices.Concat(srun[1:], []string{"--attempt", strconv.Itoa(number), "--trial", strconv.Itoa(b.trial), "--sentry", "SLURM_JOB_ID"})
 	cmd := exec.CommandContext(ctx, srun[0], args...)
 	cmd.Stdout = os.Stdout
 	cmd.Stderr = io.MultiWriter(&stderr, os.Stderr)

@@ -16,7 +16,7 @@ import (
 var (
 	preempted = jobdir.Stop{Reason: job.ReasonPreempted, Message: "Slurm preempted the job"}
 	requeued  = jobdir.Stop{Reason: job.ReasonPreempted, Message: "the job was requeued on request, as by `scontrol requeue`"}
-	nodeDown  = jobdir.Stop{Reason: job.ReasonLost, Message: "Slurm stopped the job because one of its nodes failed or was set down"}
+	nodeDown  = jobdir.Stop{Reason: job.ReasonLost, Message: slurmjob.NodeDown}
 	// stopped is for a signal of which Slurm has said nothing.
 	stopped = jobdir.Stop{Reason: job.ReasonPreempted, Message: slurmjob.Stopped}
 )

@@ -10,6 +10,9 @@ import (
 // Stopped is what an agent says of a SIGTERM on Slurm. The batch step puts the cause in its place, if Slurm names one.
 const Stopped = "the job was stopped from outside stint"
 
+// NodeDown is the message of an attempt that Slurm stopped with the reason Lost.
+const NodeDown = "Slurm stopped the job because one of its nodes failed or was set down"
+
 // Allocation is what Slurm says about a job that has been started.
 type Allocation struct {
 	State string
