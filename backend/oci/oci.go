@@ -93,7 +93,7 @@ func (d *cloudDriver) connectStore() (ocistore.Client, error) {
 	if err != nil {
 		return ocistore.Client{}, err
 	}
-	return ocistore.Client{Caller: s.caller, Objects: s.objects}, nil
+	return s.objects, nil
 }
 
 func (d *cloudDriver) openStore(context.Context) (lifecycle.Store, error) {

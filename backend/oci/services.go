@@ -18,10 +18,8 @@ import (
 	"github.com/oracle/oci-go-sdk/v65/datascience"
 	"github.com/oracle/oci-go-sdk/v65/logging"
 	"github.com/oracle/oci-go-sdk/v65/loggingsearch"
-	"github.com/oracle/oci-go-sdk/v65/objectstorage"
 
 	"github.com/stintml/stint/internal/base/backoff"
-	"github.com/stintml/stint/internal/base/parallel"
 	"github.com/stintml/stint/internal/base/textfile"
 	ocistore "github.com/stintml/stint/internal/storage/oci"
 	"github.com/stintml/stint/job"
@@ -32,7 +30,7 @@ var authMethods = []string{"api_key", "security_token", "instance_principal", "r
 // services are the SDK's clients for one target.
 type services struct {
 	science datascience.DataScienceClient
-	objects objectstorage.ObjectStorageClient
+	objects ocistore.Client
 	search  loggingsearch.LogSearchClient
 	logging logging.LoggingManagementClient
 	region  string
@@ -56,27 +54,38 @@ func newServices(set settings, logger *slog.Logger) (*services, error) {
 	s.region, _ = provider.Region() // the clients have checked it
 	if set.Region != "" {
 		s.region = set.Region
-		for _, client := range []interface{ SetRegion(string) }{&s.science, &s.objects, &s.search, &s.logging} {
+		for _, client := range []interface{ SetRegion(string) }{&s.science, &s.search, &s.logging} {
 			client.SetRegion(set.Region)
 		}
 	}
 	// The SDK's own HTTP client times out after a minute, which is too short for an upload.
-	transport := http.DefaultTransport.(*http.Transport).Clone()
-	transport.ResponseHeaderTimeout = time.Minute
-	transport.MaxIdleConnsPerHost = parallel.Limit
-	transport.DisableCompression = true
+	transport := ocistore.NewTransport()
 	transport.TLSClientConfig, err = common.GetTLSConfigTemplateForTransport().NewOrDefault()
 	if err != nil {
 		return nil, fmt.Errorf("reading OCI's TLS settings: %w", err)
 	}
-	for _, client := range []*common.BaseClient{&s.science.BaseClient, &s.objects.BaseClient, &s.search.BaseClient, &s.logging.BaseClient} {
+	for _, client := range []*common.BaseClient{&s.science.BaseClient, &s.search.BaseClient, &s.logging.BaseClient} {
 		client.HTTPClient = &http.Client{Transport: transport}
 		client.Host = cmp.Or(strings.TrimSuffix(set.Endpoint, "/"), client.Host)
 		// The SDK retries neither a lost reply nor an upload, so stint does all the retrying.
 		client.Configuration.RetryPolicy = new(common.NoRetryPolicy())
 		client.Configuration.CircuitBreaker = nil
 	}
+	s.objects = ocistore.Client{Caller: s.caller, Endpoint: objectsEndpoint(set.Endpoint, s.region), HTTP: &http.Client{Transport: transport}}
+	s.objects.Key = func() (string, *rsa.PrivateKey, error) {
+		id, idErr := provider.KeyID()
+		key, keyErr := provider.PrivateRSAKey()
+		return id, key, cmp.Or(idErr, keyErr)
+	}
 	return s, nil
+}
+
+// objectsEndpoint returns the URL of Object Storage, or "" if neither a target's endpoint nor its region is known.
+func objectsEndpoint(endpoint, region string) string {
+	if endpoint != "" || region == "" {
+		return strings.TrimSuffix(endpoint, "/")
+	}
+	return common.StringToRegion(region).EndpointForTemplate("objectstorage", "https://objectstorage.{region}.{secondLevelDomain}")
 }
 
 func credentials(set settings, method string) (common.ConfigurationProvider, error) {
@@ -108,11 +117,10 @@ type cachedKey struct {
 func (c cachedKey) PrivateRSAKey() (*rsa.PrivateKey, error) { return c.key() }
 
 func (s *services) makeClients(provider common.ConfigurationProvider) error {
-	var errs [4]error
+	var errs [3]error
 	s.science, errs[0] = datascience.NewDataScienceClientWithConfigurationProvider(provider)
-	s.objects, errs[1] = objectstorage.NewObjectStorageClientWithConfigurationProvider(provider)
-	s.search, errs[2] = loggingsearch.NewLogSearchClientWithConfigurationProvider(provider)
-	s.logging, errs[3] = logging.NewLoggingManagementClientWithConfigurationProvider(provider)
+	s.search, errs[1] = loggingsearch.NewLogSearchClientWithConfigurationProvider(provider)
+	s.logging, errs[2] = logging.NewLoggingManagementClientWithConfigurationProvider(provider)
 	return cmp.Or(errs[:]...)
 }
 

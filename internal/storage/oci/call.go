@@ -1,6 +1,7 @@
 package oci
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,9 +9,8 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"strings"
 	"time"
-
-	"github.com/oracle/oci-go-sdk/v65/common"
 
 	"github.com/stintml/stint/internal/base/backoff"
 	"github.com/stintml/stint/job"
@@ -21,6 +21,8 @@ type Caller struct {
 	Logger *slog.Logger
 	// CredentialsFix tells the user what to do when OCI rejects the credentials.
 	CredentialsFix string
+	// Patience is how long a service that cannot be reached is tried. The default is short, since the address may be wrong.
+	Patience time.Duration
 }
 
 // Call makes a request, and makes it again while OCI throttles or the reply is lost.
@@ -32,18 +34,18 @@ func Call[Request, Response any](ctx context.Context, c Caller, operation string
 // Repeat is [Call] for a request whose body must be made anew each time.
 func Repeat[Response any](ctx context.Context, c Caller, operation string, send func() (Response, error)) (Response, error) {
 	busy := backoff.Outage{Patience: time.Minute}
-	unreachable := backoff.Outage{Patience: 5 * time.Second}
+	unreachable := backoff.Outage{Patience: cmp.Or(c.Patience, 5*time.Second)}
 	for {
 		response, err := send()
 		if err == nil {
 			c.Logger.DebugContext(ctx, "oci request", "operation", operation)
 			return response, nil
 		}
+		err = c.translate(operation, err)
 		outage := &unreachable
-		if _, answered := common.IsServiceError(err); answered {
+		if _, answered := errors.AsType[*ServiceError](err); answered {
 			outage = &busy
 		}
-		err = c.translate(operation, err)
 		c.Logger.DebugContext(ctx, "oci request", "operation", operation, "error", err)
 		if err := outage.Wait(ctx, err); err != nil {
 			return response, err
@@ -51,13 +53,23 @@ func Repeat[Response any](ctx context.Context, c Caller, operation string, send 
 	}
 }
 
-// translate gives an error of the SDK its kind, and drops the SDK's links and advice.
+// sdkRefusal is the SDK's own form of a [ServiceError].
+type sdkRefusal interface {
+	error
+	GetHTTPStatusCode() int
+	GetCode() string
+	GetMessage() string
+}
+
+// translate gives an error its kind, and drops the SDK's links and advice.
 func (c Caller) translate(operation string, err error) error {
-	if refusal, ok := common.IsServiceError(err); ok {
+	if refusal, ok := errors.AsType[sdkRefusal](err); ok {
 		err = &ServiceError{operation, refusal.GetHTTPStatusCode(), refusal.GetCode(), refusal.GetMessage()}
-		if HasStatus(err, http.StatusUnauthorized) {
-			return fmt.Errorf("%w; %s", err, c.CredentialsFix)
-		}
+	}
+	if HasStatus(err, http.StatusUnauthorized) {
+		return fmt.Errorf("%w; %s", err, c.CredentialsFix)
+	}
+	if _, ok := errors.AsType[*ServiceError](err); ok {
 		return err
 	}
 	if _, ok := errors.AsType[net.Error](err); ok || errors.Is(err, io.ErrUnexpectedEOF) {
@@ -74,7 +86,7 @@ type ServiceError struct {
 }
 
 func (e *ServiceError) Error() string {
-	return fmt.Sprintf("OCI %s: %s (%d %s)", e.Operation, e.Message, e.Status, e.Code)
+	return fmt.Sprintf("OCI %s: %s (%s)", e.Operation, e.Message, strings.TrimSpace(fmt.Sprint(e.Status, " ", e.Code)))
 }
 
 // Unwrap returns the error's kind.

@@ -8,17 +8,18 @@ import (
 	"io"
 	"io/fs"
 	"net/http"
+	"net/url"
 	"path"
 	"regexp"
 	"slices"
 	"strconv"
 	"strings"
-
-	"github.com/oracle/oci-go-sdk/v65/objectstorage"
+	"time"
 
 	"github.com/stintml/stint/internal/base/ignore"
 	"github.com/stintml/stint/internal/base/parallel"
 	"github.com/stintml/stint/internal/storage"
+	"github.com/stintml/stint/internal/storage/parts"
 	"github.com/stintml/stint/job"
 )
 
@@ -27,20 +28,6 @@ type Store struct {
 	Location
 	// Connect is called for every request, so that credentials are read only when needed. It should cache.
 	Connect func() (Client, error)
-}
-
-// Client is a connection to Object Storage.
-type Client struct {
-	Caller
-	Objects objectstorage.ObjectStorageClient
-}
-
-// client checks the name and connects.
-func (s *Store) client(name string) (Client, error) {
-	if err := storage.CheckName(name); err != nil {
-		return Client{}, err
-	}
-	return s.Connect()
 }
 
 // fileError turns OCI's "not found" into a Store's.
@@ -53,43 +40,55 @@ func (s *Store) fileError(name string, err error) error {
 
 // Stat implements [storage.Store].
 func (s *Store) Stat(ctx context.Context, name string) (storage.Entry, error) {
-	c, err := s.client(name)
-	if err != nil {
+	if err := storage.CheckName(name); err != nil {
 		return storage.Entry{}, err
 	}
-	request := objectstorage.HeadObjectRequest{NamespaceName: &s.Namespace, BucketName: &s.Bucket, ObjectName: new(s.key(name))}
-	head, err := Call(ctx, c.Caller, "HeadObject", c.Objects.HeadObject, request)
-	entry := storage.Entry{Name: name, Size: deref(head.ContentLength), Mode: 0o644, ModTime: deref(head.LastModified).Time}
-	return entry, s.fileError(name, err)
+	head, err := s.send(ctx, request{operation: "HeadObject", method: http.MethodHead, path: "o/" + s.key(name)})
+	if err != nil {
+		return storage.Entry{}, s.fileError(name, err)
+	}
+	modified, _ := http.ParseTime(head.Header.Get("Last-Modified"))
+	return storage.Entry{Name: name, Size: head.ContentLength, Mode: 0o644, ModTime: modified}, nil
 }
 
-// list returns what is below dir, by its name within dir. With a delimiter it also returns the folders.
-func (s *Store) list(ctx context.Context, dir string, delimiter *string) (files []storage.Entry, folders []string, err error) {
-	c, err := s.client(dir)
-	if err != nil {
+// list returns what is below dir, by its name within dir. Unless it is deep, it returns the folders in place of what they hold.
+func (s *Store) list(ctx context.Context, dir string, deep bool) (files []storage.Entry, folders []string, err error) {
+	if err := storage.CheckName(dir); err != nil {
 		return nil, nil, err
 	}
-	request := objectstorage.ListObjectsRequest{NamespaceName: &s.Namespace, BucketName: &s.Bucket, Delimiter: delimiter, Fields: new("name,size,timeModified")}
-	prefix := strings.TrimPrefix(s.key(dir)+"/", "/")
+	query := url.Values{"fields": {"name,size,timeModified"}}
+	prefix := s.folderKey(dir)
 	if prefix != "" {
-		request.Prefix = &prefix
+		query.Set("prefix", prefix)
+	}
+	if !deep {
+		query.Set("delimiter", "/")
 	}
 	for {
-		page, err := Call(ctx, c.Caller, "ListObjects", c.Objects.ListObjects, request)
-		if err != nil {
+		var page struct {
+			Objects []struct {
+				Name         string
+				Size         int64
+				TimeModified time.Time
+			}
+			Prefixes      []string
+			NextStartWith string
+		}
+		if _, err := s.send(ctx, request{operation: "ListObjects", method: http.MethodGet, path: "o", query: query, reply: &page}); err != nil {
 			return nil, nil, err
 		}
 		for _, object := range page.Objects {
-			name := strings.TrimPrefix(deref(object.Name), prefix)
-			files = append(files, storage.Entry{Name: name, Size: deref(object.Size), Mode: 0o644, ModTime: deref(object.TimeModified).Time})
+			// Stat has only whole seconds, and the two must agree.
+			modified := object.TimeModified.Truncate(time.Second)
+			files = append(files, storage.Entry{Name: strings.TrimPrefix(object.Name, prefix), Size: object.Size, Mode: 0o644, ModTime: modified})
 		}
 		for _, folder := range page.Prefixes {
 			folders = append(folders, strings.TrimSuffix(strings.TrimPrefix(folder, prefix), "/"))
 		}
-		request.Start = page.NextStartWith
-		if deref(request.Start) == "" {
+		if page.NextStartWith == "" {
 			return files, folders, nil
 		}
+		query.Set("start", page.NextStartWith)
 	}
 }
 
@@ -100,7 +99,7 @@ func notAFile(entry storage.Entry) bool {
 
 // List implements [storage.Store].
 func (s *Store) List(ctx context.Context, dir string) ([]storage.Entry, error) {
-	files, _, err := s.list(ctx, dir, nil)
+	files, _, err := s.list(ctx, dir, true)
 	files = slices.DeleteFunc(files, notAFile)
 	for i := range files {
 		files[i].Name = path.Join(dir, files[i].Name)
@@ -110,7 +109,7 @@ func (s *Store) List(ctx context.Context, dir string) ([]storage.Entry, error) {
 
 // Children implements [storage.Store].
 func (s *Store) Children(ctx context.Context, dir string) ([]string, error) {
-	files, names, err := s.list(ctx, dir, new("/"))
+	files, names, err := s.list(ctx, dir, false)
 	for _, file := range slices.DeleteFunc(files, notAFile) {
 		names = append(names, file.Name)
 	}
@@ -118,62 +117,44 @@ func (s *Store) Children(ctx context.Context, dir string) ([]string, error) {
 	return slices.Compact(names), err
 }
 
-// Open implements [storage.Store].
+// Open implements [storage.Store]. If the connection breaks, the download resumes where it was.
 func (s *Store) Open(ctx context.Context, name string, offset int64) (io.ReadCloser, error) {
-	c, err := s.client(name)
-	if err != nil {
+	if err := storage.CheckName(name); err != nil {
 		return nil, err
 	}
-	request := objectstorage.GetObjectRequest{NamespaceName: &s.Namespace, BucketName: &s.Bucket, ObjectName: new(s.key(name))}
-	if offset > 0 {
-		request.Range = new("bytes=" + strconv.FormatInt(offset, 10) + "-")
-	}
-	object, err := Call(ctx, c.Caller, "GetObject", c.Objects.GetObject, request)
-	if HasStatus(err, http.StatusRequestedRangeNotSatisfiable) {
-		return http.NoBody, nil
-	} else if err != nil {
-		return nil, s.fileError(name, err)
-	}
-	return download{object.Content}, nil
-}
-
-// download marks a broken connection as a temporary error.
-type download struct{ io.ReadCloser }
-
-func (d download) Read(p []byte) (int, error) {
-	n, err := d.ReadCloser.Read(p)
-	if err != nil && !errors.Is(err, io.EOF) {
-		err = job.Errorf(job.ErrUnavailable, "reading from Object Storage: %w", err)
-	}
-	return n, err
+	header := http.Header{}
+	return parts.Download(ctx, s.URI(name), offset, func(offset int64) (io.ReadCloser, error) {
+		if offset > 0 {
+			header.Set("Range", "bytes="+strconv.FormatInt(offset, 10)+"-")
+		}
+		object, err := s.send(ctx, request{operation: "GetObject", method: http.MethodGet, path: "o/" + s.key(name), header: header, stream: true}) //nolint:bodyclose // the download does
+		switch {
+		case HasStatus(err, http.StatusRequestedRangeNotSatisfiable):
+			return http.NoBody, nil
+		case HasStatus(err, http.StatusPreconditionFailed):
+			return nil, parts.Replaced(s.URI(name))
+		case err != nil:
+			return nil, s.fileError(name, err)
+		}
+		header.Set("If-Match", object.Header.Get("ETag"))
+		return object.Body, nil
+	})
 }
 
 // Remove implements [storage.Store].
 func (s *Store) Remove(ctx context.Context, name string) error {
-	c, err := s.client(name)
-	if err != nil {
-		return err
-	}
-	below, _, err := s.list(ctx, name, nil)
+	below, _, err := s.list(ctx, name, true)
 	if err != nil {
 		return err
 	}
 	keys := []string{s.key(name)}
 	for _, entry := range below {
-		keys = append(keys, s.key(name)+"/"+entry.Name)
+		keys = append(keys, s.folderKey(name)+entry.Name)
 	}
 	return parallel.Each(ctx, keys, func(ctx context.Context, key string) error {
-		request := objectstorage.DeleteObjectRequest{NamespaceName: &s.Namespace, BucketName: &s.Bucket, ObjectName: &key}
-		_, err := Call(ctx, c.Caller, "DeleteObject", c.Objects.DeleteObject, request)
+		_, err := s.send(ctx, request{operation: "DeleteObject", method: http.MethodDelete, path: "o/" + key})
 		return ignore.Errors(err, job.ErrNotFound)
 	})
-}
-
-func deref[T any](p *T) (value T) {
-	if p != nil {
-		value = *p
-	}
-	return value
 }
 
 // Location is a place in Object Storage.
@@ -208,3 +189,6 @@ func (l Location) key(name string) string {
 	}
 	return path.Join(l.Prefix, name)
 }
+
+// folderKey returns what the keys below dir start with.
+func (l Location) folderKey(dir string) string { return strings.TrimPrefix(l.key(dir)+"/", "/") }

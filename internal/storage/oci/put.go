@@ -2,129 +2,99 @@ package oci
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"errors"
 	"io"
-	"time"
-
-	"github.com/oracle/oci-go-sdk/v65/common"
-	"github.com/oracle/oci-go-sdk/v65/objectstorage"
-	"github.com/oracle/oci-go-sdk/v65/objectstorage/transfer"
+	"net/http"
+	"net/url"
+	"strconv"
+	"sync/atomic"
 
 	"github.com/stintml/stint/internal/storage"
+	"github.com/stintml/stint/internal/storage/parts"
 	"github.com/stintml/stint/job"
 )
 
-const (
-	// partSize allows objects of 156 GiB, since an object may have 10,000 parts.
-	partSize      = 16 << 20
-	parallelParts = 4
-	partTries     = 10
-)
+// partSize is over 10 MiB, which some of Oracle's documents give as the least.
+const partSize = 2 * parts.Size
 
-// Put implements [storage.Store]. It holds a few parts in memory at a time.
+// Put implements [storage.Store].
 func (s *Store) Put(ctx context.Context, name string, content io.Reader) error {
-	c, err := s.client(name)
-	if err != nil {
+	if err := storage.CheckName(name); err != nil {
 		return err
 	}
-	first, err := io.ReadAll(io.LimitReader(content, partSize))
-	if err != nil {
-		return err
-	}
-	if len(first) < partSize {
-		return s.putWhole(ctx, c, name, first, nil)
-	}
-	return s.putInParts(ctx, c, name, io.MultiReader(bytes.NewReader(first), content))
+	return parts.Put(ctx, &upload{store: s, name: name}, content, partSize)
 }
 
 // Create writes a small file that does not exist yet, or returns [fs.ErrExist].
 // The data must be unique to the call: see [storage.CheckCreated].
 func (s *Store) Create(ctx context.Context, name string, data []byte) error {
-	c, err := s.client(name)
-	if err != nil {
+	if err := storage.CheckName(name); err != nil {
 		return err
 	}
-	err = s.putWhole(ctx, c, name, data, new("*"))
+	u := &upload{store: s, name: name, condition: http.Header{"If-None-Match": {"*"}}}
+	err := u.PutWhole(ctx, bytes.NewReader(data))
 	if errors.Is(err, job.ErrExists) {
 		return storage.CheckCreated(ctx, s, name, data)
 	}
 	return err
 }
 
-func (s *Store) putWhole(ctx context.Context, c Client, name string, data []byte, ifNoneMatch *string) error {
-	_, err := Repeat(ctx, c.Caller, "PutObject", func() (objectstorage.PutObjectResponse, error) {
-		return c.Objects.PutObject(ctx, objectstorage.PutObjectRequest{
-			NamespaceName: &s.Namespace, BucketName: &s.Bucket, ObjectName: new(s.key(name)), IfNoneMatch: ifNoneMatch,
-			ContentLength: new(int64(len(data))), PutObjectBody: io.NopCloser(bytes.NewReader(data)),
-		})
-	})
+// upload implements [parts.Object].
+type upload struct {
+	store     *Store
+	name, id  string
+	condition http.Header
+	sent      atomic.Int64
+}
+
+func (u *upload) PutWhole(ctx context.Context, content parts.Source) error {
+	_, err := u.store.send(ctx, request{operation: "PutObject", method: http.MethodPut, path: "o/" + u.store.key(u.name), header: u.condition, content: content})
 	return err
 }
 
-// putInParts uses the SDK's upload manager. On its own, that takes a failed read for the end of
-// the content, carries on after a failed part, and never aborts an upload. So the first failure
-// cancels its context, which also keeps it from committing, and the abort is made here.
-func (s *Store) putInParts(ctx context.Context, c Client, name string, content io.Reader) error {
-	const operation = "multipart upload"
-	uploading, fail := context.WithCancelCause(ctx)
-	defer fail(nil)
-	retries := common.NewRetryPolicy(partTries,
-		func(r common.OCIOperationResponse) bool {
-			return r.Error != nil && errors.Is(c.translate(operation, r.Error), job.ErrUnavailable)
-		},
-		func(r common.OCIOperationResponse) time.Duration { return 50 * time.Millisecond << r.AttemptNumber })
-	c.Objects.Configuration.RetryPolicy = &retries
-	key := s.key(name)
-	upload, err := transfer.NewUploadManager().UploadStream(uploading, transfer.UploadStreamRequest{
-		StreamReader: guardedReader{uploading, fail, content},
-		UploadRequest: transfer.UploadRequest{
-			NamespaceName: &s.Namespace, BucketName: &s.Bucket, ObjectName: &key,
-			PartSize: new(int64(partSize)), NumberOfGoroutines: new(parallelParts),
-			ObjectStorageClient: &c.Objects, RequestMetadata: common.RequestMetadata{RetryPolicy: &retries},
-			CallBack: func(part transfer.MultiPartUploadPart) {
-				if part.Err != nil {
-					fail(c.translate(operation, part.Err))
-				}
-			},
-		},
-	})
-	if err == nil {
-		return nil
+func (u *upload) Start(ctx context.Context) error {
+	var started struct{ UploadID string }
+	details := map[string]string{"object": u.store.key(u.name)}
+	_, err := u.store.send(ctx, request{operation: "CreateMultipartUpload", method: http.MethodPost, path: "u", details: details, reply: &started})
+	u.id = started.UploadID
+	return err
+}
+
+func (u *upload) request(operation, method string) request {
+	return request{operation: operation, method: method, path: "u/" + u.store.key(u.name), query: url.Values{"uploadId": {u.id}}}
+}
+
+func (u *upload) Send(ctx context.Context, number int32, content parts.Source) (string, error) {
+	r := u.request("UploadPart", http.MethodPut)
+	r.query.Set("uploadPartNum", strconv.Itoa(int(number)))
+	r.content = content
+	response, err := u.store.send(ctx, r)
+	if err != nil {
+		return "", err
 	}
-	err = cmp.Or(context.Cause(uploading), c.translate(operation, err))
-	if upload.MultipartUploadResponse == nil {
-		return err
+	u.sent.Add(content.Size())
+	return response.Header.Get("ETag"), nil
+}
+
+func (u *upload) Complete(ctx context.Context, sent []parts.Part) error {
+	var list []map[string]any
+	for _, part := range sent {
+		list = append(list, map[string]any{"partNum": part.Number, "etag": part.ETag})
 	}
-	if uploading.Err() == nil && errors.Is(err, job.ErrNotFound) {
+	r := u.request("CommitMultipartUpload", http.MethodPost)
+	r.details = map[string]any{"partsToCommit": list}
+	_, err := u.store.send(ctx, r)
+	if errors.Is(err, job.ErrNotFound) {
 		// A commit whose reply was lost has used up the upload.
-		if exists, _ := storage.Exists(ctx, s, name); exists {
+		if stored, statErr := u.store.Stat(ctx, u.name); statErr == nil && stored.Size == u.sent.Load() {
 			return nil
 		}
 	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 30*time.Second)
-	defer cancel()
-	_, _ = c.Objects.AbortMultipartUpload(ctx, objectstorage.AbortMultipartUploadRequest{ // the first error is the one to report
-		NamespaceName: &s.Namespace, BucketName: &s.Bucket, ObjectName: &key, UploadId: upload.UploadID,
-	})
 	return err
 }
 
-// guardedReader cancels ctx when a read fails, and ends once ctx has.
-type guardedReader struct {
-	ctx     context.Context
-	fail    context.CancelCauseFunc
-	content io.Reader
-}
-
-func (g guardedReader) Read(p []byte) (int, error) {
-	if g.ctx.Err() != nil {
-		return 0, io.EOF
-	}
-	n, err := g.content.Read(p)
-	if err != nil && err != io.EOF { //nolint:errorlint // a wrapped EOF is a failure
-		g.fail(err)
-	}
-	return n, err
+func (u *upload) Abort(ctx context.Context) error {
+	_, err := u.store.send(ctx, u.request("AbortMultipartUpload", http.MethodDelete))
+	return err
 }
