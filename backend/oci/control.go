@@ -5,10 +5,13 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"sync"
+	"time"
 
 	"github.com/oracle/oci-go-sdk/v65/datascience"
 
 	"github.com/stintml/stint/driver"
+	"github.com/stintml/stint/internal/base/backoff"
 	"github.com/stintml/stint/internal/base/ignore"
 	"github.com/stintml/stint/internal/base/parallel"
 	"github.com/stintml/stint/internal/lifecycle"
@@ -16,10 +19,21 @@ import (
 	"github.com/stintml/stint/job"
 )
 
+// saveAllowance is how long after its grace period a cancelled job may take to upload its files.
+const saveAllowance = 5 * time.Minute
+
 // Stop implements [lifecycle.Scheduler].
 func (d *cloudDriver) Stop(ctx context.Context, j *cloudJob, live []lifecycle.Report, _ string) error {
 	if !isOCID(j.ID, jobKind) {
-		return parallel.Each(ctx, live, func(ctx context.Context, report lifecycle.Report) error { return d.cancelRun(ctx, report.BackendID) })
+		notify := sync.OnceFunc(func() {
+			d.target.Notify("waiting for " + j.ID + " to stop and save its files, before OCI is told to cancel it")
+		})
+		return parallel.Each(ctx, live, func(ctx context.Context, report lifecycle.Report) error {
+			if report.State == job.Running && !j.Record.NoAgent {
+				d.awaitAgents(ctx, j, report.BackendID, notify)
+			}
+			return d.cancelRun(ctx, report.BackendID)
+		})
 	}
 	// A Data Science job is shown as one of its runs, but stopping it stops them all.
 	runs, err := d.runsOfJob(ctx, j.Record.Compartment, j.ID)
@@ -27,6 +41,26 @@ func (d *cloudDriver) Stop(ctx context.Context, j *cloudJob, live []lifecycle.Re
 		return err
 	}
 	return parallel.Each(ctx, slices.DeleteFunc(runs, run.ended), func(ctx context.Context, r run) error { return d.cancelRun(ctx, *r.Id) })
+}
+
+// awaitAgents gives a run's agents time to act on a cancel that is recorded in the bucket. OCI does not say that its
+// own cancel sends a signal or allows any time. Whatever goes wrong here, the run must still be cancelled.
+func (d *cloudDriver) awaitAgents(ctx context.Context, j *cloudJob, runID string, onSlow func()) {
+	stop, _ := jobdir.ReadStop(ctx, d.bucket, j.ID, 0)
+	if stop == nil {
+		return // the job is being removed
+	}
+	ctx, cancel := context.WithDeadline(ctx, stop.Time.Add(j.Record.Spec.GracePeriod()+saveAllowance))
+	defer cancel()
+	defer time.AfterFunc(5*time.Second, onSlow).Stop()
+	_ = backoff.Poll(ctx, 200*time.Millisecond, 2*time.Second, func() (bool, error) {
+		r, err := d.getRun(ctx, runID)
+		if err != nil || r.ended() || r.LifecycleState == canceling {
+			return true, err
+		}
+		records, err := jobdir.Reader{Store: d.bucket}.AllRecords(ctx, d.stintID(r))
+		return !slices.ContainsFunc(records, func(record jobdir.Record) bool { return !record.State.Final() }), err
+	})
 }
 
 func (d *cloudDriver) cancelRun(ctx context.Context, id string) error {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/oracle/oci-go-sdk/v65/datascience"
 
+	"github.com/stintml/stint/internal/protocol/plan"
 	ocistore "github.com/stintml/stint/internal/storage/oci"
 	"github.com/stintml/stint/job"
 )
@@ -145,6 +146,12 @@ func (r *rendering) chooseMounts() {
 	r.RefuseIf(o.OutputDir != "" && !path.IsAbs(o.OutputDir) && !filepath.IsLocal(o.OutputDir), "oci.outputDir %q leads out of the working directory", o.OutputDir)
 	r.RefuseIf(len(r.mounts) > maxMounts, "the job needs %d storage mounts and OCI allows %d: the target's storage takes one, as does each further bucket of inputs and outputs", len(r.mounts), maxMounts)
 
+	for i, m := range r.mounts {
+		if m.export == "" {
+			forJob := i > 0 && !m.own
+			r.plan.Site.ObjectStorage.Mounts = append(r.plan.Site.ObjectStorage.Mounts, plan.Mount{Path: m.dest, URI: m.URI(""), ForJob: forJob})
+		}
+	}
 	// Paths are resolved last, since a later place may have widened a mount.
 	r.plan.Links = map[string]string{}
 	for _, in := range spec.Inputs {

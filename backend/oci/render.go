@@ -108,6 +108,7 @@ func (r *rendering) prepare() error {
 	r.chooseMounts()
 	if len(r.Problems) == 0 {
 		r.findAgents()
+		r.findObjectStorage()
 	}
 	return r.Report(r.target.Notify)
 }
@@ -223,6 +224,17 @@ func (r *rendering) findAgents() {
 			r.agents = append(r.agents, agent)
 		}
 	}
+}
+
+// findObjectStorage tells the agent where Object Storage is. A dry run reads no credentials, so it may not know the region.
+func (r *rendering) findObjectStorage() {
+	endpoint := objectsEndpoint(r.settings.Endpoint, r.settings.Region)
+	if endpoint == "" && !r.req.DryRun {
+		client, err := r.connectStore()
+		r.Refuse(err)
+		endpoint = client.Endpoint
+	}
+	r.plan.Site.ObjectStorage.Endpoint = endpoint
 }
 
 // backstop is the service's time limit in minutes, or 0. The agent enforces the

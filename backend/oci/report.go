@@ -27,7 +27,7 @@ func (d *cloudDriver) report(rec *record, r run) lifecycle.Report {
 	report := lifecycle.Report{
 		Scheduler: "OCI", BackendID: deref(r.Id), Message: deref(r.LifecycleDetails), NoAgent: rec.NoAgent, NotLaunched: r.LifecycleState == "",
 		StartedAt: timeOf(r.TimeStarted), FinishedAt: timeOf(r.TimeFinished),
-		// The mount may still be writing to the bucket until the run has ended.
+		// An agent that could not reach the bucket has left its files with a mount, which may still be sending them.
 		Finishing: "OCI is releasing the nodes",
 	}
 	if r.Id != nil {

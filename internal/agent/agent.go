@@ -211,6 +211,7 @@ func (a *agent) run(ctx context.Context, signals <-chan os.Signal) (int, error) 
 		}
 		defer a.startLeader(ctx)()
 	}
+	defer a.beforeExit(ctx)
 	return a.runAttempts(ctx)
 }
 

@@ -120,7 +120,7 @@ func (a *agent) runAttempt(ctx context.Context, number int) (gang.Conclusion, *g
 	}
 	// Each replica reads the secrets before it joins, so by now all have them.
 	if a.plan.Site.ErasePrivateEarly && a.slot.Rank == 0 && len(m.welcome.Members) == a.initialRanks() {
-		_ = os.Remove(a.plan.Site.PrivateFile) // if this fails, they are erased when the job ends
+		_ = a.erasePrivate(ctx) // if this fails, they are erased when the job ends
 	}
 	at := a.newAttempt(ctx, m)
 	defer at.closeAttempt()

@@ -23,6 +23,7 @@ func (at *attempt) conclude(ctx context.Context) gang.Conclusion {
 	judgeProgress := at.endProgressWatch()
 	at.endLoadWatch()
 	err := errors.Join(at.save(ctx, work, outcome), a.copyCheckpointsToOutput(ctx))
+	at.warn(a.id.Buckets.AwaitJobFiles(ctx))
 	a.lingering.unsaved = err != nil
 	if err != nil && outcome.State == job.Succeeded {
 		outcome.State = job.Failed
@@ -209,6 +210,18 @@ func (a *agent) linger(conclusion gang.Conclusion, session *gang.Session) {
 		a.waitForClient(plan.ClientPatience, nil, never)
 	case l.last.AwaitsReader:
 		a.waitForClient(plan.ClientPatience, nil, func() bool { return l.logRead.Load() >= int64(l.last.Attempt) })
+	}
+}
+
+// cancelPatience is how long a job that has stopped waits for its client to cancel it at the backend.
+const cancelPatience = 5 * time.Second
+
+// beforeExit waits for what the platform still has to do while the agent runs.
+func (a *agent) beforeExit(ctx context.Context) {
+	a.id.Buckets.Drain(ctx)
+	if a.platform.StopsBeforeCancel && a.cancellation() != nil {
+		// The backend would otherwise list the job as failed.
+		a.waitForClient(cancelPatience, nil, func() bool { return false })
 	}
 }
 

@@ -44,7 +44,7 @@ func (a *agent) copyToOutput(ctx context.Context, work *replicaWork) error {
 // export copies files from their Key in dir to their Path in a folder or at a URI.
 func (a *agent) export(ctx context.Context, dir string, files []job.File, destination string) error {
 	store, err := a.openJobStore(destination)
-	if err == nil && !isS3(destination) {
+	if err == nil && !a.inBucket(destination) {
 		// The store would create the folder readable only by its owner.
 		err = os.MkdirAll(destination, 0o777)
 	}

@@ -49,7 +49,7 @@ var errNoSharedStore = errors.New("the trials share no storage that shows each w
 // endTrial returns the status of the whole sweep to the one trial that is to announce it, and nil to the others.
 func (a *agent) endTrial(ctx context.Context, trial *job.Status) (*job.Status, error) {
 	shared, ok := a.mirror.(notify.Creator)
-	if !ok || a.platform.MountsBucket {
+	if !ok {
 		return nil, errNoSharedStore
 	}
 	spec := &a.plan.Spec

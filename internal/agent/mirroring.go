@@ -111,7 +111,11 @@ func (at *attempt) keepCopying(ctx context.Context) (stop func()) {
 		}
 	})
 	copying.Go(func() {
-		for sleep(ctx, stopInterval) {
+		interval := stopInterval
+		if a.platform.StopsBeforeCancel {
+			interval = tick
+		}
+		for sleep(ctx, interval) {
 			a.checkStopRequest(ctx, a.mirror)
 		}
 	})

@@ -27,6 +27,9 @@ func (a *agent) openStore(location string, getenv func(string) string) (storage.
 		}
 		return store, nil
 	case filepath.IsAbs(location):
+		if bucket := a.id.Buckets.Open(location); bucket != nil {
+			return bucket, nil
+		}
 		return storage.NewDir(location), nil
 	}
 	return nil, job.Errorf(job.ErrUnsupported, "%s cannot be reached from inside this job: use an absolute path or an s3:// URI", location)
@@ -40,6 +43,9 @@ func (a *agent) openJobStore(location string) (storage.Store, error) {
 
 // openMirror prefers the credentials that the backend gave the agent, since the job's may be for another bucket.
 func (a *agent) openMirror() (err error) {
+	if buckets := a.id.Buckets; buckets != nil && buckets.Unreachable != nil {
+		a.warnings = append(a.warnings, "the job's files went through a mount, which may deliver them late or not at all, since the bucket itself could not be reached: "+buckets.Unreachable.Error())
+	}
 	location := a.plan.Site.Mirror
 	sources := []string{"AWS_ACCESS_KEY_ID", "AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI", "AWS_CONTAINER_CREDENTIALS_FULL_URI"}
 	switch {
@@ -88,7 +94,7 @@ func (a *agent) loadPrivate(ctx context.Context) error {
 	}
 	var data []byte
 	var err error
-	if isS3(location) {
+	if a.inBucket(location) {
 		var store storage.Store
 		var name string
 		if store, name, err = a.openObject(location); err == nil {
@@ -109,7 +115,7 @@ func (a *agent) loadPrivate(ctx context.Context) error {
 
 func (a *agent) erasePrivate(ctx context.Context) error {
 	location := a.plan.Site.PrivateFile
-	if !isS3(location) {
+	if !a.inBucket(location) {
 		return ignore.Missing(os.Remove(location))
 	}
 	store, name, err := a.openObject(location)
@@ -117,6 +123,10 @@ func (a *agent) erasePrivate(ctx context.Context) error {
 		return err
 	}
 	return storage.EraseFile(ctx, store, name)
+}
+
+func (a *agent) inBucket(location string) bool {
+	return isS3(location) || a.id.Buckets.Open(location) != nil
 }
 
 func (a *agent) openObject(uri string) (store storage.Store, name string, err error) {

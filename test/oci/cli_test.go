@@ -12,7 +12,16 @@ import (
 
 func TestRolesOnDifferentShapesWithMounts(t *testing.T) {
 	t.Parallel()
-	u := newUser(t, true)
+	for name, options := range map[string]standin.Options{"in order": {}, "last group first": {Ranks: standin.LastGroupFirst}, "each from zero": harsh} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			runRoles(t, newUserWith(t, true, options))
+		})
+	}
+}
+
+func runRoles(t *testing.T, u *user) {
+	t.Helper()
 	data := u.cloud.BucketDir(standin.DataBucket)
 	u.Write(filepath.Join(data, "sets/a/x.txt"), "folder")
 	u.Write(filepath.Join(data, "sets/y.txt"), "object")

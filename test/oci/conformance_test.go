@@ -17,7 +17,15 @@ import (
 
 func TestConformance(t *testing.T) {
 	t.Parallel()
-	u := newUser(t, true)
+	conform(t, newUserWith(t, true, harsh))
+}
+
+func TestConformanceOnceMoreSlowly(t *testing.T) {
+	t.Parallel()
+	conform(t, newUser(t, true))
+}
+
+func conform(t *testing.T, u *user) {
 	drivertest.Run(t, drivertest.Harness{
 		NewClient: func(t *testing.T) *stint.Client { return u.NewClient(t, oci.Backend()) },
 		Parallel:  8,

@@ -4,11 +4,12 @@ set -euo pipefail
 # shellcheck source=test/testbed/lib.sh
 . "$(dirname "$0")/../testbed/lib.sh"
 
-# CI leaves out the ADS files, whose packages are slow to install.
+# CI leaves out the ADS files, whose packages are slow to install, and the tests that mostly wait.
 packages=(oci==2.189.0 oracle-ads==2.15.2 click docker) skip='^TestLiveAccount$'
 if [ "${CI:-}" = true ]; then
-  packages=(oci==2.189.0) skip+='|ADS'
+  packages=(oci==2.189.0) skip+='|ADS|Slowly'
 else
+  need_apt rclone fuse3
   need_conda notebook python=3.12 nbclient nbformat ipykernel
 fi
 need_apt iproute2 python3 python3-venv git
@@ -21,6 +22,6 @@ if ! grep -qsF "${packages[*]}" "$venv/.requested"; then
 fi
 
 cd "$REPO"
-# The tests get a network that holds nothing but loopback, so no client can reach a real service.
+# The tests get a network that holds nothing but loopback, so no client can reach a real service, and mounts of their own.
 go test -tags e2e -count=1 -parallel 4 -timeout 20m -skip "$skip" \
-  -exec "unshare --net sh -c 'ip link set lo up && exec \"\$@\"' offline" ./test/oci/ "$@"
+  -exec "unshare --net --mount sh -c 'ip link set lo up && exec \"\$@\"' offline" ./test/oci/ "$@"

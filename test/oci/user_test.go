@@ -34,12 +34,17 @@ type user struct {
 	cloud *standin.Server
 }
 
-func newUser(t *testing.T, execute bool) *user {
+// harsh takes the least helpful reading of all that Oracle does not document. The zero Options take the most helpful.
+var harsh = standin.Options{Mounts: standin.WriteBack, CancelKills: true, Ranks: standin.EachGroupFromZero, Versioning: true}
+
+func newUser(t *testing.T, execute bool) *user { return newUserWith(t, execute, standin.Options{}) }
+
+func newUserWith(t *testing.T, execute bool, options standin.Options) *user {
 	torch := filepath.Join(harness.Conda("pytorch"), "bin")
 	notebook := filepath.Join(harness.Conda("notebook"), "bin")
-	u := &user{User: harness.NewUser(t), cloud: standin.Start(t, standin.Options{
-		Execute: execute, Environments: map[string]string{"general": notebook, "packs/torch": torch, image: torch},
-	})}
+	options.Execute = execute
+	options.Environments = map[string]string{"general": notebook, "packs/torch": torch, image: torch}
+	u := &user{User: harness.NewUser(t), cloud: standin.Start(t, options)}
 	u.OnPath(notebook)
 	u.Configure("default: oracle\ntargets:\n  oracle: " + u.cloud.Target("logGroup: "+standin.LogGroup) +
 		// A run that fails before its agent starts is followed in OCI Logging for 90 seconds more, if it has a log there.

@@ -39,6 +39,8 @@ type Identity struct {
 	GPUVendor gpu.Vendor
 	// Env is added to the job's environment, below the job's own variables.
 	Env map[string]string
+	// Buckets are those that the platform has mounted as folders. It may be nil.
+	Buckets *Buckets
 	// OnResults, when set, is given the results of the replica that decides an attempt, as paths from
 	// the working directory, just before its final record is written. An error becomes a warning in it.
 	OnResults func(record *jobdir.Record, workDir string, results []string) error
@@ -68,7 +70,7 @@ type Platform struct {
 	HasSlurm bool
 	// NetworkDisk means that clients read the log from another machine, so the agent has to flush it.
 	NetworkDisk bool
-	// MountsBucket means that the mirror is a bucket mounted as a folder. Its listings may be stale, and it has no links.
+	// MountsBucket means that the mirror is a folder in one of [Identity.Buckets].
 	MountsBucket bool
 	// ContainerLog means that a container runtime reads standard output. It keeps
 	// white space, and drops the lines that it has not read when the agent exits.
@@ -77,6 +79,9 @@ type Platform struct {
 	LogFromMirror bool
 	// RestartsAfterSignal means that the backend may restart a replica whose exit code looks like a signal's.
 	RestartsAfterSignal bool
+	// StopsBeforeCancel means that the backend's cancel may allow no grace period. So a client first
+	// leaves its request in the mirror, and cancels only when the job has stopped.
+	StopsBeforeCancel bool
 	// SignalsAll means that the backend may send its SIGTERM to every process of the job.
 	SignalsAll bool
 	// SignalLag is how much later than the job's processes the agent may get a signal that was sent to all of them.

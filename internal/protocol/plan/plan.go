@@ -57,6 +57,8 @@ type Site struct {
 	Mirror string `json:"mirror,omitempty"`
 	// S3 says how to reach s3:// URIs.
 	S3 S3 `json:"s3,omitzero"`
+	// ObjectStorage says which folders are mounted from OCI's buckets.
+	ObjectStorage ObjectStorage `json:"objectStorage,omitzero"`
 	// Bundles maps a digest to the files that, joined, hold that bundle, when it
 	// is in neither Root nor Mirror.
 	Bundles map[string][]string `json:"bundles,omitempty"`
@@ -170,6 +172,20 @@ type S3 struct {
 	// Endpoint is the URL of a compatible store, which is then addressed by path.
 	Endpoint string `json:"endpoint,omitempty"`
 	Region   string `json:"region,omitempty"`
+}
+
+// ObjectStorage lets an agent on OCI go past a mount to the bucket behind it, with the run's own credentials.
+type ObjectStorage struct {
+	Endpoint string  `json:"endpoint,omitempty"`
+	Mounts   []Mount `json:"mounts,omitempty"`
+}
+
+// Mount is a part of a bucket that is mounted as a folder.
+type Mount struct {
+	Path string `json:"path"`
+	URI  string `json:"uri"`
+	// ForJob means that the user asked for the mount, so the job's command may write to it.
+	ForJob bool `json:"forJob,omitempty"`
 }
 
 // Encode returns the plan as the agent reads it.

@@ -96,12 +96,23 @@ func (s *Server) execute(stopped, killed context.Context, r *run, number int) er
 	var running sync.WaitGroup
 	for rank, n := range nodes {
 		env := map[string]string{"JOB_OCID": r.JobID, "JOB_RUN_OCID": r.ID, "HOME": home, "PATH": "/usr/local/bin:/usr/bin:/bin:/usr/sbin"}
+		if !s.options.NoPrincipal {
+			maps.Copy(env, s.ResourcePrincipal())
+		}
 		if r.job.Nodes != nil {
-			env["NODE_RANK"], env["CLUSTER_NODES_METADATA_FILE"] = strconv.Itoa(rank), filepath.Join(dir, "nodes.json")
-			metadata = append(metadata, map[string]string{"Rank": strconv.Itoa(rank), "IPAddress": fmt.Sprintf("127.%d.%d.%d", 1+number/250, number%250, rank+1)})
+			env["NODE_RANK"] = strconv.Itoa(s.nodeRank(r, rank))
+			env["CLUSTER_NODES_METADATA_FILE"] = filepath.Join(dir, "nodes.json")
+			env["FQDN"] = fmt.Sprintf("node-%d.invalid", rank)
+			metadata = append(metadata, map[string]string{"Rank": env["NODE_RANK"], "FQDN": env["FQDN"], "IPAddress": fmt.Sprintf("127.%d.%d.%d", 1+number/250, number%250, rank+1)})
 		}
 		running.Go(func() {
-			argv, err := s.prepare(r.job, n, filepath.Join(dir, strconv.Itoa(rank)), env)
+			var unmounts []func()
+			defer func() {
+				for _, unmount := range unmounts {
+					unmount()
+				}
+			}()
+			argv, err := s.prepare(r.job, n, filepath.Join(dir, strconv.Itoa(rank)), env, &unmounts)
 			errs[rank] = err
 			if err == nil {
 				errs[rank] = s.runNode(stopped, killed, r.ID, argv, env)
@@ -115,8 +126,21 @@ func (s *Server) execute(stopped, killed context.Context, r *run, number int) er
 	return cmp.Or(append(errs, err)...)
 }
 
+// nodeRank returns the NODE_RANK of the node at a place among [run.nodes].
+func (s *Server) nodeRank(r *run, place int) int {
+	before := 0
+	for _, group := range cmp.Or(r.Nodes, r.job.Nodes).Groups {
+		if index := place - before; index < group.Replicas {
+			after := len(r.nodes()) - before - group.Replicas
+			return map[Ranks]int{InOrder: place, LastGroupFirst: after + index, EachGroupFromZero: index}[s.options.Ranks]
+		}
+		before += group.Replicas
+	}
+	return place
+}
+
 // prepare fills a node's home folder and environment, and returns its command.
-func (s *Server) prepare(j *job, n node, dir string, env map[string]string) ([]string, error) {
+func (s *Server) prepare(j *job, n node, dir string, env map[string]string, unmounts *[]func()) ([]string, error) {
 	maps.Copy(env, n.Configuration.Env)
 	argv := []string{"sh", "-ec", enter, "node", dir, home}
 	folders := []error{os.MkdirAll(dir, 0o755)}
@@ -124,9 +148,10 @@ func (s *Server) prepare(j *job, n node, dir string, env map[string]string) ([]s
 		if m.Namespace != Namespace || m.Bucket != Bucket && m.Bucket != DataBucket {
 			return nil, fmt.Errorf("failed to mount %s", m.Name)
 		}
-		source := filepath.Join(s.BucketDir(m.Bucket), m.Prefix)
-		argv = append(argv, source, path.Join(cmp.Or(m.Path, "/mnt"), m.Name))
-		folders = append(folders, os.MkdirAll(source, 0o755))
+		view, unmount, err := s.mount(filepath.Join(s.BucketDir(m.Bucket), m.Prefix), dir+"-"+m.Name)
+		*unmounts = append(*unmounts, unmount)
+		argv = append(argv, view, path.Join(cmp.Or(m.Path, "/mnt"), m.Name))
+		folders = append(folders, err)
 	}
 	if j.artifactName != "" {
 		env["JOB_ARTIFACT_FILE_NAME"] = j.artifactName
@@ -165,7 +190,9 @@ func (s *Server) runNode(stopped, killed context.Context, runID string, argv []s
 	}
 	cmd.SysProcAttr = isolated()
 	cmd.WaitDelay = cancelGrace
-	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
+	if !s.options.CancelKills {
+		cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
+	}
 	output, err := cmd.StdoutPipe()
 	if err != nil {
 		return err

@@ -51,12 +51,8 @@ func (s *Server) routeObjects(mux *http.ServeMux) {
 		}
 		return s.store(file, r.body)
 	})
-	route("DeleteObject", "DELETE", "o/{object...}", func(_ request, file string) reply {
-		if info, err := os.Lstat(file); err != nil || info.IsDir() || os.Remove(file) != nil {
-			return noObject()
-		}
-		return reply{status: http.StatusNoContent}
-	})
+	route("DeleteObject", "DELETE", "o/{object...}", s.deleteObject)
+	route("ListObjectVersions", "GET", "objectversions", s.listVersions)
 	route("CreateMultipartUpload", "POST", "u", func(r request, bucket string) reply {
 		var details struct{ Object string }
 		if err := decodeStrictly(r.body, &details); err != nil || !filepath.IsLocal(details.Object) {
@@ -84,6 +80,7 @@ func (s *Server) store(file string, data []byte) reply {
 	if err := errors.Join(os.MkdirAll(filepath.Dir(file), 0o755), os.WriteFile(staged, data, 0o644), os.Rename(staged, file)); err != nil {
 		return invalid(err)
 	}
+	s.addVersion(file, data, false)
 	return reply{status: http.StatusOK, header: map[string]string{"ETag": rand.Text()}}
 }
 
@@ -100,6 +97,10 @@ func getObject(r request, file string) reply {
 	data, err := os.ReadFile(file)
 	if err != nil {
 		return noObject()
+	}
+	answer.header["ETag"] = fmt.Sprint(info.ModTime().UnixNano())
+	if wanted := r.Header.Get("If-Match"); wanted != "" && wanted != answer.header["ETag"] {
+		return refusal(http.StatusPreconditionFailed, "IfMatchFailed", "The If-Match header does not match the entity")
 	}
 	start := 0
 	if wanted := r.Header.Get("Range"); wanted != "" {

@@ -45,7 +45,28 @@ type Options struct {
 	// Environments maps the conda slugs and images that exist to a folder that
 	// their jobs get on PATH. A container is not isolated from this machine's files.
 	Environments map[string]string
+	// Versioning has the buckets keep old versions.
+	Versioning bool
+
+	// The rest choose a reading of what Oracle does not document.
+
+	Mounts Mounts
+	// CancelKills has a cancel kill a run's processes at once. Otherwise they get SIGTERM and two minutes.
+	CancelKills bool
+	Ranks       Ranks
+	// NoPrincipal gives a run no resource principal of version 2.2.
+	NoPrincipal bool
 }
+
+// Ranks is a way for NODE_RANK to count through a run's node groups.
+type Ranks int
+
+// The ways to count.
+const (
+	InOrder Ranks = iota
+	LastGroupFirst
+	EachGroupFromZero
+)
 
 // Server is one tenancy.
 type Server struct {
@@ -57,13 +78,15 @@ type Server struct {
 	dir     string
 	running sync.WaitGroup
 
-	mu      sync.Mutex
-	jobs    []*job
-	runs    []*run
-	replies map[string]reply
-	uploads map[string]*upload
-	faults  map[string][]Fault
-	calls   map[string]int
+	mu       sync.Mutex
+	jobs     []*job
+	runs     []*run
+	replies  map[string]reply
+	uploads  map[string]*upload
+	faults   map[string][]Fault
+	calls    map[string]int
+	denied   map[string]bool
+	versions []version
 }
 
 // Fault is a way for one request to go wrong.
@@ -79,7 +102,7 @@ func Start(tb testing.TB, options Options) *Server {
 	tb.Helper()
 	s := &Server{
 		options: options, dir: tb.TempDir(),
-		replies: map[string]reply{}, uploads: map[string]*upload{}, faults: map[string][]Fault{}, calls: map[string]int{},
+		replies: map[string]reply{}, uploads: map[string]*upload{}, faults: map[string][]Fault{}, calls: map[string]int{}, denied: map[string]bool{},
 	}
 	err := errors.Join(os.MkdirAll(s.BucketDir(Bucket), 0o755), os.MkdirAll(s.BucketDir(DataBucket), 0o755), s.writeCredentials())
 	if err != nil {
@@ -117,6 +140,16 @@ func (s *Server) Inject(operation string, faults ...Fault) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.faults[operation] = append(s.faults[operation], faults...)
+}
+
+// Deny refuses operations from now on, as OCI does when no policy allows them: it answers that there is no such thing.
+// DeleteObjectVersion stands for a DeleteObject that names a version.
+func (s *Server) Deny(operations ...string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, operation := range operations {
+		s.denied[operation] = true
+	}
 }
 
 // Calls returns how many requests of an operation have come, or of all for "".
@@ -195,6 +228,8 @@ func (s *Server) serve(operation string, r request, handle func(request) reply) 
 	switch {
 	case fault.Status != 0:
 		answer = refusal(fault.Status, strings.ReplaceAll(http.StatusText(fault.Status), " ", ""), "%s was refused.", operation)
+	case s.denied[operation]:
+		answer = notFound()
 	case len(token) > 64:
 		answer = invalid(errors.New("opc-retry-token is longer than 64"))
 	case !repeated:
