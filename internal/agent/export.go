@@ -13,6 +13,7 @@ import (
 	"github.com/stintml/stint/internal/agent/mlflow"
 	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/internal/storage"
+	"github.com/stintml/stint/internal/storage/s3"
 	"github.com/stintml/stint/job"
 )
 
@@ -43,7 +44,11 @@ func (a *agent) copyToOutput(ctx context.Context, work *replicaWork) error {
 
 // export copies files from their Key in dir to their Path in a folder or at a URI.
 func (a *agent) export(ctx context.Context, dir string, files []job.File, destination string) error {
-	store, err := a.openJobStore(destination)
+	return a.exportWith(ctx, withEnv(s3.Options{}, a.jobEnv()), dir, files, destination)
+}
+
+func (a *agent) exportWith(ctx context.Context, options s3.Options, dir string, files []job.File, destination string) error {
+	store, err := a.openStore(destination, options)
 	if err == nil && !a.inBucket(destination) {
 		// The store would create the folder readable only by its owner.
 		err = os.MkdirAll(destination, 0o777)
@@ -92,7 +97,7 @@ func (at *attempt) registerModel(ctx context.Context, record *jobdir.Record, wor
 		return nil
 	}
 	registry, err := at.modelRegistry()
-	if registry == nil {
+	if registry == nil || err != nil {
 		return err
 	}
 	model := a.plan.Spec.Model
@@ -101,9 +106,9 @@ func (at *attempt) registerModel(ctx context.Context, record *jobdir.Record, wor
 		return err
 	}
 	record.Model, err = registry.Register(ctx, mlflow.Version{
-		Model: model.Name, Dir: dir, Files: files, Job: a.status(record),
+		Model: model.Name, Dir: dir, Files: files, WorkDir: at.replica.WorkDir, Job: a.status(record),
 		Copy: func(ctx context.Context, destination string) error {
-			return a.export(ctx, dir, mirror.Named(files...), destination)
+			return a.exportWith(ctx, withEnv(registry.S3, at.env), dir, mirror.Named(files...), destination)
 		},
 	})
 	return err

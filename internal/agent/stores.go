@@ -17,11 +17,15 @@ import (
 
 func isS3(location string) bool { return strings.HasPrefix(location, "s3://") }
 
-// openStore opens a folder or an s3:// URI, with the credentials that getenv gives.
-func (a *agent) openStore(location string, getenv func(string) string) (storage.Store, error) {
+// openStore opens a folder or an s3:// URI. What options leave out comes from the target.
+func (a *agent) openStore(location string, options s3.Options) (storage.Store, error) {
 	switch {
 	case isS3(location):
-		store, err := s3.New(location, s3.Options{Endpoint: a.plan.Site.S3.Endpoint, Region: a.plan.Site.S3.Region, Getenv: getenv})
+		if options.Endpoint == "" {
+			options.Endpoint = a.plan.Site.S3.Endpoint
+			options.Region = a.plan.Site.S3.Region
+		}
+		store, err := s3.New(location, options)
 		if err != nil {
 			return nil, err
 		}
@@ -37,8 +41,12 @@ func (a *agent) openStore(location string, getenv func(string) string) (storage.
 
 // openJobStore opens a location that the spec names, with the credentials in the job's environment.
 func (a *agent) openJobStore(location string) (storage.Store, error) {
-	env := a.jobEnv()
-	return a.openStore(location, func(name string) string { return env[name] })
+	return a.openStore(location, withEnv(s3.Options{}, a.jobEnv()))
+}
+
+func withEnv(options s3.Options, env map[string]string) s3.Options {
+	options.Getenv = func(name string) string { return env[name] }
+	return options
 }
 
 // openMirror prefers the credentials that the backend gave the agent, since the job's may be for another bucket.
@@ -52,7 +60,7 @@ func (a *agent) openMirror() (err error) {
 	case location == "":
 		return nil
 	case slices.ContainsFunc(sources, func(name string) bool { return os.Getenv(name) != "" }):
-		a.mirror, err = a.openStore(location, os.Getenv)
+		a.mirror, err = a.openStore(location, s3.Options{})
 	default:
 		a.mirror, err = a.openJobStore(location)
 	}
@@ -131,6 +139,6 @@ func (a *agent) inBucket(location string) bool {
 
 func (a *agent) openObject(uri string) (store storage.Store, name string, err error) {
 	last := strings.LastIndexByte(uri, '/')
-	store, err = a.openStore(uri[:last], os.Getenv)
+	store, err = a.openStore(uri[:last], s3.Options{})
 	return store, uri[last+1:], err
 }

@@ -18,6 +18,9 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/stintml/stint/internal/base/naming"
+	"github.com/stintml/stint/internal/lifecycle"
+	"github.com/stintml/stint/internal/lifecycle/checks"
 	"github.com/stintml/stint/internal/storage"
 	"github.com/stintml/stint/internal/storage/s3"
 	"github.com/stintml/stint/internal/storage/storagetest"
@@ -118,6 +121,34 @@ func TestS3ListsAndRemovesPastOnePage(t *testing.T) {
 	harness.Check(t, store.Remove(t.Context(), "d"))
 	if left, err := store.List(t.Context(), "d"); len(names) != 1010 || len(left) > 0 || err != nil {
 		t.Errorf("listed %d, and %d were left (%v)", len(names), len(left), err)
+	}
+}
+
+func TestS3ErasesOldVersions(t *testing.T) {
+	t.Parallel()
+	bucket := "versioned-" + naming.NewID()
+	endpoint := harness.Need(t, "STINT_TEST_S3_ENDPOINT")
+	u := harness.NewUser(t)
+	curl := func(args ...string) string {
+		return u.Must("curl", append(args, "-fsS", "--aws-sigv4", "aws:amz:us-east-1:s3", "-H", "x-amz-content-sha256: UNSIGNED-PAYLOAD",
+			"--user", os.Getenv("AWS_ACCESS_KEY_ID")+":"+os.Getenv("AWS_SECRET_ACCESS_KEY"))...)
+	}
+	curl("-X", "PUT", endpoint+"/"+bucket)
+	store := openStore(t, "s3://"+bucket+"/top")
+	if found := checks.Versions(t.Context(), store); len(found) > 0 {
+		t.Errorf("before versioning is on, doctor finds %v", found)
+	}
+	curl("-X", "PUT", endpoint+"/"+bucket+"?versioning=", "-H", "content-type: text/xml", "-d", "<VersioningConfiguration><Status>Enabled</Status></VersioningConfiguration>")
+	for _, name := range []string{"secrets/a/job.json", "secrets/a/job.json", "secrets/a/hidden", "secrets/ab/job.json"} {
+		harness.Check(t, store.Put(t.Context(), name, strings.NewReader("hunter2")))
+	}
+	harness.Check(t, store.Remove(t.Context(), "secrets/a/hidden"))
+	harness.Check(t, lifecycle.EraseSecrets(t.Context(), store, "a"))
+	if found := checks.Versions(t.Context(), store); len(found) != 1 || !strings.Contains(found[0].Message, "stint deletes those of secrets") {
+		t.Errorf("doctor finds %v", found)
+	}
+	if left := curl(endpoint + "/" + bucket + "?versions="); strings.Contains(left, "secrets/a/") || !strings.Contains(left, "secrets/ab/job.json") {
+		t.Errorf("the bucket has these versions: %s", left)
 	}
 }
 

@@ -123,6 +123,8 @@ model: {name: digit reader, path: out}
 		fetch(t, server+"/model-versions/get-artifact"+query+"&path=parts/a+b%2B%C3%A9.bin", "weights "+id)
 	}
 
+	registerDespiteFaults(u, server)
+
 	// A server that refuses costs a warning, and not the job.
 	id := u.Submit("-f", "job.yaml", "-e", "MLFLOW_EXPERIMENT_ID=404")
 	u.Stint("wait", id)

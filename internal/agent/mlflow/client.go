@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"crypto/tls"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -16,6 +17,7 @@ import (
 	"time"
 
 	"github.com/stintml/stint/internal/base/backoff"
+	"github.com/stintml/stint/internal/storage/s3"
 )
 
 const (
@@ -27,15 +29,20 @@ const (
 	callTime = time.Minute
 	// slowestUpload, in bytes a second, sets how long a file may take on top of callTime.
 	slowestUpload = 256 << 10
-	tries         = 4
+	// defaultRetries is that of MLflow's own client. The pauses add up to about a minute.
+	defaultRetries = 7
 )
 
 // Client speaks to one MLflow server.
 type Client struct {
 	// base holds no credentials, so it can be shown.
-	base string
-	user *url.Userinfo
-	env  map[string]string
+	base  string
+	user  *url.Userinfo
+	env   map[string]string
+	http  *http.Client
+	tries int
+	// S3 is how to reach artifacts that the server keeps in S3.
+	S3 s3.Options
 }
 
 // New returns the client of the server at trackingURI, or else at the
@@ -57,7 +64,7 @@ func New(trackingURI string, env map[string]string) (*Client, error) {
 	server.RawQuery = ""
 	server.Fragment = ""
 	c.base = strings.TrimSuffix(server.String(), "/")
-	return c, nil
+	return c, c.readSettings()
 }
 
 // serverError is an error response from the server.
@@ -77,11 +84,15 @@ func hasCode(err error, code string) bool {
 }
 
 func (c *Client) post(ctx context.Context, method string, request, response any) error {
+	return c.retry(ctx, func() error { return c.postOnce(ctx, method, request, response) })
+}
+
+func (c *Client) postOnce(ctx context.Context, method string, request, response any) error {
 	data, err := json.Marshal(request)
 	if err != nil {
 		return err
 	}
-	return c.call(ctx, http.MethodPost, api+method, io.NewSectionReader(bytes.NewReader(data), 0, int64(len(data))), response)
+	return c.callOnce(ctx, http.MethodPost, api+method, io.NewSectionReader(bytes.NewReader(data), 0, int64(len(data))), response)
 }
 
 func (c *Client) put(ctx context.Context, path string, file *os.File) error {
@@ -92,12 +103,20 @@ func (c *Client) put(ctx context.Context, path string, file *os.File) error {
 	return c.call(ctx, http.MethodPut, path, io.NewSectionReader(file, 0, info.Size()), nil)
 }
 
-// call retries only if the server said that it did nothing, so that no version is created twice.
 func (c *Client) call(ctx context.Context, method, path string, body *io.SectionReader, response any) error {
-	return backoff.Retry(ctx, tries, 500*time.Millisecond, func() (temporary bool, err error) {
-		err = c.callOnce(ctx, method, path, body, response)
-		refusal, ok := errors.AsType[*serverError](err)
-		return ok && (refusal.status == http.StatusTooManyRequests || refusal.status == http.StatusServiceUnavailable), err
+	return c.retry(ctx, func() error { return c.callOnce(ctx, method, path, body, response) })
+}
+
+// retry repeats a request after a broken connection, and after the answers that MLflow's own client retries.
+func (c *Client) retry(ctx context.Context, request func() error) error {
+	return backoff.Retry(ctx, c.tries, 500*time.Millisecond, func() (temporary bool, err error) {
+		err = request()
+		if refusal, ok := errors.AsType[*serverError](err); ok {
+			return slices.Contains([]int{408, 429, 500, 502, 503, 504}, refusal.status), err
+		}
+		_, unanswered := errors.AsType[*url.Error](err)
+		_, badCertificate := errors.AsType[*tls.CertificateVerificationError](err)
+		return unanswered && !badCertificate || errors.Is(err, io.ErrUnexpectedEOF), err
 	})
 }
 
@@ -123,7 +142,7 @@ func (c *Client) callOnce(ctx context.Context, method, path string, body *io.Sec
 	} else if token := c.env["MLFLOW_TRACKING_TOKEN"]; token != "" {
 		req.Header.Set("Authorization", "Bearer "+token)
 	}
-	resp, err := http.DefaultClient.Do(req)
+	resp, err := c.http.Do(req)
 	if err != nil {
 		return err
 	}

@@ -33,6 +33,8 @@ type Version struct {
 	// Files, named from Dir, are what it consists of.
 	Dir   string
 	Files []string
+	// WorkDir is the job's working directory, from which its variables name files.
+	WorkDir string
 	// Job gives the tags, times, parameters and metrics of the run that the version belongs to.
 	Job *job.Status
 	// Copy saves Files at a folder or URI, where the server does not take artifacts itself.
@@ -48,6 +50,10 @@ type object = map[string]any
 
 // Register makes a run that holds the files, and a model version of them.
 func (c *Client) Register(ctx context.Context, v Version) (*job.ModelVersion, error) {
+	if err := c.connect(v.WorkDir); err != nil {
+		return nil, err
+	}
+	defer c.http.CloseIdleConnections()
 	experiment, err := c.experiment(ctx)
 	if err != nil {
 		return nil, err
@@ -88,14 +94,37 @@ func (c *Client) version(ctx context.Context, v Version, runID, source string, t
 	if err := c.post(ctx, "registered-models/create", object{"name": v.Model}, nil); err != nil && !hasCode(err, codeExists) {
 		return nil, err
 	}
-	var created struct {
-		Version struct{ Version string } `json:"model_version"`
-	}
-	if err := c.post(ctx, "model-versions/create", object{"name": v.Model, "source": source, "run_id": runID, "tags": tags}, &created); err != nil {
+	number, err := c.createVersion(ctx, runID, object{"name": v.Model, "source": source, "run_id": runID, "tags": tags})
+	if err != nil {
 		return nil, err
 	}
-	number := created.Version.Version
 	return &job.ModelVersion{Name: v.Model, Version: number, URL: c.base + "/#/models/" + url.PathEscape(v.Model) + "/versions/" + number}, nil
+}
+
+// createVersion makes one version at most. A request that failed may have been carried out, so a retry first looks for the run's version.
+func (c *Client) createVersion(ctx context.Context, runID string, request object) (number string, err error) {
+	type version struct{ Version string }
+	tried := false
+	err = c.retry(ctx, func() error {
+		var reply struct {
+			Found   []version `json:"model_versions"`
+			Created version   `json:"model_version"`
+		}
+		if tried {
+			search := api + "model-versions/search?filter=" + url.QueryEscape("run_id='"+runID+"'")
+			if err := c.callOnce(ctx, http.MethodGet, search, nil, &reply); err != nil {
+				return err
+			} else if len(reply.Found) > 0 {
+				number = reply.Found[0].Version
+				return nil
+			}
+		}
+		tried = true
+		err := c.postOnce(ctx, "model-versions/create", request, &reply)
+		number = reply.Created.Version
+		return err
+	})
+	return number, err
 }
 
 func (c *Client) experiment(ctx context.Context) (string, error) {

@@ -10,6 +10,7 @@ import (
 	"net/netip"
 	"net/url"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -28,6 +29,9 @@ import (
 	"github.com/stintml/stint/internal/storage/awsapi"
 	"github.com/stintml/stint/job"
 )
+
+const credentialsFix = "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE, or give the job a role. A job on another machine " +
+	"cannot read your profile: write `aws configure export-credentials --format env-no-export` to a file, and pass that with --secret-file"
 
 // connect returns the SDK's client, once it has credentials. The first call reads the AWS configuration.
 func (s *Store) connect(ctx context.Context) (*s3.Client, error) {
@@ -50,7 +54,7 @@ func (s *Store) loadClient(ctx context.Context) (*s3.Client, error) {
 		return nil, err
 	}
 	if s.opts.Config == nil {
-		cfg.Credentials = awsapi.Credentials{CredentialsProvider: cfg.Credentials, Fix: "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE, or give the job a role"}
+		cfg.Credentials = awsapi.Credentials{CredentialsProvider: cfg.Credentials, Fix: credentialsFix}
 	}
 	s.client = s3.NewFromConfig(cfg, s.configure)
 	return s.client, nil
@@ -72,6 +76,7 @@ func (s *Store) configure(o *s3.Options) {
 			t.ResponseHeaderTimeout = time.Minute
 			t.IdleConnTimeout = 15 * time.Second
 			t.MaxIdleConnsPerHost = 16
+			t.TLSClientConfig.InsecureSkipVerify = s.opts.SkipVerify
 		})
 	}
 }
@@ -108,6 +113,20 @@ func (env jobEnv) own(name string) string {
 func (env jobEnv) setOptions(o *config.LoadOptions) error {
 	if env("AWS_ACCESS_KEY_ID") == "" {
 		o.SharedConfigProfile = env.own("AWS_PROFILE")
+		if env("AWS_PROFILE") == "" {
+			o.SharedConfigProfile = env.own("AWS_DEFAULT_PROFILE")
+		}
+	}
+	if home := env.own("HOME"); home != "" {
+		// A later file overrides an earlier one.
+		o.SharedConfigFiles = []string{cmp.Or(env("AWS_CONFIG_FILE"), config.DefaultSharedConfigFilename())}
+		o.SharedCredentialsFiles = []string{cmp.Or(env("AWS_SHARED_CREDENTIALS_FILE"), config.DefaultSharedCredentialsFilename())}
+		if env("AWS_CONFIG_FILE") == "" {
+			o.SharedConfigFiles = append(o.SharedConfigFiles, filepath.Join(home, ".aws", "config"))
+		}
+		if env("AWS_SHARED_CREDENTIALS_FILE") == "" {
+			o.SharedCredentialsFiles = append(o.SharedCredentialsFiles, filepath.Join(home, ".aws", "credentials"))
+		}
 	}
 	if file := env.own("AWS_CONFIG_FILE"); file != "" {
 		o.SharedConfigFiles = []string{file}

@@ -73,14 +73,22 @@ type upload struct {
 
 func (u *upload) PutWhole(ctx context.Context, content parts.Source) error {
 	_, err := request(ctx, u.store, u.key, func(c *s3.Client) (*s3.PutObjectOutput, error) {
-		return c.PutObject(ctx, &s3.PutObjectInput{Bucket: &u.store.bucket, Key: &u.key, Body: parts.NewBody(content), IfNoneMatch: u.ifNoneMatch})
+		o := u.store.opts.Upload
+		return c.PutObject(ctx, &s3.PutObjectInput{
+			Bucket: &u.store.bucket, Key: &u.key, Body: parts.NewBody(content), IfNoneMatch: u.ifNoneMatch,
+			ServerSideEncryption: o.ServerSideEncryption, SSEKMSKeyId: o.SSEKMSKeyID, ACL: o.ACL, StorageClass: o.StorageClass,
+		})
 	})
 	return err
 }
 
 func (u *upload) Start(ctx context.Context) error {
 	started, err := request(ctx, u.store, u.key, func(c *s3.Client) (*s3.CreateMultipartUploadOutput, error) {
-		return c.CreateMultipartUpload(ctx, &s3.CreateMultipartUploadInput{Bucket: &u.store.bucket, Key: &u.key})
+		o := u.store.opts.Upload
+		return c.CreateMultipartUpload(ctx, &s3.CreateMultipartUploadInput{
+			Bucket: &u.store.bucket, Key: &u.key,
+			ServerSideEncryption: o.ServerSideEncryption, SSEKMSKeyId: o.SSEKMSKeyID, ACL: o.ACL, StorageClass: o.StorageClass,
+		})
 	})
 	if err == nil {
 		u.id = started.UploadId

@@ -18,6 +18,7 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
+	"github.com/aws/aws-sdk-go-v2/service/s3/types"
 
 	"github.com/stintml/stint/internal/storage"
 	"github.com/stintml/stint/internal/storage/awsapi"
@@ -35,6 +36,17 @@ type Options struct {
 	Config *aws.Config
 	// Getenv gives a job's environment, so that its secrets can hold the keys. The default is [os.Getenv].
 	Getenv func(name string) string
+	// SkipVerify accepts any certificate from the service.
+	SkipVerify bool
+	Upload     UploadOptions
+}
+
+// UploadOptions apply to each object that is written. They have the names that boto3 gives them.
+type UploadOptions struct {
+	ServerSideEncryption types.ServerSideEncryption
+	SSEKMSKeyID          *string
+	ACL                  types.ObjectCannedACL
+	StorageClass         types.StorageClass
 }
 
 // Store is the tree below one prefix of a bucket. It keeps no modes or links.

@@ -322,6 +322,45 @@ func TestSourcesOfCredentials(t *testing.T) {
 	}
 }
 
+func TestAProfileInTheJobsOwnHome(t *testing.T) {
+	home := t.TempDir()
+	keys := writeFile(t, "[lab]\naws_access_key_id = id\naws_secret_access_key = secret\n")
+	if err := errors.Join(os.Mkdir(home+"/.aws", 0o700), os.Rename(keys, home+"/.aws/credentials")); err != nil {
+		t.Fatal(err)
+	}
+	t.Setenv("AWS_SHARED_CREDENTIALS_FILE", "")
+	t.Setenv("HOME", t.TempDir())
+	endpoint := serve(t, expecting(t, reply(200, ""), "Credential=id/"))
+	store := open(t, "s3://bucket", Options{Endpoint: endpoint, Getenv: env("HOME", home, "AWS_DEFAULT_PROFILE", "lab")})
+	if _, err := store.Stat(t.Context(), "a"); err != nil {
+		t.Error(err)
+	}
+}
+
+func TestUploadOptionsReachAServiceWithAnyCertificate(t *testing.T) {
+	server := script(t, expecting(t, reply(200, ""), "Server-Side-Encryption:[aws:kms]", "Kms-Key-Id:[mine]"))
+	server.StartTLS()
+	store := open(t, "s3://bucket", Options{
+		Endpoint: server.URL, Getenv: withKeys, SkipVerify: true, Upload: UploadOptions{ServerSideEncryption: "aws:kms", SSEKMSKeyID: new("mine")},
+	})
+	if err := store.Put(t.Context(), "a", strings.NewReader("x")); err != nil {
+		t.Error(err)
+	}
+}
+
+func TestErasingWithoutTheRequestsAboutVersions(t *testing.T) {
+	for name, refusal := range map[string]http.HandlerFunc{"no right": reply(403, ""), "not implemented, as by R2": reply(501, "")} {
+		plain := scripted(t, refusal, reply(200, ""), expecting(t, reply(204, ""), "DELETE /bucket/top/secret"))
+		if err := storage.EraseFile(t.Context(), plain, "secret"); err != nil {
+			t.Errorf("%s: %v", name, err)
+		}
+	}
+	versioned := scripted(t, reply(403, ""), reply(200, ""), reply(204, "", "x-amz-delete-marker", "true", "x-amz-version-id", "3"))
+	if err := storage.EraseFile(t.Context(), versioned, "secret"); !errors.Is(err, storage.ErrVersionsKept) || !strings.Contains(err.Error(), "s3:DeleteObjectVersion") {
+		t.Errorf("in a bucket that keeps versions: %v", err)
+	}
+}
+
 func TestAProfileCanNameTheService(t *testing.T) {
 	endpoint := serve(t, expecting(t, reply(200, ""), "HEAD /bucket/a", "/eu-north-1/s3/"))
 	t.Setenv("AWS_CONFIG_FILE", writeFile(t, "[default]\nregion = eu-north-1\nendpoint_url = "+endpoint+"\n"))

@@ -1,4 +1,4 @@
-package installers
+package jobhttp
 
 import (
 	"fmt"
