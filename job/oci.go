@@ -32,6 +32,8 @@ type OCI struct {
 	ImageDigest string `json:"imageDigest,omitempty"`
 	// ImageSignature is the OCID of the signature that the image must bear.
 	ImageSignature string `json:"imageSignature,omitempty"`
+	// ImageEntrypoint gives the command to the image's own ENTRYPOINT, as its arguments. The job then runs without stint's agent.
+	ImageEntrypoint bool `json:"imageEntrypoint,omitempty"`
 
 	// Mounts are buckets and file systems to mount.
 	Mounts []OCIMount `json:"mounts,omitempty"`

@@ -98,7 +98,8 @@ func (d *cloudDriver) Forget(ctx context.Context, j *cloudJob) error {
 		id, _, _ := job.SplitTrialID(d.stintID(r))
 		return id != j.ID
 	})
-	shared := rec.NoAgent || len(own) < len(runs)
+	foreignDefinition := rec.NoAgent && deref(rec.Spec.OCI).Job != ""
+	shared := foreignDefinition || len(own) < len(runs)
 	for _, id := range rec.Runs {
 		if slices.ContainsFunc(own, func(r run) bool { return *r.Id == id }) {
 			continue

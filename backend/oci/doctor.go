@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/oracle/oci-go-sdk/v65/datascience"
 
@@ -36,7 +37,10 @@ func (d *cloudDriver) Doctor(ctx context.Context) ([]job.Check, error) {
 	if d.settings.Compartment != "" {
 		found = append(found, checks.Of("shapes", err, shapes, sciencePolicy))
 		_, err = callScience(ctx, d, "ListJobRuns", science.ListJobRuns, datascience.ListJobRunsRequest{CompartmentId: &d.settings.Compartment, Limit: new(1)})
-		found = append(found, checks.Of("rights", err, "job runs can be listed", sciencePolicy))
+		if err == nil {
+			_, err = callScience(ctx, d, "ListJobs", science.ListJobs, datascience.ListJobsRequest{CompartmentId: &d.settings.Compartment, Limit: new(1)})
+		}
+		found = append(found, checks.Of("rights", err, "jobs and their runs can be listed", sciencePolicy), d.checkPolicies(ctx))
 	}
 	if d.settings.Project != "" {
 		project, err := callScience(ctx, d, "GetProject", science.GetProject, datascience.GetProjectRequest{ProjectId: &d.settings.Project})
@@ -48,7 +52,14 @@ func (d *cloudDriver) Doctor(ctx context.Context) ([]job.Check, error) {
 	if d.bucket != nil {
 		found = append(found, checks.Of("storage", checks.TryStore(ctx, d.bucket),
 			"you can write to "+d.settings.Storage+"; `stint doctor --probe` shows whether job runs can",
-			"create the bucket, and ask for the policy: allow group YOURS to manage object-family in compartment THIS"))
+			"create the bucket, and ask for the policy: allow group YOURS to manage objects in compartment THIS"))
+		found = append(found, checks.Versions(ctx, d.bucket)...)
+	}
+	if d.settings.Subnet != "" {
+		var subnet struct{ DisplayName string }
+		_, err := d.read(ctx, "GetSubnet", networkHost, "/subnets/"+d.settings.Subnet, nil, &subnet)
+		found = append(found, checks.Of("subnet", err, subnet.DisplayName+"; it needs a service gateway or a NAT gateway to reach Object Storage",
+			"check the OCID, and ask for the policy: allow group YOURS to use virtual-network-family in compartment THIS"))
 	}
 	return append(found, d.checkLogGroup(ctx)), ctx.Err()
 }
@@ -84,5 +95,14 @@ func (d *cloudDriver) checkLogGroup(ctx context.Context) job.Check {
 		return checks.Warned("logging", "there is no log group, so a run that fails before stint's agent starts leaves no output", "set the target's logGroup")
 	}
 	group, err := d.getLogGroup(ctx, d.settings.LogGroup)
-	return checks.Of("logging", err, "log group "+deref(group.DisplayName), "check the OCID, and ask for the policy: allow group YOURS to use logging-family in compartment THIS")
+	if err != nil {
+		return checks.Failed("logging", err, "check the OCID, and ask for the policy: allow group YOURS to manage log-groups in compartment THIS")
+	}
+	scope := strings.TrimSuffix(deref(group.CompartmentId)+"/"+d.settings.LogGroup+"/"+d.settings.Log, "/")
+	search := logSearch{cloudDriver: d, query: fmt.Sprintf("SEARCH %q", scope)}
+	if _, _, err := search.search(ctx, time.Now().Add(-time.Second), time.Now()); err != nil {
+		return checks.Warned("logging", "the output of runs without stint's agent cannot be read: "+err.Error(),
+			"check the target's log, and ask for the policy: allow group YOURS to use logging-family in compartment THIS")
+	}
+	return checks.Passed("logging", "log group %s", deref(group.DisplayName))
 }

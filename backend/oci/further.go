@@ -48,7 +48,7 @@ func (r *rendering) furtherRun(ctx context.Context) (driver.Submission, error) {
 	return r.runWithoutAgent()
 }
 
-// runWithoutAgent starts a run of a job that stint did not make. The job's own artifact or image does the work.
+// runWithoutAgent starts a run of a job that has no agent. The job's own artifact or image does the work.
 func (r *rendering) runWithoutAgent() (driver.Submission, error) {
 	spec := r.req.Spec
 	var words []string
@@ -60,23 +60,34 @@ func (r *rendering) runWithoutAgent() (driver.Submission, error) {
 		words = append(words, arg)
 	}
 	arguments := cmp.Or(spec.Command.Script, strings.Join(words, " "))
-	envLength := 0
-	for name, value := range spec.Env {
-		envLength += utf8.RuneCountInString(name + value)
-	}
 	argumentsLength := utf8.RuneCountInString(arguments)
 	r.RefuseIf(argumentsLength > maxArguments, "the arguments have %d characters, and OCI's limit on commandLineArguments is %d", argumentsLength, maxArguments)
-	r.RefuseIf(envLength > maxEnvironment, "the env has %d characters, and OCI's limit on environmentVariables is %d", envLength, maxEnvironment)
-	r.RefuseIf(spec.Timeout.Std() > maxRuntime*time.Minute, "the timeout is %s, and OCI ends a run after 30 days", spec.Timeout)
-	r.RefuseIf(len(r.req.Secrets) > 0 && !r.req.DryRun, "stint did not make this job, so a secret could reach it only in its visible variables: have it read OCI Vault")
+	r.checkOwnConfiguration()
+	r.RefuseIf(len(r.req.Secrets) > 0 && !r.req.DryRun, "this job runs without stint's agent, so a secret could reach it only in its visible variables: have it read OCI Vault")
 	if err := r.Err(); err != nil {
 		return nil, err
 	}
 	run := r.baseRun(spec.ID, &r.options.Job)
-	run.JobConfigurationOverrideDetails = datascience.DefaultJobConfigurationDetails{
-		EnvironmentVariables: spec.Env, CommandLineArguments: optional(arguments), MaximumRuntimeInMinutes: optional(int64(math.Ceil(spec.Timeout.Std().Minutes()))),
-	}
+	configuration := r.ownConfiguration()
+	configuration.CommandLineArguments = optional(arguments)
+	run.JobConfigurationOverrideDetails = configuration
 	return &submission{rendering: r, runs: []datascience.CreateJobRunDetails{run}}, nil
+}
+
+// ownConfiguration has the service set the job's variables and enforce its timeout, where no agent does.
+func (r *rendering) ownConfiguration() datascience.DefaultJobConfigurationDetails {
+	minutes := int64(math.Ceil(r.req.Spec.Timeout.Std().Minutes()))
+	return datascience.DefaultJobConfigurationDetails{EnvironmentVariables: r.req.Spec.Env, MaximumRuntimeInMinutes: optional(minutes)}
+}
+
+func (r *rendering) checkOwnConfiguration() {
+	spec := &r.req.Spec
+	envLength := 0
+	for name, value := range spec.Env {
+		envLength += utf8.RuneCountInString(name + value)
+	}
+	r.RefuseIf(envLength > maxEnvironment, "the env has %d characters, and OCI's limit on environmentVariables is %d", envLength, maxEnvironment)
+	r.RefuseIf(spec.Timeout.Std() > maxRuntime*time.Minute, "the timeout is %s, and OCI ends a run after 30 days", spec.Timeout)
 }
 
 // runAgain starts another run of the stint job id. The run gets a copy of that job's plan, with the requested changes.
@@ -88,6 +99,9 @@ func (r *rendering) runAgain(ctx context.Context, id string) (driver.Submission,
 		return nil, err
 	}
 	first := found.Record
+	if first.NoAgent {
+		return r.runWithoutAgent()
+	}
 	asked := r.req.Spec
 	spec := first.Spec
 	spec.ID = asked.ID
@@ -122,10 +136,12 @@ func (r *rendering) runAgain(ctx context.Context, id string) (driver.Submission,
 }
 
 // supplies reports that another run of an existing job reuses its command, and its code unless a workdir is given.
+// An image's own entrypoint gets no code either.
 func supplies(spec *job.Spec) driver.Supplied {
 	existing := spec.OCI != nil && spec.OCI.Job != ""
+	takesNoCode := existing || usesImageEntrypoint(spec)
 	hasPack := spec.OCI != nil && spec.OCI.Conda != ""
-	return driver.Supplied{Command: existing, Code: existing && spec.Workdir == "", Environment: hasPack}
+	return driver.Supplied{Command: existing, Code: takesNoCode && spec.Workdir == "", Environment: hasPack}
 }
 
 func clearOutputs(spec *job.Spec) {

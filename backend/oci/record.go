@@ -21,7 +21,7 @@ type record struct {
 	// Secrets holds the names of the job's secrets, and not their values.
 	Secrets []string `json:"secrets,omitempty"`
 	GPUs    int      `json:"gpus,omitempty"`
-	// NoAgent marks a run of a job that stint did not make.
+	// NoAgent marks a run of a job that stint did not make, or of an image's own entrypoint.
 	NoAgent     bool   `json:"noAgent,omitempty"`
 	Compartment string `json:"compartment"`
 	// Job and Runs are OCIDs, empty until the submit has got that far.

@@ -40,7 +40,7 @@ type rendering struct {
 	req *driver.Request
 	// options is the spec's oci section, with the target's settings as defaults.
 	options job.OCI
-	// plan is nil for a run of a job that stint did not make.
+	// plan is nil for a job that runs without the agent.
 	plan   *plan.Plan
 	groups []nodeGroup
 	mounts mounts
@@ -60,6 +60,9 @@ func (d *cloudDriver) Render(ctx context.Context, req *driver.Request) (driver.S
 	r := d.newRendering(req)
 	if r.options.Job != "" {
 		return r.furtherRun(ctx)
+	}
+	if usesImageEntrypoint(&req.Spec) {
+		return r.imageJob()
 	}
 	if err := r.prepare(); err != nil {
 		return nil, err
@@ -103,8 +106,8 @@ func (r *rendering) prepare() error {
 	if spec.Timeout == 0 {
 		r.Noticef("OCI ends a run after 30 days; --timeout sets a shorter limit")
 	}
-	r.chooseNodes()
-	r.chooseConda()
+	r.chooseNodes(&r.plan.Spec)
+	r.chooseConda(&r.plan.Spec)
 	r.chooseMounts()
 	if len(r.Problems) == 0 {
 		r.findAgents()
@@ -144,8 +147,7 @@ func (r *rendering) checkTags() {
 	}
 }
 
-func (r *rendering) chooseNodes() {
-	spec := &r.plan.Spec
+func (r *rendering) chooseNodes(spec *job.Spec) {
 	spec.Roles = slices.Clone(spec.Roles)
 	alike := true
 	total := 0
@@ -169,10 +171,10 @@ func (r *rendering) chooseNodes() {
 		r.groups[0].role = ""
 		r.groups[0].count = total
 	}
-	if spec.ResolvedRoles()[0].Command.IsZero() {
+	if r.plan != nil && spec.ResolvedRoles()[0].Command.IsZero() {
 		python := deref(spec.Python)
 		r.RefuseIf(spec.Notebook == nil && python.Module+python.Function == "" && len(spec.Entrypoint) == 0,
-			"nothing to run: give a command, since stint starts the container itself and cannot use the image's own")
+			"nothing to run: give a command, since a job with roles cannot use an image's own")
 	}
 	r.RefuseIf(r.options.ImageDigest+r.options.ImageSignature != "" && spec.Image == "", "oci.imageDigest and oci.imageSignature need an image")
 }
@@ -195,9 +197,8 @@ func checkImage(image string) error {
 	return nil
 }
 
-func (r *rendering) chooseConda() {
+func (r *rendering) chooseConda(spec *job.Spec) {
 	o := &r.options
-	spec := &r.plan.Spec
 	if strings.HasPrefix(spec.Conda, "oci://") {
 		o.Conda = spec.Conda
 		spec.Conda = ""

@@ -90,6 +90,9 @@ func (r *rendering) runEnv() map[string]string {
 
 // configuration holds only what the service and the launcher read. The job's own arguments and env are in the plan.
 func (r *rendering) configuration(g nodeGroup, runEnv map[string]string) datascience.DefaultJobConfigurationDetails {
+	if r.plan == nil {
+		return r.ownConfiguration()
+	}
 	env := merge.Maps(map[string]string{"STINT_OCI_AGENT": g.agent}, runEnv)
 	if g.role != "" {
 		env["STINT_OCI_ROLE"] = g.role
@@ -112,6 +115,10 @@ func (r *rendering) container(g nodeGroup) datascience.JobEnvironmentConfigurati
 		return nil
 	}
 	container := datascience.OcirContainerJobEnvironmentConfigurationDetails{Image: &g.image, Entrypoint: []string{"/bin/sh", "-c"}, Cmd: []string{launcher}}
+	if r.plan == nil {
+		container.Entrypoint = nil
+		container.Cmd = r.req.Spec.Command.Args
+	}
 	if g.image == r.req.Spec.Image {
 		container.ImageDigest = optional(r.options.ImageDigest)
 		container.ImageSignatureId = optional(r.options.ImageSignature)
@@ -122,7 +129,7 @@ func (r *rendering) container(g nodeGroup) datascience.JobEnvironmentConfigurati
 func (r *rendering) nodeConfiguration(runEnv map[string]string) datascience.JobNodeConfigurationDetails {
 	nodes := datascience.MultiNodeJobNodeConfigurationDetails{
 		StartupOrder:            datascience.MultiNodeJobNodeConfigurationDetailsStartupOrderParallel,
-		MaximumRuntimeInMinutes: optional(backstop(&r.req.Spec)),
+		MaximumRuntimeInMinutes: r.configuration(r.groups[0], nil).MaximumRuntimeInMinutes,
 		JobNetworkConfiguration: datascience.JobDefaultNetworkConfiguration{},
 	}
 	if r.options.Subnet != "" {

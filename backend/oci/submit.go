@@ -39,7 +39,10 @@ func (s *submission) Preview() driver.Preview {
 	const newJob = "(the OCID that CreateJob returns)"
 	var operations []lifecycle.Operation
 	if s.job != nil {
-		uploads := s.delivery().Preview(s.bucket.URI)
+		var uploads []lifecycle.Upload
+		if s.plan != nil {
+			uploads = s.delivery().Preview(s.bucket.URI)
+		}
 		operations = append(operations, lifecycle.Operation{Operation: "CreateJob", Body: wireBody(datascience.CreateJobRequest{CreateJobDetails: *s.job}), Uploads: uploads})
 	}
 	if s.needsArtifact() {
@@ -84,6 +87,8 @@ func (s *submission) newRecord(createdAt time.Time) *record {
 	}
 	if s.plan != nil {
 		rec.GPUs = s.plan.Spec.TotalGPUs()
+	} else {
+		rec.GPUs = s.req.Spec.TotalGPUs()
 	}
 	return rec
 }

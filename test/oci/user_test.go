@@ -43,6 +43,7 @@ func newUserWith(t *testing.T, execute bool, options standin.Options) *user {
 	torch := filepath.Join(harness.Conda("pytorch"), "bin")
 	notebook := filepath.Join(harness.Conda("notebook"), "bin")
 	options.Execute = execute
+	options.Entrypoint = []string{"sh", "-c", `echo "the image says $WORD $*"; echo "$WORD" > /mnt/kept/said; exit 3`, "image"}
 	options.Environments = map[string]string{"general": notebook, "packs/torch": torch, image: torch}
 	u := &user{User: harness.NewUser(t), cloud: standin.Start(t, options)}
 	u.OnPath(notebook)

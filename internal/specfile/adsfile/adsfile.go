@@ -22,7 +22,7 @@ func Is(root *yaml.Node) bool {
 	if kind == nil || strictyaml.Lookup(root, "command") != nil {
 		return false
 	}
-	return kind.Value == "job" || kind.Value == "distributed"
+	return kind.Value == "job" || kind.Value == "distributed" || kind.Value == "operator"
 }
 
 // section is the envelope that ADS puts around everything.
@@ -51,6 +51,10 @@ func Convert(file, dir string, doc strictyaml.Document, spec *job.Spec) (notices
 	spec.OCI = c.oci
 	for _, repeat := range doc.Repeats {
 		c.notices = append(c.notices, fmt.Sprintf("%v; the last counts, as in ADS", repeat))
+	}
+	if kind := strictyaml.Lookup(doc.Root, "kind"); kind != nil && kind.Value == "operator" {
+		return nil, c.Errorf(kind, "this file configures an ADS operator, which is a program and not a job. Run it as one, in a conda pack that has the operator: "+
+			"stint run --set oci.conda=SLUG -- ads operator run -f %s", file)
 	}
 	var top section
 	if err := c.decode(doc.Root, &top); err != nil {

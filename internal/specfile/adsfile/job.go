@@ -141,8 +141,11 @@ func (c *converter) container(parent *yaml.Node, s section) error {
 		return err
 	case r.Image == "":
 		return c.Errorf(s.Spec, "a container runtime needs an image")
-	case len(entrypoint) == 0:
-		c.noticef("stint starts the container itself, so the image's own ENTRYPOINT and CMD are not used: give the whole command")
+	case len(entrypoint) > 0:
+	case len(cmd) == 0 || strings.HasPrefix(cmd[0], "-"):
+		c.oci.ImageEntrypoint = true
+	default:
+		c.noticef("cmd is run as the whole command: --set oci.imageEntrypoint=true gives it to the image's own ENTRYPOINT")
 	}
 	c.spec.Image = r.Image
 	c.spec.Command = job.Args(slices.Concat(entrypoint, cmd, r.Args)...)

@@ -168,7 +168,11 @@ func (s *Server) prepare(j *job, n node, dir string, env map[string]string, unmo
 	}
 	argv = append(argv, "--")
 	if n.Container != nil {
-		return append(append(argv, n.Container.Entrypoint...), n.Container.Cmd...), errors.Join(folders...)
+		entrypoint := n.Container.Entrypoint
+		if len(entrypoint) == 0 {
+			entrypoint = s.options.Entrypoint
+		}
+		return append(append(argv, entrypoint...), n.Container.Cmd...), errors.Join(folders...)
 	}
 	script := j.artifactName
 	unpack := ""

@@ -34,7 +34,7 @@ func (s *Server) routeLogs(mux *http.ServeMux) {
 	})
 }
 
-var searchQuery = regexp.MustCompile(`^SEARCH "([^/"]+)/([^/"]+)/([^/"]+)" \| WHERE source = '\*([^']+)' \| SORT BY datetime ASC$`)
+var searchQuery = regexp.MustCompile(`^SEARCH "([^/"]+)/([^/"]+)(?:/([^/"]+))?"(?: \| WHERE source = '\*([^']+)' \| SORT BY datetime ASC)?$`)
 
 func (s *Server) searchLogs(r request) reply {
 	var details struct {

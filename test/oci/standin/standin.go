@@ -45,6 +45,8 @@ type Options struct {
 	// Environments maps the conda slugs and images that exist to a folder that
 	// their jobs get on PATH. A container is not isolated from this machine's files.
 	Environments map[string]string
+	// Entrypoint is the ENTRYPOINT of every image.
+	Entrypoint []string
 	// Versioning has the buckets keep old versions.
 	Versioning bool
 
@@ -87,6 +89,7 @@ type Server struct {
 	calls    map[string]int
 	denied   map[string]bool
 	versions []version
+	policy   []string
 }
 
 // Fault is a way for one request to go wrong.
@@ -112,6 +115,7 @@ func Start(tb testing.TB, options Options) *Server {
 	s.routeJobs(mux)
 	s.routeObjects(mux)
 	s.routeLogs(mux)
+	s.routeTenancy(mux)
 	server := httptest.NewServer(mux)
 	s.URL = server.URL
 	tb.Cleanup(func() {
