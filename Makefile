@@ -4,7 +4,8 @@ VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 export CGO_ENABLED := 0
 export GOFLAGS := $(GOFLAGS) -trimpath
 # The agent has a size limit. It needs no HTTP/2, and less padding between functions costs it no speed that matters.
-BUILD_AGENT := go build -tags nethttpomithttp2 -ldflags '-s -w -funcalign=16'
+# Nor does leaving stint's own functions out of line, except in the packages that go through a log byte by byte.
+BUILD_AGENT := go build -tags nethttpomithttp2 -ldflags '-s -w -funcalign=16' -gcflags=./...=-l -gcflags=./internal/agent/watch= -gcflags=./internal/protocol/logframe=
 BUILD_STINT := go build -ldflags '-s -w -X github.com/stintml/stint/internal/base/version.release=$(VERSION)'
 AGENTS := bin/stint-agent bin/stint-agent-linux-amd64 bin/stint-agent-linux-arm64
 

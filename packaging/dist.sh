@@ -13,7 +13,10 @@ umask 022
 export CGO_ENABLED=0
 stamp="-X github.com/stintml/stint/internal/base/version.release=$version"
 # With the Makefile's flags, which keep the agent small.
-build_agent() { go build -trimpath -tags nethttpomithttp2 -ldflags '-s -w -funcalign=16' "$@" ./cmd/stint-agent; }
+build_agent() {
+  go build -trimpath -tags nethttpomithttp2 -ldflags '-s -w -funcalign=16' \
+    -gcflags=./...=-l -gcflags=./internal/agent/watch= -gcflags=./internal/protocol/logframe= "$@" ./cmd/stint-agent
+}
 
 common=$stage/common
 # The checksums must not vouch for what an earlier build left.

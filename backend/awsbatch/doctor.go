@@ -49,6 +49,7 @@ func (d *batchDriver) Doctor(ctx context.Context) ([]job.Check, error) {
 	}
 	storage := a.checkStorage(ctx)
 	found = append(found, storage, a.checkLogs(ctx), a.checkRuntimeQuota(ctx))
+	found = append(found, checks.Versions(ctx, a.store, true)...)
 	// These settings are part of every request, so a fault in one would be reported twice.
 	if rolePattern(d.settings.Role) && d.target.Queue != "" && storage.Level == job.CheckOK {
 		found = append(found, d.checkDefaults(ctx, a))

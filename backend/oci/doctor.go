@@ -53,7 +53,7 @@ func (d *cloudDriver) Doctor(ctx context.Context) ([]job.Check, error) {
 		found = append(found, checks.Of("storage", checks.TryStore(ctx, d.bucket),
 			"you can write to "+d.settings.Storage+"; `stint doctor --probe` shows whether job runs can",
 			"create the bucket, and ask for the policy: allow group YOURS to manage objects in compartment THIS"))
-		found = append(found, checks.Versions(ctx, d.bucket)...)
+		found = append(found, checks.Versions(ctx, d.bucket, true)...)
 	}
 	if d.settings.Subnet != "" {
 		var subnet struct{ DisplayName string }

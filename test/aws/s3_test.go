@@ -135,7 +135,7 @@ func TestS3ErasesOldVersions(t *testing.T) {
 	}
 	curl("-X", "PUT", endpoint+"/"+bucket)
 	store := openStore(t, "s3://"+bucket+"/top")
-	if found := checks.Versions(t.Context(), store); len(found) > 0 {
+	if found := checks.Versions(t.Context(), store, true); len(found) > 0 {
 		t.Errorf("before versioning is on, doctor finds %v", found)
 	}
 	curl("-X", "PUT", endpoint+"/"+bucket+"?versioning=", "-H", "content-type: text/xml", "-d", "<VersioningConfiguration><Status>Enabled</Status></VersioningConfiguration>")
@@ -144,7 +144,7 @@ func TestS3ErasesOldVersions(t *testing.T) {
 	}
 	harness.Check(t, store.Remove(t.Context(), "secrets/a/hidden"))
 	harness.Check(t, lifecycle.EraseSecrets(t.Context(), store, "a"))
-	if found := checks.Versions(t.Context(), store); len(found) != 1 || !strings.Contains(found[0].Message, "stint deletes those of secrets") {
+	if found := checks.Versions(t.Context(), store, true); len(found) != 1 || !strings.Contains(found[0].Message, "unless a rule expires them") {
 		t.Errorf("doctor finds %v", found)
 	}
 	if left := curl(endpoint + "/" + bucket + "?versions="); strings.Contains(left, "secrets/a/") || !strings.Contains(left, "secrets/ab/job.json") {

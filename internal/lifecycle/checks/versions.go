@@ -11,9 +11,9 @@ import (
 	"github.com/stintml/stint/job"
 )
 
-// Versions finds out whether a bucket keeps old versions, and whether those of a secret could be deleted.
+// Versions finds out whether a bucket keeps old versions, and if it is to hold secrets, whether theirs could be deleted.
 // It returns nothing for a bucket that keeps none, or that cannot be written to.
-func Versions(ctx context.Context, store storage.Store) []job.Check {
+func Versions(ctx context.Context, store storage.Store, holdsSecrets bool) []job.Check {
 	bucket, ok := store.(storage.Versioned)
 	name := path.Join("doctor", naming.NewID())
 	write := func() error { return bucket.Put(ctx, name, strings.NewReader(name)) }
@@ -25,11 +25,10 @@ func Versions(ctx context.Context, store storage.Store) []job.Check {
 		return nil
 	}
 	const expire = "add a lifecycle rule that deletes previous versions under the target's storage after a day"
-	if err := storage.EraseFile(ctx, bucket, name); errors.Is(err, storage.ErrVersionsKept) {
+	err := storage.EraseFile(ctx, bucket, name)
+	if holdsSecrets && errors.Is(err, storage.ErrVersionsKept) {
 		return []job.Check{Warned("versions", "the bucket keeps old versions and you cannot delete them, so the values of --secret would stay readable in it",
 			"give yourself and the jobs "+bucket.VersionRights()+", and "+expire)}
-	} else if err != nil {
-		return []job.Check{Warned("versions", "the bucket keeps old versions, and erasing a file failed: "+err.Error(), expire)}
 	}
-	return []job.Check{Warned("versions", "the bucket keeps old versions: stint deletes those of secrets, but unless a rule expires them, every upload of a log or checkpoint stays and is billed, also after `stint rm`", expire)}
+	return []job.Check{Warned("versions", "the bucket keeps old versions: unless a rule expires them, every upload of a log or checkpoint stays and is billed, also after `stint rm`", expire)}
 }
