@@ -57,7 +57,14 @@ func (b bucket) open(context.Context, string, func() (*job.Spec, error)) (storag
 
 func (b bucket) doctor(ctx context.Context) job.Check {
 	passed := "you can write to " + b.location.URI + "; `stint doctor --probe` tests that pods can"
-	return checks.Of("storage", b.checkAccess(ctx), passed, "check your AWS credentials and the target's storage and s3 settings")
+	if err := b.checkAccess(ctx); err != nil {
+		return checks.Failed("storage", err, "check your AWS credentials and the target's storage and s3 settings")
+	}
+	store, _ := b.openFor(ctx, nil) // it has just been opened
+	if warnings := checks.Versions(ctx, store, false); len(warnings) > 0 {
+		return warnings[0]
+	}
+	return checks.Passed("storage", "%s", passed)
 }
 
 func (b bucket) checkAccess(ctx context.Context) error {
