@@ -8,6 +8,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/stintml/stint/internal/protocol/jobdir"
@@ -18,15 +19,17 @@ import (
 	"github.com/stintml/stint/test/harness/cluster"
 )
 
-// The tests that use the second node take turns, since one of them cuts it off.
+// The tests that use the second node are together, since one of them cuts it off once the others have ended.
 func TestTheSecondNode(t *testing.T) {
 	t.Parallel()
 	if os.Getenv("STINT_TEST_CLUSTER") == "" {
 		t.Skip("this needs the testbed's own cluster")
 	}
-	t.Run("TakesAJobFromAFaultyNode", testAJobLeavesAFaultyNodeWithNoClient)
-	t.Run("HasAReadWriteOnceClaim", testPodsGoToTheNodeThatHasTheClaim)
-	t.Run("IsLost", testALostNode)
+	var others sync.WaitGroup
+	defer others.Wait()
+	others.Go(func() { t.Run("TakesAJobFromAFaultyNode", testAJobLeavesAFaultyNodeWithNoClient) })
+	others.Go(func() { t.Run("HasAReadWriteOnceClaim", testPodsGoToTheNodeThatHasTheClaim) })
+	t.Run("IsLost", func(t *testing.T) { testALostNode(t, others.Wait) })
 }
 
 const (
@@ -57,7 +60,7 @@ func (u *user) place(id string, ranks, remote int) {
 }
 
 // One cut serves all the cases, because Kubernetes and the agents each take a minute to notice it.
-func testALostNode(t *testing.T) {
+func testALostNode(t *testing.T, awaitOthers func()) {
 	labelled := fmt.Sprintf("defaults: {image: %q, kubernetes: {labels: {team: vision}}}", cluster.Image("busybox"))
 	withClaim := userIn(t, cluster.Governed(t), onClaim, "queue: team", labelled)
 	volume := withClaim.ns.Claim(t, "scratch")
@@ -105,6 +108,7 @@ until test $STINT_ATTEMPT = 2 -a $n = 10; do echo $STINT_ATTEMPT >>ticks; n=$((n
 		log, _ := storage.ReadFile(t.Context(), bucket, path.Join(jobdir.Replica("pair", 1, "worker-0"), jobdir.LogFile)) // it is sent every ten seconds
 		return string(log)
 	}, "attempt 1")
+	awaitOthers()
 	mend := cluster.CutOff(t)
 
 	// Kubernetes has not noticed yet, or only just.
@@ -123,7 +127,10 @@ until test $STINT_ATTEMPT = 2 -a $n = 10; do echo $STINT_ATTEMPT >>ticks; n=$((n
 	}
 	attached.ns.Bind(t, rankOf("followed", 0), cluster.FirstNode)
 	for _, j := range leftAlone {
-		j.ns.Kubectl(t, "wait", "--for=condition=Complete", "--timeout", harness.Patience.String(), "job/"+j.id)
+		// A sidecar makes even a job that succeeds a failed Job.
+		j.Await("the Job to end", func() bool {
+			return j.ns.Kubectl(t, "get", "job", j.id, "-o", `jsonpath={.status.conditions[?(@.type=="Complete")]}{.status.conditions[?(@.type=="Failed")]}`) != ""
+		})
 	}
 	for _, j := range leftAlone {
 		j.WantAttempts(j.id, "Lost", "succeeded")
