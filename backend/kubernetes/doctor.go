@@ -163,24 +163,3 @@ func (c *cluster) checkOperators(ctx context.Context) job.Check {
 	}
 	return checks.Passed("operators", "kinds that this cluster runs: %s", strings.Join(names, ", "))
 }
-
-func (c *cluster) checkGPUs(ctx context.Context) job.Check {
-	nodes, err := c.api.ListNodes(ctx, "")
-	if kube.IsAbsentOrForbidden(err) {
-		return checks.Passed("gpus", "not checked, since you may not list nodes")
-	} else if err != nil {
-		return checks.Failed("gpus", err, "")
-	}
-	gpus := 0
-	gpuNodes := 0
-	for _, node := range nodes {
-		if n := kube.CountGPUs(node.Status.Allocatable); n > 0 {
-			gpus += n
-			gpuNodes++
-		}
-	}
-	if gpus == 0 {
-		return checks.Warned("gpus", "no node offers a GPU at present", "if there should be some, check the cluster's device plugin")
-	}
-	return checks.Passed("gpus", "%s on %d of %s", words.Count(gpus, "GPU"), gpuNodes, words.Count(len(nodes), "node"))
-}

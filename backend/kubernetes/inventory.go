@@ -57,7 +57,8 @@ func (c *cluster) Nodes(ctx context.Context) ([]job.Node, error) {
 	for _, node := range all {
 		nodes[node.Name] = &job.Node{
 			Name: node.Name, State: nodeState(node), GPUs: kube.CountGPUs(node.Status.Allocatable), Holders: []job.Holder{},
-			GPUType: cmp.Or(node.Labels["nvidia.com/gpu.product"], node.Labels["cloud.google.com/gke-accelerator"], node.Labels["k8s.amazonaws.com/accelerator"]),
+			GPUType: cmp.Or(node.Labels["nvidia.com/gpu.product"], node.Labels["amd.com/gpu.product-name"],
+				node.Labels["cloud.google.com/gke-accelerator"], node.Labels["k8s.amazonaws.com/accelerator"]),
 		}
 		if seesAll {
 			nodes[node.Name].GPUsBusy = new(0)

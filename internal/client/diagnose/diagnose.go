@@ -39,7 +39,7 @@ type signature struct {
 var signatures = sync.OnceValue(func() []signature {
 	re := regexp.MustCompile
 	return []signature{
-		{"CUDAOutOfMemory", re(`CUDA out of memory|CUDA error: out of memory|CUDA_ERROR_OUT_OF_MEMORY|OOM when allocating tensor|RESOURCE_EXHAUSTED: Out of memory|CUBLAS_STATUS_ALLOC_FAILED`),
+		{"CUDAOutOfMemory", re(`(?:CUDA|HIP) out of memory|(?:CUDA|HIP) error: out of memory|CUDA_ERROR_OUT_OF_MEMORY|OOM when allocating tensor|RESOURCE_EXHAUSTED: Out of memory|CUBLAS_STATUS_ALLOC_FAILED`),
 			"the GPU ran out of memory",
 			"lower the batch size, use mixed precision or gradient checkpointing, or ask for a larger --gpu-type"},
 		{"SharedMemory", re(`(?i)insufficient shared memory|out of shared memory|unable to (?:write to file|allocate shared memory|open shared memory object).*(?:/torch_|shm)|error while creating shared memory segment|/dev/shm.*No space left|DataLoader worker .* killed by signal: Bus error`),
@@ -52,7 +52,7 @@ var signatures = sync.OnceValue(func() []signature {
 			"the host ran out of memory", moreMemory},
 		{job.ReasonOutOfMemory, re(`DataLoader worker .* killed by signal: Killed`),
 			"a data loader worker was killed, most likely because the host ran out of memory", moreMemory},
-		{noGPU, re(`No CUDA GPUs are available|no CUDA-capable device is detected|CUDA_ERROR_NO_DEVICE|Found no NVIDIA driver|No supported gpu backend found|` +
+		{noGPU, re(`No (?:CUDA|HIP) GPUs are available|no (?:CUDA|ROCm)-capable device is detected|CUDA_ERROR_NO_DEVICE|Found no NVIDIA driver|No supported gpu backend found|` +
 			`only supported with GPUs, no GPUs found|on a CUDA device but torch.cuda.is_available\(\) is False`), "the program found no GPU", ""},
 		{"UnwritableClaim", re(`the job's storage: .* /stint/claims/([^/]+)/.*: permission denied`), "the job's user may not write to the claim $1",
 			"give the claim to a group with securityContext.fsGroup in kubernetes.podPatch, or set kubernetes.runAsUser to its owner"},
@@ -192,7 +192,7 @@ func fromSignatures(e Evidence) (job.Cause, bool) {
 func withGPUAdvice(cause job.Cause, status *job.Status) job.Cause {
 	switch {
 	case status.GPUs > 0:
-		cause.Fix = "check that the job does not change CUDA_VISIBLE_DEVICES, and that `nvidia-smi` works in it"
+		cause.Fix = "check that the job does not change CUDA_VISIBLE_DEVICES, and that `nvidia-smi` or `rocminfo` works in it"
 	case status.Spec != nil && status.Spec.Sbatch != nil:
 		cause.Fix = "the script asked for none: add --gpus 1, or the line #SBATCH --gres=gpu:1"
 	default:

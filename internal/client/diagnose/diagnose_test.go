@@ -14,6 +14,7 @@ func TestFailure(t *testing.T) {
 	const ncclTimeout = "[Rank 0] Watchdog caught collective operation timeout: WorkNCCL(SeqNum=7, OpType=ALLREDUCE)"
 	for log, want := range map[string]job.Reason{
 		"torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB": "CUDAOutOfMemory",
+		"torch.OutOfMemoryError: HIP out of memory. Tried to allocate 2.00 GiB":  "CUDAOutOfMemory",
 		"RuntimeError: CUDA out of memory.\n" + ncclTimeout:                      "CUDAOutOfMemory",
 		ncclTimeout: "NCCLTimeout",
 		"numpy._core._exceptions._ArrayMemoryError: x\nMemoryError":                                                               "OutOfMemory",

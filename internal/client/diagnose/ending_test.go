@@ -66,6 +66,7 @@ func TestAdviceFitsTheJobAndItsTarget(t *testing.T) {
 	}{
 		{job.Status{}, false, noGPU, "add --gpus 1", 0},
 		{job.Status{GPUs: 1}, false, noGPU, "CUDA_VISIBLE_DEVICES", 0},
+		{job.Status{GPUs: 1}, false, "RuntimeError: No HIP GPUs are available", "rocminfo", 0},
 		{job.Status{ExitCode: new(137)}, false, noModule, "SIGKILL", 0},
 		{job.Status{ExitCode: new(139)}, false, "", "PYTHONFAULTHANDLER", 0},
 		{job.Status{}, false, noModule, "--deps auto", 1},

@@ -71,7 +71,8 @@ func (a *Client) Refresh(ctx context.Context, p Pod) (Pod, error) {
 const DefaultGPUResource = "nvidia.com/gpu"
 
 func IsGPU(name string) bool {
-	return strings.HasSuffix(name, "/gpu") || strings.HasPrefix(name, "nvidia.com/mig-") || strings.HasPrefix(name, "nvidia.com/gpu.") || strings.HasPrefix(name, "gpu.intel.com/")
+	return strings.HasSuffix(name, "/gpu") || strings.HasPrefix(name, "nvidia.com/mig-") || strings.HasPrefix(name, "nvidia.com/gpu.") || strings.HasPrefix(name, "gpu.intel.com/") ||
+		strings.HasPrefix(name, "amd.com/") && strings.Contains(name, "_nps") // a partition, such as amd.com/cpx_nps4
 }
 
 // PodGPUs returns how many GPUs a pod asks for.
