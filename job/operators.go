@@ -43,6 +43,8 @@ type HyperPod struct {
 	FaultDeadline Duration `json:"faultDeadline,omitempty"`
 	// ActiveDeadline limits the whole job, with all its restarts.
 	ActiveDeadline Duration `json:"activeDeadline,omitempty"`
+	// ExitAfter is how long a pod whose work is over waits for the operator to restart or end it. The default is 5m.
+	ExitAfter Duration `json:"exitAfter,omitempty"`
 	// WorkloadMode is passed to the operator as it is.
 	WorkloadMode string `json:"workloadMode,omitempty"`
 	// Restart says when restarts of the processes give way to a restart of the whole job.

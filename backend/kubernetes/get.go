@@ -114,6 +114,7 @@ func (c *cluster) reconcile(ctx context.Context, v *view.Job) (*job.Status, erro
 	status, h := v.StatusAndHistory()
 	c.avoidFaultyNodes(ctx, v, status)
 	c.releaseLostPods(ctx, v, status)
+	c.dismissLaunchers(ctx, v)
 	annotations := kube.Fields{}
 	if !v.IsSweep() {
 		saved, text := v.HistoryToSave(status, h)

@@ -5,10 +5,13 @@ package operators_test
 import (
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/stintml/stint/job"
+	"github.com/stintml/stint/test/harness"
 	"github.com/stintml/stint/test/harness/cluster"
+	"github.com/stintml/stint/test/operators/standin"
 )
 
 func TestHyperPodRestartsAJobThatItsLogRuleFindsHung(t *testing.T) {
@@ -28,6 +31,74 @@ command: |
 	if restarts := u.ns.Kubectl(t, "get", "hyperpodpytorchjob/stall", "-o", "jsonpath={.status.restartCount}"); restarts != "1" {
 		t.Errorf("the operator restarted the job %s times", restarts)
 	}
+}
+
+func TestHyperPodsPodsEndWhetherOrNotTheOperatorSaysSo(t *testing.T) {
+	t.Parallel()
+	const rank0Fails = `[ "$RANK" = 0 ] || exec sleep 3600; exit 3`
+	for name, c := range map[string]struct {
+		operator standin.Operator
+		watched  bool
+		script   string
+		want     job.State
+	}{
+		"told, succeeds":            {standin.HyperPod, false, "true", job.Succeeded},
+		"told, fails":               {standin.HyperPod, false, rank0Fails, job.Failed},
+		"untold, succeeds":          {standin.SilentHyperPod, false, "true", job.Succeeded},
+		"untold, fails":             {standin.SilentHyperPod, false, rank0Fails, job.Failed},
+		"untold, watched, succeeds": {standin.SilentHyperPod, true, "true", job.Succeeded},
+		"untold, watched, fails":    {standin.SilentHyperPod, true, rank0Fails, job.Failed},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			harness.Slow(t)
+			u := newUser(t)
+			u.needCRDs("hyperpod")
+			standin.Run(t, u.ns.Kubeconfig, u.ns.Name, c.operator)
+			// Only where nobody else does it may the agents end the launchers.
+			exitAfter := "1h"
+			if strings.HasPrefix(name, "untold") && !c.watched {
+				exitAfter = "10s"
+			}
+			u.Stint(words("run -d --no-results --id j --kind hyperpod --nodes 2 --image "+cluster.Image("hyperpod"),
+				"--set", "kubernetes.hyperPod.exitAfter="+exitAfter, "--", "sh", "-c", c.script)...)
+			if c.watched {
+				u.Try("wait", "j")
+			}
+			u.Await("both pods to end", func() bool {
+				phases := u.ns.Kubectl(t, "get", "pods", "-l", "HPJob=j", "-o", "jsonpath={.items[*].status.phase}")
+				return strings.Count(phases, "Succeeded")+strings.Count(phases, "Failed") == 2
+			})
+			status := u.AwaitState("j", c.want)
+			if c.want == job.Failed && (status.ExitCode == nil || *status.ExitCode != 3) {
+				t.Errorf("the job did not end with rank 0's exit code: %s", status.Message)
+			}
+		})
+	}
+}
+
+// By default hyperpodrun kills its workers at the operator's /stop, and 15 s after its own SIGTERM.
+func TestHyperPodGivesAJobItsGrace(t *testing.T) {
+	t.Parallel()
+	u := forKind(t, "hyperpod")
+	u.Write("job.yaml", `
+id: saves
+image: `+cluster.Image("hyperpod")+`
+kubernetes: {kind: hyperpod}
+nodes: 2
+retries: 1
+grace: 2m
+command: |
+  round=$TORCHELASTIC_RESTART_COUNT
+  trap 'sleep $((1 + 17 * round)); echo "saved in round $round"; exit 0' TERM
+  echo "round $round of rank $RANK"
+  [ "$RANK$round" != 10 ] || { sleep 10; exit 1; }
+  while :; do sleep 1; done`)
+	u.Stint("run", "-d", "--no-results", "-f", "job.yaml")
+	u.AwaitLog("saves", "round 1 of rank", 2)
+	u.Stint("cancel", "saves")
+	u.AwaitState("saves", job.Cancelled)
+	u.Says("logs saves", "saved in round 0", "saved in round 1")
 }
 
 func TestHypListsAndDescribesOurJob(t *testing.T) {

@@ -15,6 +15,7 @@ import (
 	"github.com/stintml/stint/internal/agent/runtimes"
 	"github.com/stintml/stint/internal/agent/supervise"
 	"github.com/stintml/stint/internal/process/isolate"
+	"github.com/stintml/stint/internal/protocol/plan"
 	"github.com/stintml/stint/job"
 )
 
@@ -36,6 +37,7 @@ var Commands = map[string]func(ctx context.Context, args []string) int{
 	runtimes.EnvCommand:     runtimes.PrintEnv,
 	isolate.MountCommand:    isolate.MountAndWait,
 	supervise.LimitCommand:  supervise.RunLimited,
+	plan.DismissCommand:     runDismiss,
 	workerCommand:           runWorker,
 	hostCommand:             runHost,
 	sshCommand:              runSSH,

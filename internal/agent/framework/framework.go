@@ -5,9 +5,7 @@ package framework
 import (
 	"context"
 	"maps"
-	"path/filepath"
 	"slices"
-	"strconv"
 
 	"github.com/stintml/stint/internal/agent/launch"
 	"github.com/stintml/stint/internal/agent/runtimes"
@@ -109,15 +107,4 @@ func isHelper(r *launch.Replica) bool {
 	// With parameter servers and a chief that coordinates them, the workers serve until they are stopped.
 	hasServers := slices.ContainsFunc(roles, func(r job.Role) bool { return r.Name == job.RolePS })
 	return traits.UsesRole(job.RolePS) && hasServers && chief != job.RoleWorker
-}
-
-// operatorLaunch runs the command under the launcher that the site names, which
-// gets its peers from a Kubernetes operator.
-func operatorLaunch(r *replica) (launch.Launch, error) {
-	site := r.Plan.Site.Launcher
-	if len(site) == 0 || r.calls(filepath.Base(site[0])) {
-		return r.unchanged(), nil
-	}
-	flags := []string{"--nproc-per-node=" + strconv.Itoa(r.procs(r.Slot.Rank)), "--no-python"}
-	return underLauncher(r, slices.Concat(site, flags), alwaysRestarts)
 }

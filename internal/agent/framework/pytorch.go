@@ -105,16 +105,18 @@ func torchrun(r *replica) (launch.Launch, error) {
 	case strconv.Itoa(elasticRestarts):
 		tolerated = elasticFailures
 	}
-	return underLauncher(r, []string{r.command[0], runner}, tolerated)
+	return underLauncher(r, []string{r.command[0], runner}, worker{}, tolerated)
 }
 
 // underLauncher has a launcher start the command through the agent.
-func underLauncher(r *replica, launcher []string, tolerated int) (launch.Launch, error) {
+func underLauncher(r *replica, launcher []string, w worker, tolerated int) (launch.Launch, error) {
 	watch, err := watchFailures(r.temp("failures"), tolerated)
 	if err != nil {
 		return launch.Launch{}, err
 	}
-	argv, err := worker{Argv: r.command, Failures: watch.path}.save(r)
+	w.Argv = r.command
+	w.Failures = watch.path
+	argv, err := w.save(r)
 	if err != nil {
 		watch.close()
 		return launch.Launch{}, err

@@ -44,6 +44,8 @@ type worker struct {
 	Env map[string]string
 	// Failures is the pipe of a [failureWatch].
 	Failures string
+	// MasterFile, when set, is where to note the address of rank 0, which the launcher tells only its workers.
+	MasterFile string
 	// Output, when set, is a pipe to the replica's log, and Roster a folder that lists running workers.
 	Output, Roster string
 }
@@ -64,6 +66,9 @@ func runWorker(context.Context, []string) int {
 	var w worker
 	if err := launch.ReadJSON(os.Getenv(workerVariable), &w); err != nil {
 		return fail(job.ExitStint, fmt.Errorf("reading the worker's command: %w", err))
+	}
+	if w.MasterFile != "" && os.Getenv("LOCAL_RANK") == "0" {
+		_ = saveJSON(w.MasterFile, os.Getenv("MASTER_ADDR")) // without it, the agent watches only its own launcher
 	}
 	code, err := w.run()
 	if err != nil {

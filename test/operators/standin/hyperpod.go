@@ -50,7 +50,14 @@ func (s *hyperPodStatus) set(kind, status, message string) {
 type hyperPodJob = object[hyperPodSpec, hyperPodStatus]
 
 // HyperPod stands in for HyperPod's training operator. It drives the real hyperpodrun in each pod over its HTTP API.
-func HyperPod(ctx context.Context, c *controller) error {
+// It ends a job with a call of each launcher's /shutdown.
+func HyperPod(ctx context.Context, c *controller) error { return hyperPod(ctx, c, true) }
+
+// SilentHyperPod never calls /shutdown. PLRHyperPodElasticAgent, in hyperpod-elastic-agent 1.1.3, waits for either that
+// or the removal of its pod, and AWS does not say which the operator does under cleanPodPolicy None.
+func SilentHyperPod(ctx context.Context, c *controller) error { return hyperPod(ctx, c, false) }
+
+func hyperPod(ctx context.Context, c *controller, shutsDown bool) error {
 	return reconcile(ctx, c, hyperPodJobs, "HPJob", func(j *hyperPodJob, pods []corev1.Pod) error {
 		policy := j.Spec.RunPolicy
 		switch {
@@ -67,7 +74,11 @@ func HyperPod(ctx context.Context, c *controller) error {
 		j.Status.set("Suspended", "False", "")
 		group := j.Spec.ReplicaSpecs[0]
 		if len(pods) == group.Replicas {
-			return c.driveLaunchers(ctx, j, pods)
+			err := c.driveLaunchers(ctx, j, pods)
+			if shutsDown && j.Status.CompletionTime != "" {
+				c.tellAll(ctx, pods, "shutdown")
+			}
+			return err
 		}
 		container := &group.Template.Spec.Containers[0]
 		container.Env = append(container.Env,
@@ -122,11 +133,9 @@ func (c *controller) driveLaunchers(ctx context.Context, j *hyperPodJob, pods []
 	case states["faulted"] > 0 || count(pods, corev1.PodFailed) > 0:
 		j.Status.set("Failed", "True", fault)
 		j.Status.CompletionTime = now()
-		c.tellAll(ctx, pods, "shutdown")
 	case states["completed"]+count(pods, corev1.PodSucceeded) == len(pods):
 		j.Status.set("Completed", "True", "")
 		j.Status.CompletionTime = now()
-		c.tellAll(ctx, pods, "shutdown")
 	}
 	return nil
 }

@@ -17,14 +17,11 @@ import (
 	"github.com/stintml/stint/backend/kubernetes/internal/layout"
 	"github.com/stintml/stint/backend/kubernetes/internal/render"
 	"github.com/stintml/stint/internal/base/merge"
+	"github.com/stintml/stint/internal/protocol/plan"
 	"github.com/stintml/stint/job"
 )
 
-const (
-	hyperPodGroup = "sagemaker.amazonaws.com"
-	// hyperPodPort is where hyperpodrun listens for the operator.
-	hyperPodPort = 8080
-)
+const hyperPodGroup = "sagemaker.amazonaws.com"
 
 // hyperPodJob leaves rendezvous, restarts, resizing and the watchdog to HyperPod's
 // operator, which drives hyperpodrun in each pod. The agents do not meet.
@@ -108,7 +105,7 @@ func (hyperPodJob) Render(r *render.Job) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	pod.Spec.Containers[0].Ports = append(pod.Spec.Containers[0].Ports, corev1.ContainerPort{ContainerPort: hyperPodPort})
+	pod.Spec.Containers[0].Ports = append(pod.Spec.Containers[0].Ports, corev1.ContainerPort{ContainerPort: plan.HyperPodPort})
 	// hyperpodrun writes here, which only root could do in most images.
 	render.Mount(&pod.Spec, corev1.VolumeMount{Name: "hyperpod-config", MountPath: "/opt/ml/input/config"}, corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}})
 	for label, value := range map[string]string{kueue.LabelQueue: r.Queue, kueue.LabelPriorityClass: r.PriorityClass} {
@@ -133,7 +130,11 @@ func (hyperPodJob) Render(r *render.Job) (any, error) {
 
 	// hyperpodrun takes no range of nodes. The operator tells it the number at each start.
 	// At the level info its server logs each of the operator's polls.
-	launcher := []string{"hyperpodrun", "--nnodes=" + strconv.Itoa(roles[0].Count), "--server-log-level=critical"}
+	// By default it stops the workers with SIGKILL, and gives them 15 s after a SIGTERM of its own.
+	launcher := []string{
+		plan.HyperPodLauncher, "--nnodes=" + strconv.Itoa(roles[0].Count), "--server-log-level=critical",
+		"--shutdown-signal=SIGTERM", fmt.Sprint("--shutdown-timeout=", seconds(job.Duration(r.Spec.GracePeriod()))),
+	}
 	if len(spec.RunPolicy.LogMonitoringConfiguration) > 0 {
 		// It tries the rules on the workers' log files.
 		launcher = append(launcher, "--tee=3", "--log-dir="+layout.WorkDir+"/hyperpod")

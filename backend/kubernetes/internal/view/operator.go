@@ -36,9 +36,16 @@ func (v *Job) agentsHaveEnded() bool {
 			return true
 		}
 	}
-	return v.AgentsAreEnding() && !v.AnyPod(func(pod *Pod) bool {
-		return pod.Running() && !slices.ContainsFunc(v.recordsOf(pod), func(r jobdir.Record) bool { return r.State.Final() })
-	})
+	return v.AgentsAreEnding() && !v.AnyPod(v.stillWorks)
+}
+
+func (v *Job) stillWorks(pod *Pod) bool {
+	return pod.Running() && !slices.ContainsFunc(v.recordsOf(pod), func(r jobdir.Record) bool { return r.State.Final() })
+}
+
+// HasLaunchersLeft reports whether the operator has ended such a job, and an agent is known not to have finished.
+func (v *Job) HasLaunchersLeft() bool {
+	return v.operatorDecides() && v.Progress.State.Final() && v.Logged != nil && v.AnyPod(v.stillWorks)
 }
 
 // dropVerdicts leaves an attempt to be judged by all its records, and not by rank 0's alone.
