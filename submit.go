@@ -201,7 +201,9 @@ func defaultName(spec *job.Spec) string {
 		name = spec.Python.Module + path.Base(spec.Python.Function)
 		name = strings.TrimSuffix(name, ".")
 	case len(args) > 0:
-		name = filepath.Base(args[0])
+		if !strings.HasPrefix(args[0], "-") { // a flag is for an entrypoint
+			name = filepath.Base(args[0])
+		}
 		for _, arg := range args {
 			isScript := slices.Contains([]string{".py", ".sh"}, path.Ext(arg))
 			if isScript && !strings.ContainsAny(arg, " \n=") {
