@@ -40,7 +40,7 @@ func TestJobsWaitForKueuesQuotaInOrder(t *testing.T) {
 	u.Equal(u.Get(third).State, job.Held)
 	u.Stint("priority", "second", "--", "-1")
 	u.Stint("release", third)
-	u.Says("why -o json "+third, `"position": 1`)
+	u.Says("why -o json "+third, `"position": 1`, "it needs 2 GPUs")
 	u.Equal(u.Get("second").Priority, -1)
 	u.Contains(u.Fails(1, "hold", first), "running")
 

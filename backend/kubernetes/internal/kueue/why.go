@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -35,6 +36,9 @@ func (c *Client) Explain(ctx context.Context, queue, class string, w *Workload) 
 	if !w.waits() {
 		return cause, nil
 	}
+	if w.Cause() == nil {
+		cause = *cmp.Or(c.causeOfTwin(ctx, w), &cause)
+	}
 	var local LocalQueue
 	var cluster clusterQueue
 	err := c.get(ctx, "localqueues", w.Namespace, queue, &local)
@@ -56,6 +60,19 @@ func (c *Client) Explain(ctx context.Context, queue, class string, w *Workload) 
 	return cause, kube.Optional(err)
 }
 
+// causeOfTwin returns the cause of another workload of the same size in the queue, if there is one.
+// Since 0.18, Kueue neither tries a workload nor says why it waits if one just like it did not fit.
+func (c *Client) causeOfTwin(ctx context.Context, w *Workload) *job.Cause {
+	all, _ := list[Workload](ctx, c, "workloads", w.Namespace, "") // without them, the workload just waits its turn
+	for _, other := range all {
+		alike := other.Spec.QueueName == w.Spec.QueueName && equality.Semantic.DeepEqual(other.Spec.PodSets, w.Spec.PodSets)
+		if cause := other.Cause(); alike && other.waits() && cause != nil {
+			return cause
+		}
+	}
+	return nil
+}
+
 // Cause says why Kueue has not admitted the workload, in Kueue's words.
 func (w *Workload) Cause() *job.Cause {
 	if w.Is("QuotaReserved") {
@@ -70,6 +87,10 @@ func (w *Workload) Cause() *job.Cause {
 	if condition == nil {
 		return nil
 	}
+	// What Kueue said of a queue may stay after the workload has left it, as when a job is released.
+	if rest, ok := strings.CutPrefix(condition.Message, "LocalQueue "); ok && !strings.HasPrefix(rest, w.Spec.QueueName+" ") {
+		return nil
+	}
 	cause := &job.Cause{Reason: job.ReasonQuota, Message: condition.Message}
 	switch {
 	case strings.Contains(condition.Message, "maximum capacity") && !strings.Contains(condition.Message, "unused quota"),
@@ -77,7 +98,7 @@ func (w *Workload) Cause() *job.Cause {
 		cause.Reason = job.ReasonCannotFit
 		cause.Permanent = true
 		cause.Fix = "ask for less, or use another queue"
-	case condition.Reason == "Inadmissible":
+	case slices.Contains([]string{"Inadmissible", "Misconfigured", "Suspended"}, condition.Reason):
 		cause.Reason = job.ReasonQueued
 		cause.Fix = "`stint queues` shows the queues"
 		cause.Permanent = strings.Contains(condition.Message, "doesn't exist")
