@@ -31,7 +31,7 @@ nodes=(n1 n2)
 offline=false
 apart=false
 site=false
-cluster=test
+cluster='test'
 # A second cluster uses the munged and the accounting of the site in this folder.
 first_dir=
 

@@ -166,7 +166,7 @@ remove_cgroups() {
   local cgroup
   [ -f "$dir/cgroups" ] || return 0
   while read -r cgroup; do
-    find "$cgroup" -name cgroup.procs -exec cat {} + | xargs -r kill -9 || true
+    find "$cgroup" -name cgroup.procs -exec xargs -r -a {} kill -9 ';' || true
     await "the removal of $cgroup" find "$cgroup" -depth -type d -delete
   done <"$dir/cgroups"
   rm "$dir/cgroups"
