@@ -127,7 +127,7 @@ func (s *Store) Open(ctx context.Context, name string, offset int64) (io.ReadClo
 		if offset > 0 {
 			header.Set("Range", "bytes="+strconv.FormatInt(offset, 10)+"-")
 		}
-		object, err := s.send(ctx, request{operation: "GetObject", method: http.MethodGet, path: "o/" + s.key(name), header: header, stream: true}) //nolint:bodyclose // the download does
+		object, err := s.send(ctx, request{operation: "GetObject", method: http.MethodGet, path: "o/" + s.key(name), header: header, stream: true})
 		switch {
 		case HasStatus(err, http.StatusRequestedRangeNotSatisfiable):
 			return http.NoBody, nil

@@ -49,8 +49,15 @@ type request struct {
 	stream bool
 }
 
+// response is what a request that succeeded got. Body is closed, unless the request asked for a stream.
+type response struct {
+	Header        http.Header
+	ContentLength int64
+	Body          io.ReadCloser
+}
+
 // send makes a request, and makes it again while the failure is temporary.
-func (s *Store) send(ctx context.Context, r request) (response *http.Response, err error) {
+func (s *Store) send(ctx context.Context, r request) (got *response, err error) {
 	c, err := s.Connect()
 	if err != nil {
 		return nil, err
@@ -61,41 +68,42 @@ func (s *Store) send(ctx context.Context, r request) (response *http.Response, e
 	}
 	// A key that was read while it was being replaced does not match its ID.
 	err = backoff.Retry(ctx, 3, 100*time.Millisecond, func() (bool, error) {
-		response, err = Repeat(ctx, c.Caller, r.operation, func() (*http.Response, error) { return c.sendOnce(ctx, address, r) })
+		got, err = Repeat(ctx, c.Caller, r.operation, func() (*response, error) { return c.sendOnce(ctx, address, r) })
 		return HasStatus(err, http.StatusUnauthorized), err
 	})
-	return response, err
+	return got, err
 }
 
 func escape(text string) string { return strings.ReplaceAll(url.QueryEscape(text), "+", "%20") }
 
-func (c Client) sendOnce(ctx context.Context, address string, r request) (*http.Response, error) {
+func (c Client) sendOnce(ctx context.Context, address string, r request) (*response, error) {
 	req, err := c.newRequest(ctx, address, r)
 	if err != nil {
 		return nil, err
 	}
-	response, err := c.HTTP.Do(req)
+	raw, err := c.HTTP.Do(req)
 	if errors.Is(err, parts.ErrShorter) {
 		return nil, parts.ErrShorter
 	} else if err != nil {
 		return nil, err
 	}
-	refused := response.StatusCode >= http.StatusMultipleChoices
+	got := &response{raw.Header, raw.ContentLength, raw.Body}
+	refused := raw.StatusCode >= http.StatusMultipleChoices
 	if r.stream && !refused {
-		return response, nil
+		return got, nil
 	}
-	defer response.Body.Close()
-	body, err := io.ReadAll(io.LimitReader(response.Body, 16<<20))
+	defer raw.Body.Close()
+	body, err := io.ReadAll(io.LimitReader(raw.Body, 16<<20))
 	if refused {
 		// A HEAD or a proxy gives only the status.
 		var words struct{ Code, Message string }
 		_ = json.Unmarshal(body, &words)
-		return nil, &ServiceError{r.operation, response.StatusCode, words.Code, cmp.Or(words.Message, http.StatusText(response.StatusCode))}
+		return nil, &ServiceError{r.operation, raw.StatusCode, words.Code, cmp.Or(words.Message, http.StatusText(raw.StatusCode))}
 	}
 	if err == nil && r.reply != nil {
 		err = json.Unmarshal(body, r.reply)
 	}
-	return response, err
+	return got, err
 }
 
 func (c Client) newRequest(ctx context.Context, address string, r request) (*http.Request, error) {
