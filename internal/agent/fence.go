@@ -27,6 +27,8 @@ const (
 	fenceInterval = 5 * time.Second
 	// takeoverTime is how long a new agent waits for one that has not let go.
 	takeoverTime = fenceInterval + 2*time.Second
+	// renewalInterval keeps a bucket's lifecycle rule, which counts in days, from removing the file.
+	renewalInterval = 12 * time.Hour
 )
 
 // fence is one agent's hold on its replica. A nil fence holds nothing.
@@ -51,7 +53,7 @@ func (a *agent) takeFence(ctx context.Context) (f *fence, contested bool) {
 		os.Exit(plan.ExitDisrupted)
 	}}
 	before, _ := storage.ReadFile(ctx, f.store, f.name) // the first agent finds none
-	if f.store.Put(ctx, f.name, strings.NewReader(f.token)) != nil {
+	if f.store.Put(ctx, f.name, strings.NewReader(f.token)) != nil || f.check(ctx) != nil {
 		return nil, false
 	}
 	if bucket, ok := a.mirror.(*s3.Store); ok {
@@ -68,8 +70,12 @@ func (f *fence) watch(ctx context.Context) (release func()) {
 	watching, stop := context.WithCancel(ctx)
 	var watcher sync.WaitGroup
 	watcher.Go(func() {
+		written := time.Now()
 		for sleep(watching, fenceInterval) {
-			_ = f.check(watching) // a job outlasts an outage of its storage
+			// A job outlasts an outage of its storage.
+			if f.check(watching) == nil && time.Since(written) > renewalInterval && f.store.Put(watching, f.name, strings.NewReader(f.token)) == nil {
+				written = time.Now()
+			}
 		}
 	})
 	return func() {
@@ -84,13 +90,14 @@ func (f *fence) watch(ctx context.Context) (release func()) {
 	}
 }
 
-// check returns only if no other agent is seen to hold the replica.
+// check returns only if no other agent is seen to hold the replica, and its job is not seen to have been removed.
 func (f *fence) check(ctx context.Context) error {
 	began := time.Now()
 	ctx, cancel := context.WithTimeout(ctx, 4*fenceInterval)
 	defer cancel()
 	holder, err := storage.ReadFile(ctx, f.store, f.name)
-	if err != nil {
+	removed := errors.Is(err, fs.ErrNotExist) && f.confirmed.Load() != nil
+	if err != nil && !removed {
 		return err
 	}
 	if string(holder) != f.token && !f.released.Load() {
@@ -108,9 +115,7 @@ func (f *fence) checkBeforeStopping(ctx context.Context) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, stopReadTimeout)
 	defer cancel()
-	if errors.Is(f.check(ctx), fs.ErrNotExist) {
-		f.superseded()
-	}
+	_ = f.check(ctx) // if in doubt, the job saves
 }
 
 // permitWrite fails if the holder file was not read lately, and cannot be read now.
@@ -118,10 +123,7 @@ func (f *fence) permitWrite(ctx context.Context) error {
 	if last := f.confirmed.Load(); last != nil && time.Since(*last) < fenceInterval {
 		return nil
 	}
-	if err := f.check(ctx); !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	return nil
+	return f.check(ctx)
 }
 
 // fencedBucket keeps the uploads that failed during an outage from arriving after it.

@@ -21,17 +21,28 @@ func (v *Job) newChief(h *History, pod *Pod, records []jobdir.Record) chiefPod {
 	if v.hasStorage() {
 		return chief
 	}
-	if len(records) > 0 && v.AnyPod(func(peer *Pod) bool { return peer.Rank > 0 && outlived(peer, pod) }) {
+	lastEnd := h.Record(h.Latest, 0).FinishedAt
+	remembers := func(peer *Pod) bool {
+		return peer.Rank > 0 && lastEnd != nil && peer.CreationTimestamp.Time.Before(*lastEnd) && outlived(peer, pod)
+	}
+	switch {
+	case !v.AnyPod(remembers):
+	case len(records) > 0:
 		chief.Told = records[0].Attempt - 1
+	default:
+		chief.Told = h.Latest - v.chiefOf(h, h.Latest).Base
 	}
 	chief.Base = max(h.Latest-chief.Told, 0)
 	return chief
 }
 
-// outlived reports whether a peer ran before a pod was made, and still did then.
+// outlived reports whether a peer was still at work when a pod was made.
 func outlived(peer, pod *Pod) bool {
 	end := peer.State().Terminated
-	return peer.CreationTimestamp.Before(&pod.CreationTimestamp) && (end == nil || !end.FinishedAt.Before(&pod.CreationTimestamp))
+	if end == nil {
+		return peer.Running() && !peer.Terminating()
+	}
+	return end.FinishedAt.After(pod.CreationTimestamp.Time)
 }
 
 // chiefOf returns the pod of rank 0 that ran an attempt. With storage it returns the zero value, since any pod can serve any attempt.
