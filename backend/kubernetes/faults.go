@@ -66,11 +66,15 @@ func (c *cluster) markNode(ctx context.Context, v *view.Job, trial int, attempts
 	if err != nil || p.Site.Replacement == nil {
 		return kube.Optional(err)
 	}
-	var owner marker.Owner
-	if v.Queue() != "" {
-		owner = marker.Owner{APIVersion: v.Resource.APIVersion(), Kind: v.Resource.Kind, Name: v.Name, UID: string(v.UID)}
+	var owners []marker.Owner
+	if pods := v.Current(); v.Queue() != "" && len(pods) > 0 {
+		owners = []marker.Owner{
+			{APIVersion: kube.Pods.APIVersion(), Kind: kube.Pods.Kind, Name: pods[0].Name, UID: string(pods[0].UID)},
+			// This one keeps the marker if that pod is deleted.
+			{APIVersion: v.Resource.APIVersion(), Kind: v.Resource.Kind, Name: v.Name, UID: string(v.UID)},
+		}
 	}
-	err = c.api.Create(ctx, kube.Pods.Path(v.Namespace), marker.Pod(p, last, owner), nil)
+	err = c.api.Create(ctx, kube.Pods.Path(v.Namespace), marker.Pod(p, last, owners...), nil)
 	if errors.Is(err, job.ErrExists) || kube.DeniedByRole(err) {
 		err = nil
 	}

@@ -163,7 +163,8 @@ func (c *cluster) createOutsideQueue(ctx context.Context, pod *corev1.Pod, agent
 	part := slices.IndexFunc(parts, func(p metav1.PartialObjectMetadata) bool { return p.Name == agent.PartName(0) })
 	parent := &batchv1.Job{
 		ObjectMeta: metav1.ObjectMeta{Name: pod.Name, Annotations: pod.Annotations, Labels: merge.Maps(pod.Labels, map[string]string{kueue.LabelQueue: layout.HoldQueue})},
-		Spec: batchv1.JobSpec{Suspend: new(true), Template: corev1.PodTemplateSpec{
+		// ManagedBy keeps the Job controller away, which may delete the pod as one too many.
+		Spec: batchv1.JobSpec{Suspend: new(true), ManagedBy: new(layout.Domain + layout.PartHelper), Template: corev1.PodTemplateSpec{
 			ObjectMeta: metav1.ObjectMeta{Labels: pod.Labels, Annotations: pod.Annotations}, Spec: pod.Spec,
 		}},
 	}

@@ -61,8 +61,11 @@ func (a *agent) leavesNode(ctx context.Context, conclusion gang.Conclusion) bool
 		return false
 	}
 	if options := a.plan.Spec.Kubernetes; options != nil && options.ServiceAccount != "" {
-		owner := marker.Owner{APIVersion: "v1", Kind: "Pod", Name: os.Getenv(marker.EnvPodName), UID: os.Getenv(marker.EnvPodUID)}
-		if err := podapi.CreatePod(ctx, marker.Pod(a.plan, conclusion.Attempt, owner)); err != nil {
+		var owners []marker.Owner
+		if uid := os.Getenv(marker.EnvPodUID); uid != "" {
+			owners = []marker.Owner{{APIVersion: "v1", Kind: "Pod", Name: os.Getenv(marker.EnvPodName), UID: uid}}
+		}
+		if err := podapi.CreatePod(ctx, marker.Pod(a.plan, conclusion.Attempt, owners...)); err != nil {
 			warn("the next pod may be placed on %s again, unless a stint command sees the fault: %v", a.id.Node, err)
 		}
 	}

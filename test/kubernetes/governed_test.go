@@ -46,6 +46,8 @@ func TestAMarkerGetsIntoAGovernedNamespace(t *testing.T) {
 			u.ns.AwaitCount(t, 1, "pods", markers, "--field-selector=status.phase=Running")
 			// The sidecar must not keep the pod that left the node from being replaced.
 			u.ns.AwaitCount(t, 1, "pods", "--selector=stintml.github.io/submission", "--field-selector=status.phase=Pending")
+			u.Says("why "+id, "The job is kept off")
+			u.Equal(u.ns.Kubectl(t, "get", "pods", markers, "-o", "jsonpath={.items[0].metadata.deletionTimestamp}"), "")
 		})
 	}
 }

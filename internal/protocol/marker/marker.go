@@ -37,13 +37,15 @@ const (
 	EnvPodUID  = "STINT_POD_UID"
 )
 
-// Owner is a queued job or one of its pods. Kueue would take a marker with no
-// such controller into the default queue, and a pod that names its node cannot wait.
+// Owner is an object that a marker goes with.
 type Owner struct{ APIVersion, Kind, Name, UID string }
 
 // Pod returns the marker for the node of an attempt's fault. The plan must have a [plan.Replacement].
-// owner is zero for a job with no queue.
-func Pod(p *plan.Plan, attempt job.Attempt, owner Owner) map[string]any {
+//
+// For a job in a queue, the first owner must be one of its pods, and becomes the marker's controller. Kueue would
+// take any other marker into the default queue, and a pod that names its node cannot wait. The job itself
+// will not do, since its controller would count the marker among its pods.
+func Pod(p *plan.Plan, attempt job.Attempt, owners ...Owner) map[string]any {
 	type fields = map[string]any
 	site := p.Site.Replacement
 	options := cmp.Or(p.Spec.Kubernetes, &job.Kubernetes{})
@@ -65,9 +67,9 @@ func Pod(p *plan.Plan, attempt job.Attempt, owner Owner) map[string]any {
 	if site.Resources != nil {
 		container["resources"] = site.Resources
 	}
-	var owners []fields
-	if owner.UID != "" {
-		owners = []fields{{"apiVersion": owner.APIVersion, "kind": owner.Kind, "name": owner.Name, "uid": owner.UID, "controller": true}}
+	var references []fields
+	for i, owner := range owners {
+		references = append(references, fields{"apiVersion": owner.APIVersion, "kind": owner.Kind, "name": owner.Name, "uid": owner.UID, "controller": i == 0})
 	}
 	keepAway := fields{"topologyKey": "kubernetes.io/hostname", "labelSelector": fields{"matchLabels": fields{SubmissionLabel: site.Submission}}}
 	return fields{
@@ -77,7 +79,7 @@ func Pod(p *plan.Plan, attempt job.Attempt, owner Owner) map[string]any {
 			"name":            Name(site.Submission, attempt),
 			"labels":          merge.Maps(site.Labels, map[string]string{"app.kubernetes.io/managed-by": "stint", Label: site.Submission}),
 			"annotations":     site.Annotations,
-			"ownerReferences": owners,
+			"ownerReferences": references,
 		},
 		"spec": fields{
 			"nodeName":                     attempt.Fault.Node,
