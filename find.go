@@ -217,6 +217,12 @@ func (s *search) list(ctx context.Context, places []place, filter job.Filter) []
 			}
 		}
 	}
+	// Targets that share a storage all list a job, and only one of them can act on it.
+	confirmed := slices.DeleteFunc(slices.Clone(found), func(j *Job) bool { return j.seen.Unconfirmed != nil })
+	found = slices.DeleteFunc(found, func(j *Job) bool {
+		isSame := func(other *Job) bool { return other.ID() == j.ID() && other.seen.CreatedAt.Equal(j.seen.CreatedAt) }
+		return j.seen.Unconfirmed != nil && slices.ContainsFunc(confirmed, isSame)
+	})
 	slices.SortStableFunc(found, func(a, b *Job) int { return b.seen.CreatedAt.Compare(a.seen.CreatedAt) })
 	return found
 }

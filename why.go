@@ -58,7 +58,7 @@ func (j *Job) Why(ctx context.Context) (*Explanation, error) {
 		}
 		e.Causes = withFault(e.Causes, status)
 	case job.Running:
-		e.Causes = j.idleGPUs(ctx, status)
+		e.Causes = append(j.lostNodes(ctx), j.idleGPUs(ctx, status)...)
 	case job.Failed:
 		trials, err := j.Trials(ctx)
 		if err != nil {
@@ -174,4 +174,14 @@ func (j *Job) idleGPUs(ctx context.Context, status *job.Status) []job.Cause {
 		}
 	}
 	return causes
+}
+
+// lostNodes returns what the backend knows of nodes that do not answer under a job that still counts as running.
+func (j *Job) lostNodes(ctx context.Context) []job.Cause {
+	inspector, ok := j.driver.(driver.Inspector)
+	if !ok {
+		return nil
+	}
+	causes, _ := inspector.Explain(ctx, j.ID()) // the job's state stands without them
+	return slices.DeleteFunc(causes, func(cause job.Cause) bool { return cause.Reason != job.ReasonNodeLost })
 }

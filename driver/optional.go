@@ -135,6 +135,7 @@ type TerminalSize struct{ Columns, Rows uint16 }
 // Inspector is a driver that can diagnose its jobs and its own set-up.
 type Inspector interface {
 	// Explain says why a job has not started, with the most useful cause first.
+	// Of the causes for a running job, only [job.ReasonNodeLost] is shown.
 	Explain(ctx context.Context, id string) ([]job.Cause, error)
 	// Telemetry returns each replica's recent use of its node and its training curves.
 	Telemetry(ctx context.Context, id string) ([]job.Telemetry, error)

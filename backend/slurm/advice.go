@@ -34,7 +34,7 @@ func (c *cluster) adviceFor(ctx context.Context, spec *job.Spec, err error) stri
 	case mentions("reservation"):
 		return "`scontrol show reservation` on the cluster lists those for slurm.reservation, and who may use them"
 	case mentions("account"):
-		return "set slurm.account or --share to one of yours" + listed(c.readPolicy(ctx).accounts())
+		return "set --share, or slurm.account in the target's defaults in config.yaml, to one of yours" + listed(c.readPolicy(ctx).accounts())
 	case mentions("qos"):
 		p := c.readPolicy(ctx)
 		a, _ := p.placeOf(requestOf(spec), p.partitionsOf(requestOf(spec))[0].name)
@@ -97,8 +97,12 @@ func (p *policy) adviseOnLimit(spec *job.Spec, refusal string) string {
 	case strings.Contains(refusal, "MaxWall") && limit.time > 0:
 		return fmt.Sprintf("%s allows %s: ask for less time, or add --until-done", limit.owner, job.Duration(limit.time))
 	}
+	// Slurm refuses only a job that is over the limit by itself.
 	code := strings.TrimSuffix(strings.Fields(refusal)[1], ";")
-	if cause := limitCause(code); cause.Fix != "" {
+	if owner, _, list := p.resourceLimitIn(r, partition, code); list != "" {
+		return fmt.Sprintf("%s allows %s: ask for less, or change slurm.qos or slurm.account", owner, list)
+	}
+	if cause := limitCause(code); cause.Permanent {
 		return cause.Message + ": " + cause.Fix
 	}
 	return "`sacctmgr show qos` and `sacctmgr show assoc user=$USER` on the cluster list the limits"

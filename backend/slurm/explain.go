@@ -61,29 +61,6 @@ func causeOf(reason string) job.Cause {
 	return cause
 }
 
-// limitCause explains the codes for limits. There are over a hundred, named by whose limit it is and what it counts.
-func limitCause(code string) job.Cause {
-	owner := "its account"
-	if strings.HasPrefix(code, "QOS") {
-		owner = "its QOS"
-	}
-	switch {
-	case !strings.HasPrefix(code, "QOS") && !strings.HasPrefix(code, "Assoc") && !strings.HasPrefix(code, "Max"):
-		return job.Cause{Reason: job.ReasonQueued, Message: "it waits in the queue"}
-	case strings.HasPrefix(code, "QOSMin"):
-		return job.Cause{Reason: job.ReasonQuota, Message: "it asks for less than the minimum of its QOS", Fix: "ask for more, or change slurm.qos", Permanent: true}
-	case strings.Contains(code, "MaxWall"):
-		return job.Cause{Reason: job.ReasonCannotFit, Message: "it asks for more time than " + owner + " allows",
-			Fix: "cancel it, and lower --timeout or slurm.time, or submit it with --until-done, which works within the limit", Permanent: true}
-	case strings.Contains(code, "PerJob") || strings.Contains(code, "PerNode") || strings.HasPrefix(code, "MaxMemPer"):
-		return job.Cause{Reason: job.ReasonCannotFit, Message: "it asks for more than " + owner + " allows one job",
-			Fix: "ask for less, or change slurm.qos or slurm.account", Permanent: true}
-	case strings.Contains(code, "Minutes") && !strings.Contains(code, "RunMinutes"):
-		return job.Cause{Reason: job.ReasonQuota, Message: "the hours granted to " + owner + " do not cover it", Fix: "shorten slurm.time, or ask the administrators for more"}
-	}
-	return job.Cause{Reason: job.ReasonQuota, Message: "running jobs have reached a limit of " + owner, Fix: "it starts when one of them ends"}
-}
-
 // Explain implements [driver.Inspector].
 func (c *cluster) Explain(ctx context.Context, id string) ([]job.Cause, error) {
 	j, status, err := c.Confirmed(ctx, id)
@@ -93,10 +70,15 @@ func (c *cluster) Explain(ctx context.Context, id string) ([]job.Cause, error) {
 	live := j.Record.liveRuns()
 	i := slices.IndexFunc(live, (*run).waiting)
 	switch {
-	case len(live) == 0, i < 0 && status.State == job.Running:
+	case len(live) == 0:
 		return nil, nil
+	case i < 0 && status.State == job.Running:
+		return c.silentNodes(ctx, status, "if it stays silent, Slurm sets it down, usually after 5 minutes, and the attempt ends as Lost"), nil
 	case live[0].row == nil:
 		return []job.Cause{{Reason: job.ReasonQueued, Message: "it has not been handed to Slurm yet"}}, nil
+	case i < 0 && status.State == job.Queued:
+		cause := job.Cause{Reason: job.ReasonQueued, Message: "Slurm is still clearing away its last attempt"}
+		return append(c.silentNodes(ctx, status, "the job runs again once Slurm has set the node down, usually after 5 minutes"), cause), nil
 	case i < 0:
 		return []job.Cause{{Reason: job.ReasonStarting, Message: "Slurm has given it nodes, which are being prepared"}}, nil
 	}
@@ -112,13 +94,12 @@ func (c *cluster) Explain(ctx context.Context, id string) ([]job.Cause, error) {
 	if awaited := c.unfinished(ctx, j.Record.After); len(awaited) > 0 && !cause.Permanent {
 		return []job.Cause{{Reason: job.ReasonDependency, Message: "it waits for " + strings.Join(awaited, ", ") + " to succeed"}}, nil
 	}
-	isOverWall := strings.Contains(r.reason, "MaxWall")
-	if isOverWall && status.Spec != nil {
-		if limit := c.readPolicy(ctx).limitFor(requestOf(status.Spec), 0); limit.time > 0 {
-			cause.Message += fmt.Sprintf("; %s allows %s", limit.owner, job.Duration(limit.time))
-		}
+	needsNodes := r.reason == "Resources" || r.reason == "Priority" || cause.Reason == job.ReasonCannotFit
+	if isLimit(r.reason) && status.Spec != nil {
+		needsNodes = false
+		cause = c.readPolicy(ctx).explainLimit(status.Spec, r.reason)
+		cause.Message += " (Slurm: " + r.reason + ")"
 	}
-	needsNodes := r.reason == "Resources" || r.reason == "Priority" || cause.Reason == job.ReasonCannotFit && !isOverWall
 	if needsNodes && !r.held {
 		cause = c.withFigures(ctx, cause, status, r)
 	}
@@ -129,6 +110,22 @@ func (c *cluster) Explain(ctx context.Context, id string) ([]job.Cause, error) {
 		}
 	}
 	return []job.Cause{cause}, nil
+}
+
+// silentNodes names the nodes of the job's latest attempt that do not answer Slurm.
+func (c *cluster) silentNodes(ctx context.Context, status *job.Status, next string) (causes []job.Cause) {
+	replicas := status.Replicas
+	if n := len(status.Attempts); n > 0 {
+		replicas = status.Attempts[n-1].Replicas
+	}
+	partitions, _ := c.partitions(ctx) // the other causes stand without it
+	p, _ := partitionFor(partitions, status.Queue)
+	for _, n := range p.nodes {
+		if strings.HasSuffix(n.state, "*") && slices.ContainsFunc(replicas, func(r job.Replica) bool { return r.Node == n.name }) {
+			causes = append(causes, job.Cause{Reason: job.ReasonNodeLost, Message: "node " + n.name + " does not answer Slurm", Fix: next})
+		}
+	}
+	return causes
 }
 
 // unfinished returns those of the jobs that are known not to have ended.

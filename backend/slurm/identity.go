@@ -86,7 +86,7 @@ func (c *cluster) checkCluster(ctx context.Context, j *slurmJob, answer *listing
 		default:
 			cause.Reason = job.ReasonOtherCluster
 			cause.Message = "the job is on another cluster that shares this storage: " + submittedTo.String()
-			cause.Fix = "use stint on that cluster; if it is gone for good, remove " + path.Join(c.settings.Storage, jobdir.Job(parent)) + " by hand"
+			cause.Fix = "use --on with a target for that cluster; only if it is gone for good, remove " + path.Join(c.settings.Storage, jobdir.Job(parent)) + " by hand"
 		}
 	}
 	for _, r := range j.Record.runs {

@@ -45,11 +45,23 @@ func (p partition) total() (sum node) {
 	return sum
 }
 
+// describeDown counts the nodes that take no jobs. It is empty if all do.
+func (p partition) describeDown() string {
+	down := slices.DeleteFunc(slices.Clone(p.nodes), node.takesJobs)
+	if len(down) == 0 {
+		return ""
+	}
+	return words.Count(len(down), "node") + " down, drained or not answering"
+}
+
 func (p partition) describe(gpusAsked int) string {
 	sum := p.total()
 	text := fmt.Sprintf("%s has %s, with %d of %s in use", p.name, words.Count(len(p.nodes), "node"), sum.cpusBusy, words.Count(sum.cpus, "CPU"))
 	if gpusAsked > 0 {
 		text += fmt.Sprintf(" and %d of %s (%d asked)", sum.gpusBusy, words.Count(sum.gpus, "GPU"), gpusAsked)
+	}
+	if down := p.describeDown(); down != "" {
+		text += " and " + down
 	}
 	return text + p.describeTime()
 }
@@ -197,6 +209,9 @@ func (c *cluster) Queues(ctx context.Context) ([]job.Queue, error) {
 		}
 		if p.availability != "up" {
 			notes = append(notes, p.availability)
+		}
+		if down := p.describeDown(); down != "" {
+			notes = append(notes, down)
 		}
 		asked := requestOf(&c.target.Defaults)
 		asked.partitions = p.name

@@ -93,7 +93,7 @@ func TestReasonsInPlainWords(t *testing.T) {
 
 func FuzzSlurmsOutput(f *testing.F) {
 	f.Add("o\x1fx\x1fstint:a\x1f8|2|11|PENDING|p|0|5|1|0|N/A|N/A|0|x\nn[1-2]|gres/gpu=2|N/A|me|stint:a|gres:gpu|name\np*|up|1:00|n|idle|0/1|gpu:1(|gpu:|1")
-	f.Add("7_[2-4,9%2]|CANCELLED by 5|0:0|17|jobs/a/batch.sh x\nlab|lab||normal|a,b|1-00:00:00|4\nPartitionName=p QoS=q MaxTime=1:00")
+	f.Add("7_[2-4,9%2]|CANCELLED by 5|0:0|17|jobs/a/batch.sh x\nlab|lab||normal|a,b|1-00:00:00|4|cpu=1||\nPartitionName=p QoS=q MaxTime=1:00")
 	f.Fuzz(func(t *testing.T, out string) {
 		for _, r := range parseRows(out) {
 			if !isNumber(r.slurmID) || strings.ContainsAny(r.id, "/*") {

@@ -41,12 +41,14 @@ type association struct {
 	allowedQOS                     []string
 	maxWall                        time.Duration
 	maxSubmit                      int
+	resources                      resourceLimits
 }
 
 type qos struct {
 	maxWall                       time.Duration
 	flags                         []string
 	maxSubmit, maxSubmitOfAccount int
+	resources                     resourceLimits
 }
 
 // timeLimit is how long a job may run, and who says so. It is zero where nothing limits that.
@@ -81,16 +83,16 @@ func parsePartitionPolicies(out string) (all []partitionPolicy) {
 }
 
 const (
-	associationFormat = "format=DefaultAccount,Account,Partition,DefaultQOS,QOS,MaxWall,MaxSubmit"
-	qosFormat         = "format=Name,MaxWall,Flags,MaxSubmitPU,MaxSubmitPA"
+	associationFormat = "format=DefaultAccount,Account,Partition,DefaultQOS,QOS,MaxWall,MaxSubmit,MaxTRES,MaxTRESPerNode,GrpTRES"
+	qosFormat         = "format=Name,MaxWall,Flags,MaxSubmitPU,MaxSubmitPA,MaxTRES,MaxTRESPerNode,GrpTRES,MaxTRESPU,MaxTRESPA"
 )
 
 func parseAssociations(out string) (defaultAccount string, all []association) {
-	for f := range table(out, 7) {
+	for f := range table(out, 10) {
 		defaultAccount = f[0]
 		if f[1] != "" {
 			all = append(all, association{account: f[1], partition: f[2], defaultQOS: f[3], allowedQOS: strings.Split(f[4], ","),
-				maxWall: parseTimeLimit(f[5]), maxSubmit: number(f[6])})
+				maxWall: parseTimeLimit(f[5]), maxSubmit: number(f[6]), resources: resourceLimits{"PerJob": f[7], "PerNode": f[8], "Grp": f[9]}})
 		}
 	}
 	return defaultAccount, all
@@ -98,8 +100,9 @@ func parseAssociations(out string) (defaultAccount string, all []association) {
 
 func parseQOS(out string) map[string]qos {
 	all := map[string]qos{}
-	for f := range table(out, 5) {
-		all[f[0]] = qos{maxWall: parseTimeLimit(f[1]), flags: strings.Split(f[2], ","), maxSubmit: number(f[3]), maxSubmitOfAccount: number(f[4])}
+	for f := range table(out, 10) {
+		all[f[0]] = qos{maxWall: parseTimeLimit(f[1]), flags: strings.Split(f[2], ","), maxSubmit: number(f[3]), maxSubmitOfAccount: number(f[4]),
+			resources: resourceLimits{"PerJob": f[5], "PerNode": f[6], "Grp": f[7], "PerUser": f[8], "PerAccount": f[9]}}
 	}
 	return all
 }

@@ -12,15 +12,15 @@ func TestWhichLimitHolds(t *testing.T) {
 PartitionName=gpu Default=NO QoS=part DefaultTime=01:00:00 MaxTime=UNLIMITED
 PartitionName=open Default=NO QoS=N/A DefaultTime=NONE MaxTime=UNLIMITED
 `),
-		qos: parseQOS(`normal||||
-part|04:00:00|DenyOnLimit||
-long|7-00:00:00|||
-over|7-00:00:00|DenyOnLimit,OverPartQOS,PartitionTimeLimit||
+		qos: parseQOS(`normal|||||||||
+part|04:00:00|DenyOnLimit|||||||
+long|7-00:00:00||||||||
+over|7-00:00:00|DenyOnLimit,OverPartQOS,PartitionTimeLimit|||||||
 `),
 	}
-	p.defaultAccount, p.associations = parseAssociations(`lab|lab|open||long||
-lab|lab|||long,normal,over|12:00:00|
-lab|free|||normal||
+	p.defaultAccount, p.associations = parseAssociations(`lab|lab|open||long|||||
+lab|lab|||long,normal,over|12:00:00||||
+lab|free|||normal|||||
 `)
 	for _, c := range []struct {
 		asks request

@@ -125,7 +125,7 @@ func (s *script) addTime(spec *job.Spec, limit time.Duration) {
 	case limit > 0:
 		margin := slurmjob.StopAhead(spec)
 		s.RefuseIf(spec.Sbatch == nil && time.Duration(minutes(limit))*time.Minute <= margin+shortestRun,
-			"slurm.time %s leaves no time to run, since the job is stopped %s before it: raise it, or lower --grace", job.Duration(limit), job.Duration(margin))
+			"slurm.time %s leaves too little time to run, since the job is stopped %s before it: raise it, or lower --grace", job.Duration(limit), job.Duration(margin))
 		s.add("--time=%d", minutes(limit))
 	case spec.Timeout > 0:
 		s.add("--time=%d", paddedMinutes(spec))

@@ -75,7 +75,7 @@ func TestRefusals(t *testing.T) {
 		"that Pyxis takes":     {settings{Container: pyxis}, job.Spec{Image: "$(x)"}},
 		"queue":                {spec: job.Spec{Queue: "a\n#SBATCH --exclusive"}},
 		"gpu type":             {spec: job.Spec{Resources: job.Resources{GPUs: 1, GPUType: "a,gpu"}}},
-		"leaves no time":       {spec: job.Spec{Slurm: &job.Slurm{Time: job.Duration(time.Minute)}}},
+		"too little time":      {spec: job.Spec{Slurm: &job.Slurm{Time: job.Duration(time.Minute)}}},
 		"no arrays of such":    {spec: job.Spec{Sweep: &job.Sweep{}, Roles: []job.Role{{Name: "worker"}, {Name: "ps", Resources: &job.Resources{CPUs: 1}}}}},
 		"beyond Slurm's range": {spec: job.Spec{Priority: new(1 << 40)}},
 		"one long option":      {spec: options("-N 2")},

@@ -4,6 +4,8 @@ package slurm
 
 import (
 	"path/filepath"
+	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stintml/stint/job"
@@ -38,4 +40,27 @@ func TestSiteNodeIsCutOff(t *testing.T) {
 	u.awaitOutput(left, "resumed")
 	u.Stint("wait", left)
 	u.WantAttempts(left, "Lost", "succeeded")
+}
+
+// With Slurm's default timeout, the agents notice a dead node minutes before Slurm does.
+func TestSiteAgentsGiveUpANodeBeforeSlurmDoes(t *testing.T) {
+	notInCI(t)
+	needSite(t)
+	u := direct(t)
+	dir := u.startCluster("apart", "silent")
+	u.Export("SLURM_CONF=" + filepath.Join(dir, "slurm.conf"))
+	const works = `echo "working $STINT_RANK"; exec sleep 600`
+	once := u.submit("--nodes", "2", "--", "sh", "-c", works)
+	again := u.submit("--nodes", "2", "--retries", "1", "--", "sh", "-c", works)
+	for _, id := range []string{once, again} {
+		u.awaitOutput(id, "working 1")
+	}
+	u.testbed("cut", dir, "n2")
+	u.Await("the jobs to give up their nodes", func() bool {
+		return !slices.Contains(slices.Concat(u.slurmJobs(once), u.slurmJobs(again)), "RUNNING")
+	})
+	u.WantAttempts(once, "Lost")
+	u.Says("why "+again, "node n2 does not answer Slurm")
+	u.Equal(strings.TrimSpace(u.Must("squeue", "-h", "-t", "all", "-j", u.Get(once).BackendID, "-O", "RestartCnt")), "0")
+	u.testbed("mend", dir, "n2")
 }

@@ -51,11 +51,11 @@ func TestSiteMarginFitsEveryLimit(t *testing.T) {
 func TestSiteDoctorFindsWhatSlurmWouldRefuse(t *testing.T) {
 	needSite(t)
 	for want, settings := range map[string]map[string]any{
-		"to one of yours: brief, lab":     {"defaults": map[string]any{}},
-		"allow: hour, normal, single":     {"defaults": map[string]any{"slurm": map[string]any{"account": "lab", "qos": "twenty"}}},
-		"30m that account brief allows":   {"defaults": map[string]any{"share": "brief", "timeout": "2h"}},
-		"(QOS twenty), 5m unless you ask": {"queue": "capped"},
-		"No cluster 'absent'":             {"cluster": "absent"},
+		"to one of yours: brief, lab":         {"defaults": map[string]any{}},
+		"allow: hour, normal, onegpu, single": {"defaults": map[string]any{"slurm": map[string]any{"account": "lab", "qos": "twenty"}}},
+		"30m that account brief allows":       {"defaults": map[string]any{"share": "brief", "timeout": "2h"}},
+		"(QOS twenty), 5m unless you ask":     {"queue": "capped"},
+		"No cluster 'absent'":                 {"cluster": "absent"},
 	} {
 		u := newUser(t, settings)
 		u.Export("SBATCH_ACCOUNT=")

@@ -64,6 +64,9 @@ func (b *batch) attempt(ctx context.Context, number int, srun []string) (exitCod
 	if b.plan.Spec.Sbatch != nil {
 		go b.forwardSignals(running, cmd.Process)
 	}
+	if len(slots) > 1 {
+		go b.leaveSilentNodes(running, number, cmd.Process)
+	}
 	if stop := b.awaitStop(ctx, running, number); stop != nil {
 		go b.stopAgents(running, *stop, cmd.Process)
 		launch.Stopping = stop.Reason

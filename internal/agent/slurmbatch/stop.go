@@ -105,6 +105,25 @@ func (b *batch) stopAgents(running context.Context, stop jobdir.Stop, srun *os.P
 	}
 }
 
+// leaveSilentNodes kills an srun that outlasts the attempt. It would wait for a task on a
+// dead node until Slurm gave that node up, and the job would hold all its other nodes until then.
+func (b *batch) leaveSilentNodes(running context.Context, attempt int, srun *os.Process) {
+	const interval, lastWait = 5 * time.Second, 10 * time.Second
+	for backoff.Sleep(running, interval) == nil {
+		// Rank 0 is on this node, so the storage is read only once it has gone.
+		if conn, err := control.Dial(running, control.Address{Root: b.plan.Site.Root, Job: b.id}); err == nil {
+			conn.Close()
+			continue
+		}
+		records, _ := (jobdir.Reader{Store: b.tree}).Records(running, b.id, attempt)
+		// The other ranks have saved their files before rank 0 writes the verdict.
+		if jobdir.VerdictOf(records) != nil && backoff.Sleep(running, lastWait) == nil {
+			warn(srun.Kill())
+			return
+		}
+	}
+}
+
 // nodeWentDown reports whether Slurm is taking the job away because of one of its nodes.
 func (b *batch) nodeWentDown(ctx context.Context) bool {
 	asking, cancel := context.WithTimeout(ctx, askTimeout)

@@ -54,7 +54,7 @@ func withPackageAdvice(cause job.Cause, e Evidence) job.Cause {
 			cause.Fix += "; or write python3, if the node has it"
 		}
 	case program == "module" || program == "ml":
-		cause.Fix = "start the script with #!/bin/bash -l if the cluster has modules; if it has none, bring the packages with --deps or --conda"
+		cause.Fix = "module is a function of bash, so use it in --setup or a bash script; if the cluster has no modules, bring the packages with --deps or --conda"
 	case program == "conda" || program == "mamba":
 		cause.Fix = "name the environment with --conda, or source conda's etc/profile.d/conda.sh first"
 	default:

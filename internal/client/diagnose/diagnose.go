@@ -50,6 +50,8 @@ var signatures = sync.OnceValue(func() []signature {
 			"PyTorch could not write a file, most likely because the disk is full", freeSpace},
 		{job.ReasonOutOfMemory, re(`\bMemoryError\b|Cannot allocate memory|DefaultCPUAllocator: (?:can't allocate|not enough) memory|std::bad_alloc|java\.lang\.OutOfMemoryError`),
 			"the host ran out of memory", moreMemory},
+		{job.ReasonOutOfMemory, re(`Detected \d+ oom[-_]kill event|^srun: error: .*: Out Of Memory`),
+			"a step used more memory than the job asked for, and the kernel killed it", moreMemory},
 		{job.ReasonOutOfMemory, re(`DataLoader worker .* killed by signal: Killed`),
 			"a data loader worker was killed, most likely because the host ran out of memory", moreMemory},
 		{noGPU, re(`No (?:CUDA|HIP) GPUs are available|no (?:CUDA|ROCm)-capable device is detected|CUDA_ERROR_NO_DEVICE|Found no NVIDIA driver|No supported gpu backend found|` +
@@ -234,7 +236,7 @@ func mistypedCommand(e Evidence) (job.Cause, bool) {
 func fromReason(e Evidence) (job.Cause, bool) {
 	resume := "stint retry --resume " + e.Status.ID
 	known, ok := map[job.Reason]struct{ message, fix string }{
-		job.ReasonOutOfMemory: {"the host ran out of memory, and the kernel killed the job", moreMemory},
+		job.ReasonOutOfMemory: {"the job used more memory than it asked for or its node had, and the kernel killed it", moreMemory},
 		job.ReasonTimedOut:    {"the job reached its time limit", "raise the limit, or run it with --until-done so that it goes on by itself; to go on from its checkpoints now: " + resume},
 		job.ReasonPreempted:   {"the job was preempted or requeued more often than it allows", "raise --priority or retry.disruptions, then: " + resume},
 		job.ReasonLost:        {"the job's agent or node went away", "with --retries it would restart by itself; now: " + resume},

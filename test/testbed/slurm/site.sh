@@ -5,7 +5,7 @@
 #   - the current release, from Debian's unstable suite, which only the site's mount namespace sees;
 #   - nodes that each have their own network, and that hold jobs in control groups with memory limits;
 #   - slurmdbd, with limits enforced. A job must name an account: lab, or brief, which allows 30 minutes;
-#   - the QOS hour, which allows one hour, and single, which allows a user one job at a time in the queue;
+#   - the QOS hour, which allows one hour; single, one job of a user in the queue; and onegpu, one GPU for each user;
 #   - the partition capped, whose own QOS allows 20 minutes, and whose default time is 5;
 #   - Lmod with the module greeter. As on OpenHPC, the profile does not set it up inside a job.
 
@@ -90,7 +90,7 @@ open_site() {
     { echo AccountingStorageHost=127.0.0.1 && grep ^AccountingStoragePort= "$first_dir/slurm.conf"; } >>"$SLURM_CONF"
   fi
   record add cluster "$cluster"
-  record add account lab cluster="$cluster" qos=normal,hour,single defaultqos=normal
+  record add account lab cluster="$cluster" qos=normal,hour,single,onegpu defaultqos=normal
   record add account brief cluster="$cluster" maxwall=30
   record add user "root,$user" cluster="$cluster" account=lab,brief
 }
@@ -121,6 +121,7 @@ CONF
   await slurmdbd sacctmgr show cluster
   record add qos hour maxwall=60
   record add qos twenty maxwall=20
+  record add qos onegpu maxtresperuser=gres/gpu=1
   record add qos single maxsubmitjobsperuser=1
 }
 
