@@ -86,6 +86,7 @@ var apiServer = sync.OnceValue(func() *httptest.Server {
 		object, _ := io.ReadAll(r.Body)
 		_, _ = w.Write(object)
 	})
+	mux.Handle("GET /", http.NotFoundHandler())
 	return httptest.NewServer(mux)
 })
 
