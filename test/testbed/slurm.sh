@@ -176,6 +176,7 @@ up() {
   for node in "${nodes[@]}"; do start_node "$node"; done
   "$(command -v sshd)" -f "$dir/ssh/sshd_config" -E "$dir/log/sshd.log"
   await_nodes
+  if $site && [ -z "$first_dir" ]; then limit_gpus; fi
 }
 
 # alive PIDFILE is true if the file names a running process of this cluster.

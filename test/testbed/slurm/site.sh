@@ -95,6 +95,9 @@ open_site() {
   record add user "root,$user" cluster="$cluster" account=lab,brief
 }
 
+# limit_gpus must wait for the controller, which tells slurmdbd that there are GPUs.
+limit_gpus() { record modify qos onegpu set maxtresperuser=gres/gpu=1; }
+
 start_accounting() {
   local sql=(--no-defaults --user=nobody --datadir="$dir/sql" --innodb-log-file-size=8M --innodb-flush-log-at-trx-commit=0)
   cp -r "$current/sql" "$dir/sql"
@@ -121,7 +124,7 @@ CONF
   await slurmdbd sacctmgr show cluster
   record add qos hour maxwall=60
   record add qos twenty maxwall=20
-  record add qos onegpu maxtresperuser=gres/gpu=1
+  record add qos onegpu
   record add qos single maxsubmitjobsperuser=1
 }
 
