@@ -116,7 +116,7 @@ func open(target driver.Target) (driver.Driver, error) {
 	var err error
 	c.storage, err = layout.ParseStorage(c.settings.Storage)
 	if err != nil {
-		return nil, job.Errorf(job.ErrInvalid, "target %q: %w", target.Name, err)
+		return nil, job.Errorf(job.ErrInvalid, "%w", err)
 	}
 	c.api = kube.NewClient(kube.Options{
 		Kubeconfig: c.settings.Kubeconfig, Context: c.settings.Context, Namespace: cmp.Or(target.Namespace, c.settings.Namespace),

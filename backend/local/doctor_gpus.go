@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/stintml/stint/backend/local/internal/jobdb"
@@ -17,11 +18,8 @@ import (
 	"github.com/stintml/stint/job"
 )
 
-// What to do about GPUs that other programs use, and about those whose use cannot be read.
-const (
-	busyFix    = "wait for those programs or end them; to share a GPU with them, raise gpuBusy.memory or gpuBusy.percent in the target's settings"
-	unknownFix = "to hand them out without looking, set gpuBusy.never in the target's settings"
-)
+// unknownFix is what to do about GPUs whose use cannot be read.
+const unknownFix = "to hand them out without looking, set gpuBusy.never in the target's settings"
 
 func (d *localDriver) checkGPUs(ctx context.Context, m *machine.Machine) []job.Check {
 	setting := m.Settings.GPUs
@@ -94,10 +92,10 @@ func checkGPUUse(m *machine.Machine, survey *gpu.Survey, held policy.Devices) (f
 		found = append(found, checks.Failed("gpu use", errors.New(unknownUse(others)), gpu.Fix(others.Err)+"; "+unknownFix))
 	}
 	if others.Busy != 0 {
-		found = append(found, checks.Warned("gpu use", otherPrograms(others), busyFix))
+		found = append(found, checks.Warned("gpu use", otherPrograms(others, m.Settings.GPUBusy), busyFix(others)))
 	}
 	if survey.Blind && !m.Settings.GPUBusy.Never {
-		found = append(found, checks.Warned("gpu use", "this driver does not list programs, so a GPU is handed out even if another program uses it",
+		found = append(found, checks.Warned("gpu use", "this driver does not list programs, so a GPU may be handed out while another program uses it",
 			"hide such a GPU with CUDA_VISIBLE_DEVICES in your shell"))
 	}
 	return found
@@ -107,7 +105,7 @@ func unknownUse(others machine.Others) string {
 	return fmt.Sprintf("stint cannot see what runs on %s, and hands out none of those: %v", words.Count(others.Unknown.Len(), "GPU"), others.Err)
 }
 
-func otherPrograms(others machine.Others) string {
+func otherPrograms(others machine.Others, limits machine.GPUBusy) string {
 	var uses []string
 	for _, p := range others.Programs {
 		use := fmt.Sprintf("GPU %d by %s", p.GPU, p)
@@ -116,5 +114,47 @@ func otherPrograms(others machine.Others) string {
 		}
 		uses = append(uses, use)
 	}
-	return "in use outside stint: " + firstFew(uses)
+	var crossed []string
+	for _, e := range others.Excesses {
+		crossed = append(crossed, describeExcess(e, limits))
+	}
+	return "in use outside stint: " + firstFew(uses) + "; " + firstFew(crossed)
+}
+
+func describeExcess(e machine.Excess, limits machine.GPUBusy) string {
+	var facts []string
+	if e.Exclusive {
+		facts = append(facts, "takes one process at a time (its compute mode)")
+	}
+	if e.Unmeasured {
+		facts = append(facts, "has an unknown amount of memory in use (which counts as busy)")
+	}
+	if e.MemoryBytes != nil {
+		facts = append(facts, fmt.Sprintf("has %s in use (gpuBusy.memory is %s)", size(*e.MemoryBytes), size(limits.MemoryLimit())))
+	}
+	if e.Percent != nil {
+		facts = append(facts, fmt.Sprintf("works %v%% of the time (gpuBusy.percent is %v)", *e.Percent, limits.PercentLimit()))
+	}
+	return fmt.Sprintf("GPU %d %s", e.GPU, strings.Join(facts, " and "))
+}
+
+// busyFix names only the settings that would free a GPU.
+func busyFix(others machine.Others) string {
+	var changes []string
+	add := func(applies bool, change string) {
+		if applies && !slices.Contains(changes, change) {
+			changes = append(changes, change)
+		}
+	}
+	for _, e := range others.Excesses {
+		measured := !e.Exclusive && !e.Unmeasured
+		add(e.Unmeasured && !e.Exclusive, "set gpuBusy.never")
+		add(measured && e.MemoryBytes != nil, "raise gpuBusy.memory")
+		add(measured && e.Percent != nil, "raise gpuBusy.percent")
+	}
+	fix := "wait for those programs or end them"
+	if len(changes) > 0 {
+		fix += "; to share a GPU with them, " + strings.Join(changes, " and ") + " in the target's settings"
+	}
+	return fix
 }

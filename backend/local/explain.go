@@ -105,7 +105,7 @@ func (q *queueView) cause(w policy.Wait, waiting int) job.Cause {
 	case policy.Foreign:
 		cause.Reason = "GPUsBusy"
 		cause.Message = words.Count(j.GPUCount(), "GPU") + " asked" + q.whatElseTakesGPUs()
-		cause.Fix = busyFix
+		cause.Fix = busyFix(q.others)
 		if q.others.Unknown&j.Eligible() != 0 {
 			cause.Reason = "GPUsUnknown"
 			cause.Fix = gpu.Fix(q.others.Err) + "; " + unknownFix
@@ -130,7 +130,7 @@ func (q *queueView) cause(w policy.Wait, waiting int) job.Cause {
 func (q *queueView) whatElseTakesGPUs() string {
 	parts := append([]string{""}, q.troubles()...)
 	if q.others.Busy != 0 {
-		parts = append(parts, otherPrograms(q.others))
+		parts = append(parts, otherPrograms(q.others, q.Machine.Settings.GPUBusy))
 	}
 	return strings.Join(parts, "; ")
 }

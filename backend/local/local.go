@@ -83,7 +83,7 @@ func open(target driver.Target) (driver.Driver, error) {
 		d.settings = *settings
 	}
 	if err := d.settings.Validate(); err != nil {
-		return nil, fmt.Errorf("target %q: %w", target.Name, err)
+		return nil, err
 	}
 	return d, nil
 }

@@ -55,10 +55,8 @@ const (
 	pyxis     = "pyxis"
 )
 
-func (s *settings) check(target string) error {
-	invalid := func(format string, args ...any) error {
-		return job.Errorf(job.ErrInvalid, "target %q: "+format, append([]any{target}, args...)...)
-	}
+func (s *settings) check() error {
+	invalid := func(format string, args ...any) error { return job.Errorf(job.ErrInvalid, format, args...) }
 	hasSSHSettings := len(s.SSH) > 0 || s.KeepConnection != nil
 	switch {
 	case strings.HasPrefix(s.Host, "-") || !isPlain(s.Host, "._-@:%[]/\\"):
@@ -123,7 +121,7 @@ func open(target driver.Target) (driver.Driver, error) {
 		c.settings = *s
 	}
 	c.settings.Storage = cmp.Or(c.settings.Storage, defaultStorage)
-	if err := c.settings.check(target.Name); err != nil {
+	if err := c.settings.check(); err != nil {
 		return nil, err
 	}
 	// Some sites choose the cluster with a module that sets this.

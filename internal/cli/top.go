@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/stintml/stint"
+	"github.com/stintml/stint/internal/base/words"
 	"github.com/stintml/stint/internal/present"
 	"github.com/stintml/stint/job"
 )
@@ -229,7 +230,7 @@ func (a *app) topNodes(ctx context.Context, client *stint.Client, w io.Writer) e
 				if h.Job != "" && h.Job != h.Name {
 					name = h.Job + " " + present.Shorten(h.Name, 24)
 				}
-				holders = append(holders, fmt.Sprintf("%s (%d)", name, h.GPUs))
+				holders = append(holders, name+": "+words.Count(h.GPUs, "GPU"))
 			}
 			free := optional(n.GPUsBusy, func(busy int) string { return strconv.Itoa(max(n.GPUs-busy, 0)) })
 			table.Add(n.Name, n.State, n.GPUType, strconv.Itoa(n.GPUs), optional(n.GPUsBusy, strconv.Itoa), free, strings.Join(holders, ", "))

@@ -48,7 +48,9 @@ type Use struct {
 	MemoryBytes, MemoryTotal *int64
 	// Exclusive means that the GPU takes only one process at a time.
 	Exclusive bool
-	Programs  []Program
+	// Display means that it drives a screen.
+	Display  bool
+	Programs []Program
 	// Err is why Programs is not known.
 	Err error
 }

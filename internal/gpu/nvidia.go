@@ -16,7 +16,7 @@ import (
 const (
 	// Every driver knows the fields of listQuery. A name is last in its query, since it may hold a comma.
 	listQuery     = "--query-gpu=index,uuid,name"
-	stateQuery    = "--query-gpu=index,pstate,compute_mode,mig.mode.current,utilization.gpu,memory.used"
+	stateQuery    = "--query-gpu=index,pstate,compute_mode,mig.mode.current,utilization.gpu,memory.used,memory.total,display_active"
 	programsQuery = "--query-compute-apps=gpu_uuid,pid,used_memory,process_name"
 )
 
@@ -60,6 +60,8 @@ func Fix(err error) string {
 		return "install AMD's driver, and restart the machine"
 	case ok && strings.Contains(failure.Output, "version mismatch"):
 		return "restart the machine, so that it loads the driver that was installed last"
+	case ok && Fault(failure.Output) != "":
+		return "restart the machine, and look for the GPU's Xid in the kernel's log"
 	case ok && failure.Code == exitNoPermission:
 		return "make the /dev/nvidia files readable and writable by you"
 	case ok && failure.Code == exitNotFound:
@@ -117,15 +119,27 @@ func (s *smi) list(ctx context.Context) error {
 	}
 	devices := parseDevices(answer.Output)
 	output := answer.Output
-	// Some drivers give up a query at the first GPU that they cannot reach. Their -L goes on to the rest.
-	if len(devices) > 0 && devices[len(devices)-1].Problem != "" {
+	// Older drivers give up a query at a GPU that they cannot reach, and do not say its index.
+	gaveUp := addressComplaint(output) != ""
+	if gaveUp {
+		each, complaints, err := s.listEach(ctx)
+		if err != nil {
+			return err
+		}
+		output += "\n" + complaints
+		if len(each) >= len(devices) {
+			devices = each
+		}
+	}
+	// The -L of some goes on to the rest.
+	if gaveUp && len(devices) == 0 || !gaveUp && len(devices) > 0 && devices[len(devices)-1].Problem != "" {
 		tree, _ := run(ctx, nil, s.program, "-L") // the first answer stands if this one says less
 		if gpus, _ := parseTree(tree.Output); len(gpus) >= len(devices) {
 			devices = gpus
 			output += "\n" + tree.Output
 		}
 	}
-	if len(devices) == 0 && answer.Code != 0 {
+	if len(devices) == 0 && (answer.Code != 0 || gaveUp) {
 		return &toolError{SMI, answer}
 	}
 	for _, d := range devices {
@@ -139,6 +153,42 @@ func (s *smi) list(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// listEach asks for one index after another until there are no more. It also returns the complaints that it got.
+func (s *smi) listEach(ctx context.Context) (devices []Device, complaints string, _ error) {
+	const atOnce = 4
+	var answers []pending
+	// blamed holds the indexes that were answered with each address, and lines the complaint for each index.
+	blamed, lines := map[string][]int{}, map[int]string{}
+	for index := range MaxDevices {
+		for len(answers) < min(index+atOnce, MaxDevices) {
+			answers = append(answers, s.start(ctx, listQuery, CSV, "--id="+strconv.Itoa(len(answers))))
+		}
+		answer, err := answers[index]()
+		if err != nil {
+			return nil, "", err
+		}
+		if own := parseDevices(answer.Output); index < len(own) {
+			devices = place(devices, index, own[index])
+			continue
+		}
+		line := addressComplaint(answer.Output)
+		address := Unreachable(line)
+		if line == "" || len(blamed[address]) == atOnce {
+			break
+		}
+		blamed[address] = append(blamed[address], index)
+		lines[index] = line
+		complaints += line + "\n"
+	}
+	for _, indexes := range blamed {
+		// An address that is the answer for several indexes tells nothing of any.
+		if index := indexes[0]; len(indexes) == 1 {
+			devices = place(devices, index, unreachable(index, lines[index]))
+		}
+	}
+	return devices, complaints, nil
 }
 
 // forEach gives read the answer for each GPU that works. One bad GPU can fail a query for all, so each is then asked by itself.
@@ -179,16 +229,19 @@ func (s *smi) blamesOthers(answer reply) (found bool) {
 
 // readState passes over a failure, since a GPU can be used without these figures.
 func (s *smi) readState(index int, answer reply, _ error) {
-	for _, row := range Rows(answer.Output, 6) {
+	for _, row := range Rows(answer.Output, 8) {
 		if row[0] != strconv.Itoa(index) {
 			continue
 		}
 		d := &s.Devices[index]
 		d.Split = row[3] == "Enabled"
-		s.Uses[index] = Use{Exclusive: strings.HasPrefix(row[2], "Exclusive"), Percent: Figure(row[4]), MemoryBytes: Mebibytes(row[5])}
+		s.Uses[index] = Use{
+			Exclusive: strings.HasPrefix(row[2], "Exclusive"), Percent: Figure(row[4]),
+			MemoryBytes: Mebibytes(row[5]), MemoryTotal: Mebibytes(row[6]), Display: row[7] == "Enabled",
+		}
 		if fault := Fault(strings.Join(row, ",")); fault != "" {
 			d.Problem = fault
-			d.Fix = broken(fault).Fix
+			d.Fix = broken(index, fault).Fix
 		} else if row[2] == "Prohibited" {
 			d.Problem = "its compute mode is Prohibited"
 			d.Fix = fmt.Sprintf("if it is meant for jobs, run `sudo nvidia-smi --id=%d --compute-mode=DEFAULT`", index)

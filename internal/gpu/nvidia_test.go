@@ -68,18 +68,20 @@ func TestNVIDIA(t *testing.T) {
 		files files
 		want  []string
 	}{
-		"sound":                  {files{"apps": app}, []string{"A100", "A100", runs, "T4"}},
-		"one lost":               {files{"apps": app, "lost.1": ""}, []string{"A100", Lost, runs, "T4"}},
-		"one lost, exit code 15": {files{"apps": app, "lost.1": "", "lostcode": "15"}, []string{"A100", Lost, runs, "T4"}},
-		"one lost, exit code 0":  {files{"apps": app, "lost.1": "", "lostcode": "0"}, []string{"A100", Lost, runs, "T4"}},
-		"older driver, one lost": {files{"apps": app, "lost.1": "", "stops": ""}, []string{"A100", Lost, runs, "T4"}},
-		"older driver, two lost": {files{"apps": app, "lost.0": "", "lost.3": "", "stops": ""}, []string{Lost, "A100", runs, Lost}},
-		"the last lost":          {files{"lost.3": ""}, []string{"A100", "A100", "A100", Lost}},
-		"needs a reset":          {files{"pstate.0": "[GPU requires reset]"}, []string{"A100 " + NeedsReset, "A100", "A100", "T4"}},
-		"errors in its fields":   {files{"uuid.0": "[Unknown Error]", "name.1": "[GPU is lost]"}, []string{"nvidia-smi gives [Unknown Error] for it", Lost, "A100", "T4"}},
-		"prohibited":             {files{"compute_mode.3": "Prohibited"}, []string{"A100", "A100", "A100", "T4 its compute mode is Prohibited"}},
-		"corrupted infoROM":      {files{"apps": app, "inforom": ""}, []string{"A100", "A100", runs, "T4", "infoROM is corrupted at gpu 0000:00:00.0"}},
-		"one hides its programs": {files{"apps": app, "appsfail.1": "4 Insufficient Permissions"}, []string{"A100", denied, runs, "T4"}},
+		"sound":                     {files{"apps": app}, []string{"A100", "A100", runs, "T4"}},
+		"one lost":                  {files{"apps": app, "lost.1": ""}, []string{"A100", Lost, runs, "T4"}},
+		"one lost, exit code 15":    {files{"apps": app, "lost.1": "", "lostcode": "15"}, []string{"A100", Lost, runs, "T4"}},
+		"one lost, exit code 0":     {files{"apps": app, "lost.1": "", "lostcode": "0"}, []string{"A100", Lost, runs, "T4"}},
+		"older driver, one lost":    {files{"apps": app, "lost.1": "", "stops": ""}, []string{"A100", Lost, runs, "T4"}},
+		"older driver, two lost":    {files{"apps": app, "lost.0": "", "lost.3": "", "stops": ""}, []string{Lost, "A100", runs, Lost}},
+		"only -i answers":           {files{"apps": app, "lost.3": "", "stops": "", "allstop": ""}, []string{"A100", "A100", runs, Lost}},
+		"only -i answers, two lost": {files{"apps": app, "lost.0": "", "lost.1": "", "stops": "", "allstop": ""}, []string{Lost, Lost, runs, "T4"}},
+		"the last lost":             {files{"lost.3": ""}, []string{"A100", "A100", "A100", Lost}},
+		"needs a reset":             {files{"pstate.0": "[GPU requires reset]"}, []string{"A100 " + NeedsReset, "A100", "A100", "T4"}},
+		"errors in its fields":      {files{"uuid.0": "[Unknown Error]", "name.1": "[GPU is lost]"}, []string{"nvidia-smi gives [Unknown Error] for it", Lost, "A100", "T4"}},
+		"prohibited":                {files{"compute_mode.3": "Prohibited"}, []string{"A100", "A100", "A100", "T4 its compute mode is Prohibited"}},
+		"corrupted infoROM":         {files{"apps": app, "inforom": ""}, []string{"A100", "A100", runs, "T4", "infoROM is corrupted at gpu 0000:00:00.0"}},
+		"one hides its programs":    {files{"apps": app, "appsfail.1": "4 Insufficient Permissions"}, []string{"A100", denied, runs, "T4"}},
 		// nvmlProcessInfo_t in NVML's reference: under Windows' driver model, the memory of a process is not available.
 		"WSL's programs": {files{"apps": "0 [N/A] [N/A] [Not Found]"}, []string{"A100 runs 0 [Not Found]", "A100", "A100", "T4"}},
 		// The CUDA on WSL User Guide lists the query of processes as not supported, and does not say how it answers.
@@ -100,6 +102,20 @@ func TestNVIDIA(t *testing.T) {
 				t.Error(diff)
 			}
 		})
+	}
+}
+
+func TestALostGPUIsGivenNoIndexButItsOwn(t *testing.T) {
+	files := map[string]string{"cards": strings.Repeat("A100\n", 7) + "T4", "lost.5": "", "stops": "", "allstop": ""}
+	withSMI(t, "bin", files)
+	_, survey, err := Find(t.Context(), "", DevicesOnly)
+	if err != nil || len(survey.Devices) != 8 || !strings.Contains(survey.Devices[5].Fix, "--gpu-reset -i 5`") {
+		t.Fatalf("got %+v, %v", survey, err)
+	}
+	files["anyid"] = ""
+	withSMI(t, "bin", files)
+	if _, survey, err = Find(t.Context(), "", DevicesOnly); err == nil || !strings.Contains(err.Error(), "0000:05:00.0") || !strings.Contains(Fix(err), "Xid") {
+		t.Errorf("with no answer for any index: got %+v, %v", survey, err)
 	}
 }
 

@@ -93,62 +93,77 @@ func parseIndex(text string) (index int, ok bool) {
 	return index, err == nil && index >= 0 && index < MaxDevices
 }
 
-func broken(problem string) Device {
-	return Device{Problem: problem, Fix: "reset it with `sudo nvidia-smi --gpu-reset` or restart the machine, and look for its Xid in the kernel's log"}
+const leftOut = "nvidia-smi leaves it out"
+
+// broken names the GPU in its advice, since a reset with no -i is of all GPUs.
+func broken(index int, problem string) Device {
+	return Device{Problem: problem, Fix: "reset it with `sudo nvidia-smi --gpu-reset -i " + strconv.Itoa(index) +
+		"` or restart the machine, and look for its Xid in the kernel's log"}
+}
+
+// place puts a device in a list, and marks those that are missing before it.
+func place(devices []Device, index int, d Device) []Device {
+	for len(devices) <= index {
+		devices = append(devices, broken(len(devices), leftOut))
+	}
+	devices[index] = d
+	return devices
 }
 
 // parseDevices reads the answer to listQuery. A GPU that it cannot list keeps its place, and has a problem.
+// One that is named only by its address is left out, unless a gap in the indexes shows its place.
 func parseDevices(output string) (devices []Device) {
-	put := func(index int, d Device) {
-		for len(devices) <= index {
-			devices = append(devices, broken("nvidia-smi leaves it out"))
-		}
-		devices[index] = d
-	}
 	// A complaint may come on another stream than the rows, so its place in the output says nothing.
-	var unnumbered []Device
+	var unnumbered []string
 	for line := range strings.Lines(output) {
 		if name := Unreachable(line); name != "" {
 			if index, ok := parseIndex(name); ok {
-				put(index, unreachable(line))
+				devices = place(devices, index, unreachable(index, line))
 			} else {
-				unnumbered = append(unnumbered, unreachable(line))
+				unnumbered = append(unnumbered, line)
 			}
 		} else if row := Rows(line, 3); row != nil {
 			if index, ok := parseIndex(row[0][0]); ok {
-				put(index, listed(row[0][1], row[0][2]))
+				devices = place(devices, index, listed(index, row[0][1], row[0][2]))
 			}
 		}
 	}
-	next := 0
-	for _, d := range unnumbered {
-		for next < len(devices) && devices[next] != broken("nvidia-smi leaves it out") {
-			next++
-		}
-		if next < MaxDevices {
-			put(next, d)
+	for index, d := range devices {
+		if d.Problem == leftOut && len(unnumbered) > 0 {
+			devices[index] = unreachable(index, unnumbered[0])
+			unnumbered = unnumbered[1:]
 		}
 	}
 	return devices
 }
 
-func unreachable(line string) Device {
-	if fault := Fault(line); fault != "" {
-		return broken(fault)
+// addressComplaint returns the first line that names an unreachable GPU by its PCI address alone, or "".
+func addressComplaint(output string) string {
+	for line := range strings.Lines(output) {
+		if strings.Contains(Unreachable(line), ":") {
+			return line
+		}
 	}
-	d := broken("nvidia-smi cannot reach it: " + strings.TrimSpace(line[strings.LastIndex(line, ":")+1:]))
+	return ""
+}
+
+func unreachable(index int, line string) Device {
+	if fault := Fault(line); fault != "" {
+		return broken(index, fault)
+	}
+	d := broken(index, "nvidia-smi cannot reach it: "+strings.TrimSpace(line[strings.LastIndex(line, ":")+1:]))
 	if strings.Contains(line, "Insufficient Permissions") {
 		d.Fix = "make its /dev/nvidia file readable and writable by you"
 	}
 	return d
 }
 
-func listed(uuid, name string) Device {
+func listed(index int, uuid, name string) Device {
 	if fault := Fault(uuid + " " + name); fault != "" {
-		return broken(fault)
+		return broken(index, fault)
 	}
 	if strings.HasPrefix(uuid, "[") && strings.Contains(uuid, "Error") {
-		return broken("nvidia-smi gives " + uuid + " for it")
+		return broken(index, "nvidia-smi gives "+uuid+" for it")
 	}
 	// What is not known stands in brackets.
 	if strings.HasPrefix(uuid, "[") {

@@ -63,18 +63,45 @@ func TestADesktopProgramLeavesTheGPUFree(t *testing.T) {
 	m.Contains(m.waitsFor("j", "GPUsBusy", "gnome-remote-desktop-daemon (pid 2201) with 258Mi").Fix, "gpuBusy.memory")
 }
 
+func TestAGPUThatAnUnlistedProgramUsesIsBusy(t *testing.T) {
+	m := newMachine(t, "gpus: 1").withGPUs()
+	m.set("memory.used.0", "70000")
+	m.submit("j", "true", "--gpus", "1")
+	m.waitsFor("j", "GPUsBusy", "GPU 0 by an unlisted program with 68.4Gi", "gpuBusy.memory is 1Gi")
+	m.Says("top nodes", "an unlisted program: 1 GPU")
+	m.unset("memory.used.0")
+	m.Stint("wait", "j")
+}
+
+func TestTheLimitThatMakesAGPUBusyIsNamed(t *testing.T) {
+	m := newMachine(t, "gpus: 1").withGPUs()
+	m.set("apps", "0 4002 250 python")
+	m.set("utilization.gpu.0", "60")
+	m.Says("doctor --on local", "works 60% of the time (gpuBusy.percent is 50)", "them, raise gpuBusy.percent in")
+	m.set("apps", "0 4002 [N/A] python")
+	m.set("memory.used.0", "[N/A]")
+	m.Says("doctor --on local", "unknown amount of memory", "them, set gpuBusy.never in")
+}
+
+func TestABadSettingNamesItsTargetOnce(t *testing.T) {
+	m := newMachine(t, "gpuBusy: {percent: 101}")
+	m.refused(`stint: target "local": gpuBusy.percent is 101`, "run", "--", "true")
+}
+
 func TestALostGPUIsShownAndLeftOut(t *testing.T) {
 	const lost = "GPU 1 is not handed out: GPU is lost"
-	for _, driver := range []string{"goes-on", "stops"} {
+	for _, driver := range []string{"goes-on", "stops allstop"} {
 		t.Run(driver, func(t *testing.T) {
 			m := newMachine(t, "").withGPUs()
 			m.set("cards", "A100", "A100", "A100", "A100")
-			m.set(driver)
+			for file := range strings.FieldsSeq(driver) {
+				m.set(file)
+			}
 			m.submit("all", sayGPUs, "--gpus", "4", "--hold")
 			m.set("lost.1")
 			m.Stint("release", "all")
 			m.waitsFor("all", job.ReasonCannotFit, lost)
-			m.Says("doctor --on local", "3: A100, and 1 more", lost, "--gpu-reset")
+			m.Says("doctor --on local", "3: A100, and 1 more", lost, "--gpu-reset -i 1")
 			m.Says("queues", "0/3", lost)
 			m.Try("top", "nodes").Exits(0).Prints("degraded", lost)
 			m.refused("4 GPUs asked, this machine has 3 ("+lost, "run", "--gpus", "4", "--", "true")

@@ -8,6 +8,7 @@
 #   apps        A line "N PID MIB NAME" for each process with a compute context, which includes those of type C+G.
 #   lost.N      GPU N has fallen off the bus. Newer drivers say so and go on to the next.
 #   stops       A query instead prints only that complaint, as older drivers do. Their -L goes on.
+#   allstop     With stops, -L prints only the complaint too, which is "GPU is lost". With anyid, so does every --id.
 #   lostcode    The exit code after a complaint, which NVIDIA does not state. The default is 255.
 #   fails       "CODE MESSAGE" for every call. appsfail and appsfail.N are the same for queries of processes.
 #   inforom     A warning follows each answer, and the exit code is 14.
@@ -39,6 +40,7 @@ row() {
     pci.bus_id) value=00000000:0$n:00.0 ;;
     driver_version) value=535.261.03 ;;
     pstate) value=P0 ;;
+    display_active) value=Disabled ;;
     compute_mode) value=Default ;;
     mig.mode.current) value='[N/A]'; [ ! -e "instances.$n" ] || value=Enabled ;;
     utilization.gpu | memory.used | ecc.errors.uncorrected.volatile.total) value=0 ;;
@@ -63,12 +65,16 @@ answer='' n=-1
 while read -r name; do
   n=$((n + 1))
   uuid=GPU-$n$n$n$n
+  if [ -e "lost.$n" ] && [ -e anyid ]; then only=''; fi
   case $only in '' | *,"$n",* | *,"$uuid",*) ;; *) continue ;; esac
   if [ -e "lost.$n" ]; then
     code=255
     [ ! -e lostcode ] || read -r code <lostcode
     if [ ! -e stops ]; then
       say "Unable to determine the device handle for GPU$n: 0000:0$n:00.0: Unknown Error"
+    elif [ -e allstop ]; then
+      echo "Unable to determine the device handle for GPU 0000:0$n:00.0: GPU is lost.  Reboot the system to recover this GPU"
+      exit 15
     elif [ "$mode" = tree ]; then
       say "Unable to determine the device handle for gpu 0000:0$n:00.0: Unknown Error"
     else
@@ -93,6 +99,7 @@ while read -r name; do
     ;;
   esac
 done <cards
+if [ "$mode" = gpus ] && [ -n "$only" ] && [ -z "$answer" ]; then echo 'No devices were found'; exit 6; fi
 printf %s "$answer"
 if [ -e inforom ]; then echo 'WARNING: infoROM is corrupted at gpu 0000:00:00.0'; code=14; fi
 exit "$code"

@@ -45,11 +45,31 @@ func (p Program) String() string {
 	return fmt.Sprintf("%s (pid %d)", filepath.Base(p.Name), p.PID)
 }
 
+// Excess says which limits the programs on a GPU have crossed.
+type Excess struct {
+	GPU int
+	// Percent and MemoryBytes are set if they are over their limits.
+	Percent     *float64
+	MemoryBytes *int64
+	// With either of these, no limit would make the GPU free.
+	Exclusive, Unmeasured bool
+}
+
+// MemoryLimit returns Memory or its default.
+func (b GPUBusy) MemoryLimit() int64 { return int64(*cmp.Or(b.Memory, new(defaultBusyMemory))) }
+
+// PercentLimit returns Percent or its default.
+func (b GPUBusy) PercentLimit() float64 { return *cmp.Or(b.Percent, new(defaultBusyPercent)) }
+
 // Others is what programs outside stint do on the GPUs.
 type Others struct {
 	// Busy are the devices that they use, and Programs are those on them.
 	Busy     policy.Devices
 	Programs []Program
+	// Excesses has an entry for each busy GPU.
+	Excesses []Excess
+	// Unlisted are the busy devices that have a program which the driver does not list.
+	Unlisted policy.Devices
 	// Unknown are the devices whose use cannot be read, and Err says why.
 	Unknown policy.Devices
 	Err     error
@@ -98,13 +118,21 @@ func (m *Machine) OthersIn(survey *gpu.Survey, held policy.Devices) (others Othe
 		// The driver does not say on which of a GPU's instances a program runs.
 		devices := m.Offered() & (policy.Device(index) | m.where(func(d gpu.Device) bool { return d.Instance && d.Parent == index }))
 		programs := slices.DeleteFunc(slices.Clone(use.Programs), func(p gpu.Program) bool { return slices.Contains(bystanders, filepath.Base(p.Name)) })
+		hidden := m.unlisted(use)
+		programs = append(programs, hidden...)
+		excess := m.Settings.GPUBusy.excess(use, programs)
 		switch {
 		case devices == 0:
 		case use.Err != nil:
 			others.Unknown |= devices
 			others.Err = use.Err
-		case devices&held == 0 && m.Settings.GPUBusy.exceededBy(use, programs):
+		case devices&held == 0 && excess != Excess{}:
 			others.Busy |= devices
+			excess.GPU = index
+			others.Excesses = append(others.Excesses, excess)
+			if len(hidden) > 0 {
+				others.Unlisted |= devices
+			}
 			for _, p := range programs {
 				others.Programs = append(others.Programs, Program{index, p})
 			}
@@ -113,21 +141,61 @@ func (m *Machine) OthersIn(survey *gpu.Survey, held policy.Devices) (others Othe
 	return others
 }
 
-func (b GPUBusy) exceededBy(use gpu.Use, programs []gpu.Program) bool {
-	if len(programs) == 0 {
-		return false
+// unlisted returns a program that stands for the memory which no listed one holds, if that is too much to be the driver's
+// or a desktop's. NVIDIA's driver may leave out the processes of another PID namespace. AMD's lists them all.
+func (m *Machine) unlisted(use gpu.Use) []gpu.Program {
+	listed, known := memoryOf(use.Programs)
+	if m.GPUVendor() == gpu.AMD || use.MemoryBytes == nil || !known {
+		return nil
 	}
-	if use.Exclusive || use.Percent != nil && *use.Percent > *cmp.Or(b.Percent, new(defaultBusyPercent)) {
-		return true
+	total := *cmp.Or(use.MemoryTotal, new(int64))
+	// Older drivers count what they reserve as used, which is most on a virtual GPU.
+	allowed := max(total/10, int64(job.GiB))
+	switch {
+	case use.Display || m.Root.IsWSL():
+		allowed = max(total/2, int64(job.GiB))
+	case m.Settings.GPUBusy.works(use):
+		// Work alone is no sign: nvidia-smi(1) says that an idle GPU shows some while its ECC memory is scrubbed.
+		allowed = int64(512 * job.MiB)
 	}
-	limit := int64(*cmp.Or(b.Memory, new(defaultBusyMemory)))
-	var total int64
+	rest := *use.MemoryBytes - listed
+	if rest <= allowed {
+		return nil
+	}
+	return []gpu.Program{{Name: "an unlisted program", MemoryBytes: &rest}}
+}
+
+func memoryOf(programs []gpu.Program) (total int64, known bool) {
 	for _, p := range programs {
-		// Under WSL the driver knows only the memory of the whole GPU.
 		if p.MemoryBytes == nil {
-			return use.MemoryBytes == nil || *use.MemoryBytes > limit
+			return 0, false
 		}
 		total += *p.MemoryBytes
 	}
-	return total > limit || limit == 0
+	return total, true
+}
+
+func (b GPUBusy) works(use gpu.Use) bool {
+	return use.Percent != nil && *use.Percent > b.PercentLimit()
+}
+
+func (b GPUBusy) excess(use gpu.Use, programs []gpu.Program) (e Excess) {
+	if len(programs) == 0 {
+		return e
+	}
+	e.Exclusive = use.Exclusive
+	if b.works(use) {
+		e.Percent = use.Percent
+	}
+	total, known := memoryOf(programs)
+	held := &total
+	if !known {
+		held = use.MemoryBytes // under WSL the driver knows only the memory of the whole GPU
+	}
+	if held == nil {
+		e.Unmeasured = true
+	} else if *held > b.MemoryLimit() || b.MemoryLimit() == 0 {
+		e.MemoryBytes = held
+	}
+	return e
 }

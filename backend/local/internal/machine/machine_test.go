@@ -53,8 +53,14 @@ func TestHowMuchUseIsBusy(t *testing.T) {
 		use     gpu.Use
 		want    bool
 	}{
-		"graphics alone":           {use: gpu.Use{Percent: new(99.0), MemoryBytes: mib(4000)}},
-		"a small context":          {use: gpu.Use{Programs: []gpu.Program{browser}, Percent: new(8.0), MemoryBytes: mib(4000)}},
+		"graphics alone":           {use: gpu.Use{Percent: new(99.0), MemoryBytes: mib(4000), MemoryTotal: mib(12000), Display: true}},
+		"unlisted, on a desktop":   {use: gpu.Use{MemoryBytes: mib(9000), MemoryTotal: mib(12000), Display: true}, want: true},
+		"unlisted":                 {use: gpu.Use{MemoryBytes: mib(70000), MemoryTotal: mib(81920)}, want: true},
+		"unlisted, beside a small": {use: gpu.Use{Programs: []gpu.Program{browser}, MemoryBytes: mib(70000), MemoryTotal: mib(81920)}, want: true},
+		"unlisted, and at work":    {use: gpu.Use{Percent: new(100.0), MemoryBytes: mib(900), MemoryTotal: mib(81920)}, want: true},
+		"reserved by the driver":   {GPUBusy{Memory: new(job.Bytes(0))}, gpu.Use{MemoryBytes: mib(2064), MemoryTotal: mib(32768)}, false},
+		"work with no memory":      {use: gpu.Use{Percent: new(100.0), MemoryBytes: mib(4), MemoryTotal: mib(81920)}},
+		"a small context":          {use: gpu.Use{Programs: []gpu.Program{browser}, Percent: new(8.0), MemoryBytes: mib(4000), MemoryTotal: mib(12000), Display: true}},
 		"two of them":              {use: gpu.Use{Programs: []gpu.Program{browser, browser}}, want: true},
 		"small, and at work":       {use: gpu.Use{Programs: []gpu.Program{browser}, Percent: new(90.0)}, want: true},
 		"small, in exclusive mode": {use: gpu.Use{Programs: []gpu.Program{browser}, Exclusive: true}, want: true},

@@ -19,6 +19,8 @@ const (
 	lookPoll = 2 * time.Second
 	// lookPatience is how long a job that waits for a look keeps its slot from the jobs behind it.
 	lookPatience = 3 * time.Second
+	// freeingTime is how long the driver is given to free the memory of a job that has just ended.
+	freeingTime = time.Second
 )
 
 // gpuWatch is what the scheduler knows of the GPUs.
@@ -84,8 +86,17 @@ func (s *scheduler) lookAtGPUs(ctx context.Context, q *jobdb.Queue) {
 	s.gpus.lookingSince = time.Now()
 	m := q.Machine
 	held := q.HeldGPUs()
+	known := s.gpus.others.Unlisted
 	s.spawn(func() func() {
 		others := m.Look(ctx, held)
+		// To take that memory for a stranger's could preempt a second job for nothing.
+		if others.Unlisted&^known != 0 {
+			select {
+			case <-time.After(freeingTime):
+				others = m.Look(ctx, held)
+			case <-ctx.Done():
+			}
+		}
 		return func() {
 			if others.Err != nil && s.gpus.others.Err == nil {
 				log.Print(others.Err)
