@@ -59,17 +59,26 @@ func chooseInstance(r job.Resources, findings *checks.Findings) (string, error) 
 		findings.Noticef("each node is %s; --instance-type chooses another", smallest)
 		return smallest.Name, err
 	}
-	r.Disk = 0 // resourceConfig.check holds a named type to SageMaker's own rule
+	r.Disk = 0 // checkDisk also knows the types that the catalog lacks
 	named, known := instances().Named(name)
 	switch {
 	case !strings.HasPrefix(name, "ml."):
 		return "", job.Errorf(job.ErrInvalid, "SageMaker's instance types start with ml.: write --instance-type ml.%s", name)
 	case known && !named.Holds(r):
-		return "", job.Errorf(job.ErrInvalid, "cannot fit: the job asks for more than, or another GPU than, %s has", named)
+		return "", job.Errorf(job.ErrInvalid, "cannot fit: the job asks for %s, and the instance type is %s: ask for what it has, or choose another", named.Lacks(r), named)
 	case !known && (r.CPUs > 0 || r.Memory > 0 || r.GPUType != ""):
 		findings.Noticef("stint does not know the size of %s, so the CPUs, memory and GPU type asked for are not checked", name)
 	}
 	return name, nil
+}
+
+// checkDisk compares bytes. SageMaker's own check would take 250 GiB to fit on a disk of 250 GB, which is 7% smaller.
+func checkDisk(instanceType string, size job.Bytes) error {
+	if fixed := localDiskGB(instanceType); fixed > 0 && machines.DecimalGB(size) > int64(fixed) {
+		return job.Errorf(job.ErrInvalid, "cannot fit: the job needs %d GB of disk (%s), and %s has a fixed %d GB: ask for at most --disk %[4]dG, or for a larger type",
+			machines.DecimalGB(size), size, instanceType, fixed)
+	}
+	return nil
 }
 
 // architecture returns the GOARCH of an instance type. Graviton families have a g after their generation.

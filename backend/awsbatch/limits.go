@@ -22,6 +22,8 @@ import (
 const (
 	maxPriority  = 9999
 	maxKeepAlive = 6 * time.Hour
+	// maxVolumeGB is the 16 TiB of a gp2 volume, which is what the reference of ResourceConfig says a job gets.
+	maxVolumeGB = 16 << 10
 	// maxGrace leaves some of the 120 s between SageMaker's SIGTERM and SIGKILL for saving results.
 	maxGrace = 100 * time.Second
 )
@@ -148,6 +150,12 @@ func (t *trainingJob) checkRegistry(p *findings) {
 	p.RefuseIf(throughVPC && t.VpcConfig == nil, "TrainingRepositoryAccessMode Vpc needs a VPC: set aws.subnets and aws.securityGroups (VpcConfig)")
 }
 
+func (t *trainingJob) checkImageRegion(p *findings, region string) {
+	image := t.AlgorithmSpecification.TrainingImage
+	other, inECR := ecrRegion(image)
+	p.RefuseIf(inECR && other != region, "the image %s is in %s, and SageMaker pulls only from the job's region: use or push a copy in %s", image, other, region)
+}
+
 func (r *resourceConfig) check(p *findings) {
 	for _, choice := range slices.Concat([]instanceChoice{{InstanceType: r.InstanceType}}, r.InstanceGroups, r.InstancePreferences) {
 		if choice.InstanceType != "" {
@@ -168,9 +176,12 @@ func (r *resourceConfig) checkInstance(p *findings, name string) {
 		p.Noticef("stint does not know the instance type %.60s%s", name, instanceHint(name))
 	}
 	if disk := localDiskGB(name); disk > 0 {
-		p.RefuseIf(r.VolumeSizeInGB > int64(disk), "the job needs %d GB of disk (--disk, or VolumeSizeInGB), and %s has a fixed %d GB: ask for less, or for a larger type",
+		p.RefuseIf(r.VolumeSizeInGB > int64(disk), "VolumeSizeInGB is %d, and %s has a fixed %d GB: ask for less, or for a larger type",
 			r.VolumeSizeInGB, name, disk)
 		p.RefuseIf(r.VolumeKmsKeyId != "", "%s has NVMe disks, which its hardware encrypts, and takes no VolumeKmsKeyId: leave that out", name)
+	} else if isInstanceName(name) {
+		p.RefuseIf(r.VolumeSizeInGB > maxVolumeGB, "the volume (--disk, or VolumeSizeInGB) is %d GiB, and the limit is %d GiB: ask for less, or read the data through a FastFile channel",
+			r.VolumeSizeInGB, maxVolumeGB)
 	}
 }
 
@@ -202,7 +213,9 @@ func (t *trainingJob) checkChannels(p *findings) {
 		p.RefuseIf(seen[c.ChannelName], "two channels are named %q", c.ChannelName)
 		seen[c.ChannelName] = true
 		p.RefuseIf(c.InputMode != "" && !validInputMode(c.InputMode), "the mode of channel %q must be File, FastFile or Pipe, not %q", c.ChannelName, c.InputMode)
+		p.RefuseIf(c.DataSource == channel{}.DataSource, "channel %q needs a DataSource with an S3DataSource, a FileSystemDataSource or a DatasetSource", c.ChannelName)
 		if source := c.DataSource.S3DataSource; source != nil {
+			p.RefuseIf(source.S3DataType == "", "the S3DataSource of channel %q needs an S3DataType, such as S3Prefix", c.ChannelName)
 			p.s3URI(fmt.Sprintf("the source (S3Uri) of channel %q", c.ChannelName), source.S3Uri)
 		}
 		if source := c.DataSource.FileSystemDataSource; source != nil {

@@ -72,13 +72,27 @@ func decodeTrainingJob(source string, fields map[string]any) (*trainingJob, erro
 		err = json.Unmarshal(data, &t)
 	}
 	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
-		want := map[reflect.Kind]string{reflect.String: "a string, in quotes", reflect.Bool: "true or false",
+		want := map[reflect.Kind]string{reflect.String: "a string in quotes", reflect.Bool: "true or false",
 			reflect.Slice: "a list", reflect.Map: "an object", reflect.Struct: "an object"}[wrong.Type.Kind()]
-		return nil, job.Errorf(job.ErrInvalid, "%s: in %s, SageMaker takes %s and not this %s", source, wrong.Field, cmp.Or(want, "a whole number"), wrong.Value)
+		return nil, job.Errorf(job.ErrInvalid, "%s: %s must be %s, and is of the type %s", source, wrongKey(fields, wrong), cmp.Or(want, "a whole number"), wrong.Value)
 	} else if err != nil {
 		return nil, job.Errorf(job.ErrInvalid, "%s: %w", source, err)
 	}
 	return &t, nil
+}
+
+// wrongKey adds the key that the decoder leaves out of an error in a map of strings.
+func wrongKey(fields map[string]any, wrong *json.UnmarshalTypeError) string {
+	entries, _ := fields[wrong.Field].(map[string]any)
+	if wrong.Field != "HyperParameters" && wrong.Field != "Environment" {
+		return wrong.Field
+	}
+	for _, key := range slices.Sorted(maps.Keys(entries)) {
+		if _, isString := entries[key].(string); !isString && entries[key] != nil {
+			return wrong.Field + "." + key
+		}
+	}
+	return wrong.Field
 }
 
 // describeTraining copies into a spec what is needed to find a training job's nodes and files.

@@ -93,6 +93,10 @@ func (p *findings) checkKept(before, after *trainingJob) {
 	keep("EnableManagedSpotTraining", before.EnableManagedSpotTraining, after.EnableManagedSpotTraining, "use aws.spot")
 	keep("EnableNetworkIsolation", before.EnableNetworkIsolation, after.EnableNetworkIsolation, "the agent must reach S3, so use aws.subnets to restrict the network")
 	keep("the channels whose names start with "+ownChannel, before.ownChannels(), after.ownChannels(), "they bring the agent and the code")
+	p.RefuseIf(after.StoppingCondition.MaxRuntimeInSeconds == 0,
+		"%s cannot remove StoppingCondition.MaxRuntimeInSeconds: SageMaker would stop the job after 24h, so use --timeout", patchField)
+	p.RefuseIf(after.ResourceConfig.InstanceType == "" && len(after.ResourceConfig.InstancePreferences) == 0,
+		"%s cannot remove InstanceType, unless it sets InstancePreferences", patchField)
 	for _, choice := range after.ResourceConfig.InstancePreferences {
 		fits := choice.InstanceCount == 0 || choice.InstanceCount == before.ResourceConfig.InstanceCount
 		fits = fits && architecture(choice.InstanceType) == architecture(before.ResourceConfig.InstanceType)

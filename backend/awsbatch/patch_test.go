@@ -32,6 +32,10 @@ func TestPatchRefusals(t *testing.T) {
 		`{"ResourceConfig": {"InstanceType": "ml.g5.xlarge", "VolumeKmsKeyId": "k"}}`:                    "takes no VolumeKmsKeyId",
 		`{"ResourceConfig": {"InstancePreferences": [{"InstanceType": "ml.p6e-gb200.36xlarge"}]}}`:       "set that to null|processor of ml.m5.xlarge",
 		`{"CheckpointConfig": null, "OutputDataConfig": {"S3OutputPath": "s3://b/o"}}`:                   "aws.checkpoints|aws.modelOutput",
+		`{"StoppingCondition": null}`:                                                                    "cannot remove StoppingCondition",
+		`{"ResourceConfig": {"InstanceType": null}}`:                                                     "cannot remove InstanceType",
+		`{"InputDataConfig": [{"ChannelName": "d"}]}`:                                                    `channel "d" needs a DataSource`,
+		`{"HyperParameters": {"a": "1", "lr": 0.1}}`:                                                     "HyperParameters.lr must be a string",
 		`{"EnableNetworkIsolation": true}`:                                                               "must reach S3",
 		`{"AlgorithmSpecification": {"TrainingImageConfig": {"TrainingRepositoryAccessMode": "Vpc"}}}`:   "aws.subnets",
 		`{"StoppingCondition": {"MaxRuntimeInSeconds": 9223372036854775}, "Tags": [{"Key": "aws:own"}]}`: `28 days|tag "aws:own"`,
@@ -46,7 +50,7 @@ func TestPatchRefusals(t *testing.T) {
 }
 
 func TestAPatchMayNameWhatIsNewerThanStint(t *testing.T) {
-	s, notices, err := render(job.Spec{AWS: patched(`{"ResourceConfig": {"InstanceType": "ml.p9.48xlarge"}, "Novelty": 1}`)}, nil)
+	s, notices, err := render(job.Spec{Resources: job.Resources{InstanceType: "ml.p9.48xlarge"}, AWS: patched(`{"ResourceConfig": {"InstanceType": "ml.p9.48xlarge"}, "Novelty": 1}`)}, nil)
 	if err != nil {
 		t.Fatal(err)
 	}

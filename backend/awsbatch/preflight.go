@@ -15,11 +15,7 @@ import (
 // What the user has no right to look up is taken to be in order.
 func (a *account) preflight(ctx context.Context, t *trainingJob) error {
 	var found findings
-	region := a.config.Region
-	image := t.AlgorithmSpecification.TrainingImage
-	if other, inECR := ecrRegion(image); inECR {
-		found.RefuseIf(other != region, "the image %s is in %s, and SageMaker pulls only from the job's region: use or push a copy in %s", image, other, region)
-	}
+	t.checkImageRegion(&found, a.config.Region)
 	problems, err := parallel.Map(ctx, t.regionalBuckets(), func(ctx context.Context, b bucketUse) (problem, _ error) {
 		return a.checkBucket(ctx, b), ctx.Err()
 	})

@@ -84,6 +84,10 @@ func (s *submission) checkSettings() error {
 // what is sent, and t is what stint understands of it. A limit of 0 sets none.
 func (s *submission) addRequest(id string, payload any, t *trainingJob, limit time.Duration) error {
 	t.check(&s.findings)
+	// A region from the AWS configuration is known only at submit.
+	if region := s.driver.settings.Region; region != "" {
+		t.checkImageRegion(&s.findings, region)
+	}
 	s.sample = t
 	var encoded strings.Builder
 	encoder := json.NewEncoder(&encoded)

@@ -27,15 +27,21 @@ const (
 func (s *submission) runtimeLimit(patched int64) time.Duration {
 	spec := &s.record.Spec
 	s.checkTimeout()
+	timeout := min(spec.Timeout.Std(), maxRuntime)
+	attempts := time.Duration(min(spec.Retries, 100) + 1)
 	if patched > 0 {
-		return time.Duration(min(patched, seconds(maxRuntime))) * time.Second
+		limit := stoppingCondition{MaxRuntimeInSeconds: patched}.runtime()
+		s.findings.RefuseIf(limit < timeout, "StoppingCondition.MaxRuntimeInSeconds in %s stops the job after %s, before its --timeout of %s: raise the one or lower the other",
+			patchField, job.Duration(limit), spec.Timeout)
+		if timeout*attempts > limit {
+			s.findings.Noticef("SageMaker stops the job once its attempts have run for %s in all, as %s says", job.Duration(limit), patchField)
+		}
+		return limit
 	}
 	if spec.Timeout == 0 {
 		s.findings.Noticef("SageMaker stops a job after 24h by default; --timeout allows up to 28d")
 		return defaultRuntime
 	}
-	timeout := min(spec.Timeout.Std(), maxRuntime)
-	attempts := time.Duration(min(spec.Retries, 100) + 1)
 	limit := min((timeout+maxGrace+setupTime)*attempts, max(timeout, defaultRuntimeQuota))
 	if timeout*attempts > limit {
 		s.findings.Noticef("SageMaker stops the job once its attempts have run for %s in all; if %s allows more, "+

@@ -76,13 +76,20 @@ func (s *submission) renderSpec() error {
 	}
 	resources := *roles[0].Resources
 	resources.Disk = cmp.Or(resources.Disk, s.defaultDisk())
-	if name := resources.InstanceType; strings.HasPrefix(name, "ml.") && !isInstanceName(name) {
-		return job.Errorf(job.ErrInvalid, "SageMaker has no instance type %s%s; if it is newer than this stint, set ResourceConfig.InstanceType in %s",
-			name, instanceHint(name), patchField)
+	asked, patched := resources.InstanceType, patch.ResourceConfig.InstanceType
+	if asked != patched && strings.HasPrefix(asked, "ml.") && !isInstanceName(asked) {
+		return job.Errorf(job.ErrInvalid, "SageMaker has no instance type %s%s; if it is newer than this stint, set ResourceConfig.InstanceType to it in %s",
+			asked, instanceHint(asked), patchField)
 	}
-	resources.InstanceType = cmp.Or(patch.ResourceConfig.InstanceType, resources.InstanceType)
+	resources.InstanceType = cmp.Or(patched, asked)
+	if asked != "" && asked != resources.InstanceType {
+		s.findings.Noticef("each node is %s, as %s says, and not %s", patched, patchField, asked)
+	}
 	instanceType, err := chooseInstance(resources, &s.findings.Findings)
 	if err != nil {
+		return err
+	}
+	if err := checkDisk(instanceType, resources.Disk); err != nil {
 		return err
 	}
 	agent, err := lifecycle.FindAgent(s.driver.target.Programs, architecture(instanceType))
@@ -255,6 +262,7 @@ type channel struct {
 	DataSource  struct {
 		S3DataSource         *s3Source
 		FileSystemDataSource *fileSystemSource `json:",omitempty"`
+		DatasetSource        *struct{}         `json:",omitempty"`
 	}
 	InputMode string `json:",omitempty"`
 }

@@ -21,6 +21,21 @@ func usesImageEntrypoint(spec *job.Spec) bool {
 	return deref(spec.OCI).ImageEntrypoint || spec.Image != "" && hasNoCommand
 }
 
+// checkProgram refuses arguments that were meant for the image's ENTRYPOINT, since the agent would take the first for a program.
+func (r *rendering) checkProgram(spec *job.Spec) {
+	python := deref(spec.Python)
+	if len(spec.Entrypoint) > 0 || spec.Notebook != nil || python.Module+python.Function != "" {
+		return
+	}
+	for _, role := range spec.ResolvedRoles() {
+		// A framework's launcher may take flags of its own.
+		if args := role.Command.Args; role.Image != "" && spec.Framework == "" && len(args) > 0 {
+			r.RefuseIf(strings.HasPrefix(args[0], "-"), "the command starts with %s, and replaces the image's ENTRYPOINT: "+
+				"put the program first, or give these arguments to the ENTRYPOINT with --set oci.imageEntrypoint=true", args[0])
+		}
+	}
+}
+
 // imageJob makes a job in which the service starts the image as it is, with no agent.
 func (r *rendering) imageJob() (driver.Submission, error) {
 	spec := r.req.Spec

@@ -105,7 +105,10 @@ func (r *rendering) prepare() error {
 	r.RefuseIf(spec.Timeout.Std() > maxRuntime*time.Minute, "the timeout is %s, and OCI ends a run after 30 days", spec.Timeout)
 	if spec.Timeout == 0 {
 		r.Noticef("OCI ends a run after 30 days; --timeout sets a shorter limit")
+	} else if spec.Timeout.Std().Minutes()*float64(spec.Retries+1) > maxRuntime {
+		r.Noticef("OCI ends the run once its attempts have run for 30 days in all, so a retry may be cut short")
 	}
+	r.checkProgram(&spec)
 	r.chooseNodes(&r.plan.Spec)
 	r.chooseConda(&r.plan.Spec)
 	r.chooseMounts()
@@ -154,6 +157,7 @@ func (r *rendering) chooseNodes(spec *job.Spec) {
 	for _, role := range spec.ResolvedRoles() {
 		m, err := chooseMachine(*role.Resources, r.options)
 		r.Refuse(err)
+		r.checkShapeName(m.shape)
 		r.Refuse(checkImage(role.Image))
 		r.groups = append(r.groups, nodeGroup{machine: m, role: role.Name, image: role.Image, count: role.Count})
 		alike = alike && m == r.groups[0].machine && role.Image == r.groups[0].image

@@ -49,32 +49,47 @@ func TestRefusalsComeBeforeAnyRequest(t *testing.T) {
 		tags[fmt.Sprint("t", i)] = ""
 	}
 	for want, spec := range map[string]job.Spec{
-		"from 50 to 10240 GB":                      {Resources: job.Resources{Disk: 11 * job.TiB}},
-		"has up to 114 and 1760":                   {Resources: job.Resources{CPUs: 128}},
-		"needs --cpus 4 or more":                   {Resources: job.Resources{CPUs: 2, Memory: 200 * job.GiB}},
-		"has a fixed size":                         {Resources: job.Resources{InstanceType: "VM.Standard2.4", CPUs: 2}},
-		"shape VM.GPU2.1 has 1":                    {Resources: job.Resources{InstanceType: "VM.GPU2.1", GPUs: 2}},
-		"the largest such machine is BM.GPU.A10.4": {Resources: job.Resources{GPUs: 8}},
-		"more than fits on VM.GPU2.1":              {Resources: job.Resources{InstanceType: "VM.GPU2.1", Memory: job.TiB}},
-		"its own registry":                         {Image: "pytorch/pytorch"},
-		"exclude each other":                       {Image: image, OCI: &job.OCI{Conda: "pytorch21"}},
-		"after 30 days":                            {Timeout: job.Duration(31 * 24 * time.Hour)},
-		"needs 10 storage mounts":                  {Inputs: buckets},
-		"stint uses two":                           {OCI: &job.OCI{FreeformTags: tags}},
-		"no space or period":                       {OCI: &job.OCI{FreeformTags: map[string]string{"a.b": ""}}},
-		`project is "<project>"`:                   {OCI: &job.OCI{Project: "<project>"}},
-		"write oci://BUCKET":                       {Output: "results"},
-		`is "oci://b@n/../x"`:                      {Inputs: []job.Input{{Source: "oci://b@n/../x"}}},
-		"oci fs export list":                       {OCI: &job.OCI{Mounts: []job.OCIMount{{Source: "10.0.0.1:/x", Dest: "x"}}}},
-		"does not start with stint":                {OCI: &job.OCI{Mounts: []job.OCIMount{{Source: "oci://b@n", Dest: "/mnt/stint"}}}},
-		`dest ""`:                                  {OCI: &job.OCI{Mounts: []job.OCIMount{{Source: "oci://b@n"}}}},
-		"null undoes a default): image, oci.shape": {Image: image, OCI: &job.OCI{Job: "ocid1.datasciencejob.oc1..x", Shape: "VM.GPU2.1"}},
+		"from 50 to 10240 GB":                            {Resources: job.Resources{Disk: 11 * job.TiB}},
+		"has up to 114 and 1760":                         {Resources: job.Resources{CPUs: 128}},
+		"needs --cpus 4 or more":                         {Resources: job.Resources{CPUs: 2, Memory: 200 * job.GiB}},
+		"has a fixed size":                               {Resources: job.Resources{InstanceType: "VM.Standard2.4", CPUs: 2}},
+		"shape VM.GPU2.1 has 1":                          {Resources: job.Resources{InstanceType: "VM.GPU2.1", GPUs: 2}},
+		"the largest such machine is BM.GPU.A10.4":       {Resources: job.Resources{GPUs: 8}},
+		"1024 GiB of memory, and the shape is VM.GPU2.1": {Resources: job.Resources{InstanceType: "VM.GPU2.1", Memory: job.TiB}},
+		"--set oci.imageEntrypoint=true":                 {Image: image, Command: job.Args("--epochs", "10")},
+		"instance type of SageMaker":                     {Resources: job.Resources{InstanceType: "ml.g5.xlarge"}},
+		"its own registry":                               {Image: "pytorch/pytorch"},
+		"exclude each other":                             {Image: image, OCI: &job.OCI{Conda: "pytorch21"}},
+		"after 30 days":                                  {Timeout: job.Duration(31 * 24 * time.Hour)},
+		"needs 10 storage mounts":                        {Inputs: buckets},
+		"stint uses two":                                 {OCI: &job.OCI{FreeformTags: tags}},
+		"no space or period":                             {OCI: &job.OCI{FreeformTags: map[string]string{"a.b": ""}}},
+		`project is "<project>"`:                         {OCI: &job.OCI{Project: "<project>"}},
+		"write oci://BUCKET":                             {Output: "results"},
+		`is "oci://b@n/../x"`:                            {Inputs: []job.Input{{Source: "oci://b@n/../x"}}},
+		"oci fs export list":                             {OCI: &job.OCI{Mounts: []job.OCIMount{{Source: "10.0.0.1:/x", Dest: "x"}}}},
+		"does not start with stint":                      {OCI: &job.OCI{Mounts: []job.OCIMount{{Source: "oci://b@n", Dest: "/mnt/stint"}}}},
+		`dest ""`:                                        {OCI: &job.OCI{Mounts: []job.OCIMount{{Source: "oci://b@n"}}}},
+		"null undoes a default): image, oci.shape":       {Image: image, OCI: &job.OCI{Job: "ocid1.datasciencejob.oc1..x", Shape: "VM.GPU2.1"}},
 	} {
 		_, err := f.trySubmit(request(spec))
 		wantError(t, err, job.ErrInvalid, want)
 	}
 	if n := f.cloud.Calls(""); n != 0 {
 		t.Errorf("%d requests were made", n)
+	}
+}
+
+func TestNotices(t *testing.T) {
+	f := newFixture(t)
+	for want, spec := range map[string]job.Spec{
+		`VM.GPU.A01.1 (did you mean "VM.GPU.A10.1"?)`: {Resources: job.Resources{InstanceType: "VM.GPU.A01.1"}},
+		"30 days in all": {Timeout: job.Duration(20 * 24 * time.Hour), Retries: 2},
+	} {
+		var notices string
+		f.target.Notify = func(text string) { notices += text + "\n" }
+		f.preview(request(spec))
+		wantIn(t, notices, want)
 	}
 }
 

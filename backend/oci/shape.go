@@ -2,7 +2,9 @@ package oci
 
 import (
 	"cmp"
+	"maps"
 	"math"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -10,6 +12,7 @@ import (
 
 	"github.com/stintml/stint/internal/base/words"
 	"github.com/stintml/stint/internal/lifecycle/machines"
+	"github.com/stintml/stint/internal/specfile/strictyaml"
 	"github.com/stintml/stint/job"
 )
 
@@ -42,6 +45,25 @@ func gpuShapes() (all machines.Catalog) {
 	add("VM.GPU3.4", 24, 360, "v100")
 	add("BM.GPU3.8", 52, 768, "v100")
 	return all
+}
+
+// shapeNames returns the shapes that stint has heard of. The service may have others.
+func shapeNames() []string {
+	names := slices.Sorted(maps.Keys(flexibleLimits))
+	names = append(names, strings.Fields(`VM.Standard3.Flex VM.Optimized3.Flex VM.Standard2.1 VM.Standard2.2 VM.Standard2.4
+		VM.Standard2.8 VM.Standard2.16 VM.Standard2.24`)...)
+	for _, shape := range gpuShapes() {
+		names = append(names, shape.Name)
+	}
+	return names
+}
+
+func (r *rendering) checkShapeName(shape string) {
+	const list = "`oci data-science job-shape list` shows yours"
+	r.RefuseIf(strings.HasPrefix(shape, "ml."), "%s is an instance type of SageMaker: give an OCI shape such as VM.GPU.A10.1, or only --gpus; %s", shape, list)
+	if names := shapeNames(); shape != "" && !slices.Contains(names, shape) {
+		r.Noticef("stint does not know the shape %s%s; %s", shape, strictyaml.Hint(shape, names), list)
+	}
 }
 
 // machine is what one node runs on. ocpus and memory are set for a flexible shape only.
@@ -111,7 +133,7 @@ func chooseMachine(r job.Resources, o job.OCI) (machine, error) {
 		err := m.sizeFlexibly(cmp.Or(math.Ceil(r.CPUs), o.OCPUs), cmp.Or(gigabytes(r.Memory), o.MemoryGB))
 		return m, err
 	case known && !named.Holds(r):
-		return m, job.Errorf(job.ErrInvalid, "the job asks for more than fits on %s: ask for less, or choose a larger shape", named)
+		return m, job.Errorf(job.ErrInvalid, "cannot fit: the job asks for %s, and the shape is %s: ask for less, or choose a larger shape", named.Lacks(r), named)
 	case sizedByResources || sizedBySection:
 		return m, job.Errorf(job.ErrInvalid, "shape %s has a fixed size: leave out the CPUs and memory, or choose a .Flex shape", m.shape)
 	}

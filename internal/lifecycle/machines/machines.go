@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/stintml/stint/internal/base/words"
 	"github.com/stintml/stint/job"
 )
 
@@ -21,11 +22,31 @@ type Type struct {
 }
 
 // Holds reports whether one such machine has all that r asks for.
-func (t Type) Holds(r job.Resources) bool {
-	rightGPU := r.GPUType == "" || strings.EqualFold(r.GPUType, t.GPUType)
-	enoughDisk := t.DiskGB == 0 || job.Bytes(t.DiskGB)*1e9 >= r.Disk
-	return rightGPU && enoughDisk && float64(t.CPUs) >= r.CPUs && job.Bytes(t.MemoryGiB)*job.GiB >= r.Memory && t.GPUs >= r.GPUs
+func (t Type) Holds(r job.Resources) bool { return t.Lacks(r) == "" }
+
+// Lacks names what r asks for beyond one such machine, or is empty.
+func (t Type) Lacks(r job.Resources) string {
+	var lacks []string
+	if t.GPUs < r.GPUs {
+		lacks = append(lacks, words.Count(r.GPUs, "GPU"))
+	}
+	if r.GPUType != "" && !strings.EqualFold(r.GPUType, t.GPUType) {
+		lacks = append(lacks, "the GPU type "+r.GPUType)
+	}
+	if float64(t.CPUs) < r.CPUs {
+		lacks = append(lacks, fmt.Sprintf("%v CPUs", r.CPUs))
+	}
+	if job.Bytes(t.MemoryGiB)*job.GiB < r.Memory {
+		lacks = append(lacks, fmt.Sprintf("%d GiB of memory", (r.Memory+job.GiB-1)/job.GiB))
+	}
+	if t.DiskGB > 0 && int64(t.DiskGB) < DecimalGB(r.Disk) {
+		lacks = append(lacks, fmt.Sprintf("%d GB of disk (%s)", DecimalGB(r.Disk), r.Disk))
+	}
+	return strings.Join(lacks, " and ")
 }
+
+// DecimalGB returns a size in the unit of [Type.DiskGB], rounded up.
+func DecimalGB(size job.Bytes) int64 { return int64((size + 1e9 - 1) / 1e9) }
 
 func (t Type) String() string {
 	text := fmt.Sprintf("%s (%d CPUs, %d GiB", t.Name, t.CPUs, t.MemoryGiB)
@@ -68,5 +89,6 @@ func (c Catalog) Smallest(r job.Resources) (Type, error) {
 	if largest.Name == "" {
 		return Type{}, job.Errorf(job.ErrInvalid, "unknown GPU type %q: use one of %s, or name an --instance-type", r.GPUType, strings.Join(gpuTypes, ", "))
 	}
-	return Type{}, job.Errorf(job.ErrInvalid, "cannot fit: the largest such machine is %s; use more --nodes, another --gpu-type or an --instance-type", largest)
+	return Type{}, job.Errorf(job.ErrInvalid, "cannot fit: the job asks for %s, and the largest such machine is %s; use more --nodes, another --gpu-type or an --instance-type",
+		largest.Lacks(r), largest)
 }
