@@ -58,7 +58,7 @@ func TestGiveReplacesWhatSlurmOrAShellHasSet(t *testing.T) {
 }
 
 func TestNamesAreUUIDsWhereCUDAMayCountDifferently(t *testing.T) {
-	lost := []Device{whole[0], broken(Lost), whole[2]}
+	lost := []Device{whole[0], broken(0, Lost), whole[2]}
 	got := [][]string{Names(whole, []int{0, 2}), Names(nil, []int{1}), Names(lost, []int{0}), Names(lost, []int{0, 2}), Names(split, []int{0}), Names(split, []int{3})}
 	if diff := cmp.Diff([][]string{{"0", "2"}, {"1"}, {"0"}, {"GPU-aaaa", "GPU-cccc"}, {"GPU-aaaa"}, {"MIG-y"}}, got); diff != "" {
 		t.Error(diff)
