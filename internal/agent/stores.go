@@ -25,6 +25,7 @@ func (a *agent) openStore(location string, options s3.Options) (storage.Store, e
 			options.Endpoint = a.plan.Site.S3.Endpoint
 			options.Region = a.plan.Site.S3.Region
 		}
+		options.Remote = a.plan.Site.Platform != ""
 		store, err := s3.New(location, options)
 		if err != nil {
 			return nil, err

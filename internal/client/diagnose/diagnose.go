@@ -126,7 +126,7 @@ func Failure(e Evidence) job.Cause {
 	if e.Status.Reason != job.ReasonSetupFailed {
 		e.Lines = sinceWork(e.Lines)
 	}
-	for _, explain := range []func(Evidence) (job.Cause, bool){fullStorage, gpuFault, leftOutFile, readOnlyFolder, noProgress, fromReason, mistypedCommand} {
+	for _, explain := range []func(Evidence) (job.Cause, bool){fullStorage, gpuFault, leftOutFile, readOnlyFolder, noProgress, failedOutput, fromReason, mistypedCommand} {
 		if cause, ok := explain(e); ok {
 			return cause
 		}
@@ -230,6 +230,15 @@ func mistypedCommand(e Evidence) (job.Cause, bool) {
 		cause = job.Cause{Reason: "MissingFile", Message: "there is no script " + word, Fix: findFile}
 	}
 	return cause, cause.Fix != ""
+}
+
+// failedOutput explains a copy to the job's own output, which has nothing to do with the target's storage.
+func failedOutput(e Evidence) (job.Cause, bool) {
+	status := e.Status
+	return job.Cause{
+		Reason: status.Reason, Message: "the command succeeded, but its files could not be copied to its --output-uri",
+		Fix: "check that the place exists and has room, and that the job's credentials may write there; to fetch this run's results: stint pull " + status.ID,
+	}, status.Reason == job.ReasonSaveFailed && strings.Contains(status.Message, " could not be copied to ")
 }
 
 // fromReason explains the endings that stint or the backend caused, whatever the log says.

@@ -65,3 +65,16 @@ func TestIdleGPUs(t *testing.T) {
 		t.Errorf("got %v for %v", ids, since)
 	}
 }
+
+func TestAFailedSaveIsBlamedOnTheRightPlace(t *testing.T) {
+	for message, want := range map[string]string{
+		"the results could not be copied to s3://b/out: access denied":     "the job's credentials",
+		"the checkpoints could not be copied to s3://b/out: access denied": "the job's credentials",
+		"its results could not be read: input/output error":                "the target's storage",
+	} {
+		got := diagnose.Failure(diagnose.Evidence{Status: &job.Status{State: job.Failed, Reason: job.ReasonSaveFailed, Message: message}})
+		if got.Reason != job.ReasonSaveFailed || !strings.Contains(got.Fix, want) {
+			t.Errorf("%s: got %+v", message, got)
+		}
+	}
+}

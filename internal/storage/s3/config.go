@@ -30,8 +30,13 @@ import (
 	"github.com/stintml/stint/job"
 )
 
-const credentialsFix = "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE, or give the job a role. A job on another machine " +
-	"cannot read your profile: write `aws configure export-credentials --format env-no-export` to a file, and pass that with --secret-file"
+func (o Options) credentialsFix() string {
+	if !o.Remote {
+		return "set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or run `aws configure`"
+	}
+	return "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE, or give the job a role. A job on another machine " +
+		"cannot read your profile: write `aws configure export-credentials --format env-no-export` to a file, and pass that with --secret-file"
+}
 
 // connect returns the SDK's client, once it has credentials. The first call reads the AWS configuration.
 func (s *Store) connect(ctx context.Context) (*s3.Client, error) {
@@ -54,7 +59,7 @@ func (s *Store) loadClient(ctx context.Context) (*s3.Client, error) {
 		return nil, err
 	}
 	if s.opts.Config == nil {
-		cfg.Credentials = awsapi.Credentials{CredentialsProvider: cfg.Credentials, Fix: credentialsFix}
+		cfg.Credentials = awsapi.Credentials{CredentialsProvider: cfg.Credentials, Fix: s.opts.credentialsFix()}
 	}
 	s.client = s3.NewFromConfig(cfg, s.configure)
 	return s.client, nil

@@ -36,6 +36,8 @@ type Options struct {
 	Config *aws.Config
 	// Getenv gives a job's environment, so that its secrets can hold the keys. The default is [os.Getenv].
 	Getenv func(name string) string
+	// Remote means that this is not the user's machine, which changes the advice when there are no credentials.
+	Remote bool
 	// SkipVerify accepts any certificate from the service.
 	SkipVerify bool
 	Upload     UploadOptions

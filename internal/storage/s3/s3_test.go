@@ -317,8 +317,12 @@ func TestSourcesOfCredentials(t *testing.T) {
 		})
 	}
 	_, err := open(t, "s3://bucket", Options{Endpoint: serve(t)}).Stat(t.Context(), "a")
-	if !errors.Is(err, job.ErrForbidden) || !strings.Contains(err.Error(), "AWS_ACCESS_KEY_ID") {
+	if !errors.Is(err, job.ErrForbidden) || !strings.Contains(err.Error(), "AWS_ACCESS_KEY_ID") || strings.Contains(err.Error(), "another machine") {
 		t.Errorf("with no source: %v", err)
+	}
+	_, err = open(t, "s3://bucket", Options{Endpoint: serve(t), Remote: true}).Stat(t.Context(), "a")
+	if err == nil || !strings.Contains(err.Error(), "--secret-file") {
+		t.Errorf("with no source, on another machine: %v", err)
 	}
 }
 
