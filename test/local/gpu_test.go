@@ -73,6 +73,15 @@ func TestAGPUThatAnUnlistedProgramUsesIsBusy(t *testing.T) {
 	m.Stint("wait", "j")
 }
 
+func TestAGPUWhoseMemoryIsBeingFreedIsWaitedFor(t *testing.T) {
+	m := newMachine(t, "").withGPUs()
+	m.submit("j", sayGPUs, "--gpus", "1", "--hold")
+	m.set("memory.used.0.once", "70000")
+	m.Stint("release", "j")
+	m.awaitLines("gpus", 1)
+	m.wantLines("gpus", "j=0")
+}
+
 func TestTheLimitThatMakesAGPUBusyIsNamed(t *testing.T) {
 	m := newMachine(t, "gpus: 1").withGPUs()
 	m.set("apps", "0 4002 250 python")

@@ -3,7 +3,7 @@
 # messages, are those of release 535. These files beside it describe the machine:
 #
 #   cards       The name of each GPU, one on each line. GPU N has the UUID GPU-NNNN.
-#   FIELD.N     Another value for a field of GPU N, such as [N/A].
+#   FIELD.N     Another value for a field of GPU N, such as [N/A]. FIELD.N.once is for the next query of it alone.
 #   instances.N The profiles of its MIG instances. -L lists them as in the MIG User Guide, with the UUIDs MIG-N-0 and so on.
 #   apps        A line "N PID MIB NAME" for each process with a compute context, which includes those of type C+G.
 #   lost.N      GPU N has fallen off the bus. Newer drivers say so and go on to the next.
@@ -52,6 +52,7 @@ row() {
     *) echo "Field \"$field\" is not a valid field to query."; exit 2 ;;
     esac
     [ ! -e "$field.$n" ] || read -r value <"$field.$n"
+    if [ -e "$field.$n.once" ]; then read -r value <"$field.$n.once"; rm "$field.$n.once"; fi
     line="${line:+$line, }$value"
   done
   unset IFS
