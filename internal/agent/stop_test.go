@@ -58,9 +58,14 @@ func TestStoppingGivesTheWholeTreeItsGrace(t *testing.T) {
 			if s.record(1, "main-0").State.Final() {
 				t.Error("the agent did not wait for the grandchild")
 			}
-			for _, p := range proc.Descendants(agent.inner().PID) {
-				_ = p.ID().Signal(syscall.SIGKILL)
-			}
+			// One look may miss the grandchild, whose parent is just ending.
+			inner := agent.inner().PID
+			eventually(t, "the end", func() bool {
+				for _, p := range proc.Descendants(inner) {
+					_ = p.ID().Signal(syscall.SIGKILL)
+				}
+				return s.record(1, "main-0").State.Final()
+			})
 			agent.exits(c.agent)
 			wantVerdict(t, s.record(1, "main-0"), c.want, c.agent == plan.ExitDisrupted)
 			wantEqual(t, "the checkpoint", read(saved), "saved\n")

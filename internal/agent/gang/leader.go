@@ -41,8 +41,7 @@ func NewLeader(spec *job.Spec, initialRanks int) *Leader {
 
 // Listen accepts connections from agents that hold key, and returns its port.
 func (l *Leader) Listen(ctx context.Context, address string, key *tls.Config) (port int, err error) {
-	config := net.ListenConfig{KeepAliveConfig: keepAlive, Control: limitUnanswered}
-	listener, err := config.Listen(ctx, "tcp", address)
+	listener, err := listen(ctx, address)
 	if err != nil {
 		return 0, err
 	}

@@ -41,6 +41,13 @@ func Dial(ctx context.Context, address string, key *tls.Config) (net.Conn, error
 	return dialer.DialContext(ctx, "tcp", address)
 }
 
+func listen(ctx context.Context, address string) (net.Listener, error) {
+	config := net.ListenConfig{KeepAliveConfig: keepAlive, Control: limitUnanswered}
+	// Go listens with multipath TCP by default. Its connections would not get the limit, and a dead peer would take 15 minutes to notice.
+	config.SetMultipathTCP(false)
+	return config.Listen(ctx, "tcp", address)
+}
+
 // link carries messages. Sending never blocks.
 type link struct {
 	conn    net.Conn
