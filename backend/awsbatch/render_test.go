@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -152,7 +153,8 @@ func TestPublishedRequests(t *testing.T) {
 	}
 	for _, file := range files {
 		data, _ := os.ReadFile(file)
-		text := string(data)
+		// The target is in one region, and the files are from several.
+		text := regexp.MustCompile(`\.ecr\.[a-z0-9-]+\.`).ReplaceAllString(string(data), ".ecr.us-east-1.")
 		if strings.Contains(text, `"execution-role"`) {
 			_, _, err := render(job.Spec{Native: native(text)}, nil)
 			wantWords(t, fmt.Sprint(err), "RoleArn", `not "execution-role"`)

@@ -25,7 +25,7 @@ func (a *agent) openStore(location string, options s3.Options) (storage.Store, e
 			options.Endpoint = a.plan.Site.S3.Endpoint
 			options.Region = a.plan.Site.S3.Region
 		}
-		options.Remote = a.plan.Site.Platform != ""
+		options.Remote = !a.platform.OneMachine
 		store, err := s3.New(location, options)
 		if err != nil {
 			return nil, err

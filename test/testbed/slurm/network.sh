@@ -74,7 +74,11 @@ remove_networks() {
     rm "$dir/netns"
   fi
   if [ -f "$dir/bridge" ]; then
-    for node in "${nodes[@]}"; do ip netns delete "$(cat "$dir/bridge")$node"; done
+    for node in "${nodes[@]}"; do
+      # The connections of a node that was cut off would keep its network, and so its link, for minutes.
+      ip link delete "$(cat "$dir/bridge")$node"
+      ip netns delete "$(cat "$dir/bridge")$node"
+    done
     ip link delete "$(cat "$dir/bridge")"
     rm "$dir/bridge"
   fi
