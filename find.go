@@ -140,7 +140,7 @@ func (c *Client) unlessRepeated(ctx context.Context, s *search, j *Job) (*Job, e
 	})
 	other := s.byID(ctx, elsewhere)
 	switch {
-	case other == nil:
+	case other == nil, isSameJob(j, other):
 	case s.only:
 		return nil, job.Errorf(job.ErrAmbiguous, "%s is the ID of a job on %s and of one on %s: choose with --on", s.ref, j.at.target, other.at.target)
 	default:
@@ -211,21 +211,19 @@ func (s *search) list(ctx context.Context, places []place, filter job.Filter) []
 			s.failed[at] = err
 		}
 		for _, j := range jobs {
-			// The default namespace may also be among the places under its own name.
-			if !slices.ContainsFunc(found, func(other *Job) bool { return other.ID() == j.ID() && other.at == j.at }) {
+			// Targets that share a namespace or a storage all list a job. With a storage, only one of them can act on it.
+			if i := slices.IndexFunc(found, func(other *Job) bool { return isSameJob(j, other) }); i < 0 {
 				found = append(found, j)
+			} else if found[i].seen.Unconfirmed != nil && j.seen.Unconfirmed == nil {
+				found[i] = j
 			}
 		}
 	}
-	// Targets that share a storage all list a job, and only one of them can act on it.
-	confirmed := slices.DeleteFunc(slices.Clone(found), func(j *Job) bool { return j.seen.Unconfirmed != nil })
-	found = slices.DeleteFunc(found, func(j *Job) bool {
-		isSame := func(other *Job) bool { return other.ID() == j.ID() && other.seen.CreatedAt.Equal(j.seen.CreatedAt) }
-		return j.seen.Unconfirmed != nil && slices.ContainsFunc(confirmed, isSame)
-	})
 	slices.SortStableFunc(found, func(a, b *Job) int { return b.seen.CreatedAt.Compare(a.seen.CreatedAt) })
 	return found
 }
+
+func isSameJob(a, b *Job) bool { return a.ID() == b.ID() && a.seen.CreatedAt.Equal(b.seen.CreatedAt) }
 
 func ambiguous(problem string, found []*Job) error {
 	return job.Errorf(job.ErrAmbiguous, "%s, so give an ID: %s", problem, describeChoices(found))

@@ -262,7 +262,7 @@ func quotaCell(quotas []job.Quota) string {
 	var texts []string
 	for _, q := range quotas {
 		format := present.Number
-		if q.Resource == "memory" {
+		if q.Resource == "memory" || q.Resource == "ephemeral-storage" || strings.HasPrefix(q.Resource, "hugepages-") {
 			format = func(bytes float64) string { return strings.ReplaceAll(present.Size(int64(bytes)), " ", "") }
 		}
 		text := q.Resource + " " + format(q.Used)

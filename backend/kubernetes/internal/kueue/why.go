@@ -106,19 +106,39 @@ func (w *Workload) Cause() *job.Cause {
 	return cause
 }
 
-// shortage gives the numbers for each resource that Kueue's message names.
-func shortage(w *Workload, message string, local *LocalQueue, cluster *clusterQueue) string {
+// demand returns the least quota with which the workload can start. It prefers Kueue's own count, which includes a LimitRange's defaults.
+func (w *Workload) demand() map[corev1.ResourceName]float64 {
 	asked := map[corev1.ResourceName]float64{}
 	for _, set := range w.Spec.PodSets {
+		each := map[corev1.ResourceName]float64{}
 		for _, container := range set.Template.Spec.Containers {
 			need := corev1.ResourceList{}
 			maps.Copy(need, container.Resources.Limits)
 			maps.Copy(need, container.Resources.Requests)
 			for name, amount := range need {
-				asked[name] += amount.AsApproximateFloat64() * float64(*cmp.Or(set.MinCount, &set.Count))
+				each[name] += amount.AsApproximateFloat64()
 			}
 		}
+		for _, counted := range w.Status.ResourceRequests {
+			for name, amount := range counted.Resources {
+				if counted.Name == set.Name && set.Count > 0 {
+					each[name] = amount.AsApproximateFloat64() / float64(set.Count)
+				}
+			}
+		}
+		for name, amount := range each {
+			asked[name] += amount * float64(*cmp.Or(set.MinCount, &set.Count))
+		}
 	}
+	return asked
+}
+
+// isKeeper reports whether a workload of that name is a keeper's, which a user does not count as a job.
+func isKeeper(workload string) bool { return strings.HasPrefix(workload, "job-stint-keeper-") }
+
+// shortage gives the numbers for each resource that Kueue's message names.
+func shortage(w *Workload, message string, local *LocalQueue, cluster *clusterQueue) string {
+	asked := w.demand()
 	var parts []string
 	for _, name := range slices.Sorted(maps.Keys(asked)) {
 		if !strings.Contains(message, "quota for "+string(name)+" ") {
@@ -144,9 +164,12 @@ func (c *Client) position(ctx context.Context, w *Workload) (int, error) {
 	}
 	if visibility, ok, _ := c.api.Lookup(ctx, "visibility."+Group, "localqueues", versions...); ok {
 		if c.api.Do(ctx, kube.Request{Path: visibility.Path(w.Namespace, w.Spec.QueueName, "pendingworkloads"), Once: true}, &pending) == nil {
+			keepers := 0
 			for _, item := range pending.Items {
 				if item.Metadata.Name == w.Name {
-					return item.PositionInClusterQueue + 1, nil
+					return item.PositionInClusterQueue + 1 - keepers, nil
+				} else if isKeeper(item.Metadata.Name) {
+					keepers++
 				}
 			}
 		}
@@ -159,7 +182,7 @@ func (c *Client) position(ctx context.Context, w *Workload) (int, error) {
 	position := 1
 	for _, other := range all {
 		order := cmp.Or(cmp.Compare(priority(w), priority(other)), other.CreationTimestamp.Compare(w.CreationTimestamp.Time))
-		if other.waits() && other.Spec.QueueName == w.Spec.QueueName && order < 0 {
+		if other.waits() && other.Spec.QueueName == w.Spec.QueueName && order < 0 && !isKeeper(other.Name) {
 			position++
 		}
 	}

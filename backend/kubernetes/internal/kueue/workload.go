@@ -28,6 +28,7 @@ type Workload struct {
 		Priority  *int
 		QueueName string
 		PodSets   []struct {
+			Name     string
 			Count    int
 			MinCount *int
 			Template struct {
@@ -40,6 +41,11 @@ type Workload struct {
 	Status struct {
 		Conditions      []metav1.Condition
 		AdmissionChecks []struct{ Name, State, Message string }
+		// ResourceRequests is what Kueue counts for all the pods of each set, while the workload waits.
+		ResourceRequests []struct {
+			Name      string
+			Resources corev1.ResourceList
+		}
 	}
 }
 

@@ -1,6 +1,7 @@
 package kueue
 
 import (
+	"encoding/json"
 	"testing"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -19,5 +20,17 @@ func TestAWorkloadReplacedInTheSameSecondIsNotTheNewest(t *testing.T) {
 		if got := newestWorkload(all); got != current {
 			t.Errorf("got %s, want %s", got.Name, current.Name)
 		}
+	}
+}
+
+func TestTheDemandIsWhatKueueCounts(t *testing.T) {
+	var w Workload
+	if err := json.Unmarshal([]byte(`{"spec": {"podSets": [{"name": "main", "count": 4, "minCount": 2,
+"template": {"spec": {"containers": [{"resources": {"limits": {"cpu": "2"}}}]}}}]},
+"status": {"resourceRequests": [{"name": "main", "resources": {"cpu": "2"}}]}}`), &w); err != nil {
+		t.Fatal(err)
+	}
+	if got := w.demand()["cpu"]; got != 1 {
+		t.Errorf("two pods of half a CPU need %v", got)
 	}
 }
