@@ -17,7 +17,7 @@ import (
 )
 
 // List makes one request for each page of each kind, of stint's pods and of its receipts, however many jobs there are.
-// It makes one more for each running pod whose agent may have ended.
+// It makes more for each running pod whose agent may have ended, and for each job that has lost a node.
 func (c *cluster) List(ctx context.Context, filter job.Filter) ([]job.Status, error) {
 	if filter.TrialsOf != "" {
 		return c.listTrials(ctx, filter.TrialsOf)
@@ -71,21 +71,28 @@ func (c *cluster) List(ctx context.Context, filter job.Filter) ([]job.Status, er
 		if err := c.findEndedAgents(ctx, v); err != nil {
 			return job.Status{}, err
 		}
-		if v.MayHideSuccess() {
+		// Only the records say whether the replicas that outlived a node have stopped.
+		if v.MayHideSuccess() || (v.Record != nil && len(v.LostPods()) > 0) {
 			if status, err := c.statusFromStorage(ctx, v); err == nil {
+				c.nameLostNode(status)
 				return *status, nil
 			}
 		}
 		status := v.Status()
-		if status.Reason == job.ReasonNodeLost {
-			c.notifyOnce(status.ID + ": " + status.Message) // a list shows no reasons
-		}
+		c.nameLostNode(status)
 		if v.Record != nil {
 			c.releaseLostPods(ctx, v, status)
 		}
 		return *status, c.eraseSecrets(ctx, v, status, kube.Fields{})
 	})
 	return append(live, deleted...), err
+}
+
+// nameLostNode makes up for the message, which a list does not show.
+func (c *cluster) nameLostNode(status *job.Status) {
+	if status.Reason == job.ReasonNodeLost {
+		c.notifyOnce(status.ID + ": " + status.Message)
+	}
 }
 
 // statusFromStorage gives up when a list should no longer wait.

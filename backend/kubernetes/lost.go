@@ -43,12 +43,18 @@ func (c *cluster) loadLostRecords(ctx context.Context, v *view.Job) {
 // them or ends the job, and gives up its quota. A failure is only reported, since the job's state is known without it.
 func (c *cluster) releaseLostPods(ctx context.Context, v *view.Job, status *job.Status) {
 	for _, pod := range v.LostPods() {
-		unwanted := status.State.Final() && pod.NodeLost() && pod.Terminating()
+		// With no storage the pod has the only copy of its files, and its node may come back.
+		holdsFiles := v.Record.AgentsStay && status.Unpulled && !pod.Terminating()
+		unwanted := status.State.Final() && pod.NodeLost() && !holdsFiles
 		if !pod.Stranded() && !unwanted {
 			continue
 		}
+		var err error
+		if unwanted && !v.IsSweep() {
+			err = kube.Optional(c.markStopped(ctx, v)) // in case the pod is replaced all the same
+		}
 		replace := !status.State.Final() && (v.Repeats(pod) || !pod.Started())
-		if err := kube.Optional(c.api.ReportEnded(ctx, pod.Pod, replace)); err != nil && ctx.Err() == nil {
+		if err := errors.Join(err, kube.Optional(c.api.ReportEnded(ctx, pod.Pod, replace))); err != nil && ctx.Err() == nil {
 			c.notifyOnce(fmt.Sprintf("pod %s cannot be marked as ended: %v", pod.Name, err))
 		}
 	}

@@ -112,6 +112,9 @@ func (a *agent) runAttempt(ctx context.Context, number int) (gang.Conclusion, *g
 		return *m.over, nil, nil
 	}
 	a.history = m.welcome.History
+	if a.hasRun && lostAReplica(a.history) {
+		a.placedAt = time.Now() // until now the job was waiting for another node, not setting up
+	}
 	if number == 0 {
 		if err := a.claim(ctx, m.welcome.Attempt); err != nil {
 			m.session.Leave()
@@ -131,6 +134,11 @@ func (a *agent) runAttempt(ctx context.Context, number int) (gang.Conclusion, *g
 		conclusion = *m.over
 	}
 	return conclusion, m.session, nil
+}
+
+// lostAReplica reports whether the last attempt ended because one of its nodes was taken away.
+func lostAReplica(history []job.Attempt) bool {
+	return len(history) > 0 && slices.Contains([]job.Reason{job.ReasonLost, job.ReasonPreempted, job.ReasonNodeFault}, history[len(history)-1].Reason)
 }
 
 func (a *agent) newAttempt(ctx context.Context, m rendezvous) *attempt {

@@ -248,7 +248,8 @@ func stateCell(status *job.Status) string {
 	case status.Sweep != nil:
 		cell += " (" + sweepCounts(status.Sweep) + ")"
 	case status.State == job.Failed && status.Reason != "" && status.Reason != job.ReasonError,
-		status.State == job.Starting && status.Reason != "" && status.Reason != job.ReasonStarting:
+		status.State == job.Starting && status.Reason != "" && status.Reason != job.ReasonStarting,
+		status.Reason == job.ReasonNodeLost:
 		cell += " (" + string(status.Reason) + ")"
 	}
 	switch {

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/internal/storage"
@@ -86,6 +87,14 @@ until test $STINT_ATTEMPT = 2 -a $n = 10; do echo $STINT_ATTEMPT >>ticks; n=$((n
 		{withBucket, "chief", resumes, 2, 0},
 		{bare, "chief", resumes, 2, 0},
 	}
+	// These have no retries, and lose rank 1. A keeper of the other jobs sees to the first, and a command to the second.
+	for _, u := range []*user{withBucket, watched} {
+		u.submit("--id", "brittle", "--nodes", "2", "--set", byHand, "--", "sh", "-c", resumes)
+		u.place("brittle", 2, 1)
+	}
+	// This one waits for the node for longer than the test lasts, and so does its keeper.
+	withBucket.submit("--id", "patient", "--nodes", "2", "--retries", "1", "--set", byHand, "--", "sh", "-c", resumes)
+	withBucket.place("patient", 2, 1)
 	for _, j := range leftAlone {
 		j.submit("--id", j.id, "--nodes", fmt.Sprint(j.ranks), "--retries", "1", "--set", byHand, "--set", impatient, "--", "sh", "-c", j.script)
 		j.place(j.id, j.ranks, j.remote)
@@ -100,6 +109,9 @@ until test $STINT_ATTEMPT = 2 -a $n = 10; do echo $STINT_ATTEMPT >>ticks; n=$((n
 	for _, j := range leftAlone {
 		j.AwaitLog(j.id, "attempt 1", j.ranks)
 	}
+	withBucket.AwaitLog("brittle", "attempt 1", 2)
+	withBucket.AwaitLog("patient", "attempt 1", 2)
+	watched.AwaitLog("brittle", "attempt 1", 2)
 	watched.AwaitLog("once", "attempt 1", 1)
 	run.AwaitOutput("[worker-0] attempt 1")
 	bucket, err := s3.New("s3://"+os.Getenv("STINT_TEST_S3_BUCKET")+"/"+watchedSpace.Name, s3.Options{Endpoint: os.Getenv("STINT_TEST_S3_ENDPOINT"), Region: "us-east-1"})
@@ -121,6 +133,11 @@ until test $STINT_ATTEMPT = 2 -a $n = 10; do echo $STINT_ATTEMPT >>ticks; n=$((n
 	watched.Stint("rm", "--force", "pair")
 	watched.Try("wait", "once").Prints("Lost", lost)
 	watched.WantAttempts("once", "Lost")
+	watched.Try("wait", "brittle").Prints("Lost")
+	for _, u := range []*user{withBucket, watched} {
+		u.ns.AwaitCount(t, 0, "pods", "--selector=job-name=brittle", "--field-selector=status.phase=Running")
+		u.AwaitText(func() string { return u.ns.Kubectl(t, "get", "job", "brittle") }, "Failed")
+	}
 
 	for _, j := range leftAlone {
 		j.ns.Bind(t, rankOf(j.id, j.remote), cluster.FirstNode)
@@ -135,11 +152,21 @@ until test $STINT_ATTEMPT = 2 -a $n = 10; do echo $STINT_ATTEMPT >>ticks; n=$((n
 	for _, j := range leftAlone {
 		j.WantAttempts(j.id, "Lost", "succeeded")
 	}
+	// Rank 0 of this job stayed, and waited for the new pod. That was not setting up.
+	created := withClaim.ns.Kubectl(t, "get", "pods", "--selector="+rankOf("worker", 1), "--field-selector=spec.nodeName="+cluster.FirstNode, "-o", "jsonpath={.items[0].status.startTime}")
+	if placed := withClaim.Get("worker").Attempts[1].Timing.PlacedAt.UTC().Format(time.RFC3339); placed < created {
+		t.Errorf("the second attempt has its nodes from %s, but its new pod started at %s", placed, created)
+	}
 	run.Exits(0).Prints("[worker-0] attempt 2", "[worker-1] attempt 2", lost)
+
+	withBucket.AwaitState("patient", job.Queued)
+	withBucket.Contains(withBucket.Stint("ls"), "queued (NodeLost)")
+	withBucket.Stint("cancel", "patient")
 
 	mend()
 	for _, u := range []*user{withClaim, withBucket, bare, watched} {
-		u.ns.AwaitCount(t, 0, "pods", "--field-selector=spec.nodeName="+cluster.SecondNode)
+		// The pods of brittle were released before they were evicted, so they stay as ended pods.
+		u.ns.AwaitCount(t, 0, "pods", "--selector=job-name!=brittle", "--field-selector=spec.nodeName="+cluster.SecondNode)
 		u.ns.AwaitCount(t, 0, "jobs,pods", "--selector=stintml.github.io/part=keeper")
 	}
 	bare.ns.AwaitCount(t, 0, "serviceaccounts,roles,rolebindings", "--selector=stintml.github.io/part=keeper")

@@ -31,19 +31,21 @@ const (
 type metadata struct {
 	Name, UID, ResourceVersion string
 	DeletionTimestamp          *time.Time
-	Annotations                map[string]string
-	OwnerReferences            []struct{ Name, UID string }
+	Labels, Annotations        map[string]string
+	OwnerReferences            []struct{ Kind, Name, UID string }
 }
 
 type batchJob struct {
 	Metadata metadata
 	Spec     struct {
-		Parallelism int
-		Suspend     bool
+		Parallelism          int
+		Suspend              bool
+		BackoffLimitPerIndex int
 	}
 	Status struct {
-		Active     int
-		Conditions []stranded.Condition
+		Active                          int
+		CompletedIndexes, FailedIndexes string
+		Conditions                      []stranded.Condition
 	}
 }
 
@@ -63,31 +65,28 @@ func Run(ctx context.Context, name string, log io.Writer) error {
 	}
 }
 
-// releasePods reports the end of the stranded pods of all jobs that run again after a loss.
+// releasePods reports the end of the pods on lost nodes, for all jobs in the namespace.
 func releasePods(ctx context.Context, log io.Writer) error {
 	// A small page keeps the keeper within its memory.
-	query := url.Values{"labelSelector": {stranded.Label}, "fieldSelector": {"status.phase!=Failed,status.phase!=Succeeded"}, "limit": {"200"}}
+	query := url.Values{"labelSelector": {labelSubmission}, "fieldSelector": {"status.phase!=Failed,status.phase!=Succeeded"}, "limit": {"200"}}
 	var failures error
 	for {
 		var page struct {
 			Metadata struct{ Continue string }
-			Items    []struct {
-				Metadata metadata
-				Spec     struct{ NodeName string }
-				Status   stranded.Status
-			}
+			Items    []jobPod
 		}
 		if err := podapi.Do(ctx, podapi.Request{Path: "pods", Query: query}, &page); err != nil {
 			return err
 		}
 		for _, pod := range page.Items {
-			if !pod.Status.Stranded(pod.Metadata.DeletionTimestamp, time.Now()) {
+			release, replace, err := pod.judge(ctx)
+			if failures = errors.Join(failures, err); !release {
 				continue
 			}
 			fmt.Fprintln(log, stranded.Message(pod.Metadata.Name, pod.Spec.NodeName))
 			failures = errors.Join(failures, podapi.Do(ctx, podapi.Request{
 				Method: http.MethodPatch, Path: "pods/" + pod.Metadata.Name + "/status", ContentType: stranded.PatchType,
-				Body: stranded.Patch(pod.Metadata.UID, pod.Metadata.Name, pod.Spec.NodeName, true),
+				Body: stranded.Patch(pod.Metadata.UID, pod.Metadata.Name, pod.Spec.NodeName, replace),
 			}, nil))
 		}
 		if page.Metadata.Continue == "" {

@@ -14,6 +14,9 @@ import (
 const (
 	// Label is on the pods of a job that runs again after it has lost a node.
 	Label = "stintml.github.io/repeatable"
+	// AnnotationReplicas is on the pods of a Job in which each run of that many indexes is a job or trial, with rank 0 first.
+	// It is left out where a pod is still of use once its rank 0 has ended.
+	AnnotationReplicas = "stintml.github.io/replicas"
 	// AnnotationCancelled is on a Job that was cancelled, and that may stay suspended for ever.
 	AnnotationCancelled = "stintml.github.io/cancelled"
 	// Reason is in the status of a pod that stint has reported as ended.

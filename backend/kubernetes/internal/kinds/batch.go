@@ -16,6 +16,7 @@ import (
 	"github.com/stintml/stint/backend/kubernetes/internal/layout"
 	"github.com/stintml/stint/backend/kubernetes/internal/render"
 	"github.com/stintml/stint/internal/protocol/plan"
+	"github.com/stintml/stint/internal/protocol/stranded"
 	"github.com/stintml/stint/job"
 )
 
@@ -58,6 +59,9 @@ func (batchJob) Render(r *render.Job) (any, error) {
 			pod.Spec.Subdomain = r.Prefix
 		} else if pod.Spec.ActiveDeadlineSeconds == nil {
 			pod.Spec.ActiveDeadlineSeconds = podDeadline(r)
+		}
+		if i == 0 && peers && !r.HoldsFiles() {
+			pod.Annotations[stranded.AnnotationReplicas] = strconv.Itoa(group.Count)
 		}
 		rendered := indexedJob(r, pod, group.Count)
 		if i == 0 {
