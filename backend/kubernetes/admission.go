@@ -32,6 +32,9 @@ func (c *cluster) admitJob(ctx context.Context, r *render.Job) (found admission,
 	if kube.Optional(err) != nil {
 		return found, err
 	}
+	if err := c.checkFitsQuotas(ctx, r); err != nil {
+		return found, err
+	}
 	groups := render.PodGroups(r.Spec)
 	var first podTrial
 	r.Restricted, err = admitPod(func(restricted bool) (err error) {
@@ -122,6 +125,9 @@ func (c *cluster) tryPod(ctx context.Context, r *render.Job, role job.Role) (pod
 	err = c.api.DryRun(ctx, kube.Pods.Path(r.Namespace), pod, &admitted)
 	unseen := kube.DeniedByRole(err)
 	if kube.OverQuota(err) {
+		if excess := causes.AboveQuota(err.Error()); excess != "" {
+			return podTrial{}, c.cannotFit(excess)
+		}
 		// A smaller pod may still show what the cluster adds.
 		pod.Spec.Containers[0].Resources = render.HelperSizes(r.Limits)[1]
 		unseen = c.api.DryRun(ctx, kube.Pods.Path(r.Namespace), pod, &admitted) != nil
@@ -162,4 +168,27 @@ func admitPod(try func(restricted bool) error) (restricted bool, err error) {
 		return true, try(true)
 	}
 	return false, err
+}
+
+func (c *cluster) cannotFit(excess string) error {
+	return refusedPods{job.Errorf(job.ErrInvalid, "cannot fit on %q: %s", c.target.Name, excess), causes.AskForLess}
+}
+
+// checkFitsQuotas refuses a job whose first pods would hold their share of a ResourceQuota while the others were refused for ever.
+// A dry run shows that for a single pod, and also for a quota with scopes.
+func (c *cluster) checkFitsQuotas(ctx context.Context, r *render.Job) error {
+	if !r.HasPeers() {
+		return nil
+	}
+	quotas, err := c.api.ResourceQuotas(ctx, r.Namespace)
+	if err != nil || len(quotas) == 0 {
+		return kube.Optional(err)
+	}
+	need := r.QuotaUse()
+	for _, quota := range quotas {
+		if excess := causes.Excess("the job", need, quota.Name, quota.Spec.Hard); excess != "" && len(quota.Spec.Scopes) == 0 && quota.Spec.ScopeSelector == nil {
+			return c.cannotFit(excess)
+		}
+	}
+	return nil
 }

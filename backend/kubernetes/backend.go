@@ -84,6 +84,8 @@ type cluster struct {
 	markers sync.Map
 	// notices holds the messages that notifyOnce has shown, and the UIDs of the pods whose logs were said to be out of reach.
 	notices sync.Map
+	// lenders holds, for each store that is served by a job's pod in place of a helper, the name of that pod.
+	lenders sync.Map
 	// attached holds the IDs of the jobs with no storage that this process submitted and follows.
 	attached sync.Map
 	// pullReminders holds a message for each of those whose files were not pulled yet. Close shows them.

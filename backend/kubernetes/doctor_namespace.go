@@ -70,6 +70,9 @@ func (c *cluster) checkLimits(ctx context.Context) job.Check {
 	} else if err != nil {
 		return checks.Failed("limits", err, "")
 	}
+	if short := c.lacksObjects(quotas); len(short) > 0 {
+		return checks.Failed("limits", errors.New("no job can be submitted: "+strings.Join(short, ", ")), causes.FreeObjects)
+	}
 	var problems, fixes []string
 	if full := fullQuotas(quotas); len(full) > 0 {
 		problems = append(problems, strings.Join(full, ", "))
@@ -83,6 +86,23 @@ func (c *cluster) checkLimits(ctx context.Context) job.Check {
 		return checks.Warned("limits", strings.Join(problems, "; "), strings.Join(fixes, "; "))
 	}
 	return checks.Passed("limits", "no quota is full, and no LimitRange sets a job's limits unasked")
+}
+
+// lacksObjects names the quotas that have no room for the objects of the smallest job.
+func (c *cluster) lacksObjects(quotas []*corev1.ResourceQuota) (short []string) {
+	needed := map[string]int64{"jobs.batch": 1, "secrets": 1, "configmaps": 1}
+	if c.storage.URI != "" {
+		needed["configmaps"]++ // the receipt
+	}
+	for _, quota := range quotas {
+		for _, name := range slices.Sorted(maps.Keys(quota.Status.Hard)) {
+			hard, used := quota.Status.Hard[name], quota.Status.Used[name]
+			if need := needed[strings.TrimPrefix(string(name), "count/")]; need > 0 && used.Value()+need > hard.Value() {
+				short = append(short, fmt.Sprintf("quota %s has %s of its %s %s in use, and a job needs %d", quota.Name, &used, &hard, name, need))
+			}
+		}
+	}
+	return short
 }
 
 func fullQuotas(quotas []*corev1.ResourceQuota) (full []string) {
@@ -153,6 +173,9 @@ func (c *cluster) checkHelper(ctx context.Context) job.Check {
 	}
 	if err != nil {
 		return checks.Failed("helper", fmt.Errorf("a pod cannot write to %s: %w", c.storage.URI, err), causes.ClaimFix(err.Error()))
+	}
+	if pod, borrowed := c.lenders.Load(store); borrowed {
+		return checks.Passed("helper", "there is no room for a helper pod now, so the running pod %s wrote to %s", pod, c.storage.URI)
 	}
 	return checks.Passed("helper", "a helper pod started and wrote to %s", c.storage.URI)
 }

@@ -7,12 +7,9 @@ import (
 	"fmt"
 	"path"
 	"slices"
-	"strings"
 	"time"
 
-	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/stintml/stint/backend/kubernetes/internal/agentparts"
 	"github.com/stintml/stint/backend/kubernetes/internal/causes"
@@ -32,43 +29,50 @@ import (
 // This file gets a helper pod past a namespace's LimitRanges, quotas, policies and default queue.
 
 // startHelper starts a small pod that mounts the claim, with the image and the user of the given job.
-// While a quota has no room for one, it uses a running job's pod, or waits a little.
+// While a quota or the claim has no room for one, it uses a running job's pod, or waits a little.
 func (c claim) startHelper(ctx context.Context, namespace string, like *job.Spec) (store storage.Store, stop func(), err error) {
-	holder, shared, err := c.claimHolder(ctx, namespace)
-	if err != nil {
-		return nil, nil, err
-	}
 	options := c.withSiteMeta(like)
 	agents, err := c.agents.Find(options.NodeSelector[corev1.LabelArchStable])
 	if err == nil {
 		err = c.agents.Upload(ctx, namespace, agents, render.SiteMeta(options).Labels)
 	}
 	if err != nil {
-		return nil, nil, err
+		return nil, nil, withFix(err)
 	}
 	image := cmp.Or(c.settings.HelperImage, like.ResolvedRoles()[0].Image)
-	deadline := time.Now().Add(helperStuckTimeout)
+	began := time.Now()
 	err = backoff.Poll(ctx, 200*time.Millisecond, 3*time.Second, func() (bool, error) {
-		pod, queued, err := c.admitHelper(ctx, namespace, image, options, agents)
-		if err == nil && holder != nil && shared == onePod {
-			if store, stop = c.borrowPod(ctx, pod); store != nil {
-				return true, nil
-			}
+		holder, shared, err := c.claimHolder(ctx, namespace, c.location.Claim)
+		if err != nil {
+			return true, err
 		}
+		pod, queued, err := c.admitHelper(ctx, namespace, image, options, agents)
 		if err == nil {
 			err = c.placeHelper(pod, holder)
+		}
+		if err == nil && holder != nil && shared == onePod {
+			err = fmt.Errorf("%w, and %s has it", errClaimTaken, describeHolder(holder))
 		}
 		if err == nil {
 			store, stop, err = c.runHelper(ctx, pod, queued, agents[0])
 		}
-		if !kube.OverQuota(err) {
+		patience := helperStuckTimeout
+		switch {
+		case errors.Is(err, errClaimTaken):
+			if holder != nil && isStarting(holder) {
+				patience = helperStartTimeout
+			}
+			err = fmt.Errorf("%w: try again when that has ended, or %s", err, useSharedClaim)
+		case kube.OverQuota(err):
+			err = fmt.Errorf("%w: try again when another pod has ended, or ask for a larger quota", err)
+		default:
 			return true, err
 		}
 		if store, stop = c.borrowPod(ctx, pod); store != nil {
 			return true, nil
 		}
-		if time.Now().After(deadline) {
-			return true, fmt.Errorf("%w: try again when another pod has ended, or ask for a larger quota", err)
+		if time.Since(began) > patience {
+			return true, err
 		}
 		return false, nil
 	})
@@ -124,15 +128,16 @@ func (c claim) admitHelper(ctx context.Context, namespace, image string, options
 
 func (c claim) runHelper(ctx context.Context, pod *corev1.Pod, queued bool, agent *agentparts.Agent) (storage.Store, func(), error) {
 	remove := func() { c.removeSoon(ctx, kube.Pods.Path(pod.Namespace, pod.Name)) }
+	var whyQueued string
 	var err error
 	if queued {
-		err = c.createOutsideQueue(ctx, pod, agent)
+		whyQueued, err = c.createOutsideQueue(ctx, pod, agent)
 	} else {
 		err = c.api.Create(ctx, kube.Pods.Path(pod.Namespace), pod, nil)
 	}
 	var helper kube.Pod
 	if err == nil || errors.Is(err, job.ErrExists) {
-		helper, err = c.awaitHelper(ctx, pod.Namespace, pod.Name)
+		helper, err = c.awaitHelper(ctx, pod.Namespace, pod.Name, whyQueued)
 	}
 	if err != nil {
 		remove()
@@ -152,45 +157,6 @@ func (c *cluster) removeSoon(ctx context.Context, path string) {
 	_ = c.api.Remove(ctx, path)
 }
 
-// createOutsideQueue creates a helper that does not wait behind the jobs of the default queue. Kueue leaves a pod
-// alone if its controller is a queued job, so a held Job stands as that for the moment of the creation.
-// If the namespace refuses that Job, the helper takes its turn in the queue.
-func (c *cluster) createOutsideQueue(ctx context.Context, pod *corev1.Pod, agent *agentparts.Agent) error {
-	parts, err := c.api.ListMetadata(ctx, kube.ConfigMaps.Path(pod.Namespace), layout.LabelPart+"="+layout.PartAgent)
-	if err != nil {
-		return err
-	}
-	part := slices.IndexFunc(parts, func(p metav1.PartialObjectMetadata) bool { return p.Name == agent.PartName(0) })
-	parent := &batchv1.Job{
-		ObjectMeta: metav1.ObjectMeta{Name: pod.Name, Annotations: pod.Annotations, Labels: merge.Maps(pod.Labels, map[string]string{kueue.LabelQueue: layout.HoldQueue})},
-		// ManagedBy keeps the Job controller away, which may delete the pod as one too many.
-		Spec: batchv1.JobSpec{Suspend: new(true), ManagedBy: new(layout.Domain + layout.PartHelper), Template: corev1.PodTemplateSpec{
-			ObjectMeta: metav1.ObjectMeta{Labels: pod.Labels, Annotations: pod.Annotations}, Spec: pod.Spec,
-		}},
-	}
-	parentPath := kube.Jobs.Path(pod.Namespace, pod.Name)
-	defer c.removeSoon(ctx, parentPath)
-	err = c.api.Create(ctx, kube.Jobs.Path(pod.Namespace), parent, parent)
-	if errors.Is(err, job.ErrExists) {
-		err = c.api.Get(ctx, parentPath, parent)
-	}
-	if err != nil && !kube.IsRejected(err) {
-		return err
-	}
-	if err == nil && part >= 0 {
-		pod.OwnerReferences = []metav1.OwnerReference{
-			{APIVersion: kube.Jobs.APIVersion(), Kind: kube.Jobs.Kind, Name: parent.Name, UID: parent.UID, Controller: new(true)},
-			// A second owner keeps the pod when the first is deleted.
-			{APIVersion: kube.ConfigMaps.APIVersion(), Kind: kube.ConfigMaps.Kind, Name: parts[part].Name, UID: parts[part].UID},
-		}
-	}
-	return backoff.Retry(ctx, kube.MaxTries, 75*time.Millisecond, func() (bool, error) {
-		err := c.api.Create(ctx, kube.Pods.Path(pod.Namespace), pod, nil)
-		// Kueue's cache may not have the Job yet.
-		return err != nil && strings.Contains(err.Error(), "not found"), err
-	})
-}
-
 // borrowPod reaches the claim through a running pod of any job that mounts it as the helper would. It returns nil if there is none.
 func (c claim) borrowPod(ctx context.Context, helper *corev1.Pod) (storage.Store, func()) {
 	user := func(pod *corev1.Pod) int64 {
@@ -208,20 +174,10 @@ func (c claim) borrowPod(ctx context.Context, helper *corev1.Pod) (storage.Store
 		}
 		client := remote.NewClient(c.api.Pipe(pod, layout.AgentPath, "serve", c.location.InPod()))
 		if _, err := client.Children(ctx, "."); ignore.Missing(err) == nil {
+			c.lenders.Store(client, pod.Name)
 			return client, func() { client.Close() }
 		}
 		client.Close()
 	}
 	return nil, nil
-}
-
-// pruneHelperParents removes the Jobs that a command was killed before it could remove.
-func (c *cluster) pruneHelperParents(ctx context.Context, namespace string) error {
-	parents, err := c.api.ListMetadata(ctx, kube.Jobs.Path(namespace), layout.LabelPart+"="+layout.PartHelper)
-	for _, parent := range parents {
-		if isOld(&parent.ObjectMeta) {
-			err = errors.Join(err, c.api.Remove(ctx, kube.Jobs.Path(namespace, parent.Name)))
-		}
-	}
-	return err
 }

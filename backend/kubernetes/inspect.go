@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -83,14 +82,7 @@ func (c *cluster) noPodCause(ctx context.Context, v *view.Job, status *job.Statu
 	last := len(events) - 1
 	switch {
 	case last >= 0 && events[last].Type == corev1.EventTypeWarning:
-		message := events[last].Message
-		cause = job.Cause{Reason: causes.PodRefused, Message: message, Fix: causes.RefusalFix(message)}
-		if strings.Contains(message, "exceeded quota") {
-			cause.Reason = job.ReasonQuota
-			cause.Fix = "wait for other pods in the namespace to end, or ask for less"
-		} else if strings.Contains(message, "violates PodSecurity") {
-			cause.Permanent = true
-		}
+		cause = causes.OfRefusal(events[last].Message)
 	case v.Progress.State == job.Queued && v.Progress.Message != "":
 		cause = job.Cause{Reason: cmp.Or(v.Progress.Reason, job.ReasonQueued), Message: v.Progress.Message}
 	case v.Trial != view.NoTrial && status.Attempt == 0:
@@ -103,6 +95,9 @@ func (c *cluster) noPodCause(ctx context.Context, v *view.Job, status *job.Statu
 
 func (c *cluster) pendingCause(ctx context.Context, pod *view.Pod) (job.Cause, error) {
 	if cause := causes.OfPod(pod.Pod); cause != nil {
+		if causes.ClaimIsTaken(cause.Message) {
+			return c.nameClaimHolder(ctx, pod.Pod.Pod, *cause), nil
+		}
 		if cause.Reason != job.ReasonResources {
 			return *cause, nil
 		}

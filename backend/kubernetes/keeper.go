@@ -68,7 +68,7 @@ func (c *cluster) ensureKeeper(ctx context.Context, r *render.Job, owner metav1.
 		err = fmt.Errorf("%w; %s", err, applyRoles)
 	}
 	if err != nil && ctx.Err() == nil {
-		c.target.Notify(fmt.Sprintf("%s will not leave a lost node by itself: %v", r.Spec.ID, err))
+		c.target.Notify(fmt.Sprintf("%s will not leave a lost node by itself: %v", r.Spec.ID, withFix(err)))
 	}
 }
 

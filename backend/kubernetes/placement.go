@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/stintml/stint/backend/kubernetes/internal/causes"
@@ -20,6 +21,8 @@ import (
 // This file deals with claims that only one node, or only one pod, can mount.
 
 const useSharedClaim = "use a ReadWriteMany claim or a bucket"
+
+var errClaimTaken = job.Errorf(job.ErrState, "the claim serves one pod at a time")
 
 // sharing is how widely a claim can be mounted.
 type sharing int
@@ -117,9 +120,9 @@ func (c *cluster) checkFitsOneNode(ctx context.Context, r *render.Job, claim str
 }
 
 // claimHolder returns a pod that keeps the claim from being mounted freely, if there is one, and how widely the claim is shared.
-func (c claim) claimHolder(ctx context.Context, namespace string) (*corev1.Pod, sharing, error) {
+func (c *cluster) claimHolder(ctx context.Context, namespace, claim string) (*corev1.Pod, sharing, error) {
 	var pvc corev1.PersistentVolumeClaim
-	err := c.api.Get(ctx, kube.Claims.Path(namespace, c.location.Claim), &pvc)
+	err := c.api.Get(ctx, kube.Claims.Path(namespace, claim), &pvc)
 	shared := sharingOf(&pvc)
 	if errors.Is(err, job.ErrForbidden) || (err == nil && shared == manyNodes) {
 		return nil, manyNodes, nil
@@ -127,10 +130,15 @@ func (c claim) claimHolder(ctx context.Context, namespace string) (*corev1.Pod, 
 		return nil, shared, err
 	}
 	mounts := func(v corev1.Volume) bool {
-		return v.PersistentVolumeClaim != nil && v.PersistentVolumeClaim.ClaimName == c.location.Claim
+		return v.PersistentVolumeClaim != nil && v.PersistentVolumeClaim.ClaimName == claim
 	}
-	// The holder need not be stint's. A pod that is still pending may be waiting for the volume itself.
-	pods, err := c.api.ListPods(ctx, namespace, map[string][]string{"fieldSelector": {"status.phase=Running"}})
+	// The holder need not be stint's. A pod that is still pending may be waiting for the volume itself,
+	// unless the claim is for one pod: the scheduler gives a node to that pod alone.
+	selector := "status.phase=Running"
+	if shared == onePod {
+		selector = "status.phase!=Succeeded,status.phase!=Failed,spec.nodeName!="
+	}
+	pods, err := c.api.ListPods(ctx, namespace, map[string][]string{"fieldSelector": {selector}})
 	for _, pod := range pods {
 		if slices.ContainsFunc(pod.Spec.Volumes, mounts) {
 			return pod, shared, nil
@@ -149,4 +157,30 @@ func (c claim) placeHelper(helper, holder *corev1.Pod) error {
 	}
 	render.PlaceBeside(helper, holder)
 	return nil
+}
+
+// isStarting reports whether a pod of stint's is on its way to running, and may soon be borrowed.
+func isStarting(pod *corev1.Pod) bool {
+	main := kube.Pod{Pod: pod, Container: pod.Annotations[layout.AnnotationContainer]}
+	return pod.Labels[layout.LabelSubmission] != "" && main.Pending() && causes.OfPod(main) == nil
+}
+
+func describeHolder(pod *corev1.Pod) string {
+	if owner := metav1.GetControllerOf(pod); owner != nil && pod.Labels[layout.LabelSubmission] != "" {
+		return "job " + owner.Name
+	}
+	return "pod " + pod.Name
+}
+
+// nameClaimHolder says who has the ReadWriteOncePod claim that a pod waits for, if that can be found.
+func (c *cluster) nameClaimHolder(ctx context.Context, pod *corev1.Pod, cause job.Cause) job.Cause {
+	for _, volume := range pod.Spec.Volumes {
+		if source := volume.PersistentVolumeClaim; source != nil {
+			if holder, shared, _ := c.claimHolder(ctx, pod.Namespace, source.ClaimName); holder != nil && shared == onePod {
+				cause.Message = fmt.Sprintf("claim %s serves one pod at a time, and %s has it", source.ClaimName, describeHolder(holder))
+				break
+			}
+		}
+	}
+	return cause
 }

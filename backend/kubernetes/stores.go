@@ -88,6 +88,8 @@ const (
 	// helperStuckTimeout is how long a helper may stay unschedulable or unmounted.
 	helperStuckTimeout  = time.Minute
 	helperDeleteTimeout = 20 * time.Second
+	// helperQueueTimeout is time enough for Kueue to admit a helper that it has room for.
+	helperQueueTimeout = 5 * time.Second
 )
 
 // claim is storage on a PersistentVolumeClaim, which the client reaches through a pod that mounts it.
@@ -137,7 +139,8 @@ func (c claim) open(ctx context.Context, namespace string, helperSpec func() (*j
 	})
 }
 
-func (c claim) awaitHelper(ctx context.Context, namespace, name string) (kube.Pod, error) {
+// awaitHelper waits for a helper to run. whyQueued is set if it is known to be in one of Kueue's queues.
+func (c claim) awaitHelper(ctx context.Context, namespace, name, whyQueued string) (kube.Pod, error) {
 	const fix = " (the target's helperImage names another image for it)"
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
@@ -163,10 +166,14 @@ func (c claim) awaitHelper(ctx context.Context, namespace, name string) (kube.Po
 				stop(nil)
 			case pod.Ended():
 				stop(job.Errorf(job.ErrState, "pod %s ended: %s%s", name, cmp.Or(pod.State().Terminated, &corev1.ContainerStateTerminated{Message: "it was deleted"}).Message, fix))
+			case kueue.Gates(pod.Pod) && whyQueued != "":
+				stuck = giveUp(helperQueueTimeout, "Kueue's queue "+pod.Labels[kueue.LabelQueue]+" has no room for it, and "+whyQueued)
 			case kueue.Gates(pod.Pod):
 				stuck = giveUp(helperStuckTimeout, "it waits for room in Kueue's queue "+pod.Labels[kueue.LabelQueue])
 			case cause != nil && cause.Reason == causes.ImagePull:
 				stop(job.Errorf(job.ErrState, "%s%s", cause.Message, fix))
+			case cause != nil && causes.ClaimIsTaken(cause.Message):
+				stop(fmt.Errorf("%w, and another pod has it", errClaimTaken))
 			case cause != nil:
 				stuck = giveUp(helperStuckTimeout, cause.Message)
 			}

@@ -86,7 +86,13 @@ func (s *submission) explain(err error) error {
 	if errors.Is(err, job.ErrExists) && s.rendering != nil {
 		return job.Errorf(job.ErrExists, "the ID %s is in use in namespace %s (%w): choose another, or remove that job with `stint rm` or `stint prune`", s.rendering.Spec.ID, s.namespace, err)
 	}
-	if fix := cmp.Or(causes.PolicyFix(err.Error()), causes.ClaimFix(err.Error())); fix != "" && !strings.Contains(err.Error(), fix) {
+	return withFix(err)
+}
+
+// withFix adds the next step to the refusal of an object, if one is known.
+func withFix(err error) error {
+	text := err.Error()
+	if fix := cmp.Or(causes.PolicyFix(text), causes.ClaimFix(text), causes.ObjectQuotaFix(text)); fix != "" && !strings.Contains(text, fix) {
 		return fmt.Errorf("%w: %s", err, fix)
 	}
 	return err

@@ -70,3 +70,20 @@ func TestAJobThatOutgrowsItsDiskFailsOnce(t *testing.T) {
 	u.WantState("roomy", job.Running, "")
 	u.ns.AwaitCount(t, 1, "pods", "--field-selector=status.phase=Running")
 }
+
+func TestAJobWaitsForTheOneThatHasAClaimForOnePod(t *testing.T) {
+	u := newUser(t, onClaim)
+	u.ns.ClaimFor(t, "scratch", "ReadWriteOncePod")
+	// The first job has its node, and so the claim, before it runs.
+	u.submit("--id", "first", "--set", "kubernetes.mounts=[{configMap: late, path: /late}]", "--", "sh", "-c", untilTold)
+	u.ns.AwaitCount(t, 1, "pods", "--selector=job-name=first", "--field-selector=spec.nodeName!=")
+	second := u.Background("run", "-d", "--id", "second", "--name", "patient", "--", "true")
+	u.ns.Kubectl(t, "create", "configmap", "late")
+	second.Exits(0)
+	u.Says("why second", "claim scratch serves one pod at a time, and job first has it")
+	u.Says("doctor", "the running pod first-")
+
+	// Another target on the same namespace lists the same jobs.
+	u.Configure(fmt.Sprintf("default: twin\ntargets: {twin: &t {backend: kubernetes, kubeconfig: %s, %s}, cluster: *t}\n", u.ns.Kubeconfig, onClaim))
+	u.Stint("cancel", "patient")
+}

@@ -31,9 +31,13 @@ func OfPod(pod kube.Pod) *job.Cause {
 	for _, condition := range pod.Status.Conditions {
 		if condition.Type == corev1.PodScheduled && condition.Status == corev1.ConditionFalse {
 			message, _, _ := strings.Cut(cmp.Or(condition.Message, condition.Reason), " preemption: ")
+			// The scheduler says this of device claims, whether or not the pod has any.
+			message = strings.TrimSuffix(message, " no new claims to deallocate,")
 			cause := &job.Cause{Reason: Unschedulable, Message: "no node takes pod " + pod.Name + ": " + message,
 				Fix: "check the job's node selector, tolerations and claims"}
-			if strings.Contains(message, "Insufficient ") || strings.Contains(message, "Too many pods") {
+			if ClaimIsTaken(message) {
+				cause.Fix = "wait for that to end; to run jobs side by side, use a ReadWriteMany claim or a bucket"
+			} else if strings.Contains(message, "Insufficient ") || strings.Contains(message, "Too many pods") {
 				cause.Reason = job.ReasonResources
 				cause.Fix = "wait for room, or ask for less; `stint top nodes` shows who holds the GPUs"
 			}
@@ -51,6 +55,11 @@ func OfPod(pod kube.Pod) *job.Cause {
 		}
 	}
 	return nil
+}
+
+// ClaimIsTaken reports whether the scheduler's message says that another pod has a ReadWriteOncePod claim.
+func ClaimIsTaken(message string) bool {
+	return strings.Contains(message, string(corev1.ReadWriteOncePod))
 }
 
 // ofImage gives the same message while the kubelet alternates between pulling and backing off.

@@ -1,9 +1,12 @@
 package causes
 
 import (
+	"strings"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"github.com/stintml/stint/backend/kubernetes/internal/kube"
 )
 
 func TestAnImageThatCannotBePulledIsToldOnce(t *testing.T) {
@@ -15,5 +18,15 @@ func TestAnImageThatCannotBePulledIsToldOnce(t *testing.T) {
 				t.Errorf("%s: got %+v", reason, cause)
 			}
 		}
+	}
+}
+
+func TestTheSchedulersAsidesAreDropped(t *testing.T) {
+	const why = "0/1 nodes are available: 1 Insufficient cpu."
+	cause := OfPod(kube.Pod{Pod: &corev1.Pod{Status: corev1.PodStatus{Conditions: []corev1.PodCondition{{
+		Type: corev1.PodScheduled, Status: corev1.ConditionFalse, Message: why + " no new claims to deallocate, preemption: 0/1 nodes are available",
+	}}}}})
+	if !strings.HasSuffix(cause.Message, why) {
+		t.Errorf("got %q", cause.Message)
 	}
 }

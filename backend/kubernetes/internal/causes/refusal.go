@@ -1,10 +1,14 @@
 package causes
 
 import (
+	"fmt"
+	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/stintml/stint/backend/kubernetes/internal/layout"
+	"github.com/stintml/stint/job"
 )
 
 // settingsByRefusal pairs the words of the API server's own admission plugins with the setting that answers them.
@@ -17,8 +21,6 @@ var settingsByRefusal = []struct{ words, fix string }{
 	{"maximum cpu usage per", "keep --cpus and kubernetes.cpuLimit within that maximum"},
 	{"maximum memory usage per", "keep --memory and kubernetes.memoryLimit within that maximum"},
 	{"maximum ephemeral-storage usage per", "lower --disk"},
-	{"cpu max limit to request ratio", "set kubernetes.cpuLimit within that ratio of --cpus"},
-	{"memory max limit to request ratio", "set kubernetes.memoryLimit within that ratio of --memory"},
 	{"no PriorityClass with name", "correct kubernetes.priorityClass: `kubectl get priorityclasses` shows the classes"},
 	{"error looking up service account", "correct kubernetes.serviceAccount: `kubectl get serviceaccounts` shows the accounts"},
 	{"violates PodSecurity", "set kubernetes.runAsUser, and drop host mounts and namespaces"},
@@ -32,8 +34,41 @@ func RefusalFix(message string) string {
 			fixes = append(fixes, known.fix)
 		}
 	}
+	for _, match := range ratioRefusal.FindAllStringSubmatch(message, -1) {
+		fixes = append(fixes, ratioFix(match[1], match[2]))
+	}
 	fixes = append(fixes, quotaFix(message), PolicyFix(message))
 	return strings.Join(slices.DeleteFunc(fixes, func(fix string) bool { return fix == "" }), "; ")
+}
+
+var ratioRefusal = regexp.MustCompile(`(cpu|memory) max limit to request ratio per \w+ is ([\d.]+m?)`)
+
+func ratioFix(resource, ratio string) string {
+	times := strconv.FormatFloat(amountOf(ratio), 'g', 6, 64)
+	flag := map[string]string{"cpu": "--cpus", "memory": "--memory"}[resource]
+	return fmt.Sprintf("set both %s and kubernetes.%sLimit, with the limit at most %s times %[1]s", flag, resource, times)
+}
+
+// refusalSubject matches the words in which the server names the object that it refuses.
+var refusalSubject = regexp.MustCompile(`^.*?"[^"]*" is forbidden: `)
+
+// WithoutSubject drops from a refusal the name of the object, which is new at each try.
+func WithoutSubject(message string) string { return refusalSubject.ReplaceAllString(message, "") }
+
+// OfRefusal explains the warning of a controller that could not create a pod.
+func OfRefusal(message string) job.Cause {
+	cause := job.Cause{Reason: PodRefused, Message: message, Fix: RefusalFix(message), Permanent: strings.Contains(message, "violates PodSecurity")}
+	if why := WithoutSubject(message); why != message {
+		cause.Message = "its pod is refused: " + why
+	}
+	if excess := AboveQuota(message); excess != "" {
+		return job.Cause{Reason: job.ReasonCannotFit, Permanent: true, Message: "it can never fit: " + excess, Fix: AskForLess}
+	}
+	if strings.Contains(message, "exceeded quota") {
+		cause.Reason = job.ReasonQuota
+		cause.Fix = "wait for other pods in the namespace to end, or ask for less"
+	}
+	return cause
 }
 
 // quotaFix answers a quota that counts something which the pod leaves out: "must specify limits.cpu for: main; memory for: main".
