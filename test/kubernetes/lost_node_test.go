@@ -87,7 +87,7 @@ until test $STINT_ATTEMPT = 2 -a $n = 10; do echo $STINT_ATTEMPT >>ticks; n=$((n
 		{withBucket, "chief", resumes, 2, 0},
 		{bare, "chief", resumes, 2, 0},
 	}
-	// These have no retries, and lose rank 1. A keeper of the other jobs sees to the first, and a command to the second.
+	// These have no retries, and lose rank 1. No command looks at the first, so the keeper of other jobs must release it.
 	for _, u := range []*user{withBucket, watched} {
 		u.submit("--id", "brittle", "--nodes", "2", "--set", byHand, "--", "sh", "-c", resumes)
 		u.place("brittle", 2, 1)
