@@ -75,7 +75,8 @@ remove_networks() {
   fi
   if [ -f "$dir/bridge" ]; then
     for node in "${nodes[@]}"; do
-      # The connections of a node that was cut off would keep its network, and so its link, for minutes.
+      # A node that was cut off may still run steps, and its connections would keep its link for minutes.
+      ip netns pids "$(cat "$dir/bridge")$node" | xargs -r kill -9 || true
       ip link delete "$(cat "$dir/bridge")$node"
       ip netns delete "$(cat "$dir/bridge")$node"
     done
