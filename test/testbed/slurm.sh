@@ -70,6 +70,8 @@ GresTypes=gpu
 SlurmdParameters=config_overrides
 # Schedule about once a second.
 SchedulerParameters=batch_sched_delay=0,sched_min_interval=0,sched_interval=1,bf_interval=2
+# Tests tell a job's number from the small numbers in file names.
+FirstJobId=1000
 ReturnToService=2
 KillWait=20
 PreemptType=preempt/partition_prio
