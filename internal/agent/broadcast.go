@@ -16,8 +16,8 @@ import (
 var (
 	//go:embed spare_data_workers.py
 	spareDataWorkersHook []byte
-	//go:embed drop_second_sigterm.py
-	dropSecondSIGTERMHook []byte
+	//go:embed protect_sigterm_handler.py
+	protectSIGTERMHandlerHook []byte
 )
 
 // protectSaving adds to the hooks of the job's Python, if it has any.
@@ -25,7 +25,7 @@ func (at *attempt) protectSaving() {
 	if !at.agent.platform.SignalsAll || at.tempDir == "" {
 		return
 	}
-	for name, hook := range map[string][]byte{"spare_data_workers": spareDataWorkersHook, "drop_second_sigterm": dropSecondSIGTERMHook} {
+	for name, hook := range map[string][]byte{"spare_data_workers": spareDataWorkersHook, "protect_sigterm_handler": protectSIGTERMHandlerHook} {
 		_, err := at.replica.WriteTemp(filepath.Join(launch.PythonHooksDir, launch.PythonHookFile(name)), hook, 0o600)
 		at.warn(describe("preparing Python for the scheduler's signals", err))
 	}

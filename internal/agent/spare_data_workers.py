@@ -40,7 +40,7 @@ def outlive_sigterm() -> None:
         if os.getppid() != loader:
             os._exit(0)
 
-    # For drop_second_sigterm.py: the signal to an orphan may come soon after the first.
+    # For protect_sigterm_handler.py: the signal to an orphan may come soon after the first.
     vars(on_sigterm)["heeds_repeats"] = True
     # Unlike an ignored or a blocked signal, a handler does not pass to the programs that a worker starts.
     signal.signal(signal.SIGTERM, on_sigterm)

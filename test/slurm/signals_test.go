@@ -16,7 +16,7 @@ import (
 )
 
 // loadsData takes more batches from its workers after SIGTERM, and then saves how many of those signals it got.
-// It exits with its workers alive, which Python then has to end.
+// It prints before it saves, and exits with its workers alive, which Python then has to end.
 const loadsData = `
 import os, signal, sys, time
 from torch.utils.data import DataLoader
@@ -32,6 +32,7 @@ if __name__ == "__main__":
     for _ in range(20):
         next(batches)
         time.sleep(0.05)
+    print("saving", flush=True)
     with open("saved", "w") as file:
         file.write(f"after {len(signals)} SIGTERM")
 `
@@ -54,11 +55,14 @@ func TestAScriptWithDataLoaderWorkersSavesWhenSlurmStopsIt(t *testing.T) {
 			u.Must("sbatch", "--output=/dev/null", "--nodelist="+node, "--gres=gpu:2", "--wrap=true")
 		}
 	}
+	requeue := func(number string) { u.Must("scontrol", "requeue", number) }
 	cases := []struct {
 		name, start string
 		flags       []string
 		script      bool
-		stop        func(number string)
+		// pipeline is what the script's output goes through.
+		pipeline string
+		stop     func(number string)
 		// message is how a stop that is no preemption is told.
 		message string
 		reason  job.Reason
@@ -68,7 +72,8 @@ func TestAScriptWithDataLoaderWorkersSavesWhenSlurmStopsIt(t *testing.T) {
 		{name: "GraceTime", start: "fork", flags: []string{"--queue", "graceful", "--gpus", "1", "--set", "slurm.constraint=isn2"}, stop: preempt("n2")},
 		// Slurm signals only its step, and the script then exits with 0.
 		{name: "GraceTime, in an sbatch script", script: true, stop: preempt("n2")},
-		{name: "a requeue", start: "spawn", message: "requeued on request", stop: func(number string) { u.Must("scontrol", "requeue", number) }},
+		{name: "a requeue", start: "spawn", message: "requeued on request", stop: requeue},
+		{name: "a requeue, behind tee", start: "fork", pipeline: "2>&1 | tee log", message: "requeued on request", stop: requeue},
 		{name: "scancel", start: "fork", stop: func(number string) { u.Must("scancel", number) }},
 		// This comes last, since it stops whatever else is on the node.
 		{name: "a node set down", start: "fork", message: "failed or was set down", reason: job.ReasonLost, stop: func(number string) {
@@ -82,7 +87,11 @@ func TestAScriptWithDataLoaderWorkersSavesWhenSlurmStopsIt(t *testing.T) {
 			cases[i].id = u.submit("--conda", harness.Conda("pytorch"), "-f", "job.sbatch")
 			continue
 		}
-		cases[i].id = u.submit(slices.Concat(c.flags, []string{"--conda", harness.Conda("pytorch"), "--", "python", "train.py", c.start})...)
+		command := []string{"python", "train.py", c.start}
+		if c.pipeline != "" {
+			command = []string{"sh", "-c", strings.Join(append(command, c.pipeline), " ")}
+		}
+		cases[i].id = u.submit(slices.Concat(c.flags, []string{"--conda", harness.Conda("pytorch"), "--"}, command)...)
 	}
 	for _, c := range cases {
 		u.awaitOutput(c.id, "working")
@@ -108,7 +117,9 @@ func TestAScriptWithDataLoaderWorkersSavesWhenSlurmStopsIt(t *testing.T) {
 		}
 		saved := u.Exec("find", u.storage, "-path", "*/"+c.id+"/*", "-name", "saved", "-exec", "cat", "{}", "+").Stdout
 		log := u.Stint("logs", c.id, "--attempt", "1")
-		if saved != "after 1 SIGTERM" || first.ExitCode == nil || *first.ExitCode != 0 || strings.Contains(log, "Error") {
+		// The exit code of a pipeline is its shell's, which the signal ends.
+		exitedWell := c.pipeline != "" || first.ExitCode != nil && *first.ExitCode == 0
+		if saved != "after 1 SIGTERM" || !exitedWell || strings.Contains(log, "Error") {
 			t.Errorf("after %s the script saved %q, and ended as %+v:\n%s", c.name, saved, first, log)
 		}
 	}
