@@ -20,6 +20,9 @@ func TestSiteNodeIsCutOff(t *testing.T) {
 	u.Shell(`sed -i 's/^SchedulerParameters=/&requeue_delay=2,/; s/^KillWait=.*/KillWait=5/' "$SLURM_CONF"
 		printf '%s\n' SlurmdTimeout=9 MessageTimeout=4 >>"$SLURM_CONF"
 		scontrol reconfigure`)
+	// The controller answers the batch step too late: Slurm kills that step after KillWait.
+	u.wrap(`if [ $name = squeue ] && [ "$(hostname)" = n1 ]; then sleep 6; fi`)
+	u.Shell(`echo "PATH='$1':\$PATH" >>"$HOME/.bash_profile"`, u.Bin)
 	const worksOnce = `[ "$STINT_ATTEMPT" = 1 ] || exec echo resumed; echo "working $STINT_RANK"; exec sleep 600`
 	left := u.submit("--nodes", "2", "--grace", "1s", "--", "sh", "-c", worksOnce)
 	cancelled := u.submit("--nodes", "2", "--grace", "1s", "--", "sh", "-c", worksOnce)
@@ -27,6 +30,11 @@ func TestSiteNodeIsCutOff(t *testing.T) {
 		u.awaitOutput(id, "working 0")
 		u.awaitOutput(id, "working 1")
 	}
+	u.Cleanup(func() {
+		if u.Failed() {
+			u.Logf("the job that was left: %+v\n%s", u.Get(left).Attempts, u.Must("squeue", "--states=all"))
+		}
+	})
 
 	u.testbed("cut", dir, "n2")
 	u.Contains(u.Stint("ls"), left, cancelled)

@@ -62,6 +62,10 @@ func (b *batch) awaitStop(ctx, running context.Context, attempt int) *jobdir.Sto
 
 // whySlurmStopped tells the time limit from a preemption and the like, since Slurm sends SIGTERM for all.
 func (b *batch) whySlurmStopped(ctx context.Context) jobdir.Stop {
+	// Slurm may kill this step before a slow controller answers, and the answer would add nothing.
+	if b.causeInLog() == nodeDown {
+		return nodeDown
+	}
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
 	a, err := b.allocation(ctx)
@@ -126,6 +130,9 @@ func (b *batch) leaveSilentNodes(running context.Context, attempt int, srun *os.
 
 // nodeWentDown reports whether Slurm is taking the job away because of one of its nodes.
 func (b *batch) nodeWentDown(ctx context.Context) bool {
+	if b.causeInLog() == nodeDown {
+		return true
+	}
 	asking, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
 	// The controller knows first. The line in the log comes with the signal.
