@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 
@@ -170,6 +171,17 @@ func startWorker(t *testing.T, l launch.Launch, node *launch.Replica, restart in
 		t.Fatal(err)
 	}
 	return cmd.ProcessState.ExitCode(), string(out)
+}
+
+func TestWorkerOutlivesItsStartUnderOpenMPI(t *testing.T) {
+	l, node := planned(t, plan.Plan{Spec: job.Spec{Framework: job.PyTorch, Command: job.Args("true")},
+		Site: plan.Site{Operator: true, Launcher: []string{"hyperpodrun"}}}, 0, nil)
+	l.Main.Env["OMPI_COMM_WORLD_RANK"] = "0"
+	started := time.Now()
+	code, out := startWorker(t, l, node, 0)
+	if lived := time.Since(started); code != 0 || lived < shortestLife {
+		t.Errorf("the worker gave %d and %q after %v, want 0 after at least %v", code, out, lived, shortestLife)
+	}
 }
 
 func TestOperatorsLauncherRestartsWorkersItself(t *testing.T) {

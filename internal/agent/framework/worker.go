@@ -33,6 +33,10 @@ const (
 	exitTerminated = 128 + int(syscall.SIGTERM)
 	// signalLag is how much later than its command a worker may learn of a signal to them both.
 	signalLag = 100 * time.Millisecond
+
+	// shortestLife is the least time that a worker lives under Open MPI. The mpirun of 5.0 can miss
+	// the end of a process that exits before it has recorded the start, and then waits for ever.
+	shortestLife = time.Second
 )
 
 // worker is what `stint-agent __worker` runs. The launcher starts that in place of the job's command,
@@ -62,6 +66,7 @@ func runWorker(context.Context, []string) int {
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGUSR1, syscall.SIGUSR2)
 	stopped := make(chan os.Signal, 1)
 	signal.Notify(stopped, syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP, syscall.SIGQUIT)
+	oldEnough := time.After(shortestLife)
 
 	var w worker
 	if err := launch.ReadJSON(os.Getenv(workerVariable), &w); err != nil {
@@ -88,6 +93,12 @@ func runWorker(context.Context, []string) int {
 		}
 		restart, _ := strconv.Atoi(os.Getenv("TORCHELASTIC_RESTART_COUNT"))
 		reportFailure(w.Failures, failure{Code: code, Restart: restart})
+	}
+	if os.Getenv("OMPI_COMM_WORLD_RANK") != "" {
+		select {
+		case <-oldEnough:
+		case <-stopped:
+		}
 	}
 	return code
 }
