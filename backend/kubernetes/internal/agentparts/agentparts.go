@@ -21,6 +21,7 @@ import (
 	"github.com/stintml/stint/backend/kubernetes/internal/kube"
 	"github.com/stintml/stint/backend/kubernetes/internal/layout"
 	"github.com/stintml/stint/driver"
+	"github.com/stintml/stint/internal/base/ignore"
 	"github.com/stintml/stint/internal/base/merge"
 	"github.com/stintml/stint/internal/base/parallel"
 	"github.com/stintml/stint/job"
@@ -163,6 +164,10 @@ func (c *Uploader) uploadPart(ctx context.Context, namespace string, agent *Agen
 	if exists || errors.Is(err, job.ErrExists) {
 		err = c.API.Do(ctx, kube.Request{Path: kube.ConfigMaps.Path(namespace, agent.PartName(i)), Accept: kube.AcceptProtobuf}, &part)
 	}
+	if exists && errors.Is(err, job.ErrNotFound) {
+		// A prune has deleted it since it was listed.
+		return c.uploadPart(ctx, namespace, agent, labels, i, false)
+	}
 	if err != nil {
 		return "", fmt.Errorf("sending the agent: %w", err)
 	}
@@ -170,4 +175,15 @@ func (c *Uploader) uploadPart(ctx context.Context, namespace string, agent *Agen
 		return "", job.Errorf(job.ErrState, "ConfigMap %s does not hold the part of stint's agent that its name promises: find out who made it, then delete it", part.Name)
 	}
 	return part.UID, nil
+}
+
+// Download returns a part in the form in which it can be created again, or nil if it is gone.
+func (c *Uploader) Download(ctx context.Context, namespace, name string) (*corev1.ConfigMap, error) {
+	var part corev1.ConfigMap
+	err := c.API.Do(ctx, kube.Request{Path: kube.ConfigMaps.Path(namespace, name), Accept: kube.AcceptProtobuf}, &part)
+	if err != nil {
+		return nil, ignore.Errors(err, job.ErrNotFound)
+	}
+	part.ObjectMeta = metav1.ObjectMeta{Name: name, Labels: part.Labels}
+	return &part, nil
 }
