@@ -81,12 +81,7 @@ func (s withStorage) stage(ctx context.Context, r *render.Job) (undo func(contex
 	undo = func(ctx context.Context) error { return store.Remove(ctx, lifecycle.PlanFile(r.Spec.ID)) }
 	// The secrets travel in a Secret, so this request has none.
 	delivery := lifecycle.Delivery{Request: &driver.Request{Spec: *r.Spec, Bundles: r.Uploads, RetryOf: r.Request.RetryOf}, Plan: r.Plan}
-	// The plan goes first, since it keeps a prune from deleting the bundles.
-	err = delivery.Stage(ctx, store)
-	if err == nil {
-		err = delivery.Upload(ctx, store)
-	}
-	if err != nil {
+	if err := lifecycle.Deliver(ctx, store, &delivery); err != nil {
 		return undo, fmt.Errorf("uploading to %s: %w", s.location.URI, err)
 	}
 	return undo, nil

@@ -131,6 +131,11 @@ func (s *submission) Upload(ctx context.Context, store storage.Store) error {
 	return (&lifecycle.Delivery{Request: s.req}).Upload(ctx, store)
 }
 
+// Shared implements [lifecycle.Deliverer].
+func (s *submission) Shared() []string {
+	return append((&lifecycle.Delivery{Request: s.req}).Shared(), s.agent.Name)
+}
+
 // Stage implements [lifecycle.Deliverer]. The secrets and the script are left to launch, since a skipped job needs neither.
 func (s *submission) Stage(ctx context.Context, store storage.Store) error {
 	return jobdir.WriteJSON(ctx, store, lifecycle.PlanFile(s.spec.ID), s.plan(s.root))

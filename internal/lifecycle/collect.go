@@ -44,30 +44,53 @@ type Collection struct {
 	List func(context.Context, storage.Store) ([]string, error)
 	// Unused returns those of the names that no job needs.
 	Unused func(context.Context, storage.Store, []string) ([]string, error)
-	// MinAge spares younger files, which a submit that is under way may be about to use.
+	// MinAge spares younger files, such as an upload that is under way.
 	MinAge time.Duration
 }
 
-// Run removes the unused files.
+// Run removes the unused files. It is safe beside a submit that uses [Deliver].
 func (c Collection) Run(ctx context.Context, store storage.Store) error {
-	// Listed before the jobs are read, so that whatever a submit adds meanwhile is not among them.
+	if err := removeDeadAnnouncements(ctx, store); err != nil {
+		return err
+	}
 	names, err := c.List(ctx, store)
 	if err != nil {
 		return err
 	}
+	// The first look keeps the files that are in use out of the announcement, so that few submits have to wait.
+	unused, err := c.removable(ctx, store, names)
+	if err != nil || len(unused) == 0 {
+		return err
+	}
+	return whileAnnounced(ctx, store, unused, func(ctx context.Context) error {
+		stillUnused, err := c.removable(ctx, store, slices.Clone(unused))
+		if err != nil {
+			return err
+		}
+		return parallel.Each(ctx, stillUnused, store.Remove)
+	})
+}
+
+// removable returns those of the names that are unused and old enough.
+func (c Collection) removable(ctx context.Context, store storage.Store, names []string) ([]string, error) {
+	if len(names) == 0 {
+		return nil, nil
+	}
 	unused, err := c.Unused(ctx, store, names)
 	if err != nil {
-		return fmt.Errorf("cannot tell which code is in use: %w", err)
+		return nil, fmt.Errorf("cannot tell which code is in use: %w", err)
 	}
-	return parallel.Each(ctx, unused, func(ctx context.Context, name string) error {
-		if c.MinAge > 0 {
-			entry, err := store.Stat(ctx, name)
-			if err != nil || time.Since(entry.ModTime) < c.MinAge {
-				return ignore.Missing(err)
-			}
+	if c.MinAge == 0 {
+		return unused, nil
+	}
+	old, err := parallel.Map(ctx, unused, func(ctx context.Context, name string) (string, error) {
+		entry, err := store.Stat(ctx, name)
+		if err != nil || time.Since(entry.ModTime) < c.MinAge {
+			return "", ignore.Missing(err)
 		}
-		return store.Remove(ctx, name)
+		return name, nil
 	})
+	return slices.DeleteFunc(old, func(name string) bool { return name == "" }), err
 }
 
 // Collect removes the bundles and agents that no plan names.
@@ -93,27 +116,22 @@ func bundlesAndAgents(ctx context.Context, store storage.Store) ([]string, error
 }
 
 func inNoPlan(ctx context.Context, store storage.Store, names []string) ([]string, error) {
-	// The second pass is short, and finds the jobs that were submitted during the first.
-	read := map[string]bool{}
-	for pass := 0; pass < 2 && len(names) > 0; pass++ {
-		used, err := inUse(ctx, store, read)
-		if err != nil {
-			return nil, err
-		}
-		names = slices.DeleteFunc(names, func(name string) bool { return used[name] })
+	used, err := inUse(ctx, store)
+	if err != nil {
+		return nil, err
 	}
-	return names, nil
+	return slices.DeleteFunc(names, func(name string) bool { return used[name] }), nil
 }
 
-// inUse returns the shared files that the jobs not yet in read need, and adds those jobs to it.
-func inUse(ctx context.Context, store storage.Store, read map[string]bool) (map[string]bool, error) {
+// inUse returns the shared files that jobs need.
+func inUse(ctx context.Context, store storage.Store) (map[string]bool, error) {
 	ids, err := store.Children(ctx, jobdir.JobsDir)
 	if err != nil {
 		return nil, err
 	}
 	ids = slices.DeleteFunc(ids, func(id string) bool {
 		_, _, isTrial := job.SplitTrialID(id)
-		return isTrial || read[id]
+		return isTrial
 	})
 	plans, err := parallel.Map(ctx, ids, func(ctx context.Context, id string) (*plan.Plan, error) {
 		data, err := storage.ReadFile(ctx, store, PlanFile(id))
@@ -127,11 +145,10 @@ func inUse(ctx context.Context, store storage.Store, read map[string]bool) (map[
 		return p, nil
 	})
 	used := map[string]bool{}
-	for i, p := range plans {
+	for _, p := range plans {
 		if p == nil {
 			continue
 		}
-		read[ids[i]] = true
 		for _, digest := range p.Code.Digests() {
 			used[jobdir.Bundle(digest)] = true
 		}

@@ -33,7 +33,7 @@ func stage(t *testing.T, store storage.Store, id string) Agent {
 	req := &driver.Request{Spec: job.Spec{ID: id}, Code: job.Code{Digest: id}, Secrets: map[string]string{"A": "b"},
 		Bundles: []driver.Bundle{{Digest: id, Pack: func(context.Context, io.Writer) error { return nil }}}}
 	delivery := Delivery{Request: req, Plan: &plan.Plan{Spec: req.Spec, Code: req.Code}, Agents: []Agent{agent}}
-	if err = errors.Join(err, findErr, delivery.Stage(t.Context(), store), delivery.Upload(t.Context(), store)); err != nil {
+	if err = errors.Join(err, findErr, Deliver(t.Context(), store, &delivery)); err != nil {
 		t.Fatal(err)
 	}
 	return agent

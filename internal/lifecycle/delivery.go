@@ -53,6 +53,18 @@ func (d *Delivery) Upload(ctx context.Context, store storage.Store) error {
 	return nil
 }
 
+// Shared returns the names of the bundles and agents.
+func (d *Delivery) Shared() []string {
+	var names []string
+	for _, bundle := range d.Request.Bundles {
+		names = append(names, jobdir.Bundle(bundle.Digest))
+	}
+	for _, agent := range d.Agents {
+		names = append(names, agent.Name)
+	}
+	return names
+}
+
 // Stage stores the plan and any secrets. The plan is what keeps [Collect] from removing the job's shared files.
 func (d *Delivery) Stage(ctx context.Context, store storage.Store) error {
 	encoded, err := d.storedPlan().Encode()

@@ -31,6 +31,19 @@ type Deliverer interface {
 	Upload(context.Context, storage.Store) error
 	// Stage stores the job's own files, once its ID has been claimed.
 	Stage(context.Context, storage.Store) error
+	// Shared returns the names of the files that Upload stores.
+	Shared() []string
+}
+
+// Deliver stores a job's own files and then the shared ones. From then on no prune removes them.
+func Deliver(ctx context.Context, store storage.Store, files Deliverer) error {
+	if err := files.Stage(ctx, store); err != nil {
+		return err
+	}
+	if err := awaitPrunes(ctx, store, files.Shared()); err != nil {
+		return err
+	}
+	return files.Upload(ctx, store)
 }
 
 // Submit uploads a job's files, claims its ID and launches it. If a step fails, it removes what it made.
@@ -67,11 +80,8 @@ func (js *Jobs[R]) Submit(ctx context.Context, s Submission[R]) (*job.Status, er
 
 func (s *Submission[R]) start(ctx context.Context, j *Job[R]) ([]Report, error) {
 	if s.Files != nil {
-		if err := s.Files.Stage(ctx, j.Store); err != nil {
-			return nil, err
-		}
-		// From here on a prune spares the shared files, but one may have run since they were uploaded.
-		if err := s.Files.Upload(ctx, j.Store); err != nil {
+		// This checks the shared files again, since a prune may have run after they were uploaded.
+		if err := Deliver(ctx, j.Store, s.Files); err != nil {
 			return nil, err
 		}
 	}
