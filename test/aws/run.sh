@@ -20,4 +20,4 @@ export AWS_EC2_METADATA_DISABLED=true AWS_CONFIG_FILE=/dev/null AWS_SHARED_CREDE
 . "$server/env"
 
 cd "$REPO"
-go test -tags e2e -count=1 -parallel 12 ./test/aws/ "$@"
+go test -tags e2e -count=1 -parallel 8 ./test/aws/ "$@"

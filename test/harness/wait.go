@@ -28,7 +28,7 @@ func poll(tb testing.TB, patience time.Duration, check func() error) {
 			tb.Fatalf("after %s: %v", patience, err)
 		}
 		// A cheap check is repeated often. A costly one must leave the machine to what it waits for.
-		time.Sleep(min(20*time.Millisecond+3*time.Since(began), time.Second))
+		time.Sleep(min(20*time.Millisecond+3*time.Since(began), 2*time.Second))
 	}
 }
 

@@ -21,7 +21,7 @@ func (u *user) runStarter(template, image string, flags ...string) string {
 
 func TestFrameworkPyTorch(t *testing.T) {
 	u := newUser(t)
-	u.Contains(u.runStarter("pytorch", "pytorch"), "[worker-0] weight=1.50 processes=2")
+	u.Contains(u.runStarter("pytorch", "pytorch", someCPU), "[worker-0] weight=1.50 processes=2")
 }
 
 func TestFrameworkMPI(t *testing.T) {

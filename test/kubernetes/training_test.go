@@ -12,10 +12,13 @@ import (
 	"github.com/stintml/stint/test/harness/testbin"
 )
 
+// someCPU is for a job with real work to do. A pod that requests no CPU gets only what all the others leave.
+const someCPU = "--cpus=0.1"
+
 // withExample puts the PyTorch example in the user's folder, and returns the flags that run it.
 func (u *user) withExample(flags ...string) []string {
 	u.Write("train.py", u.Read(testbin.Root(u), "examples", "pytorch", "train.py"))
-	return append([]string{"--image", cluster.Image("pytorch"), "-e", "OMP_NUM_THREADS=1"}, flags...)
+	return append([]string{"--image", cluster.Image("pytorch"), "-e", "OMP_NUM_THREADS=1", someCPU}, flags...)
 }
 
 func TestTrainingSurvivesPreemptionAndADeletedPod(t *testing.T) {

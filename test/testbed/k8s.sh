@@ -65,6 +65,7 @@ in_cluster() {
 # cluster_test ARG... is `go test`, compiled here and run where it can reach the cluster.
 cluster_test() {
   local wrapper=()
-  if own_cluster; then wrapper=(-exec "'$K8S_SCRIPTS/cluster.sh' run"); fi
+  # The tests' commands must meet stint's own time limits beside the cluster, which weighs 8, and beside other suites.
+  if own_cluster; then wrapper=(-exec "'$REPO/test/testbed/share.sh' 2 '$K8S_SCRIPTS/cluster.sh' run"); fi
   (cd "$REPO" && go test -tags e2e -count=1 "${wrapper[@]}" "$@")
 }
