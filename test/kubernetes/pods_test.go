@@ -81,7 +81,9 @@ func TestAnInteractiveJobHasATerminal(t *testing.T) {
 	fmt.Fprint(terminal, "ada\r")
 	u.AwaitText(screen.String, "hello ada")
 	_ = cmd.Wait()
-	u.Equal(cmd.ProcessState.ExitCode(), 6)
+	if code := cmd.ProcessState.ExitCode(); code != 6 {
+		t.Errorf("stint exited with %d, not 6:\n%s", code, screen.String())
+	}
 }
 
 func TestAJobMadeByOthersIsFollowedAndCancelled(t *testing.T) {

@@ -69,6 +69,16 @@ func (s *Server) serve(conn net.Conn) {
 		return
 	}
 	_ = Answer(context.Background(), conn, s.Handle) // the client has gone
+	awaitHangUp(conn.(*net.UnixConn))
+}
+
+// awaitHangUp waits for the other end to take the reply. In a pod that is a [Bridge], which
+// is killed when the agent exits, so the end of the output and the exit code would be lost.
+func awaitHangUp(conn *net.UnixConn) {
+	// Each call fails only if the other end has gone or the time is up.
+	_ = conn.CloseWrite()
+	_ = conn.SetReadDeadline(time.Now().Add(replyTimeout))
+	_, _ = io.Copy(io.Discard, conn)
 }
 
 // Answer reads one request from a connection whose other end is already trusted, and sends the handler's reply.
