@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/stintml/stint/backend/kubernetes/internal/kube"
@@ -68,21 +69,29 @@ func (c *cluster) loadRecords(ctx context.Context, v *view.Job) error {
 	return ctx.Err()
 }
 
-// loadPeersRecords reads the last records of the replicas other than rank 0. If the job has succeeded they
-// have all written one, so it waits for a node that has yet to report its pod or to pass on its log.
+// loadPeersRecords reads the last records of the replicas other than rank 0. It waits for a node that has yet to
+// report its pod or to pass on its log in two cases. If the job has succeeded, all have written a record. If rank 0
+// has lost a peer, only that pod's status tells why, as when the kubelet evicted it for filling its disk.
 func (c *cluster) loadPeersRecords(ctx context.Context, v *view.Job, h *view.History) error {
 	const tail = 200
 	unrecorded := func(pod *view.Pod) bool {
 		return pod.Rank > 0 && pod.LastRecord() == nil && !h.Record(h.Latest, pod.Rank).State.Final()
 	}
+	concluded := h.Concluded() && !v.Record.OperatorLed
+	succeeded := concluded && h.LastVerdict().State == job.Succeeded
+	lostPeer := concluded && h.LastVerdict().Reason == job.ReasonLost
 	lags := func(pod *view.Pod) bool {
 		tookPart := pod.Agent && pod.Rank < v.Replicas() && pod.Spec.NodeName != ""
-		return tookPart && !pod.Ended() && !pod.OutOfReach() && unrecorded(pod)
+		// The kubelet gives its reason for an eviction with the pod's last phase, which may follow the container's end.
+		killed := pod.State().Terminated != nil && pod.LastRecord() == nil
+		reasonIsDue := lostPeer && killed && !pod.Gone && pod.Status.Phase == corev1.PodRunning
+		recordIsDue := !pod.Ended() && unrecorded(pod)
+		return tookPart && !pod.OutOfReach() && (recordIsDue || reasonIsDue)
 	}
-	succeeded := h.Concluded() && h.LastVerdict().State == job.Succeeded && !v.Record.OperatorLed
+	mayLag := succeeded || lostPeer
 	deadline := time.Now().Add(statusLag)
 	return backoff.Poll(ctx, statusPause, statusPause, func() (done bool, err error) {
-		if err := c.loadLoggedRecords(ctx, v, tail, unrecorded); err != nil || !succeeded || time.Now().After(deadline) {
+		if err := c.loadLoggedRecords(ctx, v, tail, unrecorded); err != nil || !mayLag || time.Now().After(deadline) {
 			return true, err
 		}
 		h = v.History(false)
