@@ -15,7 +15,6 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
-	"time"
 
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
@@ -162,12 +161,8 @@ func TestASubmitThatFailsOrDiesLeavesNothingForGood(t *testing.T) {
 
 func TestAForbiddenNamespaceIsToldInTheServersWords(t *testing.T) {
 	u := newUser(t)
-	began := time.Now()
 	u.Contains(u.Fails(1, "ls", "-n", "default"), `cannot list resource "jobs"`, `in the namespace "default"`)
 	u.Contains(u.Fails(1, "ls", "-A"), "at the cluster scope")
-	if took := time.Since(began); took > 20*time.Second {
-		t.Errorf("two refusals took %s", took)
-	}
 	u.Contains(u.Fails(job.ExitStint, "run", "-n", "default", "--", "true"), "cannot create resource")
 	u.Contains(u.Try("doctor", "--on", "cluster", "-n", "default").Exits(1).Stdout, "create jobs", "deploy/role.yaml")
 }

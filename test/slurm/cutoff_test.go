@@ -44,7 +44,15 @@ func TestSiteNodeIsCutOff(t *testing.T) {
 	u.Contains(u.Stint("get", left), "one of its nodes failed")
 	u.Stint("why", left)
 
+	// Slurm kills what a node that returns still runs by the job's number, which the next attempt has too. So that must wait.
+	u.Must("scontrol", "update", "PartitionName=main", "State=DOWN")
+	oldSteps := filepath.Join(dir, "spool", "n2", "n2_"+u.Get(left).BackendID+".*")
 	u.testbed("mend", dir, "n2")
+	u.Await("n2 to end its old steps", func() bool {
+		sockets, _ := filepath.Glob(oldSteps)
+		return len(sockets) == 0
+	})
+	u.Must("scontrol", "update", "PartitionName=main", "State=UP")
 	u.awaitOutput(left, "resumed")
 	u.Stint("wait", left)
 	u.WantAttempts(left, "Lost", "succeeded")

@@ -3,6 +3,7 @@
 package slurm
 
 import (
+	"bytes"
 	"cmp"
 	"fmt"
 	"os"
@@ -46,6 +47,8 @@ func TestAScriptWithDataLoaderWorkersSavesWhenSlurmStopsIt(t *testing.T) {
 	u.Check(err)
 	// Later releases call the first setting PreemptParameters=send_user_signal.
 	conf = append(conf, "SlurmctldParameters=preempt_send_user_signal\nPartitionName=graceful PriorityTier=0 PreemptMode=REQUEUE GraceTime=600\n"...)
+	// Seven copies of PyTorch on a busy machine may need longer to save and exit than the testbed allows.
+	conf = bytes.Replace(conf, []byte("KillWait=20"), []byte("KillWait=200"), 1)
 	u.Check(os.WriteFile(filepath.Join(dir, "slurm.conf"), conf, 0o644))
 	u.Must("scontrol", "reconfigure")
 	u.Write("train.py", loadsData)

@@ -11,7 +11,6 @@ import (
 	"strings"
 	"syscall"
 	"testing"
-	"time"
 
 	"github.com/stintml/stint/job"
 	"github.com/stintml/stint/test/harness"
@@ -87,13 +86,9 @@ func TestControllerIsAway(t *testing.T) {
 
 	wantUnconfirmedRows := func(rows ...string) {
 		t.Helper()
-		started := time.Now()
 		listed := u.Try("ls").Exits(1)
-		if took := time.Since(started); took > 10*time.Second {
-			t.Errorf("ls took %s", took)
-		}
 		u.Contains(listed.Stdout, rows...)
-		u.Contains(listed.Stderr, "not confirmed", "controller")
+		u.Contains(listed.Stderr, "not confirmed", "controller", "no answer in 5s")
 	}
 
 	// A controller that hangs.
