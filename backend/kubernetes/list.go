@@ -71,9 +71,12 @@ func (c *cluster) List(ctx context.Context, filter job.Filter) ([]job.Status, er
 		if err := c.findEndedAgents(ctx, v); err != nil {
 			return job.Status{}, err
 		}
+		if v.MayHideSuccess() {
+			return c.statusBehindSidecars(ctx, filter, v)
+		}
 		// Only the records say whether the replicas that outlived a node have stopped.
-		if v.MayHideSuccess() || (v.Record != nil && len(v.LostPods()) > 0) {
-			if status, err := c.statusFromStorage(ctx, v); err == nil {
+		if v.Record != nil && len(v.LostPods()) > 0 {
+			if status, err := c.statusAfterLoss(ctx, v); err == nil {
 				c.nameLostNode(status)
 				return *status, nil
 			}
@@ -95,8 +98,24 @@ func (c *cluster) nameLostNode(status *job.Status) {
 	}
 }
 
-// statusFromStorage gives up when a list should no longer wait.
-func (c *cluster) statusFromStorage(ctx context.Context, v *view.Job) (*job.Status, error) {
+// statusBehindSidecars does not take the controller's word that a job has failed, since its sidecars may be all that did.
+func (c *cluster) statusBehindSidecars(ctx context.Context, filter job.Filter, v *view.Job) (job.Status, error) {
+	storageCtx, cancel := limitStorageWait(ctx, filter)
+	defer cancel()
+	status, err := c.statusFromStorage(storageCtx, v)
+	if err == nil {
+		c.nameLostNode(status)
+		return *status, nil
+	}
+	status = v.Status()
+	if status.State == job.Failed {
+		status = v.Unread(err)
+	}
+	return *status, c.eraseSecrets(ctx, v, status, kube.Fields{})
+}
+
+// statusAfterLoss gives up when a list should no longer wait.
+func (c *cluster) statusAfterLoss(ctx context.Context, v *view.Job) (*job.Status, error) {
 	ctx, cancel := context.WithTimeout(ctx, listStorageTimeout)
 	defer cancel()
 	if err := c.loadRecords(ctx, v); err != nil {

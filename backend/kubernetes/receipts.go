@@ -6,7 +6,6 @@ import (
 	"errors"
 	"slices"
 	"strings"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -21,9 +20,6 @@ import (
 
 // A job with storage has a receipt, which outlives it when a time to live or kubectl
 // deletes it. The receipt then stands in for the job's object, and storage for its pods.
-
-// listStorageTimeout is how long a list waits to read from storage how the deleted jobs ended.
-const listStorageTimeout = 15 * time.Second
 
 // receipts returns a namespace's receipts, newest first, without those whose submit is still going on.
 func (c *cluster) receipts(ctx context.Context, namespace string) ([]metav1.PartialObjectMetadata, error) {
@@ -110,13 +106,8 @@ func (c *cluster) listDeleted(ctx context.Context, filter job.Filter, receipts [
 		taken[key] = true
 		return hidden
 	})
-	// Reaching a claim may take minutes. Wait that long only if the filter needs the states.
-	storageCtx := ctx
-	if len(filter.States) == 0 {
-		var cancel context.CancelFunc
-		storageCtx, cancel = context.WithTimeout(ctx, listStorageTimeout)
-		defer cancel()
-	}
+	storageCtx, cancel := limitStorageWait(ctx, filter)
+	defer cancel()
 	lists, err := parallel.Map(ctx, receipts, func(ctx context.Context, meta metav1.PartialObjectMetadata) ([]job.Status, error) {
 		if status := view.Summary(&meta.ObjectMeta); status != nil {
 			return []job.Status{*status}, nil
@@ -126,7 +117,7 @@ func (c *cluster) listDeleted(ctx context.Context, filter job.Filter, receipts [
 			return nil, err
 		}
 		v.SetPods(pods.of(v))
-		status, err := c.statusOfDeleted(storageCtx, v)
+		status, err := c.statusFromStorage(storageCtx, v)
 		if err != nil {
 			status = v.Unread(err)
 		}
@@ -156,25 +147,4 @@ func (c *cluster) viewOfDeleted(ctx context.Context, meta *metav1.ObjectMeta, fi
 		return nil, err
 	}
 	return v, nil
-}
-
-func (c *cluster) statusOfDeleted(ctx context.Context, v *view.Job) (*job.Status, error) {
-	// A storage that could not be reached is not tried again for each of its jobs.
-	storageKey := v.Namespace + " " + v.Record.Storage
-	if failure, ok := c.storageFailures.Load(storageKey); ok && !v.Saved.Complete && time.Since(failure.(storageFailure).at) < retryStorageAfter {
-		return nil, failure.(storageFailure).err
-	}
-	if err := c.loadRecords(ctx, v); err != nil {
-		c.storageFailures.Store(storageKey, storageFailure{time.Now(), err})
-		return nil, err
-	}
-	return c.reconcile(ctx, v)
-}
-
-// retryStorageAfter keeps a command that lists again and again, such as top, from starting a helper pod each time.
-const retryStorageAfter = 5 * time.Minute
-
-type storageFailure struct {
-	at  time.Time
-	err error
 }

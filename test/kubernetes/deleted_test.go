@@ -42,6 +42,14 @@ func TestJobsThatTheClusterDeletedAreOrdinaryEndedJobs(t *testing.T) {
 	})
 }
 
+func TestAListSaysWhyItCannotTellHowADeletedJobEnded(t *testing.T) {
+	u := newUser(t, onClaim)
+	u.ns.Claim(t, "scratch")
+	u.submit("--set", "kubernetes.ttl=0s", "--name", "gone", "--", "true")
+	u.ns.AwaitCount(t, 0, "jobs")
+	u.RunTranscript("testdata/deleted-unread.txtar")
+}
+
 func TestAJobIsFollowedThroughItsDeletion(t *testing.T) {
 	withEachStorage(t, func(u *user) {
 		run := u.Background("run", "--id", "cut", "--", "sh", "-c", "exec 2>&-; trap 'sleep 2; echo saved | tee model; exit 0' TERM; "+untilTold)

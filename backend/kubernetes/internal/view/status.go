@@ -117,11 +117,11 @@ func (v *Job) decide(chiefOutcome job.State) (*job.Status, *History) {
 	return status, h
 }
 
-// Unread returns the status of a deleted job whose storage could not be read. It may hold files.
+// Unread returns the status of an ended job whose outcome is only in a storage that could not be read. It may hold files.
 func (v *Job) Unread(err error) *job.Status {
 	status := v.identity()
 	status.State = job.Unknown
-	status.Message = "it was deleted from the cluster, and its storage could not be read: " + err.Error()
+	status.Message = "the cluster no longer has its pods, and its storage could not be read: " + err.Error()
 	status.Unpulled = !v.Pulled()
 	if v.IsSweep() {
 		status.Sweep = &job.SweepStatus{Total: v.Record.Trials, Counts: map[job.State]int{job.Unknown: v.Record.Trials}}
