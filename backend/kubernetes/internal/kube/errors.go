@@ -30,6 +30,8 @@ type StatusError struct {
 	noNamespace bool
 	// duringRestart marks a denial by a server that has only just restarted.
 	duringRestart bool
+	// quotaIsBusy marks an object that was not created, because others changed its namespace's quota at the same time.
+	quotaIsBusy bool
 }
 
 func readStatusError(response *http.Response) error {
@@ -44,6 +46,7 @@ func readStatusError(response *http.Response) error {
 		code: response.StatusCode, reason: status.Reason, message: status.Message,
 		retryAfter:  time.Duration(min(seconds, longestWait)) * time.Second,
 		noNamespace: status.Reason == metav1.StatusReasonNotFound && status.Details != nil && status.Details.Kind == "namespaces",
+		quotaIsBusy: status.Reason == metav1.StatusReasonConflict && status.Details != nil && status.Details.Kind == "resourcequotas",
 	}
 }
 
@@ -60,7 +63,7 @@ func (e *StatusError) Error() string {
 // Unwrap returns the kind of error.
 func (e *StatusError) Unwrap() error {
 	switch {
-	case e.duringRestart:
+	case e.duringRestart || e.quotaIsBusy:
 		return job.ErrUnavailable
 	case e.reason == metav1.StatusReasonAlreadyExists:
 		return job.ErrExists

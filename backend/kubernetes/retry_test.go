@@ -6,6 +6,9 @@ import (
 	"sync/atomic"
 	"testing"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
 	"github.com/stintml/stint/job"
 )
 
@@ -31,5 +34,21 @@ func TestADenialIsRetriedOnlyAfterTheServerRestarts(t *testing.T) {
 				t.Errorf("got %v, want %v", err, c.want)
 			}
 		})
+	}
+}
+
+func TestOnlyAConflictOverTheQuotaIsRetried(t *testing.T) {
+	t.Parallel()
+	for resource, want := range map[string]error{"resourcequotas": nil, "jobs": job.ErrState} {
+		var calls atomic.Int32
+		cluster := stubServer(t, map[string]http.HandlerFunc{"/things": func(w http.ResponseWriter, r *http.Request) {
+			if calls.Add(1) == 1 {
+				w.WriteHeader(http.StatusConflict)
+				replies(apierrors.NewConflict(schema.GroupResource{Resource: resource}, "site", errors.New("modified")).Status())(w, r)
+			}
+		}})
+		if err := cluster.api.Create(t.Context(), "/things", struct{}{}, nil); !errors.Is(err, want) {
+			t.Errorf("%s: got %v, want %v", resource, err, want)
+		}
 	}
 }
