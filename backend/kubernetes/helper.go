@@ -41,6 +41,7 @@ func (c claim) startHelper(ctx context.Context, namespace string, like *job.Spec
 	}
 	image := cmp.Or(c.settings.HelperImage, like.ResolvedRoles()[0].Image)
 	began := time.Now()
+	stuckSince := began
 	err = backoff.Poll(ctx, 200*time.Millisecond, 3*time.Second, func() (bool, error) {
 		holder, shared, err := c.claimHolder(ctx, namespace, c.location.Claim)
 		if err != nil {
@@ -56,11 +57,11 @@ func (c claim) startHelper(ctx context.Context, namespace string, like *job.Spec
 		if err == nil {
 			store, stop, err = c.runHelper(ctx, pod, queued, agents[0])
 		}
-		patience := helperStuckTimeout
 		switch {
 		case errors.Is(err, errClaimTaken):
+			// A pod that has just started has yet to unpack its agent, so the patience counts from then.
 			if holder != nil && isStarting(holder) {
-				patience = helperStartTimeout
+				stuckSince = time.Now()
 			}
 			err = fmt.Errorf("%w: try again when that has ended, or %s", err, useSharedClaim)
 		case kube.OverQuota(err):
@@ -71,7 +72,7 @@ func (c claim) startHelper(ctx context.Context, namespace string, like *job.Spec
 		if store, stop = c.borrowPod(ctx, pod); store != nil {
 			return true, nil
 		}
-		if time.Since(began) > patience {
+		if time.Since(stuckSince) > helperStuckTimeout || time.Since(began) > helperStartTimeout {
 			return true, err
 		}
 		return false, nil

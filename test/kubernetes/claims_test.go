@@ -75,7 +75,7 @@ func TestAJobWaitsForTheOneThatHasAClaimForOnePod(t *testing.T) {
 	u := newUser(t, onClaim)
 	u.ns.ClaimFor(t, "scratch", "ReadWriteOncePod")
 	// The first job has its node, and so the claim, before it runs.
-	u.submit("--id", "first", "--set", "kubernetes.mounts=[{configMap: late, path: /late}]", "--", "sh", "-c", untilTold)
+	u.submit("--id", "first", someCPU, "--set", "kubernetes.mounts=[{configMap: late, path: /late}]", "--", "sh", "-c", untilTold)
 	u.ns.AwaitCount(t, 1, "pods", "--selector=job-name=first", "--field-selector=spec.nodeName!=")
 	second := u.Background("run", "-d", "--id", "second", "--name", "patient", "--", "true")
 	u.ns.Kubectl(t, "create", "configmap", "late")

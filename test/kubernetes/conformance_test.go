@@ -23,7 +23,8 @@ func (u *user) conforms(skip map[string]string, short ...string) {
 			}
 			return u.NewClient(t, kubernetes.Backend())
 		},
-		Skip: skip,
+		Skip:    skip,
+		Timeout: 2 * harness.Patience,
 		Records: func(t *testing.T, _ string) string {
 			return u.ns.Kubectl(t, "get", "jobs,pods,configmaps,events", "-l", "stintml.github.io/submission", "-o", "json")
 		},

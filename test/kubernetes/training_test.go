@@ -25,6 +25,7 @@ func TestTrainingSurvivesPreemptionAndADeletedPod(t *testing.T) {
 	u := newUser(t, onClaim, "queue: team")
 	u.ns.Claim(t, "scratch")
 	u.ns.Queue(t, "team", 1)
+	u.Patience *= 2 // one command follows three starts of PyTorch
 	// The example runs a few epochs in each attempt, and waits to be stopped in the first two.
 	run := u.Background(append([]string{"run"}, u.withExample("--id", "resnet", "--gpus", "1", "--", "sh", "-c",
 		`test $STINT_ATTEMPT = 3 && exec python train.py; exec python train.py --pause 600`)...)...)
