@@ -8,90 +8,30 @@ import (
 	"fmt"
 	"io"
 	"math/rand/v2"
-	"net"
 	"os"
 	"path/filepath"
 	"strconv"
 	"strings"
-	"sync"
-	"sync/atomic"
 	"testing"
 
 	"github.com/stintml/stint"
 	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/job"
 	"github.com/stintml/stint/test/harness"
+	"github.com/stintml/stint/test/harness/link"
 )
 
-// wire stands between ssh and sshd, counts what passes, and can be cut.
-type wire struct {
-	connections, sent atomic.Int64
-	// cutAt, when set, cuts the wire once that many bytes have been sent in all.
-	cutAt atomic.Int64
-
-	mu   sync.Mutex
-	open []net.Conn
-}
-
-func overWire(t *testing.T) (*user, *wire) {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	harness.Check(t, err)
-	w := &wire{}
-	t.Cleanup(func() {
-		listener.Close()
-		w.cut()
-	})
-	go func() {
-		for {
-			near, err := listener.Accept()
-			if err != nil {
-				return
-			}
-			far, err := net.Dial("tcp", "127.0.0.1:"+os.Getenv("STINT_TEST_SSH_PORT"))
-			if err != nil {
-				near.Close()
-				continue
-			}
-			w.connections.Add(1)
-			w.mu.Lock()
-			w.open = append(w.open, near, far)
-			w.mu.Unlock()
-			go func() {
-				_, _ = io.Copy(near, far)
-				near.Close()
-			}()
-			go func() {
-				_, _ = io.Copy(far, io.TeeReader(near, w))
-				far.Close()
-			}()
-		}
-	}()
-	settings := sshSettings("-p", strconv.Itoa(listener.Addr().(*net.TCPAddr).Port))
+// overLink returns a user whose ssh goes through a link that counts what passes, and can be cut.
+func overLink(t *testing.T) (*user, *link.Link) {
+	l := link.New(t, os.Getenv("STINT_TEST_SSH_PORT"), 0)
+	settings := sshSettings("-p", l.Port)
 	delete(settings, "keepConnection")
-	return newUser(t, settings), w
-}
-
-func (w *wire) Write(p []byte) (int, error) {
-	sent := w.sent.Add(int64(len(p)))
-	at := w.cutAt.Load()
-	if at > 0 && sent >= at && w.cutAt.CompareAndSwap(at, 0) {
-		w.cut()
-	}
-	return len(p), nil
-}
-
-func (w *wire) cut() {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	for _, conn := range w.open {
-		conn.Close()
-	}
-	w.open = nil
+	return newUser(t, settings), l
 }
 
 func TestUploadResumesAndIsNotRepeated(t *testing.T) {
 	t.Parallel()
-	u, w := overWire(t)
+	u, l := overLink(t)
 	u.Stint("ls") // sends the agent
 	const size = 24 << 20
 	data := make([]byte, size)
@@ -99,35 +39,35 @@ func TestUploadResumesAndIsNotRepeated(t *testing.T) {
 	u.Write("data", string(data))
 	want := fmt.Sprintf("%x  data\n", sha256.Sum256(data))
 
-	before := w.sent.Load()
-	w.cutAt.Store(before + size*3/4)
+	before := l.Sent.Load()
+	l.CutAfterSending(size * 3 / 4)
 	if out := u.Stint("run", "--", "sha256sum", "data"); out != want {
 		t.Errorf("the job printed %q, want %q", out, want)
 	}
 	// What was on its way at the cut is sent again.
-	if sent := w.sent.Load() - before; w.connections.Load() != 2 || sent > size*3/2 {
-		t.Errorf("%d bytes were sent for %d, in %d connections", sent, size, w.connections.Load())
+	if sent := l.Sent.Load() - before; l.Connections.Load() != 2 || sent > size*3/2 {
+		t.Errorf("%d bytes were sent for %d, in %d connections", sent, size, l.Connections.Load())
 	}
 
-	before = w.sent.Load()
+	before = l.Sent.Load()
 	u.Stint("run", "--", "true")
-	if sent := w.sent.Load() - before; w.connections.Load() != 2 || sent > 1<<20 {
-		t.Errorf("the same code took %d bytes, and there have been %d connections", sent, w.connections.Load())
+	if sent := l.Sent.Load() - before; l.Connections.Load() != 2 || sent > 1<<20 {
+		t.Errorf("the same code took %d bytes, and there have been %d connections", sent, l.Connections.Load())
 	}
 }
 
 func TestFollowingSurvivesCuts(t *testing.T) {
 	t.Parallel()
-	u, w := overWire(t)
+	u, l := overLink(t)
 	gates := sharedFolder(t)
-	// It stops three times, in the middle of a line, until the wire has been cut.
+	// It stops three times, in the middle of a line, until the link has been cut.
 	id := u.submit("--", "sh", "-c", `for part in 1 2 3; do seq 3000; printf 'gate %s,' $part
 		until [ -f "$0/$part" ]; do sleep 0.1; done; echo passed; done`, gates)
 	follow := u.Background("logs", "-f", id)
 	var want strings.Builder
 	for part := 1; part <= 3; part++ {
 		follow.AwaitOutput(fmt.Sprintf("gate %d,", part))
-		w.cut()
+		l.Cut()
 		harness.Check(t, os.WriteFile(filepath.Join(gates, strconv.Itoa(part)), nil, 0o644))
 		for n := range 3000 {
 			fmt.Fprintln(&want, n+1)
@@ -135,7 +75,7 @@ func TestFollowingSurvivesCuts(t *testing.T) {
 		fmt.Fprintf(&want, "gate %d,passed\n", part)
 	}
 	u.Equal(follow.Exits(0).Stdout, want.String())
-	u.Equal(w.connections.Load(), 4)
+	u.Equal(l.Connections.Load(), 4)
 }
 
 func TestUnknownHostKeyIsRefusedOnce(t *testing.T) {
