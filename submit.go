@@ -37,7 +37,7 @@ func (c *Client) Submit(ctx context.Context, spec job.Spec, options SubmitOption
 	// A file that is saved between the scan and the packing spoils the snapshot.
 	const tries = 3
 	for try := 1; ; try++ {
-		req, err := c.request(ctx, spec, options)
+		req, err := c.request(ctx, spec, options, false)
 		if err != nil {
 			return nil, err
 		}
@@ -50,11 +50,10 @@ func (c *Client) Submit(ctx context.Context, spec job.Spec, options SubmitOption
 
 // DryRun returns what [Client.Submit] would send, and creates nothing.
 func (c *Client) DryRun(ctx context.Context, spec job.Spec, options SubmitOptions) (driver.Preview, error) {
-	req, err := c.request(ctx, spec, options)
+	req, err := c.request(ctx, spec, options, true)
 	if err != nil {
 		return driver.Preview{}, err
 	}
-	req.DryRun = true
 	d, err := c.driver(c.place())
 	if err != nil {
 		return driver.Preview{}, err
@@ -97,7 +96,7 @@ func (s *shared) submit(ctx context.Context, at place, req *driver.Request) (*Jo
 }
 
 // request does all that comes before the driver renders the job: defaults, checks, environment and snapshot.
-func (c *Client) request(ctx context.Context, spec job.Spec, options SubmitOptions) (*driver.Request, error) {
+func (c *Client) request(ctx context.Context, spec job.Spec, options SubmitOptions, dryRun bool) (*driver.Request, error) {
 	target, err := c.Target()
 	if err != nil {
 		return nil, err
@@ -110,7 +109,7 @@ func (c *Client) request(ctx context.Context, spec job.Spec, options SubmitOptio
 	if options.NoDefaults || spec.Native != nil {
 		target.Defaults = job.Spec{}
 	}
-	req := &driver.Request{Attached: options.Attached}
+	req := &driver.Request{Attached: options.Attached, DryRun: dryRun}
 	req.Spec, err = c.ReadScript(overlay(target.Defaults, spec))
 	if err != nil {
 		return nil, err
@@ -162,7 +161,7 @@ func (c *Client) request(ctx context.Context, spec job.Spec, options SubmitOptio
 	if deps.environ == nil {
 		deps.environ = os.Environ()
 	}
-	return req, c.addCode(ctx, req, deps, c.secretFiles(req, envFiles))
+	return req, c.whileConnecting(ctx, req, func() error { return c.addCode(ctx, req, deps, c.secretFiles(req, envFiles)) })
 }
 
 // resolveReferences replaces the names and prefixes of other jobs with their IDs.

@@ -1,7 +1,7 @@
 // Package driver is the contract between the stint Client and a backend.
 //
 // A backend implements [Driver], and those of the optional interfaces that it can:
-// [Watcher], [FileKeeper], [Pruner], [CachePruner], [Changer], [Connector], [Inspector], [QueueLister]
+// [Watcher], [Preconnector], [FileKeeper], [Pruner], [CachePruner], [Changer], [Connector], [Inspector], [QueueLister]
 // and [NodeLister]. Defaults, validation, finding jobs by name, waiting, resuming logs and
 // pulling are the Client's work. Package drivertest checks a driver against this contract.
 package driver

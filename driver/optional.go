@@ -18,6 +18,12 @@ type Watcher interface {
 	Watch(ctx context.Context, id string) iter.Seq2[*job.Status, error]
 }
 
+// Preconnector is a driver that is slow to connect. The Client has it connect while it reads a job's folder.
+type Preconnector interface {
+	// Preconnect opens what a submit will need, if that asks nothing of the user. An error ends the submit.
+	Preconnect(ctx context.Context) error
+}
+
 // FileKeeper is a driver that keeps the files that jobs write.
 type FileKeeper interface {
 	// ListFiles lists one set of a job's files. id is not a sweep's.

@@ -58,10 +58,8 @@ func (s *submission) Submit(ctx context.Context) (*job.Status, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := a.preflight(ctx, s.sample); err != nil {
-		return nil, err
-	}
 	steps := lifecycle.Submission[record]{ID: s.record.Spec.ID, Launch: s.launch}
+	steps.Prepare = func(ctx context.Context) error { return a.preflight(ctx, s.sample) }
 	steps.NewRecord = func(createdAt time.Time) *record {
 		s.record.CreatedAt = createdAt
 		return &s.record

@@ -104,15 +104,16 @@ type cluster struct {
 }
 
 var (
-	_ driver.Watcher     = (*cluster)(nil)
-	_ driver.FileKeeper  = (*cluster)(nil)
-	_ driver.Pruner      = (*cluster)(nil)
-	_ driver.CachePruner = (*cluster)(nil)
-	_ driver.Changer     = (*cluster)(nil)
-	_ driver.Connector   = (*cluster)(nil)
-	_ driver.Inspector   = (*cluster)(nil)
-	_ driver.QueueLister = (*cluster)(nil)
-	_ driver.NodeLister  = (*cluster)(nil)
+	_ driver.Watcher      = (*cluster)(nil)
+	_ driver.Preconnector = (*cluster)(nil)
+	_ driver.FileKeeper   = (*cluster)(nil)
+	_ driver.Pruner       = (*cluster)(nil)
+	_ driver.CachePruner  = (*cluster)(nil)
+	_ driver.Changer      = (*cluster)(nil)
+	_ driver.Connector    = (*cluster)(nil)
+	_ driver.Inspector    = (*cluster)(nil)
+	_ driver.QueueLister  = (*cluster)(nil)
+	_ driver.NodeLister   = (*cluster)(nil)
 )
 
 func open(target driver.Target) (driver.Driver, error) {

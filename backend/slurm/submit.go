@@ -1,7 +1,6 @@
 package slurm
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"crypto/rand"
@@ -36,6 +35,8 @@ type submission struct {
 	agent       ssh.Agent
 	submittedTo *slurmjob.Cluster
 	activation  plan.Activation
+	// timeOptions holds the option for sbatch that fits the job's time to the site's limit, if it needs one.
+	timeOptions []string
 	// exported holds the submitter's variables, for a user's script. They are kept as the secrets are.
 	exported map[string]string
 }
@@ -78,6 +79,15 @@ func (s *submission) plan(root string) *plan.Plan {
 
 func (s *submission) hasPrivate() bool { return len(s.req.Secrets)+len(s.exported) > 0 }
 
+// Preconnect implements [driver.Preconnector].
+func (c *cluster) Preconnect(ctx context.Context) error {
+	connected, err := c.store.ConnectAhead(ctx)
+	if connected {
+		_, err = c.readConfig(ctx)
+	}
+	return err
+}
+
 // Submit implements [driver.Submission].
 func (s *submission) Submit(ctx context.Context) (*job.Status, error) {
 	login, err := s.store.Login(ctx)
@@ -92,10 +102,6 @@ func (s *submission) Submit(ctx context.Context) (*job.Status, error) {
 	if err != nil {
 		return nil, err
 	}
-	s.submittedTo, err = s.identify(ctx)
-	if err != nil {
-		return nil, err
-	}
 	if s.settings.Host == "" {
 		env := envvars.Parse(os.Environ())
 		for name := range s.req.Secrets {
@@ -106,7 +112,16 @@ func (s *submission) Submit(ctx context.Context) (*job.Status, error) {
 		inherited := slices.DeleteFunc(s.req.Code.Variables, func(name string) bool { return s.exported[name] == "" })
 		s.req.Code.Variables = slices.Compact(slices.Sorted(slices.Values(slices.AppendSeq(inherited, maps.Keys(s.activation.Env)))))
 	}
-	return s.Jobs.Submit(ctx, lifecycle.Submission[record]{ID: s.spec.ID, Files: s, NewRecord: s.newRecord, Launch: s.launch})
+	return s.Jobs.Submit(ctx, lifecycle.Submission[record]{ID: s.spec.ID, Files: s, Prepare: s.prepare, NewRecord: s.newRecord, Launch: s.launch})
+}
+
+// prepare asks the controller what the record and the script need to know.
+func (s *submission) prepare(ctx context.Context) (err error) {
+	s.submittedTo, err = s.identify(ctx)
+	if err == nil {
+		s.timeOptions = s.fitTimeLimit(ctx)
+	}
+	return err
 }
 
 func (s *submission) newRecord(createdAt time.Time) *record {
@@ -123,22 +138,27 @@ func (s *submission) newRecord(createdAt time.Time) *record {
 	return &record{Entry: entry, plan: s.plan(s.root)}
 }
 
-// Upload implements [lifecycle.Deliverer].
-func (s *submission) Upload(ctx context.Context, store storage.Store) error {
-	if err := s.store.PutAgent(ctx, s.agent); err != nil {
-		return err
-	}
-	return (&lifecycle.Delivery{Request: s.req}).Upload(ctx, store)
-}
-
 // Shared implements [lifecycle.Deliverer].
-func (s *submission) Shared() []string {
-	return append((&lifecycle.Delivery{Request: s.req}).Shared(), s.agent.Name)
+func (s *submission) Shared() []lifecycle.SharedFile {
+	agent := lifecycle.SharedFile{Name: s.agent.Name, Upload: func(ctx context.Context) error { return s.store.PutAgent(ctx, s.agent) }}
+	return append((&lifecycle.Delivery{Request: s.req}).Shared(), agent)
 }
 
-// Stage implements [lifecycle.Deliverer]. The secrets and the script are left to launch, since a skipped job needs neither.
-func (s *submission) Stage(ctx context.Context, store storage.Store) error {
-	return jobdir.WriteJSON(ctx, store, lifecycle.PlanFile(s.spec.ID), s.plan(s.root))
+// Own implements [lifecycle.Deliverer].
+func (s *submission) Own() ([]storage.Step, error) {
+	encoded, err := json.Marshal(s.plan(s.root))
+	if err != nil {
+		return nil, err
+	}
+	steps := []storage.Step{
+		{Op: storage.StepPut, Name: lifecycle.PlanFile(s.spec.ID), Data: encoded},
+		{Op: storage.StepPut, Name: slurmjob.File(s.spec.ID, slurmjob.ScriptFile), Data: []byte(s.script.String())},
+	}
+	if !s.hasPrivate() {
+		return steps, nil
+	}
+	secrets, err := json.Marshal(plan.Private{Secrets: s.req.Secrets, Exported: s.exported})
+	return append(steps, storage.Step{Op: storage.StepPut, Name: secretsFile(s.spec.ID), Data: secrets, Private: true}), err
 }
 
 func (s *submission) launch(ctx context.Context, j *slurmJob) ([]lifecycle.Report, error) {
@@ -148,7 +168,7 @@ func (s *submission) launch(ctx context.Context, j *slurmJob) ([]lifecycle.Repor
 	}
 	folder := &slurmjob.Folder{Entry: &j.Record.Entry, Ending: skipped}
 	if skipped != nil {
-		err = jobdir.WriteJSON(ctx, s.store, slurmjob.File(j.ID, slurmjob.EndingFile), skipped)
+		err = s.skip(ctx, skipped)
 	} else {
 		folder.SlurmID, err = s.enqueue(ctx, options)
 	}
@@ -164,23 +184,18 @@ func (s *submission) launch(ctx context.Context, j *slurmJob) ([]lifecycle.Repor
 	return j.Record.reports(), nil
 }
 
-// enqueue stores the secrets and the script, builds the environment, and returns Slurm's number for the job.
-func (s *submission) enqueue(ctx context.Context, options []string) (string, error) {
-	if s.hasPrivate() {
-		secrets, err := json.Marshal(plan.Private{Secrets: s.req.Secrets, Exported: s.exported})
-		if err != nil {
-			return "", err
-		}
-		if err := s.store.PutMode(ctx, secretsFile(s.spec.ID), bytes.NewReader(secrets), 0o600); err != nil {
-			return "", err
-		}
+// skip ends a job that Slurm is never given, and so has no agent to erase its secrets.
+func (s *submission) skip(ctx context.Context, ending *slurmjob.Ending) error {
+	if err := s.store.Remove(ctx, secretsFile(s.spec.ID)); err != nil {
+		return err
 	}
+	return jobdir.WriteJSON(ctx, s.store, slurmjob.File(s.spec.ID, slurmjob.EndingFile), ending)
+}
+
+// enqueue builds the environment, and returns Slurm's number for the job.
+func (s *submission) enqueue(ctx context.Context, options []string) (string, error) {
 	if err := s.buildAhead(ctx); err != nil {
 		return "", err
 	}
-	options = append(options, s.fitTimeLimit(ctx)...)
-	if err := s.store.Put(ctx, slurmjob.File(s.spec.ID, slurmjob.ScriptFile), strings.NewReader(s.script.String())); err != nil {
-		return "", err
-	}
-	return s.sbatch(ctx, options)
+	return s.sbatch(ctx, append(options, s.timeOptions...))
 }

@@ -95,15 +95,18 @@ func repeat(ctx context.Context, pause time.Duration, do func()) (stop func()) {
 	}
 }
 
-// awaitPrunes waits for the prunes under way that may remove any of the names.
-func awaitPrunes(ctx context.Context, store storage.Store, names []string) error {
-	files, err := store.Children(ctx, announcementsDir)
-	if err == nil {
-		files = slices.DeleteFunc(files, func(file string) bool { return path.Ext(file) != ".json" })
-		err = parallel.Each(ctx, files, func(ctx context.Context, file string) error {
-			return awaitPrune(ctx, store, path.Join(announcementsDir, file), names)
-		})
+// awaitPrunes waits for the prunes under way that may remove any of the shared files. files is what [announcementsDir] holds.
+func awaitPrunes(ctx context.Context, store storage.Store, files []storage.Exact, shared []SharedFile) error {
+	var names []string
+	for _, file := range shared {
+		names = append(names, file.Name)
 	}
+	err := parallel.Each(ctx, files, func(ctx context.Context, file storage.Exact) error {
+		if path.Ext(string(file)) != ".json" {
+			return nil
+		}
+		return awaitPrune(ctx, store, path.Join(announcementsDir, string(file)), names)
+	})
 	if err != nil {
 		return fmt.Errorf("cannot tell whether a prune is removing the job's files: %w", err)
 	}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"io"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -72,17 +71,5 @@ func TestCollectRemovesNothingBesideALaterPlan(t *testing.T) {
 	err := errors.Join(store.Put(ctx, PlanFile("new"), strings.NewReader(`{"version": 3}`)), Collect(ctx, store))
 	if !errors.Is(err, job.ErrUnsupported) || !slices.Contains(names(t, store), agent.Name) {
 		t.Errorf("got %v, and the storage holds %q", err, names(t, store))
-	}
-}
-
-func TestAFailedPackStoresNothing(t *testing.T) {
-	store := storage.NewDir(t.TempDir())
-	failure := errors.New("changed")
-	err := putOnce(t.Context(), store, "bundle", 0, func(_ context.Context, w io.Writer) error {
-		_, _ = io.WriteString(w, "half")
-		return failure
-	})
-	if _, statErr := store.Stat(t.Context(), "bundle"); !errors.Is(err, failure) || !errors.Is(statErr, fs.ErrNotExist) {
-		t.Errorf("got %v, and then %v", err, statErr)
 	}
 }

@@ -1,10 +1,9 @@
 package lifecycle
 
 import (
-	"bytes"
 	"context"
 	"crypto/sha256"
-	"errors"
+	"encoding/json"
 	"fmt"
 	"io"
 	"os"
@@ -13,11 +12,9 @@ import (
 	"strings"
 
 	"github.com/stintml/stint/driver"
-	"github.com/stintml/stint/internal/base/parallel"
 	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/internal/protocol/plan"
 	"github.com/stintml/stint/internal/storage"
-	"github.com/stintml/stint/internal/storage/parts"
 	"github.com/stintml/stint/job"
 )
 
@@ -31,8 +28,9 @@ type Delivery struct {
 	Agents  []Agent
 }
 
-// Upload stores the bundles and agents that the store lacks.
-func (d *Delivery) Upload(ctx context.Context, store storage.Store) error {
+// Shared implements [Deliverer] with the bundles and agents.
+func (d *Delivery) Shared() []SharedFile {
+	var files []SharedFile
 	for _, bundle := range d.Request.Bundles {
 		pack := bundle.Pack
 		if pack == nil {
@@ -40,46 +38,30 @@ func (d *Delivery) Upload(ctx context.Context, store storage.Store) error {
 				return job.Errorf(job.ErrNotFound, "the code or an input of %s is no longer in storage: submit the job again", d.Request.RetryOf)
 			}
 		}
-		if err := putOnce(ctx, store, jobdir.Bundle(bundle.Digest), bundle.Size, pack); err != nil {
-			return err
-		}
+		files = append(files, SharedFile{Name: jobdir.Bundle(bundle.Digest), Size: bundle.Size, Write: pack})
 	}
 	for _, agent := range d.Agents {
 		write := func(_ context.Context, w io.Writer) error { return copyFile(w, agent.file) }
-		if err := putOnce(ctx, store, agent.Name, 0, write); err != nil {
-			return err
-		}
+		files = append(files, SharedFile{Name: agent.Name, Write: write})
 	}
-	return nil
+	return files
 }
 
-// Shared returns the names of the bundles and agents.
-func (d *Delivery) Shared() []string {
-	var names []string
-	for _, bundle := range d.Request.Bundles {
-		names = append(names, jobdir.Bundle(bundle.Digest))
-	}
-	for _, agent := range d.Agents {
-		names = append(names, agent.Name)
-	}
-	return names
-}
-
-// Stage stores the plan and any secrets. The plan is what keeps [Collect] from removing the job's shared files.
-func (d *Delivery) Stage(ctx context.Context, store storage.Store) error {
+// Own implements [Deliverer] with the plan and any secrets. The plan is what keeps [Collect] from removing the job's shared files.
+func (d *Delivery) Own() ([]storage.Step, error) {
 	encoded, err := d.storedPlan().Encode()
 	if err != nil {
-		return err
+		return nil, err
 	}
-	if err := store.Put(ctx, PlanFile(d.Request.Spec.ID), bytes.NewReader(encoded)); err != nil {
-		return err
-	}
+	steps := []storage.Step{{Op: storage.StepPut, Name: PlanFile(d.Request.Spec.ID), Data: encoded}}
 	if len(d.Request.Secrets) == 0 {
-		return nil
+		return steps, nil
 	}
-	return parallel.Each(ctx, secretsFiles(d.Plan), func(ctx context.Context, name string) error {
-		return jobdir.WriteJSON(ctx, store, name, plan.Private{Secrets: d.Request.Secrets})
-	})
+	secrets, err := json.Marshal(plan.Private{Secrets: d.Request.Secrets})
+	for _, name := range secretsFiles(d.Plan) {
+		steps = append(steps, storage.Step{Op: storage.StepPut, Name: name, Data: secrets})
+	}
+	return steps, err
 }
 
 func (d *Delivery) storedPlan() *plan.Plan {
@@ -89,26 +71,6 @@ func (d *Delivery) storedPlan() *plan.Plan {
 		stored.Agents = append(stored.Agents, agent.Name)
 	}
 	return &stored
-}
-
-// putOnce stores what write makes under a name that identifies it, unless that is there already.
-func putOnce(ctx context.Context, store storage.Store, name string, expectedSize int64, write func(context.Context, io.Writer) error) error {
-	if exists, err := storage.Exists(ctx, store, name); exists || err != nil {
-		return err
-	}
-	r, w := io.Pipe()
-	written := make(chan error, 1)
-	go func() {
-		err := write(ctx, w)
-		w.CloseWithError(err)
-		written <- err
-	}()
-	putErr := store.Put(ctx, name, parts.Expected{Reader: r, Size: expectedSize})
-	r.Close()
-	if err := <-written; err != nil && !errors.Is(err, io.ErrClosedPipe) {
-		return err
-	}
-	return putErr
 }
 
 // Operation is one request of a dry run.
@@ -126,7 +88,7 @@ type Upload struct {
 	Content any `json:"content"`
 }
 
-// Preview describes what Upload and Stage write, with the secrets' values hidden. uri locates a name in the store.
+// Preview describes what a submit writes, with the secrets' values hidden. uri locates a name in the store.
 func (d *Delivery) Preview(uri func(name string) string) []Upload {
 	req := d.Request
 	uploads := []Upload{{uri(PlanFile(req.Spec.ID)), d.storedPlan()}}

@@ -113,6 +113,8 @@ func answer(ctx context.Context, m Local, req request, body io.Reader, f *framer
 			return 0, err
 		}
 		return 0, m.Create(ctx, name, data)
+	case opSteps:
+		return 0, serveSteps(ctx, m, body, output)
 	case opRemove:
 		return 0, m.Remove(ctx, name)
 	case opRename:

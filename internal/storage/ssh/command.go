@@ -19,8 +19,8 @@ import (
 	"github.com/stintml/stint/internal/storage/remote"
 )
 
-// sshCommand adds to the user's configuration only what that leaves unset.
-func (h *Host) sshCommand(ctx context.Context) []string {
+// sshCommand adds to the user's configuration only what that leaves unset. socket is that of the shared connection, if one is set up.
+func (h *Host) sshCommand(ctx context.Context) (argv []string, socket string) {
 	ssh := h.Command
 	if len(ssh) == 0 {
 		ssh = []string{"ssh"}
@@ -42,25 +42,24 @@ func (h *Host) sshCommand(ctx context.Context) []string {
 		if strings.Contains(config, "\nconnecttimeout none\n") {
 			options = append(options, "-o", "ConnectTimeout=30")
 		}
-		if !strings.Contains(config, "\ncontrolpath ") {
-			options = append(options, h.sharingOptions(out)...)
+		if _, rest, isShared := strings.Cut(config, "\ncontrolpath "); isShared {
+			socket, _, _ = strings.Cut(rest, "\n")
+		} else if socket = h.ownSocket(out); socket != "" {
+			persist := strconv.Itoa(int(h.KeepConnection.Seconds()))
+			options = append(options, "-o", "ControlMaster=auto", "-o", "ControlPath="+socket, "-o", "ControlPersist="+persist)
 		}
 	}
-	return slices.Concat(ssh, options, []string{"-T", "--", h.Name, remoteCommand})
+	return slices.Concat(ssh, options, []string{"-T", "--", h.Name, remoteCommand}), socket
 }
 
-// sharingOptions returns the options that keep the connection for later commands, which then ask for no second factor.
-func (h *Host) sharingOptions(config []byte) []string {
+// ownSocket returns where to keep the connection for later commands, which then ask for no second factor. It returns "" for nowhere.
+func (h *Host) ownSocket(config []byte) string {
 	// A socket's path must be short, and on a local disk.
 	dir := "/tmp/stint-ssh-" + strconv.Itoa(os.Getuid())
 	if h.KeepConnection < time.Second || !isPrivateFolder(dir) {
-		return nil
+		return ""
 	}
-	return []string{
-		"-o", "ControlMaster=auto",
-		"-o", fmt.Sprintf("ControlPath=%s/%.10x", dir, sha256.Sum256(config)),
-		"-o", fmt.Sprintf("ControlPersist=%d", int(h.KeepConnection.Seconds())),
-	}
+	return fmt.Sprintf("%s/%.10x", dir, sha256.Sum256(config))
 }
 
 // isPrivateFolder makes dir, and checks that nobody else could have put a socket in it.
@@ -121,7 +120,15 @@ func (p *process) Read(b []byte) (int, error) { return p.output.Read(b) }
 
 func (p *process) kill() { _ = p.cmd.Process.Kill() }
 
+// Close does not wait for ssh, which takes a round trip to exit. It exits by itself once its input has ended.
 func (p *process) Close() error {
+	p.WriteCloser.Close()
+	go p.end()
+	return nil
+}
+
+// end closes ssh's input and waits for it to exit.
+func (p *process) end() {
 	p.close.Do(func() {
 		p.WriteCloser.Close()
 		select {
@@ -132,5 +139,4 @@ func (p *process) Close() error {
 		}
 		p.stdout.Close()
 	})
-	return nil
 }

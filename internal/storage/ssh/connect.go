@@ -1,6 +1,7 @@
 package ssh
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/base64"
@@ -54,16 +55,23 @@ const remoteCommand = "echo " + shellMarker + "; exec bash -l"
 
 const shellMarker = "stint-shell"
 
-// handshake is the only script that a shell on the host is ever given. The folder follows it in base64, and whatever else
-// varies reaches it as lines of input. It holds no quote, backslash, ! or line break of its own, so that
-// csh and fish pass it on as sh does. It makes the folder, takes the agent if that is missing, and becomes the agent's server.
+// handshake is the only script that a shell on the host is ever given. The folder follows it in base64, and then the agent's
+// name for each of [architectures], so that no round trip is spent on asking. It holds no quote, backslash, ! or line break of its
+// own, so that csh and fish pass it on as sh does. It makes the folder, takes the agent if that is missing, and becomes the agent's server.
 const handshake = `exec bash -c 'root=$(base64 -d <<<"$1") && cd && mkdir -p -m 700 -- "$root" && cd -- "$root" && ` +
 	`mkdir -p -m 700 agents uploads bundles jobs cache || exit ` + exitBadFolder + `; ` +
 	`[ -O agents ] || { echo "$PWD belongs to another user" >&2; exit ` + exitBadFolder + `; }; ` +
-	`echo; echo "stint-login $(uname -m) $(id -u) $PWD"; read -r agent size || exit; ` +
-	`if [ -f "$agent" ]; then echo "stint-agent present"; else echo "stint-agent wanted"; part=uploads/stint-part-$$-$RANDOM; ` +
+	`machine=$(uname -m); case $machine in x86_64) agent=$2;; aarch64) agent=$3;; *) agent=` + noAgent + `;; esac; ` +
+	`echo; echo "stint-login $machine $EUID $PWD"; ` +
+	`if [ -f "$agent" ]; then echo "stint-agent present"; else echo "stint-agent wanted"; read -r size || exit; part=uploads/stint-part-$$-$RANDOM; ` +
 	`head -c "$size" >"$part" && [ "$(wc -c <"$part")" -eq "$size" ] && chmod 700 "$part" && mv -f "$part" "$agent" || { rm -f "$part"; exit 1; }; fi; ` +
 	`exec "$agent" serve "$PWD"' stint`
+
+// architectures are those that the agent is built for, in the order in which [handshake] takes them.
+var architectures = []string{"amd64", "arm64"}
+
+// noAgent stands for an agent that is not installed here. It is never a file.
+const noAgent = "."
 
 // exitBadFolder tells the script's own failure from the end of a shell that never read it.
 const exitBadFolder = "73"
@@ -71,12 +79,27 @@ const exitBadFolder = "73"
 // ExitCannotRun is a shell's exit code for a program that is there and that the system will not start.
 const ExitCannotRun = 126
 
+// ConnectAhead connects if the user's ssh has a connection open, since it then asks nothing on the terminal.
+// It reports whether it did.
+func (s *Store) ConnectAhead(ctx context.Context) (bool, error) {
+	if s.host.Name == "" {
+		return false, nil
+	}
+	_, socket := s.host.sshCommand(ctx)
+	if _, err := os.Stat(socket); err != nil {
+		return false, nil //nolint:nilerr // it connects when it is first used
+	}
+	_, err := s.Login(ctx)
+	return err == nil, err
+}
+
 func (h *Host) connect(ctx context.Context) (*Login, error) {
 	if h.Name == "" {
 		return h.openLocal()
 	}
 	h.Logger.DebugContext(ctx, "connecting", "host", h.Name)
-	ssh, err := start(h.sshCommand(ctx))
+	argv, _ := h.sshCommand(ctx)
+	ssh, err := start(argv)
 	if err != nil {
 		return nil, job.Errorf(job.ErrUnsupported, "cannot run ssh, which is needed to reach %s: %w", h.Name, err)
 	}
@@ -86,7 +109,7 @@ func (h *Host) connect(ctx context.Context) (*Login, error) {
 	if err == nil {
 		return login, nil
 	}
-	ssh.Close()
+	ssh.end()
 	stderr := ssh.stderr.String()
 	outputEnded := errors.Is(err, io.EOF) || errors.Is(err, os.ErrDeadlineExceeded)
 	code := ssh.cmd.ProcessState.ExitCode()
@@ -162,7 +185,14 @@ func (h *Host) greet(ssh *process) (*Login, error) {
 	if rest, ok := strings.CutPrefix(root, "~/"); ok {
 		root = "./" + rest
 	}
-	_, _ = fmt.Fprintln(ssh, handshake, base64.StdEncoding.EncodeToString([]byte(root))) // a write that fails shows in the read after it
+	words := []string{handshake, base64.StdEncoding.EncodeToString([]byte(root))}
+	agents := map[string]Agent{}
+	missing := map[string]error{}
+	for _, arch := range architectures {
+		agents[arch], missing[arch] = h.findAgent(arch)
+		words = append(words, cmp.Or(agents[arch].Name, noAgent))
+	}
+	_, _ = fmt.Fprintln(ssh, strings.Join(words, " ")) // a write that fails shows in the read after it
 	line, err := h.awaitProfile(ssh)
 	if err != nil {
 		return nil, err
@@ -174,21 +204,21 @@ func (h *Host) greet(ssh *process) (*Login, error) {
 	if login.Arch == "" {
 		return nil, job.Errorf(job.ErrUnsupported, "%s is a %s machine, and stint's agent is built for x86_64 and aarch64", h.Name, machine)
 	}
-	agent, err := h.findAgent(login.Arch)
-	if err != nil {
+	if err := missing[login.Arch]; err != nil {
 		return nil, err
 	}
+	agent := agents[login.Arch]
 	content, err := os.Open(agent.file)
 	if err != nil {
 		return nil, err
 	}
 	defer content.Close()
-	_, _ = fmt.Fprintln(ssh, agent.Name, agent.size)
 	line, err = remote.ReadMarked(ssh.output, "stint-agent ")
 	if err != nil {
 		return nil, err
 	}
 	if line == "wanted" {
+		_, _ = fmt.Fprintln(ssh, agent.size)
 		_, _ = io.Copy(ssh, content)
 	}
 	// Nothing more may be sent until the agent speaks, or head could swallow it.
