@@ -23,13 +23,13 @@ import (
 )
 
 // addCode snapshots the spec's folder and takes in its local inputs. No bundle holds any of the secret files.
-func (s *shared) addCode(ctx context.Context, req *driver.Request, deps depsChooser, secretFiles []string) error {
+func (s *shared) addCode(ctx context.Context, req *driver.Request, deps depsChooser, parts *shipment, secretFiles []string) error {
 	spec := &req.Spec
 	folder, err := existingFolder(cmp.Or(spec.Workdir, "."))
 	if err != nil {
 		return err
 	}
-	b := &bundler{shared: s, req: req, secretFiles: secretFiles, times: archive.Timetable{}}
+	b := &bundler{shared: s, req: req, secretFiles: secretFiles, parts: parts}
 	b.addScript()
 	sameMachine := deps.capabilities.Has(driver.SameMachine)
 	if sameMachine {
@@ -56,17 +56,21 @@ func (s *shared) addCode(ctx context.Context, req *driver.Request, deps depsChoo
 	if spec.InPlace {
 		req.Code.Commit, req.Code.Dirty = snapshot.CommitOf(ctx, folder)
 	}
-	b.addTimes()
-	b.addRepository()
+	if b.repository != nil {
+		req.Code.Repository = b.repository.Digest
+		if err := parts.add(ctx, job.RepositoryPlace, b.repository); err != nil {
+			return err
+		}
+	}
 	return deps.describe(ctx, b.ships)
 }
 
-// bundler adds bundles to a request.
+// bundler describes a job's code in a request, and gathers the parts to send.
 type bundler struct {
 	*shared
 	req         *driver.Request
 	secretFiles []string
-	times       archive.Timetable
+	parts       *shipment
 	repository  *snapshot.Repository
 	// ships reports whether the snapshot has a path. It is nil if there is no snapshot.
 	ships func(name string) bool
@@ -101,7 +105,9 @@ func (b *bundler) addSnapshot(ctx context.Context, folder string, capabilities d
 	if err != nil {
 		return err
 	}
-	b.add(archive.Self, code)
+	if err := b.add(ctx, archive.Self, code); err != nil {
+		return err
+	}
 	req.Code.Digest = code.Digest
 	req.Code.Commit = code.Commit
 	req.Code.Dirty = code.Dirty
@@ -153,7 +159,9 @@ func (b *bundler) addParent(ctx context.Context, deps *job.Dependencies, options
 	if err != nil {
 		return fmt.Errorf("the job needs the project around %s: %w", depsfile.Name(deps), err)
 	}
-	b.add(deps.Root, parent)
+	if err := b.add(ctx, deps.Root, parent); err != nil {
+		return err
+	}
 	code.Parent = parent.Digest
 	code.Dirty = code.Dirty || parent.Dirty
 	if parent.Repository.CoversInner() {
@@ -180,46 +188,23 @@ func (b *bundler) addInputs(ctx context.Context, folder string) error {
 		if err != nil {
 			return err
 		}
-		b.add(in.Dest, data)
+		if err := b.add(ctx, in.Dest, data); err != nil {
+			return err
+		}
 		b.req.Code.Inputs = with(b.req.Code.Inputs, in.Dest, data.Digest)
 	}
 	return nil
 }
 
-// add adds a bundle that is to be unpacked at a path of the working directory.
-func (b *bundler) add(dest string, content *snapshot.Snapshot) {
+// add adds a part that is to be unpacked at a path of the working directory.
+func (b *bundler) add(ctx context.Context, dest string, content *snapshot.Snapshot) error {
 	for _, warning := range content.Warnings {
 		if dest != archive.Self && filepath.IsLocal(dest) {
 			warning = "input " + dest + ": " + warning
 		}
 		b.options.Notify(warning)
 	}
-	b.req.Bundles = append(b.req.Bundles, driver.Bundle{Digest: content.Digest, Size: content.Size, Pack: content.Pack})
-	if times := content.Times(); len(times) > 0 {
-		b.times[dest] = times
-	}
-}
-
-// addTimes sends the files' times apart from their content, so that a touch does not send that again.
-func (b *bundler) addTimes() {
-	if len(b.times) == 0 {
-		return
-	}
-	bundle := driver.Bundle{Digest: b.times.Digest(), Pack: b.times.Pack}
-	for _, times := range b.times {
-		bundle.Size += int64(len(times))
-	}
-	b.req.Code.Times = bundle.Digest
-	b.req.Bundles = append(b.req.Bundles, bundle)
-}
-
-// addRepository adds the bundle that makes git work in the job. It comes last, since a target that is short of room may leave it out.
-func (b *bundler) addRepository() {
-	if b.repository == nil {
-		return
-	}
-	b.req.Code.Repository = b.repository.Digest
-	b.req.Bundles = append(b.req.Bundles, driver.Bundle{Digest: b.repository.Digest, Pack: b.repository.Pack})
+	return b.parts.add(ctx, dest, content)
 }
 
 func (b *bundler) scanOptions(task string) snapshot.Options {

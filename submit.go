@@ -37,23 +37,28 @@ func (c *Client) Submit(ctx context.Context, spec job.Spec, options SubmitOption
 	// A file that is saved between the scan and the packing spoils the snapshot.
 	const tries = 3
 	for try := 1; ; try++ {
-		req, err := c.request(ctx, spec, options, false)
-		if err != nil {
-			return nil, err
-		}
-		j, err := c.submit(ctx, c.place(), req)
+		j, err := c.submitOnce(ctx, spec, options)
 		if try == tries || !errors.Is(err, snapshot.ErrChanged) {
 			return j, err
 		}
 	}
 }
 
+func (c *Client) submitOnce(ctx context.Context, spec job.Spec, options SubmitOptions) (*Job, error) {
+	req, parts, err := c.request(ctx, spec, options, false)
+	if err != nil {
+		return nil, err
+	}
+	return parts.send(ctx, req, func(req *driver.Request) (*Job, error) { return c.submit(ctx, c.place(), req) })
+}
+
 // DryRun returns what [Client.Submit] would send, and creates nothing.
 func (c *Client) DryRun(ctx context.Context, spec job.Spec, options SubmitOptions) (driver.Preview, error) {
-	req, err := c.request(ctx, spec, options, true)
+	req, parts, err := c.request(ctx, spec, options, true)
 	if err != nil {
 		return driver.Preview{}, err
 	}
+	req = parts.addTo(req)
 	d, err := c.driver(c.place())
 	if err != nil {
 		return driver.Preview{}, err
@@ -96,7 +101,18 @@ func (s *shared) submit(ctx context.Context, at place, req *driver.Request) (*Jo
 }
 
 // request does all that comes before the driver renders the job: defaults, checks, environment and snapshot.
-func (c *Client) request(ctx context.Context, spec job.Spec, options SubmitOptions, dryRun bool) (*driver.Request, error) {
+// The request does not have the bundles of the parts yet.
+func (c *Client) request(ctx context.Context, spec job.Spec, options SubmitOptions, dryRun bool) (*driver.Request, *shipment, error) {
+	d, err := c.driver(c.place())
+	if err != nil {
+		return nil, nil, err
+	}
+	parts := newShipment(c.place(), d)
+	req, err := c.prepare(ctx, spec, options, dryRun, parts)
+	return req, parts, err
+}
+
+func (c *Client) prepare(ctx context.Context, spec job.Spec, options SubmitOptions, dryRun bool, parts *shipment) (*driver.Request, error) {
 	target, err := c.Target()
 	if err != nil {
 		return nil, err
@@ -161,7 +177,7 @@ func (c *Client) request(ctx context.Context, spec job.Spec, options SubmitOptio
 	if deps.environ == nil {
 		deps.environ = os.Environ()
 	}
-	return req, c.whileConnecting(ctx, req, func() error { return c.addCode(ctx, req, deps, c.secretFiles(req, envFiles)) })
+	return req, c.whileConnecting(ctx, req, func() error { return c.addCode(ctx, req, deps, parts, c.secretFiles(req, envFiles)) })
 }
 
 // resolveReferences replaces the names and prefixes of other jobs with their IDs.

@@ -116,7 +116,10 @@ type Bundle struct {
 	Size int64
 	// Pack writes the archive that the agent unpacks. It may be called more
 	// than once. If it fails, what it wrote must not be kept.
+	// It is nil for a bundle that the target is believed to have.
 	Pack func(ctx context.Context, w io.Writer) error
+	// Keep means that later jobs will build on the bundle, so it must be stored where they find it. See [LayerKeeper].
+	Keep bool
 }
 
 // Submission is a rendered request. What Preview shows is what Submit sends.

@@ -24,6 +24,26 @@ type Preconnector interface {
 	Preconnect(ctx context.Context) error
 }
 
+// LayerKeeper is a driver whose target stores bundles from one job to the next, and whose jobs run stint's agent.
+// The Client sends it only what has changed in a folder, as a layer on top of the bundles that it sent before.
+// If some of those are gone, Submit gives a [MissingBundles], and the Client submits again with what is needed.
+type LayerKeeper interface {
+	// LayersFrom returns the size from which a folder is worth sending in layers, or 0 if none is.
+	LayersFrom() int64
+}
+
+// MissingBundles is the error for bundles that have no Pack and that the target lacks. It is a [job.ErrNotFound].
+type MissingBundles struct {
+	// Digests names all of them.
+	Digests []string
+}
+
+func (*MissingBundles) Error() string {
+	return "the job's code or an input is no longer in the target's storage: submit it again from its folder"
+}
+
+func (*MissingBundles) Unwrap() error { return job.ErrNotFound }
+
 // FileKeeper is a driver that keeps the files that jobs write.
 type FileKeeper interface {
 	// ListFiles lists one set of a job's files. id is not a sweep's.

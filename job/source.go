@@ -114,13 +114,14 @@ type Code struct {
 	Commit string `json:"commit,omitempty"`
 	// Dirty reports whether the folder differed from Commit.
 	Dirty bool `json:"dirty,omitempty"`
-	// Repository is the digest of the bundle from which the job gets its .git folder.
+	// Repository is the digest of the part from which the job gets its .git folder.
 	Repository string `json:"repository,omitempty"`
 	// Prefix is Folder's path from the top of that repository. It has a final slash unless it is empty.
 	Prefix string `json:"prefix,omitempty"`
 	// Inputs maps the destination of each uploaded input to its digest.
 	Inputs map[string]string `json:"inputs,omitempty"`
-	// Times is the digest of the bundle that says when each file of the snapshot and the inputs was last changed.
+	// Times is the digest of the bundle that says when each file of the snapshot and the inputs was last changed,
+	// apart from the parts in Stacks.
 	Times string `json:"times,omitempty"`
 	// Script is the digest of the bundle that holds the job's sbatch script.
 	Script string `json:"script,omitempty"`
@@ -136,12 +137,54 @@ type Code struct {
 	Deps *Dependencies `json:"deps,omitempty"`
 	// Parent is the digest of the rest of the project, if its lock lies above Folder. It is unpacked at Deps.Root.
 	Parent string `json:"parent,omitempty"`
+	// Stacks describes the parts that are large enough to be stored as a base with layers of changes. The key is where the
+	// part goes: "." for the snapshot, an input's destination, Deps.Root or [RepositoryPlace]. Any other part is the one
+	// bundle that has its digest.
+	Stacks map[string]Stack `json:"stacks,omitempty"`
+}
+
+// RepositoryPlace stands for the repository among [Code.Stacks]. No input can have it.
+const RepositoryPlace = "/.git"
+
+// Stack names the bundles that make up one part of a job's code.
+type Stack struct {
+	// Bundles holds the digest of the base, and then those of the layers from the lowest up.
+	Bundles []string `json:"bundles"`
+	// Times is the digest of the bundle that says when each file of the base was last changed.
+	Times string `json:"times,omitempty"`
+}
+
+// Stack returns the bundles of the part that has this place and digest.
+func (c *Code) Stack(place, digest string) Stack {
+	if stack := c.Stacks[place]; len(stack.Bundles) > 0 {
+		return stack
+	}
+	return Stack{Bundles: []string{digest}, Times: c.Times}
 }
 
 // Digests returns the digest of each bundle that the job needs.
-func (c *Code) Digests() []string {
-	digests := append(slices.Sorted(maps.Values(c.Inputs)), c.Script, c.Digest, c.Parent, c.Times, c.Repository)
-	return slices.DeleteFunc(digests, func(digest string) bool { return digest == "" })
+func (c *Code) Digests() (digests []string) {
+	add := func(more ...string) {
+		for _, digest := range more {
+			if digest != "" && !slices.Contains(digests, digest) {
+				digests = append(digests, digest)
+			}
+		}
+	}
+	for _, dest := range slices.Sorted(maps.Keys(c.Inputs)) {
+		add(c.Stack(dest, c.Inputs[dest]).Bundles...)
+	}
+	add(c.Script)
+	add(c.Stack(".", c.Digest).Bundles...)
+	if c.Deps != nil {
+		add(c.Stack(c.Deps.Root, c.Parent).Bundles...)
+	}
+	for _, place := range slices.Sorted(maps.Keys(c.Stacks)) {
+		add(c.Stacks[place].Times)
+	}
+	add(c.Times)
+	add(c.Stack(RepositoryPlace, c.Repository).Bundles...)
+	return digests
 }
 
 // Command is what a job runs: either Args or Script.

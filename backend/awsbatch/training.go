@@ -133,7 +133,7 @@ func (s *submission) makePlan() *plan.Plan {
 		// Without this, the agent that Batch starts after a lost attempt would refuse to run.
 		p.Spec.Retry.Disruptions = new(retry.DefaultDisruptions)
 	}
-	if digest := s.req.Code.Digest; digest != "" {
+	if digest := s.codeBase(); digest != "" {
 		p.Site.Bundles = map[string][]string{digest: {path.Join(channelsDir, codeChannel, path.Base(jobdir.Bundle(digest)))}}
 	}
 	if len(s.req.Secrets) > 0 {
@@ -185,6 +185,9 @@ func (s *submission) trainingJob(id string, role job.Role, instanceType string, 
 	return t
 }
 
+// codeBase returns the digest of the snapshot's base, if there is a snapshot. SageMaker delivers that, and the agent fetches any layers.
+func (s *submission) codeBase() string { return s.req.Code.Stack(".", s.req.Code.Digest).Bundles[0] }
+
 // defaultDisk is SageMaker's default volume plus the size of the uploaded inputs.
 func (s *submission) defaultDisk() job.Bytes {
 	var inputs job.Bytes
@@ -207,7 +210,7 @@ func (s *submission) channels() []channel {
 	}
 	add(job.AWSChannel{Name: agentChannel, Source: s.places.URI(s.delivery.Agents[0].Name)})
 	add(job.AWSChannel{Name: planChannel, Source: s.places.URI(lifecycle.PlanFile(s.record.Spec.ID))})
-	if digest := s.req.Code.Digest; digest != "" {
+	if digest := s.codeBase(); digest != "" {
 		add(job.AWSChannel{Name: codeChannel, Source: s.places.URI(jobdir.Bundle(digest))})
 	}
 	for _, c := range s.options.Channels {

@@ -71,6 +71,8 @@ func (n noStorage) addBundle(ctx context.Context, r *render.Job, bundle driver.B
 	return job.Errorf(job.ErrInvalid, "the job's code and inputs pack to more than %sB, the most that travels without storage: list large files in .stintignore, or %s", maxInline, setStorage)
 }
 
+func (noStorage) layersFrom() int64 { return 0 }
+
 func (noStorage) checkID(context.Context, *render.Job) error { return nil }
 
 // stage remembers a job that this process will follow.

@@ -42,7 +42,7 @@ func (s withStorage) addBundle(ctx context.Context, r *render.Job, bundle driver
 	// The files' times and the git repository come last. They go where the rest went, so that they are kept as long.
 	followsCode := (bundle.Digest == r.Request.Code.Times || bundle.Digest == r.Request.Code.Repository) && len(r.Uploads) == 0
 	// A retry has no Pack, and finds each bundle where the first job had it.
-	if isCode || followsCode || bundle.Pack == nil {
+	if (isCode || followsCode || bundle.Pack == nil) && !bundle.Keep {
 		if added, err := s.addInline(ctx, r, bundle); added || err != nil {
 			return err
 		}
@@ -50,6 +50,9 @@ func (s withStorage) addBundle(ctx context.Context, r *render.Job, bundle driver
 	r.Uploads = append(r.Uploads, bundle)
 	return nil
 }
+
+// layersFrom leaves in one piece the code that is sure to fit in Secrets.
+func (withStorage) layersFrom() int64 { return int64(maxInline) }
 
 func (s withStorage) openForNew(ctx context.Context, r *render.Job) (storage.Store, error) {
 	return s.open(ctx, r.Namespace, func() (*job.Spec, error) { return r.Spec, nil })

@@ -25,6 +25,8 @@ type strategy interface {
 	prepare(r *render.Job) error
 	// addBundle decides how a bundle of code or input reaches the pods.
 	addBundle(ctx context.Context, r *render.Job, bundle driver.Bundle) error
+	// layersFrom is [driver.LayerKeeper.LayersFrom].
+	layersFrom() int64
 	// checkID fails if an earlier job's files are stored under the new job's ID.
 	checkID(ctx context.Context, r *render.Job) error
 	// stage runs before the job's object is created. If the submit fails, undo is called unless it is nil.
@@ -69,6 +71,9 @@ func (c *cluster) strategyOf(v *view.Job) strategy {
 	l, _ := layout.ParseStorage(v.Record.Storage) // it was checked at submit
 	return c.strategyFor(l)
 }
+
+// LayersFrom implements [driver.LayerKeeper].
+func (c *cluster) LayersFrom() int64 { return c.strategy.layersFrom() }
 
 // maxInline is the most packed code that travels in Secrets.
 const maxInline = 4 * job.MiB

@@ -97,9 +97,11 @@ func (d *localDriver) collect(ctx context.Context, digests, ids []string) error 
 	if db == nil {
 		return err
 	}
-	return db.UpdateUnlessFull(ctx, func(tx *jobdb.Tx) (failed error) {
+	var removed []string
+	err = db.UpdateUnlessFull(ctx, func(tx *jobdb.Tx) (failed error) {
 		for _, digest := range digests {
 			if tx.Unused(jobdb.UsesBundle, digest) {
+				removed = append(removed, digest)
 				failed = errors.Join(failed, d.folder.Remove(jobdir.Bundle(digest)))
 			}
 		}
@@ -112,6 +114,10 @@ func (d *localDriver) collect(ctx context.Context, digests, ids []string) error 
 		}
 		return failed
 	})
+	for _, digest := range removed {
+		err = errors.Join(err, lifecycle.RemoveCopies(ctx, d.tree, digest))
+	}
+	return err
 }
 
 // collectAgentFiles removes the files of agents whose scheduler was killed before it could.

@@ -13,6 +13,7 @@ import (
 
 	"github.com/stintml/stint/backend/local/internal/jobdb"
 	"github.com/stintml/stint/driver"
+	"github.com/stintml/stint/internal/lifecycle"
 	"github.com/stintml/stint/internal/process/limits"
 	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/internal/protocol/plan"
@@ -73,10 +74,8 @@ func (s *submission) submit(ctx context.Context) (*job.Status, error) {
 
 // store writes the job's bundles, and then its record.
 func (s *submission) store(ctx context.Context, db *jobdb.DB, agent string, inherited func() limits.Limits) (j *jobdb.JobRecord, err error) {
-	for _, digest := range s.req.Code.Digests() {
-		if err := s.storeBundle(ctx, digest); err != nil {
-			return nil, err
-		}
+	if err := s.storeBundles(ctx); err != nil {
+		return nil, err
 	}
 	s.plan.Site.Limits = new(inherited())
 	err = db.UpdateUnlessFull(ctx, func(tx *jobdb.Tx) (err error) {
@@ -190,15 +189,32 @@ func (d *localDriver) hasBundle(digest string) bool {
 	return err == nil
 }
 
-// storeBundle packs a bundle, unless it is there. Unlike the upload in package lifecycle, it waits for the disk.
-func (s *submission) storeBundle(ctx context.Context, digest string) error {
-	if s.hasBundle(digest) {
-		return nil
+// LayersFrom implements [driver.LayerKeeper].
+func (d *localDriver) LayersFrom() int64 { return lifecycle.LayersFrom }
+
+// storeBundles packs the bundles that are not there.
+func (s *submission) storeBundles(ctx context.Context) error {
+	var missing []string
+	for _, bundle := range s.req.Bundles {
+		if bundle.Pack == nil && !s.hasBundle(bundle.Digest) {
+			missing = append(missing, bundle.Digest)
+		}
 	}
-	i := slices.IndexFunc(s.req.Bundles, func(b driver.Bundle) bool { return b.Digest == digest && b.Pack != nil })
-	if i < 0 {
-		return job.Errorf(job.ErrNotFound, "the snapshot of job %s is gone: submit it again from its folder", s.req.RetryOf)
+	if len(missing) > 0 {
+		return &driver.MissingBundles{Digests: missing}
 	}
+	for _, bundle := range s.req.Bundles {
+		if bundle.Pack != nil && !s.hasBundle(bundle.Digest) {
+			if err := s.storeBundle(ctx, bundle); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// storeBundle packs a bundle. Unlike the upload in package lifecycle, it waits for the disk.
+func (s *submission) storeBundle(ctx context.Context, bundle driver.Bundle) error {
 	draft, err := os.CreateTemp(s.folder.Path(jobdir.BundlesDir), draftPrefix)
 	if err != nil {
 		return err
@@ -206,14 +222,14 @@ func (s *submission) storeBundle(ctx context.Context, digest string) error {
 	defer os.Remove(draft.Name())
 	defer draft.Close()
 	buffered := bufio.NewWriterSize(draft, 256<<10)
-	if err := s.req.Bundles[i].Pack(ctx, buffered); err != nil {
+	if err := bundle.Pack(ctx, buffered); err != nil {
 		return err
 	}
 	// Later jobs trust a bundle by its name, so a crash must not leave half of one.
 	if err := errors.Join(buffered.Flush(), draft.Sync()); err != nil {
 		return err
 	}
-	return os.Rename(draft.Name(), s.folder.Path(jobdir.Bundle(digest)))
+	return os.Rename(draft.Name(), s.folder.Path(jobdir.Bundle(bundle.Digest)))
 }
 
 // useBundles keeps the job's bundles from being collected.

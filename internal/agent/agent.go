@@ -20,6 +20,7 @@ import (
 
 	"github.com/stintml/stint/internal/agent/gang"
 	"github.com/stintml/stint/internal/agent/platform"
+	"github.com/stintml/stint/internal/agent/spare"
 	"github.com/stintml/stint/internal/base/backoff"
 	"github.com/stintml/stint/internal/protocol/control"
 	"github.com/stintml/stint/internal/protocol/jobdir"
@@ -71,6 +72,8 @@ type agent struct {
 	hasRun bool
 	// leftFiles is set once any attempt of this agent has produced files to pull.
 	leftFiles bool
+	// unpacked holds the copies of the code in the latest workspace that this agent has built.
+	unpacked []*spare.Copy
 	// warnings go into every record.
 	warnings []string
 

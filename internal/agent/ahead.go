@@ -68,7 +68,7 @@ func (a *agent) buildAhead(ctx context.Context, log io.Writer) error {
 	}
 	gitEnv(replica, env)
 	return runtimes.BuildAhead(ctx, replica, env, sync.OnceValue(func() error {
-		if err := a.unpackCode(ctx, replica.WorkDir); err != nil {
+		if err := a.unpackCode(ctx, replica.WorkDir, false); err != nil {
 			return err
 		}
 		if _, err := a.placeRepository(ctx, replica.Workspace, replica.WorkDir); err != nil {

@@ -14,7 +14,9 @@ import (
 	"syscall"
 
 	"github.com/stintml/stint/internal/agent/launch"
+	"github.com/stintml/stint/internal/protocol/archive"
 	"github.com/stintml/stint/internal/protocol/gitdir"
+	"github.com/stintml/stint/job"
 )
 
 // This file makes git, inside a job, speak of the commit that was submitted and of no other.
@@ -31,12 +33,11 @@ func (a *agent) placeRepository(ctx context.Context, workspace, workDir string) 
 		// Libraries such as GitPython search upwards past GIT_CEILING_DIRECTORIES. This stops them, and shows them no commit.
 		return filepath.Join(workspace, gitdir.Name), gitdir.WriteEmpty(workspace)
 	}
-	packed, err := a.openBundle(ctx, code.Repository)
+	files, err := archive.Stack{Digests: code.Stack(job.RepositoryPlace, code.Repository).Bundles, Open: a.openBundle}.ReadFiles(ctx)
 	if err != nil {
 		return "", err
 	}
-	defer packed.Close()
-	bundle, err := gitdir.Read(ctx, packed)
+	bundle, err := gitdir.Decode(files)
 	if err != nil {
 		return "", err
 	}

@@ -118,7 +118,7 @@ func (w *replicaWork) trim(ctx context.Context, state job.State) {
 	if state == job.Succeeded || w.workspace.NoResults {
 		kept = w.results[:w.count()]
 	}
-	w.workspace.Trim(ctx, w.agent.disk(), kept, w.replaced)
+	w.workspace.Trim(ctx, w.agent.disk(), kept, w.replaced, func() { w.agent.leaveCode(ctx, w.workspace, kept) })
 }
 
 // trimCopy is trim for the bucket's copy.

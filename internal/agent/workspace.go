@@ -11,7 +11,6 @@ import (
 
 	"github.com/stintml/stint/internal/agent/mirror"
 	"github.com/stintml/stint/internal/agent/runtimes"
-	"github.com/stintml/stint/internal/protocol/archive"
 	"github.com/stintml/stint/internal/protocol/jobdir"
 )
 
@@ -183,10 +182,7 @@ func (at *attempt) fill(ctx context.Context, workspace *jobdir.Workspace, found 
 			return err
 		}
 	}
-	if err := os.MkdirAll(dir, 0o777); err != nil {
-		return err
-	}
-	if err := a.unpackCode(ctx, dir); err != nil {
+	if err := a.unpackCode(ctx, dir, true); err != nil {
 		return err
 	}
 	gitDir, err := a.placeRepository(ctx, at.replica.Workspace, dir)
@@ -203,18 +199,6 @@ func (at *attempt) fill(ctx context.Context, workspace *jobdir.Workspace, found 
 		return err
 	}
 	return at.placeInputs(ctx)
-}
-
-// unpackCode puts the snapshot in the working directory, and the rest of its project around that.
-func (a *agent) unpackCode(ctx context.Context, workDir string) (err error) {
-	code := &a.plan.Code
-	if code.Parent != "" && code.Deps != nil {
-		err = a.unpack(ctx, code.Deps.Root, code.Parent, filepath.Join(workDir, code.Deps.Root), archive.Extract)
-	}
-	if code.Digest != "" && err == nil {
-		err = a.unpack(ctx, archive.Self, code.Digest, workDir, archive.Extract)
-	}
-	return describe("unpacking the job's code", err)
 }
 
 // restore makes a new workspace match the bucket's copy.

@@ -28,6 +28,7 @@ func (js *Jobs[R]) PruneCache(ctx context.Context, options driver.CachePruneOpti
 }
 
 // PruneCache removes each build whose jobs have all been deleted, and the installers' downloads once no job can need them.
+// It also removes the spare copies of code.
 // It returns the number of finished environments that it removed. It never lists the files inside one.
 // [jobdir.EnvsDir] says why it is safe while jobs start.
 func PruneCache(ctx context.Context, store storage.Store, options driver.CachePruneOptions) (environments int, err error) {
@@ -55,7 +56,7 @@ func PruneCache(ctx context.Context, store storage.Store, options driver.CachePr
 		return countReady(unused), nil
 	}
 	environments, err = c.remove(ctx, unused)
-	err = errors.Join(err, c.removeLocks(ctx, found, unused), c.removeDownloads(ctx, found))
+	err = errors.Join(err, c.removeLocks(ctx, found, unused), c.removeDownloads(ctx, found), RemoveCopies(ctx, store, ""))
 	if err != nil {
 		return environments, fmt.Errorf("cleaning the cache of environments: %w", err)
 	}
@@ -100,9 +101,14 @@ func countReady(builds []envBuild) (n int) {
 	return n
 }
 
+// isLinked reports whether the cache is a link. A store follows none that leads out of it, so no job has cached anything there.
+func isLinked(ctx context.Context, store storage.Store) bool {
+	entry, err := store.Stat(ctx, jobdir.CacheDir)
+	return err == nil && entry.Link != ""
+}
+
 func (c cache) list(ctx context.Context) (found cacheListing, err error) {
-	// A store does not follow a link that leads out of it, so no job has cached anything there.
-	if entry, err := c.store.Stat(ctx, jobdir.CacheDir); err == nil && entry.Link != "" {
+	if isLinked(ctx, c.store) {
 		return found, nil
 	}
 	children, err := c.store.Children(ctx, jobdir.EnvsDir)

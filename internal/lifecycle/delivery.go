@@ -15,7 +15,6 @@ import (
 	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/internal/protocol/plan"
 	"github.com/stintml/stint/internal/storage"
-	"github.com/stintml/stint/job"
 )
 
 // PlanFile returns the name of a job's plan in the tree.
@@ -32,13 +31,7 @@ type Delivery struct {
 func (d *Delivery) Shared() []SharedFile {
 	var files []SharedFile
 	for _, bundle := range d.Request.Bundles {
-		pack := bundle.Pack
-		if pack == nil {
-			pack = func(context.Context, io.Writer) error {
-				return job.Errorf(job.ErrNotFound, "the code or an input of %s is no longer in storage: submit the job again", d.Request.RetryOf)
-			}
-		}
-		files = append(files, SharedFile{Name: jobdir.Bundle(bundle.Digest), Size: bundle.Size, Write: pack})
+		files = append(files, SharedFile{Name: jobdir.Bundle(bundle.Digest), Digest: bundle.Digest, Size: bundle.Size, Write: bundle.Pack})
 	}
 	for _, agent := range d.Agents {
 		write := func(_ context.Context, w io.Writer) error { return copyFile(w, agent.file) }

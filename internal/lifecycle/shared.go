@@ -15,9 +15,11 @@ import (
 // SharedFile is a file that jobs share, such as a bundle. Its name identifies its content, so it is stored once.
 type SharedFile struct {
 	Name string
+	// Digest is set for a bundle.
+	Digest string
 	// Size is about how large it is, or 0.
 	Size int64
-	// Write makes the content. It may be called more than once.
+	// Write makes the content. It may be called more than once. It is nil for a bundle that the store should have.
 	Write func(context.Context, io.Writer) error
 	// Upload, if set, stores the file in place of Write.
 	Upload func(context.Context) error
@@ -53,6 +55,9 @@ func lacking(files []SharedFile, results []storage.StepResult) (missing []Shared
 // uploadLarge stores the large files, and returns the steps that store the small ones.
 // It begins to make each file before it sends any, so that one that cannot be made costs no upload.
 func uploadLarge(ctx context.Context, store storage.Store, files []SharedFile) (small []storage.Step, err error) {
+	if err := checkMakeable(files); err != nil {
+		return nil, err
+	}
 	starts := make([]smallBuffer, len(files))
 	err = aFewAtOnce(ctx, len(files), func(ctx context.Context, i int) error {
 		if files[i].Upload != nil {

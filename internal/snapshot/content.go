@@ -10,20 +10,15 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"slices"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/stintml/stint/internal/protocol/archive"
 )
-
-// ErrChanged means that a file no longer holds what was scanned. Scanning again may help.
-var ErrChanged = errors.New("changed while the job was being submitted")
 
 // hashFiles fills in every file's sum, and returns how many it had to read.
 func (s *Snapshot) hashFiles(ctx context.Context, known cache) (int, error) {
@@ -99,7 +94,8 @@ func digest(entries []entry) string {
 	record := []byte("stint snapshot 1\x00")
 	for i := range entries {
 		e := &entries[i]
-		record = append(record, e.path+"\x00"+e.link+"\x00"...)
+		record = append(append(record, e.path...), 0)
+		record = append(append(record, e.link...), 0)
 		record = binary.LittleEndian.AppendUint32(record, uint32(e.mode))
 		record = append(record, e.sum[:]...)
 		if len(record) > 8<<10 {
@@ -109,62 +105,6 @@ func digest(entries []entry) string {
 	}
 	hash.Write(record)
 	return hex.EncodeToString(hash.Sum(nil))
-}
-
-// Pack writes the snapshot as an archive. Of each file it reads what was
-// scanned, so a file may have grown since. Any other change gives
-// [ErrChanged], and what was written is then incomplete.
-func (s *Snapshot) Pack(ctx context.Context, w io.Writer) error {
-	out, err := archive.NewWriter(w)
-	if err != nil {
-		return err
-	}
-	meter := meter{ctx: ctx, report: s.opts.Progress, total: s.Size}
-	for i := range s.entries {
-		e := &s.entries[i]
-		switch {
-		case ctx.Err() != nil:
-			err = ctx.Err()
-		case e.mode.IsDir():
-			err = out.Dir(e.path)
-		case e.mode.IsRegular():
-			err = s.packFile(out, e, &meter)
-		default:
-			err = out.Link(e.path, e.link)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return out.Close()
-}
-
-func (s *Snapshot) packFile(out *archive.Writer, e *entry, meter *meter) error {
-	path := filepath.Join(s.root, e.path)
-	changed := func() error {
-		// The cache may be what is wrong, as after a write through a memory map.
-		_ = os.Remove(s.cachePath)
-		return fmt.Errorf("%s %w: submit again, or leave it out with %s", path, ErrChanged, stintIgnoreName)
-	}
-	f, err := openForReading(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return changed()
-	} else if err != nil {
-		return err
-	}
-	defer f.Close()
-	hash := sha256.New()
-	content := io.TeeReader(f, io.MultiWriter(hash, meter))
-	err = out.File(e.path, e.mode, time.Unix(0, e.stat.modified), e.stat.size, content)
-	if err == nil && [sha256.Size]byte(hash.Sum(nil)) != e.sum {
-		return changed()
-	}
-	if info, statErr := os.Stat(path); err != nil && statErr == nil {
-		if !info.Mode().IsRegular() || info.Size() < e.stat.size {
-			return changed()
-		}
-	}
-	return err
 }
 
 // meter counts the bytes that are read, and stops the reading with its context.

@@ -4,19 +4,19 @@ import (
 	"context"
 	"crypto/sha256"
 	"fmt"
-	"io"
 	"net/url"
 	"os"
 	"slices"
 	"strings"
 
+	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/internal/protocol/gitdir"
 )
 
 // Repository is the part of a folder's git repository that travels with its snapshot. It lets git, in the job,
 // name the commit, describe it by its tags, and show what differs from it.
 type Repository struct {
-	// Digest identifies what Pack writes.
+	// Digest identifies the content.
 	Digest string
 	// Prefix is the folder's path from the top of the repository. It has a final slash unless it is empty.
 	Prefix string
@@ -44,9 +44,7 @@ type selection struct {
 func (s *selection) digest() (sum [sha256.Size]byte) {
 	hash := sha256.New()
 	fmt.Fprintf(hash, "stint repository 1\x00%q %s", s.files, s.objects)
-	for _, e := range s.index {
-		fmt.Fprintf(hash, "%s %s %s %s\x00", e.Mode, e.ID, e.State, e.Path)
-	}
+	hash.Write(gitdir.EncodeEntries(s.index))
 	hash.Sum(sum[:0])
 	return sum
 }
@@ -72,37 +70,50 @@ func (r *Repository) choose(ctx context.Context, changes []string) (*selection, 
 	return s, err
 }
 
-// Pack writes the bundle. If the repository has changed since the scan, it gives [ErrChanged].
-func (r *Repository) Pack(ctx context.Context, w io.Writer) error {
+// Stack works out what to send. That, or packing a bundle, gives [ErrChanged] if the repository has changed since the scan.
+func (r *Repository) Stack(ctx context.Context, to Destination) (*Stack, error) {
+	stack := &Stack{digest: r.Digest, load: r.load}
+	if to.LayersFrom == 0 {
+		stack.Bundles = []driver.Bundle{{Digest: r.Digest, Pack: stack.packWhole}}
+		return stack, nil
+	}
+	if err := stack.start(ctx, r.snapshot.cachePath, to); err != nil {
+		return nil, err
+	}
+	return stack, nil
+}
+
+// load returns the files of the bundle.
+func (r *Repository) load(ctx context.Context) (*Snapshot, error) {
 	s := r.selected
 	if s == nil {
 		changes, err := r.checkout.changes(ctx)
 		if err != nil {
-			return err
+			return nil, err
 		}
 		if s, err = r.choose(ctx, changes); err != nil {
-			return err
+			return nil, err
 		}
-	}
-	if fmt.Sprintf("%x", s.digest()) != r.Digest {
-		_ = os.Remove(r.snapshot.cachePath)
-		return fmt.Errorf("the git repository in %s %w: submit again", r.checkout.top, ErrChanged)
+		if fmt.Sprintf("%x", s.digest()) != r.Digest {
+			_ = os.Remove(r.snapshot.cachePath)
+			return nil, fmt.Errorf("the git repository in %s %w: submit again", r.checkout.top, ErrChanged)
+		}
 	}
 	list, err := r.checkout.readObjects(ctx, "--batch="+gitdir.ObjectFormat, s.objects)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	bundle := gitdir.Bundle{Files: s.files, Index: s.index}
 	for object, err := range gitdir.Objects([]byte(list)) {
 		if err != nil {
-			return fmt.Errorf("reading the git repository in %s: %w; check it with `git fsck`", r.checkout.top, err)
+			return nil, fmt.Errorf("reading the git repository in %s: %w; check it with `git fsck`", r.checkout.top, err)
 		}
 		// A file may have been edited or deleted in order to be rid of a secret.
 		if object.Type != "blob" || !r.snapshot.isCredential(object.Content) {
 			bundle.Objects = object.AppendTo(bundle.Objects)
 		}
 	}
-	return bundle.Pack(w)
+	return inMemory(r.checkout.top, bundle.Encode()), nil
 }
 
 func (s *Snapshot) isCredential(content []byte) bool {

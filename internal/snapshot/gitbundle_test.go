@@ -4,14 +4,12 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
 
-	"github.com/stintml/stint/internal/protocol/archive"
 	"github.com/stintml/stint/internal/protocol/gitdir"
 )
 
@@ -33,9 +31,13 @@ func bundleOf(t *testing.T, s *Snapshot) *gitdir.Bundle {
 	if s.Repository == nil {
 		t.Fatalf("the snapshot has no repository: %q", s.Warnings)
 	}
+	stack, err := s.Repository.Stack(t.Context(), Destination{})
+	check(t, err)
 	var packed bytes.Buffer
-	check(t, s.Repository.Pack(t.Context(), &packed))
-	bundle, err := gitdir.Read(t.Context(), &packed)
+	check(t, stack.Bundles[0].Pack(t.Context(), &packed))
+	files, err := stackOf(&packed, nil).ReadFiles(t.Context())
+	check(t, err)
+	bundle, err := gitdir.Decode(files)
 	check(t, err)
 	return bundle
 }
@@ -44,7 +46,8 @@ func extract(t *testing.T, s *Snapshot, dir string) {
 	t.Helper()
 	var packed bytes.Buffer
 	check(t, s.Pack(t.Context(), &packed))
-	check(t, archive.Extract(t.Context(), &packed, dir, s.Times()))
+	_, err := stackOf(&packed, s.Times()).Extract(t.Context(), dir)
+	check(t, err)
 }
 
 // jobFolder unpacks a snapshot and its repository as an agent does.
@@ -159,8 +162,8 @@ func TestARemovedKeyDoesNotTravel(t *testing.T) {
 	}
 }
 
-// history makes a line of commits on main. The last one also merges a commit that branches off at fork.
-func history(t *testing.T, dir string, length, fork int) {
+// makeHistory makes a line of commits on main. The last one also merges a commit that branches off at fork.
+func makeHistory(t *testing.T, dir string, length, fork int) {
 	var stream strings.Builder
 	commit := func(mark int, parents string) {
 		fmt.Fprintf(&stream, "commit refs/heads/main\nmark :%d\ncommitter a <a@example.org> %d +0000\ndata 0\n%s\n", mark, 1_000_000_000+mark, parents)
@@ -177,7 +180,7 @@ func history(t *testing.T, dir string, length, fork int) {
 
 func TestALongHistoryIsCutWhereTheVersionStaysRight(t *testing.T) {
 	dir := project(t)
-	history(t, dir, maxCommits+500, maxCommits-1500)
+	makeHistory(t, dir, maxCommits+500, maxCommits-1500)
 	const describe = "git describe --tags --always; git describe --tags --always --match 'v*'"
 	sh(t, dir, "git tag v0.1 HEAD~10400")
 	copied := jobFolder(t, mustScan(t, dir, Options{}))
@@ -210,7 +213,8 @@ func TestTheRepositorysDigestFollowsWhatTravels(t *testing.T) {
 	same(t, "whether git was asked again", cached.Repository.selected != nil, false)
 	bundleOf(t, cached)
 	git(t, dir, "tag", "v3")
-	same(t, "whether packing sees a new tag", errors.Is(cached.Repository.Pack(t.Context(), io.Discard), ErrChanged), true)
+	_, err := cached.Repository.load(t.Context())
+	same(t, "whether packing sees a new tag", errors.Is(err, ErrChanged), true)
 }
 
 func TestOnlyAProjectsOwnCommitCounts(t *testing.T) {

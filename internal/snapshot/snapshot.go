@@ -1,5 +1,5 @@
 // Package snapshot decides which files of a folder a job gets, identifies them
-// by content, and packs them.
+// by content, and packs what a target lacks of them.
 //
 // It ships what `git ls-files -co --exclude-standard` lists,
 // and also empty folders and what is in submodules. A .stintignore has the same
@@ -69,6 +69,11 @@ type Snapshot struct {
 	root, cachePath string
 	entries         []entry
 	opts            Options
+	// inMemory, if set, holds the files' content by path.
+	inMemory map[string][]byte
+	// chunks holds the known chunks of large files, by the sum of their content. There are none while chunkSize is 0.
+	chunks    map[string]chunkList
+	chunkSize int64
 }
 
 // Scan takes a snapshot of a project's folder. It refuses one that is over the

@@ -108,7 +108,7 @@ func unpack(t *testing.T, s *Snapshot) string {
 	var packed bytes.Buffer
 	check(t, s.Pack(t.Context(), &packed))
 	dest := filepath.Join(t.TempDir(), "copy")
-	check(t, archive.ExtractInput(t.Context(), &packed, dest, s.Times()))
+	check(t, stackOf(&packed, s.Times()).ExtractInput(t.Context(), dest))
 	return dest
 }
 
@@ -251,7 +251,7 @@ func TestStoredBundleGetsTheTimesOfALaterScan(t *testing.T) {
 	times, err := archive.ReadTimes(t.Context(), &table, archive.Self)
 	check(t, err)
 	copied := t.TempDir()
-	check(t, archive.Extract(t.Context(), &stored, copied, times))
+	check(t, stackOf(&stored, times).ExtractInput(t.Context(), copied))
 	for name, modified := range want {
 		info, err := os.Stat(filepath.Join(copied, name))
 		check(t, err)
@@ -408,4 +408,10 @@ func BenchmarkUnchangedFolder(b *testing.B) {
 			git(b, dir, "status")
 		}
 	})
+}
+
+// stackOf returns the stack of one archive, which can be read once.
+func stackOf(packed io.Reader, times archive.Times) archive.Stack {
+	open := func(context.Context, string) (io.ReadCloser, error) { return io.NopCloser(packed), nil }
+	return archive.Stack{Digests: []string{""}, Times: times, Open: open}
 }

@@ -83,7 +83,7 @@ func TestNothingIsWrittenOutsideTheDestination(t *testing.T) {
 	for name, headers := range leadingOut() {
 		t.Run(name, func(t *testing.T) {
 			dest, untouched := neighbourhood(t)
-			if err := ExtractInput(t.Context(), compressed(rawTar(t, headers...)), dest, nil); err == nil {
+			if err := stackOf(compressed(rawTar(t, headers...)), nil).ExtractInput(t.Context(), dest); err == nil {
 				t.Error("the archive was accepted")
 			}
 			untouched()
@@ -91,13 +91,13 @@ func TestNothingIsWrittenOutsideTheDestination(t *testing.T) {
 	}
 	dest, untouched := neighbourhood(t)
 	for _, headers := range [][]*tar.Header{{file(filepath.Join(dest, "../x"))}, {link("l", filepath.Dir(dest)), file("l/x")}} {
-		if err := Extract(t.Context(), compressed(rawTar(t, headers...)), dest, nil); err == nil {
+		if err := extract(t.Context(), compressed(rawTar(t, headers...)), dest); err == nil {
 			t.Error("an absolute path was accepted")
 		}
 	}
-	check(t, Extract(t.Context(), compressed(rawTar(t, link("l", "../mine"), file("l"))), dest, nil))
+	check(t, extract(t.Context(), compressed(rawTar(t, link("l", "../mine"), file("l"))), dest))
 	check(t, errors.Join(os.RemoveAll(dest), os.Symlink(".", dest)))
-	check(t, ExtractInput(t.Context(), compressed(rawTar(t, file("mine"))), dest, nil))
+	check(t, stackOf(compressed(rawTar(t, file("mine"))), nil).ExtractInput(t.Context(), dest))
 	untouched()
 }
 
@@ -109,9 +109,9 @@ func TestLimitsAndVersions(t *testing.T) {
 	}{
 		{file(strings.Repeat("a/", MaxDepth+1) + "x"), job.ErrInvalid, "256 folders deep"},
 		{&tar.Header{Typeflag: tar.TypeReg, Name: "x", Size: MaxSize + 1}, job.ErrInvalid, "more than 1Ti"},
-		{&tar.Header{Typeflag: tar.TypeXGlobalHeader, PAXRecords: map[string]string{versionKey: "2"}}, job.ErrUnsupported, "upgrade stint"},
+		{&tar.Header{Typeflag: tar.TypeXGlobalHeader, PAXRecords: map[string]string{versionKey: "3"}}, job.ErrUnsupported, "upgrade stint"},
 	} {
-		if err := Extract(t.Context(), compressed(rawTar(t, c.header)), t.TempDir(), nil); !errors.Is(err, c.kind) || !strings.Contains(err.Error(), c.words) {
+		if err := extract(t.Context(), compressed(rawTar(t, c.header)), t.TempDir()); !errors.Is(err, c.kind) || !strings.Contains(err.Error(), c.words) {
 			t.Errorf("got %v, want %q", err, c.words)
 		}
 	}
@@ -128,7 +128,7 @@ func pack(tb testing.TB, size int64, content io.Reader) []byte {
 func TestRoundTrip(t *testing.T) {
 	dest := t.TempDir()
 	for _, content := range []string{"first", "again"} {
-		check(t, Extract(t.Context(), bytes.NewReader(pack(t, 5, strings.NewReader(content+" and more"))), dest, nil))
+		check(t, extract(t.Context(), bytes.NewReader(pack(t, 5, strings.NewReader(content+" and more"))), dest))
 		got, err := os.ReadFile(filepath.Join(dest, "l"))
 		check(t, err)
 		info, err := os.Stat(filepath.Join(dest, "a/tool"))
@@ -143,17 +143,17 @@ func TestDamageIsNoticed(t *testing.T) {
 	whole := pack(t, 5, strings.NewReader("hello"))
 	dest := t.TempDir()
 	for length := range whole {
-		if err := Extract(t.Context(), bytes.NewReader(whole[:length]), dest, nil); err == nil {
+		if err := extract(t.Context(), bytes.NewReader(whole[:length]), dest); err == nil {
 			t.Fatalf("the first %d of %d bytes passed for an archive", length, len(whole))
 		}
 	}
 	whole[len(whole)-1]++
-	if err := Extract(t.Context(), bytes.NewReader(whole), dest, nil); err == nil {
+	if err := extract(t.Context(), bytes.NewReader(whole), dest); err == nil {
 		t.Error("a wrong checksum passed")
 	}
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
-	if err := Extract(ctx, bytes.NewReader(whole), dest, nil); !errors.Is(err, context.Canceled) {
+	if err := extract(ctx, bytes.NewReader(whole), dest); !errors.Is(err, context.Canceled) {
 		t.Errorf("with a cancelled context: %v", err)
 	}
 }
@@ -163,7 +163,7 @@ func TestMemoryDoesNotGrowWithSize(t *testing.T) {
 	packed := pack(t, size, strings.NewReader(strings.Repeat("0123456789abcdef", size/16)))
 	var before, after runtime.MemStats
 	runtime.ReadMemStats(&before)
-	check(t, Extract(t.Context(), bytes.NewReader(packed), t.TempDir(), nil))
+	check(t, extract(t.Context(), bytes.NewReader(packed), t.TempDir()))
 	runtime.ReadMemStats(&after)
 	if allocated := after.TotalAlloc - before.TotalAlloc; allocated > 4<<20 {
 		t.Errorf("unpacking allocated %d bytes", allocated)
@@ -179,7 +179,7 @@ func FuzzExtract(f *testing.F) {
 		dest, untouched := neighbourhood(t)
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second) // a sparse file may claim any size
 		defer cancel()
-		_ = ExtractInput(ctx, compressed(data), dest, nil)
+		_ = stackOf(compressed(data), nil).ExtractInput(ctx, dest)
 		untouched()
 	})
 }
@@ -204,7 +204,18 @@ func FuzzEntries(f *testing.F) {
 		}
 		_ = w.Close()
 		dest, untouched := neighbourhood(t)
-		_ = ExtractInput(t.Context(), compressed(data.Bytes()), dest, nil)
+		_ = stackOf(compressed(data.Bytes()), nil).ExtractInput(t.Context(), dest)
 		untouched()
 	})
+}
+
+// stackOf returns the stack of one archive, which can be read once.
+func stackOf(packed io.Reader, times Times) Stack {
+	open := func(context.Context, string) (io.ReadCloser, error) { return io.NopCloser(packed), nil }
+	return Stack{Digests: []string{""}, Times: times, Open: open}
+}
+
+func extract(ctx context.Context, packed io.Reader, dir string) error {
+	_, err := stackOf(packed, nil).Extract(ctx, dir)
+	return err
 }

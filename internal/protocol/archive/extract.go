@@ -2,7 +2,6 @@ package archive
 
 import (
 	"archive/tar"
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,11 +10,8 @@ import (
 	"os"
 	"path"
 	"path/filepath"
-	"strconv"
 	"strings"
 	"time"
-
-	"github.com/klauspost/compress/zstd"
 
 	"github.com/stintml/stint/internal/storage"
 	"github.com/stintml/stint/job"
@@ -27,68 +23,23 @@ const (
 	MaxSize    = 1 << 40
 	// MaxDepth is the most folders that may lie above an entry.
 	MaxDepth = 256
-
-	maxWindow  = 8 * windowSize
-	maxPadding = 1 << 20
 )
 
-// Extract unpacks a folder into dir, which is made if need be. Files that are
-// there already are replaced. Links are recreated wherever they point, but
-// nothing is written through one that leads out of dir. With no times, the archive's own hold.
-func Extract(ctx context.Context, r io.Reader, dir string, times Times) error {
-	return extract(ctx, r, extractor{dest: dir, times: timeReader{rest: times}})
-}
-
-// ExtractInput is like [Extract], but the archive may also hold a single file,
-// which becomes dest. A link at dest is replaced and not followed.
-func ExtractInput(ctx context.Context, r io.Reader, dest string, times Times) error {
-	if info, err := os.Lstat(dest); err == nil && !info.IsDir() {
-		if err := os.Remove(dest); err != nil {
-			return err
-		}
-	}
-	return extract(ctx, r, extractor{dest: filepath.Clean(dest), times: timeReader{rest: times}, mayBeFile: true})
-}
-
-func newDecoder(ctx context.Context, r io.Reader) (*zstd.Decoder, error) {
-	return zstd.NewReader(storage.ContextReader(ctx, r),
-		zstd.WithDecoderConcurrency(1), zstd.WithDecoderLowmem(true), zstd.WithDecoderMaxWindow(maxWindow))
-}
-
-func extract(ctx context.Context, r io.Reader, x extractor) error {
-	decoder, err := newDecoder(ctx, r)
-	if err != nil {
-		return err
-	}
-	defer decoder.Close()
-	x.folderTimes = map[string]time.Time{}
-	x.buffer = make([]byte, bufferSize)
-	defer x.close()
-	if err := x.all(ctx, tar.NewReader(decoder)); err != nil {
-		return err
-	}
-	// A folder's time is set last, since each file that is made in it changes it.
-	for name, modified := range x.folderTimes {
-		_ = x.root.Chtimes(name, modified, modified) // some mounted stores keep no times
-	}
-	// The checksum follows the last entry.
-	_, err = io.CopyN(io.Discard, decoder, maxPadding)
-	if errors.Is(err, io.EOF) {
-		return nil
-	}
-	return damaged(cmp.Or(err, errors.New("data follows its end")))
-}
-
-func damaged(err error) error { return fmt.Errorf("reading the archive: %w", err) }
-
+// extractor writes the archives of a stack to one place.
 type extractor struct {
-	dest        string
-	mayBeFile   bool
-	hardLinks   bool
-	buffer      []byte
-	entries     int
-	size        int64
-	times       timeReader
+	dest      string
+	mayBeFile bool
+	hardLinks bool
+	// only, if set, chooses the paths to write.
+	only func(name string) bool
+	// isFile is set once dest has turned out to be a single file. The root is then the folder above it.
+	isFile bool
+	buffer []byte
+	// entries and size count what the present archive has held so far.
+	entries int
+	size    int64
+	times   timeReader
+	// folderTimes are set last, since each file that is made in a folder changes its time.
 	folderTimes map[string]time.Time
 	root        *os.Root
 	// parent is the folder of the latest entry, which is most often that of the next too.
@@ -96,31 +47,76 @@ type extractor struct {
 	parentName string
 }
 
-func (x *extractor) all(ctx context.Context, archive *tar.Reader) error {
-	for first := true; ctx.Err() == nil; first = false {
-		header, err := archive.Next()
-		switch {
-		case errors.Is(err, io.EOF) && first:
-			return damaged(io.ErrUnexpectedEOF)
-		case errors.Is(err, io.EOF) && x.root == nil:
-			return os.MkdirAll(x.dest, 0o755)
-		case errors.Is(err, io.EOF):
-			return nil
-		case err != nil:
-			return damaged(err)
-		case header.Typeflag == tar.TypeXGlobalHeader:
-			text := cmp.Or(header.PAXRecords[versionKey], "1")
-			if v, err := strconv.Atoi(text); err != nil || v > version {
-				return job.Errorf(job.ErrUnsupported,
-					"the archive has version %q and this stint reads up to %d: upgrade stint and its agent", text, version)
-			}
-		default:
-			if err := x.entry(header, storage.ContextReader(ctx, archive)); err != nil {
-				return fmt.Errorf("unpacking %q: %w", header.Name, err)
+func newExtractor(dest string) *extractor {
+	return &extractor{dest: dest, buffer: make([]byte, bufferSize), folderTimes: map[string]time.Time{}}
+}
+
+// base unpacks an archive that is not a layer.
+func (x *extractor) base(ctx context.Context, archive *tar.Reader, times Times) error {
+	x.times = timeReader{rest: times}
+	found, err := x.all(ctx, archive)
+	switch {
+	case err != nil:
+		return err
+	case !found:
+		return damaged(io.ErrUnexpectedEOF)
+	case x.root == nil:
+		return os.MkdirAll(x.dest, 0o755)
+	}
+	return nil
+}
+
+// layer makes a layer's changes, and returns them.
+func (x *extractor) layer(ctx context.Context, archive *tar.Reader) ([]Change, error) {
+	changes, err := readChanges(archive)
+	if err != nil {
+		return nil, err
+	}
+	for _, c := range changes {
+		if c.Op == Remove && x.wants(c.Path) {
+			if err := x.remove(c.Path); err != nil {
+				return nil, fmt.Errorf("removing %q: %w", c.Path, err)
 			}
 		}
 	}
-	return ctx.Err()
+	x.times = timeReader{}
+	if _, err := x.all(ctx, archive); err != nil {
+		return nil, err
+	}
+	for _, c := range changes {
+		if x.wants(c.Path) {
+			x.touch(c.Path, c.Modified)
+		}
+	}
+	return changes, nil
+}
+
+func (x *extractor) wants(name string) bool { return x.only == nil || x.only(name) }
+
+// all unpacks the rest of an archive, and reports whether there was any.
+func (x *extractor) all(ctx context.Context, archive *tar.Reader) (found bool, _ error) {
+	x.entries = 0
+	x.size = 0
+	for ; ctx.Err() == nil; found = true {
+		header, err := archive.Next()
+		switch {
+		case errors.Is(err, io.EOF):
+			return found, nil
+		case err != nil:
+			return found, damaged(err)
+		case header.Typeflag == tar.TypeXGlobalHeader:
+			if itsVersion, err := versionOf(header); err != nil {
+				return found, err
+			} else if itsVersion == layerVersion {
+				return found, damaged(errors.New("it is a layer, and has no base"))
+			}
+		default:
+			if err := x.entry(header, storage.ContextReader(ctx, archive)); err != nil {
+				return found, fmt.Errorf("unpacking %q: %w", header.Name, err)
+			}
+		}
+	}
+	return found, ctx.Err()
 }
 
 func (x *extractor) entry(header *tar.Header, content io.Reader) error {
@@ -128,29 +124,41 @@ func (x *extractor) entry(header *tar.Header, content io.Reader) error {
 	if err := x.admit(name, header.Size); err != nil {
 		return err
 	}
-	top := x.dest
-	single := name == Self && header.Typeflag == tar.TypeReg && x.mayBeFile && x.root == nil
-	if single {
-		top = filepath.Dir(x.dest)
-		name = filepath.Base(x.dest)
-		// The root is now the folder above the destination, so nothing more may be written.
-		x.entries = -1
+	// Each file and folder has its turn among the times, even if it is not wanted.
+	var modified time.Time
+	switch header.Typeflag {
+	case tar.TypeDir:
+		modified = x.times.next(time.Time{})
+	case tar.TypeReg:
+		modified = x.times.next(header.ModTime)
 	}
-	parent, err := x.enter(top, path.Dir(name))
+	if !x.wants(name) {
+		return nil
+	}
+	if name == Self && header.Typeflag == tar.TypeReg && x.mayBeFile && x.root == nil {
+		x.isFile = true
+	}
+	parent, base, err := x.enterFolderOf(name, true)
 	if err != nil {
 		return err
 	}
-	base := path.Base(name)
 	switch header.Typeflag {
 	case tar.TypeDir:
-		if modified := x.times.next(time.Time{}); !modified.IsZero() {
+		if !modified.IsZero() {
 			x.folderTimes[name] = modified
 		}
 		return parent.MkdirAll(base, 0o755)
 	case tar.TypeSymlink:
 		return replacing(parent, base, func() error { return parent.Symlink(header.Linkname, base) })
 	case tar.TypeReg:
-		return x.file(parent, base, header, content)
+		if isPatch(header) {
+			return x.patch(parent, base, header, content)
+		}
+		return writeFile(parent, base, header, modified, func(f *os.File) error {
+			// Hiding ReadFrom keeps the copy from allocating a buffer for each file.
+			_, err := io.CopyBuffer(struct{ io.Writer }{f}, content, x.buffer)
+			return err
+		})
 	case tar.TypeLink:
 		if x.hardLinks {
 			return x.root.Link(header.Linkname, name)
@@ -161,8 +169,6 @@ func (x *extractor) entry(header *tar.Header, content io.Reader) error {
 
 func (x *extractor) admit(name string, size int64) error {
 	switch {
-	case x.entries < 0:
-		return job.Errorf(job.ErrInvalid, "it follows the file of an archive that holds only one")
 	case !filepath.IsLocal(name):
 		return job.Errorf(job.ErrInvalid, "it leads out of the destination")
 	case strings.Count(name, "/") > MaxDepth:
@@ -177,34 +183,98 @@ func (x *extractor) admit(name string, size int64) error {
 	return nil
 }
 
-// enter makes and opens the folder dir below top.
-func (x *extractor) enter(top, dir string) (_ *os.Root, err error) {
+// enterFolderOf opens the folder that holds a path, and returns the path's name in it.
+func (x *extractor) enterFolderOf(name string, create bool) (parent *os.Root, base string, err error) {
+	top := x.dest
+	if x.isFile {
+		// The root is the folder above the destination, so nothing else may be written.
+		if name != Self {
+			return nil, "", job.Errorf(job.ErrInvalid, "it follows the file of an archive that holds only one")
+		}
+		top = filepath.Dir(x.dest)
+		name = filepath.Base(x.dest)
+	}
 	if x.root == nil {
 		if err := os.MkdirAll(top, 0o755); err != nil {
-			return nil, err
+			return nil, "", err
 		}
-		x.root, err = os.OpenRoot(top)
-		if err != nil {
-			return nil, err
+		if x.root, err = os.OpenRoot(top); err != nil {
+			return nil, "", err
 		}
 	}
+	if dir := path.Dir(name); x.parent == nil || x.parentName != dir {
+		err = x.enter(dir, create)
+	}
+	return x.parent, path.Base(name), err
+}
+
+func (x *extractor) enter(dir string, create bool) (err error) {
 	if x.parent != nil {
-		if x.parentName == dir {
-			return x.parent, nil
-		}
 		x.parent.Close()
 	}
 	x.parentName = dir
 	x.parent, err = x.root.OpenRoot(dir)
-	if errors.Is(err, fs.ErrNotExist) {
+	if errors.Is(err, fs.ErrNotExist) && create {
 		if err = x.root.MkdirAll(dir, 0o755); err == nil {
 			x.parent, err = x.root.OpenRoot(dir)
 		}
 	}
-	return x.parent, err
+	// A folder keeps the time that it has, unless an archive gives it another.
+	if _, known := x.folderTimes[dir]; !known && err == nil && dir != "." {
+		if info, err := x.parent.Stat("."); err == nil {
+			x.folderTimes[dir] = info.ModTime()
+		}
+	}
+	return err
 }
 
-func (x *extractor) file(parent *os.Root, name string, header *tar.Header, content io.Reader) error {
+func (x *extractor) remove(name string) error {
+	parent, base, err := x.enterFolderOf(name, false)
+	delete(x.folderTimes, name)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	return parent.RemoveAll(base)
+}
+
+// touch sets a time, unless that is 0. Some mounted stores keep no times, which is no reason to fail.
+func (x *extractor) touch(name string, nanoseconds int64) {
+	if nanoseconds == 0 {
+		return
+	}
+	parent, base, err := x.enterFolderOf(name, false)
+	if err != nil {
+		return
+	}
+	modified := time.Unix(0, nanoseconds)
+	switch info, err := parent.Lstat(base); {
+	case err != nil:
+	case info.IsDir():
+		x.folderTimes[name] = modified
+	case info.Mode().IsRegular():
+		_ = parent.Chtimes(base, modified, modified)
+	}
+}
+
+func (x *extractor) patch(parent *os.Root, name string, header *tar.Header, patch io.Reader) error {
+	// A file that the user read through its group may have a mode that keeps its new owner out.
+	_ = parent.Chmod(name, 0o600)
+	earlier, err := parent.Open(name)
+	if err != nil {
+		return err
+	}
+	// It can still be read once the new file has taken its name.
+	defer earlier.Close()
+	return writeFile(parent, name, header, time.Time{}, func(f *os.File) error {
+		size, err := applyPatch(f, earlier, patch, MaxSize-x.size)
+		x.size += size
+		return err
+	})
+}
+
+func writeFile(parent *os.Root, name string, header *tar.Header, modified time.Time, write func(*os.File) error) error {
 	var f *os.File
 	err := replacing(parent, name, func() (err error) {
 		f, err = parent.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
@@ -213,15 +283,13 @@ func (x *extractor) file(parent *os.Root, name string, header *tar.Header, conte
 	if err != nil {
 		return err
 	}
-	// Hiding ReadFrom keeps the copy from allocating a buffer for each file.
-	_, err = io.CopyBuffer(struct{ io.Writer }{f}, content, x.buffer)
+	err = write(f)
 	// Some mounted stores keep no modes or times, which is no reason to fail.
 	_ = f.Chmod(header.FileInfo().Mode().Perm())
 	if err = errors.Join(err, f.Close()); err != nil {
 		_ = parent.Remove(name)
 		return err
 	}
-	modified := x.times.next(header.ModTime)
 	_ = parent.Chtimes(name, modified, modified)
 	return nil
 }
@@ -238,6 +306,9 @@ func replacing(parent *os.Root, name string, create func() error) error {
 }
 
 func (x *extractor) close() {
+	for name, modified := range x.folderTimes {
+		_ = x.root.Chtimes(name, modified, modified) // some mounted stores keep no times
+	}
 	for _, root := range []*os.Root{x.parent, x.root} {
 		if root != nil {
 			root.Close()

@@ -34,6 +34,7 @@ func (t Text) Pack(_ context.Context, w io.Writer) error {
 
 // ReadText returns the content of a packed [Text].
 func ReadText(ctx context.Context, r io.Reader) (string, error) {
-	files, err := ReadFiles(ctx, r)
+	files := memory{}
+	err := readArchive(ctx, r, files.add)
 	return string(files[textName]), err
 }

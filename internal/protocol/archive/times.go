@@ -78,22 +78,19 @@ func (t Timetable) Pack(_ context.Context, w io.Writer) error {
 }
 
 // ReadTimes returns what a packed [Timetable] holds under name, which may be nothing.
-func ReadTimes(ctx context.Context, r io.Reader, name string) (Times, error) {
-	decoder, err := newDecoder(ctx, r)
-	if err != nil {
-		return nil, err
-	}
-	defer decoder.Close()
-	table := tar.NewReader(decoder)
-	for {
-		header, err := table.Next()
-		switch {
-		case errors.Is(err, io.EOF):
-			return nil, nil
-		case err != nil:
-			return nil, damaged(err)
-		case header.Typeflag == tar.TypeReg && header.Name == name:
-			return io.ReadAll(io.LimitReader(table, MaxEntries*binary.MaxVarintLen64))
+func ReadTimes(ctx context.Context, r io.Reader, name string) (times Times, _ error) {
+	err := readArchive(ctx, r, func(table *tar.Reader) error {
+		for {
+			header, err := table.Next()
+			if err == nil && header.Typeflag == tar.TypeReg && header.Name == name {
+				times, err = io.ReadAll(io.LimitReader(table, MaxEntries*binary.MaxVarintLen64))
+			}
+			if errors.Is(err, io.EOF) {
+				return nil
+			} else if err != nil {
+				return damaged(err)
+			}
 		}
-	}
+	})
+	return times, err
 }

@@ -38,7 +38,10 @@ func WriteTree(ctx context.Context, w io.Writer, dir string) error {
 
 // ExtractTree unpacks what [WriteTree] wrote into an empty folder.
 func ExtractTree(ctx context.Context, r io.Reader, dir string) error {
-	return extract(ctx, r, extractor{dest: dir, hardLinks: true})
+	x := newExtractor(dir)
+	x.hardLinks = true
+	defer x.close()
+	return readArchive(ctx, r, func(tree *tar.Reader) error { return x.base(ctx, tree, nil) })
 }
 
 type treeWriter struct {

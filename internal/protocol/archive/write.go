@@ -1,5 +1,5 @@
 // Package archive writes and unpacks bundles: tar archives, compressed with
-// zstd, that hold a folder or a single file.
+// zstd, that hold a folder, a single file, or a layer of changes to one of those.
 package archive
 
 import (
@@ -14,8 +14,9 @@ import (
 )
 
 const (
-	version    = 1
-	versionKey = "STINT.version"
+	// Only a layer has a later version than this.
+	baseVersion = 1
+	versionKey  = "STINT.version"
 
 	// Self is the name of the one entry of an archive that holds a file and not a folder.
 	Self = "."
@@ -33,7 +34,9 @@ type Writer struct {
 }
 
 // NewWriter starts an archive on w.
-func NewWriter(w io.Writer) (*Writer, error) {
+func NewWriter(w io.Writer) (*Writer, error) { return newWriter(w, baseVersion) }
+
+func newWriter(w io.Writer, version int) (*Writer, error) {
 	encoder, err := zstd.NewWriter(w, zstd.WithWindowSize(windowSize), zstd.WithEncoderConcurrency(1))
 	if err != nil {
 		return nil, err

@@ -6,20 +6,14 @@ package gitdir
 
 import (
 	"bytes"
-	"context"
 	"encoding/hex"
 	"errors"
 	"fmt"
-	"io"
 	"iter"
 	"maps"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"strings"
-	"time"
-
-	"github.com/stintml/stint/internal/protocol/archive"
 )
 
 // Bundle is the part of a repository that travels.
@@ -64,32 +58,28 @@ const (
 
 var errDamaged = errors.New("the bundle of the git repository is damaged")
 
-// Pack writes the bundle as an archive.
-func (b *Bundle) Pack(w io.Writer) error {
-	var index bytes.Buffer
-	for _, e := range b.Index {
-		fmt.Fprintf(&index, "%s %s %s %s\x00", e.Mode, e.ID, e.State, e.Path)
-	}
-	files := map[string][]byte{indexName: index.Bytes(), objectsName: b.Objects}
+// Encode returns the files of the bundle's archive, by name.
+func (b *Bundle) Encode() map[string][]byte {
+	files := map[string][]byte{indexName: EncodeEntries(b.Index), objectsName: b.Objects}
 	maps.Copy(files, b.Files)
-	out, err := archive.NewWriter(w)
-	if err != nil {
-		return err
-	}
-	for _, name := range slices.Sorted(maps.Keys(files)) {
-		if err := out.File(name, 0o644, time.Time{}, int64(len(files[name])), bytes.NewReader(files[name])); err != nil {
-			return err
-		}
-	}
-	return out.Close()
+	return files
 }
 
-// Read is the inverse of [Bundle.Pack].
-func Read(ctx context.Context, r io.Reader) (*Bundle, error) {
-	files, err := archive.ReadFiles(ctx, r)
-	if err != nil {
-		return nil, err
+// EncodeEntries writes each entry as "MODE ID STATE PATH", and ends it with a zero byte.
+func EncodeEntries(index []Entry) []byte {
+	const usualSize = 80
+	list := make([]byte, 0, usualSize*len(index))
+	for _, e := range index {
+		list = append(append(list, e.Mode...), ' ')
+		list = append(append(list, e.ID...), ' ')
+		list = append(append(list, e.State...), ' ')
+		list = append(append(list, e.Path...), 0)
 	}
+	return list
+}
+
+// Decode is the inverse of [Bundle.Encode]. It takes over the map.
+func Decode(files map[string][]byte) (*Bundle, error) {
 	index, err := parseIndex(string(files[indexName]))
 	b := &Bundle{Files: files, Index: index, Objects: files[objectsName]}
 	delete(files, indexName)

@@ -18,11 +18,7 @@ func TestADamagedBundleIsRefused(t *testing.T) {
 		"an entry outside":      {Index: []Entry{{Path: "../outside", Mode: "100644", State: Unchanged}}},
 		"an entry with no mode": {Index: []Entry{{Path: "a", State: Unchanged}}},
 	} {
-		var packed bytes.Buffer
-		if err := b.Pack(&packed); err != nil {
-			t.Fatal(err)
-		}
-		read, err := Read(t.Context(), &packed)
+		read, err := Decode(b.Encode())
 		if err == nil {
 			err = read.Write(t.Context(), t.TempDir(), "", "", nil)
 		}

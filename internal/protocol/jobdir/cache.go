@@ -31,6 +31,10 @@ import (
 // The Downloads are guarded in the same way.
 const EnvsDir = CacheDir + "/envs"
 
+// CopiesDir holds the unpacked snapshots that ended jobs have left for later ones. The name of each begins with the digest
+// of its base. A copy must be renamed before it is deleted, since a job may take it at any time.
+const CopiesDir = CacheDir + "/copies"
+
 // EnvArchive is the file that holds a build in a bucket.
 const EnvArchive = "environment.tar.zst"
 

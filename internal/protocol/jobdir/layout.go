@@ -2,7 +2,7 @@
 // tree is the same on a local disk, a shared file system, a volume and a bucket:
 //
 //	bundles/DIGEST.tar.zst         code and inputs, shared between jobs
-//	cache/                         Python environments and downloads, shared between jobs; see EnvsDir
+//	cache/                         Python environments, downloads and spare copies of code, shared between jobs; see EnvsDir and CopiesDir
 //	jobs/ID/                       a job, a sweep or a trial
 //	  plan.json
 //	  stop.json                    why the next SIGTERM is sent

@@ -47,7 +47,7 @@ func (w workdir) trim() (unmatched []string) {
 	work, replaced, err := w.folder.Changes(w.Context(), w.disk)
 	check(w, err)
 	results, unmatched := w.folder.Kept(work)
-	w.folder.Trim(w.Context(), w.disk, results, replaced)
+	w.folder.Trim(w.Context(), w.disk, results, replaced, func() {})
 	return unmatched
 }
 

@@ -150,8 +150,8 @@ func (w *Workspace) Listing(work, replaced Files) *Workspace {
 }
 
 // Trim removes all but the results from a workspace in which no attempt will run again.
-// It only frees space, so what it cannot remove stays until the job is deleted.
-func (w *Workspace) Trim(ctx context.Context, disk *storage.Dir, results, replaced Files) {
+// It only frees space, so what it cannot remove stays until the job is deleted. salvage may take away the other files first.
+func (w *Workspace) Trim(ctx context.Context, disk *storage.Dir, results, replaced Files, salvage func()) {
 	if len(w.Baseline) == 0 && len(w.Keep) == 0 && !w.NoResults && len(results) == 0 {
 		if entries, err := os.ReadDir(filepath.Join(disk.Root(), w.Name(), w.WorkDir)); err == nil && len(entries) == 0 {
 			return
@@ -161,6 +161,7 @@ func (w *Workspace) Trim(ctx context.Context, disk *storage.Dir, results, replac
 	if w.Listing(results, replaced).rewrite(disk) != nil {
 		return
 	}
+	salvage()
 	kept := results.ByPath()
 	parents := map[string]bool{}
 	for name := range kept {
