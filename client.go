@@ -36,7 +36,8 @@ type Options struct {
 	BinDir string
 	// Notify receives what stint has to say that is not an error. It may be called concurrently.
 	Notify func(message string)
-	// Progress receives the progress of slow work, in bytes. It may be called concurrently.
+	// Progress receives the progress of slow work, in bytes. It may be called concurrently, also for different tasks.
+	// A task's total may be corrected as it goes, and the task is over when done reaches it.
 	Progress func(task string, done, total int64)
 	// Logger receives debug output.
 	Logger *slog.Logger
@@ -147,7 +148,7 @@ func (s *shared) driver(at place) (driver.Driver, error) {
 	d, err := backend.Open(driver.Target{
 		Name: at.target, Namespace: at.namespace, Settings: target.Settings, Queue: target.Queue, Defaults: overlay(target.Defaults, job.Spec{}),
 		StateDir: filepath.Join(s.paths.StateDir, "targets", at.target),
-		Programs: s.programs, Notify: s.options.Notify, Logger: s.options.Logger.With("target", at.target),
+		Programs: s.programs, Notify: s.options.Notify, Progress: s.options.Progress, Logger: s.options.Logger.With("target", at.target),
 	})
 	if err != nil {
 		return nil, fmt.Errorf("target %q: %w", at.target, err)

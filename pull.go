@@ -8,7 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"sync/atomic"
+	"sync"
 
 	"github.com/bmatcuk/doublestar/v4"
 
@@ -160,14 +160,7 @@ func CheckpointsFolder(results []job.File) string {
 func (j *Job) pull(ctx context.Context, dir string, options PullOptions) (pulled Pulled, files []job.File, err error) {
 	var status *job.Status
 	err = j.keepTrying(ctx, func() (err error) {
-		// The status is read first, because only a list made after the end holds all of the results.
-		if status, err = j.driver.Get(ctx, j.ID()); err != nil {
-			return err
-		}
-		if status.Sweep == nil && options.Attempt > latestAttempt(status) {
-			return noSuchAttempt(status, options.Attempt)
-		}
-		files, err = j.Files(ctx, options)
+		status, files, err = j.statusAndFiles(ctx, options)
 		return err
 	})
 	if err != nil {
@@ -186,25 +179,63 @@ func (j *Job) pull(ctx context.Context, dir string, options PullOptions) (pulled
 	if pulled.TooLarge {
 		return pulled, files, nil
 	}
-	if err := j.fetch(ctx, dir, status, files, options, &pulled); err != nil {
+	isLast := hasEnded(status) && len(options.Only) == 0 && options.Attempt == 0
+	parts := []job.Part{job.PartResults, job.PartAttempts}
+	if options.Checkpoints {
+		parts = []job.Part{job.PartCheckpoints}
+	}
+	// What else the job holds is found out while the files are on their way.
+	var nothingElse bool
+	var looking sync.WaitGroup
+	if isLast {
+		looking.Go(func() {
+			left, err := j.unpulled(ctx, status, otherParts(parts))
+			nothingElse = err == nil && len(left) == 0
+		})
+	}
+	err = j.fetch(ctx, dir, status, files, options, &pulled)
+	looking.Wait()
+	if err != nil {
 		return pulled, files, err
 	}
 	if n := len(pulled.Conflicts); n > 0 {
 		return pulled, files, job.Errorf(job.ErrExists, "kept %d file(s) in %s that differ from the job's (%s): use --force to replace them, or --to for another folder",
 			n, dir, strings.Join(pulled.Conflicts[:min(n, 3)], ", "))
 	}
-	if !status.State.Final() || status.Unconfirmed != nil || len(options.Only) > 0 || options.Attempt > 0 {
+	if !isLast {
 		return pulled, files, nil
 	}
-	parts := []job.Part{job.PartResults, job.PartAttempts}
-	if options.Checkpoints {
-		parts = []job.Part{job.PartCheckpoints}
-	}
 	err = j.keepTrying(ctx, func() (err error) {
-		pulled.Left, err = j.markPulled(ctx, status, parts, files)
+		pulled.Left, err = j.markPulled(ctx, status, parts, files, nothingElse)
 		return err
 	})
 	return pulled, files, err
+}
+
+func hasEnded(status *job.Status) bool { return status.State.Final() && status.Unconfirmed == nil }
+
+// statusAndFiles reads the status first, because only a list made after the end holds all of the results.
+// For a job that has been seen to end, it reads both at once.
+func (j *Job) statusAndFiles(ctx context.Context, options PullOptions) (status *job.Status, files []job.File, err error) {
+	list := sync.OnceValues(func() ([]job.File, error) { return j.Files(ctx, options) })
+	var listing sync.WaitGroup
+	defer listing.Wait()
+	if hasEnded(&j.seen) {
+		listing.Go(func() { _, _ = list() })
+	}
+	if status, err = j.driver.Get(ctx, j.ID()); err != nil {
+		return nil, nil, err
+	}
+	if status.Sweep == nil && options.Attempt > latestAttempt(status) {
+		return nil, nil, noSuchAttempt(status, options.Attempt)
+	}
+	files, err = list()
+	// Its ID may since have gone to another job, or the scheduler may have started it again.
+	isAsSeen := status.CreatedAt.Equal(j.seen.CreatedAt) && status.Attempt == j.seen.Attempt
+	if hasEnded(&j.seen) && !isAsSeen {
+		files, err = j.Files(ctx, options)
+	}
+	return status, files, err
 }
 
 // fetch makes dir hold files, which [Job.Files] listed with these options after status was read.
@@ -218,14 +249,17 @@ func (j *Job) fetch(ctx context.Context, dir string, status *job.Status, files [
 	} else if info, err := os.Stat(dir); err != nil || !info.IsDir() {
 		return nil
 	}
-	var done atomic.Int64
-	report := j.progress("pulling")
-	total := pulled.Bytes
-	defer report(total, total)
+	width, err := j.parallelCopies(ctx, files)
+	if err != nil {
+		return err
+	}
+	progress := &pullProgress{report: j.progress("pulling"), total: pulled.Bytes}
+	defer progress.end()
 	folder, err := fetch.Open(ctx, dir, fetch.Options{
 		RecordsDir: filepath.Join(j.paths.StateDir, "pulled"),
 		Force:      options.Force,
-		OnBytes:    func(n int64) { report(min(done.Add(n), total), total) },
+		Parallel:   width,
+		OnBytes:    progress.add,
 		OnWait:     func() { j.notifyf("waiting for another pull into %s to end", dir) },
 	})
 	if err != nil {
@@ -236,7 +270,7 @@ func (j *Job) fetch(ctx context.Context, dir string, status *job.Status, files [
 	if len(files) == 0 && !hasCopies {
 		return nil
 	}
-	source := &pullSource{job: j, options: options, running: !status.State.Final() || status.Unconfirmed != nil}
+	source := &pullSource{job: j, options: options, running: !hasEnded(status)}
 	if source.running || hasCopies {
 		if err := source.index(ctx, files); err != nil {
 			return err

@@ -55,7 +55,7 @@ const (
 func (s *pullSource) Running() bool { return s.running }
 
 func (s *pullSource) Open(ctx context.Context, file job.File, offset int64) (io.ReadCloser, error) {
-	return s.job.Open(ctx, file, offset)
+	return s.job.openCopy(ctx, file, offset)
 }
 
 func (s *pullSource) List(ctx context.Context) (files []job.File, err error) {

@@ -109,23 +109,35 @@ func addWork(work []job.Work, more job.Work) []job.Work {
 	return work
 }
 
-// markPulled records that the user has these parts of an ended job, which consist of files.
-// It returns the work that is left.
-func (j *Job) markPulled(ctx context.Context, status *job.Status, parts []job.Part, files []job.File) ([]job.Work, error) {
+func otherParts(parts []job.Part) []job.Part {
+	return slices.DeleteFunc(job.Parts(), func(part job.Part) bool { return slices.Contains(parts, part) })
+}
+
+// markPulled records that the user has these parts of an ended job, which consist of files. It returns the work that is left.
+// nothingElse means that the other parts are known to hold none.
+func (j *Job) markPulled(ctx context.Context, status *job.Status, parts []job.Part, files []job.File, nothingElse bool) ([]job.Work, error) {
 	keeper, ok := j.driver.(driver.FileKeeper)
 	if !ok {
 		return nil, nil
 	}
+	mark := func(ctx context.Context, parts []job.Part) error { return keeper.MarkPulled(ctx, j.ID(), parts) }
+	// The last mark lets an ephemeral job go, so there it must follow the others.
+	if nothingElse && len(files) > 0 && !status.Ephemeral {
+		return nil, parallel.Each(ctx, [][]job.Part{parts, nil}, mark)
+	}
 	if len(files) > 0 {
-		if err := keeper.MarkPulled(ctx, j.ID(), parts); err != nil {
+		if err := mark(ctx, parts); err != nil {
 			return nil, err
 		}
 	}
-	others := slices.DeleteFunc(job.Parts(), func(part job.Part) bool { return slices.Contains(parts, part) })
-	left, err := j.unpulled(ctx, status, others)
-	nothingToMark := len(files) == 0 && !status.Unpulled
-	if err != nil || len(left) > 0 || nothingToMark {
-		return left, err
+	if !nothingElse {
+		// This follows the mark, so that of two pulls of different parts one sees that both are done.
+		if left, err := j.unpulled(ctx, status, otherParts(parts)); err != nil || len(left) > 0 {
+			return left, err
+		}
 	}
-	return nil, keeper.MarkPulled(ctx, j.ID(), nil)
+	if len(files) == 0 && !status.Unpulled {
+		return nil, nil
+	}
+	return nil, mark(ctx, nil)
 }

@@ -53,6 +53,8 @@ type Target struct {
 	Programs Programs
 	// Notify tells the user something that is not an error.
 	Notify func(message string)
+	// Progress reports on slow work, in bytes. A task is over when done reaches total. It may be nil.
+	Progress func(task string, done, total int64)
 	// Logger takes debug output, which must hold no secret.
 	Logger *slog.Logger
 }

@@ -19,6 +19,7 @@ import (
 	"github.com/aws/smithy-go/logging"
 
 	"github.com/stintml/stint/driver"
+	"github.com/stintml/stint/internal/base/meter"
 	"github.com/stintml/stint/internal/lifecycle"
 	"github.com/stintml/stint/internal/lifecycle/servicelog"
 	"github.com/stintml/stint/internal/storage/awsapi"
@@ -103,6 +104,7 @@ func (d *batchDriver) newStore(opts s3.Options) (*s3.Store, error) {
 		return nil, d.missing(needStorage)
 	}
 	opts.Endpoint = d.settings.Endpoint
+	opts.Progress = meter.New(d.target.Progress)
 	return s3.New(d.settings.Storage, opts)
 }
 
@@ -126,6 +128,8 @@ type account struct {
 	batch    *batch.Client
 	logs     *cloudwatchlogs.Client
 	store    *s3.Store
+	// buckets holds an *s3.Store for each bucket that files were read from, so that they share its connections.
+	buckets sync.Map
 	// eventRate limits GetLogEvents, and streamRate DescribeLogStreams.
 	eventRate, streamRate rateLimit
 }

@@ -99,15 +99,22 @@ func (d *batchDriver) OpenFile(ctx context.Context, id string, file job.File, of
 	if !strings.HasPrefix(file.Key, "s3://") {
 		return d.Jobs.OpenFile(ctx, id, file, offset)
 	}
-	object, err := a.storeAt(file.Key)
+	bucket, name, _ := strings.Cut(strings.TrimPrefix(file.Key, "s3://"), "/")
+	store, err := a.storeAt("s3://" + bucket)
 	if err != nil {
 		return nil, err
 	}
-	content, err := object.Open(ctx, ".", offset)
+	shared, _ := a.buckets.LoadOrStore(bucket, store)
+	content, err := shared.(*s3.Store).Open(ctx, name, offset)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, job.Errorf(job.ErrNotFound, "job %s no longer has %q: %w", id, file.Path, err)
 	}
 	return content, err
+}
+
+// OpenCopy is OpenFile, since not all of a job's files are in the target's storage.
+func (d *batchDriver) OpenCopy(ctx context.Context, id string, file job.File, offset int64) (io.ReadCloser, error) {
+	return d.OpenFile(ctx, id, file, offset)
 }
 
 // PulledParts counts checkpoints in the user's own place as pulled, since removing the job leaves them alone.

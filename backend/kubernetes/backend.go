@@ -17,6 +17,7 @@ import (
 	"github.com/stintml/stint/backend/kubernetes/internal/layout"
 	"github.com/stintml/stint/backend/kubernetes/internal/render"
 	"github.com/stintml/stint/driver"
+	"github.com/stintml/stint/internal/base/meter"
 	"github.com/stintml/stint/job"
 )
 
@@ -74,6 +75,7 @@ type cluster struct {
 	storage  layout.Location
 	strategy strategy
 	stores   storeCache
+	uploads  *meter.Uploads
 	// cleared says that this process has looked for abandoned submits.
 	cleared atomic.Bool
 
@@ -111,7 +113,7 @@ var (
 )
 
 func open(target driver.Target) (driver.Driver, error) {
-	c := &cluster{target: target}
+	c := &cluster{target: target, uploads: meter.New(target.Progress)}
 	if given, ok := target.Settings.(*settings); ok {
 		c.settings = *given
 	}
@@ -126,7 +128,7 @@ func open(target driver.Target) (driver.Driver, error) {
 	})
 	c.strategy = c.strategyFor(c.storage)
 	c.kueue = kueue.NewClient(c.api)
-	c.agents = &agentparts.Uploader{API: c.api, Programs: target.Programs, StateDir: target.StateDir}
+	c.agents = &agentparts.Uploader{API: c.api, Programs: target.Programs, StateDir: target.StateDir, Progress: c.uploads}
 	return c, nil
 }
 

@@ -67,10 +67,41 @@ func (c *cluster) listPodFiles(ctx context.Context, v *view.Job, set driver.File
 }
 
 func (c *cluster) OpenFile(ctx context.Context, id string, file job.File, offset int64) (io.ReadCloser, error) {
-	source, name, _ := strings.Cut(file.Key, keySeparator)
-	file.Key = name
+	store, err := c.storeOfFile(ctx, id, file)
+	if err != nil {
+		return nil, err
+	}
+	return jobdir.Reader{Store: store}.OpenFile(ctx, id, withoutSource(file), offset)
+}
+
+// OpenCopy is OpenFile for a pull, which reads all of the file and checks it.
+func (c *cluster) OpenCopy(ctx context.Context, id string, file job.File, offset int64) (io.ReadCloser, error) {
+	store, err := c.storeOfFile(ctx, id, file)
+	if err != nil {
+		return nil, err
+	}
+	return jobdir.Reader{Store: storage.ForCopy(store, file.Size)}.OpenFile(ctx, id, withoutSource(file), offset)
+}
+
+// ParallelCopies returns how many small files a pull should ask for at once. Only those in storage may be in a bucket.
+func (c *cluster) ParallelCopies(ctx context.Context, id string, files []job.File) (int, error) {
+	i := slices.IndexFunc(files, func(file job.File) bool { return strings.HasPrefix(file.Key, keySeparator) })
+	if i < 0 {
+		return storage.ParallelInPipe, nil
+	}
+	store, err := c.storeOfFile(ctx, id, files[i])
+	return storage.Parallel(store), err
+}
+
+func withoutSource(file job.File) job.File {
+	_, file.Key, _ = strings.Cut(file.Key, keySeparator)
+	return file
+}
+
+func (c *cluster) storeOfFile(ctx context.Context, id string, file job.File) (storage.Store, error) {
+	source, _, _ := strings.Cut(file.Key, keySeparator)
 	// Thousands of files may follow one listing, so their store is looked up once.
-	store, err := c.stores.get("files of "+id+" in "+source, func() (store storage.Store, _ func(), err error) {
+	return c.stores.get("files of "+id+" in "+source, func() (store storage.Store, _ func(), err error) {
 		v, err := c.findWithPods(ctx, id)
 		if err != nil {
 			return nil, nil, err
@@ -89,10 +120,6 @@ func (c *cluster) OpenFile(ctx context.Context, id string, file job.File, offset
 		}
 		return store, nil, err
 	})
-	if err != nil {
-		return nil, err
-	}
-	return jobdir.Reader{Store: store}.OpenFile(ctx, id, file, offset)
 }
 
 func partAnnotation(part job.Part) string { return layout.AnnotationPulled + "-" + string(part) }

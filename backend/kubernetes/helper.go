@@ -22,7 +22,6 @@ import (
 	"github.com/stintml/stint/internal/base/merge"
 	"github.com/stintml/stint/internal/base/naming"
 	"github.com/stintml/stint/internal/storage"
-	"github.com/stintml/stint/internal/storage/remote"
 	"github.com/stintml/stint/job"
 )
 
@@ -144,7 +143,7 @@ func (c claim) runHelper(ctx context.Context, pod *corev1.Pod, queued bool, agen
 		remove()
 		return nil, nil, err
 	}
-	client := remote.NewClient(c.api.Pipe(helper, render.HelperSession(c.location)...))
+	client := c.serve(helper, render.HelperSession(c.location)...)
 	return client, func() {
 		client.Close()
 		remove()
@@ -173,7 +172,7 @@ func (c claim) borrowPod(ctx context.Context, helper *corev1.Pod) (storage.Store
 		if main < 0 || !pod.Running() || pod.Terminating() || user(candidate) != user(helper) {
 			continue
 		}
-		client := remote.NewClient(c.api.Pipe(pod, layout.AgentPath, "serve", c.location.InPod()))
+		client := c.serve(pod, layout.AgentPath, "serve", c.location.InPod())
 		if _, err := client.Children(ctx, "."); ignore.Missing(err) == nil {
 			c.lenders.Store(client, pod.Name)
 			return client, func() { client.Close() }

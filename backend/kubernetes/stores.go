@@ -47,7 +47,7 @@ func (b bucket) openFor(ctx context.Context, _ *view.Job) (storage.Store, error)
 
 func (b bucket) open(context.Context, string, func() (*job.Spec, error)) (storage.Store, error) {
 	return b.stores.get(b.location.URI, func() (storage.Store, func(), error) {
-		store, err := s3.New(b.location.URI, s3.Options{Endpoint: b.settings.S3.Endpoint, Region: b.settings.S3.Region})
+		store, err := s3.New(b.location.URI, s3.Options{Endpoint: b.settings.S3.Endpoint, Region: b.settings.S3.Region, Progress: b.uploads})
 		if err != nil {
 			return nil, nil, err
 		}
@@ -253,10 +253,17 @@ func (c *storeCache) closeAll() {
 	wg.Wait()
 }
 
+// serve starts a command in a pod that becomes the agent's server, and returns its client.
+func (c *cluster) serve(pod kube.Pod, argv ...string) *remote.Client {
+	client := remote.NewClient(c.api.Pipe(pod, argv...))
+	client.ReportTo(c.uploads)
+	return client
+}
+
 // podStore returns a folder in a running pod.
 func (c *cluster) podStore(pod *view.Pod, root string) storage.Store {
 	store, _ := c.stores.get(string(pod.UID)+root, func() (storage.Store, func(), error) { // opening cannot fail
-		client := remote.NewClient(c.api.Pipe(pod.Pod, layout.AgentPath, "serve", root))
+		client := c.serve(pod.Pod, layout.AgentPath, "serve", root)
 		return client, func() { client.Close() }, nil
 	})
 	return store

@@ -14,6 +14,7 @@ import (
 	"sync"
 
 	"github.com/stintml/stint/driver"
+	"github.com/stintml/stint/internal/base/meter"
 	"github.com/stintml/stint/internal/lifecycle"
 	ocistore "github.com/stintml/stint/internal/storage/oci"
 	"github.com/stintml/stint/job"
@@ -71,7 +72,7 @@ func open(target driver.Target) (driver.Driver, error) {
 	var problems []error
 	if storage := d.settings.Storage; storage != "" {
 		place, err := ocistore.ParseLocation("storage", storage)
-		d.bucket = &ocistore.Store{Location: place, Connect: d.connectStore}
+		d.bucket = &ocistore.Store{Location: place, Connect: d.connectStore, Progress: meter.New(target.Progress)}
 		problems = append(problems, err)
 	}
 	if auth := d.settings.Auth; auth != "" && !slices.Contains(authMethods, auth) {

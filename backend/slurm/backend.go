@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/stintml/stint/driver"
+	"github.com/stintml/stint/internal/base/meter"
 	"github.com/stintml/stint/internal/lifecycle"
 	"github.com/stintml/stint/internal/protocol/slurmjob"
 	"github.com/stintml/stint/internal/storage/ssh"
@@ -131,7 +132,7 @@ func open(target driver.Target) (driver.Driver, error) {
 	}
 	keep := cmp.Or(c.settings.KeepConnection, new(defaultKeepConnection))
 	c.store = ssh.NewStore(ssh.Host{
-		Name: c.settings.Host, Folder: c.settings.Storage, Command: c.settings.SSH, KeepConnection: keep.Std(),
+		Name: c.settings.Host, Folder: c.settings.Storage, Command: c.settings.SSH, KeepConnection: keep.Std(), Uploads: meter.New(target.Progress),
 		SpoolDir: target.StateDir, Programs: target.Programs, Logger: target.Logger, Notify: target.Notify, CheckLocal: c.checkSlurmIsHere,
 	})
 	c.steps.open = map[[2]string]*step{}

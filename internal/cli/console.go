@@ -12,7 +12,6 @@ import (
 	"os/signal"
 	"slices"
 	"strings"
-	"sync"
 	"syscall"
 	"time"
 
@@ -32,12 +31,7 @@ type console struct {
 	// colour is whether stdout takes colours.
 	colour bool
 
-	mu  sync.Mutex
-	bar struct {
-		task         string
-		began, drawn time.Time
-		visible      bool
-	}
+	bar progressBar
 }
 
 func isTerminal(f *os.File) bool { return term.IsTerminal(int(f.Fd())) }
@@ -46,7 +40,9 @@ func canRedraw(f *os.File) bool { return isTerminal(f) && os.Getenv("TERM") != "
 
 // say prints a message on standard error, with any control characters escaped.
 func (c *console) say(message string) {
-	c.clearProgress()
+	c.bar.mu.Lock()
+	defer c.bar.mu.Unlock()
+	c.eraseBar()
 	fmt.Fprintf(c.stderr, "stint: %s\n", present.SafeLines(strings.TrimRight(message, "\n")))
 }
 
@@ -60,44 +56,6 @@ func (c *console) jobOutput() io.Writer {
 		return &present.LevelWriter{Out: c.stdout}
 	}
 	return c.stdout
-}
-
-// progress draws a bar once a task has proved slow.
-func (c *console) progress(task string, done, total int64) {
-	const slow = 500 * time.Millisecond
-	const redraw = 100 * time.Millisecond
-	const cells = 24
-	if done >= total {
-		c.clearProgress()
-		return
-	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	now := time.Now()
-	if c.bar.task != task {
-		c.bar.task = task
-		c.bar.began = now
-	}
-	if now.Sub(c.bar.began) < slow || now.Sub(c.bar.drawn) < redraw {
-		return
-	}
-	c.bar.drawn = now
-	if !canRedraw(c.stderr) {
-		return
-	}
-	filled := int(cells * float64(done) / float64(total))
-	fmt.Fprintf(c.stderr, "\r\x1b[Kstint: %s [%s%s] %s of %s", present.Shorten(present.Safe(task), 20),
-		strings.Repeat("=", filled), strings.Repeat(" ", cells-filled), present.Size(done), present.Size(total))
-	c.bar.visible = true
-}
-
-func (c *console) clearProgress() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.bar.visible {
-		fmt.Fprint(c.stderr, "\r\x1b[K")
-		c.bar.visible = false
-	}
 }
 
 // canAsk reports whether someone is there to answer. That holds also under xargs, or with the messages sent to a file.

@@ -5,7 +5,9 @@ import (
 	"io"
 
 	"github.com/stintml/stint/driver"
+	"github.com/stintml/stint/internal/base/parallel"
 	"github.com/stintml/stint/internal/protocol/jobdir"
+	"github.com/stintml/stint/internal/storage"
 	"github.com/stintml/stint/job"
 )
 
@@ -39,6 +41,21 @@ func (js *Jobs[R]) OpenFile(ctx context.Context, id string, file job.File, offse
 	return jobdir.Reader{Store: store}.OpenFile(ctx, id, file, offset)
 }
 
+// OpenCopy is OpenFile for a pull, which reads all of the file and checks it.
+func (js *Jobs[R]) OpenCopy(ctx context.Context, id string, file job.File, offset int64) (io.ReadCloser, error) {
+	store, err := js.OpenStore(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return jobdir.Reader{Store: storage.ForCopy(store, file.Size)}.OpenFile(ctx, id, file, offset)
+}
+
+// ParallelCopies returns how many small files a pull should ask for at once.
+func (js *Jobs[R]) ParallelCopies(ctx context.Context, _ string, _ []job.File) (int, error) {
+	store, err := js.OpenStore(ctx)
+	return storage.Parallel(store), err
+}
+
 // MarkPulled implements [driver.FileKeeper].
 func (js *Jobs[R]) MarkPulled(ctx context.Context, id string, parts []job.Part) error {
 	j, err := js.Find(ctx, id)
@@ -46,7 +63,11 @@ func (js *Jobs[R]) MarkPulled(ctx context.Context, id string, parts []job.Part) 
 		return err
 	}
 	defer js.endedTrials.Delete(id)
-	return jobdir.Reader{Store: j.Store}.MarkPulled(ctx, id, parts)
+	tree := jobdir.Reader{Store: j.Store}
+	if len(parts) == 0 {
+		return tree.MarkPulled(ctx, id, nil)
+	}
+	return parallel.Each(ctx, parts, func(ctx context.Context, part job.Part) error { return tree.MarkPulled(ctx, id, []job.Part{part}) })
 }
 
 // PulledParts implements [driver.FileKeeper].

@@ -8,9 +8,12 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"math"
 	"os"
 	"path"
 	"strings"
+
+	"github.com/stintml/stint/internal/storage/sparse"
 )
 
 // Put implements [Store].
@@ -20,13 +23,34 @@ func (d *Dir) Put(ctx context.Context, name string, content io.Reader) error {
 
 // PutMode is Put with the given permissions, less the umask.
 func (d *Dir) PutMode(ctx context.Context, name string, content io.Reader, mode fs.FileMode) error {
-	return d.publish(ctx, name, content, mode, (*os.Root).Rename)
+	return d.publish(ctx, name, copyOf(ctx, content), mode, (*os.Root).Rename)
+}
+
+func copyOf(ctx context.Context, content io.Reader) func(*os.File) error {
+	return func(file *os.File) error {
+		_, err := io.Copy(file, ContextReader(ctx, content))
+		return err
+	}
+}
+
+// PutSparse is PutMode for a job's own file, whose holes must not be filled in. A file that is given as content is copied from its start.
+func (d *Dir) PutSparse(ctx context.Context, name string, content io.Reader, mode fs.FileMode) error {
+	fill := func(file *os.File) (err error) {
+		out := sparse.NewWriter(file, 0)
+		if original, ok := content.(*os.File); ok {
+			err = out.CopyFrom(ctx, original, math.MaxInt64, func() {})
+		} else {
+			_, err = io.Copy(out, ContextReader(ctx, content))
+		}
+		return errors.Join(err, out.Flush())
+	}
+	return d.publish(ctx, name, fill, mode, (*os.Root).Rename)
 }
 
 // Create is Put for a file that must be new, and otherwise gives [fs.ErrExist]. Of several
 // callers, on any machines that share the folder, one succeeds.
 func (d *Dir) Create(ctx context.Context, name string, data []byte) error {
-	return d.publish(ctx, name, bytes.NewReader(data), 0o666, func(root *os.Root, partial, name string) error {
+	return d.publish(ctx, name, copyOf(ctx, bytes.NewReader(data)), 0o666, func(root *os.Root, partial, name string) error {
 		err := root.Link(partial, name)
 		if err == nil || errors.Is(err, fs.ErrExist) {
 			_ = root.Remove(partial)
@@ -41,14 +65,14 @@ func (d *Dir) Create(ctx context.Context, name string, data []byte) error {
 	})
 }
 
-func (d *Dir) publish(ctx context.Context, name string, content io.Reader, mode fs.FileMode, move func(root *os.Root, partial, name string) error) error {
+func (d *Dir) publish(ctx context.Context, name string, fill func(*os.File) error, mode fs.FileMode, move func(root *os.Root, partial, name string) error) error {
 	return d.withParent(ctx, name, func(root *os.Root, name string) error {
 		partial := partialPrefix + rand.Text()
 		f, err := root.OpenFile(partial, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode.Perm())
 		if err != nil {
 			return err
 		}
-		_, err = io.Copy(f, ContextReader(ctx, content))
+		err = fill(f)
 		err = errors.Join(err, f.Close())
 		if err == nil {
 			err = move(root, partial, name)

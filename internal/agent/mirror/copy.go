@@ -149,6 +149,7 @@ func (c *Copy) upload(ctx context.Context, files jobdir.Files, v scanAdvice) (ne
 		}
 	}
 	err = sendAll(ctx, c.Dir, c.Store, uploads)
+	var outdated []string
 	for _, u := range uploads {
 		name := u.file.Path
 		if !u.sent {
@@ -156,12 +157,13 @@ func (c *Copy) upload(ctx context.Context, files jobdir.Files, v scanAdvice) (ne
 			c.volatile[name] = c.volatile[name] || u.changed
 			continue
 		}
-		if outdated, ok := c.uploaded[name]; ok {
-			_ = c.Store.Remove(ctx, outdated.Key) // if this fails, the object is deleted with the job
+		if earlier, ok := c.uploaded[name]; ok {
+			outdated = append(outdated, earlier.Key)
 		}
 		next[name] = u.file
 		c.uploaded[name] = u.file
 	}
+	_ = each(ctx, outdated, c.Store.Remove) // anything left is deleted with the job
 	return next, failed, err
 }
 

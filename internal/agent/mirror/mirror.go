@@ -52,11 +52,13 @@ func Named(names ...string) []job.File {
 func (p *Pair) Send(ctx context.Context, files []job.File) error {
 	p.busy.Lock()
 	defer p.busy.Unlock()
+	slots := newLargeSlots()
 	return each(ctx, files, func(ctx context.Context, file job.File) error {
 		entry, err := p.local.Stat(ctx, file.Key)
 		if err != nil {
 			return ignore.Missing(err)
 		}
+		defer slots.take(entry.Size)()
 		entry.Link = cmp.Or(file.Link, entry.Link)
 		return p.send(ctx, jobdir.FileOf(".", entry), path.Join(p.dir, file.Path))
 	})
@@ -79,7 +81,7 @@ func (p *Pair) send(ctx context.Context, file jobdir.File, target string) error 
 	}
 	defer content.Close()
 	if isFolder {
-		err = folder.PutMode(ctx, target, content, file.Mode)
+		err = folder.PutSparse(ctx, target, content, file.Mode)
 	} else {
 		err = p.remote.Put(ctx, target, content)
 	}
@@ -90,8 +92,25 @@ func (p *Pair) send(ctx context.Context, file jobdir.File, target string) error 
 	return nil
 }
 
-// transfers is how many files move at once.
-const transfers = 8
+// How many files move at once. Small ones mostly wait for their round trip, but each connection takes some of the job's memory.
+const (
+	largeTransfers = 8
+	smallTransfers = 32
+)
+
+// largeSlots limits the large files among those that move.
+type largeSlots chan struct{}
+
+func newLargeSlots() largeSlots { return make(largeSlots, largeTransfers) }
+
+// take waits until a file of this size may move.
+func (s largeSlots) take(size int64) (release func()) {
+	if size <= storage.SmallFile {
+		return func() {}
+	}
+	s <- struct{}{}
+	return func() { <-s }
+}
 
 // Fetch copies files from their keys in a store to their paths in dir, with their modes and times.
 func Fetch(ctx context.Context, store storage.Store, files jobdir.Files, dir string) error {
@@ -102,7 +121,9 @@ func Fetch(ctx context.Context, store storage.Store, files jobdir.Files, dir str
 		return err
 	}
 	local := storage.NewDir(dir)
+	slots := newLargeSlots()
 	return each(ctx, files, func(ctx context.Context, file jobdir.File) error {
+		defer slots.take(file.Size)()
 		if err := fetch(ctx, store, file, local); err != nil {
 			return fmt.Errorf("fetching %s: %w", file.Path, err)
 		}
@@ -125,7 +146,7 @@ func fetch(ctx context.Context, store storage.Store, file jobdir.File, local *st
 		return err
 	}
 	defer content.Close()
-	if err := local.PutMode(ctx, file.Path, content, cmp.Or(file.Mode.Perm(), 0o666)|0o600); err != nil {
+	if err := local.PutSparse(ctx, file.Path, content, cmp.Or(file.Mode.Perm(), 0o666)|0o600); err != nil {
 		return err
 	}
 	// Jobs find their latest checkpoint by its time. Where that cannot be set, the copy is still good.
@@ -152,12 +173,12 @@ func symlink(folder, name, target string) error {
 // each runs do for every item in parallel, and returns the first error. It continues after a failure,
 // so that one bad file does not lose the rest.
 func each[T any](ctx context.Context, items []T, do func(context.Context, T) error) error {
-	const maxFailures = 2 * transfers
+	const maxFailures = 2 * largeTransfers
 	ctx, giveUp := context.WithCancel(ctx)
 	defer giveUp()
 	var failures atomic.Int64
 	var group errgroup.Group
-	group.SetLimit(transfers)
+	group.SetLimit(smallTransfers)
 	for _, item := range items {
 		group.Go(func() error {
 			err := ctx.Err()

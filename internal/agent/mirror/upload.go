@@ -79,7 +79,9 @@ func sendAll(ctx context.Context, dir string, store storage.Store, uploads []*up
 			u.close()
 		}
 	}()
+	slots := newLargeSlots()
 	return each(ctx, uploads, func(ctx context.Context, u *upload) error {
+		defer slots.take(u.file.Size)()
 		defer u.close()
 		if err := u.send(ctx, dir, store); err != nil && !u.changed {
 			return fmt.Errorf("saving %s: %w", u.file.Path, err)

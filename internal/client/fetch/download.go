@@ -7,10 +7,13 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"math"
 	"os"
 	"path"
 
-	"github.com/stintml/stint/internal/base/backoff"
+	"github.com/stintml/stint/internal/base/ignore"
+	"github.com/stintml/stint/internal/storage"
+	"github.com/stintml/stint/internal/storage/sparse"
 	"github.com/stintml/stint/job"
 )
 
@@ -20,148 +23,206 @@ type part struct {
 	size int64
 	// replaces is what had that name when the download began.
 	replaces stamp
+	// flushed means that it is safely on the disk.
+	flushed bool
 }
 
-const partPattern = ".stint-????????????????.part"
-
-// errGone marks a file that the job no longer has.
-var errGone = errors.New("gone")
+const (
+	partPattern = ".stint-????????????????.part"
+	// downloadTries is how often a file is downloaded that does not match its original.
+	downloadTries = 3
+	// flushStep is how much is written before the disk is told to start on it. The final flush then has little left to do.
+	flushStep = 8 << 20
+)
 
 // download writes to a part file named for this version of the file, so that a later pull can go on with it.
-func (f *Folder) download(ctx context.Context, file job.File) (name string, size int64, err error) {
+func (f *Folder) download(ctx context.Context, file job.File) (part, error) {
 	version := sha256.Sum256(fmt.Append(nil, file.Path, file.Key, file.Size, file.ModTime.UnixNano()))
-	name = fmt.Sprintf(".stint-%x.part", version[:8])
-	f.parts.Store(name, true)
-	out, err := f.root.OpenFile(name, os.O_WRONLY|os.O_CREATE, file.Mode.Perm()|0o600)
-	if err != nil {
-		return "", 0, err
+	name := fmt.Sprintf(".stint-%x.part", version[:8])
+	for try := 1; ; try++ {
+		out := &partFile{folder: f, file: file, part: part{name: name}}
+		err := out.fill(ctx)
+		if !errors.Is(err, errMismatch) {
+			return out.part, err
+		}
+		if err := errors.Join(f.removePart(name), ctx.Err()); err != nil {
+			return part{}, err
+		}
+		f.OnBytes(0, out.size)
+		if try == downloadTries {
+			return part{}, fmt.Errorf("%w, %d times: pull again once nothing writes to it", err, try)
+		}
 	}
-	defer out.Close()
-	offset, err := out.Seek(0, io.SeekEnd)
-	if err != nil {
-		return "", 0, err
-	}
-	f.OnBytes(offset)
-	limit := file.Size
-	if f.source.Running() {
-		// The job may have put a longer file in its place. One that grows faster than it is read has no end.
-		limit = 2*file.Size + 64<<20
-	}
-	if size, err = f.read(ctx, file, offset, limit, io.MultiWriter(out, counter(f.OnBytes))); err != nil {
-		return "", 0, err
-	}
-	// The job may be deleted as soon as the pull returns.
-	return name, size, out.Sync()
 }
 
-// read copies a file from offset up to limit, or to its end, and returns the offset that it reached.
-// It tries again if the connection is cut.
-func (f *Folder) read(ctx context.Context, file job.File, offset, limit int64, to io.Writer) (int64, error) {
-	outage := backoff.Outage{Patience: Patience}
-	for offset < limit {
-		n, err := f.readOnce(ctx, file, offset, limit, to)
-		offset += n
-		if n > 0 {
-			outage.Reset()
+// partFile is the [sparse.Sink] of a download. It is opened when the content arrives, since thousands may be waiting for theirs.
+type partFile struct {
+	part
+	folder *Folder
+	file   job.File
+	out    *os.File
+	writer *sparse.Writer
+	// flushing is the offset up to which the disk has been told to start.
+	flushing int64
+}
+
+func (p *partFile) fill(ctx context.Context) (err error) {
+	f := p.folder
+	if _, exists := f.parts.Swap(p.name, true); exists {
+		if info, err := f.root.Lstat(p.name); err == nil {
+			p.size = info.Size()
+			f.OnBytes(0, -p.size)
 		}
-		if err != nil {
-			if err := outage.Wait(ctx, err); err != nil {
-				return offset, err
+	}
+	defer func() {
+		if p.out != nil {
+			err = errors.Join(err, p.close(err == nil))
+		}
+	}()
+	if p.file.Size == 0 && !f.source.Running() {
+		return p.open()
+	}
+	// A longer file may have been put in its place. One that grows faster than it is read has no end.
+	limit := 2*min(p.file.Size, math.MaxInt64/4) + 64<<20
+	into := &receiver{sink: p, offset: p.size, limit: max(limit, p.size), mayGrow: f.source.Running()}
+	_, err = f.read(ctx, p.file, p.size, func(content io.Reader) (int64, error) {
+		if local, ok := content.(*os.File); ok {
+			err := p.copyLocal(ctx, local, limit)
+			return p.size, err
+		}
+		if p.out == nil {
+			if err := p.resume(ctx, &into.sum); err != nil {
+				return p.size, err
 			}
-		} else if n == 0 || offset >= file.Size {
-			break // a stream that ends before the listed size may have been cut, so that one is opened again
 		}
+		return into.receive(ctx, content)
+	})
+	if err == nil && p.size >= limit && !f.source.Running() {
+		return errMismatch
 	}
-	return offset, nil
+	return err
 }
 
-func (f *Folder) readOnce(ctx context.Context, file job.File, offset, limit int64, to io.Writer) (int64, error) {
-	content, err := f.source.Open(ctx, file, offset)
-	if IsGone(err) {
-		return 0, job.Errorf(errGone, "%w", err)
+func (p *partFile) mode() fs.FileMode { return p.file.Mode.Perm() | 0o600 }
+
+func (p *partFile) open() (err error) {
+	p.out, err = p.folder.root.OpenFile(p.name, os.O_RDWR|os.O_CREATE, p.mode())
+	p.writer = sparse.NewWriter(p.out, p.size)
+	p.flushing = p.size
+	return err
+}
+
+// resume opens the part, and adds to sum what an earlier pull left in it. That is then checked with the rest.
+func (p *partFile) resume(ctx context.Context, sum *sparse.Sum) error {
+	if err := p.open(); err != nil || p.size == 0 {
+		return err
 	}
-	if err != nil {
-		return 0, err
-	}
-	defer content.Close()
-	buffer := make([]byte, min(max(file.Size, 4<<10), 1<<20))
-	return io.CopyBuffer(to, stream{ctx, io.LimitReader(content, limit-offset)}, buffer)
+	return sparse.Read(ctx, sum, p.out, 0, p.size, make([]byte, min(p.size, 256<<10)))
 }
 
-// IsGone reports whether an error from opening a job's file means that there is no such file.
-func IsGone(err error) bool {
-	return errors.Is(err, job.ErrNotFound) || errors.Is(err, fs.ErrNotExist)
-}
-
-// remoteDigest hashes the first length bytes of a job's file. The size that it returns is length+1 if there are more.
-func (f *Folder) remoteDigest(ctx context.Context, file job.File, length int64) (digest []byte, size int64, err error) {
-	hash := sha256.New()
-	size, err = f.read(ctx, file, 0, length+1, &firstBytes{hash, length})
-	return hash.Sum(nil), size, err
-}
-
-func (f *Folder) localDigest(name string) ([]byte, error) {
-	content, err := f.root.Open(name)
-	if err != nil {
-		return nil, err
-	}
-	defer content.Close()
-	hash := sha256.New()
-	_, err = io.Copy(hash, content)
-	return hash.Sum(nil), err
-}
-
-// removeParts removes the downloads of versions that the job no longer has.
-// A pull of some of the files leaves those of earlier pulls, which a later one may go on with.
-func (f *Folder) removeParts() error {
-	entries, err := fs.ReadDir(f.root.FS(), ".")
+// copyLocal clones a file on this machine if the file system can, and otherwise has the kernel copy it.
+func (p *partFile) copyLocal(ctx context.Context, original *os.File, limit int64) error {
+	before, err := original.Stat()
 	if err != nil {
 		return err
 	}
+	if p.out == nil && p.size > 0 {
+		if err := p.checkStartOf(ctx, original); err != nil {
+			return err
+		}
+	}
+	if p.out == nil && p.size == 0 && before.Size() > storage.SmallFile && sparse.Clone(original, p.folder.root, p.name, p.mode()) == nil {
+		clone, err := p.folder.root.Lstat(p.name)
+		if err != nil {
+			return err
+		}
+		p.size = clone.Size()
+		p.folder.OnBytes(0, -p.size)
+	}
+	if p.out == nil {
+		if err := p.open(); err != nil {
+			return err
+		}
+	}
+	err = p.writer.CopyFrom(ctx, original, limit, p.advance)
+	if err == nil && !p.folder.source.Running() && storage.WasWritten(original, before) {
+		return errMismatch
+	}
+	return err
+}
+
+// checkStartOf checks that the original begins with what an earlier pull left.
+func (p *partFile) checkStartOf(ctx context.Context, original *os.File) error {
+	earlier, err := p.folder.root.Open(p.name)
+	if err != nil {
+		return err
+	}
+	defer earlier.Close()
+	var ours, theirs sparse.Sum
+	buffer := make([]byte, min(p.size, 256<<10))
+	err = errors.Join(sparse.Read(ctx, &ours, earlier, 0, p.size, buffer), sparse.Read(ctx, &theirs, original, 0, p.size, buffer))
+	if err == nil && ours != theirs {
+		return errMismatch
+	}
+	return err
+}
+
+func (p *partFile) Write(data []byte) (int, error) {
+	defer p.advance()
+	return p.writer.Write(data)
+}
+
+func (p *partFile) Skip(size int64) error {
+	err := p.writer.Skip(size)
+	p.folder.OnBytes(0, p.size-p.writer.Offset())
+	p.size = p.writer.Offset()
+	return err
+}
+
+// advance takes note of what has been written.
+func (p *partFile) advance() {
+	p.folder.OnBytes(p.writer.Offset()-p.size, 0)
+	p.size = p.writer.Offset()
+	if p.size-p.flushing >= flushStep {
+		startFlush(p.out, p.flushing, p.size-p.flushing)
+		p.flushing = p.size
+	}
+}
+
+// close flushes a whole download, since the job may be deleted as soon as the pull returns. Many small ones are flushed together, later.
+func (p *partFile) close(isWhole bool) error {
+	err := p.writer.Flush()
+	together := p.folder.flushTogether && p.size <= storage.SmallFile
+	if isWhole && err == nil && !together {
+		err = p.out.Sync()
+		p.flushed = true
+	}
+	return errors.Join(err, p.out.Close())
+}
+
+// findParts notes what earlier pulls left, so that a download need not look for its own.
+func (f *Folder) findParts() error {
+	entries, err := fs.ReadDir(f.root.FS(), ".")
 	for _, entry := range entries {
-		isPart, _ := path.Match(partPattern, entry.Name())
-		_, own := f.parts.Load(entry.Name())
-		abandoned := isPart && f.source.SelectsAll()
-		if own || abandoned {
-			err = errors.Join(err, f.root.Remove(entry.Name()))
+		if isPart, _ := path.Match(partPattern, entry.Name()); isPart {
+			f.parts.Store(entry.Name(), false)
 		}
 	}
 	return err
 }
 
-// stream marks a broken read as worth opening the file again.
-type stream struct {
-	ctx    context.Context
-	reader io.Reader
+func (f *Folder) removePart(name string) error {
+	f.parts.Delete(name)
+	return ignore.Missing(f.root.Remove(name))
 }
 
-func (s stream) Read(p []byte) (int, error) {
-	if err := context.Cause(s.ctx); err != nil {
-		return 0, err
+// removeParts removes the downloads of versions that the job no longer has.
+// A pull of some of the files leaves those of earlier pulls, which a later one may go on with.
+func (f *Folder) removeParts() (err error) {
+	for name, own := range f.parts.Range {
+		if own.(bool) || f.source.SelectsAll() {
+			err = errors.Join(err, f.removePart(name.(string)))
+		}
 	}
-	n, err := s.reader.Read(p)
-	if err != nil && !errors.Is(err, io.EOF) {
-		err = job.Errorf(job.ErrUnavailable, "%w", err)
-	}
-	return n, err
-}
-
-// counter reports how many bytes are written.
-type counter func(int64)
-
-func (report counter) Write(p []byte) (int, error) {
-	report(int64(len(p)))
-	return len(p), nil
-}
-
-// firstBytes passes on so many bytes, and drops the rest.
-type firstBytes struct {
-	writer io.Writer
-	left   int64
-}
-
-func (w *firstBytes) Write(p []byte) (int, error) {
-	n, err := w.writer.Write(p[:min(int64(len(p)), w.left)])
-	w.left -= int64(n)
-	return len(p), err
+	return err
 }

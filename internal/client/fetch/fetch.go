@@ -5,24 +5,19 @@ package fetch
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
-	"io/fs"
 	"maps"
 	"path"
 	"slices"
 	"strings"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
+	"github.com/stintml/stint/internal/base/parallel"
 	"github.com/stintml/stint/job"
 )
 
 // Patience is how long a transfer may make no progress because its source is unreachable.
 const Patience = time.Minute
-
-const parallelTransfers = 8
 
 // Source is the job that files are brought from. Its paths are relative to the folder.
 type Source interface {
@@ -30,6 +25,7 @@ type Source interface {
 	Running() bool
 	// List lists the selected files as they are now.
 	List(ctx context.Context) ([]job.File, error)
+	// Open may return an [os.File], or content that is [storage.Checked].
 	Open(ctx context.Context, file job.File, offset int64) (io.ReadCloser, error)
 	// SelectsAll reports whether the pull asks for every file, and Selects whether it asks for this one.
 	SelectsAll() bool
@@ -84,72 +80,33 @@ type Result struct {
 func (f *Folder) Fill(ctx context.Context, source Source, files []job.File) (results []Result, err error) {
 	f.source = source
 	defer func() { err = errors.Join(err, f.copies.save()) }()
+	if err := errors.Join(f.findParts(), f.clearWay(files)); err != nil {
+		return nil, err
+	}
 	if source.Running() {
 		results, err = f.fillWhileRunning(ctx, files)
 	} else {
-		results, err = f.each(ctx, files, f.bring)
+		results, err = f.fillAfterEnd(ctx, files)
 	}
 	if err != nil {
 		return nil, err
 	}
-	return results, f.tidy(ctx, results)
-}
-
-// each makes room for files, and calls do for a few of them at a time.
-func (f *Folder) each(ctx context.Context, files []job.File, do func(context.Context, job.File) (Result, error)) ([]Result, error) {
-	if err := f.clearWay(files); err != nil {
-		return nil, err
-	}
-	results := make([]Result, len(files))
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(parallelTransfers)
-	for i, file := range files {
-		group.Go(func() error {
-			result, err := do(ctx, file)
-			switch {
-			case err == nil:
-			case errors.Is(err, fs.ErrPermission):
-				result = Result{Outcome: Denied, Err: err}
-			case errors.Is(err, errGone) && f.source.Running():
-				result = Result{Outcome: Vanished}
-			default:
-				return fmt.Errorf("pulling %s: %w", file.Path, err)
-			}
-			result.File = file
-			results[i] = result
-			return nil
-		})
-	}
-	if err := group.Wait(); err != nil {
-		return nil, err
-	}
 	slices.SortFunc(results, func(a, b Result) int { return strings.Compare(a.File.Path, b.File.Path) })
-	return results, nil
-}
-
-// bring fetches a file that can no longer change.
-func (f *Folder) bring(ctx context.Context, file job.File) (Result, error) {
-	result, err := f.stage(ctx, file)
-	if err != nil || result.Outcome != downloaded {
-		return result, err
-	}
-	if file.Link == "" && result.part.size != file.Size {
-		return result, fmt.Errorf("it ends after %d of its %d bytes", result.part.size, file.Size)
-	}
-	return f.place(file, result.part)
+	return results, f.tidy(ctx, results)
 }
 
 // stage downloads a file, if the folder lacks it and has room for it, but does not yet give it its name.
 func (f *Folder) stage(ctx context.Context, file job.File) (Result, error) {
 	outcome, found, err := f.examine(ctx, file)
 	if err != nil || outcome != downloaded {
-		f.OnBytes(file.Size)
+		f.OnBytes(0, -file.Size)
 		return Result{Outcome: outcome}, err
 	}
-	staged := part{replaces: found}
+	var staged part
 	if file.Link == "" {
-		staged.name, staged.size, err = f.download(ctx, file)
+		staged, err = f.download(ctx, file)
 	}
+	staged.replaces = found
 	return Result{Outcome: downloaded, part: staged}, err
 }
 
@@ -194,12 +151,21 @@ func (f *Folder) tidy(ctx context.Context, results []Result) error {
 		listed[path.Clean(result.File.Path)] = true
 		keys[result.File.Key] = true
 	}
+	var ours []job.File
 	for name, earlier := range f.copies.all() {
-		if origin, _ := f.source.Origin(name); origin != earlier.Origin || !f.source.Selects(name) {
-			continue
+		if origin, _ := f.source.Origin(name); origin == earlier.Origin && f.source.Selects(name) {
+			ours = append(ours, earlier.File)
 		}
-		mayRemain := !listed[name] && !keys[earlier.File.Key] && f.wasMissed(ctx, earlier.File)
-		if !listed[name] && !mayRemain {
+	}
+	mayRemain, err := parallel.Map(ctx, ours, func(ctx context.Context, file job.File) (bool, error) {
+		return listed[file.Path] || !keys[file.Key] && f.wasMissed(ctx, file), nil
+	})
+	if err != nil {
+		return err
+	}
+	for i, file := range ours {
+		name := file.Path
+		if !mayRemain[i] {
 			if err := f.removeIfDeleted(name); err != nil {
 				return err
 			}
@@ -236,6 +202,7 @@ func (f *Folder) removeIfDeleted(name string) error {
 		if f.crossesLink(dir) || f.root.Remove(dir) != nil {
 			break // it holds other files
 		}
+		f.made.Delete(dir)
 	}
 	return nil
 }

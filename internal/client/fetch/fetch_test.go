@@ -33,7 +33,7 @@ func FuzzNothingLeadsOutOfTheFolder(f *testing.F) {
 		if err != nil || os.Mkdir(dir, 0o700) != nil {
 			t.Fatal("cannot make the folder")
 		}
-		folder, err := Open(t.Context(), dir, Options{RecordsDir: t.TempDir(), Force: true, OnBytes: func(int64) {}})
+		folder, err := Open(t.Context(), dir, Options{RecordsDir: t.TempDir(), Force: true, OnBytes: func(int64, int64) {}})
 		if err != nil {
 			t.Fatal(err)
 		}

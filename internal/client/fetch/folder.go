@@ -18,6 +18,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/stintml/stint/internal/base/backoff"
+	"github.com/stintml/stint/internal/storage"
 	"github.com/stintml/stint/job"
 )
 
@@ -27,8 +28,10 @@ type Options struct {
 	RecordsDir string
 	// Force replaces files that differ.
 	Force bool
-	// OnBytes is told how many more bytes have been dealt with.
-	OnBytes func(n int64)
+	// Parallel is how many small files are asked for at once, if that is more than a few.
+	Parallel int
+	// OnBytes is told how many more bytes have arrived, and by how many the total has changed. What need not be sent is taken off it.
+	OnBytes func(done, total int64)
 	// OnWait is called if another pull into the folder has to end first.
 	OnWait func()
 }
@@ -40,8 +43,14 @@ type Folder struct {
 	lock   *os.File
 	copies *copies
 	source Source
-	// parts holds the names of the part files that this pull wrote to.
+	// parts holds the names of the part files, and for each whether this pull wrote to it.
 	parts sync.Map
+	// made holds the folders that are known to exist.
+	made sync.Map
+	// flushTogether is set while small downloads are left for one flush.
+	flushTogether bool
+	turns         turns
+	recovery      recovery
 }
 
 // Open waits until no other pull is filling dir, which must exist.
@@ -53,7 +62,8 @@ func Open(ctx context.Context, dir string, options Options) (*Folder, error) {
 	if dir, err = filepath.EvalSymlinks(dir); err != nil {
 		return nil, err
 	}
-	f := &Folder{Options: options}
+	f := &Folder{Options: options, turns: make(turns, storage.ParallelOnDisk)}
+	f.Parallel = max(f.Parallel, storage.ParallelOnDisk)
 	f.root, err = os.OpenRoot(dir)
 	if err != nil {
 		return nil, err
@@ -182,7 +192,7 @@ func (f *Folder) isSame(ctx context.Context, name string, existing fs.FileInfo, 
 // place gives a download its name, or makes a link.
 func (f *Folder) place(file job.File, staged part) (Result, error) {
 	name := path.Clean(file.Path)
-	if err := f.root.MkdirAll(path.Dir(name), 0o777); err != nil {
+	if err := f.makeFolder(path.Dir(name)); err != nil {
 		return Result{}, err
 	}
 	// The user may have saved a file there during the download.
@@ -194,6 +204,9 @@ func (f *Folder) place(file job.File, staged part) (Result, error) {
 	case file.Link == "":
 		if err = f.root.Chtimes(staged.name, time.Time{}, file.ModTime); err == nil {
 			err = f.root.Rename(staged.name, name)
+		}
+		if err == nil {
+			f.parts.Delete(staged.name)
 		}
 	case strings.HasPrefix(file.Link, "..") && f.crossesLink(path.Dir(name)):
 		return Result{Outcome: Unsafe}, nil
@@ -210,6 +223,17 @@ func (f *Folder) place(file job.File, staged part) (Result, error) {
 		f.record(file, stampOf(placed))
 	}
 	return Result{Outcome: Arrived}, err
+}
+
+func (f *Folder) makeFolder(dir string) error {
+	if _, ok := f.made.Load(dir); ok {
+		return nil
+	}
+	err := f.root.MkdirAll(dir, 0o777)
+	if err == nil {
+		f.made.Store(dir, true)
+	}
+	return err
 }
 
 func (f *Folder) record(file job.File, placed stamp) {

@@ -23,9 +23,11 @@ const (
 // fillWhileRunning lists the files again once it has downloaded them. Those that have not changed are whole.
 // The others, and any that are new because the job renamed one, are fetched with more care.
 func (f *Folder) fillWhileRunning(ctx context.Context, files []job.File) ([]Result, error) {
-	staged, err := f.each(ctx, files, func(ctx context.Context, file job.File) (Result, error) {
-		result, err := f.stage(ctx, file)
-		if err != nil && ctx.Err() == nil && !errors.Is(err, job.ErrUnavailable) {
+	f.flushTogether = len(files) > fewFiles
+	staged, err := f.each(ctx, files, func(ctx context.Context, i int) (Result, error) {
+		result, err := f.stage(ctx, files[i])
+		unreachable := errors.Is(err, job.ErrUnavailable) || errors.Is(err, job.ErrForbidden)
+		if err != nil && ctx.Err() == nil && !unreachable {
 			// The job may have put something else in its place. If not, the second try fails too.
 			return Result{Outcome: Vanished}, nil
 		}
@@ -34,21 +36,28 @@ func (f *Folder) fillWhileRunning(ctx context.Context, files []job.File) ([]Resu
 	if err != nil {
 		return nil, err
 	}
+	f.flushTogether = false
 	first := map[string]Result{}
+	var parts []part
 	var pause time.Duration
 	for _, result := range staged {
 		first[result.File.Path] = result
+		parts = append(parts, result.part)
 		if result.Outcome == downloaded && maybeUnfinished(result.part) && time.Since(result.File.ModTime) < time.Minute {
 			pause = quietTime
 		}
 	}
-	if err := backoff.Sleep(ctx, pause); err != nil {
+	if err := errors.Join(f.flush(parts), backoff.Sleep(ctx, pause)); err != nil {
 		return nil, err
 	}
 	if files, err = f.source.List(ctx); err != nil {
 		return nil, err
 	}
-	return f.each(ctx, files, func(ctx context.Context, file job.File) (Result, error) {
+	if err := f.clearWay(files); err != nil {
+		return nil, err
+	}
+	return f.each(ctx, files, func(ctx context.Context, i int) (Result, error) {
+		file := files[i]
 		result, ok := first[file.Path]
 		switch {
 		case !ok || !sameVersion(result.File, file) || result.Outcome == Vanished:
@@ -100,7 +109,7 @@ func (f *Folder) bringChanging(ctx context.Context, file job.File, staged part) 
 			}
 			return result, err
 		}
-		if err := f.root.Remove(staged.name); err != nil {
+		if err := f.removePart(staged.name); err != nil {
 			return Result{}, err
 		}
 		staged = part{}
@@ -111,7 +120,10 @@ func (f *Folder) bringChanging(ctx context.Context, file job.File, staged part) 
 // reread reports whether the job's file begins with what was downloaded, and whether it holds more.
 func (f *Folder) reread(ctx context.Context, file job.File, staged part) (same, more bool, err error) {
 	if maybeUnfinished(staged) {
-		if err := backoff.Sleep(ctx, quietTime); err != nil {
+		resume := f.turns.pause()
+		err := backoff.Sleep(ctx, quietTime)
+		resume()
+		if err != nil {
 			return false, false, err
 		}
 	}

@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/stintml/stint/internal/base/ignore"
+	"github.com/stintml/stint/internal/base/meter"
 	"github.com/stintml/stint/internal/base/parallel"
 	"github.com/stintml/stint/internal/storage"
 	"github.com/stintml/stint/internal/storage/parts"
@@ -27,8 +28,12 @@ import (
 type Store struct {
 	Location
 	// Connect is called for every request, so that credentials are read only when needed. It should cache.
-	Connect func() (Client, error)
+	Connect  func() (Client, error)
+	Progress *meter.Uploads
 }
+
+// Parallel is for [storage.Parallel].
+func (s *Store) Parallel() int { return storage.ParallelInBucket }
 
 // fileError turns OCI's "not found" into a Store's.
 func (s *Store) fileError(name string, err error) error {

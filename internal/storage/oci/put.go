@@ -23,7 +23,7 @@ func (s *Store) Put(ctx context.Context, name string, content io.Reader) error {
 	if err := storage.CheckName(name); err != nil {
 		return err
 	}
-	return parts.Put(ctx, &upload{store: s, name: name}, content, partSize)
+	return parts.Put(ctx, &upload{store: s, name: name}, content, partSize, s.Progress)
 }
 
 // Create writes a small file that does not exist yet, or returns [fs.ErrExist].

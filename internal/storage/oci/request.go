@@ -19,6 +19,7 @@ import (
 	"time"
 
 	"github.com/stintml/stint/internal/base/backoff"
+	"github.com/stintml/stint/internal/storage"
 	"github.com/stintml/stint/internal/storage/parts"
 	"github.com/stintml/stint/job"
 )
@@ -158,7 +159,7 @@ func (c Client) sign(req *http.Request, details []byte) error {
 func NewTransport() *http.Transport {
 	transport := http.DefaultTransport.(*http.Transport).Clone()
 	transport.ResponseHeaderTimeout = time.Minute
-	transport.MaxIdleConnsPerHost = 16
+	transport.MaxIdleConnsPerHost = storage.ParallelInBucket
 	transport.DisableCompression = true
 	return transport
 }

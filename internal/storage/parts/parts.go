@@ -3,16 +3,16 @@
 package parts
 
 import (
-	"bytes"
 	"cmp"
 	"context"
-	"fmt"
 	"io"
 	"slices"
 	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
+
+	"github.com/stintml/stint/internal/base/meter"
 )
 
 const (
@@ -21,6 +21,8 @@ const (
 	// maxParts is the limit of S3, R2 and OCI Object Storage alike.
 	maxParts = 10_000
 	parallel = 4
+	// streamMemory limits the parts of a stream that are held at once, unless one is larger.
+	streamMemory = 64 << 20
 )
 
 // Object is a place in a bucket that is to be written.
@@ -41,16 +43,21 @@ type Part struct {
 	ETag   string
 }
 
-// Put writes an object. A file on disk is sent several parts at a time and takes no memory. Any other content takes
-// that of one part. All parts but the last have the same size, at least partSize, because Cloudflare R2 insists on it.
-func Put(ctx context.Context, object Object, content io.Reader, partSize int64) error {
+// Put writes an object. A file on disk is sent several parts at a time and takes no memory. So is an [Expected] stream, which
+// takes the memory of those parts and is reported to uploads. Any other content takes that of one part.
+// All parts but the last have the same size, at least partSize, because Cloudflare R2 insists on it.
+func Put(ctx context.Context, object Object, content io.Reader, partSize int64, uploads *meter.Uploads) error {
+	if expected, ok := content.(Expected); ok {
+		progress := uploads.Begin(expected.Size)
+		defer progress.End()
+		// Packing adds headers, and may make the content larger.
+		partSize = max(partSize, 2*expected.Size/maxParts)
+		buffers := int(min(max(streamMemory/partSize, 1), parallel))
+		return (&stream{content: content, partSize: partSize, buffers: buffers, progress: progress}).put(ctx, object)
+	}
 	file := remainder(content)
 	if file == nil {
-		if stream, ok := content.(Expected); ok {
-			// Packing adds headers, and may make the content larger.
-			partSize = max(partSize, 2*stream.Size/maxParts)
-		}
-		return putStream(ctx, object, content, partSize)
+		return (&stream{content: content, partSize: partSize, buffers: 1}).put(ctx, object)
 	}
 	if file.Size() <= 2*partSize {
 		return object.PutWhole(ctx, file)
@@ -82,44 +89,6 @@ func Fill(ctx context.Context, object Object, total, partSize int64, send func(c
 		}
 		return cmp.Or(group.Wait(), ctx.Err())
 	})
-}
-
-func putStream(ctx context.Context, object Object, content io.Reader, partSize int64) error {
-	var part bytes.Buffer
-	if err := readPart(&part, content, partSize); err != nil {
-		return err
-	}
-	if int64(part.Len()) < partSize {
-		return object.PutWhole(ctx, bytes.NewReader(part.Bytes()))
-	}
-	return multipart(ctx, object, func(add func(Part)) error {
-		for number := int32(1); part.Len() > 0; number++ {
-			if number > maxParts {
-				return fmt.Errorf("the upload is over %d MiB, which is all that %d parts hold", partSize*maxParts>>20, maxParts)
-			}
-			etag, err := object.Send(ctx, number, bytes.NewReader(part.Bytes()))
-			if err != nil {
-				return err
-			}
-			add(Part{number, etag})
-			if err := readPart(&part, content, partSize); err != nil {
-				return err
-			}
-		}
-		return nil
-	})
-}
-
-// readPart fills part with up to size bytes. Most files are small, so it makes room for all of size only for one that is not.
-func readPart(part *bytes.Buffer, content io.Reader, size int64) error {
-	small := min(size, 256<<10)
-	part.Reset()
-	if n, err := part.ReadFrom(io.LimitReader(content, small)); err != nil || n < small {
-		return err
-	}
-	part.Grow(int(size-small) + bytes.MinRead)
-	_, err := part.ReadFrom(io.LimitReader(content, size-small))
-	return err
 }
 
 // multipart starts an upload, has sendAll fill it, and then completes or aborts it.

@@ -67,12 +67,12 @@ func TestPartsAreEqualAndFew(t *testing.T) {
 		"a file that needs larger":       {io.NewSectionReader(bytes.NewReader(data), 0, int64(len(data))), data},
 	} {
 		var object strict
-		if err := Put(t.Context(), &object, c.content, partSize); err != nil || !bytes.Equal(object.stored, c.want) {
+		if err := Put(t.Context(), &object, c.content, partSize, nil); err != nil || !bytes.Equal(object.stored, c.want) {
 			t.Errorf("%s: %d of %d bytes are stored: %v", name, len(object.stored), len(c.want), err)
 		}
 	}
 	var object strict
-	if err := Put(t.Context(), &object, bytes.NewBuffer(data), partSize); err == nil || !strings.Contains(err.Error(), "10000 parts") || !object.aborted {
+	if err := Put(t.Context(), &object, bytes.NewBuffer(data), partSize, nil); err == nil || !strings.Contains(err.Error(), "10000 parts") || !object.aborted {
 		t.Errorf("a stream that outgrows its parts gave %v", err)
 	}
 }

@@ -73,11 +73,6 @@ func (c *Client) Put(ctx context.Context, name string, content io.Reader) error 
 	return c.PutMode(ctx, name, content, 0o666)
 }
 
-// PutMode implements [Machine].
-func (c *Client) PutMode(ctx context.Context, name string, content io.Reader, mode fs.FileMode) error {
-	return c.change(ctx, request{Op: opPut, Name: exact(name), Mode: mode}, content)
-}
-
 // Create implements [Machine].
 func (c *Client) Create(ctx context.Context, name string, data []byte) error {
 	return c.change(ctx, request{Op: opCreate, Name: exact(name)}, bytes.NewReader(data))
@@ -192,6 +187,8 @@ func (c *Client) do(ctx context.Context, req request, body io.Reader, stdout, st
 			_, err = stdout.Write(data)
 		case kind == frameStderr && stderr != nil:
 			_, err = stderr.Write(data)
+		case kind == frameTaken:
+			err = reportTaken(body, data)
 		}
 		if err != nil {
 			return 0, err
@@ -201,7 +198,7 @@ func (c *Client) do(ctx context.Context, req request, body io.Reader, stdout, st
 
 // send cancels the call if body fails. If the stream does, reading it gives the reason.
 func (c *call) send(body io.Reader) {
-	buf := make([]byte, 64<<10)
+	buf := make([]byte, 32<<10)
 	for {
 		n, err := body.Read(buf)
 		if n > 0 && c.Send(frameData, buf[:n]) != nil {
@@ -213,6 +210,10 @@ func (c *call) send(body io.Reader) {
 		} else if err != nil {
 			c.cancel(err)
 			return
+		}
+		// Most bodies are small, and a large one costs less in large frames.
+		if n == len(buf) && n < maxData {
+			buf = make([]byte, maxData)
 		}
 	}
 }

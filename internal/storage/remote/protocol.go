@@ -1,19 +1,20 @@
 package remote
 
 import (
-	"bytes"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"os/exec"
+	"slices"
 	"time"
 
 	"github.com/hashicorp/yamux"
 
 	"github.com/stintml/stint/internal/base/wire"
 	"github.com/stintml/stint/internal/storage"
+	"github.com/stintml/stint/internal/storage/sparse"
 	"github.com/stintml/stint/job"
 )
 
@@ -39,14 +40,30 @@ const (
 	frameStderr = 4
 	// frameEnd ends a client's data, or holds the server's outcome.
 	frameEnd = 5
+	// frameHole stands for a count of zeros in a file that is being copied, and frameFileEnd holds a [fileEnd].
+	frameHole    = 6
+	frameFileEnd = 7
+	// frameTaken counts the bytes of an upload that the server has taken.
+	frameTaken = 8
 )
+
+var errBadFrame = errors.New("the other end sent something that is not part of stint's protocol")
+
+func encodeCount(count int64) []byte { return binary.BigEndian.AppendUint64(nil, uint64(count)) }
+
+func decodeCount(data []byte) (int64, error) {
+	if len(data) != 8 || int64(binary.BigEndian.Uint64(data)) < 0 {
+		return 0, errBadFrame
+	}
+	return int64(binary.BigEndian.Uint64(data)), nil
+}
 
 func muxConfig() *yamux.Config {
 	config := yamux.DefaultConfig()
 	config.LogOutput = io.Discard
 	config.AcceptBacklog = 1024
-	// The window bounds the speed over a long link: this one allows 80 MB/s at 50 ms.
-	config.MaxStreamWindowSize = 4 << 20
+	// The window bounds the speed over a long link. It is renewed when half is used, and that half is twice ssh's own window.
+	config.MaxStreamWindowSize = 8 << 20
 	// A ping may wait behind an upload on a slow link.
 	config.ConnectionWriteTimeout = 2 * time.Minute
 	config.StreamOpenTimeout = 0
@@ -56,8 +73,8 @@ func muxConfig() *yamux.Config {
 // framer reads frames from one goroutine and writes them from any.
 type framer struct {
 	*wire.Sender
-	stream io.Reader
-	in     bytes.Buffer
+	stream io.ReadWriter
+	in     []byte
 }
 
 func newFramer(stream io.ReadWriter) *framer {
@@ -73,13 +90,13 @@ func (f *framer) read() (byte, []byte, error) {
 		if size > maxFrame {
 			return 0, nil, fmt.Errorf("a frame of %d bytes is over the limit of %d", size, maxFrame)
 		}
-		f.in.Reset()
-		_, err = io.CopyN(&f.in, f.stream, int64(size))
+		f.in = slices.Grow(f.in[:0], int(size))[:size]
+		_, err = io.ReadFull(f.stream, f.in)
 	}
 	if errors.Is(err, io.EOF) {
 		err = io.ErrUnexpectedEOF
 	}
-	return header[0], f.in.Bytes(), err
+	return header[0], f.in, err
 }
 
 // The two ends may be of different releases. A later one may add operations, fields and kinds of
@@ -101,6 +118,8 @@ const (
 	opRename   operation = "rename"
 	opReadGlob operation = "readGlob"
 	opRun      operation = "run"
+	opCopy     operation = "copy"
+	opCommit   operation = "commit"
 )
 
 type request struct {
@@ -110,9 +129,26 @@ type request struct {
 	Offset int64       `json:"offset,omitempty"`
 	Mode   fs.FileMode `json:"mode,omitempty"`
 	// Args holds a command's arguments, or patterns.
-	Args    []exact `json:"args,omitempty"`
-	Inherit []exact `json:"inherit,omitempty"`
-	Env     []exact `json:"env,omitempty"`
+	Args    []exact    `json:"args,omitempty"`
+	Inherit []exact    `json:"inherit,omitempty"`
+	Env     []exact    `json:"env,omitempty"`
+	Files   []wanted   `json:"files,omitempty"`
+	Sum     sparse.Sum `json:"sum,omitempty"`
+}
+
+// wanted is one of the files of opCopy. The answer has frames of data and holes for each in turn, and then a frameFileEnd.
+type wanted struct {
+	// The name is the first Shared bytes of the one before, and then Rest.
+	Shared int   `json:"shared,omitempty"`
+	Rest   exact `json:"rest"`
+	Offset int64 `json:"offset,omitempty"`
+	// Limit is the offset at which to stop, or 0 for the file's end.
+	Limit int64 `json:"limit,omitempty"`
+}
+
+type fileEnd struct {
+	outcome
+	storage.Summary
 }
 
 type exact = storage.Exact

@@ -101,12 +101,16 @@ func answer(ctx context.Context, m Local, req request, body io.Reader, f *framer
 	switch req.Op {
 	case opOpen:
 		return 0, sendFile(ctx, m, req, f)
+	case opCopy:
+		return 0, sendCopies(ctx, m, req, f.stream)
+	case opCommit:
+		return 0, commit(ctx, m, req)
 	case opChanges:
 		return 0, sendChanges(ctx, m, req, f)
 	case opPut:
-		return 0, m.PutMode(ctx, name, body, req.Mode)
+		return 0, m.PutMode(ctx, name, &receipts{body: body, to: f}, req.Mode)
 	case opWriteAt:
-		return 0, m.WriteAt(ctx, name, req.Offset, body, req.Mode)
+		return 0, m.WriteAt(ctx, name, req.Offset, &receipts{body: body, to: f}, req.Mode)
 	case opCreate:
 		data, err := io.ReadAll(body)
 		if err != nil {

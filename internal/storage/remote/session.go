@@ -9,10 +9,12 @@ import (
 	"io/fs"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/yamux"
 
+	"github.com/stintml/stint/internal/base/meter"
 	"github.com/stintml/stint/job"
 )
 
@@ -21,6 +23,10 @@ import (
 type Client struct {
 	session *yamux.Session
 	pipe    *greetedPipe
+	uploads *meter.Uploads
+	batch   batch
+	// cannotCopy is set once the other end has refused opCopy.
+	cannotCopy atomic.Bool
 }
 
 // NewClient speaks to [Serve] through pipe, which it owns. It does not wait for the other end.

@@ -26,6 +26,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/sts"
 	"github.com/aws/smithy-go/logging"
 
+	"github.com/stintml/stint/internal/storage"
 	"github.com/stintml/stint/internal/storage/awsapi"
 	"github.com/stintml/stint/job"
 )
@@ -80,7 +81,7 @@ func (s *Store) configure(o *s3.Options) {
 		o.HTTPClient = client.WithTransportOptions(func(t *http.Transport) {
 			t.ResponseHeaderTimeout = time.Minute
 			t.IdleConnTimeout = 15 * time.Second
-			t.MaxIdleConnsPerHost = 16
+			t.MaxIdleConnsPerHost = storage.ParallelInBucket
 			t.TLSClientConfig.InsecureSkipVerify = s.opts.SkipVerify
 		})
 	}

@@ -27,7 +27,7 @@ func (s *Store) Put(ctx context.Context, name string, content io.Reader) error {
 	if err != nil {
 		return err
 	}
-	return parts.Put(ctx, &upload{store: s, key: key}, content, s.partSize)
+	return parts.Put(ctx, &upload{store: s, key: key}, content, s.partSize, s.opts.Progress)
 }
 
 // Create writes a small file that does not exist yet, or returns [fs.ErrExist].

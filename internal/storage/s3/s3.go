@@ -20,6 +20,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/aws/aws-sdk-go-v2/service/s3/types"
 
+	"github.com/stintml/stint/internal/base/meter"
 	"github.com/stintml/stint/internal/storage"
 	"github.com/stintml/stint/internal/storage/awsapi"
 	"github.com/stintml/stint/internal/storage/parts"
@@ -41,6 +42,7 @@ type Options struct {
 	// SkipVerify accepts any certificate from the service.
 	SkipVerify bool
 	Upload     UploadOptions
+	Progress   *meter.Uploads
 }
 
 // UploadOptions apply to each object that is written. They have the names that boto3 gives them.
@@ -93,6 +95,9 @@ func validEndpoint(endpoint string) bool {
 	u, err := url.Parse(endpoint)
 	return err == nil && u.Host != "" && slices.Contains([]string{"http", "https"}, u.Scheme)
 }
+
+// Parallel is for [storage.Parallel].
+func (s *Store) Parallel() int { return storage.ParallelInBucket }
 
 // URI returns the s3:// address of a name.
 func (s *Store) URI(name string) string { return "s3://" + path.Join(s.bucket, s.prefix, name) }

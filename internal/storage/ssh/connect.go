@@ -22,6 +22,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/stintml/stint/driver"
+	"github.com/stintml/stint/internal/base/meter"
 	"github.com/stintml/stint/internal/storage/remote"
 	"github.com/stintml/stint/job"
 )
@@ -40,6 +41,7 @@ type Host struct {
 	SpoolDir string
 	Programs driver.Programs
 	Logger   *slog.Logger
+	Uploads  *meter.Uploads
 	// Notify tells the user why connecting takes long.
 	Notify func(message string)
 	// CheckLocal, if set, can refuse this machine before the folder is made on it.
@@ -219,7 +221,7 @@ func (h *Host) greet(ssh *process) (*Login, error) {
 	}
 	if line == "wanted" {
 		_, _ = fmt.Fprintln(ssh, agent.size)
-		_, _ = io.Copy(ssh, content)
+		h.sendFirstAgent(ssh, content, agent.size)
 	}
 	// Nothing more may be sent until the agent speaks, or head could swallow it.
 	if _, err := ssh.output.Peek(1); err != nil {

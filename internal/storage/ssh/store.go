@@ -33,6 +33,9 @@ type Store struct {
 	host    Host
 	lock    *semaphore.Weighted
 	current *Login
+	// failure is why the last try to connect failed, at failedAt.
+	failure  error
+	failedAt time.Time
 }
 
 // NewStore returns a host's folder. It connects when it is first used.
@@ -42,13 +45,22 @@ func NewStore(host Host) *Store {
 
 // Login returns the connection, for a call that must not be repeated.
 func (s *Store) Login(ctx context.Context) (*Login, error) {
+	asked := time.Now()
 	if err := s.lock.Acquire(ctx, 1); err != nil {
 		return nil, err
 	}
 	defer s.lock.Release(1)
 	isCut := s.current != nil && s.current.client != nil && s.current.client.Closed()
 	if s.current == nil || isCut {
+		// Calls that waited for one try share its failure. A login for each could get the account locked.
+		if s.failedAt.After(asked) {
+			return nil, s.failure
+		}
 		login, err := s.host.connect(ctx)
+		if err != nil && ctx.Err() == nil {
+			s.failure = err
+			s.failedAt = time.Now()
+		}
 		if err != nil {
 			return nil, err
 		}
@@ -123,6 +135,23 @@ func (s *Store) Children(ctx context.Context, dir string) ([]string, error) {
 // Open implements [storage.Store]. A cut while the file is being read is an error.
 func (s *Store) Open(ctx context.Context, name string, offset int64) (io.ReadCloser, error) {
 	return Call(ctx, s, func(login *Login) (io.ReadCloser, error) { return login.Open(ctx, name, offset) })
+}
+
+// OpenCopy implements [storage.Copier]. It is not repeated after a cut, since its caller has many files open and resumes them itself.
+func (s *Store) OpenCopy(ctx context.Context, name string, offset, size int64) (io.ReadCloser, error) {
+	login, err := s.Login(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return storage.ForCopy(login.Machine, size).Open(ctx, name, offset)
+}
+
+// Parallel is for [storage.Parallel].
+func (s *Store) Parallel() int {
+	if s.host.Name == "" {
+		return storage.ParallelOnDisk
+	}
+	return storage.ParallelInPipe
 }
 
 // Remove implements [storage.Store].

@@ -1,6 +1,7 @@
 package ssh
 
 import (
+	"bytes"
 	"context"
 	"crypto/rand"
 	"crypto/sha256"
@@ -11,6 +12,8 @@ import (
 	"os"
 
 	"github.com/stintml/stint/internal/storage"
+	"github.com/stintml/stint/internal/storage/parts"
+	"github.com/stintml/stint/internal/storage/remote"
 	"github.com/stintml/stint/job"
 )
 
@@ -20,35 +23,27 @@ const (
 	UploadPrefix = "uploads/stint-part-"
 )
 
-// Put implements [storage.Store]. Content that can be read only once is
-// first copied to the local disk, so that its upload can resume after a cut.
+// smallUpload fits in the window that a request starts with, so it takes one round trip.
+const smallUpload = 240 << 10
+
+// Put implements [storage.Store]. Large content is sent while it is read. It also goes to the
+// local disk, so that its upload can resume after a cut.
 func (s *Store) Put(ctx context.Context, name string, content io.Reader) error {
 	if seeker, ok := content.(io.ReadSeeker); ok {
 		return s.PutMode(ctx, name, seeker, 0o666)
 	}
-	login, err := s.Login(ctx)
+	if s.host.Name == "" {
+		return s.Do(ctx, func(login *Login) error { return login.Put(ctx, name, content) })
+	}
+	start, err := io.ReadAll(io.LimitReader(content, smallUpload))
 	if err != nil {
 		return err
 	}
-	if login.client == nil {
-		return login.Put(ctx, name, content)
+	if len(start) < smallUpload {
+		return s.PutMode(ctx, name, bytes.NewReader(start), 0o600)
 	}
-	if err := os.MkdirAll(s.host.SpoolDir, 0o700); err != nil {
-		return err
-	}
-	spool, err := os.CreateTemp(s.host.SpoolDir, "upload-")
-	if err != nil {
-		return err
-	}
-	defer spool.Close()
-	if err := os.Remove(spool.Name()); err != nil {
-		return err
-	}
-	size, err := io.Copy(spool, content)
-	if err != nil {
-		return err
-	}
-	return s.upload(ctx, name, spool, size, 0o600)
+	stream, _ := content.(parts.Expected)
+	return s.upload(ctx, name, io.MultiReader(bytes.NewReader(start), content), stream.Size, 0o600)
 }
 
 // PutMode writes all of a small file, and starts again after a cut.
@@ -61,26 +56,40 @@ func (s *Store) PutMode(ctx context.Context, name string, content io.ReadSeeker,
 	})
 }
 
-// upload sends a file, which appears under name only when it is whole. Each byte is written
-// at its own offset, so those that a cut connection still delivers do no harm.
-func (s *Store) upload(ctx context.Context, name string, content io.ReaderAt, size int64, mode fs.FileMode) (err error) {
+// upload sends content of about expectedSize through ssh. It appears under name only when it is whole and has
+// been checked. Each byte is written at its own offset, so those that a cut connection still delivers do no harm.
+func (s *Store) upload(ctx context.Context, name string, content io.Reader, expectedSize int64, mode fs.FileMode) error {
+	progress := s.host.Uploads.Begin(expectedSize)
+	defer progress.End()
+	spool, err := startSpool(s.host.SpoolDir, content, progress.Expect)
+	if err != nil {
+		return err
+	}
+	defer spool.close()
 	part := UploadPrefix + rand.Text()
 	sent := int64(0)
+	isRepeat := false
 	send := func(login *Login) error {
-		entry, err := login.Stat(ctx, part)
-		if errors.Is(err, fs.ErrNotExist) {
-			// The reply to the rename may have been lost.
-			if done, err := storage.Exists(ctx, login, name); done || err != nil {
+		if isRepeat {
+			entry, err := login.Stat(ctx, part)
+			if errors.Is(err, fs.ErrNotExist) {
+				// The reply to the commit may have been lost.
+				if done, err := storage.Exists(ctx, login, name); done || err != nil {
+					return err
+				}
+			} else if err != nil {
 				return err
 			}
-		} else if err != nil {
+			sent = entry.Size
+		}
+		isRepeat = true
+		rest := remote.Watched(spool.from(sent), func(taken int64) { progress.Reach(sent + taken) })
+		if err := login.WriteAt(ctx, part, sent, rest, mode); err != nil {
 			return err
 		}
-		sent = entry.Size
-		if err := login.WriteAt(ctx, part, sent, io.NewSectionReader(content, sent, size-sent), mode); err != nil {
-			return err
-		}
-		return login.Rename(ctx, part, name)
+		size, sum := spool.summary()
+		progress.Reach(size)
+		return login.client.Commit(ctx, part, name, size, sum)
 	}
 	// It goes on for as long as it makes progress.
 	for before := int64(-1); sent > before; {
@@ -135,5 +144,16 @@ func (s *Store) PutAgent(ctx context.Context, agent Agent) error {
 		return err
 	}
 	defer f.Close()
+	if s.host.Name == "" {
+		return s.PutMode(ctx, agent.Name, f, 0o700)
+	}
 	return s.upload(ctx, agent.Name, f, agent.size, 0o700)
+}
+
+// sendFirstAgent writes the agent to the shell that waits for it. A write that fails shows in the read after it.
+func (h *Host) sendFirstAgent(ssh *process, content io.Reader, size int64) {
+	progress := h.Uploads.Begin(size)
+	defer progress.End()
+	_, _ = io.Copy(progress.Writer(ssh), content)
+	_, _ = ssh.output.Peek(1)
 }

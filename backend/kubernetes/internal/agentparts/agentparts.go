@@ -23,12 +23,14 @@ import (
 	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/internal/base/ignore"
 	"github.com/stintml/stint/internal/base/merge"
+	"github.com/stintml/stint/internal/base/meter"
 	"github.com/stintml/stint/internal/base/parallel"
 	"github.com/stintml/stint/job"
 )
 
 // Uploader finds the agents on this machine and puts them in a cluster.
 type Uploader struct {
+	Progress *meter.Uploads
 	API      *kube.Client
 	Programs driver.Programs
 	// StateDir caches their names and sizes, so that the programs are rarely read.
@@ -127,7 +129,10 @@ func (c *Uploader) upload(ctx context.Context, namespace string, agent *Agent, l
 	var checked []types.UID
 	cache.Read(file, &checked)
 	uids := make([]types.UID, agent.Count)
+	progress := c.Progress.Begin(int64(agent.Count) * kube.PartSize)
+	defer progress.End()
 	for i := range uids {
+		progress.Reach(int64(i) * kube.PartSize)
 		at := slices.IndexFunc(present, func(p metav1.PartialObjectMetadata) bool { return p.Name == agent.PartName(i) })
 		if at >= 0 && slices.Contains(checked, present[at].UID) {
 			uids[i] = present[at].UID
