@@ -112,7 +112,9 @@ func (s *search) byID(ctx context.Context, places []place) *Job {
 		if err == nil && mayBeID(s.ref, s.backend(at.target), d.Capabilities()) {
 			var status *job.Status
 			if status, err = d.Get(ctx, s.ref); err == nil {
-				return s.newJob(at, d, status)
+				j := s.newJob(at, d, status)
+				j.seenInFull = true
+				return j
 			}
 		}
 		if err != nil && !errors.Is(err, job.ErrNotFound) {

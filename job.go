@@ -19,6 +19,8 @@ type Job struct {
 	at     place
 	driver driver.Driver
 	seen   job.Status
+	// seenInFull means that seen is from the driver's Get, and not from a list or a submit.
+	seenInFull bool
 }
 
 func (s *shared) newJob(at place, d driver.Driver, status *job.Status) *Job {

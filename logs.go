@@ -60,6 +60,8 @@ func (j *Job) Logs(ctx context.Context, w io.Writer, options LogOptions) error {
 type logCopier struct {
 	options LogOptions
 	mux     *logmux.Mux
+	// awaitTurn, for a trial that is read ahead, returns once its output is the one being shown.
+	awaitTurn func() error
 
 	mu sync.Mutex
 	// read counts the logs that were there, and missing says why the others were not.
@@ -116,6 +118,11 @@ func (c *logCopier) job(ctx context.Context, j *Job, label string, onStatus func
 		j.notifyf("%s could not start: %s", j.ID(), status.Message)
 	}
 	for attempt := first; attempt <= last; attempt++ {
+		if last > first && c.awaitTurn != nil {
+			if err := c.awaitTurn(); err != nil {
+				return err
+			}
+		}
 		if last > first {
 			j.notifyf("attempt %d of %s", attempt, j.ID())
 		}

@@ -2,7 +2,6 @@ package stint
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"iter"
 	"time"
@@ -198,10 +197,9 @@ func (c *logCopier) sweep(ctx context.Context, j *Job) error {
 			spec = status.Spec
 		}
 	}
-	group, ctx := errgroup.WithContext(ctx)
 	started := map[string]bool{}
 	var nextList time.Time
-	copyNew := func() error {
+	listNew := func(ctx context.Context) (fresh []*Job, _ error) {
 		began := time.Now()
 		trials, err := j.Trials(ctx)
 		// Listing a large sweep is slow, so changes are handled in batches.
@@ -211,21 +209,31 @@ func (c *logCopier) sweep(ctx context.Context, j *Job) error {
 				started[trial.ID()] = true
 				// Each trial has the sweep's spec, which is slow to read again for a large sweep.
 				trial.seen.Spec = spec
-				group.Go(func() error {
-					err := c.job(ctx, trial, trial.trialFolder(), nil)
-					if err == nil && c.options.Follow && c.options.OnTrialEnd != nil {
-						c.options.OnTrialEnd(trial)
-					}
-					return err
-				})
+				fresh = append(fresh, trial)
 			}
 		}
-		return err
+		return fresh, err
 	}
 	if !c.options.Follow {
-		group.SetLimit(1)
-		err := copyNew()
-		return cmp.Or(group.Wait(), err)
+		trials, err := listNew(ctx)
+		if err != nil {
+			return err
+		}
+		return c.inOrder(ctx, trials)
+	}
+	group, ctx := errgroup.WithContext(ctx)
+	copyNew := func() error {
+		trials, err := listNew(ctx)
+		for _, trial := range trials {
+			group.Go(func() error {
+				err := c.job(ctx, trial, trial.trialFolder(), nil)
+				if err == nil && c.options.OnTrialEnd != nil {
+					c.options.OnTrialEnd(trial)
+				}
+				return err
+			})
+		}
+		return err
 	}
 	group.SetLimit(mostFollowed)
 	for status, err := range j.Watch(ctx) {

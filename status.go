@@ -20,11 +20,13 @@ import (
 // Status returns the job's present status, in full.
 func (j *Job) Status(ctx context.Context) (*job.Status, error) {
 	status, err := j.BriefStatus(ctx)
-	if err == nil {
-		j.addEnvironment(ctx, status)
-		j.addTimeSpent(ctx, status)
+	if err != nil {
+		return nil, err
 	}
-	return status, err
+	if _, err := j.addDetails(ctx, status); err != nil {
+		status.Warnings = append(status.Warnings, "where the time went is not known, because the trials could not be read: "+err.Error())
+	}
+	return status, nil
 }
 
 // BriefStatus is [Job.Status] without the Environment and TimeSpent, which take further requests. It suits a caller that asks often.
@@ -33,6 +35,12 @@ func (j *Job) BriefStatus(ctx context.Context) (*job.Status, error) {
 	if err != nil {
 		return nil, err
 	}
+	j.elaborate(status)
+	return status, nil
+}
+
+// elaborate adds to a driver's status what the Client knows.
+func (j *Job) elaborate(status *job.Status) {
 	if address := j.config.Targets[j.at.target].Grafana; address != "" {
 		status.Links = append(status.Links, job.Link{Name: "Grafana", URL: grafanaLink(address, status)})
 	}
@@ -42,7 +50,7 @@ func (j *Job) BriefStatus(ctx context.Context) (*job.Status, error) {
 	if len(status.Events) == 0 {
 		status.Events = eventsOf(status)
 	}
-	return complete(status, j.at.target), nil
+	complete(status, j.at.target)
 }
 
 // mayNotHaveNotified reports whether a remote job that was to notify ended where no agent could see it.

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"slices"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/internal/base/ignore"
 	"github.com/stintml/stint/internal/base/parallel"
@@ -38,15 +40,21 @@ func (j *Job) unpulled(ctx context.Context, status *job.Status, parts []job.Part
 		return j.unpulledOfTrials(ctx, parts)
 	}
 	var results, checkpoints []job.File
+	listing, ctx := errgroup.WithContext(ctx)
 	if slices.Contains(parts, job.PartResults) || slices.Contains(parts, job.PartAttempts) {
-		if results, err = j.heldFiles(ctx, driver.FileSet{}); err != nil {
-			return nil, err
-		}
+		listing.Go(func() (err error) {
+			results, err = j.heldFiles(ctx, driver.FileSet{})
+			return err
+		})
 	}
 	if slices.Contains(parts, job.PartCheckpoints) {
-		if checkpoints, err = j.heldFiles(ctx, driver.FileSet{Checkpoints: true}); err != nil {
-			return nil, err
-		}
+		listing.Go(func() (err error) {
+			checkpoints, err = j.heldFiles(ctx, driver.FileSet{Checkpoints: true})
+			return err
+		})
+	}
+	if err := listing.Wait(); err != nil {
+		return nil, err
 	}
 	var work []job.Work
 	for _, file := range results {

@@ -26,6 +26,7 @@ func TestLocal(t *testing.T) {
 	t.Run("drain", localDrain)
 	t.Run("sweep", localSweep)
 	t.Run("ls", localList)
+	t.Run("get", localGet)
 	t.Run("resubmit", localResubmit)
 	t.Run("pass", localPass)
 	t.Run("agent", localAgent)

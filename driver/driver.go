@@ -35,6 +35,8 @@ type Driver interface {
 	// List returns the jobs that pass the filter. The Client filters, sorts and
 	// limits them again, so a driver applies only what saves it work. A job
 	// that cannot be read is left out or shown as unknown, and is not an error.
+	// A trial that is listed with its Spec and Attempts must have its metrics and warnings
+	// too. The Client then does not Get it, which spares a request for each trial.
 	List(ctx context.Context, filter job.Filter) ([]job.Status, error)
 
 	// ReadLog yields one replica's output in one attempt. With Follow it waits

@@ -18,6 +18,8 @@ import (
 	"github.com/stintml/stint/backend/kubernetes/internal/render"
 	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/internal/base/meter"
+	"github.com/stintml/stint/internal/base/recent"
+	"github.com/stintml/stint/internal/protocol/plan"
 	"github.com/stintml/stint/job"
 )
 
@@ -79,6 +81,8 @@ type cluster struct {
 	// cleared says that this process has looked for abandoned submits.
 	cleared atomic.Bool
 
+	// plans holds the plan of each sweep whose trials were just read, by its object's UID.
+	plans recent.Cache[plan.Plan]
 	// histories holds a *view.SavedHistory for each job and trial that was seen to lose a pod.
 	// It is needed where the annotation cannot be written.
 	histories sync.Map

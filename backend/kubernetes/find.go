@@ -125,6 +125,13 @@ func (c *cluster) findWithRecords(ctx context.Context, id string) (*view.Job, er
 
 // readPlan returns the plan of a job that stint made, with its Spec as it was submitted.
 func (c *cluster) readPlan(ctx context.Context, v *view.Job) (*plan.Plan, error) {
+	if v.Trial == view.NoTrial {
+		return c.fetchPlan(ctx, v)
+	}
+	return c.plans.Get(ctx, string(v.UID), func() (*plan.Plan, error) { return c.fetchPlan(ctx, v) })
+}
+
+func (c *cluster) fetchPlan(ctx context.Context, v *view.Job) (*plan.Plan, error) {
 	if v.Record == nil {
 		return nil, job.Errorf(job.ErrUnsupported, "%s was not made from a stint spec", v.ID())
 	}

@@ -142,7 +142,16 @@ func (c *cluster) listTrials(ctx context.Context, id string) ([]job.Status, erro
 	if err == nil && p.Spec.Sweep != nil && p.Spec.Sweep.Len() == len(trials) {
 		for i := range trials {
 			trials[i].Params = p.Spec.Sweep.Params(i)
+			if toldInFull(&trials[i]) {
+				trials[i].Spec = &p.Spec
+			}
 		}
 	}
 	return trials, kube.Optional(err)
+}
+
+// toldInFull reports whether a trial's one pod has told all in its termination message, so that Get would add nothing.
+func toldInFull(trial *job.Status) bool {
+	alone := trial.Attempt == 1 && len(trial.Attempts) == 1 && len(trial.Replicas) == 1
+	return alone && trial.State.Final() && trial.Attempts[0].Timing.PlacedAt != nil
 }

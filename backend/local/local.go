@@ -17,7 +17,9 @@ import (
 	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/internal/base/backoff"
 	"github.com/stintml/stint/internal/base/ignore"
+	"github.com/stintml/stint/internal/base/recent"
 	"github.com/stintml/stint/internal/protocol/jobdir"
+	"github.com/stintml/stint/internal/protocol/plan"
 	"github.com/stintml/stint/internal/storage"
 )
 
@@ -55,21 +57,24 @@ type localDriver struct {
 	target   driver.Target
 	settings machine.Settings
 	folder   jobdb.Folder
+	// plans holds the plans of the sweeps that were just read.
+	plans recent.Cache[plan.Plan]
 
 	mu sync.Mutex
 	db *jobdb.DB
 }
 
 var (
-	_ driver.Watcher     = (*localDriver)(nil)
-	_ driver.FileKeeper  = (*localDriver)(nil)
-	_ driver.Pruner      = (*localDriver)(nil)
-	_ driver.CachePruner = (*localDriver)(nil)
-	_ driver.Changer     = (*localDriver)(nil)
-	_ driver.Connector   = (*localDriver)(nil)
-	_ driver.Inspector   = (*localDriver)(nil)
-	_ driver.QueueLister = (*localDriver)(nil)
-	_ driver.NodeLister  = (*localDriver)(nil)
+	_ driver.Watcher      = (*localDriver)(nil)
+	_ driver.Preconnector = (*localDriver)(nil)
+	_ driver.FileKeeper   = (*localDriver)(nil)
+	_ driver.Pruner       = (*localDriver)(nil)
+	_ driver.CachePruner  = (*localDriver)(nil)
+	_ driver.Changer      = (*localDriver)(nil)
+	_ driver.Connector    = (*localDriver)(nil)
+	_ driver.Inspector    = (*localDriver)(nil)
+	_ driver.QueueLister  = (*localDriver)(nil)
+	_ driver.NodeLister   = (*localDriver)(nil)
 )
 
 func open(target driver.Target) (driver.Driver, error) {
@@ -109,6 +114,12 @@ func (d *localDriver) Close() (err error) {
 		d.db = nil
 	}
 	return err
+}
+
+// Preconnect implements [driver.Preconnector].
+func (d *localDriver) Preconnect(ctx context.Context) error {
+	_, _ = d.database(ctx) // the submit tries again, and explains a failure
+	return nil
 }
 
 // database opens the job database. The first time, it also stores changed settings and restarts a dead scheduler.

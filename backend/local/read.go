@@ -15,6 +15,7 @@ import (
 	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/internal/lifecycle"
 	"github.com/stintml/stint/internal/protocol/jobdir"
+	"github.com/stintml/stint/internal/protocol/plan"
 	"github.com/stintml/stint/job"
 )
 
@@ -53,7 +54,7 @@ func (d *localDriver) liveRecords(ctx context.Context, j *jobdb.JobRecord) []job
 func (d *localDriver) Get(ctx context.Context, id string) (status *job.Status, err error) {
 	err = d.withJob(ctx, id, readOnly, func(tx *jobdb.Tx, j *jobdb.JobRecord) error {
 		status = d.status(ctx, j)
-		p, err := tx.Plan(j)
+		p, err := d.planOf(ctx, tx, j)
 		if errors.Is(err, jobdb.ErrDamagedPlan) {
 			status.Warnings = append(status.Warnings, err.Error())
 		} else if err == nil {
@@ -65,13 +66,33 @@ func (d *localDriver) Get(ctx context.Context, id string) (status *job.Status, e
 	return status, err
 }
 
+// planOf returns a job's plan. A sweep's may list thousands of trials, so it is not decoded again for each.
+func (d *localDriver) planOf(ctx context.Context, tx *jobdb.Tx, j *jobdb.JobRecord) (*plan.Plan, error) {
+	if !j.IsTrial() && j.Sweep == nil {
+		return tx.Plan(j)
+	}
+	// The ID may have been used again since.
+	key := j.RootID() + " " + j.CreatedAt.String()
+	return d.plans.Get(ctx, key, func() (*plan.Plan, error) { return tx.Plan(j) })
+}
+
 func (d *localDriver) List(ctx context.Context, filter job.Filter) (list []job.Status, err error) {
 	err = d.view(ctx, func(tx *jobdb.Tx) error {
 		list = nil
+		var sweepPlan *plan.Plan
+		if filter.TrialsOf != "" {
+			if sweep, err := tx.Get(filter.TrialsOf); err == nil && sweep.Sweep != nil {
+				list = make([]job.Status, 0, sweep.Sweep.Total)
+				sweepPlan, _ = d.planOf(ctx, tx, sweep) // Get reports one that is damaged
+			}
+		}
 		for j := range tx.Select(filter) {
 			if status := d.status(ctx, j); filter.Matches(status) {
 				if filter.TrialsOf == "" {
 					status.Attempts = nil
+				}
+				if sweepPlan != nil {
+					status.Spec = &sweepPlan.Spec
 				}
 				status.Events = nil
 				list = append(list, *status)

@@ -100,8 +100,12 @@ func (d *cloudDriver) Forget(ctx context.Context, j *cloudJob) error {
 	})
 	foreignDefinition := rec.NoAgent && deref(rec.Spec.OCI).Job != ""
 	shared := foreignDefinition || len(own) < len(runs)
+	listed := map[string]bool{}
+	for _, r := range own {
+		listed[*r.Id] = true
+	}
 	for _, id := range rec.Runs {
-		if slices.ContainsFunc(own, func(r run) bool { return *r.Id == id }) {
+		if listed[id] {
 			continue
 		}
 		// A run that was just created may not be in the list yet.

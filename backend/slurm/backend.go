@@ -18,7 +18,9 @@ import (
 
 	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/internal/base/meter"
+	"github.com/stintml/stint/internal/base/recent"
 	"github.com/stintml/stint/internal/lifecycle"
+	"github.com/stintml/stint/internal/protocol/plan"
 	"github.com/stintml/stint/internal/protocol/slurmjob"
 	"github.com/stintml/stint/internal/storage/ssh"
 	"github.com/stintml/stint/job"
@@ -98,6 +100,8 @@ type cluster struct {
 	store    *ssh.Store
 	squeue   *squeue
 	steps    steps
+	// plans holds the plans that were just read, by the job's ID and its record's token.
+	plans recent.Cache[plan.Plan]
 
 	configLock *semaphore.Weighted
 	// config is nil until the controller has been asked.

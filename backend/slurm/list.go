@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/stintml/stint/internal/base/parallel"
 	"github.com/stintml/stint/internal/protocol/slurmjob"
 	"github.com/stintml/stint/job"
 )
@@ -44,20 +45,22 @@ func (c *cluster) List(ctx context.Context, filter job.Filter) ([]job.Status, er
 			return nil, err
 		}
 	}
-	for _, j := range jobs {
-		switch {
-		case errors.Is(j.Record.err, job.ErrNotFound):
-		case j.Record.err != nil:
-			statuses = append(statuses, unreadable(j.ID, &j.Record.Entry, j.Record.err))
-		default:
-			status, err := c.StatusFrom(ctx, j, j.Record.reports())
-			if err != nil {
-				return nil, err
-			}
-			statuses = append(statuses, *status)
+	jobs = slices.DeleteFunc(jobs, func(j *slurmJob) bool { return errors.Is(j.Record.err, job.ErrNotFound) })
+	// A job that has ended may need a request to erase its secrets.
+	read, err := parallel.Map(ctx, jobs, func(ctx context.Context, j *slurmJob) (job.Status, error) {
+		if j.Record.err != nil {
+			return unreadable(j.ID, &j.Record.Entry, j.Record.err), nil
 		}
+		status, err := c.StatusFrom(ctx, j, j.Record.reports())
+		if err != nil {
+			return job.Status{}, err
+		}
+		return *status, nil
+	})
+	if err != nil {
+		return nil, err
 	}
-	return statuses, nil
+	return append(statuses, read...), nil
 }
 
 func unreadable(id string, entry *slurmjob.Entry, why error) job.Status {

@@ -3,17 +3,45 @@ package slurm
 import (
 	"cmp"
 	"context"
+	"encoding/json"
+	"maps"
 	"slices"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/stintml/stint/internal/base/ignore"
 	"github.com/stintml/stint/internal/lifecycle"
 	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/internal/protocol/plan"
 	"github.com/stintml/stint/internal/protocol/slurmjob"
+	"github.com/stintml/stint/internal/storage"
 	"github.com/stintml/stint/internal/storage/ssh"
 	"github.com/stintml/stint/job"
 )
+
+// Get implements [driver.Driver]. It saves a round trip by reading the job's folder while it looks for the job.
+func (c *cluster) Get(ctx context.Context, id string) (*job.Status, error) {
+	if !job.ValidID(id) || id != parentID(id) {
+		return c.Jobs.Get(ctx, id)
+	}
+	// One failure to log in is enough.
+	if _, err := c.store.Login(ctx); err != nil {
+		return nil, err
+	}
+	var folders slurmjob.Folders
+	var reading errgroup.Group
+	reading.Go(func() (err error) {
+		folders, err = slurmjob.Read(ctx, c.store, append(slurmjob.Patterns(id), lifecycle.PlanFile(id))...)
+		return err
+	})
+	j, err := c.Find(ctx, id)
+	if err := cmp.Or(err, reading.Wait()); err != nil {
+		return nil, err
+	}
+	j.Record.readAhead = folders
+	return c.StatusOf(ctx, j)
+}
 
 // Observe implements [lifecycle.Scheduler]. Its reports come with the job's files, so it is always asked about all the trials.
 func (c *cluster) Observe(ctx context.Context, j *slurmJob, _ []string) ([]lifecycle.Report, error) {
@@ -36,10 +64,14 @@ type observer struct {
 	withPlans bool
 	// dependencies holds the status of each job that these wait for.
 	dependencies map[string]*job.Status
+	// observed holds the jobs that have been read, so that one that another waits for is not read again.
+	observed   map[string]*slurmJob
+	reconciled map[string]bool
 }
 
 func (c *cluster) newObserver(fresh bool) *observer {
-	o := &observer{cluster: c, notBefore: c.squeue.lastDue(), fresh: fresh, dependencies: map[string]*job.Status{}}
+	o := &observer{cluster: c, notBefore: c.squeue.lastDue(), fresh: fresh,
+		dependencies: map[string]*job.Status{}, observed: map[string]*slurmJob{}, reconciled: map[string]bool{}}
 	if fresh {
 		o.notBefore = time.Now()
 	}
@@ -79,9 +111,9 @@ func (o *observer) observe(ctx context.Context, jobs ...*slurmJob) error {
 		o.findInHistory(ctx, jobs)
 	}
 	for _, j := range jobs {
-		if j.Record.err != nil {
-			continue
-		}
+		o.observed[j.ID] = j
+	}
+	for _, j := range jobs {
 		if err := o.reconcile(ctx, j); err != nil {
 			return err
 		}
@@ -90,19 +122,31 @@ func (o *observer) observe(ctx context.Context, jobs ...*slurmJob) error {
 }
 
 func (o *observer) readFolders(ctx context.Context, jobs []*slurmJob) error {
+	folders := slurmjob.Folders{}
 	var patterns []string
 	for _, j := range jobs {
-		patterns = append(patterns, slurmjob.Patterns(parentID(j.ID), j.ID)...)
+		rec := j.Record
+		if o.withPlans && rec.plan == nil {
+			rec.plan = o.plans.Peek(parentID(j.ID) + " " + rec.Token)
+		}
+		if rec.readAhead == nil {
+			patterns = append(patterns, slurmjob.Patterns(parentID(j.ID), j.ID)...)
+			if o.withPlans && rec.plan == nil {
+				patterns = append(patterns, lifecycle.PlanFile(parentID(j.ID)))
+			}
+		}
 		if j.IsSweep() {
 			patterns = append(patterns, slurmjob.Patterns(j.ID+".*")...)
 		}
-		if o.withPlans && j.Record.plan == nil {
-			patterns = append(patterns, lifecycle.PlanFile(parentID(j.ID)))
-		}
+		maps.Copy(folders, rec.readAhead)
+		rec.readAhead = nil
 	}
-	folders, err := slurmjob.Read(ctx, o.store, patterns...)
-	if err != nil {
-		return err
+	if len(patterns) > 0 {
+		read, err := slurmjob.Read(ctx, o.store, patterns...)
+		if err != nil {
+			return err
+		}
+		maps.Copy(folders, read)
 	}
 	for _, j := range jobs {
 		j.Record.err = o.update(j, folders)
@@ -141,6 +185,9 @@ func (o *observer) update(j *slurmJob, folders slurmjob.Folders) (err error) {
 		return err
 	}
 	rec.plan, err = plan.Decode(folder.Plan)
+	if err == nil {
+		o.plans.Put(parentID(j.ID)+" "+rec.Token, rec.plan)
+	}
 	if o.fresh {
 		return nil // a job can be cancelled or removed without its plan
 	}
@@ -188,6 +235,10 @@ func (o *observer) reconcile(ctx context.Context, j *slurmJob) (err error) {
 	// recancelAfter is how long a cancelled job may still be seen waiting.
 	const recancelAfter = 10 * time.Second
 	rec := j.Record
+	if rec.err != nil || o.reconciled[j.ID] {
+		return nil
+	}
+	o.reconciled[j.ID] = true
 	if err := o.skipIfDependencyFailed(ctx, j); err != nil {
 		return err
 	}
@@ -199,18 +250,19 @@ func (o *observer) reconcile(ctx context.Context, j *slurmJob) (err error) {
 			return err
 		}
 	}
-	var stillWaiting []*run
+	var ended, stillWaiting []*run
 	for _, r := range rec.runs {
 		switch {
 		case r.Ended(), r.row == nil:
 		case r.Stop == nil && r.gone():
 			r.Ending = r.endingInSlurm()
-			o.tryWrite(ctx, r.id, slurmjob.EndingFile, r.Ending)
+			ended = append(ended, r)
 		case r.Stop != nil && r.row.state == "PENDING" && r.row.askedAt.After(r.Stop.Time.Add(recancelAfter)):
 			// It was requeued or submitted just as it was cancelled, and would otherwise wait for nodes only to end.
 			stillWaiting = append(stillWaiting, r)
 		}
 	}
+	o.tryWriteEndings(ctx, ended)
 	if len(stillWaiting) > 0 {
 		_ = o.scancel(ctx, rec.slurmName(stillWaiting)) // the next observation tries again
 		o.squeue.invalidate()
@@ -222,6 +274,21 @@ func (o *observer) reconcile(ctx context.Context, j *slurmJob) (err error) {
 func (c *cluster) tryWrite(ctx context.Context, id, name string, value any) {
 	if err := jobdir.WriteJSON(ctx, c.store, slurmjob.File(id, name), value); err != nil {
 		c.target.Logger.DebugContext(ctx, "cannot write a file", "job", id, "file", name, "error", err)
+	}
+}
+
+// tryWriteEndings is tryWrite for the endings of some runs. They take one request, since a whole sweep may have ended in Slurm.
+func (c *cluster) tryWriteEndings(ctx context.Context, runs []*run) {
+	if len(runs) == 0 {
+		return
+	}
+	steps := make([]storage.Step, len(runs))
+	for i, r := range runs {
+		data, _ := json.Marshal(r.Ending) // only a time after the year 9999 fails
+		steps[i] = storage.Step{Op: storage.StepPut, Name: slurmjob.File(r.id, slurmjob.EndingFile), Data: data}
+	}
+	if _, err := c.store.RunSteps(ctx, steps); err != nil {
+		c.target.Logger.DebugContext(ctx, "cannot store how a job ended", "job", runs[0].id, "error", err)
 	}
 }
 
@@ -259,11 +326,16 @@ func (o *observer) dependency(ctx context.Context, id string) (*job.Status, erro
 		return status, nil
 	}
 	o.dependencies[id] = nil // IDs that were used again could form a loop
-	j, err := o.Find(ctx, id)
-	if err != nil {
+	var err error
+	j := o.observed[id]
+	if j != nil {
+		err = o.reconcile(ctx, j)
+	} else if j, err = o.Find(ctx, id); err != nil {
 		return nil, ignore.Errors(err, job.ErrNotFound, lifecycle.ErrDamaged, job.ErrUnsupported)
+	} else {
+		err = o.observe(ctx, j)
 	}
-	if err := o.observe(ctx, j); err != nil || j.Record.err != nil {
+	if err != nil || j.Record.err != nil {
 		return nil, err
 	}
 	o.dependencies[id], err = o.StatusFrom(ctx, j, j.Record.reports())

@@ -17,6 +17,8 @@ type record struct {
 
 	// plan is nil in a list, and until a submit has stored it.
 	plan *plan.Plan
+	// readAhead holds the job's own folder if that was read along with the record, until the job is observed.
+	readAhead slurmjob.Folders
 	// folder is the sweep's for a trial.
 	folder *slurmjob.Folder
 	// runs holds the job or trial itself, or each trial of a sweep.

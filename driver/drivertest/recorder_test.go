@@ -15,6 +15,7 @@ import (
 type everything interface {
 	driver.Driver
 	driver.Watcher
+	driver.Preconnector
 	driver.FileKeeper
 	driver.Pruner
 	driver.CachePruner
@@ -43,6 +44,11 @@ func (r recorder) Render(ctx context.Context, req *driver.Request) (driver.Submi
 func (r recorder) Capabilities() driver.Capabilities {
 	r.called.Store("Capabilities", true)
 	return r.inner.Capabilities()
+}
+
+func (r recorder) Preconnect(ctx context.Context) error {
+	r.called.Store("Preconnect", true)
+	return r.inner.Preconnect(ctx)
 }
 
 func (r recorder) Get(ctx context.Context, id string) (*job.Status, error) {

@@ -123,7 +123,7 @@ func (a *app) attach(ctx context.Context, j *stint.Job, observe func(*job.Status
 func (a *app) reportEnd(ctx context.Context, j *stint.Job, status *job.Status) {
 	// With --rm this is the only chance to learn that a trial's model was not registered.
 	if status.Sweep != nil && status.Spec != nil && status.Spec.Model != nil {
-		trials, err := ranking.Trials(ctx, j)
+		_, trials, err := j.Describe(ctx)
 		if err != nil {
 			a.sayf("cannot tell whether the models were registered: %v", err)
 		}

@@ -39,16 +39,12 @@ func (a *app) getCommand() *cobra.Command {
 }
 
 func (a *app) get(ctx context.Context, j *stint.Job, rankBy string) error {
-	status, err := j.Status(ctx)
+	status, trials, err := j.Describe(ctx)
 	if err != nil {
 		return err
 	}
 	if status.Sweep == nil && rankBy != "" {
 		return usagef("--rank-by orders the trials of a sweep, and %s is not one", j.ID())
-	}
-	trials, err := ranking.Trials(ctx, j)
-	if err != nil {
-		return err
 	}
 	ranking.AddWarnings(status, trials)
 	ranked, err := ranking.Rank(trials, rankBy)
@@ -59,12 +55,25 @@ func (a *app) get(ctx context.Context, j *stint.Job, rankBy string) error {
 	if rankBy != "" {
 		trials = ranked.Sorted(trials)
 	}
-	work := unpulledWork(ctx, j, status)
+	var work []job.Work
+	if a.countsFiles(status) {
+		work = unpulledWork(ctx, j, status)
+	}
 	return a.print(jobDetails{status, trials, ranked, work}, func() error {
 		a.printFields(status, work)
 		a.printSpec(status)
 		return cmp.Or(a.printTimeSpent(status), a.printAttempts(status), a.printReplicas(status), a.printTrials(trials, ranked), a.printEvents(status))
 	})
+}
+
+// countsFiles reports whether get lists a job's files. That takes several requests for each trial, so for a large sweep it goes by
+// the trials' records. A program may rely on the figures, and waits longer for them.
+func (a *app) countsFiles(status *job.Status) bool {
+	const mostTrials, mostTrialsForPrograms = 32, 1000
+	if status.Sweep == nil || status.Sweep.Total <= mostTrials {
+		return true
+	}
+	return a.wantsData() && status.Unpulled && status.Sweep.Total <= mostTrialsForPrograms
 }
 
 func (a *app) field(name, value string) {

@@ -150,9 +150,13 @@ func usageCharts(telemetry []job.Telemetry, status job.Status) []*chart {
 
 // sweepCharts compares the best trials' curves.
 func sweepCharts(r *http.Request, j *stint.Job) ([]*chart, error) {
-	ranked, err := compare(r, j, new(j.Seen()))
-	if err != nil || len(ranked.Metrics) == 0 {
+	status, statuses, err := j.Describe(r.Context())
+	if err != nil {
 		return nil, err
+	}
+	ranked := compare(r, status, statuses)
+	if len(ranked.Metrics) == 0 {
+		return nil, nil
 	}
 	trials, err := j.Trials(r.Context())
 	if err != nil {

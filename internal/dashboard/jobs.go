@@ -47,7 +47,7 @@ type comparison struct {
 }
 
 func details(r *http.Request, j *stint.Job) (any, error) {
-	status, err := j.Status(r.Context())
+	status, trials, err := j.Describe(r.Context())
 	if err != nil {
 		return nil, err
 	}
@@ -71,20 +71,21 @@ func details(r *http.Request, j *stint.Job) (any, error) {
 	if err != nil {
 		page.Why = &stint.Explanation{Causes: []job.Cause{{Reason: "Unknown", Message: err.Error()}}}
 	}
-	page.comparison, err = compare(r, j, status)
-	return page, err
+	page.comparison = compare(r, status, trials)
+	return page, nil
 }
 
 // compare also adds the trials' warnings to sweep.
-func compare(r *http.Request, j *stint.Job, sweep *job.Status) (comparison, error) {
+func compare(r *http.Request, sweep *job.Status, trials []job.Status) comparison {
 	const mostTrials = 500
-	trials, err := summaries(ranking.Trials(r.Context(), j))
-	if err != nil || len(trials) == 0 {
-		return comparison{}, err
+	if len(trials) == 0 {
+		return comparison{}
 	}
+	trials, _ = summaries(trials, nil)
 	ranking.AddWarnings(sweep, trials)
 	c := comparison{Metrics: ranking.Metrics(trials), Title: "Trials"}
 	// A bookmark may name a curve that no trial has printed yet.
+	var err error
 	c.Ranking, err = ranking.Rank(trials, r.URL.Query().Get("metric"))
 	if errors.Is(err, job.ErrNotFound) {
 		c.Ranking, _ = ranking.Rank(trials, "") // only a name can be wrong
@@ -97,7 +98,7 @@ func compare(r *http.Request, j *stint.Job, sweep *job.Status) (comparison, erro
 		c.Title = "Trials, not ranked (choose under Rank by which way is better)"
 	}
 	c.Trials = trials[:min(len(trials), mostTrials)]
-	return c, nil
+	return c
 }
 
 func cancelJob(r *http.Request, j *stint.Job) (any, error) {

@@ -13,7 +13,7 @@ import (
 
 // tree returns the reader of a job's files.
 func (js *Jobs[R]) tree(ctx context.Context, id string) (jobdir.Reader, error) {
-	j, err := js.Find(ctx, id)
+	j, err := js.findAgain(ctx, id)
 	if err != nil {
 		return jobdir.Reader{}, err
 	}

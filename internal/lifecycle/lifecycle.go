@@ -13,6 +13,7 @@ import (
 	"context"
 	"sync"
 
+	"github.com/stintml/stint/internal/base/recent"
 	"github.com/stintml/stint/internal/storage"
 )
 
@@ -52,6 +53,8 @@ type Jobs[R Record] struct {
 	// SecretsPath, if set, returns the name of a job's secrets in a store that does not keep them in secrets/ID.
 	SecretsPath func(id string) string
 
+	// records holds the records that were just read, by ID. See [Jobs.FindOwn].
+	records recent.Cache[R]
 	// endedTrials maps a trial's ID to its [endedTrial].
 	endedTrials sync.Map
 }

@@ -91,7 +91,24 @@ func (js *Jobs[R]) Find(ctx context.Context, id string) (*Job[R], error) {
 	return other, otherErr
 }
 
-// FindOwn is Find by stint's ID alone.
+// findAgain is Find for a caller that has as a rule just found the job, and so may get the record that was read then.
+func (js *Jobs[R]) findAgain(ctx context.Context, id string) (*Job[R], error) {
+	record := js.records.Peek(id)
+	if record == nil {
+		return js.Find(ctx, id)
+	}
+	store, err := js.OpenStore(ctx)
+	return &Job[R]{ID: id, Record: record, Store: store}, err
+}
+
+// findNow is Find for a caller that is about to act on the job, and so needs the record as it is now.
+func (js *Jobs[R]) findNow(ctx context.Context, id string) (*Job[R], error) {
+	parent, _, _ := job.SplitTrialID(id)
+	js.records.Forget(parent)
+	return js.Find(ctx, id)
+}
+
+// FindOwn is Find by stint's ID alone. A trial may get a record that was read a moment ago for another.
 func (js *Jobs[R]) FindOwn(ctx context.Context, id string) (*Job[R], error) {
 	notFound := job.Errorf(job.ErrNotFound, "no job %q on %s", id, js.Target)
 	if !job.ValidID(id) {
@@ -102,18 +119,32 @@ func (js *Jobs[R]) FindOwn(ctx context.Context, id string) (*Job[R], error) {
 		return nil, err
 	}
 	parent, trial, isTrial := job.SplitTrialID(id)
-	record, err := ReadJSON[R](ctx, store, js.RecordFile(parent))
+	read := func() (*R, error) { return js.readRecord(ctx, store, parent) }
+	var record *R
+	if isTrial {
+		record, err = js.records.Get(ctx, parent, read)
+	} else if record, err = read(); err == nil {
+		js.records.Put(id, record)
+	} else {
+		js.records.Forget(id)
+	}
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		return nil, notFound
 	case err != nil:
 		return nil, err
-	case (*record).Status(parent).CreatedAt.IsZero():
-		return nil, job.Errorf(ErrDamaged, "%s is damaged: it is not the record of a job", store.URI(js.RecordFile(parent)))
 	case isTrial && trial >= (*record).SweepSize():
 		return nil, notFound
 	}
 	return &Job[R]{ID: id, Record: record, Store: store}, nil
+}
+
+func (js *Jobs[R]) readRecord(ctx context.Context, store Store, id string) (*R, error) {
+	record, err := ReadJSON[R](ctx, store, js.RecordFile(id))
+	if err == nil && (*record).Status(id).CreatedAt.IsZero() {
+		return nil, job.Errorf(ErrDamaged, "%s is damaged: it is not the record of a job", store.URI(js.RecordFile(id)))
+	}
+	return record, err
 }
 
 // ErrDamaged is the kind of error for a file that is not what stint wrote.

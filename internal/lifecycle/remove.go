@@ -37,7 +37,7 @@ func (js *Jobs[R]) observeLive(ctx context.Context, j *Job[R]) (live []Report, u
 
 // Cancel implements driver.Driver.
 func (js *Jobs[R]) Cancel(ctx context.Context, id, reason string) error {
-	j, err := js.Find(ctx, id)
+	j, err := js.findNow(ctx, id)
 	if err != nil {
 		return err
 	}
@@ -85,7 +85,7 @@ func (js *Jobs[R]) stop(ctx context.Context, j *Job[R], live []Report, reason st
 
 // Delete implements driver.Driver.
 func (js *Jobs[R]) Delete(ctx context.Context, id string) error {
-	j, err := js.Find(ctx, id)
+	j, err := js.findNow(ctx, id)
 	if err != nil {
 		return err
 	}
@@ -109,6 +109,7 @@ func (js *Jobs[R]) Delete(ctx context.Context, id string) error {
 // remove stops what still runs, which would otherwise be billed out of sight.
 // It deletes the record last, so that a removal that fails can be repeated.
 func (js *Jobs[R]) remove(ctx context.Context, j *Job[R], live []Report, reason string) error {
+	defer js.records.Forget(j.ID)
 	if err := js.stop(ctx, j, live, reason); err != nil {
 		return err
 	}
@@ -150,11 +151,10 @@ func Remove(ctx context.Context, store storage.Store, id string, trials int) err
 }
 
 func removeFolders(ctx context.Context, store storage.Store, id string, trials int) error {
-	err := parallel.Each(ctx, trialIDs(id, trials), func(ctx context.Context, trial string) error {
-		return store.Remove(ctx, jobdir.Job(trial))
-	})
-	if err != nil {
-		return err
+	var ofTrials []storage.Step
+	for _, trial := range trialIDs(id, trials) {
+		ofTrials = append(ofTrials, storage.Step{Op: storage.StepRemove, Name: jobdir.Job(trial)})
 	}
-	return store.Remove(ctx, jobdir.Job(id))
+	_, err := storage.RunSteps(ctx, store, ofTrials, []storage.Step{{Op: storage.StepRemove, Name: jobdir.Job(id)}})
+	return err
 }

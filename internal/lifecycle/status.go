@@ -25,7 +25,7 @@ func (js *Jobs[R]) Get(ctx context.Context, id string) (*job.Status, error) {
 // Confirmed finds a job that is about to be acted on, and asks the scheduler for its present status.
 // It refuses a job whose state is not confirmed.
 func (js *Jobs[R]) Confirmed(ctx context.Context, id string) (*Job[R], *job.Status, error) {
-	j, err := js.Find(ctx, id)
+	j, err := js.findNow(ctx, id)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -85,7 +85,7 @@ func (js *Jobs[R]) eraseSecretsIfEnded(ctx context.Context, j *Job[R], status *j
 
 // Trials returns the status of each trial of a sweep, and nothing for any other job.
 func (js *Jobs[R]) Trials(ctx context.Context, id string) ([]job.Status, error) {
-	j, err := js.Find(ctx, id)
+	j, err := js.findAgain(ctx, id)
 	if err != nil || !j.IsSweep() {
 		return nil, err
 	}

@@ -96,6 +96,7 @@ func (js *Jobs[R]) Submit(ctx context.Context, s Submission[R]) (*job.Status, er
 	if !claimed {
 		return nil, err
 	}
+	defer js.records.Forget(s.ID) // the launch may add to the record
 	var reports []Report
 	if err == nil {
 		reports, err = s.Launch(ctx, j)

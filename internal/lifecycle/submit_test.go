@@ -21,16 +21,14 @@ import (
 // roundTrip is how far a request to a [farBucket] moves synctest's clock, which nothing else moves.
 const roundTrip = time.Millisecond
 
-// farBucket takes a round trip for each request, and counts them.
+// farBucket takes a round trip for each request.
 type farBucket struct {
 	*testStore
-	requests atomic.Int64
+	// recordReads counts the reads of the record of the job "a".
+	recordReads atomic.Int64
 }
 
-func (b *farBucket) travel() {
-	b.requests.Add(1)
-	time.Sleep(roundTrip)
-}
+func (*farBucket) travel() { time.Sleep(roundTrip) }
 
 func (b *farBucket) Stat(ctx context.Context, name string) (storage.Entry, error) {
 	b.travel()
@@ -49,6 +47,9 @@ func (b *farBucket) Children(ctx context.Context, dir string) ([]string, error) 
 
 func (b *farBucket) Open(ctx context.Context, name string, offset int64) (io.ReadCloser, error) {
 	b.travel()
+	if name == "jobs/a/record.json" {
+		b.recordReads.Add(1)
+	}
 	return b.testStore.Open(ctx, name, offset)
 }
 
@@ -60,6 +61,11 @@ func (b *farBucket) Put(ctx context.Context, name string, content io.Reader) err
 func (b *farBucket) Create(ctx context.Context, name string, data []byte) error {
 	b.travel()
 	return b.testStore.Create(ctx, name, data)
+}
+
+func (b *farBucket) Remove(ctx context.Context, name string) error {
+	b.travel()
+	return b.testStore.Remove(ctx, name)
 }
 
 // farFolder also runs steps where its files are, as a folder behind ssh does.

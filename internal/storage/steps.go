@@ -2,6 +2,7 @@ package storage
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -28,6 +29,7 @@ const (
 	StepPut StepOp = "put"
 	// StepCreate writes a file that must be new, and otherwise gives [fs.ErrExist]. Its data must be unique to the step.
 	StepCreate   StepOp = "create"
+	StepRemove   StepOp = "remove"
 	StepExists   StepOp = "exists"
 	StepChildren StepOp = "children"
 )
@@ -57,12 +59,15 @@ func RunSteps(ctx context.Context, store Store, stages ...[]Step) (done [][]Step
 		group, working := errgroup.WithContext(ctx)
 		group.SetLimit(stepsAtOnce)
 		for i, step := range steps {
+			if working.Err() != nil {
+				break
+			}
 			group.Go(func() (err error) {
 				results[i], err = step.run(working, store)
 				return err
 			})
 		}
-		if err := group.Wait(); err != nil {
+		if err := cmp.Or(group.Wait(), ctx.Err()); err != nil {
 			return done, err
 		}
 		done = append(done, results)
@@ -84,6 +89,8 @@ func (s Step) run(ctx context.Context, store Store) (result StepResult, err erro
 	switch {
 	case s.Op == StepExists:
 		result.Exists, err = Exists(ctx, store, s.Name)
+	case s.Op == StepRemove:
+		err = store.Remove(ctx, s.Name)
 	case s.Op == StepChildren:
 		var names []string
 		names, err = store.Children(ctx, s.Name)

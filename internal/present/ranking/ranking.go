@@ -3,14 +3,11 @@ package ranking
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
 
-	"github.com/stintml/stint"
-	"github.com/stintml/stint/internal/base/parallel"
 	"github.com/stintml/stint/job"
 )
 
@@ -83,12 +80,13 @@ func Rank(trials []job.Status, by string) (*Ranking, error) {
 		_, hasRange := trial.MetricRanges[r.Metric]
 		return hasLast && !hasRange
 	})
-	sorted := r.Sorted(trials)
-	for _, trial := range sorted {
-		r.Order = append(r.Order, trial.ID)
+	order := r.order(trials)
+	for _, i := range order {
+		r.Order = append(r.Order, trials[i].ID)
 	}
-	if _, ok := r.value(&sorted[0]); ok && stateGroup(sorted[0].State) == 0 {
-		r.Best = sorted[0].ID
+	first := &trials[order[0]]
+	if _, ok := r.value(first); ok && stateGroup(first.State) == 0 {
+		r.Best = first.ID
 	}
 	return r, nil
 }
@@ -96,21 +94,37 @@ func Rank(trials []job.Status, by string) (*Ranking, error) {
 // Sorted returns the trials with the best first. Those that were stopped follow the
 // rest whatever they printed, and those that failed come last.
 func (r *Ranking) Sorted(trials []job.Status) []job.Status {
-	return slices.SortedStableFunc(slices.Values(trials), func(a, b job.Status) int {
-		x, hasX := r.value(&a)
-		y, hasY := r.value(&b)
-		switch {
-		case stateGroup(a.State) != stateGroup(b.State):
-			return cmp.Compare(stateGroup(a.State), stateGroup(b.State))
-		case hasX && !hasY:
-			return -1
-		case hasY && !hasX:
-			return 1
-		case r.Direction == Max:
-			return cmp.Compare(y, x)
+	sorted := make([]job.Status, len(trials))
+	for place, i := range r.order(trials) {
+		sorted[place] = trials[i]
+	}
+	return sorted
+}
+
+// order returns the trials' indexes as [Ranking.Sorted] orders them. A status is too large to move about in a sort.
+func (r *Ranking) order(trials []job.Status) []int {
+	type key struct {
+		group, lacksValue int
+		value             float64
+	}
+	keys := make([]key, len(trials))
+	order := make([]int, len(trials))
+	for i := range trials {
+		order[i] = i
+		value, ok := r.value(&trials[i])
+		if r.Direction == Max {
+			value = -value
 		}
-		return cmp.Compare(x, y)
+		keys[i] = key{group: stateGroup(trials[i].State), value: value}
+		if !ok {
+			keys[i].lacksValue = 1
+		}
+	}
+	slices.SortFunc(order, func(a, b int) int {
+		x, y := keys[a], keys[b]
+		return cmp.Or(cmp.Compare(x.group, y.group), cmp.Compare(x.lacksValue, y.lacksValue), cmp.Compare(x.value, y.value), cmp.Compare(a, b))
 	})
+	return order
 }
 
 func stateGroup(state job.State) int {
@@ -148,27 +162,6 @@ func (r *Ranking) Title() string {
 		how += "; by last values, since the best were not recorded"
 	}
 	return "Trials, best " + r.Metric + " first (" + how + ")"
-}
-
-// Trials returns a sweep's trials in order, each with its metrics and warnings.
-func Trials(ctx context.Context, sweep *stint.Job) ([]job.Status, error) {
-	jobs, err := sweep.Trials(ctx)
-	if err != nil {
-		return nil, err
-	}
-	return parallel.Map(ctx, jobs, func(ctx context.Context, j *stint.Job) (job.Status, error) {
-		trial := j.Seen()
-		if trial.Metrics != nil || trial.StartedAt == nil {
-			return trial, nil
-		}
-		status, err := j.BriefStatus(ctx)
-		if err == nil {
-			trial.Metrics = status.Metrics
-			trial.MetricRanges = status.MetricRanges
-			trial.Warnings = status.Warnings
-		}
-		return trial, err
-	})
 }
 
 // AddWarnings adds the trials' warnings to their sweep's, since nobody opens each

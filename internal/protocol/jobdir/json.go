@@ -127,6 +127,13 @@ func EndTrial(ctx context.Context, store storage.Store, sweep string, trial, tot
 	if err := WriteJSON(ctx, store, file(trial), trialEnd{Version, s.State, s.Reason, s.ExitCode, s.StartedAt, s.FinishedAt}); err != nil {
 		return nil, err
 	}
+	// If each trial listed the others, a sweep would take quadratic time. The last trials start last, so one of them is as a rule missing.
+	const probes = 16
+	for other := total - 1; total > probes && other >= total-probes; other-- {
+		if ended, err := storage.Exists(ctx, store, file(other)); !ended {
+			return nil, err
+		}
+	}
 	if ended, err := store.Children(ctx, dir); err != nil || len(ended) < total {
 		return nil, err
 	}

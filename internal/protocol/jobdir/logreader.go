@@ -136,11 +136,14 @@ func (c *logCursor) drain(ctx context.Context) error {
 		return nil
 	}
 	if c.buf == nil {
-		c.buf = make([]byte, chunkSize)
 		c.written = entry.ModTime
 		if err := c.seekMark(ctx); err != nil {
 			return err
 		}
+	}
+	// A sweep has thousands of short logs.
+	if size := min(entry.Size-c.offset, chunkSize); int64(len(c.buf)) < size {
+		c.buf = make([]byte, size)
 	}
 	log, err := c.store.Open(ctx, name, c.offset)
 	if err != nil {

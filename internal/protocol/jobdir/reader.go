@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/stintml/stint/driver"
+	"github.com/stintml/stint/internal/base/parallel"
 	"github.com/stintml/stint/internal/storage"
 	"github.com/stintml/stint/job"
 )
@@ -57,14 +58,16 @@ func (r Reader) Records(ctx context.Context, id string, attempt int) ([]Record, 
 	if err != nil {
 		return nil, err
 	}
+	read, err := parallel.Map(ctx, replicas, func(ctx context.Context, replica string) (*Record, error) {
+		return ReadRecord(ctx, r.Store, id, attempt, replica)
+	})
+	if err != nil {
+		return nil, err
+	}
 	var records []Record
-	for _, replica := range replicas {
-		record, err := ReadRecord(ctx, r.Store, id, attempt, replica)
-		if err != nil {
-			return nil, err
-		}
+	for i, record := range read {
 		if record != nil {
-			record.Name = replica
+			record.Name = replicas[i]
 			record.Attempt = attempt
 			records = append(records, *record)
 		}
@@ -79,15 +82,8 @@ func (r Reader) AllRecords(ctx context.Context, id string) ([]Record, error) {
 	if err != nil {
 		return nil, err
 	}
-	var all []Record
-	for _, n := range numbers {
-		records, err := r.Records(ctx, id, n)
-		if err != nil {
-			return nil, err
-		}
-		all = append(all, records...)
-	}
-	return all, nil
+	each, err := parallel.Map(ctx, numbers, func(ctx context.Context, n int) ([]Record, error) { return r.Records(ctx, id, n) })
+	return slices.Concat(each...), err
 }
 
 var _ driver.FileKeeper = Reader{}

@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"path"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -77,7 +78,7 @@ func (l Local) ReadGlob(ctx context.Context, patterns ...string) (map[string][]b
 			}
 			folders[dir] = children
 		}
-		for _, child := range children {
+		for _, child := range candidates(children, element) {
 			matched, err := path.Match(element, child)
 			if matched {
 				err = visit(path.Join(dir, child), rest)
@@ -94,6 +95,18 @@ func (l Local) ReadGlob(ctx context.Context, patterns ...string) (map[string][]b
 		}
 	}
 	return files, nil
+}
+
+// candidates returns those of some sorted names that begin as a pattern does. A list asks for the
+// trials of many sweeps, and matching each pattern against every trial would take quadratic time.
+func candidates(sorted []string, pattern string) []string {
+	prefix := pattern[:strings.IndexAny(pattern, `*?[\`)]
+	first, _ := slices.BinarySearch(sorted, prefix)
+	end := first
+	for end < len(sorted) && strings.HasPrefix(sorted[end], prefix) {
+		end++
+	}
+	return sorted[first:end]
 }
 
 // Run runs a command and returns its exit code, which is 128+N after signal N. When ctx ends the

@@ -3,12 +3,17 @@ package ssh
 import (
 	"bytes"
 	"errors"
+	"io/fs"
+	"log/slog"
 	"os"
 	"path/filepath"
+	"runtime"
+	"strconv"
 	"strings"
 	"testing"
 	"testing/synctest"
 
+	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/job"
 )
 
@@ -16,6 +21,43 @@ func TestTheHandshakeReadsTheSameInEveryShell(t *testing.T) {
 	inner, ok := strings.CutPrefix(strings.TrimSuffix(handshake, "' stint"), "exec bash -c '")
 	if !ok || strings.ContainsAny(inner, "'!\\\n") {
 		t.Errorf("csh or fish would alter %s", handshake)
+	}
+}
+
+// oneAgent stands in for an install that has only this machine's agent.
+type oneAgent struct {
+	driver.Programs
+	file string
+}
+
+func (p oneAgent) Agent(_, arch string) (string, error) {
+	if arch != runtime.GOARCH {
+		return "", fs.ErrNotExist
+	}
+	return p.file, nil
+}
+
+func TestAnAgentThatIsThereStartsOnTheFirstLine(t *testing.T) {
+	if runtime.GOOS != "linux" {
+		t.Skip("the handshake is for a Linux host")
+	}
+	folder := t.TempDir()
+	t.Setenv("HOME", folder)
+	installed := filepath.Join(t.TempDir(), "agent")
+	store := NewStore(Host{
+		Name: "login", Folder: folder, Programs: oneAgent{file: installed}, Logger: slog.New(slog.DiscardHandler),
+		// This ssh passes on one line, so a handshake that waits for an answer fails.
+		Command: []string{"sh", "-c", `[ "$1" != -G ] && head -n 1 | bash`, "ssh"},
+	})
+	defer store.Close()
+	script := []byte("#!/bin/sh\necho stint-serve 1\n")
+	err := errors.Join(os.WriteFile(installed, script, 0o700), os.Mkdir(filepath.Join(folder, "agents"), 0o700))
+	agent, findErr := store.FindAgent(runtime.GOARCH)
+	if err := errors.Join(err, findErr, os.WriteFile(filepath.Join(folder, agent.Name), script, 0o700)); err != nil {
+		t.Fatal(err)
+	}
+	if login, err := store.Login(t.Context()); err != nil || login.Root != folder || login.UID != strconv.Itoa(os.Geteuid()) {
+		t.Errorf("got %+v, %v", login, err)
 	}
 }
 
