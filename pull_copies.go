@@ -5,6 +5,7 @@ import (
 	"io"
 	"sync"
 
+	"github.com/stintml/stint/internal/base/parallel"
 	"github.com/stintml/stint/internal/storage"
 	"github.com/stintml/stint/job"
 )
@@ -38,6 +39,14 @@ func (j *Job) parallelCopies(ctx context.Context, files []job.File) (width int, 
 		return err
 	})
 	return width, err
+}
+
+// parallelLists returns how many of a sweep's trials to ask about at once.
+func (j *Job) parallelLists(ctx context.Context) int {
+	if far, ok := j.driver.(interface{ ParallelLists(context.Context) int }); ok {
+		return far.ParallelLists(ctx)
+	}
+	return parallel.Limit
 }
 
 // pullProgress counts the bytes that a pull moves. Holes, and files that are there already, are taken off the total.

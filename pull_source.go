@@ -96,7 +96,7 @@ func (s *pullSource) index(ctx context.Context, files []job.File) error {
 			}
 			jobs = startedTrials(trials, 0)
 		}
-		statuses, err := parallel.Map(ctx, jobs, func(ctx context.Context, j *Job) (*job.Status, error) { return j.driver.Get(ctx, j.ID()) })
+		statuses, err := parallel.MapWith(ctx, s.job.parallelLists(ctx), jobs, func(ctx context.Context, j *Job) (*job.Status, error) { return j.driver.Get(ctx, j.ID()) })
 		s.statuses = map[string]*job.Status{}
 		for _, status := range statuses {
 			s.statuses[status.ID] = status

@@ -100,7 +100,7 @@ func (j *Job) sweepFiles(ctx context.Context, options PullOptions) ([]job.File, 
 	}
 	trials = startedTrials(trials, options.Attempt)
 	var gone atomic.Pointer[error]
-	lists, err := parallel.Map(ctx, trials, func(ctx context.Context, trial *Job) ([]job.File, error) {
+	lists, err := parallel.MapWith(ctx, j.parallelLists(ctx), trials, func(ctx context.Context, trial *Job) ([]job.File, error) {
 		files, err := trial.Files(ctx, options)
 		for i := range files {
 			files[i].Path = trial.trialFolder() + "/" + files[i].Path

@@ -94,7 +94,7 @@ func (j *Job) unpulledOfTrials(ctx context.Context, parts []job.Part) ([]job.Wor
 	if err != nil {
 		return nil, err
 	}
-	each, err := parallel.Map(ctx, trials, func(ctx context.Context, trial *Job) ([]job.Work, error) {
+	each, err := parallel.MapWith(ctx, j.parallelLists(ctx), trials, func(ctx context.Context, trial *Job) ([]job.Work, error) {
 		return trial.unpulled(ctx, &trial.seen, parts)
 	})
 	var work []job.Work

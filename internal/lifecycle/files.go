@@ -56,6 +56,15 @@ func (js *Jobs[R]) ParallelCopies(ctx context.Context, _ string, _ []job.File) (
 	return storage.Parallel(store), err
 }
 
+// ParallelLists returns how many trials' files may be listed at once. Only a pipe takes many, since a cloud's list may also ask its scheduler.
+func (js *Jobs[R]) ParallelLists(ctx context.Context) int {
+	const inPipe = 256
+	if store, err := js.OpenStore(ctx); err == nil && storage.Parallel(store) == storage.ParallelInPipe {
+		return inPipe
+	}
+	return parallel.Limit
+}
+
 // MarkPulled implements [driver.FileKeeper].
 func (js *Jobs[R]) MarkPulled(ctx context.Context, id string, parts []job.Part) error {
 	j, err := js.Find(ctx, id)

@@ -20,11 +20,16 @@ func Each[T any](ctx context.Context, items []T, do func(context.Context, T) err
 
 // Map is [Each] for calls with a result. It returns them in the items' order.
 func Map[T, R any](ctx context.Context, items []T, do func(context.Context, T) (R, error)) ([]R, error) {
+	return MapWith(ctx, Limit, items, do)
+}
+
+// MapWith is [Map] with another limit.
+func MapWith[T, R any](ctx context.Context, limit int, items []T, do func(context.Context, T) (R, error)) ([]R, error) {
 	results := make([]R, len(items))
 	group, working := errgroup.WithContext(ctx)
 	// A few workers share the items, since a goroutine for each would grow a new stack each time.
 	var taken atomic.Int64
-	for range min(Limit, len(items)) {
+	for range min(limit, len(items)) {
 		group.Go(func() (err error) {
 			for err == nil && working.Err() == nil {
 				i := int(taken.Add(1)) - 1

@@ -11,6 +11,8 @@ import (
 	"os"
 	"path"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/stintml/stint/internal/base/ignore"
 	"github.com/stintml/stint/internal/storage"
 	"github.com/stintml/stint/internal/storage/sparse"
@@ -31,8 +33,8 @@ const (
 	partPattern = ".stint-????????????????.part"
 	// downloadTries is how often a file is downloaded that does not match its original.
 	downloadTries = 3
-	// flushStep is how much is written before the disk is told to start on it. The final flush then has little left to do.
-	flushStep = 8 << 20
+	// flushStep is how much is written before a flush starts in the background. The final one then has little left to do.
+	flushStep = 32 << 20
 )
 
 // download writes to a part file named for this version of the file, so that a later pull can go on with it.
@@ -62,8 +64,9 @@ type partFile struct {
 	file   job.File
 	out    *os.File
 	writer *sparse.Writer
-	// flushing is the offset up to which the disk has been told to start.
-	flushing int64
+	// flushes runs one flush at a time, and flushedTo is the size at which the last began.
+	flushes   errgroup.Group
+	flushedTo int64
 }
 
 func (p *partFile) fill(ctx context.Context) (err error) {
@@ -108,7 +111,8 @@ func (p *partFile) mode() fs.FileMode { return p.file.Mode.Perm() | 0o600 }
 func (p *partFile) open() (err error) {
 	p.out, err = p.folder.root.OpenFile(p.name, os.O_RDWR|os.O_CREATE, p.mode())
 	p.writer = sparse.NewWriter(p.out, p.size)
-	p.flushing = p.size
+	p.flushedTo = p.size
+	p.flushes.SetLimit(1)
 	return err
 }
 
@@ -183,15 +187,14 @@ func (p *partFile) Skip(size int64) error {
 func (p *partFile) advance() {
 	p.folder.OnBytes(p.writer.Offset()-p.size, 0)
 	p.size = p.writer.Offset()
-	if p.size-p.flushing >= flushStep {
-		startFlush(p.out, p.flushing, p.size-p.flushing)
-		p.flushing = p.size
+	if p.size-p.flushedTo >= flushStep && p.flushes.TryGo(p.out.Sync) {
+		p.flushedTo = p.size
 	}
 }
 
 // close flushes a whole download, since the job may be deleted as soon as the pull returns. Many small ones are flushed together, later.
 func (p *partFile) close(isWhole bool) error {
-	err := p.writer.Flush()
+	err := errors.Join(p.writer.Flush(), p.flushes.Wait())
 	together := p.folder.flushTogether && p.size <= storage.SmallFile
 	if isWhole && err == nil && !together {
 		err = p.out.Sync()

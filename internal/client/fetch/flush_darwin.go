@@ -7,8 +7,6 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-func startFlush(*os.File, int64, int64) {}
-
 // flushAll puts the named files of a folder safely on its disk. The system's fsync hands each to the drive,
 // and one [os.File.Sync] then has the drive store them all.
 func flushAll(root *os.Root, names []string) error {

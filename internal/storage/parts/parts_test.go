@@ -8,6 +8,8 @@ import (
 	"strings"
 	"sync"
 	"testing"
+
+	"github.com/stintml/stint/internal/base/meter"
 )
 
 // strict has the rules of Cloudflare R2, from developers.cloudflare.com/r2/objects/multipart-objects:
@@ -74,5 +76,31 @@ func TestPartsAreEqualAndFew(t *testing.T) {
 	var object strict
 	if err := Put(t.Context(), &object, bytes.NewBuffer(data), partSize, nil); err == nil || !strings.Contains(err.Error(), "10000 parts") || !object.aborted {
 		t.Errorf("a stream that outgrows its parts gave %v", err)
+	}
+}
+
+// together answers no part until several are on their way.
+type together struct {
+	strict
+	sending sync.WaitGroup
+}
+
+func (o *together) Send(ctx context.Context, number int32, content Source) (string, error) {
+	if number <= parallel {
+		o.sending.Done()
+		o.sending.Wait()
+	}
+	return o.strict.Send(ctx, number, content)
+}
+
+func TestAStreamSendsSeveralPartsAtOnceAndCountsThem(t *testing.T) {
+	data := bytes.Repeat([]byte("1234567"), 10)
+	var object together
+	object.sending.Add(parallel)
+	var done, total int64
+	uploads := meter.New(func(_ string, d, t int64) { done, total = d, t })
+	err := Put(t.Context(), &object, Expected{bytes.NewBuffer(data), 500}, 8, uploads)
+	if err != nil || !bytes.Equal(object.stored, data) || done != 70 || total != 70 {
+		t.Errorf("stored %q, and reported %d of %d: %v", object.stored, done, total, err)
 	}
 }

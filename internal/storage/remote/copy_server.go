@@ -12,6 +12,7 @@ import (
 
 	"github.com/stintml/stint/internal/storage"
 	"github.com/stintml/stint/internal/storage/sparse"
+	"github.com/stintml/stint/job"
 )
 
 // copyBuffers are what one request needs to send any number of files of any size.
@@ -36,6 +37,9 @@ func sendCopies(ctx context.Context, m Local, req request, stream io.Writer) err
 		}
 		name = name[:want.Shared] + string(want.Rest)
 		summary, err := out.sendFile(ctx, &opener, name, want, buffers.read[:])
+		if ctx.Err() != nil {
+			return job.Errorf(job.ErrUnavailable, "stint's agent at the other end was stopped")
+		}
 		end, _ := json.Marshal(fileEnd{outcomeOf(0, err), summary}) // plain data
 		if err := out.add(frameFileEnd, end); err != nil {
 			return err
@@ -68,7 +72,11 @@ func (w *copyWriter) sendFile(ctx context.Context, opener *storage.Opener, name 
 	if err == nil {
 		err = sparse.Read(ctx, w, file, want.Offset, limit, buffer)
 	}
-	return storage.Summary{Sum: w.sum, Changed: storage.WasWritten(file, before)}, err
+	if err != nil {
+		// A read that fails may work next time, as on a network file system.
+		return storage.Summary{}, job.Errorf(job.ErrUnavailable, "%s", err.Error())
+	}
+	return storage.Summary{Sum: w.sum, Changed: storage.WasWritten(file, before)}, nil
 }
 
 func (w *copyWriter) Write(data []byte) (int, error) {

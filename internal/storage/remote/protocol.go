@@ -201,7 +201,7 @@ var errorKinds = []struct {
 	err  error
 }{
 	{"notExist", fs.ErrNotExist}, {"exist", fs.ErrExist}, {"permission", fs.ErrPermission}, {"invalid", fs.ErrInvalid},
-	{"noProgram", exec.ErrNotFound}, {"unsupported", job.ErrUnsupported},
+	{"noProgram", exec.ErrNotFound}, {"unsupported", job.ErrUnsupported}, {"unavailable", job.ErrUnavailable},
 }
 
 func outcomeOf(exitCode int, err error) outcome {

@@ -19,6 +19,7 @@ func Serve(ctx context.Context, root string, input io.Reader, output io.Writer) 
 	if _, err := io.WriteString(output, "\n"+greeting+version+"\n"); err != nil {
 		return err
 	}
+	Widen(input, output)
 	// Closing a session waits for its read, which standard input cannot interrupt.
 	requests, feed := io.Pipe()
 	go func() {

@@ -227,6 +227,7 @@ func (h *Host) greet(ssh *process) (*Login, error) {
 	if _, err := ssh.output.Peek(1); err != nil {
 		return nil, err
 	}
+	remote.Widen(ssh.stdout, ssh.WriteCloser)
 	login.client = remote.NewClient(ssh)
 	login.Machine = login.client
 	return login, nil
