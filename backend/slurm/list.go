@@ -49,7 +49,7 @@ func (c *cluster) List(ctx context.Context, filter job.Filter) ([]job.Status, er
 	// A job that has ended may need a request to erase its secrets.
 	read, err := parallel.Map(ctx, jobs, func(ctx context.Context, j *slurmJob) (job.Status, error) {
 		if j.Record.err != nil {
-			return unreadable(j.ID, &j.Record.Entry, j.Record.err), nil
+			return unreadable(j.ID, &j.Record.Entry, j.Record.err), nil //nolint:nilerr // one such job does not hide the others
 		}
 		status, err := c.StatusFrom(ctx, j, j.Record.reports())
 		if err != nil {

@@ -236,7 +236,7 @@ func (o *observer) reconcile(ctx context.Context, j *slurmJob) (err error) {
 	const recancelAfter = 10 * time.Second
 	rec := j.Record
 	if rec.err != nil || o.reconciled[j.ID] {
-		return nil
+		return nil //nolint:nilerr // the error stays in the job's record
 	}
 	o.reconciled[j.ID] = true
 	if err := o.skipIfDependencyFailed(ctx, j); err != nil {

@@ -81,7 +81,7 @@ func compare(r *http.Request, sweep *job.Status, trials []job.Status) comparison
 	if len(trials) == 0 {
 		return comparison{}
 	}
-	trials, _ = summaries(trials, nil)
+	dropDetails(trials)
 	ranking.AddWarnings(sweep, trials)
 	c := comparison{Metrics: ranking.Metrics(trials), Title: "Trials"}
 	// A bookmark may name a curve that no trial has printed yet.

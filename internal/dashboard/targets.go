@@ -145,8 +145,14 @@ func mentions(status *job.Status, text string) bool {
 	return strings.Contains(strings.ToLower(strings.Join(words, "\n")), strings.ToLower(text))
 }
 
-// summaries drops what a list does not show, since it is sent again every few seconds.
+// summaries is dropDetails for the answer of a list.
 func summaries(jobs []job.Status, err error) ([]job.Status, error) {
+	dropDetails(jobs)
+	return jobs, err
+}
+
+// dropDetails drops what a list does not show, since it is sent again every few seconds.
+func dropDetails(jobs []job.Status) {
 	for i := range jobs {
 		j := &jobs[i]
 		j.Spec = nil
@@ -155,5 +161,4 @@ func summaries(jobs []job.Status, err error) ([]job.Status, error) {
 		j.Events = nil
 		j.Replicas = nil
 	}
-	return jobs, err
 }
