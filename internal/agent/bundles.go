@@ -57,13 +57,22 @@ func (a *agent) shelf() spare.Shelf {
 	return spare.Shelf(filepath.Join(a.disk().Root(), jobdir.CopiesDir))
 }
 
+// untouchedCode returns the folders of a workspace that need no scan. hasRun is false until the job's command starts.
+func (a *agent) untouchedCode(ctx context.Context, workspace *jobdir.Workspace, hasRun bool) jobdir.Untouched {
+	found := jobdir.Untouched{}
+	for _, unpacked := range a.unpacked {
+		unpacked.Untouched(ctx, a.workspacePath(workspace), hasRun, found)
+	}
+	return found
+}
+
 // leaveCode leaves a workspace's code for the next job, apart from the files that are kept.
 func (a *agent) leaveCode(ctx context.Context, workspace *jobdir.Workspace, kept jobdir.Files) {
 	for _, unpacked := range slices.Backward(a.unpacked) {
-		staying := map[string]bool{}
+		var staying []string
 		for _, file := range kept {
 			if name, inside := strings.CutPrefix(filepath.Join(a.workspacePath(workspace), file.Path), unpacked.Dir+"/"); inside {
-				staying[name] = true
+				staying = append(staying, name)
 			}
 		}
 		a.shelf().Keep(ctx, unpacked, staying)

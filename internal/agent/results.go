@@ -77,7 +77,7 @@ func (w *replicaWork) toCopy(ctx context.Context) (files, replaced jobdir.Files,
 // finish finds the results, once the attempt's processes have ended.
 func (w *replicaWork) finish(ctx context.Context) error {
 	a := w.agent
-	work, replaced, err := w.workspace.Changes(ctx, a.disk())
+	work, replaced, err := w.workspace.ChangesOutside(ctx, a.disk(), a.untouchedCode(ctx, w.workspace, true))
 	if err != nil {
 		return err
 	}

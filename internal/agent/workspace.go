@@ -150,7 +150,7 @@ func (at *attempt) build(ctx context.Context, workspace *jobdir.Workspace, found
 	}
 	workspace.Keep = runtimes.Keep(at.replica)
 	workspace.Code = cmp.Or(a.plan.Code.Digest, a.plan.Code.Commit)
-	if err := workspace.TakeBaseline(ctx, a.disk()); err != nil {
+	if err := workspace.TakeBaseline(ctx, a.disk(), a.untouchedCode(ctx, workspace, false)); err != nil {
 		return err
 	}
 	var err error

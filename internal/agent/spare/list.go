@@ -1,11 +1,10 @@
 package spare
 
 import (
+	"encoding/binary"
 	"errors"
-	"fmt"
 	"hash/crc32"
 	"path/filepath"
-	"strconv"
 	"strings"
 
 	"github.com/stintml/stint/internal/protocol/archive"
@@ -13,99 +12,126 @@ import (
 
 // list describes a copy.
 type list struct {
-	// stamps holds each file, link and folder below the top, by path.
-	stamps map[string]stamp
+	top node
 	// missing holds the files and links of the snapshot that the copy lacks.
 	missing []string
 	layers  []archive.Layer
 }
 
-func (l *list) size() (size int64) {
-	for _, s := range l.stamps {
-		size += s[sizeField]
+func (n *node) size() int64 {
+	size := n.stamp[sizeField]
+	for i := range n.children {
+		size += n.children[i].size()
 	}
 	return size
 }
 
-// A stored list is a header and then records, each of which has a kind and ends in a zero byte.
-// A list of another version counts as damaged, which costs one job some time.
-const (
-	listHeader = "stint copy 1 %08x\n"
-
-	stampKind   = 's'
-	missingKind = 'm'
-	layerKind   = 'l'
-	changeKind  = 'c'
-)
+// A stored list is this line, a checksum, and then numbers as varints and texts after their lengths.
+// One of another version counts as damaged, which costs one job some time.
+const listMagic = "stint copy 1\n"
 
 var errDamagedList = errors.New("the list of a spare copy is damaged")
 
 func (l *list) encode() []byte {
-	const usualSize = 100
-	records := make([]byte, 0, usualSize*len(l.stamps))
-	for name, s := range l.stamps {
-		records = append(records, stampKind)
-		for _, field := range s {
-			records = append(strconv.AppendInt(records, field, 16), ' ')
-		}
-		records = append(append(records, name...), 0)
-	}
+	data := appendNode(nil, &l.top)
+	data = binary.AppendVarint(data, int64(len(l.missing)))
 	for _, name := range l.missing {
-		records = fmt.Appendf(records, "%c%s\x00", missingKind, name)
+		data = appendText(data, name)
 	}
+	data = binary.AppendVarint(data, int64(len(l.layers)))
 	for _, layer := range l.layers {
-		records = fmt.Appendf(records, "%c%s\x00", layerKind, layer.Digest)
-		for i := range layer.Changes {
-			records = archive.AppendChanges(append(records, changeKind), layer.Changes[i:i+1])
-		}
+		data = appendText(data, layer.Digest)
+		data = appendText(data, string(archive.AppendChanges(nil, layer.Changes)))
 	}
-	return append(fmt.Appendf(nil, listHeader, crc32.ChecksumIEEE(records)), records...)
+	return append(binary.LittleEndian.AppendUint32([]byte(listMagic), crc32.ChecksumIEEE(data)), data...)
+}
+
+func appendText(data []byte, text string) []byte {
+	return append(binary.AppendVarint(data, int64(len(text))), text...)
+}
+
+func appendNode(data []byte, n *node) []byte {
+	for _, field := range n.stamp {
+		data = binary.AppendVarint(data, field)
+	}
+	data = binary.AppendVarint(data, int64(len(n.children)))
+	for i := range n.children {
+		data = appendNode(appendText(data, n.children[i].name), &n.children[i])
+	}
+	return data
 }
 
 func decodeList(data []byte) (list, error) {
-	headerSize := len(fmt.Sprintf(listHeader, 0))
-	if len(data) < headerSize || string(data[:headerSize]) != fmt.Sprintf(listHeader, crc32.ChecksumIEEE(data[headerSize:])) {
+	const headerSize = len(listMagic) + 4
+	if len(data) < headerSize || string(data[:len(listMagic)]) != listMagic ||
+		binary.LittleEndian.Uint32(data[len(listMagic):]) != crc32.ChecksumIEEE(data[headerSize:]) {
 		return list{}, errDamagedList
 	}
-	return decodeRecords(string(data[headerSize:]))
+	return decodeBody(data[headerSize:])
 }
 
-func decodeRecords(records string) (list, error) {
-	l := list{stamps: make(map[string]stamp, strings.Count(records, "\x00"))}
-	for record := range strings.SplitSeq(records, "\x00") {
-		if record != "" && !l.add(record[0], record[1:]) {
-			return list{}, errDamagedList
-		}
+func decodeBody(data []byte) (l list, _ error) {
+	r := listReader{rest: data}
+	r.node(&l.top, 0)
+	for range r.count() {
+		name := r.text()
+		r.failed = r.failed || !filepath.IsLocal(name)
+		l.missing = append(l.missing, name)
+	}
+	for range r.count() {
+		digest := r.text()
+		changes, err := archive.ParseChanges(r.text())
+		r.failed = r.failed || err != nil
+		l.layers = append(l.layers, archive.Layer{Digest: digest, Changes: changes})
+	}
+	if r.failed {
+		return list{}, errDamagedList
 	}
 	return l, nil
 }
 
-// add reports whether the record was valid.
-func (l *list) add(kind byte, text string) bool {
-	switch {
-	case kind == stampKind:
-		var s stamp
-		for i := range s {
-			var field string
-			var err error
-			field, text, _ = strings.Cut(text, " ")
-			if s[i], err = strconv.ParseInt(field, 16, 64); err != nil {
-				return false
-			}
-		}
-		l.stamps[text] = s
-		return filepath.IsLocal(text)
-	case kind == missingKind:
-		l.missing = append(l.missing, text)
-		return filepath.IsLocal(text)
-	case kind == layerKind:
-		l.layers = append(l.layers, archive.Layer{Digest: text})
-		return true
-	case kind == changeKind && len(l.layers) > 0:
-		changes, err := archive.ParseChanges(text)
-		last := &l.layers[len(l.layers)-1]
-		last.Changes = append(last.Changes, changes...)
-		return err == nil
+// listReader reads only zeros once it has failed.
+type listReader struct {
+	rest   []byte
+	failed bool
+}
+
+func (r *listReader) number() int64 {
+	value, size := binary.Varint(r.rest)
+	if r.failed = r.failed || size <= 0; r.failed {
+		return 0
 	}
-	return false
+	r.rest = r.rest[size:]
+	return value
+}
+
+// count reads the number of things to come, each of which takes at least a byte.
+func (r *listReader) count() int {
+	count := r.number()
+	if r.failed = r.failed || count < 0 || count > int64(len(r.rest)); r.failed {
+		return 0
+	}
+	return int(count)
+}
+
+func (r *listReader) text() string {
+	size := r.count()
+	text := string(r.rest[:size])
+	r.rest = r.rest[size:]
+	return text
+}
+
+func (r *listReader) node(n *node, depth int) {
+	for i := range n.stamp {
+		n.stamp[i] = r.number()
+	}
+	n.children = make([]node, r.count())
+	for i := range n.children {
+		child := &n.children[i]
+		child.name = r.text()
+		if r.failed = r.failed || depth > archive.MaxDepth || !filepath.IsLocal(child.name) || strings.Contains(child.name, "/"); r.failed {
+			return
+		}
+		r.node(child, depth+1)
+	}
 }

@@ -47,6 +47,8 @@ type Copy struct {
 	// key is the same for the copies that can be made from each other.
 	key string
 	list
+	// checked means that the copy has been checked since the job's processes ended.
+	checked bool
 }
 
 // Unpack puts a snapshot in dir. It returns what [Shelf.Keep] needs, or nil if dir held something else too.
@@ -78,8 +80,7 @@ func (s Shelf) Unpack(ctx context.Context, stack archive.Stack, dir string) (*Co
 		return nil, err
 	}
 	c.list = list{layers: layers}
-	c.stamps, err = stampAll(ctx, dir)
-	return c, err
+	return c, c.top.relist(ctx, dir, ".", nil)
 }
 
 // take moves the newest copy with c's key to c's folder, and reports whether it is as it was put on the shelf.
@@ -101,6 +102,11 @@ func (s Shelf) take(ctx context.Context, c *Copy) bool {
 	return false
 }
 
+func (c *Copy) isIntact(ctx context.Context) bool {
+	names, err := os.ReadDir(c.dir)
+	return err == nil && len(names) == len(c.top.children) && c.check(ctx, true) == nil && !c.top.anyDiffers()
+}
+
 // update turns a copy that was taken from the shelf into the stack's snapshot.
 func (c *Copy) update(ctx context.Context, stack archive.Stack) error {
 	layers, err := stack.Update(ctx, c.dir, c.layers, c.missing)
@@ -115,12 +121,12 @@ func (c *Copy) update(ctx context.Context, stack archive.Stack) error {
 	}
 	c.layers = layers
 	c.missing = nil
-	return c.restamp(ctx, c.dir, changed)
+	return c.top.relist(ctx, c.dir, ".", withFolders(changed))
 }
 
 // Keep moves to the shelf what a job has left untouched of a copy. Its processes must have ended. kept holds
 // paths in the copy that must stay where they are. Keep may fail, and the next job then unpacks the snapshot.
-func (s Shelf) Keep(ctx context.Context, c *Copy, kept map[string]bool) {
+func (s Shelf) Keep(ctx context.Context, c *Copy, kept []string) {
 	draft := s.newFolder(draftKey)
 	err := errors.Join(os.MkdirAll(string(s), 0o777), os.Mkdir(draft, 0o700))
 	if err == nil {
@@ -133,7 +139,7 @@ func (s Shelf) Keep(ctx context.Context, c *Copy, kept map[string]bool) {
 		_ = removeAll(ctx, draft) // or it expires
 		return
 	}
-	s.makeRoom(ctx, int(min(max(maxBytes/(c.size()+1), 1), maxCopies)))
+	s.makeRoom(ctx, int(min(max(maxBytes/(c.top.size()+1), 1), maxCopies)))
 }
 
 // makeRoom deletes all but the newest copies, and what killed agents have left.

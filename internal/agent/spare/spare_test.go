@@ -18,9 +18,12 @@ import (
 	"time"
 
 	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
 
 	"github.com/stintml/stint/internal/protocol/archive"
+	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/internal/snapshot"
+	"github.com/stintml/stint/internal/storage"
 )
 
 func check(tb testing.TB, err error) {
@@ -218,7 +221,7 @@ func TestWhatAJobMadeStaysInItsFolder(t *testing.T) {
 	w.write(c.Dir, "fixed/2/file", []byte("edited"))
 	// The files of a folder that was moved are results, though a link makes them seem to be where they were.
 	check(t, errors.Join(os.Rename(inCopy("a"), inCopy("moved")), os.Symlink("moved", inCopy("a"))))
-	w.shelf.Keep(t.Context(), c, map[string]bool{"fixed/4/file": true})
+	w.shelf.Keep(t.Context(), c, []string{"fixed/4/file"})
 
 	left := slices.Sorted(maps.Keys(describe(t, c.Dir)))
 	want := []string{"a", "fixed", "fixed/0", "fixed/0/model", "fixed/2", "fixed/2/file", "fixed/4", "fixed/4/file", "moved", "moved/large"}
@@ -266,9 +269,9 @@ func TestACopyHasOneOwnerAndTheShelfStaysSmall(t *testing.T) {
 	inodes := map[int64]bool{}
 	for _, c := range copies {
 		w.wantCopyOf(describe(t, w.project), c.Dir)
-		inodes[c.stamps["a/large"][inodeField]] = true
+		inodes[c.top.child("a").child("large").stamp[inodeField]] = true
 	}
-	if len(inodes) != len(copies) || !inodes[first.stamps["a/large"][inodeField]] {
+	if len(inodes) != len(copies) || !inodes[first.top.child("a").child("large").stamp[inodeField]] {
 		t.Errorf("%d jobs have %d copies, or none has the spare one", len(copies), len(inodes))
 	}
 	for _, c := range copies {
@@ -279,16 +282,59 @@ func TestACopyHasOneOwnerAndTheShelfStaysSmall(t *testing.T) {
 	}
 }
 
+func TestUntouchedFoldersGiveWhatAScanWould(t *testing.T) {
+	for seed := range uint64(20) {
+		w := newWorld(t, seed)
+		for range 20 {
+			w.disturb(w.project)
+		}
+		w.write(w.project, "fixed/0/__pycache__/tracked.pyc", nil)
+		check(t, os.Symlink("file", filepath.Join(w.project, "fixed/0/link")))
+		disk := storage.NewOwnDir(t.TempDir())
+		quick := jobdir.Workspace{Job: "job", Replica: "main-0", WorkDir: "net"}
+		slow := quick
+		top := filepath.Join(disk.Root(), quick.Name())
+		c, err := w.shelf.Unpack(t.Context(), w.submit(), filepath.Join(top, quick.WorkDir))
+		check(t, err)
+		untouched := func(hasRun bool) jobdir.Untouched {
+			found := jobdir.Untouched{}
+			c.Untouched(t.Context(), top, hasRun, found)
+			if len(found) == 0 {
+				t.Error("no folder is untouched")
+			}
+			return found
+		}
+		w.write(c.Dir, "fixed/2/input", nil)
+		check(t, errors.Join(quick.TakeBaseline(t.Context(), disk, untouched(false)), slow.TakeBaseline(t.Context(), disk, nil)))
+		for range 3 {
+			w.disturb(c.Dir)
+		}
+		work, replaced, err := quick.ChangesOutside(t.Context(), disk, untouched(true))
+		check(t, err)
+		wantWork, wantReplaced, err := slow.Changes(t.Context(), disk)
+		check(t, err)
+		byPath := cmpopts.SortSlices(func(a, b jobdir.File) bool { return a.Path < b.Path })
+		if diff := cmp.Diff([]jobdir.Files{slow.Baseline, wantWork, wantReplaced}, []jobdir.Files{quick.Baseline, work, replaced}, byPath); diff != "" {
+			t.Fatalf("seed %d: the baseline, the work and the replaced files (-want +got):\n%s", seed, diff)
+		}
+	}
+}
+
 func FuzzList(f *testing.F) {
-	f.Add("s81a4 1 2 3 4 a b\x00mgone\x00ldigest\x00c+ 1 0 new\x00")
-	f.Fuzz(func(t *testing.T, records string) {
-		decoded, err := decodeRecords(records)
+	seed := list{
+		top:     node{children: []node{{name: "a", stamp: stamp{1, 2, 3, 4, 5}, children: []node{{name: "b"}}}}},
+		missing: []string{"gone"},
+		layers:  []archive.Layer{{Digest: "digest", Changes: []archive.Change{{Op: archive.Add, Path: "a/b", Modified: 1}}}},
+	}
+	f.Add(seed.encode()[len(listMagic)+4:])
+	f.Fuzz(func(t *testing.T, body []byte) {
+		decoded, err := decodeBody(body)
 		if err != nil {
 			return
 		}
 		again, err := decodeList(decoded.encode())
 		check(t, err)
-		if diff := cmp.Diff(decoded, again, cmp.AllowUnexported(list{})); diff != "" {
+		if diff := cmp.Diff(decoded, again, cmp.AllowUnexported(list{}, node{})); diff != "" {
 			t.Error(diff)
 		}
 	})

@@ -2,11 +2,10 @@ package spare
 
 import (
 	"context"
-	"io/fs"
-	"maps"
 	"os"
 	"path"
 	"slices"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -25,98 +24,162 @@ const (
 	inodeField
 )
 
+// stampAt returns the stamp of a name in an open folder.
+func stampAt(folder int, name string) stamp {
+	var st unix.Stat_t
+	if unix.Fstatat(folder, name, &st, unix.AT_SYMLINK_NOFOLLOW) != nil {
+		return stamp{}
+	}
+	return stamp{int64(st.Mode), st.Size, st.Mtim.Nano(), st.Ctim.Nano(), int64(st.Ino)}
+}
+
 func (s stamp) is(kind int64) bool { return s[modeField]&unix.S_IFMT == kind }
 
 // shows reports whether any write would change the stamp. That is not sure of one made within the same tick of
 // the clock, or on a file system that keeps no change times, unless the file had been given another time.
 func (s stamp) shows() bool { return s[modifiedField] != s[changedField] || s.is(unix.S_IFLNK) }
 
-// stampEach returns the stamps of some paths below dir.
-func stampEach(ctx context.Context, dir string, paths []string) ([]stamp, error) {
-	top, err := os.Open(dir)
-	if err != nil {
-		return nil, err
+// node is a file, link or folder of a copy, as it was when it was last listed.
+type node struct {
+	name  string
+	stamp stamp
+	// children are sorted by name.
+	children []node
+
+	// The rest is set by [node.check]. differs means that its stamp does, and replaced that a folder is not even the same one.
+	differs, replaced bool
+	// touched means that it or something below it differs, or has a stamp that might not show a write.
+	touched bool
+}
+
+func (n *node) isFolder() bool { return n.stamp.is(unix.S_IFDIR) }
+
+func (n *node) child(name string) *node {
+	i, found := slices.BinarySearchFunc(n.children, name, func(child node, name string) int { return strings.Compare(child.name, name) })
+	if !found {
+		return nil
 	}
-	defer top.Close()
-	fd := int(top.Fd())
-	stamps := make([]stamp, len(paths))
-	// On a network file system each call waits, so several are made at once.
-	const batch = 256
-	var starts []int
-	for start := 0; start < len(paths); start += batch {
-		starts = append(starts, start)
-	}
-	return stamps, parallel.Each(ctx, starts, func(_ context.Context, start int) error {
-		for i := start; i < min(start+batch, len(paths)); i++ {
-			var st unix.Stat_t
-			if unix.Fstatat(fd, paths[i], &st, unix.AT_SYMLINK_NOFOLLOW) == nil {
-				stamps[i] = stamp{int64(st.Mode), st.Size, st.Mtim.Nano(), st.Ctim.Nano(), int64(st.Ino)}
-			}
+	return &n.children[i]
+}
+
+// each calls visit for all that is below a folder, each folder before its content. It skips the content if visit returns false.
+// prefix is the folder's path with a final slash, or is empty.
+func (n *node) each(prefix string, visit func(name string, child *node) bool) {
+	for i := range n.children {
+		child := &n.children[i]
+		if name := prefix + child.name; visit(name, child) && len(child.children) > 0 {
+			child.each(name+"/", visit)
 		}
+	}
+}
+
+// relist reads the folder at a path below top again. It takes the content of each folder in it as known, unless that is new or has changed.
+func (n *node) relist(ctx context.Context, top, name string, changed map[string]bool) error {
+	folder, err := os.Open(path.Join(top, name))
+	if err != nil {
+		return err
+	}
+	names, err := folder.Readdirnames(-1)
+	slices.Sort(names)
+	children := make([]node, len(names))
+	for i, base := range names {
+		children[i] = node{name: base, stamp: stampAt(int(folder.Fd()), base)}
+	}
+	folder.Close()
+	for i := 0; i < len(children) && err == nil; i++ {
+		child := &children[i]
+		if !child.isFolder() {
+			continue
+		}
+		known := n.child(child.name)
+		if known != nil {
+			child.children = known.children
+		}
+		if below := path.Join(name, child.name); known == nil || changed[below] {
+			err = child.relist(ctx, top, below, changed)
+		}
+	}
+	n.children = children
+	if err != nil {
+		return err
+	}
+	return ctx.Err()
+}
+
+// withFolders returns the paths, and the folders above them.
+func withFolders(paths []string) map[string]bool {
+	all := map[string]bool{}
+	for _, name := range paths {
+		for ; name != "." && !all[name]; name = path.Dir(name) {
+			all[name] = true
+		}
+	}
+	return all
+}
+
+// check compares all below the folder top with its stamp, or with filesToo false only the folders.
+func (n *node) check(ctx context.Context, top string, filesToo bool) error {
+	type place struct {
+		path   string
+		folder *node
+	}
+	places := []place{{top, n}}
+	n.eachFolder(top, func(path string, folder *node) { places = append(places, place{path, folder}) })
+	// On a network file system each call waits, so several are made at once.
+	err := parallel.Each(ctx, places, func(_ context.Context, p place) error {
+		p.folder.checkOwn(p.path, filesToo)
 		return nil
 	})
+	// The top has no stamp, since moving a copy changes it.
+	n.differs = false
+	n.sumUp(false)
+	return err
 }
 
-// stampAll returns the stamps of all that is below dir.
-func stampAll(ctx context.Context, dir string) (map[string]stamp, error) {
-	var paths []string
-	var visit func(name string) error
-	visit = func(name string) error {
-		entries, err := os.ReadDir(path.Join(dir, name))
-		for _, entry := range entries {
-			child := path.Join(name, entry.Name())
-			paths = append(paths, child)
-			if entry.Type() == fs.ModeDir && err == nil {
-				err = visit(child)
-			}
+func (n *node) eachFolder(dir string, visit func(path string, folder *node)) {
+	for i := range n.children {
+		if child := &n.children[i]; child.isFolder() {
+			below := dir + "/" + child.name
+			visit(below, child)
+			child.eachFolder(below, visit)
 		}
-		return err
 	}
-	if err := visit("."); err != nil {
-		return nil, err
-	}
-	l := list{stamps: make(map[string]stamp, len(paths))}
-	return l.stamps, l.restamp(ctx, dir, paths)
 }
 
-// restamp brings the list up to date for some paths, and for the folders that hold them.
-func (l *list) restamp(ctx context.Context, dir string, changed []string) error {
-	unique := map[string]bool{}
-	for _, name := range changed {
-		for ; name != "." && !unique[name]; name = path.Dir(name) {
-			unique[name] = true
+// checkOwn checks a folder and the files directly in it. Opening it makes NFS ask the server what other nodes have done there.
+func (n *node) checkOwn(dir string, filesToo bool) {
+	folder, err := unix.Open(dir, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
+	var now stamp
+	if err == nil {
+		defer unix.Close(folder)
+		now = stampAt(folder, ".")
+	}
+	n.differs = now != n.stamp
+	n.replaced = err != nil || n.stamp != stamp{} && now[inodeField] != n.stamp[inodeField]
+	for i := range n.children {
+		if child := &n.children[i]; !child.isFolder() {
+			child.differs = filesToo && (n.replaced || stampAt(folder, child.name) != child.stamp)
 		}
 	}
-	// In this order a folder comes before its content.
-	paths := slices.Sorted(maps.Keys(unique))
-	stamps, err := stampEach(ctx, dir, paths)
-	if err != nil {
-		return err
-	}
-	for i, name := range paths {
-		// What was in a folder may seem to be there still, through a link that has taken the folder's place.
-		if parent := path.Dir(name); stamps[i] == (stamp{}) || parent != "." && !l.stamps[parent].is(unix.S_IFDIR) {
-			delete(l.stamps, name)
-		} else {
-			l.stamps[name] = stamps[i]
-		}
-	}
-	return nil
 }
 
-// isIntact reports whether nothing has touched the copy since its list was made.
-func (c *Copy) isIntact(ctx context.Context) bool {
-	paths := slices.Collect(maps.Keys(c.stamps))
-	stamps, err := stampEach(ctx, c.dir, paths)
-	// The top has no stamp, since moving the copy changes it.
-	top, topErr := os.ReadDir(c.dir)
-	if err != nil || topErr != nil || slices.ContainsFunc(top, func(entry fs.DirEntry) bool { return c.stamps[entry.Name()] == stamp{} }) {
-		return false
+// sumUp sets touched. What seems to be in a folder that was replaced, as by a link, may really be anywhere.
+func (n *node) sumUp(isElsewhere bool) {
+	n.differs = n.differs || isElsewhere
+	n.touched = n.differs || !n.stamp.shows()
+	for i := range n.children {
+		child := &n.children[i]
+		child.sumUp(isElsewhere || n.replaced)
+		n.touched = n.touched || child.touched
 	}
-	for i, name := range paths {
-		if stamps[i] != c.stamps[name] {
-			return false
+}
+
+// anyDiffers reports whether the last check found a difference below the folder.
+func (n *node) anyDiffers() bool {
+	for i := range n.children {
+		if child := &n.children[i]; child.differs || child.touched && child.anyDiffers() {
+			return true
 		}
 	}
-	return true
+	return false
 }

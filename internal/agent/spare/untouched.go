@@ -3,84 +3,102 @@ package spare
 import (
 	"context"
 	"errors"
-	"maps"
+	"io/fs"
 	"os"
 	"path"
 	"path/filepath"
-	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/stintml/stint/internal/protocol/jobdir"
 )
 
-var errMostlyTouched = errors.New("too little of the copy is left to be worth keeping")
+var errTouched = errors.New("too little of the copy is as it was")
+
+// Untouched adds to found the folders of the copy in which nothing has changed since it was unpacked, by their paths from
+// workspace. Until the job's command has run, files need not be checked, since stint changes none where it lies.
+func (c *Copy) Untouched(ctx context.Context, workspace string, hasRun bool, found jobdir.Untouched) {
+	c.checked = false
+	prefix, err := filepath.Rel(workspace, c.Dir)
+	if err != nil || !filepath.IsLocal(prefix) || c.check(ctx, hasRun) != nil {
+		return
+	}
+	c.checked = hasRun
+	c.top.each("", func(name string, n *node) bool {
+		if name = path.Join(prefix, name); n.isFolder() && !n.touched {
+			found[name] = func(visit func(jobdir.File) bool) {
+				n.each(name+"/", func(name string, n *node) bool { return visit(n.file(workspace, name)) })
+			}
+		}
+		return n.touched
+	})
+}
+
+func (c *Copy) check(ctx context.Context, filesToo bool) error {
+	// The job may have put a link in the place of its working directory, or of a folder above that.
+	if resolved, err := filepath.EvalSymlinks(c.Dir); err != nil || resolved != c.dir {
+		return errTouched
+	}
+	return c.top.check(ctx, c.dir, filesToo)
+}
+
+// file describes the node as a scan of the workspace would.
+func (n *node) file(workspace, name string) jobdir.File {
+	f := jobdir.File{
+		Path: name, Size: n.stamp[sizeField], Mode: fs.FileMode(n.stamp[modeField]).Perm(),
+		ModTime: n.stamp[modifiedField], Changed: n.stamp[changedField], Inode: uint64(n.stamp[inodeField]),
+	}
+	if n.isFolder() {
+		f.Mode |= fs.ModeDir
+	} else if n.stamp.is(unix.S_IFLNK) {
+		f.Mode |= fs.ModeSymlink
+		f.Size = 0
+		f.Link, _ = os.Readlink(filepath.Join(workspace, name)) // it was there a moment ago
+	}
+	return f
+}
 
 // moveUntouched moves what is as it was unpacked to a new folder, and makes the list describe that. A folder in which
 // nothing has changed goes in one step. Any other is made anew, so its new files, its mode and its attributes stay behind.
-func (c *Copy) moveUntouched(ctx context.Context, to string, kept map[string]bool) error {
-	// In this order a folder comes before its content.
-	paths := slices.Sorted(maps.Keys(c.stamps))
-	touched, err := c.findTouched(ctx, paths, kept)
-	if err != nil {
-		return err
+func (c *Copy) moveUntouched(ctx context.Context, to string, kept []string) (err error) {
+	if !c.checked {
+		if err := c.check(ctx, true); err != nil {
+			return err
+		}
 	}
-	if len(touched) > max(len(paths)/4*3, 1) {
-		return errMostlyTouched
-	}
-	if err := os.Mkdir(to, 0o777); err != nil {
-		return err
-	}
-	var changed, made []string
-	for _, name := range paths {
+	staying := withFolders(kept)
+	made := map[string]bool{}
+	times := map[string]time.Time{}
+	moved := false
+	err = os.Mkdir(to, 0o777)
+	c.top.each("", func(name string, n *node) bool {
+		from := path.Join(c.dir, name)
 		switch {
-		case !touched[path.Dir(name)]:
-			continue
-		case !touched[name]:
-			err = os.Rename(path.Join(c.dir, name), path.Join(to, name))
-		case c.stamps[name].is(unix.S_IFDIR):
+		case err != nil:
+			return false
+		case !n.touched && !staying[name] && stampAt(unix.AT_FDCWD, from) == n.stamp:
+			// Moving it gives it a new stamp, so the old one is checked at the last moment.
+			err = os.Rename(from, path.Join(to, name))
+			moved = true
+		case n.isFolder():
 			err = os.Mkdir(path.Join(to, name), 0o755)
-			made = append(made, name)
+			made[name] = true
+			times[name] = time.Unix(0, n.stamp[modifiedField])
 		default:
 			c.missing = append(c.missing, name)
 		}
-		if err != nil {
-			return err
-		}
-		changed = append(changed, name)
-	}
-	for _, name := range made {
-		modified := time.Unix(0, c.stamps[name][modifiedField])
-		if err := os.Chtimes(path.Join(to, name), modified, modified); err != nil {
-			return err
+		return made[name]
+	})
+	for name, modified := range times {
+		if err == nil {
+			err = os.Chtimes(path.Join(to, name), modified, modified)
 		}
 	}
-	return c.restamp(ctx, to, changed)
-}
-
-// findTouched returns the paths that may have changed, each folder above them, and always the top.
-func (c *Copy) findTouched(ctx context.Context, paths []string, kept map[string]bool) (map[string]bool, error) {
-	// The job may have put a link in the place of its working directory, or of a folder above that.
-	if resolved, err := filepath.EvalSymlinks(c.dir); err != nil || resolved != c.dir {
-		return nil, errMostlyTouched
+	if err == nil && !moved {
+		return errTouched
+	} else if err != nil {
+		return err
 	}
-	now, err := stampEach(ctx, c.dir, paths)
-	if err != nil {
-		return nil, err
-	}
-	touched := map[string]bool{".": true}
-	// replaced holds the folders that are not the ones that were unpacked. What seems to be in them may be anywhere.
-	replaced := map[string]bool{}
-	for i, name := range paths {
-		before := c.stamps[name]
-		isElsewhere := replaced[path.Dir(name)]
-		if before.is(unix.S_IFDIR) && (isElsewhere || !now[i].is(unix.S_IFDIR) || now[i][inodeField] != before[inodeField]) {
-			replaced[name] = true
-		}
-		if isElsewhere || now[i] != before || !before.shows() || kept[name] {
-			for ; !touched[name]; name = path.Dir(name) {
-				touched[name] = true
-			}
-		}
-	}
-	return touched, nil
+	return c.top.relist(ctx, to, ".", made)
 }

@@ -11,28 +11,44 @@ import (
 	"github.com/stintml/stint/internal/storage"
 )
 
-// scan lists what the workspace holds now, except Python's environments and the caches of tools.
-func (w *Workspace) scan(ctx context.Context, store storage.Store) (Files, error) {
-	entries, err := w.listWithoutToolFiles(ctx, store, w.Name())
+// Untouched holds, by path, folders of a workspace that are known to be just as stint unpacked them, and so need no scan.
+// Each has a function that visits all that is below it. That skips the content of a folder for which visit returns false.
+type Untouched map[string]func(visit func(File) bool)
+
+// scan lists what the workspace holds now, except Python's environments, the caches of tools, and the untouched folders.
+func (w *Workspace) scan(ctx context.Context, store storage.Store, untouched Untouched) (Files, error) {
+	top := w.Name()
+	entries, err := w.listWithoutToolFiles(ctx, store, top, untouched)
 	files := make(Files, 0, len(entries))
 	for _, entry := range entries {
-		if w.SharedCache == "" || !within(w.SharedCache, entry.Link) {
-			files = append(files, FileOf(w.Name(), entry))
+		if !w.leadsToCache(entry.Link) {
+			files = append(files, FileOf(top, entry))
 		}
 	}
 	return files, err
 }
 
-func (w *Workspace) listWithoutToolFiles(ctx context.Context, store storage.Store, dir string) ([]storage.Entry, error) {
+func (w *Workspace) leadsToCache(link string) bool {
+	return w.SharedCache != "" && within(w.SharedCache, link)
+}
+
+func (w *Workspace) toolFilesOn(ctx context.Context, disk *storage.Dir) *toolFiles {
+	return &toolFiles{workspace: w, listed: map[string][]string{}, list: func(dir string) []string {
+		names, _ := disk.Children(ctx, path.Join(w.Name(), dir)) // the walk reports a folder that cannot be read
+		return names
+	}}
+}
+
+func (w *Workspace) listWithoutToolFiles(ctx context.Context, store storage.Store, dir string, untouched Untouched) ([]storage.Entry, error) {
 	top := w.Name()
-	tools := &toolFiles{workspace: w, listed: map[string][]string{}}
 	if disk, ok := store.(*storage.Dir); ok {
-		tools.list = func(dir string) []string {
-			names, _ := disk.Children(ctx, path.Join(top, dir)) // the walk reports a folder that cannot be read
-			return names
-		}
-		return disk.ListExcept(ctx, dir, func(name string) bool { return tools.includes(below(top, name)) })
+		tools := w.toolFilesOn(ctx, disk)
+		return disk.ListExcept(ctx, dir, func(name string) bool {
+			name = below(top, name)
+			return untouched[name] != nil || tools.includes(name)
+		})
 	}
+	tools := &toolFiles{workspace: w, listed: map[string][]string{}}
 	// Any other store lists everything in one request, which is quicker than a request for each folder.
 	entries, err := store.List(ctx, dir)
 	children := map[string][]string{}
@@ -54,24 +70,46 @@ func (w *Workspace) listWithoutToolFiles(ctx context.Context, store storage.Stor
 }
 
 // TakeBaseline records the files that stint put in the workspace. They are not stored until [Workspace.Open].
-func (w *Workspace) TakeBaseline(ctx context.Context, disk *storage.Dir) (err error) {
-	w.Baseline, err = w.scan(ctx, disk)
-	for i := range w.Baseline {
-		w.Baseline[i].Key = ""
+func (w *Workspace) TakeBaseline(ctx context.Context, disk *storage.Dir, untouched Untouched) error {
+	files, err := w.scan(ctx, disk, untouched)
+	for i := range files {
+		files[i].Key = ""
 	}
+	tools := w.toolFilesOn(ctx, disk)
+	for name, each := range untouched {
+		if selfOrAbove(name, tools.includes) {
+			continue
+		}
+		each(func(file File) bool {
+			if tools.includes(file.Path) || w.leadsToCache(file.Link) {
+				return false
+			}
+			if !file.Mode.IsDir() {
+				files = append(files, file)
+			}
+			return true
+		})
+	}
+	w.Baseline = files
 	return err
 }
 
 // Changes returns the files that the job has made or changed, and those of the baseline that it has replaced or deleted.
 func (w *Workspace) Changes(ctx context.Context, store storage.Store) (work, replaced Files, err error) {
+	return w.ChangesOutside(ctx, store, nil)
+}
+
+// ChangesOutside is [Workspace.Changes] for a workspace on disk of which some folders are known to have none.
+func (w *Workspace) ChangesOutside(ctx context.Context, store storage.Store, untouched Untouched) (work, replaced Files, err error) {
 	if w.Listed {
 		return w.Work, w.Baseline, nil
 	}
-	files, err := w.scan(ctx, store)
+	files, err := w.scan(ctx, store, untouched)
 	if err != nil {
 		return nil, nil, err
 	}
-	missing := w.Baseline.ByPath()
+	baseline := w.Baseline.outside(untouched)
+	missing := baseline.ByPath()
 	for _, file := range files {
 		if before, ok := missing[file.Path]; ok && file.Same(before) {
 			delete(missing, file.Path)
@@ -79,12 +117,34 @@ func (w *Workspace) Changes(ctx context.Context, store storage.Store) (work, rep
 			work = append(work, file)
 		}
 	}
-	for _, before := range w.Baseline {
+	for _, before := range baseline {
 		if _, ok := missing[before.Path]; ok && !before.Borrowed {
 			replaced = append(replaced, before)
 		}
 	}
 	return work, replaced, nil
+}
+
+func (files Files) outside(untouched Untouched) (outside Files) {
+	if len(untouched) == 0 {
+		return files
+	}
+	// The files of a folder mostly follow each other.
+	var skipping string
+	for _, file := range files {
+		if skipping != "" && within(skipping, file.Path) {
+			continue
+		}
+		isUntouched := selfOrAbove(file.Path, func(name string) bool {
+			skipping = name
+			return untouched[name] != nil
+		})
+		if !isUntouched {
+			skipping = ""
+			outside = append(outside, file)
+		}
+	}
+	return outside
 }
 
 // Open stores the description of a workspace that is ready for the command. It then waits for the file

@@ -4,6 +4,8 @@ import (
 	"encoding/json"
 	"io/fs"
 	"path"
+	"slices"
+	"strconv"
 	"time"
 
 	"github.com/stintml/stint/internal/storage"
@@ -96,15 +98,56 @@ type storedFile struct {
 }
 
 // MarshalJSON implements [json.Marshaler].
-func (files Files) MarshalJSON() ([]byte, error) {
-	stored := make([]storedFile, len(files))
+func (files Files) MarshalJSON() ([]byte, error) { return files.appendJSON(nil), nil }
+
+// appendJSON writes each file as a [storedFile]. Each job writes a list of all its code, for which package json takes ten times as long.
+func (files Files) appendJSON(data []byte) []byte {
+	const usualSize = 200
+	data = append(slices.Grow(data, usualSize*len(files)), '[')
 	for i, f := range files {
-		stored[i] = storedFile{
-			storage.Exact(f.Path), f.Size, f.Mode, f.ModTime, f.Changed, f.Inode, storage.Exact(f.Link), storage.Exact(f.Key),
-			f.Borrowed, f.Incomplete,
+		if i > 0 {
+			data = append(data, ',')
+		}
+		data = appendName(append(data, `{"path":`...), f.Path)
+		data = appendNumber(data, `,"size":`, f.Size)
+		data = appendNumber(data, `,"mode":`, int64(f.Mode))
+		data = appendNumber(data, `,"modTime":`, f.ModTime)
+		data = appendNumber(data, `,"changed":`, f.Changed)
+		if f.Inode != 0 {
+			data = strconv.AppendUint(append(data, `,"inode":`...), f.Inode, 10)
+		}
+		if f.Link != "" {
+			data = appendName(append(data, `,"link":`...), f.Link)
+		}
+		if f.Key != "" {
+			data = appendName(append(data, `,"key":`...), f.Key)
+		}
+		if f.Borrowed {
+			data = append(data, `,"borrowed":true`...)
+		}
+		if f.Incomplete {
+			data = append(data, `,"incomplete":true`...)
+		}
+		data = append(data, '}')
+	}
+	return append(data, ']')
+}
+
+func appendNumber(data []byte, key string, number int64) []byte {
+	if number == 0 {
+		return data
+	}
+	return strconv.AppendInt(append(data, key...), number, 10)
+}
+
+func appendName(data []byte, name string) []byte {
+	for i := range len(name) {
+		if c := name[i]; c < ' ' || c > '~' || c == '"' || c == '\\' || c == '%' {
+			quoted, _ := json.Marshal(storage.Exact(name)) // any text can be encoded
+			return append(data, quoted...)
 		}
 	}
-	return json.Marshal(stored)
+	return append(append(append(data, '"'), name...), '"')
 }
 
 // UnmarshalJSON implements [json.Unmarshaler]. It refuses a path that leads out of its folder.

@@ -39,7 +39,7 @@ func (w workdir) write(content string, names ...string) {
 
 func (w workdir) begin(keep ...string) {
 	w.folder.Keep = keep
-	check(w, w.folder.TakeBaseline(w.Context(), w.disk))
+	check(w, w.folder.TakeBaseline(w.Context(), w.disk, nil))
 	check(w, w.folder.Open(w.Context(), w.disk))
 }
 

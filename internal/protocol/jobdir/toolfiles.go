@@ -110,8 +110,14 @@ func within(dir, name string) bool {
 }
 
 func matchesAny(patterns []string, name string) bool {
-	return slices.ContainsFunc(patterns, func(pattern string) bool {
-		matched, _ := path.Match(pattern, name) // a malformed pattern matches nothing
-		return matched
-	})
+	for _, pattern := range patterns {
+		// This runs for each file of a workspace, and the first letter rules out most patterns.
+		if isLetter := pattern != "" && !strings.ContainsRune(`*?[\`, rune(pattern[0])); isLetter && (name == "" || name[0] != pattern[0]) {
+			continue
+		}
+		if matched, _ := path.Match(pattern, name); matched { // a malformed pattern matches nothing
+			return true
+		}
+	}
+	return false
 }

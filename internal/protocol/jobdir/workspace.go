@@ -1,6 +1,7 @@
 package jobdir
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -94,7 +95,18 @@ func (w *Workspace) ResultPath(name string) string {
 // Write stores the description.
 func (w *Workspace) Write(ctx context.Context, store storage.Store) error {
 	w.Version = Version
-	return WriteJSON(ctx, store, w.File(), w)
+	rest := *w
+	rest.Baseline = nil
+	data, err := json.Marshal(rest)
+	if err != nil {
+		return err
+	}
+	// The baseline is added here, since package json would parse it again.
+	if len(w.Baseline) > 0 {
+		data = append(bytes.TrimSuffix(data, []byte("}")), `,"baseline":`...)
+		data = append(w.Baseline.appendJSON(data), '}')
+	}
+	return store.Put(ctx, w.File(), bytes.NewReader(data))
 }
 
 // Workspaces returns the workspaces of a job, by rank and then oldest first. If replica is not empty,
