@@ -75,7 +75,7 @@ func (c *checkout) changes(ctx context.Context) ([]string, error) {
 }
 
 func records(text string, end rune) []string {
-	return strings.FieldsFunc(text, func(r rune) bool { return r == end })
+	return slices.DeleteFunc(strings.Split(text, string(end)), func(record string) bool { return record == "" })
 }
 
 // CommitOf returns the git commit of a folder, or "" if it has none, and whether the folder differs from it.
@@ -124,11 +124,8 @@ func (s *Snapshot) describeCommit(ctx context.Context, top *folder, exclude map[
 	state := sha256.Sum256(fmt.Appendf(nil, "%q", []string{content, c.indexStamp(), c.commit, c.branch, c.prefix, c.shallow, c.tags, c.settings}))
 	answers := known
 	if state != known.state {
-		changes, err := c.changes(ctx)
-		s.Dirty = len(changes) > 0 || err != nil
-		if err == nil {
-			repo.selected, err = repo.choose(ctx, changes)
-		}
+		var err error
+		repo.selected, s.Dirty, err = repo.choose(ctx)
 		if err != nil {
 			s.Warnings = append(s.Warnings, fmt.Sprintf("git will not work in the job, though STINT_GIT_COMMIT is set: %v", err))
 			return gitAnswers{}

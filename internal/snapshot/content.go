@@ -20,8 +20,14 @@ import (
 	"github.com/stintml/stint/internal/protocol/archive"
 )
 
-// hashFiles fills in every file's sum, and returns how many it had to read.
-func (s *Snapshot) hashFiles(ctx context.Context, known cache) (int, error) {
+// openCost is how many bytes are read in the time that opening a file takes, and saveCost in that of saving its sum.
+const (
+	openCost = 20_000
+	saveCost = 150
+)
+
+// hashFiles fills in every file's sum. It reports whether saving them is quicker than reading the same files a few more times.
+func (s *Snapshot) hashFiles(ctx context.Context, known cache) (worthSaving bool, _ error) {
 	group, ctx := errgroup.WithContext(ctx)
 	meter := meter{ctx: ctx, report: s.opts.Progress}
 	var unknown []*entry
@@ -49,12 +55,12 @@ func (s *Snapshot) hashFiles(ctx context.Context, known cache) (int, error) {
 		})
 	}
 	if err := group.Wait(); err != nil {
-		return 0, err
+		return false, err
 	}
 	if len(unknown) > 0 {
 		s.entries = slices.DeleteFunc(s.entries, func(e entry) bool { return e.path == "" })
 	}
-	return len(unknown), nil
+	return meter.total+openCost*int64(len(unknown)) > saveCost*int64(len(s.entries)), nil
 }
 
 // hashFile clears the path of a file that has gone since it was listed. The buffers are the worker's.

@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/stintml/stint/driver"
 	"github.com/stintml/stint/internal/protocol/gitdir"
 )
@@ -49,25 +51,45 @@ func (s *selection) digest() (sum [sha256.Size]byte) {
 	return sum
 }
 
-func (r *Repository) choose(ctx context.Context, changes []string) (*selection, error) {
+// choose also reports whether the folder has changes, or git could not tell.
+func (r *Repository) choose(ctx context.Context) (_ *selection, dirty bool, _ error) {
 	c := r.checkout
+	// Each question takes git a while in a large repository, so they are asked at once.
+	var (
+		asking    errgroup.Group
+		committed selection
+		changes   []string
+		short     string
+	)
 	s := &selection{files: map[string][]byte{}}
-	if err := r.chooseFiles(ctx, s, changes); err != nil {
-		return nil, err
+	asking.Go(func() (err error) {
+		changes, err = c.changes(ctx)
+		dirty = len(changes) > 0 || err != nil
+		return err
+	})
+	asking.Go(func() error { return c.chooseCommitted(ctx, &committed) })
+	asking.Go(func() error { return c.chooseHistory(ctx, s) })
+	asking.Go(func() (err error) {
+		short, err = askGit(ctx, c.top, "rev-parse", "--short", c.commit)
+		return err
+	})
+	if err := asking.Wait(); err != nil {
+		return nil, dirty, err
 	}
-	if err := c.chooseHistory(ctx, s); err != nil {
-		return nil, err
+	if err := r.chooseChanged(ctx, &committed, changes); err != nil {
+		return nil, dirty, err
 	}
+	s.index = committed.index
+	s.objects = append(committed.objects, s.objects...)
 	if r.snapshot.versionsByGit() || r.inner != nil && r.inner.snapshot.versionsByGit() {
 		archival, err := c.archival(ctx)
 		if err != nil {
-			return nil, err
+			return nil, dirty, err
 		}
 		s.files[gitdir.ArchivalName] = archival
 	}
-	short, err := askGit(ctx, c.top, "rev-parse", "--short", c.commit)
 	s.files["config"] = c.config(len(strings.TrimSpace(short)))
-	return s, err
+	return s, dirty, nil
 }
 
 // Stack works out what to send. That, or packing a bundle, gives [ErrChanged] if the repository has changed since the scan.
@@ -87,11 +109,8 @@ func (r *Repository) Stack(ctx context.Context, to Destination) (*Stack, error) 
 func (r *Repository) load(ctx context.Context) (*Snapshot, error) {
 	s := r.selected
 	if s == nil {
-		changes, err := r.checkout.changes(ctx)
-		if err != nil {
-			return nil, err
-		}
-		if s, err = r.choose(ctx, changes); err != nil {
+		var err error
+		if s, _, err = r.choose(ctx); err != nil {
 			return nil, err
 		}
 		if fmt.Sprintf("%x", s.digest()) != r.Digest {

@@ -28,17 +28,13 @@ const (
 	modeSubmodule = "160000"
 )
 
-// chooseFiles adds HEAD's trees, the index, and the blobs that `git diff` needs. A file that the snapshot
-// leaves out counts as unchanged, so no version of it travels.
-func (r *Repository) chooseFiles(ctx context.Context, s *selection, changes []string) error {
-	c := r.checkout
+// chooseCommitted adds HEAD's trees, and its files as the index.
+func (c *checkout) chooseCommitted(ctx context.Context, s *selection) error {
 	out, err := askGit(ctx, c.top, "--no-replace-objects", "ls-tree", "-r", "-t", "-z", c.commit)
 	if err != nil {
 		return err
 	}
 	s.objects = append(s.objects, c.commit+"^{tree}")
-	index := map[string]gitdir.Entry{}
-	var blobs []string
 	for _, record := range records(out, 0) {
 		e, ok := parseTreeEntry(record)
 		switch {
@@ -47,18 +43,43 @@ func (r *Repository) chooseFiles(ctx context.Context, s *selection, changes []st
 		case e.Mode == modeTree:
 			s.objects = append(s.objects, e.ID)
 		default:
-			index[e.Path] = e
-		}
-		if c.ignoresFromAbove(e.Path) {
-			blobs = append(blobs, e.ID)
+			s.index = append(s.index, e)
 		}
 	}
-	if len(index) > maxTracked {
+	if len(s.index) > maxTracked {
 		return fmt.Errorf("the repository tracks more than %d files", maxTracked)
 	}
-	blobs = append(blobs, r.applyChanges(index, changes)...)
-	s.index = slices.SortedFunc(maps.Values(index), func(a, b gitdir.Entry) int { return strings.Compare(a.Path, b.Path) })
-	blobs, err = c.smallestBlobs(ctx, blobs)
+	slices.SortFunc(s.index, byEntryPath)
+	return nil
+}
+
+func byEntryPath(a, b gitdir.Entry) int { return strings.Compare(a.Path, b.Path) }
+
+// chooseChanged turns HEAD's files into the user's index, and adds the blobs that `git diff` needs.
+// A file that the snapshot leaves out counts as unchanged, so no version of it travels.
+func (r *Repository) chooseChanged(ctx context.Context, s *selection, changes []string) error {
+	var blobs []string
+	changed := map[string]bool{}
+	for _, record := range changes {
+		if c, ok := parseChange(record); ok {
+			changed[c.staged.Path] = true
+		}
+	}
+	// Only the entries that may change are taken out of the sorted list.
+	affected := map[string]gitdir.Entry{}
+	s.index = slices.DeleteFunc(s.index, func(e gitdir.Entry) bool {
+		if r.checkout.ignoresFromAbove(e.Path) {
+			blobs = append(blobs, e.ID)
+		}
+		if changed[e.Path] {
+			affected[e.Path] = e
+		}
+		return changed[e.Path]
+	})
+	blobs = append(blobs, r.applyChanges(affected, changes)...)
+	s.index = slices.AppendSeq(s.index, maps.Values(affected))
+	slices.SortStableFunc(s.index, byEntryPath)
+	blobs, err := r.checkout.smallestBlobs(ctx, blobs)
 	s.objects = append(s.objects, blobs...)
 	return err
 }

@@ -114,7 +114,7 @@ func scan(ctx context.Context, path string, opts Options, w *walker) (_ *Snapsho
 	}
 	s.collect(top, w)
 	known := <-loaded
-	read, err := s.hashFiles(ctx, known)
+	worthSaving, err := s.hashFiles(ctx, known)
 	if err != nil {
 		return nil, err
 	}
@@ -127,7 +127,7 @@ func scan(ctx context.Context, path string, opts Options, w *walker) (_ *Snapsho
 	s.Digest = digest(s.entries)
 	s.Size = sizeOf(s.entries)
 	answers := s.describeCommit(ctx, top, w.exclude, known.git)
-	if s.cachePath != "" && (read > 0 || answers != known.git) {
+	if s.cachePath != "" && (worthSaving || answers != known.git) {
 		saveCache(s.cachePath, encodeCache(answers, hashed, start))
 	}
 	return s, ctx.Err()

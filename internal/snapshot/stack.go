@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/stintml/stint/driver"
@@ -180,11 +181,14 @@ func (s *Snapshot) withChunks(files []*file) []*file {
 
 // addLayer puts the changes on top of the known levels, unless the snapshot had better be sent whole.
 func (st *Stack) addLayer(ctx context.Context, s *Snapshot) (added bool, _ error) {
+	var now map[string]*file
+	var listing sync.WaitGroup
+	listing.Go(func() { now = byPath(s.asSent()) })
 	below, err := viewOf(st.known.Levels)
+	listing.Wait()
 	if err != nil {
 		return false, nil //nolint:nilerr // a damaged history only costs an upload
 	}
-	now := byPath(s.asSent())
 	paths := differing(now, below.files)
 	if (now[archive.Self] == nil) != (below.files[archive.Self] == nil) || s.withholdsAny(paths, now) {
 		return false, nil

@@ -12,6 +12,7 @@ import (
 	"iter"
 	"maps"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -88,7 +89,11 @@ func Decode(files map[string][]byte) (*Bundle, error) {
 }
 
 func parseIndex(text string) (index []Entry, err error) {
-	for record := range strings.FieldsFuncSeq(text, func(r rune) bool { return r == 0 }) {
+	index = slices.Grow(index, strings.Count(text, "\x00"))
+	for record := range strings.SplitSeq(text, "\x00") {
+		if record == "" {
+			continue
+		}
 		fields := strings.SplitN(record, " ", 4)
 		if len(fields) < 4 || !filepath.IsLocal(fields[3]) {
 			return nil, errDamaged

@@ -1,13 +1,17 @@
 package gitdir
 
 import (
+	"bufio"
 	"bytes"
 	"compress/zlib"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"hash"
 	"hash/crc32"
+	"io"
 	"maps"
+	"os"
 	"slices"
 )
 
@@ -15,12 +19,20 @@ import (
 
 var packTypes = map[string]byte{"commit": 1, "tree": 2, "blob": 3, "tag": 4}
 
-const packHeaderSize = 12
+const (
+	packHeaderSize = 12
+	packBufferSize = 256 << 10
+)
 
 // pack collects objects in one file, since a file for each would be slow on a network file system.
 type pack struct {
-	hash    hash.Hash
-	data    *bytes.Buffer
+	hash hash.Hash
+	file *os.File
+	// out keeps its first error, which finish reports.
+	out  *bufio.Writer
+	size int
+	// object holds the latest object as it is stored.
+	object  bytes.Buffer
 	deflate *zlib.Writer
 	// places is keyed by the objects' IDs, as bytes.
 	places map[string]place
@@ -28,16 +40,12 @@ type pack struct {
 
 type place struct{ offset, checksum uint32 }
 
-func newPack(h hash.Hash) *pack {
+// newPack starts a pack in an empty file.
+func newPack(h hash.Hash, file *os.File) *pack {
 	// The folder lasts only as long as the job, so time matters more than space.
 	deflate, _ := zlib.NewWriterLevel(nil, zlib.NoCompression) // the level is valid
-	return &pack{hash: h, data: bytes.NewBuffer(make([]byte, packHeaderSize)), deflate: deflate, places: map[string]place{}}
-}
-
-// reserve makes room for objects of this total size at once. Growing step by step would take longer than all the rest.
-func (p *pack) reserve(count, size int) {
-	const perObject = 32
-	p.data.Grow(size + size/1000 + (count+1)*perObject)
+	out := bufio.NewWriterSize(io.NewOffsetWriter(file, packHeaderSize), packBufferSize)
+	return &pack{hash: h, file: file, out: out, size: packHeaderSize, deflate: deflate, places: map[string]place{}}
 }
 
 func (p *pack) add(o Object) {
@@ -48,26 +56,37 @@ func (p *pack) add(o Object) {
 	if _, added := p.places[id]; added {
 		return
 	}
-	start := p.data.Len()
 	header := []byte{packTypes[o.Type]<<4 | byte(len(o.Content)&0xf)}
 	if rest := len(o.Content) >> 4; rest > 0 {
 		header[0] |= 0x80
 		header = binary.AppendUvarint(header, uint64(rest))
 	}
-	p.data.Write(header)
-	p.deflate.Reset(p.data)
+	p.object.Reset()
+	p.object.Write(header)
+	p.deflate.Reset(&p.object)
 	_, _ = p.deflate.Write(o.Content) // writing to memory cannot fail
 	_ = p.deflate.Close()
-	p.places[id] = place{offset: uint32(start), checksum: crc32.ChecksumIEEE(p.data.Bytes()[start:])}
+	p.places[id] = place{offset: uint32(p.size), checksum: crc32.ChecksumIEEE(p.object.Bytes())}
+	p.size += p.object.Len()
+	_, _ = p.out.Write(p.object.Bytes())
 }
 
-// finish returns the pack's name, its .pack file and its .idx file.
-func (p *pack) finish() (name string, data, index []byte) {
+// finish completes the .pack file, and returns the pack's name and its .idx file.
+func (p *pack) finish() (name string, index []byte, _ error) {
 	order := binary.BigEndian
-	data = p.data.Bytes()
-	copy(data, order.AppendUint32([]byte("PACK\x00\x00\x00\x02"), uint32(len(p.places))))
-	data = appendChecksum(p.hash, data)
-	checksum := data[len(data)-p.hash.Size():]
+	// The checksum covers the header, which counts the objects.
+	_, err := p.file.WriteAt(order.AppendUint32([]byte("PACK\x00\x00\x00\x02"), uint32(len(p.places))), 0)
+	if err := errors.Join(err, p.out.Flush()); err != nil {
+		return "", nil, err
+	}
+	p.hash.Reset()
+	if _, err := io.CopyBuffer(p.hash, io.NewSectionReader(p.file, 0, int64(p.size)), make([]byte, packBufferSize)); err != nil {
+		return "", nil, err
+	}
+	checksum := p.hash.Sum(nil)
+	if _, err := p.file.WriteAt(checksum, int64(p.size)); err != nil {
+		return "", nil, err
+	}
 
 	ids := slices.Sorted(maps.Keys(p.places))
 	index = []byte("\xfftOc\x00\x00\x00\x02")
@@ -87,7 +106,7 @@ func (p *pack) finish() (name string, data, index []byte) {
 	for _, id := range ids {
 		index = order.AppendUint32(index, p.places[id].offset)
 	}
-	return fmt.Sprintf("pack-%x", checksum), data, appendChecksum(p.hash, append(index, checksum...))
+	return fmt.Sprintf("pack-%x", checksum), appendChecksum(p.hash, append(index, checksum...)), nil
 }
 
 func appendChecksum(h hash.Hash, data []byte) []byte {

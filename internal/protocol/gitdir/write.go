@@ -13,7 +13,10 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"time"
+
+	"github.com/stintml/stint/internal/base/parallel"
 )
 
 const (
@@ -34,32 +37,54 @@ const (
 // Write makes the repository of commit in top. The job's code must already be unpacked there.
 // git will not list the untracked paths, which start at prefix below top.
 func (b *Bundle) Write(ctx context.Context, top, prefix, commit string, untracked []string) error {
-	h := hashOf(commit)
-	objects := newPack(h)
-	for object, err := range Objects(b.Objects) {
-		if err != nil {
-			return errors.Join(errDamaged, err)
-		}
-		objects.add(object)
-	}
-	present := make([]fs.FileInfo, len(b.Index))
-	for i, e := range b.Index {
-		present[i], _ = os.Lstat(filepath.Join(top, e.Path)) // the snapshot may have left it out
-	}
-	if err := b.copyFiles(ctx, objects, top, present); err != nil {
+	present, err := parallel.Map(ctx, b.Index, func(_ context.Context, e Entry) (fs.FileInfo, error) {
+		info, _ := os.Lstat(top + "/" + e.Path) // the snapshot may have left it out
+		return info, nil
+	})
+	if err != nil {
 		return err
 	}
-	name, data, index := objects.finish()
-	files := map[string][]byte{
-		"objects/pack/" + name + ".pack": data,
-		"objects/pack/" + name + ".idx":  index,
-		"index":                          encodeIndex(h, b.Index, present),
+	var files map[string][]byte
+	var encoding sync.WaitGroup
+	encoding.Go(func() { files = map[string][]byte{"index": encodeIndex(hashOf(commit), b.Index, present)} })
+	err = b.writePack(ctx, top, commit, present)
+	encoding.Wait()
+	if err != nil {
+		return err
 	}
 	maps.Copy(files, b.Files)
 	for _, path := range untracked {
 		files["info/exclude"] = append(files["info/exclude"], literalPattern.Replace("/"+prefix+path)+"\n"...)
 	}
 	return writeFolder(top, files)
+}
+
+func (b *Bundle) writePack(ctx context.Context, top, commit string, present []fs.FileInfo) error {
+	dir := filepath.Join(top, Name, "objects", "pack")
+	if err := os.MkdirAll(dir, 0o777); err != nil {
+		return err
+	}
+	file, err := os.Create(filepath.Join(dir, "tmp_pack"))
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	objects := newPack(hashOf(commit), file)
+	for object, err := range Objects(b.Objects) {
+		if err != nil {
+			return errors.Join(errDamaged, err)
+		}
+		objects.add(object)
+	}
+	if err := b.copyFiles(ctx, objects, top, present); err != nil {
+		return err
+	}
+	name, index, err := objects.finish()
+	if err := errors.Join(err, file.Close()); err != nil {
+		return err
+	}
+	name = filepath.Join(dir, name)
+	return errors.Join(os.Rename(file.Name(), name+".pack"), os.WriteFile(name+".idx", index, 0o666))
 }
 
 // literalPattern makes an ignore rule of a path. A rule cannot hold a line end.
@@ -82,7 +107,6 @@ func (b *Bundle) copyFiles(ctx context.Context, objects *pack, top string, prese
 			size += info.Size()
 		}
 	}
-	objects.reserve(len(chosen), int(size))
 	var content bytes.Buffer
 	for _, i := range chosen {
 		content.Reset()

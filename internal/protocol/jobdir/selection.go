@@ -50,7 +50,7 @@ func (s Selection) isCache(name string) bool {
 		return true
 	}
 	for _, cache := range toolCaches {
-		if name == cache || strings.HasSuffix(name, "/"+cache) {
+		if above, ok := strings.CutSuffix(name, cache); ok && (above == "" || above[len(above)-1] == '/') {
 			top, _, _ := strings.Cut(cache, "/")
 			return !s.asksFor(top)
 		}
@@ -60,7 +60,8 @@ func (s Selection) isCache(name string) bool {
 
 // isStintsGit reports whether a path is GitDir, or the archival file that stint may have put beside it.
 func (s Selection) isStintsGit(name string) bool {
-	return s.GitDir != "" && (name == s.GitDir || name == strings.TrimSuffix(s.GitDir, gitdir.Name)+gitdir.ArchivalName)
+	top, isArchival := strings.CutSuffix(name, gitdir.ArchivalName)
+	return s.GitDir != "" && (name == s.GitDir || isArchival && top+gitdir.Name == s.GitDir)
 }
 
 // asksFor reports whether a Keep glob spells out the name of a folder.

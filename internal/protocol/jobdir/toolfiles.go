@@ -66,8 +66,7 @@ func (t *toolFiles) isEnvironment(dir string) bool {
 }
 
 func (t *toolFiles) inEnvironment(name string) bool {
-	dir := path.Dir(name)
-	base := path.Base(name)
+	dir, base := split(name)
 	switch {
 	case path.Base(dir) == "lib" && matchesAny([]string{"python[23].*", "pypy3.*"}, base):
 		top := path.Dir(dir)
@@ -82,8 +81,7 @@ func (t *toolFiles) inEnvironment(name string) bool {
 }
 
 func (t *toolFiles) inHubCache(name string) bool {
-	dir := path.Dir(name)
-	base := path.Base(name)
+	dir, base := split(name)
 	if base == "blobs" {
 		return t.holds(name, sharedBlobsMark)
 	}
@@ -111,8 +109,8 @@ func within(dir, name string) bool {
 
 func matchesAny(patterns []string, name string) bool {
 	for _, pattern := range patterns {
-		// This runs for each file of a workspace, and the first letter rules out most patterns.
-		if isLetter := pattern != "" && !strings.ContainsRune(`*?[\`, rune(pattern[0])); isLetter && (name == "" || name[0] != pattern[0]) {
+		// This runs for each file of a workspace, and the first and last letters rule out most patterns.
+		if pattern == "" || name == "" || cannotMatch(pattern[0], name[0]) || cannotMatch(pattern[len(pattern)-1], name[len(name)-1]) {
 			continue
 		}
 		if matched, _ := path.Match(pattern, name); matched { // a malformed pattern matches nothing
@@ -120,4 +118,16 @@ func matchesAny(patterns []string, name string) bool {
 		}
 	}
 	return false
+}
+
+func cannotMatch(inPattern, inName byte) bool {
+	return inPattern != inName && inPattern != '*' && inPattern != '?' && inPattern != '[' && inPattern != ']' && inPattern != '\\'
+}
+
+// split is [path.Dir] and [path.Base] for a clean path, and is much quicker.
+func split(name string) (dir, base string) {
+	if i := strings.LastIndexByte(name, '/'); i >= 0 {
+		return name[:i], name[i+1:]
+	}
+	return ".", name
 }

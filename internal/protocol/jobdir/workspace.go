@@ -76,8 +76,8 @@ func (w *Workspace) File() string { return w.Name() + ".json" }
 
 // FromWorkDir returns a file's path as the job's command would write it, with ".." for each step up.
 func (w *Workspace) FromWorkDir(name string) string {
-	if rest, inside := strings.CutPrefix(name, w.WorkDir+"/"); inside {
-		return rest
+	if within(w.WorkDir, name) && name != w.WorkDir {
+		return name[len(w.WorkDir)+1:]
 	}
 	relative, _ := filepath.Rel(w.WorkDir, name) // both are relative and clean
 	return relative
