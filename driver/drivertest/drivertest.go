@@ -66,6 +66,7 @@ var agentCases = map[string]func(*fixture){
 	"Secrets":                 secrets,
 	"Snapshot":                snapshotAsSubmitted,
 	"SnapshotTimes":           timesAsSubmitted,
+	"SnapshotEdits":           editsReachTheJob,
 	"SnapshotSecrets":         secretsStayOutOfTheSnapshot,
 	"SnapshotCommit":          commitAsSubmitted,
 	"ResultsOfAFailure":       resultsOfAFailure,

@@ -71,7 +71,7 @@ func (a *agent) buildAhead(ctx context.Context, log io.Writer) error {
 		if err := a.unpackCode(ctx, replica.WorkDir, false); err != nil {
 			return err
 		}
-		if _, err := a.placeRepository(ctx, replica.Workspace, replica.WorkDir); err != nil {
+		if _, err := a.placeRepository(ctx, replica.Workspace, replica.WorkDir, false); err != nil {
 			return fmt.Errorf("making the job's git repository: %w", err)
 		}
 		return runtimes.Checkout(ctx, replica, env)

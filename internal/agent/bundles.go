@@ -35,22 +35,32 @@ func (a *agent) unpackCode(ctx context.Context, workDir string, forJob bool) (er
 }
 
 func (a *agent) unpackFolder(ctx context.Context, place, digest, dir string, forJob bool) error {
-	// A small snapshot is unpacked as quickly as it is checked, and a disk that goes with its machine has no next job.
-	_, isLarge := a.plan.Code.Stacks[place]
-	diskLasts := !a.usesBucket() && !a.plan.Site.Ephemeral
-	// A prune would not follow a link to the cache, which is most often on another file system too.
-	_, linkErr := os.Readlink(filepath.Join(a.disk().Root(), jobdir.CacheDir))
 	return a.unpack(ctx, place, digest, func(stack archive.Stack) error {
-		if !forJob || !isLarge || !diskLasts || linkErr == nil {
-			_, err := stack.Extract(ctx, dir)
-			return err
+		if forJob && a.reusesCopies(place) {
+			return a.track(a.shelf().Unpack(ctx, stack, dir))
 		}
-		unpacked, err := a.shelf().Unpack(ctx, stack, dir)
-		if unpacked != nil && err == nil {
-			a.unpacked = append(a.unpacked, unpacked)
-		}
+		_, err := stack.Extract(ctx, dir)
 		return err
 	})
+}
+
+// reusesCopies reports whether a part of the code is taken from the shelf, and put back there.
+func (a *agent) reusesCopies(place string) bool {
+	// A small part is unpacked as quickly as it is checked, and a disk that goes with its machine has no next job.
+	_, isLarge := a.plan.Code.Stacks[place]
+	if !isLarge || a.usesBucket() || a.plan.Site.Ephemeral {
+		return false
+	}
+	// A prune would not follow a link to the cache, which is most often on another file system too.
+	_, err := os.Readlink(filepath.Join(a.disk().Root(), jobdir.CacheDir))
+	return err != nil
+}
+
+func (a *agent) track(unpacked *spare.Copy, err error) error {
+	if unpacked != nil && err == nil {
+		a.unpacked = append(a.unpacked, unpacked)
+	}
+	return err
 }
 
 func (a *agent) shelf() spare.Shelf {

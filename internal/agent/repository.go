@@ -23,7 +23,7 @@ import (
 
 // placeRepository gives the snapshot in workDir a repository, and returns the .git folder that it made, if any.
 // That lies above workDir if the job was submitted from a subfolder of its repository, but never above workspace.
-func (a *agent) placeRepository(ctx context.Context, workspace, workDir string) (gitDir string, err error) {
+func (a *agent) placeRepository(ctx context.Context, workspace, workDir string, forJob bool) (gitDir string, err error) {
 	code := &a.plan.Code
 	top, found := strings.CutSuffix(workDir+"/", "/"+code.Prefix)
 	if code.Repository == "" || !found || len(top) < len(workspace) {
@@ -33,29 +33,40 @@ func (a *agent) placeRepository(ctx context.Context, workspace, workDir string) 
 		// Libraries such as GitPython search upwards past GIT_CEILING_DIRECTORIES. This stops them, and shows them no commit.
 		return filepath.Join(workspace, gitdir.Name), gitdir.WriteEmpty(workspace)
 	}
-	files, err := archive.Stack{Digests: code.Stack(job.RepositoryPlace, code.Repository).Bundles, Open: a.openBundle}.ReadFiles(ctx)
-	if err != nil {
-		return "", err
-	}
-	bundle, err := gitdir.Decode(files)
-	if err != nil {
-		return "", err
-	}
-	// An image that the agent has yet to start may lack git too.
-	if !hasGit() || a.plan.Site.Container != "" && a.slot.Role.Image != "" {
-		if err := bundle.WriteArchival(top); err != nil {
-			return "", err
-		}
-	}
+	gitDir = filepath.Join(top, gitdir.Name)
 	untracked := slices.Clone(code.Linked)
 	for _, input := range a.plan.Spec.Inputs {
 		untracked = append(untracked, input.Destination())
+	}
+	// An image that the agent has yet to start may lack git too.
+	needsArchival := !hasGit() || a.plan.Site.Container != "" && a.slot.Role.Image != ""
+	stack := archive.Stack{Digests: code.Stack(job.RepositoryPlace, code.Repository).Bundles, Open: a.openBundle}
+	write := func() error { return a.writeRepository(ctx, stack, top, untracked, needsArchival) }
+	// Any edit gives another repository, so it is worth keeping only for the next trial. The archival file lies outside it.
+	if !forJob || a.plan.Spec.Sweep == nil || needsArchival || !a.reusesCopies(job.RepositoryPlace) {
+		return gitDir, write()
+	}
+	variant := fmt.Sprintf("%q", []any{code.Digests(), code.Commit, code.Prefix, untracked})
+	return gitDir, a.track(a.shelf().Make(ctx, stack.Digests[0], variant, gitDir, write))
+}
+
+func (a *agent) writeRepository(ctx context.Context, stack archive.Stack, top string, untracked []string, needsArchival bool) error {
+	files, err := stack.ReadFiles(ctx)
+	if err != nil {
+		return err
+	}
+	bundle, err := gitdir.Decode(files)
+	if err == nil && needsArchival {
+		err = bundle.WriteArchival(top)
+	}
+	if err != nil {
+		return err
 	}
 	const manyFiles = 100
 	if len(bundle.Objects) >= largeBundle || len(bundle.Index) >= manyFiles {
 		defer debug.FreeOSMemory()
 	}
-	return filepath.Join(top, gitdir.Name), bundle.Write(ctx, top, code.Prefix, code.Commit, untracked)
+	return bundle.Write(ctx, top, a.plan.Code.Prefix, a.plan.Code.Commit, untracked)
 }
 
 func hasGit() bool {

@@ -185,7 +185,7 @@ func (at *attempt) fill(ctx context.Context, workspace *jobdir.Workspace, found 
 	if err := a.unpackCode(ctx, dir, true); err != nil {
 		return err
 	}
-	gitDir, err := a.placeRepository(ctx, at.replica.Workspace, dir)
+	gitDir, err := a.placeRepository(ctx, at.replica.Workspace, dir, true)
 	if err != nil {
 		return fmt.Errorf("making the job's git repository: %w", err)
 	}

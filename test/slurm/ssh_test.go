@@ -56,6 +56,40 @@ func TestUploadResumesAndIsNotRepeated(t *testing.T) {
 	}
 }
 
+func TestAnEditSendsWhatChanged(t *testing.T) {
+	t.Parallel()
+	u, l := overLink(t)
+	data := make([]byte, 4<<20)
+	random := rand.NewChaCha8([32]byte{})
+	_, _ = random.Read(data)
+	// run changes so many bytes in the middle of the file, and returns what it then took to run a job.
+	run := func(changed int) int64 {
+		t.Helper()
+		_, _ = random.Read(data[1<<20:][:changed])
+		u.Write("data", string(data))
+		before := l.Sent.Load()
+		id := u.submit("--", "sha256sum", "data")
+		sent := l.Sent.Load() - before
+		u.AwaitLog(id, fmt.Sprintf("%x  data\n", sha256.Sum256(data)), 1)
+		return sent
+	}
+	run(0)
+	if sent := run(10); sent > 50<<10 {
+		t.Errorf("an edit took %d bytes", sent)
+	}
+
+	l.CutAfterSending(600 << 10)
+	if sent := run(1 << 20); sent > 3<<20 || l.Connections.Load() != 2 {
+		t.Errorf("a layer that was cut took %d bytes, and there have been %d connections", sent, l.Connections.Load())
+	}
+
+	// Some sites purge the files that have not been read for a while.
+	u.Must("find", filepath.Join(u.storage, "bundles"), "-type", "f", "-delete")
+	if sent := run(10); sent < int64(len(data)) {
+		t.Errorf("with no base, an edit took only %d bytes", sent)
+	}
+}
+
 func TestFollowingSurvivesCuts(t *testing.T) {
 	t.Parallel()
 	u, l := overLink(t)

@@ -10,6 +10,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -53,33 +54,61 @@ type Copy struct {
 
 // Unpack puts a snapshot in dir. It returns what [Shelf.Keep] needs, or nil if dir held something else too.
 func (s Shelf) Unpack(ctx context.Context, stack archive.Stack, dir string) (*Copy, error) {
+	update := func(c *Copy) error { return c.update(ctx, stack) }
+	return s.fill(ctx, dir, stack.Digests[0], string(stack.Times), update, func(c *Copy) (err error) {
+		c.layers, err = stack.Extract(ctx, dir)
+		return err
+	})
+}
+
+// Make is [Shelf.Unpack] for a folder that build makes from a bundle. variant must cover all else that decides what it holds.
+func (s Shelf) Make(ctx context.Context, digest, variant, dir string, build func() error) (*Copy, error) {
+	isWhole := func(c *Copy) error {
+		if len(c.missing) > 0 {
+			return errTouched
+		}
+		return nil
+	}
+	return s.fill(ctx, dir, digest, variant, isWhole, func(*Copy) error {
+		if err := build(); err != nil {
+			return err
+		}
+		// With a time of its own, each file shows a write. See [stamp.shows].
+		earlier := time.Now().Add(-time.Second)
+		return filepath.WalkDir(dir, func(name string, _ fs.DirEntry, err error) error {
+			_ = os.Chtimes(name, time.Time{}, earlier) // or it is not reused
+			return err
+		})
+	})
+}
+
+// fill takes a copy off the shelf and calls update, or else calls build with an empty folder.
+func (s Shelf) fill(ctx context.Context, dir, digest, variant string, update, build func(*Copy) error) (*Copy, error) {
 	if err := os.MkdirAll(dir, 0o777); err != nil {
 		return nil, err
 	}
 	// The modes of folders depend on the umask, which shows in that of a new one.
 	info, err := os.Stat(dir)
 	if err != nil || os.Remove(dir) != nil {
-		_, err := stack.Extract(ctx, dir)
-		return nil, err
+		return nil, build(&Copy{})
 	}
-	owner := sha256.Sum256(fmt.Append(slices.Clip(stack.Times), os.Geteuid(), os.Getegid(), info.Mode()))
 	above, err := filepath.EvalSymlinks(filepath.Dir(dir))
 	if err != nil {
 		return nil, err
 	}
-	c := &Copy{Dir: dir, dir: filepath.Join(above, filepath.Base(dir)), key: fmt.Sprintf("%s-%.8x", stack.Digests[0], owner)}
-	if s.take(ctx, c) && c.update(ctx, stack) == nil {
+	key := fmt.Sprintf("%s-%.8x", digest, sha256.Sum256(fmt.Appendln(nil, os.Geteuid(), os.Getegid(), info.Mode(), variant)))
+	c := &Copy{Dir: dir, dir: filepath.Join(above, filepath.Base(dir)), key: key}
+	if s.take(ctx, c) && update(c) == nil {
 		return c, nil
 	}
 	// Whatever went wrong with a spare copy, the bundles are all that is needed.
+	c.list = list{}
 	if err := errors.Join(removeAll(ctx, dir), os.Mkdir(dir, 0o777)); err != nil {
 		return nil, err
 	}
-	layers, err := stack.Extract(ctx, dir)
-	if err != nil {
+	if err := build(c); err != nil {
 		return nil, err
 	}
-	c.list = list{layers: layers}
 	return c, c.top.relist(ctx, dir, ".", nil)
 }
 

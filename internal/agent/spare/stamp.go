@@ -123,11 +123,17 @@ func (n *node) check(ctx context.Context, top string, filesToo bool) error {
 		path   string
 		folder *node
 	}
-	places := []place{{top, n}}
-	n.eachFolder(top, func(path string, folder *node) { places = append(places, place{path, folder}) })
+	opened, err := os.Open(top)
+	if err != nil {
+		return err
+	}
+	defer opened.Close()
+	from := int(opened.Fd())
+	places := []place{{".", n}}
+	n.eachFolder(".", func(path string, folder *node) { places = append(places, place{path, folder}) })
 	// On a network file system each call waits, so several are made at once.
-	err := parallel.Each(ctx, places, func(_ context.Context, p place) error {
-		p.folder.checkOwn(p.path, filesToo)
+	err = parallel.Each(ctx, places, func(_ context.Context, p place) error {
+		p.folder.checkOwn(from, p.path, filesToo)
 		return nil
 	})
 	// The top has no stamp, since moving a copy changes it.
@@ -147,8 +153,8 @@ func (n *node) eachFolder(dir string, visit func(path string, folder *node)) {
 }
 
 // checkOwn checks a folder and the files directly in it. Opening it makes NFS ask the server what other nodes have done there.
-func (n *node) checkOwn(dir string, filesToo bool) {
-	folder, err := unix.Open(dir, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
+func (n *node) checkOwn(from int, dir string, filesToo bool) {
+	folder, err := unix.Openat(from, dir, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
 	var now stamp
 	if err == nil {
 		defer unix.Close(folder)

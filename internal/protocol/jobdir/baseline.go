@@ -2,12 +2,14 @@ package jobdir
 
 import (
 	"context"
+	"maps"
 	"os"
 	"path"
 	"path/filepath"
 	"slices"
 	"time"
 
+	"github.com/stintml/stint/internal/base/parallel"
 	"github.com/stintml/stint/internal/storage"
 )
 
@@ -71,26 +73,28 @@ func (w *Workspace) listWithoutToolFiles(ctx context.Context, store storage.Stor
 
 // TakeBaseline records the files that stint put in the workspace. They are not stored until [Workspace.Open].
 func (w *Workspace) TakeBaseline(ctx context.Context, disk *storage.Dir, untouched Untouched) error {
-	files, err := w.scan(ctx, disk, untouched)
-	for i := range files {
-		files[i].Key = ""
+	scanned, err := w.scan(ctx, disk, untouched)
+	if err != nil {
+		return err
 	}
-	tools := w.toolFilesOn(ctx, disk)
-	for name, each := range untouched {
+	for i := range scanned {
+		scanned[i].Key = ""
+	}
+	known, err := parallel.Map(ctx, slices.Sorted(maps.Keys(untouched)), func(ctx context.Context, name string) (files Files, _ error) {
+		tools := w.toolFilesOn(ctx, disk)
 		if selfOrAbove(name, tools.includes) {
-			continue
+			return nil, nil
 		}
-		each(func(file File) bool {
-			if tools.includes(file.Path) || w.leadsToCache(file.Link) {
-				return false
-			}
-			if !file.Mode.IsDir() {
+		untouched[name](func(file File) bool {
+			isLeftOut := tools.includes(file.Path) || w.leadsToCache(file.Link)
+			if !isLeftOut && !file.Mode.IsDir() {
 				files = append(files, file)
 			}
-			return true
+			return !isLeftOut
 		})
-	}
-	w.Baseline = files
+		return files, nil
+	})
+	w.Baseline = slices.Concat(append(known, scanned)...)
 	return err
 }
 
