@@ -45,10 +45,10 @@ dist:
 bench: build
 	bench/run.sh
 
-# Each end-to-end suite installs and starts the real services that it needs, as root.
+# Each end-to-end suite installs and starts the real services that it needs, as root. PART is its argument.
 e2e: e2e-kubernetes
 e2e-%: build
-	STINT_TEST_BIN='$(CURDIR)/bin' test/$*/run.sh
+	STINT_TEST_BIN='$(CURDIR)/bin' test/$*/run.sh $(PART)
 
 clean:
 	rm -rf bin dist

@@ -35,10 +35,10 @@ func editsReachTheJob(f *fixture) {
 	f.write("src/edited", "second\n", 0o644)
 	f.check(os.Remove(filepath.Join(f.folder, "src/deleted")))
 	second := f.run(spec)
-	status := f.wantEnd(second, job.Succeeded, 0)
+	f.wantEnd(second, job.Succeeded, 0)
 	f.wantLog(second, "conf:\nchanged-by-job\n\nlib:\nuntouched\n\nsrc:\nedited\nrows\nsecond\nfirst\nsrc/rows:30001:added\nin/rows:30001:added\n")
 	f.wantPull(second, stint.PullOptions{}, map[string]string{"conf/changed-by-job": "job\n", "conf/made-by-job": "job\n"})
-	for place, stack := range status.Code.Stacks {
+	for place, stack := range f.status(second).Code.Stacks {
 		f.wantText("the number of bundles for "+place, fmt.Sprint(len(stack.Bundles)), "2")
 	}
 }

@@ -16,6 +16,7 @@ type everything interface {
 	driver.Driver
 	driver.Watcher
 	driver.Preconnector
+	driver.LayerKeeper
 	driver.FileKeeper
 	driver.Pruner
 	driver.CachePruner
@@ -44,6 +45,11 @@ func (r recorder) Render(ctx context.Context, req *driver.Request) (driver.Submi
 func (r recorder) Capabilities() driver.Capabilities {
 	r.called.Store("Capabilities", true)
 	return r.inner.Capabilities()
+}
+
+func (r recorder) LayersFrom() int64 {
+	r.called.Store("LayersFrom", true)
+	return r.inner.LayersFrom()
 }
 
 func (r recorder) Preconnect(ctx context.Context) error {

@@ -224,8 +224,8 @@ func TestADamagedHistoryCostsOnlyAnUpload(t *testing.T) {
 func TestTheRepositoryCostsWhatChanged(t *testing.T) {
 	dir := project(t)
 	to := newTarget(t)
-	for i := range 1200 {
-		write(t, dir, fmt.Sprintf("package%d/%s%d=%[3]d", i%40, strings.Repeat("name", 5), i))
+	for i := range 1500 {
+		write(t, dir, fmt.Sprintf("package%d/%s%d=%[3]d", i%40, strings.Repeat("name", 10), i))
 	}
 	commitAll(t, dir)
 	send := func() (int, *Snapshot, archive.Stack) {

@@ -38,7 +38,8 @@ retry: {backoff: 100ms, rules: [{action: stop, exitCodes: [9]}]}
 watchdog: [{pattern: loss, within: 5m}]
 targets: {cluster: {env: {WHERE: cluster}, keep: []}}
 END
-echo code >code.txt
+echo draft >code.txt
+seq 40000 >rows # large enough to be stored in layers
 cp job.yaml "$out"
 
 # A held job keeps its submitter's environment, so this one has next to none.
@@ -50,6 +51,7 @@ for target in local cluster; do
   [ $target = local ] || run+=(--no-results) # the cluster has no storage
   stint "${run[@]}" --id "$target-failed" -f job.yaml
   stint "${run[@]}" --id "$target-sweep" --sweep x=1,2 -- echo 'loss={{x}}'
+  echo code | tee code.txt >>rows
   stint "${run[@]}" --id "$target-held" --hold -- cat code.txt
   stint wait "$target-sweep" "$target-failed" || [ $? = 3 ]
 done
@@ -65,4 +67,4 @@ in_cluster kubectl -n capture get jobs,pods,secrets,services,configmaps -o json 
 for pod in $(in_cluster kubectl -n capture get pods -o name); do
   in_cluster kubectl -n capture logs --timestamps "$pod" >"$out/podlogs/${pod#pod/}"
 done
-tar -C "$work/home" --exclude=./cache --exclude=./targets/local/reserve --exclude=./targets/cluster -czf "$out/home.tar.gz" .
+tar -C "$work/home" --exclude=./cache --exclude=./targets/local/cache --exclude=./targets/local/reserve --exclude=./targets/cluster -czf "$out/home.tar.gz" .
