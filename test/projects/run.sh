@@ -13,13 +13,15 @@ need_conda pixi "pixi>=0.69"
 prefix=$STINT_TESTBED/conda/projects
 
 # need_model NAME FILE... downloads a model into the prefix, where the pods, which have no network, see it too.
-need_model() {
+need_model() (
   local cache=$prefix/share/huggingface
+  exec 9>"$STINT_TESTBED/models.lock" # the backends' tests may run side by side
+  flock 9
   ! grep -qsxF "$*" "$cache/.requested" || return 0
   "$prefix/bin/hf" download --quiet --cache-dir "$cache" "$@" >/dev/null
   chmod -R a+rX "$cache"
   echo "$*" >>"$cache/.requested"
-}
+)
 need_model distilbert/distilgpt2 {config,generation_config,tokenizer,tokenizer_config,vocab}.json merges.txt model.safetensors
 
 on_local() { go test -tags e2e -count=1 -timeout 30m -run Locally "$@" ./test/projects/; }
