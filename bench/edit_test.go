@@ -140,7 +140,7 @@ func median(values []int64) int64 { return slices.Sorted(slices.Values(values))[
 func editInput(t *testing.T) {
 	u := farAway(t, roundTrip)
 	data := filepath.Join(u.Home, "rows.txt")
-	u.Shell(`head -c 375000000 /dev/urandom | base64 >"$0"`, data)
+	u.Shell(`head -c 375000000 /dev/urandom | base64 >"$1"`, data)
 	submit := func() { u.Submit("--hold", "--input", data, "--", "true") }
 	rsync := runs(u.User, "rsync", "-a", data, "login:"+u.shared)
 	submit()

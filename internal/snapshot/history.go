@@ -72,7 +72,9 @@ func (s *Snapshot) asSent() []*file {
 	for i := range s.entries {
 		e := &s.entries[i]
 		// An ignored folder has no entry, though git may track files in it.
-		addFolder(path.Dir(e.path))
+		if dir, _ := path.Split(e.path); dir != "" {
+			addFolder(dir[:len(dir)-1])
+		}
 		f := &file{Path: e.path, Mode: e.mode, Link: e.link, Size: e.stat.size, entry: e}
 		if e.link == "" {
 			f.Modified = cmp.Or(e.stat.modified, 1)
@@ -117,14 +119,21 @@ type view struct {
 	files map[string]*file
 	// hidden holds, for each layer, what was at each path that it changed. That is nil where there was nothing.
 	hidden []map[string]*file
+	// chunks holds those of every version of a file in the levels, by its sum.
+	chunks map[string]chunkList
 }
 
 func viewOf(levels []level) (*view, error) {
-	v := &view{}
+	v := &view{chunks: map[string]chunkList{}}
 	for i, l := range levels {
 		var changed []*file
 		if err := decode(l.Files, &changed); err != nil {
 			return nil, err
+		}
+		for _, f := range changed {
+			if len(f.Chunks) > 0 {
+				v.chunks[f.Sum] = f.Chunks
+			}
 		}
 		if i == 0 {
 			v.files = byPath(changed)

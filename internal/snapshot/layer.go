@@ -28,14 +28,22 @@ type layer struct {
 func (l *layer) sent() int64 { return l.content + entrySize*int64(len(l.changes)) }
 
 // differing returns the paths at which two folders differ.
-func differing(now, below map[string]*file) (paths []string) {
-	for name, f := range now {
-		if old := below[name]; old == nil || !f.sameContent(old) || f.Modified != old.Modified {
-			paths = append(paths, name)
+func differing(now []*file, nowByPath, below map[string]*file) (paths []string) {
+	inBoth := 0
+	for _, f := range now {
+		old := below[f.Path]
+		if old != nil {
+			inBoth++
+		}
+		if old == nil || !f.sameContent(old) || f.Modified != old.Modified {
+			paths = append(paths, f.Path)
 		}
 	}
+	if inBoth == len(below) {
+		return paths
+	}
 	for name := range below {
-		if now[name] == nil {
+		if nowByPath[name] == nil {
 			paths = append(paths, name)
 		}
 	}

@@ -128,7 +128,6 @@ func (st *Stack) build(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	s.chunks = map[string]chunkList{}
 	if len(st.known.Levels) > 0 && st.known.ChunkSize > 0 {
 		s.chunkSize = st.known.ChunkSize
 		if added, err := st.addLayer(ctx, s); added || err != nil {
@@ -181,23 +180,23 @@ func (s *Snapshot) withChunks(files []*file) []*file {
 
 // addLayer puts the changes on top of the known levels, unless the snapshot had better be sent whole.
 func (st *Stack) addLayer(ctx context.Context, s *Snapshot) (added bool, _ error) {
+	var files []*file
 	var now map[string]*file
 	var listing sync.WaitGroup
-	listing.Go(func() { now = byPath(s.asSent()) })
+	listing.Go(func() {
+		files = s.asSent()
+		now = byPath(files)
+	})
 	below, err := viewOf(st.known.Levels)
 	listing.Wait()
 	if err != nil {
 		return false, nil //nolint:nilerr // a damaged history only costs an upload
 	}
-	paths := differing(now, below.files)
+	paths := differing(files, now, below.files)
 	if (now[archive.Self] == nil) != (below.files[archive.Self] == nil) || s.withholdsAny(paths, now) {
 		return false, nil
 	}
-	for _, f := range below.files {
-		if len(f.Chunks) > 0 {
-			s.chunks[f.Sum] = f.Chunks
-		}
-	}
+	s.chunks = below.chunks
 	l, levels, err := st.merge(ctx, s, now, below, paths)
 	if err != nil {
 		return false, err

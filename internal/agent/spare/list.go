@@ -18,14 +18,6 @@ type list struct {
 	layers  []archive.Layer
 }
 
-func (n *node) size() int64 {
-	size := n.stamp[sizeField]
-	for i := range n.children {
-		size += n.children[i].size()
-	}
-	return size
-}
-
 // A stored list is this line, a checksum, and then numbers as varints and texts after their lengths.
 // One of another version counts as damaged, which costs one job some time.
 const listMagic = "stint copy 1\n"

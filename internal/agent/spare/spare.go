@@ -168,7 +168,8 @@ func (s Shelf) Keep(ctx context.Context, c *Copy, kept []string) {
 		_ = removeAll(ctx, draft) // or it expires
 		return
 	}
-	s.makeRoom(ctx, int(min(max(maxBytes/(c.top.size()+1), 1), maxCopies)))
+	_, size := c.top.total()
+	s.makeRoom(ctx, int(min(max(maxBytes/(size+1), 1), maxCopies)))
 }
 
 // makeRoom deletes all but the newest copies, and what killed agents have left.

@@ -62,6 +62,19 @@ func (n *node) child(name string) *node {
 	return &n.children[i]
 }
 
+// total returns the number and the size of the files and links at or below the node.
+func (n *node) total() (count int, size int64) {
+	if !n.isFolder() && n.name != "" {
+		return 1, n.stamp[sizeField]
+	}
+	for i := range n.children {
+		childCount, childSize := n.children[i].total()
+		count += childCount
+		size += childSize
+	}
+	return count, size
+}
+
 // each calls visit for all that is below a folder, each folder before its content. It skips the content if visit returns false.
 // prefix is the folder's path with a final slash, or is empty.
 func (n *node) each(prefix string, visit func(name string, child *node) bool) {

@@ -27,9 +27,10 @@ func (c *Copy) Untouched(ctx context.Context, workspace string, hasRun bool, fou
 	c.checked = hasRun
 	c.top.each("", func(name string, n *node) bool {
 		if name = path.Join(prefix, name); n.isFolder() && !n.touched {
-			found[name] = func(visit func(jobdir.File) bool) {
+			count, _ := n.total()
+			found[name] = &jobdir.KnownFolder{Count: count, Each: func(visit func(jobdir.File) bool) {
 				n.each(name+"/", func(name string, n *node) bool { return visit(n.file(workspace, name)) })
-			}
+			}}
 		}
 		return n.touched
 	})

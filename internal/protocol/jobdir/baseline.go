@@ -2,20 +2,25 @@ package jobdir
 
 import (
 	"context"
-	"maps"
 	"os"
 	"path"
 	"path/filepath"
 	"slices"
 	"time"
 
-	"github.com/stintml/stint/internal/base/parallel"
 	"github.com/stintml/stint/internal/storage"
 )
 
 // Untouched holds, by path, folders of a workspace that are known to be just as stint unpacked them, and so need no scan.
-// Each has a function that visits all that is below it. That skips the content of a folder for which visit returns false.
-type Untouched map[string]func(visit func(File) bool)
+type Untouched map[string]*KnownFolder
+
+// KnownFolder stands in for a scan of a folder.
+type KnownFolder struct {
+	// Count is how many files and links are below it.
+	Count int
+	// Each visits all that is below it. It skips the content of a folder for which visit returns false.
+	Each func(visit func(File) bool)
+}
 
 // scan lists what the workspace holds now, except Python's environments, the caches of tools, and the untouched folders.
 func (w *Workspace) scan(ctx context.Context, store storage.Store, untouched Untouched) (Files, error) {
@@ -73,28 +78,29 @@ func (w *Workspace) listWithoutToolFiles(ctx context.Context, store storage.Stor
 
 // TakeBaseline records the files that stint put in the workspace. They are not stored until [Workspace.Open].
 func (w *Workspace) TakeBaseline(ctx context.Context, disk *storage.Dir, untouched Untouched) error {
-	scanned, err := w.scan(ctx, disk, untouched)
-	if err != nil {
-		return err
+	files, err := w.scan(ctx, disk, untouched)
+	for i := range files {
+		files[i].Key = ""
 	}
-	for i := range scanned {
-		scanned[i].Key = ""
+	count := 0
+	for _, folder := range untouched {
+		count += folder.Count
 	}
-	known, err := parallel.Map(ctx, slices.Sorted(maps.Keys(untouched)), func(ctx context.Context, name string) (files Files, _ error) {
-		tools := w.toolFilesOn(ctx, disk)
+	files = slices.Grow(files, count)
+	tools := w.toolFilesOn(ctx, disk)
+	for name, folder := range untouched {
 		if selfOrAbove(name, tools.includes) {
-			return nil, nil
+			continue
 		}
-		untouched[name](func(file File) bool {
+		folder.Each(func(file File) bool {
 			isLeftOut := tools.includes(file.Path) || w.leadsToCache(file.Link)
 			if !isLeftOut && !file.Mode.IsDir() {
 				files = append(files, file)
 			}
 			return !isLeftOut
 		})
-		return files, nil
-	})
-	w.Baseline = slices.Concat(append(known, scanned)...)
+	}
+	w.Baseline = files
 	return err
 }
 
