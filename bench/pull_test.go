@@ -95,10 +95,10 @@ func pullMemory(t *testing.T) {
 	}
 	smallClient, smallAgent := peaks(200)
 	client, agent := peaks(2000)
-	// How much of its window a stream fills is a matter of chance.
+	// A stall of the disk fills up to 8 MiB of buffers, and the garbage collector allows as much again.
 	const slack = 16
 	report(t, client <= smallClient+slack && agent <= smallAgent+slack,
-		"stint %d MiB for 2 GB and %d MiB for 200 MB, the agent %d and %d MiB; target: no growth beyond the %d MiB of a stream's buffer",
+		"stint %d MiB for 2 GB and %d MiB for 200 MB, the agent %d and %d MiB; target: the same within %d MiB",
 		client, smallClient, agent, smallAgent, slack)
 }
 

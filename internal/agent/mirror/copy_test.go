@@ -9,8 +9,11 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
+	"sync"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -33,6 +36,12 @@ func (b *bucket) Put(ctx context.Context, name string, content io.Reader) error 
 		b.during(name)
 	}
 	return b.Store.Put(ctx, name, content)
+}
+
+// Open hides that an object is a file on this machine.
+func (b *bucket) Open(ctx context.Context, name string, offset int64) (io.ReadCloser, error) {
+	content, err := b.Store.Open(ctx, name, offset)
+	return struct{ io.ReadCloser }{content}, err
 }
 
 // node is a job's machine. Its files count as old, so that no test has to wait for them to settle.
@@ -226,4 +235,31 @@ func changed(second, size int64, names ...string) (files jobdir.Files) {
 		files = append(files, jobdir.File{Path: name, Size: size, Inode: 1, Changed: time.Unix(1e9+second, 0).UnixNano()})
 	}
 	return files
+}
+
+func TestSmallFilesGoTogetherAndHolesComeBack(t *testing.T) {
+	const size = 8 << 20
+	var sending sync.WaitGroup
+	sending.Add(smallTransfers)
+	b := &bucket{Store: storage.NewDir(t.TempDir()), during: func(string) {
+		sending.Done()
+		sending.Wait()
+	}}
+	dir := t.TempDir()
+	var err error
+	for i := range smallTransfers {
+		err = errors.Join(err, os.WriteFile(filepath.Join(dir, strconv.Itoa(i)), []byte("weights"), 0o600))
+	}
+	err = errors.Join(err, os.Truncate(filepath.Join(dir, "0"), size))
+	files, listErr := List(t.Context(), storage.NewDir(dir))
+	files, uploadErr := Upload(t.Context(), dir, files, b, "copy")
+	restored := t.TempDir()
+	if err := errors.Join(err, listErr, uploadErr, Fetch(t.Context(), b, files, restored)); err != nil {
+		t.Fatal(err)
+	}
+	got, _ := os.ReadFile(filepath.Join(restored, "0"))
+	info, _ := os.Stat(filepath.Join(restored, "0"))
+	if used := info.Sys().(*syscall.Stat_t).Blocks * 512; len(got) != size || string(got[:7]) != "weights" || used > size/8 {
+		t.Errorf("%d bytes came back, and take %d", len(got), used)
+	}
 }

@@ -55,10 +55,11 @@ func (c *Client) openCopy(ctx context.Context, name string, offset, size int64) 
 			return file, nil
 		}
 	}
-	call, err := c.start(ctx, request{Op: opCopy, Files: []wanted{{Rest: exact(name), Offset: offset}}})
+	call, err := c.start(ctx, request{Op: opCopy, Files: []wanted{{Rest: exact(name), Offset: offset}}, Window: copyWindow})
 	if err != nil {
 		return nil, err
 	}
+	call.useWindow()
 	// The first frame shows whether there is such a file.
 	content := &copyReader{call: call}
 	if err := content.advance(); err != nil {

@@ -24,7 +24,10 @@ type copyBuffers struct {
 var copyBufferPool = sync.Pool{New: func() any { return new(copyBuffers) }}
 
 // sendCopies answers opCopy. A file that fails does not stop the rest.
-func sendCopies(ctx context.Context, m Local, req request, stream io.Writer) error {
+func sendCopies(ctx context.Context, m Local, req request, body io.Reader, stream io.Writer) error {
+	if req.Window > 0 {
+		stream = &windowWriter{stream: stream, renewals: body, left: req.Window}
+	}
 	buffers := copyBufferPool.Get().(*copyBuffers)
 	defer copyBufferPool.Put(buffers)
 	opener := storage.Opener{Dir: m.Dir}

@@ -105,7 +105,7 @@ func FuzzCopyRequest(f *testing.F) {
 	f.Fuzz(func(t *testing.T, input []byte) {
 		var answer bytes.Buffer
 		req, _ := parseRequest(input)
-		_ = sendCopies(t.Context(), m, req, &answer)
+		_ = sendCopies(t.Context(), m, req, strings.NewReader(""), &answer)
 		if bytes.Contains(answer.Bytes(), []byte("\x01hush")) {
 			t.Errorf("the answer is %q", &answer)
 		}

@@ -62,8 +62,9 @@ func muxConfig() *yamux.Config {
 	config := yamux.DefaultConfig()
 	config.LogOutput = io.Discard
 	config.AcceptBacklog = 1024
-	// The window bounds the speed over a long link. It is renewed when half is used, and that half is twice ssh's own window.
-	config.MaxStreamWindowSize = 8 << 20
+	// The window bounds the speed over a long link. It is renewed when half is used, and that half must exceed ssh's own
+	// window of 2 MiB.
+	config.MaxStreamWindowSize = 6 << 20
 	// A ping may wait behind an upload on a slow link.
 	config.ConnectionWriteTimeout = 2 * time.Minute
 	config.StreamOpenTimeout = 0
@@ -129,11 +130,13 @@ type request struct {
 	Offset int64       `json:"offset,omitempty"`
 	Mode   fs.FileMode `json:"mode,omitempty"`
 	// Args holds a command's arguments, or patterns.
-	Args    []exact    `json:"args,omitempty"`
-	Inherit []exact    `json:"inherit,omitempty"`
-	Env     []exact    `json:"env,omitempty"`
-	Files   []wanted   `json:"files,omitempty"`
-	Sum     sparse.Sum `json:"sum,omitempty"`
+	Args    []exact  `json:"args,omitempty"`
+	Inherit []exact  `json:"inherit,omitempty"`
+	Env     []exact  `json:"env,omitempty"`
+	Files   []wanted `json:"files,omitempty"`
+	// Window, if set, is how much of the answer may be unread. The body then holds counts of what has been read.
+	Window int64      `json:"window,omitempty"`
+	Sum    sparse.Sum `json:"sum,omitempty"`
 }
 
 // wanted is one of the files of opCopy. The answer has frames of data and holes for each in turn, and then a frameFileEnd.

@@ -103,7 +103,7 @@ func answer(ctx context.Context, m Local, req request, body io.Reader, f *framer
 	case opOpen:
 		return 0, sendFile(ctx, m, req, f)
 	case opCopy:
-		return 0, sendCopies(ctx, m, req, f.stream)
+		return 0, sendCopies(ctx, m, req, body, f.stream)
 	case opCommit:
 		return 0, commit(ctx, m, req)
 	case opChanges:
