@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/stintml/stint"
+	"github.com/stintml/stint/internal/base/naming"
 	"github.com/stintml/stint/job"
 )
 
@@ -16,6 +17,7 @@ func editsReachTheJob(f *fixture) {
 	for i := range 60_000 {
 		fmt.Fprintf(&rows, "row %d %s\n", i, strings.Repeat("-", 64))
 	}
+	rows.WriteString(naming.NewID()) // so that no other job uses these bundles
 	for _, name := range []string{"src/rows", "sets/rows"} {
 		f.write(name, rows.String(), 0o644)
 	}
@@ -36,9 +38,16 @@ func editsReachTheJob(f *fixture) {
 	f.check(os.Remove(filepath.Join(f.folder, "src/deleted")))
 	second := f.run(spec)
 	f.wantEnd(second, job.Succeeded, 0)
-	f.wantLog(second, "conf:\nchanged-by-job\n\nlib:\nuntouched\n\nsrc:\nedited\nrows\nsecond\nfirst\nsrc/rows:30001:added\nin/rows:30001:added\n")
+	const want = "conf:\nchanged-by-job\n\nlib:\nuntouched\n\nsrc:\nedited\nrows\nsecond\nfirst\nsrc/rows:30001:added\nin/rows:30001:added\n"
+	f.wantLog(second, want)
 	f.wantPull(second, stint.PullOptions{}, map[string]string{"conf/changed-by-job": "job\n", "conf/made-by-job": "job\n"})
 	for place, stack := range f.status(second).Code.Stacks {
 		f.wantText("the number of bundles for "+place, fmt.Sprint(len(stack.Bundles)), "2")
 	}
+
+	// The next job counts on layers that the target no longer has.
+	f.check(second.Delete(f.ctx))
+	_, err := f.client.Prune(f.ctx, stint.PruneOptions{OlderThan: century})
+	f.check(err)
+	f.wantLog(f.run(spec), want)
 }

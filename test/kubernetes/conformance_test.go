@@ -36,7 +36,7 @@ func TestConformanceThroughKueueWithABucket(t *testing.T) {
 	ns := cluster.Restricted(t)
 	ns.Queue(t, "team", 0)
 	userIn(t, ns, append(ns.Bucket(t), "queue: team")...).conforms(nil,
-		"SubmitToDelete", "LogBytes", "Secrets", "ResultsOfAFailure", "PullWhileRunning", "ResumeAndRetry", "ReplicasResumeAlike", "CachedEnvironment", "Sweep", "Prune")
+		"SubmitToDelete", "LogBytes", "Secrets", "SnapshotEdits", "ResultsOfAFailure", "PullWhileRunning", "ResumeAndRetry", "ReplicasResumeAlike", "CachedEnvironment", "Sweep", "Prune")
 }
 
 func TestConformanceWithNoStorage(t *testing.T) {
