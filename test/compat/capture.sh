@@ -39,7 +39,7 @@ watchdog: [{pattern: loss, within: 5m}]
 targets: {cluster: {env: {WHERE: cluster}, keep: []}}
 END
 echo draft >code.txt
-seq 40000 >rows # large enough to be stored in layers
+seq -f %0200g 1000 >rows # large enough to be stored in layers
 cp job.yaml "$out"
 
 # A held job keeps its submitter's environment, so this one has next to none.
@@ -59,7 +59,7 @@ sleep 15 # the scheduler leaves, and the Job controller catches up
 
 mkdir "$out"/{expected,podlogs}
 for id in {local,cluster}-{failed,sweep,held}; do
-  stint get "$id" -o json | jq 'del(.events, .links)' >"$out/expected/$id.json"
+  stint get "$id" -o json | jq 'del(.events, .links) | if .finishedAt then . else del(.timeSpent) end' >"$out/expected/$id.json"
   stint logs "$id" >"$out/expected/$id.log"
 done
 in_cluster kubectl -n capture get jobs,pods,secrets,services,configmaps -o json |
