@@ -32,6 +32,8 @@ type File struct {
 	Gone bool `json:"gone,omitempty"`
 	// Key is the driver's own handle for opening the file.
 	Key string `json:"-"`
+	// Sum is the CRC-32C of the content, or 0 if the target has not recorded it. A pull checks it.
+	Sum uint32 `json:"-"`
 }
 
 // Queue is the state of one queue, or of one share within it.

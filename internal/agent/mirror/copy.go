@@ -99,7 +99,7 @@ func (c *Copy) PushSettled(ctx context.Context) (done bool, err error) {
 	if advice.wait {
 		return false, nil
 	}
-	next, failed, err := c.upload(ctx, files, advice)
+	next, failed, err := c.upload(ctx, files, advice, true)
 	postponed := len(failed) > 0 && !advice.overdue
 	if postponed || ctx.Err() != nil {
 		return false, errors.Join(err, ctx.Err())
@@ -120,7 +120,7 @@ func (c *Copy) Push(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	next, failed, err := c.upload(ctx, files, scanAdvice{})
+	next, failed, err := c.upload(ctx, files, scanAdvice{}, false)
 	if len(failed) > 0 && err == nil {
 		err = fmt.Errorf("%s changed while it was saved", failed[0])
 	}
@@ -128,7 +128,7 @@ func (c *Copy) Push(ctx context.Context) error {
 }
 
 // upload returns the files that are now in the bucket, with their keys, and the paths of those that did not get there.
-func (c *Copy) upload(ctx context.Context, files jobdir.Files, v scanAdvice) (next map[string]jobdir.File, failed []string, err error) {
+func (c *Copy) upload(ctx context.Context, files jobdir.Files, v scanAdvice, inUse bool) (next map[string]jobdir.File, failed []string, err error) {
 	if c.uploaded == nil {
 		c.uploaded = map[string]jobdir.File{}
 		c.volatile = map[string]bool{}
@@ -137,15 +137,16 @@ func (c *Copy) upload(ctx context.Context, files jobdir.Files, v scanAdvice) (ne
 	var uploads []*upload
 	round := strings.ToLower(rand.Text()[:8])
 	for _, file := range files {
-		key, isThere := c.keyOf(file)
-		file.Key = key
+		stored, isThere := c.stored(file)
+		file.Key = stored.Key
+		file.Sum = stored.Sum
 		switch {
 		case v.held[file.Path]:
 		case isThere:
 			next[file.Path] = file
 		default:
 			file.Key = objectKey(c.Prefix, round, file.Path)
-			uploads = append(uploads, &upload{file: file, isLog: v.logs[file.Path], volatile: c.volatile[file.Path]})
+			uploads = append(uploads, &upload{file: file, isLog: v.logs[file.Path], volatile: c.volatile[file.Path], inUse: inUse})
 		}
 	}
 	err = sendAll(ctx, c.Dir, c.Store, uploads)
@@ -167,17 +168,17 @@ func (c *Copy) upload(ctx context.Context, files jobdir.Files, v scanAdvice) (ne
 	return next, failed, err
 }
 
-// keyOf reports whether the bucket has a file as it is now, and where. A link needs only its line in the list.
-func (c *Copy) keyOf(file jobdir.File) (key string, ok bool) {
+// stored reports whether the bucket has a file as it is now, and returns that copy. A link needs only its line in the list.
+func (c *Copy) stored(file jobdir.File) (_ jobdir.File, ok bool) {
 	if file.Link != "" || c.ListOnly {
-		return "", true
+		return jobdir.File{}, true
 	}
 	for _, known := range []map[string]jobdir.File{c.listed, c.uploaded} {
 		if before, ok := known[file.Path]; ok && file.Same(before) {
-			return before.Key, true
+			return before, true
 		}
 	}
-	return "", false
+	return jobdir.File{}, false
 }
 
 // commit replaces the list, and deletes the objects that it no longer names.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"hash/crc32"
 	"io"
 	"maps"
 	"os"
@@ -103,6 +104,9 @@ func (n node) wantRestored(want map[string]string) string {
 	for _, file := range files {
 		content, _ := os.ReadFile(filepath.Join(dir, file.Path))
 		got[file.Path] = string(content)
+		if sum := crc32.Checksum(content, crc32.MakeTable(crc32.Castagnoli)); file.Link == "" && file.Sum != sum {
+			n.Errorf("%s is listed with the sum %x, and has %x", file.Path, file.Sum, sum)
+		}
 	}
 	if !maps.Equal(got, want) {
 		n.Errorf("another machine would find %q, want %q", got, want)

@@ -13,11 +13,13 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"unicode"
 	"unicode/utf8"
 
 	"github.com/stintml/stint/internal/protocol/jobdir"
 	"github.com/stintml/stint/internal/storage"
+	"github.com/stintml/stint/internal/storage/sparse"
 )
 
 // maxPinned is how many files are held open from the start of a round.
@@ -30,6 +32,8 @@ type upload struct {
 	isLog bool
 	// volatile means that the job has rewritten it during an earlier upload.
 	volatile bool
+	// inUse means that the job is still running.
+	inUse bool
 
 	content *os.File
 	// isPrivate means that content is a copy that the job cannot reach.
@@ -139,13 +143,30 @@ func (u *upload) send(ctx context.Context, dir string, store storage.Store) erro
 	if u.changed {
 		return nil
 	}
+	var summing sync.WaitGroup
+	summing.Go(func() { u.file.Sum = u.sum(ctx) })
 	err := store.Put(ctx, u.file.Key, io.NewSectionReader(u.content, 0, u.file.Size))
+	summing.Wait()
+	// A write through a memory map may leave the file's time as it was. A wrong sum would then keep the file from being pulled.
+	if err == nil && u.inUse && !u.isPrivate && u.sum(ctx) != u.file.Sum {
+		u.file.Sum = 0
+	}
 	u.changed = !u.isAsListed()
 	if u.changed && err == nil {
 		return store.Remove(ctx, u.file.Key)
 	}
 	u.sent = err == nil
 	return err
+}
+
+// sum returns 0 for a file that cannot be read, which the upload then reports.
+func (u *upload) sum(ctx context.Context) uint32 {
+	var sum sparse.Sum
+	content := storage.ContextReader(ctx, io.NewSectionReader(u.content, 0, u.file.Size))
+	if _, err := io.Copy(&sum, content); err != nil {
+		return 0
+	}
+	return uint32(sum)
 }
 
 func (u *upload) close() {

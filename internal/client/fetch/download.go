@@ -88,8 +88,10 @@ func (p *partFile) fill(ctx context.Context) (err error) {
 	// A longer file may have been put in its place. One that grows faster than it is read has no end.
 	limit := 2*min(p.file.Size, math.MaxInt64/4) + 64<<20
 	into := &receiver{sink: p, offset: p.size, limit: max(limit, p.size), mayGrow: f.source.Running()}
+	isLocal := false
 	_, err = f.read(ctx, p.file, p.size, func(content io.Reader) (int64, error) {
 		if local, ok := content.(*os.File); ok {
+			isLocal = true
 			err := p.copyLocal(ctx, local, limit)
 			return p.size, err
 		}
@@ -100,7 +102,9 @@ func (p *partFile) fill(ctx context.Context) (err error) {
 		}
 		return into.receive(ctx, content)
 	})
-	if err == nil && p.size >= limit && !f.source.Running() {
+	isEndless := p.size >= limit && !f.source.Running()
+	isDamaged := p.file.Sum != 0 && !isLocal && uint32(into.sum) != p.file.Sum
+	if err == nil && (isEndless || isDamaged) {
 		return errMismatch
 	}
 	return err

@@ -2,6 +2,7 @@ package fetch
 
 import (
 	"context"
+	"hash/crc32"
 	"io"
 	"io/fs"
 	"os"
@@ -49,4 +50,33 @@ func FuzzNothingLeadsOutOfTheFolder(f *testing.F) {
 			return nil
 		})
 	})
+}
+
+// bucketJob is an ended job with one object, which arrives damaged so many times.
+type bucketJob struct {
+	endedJob
+	damaged int
+}
+
+func (j *bucketJob) Open(_ context.Context, _ job.File, offset int64) (io.ReadCloser, error) {
+	content := "weights"
+	if j.damaged > 0 {
+		j.damaged--
+		content = "wights!"
+	}
+	return io.NopCloser(strings.NewReader(content[offset:])), nil
+}
+
+func TestAnObjectIsCheckedAgainstItsListedSum(t *testing.T) {
+	model := job.File{Path: "model", Size: 7, Sum: crc32.Checksum([]byte("weights"), crc32.MakeTable(crc32.Castagnoli))}
+	for damaged, want := range map[int]string{1: "weights", downloadTries: ""} {
+		dir := t.TempDir()
+		folder, err := Open(t.Context(), dir, Options{RecordsDir: t.TempDir(), OnBytes: func(int64, int64) {}})
+		must(t, err)
+		_, err = folder.Fill(t.Context(), &bucketJob{damaged: damaged}, []job.File{model})
+		folder.Close()
+		if got, _ := os.ReadFile(filepath.Join(dir, "model")); string(got) != want || (err == nil) != (want != "") {
+			t.Errorf("after %d damaged downloads the file holds %q, and the error is %v", damaged, got, err)
+		}
+	}
 }

@@ -24,6 +24,8 @@ type File struct {
 	Link             string
 	// Key is the name of its content in the store.
 	Key string
+	// Sum is the CRC-32C of a file in a bucket, or 0 if that is not known.
+	Sum uint32
 	// Borrowed marks a file that came from the workspace of another replica.
 	Borrowed bool
 	// Incomplete marks a file in a bucket that belongs to a save of which other files did not arrive.
@@ -69,7 +71,7 @@ func (f File) Same(before File) bool {
 
 // public returns the file as a driver hands it out, under the given path.
 func (f File) public(name string) job.File {
-	return job.File{Path: name, Size: f.Size, Mode: f.Mode, ModTime: time.Unix(0, f.ModTime), Link: f.Link, Key: f.Key}
+	return job.File{Path: name, Size: f.Size, Mode: f.Mode, ModTime: time.Unix(0, f.ModTime), Link: f.Link, Key: f.Key, Sum: f.Sum}
 }
 
 // Files is a list that keeps its names exact in JSON.
@@ -93,6 +95,7 @@ type storedFile struct {
 	Inode      uint64        `json:"inode,omitempty"`
 	Link       storage.Exact `json:"link,omitempty"`
 	Key        storage.Exact `json:"key,omitempty"`
+	Sum        uint32        `json:"sum,omitempty"`
 	Borrowed   bool          `json:"borrowed,omitempty"`
 	Incomplete bool          `json:"incomplete,omitempty"`
 }
@@ -122,6 +125,7 @@ func (files Files) appendJSON(data []byte) []byte {
 		if f.Key != "" {
 			data = appendName(append(data, `,"key":`...), f.Key)
 		}
+		data = appendNumber(data, `,"sum":`, int64(f.Sum))
 		if f.Borrowed {
 			data = append(data, `,"borrowed":true`...)
 		}
@@ -161,7 +165,7 @@ func (files *Files) UnmarshalJSON(data []byte) error {
 		if name := string(s.Path); storage.CheckName(name) != nil || path.Clean(name) == "." {
 			return job.Errorf(job.ErrInvalid, "it names %q, which is outside the job's folder", name)
 		}
-		(*files)[i] = File{string(s.Path), s.Size, s.Mode, s.ModTime, s.Changed, s.Inode, string(s.Link), string(s.Key), s.Borrowed, s.Incomplete}
+		(*files)[i] = File{string(s.Path), s.Size, s.Mode, s.ModTime, s.Changed, s.Inode, string(s.Link), string(s.Key), s.Sum, s.Borrowed, s.Incomplete}
 	}
 	return nil
 }

@@ -162,6 +162,7 @@ func (w *Workspace) remaining(then, now Files) []job.File {
 	for i, before := range then {
 		after, ok := present[before.Path]
 		files[i].Key = after.Key
+		files[i].Sum = after.Sum
 		files[i].Gone = !ok || !after.Resembles(before)
 	}
 	return files
