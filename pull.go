@@ -261,6 +261,7 @@ func (j *Job) fetch(ctx context.Context, dir string, status *job.Status, files [
 		Parallel:   width,
 		OnBytes:    progress.add,
 		OnWait:     func() { j.notifyf("waiting for another pull into %s to end", dir) },
+		OnOutage:   j.outage(fetch.Patience).OnLasting,
 	})
 	if err != nil {
 		return err

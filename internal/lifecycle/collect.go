@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path"
 	"slices"
 	"strings"
 	"time"
@@ -44,7 +45,8 @@ type Collection struct {
 	List func(context.Context, storage.Store) ([]string, error)
 	// Unused returns those of the names that no job needs.
 	Unused func(context.Context, storage.Store, []string) ([]string, error)
-	// MinAge spares younger files, such as an upload that is under way.
+	// MinAge spares younger files, such as an upload that is under way. It does not apply to a bundle, which may hold a secret
+	// that was sent by mistake, and which a submit can send again.
 	MinAge time.Duration
 }
 
@@ -84,6 +86,9 @@ func (c Collection) removable(ctx context.Context, store storage.Store, names []
 		return unused, nil
 	}
 	old, err := parallel.Map(ctx, unused, func(ctx context.Context, name string) (string, error) {
+		if path.Dir(name) == jobdir.BundlesDir {
+			return name, nil
+		}
 		entry, err := store.Stat(ctx, name)
 		if err != nil || time.Since(entry.ModTime) < c.MinAge {
 			return "", ignore.Missing(err)

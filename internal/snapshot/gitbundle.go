@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"fmt"
+	"maps"
 	"net/url"
 	"os"
 	"slices"
@@ -41,12 +42,17 @@ type selection struct {
 	files   map[string][]byte
 	index   []gitdir.Entry
 	objects []string
+	// patched holds, for each of the objects that travels as a patch, the file that it is made of.
+	patched map[string]editedFile
 }
 
 func (s *selection) digest() (sum [sha256.Size]byte) {
 	hash := sha256.New()
 	fmt.Fprintf(hash, "stint repository 1\x00%q %s", s.files, s.objects)
 	hash.Write(gitdir.EncodeEntries(s.index))
+	for _, id := range slices.Sorted(maps.Keys(s.patched)) {
+		fmt.Fprintf(hash, "%s %q %x\x00", id, s.patched[id].path, s.patched[id].entry.sum)
+	}
 	hash.Sum(sum[:0])
 	return sum
 }
@@ -80,6 +86,7 @@ func (r *Repository) choose(ctx context.Context) (_ *selection, dirty bool, _ er
 		return nil, dirty, err
 	}
 	s.index = committed.index
+	s.patched = committed.patched
 	s.objects = append(committed.objects, s.objects...)
 	if r.snapshot.versionsByGit() || r.inner != nil && r.inner.snapshot.versionsByGit() {
 		archival, err := c.archival(ctx)
@@ -122,13 +129,23 @@ func (r *Repository) load(ctx context.Context) (*Snapshot, error) {
 	if err != nil {
 		return nil, err
 	}
-	bundle := gitdir.Bundle{Files: s.files, Index: s.index}
+	bundle := gitdir.Bundle{Files: s.files, Index: s.index, Patches: map[string][]byte{}}
+	ids := s.objects
 	for object, err := range gitdir.Objects([]byte(list)) {
 		if err != nil {
 			return nil, fmt.Errorf("reading the git repository in %s: %w; check it with `git fsck`", r.checkout.top, err)
 		}
-		// A file may have been edited or deleted in order to be rid of a secret.
-		if object.Type != "blob" || !r.snapshot.isCredential(object.Content) {
+		// git prints the objects in the order in which it was asked for them.
+		file, isPatched := s.patched[ids[0]]
+		ids = ids[1:]
+		switch {
+		case object.Type == "blob" && r.snapshot.isCredential(object.Content):
+			// A file may have been edited or deleted in order to be rid of a secret.
+		case isPatched:
+			if bundle.Patches[file.path], err = file.patchTo(ctx, object.Content); err != nil {
+				return nil, err
+			}
+		default:
 			bundle.Objects = object.AppendTo(bundle.Objects)
 		}
 	}

@@ -76,11 +76,18 @@ func (r *Repository) chooseChanged(ctx context.Context, s *selection, changes []
 		}
 		return changed[e.Path]
 	})
+	committed := maps.Clone(affected)
 	blobs = append(blobs, r.applyChanges(affected, changes)...)
 	s.index = slices.AppendSeq(s.index, maps.Values(affected))
 	slices.SortStableFunc(s.index, byEntryPath)
 	blobs, err := r.checkout.smallestBlobs(ctx, blobs)
 	s.objects = append(s.objects, blobs...)
+	s.patched = map[string]editedFile{}
+	for _, file := range r.findLarge(changed) {
+		if id := committed[file.path].ID; slices.Contains(blobs, id) {
+			s.patched[id] = file
+		}
+	}
 	return err
 }
 

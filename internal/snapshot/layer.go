@@ -125,6 +125,21 @@ func match(chunks, earlier chunkList) (pieces []archive.Piece, added int64) {
 	return pieces, added
 }
 
+// join makes one piece of those that follow each other in the earlier version too. It also returns where each piece starts.
+func join(each []archive.Piece) (pieces []archive.Piece, offsets []int64) {
+	var offset int64
+	for _, piece := range each {
+		if last := len(pieces) - 1; last >= 0 && pieces[last].From != archive.New && pieces[last].From+pieces[last].Size == piece.From {
+			pieces[last].Size += piece.Size
+		} else {
+			pieces = append(pieces, piece)
+			offsets = append(offsets, offset)
+		}
+		offset += piece.Size
+	}
+	return pieces, offsets
+}
+
 // chunksOf reads a file, unless its chunks are known.
 func (s *Snapshot) chunksOf(ctx context.Context, e *entry) (chunkList, error) {
 	sum := string(e.sum[:])
@@ -174,28 +189,17 @@ func (l *layer) packPatch(out *archive.Writer, f *file, meter *meter) error {
 		return err
 	}
 	defer content.Close()
-	chunks := s.chunks[f.Sum].all()
-	var (
-		pieces []archive.Piece
-		// Each piece begins with this chunk, at this offset of the file.
-		firstChunks []chunk
-		offsets     []int64
-		offset      int64
-	)
-	for i, piece := range l.patches[f.Path] {
-		if last := len(pieces) - 1; last >= 0 && pieces[last].From != archive.New && pieces[last].From+pieces[last].Size == piece.From {
-			pieces[last].Size += piece.Size
-		} else {
-			pieces = append(pieces, piece)
-			firstChunks = append(firstChunks, chunks[i])
-			offsets = append(offsets, offset)
-		}
-		offset += piece.Size
+	sums := map[int64]uint64{}
+	var offset int64
+	for _, c := range s.chunks[f.Sum].all() {
+		sums[offset] = c.sum()
+		offset += c.size()
 	}
+	pieces, offsets := join(l.patches[f.Path])
 	var data []byte
 	return out.Patch(f.Path, f.Mode, f.entry.sum, pieces, func(w io.Writer, i int) error {
 		data = slices.Grow(data[:0], int(pieces[i].Size))[:pieces[i].Size]
-		if read, _ := content.ReadAt(data, offsets[i]); read < len(data) || xxhash.Sum64(data) != firstChunks[i].sum() {
+		if read, _ := content.ReadAt(data, offsets[i]); read < len(data) || xxhash.Sum64(data) != sums[offsets[i]] {
 			return s.errChanged(f.entry)
 		}
 		_, err := io.MultiWriter(w, meter).Write(data)

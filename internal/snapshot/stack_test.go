@@ -263,3 +263,21 @@ func TestChunksDoNotDependOnTheSizeOfWrites(t *testing.T) {
 		same(t, fmt.Sprint("the chunks from writes of ", size), cut(size), cut(len(text)))
 	}
 }
+
+func TestTheCommittedVersionOfALargeFileTravelsAsAPatch(t *testing.T) {
+	dir := project(t)
+	notebook := noise(1, 1<<20)
+	write(t, dir, "sub/deep/notebook="+notebook)
+	commitAll(t, dir)
+	write(t, dir, "sub/deep/notebook="+notebook[:500_000]+"edited"+notebook[500_000:])
+	s, err := Scan(t.Context(), filepath.Join(dir, "sub"), Options{})
+	check(t, err)
+	stack, err := s.Repository.Stack(t.Context(), Destination{})
+	check(t, err)
+	if sent, _ := newTarget(t).store(stack); sent > 20<<10 {
+		t.Errorf("the repository takes %d bytes", sent)
+	}
+	if git(t, jobFolder(t, s), "show", "HEAD:sub/deep/notebook") != strings.TrimSuffix(notebook, "\n") {
+		t.Error("the job's git has another version")
+	}
+}

@@ -9,6 +9,9 @@ import (
 )
 
 // Each job leaves 24 MB. A pull that started again after three quarters would take 42 MB.
+// connectsOnce is an ssh that hangs the second time, and then leaves the file $HOME/waiting.
+const connectsOnce = `case " $* " in *" -G "*) ;; *) mkdir "$HOME/once" 2>/dev/null || { touch "$HOME/waiting"; exec cat 3>&1 >/dev/null; } ;; esac; exec /usr/bin/ssh "$@"`
+
 func TestAPullGoesOnAfterACutOrAKill(t *testing.T) {
 	const size = 24_000_000
 	for name, script := range map[string]string{
@@ -31,7 +34,7 @@ func TestAPullGoesOnAfterACutOrAKill(t *testing.T) {
 			}
 
 			// The second ssh never connects, so the pull waits to be killed.
-			u.Program("ssh", `case " $* " in *" -G "*) ;; *) mkdir "$HOME/once" 2>/dev/null || { touch "$HOME/waiting"; exec cat 3>&1 >/dev/null; } ;; esac; exec /usr/bin/ssh "$@"`)
+			u.Program("ssh", connectsOnce)
 			before = l.Received.Load()
 			l.CutAfterReceiving(size * 3 / 4)
 			pull := u.Background("pull", id, "--to", "killed")

@@ -56,6 +56,41 @@ func TestUploadResumesAndIsNotRepeated(t *testing.T) {
 	}
 }
 
+func TestAKilledUploadGoesOnInTheNextSubmit(t *testing.T) {
+	const size = 24 << 20
+	// A file with another time gives an archive with other bytes under the same name.
+	for touched, most := range map[bool]int64{false: size * 3 / 4, true: 2 * size} {
+		t.Run(fmt.Sprint("touched ", touched), func(t *testing.T) {
+			t.Parallel()
+			u, l := overLink(t)
+			u.Stint("ls") // sends the agent
+			data := make([]byte, size)
+			_, _ = rand.NewChaCha8([32]byte{}).Read(data)
+			u.Write("data", string(data))
+
+			// The second ssh never connects, so the submit waits to be killed.
+			u.Program("ssh", connectsOnce)
+			l.CutAfterSending(size * 7 / 8)
+			run := u.Background("run", "-d", "--", "true")
+			run.Await("the cut", func() bool { return u.Exists(u.Home, "waiting") })
+			run.AwaitOutput("was cut during an upload")
+			u.Check(run.Cmd.Process.Kill())
+			run.Wait()
+			u.Check(os.Remove(u.Path(u.Bin, "ssh")))
+
+			if touched {
+				u.Must("touch", "-d", "1 hour ago", "data")
+			}
+			before := l.Sent.Load()
+			u.Equal(u.Stint("run", "--", "sha256sum", "data"), fmt.Sprintf("%x  data\n", sha256.Sum256(data)))
+			if sent := l.Sent.Load() - before; sent > most {
+				t.Errorf("%d bytes were sent for %d", sent, size)
+			}
+			u.Equal(u.Must("ls", filepath.Join(u.storage, "uploads")), "")
+		})
+	}
+}
+
 func TestAnEditSendsWhatChanged(t *testing.T) {
 	t.Parallel()
 	u, l := overLink(t)

@@ -34,6 +34,8 @@ type Options struct {
 	OnBytes func(done, total int64)
 	// OnWait is called if another pull into the folder has to end first.
 	OnWait func()
+	// OnOutage, if set, is called when the source has been out of reach for a few tries.
+	OnOutage func(error)
 }
 
 // Folder is the place that files are brought to. One pull at a time has it open.

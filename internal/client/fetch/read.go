@@ -32,7 +32,7 @@ func IsGone(err error) bool {
 // read calls receive with a file's content from offset, and again with the rest if the connection is cut.
 // receive returns the offset that it reached, and so does read.
 func (f *Folder) read(ctx context.Context, file job.File, offset int64, receive func(io.Reader) (int64, error)) (int64, error) {
-	outage := backoff.Outage{Patience: Patience}
+	outage := backoff.Outage{Patience: Patience, OnLasting: f.OnOutage}
 	content, err := f.open(ctx, file, offset)
 	for err == nil || errors.Is(err, job.ErrUnavailable) {
 		if err != nil {

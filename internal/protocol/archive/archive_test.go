@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -218,4 +219,16 @@ func stackOf(packed io.Reader, times Times) Stack {
 func extract(ctx context.Context, packed io.Reader, dir string) error {
 	_, err := stackOf(packed, nil).Extract(ctx, dir)
 	return err
+}
+
+func TestZerosBecomeHoles(t *testing.T) {
+	content := "start" + strings.Repeat("\x00", 4<<20)
+	dest := t.TempDir()
+	check(t, extract(t.Context(), bytes.NewReader(pack(t, int64(len(content)), strings.NewReader(content))), dest))
+	var stat syscall.Stat_t
+	got, err := os.ReadFile(filepath.Join(dest, "a/tool"))
+	check(t, errors.Join(err, syscall.Stat(filepath.Join(dest, "a/tool"), &stat)))
+	if string(got) != content || stat.Blocks*512 > 1<<20 {
+		t.Errorf("%d bytes take %d blocks", len(got), stat.Blocks)
+	}
 }

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/stintml/stint/internal/storage"
+	"github.com/stintml/stint/internal/storage/sparse"
 	"github.com/stintml/stint/job"
 )
 
@@ -154,9 +155,8 @@ func (x *extractor) entry(header *tar.Header, content io.Reader) error {
 		if isPatch(header) {
 			return x.patch(parent, base, header, content)
 		}
-		return writeFile(parent, base, header, modified, func(f *os.File) error {
-			// Hiding ReadFrom keeps the copy from allocating a buffer for each file.
-			_, err := io.CopyBuffer(struct{ io.Writer }{f}, content, x.buffer)
+		return writeFile(parent, base, header, modified, func(w io.Writer) error {
+			_, err := io.CopyBuffer(w, content, x.buffer)
 			return err
 		})
 	case tar.TypeLink:
@@ -267,14 +267,15 @@ func (x *extractor) patch(parent *os.Root, name string, header *tar.Header, patc
 	}
 	// It can still be read once the new file has taken its name.
 	defer earlier.Close()
-	return writeFile(parent, name, header, time.Time{}, func(f *os.File) error {
-		size, err := applyPatch(f, earlier, patch, MaxSize-x.size)
+	return writeFile(parent, name, header, time.Time{}, func(w io.Writer) error {
+		size, err := ApplyPatch(w, earlier, patch, MaxSize-x.size)
 		x.size += size
 		return err
 	})
 }
 
-func writeFile(parent *os.Root, name string, header *tar.Header, modified time.Time, write func(*os.File) error) error {
+// writeFile leaves a hole for each block of zeros, so that a sparse file stays sparse.
+func writeFile(parent *os.Root, name string, header *tar.Header, modified time.Time, write func(io.Writer) error) error {
 	var f *os.File
 	err := replacing(parent, name, func() (err error) {
 		f, err = parent.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
@@ -283,7 +284,10 @@ func writeFile(parent *os.Root, name string, header *tar.Header, modified time.T
 	if err != nil {
 		return err
 	}
-	err = write(f)
+	out := sparse.NewWriter(f, 0)
+	if err = write(out); err == nil {
+		err = out.Flush()
+	}
 	// Some mounted stores keep no modes or times, which is no reason to fail.
 	_ = f.Chmod(header.FileInfo().Mode().Perm())
 	if err = errors.Join(err, f.Close()); err != nil {

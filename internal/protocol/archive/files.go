@@ -55,7 +55,7 @@ func (m memory) add(archive *tar.Reader) error {
 		var content bytes.Buffer
 		if isPatch(header) {
 			content.Grow(len(m[header.Name]) + bufferSize)
-			_, err = applyPatch(&content, bytes.NewReader(m[header.Name]), archive, maxInMemory)
+			_, err = ApplyPatch(&content, bytes.NewReader(m[header.Name]), archive, maxInMemory)
 		} else {
 			_, err = content.ReadFrom(archive)
 		}

@@ -112,7 +112,7 @@ func FuzzPatch(f *testing.F) {
 	f.Fuzz(func(t *testing.T, patch []byte) {
 		const limit = 1000
 		var made bytes.Buffer
-		_, err := applyPatch(&made, strings.NewReader("hello"), bytes.NewReader(patch), limit)
+		_, err := ApplyPatch(&made, strings.NewReader("hello"), bytes.NewReader(patch), limit)
 		if sum := sha256.Sum256(made.Bytes()); made.Len() > limit || err == nil && !bytes.HasPrefix(patch, sum[:]) {
 			t.Errorf("it made %q, with the error %v", &made, err)
 		}

@@ -40,13 +40,18 @@ func (w *Writer) Patch(name string, mode fs.FileMode, sum [sha256.Size]byte, pie
 	if err := w.tar.WriteHeader(&header); err != nil {
 		return err
 	}
-	if _, err := w.tar.Write(sum[:]); err != nil {
+	return WritePatch(w.tar, sum, pieces, writeNew)
+}
+
+// WritePatch is [Writer.Patch] for a patch that is no entry of an archive.
+func WritePatch(w io.Writer, sum [sha256.Size]byte, pieces []Piece, writeNew func(w io.Writer, i int) error) error {
+	if _, err := w.Write(sum[:]); err != nil {
 		return err
 	}
 	for i, piece := range pieces {
-		_, err := w.tar.Write(piece.encode())
+		_, err := w.Write(piece.encode())
 		if err == nil && piece.From == New {
-			err = writeNew(w.tar, i)
+			err = writeNew(w, i)
 		}
 		if err != nil {
 			return err
@@ -59,8 +64,8 @@ func isPatch(header *tar.Header) bool { return header.PAXRecords[patchKey] != ""
 
 var errBadPatch = damaged(errors.New("a patch does not fit the file below it"))
 
-// applyPatch writes the file that a patch makes of an earlier version. It fails if that would be over limit.
-func applyPatch(w io.Writer, earlier io.ReaderAt, patch io.Reader, limit int64) (size int64, err error) {
+// ApplyPatch writes the file that a patch makes of an earlier version. It fails if that would be over limit.
+func ApplyPatch(w io.Writer, earlier io.ReaderAt, patch io.Reader, limit int64) (size int64, err error) {
 	pieces := bufio.NewReader(patch)
 	var want [sha256.Size]byte
 	if _, err := io.ReadFull(pieces, want[:]); err != nil {

@@ -25,6 +25,8 @@ type Bundle struct {
 	Index []Entry
 	// Objects is what `git cat-file --batch=ObjectFormat` prints for the commits, tags, trees and blobs.
 	Objects []byte
+	// Patches holds further blobs, each by the path of a file in the snapshot, from the top, as the patch that makes it of that file.
+	Patches map[string][]byte
 }
 
 // ObjectFormat is the line before each of [Bundle.Objects].
@@ -55,6 +57,8 @@ const (
 const (
 	indexName   = "stint-index"
 	objectsName = "stint-objects"
+	// patchPrefix is followed by a path.
+	patchPrefix = "stint-patches/"
 )
 
 var errDamaged = errors.New("the bundle of the git repository is damaged")
@@ -63,6 +67,9 @@ var errDamaged = errors.New("the bundle of the git repository is damaged")
 func (b *Bundle) Encode() map[string][]byte {
 	files := map[string][]byte{indexName: EncodeEntries(b.Index), objectsName: b.Objects}
 	maps.Copy(files, b.Files)
+	for path, patch := range b.Patches {
+		files[patchPrefix+path] = patch
+	}
 	return files
 }
 
@@ -82,9 +89,15 @@ func EncodeEntries(index []Entry) []byte {
 // Decode is the inverse of [Bundle.Encode]. It takes over the map.
 func Decode(files map[string][]byte) (*Bundle, error) {
 	index, err := parseIndex(string(files[indexName]))
-	b := &Bundle{Files: files, Index: index, Objects: files[objectsName]}
+	b := &Bundle{Files: files, Index: index, Objects: files[objectsName], Patches: map[string][]byte{}}
 	delete(files, indexName)
 	delete(files, objectsName)
+	for name, patch := range files {
+		if path, isPatch := strings.CutPrefix(name, patchPrefix); isPatch {
+			b.Patches[path] = patch
+			delete(files, name)
+		}
+	}
 	return b, err
 }
 

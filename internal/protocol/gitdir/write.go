@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/stintml/stint/internal/base/parallel"
+	"github.com/stintml/stint/internal/protocol/archive"
 )
 
 const (
@@ -76,6 +77,13 @@ func (b *Bundle) writePack(ctx context.Context, top, commit string, present []fs
 		}
 		objects.add(object)
 	}
+	for path, patch := range b.Patches {
+		content, err := patched(top, path, patch)
+		if err != nil {
+			return err
+		}
+		objects.add(Object{Type: "blob", Content: content})
+	}
 	if err := b.copyFiles(ctx, objects, top, present); err != nil {
 		return err
 	}
@@ -85,6 +93,21 @@ func (b *Bundle) writePack(ctx context.Context, top, commit string, present []fs
 	}
 	name = filepath.Join(dir, name)
 	return errors.Join(os.Rename(file.Name(), name+".pack"), os.WriteFile(name+".idx", index, 0o666))
+}
+
+// largestPatched is more than a client ever sends.
+const largestPatched = 1 << 30
+
+// patched returns the blob that a patch makes of a file in the snapshot.
+func patched(top, path string, patch []byte) ([]byte, error) {
+	file, err := os.OpenInRoot(top, path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	var content bytes.Buffer
+	_, err = archive.ApplyPatch(&content, file, bytes.NewReader(patch), largestPatched)
+	return content.Bytes(), err
 }
 
 // literalPattern makes an ignore rule of a path. A rule cannot hold a line end.

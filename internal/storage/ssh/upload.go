@@ -3,14 +3,15 @@ package ssh
 import (
 	"bytes"
 	"context"
-	"crypto/rand"
 	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"os"
+	"sync"
 
+	"github.com/stintml/stint/internal/base/meter"
 	"github.com/stintml/stint/internal/storage"
 	"github.com/stintml/stint/internal/storage/parts"
 	"github.com/stintml/stint/internal/storage/remote"
@@ -66,9 +67,26 @@ func (s *Store) upload(ctx context.Context, name string, content io.Reader, expe
 		return err
 	}
 	defer spool.close()
-	part := UploadPrefix + rand.Text()
+	part := newPart(name)
+	isResumed := false
+	if expectedSize >= resumableUpload {
+		isResumed, err = Call(ctx, s, func(login *Login) (bool, error) { return login.takeOverPart(ctx, name, part), nil })
+		if err != nil {
+			return err
+		}
+	}
+	err = s.send(ctx, spool, progress, part, name, mode, isResumed)
+	// The earlier upload may have held other bytes, since an archive has the times of its files.
+	if err != nil && isResumed && ctx.Err() == nil && !errors.Is(err, job.ErrUnavailable) {
+		return s.send(ctx, spool, progress, newPart(name), name, mode, false)
+	}
+	return err
+}
+
+// send writes the spool to part, and then gives that the name. isRepeat means that part may hold the start already.
+func (s *Store) send(ctx context.Context, spool *spool, progress *meter.Upload, part, name string, mode fs.FileMode, isRepeat bool) (err error) {
 	sent := int64(0)
-	isRepeat := false
+	tellOfCut := sync.OnceFunc(func() { s.host.Notify("the connection to " + s.host.Name + " was cut during an upload; trying again") })
 	send := func(login *Login) error {
 		if isRepeat {
 			entry, err := login.Stat(ctx, part)
@@ -85,6 +103,9 @@ func (s *Store) upload(ctx context.Context, name string, content io.Reader, expe
 		isRepeat = true
 		rest := remote.Watched(spool.from(sent), func(taken int64) { progress.Reach(sent + taken) })
 		if err := login.WriteAt(ctx, part, sent, rest, mode); err != nil {
+			if errors.Is(err, job.ErrUnavailable) {
+				tellOfCut()
+			}
 			return err
 		}
 		size, sum := spool.summary()
