@@ -165,8 +165,10 @@ until test $STINT_ATTEMPT = 2 -a $n = 10; do echo $STINT_ATTEMPT >>ticks; n=$((n
 
 	mend()
 	for _, u := range []*user{withClaim, withBucket, bare, watched} {
-		// The pods of brittle were released before they were evicted, so they stay as ended pods.
-		u.ns.AwaitCount(t, 0, "pods", "--selector=job-name!=brittle", "--field-selector=spec.nodeName="+cluster.SecondNode)
+		// The pods of brittle were released before they were evicted, so they stay as ended pods. So does that of patient if the
+		// cancel released it: a Job keeps a failed pod until it has replaced it, which a suspended one never does.
+		u.ns.AwaitCount(t, 0, "pods", "--selector=job-name notin (brittle,patient)", "--field-selector=spec.nodeName="+cluster.SecondNode)
+		u.ns.AwaitCount(t, 0, "pods", "--selector=job-name=patient", "--field-selector=status.phase!=Failed")
 		u.ns.AwaitCount(t, 0, "jobs,pods", "--selector=stintml.github.io/part=keeper")
 	}
 	bare.ns.AwaitCount(t, 0, "serviceaccounts,roles,rolebindings", "--selector=stintml.github.io/part=keeper")
