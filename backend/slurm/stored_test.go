@@ -124,19 +124,20 @@ func TestALaterFormatIsRefusedAndKept(t *testing.T) {
 	}
 }
 
-func TestPruneRemovesOnlyOldUnusedFilesOfStints(t *testing.T) {
+func TestPruneRemovesOnlyUnusedFilesOfStints(t *testing.T) {
 	c, root := openStored(t, "testdata/stored/2")
 	bundle := func(digit string) string { return jobdir.Bundle(strings.Repeat(digit, 32)) }
-	young := bundle("1")
+	// A new upload may be under way. A new bundle is whole, and can be sent again.
+	young := map[string]bool{bundle("1"): true, "uploads/stint-part-1": true}
 	kept := map[string]bool{
 		bundle("0"): false, "agents/stint-agent-amd64-0": false, "uploads/stint-part-0": false, "jobs/removed/plan.json": false,
-		young: true, "bundles/mine.tar.zst": true, "agents/ppo": true, "jobs/mine/run.sh": true, "jobs/readme": true,
+		bundle("1"): false, "uploads/stint-part-1": true, "bundles/mine.tar.zst": true, "agents/ppo": true, "jobs/mine/run.sh": true, "jobs/readme": true,
 		"jobs/failed/plan.json": true, "jobs/sweep.0/plan.json": true,
 	}
 	old := time.Now().Add(-2 * time.Hour)
 	for name := range kept {
 		must(t, c.store.Put(t.Context(), name, strings.NewReader("")))
-		if file := filepath.Join(root, name); name != young {
+		if file := filepath.Join(root, name); !young[name] {
 			must(t, errors.Join(os.Chtimes(file, old, old), os.Chtimes(filepath.Dir(file), old, old)))
 		}
 	}
